@@ -1,0 +1,72 @@
+"""The errors that peermr raises, each named for whose fault it is."""
+
+from peermr_protocol.tasks import Failure
+
+
+class PeermrError(Exception):
+    """The base of every error that peermr raises on purpose."""
+
+
+class Refused(PeermrError):
+    """The request was turned down before anything started."""
+
+
+class ClusterUnreachable(PeermrError):
+    """No node of the cluster answers."""
+
+
+class InputError(PeermrError):
+    """The data or the job is wrong in a way that no retry can mend."""
+
+    def __init__(self, message: str, path: str | None = None, offset: int | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.path = path
+        self.offset = offset
+
+    def __str__(self) -> str:
+        place = describe_place(self.path, self.offset)
+        return f"{place}: {self.message}" if place else self.message
+
+
+class NodeError(PeermrError):
+    """This machine cannot work on the job, though another might."""
+
+
+class BlockUnavailable(PeermrError):
+    """No node could supply a block."""
+
+
+class JobFailed(PeermrError):
+    """A job failed or was cancelled. The message holds the remote traceback."""
+
+    def __init__(self, job_id: str, failure: Failure | None) -> None:
+        super().__init__(job_id, failure)
+        self.job_id = job_id
+        self.failure = failure
+        """What went wrong and where; None if the job was cancelled."""
+
+    def __str__(self) -> str:
+        if self.failure is None:
+            return f"job {self.job_id} was cancelled"
+        return f"job {self.job_id} failed{describe_failure(self.failure)}"
+
+
+def describe_place(path: str | None, offset: int | None) -> str:
+    return (path or "") + ("" if path is None or offset is None else f", offset {offset}")
+
+
+def describe_failure(failure: Failure) -> str:
+    """The rest of a sentence that ends in "failed": the task, the cause and the record."""
+    lines = [f" in task {failure.task}:" if failure.task else ":"]
+    if failure.traceback:
+        lines.append(failure.traceback.rstrip())
+    lines.append(failure.message)
+    if failure.path is not None:
+        lines.append(f"  input:  {describe_place(failure.path, failure.offset)}")
+    if failure.record is not None:
+        lines.append(f"  record: {failure.record}")
+    if failure.log_tail:
+        lines.append("  the task's log ends:")
+        lines.extend(f"    {line}" for line in failure.log_tail.splitlines())
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Every decision of a peermr cluster, as a state machine: `(event, now) -> effects`."""

@@ -1,0 +1,169 @@
+"""What goes into the state machine, and what comes out for the daemon or the simulator to do."""
+
+from typing import Literal
+
+from peermr_protocol.jobs import JobSpec, Record
+from peermr_protocol.messages import Message
+from peermr_protocol.status import JobStatus
+from peermr_protocol.tasks import Attempt, Location, MapOutput, Order, Receipt, Result
+
+# A link delivers in order, or closes. The protocol numbers those that it dials from 1 up; the
+# daemon numbers those that it accepts from -1 down, and announces them by their first message.
+Link = int
+
+
+class Saved(Record, frozen=True):
+    """What a starting node found in its data folder."""
+
+    specs: tuple[JobSpec, ...] = ()
+    outcomes: tuple[JobStatus, ...] = ()
+    members: tuple[str, ...] = ()
+    outputs: tuple[MapOutput, ...] = ()
+    receipts: tuple[Receipt, ...] = ()
+    blocks: tuple[str, ...] = ()
+
+
+# Events
+
+
+class Tick(Record, frozen=True):
+    """Due at the start, and then every `timing.TICK_SECONDS`."""
+
+
+class Received(Record, frozen=True):
+    link: Link
+    message: Message
+
+
+class LinkClosed(Record, frozen=True):
+    """Also the answer to a failed `Dial`. Ignored for a link that the protocol closed."""
+
+    link: Link
+    reason: str = ""
+
+
+class SpecStored(Record, frozen=True):
+    job: str
+    error: str | None = None
+
+
+class AttemptEnded(Record, frozen=True):
+    """Ignored for an attempt that was dropped."""
+
+    attempt: str
+    result: Result
+
+
+class FetchEnded(Record, frozen=True):
+    """The answer to a `Fetch`. A location in neither list could not be reached."""
+
+    attempt: str
+    source: str
+    fetched: tuple[Location, ...] = ()
+    missing: tuple[Location, ...] = ()
+    size: int = 0
+    disk_error: str | None = None  # this node could not write what it fetched
+
+
+class BlocksChanged(Record, frozen=True):
+    """Comes before the `AttemptEnded` whose receipt names the new blocks."""
+
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+
+
+class Shutdown(Record, frozen=True):
+    pass
+
+
+Event = (
+    Tick | Received | LinkClosed | SpecStored | AttemptEnded | FetchEnded | BlocksChanged | Shutdown
+)
+
+
+# Effects, to be begun in the order given
+
+
+class Dial(Record, frozen=True):
+    """Open a link. What is sent meanwhile waits."""
+
+    link: Link
+    address: str
+
+
+class Send(Record, frozen=True):
+    link: Link
+    message: Message
+
+
+class Close(Record, frozen=True):
+    """Close a link after what was sent on it, without waiting long for a silent peer."""
+
+    link: Link
+
+
+class StoreSpec(Record, frozen=True):
+    """Answered by `SpecStored`. Attempts of the job may be started before that."""
+
+    spec: JobSpec
+
+
+class StoreOutcome(Record, frozen=True):
+    """Store the outcome; then end the job's workers, and delete its spec and all its files."""
+
+    outcome: JobStatus
+
+
+class ForgetOutcome(Record, frozen=True):
+    job: str
+
+
+class StoreMembers(Record, frozen=True):
+    members: tuple[str, ...]
+
+
+class StoreReceipt(Record, frozen=True):
+    """Keep a receipt whose part is blocks, until its job ends."""
+
+    receipt: Receipt
+
+
+class StartAttempt(Record, frozen=True):
+    """Answered by `AttemptEnded`. A reduce reads the regions that it fetched from `locations`."""
+
+    spec: JobSpec
+    order: Order
+    locations: tuple[Location, ...] = ()
+
+
+class DropAttempt(Record, frozen=True):
+    """Stop whatever the attempt is doing, and delete its map output and fetched regions."""
+
+    attempt: Attempt
+
+
+class Fetch(Record, frozen=True):
+    """Get region `attempt.index` of some map outputs on one node, which may be this one."""
+
+    attempt: Attempt
+    source: str
+    locations: tuple[Location, ...]
+    via: str | None = None  # a node that relays the request
+
+
+class CopyBlocks(Record, frozen=True):
+    """Get each block from one of its holders. Those that arrive cause `BlocksChanged`."""
+
+    blocks: dict[str, tuple[str, ...]]
+
+
+class Log(Record, frozen=True):
+    text: str
+    level: Literal["debug", "info", "warning"] = "info"
+
+
+Effect = (
+    (Dial | Send | Close)
+    | (StoreSpec | StoreOutcome | ForgetOutcome | StoreMembers | StoreReceipt)
+    | (StartAttempt | DropAttempt | Fetch | CopyBlocks | Log)
+)

@@ -1,0 +1,116 @@
+"""What a job is. A spec is immutable, and is stored in every node's ledger under its field names."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+# Job, attempt and block ids become file names, so nothing else may pass for one.
+Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Za-z][0-9A-Za-z_-]{0,99}\Z")]
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Address = Annotated[str, msgspec.Meta(min_length=1, max_length=300)]
+
+MAX_MAPS = 200_000
+MAX_REDUCERS = 20_000
+MAX_STAGES = 1_000
+BLOCK_BYTES = 4 << 20
+BLOCK_COPIES = 3
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Immutable typed data that can cross a link or lie in a file."""
+
+
+class Source(Record, frozen=True):
+    """One of the client's files, pinned as it was at submission."""
+
+    path: str  # absolute, or a URL
+    size: Count
+    version: str  # modification time and inode, or an ETag
+    format: str = "lines"
+    name: str | None = None  # from --input NAME=PATH
+    blocks: tuple[Id, ...] | None = None  # set when nodes must read these, and never `path`
+
+
+class Split(Record, frozen=True, array_like=True):
+    """The records of one source that begin in the bytes from `start` up to `end`."""
+
+    source: Count
+    start: Count
+    end: Count
+
+
+class ReadOptions(Record, frozen=True):
+    encoding: str = "utf-8"
+    delimiter: str | None = None  # None: comma, semicolon or tab, told from the header
+    skip_rows: Count = 0
+    allow_ragged: bool = False
+    rename_duplicates: bool = False
+
+
+class Code(Record, frozen=True):
+    """The job's functions and the files that travel with them."""
+
+    kind: Literal["file", "pickle", "stream"]
+    entry: str  # the name in `files` of the job file, the pickled steps or the shell commands
+    files: dict[str, bytes]
+    executables: tuple[str, ...] = ()
+    large_files: dict[str, Count] = {}  # side files too big to embed: name -> index of a source
+    python: str | None = None  # "3.11", when only that version can load the code
+
+
+class Stage(Record, frozen=True):
+    """One round of tasks that ends in a complete set of parts: a step, or a step's sampling."""
+
+    step: Count
+    maps: Annotated[int, msgspec.Meta(ge=1, le=MAX_MAPS)]
+    reducers: Annotated[int, msgspec.Meta(ge=0, le=MAX_REDUCERS)]  # 0: each map writes a part
+    sampling: bool = False  # task i then samples the inputs of the next stage's maps i::maps
+
+    @property
+    def parts(self) -> int:
+        return self.reducers or self.maps
+
+
+class Claim(Record, frozen=True):
+    """A job's exclusive right to write an output."""
+
+    job: Id
+    output: str  # absolute, or a URL
+    number: Count
+    host: str  # the machine that made the claim
+    replaces: bool = False
+    owner: str | None = None  # the process on `host` that the job cannot outlive, if any
+    part_suffix: str = ""
+
+
+class JobSpec(Record, frozen=True):
+    id: Id
+    name: str
+    submitted_at: float
+    code: Code
+    sources: tuple[Source, ...]
+    splits: tuple[tuple[Split, ...], ...]  # for each map task of the first step
+    stages: tuple[Stage, ...]
+    claim: Claim
+    claim_visible: bool = True  # False: parts stay on the nodes as blocks, for the client to fetch
+    read: ReadOptions = ReadOptions()
+    output_format: str = "text"
+    output_compression: str | None = None
+    params: dict[str, str] = {}
+    memory_bytes: Count = 256 << 20
+    skip_bad_records: Count = 0
+    task_timeout_seconds: float | None = None
+    max_parallel: Annotated[int, msgspec.Meta(ge=1)] | None = None
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.stages) <= MAX_STAGES or self.stages[-1].sampling:
+            raise ValueError(f"a job has 1 to {MAX_STAGES} stages, and ends in a step")
+        inputs = len(self.splits)
+        for stage in self.stages:
+            if not stage.sampling:
+                if stage.maps != inputs or (stage.step == 0 and inputs != len(self.splits)):
+                    raise ValueError(f"step {stage.step} needs one map for each of its inputs")
+                inputs = stage.parts
+        for splits in self.splits:
+            if any(split.source >= len(self.sources) for split in splits):
+                raise ValueError("a split names a source that the job does not have")

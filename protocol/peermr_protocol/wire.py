@@ -1,0 +1,38 @@
+"""Records as msgpack: the pair `[version, value]`, checked against the record's type when read."""
+
+from typing import Any, TypeVar
+
+import msgpack
+import msgspec
+
+from peermr_protocol.messages import Message
+
+PROTOCOL_VERSION = 1
+MAX_MESSAGE_BYTES = 256 << 20
+
+T = TypeVar("T")
+
+
+class PeerError(Exception):
+    """The other side sent or stored something that breaks the protocol."""
+
+
+def pack(value: object, version: int = PROTOCOL_VERSION) -> bytes:
+    plain = msgspec.to_builtins(value, builtin_types=(bytes,))
+    packed: bytes = msgpack.packb((version, plain), unicode_errors="surrogatepass")
+    return packed
+
+
+def unpack(data: bytes, kind: type[T] | Any, version: int = PROTOCOL_VERSION) -> T:
+    try:
+        found, plain = msgpack.unpackb(data, strict_map_key=False, unicode_errors="surrogatepass")
+        if found != version:
+            raise PeerError(f"version {found!r:.20} where this peermr speaks {version}")
+        value: T = msgspec.convert(plain, kind, builtin_types=(bytes,))
+    except (ValueError, TypeError, msgpack.UnpackException, msgspec.MsgspecError) as error:
+        raise PeerError(f"malformed: {error!s:.200}") from error
+    return value
+
+
+def unpack_message(data: bytes) -> Message:
+    return unpack(data, Message)
