@@ -1,0 +1,1 @@
+"""The node process: it performs the state machine's effects, and feeds back what happened."""
