@@ -1,0 +1,1 @@
+"""Planning jobs, running them on a cluster, and the Python API."""
