@@ -1,0 +1,63 @@
+"""Writing local files so that no reader ever sees half of one."""
+
+import contextlib
+import os
+
+TEMPORARY_SUFFIX = ".tmp"
+
+
+def unique_name() -> str:
+    return os.urandom(8).hex()
+
+
+def temporary_path(path: str | os.PathLike[str]) -> str:
+    return f"{os.fspath(path)}.{unique_name()}{TEMPORARY_SUFFIX}"
+
+
+def write_file(path: str, data: bytes, *, sync: bool) -> None:
+    with open(path, "wb") as file:
+        file.write(data)
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def sync_folder(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def discard(path: str | os.PathLike[str]) -> None:
+    """Remove a leftover. Failing to must not hide the error that left it."""
+    with contextlib.suppress(OSError):
+        os.unlink(path)
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes, *, sync: bool) -> None:
+    """Replace a file in one step. With `sync`, the new content also outlasts a power cut."""
+    temporary = temporary_path(path)
+    try:
+        write_file(temporary, data, sync=sync)
+        os.replace(temporary, path)
+    except BaseException:
+        discard(temporary)
+        raise
+    if sync:
+        sync_folder(os.path.dirname(temporary) or ".")
+
+
+def absolute_path(path: str) -> str:
+    """Like `abspath`, which however takes `link/..` for the folder that holds the link."""
+    before, parent, after = path.rpartition("../")
+    if parent and (not before or before.endswith("/")):
+        path = os.path.join(os.path.realpath(before + parent), after.lstrip("/"))
+    return os.path.abspath(path)
+
+
+def describe_error(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return f"{type(error).__name__}: {error!s:.300}"
