@@ -123,15 +123,20 @@ class BlockStore:
             with contextlib.suppress(OSError):
                 os.utime(self.folder / id, ns=(now, now))
 
+    def used_since(self, moment: float) -> set[str]:
+        """The blocks that were written, read or touched since then."""
+        return {n for n, status in self._files() if status.st_mtime >= moment and self.has(n)}
+
+    def _files(self) -> Iterator[tuple[str, os.stat_result]]:
+        for name in os.listdir(self.folder):
+            with contextlib.suppress(FileNotFoundError):
+                yield name, os.stat(os.path.join(self.folder, name))
+
     def evict(self, limit_bytes: int, keep: set[str]) -> list[str]:
         """Delete the least recently used blocks beyond the limit, but none of `keep`."""
         abandoned_before = time.time() - ABANDONED_SECONDS
         blocks = []
-        for name in os.listdir(self.folder):
-            try:
-                status = os.stat(os.path.join(self.folder, name))
-            except FileNotFoundError:
-                continue
+        for name, status in self._files():
             if _BLOCK_ID.fullmatch(name):
                 blocks.append((status.st_mtime_ns, name, status.st_size))
             elif name.endswith(TEMPORARY_SUFFIX) and status.st_mtime < abandoned_before:

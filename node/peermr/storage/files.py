@@ -51,9 +51,10 @@ def write_atomically(path: str | os.PathLike[str], data: bytes, *, sync: bool) -
 
 def absolute_path(path: str) -> str:
     """Like `abspath`, which however takes `link/..` for the folder that holds the link."""
-    before, parent, after = path.rpartition("../")
-    if parent and (not before or before.endswith("/")):
-        path = os.path.join(os.path.realpath(before + parent), after.lstrip("/"))
+    names = path.split("/")
+    if ".." in names:
+        end = len(names) - names[::-1].index("..")
+        path = os.path.join(os.path.realpath("/".join(names[:end])), *names[end:])
     return os.path.abspath(path)
 
 

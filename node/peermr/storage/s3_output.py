@@ -12,7 +12,7 @@ from peermr.storage.commit import OutputStore
 from peermr.storage.files import unique_name
 from peermr.storage.staging import PartWriter
 from peermr.storage.success import SUCCESS_NAME, encode_success, part_names
-from peermr_protocol.tasks import Verdict
+from peermr_protocol.tasks import Receipt, Verdict
 
 # An upload has at most 10,000 pieces, and a worker holds one in memory: parts up to 160 GB.
 UPLOAD_PIECE_BYTES = 16 << 20
@@ -79,8 +79,7 @@ class Bucket:
 
     def create_part(self, name: str, path: str) -> PartWriter:
         with self._s3() as s3:
-            # With autocommit, s3fs would also complete an upload that was given up.
-            file = s3.open(path, "wb", block_size=UPLOAD_PIECE_BYTES, autocommit=False)
+            file = s3.open(path, "wb", block_size=UPLOAD_PIECE_BYTES)
         return _ObjectPartWriter(name, path, file)
 
     def open(self, path: str, size: int) -> BinaryIO:
@@ -103,13 +102,12 @@ class _ObjectPartWriter(PartWriter):
     def _seal(self) -> tuple[str, ...]:
         with urls.as_os_errors():
             self._file.close()
-            self._file.commit()
         return ()
 
     def _discard(self) -> None:
         with contextlib.suppress(OSError), urls.as_os_errors():
             self._file.discard()
-        self._file.closed = True
+        self._file.closed = True  # or its finaliser would complete the upload after all
 
 
 class S3Output(OutputStore[Bucket]):
@@ -121,6 +119,13 @@ class S3Output(OutputStore[Bucket]):
     @property
     def _marker(self) -> str:
         return f"{self._staging}/open"
+
+    def add_receipt(self, receipt: Receipt) -> None:
+        super().add_receipt(receipt)
+        # Unlike a deleted folder, a retired prefix still takes a late attempt's objects.
+        with self._failing("stage a receipt for"):
+            if not self._has_staging():
+                self._store.remove(self._staging)
 
     def _check_output(self, overwrite: bool) -> bool:
         if self._is_obstructed():

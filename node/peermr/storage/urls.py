@@ -5,6 +5,7 @@ import errno
 import io
 import re
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any, BinaryIO
 
 from peermr.errors import NodeError, Refused
@@ -82,7 +83,9 @@ def file_system(url: str) -> Any:
 
 
 def _version(details: dict[str, Any]) -> str:
-    return next((str(details[field]) for field in _VERSION_FIELDS if details.get(field)), "")
+    version = next((details[field] for field in _VERSION_FIELDS if details.get(field)), "")
+    # A listing and a single look-up may give the same moment as a number and as a date.
+    return str(version.timestamp() if isinstance(version, datetime) else version)
 
 
 def size_and_version(url: str) -> tuple[int | None, str]:
