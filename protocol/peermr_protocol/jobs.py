@@ -1,4 +1,4 @@
-"""What a job is. A spec is immutable, and is stored in every node's ledger under its field names."""
+"""What a job is. A spec is immutable, and lies in every node's ledger under its field names."""
 
 from typing import Annotated, Literal
 
@@ -111,6 +111,8 @@ class JobSpec(Record, frozen=True):
                 if stage.maps != inputs or (stage.step == 0 and inputs != len(self.splits)):
                     raise ValueError(f"step {stage.step} needs one map for each of its inputs")
                 inputs = stage.parts
-        for splits in self.splits:
-            if any(split.source >= len(self.sources) for split in splits):
-                raise ValueError("a split names a source that the job does not have")
+        if self.stages[0].step != 0:
+            raise ValueError("a job starts with step 0")
+        named = [split.source for splits in self.splits for split in splits]
+        if max([*named, *self.code.large_files.values()], default=-1) >= len(self.sources):
+            raise ValueError("a split or side file names a source that the job does not have")

@@ -6,7 +6,9 @@ follow it on this link; every order on the link then counts under that coordinat
 A client starts with a request. A node that does not coordinate answers each with `Redirect`.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
+
+import msgspec
 
 from peermr_protocol.jobs import Address, Count, Id, JobSpec, Record
 from peermr_protocol.status import AttemptRecord, JobStatus, NodeInfo, NodeStatus
@@ -37,6 +39,12 @@ class Hello(_Message, frozen=True):
 class Entries(_Message, frozen=True):
     specs: tuple[JobSpec, ...] = ()
     outcomes: tuple[JobStatus, ...] = ()
+
+
+class Expect(_Message, frozen=True):
+    """The next message is large. Silence while it travels says nothing about the sender."""
+
+    seconds: Annotated[float, msgspec.Meta(ge=0, le=3600)]
 
 
 class Bye(_Message, frozen=True):
@@ -219,7 +227,7 @@ ToNode = Run | Gather | Locations | Drop | Keep
 Request = Submit | Cancel | Collected | Watch | Inspect
 Reply = Redirect | Accepted | Refused | Status | Detail
 Message = (
-    (Hello | Entries | Bye | Leaving | Report | Heartbeat | Roster | Warn)
+    (Hello | Entries | Expect | Bye | Leaving | Report | Heartbeat | Roster | Warn)
     | (ToCoordinator | ToNode)
     | (Request | Reply)
 )

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from peermr_protocol.jobs import Address, Count, Id, Record
+from peermr_protocol.jobs import Address, Count, Id, JobSpec, Record
 
 # A survey reads a job's decision and receipts; a commit decides and publishes.
 TaskKind = Literal["map", "reduce", "survey", "commit"]
@@ -26,6 +26,17 @@ class Attempt(Record, frozen=True):
         """The task's name as users see it: `map-3`, or `s2-map-3` after the first stage."""
         name = f"{self.kind}-{self.index}"
         return f"s{self.stage + 1}-{name}" if self.stage else name
+
+    @property
+    def takes_slot(self) -> bool:
+        return self.kind in ("map", "reduce")
+
+    def fits(self, spec: JobSpec) -> bool:
+        """Whether the job has such a task."""
+        if self.stage >= len(spec.stages):
+            return False
+        stage = spec.stages[self.stage]
+        return self.index < (stage.reducers if self.kind == "reduce" else stage.maps)
 
 
 class SkippedRecord(Record, frozen=True):

@@ -1,0 +1,1 @@
+"""Which node runs which attempt, and what follows from each result."""

@@ -1,0 +1,178 @@
+"""What a stage gives to a node: maps near their blocks, reducer roles, and backup attempts."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec.structs import replace
+
+from peermr_protocol import timing
+from peermr_protocol.lineage import map_order
+from peermr_protocol.scheduler.blocks import Blocks, main_block
+from peermr_protocol.scheduler.roster import Member, Work
+from peermr_protocol.scheduler.stage import StageRun
+from peermr_protocol.scheduler.tasks import Phase, Task
+from peermr_protocol.tasks import Attempt, Order
+
+
+class Placement:
+    def __init__(self, run: StageRun, blocks: Blocks) -> None:
+        self.run = run
+        self._blocks = blocks
+        self._roster = run.roster
+        self._blame = run.blame
+        self._context = run.roster.context
+        self._remote_from: dict[str, float] = {}  # when a node may take others' blocks
+        self._late_maps: list[Task] = []
+        self._stuck_reduces: list[Task] = []
+
+    def holders(self, task: Task) -> tuple[str, ...]:
+        """The nodes that hold a map's input, if that is blocks."""
+        if self.run.stage.sampling:
+            return ()
+        if self.run.stage.step:
+            return self._blocks.holders(next(iter(self.run.basis.parts[task.index].blocks), None))
+        return self._blocks.holders(main_block(self.run.spec, task.index))
+
+    def on_tick(self) -> None:
+        run = self.run
+        run.shuffle.push()
+        for member, reducers in run.reducers_on.items():
+            if not self._blame.may_work(member):
+                for work in [work for work in reducers if work.state == "gathering"]:
+                    run.stop(work)
+        self._late_maps = [task for task in run.maps.active if self._is_late(run.maps, task)]
+        self._stuck_reduces = [task for task in run.reduces.active if self._is_stuck(task)]
+
+    def name_reducers(self, members: Iterable[Member]) -> None:
+        """Deal the roles out evenly. Each node gets few, so that faster ones take more later."""
+        run = self.run
+        if not run.reduces.waiting or not run.shuffle.held:
+            return
+        able = [member for member in members if self._blame.may_work(member)]
+        for depth in range(1, timing.REDUCERS_PER_SLOT + 1):
+            hungry = able
+            while hungry:
+                hungry = [member for member in hungry if self._name_reducer(member, depth)]
+
+    def start_task(self, member: Member, *, maps_too: bool) -> bool:
+        """Give a free slot a task that nobody runs."""
+        if maps_too and self.run.maps.waiting and self.run.needs_maps():
+            task = self._next_map(member)
+            if task is not None:
+                return self._start_map(member, task)
+        for work in self.run.reducers_on.get(member, ()):
+            if self._is_ready(work) and not self.run.reduces.tasks[work.attempt.index].running:
+                return self._start_reduce(work)
+        return False
+
+    def start_backup(self, member: Member) -> bool:
+        """Give a slot that would stay idle a task that is late, or is queued on a busy node."""
+        run = self.run
+        for task in self._late_maps:
+            if (
+                self._may_double(member, task)
+                and self._is_late(run.maps, task)
+                and run.needs_maps()
+            ):
+                return self._start_map(member, task)
+        reducers = run.reducers_on.get(member, [])
+        for work in reducers:
+            task = run.reduces.tasks[work.attempt.index]
+            if self._is_ready(work) and self._is_late(run.reduces, task):
+                return self._start_reduce(work)
+        if len(reducers) < member.info.slots:
+            for task in self._stuck_reduces:
+                if self._may_double(member, task) and self._is_stuck(task):
+                    self._gather(member, task)
+                    break
+        return False
+
+    def _next_map(self, member: Member) -> Task | None:
+        maps = self.run.maps
+        if retry := maps.next_retry(member, self._blame.has_others):
+            return retry
+        task = maps.next_fresh()
+        if task is None or not self.holders(task):
+            return task
+        if local := maps.next_local(member, self.holders):
+            return local
+        now = self._context.now
+        allowed_at = self._remote_from.setdefault(
+            member.address, now + timing.LOCALITY_WAIT_SECONDS
+        )
+        return task if now >= allowed_at else None
+
+    def _name_reducer(self, member: Member, depth: int) -> bool:
+        if len(self.run.reducers_on.get(member, ())) >= depth * member.info.slots:
+            return False
+        reduces = self.run.reduces
+        task = reduces.next_retry(member, self._blame.has_others) or reduces.next_fresh()
+        if task is not None:
+            self._gather(member, task)
+        return task is not None
+
+    def _attempt(self, kind: Literal["map", "reduce"], task: Task) -> Attempt:
+        run = self.run
+        attempt_id = self._context.new_id()
+        return Attempt(
+            attempt_id, run.spec.id, kind, run.number, task.index, task.started, run.basis.id
+        )
+
+    def _gather(self, member: Member, task: Task) -> None:
+        self.run.add_attempt(self._roster.gather(member, self._attempt("reduce", task)))
+
+    def _start_map(self, member: Member, task: Task) -> bool:
+        if task.runs_alone and member.busy:
+            return False
+        order = map_order(self.run.spec, self.run.basis, self._attempt("map", task))
+        if holders := self.holders(task):
+            order = replace(order, holders=holders)
+            self.run.history.on_block_map(local=member.address in holders)
+        self.run.add_attempt(self._start(member, task, order))
+        return True
+
+    def _start_reduce(self, work: Work) -> bool:
+        run = self.run
+        task = run.reduces.tasks[work.attempt.index]
+        if task.runs_alone and work.member.busy:
+            return False
+        # Roles that never ran take no number: users see 0 for a task's first run.
+        work.attempt = replace(work.attempt, number=task.started)
+        task.started += 1
+        counters, digest = run.basis.tally.counters, run.shuffle.digest or ""
+        order = Order(work.attempt, counters, digest=digest, map_tally=run.shuffle.tally)
+        self._start(work.member, task, order)
+        for other in [other for other in task.attempts if other.state == "gathering"]:
+            run.stop(other)
+        return True
+
+    def _start(self, member: Member, task: Task, order: Order) -> Work:
+        backup = bool(task.running)
+        work = self._roster.run(member, order)
+        work.backup = backup
+        member.exclusive = task.runs_alone
+        self.run.note_start(work)
+        return work
+
+    def _is_ready(self, work: Work) -> bool:
+        return work.state == "gathering" and self.run.has_regions(work)
+
+    def _is_late(self, phase: Phase, task: Task) -> bool:
+        running, now = task.running, self._context.now
+        return bool(running) and all(phase.is_late(task, work, now) for work in running)
+
+    def _is_stuck(self, task: Task) -> bool:
+        """Whether one more node should gather for a reducer."""
+        run = self.run
+        gathering = [work for work in task.attempts if work.state == "gathering"]
+        if any(work.member.has_slot for work in gathering):
+            return False
+        if task.running:
+            return self._is_late(run.reduces, task)
+        return bool(gathering) and run.maps.done == run.stage.maps and not run.reduces.waiting
+
+    def _may_double(self, member: Member, task: Task) -> bool:
+        if len(task.attempts) >= timing.MAX_PARALLEL_ATTEMPTS:
+            return False
+        elsewhere = all(work.member is not member for work in task.attempts)
+        return elsewhere or not self._blame.has_others(member.address)

@@ -1,0 +1,198 @@
+"""All live jobs on all nodes: routes what nodes say to its job, and shares the slots fairly.
+
+Nothing here is stored. A new coordinator rebuilds it from the nodes' reports and the receipts.
+"""
+
+from itertools import chain
+
+from peermr_protocol import messages, timing
+from peermr_protocol.context import Context
+from peermr_protocol.events import Link
+from peermr_protocol.jobs import JobSpec
+from peermr_protocol.scheduler.blocks import Blocks
+from peermr_protocol.scheduler.history import History
+from peermr_protocol.scheduler.job import JobRun
+from peermr_protocol.scheduler.progress import describe, describe_outcome
+from peermr_protocol.scheduler.roster import Member, Roster
+from peermr_protocol.status import JobStatus, NodeInfo
+from peermr_protocol.tasks import Attempt, Failure, Receipt, Verdict
+from peermr_protocol.wire import PeerError
+
+
+class Scheduler:
+    def __init__(self, context: Context) -> None:
+        self.roster = Roster(context)
+        self.settled = False
+        self.has_new_offer = False
+        self._blocks = Blocks(self.roster)
+        self._jobs: dict[str, JobRun] = {}
+        self._histories: dict[str, History] = {}  # of the jobs that ended last
+        self._slots_given = 0
+        self._copies_due = False
+
+    def settle(self) -> None:
+        """The nodes have had their time to report."""
+        self.settled = True
+
+    def add_job(self, spec: JobSpec) -> None:
+        self._jobs[spec.id] = JobRun(spec, self.roster, self._blocks)
+        self._copies_due = True
+
+    def remove_job(self, job_id: str) -> bool:
+        """Nodes free what they have of a job when they learn its outcome."""
+        job = self._jobs.pop(job_id, None)
+        if job is None:
+            return False
+        for work in self.roster.work_of(job_id):
+            self.roster.release(work)
+        self._histories[job_id] = job.history
+        if len(self._histories) > timing.KEPT_HISTORIES:
+            del self._histories[next(iter(self._histories))]
+        return True
+
+    def cancel(self, job_id: str) -> None:
+        if job := self._jobs.get(job_id):
+            job.cancel()
+
+    def on_decided(self, job_id: str, verdict: Verdict) -> None:
+        if job := self._jobs.get(job_id):
+            job.decided = verdict
+
+    def add_node(self, info: NodeInfo, link: Link, report: messages.Report) -> Member:
+        self._check(report)
+        member = self.roster.add(info, link, report)
+        for work in list(member.work.values()):
+            if work.attempt.job not in self._jobs:  # its outcome is on the way to the node
+                self.roster.release(work)
+        self._review_blocks(parts_too=self._blocks.add(member.address, report.blocks))
+        for job in self._jobs.values():
+            job.on_node_added(member, [r for r in report.receipts if r.attempt.job == job.spec.id])
+        return member
+
+    def remove_node(self, member: Member, *, on_purpose: bool) -> None:
+        self.roster.remove(member)
+        self._blocks.remove_node(member.address)
+        for job in self._jobs.values():
+            job.on_node_gone(member, on_purpose=on_purpose)
+        self._review_blocks(parts_too=True)
+
+    def on_message(self, member: Member, message: messages.ToCoordinator) -> None:
+        match message:
+            case messages.Ended(attempt, result):
+                work, job = member.work.get(attempt.id), self._job_of(attempt)
+                if work and work.attempt.job in self._jobs:
+                    self._jobs[work.attempt.job].on_ended(work, result)
+                elif job and isinstance(result, Receipt):
+                    job.on_late_receipt(result)
+                self._copies_due |= isinstance(result, Receipt) and bool(result.part.blocks)
+            case messages.Gathered(attempt):
+                self._on_gathered(member, message)
+            case messages.Unfetchable(attempt):
+                job = self._job_of(attempt)
+                if job and job.run and job.run.owns(attempt):
+                    job.run.on_unfetchable(message)
+            case messages.Pulse(regions):
+                for attempt_id in regions.keys() & member.work.keys():
+                    member.work[attempt_id].regions = regions[attempt_id]
+            case messages.Holds(added, removed):
+                lost = self._blocks.remove(member.address, removed)
+                found = self._blocks.add(member.address, added)
+                self._copies_due = True
+                if lost or found:
+                    self._review_blocks(parts_too=lost)
+            case messages.Stored(job_id, error):
+                if error is not None and job_id in self._jobs:
+                    self._jobs[job_id].blame.bench(member, Failure("node", error))
+
+    def on_tick(self) -> None:
+        for job in self._jobs.values():
+            if job.placement:
+                job.placement.on_tick()
+        if self._copies_due and self.settled:
+            needed = chain.from_iterable(job.needed_blocks() for job in self._jobs.values())
+            self._copies_due = self._blocks.replicate(needed)
+        self.roster.work_added = True
+
+    def decide(self, *, others_absent: bool) -> list[JobStatus]:
+        """Give out all the work that can be. Returns the outcomes of the jobs that have ended."""
+        self.has_new_offer = False
+        if not self.settled:
+            return []
+        for job in self._jobs.values():
+            if job.decided is None:
+                had_offer = job.offer is not None
+                job.decide(others_absent=others_absent)
+                self.has_new_offer |= job.offer is not None and not had_offer
+        self._fill_free_slots()
+        self.roster.flush()
+        return [describe_outcome(job, job.decided) for job in self._jobs.values() if job.decided]
+
+    def status(self, job_id: str) -> JobStatus | None:
+        return describe(self._jobs[job_id]) if job_id in self._jobs else None
+
+    def statuses(self) -> list[JobStatus]:
+        return [describe(job) for job in self._jobs.values()]
+
+    def detail(self, job_id: str, cursor: int) -> messages.Detail:
+        job = self._jobs.get(job_id)
+        history = job.history if job else self._histories.get(job_id)
+        if history is None:
+            return messages.Detail(job_id, 0, (), (), {}, {})
+        return history.detail(cursor, self.roster.work_of(job_id))
+
+    def _job_of(self, attempt: Attempt) -> JobRun | None:
+        return self._jobs.get(attempt.job)
+
+    def _check(self, report: messages.Report) -> None:
+        attempts = [
+            *(item.attempt for item in report.running),
+            *report.gathering,
+            *(item.attempt for item in report.outputs),
+        ]
+        if len({attempt.id for attempt in attempts}) < len(attempts):
+            raise PeerError("a report names an attempt twice")
+        if any(attempt.kind != "reduce" for attempt in report.gathering) or any(
+            output.attempt.kind != "map" for output in report.outputs
+        ):
+            raise PeerError("a report mistakes the kind of an attempt")
+        for attempt in [*attempts, *(receipt.attempt for receipt in report.receipts)]:
+            job = self._job_of(attempt)
+            if job and not (attempt.takes_slot and attempt.fits(job.spec)):
+                raise PeerError(f"job {attempt.job} has no task {attempt.task}")
+
+    def _on_gathered(self, member: Member, message: messages.Gathered) -> None:
+        work = member.work.get(message.attempt.id)
+        if work is None or work.state != "gathering":
+            return
+        work.digest = message.digest
+        run = self._jobs[work.attempt.job].run
+        if run and run.owns(work.attempt):
+            run.on_gathered(work, message)
+
+    def _review_blocks(self, *, parts_too: bool) -> None:
+        self._copies_due = True
+        for job in self._jobs.values():
+            job.review_blocks(parts_too=parts_too)
+
+    def _fill_free_slots(self) -> None:
+        """Look only at the nodes that were freed, unless there is new work for any node."""
+        roster = self.roster
+        jobs = [job for job in self._jobs.values() if job.placement and not job.decided]
+        while roster.freed or roster.work_added:
+            members = list(roster.members.values() if roster.work_added else roster.freed)
+            roster.freed, roster.work_added = {}, False
+            for job in jobs:
+                if job.placement:
+                    job.placement.name_reducers(members)
+            for backup in (False, True):
+                hungry = members if jobs else []
+                while hungry:  # a slot each in turn, so that few tasks spread over many nodes
+                    hungry = [m for m in hungry if m.has_slot and self._serve(m, jobs, backup)]
+
+    def _serve(self, member: Member, jobs: list[JobRun], backup: bool) -> bool:
+        for job in sorted(jobs, key=lambda job: (job.running, job.served)):
+            if job.start(member, backup=backup):
+                self._slots_given += 1
+                job.served = self._slots_given
+                return True
+        return False

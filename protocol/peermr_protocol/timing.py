@@ -1,0 +1,68 @@
+"""Every timing and cap of the protocol, each with its reason."""
+
+# Timers fire on ticks. Work itself never waits for one.
+TICK_SECONDS = 0.1
+# A longer gap between two events was this node's own stall, and does not count on its timers.
+STALL_SECONDS = 0.5
+
+HEARTBEAT_SECONDS = 0.5
+# Six missed heartbeats. User code runs in other processes, so it cannot delay one.
+SILENCE_SECONDS = 3.0
+# Half of that: by the time one node gives up on a frozen coordinator, none vouches for it.
+VOUCH_SECONDS = 1.5
+# The slowest link on which a large job still arrives before its sender is taken for dead.
+SLOW_LINK_BYTES_PER_SECOND = 1 << 20
+
+# How long an election waits for peers that were alive, and for those already thought lost.
+ASK_SECONDS = 1.0
+ASK_LOST_SECONDS = 0.3
+# Asking everybody would cost N² handshakes. The next in line are enough to find a coordinator.
+ASK_LIMIT = 32
+# Each node gives every one ahead of it this long to stand, up to a bound.
+STAGGER_SECONDS = 0.5
+MAX_STAGGER_SECONDS = 2.0
+# A new coordinator schedules nothing until its peers have reported, or this long has passed.
+# After a restart the peers are probably starting too, and get longer.
+SETTLE_SECONDS = 1.0
+RESTART_SETTLE_SECONDS = 3.0
+# Absent nodes are probed for good, ever more slowly. The bound is how long healing can take.
+FIRST_PROBE_SECONDS = 0.25
+MAX_PROBE_SECONDS = 4.0
+PROBES_PER_TICK = 8
+
+STATUS_SECONDS = 0.25
+
+FETCH_RETRY_SECONDS = 0.3
+# Longer than SILENCE_SECONDS, so that a dead source is lost before it is blamed.
+UNREACHABLE_SECONDS = 6.0
+# With one role gathering for each that runs, a freed slot finds its regions ready.
+REDUCERS_PER_SLOT = 2
+
+# A straggler has run twice as long as its like, plus a margin for loading the job.
+STRAGGLER_FACTOR = 2.0
+STRAGGLER_MARGIN_SECONDS = 1.5
+MAX_PARALLEL_ATTEMPTS = 3
+# A slot waits this long for a map whose block it holds, before it takes one from elsewhere.
+LOCALITY_WAIT_SECONDS = 1.5
+
+# An exception or a timeout costs 2, so the fourth ends the job. A worker's death more often has
+# its cause outside the task, and costs 1.
+MAX_CHARGE = 8
+# A task that two nodes were lost under may be what kills them.
+LOSSES_BEFORE_ALONE = 2
+MAX_LOSSES = 16
+MAX_SPOILED_OUTPUTS = 8
+# With every present node benched, an absent one has this long to return and do the work.
+GRACE_SECONDS = 15.0
+# A survey or commit that hangs is repeated on another node; one that failed, on the same node.
+CHORE_SECONDS = 15.0
+CHORE_RETRY_SECONDS = 3.0
+
+COPY_SECONDS = 10.0
+COPIES_PER_NODE = 16
+
+MAX_MEMBERS = 4096
+MAX_LIVE_JOBS = 1000
+KEPT_OUTCOMES = 256
+KEPT_HISTORIES = 8
+KEPT_ATTEMPTS = 50_000
