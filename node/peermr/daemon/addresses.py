@@ -13,7 +13,7 @@ _ADDRESS = re.compile(
 )
 
 
-def parse_address(text: str) -> tuple[str, int]:
+def parse_address(text: str, default_port: int = DEFAULT_PORT) -> tuple[str, int]:
     """The host, in its one canonical spelling, and the port."""
     refusal = Refused(f"{text!r} is not an address: write HOST, HOST:PORT or [IPV6]:PORT")
     match = _ADDRESS.fullmatch(text.strip())
@@ -23,7 +23,7 @@ def parse_address(text: str) -> tuple[str, int]:
         host = str(ipaddress.IPv6Address(match["ipv6"])) if match["ipv6"] else match["name"].lower()
     except ValueError:
         raise refusal from None
-    port = int(match["port"] or DEFAULT_PORT)
+    port = int(match["port"] or default_port)
     if port > 65535:
         raise Refused(f"{text!r} is not an address: the highest port is 65535")
     return host, port

@@ -1,0 +1,28 @@
+"""`python -m peermr.daemon CONFIG`: a node without the command line's imports. CONFIG is JSON."""
+
+import sys
+
+import msgspec
+
+from peermr.daemon.config import NodeConfig
+from peermr.daemon.main import run_node
+from peermr.errors import Refused
+
+
+def main() -> int:
+    try:
+        if len(sys.argv) != 2:
+            raise Refused("give one argument: the node's settings as JSON")
+        try:
+            config = msgspec.json.decode(sys.argv[1], type=NodeConfig)
+        except msgspec.DecodeError as error:
+            raise Refused(f"the node's settings are wrong: {error}") from error
+        run_node(config)
+    except Refused as error:
+        print(f"peermr: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,182 @@
+"""This node's blocks: taking them in, lending them, copying them, and keeping them in bounds."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from peermr.daemon.background import Threads
+from peermr.daemon.remote import Remote
+from peermr.errors import ClusterUnreachable
+from peermr.storage.blocks import BlockStore
+from peermr_protocol.events import BlocksChanged
+from peermr_protocol.node import Node
+
+log = logging.getLogger(__name__)
+
+SPARE_SECONDS = 900.0  # from an upload to the submission of the job that it is for
+_SWEEP_PAUSE_SECONDS = 1.0
+_MAX_COPIES = 2
+
+
+class BlockKeeper:
+    def __init__(
+        self,
+        store: BlockStore,
+        held: Iterable[str],
+        limit_bytes: int,
+        *,
+        address: str,
+        node: Node,
+        announce: Callable[[BlocksChanged], None],
+        remote: Remote,
+        disk: Threads,
+    ) -> None:
+        self._store = store
+        self._held = set(held)  # as the state machine was last told
+        self._limit_bytes = limit_bytes
+        self._address = address
+        self._node = node
+        self._announce = announce
+        self._remote = remote
+        self._disk = disk
+        self._spared: dict[str, float] = {}  # blocks that no job names yet, and until when
+        self._copying: set[str] = set()
+        self._copy_turns = asyncio.Semaphore(_MAX_COPIES)
+        self._sweep_due = asyncio.Event()
+
+    async def put(self, blocks: Sequence[bytes]) -> None:
+        for data in blocks:
+            block = await self._disk.run(self._store.put, data)
+            self._spare([block])
+            self._changed(added=[block])
+
+    async def held(self, ids: Iterable[str]) -> list[str]:
+        """Those of the blocks that are here, which are then spared like new ones."""
+        wanted = list(ids)
+        self._spare(block for block in wanted if block in self._held)
+        found = await self._disk.run(self._touch, wanted)
+        self._changed(added=found)
+        return found
+
+    async def pull(self, ids: Iterable[str], source: str) -> None:
+        wanted = list(ids)
+        here = set(await self.held(wanted))
+        for block in dict.fromkeys(block for block in wanted if block not in here):
+            data = await self._remote.get_block(source, block)
+            if data is None:
+                raise ClusterUnreachable(f"{source} does not hold block {block}")
+            await self.put([data])
+
+    async def get(self, block: str, ask: Sequence[str]) -> bytes | None:
+        data = await self._disk.run(self._read, block)
+        if data is None:
+            self._doubt(block)
+            return await self._ask(block, ask)
+        return data
+
+    async def borrow(self, block: str, holders: Sequence[str]) -> bytes | None:
+        """Get a block that is not here from any node that has it, without storing it."""
+        self._doubt(block)
+        nodes = list(dict.fromkeys([*holders, *self._node.peers]))
+        data = await self._ask(block, nodes)
+        coordinator = self._node.coordinator
+        if data is None and coordinator is not None:
+            others = [node for node in nodes if node != self._address]
+            return await self._ask(block, [coordinator], relay_to=others)
+        return data
+
+    async def copy(self, holders: Mapping[str, Sequence[str]]) -> None:
+        wanted = [b for b in holders if b not in self._held and b not in self._copying]
+        self._copying.update(wanted)
+        try:
+            for block in wanted:
+                async with self._copy_turns:
+                    if (data := await self.borrow(block, holders[block])) is not None:
+                        await self._disk.run(self._store.put, data)
+                        self._changed(added=[block])
+        except OSError as error:
+            log.warning("cannot keep a copy of a block: %s", error)
+        finally:
+            self._copying.difference_update(wanted)
+
+    async def adopt(self, ids: Sequence[str]) -> None:
+        """Announce the blocks that a worker has written."""
+        self._changed(added=await self._disk.run(self._touch, ids))
+
+    def stop_sparing(self, ids: Iterable[str]) -> None:
+        """A job names these blocks now, and they may go when it ends."""
+        for block in ids:
+            self._spared.pop(block, None)
+
+    def sweep_soon(self) -> None:
+        self._sweep_due.set()
+
+    async def keep_in_bounds(self) -> None:
+        while True:
+            self._sweep_due.clear()
+            try:
+                await self._sweep()
+            except OSError as error:
+                log.warning("cannot evict blocks: %s", error)
+            await asyncio.sleep(_SWEEP_PAUSE_SECONDS)
+            try:
+                async with asyncio.timeout(SPARE_SECONDS if self._spared else None):
+                    await self._sweep_due.wait()
+            except TimeoutError:
+                continue
+
+    async def _sweep(self) -> None:
+        before = set(self._held)
+        found = set(await self._disk.run(lambda: list(self._store.ids())))
+        # A block that nobody announced is part of what a running attempt is writing.
+        self._spare(found - self._held)
+        now = time.monotonic()
+        self._spared = {block: until for block, until in self._spared.items() if until > now}
+        self._changed(added=found, removed=before - found)
+        if found:
+            keep = self._node.needed_blocks() | self._spared.keys()
+            evicted = await self._disk.run(self._store.evict, self._limit_bytes, keep)
+            self._changed(removed=evicted)
+
+    def _spare(self, ids: Iterable[str]) -> None:
+        self._spared.update(dict.fromkeys(ids, time.monotonic() + SPARE_SECONDS))
+
+    def _doubt(self, block: str) -> None:
+        """A block could not be read. If it was corrupt, the store has deleted it."""
+        if block in self._held:
+            self._changed(removed=[block])
+
+    def _changed(self, added: Iterable[str] = (), removed: Iterable[str] = ()) -> None:
+        change = BlocksChanged(
+            tuple(sorted(set(added) - self._held)), tuple(sorted(self._held.intersection(removed)))
+        )
+        if change.added or change.removed:
+            self._held.update(change.added)
+            self._held.difference_update(change.removed)
+            self._announce(change)
+            self.sweep_soon()
+
+    async def _ask(
+        self, block: str, nodes: Iterable[str], relay_to: Sequence[str] = ()
+    ) -> bytes | None:
+        for node in nodes:
+            if node != self._address:
+                try:
+                    if (data := await self._remote.get_block(node, block, relay_to)) is not None:
+                        return data
+                except ClusterUnreachable as error:
+                    log.debug("cannot ask for block %s: %s", block, error)
+        return None
+
+    def _touch(self, ids: Iterable[str]) -> list[str]:
+        found = [block for block in ids if self._store.has(block)]
+        self._store.touch(found)
+        return found
+
+    def _read(self, block: str) -> bytes | None:
+        try:
+            path = self._store.path(block)
+            return None if path is None else path.read_bytes()
+        except FileNotFoundError:
+            return None  # evicted just now

@@ -1,0 +1,230 @@
+"""Feeds events to the state machine, and performs the effects that come out."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, assert_never
+
+from peermr.daemon.attempts import Attempts, use_store
+from peermr.daemon.background import Tasks, Threads
+from peermr.daemon.block_keeper import BlockKeeper
+from peermr.daemon.config import NodeConfig
+from peermr.daemon.data_folder import DataFolder, remove
+from peermr.daemon.fork_control import ServerProcess
+from peermr.daemon.forks import Forks
+from peermr.daemon.ledger_files import LedgerFiles
+from peermr.daemon.links import Links
+from peermr.daemon.log_capture import LogFolder
+from peermr.daemon.remote import Remote
+from peermr.daemon.server import Server
+from peermr.daemon.shuffle import Shuffle
+from peermr.daemon.worker_pool import WorkerPool
+from peermr.storage.blocks import BlockStore
+from peermr_protocol import events
+from peermr_protocol.jobs import JobSpec
+from peermr_protocol.node import Node
+from peermr_protocol.status import JobStatus, NodeInfo
+from peermr_protocol.tasks import Failure, Verdict
+from peermr_protocol.timing import TICK_SECONDS
+from peermr_protocol.wire import PeerError
+
+log = logging.getLogger(__name__)
+
+_FLUSH_SECONDS = 2.0  # at exit, for a disk that may hang
+_CANCEL_SECONDS = 10.0
+
+
+class Driver:
+    def __init__(
+        self,
+        config: NodeConfig,
+        info: NodeInfo,
+        folder: DataFolder,
+        fork_server: ServerProcess,
+        remote: Remote,
+    ) -> None:
+        self._folder = folder
+        self._tasks = tasks = Tasks()
+        self.crash = tasks.crash
+        self._events: deque[events.Event] = deque()
+        self._handling = False
+        self._stopped = False
+        # Apart, so that an output store that hangs holds up neither the ledger nor the shuffle.
+        self._ledger_thread = Threads(1)
+        self._disk = disk = Threads(8)
+        self._stores = stores = Threads(64)
+
+        store = BlockStore(folder.blocks)
+        self._ledger = LedgerFiles(folder)
+        saved = self._ledger.load(tuple(store.ids()))
+        self._claims = {spec.id: spec.claim for spec in saved.specs}
+        self._node = Node(info, config.join, saved, time.time())
+
+        self._links = Links(self.feed, remote, tasks)
+        self._forks = Forks(fork_server, folder.root, disk)
+        if config.log_dir is None:
+            self._logs = LogFolder(folder.logs, None)
+        else:
+            self._logs = LogFolder(Path(config.log_dir).absolute(), info.address)
+        self._blocks = BlockKeeper(
+            store,
+            saved.blocks,
+            config.cache_bytes,
+            address=info.address,
+            node=self._node,
+            announce=self.feed,
+            remote=remote,
+            disk=disk,
+        )
+        self._attempts = Attempts(
+            feed=self.feed,
+            folder=folder,
+            pool=WorkerPool(info.slots, self._forks, folder, tasks, disk),
+            shuffle=Shuffle(info.address, folder, remote, disk),
+            blocks=self._blocks,
+            logs=self._logs,
+            tasks=tasks,
+            disk=disk,
+            stores=stores,
+        )
+        self.server = Server(
+            folder=folder,
+            links=self._links,
+            blocks=self._blocks,
+            logs=self._logs,
+            remote=remote,
+            disk=disk,
+            stores=stores,
+        )
+
+    def start(self) -> None:
+        self._tasks.start(self._tick())
+        self._tasks.start(self._blocks.keep_in_bounds())
+
+    async def stop(self) -> None:
+        """Say goodbye, kill the workers, and let queued writes reach the disk."""
+        self.feed(events.Shutdown())
+        self._stopped = True
+        ledger_flushed = self._ledger_thread.run(lambda: None)
+        await asyncio.gather(self._links.close_all(), self._forks.close())
+        await self._tasks.close(_FLUSH_SECONDS)
+        logs_flushed = asyncio.create_task(self._logs.flush())
+        await asyncio.wait([ledger_flushed, logs_flushed], timeout=_FLUSH_SECONDS)
+        logs_flushed.cancel()
+
+    async def cancel_live_jobs(self) -> None:
+        """Decide in each job's output store that it is cancelled, unless it has been decided."""
+        cancels = {
+            job: self._stores.run(use_store, claim, Verdict("cancelled"))
+            for job, claim in self._claims.items()
+        }
+        if cancels:
+            await asyncio.wait(cancels.values(), timeout=_CANCEL_SECONDS)
+        for job, cancel in cancels.items():
+            if cancel.done() and isinstance(failure := cancel.result(), Failure):
+                log.warning("cannot cancel job %s: %s", job, failure.message)
+
+    def feed(self, event: events.Event) -> None:
+        if self._stopped:
+            return
+        # An effect can cause an event at once, which must wait for the effects before it.
+        self._events.append(event)
+        if self._handling:
+            return
+        self._handling = True
+        try:
+            while self._events:
+                for effect in self._handle(self._events.popleft()):
+                    self._perform(effect)
+        except Exception as error:
+            # A state that cannot be trusted is worse than none, and the cluster outlives a node.
+            self._stopped = True
+            self._tasks.fail(error)
+        finally:
+            self._handling = False
+
+    def _handle(self, event: events.Event) -> list[events.Effect]:
+        try:
+            return self._node.handle(event, time.time())
+        except Exception as error:
+            if not isinstance(event, events.Received):
+                raise
+            if not isinstance(error, PeerError):
+                log.exception("cannot handle a %s message", type(event.message).__name__)
+            self._links.drop(event.link, f"bad message: {error}")
+            return []
+
+    def _perform(self, effect: events.Effect) -> None:
+        match effect:
+            case events.Send(link, message):
+                self._links.send(link, message)
+            case events.Dial(link, address):
+                self._links.dial(link, address)
+            case events.Close(link):
+                self._links.close(link)
+            case events.StartAttempt():
+                self._attempts.start(effect)
+            case events.Fetch():
+                self._attempts.fetch(effect)
+            case events.DropAttempt(attempt):
+                self._attempts.drop(attempt)
+            case events.CopyBlocks(blocks):
+                self._tasks.start(self._blocks.copy(blocks))
+            case events.StoreSpec(spec):
+                self._store_spec(spec)
+            case events.StoreOutcome(outcome):
+                self._store_outcome(outcome)
+            case events.ForgetOutcome(job):
+                self._write(self._ledger.forget_outcome, job)
+            case events.StoreMembers(members):
+                self._write(self._ledger.store_members, members)
+            case events.StoreReceipt(receipt):
+                self._write(self._ledger.store_receipt, receipt)
+            case events.Log(text, level):
+                log.log(logging.getLevelNamesMapping()[level.upper()], "%s", text)
+            case _:
+                assert_never(effect)
+
+    def _store_spec(self, spec: JobSpec) -> None:
+        self._claims[spec.id] = spec.claim
+        self._blocks.stop_sparing(block for each in spec.sources for block in each.blocks or ())
+        self._write(self._ledger.store_spec, spec).add_done_callback(
+            lambda written: self.feed(events.SpecStored(spec.id, written.result()))
+        )
+
+    def _store_outcome(self, outcome: JobStatus) -> None:
+        self._claims.pop(outcome.id, None)
+        written = self._write(self._ledger.store_outcome, outcome)
+        self._attempts.end_job(outcome.id)
+        self._tasks.start(self._clear_job(outcome, written))
+
+    async def _clear_job(self, outcome: JobStatus, written: asyncio.Future[str | None]) -> None:
+        await self._attempts.wait_until_still(outcome.id)
+        error = await asyncio.shield(written)
+        await self._disk.run(remove, self._folder.job(outcome.id))
+        if error is not None:
+            self._write(self._ledger.store_outcome, outcome)  # there may be room now
+        del self._logs.job_bytes[outcome.id]
+        self._blocks.sweep_soon()
+
+    def _write(self, store: Callable[[Any], None], entry: object) -> asyncio.Future[str | None]:
+        """Queue a write to the ledger. Its result is what went wrong, if anything."""
+
+        def write() -> str | None:
+            try:
+                store(entry)
+            except OSError as error:
+                problem = f"cannot write to the data folder {self._folder.root}: {error}"
+                log.warning("%s", problem)
+                return problem
+            return None
+
+        return self._ledger_thread.run(write)
+
+    async def _tick(self) -> None:
+        while True:
+            self.feed(events.Tick())
+            await asyncio.sleep(TICK_SECONDS)

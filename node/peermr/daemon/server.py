@@ -1,0 +1,136 @@
+"""The answering side of every route. Only holders of the token get past TLS to here."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from typing import Any
+
+from aiohttp import web
+
+from peermr.daemon import routes
+from peermr.daemon.background import Threads
+from peermr.daemon.block_keeper import BlockKeeper
+from peermr.daemon.data_folder import DataFolder
+from peermr.daemon.link import Link
+from peermr.daemon.links import Links
+from peermr.daemon.log_capture import LogFolder
+from peermr.daemon.region_stream import read_batches
+from peermr.daemon.remote import SLOW_CALL_SECONDS, Remote
+from peermr.daemon.shuffle import NO_PROGRESS_SECONDS
+from peermr.errors import PeermrError
+from peermr.storage.output import sees_claim
+from peermr.storage.sources import is_visible
+from peermr_protocol import wire
+
+log = logging.getLogger(__name__)
+
+Pieces = AsyncGenerator[tuple[bytes | bytearray, bool], None]  # each with whether more follow
+
+
+class Server:
+    def __init__(
+        self,
+        *,
+        folder: DataFolder,
+        links: Links,
+        blocks: BlockKeeper,
+        logs: LogFolder,
+        remote: Remote,
+        disk: Threads,
+        stores: Threads,
+    ) -> None:
+        self._folder = folder
+        self._links = links
+        self._remote = remote
+        self._disk = disk
+        answers: dict[type[routes.Call], Callable[[Any], Awaitable[object]]] = {
+            routes.Sees: lambda call: stores.run(_sees, call),
+            routes.HeldBlocks: lambda call: blocks.held(call.ids),
+            routes.PutBlocks: lambda call: blocks.put(call.blocks),
+            routes.PullBlocks: lambda call: blocks.pull(call.ids, call.source),
+            routes.GetBlock: lambda call: blocks.get(call.id, call.ask),
+            routes.ReadLogs: lambda call: logs.read(call.job, call.task, call.cursors),
+        }
+        self.app = web.Application(client_max_size=wire.MAX_MESSAGE_BYTES)
+        self.app.router.add_get(routes.LINK_PATH, self._link)
+        self.app.router.add_post(routes.GetRegions.path, self._regions)
+        for kind, answer in answers.items():
+            self.app.router.add_post(kind.path, _handler(kind, answer))
+
+    async def _link(self, request: web.Request) -> web.StreamResponse:
+        transport = request.transport
+        socket = web.WebSocketResponse(max_msg_size=wire.MAX_MESSAGE_BYTES, compress=False)
+        try:
+            await socket.prepare(request)
+        except ConnectionError:
+            return web.Response(status=400)
+        await self._links.accept(Link(socket, request.remote or "a peer"))
+        if transport is not None and transport.get_write_buffer_size():
+            transport.abort()  # a frozen peer would keep it open for good
+        return socket
+
+    async def _regions(self, request: web.Request) -> web.StreamResponse:
+        call: routes.GetRegions = await _read_call(request, routes.GetRegions)
+        source = self._read_regions(call) if call.relay_to is None else self._relay_regions(call)
+        response = web.StreamResponse()
+        try:
+            async with aclosing(source) as pieces:
+                async for piece, more in pieces:
+                    if not response.prepared:
+                        if not more:
+                            return web.Response(body=piece)
+                        await response.prepare(request)
+                    async with asyncio.timeout(SLOW_CALL_SECONDS):
+                        await response.write(piece)
+        except (OSError, PeermrError) as error:
+            log.debug("sending regions of job %s broke off: %r", call.job, error)
+            if not response.prepared:
+                return web.Response(status=503, text=_printable(error))
+            if isinstance(error, TimeoutError) and request.transport is not None:
+                request.transport.abort()
+        # The receiver tells from the stream's own sizes whether it is whole.
+        return response
+
+    async def _read_regions(self, call: routes.GetRegions) -> Pieces:
+        paths = [self._folder.map_runs(call.job, attempt) for attempt in call.attempts]
+        batches = read_batches(paths, call.reducer)
+        more = True
+        while more:
+            batch, more = await self._disk.run(batches.__next__)
+            yield batch, more
+
+    async def _relay_regions(self, call: routes.GetRegions) -> Pieces:
+        assert call.relay_to is not None
+        onward = routes.GetRegions(call.job, call.reducer, call.attempts)
+        async with self._remote.stream(call.relay_to, onward, NO_PROGRESS_SECONDS) as stream:
+            async for piece in stream.iter_any():
+                yield piece, True
+
+
+def _handler(
+    kind: type[routes.Call], answer: Callable[[Any], Awaitable[object]]
+) -> Callable[[web.Request], Awaitable[web.Response]]:
+    async def handle(request: web.Request) -> web.Response:
+        call = await _read_call(request, kind)
+        try:
+            return web.Response(body=wire.pack(await answer(call)))
+        except (OSError, PeermrError) as error:
+            return web.Response(status=503, text=_printable(error))
+
+    return handle
+
+
+async def _read_call(request: web.Request, kind: type[routes.Call]) -> Any:
+    try:
+        return wire.unpack(await request.read(), kind)
+    except (wire.PeerError, ConnectionError) as error:
+        raise web.HTTPBadRequest(text=f"bad request: {_printable(error)}") from error
+
+
+def _sees(call: routes.Sees) -> tuple[bool, list[bool]]:
+    return sees_claim(call.claim), [is_visible(source) for source in call.sources]
+
+
+def _printable(error: Exception) -> str:
+    return str(error).encode(errors="backslashreplace").decode()
