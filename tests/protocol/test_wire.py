@@ -1,0 +1,60 @@
+import msgpack
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from peermr_protocol import messages, wire
+from peermr_protocol.jobs import Claim, Code, JobSpec, Source, Split, Stage
+
+SPEC = JobSpec(
+    "job-1",
+    "count.py",
+    1.5,
+    Code("file", "count.py", {"count.py": b"\xff"}),
+    (Source("/in/caf\udce9.txt", 10, "v"),),
+    ((Split(0, 0, 10),),),
+    (Stage(0, 1, 2),),
+    Claim("job-1", "/out", 0, "host"),
+)
+
+
+def altered_submit(**changes):
+    version, plain = msgpack.unpackb(
+        wire.pack(messages.Submit(SPEC)), unicode_errors="surrogatepass"
+    )
+    plain["spec"].update(changes)
+    return msgpack.packb([version, plain], unicode_errors="surrogatepass")
+
+
+def test_a_spec_keeps_its_bytes_and_undecodable_file_names():
+    assert wire.unpack_message(altered_submit()) == messages.Submit(SPEC)
+
+
+def test_another_version_is_named():
+    with pytest.raises(wire.PeerError, match="version 2 where this peermr speaks 1"):
+        wire.unpack_message(wire.pack(messages.Bye(), version=2))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"id": "../elsewhere"},
+        {"id": "job\n"},
+        {"stages": []},
+        {"stages": [{"step": 0, "maps": 2, "reducers": 1}]},
+        {"stages": [{"step": 1, "maps": 1, "reducers": 1}]},
+        {"stages": [{"step": 0, "maps": 1, "reducers": 10**9}]},
+        {"splits": [[[1, 0, 10]]]},
+        {"memory_bytes": "much"},
+    ],
+)
+def test_a_spec_that_makes_no_sense_is_refused(changes):
+    with pytest.raises(wire.PeerError, match="malformed"):
+        wire.unpack_message(altered_submit(**changes))
+
+
+@given(st.data())
+def test_a_cut_message_is_a_peer_error(data):
+    whole = wire.pack(messages.Submit(SPEC))
+    with pytest.raises(wire.PeerError):
+        wire.unpack_message(whole[: data.draw(st.integers(0, len(whole) - 1))])
