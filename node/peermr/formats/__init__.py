@@ -1,0 +1,1 @@
+"""Readers and writers: from bytes to pairs, and back."""
