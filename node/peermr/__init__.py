@@ -1,0 +1,70 @@
+"""MapReduce for Python on a peer-to-peer cluster that survives down to its last node.
+
+with peermr.connect() as cluster:
+    result = cluster.run("wordcount.py", "books/", output="counts")
+
+Inside a job, `peermr.count` adds to a counter and `peermr.task` describes the running task.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+# Every worker and command imports this package, so a name's module loads at the name's first use.
+_MODULES = {
+    "client.async_api": ("AsyncCluster", "AsyncJobHandle", "connect_async"),
+    "client.api": ("Cluster", "JobHandle", "connect"),
+    "client.options": ("Input", "RunOptions"),
+    "client.result": ("Result",),
+    "engine.context": ("TaskInfo", "count", "task"),
+    "engine.job": ("Job", "Step"),
+    "errors": ("ClusterUnreachable", "JobFailed", "PeermrError", "Refused"),
+}
+
+__all__ = [
+    "AsyncCluster",
+    "AsyncJobHandle",
+    "Cluster",
+    "ClusterUnreachable",
+    "Input",
+    "Job",
+    "JobFailed",
+    "JobHandle",
+    "PeermrError",
+    "Refused",
+    "Result",
+    "RunOptions",
+    "Step",
+    "TaskInfo",
+    "connect",
+    "connect_async",
+    "count",
+    "task",
+    "testing",
+]
+
+if TYPE_CHECKING:
+    from peermr import testing
+    from peermr.client.api import Cluster, JobHandle, connect
+    from peermr.client.async_api import AsyncCluster, AsyncJobHandle, connect_async
+    from peermr.client.options import Input, RunOptions
+    from peermr.client.result import Result
+    from peermr.engine.context import TaskInfo, count, task
+    from peermr.engine.job import Job, Step
+    from peermr.errors import ClusterUnreachable, JobFailed, PeermrError, Refused
+
+    __version__: str
+else:
+
+    def __getattr__(name):
+        if name == "testing":
+            return importlib.import_module("peermr.testing")
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("peermr")
+        for module, names in _MODULES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"peermr.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'peermr' has no attribute {name!r}")
+
+    def __dir__():
+        return [*__all__, "__version__"]

@@ -15,6 +15,21 @@ class ClusterUnreachable(PeermrError):
     """No node of the cluster answers."""
 
 
+class LostTouch(ClusterUnreachable):
+    """A job was accepted and may still end well, but its client can do no more for it."""
+
+    def __init__(self, job_id: str, cause: str) -> None:
+        super().__init__(job_id, cause)
+        self.job_id = job_id
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return (
+            f"{self.cause}\njob {self.job_id} has not ended; once that is mended, "
+            f"`peermr wait {self.job_id}` takes it up again"
+        )
+
+
 class InputError(PeermrError):
     """The data or the job is wrong in a way that no retry can mend."""
 

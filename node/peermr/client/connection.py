@@ -37,11 +37,12 @@ class Connection:
     """A client's way into a cluster. One live address is enough: it learns the others.
 
     A first contact that fails everywhere raises ClusterUnreachable at once; later ones only after
-    a patience period. Whoever started the nodes knows better, and passes `is_running`.
+    a patience period. Whoever started the nodes knows better, and passes `check_nodes`, which
+    raises once they have all exited.
     """
 
     def __init__(
-        self, addresses: Sequence[str], token: str, is_running: Callable[[], bool] | None = None
+        self, addresses: Sequence[str], token: str, check_nodes: Callable[[], None] | None = None
     ) -> None:
         self.remote = Remote(token)
         self._given = tuple(addresses)
@@ -49,7 +50,7 @@ class Connection:
         self._live: tuple[str, ...] = ()
         self._coordinator: str | None = None
         self._has_met = False
-        self._is_running = is_running
+        self._check_nodes = check_nodes
 
     async def __aenter__(self) -> Self:
         await self.remote.__aenter__()
@@ -129,10 +130,10 @@ class Connection:
                     else:
                         self._coordinator = address
                         return found
-                if self._is_running is not None and not self._is_running():
-                    raise ClusterUnreachable("every node of the cluster has exited")
+                if self._check_nodes is not None:
+                    self._check_nodes()
                 refused = not self._has_met and all(given in causes for given in self._given)
-                if (refused and self._is_running is None) or time.monotonic() > deadline:
+                if (refused and self._check_nodes is None) or time.monotonic() > deadline:
                     silent = {node: f"{node}: it names no coordinator" for node in calls.values()}
                     raise ClusterUnreachable(_describe_causes(silent | causes))
         finally:

@@ -1,0 +1,5 @@
+"""`python -m peermr` is the `peermr` command."""
+
+from peermr.cli import main
+
+main()

@@ -1,0 +1,63 @@
+"""The list of commands, and how their errors become exit statuses."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import peermr
+from peermr.cli import cluster, jobs, node, run
+from peermr.cli.common import FAILED, REFUSED
+from peermr.cli.text import say
+from peermr.errors import ClusterUnreachable, LostTouch, PeermrError, Refused
+
+app = typer.Typer(
+    help="MapReduce for Python on a peer-to-peer cluster that survives down to its last node.",
+    epilog="Start with: peermr run JOB.py INPUT\n\n"
+    "Exit status: 0 done, 1 failed or cancelled, 2 refused before it started, 130 interrupted.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (run.run, jobs.status, jobs.wait, jobs.cancel, jobs.logs):
+    app.command(rich_help_panel="Jobs")(command)
+for tool in (node.node, node.dashboard, node.token):
+    app.command(rich_help_panel="Clusters")(tool)
+app.add_typer(cluster.app, name="cluster", rich_help_panel="Clusters")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"peermr {peermr.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
+def run_app(arguments: Sequence[str] | None) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        app(arguments, prog_name="peermr")
+    except PeermrError as error:
+        say(f"peermr: {error}", "error")
+        started = isinstance(error, LostTouch) or not isinstance(
+            error, Refused | ClusterUnreachable
+        )
+        sys.exit(FAILED if started else REFUSED)
+    except OSError as error:
+        say(f"peermr: {error}", "error")
+        sys.exit(FAILED)

@@ -1,0 +1,70 @@
+"""What several commands share: flags, the choice of cluster, and an interruptible event loop."""
+
+import os
+import signal
+from collections.abc import Coroutine
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from peermr.client.standing import live_cluster
+from peermr.daemon.addresses import parse_addresses
+from peermr.daemon.config import DEFAULT_LISTEN
+from peermr.errors import Refused
+
+T = TypeVar("T")
+
+FAILED = 1
+REFUSED = 2
+
+CLUSTER_VARIABLE = "PEERMR_CLUSTER"
+
+ClusterFlag = Annotated[
+    str | None,
+    typer.Option(
+        "--cluster",
+        metavar="ADDR,...",
+        help=f"Any live node. Default: ${CLUSTER_VARIABLE}, else the cluster of `cluster up`, "
+        f"else {DEFAULT_LISTEN}.",
+    ),
+]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
+JobId = Annotated[str, typer.Argument(metavar="JOB_ID", help="As `run` and `status` show it.")]
+
+
+def named_addresses(flag: str | None) -> list[str]:
+    """The addresses in --cluster, or else in the environment. Empty if neither has any."""
+    if flag is None:
+        return parse_addresses(os.environ.get(CLUSTER_VARIABLE, ""))
+    if addresses := parse_addresses(flag):
+        return addresses
+    raise Refused("--cluster needs an address, such as host:7470")
+
+
+def cluster_addresses(flag: str | None) -> list[str]:
+    if addresses := named_addresses(flag):
+        return addresses
+    standing = live_cluster()
+    return standing.addresses if standing else [DEFAULT_LISTEN]
+
+
+def run_interruptibly(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a loop. SIGINT and SIGTERM cancel the coroutine, and raise once it has cleaned up."""
+    import asyncio
+
+    numbers = (signal.SIGINT, signal.SIGTERM)
+
+    async def guarded() -> T:
+        task = asyncio.ensure_future(coroutine)
+        for number in numbers:
+            # A second signal must not cut short the clean-up, which has a time limit of its own.
+            task.get_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        return await task
+
+    try:
+        return asyncio.run(guarded())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.default_int_handler)

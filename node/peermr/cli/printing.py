@@ -1,0 +1,45 @@
+"""Printing the result of a job that has no output."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from peermr.cli.text import emit
+from peermr.storage.success import SUCCESS_NAME
+from peermr_protocol.status import JobStatus
+
+_PIECE_BYTES = 1 << 20
+
+
+def print_result(job: JobStatus) -> None:
+    emit(_pieces(Path(job.claim.output), job.output_format))
+
+
+def _pieces(output: Path, format: str) -> Iterator[bytes]:
+    header = None
+    for part in json.loads((output / SUCCESS_NAME).read_bytes())["parts"]:
+        with (output / part["name"]).open("rb") as file:
+            if format == "csv" and (found := _read_header(file, part["records"])):
+                if found != header:
+                    yield found
+                header = found
+            while piece := file.read(_PIECE_BYTES):
+                yield piece + file.readline()
+
+
+def _read_header(file: BinaryIO, records: int) -> bytes | None:
+    """A part has a header if it has a row more than it has records. Reads past the header."""
+    has_header = sum(1 for _ in _rows(file)) > records
+    file.seek(0)
+    return next(_rows(file)) if has_header else None
+
+
+def _rows(file: BinaryIO) -> Iterator[bytes]:
+    lines, quotes = [], 0
+    for line in file:
+        lines.append(line)
+        quotes += line.count(b'"')
+        if quotes % 2 == 0:  # else the line break is inside a cell
+            yield b"".join(lines)
+            lines.clear()

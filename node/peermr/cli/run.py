@@ -1,0 +1,171 @@
+"""`peermr run`: its flags, and the choice of where the job runs."""
+
+import os
+import sys
+from contextlib import ExitStack
+from typing import Annotated, Any
+
+import typer
+
+from peermr.cli.common import CLUSTER_VARIABLE, named_addresses
+from peermr.cli.text import say
+from peermr.client.embedded import EmbeddedCluster
+from peermr.client.options import DEFAULT_MEMORY, Input, RunOptions, check_options
+from peermr.client.standing import live_cluster
+from peermr.errors import Refused
+
+_INPUT, _OUTPUT, _JOB, _WHERE = "Input", "Output", "Job", "Where it runs"
+
+
+def _flag(panel: str, names: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names.split(), help=help, metavar=metavar, rich_help_panel=panel)
+
+
+# fmt: off
+def run(
+    job: Annotated[str, typer.Argument(
+        metavar="JOB.py", help="A Python file that defines mapper, reducer and so on.")],
+    inputs: Annotated[list[str] | None, typer.Argument(
+        metavar="INPUT...", help="Files, folders, globs or URLs.")] = None,
+    output: Annotated[str | None, _flag(
+        _OUTPUT, "-o --output", "A new folder, or an s3:// URL. Default: print the result.",
+        "OUT")] = None,
+    overwrite: Annotated[bool, _flag(
+        _OUTPUT, "--overwrite", "Replace an earlier output, once the new one is whole.")] = False,
+    output_format: Annotated[str | None, _flag(
+        _OUTPUT, "--output-format", "text (default), jsonl, csv or records.", "FORMAT")] = None,
+    output_compression: Annotated[str | None, _flag(
+        _OUTPUT, "--output-compression", "gz, bz2, xz, zst, lz4 or none.", "CODEC")] = None,
+    json: Annotated[bool, _flag(
+        _OUTPUT, "--json", "Print the job's status as JSON, and nothing else.")] = False,
+    named_inputs: Annotated[list[str] | None, _flag(
+        _INPUT, "--input", "An input with a name, for joins. Repeatable.", "NAME=PATH")] = None,
+    input_format: Annotated[str | None, _flag(
+        _INPUT, "--input-format", "lines (default), csv, jsonl, files, bytes or records.",
+        "FORMAT")] = None,
+    encoding: Annotated[str | None, _flag(
+        _INPUT, "--encoding", "Of the input's text. Default: utf-8.", "NAME")] = None,
+    delimiter: Annotated[str | None, _flag(
+        _INPUT, "--delimiter", "CSV: one character, or 'tab'. Default: told from the header.",
+        "CHAR")] = None,
+    skip_rows: Annotated[int | None, _flag(
+        _INPUT, "--skip-rows", "CSV: leave out N rows above the header.", "N")] = None,
+    allow_ragged: Annotated[bool, _flag(
+        _INPUT, "--allow-ragged", "CSV: accept rows with too few or too many cells.")] = False,
+    rename_duplicates: Annotated[bool, _flag(
+        _INPUT, "--rename-duplicates", "CSV: number the columns that share a name.")] = False,
+    skip_bad_records: Annotated[int | None, _flag(
+        _INPUT, "--skip-bad-records", "Leave out, and report, up to N records that cause errors.",
+        "N")] = None,
+    params: Annotated[list[str] | None, _flag(
+        _JOB, "--param", "For peermr.task().params. Repeatable.", "K=V")] = None,
+    maps: Annotated[int | None, _flag(
+        _JOB, "-m --maps", "Map tasks. Default: from the input's size.", "N")] = None,
+    reducers: Annotated[int | None, _flag(
+        _JOB, "-r --reducers", "Reduce tasks, and so parts. Default: the job's REDUCERS, else "
+        "from the input's size.", "N")] = None,
+    memory: Annotated[str | None, _flag(
+        _JOB, "--memory", f"For each task's buffers. Default: {DEFAULT_MEMORY}.", "SIZE")] = None,
+    task_timeout: Annotated[float | None, _flag(
+        _JOB, "--task-timeout", "Stop and retry a task that runs longer.", "SECONDS")] = None,
+    max_parallel: Annotated[int | None, _flag(
+        _JOB, "--max-parallel", "Run at most N tasks at once.", "N")] = None,
+    cluster: Annotated[str | None, _flag(
+        _WHERE, "--cluster", f"Any live node. Default: ${CLUSTER_VARIABLE}, else the cluster of "
+        "`cluster up`, else one of its own.", "ADDR,...")] = None,
+    nodes: Annotated[int | None, _flag(
+        _WHERE, "--nodes", "On N nodes of its own, which share this machine's cores.", "N")] = None,
+    sequential: Annotated[bool, _flag(
+        _WHERE, "--sequential", "In this one process, where breakpoint() works.")] = False,
+    detach: Annotated[bool, _flag(
+        _WHERE, "--detach", "Print the job's id, and leave it to the cluster.")] = False,
+) -> None:
+    """Run a job, on a cluster or else on every core of this machine."""
+    options = RunOptions(
+        output=output,
+        overwrite=overwrite,
+        maps=maps,
+        reducers=reducers,
+        params=dict(_split_pair(param, "--param", "K=V") for param in params or ()),
+        input_format=input_format,
+        output_format=output_format,
+        output_compression=output_compression,
+        encoding=encoding,
+        delimiter=delimiter,
+        skip_rows=skip_rows,
+        allow_ragged=allow_ragged,
+        rename_duplicates=rename_duplicates,
+        memory=memory,
+        skip_bad_records=skip_bad_records,
+        task_timeout=task_timeout,
+        max_parallel=max_parallel,
+        sequential=sequential,
+    )
+    check_options(options)
+    pairs = [_split_pair(named, "--input", "NAME=PATH") for named in named_inputs or ()]
+    all_inputs = [*map(Input, inputs or ()), *(Input(path, name) for name, path in pairs)]
+    addresses = _choose_cluster(cluster, nodes, sequential)
+    _check_request(options, detach=detach, has_cluster=bool(addresses))
+    if sequential:
+        _take_the_workers_hash_seed()
+    with ExitStack() as stack:
+        embedded = None
+        if not addresses and not sequential:
+            embedded = stack.enter_context(EmbeddedCluster(1 if nodes is None else nodes))
+        # Imported only now, while the nodes start.
+        from peermr.cli.running import Launch, run_job
+
+        launch = Launch(addresses, embedded, detach, json, shows_pids=nodes is not None)
+        run_job(job, all_inputs, options, launch)
+# fmt: on
+
+
+def _split_pair(text: str, flag: str, shape: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise Refused(f"{flag} takes {shape}, not {text!r}")
+    return name, value
+
+
+def _choose_cluster(flag: str | None, nodes: int | None, sequential: bool) -> list[str]:
+    """The addresses of the running cluster to use, if any."""
+    wishes = {
+        "--cluster": flag is not None,
+        "--nodes": nodes is not None,
+        "--sequential": sequential,
+    }
+    given = [name for name, is_given in wishes.items() if is_given]
+    if len(given) > 1:
+        raise Refused(f"{' and '.join(given)} each say where the job runs; choose one")
+    if nodes is not None or sequential:
+        return []
+    if addresses := named_addresses(flag):
+        return addresses
+    if standing := live_cluster():
+        say(f"using the cluster of `peermr cluster up`, at {','.join(standing.addresses)}")
+        return standing.addresses
+    return []
+
+
+def _check_request(options: RunOptions, *, detach: bool, has_cluster: bool) -> None:
+    if detach and not has_cluster:
+        raise Refused(
+            "--detach needs a cluster that outlives this command: "
+            "name one with --cluster, or start one with `peermr cluster up`"
+        )
+    if options["output"] is None:
+        if detach:
+            raise Refused("--detach needs -o, since nobody would be there to print the result")
+        if options["output_format"] == "records":
+            raise Refused("--output-format records needs -o: it is for the next job, not to print")
+        if options["output_compression"] not in (None, "none"):
+            raise Refused("--output-compression needs -o")
+
+
+def _take_the_workers_hash_seed() -> None:
+    """Sets of strings must iterate as they do in a worker, and only a new process can choose."""
+    if not sys.flags.hash_randomization:
+        return
+    if sys.flags.ignore_environment:
+        raise Refused("--sequential must set PYTHONHASHSEED=0, which python -E and -I ignore")
+    os.execve(sys.executable, sys.orig_argv, {**os.environ, "PYTHONHASHSEED": "0"})

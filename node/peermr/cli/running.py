@@ -1,0 +1,80 @@
+"""What `peermr run` does once it knows where: plan, run, and show the outcome."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from peermr.cli.common import run_interruptibly
+from peermr.cli.printing import print_result
+from peermr.cli.screen import Screen
+from peermr.cli.summary import exit_unless_succeeded, report
+from peermr.cli.text import emit_lines, say
+from peermr.cli.to_json import job_json, print_json
+from peermr.client.embedded import EmbeddedCluster
+from peermr.client.options import Input, RunOptions
+from peermr.client.planning import Plan, pack, plan_job
+from peermr.client.result import TemporaryOutput
+from peermr.daemon.token import load_token
+from peermr_protocol.status import JobStatus
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Where and how a job runs. With neither addresses nor nodes, it runs in this process."""
+
+    addresses: Sequence[str]
+    embedded: EmbeddedCluster | None
+    detach: bool
+    as_json: bool
+    shows_pids: bool
+
+
+def run_job(path: str, inputs: Sequence[Input], options: RunOptions, launch: Launch) -> None:
+    packed = pack(path, options)
+    output = options.get("output")
+    prints = output is None
+    with ExitStack() as stack:
+        if output is None:
+            temporary = TemporaryOutput()
+            stack.callback(temporary.remove)
+            output = temporary.path
+            format = options.get("output_format") or packed.job.output_format
+            format = "text" if format == "records" else format
+            options = {**options, "output_format": format, "output_compression": "none"}
+        job = _execute(plan_job(packed, inputs, output, options), launch, outlives=not prints)
+        if launch.as_json:
+            print_json(job_json(job, has_output=not prints))
+        elif launch.detach:
+            emit_lines([job.id])
+        elif prints and job.state == "succeeded":
+            print_result(job)
+    if launch.detach:
+        say(f"job {job.id} is with the cluster; `peermr wait {job.id}` follows it")
+    else:
+        report(job, has_output=not prints)
+        exit_unless_succeeded(job)
+
+
+def _execute(plan: Plan, launch: Launch, *, outlives: bool) -> JobStatus:
+    embedded = launch.embedded
+    if embedded is None and not launch.addresses:
+        from peermr.client.sequential import run_here
+
+        return run_here(plan)
+
+    from peermr.client.runner import Runner
+
+    if embedded is None:
+        runner = Runner(launch.addresses, load_token())
+    else:
+        runner = Runner(embedded.addresses, embedded.token, embedded)
+        if launch.shows_pids:
+            for address, process in zip(embedded.addresses, embedded.processes, strict=True):
+                say(f"node {address} has pid {process.pid}")
+
+    async def run(screen: Screen) -> JobStatus:
+        async with runner:
+            return await runner.run(plan, screen, detach=launch.detach, outlives=outlives)
+
+    with Screen(shows_progress=not launch.detach) as screen:
+        return run_interruptibly(run(screen))

@@ -1,0 +1,194 @@
+"""The Python API for programs that run an event loop."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Literal, Self, Unpack, overload
+
+from peermr.client.calls import in_thread
+from peermr.client.embedded import EmbeddedCluster
+from peermr.client.observer import Observer
+from peermr.client.options import RunOptions, StrPath
+from peermr.client.planning import AnyInput, PackedJob, Plan, pack, plan_job
+from peermr.client.result import Result, TemporaryOutput
+from peermr.client.runner import Runner
+from peermr.client.sequential import run_here
+from peermr.daemon.addresses import parse_addresses
+from peermr.daemon.token import load_token
+from peermr.engine.job import Job
+from peermr.errors import Refused
+from peermr_protocol.messages import Status
+from peermr_protocol.status import JobStatus
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A planned job, with what must stay alive until it ends and while its result is read."""
+
+    plan: Plan
+    packed: PackedJob
+    inputs: Sequence[AnyInput]
+    temporary: TemporaryOutput | None
+
+    def result(self, status: JobStatus) -> Result:
+        if self.temporary is not None and status.state != "succeeded":
+            self.temporary.remove()
+        return Result(status, self.temporary, self.packed.job.modules)
+
+
+def prepare(
+    packed: PackedJob, inputs: Sequence[AnyInput], options: RunOptions, detach: bool
+) -> Prepared:
+    if detach and options.get("sequential"):
+        raise Refused("a sequential run cannot be detached")
+    output, temporary = options.get("output"), None
+    if output is None:
+        temporary = TemporaryOutput()
+        output = temporary.path
+        options = {**options, "output_format": "records", "output_compression": "none"}
+    try:
+        return Prepared(plan_job(packed, inputs, output, options), packed, inputs, temporary)
+    except BaseException:
+        if temporary is not None:
+            temporary.remove()
+        raise
+
+
+class AsyncCluster:
+    """`Cluster`, with `await`. It connects in `async with`."""
+
+    def __init__(self, address: str | Sequence[str] | None, nodes: int | None) -> None:
+        if address is not None and nodes is not None:
+            raise Refused("`nodes` sizes a cluster of your own, so it cannot go with an address")
+        self.addresses: list[str] = []
+        """The addresses that were given, or else those of the cluster's own nodes."""
+        if address is not None:
+            self.addresses = parse_addresses(
+                address if isinstance(address, str) else ",".join(address)
+            )
+            if not self.addresses:
+                raise Refused("the cluster's address is empty")
+        self._own_nodes = 0 if address is not None else 1 if nodes is None else nodes
+        self._is_embedded = address is None
+        self._resources = AsyncExitStack()
+        self._open_runner: Runner | None = None
+        self._detached: dict[str, AsyncJobHandle] = {}
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as resources:
+            embedded = None
+            if self._is_embedded:
+                embedded = EmbeddedCluster(self._own_nodes)
+                resources.push_async_callback(in_thread, embedded.close)
+                self.addresses = embedded.addresses
+            token = embedded.token if embedded else load_token()
+            runner = await resources.enter_async_context(Runner(self.addresses, token, embedded))
+            await runner.assemble()
+            self._open_runner, self._resources = runner, resources.pop_all()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Disconnect. A cluster of its own is removed, and its running jobs are cancelled."""
+        self._open_runner = None
+        await self._resources.aclose()
+
+    @property
+    def _runner(self) -> Runner:
+        if self._open_runner is None:
+            raise Refused("the cluster is not connected; use it inside its `with` block")
+        return self._open_runner
+
+    @overload
+    async def run(
+        self,
+        job: StrPath | Job,
+        *inputs: AnyInput,
+        detach: Literal[False] = False,
+        **options: Unpack[RunOptions],
+    ) -> Result: ...
+
+    @overload
+    async def run(
+        self,
+        job: StrPath | Job,
+        *inputs: AnyInput,
+        detach: Literal[True],
+        **options: Unpack[RunOptions],
+    ) -> "AsyncJobHandle": ...
+
+    async def run(
+        self,
+        job: StrPath | Job,
+        *inputs: AnyInput,
+        detach: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> "Result | AsyncJobHandle":
+        """See `Cluster.run`. Cancelling the call cancels the job."""
+        # Packed on this thread, so that no other task changes a global under the snapshot.
+        packed = pack(job, options)
+        prepared = await asyncio.to_thread(prepare, packed, inputs, options, detach)
+        if options.get("sequential"):
+            return prepared.result(run_here(prepared.plan))
+        return await (self._detach(prepared) if detach else self._run(prepared))
+
+    async def _run(self, prepared: Prepared) -> Result:
+        outlives = prepared.temporary is None
+        return prepared.result(await self._runner.run(prepared.plan, Observer(), outlives=outlives))
+
+    async def _detach(self, prepared: Prepared) -> "AsyncJobHandle":
+        job = await self._runner.run(prepared.plan, Observer(), detach=True)
+        handle = AsyncJobHandle(self, job.id, prepared)
+        if prepared.temporary is not None:  # its output must outlast a dropped handle
+            self._detached[job.id] = handle
+        return handle
+
+    async def job(self, id: str) -> "AsyncJobHandle":
+        """The handle of a job that any client submitted. Refused if the cluster knows none."""
+        return self._detached.get(id) or AsyncJobHandle(
+            self, (await self._runner.job_status(id)).id
+        )
+
+    async def status(self) -> Status:
+        """The coordinator's ballot, the nodes, and the running and recent jobs."""
+        return await self._runner.connection.status()
+
+
+class AsyncJobHandle:
+    """`JobHandle`, with `await`."""
+
+    def __init__(self, cluster: AsyncCluster, id: str, prepared: Prepared | None = None) -> None:
+        self.id = id
+        self._cluster = cluster
+        self._prepared = prepared
+
+    def __repr__(self) -> str:
+        return f"<peermr.AsyncJobHandle of job {self.id}>"
+
+    async def status(self) -> JobStatus:
+        """The job's `state`, `maps` and `reduces` now."""
+        return await self._cluster._runner.job_status(self.id)
+
+    async def wait(self) -> Result:
+        """The job's result, or JobFailed. Cancelling the call leaves the job running."""
+        status = await self._end(cancel=False)
+        return self._prepared.result(status) if self._prepared else Result(status)
+
+    async def cancel(self) -> JobStatus:
+        """End the job, and return its outcome: it may have succeeded or failed first."""
+        return await self._end(cancel=True)
+
+    async def _end(self, *, cancel: bool) -> JobStatus:
+        status = await self._cluster._runner.wait(self.id, Observer(), cancel=cancel)
+        self._cluster._detached.pop(self.id, None)
+        return status
+
+
+def connect_async(
+    address: str | Sequence[str] | None = None, *, nodes: int | None = None
+) -> AsyncCluster:
+    """`connect`, for `async with`."""
+    return AsyncCluster(address, nodes)

@@ -1,0 +1,200 @@
+"""From a job, its inputs and its options to a spec. Planning writes nothing and asks no node."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from peermr.client.options import (
+    DEFAULT_MEMORY,
+    MIN_MEMORY_BYTES,
+    Input,
+    RunOptions,
+    StrPath,
+    check_options,
+    parse_size,
+)
+from peermr.client.result import Result
+from peermr.engine.code import load_job_file, pack_job, pack_job_file
+from peermr.engine.job import Job
+from peermr.engine.stages import plan_stages
+from peermr.errors import InputError, NodeError, Refused
+from peermr.formats.inputs import INPUT_FORMATS
+from peermr.formats.outputs import part_suffix
+from peermr.formats.splits import default_reducers, plan_splits
+from peermr.storage.output import make_claim, this_host
+from peermr.storage.sources import list_inputs, open_source, pin
+from peermr_protocol import wire
+from peermr_protocol.jobs import Claim, Code, JobSpec, ReadOptions, Source
+
+AnyInput = StrPath | Input | Result | Sequence[StrPath | Input | Result]
+
+# Leaves room for the message around the spec, and for block ids.
+_MAX_SPEC_BYTES = wire.MAX_MESSAGE_BYTES * 3 // 4
+
+
+@dataclass(frozen=True)
+class PackedJob:
+    """A job's settings, and its code as it was when packed."""
+
+    name: str
+    job: Job
+    code: Code
+    large_files: dict[str, Path]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A job that lacks only its claim, which is made last because it leaves files behind."""
+
+    draft: JobSpec
+    overwrite: bool
+
+    def claim(self, *, owned: bool) -> JobSpec:
+        """Win the output. An `owned` job dies with this process."""
+        claim = make_claim(
+            self.draft.id,
+            self.draft.claim.output,
+            sources=self.draft.sources,
+            overwrite=self.overwrite,
+            owned=owned,
+            part_suffix=self.draft.claim.part_suffix,
+        )
+        return replace(self.draft, claim=claim)
+
+
+def pack(job: StrPath | Job, options: RunOptions) -> PackedJob:
+    """Import a job file, or take a snapshot of a job's functions and their globals."""
+    check_options(options)
+    if isinstance(job, Job):
+        return PackedJob(_name_of(job), job, *pack_job(job))
+    if not isinstance(job, str | os.PathLike):
+        raise Refused(f"a job is the path of a Python file, or a peermr.Job, not {job!r:.80}")
+    path = Path(job)
+    loaded = load_job_file(path, _params(options))
+    return PackedJob(path.name, loaded, *pack_job_file(path, loaded))
+
+
+def plan_job(
+    packed: PackedJob, inputs: Iterable[AnyInput], output: StrPath, options: RunOptions
+) -> Plan:
+    """Pin and split the inputs, and lay out the stages. Raises Refused."""
+    job = packed.job
+    output_format = options.get("output_format") or job.output_format or "text"
+    compression = options.get("output_compression") or job.output_compression
+    compression = None if compression == "none" else compression
+    suffix = part_suffix(output_format, compression)
+    memory = options.get("memory")
+    memory_bytes = parse_size(
+        DEFAULT_MEMORY if memory is None else memory, "--memory", MIN_MEMORY_BYTES
+    )
+    read = _read_options(options)
+    sources = [
+        source
+        for given in _flatten(inputs)
+        for source in _list_sources(given, _default_format(job, options))
+    ]
+    if not sources:
+        raise Refused("the job needs an input: a file, folder, glob or URL")
+    try:
+        splits = plan_splits(sources, read, options.get("maps"), open_source)
+    except (InputError, NodeError) as error:
+        raise Refused(str(error)) from error
+    large_files = {name: len(sources) + i for i, name in enumerate(packed.large_files)}
+    timeout = options.get("task_timeout")
+    job_id = os.urandom(6).hex()
+    draft = JobSpec(
+        id=job_id,
+        name=packed.name,
+        submitted_at=time.time(),
+        code=replace(packed.code, large_files=large_files),
+        sources=(*sources, *(pin(str(path)) for path in packed.large_files.values())),
+        splits=splits,
+        stages=plan_stages(job, len(splits), default_reducers(sources), options.get("reducers")),
+        claim=Claim(job_id, os.fspath(output), 0, this_host(), part_suffix=suffix),
+        read=read,
+        output_format=output_format,
+        output_compression=compression,
+        params=_params(options),
+        memory_bytes=memory_bytes,
+        skip_bad_records=options.get("skip_bad_records") or 0,
+        task_timeout_seconds=None if timeout is None else float(timeout),
+        max_parallel=options.get("max_parallel"),
+    )
+    _check_size(draft)
+    return Plan(draft, bool(options.get("overwrite")))
+
+
+def _name_of(job: Job) -> str:
+    functions = [f for s in job.steps for f in (s.mapper, s.batch_mapper, s.reducer) if f]
+    names = (getattr(function, "__name__", type(function).__name__) for function in functions)
+    return "+".join(dict.fromkeys(names))[:80] or "job"
+
+
+def _params(options: RunOptions) -> dict[str, str]:
+    return {str(name): str(value) for name, value in (options.get("params") or {}).items()}
+
+
+def _read_options(options: RunOptions) -> ReadOptions:
+    delimiter = options.get("delimiter")
+    return ReadOptions(
+        encoding=options.get("encoding") or "utf-8",
+        delimiter="\t" if delimiter in ("tab", r"\t") else delimiter,
+        skip_rows=options.get("skip_rows") or 0,
+        allow_ragged=bool(options.get("allow_ragged")),
+        rename_duplicates=bool(options.get("rename_duplicates")),
+    )
+
+
+def _default_format(job: Job, options: RunOptions) -> str:
+    if chosen := options.get("input_format"):
+        return _known_format(chosen)
+    return "reader" if job.reader else _known_format(job.input_format or "lines")
+
+
+def _known_format(name: str) -> str:
+    if name not in INPUT_FORMATS:
+        raise Refused(f"unknown input format {name!r}; choose from {', '.join(INPUT_FORMATS)}")
+    return name
+
+
+def _flatten(inputs: Iterable[AnyInput]) -> Iterator[Input]:
+    for given in inputs:
+        if isinstance(given, Input):
+            yield given
+        elif isinstance(given, str | os.PathLike):
+            yield Input(given)
+        elif isinstance(given, list | tuple):
+            yield from _flatten(given)
+        else:
+            raise Refused(
+                f"an input is a path, a URL, a peermr.Input or an earlier result, not {given!r:.80}"
+            )
+
+
+def _list_sources(given: Input, default_format: str) -> list[Source]:
+    if given.format is not None:
+        format = _known_format(given.format)
+    elif isinstance(given.path, Result) and given.path.format != "text":
+        format = given.path.format
+    else:
+        format = default_format
+    found = list_inputs(os.fspath(given.path))
+    return [replace(source, format=format, name=given.name) for source in found]
+
+
+def _check_size(spec: JobSpec) -> None:
+    size = len(wire.pack(spec))
+    if size <= _MAX_SPEC_BYTES:
+        return
+    sizes = {f"its file {name}": len(data) for name, data in spec.code.files.items()}
+    sizes[f"the list of its {len(spec.sources):,} input files"] = len(wire.pack(spec.sources))
+    sizes["its params"] = len(wire.pack(spec.params))
+    largest = max(sizes, key=sizes.__getitem__)
+    raise Refused(
+        f"the job takes {size >> 20} MiB to send, and the limit is {_MAX_SPEC_BYTES >> 20} MiB; "
+        f"the largest piece is {largest} ({sizes[largest] >> 20} MiB)"
+    )
