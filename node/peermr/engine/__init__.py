@@ -1,0 +1,1 @@
+"""One task, from start to end. Knows nothing of the network."""

@@ -1,0 +1,121 @@
+"""A mapper's pairs between spills, held in whichever of three shapes is cheapest.
+
+    counts   key -> how often, while a combiner's values are all one constant, as in a word count
+    lists    key -> its values
+    flat     two columns, when few keys repeat or when values must be sorted too
+
+The shape follows from the pairs alone, so every attempt spills at the same points.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import compress, repeat
+from operator import is_, not_
+from typing import Any
+
+from peermr.engine.groups import Grouper, Groups
+from peermr.engine.job import Step
+from peermr.engine.ordering import sort_pairs
+from peermr.engine.pairs import Pairs
+from peermr.engine.values import thaw
+
+# What a short key and a plain number cost, with their share of the work of a spill.
+_FLAT_PAIR_BYTES = 200
+_KEY_BYTES = 360
+_LISTED_VALUE_BYTES = 48
+_COUNTED_VALUE_BYTES = 8  # the lists that counts may yet have to become
+# Sorting by value holds the values thawed, beside the buffer.
+_THAWED_GROWTH = 6
+
+_PROBE_PAIRS = 32_768
+_MOSTLY_DISTINCT = 0.8
+_CONSTANTS = (1, True, None)  # singletons, so that identity tells 1 from 1.0 and True
+
+
+class Buffer:
+    def __init__(self, step: Step) -> None:
+        self._sort_values = step.sort_values
+        self._combines = step.combiner is not None
+        self._flat = Pairs()
+        self._lists: defaultdict[Any, list[Any]] = defaultdict(list)
+        self._counts: Counter[Any] = Counter()
+        self._constant: Any = None
+        self._frozen = False
+        self._extra_bytes = 0
+        self.pairs = 0
+
+    @property
+    def weight(self) -> int:
+        if self._counts:
+            own = len(self._counts) * _KEY_BYTES + self.pairs * _COUNTED_VALUE_BYTES
+        elif self._lists:
+            own = len(self._lists) * _KEY_BYTES + self.pairs * _LISTED_VALUE_BYTES
+        else:
+            own = self.pairs * _FLAT_PAIR_BYTES * (2 if self._sort_values else 1)
+        growth = _THAWED_GROWTH if self._sort_values and self._frozen else 1
+        return own + self._extra_bytes * growth
+
+    def add(self, batch: Pairs, weight: int) -> None:
+        before = self.pairs
+        self.pairs += len(batch)
+        self._extra_bytes += weight
+        self._frozen |= batch.frozen
+        if self._lists:
+            self._add_to_lists(batch)
+        elif self._combines and not self._sort_values:
+            self._add_to_counts(batch)
+        else:
+            self._flat.extend(batch)
+            if before < _PROBE_PAIRS <= self.pairs and self._is_worth_grouping():
+                self._add_to_lists(self._flat)
+                self._flat = Pairs()
+
+    def contents(self) -> Pairs:
+        """Everything, for a step with no combiner."""
+        if self._lists:
+            return Pairs(list(self._lists), list(self._lists.values()), True, self._frozen)
+        return self._flat
+
+    def to_combine(self) -> tuple[Pairs, Iterable[Groups]]:
+        """The pairs that a combiner could not make fewer, and the groups of all the others."""
+        if self._sort_values:
+            return Pairs(), Grouper([sort_pairs(self._flat, self._sort_values)])
+        iterators: Iterable[Iterator[Any]]
+        if self._counts:
+            several = [count > 1 for count in self._counts.values()]
+            keys: Iterable[Any] = self._counts
+            single_values = [self._constant] * several.count(False)
+            counts = compress(self._counts.values(), several)
+            iterators = map(repeat, repeat(self._constant), counts)
+        else:
+            several = [len(values) > 1 for values in self._lists.values()]
+            keys = self._lists
+            single_values = [values[0] for values in self._lists.values() if len(values) == 1]
+            iterators = map(iter, compress(self._lists.values(), several))
+            if self._frozen:
+                iterators = map(map, repeat(thaw), iterators)
+        singles = Pairs(
+            list(compress(keys, map(not_, several))), single_values, False, self._frozen
+        )
+        return singles, [(list(compress(keys, several)), iterators)]
+
+    def _is_worth_grouping(self) -> bool:
+        return not self._sort_values and len(set(self._flat.keys)) < _MOSTLY_DISTINCT * self.pairs
+
+    def _add_to_counts(self, batch: Pairs) -> None:
+        if not self._counts:
+            self._constant = batch.values[0]
+        constant = self._constant
+        if any(map(is_, _CONSTANTS, repeat(constant))) and all(
+            map(is_, batch.values, repeat(constant))
+        ):
+            self._counts.update(batch.keys)
+            return
+        self._lists.update((key, [constant] * count) for key, count in self._counts.items())
+        self._counts.clear()
+        self._add_to_lists(batch)
+
+    def _add_to_lists(self, batch: Pairs) -> None:
+        lists = self._lists
+        for key, value in zip(batch.keys, batch.values, strict=True):
+            lists[key].append(value)

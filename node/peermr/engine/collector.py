@@ -1,0 +1,122 @@
+"""Where user code's pairs enter the engine: checked, snapshotted and gathered into batches."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, islice, starmap
+from typing import Any
+
+from peermr.engine.keys import has_nan, plain_key
+from peermr.engine.pairs import Pairs
+from peermr.engine.values import MUTABLE, OBJECT_BYTES, freeze, show, weigh
+from peermr.errors import InputError
+from peermr.formats.chunks import Encoder
+
+# Takes a batch, and its weight apart from short keys and plain numbers.
+Sink = Callable[[Pairs, int], None]
+
+BATCH_PAIRS = 2048
+BATCH_BYTES = 1 << 20
+SHORT_KEY = 32
+
+
+def yields_of(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+    """All that `function` yields or returns, when called with each of these arguments in turn."""
+    if inspect.isgeneratorfunction(function):
+        return chain.from_iterable(starmap(function, calls))
+    # Not starmap, which would take a stray StopIteration for the end of the input.
+    return chain.from_iterable(
+        result if type(result) is list else as_pairs(result)
+        for arguments in calls
+        if (result := function(*arguments)) is not None
+    )
+
+
+def as_pairs(result: Any) -> Iterable[Any]:
+    if result is None:
+        return ()
+    if isinstance(result, Mapping):
+        raise InputError(f"expected pairs, but {show(result)} was returned; return its .items()")
+    if isinstance(result, str | bytes) or not isinstance(result, Iterable):
+        raise InputError(f"expected (key, value) pairs, but {show(result)} was returned")
+    return result
+
+
+def as_pair(pair: Any) -> tuple[Any, Any]:
+    # Unpacking alone would take "ab", or a dict of two items, for a pair.
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise InputError(
+            f"expected a (key, value) pair, but got {show(pair)}; "
+            "write `yield key, value` or `return [(key, value)]`"
+        )
+    return pair[0], pair[1]
+
+
+class Collector:
+    """With `shuffled`, keys must follow the rules for keys; otherwise they are kept like values."""
+
+    def __init__(self, sink: Sink, *, shuffled: bool) -> None:
+        self.sink = sink
+        self.batch = Pairs()
+        self.weight = 0
+        self._shuffled = shuffled
+        self._encoder = Encoder()
+
+    def feed(self, pairs: Iterable[Any]) -> None:
+        pairs = iter(pairs)
+        while self._fill(pairs):
+            self.flush()
+
+    def flush(self) -> None:
+        batch, weight = self.batch, self.weight
+        self.batch, self.weight = Pairs(), 0
+        if batch:
+            self.sink(batch, weight)
+
+    def restore(self, batch: Pairs) -> None:
+        """Mend a batch that was pickled: a dict groups NaNs only if they are one object."""
+        if self._shuffled and has_nan(batch.keys):
+            batch.keys = list(map(plain_key, batch.keys))
+
+    def _fill(self, pairs: Iterator[Any]) -> bool:
+        """Add pairs to the batch until it is full (True) or they end.
+
+        This is the engine's only Python-level step per pair. It cannot be left to a C loop over
+        the batch, since a value must be looked at before the code that yielded it goes on.
+        """
+        keys, values, weight = self.batch.keys, self.batch.values, self.weight
+        number = None  # the last plain number, which is usually the next value too
+        for pair in islice(pairs, BATCH_PAIRS - len(keys)):
+            try:
+                key, value = pair if type(pair) is tuple else as_pair(pair)
+            except ValueError:
+                key, value = as_pair(pair)
+            if type(key) is str:
+                if len(key) > SHORT_KEY:
+                    weight += weigh(key)
+            elif key is not None and (type(key) is not int or key.bit_length() > 64):
+                if self._shuffled:
+                    key = plain_key(key)
+                if (extra := weigh(key)) == MUTABLE:
+                    key, extra = self._freeze(key)
+                weight += extra
+            if value is not number:
+                kind = type(value)
+                if (kind is int and value.bit_length() <= 64) or kind is float or value is None:
+                    number = value
+                elif kind is str and value.isascii():
+                    weight += OBJECT_BYTES + len(value)
+                else:
+                    if (extra := weigh(value)) == MUTABLE:
+                        value, extra = self._freeze(value)
+                    weight += extra
+            keys.append(key)
+            values.append(value)
+            if weight > BATCH_BYTES:
+                break
+        self.weight = weight
+        return weight > BATCH_BYTES or len(keys) == BATCH_PAIRS
+
+    def _freeze(self, value: object) -> tuple[bytearray, int]:
+        frozen = freeze(value, self._encoder)
+        self.batch.frozen = True
+        return frozen, 2 * OBJECT_BYTES + len(frozen)

@@ -1,0 +1,60 @@
+"""Which record user code is working on, found out only if it fails."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from operator import length_hint
+from typing import Any
+
+from peermr.engine.values import show
+
+_KEYED_BY_OFFSET = frozenset({"lines", "csv", "jsonl", "bytes"})
+
+
+class Position:
+    def __init__(self) -> None:
+        self.path: str | None = None
+        self._has_offsets = False
+        self._find: Callable[[], tuple[int | None, str]] | None = None
+
+    def enter(self, path: str | None, input_format: str = "") -> None:
+        self.path, self._has_offsets, self._find = path, input_format in _KEYED_BY_OFFSET, None
+
+    def find(self) -> tuple[int | None, str | None]:
+        """The record's offset, and a short text of it."""
+        return self._find() if self._find else (None, None)
+
+    def leave_record(self) -> None:
+        self._find = None
+
+    def follow_records(self, keys: Sequence[Any], values: list[Any]) -> Iterator[tuple[Any, Any]]:
+        # A list's iterator knows how far it has got, so nothing is counted on the way.
+        rest = iter(values)
+
+        def find() -> tuple[int | None, str]:
+            index = len(values) - length_hint(rest) - 1
+            if self._has_offsets:
+                return keys[index], show(values[index])
+            return None, show((keys[index], values[index]))
+
+        self._find = find
+        return zip(keys, rest, strict=False)
+
+    def follow_keys(self, keys: list[Any]) -> Iterator[Any]:
+        rest = iter(keys)
+        self._find = lambda: (None, f"key {show(keys[len(keys) - length_hint(rest) - 1])}")
+        return rest
+
+    def at_record(self, pair: tuple[Any, Any]) -> None:
+        self._find = lambda: (None, show(pair))
+
+    def at_batch(self, key: Any, value: Any, size: int) -> None:
+        offset, first = (key, value) if self._has_offsets else (None, (key, value))
+        self._find = lambda: (offset, f"one in the batch of {size} that starts with {show(first)}")
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Do work that the current record is not to blame for. A failure keeps its own position."""
+        saved = self.path, self._has_offsets, self._find
+        self.enter(None)
+        yield
+        self.path, self._has_offsets, self._find = saved

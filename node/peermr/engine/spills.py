@@ -1,0 +1,98 @@
+"""The map side of the shuffle: whenever the buffer is full, combine, partition, sort and write."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
+from types import GeneratorType
+from typing import Any
+
+from peermr.engine.buffer import Buffer
+from peermr.engine.collector import Collector, as_pair, as_pairs
+from peermr.engine.groups import Groups
+from peermr.engine.job import Step
+from peermr.engine.keys import plain_key, rank
+from peermr.engine.ordering import sort_pairs
+from peermr.engine.pairs import Pairs
+from peermr.engine.partitions import partition
+from peermr.engine.position import Position
+from peermr.engine.runs import RunWriter
+from peermr.engine.values import show
+from peermr.errors import InputError
+
+
+class Spiller:
+    """`boundaries`, for a step in total order, are the first keys of reducers 1, 2, ..."""
+
+    def __init__(
+        self,
+        step: Step,
+        writer: RunWriter,
+        boundaries: list[Any],
+        memory_bytes: int,
+        position: Position,
+    ) -> None:
+        self._step = step
+        self._writer = writer
+        self._reducers = len(writer.region_bytes)
+        self._boundaries = boundaries
+        # The other half is for what a combiner yields, which may be as much again.
+        self._limit_bytes = memory_bytes // 2
+        self._position = position
+        self._buffer = Buffer(step)
+
+    def add(self, batch: Pairs, weight: int) -> None:
+        self._buffer.add(batch, weight)
+        if self._buffer.weight >= self._limit_bytes:
+            self.spill()
+
+    def spill(self) -> None:
+        if not self._buffer.pairs:
+            return
+        with self._position.aside():
+            for region in self._regions(self._drain()):
+                self._writer.write_region([region])
+
+    def _drain(self) -> Pairs:
+        buffer, self._buffer = self._buffer, Buffer(self._step)
+        if self._step.combiner is None:
+            return buffer.contents()
+        pairs, groups = buffer.to_combine()
+        collector = Collector(lambda batch, _: pairs.extend(batch), shuffled=True)
+        collector.feed(self._combined(self._step.combiner, groups))
+        collector.flush()
+        self._position.leave_record()
+        return pairs
+
+    def _combined(
+        self, combiner: Callable[[Any, Any], Any], groups: Iterable[Groups]
+    ) -> Iterator[tuple[Any, Any]]:
+        for keys, iterators in groups:
+            for key, values in zip(self._position.follow_keys(keys), iterators, strict=False):
+                result = combiner(key, values)
+                for pair in result if type(result) is GeneratorType else as_pairs(result):
+                    if type(pair) is tuple and len(pair) == 2 and pair[0] is key:
+                        yield pair
+                    else:
+                        yield key, _value_for(key, pair)
+
+    def _regions(self, pairs: Pairs) -> Iterator[Pairs]:
+        step = self._step
+        if step.total_order or (self._reducers == 1 and step.partitioner is None):
+            pairs = sort_pairs(pairs, step.sort_values)
+            cuts = [bisect_left(pairs.keys, rank(key), key=rank) for key in self._boundaries]
+            cuts += [len(pairs)] * (self._reducers - len(cuts))
+            for start, end in pairwise([0, *cuts]):
+                yield pairs.slice(start, end)
+        else:
+            for indices in partition(pairs.keys, self._reducers, step.partitioner, self._position):
+                yield sort_pairs(pairs.pick(indices), step.sort_values)
+
+
+def _value_for(key: Any, pair: Any) -> Any:
+    yielded, value = as_pair(pair)
+    if rank(plain_key(yielded)) != rank(key):
+        raise InputError(
+            f"the combiner changed the key {show(key)} to {show(yielded)}; "
+            "a combiner must yield the key that it was given"
+        )
+    return value
