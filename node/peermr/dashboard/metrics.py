@@ -1,0 +1,125 @@
+"""The cluster's state as Prometheus metrics.
+
+All are gauges, read afresh from the last status: a count can fall when a node is lost or another
+coordinator takes over, and a series ends with its node or job.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from peermr.dashboard.monitor import Monitor
+from peermr_protocol.messages import Status
+from peermr_protocol.status import JobStatus
+
+MAX_JOBS = 32
+MAX_COUNTERS = 32  # of each job
+MAX_LABEL_CHARACTERS = 200
+
+Samples = Mapping[tuple[str, ...], float]
+
+
+class ClusterMetrics(Collector):
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+
+    def collect(self) -> Iterator[Metric]:
+        is_up = self._monitor.problem is None
+        yield _gauge("up", "1 while a coordinator answers", [], {(): is_up})
+        if is_up:
+            yield from _cluster_metrics(self._monitor.status)
+            yield from _job_metrics(list(islice(self._monitor.jobs.values(), MAX_JOBS)))
+
+
+def _cluster_metrics(status: Status) -> Iterator[Metric]:
+    yield _gauge("term", "The coordinator's term", [], {(): status.ballot.term})
+    states = Counter(job.state for job in status.jobs)
+    jobs: Samples = {(s,): states[s] for s in ("running", "succeeded", "failed", "cancelled")}
+    yield _gauge("jobs", "Running jobs, and the ended ones still remembered", ["state"], jobs)
+    nodes = status.nodes
+    for name, meaning, values in (
+        ("alive", "1 for a live node, 0 for a lost one", [n.alive for n in nodes]),
+        ("coordinator", "1 for the coordinator", [n.address == status.ballot.node for n in nodes]),
+        ("problem", "1 if it reports a problem", [n.problem is not None for n in nodes]),
+        ("slots", "Usable slots", [n.info.slots if n.alive and n.info else 0 for n in nodes]),
+        ("busy_slots", "Slots that run an attempt", [n.busy_slots for n in nodes]),
+    ):
+        samples: Samples = {(n.address,): value for n, value in zip(nodes, values, strict=True)}
+        yield _gauge(f"node_{name}", meaning, ["node"], samples)
+    versions: Samples = {(n.address, n.info.peermr, n.info.python): 1 for n in nodes if n.info}
+    yield _gauge("node_info", "A node's versions", ["node", "peermr", "python"], versions)
+
+
+def _job_metrics(jobs: Sequence[JobStatus]) -> Iterator[Metric]:
+    def each(
+        name: str, meaning: str, labels: Sequence[str], read: Callable[[JobStatus], Samples]
+    ) -> Metric:
+        samples = {(job.id, *key): value for job in jobs for key, value in read(job).items()}
+        return _gauge(f"job_{name}", meaning, ["job_id", *labels], samples)
+
+    yield each("info", "Name and state", ["name", "state"], lambda job: {(job.name, job.state): 1})
+    yield each("start_time_seconds", "When it was submitted", [], lambda j: {(): j.submitted_at})
+    yield each("tasks", "Map and reduce tasks", ["kind", "state"], _tasks)
+    yield each("regions", "Regions of the shuffle", ["state"], _regions)
+    yield each("attempts", "Attempts known to this coordinator", ["kind"], _attempts)
+    yield each("bytes", "Bytes read, shuffled and written", ["phase"], _bytes)
+    yield each("records", "Records read and written", ["phase"], _records)
+    yield each("benched_nodes", "Nodes that take no part", [], lambda job: {(): len(job.benched)})
+    yield each("counter", "The job's own counters", ["name"], _counters)
+
+
+def _tasks(job: JobStatus) -> Samples:
+    return {
+        (kind, state): count
+        for kind, tasks in (("map", job.maps), ("reduce", job.reduces))
+        for state, count in (
+            ("waiting", max(tasks.total - tasks.done - tasks.running, 0)),
+            ("running", tasks.running),
+            ("done", tasks.done),
+        )
+    }
+
+
+def _regions(job: JobStatus) -> Samples:
+    return {("waiting",): job.shuffle.total - job.shuffle.done, ("done",): job.shuffle.done}
+
+
+def _attempts(job: JobStatus) -> Samples:
+    counts = job.attempts
+    return {
+        ("started",): counts.started,
+        ("failed",): counts.failed,
+        ("lost",): counts.lost,
+        ("backup",): counts.backups,
+    }
+
+
+def _bytes(job: JobStatus) -> Samples:
+    return {
+        ("input",): job.tally.input_bytes,
+        ("shuffle",): job.shuffle_bytes,
+        ("output",): job.output_bytes,
+    }
+
+
+def _records(job: JobStatus) -> Samples:
+    return {("input",): job.tally.input_records, ("output",): job.output_records}
+
+
+def _counters(job: JobStatus) -> Samples:
+    return {(name,): amount for name, amount in sorted(job.tally.counters.items())[:MAX_COUNTERS]}
+
+
+def _gauge(name: str, meaning: str, labels: Sequence[str], samples: Samples) -> Metric:
+    family = GaugeMetricFamily(f"peermr_{name}", meaning, labels=labels)
+    # By way of a dict, since two long names that are cut alike must not make a series twice.
+    for key, value in {tuple(map(_label, key)): value for key, value in samples.items()}.items():
+        family.add_metric(key, value)
+    return family
+
+
+def _label(text: str) -> str:
+    return text[:MAX_LABEL_CHARACTERS].encode(errors="backslashreplace").decode()

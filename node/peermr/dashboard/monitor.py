@@ -1,0 +1,124 @@
+"""Follows the cluster through failovers, and remembers what no single coordinator does."""
+
+import asyncio
+import itertools
+import time
+from collections import deque
+from collections.abc import Iterable
+from typing import Literal
+
+from peermr.client.connection import Connection, Conversation
+from peermr.dashboard.history import JobHistory
+from peermr.errors import ClusterUnreachable
+from peermr_protocol.jobs import Record
+from peermr_protocol.messages import Detail, Inspect, Status, Watch
+from peermr_protocol.status import JobStatus
+
+# Jobs are followed while nobody looks, since a coordinator's memory of attempts dies with it.
+FOLLOWED_JOBS = 8
+VIEWED_JOBS = 4
+KEPT_EVENTS = 200
+_RETRY_SECONDS = 0.5
+
+
+class Event(Record, frozen=True):
+    at: float
+    kind: Literal["elected", "lost", "joined"]
+    node: str
+    term: int
+
+
+def by_interest(jobs: Iterable[JobStatus]) -> list[JobStatus]:
+    """The running jobs, newest first, and then the others, the last to end first."""
+    return sorted(
+        jobs,
+        key=lambda job: (job.state == "running", job.finished_at or job.submitted_at),
+        reverse=True,
+    )
+
+
+class Monitor:
+    def __init__(self, connection: Connection, status: Status) -> None:
+        self.status = status
+        self.status_at = time.time()
+        self.problem: str | None = None  # why `status` is not current
+        self.events: deque[Event] = deque(maxlen=KEPT_EVENTS)
+        self.jobs = {job.id: job for job in by_interest(status.jobs)}
+        self._connection = connection
+        self._histories: dict[str, JobHistory] = {}
+        self._revisions = itertools.count(1)
+        self._viewed: deque[str] = deque(maxlen=VIEWED_JOBS)
+        self._awaited: dict[str, bool] = {}  # by job: whether it had ended when it was asked about
+        self._complete: set[str] = set()
+
+    def view(self, job: str) -> JobHistory | None:
+        """The job's history, which is followed from now on. None until the coordinator answers."""
+        if job not in self._viewed:
+            self._viewed.append(job)
+        history = self._histories.get(job)
+        return history if history and (history.revision or job in self._complete) else None
+
+    async def run(self) -> None:
+        async with Conversation(self._connection, Watch()) as conversation:
+            conversation.on_lost = self._on_lost
+            while True:
+                try:
+                    await self._take_reply(conversation)
+                except ClusterUnreachable as error:
+                    self._on_lost(str(error))
+                    await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _take_reply(self, conversation: Conversation) -> None:
+        reply = await conversation.receive()
+        if isinstance(reply, Detail):
+            self._on_detail(reply)
+        elif isinstance(reply, Status) and not reply.settled:
+            self._on_lost(f"{reply.ballot.node} is taking over")
+        elif isinstance(reply, Status):
+            self._on_status(reply)
+            for request in self._due_requests():
+                await conversation.ask(request)
+                # Its cursor would mean nothing to the next coordinator.
+                conversation.withdraw(Inspect)
+
+    def _on_lost(self, reason: str) -> None:
+        self.problem = reason
+        self._awaited.clear()
+
+    def _on_status(self, status: Status) -> None:
+        now, term = time.time(), status.ballot.term
+        before, after = _incarnations(self.status), _incarnations(status)
+        # The last moment at which they were known to live, which matters after a long election.
+        for node, _ in sorted(before.items() - after.items()):
+            self.events.append(Event(self.status_at, "lost", node, term))
+        for node, _ in sorted(after.items() - before.items()):
+            self.events.append(Event(now, "joined", node, term))
+        if status.ballot != self.status.ballot:
+            self.events.append(Event(now, "elected", status.ballot.node, term))
+            self._awaited.clear()
+        self.status, self.status_at, self.problem = status, now, None
+        self.jobs = {job.id: job for job in by_interest(status.jobs)}
+
+    def _due_requests(self) -> list[Inspect]:
+        if self._awaited:
+            return []
+        followed = {*itertools.islice(self.jobs, FOLLOWED_JOBS), *self._viewed} & self.jobs.keys()
+        self._histories = {
+            job: self._histories.get(job) or JobHistory(self._revisions) for job in followed
+        }
+        self._complete &= followed
+        due = followed - self._complete
+        self._awaited = {job: self.jobs[job].state != "running" for job in due}
+        return [Inspect(job, self._histories[job].cursor(self.status.ballot)) for job in due]
+
+    def _on_detail(self, detail: Detail) -> None:
+        if detail.job not in self._awaited:
+            return
+        if self._awaited.pop(detail.job):
+            self._complete.add(detail.job)
+        history = self._histories[detail.job]
+        history.merge(self.status.ballot, detail, _incarnations(self.status), time.time())
+
+
+def _incarnations(status: Status) -> dict[str, str]:
+    return {n.address: n.info.incarnation for n in status.nodes if n.alive and n.info is not None}

@@ -1,0 +1,42 @@
+// The coordinator, the nodes, and what has happened to them.
+
+import { badge, byId, element, meter, show } from "./dom.js";
+import { clock, plural } from "./format.js";
+
+export function showCluster({ coordinator, term, problem, nodes, events }) {
+  const alive = nodes.filter((node) => node.alive).length;
+  byId("coordinator").hidden = false;
+  show("coordinator", [coordinator, term, alive, nodes.length, !problem], () => [
+    element("span.faint", problem ? "Last coordinator" : "Coordinator"),
+    element("b.mono", coordinator),
+    badge(`term ${term}`, "coordinator"),
+    problem
+      ? badge("out of touch", "lost")
+      : badge(`${alive} of ${plural(nodes.length, "node")} alive`, alive < nodes.length ? "lost" : "alive"),
+  ]);
+  show("nodes", [nodes, coordinator], () => nodes.map((node) => nodeItem(node, coordinator)));
+  show("events", events, () =>
+    events.length ? events.map(eventItem).reverse() : element("li.faint", "No node has come or gone."),
+  );
+}
+
+function nodeItem({ address, alive, info, busy_slots, problem }, coordinator) {
+  const role = !alive ? "lost" : address === coordinator ? "coordinator" : "alive";
+  return element(
+    "li",
+    element("div.row", element("span.mono", address), badge(role)),
+    info &&
+      element(
+        "div.row.faint",
+        element("span", `peermr ${info.peermr}, Python ${info.python}`),
+        alive && element("span", `${busy_slots}/${info.slots} slots`),
+      ),
+    meter("map", info?.slots, busy_slots),
+    problem && element("p.note", problem),
+  );
+}
+
+function eventItem({ at, kind, node, term }) {
+  const what = { elected: `elected, term ${term}`, lost: "lost", joined: "joined" }[kind];
+  return element("li", element("time", clock(at)), element("span", `${node} ${what}`));
+}

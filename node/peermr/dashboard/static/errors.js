@@ -1,0 +1,39 @@
+// Why the job failed, and why its attempts did.
+
+import { byId, element, show } from "./dom.js";
+import { count } from "./format.js";
+import { openLog } from "./logs.js";
+
+export function showErrors({ failure }, errors) {
+  byId("errors-section").hidden = !failure && !errors.length;
+  show("failure", failure, () => failure && [element("b", failure.message), ...explanation(failure)]);
+  const opened = new Set([...byId("errors").querySelectorAll("[open]")].map((item) => item.dataset.attempt));
+  show("errors", errors, () => errors.map((error) => attemptError(error, opened.has(error.id))));
+}
+
+function attemptError(error, isOpen) {
+  const place = element("span.faint", `${error.task}, attempt ${error.number + 1}, on ${error.node}: `);
+  const item = element("details", element("summary", place, error.message), explanation(error));
+  item.dataset.attempt = error.id;
+  item.open = isOpen;
+  return item;
+}
+
+function explanation({ traceback, task, path, offset, record, log_tail }) {
+  const facts = [
+    ["Task", task && logButton(task)],
+    ["Input", path && (offset === undefined ? path : `${path}, offset ${count(offset)}`)],
+    ["Record", record],
+    ["Log ends", log_tail],
+  ].filter(([, value]) => value);
+  return [
+    traceback && element("pre", traceback.trimEnd()),
+    element("dl.facts", facts.flatMap(([name, value]) => [element("dt.faint", name), element("dd", value)])),
+  ];
+}
+
+function logButton(task) {
+  const button = element("button", `${task} (show its log)`);
+  button.addEventListener("click", () => openLog(task));
+  return button;
+}

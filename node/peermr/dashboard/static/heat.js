@@ -1,0 +1,107 @@
+// The M×R shuffle: a row for each map, a column for each reducer, and the reducers' totals on top.
+
+import { addTooltip, label, onAppearanceChange, palette, prepare } from "./canvas.js";
+import { byId, element, show } from "./dom.js";
+import { count, size } from "./format.js";
+
+const TOTALS_HEIGHT = 34;
+const GRID = { left: 66, top: TOTALS_HEIGHT + 4, height: 140 };
+const HEIGHT = GRID.top + GRID.height + 18;
+
+const canvas = byId("heat");
+const stepChoice = byId("heat-step");
+let model = { job: null, steps: [] };
+let chosenStep = null;
+let grid = null;
+
+export function showHeat(job, steps) {
+  if (job.id !== model.job?.id) chosenStep = null;
+  model = { job, steps };
+  stepChoice.hidden = job.steps < 2 || !steps.length;
+  show("heat-step", steps.map(({ step }) => step), (numbers) =>
+    numbers.map((step) => Object.assign(element("option", `Step ${step + 1}`), { value: step })),
+  );
+  draw();
+}
+
+// The first and last of `total` tasks that share one of `groups` rows or columns.
+function members(group, groups, total) {
+  return [Math.ceil((group * total) / groups), Math.ceil(((group + 1) * total) / groups) - 1];
+}
+
+// Cells hold unequal numbers of regions, so their sums would show a skew that is not there.
+function average({ maps, reducers, cells }) {
+  const rows = cells.map((_, row) => members(row, cells.length, maps));
+  const columns = cells[0].map((_, column) => members(column, cells[0].length, reducers));
+  const number = ([first, last]) => last - first + 1;
+  const regions = cells.map((line, row) => line.map((bytes, column) => bytes / number(rows[row]) / number(columns[column])));
+  const totals = columns.map((range, column) => cells.reduce((sum, line) => sum + line[column], 0) / number(range));
+  return { rows, columns, regions, totals };
+}
+
+function draw() {
+  const heat = model.steps.find(({ step }) => step === chosenStep) ?? model.steps.at(-1);
+  canvas.hidden = !heat;
+  grid = heat && average(heat);
+  show("heat-caption", heat ? caption(heat) : excuse(model.job), (text) => text);
+  if (!heat) return;
+  if (stepChoice.value !== String(heat.step)) stepChoice.value = heat.step;
+
+  const [context, colors, width] = [prepare(canvas, HEIGHT), palette(), canvas.clientWidth];
+  const xOf = (column) => Math.round(GRID.left + (column * (width - GRID.left)) / grid.columns.length);
+  const yOf = (row) => Math.round(GRID.top + (row * GRID.height) / grid.rows.length);
+  const gap = xOf(1) - xOf(0) > 5 ? 1 : 0;
+  const [largestRegion, largestTotal] = [grid.regions.flat(), grid.totals].map((sizes) => Math.max(...sizes) || 1);
+  grid.totals.forEach((total, column) => {
+    const [x, cellWidth] = [xOf(column), xOf(column + 1) - xOf(column) - gap];
+    context.globalAlpha = 1;
+    context.fillStyle = colors.reduce;
+    context.fillRect(x, TOTALS_HEIGHT, cellWidth, -(TOTALS_HEIGHT * total) / largestTotal);
+    context.fillStyle = colors.well;
+    context.fillRect(x, GRID.top, cellWidth, GRID.height);
+    context.fillStyle = colors.heat;
+    grid.regions.forEach((line, row) => {
+      context.globalAlpha = line[column] && 0.08 + (0.92 * line[column]) / largestRegion;
+      context.fillRect(x, yOf(row), cellWidth, yOf(row + 1) - yOf(row));
+    });
+  });
+  context.globalAlpha = 1;
+  label(context, size(largestTotal), 0, 7, colors.faint);
+  label(context, "map 0", 0, GRID.top + 7, colors.faint);
+  label(context, "reduce 0", GRID.left, HEIGHT - 7, colors.faint);
+  if (heat.maps > 1) label(context, `map ${heat.maps - 1}`, 0, GRID.top + GRID.height - 6, colors.faint);
+  if (heat.reducers > 1) label(context, `reduce ${heat.reducers - 1}`, width, HEIGHT - 7, colors.faint, "right");
+}
+
+function caption({ maps, reducers }) {
+  const sorted = grid.totals.toSorted((a, b) => a - b);
+  const [median, largest] = [sorted[(sorted.length - 1) >> 1], sorted.at(-1)];
+  const shape = `${count(maps)} × ${count(reducers)} regions, of up to ${size(Math.max(...grid.regions.flat()))}.`;
+  if (reducers < 2 || !largest) return shape;
+  const fullest = name("reduce", grid.columns[grid.totals.indexOf(largest)]);
+  return `${shape} Fullest: ${fullest}, ${size(largest)}${median ? `, ${(largest / median).toFixed(1)}× the median` : ""}.`;
+}
+
+function excuse(job) {
+  if (!job) return "";
+  if (!job.reduces.total) return "A map-only job has no shuffle.";
+  return job.state === "running" ? "No map has finished yet." : "The coordinator knows of no finished map.";
+}
+
+const name = (kind, [first, last]) => (first === last ? `${kind} ${first}` : `${kind} ${first}–${last}`);
+
+addTooltip(canvas, (x, y) => {
+  if (!grid) return null;
+  const column = Math.floor(((x - GRID.left) / (canvas.clientWidth - GRID.left)) * grid.columns.length);
+  const row = Math.floor(((y - GRID.top) / GRID.height) * grid.rows.length);
+  if (!grid.columns[column]) return null;
+  const total = `${name("reduce", grid.columns[column])}: ${size(grid.totals[column])} a reducer`;
+  return grid.rows[row] ? `${total}\nfrom ${name("map", grid.rows[row])}: ${size(grid.regions[row][column])} a region` : total;
+});
+
+stepChoice.addEventListener("change", () => {
+  chosenStep = Number(stepChoice.value);
+  draw();
+});
+
+onAppearanceChange(draw);

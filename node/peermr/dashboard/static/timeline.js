@@ -1,0 +1,173 @@
+// Every attempt as a bar in its node's row, with the elections across all rows.
+
+import { drawBar, drawMarks, isMarked, showLegend } from "./bars.js";
+import { addTooltip, label, onAppearanceChange, palette, prepare } from "./canvas.js";
+import { byId } from "./dom.js";
+import { duration } from "./format.js";
+import { absences, arrange } from "./lanes.js";
+import { openLog } from "./logs.js";
+
+const AXIS_HEIGHT = 22;
+const ROW_PADDING = 4;
+const MAX_HEIGHT = 6000; // browsers refuse a much larger canvas
+const TICK_SECONDS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600];
+const ENDINGS = { won: "finished", unknown: "ended while no node coordinated" };
+const REASONS = { first: "", retry: ", retried", backup: ", backup" };
+
+const canvas = byId("timeline");
+let model = { rows: [], events: [] };
+let zoom = null; // the times shown, when they are not the whole job's
+let drag = null;
+let boxes = [];
+let timeAt = () => 0;
+
+export function showTimeline({ job, now, nodes, events, history }, { revision, bars }) {
+  const addresses = nodes.filter((node) => node.alive).map((node) => node.address);
+  const key = [job.id, revision, job.finished_at ?? now, !history, addresses].join();
+  if (key === model.key) return;
+  if (job.id !== model.job) zoom = null;
+  const all = [...bars.values()];
+  const start = all.reduce((least, bar) => Math.min(least, bar.start), job.submitted_at);
+  const end = all.reduce((most, bar) => Math.max(most, bar.end ?? bar.start), job.finished_at ?? now);
+  const isForgotten = Boolean(history) && job.state !== "running" && !all.length;
+  model = { key, job: job.id, rows: arrange(all, addresses), events, start, end, isForgotten };
+  byId("timeline-scroll").hidden = isForgotten;
+  showLegend(all);
+  draw();
+}
+
+function draw() {
+  const { rows, events } = model;
+  const hint = zoom ? "Double-click to see it all" : "Drag to zoom; click an attempt for its log";
+  byId("timeline-hint").textContent = model.isForgotten ? "The coordinator knows of none" : hint;
+  if (!rows.length) return;
+
+  const lanes = rows.reduce((sum, row) => sum + row.lanes, 0);
+  const laneHeight = Math.min(Math.max(Math.floor(300 / lanes), 5), 22);
+  const fullHeight = lanes * laneHeight + rows.length * 2 * ROW_PADDING;
+  const squeeze = Math.min(MAX_HEIGHT / fullHeight, 1);
+  const height = AXIS_HEIGHT + fullHeight * squeeze;
+  const [context, colors, width] = [prepare(canvas, height), palette(), canvas.clientWidth];
+  const widest = rows.reduce((most, row) => Math.max(most, context.measureText(row.node).width), 0);
+  const left = Math.min(widest + 12, width / 3);
+  const { start, end } = zoom ?? model;
+  const scale = (width - left) / Math.max(end - start, 0.001);
+  const xOf = (time) => left + (Math.min(Math.max(time, start), end) - start) * scale;
+  timeAt = (x) => start + (Math.min(Math.max(x, left), width) - left) / scale;
+
+  const elections = events.filter(({ kind, at }) => kind === "elected" && at > start && at < end);
+  drawAxis(context, colors, { start, end, scale, xOf, width, height }, elections);
+  boxes = [];
+  let top = AXIS_HEIGHT;
+  for (const row of rows) {
+    const rowHeight = (row.lanes * laneHeight + 2 * ROW_PADDING) * squeeze;
+    context.fillStyle = colors.line;
+    context.fillRect(0, top, width, 1);
+    if (rowHeight >= 12) label(context, shorten(context, row.node, left - 8), 0, top + rowHeight / 2, colors.ink);
+    for (const span of absences(row.node, events)) {
+      drawAbsence(context, colors, xOf(span.start), xOf(span.end), top + 1, rowHeight - 1);
+    }
+    for (const bar of row.bars) {
+      if (bar.start > end || (bar.end ?? model.end) < start) continue;
+      const x = xOf(bar.start);
+      const length = xOf(bar.end ?? model.end) - x;
+      const y = top + (ROW_PADDING + bar.lane * laneHeight + 1) * squeeze;
+      boxes.push({ bar, x, y, width: Math.max(length > 3 ? length - 1 : length, 1), height: (laneHeight - 1) * squeeze });
+    }
+    top += rowHeight;
+  }
+  for (const box of boxes) drawBar(context, colors, box.bar, box);
+  // Again, on top: among thousands of attempts, these few must not be painted over.
+  const marked = boxes.filter((box) => isMarked(box.bar));
+  for (const box of marked) if (box.bar.state !== "running") drawBar(context, colors, box.bar, box);
+  for (const box of marked) drawMarks(context, colors, box.bar, box);
+  for (const { at, term } of elections) drawElection(context, colors, xOf(at), term, width, height);
+  if (drag) {
+    context.globalAlpha = 0.2;
+    context.fillStyle = colors.accent;
+    context.fillRect(drag.from, 0, drag.to - drag.from, height);
+  }
+}
+
+function drawAxis(context, colors, { start, end, scale, xOf, width, height }, elections) {
+  const step = TICK_SECONDS.find((seconds) => seconds * scale >= 80) ?? Math.ceil(80 / scale / 3600) * 3600;
+  for (let tick = Math.ceil((start - model.start) / step); model.start + tick * step <= end; tick++) {
+    const x = Math.round(xOf(model.start + tick * step));
+    context.fillStyle = colors.line;
+    context.fillRect(x, AXIS_HEIGHT - 4, 1, height);
+    const text = step < 1 ? `${Number((tick * step).toFixed(2))} s` : tick ? duration(tick * step) : "0";
+    const isClear = x < width - 24 && elections.every(({ at }) => Math.abs(xOf(at) - x) > 48);
+    if (isClear) label(context, text, x, 9, colors.faint, "center");
+  }
+}
+
+function drawAbsence(context, colors, from, to, top, height) {
+  context.fillStyle = colors.well;
+  context.fillRect(from, top, to - from, height);
+  if (to - from > 64 && height >= 12) label(context, "node lost", (from + to) / 2, top + height / 2, colors.faint, "center");
+}
+
+function drawElection(context, colors, x, term, width, height) {
+  context.fillStyle = colors.ink;
+  for (let y = AXIS_HEIGHT - 4; y < height; y += 6) context.fillRect(Math.round(x), y, 1, 3);
+  const middle = Math.min(x, width - 26);
+  context.fillRect(middle - 26, 1, 52, 17);
+  label(context, `term ${term}`, middle, 10, colors.card, "center");
+}
+
+// From the left, since neighbouring addresses differ at their ends.
+function shorten(context, text, width) {
+  let short = text;
+  for (let cut = 1; cut < text.length && context.measureText(short).width > width; cut++) short = `…${text.slice(cut)}`;
+  return short;
+}
+
+function barAt(x, y) {
+  const hits = boxes.filter((box) => x >= box.x - 1 && x <= box.x + box.width + 1 && y >= box.y && y <= box.y + box.height);
+  return (hits.findLast((box) => isMarked(box.bar)) ?? hits.at(-1))?.bar;
+}
+
+addTooltip(canvas, (x, y) => {
+  const bar = !drag && barAt(x, y);
+  if (!bar) return null;
+  const took = duration((bar.end ?? model.end) - bar.start);
+  return `${bar.task}${REASONS[bar.reason]}\n${ENDINGS[bar.state] ?? bar.state}, ${took}\n${bar.node}`;
+});
+
+canvas.addEventListener("pointerdown", (event) => {
+  if (event.button !== 0) return;
+  canvas.setPointerCapture(event.pointerId);
+  drag = { from: event.offsetX, to: event.offsetX };
+});
+
+canvas.addEventListener("pointermove", (event) => {
+  if (!drag) return;
+  drag.to = event.offsetX;
+  draw();
+});
+
+canvas.addEventListener("pointerup", (event) => {
+  if (!drag) return;
+  const [start, end] = [drag.from, drag.to].map(timeAt).sort((a, b) => a - b);
+  if (Math.abs(drag.to - drag.from) > 5) {
+    if (end > start) zoom = { start, end };
+  } else {
+    const bar = barAt(event.offsetX, event.offsetY);
+    if (bar) openLog(bar.task);
+  }
+});
+
+canvas.addEventListener("lostpointercapture", () => {
+  drag = null;
+  draw();
+});
+
+canvas.addEventListener("dblclick", () => {
+  zoom = null;
+  draw();
+});
+
+onAppearanceChange(() => {
+  showLegend(model.rows.flatMap((row) => row.bars));
+  draw();
+});
