@@ -109,8 +109,9 @@ class Driver:
         self.feed(events.Shutdown())
         self._stopped = True
         ledger_flushed = self._ledger_thread.run(lambda: None)
-        await asyncio.gather(self._links.close_all(), self._forks.close())
+        await self._links.close_all()
         await self._tasks.close(_FLUSH_SECONDS)
+        await self._forks.close()
         logs_flushed = asyncio.create_task(self._logs.flush())
         await asyncio.wait([ledger_flushed, logs_flushed], timeout=_FLUSH_SECONDS)
         logs_flushed.cancel()

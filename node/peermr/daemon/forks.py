@@ -53,11 +53,11 @@ class Forks:
 
     async def close(self) -> None:
         """End the fork server, and so every worker."""
+        for child in list(self._children.values()):
+            self._end(child, Failure("node", "the node shut down"))
         if (server := self._unwatch()) is not None:
             with suppress(TimeoutExpired):
                 await self._threads.run(server.process.wait, _EXIT_SECONDS)
-        for child in list(self._children.values()):
-            self._end(child, Failure("died", "the node shut down"))
 
     def _watch(self, server: ServerProcess) -> ServerProcess:
         server.control.setblocking(False)

@@ -22,6 +22,12 @@ JOB_BYTES = 16 << 20  # on each node; failed attempts may add as much again
 _FILE_BYTES = 4096  # what even the shortest file takes
 _FAILURE_LINES = 10
 _FAILURE_CHARACTERS = 2000
+# A crash dump lists the user's frames first, and would otherwise end in ours alone.
+_OUR_DUMP_LINES = (
+    f'  File "{Path(__file__).parents[1]}/',
+    '  File "<frozen runpy>"',
+    "Extension modules: ",
+)
 
 
 class LogFolder:
@@ -94,7 +100,8 @@ class AttemptLog:
             self._append(bytes(self._tail[-unwritten:]))
 
     def last_lines(self) -> str:
-        lines = self._tail.decode(errors="replace").rstrip().splitlines()
+        printed = self._tail.decode(errors="replace").splitlines()
+        lines = [line for line in printed if line and not line.startswith(_OUR_DUMP_LINES)]
         return "\n".join(lines[-_FAILURE_LINES:])[-_FAILURE_CHARACTERS:]
 
     def _job_room(self, limit_bytes: int) -> int:

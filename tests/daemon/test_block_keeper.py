@@ -1,0 +1,46 @@
+import os
+
+import pytest
+from msgspec.structs import replace
+
+from peermr.errors import ClusterUnreachable
+from peermr.storage.blocks import block_id
+from tests.daemon.jobs import Job, call
+from tests.support.nodes import wait_until
+
+
+def test_blocks_are_put_pulled_relayed_and_verified(node, cluster):
+    (other,) = cluster.start()
+    blocks = [os.urandom(4 << 20), b"small"]
+    big, small = ids = [block_id(data) for data in blocks]
+    call("put_blocks", node, blocks)
+    assert call("held_blocks", node, [*ids, block_id(b"absent")]) == set(ids)
+
+    assert call("get_block", other, big) is None
+    assert call("get_block", other, big, [node.address]) == blocks[0]
+    call("pull_blocks", other, [small], node.address)
+    assert call("held_blocks", other, ids) == {small}
+
+    (node.data_dir / "blocks" / big).write_bytes(b"rotten")
+    with pytest.raises(ClusterUnreachable, match=f"does not hold block {big}"):
+        call("pull_blocks", other, ids, node.address)
+    assert call("held_blocks", node, ids) == {small}
+
+
+def test_a_job_runs_on_blocks_which_are_evicted_only_after_it(cluster, tmp_path):
+    (holder,) = cluster.start(slots=0, cache_bytes=0)
+    (runner,) = cluster.start(cache_bytes=0)
+    text, unclaimed = b"b\na\n", b"for a job to come"
+    call("put_blocks", holder, [text, unclaimed])
+    job = Job(tmp_path, "def mapper(key, line): yield line.upper(), None", [text.decode()])
+    source = replace(job.spec.sources[0], blocks=(block_id(text),))
+    job.spec = replace(job.spec, sources=(source,), claim_visible=False)
+    os.unlink(source.path)
+
+    (part,) = job.submit(holder).wait(holder).offer.parts
+    assert part.blocks == (block_id(b"B\nA\n"),)
+    assert call("get_block", runner, part.blocks[0]) == b"B\nA\n"
+    wait_until(lambda: (holder.data_dir / "blocks" / part.blocks[0]).exists(), "a second copy")
+
+    job.collect(holder)
+    wait_until(lambda: os.listdir(holder.data_dir / "blocks") == [block_id(unclaimed)], "eviction")
