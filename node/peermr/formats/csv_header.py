@@ -19,6 +19,7 @@ HEAD_BLOCK_BYTES = 16 << 10
 
 class Header(NamedTuple):
     delimiter: str
+    spaced: bool  # typed as "a, b, c": the spaces after a delimiter are no part of a field
     names: list[str]
     width: int  # also counts the unnamed columns that spreadsheets leave at the right
     end: int  # the offset at which the rows begin
@@ -41,6 +42,7 @@ class _Table(NamedTuple):
     """The file's first rows, as they would be with one delimiter."""
 
     delimiter: str
+    spaced: bool
     rows: list[_Row]
     usual_width: int
     usual_rows: int
@@ -82,12 +84,12 @@ def read_header(file: BinaryIO, path: str, options: ReadOptions) -> Header | Non
             name, times = Counter(names).most_common(1)[0]
             raise InputError(
                 f"the header has a duplicate column name, {reprlib.repr(name)} ({times} times); "
-                "--rename-duplicates numbers the later ones",
+                "--rename-duplicates numbers the later ones, and --skip-rows passes over a title",
                 path,
                 lines[0].start,
             )
         names = make_distinct(names)
-    return Header(table.delimiter, names, len(cells), lines[-1].end)
+    return Header(table.delimiter, table.spaced, names, len(cells), lines[-1].end)
 
 
 def make_distinct(names: list[str]) -> list[str]:
@@ -128,8 +130,9 @@ def _each_line(file: BinaryIO, path: str, encoding: str) -> Iterator[_Line]:
             number += 1
 
 
-def _parse(head: list[_Line], delimiter: str) -> _Table | None:
-    reader = csv.reader([line.text for line in head], delimiter=delimiter, strict=True)
+def _parse(head: list[_Line], delimiter: str, *, spaced: bool = False) -> _Table | None:
+    texts = [line.text for line in head]
+    reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     rows = []
     used = 0
     try:
@@ -141,9 +144,11 @@ def _parse(head: list[_Line], delimiter: str) -> _Table | None:
         pass  # the wrong delimiter, the end of the head, or a row that reading will report
     if not rows:
         return None
+    if not spaced and {name[:1] for name in rows[0].cells[1:]} == {" "}:
+        return _parse(head, delimiter, spaced=True)
     widths = Counter(len(row.cells) for row in rows)
     width = max(widths, key=lambda width: (widths[width], width))
-    return _Table(delimiter, rows, width, widths[width])
+    return _Table(delimiter, spaced, rows, width, widths[width])
 
 
 def _choose(tables: list[_Table], path: str, *, check_title: bool) -> _Table:

@@ -88,7 +88,12 @@ def _parse(
             )
             yield block.texts[skipped:]
 
-    reader = csv.reader(chain.from_iterable(feed()), delimiter=header.delimiter, strict=True)
+    reader = csv.reader(
+        chain.from_iterable(feed()),
+        delimiter=header.delimiter,
+        skipinitialspace=header.spaced,
+        strict=True,
+    )
     while True:
         try:
             for cells in reader:
@@ -127,7 +132,7 @@ def find_borders(
     Only a scan from a known row start, `start`, can tell a quoted line break from a row's end.
     It follows the csv module's rules with regular expressions, and builds no rows.
     """
-    quoted, unquoted = _patterns(header.delimiter)
+    quoted, closed = _patterns(header)
     borders: list[int] = []
     end = max(start, header.end)
     inside = False
@@ -151,7 +156,7 @@ def find_borders(
             stop = line_end.end() if line_end else len(data)
             if data.find(b'"', position, stop) < 0:
                 position = stop
-            elif scanned := unquoted.match(data, position, stop):
+            elif scanned := closed.match(data, position, stop):
                 position = scanned.end()
             at_row_start = position == stop
             if not at_row_start:
@@ -163,13 +168,15 @@ def find_borders(
     return borders + [end] * (len(targets) - len(borders))
 
 
-def _patterns(delimiter: str) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+def _patterns(header: Header) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
     """One whole quoted field; and all up to the first quoted field that does not close."""
-    ordinary = rf"[^{re.escape(delimiter)}\r\n]"
+    ordinary = rf"[^{re.escape(header.delimiter)}\r\n]"
     # After text that follows a closing quote, the parser drops the rest of the line.
     quoted = rf'"[^"]*+(?:""[^"]*+)*"(?!")(?:{ordinary}[^\r\n]*+)?'
-    stray = rf'(?<={ordinary})"'
-    return (
-        re.compile(quoted.encode()),
-        re.compile(rf'[^"]*+(?:(?>{stray}|{quoted})[^"]*+)*'.encode()),
-    )
+    if header.spaced:
+        quoted = f" *+{quoted}"
+        closed = rf'(?>(?:{quoted}| *+(?!"){ordinary}*+)(?s:.|\Z))*'  # field by field
+    else:
+        stray = rf'(?<={ordinary})"'
+        closed = rf'[^"]*+(?>(?:{stray}|{quoted})[^"]*+)*'  # quote by quote, which is faster
+    return re.compile(quoted.encode()), re.compile(closed.encode())

@@ -128,7 +128,9 @@ def _line_too_long(path: str, offset: int) -> InputError:
 
 def line_offsets(offset: int, data: bytes) -> list[int]:
     """Where each line of a block begins, and then where the last one ends."""
-    return list(accumulate(map(len, data.splitlines(keepends=True)), initial=offset))
+    # Iterating over a file is a third faster than splitting, but knows only LF.
+    lines = data.splitlines(keepends=True) if b"\r" in data else io.BytesIO(data)
+    return list(accumulate(map(len, lines), initial=offset))
 
 
 def read_lines(
@@ -196,11 +198,12 @@ def _decode_stream(
     with open_decompressed(file, path) as content:
         text = io.TextIOWrapper(content, encoding, newline="")
         try:
-            while line := text.readline(MAX_LINE_BYTES + 1):
-                if len(line) > MAX_LINE_BYTES:
+            while line := text.readline(MAX_LINE_BYTES + 2):
+                bare = line.rstrip("\r\n")
+                if len(bare) > MAX_LINE_BYTES:
                     raise _line_too_long(path, lines.offsets[-1])
                 lines.offsets.append(lines.offsets[-1] + len(measure(line)))
-                lines.texts.append(line if keep_ends else line.rstrip("\r\n"))
+                lines.texts.append(line if keep_ends else bare)
                 if lines.offsets[-1] - lines.offsets[0] >= block_bytes:
                     following = Lines(lines.offsets[-1:], [], {})
                     yield lines

@@ -1,0 +1,79 @@
+import pytest
+
+from peermr.errors import InputError, Refused
+from tests.support.reading import values
+
+ROWS = [{"id": "1", "city": "Oslo"}, {"id": "2", "city": "Bern"}]
+
+
+def rows(text, **options):
+    return values(text.encode(), "csv", **options)
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,city\n1,Oslo\n2,Bern",
+        "\ufeffid,city\r\n1,Oslo\r\n2,Bern\r\n",
+        "id,city\r1,Oslo\r2,Bern\r",
+        '\ufeff"id","city"\n"1","Oslo"\n"2","Bern"\n',
+        "\n,\nid,city\n\n1,Oslo\n , \n2,Bern\n,\n  \n",
+        'id, city\n1, "Oslo"\n2, Bern\n',
+        "id,city,,\n1,Oslo,,\n2,Bern,,\n,,,\n",
+    ],
+)
+def test_the_ways_a_table_is_saved(text, delimiter):
+    assert rows(text.replace(",", delimiter), maps=3) == ROWS
+
+
+def test_the_rows_settle_the_delimiter():
+    assert rows("name;price, net\na;1,5\nb;2\n")[0] == {"name": "a", "price, net": "1,5"}
+    assert rows('"a,b";"c,d"\n"1,2";"3,4"\n') == [{"a,b": "1,2", "c,d": "3,4"}]
+    assert rows("note\na;b\nc\nd\n") == [{"note": "a;b"}, {"note": "c"}, {"note": "d"}]
+
+
+def test_spaces_are_data_unless_the_header_has_them_too():
+    assert rows("a,b\n1, 2 \n") == [{"a": "1", "b": " 2 "}]
+
+
+def test_a_doubtful_delimiter_is_not_guessed():
+    with pytest.raises(InputError, match="--delimiter"):
+        rows("a;b,c\n1;2,3\n")
+    assert rows("a;b,c\n1;2,3\n", delimiter=";") == [{"a": "1", "b,c": "2,3"}]
+
+
+@pytest.mark.parametrize("delimiter", ["", "ab", '"', "\n"])
+def test_an_impossible_delimiter_is_refused(delimiter):
+    with pytest.raises(Refused, match="--delimiter"):
+        rows("a\n1\n", delimiter=delimiter)
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("title", ["Cities\n", "Cities,\n,\n", "Cities\nof 2024\n\n", '"A" list\n'])
+def test_a_title_is_named_with_the_flag_that_skips_it(title, delimiter):
+    text = (title + "id,city\n1,Oslo\n2,Bern\n").replace(",", delimiter)
+    count = title.count("\n")
+    with pytest.raises(InputError, match=rf"/in.*title.*--skip-rows {count}\b"):
+        rows(text)
+    assert rows(text, skip_rows=count, maps=4) == ROWS
+
+
+def test_a_title_with_a_comma_above_another_delimiter():
+    with pytest.raises(InputError, match=r"title.*--skip-rows 1"):
+        rows("Cities, 2024\nid;city\n1;Oslo\n")
+
+
+def test_duplicate_names():
+    with pytest.raises(InputError, match=r"/in.*duplicate.*'a'.*--rename-duplicates"):
+        rows("a,a_2,a\n1,2,3\n")
+    assert rows("a,a_2,a\n1,2,3\n", rename_duplicates=True) == [{"a": "1", "a_2": "2", "a_3": "3"}]
+
+
+def test_an_unnamed_first_column_and_a_name_on_two_lines():
+    assert rows(',"a\nb"\n0,x\n1,y\n', maps=9) == [{"": "0", "a\nb": "x"}, {"": "1", "a\nb": "y"}]
+
+
+@pytest.mark.parametrize("text", ["\n\n", "id,city", "\ufeff"])
+def test_no_rows(text):
+    assert rows(text, maps=2) == []

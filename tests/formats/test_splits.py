@@ -1,0 +1,102 @@
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from peermr.errors import InputError, Refused
+from peermr.formats.splits import CHECKED_FILES, default_reducers, plan_splits
+from peermr_protocol.jobs import MAX_MAPS, MAX_REDUCERS, ReadOptions, Source
+from tests.support.reading import plan
+
+MB = 1 << 20
+
+
+def sources_of(sizes, suffix=""):
+    return [Source(f"/{index}{suffix}", size, "1") for index, size in enumerate(sizes)]
+
+
+def plan_sizes(sources, maps=None):
+    return plan_splits(sources, ReadOptions(), maps, lambda source: io.BytesIO())
+
+
+@pytest.mark.parametrize(
+    ("sizes", "suffix", "maps", "reducers"),
+    [
+        ([100] * 3, "", 1, 1),
+        ([3 * MB], "", 4, 2),
+        ([40 * MB] * 4, "", 8, 4),
+        ([300 * MB], "", 8, 4),
+        ([10_000 * MB], "", 160, 80),
+        ([500] * 20_000, "", 8, 4),
+        ([40 * MB] * 20, ".gz", 20, 28),
+    ],
+)
+def test_defaults(sizes, suffix, maps, reducers):
+    sources = sources_of(sizes, suffix)
+    tasks = plan_sizes(sources)
+    assert (len(tasks), default_reducers(sources)) == (maps, reducers)
+    loads = [sum(split.end - split.start for split in task) for task in tasks]
+    assert max(loads) < 1.1 * min(loads)
+
+
+def test_defaults_stay_within_the_protocols_limits():
+    sources = sources_of([1 << 50])
+    assert len(plan_sizes(sources)) == MAX_MAPS
+    assert default_reducers(sources) <= MAX_REDUCERS
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 9) | st.integers(0, 99 * MB), st.booleans()), max_size=12),
+    st.none() | st.integers(1, 40),
+)
+def test_tasks_cover_the_input_once_and_in_order(files, maps):
+    sources = [Source(f"/{i}" + ".gz" * whole, size, "1") for i, (size, whole) in enumerate(files)]
+    tasks = plan_sizes(sources, maps)
+    splits = [split for task in tasks for split in task]
+    assert splits == sorted(splits, key=lambda split: (split.source, split.start))
+    for index, (size, whole) in enumerate(files):
+        own = [split for split in splits if split.source == index]
+        assert [0, *(split.end for split in own)] == [*(split.start for split in own), size]
+        assert len(own) <= (1 if whole else size)
+    if maps is not None:
+        most = sum(min(size, 1) if whole else size for size, whole in files)
+        assert len(tasks) == max(1, min(maps, most))
+
+
+def test_enough_maps_give_each_file_its_own():
+    tasks = plan_sizes(sources_of([5, 5, 9 * MB]), 5)
+    assert [[split.source for split in task] for task in tasks] == [[0], [1], [2], [2], [2]]
+
+
+def test_small_files_are_not_all_opened():
+    opened = []
+    plan_splits(
+        sources_of([9] * 99), ReadOptions(), None, lambda s: opened.append(s) or io.BytesIO()
+    )
+    assert len(opened) == CHECKED_FILES
+
+
+@pytest.mark.parametrize("format", ["files", "records", "reader"])
+def test_formats_that_are_never_split(format):
+    assert len(plan({"/in": b"a\nb\n"}, format, 4)[1]) == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"maps": 0}, "maps"),
+        ({"maps": MAX_MAPS + 1}, "maps"),
+        ({"format": "xml"}, "'xml'.*lines"),
+        ({"encoding": "klingon"}, "--encoding"),
+        ({"encoding": "base64"}, "--encoding"),
+    ],
+)
+def test_bad_settings_are_refused(settings, message):
+    with pytest.raises(Refused, match=message):
+        plan({"/in": b"x"}, **settings)
+
+
+def test_a_bad_header_is_seen_before_the_job_starts():
+    with pytest.raises(InputError, match="duplicate"):
+        plan({"/in": b"a,a\n1,2\n"}, "csv")
