@@ -1,0 +1,142 @@
+"""Each example's own command, as its docstring gives it, on the sample data."""
+
+import ast
+import csv
+import gzip
+import json
+import math
+import shlex
+import subprocess
+import sys
+from collections import Counter
+from itertools import groupby
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+TEXTS = {path.name: path.read_text("utf-8") for path in sorted(EXAMPLES.glob("data/text/*"))}
+PROGRAMS = {"peermr": [sys.executable, "-m", "peermr"], "python": [sys.executable]}
+
+
+def words(text):
+    return ["".join(run) for is_letter, run in groupby(text, str.isalpha) if is_letter]
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+
+    def run(name):
+        docstring = ast.get_docstring(ast.parse((EXAMPLES / f"{name}.py").read_bytes()))
+        program, *arguments = shlex.split(docstring.splitlines()[-1])
+        done = subprocess.run(
+            PROGRAMS[program] + arguments, cwd=tmp_path, capture_output=True, encoding="utf-8"
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.splitlines(keepends=True)
+
+    return run
+
+
+def table(lines):
+    return dict(line.rstrip("\n").split("\t") for line in lines)
+
+
+def test_every_example_is_listed_and_tested():
+    readme = (EXAMPLES / "README.md").read_text("utf-8")
+    for path in EXAMPLES.glob("*.py"):
+        assert f"[{path.name}]" in readme
+        assert f"test_{path.stem}" in globals()
+
+
+def test_wordcount(run):
+    counts = Counter(words(" ".join(TEXTS.values())))
+    assert "café" in counts
+    assert run("wordcount") == [f"{word}\t{count}\n" for word, count in sorted(counts.items())]
+
+
+def test_grep(run):
+    lines = TEXTS["orchard.txt"].splitlines(keepends=True)
+    assert run("grep") == lines[4:7]
+
+
+def test_inverted_index(run):
+    index = table(run("inverted_index"))
+    assert index["the"] == "3 harbour.txt,library.txt,orchard.txt"
+    assert index["book"] == "2 harbour.txt,library.txt"
+
+
+def test_sort(run):
+    assert run("sort") == sorted((EXAMPLES / "data/access.log").read_text().splitlines(True))
+
+
+def test_status_counts(run):
+    assert table(run("status_counts")) == {
+        "200": "7",
+        "301": "1",
+        "304": "1",
+        "404": "2",
+        "500": "1",
+    }
+
+
+def test_sessions(run):
+    found = [
+        (row["client"], row["start"][11:19], row["end"][11:19], row["requests"])
+        for row in csv.DictReader(run("sessions"))
+    ]
+    assert found == [
+        ("192.0.2.10", "09:00:05", "09:02:40", "3"),
+        ("192.0.2.10", "11:30:09", "11:34:47", "2"),
+        ("198.51.100.7", "09:01:12", "09:21:02", "5"),
+        ("203.0.113.42", "09:15:00", "09:15:00", "1"),
+        ("203.0.113.42", "10:15:00", "10:15:00", "1"),
+    ]
+
+
+def test_join(run):
+    assert [(row["name"], row["item"], row["amount"]) for row in csv.DictReader(run("join"))] == [
+        ("Ingrid Vale", "Lamp, brass", "64.00"),
+        ("Ingrid Vale", "Ladder", "95.25"),
+        ("Okoro, Adaeze", "Rope", "18.50"),
+        ("Okoro, Adaeze", "Crate\n(returned)", "-12.00"),
+        ("Mateo Brisa", 'Net, 2" mesh', "230.00"),
+    ]
+
+
+def test_tfidf(run):
+    files = {name: words(text.lower()) for name, text in TEXTS.items()}
+    holders = Counter(word for found in files.values() for word in set(found))
+    expected = {
+        (word, name): found.count(word) / len(found) * math.log(len(files) / holders[word])
+        for name, found in files.items()
+        for word in found
+    }
+    rows = csv.DictReader(run("tfidf"))
+    assert {(r["word"], r["file"]): float(r["tfidf"]) for r in rows} == pytest.approx(expected)
+
+
+def test_top_k(run):
+    counts = Counter(sorted(words(" ".join(TEXTS.values()))))
+    assert run("top_k") == [f"{word}\t{count}\n" for word, count in counts.most_common(5)]
+
+
+def test_dedupe(run, tmp_path):
+    run("dedupe")
+    output = tmp_path / "unique-events"
+    lines = gzip.decompress((output / "part-00000.jsonl.gz").read_bytes()).splitlines()
+    given = (EXAMPLES / "data/events.jsonl").read_bytes().splitlines()
+    assert lines == [line for line in given if b'"attempt": 1' in line]
+    assert json.loads((output / "_SUCCESS").read_bytes())["counters"] == {"duplicates": 3}
+
+
+def test_pagerank(run):
+    ranks = {vertex: float(rank) for vertex, rank in table(run("pagerank")).items()}
+    assert sum(ranks.values()) == pytest.approx(1)
+    assert max(ranks, key=ranks.get) == "3"
+    assert ranks["4"] == ranks["9"] == min(ranks.values())  # nothing links to them
+
+
+def test_components(run):
+    assert table(run("components")) == dict(zip("123456789", "111116669", strict=True))
