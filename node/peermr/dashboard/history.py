@@ -14,6 +14,9 @@ from peermr_protocol.status import AttemptRecord
 
 KEPT_ERRORS = 50
 
+# A ballot and its owner's incarnation: terms start again when all nodes do.
+Reign = tuple[Ballot, str | None]
+
 
 class Bar(Record, frozen=True, array_like=True):
     """One attempt on the timeline. static/timeline.js reads the fields in this order."""
@@ -46,19 +49,19 @@ class JobHistory:
         self._bars: OrderedDict[str, tuple[int, Bar]] = OrderedDict()  # the last changed last
         self._first_started_at: dict[str, float] = {}  # by task
         self._running: dict[str, str | None] = {}  # by attempt: its node's incarnation
-        self._ballot: Ballot | None = None
+        self._reign: Reign | None = None
         self._cursor = 0
         self._merged_at = 0.0
 
-    def cursor(self, ballot: Ballot) -> int:
-        return self._cursor if ballot == self._ballot else 0
+    def cursor(self, reign: Reign) -> int:
+        return self._cursor if reign == self._reign else 0
 
     def bars_since(self, revision: int) -> list[Bar]:
         changed = takewhile(lambda entry: entry[0] > revision, reversed(self._bars.values()))
         return [bar for _, bar in changed][::-1]
 
     def merge(
-        self, ballot: Ballot, detail: Detail, incarnations: Mapping[str, str], now: float
+        self, reign: Reign, detail: Detail, incarnations: Mapping[str, str], now: float
     ) -> None:
         """`incarnations` are those of the live nodes, by address."""
         for record in (*detail.ended, *detail.running):
@@ -73,7 +76,7 @@ class JobHistory:
                 self._put(replace(bar, state="unknown" if survived else "lost", ended_at=ended_at))
         for step, cells in detail.heat.items():
             self._merge_heat(Heat(step, *detail.shapes[step], cells))
-        self._ballot, self._cursor, self._merged_at = ballot, detail.cursor, now
+        self._reign, self._cursor, self._merged_at = reign, detail.cursor, now
 
     def _merge_record(self, record: AttemptRecord) -> None:
         attempt = record.attempt

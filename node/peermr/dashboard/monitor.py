@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from peermr.client.connection import Connection, Conversation
-from peermr.dashboard.history import JobHistory
+from peermr.dashboard.history import JobHistory, Reign
 from peermr.errors import ClusterUnreachable
 from peermr_protocol.jobs import Record
 from peermr_protocol.messages import Detail, Inspect, Status, Watch
@@ -93,7 +93,7 @@ class Monitor:
             self.events.append(Event(self.status_at, "lost", node, term))
         for node, _ in sorted(after.items() - before.items()):
             self.events.append(Event(now, "joined", node, term))
-        if status.ballot != self.status.ballot:
+        if _reign(status) != _reign(self.status):
             self.events.append(Event(now, "elected", status.ballot.node, term))
             self._awaited.clear()
         self.status, self.status_at, self.problem = status, now, None
@@ -109,7 +109,8 @@ class Monitor:
         self._complete &= followed
         due = followed - self._complete
         self._awaited = {job: self.jobs[job].state != "running" for job in due}
-        return [Inspect(job, self._histories[job].cursor(self.status.ballot)) for job in due]
+        reign = _reign(self.status)
+        return [Inspect(job, self._histories[job].cursor(reign)) for job in due]
 
     def _on_detail(self, detail: Detail) -> None:
         if detail.job not in self._awaited:
@@ -117,7 +118,11 @@ class Monitor:
         if self._awaited.pop(detail.job):
             self._complete.add(detail.job)
         history = self._histories[detail.job]
-        history.merge(self.status.ballot, detail, _incarnations(self.status), time.time())
+        history.merge(_reign(self.status), detail, _incarnations(self.status), time.time())
+
+
+def _reign(status: Status) -> Reign:
+    return status.ballot, _incarnations(status).get(status.ballot.node)
 
 
 def _incarnations(status: Status) -> dict[str, str]:

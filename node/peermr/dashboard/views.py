@@ -80,7 +80,7 @@ def _describe_job(job: JobStatus) -> View:
         "shuffle_bytes": job.shuffle_bytes,
         "output_bytes": job.output_bytes,
         "output_records": job.output_records,
-        # As text: a browser's numbers round large integers, and JSON has no NaN.
+        # As text, since a browser would round large integers.
         "counters": [(name, f"{amount:,}") for name, amount in job.tally.counters.items()],
         "skew": to_builtins(job.skew),
         "benched": list(job.benched.items()),

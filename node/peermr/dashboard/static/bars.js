@@ -6,8 +6,8 @@ import { count } from "./format.js";
 
 // Each is a name and the fields that an attempt must have to be counted under it.
 const LEGEND = [
-  ["map", { kind: "map", state: "won" }],
-  ["reduce", { kind: "reduce", state: "won" }],
+  ["map, done", { kind: "map", state: "won" }],
+  ["reduce, done", { kind: "reduce", state: "won" }],
   ["running", { state: "running" }],
   ["lost", { state: "lost" }],
   ["failed", { state: "failed" }],

@@ -37,6 +37,6 @@ function nodeItem({ address, alive, info, busy_slots, problem }, coordinator) {
 }
 
 function eventItem({ at, kind, node, term }) {
-  const what = { elected: `elected, term ${term}`, lost: "lost", joined: "joined" }[kind];
+  const what = { elected: `won term ${term}`, lost: "lost", joined: "joined" }[kind];
   return element("li", element("time", clock(at)), element("span", `${node} ${what}`));
 }

@@ -10,7 +10,7 @@ export function size(bytes) {
   const units = ["B", "kB", "MB", "GB", "TB", "PB"];
   const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), units.length - 1);
   const scaled = bytes / 1000 ** power;
-  return `${scaled.toFixed(power && scaled < 100 ? 1 : 0)} ${units[power]}`;
+  return `${scaled.toFixed(power && scaled < 100 ? 1 : 0)}\u00a0${units[power]}`;
 }
 
 export function duration(seconds) {

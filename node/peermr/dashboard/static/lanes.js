@@ -1,7 +1,7 @@
 // Arranges attempts for the timeline: a row for each node, with a lane for each busy slot.
 
 // Start and end times come from different readings of a clock, and may overlap a little.
-const SLACK_SECONDS = 0.02;
+const SLACK_SECONDS = 0.002;
 
 // Returns rows of { node, bars, lanes }, and gives each bar its `lane` within its row.
 export function arrange(bars, nodes) {

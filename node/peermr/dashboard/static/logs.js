@@ -6,7 +6,7 @@ import { byId, element, show } from "./dom.js";
 const RELOAD_MILLISECONDS = 1500;
 
 const input = byId("log-task");
-let loaded = { key: null, at: 0, isFinal: false };
+let loaded = { job: null, key: null, at: 0, isFinal: false };
 let isLoading = false;
 
 export function openLog(task) {
@@ -16,6 +16,7 @@ export function openLog(task) {
 
 // Every load asks every node, so logs are loaded again only while there may be more to show.
 export async function showLogs({ id, state }) {
+  if (id !== loaded.job && !isLoading) input.value = "";
   const task = input.value.trim();
   const key = [id, state, task].join();
   const isFresh = loaded.isFinal || performance.now() - loaded.at < RELOAD_MILLISECONDS;
@@ -33,7 +34,7 @@ export async function showLogs({ id, state }) {
   } catch (error) {
     show("logs", error.message, () => element("p.note", `Cannot read the logs: ${error.message}`));
   }
-  loaded = { key, at: performance.now(), isFinal };
+  loaded = { job: id, key, at: performance.now(), isFinal };
   isLoading = false;
 }
 

@@ -1,0 +1,36 @@
+from collections import Counter
+
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from peermr.dashboard.metrics import MAX_COUNTERS, MAX_JOBS, MAX_LABEL_CHARACTERS, ClusterMetrics
+from peermr.dashboard.monitor import Monitor
+from peermr_protocol.jobs import Claim
+from peermr_protocol.messages import Ballot, Status
+from peermr_protocol.status import JobStatus
+from peermr_protocol.tasks import Tally
+
+
+def job(number, state="succeeded", name="job.py", counters=()):
+    id = f"job{number}"
+    tally = Tally(dict.fromkeys(counters, 1))
+    return JobStatus(id, name, state, Claim(id, "/out", 0, "host"), float(number), tally=tally)
+
+
+def samples(name, jobs):
+    monitor = Monitor(None, Status(Ballot(1, "a"), (), tuple(jobs), settled=True))
+    text = generate_latest(ClusterMetrics(monitor)).decode()
+    [family] = [each for each in text_string_to_metric_families(text) if each.name == name]
+    return [sample.labels for sample in family.samples]
+
+
+def test_series_are_bounded_and_running_jobs_come_first():
+    names = [f"counter {n}" for n in range(100)]
+    jobs = [job(n, "succeeded" if n else "running", counters=names) for n in range(100)]
+    per_job = Counter(labels["job_id"] for labels in samples("peermr_job_counter", jobs))
+    assert per_job == {f"job{n}": MAX_COUNTERS for n in [0, *range(101 - MAX_JOBS, 100)]}
+
+
+def test_any_text_can_be_a_label():
+    [labels] = samples("peermr_job_info", [job(0, name='"}\n\udcff' + "x" * 1000)])
+    assert labels["name"] == '"}\n\\udcff' + "x" * (MAX_LABEL_CHARACTERS - 4)

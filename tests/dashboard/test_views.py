@@ -1,0 +1,20 @@
+from peermr.daemon.task_logs import LogPiece
+from peermr.dashboard.views import SHOWN_LOG_CHARACTERS, SHOWN_LOGS, describe_logs
+
+
+def pieces(indexes, text):
+    return [("node", LogPiece(f"a{n}", f"map-{n}", 0, text, len(text))) for n in indexes]
+
+
+def test_the_first_logs_are_shown_in_task_order():
+    view = describe_logs(pieces(reversed(range(SHOWN_LOGS + 1)), "x"))
+    assert [log["task"] for log in view["logs"]] == [f"map-{n}" for n in range(SHOWN_LOGS)]
+    assert view["cut"]
+
+
+def test_long_logs_are_cut_and_say_so():
+    half = "x" * (SHOWN_LOG_CHARACTERS // 2)
+    assert not describe_logs(pieces(range(2), half))["cut"]
+    view = describe_logs(pieces(range(2), half + "x"))
+    assert sum(len(log["text"]) for log in view["logs"]) == SHOWN_LOG_CHARACTERS
+    assert view["cut"]
