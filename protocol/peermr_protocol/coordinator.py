@@ -1,6 +1,7 @@
 """The coordinator's links: it keeps the roster, spreads the ledger and answers clients."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -15,6 +16,13 @@ from peermr_protocol.messages import Ballot, Entries
 from peermr_protocol.scheduler.roster import Member
 from peermr_protocol.scheduler.scheduler import Scheduler
 from peermr_protocol.status import JobStatus, NodeInfo, NodeStatus
+
+
+@dataclass(slots=True)
+class _Submission:
+    waiting_for: set[Link]
+    is_stored: bool = False  # on at least one disk
+    error: str | None = None
 
 
 class Coordinator:
@@ -34,7 +42,7 @@ class Coordinator:
         self._roster = messages.Roster((), ())
         self._expected: set[str] = set()
         self._settle_by = self._heartbeat_at = self._status_at = context.now
-        self._storing: dict[tuple[Link, str], set[Link]] = {}  # by client and job
+        self._storing: dict[tuple[Link, str], _Submission] = {}  # by client and job
         self._watchers: dict[Link, messages.Watch] = {}
         self._news = False
         for spec in ledger.specs.values():
@@ -110,7 +118,7 @@ class Coordinator:
         self._scheduler.remove_node(member, on_purpose=on_purpose)
         self._roster_changed()
         for client, job in list(self._storing):
-            self._on_stored(client, job, link)
+            self._stop_waiting(client, job, link)
 
     def on_probe_answered(self, dialled: str, info: NodeInfo) -> None:
         if info.address == dialled:
@@ -131,9 +139,11 @@ class Coordinator:
     def on_message(self, link: Link, message: messages.ToCoordinator) -> None:
         self._scheduler.on_message(self._members[link], message)
         if isinstance(message, messages.Stored):
-            for client, job in list(self._storing):
+            for (client, job), submission in list(self._storing.items()):
                 if job == message.job:
-                    self._on_stored(client, job, link)
+                    submission.is_stored |= message.error is None
+                    submission.error = submission.error or message.error
+                    self._stop_waiting(client, job, link)
 
     def on_entries(self, link: Link, news: Entries) -> None:
         for spec in news.specs:
@@ -177,7 +187,7 @@ class Coordinator:
 
     def on_client_gone(self, client: Link) -> None:
         self._watchers.pop(client, None)
-        self._storing = {key: links for key, links in self._storing.items() if key[0] != client}
+        self._storing = {key: s for key, s in self._storing.items() if key[0] != client}
 
     def _submit(self, client: Link, spec: JobSpec) -> None:
         if spec.id in self._ledger.outcomes:
@@ -186,14 +196,20 @@ class Coordinator:
             reason = f"the cluster is already running {timing.MAX_LIVE_JOBS} jobs, its limit"
             self._context.send(client, messages.Refused(spec.id, reason))
         else:
-            self._storing[client, spec.id] = set(self._members)
+            self._storing[client, spec.id] = _Submission(set(self._members))
             self._spread(Entries((spec,)))
 
-    def _on_stored(self, client: Link, job: str, node: Link) -> None:
-        self._storing[client, job].discard(node)
-        if not self._storing[client, job]:
-            del self._storing[client, job]
+    def _stop_waiting(self, client: Link, job: str, node: Link) -> None:
+        submission = self._storing[client, job]
+        submission.waiting_for.discard(node)
+        if submission.waiting_for:
+            return
+        del self._storing[client, job]
+        if submission.is_stored:
             self._context.send(client, messages.Accepted(job))
+        else:  # a restart would forget it
+            reason = f"no node can store the job: {submission.error}"
+            self._context.send(client, messages.Refused(job, reason))
 
     def _tell_watchers(self) -> None:
         self._news = False

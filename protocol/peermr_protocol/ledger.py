@@ -19,6 +19,7 @@ class Ledger:
         self.outcomes = {outcome.id: outcome for outcome in saved.outcomes}
         self.specs = {spec.id: spec for spec in saved.specs if spec.id not in self.outcomes}
         self.storing: set[str] = set()
+        self._unstored: set[str] = set()  # live jobs that the disk refused
 
     def merge(self, entries: Entries) -> Entries:
         """Take in what is new, and return that."""
@@ -26,6 +27,11 @@ class Ledger:
         ended = {outcome.id for outcome in entries.outcomes}
         specs = tuple(spec for spec in entries.specs if spec.id not in ended and self._add(spec))
         return Entries(specs, outcomes)
+
+    def on_stored(self, job: str, error: str | None) -> None:
+        self.storing.discard(job)
+        if error is not None and job in self.specs:
+            self._unstored.add(job)
 
     def missing_from(self, live: Container[str], ended: Container[str]) -> Entries:
         """What a copy that lists these jobs lacks."""
@@ -40,12 +46,12 @@ class Ledger:
         return max(self._context.wall, newest + 1e-6)
 
     def _add(self, spec: JobSpec) -> bool:
-        if spec.id in self.specs or spec.id in self.outcomes:
-            return False
-        self.specs[spec.id] = spec
-        self.storing.add(spec.id)
-        self._context.emit(StoreSpec(spec))
-        return True
+        is_new = spec.id not in self.specs and spec.id not in self.outcomes
+        if is_new or spec.id in self._unstored:
+            self._unstored.discard(spec.id)
+            self.storing.add(spec.id)
+            self._context.emit(StoreSpec(self.specs.setdefault(spec.id, spec)))
+        return is_new
 
     def _end(self, outcome: JobStatus) -> bool:
         if outcome.id in self.outcomes:
@@ -56,6 +62,7 @@ class Ledger:
         if oldest is not None and _age(outcome) < _age(oldest) and not was_live:
             return False
         self.storing.discard(outcome.id)
+        self._unstored.discard(outcome.id)
         self.outcomes[outcome.id] = outcome
         self._context.emit(StoreOutcome(outcome))
         if oldest is not None:

@@ -70,7 +70,7 @@ class Node:
             case events.LinkClosed(link, reason):
                 self._on_link_closed(link, reason or "its link closed")
             case events.SpecStored(job, error):
-                self._ledger.storing.discard(job)
+                self._ledger.on_stored(job, error)
                 self._executor.tell(messages.Stored(job, error))
             case events.AttemptEnded(attempt, result):
                 self._executor.on_attempt_ended(attempt, result)
