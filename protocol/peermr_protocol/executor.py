@@ -209,8 +209,19 @@ class Executor:
             self._context.emit(events.DropAttempt(gathering.attempt))
         elif output := self._outputs.pop(attempt_id, None):
             self._context.emit(events.DropAttempt(output.attempt))
-            for gathering in self._gathering.values():
-                gathering.forget_output(output.attempt, self._context.address)
+            self._do_without(output.attempt)
+
+    def _do_without(self, output: Attempt) -> None:
+        """Point this node's reducers away from a map output that it has deleted."""
+        known = self._locations.get(_stage_key(output), {})
+        if output.index in known and known[output.index].attempt == output.id:
+            del known[output.index]
+        for gathering in self._gathering.values():
+            if _stage_key(gathering.attempt) == _stage_key(output):
+                gathering.forget_output(output)
+                # An equal output elsewhere was passed over while this one was at hand.
+                gathering.want([known[output.index]] if output.index in known else [])
+                self._fetch(gathering)
 
 
 def _stage_key(attempt: Attempt) -> _StageKey:

@@ -46,11 +46,13 @@ class Gathering:
                 self._targets[location.index] = location
                 self._wanted.setdefault(location.node, {})[location.index] = location
 
-    def forget_output(self, output: Attempt, node: str) -> None:
+    def forget_output(self, output: Attempt) -> None:
         """A map output on this node is deleted. Its regions were to be read in place."""
         have = self.fetched.get(output.index)
-        if have is not None and (have.attempt, have.node) == (output.id, node):
+        if have is not None and have.attempt == output.id:
             self._lack(output.index)
+        # The coordinator cannot know whether that was the copy in use, and waits to be told.
+        self.announced = False
         self.announced = False  # the coordinator now doubts every reducer here
 
     def restart(self) -> None:
