@@ -32,6 +32,9 @@ def test_a_job_runs_on_blocks_which_are_evicted_only_after_it(cluster, tmp_path)
     (runner,) = cluster.start(cache_bytes=0)
     text, unclaimed = b"b\na\n", b"for a job to come"
     call("put_blocks", holder, [text, unclaimed])
+    # The runner's own copy is rotten, so its worker must borrow the holder's.
+    call("put_blocks", runner, [text])
+    (runner.data_dir / "blocks" / block_id(text)).write_bytes(b"x\ny\n")
     job = Job(tmp_path, "def mapper(key, line): yield line.upper(), None", [text.decode()])
     source = replace(job.spec.sources[0], blocks=(block_id(text),))
     job.spec = replace(job.spec, sources=(source,), claim_visible=False)

@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 
+import psutil
+
 from peermr.storage.output import open_output
 from tests.daemon.jobs import Job
 from tests.support.nodes import is_alive, wait_until
@@ -60,3 +62,23 @@ def test_a_node_that_loses_its_owner_cancels_its_jobs_and_removes_its_data(clust
     assert node.process.returncode == 0
     assert not node.data_dir.exists()
     assert open_output(job.spec.claim).survey().decision.state == "cancelled"
+
+
+def test_a_node_that_can_write_nothing_lives_and_its_jobs_finish_elsewhere(cluster, tmp_path):
+    (full,) = cluster.start()
+    cluster.start()
+    for process in [psutil.Process(full.pid), *full.descendants()]:
+        process.rlimit(psutil.RLIMIT_FSIZE, (0, 0))
+    code = """
+        def mapper(key, line):
+            print(line)
+            yield line, 1
+
+        def reducer(key, values):
+            yield key, sum(values)
+    """
+    job = Job(tmp_path, code, ["a\n"] * 4, reducers=2)
+    status = job.submit(cluster.coordinator()).wait(cluster.coordinator())
+    assert (status.state, list(status.benched)) == ("succeeded", [full.address])
+    assert job.lines() == ["a\t4"]
+    assert full.running

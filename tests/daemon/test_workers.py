@@ -4,6 +4,7 @@ import signal
 
 import psutil
 import pytest
+from msgspec.structs import replace
 
 from tests.daemon.jobs import Job, call
 from tests.support.nodes import is_alive, wait_until
@@ -17,7 +18,7 @@ PARENT = """
 
 
 def family(job):
-    return [psutil.Process(int(pid)) for pid in job.paused().split()]
+    return [int(pid) for pid in job.paused().split()]
 
 
 def wait_for_deaths(processes):
@@ -101,6 +102,16 @@ def test_a_jobs_processes_end_with_it(node, tmp_path, ending):
         job.go()
     assert (job.wait(node) if ending == "succeeded" else job.cancel(node)).state == ending
     wait_for_deaths(processes)
+
+
+def test_a_dropped_attempts_processes_die_while_its_job_goes_on(node, tmp_path):
+    job = Job(tmp_path, PARENT)
+    job.spec = replace(job.spec, task_timeout_seconds=1.0)
+    processes = family(job.submit(node))
+    wait_for_deaths(processes)
+    job.go()
+    status = job.wait(node)
+    assert status.attempts.failed >= 1
 
 
 def test_a_job_outlives_the_fork_server(node, tmp_path):

@@ -190,5 +190,6 @@ class Cluster:
     def __exit__(self, kind, *exception):
         for node in self.nodes:
             node.close()
+        for node in self.nodes:
             if kind is not None and node.process is not None:
                 print(f"--- {node.address}\n{node.log()}")

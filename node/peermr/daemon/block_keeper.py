@@ -92,9 +92,11 @@ class BlockKeeper:
         try:
             for block in wanted:
                 async with self._copy_turns:
+                    if block in self._held:
+                        continue
                     if (data := await self.borrow(block, holders[block])) is not None:
-                        await self._disk.run(self._store.put, data)
-                        self._changed(added=[block])
+                        await self.put([data])
+                        self.stop_sparing([block])
         except OSError as error:
             log.warning("cannot keep a copy of a block: %s", error)
         finally:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, assert_never
 
+from peermr.daemon import allocator
 from peermr.daemon.attempts import Attempts, use_store
 from peermr.daemon.background import Tasks, Threads
 from peermr.daemon.block_keeper import BlockKeeper
@@ -35,6 +36,7 @@ log = logging.getLogger(__name__)
 
 _FLUSH_SECONDS = 2.0  # at exit, for a disk that may hang
 _CANCEL_SECONDS = 10.0
+_LARGE_JOB_BYTES = 1 << 20
 
 
 class Driver:
@@ -210,6 +212,8 @@ class Driver:
             self._write(self._ledger.store_outcome, outcome)  # there may be room now
         del self._logs.job_bytes[outcome.id]
         self._blocks.sweep_soon()
+        if outcome.shuffle_bytes + outcome.output_bytes >= _LARGE_JOB_BYTES:
+            await self._disk.run(allocator.release_free_memory)
 
     def _write(self, store: Callable[[Any], None], entry: object) -> asyncio.Future[str | None]:
         """Queue a write to the ledger. Its result is what went wrong, if anything."""

@@ -18,6 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+import peermr.engine.pickled  # noqa: F401  (once here, and not in each worker)
 from peermr.daemon.data_folder import DataFolder
 from peermr.daemon.fork_control import NOTE, Note, kill_group
 from peermr.daemon.worker import Worker, flush_output

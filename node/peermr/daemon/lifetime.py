@@ -11,6 +11,7 @@ from typing import Any
 
 from aiohttp import web
 
+from peermr.daemon import allocator
 from peermr.daemon.addresses import format_address
 from peermr.daemon.config import NodeConfig, usable_cores
 from peermr.daemon.data_folder import DataFolder
@@ -43,6 +44,7 @@ async def live(
         peermr=version("peermr"),
         pid=os.getpid(),
     )
+    allocator.share_one_heap()
     ending = _Ending(config.lifeline_fd)
     log.info(
         "listening on %s as %s, with %d slots and data in %s",

@@ -52,7 +52,7 @@ class LogFolder:
 
     async def flush(self) -> None:
         """Wait until all that was appended before is written."""
-        for _ in ("what is being written", "what waits behind it"):
+        for _ in range(2):  # what is being written, and then what waits behind it
             if self._writing is not None:
                 await asyncio.wait([self._writing])
 

@@ -130,7 +130,7 @@ class WorkerPool:
 
     async def run(self, spec: JobSpec, work: Work, log: AttemptLog, lend: Lender) -> TaskResult:
         """Run a map or a reduce. Cancelling it kills its worker."""
-        for _ in ("a fork server that has just died", "its successor"):
+        for _ in range(2):  # a fork server may have just died, and its successor do better
             try:
                 worker = self._take(spec.id)
             except OSError as error:
