@@ -39,7 +39,7 @@ class Coordinator:
         self._lost: dict[str, NodeInfo] = {}
         # Members not yet reached at their advertised address, each with the trouble, if tried.
         self._unverified: dict[str, str | None] = {}
-        self._roster = messages.Roster((), ())
+        self._roster: messages.Roster | None = None  # as every member has been told
         self._expected: set[str] = set()
         self._settle_by = self._heartbeat_at = self._status_at = context.now
         self._storing: dict[tuple[Link, str], _Submission] = {}  # by client and job
@@ -164,6 +164,8 @@ class Coordinator:
 
     def _roster_changed(self) -> None:
         self._membership.alive = tuple(self._scheduler.roster.members)
+        # Even if it changes back before the next tick: a joiner has been told the one between.
+        self._roster = None
         self._news = True
 
     def _others_absent(self) -> bool:

@@ -130,7 +130,11 @@ class Node:
             case messages.Bye():
                 if not following and not leading:
                     self._links.close(link.id)
-            case messages.Report() if not following and not leading:
+            case messages.Report() if following:
+                # Each read the other's Hello only after both had stopped coordinating.
+                self._links.close(link.id)
+                self._on_peer_gone(link, "it no longer coordinates", on_purpose=True)
+            case messages.Report() if not leading:
                 self._on_report(link, hello, message)
             case messages.Heartbeat(ballot) if following:
                 self._adopt(Ballot(ballot.term, hello.info.address))
