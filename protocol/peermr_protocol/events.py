@@ -21,6 +21,7 @@ class Saved(Record, frozen=True):
     outputs: tuple[MapOutput, ...] = ()
     receipts: tuple[Receipt, ...] = ()
     blocks: tuple[str, ...] = ()
+    unfinished: tuple[Attempt, ...] = ()
 
 
 # Events
@@ -128,6 +129,13 @@ class StoreReceipt(Record, frozen=True):
     receipt: Receipt
 
 
+class StoreUnfinished(Record, frozen=True):
+    """Replace a job's list of the attempts that this node has begun and not seen end."""
+
+    job: str
+    attempts: tuple[Attempt, ...]
+
+
 class StartAttempt(Record, frozen=True):
     """Answered by `AttemptEnded`. A reduce reads the regions that it fetched from `locations`."""
 
@@ -164,6 +172,6 @@ class Log(Record, frozen=True):
 
 Effect = (
     (Dial | Send | Close)
-    | (StoreSpec | StoreOutcome | ForgetOutcome | StoreMembers | StoreReceipt)
+    | (StoreSpec | StoreOutcome | ForgetOutcome | StoreMembers | StoreReceipt | StoreUnfinished)
     | (StartAttempt | DropAttempt | Fetch | CopyBlocks | Log)
 )

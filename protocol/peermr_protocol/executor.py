@@ -6,6 +6,7 @@ Attempts go on during an election. The next coordinator learns of them from the 
 from dataclasses import dataclass
 
 from peermr_protocol import events, messages
+from peermr_protocol.casualties import Casualties
 from peermr_protocol.context import LOCAL, Context
 from peermr_protocol.events import Link
 from peermr_protocol.gathering import Gathering
@@ -36,6 +37,7 @@ class Executor:
         self._outputs = {o.attempt.id: o for o in saved.outputs if o.attempt.job in ledger.specs}
         self._receipts = {r.attempt.id: r for r in saved.receipts if r.attempt.job in ledger.specs}
         self._blocks = dict.fromkeys(saved.blocks)
+        self.casualties = Casualties(context, saved)
 
     def attach(self, link: Link, coordinator: str) -> None:
         """Start taking orders on a link, with a full report."""
@@ -52,7 +54,8 @@ class Executor:
         )
         gatherings = tuple(gathering.attempt for gathering in self._gathering.values())
         outputs, receipts = tuple(self._outputs.values()), tuple(self._receipts.values())
-        self.tell(messages.Report(running, gatherings, outputs, receipts, tuple(self._blocks)))
+        blocks, lost = tuple(self._blocks), self.casualties.lost
+        self.tell(messages.Report(running, gatherings, outputs, receipts, blocks, lost))
 
     def detach(self) -> None:
         self._link = self._relay = None
@@ -102,6 +105,7 @@ class Executor:
         if running is None:
             return
         attempt = running.order.attempt
+        self._note_running(attempt.job)
         if isinstance(result, MapOutput):
             self._outputs[attempt_id] = result
         elif attempt.takes_slot:
@@ -140,6 +144,7 @@ class Executor:
         self._outputs = {id: o for id, o in self._outputs.items() if o.attempt.job != job}
         self._receipts = {id: r for id, r in self._receipts.items() if r.attempt.job != job}
         self._locations = {key: at for key, at in self._locations.items() if key[0] != job}
+        self.casualties.end_job(job)
 
     def _spec(self, attempt: Attempt) -> JobSpec | None:
         """None for a job that has ended here, which the coordinator is about to learn."""
@@ -163,7 +168,11 @@ class Executor:
                 return
             locations = self._gathering.pop(attempt.id).locations()
         self._running[attempt.id] = _Running(order, self._context.now, locations)
+        self._note_running(attempt.job)
         self._context.emit(events.StartAttempt(spec, order, locations))
+
+    def _note_running(self, job: str) -> None:
+        self.casualties.note(job, (running.order.attempt for running in self._running.values()))
 
     def _gather(self, attempt: Attempt) -> None:
         if spec := self._spec(attempt):
@@ -205,6 +214,7 @@ class Executor:
     def _drop(self, attempt_id: str) -> None:
         if running := self._running.pop(attempt_id, None):
             self._context.emit(events.DropAttempt(running.order.attempt))
+            self._note_running(running.order.attempt.job)
         elif gathering := self._gathering.pop(attempt_id, None):
             self._context.emit(events.DropAttempt(gathering.attempt))
         elif output := self._outputs.pop(attempt_id, None):

@@ -70,6 +70,7 @@ class Report(_Message, frozen=True):
     outputs: tuple[MapOutput, ...] = ()
     receipts: tuple[Receipt, ...] = ()
     blocks: tuple[Id, ...] = ()
+    lost: tuple[Attempt, ...] = ()  # those that it died under in earlier lives
 
 
 class Pulse(_Message, frozen=True):

@@ -82,6 +82,7 @@ class Node:
                 for link in list(self._links.open):
                     self._context.send(link, messages.Leaving())
                     self._links.close(link)
+                self._executor.casualties.on_shutdown()
                 self._coordinating, self._stopped = None, True
 
     def _on_tick(self) -> None:

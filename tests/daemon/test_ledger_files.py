@@ -6,7 +6,7 @@ from peermr.daemon.data_folder import RECORD_VERSION, DataFolder
 from peermr.daemon.ledger_files import LedgerFiles
 from peermr.errors import Refused
 from peermr_protocol import wire
-from peermr_protocol.events import Saved
+from peermr_protocol.events import Saved, StoreUnfinished
 from peermr_protocol.jobs import Claim, Code, JobSpec, Stage
 from peermr_protocol.status import JobStatus
 from peermr_protocol.tasks import Attempt, MapOutput, Part, Receipt, Tally
@@ -64,6 +64,15 @@ def test_a_restart_finds_what_was_finished_and_removes_the_rest(folder):
     left = {str(path.relative_to(folder.jobs / "live")) for path in folder.jobs.rglob("*")}
     assert left == {".", "maps", "maps/whole.runs", "maps/whole.done", "receipts", "receipts/r"}
     assert [path.name for path in folder.specs.iterdir()] == ["live"]
+
+
+def test_a_restart_finds_the_attempts_that_the_node_died_under(folder):
+    ledger = LedgerFiles(folder)
+    ledger.store_spec(spec("live"))
+    first, second = Attempt("a", "live", "map"), Attempt("b", "live", "map")
+    ledger.store_unfinished(StoreUnfinished("live", (first, second)))
+    ledger.store_unfinished(StoreUnfinished("live", (second,)))
+    assert LedgerFiles(folder).load(()).unfinished == (second,)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ ledger/members
 jobs/<job>/maps/<attempt>.runs   a finished map's regions
 jobs/<job>/maps/<attempt>.done   its record, written last
 jobs/<job>/receipts/<attempt>    for parts that are blocks
+jobs/<job>/unfinished            the attempts under way, once the node has restarted mid-job
 jobs/<job>/scratch/<name>/       an attempt's fetched regions, or a worker's merge files
 jobs/<job>/code/                 the job's code, and the working folder of its workers
 blocks/
@@ -52,6 +53,9 @@ class DataFolder:
 
     def receipts(self, job: str) -> Path:
         return self.jobs / job / "receipts"
+
+    def unfinished(self, job: str) -> Path:
+        return self.jobs / job / "unfinished"
 
     def scratch(self, job: str) -> Path:
         return self.jobs / job / "scratch"

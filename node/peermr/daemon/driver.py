@@ -186,6 +186,8 @@ class Driver:
                 self._write(self._ledger.store_members, members)
             case events.StoreReceipt(receipt):
                 self._write(self._ledger.store_receipt, receipt)
+            case events.StoreUnfinished():
+                self._write(self._ledger.store_unfinished, effect)
             case events.Log(text, level):
                 log.log(logging.getLevelNamesMapping()[level.upper()], "%s", text)
             case _:

@@ -7,10 +7,10 @@ from typing import Any
 from peermr.daemon.data_folder import RECORD_VERSION, DataFolder, remove
 from peermr.storage.files import TEMPORARY_SUFFIX, write_atomically
 from peermr_protocol import wire
-from peermr_protocol.events import Saved
+from peermr_protocol.events import Saved, StoreUnfinished
 from peermr_protocol.jobs import Address, JobSpec
 from peermr_protocol.status import JobStatus
-from peermr_protocol.tasks import MapOutput, Receipt
+from peermr_protocol.tasks import Attempt, MapOutput, Receipt
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +32,15 @@ class LedgerFiles:
 
         outputs: list[MapOutput] = []
         receipts: list[Receipt] = []
+        unfinished: list[Attempt] = []
         for path in sorted(folder.jobs.iterdir()):
             job = path.name
             if job in specs:
                 remove(folder.scratch(job), folder.code(job))
                 outputs += self._finished_maps(job)
                 receipts += self._read_all(folder.receipts(job), Receipt).values()
+                if folder.unfinished(job).exists():
+                    unfinished += self._read(folder.unfinished(job), tuple[Attempt, ...]) or ()
             elif job in outcomes or folder.specs / job not in self._unreadable:
                 remove(path)
 
@@ -49,6 +52,7 @@ class LedgerFiles:
             outputs=tuple(outputs),
             receipts=tuple(receipts),
             blocks=blocks,
+            unfinished=tuple(unfinished),
         )
 
     def store_spec(self, spec: JobSpec) -> None:
@@ -71,6 +75,10 @@ class LedgerFiles:
         folder = self._folder.receipts(receipt.attempt.job)
         folder.mkdir(parents=True, exist_ok=True)
         self._write(folder / receipt.attempt.id, receipt)
+
+    def store_unfinished(self, note: StoreUnfinished) -> None:
+        self._folder.job(note.job).mkdir(exist_ok=True)
+        self._write(self._folder.unfinished(note.job), note.attempts)
 
     def _finished_maps(self, job: str) -> list[MapOutput]:
         outputs = []

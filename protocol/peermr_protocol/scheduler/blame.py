@@ -52,9 +52,10 @@ class Blame:
             self.fail(failure)
 
     def count_loss(self, task: Task, attempt: Attempt) -> None:
-        task.losses += 1
-        if task.losses >= timing.MAX_LOSSES:
-            cause = f"{task.losses} nodes were lost while they ran this task"
+        if attempt.id not in task.losses:
+            task.losses += (attempt.id,)
+        if len(task.losses) >= timing.MAX_LOSSES:
+            cause = f"{len(task.losses)} nodes were lost while they ran this task"
             self.fail(Failure("died", cause, task=attempt.task))
 
     def count_spoiled_output(self, task: Task, attempt: Attempt) -> None:

@@ -205,6 +205,10 @@ class JobRun:
                 run.adopt(work)
             elif work.attempt.takes_slot:
                 self._roster.drop(work)
+        for member in members or self._roster.members.values():
+            for attempt in member.lost:
+                if run and attempt.job == self.spec.id and run.owns(attempt):
+                    run.adopt_loss(attempt)
 
     def _find_missing_blocks(self) -> None:
         self._review_due = False

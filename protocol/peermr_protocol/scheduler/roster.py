@@ -16,6 +16,7 @@ class Member:
     info: NodeInfo
     link: Link
     address: str
+    lost: tuple[Attempt, ...]  # what it died under in earlier lives
     work: dict[str, "Work"] = field(default_factory=dict)
     busy: int = 0
     exclusive: bool = False  # it runs a task that must run alone
@@ -53,7 +54,7 @@ class Roster:
         self._drops: dict[Member, list[str]] = {}
 
     def add(self, info: NodeInfo, link: Link, report: messages.Report) -> Member:
-        member = self.members[info.address] = Member(info, link, info.address)
+        member = self.members[info.address] = Member(info, link, info.address, report.lost)
         now = self.context.now
         for running in report.running:
             since = now - running.seconds

@@ -155,7 +155,7 @@ class Scheduler:
             output.attempt.kind != "map" for output in report.outputs
         ):
             raise PeerError("a report mistakes the kind of an attempt")
-        for attempt in [*attempts, *(receipt.attempt for receipt in report.receipts)]:
+        for attempt in [*attempts, *report.lost, *(receipt.attempt for receipt in report.receipts)]:
             job = self._job_of(attempt)
             if job and not (attempt.takes_slot and attempt.fits(job.spec)):
                 raise PeerError(f"job {attempt.job} has no task {attempt.task}")

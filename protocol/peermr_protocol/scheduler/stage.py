@@ -71,8 +71,15 @@ class StageRun:
         else:
             self.add_attempt(work)
             if work.state == "running":
-                task.losses = max(task.losses - 1, 0)  # its node was not lost after all
+                # Its node was not lost after all.
+                task.losses = tuple(id for id in task.losses if id != work.attempt.id)
                 self.note_start(work)
+
+    def adopt_loss(self, attempt: Attempt) -> None:
+        """A node says that it died under this attempt, perhaps in an earlier coordinator's time."""
+        _, task = self.phase_and_task(attempt)
+        if not task.done:
+            self.blame.count_loss(task, attempt)
 
     def add_attempt(self, work: Work) -> None:
         phase, task = self.phase_and_task(work.attempt)

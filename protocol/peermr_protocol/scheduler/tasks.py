@@ -20,12 +20,12 @@ class Task:
     started: int = 0
     charge: int = 0
     failed_on: tuple[str, ...] = ()
-    losses: int = 0
+    losses: tuple[str, ...] = ()  # the attempts that nodes were lost under
     spoiled_outputs: int = 0
 
     @property
     def runs_alone(self) -> bool:
-        return self.losses >= timing.LOSSES_BEFORE_ALONE
+        return len(self.losses) >= timing.LOSSES_BEFORE_ALONE
 
     @property
     def running(self) -> list[Work]:
