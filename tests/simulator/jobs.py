@@ -1,0 +1,144 @@
+"""Fake jobs. Their data says where it came from, so a result can be judged without the digests."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from peermr_protocol.jobs import BLOCK_BYTES, Code, JobSpec, Source, Split, Stage
+from peermr_protocol.tasks import Tally
+
+
+@dataclass
+class Plan:
+    maps: int = 4
+    reducers: tuple[int, ...] = (2,)  # for each step; 0 makes it map-only
+    sampled: tuple[int, ...] = ()  # the steps with a sampling stage
+    random: tuple[str, ...] = ()  # the kinds of task that come out differently each time
+    task_seconds: float = 0.2
+    output: str | None = None
+    overwrite: bool = False
+    input_visible: bool = True
+    claim_visible: bool = True
+    detach: bool = False
+    max_parallel: int | None = None
+    task_timeout_seconds: float | None = None
+    # Given the machine and the attempt: None, "raise", "die", "hang", "bad input" or "poison".
+    mishap: Callable = lambda machine, attempt: None
+
+
+class Datum(NamedTuple):
+    """A map output or a part: the task that made it, and all that the task saw."""
+
+    stage: int
+    kind: str
+    index: int
+    inputs: tuple[bytes, ...]
+    samples: tuple[bytes, ...]
+    counters: tuple
+    dice: int
+
+    @property
+    def tally(self):
+        return Tally({f"{self.kind}s": 1, "weight": self.dice + self.index})
+
+
+class FakeJob:
+    def __init__(self, id, plan):
+        self.id = id
+        self.plan = plan
+        self.output = f"/shared/{plan.output or id}"
+        self.stages = tuple(_stages(plan))
+        self.input_blocks = () if plan.input_visible else tuple(f"in-{n}" for n in range(plan.maps))
+        self.claim = None
+        self.spec = None
+        self.client = None
+        self.may_be_cancelled = False
+        self.mishaps = Counter()  # by task
+        self._dice = itertools.count(1)
+        self._contents = {}
+        self._data = {}
+
+    def make_spec(self, now):
+        plan = self.plan
+        source = Source("/in", plan.maps * BLOCK_BYTES, "1", blocks=self.input_blocks or None)
+        splits = [(Split(0, n * BLOCK_BYTES, (n + 1) * BLOCK_BYTES),) for n in range(plan.maps)]
+        self.spec = JobSpec(
+            self.id,
+            self.id,
+            now,
+            Code("file", "job.py", {}),
+            (source,),
+            tuple(splits),
+            self.stages,
+            self.claim,
+            claim_visible=plan.claim_visible,
+            max_parallel=plan.max_parallel,
+            task_timeout_seconds=plan.task_timeout_seconds,
+        )
+
+    def compute(self, order, inputs, samples):
+        """A task's content, and its tally. Equal work gives equal bytes, unless it throws dice."""
+        attempt = order.attempt
+        dice = next(self._dice) if attempt.kind in self.plan.random else 0
+        seen = tuple(inputs), tuple(samples), tuple(sorted(order.counters.items()))
+        datum = Datum(attempt.stage, attempt.kind, attempt.index, *seen, dice)
+        content = self._contents.setdefault(datum, f"{self.id}-d{len(self._contents)}".encode())
+        self._data[content] = datum
+        return content, datum.tally
+
+    def judge(self, parts):
+        """Assert that the parts are the whole result of one run. Returns that run's counters."""
+        run = self._trace_back(parts)
+        totals = Counter()
+        inputs = samples = ()
+        for number, stage in enumerate(self.stages):
+            counters = tuple(sorted(totals.items()))
+            maps = tuple(run.get((number, "map", n)) for n in range(stage.maps))
+            reduces = tuple(run.get((number, "reduce", n)) for n in range(stage.reducers))
+            assert None not in maps + reduces, f"a task of stage {number} is left out"
+            for content in maps + reduces:
+                datum = self._data[content]
+                due = (maps, ())
+                if datum.kind == "map":
+                    due = inputs[datum.index :: stage.maps], samples
+                assert (datum.inputs, datum.samples) == due, f"{datum} read the wrong input"
+                assert datum.counters == counters, f"{datum} saw another run's counters"
+                if not stage.sampling:
+                    totals.update(datum.tally.counters)
+            inputs, samples = (inputs, maps) if stage.sampling else (reduces or maps, ())
+        assert tuple(parts) == inputs, "the output is not the last stage's parts, in order"
+        return dict(totals)
+
+    def _trace_back(self, parts):
+        run = {}
+        pending = list(parts)
+        while pending:
+            content = pending.pop()
+            assert content in self._data, f"{content} is no data of job {self.id}"
+            datum = self._data[content]
+            task = datum.stage, datum.kind, datum.index
+            if task not in run:
+                run[task] = content
+                pending += datum.inputs + datum.samples
+            assert run[task] == content, f"the output mixes two runs of task {task}"
+        return run
+
+
+def _stages(plan):
+    maps = plan.maps
+    for step, reducers in enumerate(plan.reducers):
+        if step in plan.sampled and reducers > 1:
+            yield Stage(step, min(maps, 2), 0, sampling=True)
+        yield Stage(step, maps, reducers)
+        maps = reducers or maps
+
+
+def blocks_of(content):
+    """Two blocks for each part, so that half of one can be lost. Their ids spell its content."""
+    return tuple(f"{content.decode()}_{half}" for half in "ab")
+
+
+def content_of(blocks):
+    return blocks[0].removesuffix("_a").encode()

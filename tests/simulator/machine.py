@@ -1,0 +1,227 @@
+"""A machine that runs the real state machine, and performs its effects as the daemon would."""
+
+import itertools
+from collections import deque
+from dataclasses import dataclass, field
+
+from peermr_protocol import events, timing
+from peermr_protocol.node import Node
+from peermr_protocol.status import NodeInfo
+from tests.simulator.clock import Process
+from tests.simulator.worker import Worker
+
+WRITE_SECONDS = 0.003
+
+_TICK = events.Tick()
+
+
+@dataclass
+class DataFolder:
+    """What outlasts a restart."""
+
+    specs: dict = field(default_factory=dict)
+    outcomes: dict = field(default_factory=dict)
+    members: tuple = ()
+    outputs: dict = field(default_factory=dict)  # by attempt id: the MapOutput and its content
+    receipts: dict = field(default_factory=dict)
+    unfinished: dict = field(default_factory=dict)  # by job
+    blocks: dict = field(default_factory=dict)  # by id: whether it is sound
+
+    def clear_jobs(self, is_over):
+        self.outputs = {id: o for id, o in self.outputs.items() if not is_over(o[0].attempt.job)}
+        self.receipts = {id: r for id, r in self.receipts.items() if not is_over(r.attempt.job)}
+        self.unfinished = {job: at for job, at in self.unfinished.items() if not is_over(job)}
+
+    def load(self):
+        self.clear_jobs(lambda job: job not in self.specs)
+        return events.Saved(
+            tuple(self.specs.values()),
+            tuple(self.outcomes.values()),
+            self.members,
+            tuple(output for output, _ in self.outputs.values()),
+            tuple(self.receipts.values()),
+            tuple(self.blocks),
+            tuple(attempt for attempts in self.unfinished.values() for attempt in attempts),
+        )
+
+
+class Machine:
+    def __init__(self, world, address, slots, join):
+        self.world = world
+        self.address = address
+        self.slots = slots
+        self.join = join
+        self.folder = DataFolder()
+        self.clock_error_seconds = 0.0
+        self.slowness = 1.0
+        self.is_powered = True
+        self.is_full = False  # its own disk
+        self.sees_shared_disk = True
+        self.has_been_ill = False  # in either of these two ways
+        self.is_gone = False  # for good
+        self.process = Process(world.clock)
+        self.process.kill()
+        self.node = self.worker = None
+        self.links = {}
+        self.live_jobs = set()
+        self._lives = itertools.count()
+
+    def __repr__(self):
+        return self.address
+
+    @property
+    def wall_time(self):
+        return self.world.clock.now + self.clock_error_seconds
+
+    def start(self):
+        if self.process.alive or self.is_gone:
+            return
+        self.world.note(self, "starts")
+        self.process = Process(self.world.clock)
+        self.is_powered = True
+        self.worker = Worker(self)
+        self._accepted = itertools.count(-1, -1)
+        self._writes = deque()
+        self.live_jobs = set(self.folder.specs)
+        info = NodeInfo(self.address, f"{self.address}x{next(self._lives)}", self.slots)
+        self.node = Node(info, self.join, self.folder.load(), self.wall_time)
+        self.process.after(0.0, self._tick)
+
+    def crash(self, *, power_cut=False, wipe=False):
+        """After a power cut the links do not close: they go silent."""
+        if not self.process.alive:
+            return
+        self.world.note(self, f"crashes ({power_cut=}, {wipe=})")
+        for end in self.links.values():
+            if not power_cut:
+                self.world.network.reset(end)
+        self._end_life()
+        self.is_powered = not power_cut
+        if wipe:
+            self.folder = DataFolder()
+
+    def leave(self):
+        if self.process.responsive:
+            self.world.note(self, "leaves")
+            self.feed(events.Shutdown())
+            for end in self.links.values():
+                self.world.network.close(end)
+            while self._writes:
+                self._write()
+            self._end_life()
+
+    def _end_life(self):
+        self.links = {}
+        self.process.kill()
+        self.worker.process.kill()
+
+    def recover(self):
+        self.is_full, self.sees_shared_disk = False, True
+
+    def pause(self, seconds, *, workers_too=True):
+        self.world.note(self, f"pauses for {seconds:.2f} s ({workers_too=})")
+        for process in (self.process, self.worker.process)[: 1 + workers_too]:
+            process.pause()
+            self.world.after(seconds, process.resume)
+
+    # Blocks
+
+    def add_blocks(self, ids):
+        added = tuple(id for id in ids if id not in self.folder.blocks)
+        self.folder.blocks.update(dict.fromkeys(ids, True))
+        if added:
+            self.feed(events.BlocksChanged(added=added))
+
+    def remove_blocks(self, ids):
+        for id in ids:
+            del self.folder.blocks[id]
+        self.feed(events.BlocksChanged(removed=tuple(ids)))
+
+    def read_block(self, id):
+        """Whether it is here and sound. Only reading it shows that it is not."""
+        if self.folder.blocks.get(id) is False:
+            self.remove_blocks([id])
+        return id in self.folder.blocks
+
+    # Events
+
+    def accept(self, end):
+        end.number = next(self._accepted)
+        self.links[end.number] = end
+
+    def on_message(self, end, message):
+        end.has_spoken = True
+        self.feed(events.Received(end.number, message))
+
+    def on_closed(self, end, reason):
+        del self.links[end.number]
+        self.feed(events.LinkClosed(end.number, reason))
+
+    def _tick(self):
+        self.process.after(timing.TICK_SECONDS, self._tick)
+        self.feed(_TICK)
+
+    def feed(self, event):
+        effects = self.node.handle(event, self.world.clock.now + self.clock_error_seconds)
+        if self.world.transcript:
+            self.world.transcribe(self, event, effects)
+        for effect in effects:
+            self._perform(effect)
+
+    # Effects
+
+    def _perform(self, effect):
+        network = self.world.network
+        match effect:
+            case events.Send(link, message):
+                if end := self.links.get(link):
+                    network.send(end, message)
+            case events.Dial(link, address):
+                self.links[link] = network.dial(self, link, address)
+            case events.Close(link):
+                if end := self.links.pop(link, None):
+                    network.close(end)
+            case events.Log():
+                pass
+            case events.StartAttempt():
+                self.worker.start(effect)
+            case events.Fetch():
+                self.worker.fetch(effect)
+            case events.DropAttempt(attempt):
+                self.worker.drop(attempt)
+            case events.CopyBlocks(blocks):
+                self.worker.copy(blocks)
+            case _:
+                if isinstance(effect, events.StoreSpec):
+                    self.live_jobs.add(effect.spec.id)
+                elif isinstance(effect, events.StoreOutcome):
+                    self.live_jobs.discard(effect.outcome.id)
+                    self.world.referee.on_status(effect.outcome, self)
+                    self.worker.end_job(effect.outcome.id)
+                self._writes.append(effect)
+                self.process.after(self.world.random.random() * WRITE_SECONDS, self._write)
+
+    def _write(self):
+        """Writes to the ledger keep their order, and a crash loses those not yet done."""
+        folder = self.folder
+        match self._writes.popleft():
+            case events.StoreSpec(spec) if self.is_full:
+                self.feed(events.SpecStored(spec.id, "No space left on device"))
+            case events.StoreSpec(spec):
+                folder.specs[spec.id] = spec
+                self.world.referee.stored.add(spec.id)
+                self.feed(events.SpecStored(spec.id))
+            case events.StoreOutcome(outcome):
+                folder.outcomes[outcome.id] = outcome
+                folder.specs.pop(outcome.id, None)
+                folder.clear_jobs(lambda job: job == outcome.id)
+            case events.ForgetOutcome(job):
+                del folder.outcomes[job]
+            case events.StoreMembers(members):
+                folder.members = members
+            case events.StoreReceipt(receipt):
+                folder.receipts[receipt.attempt.id] = receipt
+            case events.StoreUnfinished(job, attempts):
+                folder.unfinished[job] = attempts
+            case effect:
+                raise AssertionError(f"the simulator does not know {effect}")

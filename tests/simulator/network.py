@@ -1,0 +1,143 @@
+"""Links that deliver in order, or break, or go silent, and the cuts between hosts.
+
+A host has an `address`, a `process`, and the methods `on_message(end, message)` and
+`on_closed(end, reason)`. One that listens also has `accept(end)` and `is_powered`.
+"""
+
+from collections import deque
+
+from peermr_protocol import wire
+from tests.simulator.clock import Process, sleep
+
+DIAL_SECONDS = 5.0
+REQUEST_SECONDS = 2.5  # the daemon's patience with a request that makes no progress
+
+_HANG_UP = object()
+
+
+class End:
+    """One end of a link. It belongs to one life of its host."""
+
+    def __init__(self, host, number):
+        self.host = host
+        self.address = host.address
+        self.process = host.process
+        self.number = number
+        self.is_open = True
+        self.has_spoken = False  # until then the protocol does not know of an accepted link
+        self.peer = None
+        self.unsent = []  # until the dial succeeds
+        self.arriving = deque()
+
+
+class Network:
+    def __init__(self, clock):
+        self._clock = clock
+        self._random = clock.random.random
+        self._wires = Process(clock)
+        self._held_up = []
+        self.hosts = {}
+        self.cuts = set()  # (sender, receiver)
+        self.delay_seconds = 0.002
+        self.lag_chance = 0.0
+        self.packs_messages = False
+
+    def delay(self):
+        if self.lag_chance and self._random() < self.lag_chance:
+            return self._random() ** 3 * 2.0
+        return self.delay_seconds * (0.1 + self._random())
+
+    def cut(self, senders, receivers, *, both_ways=True):
+        pairs = {(a, b) for a in senders for b in receivers if a != b}
+        self.cuts |= pairs | {(b, a) for a, b in pairs if both_ways}
+
+    def heal(self):
+        """What a cut held up is sent again, as TCP would, unless the sender has given up."""
+        self.cuts.clear()
+        held_up, self._held_up = self._held_up, []
+        for end in held_up:
+            if end.peer.is_open or self._random() < 0.5:
+                end.process.after(self._random() * 0.5, self._deliver, end)
+
+    def is_connected(self, one, other):
+        return (one, other) not in self.cuts and (other, one) not in self.cuts
+
+    def responsive(self, caller, address):
+        """The host at the address, if it would answer the caller right now."""
+        host = self.hosts.get(address)
+        return (
+            host
+            if host and host.process.responsive and self.is_connected(caller, address)
+            else None
+        )
+
+    def call(self, caller, address):
+        """Spend the time of one request. Returns the host if it answers."""
+        sleep(self.delay())
+        if not self.responsive(caller, address) and not self._refuses(caller, address):
+            sleep(REQUEST_SECONDS)
+        return self.responsive(caller, address)
+
+    def dial(self, host, number, address):
+        end = End(host, number)
+        self._wires.after(self.delay(), self._connect, end, address, self._clock.now + DIAL_SECONDS)
+        return end
+
+    def send(self, end, message):
+        if self.packs_messages and message is not _HANG_UP:
+            sent, message = message, wire.unpack_message(wire.pack(message))
+            assert message == sent, f"{sent} changed on the wire"
+        if end.peer is None:
+            end.unsent.append(message)
+        else:
+            end.peer.arriving.append(message)
+            end.peer.process.after(self.delay(), self._deliver, end.peer)
+
+    def close(self, end):
+        if end.is_open:
+            end.is_open = False
+            self.send(end, _HANG_UP)
+
+    def reset(self, end):
+        """Break a link. Some of what is on its way is lost, and each end learns in its own time."""
+        for side in filter(None, (end, end.peer)):
+            for _ in range(int(self._random() * (len(side.arriving) + 1))):
+                side.arriving.pop()
+            side.arriving.append(_HANG_UP)
+            side.process.after(self.delay(), self._deliver, side)
+
+    def _refuses(self, caller, address):
+        host = self.hosts.get(address)
+        is_down = host is None or (host.is_powered and not host.process.alive)
+        return is_down and self.is_connected(caller, address)
+
+    def _connect(self, end, address, deadline):
+        if not (end.is_open and end.process.alive):
+            return
+        if host := self.responsive(end.address, address):
+            end.peer = End(host, None)
+            end.peer.peer = end
+            host.accept(end.peer)
+            end.peer.arriving.extend(end.unsent)
+            for _ in end.unsent:
+                host.process.after(self.delay(), self._deliver, end.peer)
+        elif self._refuses(end.address, address) or self._clock.now >= deadline:
+            end.process.after(self.delay(), self._lose, end, "no connection")
+        else:
+            self._wires.after(1.0, self._connect, end, address, deadline)
+
+    def _deliver(self, end):
+        """Always the oldest message, so that delays reorder links but never a link's messages."""
+        if not (end.is_open and end.arriving):
+            return
+        if self.cuts and end.peer and (end.peer.address, end.address) in self.cuts:
+            self._held_up.append(end)
+        elif (message := end.arriving.popleft()) is _HANG_UP:
+            self._lose(end, "the link closed")
+        else:
+            end.host.on_message(end, message)
+
+    def _lose(self, end, reason):
+        if end.is_open:
+            self.close(end)
+            end.host.on_closed(end, reason)

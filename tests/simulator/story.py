@@ -1,0 +1,145 @@
+"""One seed's story: build a cluster, give it jobs, hurt it, heal it, and demand that it finishes."""
+
+from tests.simulator.faults import Faults
+from tests.simulator.jobs import Plan
+from tests.simulator.world import World
+
+
+def run_seed(seed, transcript=None):
+    """Returns the world as it ended. AssertionError, with how to replay it, if anything broke."""
+    with World(seed, transcript) as world:
+        try:
+            Story(world).tell()
+        except Exception as error:
+            raise AssertionError(
+                f"seed {seed} failed at {world.clock.now:.3f} s: {type(error).__name__}: {error}\n"
+                f"replay it with: python -m tests.simulator --seeds {seed} --transcript"
+            ) from error
+    return world
+
+
+class Story:
+    def __init__(self, world):
+        self._world = world
+        self._random = random = world.random
+        self._seconds = random.choice([2, 5, 10, 20, 30])
+        self._founders = [f"n{number}" for number in range(random.choice([1, 2, 3, 3, 3, 4, 5]))]
+        self._all_join_all = random.random() < 0.6
+        self._mishap_chance = random.choice([0, 0, 0.05, 0.2])
+        self._ambush_chance = random.choice([0, 0.05, 0.3])
+        self._faults = Faults(world, self._add_machine)
+
+    def tell(self):
+        world, random = self._world, self._random
+        world.network.delay_seconds = random.choice([0.001, 0.01, 0.05])
+        world.network.lag_chance = random.choice([0, 0, 0.01, 0.05])
+        world.network.packs_messages = random.random() < 0.1
+        world.disk.operation_seconds = random.choice([0.001, 0.01, 0.05])
+        if random.random() < 0.5:
+            world.disk.before_operation = self._faults.strike_at_the_disk
+        for _ in self._founders:
+            world.after(random.random() ** 3 * 2, self._add_machine().start)
+        self._submit()
+        for _ in range(random.randint(0, 2 + self._seconds // 8)):
+            world.after(random.random() * self._seconds * 0.8, self._submit)
+        for _ in range(random.randint(1, 3 + self._seconds)):
+            world.after(random.random() * self._seconds, self._faults.strike)
+        world.run_for(self._seconds)
+
+        self._heal()
+        world.settle()
+        if random.random() < 0.2:
+            self._expect_calm()
+        for job in world.jobs.values():
+            if job.client.is_accepted and job.id not in world.referee.outcomes:
+                assert self._faults.has_lost_a_disk, f"{job.id} was accepted and then forgotten"
+
+    def _heal(self):
+        world, random = self._world, self._random
+        world.note("all", "is healed")
+        self._faults.stop()
+        world.network.heal()
+        world.network.lag_chance = 0.0
+        # One sound machine is enough. The others may stay ill or, where any founder leads to the
+        # rest, dead.
+        keeper = random.choice(self._founders)
+        for machine in world.machines:
+            if machine.address == keeper or random.random() < 0.7:
+                machine.recover()
+            elif self._all_join_all and not machine.process.alive:
+                machine.is_gone = self._faults.has_lost_a_disk = True
+            machine.slowness = 1.0
+            machine.start()
+        self._bring_clients_back()
+
+    def _bring_clients_back(self):
+        """Only to the jobs that may need them. The others must end by themselves."""
+        world = self._world
+        machines = [machine for machine in world.machines if machine.process.alive]
+        has_trouble = any(machine.has_been_ill for machine in machines)
+        for job in world.jobs.values():
+            may_need_client = has_trouble or job.input_blocks or not job.plan.claim_visible
+            if may_need_client and any(job.id in machine.live_jobs for machine in machines):
+                job.client.come_back()
+        world.after(2.0, self._bring_clients_back)
+
+    def _expect_calm(self):
+        """Once the last timers have run out, nobody is unseated and no link is left over."""
+        world = self._world
+        world.run_for(15.0)
+        world.settle()
+        (coordinator,) = world.coordinators
+        ballot = coordinator.node.ballot
+        world.run_for(5.0)
+        assert coordinator.node.ballot == ballot, "a healed cluster changed its coordinator"
+        for machine in world.machines:
+            links = [end for end in machine.links.values() if end.has_spoken]
+            due = len(machine.node.peers) if machine is coordinator else 1
+            among_nodes = [end for end in links if end.peer.host in world.machines]
+            assert len(among_nodes) <= due, f"{machine} keeps {len(among_nodes)} links"
+
+    def _add_machine(self):
+        world, random = self._world, self._random
+        join = self._founders
+        if not self._all_join_all:
+            join = [random.choice(world.machines).address] if world.machines else []
+        machine = world.add_machine(random.randint(1, 3), join)
+        machine.clock_error_seconds = random.choice([0, 0, -1000, 1000]) * random.random()
+        return machine
+
+    def _submit(self):
+        random = self._random
+        steps = random.choice([1, 1, 2, 3])
+        claim_visible = random.random() < 0.65
+        plan = Plan(
+            maps=random.randint(1, 7),
+            reducers=tuple(random.choice([0, 1, 2, 3, 5, 9]) for _ in range(steps)),
+            sampled=tuple(step for step in range(steps) if random.random() < 0.3),
+            random=random.choice([(), (), ("map",), ("map",), ("reduce",), ("map", "reduce")]),
+            task_seconds=min(self._seconds / steps * random.choice([0.02, 0.1, 0.2]), 2.0),
+            output=random.choice([None, "contested", "contested"]),
+            overwrite=random.random() < 0.6,
+            claim_visible=claim_visible,
+            input_visible=random.random() < (0.8 if claim_visible else 0.2),
+            detach=random.random() < 0.3,
+            max_parallel=random.choice([None, None, None, 1, 3]),
+            task_timeout_seconds=random.choice([None, None, None, 8.0]),
+        )
+        flaw = random.choice(["raise", "die", "bad input"]) if random.random() < 0.06 else None
+        plan.mishap = lambda machine, attempt: self._mishap(plan, flaw, machine, attempt)
+        self._world.submit(plan)
+
+    def _mishap(self, plan, flaw, machine, attempt):
+        random = self._random
+        if flaw and attempt.index == 0 and attempt.kind == "map":
+            return flaw
+        if self._faults.is_stopped:
+            return None
+        if random.random() < self._ambush_chance:  # just as the task ends
+            seconds = plan.task_seconds * random.uniform(0.8, 1.5)
+            self._world.after(seconds, self._faults.strike, machine)
+        if random.random() < self._mishap_chance:
+            return random.choice(
+                ["raise", "die", "hang" if plan.task_timeout_seconds else "poison"]
+            )
+        return None

@@ -1,0 +1,75 @@
+"""Scenarios with no shared disk."""
+
+from peermr_protocol.jobs import BLOCK_COPIES
+from tests.simulator.jobs import Plan
+from tests.simulator.scenes import finished, outcome, repeated, roles, started
+
+
+def apart(**settings):
+    return Plan(input_visible=False, claim_visible=False, **settings)
+
+
+def holders(world, block):
+    return [m for m in world.machines if m.process.alive and block in m.folder.blocks]
+
+
+def test_on_six_nodes_nine_maps_in_ten_read_a_local_block(world):
+    world.start_cluster(6)
+    job = world.submit(apart(maps=75, task_seconds=1.0))
+    status = outcome(world, job)
+    maps = started(world, "map")
+    local = sum(job.input_blocks[s.attempt.index] in s.machine.folder.blocks for s in maps)
+    assert (status.attempts.block_maps, status.attempts.local_maps) == (len(maps), local)
+    assert local >= 0.9 * len(maps)
+
+
+def test_blocks_are_copied_again_after_each_loss(world):
+    world.start_cluster(6)
+    job = world.submit(apart(maps=60, task_seconds=30.0, detach=True))
+    world.run_until(lambda: job.client.is_done)
+    for _ in range(3):
+        roles(world)[0].crash(wipe=True)
+        world.run_until(
+            lambda: all(len(holders(world, block)) >= BLOCK_COPIES for block in job.input_blocks),
+            within_seconds=3,
+        )
+    assert max(len(holders(world, block)) for block in job.input_blocks) == BLOCK_COPIES
+
+
+def test_a_block_with_no_copy_left_is_sent_again(world):
+    world.start_cluster(5)
+    job = world.submit(apart(maps=30, task_seconds=1.0, detach=True))
+    world.run_until(lambda: job.client.is_done)
+    for machine in holders(world, job.input_blocks[-1]):
+        machine.crash(wipe=True)
+    world.run_for(60)
+    assert not finished(world, "reduce")
+    uploads = job.client.uploads
+    job.client.come_back()
+    assert outcome(world, job).state == "succeeded"
+    assert 0 < job.client.uploads - uploads < len(job.input_blocks)
+
+
+def test_a_detached_result_waits_through_losses_to_be_collected(world):
+    world.start_cluster(4)
+    job = world.submit(apart(reducers=(3, 3), random=("map",), detach=True))
+    world.run_for(5)
+    for _ in range(3):
+        roles(world)[0].crash(wipe=True)
+        world.run_for(5)
+    assert world.disk.peek(job.output) is None
+    job.client.come_back()
+    assert outcome(world, job).state == "succeeded"
+    assert repeated(started(world)) == []
+
+
+def test_a_part_with_no_sound_copy_left_is_made_again(world):
+    world.start_cluster(3)
+    job = world.submit(apart(random=("map",), detach=True))
+    world.run_for(5)
+    block = next(iter(world.machines[0].folder.receipts.values())).part.blocks[0]
+    for machine in holders(world, block):
+        machine.folder.blocks[block] = False
+    job.client.come_back()
+    assert outcome(world, job).state == "succeeded"
+    assert repeated(finished(world, "reduce"))

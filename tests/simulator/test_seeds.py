@@ -1,0 +1,76 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from peermr_protocol.scheduler.receipts import Receipts
+from peermr_protocol.scheduler.stage import StageRun
+from tests.simulator.disk import MemoryDisk
+from tests.simulator.story import run_seed
+
+SEEDS = 500
+CHUNK = 50
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, CHUNK))
+def test_the_invariants_hold_and_every_job_ends(first):
+    states = set()
+    for seed in range(first, first + CHUNK):
+        states.update(state for state, _ in run_seed(seed).referee.outcomes.values())
+    assert {"succeeded", "cancelled"} <= states
+
+
+def test_a_seed_replays_the_same_in_any_process():
+    command = [sys.executable, "-m", "tests.simulator", "--seeds", "0:8", "--transcript"]
+    first, second = (
+        subprocess.check_output(
+            command, cwd=Path(__file__).parents[2], env=os.environ | {"PYTHONHASHSEED": hash_seed}
+        ).splitlines()[:-1]  # the last line tells the time taken
+        for hash_seed in ("1", "2")
+    )
+    assert len(first) > 1000
+    assert first == second
+
+
+def expect_failure(symptom):
+    with pytest.raises(AssertionError, match=symptom) as failure:
+        for seed in range(SEEDS):
+            run_seed(seed)
+    assert f"python -m tests.simulator --seeds {seed} " in str(failure.value)
+
+
+def test_without_the_digest_check_an_output_mixes_two_runs(monkeypatch):
+    file = Receipts._file
+    monkeypatch.setattr(
+        Receipts, "_file", lambda self, receipt: file(self, replace(receipt, digest=""))
+    )
+    retarget = StageRun._retarget
+
+    def aim_at_any_digest(self, **options):
+        digest, self.shuffle.digest = self.shuffle.digest, None
+        retarget(self, **options)
+        self.shuffle.digest = digest
+
+    monkeypatch.setattr(StageRun, "_retarget", aim_at_any_digest)
+    expect_failure("mixes two runs")
+
+
+def test_without_create_if_absent_a_job_has_two_outcomes(monkeypatch):
+    create = MemoryDisk.create
+
+    def last_decision_wins(self, path, data):
+        create(self, path, data)
+        if path.endswith(".decision"):
+            folder, _, name = path.rpartition("/")
+            self.peek(folder)[name] = data
+
+    monkeypatch.setattr(MemoryDisk, "create", last_decision_wins)
+    expect_failure("two outcomes|succeeded before it was published")
+
+
+def test_without_rerunning_lost_map_output_a_job_never_ends(monkeypatch):
+    monkeypatch.setattr(StageRun, "_lose_output", lambda self, work: None)
+    expect_failure("jobs that do not end")

@@ -1,0 +1,207 @@
+"""One life of a machine's attempts: fake tasks and fetches, and the real surveys and commits."""
+
+import hashlib
+
+from peermr.errors import BlockUnavailable, NodeError
+from peermr.storage.folder_output import FolderOutput
+from peermr_protocol import events
+from peermr_protocol.tasks import Failure, MapOutput, Part, Receipt
+from tests.simulator.clock import Process, sleep
+from tests.simulator.jobs import blocks_of, content_of
+
+CORRUPT = b"corrupt"
+HANG_SECONDS = 1e6
+
+_BLAME = {"raise": "raised", "die": "died", "bad input": "input"}
+
+
+class Worker:
+    def __init__(self, machine):
+        self._machine = machine
+        self._world = machine.world
+        self._node_process = machine.process
+        self.process = Process(machine.world.clock)  # goes on when only the node is stopped
+        self.running = {}  # by attempt id, those that take a slot
+        self.regions = {}  # by the reduce's attempt id, then the map's
+        self._threads = {}  # by attempt id: its job, and the threads that a drop ends
+
+    def start(self, start):
+        attempt = start.order.attempt
+        if attempt.takes_slot:
+            self.running[attempt.id] = attempt
+            self._world.referee.on_start(self._machine, attempt)
+            self._spawn(self.process, attempt, self._run, start)
+        else:  # in a thread of the node's, which nothing can stop
+            self._node_process.spawn(self._run, start)
+
+    def fetch(self, fetch):
+        self._world.fetches.append(fetch)
+        self._spawn(self._node_process, fetch.attempt, self._fetch, fetch)
+
+    def copy(self, blocks):
+        self._node_process.spawn(self._copy, blocks)
+
+    def drop(self, attempt):
+        self._stop(attempt.id)
+        self._machine.folder.outputs.pop(attempt.id, None)
+
+    def end_job(self, job):
+        for id in [id for id, (owner, _) in self._threads.items() if owner == job]:
+            self._stop(id)
+
+    def _spawn(self, process, attempt, action, effect):
+        _, threads = self._threads.setdefault(attempt.id, (attempt.job, []))
+        threads.append(process.spawn(action, effect))
+
+    def _stop(self, id):
+        for thread in self._threads.pop(id, (None, []))[1]:
+            thread.cancel()
+        self.running.pop(id, None)
+        self.regions.pop(id, None)
+
+    def _run(self, start):
+        attempt = start.order.attempt
+        store = FolderOutput(self._world.disk, start.spec.claim)
+        try:
+            if start.spec.claim_visible and not self._machine.sees_shared_disk:
+                raise NodeError("cannot see the claim")
+            if attempt.kind == "survey":
+                result = store.survey()
+            elif attempt.kind == "commit":
+                result = store.conclude(start.order.verdict)
+                self._world.referee.on_verdict(attempt.job, result, self._machine)
+            else:
+                result = self._run_task(start, store if start.spec.claim_visible else None)
+        except NodeError as error:
+            result = Failure("node", str(error), task=attempt.task)
+        except BlockUnavailable as error:
+            result = Failure("block", str(error), task=attempt.task)
+        self._node_process.after(0.0, self._report, attempt, result)
+
+    def _report(self, attempt, result):
+        if attempt.takes_slot and self.running.pop(attempt.id, None) is None:
+            return
+        if isinstance(result, Receipt):
+            self._machine.add_blocks(result.part.blocks)
+        self._machine.feed(events.AttemptEnded(attempt.id, result))
+
+    def _run_task(self, start, store):
+        machine, order, attempt = self._machine, start.order, start.order.attempt
+        job = self._world.jobs[attempt.job]
+        began_at = machine.wall_time
+        if store:
+            store.check()
+        inputs = [self._read_part(store, order, part) for part in order.parts]
+        samples = [self._read_part(store, order, part) for part in order.samples]
+        stage = job.stages[attempt.stage]
+        if attempt.kind == "map" and stage.step == 0:
+            self._borrow(job.input_blocks[attempt.index :: stage.maps], order.holders)
+        for location in start.locations:
+            inputs.append(self._read_region(attempt, location))
+            if inputs[-1] == CORRUPT:
+                job.mishaps[attempt.task] += 1
+                return Failure(
+                    "region", "bad checksum", task=attempt.task, map_index=location.index
+                )
+        if failure := self._spend_time(job, attempt):
+            return failure
+        if machine.is_full:
+            raise NodeError("No space left on device")
+
+        content, tally = job.compute(order, inputs, samples)
+        times = machine.wall_time - began_at, machine.wall_time
+        self._world.referee.on_finish(machine, attempt)
+        if attempt.kind == "map" and stage.reducers:
+            output = MapOutput(attempt, content.decode(), tally, *times, (1,) * stage.reducers)
+            machine.folder.outputs[attempt.id] = output, content
+            return output
+        part = self._write_part(store, attempt, content)
+        receipt = Receipt(attempt, order.digest, part, tally, order.map_tally, *times)
+        if store:
+            store.add_receipt(receipt)
+        return receipt
+
+    def _spend_time(self, job, attempt):
+        seconds = job.plan.task_seconds * self._world.random.uniform(0.8, 1.2)
+        seconds *= self._machine.slowness
+        mishap = job.plan.mishap(self._machine, attempt)
+        if mishap or job.plan.task_timeout_seconds:
+            job.mishaps[attempt.task] += 1
+        sleep(HANG_SECONDS if mishap == "hang" else seconds)
+        if mishap == "poison":
+            self._machine.crash()
+            self._world.after(1.0, self._machine.start)
+            sleep(HANG_SECONDS)
+        return Failure(_BLAME[mishap], mishap, task=attempt.task) if mishap else None
+
+    def _write_part(self, store, attempt, content):
+        if store is None:
+            checksum = hashlib.sha256(content).hexdigest()
+            return Part(attempt.id, len(content), checksum, 1, blocks_of(content))
+        with store.create_part(attempt.id) as writer:
+            writer.write(content)
+            return writer.finish(1)
+
+    def _read_part(self, store, order, part):
+        if store is None:
+            self._borrow(part.blocks, order.holders)
+            return content_of(part.blocks)
+        with store.open_part(part) as file:
+            return file.read()
+
+    def _read_region(self, attempt, location):
+        content = self.regions[attempt.id][location.attempt]
+        if location.node != self._machine.address:
+            return content
+        # Read in place, so the file must still be there.
+        return self._machine.folder.outputs.get(location.attempt, (None, CORRUPT))[1]
+
+    def _reach(self, address, via=None):
+        network, me = self._world.network, self._machine.address
+        if address == me:
+            sleep(self._world.random.random() * 0.001)
+            return self._machine
+        if via in (None, me, address):
+            return network.call(me, address)
+        return network.call(me, via) and network.call(via, address)
+
+    def _fetch(self, fetch):
+        source = self._reach(fetch.source, fetch.via)
+        attempt = fetch.attempt
+        if self._machine.is_full and source is not self._machine:
+            self._machine.feed(events.FetchEnded(attempt.id, fetch.source, disk_error="No space"))
+            return
+        answered = fetch.locations if source else ()
+        if self._world.random.random() < self._world.network.lag_chance:  # the stream breaks off
+            answered = answered[: len(answered) // 2]
+        fetched = tuple(at for at in answered if at.attempt in source.folder.outputs)
+        missing = tuple(at for at in answered if at not in fetched)
+        for at in fetched:
+            self.regions.setdefault(attempt.id, {})[at.attempt] = source.folder.outputs[at.attempt][
+                1
+            ]
+        event = events.FetchEnded(attempt.id, fetch.source, fetched, missing, len(fetched))
+        self._machine.feed(event)
+
+    def _borrow(self, blocks, holders):
+        for block in blocks:
+            if not self._find_block(block, holders):
+                raise BlockUnavailable(f"no node can supply block {block}")
+
+    def _find_block(self, block, holders):
+        machine = self._machine
+        while self._node_process.pauses:  # workers get their blocks through the node
+            sleep(0.1)
+        if machine.read_block(block):
+            return True
+        for via in dict.fromkeys([None, machine.node.coordinator]):
+            for address in dict.fromkeys([*holders, *machine.node.peers]):
+                holder = address != machine.address and self._reach(address, via)
+                if holder and holder.read_block(block):
+                    return True
+        return False
+
+    def _copy(self, blocks):
+        for block, holders in blocks.items():
+            if self._find_block(block, holders) and not self._machine.is_full:
+                self._machine.add_blocks([block])

@@ -1,0 +1,87 @@
+"""A whole cluster, its clients and its shared disk, driven by one seed."""
+
+import random
+
+from peermr_protocol import events, messages
+from tests.simulator.client import Client
+from tests.simulator.clock import Clock, Process
+from tests.simulator.disk import MemoryDisk
+from tests.simulator.jobs import FakeJob
+from tests.simulator.machine import Machine
+from tests.simulator.network import Network
+from tests.simulator.referee import Referee
+
+_ROUTINE = (messages.Heartbeat, messages.Pulse, messages.Status)
+
+
+class World:
+    def __init__(self, seed=0, transcript=None):
+        self.random = random.Random(seed)
+        self.transcript = transcript
+        """Called with a line for each thing that happens."""
+        self.clock = Clock(self.random)
+        self.network = Network(self.clock)
+        self.referee = Referee(self)
+        self.disk = MemoryDisk(self.random, self.referee.on_disk_change)
+        self.machines = []
+        self.jobs = {}
+        self.fetches = []
+        self.after = Process(self.clock).after
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.clock.close()
+
+    def add_machine(self, slots, join, address=None):
+        machine = Machine(self, address or f"n{len(self.machines)}", slots, join)
+        self.machines.append(machine)
+        self.network.hosts[machine.address] = machine
+        return machine
+
+    def start_cluster(self, size, slots=2):
+        addresses = [f"n{number}" for number in range(size)]
+        for _ in addresses:
+            self.add_machine(slots, addresses).start()
+        self.settle()
+        return self.machines[:]
+
+    def submit(self, plan):
+        job = FakeJob(f"job{len(self.jobs)}", plan)
+        self.note(job.id, f"is submitted: {job.stages}")
+        self.jobs[job.id] = job
+        job.client = Client(self, job)
+        return job
+
+    @property
+    def coordinators(self):
+        alive = (machine for machine in self.machines if machine.process.alive)
+        return [machine for machine in alive if machine.node.coordinator == machine.address]
+
+    def run_for(self, seconds):
+        self.clock.run_to(self.clock.now + seconds)
+
+    def run_until(self, condition, within_seconds=120.0, every_seconds=0.01):
+        deadline = self.clock.now + within_seconds
+        while not condition():
+            assert self.clock.now < deadline, f"still waiting after {within_seconds} s"
+            self.run_for(every_seconds)
+
+    def settle(self, within_seconds=120.0):
+        """Demand that every job ends, one coordinator remains, and no shuffle data is left."""
+        deadline = self.clock.now + within_seconds
+        while unrest := self.referee.unrest():
+            assert self.clock.now < deadline, f"no rest after {within_seconds} s: {unrest}"
+            self.run_for(0.25)
+
+    def note(self, who, text):
+        if self.transcript:
+            self.transcript(f"{self.clock.now:9.4f} {who} {text}")
+
+    def transcribe(self, machine, event, effects):
+        for item in (event, *effects):
+            if isinstance(item, events.StartAttempt):
+                self.note(machine, f"    StartAttempt({item.order.attempt})")
+            elif not isinstance(getattr(item, "message", item), (events.Tick, *_ROUTINE)):
+                self.note(machine, f"{'' if item is event else '    '}{item!r:.400}")
