@@ -75,8 +75,9 @@ def run(
         store = BlockStore(folder / "blocks")
         staging = BlockStaging(store, lambda block: _stored(store, block))
         verdict = run_sequentially(spec, staging, folder / "work", loaded)
-        if verdict.state != "succeeded":
-            raise JobFailed(_JOB_ID, verdict.failure)
+        if verdict.failure is not None:
+            # The input file is a temporary one, and would tell the user nothing.
+            raise JobFailed(_JOB_ID, replace(verdict.failure, path=None))
         output = Output()
         output.counters = verdict.tally.counters
         for part in verdict.parts:

@@ -7,24 +7,24 @@
 The shape follows from the pairs alone, so every attempt spills at the same points.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from itertools import compress, repeat
-from operator import is_, not_
+from operator import is_, itemgetter, not_
 from typing import Any
 
 from peermr.engine.groups import Grouper, Groups
 from peermr.engine.job import Step
-from peermr.engine.ordering import sort_pairs
+from peermr.engine.ordering import Sorter
 from peermr.engine.pairs import Pairs
 from peermr.engine.values import thaw
 
 # What a short key and a plain number cost, with their share of the work of a spill.
-_FLAT_PAIR_BYTES = 200
+_FLAT_PAIR_BYTES = 240
 _KEY_BYTES = 360
 _LISTED_VALUE_BYTES = 48
 _COUNTED_VALUE_BYTES = 8  # the lists that counts may yet have to become
-# Sorting by value holds the values thawed, beside the buffer.
+# Sorting by value holds the values thawed, or what a key function makes of them, as well.
 _THAWED_GROWTH = 6
 
 _PROBE_PAIRS = 32_768
@@ -36,11 +36,10 @@ class Buffer:
     def __init__(self, step: Step) -> None:
         self._sort_values = step.sort_values
         self._combines = step.combiner is not None
-        self._flat = Pairs()
+        self._flat = Pairs()  # its flags speak for the other shapes too
         self._lists: defaultdict[Any, list[Any]] = defaultdict(list)
         self._counts: Counter[Any] = Counter()
         self._constant: Any = None
-        self._frozen = False
         self._extra_bytes = 0
         self.pairs = 0
 
@@ -52,14 +51,17 @@ class Buffer:
             own = len(self._lists) * _KEY_BYTES + self.pairs * _LISTED_VALUE_BYTES
         else:
             own = self.pairs * _FLAT_PAIR_BYTES * (2 if self._sort_values else 1)
-        growth = _THAWED_GROWTH if self._sort_values and self._frozen else 1
+        growth = 2 if self._combines else 1  # what a combiner yields may be as much again
+        if self._sort_values:
+            growth += _THAWED_GROWTH if self._flat.frozen else 1
         return own + self._extra_bytes * growth
 
     def add(self, batch: Pairs, weight: int) -> None:
         before = self.pairs
         self.pairs += len(batch)
         self._extra_bytes += weight
-        self._frozen |= batch.frozen
+        self._flat.frozen |= batch.frozen
+        self._flat.floating |= batch.floating
         if self._lists:
             self._add_to_lists(batch)
         elif self._combines and not self._sort_values:
@@ -68,18 +70,19 @@ class Buffer:
             self._flat.extend(batch)
             if before < _PROBE_PAIRS <= self.pairs and self._is_worth_grouping():
                 self._add_to_lists(self._flat)
-                self._flat = Pairs()
+                self._flat = self._flat.slice(0, 0)
 
     def contents(self) -> Pairs:
         """Everything, for a step with no combiner."""
         if self._lists:
-            return Pairs(list(self._lists), list(self._lists.values()), True, self._frozen)
+            return self._flat.like(list(self._lists), list(self._lists.values()), grouped=True)
         return self._flat
 
     def to_combine(self) -> tuple[Pairs, Iterable[Groups]]:
         """The pairs that a combiner could not make fewer, and the groups of all the others."""
         if self._sort_values:
-            return Pairs(), Grouper([sort_pairs(self._flat, self._sort_values)])
+            order = Sorter(self._flat, self._sort_values).sort(range(self.pairs))
+            return Pairs(), Grouper([self._flat.pick(order)])
         iterators: Iterable[Iterator[Any]]
         if self._counts:
             several = [count > 1 for count in self._counts.values()]
@@ -92,11 +95,10 @@ class Buffer:
             keys = self._lists
             single_values = [values[0] for values in self._lists.values() if len(values) == 1]
             iterators = map(iter, compress(self._lists.values(), several))
-            if self._frozen:
+            if self._flat.frozen:
                 iterators = map(map, repeat(thaw), iterators)
-        singles = Pairs(
-            list(compress(keys, map(not_, several))), single_values, False, self._frozen
-        )
+        single_keys = list(compress(keys, map(not_, several)))
+        singles = self._flat.like(single_keys, single_values, grouped=False)
         return singles, [(list(compress(keys, several)), iterators)]
 
     def _is_worth_grouping(self) -> bool:
@@ -116,6 +118,7 @@ class Buffer:
         self._add_to_lists(batch)
 
     def _add_to_lists(self, batch: Pairs) -> None:
-        lists = self._lists
-        for key, value in zip(batch.keys, batch.values, strict=True):
-            lists[key].append(value)
+        # Finding all the lists first lets the processor wait for several cache misses at once.
+        # The extra key makes itemgetter return a tuple for a batch of one, too.
+        lists = itemgetter(*batch.keys, batch.keys[0])(self._lists)
+        deque(map(list.append, lists, batch.values), maxlen=0)

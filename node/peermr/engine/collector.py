@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, islice, starmap
 from typing import Any
 
-from peermr.engine.keys import has_nan, plain_key
+from peermr.engine.keys import is_plain, plain_key
 from peermr.engine.pairs import Pairs
 from peermr.engine.values import MUTABLE, OBJECT_BYTES, freeze, show, weigh
 from peermr.errors import InputError
@@ -16,7 +16,7 @@ Sink = Callable[[Pairs, int], None]
 
 BATCH_PAIRS = 2048
 BATCH_BYTES = 1 << 20
-SHORT_KEY = 32
+SHORT_KEY = 24
 
 
 def yields_of(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
@@ -74,7 +74,7 @@ class Collector:
 
     def restore(self, batch: Pairs) -> None:
         """Mend a batch that was pickled: a dict groups NaNs only if they are one object."""
-        if self._shuffled and has_nan(batch.keys):
+        if batch.has_nan_key():
             batch.keys = list(map(plain_key, batch.keys))
 
     def _fill(self, pairs: Iterator[Any]) -> bool:
@@ -94,8 +94,9 @@ class Collector:
                 if len(key) > SHORT_KEY:
                     weight += weigh(key)
             elif key is not None and (type(key) is not int or key.bit_length() > 64):
-                if self._shuffled:
+                if self._shuffled and not is_plain(key):
                     key = plain_key(key)
+                    self.batch.floating = True
                 if (extra := weigh(key)) == MUTABLE:
                     key, extra = self._freeze(key)
                 weight += extra

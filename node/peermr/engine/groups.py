@@ -7,7 +7,7 @@ from itertools import chain, compress, count, islice, repeat
 from operator import ne
 from typing import Any
 
-from peermr.engine.keys import has_nan, rank
+from peermr.engine.keys import rank
 from peermr.engine.pairs import Pairs
 from peermr.engine.values import thaw
 
@@ -26,7 +26,7 @@ class Grouper:
     def __iter__(self) -> Iterator[Groups]:
         self._batch = next(self._batches, None)
         while (batch := self._batch) is not None:
-            starts = _group_starts(batch.keys)
+            starts = _group_starts(batch)
             yield _whole_groups(batch, starts)
             # The batch's last key may go on in the next batches, beyond any memory.
             pieces = self._pieces(batch.slice(starts[-1]))
@@ -52,9 +52,8 @@ class Grouper:
         self._batch = None
 
 
-def _group_starts(keys: list[Any]) -> list[int]:
-    if has_nan(keys):
-        keys = list(map(rank, keys))
+def _group_starts(batch: Pairs) -> list[int]:
+    keys = list(map(rank, batch.keys)) if batch.has_nan_key() else batch.keys
     return [0, *compress(count(1), map(ne, keys, islice(keys, 1, None)))]
 
 

@@ -26,14 +26,18 @@ class _NotAKey(Exception):
     pass
 
 
+def is_plain(key: Any) -> bool:
+    """A quick test for the usual keys, which need no `plain_key` and hold no NaN."""
+    if type(key) is not tuple:
+        return type(key) in _ALWAYS_PLAIN
+    for item in key:  # noqa: SIM110 - twice as fast as all()
+        if type(item) not in _ALWAYS_PLAIN:
+            return False
+    return True
+
+
 def plain_key(key: Any) -> Any:
     """The key as an immutable value of the exact built-in types, with `math.nan` for any NaN."""
-    if type(key) is tuple:
-        for item in key:
-            if type(item) not in _ALWAYS_PLAIN:
-                break
-        else:
-            return key
     try:
         return _plain(key)
     except _NotAKey as error:

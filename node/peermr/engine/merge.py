@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from peermr.engine.keys import has_nan, rank
-from peermr.engine.ordering import SortValues, sort_column, sorted_indices, unsortable
+from peermr.engine.keys import rank
+from peermr.engine.ordering import SortValues, sort_column, unsortable
 from peermr.engine.pairs import Pairs
 from peermr.engine.runs import (
     MAX_CHUNK_BYTES,
@@ -107,10 +107,11 @@ class _Merge:
 
     def _load(self, cursor: _Cursor) -> bool:
         cursor.pairs = next(cursor.chunks, Pairs())
-        cursor.column, cursor.start = sort_column(cursor.pairs, self._sort_values), 0
+        cursor.column, native = sort_column(cursor.pairs, self._sort_values)
+        cursor.start = 0
         if self._ranked:
             cursor.column = list(map(rank, cursor.column))
-        elif has_nan(cursor.column):
+        elif not native:
             self._start_ranking()
         return bool(cursor.pairs)
 
@@ -137,8 +138,8 @@ class _Merge:
         for cursor, end in taken:
             batch.extend(cursor.pairs.slice(cursor.start, end))
             column += cursor.column[cursor.start : end]
-        if len(taken) > 1:
-            batch = batch.pick(sorted_indices(column))  # finds the sorted pieces, and merges them
+        if len(taken) > 1:  # the sort finds the sorted pieces, and only merges them
+            batch = batch.pick(sorted(range(len(column)), key=column.__getitem__))
         for cursor, end in taken:  # only now, since a comparison above may have failed
             cursor.start = end
         return batch

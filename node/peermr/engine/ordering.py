@@ -1,6 +1,6 @@
 """Sorting pairs: by key, then by value if the step asks for that, and otherwise stably."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
@@ -11,29 +11,33 @@ from peermr.errors import InputError
 SortValues = bool | Callable[[Any], Any]
 
 
-def sort_column(pairs: Pairs, sort_values: SortValues) -> list[Any]:
-    """What each pair is sorted by. Pairs whose values are sorted are never grouped."""
+def sort_column(pairs: Pairs, sort_values: SortValues) -> tuple[list[Any], bool]:
+    """What each pair is sorted by, and whether Python may be trusted to compare those.
+
+    Pairs whose values are sorted are never grouped.
+    """
     if not sort_values:
-        return pairs.keys
-    values: Iterable[Any] = pairs.thawed(pairs.values)
-    if callable(sort_values):
-        values = [sort_values(value) for value in values]
-    return list(zip(pairs.keys, values, strict=True))
+        return pairs.keys, not pairs.has_nan_key()
+    thawed = pairs.thawed(pairs.values)
+    values = [sort_values(value) for value in thawed] if callable(sort_values) else list(thawed)
+    return list(zip(pairs.keys, values, strict=True)), not (pairs.has_nan_key() or has_nan(values))
 
 
-def sort_pairs(pairs: Pairs, sort_values: SortValues = False) -> Pairs:
-    column = sort_column(pairs, sort_values)
-    if not has_nan(column):
-        with suppress(TypeError):
-            return pairs.pick(sorted_indices(column))
-    try:
-        return pairs.pick(sorted_indices(list(map(rank, column))))
-    except TypeError as error:
-        raise unsortable(error) from None
+class Sorter:
+    """Puts indices of pairs in order, which is cheaper than moving the pairs themselves."""
 
+    def __init__(self, pairs: Pairs, sort_values: SortValues) -> None:
+        self._column, self._native = sort_column(pairs, sort_values)
 
-def sorted_indices(column: list[Any]) -> list[int]:
-    return sorted(range(len(column)), key=column.__getitem__)
+    def sort(self, indices: Collection[int]) -> list[int]:
+        column = self._column
+        if self._native:
+            with suppress(TypeError):
+                return sorted(indices, key=column.__getitem__)
+        try:
+            return sorted(indices, key=lambda index: rank(column[index]))
+        except TypeError as error:
+            raise unsortable(error) from None
 
 
 def unsortable(error: TypeError) -> InputError:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
+from peermr.engine.keys import has_nan
 from peermr.engine.values import thaw
 
 
@@ -12,19 +14,26 @@ class Pairs:
     keys: list[Any] = field(default_factory=list)
     values: list[Any] = field(default_factory=list)
     grouped: bool = False  # each of `values` is a sequence of that key's values
+    # These two save a look at every pair in the usual case, where they are False.
     frozen: bool = False  # some may be frozen: see values.py
+    floating: bool = False  # some keys may hold a float, and so a NaN
 
     def __len__(self) -> int:
         return len(self.keys)
 
+    def like(self, keys: list[Any], values: list[Any], *, grouped: bool) -> "Pairs":
+        """Other columns, made of these pairs' keys and values."""
+        return Pairs(keys, values, grouped, self.frozen, self.floating)
+
     def slice(self, start: int, end: int | None = None) -> "Pairs":
-        return Pairs(self.keys[start:end], self.values[start:end], self.grouped, self.frozen)
+        return self.like(self.keys[start:end], self.values[start:end], grouped=self.grouped)
 
     def pick(self, indices: Sequence[int]) -> "Pairs":
-        keys, values = self.keys, self.values
-        return Pairs(
-            [keys[i] for i in indices], [values[i] for i in indices], self.grouped, self.frozen
-        )
+        if len(indices) < 2:
+            return self.slice(indices[0], indices[0] + 1) if indices else Pairs()
+        # One tight C loop lets the processor wait for several cache misses at once.
+        picker = itemgetter(*indices)
+        return self.like(list(picker(self.keys)), list(picker(self.values)), grouped=self.grouped)
 
     def extend(self, other: "Pairs") -> None:
         if other.grouped and not self.grouped:
@@ -32,6 +41,10 @@ class Pairs:
         self.keys += other.keys
         self.values += other.values if other.grouped == self.grouped else zip(other.values)
         self.frozen |= other.frozen
+        self.floating |= other.floating
+
+    def has_nan_key(self) -> bool:
+        return self.floating and has_nan(self.keys)
 
     def thawed(self, column: Iterable[Any]) -> Iterable[Any]:
         """Some of these keys or values, as the user yielded them."""

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, date, datetime, timedelta
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 from zlib import crc32
 
@@ -14,6 +14,7 @@ from peermr.errors import InputError
 # Multiplying modulo a prime spreads numbers that share a factor with R, such as round timestamps.
 _PRIME = 1_073_741_789
 _MULTIPLIER = 663_608_943
+_PIECE_KEYS = 1024
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -67,7 +68,9 @@ def partition(
     """For each reducer, the indices of its keys."""
     numbers: Iterable[int]
     if partitioner is None:
-        numbers = map(operator.mod, hash_keys(keys), repeat(reducers))
+        # In pieces that stay in the cache through the several passes over them.
+        pieces = (keys[start : start + _PIECE_KEYS] for start in range(0, len(keys), _PIECE_KEYS))
+        numbers = map(operator.mod, chain.from_iterable(map(hash_keys, pieces)), repeat(reducers))
     else:
         numbers = [
             number

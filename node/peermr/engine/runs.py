@@ -6,11 +6,12 @@
 
 A region checks itself, so it can be copied anywhere:
 
-    chunks     each of (keys, values, grouped, frozen): see pairs.py and formats/chunks.py
+    chunks     each of the fields of a Pairs, as a tuple: see formats/chunks.py
     trailer    u8 version, u64 size of the chunks, u64 largest payload, CRC
 """
 
 import hashlib
+import math
 import os
 import pickle
 import struct
@@ -42,8 +43,9 @@ _FOOTER = struct.Struct("<BII")
 _TRAILER = struct.Struct("<BQQ")
 
 # A merge holds one chunk of each run. Only a chunk of a single pair is larger than this.
-MAX_CHUNK_BYTES = 256 << 10
-_MAX_CHUNK_KEYS = 8192
+MAX_CHUNK_BYTES = 320 << 10
+MAX_CHUNK_KEYS = 2048
+_CHUNK_FILL = 0.85  # aimed at, so that few trials are too large
 # lz4 is given up for the rest of a region once it leaves more than this share of a chunk.
 _WORTH_COMPRESSING = 0.75
 _MIN_COMPRESSED_BYTES = 4096
@@ -74,7 +76,7 @@ class RunWriter:
         self._encoder = Encoder()
         self._offsets = array("Q", [0])  # where each region starts, and where the last one ends
         self._checksums = hashlib.sha256()
-        self._chunk_keys = 1024
+        self._chunk_keys = MAX_CHUNK_KEYS
         self.region_bytes = [0] * reducers
 
     def write_region(self, batches: Iterable[Pairs]) -> None:
@@ -111,10 +113,10 @@ class RunWriter:
         start = 0
         while start < len(pairs):
             piece = pairs.slice(start, start + self._chunk_keys)
-            content = (piece.keys, piece.values, piece.grouped, piece.frozen)
+            content = (piece.keys, piece.values, piece.grouped, piece.frozen, piece.floating)
             divisible = len(piece) > 1 or (piece.grouped and len(piece.values[0]) > 1)
             try:
-                limit = MAX_CHUNK_BYTES if divisible else float("inf")
+                limit = MAX_CHUNK_BYTES if divisible else math.inf
                 payload = self._encoder.encode(content, limit)
             except TooLarge:
                 if len(piece) > 1:
@@ -123,8 +125,8 @@ class RunWriter:
                 yield from self._payloads(_cut_group(piece))
             else:
                 yield payload
-                fitting = len(piece) * MAX_CHUNK_BYTES // (2 * len(payload))
-                self._chunk_keys = max(1, min(fitting, 4 * self._chunk_keys, _MAX_CHUNK_KEYS))
+                fitting = int(len(piece) * _CHUNK_FILL * MAX_CHUNK_BYTES / len(payload))
+                self._chunk_keys = max(1, min(fitting, 4 * self._chunk_keys, MAX_CHUNK_KEYS))
             start += len(piece)
 
 
@@ -133,7 +135,7 @@ def _cut_group(group: Pairs) -> Pairs:
     values = group.values[0]
     step = max(1, len(values) // 64)
     pieces = [values[start : start + step] for start in range(0, len(values), step)]
-    return Pairs(group.keys * len(pieces), pieces, True, group.frozen)
+    return group.like(group.keys * len(pieces), pieces, grouped=True)
 
 
 def find_regions(path: str | Path, reducer: int) -> list[tuple[int, int]]:

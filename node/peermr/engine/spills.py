@@ -11,11 +11,11 @@ from peermr.engine.collector import Collector, as_pair, as_pairs
 from peermr.engine.groups import Groups
 from peermr.engine.job import Step
 from peermr.engine.keys import plain_key, rank
-from peermr.engine.ordering import sort_pairs
+from peermr.engine.ordering import Sorter
 from peermr.engine.pairs import Pairs
 from peermr.engine.partitions import partition
 from peermr.engine.position import Position
-from peermr.engine.runs import RunWriter
+from peermr.engine.runs import MAX_CHUNK_KEYS, RunWriter
 from peermr.engine.values import show
 from peermr.errors import InputError
 
@@ -35,8 +35,8 @@ class Spiller:
         self._writer = writer
         self._reducers = len(writer.region_bytes)
         self._boundaries = boundaries
-        # The other half is for what a combiner yields, which may be as much again.
-        self._limit_bytes = memory_bytes // 2
+        # The rest is for the allocator's waste, and for keys that weigh more than is guessed.
+        self._limit_bytes = memory_bytes * 3 // 4
         self._position = position
         self._buffer = Buffer(step)
 
@@ -49,8 +49,13 @@ class Spiller:
         if not self._buffer.pairs:
             return
         with self._position.aside():
-            for region in self._regions(self._drain()):
-                self._writer.write_region([region])
+            pairs = self._drain()
+            for order in self._regions(pairs):
+                # A chunk at a time, so that the pairs are still in the cache when they are encoded.
+                self._writer.write_region(
+                    pairs.pick(order[start : start + MAX_CHUNK_KEYS])
+                    for start in range(0, len(order), MAX_CHUNK_KEYS)
+                )
 
     def _drain(self) -> Pairs:
         buffer, self._buffer = self._buffer, Buffer(self._step)
@@ -75,17 +80,19 @@ class Spiller:
                     else:
                         yield key, _value_for(key, pair)
 
-    def _regions(self, pairs: Pairs) -> Iterator[Pairs]:
-        step = self._step
+    def _regions(self, pairs: Pairs) -> Iterator[list[int]]:
+        """For each reducer, the indices of its pairs, in order."""
+        step, keys = self._step, pairs.keys
+        sorter = Sorter(pairs, step.sort_values)
         if step.total_order or (self._reducers == 1 and step.partitioner is None):
-            pairs = sort_pairs(pairs, step.sort_values)
-            cuts = [bisect_left(pairs.keys, rank(key), key=rank) for key in self._boundaries]
-            cuts += [len(pairs)] * (self._reducers - len(cuts))
-            for start, end in pairwise([0, *cuts]):
-                yield pairs.slice(start, end)
-        else:
-            for indices in partition(pairs.keys, self._reducers, step.partitioner, self._position):
-                yield sort_pairs(pairs.pick(indices), step.sort_values)
+            order = sorter.sort(range(len(keys)))
+            cuts = [
+                bisect_left(order, rank(boundary), key=lambda index: rank(keys[index]))
+                for boundary in self._boundaries
+            ]
+            cuts += [len(keys)] * (self._reducers - len(cuts))
+            return (order[start:end] for start, end in pairwise([0, *cuts]))
+        return map(sorter.sort, partition(keys, self._reducers, step.partitioner, self._position))
 
 
 def _value_for(key: Any, pair: Any) -> Any:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -65,10 +65,15 @@ class TaskRunner:
         self._workspace = workspace
         self._job = job
         self._loaded = ExitStack()
+        # All of a stage's maps have the same samples, and choosing may take longer than a map.
+        self._boundaries = lru_cache(maxsize=1)(partial(_read_boundaries, workspace.staging))
 
     def run_map(self, order: Order, output_path: Path) -> MapOutput | Receipt | Failure:
         """A map-only or sampling task stages a part, and leaves `output_path` alone."""
-        return self._run(order, lambda task: task.run_map(output_path))
+        reducers = self._spec.stages[order.attempt.stage].reducers
+        return self._run(
+            order, lambda task: task.run_map(output_path, self._boundaries(order.samples, reducers))
+        )
 
     def run_reduce(self, order: Order, regions: Sequence[Region]) -> Receipt | Failure:
         return self._run(order, lambda task: task.run_reduce(regions))
@@ -115,14 +120,13 @@ class _Task:
         self.step = self.job.steps[self.stage.step]
         self.started = time.monotonic()
 
-    def run_map(self, output_path: Path) -> MapOutput | Receipt:
+    def run_map(self, output_path: Path, boundaries: list[Any]) -> MapOutput | Receipt:
         if self.stage.sampling:
             return self._stage_part(self._sample)
         if not self.stage.reducers:
             return self._stage_part(lambda sink: self._map(Collector(sink, shuffled=False)))
         with open(output_path, "wb") as file:
             writer = RunWriter(file, self.stage.reducers)
-            boundaries = self._boundaries()
             spiller = Spiller(self.step, writer, boundaries, self.spec.memory_bytes, self.position)
             tally = self._map(Collector(spiller.add, shuffled=True))
             spiller.spill()
@@ -250,14 +254,14 @@ class _Task:
         staging, block_path = self.workspace.staging, self.workspace.block_path
         return inputs_of(self.spec, self.job, self.order, staging, block_path)
 
-    def _boundaries(self) -> list[Any]:
-        sample = chain.from_iterable(map(self._read_sample, self.order.samples))
-        return choose_boundaries(sample, self.stage.reducers)
-
-    def _read_sample(self, part: Part) -> Iterator[tuple[Any, float]]:
-        with self.workspace.staging.open_part(part) as file:
-            for keys, weights in read_records(file, "the sample of keys"):
-                yield from zip(keys, weights, strict=True)
-
     def _seconds(self) -> float:
         return time.monotonic() - self.started
+
+
+def _read_boundaries(staging: Staging, samples: tuple[Part, ...], reducers: int) -> list[Any]:
+    sample: list[tuple[Any, float]] = []
+    for part in samples:
+        with staging.open_part(part) as file:
+            for keys, weights in read_records(file, "the sample of keys"):
+                sample += zip(keys, weights, strict=True)
+    return choose_boundaries(sample, reducers)

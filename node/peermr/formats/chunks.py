@@ -9,9 +9,10 @@
 Numbers are little-endian. A payload is a pickle of protocol 5, which every Python since 3.8 reads.
 """
 
+import math
 import pickle
 import struct
-from typing import IO
+from typing import IO, Any
 from zlib import crc32
 
 _LZ4 = 1
@@ -19,6 +20,7 @@ _FIELDS = struct.Struct("<BQI")
 _CRC_BYTES = 4
 HEADER_BYTES = _FIELDS.size + _CRC_BYTES
 _PICKLE_PROTOCOL = 5
+_FROZENSET = pickle.FROZENSET[0]
 
 
 class CorruptData(Exception):
@@ -79,14 +81,15 @@ class _Pieces:
     """A file for a pickler, that stops it at a limit."""
 
     def __init__(self) -> None:
-        self.pieces: list[bytes] = []
+        self.pieces: list[bytes | memoryview] = []
         self.room: float = 0
 
-    def write(self, piece: bytes) -> None:
-        self.room -= len(piece)
+    def write(self, piece: bytes | pickle.PickleBuffer) -> None:
+        data = piece.raw() if isinstance(piece, pickle.PickleBuffer) else piece  # a large array
+        self.room -= len(data)
         if self.room < 0:
             raise TooLarge
-        self.pieces.append(piece)
+        self.pieces.append(data)
 
 
 class Encoder:
@@ -99,23 +102,29 @@ class Encoder:
 
     def __init__(self) -> None:
         self._file = _Pieces()
-        self._pickler = self._new_pickler()
+        self._pickler: pickle.Pickler | None = None  # making one costs as much as a small value
 
-    def encode(self, value: object, limit_bytes: float = float("inf")) -> bytes:
+    def encode(self, value: object, limit_bytes: float = math.inf) -> bytes:
+        # Without the memo, CPython's C pickler loses count of its depth at each frozenset, and
+        # raises KeyError after 50. So one is reused only if it met none, and did not fail.
+        pickler, self._pickler = self._pickler or pickle.Pickler(self._file, _PICKLE_PROTOCOL), None
+        try:
+            try:
+                data = self._dump(pickler, value, limit_bytes)
+            except KeyError:
+                return self._dump(pickle._Pickler(self._file, _PICKLE_PROTOCOL), value, limit_bytes)
+        except (ValueError, RecursionError):
+            return pickle.dumps(value, _PICKLE_PROTOCOL)
+        if _FROZENSET not in data:
+            self._pickler = pickler
+        return data
+
+    def _dump(self, pickler: Any, value: object, limit_bytes: float) -> bytes:
         file = self._file
         file.room = limit_bytes
+        pickler.fast = True
         try:
-            self._pickler.dump(value)
+            pickler.dump(value)
             return b"".join(file.pieces)
-        except Exception as error:
-            self._pickler = self._new_pickler()  # one that failed keeps half a pickle
-            if isinstance(error, ValueError | RecursionError):
-                return pickle.dumps(value, _PICKLE_PROTOCOL)
-            raise
         finally:
             file.pieces.clear()
-
-    def _new_pickler(self) -> pickle.Pickler:
-        pickler = pickle.Pickler(self._file, _PICKLE_PROTOCOL)
-        pickler.fast = True
-        return pickler

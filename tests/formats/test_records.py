@@ -1,0 +1,75 @@
+import io
+import sys
+from collections import Counter
+from datetime import date
+from decimal import Decimal
+from types import ModuleType
+
+import pytest
+
+from peermr.errors import InputError
+from peermr.formats.records import RecordsWriter, read_records
+
+
+def encode(*batches):
+    file = io.BytesIO()
+    writer = RecordsWriter(file.write)
+    for batch in batches:
+        writer.write(batch)
+    writer.close()
+    return file.getvalue()
+
+
+def decode(data, modules=None):
+    batches = read_records(io.BytesIO(data), "part", modules)
+    return [pair for batch in batches for pair in zip(*batch, strict=True)]
+
+
+def test_types_survive():
+    pairs = [((1, "a"), [1.0, True]), (None, Counter("aab")), ("\ud800", 1 << 200)]
+    pairs += [(date(2020, 1, 2), Decimal("1.50")), ({"a": 1}, bytearray(b"x"))]
+    assert repr(decode(encode(pairs[:2], [], pairs[2:]))) == repr(pairs)
+
+
+@pytest.mark.parametrize("count", [0, 20_000])
+def test_any_number_of_pairs(count):
+    pairs = [(n, -n) for n in range(count)]
+    assert decode(encode(pairs)) == pairs
+
+
+def test_the_bytes_of_version_1_are_fixed():
+    data = bytes.fromhex(
+        "706565726d72207265636f7264730a01002000000000000000aeb1c044ac3526c480059515000000"
+        "000000005d8c0161615d4b014740040000000000008661862e00050000000000000012e918f94897"
+        "8e8d80054b012e"
+    )
+    assert encode([("a", (1, 2.5))]) == data
+    assert decode(data) == [("a", (1, 2.5))]
+
+
+def test_a_cut_or_extended_file_is_an_error():
+    data = encode([(1, 2)], [(3, 4)])
+    for damaged in [*(data[:size] for size in range(len(data))), data + data]:
+        with pytest.raises(InputError, match=r"^part: .*(damaged|not a records file)"):
+            decode(damaged)
+
+
+def test_another_version_is_named():
+    with pytest.raises(InputError, match="version 9"):
+        decode(b"peermr records\n\x09")
+
+
+def test_an_unpicklable_pair_is_an_input_error():
+    with pytest.raises(InputError, match="cannot be pickled"):
+        encode([(1, lambda: 0)])
+
+
+def test_classes_are_sought_in_the_modules_given(monkeypatch):
+    module = ModuleType("gone")
+    exec("class Point: pass", vars(module))
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "gone", module)
+        data = encode([(1, module.Point())])
+    assert type(decode(data, {"gone": module})[0][1]) is module.Point
+    with pytest.raises(InputError, match=r"cannot be imported here.*gone"):
+        decode(data)
