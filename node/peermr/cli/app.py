@@ -16,17 +16,22 @@ from peermr.errors import ClusterUnreachable, LostTouch, PeermrError, Refused
 app = typer.Typer(
     help="MapReduce for Python on a peer-to-peer cluster that survives down to its last node.",
     epilog="Start with: peermr run JOB.py INPUT\n\n"
-    "Exit status: 0 done, 1 failed or cancelled, 2 refused before it started, 130 interrupted.",
+    "Exit status: 0 done, 1 failed or cancelled, 2 refused, 130 interrupted.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, jobs.status, jobs.wait, jobs.cancel, jobs.logs):
-    app.command(rich_help_panel="Jobs")(command)
-for tool in (node.node, node.dashboard, node.token):
-    app.command(rich_help_panel="Clusters")(tool)
-app.add_typer(cluster.app, name="cluster", rich_help_panel="Clusters")
+app.command()(run.run)
+app.command()(jobs.status)
+app.command()(jobs.wait)
+app.command()(jobs.cancel)
+app.command()(jobs.logs)
+app.command()(node.node)
+app.command()(node.dashboard)
+app.command()(node.token)
+app.add_typer(cluster.app, name="cluster")
 
 
 def _print_version(wanted: bool) -> None:

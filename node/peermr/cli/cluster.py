@@ -37,7 +37,7 @@ def up(
 
 @app.command()
 def down() -> None:
-    """Cancel the running jobs, end the nodes of `cluster up`, and remove their folders."""
+    """End those nodes. Their jobs are cancelled, and their folders removed."""
     cluster = recorded_cluster()
     if cluster is None:
         say("no cluster is up")

@@ -24,7 +24,7 @@ _SHOWN_ENDED_JOBS = 10
 
 
 def status(cluster: ClusterFlag = None, json: JsonFlag = False) -> None:
-    """Show the nodes, who coordinates, and the running and recent jobs."""
+    """Show the nodes, the coordinator and the recent jobs."""
     from peermr.cli.to_json import print_json, status_json
     from peermr.client.connection import Connection
 
@@ -40,9 +40,10 @@ def status(cluster: ClusterFlag = None, json: JsonFlag = False) -> None:
 
 
 def wait(job_id: JobId, cluster: ClusterFlag = None, json: JsonFlag = False) -> None:
-    """Follow a job to its end, and fetch its output if the nodes cannot write it.
+    """Follow a job to its end.
 
-    Ctrl-C ends the waiting, not the job.
+    If the nodes cannot see the job's output folder, this fetches the output, and must run on the
+    machine that submitted the job. Ctrl-C ends the waiting, not the job.
     """
     from peermr.cli.summary import exit_unless_succeeded, report
     from peermr.cli.to_json import job_json, print_json
@@ -77,7 +78,10 @@ def logs(
     ] = False,
     cluster: ClusterFlag = None,
 ) -> None:
-    """Print what a job's tasks printed, also after a `run` on nodes of its own."""
+    """Print what a job's tasks printed.
+
+    For a `run` on nodes of its own, this also works after those nodes are gone.
+    """
     from peermr.cli.logs import print_logs
 
     print_logs(job_id, task, follow, cluster)

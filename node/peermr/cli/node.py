@@ -57,7 +57,10 @@ def dashboard(
         int, typer.Option(metavar="N", min=0, max=65535, help="On 127.0.0.1. 0: any free port.")
     ] = 0,
 ) -> None:
-    """Serve a live page of the cluster, and Prometheus metrics, until Ctrl-C."""
+    """Serve a live page of the cluster, until Ctrl-C.
+
+    It prints a link that works once. Prometheus metrics are at /metrics.
+    """
     from peermr.dashboard.server import serve_dashboard
 
     def announce(line: str) -> None:
@@ -67,8 +70,8 @@ def dashboard(
 
 
 def token() -> None:
-    """Print the cluster's secret, for PEERMR_TOKEN on other machines.
+    """Print the cluster's secret.
 
-    Whoever holds it can run code on the cluster.
+    Set PEERMR_TOKEN to it on the other machines. Whoever holds it can run code on the cluster.
     """
     emit_lines([load_token()])

@@ -14,11 +14,9 @@ from peermr.client.options import DEFAULT_MEMORY, Input, RunOptions, check_optio
 from peermr.client.standing import live_cluster
 from peermr.errors import Refused
 
-_INPUT, _OUTPUT, _JOB, _WHERE = "Input", "Output", "Job", "Where it runs"
 
-
-def _flag(panel: str, names: str, help: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names.split(), help=help, metavar=metavar, rich_help_panel=panel)
+def _flag(names: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names.split(), help=help, metavar=metavar)
 
 
 # fmt: off
@@ -26,61 +24,69 @@ def run(
     job: Annotated[str, typer.Argument(
         metavar="JOB.py", help="A Python file that defines mapper, reducer and so on.")],
     inputs: Annotated[list[str] | None, typer.Argument(
-        metavar="INPUT...", help="Files, folders, globs or URLs.")] = None,
+        metavar="INPUT", help="Files, folders, globs or URLs.")] = None,
     output: Annotated[str | None, _flag(
-        _OUTPUT, "-o --output", "A new folder, or an s3:// URL. Default: print the result.",
+        "-o --output", "A new folder, or an s3:// URL. Default: print the result.",
         "OUT")] = None,
     overwrite: Annotated[bool, _flag(
-        _OUTPUT, "--overwrite", "Replace an earlier output, once the new one is whole.")] = False,
+        "--overwrite", "Replace an earlier output, once the new one is whole.")] = False,
     output_format: Annotated[str | None, _flag(
-        _OUTPUT, "--output-format", "text (default), jsonl, csv or records.", "FORMAT")] = None,
+        "--output-format", "text (default), jsonl, csv or records.", "FORMAT")] = None,
     output_compression: Annotated[str | None, _flag(
-        _OUTPUT, "--output-compression", "gz, bz2, xz, zst, lz4 or none.", "CODEC")] = None,
+        "--output-compression", "gz, bz2, xz, zst, lz4 or none.", "CODEC")] = None,
     json: Annotated[bool, _flag(
-        _OUTPUT, "--json", "Print the job's status as JSON, and nothing else.")] = False,
+        "--json", "Print the job's status as JSON, and nothing else.")] = False,
     named_inputs: Annotated[list[str] | None, _flag(
-        _INPUT, "--input", "An input with a name, for joins. Repeatable.", "NAME=PATH")] = None,
+        "--input", "An input with a name, for joins. Repeatable.", "NAME=PATH")] = None,
     input_format: Annotated[str | None, _flag(
-        _INPUT, "--input-format", "lines (default), csv, jsonl, files, bytes or records.",
+        "--input-format", "lines (default), csv, jsonl, files, bytes or records.",
         "FORMAT")] = None,
     encoding: Annotated[str | None, _flag(
-        _INPUT, "--encoding", "Of the input's text. Default: utf-8.", "NAME")] = None,
+        "--encoding", "Of the input's text. Default: utf-8.", "NAME")] = None,
     delimiter: Annotated[str | None, _flag(
-        _INPUT, "--delimiter", "CSV: one character, or 'tab'. Default: told from the header.",
+        "--delimiter", "CSV: one character, or 'tab'. Default: told from the header.",
         "CHAR")] = None,
     skip_rows: Annotated[int | None, _flag(
-        _INPUT, "--skip-rows", "CSV: leave out N rows above the header.", "N")] = None,
+        "--skip-rows", "CSV: leave out N rows above the header.", "N")] = None,
     allow_ragged: Annotated[bool, _flag(
-        _INPUT, "--allow-ragged", "CSV: accept rows with too few or too many cells.")] = False,
+        "--allow-ragged", "CSV: accept rows with too few or too many cells.")] = False,
     rename_duplicates: Annotated[bool, _flag(
-        _INPUT, "--rename-duplicates", "CSV: number the columns that share a name.")] = False,
+        "--rename-duplicates", "CSV: number the columns that share a name.")] = False,
     skip_bad_records: Annotated[int | None, _flag(
-        _INPUT, "--skip-bad-records", "Leave out, and report, up to N records that cause errors.",
+        "--skip-bad-records", "Leave out, and report, up to N records that cause errors.",
         "N")] = None,
     params: Annotated[list[str] | None, _flag(
-        _JOB, "--param", "For peermr.task().params. Repeatable.", "K=V")] = None,
+        "--param", "For peermr.task().params. Repeatable.", "K=V")] = None,
     maps: Annotated[int | None, _flag(
-        _JOB, "-m --maps", "Map tasks. Default: from the input's size.", "N")] = None,
+        "-m --maps", "Map tasks. Default: from the input's size.", "N")] = None,
     reducers: Annotated[int | None, _flag(
-        _JOB, "-r --reducers", "Reduce tasks, and so parts. Default: the job's REDUCERS, else "
+        "-r --reducers", "Reduce tasks, and so parts. Default: the job's REDUCERS, else "
         "from the input's size.", "N")] = None,
     memory: Annotated[str | None, _flag(
-        _JOB, "--memory", f"For each task's buffers. Default: {DEFAULT_MEMORY}.", "SIZE")] = None,
+        "--memory", f"For each task's buffers. Default: {DEFAULT_MEMORY}.", "SIZE")] = None,
     task_timeout: Annotated[float | None, _flag(
-        _JOB, "--task-timeout", "Stop and retry a task that runs longer.", "SECONDS")] = None,
+        "--task-timeout", "Stop and retry a task that runs longer.", "SECONDS")] = None,
     max_parallel: Annotated[int | None, _flag(
-        _JOB, "--max-parallel", "Run at most N tasks at once.", "N")] = None,
+        "--max-parallel", "Run at most N tasks at once.", "N")] = None,
     cluster: Annotated[str | None, _flag(
-        _WHERE, "--cluster", f"Any live node. Default: ${CLUSTER_VARIABLE}, else the cluster of "
+        "--cluster", f"Any live node. Default: ${CLUSTER_VARIABLE}, else the cluster of "
         "`cluster up`, else one of its own.", "ADDR,...")] = None,
     nodes: Annotated[int | None, _flag(
-        _WHERE, "--nodes", "On N nodes of its own, which share this machine's cores.", "N")] = None,
+        "--nodes", "On N nodes of its own, which share this machine's cores.", "N")] = None,
     sequential: Annotated[bool, _flag(
-        _WHERE, "--sequential", "In this one process, where breakpoint() works.")] = False,
+        "--sequential", "In this one process, where breakpoint() works.")] = False,
     detach: Annotated[bool, _flag(
-        _WHERE, "--detach", "Print the job's id, and leave it to the cluster.")] = False,
+        "--detach", "Print the job's id, and leave it to the cluster.")] = False,
 ) -> None:
-    """Run a job, on a cluster or else on every core of this machine."""
+    """Run a job.
+
+    It runs on a cluster if you name one or have started one, and else on every core of this
+    machine. Progress goes to stderr. Ctrl-C cancels the job, and leaves no partial output.
+
+    \b
+      peermr run wordcount.py books/                 print the result
+      peermr run wordcount.py books/ -o counts -r 4  write it in four parts
+    """
     options = RunOptions(
         output=output,
         overwrite=overwrite,
