@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, islice, starmap
+from types import GeneratorType
 from typing import Any
 
 from peermr.engine.keys import is_plain, plain_key
@@ -32,6 +33,8 @@ def yields_of(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) ->
 
 
 def as_pairs(result: Any) -> Iterable[Any]:
+    if type(result) is GeneratorType or type(result) is list:
+        return result
     if result is None:
         return ()
     if isinstance(result, Mapping):

@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from peermr.engine import context
-from peermr.engine.collector import BATCH_BYTES, BATCH_PAIRS, Collector, as_pair, yields_of
+from peermr.engine.collector import (
+    BATCH_BYTES,
+    BATCH_PAIRS,
+    Collector,
+    as_pair,
+    as_pairs,
+    yields_of,
+)
 from peermr.engine.failures import is_records_fault, summarize
 from peermr.engine.job import Step
 from peermr.engine.pairs import Pairs
@@ -73,8 +80,7 @@ class Mapper:
             self._collector.feed(records if mapper is None else yields_of(mapper, records))
             return
         for record in records:
-            pairs = [record] if mapper is None else yields_of(mapper, [record])
-            if error := self._attempt(pairs):
+            if (error := self._attempt(mapper or _identity, record)) is not None:
                 self._skip(error)
 
     def _map_together(
@@ -83,13 +89,13 @@ class Mapper:
         self._position.at_batch(keys[0], values[0], len(keys))
         if not self._skips:
             self._collector.feed(yields_of(batch_mapper, [(keys, values)]))
-        elif self._attempt(yields_of(batch_mapper, [(keys.copy(), values.copy())])):
+        elif self._attempt(batch_mapper, (keys.copy(), values.copy())) is not None:
             for key, value in self._position.follow_records(keys, values):
-                if error := self._attempt(yields_of(batch_mapper, [([key], [value])])):
+                if (error := self._attempt(batch_mapper, ([key], [value]))) is not None:
                     self._skip(error)
 
-    def _attempt(self, pairs: Iterable[Any]) -> Exception | None:
-        """Collect all of these pairs and counts, or none of them and return the error."""
+    def _attempt(self, function: Callable[..., Any], call: Call) -> Exception | None:
+        """Collect all of a call's pairs and counts, or none of them and return its error."""
         collector = self._collector
         # Flushing early leaves room, so that an ordinary record's pairs never have to be held.
         if len(collector.batch.keys) > BATCH_PAIRS // 2 or collector.weight > BATCH_BYTES // 2:
@@ -100,7 +106,7 @@ class Mapper:
         counts: dict[str, int | float] = {}
         outer_counts = context.count_into(counts)
         try:
-            collector.feed(pairs)
+            collector.feed(as_pairs(function(*call)))
         except Exception as error:
             held.discard()
             if not is_records_fault(error):
@@ -128,6 +134,10 @@ class Mapper:
         if self._skips:
             error.add_note(f"(one more bad record than --skip-bad-records {self._skips} allows)")
         return error
+
+
+def _identity(key: Any, value: Any) -> list[Call]:
+    return [(key, value)]
 
 
 class _HeldBatches:

@@ -23,8 +23,8 @@ from typing import BinaryIO
 
 from peermr.engine.pairs import Pairs
 from peermr.errors import NodeError
+from peermr.formats.chunks import CorruptData as CorruptData
 from peermr.formats.chunks import (
-    CorruptData,
     Encoder,
     TooLarge,
     make_chunk,
@@ -34,8 +34,6 @@ from peermr.formats.chunks import (
     sealed_size,
 )
 from peermr_protocol.jobs import Record
-
-__all__ = ["CorruptData", "Region", "RegionLost", "RunWriter", "find_regions"]
 
 _VERSION = 1
 _ENTRY = struct.Struct("<QQ")

@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
-from types import GeneratorType
 from typing import Any
 
 from peermr.engine.buffer import Buffer
@@ -73,8 +72,7 @@ class Spiller:
     ) -> Iterator[tuple[Any, Any]]:
         for keys, iterators in groups:
             for key, values in zip(self._position.follow_keys(keys), iterators, strict=False):
-                result = combiner(key, values)
-                for pair in result if type(result) is GeneratorType else as_pairs(result):
+                for pair in as_pairs(combiner(key, values)):
                     if type(pair) is tuple and len(pair) == 2 and pair[0] is key:
                         yield pair
                     else:
