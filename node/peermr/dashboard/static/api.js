@@ -4,7 +4,7 @@ const SESSION = "peermr-session-1";
 
 export class SignedOut extends Error {}
 
-// Exchanges the link's key, if there is one. A used link is harmless in a browser that has a session.
+// Exchanges the link's key, if there is one. A used link leaves an earlier session as it is.
 export async function signIn() {
   const key = new URLSearchParams(location.hash.slice(1)).get("key");
   if (key === null) return;

@@ -6,8 +6,8 @@ import { count } from "./format.js";
 
 // Each is a name and the fields that an attempt must have to be counted under it.
 const LEGEND = [
-  ["map, done", { kind: "map", state: "won" }],
-  ["reduce, done", { kind: "reduce", state: "won" }],
+  ["maps done", { kind: "map", state: "won" }],
+  ["reduces done", { kind: "reduce", state: "won" }],
   ["running", { state: "running" }],
   ["lost", { state: "lost" }],
   ["failed", { state: "failed" }],
@@ -18,12 +18,44 @@ const LEGEND = [
 ];
 
 // Strokes and outlines, as points around the mark's middle.
-const CROSS = [[[-1, -1], [1, 1]], [[-1, 1], [1, -1]]];
-const BANG = [[[0, -1.2], [0, 0.4]], [[0, 0.8], [0, 1.3]]];
-const TRIANGLE = [[[-0.8, -1], [1, 0], [-0.8, 1]]];
-const DIAMOND = [[[0, -1.2], [1.2, 0], [0, 1.2], [-1.2, 0]]];
+const CROSS = [
+  [
+    [-1, -1],
+    [1, 1],
+  ],
+  [
+    [-1, 1],
+    [1, -1],
+  ],
+];
+const BANG = [
+  [
+    [0, -1.2],
+    [0, 0.4],
+  ],
+  [
+    [0, 0.8],
+    [0, 1.3],
+  ],
+];
+const TRIANGLE = [
+  [
+    [-0.8, -1],
+    [1, 0],
+    [-0.8, 1],
+  ],
+];
+const DIAMOND = [
+  [
+    [0, -1.2],
+    [1.2, 0],
+    [0, 1.2],
+    [-1.2, 0],
+  ],
+];
 
-export const isMarked = ({ state, reason }) => reason !== "first" || state === "lost" || state === "failed";
+export const isMarked = ({ state, reason }) =>
+  reason !== "first" || state === "lost" || state === "failed";
 
 export function drawBar(context, colors, { kind, state }, { x, y, width, height }) {
   const isPale = state === "running" || state === "unknown";
@@ -64,7 +96,10 @@ export function showLegend(bars) {
   });
   const colors = palette();
   show("legend", [counts, colors], () =>
-    LEGEND.map(([name, fields], index) => counts[index] && element("li", swatch(fields, colors), `${count(counts[index])} ${name}`)),
+    LEGEND.map(
+      ([name, fields], index) =>
+        counts[index] && element("li", swatch(fields, colors), `${count(counts[index])} ${name}`),
+    ),
   );
 }
 

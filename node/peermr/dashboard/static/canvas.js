@@ -2,7 +2,20 @@
 
 import { byId } from "./dom.js";
 
-const COLORS = ["card", "well", "line", "ink", "faint", "accent", "map", "reduce", "lost", "failed", "stopped", "heat"];
+const COLORS = [
+  "card",
+  "well",
+  "line",
+  "ink",
+  "faint",
+  "accent",
+  "map",
+  "reduce",
+  "lost",
+  "failed",
+  "stopped",
+  "heat",
+];
 
 export function palette() {
   const style = getComputedStyle(document.body);

@@ -4,24 +4,32 @@ import { badge, byId, element, meter, show } from "./dom.js";
 import { clock, plural } from "./format.js";
 
 export function showCluster({ coordinator, term, problem, nodes, events }) {
-  const alive = nodes.filter((node) => node.alive).length;
+  const live = nodes.filter((node) => node.alive).length;
   byId("coordinator").hidden = false;
-  show("coordinator", [coordinator, term, alive, nodes.length, !problem], () => [
+  show("coordinator", [coordinator, term, live, nodes.length, !problem], () => [
     element("span.faint", problem ? "Last coordinator" : "Coordinator"),
     element("b.mono", coordinator),
     badge(`term ${term}`, "coordinator"),
     problem
       ? badge("out of touch", "lost")
-      : badge(`${alive} of ${plural(nodes.length, "node")} alive`, alive < nodes.length ? "lost" : "alive"),
+      : badge(
+          `${live} of ${plural(nodes.length, "node")} alive`,
+          live < nodes.length ? "lost" : "alive",
+        ),
   ]);
-  show("nodes", [nodes, coordinator], () => nodes.map((node) => nodeItem(node, coordinator)));
+  const role = ({ address, alive }) =>
+    !alive ? "lost" : problem ? "unknown" : address === coordinator ? "coordinator" : "alive";
+  show("nodes", [nodes, coordinator, !problem], () =>
+    nodes.map((node) => nodeItem(node, role(node))),
+  );
   show("events", events, () =>
-    events.length ? events.map(eventItem).reverse() : element("li.faint", "No node has come or gone."),
+    events.length
+      ? events.map(eventItem).reverse()
+      : element("li.faint", "No node has come or gone."),
   );
 }
 
-function nodeItem({ address, alive, info, busy_slots, problem }, coordinator) {
-  const role = !alive ? "lost" : address === coordinator ? "coordinator" : "alive";
+function nodeItem({ address, alive, info, busy_slots, problem }, role) {
   return element(
     "li",
     element("div.row", element("span.mono", address), badge(role)),

@@ -4,7 +4,7 @@ const shown = new Map();
 
 export const byId = (id) => document.getElementById(id);
 
-// `name` is a tag with classes, as in "span.badge.lost". Children that are null or false are left out.
+// `name` is a tag with classes, as in "span.badge.lost". Empty children are left out.
 export function element(name, ...children) {
   const [tag, ...classes] = name.split(".");
   const node = document.createElement(tag);

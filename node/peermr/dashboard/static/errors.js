@@ -6,13 +6,22 @@ import { openLog } from "./logs.js";
 
 export function showErrors({ failure }, errors) {
   byId("errors-section").hidden = !failure && !errors.length;
-  show("failure", failure, () => failure && [element("b", failure.message), ...explanation(failure)]);
-  const opened = new Set([...byId("errors").querySelectorAll("[open]")].map((item) => item.dataset.attempt));
+  show(
+    "failure",
+    failure,
+    () => failure && [element("b", failure.message), ...explanation(failure)],
+  );
+  const opened = new Set(
+    [...byId("errors").querySelectorAll("[open]")].map((item) => item.dataset.attempt),
+  );
   show("errors", errors, () => errors.map((error) => attemptError(error, opened.has(error.id))));
 }
 
 function attemptError(error, isOpen) {
-  const place = element("span.faint", `${error.task}, attempt ${error.number + 1}, on ${error.node}: `);
+  const place = element(
+    "span.faint",
+    `${error.task}, attempt ${error.number + 1}, on ${error.node}: `,
+  );
   const item = element("details", element("summary", place, error.message), explanation(error));
   item.dataset.attempt = error.id;
   item.open = isOpen;
@@ -28,7 +37,10 @@ function explanation({ traceback, task, path, offset, record, log_tail }) {
   ].filter(([, value]) => value);
   return [
     traceback && element("pre", traceback.trimEnd()),
-    element("dl.facts", facts.flatMap(([name, value]) => [element("dt.faint", name), element("dd", value)])),
+    element(
+      "dl.facts",
+      facts.flatMap(([name, value]) => [element("dt.faint", name), element("dd", value)]),
+    ),
   ];
 }
 

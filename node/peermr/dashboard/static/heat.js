@@ -5,7 +5,7 @@ import { byId, element, show } from "./dom.js";
 import { count, size } from "./format.js";
 
 const TOTALS_HEIGHT = 34;
-const GRID = { left: 66, top: TOTALS_HEIGHT + 4, height: 140 };
+const GRID = { left: 78, top: TOTALS_HEIGHT + 4, height: 140 };
 const HEIGHT = GRID.top + GRID.height + 18;
 
 const canvas = byId("heat");
@@ -18,8 +18,11 @@ export function showHeat(job, steps) {
   if (job.id !== model.job?.id) chosenStep = null;
   model = { job, steps };
   stepChoice.hidden = job.steps < 2 || !steps.length;
-  show("heat-step", steps.map(({ step }) => step), (numbers) =>
-    numbers.map((step) => Object.assign(element("option", `Step ${step + 1}`), { value: step })),
+  show(
+    "heat-step",
+    steps.map(({ step }) => step),
+    (numbers) =>
+      numbers.map((step) => Object.assign(element("option", `Step ${step + 1}`), { value: step })),
   );
   draw();
 }
@@ -34,8 +37,12 @@ function average({ maps, reducers, cells }) {
   const rows = cells.map((_, row) => members(row, cells.length, maps));
   const columns = cells[0].map((_, column) => members(column, cells[0].length, reducers));
   const number = ([first, last]) => last - first + 1;
-  const regions = cells.map((line, row) => line.map((bytes, column) => bytes / number(rows[row]) / number(columns[column])));
-  const totals = columns.map((range, column) => cells.reduce((sum, line) => sum + line[column], 0) / number(range));
+  const regions = cells.map((line, row) =>
+    line.map((bytes, column) => bytes / number(rows[row]) / number(columns[column])),
+  );
+  const totals = columns.map(
+    (range, column) => cells.reduce((sum, line) => sum + line[column], 0) / number(range),
+  );
   return { rows, columns, regions, totals };
 }
 
@@ -48,10 +55,13 @@ function draw() {
   if (stepChoice.value !== String(heat.step)) stepChoice.value = heat.step;
 
   const [context, colors, width] = [prepare(canvas, HEIGHT), palette(), canvas.clientWidth];
-  const xOf = (column) => Math.round(GRID.left + (column * (width - GRID.left)) / grid.columns.length);
+  const xOf = (column) =>
+    Math.round(GRID.left + (column * (width - GRID.left)) / grid.columns.length);
   const yOf = (row) => Math.round(GRID.top + (row * GRID.height) / grid.rows.length);
   const gap = xOf(1) - xOf(0) > 5 ? 1 : 0;
-  const [largestRegion, largestTotal] = [grid.regions.flat(), grid.totals].map((sizes) => Math.max(...sizes) || 1);
+  const [largestRegion, largestTotal] = [grid.regions.flat(), grid.totals].map(
+    (sizes) => Math.max(...sizes) || 1,
+  );
   grid.totals.forEach((total, column) => {
     const [x, cellWidth] = [xOf(column), xOf(column + 1) - xOf(column) - gap];
     context.globalAlpha = 1;
@@ -69,14 +79,16 @@ function draw() {
   label(context, size(largestTotal), 0, 7, colors.faint);
   label(context, "map 0", 0, GRID.top + 7, colors.faint);
   label(context, "reduce 0", GRID.left, HEIGHT - 7, colors.faint);
-  if (heat.maps > 1) label(context, `map ${heat.maps - 1}`, 0, GRID.top + GRID.height - 6, colors.faint);
-  if (heat.reducers > 1) label(context, `reduce ${heat.reducers - 1}`, width, HEIGHT - 7, colors.faint, "right");
+  if (heat.maps > 1)
+    label(context, `map ${heat.maps - 1}`, 0, GRID.top + GRID.height - 6, colors.faint);
+  if (heat.reducers > 1)
+    label(context, `reduce ${heat.reducers - 1}`, width, HEIGHT - 7, colors.faint, "right");
 }
 
 function caption({ maps, reducers }) {
   const sorted = grid.totals.toSorted((a, b) => a - b);
   const [median, largest] = [sorted[(sorted.length - 1) >> 1], sorted.at(-1)];
-  const shape = `${count(maps)} × ${count(reducers)} regions, of up to ${size(Math.max(...grid.regions.flat()))}.`;
+  const shape = `${count(maps)} × ${count(reducers)} regions; full colour is ${size(Math.max(...grid.regions.flat()))}.`;
   if (reducers < 2 || !largest) return shape;
   const fullest = name("reduce", grid.columns[grid.totals.indexOf(largest)]);
   return `${shape} Fullest: ${fullest}, ${size(largest)}${median ? `, ${(largest / median).toFixed(1)}× the median` : ""}.`;
@@ -85,18 +97,25 @@ function caption({ maps, reducers }) {
 function excuse(job) {
   if (!job) return "";
   if (!job.reduces.total) return "A map-only job has no shuffle.";
-  return job.state === "running" ? "No map has finished yet." : "The coordinator knows of no finished map.";
+  return job.state === "running"
+    ? "No map has finished yet."
+    : "The coordinator knows of no finished map.";
 }
 
-const name = (kind, [first, last]) => (first === last ? `${kind} ${first}` : `${kind} ${first}–${last}`);
+const name = (kind, [first, last]) =>
+  first === last ? `${kind} ${first}` : `${kind} ${first}–${last}`;
 
 addTooltip(canvas, (x, y) => {
   if (!grid) return null;
-  const column = Math.floor(((x - GRID.left) / (canvas.clientWidth - GRID.left)) * grid.columns.length);
+  const column = Math.floor(
+    ((x - GRID.left) / (canvas.clientWidth - GRID.left)) * grid.columns.length,
+  );
   const row = Math.floor(((y - GRID.top) / GRID.height) * grid.rows.length);
   if (!grid.columns[column]) return null;
   const total = `${name("reduce", grid.columns[column])}: ${size(grid.totals[column])} a reducer`;
-  return grid.rows[row] ? `${total}\nfrom ${name("map", grid.rows[row])}: ${size(grid.regions[row][column])} a region` : total;
+  return grid.rows[row]
+    ? `${total}\nfrom ${name("map", grid.rows[row])}: ${size(grid.regions[row][column])} a region`
+    : total;
 });
 
 stepChoice.addEventListener("change", () => {

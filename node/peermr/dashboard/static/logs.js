@@ -28,7 +28,8 @@ export async function showLogs({ id, state }) {
     isFinal = cut || state !== "running";
     show("logs", [id, task, logs], () => [
       ...logs.flatMap(logItem),
-      !logs.length && element("p.faint", `No live node has anything that ${task || "the job"} printed.`),
+      !logs.length &&
+        element("p.faint", `No live node has anything that ${task || "the job"} printed.`),
       cut && element("p.note", `There is more. Choose a task, or run: peermr logs ${id}`),
     ]);
   } catch (error) {
@@ -39,5 +40,8 @@ export async function showLogs({ id, state }) {
 }
 
 function logItem({ task, number, node, text }) {
-  return [element("p.faint", `${task}, attempt ${number + 1}, on ${node}`), element("pre", text.trimEnd())];
+  return [
+    element("p.faint", `${task}, attempt ${number + 1}, on ${node}`),
+    element("pre", text.trimEnd()),
+  ];
 }

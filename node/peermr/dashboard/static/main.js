@@ -41,8 +41,8 @@ function remember({ revision, bars, kept_bars }) {
 }
 
 function showState(state) {
-  const since = `Looking for the coordinator. This is the cluster as of ${clock(state.now)}`;
-  showBanner(state.problem && `${since}; ${state.problem}.`);
+  const since = `This is the cluster as of ${clock(state.now)}.`;
+  showBanner(state.problem && `Looking for the coordinator: ${state.problem}. ${since}`);
   byId("page").hidden = false;
   byId("job").hidden = !state.job;
   byId("no-job").hidden = Boolean(state.job);

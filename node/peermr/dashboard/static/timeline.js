@@ -10,7 +10,9 @@ import { openLog } from "./logs.js";
 const AXIS_HEIGHT = 22;
 const ROW_PADDING = 4;
 const MAX_HEIGHT = 6000; // browsers refuse a much larger canvas
-const TICK_SECONDS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600];
+const TICK_SECONDS = [
+  0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600,
+];
 const ENDINGS = { won: "finished", unknown: "ended while no node coordinated" };
 const REASONS = { first: "", retry: ", retried", backup: ", backup" };
 
@@ -28,7 +30,10 @@ export function showTimeline({ job, now, nodes, events, history }, { revision, b
   if (job.id !== model.job) zoom = null;
   const all = [...bars.values()];
   const start = all.reduce((least, bar) => Math.min(least, bar.start), job.submitted_at);
-  const end = all.reduce((most, bar) => Math.max(most, bar.end ?? bar.start), job.finished_at ?? now);
+  const end = all.reduce(
+    (most, bar) => Math.max(most, bar.end ?? bar.start),
+    job.finished_at ?? now,
+  );
   const isForgotten = Boolean(history) && job.state !== "running" && !all.length;
   model = { key, job: job.id, rows: arrange(all, addresses), events, start, end, isForgotten };
   byId("timeline-scroll").hidden = isForgotten;
@@ -63,7 +68,8 @@ function draw() {
     const rowHeight = (row.lanes * laneHeight + 2 * ROW_PADDING) * squeeze;
     context.fillStyle = colors.line;
     context.fillRect(0, top, width, 1);
-    if (rowHeight >= 12) label(context, shorten(context, row.node, left - 8), 0, top + rowHeight / 2, colors.ink);
+    if (rowHeight >= 12)
+      label(context, shorten(context, row.node, left - 8), 0, top + rowHeight / 2, colors.ink);
     for (const span of absences(row.node, events)) {
       drawAbsence(context, colors, xOf(span.start), xOf(span.end), top + 1, rowHeight - 1);
     }
@@ -72,7 +78,13 @@ function draw() {
       const x = xOf(bar.start);
       const length = xOf(bar.end ?? model.end) - x;
       const y = top + (ROW_PADDING + bar.lane * laneHeight + 1) * squeeze;
-      boxes.push({ bar, x, y, width: Math.max(length > 3 ? length - 1 : length, 1), height: (laneHeight - 1) * squeeze });
+      boxes.push({
+        bar,
+        x,
+        y,
+        width: Math.max(length > 3 ? length - 1 : length, 1),
+        height: (laneHeight - 1) * squeeze,
+      });
     }
     top += rowHeight;
   }
@@ -90,12 +102,18 @@ function draw() {
 }
 
 function drawAxis(context, colors, { start, end, scale, xOf, width, height }, elections) {
-  const step = TICK_SECONDS.find((seconds) => seconds * scale >= 80) ?? Math.ceil(80 / scale / 3600) * 3600;
-  for (let tick = Math.ceil((start - model.start) / step); model.start + tick * step <= end; tick++) {
+  const step =
+    TICK_SECONDS.find((seconds) => seconds * scale >= 80) ?? Math.ceil(80 / scale / 3600) * 3600;
+  for (
+    let tick = Math.ceil((start - model.start) / step);
+    model.start + tick * step <= end;
+    tick++
+  ) {
     const x = Math.round(xOf(model.start + tick * step));
     context.fillStyle = colors.line;
     context.fillRect(x, AXIS_HEIGHT - 4, 1, height);
-    const text = step < 1 ? `${Number((tick * step).toFixed(2))} s` : tick ? duration(tick * step) : "0";
+    const text =
+      step < 1 ? `${Number((tick * step).toFixed(2))} s` : tick ? duration(tick * step) : "0";
     const isClear = x < width - 24 && elections.every(({ at }) => Math.abs(xOf(at) - x) > 48);
     if (isClear) label(context, text, x, 9, colors.faint, "center");
   }
@@ -104,7 +122,8 @@ function drawAxis(context, colors, { start, end, scale, xOf, width, height }, el
 function drawAbsence(context, colors, from, to, top, height) {
   context.fillStyle = colors.well;
   context.fillRect(from, top, to - from, height);
-  if (to - from > 64 && height >= 12) label(context, "node lost", (from + to) / 2, top + height / 2, colors.faint, "center");
+  if (to - from > 64 && height >= 12)
+    label(context, "node lost", (from + to) / 2, top + height / 2, colors.faint, "center");
 }
 
 function drawElection(context, colors, x, term, width, height) {
@@ -118,12 +137,15 @@ function drawElection(context, colors, x, term, width, height) {
 // From the left, since neighbouring addresses differ at their ends.
 function shorten(context, text, width) {
   let short = text;
-  for (let cut = 1; cut < text.length && context.measureText(short).width > width; cut++) short = `…${text.slice(cut)}`;
+  for (let cut = 1; cut < text.length && context.measureText(short).width > width; cut++)
+    short = `…${text.slice(cut)}`;
   return short;
 }
 
 function barAt(x, y) {
-  const hits = boxes.filter((box) => x >= box.x - 1 && x <= box.x + box.width + 1 && y >= box.y && y <= box.y + box.height);
+  const hits = boxes.filter(
+    (box) => x >= box.x - 1 && x <= box.x + box.width + 1 && y >= box.y && y <= box.y + box.height,
+  );
   return (hits.findLast((box) => isMarked(box.bar)) ?? hits.at(-1))?.bar;
 }
 
