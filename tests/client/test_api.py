@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 import peermr
 from peermr.client import planning
-from tests.support.command import Gate, staged, write
+from tests.support.command import WORDCOUNT, Gate, staged, write
 from tests.support.nodes import is_alive, wait_until
 
 COUNTS = [("a", 3), ("b", 2), ("c", 1)]
@@ -33,6 +33,15 @@ def test_importing_peermr_loads_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"asyncio", "aiohttp", "typer", "cloudpickle", "fsspec"} & set(loaded)
     assert all(getattr(peermr, name) for name in peermr.__all__)
+
+
+def test_a_cluster_that_is_never_closed_ends_quietly_with_its_script(folder):
+    code = "import peermr; c = peermr.connect(); print(*c.run('wordcount.py', 'words.txt'))"
+    (temp := folder / "temp").mkdir()
+    env = {**os.environ, "TMPDIR": str(temp)}
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=env)
+    assert (done.stdout, done.stderr) == ("('a', 3) ('b', 2) ('c', 1)\n", "")
+    assert os.listdir(temp) == []
 
 
 def test_a_result_keeps_its_types_feeds_the_next_job_and_cleans_up(cluster):
@@ -127,9 +136,11 @@ def test_handles_report_wait_and_cancel(cluster, folder):
         cluster.job("nothing")
 
 
-def test_threads_share_a_cluster(cluster):
+def test_threads_share_a_cluster_and_their_current_folder(cluster):
+    os.mkdir("jobs")
+    job = write("jobs/slow_to_load.py", WORDCOUNT + "import time; time.sleep(0.01)")
     with ThreadPoolExecutor(4) as threads:
-        results = threads.map(lambda _: cluster.run("wordcount.py", "words.txt"), range(8))
+        results = threads.map(lambda _: cluster.run(job, "words.txt"), range(8))
         assert [list(result) for result in results] == [COUNTS] * 8
 
 

@@ -73,7 +73,11 @@ def test_input_is_sent_once_spread_evenly_and_comes_back_as_the_same_bytes(clust
     assert first.status.attempts.block_maps == 4
 
     inputs = [
-        [path.name for path in node.data_dir.rglob("?" * 64) if path.stat().st_size == BLOCK_BYTES]
+        [
+            path.name
+            for path in (node.data_dir / "blocks").rglob("?" * 64)
+            if path.stat().st_size == BLOCK_BYTES
+        ]
         for node in nodes.nodes
     ]
     assert min(Counter(id for held in inputs for id in held).values()) >= BLOCK_COPIES
@@ -102,7 +106,7 @@ def test_wait_sends_lost_blocks_again_and_collects(cluster, nodes, folder, uploa
     late = cluster.run("wordcount.py", "late.txt", output="out", detach=True).id
     (block,) = state.recall_sources(late)[0].blocks
     for node in nodes.nodes:
-        for path in node.data_dir.rglob(block):
+        for path in (node.data_dir / "blocks").rglob(block):
             path.unlink()
     busy.cancel()
     assert read_parts(cluster.job(late).wait().output) == [b"here\t1\nonly\t1\n"]

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    from peermr.cli.app import run_app
+    try:
+        from peermr.cli.app import run_app
 
-    run_app(arguments)
+        run_app(arguments)
+    except KeyboardInterrupt:  # before any command has begun
+        raise SystemExit(130) from None

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import peermr
-from peermr.cli import cluster, jobs, node, run
+from peermr.cli import cluster, jobs, node, run, stream
 from peermr.cli.common import FAILED, REFUSED
 from peermr.cli.text import say
 from peermr.errors import ClusterUnreachable, LostTouch, PeermrError, Refused
@@ -24,6 +24,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
+app.command()(stream.stream)
 app.command()(jobs.status)
 app.command()(jobs.wait)
 app.command()(jobs.cancel)

@@ -2,7 +2,8 @@
 
 import os
 import signal
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -10,7 +11,7 @@ import typer
 from peermr.client.standing import live_cluster
 from peermr.daemon.addresses import parse_addresses
 from peermr.daemon.config import DEFAULT_LISTEN
-from peermr.errors import Refused
+from peermr.errors import ClusterUnreachable, LostTouch, Refused
 
 T = TypeVar("T")
 
@@ -41,11 +42,21 @@ def named_addresses(flag: str | None) -> list[str]:
     raise Refused("--cluster needs an address, such as host:7470")
 
 
-def cluster_addresses(flag: str | None) -> list[str]:
+@contextmanager
+def chosen_cluster(flag: str | None) -> Iterator[list[str]]:
+    """The addresses for a command that needs a running cluster."""
     if addresses := named_addresses(flag):
-        return addresses
-    standing = live_cluster()
-    return standing.addresses if standing else [DEFAULT_LISTEN]
+        yield addresses
+    elif standing := live_cluster():
+        yield standing.addresses
+    else:
+        try:
+            yield [DEFAULT_LISTEN]
+        except LostTouch:
+            raise
+        except ClusterUnreachable as error:
+            advice = "name one with --cluster, or start one with `peermr cluster up`"
+            raise ClusterUnreachable(f"{error}\n{advice}") from error
 
 
 def run_interruptibly(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -10,7 +10,7 @@ from peermr.cli.common import (
     ClusterFlag,
     JobId,
     JsonFlag,
-    cluster_addresses,
+    chosen_cluster,
     run_interruptibly,
 )
 from peermr.cli.text import counted, duration, emit_lines, say, table
@@ -29,10 +29,11 @@ def status(cluster: ClusterFlag = None, json: JsonFlag = False) -> None:
     from peermr.client.connection import Connection
 
     async def ask() -> "Status":
-        async with Connection(cluster_addresses(cluster), load_token()) as connection:
+        async with Connection(addresses, load_token()) as connection:
             return await connection.status()
 
-    found = run_interruptibly(ask())
+    with chosen_cluster(cluster) as addresses:
+        found = run_interruptibly(ask())
     if json:
         print_json(status_json(found))
     else:
@@ -92,10 +93,10 @@ def _await_end(job_id: str, cluster: str | None, *, cancel: bool) -> "JobStatus"
     from peermr.client.runner import Runner
 
     async def follow(screen: Screen) -> "JobStatus":
-        async with Runner(cluster_addresses(cluster), load_token()) as runner:
+        async with Runner(addresses, load_token()) as runner:
             return await runner.wait(job_id, screen, cancel=cancel)
 
-    with Screen(shows_progress=not cancel) as screen:
+    with chosen_cluster(cluster) as addresses, Screen(shows_progress=not cancel) as screen:
         return run_interruptibly(follow(screen))
 
 
@@ -124,7 +125,7 @@ def status_lines(status: "Status") -> list[str]:
         if job.state == "running":
             lines += [f"job {job.id} benched {node}: {why}" for node, why in job.benched.items()]
             if not job.maps.running and not job.reduces.running and _has_all_parts(job):
-                lines.append(f"job {job.id} has all its parts; `peermr wait {job.id}` fetches them")
+                lines.append(f"job {job.id} has all its parts; `peermr wait` can publish them")
     if hidden:
         lines.append(f"and {counted(len(hidden), 'earlier job')}, listed by --json")
     return lines

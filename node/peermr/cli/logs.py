@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import aclosing
 
-from peermr.cli.common import cluster_addresses, run_interruptibly
+from peermr.cli.common import chosen_cluster, run_interruptibly
 from peermr.cli.text import emit, say
 from peermr.client import state
 from peermr.client.options import checked_job_id
@@ -45,7 +45,8 @@ def print_logs(job_id: str, task: str | None, follow: bool, cluster: str | None)
     if state.is_own_job(checked_job_id(job_id)):
         _print_own(printer, job_id, task, follow)
     else:
-        run_interruptibly(_print_remote(printer, job_id, task, follow, cluster_addresses(cluster)))
+        with chosen_cluster(cluster) as addresses:
+            run_interruptibly(_print_remote(printer, job_id, task, follow, addresses))
     if not printer.cursors:
         say(f"no log of {f'task {task} of ' if task else ''}job {job_id} has anything in it")
 

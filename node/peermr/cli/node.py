@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from peermr.cli.common import ClusterFlag, cluster_addresses, run_interruptibly
+from peermr.cli.common import ClusterFlag, chosen_cluster, run_interruptibly
 from peermr.cli.text import emit_lines
 from peermr.client.options import parse_size
 from peermr.daemon.addresses import parse_addresses
@@ -66,7 +66,8 @@ def dashboard(
     def announce(line: str) -> None:
         emit_lines([line])
 
-    run_interruptibly(serve_dashboard(cluster_addresses(cluster), load_token(), port, announce))
+    with chosen_cluster(cluster) as addresses:
+        run_interruptibly(serve_dashboard(addresses, load_token(), port, announce))
 
 
 def token() -> None:

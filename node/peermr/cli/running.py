@@ -15,22 +15,26 @@ from peermr.client.options import Input, RunOptions
 from peermr.client.planning import Plan, pack, plan_job
 from peermr.client.result import TemporaryOutput
 from peermr.daemon.token import load_token
+from peermr.engine.job import Job
+from peermr.errors import Refused
 from peermr_protocol.status import JobStatus
 
 
 @dataclass(frozen=True)
 class Launch:
-    """Where and how a job runs. With neither addresses nor nodes, it runs in this process."""
+    """Where and how a job runs. With no addresses, nodes or Spark, it runs in this process."""
 
     addresses: Sequence[str]
     embedded: EmbeddedCluster | None
     detach: bool
     as_json: bool
     shows_pids: bool
+    on_spark: bool
+    spark_master: str | None
 
 
-def run_job(path: str, inputs: Sequence[Input], options: RunOptions, launch: Launch) -> None:
-    packed = pack(path, options)
+def run_job(code: str | Job, inputs: Sequence[Input], options: RunOptions, launch: Launch) -> None:
+    packed = pack(code, options)
     output = options.get("output")
     prints = output is None
     with ExitStack() as stack:
@@ -56,6 +60,14 @@ def run_job(path: str, inputs: Sequence[Input], options: RunOptions, launch: Lau
 
 
 def _execute(plan: Plan, launch: Launch, *, outlives: bool) -> JobStatus:
+    if launch.on_spark:
+        from peermr.client import spark
+
+        with spark.spark_context(launch.spark_master, plan.draft.name) as context:
+            if not outlives and not spark.is_local(context):
+                raise Refused(f"on {context.master}, a job needs -o: a place that executors see")
+            return spark.run_on_spark(plan, context)
+
     embedded = launch.embedded
     if embedded is None and not launch.addresses:
         from peermr.client.sequential import run_here

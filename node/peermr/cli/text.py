@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, TextIO
 
 import typer
 
@@ -34,7 +34,10 @@ def say(text: str, tone: Tone = "plain") -> None:
     first, line_break, rest = printable(text).partition("\n")
     if COLORS[tone] and "NO_COLOR" not in os.environ:
         first = typer.style(first, fg=COLORS[tone])
-    typer.echo(first + line_break + rest, err=True)
+    try:
+        typer.echo(first + line_break + rest, err=True)
+    except BrokenPipeError:
+        _silence(sys.stderr)
 
 
 def emit(pieces: Iterable[bytes]) -> bool:
@@ -50,10 +53,15 @@ def emit(pieces: Iterable[bytes]) -> bool:
             sys.stdout.buffer.write(piece)
         sys.stdout.buffer.flush()
     except BrokenPipeError:
-        # Python flushes once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _silence(sys.stdout)
         return False
     return True
+
+
+def _silence(stream: TextIO) -> None:
+    # Python flushes once more as it exits, and would complain.
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def emit_lines(lines: Iterable[str]) -> bool:

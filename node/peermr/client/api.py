@@ -104,7 +104,8 @@ class Cluster:
         """Disconnect. A cluster of its own is removed, and its running jobs are cancelled."""
         atexit.unregister(self.close)
         if not self._loop.is_closed:
-            self._loop.close(self._cluster.close())
+            self._loop.close(self._cluster._disconnect())
+        self._cluster._end_own_nodes()  # on this thread: an exiting Python starts no other
 
     @overload
     def run(

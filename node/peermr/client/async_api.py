@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Literal, Self, Unpack, overload
 
@@ -69,23 +68,23 @@ class AsyncCluster:
             )
             if not self.addresses:
                 raise Refused("the cluster's address is empty")
-        self._own_nodes = 0 if address is not None else 1 if nodes is None else nodes
-        self._is_embedded = address is None
-        self._resources = AsyncExitStack()
+        self._is_own = address is None
+        self._nodes = 1 if nodes is None else nodes
+        self._embedded: EmbeddedCluster | None = None
         self._open_runner: Runner | None = None
         self._detached: dict[str, AsyncJobHandle] = {}
 
     async def __aenter__(self) -> Self:
-        async with AsyncExitStack() as resources:
-            embedded = None
-            if self._is_embedded:
-                embedded = EmbeddedCluster(self._own_nodes)
-                resources.push_async_callback(in_thread, embedded.close)
-                self.addresses = embedded.addresses
-            token = embedded.token if embedded else load_token()
-            runner = await resources.enter_async_context(Runner(self.addresses, token, embedded))
-            await runner.assemble()
-            self._open_runner, self._resources = runner, resources.pop_all()
+        try:
+            if self._is_own:
+                self._embedded = EmbeddedCluster(self._nodes)
+                self.addresses = self._embedded.addresses
+            token = self._embedded.token if self._embedded else load_token()
+            self._open_runner = await Runner(self.addresses, token, self._embedded).__aenter__()
+            await self._runner.assemble()
+        except BaseException:
+            await self.close()
+            raise
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -93,8 +92,17 @@ class AsyncCluster:
 
     async def close(self) -> None:
         """Disconnect. A cluster of its own is removed, and its running jobs are cancelled."""
-        self._open_runner = None
-        await self._resources.aclose()
+        await self._disconnect()
+        await in_thread(self._end_own_nodes)
+
+    async def _disconnect(self) -> None:
+        runner, self._open_runner = self._open_runner, None
+        if runner is not None:
+            await runner.__aexit__()
+
+    def _end_own_nodes(self) -> None:
+        if self._embedded is not None:
+            self._embedded.close()
 
     @property
     def _runner(self) -> Runner:

@@ -5,10 +5,10 @@ This module imports little, so that the nodes can start while the client loads t
 
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
-import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Self
 
 from peermr.client.node_process import address_of, last_words, listen, share_cores, start_node
@@ -21,7 +21,7 @@ _EXIT_SECONDS = 3.0  # then a node counts as frozen, and is killed
 
 
 class EmbeddedCluster:
-    """Node processes that hold a pipe from this one, and clean up and exit when it closes."""
+    """Node processes that hold a lifeline from this one, and clean up and exit when it closes."""
 
     def __init__(self, nodes: int = 1) -> None:
         self.token = load_token() if TOKEN_VARIABLE in os.environ else os.urandom(32).hex()
@@ -44,11 +44,9 @@ class EmbeddedCluster:
         folders = [tempfile.mkdtemp(prefix="peermr-node-") for _ in slots]
         for folder in folders:
             self._resources.callback(shutil.rmtree, folder, ignore_errors=True)
-        self._resources.callback(self._await_exit)
-        with ExitStack() as inherited:
-            lifeline, our_end = os.pipe()
-            inherited.callback(os.close, lifeline)
-            self._resources.callback(os.close, our_end)
+        our_end, lifeline = socket.socketpair()
+        self._resources.callback(self._end_nodes, our_end)
+        with lifeline, ExitStack() as inherited:
             listeners = [inherited.enter_context(listen()) for _ in slots]
             self.addresses = [address_of(listener) for listener in listeners]
             log_dir = task_log_folder(create=True)
@@ -59,7 +57,7 @@ class EmbeddedCluster:
                     slots=count,
                     log_dir=str(log_dir) if log_dir.is_dir() else None,
                     log_level="warning",
-                    lifeline_fd=lifeline,
+                    lifeline_fd=lifeline.fileno(),
                 )
                 self.processes.append(start_node(config, listener, self.token, self._log))
 
@@ -80,14 +78,16 @@ class EmbeddedCluster:
     def close(self) -> None:
         self._resources.close()
 
-    def _await_exit(self) -> None:
-        # A timer, because `Popen.wait` polls when it is given a timeout.
-        killer = threading.Timer(_EXIT_SECONDS if self.has_worked else 0, self._kill)
-        killer.start()
-        for process in self.processes:
-            process.wait()
-        killer.cancel()
-
-    def _kill(self) -> None:
-        for process in self.processes:
-            process.kill()
+    def _end_nodes(self, our_end: socket.socket) -> None:
+        try:
+            if self.has_worked:
+                with suppress(OSError):
+                    our_end.shutdown(socket.SHUT_WR)
+                    our_end.settimeout(_EXIT_SECONDS)
+                    our_end.recv(1)  # returns when the last node has exited
+        finally:
+            our_end.close()
+            for process in self.processes:
+                process.kill()
+            for process in self.processes:
+                process.wait()

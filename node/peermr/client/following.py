@@ -112,6 +112,7 @@ class Follower:
             self.is_accepted, self._awaits_acceptance = True, False
             self._conversation.withdraw(Submit)
         elif isinstance(reply, messages.Refused):
+            self._spec = None
             raise Refused(reply.reason)
         elif isinstance(reply, Status):
             await self._on_status(reply)
@@ -161,6 +162,7 @@ class Follower:
                 break
             except ClusterUnreachable as error:
                 await self._bear(error)
+        self._stuck_since = None
         if cut := [source for source in spec.sources if source.blocks]:
             await in_thread(state.remember_sources, spec.id, cut)
         await self._submit(spec)

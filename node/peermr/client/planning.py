@@ -1,8 +1,10 @@
 """From a job, its inputs and its options to a spec. Planning writes nothing and asks no node."""
 
 import os
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,12 +23,15 @@ from peermr.client.result import Result
 from peermr.engine.code import load_job_file, pack_job, pack_job_file
 from peermr.engine.job import Job
 from peermr.engine.stages import plan_stages
+from peermr.engine.stream_job import StreamJob, pack_stream_job
 from peermr.errors import InputError, NodeError, Refused
 from peermr.formats.inputs import INPUT_FORMATS
 from peermr.formats.outputs import part_suffix
 from peermr.formats.splits import default_reducers, plan_splits
+from peermr.storage.files import absolute_path
 from peermr.storage.output import make_claim, this_host
 from peermr.storage.sources import list_inputs, open_source, pin
+from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol import wire
 from peermr_protocol.jobs import Claim, Code, JobSpec, ReadOptions, Source
 
@@ -34,6 +39,8 @@ AnyInput = StrPath | Input | Result | Sequence[StrPath | Input | Result]
 
 # Leaves room for the message around the spec, and for block ids.
 _MAX_SPEC_BYTES = wire.MAX_MESSAGE_BYTES * 3 // 4
+# Loading a job file enters its folder for a moment, and no other thread may resolve a path then.
+_current_folder = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -69,13 +76,16 @@ class Plan:
 def pack(job: StrPath | Job, options: RunOptions) -> PackedJob:
     """Import a job file, or take a snapshot of a job's functions and their globals."""
     check_options(options)
-    if isinstance(job, Job):
-        return PackedJob(_name_of(job), job, *pack_job(job))
-    if not isinstance(job, str | os.PathLike):
+    if not isinstance(job, str | os.PathLike | Job):
         raise Refused(f"a job is the path of a Python file, or a peermr.Job, not {job!r:.80}")
-    path = Path(job)
-    loaded = load_job_file(path, _params(options))
-    return PackedJob(path.name, loaded, *pack_job_file(path, loaded))
+    with _current_folder:
+        if isinstance(job, StreamJob):
+            return PackedJob(job.name, job, *pack_stream_job(job))
+        if isinstance(job, Job):
+            return PackedJob(_name_of(job), job, *pack_job(job))
+        path = Path(job)
+        loaded = load_job_file(path, _params(options))
+        return PackedJob(path.name, loaded, *pack_job_file(path, loaded))
 
 
 def plan_job(
@@ -114,7 +124,7 @@ def plan_job(
         sources=(*sources, *(pin(str(path)) for path in packed.large_files.values())),
         splits=splits,
         stages=plan_stages(job, len(splits), default_reducers(sources), options.get("reducers")),
-        claim=Claim(job_id, os.fspath(output), 0, this_host(), part_suffix=suffix),
+        claim=Claim(job_id, _absolute(os.fspath(output)), 0, this_host(), part_suffix=suffix),
         read=read,
         output_format=output_format,
         output_compression=compression,
@@ -182,8 +192,18 @@ def _list_sources(given: Input, default_format: str) -> list[Source]:
         format = given.path.format
     else:
         format = default_format
-    found = list_inputs(os.fspath(given.path))
+    pattern = without_file_scheme(os.fspath(given.path))
+    with nullcontext() if is_url(pattern) else _current_folder:
+        found = list_inputs(pattern)
     return [replace(source, format=format, name=given.name) for source in found]
+
+
+def _absolute(output: str) -> str:
+    output = without_file_scheme(output)
+    if not output or is_url(output):
+        return output
+    with _current_folder:
+        return absolute_path(os.path.expanduser(output))
 
 
 def _check_size(spec: JobSpec) -> None:

@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any, BinaryIO
 
 from peermr.errors import JobFailed
+from peermr.formats.csv_header import MAX_FIELD_CHARACTERS
 from peermr.formats.inputs import open_decompressed
 from peermr.formats.records import read_records
 from peermr.storage.output import part_paths
@@ -111,6 +112,7 @@ def _open_part(path: str) -> Iterator[BinaryIO]:
 def _read_text(file: BinaryIO, format: str) -> Iterator[tuple[Any, Any]]:
     lines = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="\n")
     if format == "csv":
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
         yield from ((None, row) for row in csv.reader(lines))
     elif format == "jsonl":
         for value in map(json.loads, lines):

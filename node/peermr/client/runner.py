@@ -66,11 +66,11 @@ class Runner:
                     if outlives and not owned:
                         raise LostTouch(plan.draft.id, str(error)) from error
                     return await follower.abandon(claimed[0], failure(str(error)))
-                except (Exception, asyncio.CancelledError):
+                except (Exception, asyncio.CancelledError) as error:
                     if claimed:
-                        observer.on_abandoned(
-                            await follower.abandon(claimed[0], Verdict("cancelled"))
-                        )
+                        job = await follower.abandon(claimed[0], Verdict("cancelled"))
+                        if not isinstance(error, Refused):
+                            observer.on_abandoned(job)
                     raise
 
     async def wait(self, job_id: str, observer: Observer, *, cancel: bool = False) -> JobStatus:

@@ -97,8 +97,10 @@ def start_cluster(nodes: int, slots: int | None, token: str) -> StandingCluster:
         for listener, address, share in zip(listeners, addresses, shares, strict=True):
             data_dir = os.path.join(folder, f"node-{listener.getsockname()[1]}")
             count = share if slots is None else slots
-            config = NodeConfig(join=addresses, data_dir=data_dir, slots=count)
             with open(f"{data_dir}.log", "ab") as log:
+                config = NodeConfig(
+                    join=addresses, data_dir=data_dir, slots=count, log_file=log.name
+                )
                 process = start_node(config, listener, token, log)
             undo.callback(process.kill)
             since_boot = psutil.Process(process.pid).create_time() - psutil.boot_time()

@@ -21,8 +21,9 @@ class NodeConfig(Record, frozen=True, forbid_unknown_fields=True):
     cache_bytes: Count = DEFAULT_CACHE_BYTES  # for blocks; those in use are kept beyond it
     log_dir: str | None = None  # for task logs; None: in the data folder
     log_level: LogLevel = "info"
+    log_file: str | None = None  # for the node's own log, kept to a bounded size; None: stderr
     listen_fd: int | None = None  # an inherited, bound socket, used in place of `listen`
-    # The read end of a pipe. At its end the node cancels its jobs, removes its data and exits.
+    # A pipe or socket to read. At its end the node cancels its jobs, removes its data and exits.
     lifeline_fd: int | None = None
 
 

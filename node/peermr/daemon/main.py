@@ -16,6 +16,8 @@ from peermr.daemon.fork_control import start_fork_server
 from peermr.daemon.listener import advertised_address, open_listener
 from peermr.daemon.token import load_token
 
+_LOG_FILE_BYTES = 8 << 20
+
 
 def run_node(config: NodeConfig) -> None:
     """Be a node until SIGTERM or SIGINT. Raises Refused for a busy port or data folder."""
@@ -26,7 +28,7 @@ def run_node(config: NodeConfig) -> None:
         address = advertised_address(config, host, port)
         folder = DataFolder(Path(config.data_dir or _default_data_dir(port)).absolute())
         with folder.locked():
-            _log_to_stderr(config)
+            _start_log(config)
             # These wait until the loop can handle them.
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
             fork_server = start_fork_server(folder.root)
@@ -59,8 +61,12 @@ class _OperatorFormat(logging.Formatter):
         return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
-def _log_to_stderr(config: NodeConfig) -> None:
-    handler = logging.StreamHandler(sys.stderr)
+def _start_log(config: NodeConfig) -> None:
+    handler: logging.Handler = logging.StreamHandler(sys.stderr)
+    if config.log_file is not None:
+        from logging.handlers import RotatingFileHandler
+
+        handler = RotatingFileHandler(config.log_file, maxBytes=_LOG_FILE_BYTES, backupCount=1)
     layout = "%(asctime)s.%(msecs)03d %(levelname)-7s %(message)s"
     handler.setFormatter(_OperatorFormat(layout, "%Y-%m-%d %H:%M:%S"))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
