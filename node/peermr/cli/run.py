@@ -48,7 +48,7 @@ def launch(
         "--input-format", "lines (default), csv, jsonl, files, bytes or records.",
         "FORMAT")] = None,
     encoding: Annotated[str | None, flag(
-        "--encoding", "Of the input's text. Default: utf-8.", "NAME")] = None,
+        "--encoding", "Of the input's text. `run` assumes utf-8.", "NAME")] = None,
     delimiter: Annotated[str | None, flag(
         "--delimiter", "CSV: one character, or 'tab'. Default: told from the header.",
         "CHAR")] = None,
@@ -74,6 +74,8 @@ def launch(
         "--task-timeout", "Stop and retry a task that runs longer.", "SECONDS")] = None,
     max_parallel: Annotated[int | None, flag(
         "--max-parallel", "Run at most N tasks at once.", "N")] = None,
+    no_backups: Annotated[bool, flag(
+        "--no-backups", "Never start a second attempt of a task for being slow.")] = False,
     cluster: Annotated[str | None, flag(
         "--cluster", f"Any live node. Default: ${CLUSTER_VARIABLE}, else the cluster of "
         "`cluster up`, else one of its own.", "ADDR,...")] = None,
@@ -106,6 +108,7 @@ def launch(
         skip_bad_records=skip_bad_records,
         task_timeout=task_timeout,
         max_parallel=max_parallel,
+        backups=not no_backups,
         sequential=sequential,
     )
     check_options(options)

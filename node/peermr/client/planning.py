@@ -133,6 +133,7 @@ def plan_job(
         skip_bad_records=options.get("skip_bad_records") or 0,
         task_timeout_seconds=None if timeout is None else float(timeout),
         max_parallel=options.get("max_parallel"),
+        backups=options.get("backups") in (None, True),
     )
     _check_size(draft)
     return Plan(draft, bool(options.get("overwrite")))

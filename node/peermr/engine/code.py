@@ -4,7 +4,7 @@ import ast
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
@@ -71,9 +71,9 @@ def pack_job(job: Job) -> Packed:
 def _pack(
     folder: Path, entry: str, pickled: bytes | None, sources: dict[str, Path], files: Iterable[str]
 ) -> Packed:
-    side_files = dict(_side_files(files, folder))
+    extras = dict(side_files(files, folder))
     # For "../words.txt" to mean the same on a node, the job lies that deep in its folder there.
-    depth = max((Path(name).parts.count("..") for name in side_files), default=0)
+    depth = max((Path(name).parts.count("..") for name in extras), default=0)
     if depth >= len(folder.parts):
         raise Refused("FILES names a file above the root folder")
     home = Path(*folder.parts[len(folder.parts) - depth :])
@@ -81,31 +81,39 @@ def _pack(
     def placed(name: str) -> str:
         return os.path.normpath(home / name)
 
-    embedded = {} if pickled is None else {placed(entry): pickled}
+    named = {placed(name): file for name, file in (extras | sources).items()}
+    embedded, large, executables = embed_files(named, set(map(placed, sources)))
+    if pickled is None:
+        return Code("file", placed(entry), embedded, executables), large
+    embedded[placed(entry)] = pickled
+    return Code("pickle", placed(entry), embedded, executables, {}, python_version()), large
+
+
+def embed_files(
+    files: Mapping[str, Path], at_any_size: Container[str] = ()
+) -> tuple[dict[str, bytes], dict[str, Path], tuple[str, ...]]:
+    """The content of the files that fit in a spec, the other files, and the executable ones."""
+    embedded: dict[str, bytes] = {}
     large: dict[str, Path] = {}
-    executables = []
     room = MAX_EMBEDDED_BYTES
-    for name, file in (side_files | sources).items():
+    for name, file in files.items():
         try:
-            if name in sources or file.stat().st_size <= room:
-                embedded[placed(name)] = data = file.read_bytes()
+            if name in at_any_size or file.stat().st_size <= room:
+                embedded[name] = data = file.read_bytes()
                 room -= len(data)
             else:
-                large[placed(name)] = file
+                large[name] = file
         except OSError as error:
             raise Refused(f"cannot read {file}: {error.strerror}") from None
-        if os.access(file, os.X_OK):
-            executables.append(placed(name))
-    if pickled is None:
-        return Code("file", placed(entry), embedded, tuple(executables)), large
-    return Code("pickle", placed(entry), embedded, tuple(executables), {}, python_version()), large
+    return embedded, large, tuple(name for name, file in files.items() if os.access(file, os.X_OK))
 
 
 def python_version() -> str:
     return f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
-def _side_files(names: Iterable[str], folder: Path) -> Iterator[tuple[str, Path]]:
+def side_files(names: Iterable[str], folder: Path) -> Iterator[tuple[str, Path]]:
+    """Each named file, and each file in a named folder, with its name from `folder`."""
     for name in names:
         if os.path.isabs(name):
             raise Refused(f"FILES: {name} must be given relative to {folder}")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from peermr.engine.position import Position
+from peermr.engine.programs import ProgramFailed
 from peermr.engine.runs import RegionLost
 from peermr.errors import BlockUnavailable, InputError, NodeError
 from peermr_protocol.tasks import Blame, Failure
@@ -26,6 +27,8 @@ def failure_of(error: BaseException, position: Position, folder: Path, task: str
             return Failure("region", _line(str(cause)), task=task, map_index=cause.map_index)
     if isinstance(error, NodeError | BlockUnavailable):
         return Failure(_blame(error), _line(str(error)), task=task)
+    if isinstance(error, ProgramFailed):
+        return Failure("raised", _line(str(error)), path=position.path, task=task)
     if isinstance(error, InputError) and error.path is not None:
         return Failure("input", summarize(error), path=error.path, offset=error.offset, task=task)
     offset, record = position.find()

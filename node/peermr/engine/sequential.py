@@ -1,6 +1,7 @@
 """A whole job in this process, task by task, giving the bytes that a cluster would."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import closing, redirect_stdout
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from peermr_protocol.tasks import (
     MapOutput,
     Order,
     Receipt,
+    SkippedRecord,
     TaskKind,
     Verdict,
 )
@@ -41,6 +43,14 @@ def run_sequentially(
     return basis.verdict()
 
 
+def one_skip_too_many(skipped: Sequence[SkippedRecord], limit: int) -> Failure | None:
+    if len(skipped) <= limit:
+        return None
+    last = skipped[limit]
+    cause = f"{last.error} (one more bad record than --skip-bad-records {limit} allows)"
+    return Failure("input", cause, path=last.path, offset=last.offset)
+
+
 def _run_stage(
     spec: JobSpec, runner: TaskRunner, basis: Basis, number: int, folder: Path
 ) -> list[Receipt] | Failure:
@@ -58,10 +68,8 @@ def _run_stage(
         if isinstance(result, Failure):
             return result
         skipped += result.tally.skipped
-        if len(skipped) > (limit := spec.skip_bad_records):
-            last = skipped[limit]
-            cause = f"{last.error} (one more bad record than --skip-bad-records {limit} allows)"
-            return Failure("input", cause, path=last.path, offset=last.offset)
+        if failure := one_skip_too_many(skipped, spec.skip_bad_records):
+            return failure
         if isinstance(result, MapOutput):
             outputs.append(result)
         else:

@@ -24,6 +24,8 @@ from peermr.engine.position import Position
 from peermr.engine.runs import Region, RunWriter
 from peermr.engine.sampling import Sketch, choose_boundaries, sample_size
 from peermr.engine.spills import Spiller
+from peermr.engine.stream import StreamTask
+from peermr.engine.stream_job import StreamJob
 from peermr.engine.unpacking import loaded_job
 from peermr.formats.outputs import open_writer
 from peermr.formats.records import read_records
@@ -119,6 +121,9 @@ class _Task:
         self.stage = self.spec.stages[self.attempt.stage]
         self.step = self.job.steps[self.stage.step]
         self.started = time.monotonic()
+        self.stream = None
+        if isinstance(self.job, StreamJob):
+            self.stream = StreamTask(self.job.commands, self.spec, self.attempt, self.position)
 
     def run_map(self, output_path: Path, boundaries: list[Any]) -> MapOutput | Receipt:
         if self.stage.sampling:
@@ -127,7 +132,8 @@ class _Task:
             return self._stage_part(lambda sink: self._map(Collector(sink, shuffled=False)))
         with open(output_path, "wb") as file:
             writer = RunWriter(file, self.stage.reducers)
-            spiller = Spiller(self.step, writer, boundaries, self.spec.memory_bytes, self.position)
+            memory_bytes = self.stream.spill_bytes if self.stream else self.spec.memory_bytes
+            spiller = Spiller(self.step, writer, boundaries, memory_bytes, self.position)
             tally = self._map(Collector(spiller.add, shuffled=True))
             spiller.spill()
             digest = digest_of([writer.finish(), ascii(tally)])
@@ -140,6 +146,9 @@ class _Task:
         return self._stage_part(lambda sink: self._reduce(regions, sink))
 
     def _map(self, collector: Collector) -> Tally:
+        if self.stream:
+            lines = self.stream.map(inputs := self._inputs(), collector.sink)
+            return add_tallies([Tally(self.counters, (), lines, sum(each.size for each in inputs))])
         skips, scratch = self.spec.skip_bad_records, self.workspace.scratch
         mapper = Mapper(self.step, collector, self.position, skips, scratch)
         inputs = self._inputs()
@@ -211,6 +220,9 @@ class _Task:
         assert step.reducer is not None
         with tempfile.TemporaryDirectory(dir=self.workspace.scratch) as folder:
             batches = merge_regions(regions, step.sort_values, self.spec.memory_bytes, Path(folder))
+            if self.stream:
+                self.stream.reduce(batches, sink)
+                return add_tallies([Tally(self.counters)])
             self._run_hook(step.reducer_init, collector)
             for keys, iterators in Grouper(batches):
                 calls = zip(self.position.follow_keys(keys), iterators, strict=False)
@@ -228,7 +240,8 @@ class _Task:
     def _stage_part(self, produce: Callable[[Sink], Tally]) -> Receipt:
         spec, staging = self.spec, self.workspace.staging
         is_last = self.attempt.stage == len(spec.stages) - 1
-        encoding = (spec.output_format, spec.output_compression) if is_last else ("records", None)
+        format = "raw" if self.stream else spec.output_format
+        encoding = (format, spec.output_compression) if is_last else ("records", None)
         records = 0
 
         def write(batch: Pairs, _: int) -> None:

@@ -10,6 +10,7 @@ from peermr.engine.code import python_version
 from peermr.engine.context import TaskInfo, running
 from peermr.engine.job import Job, job_from_module
 from peermr.engine.modules import import_job_file, inside
+from peermr.engine.stream_job import load_stream_job
 from peermr.errors import InputError, NodeError
 from peermr.storage.blocks import BlockPath
 from peermr.storage.sources import open_source
@@ -31,6 +32,8 @@ def loaded_job(spec: JobSpec, folder: Path, block_path: BlockPath | None) -> Ite
         with running(TaskInfo(params=dict(spec.params))):
             if spec.code.kind == "file":
                 job = job_from_module(import_job_file(entry))
+            elif spec.code.kind == "stream":
+                job = load_stream_job(entry)
             else:
                 from peermr.engine.pickled import unpickle_job
 

@@ -50,6 +50,8 @@ def open_writer(write: Write, format: str, compression: str | None) -> Writer:
         return _CompressedWriter(Compressor(write, CODEC_BY_NAME[compression]), format)
     if format == "records":
         return RecordsWriter(write)
+    if format == "raw":
+        return _RawWriter(write)
     if format == "csv":
         return _LineWriter(write, CsvFormatter())
     return _LineWriter(write, {"text": _format_text, "jsonl": _format_jsonl}[format])
@@ -66,6 +68,19 @@ class _CompressedWriter:
     def close(self) -> None:
         self._writer.close()
         self._compressor.close()
+
+
+class _RawWriter:
+    """For stream jobs, whose keys are whole lines of bytes. No user can choose it."""
+
+    def __init__(self, write: Write) -> None:
+        self._write = write
+
+    def write(self, pairs: Pairs) -> None:
+        self._write(b"\n".join([*map(_key, pairs), b""]))
+
+    def close(self) -> None:
+        """Nothing is held back."""
 
 
 class _LineWriter:
