@@ -101,6 +101,7 @@ class JobSpec(Record, frozen=True):
     skip_bad_records: Count = 0
     task_timeout_seconds: float | None = None
     max_parallel: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    backups: bool = True
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.stages) <= MAX_STAGES or self.stages[-1].sampling:

@@ -60,6 +60,7 @@ class RunOptions(TypedDict, total=False):
     skip_bad_records: int | None
     task_timeout: float | None  # seconds
     max_parallel: int | None
+    backups: bool | None
     sequential: bool
 
 

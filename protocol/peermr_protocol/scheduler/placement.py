@@ -158,6 +158,8 @@ class Placement:
         return work.state == "gathering" and self.run.has_regions(work)
 
     def _is_late(self, phase: Phase, task: Task) -> bool:
+        if not self.run.spec.backups:
+            return False
         running, now = task.running, self._context.now
         return bool(running) and all(phase.is_late(task, work, now) for work in running)
 
