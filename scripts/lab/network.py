@@ -8,8 +8,8 @@ import ctypes
 import os
 import shutil
 import subprocess
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Self
 
 MAX_MACHINES = 250
@@ -33,6 +33,11 @@ def obstacle() -> str | None:
         return f"network namespaces need these programs: {', '.join(missing)}"
     trial = subprocess.run([*_UNSHARE, "nft", _RULES], capture_output=True, text=True)
     return f"cannot make a network namespace: {trial.stderr.strip()}" if trial.returncode else None
+
+
+def _set_namespace(descriptor: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).setns(descriptor, _CLONE_NEWNET):
+        raise OSError(ctypes.get_errno(), "cannot enter the network namespace")
 
 
 class Namespace:
@@ -61,11 +66,15 @@ class Namespace:
     def nft(self, *commands: str) -> None:
         self._feed(["nft", "-f", "-"], commands)
 
-    def enter(self) -> None:
-        """Move the calling thread here, and so the threads and processes that it starts later."""
-        with open(f"/proc/{self.pid}/ns/net") as handle:
-            if ctypes.CDLL(None, use_errno=True).setns(handle.fileno(), _CLONE_NEWNET):
-                raise OSError(ctypes.get_errno(), "cannot enter the network namespace")
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Move the calling thread here, and so the threads and processes that it starts."""
+        with open("/proc/thread-self/ns/net") as home, open(f"/proc/{self.pid}/ns/net") as here:
+            _set_namespace(here.fileno())
+            try:
+                yield
+            finally:
+                _set_namespace(home.fileno())
 
     def _feed(self, program: list[str], commands: Iterable[str]) -> None:
         script = "".join(f"{command}\n" for command in commands)

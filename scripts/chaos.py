@@ -1,0 +1,186 @@
+#!/usr/bin/env python3
+"""Run a job on real nodes while killing, stopping and restarting them, and check what comes out.
+
+The output must equal a sequential run's, and no process or scratch file may be left. Faults fall
+at points of the job's progress that the seed picks, and a run in which none landed fails.
+Needs Linux.
+
+    chaos.py                                     one run, from a random seed
+    chaos.py --runs 100 --seed 0                 seeds 0 to 99, over all examples and modes
+    chaos.py --example sort --mode survivor
+    chaos.py -- run job.py data/ -m 24 -r 6      your own job, without -o
+    chaos.py -- stream --mapper 'tr a-z A-Z' data/ -m 24
+"""
+
+import argparse
+import shlex
+import shutil
+import signal
+import string
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+from lab import checks
+from lab.cluster import PEERMR, Cluster, Trouble
+from lab.faults import MODES, plan_faults
+from lab.network import MAX_MACHINES, Network, obstacle
+from lab.storm import Storm
+
+EXAMPLES_FOLDER = Path(__file__).resolve().parents[1] / "examples"
+EXAMPLES = {
+    "wordcount": ["-r", "6"],
+    "sort": ["-r", "6", "--memory", "1M"],
+    "inverted_index": ["-r", "6"],
+    "tfidf": ["-r", "6"],
+    "top_k": ["-r", "6"],
+    "grep": ["--param", r"pattern=\b(\w+)\b.*\b\1\b"],  # a word twice: slow enough to be hit
+}
+FILES = 24
+LINES_PER_FILE = 2_500
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A `peermr` command without its output, and what it writes when run sequentially."""
+
+    command: Sequence[str]
+    output: Path
+
+
+def parse_options() -> argparse.Namespace:
+    modes = "".join(f"\n  {mode:<13}{meaning}" for mode, meaning in MODES.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog=f"modes:{modes}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--seed", type=int, default=Random().randrange(10**6), help="default: a random one")
+    add("--runs", type=int, default=1, metavar="K", help="seeds in a row, up to the first failure")
+    add("-n", "--nodes", type=int, default=5, metavar="N", help="default: 5")
+    add("--faults", type=int, default=3, metavar="N", help="for each run; default: 3")
+    add("--mode", choices=MODES, help="default: by the seed")
+    add("--example", choices=EXAMPLES, help="run on generated text; default: by the seed")
+    add("--any-order", action="store_true", help="compare lines, not bytes: for random jobs")
+    add("--timeout", type=float, default=300, metavar="SECONDS", help="for a job; default: 300")
+    add("command", nargs="*", help="after --: `run ...` or `stream ...`, in place of an example")
+    options = parser.parse_args()
+    if not 2 <= options.nodes <= MAX_MACHINES:
+        parser.error(f"--nodes takes 2 to {MAX_MACHINES}")
+    if min(options.runs, options.faults) < 1:
+        parser.error("--runs and --faults take 1 or more")
+    if options.command and (options.example or options.command[0] not in ("run", "stream")):
+        parser.error("give either --example, or a command that starts with `run` or `stream`")
+    no_partitions = obstacle() if options.mode in (None, "partition") else None
+    if no_partitions and options.mode:
+        parser.error(no_partitions)
+    if no_partitions:
+        print(f"no links will be cut: {no_partitions}")
+    options.modes = [mode for mode in MODES if mode != "partition" or not no_partitions]
+    return options
+
+
+def write_text(folder: Path) -> None:
+    random = Random(0)
+    letters = string.ascii_lowercase
+    words = ["".join(random.choices(letters, k=random.randint(2, 9))) for _ in range(3_000)]
+    weights = [rank**0.5 for rank in range(1, len(words) + 1)]
+    folder.mkdir()
+    for number in range(FILES):
+        lines = (random.choices(words, cum_weights=weights, k=10) for _ in range(LINES_PER_FILE))
+        (folder / f"{number:02}.txt").write_text("".join(" ".join(each) + "\n" for each in lines))
+
+
+def make_reference(name: str, options: argparse.Namespace, folder: Path) -> Reference:
+    """Runs the job sequentially, unless an earlier seed has."""
+    command = options.command
+    if not command:
+        text = folder / "text"
+        if not text.exists():
+            write_text(text)
+        job = EXAMPLES_FOLDER / f"{name}.py"
+        command = ["run", str(job), str(text), "-m", str(FILES), *EXAMPLES[name]]
+    output = folder / f"sequential-{name}"
+    if not output.exists():
+        run = subprocess.run([*PEERMR, *command, "-o", output, "--sequential"], capture_output=True)
+        if run.returncode != 0:
+            raise Trouble(f"the sequential run failed:\n{run.stderr.decode(errors='replace')}")
+    return Reference(command, output)
+
+
+def run_seed(
+    seed: int, mode: str, reference: Reference, options: argparse.Namespace, folder: Path
+) -> int:
+    """Returns how many faults landed."""
+    output = folder / "output"
+    with ExitStack() as stack:
+        stack.callback(checks.check_no_processes)
+        network = stack.enter_context(Network(options.nodes)) if mode == "partition" else None
+        if network:
+            stack.enter_context(network.hub.entered())
+        machines = network.machines if network else ()
+        cluster = stack.enter_context(Cluster(folder, options.nodes, machines))
+        cluster.assemble()
+        storm = Storm(cluster, network, plan_faults(Random(seed), mode, options.faults), output)
+        storm.run(reference.command, options.timeout)
+        checks.check_output(output, reference.output, any_order=options.any_order)
+        if not storm.landed:
+            raise Trouble("the job ended before any fault landed; give it more input, or more -m")
+        # Nodes that were away must clear up too.
+        cluster.assemble()
+        checks.check_no_files(cluster, output)
+        for node in cluster.nodes:
+            node.leave()
+    same = "lines" if options.any_order else "bytes"
+    storm.tell(f"the same {same} as the sequential run, and nothing left behind")
+    return storm.landed
+
+
+def replay_command(seed: int, mode: str, options: argparse.Namespace) -> str:
+    words = [sys.argv[0], "--seed", seed, "--mode", mode, "-n", options.nodes]
+    words += ["--faults", options.faults]
+    words += ["--any-order"] if options.any_order else []
+    words += ["--example", options.example] if options.example else []
+    words += ["--", *options.command] if options.command else []
+    return shlex.join(map(str, words))
+
+
+def main() -> int:
+    options = parse_options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    checks.adopt_orphans()
+    folder = Path(tempfile.mkdtemp(prefix="peermr-chaos-"))
+    started_at, landed = time.monotonic(), 0
+    with ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, folder)
+        for seed in range(options.seed, options.seed + options.runs):
+            mode = options.mode or options.modes[seed % len(options.modes)]
+            example = options.example or Random(f"example {seed}").choice(list(EXAMPLES))
+            name = "your job" if options.command else example
+            print(f"seed {seed}: {name} on {options.nodes} nodes, mode {mode}", flush=True)
+            try:
+                reference = make_reference(name, options, folder)
+                landed += run_seed(seed, mode, reference, options, folder / "run")
+            except Trouble as trouble:
+                cleanup.pop_all()
+                print(f"FAILED: {trouble}\nlogs and files are kept in {folder}", file=sys.stderr)
+                print(f"the same faults: {replay_command(seed, mode, options)}", file=sys.stderr)
+                return 1
+            shutil.rmtree(folder / "run")
+    seconds = time.monotonic() - started_at
+    print(f"passed: {options.runs} of {options.runs} runs, {landed} faults, {seconds:.0f} s")
+    return 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,78 @@
+"""What must hold after a job, whatever happened to it: the right output, and nothing else left."""
+
+import ctypes
+import json
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from .cluster import Cluster, Trouble, becomes_true
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def check_output(output: Path, expected: Path, *, any_order: bool) -> None:
+    names, expected_names = (sorted(path.name for path in f.iterdir()) for f in (output, expected))
+    if names != expected_names:
+        raise Trouble(f"the output holds {names}, and the sequential run's {expected_names}")
+    parts = [name for name in names if name != "_SUCCESS"]
+    if any_order:
+        found, wanted = _lines(output, parts), _lines(expected, parts)
+        if found != wanted:
+            missing, extra = (wanted - found).total(), (found - wanted).total()
+            raise Trouble(f"the output lacks {missing} lines, and has {extra} that it should not")
+        return
+    for name in parts:
+        if (output / name).read_bytes() != (expected / name).read_bytes():
+            raise Trouble(f"{output / name} differs from {expected / name}")
+    if _counters(output) != _counters(expected):
+        raise Trouble(f"the counters are {_counters(output)}, not {_counters(expected)}")
+
+
+def _lines(folder: Path, parts: list[str]) -> Counter[bytes]:
+    return Counter(line for name in parts for line in (folder / name).read_bytes().splitlines())
+
+
+def _counters(output: Path) -> object:
+    return json.loads((output / "_SUCCESS").read_bytes())["counters"]
+
+
+def check_no_files(cluster: Cluster, output: Path) -> None:
+    def left() -> list[Path]:
+        control = output.parent / ".peermr" / output.name
+        return [
+            *(path for path in control.iterdir() if path.suffix not in (".claim", ".decision")),
+            *(path for node in cluster.nodes for path in (node.data_dir / "jobs").iterdir()),
+            *cluster.temp.iterdir(),
+        ]
+
+    _check_empty(left, "files")
+
+
+def adopt_orphans() -> None:
+    """Make what outlives a killed node a child of this process, so that none goes unseen."""
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot adopt orphaned processes")
+
+
+def check_no_processes() -> None:
+    """Call it once every process that was started on purpose has been waited for."""
+
+    def left() -> list[psutil.Process]:
+        children = psutil.Process().children()
+        return psutil.wait_procs(children, timeout=0)[1]
+
+    try:
+        _check_empty(left, "processes")
+    finally:
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def _check_empty(left: Callable[[], list[Path] | list[psutil.Process]], what: str) -> None:
+    if not becomes_true(lambda: not left()):
+        raise Trouble(f"{what} were left behind: {', '.join(map(str, left()))}")

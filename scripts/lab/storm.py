@@ -1,0 +1,87 @@
+"""One job under faults: strikes as the job gets on, cures in time, and tells the story."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+
+from peermr_protocol.messages import Ballot, Status
+from peermr_protocol.status import JobStatus
+
+from .cluster import POLL_SECONDS, Cluster, Trouble
+from .faults import Cure, Fault, strike
+from .network import Network
+from .watcher import running_job
+
+
+class Storm:
+    def __init__(
+        self, cluster: Cluster, network: Network | None, faults: list[Fault], output: Path
+    ) -> None:
+        self.landed = 0
+        self._cluster = cluster
+        self._network = network
+        self._faults = deque(faults)
+        self._output = output
+        self._cures: dict[Cure, float] = {}  # with the time at which each is due
+        self._started_at = self._struck_at = time.monotonic()
+        self._ballot: Ballot | None = None
+        self._alive = {node.address for node in cluster.nodes}
+
+    def tell(self, line: str) -> None:
+        print(f"{time.monotonic() - self._started_at:7.2f} s  {line}", flush=True)
+
+    def run(self, command: Sequence[str], timeout_seconds: float) -> None:
+        client = self._cluster.start_client(*command, "-o", self._output)
+        while client.poll() is None:
+            now = time.monotonic()
+            if now > self._started_at + timeout_seconds:
+                raise Trouble(f"the job did not end in {timeout_seconds:g} s")
+            self._cluster.check_nodes()
+            self._cure(now)
+            if status := self._cluster.watcher.status(self._struck_at):
+                self._narrate(status)
+                self._strike_if_due(status)
+            time.sleep(POLL_SECONDS / 2)
+        self._cluster.check_client(client)
+        self.tell("the job succeeded")
+        self._cure(float("inf"))
+
+    def _cure(self, now: float) -> None:
+        for cure in [cure for cure, due_at in self._cures.items() if due_at <= now]:
+            del self._cures[cure]
+            cure.apply()
+            self.tell(cure.story)
+
+    def _narrate(self, status: Status) -> None:
+        coordinator = self._cluster.coordinator(status).name
+        alive = {node.address for node in status.nodes if node.alive}
+        if status.ballot != self._ballot:
+            self._alive.add(status.ballot.node)
+            self.tell(f"  {coordinator} coordinates, in term {status.ballot.term}")
+        for verb, addresses in (("has lost", self._alive - alive), ("gains", alive - self._alive)):
+            if names := [node.name for node in self._cluster.nodes if node.address in addresses]:
+                self.tell(f"  {coordinator} {verb} {' '.join(names)}")
+        self._ballot, self._alive = status.ballot, alive
+
+    def _strike_if_due(self, status: Status) -> None:
+        job, coordinator = running_job(status), self._cluster.coordinator(status)
+        if not self._faults or job is None or not coordinator.is_up or self._output.exists():
+            return
+        done, total = job.maps.done + job.reduces.done, job.maps.total + job.reduces.total
+        if done < int(self._faults[0].progress * total):
+            return
+        up = [node for node in self._cluster.nodes if node.is_up]
+        story, cure = strike(self._faults.popleft(), up, coordinator, self._network)
+        # Looked at afterwards, since the status may be out of date.
+        has_landed = not self._output.exists()
+        self.landed += has_landed
+        self._struck_at = time.monotonic()
+        self.tell(f"{story} ({_describe(job) if has_landed else 'too late: the output is there'})")
+        if cure is not None:
+            self._cures[cure] = self._struck_at + cure.after_seconds
+
+
+def _describe(job: JobStatus) -> str:
+    phases = {"maps": job.maps, "reduces": job.reduces}
+    return ", ".join(f"{name} {p.done}/{p.total}" for name, p in phases.items() if p.total)
