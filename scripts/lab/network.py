@@ -66,11 +66,15 @@ class Namespace:
     def nft(self, *commands: str) -> None:
         self._feed(["nft", "-f", "-"], commands)
 
+    def enter(self) -> None:
+        """Move the calling thread here, and so the threads and processes that it starts."""
+        with open(f"/proc/{self.pid}/ns/net") as here:
+            _set_namespace(here.fileno())
+
     @contextmanager
     def entered(self) -> Iterator[None]:
-        """Move the calling thread here, and so the threads and processes that it starts."""
-        with open("/proc/thread-self/ns/net") as home, open(f"/proc/{self.pid}/ns/net") as here:
-            _set_namespace(here.fileno())
+        with open("/proc/thread-self/ns/net") as home:
+            self.enter()
             try:
                 yield
             finally:

@@ -37,13 +37,13 @@ class Watcher:
     async def _watch(self) -> None:
         # With `check_nodes`, a connection waits for nodes that have yet to start.
         connection = Connection(self._addresses, self._token, check_nodes=lambda: None)
-        async with connection, Conversation(connection, Watch(), math.inf) as conversation:
-            async with asyncio.TaskGroup() as tasks:
-                listening = tasks.create_task(self._listen(conversation))
-                while not self._is_closing:
-                    await conversation.ask(Watch())
-                    await asyncio.sleep(self.ask_seconds)
-                listening.cancel()
+        conversation = Conversation(connection, Watch(), patience_seconds=math.inf)
+        async with connection, conversation, asyncio.TaskGroup() as tasks:
+            listening = tasks.create_task(self._listen(conversation))
+            while not self._is_closing:
+                await conversation.ask(Watch())
+                await asyncio.sleep(self.ask_seconds)
+            listening.cancel()
 
     async def _listen(self, conversation: Conversation) -> None:
         while True:
