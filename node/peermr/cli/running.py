@@ -63,7 +63,8 @@ def _execute(plan: Plan, launch: Launch, *, outlives: bool) -> JobStatus:
     if launch.on_spark:
         from peermr.client import spark
 
-        with spark.spark_context(launch.spark_master, plan.draft.name) as context:
+        spec = plan.draft
+        with spark.spark_context(launch.spark_master, spec.name, backups=spec.backups) as context:
             if not outlives and not spark.is_local(context):
                 raise Refused(f"on {context.master}, a job needs -o: a place that executors see")
             return spark.run_on_spark(plan, context)

@@ -1,6 +1,7 @@
 """Running a planned job on Spark: the driver's side. Spark schedules and shuffles, and no more."""
 
 import importlib.util
+import logging
 import os
 import shutil
 import sys
@@ -23,16 +24,19 @@ _SHOWN_CHARACTERS = 500
 
 
 @contextmanager
-def spark_context(master: str | None, name: str) -> Iterator[Any]:
+def spark_context(master: str | None, name: str, *, backups: bool = True) -> Iterator[Any]:
     """A SparkContext. With no `master`, Spark's own configuration names it."""
     _check_installed()
     from pyspark import SparkConf, SparkContext
 
     settings = SparkConf().set("spark.ui.showConsoleProgress", str(sys.stderr.isatty()).lower())
+    if not backups:
+        settings.set("spark.speculation", "false")
     try:
         context = SparkContext(master, f"peermr {name}", conf=settings)
     except _spark_errors() as error:
         raise Refused(f"Spark did not start: {_gist(error)}") from None
+    logging.disable(logging.ERROR)  # py4j would log its own traceback at Ctrl-C
     try:
         if not context.getConf().contains("spark.log.level"):
             context.setLogLevel("OFF")  # or each failed task buries its error in Java's frames
@@ -42,6 +46,7 @@ def spark_context(master: str | None, name: str) -> Iterator[Any]:
         yield context
     finally:
         context.stop()
+        logging.disable(logging.NOTSET)
 
 
 def is_local(context: Any) -> bool:
