@@ -45,14 +45,18 @@ def is_alive(process):
 
 
 class NodeProcess:
-    """One node. `settings` are fields of NodeConfig; `env` is its whole environment, if given."""
+    """One node. `settings` are fields of NodeConfig; `env` is its whole environment, if given.
 
-    def __init__(self, folder, *, env=None, **settings):
+    `prefix` is a command that prepares something and then executes the node's.
+    """
+
+    def __init__(self, folder, *, env=None, prefix=(), **settings):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.data_dir = self.folder / "data"
         self.settings = {"slots": 1, "data_dir": str(self.data_dir), **settings}
         self.env = env
+        self.prefix = prefix
         self.process = None
         # Bound here, so that the address is known and can be dialled before the node is up.
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -75,7 +79,7 @@ class NodeProcess:
         with listener, (self.folder / "node.log").open("ab") as log:
             config = {**self.settings, "listen_fd": listener.fileno()}
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "peermr.daemon", json.dumps(config)],
+                [*self.prefix, sys.executable, "-P", "-m", "peermr.daemon", json.dumps(config)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
