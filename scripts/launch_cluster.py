@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Start N nodes on this machine: `launch_cluster.py -n N`. `peermr cluster down` ends them."""
+"""Start nodes, here (`-n N`) or over ssh (`--hosts FILE`). `peermr cluster down` ends them."""
 
 import sys
 

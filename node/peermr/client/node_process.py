@@ -32,7 +32,7 @@ def listen(port: int = 0) -> socket.socket:
 
 
 def address_of(listener: socket.socket) -> str:
-    return format_address(*listener.getsockname())
+    return format_address(*listener.getsockname()[:2])
 
 
 def start_node(

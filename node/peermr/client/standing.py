@@ -1,4 +1,4 @@
-"""The cluster of `peermr cluster up`: detached nodes on this machine, found again by a record."""
+"""The cluster of `peermr cluster up`: its record, and its detached nodes on this machine."""
 
 import fcntl
 import os
@@ -6,15 +6,17 @@ import shutil
 import signal
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from socket import socket
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
 
+from peermr.client.hosts_file import Host
 from peermr.client.node_process import address_of, listen, share_cores, start_node
+from peermr.client.ssh import Ssh
 from peermr.client.state import state_folder
 from peermr.daemon.addresses import DEFAULT_PORT
 from peermr.daemon.config import NodeConfig
@@ -32,6 +34,13 @@ class StandingNode(msgspec.Struct, frozen=True):
     data_dir: str
     log: str
 
+    @classmethod
+    def of(cls, pid: int, address: str, data_dir: str, log: str) -> Self:
+        import psutil
+
+        since_boot = psutil.Process(pid).create_time() - psutil.boot_time()
+        return cls(address, pid, since_boot, data_dir, log)
+
     def is_running(self) -> bool:
         """Whether the pid still is this very node, and not a later process."""
         import psutil
@@ -46,7 +55,7 @@ class StandingNode(msgspec.Struct, frozen=True):
             return False
 
 
-class StandingCluster(msgspec.Struct, frozen=True):
+class StandingCluster(msgspec.Struct, frozen=True, tag="local"):
     version: Literal[1]
     folder: str
     nodes: tuple[StandingNode, ...]
@@ -59,36 +68,67 @@ class StandingCluster(msgspec.Struct, frozen=True):
         return [node for node in self.nodes if node.is_running()]
 
 
-def recorded_cluster() -> StandingCluster | None:
+class SshNode(msgspec.Struct, frozen=True):
+    name: str  # of its folder on its own machine
+    address: str
+    host: Host
+
+
+class SshCluster(msgspec.Struct, frozen=True, tag="ssh"):
+    version: Literal[1]
+    ssh: Ssh
+    nodes: tuple[SshNode, ...]
+
+    @property
+    def addresses(self) -> list[str]:
+        return [node.address for node in self.nodes]
+
+    def running(self) -> list[SshNode]:
+        """As far as this machine knows."""
+        return list(self.nodes)
+
+
+AnyCluster = StandingCluster | SshCluster
+
+
+def recorded_cluster() -> AnyCluster | None:
     path = _record_path()
     try:
-        return msgspec.json.decode(path.read_bytes(), type=StandingCluster)
+        cluster: AnyCluster = msgspec.json.decode(path.read_bytes(), type=AnyCluster)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, msgspec.DecodeError) as error:
         raise Refused(f"cannot read {path}, the record of `peermr cluster up`: {error}") from error
+    return cluster
 
 
-def live_cluster() -> StandingCluster | None:
+def live_cluster() -> AnyCluster | None:
     cluster = recorded_cluster()
     return cluster if cluster is not None and cluster.running() else None
 
 
+def record_new(cluster: SshCluster) -> None:
+    with _locked():
+        _make_way()
+        _write_record(cluster)
+
+
+def replace_record(old: AnyCluster, new: AnyCluster | None) -> None:
+    """Unless another command has replaced it meanwhile."""
+    with _locked():
+        if recorded_cluster() != old:
+            return
+        if new is None:
+            _record_path().unlink()
+        else:
+            _write_record(new)
+
+
 def start_cluster(nodes: int, slots: int | None, token: str) -> StandingCluster:
     """Start the nodes and record them, without waiting for them to meet."""
-    import psutil
-
-    from peermr.storage.files import write_atomically
-
     shares = share_cores(nodes)
     with _locked(), ExitStack() as sockets, ExitStack() as undo:
-        if (earlier := recorded_cluster()) is not None:
-            if earlier.running():
-                raise Refused(
-                    f"a cluster is already up, at {','.join(earlier.addresses)}; "
-                    "`peermr cluster down` ends it"
-                )
-            _remove(earlier)
+        _make_way()
         listeners = [sockets.enter_context(listener) for listener in _listen_on_free_ports(nodes)]
         addresses = tuple(map(address_of, listeners))
         folder = tempfile.mkdtemp(prefix="cluster-", dir=state_folder())
@@ -103,32 +143,47 @@ def start_cluster(nodes: int, slots: int | None, token: str) -> StandingCluster:
                 )
                 process = start_node(config, listener, token, log)
             undo.callback(process.kill)
-            since_boot = psutil.Process(process.pid).create_time() - psutil.boot_time()
-            started.append(StandingNode(address, process.pid, since_boot, data_dir, log.name))
+            started.append(StandingNode.of(process.pid, address, data_dir, log.name))
         cluster = StandingCluster(1, folder, tuple(started))
-        write_atomically(_record_path(), msgspec.json.encode(cluster), sync=False)
+        _write_record(cluster)
         undo.pop_all()
     return cluster
 
 
 def stop_cluster(cluster: StandingCluster) -> None:
     """End exactly the recorded processes, and remove their folders."""
+    end_nodes(cluster.nodes)
+    shutil.rmtree(cluster.folder, ignore_errors=True)
+    replace_record(cluster, None)
+
+
+def end_nodes(nodes: Sequence[StandingNode]) -> None:
     for signals in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
-        for node in cluster.running():
+        for node in filter(StandingNode.is_running, nodes):
             for number in signals:
                 with suppress(ProcessLookupError):
                     os.kill(node.pid, number)
         deadline = time.monotonic() + _LEAVE_SECONDS
-        while cluster.running() and time.monotonic() < deadline:
+        while any(node.is_running() for node in nodes) and time.monotonic() < deadline:
             time.sleep(0.02)  # only a parent can wait for a process
-    with _locked():
-        if recorded_cluster() == cluster:
-            _remove(cluster)
 
 
-def _remove(cluster: StandingCluster) -> None:
-    shutil.rmtree(cluster.folder, ignore_errors=True)
-    _record_path().unlink()
+def _make_way() -> None:
+    """Refuse a second cluster, and clear away what is left of one that died."""
+    earlier = recorded_cluster()
+    if earlier is not None and earlier.running():
+        raise Refused(
+            f"a cluster is already up, at {','.join(earlier.addresses)}; "
+            "`peermr cluster down` ends it"
+        )
+    if isinstance(earlier, StandingCluster):
+        shutil.rmtree(earlier.folder, ignore_errors=True)
+
+
+def _write_record(cluster: AnyCluster) -> None:
+    from peermr.storage.files import write_atomically
+
+    write_atomically(_record_path(), msgspec.json.encode(cluster), sync=False)
 
 
 def _listen_on_free_ports(count: int) -> list[socket]:

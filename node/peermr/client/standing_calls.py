@@ -1,44 +1,49 @@
 """Talking to the cluster of `peermr cluster up` as it starts, and before it ends."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 from peermr.client.connection import NODES, PATIENCE_SECONDS, Connection, Conversation
 from peermr.client.node_process import START_SECONDS_PER_NODE, last_words
 from peermr.client.observer import Observer
 from peermr.client.runner import Runner
-from peermr.client.standing import StandingCluster
+from peermr.client.standing import AnyCluster, StandingNode
 from peermr.errors import ClusterUnreachable, PeermrError
 
 _CANCEL_SECONDS = 15.0
 
 
-async def await_nodes(cluster: StandingCluster, token: str) -> None:
+async def await_nodes(cluster: AnyCluster, token: str) -> None:
     """Return once every node is in the roster."""
 
     def check_nodes() -> None:
         for node in cluster.nodes:
-            if not node.is_running():
+            if isinstance(node, StandingNode) and not node.is_running():
                 with open(node.log, "rb") as log:
                     raise ClusterUnreachable(f"node {node.address} exited{last_words(log)}")
 
     seconds = PATIENCE_SECONDS + START_SECONDS_PER_NODE * len(cluster.nodes)
-    try:
-        async with (
-            asyncio.timeout(seconds),
-            Connection(cluster.addresses, token, check_nodes) as connection,
-            Conversation(connection, NODES, seconds) as conversation,
-        ):
-            while True:
-                status = await conversation.settled_status()
-                if {node.address for node in status.nodes if node.alive} >= {*cluster.addresses}:
-                    return
-                check_nodes()
-    except TimeoutError:
-        raise ClusterUnreachable(f"the nodes did not meet within {seconds:.0f} s") from None
+    async with (
+        Connection(cluster.addresses, token, check_nodes) as connection,
+        Conversation(connection, NODES, seconds) as conversation,
+    ):
+        # If no node answers at all, the conversation gives up by itself, and says why.
+        deadline = time.monotonic() + seconds
+        while True:
+            status = await conversation.settled_status()
+            absent = {*cluster.addresses} - {node.address for node in status.nodes if node.alive}
+            if not absent:
+                return
+            check_nodes()
+            if time.monotonic() > deadline:
+                raise ClusterUnreachable(
+                    f"{', '.join(sorted(absent))} did not meet {status.ballot.node} "
+                    f"within {seconds:.0f} s"
+                )
 
 
-async def cancel_jobs(cluster: StandingCluster, token: str, tell: Callable[[str], None]) -> None:
+async def cancel_jobs(cluster: AnyCluster, token: str, tell: Callable[[str], None]) -> None:
     """Do what can be done in a few seconds: a cluster that does not answer must still end."""
 
     async def cancel(job_id: str) -> None:
