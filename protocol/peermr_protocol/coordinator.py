@@ -236,6 +236,11 @@ class Coordinator:
         statuses = [*self._ledger.outcomes.values(), *self._scheduler.statuses()]
         statuses.sort(key=lambda status: (status.submitted_at, status.id))
         return tuple(
-            replace(status, offer=None, missing_blocks=(), tally=replace(status.tally, skipped=()))
+            replace(
+                status,
+                offer=None,
+                missing_blocks=status.missing_blocks[:1],  # enough to show that the job waits
+                tally=replace(status.tally, skipped=()),
+            )
             for status in statuses
         )

@@ -124,7 +124,9 @@ def status_lines(status: "Status") -> list[str]:
     for job in jobs:
         if job.state == "running":
             lines += [f"job {job.id} benched {node}: {why}" for node, why in job.benched.items()]
-            if not job.maps.running and not job.reduces.running and _has_all_parts(job):
+            if job.missing_blocks:
+                lines.append(f"job {job.id} has lost input; `peermr wait` sends it again")
+            elif not job.maps.running and not job.reduces.running and _has_all_parts(job):
                 lines.append(f"job {job.id} has all its parts; `peermr wait` can publish them")
     if hidden:
         lines.append(f"and {counted(len(hidden), 'earlier job')}, listed by --json")

@@ -39,6 +39,10 @@ class Screen(Observer):
 
     def on_cluster(self, status: Status) -> None:
         before, self._cluster = self._cluster, status
+        known = {node.problem for node in before.nodes} if before else set()
+        for node in status.nodes:
+            if node.problem and node.problem not in known:
+                self._say(f"node {node.address}: {one_line(node.problem)}", "warning")
         if before is None:
             return
         were_alive = {node.address for node in before.nodes if node.alive}

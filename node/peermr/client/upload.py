@@ -135,7 +135,8 @@ class _Round:
 
     async def run(self, groups: Sequence[Sequence[Block]]) -> None:
         sizes = {block.id: block.size for group in groups for block in group}
-        held = await self._nodes.ask_all(lambda node: self._nodes.remote.held_blocks(node, sizes))
+        remote = self._nodes.remote
+        held = await self._nodes.ask_all(lambda node: remote.held_blocks(node, sizes, spare=True))
         self._usable = sorted(held)
         for node in self._usable:
             for id in held[node]:

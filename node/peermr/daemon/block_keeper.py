@@ -51,17 +51,18 @@ class BlockKeeper:
             self._spare([block])
             self._changed(added=[block])
 
-    async def held(self, ids: Iterable[str]) -> list[str]:
-        """Those of the blocks that are here, which are then spared like new ones."""
+    async def held(self, ids: Iterable[str], *, spare: bool) -> list[str]:
+        """Those of the blocks that are here, which can then be spared like new ones."""
         wanted = list(ids)
-        self._spare(block for block in wanted if block in self._held)
+        if spare:
+            self._spare(block for block in wanted if block in self._held)
         found = await self._disk.run(self._touch, wanted)
         self._changed(added=found)
         return found
 
     async def pull(self, ids: Iterable[str], source: str) -> None:
         wanted = list(ids)
-        here = set(await self.held(wanted))
+        here = set(await self.held(wanted, spare=True))
         for block in dict.fromkeys(block for block in wanted if block not in here):
             data = await self._remote.get_block(source, block)
             if data is None:

@@ -61,9 +61,9 @@ class Remote:
         seen: tuple[bool, list[bool]] = await self._call(address, call, tuple[bool, list[bool]])
         return seen
 
-    async def held_blocks(self, address: str, ids: Iterable[str]) -> set[str]:
-        """Those of the blocks that the node holds. It then spares them for a job to come."""
-        return set(await self._call(address, routes.HeldBlocks(tuple(ids)), list[str]))
+    async def held_blocks(self, address: str, ids: Iterable[str], spare: bool = False) -> set[str]:
+        """Those of the blocks that the node holds. It can `spare` them for a job to come."""
+        return set(await self._call(address, routes.HeldBlocks(tuple(ids), spare), list[str]))
 
     async def put_blocks(self, address: str, blocks: Sequence[bytes]) -> None:
         await self._call(address, routes.PutBlocks(tuple(blocks)), None)

@@ -28,6 +28,7 @@ class HeldBlocks(Call, frozen=True):
 
     path = "/blocks/held"
     ids: tuple[Id, ...]
+    spare: bool = False  # from eviction, for a job that is about to be submitted
 
 
 class PutBlocks(Call, frozen=True):

@@ -20,7 +20,7 @@ from peermr.daemon.remote import SLOW_CALL_SECONDS, Remote
 from peermr.daemon.shuffle import NO_PROGRESS_SECONDS
 from peermr.errors import PeermrError
 from peermr.storage.output import sees_claim
-from peermr.storage.sources import is_visible
+from peermr.storage.sources import are_visible
 from peermr_protocol import wire
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Server:
         self._disk = disk
         answers: dict[type[routes.Call], Callable[[Any], Awaitable[object]]] = {
             routes.Sees: lambda call: stores.run(_sees, call),
-            routes.HeldBlocks: lambda call: blocks.held(call.ids),
+            routes.HeldBlocks: lambda call: blocks.held(call.ids, spare=call.spare),
             routes.PutBlocks: lambda call: blocks.put(call.blocks),
             routes.PullBlocks: lambda call: blocks.pull(call.ids, call.source),
             routes.GetBlock: lambda call: blocks.get(call.id, call.ask),
@@ -129,7 +129,7 @@ async def _read_call(request: web.Request, kind: type[routes.Call]) -> Any:
 
 
 def _sees(call: routes.Sees) -> tuple[bool, list[bool]]:
-    return sees_claim(call.claim), [is_visible(source) for source in call.sources]
+    return sees_claim(call.claim), are_visible(call.sources)
 
 
 def _printable(error: Exception) -> str:

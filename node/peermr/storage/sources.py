@@ -4,7 +4,7 @@ import contextlib
 import glob
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import BinaryIO
 
@@ -107,6 +107,24 @@ def is_visible(source: Source) -> bool:
     except NodeError:
         return False
     return urls.is_url(source.path) or os.access(source.path, os.R_OK)
+
+
+def are_visible(sources: Sequence[Source]) -> list[bool]:
+    """For URLs, one object speaks for its bucket or host: thousands of requests take minutes.
+
+    A wrong yes is safe, since every source's pin is checked when it is opened.
+    """
+    by_place: dict[str, bool] = {}
+
+    def check(source: Source) -> bool:
+        place = "/".join(source.path.split("/")[:3]) if urls.is_url(source.path) else None
+        if place is None:
+            return is_visible(source)
+        if place not in by_place:
+            by_place[place] = is_visible(source)
+        return by_place[place]
+
+    return [check(source) for source in sources]
 
 
 def open_source(
