@@ -1,0 +1,139 @@
+"""Three machines that cannot see the client's files, with nothing going wrong."""
+
+import json
+import os
+import random
+import shutil
+from hashlib import sha256
+
+import peermr
+from peermr.daemon.remote import Remote
+from peermr_protocol.jobs import BLOCK_BYTES
+from tests.remote.jobs import EXAMPLES, HeldJob, local_parts, write_books
+from tests.support.command import read_parts, staged, write
+from tests.support.namespaces import needs_namespaces
+from tests.support.nodes import wait_until
+
+pytestmark = needs_namespaces
+
+WORDCOUNT = EXAMPLES / "wordcount.py"
+
+
+def test_examples_write_a_local_runs_bytes_and_upload_the_input_once(site, folder):
+    books = write_books(folder / "books")
+    for example in ("wordcount", "sort", "tfidf"):
+        output = folder / example
+        done = site.peermr("run", EXAMPLES / f"{example}.py", books, "-o", output, "-m4", "-r3")
+        expected = local_parts(example, books, folder / f"{example}-here", maps=4, reducers=3)
+        assert read_parts(output) == expected
+        assert (output / "_SUCCESS").exists()
+        assert staged(output) == []
+        assert "they go as blocks" in done.stderr
+        assert "of maps ran on a node that held their block" in done.stderr
+        assert ("uploaded nothing" in done.stderr) == (example != "wordcount")
+
+
+def test_a_different_file_at_the_same_path_is_neither_read_nor_written(site, folder):
+    ours = folder / "words.txt"
+    ours.write_text("client\n")
+    views = [node.view / folder.name for node in site.nodes]
+    for view in views:
+        (view / "out").mkdir(parents=True)
+        (view / "words.txt").write_text("a node\n")
+        shutil.copystat(ours, view / "words.txt")  # so it has the same size and time
+    site.peermr("run", WORDCOUNT, ours, "-o", folder / "out")
+    assert read_parts(folder / "out") == [b"client\t1\n"]
+    for view in views:
+        assert sorted(path.name for path in view.rglob("*")) == ["out", "words.txt"]
+
+
+def test_a_chained_result_uploads_nothing(site, folder, monkeypatch):
+    books = write_books(folder / "books")
+    monkeypatch.setattr("tempfile.tempdir", str(folder))  # where results without an output go
+    by_length = write(
+        folder / "by_length.py",
+        """
+        def mapper(word, count):
+            yield len(word), count
+
+        def reducer(length, counts):
+            yield length, sum(counts)
+        """,
+    )
+    uploads = []
+    put_blocks = Remote.put_blocks
+
+    def counting(remote, address, blocks):
+        uploads.extend(blocks)
+        return put_blocks(remote, address, blocks)
+
+    monkeypatch.setattr(Remote, "put_blocks", counting)
+
+    def chain():
+        with peermr.connect(site.addresses) as cluster:
+            counts = cluster.run(WORDCOUNT, books, reducers=3)
+            assert len(uploads) == 4
+            lengths = cluster.run(by_length, counts)
+            assert len(uploads) == 4
+            return sum(count for _, count in lengths)
+
+    assert site.in_hub(chain) == 4 * 300 * 8
+
+
+def test_wait_collects_a_detached_job(site, folder):
+    books, output = write_books(folder / "books"), folder / "out"
+    job = site.peermr("run", WORDCOUNT, books, "-o", output, "--detach").stdout.strip()
+    site.await_job(job, lambda job: job.offer, "the nodes to offer their parts")
+    assert not output.exists()
+    assert f"job {job} has all its parts" in site.peermr("status").stdout
+    assert json.loads(site.peermr("wait", job, "--json").stdout)["state"] == "succeeded"
+    assert read_parts(output) == local_parts("wordcount", books, folder / "here")
+
+
+def test_cancel_leaves_no_output(site, folder, tmp_path):
+    books, output = write_books(folder / "books"), folder / "out"
+    held = HeldJob("wordcount", folder, tmp_path)
+    job = site.peermr("run", held.path, books, "-o", output, "--detach").stdout.strip()
+    held.await_hold()
+    assert "was cancelled" in site.peermr("cancel", job).stderr
+    assert (output.exists(), staged(output)) == (False, [])
+    for node in site.nodes:
+        scratch = node.data_dir / "jobs" / job
+        wait_until(lambda: not scratch.exists(), "the job's files to be removed")  # noqa: B023
+
+
+def test_an_error_names_the_clients_file(site, folder):
+    numbers = write(folder / "numbers.txt", "1\n0\n")
+    job = write(folder / "invert.py", "def mapper(offset, line):\n    yield 1 / int(line), None\n")
+    said = site.peermr("run", job, numbers, "-o", folder / "out", status=1).stderr
+    assert "ZeroDivisionError" in said
+    assert numbers in said
+    assert staged(folder / "out") == []
+
+
+def test_large_side_files_inputs_and_parts_span_blocks(site, folder):
+    size = 2 * BLOCK_BYTES + 1000
+    chance = random.Random(1)
+    model = chance.randbytes(size)
+    (folder / "model.bin").write_bytes(model)
+    lines = b"".join(chance.randbytes(500).hex().encode() + b"\n" for _ in range(size // 1000))
+    (folder / "lines.txt").write_bytes(lines)
+    job = write(
+        folder / "copy.py",
+        """
+        import hashlib, peermr
+
+        FILES = ["model.bin"]
+
+        def mapper_init():
+            with open("model.bin", "rb") as model:
+                peermr.count(hashlib.file_digest(model, "sha256").hexdigest())
+
+        def mapper(offset, line):
+            yield None, line
+        """,
+    )
+    done = site.peermr("run", job, folder / "lines.txt", "-o", folder / "out", "-m2", "--json")
+    assert json.loads(done.stdout)["counters"] == {sha256(model).hexdigest(): 2}
+    assert b"".join(read_parts(folder / "out")) == lines
+    assert os.path.getsize(folder / "out" / "part-00000") > BLOCK_BYTES

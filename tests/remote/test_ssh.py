@@ -1,0 +1,179 @@
+"""`cluster up --hosts`, through a real sshd on the loopback of a network namespace."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.remote.jobs import EXAMPLES, local_parts, write_books
+from tests.support.command import read_parts, write
+from tests.support.namespaces import Site, needs_namespaces
+from tests.support.nodes import is_alive, wait_until
+
+SSHD = shutil.which("sshd", path="/usr/sbin:/usr/local/sbin")
+LAUNCH = Path(__file__).parents[2] / "scripts" / "launch_cluster.py"
+
+pytestmark = [
+    needs_namespaces,
+    pytest.mark.skipif(not (SSHD and shutil.which("ssh")), reason="needs ssh and sshd"),
+]
+
+SERVER_CONFIG = """
+    ListenAddress 127.0.0.1:2222
+    HostKey {folder}/host_key
+    AuthorizedKeysFile {folder}/user_key.pub
+    PidFile none
+    StrictModes no
+    UsePAM no
+    PermitUserRC no
+    AuthenticationMethods publickey
+    SetEnv HOME={folder}/far XDG_STATE_HOME={folder}/far/state XDG_CONFIG_HOME={folder}/far/config
+"""
+CLIENT_CONFIG = """
+    Host Lab
+        HostName 127.0.0.1
+        Port 2222
+    Host *
+        IdentityFile {folder}/user_key
+        IdentitiesOnly yes
+        IdentityAgent none
+        UserKnownHostsFile {folder}/known_hosts
+        GlobalKnownHostsFile /dev/null
+"""
+# As sshd needs a folder in /run, it gets a /run of its own. Nor may it see the client's home.
+SERVE = """
+mount -n -t tmpfs none /run && mkdir -m 755 /run/sshd && mount -n -t tmpfs none "$0" && exec "$@"
+"""
+# Installed under a name that needs quoting. It greets, as login scripts do, and notes its words.
+PROGRAM = "~/it's $HOME; a bin/peermr"
+PROGRAM_TEXT = f"""#!/bin/sh
+printf Welcome
+echo "$@" >> "$HOME/commands"
+exec {shlex.quote(sys.executable)} -P -m peermr "$@"
+"""
+
+
+class Lab:
+    def __init__(self, site):
+        self.site = site
+        self.folder = folder = site.folder
+        self.far = folder / "far"
+        program = self.far / PROGRAM.removeprefix("~/")
+        program.parent.mkdir(parents=True)
+        program.write_text(PROGRAM_TEXT)
+        program.chmod(0o755)
+        for key in ("host_key", "user_key"):
+            subprocess.run(["ssh-keygen", "-qN", "", "-t", "ed25519", "-f", folder / key])
+        write(folder / "known_hosts", f"[127.0.0.1]:2222 {(folder / 'host_key.pub').read_text()}")
+        write(folder / "sshd_config", SERVER_CONFIG.format(folder=folder))
+        self.config = write(folder / "ssh_config", CLIENT_CONFIG.format(folder=folder))
+        self.sshd = None
+
+    def start_sshd(self):
+        log = self.folder / "sshd.log"
+        log.write_text("")
+        private = [*self.site.network.hub.prefix, "unshare", "--mount", "sh", "-c", SERVE]
+        sshd = [SSHD, "-D", "-f", self.folder / "sshd_config", "-E", log]
+        self.sshd = subprocess.Popen([*private, self.site.home, *sshd])
+        wait_until(lambda: "listening" in log.read_text(), "sshd to listen")
+
+    def stop_sshd(self):
+        self.sshd.terminate()
+        self.sshd.wait()
+
+    def flags(self, hosts, command=PROGRAM):
+        (self.folder / "hosts").write_text(hosts)
+        ssh = ["--ssh-config", self.config, "--remote-command", shlex.quote(command)]
+        return ["--hosts", self.folder / "hosts", *ssh]
+
+    def nodes(self):
+        """The running nodes that were started through this sshd."""
+        found = []
+        for record in self.far.glob("state/peermr/*/node.json"):
+            with suppress(psutil.NoSuchProcess):
+                found.append(psutil.Process(json.loads(record.read_text())["node"]["pid"]))
+        return [node for node in found if is_alive(node) and str(self.far) in node.cmdline()[-1]]
+
+    def leftovers(self):
+        return [*self.far.glob("state/peermr/*"), *self.folder.glob("state/peermr/*.json")]
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    with Site(tmp_path, machines=0) as site:
+        lab = Lab(site)
+        lab.start_sshd()
+        try:
+            yield lab
+        finally:
+            lab.stop_sshd()
+            for node in lab.nodes():
+                node.kill()
+
+
+def test_nodes_outlive_ssh_and_down_ends_exactly_those(lab):
+    site, host = lab.site, lab.site.network.hub.host
+    hosts = f"Lab address={host} slots=2\nroot@127.0.0.1:2222 address={host}:7471\n"
+    launch = [*site.network.hub.prefix, sys.executable, LAUNCH, *lab.flags(hosts), "--slots", "1"]
+    printed = subprocess.check_output(launch, text=True)
+    assert printed == f"export PEERMR_CLUSTER={host}:7470,{host}:7471\n"
+    wait_until(lambda: not psutil.Process(lab.sshd.pid).children(), "the ssh sessions to end")
+    lab.stop_sshd()
+
+    books = write_books(site.home / "books")
+    said = site.peermr("run", EXAMPLES / "wordcount.py", books, "-o", "out").stderr
+    assert "runs on 2 nodes with 3 slots" in said
+    assert "they go as blocks" in said
+    assert read_parts(site.home / "out") == local_parts("wordcount", books, lab.folder / "here")
+
+    nodes, token = lab.nodes(), os.environ["PEERMR_TOKEN"]
+    processes = [*nodes, *(child for node in nodes for child in node.children())]
+    assert len(nodes) == 2
+    assert not any(token in "".join(process.cmdline()) for process in processes)
+    assert (lab.far / "commands").read_text() == "cluster agent\n" * 2
+    files = [path for path in lab.folder.rglob("*") if path.is_file()]
+    assert [path for path in files if token.encode() in path.read_bytes()] == []
+
+    assert "cannot end every node" in site.peermr("cluster", "down", status=1).stderr
+    lab.start_sshd()
+    bystander = site.launch("node", "--listen", "127.0.0.1:0", "--data-dir", lab.folder / "data")
+    assert "listening" in bystander.stderr.readline()
+    assert "ended 2 nodes" in site.peermr("cluster", "down").stderr
+    wait_until(lambda: not any(map(is_alive, processes)), "the nodes' processes to end")
+    assert bystander.poll() is None
+    assert lab.leftovers() == []
+
+
+def test_one_host_that_fails_undoes_the_others(lab):
+    hosts = "Lab\n127.0.0.1:2223 address=127.0.0.1:7471\n"  # nothing listens in this namespace
+    said = lab.site.peermr("cluster", "up", *lab.flags(hosts), status=2).stderr
+    assert re.search(r"127\.0\.0\.1:2223: ssh failed.*\n.*Connection refused", said)
+    assert (lab.far / "commands").read_text() == "cluster agent\n" * 2  # to start, and to end
+    assert lab.leftovers() == []
+
+
+def test_a_host_without_peermr_says_so(lab):
+    said = lab.site.peermr("cluster", "up", *lab.flags("Lab", "absent/peermr"), status=2).stderr
+    assert "Lab: cannot run `absent/peermr` there; install peermr" in said
+    assert lab.leftovers() == []
+
+
+def test_two_nodes_at_one_address_are_refused(lab):
+    said = lab.site.peermr("cluster", "up", *lab.flags("Lab\n127.0.0.1:2222"), status=2).stderr
+    assert "line 2: line 1 already has a node at 127.0.0.1:7470" in said
+
+
+def test_down_can_give_up_on_a_host(lab):
+    lab.site.peermr("cluster", "up", *lab.flags("Lab"))
+    lab.stop_sshd()
+    assert "gave up on Lab" in lab.site.peermr("cluster", "down", "--forget").stderr
+    assert list(lab.folder.glob("state/peermr/*.json")) == []
