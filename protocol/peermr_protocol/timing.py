@@ -33,6 +33,8 @@ PROBES_PER_TICK = 8
 STATUS_SECONDS = 0.25
 
 FETCH_RETRY_SECONDS = 0.3
+# A task that lacks a block fails at once and is not charged, so nothing else paces its retries.
+BLOCK_RETRY_SECONDS = 0.5
 # Longer than SILENCE_SECONDS, so that a dead source is lost before it is blamed.
 UNREACHABLE_SECONDS = 6.0
 # With one role gathering for each that runs, a freed slot finds its regions ready.

@@ -16,6 +16,7 @@ class Blame:
         # Nodes that spoil or cannot serve their map outputs. That may pass, or be another's
         # fault, so it never ends a job.
         self._shunned: dict[str, str] = {}
+        self._resting_until: dict[str, float] = {}
         self._stranded_since: float | None = None
 
     def may_work(self, member: Member) -> bool:
@@ -34,6 +35,12 @@ class Blame:
     def shun(self, member: Member, reason: str) -> None:
         if self.has_others(member.address):
             self._shunned[member.address] = reason
+
+    def rest(self, member: Member) -> None:
+        self._resting_until[member.address] = self._roster.context.now + timing.BLOCK_RETRY_SECONDS
+
+    def is_resting(self, member: Member) -> bool:
+        return self._roster.context.now < self._resting_until.get(member.address, 0.0)
 
     def pardon(self, member: Member) -> None:
         """A node that comes back may have been mended."""

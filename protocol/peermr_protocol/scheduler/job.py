@@ -84,12 +84,16 @@ class JobRun:
 
     def start(self, member: Member, *, backup: bool) -> bool:
         """Offer the job a free slot."""
-        if self.placement is None or not self.blame.may_work(member):
+        if (
+            self.placement is None
+            or not self.blame.may_work(member)
+            or self.blame.is_resting(member)
+        ):
             return False
         if self.spec.max_parallel is not None and self.running >= self.spec.max_parallel:
             return False
         if backup:
-            return self.placement.start_backup(member)
+            return self.placement.start_backup(member, maps_too=not self.missing_blocks)
         return self.placement.start_task(member, maps_too=not self.missing_blocks)
 
     def on_node_added(self, member: Member, receipts: Iterable[Receipt]) -> None:

@@ -65,10 +65,10 @@ class Placement:
                 return self._start_reduce(work)
         return False
 
-    def start_backup(self, member: Member) -> bool:
+    def start_backup(self, member: Member, *, maps_too: bool) -> bool:
         """Give a slot that would stay idle a task that is late, or is queued on a busy node."""
         run = self.run
-        for task in self._late_maps:
+        for task in self._late_maps if maps_too else ():
             if (
                 self._may_double(member, task)
                 and self._is_late(run.maps, task)

@@ -118,6 +118,7 @@ class StageRun:
             self.blame.bench(work.member, failure)
         elif failure.blame == "block":
             self.blame.shun(work.member, failure.message)
+            self.blame.rest(work.member)
         elif failure.blame != "region" or failure.map_index is not None:
             self.blame.charge(task, work.member, failure)
         self._end(work, "failed", failure)
