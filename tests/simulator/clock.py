@@ -5,6 +5,9 @@ import itertools
 
 import greenlet
 
+# Far more than any story needs. Without it, a livelock would fill the memory and name no seed.
+MAX_STEPS = 200_000
+
 
 class Clock:
     def __init__(self, random):
@@ -27,6 +30,7 @@ class Clock:
                 process.overdue.append((action, arguments))
             elif process.alive:
                 self.steps += 1
+                assert self.steps < MAX_STEPS, "the cluster is busy without end"
                 action(*arguments)
         self.now = moment
 

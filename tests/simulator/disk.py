@@ -21,7 +21,7 @@ class MemoryDisk:
         self._root = {}
         self.operation_seconds = 0.0005
         self.before_operation = None
-        """Called with the operation's name, its path and the calling process: a place for faults."""
+        """Called with the operation's name, its path and the calling process."""
 
     def peek(self, path):
         found = self._root

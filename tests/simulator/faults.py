@@ -43,8 +43,10 @@ class Faults:
             for job in world.jobs.values():
                 if job.client.process is process:
                     job.client.crash()
-        if random.random() < 0.3:
-            self._cancel(None)
+        for job in world.jobs.values():
+            if f".{job.id}." in path and random.random() < 0.3:
+                world.note(job.client, "cancels in the store")
+                job.client.cancel_in_store()
 
     def _duration(self):
         """Around the protocol's timeouts, on both sides."""
@@ -97,6 +99,11 @@ class Faults:
         ends = (rest, side) if shape == "deaf" else (side, rest)
         world.network.cut(*ends, both_ways=shape not in ("deaf", "mute"))
         world.after(self._duration() * 2, self._mend_network)
+
+    def _choke(self, machine):
+        self._world.note(machine, "stops serving requests")
+        self._world.network.choked.add(machine.address)
+        self._world.after(self._duration() * 3, self._mend_network)
 
     def _mend_network(self):
         self._world.note("the network", "heals")
@@ -157,6 +164,6 @@ class Faults:
 
     _KINDS = (
         *(_crash, _crash, _crash_and_lose_the_disk, _crash_most, _leave, _join, _pause, _pause),
-        *(_partition, _partition, _partition, _break_link, _slow_down, _sicken),
+        *(_partition, _partition, _partition, _choke, _break_link, _slow_down, _sicken),
         *(_spoil_map_output, _spoil_map_output, _spoil_block, _evict_blocks, _cancel, _kill_client),
     )

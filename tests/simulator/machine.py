@@ -58,6 +58,7 @@ class Machine:
         self.is_full = False  # its own disk
         self.sees_shared_disk = True
         self.has_been_ill = False  # in either of these two ways
+        self.is_restarting = False
         self.is_gone = False  # for good
         self.process = Process(world.clock)
         self.process.kill()
@@ -78,7 +79,7 @@ class Machine:
             return
         self.world.note(self, "starts")
         self.process = Process(self.world.clock)
-        self.is_powered = True
+        self.is_powered, self.is_restarting = True, False
         self.worker = Worker(self)
         self._accepted = itertools.count(-1, -1)
         self._writes = deque()
@@ -99,6 +100,11 @@ class Machine:
         self.is_powered = not power_cut
         if wipe:
             self.folder = DataFolder()
+
+    def crash_and_restart(self):
+        self.crash()
+        self.is_restarting = True
+        self.world.after(1.0, self.start)
 
     def leave(self):
         if self.process.responsive:

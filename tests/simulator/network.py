@@ -38,6 +38,7 @@ class Network:
         self._held_up = []
         self.hosts = {}
         self.cuts = set()  # (sender, receiver)
+        self.choked = set()  # hosts whose links work, but which serve no regions or blocks
         self.delay_seconds = 0.002
         self.lag_chance = 0.0
         self.packs_messages = False
@@ -54,6 +55,7 @@ class Network:
     def heal(self):
         """What a cut held up is sent again, as TCP would, unless the sender has given up."""
         self.cuts.clear()
+        self.choked.clear()
         held_up, self._held_up = self._held_up, []
         for end in held_up:
             if end.peer.is_open or self._random() < 0.5:
@@ -74,6 +76,8 @@ class Network:
     def call(self, caller, address):
         """Spend the time of one request. Returns the host if it answers."""
         sleep(self.delay())
+        if address in self.choked:
+            return None
         if not self.responsive(caller, address) and not self._refuses(caller, address):
             sleep(REQUEST_SECONDS)
         return self.responsive(caller, address)

@@ -110,6 +110,8 @@ class Referee:
     def unrest(self):
         """What keeps a healed cluster from being at rest, if anything does."""
         world = self._world
+        if any(machine.is_restarting for machine in world.machines):
+            return "a machine is restarting"
         machines = [machine for machine in world.machines if machine.process.alive]
         views = {machine: machine.node.coordinator for machine in machines}
         if None in views.values() or len(set(views.values())) > 1:
@@ -129,7 +131,7 @@ class Referee:
         for job in world.jobs.values():
             if not job.client.is_done:
                 return f"{job.client} still waits, at {job.client.status}"
-            if job.id in self.outcomes and self._has_staging(job):
+            if job.id in machines[0].folder.outcomes and self._has_staging(job):
                 return f"job {job.id} has ended but is not retired"
         return None
 

@@ -1,4 +1,4 @@
-"""One seed's story: build a cluster, give it jobs, hurt it, heal it, and demand that it finishes."""
+"""One seed's story: build a cluster, give it jobs, hurt it, heal it, and demand that they end."""
 
 from tests.simulator.faults import Faults
 from tests.simulator.jobs import Plan

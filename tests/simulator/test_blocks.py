@@ -1,8 +1,9 @@
 """Scenarios with no shared disk."""
 
+from peermr_protocol import timing
 from peermr_protocol.jobs import BLOCK_COPIES
 from tests.simulator.jobs import Plan
-from tests.simulator.scenes import finished, outcome, repeated, roles, started
+from tests.simulator.scenes import finished, first_try_of, outcome, repeated, roles, started
 
 
 def apart(**settings):
@@ -73,3 +74,27 @@ def test_a_part_with_no_sound_copy_left_is_made_again(world):
     job.client.come_back()
     assert outcome(world, job).state == "succeeded"
     assert repeated(finished(world, "reduce"))
+
+
+def test_a_straggler_whose_block_is_lost_gets_no_backup(world):
+    (machine,) = world.start_cluster(1)
+    job = world.submit(apart(detach=True, mishap=first_try_of("map-0", "hang")))
+    world.run_until(lambda: len(finished(world)) == 3)
+    machine.remove_blocks([job.input_blocks[0]])
+    world.run_for(10)
+    assert repeated(started(world)) == []
+
+
+def test_a_block_out_of_reach_is_asked_for_at_a_steady_pace(world):
+    world.start_cluster(2)
+    worker, holder = roles(world)
+    holder.sees_shared_disk = False  # so it is benched
+    job = world.submit(Plan(maps=8, input_visible=False, detach=True))
+    world.run_until(lambda: started(world))
+    world.network.choked.add(holder.address)
+    worker.remove_blocks([job.input_blocks[7]])
+    world.run_for(20)
+    assert 5 < len(started(world, index=7)) <= 20 / timing.BLOCK_RETRY_SECONDS
+    world.network.heal()
+    job.client.come_back()
+    assert outcome(world, job).state == "succeeded"

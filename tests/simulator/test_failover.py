@@ -177,3 +177,32 @@ def test_a_job_that_no_disk_can_hold_is_refused(world):
     world.settle()
     assert job.client.is_refused
     assert not job.client.is_accepted
+
+
+def test_join_addresses_may_be_other_names_of_the_nodes(world):
+    for number in range(3):
+        machine = world.add_machine(1, ["alias0", "alias1", "alias2"])
+        world.network.hosts[f"alias{number}"] = machine
+        machine.start()
+    world.settle(within_seconds=2)
+    roles(world)[0].crash()
+    world.settle(within_seconds=2)
+    assert outcome(world, world.submit(Plan())).state == "succeeded"
+
+
+def test_a_job_whose_outcome_was_forgotten_is_not_run_again(world, monkeypatch):
+    monkeypatch.setattr(timing, "KEPT_OUTCOMES", 2)
+    world.start_cluster(2)
+    coordinator, away = roles(world)
+    first = world.submit(Plan())
+    world.run_until(lambda: away.folder.specs)
+    away.crash()
+    outcome(world, first)
+    for _ in range(2):
+        outcome(world, world.submit(Plan()))
+    world.settle()
+    assert first.id not in coordinator.folder.outcomes
+    before = len(started(world))
+    away.start()
+    world.settle()
+    assert len(started(world)) == before

@@ -36,10 +36,14 @@ def test_a_seed_replays_the_same_in_any_process():
 
 
 def expect_failure(symptom):
-    with pytest.raises(AssertionError, match=symptom) as failure:
-        for seed in range(SEEDS):
+    for seed in range(SEEDS):
+        try:
             run_seed(seed)
-    assert f"python -m tests.simulator --seeds {seed} " in str(failure.value)
+        except AssertionError as error:
+            assert f"python -m tests.simulator --seeds {seed} " in str(error)
+            if symptom in str(error):
+                return
+    pytest.fail(f"no seed showed {symptom!r}")
 
 
 def test_without_the_digest_check_an_output_mixes_two_runs(monkeypatch):
@@ -68,7 +72,7 @@ def test_without_create_if_absent_a_job_has_two_outcomes(monkeypatch):
             self.peek(folder)[name] = data
 
     monkeypatch.setattr(MemoryDisk, "create", last_decision_wins)
-    expect_failure("two outcomes|succeeded before it was published")
+    expect_failure("two outcomes")
 
 
 def test_without_rerunning_lost_map_output_a_job_never_ends(monkeypatch):

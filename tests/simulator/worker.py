@@ -129,8 +129,7 @@ class Worker:
             job.mishaps[attempt.task] += 1
         sleep(HANG_SECONDS if mishap == "hang" else seconds)
         if mishap == "poison":
-            self._machine.crash()
-            self._world.after(1.0, self._machine.start)
+            self._machine.crash_and_restart()
             sleep(HANG_SECONDS)
         return Failure(_BLAME[mishap], mishap, task=attempt.task) if mishap else None
 
