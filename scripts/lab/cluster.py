@@ -64,6 +64,9 @@ class Node:
                 stdout=log,
                 stderr=log,
                 env=self.environment,
+                # Linux may share the cores out by session, and each node's workers have their
+                # own. In this one, all the nodes together would get as much as one worker.
+                start_new_session=True,
             )
 
     def kill(self) -> None:
