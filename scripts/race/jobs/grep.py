@@ -1,0 +1,3 @@
+def mapper(offset, line):
+    if "xyz" in line:
+        yield None, line

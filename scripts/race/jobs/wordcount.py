@@ -1,0 +1,10 @@
+def mapper(offset, line):
+    for word in line.split():
+        yield word, 1
+
+
+def reducer(word, counts):
+    yield word, sum(counts)
+
+
+combiner = reducer

@@ -1,0 +1,21 @@
+"""`peermr run` from a cold start, with its defaults: each run starts and stops a cluster."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from scripts.race.contender import time_runs
+from scripts.race.workloads import JOBS, WORKLOADS
+
+
+def run(workload: str, source: Path, output: Path) -> None:
+    job = JOBS / f"{WORKLOADS[workload].job}.py"
+    nodes = ["--nodes", os.environ.get("RACE_NODES", "1")]
+    subprocess.run(
+        [sys.executable, "-m", "peermr", "run", job, source, "-o", output, *nodes], check=True
+    )
+
+
+if __name__ == "__main__":
+    time_runs(run)
