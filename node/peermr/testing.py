@@ -116,7 +116,8 @@ def _write_inputs(
             path = folder / f"input-{len(sources)}"
             with path.open("wb") as file:
                 writer = RecordsWriter(file.write)
-                writer.write(records[start:end])
+                piece = records[start:end]
+                writer.write([key for key, _ in piece], [value for _, value in piece])
                 writer.close()
             sources.append(replace(pin(str(path)), format="records", name=name))
     return sources

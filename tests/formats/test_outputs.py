@@ -23,7 +23,7 @@ def write(batches, format, compression=None):
     file = io.BytesIO()
     writer = open_writer(file.write, format, compression)
     for batch in batches:
-        writer.write(batch)
+        writer.write([key for key, _ in batch], [value for _, value in batch])
     writer.close()
     return file.getvalue()
 

@@ -15,7 +15,7 @@ def encode(*batches):
     file = io.BytesIO()
     writer = RecordsWriter(file.write)
     for batch in batches:
-        writer.write(batch)
+        writer.write([key for key, _ in batch], [value for _, value in batch])
     writer.close()
     return file.getvalue()
 

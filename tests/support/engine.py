@@ -50,7 +50,7 @@ def write_input(path, data):
         return pin(str(path))
     with path.open("wb") as file:
         writer = RecordsWriter(file.write)
-        writer.write(data)
+        writer.write([key for key, _ in data], [value for _, value in data])
         writer.close()
     return replace(pin(str(path)), format="records")
 

@@ -1,6 +1,7 @@
 """A mapper's pairs between spills, held in whichever of three shapes is cheapest.
 
-    counts   key -> how often, while a combiner's values are all one constant, as in a word count
+    counts   key -> how often, while a combiner's values are all one constant; or key -> total,
+             while the combiner is a plain sum and the values are ints
     lists    key -> its values
     flat     two columns, when few keys repeat or when values must be sorted too
 
@@ -10,10 +11,11 @@ The shape follows from the pairs alone, so every attempt spills at the same poin
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from itertools import compress, repeat
-from operator import is_, itemgetter, not_
+from operator import add, is_, itemgetter, not_
 from typing import Any
 
 from peermr.engine.groups import Grouper, Groups
+from peermr.engine.idioms import is_sum
 from peermr.engine.job import Step
 from peermr.engine.ordering import Sorter
 from peermr.engine.pairs import Pairs
@@ -36,6 +38,7 @@ class Buffer:
     def __init__(self, step: Step) -> None:
         self._sort_values = step.sort_values
         self._combines = step.combiner is not None
+        self._sums = is_sum(step.combiner)
         self._flat = Pairs()  # its flags speak for the other shapes too
         self._lists: defaultdict[Any, list[Any]] = defaultdict(list)
         self._counts: Counter[Any] = Counter()
@@ -46,7 +49,8 @@ class Buffer:
     @property
     def weight(self) -> int:
         if self._counts:
-            own = len(self._counts) * _KEY_BYTES + self.pairs * _COUNTED_VALUE_BYTES
+            own = len(self._counts) * _KEY_BYTES
+            own += 0 if self._sums else self.pairs * _COUNTED_VALUE_BYTES
         elif self._lists:
             own = len(self._lists) * _KEY_BYTES + self.pairs * _LISTED_VALUE_BYTES
         else:
@@ -64,6 +68,8 @@ class Buffer:
         self._flat.floating |= batch.floating
         if self._lists:
             self._add_to_lists(batch)
+        elif self._sums and not self._sort_values:
+            self._add_to_totals(batch)
         elif self._combines and not self._sort_values:
             self._add_to_counts(batch)
         else:
@@ -83,6 +89,9 @@ class Buffer:
         if self._sort_values:
             order = Sorter(self._flat, self._sort_values).sort(range(self.pairs))
             return Pairs(), Grouper([self._flat.pick(order)])
+        if self._counts and self._sums:
+            totals = list(self._counts.values())
+            return self._flat.like(list(self._counts), totals, grouped=False), []
         iterators: Iterable[Iterator[Any]]
         if self._counts:
             several = [count > 1 for count in self._counts.values()]
@@ -103,6 +112,20 @@ class Buffer:
 
     def _is_worth_grouping(self) -> bool:
         return not self._sort_values and len(set(self._flat.keys)) < _MOSTLY_DISTINCT * self.pairs
+
+    def _add_to_totals(self, batch: Pairs) -> None:
+        totals, keys = self._counts, batch.keys
+        if batch.ones:
+            totals.update(keys)
+        elif set(map(type, batch.values)) == {int}:
+            # Each total is stored before the next is looked up, so a key may come twice.
+            sums = map(add, map(totals.get, keys, repeat(0)), batch.values)
+            dict.update(totals, zip(keys, sums, strict=True))
+        else:
+            self._lists.update((key, [total]) for key, total in totals.items())
+            self.pairs = len(totals) + len(batch)
+            totals.clear()
+            self._add_to_lists(batch)
 
     def _add_to_counts(self, batch: Pairs) -> None:
         if not self._counts:

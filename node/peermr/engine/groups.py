@@ -7,6 +7,7 @@ from itertools import chain, compress, count, islice, repeat
 from operator import ne
 from typing import Any
 
+from peermr.engine.collector import BATCH_PAIRS, Sink
 from peermr.engine.keys import rank
 from peermr.engine.pairs import Pairs
 from peermr.engine.values import thaw
@@ -50,6 +51,22 @@ class Grouper:
             self._error = error
             raise
         self._batch = None
+
+
+def pass_through(batches: Iterator[Pairs], sink: Sink) -> Iterator[Pairs]:
+    """Do an identity reducer's work while the keys are strings, and return the batches left.
+
+    Other keys can be equal without being the same, and a reducer gets only the first of those.
+    """
+    for batch in batches:
+        if set(map(type, batch.keys)) != {str}:
+            return chain([batch], batches)
+        if batch.grouped:
+            keys = chain.from_iterable(map(repeat, batch.keys, map(len, batch.values)))
+            batch = batch.like(list(keys), list(chain.from_iterable(batch.values)), grouped=False)
+        for start in range(0, len(batch), BATCH_PAIRS):
+            sink(batch.slice(start, start + BATCH_PAIRS), 0)
+    return batches
 
 
 def _group_starts(batch: Pairs) -> list[int]:

@@ -17,6 +17,7 @@ class Pairs:
     # These two save a look at every pair in the usual case, where they are False.
     frozen: bool = False  # some may be frozen: see values.py
     floating: bool = False  # some keys may hold a float, and so a NaN
+    ones: bool = False  # set by a collector when it knows that every value is the int 1
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -14,14 +14,15 @@ from typing import Any, TypeVar
 from peermr.engine.collector import Collector, Sink, yields_of
 from peermr.engine.context import TaskInfo, running
 from peermr.engine.failures import failure_of
-from peermr.engine.groups import Grouper
+from peermr.engine.groups import Grouper, pass_through
+from peermr.engine.idioms import is_identity
 from peermr.engine.inputs import Input, SplitInput, inputs_of
 from peermr.engine.job import Job
 from peermr.engine.mapping import Mapper
 from peermr.engine.merge import merge_regions
 from peermr.engine.pairs import Pairs
 from peermr.engine.position import Position
-from peermr.engine.runs import Region, RunWriter
+from peermr.engine.runs import MAX_CHUNK_BYTES, Region, RunWriter, largest_payload
 from peermr.engine.sampling import Sketch, choose_boundaries, sample_size
 from peermr.engine.spills import Spiller
 from peermr.engine.stream import StreamTask
@@ -224,6 +225,12 @@ class _Task:
                 self.stream.reduce(batches, sink)
                 return add_tallies([Tally(self.counters)])
             self._run_hook(step.reducer_init, collector)
+            if (
+                is_identity(step.reducer)
+                and max(map(largest_payload, regions), default=0) <= MAX_CHUNK_BYTES
+            ):
+                collector.flush()
+                batches = pass_through(batches, sink)
             for keys, iterators in Grouper(batches):
                 calls = zip(self.position.follow_keys(keys), iterators, strict=False)
                 collector.feed(yields_of(step.reducer, calls))
@@ -248,8 +255,7 @@ class _Task:
             nonlocal records
             records += len(batch)
             with self.position.aside():
-                keys, values = batch.thawed(batch.keys), batch.thawed(batch.values)
-                writer.write(list(zip(keys, values, strict=True)))
+                writer.write(list(batch.thawed(batch.keys)), list(batch.thawed(batch.values)))
 
         with staging.create_part(self.attempt.id) as file:
             writer = open_writer(file.write, *encoding)

@@ -4,7 +4,6 @@ import csv
 import json
 import re
 import reprlib
-from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -26,11 +25,12 @@ class CsvFormatter:
         self._started = False
         self._shapes: tuple[_Shape, _Shape] | None = None
 
-    def __call__(self, pairs: Sequence[tuple[Any, Any]]) -> str:
+    def __call__(self, keys: list[Any], values: list[Any]) -> str:
+        pairs = zip(keys, values, strict=True)
         rows = []
         if not self._started:
             self._started = True
-            key, value = pairs[0]
+            key, value = keys[0], values[0]
             if isinstance(key, dict) or isinstance(value, dict):
                 self._shapes = _shape(key), _shape(value)
                 rows.append(_header(*self._shapes))

@@ -1,7 +1,6 @@
 """The output formats: from batches of pairs to the bytes of one part."""
 
-from collections.abc import Callable, Sequence
-from operator import itemgetter
+from collections.abc import Callable
 from types import NoneType
 from typing import Any, Protocol
 
@@ -14,15 +13,12 @@ from peermr.formats.records import RecordsWriter
 OUTPUT_FORMATS = ("text", "jsonl", "csv", "records")
 COMPRESSIONS = tuple(CODEC_BY_NAME)
 
-Pairs = Sequence[tuple[Any, Any]]
+Column = list[Any]
 Write = Callable[[bytes], object]
-
-_key = itemgetter(0)
-_value = itemgetter(1)
 
 
 class Writer(Protocol):
-    def write(self, pairs: Pairs) -> None:
+    def write(self, keys: Column, values: Column) -> None:
         """Raises InputError for a pair that the format cannot hold."""
 
     def close(self) -> None:
@@ -62,8 +58,8 @@ class _CompressedWriter:
         self._compressor = compressor
         self._writer = open_writer(compressor.write, format, None)
 
-    def write(self, pairs: Pairs) -> None:
-        self._writer.write(pairs)
+    def write(self, keys: Column, values: Column) -> None:
+        self._writer.write(keys, values)
 
     def close(self) -> None:
         self._writer.close()
@@ -76,22 +72,22 @@ class _RawWriter:
     def __init__(self, write: Write) -> None:
         self._write = write
 
-    def write(self, pairs: Pairs) -> None:
-        self._write(b"\n".join([*map(_key, pairs), b""]))
+    def write(self, keys: Column, values: Column) -> None:
+        self._write(b"\n".join([*keys, b""]))
 
     def close(self) -> None:
         """Nothing is held back."""
 
 
 class _LineWriter:
-    def __init__(self, write: Write, join_lines: Callable[[Pairs], str]) -> None:
+    def __init__(self, write: Write, join_lines: Callable[[Column, Column], str]) -> None:
         self._write = write
         self._join_lines = join_lines
 
-    def write(self, pairs: Pairs) -> None:
-        if not pairs:
+    def write(self, keys: Column, values: Column) -> None:
+        if not keys:
             return
-        text = self._join_lines(pairs)
+        text = self._join_lines(keys, values)
         text += "\n"
         try:
             data = text.encode()
@@ -103,9 +99,8 @@ class _LineWriter:
         """Nothing is held back."""
 
 
-def _format_jsonl(pairs: Pairs) -> str:
-    keys = each_to_json(list(map(_key, pairs)))
-    values = each_to_json(list(map(_value, pairs)))
+def _format_jsonl(keys: Column, values: Column) -> str:
+    keys, values = each_to_json(keys), each_to_json(values)
     return "\n".join(
         [
             value if key == "null" else f'{{"key": {key}, "value": {value}}}'
@@ -114,9 +109,8 @@ def _format_jsonl(pairs: Pairs) -> str:
     )
 
 
-def _format_text(pairs: Pairs) -> str:
+def _format_text(keys: Column, values: Column) -> str:
     """Checks and encodes a column at a time, so that usual batches run no Python per pair."""
-    keys, values = list(map(_key, pairs)), list(map(_value, pairs))
     key_types, value_types = set(map(type, keys)), set(map(type, values))
     if key_types == {NoneType}:
         return "\n".join(_column(values, value_types, "\n\r"))
@@ -124,7 +118,7 @@ def _format_text(pairs: Pairs) -> str:
         return "\n".join(_column(keys, key_types, "\n\r"))
     if NoneType in key_types or NoneType in value_types:
         return "\n".join(map(_text_line, keys, values))
-    cells = ["", "\t", "", "\n"] * len(pairs)
+    cells = ["", "\t", "", "\n"] * len(keys)
     cells[0::4] = _column(keys, key_types, "\n\r\t")
     cells[2::4] = _column(values, value_types, "\n\r")
     cells.pop()

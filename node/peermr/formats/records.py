@@ -10,8 +10,7 @@ Reading one unpickles it, so it must come from someone who may run code on the r
 
 import io
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from operator import itemgetter
+from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import IO, Any
 
@@ -30,11 +29,11 @@ class RecordsWriter:
         self._count = 0
         write(_MAGIC + bytes([_VERSION]))
 
-    def write(self, pairs: Sequence[tuple[Any, Any]]) -> None:
-        for start in range(0, len(pairs), _CHUNK_PAIRS):
-            piece = pairs[start : start + _CHUNK_PAIRS]
-            self._write_chunk((list(map(itemgetter(0), piece)), list(map(itemgetter(1), piece))))
-        self._count += len(pairs)
+    def write(self, keys: list[Any], values: list[Any]) -> None:
+        for start in range(0, len(keys), _CHUNK_PAIRS):
+            end = start + _CHUNK_PAIRS
+            self._write_chunk((keys[start:end], values[start:end]))
+        self._count += len(keys)
 
     def close(self) -> None:
         self._write_chunk(self._count)

@@ -1,0 +1,44 @@
+"""The two commonest reducers, told by their bytecode, so that they need no call for each key.
+
+Only a function that compiles to the very same instructions counts: it can do nothing else.
+"""
+
+import builtins
+import dis
+from collections.abc import Iterable, Iterator
+from types import FunctionType
+from typing import Any
+
+
+def _yield_sum(key: Any, values: Iterable[int]) -> Iterator[tuple[Any, int]]:
+    yield key, sum(values)
+
+
+def _return_sum(key: Any, values: Iterable[int]) -> list[tuple[Any, int]]:
+    return [(key, sum(values))]
+
+
+def _yield_each(key: Any, values: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    for value in values:
+        yield key, value
+
+
+def is_sum(function: object) -> bool:
+    if not isinstance(function, FunctionType):
+        return False
+    shadowed = function.__globals__.get("sum", builtins.sum) is not builtins.sum
+    return not shadowed and _shape(function) in (_shape(_yield_sum), _shape(_return_sum))
+
+
+def is_identity(function: object) -> bool:
+    return isinstance(function, FunctionType) and _shape(function) == _shape(_yield_each)
+
+
+def _shape(function: Any) -> tuple[object, ...]:
+    """What it does, whatever its variables are called and whether or not it has a docstring."""
+    code = function.__code__
+    instructions = [
+        (each.opname, repr(each.argval) if each.opcode in dis.hasconst else each.arg)
+        for each in dis.get_instructions(code)
+    ]
+    return code.co_argcount, code.co_kwonlyargcount, code.co_nlocals, code.co_names, instructions
