@@ -1,0 +1,97 @@
+"""The docs' examples run as they are printed, and their links lead somewhere."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import peermr
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("[de]*/*.md"))]
+FILE_NAME = re.compile(r"# (\w+\.py)\n")
+NOT_LOCAL = re.compile(r"--cluster|--engine spark|://")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def each(find):
+    return [
+        pytest.param(page, found, id=f"{page.relative_to(ROOT)}-{number}")
+        for page in PAGES
+        for number, found in enumerate(find(page))
+    ]
+
+
+def job_files(page):
+    return [block for block in blocks(page, "python") if FILE_NAME.match(block)]
+
+
+def programs(page):
+    return [block for block in blocks(page, "python") if not FILE_NAME.match(block)]
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    runs = [line for line in lines if re.match("peermr (run|stream) ", line)]
+    return [line for line in runs if not NOT_LOCAL.search(line)]
+
+
+@pytest.fixture
+def folder(page, tmp_path):
+    """Like the checkout's root, with the page's job files saved in it."""
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for block in job_files(page):
+        (tmp_path / FILE_NAME.match(block)[1]).write_text(block)
+    return tmp_path
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with peermr.connect() as cluster:
+        yield cluster
+
+
+@pytest.mark.parametrize(("page", "block"), each(job_files))
+def test_job_file(block, folder, cluster):
+    (folder / "in.txt").write_text("to be or not to be\n\n" + "that is the question " * 5)
+    job = folder / FILE_NAME.match(block)[1]
+    assert list(cluster.run(job, folder / "in.txt"))
+    if tests := re.findall(r"^def (test_\w+)", block, re.M):
+        names = runpy.run_path(str(job))
+        for test in tests:
+            names[test]()
+
+
+@pytest.mark.parametrize(("page", "block"), each(programs))
+def test_program(block, folder):
+    (folder / "program.py").write_text(block)
+    done = subprocess.run([sys.executable, "program.py"], cwd=folder, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout
+
+
+@pytest.mark.parametrize(("page", "line"), each(commands))
+def test_command(line, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        line, shell=True, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout or list(folder.glob("*/_SUCCESS"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
