@@ -1,9 +1,11 @@
 """This node's blocks: taking them in, lending them, copying them, and keeping them in bounds."""
 
 import asyncio
+import io
 import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import BinaryIO
 
 from peermr.daemon.background import Threads
 from peermr.daemon.remote import Remote
@@ -69,12 +71,12 @@ class BlockKeeper:
                 raise ClusterUnreachable(f"{source} does not hold block {block}")
             await self.put([data])
 
-    async def get(self, block: str, ask: Sequence[str]) -> bytes | None:
-        data = await self._disk.run(self._read, block)
-        if data is None:
-            self._doubt(block)
-            return await self._ask(block, ask)
-        return data
+    async def open(self, block: str, ask: Sequence[str]) -> BinaryIO:
+        """A verified block, from here or from a node in `ask`. Empty if there is none."""
+        if file := await self._disk.run(self._open, block):
+            return file
+        self._doubt(block)
+        return io.BytesIO(await self._ask(block, ask) or b"")
 
     async def borrow(self, block: str, holders: Sequence[str]) -> bytes | None:
         """Get a block that is not here from any node that has it, without storing it."""
@@ -177,9 +179,9 @@ class BlockKeeper:
         self._store.touch(found)
         return found
 
-    def _read(self, block: str) -> bytes | None:
+    def _open(self, block: str) -> BinaryIO | None:
         try:
             path = self._store.path(block)
-            return None if path is None else path.read_bytes()
+            return None if path is None else path.open("rb")
         except FileNotFoundError:
             return None  # evicted just now

@@ -76,8 +76,9 @@ class Remote:
         """A verified block, or None. A node that lacks it tries to get it from those in `ask`."""
         call = routes.GetBlock(id, tuple(ask))
         silence_seconds = SLOW_CALL_SECONDS if ask else READ_SECONDS
-        data: bytes | None = await self._call(address, call, bytes | None, silence_seconds)
-        return data if data is not None and block_id(data) == id else None
+        async with self.stream(address, call, silence_seconds) as answer:
+            data = await answer.read()
+        return data if block_id(data) == id else None
 
     async def logs(
         self, address: str, job: str, task: str | None, cursors: Mapping[str, int]

@@ -43,7 +43,7 @@ class PullBlocks(Call, frozen=True):
 
 
 class GetBlock(Call, frozen=True):
-    """Answered by the block, or None."""
+    """Answered by the bytes of the block as they are, or by none."""
 
     path = "/blocks/get"
     id: Id

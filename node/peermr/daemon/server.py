@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 Pieces = AsyncGenerator[tuple[bytes | bytearray, bool], None]  # each with whether more follow
 
+_BLOCK_PIECE_BYTES = 512 << 10
+
 
 class Server:
     def __init__(
@@ -42,6 +44,7 @@ class Server:
     ) -> None:
         self._folder = folder
         self._links = links
+        self._blocks = blocks
         self._remote = remote
         self._disk = disk
         answers: dict[type[routes.Call], Callable[[Any], Awaitable[object]]] = {
@@ -49,12 +52,12 @@ class Server:
             routes.HeldBlocks: lambda call: blocks.held(call.ids, spare=call.spare),
             routes.PutBlocks: lambda call: blocks.put(call.blocks),
             routes.PullBlocks: lambda call: blocks.pull(call.ids, call.source),
-            routes.GetBlock: lambda call: blocks.get(call.id, call.ask),
             routes.ReadLogs: lambda call: logs.read(call.job, call.task, call.cursors),
         }
         self.app = web.Application(client_max_size=wire.MAX_MESSAGE_BYTES)
         self.app.router.add_get(routes.LINK_PATH, self._link)
         self.app.router.add_post(routes.GetRegions.path, self._regions)
+        self.app.router.add_post(routes.GetBlock.path, self._block)
         for kind, answer in answers.items():
             self.app.router.add_post(kind.path, _handler(kind, answer))
 
@@ -73,6 +76,13 @@ class Server:
     async def _regions(self, request: web.Request) -> web.StreamResponse:
         call: routes.GetRegions = await _read_call(request, routes.GetRegions)
         source = self._read_regions(call) if call.relay_to is None else self._relay_regions(call)
+        return await self._stream(request, source)
+
+    async def _block(self, request: web.Request) -> web.StreamResponse:
+        call: routes.GetBlock = await _read_call(request, routes.GetBlock)
+        return await self._stream(request, self._read_block(call))
+
+    async def _stream(self, request: web.Request, source: Pieces) -> web.StreamResponse:
         response = web.StreamResponse()
         try:
             async with aclosing(source) as pieces:
@@ -84,12 +94,12 @@ class Server:
                     async with asyncio.timeout(SLOW_CALL_SECONDS):
                         await response.write(piece)
         except (OSError, PeermrError) as error:
-            log.debug("sending regions of job %s broke off: %r", call.job, error)
+            log.debug("an answer to %s broke off: %r", request.path, error)
             if not response.prepared:
                 return web.Response(status=503, text=_printable(error))
             if isinstance(error, TimeoutError) and request.transport is not None:
                 request.transport.abort()
-        # The receiver tells from the stream's own sizes whether it is whole.
+        # The receiver tells from the stream's own sizes or checksum whether it is whole.
         return response
 
     async def _read_regions(self, call: routes.GetRegions) -> Pieces:
@@ -99,6 +109,15 @@ class Server:
         while more:
             batch, more = await self._disk.run(batches.__next__)
             yield batch, more
+
+    async def _read_block(self, call: routes.GetBlock) -> Pieces:
+        # In pieces, because all the other nodes may ask for this one's new parts at once.
+        with await self._blocks.open(call.id, call.ask) as file:
+            more = True
+            while more:
+                piece = await self._disk.run(file.read, _BLOCK_PIECE_BYTES)
+                more = len(piece) == _BLOCK_PIECE_BYTES
+                yield piece, more
 
     async def _relay_regions(self, call: routes.GetRegions) -> Pieces:
         assert call.relay_to is not None
