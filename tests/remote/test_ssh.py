@@ -167,6 +167,15 @@ def test_a_host_without_peermr_says_so(lab):
     assert lab.leftovers() == []
 
 
+def test_a_busy_port_is_named(lab):
+    other = lab.site.launch("node", "--data-dir", lab.folder / "data")
+    assert "listening" in other.stderr.readline()
+    said = lab.site.peermr("cluster", "up", *lab.flags("Lab"), status=2).stderr
+    assert "cannot listen on 127.0.0.1:7470: the port is in use" in said
+    assert "address=HOST:PORT" in said
+    assert (other.poll(), lab.leftovers()) == (None, [])
+
+
 def test_two_nodes_at_one_address_are_refused(lab):
     said = lab.site.peermr("cluster", "up", *lab.flags("Lab\n127.0.0.1:2222"), status=2).stderr
     assert "line 2: line 1 already has a node at 127.0.0.1:7470" in said

@@ -66,8 +66,12 @@ def _start(request: Start, folder: Path) -> Answer:
         slots=request.slots,
         log_file=str(folder / "node.log"),
     )
-    with open_listener(config) as listener, ExitStack() as undo:
+    try:
         address = advertised_address(config, host, port)
+        listener = open_listener(config)
+    except Refused as error:
+        raise Refused(f"{error} (in a hosts file, that is address=HOST:PORT)") from error
+    with listener, ExitStack() as undo:
         folder.mkdir(mode=0o700, parents=True)
         undo.callback(shutil.rmtree, folder, ignore_errors=True)
         with (folder / "node.log").open("ab") as log:
