@@ -47,7 +47,7 @@ class Story:
         world.run_for(self._seconds)
 
         self._heal()
-        world.settle()
+        world.settle(within_seconds=600.0)  # one slot may be left with all the jobs
         if random.random() < 0.2:
             self._expect_calm()
         for job in world.jobs.values():
@@ -66,7 +66,7 @@ class Story:
         for machine in world.machines:
             if machine.address == keeper or random.random() < 0.7:
                 machine.recover()
-            elif self._all_join_all and not machine.process.alive:
+            elif self._all_join_all and not (machine.process.alive or machine.is_restarting):
                 machine.is_gone = self._faults.has_lost_a_disk = True
             machine.slowness = 1.0
             machine.start()
