@@ -77,7 +77,6 @@ def test_eviction_takes_the_least_recently_used_and_spares_what_is_needed(store)
         os.utime(store.folder / id, (age, age))
     store.path(ids[0])
     store.touch([ids[1], block_id(b"absent")])
-    assert store.used_since(100) == {ids[0], ids[1]}
     assert store.evict(50, set()) == []
     assert store.evict(30, keep={ids[2]}) == [ids[3], ids[4]]
     assert store.ids() == sorted(ids[:3])

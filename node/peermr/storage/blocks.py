@@ -123,10 +123,6 @@ class BlockStore:
             with contextlib.suppress(OSError):
                 os.utime(self.folder / id, ns=(now, now))
 
-    def used_since(self, moment: float) -> set[str]:
-        """The blocks that were written, read or touched since then."""
-        return {n for n, status in self._files() if status.st_mtime >= moment and self.has(n)}
-
     def _files(self) -> Iterator[tuple[str, os.stat_result]]:
         for name in os.listdir(self.folder):
             with contextlib.suppress(FileNotFoundError):
