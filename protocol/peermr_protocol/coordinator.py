@@ -112,7 +112,9 @@ class Coordinator:
 
     def on_node_gone(self, link: Link, reason: str, *, on_purpose: bool) -> None:
         member = self._members.pop(link)
-        self._context.log(f"lost node {member.address}: {reason}", "warning")
+        self._context.log(
+            f"lost node {member.address}: {reason}", "info" if on_purpose else "warning"
+        )
         self._lost[member.address] = member.info
         self._unverified.pop(member.address, None)
         self._scheduler.remove_node(member, on_purpose=on_purpose)
