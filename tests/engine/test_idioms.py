@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from peermr.engine.idioms import is_identity, is_sum
 from peermr.engine.job import Job
-from tests.support.engine import each, run, summed
+from tests.support.engine import each, listed, run, summed
 
 
 def defined(source):
@@ -67,3 +67,22 @@ def test_identity_gives_what_calling_it_gives(pairs, reducers):
         for reducer in (each, called(each))
     )
     assert repr(short) == repr(long)
+
+
+@pytest.mark.parametrize("odd", [{}, {"x" * 99_999: 1}, {"x": 0.5}, {1: 1}, {"x": 10**30}])
+def test_a_returned_counter_gives_what_yielding_it_gives(odd):
+    def counted(offsets, lines):
+        return ({f"w{n}": n for n in range(5000)} | odd).items()
+
+    def yielded(offsets, lines):
+        yield from counted(offsets, lines)
+
+    def first():
+        yield "w1", -1
+
+    short, long = (
+        run(Job(mapper_init=first, batch_mapper=each, reducer=listed, batch_size=1), "a\nb\n").pairs
+        for each in (counted, yielded)
+    )
+    assert short == long
+    assert ("w1", [-1, 1, 1]) in short

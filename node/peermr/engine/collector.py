@@ -19,6 +19,8 @@ BATCH_PAIRS = 2048
 BATCH_BYTES = 1 << 20
 SHORT_KEY = 24
 
+_DICT_ITEMS = type({0: 0}.items())
+
 
 def yields_of(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
     """All that `function` yields or returns, when called with each of these arguments in turn."""
@@ -65,6 +67,8 @@ class Collector:
         self._encoder = Encoder()
 
     def feed(self, pairs: Iterable[Any]) -> None:
+        if type(pairs) is _DICT_ITEMS and self._feed_counts(pairs.mapping):
+            return
         pairs = iter(pairs)
         while self._fill(pairs):
             self.flush()
@@ -79,6 +83,19 @@ class Collector:
         """Mend a batch that was pickled: a dict groups NaNs only if they are one object."""
         if batch.has_nan_key():
             batch.keys = list(map(plain_key, batch.keys))
+
+    def _feed_counts(self, counts: Mapping[Any, Any]) -> bool:
+        """Take a Counter of short strings by columns, with no step per pair; or return False."""
+        keys, values = list(counts), list(counts.values())
+        if set(map(type, keys)) != {str} or set(map(type, values)) != {int}:
+            return False
+        if sum(map(len, keys)) > SHORT_KEY * len(keys) or sum(map(abs, values)).bit_length() > 64:
+            return False
+        self.flush()
+        for start in range(0, len(keys), BATCH_PAIRS):
+            end = start + BATCH_PAIRS
+            self.sink(Pairs(keys[start:end], values[start:end]), 0)
+        return True
 
     def _fill(self, pairs: Iterator[Any]) -> bool:
         """Add pairs to the batch until it is full (True) or they end.

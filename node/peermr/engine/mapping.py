@@ -88,7 +88,7 @@ class Mapper:
     ) -> None:
         self._position.at_batch(keys[0], values[0], len(keys))
         if not self._skips:
-            self._collector.feed(yields_of(batch_mapper, [(keys, values)]))
+            self._collector.feed(as_pairs(batch_mapper(keys, values)))
         elif self._attempt(batch_mapper, (keys.copy(), values.copy())) is not None:
             for key, value in self._position.follow_records(keys, values):
                 if (error := self._attempt(batch_mapper, ([key], [value]))) is not None:
