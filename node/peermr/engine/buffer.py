@@ -31,6 +31,10 @@ _THAWED_GROWTH = 6
 
 _PROBE_PAIRS = 32_768
 _MOSTLY_DISTINCT = 0.8
+# Keys at which shelving begins to pay, and keys to gather for each later shelving: see shelves.py.
+_SHELVED_PAIRS = (_PROBE_PAIRS, 4_096)
+_SHELVED_TOTALS = (65_536, 12_000)
+_HEAVIEST_SHELVED_PAIR_BYTES = 1_024
 _CONSTANTS = (1, True, None)  # singletons, so that identity tells 1 from 1.0 and True
 
 
@@ -59,6 +63,21 @@ class Buffer:
         if self._sort_values:
             growth += _THAWED_GROWTH if self._flat.frozen else 1
         return own + self._extra_bytes * growth
+
+    @property
+    def keys(self) -> int:
+        return len(self._counts) or len(self._lists) or self.pairs
+
+    def outgrows_cache(self, *, shelving: bool) -> bool:
+        return self.keys >= (_SHELVED_TOTALS if self._sums else _SHELVED_PAIRS)[shelving]
+
+    def shelvable(self) -> Pairs | None:
+        """Everything, if it is light, flat and needs no call of a combiner."""
+        if self._lists or self._sort_values or self._combines != self._sums:
+            return None
+        if self.weight > self.keys * _HEAVIEST_SHELVED_PAIR_BYTES:
+            return None
+        return self._totals() if self._sums else self._flat
 
     def add(self, batch: Pairs, weight: int) -> None:
         before = self.pairs
@@ -90,8 +109,7 @@ class Buffer:
             order = Sorter(self._flat, self._sort_values).sort(range(self.pairs))
             return Pairs(), Grouper([self._flat.pick(order)])
         if self._counts and self._sums:
-            totals = list(self._counts.values())
-            return self._flat.like(list(self._counts), totals, grouped=False), []
+            return self._totals(), []
         iterators: Iterable[Iterator[Any]]
         if self._counts:
             several = [count > 1 for count in self._counts.values()]
@@ -109,6 +127,9 @@ class Buffer:
         single_keys = list(compress(keys, map(not_, several)))
         singles = self._flat.like(single_keys, single_values, grouped=False)
         return singles, [(list(compress(keys, several)), iterators)]
+
+    def _totals(self) -> Pairs:
+        return self._flat.like(list(self._counts), list(self._counts.values()), grouped=False)
 
     def _is_worth_grouping(self) -> bool:
         return not self._sort_values and len(set(self._flat.keys)) < _MOSTLY_DISTINCT * self.pairs

@@ -48,6 +48,8 @@ _CHUNK_FILL = 0.85  # aimed at, so that few trials are too large
 _WORTH_COMPRESSING = 0.75
 _MIN_COMPRESSED_BYTES = 4096
 
+Chunk = tuple[bytes, bytes, int]  # the header, what follows it, and the size of that decompressed
+
 SCRATCH = -1  # the `map_index` of a region that a reducer made while merging
 
 
@@ -79,7 +81,9 @@ class RunWriter:
 
     def write_region(self, batches: Iterable[Pairs]) -> None:
         """Write the next reducer's sorted pairs. After the last reducer's, a new run begins."""
-        size = largest = 0
+        self.write_chunks(self.chunks_of(batches))
+
+    def chunks_of(self, batches: Iterable[Pairs]) -> Iterator[Chunk]:
         compress = True
         for batch in batches:
             for payload in self._payloads(batch):
@@ -87,9 +91,15 @@ class RunWriter:
                 header, stored = make_chunk(payload, compress=tried)
                 if tried and len(stored) > _WORTH_COMPRESSING * len(payload):
                     compress = False
-                self._checksums.update(header)
-                size += self._file.write(header) + self._file.write(stored)
-                largest = max(largest, len(payload))
+                yield header, stored, len(payload)
+
+    def write_chunks(self, chunks: Iterable[Chunk]) -> None:
+        """Like `write_region`, for pairs that were encoded earlier."""
+        size = largest = 0
+        for header, stored, payload_bytes in chunks:
+            self._checksums.update(header)
+            size += self._file.write(header) + self._file.write(stored)
+            largest = max(largest, payload_bytes)
         if size:
             size += self._file.write(seal(_TRAILER.pack(_VERSION, size, largest)))
         self.region_bytes[(len(self._offsets) - 1) % len(self.region_bytes)] += size

@@ -14,7 +14,8 @@ from peermr.engine.ordering import Sorter
 from peermr.engine.pairs import Pairs
 from peermr.engine.partitions import partition
 from peermr.engine.position import Position
-from peermr.engine.runs import MAX_CHUNK_KEYS, RunWriter
+from peermr.engine.runs import MAX_CHUNK_KEYS, Chunk, RunWriter
+from peermr.engine.shelves import Shelves
 from peermr.engine.values import show
 from peermr.errors import InputError
 
@@ -38,26 +39,62 @@ class Spiller:
         self._limit_bytes = memory_bytes * 3 // 4
         self._position = position
         self._buffer = Buffer(step)
+        self._by_range = step.total_order or (self._reducers == 1 and step.partitioner is None)
+        self._shelves = Shelves()
+        # Shelves are written a few thousand keys at a time, and each lot is cut R ways.
+        self._may_shelve = self._reducers <= (256 if self._by_range else 16)
 
     def add(self, batch: Pairs, weight: int) -> None:
         self._buffer.add(batch, weight)
-        if self._buffer.weight >= self._limit_bytes:
+        if self._buffer.weight + self._shelves.weight >= self._limit_bytes:
             self.spill()
+        elif self._may_shelve and self._buffer.outgrows_cache(shelving=bool(self._shelves)):
+            self._shelve()
 
     def spill(self) -> None:
-        if not self._buffer.pairs:
-            return
         with self._position.aside():
-            pairs = self._drain()
-            for order in self._regions(pairs):
-                # A chunk at a time, so that the pairs are still in the cache when they are encoded.
-                self._writer.write_region(
-                    pairs.pick(order[start : start + MAX_CHUNK_KEYS])
-                    for start in range(0, len(order), MAX_CHUNK_KEYS)
-                )
+            if self._shelves:
+                if self._buffer.pairs:
+                    self._shelve()
+                self._write_shelves()
+            if self._buffer.pairs:
+                buffer, self._buffer = self._buffer, Buffer(self._step)
+                pairs = self._drain(buffer)
+                del buffer  # its dict is no longer needed, and is large
+                for order in self._regions(pairs):
+                    self._writer.write_region(_picked(pairs, order))
 
-    def _drain(self) -> Pairs:
-        buffer, self._buffer = self._buffer, Buffer(self._step)
+    def _shelve(self) -> None:
+        pairs = self._buffer.shelvable()
+        if pairs is None or not self._shelves.accepts(pairs.keys):
+            self._may_shelve = False
+            return
+        self._shelves.add(pairs, self._buffer.weight)
+        self._buffer = Buffer(self._step)
+
+    def _write_shelves(self) -> None:
+        regions: list[list[Chunk]] = [[] for _ in range(self._reducers)]
+        for pairs in self._lots():
+            for chunks, order in zip(regions, self._regions(pairs), strict=True):
+                chunks += self._writer.chunks_of(_picked(pairs, order))
+        for chunks in regions:
+            self._writer.write_chunks(chunks)
+
+    def _lots(self) -> Iterator[Pairs]:
+        """The shelved pairs, in ascending ranges of keys that are enough to fill chunks."""
+        shelves, self._shelves = self._shelves, Shelves()
+        enough = MAX_CHUNK_KEYS * (1 if self._by_range else self._reducers) // 2
+        buffer = Buffer(self._step)
+        for pieces in shelves.take_ranges():
+            for piece in pieces:
+                buffer.add(piece, 0)
+            if buffer.keys >= enough:
+                yield self._drain(buffer)
+                buffer = Buffer(self._step)
+        if buffer.pairs:
+            yield self._drain(buffer)
+
+    def _drain(self, buffer: Buffer) -> Pairs:
         if self._step.combiner is None:
             return buffer.contents()
         pairs, groups = buffer.to_combine()
@@ -82,7 +119,7 @@ class Spiller:
         """For each reducer, the indices of its pairs, in order."""
         step, keys = self._step, pairs.keys
         sorter = Sorter(pairs, step.sort_values)
-        if step.total_order or (self._reducers == 1 and step.partitioner is None):
+        if self._by_range:
             order = sorter.sort(range(len(keys)))
             cuts = [
                 bisect_left(order, rank(boundary), key=lambda index: rank(keys[index]))
@@ -91,6 +128,12 @@ class Spiller:
             cuts += [len(keys)] * (self._reducers - len(cuts))
             return (order[start:end] for start, end in pairwise([0, *cuts]))
         return map(sorter.sort, partition(keys, self._reducers, step.partitioner, self._position))
+
+
+def _picked(pairs: Pairs, order: list[int]) -> Iterator[Pairs]:
+    """A chunk at a time, so that the pairs are still in the cache when they are encoded."""
+    for start in range(0, len(order), MAX_CHUNK_KEYS):
+        yield pairs.pick(order[start : start + MAX_CHUNK_KEYS])
 
 
 def _value_for(key: Any, pair: Any) -> Any:
