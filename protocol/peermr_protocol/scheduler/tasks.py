@@ -42,6 +42,7 @@ class Phase:
         self._local: dict[str, deque[Task]] | None = None
         self._seconds: list[float] = []
         self._sizes: list[int] = []
+        self._largest = 0, 0.0  # the size and seconds of the largest finished task
 
     @property
     def waiting(self) -> bool:
@@ -87,6 +88,7 @@ class Phase:
         self._local = None
 
     def note_pace(self, task: Task, seconds: float) -> None:
+        self._largest = max(self._largest, (task.size, seconds))
         if len(self._seconds) < _PACE_SAMPLES:
             insort(self._seconds, seconds)
             insort(self._sizes, task.size)
@@ -96,7 +98,11 @@ class Phase:
         if not self._seconds:
             return False
         middle = len(self._seconds) // 2
-        expected = self._seconds[middle] * max(1.0, task.size / (self._sizes[middle] or 1))
+        # Scaling up multiplies a task's fixed costs too. Where most tasks are nearly empty, only
+        # the largest says anything about the others.
+        paces = (self._sizes[middle], self._seconds[middle]), self._largest
+        scaled = min(seconds * max(1.0, task.size / (size or 1)) for size, seconds in paces)
+        expected = max(scaled, self._seconds[middle])
         margin = timing.STRAGGLER_MARGIN_SECONDS
         return now - work.since > expected * timing.STRAGGLER_FACTOR + margin
 
