@@ -26,8 +26,8 @@ def pack(value: object, version: int = PROTOCOL_VERSION) -> bytes:
 def unpack(data: bytes, kind: type[T] | Any, version: int = PROTOCOL_VERSION) -> T:
     try:
         found, plain = msgpack.unpackb(data, strict_map_key=False, unicode_errors="surrogatepass")
-        if found != version:
-            raise PeerError(f"version {found!r:.20} where this peermr speaks {version}")
+        if msgspec.convert(found, int) != version:
+            raise PeerError(f"version {found} where this peermr speaks {version}")
         value: T = msgspec.convert(plain, kind, builtin_types=(bytes,))
     except (ValueError, TypeError, msgpack.UnpackException, msgspec.MsgspecError) as error:
         raise PeerError(f"malformed: {error!s:.200}") from error

@@ -35,6 +35,11 @@ def test_another_version_is_named():
         wire.unpack_message(wire.pack(messages.Bye(), version=2))
 
 
+def test_a_deeply_nested_message_is_a_peer_error():
+    with pytest.raises(wire.PeerError):
+        wire.unpack_message(b"\x92" + b"\x91" * 1000 + b"\x01\x01")
+
+
 @pytest.mark.parametrize(
     "changes",
     [
