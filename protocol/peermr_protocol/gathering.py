@@ -53,7 +53,6 @@ class Gathering:
             self._lack(output.index)
         # The coordinator cannot know whether that was the copy in use, and waits to be told.
         self.announced = False
-        self.announced = False  # the coordinator now doubts every reducer here
 
     def restart(self) -> None:
         """A new coordinator will send all locations again."""

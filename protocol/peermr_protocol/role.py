@@ -110,7 +110,8 @@ class Role:
 
     def on_peer_gone(self, link: PeerLink, reason: str, *, on_purpose: bool) -> None:
         if link is self.upstream:
-            self._context.log(f"lost coordinator {self.coordinator}: {reason}", "warning")
+            text = f"lost coordinator {self.coordinator}: {reason}"
+            self._context.log(text, "info" if on_purpose else "warning")
             doubted = [*self._membership.lost, self.coordinator or ""]
             self._leave_role()
             self._election = Election(self._context, self._membership, doubted)
