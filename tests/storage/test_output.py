@@ -109,6 +109,16 @@ def test_overwrite_refuses_what_peermr_did_not_write(out, content):
     assert os.listdir(out.parent) == ["out"]
 
 
+def test_overwrite_leaves_an_output_that_somebody_has_added_to(out):
+    publish(out, "first", b"old")
+    (out / ".DS_Store").touch()
+    (out / "notes.txt").write_text("precious")
+    with pytest.raises(Refused, match=r"also holds notes\.txt"):
+        claim_output(out, "second", overwrite=True)
+    (out / "notes.txt").unlink()
+    publish(out, "third", b"new", overwrite=True)
+
+
 @pytest.mark.parametrize(
     ("input", "output"),
     [

@@ -18,17 +18,28 @@ class FolderOutput(OutputStore[Disk]):
         output = self.claim.output
         if self._store.size(output) is None:
             return False
-        if not self._is_peermr_output():
+        parts = self._published_parts()
+        if parts is None:
             raise Refused(
                 f"output {output} exists and is not a peermr output, "
                 "so even --overwrite leaves it alone; choose another name"
             )
         if not overwrite:
             raise Refused(f"output {output} exists; pass --overwrite to replace it")
+        # File managers leave hidden files in every folder that they show.
+        names = {name for name in self._store.names(output) if not name.startswith(".")}
+        if added := names - {SUCCESS_NAME, *parts}:
+            raise Refused(
+                f"output {output} also holds {min(added)}, which peermr did not write and "
+                "--overwrite would delete; move that away or choose another name"
+            )
         return True
 
+    def _published_parts(self) -> list[str] | None:
+        return listed_parts(self._store.read(f"{self.claim.output}/{SUCCESS_NAME}"))
+
     def _is_peermr_output(self) -> bool:
-        return listed_parts(self._store.read(f"{self.claim.output}/{SUCCESS_NAME}")) is not None
+        return self._published_parts() is not None
 
     def _make_staging(self) -> None:
         self._make_folders(self._control)
