@@ -9,7 +9,7 @@ import psutil
 
 from peermr.storage.output import open_output
 from tests.daemon.jobs import Job
-from tests.support.nodes import is_alive, wait_until
+from tests.support.nodes import NodeProcess, is_alive, wait_until
 
 PAUSE = "def mapper(key, line): pause()"
 
@@ -40,6 +40,17 @@ def test_a_node_says_where_it_listens_and_leaves_on_sigint(tmp_path):
     assert process.returncode == 0
     port = re.match(r"\d{4}-\S+ \S+ INFO +listening on \S+ as localhost:(\d+)", first_line)[1]
     assert list(tmp_path.glob(f"peermr/nodes/*-{port}/ledger"))
+
+
+def test_a_node_whose_log_nobody_reads_works_and_leaves(tmp_path):
+    fifo = tmp_path / "log"
+    os.mkfifo(fifo)
+    with open(os.open(fifo, os.O_RDWR | os.O_NONBLOCK), "wb", buffering=0) as unread:
+        while unread.write(bytes(4096)):
+            pass
+        with NodeProcess(tmp_path, prefix=["sh", "-c", 'exec "$@" 2>"$0"', fifo]) as node:
+            wait_until(node.start().status, "the node to answer")
+            assert node.terminate() == 0
 
 
 def test_sigterm_ends_a_node_and_its_workers_and_keeps_its_jobs(cluster, tmp_path):
