@@ -5,7 +5,7 @@ from typing import Literal
 from peermr_protocol.jobs import JobSpec, Record
 from peermr_protocol.messages import Message
 from peermr_protocol.status import JobStatus
-from peermr_protocol.tasks import Attempt, Location, MapOutput, Order, Receipt, Result
+from peermr_protocol.tasks import Attempt, Failure, Location, MapOutput, Order, Receipt, Result
 
 # A link delivers in order, or closes. The protocol numbers those that it dials from 1 up; the
 # daemon numbers those that it accepts from -1 down, and announces them by their first message.
@@ -144,6 +144,13 @@ class StartAttempt(Record, frozen=True):
     locations: tuple[Location, ...] = ()
 
 
+class FailAttempt(Record, frozen=True):
+    """Answered at once by `AttemptEnded` with this failure, and what the attempt last printed."""
+
+    attempt: Attempt
+    failure: Failure
+
+
 class DropAttempt(Record, frozen=True):
     """Stop whatever the attempt is doing, and delete its map output and fetched regions."""
 
@@ -173,5 +180,5 @@ class Log(Record, frozen=True):
 Effect = (
     (Dial | Send | Close)
     | (StoreSpec | StoreOutcome | ForgetOutcome | StoreMembers | StoreReceipt | StoreUnfinished)
-    | (StartAttempt | DropAttempt | Fetch | CopyBlocks | Log)
+    | (StartAttempt | FailAttempt | DropAttempt | Fetch | CopyBlocks | Log)
 )

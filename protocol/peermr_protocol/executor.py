@@ -93,12 +93,13 @@ class Executor:
     def on_tick(self) -> None:
         for gathering in self._gathering.values():
             self._fetch(gathering)
-        for running in list(self._running.values()):
+        for running in self._running.values():
             attempt = running.order.attempt
             limit = self._ledger.specs[attempt.job].task_timeout_seconds
             if limit and attempt.takes_slot and self._context.now - running.since > limit:
                 cause = f"the task ran longer than --task-timeout ({limit:g} s)"
-                self._abandon(attempt, Failure("timeout", cause, task=attempt.task))
+                failure = Failure("timeout", cause, task=attempt.task)
+                self._context.emit(events.FailAttempt(attempt, failure))
 
     def on_attempt_ended(self, attempt_id: str, result: Result) -> None:
         running = self._running.pop(attempt_id, None)

@@ -10,7 +10,16 @@ from peermr.daemon.token import load_token
 from peermr.storage.output import make_claim, part_paths
 from peermr.storage.sources import pin
 from peermr_protocol.jobs import Code, JobSpec, Split, Stage
-from peermr_protocol.messages import Accepted, Cancel, Collected, Status, Submit, Watch
+from peermr_protocol.messages import (
+    Accepted,
+    Cancel,
+    Collected,
+    Detail,
+    Inspect,
+    Status,
+    Submit,
+    Watch,
+)
 from peermr_protocol.tasks import Verdict
 from tests.support.nodes import PATIENCE_SECONDS, wait_until
 
@@ -66,6 +75,9 @@ class Job:
             )
 
         return _ask(node, Watch(self.id), ended, *first).jobs[0]
+
+    def detail(self, node):
+        return _ask(node, Inspect(self.id), lambda answer: isinstance(answer, Detail))
 
     def cancel(self, node):
         return self.wait(node, Cancel(self.id))

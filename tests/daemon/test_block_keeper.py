@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from msgspec.structs import replace
@@ -47,3 +48,34 @@ def test_a_job_runs_on_blocks_which_are_evicted_only_after_it(cluster, tmp_path)
 
     job.collect(holder)
     wait_until(lambda: os.listdir(holder.data_dir / "blocks") == [block_id(unclaimed)], "eviction")
+
+
+def test_a_long_task_keeps_the_first_blocks_of_its_part(cluster, tmp_path):
+    impatient = """
+from peermr.daemon import __main__, block_keeper
+import sys
+block_keeper.SPARE_SECONDS, block_keeper._SWEEP_PAUSE_SECONDS = 0, 0.01
+del sys.argv[1:-1]
+__main__.main()
+"""
+    (node,) = cluster.start(cache_bytes=0, prefix=[sys.executable, "-c", impatient])
+    code = """
+        def mapper(key, line):
+            for number in range(20_000):
+                yield f"{number:500}", None
+            pause()
+    """
+    job = Job(tmp_path, code)
+    job.spec = replace(job.spec, claim_visible=False)
+    job.submit(node).paused()
+    assert os.listdir(node.data_dir / "blocks")
+    abandoned = tmp_path / "abandoned"
+    swept = node.data_dir / "blocks" / "abandoned.tmp"
+    for text in (b"one", b"two"):  # each causes a sweep, which removes that file
+        abandoned.touch()
+        os.utime(abandoned, (0, 0))
+        abandoned.rename(swept)
+        call("put_blocks", node, [text])
+        wait_until(lambda: not swept.exists(), "a sweep")
+    job.go()
+    assert job.wait(node).attempts.started == 1

@@ -13,6 +13,7 @@ from tests.support.nodes import is_alive, wait_until
 PARENT = """
     def mapper(key, line):
         children = [subprocess.Popen(["sleep", "600"], start_new_session=s) for s in (False, True)]
+        print("about to pause")
         pause(" ".join(str(pid) for pid in (os.getpid(), *(c.pid for c in children))))
 """
 
@@ -75,6 +76,32 @@ def test_a_dead_worker_fails_its_task_by_name(node, tmp_path, death, message, lo
     assert logged in failure.log_tail
 
 
+def test_a_process_that_user_code_forks_does_not_answer_for_its_worker(node, tmp_path):
+    code = """
+        def mapper(key, line):
+            if os.fork() == 0:
+                sys.exit(0)
+            os.wait()
+            yield line, 1
+
+        def reducer(key, values):
+            yield key, sum(values)
+    """
+    job = Job(tmp_path, code, ["a\n", "a\n"], reducers=1)
+    assert job.run(node) == ["a\t2"]
+
+
+def test_user_code_that_garbles_its_workers_answers_costs_only_that_worker(node, tmp_path):
+    code = """
+        from peermr.daemon import worker
+        frame = worker.frame
+        worker.frame = lambda result: frame(result) * 2
+        def mapper(key, line): yield line, None
+    """
+    job = Job(tmp_path, code, ["a\n", "b\n"])
+    assert job.submit(node).wait(node).attempts.failed == 1
+
+
 def test_a_log_can_be_followed_and_outlives_its_job(node, tmp_path):
     code = """
         def mapper(key, line):
@@ -112,6 +139,8 @@ def test_a_dropped_attempts_processes_die_while_its_job_goes_on(node, tmp_path):
     job.go()
     status = job.wait(node)
     assert status.attempts.failed >= 1
+    failures = [record.failure for record in job.detail(node).ended if record.failure]
+    assert ("timeout", "about to pause") in [(each.blame, each.log_tail) for each in failures]
 
 
 def test_a_job_outlives_the_fork_server(node, tmp_path):

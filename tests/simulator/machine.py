@@ -193,6 +193,8 @@ class Machine:
                 self.worker.start(effect)
             case events.Fetch():
                 self.worker.fetch(effect)
+            case events.FailAttempt(attempt, failure):
+                self.process.after(0.0, self.feed, events.AttemptEnded(attempt.id, failure))
             case events.DropAttempt(attempt):
                 self.worker.drop(attempt)
             case events.CopyBlocks(blocks):

@@ -44,12 +44,18 @@ class Attempts:
         self._disk = disk
         self._stores = stores
         self._active: dict[Attempt, set[asyncio.Task[None]]] = {}
+        self._open_logs: dict[Attempt, AttemptLog] = {}
 
     def start(self, start: StartAttempt) -> None:
         self._begin(start.order.attempt, self._run(start))
 
     def fetch(self, fetch: Fetch) -> None:
         self._begin(fetch.attempt, self._fetch(fetch))
+
+    def fail(self, attempt: Attempt, failure: Failure) -> None:
+        if log := self._open_logs.get(attempt):
+            failure = replace(failure, log_tail=log.last_lines())
+        self._feed(AttemptEnded(attempt.id, failure))
 
     def drop(self, attempt: Attempt) -> None:
         self._shuffle.forget_attempt(attempt.job, attempt.id)
@@ -103,14 +109,15 @@ class Attempts:
         attempt = start.order.attempt
         result: Result
         if attempt.takes_slot:
-            result = await self._run_in_worker(start)
+            with self._blocks.worker_writing():
+                result = await self._run_in_worker(start)
+                if isinstance(result, Receipt) and result.part.blocks:
+                    await self._blocks.adopt(result.part.blocks)
+                    self._blocks.stop_sparing(result.part.blocks)
         else:
             result = await self._stores.run(use_store, start.spec.claim, start.order.verdict)
         if isinstance(result, Failure):
             result = replace(result, task=attempt.task)
-        elif isinstance(result, Receipt) and result.part.blocks:
-            await self._blocks.adopt(result.part.blocks)
-            self._blocks.stop_sparing(result.part.blocks)
         self._feed(AttemptEnded(attempt.id, result))
 
     async def _run_in_worker(self, start: StartAttempt) -> TaskResult:
@@ -123,7 +130,7 @@ class Attempts:
                 return Failure("region", message, map_index=location.index)
             regions += fetched
 
-        log = AttemptLog(self._logs, attempt)
+        log = self._open_logs[attempt] = AttemptLog(self._logs, attempt)
         result = None
         try:
             result = await self._pool.run(
@@ -133,6 +140,7 @@ class Attempts:
                 lambda block: self._blocks.borrow(block, order.holders),
             )
         finally:
+            self._open_logs.pop(attempt, None)
             log.close(failed=not isinstance(result, MapOutput | Receipt))
         return replace(result, log_tail=log.last_lines()) if isinstance(result, Failure) else result
 

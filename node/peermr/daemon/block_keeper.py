@@ -4,7 +4,8 @@ import asyncio
 import io
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import BinaryIO
 
 from peermr.daemon.background import Threads
@@ -42,7 +43,8 @@ class BlockKeeper:
         self._announce = announce
         self._remote = remote
         self._disk = disk
-        self._spared: dict[str, float] = {}  # blocks that no job names yet, and until when
+        self._spared: dict[str, float] = {}  # blocks that no job names yet, and since when
+        self._writing_since: list[float] = []  # for each running task
         self._copying: set[str] = set()
         self._copy_turns = asyncio.Semaphore(_MAX_COPIES)
         self._sweep_due = asyncio.Event()
@@ -105,6 +107,15 @@ class BlockKeeper:
         finally:
             self._copying.difference_update(wanted)
 
+    @contextmanager
+    def worker_writing(self) -> Iterator[None]:
+        """Spare the blocks that appear meanwhile, however long a part takes to write."""
+        self._writing_since.append(since := time.monotonic())
+        try:
+            yield
+        finally:
+            self._writing_since.remove(since)
+
     async def adopt(self, ids: Sequence[str]) -> None:
         """Announce the blocks that a worker has written."""
         self._changed(added=await self._disk.run(self._touch, ids))
@@ -136,8 +147,8 @@ class BlockKeeper:
         found = set(await self._disk.run(lambda: list(self._store.ids())))
         # A block that nobody announced is part of what a running attempt is writing.
         self._spare(found - self._held)
-        now = time.monotonic()
-        self._spared = {block: until for block, until in self._spared.items() if until > now}
+        oldest = min([time.monotonic() - SPARE_SECONDS, *self._writing_since])
+        self._spared = {block: since for block, since in self._spared.items() if since >= oldest}
         self._changed(added=found, removed=before - found)
         if found:
             keep = self._node.needed_blocks() | self._spared.keys()
@@ -145,7 +156,7 @@ class BlockKeeper:
             self._changed(removed=evicted)
 
     def _spare(self, ids: Iterable[str]) -> None:
-        self._spared.update(dict.fromkeys(ids, time.monotonic() + SPARE_SECONDS))
+        self._spared.update(dict.fromkeys(ids, time.monotonic()))
 
     def _doubt(self, block: str) -> None:
         """A block could not be read. If it was corrupt, the store has deleted it."""

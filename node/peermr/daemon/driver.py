@@ -172,6 +172,8 @@ class Driver:
                 self._attempts.start(effect)
             case events.Fetch():
                 self._attempts.fetch(effect)
+            case events.FailAttempt(attempt, failure):
+                self._attempts.fail(attempt, failure)
             case events.DropAttempt(attempt):
                 self._attempts.drop(attempt)
             case events.CopyBlocks(blocks):

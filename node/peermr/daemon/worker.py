@@ -32,12 +32,15 @@ class Worker:
         self._runner: TaskRunner | None = None
 
     def serve(self) -> None:
+        pid = os.getpid()
         while True:
             work: Work = self._receive(Work)
             try:
                 result = self._run(work)
             except (OSError, NodeError) as error:
                 result = Failure("node", str(error))
+            if os.getpid() != pid:  # it must not answer for this worker, or take its next task
+                raise RuntimeError("a process that the job forked did not end with os._exit")
             remove(*self._borrowed)
             self._borrowed.clear()
             flush_output()

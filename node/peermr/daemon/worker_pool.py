@@ -85,9 +85,12 @@ class _Worker:
             if size > wire.MAX_MESSAGE_BYTES:
                 raise wire.PeerError("oversized")
             answer: FromWorker = wire.unpack(await reader.readexactly(size), FromWorker)
-            if not isinstance(answer, Borrow):
+            if isinstance(answer, Borrow):
+                message = await lend(answer.block)
+            elif isinstance(answer, Failure) or answer.attempt == work.order.attempt:
                 return answer
-            message = await lend(answer.block)
+            else:  # the state machine trusts its own node's results
+                raise wire.PeerError("the result of another attempt")
 
     def _read_output(self) -> None:
         if self._output < 0:
