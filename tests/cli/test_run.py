@@ -153,3 +153,34 @@ def test_a_terminal_gets_bars_and_none_of_the_users_escapes(folder):
     assert "━".encode() in shown
     assert rb"[bold]\x1b]0;title\x07" in shown
     assert b"\x07" not in shown
+
+
+def test_stdout_holds_the_result_alone_and_json_keeps_it():
+    job = """
+    import os
+    os.system("echo imported")
+    def mapper(offset, line):
+        os.system("echo mapped")
+        yield None, '"é"'
+    """
+    done = peermr("run", write("noisy.py", job), "words.txt", "--sequential", "--json", "-o", "-")
+    assert json.loads(done.stdout)["result"] == '"é"\n' * 3
+    assert "mapped" in done.stderr
+
+
+def test_closed_streams_do_no_harm():
+    peermr("run", "wordcount.py", "words.txt", "-o", "out", preexec_fn=lambda: os.closerange(0, 3))
+    assert read_parts("out") == [b"a\t3\nb\t2\nc\t1\n"]
+
+
+def test_the_next_client_removes_a_killed_ones_folders_but_no_live_ones(folder):
+    gate = Gate(folder)
+    client = start("run", gate.job, "words.txt", "--sequential", *gate.flags)
+    wait_until(gate.is_reached)
+    folders = set(os.listdir("temp"))
+    peermr("run", "wordcount.py", "words.txt", "--sequential")
+    assert set(os.listdir("temp")) == folders != set()
+    client.kill()
+    finish(client, status=-signal.SIGKILL)
+    peermr("run", "wordcount.py", "words.txt", "--sequential")
+    assert os.listdir("temp") == []

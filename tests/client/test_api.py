@@ -161,3 +161,20 @@ async def test_both_forms_work_inside_a_loop(cluster, folder):
         handle = await other.job((await other.status()).jobs[-1].id)
         with pytest.raises(peermr.JobFailed, match="cancelled"):
             await handle.wait()
+
+
+def test_a_sequential_run_has_the_workers_hash_seed(cluster):
+    job = peermr.Job(mapper=lambda offset, line: [(hash(line), None)])
+    here = cluster.run(job, "words.txt", sequential=True)
+    assert list(here) == list(cluster.run(job, "words.txt"))
+
+
+class Point:
+    x = 7
+
+
+def test_a_results_classes_reach_later_jobs_that_do_not_name_them(cluster):
+    points = cluster.run(peermr.Job(mapper=lambda offset, line: [(offset, Point())]), "words.txt")
+    points = cluster.run(peermr.Job(mapper=lambda key, point: [(key, point)]), points)
+    result = cluster.run(peermr.Job(mapper=lambda key, point: [(key, point.x)]), points)
+    assert list(result) == [(0, 7), (4, 7), (8, 7)]

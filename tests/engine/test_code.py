@@ -165,3 +165,11 @@ def test_an_unpicklable_global_is_refused():
     lock = threading.Lock()
     with pytest.raises(Refused, match=r"cannot be pickled.*mapper_init"):
         pack_job(Job(mapper=lambda key, value: lock))
+
+
+def test_a_module_named_like_a_standard_one_is_never_imported_and_earns_a_warning(tmp_path):
+    (tmp_path / "colorsys.py").write_text("raise SystemExit")
+    path = tmp_path / "job.py"
+    path.write_text("import colorsys\ndef mapper(key, value): ...")
+    with pytest.warns(UserWarning, match="Python's own colorsys"):
+        pack_job_file(path, load_job_file(path, {}))

@@ -10,7 +10,7 @@ import typer
 import peermr
 from peermr.cli import cluster, jobs, node, run, stream
 from peermr.cli.common import FAILED, REFUSED
-from peermr.cli.text import say
+from peermr.cli.text import open_closed_streams, say
 from peermr.errors import ClusterUnreachable, LostTouch, PeermrError, Refused
 
 app = typer.Typer(
@@ -54,6 +54,7 @@ def _options(
 
 
 def run_app(arguments: Sequence[str] | None) -> None:
+    open_closed_streams()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:

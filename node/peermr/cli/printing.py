@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
 from peermr.cli.text import emit
+from peermr.cli.to_json import job_json
 from peermr.storage.success import SUCCESS_NAME
 from peermr_protocol.status import JobStatus
 
@@ -14,6 +16,16 @@ _PIECE_BYTES = 1 << 20
 
 def print_result(job: JobStatus) -> None:
     emit(_pieces(Path(job.claim.output), job.output_format))
+
+
+def print_result_as_json(job: JobStatus) -> None:
+    """The job, with the text as its last field. That may exceed memory, so it goes in pieces."""
+    start = json.dumps({**job_json(job, has_output=False), "result": ""}).removesuffix('"}')
+    text = (
+        json.dumps(piece.decode(errors="surrogateescape"))[1:-1].encode()
+        for piece in _pieces(Path(job.claim.output), job.output_format)
+    )
+    emit(chain([start.encode()], text, [b'"}\n']))
 
 
 def _pieces(output: Path, format: str) -> Iterator[bytes]:

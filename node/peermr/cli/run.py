@@ -41,7 +41,7 @@ def launch(
     output_compression: Annotated[str | None, flag(
         "--output-compression", "gz, bz2, xz, zst, lz4 or none.", "CODEC")] = None,
     json: Annotated[bool, flag(
-        "--json", "Print the job's status as JSON, and nothing else.")] = False,
+        "--json", "Print the job as JSON; with no -o, its result is a field.")] = False,
     named_inputs: Annotated[list[str] | None, flag(
         "--input", "An input with a name, for joins. Repeatable.", "NAME=PATH")] = None,
     input_format: Annotated[str | None, flag(
@@ -91,7 +91,7 @@ def launch(
         "--master", "Spark's master. Default: from Spark's own configuration.", "URL")] = None,
 ) -> None:
     options = RunOptions(
-        output=output,
+        output=None if output == "-" else output,
         overwrite=overwrite,
         maps=maps,
         reducers=reducers,
@@ -222,7 +222,7 @@ def _check_request(options: RunOptions, *, detach: bool, has_cluster: bool) -> N
 
 
 def _take_the_workers_hash_seed() -> None:
-    """Sets of strings must iterate as they do in a worker, and only a new process can choose."""
+    """Start again under that seed, so that the job can run in this very process."""
     if not sys.flags.hash_randomization:
         return
     if sys.flags.ignore_environment:

@@ -5,15 +5,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from peermr.cli.common import run_interruptibly
-from peermr.cli.printing import print_result
+from peermr.cli.printing import print_result, print_result_as_json
 from peermr.cli.screen import Screen
 from peermr.cli.summary import exit_unless_succeeded, report
-from peermr.cli.text import emit_lines, say
+from peermr.cli.text import emit_lines, reserve_stdout, say
 from peermr.cli.to_json import job_json, print_json
 from peermr.client.embedded import EmbeddedCluster
 from peermr.client.options import Input, RunOptions
 from peermr.client.planning import Plan, pack, plan_job
-from peermr.client.result import TemporaryOutput
+from peermr.client.temporary import TemporaryPlace
 from peermr.daemon.token import load_token
 from peermr.engine.job import Job
 from peermr.errors import Refused
@@ -34,24 +34,25 @@ class Launch:
 
 
 def run_job(code: str | Job, inputs: Sequence[Input], options: RunOptions, launch: Launch) -> None:
+    reserve_stdout()
     packed = pack(code, options)
     output = options.get("output")
     prints = output is None
     with ExitStack() as stack:
         if output is None:
-            temporary = TemporaryOutput()
+            temporary = TemporaryPlace()
             stack.callback(temporary.remove)
             output = temporary.path
             format = options.get("output_format") or packed.job.output_format
             format = "text" if format == "records" else format
             options = {**options, "output_format": format, "output_compression": "none"}
         job = _execute(plan_job(packed, inputs, output, options), launch, outlives=not prints)
-        if launch.as_json:
+        if prints and job.state == "succeeded":
+            (print_result_as_json if launch.as_json else print_result)(job)
+        elif launch.as_json:
             print_json(job_json(job, has_output=not prints))
         elif launch.detach:
             emit_lines([job.id])
-        elif prints and job.state == "succeeded":
-            print_result(job)
     if launch.detach:
         say(f"job {job.id} is with the cluster; `peermr wait {job.id}` follows it")
     else:

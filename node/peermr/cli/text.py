@@ -58,6 +58,23 @@ def emit(pieces: Iterable[bytes]) -> bool:
     return True
 
 
+def open_closed_streams() -> None:
+    """After `2>&-`, the next file or socket to be opened would be taken for stderr."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            stream = open(os.devnull, mode)  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
+
+
+def reserve_stdout() -> None:
+    """Keep stdout for `emit`. What a job's subprocesses or C code write to it goes to stderr."""
+    sys.stdout.flush()
+    ours = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    sys.stdout = ours
+
+
 def _silence(stream: TextIO) -> None:
     # Python flushes once more as it exits, and would complain.
     with open(os.devnull, "wb") as nowhere:

@@ -11,7 +11,7 @@ from peermr.client.async_api import AsyncCluster, AsyncJobHandle, prepare
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import AnyInput, pack
 from peermr.client.result import Result
-from peermr.client.sequential import run_here
+from peermr.client.sequential import run_with_the_workers_seed
 from peermr.engine.job import Job
 from peermr.errors import Refused
 from peermr_protocol.messages import Status
@@ -142,9 +142,9 @@ class Cluster:
         Raises Refused if the job cannot start, and JobFailed, with the remote traceback, if it
         fails or is cancelled. Ctrl-C cancels the job.
         """
-        prepared = prepare(pack(job, options), inputs, options, detach)
+        prepared = prepare(pack(job, options, inputs), inputs, options, detach)
         if options.get("sequential"):
-            return prepared.result(run_here(prepared.plan))
+            return prepared.result(run_with_the_workers_seed(prepared.plan))
         if detach:
             return JobHandle(self._loop, self._loop.call(self._cluster._detach(prepared)))
         return self._loop.call(self._cluster._run(prepared))

@@ -10,9 +10,10 @@ from peermr.client.embedded import EmbeddedCluster
 from peermr.client.observer import Observer
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import AnyInput, PackedJob, Plan, pack, plan_job
-from peermr.client.result import Result, TemporaryOutput
+from peermr.client.result import Result
 from peermr.client.runner import Runner
-from peermr.client.sequential import run_here
+from peermr.client.sequential import run_with_the_workers_seed
+from peermr.client.temporary import TemporaryPlace
 from peermr.daemon.addresses import parse_addresses
 from peermr.daemon.token import load_token
 from peermr.engine.job import Job
@@ -28,12 +29,12 @@ class Prepared:
     plan: Plan
     packed: PackedJob
     inputs: Sequence[AnyInput]
-    temporary: TemporaryOutput | None
+    temporary: TemporaryPlace | None
 
     def result(self, status: JobStatus) -> Result:
         if self.temporary is not None and status.state != "succeeded":
             self.temporary.remove()
-        return Result(status, self.temporary, self.packed.job.modules)
+        return Result(status, self.temporary, self.packed.job)
 
 
 def prepare(
@@ -43,7 +44,7 @@ def prepare(
         raise Refused("a sequential run cannot be detached")
     output, temporary = options.get("output"), None
     if output is None:
-        temporary = TemporaryOutput()
+        temporary = TemporaryPlace()
         output = temporary.path
         options = {**options, "output_format": "records", "output_compression": "none"}
     try:
@@ -137,10 +138,10 @@ class AsyncCluster:
     ) -> "Result | AsyncJobHandle":
         """See `Cluster.run`. Cancelling the call cancels the job."""
         # Packed on this thread, so that no other task changes a global under the snapshot.
-        packed = pack(job, options)
+        packed = pack(job, options, inputs)
         prepared = await asyncio.to_thread(prepare, packed, inputs, options, detach)
         if options.get("sequential"):
-            return prepared.result(run_here(prepared.plan))
+            return prepared.result(run_with_the_workers_seed(prepared.plan))
         return await (self._detach(prepared) if detach else self._run(prepared))
 
     async def _run(self, prepared: Prepared) -> Result:

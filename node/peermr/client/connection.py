@@ -12,9 +12,6 @@ from peermr.daemon.remote import Remote
 from peermr.daemon.task_logs import LogPiece
 from peermr.errors import ClusterUnreachable
 from peermr_protocol.messages import (
-    Ballot,
-    Detail,
-    Inspect,
     Message,
     Redirect,
     Request,
@@ -69,18 +66,6 @@ class Connection:
             while True:
                 if isinstance(reply := await conversation.receive(), Status):
                     yield reply
-
-    async def inspect(self, job: str, cursor: int) -> tuple[Ballot, Detail]:
-        """A job's attempts, with the ballot of the coordinator that the cursor belongs to."""
-        async with Conversation(self, NODES) as conversation:
-            await conversation.ask(Inspect(job, cursor))
-            ballot = None
-            while True:
-                reply = await conversation.receive()
-                if isinstance(reply, Status):
-                    ballot = reply.ballot
-                elif isinstance(reply, Detail) and ballot is not None:
-                    return ballot, reply
 
     async def logs(
         self, job: str, task: str | None, cursors: Mapping[str, int]

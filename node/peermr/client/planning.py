@@ -1,5 +1,6 @@
 """From a job, its inputs and its options to a spec. Planning writes nothing and asks no node."""
 
+import copy
 import os
 import threading
 import time
@@ -73,7 +74,7 @@ class Plan:
         return replace(self.draft, claim=claim)
 
 
-def pack(job: StrPath | Job, options: RunOptions) -> PackedJob:
+def pack(job: StrPath | Job, options: RunOptions, inputs: Iterable[AnyInput] = ()) -> PackedJob:
     """Import a job file, or take a snapshot of a job's functions and their globals."""
     check_options(options)
     if not isinstance(job, str | os.PathLike | Job):
@@ -82,6 +83,9 @@ def pack(job: StrPath | Job, options: RunOptions) -> PackedJob:
         if isinstance(job, StreamJob):
             return PackedJob(job.name, job, *pack_stream_job(job))
         if isinstance(job, Job):
+            job = copy.copy(job)
+            earlier = [given.path for given in _flatten(inputs) if isinstance(given.path, Result)]
+            job.classes = tuple(kind for result in earlier for kind in result._job_classes)
             return PackedJob(_name_of(job), job, *pack_job(job))
         path = Path(job)
         loaded = load_job_file(path, _params(options))
@@ -194,6 +198,8 @@ def _list_sources(given: Input, default_format: str) -> list[Source]:
     else:
         format = default_format
     pattern = without_file_scheme(os.fspath(given.path))
+    if pattern == "-" and not os.path.exists(pattern):
+        raise Refused("stdin cannot be an input, since a task may need to read it twice")
     with nullcontext() if is_url(pattern) else _current_folder:
         found = list_inputs(pattern)
     return [replace(source, format=format, name=given.name) for source in found]

@@ -3,15 +3,12 @@
 import csv
 import io
 import json
-import os
-import shutil
-import tempfile
-import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from types import ModuleType
 from typing import Any, BinaryIO
 
+from peermr.client.temporary import TemporaryPlace
+from peermr.engine.job import Job
 from peermr.errors import JobFailed
 from peermr.formats.csv_header import MAX_FIELD_CHARACTERS
 from peermr.formats.inputs import open_decompressed
@@ -20,20 +17,6 @@ from peermr.storage.output import part_paths
 from peermr.storage.sources import list_inputs, open_source
 from peermr_protocol.status import JobStatus
 from peermr_protocol.tasks import SkippedRecord
-
-
-class TemporaryOutput:
-    """A place for the output of a job that was given none. It goes when this object does."""
-
-    def __init__(self) -> None:
-        folder = tempfile.mkdtemp(prefix="peermr-result-")
-        self.path = os.path.join(folder, "output")
-        self.remove = weakref.finalize(self, _remove, folder, os.getpid())
-
-
-def _remove(folder: str, owner_pid: int) -> None:
-    if os.getpid() == owner_pid:  # and not a forked child on its way out
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 class Result:
@@ -47,15 +30,16 @@ class Result:
     def __init__(
         self,
         status: JobStatus,
-        temporary: TemporaryOutput | None = None,
-        job_modules: Mapping[str, ModuleType] | None = None,
+        temporary: TemporaryPlace | None = None,
+        job: Job | None = None,
     ) -> None:
         if status.state != "succeeded":
             raise JobFailed(status.id, status.failure)
         self.status = status
         """The job's final task counts, sizes and times."""
         self._temporary = temporary
-        self._job_modules = job_modules or {}
+        self._job_modules = job.modules if job else {}
+        self._job_classes = job.classes if job else ()
 
     @property
     def id(self) -> str:

@@ -12,12 +12,17 @@ from peermr.engine.context import TaskInfo, running
 from peermr.engine.failures import summarize, user_traceback
 from peermr.engine.job import Job, job_from_module
 from peermr.engine.modules import import_job_file, inside, is_reserved, modules_from
+from peermr.engine.typos import check_spelling
 from peermr.errors import Refused
 from peermr_protocol.jobs import Code
 
 # A spec lies in every node's ledger, and crosses every link. Larger side files go as inputs do.
 MAX_EMBEDDED_BYTES = 2 << 20
 _PICKLE_NAME = ".peermr-job"
+_NOT_IN_A_PACKAGE = (
+    "(A job file runs as a script does. To import from its package, put a job file beside that "
+    "package, with a line such as `from package.module import mapper, reducer`.)"
+)
 
 Packed = tuple[Code, dict[str, Path]]
 
@@ -37,11 +42,15 @@ def imported_job(path: str | os.PathLike[str], params: Mapping[str, str]) -> Ite
     with inside(file.parent):
         try:
             with redirect_stdout(sys.stderr), running(TaskInfo(params=dict(params))):
-                job = job_from_module(import_job_file(file))
+                module = import_job_file(file)
+            job = job_from_module(module)
+            check_spelling(_parse(file), vars(module))
         except Refused as error:
             lines = (f"{path}: {error}", user_traceback(error, file.parent))
             raise Refused("\n".join(filter(None, lines))) from None
         except (Exception, SystemExit) as error:
+            if isinstance(error, ImportError) and (file.parent / "__init__.py").exists():
+                error.add_note(_NOT_IN_A_PACKAGE)
             lines = (user_traceback(error, file.parent), summarize(error))
             raise Refused("\n".join([f"cannot load {path}:", *filter(None, lines)])) from None
         job.modules = modules_from(file.parent)
@@ -136,13 +145,23 @@ def _with_local_imports(files: Iterable[Path], root: Path) -> dict[str, Path]:
             found[name] = file
             for module in _imports_in(file, Path(name).parent.parts):
                 waiting += _module_files(module, root)
+                twin = root / f"{module.partition('.')[0]}.py"
+                if twin.stem in sys.stdlib_module_names and twin != file and twin.is_file():
+                    warnings.warn(
+                        f"{name} gets Python's own {twin.stem}, not {twin}; rename yours to use it",
+                        stacklevel=1,
+                    )
     return dict(sorted(found.items()))
+
+
+def _parse(file: Path) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(file.read_bytes())
 
 
 def _imports_in(file: Path, package: tuple[str, ...]) -> Iterator[str]:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(file.read_bytes())
+        tree = _parse(file)
     except (OSError, SyntaxError, ValueError):
         return  # reported when it is packed, or when a task imports it
     for node in ast.walk(tree):

@@ -31,6 +31,8 @@ def failure_of(error: BaseException, position: Position, folder: Path, task: str
         return Failure("raised", _line(str(error)), path=position.path, task=task)
     if isinstance(error, InputError) and error.path is not None:
         return Failure("input", summarize(error), path=error.path, offset=error.offset, task=task)
+    if _lacks_a_side_file(error):
+        error.add_note("(A job runs in a folder of its own. FILES = [...] puts files there.)")
     offset, record = position.find()
     return Failure(
         _blame(error),
@@ -90,6 +92,11 @@ def _blame(error: BaseException) -> Blame:
     if isinstance(error, OSError) and (error.errno in _DISK_FULL or not _in_user_code(error)):
         return "node"
     return "raised"
+
+
+def _lacks_a_side_file(error: BaseException) -> bool:
+    name = error.filename if isinstance(error, FileNotFoundError) else None
+    return isinstance(name, str) and not os.path.isabs(name)
 
 
 def _outside_frames(error: BaseException) -> list[traceback.FrameSummary]:

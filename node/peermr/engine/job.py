@@ -26,6 +26,8 @@ _ARGUMENTS = {
 }
 _STEP_SETTINGS = ("total_order", "sort_values", "batch_size")
 _JOB_SETTINGS = ("reducers", "input_format", "output_format", "output_compression", "files")
+FUNCTION_NAMES = (*_ARGUMENTS, "reader")
+SETTING_NAMES = tuple(name.upper() for name in ("steps", *_JOB_SETTINGS, *_STEP_SETTINGS))
 _NEED_A_REDUCER = (
     "combiner",
     "partitioner",
@@ -131,6 +133,8 @@ class Job:
         self.files = tuple(map(os.fspath, files))
         self.modules: dict[str, ModuleType] = {}
         """For a job file: itself, and the modules that it imported from its folder."""
+        self.classes: tuple[type, ...] = ()
+        """For functions: the user's own classes, of which its inputs and outputs may be made."""
 
 
 def job_from_module(module: ModuleType) -> Job:
@@ -147,7 +151,7 @@ def job_from_module(module: ModuleType) -> Job:
 
 
 def _in_file(field: str) -> str:
-    return field if field in _ARGUMENTS or field == "reader" else field.upper()
+    return field if field in FUNCTION_NAMES else field.upper()
 
 
 def _check_steps(steps: object) -> None:

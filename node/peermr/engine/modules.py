@@ -11,20 +11,28 @@ from types import ModuleType
 
 _OWN_PACKAGES = ("peermr", "peermr_protocol")
 _FALLBACK_NAME = "peermr_job"
+_STANDARD_PATH = [
+    entry
+    for entry in sys.path
+    if entry == os.path.dirname(os.__file__) or entry.endswith("lib-dynload")
+]
 # The current folder and the import path belong to the whole process.
 _lock = threading.RLock()
 
 
 @contextmanager
 def inside(folder: Path) -> Iterator[None]:
-    """Work in `folder` and import from it first, as a script there would."""
+    """Work in `folder` and import from it first, as a script there would.
+
+    Only the standard library comes before it, so that no name depends on what is already loaded.
+    """
     with _lock, chdir(folder):
         names = {name.removesuffix(".py") for name in os.listdir() if _is_module(name)}
         # A module of the same name from elsewhere, or from before an edit, must not stand in.
         hidden = _take_modules([name for name in sys.modules if _top_name(name) in names])
         before = set(sys.modules)
         path, bytecode = sys.path.copy(), sys.dont_write_bytecode
-        sys.path.insert(0, str(folder))
+        sys.path[:0] = [*_STANDARD_PATH, str(folder)]
         sys.dont_write_bytecode = True
         importlib.invalidate_caches()
         try:

@@ -60,7 +60,10 @@ def pickle_job(job: Job) -> tuple[bytes, list[str], list[Path]]:
             stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         try:
             pickler.dump((job.steps, job.reader))
-            pickler.dump(list(pickler.classes))
+            # The job's own come last, and so win over an older class of the same name.
+            inherited = [kind for kind in job.classes if kind not in pickler.classes]
+            job.classes = (*dict.fromkeys(inherited), *pickler.classes)
+            pickler.dump(job.classes)
         except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
             raise Refused(
                 f"the job's functions, or a global that they use, cannot be pickled: {error}. "
