@@ -1,0 +1,99 @@
+"""What version 1 of each format stored still opens whole. Never rewrite the files in stored/1."""
+
+import shutil
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from peermr.daemon.data_folder import DataFolder
+from peermr.daemon.ledger_files import LedgerFiles
+from peermr.engine.runs import Region, find_regions, read_region
+from peermr.formats.records import read_records
+from peermr.storage.output import open_output, part_paths
+from peermr_protocol.jobs import Claim, Code, JobSpec, ReadOptions, Source, Split, Stage
+from peermr_protocol.status import AttemptCounts, JobStatus, Progress, Skew
+from peermr_protocol.tasks import (
+    Attempt,
+    Failure,
+    MapOutput,
+    Part,
+    Receipt,
+    SkippedRecord,
+    Survey,
+    Tally,
+    Verdict,
+)
+
+STORED = Path(__file__).parent / "stored" / "1"
+
+KEYS, VALUES = ["café", (1, None), date(2000, 1, 2)], [{"a": [1.5]}, Decimal("0.1"), b"\xff"]
+CLAIM = Claim("live", "/out", 0, "host", True, "1 2.00 -", ".records")
+TALLY = Tally({"n": 1, "x": 0.5}, (SkippedRecord("/in", 3, "bad"),), 4, 5)
+PART = Part("a2", 4, "checksum", 3, ("block",))
+FAILURE = Failure("raised", "boom", "Traceback", "/in", 3, "'0'", "log", "map-0", 0)
+SPEC = JobSpec(
+    "live",
+    "job.py",
+    1.0,
+    Code("file", "job.py", {"job.py": b"pass"}, ("job.py",), {"big": 0}, "3.11"),
+    (Source("/in", 5, "version", "csv", "name", ("block",)),),
+    ((Split(0, 0, 5),),),
+    (Stage(0, 1, 0, sampling=True), Stage(0, 1, 1)),
+    CLAIM,
+    claim_visible=False,
+    read=ReadOptions("cp1252", ";", 1, True, True),
+    output_format="records",
+    output_compression="gz",
+    params={"k": "v"},
+    memory_bytes=1 << 20,
+    skip_bad_records=2,
+    task_timeout_seconds=9.0,
+    max_parallel=3,
+    backups=False,
+)
+OUTCOME = JobStatus(
+    "ended",
+    "job.py",
+    "failed",
+    CLAIM,
+    1.0,
+    2.0,
+    maps=Progress(2, 1, 1),
+    tally=TALLY,
+    attempts=AttemptCounts(6, 5, 4, 3, 2, 1),
+    skew=Skew("reduce-0", 9, 1),
+    benched={"host:1": "full"},
+    failure=FAILURE,
+)
+MAP_OUTPUT = MapOutput(Attempt("a1", "live", "map", 1, 0, 2, "basis"), "d", TALLY, 1.0, 2.0, (7,))
+RECEIPT = Receipt(Attempt("a2", "live", "reduce", 1), "digest", PART, TALLY, TALLY, 1.0, 2.0)
+VERDICT = Verdict("failed", (PART,), TALLY, FAILURE)
+
+
+def test_an_output_of_records():
+    [part] = part_paths(str(STORED / "output"))
+    with open(part, "rb") as file:
+        assert list(read_records(file, part)) == [(KEYS, VALUES)]
+
+
+def test_a_data_folder(tmp_path):
+    folder = DataFolder(shutil.copytree(STORED / "node", tmp_path / "node"))
+    (folder.root / "layout").rename(folder.root / "peermr.lock")
+    with folder.locked():
+        saved = LedgerFiles(folder).load(())
+    assert (saved.specs, saved.outcomes, saved.members) == ((SPEC,), (OUTCOME,), ("host:1",))
+    assert (saved.outputs, saved.receipts) == ((MAP_OUTPUT,), (RECEIPT,))
+    runs = folder.map_runs("live", "a1")
+    [place] = find_regions(runs, 0)
+    [pairs] = read_region(Region(0, runs, *place))
+    assert (pairs.keys, pairs.values) == (KEYS, VALUES)
+
+
+def test_a_claim_with_its_receipt_and_decision(tmp_path):
+    control = shutil.copytree(STORED / "control", tmp_path / ".peermr" / "out")
+    store = open_output(replace(CLAIM, output=str(tmp_path / "out")))
+    assert store.survey() == Survey(VERDICT)
+    (control / "0.live.decision").unlink()
+    assert store.survey() == Survey(None, (RECEIPT,))
