@@ -47,6 +47,7 @@ def test_nodes_and_sequential_write_the_same_bytes():
         ("wordcount.py words.txt --sequential --nodes 2", "choose one"),
         ("wordcount.py words.txt --param oops", "K=V"),
         ("wordcount.py words.txt --output-format records", "needs -o"),
+        ("wordcount.py words.txt --skip-rows 1 --sequential", "needs --input-format csv"),
     ],
 )
 def test_a_refusal_exits_2_and_leaves_nothing(arguments, complaint):

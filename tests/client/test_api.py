@@ -178,3 +178,14 @@ def test_a_results_classes_reach_later_jobs_that_do_not_name_them(cluster):
     points = cluster.run(peermr.Job(mapper=lambda key, point: [(key, point)]), points)
     result = cluster.run(peermr.Job(mapper=lambda key, point: [(key, point.x)]), points)
     assert list(result) == [(0, 7), (4, 7), (8, 7)]
+
+
+def test_a_functions_traceback_names_its_file(cluster):
+    with pytest.raises(peermr.JobFailed, match=r'test_api\.py", line \d+, in <lambda>'):
+        cluster.run(peermr.Job(mapper=lambda offset, line: 1 / 0), "words.txt")
+
+
+def test_a_records_output_is_not_read_as_lines(cluster):
+    result = cluster.run("wordcount.py", "words.txt")
+    with pytest.raises(peermr.Refused, match="--input-format records"):
+        cluster.run("wordcount.py", result.output)

@@ -86,7 +86,7 @@ def launch(
     detach: Annotated[bool, flag(
         "--detach", "Print the job's id, and leave it to the cluster.")] = False,
     engine: Annotated[Literal["peermr", "spark"], flag(
-        "--engine", "spark runs the job on a Spark cluster. Default: peermr.", "NAME")] = "peermr",
+        "--engine", "spark runs the job on a Spark cluster.", "NAME")] = "peermr",
     master: Annotated[str | None, flag(
         "--master", "Spark's master. Default: from Spark's own configuration.", "URL")] = None,
 ) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -40,6 +41,8 @@ AnyInput = StrPath | Input | Result | Sequence[StrPath | Input | Result]
 
 # Leaves room for the message around the spec, and for block ids.
 _MAX_SPEC_BYTES = wire.MAX_MESSAGE_BYTES * 3 // 4
+_CSV_OPTIONS = ("delimiter", "skip_rows", "allow_ragged", "rename_duplicates")
+_RECORDS_PART = re.compile(r"/part-\d+\.records(\.\w+)?$")
 # Loading a job file enters its folder for a moment, and no other thread may resolve a path then.
 _current_folder = threading.RLock()
 
@@ -113,6 +116,7 @@ def plan_job(
     ]
     if not sources:
         raise Refused("the job needs an input: a file, folder, glob or URL")
+    _check_formats(sources, options)
     try:
         splits = plan_splits(sources, read, options.get("maps"), open_source)
     except (InputError, NodeError) as error:
@@ -174,6 +178,17 @@ def _known_format(name: str) -> str:
     if name not in INPUT_FORMATS:
         raise Refused(f"unknown input format {name!r}; choose from {', '.join(INPUT_FORMATS)}")
     return name
+
+
+def _check_formats(sources: Sequence[Source], options: RunOptions) -> None:
+    """Refuse what shows that an input would be read in another format than the user thinks."""
+    if all(source.format != "csv" for source in sources):
+        for name in _CSV_OPTIONS:
+            if options.get(name):
+                raise Refused(f"--{name.replace('_', '-')} needs --input-format csv")
+    for source in sources:
+        if source.format == "lines" and _RECORDS_PART.search(source.path):
+            raise Refused(f"{source.path} is not text; read it with --input-format records")
 
 
 def _flatten(inputs: Iterable[AnyInput]) -> Iterator[Input]:

@@ -145,13 +145,15 @@ def _with_local_imports(files: Iterable[Path], root: Path) -> dict[str, Path]:
             found[name] = file
             for module in _imports_in(file, Path(name).parent.parts):
                 waiting += _module_files(module, root)
-                twin = root / f"{module.partition('.')[0]}.py"
-                if twin.stem in sys.stdlib_module_names and twin != file and twin.is_file():
-                    warnings.warn(
-                        f"{name} gets Python's own {twin.stem}, not {twin}; rename yours to use it",
-                        stacklevel=1,
-                    )
+                _warn_if_hidden(module, root, file)
     return dict(sorted(found.items()))
+
+
+def _warn_if_hidden(module: str, root: Path, importer: Path) -> None:
+    twin = root / f"{module.partition('.')[0]}.py"
+    if twin.stem in sys.stdlib_module_names and twin != importer and twin.is_file():
+        text = f"it gets Python's own {twin.stem}, not {twin}; rename yours to use it"
+        warnings.warn_explicit(text, UserWarning, str(importer), lineno=0)
 
 
 def _parse(file: Path) -> ast.Module:

@@ -8,6 +8,7 @@ loading a job also puts its classes under those names.
 import dis
 import importlib
 import io
+import marshal
 import pickle
 import sys
 from collections.abc import Iterator
@@ -33,6 +34,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.imports: set[str] = set()
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle drops the file's name, which tracebacks need
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, type | FunctionType) and value.__module__ in self._local:
             self.modules.add(value.__module__)
             if isinstance(value, FunctionType):

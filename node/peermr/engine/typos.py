@@ -30,5 +30,5 @@ def check_spelling(tree: ast.Module, defined: Collection[str]) -> None:
         for meant in difflib.get_close_matches(spelling, known, 1, _LIKENESS):
             if meant not in defined and f"batch_{meant}" not in defined:
                 raise Refused(
-                    f"nothing uses `{name}`: name it `{meant}`, or `_{name}` if that is as you mean"
+                    f"nothing uses `{name}`: name it `{meant}`, or `_{name}` to keep it unused"
                 )

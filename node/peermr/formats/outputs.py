@@ -92,7 +92,8 @@ class _LineWriter:
         try:
             data = text.encode()
         except UnicodeEncodeError as error:  # a lone surrogate
-            raise cannot_hold(text[max(error.start - 10, 0) : error.end], "UTF-8") from None
+            before = text[: error.start].rpartition("\n")[2]
+            raise cannot_hold(before[-10:] + text[error.start], "UTF-8") from None
         self._write(data)
 
     def close(self) -> None:
