@@ -91,7 +91,7 @@ class Receipt(Record, frozen=True, tag=True):
     digest: str  # over all the map outputs that it read from; "" in a map-only stage
     part: Part
     tally: Tally
-    map_tally: Tally  # of those map outputs
+    map_tally: Tally  # of those map outputs; only reducer 0's is read, as it may be large
     seconds: float
     finished_at: float
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pyspark import SparkConf, SparkContext
 
-from scripts.race.contender import as_line, job_of, time_runs
+from scripts.race.contender import as_line, files_of, job_of, time_runs
 
 PARTITIONS = 4
 
@@ -19,8 +19,9 @@ def _add_pairs(left: tuple[int, int], right: tuple[int, int]) -> tuple[int, int]
 
 def run(spark: SparkContext, workload: str, source: Path, output: Path) -> None:
     job = job_of(workload)
-    if source.is_dir():  # textFile would make a task of each file
-        lines = spark.wholeTextFiles(str(source), PARTITIONS).values().flatMap(str.splitlines)
+    if source.is_dir():  # textFile and wholeTextFiles take minutes over so many files
+        paths = spark.parallelize(files_of(source), PARTITIONS)
+        lines = paths.flatMap(lambda path: path.read_text("utf-8").splitlines())
     else:
         lines = spark.textFile(str(source), PARTITIONS)
     pairs = lines.flatMap(partial(job.mapper, None))

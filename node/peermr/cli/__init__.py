@@ -1,9 +1,11 @@
 """The `peermr` command. Each command imports what it needs when it runs, to start quickly."""
 
+import gc
 from collections.abc import Sequence
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    gc.set_threshold(50_000)  # imports make no garbage, and looking for it slows the start
     try:
         from peermr.cli.app import run_app
 

@@ -16,6 +16,7 @@ StrPath = str | os.PathLike[str]
 
 DEFAULT_MEMORY = "256M"
 MIN_MEMORY_BYTES = 1 << 20
+MAX_SKIPPED = 1_000_000  # each is reported, and the job's outcome must fit in a message
 
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(?:([KMGT])i?)?B?", re.IGNORECASE)
 _LARGEST = (1 << 63) - 1  # that the wire holds
@@ -23,7 +24,7 @@ _RANGES = {
     "maps": (1, MAX_MAPS),
     "reducers": (1, MAX_REDUCERS),
     "max_parallel": (1, _LARGEST),
-    "skip_bad_records": (0, _LARGEST),
+    "skip_bad_records": (0, MAX_SKIPPED),
     "skip_rows": (0, _LARGEST),
 }
 

@@ -138,7 +138,7 @@ class Buffer:
         totals, keys = self._counts, batch.keys
         if batch.ones:
             totals.update(keys)
-        elif set(map(type, batch.values)) == {int}:
+        elif batch.ints or set(map(type, batch.values)) == {int}:
             # Each total is stored before the next is looked up, so a key may come twice.
             sums = map(add, map(totals.get, keys, repeat(0)), batch.values)
             dict.update(totals, zip(keys, sums, strict=True))

@@ -8,7 +8,7 @@ from typing import Any
 
 from peermr.engine.keys import is_plain, plain_key
 from peermr.engine.pairs import Pairs
-from peermr.engine.values import MUTABLE, OBJECT_BYTES, freeze, show, weigh
+from peermr.engine.values import MUTABLE, OBJECT_BYTES, freeze, show, weigh, weigh_flat
 from peermr.errors import InputError
 from peermr.formats.chunks import Encoder
 
@@ -89,12 +89,12 @@ class Collector:
         keys, values = list(counts), list(counts.values())
         if set(map(type, keys)) != {str} or set(map(type, values)) != {int}:
             return False
-        if sum(map(len, keys)) > SHORT_KEY * len(keys) or sum(map(abs, values)).bit_length() > 64:
+        if len("".join(keys)) > SHORT_KEY * len(keys) or sum(values).bit_length() > 64:
             return False
         self.flush()
         for start in range(0, len(keys), BATCH_PAIRS):
             end = start + BATCH_PAIRS
-            self.sink(Pairs(keys[start:end], values[start:end]), 0)
+            self.sink(Pairs(keys[start:end], values[start:end], ints=True), 0)
         return True
 
     def _fill(self, pairs: Iterator[Any]) -> bool:
@@ -105,7 +105,7 @@ class Collector:
         """
         keys, values = self.batch.keys, self.batch.values
         room: Iterator[Any] = islice(pairs, BATCH_PAIRS - len(keys))
-        if not keys:
+        if self.batch.ones or not keys:
             room = self._fill_with_ones(room)
         weight, ones = self.weight, len(keys) if self.batch.ones else -1
         number = None  # the last plain number, which is usually the next value too
@@ -117,6 +117,8 @@ class Collector:
             if type(key) is str:
                 if len(key) > SHORT_KEY:
                     weight += weigh(key)
+            elif type(key) is tuple and (extra := weigh_flat(key)):
+                weight += extra
             elif key is not None and (type(key) is not int or key.bit_length() > 64):
                 if self._shuffled and not is_plain(key):
                     key = plain_key(key)
@@ -130,6 +132,8 @@ class Collector:
                     number = value
                 elif kind is str and value.isascii():
                     weight += OBJECT_BYTES + len(value)
+                elif kind is tuple and (extra := weigh_flat(value)):
+                    weight += extra
                 else:
                     if (extra := weigh(value)) == MUTABLE:
                         value, extra = self._freeze(value)
@@ -158,7 +162,7 @@ class Collector:
                 if self.weight > BATCH_BYTES:
                     room = iter(())
                     break
-        self.batch.values += [one] * len(keys)
+        self.batch.values += [one] * (len(keys) - len(self.batch.values))
         self.batch.ones = True
         return room
 

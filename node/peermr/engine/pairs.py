@@ -18,6 +18,7 @@ class Pairs:
     frozen: bool = False  # some may be frozen: see values.py
     floating: bool = False  # some keys may hold a float, and so a NaN
     ones: bool = False  # set by a collector when it knows that every value is the int 1
+    ints: bool = False  # set when it is known that every value is an int
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -87,6 +87,7 @@ class Spiller:
         buffer = Buffer(self._step)
         for pieces in shelves.take_ranges():
             for piece in pieces:
+                piece.ints = self._step.combiner is not None  # only a sum's totals are shelved
                 buffer.add(piece, 0)
             if buffer.keys >= enough:
                 yield self._drain(buffer)

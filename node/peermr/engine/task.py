@@ -47,9 +47,9 @@ from peermr_protocol.tasks import (
 
 T = TypeVar("T")
 
-# Young collections stay as frequent as ever, and free the cycles that user code makes. Full ones
-# walk the whole buffer, so they come only once in about a million allocations.
-_GC_THRESHOLDS = (700, 10, 100)
+# Young collections stay as frequent as ever, and free the cycles that user code makes. Older ones
+# walk the buffer, so they come only once in some 350,000 allocations.
+_GC_THRESHOLDS = (700, 500, 2)
 
 
 @dataclass(frozen=True)

@@ -43,18 +43,8 @@ def weigh(value: Any) -> int:
     """About how many bytes an immutable value takes; MUTABLE for any other."""
     kind = type(value)
     if kind is tuple:
-        total = OBJECT_BYTES
-        for item in value:
-            # The two commonest items, without the cost of a call.
-            if type(item) is str and item.isascii():
-                total += OBJECT_BYTES + len(item)
-            elif type(item) is int and item.bit_length() < 64:
-                total += NUMBER_BYTES
-            elif (weight := weigh(item)) == MUTABLE:
-                return MUTABLE
-            else:
-                total += weight
-        return total
+        weights = list(map(weigh, value))
+        return MUTABLE if MUTABLE in weights else OBJECT_BYTES + sum(weights)
     if kind is str:
         return OBJECT_BYTES + len(value) * (1 if value.isascii() else WIDE_CHARACTER_BYTES)
     if kind is bytes:
@@ -62,6 +52,19 @@ def weigh(value: Any) -> int:
     if kind is int:
         return NUMBER_BYTES + int.bit_length(value) // 7
     return _FIXED_WEIGHTS.get(kind, MUTABLE)
+
+
+def weigh_flat(items: tuple[Any, ...]) -> int:
+    """A quick `weigh` for the usual tuple, of ASCII strings and numbers. 0 for others, or a NaN."""
+    total = OBJECT_BYTES
+    for item in items:
+        if type(item) is str and item.isascii():
+            total += OBJECT_BYTES + len(item)
+        elif item.bit_length() < 64 if type(item) is int else type(item) is float and item == item:
+            total += NUMBER_BYTES
+        else:
+            return 0
+    return total
 
 
 def freeze(value: object, encoder: Encoder) -> bytearray:

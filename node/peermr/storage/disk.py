@@ -6,10 +6,13 @@ All raise OSError, and none makes a missing parent folder.
 
 import os
 import shutil
+import sys
 from typing import BinaryIO, Protocol
 
 from peermr.storage import files
 from peermr.storage.staging import PartWriter
+
+_WRITE_BACK_BYTES = 8 << 20
 
 
 class Store(Protocol):
@@ -115,9 +118,15 @@ class _FilePartWriter(PartWriter):
         # Two clients may download the same part, while a third has linked it into the output.
         self._temporary = files.temporary_path(path)
         self._file = open(self._temporary, "xb")  # noqa: SIM115 - closed by _seal or _discard
+        self._sent = 0
 
     def _append(self, data: bytes) -> None:
         self._file.write(data)
+        unsent = self._size - self._sent
+        if unsent >= _WRITE_BACK_BYTES and sys.platform == "linux":
+            # This starts writing them out, so that the task need not idle through a long fsync.
+            os.posix_fadvise(self._file.fileno(), self._sent, unsent, os.POSIX_FADV_DONTNEED)
+            self._sent = self._size
 
     def _seal(self) -> tuple[str, ...]:
         self._file.flush()

@@ -11,7 +11,7 @@ from peermr_protocol.scheduler.blocks import Blocks, main_block
 from peermr_protocol.scheduler.roster import Member, Work
 from peermr_protocol.scheduler.stage import StageRun
 from peermr_protocol.scheduler.tasks import Phase, Task
-from peermr_protocol.tasks import Attempt, Order
+from peermr_protocol.tasks import Attempt, Order, Tally
 
 
 class Placement:
@@ -140,7 +140,8 @@ class Placement:
         work.attempt = replace(work.attempt, number=task.started)
         task.started += 1
         counters, digest = run.basis.tally.counters, run.shuffle.digest or ""
-        order = Order(work.attempt, counters, digest=digest, map_tally=run.shuffle.tally)
+        map_tally = Tally() if task.index else run.shuffle.tally
+        order = Order(work.attempt, counters, digest=digest, map_tally=map_tally)
         self._start(work.member, task, order)
         for other in [other for other in task.attempts if other.state == "gathering"]:
             run.stop(other)
