@@ -60,3 +60,16 @@ def test_sums_are_whole_and_parts_sorted(keys, values):
     ran = run(Job(combiner=summed, reducer=summed), pairs, reducers=3)
     assert all(part == sorted(part, key=lambda pair: rank(pair[0])) for part in ran.parts)
     assert grouped(ran.pairs) == [(key, [sum(each)]) for key, each in grouped(pairs)]
+
+
+@pytest.mark.parametrize("combiner", [None, summed])
+def test_large_counters_are_shelved_as_they_come(combiner):
+    def counts(offsets, lines):
+        return {f"k{n}": int(lines[0]) for n in range(int(lines[0]))}.items()
+
+    sizes = [5_000, 4_000, 7, 3_000, 6_000]
+    job = Job(batch_mapper=counts, combiner=combiner, reducer=listed, batch_size=1)
+    expected = grouped(pair for size in sizes for pair in counts(None, [size]))
+    if combiner:
+        expected = [(key, [sum(values)]) for key, values in expected]
+    assert run(job, "".join(f"{size}\n" for size in sizes)).pairs == expected

@@ -23,7 +23,7 @@ from peermr.engine.values import thaw
 
 # What a short key and a plain number cost, with their share of the work of a spill.
 _FLAT_PAIR_BYTES = 240
-_KEY_BYTES = 360
+KEY_BYTES = 360
 _LISTED_VALUE_BYTES = 48
 _COUNTED_VALUE_BYTES = 8  # the lists that counts may yet have to become
 # Sorting by value holds the values thawed, or what a key function makes of them, as well.
@@ -53,10 +53,10 @@ class Buffer:
     @property
     def weight(self) -> int:
         if self._counts:
-            own = len(self._counts) * _KEY_BYTES
+            own = len(self._counts) * KEY_BYTES
             own += 0 if self._sums else self.pairs * _COUNTED_VALUE_BYTES
         elif self._lists:
-            own = len(self._lists) * _KEY_BYTES + self.pairs * _LISTED_VALUE_BYTES
+            own = len(self._lists) * KEY_BYTES + self.pairs * _LISTED_VALUE_BYTES
         else:
             own = self.pairs * _FLAT_PAIR_BYTES * (2 if self._sort_values else 1)
         growth = 2 if self._combines else 1  # what a combiner yields may be as much again

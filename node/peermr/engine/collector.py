@@ -19,6 +19,7 @@ BATCH_PAIRS = 2048
 BATCH_BYTES = 1 << 20
 SHORT_KEY = 24
 
+_COUNTED_PAIRS = 16_384
 _DICT_ITEMS = type({0: 0}.items())
 
 
@@ -92,8 +93,8 @@ class Collector:
         if len("".join(keys)) > SHORT_KEY * len(keys) or sum(values).bit_length() > 64:
             return False
         self.flush()
-        for start in range(0, len(keys), BATCH_PAIRS):
-            end = start + BATCH_PAIRS
+        for start in range(0, len(keys), _COUNTED_PAIRS):
+            end = start + _COUNTED_PAIRS
             self.sink(Pairs(keys[start:end], values[start:end], ints=True), 0)
         return True
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
-from peermr.engine.buffer import Buffer
-from peermr.engine.collector import Collector, as_pair, as_pairs
+from peermr.engine.buffer import KEY_BYTES, Buffer
+from peermr.engine.collector import BATCH_PAIRS, Collector, as_pair, as_pairs
 from peermr.engine.groups import Groups
 from peermr.engine.job import Step
 from peermr.engine.keys import plain_key, rank
@@ -45,7 +45,10 @@ class Spiller:
         self._may_shelve = self._reducers <= (256 if self._by_range else 16)
 
     def add(self, batch: Pairs, weight: int) -> None:
-        self._buffer.add(batch, weight)
+        if self._is_ready_for_shelves(batch):
+            self._shelves.add(batch, len(batch) * KEY_BYTES)
+        else:
+            self._buffer.add(batch, weight)
         if self._buffer.weight + self._shelves.weight >= self._limit_bytes:
             self.spill()
         elif self._may_shelve and self._buffer.outgrows_cache(shelving=bool(self._shelves)):
@@ -63,6 +66,12 @@ class Spiller:
                 del buffer  # its dict is no longer needed, and is large
                 for order in self._regions(pairs):
                     self._writer.write_region(_picked(pairs, order))
+
+    def _is_ready_for_shelves(self, batch: Pairs) -> bool:
+        """A large Counter's keys are distinct already, so the buffer would make them no fewer."""
+        if not (batch.ints and self._shelves and len(batch) > BATCH_PAIRS):
+            return False
+        return not self._buffer.pairs and self._shelves.accepts(batch.keys)
 
     def _shelve(self) -> None:
         pairs = self._buffer.shelvable()
