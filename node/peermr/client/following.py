@@ -11,13 +11,13 @@ from peermr.client.calls import LiveNodes, in_thread
 from peermr.client.collect import collect, failure, wrong_host
 from peermr.client.connection import NODES, PATIENCE_SECONDS, Connection, Conversation
 from peermr.client.observer import Observer
-from peermr.client.outcomes import ended_status, initial_status
 from peermr.client.upload import group_blocks, place_inputs, upload
 from peermr.errors import BlockUnavailable, ClusterUnreachable, NodeError, Refused
 from peermr.storage.output import open_output, this_host
 from peermr_protocol import messages
 from peermr_protocol.jobs import JobSpec
 from peermr_protocol.messages import Accepted, Cancel, Collected, Status, Submit, Watch
+from peermr_protocol.outcomes import ended_status, initial_status
 from peermr_protocol.status import JobStatus
 from peermr_protocol.tasks import Verdict
 
@@ -104,7 +104,7 @@ class Follower:
         with suppress(NodeError):
             verdict = await in_thread(open_output(spec.claim).conclude, verdict)
         state.forget_sources(spec.id)
-        return ended_status(self._job or initial_status(spec), verdict)
+        return ended_status(self._job or initial_status(spec), verdict, time.time())
 
     async def _step(self) -> None:
         reply = await self._receive()
@@ -140,7 +140,7 @@ class Follower:
 
     async def _on_unknown(self) -> None:
         if self._job is not None and self._decided is not None:
-            self._job = ended_status(self._job, self._decided)
+            self._job = ended_status(self._job, self._decided, time.time())
         elif self._spec is not None:
             self._observer.on_note("the new coordinator does not know the job: submitting it again")
             await self._submit(self._spec)

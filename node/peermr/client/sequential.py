@@ -5,17 +5,18 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from peermr.client.outcomes import ended_status, initial_status
 from peermr.client.planning import Plan
 from peermr.client.temporary import TemporaryPlace
 from peermr.engine.sequential import run_sequentially
 from peermr.storage.output import open_output
 from peermr_protocol import wire
 from peermr_protocol.jobs import JobSpec
+from peermr_protocol.outcomes import ended_status, initial_status
 from peermr_protocol.status import JobStatus
 from peermr_protocol.tasks import Failure, Verdict
 
@@ -42,7 +43,7 @@ def _run(plan: Plan, work: Callable[[JobSpec, Path], Verdict]) -> JobStatus:
     finally:
         scratch.remove()
         verdict = open_output(spec.claim).conclude(verdict)
-    return ended_status(initial_status(spec), verdict)
+    return ended_status(initial_status(spec), verdict, time.time())
 
 
 def _in_this_process(spec: JobSpec, folder: Path) -> Verdict:

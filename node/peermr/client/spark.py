@@ -5,18 +5,19 @@ import logging
 import os
 import shutil
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from peermr.client import spark_tasks
-from peermr.client.outcomes import ended_status, initial_status
 from peermr.client.planning import Plan
 from peermr.engine.sequential import one_skip_too_many
 from peermr.errors import Refused
 from peermr.storage.output import open_output
 from peermr_protocol.jobs import JobSpec
 from peermr_protocol.lineage import Basis, advance
+from peermr_protocol.outcomes import ended_status, initial_status
 from peermr_protocol.status import JobStatus
 from peermr_protocol.tasks import Failure, Receipt, Verdict
 
@@ -63,7 +64,7 @@ def run_on_spark(plan: Plan, context: Any) -> JobStatus:
         verdict = Verdict("failed", failure=_failure_of(error))
     finally:
         verdict = store.conclude(verdict)
-    return ended_status(initial_status(spec), verdict)
+    return ended_status(initial_status(spec), verdict, time.time())
 
 
 def _run_stages(spec: JobSpec, context: Any) -> Verdict:

@@ -3,40 +3,23 @@
 from msgspec.structs import replace
 
 from peermr_protocol.lineage import add_tallies
+from peermr_protocol.outcomes import ended_status, initial_status
 from peermr_protocol.scheduler.job import JobRun
 from peermr_protocol.scheduler.tasks import Phase
 from peermr_protocol.status import JobStatus, Progress
 from peermr_protocol.tasks import Tally, Verdict
 
 
-def describe(job: JobRun) -> JobStatus:
-    return replace(
-        _describe(job, job.receipts.passed),
-        offer=job.offer,
-        missing_blocks=job.missing_blocks,
-    )
-
-
 def describe_outcome(job: JobRun, decided: Verdict) -> JobStatus:
-    succeeded = decided.state == "succeeded"
-    status = _describe(job, len(job.spec.stages) if succeeded else job.receipts.passed)
-    return replace(
-        status,
-        state=decided.state,
-        tally=decided.tally if succeeded else status.tally,
-        failure=decided.failure,
-        output_bytes=sum(part.size for part in decided.parts),
-        output_records=sum(part.records for part in decided.parts),
-        skew=job.history.skew(),
-    )
+    """The ledger adds the time."""
+    return replace(ended_status(describe(job), decided, None), skew=job.history.skew())
 
 
-def _describe(job: JobRun, passed: int) -> JobStatus:
-    spec = job.spec
-    steps = [stage for stage in spec.stages if not stage.sampling]
+def describe(job: JobRun) -> JobStatus:
+    spec, passed, status = job.spec, job.receipts.passed, initial_status(job.spec)
     finished = [stage for stage in spec.stages[:passed] if not stage.sampling]
-    maps = Progress(sum(s.maps for s in steps), sum(s.maps for s in finished))
-    reduces = Progress(sum(s.reducers for s in steps), sum(s.reducers for s in finished))
+    maps = Progress(status.maps.total, sum(s.maps for s in finished))
+    reduces = Progress(status.reduces.total, sum(s.reducers for s in finished))
     regions = sum(s.maps * s.reducers for s in finished)
     tally = Tally()
     run = job.last_run
@@ -46,22 +29,18 @@ def _describe(job: JobRun, passed: int) -> JobStatus:
             run.stage.maps if task.running else max(work.regions for work in task.attempts)
             for task in run.reduces.active
         )
-    return JobStatus(
-        spec.id,
-        spec.name,
-        "running",
-        spec.claim,
-        spec.submitted_at,
-        output_format=spec.output_format,
-        step=min(len(finished), len(steps) - 1),
-        steps=len(steps),
+    return replace(
+        status,
+        step=min(len(finished), status.steps - 1),
         maps=maps,
-        shuffle=Progress(sum(s.maps * s.reducers for s in steps), regions),
+        shuffle=Progress(status.shuffle.total, regions),
         reduces=reduces,
         tally=replace(add_tallies([job.receipts.basis.tally, tally]), skipped=()),
         shuffle_bytes=job.history.shuffle_bytes,
         attempts=job.history.counts(),
         benched=job.commit.reasons() | job.blame.reasons(),
+        offer=job.offer,
+        missing_blocks=job.missing_blocks,
     )
 
 

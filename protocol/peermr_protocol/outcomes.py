@@ -1,6 +1,4 @@
-"""Outcomes that a client reaches without a coordinator."""
-
-import time
+"""A job's first and last status: for a coordinator, or for a client that ends it without one."""
 
 from msgspec.structs import replace
 
@@ -25,20 +23,21 @@ def initial_status(spec: JobSpec) -> JobStatus:
     )
 
 
-def ended_status(job: JobStatus, verdict: Verdict) -> JobStatus:
+def ended_status(job: JobStatus, verdict: Verdict, finished_at: float | None) -> JobStatus:
+    succeeded = verdict.state == "succeeded"
+
     def final(progress: Progress) -> Progress:
-        done = progress.total if verdict.state == "succeeded" else progress.done
-        return Progress(progress.total, done)
+        return Progress(progress.total, progress.total if succeeded else progress.done)
 
     return replace(
         job,
         state=verdict.state,
-        finished_at=time.time(),
-        step=job.steps - 1 if verdict.state == "succeeded" else job.step,
+        finished_at=finished_at,
+        step=job.steps - 1 if succeeded else job.step,
         maps=final(job.maps),
         shuffle=final(job.shuffle),
         reduces=final(job.reduces),
-        tally=verdict.tally,
+        tally=verdict.tally if succeeded else job.tally,
         output_bytes=sum(part.size for part in verdict.parts),
         output_records=sum(part.records for part in verdict.parts),
         failure=verdict.failure,
