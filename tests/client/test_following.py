@@ -26,8 +26,11 @@ def gate(folder):
 
 
 @pytest.fixture
-def begin(gate):
+def begin(gate, monkeypatch):
     """Starts the gated job through one address, and returns the future of its result."""
+    # A task can start before the client hears that the job is stored, and begins to wait.
+    waiting, wait = [], following.Follower.wait
+    monkeypatch.setattr(following.Follower, "wait", lambda self: waiting.append(1) or wait(self))
     with ThreadPoolExecutor(1) as thread:
         clusters = []
 
@@ -35,7 +38,7 @@ def begin(gate):
             clusters.append(cluster := peermr.connect(node.address))
             params = {"gate": gate.path}
             result = thread.submit(cluster.run, gate.job, "words.txt", output="out", params=params)
-            wait_until(gate.is_reached)
+            wait_until(lambda: waiting and gate.is_reached())
             return result
 
         yield begin
@@ -67,7 +70,9 @@ def test_after_its_patience_it_says_how_to_wait_later(nodes, gate, begin, monkey
     (node,) = nodes.start(1)
     result = begin(node)
     node.kill()
-    with pytest.raises(peermr.ClusterUnreachable, match=r"(?s)refused.*peermr wait") as caught:
+    # A call that the dying node's socket still took is reset; a later one is refused.
+    message = r"(?s)connection (refused|reset).*peermr wait"
+    with pytest.raises(peermr.ClusterUnreachable, match=message) as caught:
         result.result()
     assert not Path("out").exists()
     gate.open()
