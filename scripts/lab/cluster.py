@@ -49,6 +49,7 @@ class Node:
         self.process: subprocess.Popen[bytes] | None = None  # None: it is meant to be down
         self._cluster = cluster
         self._frozen: list[psutil.Process] = []
+        self._log_start = 0
 
     @property
     def is_up(self) -> bool:
@@ -58,6 +59,7 @@ class Node:
         command = [*(self.machine.prefix if self.machine else ()), *PEERMR, "node", "--slots", "1"]
         command += ["--listen", self.address, "--join", self._cluster.addresses]
         with self.log.open("ab") as log:
+            self._log_start = log.tell()
             self.process = subprocess.Popen(
                 [*command, "--data-dir", self.data_dir],
                 stdin=subprocess.DEVNULL,
@@ -78,6 +80,9 @@ class Node:
 
     def leave(self) -> None:
         assert self.process is not None
+        # No program can answer a signal while its interpreter is still starting.
+        if not becomes_true(lambda: b"listening on" in self.log.read_bytes()[self._log_start :]):
+            raise Trouble(f"{self.name} did not start")
         self.process.terminate()
         has_left = becomes_true(lambda: self.process and self.process.poll() is not None)
         if not has_left or self.process.returncode != 0:
