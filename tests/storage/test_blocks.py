@@ -77,8 +77,8 @@ def test_eviction_takes_the_least_recently_used_and_spares_what_is_needed(store)
         os.utime(store.folder / id, (age, age))
     store.path(ids[0])
     store.touch([ids[1], block_id(b"absent")])
-    assert store.evict(50, set()) == []
-    assert store.evict(30, keep={ids[2]}) == [ids[3], ids[4]]
+    assert store.evict(50, set(ids)) == []
+    assert store.evict(30, set(ids) - {ids[2]}) == [ids[3], ids[4]]
     assert store.ids() == sorted(ids[:3])
 
 
@@ -88,7 +88,7 @@ def test_eviction_bounds_the_count_and_clears_abandoned_writes(store, monkeypatc
     (store.folder / "fresh.tmp").touch()
     (store.folder / "stale.tmp").touch()
     os.utime(store.folder / "stale.tmp", (0, 0))
-    assert len(store.evict(1000, set())) == 2
+    assert len(store.evict(1000, set(store.ids()))) == 2
     assert sorted(os.listdir(store.folder)) == [*store.ids(), "fresh.tmp"]
 
 

@@ -152,7 +152,7 @@ class BlockKeeper:
         self._changed(added=found, removed=before - found)
         if found:
             keep = self._node.needed_blocks() | self._spared.keys()
-            evicted = await self._disk.run(self._store.evict, self._limit_bytes, keep)
+            evicted = await self._disk.run(self._store.evict, self._limit_bytes, found - keep)
             self._changed(removed=evicted)
 
     def _spare(self, ids: Iterable[str]) -> None:

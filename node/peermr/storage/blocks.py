@@ -128,8 +128,11 @@ class BlockStore:
             with contextlib.suppress(FileNotFoundError):
                 yield name, os.stat(os.path.join(self.folder, name))
 
-    def evict(self, limit_bytes: int, keep: set[str]) -> list[str]:
-        """Delete the least recently used blocks beyond the limit, but none of `keep`."""
+    def evict(self, limit_bytes: int, evictable: set[str]) -> list[str]:
+        """Delete the least recently used blocks beyond the limit, of those that may go.
+
+        Naming these, and not the others, spares a block that a worker has written just now.
+        """
         abandoned_before = time.time() - ABANDONED_SECONDS
         blocks = []
         for name, status in self._files():
@@ -142,7 +145,7 @@ class BlockStore:
         for _, id, size in sorted(blocks):
             if total_bytes <= limit_bytes and len(blocks) - len(evicted) <= MAX_BLOCKS:
                 break
-            if id not in keep:
+            if id in evictable:
                 discard(self.folder / id)
                 evicted.append(id)
                 total_bytes -= size
