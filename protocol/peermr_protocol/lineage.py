@@ -10,7 +10,17 @@ import hashlib
 from collections.abc import Iterable, Sequence
 
 from peermr_protocol.jobs import JobSpec, Record, Stage
-from peermr_protocol.tasks import Attempt, Counters, Order, Part, Receipt, Tally, Verdict
+from peermr_protocol.tasks import (
+    Attempt,
+    Counters,
+    Failure,
+    Order,
+    Part,
+    Receipt,
+    SkippedRecord,
+    Tally,
+    Verdict,
+)
 
 
 class Basis(Record, frozen=True):
@@ -44,6 +54,14 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
         sum(tally.input_records for tally in counted),
         sum(tally.input_bytes for tally in counted),
     )
+
+
+def one_skip_too_many(skipped: Sequence[SkippedRecord], limit: int) -> Failure | None:
+    if len(skipped) <= limit:
+        return None
+    last = skipped[limit]
+    cause = f"{last.error} (one more bad record than --skip-bad-records {limit} allows)"
+    return Failure("input", cause, path=last.path, offset=last.offset)
 
 
 def advance(basis: Basis, stage: Stage, receipts: Sequence[Receipt]) -> Basis:

@@ -12,11 +12,10 @@ from typing import Any
 
 from peermr.client import spark_tasks
 from peermr.client.planning import Plan
-from peermr.engine.sequential import one_skip_too_many
 from peermr.errors import Refused
 from peermr.storage.output import open_output
 from peermr_protocol.jobs import JobSpec
-from peermr_protocol.lineage import Basis, advance
+from peermr_protocol.lineage import Basis, advance, one_skip_too_many
 from peermr_protocol.outcomes import ended_status, initial_status
 from peermr_protocol.status import JobStatus
 from peermr_protocol.tasks import Failure, Receipt, Verdict

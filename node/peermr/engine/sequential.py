@@ -1,7 +1,6 @@
 """A whole job in this process, task by task, giving the bytes that a cluster would."""
 
 import sys
-from collections.abc import Sequence
 from contextlib import closing, redirect_stdout
 from pathlib import Path
 
@@ -10,14 +9,20 @@ from peermr.engine.runs import Region, find_regions
 from peermr.engine.task import TaskRunner, Workspace
 from peermr.storage.staging import Staging
 from peermr_protocol.jobs import JobSpec
-from peermr_protocol.lineage import Basis, add_tallies, advance, digest_of, map_order
+from peermr_protocol.lineage import (
+    Basis,
+    add_tallies,
+    advance,
+    digest_of,
+    map_order,
+    one_skip_too_many,
+)
 from peermr_protocol.tasks import (
     Attempt,
     Failure,
     MapOutput,
     Order,
     Receipt,
-    SkippedRecord,
     TaskKind,
     Verdict,
 )
@@ -41,14 +46,6 @@ def run_sequentially(
                 return Verdict("failed", failure=receipts)
             basis = advance(basis, stage, receipts)
     return basis.verdict()
-
-
-def one_skip_too_many(skipped: Sequence[SkippedRecord], limit: int) -> Failure | None:
-    if len(skipped) <= limit:
-        return None
-    last = skipped[limit]
-    cause = f"{last.error} (one more bad record than --skip-bad-records {limit} allows)"
-    return Failure("input", cause, path=last.path, offset=last.offset)
 
 
 def _run_stage(

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from peermr_protocol import messages
 from peermr_protocol.jobs import JobSpec
+from peermr_protocol.lineage import one_skip_too_many
 from peermr_protocol.scheduler.blame import Blame
 from peermr_protocol.scheduler.blocks import Blocks
 from peermr_protocol.scheduler.chores import Chore
@@ -173,12 +174,9 @@ class JobRun:
         skipped = self.receipts.basis.tally.skipped
         if self.run and self.run.number == self.receipts.passed:
             skipped += self.run.tally.skipped
-        limit = self.spec.skip_bad_records
-        if len(skipped) > limit:
-            last = skipped[limit]
-            cause = f"{last.error} (one more bad record than --skip-bad-records {limit} allows)"
-            self.blame.fail(Failure("input", cause, path=last.path, offset=last.offset))
-        if self.receipts.passed == len(self.spec.stages) and len(skipped) <= limit:
+        if failure := one_skip_too_many(skipped, self.spec.skip_bad_records):
+            self.blame.fail(failure)
+        elif self.receipts.passed == len(self.spec.stages):
             return self.receipts.basis.verdict()
         return Verdict("failed", failure=self.blame.fatal) if self.blame.fatal else None
 
