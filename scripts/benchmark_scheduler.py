@@ -12,22 +12,23 @@ import random
 import resource
 import time
 
-from peermr_protocol import events, messages, timing
-from peermr_protocol.jobs import Claim, Code, JobSpec, Source, Split, Stage
-from peermr_protocol.lineage import digest_of
+from peermr_protocol import events, timing
 from peermr_protocol.node import Node
-from peermr_protocol.status import JobStatus, NodeInfo
-from peermr_protocol.tasks import (
+from peermr_protocol.records import messages
+from peermr_protocol.records.attempts import (
     HEAT_COLUMNS,
     Attempt,
+    AttemptResult,
     MapOutput,
     Order,
     Part,
     Receipt,
-    Result,
     Survey,
     Tally,
 )
+from peermr_protocol.records.lineage import digest_of
+from peermr_protocol.records.spec import Claim, Code, JobSpec, Source, Split, Stage
+from peermr_protocol.records.status import JobStatus, NodeInfo
 
 SLOTS = 2
 
@@ -93,7 +94,7 @@ class StandIns:
                 gathered = messages.Gathered(attempt, self.digest, 1 << 28)
                 self.post(self.random.uniform(0, 0.5), events.Received(link, gathered))
 
-    def result(self, order: Order) -> Result:
+    def result(self, order: Order) -> AttemptResult:
         attempt, tally = order.attempt, Tally({"records": 1000})
         if attempt.kind == "map":
             heat = tuple(range(1000, 1000 + min(self.reducers, HEAT_COLUMNS)))

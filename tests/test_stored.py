@@ -9,12 +9,10 @@ from msgspec.structs import replace
 
 from peermr.daemon.data_folder import DataFolder
 from peermr.daemon.ledger_files import LedgerFiles
-from peermr.engine.runs import Region, find_regions, read_region
+from peermr.engine.sort.runs import Region, find_regions, read_region
 from peermr.formats.records import read_records
-from peermr.storage.output import open_output, part_paths
-from peermr_protocol.jobs import Claim, Code, JobSpec, ReadOptions, Source, Split, Stage
-from peermr_protocol.status import AttemptCounts, JobStatus, Progress, Skew
-from peermr_protocol.tasks import (
+from peermr.storage.output.claims import open_output, part_paths
+from peermr_protocol.records.attempts import (
     Attempt,
     Failure,
     MapOutput,
@@ -25,6 +23,8 @@ from peermr_protocol.tasks import (
     Tally,
     Verdict,
 )
+from peermr_protocol.records.spec import Claim, Code, JobSpec, ReadOptions, Source, Split, Stage
+from peermr_protocol.records.status import AttemptCounts, JobStatus, Progress, Skew
 
 STORED = Path(__file__).parent / "stored" / "1"
 

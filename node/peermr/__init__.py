@@ -15,8 +15,8 @@ _MODULES = {
     "client.api": ("Cluster", "JobHandle", "connect"),
     "client.options": ("Input", "RunOptions"),
     "client.result": ("Result",),
-    "engine.context": ("TaskInfo", "count", "task"),
-    "engine.job": ("Job", "Step"),
+    "job.task_context": ("TaskInfo", "count", "task"),
+    "job.definition": ("Job", "Step"),
     "errors": ("ClusterUnreachable", "JobFailed", "PeermrError", "Refused"),
 }
 
@@ -48,9 +48,9 @@ if TYPE_CHECKING:
     from peermr.client.async_api import AsyncCluster, AsyncJobHandle, connect_async
     from peermr.client.options import Input, RunOptions
     from peermr.client.result import Result
-    from peermr.engine.context import TaskInfo, count, task
-    from peermr.engine.job import Job, Step
     from peermr.errors import ClusterUnreachable, JobFailed, PeermrError, Refused
+    from peermr.job.definition import Job, Step
+    from peermr.job.task_context import TaskInfo, count, task
 
     __version__: str
 else:

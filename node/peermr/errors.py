@@ -1,6 +1,6 @@
 """The errors that peermr raises, each named for whose fault it is."""
 
-from peermr_protocol.tasks import Failure
+from peermr_protocol.records.attempts import Failure
 
 
 class PeermrError(Exception):
@@ -65,6 +65,11 @@ class JobFailed(PeermrError):
         if self.failure is None:
             return f"job {self.job_id} was cancelled"
         return f"job {self.job_id} failed{describe_failure(self.failure)}"
+
+
+def shorten(text: str, limit: int) -> str:
+    """At most `limit` characters, ending in "..." if some were cut."""
+    return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def describe_place(path: str | None, offset: int | None) -> str:

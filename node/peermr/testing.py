@@ -11,17 +11,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from peermr.engine.code import imported_job
-from peermr.engine.collector import as_pair
-from peermr.engine.job import Job, job_from_module
-from peermr.engine.sequential import run_sequentially
-from peermr.engine.stages import plan_stages
+from peermr.client.local.stage_loop import run_sequentially
+from peermr.engine.sort.collector import as_pair
 from peermr.errors import InputError, JobFailed, Refused
 from peermr.formats.records import RecordsWriter, read_records
+from peermr.job.definition import Job, job_from_module
+from peermr.job.packing import imported_job
+from peermr.job.stages import plan_stages
 from peermr.storage.blocks import BlockStaging, BlockStore
-from peermr.storage.sources import pin
-from peermr_protocol.jobs import Claim, Code, JobSpec, Source, Split
-from peermr_protocol.tasks import Counters
+from peermr.storage.input.sources import pin
+from peermr_protocol.records.attempts import Counters
+from peermr_protocol.records.spec import Claim, Code, JobSpec, Source, Split
 
 __all__ = ["Output", "run"]
 

@@ -4,12 +4,12 @@ from collections import deque
 from typing import Literal
 
 from peermr_protocol import timing
-from peermr_protocol.events import Effect, Link, Log, Send
-from peermr_protocol.messages import Message
-from peermr_protocol.status import NodeInfo
+from peermr_protocol.events import Effect, LinkId, Log, Send
+from peermr_protocol.records.messages import Message
+from peermr_protocol.records.status import NodeInfo
 
 # A coordinator also works. It talks to itself on this link, as it would to any other node.
-LOCAL: Link = 0
+LOCAL: LinkId = 0
 
 
 class Context:
@@ -29,7 +29,7 @@ class Context:
     def emit(self, effect: Effect) -> None:
         self._effects.append(effect)
 
-    def send(self, link: Link, message: Message) -> None:
+    def send(self, link: LinkId, message: Message) -> None:
         if link == LOCAL:
             self.local.append(message)
         else:

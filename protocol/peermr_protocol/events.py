@@ -2,14 +2,22 @@
 
 from typing import Literal
 
-from peermr_protocol.jobs import JobSpec, Record
-from peermr_protocol.messages import Message
-from peermr_protocol.status import JobStatus
-from peermr_protocol.tasks import Attempt, Failure, Location, MapOutput, Order, Receipt, Result
+from peermr_protocol.records.attempts import (
+    Attempt,
+    AttemptResult,
+    Failure,
+    Location,
+    MapOutput,
+    Order,
+    Receipt,
+)
+from peermr_protocol.records.messages import Message
+from peermr_protocol.records.spec import JobSpec, Record
+from peermr_protocol.records.status import JobStatus
 
 # A link delivers in order, or closes. The protocol numbers those that it dials from 1 up; the
 # daemon numbers those that it accepts from -1 down, and announces them by their first message.
-Link = int
+LinkId = int
 
 
 class Saved(Record, frozen=True):
@@ -32,14 +40,14 @@ class Tick(Record, frozen=True):
 
 
 class Received(Record, frozen=True):
-    link: Link
+    link: LinkId
     message: Message
 
 
 class LinkClosed(Record, frozen=True):
     """Also the answer to a failed `Dial`. Ignored for a link that the protocol closed."""
 
-    link: Link
+    link: LinkId
     reason: str = ""
 
 
@@ -52,7 +60,7 @@ class AttemptEnded(Record, frozen=True):
     """Ignored for an attempt that was dropped."""
 
     attempt: str
-    result: Result
+    result: AttemptResult
 
 
 class FetchEnded(Record, frozen=True):
@@ -88,19 +96,19 @@ Event = (
 class Dial(Record, frozen=True):
     """Open a link. What is sent meanwhile waits."""
 
-    link: Link
+    link: LinkId
     address: str
 
 
 class Send(Record, frozen=True):
-    link: Link
+    link: LinkId
     message: Message
 
 
 class Close(Record, frozen=True):
     """Close a link after what was sent on it, without waiting long for a silent peer."""
 
-    link: Link
+    link: LinkId
 
 
 class StoreSpec(Record, frozen=True):

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 
-from peermr_protocol import events, messages, timing
+from peermr_protocol import events, timing
+from peermr_protocol.cluster.coordinator import Coordinator
+from peermr_protocol.cluster.ledger import Ledger
+from peermr_protocol.cluster.membership import Membership
+from peermr_protocol.cluster.peer_links import PeerLink, PeerLinks
+from peermr_protocol.cluster.role import Role
 from peermr_protocol.context import LOCAL, Context
-from peermr_protocol.coordinator import Coordinator
-from peermr_protocol.events import Effect, Event, Link
-from peermr_protocol.executor import Executor
-from peermr_protocol.ledger import Ledger
-from peermr_protocol.links import Links, PeerLink
-from peermr_protocol.membership import Membership
-from peermr_protocol.messages import Ballot, Entries, Hello, Message
-from peermr_protocol.role import Role
-from peermr_protocol.status import NodeInfo
+from peermr_protocol.events import Effect, Event, LinkId
+from peermr_protocol.executor.executor import Executor
+from peermr_protocol.records import messages
+from peermr_protocol.records.messages import Ballot, Entries, Hello, Message
+from peermr_protocol.records.status import NodeInfo
 from peermr_protocol.wire import PeerError
 
 
@@ -23,7 +24,7 @@ class Node:
         self._context = Context(info, now)
         self._ledger = Ledger(self._context, saved)
         self._membership = Membership(self._context, join, saved.members)
-        self._links = Links(self._context, self._ledger)
+        self._links = PeerLinks(self._context, self._ledger)
         self._executor = Executor(self._context, self._ledger, saved)
         self._role = Role(
             self._context, self._ledger, self._membership, self._links, self._executor
@@ -101,13 +102,13 @@ class Node:
             self._role.probe(address)
         self._membership.store()
 
-    def _on_link_closed(self, link_id: Link, reason: str) -> None:
+    def _on_link_closed(self, link_id: LinkId, reason: str) -> None:
         if link := self._links.open.pop(link_id, None):
             self._role.on_peer_gone(link, reason, on_purpose=False)
         if self._role.coordinating:
             self._role.coordinating.on_client_gone(link_id)
 
-    def _on_message(self, link_id: Link, message: Message) -> None:
+    def _on_message(self, link_id: LinkId, message: Message) -> None:
         link = self._links.open.get(link_id)
         if link is None and link_id < 0 and isinstance(message, Hello):
             link = self._links.accept(link_id)
@@ -171,7 +172,7 @@ class Node:
         elif isinstance(message, messages.ToCoordinator):
             coordinating.on_message(LOCAL, message)
 
-    def _on_request(self, link: Link, message: Message) -> None:
+    def _on_request(self, link: LinkId, message: Message) -> None:
         if not isinstance(message, messages.Request):
             # A link that this node has just closed may still deliver; closing again is harmless.
             self._context.emit(events.Close(link))
@@ -182,7 +183,7 @@ class Node:
             members = (self._context.address, *self._membership.members)
             self._context.send(link, messages.Redirect(self.coordinator, members))
 
-    def _merge(self, link: Link, entries: Entries) -> None:
+    def _merge(self, link: LinkId, entries: Entries) -> None:
         if any(outcome.state == "running" for outcome in entries.outcomes):
             raise PeerError("an outcome of a job that has not ended")
         news = self._ledger.merge(entries)

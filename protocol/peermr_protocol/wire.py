@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import msgpack
 import msgspec
 
-from peermr_protocol.messages import Message
+from peermr_protocol.records.messages import Message
 
 PROTOCOL_VERSION = 1
 MAX_MESSAGE_BYTES = 256 << 20

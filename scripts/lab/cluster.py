@@ -12,8 +12,8 @@ from typing import Self
 
 import psutil
 
-from peermr.daemon.addresses import DEFAULT_PORT
-from peermr_protocol.messages import Status
+from peermr.net.addresses import DEFAULT_PORT
+from peermr_protocol.records.messages import Status
 
 from .network import Namespace
 from .watcher import Watcher

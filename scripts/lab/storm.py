@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
-from peermr_protocol.messages import Ballot, Status
-from peermr_protocol.status import JobStatus
+from peermr_protocol.records.messages import Ballot, Status
+from peermr_protocol.records.status import JobStatus
 
 from .cluster import POLL_SECONDS, Cluster, Trouble
 from .faults import Cure, Fault, strike

@@ -6,9 +6,9 @@ import threading
 import time
 from typing import Self
 
-from peermr.client.connection import Connection, Conversation
-from peermr_protocol.messages import Status, Watch
-from peermr_protocol.status import JobStatus
+from peermr.client.cluster.connection import Connection, Conversation
+from peermr_protocol.records.messages import Status, Watch
+from peermr_protocol.records.status import JobStatus
 
 
 class Watcher:

@@ -5,12 +5,12 @@ import os
 import textwrap
 from pathlib import Path
 
-from peermr.daemon.remote import Remote
-from peermr.daemon.token import load_token
-from peermr.storage.output import make_claim, part_paths
-from peermr.storage.sources import pin
-from peermr_protocol.jobs import Code, JobSpec, Split, Stage
-from peermr_protocol.messages import (
+from peermr.net.remote import Remote
+from peermr.net.token import load_token
+from peermr.storage.input.sources import pin
+from peermr.storage.output.claims import make_claim, part_paths
+from peermr_protocol.records.attempts import Verdict
+from peermr_protocol.records.messages import (
     Accepted,
     Cancel,
     Collected,
@@ -20,7 +20,7 @@ from peermr_protocol.messages import (
     Submit,
     Watch,
 )
-from peermr_protocol.tasks import Verdict
+from peermr_protocol.records.spec import Code, JobSpec, Split, Stage
 from tests.support.nodes import PATIENCE_SECONDS, wait_until
 
 PRELUDE = """

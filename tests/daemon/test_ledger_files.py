@@ -7,9 +7,9 @@ from peermr.daemon.ledger_files import LedgerFiles
 from peermr.errors import Refused
 from peermr_protocol import wire
 from peermr_protocol.events import Saved, StoreUnfinished
-from peermr_protocol.jobs import Claim, Code, JobSpec, Stage
-from peermr_protocol.status import JobStatus
-from peermr_protocol.tasks import Attempt, MapOutput, Part, Receipt, Tally
+from peermr_protocol.records.attempts import Attempt, MapOutput, Part, Receipt, Tally
+from peermr_protocol.records.spec import Claim, Code, JobSpec, Stage
+from peermr_protocol.records.status import JobStatus
 
 
 @pytest.fixture

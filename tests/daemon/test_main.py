@@ -7,7 +7,7 @@ import sys
 
 import psutil
 
-from peermr.storage.output import open_output
+from peermr.storage.output.claims import open_output
 from tests.daemon.jobs import Job
 from tests.support.nodes import NodeProcess, is_alive, wait_until
 

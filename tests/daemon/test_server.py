@@ -8,16 +8,16 @@ from contextlib import suppress
 import aiohttp
 import pytest
 
-from peermr.daemon import routes
-from peermr.daemon.remote import Remote
-from peermr.daemon.tls import client_context
-from peermr.daemon.token import load_token
 from peermr.errors import ClusterUnreachable
-from peermr.storage.output import make_claim
-from peermr.storage.sources import pin
+from peermr.net import routes
+from peermr.net.remote import Remote
+from peermr.net.tls import client_context
+from peermr.net.token import load_token
+from peermr.storage.input.sources import pin
+from peermr.storage.output.claims import make_claim
 from peermr_protocol import wire
-from peermr_protocol.messages import Hello, Watch
-from peermr_protocol.status import NodeInfo
+from peermr_protocol.records.messages import Hello, Watch
+from peermr_protocol.records.status import NodeInfo
 
 REQUEST = b"POST /logs HTTP/1.1\r\nHost: node\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 HELLO = wire.pack(Hello(NodeInfo("127.0.0.1:1", "life", 0), 0, None, (), (), ()))

@@ -4,9 +4,9 @@ import pytest
 
 from peermr.dashboard.history import KEPT_ERRORS, JobHistory
 from peermr_protocol import timing
-from peermr_protocol.messages import Ballot, Detail
-from peermr_protocol.status import AttemptRecord
-from peermr_protocol.tasks import Attempt, Failure
+from peermr_protocol.records.attempts import Attempt, Failure
+from peermr_protocol.records.messages import Ballot, Detail
+from peermr_protocol.records.status import AttemptRecord
 
 FIRST, SECOND = (Ballot(1, "a"), "a1"), (Ballot(2, "b"), "b1")
 NODES = {"a": "a1", "b": "b1", "c": "c1"}

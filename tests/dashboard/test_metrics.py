@@ -5,10 +5,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from peermr.dashboard.metrics import MAX_COUNTERS, MAX_JOBS, MAX_LABEL_CHARACTERS, ClusterMetrics
 from peermr.dashboard.monitor import Monitor
-from peermr_protocol.jobs import Claim
-from peermr_protocol.messages import Ballot, Status
-from peermr_protocol.status import JobStatus
-from peermr_protocol.tasks import Tally
+from peermr_protocol.records.attempts import Tally
+from peermr_protocol.records.messages import Ballot, Status
+from peermr_protocol.records.spec import Claim
+from peermr_protocol.records.status import JobStatus
 
 
 def job(number, state="succeeded", name="job.py", counters=()):

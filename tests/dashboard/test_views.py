@@ -1,5 +1,5 @@
-from peermr.daemon.task_logs import LogPiece
 from peermr.dashboard.views import SHOWN_LOG_CHARACTERS, SHOWN_LOGS, describe_logs
+from peermr.net.routes import LogPiece
 
 
 def pieces(indexes, text):

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import peermr
-from peermr.engine.job import Job
+from peermr.job.definition import Job
 from tests.support.engine import run, summed
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from peermr.errors import InputError
 from peermr.formats import inputs
-from peermr_protocol.jobs import ReadOptions, Source, Split
+from peermr_protocol.records.spec import ReadOptions, Source, Split
 from tests.support.reading import read, read_files, values
 
 json_values = st.recursive(

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from peermr.errors import InputError, Refused
 from peermr.formats.splits import CHECKED_FILES, default_reducers, plan_splits
-from peermr_protocol.jobs import MAX_MAPS, MAX_REDUCERS, ReadOptions, Source
+from peermr_protocol.records.spec import MAX_MAPS, MAX_REDUCERS, ReadOptions, Source
 from tests.support.reading import plan
 
 MB = 1 << 20

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from peermr_protocol import messages, wire
-from peermr_protocol.jobs import Claim, Code, JobSpec, Source, Split, Stage
+from peermr_protocol import wire
+from peermr_protocol.records import messages
+from peermr_protocol.records.spec import Claim, Code, JobSpec, Source, Split, Stage
 
 SPEC = JobSpec(
     "job-1",

@@ -5,8 +5,8 @@ import random
 import shutil
 from pathlib import Path
 
+from peermr.client.local.sequential import run_here
 from peermr.client.planning import pack, plan_job
-from peermr.client.sequential import run_here
 from tests.support.command import read_parts
 from tests.support.nodes import wait_until
 

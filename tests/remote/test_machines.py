@@ -3,7 +3,7 @@
 import json
 import random
 
-from peermr_protocol.jobs import BLOCK_BYTES
+from peermr_protocol.records.spec import BLOCK_BYTES
 from tests.remote.jobs import EXAMPLES, HeldJob, local_parts, write_books
 from tests.support.command import finish, read_parts, write
 from tests.support.namespaces import Site, needs_namespaces

@@ -7,8 +7,8 @@ import shutil
 from hashlib import sha256
 
 import peermr
-from peermr.daemon.remote import Remote
-from peermr_protocol.jobs import BLOCK_BYTES
+from peermr.net.remote import Remote
+from peermr_protocol.records.spec import BLOCK_BYTES
 from tests.remote.jobs import EXAMPLES, HeldJob, local_parts, write_books
 from tests.support.command import read_parts, staged, write
 from tests.support.namespaces import needs_namespaces

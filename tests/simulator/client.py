@@ -3,10 +3,10 @@
 from collections import deque
 
 from peermr.errors import NodeError, Refused
-from peermr.storage.folder_output import FolderOutput
-from peermr_protocol import messages
-from peermr_protocol.jobs import BLOCK_COPIES, Claim
-from peermr_protocol.tasks import Verdict
+from peermr.storage.output.folder import FolderOutput
+from peermr_protocol.records import messages
+from peermr_protocol.records.attempts import Verdict
+from peermr_protocol.records.spec import BLOCK_COPIES, Claim
 from tests.simulator.clock import Process, sleep, this_thread
 from tests.simulator.jobs import content_of
 
@@ -100,7 +100,7 @@ class Client:
                     self._world.referee.on_accepted(id)
                     if self._job.plan.detach:
                         return True
-                case messages.Refused():
+                case messages.Rejected():
                     self.is_refused = self._job.may_be_cancelled = True
                     self._conclude(Verdict("cancelled"))
                     return True

@@ -4,7 +4,7 @@ import errno
 import io
 import os
 
-from peermr.storage.staging import PartWriter
+from peermr.storage.output.staging import PartWriter
 from tests.simulator.clock import sleep, this_thread
 
 

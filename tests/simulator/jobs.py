@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from peermr_protocol.jobs import BLOCK_BYTES, Code, JobSpec, Source, Split, Stage
-from peermr_protocol.tasks import Tally
+from peermr_protocol.records.attempts import Tally
+from peermr_protocol.records.spec import BLOCK_BYTES, Code, JobSpec, Source, Split, Stage
 
 
 @dataclass

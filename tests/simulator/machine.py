@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from peermr_protocol import events, timing
 from peermr_protocol.node import Node
-from peermr_protocol.status import NodeInfo
+from peermr_protocol.records.status import NodeInfo
 from tests.simulator.clock import Process
 from tests.simulator.worker import Worker
 

@@ -1,7 +1,7 @@
 """Scenarios with no shared disk."""
 
 from peermr_protocol import timing
-from peermr_protocol.jobs import BLOCK_COPIES
+from peermr_protocol.records.spec import BLOCK_COPIES
 from tests.simulator.jobs import Plan
 from tests.simulator.scenes import finished, first_try_of, outcome, repeated, roles, started
 

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from peermr_protocol.scheduler.receipts import Receipts
-from peermr_protocol.scheduler.stage import StageRun
+from peermr_protocol.scheduler.stage_run import StageRun
 from tests.simulator.disk import MemoryDisk
 from tests.simulator.story import run_seed
 

@@ -3,9 +3,9 @@
 import hashlib
 
 from peermr.errors import BlockUnavailable, NodeError
-from peermr.storage.folder_output import FolderOutput
+from peermr.storage.output.folder import FolderOutput
 from peermr_protocol import events
-from peermr_protocol.tasks import Failure, MapOutput, Part, Receipt
+from peermr_protocol.records.attempts import Failure, MapOutput, Part, Receipt
 from tests.simulator.clock import Process, sleep
 from tests.simulator.jobs import blocks_of, content_of
 

@@ -2,7 +2,8 @@
 
 import random
 
-from peermr_protocol import events, messages
+from peermr_protocol import events
+from peermr_protocol.records import messages
 from tests.simulator.client import Client
 from tests.simulator.clock import Clock, Process
 from tests.simulator.disk import MemoryDisk

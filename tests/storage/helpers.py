@@ -1,7 +1,7 @@
 """Short ways to claim an output, stage parts, and interrupt a store."""
 
-from peermr.storage.output import make_claim, open_output
-from peermr_protocol.tasks import Attempt, Receipt, Tally, Verdict
+from peermr.storage.output.claims import make_claim, open_output
+from peermr_protocol.records.attempts import Attempt, Receipt, Tally, Verdict
 
 
 def claim_output(output, job="job", *, overwrite=False, owned=False, sources=(), suffix=""):

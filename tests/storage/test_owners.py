@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from peermr.storage.owners import owner_is_dead, this_host, this_process
-from peermr_protocol.jobs import Claim
+from peermr_protocol.records.spec import Claim
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import pytest
 
 from peermr.errors import NodeError, Refused
 from peermr.storage import urls
-from peermr.storage.sources import is_visible, list_inputs, open_source
+from peermr.storage.input.sources import is_visible, list_inputs, open_source
 from tests.support.s3 import s3, s3_server  # noqa: F401
 
 # ruff: noqa: F811

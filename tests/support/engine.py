@@ -7,16 +7,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from peermr.engine.code import load_job_file, pack_job_file
-from peermr.engine.job import Job
-from peermr.engine.sequential import run_sequentially
-from peermr.engine.stages import plan_stages
+from peermr.client.local.stage_loop import run_sequentially
 from peermr.formats.records import RecordsWriter, read_records
 from peermr.formats.splits import plan_splits
+from peermr.job.definition import Job
+from peermr.job.packing import load_job_file, pack_job_file
+from peermr.job.stages import plan_stages
 from peermr.storage.blocks import BlockStaging, BlockStore
-from peermr.storage.sources import open_source, pin
-from peermr_protocol.jobs import Claim, Code, JobSpec, ReadOptions
-from peermr_protocol.tasks import Verdict
+from peermr.storage.input.sources import open_source, pin
+from peermr_protocol.records.attempts import Verdict
+from peermr_protocol.records.spec import Claim, Code, JobSpec, ReadOptions
 
 
 @dataclass

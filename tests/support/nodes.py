@@ -18,10 +18,10 @@ from pathlib import Path
 
 import psutil
 
-from peermr.daemon.remote import Remote
-from peermr.daemon.token import load_token
 from peermr.errors import ClusterUnreachable
-from peermr_protocol.messages import Status, Watch
+from peermr.net.remote import Remote
+from peermr.net.token import load_token
+from peermr_protocol.records.messages import Status, Watch
 
 PATIENCE_SECONDS = 60
 

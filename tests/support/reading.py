@@ -4,7 +4,7 @@ import io
 
 from peermr.formats.inputs import read_split
 from peermr.formats.splits import plan_splits
-from peermr_protocol.jobs import ReadOptions, Source
+from peermr_protocol.records.spec import ReadOptions, Source
 
 
 def plan(files, format="lines", maps=None, **options):

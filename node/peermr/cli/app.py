@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 import peermr
-from peermr.cli import cluster, jobs, node, run, stream
+from peermr.cli import cluster_commands, job_commands, node_commands, run_command, stream_command
 from peermr.cli.common import FAILED, REFUSED
-from peermr.cli.text import open_closed_streams, say
+from peermr.cli.output.terminal import open_closed_streams, say
 from peermr.errors import ClusterUnreachable, LostTouch, PeermrError, Refused
 
 app = typer.Typer(
@@ -23,16 +23,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(run.run)
-app.command()(stream.stream)
-app.command()(jobs.status)
-app.command()(jobs.wait)
-app.command()(jobs.cancel)
-app.command()(jobs.logs)
-app.command()(node.node)
-app.command()(node.dashboard)
-app.command()(node.token)
-app.add_typer(cluster.app, name="cluster")
+app.command()(run_command.run)
+app.command()(stream_command.stream)
+app.command()(job_commands.status)
+app.command()(job_commands.wait)
+app.command()(job_commands.cancel)
+app.command()(job_commands.logs)
+app.command()(node_commands.node)
+app.command()(node_commands.dashboard)
+app.command()(node_commands.token)
+app.add_typer(cluster_commands.app, name="cluster")
 
 
 def _print_version(wanted: bool) -> None:

@@ -8,10 +8,10 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from peermr.client.standing import live_cluster
-from peermr.daemon.addresses import parse_addresses
 from peermr.daemon.config import DEFAULT_LISTEN
 from peermr.errors import ClusterUnreachable, LostTouch, Refused
+from peermr.launch.background import live_cluster
+from peermr.net.addresses import parse_addresses
 
 T = TypeVar("T")
 

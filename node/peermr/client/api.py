@@ -8,14 +8,14 @@ from collections.abc import Coroutine, Sequence
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from peermr.client.async_api import AsyncCluster, AsyncJobHandle, prepare
+from peermr.client.local.sequential import run_with_the_workers_seed
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import AnyInput, pack
 from peermr.client.result import Result
-from peermr.client.sequential import run_with_the_workers_seed
-from peermr.engine.job import Job
 from peermr.errors import Refused
-from peermr_protocol.messages import Status
-from peermr_protocol.status import JobStatus
+from peermr.job.definition import Job
+from peermr_protocol.records.messages import Status
+from peermr_protocol.records.status import JobStatus
 
 T = TypeVar("T")
 

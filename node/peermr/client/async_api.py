@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self, Unpack, overload
 
-from peermr.client.calls import in_thread
-from peermr.client.embedded import EmbeddedCluster
+from peermr.client.cluster.calls import in_thread
+from peermr.client.cluster.cluster_runner import ClusterRunner
+from peermr.client.local.sequential import run_with_the_workers_seed
 from peermr.client.observer import Observer
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import AnyInput, PackedJob, Plan, pack, plan_job
 from peermr.client.result import Result
-from peermr.client.runner import Runner
-from peermr.client.sequential import run_with_the_workers_seed
 from peermr.client.temporary import TemporaryPlace
-from peermr.daemon.addresses import parse_addresses
-from peermr.daemon.token import load_token
-from peermr.engine.job import Job
 from peermr.errors import Refused
-from peermr_protocol.messages import Status
-from peermr_protocol.status import JobStatus
+from peermr.job.definition import Job
+from peermr.launch.embedded import EmbeddedCluster
+from peermr.net.addresses import parse_addresses
+from peermr.net.token import load_token
+from peermr_protocol.records.messages import Status
+from peermr_protocol.records.status import JobStatus
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class AsyncCluster:
         self._is_own = address is None
         self._nodes = 1 if nodes is None else nodes
         self._embedded: EmbeddedCluster | None = None
-        self._open_runner: Runner | None = None
+        self._open_runner: ClusterRunner | None = None
         self._detached: dict[str, AsyncJobHandle] = {}
 
     async def __aenter__(self) -> Self:
@@ -81,7 +81,9 @@ class AsyncCluster:
                 self._embedded = EmbeddedCluster(self._nodes)
                 self.addresses = self._embedded.addresses
             token = self._embedded.token if self._embedded else load_token()
-            self._open_runner = await Runner(self.addresses, token, self._embedded).__aenter__()
+            self._open_runner = await ClusterRunner(
+                self.addresses, token, self._embedded
+            ).__aenter__()
             await self._runner.assemble()
         except BaseException:
             await self.close()
@@ -106,7 +108,7 @@ class AsyncCluster:
             self._embedded.close()
 
     @property
-    def _runner(self) -> Runner:
+    def _runner(self) -> ClusterRunner:
         if self._open_runner is None:
             raise Refused("the cluster is not connected; use it inside its `with` block")
         return self._open_runner

@@ -1,7 +1,7 @@
 """How a running job tells its story to whoever waits for it."""
 
-from peermr_protocol.messages import Status
-from peermr_protocol.status import JobStatus
+from peermr_protocol.records.messages import Status
+from peermr_protocol.records.status import JobStatus
 
 
 class Observer:

@@ -10,7 +10,7 @@ from typing import TypedDict
 import msgspec
 
 from peermr.errors import Refused
-from peermr_protocol.jobs import MAX_MAPS, MAX_REDUCERS, Id
+from peermr_protocol.records.spec import MAX_MAPS, MAX_REDUCERS, Id
 
 StrPath = str | os.PathLike[str]
 

@@ -22,20 +22,20 @@ from peermr.client.options import (
     parse_size,
 )
 from peermr.client.result import Result
-from peermr.engine.code import load_job_file, pack_job, pack_job_file
-from peermr.engine.job import Job
-from peermr.engine.stages import plan_stages
-from peermr.engine.stream_job import StreamJob, pack_stream_job
 from peermr.errors import InputError, NodeError, Refused
 from peermr.formats.inputs import INPUT_FORMATS
 from peermr.formats.outputs import part_suffix
 from peermr.formats.splits import default_reducers, plan_splits
+from peermr.job.definition import Job
+from peermr.job.packing import load_job_file, pack_job, pack_job_file
+from peermr.job.stages import plan_stages
+from peermr.job.stream_job import StreamJob, pack_stream_job
 from peermr.storage.files import absolute_path
-from peermr.storage.output import make_claim, this_host
-from peermr.storage.sources import list_inputs, open_source, pin
+from peermr.storage.input.sources import list_inputs, open_source, pin
+from peermr.storage.output.claims import make_claim, this_host
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol import wire
-from peermr_protocol.jobs import Claim, Code, JobSpec, ReadOptions, Source
+from peermr_protocol.records.spec import Claim, Code, JobSpec, ReadOptions, Source
 
 AnyInput = StrPath | Input | Result | Sequence[StrPath | Input | Result]
 

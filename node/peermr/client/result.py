@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from peermr.client.temporary import TemporaryPlace
-from peermr.engine.job import Job
 from peermr.errors import JobFailed
-from peermr.formats.csv_header import MAX_FIELD_CHARACTERS
+from peermr.formats.csv.header import MAX_FIELD_CHARACTERS
 from peermr.formats.inputs import open_decompressed
 from peermr.formats.records import read_records
-from peermr.storage.output import part_paths
-from peermr.storage.sources import list_inputs, open_source
-from peermr_protocol.status import JobStatus
-from peermr_protocol.tasks import SkippedRecord
+from peermr.job.definition import Job
+from peermr.storage.input.sources import list_inputs, open_source
+from peermr.storage.output.claims import part_paths
+from peermr_protocol.records.attempts import SkippedRecord
+from peermr_protocol.records.status import JobStatus
 
 
 class Result:

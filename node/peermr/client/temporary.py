@@ -10,7 +10,7 @@ from pathlib import Path
 
 from peermr.storage.owners import owner_is_dead, this_host, this_process
 from peermr_protocol import wire
-from peermr_protocol.jobs import Claim
+from peermr_protocol.records.spec import Claim
 
 _PREFIX = "peermr-client-"
 _CLAIM_NAME = "claim"

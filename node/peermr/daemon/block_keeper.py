@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from peermr.daemon.background import Threads
-from peermr.daemon.remote import Remote
+from peermr.daemon.concurrency import Threads
 from peermr.errors import ClusterUnreachable
+from peermr.net.remote import Remote
 from peermr.storage.blocks import BlockStore
 from peermr_protocol.events import BlocksChanged
 from peermr_protocol.node import Node

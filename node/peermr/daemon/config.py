@@ -3,8 +3,8 @@
 import os
 from typing import Literal
 
-from peermr.daemon.addresses import DEFAULT_PORT
-from peermr_protocol.jobs import Count, Record
+from peermr.net.addresses import DEFAULT_PORT
+from peermr_protocol.records.spec import Count, Record
 
 DEFAULT_LISTEN = f"127.0.0.1:{DEFAULT_PORT}"
 DEFAULT_CACHE_BYTES = 10 << 30

@@ -9,26 +9,26 @@ from pathlib import Path
 from typing import Any, assert_never
 
 from peermr.daemon import allocator
-from peermr.daemon.attempts import Attempts, use_store
-from peermr.daemon.background import Tasks, Threads
+from peermr.daemon.attempt_runner import AttemptRunner, use_store
 from peermr.daemon.block_keeper import BlockKeeper
+from peermr.daemon.concurrency import Tasks, Threads
 from peermr.daemon.config import NodeConfig
 from peermr.daemon.data_folder import DataFolder, remove
-from peermr.daemon.fork_control import ServerProcess
-from peermr.daemon.forks import Forks
 from peermr.daemon.ledger_files import LedgerFiles
-from peermr.daemon.links import Links
-from peermr.daemon.log_capture import LogFolder
-from peermr.daemon.remote import Remote
+from peermr.daemon.logs.capture import LogFolder
+from peermr.daemon.open_links import OpenLinks
 from peermr.daemon.server import Server
-from peermr.daemon.shuffle import Shuffle
-from peermr.daemon.worker_pool import WorkerPool
+from peermr.daemon.shuffle.fetcher import RegionFetcher
+from peermr.daemon.workers.fork_control import ServerProcess
+from peermr.daemon.workers.forks import Forks
+from peermr.daemon.workers.pool import WorkerPool
+from peermr.net.remote import Remote
 from peermr.storage.blocks import BlockStore
 from peermr_protocol import events
-from peermr_protocol.jobs import JobSpec
 from peermr_protocol.node import Node
-from peermr_protocol.status import JobStatus, NodeInfo
-from peermr_protocol.tasks import Failure, Verdict
+from peermr_protocol.records.attempts import Failure, Verdict
+from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.status import JobStatus, NodeInfo
 from peermr_protocol.timing import TICK_SECONDS
 from peermr_protocol.wire import PeerError
 
@@ -65,7 +65,7 @@ class Driver:
         self._claims = {spec.id: spec.claim for spec in saved.specs}
         self._node = Node(info, config.join, saved, time.time())
 
-        self._links = Links(self.feed, remote, tasks)
+        self._links = OpenLinks(self.feed, remote, tasks)
         self._forks = Forks(fork_server, folder.root, disk)
         if config.log_dir is None:
             self._logs = LogFolder(folder.logs, None)
@@ -81,11 +81,11 @@ class Driver:
             remote=remote,
             disk=disk,
         )
-        self._attempts = Attempts(
+        self._attempts = AttemptRunner(
             feed=self.feed,
             folder=folder,
             pool=WorkerPool(info.slots, self._forks, folder, tasks, disk),
-            shuffle=Shuffle(info.address, folder, remote, disk),
+            shuffle=RegionFetcher(info.address, folder, remote, disk),
             blocks=self._blocks,
             logs=self._logs,
             tasks=tasks,

@@ -8,9 +8,9 @@ from peermr.daemon.data_folder import RECORD_VERSION, DataFolder, remove
 from peermr.storage.files import TEMPORARY_SUFFIX, write_atomically
 from peermr_protocol import wire
 from peermr_protocol.events import Saved, StoreUnfinished
-from peermr_protocol.jobs import Address, JobSpec
-from peermr_protocol.status import JobStatus
-from peermr_protocol.tasks import Attempt, MapOutput, Receipt
+from peermr_protocol.records.attempts import Attempt, MapOutput, Receipt
+from peermr_protocol.records.spec import Address, JobSpec
+from peermr_protocol.records.status import JobStatus
 
 log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 import errno
 import socket
 
-from peermr.daemon.addresses import format_address, is_loopback, is_wildcard, parse_address
 from peermr.daemon.config import NodeConfig
 from peermr.errors import Refused
+from peermr.net.addresses import format_address, is_loopback, is_wildcard, parse_address
 
 BACKLOG = 1024
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from peermr.daemon.addresses import parse_addresses
 from peermr.daemon.config import NodeConfig
 from peermr.daemon.data_folder import DataFolder, remove
-from peermr.daemon.fork_control import start_fork_server
 from peermr.daemon.listener import advertised_address, open_listener
-from peermr.daemon.node_log import start_log
-from peermr.daemon.token import load_token
+from peermr.daemon.logs.node_log import start_log
+from peermr.daemon.workers.fork_control import start_fork_server
+from peermr.net.addresses import parse_addresses
+from peermr.net.token import load_token
 
 
 def run_node(config: NodeConfig) -> None:
@@ -34,7 +34,7 @@ def run_node(config: NodeConfig) -> None:
             gc.disable()
             import uvloop
 
-            from peermr.daemon.lifetime import live
+            from peermr.daemon.serving import live
 
             gc.freeze()
             gc.enable()

@@ -8,19 +8,19 @@ from typing import Any
 
 from aiohttp import web
 
-from peermr.daemon import routes
-from peermr.daemon.background import Threads
 from peermr.daemon.block_keeper import BlockKeeper
+from peermr.daemon.concurrency import Threads
 from peermr.daemon.data_folder import DataFolder
-from peermr.daemon.link import Link
-from peermr.daemon.links import Links
-from peermr.daemon.log_capture import LogFolder
-from peermr.daemon.region_stream import read_batches
-from peermr.daemon.remote import SLOW_CALL_SECONDS, Remote
-from peermr.daemon.shuffle import NO_PROGRESS_SECONDS
+from peermr.daemon.logs.capture import LogFolder
+from peermr.daemon.open_links import OpenLinks
+from peermr.daemon.shuffle.fetcher import NO_PROGRESS_SECONDS
+from peermr.daemon.shuffle.region_stream import read_batches
 from peermr.errors import PeermrError
-from peermr.storage.output import sees_claim
-from peermr.storage.sources import are_visible
+from peermr.net import routes
+from peermr.net.link import Link
+from peermr.net.remote import SLOW_CALL_SECONDS, Remote
+from peermr.storage.input.sources import are_visible
+from peermr.storage.output.claims import sees_claim
 from peermr_protocol import wire
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class Server:
         self,
         *,
         folder: DataFolder,
-        links: Links,
+        links: OpenLinks,
         blocks: BlockKeeper,
         logs: LogFolder,
         remote: Remote,

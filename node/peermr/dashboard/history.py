@@ -8,9 +8,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from peermr_protocol import timing
-from peermr_protocol.jobs import Record
-from peermr_protocol.messages import Ballot, Detail
-from peermr_protocol.status import AttemptRecord
+from peermr_protocol.records.messages import Ballot, Detail
+from peermr_protocol.records.spec import Record
+from peermr_protocol.records.status import AttemptRecord
 
 KEPT_ERRORS = 50
 

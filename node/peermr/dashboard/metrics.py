@@ -12,8 +12,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from peermr.dashboard.monitor import Monitor
-from peermr_protocol.messages import Status
-from peermr_protocol.status import JobStatus
+from peermr_protocol.records.messages import Status
+from peermr_protocol.records.status import JobStatus
 
 MAX_JOBS = 32
 MAX_COUNTERS = 32  # of each job

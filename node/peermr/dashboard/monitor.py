@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Literal
 
-from peermr.client.connection import Connection, Conversation
+from peermr.client.cluster.connection import Connection, Conversation
 from peermr.dashboard.history import JobHistory, Reign
 from peermr.errors import ClusterUnreachable
-from peermr_protocol.jobs import Record
-from peermr_protocol.messages import Detail, Inspect, Status, Watch
-from peermr_protocol.status import JobStatus
+from peermr_protocol.records.messages import Detail, Inspect, Status, Watch
+from peermr_protocol.records.spec import Record
+from peermr_protocol.records.status import JobStatus
 
 # Jobs are followed while nobody looks, since a coordinator's memory of attempts dies with it.
 FOLLOWED_JOBS = 8
@@ -21,7 +21,7 @@ KEPT_EVENTS = 200
 _RETRY_SECONDS = 0.5
 
 
-class Event(Record, frozen=True):
+class ClusterEvent(Record, frozen=True):
     at: float
     kind: Literal["elected", "lost", "joined"]
     node: str
@@ -42,7 +42,7 @@ class Monitor:
         self.status = status
         self.status_at = time.time()
         self.problem: str | None = None  # why `status` is not current
-        self.events: deque[Event] = deque(maxlen=KEPT_EVENTS)
+        self.events: deque[ClusterEvent] = deque(maxlen=KEPT_EVENTS)
         self.jobs = {job.id: job for job in by_interest(status.jobs)}
         self._connection = connection
         self._histories: dict[str, JobHistory] = {}
@@ -90,11 +90,11 @@ class Monitor:
         before, after = _incarnations(self.status), _incarnations(status)
         # The last moment at which they were known to live, which matters after a long election.
         for node, _ in sorted(before.items() - after.items()):
-            self.events.append(Event(self.status_at, "lost", node, term))
+            self.events.append(ClusterEvent(self.status_at, "lost", node, term))
         for node, _ in sorted(after.items() - before.items()):
-            self.events.append(Event(now, "joined", node, term))
+            self.events.append(ClusterEvent(now, "joined", node, term))
         if _reign(status) != _reign(self.status):
-            self.events.append(Event(now, "elected", status.ballot.node, term))
+            self.events.append(ClusterEvent(now, "elected", status.ballot.node, term))
             self._awaited.clear()
         self.status, self.status_at, self.problem = status, now, None
         self.jobs = {job.id: job for job in by_interest(status.jobs)}

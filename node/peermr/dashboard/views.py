@@ -7,11 +7,11 @@ from typing import Any
 from msgspec import to_builtins
 from msgspec.structs import asdict
 
-from peermr.daemon.task_logs import LogPiece
 from peermr.dashboard.history import JobHistory
 from peermr.dashboard.monitor import Monitor
+from peermr.net.routes import LogPiece
 from peermr_protocol import timing
-from peermr_protocol.status import AttemptRecord, JobStatus, NodeStatus
+from peermr_protocol.records.status import AttemptRecord, JobStatus, NodeStatus
 
 SHOWN_LOGS = 200
 SHOWN_LOG_CHARACTERS = 1 << 20

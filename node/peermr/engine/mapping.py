@@ -7,8 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from peermr.engine import context
-from peermr.engine.collector import (
+from peermr.engine.failures import is_records_fault
+from peermr.engine.position import Position
+from peermr.engine.sort.collector import (
     BATCH_BYTES,
     BATCH_PAIRS,
     Collector,
@@ -16,14 +17,14 @@ from peermr.engine.collector import (
     as_pairs,
     yields_of,
 )
-from peermr.engine.failures import is_records_fault, summarize
-from peermr.engine.job import Step
-from peermr.engine.pairs import Pairs
-from peermr.engine.position import Position
+from peermr.engine.sort.pairs import Pairs
 from peermr.errors import InputError
-from peermr_protocol.tasks import SkippedRecord
+from peermr.job import task_context
+from peermr.job.definition import Step
+from peermr.job.tracebacks import summarize
+from peermr_protocol.records.attempts import SkippedRecord
 
-Call = tuple[Any, Any]
+Arguments = tuple[Any, Any]
 
 
 class Mapper:
@@ -66,7 +67,7 @@ class Mapper:
             raise self._noted(error)
         self.skipped.append(SkippedRecord(error.path or "", error.offset, summarize(error)))
 
-    def _counted(self, pairs: Iterable[Any]) -> Iterator[Call]:
+    def _counted(self, pairs: Iterable[Any]) -> Iterator[Arguments]:
         for pair in pairs:
             record = as_pair(pair)
             self.records += 1
@@ -74,7 +75,7 @@ class Mapper:
             yield record
             self._position.leave_record()
 
-    def _map_each(self, records: Iterator[Call]) -> None:
+    def _map_each(self, records: Iterator[Arguments]) -> None:
         mapper = self._step.mapper
         if not self._skips:
             self._collector.feed(records if mapper is None else yields_of(mapper, records))
@@ -94,7 +95,7 @@ class Mapper:
                 if (error := self._attempt(batch_mapper, ([key], [value]))) is not None:
                     self._skip(error)
 
-    def _attempt(self, function: Callable[..., Any], call: Call) -> Exception | None:
+    def _attempt(self, function: Callable[..., Any], call: Arguments) -> Exception | None:
         """Collect all of a call's pairs and counts, or none of them and return its error."""
         collector = self._collector
         # Flushing early leaves room, so that an ordinary record's pairs never have to be held.
@@ -104,7 +105,7 @@ class Mapper:
         sink, held = collector.sink, _HeldBatches(self._scratch)
         collector.sink = held.add
         counts: dict[str, int | float] = {}
-        outer_counts = context.count_into(counts)
+        outer_counts = task_context.count_into(counts)
         try:
             collector.feed(as_pairs(function(*call)))
         except Exception as error:
@@ -115,9 +116,9 @@ class Mapper:
             return error
         finally:
             collector.sink = sink
-            context.count_into(outer_counts)
+            task_context.count_into(outer_counts)
         for name, amount in counts.items():
-            context.count(name, amount)
+            task_context.count(name, amount)
         for held_batch, held_weight in held.release():
             collector.restore(held_batch)
             sink(held_batch, held_weight)
@@ -136,7 +137,7 @@ class Mapper:
         return error
 
 
-def _identity(key: Any, value: Any) -> list[Call]:
+def _identity(key: Any, value: Any) -> list[Arguments]:
     return [(key, value)]
 
 

@@ -9,8 +9,8 @@ import msgspec
 
 from peermr.errors import InputError
 from peermr.formats.compression import open_decompressed
-from peermr.formats.csv_header import Header, read_header
-from peermr.formats.csv_rows import find_borders, read_rows
+from peermr.formats.csv.header import Header, read_header
+from peermr.formats.csv.rows import find_borders, read_rows
 from peermr.formats.lines import (
     BATCH_BYTES,
     BOM,
@@ -25,7 +25,7 @@ from peermr.formats.lines import (
     read_lines,
 )
 from peermr.formats.records import read_records
-from peermr_protocol.jobs import ReadOptions, Source, Split
+from peermr_protocol.records.spec import ReadOptions, Source, Split
 
 __all__ = [
     "INPUT_FORMATS",

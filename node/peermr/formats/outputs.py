@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from peermr.errors import NodeError, Refused
 from peermr.formats.compression import CODEC_BY_NAME, Compressor
-from peermr.formats.csv_output import CsvFormatter
+from peermr.formats.csv.writing import CsvFormatter
 from peermr.formats.json_text import cannot_hold, each_to_json, to_json
 from peermr.formats.records import RecordsWriter
 

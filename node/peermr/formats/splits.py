@@ -12,11 +12,11 @@ from typing import BinaryIO
 
 from peermr.errors import NodeError, Refused
 from peermr.formats.compression import codec_of, open_decompressed
-from peermr.formats.csv_header import read_header
-from peermr.formats.csv_rows import find_borders
+from peermr.formats.csv.header import read_header
+from peermr.formats.csv.rows import find_borders
 from peermr.formats.inputs import INPUT_FORMATS, is_splittable
 from peermr.formats.lines import check_not_wide
-from peermr_protocol.jobs import MAX_MAPS, ReadOptions, Source, Split
+from peermr_protocol.records.spec import MAX_MAPS, ReadOptions, Source, Split
 
 OpenSource = Callable[[Source], AbstractContextManager[BinaryIO]]
 

@@ -16,10 +16,10 @@ from typing import BinaryIO
 
 from peermr.errors import BlockUnavailable
 from peermr.storage.files import TEMPORARY_SUFFIX, discard, write_atomically
+from peermr.storage.output.staging import PartWriter
 from peermr.storage.ranges import RangeReader
-from peermr.storage.staging import PartWriter
-from peermr_protocol.jobs import BLOCK_BYTES
-from peermr_protocol.tasks import Part, Receipt
+from peermr_protocol.records.attempts import Part, Receipt
+from peermr_protocol.records.spec import BLOCK_BYTES
 
 # Returns a local, verified file of a block, or raises BlockUnavailable.
 BlockPath = Callable[[str], Path]

@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from peermr_protocol.jobs import Claim
+from peermr_protocol.records.spec import Claim
 
 # Start times are reckoned from the boot time, which moves when the clock is set.
 START_TOLERANCE_SECONDS = 2.0

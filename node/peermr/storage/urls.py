@@ -10,9 +10,9 @@ from typing import Any, BinaryIO
 
 from peermr.errors import NodeError, Refused
 from peermr.storage.files import describe_error
-from peermr.storage.patterns import by_name, glob_filter, is_glob, is_hidden
+from peermr.storage.input.patterns import by_name, glob_filter, is_glob, is_hidden
 from peermr.storage.ranges import RangeReader
-from peermr_protocol.jobs import Source
+from peermr_protocol.records.spec import Source
 
 # Each request fetches this much ahead: few round trips, and little waste past a split's end.
 READ_AHEAD_BYTES = 4 << 20

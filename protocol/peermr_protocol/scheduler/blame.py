@@ -3,13 +3,13 @@
 from msgspec.structs import replace
 
 from peermr_protocol import timing
-from peermr_protocol.scheduler.roster import Member, Roster
-from peermr_protocol.scheduler.tasks import Task
-from peermr_protocol.tasks import Attempt, Failure
+from peermr_protocol.records.attempts import Attempt, Failure
+from peermr_protocol.scheduler.node_table import Member, NodeTable
+from peermr_protocol.scheduler.task_queue import Task
 
 
-class Blame:
-    def __init__(self, roster: Roster) -> None:
+class JobBlame:
+    def __init__(self, roster: NodeTable) -> None:
         self._roster = roster
         self.fatal: Failure | None = None
         self.benched: dict[str, Failure] = {}

@@ -6,12 +6,12 @@ from typing import Literal
 from msgspec.structs import replace
 
 from peermr_protocol import timing
-from peermr_protocol.lineage import map_order
-from peermr_protocol.scheduler.blocks import Blocks, main_block
-from peermr_protocol.scheduler.roster import Member, Work
-from peermr_protocol.scheduler.stage import StageRun
-from peermr_protocol.scheduler.tasks import Phase, Task
-from peermr_protocol.tasks import Attempt, Order, Tally
+from peermr_protocol.records.attempts import Attempt, Order, Tally
+from peermr_protocol.records.lineage import map_order
+from peermr_protocol.scheduler.block_index import Blocks, main_block
+from peermr_protocol.scheduler.node_table import Member, Work
+from peermr_protocol.scheduler.stage_run import StageRun
+from peermr_protocol.scheduler.task_queue import Phase, Task
 
 
 class Placement:

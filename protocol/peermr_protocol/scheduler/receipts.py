@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from peermr_protocol.jobs import JobSpec
-from peermr_protocol.lineage import Basis, advance
-from peermr_protocol.tasks import Receipt
+from peermr_protocol.records.attempts import Receipt
+from peermr_protocol.records.lineage import Basis, advance
+from peermr_protocol.records.spec import JobSpec
 
 ReceiptSets = dict[str, dict[int, Receipt]]  # by digest, then by task
 

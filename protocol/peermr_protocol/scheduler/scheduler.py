@@ -5,23 +5,24 @@ Nothing here is stored. A new coordinator rebuilds it from the nodes' reports an
 
 from itertools import chain
 
-from peermr_protocol import messages, timing
+from peermr_protocol import timing
 from peermr_protocol.context import Context
-from peermr_protocol.events import Link
-from peermr_protocol.jobs import JobSpec
-from peermr_protocol.scheduler.blocks import Blocks
-from peermr_protocol.scheduler.history import History
-from peermr_protocol.scheduler.job import JobRun
-from peermr_protocol.scheduler.progress import describe, describe_outcome
-from peermr_protocol.scheduler.roster import Member, Roster
-from peermr_protocol.status import JobStatus, NodeInfo
-from peermr_protocol.tasks import Attempt, Failure, Receipt, Verdict
+from peermr_protocol.events import LinkId
+from peermr_protocol.records import messages
+from peermr_protocol.records.attempts import Attempt, Failure, Receipt, Verdict
+from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.status import JobStatus, NodeInfo
+from peermr_protocol.scheduler.attempt_history import History
+from peermr_protocol.scheduler.block_index import Blocks
+from peermr_protocol.scheduler.job_run import JobRun
+from peermr_protocol.scheduler.node_table import Member, NodeTable
+from peermr_protocol.scheduler.reporting import describe, describe_outcome
 from peermr_protocol.wire import PeerError
 
 
 class Scheduler:
     def __init__(self, context: Context) -> None:
-        self.roster = Roster(context)
+        self.roster = NodeTable(context)
         self.settled = False
         self.has_new_offer = False
         self._blocks = Blocks(self.roster)
@@ -58,7 +59,7 @@ class Scheduler:
         if job := self._jobs.get(job_id):
             job.decided = verdict
 
-    def add_node(self, info: NodeInfo, link: Link, report: messages.Report) -> Member:
+    def add_node(self, info: NodeInfo, link: LinkId, report: messages.Report) -> Member:
         self._check(report)
         member = self.roster.add(info, link, report)
         for work in list(member.work.values()):

@@ -1,0 +1,137 @@
+"""`peermr cluster up` and `down`."""
+
+import shlex
+import sys
+from typing import Annotated
+
+import msgspec
+import typer
+
+from peermr.cli.common import CLUSTER_VARIABLE, run_interruptibly
+from peermr.cli.output.terminal import counted, emit, emit_lines, say, table
+from peermr.errors import ClusterUnreachable, NodeError, Refused
+from peermr.launch.background import (
+    BackgroundNode,
+    SshCluster,
+    recorded_cluster,
+    start_cluster,
+    stop_cluster,
+)
+from peermr.launch.ssh import Ssh
+from peermr.net.token import load_token
+
+_DEFAULT_NODES = 3
+
+app = typer.Typer(help="Start or end a cluster, on this machine or over ssh.", no_args_is_help=True)
+
+
+# fmt: off
+@app.command()
+def up(
+    nodes: Annotated[int | None, typer.Option(
+        "-n", "--nodes", metavar="N",
+        help=f"How many nodes on this machine. Default: {_DEFAULT_NODES}.")] = None,
+    hosts: Annotated[str | None, typer.Option(
+        metavar="FILE", help="One node over ssh for each line: "
+        "[USER@]HOST[:SSH_PORT] [address=HOST:PORT] [slots=N].")] = None,
+    slots: Annotated[int | None, typer.Option(
+        metavar="N", min=1, max=4096, help="For each node. Default: share the cores.")] = None,
+    remote_command: Annotated[str | None, typer.Option(
+        metavar="CMD", help="How to run peermr on the hosts. Default: peermr.")] = None,
+    ssh_config: Annotated[str | None, typer.Option(
+        metavar="FILE", help="In place of ~/.ssh/config.")] = None,
+) -> None:
+    """Start nodes in the background. Other commands use them until `cluster down`."""
+    if hosts is None:
+        if remote_command is not None or ssh_config is not None:
+            raise Refused("--remote-command and --ssh-config need --hosts")
+        started = _up_here(_DEFAULT_NODES if nodes is None else nodes, slots)
+    elif nodes is not None:
+        raise Refused("-n and --hosts each say where the nodes run; choose one")
+    else:
+        command = "peermr" if remote_command is None else remote_command
+        started = _up_over_ssh(hosts, Ssh.from_flags(command, ssh_config), slots)
+    rows = [(node.address, f"pid {node.pid}", f"log {node.log}") for node in started]
+    say("\n".join([f"started {counted(len(started), 'node')}", *table(rows, "  ")]), "good")
+    emit_lines([f"export {CLUSTER_VARIABLE}={shlex.quote(','.join(n.address for n in started))}"])
+# fmt: on
+
+
+def _up_here(nodes: int, slots: int | None) -> list[BackgroundNode]:
+    token = load_token()
+    cluster = start_cluster(nodes, slots, token)
+    try:
+        from peermr.client.cluster.start_and_stop import await_nodes
+
+        run_interruptibly(await_nodes(cluster, token))
+    except BaseException:
+        stop_cluster(cluster)
+        raise
+    return list(cluster.nodes)
+
+
+def _up_over_ssh(hosts: str, ssh: Ssh, slots: int | None) -> list[BackgroundNode]:
+    from peermr.client.cluster.start_and_stop import await_nodes
+    from peermr.launch.ssh_cluster import plan_cluster, start_nodes
+
+    token = load_token()
+    cluster = plan_cluster(hosts, ssh, slots)
+    try:
+        started = start_nodes(cluster, token)
+        run_interruptibly(await_nodes(cluster, token))
+    except BaseException as error:
+        _undo(shows_logs=isinstance(error, ClusterUnreachable))
+        raise
+    return started
+
+
+def _undo(*, shows_logs: bool) -> None:
+    """End what a failed start has left in the record, without hiding why it failed."""
+    from peermr.launch.ssh_cluster import stop_nodes
+
+    if isinstance(cluster := recorded_cluster(), SshCluster):
+        try:
+            answers = stop_nodes(cluster)
+        except NodeError as error:
+            say(str(error), "warning")
+        else:
+            for node, answer in answers.items() if shows_logs else ():
+                say(f"the log of node {node.address} ends:{answer.last_words}")
+
+
+@app.command()
+def down(
+    forget: Annotated[
+        bool, typer.Option("--forget", help="Give up on the hosts that ssh cannot reach.")
+    ] = False,
+) -> None:
+    """End those nodes. Their jobs are cancelled, and their folders removed."""
+    cluster = recorded_cluster()
+    if cluster is None:
+        say("no cluster is up")
+        return
+    from peermr.client.cluster.start_and_stop import cancel_jobs
+
+    ended = len(cluster.running())
+    if ended:
+        run_interruptibly(cancel_jobs(cluster, load_token(), say))
+    if isinstance(cluster, SshCluster):
+        from peermr.launch.ssh_cluster import stop_nodes
+
+        answers = stop_nodes(cluster, forget=forget)
+        ended = sum(answer.node is not None for answer in answers.values())
+        for node in cluster.nodes:
+            if node not in answers:
+                say(f"gave up on {node.host}, where node {node.address} may still run", "warning")
+    else:
+        stop_cluster(cluster)
+    say(f"ended {counted(ended, 'node')}")
+
+
+@app.command(hidden=True)
+def agent() -> None:
+    """What `up --hosts` and `down` run on each host."""
+    from peermr.launch.ssh_agent import answer
+
+    # On a line of its own, whatever a login script has printed.
+    emit([b"\n", msgspec.json.encode(answer(sys.stdin.buffer.read())), b"\n"])

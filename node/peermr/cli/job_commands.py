@@ -1,0 +1,156 @@
+"""`peermr status`, `wait`, `cancel` and `logs`."""
+
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from peermr.cli.common import (
+    FAILED,
+    ClusterFlag,
+    JobId,
+    JsonFlag,
+    chosen_cluster,
+    run_interruptibly,
+)
+from peermr.cli.output.terminal import counted, duration, emit_lines, say, table
+from peermr.net.token import load_token
+
+if TYPE_CHECKING:
+    from peermr_protocol.records.messages import Status
+    from peermr_protocol.records.status import JobStatus, NodeStatus
+
+_SHOWN_ENDED_JOBS = 10
+
+
+def status(cluster: ClusterFlag = None, json: JsonFlag = False) -> None:
+    """Show the nodes, the coordinator and the recent jobs."""
+    from peermr.cli.output.to_json import print_json, status_json
+    from peermr.client.cluster.connection import Connection
+
+    async def ask() -> "Status":
+        async with Connection(addresses, load_token()) as connection:
+            return await connection.status()
+
+    with chosen_cluster(cluster) as addresses:
+        found = run_interruptibly(ask())
+    if json:
+        print_json(status_json(found))
+    else:
+        emit_lines(status_lines(found))
+
+
+def wait(job_id: JobId, cluster: ClusterFlag = None, json: JsonFlag = False) -> None:
+    """Follow a job to its end.
+
+    If the nodes cannot see the job's output folder, this fetches the output, and must run on the
+    machine that submitted the job. Ctrl-C ends the waiting, not the job.
+    """
+    from peermr.cli.output.summary import exit_unless_succeeded, report
+    from peermr.cli.output.to_json import job_json, print_json
+
+    try:
+        job = _await_end(job_id, cluster, cancel=False)
+    except KeyboardInterrupt:
+        say(f"job {job_id} goes on; `peermr cancel {job_id}` ends it")
+        raise
+    if json:
+        print_json(job_json(job))
+    report(job)
+    exit_unless_succeeded(job)
+
+
+def cancel(job_id: JobId, cluster: ClusterFlag = None) -> None:
+    """Cancel a job. It leaves no output."""
+    job = _await_end(job_id, cluster, cancel=True)
+    if job.state != "cancelled":
+        say(f"job {job.id} had already {job.state}", "warning")
+        raise typer.Exit(FAILED)
+    say(f"job {job.id} was cancelled")
+
+
+def logs(
+    job_id: JobId,
+    task: Annotated[
+        str | None, typer.Option("--task", metavar="TASK", help="Only this one, such as map-3.")
+    ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on until the job ends.")
+    ] = False,
+    cluster: ClusterFlag = None,
+) -> None:
+    """Print what a job's tasks printed.
+
+    For a `run` on nodes of its own, this also works after those nodes are gone.
+    """
+    from peermr.cli.output.log_printer import print_logs
+
+    print_logs(job_id, task, follow, cluster)
+
+
+def _await_end(job_id: str, cluster: str | None, *, cancel: bool) -> "JobStatus":
+    from peermr.cli.output.screen import Screen
+    from peermr.client.cluster.cluster_runner import ClusterRunner
+
+    async def follow(screen: Screen) -> "JobStatus":
+        async with ClusterRunner(addresses, load_token()) as runner:
+            return await runner.wait(job_id, screen, cancel=cancel)
+
+    with chosen_cluster(cluster) as addresses, Screen(shows_progress=not cancel) as screen:
+        return run_interruptibly(follow(screen))
+
+
+def status_lines(status: "Status") -> list[str]:
+    alive = sum(node.alive for node in status.nodes)
+    lines = [
+        f"{alive} of {counted(len(status.nodes), 'node')} alive; "
+        f"{status.ballot.node} coordinates, in term {status.ballot.term}",
+        "",
+        *table(
+            [
+                ("NODE", "STATE", "BUSY", "PID", "PYTHON", "PEERMR"),
+                *(_node_row(node, status.ballot.node) for node in status.nodes),
+            ]
+        ),
+        *(f"node {node.address}: {node.problem}" for node in status.nodes if node.problem),
+        "",
+    ]
+    if not status.jobs:
+        return [*lines, "no jobs"]
+    ended = [job.id for job in status.jobs if job.state != "running"]
+    hidden = set(ended[:-_SHOWN_ENDED_JOBS])
+    jobs = [job for job in status.jobs if job.id not in hidden]
+    lines += table([("JOB", "NAME", "STATE", "MAPS", "REDUCES", "TIME"), *map(_job_row, jobs)])
+    for job in jobs:
+        if job.state == "running":
+            lines += [f"job {job.id} benched {node}: {why}" for node, why in job.benched.items()]
+            if job.missing_blocks:
+                lines.append(f"job {job.id} has lost input; `peermr wait` sends it again")
+            elif not job.maps.running and not job.reduces.running and _has_all_parts(job):
+                lines.append(f"job {job.id} has all its parts; `peermr wait` can publish them")
+    if hidden:
+        lines.append(f"and {counted(len(hidden), 'earlier job')}, listed by --json")
+    return lines
+
+
+def _has_all_parts(job: "JobStatus") -> bool:
+    return job.maps.done == job.maps.total and job.reduces.done == job.reduces.total
+
+
+def _node_row(node: "NodeStatus", coordinator: str) -> tuple[str, ...]:
+    state = "coordinator" if node.address == coordinator else "alive" if node.alive else "lost"
+    if (info := node.info) is None:
+        return node.address, state, "", "", "", ""
+    busy = f"{node.busy_slots}/{info.slots}"
+    return node.address, state, busy, str(info.pid), info.python, info.peermr
+
+
+def _job_row(job: "JobStatus") -> tuple[str, ...]:
+    return (
+        job.id,
+        job.name,
+        job.state,
+        f"{job.maps.done}/{job.maps.total}",
+        f"{job.reduces.done}/{job.reduces.total}",
+        duration((job.finished_at or time.time()) - job.submitted_at),
+    )

@@ -1,0 +1,84 @@
+"""A job's outcome in a few lines."""
+
+import typer
+
+from peermr.cli.common import FAILED
+from peermr.cli.output.terminal import counted, duration, one_line, say, size, table
+from peermr.errors import JobFailed, describe_place
+from peermr_protocol.records.status import JobStatus
+
+_SHOWN_COUNTERS = 30
+_SHOWN_SKIPPED = 10
+
+
+def report(job: JobStatus, *, has_output: bool = True) -> None:
+    if job.state == "succeeded":
+        say("\n".join(summary_lines(job, has_output=has_output)), "good")
+    else:
+        say(str(JobFailed(job.id, job.failure)), "error" if job.failure else "warning")
+
+
+def exit_unless_succeeded(job: JobStatus) -> None:
+    if job.state != "succeeded":
+        raise typer.Exit(FAILED)
+
+
+def summary_lines(job: JobStatus, *, has_output: bool) -> list[str]:
+    seconds = (job.finished_at or job.submitted_at) - job.submitted_at
+    tally, attempts = job.tally, job.attempts
+    read = f"{counted(tally.input_records, 'record')}, {size(tally.input_bytes)}"
+    wrote = f"{counted(job.output_records, 'record')}, {size(job.output_bytes)}"
+    rows = [("read", read), ("tasks", _describe_tasks(job))]
+    if attempts.block_maps:
+        share = attempts.local_maps / attempts.block_maps
+        rows.append(("local", f"{share:.0%} of maps ran on a node that held their block"))
+    if job.skew is not None:
+        sizes = f"{size(job.skew.size)}, and the median reducer {size(job.skew.median_size)}"
+        rows.append(("skew", f"{job.skew.task} received {sizes}"))
+    rows.append(("wrote", f"{wrote}, in {job.claim.output}" if has_output else wrote))
+    return [
+        f"job {job.id} succeeded in {duration(seconds)}",
+        *table(rows, indent="  "),
+        *_describe_counters(job),
+        *_describe_skipped(job),
+    ]
+
+
+def _describe_tasks(job: JobStatus) -> str:
+    tasks = [counted(job.maps.total, "map")]
+    if job.reduces.total:
+        tasks.append(counted(job.reduces.total, "reduce"))
+    if job.steps > 1:
+        tasks.append(f"in {job.steps} steps")
+    if job.shuffle_bytes:
+        tasks.append(f"{size(job.shuffle_bytes)} shuffled")
+    attempts = job.attempts
+    extra = {"failed": attempts.failed, "lost": attempts.lost, "backup": attempts.backups}
+    return ", ".join(tasks + [counted(n, f"{kind} attempt") for kind, n in extra.items() if n])
+
+
+def _describe_counters(job: JobStatus) -> list[str]:
+    rows = [(name, f"{amount:,}") for name, amount in job.tally.counters.items()]
+    if not rows:
+        return []
+    return [
+        "  counters",
+        *table(rows[:_SHOWN_COUNTERS], "    "),
+        *_rest(len(rows), _SHOWN_COUNTERS),
+    ]
+
+
+def _describe_skipped(job: JobStatus) -> list[str]:
+    skipped = job.tally.skipped
+    if not skipped:
+        return []
+    lines = [
+        "    " + one_line(f"{describe_place(record.path, record.offset)}: {record.error}")
+        for record in skipped[:_SHOWN_SKIPPED]
+    ]
+    heading = f"  skipped {counted(len(skipped), 'bad record')}"
+    return [heading, *lines, *_rest(len(skipped), _SHOWN_SKIPPED)]
+
+
+def _rest(count: int, shown: int) -> list[str]:
+    return [f"    and {count - shown:,} more, listed by --json and in _SUCCESS"] * (count > shown)

@@ -1,0 +1,68 @@
+"""What `--json` prints."""
+
+import json
+import math
+from typing import Any
+
+from msgspec.structs import asdict
+
+from peermr.cli.output.terminal import emit
+from peermr_protocol.records.messages import Status
+from peermr_protocol.records.status import JobStatus, NodeStatus
+
+
+def print_json(value: dict[str, Any]) -> None:
+    emit([json.dumps(value).encode() + b"\n"])
+
+
+def status_json(status: Status) -> dict[str, Any]:
+    return {
+        "coordinator": status.ballot.node,
+        "term": status.ballot.term,
+        "nodes": [_node_json(node) for node in status.nodes],
+        "jobs": [job_json(job) for job in status.jobs],
+    }
+
+
+def _node_json(node: NodeStatus) -> dict[str, Any]:
+    info = node.info
+    return {
+        "address": node.address,
+        "alive": node.alive,
+        "slots": info.slots if info else 0,
+        "busy_slots": node.busy_slots,
+        "pid": info and info.pid,
+        "python": info and info.python,
+        "peermr": info and info.peermr,
+        "problem": node.problem,
+    }
+
+
+def job_json(job: JobStatus, *, has_output: bool = True) -> dict[str, Any]:
+    return {
+        "id": job.id,
+        "name": job.name,
+        "state": job.state,
+        "output": job.claim.output if has_output else None,
+        "submitted_at": job.submitted_at,
+        "finished_at": job.finished_at,
+        "step": job.step + 1,
+        "steps": job.steps,
+        "maps": asdict(job.maps),
+        "shuffle": asdict(job.shuffle),
+        "reduces": asdict(job.reduces),
+        "counters": {
+            name: amount if math.isfinite(amount) else None  # JSON has no NaN or infinity
+            for name, amount in job.tally.counters.items()
+        },
+        "input_records": job.tally.input_records,
+        "input_bytes": job.tally.input_bytes,
+        "shuffle_bytes": job.shuffle_bytes,
+        "output_records": job.output_records,
+        "output_bytes": job.output_bytes,
+        "attempts": asdict(job.attempts),
+        "skipped": [asdict(record) for record in job.tally.skipped],
+        "skew": job.skew and asdict(job.skew),
+        "benched": job.benched,
+        "failure": job.failure and asdict(job.failure),
+    }

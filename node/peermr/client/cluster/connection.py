@@ -1,0 +1,256 @@
+"""Finding the coordinator, and following it through failovers."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Self
+
+from peermr.errors import ClusterUnreachable
+from peermr.net.link import Link, pack_message
+from peermr.net.remote import Remote
+from peermr.net.routes import LogPiece
+from peermr_protocol.records.messages import (
+    Message,
+    Redirect,
+    Request,
+    Status,
+    Watch,
+)
+
+PATIENCE_SECONDS = 10.0  # outlasts an election, also one that a frozen coordinator caused
+SILENCE_SECONDS = 3.0  # a dozen missed statuses
+_STAGGER_SECONDS = 0.1  # a frozen node must not hold up the search
+_REDIAL_SECONDS = 0.25
+_ASK_AGAIN_SECONDS = 0.05  # during an election
+_MIN_BYTES_PER_SECOND = 100_000
+_SHOWN_CAUSES = 5
+
+NODES = Watch(nodes_only=True)
+
+
+class Connection:
+    """A client's way into a cluster. One live address is enough: it learns the others.
+
+    A first contact that fails everywhere raises ClusterUnreachable at once; later ones only after
+    a patience period. Whoever started the nodes knows better, and passes `check_nodes`, which
+    raises once they have all exited.
+    """
+
+    def __init__(
+        self, addresses: Sequence[str], token: str, check_nodes: Callable[[], None] | None = None
+    ) -> None:
+        self.remote = Remote(token)
+        self._given = tuple(addresses)
+        self._members: tuple[str, ...] = ()
+        self._live: tuple[str, ...] = ()
+        self._coordinator: str | None = None
+        self._has_met = False
+        self._check_nodes = check_nodes
+
+    async def __aenter__(self) -> Self:
+        await self.remote.__aenter__()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.remote.__aexit__(*exception)
+
+    async def status(self, watch: Watch = Watch()) -> Status:  # noqa: B008 (it is immutable)
+        """The cluster's state, from a coordinator that has heard its nodes' reports."""
+        async with Conversation(self, watch) as conversation:
+            return await conversation.settled_status()
+
+    async def watch(self, job: str | None = None) -> AsyncGenerator[Status, None]:
+        async with Conversation(self, Watch(job)) as conversation:
+            while True:
+                if isinstance(reply := await conversation.receive(), Status):
+                    yield reply
+
+    async def logs(
+        self, job: str, task: str | None, cursors: Mapping[str, int]
+    ) -> list[tuple[str, LogPiece]]:
+        """What follows the cursors on each node that was alive at the last status, and answers."""
+        if not self._live:
+            await self.status(NODES)
+
+        async def read(node: str) -> list[tuple[str, LogPiece]]:
+            with suppress(ClusterUnreachable):
+                return [(node, piece) for piece in await self.remote.logs(node, job, task, cursors)]
+            return []
+
+        return [piece for found in await asyncio.gather(*map(read, self._live)) for piece in found]
+
+    def learn(self, reply: Status | Redirect) -> None:
+        self._has_met = True
+        if isinstance(reply, Status):
+            self._members = tuple(node.address for node in reply.nodes)
+            self._live = tuple(node.address for node in reply.nodes if node.alive)
+        else:
+            self._members = tuple(dict.fromkeys((*self._members, *reply.members)))
+            self._coordinator = reply.coordinator or self._coordinator
+
+    async def find(self, watch: Watch, patience_seconds: float) -> tuple[Link, Status]:
+        """Dial one node after another, without waiting for slow ones, until one coordinates."""
+        deadline = time.monotonic() + patience_seconds
+        calls: dict[asyncio.Task[tuple[Link, Status]], str] = {}
+        failed_at: dict[str, float] = {}
+        causes: dict[str, str] = {}
+        try:
+            while True:
+                if address := self._next_to_dial(set(calls.values()), failed_at):
+                    calls[asyncio.create_task(self._greet(address, watch))] = address
+                if calls:
+                    await asyncio.wait(
+                        calls, timeout=_STAGGER_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                    )
+                else:
+                    await asyncio.sleep(_STAGGER_SECONDS)
+                for call in [call for call in calls if call.done()]:
+                    address = calls.pop(call)
+                    try:
+                        found = call.result()
+                    except ClusterUnreachable as error:
+                        failed_at[address], causes[address] = time.monotonic(), str(error)
+                    else:
+                        self._coordinator = address
+                        return found
+                if self._check_nodes is not None:
+                    self._check_nodes()
+                refused = not self._has_met and all(given in causes for given in self._given)
+                if (refused and self._check_nodes is None) or time.monotonic() > deadline:
+                    silent = {node: f"{node}: it names no coordinator" for node in calls.values()}
+                    raise ClusterUnreachable(_describe_causes(silent | causes))
+        finally:
+            for call in calls:
+                call.cancel()
+            for late in await asyncio.gather(*calls, return_exceptions=True):
+                if isinstance(late, tuple):
+                    await late[0].close()
+
+    def _next_to_dial(self, busy: set[str], failed_at: Mapping[str, float]) -> str | None:
+        known = (self._coordinator, *self._given, *self._live, *self._members)
+        due_at = time.monotonic() - _REDIAL_SECONDS
+        due = [a for a in known if a and a not in busy and failed_at.get(a, -math.inf) < due_at]
+        if self._coordinator in due:
+            return self._coordinator
+        return min(due, key=lambda address: failed_at.get(address, -math.inf), default=None)
+
+    async def _greet(self, address: str, watch: Watch) -> tuple[Link, Status]:
+        link = await self.remote.link(address)
+        try:
+            while True:
+                await link.send(watch)
+                reply = await _receive(link, SILENCE_SECONDS)
+                if not isinstance(reply, Status | Redirect):
+                    raise ClusterUnreachable(f"{address}: it sent a {type(reply).__name__}")
+                self.learn(reply)
+                if isinstance(reply, Status):
+                    return link, reply
+                if reply.coordinator is not None:
+                    raise ClusterUnreachable(f"{address}: it follows {reply.coordinator}")
+                await asyncio.sleep(_ASK_AGAIN_SECONDS)
+        except BaseException:
+            await link.close()
+            raise
+
+
+class Conversation:
+    """A link to whichever node coordinates. Its standing requests are repeated to each new one."""
+
+    def __init__(
+        self, connection: Connection, watch: Watch, patience_seconds: float = PATIENCE_SECONDS
+    ) -> None:
+        self.patience_seconds = patience_seconds
+        self.on_lost: Callable[[str], None] = lambda reason: None
+        self._connection = connection
+        self._watch = watch
+        self._standing: dict[type[Request], bytes] = {}
+        self._link: Link | None = None
+        self._digest_seconds = 0.0
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._hang_up()
+
+    async def ask(self, request: Request) -> None:
+        """Make a standing request, in place of the last one of its kind. Refused if too big."""
+        packed = pack_message(request)
+        if isinstance(request, Watch):
+            self._watch = request
+        else:
+            self._standing[type(request)] = packed
+        await self._send(packed)
+
+    def withdraw(self, kind: type[Request]) -> None:
+        self._standing.pop(kind, None)
+
+    async def receive(self) -> Message:
+        """The next reply. The first from each coordinator is a Status."""
+        while self._link is not None:
+            try:
+                reply = await _receive(self._link, SILENCE_SECONDS + self._digest_seconds)
+            except ClusterUnreachable as error:
+                await self._lose(error)
+                break
+            if isinstance(reply, Status | Redirect):
+                self._connection.learn(reply)
+            else:
+                self._digest_seconds = 0.0
+            if not isinstance(reply, Redirect):
+                return reply
+            await self._hang_up()
+        self._link, status = await self._connection.find(self._watch, self.patience_seconds)
+        for packed in list(self._standing.values()):
+            await self._send(packed)
+        return status
+
+    async def settled_status(self) -> Status:
+        while True:
+            if isinstance(reply := await self.receive(), Status) and reply.settled:
+                return reply
+
+    async def _send(self, packed: bytes) -> None:
+        if self._link is None:
+            return
+        # A coordinator that reads and passes on a large spec is busy, not frozen.
+        self._digest_seconds = max(self._digest_seconds, len(packed) / _MIN_BYTES_PER_SECOND)
+        try:
+            async with asyncio.timeout(SILENCE_SECONDS + self._digest_seconds):
+                await self._link.send_packed(packed)
+        except TimeoutError:
+            await self._lose(ClusterUnreachable(f"{self._link.peer}: no answer in time"))
+        except ClusterUnreachable as error:
+            await self._lose(error)
+
+    async def _lose(self, error: ClusterUnreachable) -> None:
+        broke_protocol = self._link is not None and self._link.broke_protocol
+        await self._hang_up()
+        if broke_protocol:  # saying the same again would end the same way
+            raise error
+        self.on_lost(str(error))
+
+    async def _hang_up(self) -> None:
+        link, self._link = self._link, None
+        if link is not None:
+            await link.close()
+
+
+async def _receive(link: Link, silence_seconds: float) -> Message:
+    try:
+        async with asyncio.timeout(silence_seconds):
+            reply = await link.receive()
+    except TimeoutError:
+        raise ClusterUnreachable(f"{link.peer}: no answer in time") from None
+    if reply is None:
+        raise ClusterUnreachable(f"{link.peer}: {link.reason}")
+    return reply
+
+
+def _describe_causes(causes: Mapping[str, str]) -> str:
+    shown = [causes[address] for address in sorted(causes)[:_SHOWN_CAUSES]]
+    if len(causes) > _SHOWN_CAUSES:
+        shown.append(f"and {len(causes) - _SHOWN_CAUSES} more")
+    return f"cannot reach the cluster ({'; '.join(shown)})"

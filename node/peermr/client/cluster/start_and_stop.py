@@ -1,0 +1,66 @@
+"""Talking to the cluster of `peermr cluster up` as it starts, and before it ends."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from peermr.client.cluster.cluster_runner import ClusterRunner
+from peermr.client.cluster.connection import NODES, PATIENCE_SECONDS, Connection, Conversation
+from peermr.client.observer import Observer
+from peermr.errors import ClusterUnreachable, PeermrError
+from peermr.launch.background import AnyCluster, BackgroundNode
+from peermr.launch.node_process import START_SECONDS_PER_NODE, last_words
+
+_CANCEL_SECONDS = 15.0
+
+
+async def await_nodes(cluster: AnyCluster, token: str) -> None:
+    """Return once every node is in the roster."""
+
+    def check_nodes() -> None:
+        for node in cluster.nodes:
+            if isinstance(node, BackgroundNode) and not node.is_running():
+                with open(node.log, "rb") as log:
+                    raise ClusterUnreachable(f"node {node.address} exited{last_words(log)}")
+
+    seconds = PATIENCE_SECONDS + START_SECONDS_PER_NODE * len(cluster.nodes)
+    async with (
+        Connection(cluster.addresses, token, check_nodes) as connection,
+        Conversation(connection, NODES, seconds) as conversation,
+    ):
+        # If no node answers at all, the conversation gives up by itself, and says why.
+        deadline = time.monotonic() + seconds
+        while True:
+            status = await conversation.settled_status()
+            absent = {*cluster.addresses} - {node.address for node in status.nodes if node.alive}
+            if not absent:
+                return
+            check_nodes()
+            if time.monotonic() > deadline:
+                raise ClusterUnreachable(
+                    f"{', '.join(sorted(absent))} did not meet {status.ballot.node} "
+                    f"within {seconds:.0f} s"
+                )
+
+
+async def cancel_jobs(cluster: AnyCluster, token: str, tell: Callable[[str], None]) -> None:
+    """Do what can be done in a few seconds: a cluster that does not answer must still end."""
+
+    async def cancel(job_id: str) -> None:
+        try:
+            job = await runner.wait(job_id, Observer(), cancel=True)
+        except PeermrError as error:
+            tell(f"could not cancel job {job_id}: {error}")
+        else:
+            tell(f"job {job.id} {'was cancelled' if job.state == 'cancelled' else job.state}")
+
+    try:
+        async with (
+            asyncio.timeout(_CANCEL_SECONDS),
+            ClusterRunner(cluster.addresses, token) as runner,
+        ):
+            jobs = (await runner.connection.status()).jobs
+            await asyncio.gather(*(cancel(job.id) for job in jobs if job.state == "running"))
+    except (TimeoutError, ClusterUnreachable) as error:
+        cause = str(error) or "no answer in time"
+        tell(f"could not cancel running jobs: {cause}; --overwrite frees an output that one holds")

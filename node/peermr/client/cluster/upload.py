@@ -1,0 +1,211 @@
+"""Getting a job's input to nodes that cannot see it: as blocks, sent once and copied onward."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from peermr.client.cluster.calls import LiveNodes, for_each, in_thread
+from peermr.client.observer import Observer
+from peermr.errors import ClusterUnreachable, NodeError
+from peermr.storage.blocks import block_id, cut_blocks
+from peermr.storage.input.sources import open_source
+from peermr_protocol.records.spec import BLOCK_BYTES, BLOCK_COPIES, JobSpec, Source, Split
+
+# Together these bound the client's memory, whatever the input's size.
+_GROUPS_AT_ONCE = 3
+_BATCH_BYTES = BLOCK_BYTES
+_BATCH_BLOCKS = 256
+# A round that lost a node is followed by another, once the roster has had time to show the loss.
+_ROUNDS = 5
+_ROUND_PAUSE_SECONDS = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    id: str
+    source: Source
+    offset: int
+
+    @property
+    def size(self) -> int:
+        return min(BLOCK_BYTES, self.source.size - self.offset)
+
+
+async def place_inputs(spec: JobSpec, nodes: LiveNodes, observer: Observer) -> JobSpec:
+    """Find out what all the nodes see, upload the rest, and return the spec that says so."""
+    views = await nodes.ask_all(lambda node: nodes.remote.sees(node, spec.claim, spec.sources))
+    spec = replace(spec, claim_visible=all(sees_claim for sees_claim, _ in views.values()))
+    seen = map(all, zip(*(sees_sources for _, sees_sources in views.values()), strict=True))
+    unseen = [source for source, is_seen in zip(spec.sources, seen, strict=True) if not is_seen]
+    if not unseen:
+        return spec
+    observer.on_note(f"not every node sees {len(unseen):,} of the input files: they go as blocks")
+    ids = await _find_block_ids(unseen, observer)
+    sources = tuple(replace(source, blocks=ids.get(source)) for source in spec.sources)
+    if not await upload(group_blocks(sources, spec.splits), nodes, observer):
+        observer.on_note("uploaded nothing: the nodes hold every block already")
+    return replace(spec, sources=sources)
+
+
+async def _find_block_ids(
+    sources: Sequence[Source], observer: Observer
+) -> dict[Source, tuple[str, ...]]:
+    ids: dict[Source, tuple[str, ...]] = {}
+    done_bytes, total_bytes = 0, sum(source.size for source in sources)
+
+    def read() -> Iterator[int]:
+        unreported_bytes = 0
+        for source in sources:
+            found = []
+            with open_source(source) as file:
+                for id, data in cut_blocks(file):
+                    found.append(id)
+                    unreported_bytes += len(data)
+                    if unreported_bytes >= BLOCK_BYTES:
+                        yield unreported_bytes
+                        unreported_bytes = 0
+            ids[source] = tuple(found)
+
+    reading = read()
+    while step_bytes := await in_thread(lambda: next(reading, 0)):
+        done_bytes += step_bytes
+        observer.on_transfer("checksum", done_bytes, total_bytes)
+    return ids
+
+
+def group_blocks(
+    sources: Sequence[Source], tasks: Iterable[Sequence[Split]] = ()
+) -> list[list[Block]]:
+    """Each distinct block once: with the first map task that reads it, or else by itself."""
+    grouped: set[str] = set()
+
+    def take(source: Source, start: int, end: int) -> Iterator[Block]:
+        for index in range(start // BLOCK_BYTES, -(-min(end, source.size) // BLOCK_BYTES)):
+            if source.blocks and source.blocks[index] not in grouped:
+                grouped.add(source.blocks[index])
+                yield Block(source.blocks[index], source, index * BLOCK_BYTES)
+
+    groups = [
+        [block for split in splits for block in take(sources[split.source], split.start, split.end)]
+        for splits in tasks
+    ]
+    groups += [[block] for source in sources for block in take(source, 0, source.size)]
+    return [group for group in groups if group]
+
+
+async def upload(groups: Sequence[Sequence[Block]], nodes: LiveNodes, observer: Observer) -> int:
+    """Give every block its copies, and return the bytes that this client had to send.
+
+    NodeError if a file has changed. ClusterUnreachable if a block ends up on no node.
+    """
+    sent_bytes = 0
+    trouble = ""
+    for number in range(_ROUNDS):
+        if number:
+            await asyncio.sleep(_ROUND_PAUSE_SECONDS)
+        attempt = _Round(nodes, observer)
+        try:
+            await attempt.run(groups)
+        except ClusterUnreachable as error:
+            trouble = str(error)
+            continue
+        sent_bytes += attempt.sent_bytes
+        # Copies that still fail in the second round are left for the coordinator to make.
+        if attempt.is_whole(groups) and (number or not attempt.causes):
+            return sent_bytes
+        trouble = attempt.causes[-1] if attempt.causes else "the nodes that held it were lost"
+    raise ClusterUnreachable(f"cannot upload the input ({trouble})")
+
+
+class _Round:
+    """One try at placing all blocks, starting from what the nodes say they hold."""
+
+    def __init__(self, nodes: LiveNodes, observer: Observer) -> None:
+        self.sent_bytes = 0
+        self.causes: list[str] = []
+        self._nodes = nodes
+        self._observer = observer
+        self._usable: list[str] = []
+        self._holders: defaultdict[str, list[str]] = defaultdict(list)
+        self._load_bytes: Counter[str] = Counter()
+        self._total_bytes = 0
+
+    async def run(self, groups: Sequence[Sequence[Block]]) -> None:
+        sizes = {block.id: block.size for group in groups for block in group}
+        remote = self._nodes.remote
+        held = await self._nodes.ask_all(lambda node: remote.held_blocks(node, sizes, spare=True))
+        self._usable = sorted(held)
+        for node in self._usable:
+            for id in held[node]:
+                self._holders[id].append(node)
+        self._total_bytes = sum(size for id, size in sizes.items() if not self._holders[id])
+        await for_each(groups, self._place, _GROUPS_AT_ONCE)
+
+    def is_whole(self, groups: Sequence[Sequence[Block]]) -> bool:
+        return all(self._live_holders(block) for group in groups for block in group)
+
+    def _live_holders(self, block: Block) -> list[str]:
+        return [node for node in self._holders[block.id] if node in self._nodes.addresses]
+
+    async def _place(self, group: Sequence[Block]) -> None:
+        held = Counter(node for block in group for node in self._holders[block.id])
+        ranked = sorted(self._usable, key=lambda node: (-held[node], self._load_bytes[node]))
+        for home in ranked[:BLOCK_COPIES]:
+            self._load_bytes[home] += sum(block.size for block in group)
+        for batch in _batches(group):
+            # The nodes after the first few only come into it when one of those fails.
+            for node in ranked:
+                if node in self._usable:
+                    await self._copy(batch, node)
+
+    async def _copy(self, batch: Sequence[Block], node: str) -> None:
+        by_holder: defaultdict[str | None, list[Block]] = defaultdict(list)
+        for block in batch:
+            holders = self._live_holders(block)
+            if node not in holders and len(holders) < BLOCK_COPIES:
+                by_holder[holders[-1] if holders else None].append(block)
+        remote = self._nodes.remote
+        for holder, blocks in by_holder.items():
+            try:
+                if holder is None:
+                    data = await in_thread(_read_blocks, blocks)
+                    await self._nodes.call(node, remote.put_blocks(node, data))
+                    self.sent_bytes += sum(map(len, data))
+                    self._total_bytes = max(self._total_bytes, self.sent_bytes)
+                    self._observer.on_transfer("upload", self.sent_bytes, self._total_bytes)
+                else:
+                    pull = remote.pull_blocks(node, [block.id for block in blocks], holder)
+                    await self._nodes.call(node, self._nodes.call(holder, pull))
+            except ClusterUnreachable as error:
+                self.causes.append(str(error))
+                if node in self._usable:
+                    self._usable.remove(node)
+                return
+            for block in blocks:
+                self._holders[block.id].append(node)
+
+
+def _batches(group: Sequence[Block]) -> Iterator[list[Block]]:
+    batch: list[Block] = []
+    size = 0
+    for block in group:
+        if size + block.size > _BATCH_BYTES or len(batch) == _BATCH_BLOCKS:
+            yield batch
+            batch, size = [], 0
+        batch.append(block)
+        size += block.size
+    yield batch
+
+
+def _read_blocks(blocks: Sequence[Block]) -> list[bytes]:
+    contents = []
+    for block in blocks:
+        with open_source(block.source) as file:
+            file.seek(block.offset)
+            contents.append(file.read(BLOCK_BYTES))
+        if block_id(contents[-1]) != block.id:
+            raise NodeError(f"input {block.source.path} has changed since the job was submitted")
+    return contents

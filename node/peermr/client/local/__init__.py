@@ -1,0 +1,1 @@
+"""Running a job with no peermr nodes: in one process, or on Spark."""

@@ -1,0 +1,161 @@
+"""Runs attempts and their fetches, and removes what they leave behind."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from peermr.daemon.block_keeper import BlockKeeper
+from peermr.daemon.concurrency import Tasks, Threads
+from peermr.daemon.data_folder import DataFolder, remove
+from peermr.daemon.logs.capture import AttemptLog, LogFolder
+from peermr.daemon.shuffle.fetcher import RegionFetcher
+from peermr.daemon.workers.channel import TaskResult, WorkerOrder
+from peermr.daemon.workers.pool import WorkerPool
+from peermr.engine.sort.runs import Region
+from peermr.storage.output.claims import open_output
+from peermr_protocol.events import AttemptEnded, Event, Fetch, StartAttempt
+from peermr_protocol.records.attempts import (
+    Attempt,
+    AttemptResult,
+    Failure,
+    MapOutput,
+    Receipt,
+    Verdict,
+)
+from peermr_protocol.records.spec import Claim
+
+
+class AttemptRunner:
+    def __init__(
+        self,
+        *,
+        feed: Callable[[Event], None],
+        folder: DataFolder,
+        pool: WorkerPool,
+        shuffle: RegionFetcher,
+        blocks: BlockKeeper,
+        logs: LogFolder,
+        tasks: Tasks,
+        disk: Threads,
+        stores: Threads,
+    ) -> None:
+        self._feed = feed
+        self._folder = folder
+        self._pool = pool
+        self._shuffle = shuffle
+        self._blocks = blocks
+        self._logs = logs
+        self._tasks = tasks
+        self._disk = disk
+        self._stores = stores
+        self._active: dict[Attempt, set[asyncio.Task[None]]] = {}
+        self._open_logs: dict[Attempt, AttemptLog] = {}
+
+    def start(self, start: StartAttempt) -> None:
+        self._begin(start.order.attempt, self._run(start))
+
+    def fetch(self, fetch: Fetch) -> None:
+        self._begin(fetch.attempt, self._fetch(fetch))
+
+    def fail(self, attempt: Attempt, failure: Failure) -> None:
+        if log := self._open_logs.get(attempt):
+            failure = replace(failure, log_tail=log.last_lines())
+        self._feed(AttemptEnded(attempt.id, failure))
+
+    def drop(self, attempt: Attempt) -> None:
+        self._shuffle.forget_attempt(attempt.job, attempt.id)
+        self._tasks.start(self._remove_files(attempt, self._cancel([attempt])))
+
+    def end_job(self, job: str) -> None:
+        self._cancel([attempt for attempt in self._active if attempt.job == job])
+        self._shuffle.forget_job(job)
+        self._pool.end_job(job)
+
+    async def wait_until_still(self, job: str) -> None:
+        """Wait until nothing writes to the files of a job that has ended."""
+        attempts = [attempt for attempt in self._active if attempt.job == job]
+        await self._wait_for(job, self._cancel(attempts))
+
+    def _begin(self, attempt: Attempt, work: Coroutine[Any, Any, None]) -> None:
+        task = self._tasks.start(work)
+        self._active.setdefault(attempt, set()).add(task)
+        task.add_done_callback(lambda _: self._forget(attempt, task))
+
+    def _forget(self, attempt: Attempt, task: asyncio.Task[None]) -> None:
+        self._active[attempt].remove(task)
+        if not self._active[attempt]:
+            del self._active[attempt]
+
+    def _cancel(self, attempts: Sequence[Attempt]) -> list[asyncio.Task[None]]:
+        tasks = [task for attempt in attempts for task in self._active.get(attempt, ())]
+        for task in tasks:
+            if not task.cancelling():
+                task.cancel()
+        return tasks
+
+    async def _wait_for(self, job: str, stopping: list[asyncio.Task[None]]) -> None:
+        if stopping:
+            await asyncio.wait(stopping)
+        await self._pool.wait_for_deaths(job)
+
+    async def _remove_files(self, attempt: Attempt, stopping: list[asyncio.Task[None]]) -> None:
+        await self._wait_for(attempt.job, stopping)
+        await self._disk.run(
+            remove,
+            self._folder.map_record(attempt.job, attempt.id),
+            self._folder.map_runs(attempt.job, attempt.id),
+            self._folder.scratch(attempt.job) / attempt.id,
+        )
+
+    async def _fetch(self, fetch: Fetch) -> None:
+        self._feed(await self._shuffle.fetch(fetch))
+
+    async def _run(self, start: StartAttempt) -> None:
+        attempt = start.order.attempt
+        result: AttemptResult
+        if attempt.takes_slot:
+            with self._blocks.worker_writing():
+                result = await self._run_in_worker(start)
+                if isinstance(result, Receipt) and result.part.blocks:
+                    await self._blocks.adopt(result.part.blocks)
+                    self._blocks.stop_sparing(result.part.blocks)
+        else:
+            result = await self._stores.run(use_store, start.spec.claim, start.order.verdict)
+        if isinstance(result, Failure):
+            result = replace(result, task=attempt.task)
+        self._feed(AttemptEnded(attempt.id, result))
+
+    async def _run_in_worker(self, start: StartAttempt) -> TaskResult:
+        order, attempt = start.order, start.order.attempt
+        regions: list[Region] = []
+        for location in start.locations:
+            fetched = self._shuffle.regions(attempt.job, attempt.id, location)
+            if fetched is None:
+                message = f"the output of map {location.index} was not fetched"
+                return Failure("region", message, map_index=location.index)
+            regions += fetched
+
+        log = self._open_logs[attempt] = AttemptLog(self._logs, attempt)
+        result = None
+        try:
+            result = await self._pool.run(
+                start.spec,
+                WorkerOrder(order, tuple(regions)),
+                log,
+                lambda block: self._blocks.borrow(block, order.holders),
+            )
+        finally:
+            self._open_logs.pop(attempt, None)
+            log.close(failed=not isinstance(result, MapOutput | Receipt))
+        return replace(result, log_tail=log.last_lines()) if isinstance(result, Failure) else result
+
+
+def use_store(claim: Claim, verdict: Verdict | None) -> AttemptResult:
+    """Survey an output store or, given a verdict, decide and publish. This blocks."""
+    try:
+        store = open_output(claim)
+        return store.survey() if verdict is None else store.conclude(verdict)
+    except Exception as error:  # a file system's driver may raise anything
+        return Failure("node", str(error) or type(error).__name__)

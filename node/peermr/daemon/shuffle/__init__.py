@@ -1,0 +1,1 @@
+"""Moving regions from the nodes that mapped to the nodes that reduce."""

@@ -1,0 +1,36 @@
+"""What a node and its worker say to each other: packed records, each after its length.
+
+The node sends the job's `JobSpec` once, and then one `Work` at a time. The worker answers each with
+a result, and may first send any number of `Borrow`, each answered by the block or None.
+"""
+
+import struct
+
+from peermr.engine.sort.runs import Region
+from peermr_protocol import wire
+from peermr_protocol.records.attempts import Failure, MapOutput, Order, Receipt
+from peermr_protocol.records.spec import Id, Record
+
+LENGTH = struct.Struct("<Q")
+
+
+class WorkerOrder(Record, frozen=True):
+    order: Order
+    regions: tuple[Region, ...] = ()
+
+
+class Borrow(Record, frozen=True, tag=True):
+    block: Id
+
+
+TaskResult = MapOutput | Receipt | Failure
+FromWorker = TaskResult | Borrow
+
+
+def frame(record: object) -> bytes:
+    data = wire.pack(record)
+    return LENGTH.pack(len(data)) + data
+
+
+def scratch_name(worker: int) -> str:
+    return f"worker.{worker}"  # with a dot, which no attempt's id has

@@ -1,0 +1,52 @@
+"""How a node starts its fork server, and the fixed-size notes that the two exchange."""
+
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+
+from peermr.net.token import TOKEN_VARIABLE
+
+NOTE = struct.Struct("<BQi")  # kind, the worker's number, value
+
+
+class Note(IntEnum):
+    # To the server
+    FORK = 1  # comes with two descriptors: the worker's channel and its log
+    KILL = 2
+    # To the node
+    FORKED = 3  # value: the pid
+    NOT_FORKED = 4  # value: errno
+    EXITED = 5  # value: the exit status, or minus the signal
+
+
+@dataclass(frozen=True, slots=True)
+class ServerProcess:
+    process: subprocess.Popen[bytes]
+    control: socket.socket
+
+
+def start_fork_server(data_dir: Path) -> ServerProcess:
+    environment = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "peermr.daemon.workers.fork_server", str(data_dir)],
+            stdin=theirs.fileno(),
+            stdout=subprocess.DEVNULL,
+            env=environment | {"PYTHONHASHSEED": "0"},
+            # It must outlive a signal to the node's process group, to kill the workers.
+            start_new_session=True,
+        )
+    return ServerProcess(process, ours)
+
+
+def kill_group(leader: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)

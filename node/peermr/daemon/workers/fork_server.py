@@ -1,0 +1,182 @@
+"""The process that forks a node's workers, and kills them all when the node is gone.
+
+It has the engine imported and no threads, so a fork is safe and takes a few milliseconds.
+Its standard input is the socket to the node.
+"""
+
+import ctypes
+import faulthandler
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+import peermr.job.pickled  # noqa: F401  (once here, and not in each worker)
+from peermr.daemon.data_folder import DataFolder
+from peermr.daemon.workers.fork_control import NOTE, Note, kill_group
+from peermr.daemon.workers.worker import Worker, flush_output
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_STRAY_SECONDS = 0.25  # looking for strays reads the whole process table, so do it once for many
+_EXIT_SECONDS = 5.0
+
+
+class ForkServer:
+    def __init__(self, control: socket.socket, folder: DataFolder) -> None:
+        self._control = control
+        self._folder = folder
+        self._pids: dict[int, int] = {}  # by the worker's number
+        self._strays_due: float | None = None
+        self._signals, self._wakeup = socket.socketpair()
+
+    def run(self) -> None:
+        # A process that leaves its worker's group comes back to us when that worker dies.
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        self._wakeup.setblocking(False)
+        signal.set_wakeup_fd(self._wakeup.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        # Only the node's end ends us, also when a service manager signals every process.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        try:
+            with suppress(ConnectionError, EOFError):
+                while True:
+                    self._step()
+        finally:
+            self._kill_all()
+
+    def _step(self) -> None:
+        timeout = None if self._strays_due is None else _STRAY_SECONDS
+        ready, _, _ = select.select([self._control, self._signals], [], [], timeout)
+        if self._signals in ready:
+            self._signals.recv(4096)
+            self._reap()
+        if self._control in ready:
+            data, descriptors, _, _ = socket.recv_fds(self._control, NOTE.size, 2)
+            if not data:
+                raise EOFError
+            kind, number, _ = NOTE.unpack(data)
+            if kind == Note.FORK:
+                self._fork(number, *descriptors)
+            elif number in self._pids:
+                _kill_worker(self._pids[number])
+        if self._strays_due is not None and time.monotonic() >= self._strays_due:
+            self._kill_strays()
+
+    def _fork(self, number: int, channel: int, log: int) -> None:
+        try:
+            pid = os.fork()
+        except OSError as error:
+            note = NOTE.pack(Note.NOT_FORKED, number, error.errno)
+        else:
+            if pid == 0:
+                self._become_worker(number, channel, log)
+            self._pids[number] = pid
+            note = NOTE.pack(Note.FORKED, number, pid)
+        os.close(channel)
+        os.close(log)
+        self._control.sendall(note)
+
+    def _become_worker(self, number: int, channel: int, log: int) -> NoReturn:
+        try:
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            for inherited in (self._control, self._signals, self._wakeup):
+                inherited.close()
+            _isolate(log)
+            os.set_inheritable(channel, False)
+            Worker(socket.socket(fileno=channel), self._folder, number).serve()
+        except BaseException:
+            traceback.print_exc()
+            flush_output()
+        finally:
+            os._exit(1)
+
+    def _reap(self) -> bool:
+        """Collect the children that have ended. Returns whether any child is left."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                self._strays_due = None
+                return False
+            if pid == 0:
+                return True
+            self._strays_due = self._strays_due or time.monotonic() + _STRAY_SECONDS
+            for number in [number for number, known in self._pids.items() if known == pid]:
+                del self._pids[number]
+                kill_group(pid)
+                with suppress(ConnectionError):
+                    code = os.waitstatus_to_exitcode(status)
+                    self._control.sendall(NOTE.pack(Note.EXITED, number, code))
+
+    def _kill_strays(self) -> None:
+        import psutil
+
+        self._strays_due = None
+        for child in psutil.Process().children():
+            if child.pid not in self._pids.values():
+                with suppress(psutil.Error):
+                    for process in [child, *child.children(recursive=True)]:
+                        process.kill()
+
+    def _kill_all(self) -> None:
+        for pid in self._pids.values():
+            _kill_worker(pid)
+        deadline = time.monotonic() + _EXIT_SECONDS
+        while self._reap() and time.monotonic() < deadline:
+            if select.select([self._signals], [], [], _STRAY_SECONDS)[0]:
+                self._signals.recv(4096)
+            else:
+                self._kill_strays()
+
+
+def _isolate(log: int) -> None:
+    """Give a new worker its own process group and output. `random` reseeds itself in a fork."""
+    os.setpgid(0, 0)
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.close(log)
+    # By lines, so that a log can be followed, and is whole after a crash.
+    sys.stdout, sys.stderr = (
+        open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+        for descriptor in (1, 2)
+    )
+    faulthandler.enable(all_threads=False)
+
+
+def _kill_worker(pid: int) -> None:
+    # Its group goes when it is reaped; just after the fork it has none yet.
+    os.kill(pid, signal.SIGKILL)
+    kill_group(pid)
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def main() -> None:
+    control = socket.socket(fileno=os.dup(0))
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    gc.freeze()  # the collector then leaves these pages shared, and skips them in every worker
+    ForkServer(control, DataFolder(Path(sys.argv[1]))).run()
+    os._exit(0)  # the node waits for this, and there is nothing to tidy
+
+
+if __name__ == "__main__":
+    main()

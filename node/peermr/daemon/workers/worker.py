@@ -1,0 +1,107 @@
+"""A worker process: it runs one job's tasks, one at a time, as its node sends them."""
+
+import os
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from peermr.daemon.data_folder import RECORD_VERSION, DataFolder, remove
+from peermr.daemon.workers.channel import (
+    LENGTH,
+    Borrow,
+    TaskResult,
+    WorkerOrder,
+    frame,
+    scratch_name,
+)
+from peermr.engine.runner import TaskRunner, Workspace
+from peermr.errors import BlockUnavailable, NodeError
+from peermr.storage.blocks import BlockStaging, BlockStore
+from peermr.storage.output.claims import open_output
+from peermr_protocol import wire
+from peermr_protocol.records.attempts import Failure, MapOutput
+from peermr_protocol.records.spec import JobSpec
+
+MAX_BORROWED_BLOCKS = 8
+
+
+class Worker:
+    def __init__(self, channel: socket.socket, folder: DataFolder, number: int) -> None:
+        self._channel = channel
+        self._incoming = channel.makefile("rb")
+        self._folder = folder
+        self._spec: JobSpec = self._receive(JobSpec)
+        self._scratch = folder.scratch(self._spec.id) / scratch_name(number)
+        self._store = BlockStore(folder.blocks)
+        self._borrowed: list[Path] = []
+        self._runner: TaskRunner | None = None
+
+    def serve(self) -> None:
+        pid = os.getpid()
+        while True:
+            work: WorkerOrder = self._receive(WorkerOrder)
+            try:
+                result = self._run(work)
+            except (OSError, NodeError) as error:
+                result = Failure("node", str(error))
+            if os.getpid() != pid:  # it must not answer for this worker, or take its next task
+                raise RuntimeError("a process that the job forked did not end with os._exit")
+            remove(*self._borrowed)
+            self._borrowed.clear()
+            flush_output()
+            self._channel.sendall(frame(result))
+
+    def _run(self, work: WorkerOrder) -> TaskResult:
+        self._runner = runner = self._runner or self._prepare()
+        attempt = work.order.attempt
+        if attempt.kind == "reduce":
+            return runner.run_reduce(work.order, work.regions)
+        result = runner.run_map(work.order, Path(self._folder.map_runs(attempt.job, attempt.id)))
+        if isinstance(result, MapOutput):
+            record = self._folder.map_record(attempt.job, attempt.id)
+            record.write_bytes(wire.pack(result, RECORD_VERSION))
+        return result
+
+    def _prepare(self) -> TaskRunner:
+        spec = self._spec
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        self._folder.maps(spec.id).mkdir(exist_ok=True)
+        staging = (
+            open_output(spec.claim)
+            if spec.claim_visible
+            else BlockStaging(self._store, self._block_path)
+        )
+        workspace = Workspace(self._folder.code(spec.id), self._scratch, staging, self._block_path)
+        return TaskRunner(spec, workspace)
+
+    def _block_path(self, block: str) -> Path:
+        borrowed = self._scratch / f"{block}.block"
+        if borrowed in self._borrowed:
+            return borrowed
+        if stored := self._store.path(block):
+            return stored
+        self._channel.sendall(frame(Borrow(block)))
+        data: bytes | None = self._receive(bytes | None)
+        if data is None:
+            raise BlockUnavailable(f"no node could supply block {block}")
+        if len(self._borrowed) == MAX_BORROWED_BLOCKS:
+            remove(self._borrowed.pop(0))
+        self._borrowed.append(borrowed)
+        borrowed.write_bytes(data)
+        return borrowed
+
+    def _receive(self, kind: Any) -> Any:
+        header = self._incoming.read(LENGTH.size)
+        if not header:
+            os._exit(0)  # the node is gone, or done with this worker
+        return wire.unpack(self._incoming.read(*LENGTH.unpack(header)), kind)
+
+
+def flush_output() -> None:
+    """Get what the task printed into its log before the node hears that it ended."""
+    for stream in (sys.stdout, sys.stderr):
+        # User code may have closed or replaced either.
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()

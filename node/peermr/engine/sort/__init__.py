@@ -1,0 +1,1 @@
+"""From a mapper's pairs to sorted runs, and from those to a reducer's groups."""

@@ -1,0 +1,1 @@
+"""Tasks that run shell commands in the place of functions."""

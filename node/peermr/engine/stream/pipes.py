@@ -1,0 +1,123 @@
+"""Between the bytes in a stream job's pipes and the engine's pairs.
+
+A line ends at LF alone. Its key is the bytes before its first tab, and its value is all the rest,
+that tab included, so that joining the two gives the line back whatever its shape.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, repeat
+from operator import itemgetter
+from typing import BinaryIO
+
+from peermr.engine.sort.collector import BATCH_PAIRS, Sink
+from peermr.engine.sort.pairs import Pairs
+from peermr.engine.sort.values import OBJECT_BYTES
+from peermr.engine.task_inputs import SplitInput
+from peermr.errors import InputError
+from peermr.formats.compression import codec_of, open_decompressed
+from peermr.formats.lines import BATCH_BYTES, MAX_LINE_BYTES, raise_error
+
+_BLOCK_BYTES = 32 << 10
+_find_pairs = re.compile(rb"([^\t\n]*)([^\n]*)\n").findall
+
+
+def input_lines(each: SplitInput, file: BinaryIO) -> Iterator[bytes]:
+    """A split's lines, in pieces. The last line gets its LF if it lacks one."""
+    if each.source.format == "lines":
+        for _, texts in each.batches(file, raise_error):
+            yield "\n".join([*texts, ""]).encode()
+        return
+    piece = b"\n"
+    for piece in _split_bytes(each, file):
+        yield piece
+    if not piece.endswith(b"\n"):
+        yield b"\n"
+
+
+def _split_bytes(each: SplitInput, file: BinaryIO) -> Iterator[bytes]:
+    """The lines that begin in a split. The `bytes` format would end them at CR too."""
+    if codec_of(each.source.path) is not None:
+        with open_decompressed(file, each.source.path) as content:
+            yield from iter(partial(content.read, BATCH_BYTES), b"")
+        return
+    start, end = each.split.start, each.split.end
+    position = file.seek(max(start - 1, 0))
+    if start:  # the line that holds the byte before it is the previous split's
+        position += sum(map(len, _rest_of_line(file)))
+    piece = b"\n"
+    while position < end and (piece := file.read(min(end - position, BATCH_BYTES))):
+        position += len(piece)
+        yield piece
+    if not piece.endswith(b"\n"):
+        yield from _rest_of_line(file)
+
+
+def _rest_of_line(file: BinaryIO) -> Iterator[bytes]:
+    while piece := file.readline(BATCH_BYTES):
+        yield piece
+        if piece.endswith(b"\n"):
+            return
+
+
+def joined_lines(pairs: Pairs) -> Iterator[bytes]:
+    if not pairs.grouped:
+        yield b"".join(chain.from_iterable(zip(pairs.keys, pairs.values, repeat(b"\n"))))
+        return
+    lines = bytearray()
+    for key, values in zip(pairs.keys, pairs.values, strict=True):
+        # A group holds its key once, so its lines may be far larger than it is.
+        step = min(BATCH_PAIRS, BATCH_BYTES // (len(key) + 1) + 1)
+        for start in range(0, len(values), step):
+            lines += key
+            lines += (b"\n" + key).join(values[start : start + step])
+            lines += b"\n"
+            if len(lines) >= BATCH_BYTES:
+                yield bytes(lines)
+                lines.clear()
+    yield bytes(lines)
+
+
+def shuffled_pairs(block: bytes) -> Pairs:
+    found = _find_pairs(block)
+    return Pairs(list(map(itemgetter(0), found)), list(map(itemgetter(1), found)))
+
+
+def output_pairs(block: bytes) -> Pairs:
+    """For lines that are only written, and so need no key."""
+    lines = block.split(b"\n")[:-1]
+    return Pairs(lines, [b""] * len(lines))
+
+
+class LineCutter:
+    """Takes a program's output as it comes, and passes it on in batches of whole lines.
+
+    Batches decide when a buffer spills, so they follow from the bytes alone, never from how the
+    pipe happened to deliver them.
+    """
+
+    def __init__(self, parse: Callable[[bytes], Pairs], sink: Sink) -> None:
+        self._parse = parse
+        self._sink = sink
+        self._held = bytearray()
+
+    def add(self, data: bytes) -> None:
+        searched = max(len(self._held), _BLOCK_BYTES)
+        self._held += data
+        while end := self._held.find(b"\n", searched) + 1:
+            self._pass_on(end)
+            searched = _BLOCK_BYTES
+        if len(self._held) > _BLOCK_BYTES + MAX_LINE_BYTES:
+            raise InputError(f"a command wrote a line of more than {MAX_LINE_BYTES >> 20} MB")
+
+    def close(self) -> None:
+        if self._held:
+            if not self._held.endswith(b"\n"):
+                self._held += b"\n"
+            self._pass_on(len(self._held))
+
+    def _pass_on(self, end: int) -> None:
+        pairs = self._parse(bytes(self._held[:end]))
+        del self._held[:end]
+        self._sink(pairs, end + OBJECT_BYTES * len(pairs))

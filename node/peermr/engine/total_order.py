@@ -1,0 +1,102 @@
+"""TOTAL_ORDER: from a sample of a step's keys to ranges that share its pairs evenly.
+
+A sampling task's part holds (key, weight) pairs. A weight is the share of the task's input, in
+bytes, that the key stands for, times the pairs that the mapper makes of one record.
+"""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from peermr.engine.sort.keys import plain_key, rank
+
+Weighted = list[tuple[Any, float]]
+
+# With n keys sampled for a range, its size is off by about 1 / sqrt(n).
+_KEYS_PER_REDUCER = 400
+_MIN_KEYS = 4_000
+_MAX_KEYS = 200_000
+
+
+def sample_size(reducers: int) -> int:
+    """How many records to sample, over all of a stage's tasks."""
+    return min(max(reducers * _KEYS_PER_REDUCER, _MIN_KEYS), _MAX_KEYS)
+
+
+def thin(records: Iterable[Any], wanted: int) -> Iterator[tuple[Any, int]]:
+    """Choose from a stream of unknown length, each choice with the number that it stands for."""
+    records = iter(records)
+    chance = random.Random(0)  # a fixed stride could fall in step with a pattern in the input
+    seen = 0
+    while True:
+        stride = 1 + seen // wanted
+        before = chance.randrange(stride)
+        for record in islice(records, before, before + 1):
+            yield record, stride
+            break
+        else:
+            return
+        next(islice(records, stride - before - 1, stride - before - 1), None)
+        seen += stride
+
+
+class Sketch:
+    """Weighted keys, reduced to evenly spaced ones whenever there are too many."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._weights: dict[Any, float] = {}
+
+    def __contains__(self, key: Any) -> bool:
+        return key in self._weights
+
+    def add(self, key: Any, weight: float) -> None:
+        self._weights[key] = self._weights.get(key, 0) + weight
+        if len(self._weights) > 4 * self._size:
+            self._weights = dict(self.summary())
+
+    def summary(self) -> Weighted:
+        """In key order, with each light key's weight passed on to the next key that is kept."""
+        step = math.fsum(self._weights.values()) / self._size
+        keys = sorted(self._weights, key=rank)
+        kept = []
+        carried = 0.0
+        for key in keys:
+            carried += self._weights[key]
+            if carried >= step or key is keys[-1]:
+                kept.append((key, carried))
+                carried = 0.0
+        return kept
+
+
+def choose_boundaries(sample: Iterable[tuple[Any, float]], reducers: int) -> list[Any]:
+    """The first key of each reducer's range but the first. Too few keys give fewer boundaries."""
+    totals: Counter[Any] = Counter()
+    for key, weight in sample:
+        totals[plain_key(key)] += weight  # type: ignore[assignment]
+    keys = sorted(totals, key=rank)
+    weights = _capped([totals[key] for key in keys], reducers)
+    boundaries: list[Any] = []
+    remaining, filled = math.fsum(weights), 0.0
+    for key, weight in zip(keys, weights, strict=True):
+        ranges_left = reducers - len(boundaries)
+        if ranges_left > 1 and filled and filled + weight / 2 > remaining / ranges_left:
+            boundaries.append(key)
+            remaining, filled = remaining - filled, 0.0
+        filled += weight
+    return boundaries
+
+
+def _capped(weights: Sequence[float], reducers: int) -> list[float]:
+    """A key cannot be split, so however hot it is, it uses up one range and no more."""
+    remaining = math.fsum(weights)
+    for weight in sorted(weights, reverse=True):
+        if reducers == 1 or weight <= remaining / reducers:
+            break
+        remaining, reducers = remaining - weight, reducers - 1
+    if remaining <= 0:
+        return [1.0] * len(weights)
+    return [min(weight, remaining / reducers) for weight in weights]

@@ -1,0 +1,1 @@
+"""What users write, and how it travels to the workers."""

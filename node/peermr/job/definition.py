@@ -1,0 +1,194 @@
+"""A job as its author describes it, checked for the mistakes that can be seen before it runs."""
+
+import dataclasses
+import inspect
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, BinaryIO
+
+from peermr.errors import Refused
+from peermr_protocol.records.spec import MAX_REDUCERS, MAX_STAGES
+
+Yielded = Iterable[Any] | None
+
+_ARGUMENTS = {
+    "mapper": ("key", "value"),
+    "batch_mapper": ("keys", "values"),
+    "combiner": ("key", "values"),
+    "reducer": ("key", "values"),
+    "partitioner": ("key", "reducers"),
+    "mapper_init": (),
+    "mapper_final": (),
+    "reducer_init": (),
+    "reducer_final": (),
+}
+_STEP_SETTINGS = ("total_order", "sort_values", "batch_size")
+_JOB_SETTINGS = ("reducers", "input_format", "output_format", "output_compression", "files")
+FUNCTION_NAMES = (*_ARGUMENTS, "reader")
+SETTING_NAMES = tuple(name.upper() for name in ("steps", *_JOB_SETTINGS, *_STEP_SETTINGS))
+_NEED_A_REDUCER = (
+    "combiner",
+    "partitioner",
+    "reducer_init",
+    "reducer_final",
+    "reducers",
+    "total_order",
+    "sort_values",
+)
+_MISNAMED = {"map": "mapper", "reduce": "reducer", "combine": "combiner"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One round of map and reduce. Each field is the job file's name of the same spelling."""
+
+    mapper: Callable[[Any, Any], Yielded] | None = None
+    batch_mapper: Callable[[list[Any], list[Any]], Yielded] | None = None
+    combiner: Callable[[Any, Any], Yielded] | None = None
+    reducer: Callable[[Any, Any], Yielded] | None = None
+    partitioner: Callable[[Any, int], int] | None = None
+    mapper_init: Callable[[], Yielded] | None = None
+    mapper_final: Callable[[], Yielded] | None = None
+    reducer_init: Callable[[], Yielded] | None = None
+    reducer_final: Callable[[], Yielded] | None = None
+    reducers: int | None = None
+    total_order: bool = False
+    sort_values: bool | Callable[[Any], Any] = False
+    batch_size: int = 4096
+
+    def __post_init__(self) -> None:
+        for name, arguments in _ARGUMENTS.items():
+            _check_function(name, getattr(self, name), arguments)
+        if not isinstance(self.sort_values, bool):
+            _check_function("SORT_VALUES", self.sort_values, ("value",))
+        if not isinstance(self.total_order, bool):
+            raise Refused(f"TOTAL_ORDER must be True or False, not {self.total_order!r}")
+        _check_number("BATCH_SIZE", self.batch_size, 1, 1 << 30)
+        if self.reducers is not None:
+            _check_number("REDUCERS", self.reducers, int(self.reducer is not None), MAX_REDUCERS)
+        if self.mapper is not None and self.batch_mapper is not None:
+            raise Refused("a step has either a mapper or a batch_mapper, not both")
+        if self.partitioner is not None and self.total_order:
+            raise Refused("TOTAL_ORDER chooses the partitions itself: drop it or the partitioner")
+        if self.reducer is None:
+            for name in _NEED_A_REDUCER:
+                if getattr(self, name):
+                    raise Refused(
+                        f"{_in_file(name)} needs a reducer: without one, nothing is shuffled. "
+                        "To keep every pair, use\n"
+                        "    def reducer(key, values):\n"
+                        "        for value in values:\n"
+                        "            yield key, value"
+                    )
+
+
+class Job:
+    """A job made of functions: `Job(mapper=f, reducer=g)`, or `Job(steps=[Step(...), ...])`.
+
+    It takes every field of `Step`. With `steps`, `reducers` is for those that set none.
+    `files` are side files, relative to the current folder.
+    """
+
+    def __init__(
+        self,
+        *,
+        steps: Sequence[Step] | None = None,
+        reducers: int | None = None,
+        reader: Callable[[BinaryIO], Yielded] | None = None,
+        input_format: str | None = None,
+        output_format: str | None = None,
+        output_compression: str | None = None,
+        files: Sequence[str | os.PathLike[str]] = (),
+        **step: Any,
+    ) -> None:
+        known = [field.name for field in dataclasses.fields(Step)]
+        if unknown := [name for name in step if name not in known]:
+            raise Refused(f"a job has no {unknown[0]!r}; a step takes {', '.join(known)}")
+        if steps is None:
+            if not (step or reader or input_format or output_format or output_compression):
+                raise Refused("the job defines no mapper, batch_mapper, reducer or STEPS")
+            steps = [Step(reducers=reducers, **step)]
+        elif step:
+            raise Refused(f"with STEPS, {_in_file(next(iter(step)))} belongs in one of the steps")
+        _check_steps(steps)
+        if reducers is not None:
+            fewest = int(any(each.reducer is not None for each in steps))
+            _check_number("REDUCERS", reducers, fewest, MAX_REDUCERS)
+        _check_function("reader", reader, ("file",))
+        if reader is not None and input_format is not None:
+            raise Refused("a job has either a reader or an INPUT_FORMAT, not both")
+        if not isinstance(files, list | tuple) or not all(
+            isinstance(name, str | os.PathLike) for name in files
+        ):
+            raise Refused(f"FILES must be a list of file names, not {files!r}")
+
+        self.steps = tuple(steps)
+        self.reducers = reducers
+        self.reader = reader
+        self.input_format = _checked_name("INPUT_FORMAT", input_format)
+        self.output_format = _checked_name("OUTPUT_FORMAT", output_format)
+        self.output_compression = _checked_name("OUTPUT_COMPRESSION", output_compression)
+        self.files = tuple(map(os.fspath, files))
+        self.modules: dict[str, ModuleType] = {}
+        """For a job file: itself, and the modules that it imported from its folder."""
+        self.classes: tuple[type, ...] = ()
+        """For functions: the user's own classes, of which its inputs and outputs may be made."""
+
+
+def job_from_module(module: ModuleType) -> Job:
+    """Gather what a job file defines."""
+    names = {name: value for name, value in vars(module).items() if value is not None}
+    fields = ["steps", "reader", *_JOB_SETTINGS, *_STEP_SETTINGS]
+    if "STEPS" not in names:  # else, functions of these names are there for the steps to use
+        fields += _ARGUMENTS
+        for wrong, right in _MISNAMED.items():
+            is_own = getattr(names.get(wrong), "__module__", None) == module.__name__
+            if is_own and right not in names and f"batch_{right}" not in names:
+                raise Refused(f"peermr does not call `{wrong}`: name that function `{right}`")
+    return Job(**{name: names[_in_file(name)] for name in fields if _in_file(name) in names})
+
+
+def _in_file(field: str) -> str:
+    return field if field in FUNCTION_NAMES else field.upper()
+
+
+def _check_steps(steps: object) -> None:
+    most = MAX_STAGES // 2  # a step may need a sampling stage too
+    if (
+        not isinstance(steps, list | tuple)
+        or not 1 <= len(steps) <= most
+        or not all(isinstance(step, Step) for step in steps)
+    ):
+        raise Refused(f"STEPS must be a list of 1 to {most} peermr.Step(...)")
+
+
+def _check_number(name: str, number: object, low: int, high: int) -> None:
+    if type(number) is not int or not low <= number <= high:
+        raise Refused(f"{name} must be a whole number from {low} to {high:,}, not {number!r}")
+
+
+def _checked_name(setting: str, name: str | None) -> str | None:
+    if not isinstance(name, str | None):
+        raise Refused(f"{setting} must be a str, not {name!r}")
+    return name
+
+
+def _check_function(name: str, function: object, arguments: tuple[str, ...]) -> None:
+    if function is None:
+        return
+    if not callable(function):
+        raise Refused(f"{name} must be a function, not {function!r:.80}")
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        raise Refused(f"{name} must be a plain function, not `async def`")
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:  # some built-ins do not tell
+        return
+    try:
+        signature.bind(*arguments)
+    except TypeError:
+        raise Refused(
+            f"{name} is called as {name}({', '.join(arguments)}), but it takes {signature}"
+        ) from None

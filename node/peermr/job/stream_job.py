@@ -1,0 +1,64 @@
+"""A job made of shell commands: what it is, and how it travels."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from peermr.errors import Refused
+from peermr.job.definition import Job, Step
+from peermr.job.packing import Packed, embed_files, side_files
+from peermr_protocol import wire
+from peermr_protocol.records.spec import Code, Record
+
+_ENTRY = ".peermr-commands"
+_VERSION = 1
+
+
+class Commands(Record, frozen=True):
+    mapper: str
+    combiner: str | None = None
+    reducer: str | None = None
+
+
+class StreamJob(Job):
+    """With `decodes`, the input is read as text and given as UTF-8; else its bytes are given."""
+
+    def __init__(
+        self, commands: Commands, files: Sequence[str] = (), *, decodes: bool = False
+    ) -> None:
+        for role in commands.__struct_fields__:
+            command = getattr(commands, role)
+            if command is not None and not command.strip():
+                raise Refused(f"--{role} is empty; `cat` passes every line on")
+        # The engine asks a step only whether it has a reducer. The commands do the work.
+        step = Step(reducer=None if commands.reducer is None else lambda key, values: None)
+        super().__init__(steps=[step], input_format="lines" if decodes else "bytes", files=files)
+        self.commands = commands
+
+    @property
+    def name(self) -> str:
+        return f"stream {' '.join(self.commands.mapper.split())}"[:80]
+
+
+def pack_stream_job(job: StreamJob) -> Packed:
+    """Each file lies in the commands' folder under its last name, as with Hadoop."""
+    files: dict[str, Path] = {}
+    for name, file in _shipped(job.files):
+        if files.setdefault(name, file) != file:
+            raise Refused(f"--file: {files[name]} and {file} would both be named {name}")
+    embedded, large, executables = embed_files(files)
+    scripts = [name for name, data in embedded.items() if data.startswith(b"#!")]
+    embedded[_ENTRY] = wire.pack(job.commands, _VERSION)
+    return Code("stream", _ENTRY, embedded, tuple(sorted({*executables, *scripts}))), large
+
+
+def load_stream_job(entry: Path) -> StreamJob:
+    return StreamJob(wire.unpack(entry.read_bytes(), Commands, _VERSION))
+
+
+def _shipped(names: Sequence[str]) -> Iterator[tuple[str, Path]]:
+    for name in names:
+        if not (os.path.isfile(name) or os.path.isdir(name)):
+            raise Refused(f"--file: there is no {name}")
+        path = Path(os.path.abspath(name))
+        yield from side_files([path.name], path.parent)

@@ -1,0 +1,89 @@
+"""What a job's own code can ask and tell: `peermr.task()` and `peermr.count()`."""
+
+import math
+import numbers
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from peermr_protocol.records.attempts import Counters
+
+# Counters travel in every report and status.
+MAX_COUNTERS = 1_000
+MAX_COUNTER_NAME = 200
+
+
+@dataclass(slots=True)
+class TaskInfo:
+    """The task that is running."""
+
+    input_path: str | None = None
+    """The file that the mapper's record is from; None in reducers and later steps."""
+    input_name: str | None = None
+    """That file's name in `--input NAME=PATH`."""
+    params: dict[str, str] = field(default_factory=dict)
+    """The job's `--param` settings."""
+    counters: Counters = field(default_factory=dict)
+    """The earlier steps' totals."""
+    index: int = 0
+    """Which of its step's maps or reduces this is, from 0."""
+    attempt: int = 0
+    """0 at first; higher when the task is run again."""
+
+
+_info = TaskInfo()
+_counters: Counters = {}
+
+
+def task() -> TaskInfo:
+    """Describe the running task. While a job file is imported, only `params` is filled in."""
+    return _info
+
+
+def count(name: str, n: int | float = 1) -> None:
+    """Add `n` to one of the job's counters. Only attempts that win are counted."""
+    if type(n) is not int:
+        n = _plain_amount(n)
+    try:
+        _counters[name] += n
+    except KeyError:
+        _check_new_counter(name)
+        _counters[str.__str__(name)] = n
+
+
+def _plain_amount(n: object) -> int | float:
+    if type(n) is not float and isinstance(n, numbers.Integral):
+        return int(n)
+    if isinstance(n, float | numbers.Real) and math.isfinite(n):
+        return float(n)
+    raise ValueError(f"a counter adds ints and finite floats, not {n!r:.80}")
+
+
+def _check_new_counter(name: object) -> None:
+    if not isinstance(name, str) or len(name) > MAX_COUNTER_NAME:
+        raise ValueError(
+            f"a counter's name is a str of up to {MAX_COUNTER_NAME} characters, not {name!r:.80}"
+        )
+    if len(_counters) >= MAX_COUNTERS:
+        raise ValueError(f"a task may use {MAX_COUNTERS} counters; yield pairs to count more")
+
+
+def count_into(counters: Counters) -> Counters:
+    """Send all counts to `counters` from now on, and return where they went before."""
+    global _counters
+    before, _counters = _counters, counters
+    return before
+
+
+@contextmanager
+def running(info: TaskInfo) -> Iterator[Counters]:
+    """Make `info` the running task, and give what it counts."""
+    global _info
+    counters: Counters = {}
+    outer_info, outer_counters = _info, count_into(counters)
+    _info = info
+    try:
+        yield counters
+    finally:
+        _info = outer_info
+        count_into(outer_counters)

@@ -1,0 +1,65 @@
+"""An exception as its user should see it: one line, and the frames of their own code."""
+
+import os
+import traceback
+from pathlib import Path
+
+from peermr.errors import InputError, shorten
+
+_MAX_FRAMES = 3
+_MAX_LINE = 500
+_OWN_CODE = (str(Path(__file__).parents[1]) + os.sep, "<frozen ")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+
+def summarize(error: BaseException) -> str:
+    error = _unwrapped(error)
+    if isinstance(error, InputError):
+        return short_line(" ".join([error.message, *getattr(error, "__notes__", ())]))
+    lines = traceback.format_exception_only(error)
+    # A SyntaxError's place comes first, indented.
+    return short_line(" ".join(line for line in lines if not line.startswith(" ")))
+
+
+def user_traceback(error: BaseException, folder: Path) -> str:
+    """The last few frames of the user's own code."""
+    error = _unwrapped(error)
+    frames = _outside_frames(error)
+    frames = [frame for frame in frames if not is_library(frame.filename)] or frames
+    if isinstance(error, SyntaxError) and error.filename and os.path.exists(error.filename):
+        frames.append(traceback.FrameSummary(error.filename, error.lineno, "<module>"))
+    lines = ["Traceback (most recent call last):"] if frames else []
+    for frame in frames[-_MAX_FRAMES:]:
+        name = frame.filename.removeprefix(f"{folder}{os.sep}")
+        lines.append(f'  File "{name}", line {frame.lineno}, in {frame.name}')
+        if frame.line:
+            lines.append(f"    {short_line(frame.line)}")
+    return "\n".join(lines)
+
+
+def is_library(path: str) -> bool:
+    """Whether a path lies in the standard library or in an installed package."""
+    return (
+        path.startswith(_STANDARD_LIBRARY) or "/site-packages/" in path or "/dist-packages/" in path
+    )
+
+
+def _outside_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    frames = traceback.extract_tb(error.__traceback__)
+    return [frame for frame in frames if not frame.filename.startswith(_OWN_CODE)]
+
+
+def in_user_code(error: BaseException) -> bool:
+    return not all(is_library(frame.filename) for frame in _outside_frames(error))
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    # A generator turns a stray StopIteration into a RuntimeError that has lost the guilty frame.
+    if type(error) is RuntimeError and isinstance(error.__cause__, StopIteration):
+        return error.__cause__
+    return error
+
+
+def short_line(text: str) -> str:
+    text = " ".join(text[: 2 * _MAX_LINE].strip().splitlines())
+    return shorten(text, _MAX_LINE)

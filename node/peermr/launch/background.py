@@ -1,0 +1,212 @@
+"""The cluster of `peermr cluster up`: its record, and its detached nodes on this machine."""
+
+import fcntl
+import os
+import shutil
+import signal
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from socket import socket
+from typing import Literal, Self
+
+import msgspec
+
+from peermr.daemon.config import NodeConfig
+from peermr.errors import Refused
+from peermr.launch.hosts_file import Host
+from peermr.launch.node_process import address_of, listen, share_cores, start_node
+from peermr.launch.ssh import Ssh
+from peermr.net.addresses import DEFAULT_PORT
+from peermr.storage.state_folder import state_folder
+
+_PORTS_TRIED = 1000
+_LEAVE_SECONDS = 5.0  # then a node is killed
+_START_TOLERANCE_SECONDS = 2.0  # start times move when the clock is set
+
+
+class BackgroundNode(msgspec.Struct, frozen=True):
+    address: str
+    pid: int
+    started: float  # seconds after boot
+    data_dir: str
+    log: str
+
+    @classmethod
+    def of(cls, pid: int, address: str, data_dir: str, log: str) -> Self:
+        import psutil
+
+        since_boot = psutil.Process(pid).create_time() - psutil.boot_time()
+        return cls(address, pid, since_boot, data_dir, log)
+
+    def is_running(self) -> bool:
+        """Whether the pid still is this very node, and not a later process."""
+        import psutil
+
+        try:
+            process = psutil.Process(self.pid)
+            drift = process.create_time() - psutil.boot_time() - self.started
+            # A zombie has no command line, and the folder's random name tells boots apart.
+            mark = Path(self.data_dir).parent.name
+            return abs(drift) < _START_TOLERANCE_SECONDS and mark in "".join(process.cmdline())
+        except psutil.Error:
+            return False
+
+
+class BackgroundCluster(msgspec.Struct, frozen=True, tag="local"):
+    version: Literal[1]
+    folder: str
+    nodes: tuple[BackgroundNode, ...]
+
+    @property
+    def addresses(self) -> list[str]:
+        return [node.address for node in self.nodes]
+
+    def running(self) -> list[BackgroundNode]:
+        return [node for node in self.nodes if node.is_running()]
+
+
+class SshNode(msgspec.Struct, frozen=True):
+    name: str  # of its folder on its own machine
+    address: str
+    host: Host
+
+
+class SshCluster(msgspec.Struct, frozen=True, tag="ssh"):
+    version: Literal[1]
+    ssh: Ssh
+    nodes: tuple[SshNode, ...]
+
+    @property
+    def addresses(self) -> list[str]:
+        return [node.address for node in self.nodes]
+
+    def running(self) -> list[SshNode]:
+        """As far as this machine knows."""
+        return list(self.nodes)
+
+
+AnyCluster = BackgroundCluster | SshCluster
+
+
+def recorded_cluster() -> AnyCluster | None:
+    path = _record_path()
+    try:
+        cluster: AnyCluster = msgspec.json.decode(path.read_bytes(), type=AnyCluster)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, msgspec.DecodeError) as error:
+        raise Refused(f"cannot read {path}, the record of `peermr cluster up`: {error}") from error
+    return cluster
+
+
+def live_cluster() -> AnyCluster | None:
+    cluster = recorded_cluster()
+    return cluster if cluster is not None and cluster.running() else None
+
+
+def record_new(cluster: SshCluster) -> None:
+    with _locked():
+        _make_way()
+        _write_record(cluster)
+
+
+def replace_record(old: AnyCluster, new: AnyCluster | None) -> None:
+    """Unless another command has replaced it meanwhile."""
+    with _locked():
+        if recorded_cluster() != old:
+            return
+        if new is None:
+            _record_path().unlink()
+        else:
+            _write_record(new)
+
+
+def start_cluster(nodes: int, slots: int | None, token: str) -> BackgroundCluster:
+    """Start the nodes and record them, without waiting for them to meet."""
+    shares = share_cores(nodes)
+    with _locked(), ExitStack() as sockets, ExitStack() as undo:
+        _make_way()
+        listeners = [sockets.enter_context(listener) for listener in _listen_on_free_ports(nodes)]
+        addresses = tuple(map(address_of, listeners))
+        folder = tempfile.mkdtemp(prefix="cluster-", dir=state_folder())
+        undo.callback(shutil.rmtree, folder, ignore_errors=True)
+        started = []
+        for listener, address, share in zip(listeners, addresses, shares, strict=True):
+            data_dir = os.path.join(folder, f"node-{listener.getsockname()[1]}")
+            count = share if slots is None else slots
+            with open(f"{data_dir}.log", "ab") as log:
+                config = NodeConfig(
+                    join=addresses, data_dir=data_dir, slots=count, log_file=log.name
+                )
+                process = start_node(config, listener, token, log)
+            undo.callback(process.kill)
+            started.append(BackgroundNode.of(process.pid, address, data_dir, log.name))
+        cluster = BackgroundCluster(1, folder, tuple(started))
+        _write_record(cluster)
+        undo.pop_all()
+    return cluster
+
+
+def stop_cluster(cluster: BackgroundCluster) -> None:
+    """End exactly the recorded processes, and remove their folders."""
+    end_nodes(cluster.nodes)
+    shutil.rmtree(cluster.folder, ignore_errors=True)
+    replace_record(cluster, None)
+
+
+def end_nodes(nodes: Sequence[BackgroundNode]) -> None:
+    for signals in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
+        for node in filter(BackgroundNode.is_running, nodes):
+            for number in signals:
+                with suppress(ProcessLookupError):
+                    os.kill(node.pid, number)
+        deadline = time.monotonic() + _LEAVE_SECONDS
+        while any(node.is_running() for node in nodes) and time.monotonic() < deadline:
+            time.sleep(0.02)  # only a parent can wait for a process
+
+
+def _make_way() -> None:
+    """Refuse a second cluster, and clear away what is left of one that died."""
+    earlier = recorded_cluster()
+    if earlier is not None and earlier.running():
+        raise Refused(
+            f"a cluster is already up, at {','.join(earlier.addresses)}; "
+            "`peermr cluster down` ends it"
+        )
+    if isinstance(earlier, BackgroundCluster):
+        shutil.rmtree(earlier.folder, ignore_errors=True)
+
+
+def _write_record(cluster: AnyCluster) -> None:
+    from peermr.storage.files import write_atomically
+
+    write_atomically(_record_path(), msgspec.json.encode(cluster), sync=False)
+
+
+def _listen_on_free_ports(count: int) -> list[socket]:
+    listeners = []
+    for port in range(DEFAULT_PORT, DEFAULT_PORT + _PORTS_TRIED):
+        with suppress(OSError):
+            listeners.append(listen(port))
+        if len(listeners) == count:
+            break
+    return listeners + [listen() for _ in range(count - len(listeners))]
+
+
+def _record_path() -> Path:
+    # Several machines may share one home folder.
+    return state_folder() / f"cluster.{os.uname().nodename}.json"
+
+
+@contextmanager
+def _locked() -> Iterator[None]:
+    try:
+        state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with _record_path().with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+    except OSError as error:
+        raise Refused(f"cannot keep a cluster in {state_folder()}: {error}") from error

@@ -1,0 +1,93 @@
+"""A cluster on this machine that lives and dies with its client.
+
+This module imports little, so that the nodes can start while the client loads the rest.
+"""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import ExitStack, suppress
+from typing import Self
+
+from peermr.daemon.config import NodeConfig
+from peermr.errors import Refused
+from peermr.launch.node_process import address_of, last_words, listen, share_cores, start_node
+from peermr.net.token import TOKEN_VARIABLE, load_token
+from peermr.storage.state_folder import task_log_folder
+
+_EXIT_SECONDS = 3.0  # then a node counts as frozen, and is killed
+
+
+class EmbeddedCluster:
+    """Node processes that hold a lifeline from this one, and clean up and exit when it closes."""
+
+    def __init__(self, nodes: int = 1) -> None:
+        self.token = load_token() if TOKEN_VARIABLE in os.environ else os.urandom(32).hex()
+        self.addresses: list[str] = []
+        self.processes: list[subprocess.Popen[bytes]] = []
+        self.has_worked = False
+        """Until a job is submitted, the nodes have nothing to finish and can just be killed."""
+        self._resources = ExitStack()
+        try:
+            self._start(share_cores(nodes))
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
+                raise Refused(f"cannot start a node: {error}") from error
+            raise
+
+    def _start(self, slots: list[int]) -> None:
+        self._log = self._resources.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
+        # One folder each, with no parent, since each node removes its own if this process dies.
+        folders = [tempfile.mkdtemp(prefix="peermr-node-") for _ in slots]
+        for folder in folders:
+            self._resources.callback(shutil.rmtree, folder, ignore_errors=True)
+        our_end, lifeline = socket.socketpair()
+        self._resources.callback(self._end_nodes, our_end)
+        with lifeline, ExitStack() as inherited:
+            listeners = [inherited.enter_context(listen()) for _ in slots]
+            self.addresses = [address_of(listener) for listener in listeners]
+            log_dir = task_log_folder(create=True)
+            for listener, count, folder in zip(listeners, slots, folders, strict=True):
+                config = NodeConfig(
+                    join=tuple(self.addresses) if len(slots) > 1 else (),
+                    data_dir=folder,
+                    slots=count,
+                    log_dir=str(log_dir) if log_dir.is_dir() else None,
+                    log_level="warning",
+                    lifeline_fd=lifeline.fileno(),
+                )
+                self.processes.append(start_node(config, listener, self.token, self._log))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def running(self) -> set[str]:
+        """The addresses of the nodes that have not exited."""
+        pairs = zip(self.addresses, self.processes, strict=True)
+        return {address for address, process in pairs if process.poll() is None}
+
+    def last_words(self) -> str:
+        return last_words(self._log)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _end_nodes(self, our_end: socket.socket) -> None:
+        try:
+            if self.has_worked:
+                with suppress(OSError):
+                    our_end.shutdown(socket.SHUT_WR)
+                    our_end.settimeout(_EXIT_SECONDS)
+                    our_end.recv(1)  # returns when the last node has exited
+        finally:
+            our_end.close()
+            for process in self.processes:
+                process.kill()
+            for process in self.processes:
+                process.wait()

@@ -1,0 +1,97 @@
+"""The far end of `cluster up --hosts`: one request on stdin starts or ends one node.
+
+The request holds the token, which so appears on no command line and in no file.
+"""
+
+import shutil
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from peermr.daemon.config import NodeConfig
+from peermr.daemon.listener import advertised_address, open_listener
+from peermr.errors import Refused
+from peermr.launch.background import BackgroundNode, end_nodes
+from peermr.launch.node_process import last_words, start_node
+from peermr.net.addresses import format_address, is_loopback, parse_address
+from peermr.storage.files import write_atomically
+from peermr.storage.state_folder import state_folder
+
+# Chosen by the caller, who can so end a node even if it never heard that the node had started.
+Name = Annotated[str, msgspec.Meta(pattern=r"\Acluster-[0-9a-f]+-[0-9]+\Z")]
+
+
+class Start(msgspec.Struct, frozen=True, tag=True):
+    version: Literal[1]
+    name: Name
+    token: str
+    address: str
+    join: tuple[str, ...]
+    slots: int | None
+
+
+class Stop(msgspec.Struct, frozen=True, tag=True):
+    version: Literal[1]
+    name: Name
+
+
+class Answer(msgspec.Struct, frozen=True):
+    version: Literal[1]
+    node: BackgroundNode | None  # the one that was started, or was running and has been ended
+    last_words: str = ""
+
+
+def answer(request_json: bytes) -> Answer:
+    try:
+        request: Start | Stop = msgspec.json.decode(request_json, type=Start | Stop)
+    except msgspec.DecodeError as error:
+        raise Refused(f"the request is not from this version of peermr: {error}") from None
+    folder = state_folder() / request.name
+    return _start(request, folder) if isinstance(request, Start) else _stop(folder)
+
+
+def _start(request: Start, folder: Path) -> Answer:
+    host, port = parse_address(request.address)
+    if not is_loopback(host):
+        # Binding the name would not do: many machines resolve their own to a loopback address.
+        host = "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
+    config = NodeConfig(
+        listen=format_address(host, port),
+        advertise=request.address,
+        join=request.join,
+        data_dir=str(folder / "data"),
+        slots=request.slots,
+        log_file=str(folder / "node.log"),
+    )
+    try:
+        address = advertised_address(config, host, port)
+        listener = open_listener(config)
+    except Refused as error:
+        raise Refused(f"{error} (in a hosts file, that is address=HOST:PORT)") from error
+    with listener, ExitStack() as undo:
+        folder.mkdir(mode=0o700, parents=True)
+        undo.callback(shutil.rmtree, folder, ignore_errors=True)
+        with (folder / "node.log").open("ab") as log:
+            process = start_node(config, listener, request.token, log)
+        undo.callback(process.kill)
+        node = BackgroundNode.of(process.pid, address, str(folder / "data"), log.name)
+        started = Answer(1, node)
+        write_atomically(folder / "node.json", msgspec.json.encode(started), sync=False)
+        undo.pop_all()
+    return started
+
+
+def _stop(folder: Path) -> Answer:
+    try:
+        node = msgspec.json.decode((folder / "node.json").read_bytes(), type=Answer).node
+    except FileNotFoundError:
+        return Answer(1, None)
+    assert node is not None
+    with open(node.log, "rb") as log:
+        stopped = Answer(1, node if node.is_running() else None, last_words(log))
+    end_nodes([node])
+    shutil.rmtree(folder, ignore_errors=True)
+    return stopped

@@ -1,0 +1,105 @@
+"""The cluster of `peermr cluster up --hosts`: one detached node on each machine of a list."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+from msgspec.structs import replace
+
+from peermr.errors import NodeError, Refused
+from peermr.launch.background import BackgroundNode, SshCluster, SshNode, record_new, replace_record
+from peermr.launch.hosts_file import Host, read_hosts
+from peermr.launch.ssh import Ssh
+from peermr.launch.ssh_agent import Answer, Start, Stop
+from peermr.net.addresses import DEFAULT_PORT, format_address, parse_address
+
+# By default sshd starts to drop logins at ten unfinished ones, and all may pass one jump host.
+_CALLS_AT_ONCE = 8
+_SHOWN_FAILURES = 10
+
+
+def plan_cluster(hosts_path: str, ssh: Ssh, slots: int | None) -> SshCluster:
+    """Read the hosts file, and record the nodes that are about to be started."""
+    mark = os.urandom(8).hex()
+    nodes: dict[str, SshNode] = {}
+    for host in read_hosts(hosts_path):
+        place = f"{hosts_path}, line {host.line}"
+        try:
+            address = host.address or _default_address(ssh, host)
+        except (NodeError, Refused) as error:
+            raise Refused(f"{place}: {error}") from error
+        if address in nodes:
+            raise Refused(
+                f"{place}: line {nodes[address].host.line} already has a node at {address}; "
+                "a second one on that machine needs address=HOST:PORT"
+            )
+        if host.slots is None:
+            host = replace(host, slots=slots)
+        nodes[address] = SshNode(f"cluster-{mark}-{host.line}", address, host)
+    cluster = SshCluster(1, ssh, tuple(nodes.values()))
+    record_new(cluster)
+    return cluster
+
+
+def _default_address(ssh: Ssh, host: Host) -> str:
+    return format_address(*parse_address(format_address(ssh.real_name(host), DEFAULT_PORT)))
+
+
+def start_nodes(cluster: SshCluster, token: str) -> list[BackgroundNode]:
+    """Start them all. If one fails, the record is left with those that need to be ended."""
+    join = tuple(cluster.addresses)
+    answers, failures = _ask_each(
+        cluster, lambda node: Start(1, node.name, token, node.address, join, node.host.slots)
+    )
+    if failures:
+        _keep(cluster, answers)
+        raise Refused(_describe("cannot start every node", failures))
+    return [answer.node for answer in answers.values() if answer.node]
+
+
+def stop_nodes(cluster: SshCluster, *, forget: bool = False) -> dict[SshNode, Answer]:
+    """End the nodes and remove their folders. Those out of reach stay in the record."""
+    answers, failures = _ask_each(cluster, lambda node: Stop(1, node.name))
+    _keep(cluster, () if forget else failures)
+    if failures and not forget:
+        raise NodeError(
+            f"{_describe('cannot end every node', failures)}\n"
+            "`peermr cluster down` tries those again; with --forget, for the last time"
+        )
+    return answers
+
+
+def _keep(cluster: SshCluster, nodes: Iterable[SshNode]) -> None:
+    kept = tuple(nodes)
+    replace_record(cluster, replace(cluster, nodes=kept) if kept else None)
+
+
+def _ask_each(
+    cluster: SshCluster, request: Callable[[SshNode], Start | Stop]
+) -> tuple[dict[SshNode, Answer], dict[SshNode, str]]:
+    def ask(node: SshNode) -> Answer | str:
+        try:
+            printed = cluster.ssh.run(
+                node.host, ["cluster", "agent"], msgspec.json.encode(request(node))
+            )
+            # What comes before the last line is the greeting of some login script.
+            return msgspec.json.decode(printed.rstrip().rpartition(b"\n")[2], type=Answer)
+        except NodeError as error:
+            return str(error)
+        except msgspec.DecodeError:
+            return "the answer is not from this version of peermr; check --remote-command"
+
+    with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
+        results = dict(zip(cluster.nodes, threads.map(ask, cluster.nodes), strict=True))
+    return (
+        {node: result for node, result in results.items() if isinstance(result, Answer)},
+        {node: result for node, result in results.items() if isinstance(result, str)},
+    )
+
+
+def _describe(heading: str, failures: dict[SshNode, str]) -> str:
+    lines = [f"{node.host}: {cause}" for node, cause in failures.items()]
+    if len(lines) > _SHOWN_FAILURES:
+        lines[_SHOWN_FAILURES:] = [f"and {len(lines) - _SHOWN_FAILURES} more"]
+    return "\n".join([heading, *lines])

@@ -1,0 +1,142 @@
+"""The calling side of every route, for nodes and clients alike."""
+
+import asyncio
+import io
+import os
+import socket
+import ssl
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, Self
+
+import aiohttp
+
+from peermr.errors import ClusterUnreachable
+from peermr.net import routes
+from peermr.net.link import Link
+from peermr.net.routes import LogPiece
+from peermr.net.tls import client_context
+from peermr.storage.blocks import block_id
+from peermr_protocol import wire
+from peermr_protocol.records.spec import Claim, Source
+
+CONNECT_SECONDS = 5.0  # with the handshake, on a busy machine that may still be starting
+READ_SECONDS = 5.0  # of silence, from a node that need only read its own disk
+SLOW_CALL_SECONDS = 60.0  # for one that writes, or waits for another machine
+_MIN_UPLOAD_BYTES_PER_SECOND = 100_000
+_READ_BUFFER_BYTES = 512 << 10
+
+
+class Remote:
+    """Calls nodes on kept connections. A failure is a ClusterUnreachable that names its cause."""
+
+    def __init__(self, token: str) -> None:
+        self._tls = client_context(token)
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=self._tls, limit=0),
+            timeout=aiohttp.ClientTimeout(),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=_READ_BUFFER_BYTES,
+            trust_env=False,
+        )
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._session.close()
+
+    async def link(self, address: str) -> Link:
+        with _explained(address):
+            async with asyncio.timeout(CONNECT_SECONDS):
+                url = f"https://{address}{routes.LINK_PATH}"
+                websocket = await self._session.ws_connect(url, max_msg_size=wire.MAX_MESSAGE_BYTES)
+        return Link(websocket, address)
+
+    async def sees(
+        self, address: str, claim: Claim, sources: Iterable[Source]
+    ) -> tuple[bool, list[bool]]:
+        """Whether the node sees the claim, and whether it sees each source as it was pinned."""
+        call = routes.Sees(claim, tuple(sources))
+        seen: tuple[bool, list[bool]] = await self._call(address, call, tuple[bool, list[bool]])
+        return seen
+
+    async def held_blocks(self, address: str, ids: Iterable[str], spare: bool = False) -> set[str]:
+        """Those of the blocks that the node holds. It can `spare` them for a job to come."""
+        return set(await self._call(address, routes.HeldBlocks(tuple(ids), spare), list[str]))
+
+    async def put_blocks(self, address: str, blocks: Sequence[bytes]) -> None:
+        await self._call(address, routes.PutBlocks(tuple(blocks)), None)
+
+    async def pull_blocks(self, address: str, ids: Iterable[str], source: str) -> None:
+        """Have the node at `address` copy blocks from the one at `source`."""
+        await self._call(address, routes.PullBlocks(tuple(ids), source), None)
+
+    async def get_block(self, address: str, id: str, ask: Sequence[str] = ()) -> bytes | None:
+        """A verified block, or None. A node that lacks it tries to get it from those in `ask`."""
+        call = routes.GetBlock(id, tuple(ask))
+        silence_seconds = SLOW_CALL_SECONDS if ask else READ_SECONDS
+        async with self.stream(address, call, silence_seconds) as answer:
+            data = await answer.read()
+        return data if block_id(data) == id else None
+
+    async def logs(
+        self, address: str, job: str, task: str | None, cursors: Mapping[str, int]
+    ) -> list[LogPiece]:
+        """The next few MB of what the job's tasks printed on that node."""
+        call = routes.ReadLogs(job, task, dict(cursors))
+        return list(await self._call(address, call, list[LogPiece], READ_SECONDS))
+
+    @asynccontextmanager
+    async def stream(
+        self, address: str, call: routes.Call, silence_seconds: float
+    ) -> AsyncIterator[aiohttp.StreamReader]:
+        """Make a call, and give its answer to be read piece by piece."""
+        body = wire.pack(call)
+        timeout = aiohttp.ClientTimeout(
+            connect=min(CONNECT_SECONDS, silence_seconds), sock_read=silence_seconds
+        )
+        # aiohttp's timeouts do not cover a peer that stops reading the request.
+        upload_seconds = len(body) / _MIN_UPLOAD_BYTES_PER_SECOND
+        with _explained(address):
+            async with asyncio.timeout(CONNECT_SECONDS + upload_seconds + silence_seconds):
+                response = await self._session.post(
+                    f"https://{address}{call.path}",
+                    data=io.BytesIO(body) if len(body) > _READ_BUFFER_BYTES else body,
+                    timeout=timeout,
+                    allow_redirects=False,
+                )
+            async with response:
+                if response.status != 200:
+                    reason = (await response.content.read(1000)).decode(errors="replace")
+                    raise ClusterUnreachable(f"{address}: {reason}")
+                yield response.content
+
+    async def _call(
+        self, address: str, call: routes.Call, kind: Any, silence_seconds: float = SLOW_CALL_SECONDS
+    ) -> Any:
+        async with self.stream(address, call, silence_seconds) as answer:
+            return wire.unpack(await answer.read(), kind)
+
+
+@contextmanager
+def _explained(address: str) -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientError, TimeoutError, wire.PeerError, UnicodeError) as error:
+        raise ClusterUnreachable(f"{address}: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return "wrong token: every node and client needs the same PEERMR_TOKEN"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        reason = error.os_error
+        if isinstance(reason, ssl.SSLError):
+            return "what listens there is not a peermr node"
+        if isinstance(reason, socket.gaierror):
+            return "unknown host name"
+        return os.strerror(reason.errno).lower() if reason.errno else "connection failed"
+    return str(error) or "the connection broke"

@@ -1,0 +1,77 @@
+"""The requests that a node answers beside its links. Each is a POST of one packed record."""
+
+from typing import Annotated, ClassVar
+
+import msgspec
+
+from peermr_protocol.records.spec import Address, Claim, Count, Id, Record, Source
+
+LINK_PATH = "/link"
+
+Offset = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
+
+
+class Call(Record, frozen=True):
+    path: ClassVar[str]
+
+
+class Sees(Call, frozen=True):
+    """Answered by whether the node sees the claim, and whether it sees each source."""
+
+    path = "/sees"
+    claim: Claim
+    sources: tuple[Source, ...]
+
+
+class HeldBlocks(Call, frozen=True):
+    """Answered by those of the ids that the node holds."""
+
+    path = "/blocks/held"
+    ids: tuple[Id, ...]
+    spare: bool = False  # from eviction, for a job that is about to be submitted
+
+
+class PutBlocks(Call, frozen=True):
+    path = "/blocks/put"
+    blocks: tuple[bytes, ...]
+
+
+class PullBlocks(Call, frozen=True):
+    path = "/blocks/pull"
+    ids: tuple[Id, ...]
+    source: Address
+
+
+class GetBlock(Call, frozen=True):
+    """Answered by the bytes of the block as they are, or by none."""
+
+    path = "/blocks/get"
+    id: Id
+    ask: tuple[Address, ...] = ()  # the nodes to get it from, if this one lacks it
+
+
+class LogPiece(Record, frozen=True):
+    attempt: str
+    task: str
+    number: int
+    text: str
+    cursor: int  # pass it back under `attempt` to get what follows
+
+
+class ReadLogs(Call, frozen=True):
+    """Answered by a list of `LogPiece`."""
+
+    path = "/logs"
+    job: Id
+    task: str | None
+    cursors: dict[str, Offset]
+
+
+class GetRegions(Call, frozen=True):
+    """Answered by the stream that `region_stream` describes."""
+
+    path = "/regions"
+    job: Id
+    reducer: Count
+    attempts: tuple[Id, ...]
+    relay_to: Address | None = None

@@ -1,0 +1,1 @@
+"""Finding input files, pinning them, and opening them as they were."""

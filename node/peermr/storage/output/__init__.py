@@ -1,0 +1,1 @@
+"""How an output is claimed, staged, decided and published."""

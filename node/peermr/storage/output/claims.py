@@ -1,0 +1,114 @@
+"""The way in to an output: check its name, claim it, and open the right kind of store."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from peermr.errors import NodeError, Refused
+from peermr.storage import urls
+from peermr.storage.files import describe_error
+from peermr.storage.output import commit
+from peermr.storage.output.folder import FolderOutput
+from peermr.storage.output.store import LocalDisk, Store
+from peermr.storage.output.success import SUCCESS_NAME, listed_parts
+from peermr.storage.owners import owner_is_dead, this_host, this_process
+from peermr_protocol.records.spec import Claim, Source
+
+__all__ = ["OutputStore", "make_claim", "open_output", "part_paths", "sees_claim", "this_host"]
+
+OutputStore = commit.OutputStore[Any]
+
+
+def make_claim(
+    job_id: str,
+    output: str,
+    *,
+    sources: Sequence[Source],
+    overwrite: bool,
+    owned: bool,
+    part_suffix: str,
+) -> Claim:
+    """Win the right to write an output. With `owned`, the job ends when this process does."""
+    output = _resolve(output)
+    if not urls.is_url(output):
+        _refuse_inputs_within(output, sources)
+    elif overwrite:
+        raise Refused(
+            f"--overwrite does not work on an object store; delete {output} or choose another name"
+        )
+    owner = this_process() if owned else None
+    draft = Claim(job_id, output, 0, this_host(), owner=owner, part_suffix=part_suffix)
+    return open_output(draft).acquire(overwrite=overwrite, is_dead=owner_is_dead)
+
+
+def open_output(claim: Claim) -> OutputStore:
+    if urls.is_url(claim.output):
+        from peermr.storage.output.s3 import Bucket, S3Output
+
+        return S3Output(Bucket(claim.output), claim)
+    return FolderOutput(LocalDisk(), claim)
+
+
+def sees_claim(claim: Claim) -> bool:
+    try:
+        open_output(claim).check_claim()
+    except NodeError:
+        return False
+    return True
+
+
+def part_paths(output: str) -> list[str]:
+    """The parts of a published output, in order."""
+    store: Store = LocalDisk()
+    if urls.is_url(output):
+        from peermr.storage.output.s3 import Bucket
+
+        store = Bucket(output)
+    try:
+        names = listed_parts(store.read(os.path.join(output, SUCCESS_NAME)))
+    except OSError as error:
+        raise Refused(f"cannot read output {output}: {describe_error(error)}") from error
+    if names is None:
+        raise Refused(f"{output} is not a whole peermr output: it has no valid {SUCCESS_NAME}")
+    return [os.path.join(output, name) for name in names]
+
+
+def _resolve(output: str) -> str:
+    """The one spelling under which all jobs claim this output."""
+    output = urls.without_file_scheme(output)
+    if urls.is_url(output):
+        urls.refuse_credentials(output)
+        scheme, _, path = output.partition("://")
+        if scheme not in ("s3", "s3a"):
+            raise Refused(f"output {output}: {scheme} URLs are inputs only; use a folder or s3://")
+        names = [name for name in path.split("/") if name]
+        if len(names) < 2:
+            raise Refused(f"output {output} must name a folder inside a bucket")
+        resolved = "s3://" + "/".join(names)
+    elif not output:
+        raise Refused("the output's name is empty")
+    else:
+        resolved = os.path.realpath(os.path.expanduser(output))
+    if commit.CONTROL_FOLDER in resolved.split("/")[-3:]:
+        raise Refused(f"output {output}: peermr keeps its own files in {commit.CONTROL_FOLDER}")
+    return resolved
+
+
+def _refuse_inputs_within(output: str, sources: Sequence[Source]) -> None:
+    if not os.path.exists(output):
+        return
+    checked: set[str] = set()
+    for source in sources:
+        if urls.is_url(source.path):
+            continue
+        # Replacing the output would take away a link on the way to the input, or its target.
+        paths = [source.path]
+        while paths:
+            if (path := paths.pop()) in checked or not os.path.exists(path):
+                continue
+            checked.add(path)
+            if os.path.samefile(path, output):
+                raise Refused(f"output {output} is or holds the job's own input {source.path}")
+            paths.append(os.path.dirname(path))
+            if os.path.islink(path):
+                paths.append(os.path.realpath(path))

@@ -1,0 +1,105 @@
+"""Publishing on a file system: one rename shows the whole output."""
+
+import contextlib
+import errno
+import posixpath
+
+from peermr.errors import NodeError, Refused
+from peermr.storage.output.commit import OutputStore
+from peermr.storage.output.store import Disk
+from peermr.storage.output.success import SUCCESS_NAME, encode_success, listed_parts, part_names
+from peermr_protocol.records.attempts import Verdict
+
+
+class FolderOutput(OutputStore[Disk]):
+    """Every rename has one end inside staging, so none can succeed once that is retired."""
+
+    def _check_output(self, overwrite: bool) -> bool:
+        output = self.claim.output
+        if self._store.size(output) is None:
+            return False
+        parts = self._published_parts()
+        if parts is None:
+            raise Refused(
+                f"output {output} exists and is not a peermr output, "
+                "so even --overwrite leaves it alone; choose another name"
+            )
+        if not overwrite:
+            raise Refused(f"output {output} exists; pass --overwrite to replace it")
+        # File managers leave hidden files in every folder that they show.
+        names = {name for name in self._store.names(output) if not name.startswith(".")}
+        if added := names - {SUCCESS_NAME, *parts}:
+            raise Refused(
+                f"output {output} also holds {min(added)}, which peermr did not write and "
+                "--overwrite would delete; move that away or choose another name"
+            )
+        return True
+
+    def _published_parts(self) -> list[str] | None:
+        return listed_parts(self._store.read(f"{self.claim.output}/{SUCCESS_NAME}"))
+
+    def _is_peermr_output(self) -> bool:
+        return self._published_parts() is not None
+
+    def _make_staging(self) -> None:
+        self._make_folders(self._control)
+        self._store.make_folder(self._staging)
+
+    def _make_folders(self, path: str) -> None:
+        if self._store.size(path) is None:
+            self._make_folders(posixpath.dirname(path))
+            with contextlib.suppress(FileExistsError):
+                self._store.make_folder(path)
+
+    def _has_staging(self) -> bool:
+        return self._store.size(self._staging) is not None
+
+    def _is_obstructed(self) -> bool:
+        if self._store.size(self.claim.output) is None:
+            return False
+        return not (self.claim.replaces and self._is_peermr_output())
+
+    def _build(self, result: str, verdict: Verdict) -> None:
+        self._store.make_folder(result)
+        for name, part in zip(part_names(self.claim, verdict), verdict.parts, strict=True):
+            self._store.link(self._part_path(part.name), f"{result}/{name}")
+        success = encode_success(self.claim, verdict)
+        self._store.write(f"{result}/{SUCCESS_NAME}", success, sync=True)
+        self._store.sync_folder(result)
+        self._store.sync_folder(self._staging)
+
+    def _publish(self, result: str, verdict: Verdict) -> None:
+        output = self.claim.output
+        if self.claim.replaces:
+            self._set_old_output_aside()
+        try:
+            self._store.rename(result, output)
+        except FileNotFoundError:
+            pass  # another process has published it
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
+                raise
+            raise NodeError(
+                f"something else has appeared at {output}; "
+                f"job {self.claim.job} can publish once that is moved away"
+            ) from error
+        self._store.sync_folder(posixpath.dirname(output))
+
+    def _set_old_output_aside(self) -> None:
+        old = f"{self._staging}/old"
+        if self._is_peermr_output():
+            try:
+                self._store.rename(self.claim.output, old)
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):
+                    raise
+        # Even if the old output had vanished, `old` must be occupied before the new one is shown.
+        # Otherwise a repeat of the rename above would carry the new one away.
+        for path in (old, f"{old}/.occupied"):
+            with contextlib.suppress(FileExistsError, FileNotFoundError):
+                self._store.make_folder(path)
+
+    def _retire(self) -> None:
+        # Deleting it in place would empty `old` while a late rename could still reach it.
+        with contextlib.suppress(FileNotFoundError):
+            self._store.rename(self._staging, f"{self._stem}.retired")

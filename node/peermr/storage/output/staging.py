@@ -1,0 +1,70 @@
+"""What a task needs of the place where its part goes."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from typing import BinaryIO, Protocol, Self
+
+from peermr.errors import NodeError
+from peermr.storage.files import describe_error
+from peermr_protocol.records.attempts import Part, Receipt
+
+
+class PartWriter(ABC):
+    """Writes one part. Leaving the `with` block without `finish` removes what was written."""
+
+    def __init__(self, name: str, place: str) -> None:
+        self._name = name
+        self._place = place
+        self._size = 0
+        self._checksum = hashlib.sha256()
+        self._finished = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._finished:
+            self._discard()
+
+    def write(self, data: bytes) -> None:
+        try:
+            self._append(data)
+        except OSError as error:
+            raise self._error(error) from error
+        self._size += len(data)
+        self._checksum.update(data)
+
+    def finish(self, records: int) -> Part:
+        try:
+            blocks = self._seal()
+        except OSError as error:
+            raise self._error(error) from error
+        self._finished = True
+        return Part(self._name, self._size, self._checksum.hexdigest(), records, blocks)
+
+    def _error(self, error: OSError) -> NodeError:
+        return NodeError(f"cannot write a part in {self._place}: {describe_error(error)}")
+
+    @abstractmethod
+    def _append(self, data: bytes) -> None: ...
+
+    @abstractmethod
+    def _seal(self) -> tuple[str, ...]:
+        """Make the part lasting and visible. Returns its blocks, if it is made of blocks."""
+
+    @abstractmethod
+    def _discard(self) -> None: ...
+
+
+class Staging(Protocol):
+    """Every method raises NodeError when this machine cannot do what is asked."""
+
+    def check(self) -> None:
+        """Make sure that this machine sees the job's claim, and that staging is still there."""
+
+    def create_part(self, name: str) -> AbstractContextManager[PartWriter]: ...
+
+    def open_part(self, part: Part) -> AbstractContextManager[BinaryIO]: ...
+
+    def add_receipt(self, receipt: Receipt) -> None: ...

@@ -1,0 +1,1 @@
+"""Who is in the cluster, who coordinates, and which jobs exist."""

@@ -1,0 +1,75 @@
+"""The live jobs' specs and the newest outcomes.
+
+A job is only ever added, and then ended, so two copies merge without conflict in any order.
+"""
+
+from collections.abc import Container
+
+from peermr_protocol import timing
+from peermr_protocol.context import Context
+from peermr_protocol.events import ForgetOutcome, Saved, StoreOutcome, StoreSpec
+from peermr_protocol.records.messages import Entries
+from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.status import JobStatus
+
+
+class Ledger:
+    def __init__(self, context: Context, saved: Saved) -> None:
+        self._context = context
+        self.outcomes = {outcome.id: outcome for outcome in saved.outcomes}
+        self.specs = {spec.id: spec for spec in saved.specs if spec.id not in self.outcomes}
+        self.storing: set[str] = set()
+        self._unstored: set[str] = set()  # live jobs that the disk refused
+
+    def merge(self, entries: Entries) -> Entries:
+        """Take in what is new, and return that."""
+        outcomes = tuple(outcome for outcome in entries.outcomes if self._end(outcome))
+        ended = {outcome.id for outcome in entries.outcomes}
+        specs = tuple(spec for spec in entries.specs if spec.id not in ended and self._add(spec))
+        return Entries(specs, outcomes)
+
+    def on_stored(self, job: str, error: str | None) -> None:
+        self.storing.discard(job)
+        if error is not None and job in self.specs:
+            self._unstored.add(job)
+
+    def missing_from(self, live: Container[str], ended: Container[str]) -> Entries:
+        """What a copy that lists these jobs lacks."""
+        return Entries(
+            tuple(spec for job, spec in self.specs.items() if job not in live and job not in ended),
+            tuple(outcome for job, outcome in self.outcomes.items() if job not in ended),
+        )
+
+    def next_finish_time(self) -> float:
+        """Now, unless a slow clock would make a new outcome the first to be forgotten."""
+        newest = max((_age(outcome)[0] for outcome in self.outcomes.values()), default=0.0)
+        return max(self._context.wall, newest + 1e-6)
+
+    def _add(self, spec: JobSpec) -> bool:
+        is_new = spec.id not in self.specs and spec.id not in self.outcomes
+        if is_new or spec.id in self._unstored:
+            self._unstored.discard(spec.id)
+            self.storing.add(spec.id)
+            self._context.emit(StoreSpec(self.specs.setdefault(spec.id, spec)))
+        return is_new
+
+    def _end(self, outcome: JobStatus) -> bool:
+        if outcome.id in self.outcomes:
+            return False
+        full = len(self.outcomes) >= timing.KEPT_OUTCOMES
+        oldest = min(self.outcomes.values(), key=_age) if full else None
+        was_live = self.specs.pop(outcome.id, None) is not None
+        if oldest is not None and _age(outcome) < _age(oldest) and not was_live:
+            return False
+        self.storing.discard(outcome.id)
+        self._unstored.discard(outcome.id)
+        self.outcomes[outcome.id] = outcome
+        self._context.emit(StoreOutcome(outcome))
+        if oldest is not None:
+            del self.outcomes[oldest.id]
+            self._context.emit(ForgetOutcome(oldest.id))
+        return True
+
+
+def _age(outcome: JobStatus) -> tuple[float, str]:
+    return outcome.finished_at or 0.0, outcome.id

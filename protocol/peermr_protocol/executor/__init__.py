@@ -1,0 +1,1 @@
+"""The working side of a node: what it runs, fetches and holds."""

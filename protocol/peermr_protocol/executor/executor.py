@@ -1,0 +1,248 @@
+"""The working side of a node: what it runs and holds, whoever coordinates.
+
+Attempts go on during an election. The next coordinator learns of them from the report.
+"""
+
+from dataclasses import dataclass
+
+from peermr_protocol import events
+from peermr_protocol.cluster.ledger import Ledger
+from peermr_protocol.context import LOCAL, Context
+from peermr_protocol.events import LinkId
+from peermr_protocol.executor.crash_log import CrashLog
+from peermr_protocol.executor.gathering import Gathering
+from peermr_protocol.records import messages
+from peermr_protocol.records.attempts import (
+    Attempt,
+    AttemptResult,
+    Failure,
+    Location,
+    MapOutput,
+    Order,
+    Receipt,
+)
+from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.wire import PeerError
+
+_StageKey = tuple[str, int, str]  # job, stage, basis
+
+
+@dataclass(frozen=True, slots=True)
+class _Running:
+    order: Order
+    since: float
+    locations: tuple[Location, ...]
+
+
+class Executor:
+    def __init__(self, context: Context, ledger: Ledger, saved: events.Saved) -> None:
+        self._context = context
+        self._ledger = ledger
+        self._link: LinkId | None = None
+        self._relay: str | None = None
+        self._running: dict[str, _Running] = {}
+        self._gathering: dict[str, Gathering] = {}
+        self._locations: dict[_StageKey, dict[int, Location]] = {}
+        self._outputs = {o.attempt.id: o for o in saved.outputs if o.attempt.job in ledger.specs}
+        self._receipts = {r.attempt.id: r for r in saved.receipts if r.attempt.job in ledger.specs}
+        self._blocks = dict.fromkeys(saved.blocks)
+        self.casualties = CrashLog(context, saved)
+
+    def attach(self, link: LinkId, coordinator: str) -> None:
+        """Start taking orders on a link, with a full report."""
+        self._link = link
+        self._relay = None if link == LOCAL else coordinator
+        self._locations.clear()
+        for gathering in self._gathering.values():
+            gathering.restart()
+        # The new coordinator orders its own surveys and commits. They are safe to repeat.
+        self._running = {id: r for id, r in self._running.items() if r.order.attempt.takes_slot}
+        running = tuple(
+            messages.RunningAttempt(r.order.attempt, self._context.now - r.since, r.order.digest)
+            for r in self._running.values()
+        )
+        gatherings = tuple(gathering.attempt for gathering in self._gathering.values())
+        outputs, receipts = tuple(self._outputs.values()), tuple(self._receipts.values())
+        blocks, lost = tuple(self._blocks), self.casualties.lost
+        self.tell(messages.Report(running, gatherings, outputs, receipts, blocks, lost))
+
+    def detach(self) -> None:
+        self._link = self._relay = None
+
+    def tell(self, message: messages.Message) -> None:
+        if self._link is not None:
+            self._context.send(self._link, message)
+
+    def pulse(self) -> None:
+        self.tell(messages.Pulse({id: len(g.fetched) for id, g in self._gathering.items()}))
+
+    def needed_blocks(self) -> set[str]:
+        needed = {block for r in self._receipts.values() for block in r.part.blocks}
+        for spec in self._ledger.specs.values():
+            needed.update(block for source in spec.sources for block in source.blocks or ())
+        return needed
+
+    def on_order(self, message: messages.ToNode) -> None:
+        match message:
+            case messages.Run(order):
+                self._run(order)
+            case messages.Gather(attempt):
+                self._gather(attempt)
+            case messages.Locations():
+                self._on_locations(message)
+            case messages.Drop(attempts):
+                for attempt_id in attempts:
+                    self._drop(attempt_id)
+            case messages.Keep(blocks, receipts):
+                for receipt in receipts:
+                    self._keep(receipt)
+                if lacking := {id: at for id, at in blocks.items() if id not in self._blocks}:
+                    self._context.emit(events.CopyBlocks(lacking))
+
+    def on_tick(self) -> None:
+        for gathering in self._gathering.values():
+            self._fetch(gathering)
+        for running in self._running.values():
+            attempt = running.order.attempt
+            limit = self._ledger.specs[attempt.job].task_timeout_seconds
+            if limit and attempt.takes_slot and self._context.now - running.since > limit:
+                cause = f"the task ran longer than --task-timeout ({limit:g} s)"
+                failure = Failure("timeout", cause, task=attempt.task)
+                self._context.emit(events.FailAttempt(attempt, failure))
+
+    def on_attempt_ended(self, attempt_id: str, result: AttemptResult) -> None:
+        running = self._running.pop(attempt_id, None)
+        if running is None:
+            return
+        attempt = running.order.attempt
+        self._note_running(attempt.job)
+        if isinstance(result, MapOutput):
+            self._outputs[attempt_id] = result
+        elif attempt.takes_slot:
+            self._context.emit(events.DropAttempt(attempt))
+        if isinstance(result, Receipt):
+            self._keep(result)
+        elif isinstance(result, Failure) and result.map_index is not None:
+            spoiled = running.locations[result.map_index : result.map_index + 1]
+            self.tell(messages.Unfetchable(attempt, spoiled, "missing"))
+        self.tell(messages.Ended(attempt, result))
+
+    def on_fetch_ended(self, event: events.FetchEnded) -> None:
+        gathering = self._gathering.get(event.attempt)
+        if gathering is None:
+            return
+        attempt = gathering.attempt
+        if event.disk_error is not None:
+            self._abandon(attempt, Failure("node", event.disk_error, task=attempt.task))
+            return
+        if unreachable := gathering.on_fetch_ended(event, self._context.now):
+            self.tell(messages.Unfetchable(attempt, unreachable, "unreachable"))
+        if event.missing:
+            self.tell(messages.Unfetchable(attempt, event.missing, "missing"))
+        self._fetch(gathering)
+
+    def on_blocks_changed(self, event: events.BlocksChanged) -> None:
+        for block in event.removed:
+            self._blocks.pop(block, None)
+        self._blocks.update(dict.fromkeys(event.added))
+        self.tell(messages.Holds(event.added, event.removed))
+
+    def end_job(self, job: str) -> None:
+        """Storing the outcome has already ended the job's workers and removed its files."""
+        self._running = {id: r for id, r in self._running.items() if r.order.attempt.job != job}
+        self._gathering = {id: g for id, g in self._gathering.items() if g.attempt.job != job}
+        self._outputs = {id: o for id, o in self._outputs.items() if o.attempt.job != job}
+        self._receipts = {id: r for id, r in self._receipts.items() if r.attempt.job != job}
+        self._locations = {key: at for key, at in self._locations.items() if key[0] != job}
+        self.casualties.end_job(job)
+
+    def _spec(self, attempt: Attempt) -> JobSpec | None:
+        """None for a job that has ended here, which the coordinator is about to learn."""
+        spec = self._ledger.specs.get(attempt.job)
+        if spec is not None and not attempt.fits(spec):
+            raise PeerError(f"job {spec.id} has no task {attempt.task}")
+        return spec
+
+    def _run(self, order: Order) -> None:
+        attempt = order.attempt
+        spec = self._spec(attempt)
+        if spec is None:
+            return
+        locations: tuple[Location, ...] = ()
+        if attempt.kind == "reduce":
+            gathering = self._gathering.get(attempt.id)
+            if gathering is None:  # it failed while this order was on its way
+                return
+            if not gathering.complete or gathering.digest() != order.digest:
+                self._abandon(attempt, Failure("region", "a map output was replaced"))
+                return
+            locations = self._gathering.pop(attempt.id).locations()
+        self._running[attempt.id] = _Running(order, self._context.now, locations)
+        self._note_running(attempt.job)
+        self._context.emit(events.StartAttempt(spec, order, locations))
+
+    def _note_running(self, job: str) -> None:
+        self.casualties.note(job, (running.order.attempt for running in self._running.values()))
+
+    def _gather(self, attempt: Attempt) -> None:
+        if spec := self._spec(attempt):
+            gathering = Gathering(attempt, spec.stages[attempt.stage].maps)
+            self._gathering[attempt.id] = gathering
+            gathering.want(self._locations.get(_stage_key(attempt), {}).values())
+            self._fetch(gathering)
+
+    def _on_locations(self, message: messages.Locations) -> None:
+        last = max((location.index for location in message.locations), default=0)
+        if not self._spec(Attempt("0", message.job, "map", message.stage, last)):
+            return
+        key = message.job, message.stage, message.basis
+        known = self._locations.setdefault(key, {})
+        known.update((location.index, location) for location in message.locations)
+        for gathering in self._gathering.values():
+            if _stage_key(gathering.attempt) == key:
+                gathering.want(message.locations)
+                self._fetch(gathering)
+
+    def _fetch(self, gathering: Gathering) -> None:
+        for fetch in gathering.due_fetches(self._context.now, self._relay):
+            self._context.emit(fetch)
+        if gathering.complete and not gathering.announced:
+            gathering.announced = True
+            self.tell(messages.Gathered(gathering.attempt, gathering.digest(), gathering.size))
+
+    def _keep(self, receipt: Receipt) -> None:
+        spec = self._spec(receipt.attempt)
+        if spec is not None and receipt.attempt.id not in self._receipts:
+            self._receipts[receipt.attempt.id] = receipt
+            if not spec.claim_visible:
+                self._context.emit(events.StoreReceipt(receipt))
+
+    def _abandon(self, attempt: Attempt, failure: Failure) -> None:
+        self._drop(attempt.id)
+        self.tell(messages.Ended(attempt, failure))
+
+    def _drop(self, attempt_id: str) -> None:
+        if running := self._running.pop(attempt_id, None):
+            self._context.emit(events.DropAttempt(running.order.attempt))
+            self._note_running(running.order.attempt.job)
+        elif gathering := self._gathering.pop(attempt_id, None):
+            self._context.emit(events.DropAttempt(gathering.attempt))
+        elif output := self._outputs.pop(attempt_id, None):
+            self._context.emit(events.DropAttempt(output.attempt))
+            self._do_without(output.attempt)
+
+    def _do_without(self, output: Attempt) -> None:
+        """Point this node's reducers away from a map output that it has deleted."""
+        known = self._locations.get(_stage_key(output), {})
+        if output.index in known and known[output.index].attempt == output.id:
+            del known[output.index]
+        for gathering in self._gathering.values():
+            if _stage_key(gathering.attempt) == _stage_key(output):
+                gathering.forget_output(output)
+                # An equal output elsewhere was passed over while this one was at hand.
+                gathering.want([known[output.index]] if output.index in known else [])
+                self._fetch(gathering)
+
+
+def _stage_key(attempt: Attempt) -> _StageKey:
+    return attempt.job, attempt.stage, attempt.basis

@@ -1,0 +1,1 @@
+"""The immutable, typed data that crosses links and lies in files."""

@@ -1,0 +1,150 @@
+"""Tasks, the attempts that run them, and what an attempt leaves behind."""
+
+from typing import Literal
+
+from peermr_protocol.records.spec import Address, Count, Id, JobSpec, Record
+
+# A survey reads a job's decision and receipts; a commit decides and publishes.
+TaskKind = Literal["map", "reduce", "survey", "commit"]
+FinalState = Literal["succeeded", "failed", "cancelled"]
+Counters = dict[str, int | float]
+
+HEAT_COLUMNS = 64
+
+
+class Attempt(Record, frozen=True):
+    id: Id  # unique among all attempts of all coordinators
+    job: Id
+    kind: TaskKind
+    stage: Count = 0
+    index: Count = 0
+    number: Count = 0  # 0 for a task's first attempt
+    basis: str = ""  # identifies the earlier stages' results that this attempt builds on
+
+    @property
+    def task(self) -> str:
+        """The task's name as users see it: `map-3`, or `s2-map-3` after the first stage."""
+        name = f"{self.kind}-{self.index}"
+        return f"s{self.stage + 1}-{name}" if self.stage else name
+
+    @property
+    def takes_slot(self) -> bool:
+        return self.kind in ("map", "reduce")
+
+    def fits(self, spec: JobSpec) -> bool:
+        """Whether the job has such a task."""
+        if self.stage >= len(spec.stages):
+            return False
+        stage = spec.stages[self.stage]
+        return self.index < (stage.reducers if self.kind == "reduce" else stage.maps)
+
+
+class SkippedRecord(Record, frozen=True):
+    path: str
+    offset: int | None
+    error: str
+
+
+class Tally(Record, frozen=True):
+    """What attempts counted. Only winners' tallies are added up."""
+
+    counters: Counters = {}
+    skipped: tuple[SkippedRecord, ...] = ()
+    input_records: Count = 0  # read by the first step's maps
+    input_bytes: Count = 0
+
+
+class Part(Record, frozen=True):
+    """One staged output file."""
+
+    name: Id  # the id of the attempt that wrote it
+    size: Count
+    sha256: str
+    records: Count = 0
+    blocks: tuple[Id, ...] = ()  # its content, when the nodes cannot see the claim
+
+
+class MapOutput(Record, frozen=True, tag=True):
+    """A finished map's regions, on its node's own disk."""
+
+    attempt: Attempt
+    digest: str  # of the whole output and the tally: equal digests are interchangeable
+    tally: Tally
+    seconds: float
+    finished_at: float
+    heat: tuple[Count, ...] = ()  # bytes; region r adds to column r * len(heat) // R
+
+
+class Location(Record, frozen=True, array_like=True):
+    """Where reducers find one map's output."""
+
+    index: Count
+    attempt: Id
+    node: Address
+    digest: str
+
+
+class Receipt(Record, frozen=True, tag=True):
+    """Proof of a staged part. Any complete set with one basis and digest is a stage's result."""
+
+    attempt: Attempt
+    digest: str  # over all the map outputs that it read from; "" in a map-only stage
+    part: Part
+    tally: Tally
+    map_tally: Tally  # of those map outputs; only reducer 0's is read, as it may be large
+    seconds: float
+    finished_at: float
+
+
+# Whose fault it is, which decides what happens next:
+#   raised, died, timeout   the task is charged and tried again
+#   input                   the data or the job is wrong in a way that no retry can mend
+#   node                    this node is benched for the job
+#   region                  the output of map `map_index` is dropped and made again
+#   block                   no node could supply a block; the task waits for it
+Blame = Literal["raised", "died", "timeout", "input", "node", "region", "block"]
+
+
+class Failure(Record, frozen=True, tag=True):
+    blame: Blame
+    message: str  # one line
+    traceback: str = ""  # the user's frames only
+    path: str | None = None
+    offset: int | None = None
+    record: str | None = None  # a shortened repr of the record, or of the reducer's key
+    log_tail: str = ""
+    task: str | None = None
+    map_index: Count | None = None
+
+
+class Verdict(Record, frozen=True, tag=True):
+    """How a job should end. It becomes the outcome if it is the first in the decision file."""
+
+    state: FinalState
+    parts: tuple[Part, ...] = ()
+    tally: Tally = Tally()
+    failure: Failure | None = None
+
+
+class Survey(Record, frozen=True, tag=True):
+    """What the output store knows of a job."""
+
+    decision: Verdict | None
+    receipts: tuple[Receipt, ...] = ()
+
+
+# A commit's result is the decided verdict, and means that it has been published too.
+AttemptResult = MapOutput | Receipt | Survey | Verdict | Failure
+
+
+class Order(Record, frozen=True):
+    """All that an attempt needs beside the job's spec."""
+
+    attempt: Attempt
+    counters: Counters = {}  # the earlier steps' totals
+    parts: tuple[Part, ...] = ()  # map: its input, after the first step
+    samples: tuple[Part, ...] = ()  # map: what this step's sampling stage wrote
+    holders: tuple[Address, ...] = ()  # map: the nodes to ask first for its blocks
+    digest: str = ""  # reduce: for the receipt
+    map_tally: Tally = Tally()  # reduce: for the receipt
+    verdict: Verdict | None = None  # commit

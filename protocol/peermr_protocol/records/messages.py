@@ -1,0 +1,242 @@
+"""Everything that is said on a link.
+
+Whoever dials speaks first. A node says `Hello`, and gets one back; both then send the ledger
+`Entries` that the other lacks. If one of them coordinates, the other may send its `Report` and so
+follow it on this link; every order on the link then counts under that coordinator's ballot.
+A client starts with a request. A node that does not coordinate answers each with `Redirect`.
+"""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from peermr_protocol.records.attempts import (
+    Attempt,
+    AttemptResult,
+    Location,
+    MapOutput,
+    Order,
+    Receipt,
+    Verdict,
+)
+from peermr_protocol.records.spec import Address, Count, Id, JobSpec, Record
+from peermr_protocol.records.status import AttemptRecord, JobStatus, NodeInfo, NodeStatus
+
+
+class Ballot(Record, frozen=True, array_like=True, order=True):
+    term: Count
+    node: Address
+
+
+class _Message(Record, frozen=True, tag=True):
+    pass
+
+
+# Between any two nodes
+
+
+class Hello(_Message, frozen=True):
+    info: NodeInfo
+    term: Count  # the highest that it has seen
+    follows: Ballot | None  # its own, or one whose owner it heard from just now
+    members: tuple[Address, ...]
+    live_jobs: tuple[Id, ...]
+    ended_jobs: tuple[Id, ...]
+
+
+class Entries(_Message, frozen=True):
+    specs: tuple[JobSpec, ...] = ()
+    outcomes: tuple[JobStatus, ...] = ()
+
+
+class Expect(_Message, frozen=True):
+    """The next message is large. Silence while it travels says nothing about the sender."""
+
+    seconds: Annotated[float, msgspec.Meta(ge=0, le=3600)]
+
+
+class Bye(_Message, frozen=True):
+    """The sender needs this probe link no more. It closes when both ends have said so."""
+
+
+class Leaving(_Message, frozen=True):
+    """The sender is shutting down on purpose."""
+
+
+# From a node to its coordinator
+
+
+class RunningAttempt(Record, frozen=True):
+    attempt: Attempt
+    seconds: float
+    digest: str = ""
+
+
+class Report(_Message, frozen=True):
+    running: tuple[RunningAttempt, ...] = ()
+    gathering: tuple[Attempt, ...] = ()
+    outputs: tuple[MapOutput, ...] = ()
+    receipts: tuple[Receipt, ...] = ()
+    blocks: tuple[Id, ...] = ()
+    lost: tuple[Attempt, ...] = ()  # those that it died under in earlier lives
+
+
+class Pulse(_Message, frozen=True):
+    """The answer to a `Heartbeat`, with the number of regions that each reducer has."""
+
+    regions: dict[Id, Count] = {}
+
+
+class Stored(_Message, frozen=True):
+    job: Id
+    error: str | None = None
+
+
+class Ended(_Message, frozen=True):
+    attempt: Attempt
+    result: AttemptResult
+
+
+class Gathered(_Message, frozen=True):
+    """A reducer has a region of every map, and now wants a slot."""
+
+    attempt: Attempt
+    digest: str
+    size: Count
+
+
+class Unfetchable(_Message, frozen=True):
+    attempt: Attempt
+    locations: tuple[Location, ...]
+    cause: Literal["missing", "unreachable"]
+
+
+class Holds(_Message, frozen=True):
+    added: tuple[Id, ...] = ()
+    removed: tuple[Id, ...] = ()
+
+
+# From the coordinator to a node
+
+
+class Heartbeat(_Message, frozen=True):
+    ballot: Ballot
+
+
+class Roster(_Message, frozen=True):
+    alive: tuple[Address, ...]
+    lost: tuple[Address, ...]
+
+
+class Warn(_Message, frozen=True):
+    text: str
+
+
+class Run(_Message, frozen=True):
+    order: Order
+
+
+class Gather(_Message, frozen=True):
+    """Names the node a reducer: it fetches its regions, and holds no slot until `Run`."""
+
+    attempt: Attempt
+
+
+class Locations(_Message, frozen=True):
+    job: Id
+    stage: Count
+    basis: str
+    locations: tuple[Location, ...]  # a later one for a map replaces an earlier one
+
+
+class Drop(_Message, frozen=True):
+    """Stop these attempts, and delete their map outputs and fetched regions."""
+
+    attempts: tuple[Id, ...]
+
+
+class Keep(_Message, frozen=True):
+    """Hold copies of these blocks, and of the receipts that name them."""
+
+    blocks: dict[Id, tuple[Address, ...]] = {}  # each with its holders
+    receipts: tuple[Receipt, ...] = ()
+
+
+# From a client
+
+
+class Submit(_Message, frozen=True):
+    """Answered by `Accepted` once every reachable node has stored the job. Safe to repeat."""
+
+    spec: JobSpec
+
+
+class Cancel(_Message, frozen=True):
+    """Has no answer: watch the job. Repeat it after a failover."""
+
+    job: Id
+
+
+class Collected(_Message, frozen=True):
+    """The client has decided and published, and this is what the decision file says."""
+
+    job: Id
+    verdict: Verdict
+
+
+class Watch(_Message, frozen=True):
+    """Answered by a `Status` at once, when the job ends, and otherwise four times a second."""
+
+    job: Id | None = None  # None: all jobs, without offers, missing blocks and skipped records
+    nodes_only: bool = False
+
+
+class Inspect(_Message, frozen=True):
+    """Answered by one `Detail`."""
+
+    job: Id
+    cursor: Count = 0  # from the last `Detail` of the same coordinator
+
+
+# To a client
+
+
+class Redirect(_Message, frozen=True):
+    coordinator: Address | None  # None during an election
+    members: tuple[Address, ...]
+
+
+class Accepted(_Message, frozen=True):
+    job: Id
+
+
+class Rejected(_Message, frozen=True, tag="Refused"):
+    job: Id
+    reason: str
+
+
+class Status(_Message, frozen=True):
+    ballot: Ballot
+    nodes: tuple[NodeStatus, ...]
+    jobs: tuple[JobStatus, ...]  # oldest first; a watched job that is unknown is left out
+    settled: bool  # False while a new coordinator waits for reports, and may lack jobs
+
+
+class Detail(_Message, frozen=True):
+    job: Id
+    cursor: Count
+    ended: tuple[AttemptRecord, ...]  # since the cursor
+    running: tuple[AttemptRecord, ...]
+    heat: dict[Count, tuple[tuple[Count, ...], ...]]  # by step: at most 64 rows of maps
+    shapes: dict[Count, tuple[Count, Count]]  # by step: M and R
+
+
+ToCoordinator = Pulse | Stored | Ended | Gathered | Unfetchable | Holds
+ToNode = Run | Gather | Locations | Drop | Keep
+Request = Submit | Cancel | Collected | Watch | Inspect
+Reply = Redirect | Accepted | Rejected | Status | Detail
+Message = (
+    (Hello | Entries | Expect | Bye | Leaving | Report | Heartbeat | Roster | Warn)
+    | (ToCoordinator | ToNode)
+    | (Request | Reply)
+)

@@ -1,0 +1,46 @@
+"""A job's first and last status: for a coordinator, or for a client that ends it without one."""
+
+from msgspec.structs import replace
+
+from peermr_protocol.records.attempts import Verdict
+from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.status import JobStatus, Progress
+
+
+def initial_status(spec: JobSpec) -> JobStatus:
+    steps = [stage for stage in spec.stages if not stage.sampling]
+    return JobStatus(
+        spec.id,
+        spec.name,
+        "running",
+        spec.claim,
+        spec.submitted_at,
+        output_format=spec.output_format,
+        steps=len(steps),
+        maps=Progress(sum(step.maps for step in steps)),
+        shuffle=Progress(sum(step.maps * step.reducers for step in steps)),
+        reduces=Progress(sum(step.reducers for step in steps)),
+    )
+
+
+def ended_status(job: JobStatus, verdict: Verdict, finished_at: float | None) -> JobStatus:
+    succeeded = verdict.state == "succeeded"
+
+    def final(progress: Progress) -> Progress:
+        return Progress(progress.total, progress.total if succeeded else progress.done)
+
+    return replace(
+        job,
+        state=verdict.state,
+        finished_at=finished_at,
+        step=job.steps - 1 if succeeded else job.step,
+        maps=final(job.maps),
+        shuffle=final(job.shuffle),
+        reduces=final(job.reduces),
+        tally=verdict.tally if succeeded else job.tally,
+        output_bytes=sum(part.size for part in verdict.parts),
+        output_records=sum(part.records for part in verdict.parts),
+        failure=verdict.failure,
+        offer=None,
+        missing_blocks=(),
+    )

@@ -1,0 +1,86 @@
+"""What clients are told about the cluster and its jobs."""
+
+from typing import Literal
+
+from peermr_protocol.records.attempts import Attempt, Failure, FinalState, Tally, Verdict
+from peermr_protocol.records.spec import Address, Claim, Count, Id, Record
+
+
+class NodeInfo(Record, frozen=True):
+    address: Address
+    incarnation: Id  # new at every start of the process
+    slots: Count
+    python: str = ""
+    peermr: str = ""
+    pid: int = 0
+
+
+class NodeStatus(Record, frozen=True):
+    address: Address
+    alive: bool
+    info: NodeInfo | None = None  # None for a lost member that this coordinator never met
+    busy_slots: Count = 0
+    problem: str | None = None
+
+
+class Progress(Record, frozen=True):
+    total: Count = 0
+    done: Count = 0
+    running: Count = 0
+
+
+class AttemptCounts(Record, frozen=True):
+    """Map and reduce attempts, as far as the present coordinator knows of them."""
+
+    started: Count = 0
+    failed: Count = 0
+    lost: Count = 0
+    backups: Count = 0
+    block_maps: Count = 0  # finished maps whose input was a block
+    local_maps: Count = 0  # those that ran on a node that held it
+
+
+class Skew(Record, frozen=True):
+    """A reducer that received far more than the others."""
+
+    task: str
+    size: Count
+    median_size: Count
+
+
+class JobStatus(Record, frozen=True):
+    """A job's progress or, once it has ended, its outcome as the ledger keeps it."""
+
+    id: Id
+    name: str
+    state: Literal["running"] | FinalState
+    claim: Claim
+    submitted_at: float
+    finished_at: float | None = None
+    output_format: str = "text"
+    step: Count = 0
+    steps: Count = 1
+    maps: Progress = Progress()  # over all steps, sampling aside
+    shuffle: Progress = Progress()  # in regions
+    reduces: Progress = Progress()
+    tally: Tally = Tally()  # while running: so far, and without the skipped records
+    shuffle_bytes: Count = 0
+    output_bytes: Count = 0
+    output_records: Count = 0
+    attempts: AttemptCounts = AttemptCounts()
+    skew: Skew | None = None
+    benched: dict[Address, str] = {}  # the nodes that take no part, and why
+    failure: Failure | None = None
+    # These two wait for the client that holds the claim.
+    offer: Verdict | None = None  # for it to decide and publish, since no node can
+    missing_blocks: tuple[Id, ...] = ()  # for it to send again
+
+
+class AttemptRecord(Record, frozen=True):
+    attempt: Attempt
+    node: Address
+    state: Literal["running", "won", "stopped", "failed", "lost"]
+    started_at: float
+    ended_at: float | None = None
+    backup: bool = False
+    failure: Failure | None = None

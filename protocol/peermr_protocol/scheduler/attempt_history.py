@@ -1,0 +1,94 @@
+"""What happened to a job's attempts, for the summary and the dashboard. No decision reads it."""
+
+from collections import Counter, deque
+from itertools import islice
+from typing import Literal
+
+from peermr_protocol import timing
+from peermr_protocol.context import Context
+from peermr_protocol.records import messages
+from peermr_protocol.records.attempts import HEAT_COLUMNS, Attempt, Failure, MapOutput
+from peermr_protocol.records.spec import JobSpec, Stage
+from peermr_protocol.records.status import AttemptCounts, AttemptRecord, Skew
+from peermr_protocol.scheduler.node_table import Work
+
+Ending = Literal["won", "stopped", "failed", "lost"]
+
+# A reducer is named as skewed when it gets this many times the median, and enough to matter.
+_SKEW_FACTOR = 3
+_SKEW_BYTES = 1 << 20
+
+
+class History:
+    def __init__(self, context: Context, spec: JobSpec) -> None:
+        self._context = context
+        self._job = spec.id
+        self._shapes = {s.step: (s.maps, s.reducers) for s in spec.stages if not s.sampling}
+        self._ended: deque[AttemptRecord] = deque(maxlen=timing.KEPT_ATTEMPTS)
+        self._cursor = 0
+        self._heat: dict[int, list[list[int]]] = {}
+        self._reducer_sizes: dict[int, dict[str, int]] = {}
+        self._counts: Counter[str] = Counter()
+        self.shuffle_bytes = 0
+
+    def on_start(self, work: Work) -> None:
+        self._counts.update(started=1, backups=int(work.backup))
+
+    def on_end(self, work: Work, ending: Ending, failure: Failure | None = None) -> None:
+        if work.state == "running" or failure:
+            self._add(self._record(work, ending, failure))
+            if ending in ("failed", "lost"):
+                self._counts[ending] += 1
+
+    def on_found(self, node: str, output: MapOutput) -> None:
+        """A map that finished before this coordinator's time."""
+        started_at = output.finished_at - output.seconds
+        self._counts["started"] += 1
+        self._add(AttemptRecord(output.attempt, node, "won", started_at, output.finished_at))
+
+    def on_block_map(self, *, local: bool) -> None:
+        self._counts.update(block_maps=1, local_maps=int(local))
+
+    def on_first_output(self, stage: Stage, output: MapOutput) -> None:
+        if stage.step not in self._heat:
+            columns = min(stage.reducers, HEAT_COLUMNS)
+            self._heat[stage.step] = [[0] * columns for _ in range(min(stage.maps, HEAT_COLUMNS))]
+        rows = self._heat[stage.step]
+        row = rows[output.attempt.index * len(rows) // stage.maps]
+        for column, size in enumerate(output.heat[: len(row)]):
+            row[column] += size
+        self.shuffle_bytes += sum(output.heat)
+
+    def on_gathered(self, attempt: Attempt, size: int) -> None:
+        self._reducer_sizes.setdefault(attempt.stage, {})[attempt.task] = size
+
+    def counts(self) -> AttemptCounts:
+        return AttemptCounts(**self._counts)
+
+    def skew(self) -> Skew | None:
+        for sizes in self._reducer_sizes.values():
+            task = max(sizes, key=sizes.__getitem__)
+            median = sorted(sizes.values())[(len(sizes) - 1) // 2]
+            if sizes[task] > max(_SKEW_FACTOR * median, _SKEW_BYTES):
+                return Skew(task, sizes[task], median)
+        return None
+
+    def detail(self, cursor: int, work: list[Work]) -> messages.Detail:
+        newest = list(islice(reversed(self._ended), max(self._cursor - cursor, 0)))
+        running = tuple(self._record(w, "running") for w in work if w.takes_slot)
+        heat = {step: tuple(map(tuple, rows)) for step, rows in self._heat.items()}
+        ended = tuple(reversed(newest))
+        return messages.Detail(self._job, self._cursor, ended, running, heat, self._shapes)
+
+    def _add(self, record: AttemptRecord) -> None:
+        self._ended.append(record)
+        self._cursor += 1
+
+    def _record(
+        self, work: Work, state: Ending | Literal["running"], failure: Failure | None = None
+    ) -> AttemptRecord:
+        wall = self._context.wall
+        started_at = wall - (self._context.now - work.since)
+        ended_at = None if state == "running" else wall
+        node = work.member.address
+        return AttemptRecord(work.attempt, node, state, started_at, ended_at, work.backup, failure)

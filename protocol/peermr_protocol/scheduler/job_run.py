@@ -1,0 +1,233 @@
+"""One job's way: survey what is already there, run the stages in turn, and commit a verdict."""
+
+from collections.abc import Iterable, Iterator
+
+from peermr_protocol.records import messages
+from peermr_protocol.records.attempts import (
+    AttemptResult,
+    Failure,
+    MapOutput,
+    Receipt,
+    Survey,
+    Verdict,
+)
+from peermr_protocol.records.lineage import one_skip_too_many
+from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.scheduler.attempt_history import History
+from peermr_protocol.scheduler.blame import JobBlame
+from peermr_protocol.scheduler.block_index import Blocks
+from peermr_protocol.scheduler.node_table import Member, NodeTable, Work
+from peermr_protocol.scheduler.placement import Placement
+from peermr_protocol.scheduler.receipts import Receipts
+from peermr_protocol.scheduler.stage_run import StageRun
+from peermr_protocol.scheduler.store_tasks import Chore
+from peermr_protocol.wire import PeerError
+
+
+class JobRun:
+    def __init__(self, spec: JobSpec, roster: NodeTable, blocks: Blocks) -> None:
+        self.spec = spec
+        self._roster = roster
+        self._blocks = blocks
+        self.blame = JobBlame(roster)
+        self.history = History(roster.context, spec)
+        self.receipts = Receipts(spec, lambda receipt: blocks.has_all(receipt.part.blocks))
+        self.commit = Chore(roster, spec.id, "commit")
+        self._survey = Chore(roster, spec.id, "survey")
+        self._survey_due = spec.claim_visible
+        self._surveyed = not spec.claim_visible
+        self._imposed: Verdict | None = None  # a cancellation, or a decision that was found
+        self._input_blocks = [block for source in spec.sources for block in source.blocks or ()]
+        self._review_due = True
+        self.missing_blocks: tuple[str, ...] = ()
+        self.placement: Placement | None = None  # of the stage under way
+        self.last_run: StageRun | None = None  # kept after the verdict, to show how far it got
+        self.verdict: Verdict | None = None
+        self.decided: Verdict | None = None
+        self.served = 0  # when it last got a slot, counted in slots given out
+
+    @property
+    def run(self) -> StageRun | None:
+        return self.placement.run if self.placement else None
+
+    @property
+    def running(self) -> int:
+        return self.placement.run.running if self.placement else 0
+
+    @property
+    def offer(self) -> Verdict | None:
+        return self.verdict if not self.spec.claim_visible or self.commit.hopeless else None
+
+    def needed_blocks(self) -> Iterator[str]:
+        yield from self._input_blocks
+        if not self.spec.claim_visible:
+            for receipt in self.receipts.all.values():
+                yield from receipt.part.blocks
+
+    def cancel(self) -> None:
+        self._imposed = self._imposed or Verdict("cancelled")
+
+    def review_blocks(self, *, parts_too: bool) -> None:
+        self._review_due = True
+        if parts_too and not self.spec.claim_visible:
+            self.receipts.review()
+            if run := self.run:
+                run.set_receipts(self.receipts.sets(run.number, run.basis.id))
+
+    def decide(self, *, others_absent: bool) -> None:
+        """Move on to the stage or the verdict that now follows."""
+        if self._surveyed:
+            self.receipts.advance()
+        final = self._imposed or self._own_verdict()
+        if final or self._surveyed:
+            self._enter_stage(None if final else self.receipts.passed)
+        stranded = None if final else self.blame.stranded(others_absent=others_absent)
+        self.verdict = Verdict("failed", failure=stranded) if stranded else final
+        if self.verdict and self.spec.claim_visible:
+            self.commit.keep_going(self.verdict)
+        elif self._survey_due:
+            self._survey.keep_going()
+        if self._review_due:
+            self._find_missing_blocks()
+
+    def start(self, member: Member, *, backup: bool) -> bool:
+        """Offer the job a free slot."""
+        if (
+            self.placement is None
+            or not self.blame.may_work(member)
+            or self.blame.is_resting(member)
+        ):
+            return False
+        if self.spec.max_parallel is not None and self.running >= self.spec.max_parallel:
+            return False
+        if backup:
+            return self.placement.start_backup(member, maps_too=not self.missing_blocks)
+        return self.placement.start_task(member, maps_too=not self.missing_blocks)
+
+    def on_node_added(self, member: Member, receipts: Iterable[Receipt]) -> None:
+        self.blame.pardon(member)
+        if not self.spec.claim_visible and self.receipts.all:
+            self._roster.send(member, messages.Keep(receipts=tuple(self.receipts.all.values())))
+        for receipt in receipts:
+            self._add_receipt(None, receipt)
+        if self.placement or self.verdict:
+            self._adopt([member])
+
+    def on_node_gone(self, member: Member, *, on_purpose: bool) -> None:
+        self._survey.on_node_gone(member)
+        self.commit.on_node_gone(member)
+        if run := self.run:
+            work = [w for w in self._roster.work_of(self.spec.id, [member]) if run.owns(w.attempt)]
+            run.on_node_gone(member, work, on_purpose=on_purpose)
+
+    def on_ended(self, work: Work, result: AttemptResult) -> None:
+        self._check(work, result)
+        run = self.run if self.run and self.run.owns(work.attempt) else None
+        if isinstance(result, MapOutput):
+            if run:
+                run.on_output(work, result)
+            else:
+                self._roster.hold(work, result)
+            return
+        if isinstance(result, Receipt):
+            self._add_receipt(work if run else None, result)
+        elif not work.attempt.takes_slot:
+            self._on_chore_ended(work, result)
+        elif run and isinstance(result, Failure):
+            run.on_failure(work, result)
+            # Staging also vanishes when somebody else has decided the job.
+            self._survey_due |= result.blame == "node" and self.spec.claim_visible
+        self._roster.release(work)
+
+    def on_late_receipt(self, receipt: Receipt) -> None:
+        """From an attempt that finished as it was being stopped. Receipts are never revoked."""
+        if receipt.attempt.fits(self.spec):
+            self._add_receipt(None, receipt)
+
+    def _check(self, work: Work, result: AttemptResult) -> None:
+        attempt = work.attempt
+        expected: type = {"survey": Survey, "commit": Verdict}.get(attempt.kind, Receipt)
+        if attempt.kind == "map" and self.spec.stages[attempt.stage].reducers:
+            expected = MapOutput
+        fitting = isinstance(result, Failure) or (
+            work.state == "running" and isinstance(result, expected)
+        )
+        if not fitting or work.state == "held" or getattr(result, "attempt", attempt) != attempt:
+            raise PeerError(f"{type(result).__name__} is no result of attempt {attempt.id}")
+
+    def _on_chore_ended(self, work: Work, result: AttemptResult) -> None:
+        failure = result if isinstance(result, Failure) else None
+        (self._survey if work.attempt.kind == "survey" else self.commit).on_ended(work, failure)
+        if isinstance(result, Verdict):
+            self.decided = result
+        elif isinstance(result, Survey):
+            self._surveyed, self._survey_due = True, False
+            if result.decision is not None:
+                self._imposed = result.decision
+                self.blame.benched.clear()
+            for receipt in result.receipts:
+                self.on_late_receipt(receipt)
+        elif failure is not None and work.attempt.kind == "survey":
+            self.blame.bench(work.member, failure)
+
+    def _add_receipt(self, work: Work | None, receipt: Receipt) -> None:
+        if self.receipts.add(receipt) and not self.spec.claim_visible:
+            for member in self._roster.members.values():
+                self._roster.send(member, messages.Keep(receipts=(receipt,)))
+        if self.run and self.run.owns(receipt.attempt):
+            self.run.on_receipt(work, receipt)
+
+    def _own_verdict(self) -> Verdict | None:
+        skipped = self.receipts.basis.tally.skipped
+        if self.run and self.run.number == self.receipts.passed:
+            skipped += self.run.tally.skipped
+        if failure := one_skip_too_many(skipped, self.spec.skip_bad_records):
+            self.blame.fail(failure)
+        elif self.receipts.passed == len(self.spec.stages):
+            return self.receipts.basis.verdict()
+        return Verdict("failed", failure=self.blame.fatal) if self.blame.fatal else None
+
+    def _enter_stage(self, number: int | None) -> None:
+        """Make this the stage under way, or none, and free all that belongs to another."""
+        basis, old = self.receipts.basis, self.run
+        if old and (old.number, old.basis.id) == (number, basis.id):
+            return
+        if not old and number is None and self.verdict:
+            return
+        if old:
+            for task in [*old.maps.active, *old.reduces.active]:
+                for work in list(task.attempts):
+                    old.stop(work)
+        self.placement = None
+        if number is not None:
+            run = StageRun(self.spec, number, basis, self._roster, self.blame, self.history)
+            run.set_receipts(self.receipts.sets(number, basis.id))
+            self.placement = Placement(run, self._blocks)
+            self.last_run = run
+        self._review_due = True
+        self._adopt(None)
+
+    def _adopt(self, members: list[Member] | None) -> None:
+        run = self.run
+        for work in self._roster.work_of(self.spec.id, members):
+            if run and run.owns(work.attempt):
+                run.adopt(work)
+            elif work.attempt.takes_slot:
+                self._roster.drop(work)
+        for member in members or self._roster.members.values():
+            for attempt in member.lost:
+                if run and attempt.job == self.spec.id and run.owns(attempt):
+                    run.adopt_loss(attempt)
+
+    def _find_missing_blocks(self) -> None:
+        self._review_due = False
+        needed = self._input_blocks if self.run else []
+        if self.run and self.run.stage.step:
+            side_files = (self.spec.sources[index] for index in self.spec.code.large_files.values())
+            needed = [block for source in side_files for block in source.blocks or ()]
+        missing = tuple(block for block in needed if not self._blocks.holders(block))
+        if missing != self.missing_blocks:
+            self.missing_blocks = missing
+            self._roster.work_added = True
+            if self.run:
+                self.run.maps.forget_locality()

@@ -1,0 +1,58 @@
+"""One stage's map outputs: where they lie, what they add up to, and who has been told."""
+
+from peermr_protocol.records import messages
+from peermr_protocol.records.attempts import Location, MapOutput, Tally
+from peermr_protocol.records.lineage import add_tallies, digest_of
+from peermr_protocol.scheduler.node_table import Member, NodeTable, Work
+
+
+class MapOutputs:
+    def __init__(self, roster: NodeTable, job: str, stage: int, basis: str, maps: int) -> None:
+        self._roster = roster
+        self._key = job, stage, basis
+        self._maps = maps
+        self.held: dict[int, Work] = {}
+        # A lost output is remembered, since reducers that already have its regions can still run.
+        self._latest: dict[int, MapOutput] = {}
+        self.digest: str | None = None  # over all maps, once each has finished
+        self.tally = Tally()  # the same
+        # One log serves all nodes, each from its own place, so a finished map costs no more
+        # when there are many of them.
+        self._log: list[Location] = []
+        self._told: dict[Member, int] = {}
+
+    def has_seen(self, index: int) -> bool:
+        return index in self._latest
+
+    def add(self, work: Work, output: MapOutput) -> None:
+        index = output.attempt.index
+        earlier = self._latest.get(index)
+        self.held[index] = work
+        self._latest[index] = output
+        self._log.append(Location(index, output.attempt.id, work.member.address, output.digest))
+        if len(self._latest) == self._maps and (not earlier or earlier.digest != output.digest):
+            outputs = [self._latest[index] for index in range(self._maps)]
+            self.digest = digest_of(output.digest for output in outputs)
+            self.tally = add_tallies(output.tally for output in outputs)
+        if len(self.held) == self._maps:
+            self.push()
+
+    def subscribe(self, member: Member) -> None:
+        self._told.setdefault(member, 0)
+        self._push(member, {})
+
+    def unsubscribe(self, member: Member) -> None:
+        self._told.pop(member, None)
+
+    def push(self) -> None:
+        batches: dict[int, messages.Locations] = {}
+        for member in self._told:
+            self._push(member, batches)
+
+    def _push(self, member: Member, batches: dict[int, messages.Locations]) -> None:
+        start = self._told[member]
+        if start < len(self._log):
+            if start not in batches:
+                batches[start] = messages.Locations(*self._key, tuple(self._log[start:]))
+            self._roster.send(member, batches[start])
+            self._told[member] = len(self._log)

@@ -1,0 +1,131 @@
+"""The coordinator's mirror of what each node runs and holds, and the orders that change it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from peermr_protocol.context import Context
+from peermr_protocol.events import LinkId
+from peermr_protocol.records import messages
+from peermr_protocol.records.attempts import Attempt, MapOutput, Order
+from peermr_protocol.records.status import NodeInfo
+
+
+@dataclass(slots=True, eq=False)
+class Member:
+    info: NodeInfo
+    link: LinkId
+    address: str
+    lost: tuple[Attempt, ...]  # what it died under in earlier lives
+    work: dict[str, "Work"] = field(default_factory=dict)
+    busy: int = 0
+    exclusive: bool = False  # it runs a task that must run alone
+
+    @property
+    def has_slot(self) -> bool:
+        return self.busy < self.info.slots and not self.exclusive
+
+
+@dataclass(slots=True, eq=False)
+class Work:
+    """An attempt on a node. A reducer gathers before it runs; a map's output is held after."""
+
+    attempt: Attempt
+    member: Member
+    state: Literal["gathering", "running", "held"]
+    since: float
+    backup: bool = False
+    digest: str | None = None  # of the map outputs that a reducer has
+    regions: int = 0
+    output: MapOutput | None = None
+
+    @property
+    def takes_slot(self) -> bool:
+        return self.state == "running" and self.attempt.takes_slot
+
+
+class NodeTable:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.members: dict[str, Member] = {}
+        # What to look at again before the coordinator rests: some nodes, or all.
+        self.freed: dict[Member, None] = {}
+        self.work_added = False
+        self._drops: dict[Member, list[str]] = {}
+
+    def add(self, info: NodeInfo, link: LinkId, report: messages.Report) -> Member:
+        member = self.members[info.address] = Member(info, link, info.address, report.lost)
+        now = self.context.now
+        for running in report.running:
+            since = now - running.seconds
+            self._track(Work(running.attempt, member, "running", since, digest=running.digest))
+        for attempt in report.gathering:
+            self._track(Work(attempt, member, "gathering", now))
+        for output in report.outputs:
+            self._track(Work(output.attempt, member, "held", now, output=output))
+        self.work_added = True
+        return member
+
+    def remove(self, member: Member) -> None:
+        del self.members[member.address]
+        self.freed.pop(member, None)
+        self._drops.pop(member, None)
+        self.work_added = True
+
+    def work_of(self, job: str, members: Iterable[Member] | None = None) -> list[Work]:
+        return [
+            work
+            for member in members or self.members.values()
+            for work in member.work.values()
+            if work.attempt.job == job
+        ]
+
+    def send(self, member: Member, message: messages.ToNode) -> None:
+        self._send_drops(member)  # first, so that a node never runs more than its slots
+        self.context.send(member.link, message)
+
+    def run(self, member: Member, order: Order) -> Work:
+        work = member.work.get(order.attempt.id) or Work(order.attempt, member, "running", 0.0)
+        work.state, work.since = "running", self.context.now
+        self.send(member, messages.Run(order))
+        return self._track(work)
+
+    def gather(self, member: Member, attempt: Attempt) -> Work:
+        self.send(member, messages.Gather(attempt))
+        return self._track(Work(attempt, member, "gathering", self.context.now))
+
+    def hold(self, work: Work, output: MapOutput) -> None:
+        self.release(work)
+        work.state, work.output = "held", output
+        self._track(work)
+
+    def release(self, work: Work) -> None:
+        """Forget work that its node no longer has."""
+        member = work.member
+        if member.work.pop(work.attempt.id, None) is None:
+            return
+        if work.takes_slot:
+            member.busy -= 1
+            member.exclusive = False
+        if self.members.get(member.address) is member:
+            self.freed[member] = None
+
+    def drop(self, work: Work) -> None:
+        """Order a node to give work up."""
+        member = work.member
+        if work.attempt.id in member.work and self.members.get(member.address) is member:
+            self._drops.setdefault(member, []).append(work.attempt.id)
+        self.release(work)
+
+    def flush(self) -> None:
+        for member in list(self._drops):
+            self._send_drops(member)
+
+    def _send_drops(self, member: Member) -> None:
+        if attempts := self._drops.pop(member, None):
+            self.context.send(member.link, messages.Drop(tuple(attempts)))
+
+    def _track(self, work: Work) -> Work:
+        work.member.work[work.attempt.id] = work
+        work.member.busy += work.takes_slot
+        return work

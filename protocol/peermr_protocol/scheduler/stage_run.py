@@ -1,0 +1,229 @@
+"""One stage under way: its maps and reducers, as attempts end and nodes come and go."""
+
+from peermr_protocol.records import messages
+from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Receipt, Tally
+from peermr_protocol.records.lineage import Basis, add_tallies
+from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.scheduler.attempt_history import Ending, History
+from peermr_protocol.scheduler.blame import JobBlame
+from peermr_protocol.scheduler.map_outputs import MapOutputs
+from peermr_protocol.scheduler.node_table import Member, NodeTable, Work
+from peermr_protocol.scheduler.receipts import ReceiptSets
+from peermr_protocol.scheduler.task_queue import Phase, Task
+
+
+class StageRun:
+    def __init__(
+        self,
+        spec: JobSpec,
+        number: int,
+        basis: Basis,
+        roster: NodeTable,
+        blame: JobBlame,
+        history: History,
+    ) -> None:
+        self.spec = spec
+        self.number = number
+        self.basis = basis
+        self.stage = spec.stages[number]
+        self.roster = roster
+        self.blame = blame
+        self.history = history
+        self.maps = Phase(self._input_bytes(index) for index in range(self.stage.maps))
+        self.reduces = Phase([0] * self.stage.reducers)
+        self.shuffle = MapOutputs(roster, spec.id, number, basis.id, self.stage.maps)
+        self.reducers_on: dict[Member, list[Work]] = {}
+        self.running = 0
+        self.tally = Tally()  # so far
+        self._counted: set[tuple[str, int]] = set()
+        self._sets: ReceiptSets = {}
+        self._target: str | None = None  # the digest whose set of receipts is being completed
+
+    def owns(self, attempt: Attempt) -> bool:
+        return attempt.takes_slot and (attempt.stage, attempt.basis) == (self.number, self.basis.id)
+
+    def phase_and_task(self, attempt: Attempt) -> tuple[Phase, Task]:
+        phase = self.reduces if attempt.kind == "reduce" else self.maps
+        return phase, phase.tasks[attempt.index]
+
+    def needs_maps(self) -> bool:
+        """A lost map output is made again only while some reducer has yet to fetch it."""
+        if not self.stage.reducers or self.reduces.waiting:
+            return True
+        attempts = (work for task in self.reduces.active for work in task.attempts)
+        return any(work.state == "gathering" and not self.has_regions(work) for work in attempts)
+
+    def has_regions(self, work: Work) -> bool:
+        return work.digest is not None and work.digest == self.shuffle.digest
+
+    def set_receipts(self, sets: ReceiptSets) -> None:
+        self._sets = sets
+        self._retarget(force=True)
+
+    def adopt(self, work: Work) -> None:
+        """Take over what a node did for an earlier coordinator, or before its link broke."""
+        _, task = self.phase_and_task(work.attempt)
+        if task.done:
+            self.roster.drop(work)
+        elif work.output is not None:
+            self.history.on_found(work.member.address, work.output)
+            self._use_output(work, work.output)
+        else:
+            self.add_attempt(work)
+            if work.state == "running":
+                # Its node was not lost after all.
+                task.losses = tuple(id for id in task.losses if id != work.attempt.id)
+                self.note_start(work)
+
+    def adopt_loss(self, attempt: Attempt) -> None:
+        """A node says that it died under this attempt, perhaps in an earlier coordinator's time."""
+        _, task = self.phase_and_task(attempt)
+        if not task.done:
+            self.blame.count_loss(task, attempt)
+
+    def add_attempt(self, work: Work) -> None:
+        phase, task = self.phase_and_task(work.attempt)
+        phase.add_attempt(task, work)
+        if work.attempt.kind == "reduce":
+            self.reducers_on.setdefault(work.member, []).append(work)
+            self.shuffle.subscribe(work.member)
+
+    def note_start(self, work: Work) -> None:
+        self.running += 1
+        self.history.on_start(work)
+
+    def stop(self, work: Work) -> None:
+        self._end(work, "stopped")
+        self.roster.drop(work)
+
+    def on_output(self, work: Work, output: MapOutput) -> None:
+        self._end(work, "won")
+        self.roster.hold(work, output)
+        self._use_output(work, output)
+
+    def on_receipt(self, work: Work | None, receipt: Receipt) -> None:
+        """The receipt is in its set already."""
+        phase, task = self.phase_and_task(receipt.attempt)
+        if work is not None:
+            self._end(work, "won")
+        self._retarget()
+        if task.index in self._sets.get(self._target or "", ()):
+            self._finish(phase, task, receipt.attempt, receipt.tally, receipt.seconds)
+        else:
+            self.roster.work_added = True
+
+    def on_failure(self, work: Work, failure: Failure) -> None:
+        _, task = self.phase_and_task(work.attempt)
+        if failure.blame == "node":
+            self.blame.bench(work.member, failure)
+        elif failure.blame == "block":
+            self.blame.shun(work.member, failure.message)
+            self.blame.rest(work.member)
+        elif failure.blame != "region" or failure.map_index is not None:
+            self.blame.charge(task, work.member, failure)
+        self._end(work, "failed", failure)
+        self.roster.work_added = True
+
+    def on_gathered(self, work: Work, message: messages.Gathered) -> None:
+        work.digest, work.regions = message.digest, self.stage.maps
+        self.reduces.tasks[work.attempt.index].size = message.size
+        self.history.on_gathered(work.attempt, message.size)
+        self.roster.freed[work.member] = None
+
+    def on_unfetchable(self, message: messages.Unfetchable) -> None:
+        for location in message.locations:
+            work = self.shuffle.held.get(location.index)
+            if work is None or work.attempt.id != location.attempt:
+                continue
+            task = self.maps.tasks[location.index]
+            if message.cause == "unreachable":
+                if not self.blame.has_others(work.member.address):
+                    continue  # a rerun could only go to the same node
+                self.blame.shun(work.member, "other nodes cannot fetch its map outputs")
+            else:
+                self.blame.count_spoiled_output(task, work.attempt)
+                if task.spoiled_outputs > 1:
+                    self.blame.shun(work.member, "its map outputs get lost or damaged")
+            self._lose_output(work)
+            self.roster.drop(work)
+
+    def on_node_gone(self, member: Member, work_there: list[Work], *, on_purpose: bool) -> None:
+        for work in work_there:
+            if work.state == "held":
+                # Map output lives on the mapper's own disk, so even its finished maps are gone.
+                self._lose_output(work)
+                continue
+            if work.state == "running" and not on_purpose:
+                self.blame.count_loss(self.phase_and_task(work.attempt)[1], work.attempt)
+            self._end(work, "lost")
+        self.shuffle.unsubscribe(member)
+        self.reducers_on.pop(member, None)
+        self.maps.forget_locality()
+
+    def _input_bytes(self, index: int) -> int:
+        if self.stage.sampling:
+            return 0
+        if self.stage.step:
+            return self.basis.parts[index].size
+        return sum(split.end - split.start for split in self.spec.splits[index])
+
+    def _end(self, work: Work, ending: Ending, failure: Failure | None = None) -> None:
+        phase, task = self.phase_and_task(work.attempt)
+        phase.remove_attempt(task, work)
+        self.history.on_end(work, ending, failure)
+        self.running -= work.state == "running"
+        self.roster.work_added |= self.spec.max_parallel is not None
+        if work.attempt.kind == "reduce":
+            self.reducers_on[work.member].remove(work)
+
+    def _finish(
+        self, phase: Phase, task: Task, attempt: Attempt, tally: Tally, seconds: float
+    ) -> None:
+        """The first result wins, and the other attempts are stopped."""
+        phase.set_done(task, True)
+        for loser in list(task.attempts):
+            self.stop(loser)
+        if (attempt.kind, task.index) not in self._counted:
+            self._counted.add((attempt.kind, task.index))
+            phase.note_pace(task, seconds)
+            if not self.stage.sampling:
+                self.tally = add_tallies([self.tally, tally])
+
+    def _use_output(self, work: Work, output: MapOutput) -> None:
+        task = self.maps.tasks[output.attempt.index]
+        task.started = max(task.started, output.attempt.number + 1)
+        if not self.shuffle.has_seen(task.index):
+            self.history.on_first_output(self.stage, output)
+        digest = self.shuffle.digest
+        self.shuffle.add(work, output)
+        self._finish(self.maps, task, output.attempt, output.tally, output.seconds)
+        self._retarget()
+        self.roster.work_added |= len(self.shuffle.held) == 1 or digest != self.shuffle.digest
+
+    def _lose_output(self, work: Work) -> None:
+        del self.shuffle.held[work.attempt.index]
+        self.maps.set_done(self.maps.tasks[work.attempt.index], False)
+        self.roster.work_added = True
+        # Its own node's reducers were going to read it in place.
+        for reducer in self.reducers_on.get(work.member, ()):
+            if reducer.state == "gathering":
+                reducer.digest = None
+
+    def _retarget(self, *, force: bool = False) -> None:
+        """Aim for the digest of the present map outputs or, until that is known, the fullest set.
+
+        If a rerun map came out different, the reducers that read the old output run again.
+        """
+        fullest = max(self._sets, key=lambda digest: len(self._sets[digest]), default=None)
+        target = self.shuffle.digest or fullest
+        if target == self._target and not force:
+            return
+        self._target = target
+        receipts = self._sets.get(target or "", {})
+        phase = self.reduces if self.stage.reducers else self.maps
+        for task in phase.tasks:
+            if receipt := receipts.get(task.index):
+                self._finish(phase, task, receipt.attempt, receipt.tally, receipt.seconds)
+            else:
+                phase.set_done(task, False)
+        self.roster.work_added = True

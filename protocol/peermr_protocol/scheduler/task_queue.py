@@ -1,0 +1,122 @@
+"""The tasks of one phase: which wait, which may run where, and which are late."""
+
+from bisect import insort
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from peermr_protocol import timing
+from peermr_protocol.scheduler.node_table import Member, Work
+
+_PACE_SAMPLES = 200
+
+
+@dataclass(slots=True, eq=False)
+class Task:
+    index: int
+    size: int = 0  # bytes of input, where known
+    done: bool = False
+    attempts: list[Work] = field(default_factory=list)  # those under way
+    started: int = 0
+    charge: int = 0
+    failed_on: tuple[str, ...] = ()
+    losses: tuple[str, ...] = ()  # the attempts that nodes were lost under
+    spoiled_outputs: int = 0
+
+    @property
+    def runs_alone(self) -> bool:
+        return len(self.losses) >= timing.LOSSES_BEFORE_ALONE
+
+    @property
+    def running(self) -> list[Work]:
+        return [work for work in self.attempts if work.state == "running"]
+
+
+class Phase:
+    def __init__(self, sizes: Iterable[int]) -> None:
+        self.tasks = [Task(index, size) for index, size in enumerate(sizes)]
+        self.done = 0
+        self.active: dict[Task, None] = {}  # with an attempt under way
+        self._fresh = OrderedDict.fromkeys(self.tasks)
+        self._retries: dict[Task, None] = {}  # these go first, so that a broken job fails soon
+        self._local: dict[str, deque[Task]] | None = None
+        self._seconds: list[float] = []
+        self._sizes: list[int] = []
+        self._largest = 0, 0.0  # the size and seconds of the largest finished task
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self._fresh or self._retries)
+
+    def add_attempt(self, task: Task, work: Work) -> None:
+        task.attempts.append(work)
+        if work.state == "running":
+            task.started = max(task.started, work.attempt.number + 1)
+        self._file(task)
+
+    def remove_attempt(self, task: Task, work: Work) -> None:
+        task.attempts.remove(work)
+        self._file(task)
+
+    def set_done(self, task: Task, done: bool) -> None:
+        self.done += done - task.done
+        task.done = done
+        self._file(task)
+
+    def next_retry(self, member: Member, has_others: Callable[[str], bool]) -> Task | None:
+        """A task that has failed on one node only is left to another, where there is one."""
+        node = member.address
+        return next(
+            (t for t in self._retries if t.failed_on != (node,) or not has_others(node)), None
+        )
+
+    def next_fresh(self) -> Task | None:
+        return next(iter(self._fresh), None)
+
+    def next_local(self, member: Member, holders: Callable[[Task], Iterable[str]]) -> Task | None:
+        if self._local is None:
+            self._local = {}
+            for task in self._fresh:
+                for node in holders(task):
+                    self._local.setdefault(node, deque()).append(task)
+        queue = self._local.get(member.address)
+        while queue and queue[0] not in self._fresh:
+            queue.popleft()
+        return queue[0] if queue else None
+
+    def forget_locality(self) -> None:
+        self._local = None
+
+    def note_pace(self, task: Task, seconds: float) -> None:
+        self._largest = max(self._largest, (task.size, seconds))
+        if len(self._seconds) < _PACE_SAMPLES:
+            insort(self._seconds, seconds)
+            insort(self._sizes, task.size)
+
+    def is_late(self, task: Task, work: Work, now: float) -> bool:
+        """Whether an attempt has taken far longer than finished ones of its size did."""
+        if not self._seconds:
+            return False
+        middle = len(self._seconds) // 2
+        # Scaling up multiplies a task's fixed costs too. Where most tasks are nearly empty, only
+        # the largest says anything about the others.
+        paces = (self._sizes[middle], self._seconds[middle]), self._largest
+        scaled = min(seconds * max(1.0, task.size / (size or 1)) for size, seconds in paces)
+        expected = max(scaled, self._seconds[middle])
+        margin = timing.STRAGGLER_MARGIN_SECONDS
+        return now - work.since > expected * timing.STRAGGLER_FACTOR + margin
+
+    def _file(self, task: Task) -> None:
+        if task.attempts:
+            self.active[task] = None
+        else:
+            self.active.pop(task, None)
+        if task.done or task.attempts:
+            self._fresh.pop(task, None)
+            self._retries.pop(task, None)
+        elif task.failed_on or task.runs_alone:
+            self._fresh.pop(task, None)
+            self._retries[task] = None
+        elif task not in self._fresh:
+            self._fresh[task] = None
+            self._local = None

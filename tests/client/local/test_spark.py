@@ -1,0 +1,180 @@
+"""`run --engine spark`. The tests that are marked share one Spark, on loopback."""
+
+import ast
+import json
+import shlex
+import sys
+from contextlib import nullcontext
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+from peermr.cli.app import app
+from peermr.client.local import spark
+from peermr.errors import Refused
+from tests.support.command import WORDCOUNT, peermr, read_parts, staged, write
+
+EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
+JOB_FILES = "dedupe grep inverted_index join sessions sort status_counts tfidf top_k wordcount"
+ON_SPARK = ["--engine", "spark", "--master", "local[2]"]
+SETTINGS = """
+spark.driver.host 127.0.0.1
+spark.driver.bindAddress 127.0.0.1
+spark.ui.enabled false
+"""
+EVERYTHING = """
+import random, peermr
+
+FILES = ["prefix.txt"]
+TOTAL_ORDER = SORT_VALUES = True
+
+def mapper_init():
+    yield None, open("prefix.txt").read() + peermr.task().params["word"]
+
+def batch_mapper(offsets, lines):
+    peermr.count("lines", len(lines))
+    for line in lines:
+        yield int(line) % 997, random.Random(line).randbytes(100).hex()
+
+def reducer(key, values):
+    for value in values:
+        yield key, value
+
+def reducer_final():
+    yield "order of a set", list(set("abcdefgh"))
+"""
+
+
+@pytest.fixture(autouse=True)
+def inputs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(EXAMPLES)
+    write("job.py", WORDCOUNT)
+    write("numbers.txt", "1\n2\nthree\n4\nfive\n")
+
+
+@pytest.fixture(scope="module")
+def loopback(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("spark")
+    (folder / "spark-defaults.conf").write_text(f"{SETTINGS}spark.local.dir {folder}\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPARK_CONF_DIR", str(folder))
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        patch.chdir(folder)
+        with spark.spark_context("local[2]", "tests") as context:
+            yield context
+
+
+@pytest.fixture
+def on_spark(loopback, monkeypatch, capfd):
+    monkeypatch.setattr(spark, "spark_context", lambda *_, backups: nullcontext(loopback))
+
+    def run(*arguments, status=0):
+        with pytest.raises(SystemExit, match=f"^{status}$"):
+            app(["run", *arguments, *ON_SPARK])
+        return capfd.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--cluster 127.0.0.1:1",
+        "--nodes 2",
+        "--sequential",
+        "--detach",
+        "--task-timeout 5",
+        "--max-parallel 1",
+    ],
+)
+def test_what_spark_cannot_honour_is_refused_by_name(flag):
+    with pytest.raises(Refused, match=f"^{flag.split()[0]} does not work with --engine spark"):
+        app(["run", "job.py", "numbers.txt", *ON_SPARK, *flag.split()])
+
+
+def test_a_master_needs_the_engine():
+    assert "--engine spark" in peermr("run", "job.py", "x", "--master", "local", status=2).stderr
+
+
+def test_missing_pyspark_or_java_is_refused(monkeypatch, tmp_path):
+    command = ["run", "job.py", "numbers.txt", "-o", "out", *ON_SPARK]
+    monkeypatch.setitem(sys.modules, "pyspark", None)
+    with pytest.raises(Refused, match=r"needs pyspark.*peermr\[spark\]"):
+        app(command)
+    sys.modules["pyspark"] = stand_in = ModuleType("pyspark")
+    stand_in.__spec__ = ModuleSpec("pyspark", None)
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    with pytest.raises(Refused, match=r"needs Java 17.*JAVA_HOME"):
+        app(command)
+    assert not Path(".peermr").exists()
+
+
+def assert_same_as_on_peermr(on_spark, *arguments):
+    ours = json.loads(peermr("run", *arguments, "-o", "ours", "--json", "--sequential").stdout)
+    theirs = json.loads(on_spark(*arguments, "-o", "theirs", "--json").out)
+    assert read_parts("theirs") == read_parts("ours")
+    assert ours["output_records"] > 0
+    for field in ("counters", "skipped", "input_records", "output_records"):
+        assert theirs[field] == ours[field]
+    assert staged("theirs") == []
+
+
+@pytest.mark.spark
+@pytest.mark.parametrize("name", JOB_FILES.split())
+def test_an_example_writes_the_same_bytes(on_spark, name):
+    docstring = ast.get_docstring(ast.parse((EXAMPLES / f"{name}.py").read_bytes()))
+    _, _, *arguments = shlex.split(docstring.splitlines()[-1])
+    assert_same_as_on_peermr(on_spark, *arguments, "-m", "3", "-r", "2")
+
+
+@pytest.mark.spark
+def test_the_rest_of_the_model_with_many_runs_and_large_regions(on_spark):
+    write("job.py", EVERYTHING)
+    write("prefix.txt", "side ")
+    write("many.txt", "".join(f"{number}\n" for number in range(20_000)) + "bad\n")
+    flags = "-m 2 -r 2 --memory 4M --param word=file --skip-bad-records 1"
+    assert_same_as_on_peermr(on_spark, "job.py", "many.txt", *flags.split())
+
+
+@pytest.mark.spark
+def test_with_no_output_the_result_is_printed(on_spark):
+    assert on_spark("job.py", "numbers.txt").out == "1\t1\n2\t1\n4\t1\nfive\t1\nthree\t1\n"
+
+
+@pytest.mark.spark
+@pytest.mark.parametrize(
+    ("job", "flags"),
+    [
+        ("def mapper(offset, line):\n    yield int(line), 1", ""),
+        ("def reducer(offset, lines):\n    yield int(next(lines)), 1", ""),
+        ("def mapper(offset, line):\n    yield int(line), 1", "-m 2 --skip-bad-records 1"),
+    ],
+    ids=["mapper", "reducer", "too many skipped"],
+)
+def test_errors_show_as_on_peermr(on_spark, job, flags):
+    arguments = [write("job.py", job), "numbers.txt", "-o", "out", *flags.split()]
+    ours = peermr("run", *arguments, "--sequential", status=1).stderr
+    theirs = on_spark(*arguments, status=1).err
+    assert "invalid literal" in ours
+    assert theirs.split()[2:] == ours.split()[2:]  # all but the job's id
+    assert not Path("out").exists()
+    assert staged("out") == []
+
+
+@pytest.mark.spark
+def test_a_dead_executor_process_fails_the_job_briefly(on_spark):
+    write("job.py", "import os\ndef mapper(offset, line):\n    os._exit(9)")
+    shown = on_spark("job.py", "numbers.txt", "-o", "out", status=1).err
+    assert "Spark gave up" in shown
+    assert len(shown.splitlines()) < 10
+
+
+@pytest.mark.spark
+def test_the_command_with_a_spark_of_its_own(loopback):
+    done = peermr("run", "job.py", "numbers.txt", *ON_SPARK)
+    assert done.stdout == "1\t1\n2\t1\n4\t1\nfive\t1\nthree\t1\n"
+    refusal = peermr("run", "job.py", "numbers.txt", *ON_SPARK[:3], "nonsense", status=2).stderr
+    assert "Spark did not start" in refusal

@@ -1,0 +1,35 @@
+import pytest
+
+from peermr.errors import Refused
+from peermr.job.packing import load_job_file
+from tests.support.command import write
+
+MAPPER = "def mapper(key, value): ...\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "meant"),
+    [
+        ("def maper(key, value): ...\ndef reducer(key, values): ...", "mapper"),
+        (MAPPER + "def reduser(key, values): ...", "reducer"),
+        (MAPPER + "def mapper_finall(): ...", "mapper_final"),
+        (MAPPER + "input_format = 'csv'", "INPUT_FORMAT"),
+        (MAPPER + "SORT_VALUE: bool = True", "SORT_VALUES"),
+    ],
+)
+def test_a_misspelt_name_is_refused(tmp_path, source, meant):
+    with pytest.raises(Refused, match=f"name it `{meant}`"):
+        load_job_file(write(tmp_path / "job.py", source), {})
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "FILE = 'x'\ndef header(): ...\ndef mapper(key, value): header(FILE)",
+        MAPPER + "def mapper2(key, value): ...",
+        MAPPER + "def _reducer(key, values): ...",
+        MAPPER + "def reducer(key, values): ...\ncombiner = reducer",
+    ],
+)
+def test_other_names_are_the_users_own(tmp_path, source):
+    assert load_job_file(write(tmp_path / "job.py", source), {}).steps[0].mapper

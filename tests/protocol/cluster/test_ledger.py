@@ -1,0 +1,50 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from peermr_protocol import timing
+from peermr_protocol.cluster.ledger import Ledger
+from peermr_protocol.context import Context
+from peermr_protocol.events import ForgetOutcome, Saved
+from peermr_protocol.records.messages import Entries
+from peermr_protocol.records.spec import Claim, Code, JobSpec, Stage
+from peermr_protocol.records.status import JobStatus, NodeInfo
+
+
+def spec(job):
+    claim = Claim(job, "/out", 0, "host")
+    return JobSpec(job, job, 0.0, Code("file", "j.py", {}), (), ((),), (Stage(0, 1, 1),), claim)
+
+
+def outcome(job, finished_at=1.0):
+    return JobStatus(job, job, "succeeded", spec(job).claim, 0.0, finished_at)
+
+
+def new_ledger(wall=0.0):
+    context = Context(NodeInfo("a:1", "i", 1), wall)
+    return Ledger(context, Saved()), context
+
+
+@given(st.lists(st.tuples(st.sampled_from("abcd"), st.booleans())))
+def test_in_any_order_a_job_is_live_only_if_it_never_ended(news):
+    ledger, _ = new_ledger()
+    for job, ends in news:
+        ledger.merge(Entries(outcomes=(outcome(job),)) if ends else Entries((spec(job),)))
+    ended = {job for job, ends in news if ends}
+    assert set(ledger.outcomes) == ended
+    assert set(ledger.specs) == {job for job, _ in news} - ended
+
+
+def test_only_the_newest_outcomes_are_kept():
+    ledger, context = new_ledger()
+    for number in range(timing.KEPT_OUTCOMES + 2):
+        ledger.merge(Entries(outcomes=(outcome(f"j{number}", 1.0 + number),)))
+    forgotten = [e.job for e in context.take_effects() if isinstance(e, ForgetOutcome)]
+    assert forgotten == ["j0", "j1"]
+    assert ledger.merge(Entries(outcomes=(outcome("j0"),))) == Entries()
+    assert len(ledger.outcomes) == timing.KEPT_OUTCOMES
+
+
+def test_a_slow_clock_does_not_make_a_new_outcome_the_oldest():
+    ledger, _ = new_ledger(wall=5.0)
+    ledger.merge(Entries(outcomes=(outcome("earlier", 100.0),)))
+    assert ledger.next_finish_time() > 100.0
