@@ -77,12 +77,12 @@ class BlockKeeper:
         """A verified block, from here or from a node in `ask`. Empty if there is none."""
         if file := await self._disk.run(self._open, block):
             return file
-        self._doubt(block)
+        self._mark_missing(block)
         return io.BytesIO(await self._ask(block, ask) or b"")
 
     async def borrow(self, block: str, holders: Sequence[str]) -> bytes | None:
         """Get a block that is not here from any node that has it, without storing it."""
-        self._doubt(block)
+        self._mark_missing(block)
         nodes = list(dict.fromkeys([*holders, *self._node.peers]))
         data = await self._ask(block, nodes)
         coordinator = self._node.coordinator
@@ -158,7 +158,7 @@ class BlockKeeper:
     def _spare(self, ids: Iterable[str]) -> None:
         self._spared.update(dict.fromkeys(ids, time.monotonic()))
 
-    def _doubt(self, block: str) -> None:
+    def _mark_missing(self, block: str) -> None:
         """A block could not be read. If it was corrupt, the store has deleted it."""
         if block in self._held:
             self._changed(removed=[block])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from peermr.daemon import allocator
 from peermr.daemon.config import NodeConfig
 from peermr.daemon.data_folder import DataFolder, remove
 from peermr.daemon.listener import advertised_address, open_listener
@@ -25,20 +26,21 @@ def run_node(config: NodeConfig) -> None:
         address = advertised_address(config, host, port)
         folder = DataFolder(Path(config.data_dir or _default_data_dir(port)).absolute())
         with folder.locked():
-            start_log(config)
-            # These wait until the loop can handle them.
+            # Before any thread starts. The signals then wait until the loop can handle them.
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
+            allocator.share_one_heap()
+            start_log(config)
             fork_server = start_fork_server(folder.root)
 
             # Only now, so that the two processes import at the same time.
             gc.disable()
             import uvloop
 
-            from peermr.daemon.serving import live
+            from peermr.daemon.serving import serve
 
             gc.freeze()
             gc.enable()
-            abandoned = uvloop.run(live(config, token, listener, address, folder, fork_server))
+            abandoned = uvloop.run(serve(config, token, listener, address, folder, fork_server))
             if abandoned:
                 remove(folder.root)
 

@@ -11,7 +11,6 @@ from typing import Any
 
 from aiohttp import web
 
-from peermr.daemon import allocator
 from peermr.daemon.config import NodeConfig, usable_cores
 from peermr.daemon.data_folder import DataFolder
 from peermr.daemon.driver import Driver
@@ -27,7 +26,7 @@ log = logging.getLogger(__name__)
 _LAST_REQUESTS_SECONDS = 0.05
 
 
-async def live(
+async def serve(
     config: NodeConfig,
     token: str,
     listener: socket.socket,
@@ -44,7 +43,6 @@ async def live(
         peermr=version("peermr"),
         pid=os.getpid(),
     )
-    allocator.share_one_heap()
     ending = _Ending(config.lifeline_fd)
     log.info(
         "listening on %s as %s, with %d slots and data in %s",

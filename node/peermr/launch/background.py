@@ -109,7 +109,7 @@ def live_cluster() -> AnyCluster | None:
 
 def record_new(cluster: SshCluster) -> None:
     with _locked():
-        _make_way()
+        _clear_earlier_cluster()
         _write_record(cluster)
 
 
@@ -128,7 +128,7 @@ def start_cluster(nodes: int, slots: int | None, token: str) -> BackgroundCluste
     """Start the nodes and record them, without waiting for them to meet."""
     shares = share_cores(nodes)
     with _locked(), ExitStack() as sockets, ExitStack() as undo:
-        _make_way()
+        _clear_earlier_cluster()
         listeners = [sockets.enter_context(listener) for listener in _listen_on_free_ports(nodes)]
         addresses = tuple(map(address_of, listeners))
         folder = tempfile.mkdtemp(prefix="cluster-", dir=state_folder())
@@ -168,7 +168,7 @@ def end_nodes(nodes: Sequence[BackgroundNode]) -> None:
             time.sleep(0.02)  # only a parent can wait for a process
 
 
-def _make_way() -> None:
+def _clear_earlier_cluster() -> None:
     """Refuse a second cluster, and clear away what is left of one that died."""
     earlier = recorded_cluster()
     if earlier is not None and earlier.running():

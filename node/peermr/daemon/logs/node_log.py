@@ -5,6 +5,7 @@ import os
 import queue
 import threading
 from contextlib import suppress
+from logging.handlers import QueueHandler, RotatingFileHandler
 
 from peermr.daemon.config import NodeConfig
 
@@ -19,8 +20,6 @@ def start_log(config: NodeConfig) -> None:
     if config.log_file is None:
         handler = _StderrHandler()
     else:
-        from logging.handlers import RotatingFileHandler
-
         handler = RotatingFileHandler(config.log_file, maxBytes=_FILE_BYTES, backupCount=1)
     layout = "%(asctime)s.%(msecs)03d %(levelname)-7s %(message)s"
     handler.setFormatter(_OperatorFormat(layout, "%Y-%m-%d %H:%M:%S"))
@@ -37,36 +36,38 @@ class _OperatorFormat(logging.Formatter):
         return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
-class _StderrHandler(logging.Handler):
-    """Writes in a thread, so that a full pipe or a paused terminal cannot freeze the node."""
+class _StderrHandler(QueueHandler):
+    """Writes in a thread, so that a full pipe or a paused terminal cannot freeze the node.
+
+    `QueueListener` would not do as that thread: it waits for stderr without a limit at exit.
+    """
 
     def __init__(self) -> None:
-        super().__init__()
-        self._lines: queue.Queue[str] = queue.Queue(_QUEUED_LINES)
+        self._records: queue.Queue[logging.LogRecord] = queue.Queue(_QUEUED_LINES)
+        super().__init__(self._records)
         self._dropped = 0
-        self._writer = threading.Thread(target=self._write, daemon=True)
+        threading.Thread(target=self._write, daemon=True).start()
 
-    def emit(self, record: logging.LogRecord) -> None:
-        if self._writer.ident is None:  # only now: the heap is set up before any thread starts
-            self._writer.start()
-        gap = f"[{self._dropped} lines left out: stderr was not read]\n" if self._dropped else ""
+    def enqueue(self, record: logging.LogRecord) -> None:
+        if self._dropped:
+            record.msg = f"[{self._dropped} lines left out: stderr was not read]\n{record.msg}"
         try:
-            self._lines.put_nowait(f"{gap}{self.format(record)}\n")
+            super().enqueue(record)
             self._dropped = 0
         except queue.Full:
             self._dropped += 1
 
     def flush(self) -> None:
         """`logging` calls this at exit."""
-        written = self._lines.all_tasks_done  # as in `Queue.join`, which has no timeout
+        written = self._records.all_tasks_done  # as in `Queue.join`, which has no timeout
         with written:
-            written.wait_for(lambda: not self._lines.unfinished_tasks, _FLUSH_SECONDS)
+            written.wait_for(lambda: not self._records.unfinished_tasks, _FLUSH_SECONDS)
 
     def _write(self) -> None:
         while True:
-            data = self._lines.get().encode(errors="backslashreplace")
+            data = f"{self._records.get().msg}\n".encode(errors="backslashreplace")
             # Past `sys.stderr`, whose lock a blocked thread would still hold at exit.
             with suppress(OSError):
                 while data:
                     data = data[os.write(_STDERR, data) :]
-            self._lines.task_done()
+            self._records.task_done()
