@@ -52,14 +52,16 @@ class Node:
             return []
         self._context.advance(now)
         self._on_event(event)
-        if not self._stopped:
-            self._role.hold_election()
+        if self._stopped:
+            return self._context.take_effects()
+        self._role.hold_election()
         while self._role.coordinating:
             self._role.coordinating.decide()
             if not self._context.local:
                 break
             while self._context.local:
                 self._on_local(self._role.coordinating, self._context.local.popleft())
+        self._role.check()
         return self._context.take_effects()
 
     def _on_event(self, event: Event) -> None:
@@ -113,7 +115,9 @@ class Node:
         if link is None and link_id < 0 and isinstance(message, Hello):
             link = self._links.accept(link_id)
         if link is None:
-            if link_id < 0:  # anything else was on its way when this node closed the link
+            # An accepted link that no Hello opened is a client's. A dialled link that is unknown
+            # was closed by this node while the message was on its way.
+            if link_id < 0:
                 self._on_request(link_id, message)
             return
         self._links.heard(link, message.seconds if isinstance(message, messages.Expect) else 0.0)
@@ -141,7 +145,7 @@ class Node:
                 if not following and not leading:
                     self._links.close(link.id)
             case messages.Report() if following:
-                # Each read the other's Hello only after both had stopped coordinating.
+                # Both nodes chose to follow each other, on Hellos that were out of date.
                 self._links.close(link.id)
                 self._role.on_peer_gone(link, "it no longer coordinates", on_purpose=True)
             case messages.Report() if not leading:

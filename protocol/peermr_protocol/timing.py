@@ -8,8 +8,9 @@ STALL_SECONDS = 0.5
 HEARTBEAT_SECONDS = 0.5
 # Six missed heartbeats. User code runs in other processes, so it cannot delay one.
 SILENCE_SECONDS = 3.0
-# Half of that: by the time one node gives up on a frozen coordinator, none vouches for it.
-VOUCH_SECONDS = 1.5
+# A node names its coordinator to others only if it has heard from it this recently. That is half
+# of the silence, so when one node gives up on a frozen coordinator, no other still names it.
+RECENTLY_HEARD_SECONDS = 1.5
 # The slowest link on which a large job still arrives before its sender is taken for dead.
 SLOW_LINK_BYTES_PER_SECOND = 1 << 20
 

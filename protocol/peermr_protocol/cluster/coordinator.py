@@ -45,12 +45,12 @@ class Coordinator:
         self._lost: dict[str, NodeInfo] = {}
         # Members not yet reached at their advertised address, each with the trouble, if tried.
         self._unverified: dict[str, str | None] = {}
-        self._roster: messages.Roster | None = None  # as every member has been told
+        self._roster: messages.Roster | None = None  # the one that all members were last sent
         self._expected: set[str] = set()
         self._settle_by = self._heartbeat_at = self._status_at = context.now
         self._storing: dict[tuple[LinkId, str], _Submission] = {}  # by client and job
         self._watchers: dict[LinkId, messages.Watch] = {}
-        self._news = False
+        self._status_changed = False
         for spec in ledger.specs.values():
             self._scheduler.add_job(spec)
 
@@ -76,12 +76,12 @@ class Coordinator:
             not self._expected or self._context.now >= self._settle_by
         ):
             self._scheduler.settle()
-            self._news = True
+            self._status_changed = True
         for outcome in self._scheduler.decide(others_absent=self._others_absent()):
             ended = replace(outcome, finished_at=self._ledger.next_finish_time())
             self._spread(Entries(outcomes=(ended,)))
-        self._news |= self._scheduler.has_new_offer
-        if self._news and not self._context.local:
+        self._status_changed |= self._scheduler.has_new_offer
+        if self._status_changed and not self._context.local:
             self._tell_watchers()
 
     def on_tick(self) -> None:
@@ -96,7 +96,7 @@ class Coordinator:
             self._lost = {node: self._lost[node] for node in roster.lost if node in self._lost}
             for link in self._members:
                 self._context.send(link, roster)
-        self._news |= now >= self._status_at
+        self._status_changed |= now >= self._status_at
         self._scheduler.on_tick()
 
     # Nodes
@@ -104,6 +104,7 @@ class Coordinator:
     def admit(
         self, link: LinkId, info: NodeInfo, report: messages.Report, *, verified: bool
     ) -> None:
+        assert link not in self._members, "a node reports once on each link"
         if earlier := self._scheduler.roster.members.get(info.address):
             self._links.close(earlier.link)
             self.on_node_gone(earlier.link, "it came back on a new link", on_purpose=False)
@@ -162,8 +163,9 @@ class Coordinator:
         for outcome in news.outcomes:
             if self._scheduler.remove_job(outcome.id):
                 self._context.log(f"job {outcome.id} {outcome.state}")
-                self._news = True
-        if link != LOCAL:  # what came that way has gone to everybody already
+                self._status_changed = True
+        # Entries that came on LOCAL were spread by this node, and have gone to all members.
+        if link != LOCAL:
             for other in self._members:
                 if other not in (LOCAL, link):
                     self._links.send_entries(other, news)
@@ -174,9 +176,11 @@ class Coordinator:
 
     def _roster_changed(self) -> None:
         self._membership.alive = tuple(self._scheduler.roster.members)
-        # Even if it changes back before the next tick: a joiner has been told the one between.
+        assert len(self._membership.alive) == len(self._members), "each node has one link"
+        # The next tick sends the roster even if it has changed back by then, because a node that
+        # joined meanwhile was sent a different one.
         self._roster = None
-        self._news = True
+        self._status_changed = True
 
     def _others_absent(self) -> bool:
         return len(self._membership.members) >= len(self._members)
@@ -219,12 +223,12 @@ class Coordinator:
         del self._storing[client, job]
         if submission.is_stored:
             self._context.send(client, messages.Accepted(job))
-        else:  # a restart would forget it
+        else:  # a job that is only in memory would be lost in a restart
             reason = f"no node can store the job: {submission.error}"
             self._context.send(client, messages.Rejected(job, reason))
 
     def _tell_watchers(self) -> None:
-        self._news = False
+        self._status_changed = False
         self._status_at = self._context.now + timing.STATUS_SECONDS - timing.TICK_SECONDS / 2
         for client, watch in self._watchers.items():
             self._context.send(client, self._status(watch))

@@ -26,6 +26,8 @@ class Ledger:
         outcomes = tuple(outcome for outcome in entries.outcomes if self._end(outcome))
         ended = {outcome.id for outcome in entries.outcomes}
         specs = tuple(spec for spec in entries.specs if spec.id not in ended and self._add(spec))
+        assert self.specs.keys().isdisjoint(o.id for o in outcomes), "an ended job is not live"
+        assert self.storing <= self.specs.keys(), "only live jobs are being stored"
         return Entries(specs, outcomes)
 
     def on_stored(self, job: str, error: str | None) -> None:

@@ -12,7 +12,7 @@ class Membership:
         self._context = context
         # A --join address may be another name for a member, or for this very node.
         self._join = {address: address for address in join}
-        self._probes: dict[str, tuple[float, float]] = {}  # when next, and the pause before it
+        self._probes: dict[str, tuple[float, float]] = {}  # by address: next time, last pause
         self.members = dict.fromkeys(address for address in saved if address != context.address)
         self.alive: tuple[str, ...] = ()  # the coordinator's roster, as last heard
         self._stored = set(self.members)
@@ -41,8 +41,8 @@ class Membership:
             self._join[dialled] = actual
             self._troubles.pop(dialled, None)
 
-    def is_news(self, dialled: str, trouble: str) -> bool:
-        """Whether an operator should hear of it: once, and for the addresses that they gave."""
+    def is_worth_logging(self, dialled: str, trouble: str) -> bool:
+        """A failed dial is logged only for a --join address, and only when its cause changes."""
         if dialled not in self._join or self._troubles.get(dialled) == trouble:
             return False
         self._troubles[dialled] = trouble

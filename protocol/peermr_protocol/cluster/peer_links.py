@@ -17,7 +17,7 @@ class PeerLink:
     heard_at: float
     deadline: float
     hello: Hello | None = None
-    # The peer's ledger, as far as its Hello and our answers to it go.
+    # The jobs that the peer is known to have: those in its Hello, and those sent to it since.
     live_jobs: set[str] = field(default_factory=set)
     ended_jobs: set[str] = field(default_factory=set)
 
@@ -65,6 +65,7 @@ class PeerLinks:
             self._context.send(link, Entries((spec,)))
 
     def _add(self, link: LinkId, dialled: str | None) -> PeerLink:
+        assert link != LOCAL and link not in self.open, "a link's number is used once"
         now = self._context.now
         self.open[link] = PeerLink(link, dialled, now, now + timing.SILENCE_SECONDS)
         return self.open[link]

@@ -26,11 +26,11 @@ class Role:
         self._membership = membership
         self._links = links
         self._executor = executor
-        # The highest seen. It is not stored: terms only rank the coordinators that are alive.
+        # The highest term seen. It is not stored: terms only rank the coordinators that are alive.
         self._term = 0
         self._restarted = bool(ledger.specs)
         self.ballot: Ballot | None = None  # the one followed, or this node's own
-        # Exactly one of these three is set.
+        # The state: exactly one of these three is set.
         self._election: Election | None = Election(context, membership, ())
         self.upstream: PeerLink | None = None
         self.coordinating: Coordinator | None = None
@@ -44,9 +44,18 @@ class Role:
         leads = self.coordinating and self.coordinating.has_link(link.id)
         return self.coordinating if leads else None
 
+    def check(self) -> None:
+        """Assert what holds between any two events."""
+        states = (self._election, self.upstream, self.coordinating)
+        assert sum(state is not None for state in states) == 1, "a node is in one state"
+        assert (self.ballot is None) == (self._election is not None), "only a seeker has no ballot"
+        assert (self.coordinator == self._context.address) == (self.coordinating is not None)
+        assert self.upstream is None or self.upstream.id in self._links.open
+        assert self.ballot is None or self.ballot.term <= self._term
+
     def _hello(self) -> Hello:
         stale = self.upstream and (
-            self._context.now - self.upstream.heard_at > timing.VOUCH_SECONDS
+            self._context.now - self.upstream.heard_at > timing.RECENTLY_HEARD_SECONDS
         )
         return Hello(
             self._context.info,
@@ -78,10 +87,10 @@ class Role:
         self._membership.learn([peer] if self.upstream else [peer, *hello.members])
         link.live_jobs, link.ended_jobs = set(hello.live_jobs), set(hello.ended_jobs)
         self._links.share_ledger(link)
-        # A ballot in this node's name is that of an earlier life, or is already its own.
+        # A ballot in this node's name is no rival: it is its own, or dates from before a restart.
         rival = hello.follows if hello.follows and hello.follows.node != me else None
         if self._election:
-            self._election.on_answer(link.dialled, peer, vouches=rival is not None)
+            self._election.on_answer(link.dialled, peer, has_coordinator=rival is not None)
         if rival and rival.node != self.coordinator and not (self.ballot and rival < self.ballot):
             if rival.node == peer:
                 self._follow(link, rival)
@@ -100,11 +109,12 @@ class Role:
                 self._election.on_no_answer(link.dialled)
 
     def on_report(self, link: PeerLink, hello: Hello, report: messages.Report) -> None:
-        if self.coordinating is None or self.ballot is None:  # it yielded after its Hello
+        if self.coordinating is None or self.ballot is None:  # it resigned after its Hello
             self._links.close(link.id)
             return
         if hello.term > self.ballot.term or self.ballot.term == 0:
-            # The node followed a higher ballot, whose owner it no longer reaches.
+            # A node that has seen a higher term joins. Move above that term, so that its owner
+            # gives way if it returns, and the followers need not change over again.
             self.coordinating.ballot = self.adopt(Ballot(self._term + 1, self._context.address))
         self._links.share_ledger(link)
         self.coordinating.admit(link.id, hello.info, report, verified=bool(link.dialled))
@@ -113,13 +123,13 @@ class Role:
         if link is self.upstream:
             text = f"lost coordinator {self.coordinator}: {reason}"
             self._context.log(text, "info" if on_purpose else "warning")
-            doubted = [*self._membership.lost, self.coordinator or ""]
+            thought_lost = [*self._membership.lost, self.coordinator or ""]
             self._leave_role()
-            self._election = Election(self._context, self._membership, doubted)
+            self._election = Election(self._context, self._membership, thought_lost)
         elif leading := self.leading(link):
             leading.on_node_gone(link.id, reason, on_purpose=on_purpose)
         elif link.dialled is not None and link.hello is None:
-            if self._membership.is_news(link.dialled, reason):
+            if self._membership.is_worth_logging(link.dialled, reason):
                 self._context.log(f"cannot reach {link.dialled}: {reason}")
             if self._election:
                 self._election.on_no_answer(link.dialled)

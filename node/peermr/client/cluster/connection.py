@@ -156,7 +156,7 @@ class Connection:
 
 
 class Conversation:
-    """A link to whichever node coordinates. Its standing requests are repeated to each new one."""
+    """A link to whichever node coordinates. Its open requests are repeated to each new one."""
 
     def __init__(
         self, connection: Connection, watch: Watch, patience_seconds: float = PATIENCE_SECONDS
@@ -165,9 +165,9 @@ class Conversation:
         self.on_lost: Callable[[str], None] = lambda reason: None
         self._connection = connection
         self._watch = watch
-        self._standing: dict[type[Request], bytes] = {}
+        self._open_requests: dict[type[Request], bytes] = {}
         self._link: Link | None = None
-        self._digest_seconds = 0.0
+        self._busy_seconds = 0.0
 
     async def __aenter__(self) -> Self:
         return self
@@ -176,34 +176,34 @@ class Conversation:
         await self._hang_up()
 
     async def ask(self, request: Request) -> None:
-        """Make a standing request, in place of the last one of its kind. Refused if too big."""
+        """Make a request that stays open, in place of the last of its kind. Refused if too big."""
         packed = pack_message(request)
         if isinstance(request, Watch):
             self._watch = request
         else:
-            self._standing[type(request)] = packed
+            self._open_requests[type(request)] = packed
         await self._send(packed)
 
     def withdraw(self, kind: type[Request]) -> None:
-        self._standing.pop(kind, None)
+        self._open_requests.pop(kind, None)
 
     async def receive(self) -> Message:
         """The next reply. The first from each coordinator is a Status."""
         while self._link is not None:
             try:
-                reply = await _receive(self._link, SILENCE_SECONDS + self._digest_seconds)
+                reply = await _receive(self._link, SILENCE_SECONDS + self._busy_seconds)
             except ClusterUnreachable as error:
                 await self._lose(error)
                 break
             if isinstance(reply, Status | Redirect):
                 self._connection.learn(reply)
             else:
-                self._digest_seconds = 0.0
+                self._busy_seconds = 0.0
             if not isinstance(reply, Redirect):
                 return reply
             await self._hang_up()
         self._link, status = await self._connection.find(self._watch, self.patience_seconds)
-        for packed in list(self._standing.values()):
+        for packed in list(self._open_requests.values()):
             await self._send(packed)
         return status
 
@@ -216,9 +216,9 @@ class Conversation:
         if self._link is None:
             return
         # A coordinator that reads and passes on a large spec is busy, not frozen.
-        self._digest_seconds = max(self._digest_seconds, len(packed) / _MIN_BYTES_PER_SECOND)
+        self._busy_seconds = max(self._busy_seconds, len(packed) / _MIN_BYTES_PER_SECOND)
         try:
-            async with asyncio.timeout(SILENCE_SECONDS + self._digest_seconds):
+            async with asyncio.timeout(SILENCE_SECONDS + self._busy_seconds):
                 await self._link.send_packed(packed)
         except TimeoutError:
             await self._lose(ClusterUnreachable(f"{self._link.peer}: no answer in time"))
