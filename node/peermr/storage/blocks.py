@@ -129,9 +129,9 @@ class BlockStore:
                 yield name, os.stat(os.path.join(self.folder, name))
 
     def evict(self, limit_bytes: int, evictable: set[str]) -> list[str]:
-        """Delete the least recently used blocks beyond the limit, of those that may go.
+        """Delete the least recently used of the `evictable` blocks, down to the limit.
 
-        Naming these, and not the others, spares a block that a worker has written just now.
+        The caller names the blocks that may go, so that one written since it looked is kept.
         """
         abandoned_before = time.time() - ABANDONED_SECONDS
         blocks = []

@@ -1,4 +1,4 @@
-"""Naming the process that a job cannot outlive, and proving later that it is dead."""
+"""Naming a process, such as the one that a job cannot outlive, and proving later that it died."""
 
 import contextlib
 import os
@@ -13,11 +13,28 @@ def this_host() -> str:
     return os.uname().nodename
 
 
-def this_process() -> str:
-    """`pid start namespace`: the start time tells it from a later process with the same pid."""
+def start_time(pid: int) -> float:
+    """Seconds after boot, which tell a process from a later one with the same pid."""
     import psutil
 
-    return f"{os.getpid()} {psutil.Process().create_time() - psutil.boot_time():.2f} {_namespace()}"
+    return float(psutil.Process(pid).create_time() - psutil.boot_time())
+
+
+def is_same_process(pid: int, started: float) -> bool:
+    """Whether the process that had this pid and `start_time` is still running."""
+    import psutil
+
+    try:
+        is_same = abs(start_time(pid) - started) <= START_TOLERANCE_SECONDS
+        return is_same and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        # A process that may not be looked at counts as the same one.
+        return bool(psutil.pid_exists(pid))
+
+
+def this_process() -> str:
+    """A claim's owner: `pid start namespace`."""
+    return f"{os.getpid()} {start_time(os.getpid()):.2f} {_namespace()}"
 
 
 def owner_is_dead(claim: Claim) -> bool:
@@ -25,16 +42,7 @@ def owner_is_dead(claim: Claim) -> bool:
     if claim.owner is None or claim.host != this_host():
         return False
     pid, started, namespace = claim.owner.split(" ")
-    if namespace != _namespace():
-        return False
-    import psutil
-
-    try:
-        process = psutil.Process(int(pid))
-        drift = process.create_time() - psutil.boot_time() - float(started)
-        return abs(drift) > START_TOLERANCE_SECONDS or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return not psutil.pid_exists(int(pid))
+    return namespace == _namespace() and not is_same_process(int(pid), float(started))
 
 
 def _namespace() -> str:

@@ -20,7 +20,7 @@ READ_AHEAD_BYTES = 4 << 20
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _CREDENTIALS = re.compile(
     r"""  ://[^/\[]*:[^/]*@                        # user:password@
-        | ://[^/\[:]*:(?!\d*/).*@                  # the same, with a slash in the password
+        | ://[^/\[:]*:(?!\d*/).*@                  # user:pass/word@
         | \A(https?|s3a?)://[^/]*@                 # a token in place of the user
         | \Ahttps?://.*[?&]([\w-]*(signature|credential|token|secret|password|api.?key)|sig|key)=
     """,

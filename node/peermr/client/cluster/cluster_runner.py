@@ -1,21 +1,19 @@
 """Running planned jobs on one cluster. The command line and both Python APIs go through here."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Self
 
 from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.collect import failure
-from peermr.client.cluster.connection import PATIENCE_SECONDS, Connection
+from peermr.client.cluster.connection import Connection
 from peermr.client.cluster.following import Follower, unknown_job
 from peermr.client.observer import Observer
 from peermr.client.options import checked_job_id
 from peermr.client.planning import Plan
 from peermr.errors import ClusterUnreachable, LostTouch, NodeError, Refused
 from peermr.launch.embedded import EmbeddedCluster
-from peermr.launch.node_process import START_SECONDS_PER_NODE
 from peermr.storage.state_folder import running_own_job
 from peermr_protocol.records.attempts import Verdict
 from peermr_protocol.records.messages import Status, Watch
@@ -98,19 +96,9 @@ class ClusterRunner:
     async def _assembled(self, follower: Follower) -> Status:
         if self._embedded is None or self._has_assembled:
             return await follower.roster()
-        start_seconds = START_SECONDS_PER_NODE * len(self._embedded.addresses)
-        deadline = time.monotonic() + PATIENCE_SECONDS + start_seconds
-        while True:
-            try:
-                status = await follower.roster()
-            except ClusterUnreachable:
-                if time.monotonic() > deadline or not self._embedded.running():
-                    raise
-                continue
-            alive = {node.address for node in status.nodes if node.alive}
-            if alive >= self._embedded.running() or time.monotonic() > deadline:
-                self._has_assembled = True
-                return status
+        status = await follower.roster(self._embedded.running)
+        self._has_assembled = True
+        return status
 
     def _check_nodes(self) -> None:
         assert self._embedded is not None

@@ -7,7 +7,9 @@ from msgspec.structs import replace
 from peermr.client.cluster.calls import LiveNodes, for_each, in_thread
 from peermr.client.observer import Observer
 from peermr.errors import BlockUnavailable, ClusterUnreachable, NodeError, Refused
-from peermr.storage.output.claims import OutputStore, open_output, sees_claim, this_host
+from peermr.storage.output.claims import open_output, sees_claim
+from peermr.storage.output.commit import OutputStore
+from peermr.storage.owners import this_host
 from peermr_protocol.records.attempts import Failure, Part, Verdict
 from peermr_protocol.records.spec import Claim
 
@@ -67,7 +69,7 @@ class _Download:
         self, store: OutputStore, offer: Verdict, nodes: LiveNodes, observer: Observer
     ) -> None:
         self._store = store
-        # Parts without blocks were staged by the nodes, unless they are empty.
+        # A part that has bytes but no blocks needs no download: a node has staged it itself.
         self._parts = [part for part in offer.parts if part.blocks or not part.size]
         self._nodes = nodes
         self._observer = observer

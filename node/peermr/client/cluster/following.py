@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, Self
 
+from peermr.client.cluster.assembling import await_assembly
 from peermr.client.cluster.calls import LiveNodes, in_thread
 from peermr.client.cluster.collect import collect, failure, wrong_host
 from peermr.client.cluster.connection import NODES, PATIENCE_SECONDS, Connection, Conversation
@@ -13,7 +14,8 @@ from peermr.client.cluster.upload import group_blocks, place_inputs, upload
 from peermr.client.observer import Observer
 from peermr.errors import BlockUnavailable, ClusterUnreachable, NodeError, Refused
 from peermr.storage import state_folder
-from peermr.storage.output.claims import open_output, this_host
+from peermr.storage.output.claims import open_output
+from peermr.storage.owners import this_host
 from peermr_protocol.records import messages
 from peermr_protocol.records.attempts import Verdict
 from peermr_protocol.records.messages import Accepted, Cancel, Collected, Status, Submit, Watch
@@ -39,22 +41,22 @@ class Follower:
         self._observer = observer
         self._id = ""
         self._job: JobStatus | None = None
-        self._spec: JobSpec | None = None  # kept to submit it again
+        self._spec: JobSpec | None = None  # kept in case a new coordinator does not know the job
         self._awaits_acceptance = False
-        self._chore: asyncio.Task[None] | None = None
+        self._transfer: asyncio.Task[None] | None = None
         self._decided: Verdict | None = None
-        self._stuck_since: float | None = None
+        self._failing_since: float | None = None
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._stop_chore()
+        await self._stop_transfer()
         await self._conversation.__aexit__(*exception)
 
-    async def roster(self) -> Status:
-        """The next settled view of the nodes."""
-        status = await self._conversation.settled_status()
+    async def roster(self, expected: Callable[[], set[str]] = set) -> Status:
+        """The next settled view of the nodes, after waiting a while for those that are expected."""
+        status, _ = await await_assembly(self._conversation, expected)
         self._nodes.update(status)
         return status
 
@@ -62,9 +64,9 @@ class Follower:
         """Return once every reachable node has stored the job. Call `roster` first."""
         self._id, self._job = spec.id, initial_status(spec)
         self._conversation.patience_seconds = JOB_PATIENCE_SECONDS
-        # In this order, every status that follows the acceptance is about the job.
+        # Watching comes before submitting, so that every status after the acceptance shows the job.
         await self._conversation.ask(Watch(spec.id))
-        self._start_chore(self._place_and_submit(spec))
+        self._start_transfer(self._place_and_submit(spec))
         while not self.is_accepted and self._job.state == "running":
             await self._step()
         return self._job
@@ -80,7 +82,7 @@ class Follower:
 
     async def cancel(self) -> None:
         self._spec = None
-        await self._stop_chore()
+        await self._stop_transfer()
         await self._conversation.ask(Cancel(self._id))
 
     async def wait(self) -> JobStatus:
@@ -93,14 +95,14 @@ class Follower:
 
     async def abandon(self, spec: JobSpec, verdict: Verdict) -> JobStatus:
         """End the job, with the cluster's help or without it, so that nothing is left staged."""
-        await self._stop_chore()
+        await self._stop_transfer()
         if self._spec is not None and verdict.state == "cancelled":
             with suppress(TimeoutError, ClusterUnreachable, NodeError, Refused):
                 async with asyncio.timeout(_CANCEL_SECONDS):
                     await self.cancel()
                     return await self.wait()
-            await self._stop_chore()
-        # The decision file is the referee: nodes that come back will find it, and agree.
+            await self._stop_transfer()
+        # The cluster need not be told: nodes that come back will read the decision file.
         with suppress(NodeError):
             verdict = await in_thread(open_output(spec.claim).conclude, verdict)
         state_folder.forget_sources(spec.id)
@@ -119,9 +121,9 @@ class Follower:
 
     async def _receive(self) -> messages.Message:
         reply = await self._conversation.receive()
-        if self._chore is not None and self._chore.done():
-            chore, self._chore = self._chore, None
-            chore.result()
+        if self._transfer is not None and self._transfer.done():
+            transfer, self._transfer = self._transfer, None
+            transfer.result()
         return reply
 
     async def _on_status(self, status: Status) -> None:
@@ -132,9 +134,9 @@ class Follower:
         if job is not None:
             self._job = job
             self._observer.on_job(job)
-            is_free = self._chore is None and self._decided is None
+            is_free = self._transfer is None and self._decided is None
             if job.state == "running" and status.settled and is_free:
-                self._serve(job)
+                self._do_what_is_asked(job)
         elif status.settled and self.is_accepted and not self._awaits_acceptance:
             await self._on_unknown()
 
@@ -147,13 +149,13 @@ class Follower:
         else:
             raise unknown_job(self._id)
 
-    def _serve(self, job: JobStatus) -> None:
+    def _do_what_is_asked(self, job: JobStatus) -> None:
         if job.offer is not None:
-            self._start_chore(self._collect(job, job.offer))
+            self._start_transfer(self._collect(job, job.offer))
         elif job.missing_blocks:
-            self._start_chore(self._resend(job))
+            self._start_transfer(self._resend(job))
         else:
-            self._stuck_since = None
+            self._failing_since = None
 
     async def _place_and_submit(self, spec: JobSpec) -> None:
         while True:
@@ -161,8 +163,8 @@ class Follower:
                 spec = await place_inputs(spec, self._nodes, self._observer)
                 break
             except ClusterUnreachable as error:
-                await self._bear(error)
-        self._stuck_since = None
+                await self._pause_or_give_up(error)
+        self._failing_since = None
         if cut := [source for source in spec.sources if source.blocks]:
             await in_thread(state_folder.remember_sources, spec.id, cut)
         await self._submit(spec)
@@ -175,7 +177,7 @@ class Follower:
         try:
             self._decided = await collect(job.claim, offer, self._nodes, self._observer)
         except BlockUnavailable as error:
-            await self._bear(error)
+            await self._pause_or_give_up(error)
         else:
             await self._conversation.ask(Collected(job.id, self._decided))
 
@@ -190,26 +192,26 @@ class Follower:
                 raise NodeError("this machine has no record of the files that they came from")
             await upload(groups, self._nodes, self._observer)
         except ClusterUnreachable as error:
-            await self._bear(error)
+            await self._pause_or_give_up(error)
         except NodeError as error:
             await self._collect(job, failure(f"blocks of the input were lost, and {error}"))
 
-    async def _bear(self, error: ClusterUnreachable | BlockUnavailable) -> None:
-        """Put up with a failed transfer for a while: the roster may just be out of date."""
-        self._stuck_since = self._stuck_since or time.monotonic()
+    async def _pause_or_give_up(self, error: ClusterUnreachable | BlockUnavailable) -> None:
+        """An outdated roster can make a transfer fail, so it is tried again for a while."""
+        self._failing_since = self._failing_since or time.monotonic()
         patience_seconds = JOB_PATIENCE_SECONDS if self.is_accepted else PATIENCE_SECONDS
-        if time.monotonic() - self._stuck_since > patience_seconds:
+        if time.monotonic() - self._failing_since > patience_seconds:
             raise ClusterUnreachable(str(error)) from error
         await asyncio.sleep(_RETRY_SECONDS)
 
-    def _start_chore(self, chore: Coroutine[Any, Any, None]) -> None:
-        self._chore = asyncio.create_task(chore)
+    def _start_transfer(self, transfer: Coroutine[Any, Any, None]) -> None:
+        self._transfer = asyncio.create_task(transfer)
 
-    async def _stop_chore(self) -> None:
-        chore, self._chore = self._chore, None
-        if chore is not None:
-            chore.cancel()
-            await asyncio.gather(chore, return_exceptions=True)
+    async def _stop_transfer(self) -> None:
+        transfer, self._transfer = self._transfer, None
+        if transfer is not None:
+            transfer.cancel()
+            await asyncio.gather(transfer, return_exceptions=True)
 
 
 def unknown_job(job_id: str) -> Refused:

@@ -1,15 +1,15 @@
 """Talking to the cluster of `peermr cluster up` as it starts, and before it ends."""
 
 import asyncio
-import time
 from collections.abc import Callable
 
+from peermr.client.cluster.assembling import assembly_seconds, await_assembly
 from peermr.client.cluster.cluster_runner import ClusterRunner
-from peermr.client.cluster.connection import NODES, PATIENCE_SECONDS, Connection, Conversation
+from peermr.client.cluster.connection import NODES, Connection, Conversation
 from peermr.client.observer import Observer
 from peermr.errors import ClusterUnreachable, PeermrError
 from peermr.launch.background import AnyCluster, BackgroundNode
-from peermr.launch.node_process import START_SECONDS_PER_NODE, last_words
+from peermr.launch.node_process import last_words
 
 _CANCEL_SECONDS = 15.0
 
@@ -23,24 +23,20 @@ async def await_nodes(cluster: AnyCluster, token: str) -> None:
                 with open(node.log, "rb") as log:
                     raise ClusterUnreachable(f"node {node.address} exited{last_words(log)}")
 
-    seconds = PATIENCE_SECONDS + START_SECONDS_PER_NODE * len(cluster.nodes)
+    def expected() -> set[str]:
+        check_nodes()
+        return set(cluster.addresses)
+
     async with (
         Connection(cluster.addresses, token, check_nodes) as connection,
-        Conversation(connection, NODES, seconds) as conversation,
+        Conversation(connection, NODES) as conversation,
     ):
-        # If no node answers at all, the conversation gives up by itself, and says why.
-        deadline = time.monotonic() + seconds
-        while True:
-            status = await conversation.settled_status()
-            absent = {*cluster.addresses} - {node.address for node in status.nodes if node.alive}
-            if not absent:
-                return
-            check_nodes()
-            if time.monotonic() > deadline:
-                raise ClusterUnreachable(
-                    f"{', '.join(sorted(absent))} did not meet {status.ballot.node} "
-                    f"within {seconds:.0f} s"
-                )
+        status, absent = await await_assembly(conversation, expected)
+    if absent:
+        raise ClusterUnreachable(
+            f"{', '.join(sorted(absent))} did not meet {status.ballot.node} "
+            f"within {assembly_seconds(len(cluster.nodes)):.0f} s"
+        )
 
 
 async def cancel_jobs(cluster: AnyCluster, token: str, tell: Callable[[str], None]) -> None:

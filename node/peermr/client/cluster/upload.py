@@ -14,7 +14,7 @@ from peermr.storage.blocks import block_id, cut_blocks
 from peermr.storage.input.sources import open_source
 from peermr_protocol.records.spec import BLOCK_BYTES, BLOCK_COPIES, JobSpec, Source, Split
 
-# Together these bound the client's memory, whatever the input's size.
+# These three together bound the client's memory, whatever the input's size.
 _GROUPS_AT_ONCE = 3
 _BATCH_BYTES = BLOCK_BYTES
 _BATCH_BLOCKS = 256
@@ -156,7 +156,7 @@ class _Round:
         for home in ranked[:BLOCK_COPIES]:
             self._load_bytes[home] += sum(block.size for block in group)
         for batch in _batches(group):
-            # The nodes after the first few only come into it when one of those fails.
+            # A node beyond the first BLOCK_COPIES gets a copy only if an earlier one failed.
             for node in ranked:
                 if node in self._usable:
                     await self._copy(batch, node)

@@ -53,7 +53,8 @@ def _walk(path: str, ancestors: tuple[tuple[int, int], ...] = ()) -> Iterator[So
         raise _unreadable(path, error) from error
     if names is None:
         yield _pin(path, status)
-    elif (identity := (status.st_dev, status.st_ino)) not in ancestors:  # else a link loops
+    elif (identity := (status.st_dev, status.st_ino)) not in ancestors:
+        # A folder that is its own ancestor was reached by a link, which would loop for ever.
         prefix = os.path.join(path, "")
         for name in sorted(names):
             if not is_hidden(name):

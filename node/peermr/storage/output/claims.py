@@ -2,21 +2,18 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from peermr.errors import NodeError, Refused
 from peermr.storage import urls
 from peermr.storage.files import describe_error
-from peermr.storage.output import commit
+from peermr.storage.output.commit import CONTROL_FOLDER, OutputStore
 from peermr.storage.output.folder import FolderOutput
 from peermr.storage.output.store import LocalDisk, Store
 from peermr.storage.output.success import SUCCESS_NAME, listed_parts
 from peermr.storage.owners import owner_is_dead, this_host, this_process
 from peermr_protocol.records.spec import Claim, Source
 
-__all__ = ["OutputStore", "make_claim", "open_output", "part_paths", "sees_claim", "this_host"]
-
-OutputStore = commit.OutputStore[Any]
+__all__ = ["make_claim", "open_output", "part_paths", "sees_claim", "this_host"]
 
 
 def make_claim(
@@ -89,8 +86,8 @@ def _resolve(output: str) -> str:
         raise Refused("the output's name is empty")
     else:
         resolved = os.path.realpath(os.path.expanduser(output))
-    if commit.CONTROL_FOLDER in resolved.split("/")[-3:]:
-        raise Refused(f"output {output}: peermr keeps its own files in {commit.CONTROL_FOLDER}")
+    if CONTROL_FOLDER in resolved.split("/")[-3:]:
+        raise Refused(f"output {output}: peermr keeps its own files in {CONTROL_FOLDER}")
     return resolved
 
 

@@ -15,7 +15,7 @@ import contextlib
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import BinaryIO, Generic, Self, TypeVar
+from typing import BinaryIO, Self, TypeVar
 
 import msgspec
 
@@ -32,19 +32,18 @@ FORMAT_VERSION = 1
 # Each lost race means that another job claimed the output in the same instant.
 MAX_CLAIM_RACES = 20
 
-S = TypeVar("S", bound=Store)
 R = TypeVar("R", bound=Record)
 
 
 class Decision(Record, frozen=True):
     verdict: Verdict
-    result: Id | None = None  # of a success: what its decider built in staging beforehand
+    result: Id | None = None  # for a success, the name in staging of what is to be published
 
 
-class OutputStore(ABC, Generic[S]):
+class OutputStore(ABC):
     """One claim's staging and decision. Subclasses know how their kind of store publishes."""
 
-    def __init__(self, store: S, claim: Claim) -> None:
+    def __init__(self, store: Store, claim: Claim) -> None:
         self.claim = claim
         self._store = store
         parent, name = posixpath.split(claim.output)
@@ -62,9 +61,9 @@ class OutputStore(ABC, Generic[S]):
             for _ in range(MAX_CLAIM_RACES):
                 number = 0
                 if previous := self._latest():
-                    previous._make_way(overwrite or is_dead(previous.claim))
+                    previous._end_for_successor(overwrite or is_dead(previous.claim))
                     number = previous.claim.number + 1
-                # Only now can nobody else change the output, unless they win this very number.
+                # The output is checked only now that the previous job can no longer change it.
                 replaces = self._check_output(overwrite)
                 claim = msgspec.structs.replace(self.claim, number=number, replaces=replaces)
                 if type(self)(self._store, claim)._try_claim():
@@ -80,10 +79,11 @@ class OutputStore(ABC, Generic[S]):
         claim = self._load(f"{self._control}/{max(numbers)}.claim", Claim) if numbers else None
         if claim is None:
             return None
-        # The folder may have been moved or copied since, or be mounted elsewhere over there.
+        # The stored path may not hold here: the folder may have been moved, or mounted elsewhere.
         return type(self)(self._store, msgspec.structs.replace(claim, output=self.claim.output))
 
-    def _make_way(self, may_cancel: bool) -> None:
+    def _end_for_successor(self, may_cancel: bool) -> None:
+        """Retire this claim, so that the next job can claim the output."""
         decision = self._load(self._decision_path, Decision)
         if decision is None and not may_cancel and self._has_staging():
             raise Refused(
@@ -99,12 +99,13 @@ class OutputStore(ABC, Generic[S]):
         if self._load(self._claim_path, Claim) != self.claim:
             self._store.remove(self._staging)
             return False
-        if self.claim.owner is None:  # else the job would not outlast a power cut anyway
+        # A job with an owner would not outlast a power cut, so its claim need not either.
+        if self.claim.owner is None:
             self._store.sync_folder(self._control)
         return True
 
     def check_claim(self) -> None:
-        """Tell the real place from a path of the same name on this machine's own disk."""
+        """Make sure that this is the claimed place, and not a local path of the same name."""
         with self._failing("see the claim on"):
             found = self._load(self._claim_path, Claim)
         if found is None or found.job != self.claim.job:
@@ -139,7 +140,7 @@ class OutputStore(ABC, Generic[S]):
         self.check_claim()
         with self._failing("survey"):
             receipts = sorted(self._receipts(), key=lambda r: (r.finished_at, r.attempt.id))
-            # Read last: it explains receipts that vanished while they were being read.
+            # The decision is read last, since one made meanwhile makes receipts vanish.
             decision = self._load(self._decision_path, Decision)
         return Survey(decision.verdict) if decision else Survey(None, tuple(receipts))
 
@@ -251,7 +252,7 @@ class OutputStore(ABC, Generic[S]):
 
     @abstractmethod
     def _publish(self, result: str, verdict: Verdict) -> None:
-        """Must change nothing when repeated, however late."""
+        """Show the result as the output. A repeat, however late, must change nothing."""
 
     @abstractmethod
     def _retire(self) -> None:

@@ -11,8 +11,10 @@ from peermr.storage.output.success import SUCCESS_NAME, encode_success, listed_p
 from peermr_protocol.records.attempts import Verdict
 
 
-class FolderOutput(OutputStore[Disk]):
+class FolderOutput(OutputStore):
     """Every rename has one end inside staging, so none can succeed once that is retired."""
+
+    _store: Disk
 
     def _check_output(self, overwrite: bool) -> bool:
         output = self.claim.output
@@ -100,6 +102,6 @@ class FolderOutput(OutputStore[Disk]):
                 self._store.make_folder(path)
 
     def _retire(self) -> None:
-        # Deleting it in place would empty `old` while a late rename could still reach it.
+        # Deleting staging in place would empty `old` while a late rename could still reach it.
         with contextlib.suppress(FileNotFoundError):
             self._store.rename(self._staging, f"{self._stem}.retired")

@@ -28,7 +28,7 @@ class Bucket:
 
     @contextlib.contextmanager
     def _s3(self) -> Iterator[Any]:
-        # Looked up each time: fsspec keeps one for each process, since none survives a fork.
+        # A client does not survive a fork, so it is looked up in fsspec's cache each time.
         with urls.as_os_errors():
             yield urls.file_system(self._url)
 
@@ -107,14 +107,17 @@ class _ObjectPartWriter(PartWriter):
     def _discard(self) -> None:
         with contextlib.suppress(OSError), urls.as_os_errors():
             self._file.discard()
-        self._file.closed = True  # or its finaliser would complete the upload after all
+        # Unless the file counts as closed, its finaliser completes the upload after all.
+        self._file.closed = True
 
 
-class S3Output(OutputStore[Bucket]):
+class S3Output(OutputStore):
     """Everything published is a copy out of staging, so a late publisher finds nothing to copy.
 
     Staging exists for as long as its marker object does.
     """
+
+    _store: Bucket
 
     @property
     def _marker(self) -> str:
@@ -144,7 +147,7 @@ class S3Output(OutputStore[Bucket]):
             raise OSError(errno.ENOTSUP, "the server ignores conditional puts (If-None-Match)")
 
     def _is_number_taken(self) -> bool:
-        """Its winner may then have swept this staging away."""
+        """Whether another job has won this claim number, and may have deleted this staging."""
         return self._store.size(self._claim_path) is not None
 
     def _has_staging(self) -> bool:
@@ -166,7 +169,8 @@ class S3Output(OutputStore[Bucket]):
                 list(pool.map(self._store.copy, sources, targets))
             self._store.copy(result, f"{output}/{SUCCESS_NAME}")
         except FileNotFoundError as error:
-            if self._has_staging():  # else another process has published and retired
+            # If staging is gone as a whole, another process has published the output.
+            if self._has_staging():
                 raise NodeError(f"a staged part of output {output} was deleted") from error
 
     def _retire(self) -> None:

@@ -137,4 +137,5 @@ class _FilePartWriter(PartWriter):
 
     def _discard(self) -> None:
         files.discard(self._temporary)
-        self._file.raw.close()  # past the buffer, which a full disk would refuse once more
+        # Closing the raw file drops the buffer, which a full disk would refuse once more.
+        self._file.raw.close()
