@@ -1,7 +1,11 @@
 """Scenarios of sharing slots, backup attempts and the shuffle."""
 
 import pytest
+from msgspec.structs import replace
 
+from peermr_protocol.scheduler.map_outputs import MapOutputs
+from peermr_protocol.scheduler.receipts import Receipts
+from peermr_protocol.scheduler.stage_run import StageRun
 from tests.simulator.jobs import Plan
 from tests.simulator.scenes import (
     finished,
@@ -12,6 +16,7 @@ from tests.simulator.scenes import (
     running,
     started,
 )
+from tests.simulator.test_seeds import expect_failure
 from tests.simulator.worker import CORRUPT
 
 
@@ -147,3 +152,23 @@ def test_a_node_that_nobody_can_dial_does_not_stall_the_shuffle(world):
     status = outcome(world, world.submit(Plan(maps=12, reducers=(12,))), within_seconds=20)
     assert status.state == "succeeded"
     assert "cannot fetch" in status.benched[hidden.address]
+
+
+def test_without_the_digest_check_an_output_mixes_two_runs(monkeypatch):
+    add, choose = Receipts._add_to_set, StageRun._choose_digest
+    monkeypatch.setattr(
+        Receipts, "_add_to_set", lambda self, receipt: add(self, replace(receipt, digest=""))
+    )
+
+    def choose_any_digest(self, **options):
+        with monkeypatch.context() as patch:
+            patch.setattr(MapOutputs, "digest", None)
+            choose(self, **options)
+
+    monkeypatch.setattr(StageRun, "_choose_digest", choose_any_digest)
+    expect_failure("mixes two runs")
+
+
+def test_without_rerunning_lost_map_output_a_job_never_ends(monkeypatch):
+    monkeypatch.setattr(StageRun, "_lose_output", lambda self, work: None)
+    expect_failure("jobs that do not end")

@@ -1,4 +1,4 @@
-"""The attempts that this node has died under.
+"""The attempts that this node was running when it crashed.
 
 A coordinator counts the nodes that it loses under a task, but a task that kills nodes soon kills
 the coordinator too. So a node that has once been restarted during a job notes on its disk which of

@@ -46,7 +46,7 @@ class Executor:
         self._outputs = {o.attempt.id: o for o in saved.outputs if o.attempt.job in ledger.specs}
         self._receipts = {r.attempt.id: r for r in saved.receipts if r.attempt.job in ledger.specs}
         self._blocks = dict.fromkeys(saved.blocks)
-        self.casualties = CrashLog(context, saved)
+        self._crash_log = self.casualties = CrashLog(context, saved)
 
     def attach(self, link: LinkId, coordinator: str) -> None:
         """Start taking orders on a link, with a full report."""
@@ -63,7 +63,7 @@ class Executor:
         )
         gatherings = tuple(gathering.attempt for gathering in self._gathering.values())
         outputs, receipts = tuple(self._outputs.values()), tuple(self._receipts.values())
-        blocks, lost = tuple(self._blocks), self.casualties.lost
+        blocks, lost = tuple(self._blocks), self._crash_log.lost
         self.tell(messages.Report(running, gatherings, outputs, receipts, blocks, lost))
 
     def detach(self) -> None:
@@ -115,6 +115,7 @@ class Executor:
         if running is None:
             return
         attempt = running.order.attempt
+        assert getattr(result, "attempt", attempt) == attempt
         self._note_running(attempt.job)
         if isinstance(result, MapOutput):
             self._outputs[attempt_id] = result
@@ -147,6 +148,9 @@ class Executor:
         self._blocks.update(dict.fromkeys(event.added))
         self.tell(messages.Holds(event.added, event.removed))
 
+    def on_shutdown(self) -> None:
+        self._crash_log.on_shutdown()
+
     def end_job(self, job: str) -> None:
         """Storing the outcome has already ended the job's workers and removed its files."""
         self._running = {id: r for id, r in self._running.items() if r.order.attempt.job != job}
@@ -154,7 +158,7 @@ class Executor:
         self._outputs = {id: o for id, o in self._outputs.items() if o.attempt.job != job}
         self._receipts = {id: r for id, r in self._receipts.items() if r.attempt.job != job}
         self._locations = {key: at for key, at in self._locations.items() if key[0] != job}
-        self.casualties.end_job(job)
+        self._crash_log.end_job(job)
 
     def _spec(self, attempt: Attempt) -> JobSpec | None:
         """None for a job that has ended here, which the coordinator is about to learn."""
@@ -171,7 +175,7 @@ class Executor:
         locations: tuple[Location, ...] = ()
         if attempt.kind == "reduce":
             gathering = self._gathering.get(attempt.id)
-            if gathering is None:  # it failed while this order was on its way
+            if gathering is None:  # its fetching failed while this order was on its way
                 return
             if not gathering.complete or gathering.digest() != order.digest:
                 self._abandon(attempt, Failure("region", "a map output was replaced"))
@@ -182,7 +186,7 @@ class Executor:
         self._context.emit(events.StartAttempt(spec, order, locations))
 
     def _note_running(self, job: str) -> None:
-        self.casualties.note(job, (running.order.attempt for running in self._running.values()))
+        self._crash_log.note(job, (running.order.attempt for running in self._running.values()))
 
     def _gather(self, attempt: Attempt) -> None:
         if spec := self._spec(attempt):
@@ -229,9 +233,9 @@ class Executor:
             self._context.emit(events.DropAttempt(gathering.attempt))
         elif output := self._outputs.pop(attempt_id, None):
             self._context.emit(events.DropAttempt(output.attempt))
-            self._do_without(output.attempt)
+            self._forget_location(output.attempt)
 
-    def _do_without(self, output: Attempt) -> None:
+    def _forget_location(self, output: Attempt) -> None:
         """Point this node's reducers away from a map output that it has deleted."""
         known = self._locations.get(_stage_key(output), {})
         if output.index in known and known[output.index].attempt == output.id:
@@ -239,7 +243,8 @@ class Executor:
         for gathering in self._gathering.values():
             if _stage_key(gathering.attempt) == _stage_key(output):
                 gathering.forget_output(output)
-                # An equal output elsewhere was passed over while this one was at hand.
+                # Another node may hold an equal output, which was not fetched while this one was
+                # here.
                 gathering.want([known[output.index]] if output.index in known else [])
                 self._fetch(gathering)
 

@@ -10,7 +10,7 @@ from peermr_protocol.records.lineage import digest_of
 
 
 @dataclass(slots=True)
-class _Trouble:
+class _FailingSource:
     since: float
     retry_at: float = 0.0
     relay: bool = False
@@ -26,13 +26,14 @@ class Gathering:
         self._targets: dict[int, Location] = {}
         self._wanted: dict[str, dict[int, Location]] = {}  # by source
         self._busy: set[str] = set()
-        self._troubles: dict[str, _Trouble] = {}
+        self._failing: dict[str, _FailingSource] = {}
 
     @property
     def complete(self) -> bool:
         return len(self.fetched) == self._maps
 
     def locations(self) -> tuple[Location, ...]:
+        assert self.complete
         return tuple(self.fetched[index] for index in range(self._maps))
 
     def digest(self) -> str:
@@ -42,7 +43,7 @@ class Gathering:
         for location in locations:
             have = self.fetched.get(location.index)
             if have is None or have.digest != location.digest:
-                self._lack(location.index)
+                self._mark_missing(location.index)
                 self._targets[location.index] = location
                 self._wanted.setdefault(location.node, {})[location.index] = location
 
@@ -50,24 +51,25 @@ class Gathering:
         """A map output on this node is deleted. Its regions were to be read in place."""
         have = self.fetched.get(output.index)
         if have is not None and have.attempt == output.id:
-            self._lack(output.index)
-        # The coordinator cannot know whether that was the copy in use, and waits to be told.
+            self._mark_missing(output.index)
+        # The coordinator cannot know whether this reducer depended on that output. It now takes
+        # the reducer as not ready, until it is told again.
         self.announced = False
 
     def restart(self) -> None:
         """A new coordinator will send all locations again."""
         self._targets.clear()
         self._wanted.clear()
-        self._troubles.clear()
+        self._failing.clear()
         self.announced = False
 
     def due_fetches(self, now: float, relay: str | None) -> list[Fetch]:
         """One request at a time to each source, for all that is wanted from it."""
         fetches = []
         for source, wanted in self._wanted.items():
-            trouble = self._troubles.get(source)
-            if source not in self._busy and (trouble is None or trouble.retry_at <= now):
-                via = relay if trouble and trouble.relay and relay != source else None
+            failing = self._failing.get(source)
+            if source not in self._busy and (failing is None or failing.retry_at <= now):
+                via = relay if failing and failing.relay and relay != source else None
                 fetches.append(Fetch(self.attempt, source, tuple(wanted.values()), via))
                 self._busy.add(source)
         return fetches
@@ -79,29 +81,29 @@ class Gathering:
         for location in event.fetched:
             target = self._targets.get(location.index)
             if target is not None and target.digest == location.digest:
-                self._unwant(location.index)
+                self._stop_fetching(location.index)
                 self.fetched[location.index] = location
         for location in event.missing:
             if self._targets.get(location.index) == location:
-                self._unwant(location.index)
+                self._stop_fetching(location.index)
         if event.fetched or event.missing:
-            if event.source in self._troubles:  # stay on the route that worked
-                self._troubles[event.source].since = now
+            if event.source in self._failing:  # stay on the route that worked
+                self._failing[event.source].since = now
             return ()
-        trouble = self._troubles.setdefault(event.source, _Trouble(now))
-        trouble.relay = not trouble.relay
-        trouble.retry_at = now + timing.FETCH_RETRY_SECONDS
-        if now - trouble.since < timing.UNREACHABLE_SECONDS:
+        failing = self._failing.setdefault(event.source, _FailingSource(now))
+        failing.relay = not failing.relay
+        failing.retry_at = now + timing.FETCH_RETRY_SECONDS
+        if now - failing.since < timing.UNREACHABLE_SECONDS:
             return ()
-        trouble.since = now
+        failing.since = now
         return tuple(self._wanted.get(event.source, {}).values())
 
-    def _lack(self, index: int) -> None:
+    def _mark_missing(self, index: int) -> None:
         self.fetched.pop(index, None)
-        self._unwant(index)
+        self._stop_fetching(index)
         self.announced = False
 
-    def _unwant(self, index: int) -> None:
+    def _stop_fetching(self, index: int) -> None:
         if target := self._targets.pop(index, None):
             del self._wanted[target.node][index]
             if not self._wanted[target.node]:

@@ -13,6 +13,7 @@ from peermr_protocol.records.attempts import (
     Attempt,
     Counters,
     Failure,
+    MapOutput,
     Order,
     Part,
     Receipt,
@@ -34,6 +35,13 @@ class Basis(Record, frozen=True):
     def verdict(self) -> Verdict:
         """The job's success, once every stage has been passed."""
         return Verdict("succeeded", self.parts, self.tally)
+
+
+class MapTotals(Record, frozen=True):
+    """What a complete set of a stage's map outputs adds up to."""
+
+    digest: str
+    tally: Tally
 
 
 def digest_of(pieces: Iterable[str]) -> str:
@@ -66,6 +74,8 @@ def one_skip_too_many(skipped: Sequence[SkippedRecord], limit: int) -> Failure |
 
 def advance(basis: Basis, stage: Stage, receipts: Sequence[Receipt]) -> Basis:
     """Pass a stage, given one receipt for each of its parts, in order."""
+    assert [receipt.attempt.index for receipt in receipts] == list(range(stage.parts))
+    assert len({receipt.digest for receipt in receipts}) == 1, "parts of two runs are mixed"
     parts = tuple(receipt.part for receipt in receipts)
     checksums = [part.sha256 for part in parts]
     if stage.sampling:
@@ -77,3 +87,16 @@ def advance(basis: Basis, stage: Stage, receipts: Sequence[Receipt]) -> Basis:
 def map_order(spec: JobSpec, basis: Basis, attempt: Attempt) -> Order:
     parts = basis.parts[attempt.index :: spec.stages[attempt.stage].maps]
     return Order(attempt, basis.tally.counters, parts, basis.samples)
+
+
+def map_totals(outputs: Sequence[MapOutput]) -> MapTotals:
+    """`outputs` has one output of each of the stage's maps, in order."""
+    assert [output.attempt.index for output in outputs] == list(range(len(outputs)))
+    digest = digest_of(output.digest for output in outputs)
+    return MapTotals(digest, add_tallies(output.tally for output in outputs))
+
+
+def reduce_order(basis: Basis, attempt: Attempt, maps: MapTotals) -> Order:
+    # The maps' tally may be large, so only the first reducer carries it into its receipt.
+    map_tally = Tally() if attempt.index else maps.tally
+    return Order(attempt, basis.tally.counters, digest=maps.digest, map_tally=map_tally)

@@ -19,7 +19,7 @@ _SKEW_FACTOR = 3
 _SKEW_BYTES = 1 << 20
 
 
-class History:
+class AttemptHistory:
     def __init__(self, context: Context, spec: JobSpec) -> None:
         self._context = context
         self._job = spec.id

@@ -1,4 +1,10 @@
-"""Whose fault it is: the nodes that take no part in a job, and the caps that end it."""
+"""Whose fault it is: the nodes that take no part in a job, and the caps that end it.
+
+A task is charged for its own failures, and the job fails when a task's charge passes the cap.
+A node is benched when it cannot run the job at all, and the job fails when every node is. A node
+is only avoided when its map outputs or blocks cause trouble: that may pass, or be another node's
+fault, so avoided nodes are used again when no others are left.
+"""
 
 from msgspec.structs import replace
 
@@ -9,43 +15,41 @@ from peermr_protocol.scheduler.task_queue import Task
 
 
 class JobBlame:
-    def __init__(self, roster: NodeTable) -> None:
-        self._roster = roster
+    def __init__(self, nodes: NodeTable) -> None:
+        self._nodes = nodes
         self.fatal: Failure | None = None
         self.benched: dict[str, Failure] = {}
-        # Nodes that spoil or cannot serve their map outputs. That may pass, or be another's
-        # fault, so it never ends a job.
-        self._shunned: dict[str, str] = {}
-        self._resting_until: dict[str, float] = {}
-        self._stranded_since: float | None = None
+        self._avoided: dict[str, str] = {}  # each with the reason
+        self._back_off_until: dict[str, float] = {}
+        self._all_benched_since: float | None = None
 
     def may_work(self, member: Member) -> bool:
-        return member.address not in self.benched and member.address not in self._shunned
+        return member.address not in self.benched and member.address not in self._avoided
 
     def has_others(self, node: str) -> bool:
-        return any(m.address != node and self.may_work(m) for m in self._roster.members.values())
+        return any(m.address != node and self.may_work(m) for m in self._nodes.members.values())
 
     def reasons(self) -> dict[str, str]:
-        return self._shunned | {node: failure.message for node, failure in self.benched.items()}
+        return self._avoided | {node: failure.message for node, failure in self.benched.items()}
 
     def bench(self, member: Member, failure: Failure) -> None:
         self.benched.setdefault(member.address, failure)
-        self._roster.work_added = True
+        self._nodes.work_added = True
 
-    def shun(self, member: Member, reason: str) -> None:
+    def avoid(self, member: Member, reason: str) -> None:
         if self.has_others(member.address):
-            self._shunned[member.address] = reason
+            self._avoided[member.address] = reason
 
-    def rest(self, member: Member) -> None:
-        self._resting_until[member.address] = self._roster.context.now + timing.BLOCK_RETRY_SECONDS
+    def back_off(self, member: Member) -> None:
+        self._back_off_until[member.address] = self._nodes.context.now + timing.BLOCK_RETRY_SECONDS
 
-    def is_resting(self, member: Member) -> bool:
-        return self._roster.context.now < self._resting_until.get(member.address, 0.0)
+    def is_backing_off(self, member: Member) -> bool:
+        return self._nodes.context.now < self._back_off_until.get(member.address, 0.0)
 
-    def pardon(self, member: Member) -> None:
-        """A node that comes back may have been mended."""
+    def readmit(self, member: Member) -> None:
+        """Give a node that has joined again another chance, since it may have been mended."""
         self.benched.pop(member.address, None)
-        self._shunned.pop(member.address, None)
+        self._avoided.pop(member.address, None)
 
     def fail(self, failure: Failure) -> None:
         self.fatal = self.fatal or failure
@@ -65,25 +69,25 @@ class JobBlame:
             cause = f"{len(task.losses)} nodes were lost while they ran this task"
             self.fail(Failure("died", cause, task=attempt.task))
 
-    def count_spoiled_output(self, task: Task, attempt: Attempt) -> None:
-        task.spoiled_outputs += 1
-        if task.spoiled_outputs >= timing.MAX_SPOILED_OUTPUTS:
-            cause = f"its output went missing or failed its checksum {task.spoiled_outputs} times"
+    def count_damaged_output(self, task: Task, attempt: Attempt) -> None:
+        task.damaged_outputs += 1
+        if task.damaged_outputs >= timing.MAX_SPOILED_OUTPUTS:
+            cause = f"its output went missing or failed its checksum {task.damaged_outputs} times"
             self.fail(Failure("region", cause, task=attempt.task))
 
-    def stranded(self, *, others_absent: bool) -> Failure | None:
-        """The job's failure, for as long as no node is left to work on it."""
-        members = self._roster.members
-        if self._shunned and not any(map(self.may_work, members.values())):
-            self._shunned.clear()
-            self._roster.work_added = True
+    def check_nodes_left(self, *, others_absent: bool) -> Failure | None:
+        """Returns the job's failure if every node is benched, and no absent one may return."""
+        members = self._nodes.members
+        if self._avoided and not any(map(self.may_work, members.values())):
+            self._avoided.clear()
+            self._nodes.work_added = True
         if not self.benched or any(node not in self.benched for node in members):
-            self._stranded_since = None
+            self._all_benched_since = None
             return None
-        now = self._roster.context.now
-        if self._stranded_since is None:
-            self._stranded_since = now
-        if others_absent and now - self._stranded_since < timing.GRACE_SECONDS:
+        now = self._nodes.context.now
+        if self._all_benched_since is None:
+            self._all_benched_since = now
+        if others_absent and now - self._all_benched_since < timing.GRACE_SECONDS:
             return None
         failure = next(iter(self.benched.values()))
         return replace(failure, message=f"{failure.message} (no node is left that can run the job)")

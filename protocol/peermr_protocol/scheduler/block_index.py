@@ -8,9 +8,9 @@ from peermr_protocol.records.spec import BLOCK_BYTES, BLOCK_COPIES, JobSpec
 from peermr_protocol.scheduler.node_table import Member, NodeTable
 
 
-class Blocks:
-    def __init__(self, roster: NodeTable) -> None:
-        self._roster = roster
+class BlockIndex:
+    def __init__(self, nodes: NodeTable) -> None:
+        self._nodes = nodes
         self._holders: dict[str, tuple[str, ...]] = {}
         self._held: dict[str, set[str]] = {}  # by node
         self._copying: dict[tuple[str, str], float] = {}  # block and node -> when to give up
@@ -51,10 +51,10 @@ class Blocks:
 
     def replicate(self, needed: Iterable[str]) -> bool:
         """Order some of the copies that are lacking. Returns whether any are."""
-        now = self._roster.context.now
-        members = list(self._roster.members.values())
+        now = self._nodes.context.now
+        members = list(self._nodes.members.values())
         self._copying = {key: until for key, until in self._copying.items() if until > now}
-        load = dict.fromkeys(self._roster.members, 0)
+        load = dict.fromkeys(self._nodes.members, 0)
         under_way: dict[str, list[str]] = {}
         for block, node in self._copying:
             load[node] += 1
@@ -67,7 +67,8 @@ class Blocks:
                 continue
             lacking = True
             taken = under_way.setdefault(block, [])
-            self._turn += 1  # so that a node with a full disk is not asked every time
+            # Start with another node each time, so that one with a full disk is not always asked.
+            self._turn += 1
             for step in range(len(members)):
                 if len(holders) + len(taken) >= BLOCK_COPIES:
                     break
@@ -79,7 +80,7 @@ class Blocks:
                     self._copying[block, node] = now + timing.COPY_SECONDS
                     orders.setdefault(member, {})[block] = holders
         for member, blocks in orders.items():
-            self._roster.send(member, messages.Keep(blocks))
+            self._nodes.send(member, messages.Keep(blocks))
         return lacking
 
 

@@ -13,30 +13,30 @@ from peermr_protocol.records.attempts import (
 )
 from peermr_protocol.records.lineage import one_skip_too_many
 from peermr_protocol.records.spec import JobSpec
-from peermr_protocol.scheduler.attempt_history import History
+from peermr_protocol.scheduler.attempt_history import AttemptHistory
 from peermr_protocol.scheduler.blame import JobBlame
-from peermr_protocol.scheduler.block_index import Blocks
+from peermr_protocol.scheduler.block_index import BlockIndex
 from peermr_protocol.scheduler.node_table import Member, NodeTable, Work
 from peermr_protocol.scheduler.placement import Placement
 from peermr_protocol.scheduler.receipts import Receipts
 from peermr_protocol.scheduler.stage_run import StageRun
-from peermr_protocol.scheduler.store_tasks import Chore
+from peermr_protocol.scheduler.store_tasks import StoreTask
 from peermr_protocol.wire import PeerError
 
 
 class JobRun:
-    def __init__(self, spec: JobSpec, roster: NodeTable, blocks: Blocks) -> None:
+    def __init__(self, spec: JobSpec, nodes: NodeTable, blocks: BlockIndex) -> None:
         self.spec = spec
-        self._roster = roster
+        self._nodes = nodes
         self._blocks = blocks
-        self.blame = JobBlame(roster)
-        self.history = History(roster.context, spec)
+        self.blame = JobBlame(nodes)
+        self.history = AttemptHistory(nodes.context, spec)
         self.receipts = Receipts(spec, lambda receipt: blocks.has_all(receipt.part.blocks))
-        self.commit = Chore(roster, spec.id, "commit")
-        self._survey = Chore(roster, spec.id, "survey")
+        self.commit = StoreTask(nodes, spec.id, "commit")
+        self._survey = StoreTask(nodes, spec.id, "survey")
         self._survey_due = spec.claim_visible
         self._surveyed = not spec.claim_visible
-        self._imposed: Verdict | None = None  # a cancellation, or a decision that was found
+        self._given_verdict: Verdict | None = None  # a cancellation, or the stored decision
         self._input_blocks = [block for source in spec.sources for block in source.blocks or ()]
         self._review_due = True
         self.missing_blocks: tuple[str, ...] = ()
@@ -44,7 +44,7 @@ class JobRun:
         self.last_run: StageRun | None = None  # kept after the verdict, to show how far it got
         self.verdict: Verdict | None = None
         self.decided: Verdict | None = None
-        self.served = 0  # when it last got a slot, counted in slots given out
+        self.last_slot = 0  # the serial number of the last slot that this job was given
 
     @property
     def run(self) -> StageRun | None:
@@ -56,7 +56,10 @@ class JobRun:
 
     @property
     def offer(self) -> Verdict | None:
-        return self.verdict if not self.spec.claim_visible or self.commit.hopeless else None
+        """The verdict for the client to decide and publish, when no node can."""
+        return (
+            self.verdict if not self.spec.claim_visible or self.commit.failed_everywhere else None
+        )
 
     def needed_blocks(self) -> Iterator[str]:
         yield from self._input_blocks
@@ -65,7 +68,7 @@ class JobRun:
                 yield from receipt.part.blocks
 
     def cancel(self) -> None:
-        self._imposed = self._imposed or Verdict("cancelled")
+        self._given_verdict = self._given_verdict or Verdict("cancelled")
 
     def review_blocks(self, *, parts_too: bool) -> None:
         self._review_due = True
@@ -78,15 +81,15 @@ class JobRun:
         """Move on to the stage or the verdict that now follows."""
         if self._surveyed:
             self.receipts.advance()
-        final = self._imposed or self._own_verdict()
+        final = self._given_verdict or self._own_verdict()
         if final or self._surveyed:
             self._enter_stage(None if final else self.receipts.passed)
-        stranded = None if final else self.blame.stranded(others_absent=others_absent)
-        self.verdict = Verdict("failed", failure=stranded) if stranded else final
+        no_node = None if final else self.blame.check_nodes_left(others_absent=others_absent)
+        self.verdict = Verdict("failed", failure=no_node) if no_node else final
         if self.verdict and self.spec.claim_visible:
-            self.commit.keep_going(self.verdict)
+            self.commit.ensure_running(self.verdict)
         elif self._survey_due:
-            self._survey.keep_going()
+            self._survey.ensure_running()
         if self._review_due:
             self._find_missing_blocks()
 
@@ -95,7 +98,7 @@ class JobRun:
         if (
             self.placement is None
             or not self.blame.may_work(member)
-            or self.blame.is_resting(member)
+            or self.blame.is_backing_off(member)
         ):
             return False
         if self.spec.max_parallel is not None and self.running >= self.spec.max_parallel:
@@ -105,9 +108,9 @@ class JobRun:
         return self.placement.start_task(member, maps_too=not self.missing_blocks)
 
     def on_node_added(self, member: Member, receipts: Iterable[Receipt]) -> None:
-        self.blame.pardon(member)
+        self.blame.readmit(member)
         if not self.spec.claim_visible and self.receipts.all:
-            self._roster.send(member, messages.Keep(receipts=tuple(self.receipts.all.values())))
+            self._nodes.send(member, messages.Keep(receipts=tuple(self.receipts.all.values())))
         for receipt in receipts:
             self._add_receipt(None, receipt)
         if self.placement or self.verdict:
@@ -117,7 +120,7 @@ class JobRun:
         self._survey.on_node_gone(member)
         self.commit.on_node_gone(member)
         if run := self.run:
-            work = [w for w in self._roster.work_of(self.spec.id, [member]) if run.owns(w.attempt)]
+            work = [w for w in self._nodes.work_of(self.spec.id, [member]) if run.owns(w.attempt)]
             run.on_node_gone(member, work, on_purpose=on_purpose)
 
     def on_ended(self, work: Work, result: AttemptResult) -> None:
@@ -127,20 +130,21 @@ class JobRun:
             if run:
                 run.on_output(work, result)
             else:
-                self._roster.hold(work, result)
+                self._nodes.hold(work, result)
             return
         if isinstance(result, Receipt):
             self._add_receipt(work if run else None, result)
         elif not work.attempt.takes_slot:
-            self._on_chore_ended(work, result)
+            self._on_store_task_ended(work, result)
         elif run and isinstance(result, Failure):
             run.on_failure(work, result)
-            # Staging also vanishes when somebody else has decided the job.
+            # The node may have failed only because staging is gone, which happens when another
+            # coordinator has decided the job. A survey finds that decision.
             self._survey_due |= result.blame == "node" and self.spec.claim_visible
-        self._roster.release(work)
+        self._nodes.release(work)
 
     def on_late_receipt(self, receipt: Receipt) -> None:
-        """From an attempt that finished as it was being stopped. Receipts are never revoked."""
+        """Use a receipt that a survey found, or whose attempt finished as it was being stopped."""
         if receipt.attempt.fits(self.spec):
             self._add_receipt(None, receipt)
 
@@ -155,7 +159,7 @@ class JobRun:
         if not fitting or work.state == "held" or getattr(result, "attempt", attempt) != attempt:
             raise PeerError(f"{type(result).__name__} is no result of attempt {attempt.id}")
 
-    def _on_chore_ended(self, work: Work, result: AttemptResult) -> None:
+    def _on_store_task_ended(self, work: Work, result: AttemptResult) -> None:
         failure = result if isinstance(result, Failure) else None
         (self._survey if work.attempt.kind == "survey" else self.commit).on_ended(work, failure)
         if isinstance(result, Verdict):
@@ -163,7 +167,7 @@ class JobRun:
         elif isinstance(result, Survey):
             self._surveyed, self._survey_due = True, False
             if result.decision is not None:
-                self._imposed = result.decision
+                self._given_verdict = result.decision
                 self.blame.benched.clear()
             for receipt in result.receipts:
                 self.on_late_receipt(receipt)
@@ -172,8 +176,8 @@ class JobRun:
 
     def _add_receipt(self, work: Work | None, receipt: Receipt) -> None:
         if self.receipts.add(receipt) and not self.spec.claim_visible:
-            for member in self._roster.members.values():
-                self._roster.send(member, messages.Keep(receipts=(receipt,)))
+            for member in self._nodes.members.values():
+                self._nodes.send(member, messages.Keep(receipts=(receipt,)))
         if self.run and self.run.owns(receipt.attempt):
             self.run.on_receipt(work, receipt)
 
@@ -200,7 +204,7 @@ class JobRun:
                     old.stop(work)
         self.placement = None
         if number is not None:
-            run = StageRun(self.spec, number, basis, self._roster, self.blame, self.history)
+            run = StageRun(self.spec, number, basis, self._nodes, self.blame, self.history)
             run.set_receipts(self.receipts.sets(number, basis.id))
             self.placement = Placement(run, self._blocks)
             self.last_run = run
@@ -209,12 +213,12 @@ class JobRun:
 
     def _adopt(self, members: list[Member] | None) -> None:
         run = self.run
-        for work in self._roster.work_of(self.spec.id, members):
+        for work in self._nodes.work_of(self.spec.id, members):
             if run and run.owns(work.attempt):
                 run.adopt(work)
             elif work.attempt.takes_slot:
-                self._roster.drop(work)
-        for member in members or self._roster.members.values():
+                self._nodes.drop(work)
+        for member in members or self._nodes.members.values():
             for attempt in member.lost:
                 if run and attempt.job == self.spec.id and run.owns(attempt):
                     run.adopt_loss(attempt)
@@ -228,6 +232,6 @@ class JobRun:
         missing = tuple(block for block in needed if not self._blocks.holders(block))
         if missing != self.missing_blocks:
             self.missing_blocks = missing
-            self._roster.work_added = True
+            self._nodes.work_added = True
             if self.run:
                 self.run.maps.forget_locality()

@@ -1,39 +1,41 @@
 """One stage's map outputs: where they lie, what they add up to, and who has been told."""
 
 from peermr_protocol.records import messages
-from peermr_protocol.records.attempts import Location, MapOutput, Tally
-from peermr_protocol.records.lineage import add_tallies, digest_of
+from peermr_protocol.records.attempts import Location, MapOutput
+from peermr_protocol.records.lineage import MapTotals, map_totals
 from peermr_protocol.scheduler.node_table import Member, NodeTable, Work
 
 
 class MapOutputs:
-    def __init__(self, roster: NodeTable, job: str, stage: int, basis: str, maps: int) -> None:
-        self._roster = roster
+    def __init__(self, nodes: NodeTable, job: str, stage: int, basis: str, maps: int) -> None:
+        self._nodes = nodes
         self._key = job, stage, basis
         self._maps = maps
         self.held: dict[int, Work] = {}
         # A lost output is remembered, since reducers that already have its regions can still run.
         self._latest: dict[int, MapOutput] = {}
-        self.digest: str | None = None  # over all maps, once each has finished
-        self.tally = Tally()  # the same
-        # One log serves all nodes, each from its own place, so a finished map costs no more
-        # when there are many of them.
+        self.totals: MapTotals | None = None  # None until every map has finished once
+        # Locations are appended to one log, and `_told` has how much of it each node was sent.
+        # So the cost of a finished map does not grow with the number of nodes.
         self._log: list[Location] = []
         self._told: dict[Member, int] = {}
+
+    @property
+    def digest(self) -> str | None:
+        return self.totals.digest if self.totals else None
 
     def has_seen(self, index: int) -> bool:
         return index in self._latest
 
     def add(self, work: Work, output: MapOutput) -> None:
         index = output.attempt.index
+        assert index not in self.held, "only one output of a map is in use at a time"
         earlier = self._latest.get(index)
         self.held[index] = work
         self._latest[index] = output
         self._log.append(Location(index, output.attempt.id, work.member.address, output.digest))
         if len(self._latest) == self._maps and (not earlier or earlier.digest != output.digest):
-            outputs = [self._latest[index] for index in range(self._maps)]
-            self.digest = digest_of(output.digest for output in outputs)
-            self.tally = add_tallies(output.tally for output in outputs)
+            self.totals = map_totals([self._latest[index] for index in range(self._maps)])
         if len(self.held) == self._maps:
             self.push()
 
@@ -54,5 +56,5 @@ class MapOutputs:
         if start < len(self._log):
             if start not in batches:
                 batches[start] = messages.Locations(*self._key, tuple(self._log[start:]))
-            self._roster.send(member, batches[start])
+            self._nodes.send(member, batches[start])
             self._told[member] = len(self._log)

@@ -13,10 +13,12 @@ from peermr_protocol.records.status import NodeInfo
 
 @dataclass(slots=True, eq=False)
 class Member:
+    """A node that follows this coordinator."""
+
     info: NodeInfo
     link: LinkId
     address: str
-    lost: tuple[Attempt, ...]  # what it died under in earlier lives
+    lost: tuple[Attempt, ...]  # the attempts that it was running when it crashed earlier
     work: dict[str, "Work"] = field(default_factory=dict)
     busy: int = 0
     exclusive: bool = False  # it runs a task that must run alone
@@ -48,7 +50,7 @@ class NodeTable:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.members: dict[str, Member] = {}
-        # What to look at again before the coordinator rests: some nodes, or all.
+        # The scheduler next offers work to the `freed` nodes, or to all if `work_added` is set.
         self.freed: dict[Member, None] = {}
         self.work_added = False
         self._drops: dict[Member, list[str]] = {}
@@ -81,11 +83,13 @@ class NodeTable:
         ]
 
     def send(self, member: Member, message: messages.ToNode) -> None:
-        self._send_drops(member)  # first, so that a node never runs more than its slots
+        # Pending drops go first, so that a node never runs more attempts than it has slots.
+        self._send_drops(member)
         self.context.send(member.link, message)
 
     def run(self, member: Member, order: Order) -> Work:
         work = member.work.get(order.attempt.id) or Work(order.attempt, member, "running", 0.0)
+        assert work.attempt.id not in member.work or work.state == "gathering"
         work.state, work.since = "running", self.context.now
         self.send(member, messages.Run(order))
         return self._track(work)
@@ -105,6 +109,7 @@ class NodeTable:
         if member.work.pop(work.attempt.id, None) is None:
             return
         if work.takes_slot:
+            assert member.busy > 0
             member.busy -= 1
             member.exclusive = False
         if self.members.get(member.address) is member:

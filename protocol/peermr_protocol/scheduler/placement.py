@@ -6,24 +6,25 @@ from typing import Literal
 from msgspec.structs import replace
 
 from peermr_protocol import timing
-from peermr_protocol.records.attempts import Attempt, Order, Tally
-from peermr_protocol.records.lineage import map_order
-from peermr_protocol.scheduler.block_index import Blocks, main_block
+from peermr_protocol.records.attempts import Attempt, Order
+from peermr_protocol.records.lineage import map_order, reduce_order
+from peermr_protocol.scheduler.block_index import BlockIndex, main_block
 from peermr_protocol.scheduler.node_table import Member, Work
 from peermr_protocol.scheduler.stage_run import StageRun
 from peermr_protocol.scheduler.task_queue import Phase, Task
 
 
 class Placement:
-    def __init__(self, run: StageRun, blocks: Blocks) -> None:
+    def __init__(self, run: StageRun, blocks: BlockIndex) -> None:
         self.run = run
         self._blocks = blocks
-        self._roster = run.roster
+        self._nodes = run.nodes
         self._blame = run.blame
-        self._context = run.roster.context
-        self._remote_from: dict[str, float] = {}  # when a node may take others' blocks
+        self._context = run.nodes.context
+        # For each node: from when it may take maps whose input lies on other nodes.
+        self._remote_from: dict[str, float] = {}
         self._late_maps: list[Task] = []
-        self._stuck_reduces: list[Task] = []
+        self._delayed_reduces: list[Task] = []
 
     def holders(self, task: Task) -> tuple[str, ...]:
         """The nodes that hold a map's input, if that is blocks."""
@@ -35,24 +36,26 @@ class Placement:
 
     def on_tick(self) -> None:
         run = self.run
-        run.shuffle.push()
+        run.outputs.push()
         for member, reducers in run.reducers_on.items():
             if not self._blame.may_work(member):
                 for work in [work for work in reducers if work.state == "gathering"]:
                     run.stop(work)
         self._late_maps = [task for task in run.maps.active if self._is_late(run.maps, task)]
-        self._stuck_reduces = [task for task in run.reduces.active if self._is_stuck(task)]
+        self._delayed_reduces = [
+            task for task in run.reduces.active if self._needs_another_node(task)
+        ]
 
     def name_reducers(self, members: Iterable[Member]) -> None:
-        """Deal the roles out evenly. Each node gets few, so that faster ones take more later."""
+        """Spread waiting reducers evenly. Each node gets few, so faster ones take more later."""
         run = self.run
-        if not run.reduces.waiting or not run.shuffle.held:
+        if not run.reduces.waiting or not run.outputs.held:
             return
         able = [member for member in members if self._blame.may_work(member)]
         for depth in range(1, timing.REDUCERS_PER_SLOT + 1):
-            hungry = able
-            while hungry:
-                hungry = [member for member in hungry if self._name_reducer(member, depth)]
+            with_room = able
+            while with_room:
+                with_room = [member for member in with_room if self._name_reducer(member, depth)]
 
     def start_task(self, member: Member, *, maps_too: bool) -> bool:
         """Give a free slot a task that nobody runs."""
@@ -70,7 +73,7 @@ class Placement:
         run = self.run
         for task in self._late_maps if maps_too else ():
             if (
-                self._may_double(member, task)
+                self._may_back_up(member, task)
                 and self._is_late(run.maps, task)
                 and run.needs_maps()
             ):
@@ -81,8 +84,8 @@ class Placement:
             if self._is_ready(work) and self._is_late(run.reduces, task):
                 return self._start_reduce(work)
         if len(reducers) < member.info.slots:
-            for task in self._stuck_reduces:
-                if self._may_double(member, task) and self._is_stuck(task):
+            for task in self._delayed_reduces:
+                if self._may_back_up(member, task) and self._needs_another_node(task):
                     self._gather(member, task)
                     break
         return False
@@ -119,7 +122,7 @@ class Placement:
         )
 
     def _gather(self, member: Member, task: Task) -> None:
-        self.run.add_attempt(self._roster.gather(member, self._attempt("reduce", task)))
+        self.run.add_attempt(self._nodes.gather(member, self._attempt("reduce", task)))
 
     def _start_map(self, member: Member, task: Task) -> bool:
         if task.runs_alone and member.busy:
@@ -136,20 +139,19 @@ class Placement:
         task = run.reduces.tasks[work.attempt.index]
         if task.runs_alone and work.member.busy:
             return False
-        # Roles that never ran take no number: users see 0 for a task's first run.
+        # An attempt is numbered only when it runs, so that users see 0 for a task's first run.
         work.attempt = replace(work.attempt, number=task.started)
         task.started += 1
-        counters, digest = run.basis.tally.counters, run.shuffle.digest or ""
-        map_tally = Tally() if task.index else run.shuffle.tally
-        order = Order(work.attempt, counters, digest=digest, map_tally=map_tally)
-        self._start(work.member, task, order)
+        assert run.outputs.totals and work.digest == run.outputs.digest
+        self._start(work.member, task, reduce_order(run.basis, work.attempt, run.outputs.totals))
         for other in [other for other in task.attempts if other.state == "gathering"]:
             run.stop(other)
         return True
 
     def _start(self, member: Member, task: Task, order: Order) -> Work:
+        assert member.has_slot and not task.done
         backup = bool(task.running)
-        work = self._roster.run(member, order)
+        work = self._nodes.run(member, order)
         work.backup = backup
         member.exclusive = task.runs_alone
         self.run.note_start(work)
@@ -164,7 +166,7 @@ class Placement:
         running, now = task.running, self._context.now
         return bool(running) and all(phase.is_late(task, work, now) for work in running)
 
-    def _is_stuck(self, task: Task) -> bool:
+    def _needs_another_node(self, task: Task) -> bool:
         """Whether one more node should gather for a reducer."""
         run = self.run
         gathering = [work for work in task.attempts if work.state == "gathering"]
@@ -174,7 +176,7 @@ class Placement:
             return self._is_late(run.reduces, task)
         return bool(gathering) and run.maps.done == run.stage.maps and not run.reduces.waiting
 
-    def _may_double(self, member: Member, task: Task) -> bool:
+    def _may_back_up(self, member: Member, task: Task) -> bool:
         if len(task.attempts) >= timing.MAX_PARALLEL_ATTEMPTS:
             return False
         elsewhere = all(work.member is not member for work in task.attempts)

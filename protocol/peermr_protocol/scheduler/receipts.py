@@ -22,7 +22,7 @@ class Receipts:
         if receipt.attempt.id in self.all:
             return False
         self.all[receipt.attempt.id] = receipt
-        self._file(receipt)
+        self._add_to_set(receipt)
         return True
 
     def sets(self, stage: int, basis: str) -> ReceiptSets:
@@ -43,9 +43,9 @@ class Receipts:
         """Start again from the receipts whose parts can still be read."""
         self._sets, self.passed, self.basis = {}, 0, Basis()
         for receipt in self.all.values():
-            self._file(receipt)
+            self._add_to_set(receipt)
 
-    def _file(self, receipt: Receipt) -> None:
+    def _add_to_set(self, receipt: Receipt) -> None:
         if self._usable(receipt):
             attempt = receipt.attempt
             found = self.sets(attempt.stage, attempt.basis).setdefault(receipt.digest, {})

@@ -12,8 +12,8 @@ from peermr_protocol.records import messages
 from peermr_protocol.records.attempts import Attempt, Failure, Receipt, Verdict
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import JobStatus, NodeInfo
-from peermr_protocol.scheduler.attempt_history import History
-from peermr_protocol.scheduler.block_index import Blocks
+from peermr_protocol.scheduler.attempt_history import AttemptHistory
+from peermr_protocol.scheduler.block_index import BlockIndex
 from peermr_protocol.scheduler.job_run import JobRun
 from peermr_protocol.scheduler.node_table import Member, NodeTable
 from peermr_protocol.scheduler.reporting import describe, describe_outcome
@@ -22,21 +22,26 @@ from peermr_protocol.wire import PeerError
 
 class Scheduler:
     def __init__(self, context: Context) -> None:
-        self.roster = NodeTable(context)
+        self.nodes = self.roster = NodeTable(context)
         self.settled = False
         self.has_new_offer = False
-        self._blocks = Blocks(self.roster)
+        self._blocks = BlockIndex(self.nodes)
         self._jobs: dict[str, JobRun] = {}
-        self._histories: dict[str, History] = {}  # of the jobs that ended last
+        self._histories: dict[str, AttemptHistory] = {}  # of the jobs that ended last
         self._slots_given = 0
         self._copies_due = False
 
+    @property
+    def members(self) -> dict[str, Member]:
+        """The nodes that follow this coordinator, by address."""
+        return self.nodes.members
+
     def settle(self) -> None:
-        """The nodes have had their time to report."""
+        """Start scheduling: the nodes have reported, or have had their time to."""
         self.settled = True
 
     def add_job(self, spec: JobSpec) -> None:
-        self._jobs[spec.id] = JobRun(spec, self.roster, self._blocks)
+        self._jobs[spec.id] = JobRun(spec, self.nodes, self._blocks)
         self._copies_due = True
 
     def remove_job(self, job_id: str) -> bool:
@@ -44,8 +49,8 @@ class Scheduler:
         job = self._jobs.pop(job_id, None)
         if job is None:
             return False
-        for work in self.roster.work_of(job_id):
-            self.roster.release(work)
+        for work in self.nodes.work_of(job_id):
+            self.nodes.release(work)
         self._histories[job_id] = job.history
         if len(self._histories) > timing.KEPT_HISTORIES:
             del self._histories[next(iter(self._histories))]
@@ -61,17 +66,17 @@ class Scheduler:
 
     def add_node(self, info: NodeInfo, link: LinkId, report: messages.Report) -> Member:
         self._check(report)
-        member = self.roster.add(info, link, report)
+        member = self.nodes.add(info, link, report)
         for work in list(member.work.values()):
             if work.attempt.job not in self._jobs:  # its outcome is on the way to the node
-                self.roster.release(work)
+                self.nodes.release(work)
         self._review_blocks(parts_too=self._blocks.add(member.address, report.blocks))
         for job in self._jobs.values():
             job.on_node_added(member, [r for r in report.receipts if r.attempt.job == job.spec.id])
         return member
 
     def remove_node(self, member: Member, *, on_purpose: bool) -> None:
-        self.roster.remove(member)
+        self.nodes.remove(member)
         self._blocks.remove_node(member.address)
         for job in self._jobs.values():
             job.on_node_gone(member, on_purpose=on_purpose)
@@ -112,7 +117,7 @@ class Scheduler:
         if self._copies_due and self.settled:
             needed = chain.from_iterable(job.needed_blocks() for job in self._jobs.values())
             self._copies_due = self._blocks.replicate(needed)
-        self.roster.work_added = True
+        self.nodes.work_added = True
 
     def decide(self, *, others_absent: bool) -> list[JobStatus]:
         """Give out all the work that can be. Returns the outcomes of the jobs that have ended."""
@@ -125,7 +130,7 @@ class Scheduler:
                 job.decide(others_absent=others_absent)
                 self.has_new_offer |= job.offer is not None and not had_offer
         self._fill_free_slots()
-        self.roster.flush()
+        self.nodes.flush()
         return [describe_outcome(job, job.decided) for job in self._jobs.values() if job.decided]
 
     def status(self, job_id: str) -> JobStatus | None:
@@ -139,7 +144,7 @@ class Scheduler:
         history = job.history if job else self._histories.get(job_id)
         if history is None:
             return messages.Detail(job_id, 0, (), (), {}, {})
-        return history.detail(cursor, self.roster.work_of(job_id))
+        return history.detail(cursor, self.nodes.work_of(job_id))
 
     def _job_of(self, attempt: Attempt) -> JobRun | None:
         return self._jobs.get(attempt.job)
@@ -177,23 +182,25 @@ class Scheduler:
 
     def _fill_free_slots(self) -> None:
         """Look only at the nodes that were freed, unless there is new work for any node."""
-        roster = self.roster
+        nodes = self.nodes
         jobs = [job for job in self._jobs.values() if job.placement and not job.decided]
-        while roster.freed or roster.work_added:
-            members = list(roster.members.values() if roster.work_added else roster.freed)
-            roster.freed, roster.work_added = {}, False
+        while nodes.freed or nodes.work_added:
+            members = list(nodes.members.values() if nodes.work_added else nodes.freed)
+            nodes.freed, nodes.work_added = {}, False
             for job in jobs:
                 if job.placement:
                     job.placement.name_reducers(members)
             for backup in (False, True):
-                hungry = members if jobs else []
-                while hungry:  # a slot each in turn, so that few tasks spread over many nodes
-                    hungry = [m for m in hungry if m.has_slot and self._serve(m, jobs, backup)]
+                # Each node fills one slot in turn, so that few tasks spread over many nodes.
+                taking = members if jobs else []
+                while taking:
+                    taking = [m for m in taking if m.has_slot and self._fill_slot(m, jobs, backup)]
 
-    def _serve(self, member: Member, jobs: list[JobRun], backup: bool) -> bool:
-        for job in sorted(jobs, key=lambda job: (job.running, job.served)):
+    def _fill_slot(self, member: Member, jobs: list[JobRun], backup: bool) -> bool:
+        """The job that runs the fewest tasks chooses first, then the one that waited longest."""
+        for job in sorted(jobs, key=lambda job: (job.running, job.last_slot)):
             if job.start(member, backup=backup):
                 self._slots_given += 1
-                job.served = self._slots_given
+                job.last_slot = self._slots_given
                 return True
         return False

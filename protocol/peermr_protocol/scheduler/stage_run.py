@@ -4,7 +4,7 @@ from peermr_protocol.records import messages
 from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Receipt, Tally
 from peermr_protocol.records.lineage import Basis, add_tallies
 from peermr_protocol.records.spec import JobSpec
-from peermr_protocol.scheduler.attempt_history import Ending, History
+from peermr_protocol.scheduler.attempt_history import AttemptHistory, Ending
 from peermr_protocol.scheduler.blame import JobBlame
 from peermr_protocol.scheduler.map_outputs import MapOutputs
 from peermr_protocol.scheduler.node_table import Member, NodeTable, Work
@@ -18,23 +18,23 @@ class StageRun:
         spec: JobSpec,
         number: int,
         basis: Basis,
-        roster: NodeTable,
+        nodes: NodeTable,
         blame: JobBlame,
-        history: History,
+        history: AttemptHistory,
     ) -> None:
         self.spec = spec
         self.number = number
         self.basis = basis
         self.stage = spec.stages[number]
-        self.roster = roster
+        self.nodes = nodes
         self.blame = blame
         self.history = history
         self.maps = Phase(self._input_bytes(index) for index in range(self.stage.maps))
         self.reduces = Phase([0] * self.stage.reducers)
-        self.shuffle = MapOutputs(roster, spec.id, number, basis.id, self.stage.maps)
+        self.outputs = MapOutputs(nodes, spec.id, number, basis.id, self.stage.maps)
         self.reducers_on: dict[Member, list[Work]] = {}
         self.running = 0
-        self.tally = Tally()  # so far
+        self.tally = Tally()  # of the tasks that have finished so far
         self._counted: set[tuple[str, int]] = set()
         self._sets: ReceiptSets = {}
         self._target: str | None = None  # the digest whose set of receipts is being completed
@@ -54,24 +54,24 @@ class StageRun:
         return any(work.state == "gathering" and not self.has_regions(work) for work in attempts)
 
     def has_regions(self, work: Work) -> bool:
-        return work.digest is not None and work.digest == self.shuffle.digest
+        return work.digest is not None and work.digest == self.outputs.digest
 
     def set_receipts(self, sets: ReceiptSets) -> None:
         self._sets = sets
-        self._retarget(force=True)
+        self._choose_digest(force=True)
 
     def adopt(self, work: Work) -> None:
         """Take over what a node did for an earlier coordinator, or before its link broke."""
         _, task = self.phase_and_task(work.attempt)
         if task.done:
-            self.roster.drop(work)
+            self.nodes.drop(work)
         elif work.output is not None:
             self.history.on_found(work.member.address, work.output)
             self._use_output(work, work.output)
         else:
             self.add_attempt(work)
             if work.state == "running":
-                # Its node was not lost after all.
+                # If this attempt was counted as lost, only its node's link had broken.
                 task.losses = tuple(id for id in task.losses if id != work.attempt.id)
                 self.note_start(work)
 
@@ -82,11 +82,12 @@ class StageRun:
             self.blame.count_loss(task, attempt)
 
     def add_attempt(self, work: Work) -> None:
+        assert self.owns(work.attempt), "work of different stages or bases must never be mixed"
         phase, task = self.phase_and_task(work.attempt)
         phase.add_attempt(task, work)
         if work.attempt.kind == "reduce":
             self.reducers_on.setdefault(work.member, []).append(work)
-            self.shuffle.subscribe(work.member)
+            self.outputs.subscribe(work.member)
 
     def note_start(self, work: Work) -> None:
         self.running += 1
@@ -94,58 +95,58 @@ class StageRun:
 
     def stop(self, work: Work) -> None:
         self._end(work, "stopped")
-        self.roster.drop(work)
+        self.nodes.drop(work)
 
     def on_output(self, work: Work, output: MapOutput) -> None:
         self._end(work, "won")
-        self.roster.hold(work, output)
+        self.nodes.hold(work, output)
         self._use_output(work, output)
 
     def on_receipt(self, work: Work | None, receipt: Receipt) -> None:
-        """The receipt is in its set already."""
+        """The caller has already added the receipt to the sets that `set_receipts` was given."""
         phase, task = self.phase_and_task(receipt.attempt)
         if work is not None:
             self._end(work, "won")
-        self._retarget()
+        self._choose_digest()
         if task.index in self._sets.get(self._target or "", ()):
             self._finish(phase, task, receipt.attempt, receipt.tally, receipt.seconds)
         else:
-            self.roster.work_added = True
+            self.nodes.work_added = True
 
     def on_failure(self, work: Work, failure: Failure) -> None:
         _, task = self.phase_and_task(work.attempt)
         if failure.blame == "node":
             self.blame.bench(work.member, failure)
         elif failure.blame == "block":
-            self.blame.shun(work.member, failure.message)
-            self.blame.rest(work.member)
+            self.blame.avoid(work.member, failure.message)
+            self.blame.back_off(work.member)
         elif failure.blame != "region" or failure.map_index is not None:
             self.blame.charge(task, work.member, failure)
         self._end(work, "failed", failure)
-        self.roster.work_added = True
+        self.nodes.work_added = True
 
     def on_gathered(self, work: Work, message: messages.Gathered) -> None:
         work.digest, work.regions = message.digest, self.stage.maps
         self.reduces.tasks[work.attempt.index].size = message.size
         self.history.on_gathered(work.attempt, message.size)
-        self.roster.freed[work.member] = None
+        self.nodes.freed[work.member] = None
 
     def on_unfetchable(self, message: messages.Unfetchable) -> None:
         for location in message.locations:
-            work = self.shuffle.held.get(location.index)
+            work = self.outputs.held.get(location.index)
             if work is None or work.attempt.id != location.attempt:
                 continue
             task = self.maps.tasks[location.index]
             if message.cause == "unreachable":
                 if not self.blame.has_others(work.member.address):
                     continue  # a rerun could only go to the same node
-                self.blame.shun(work.member, "other nodes cannot fetch its map outputs")
+                self.blame.avoid(work.member, "other nodes cannot fetch its map outputs")
             else:
-                self.blame.count_spoiled_output(task, work.attempt)
-                if task.spoiled_outputs > 1:
-                    self.blame.shun(work.member, "its map outputs get lost or damaged")
+                self.blame.count_damaged_output(task, work.attempt)
+                if task.damaged_outputs > 1:
+                    self.blame.avoid(work.member, "its map outputs get lost or damaged")
             self._lose_output(work)
-            self.roster.drop(work)
+            self.nodes.drop(work)
 
     def on_node_gone(self, member: Member, work_there: list[Work], *, on_purpose: bool) -> None:
         for work in work_there:
@@ -156,7 +157,7 @@ class StageRun:
             if work.state == "running" and not on_purpose:
                 self.blame.count_loss(self.phase_and_task(work.attempt)[1], work.attempt)
             self._end(work, "lost")
-        self.shuffle.unsubscribe(member)
+        self.outputs.unsubscribe(member)
         self.reducers_on.pop(member, None)
         self.maps.forget_locality()
 
@@ -172,7 +173,8 @@ class StageRun:
         phase.remove_attempt(task, work)
         self.history.on_end(work, ending, failure)
         self.running -= work.state == "running"
-        self.roster.work_added |= self.spec.max_parallel is not None
+        assert self.running >= 0
+        self.nodes.work_added |= self.spec.max_parallel is not None
         if work.attempt.kind == "reduce":
             self.reducers_on[work.member].remove(work)
 
@@ -185,37 +187,37 @@ class StageRun:
             self.stop(loser)
         if (attempt.kind, task.index) not in self._counted:
             self._counted.add((attempt.kind, task.index))
-            phase.note_pace(task, seconds)
+            phase.note_duration(task, seconds)
             if not self.stage.sampling:
                 self.tally = add_tallies([self.tally, tally])
 
     def _use_output(self, work: Work, output: MapOutput) -> None:
         task = self.maps.tasks[output.attempt.index]
         task.started = max(task.started, output.attempt.number + 1)
-        if not self.shuffle.has_seen(task.index):
+        if not self.outputs.has_seen(task.index):
             self.history.on_first_output(self.stage, output)
-        digest = self.shuffle.digest
-        self.shuffle.add(work, output)
+        digest = self.outputs.digest
+        self.outputs.add(work, output)
         self._finish(self.maps, task, output.attempt, output.tally, output.seconds)
-        self._retarget()
-        self.roster.work_added |= len(self.shuffle.held) == 1 or digest != self.shuffle.digest
+        self._choose_digest()
+        self.nodes.work_added |= len(self.outputs.held) == 1 or digest != self.outputs.digest
 
     def _lose_output(self, work: Work) -> None:
-        del self.shuffle.held[work.attempt.index]
+        del self.outputs.held[work.attempt.index]
         self.maps.set_done(self.maps.tasks[work.attempt.index], False)
-        self.roster.work_added = True
-        # Its own node's reducers were going to read it in place.
+        self.nodes.work_added = True
+        # Reducers on the same node made no copy of its regions, so they are no longer ready.
         for reducer in self.reducers_on.get(work.member, ()):
             if reducer.state == "gathering":
                 reducer.digest = None
 
-    def _retarget(self, *, force: bool = False) -> None:
+    def _choose_digest(self, *, force: bool = False) -> None:
         """Aim for the digest of the present map outputs or, until that is known, the fullest set.
 
         If a rerun map came out different, the reducers that read the old output run again.
         """
         fullest = max(self._sets, key=lambda digest: len(self._sets[digest]), default=None)
-        target = self.shuffle.digest or fullest
+        target = self.outputs.digest or fullest
         if target == self._target and not force:
             return
         self._target = target
@@ -226,4 +228,4 @@ class StageRun:
                 self._finish(phase, task, receipt.attempt, receipt.tally, receipt.seconds)
             else:
                 phase.set_done(task, False)
-        self.roster.work_added = True
+        self.nodes.work_added = True

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from peermr_protocol import timing
 from peermr_protocol.scheduler.node_table import Member, Work
 
-_PACE_SAMPLES = 200
+_DURATION_SAMPLES = 200
 
 
 @dataclass(slots=True, eq=False)
@@ -21,7 +21,7 @@ class Task:
     charge: int = 0
     failed_on: tuple[str, ...] = ()
     losses: tuple[str, ...] = ()  # the attempts that nodes were lost under
-    spoiled_outputs: int = 0
+    damaged_outputs: int = 0
 
     @property
     def runs_alone(self) -> bool:
@@ -33,6 +33,8 @@ class Task:
 
 
 class Phase:
+    """A stage's maps, or its reducers. Each task is done, active, or in one of two queues."""
+
     def __init__(self, sizes: Iterable[int]) -> None:
         self.tasks = [Task(index, size) for index, size in enumerate(sizes)]
         self.done = 0
@@ -52,16 +54,17 @@ class Phase:
         task.attempts.append(work)
         if work.state == "running":
             task.started = max(task.started, work.attempt.number + 1)
-        self._file(task)
+        self._requeue(task)
 
     def remove_attempt(self, task: Task, work: Work) -> None:
         task.attempts.remove(work)
-        self._file(task)
+        self._requeue(task)
 
     def set_done(self, task: Task, done: bool) -> None:
         self.done += done - task.done
+        assert 0 <= self.done <= len(self.tasks)
         task.done = done
-        self._file(task)
+        self._requeue(task)
 
     def next_retry(self, member: Member, has_others: Callable[[str], bool]) -> Task | None:
         """A task that has failed on one node only is left to another, where there is one."""
@@ -87,9 +90,9 @@ class Phase:
     def forget_locality(self) -> None:
         self._local = None
 
-    def note_pace(self, task: Task, seconds: float) -> None:
+    def note_duration(self, task: Task, seconds: float) -> None:
         self._largest = max(self._largest, (task.size, seconds))
-        if len(self._seconds) < _PACE_SAMPLES:
+        if len(self._seconds) < _DURATION_SAMPLES:
             insort(self._seconds, seconds)
             insort(self._sizes, task.size)
 
@@ -98,15 +101,15 @@ class Phase:
         if not self._seconds:
             return False
         middle = len(self._seconds) // 2
-        # Scaling up multiplies a task's fixed costs too. Where most tasks are nearly empty, only
-        # the largest says anything about the others.
+        # Scaling a small task's time up to this task's size multiplies its fixed costs too. So
+        # the median task and the largest one each give an estimate, and the lower is used.
         paces = (self._sizes[middle], self._seconds[middle]), self._largest
         scaled = min(seconds * max(1.0, task.size / (size or 1)) for size, seconds in paces)
         expected = max(scaled, self._seconds[middle])
         margin = timing.STRAGGLER_MARGIN_SECONDS
         return now - work.since > expected * timing.STRAGGLER_FACTOR + margin
 
-    def _file(self, task: Task) -> None:
+    def _requeue(self, task: Task) -> None:
         if task.attempts:
             self.active[task] = None
         else:
