@@ -2,16 +2,19 @@
 
 import os
 import re
+import tempfile
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
+from pathlib import Path
 
-from peermr.engine.position import Position
 from peermr.engine.sort.buffer import Buffer
 from peermr.engine.sort.collector import BATCH_PAIRS, Sink
+from peermr.engine.sort.merge import merge_regions
 from peermr.engine.sort.ordering import Sorter
 from peermr.engine.sort.pairs import Pairs
+from peermr.engine.sort.runs import Region
 from peermr.engine.sort.values import show
 from peermr.engine.stream.pipes import (
     LineCutter,
@@ -21,51 +24,57 @@ from peermr.engine.stream.pipes import (
     shuffled_pairs,
 )
 from peermr.engine.stream.programs import run_program
+from peermr.engine.task import Task
 from peermr.engine.task_inputs import SplitInput, TaskInput
 from peermr.errors import InputError
 from peermr.job.definition import Step
-from peermr.job.stream_job import Commands
-from peermr_protocol.records.attempts import Attempt
+from peermr.job.stream_job import StreamJob
+from peermr_protocol.records.attempts import Attempt, Tally
+from peermr_protocol.records.lineage import add_tallies
 from peermr_protocol.records.spec import JobSpec
 
 
-class StreamTask:
-    def __init__(
-        self, commands: Commands, spec: JobSpec, attempt: Attempt, position: Position
-    ) -> None:
-        self._commands = commands
-        self._memory_bytes = spec.memory_bytes
-        self._position = position
-        self._environment = _task_environment(spec, attempt)
-        self._lines_read = 0
-        self.spill_bytes = spec.memory_bytes // (1 if commands.combiner is None else 3)
-        """The memory for the buffer behind a map's sink. What awaits a combiner gets half."""
+class StreamTask(Task[StreamJob]):
+    _lines_read = 0
 
-    def map(self, inputs: Iterable[TaskInput], sink: Sink) -> int:
-        """Returns the number of lines read."""
-        if self._commands.combiner is None:
+    @property
+    def output_format(self) -> str:
+        return "raw"
+
+    @property
+    def spill_bytes(self) -> int:
+        """What awaits a combiner takes half of the memory."""
+        return self.spec.memory_bytes // (1 if self.job.commands.combiner is None else 3)
+
+    def map(self, sink: Sink) -> Tally:
+        inputs = self.inputs()
+        if self.job.commands.combiner is None:
             self._map_each(inputs, sink)
-            return self._lines_read
-        gatherer = _Gatherer(self._memory_bytes // 2, partial(self._combine, sink))
-        self._map_each(inputs, gatherer.add)
-        gatherer.flush()
-        return self._lines_read
+        else:
+            gatherer = _Gatherer(self.spec.memory_bytes // 2, partial(self._combine, sink))
+            self._map_each(inputs, gatherer.add)
+            gatherer.flush()
+        bytes_read = sum(each.size for each in inputs)
+        return add_tallies([Tally(self.counters, (), self._lines_read, bytes_read)])
 
-    def reduce(self, batches: Iterable[Pairs], sink: Sink) -> None:
-        self._run("reducer", _lines_of(batches), LineCutter(output_pairs, sink), {})
+    def reduce(self, regions: Sequence[Region], sink: Sink) -> Tally:
+        with tempfile.TemporaryDirectory(dir=self.workspace.scratch) as folder:
+            batches = merge_regions(regions, False, self.spec.memory_bytes, Path(folder))
+            self._run("reducer", _lines_of(batches), LineCutter(output_pairs, sink), {})
+        return add_tallies([Tally(self.counters)])
 
     def _map_each(self, inputs: Iterable[TaskInput], sink: Sink) -> None:
         """One process for each split, since a process can be told of one input file only."""
-        parse = output_pairs if self._commands.reducer is None else shuffled_pairs
+        parse = output_pairs if self.job.commands.reducer is None else shuffled_pairs
         for each in inputs:
             assert isinstance(each, SplitInput)  # a stream job has one step
-            self._position.enter(each.label)
+            self.position.enter(each.label)
             with each.open() as file:
                 lines = self._counted(input_lines(each, file))
                 self._run("mapper", lines, LineCutter(parse, sink), _input_environment(each))
                 # How far `head` got depends on timing, and a task's tally must not.
                 deque(lines, maxlen=0)
-        self._position.enter(None)
+        self.position.enter(None)
 
     def _combine(self, sink: Sink, pairs: Pairs) -> None:
         keys = set(pairs.keys)
@@ -78,7 +87,7 @@ class StreamTask:
                 )
             sink(batch, weight)
 
-        with self._position.aside():
+        with self.position.aside():
             order = Sorter(pairs, False).sort(range(len(pairs)))
             starts = range(0, len(order), BATCH_PAIRS)
             batches = (pairs.pick(order[start : start + BATCH_PAIRS]) for start in starts)
@@ -87,8 +96,9 @@ class StreamTask:
     def _run(
         self, role: str, lines: Iterator[bytes], output: LineCutter, variables: Mapping[str, str]
     ) -> None:
-        command = getattr(self._commands, role)
-        run_program(role, command, {**self._environment, **variables}, lines, output.add)
+        command = getattr(self.job.commands, role)
+        environment = {**_task_environment(self.spec, self.attempt), **variables}
+        run_program(role, command, environment, lines, output.add)
         output.close()
 
     def _counted(self, pieces: Iterator[bytes]) -> Iterator[bytes]:

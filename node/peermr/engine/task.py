@@ -1,0 +1,72 @@
+"""What a kind of task must do: a Python task calls functions, and a stream task runs commands.
+
+A task only turns its input into pairs. Where those go is the same for every kind, and is decided in
+`runner.py`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from peermr.engine.position import Position
+from peermr.engine.sort.collector import Sink
+from peermr.engine.sort.runs import Region
+from peermr.engine.task_inputs import TaskInput, inputs_of
+from peermr.job.definition import Job
+from peermr.job.task_context import TaskInfo
+from peermr.storage.blocks import BlockPath
+from peermr.storage.output.staging import Staging
+from peermr_protocol.records.attempts import Counters, Order, Tally
+from peermr_protocol.records.spec import JobSpec
+
+AnyJob = TypeVar("AnyJob", bound=Job, covariant=True)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    job_folder: Path  # where the code is unpacked, by the first of several workers
+    scratch: Path  # this worker's own
+    staging: Staging
+    block_path: BlockPath | None = None
+
+
+@dataclass
+class Task(ABC, Generic[AnyJob]):
+    """One attempt's work."""
+
+    spec: JobSpec
+    job: AnyJob
+    workspace: Workspace
+    order: Order
+    position: Position
+    info: TaskInfo
+    counters: Counters
+
+    def __post_init__(self) -> None:
+        self.attempt = self.order.attempt
+        self.stage = self.spec.stages[self.attempt.stage]
+        self.step = self.job.steps[self.stage.step]
+
+    @abstractmethod
+    def map(self, sink: Sink) -> Tally:
+        """Map this task's inputs. In a sampling stage, give the sampled keys and their weights."""
+
+    @abstractmethod
+    def reduce(self, regions: Sequence[Region], sink: Sink) -> Tally:
+        """Reduce the maps' regions, which are in map order."""
+
+    @property
+    def output_format(self) -> str:
+        """The format of the job's last parts."""
+        return self.spec.output_format
+
+    @property
+    def spill_bytes(self) -> int:
+        """The memory for the sort buffer behind a map's sink."""
+        return self.spec.memory_bytes
+
+    def inputs(self) -> list[TaskInput]:
+        staging, block_path = self.workspace.staging, self.workspace.block_path
+        return inputs_of(self.spec, self.job, self.order, staging, block_path)
