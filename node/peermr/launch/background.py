@@ -20,11 +20,11 @@ from peermr.launch.hosts_file import Host
 from peermr.launch.node_process import address_of, listen, share_cores, start_node
 from peermr.launch.ssh import Ssh
 from peermr.net.addresses import DEFAULT_PORT
+from peermr.storage.owners import is_same_process, start_time
 from peermr.storage.state_folder import state_folder
 
 _PORTS_TRIED = 1000
 _LEAVE_SECONDS = 5.0  # then a node is killed
-_START_TOLERANCE_SECONDS = 2.0  # start times move when the clock is set
 
 
 class BackgroundNode(msgspec.Struct, frozen=True):
@@ -36,23 +36,19 @@ class BackgroundNode(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, pid: int, address: str, data_dir: str, log: str) -> Self:
-        import psutil
-
-        since_boot = psutil.Process(pid).create_time() - psutil.boot_time()
-        return cls(address, pid, since_boot, data_dir, log)
+        return cls(address, pid, start_time(pid), data_dir, log)
 
     def is_running(self) -> bool:
         """Whether the pid still is this very node, and not a later process."""
         import psutil
 
+        # Start times count from the boot, so the folder's random name must tell boots apart.
+        mark = Path(self.data_dir).parent.name
         try:
-            process = psutil.Process(self.pid)
-            drift = process.create_time() - psutil.boot_time() - self.started
-            # A zombie has no command line, and the folder's random name tells boots apart.
-            mark = Path(self.data_dir).parent.name
-            return abs(drift) < _START_TOLERANCE_SECONDS and mark in "".join(process.cmdline())
+            command = "".join(psutil.Process(self.pid).cmdline())
         except psutil.Error:
             return False
+        return mark in command and is_same_process(self.pid, self.started)
 
 
 class BackgroundCluster(msgspec.Struct, frozen=True, tag="local"):
