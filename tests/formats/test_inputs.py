@@ -8,8 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peermr.errors import InputError
-from peermr.formats import inputs
-from peermr_protocol.records.spec import ReadOptions, Source, Split
+from peermr.formats import whole_files
+from peermr.formats.interface import InputFile
+from peermr.formats.registry import input_format
+from peermr.formats.sampling import sample_range
+from peermr_protocol.records.spec import ReadOptions
 from tests.support.reading import read, read_files, values
 
 json_values = st.recursive(
@@ -53,7 +56,7 @@ def test_whole_files():
 
 
 def test_a_whole_file_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(inputs, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(whole_files, "MAX_FILE_BYTES", 10)
     with pytest.raises(InputError, match="limit"):
         read(b"x" * 11, "files")
 
@@ -63,8 +66,8 @@ def test_bytes_are_not_decoded():
 
 
 def sample(data, format, path, records):
-    source, split = Source(path, len(data), "1", format), Split(0, 0, len(data))
-    batches = inputs.sample_split(io.BytesIO(data), source, split, ReadOptions(), records)
+    given = InputFile(io.BytesIO(data), path, ReadOptions())
+    batches = sample_range(input_format(format), given, 0, len(data), records)
     return [pair for batch in batches for pair in zip(*batch, strict=True)]
 
 

@@ -2,9 +2,20 @@
 
 import io
 
-from peermr.formats.inputs import read_split
+from peermr.formats.interface import InputFile, raise_error
+from peermr.formats.registry import input_format
 from peermr.formats.splits import plan_splits
 from peermr_protocol.records.spec import ReadOptions, Source
+
+MB = 1 << 20
+
+
+def sources_of(sizes, suffix=""):
+    return [Source(f"/{index}{suffix}", size, "1") for index, size in enumerate(sizes)]
+
+
+def plan_sizes(sources, maps=None):
+    return plan_splits(sources, ReadOptions(), maps, lambda source: io.BytesIO())
 
 
 def plan(files, format="lines", maps=None, **options):
@@ -14,14 +25,15 @@ def plan(files, format="lines", maps=None, **options):
     return sources, tasks
 
 
-def read_files(files, format="lines", maps=1, on_bad=None, **options):
+def read_files(files, format="lines", maps=1, on_bad=raise_error, **options):
     sources, tasks = plan(files, format, maps, **options)
     records = []
     for task in tasks:
         for split in task:
             source = sources[split.source]
             file = io.BytesIO(files[source.path])
-            for keys, values in read_split(file, source, split, ReadOptions(**options), on_bad):
+            given = InputFile(file, source.path, ReadOptions(**options), on_bad)
+            for keys, values in input_format(format).read(given, split.start, split.end):
                 records += zip(keys, values, strict=True)
     return records
 

@@ -1,20 +1,19 @@
 """A finished job's output, as Python objects."""
 
-import csv
-import io
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, BinaryIO
+from collections.abc import Iterator, Mapping
+from types import ModuleType
+from typing import Any
 
 from peermr.client.temporary import TemporaryPlace
 from peermr.errors import JobFailed
-from peermr.formats.csv.header import MAX_FIELD_CHARACTERS
-from peermr.formats.inputs import open_decompressed
-from peermr.formats.records import read_records
+from peermr.formats.compression import open_decompressed
+from peermr.formats.interface import OutputPart
+from peermr.formats.registry import output_format
 from peermr.job.definition import Job
 from peermr.storage.input.sources import list_inputs, open_source
 from peermr.storage.output.claims import part_paths
+from peermr.storage.output.success import SUCCESS_NAME
 from peermr_protocol.records.attempts import SkippedRecord
 from peermr_protocol.records.status import JobStatus
 
@@ -78,31 +77,17 @@ class Result:
         return f"<peermr.Result of job {self.id}: {self.status.output_records:,} records>"
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        for path in self.parts:
-            with _open_part(path) as file:
-                if self.format == "records":
-                    for keys, values in read_records(file, path, modules=self._job_modules):
-                        yield from zip(keys, values, strict=True)
-                else:
-                    yield from _read_text(file, self.format)
+        for part in read_parts(self.output, self._job_modules):
+            yield from output_format(self.format).read_back(part)
 
 
-@contextmanager
-def _open_part(path: str) -> Iterator[BinaryIO]:
-    with open_source(list_inputs(path)[0]) as raw, open_decompressed(raw, path) as file:
-        yield file
-
-
-def _read_text(file: BinaryIO, format: str) -> Iterator[tuple[Any, Any]]:
-    lines = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="\n")
-    if format == "csv":
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
-        yield from ((None, row) for row in csv.reader(lines))
-    elif format == "jsonl":
-        for value in map(json.loads, lines):
-            is_pair = isinstance(value, dict) and list(value) == ["key", "value"]
-            yield (value["key"], value["value"]) if is_pair else (None, value)
-    else:
-        for line in lines:
-            key, tab, value = line.removesuffix("\n").partition("\t")
-            yield key, value if tab else None
+def read_parts(
+    output: str, modules: Mapping[str, ModuleType] | None = None
+) -> Iterator[OutputPart]:
+    """The parts of a finished output, each open until the next is asked for."""
+    paths = part_paths(output)
+    with open_source(list_inputs(f"{output.rstrip('/')}/{SUCCESS_NAME}")[0]) as file:
+        listed = json.load(file)["parts"]
+    for path, part in zip(paths, listed, strict=True):
+        with open_source(list_inputs(path)[0]) as raw, open_decompressed(raw, path) as file:
+            yield OutputPart(file, path, part["records"], modules or {})

@@ -8,10 +8,11 @@ from itertools import chain
 from typing import Any, BinaryIO
 
 from peermr.engine.sort.collector import as_pair, yields_of
-from peermr.engine.total_order import thin
-from peermr.errors import InputError
-from peermr.formats.inputs import Batch, open_decompressed, read_split, sample_split
+from peermr.formats import registry
+from peermr.formats.compression import open_decompressed
+from peermr.formats.interface import Batch, InputFile, InputFormat, OnBad
 from peermr.formats.records import read_records
+from peermr.formats.sampling import sample_range, thin
 from peermr.job.definition import Job
 from peermr.storage.blocks import BlockPath
 from peermr.storage.input.sources import open_source
@@ -35,6 +36,10 @@ class SplitInput:
         return self.spec.sources[self.split.source]
 
     @property
+    def format(self) -> InputFormat:
+        return registry.input_format(self.source.format)
+
+    @property
     def size(self) -> int:
         return self.split.end - self.split.start
 
@@ -45,8 +50,9 @@ class SplitInput:
     def open(self) -> AbstractContextManager[BinaryIO]:
         return open_source(self.source, self.block_path)
 
-    def batches(self, file: BinaryIO, on_bad: Callable[[InputError], None]) -> Iterator[Batch]:
-        return read_split(file, self.source, self.split, self.spec.read, on_bad)
+    def batches(self, file: BinaryIO, on_bad: OnBad) -> Iterator[Batch]:
+        given = InputFile(file, self.source.path, self.spec.read, on_bad)
+        return self.format.read(given, self.split.start, self.split.end)
 
     @contextmanager
     def users_records(self, file: BinaryIO) -> Iterator[Iterator[Any]]:
@@ -56,11 +62,12 @@ class SplitInput:
             yield yields_of(self.job.reader, [(content,)])
 
     def sample(self, file: BinaryIO, records: int) -> Iterator[Sample]:
-        if self.source.format == "reader":
+        if self.format.uses_job_reader:
             with self.users_records(file) as pairs:
                 yield from _thinned(map(as_pair, pairs), records)
         else:
-            for batch in sample_split(file, self.source, self.split, self.spec.read, records):
+            given, split = InputFile(file, self.source.path, self.spec.read), self.split
+            for batch in sample_range(self.format, given, split.start, split.end, records):
                 yield batch, 1
 
 
@@ -70,8 +77,9 @@ class PartInput:
     size: int
     label: str
     source = None
+    format = registry.input_format(registry.EXACT)
 
-    def batches(self, file: BinaryIO, on_bad: Callable[[InputError], None]) -> Iterator[Batch]:
+    def batches(self, file: BinaryIO, on_bad: OnBad) -> Iterator[Batch]:
         return read_records(file, self.label)
 
     def sample(self, file: BinaryIO, records: int) -> Iterator[Sample]:

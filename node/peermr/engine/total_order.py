@@ -5,10 +5,8 @@ bytes, that the key stands for, times the pairs that the mapper makes of one rec
 """
 
 import math
-import random
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from peermr.engine.sort.keys import plain_key, rank
@@ -24,23 +22,6 @@ _MAX_KEYS = 200_000
 def sample_size(reducers: int) -> int:
     """How many records to sample, over all of a stage's tasks."""
     return min(max(reducers * _KEYS_PER_REDUCER, _MIN_KEYS), _MAX_KEYS)
-
-
-def thin(records: Iterable[Any], wanted: int) -> Iterator[tuple[Any, int]]:
-    """Choose from a stream of unknown length, each choice with the number that it stands for."""
-    records = iter(records)
-    chance = random.Random(0)  # a fixed stride could fall in step with a pattern in the input
-    seen = 0
-    while True:
-        stride = 1 + seen // wanted
-        before = chance.randrange(stride)
-        for record in islice(records, before, before + 1):
-            yield record, stride
-            break
-        else:
-            return
-        next(islice(records, stride - before - 1, stride - before - 1), None)
-        seen += stride
 
 
 class Sketch:

@@ -7,15 +7,16 @@ it begins, so ranges that cover a file give each line once, wherever their borde
 import codecs
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate
 from typing import BinaryIO, NamedTuple
 
 from peermr.errors import InputError
 from peermr.formats.compression import codec_of, open_decompressed
+from peermr.formats.interface import BATCH_BYTES as BATCH_BYTES
+from peermr.formats.interface import raise_error as raise_error
 
-BATCH_BYTES = 1 << 20
 MAX_LINE_BYTES = 64 << 20
 OVERRUN_BYTES = 4 << 10  # read past a range's end, which nearly always finishes its last line
 WHOLE_FILE = 1 << 62  # an end that no file reaches
@@ -25,17 +26,11 @@ LINE_END = re.compile(rb"\r?\n|\r(?=[^\n])")  # not a final CR, whose LF may be 
 # UTF-16 text without a BOM is often valid UTF-8, and would be read as nonsense without a word.
 _WIDE_START = re.compile(rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|(?:[^\0]\0){3}|(?:\0[^\0]){3}")
 
-OnBad = Callable[[InputError], None]
-
 
 class Lines(NamedTuple):
     offsets: list[int]  # one for each line, and then the end of the last
     texts: list[str]
     undecodable: dict[int, InputError]  # by index; such a line's text has U+FFFD in it
-
-
-def raise_error(error: InputError) -> None:
-    raise error
 
 
 @lru_cache(maxsize=16)

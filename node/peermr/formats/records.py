@@ -10,20 +10,49 @@ Reading one unpickles it, so it must come from someone who may run code on the r
 
 import io
 import pickle
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import IO, Any
 
 from peermr.errors import InputError
 from peermr.formats.chunks import CorruptData, Encoder, make_chunk, read_chunk
+from peermr.formats.compression import open_decompressed
+from peermr.formats.interface import (
+    Batch,
+    InputFile,
+    InputFormat,
+    OutputFormat,
+    OutputPart,
+    Write,
+    Writer,
+)
 
 _MAGIC = b"peermr records\n"
 _VERSION = 1
 _CHUNK_PAIRS = 8192
 
 
+class RecordsInput(InputFormat):
+    def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
+        with open_decompressed(given.file, given.path) as content:
+            yield from read_records(content, given.path)
+
+
+class RecordsOutput(OutputFormat):
+    suffix = ".records"
+    printable = False
+    next_input = "records"
+
+    def open_writer(self, write: Write) -> Writer:
+        return RecordsWriter(write)
+
+    def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
+        for keys, values in read_records(part.file, part.path, part.modules):
+            yield from zip(keys, values, strict=True)
+
+
 class RecordsWriter:
-    def __init__(self, write: Callable[[bytes], object]) -> None:
+    def __init__(self, write: Write) -> None:
         self._write = write
         self._encoder = Encoder()
         self._count = 0

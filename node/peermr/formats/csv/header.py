@@ -8,7 +8,8 @@ from itertools import dropwhile, islice
 from typing import BinaryIO, NamedTuple
 
 from peermr.errors import InputError, shorten
-from peermr.formats.lines import BATCH_BYTES, WHOLE_FILE, read_lines
+from peermr.formats.interface import BATCH_BYTES
+from peermr.formats.lines import WHOLE_FILE, read_lines
 from peermr_protocol.records.spec import ReadOptions
 
 DELIMITERS = ",;\t"

@@ -10,15 +10,8 @@ from typing import Any, BinaryIO
 
 from peermr.errors import InputError
 from peermr.formats.csv.header import MAX_FIELD_CHARACTERS, Header, is_blank, make_distinct
-from peermr.formats.lines import (
-    BATCH_BYTES,
-    LINE_END,
-    MAX_LINE_BYTES,
-    WHOLE_FILE,
-    Lines,
-    OnBad,
-    read_blocks,
-)
+from peermr.formats.interface import BATCH_BYTES, OnBad
+from peermr.formats.lines import LINE_END, MAX_LINE_BYTES, WHOLE_FILE, Lines, read_blocks
 
 _UNCLOSED_HINT = "is a closing quote missing?"
 
