@@ -5,18 +5,16 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from peermr.client.local.stage_loop import run_sequentially
+from peermr.client.local.stage_loop import run_plan, run_sequentially
 from peermr.client.planning import Plan
 from peermr.client.temporary import TemporaryPlace
 from peermr.storage.output.claims import open_output
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure, Verdict
-from peermr_protocol.records.outcomes import ended_status, initial_status
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import JobStatus
 
@@ -36,14 +34,10 @@ def run_with_the_workers_seed(plan: Plan) -> JobStatus:
 
 def _run(plan: Plan, work: Callable[[JobSpec, Path], Verdict]) -> JobStatus:
     scratch = TemporaryPlace()
-    spec = plan.claim(owned=True)
-    verdict = Verdict("cancelled")  # stands if the run is interrupted
     try:
-        verdict = work(spec, Path(scratch.path))
+        return run_plan(plan, lambda spec: work(spec, Path(scratch.path)))
     finally:
         scratch.remove()
-        verdict = open_output(spec.claim).conclude(verdict)
-    return ended_status(initial_status(spec), verdict, time.time())
 
 
 def _in_this_process(spec: JobSpec, folder: Path) -> Verdict:

@@ -5,18 +5,17 @@ import logging
 import os
 import shutil
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from peermr.client.local import spark_tasks
+from peermr.client.local.stage_loop import run_plan, run_stages
 from peermr.client.planning import Plan
 from peermr.errors import Refused
-from peermr.storage.output.claims import open_output
 from peermr_protocol.records.attempts import Failure, Receipt, Verdict
-from peermr_protocol.records.lineage import Basis, advance, one_skip_too_many
-from peermr_protocol.records.outcomes import ended_status, initial_status
+from peermr_protocol.records.lineage import Basis
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import JobStatus
 
@@ -54,38 +53,33 @@ def is_local(context: Any) -> bool:
 
 
 def run_on_spark(plan: Plan, context: Any) -> JobStatus:
-    spec = plan.claim(owned=True)
-    store = open_output(spec.claim)
-    verdict = Verdict("cancelled")  # stands if the run is interrupted
+    return run_plan(plan, partial(_run_job, context))
+
+
+def _run_job(context: Any, spec: JobSpec) -> Verdict:
     try:
-        verdict = _run_stages(spec, context)
+        return run_stages(spec, partial(_run_stage, context, context.broadcast(spec)))
     except _spark_errors() as error:
-        verdict = Verdict("failed", failure=_failure_of(error))
-    finally:
-        verdict = store.conclude(verdict)
-    return ended_status(initial_status(spec), verdict, time.time())
+        return Verdict("failed", failure=_failure_of(error))
 
 
-def _run_stages(spec: JobSpec, context: Any) -> Verdict:
-    shared_spec = context.broadcast(spec)
-    basis = Basis()
-    for number, stage in enumerate(spec.stages):
-        tasks = spark_tasks.StageTasks(shared_spec, number, basis)
-        results = context.parallelize(range(stage.maps), stage.maps).flatMap(tasks.map)
-        if stage.reducers:
-            shuffled = results.partitionBy(stage.reducers, int)  # the key is the reducer's number
-            results = shuffled.mapPartitionsWithIndex(tasks.reduce)
-        receipts: list[Receipt] = results.collect()
-        if len({receipt.digest for receipt in receipts}) > 1:
-            cause = (
-                "Spark ran a map again and it gave other pairs, so the reducers saw different "
-                "inputs; run the job again, or make its mapper deterministic"
-            )
-            return Verdict("failed", failure=Failure("region", cause))
-        basis = advance(basis, stage, receipts)
-        if failure := one_skip_too_many(basis.tally.skipped, spec.skip_bad_records):
-            return Verdict("failed", failure=failure)
-    return basis.verdict()
+def _run_stage(
+    context: Any, shared_spec: Any, number: int, basis: Basis
+) -> list[Receipt] | Failure:
+    stage = shared_spec.value.stages[number]
+    tasks = spark_tasks.StageTasks(shared_spec, number, basis)
+    results = context.parallelize(range(stage.maps), stage.maps).flatMap(tasks.map)
+    if stage.reducers:
+        shuffled = results.partitionBy(stage.reducers, int)  # the key is the reducer's number
+        results = shuffled.mapPartitionsWithIndex(tasks.reduce)
+    receipts: list[Receipt] = results.collect()
+    if len({receipt.digest for receipt in receipts}) > 1:
+        cause = (
+            "Spark ran a map again and it gave other pairs, so the reducers saw different "
+            "inputs; run the job again, or make its mapper deterministic"
+        )
+        return Failure("region", cause)
+    return receipts
 
 
 def _check_installed() -> None:

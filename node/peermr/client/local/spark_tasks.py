@@ -17,8 +17,13 @@ from peermr.engine.runner import TaskRunner, Workspace
 from peermr.engine.sort.runs import Region, find_regions
 from peermr.storage.output.claims import open_output
 from peermr_protocol import wire
-from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Order, Receipt, TaskKind
-from peermr_protocol.records.lineage import Basis, add_tallies, digest_of, map_order
+from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Receipt, TaskKind
+from peermr_protocol.records.lineage import (
+    Basis,
+    map_order,
+    map_totals,
+    reduce_order,
+)
 
 T = TypeVar("T")
 
@@ -56,12 +61,7 @@ class StageTasks:
     def reduce(self, index: int, items: Iterable[tuple[int, MapOutput | _Piece]]) -> list[Receipt]:
         with self._runner() as (runner, folder):
             outputs, regions = _assemble((item for _, item in items), folder / "regions")
-            order = Order(
-                self._attempt("reduce", index),
-                self.basis.tally.counters,
-                digest=digest_of(output.digest for output in outputs),
-                map_tally=add_tallies(output.tally for output in outputs),
-            )
+            order = reduce_order(self.basis, self._attempt("reduce", index), map_totals(outputs))
             return [_checked(runner.run_reduce(order, regions))]
 
     @contextmanager

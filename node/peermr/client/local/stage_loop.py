@@ -1,31 +1,66 @@
-"""A whole job in this process, task by task, giving the bytes that a cluster would."""
+"""The one loop over a job's stages for engines without peermr nodes, and its in-process engine.
+
+An engine only says how a stage's tasks are run. All of them give the bytes that a cluster would.
+"""
 
 import sys
+import time
+from collections.abc import Callable
 from contextlib import closing, redirect_stdout
+from functools import partial
 from pathlib import Path
 
+from peermr.client.planning import Plan
 from peermr.engine.runner import TaskRunner, Workspace
 from peermr.engine.sort.runs import Region, find_regions
 from peermr.job.definition import Job
+from peermr.storage.output.claims import open_output
 from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import (
     Attempt,
     Failure,
     MapOutput,
-    Order,
     Receipt,
     TaskKind,
     Verdict,
 )
 from peermr_protocol.records.lineage import (
     Basis,
-    add_tallies,
     advance,
-    digest_of,
     map_order,
+    map_totals,
     one_skip_too_many,
+    reduce_order,
 )
+from peermr_protocol.records.outcomes import ended_status, initial_status
 from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.status import JobStatus
+
+# From a stage's number and its basis to a receipt for each of its parts, in order.
+RunStage = Callable[[int, Basis], list[Receipt] | Failure]
+
+
+def run_plan(plan: Plan, work: Callable[[JobSpec], Verdict]) -> JobStatus:
+    """Claim the output, do the work, and publish or discard what it staged."""
+    spec = plan.claim(owned=True)
+    verdict = Verdict("cancelled")  # stands if the run is interrupted
+    try:
+        verdict = work(spec)
+    finally:
+        verdict = open_output(spec.claim).conclude(verdict)
+    return ended_status(initial_status(spec), verdict, time.time())
+
+
+def run_stages(spec: JobSpec, run_stage: RunStage) -> Verdict:
+    basis = Basis()
+    for number, stage in enumerate(spec.stages):
+        receipts = run_stage(number, basis)
+        if isinstance(receipts, Failure):
+            return Verdict("failed", failure=receipts)
+        basis = advance(basis, stage, receipts)
+        if failure := one_skip_too_many(basis.tally.skipped, spec.skip_bad_records):
+            return Verdict("failed", failure=failure)
+    return basis.verdict()
 
 
 def run_sequentially(
@@ -38,18 +73,12 @@ def run_sequentially(
     folder = folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
     runner = TaskRunner(spec, Workspace(folder / "code", folder, staging), job)
-    basis = Basis()
     with closing(runner), redirect_stdout(sys.stderr):
-        for number, stage in enumerate(spec.stages):
-            receipts = _run_stage(spec, runner, basis, number, folder)
-            if isinstance(receipts, Failure):
-                return Verdict("failed", failure=receipts)
-            basis = advance(basis, stage, receipts)
-    return basis.verdict()
+        return run_stages(spec, partial(_run_stage, spec, runner, folder))
 
 
 def _run_stage(
-    spec: JobSpec, runner: TaskRunner, basis: Basis, number: int, folder: Path
+    spec: JobSpec, runner: TaskRunner, folder: Path, number: int, basis: Basis
 ) -> list[Receipt] | Failure:
     stage = spec.stages[number]
 
@@ -72,17 +101,14 @@ def _run_stage(
         else:
             receipts.append(result)
 
-    digest = digest_of(output.digest for output in outputs)
-    map_tally = add_tallies(output.tally for output in outputs)
+    totals = map_totals(outputs)
     for reducer in range(stage.reducers):
         regions = [
             Region(index, str(path), offset, size)
             for index, path in enumerate(paths)
             for offset, size in find_regions(path, reducer)
         ]
-        order = Order(
-            attempt("reduce", reducer), basis.tally.counters, digest=digest, map_tally=map_tally
-        )
+        order = reduce_order(basis, attempt("reduce", reducer), totals)
         receipt = runner.run_reduce(order, regions)
         if isinstance(receipt, Failure):
             return receipt
