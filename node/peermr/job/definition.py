@@ -137,6 +137,10 @@ class Job:
         """For functions: the user's own classes, of which its inputs and outputs may be made."""
 
 
+# Stored pickles name these by their public place, which outlasts any move.
+Step.__module__ = Job.__module__ = "peermr"
+
+
 def job_from_module(module: ModuleType) -> Job:
     """Gather what a job file defines."""
     names = {name: value for name, value in vars(module).items() if value is not None}

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from peermr.errors import Refused
 from peermr.job.definition import Job, job_from_module
-from peermr.job.modules import import_job_file, inside, is_reserved, modules_from
+from peermr.job.imports import module_files, with_local_imports
+from peermr.job.modules import import_job_file, inside, modules_from
 from peermr.job.task_context import TaskInfo, running
 from peermr.job.tracebacks import summarize, user_traceback
 from peermr.job.typos import check_spelling
@@ -61,7 +62,7 @@ def pack_job_file(path: str | os.PathLike[str], job: Job) -> Packed:
     """A job file's source, its local imports and its FILES; and the files too large to embed."""
     file = Path(path).resolve()
     loaded = (getattr(module, "__file__", None) for module in job.modules.values())
-    sources = _with_local_imports([file, *map(Path, filter(None, loaded))], file.parent)
+    sources = with_local_imports([file, *map(Path, filter(None, loaded))], file.parent)
     return _pack(file.parent, file.name, None, sources, job.files)
 
 
@@ -72,8 +73,8 @@ def pack_job(job: Job) -> Packed:
     pickled, imports, roots = pickle_job(job)
     sources: dict[str, Path] = {}
     for root in roots:
-        found = [file for name in imports for file in _module_files(name, root)]
-        sources = _with_local_imports(found, root) | sources
+        found = [file for name in imports for file in module_files(name, root)]
+        sources = with_local_imports(found, root) | sources
     return _pack(Path.cwd(), _PICKLE_NAME, pickled, sources, job.files)
 
 
@@ -134,53 +135,6 @@ def side_files(names: Iterable[str], folder: Path) -> Iterator[tuple[str, Path]]
                 yield os.path.relpath(file, folder), file
 
 
-def _with_local_imports(files: Iterable[Path], root: Path) -> dict[str, Path]:
-    """These files and all that they import from `root`, also inside functions."""
-    found: dict[str, Path] = {}
-    waiting = list(files)
-    while waiting:
-        file = waiting.pop()
-        name = os.path.relpath(file, root)
-        if name not in found:
-            found[name] = file
-            for module in _imports_in(file, Path(name).parent.parts):
-                waiting += _module_files(module, root)
-                _warn_if_hidden(module, root, file)
-    return dict(sorted(found.items()))
-
-
-def _warn_if_hidden(module: str, root: Path, importer: Path) -> None:
-    twin = root / f"{module.partition('.')[0]}.py"
-    if twin.stem in sys.stdlib_module_names and twin != importer and twin.is_file():
-        text = f"it gets Python's own {twin.stem}, not {twin}; rename yours to use it"
-        warnings.warn_explicit(text, UserWarning, str(importer), lineno=0)
-
-
 def _parse(file: Path) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):
         return ast.parse(file.read_bytes())
-
-
-def _imports_in(file: Path, package: tuple[str, ...]) -> Iterator[str]:
-    try:
-        tree = _parse(file)
-    except (OSError, SyntaxError, ValueError):
-        return  # reported when it is packed, or when a task imports it
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = package[: len(package) + 1 - node.level] if node.level else ()
-            for alias in node.names:
-                yield ".".join([*base, *filter(None, [node.module]), alias.name])
-
-
-def _module_files(module: str, root: Path) -> list[Path]:
-    """The files in `root` that importing this dotted name would run."""
-    if is_reserved(module):
-        return []
-    files = []
-    for part in module.split("."):
-        files += [root / f"{part}.py", root / part / "__init__.py"]
-        root /= part
-    return [file for file in files if file.is_file()]

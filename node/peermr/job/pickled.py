@@ -5,13 +5,11 @@ Values are later pickled by the plain pickle, which finds a class by its module 
 loading a job also puts its classes under those names.
 """
 
-import dis
 import importlib
 import io
 import marshal
 import pickle
 import sys
-from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -21,8 +19,10 @@ import cloudpickle
 
 from peermr.errors import Refused
 from peermr.job.definition import Job
+from peermr.job.imports import imports_in
 from peermr.job.modules import is_reserved, root_of
 from peermr.job.tracebacks import is_library
+from peermr.stored_pickles import StoredUnpickler
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -39,7 +39,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, type | FunctionType) and value.__module__ in self._local:
             self.modules.add(value.__module__)
             if isinstance(value, FunctionType):
-                self.imports.update(_imports_in(value.__code__))
+                package = value.__globals__.get("__package__") or ""
+                self.imports.update(imports_in(value.__code__, package))
             elif value.__qualname__.isidentifier():
                 self.classes.append(value)
         return super().reducer_override(value)
@@ -80,7 +81,7 @@ def pickle_job(job: Job) -> tuple[bytes, list[str], list[Path]]:
 
 def unpickle_job(path: Path, undo: ExitStack) -> Job:
     with path.open("rb") as file:
-        unpickler = pickle.Unpickler(file)
+        unpickler = StoredUnpickler(file)
         (steps, reader), classes = unpickler.load(), unpickler.load()
     for kind in classes:
         names = vars(_home_of(kind.__module__, path.parent, undo))
@@ -101,14 +102,3 @@ def _home_of(name: str, folder: Path, undo: ExitStack) -> ModuleType:
         sys.modules[name] = ModuleType(name)
         undo.callback(sys.modules.pop, name, None)
     return sys.modules[name]
-
-
-def _imports_in(code: CodeType) -> Iterator[str]:
-    module = ""
-    for instruction in dis.get_instructions(code):
-        if instruction.opname == "IMPORT_NAME":
-            yield (module := instruction.argval)
-        elif instruction.opname == "IMPORT_FROM":
-            yield f"{module}.{instruction.argval}"
-        elif isinstance(instruction.argval, CodeType):
-            yield from _imports_in(instruction.argval)

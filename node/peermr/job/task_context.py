@@ -87,3 +87,7 @@ def running(info: TaskInfo) -> Iterator[Counters]:
     finally:
         _info = outer_info
         count_into(outer_counters)
+
+
+# Stored pickles name these by their public place, which outlasts any move.
+TaskInfo.__module__ = task.__module__ = count.__module__ = "peermr"
