@@ -27,11 +27,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from lab import checks
-from lab.cluster import PEERMR, Cluster, Trouble
-from lab.faults import MODES, plan_faults
-from lab.network import MAX_MACHINES, Network, obstacle
-from lab.storm import Storm
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from tests.support.chaos import checks
+from tests.support.chaos.faults import MODES, plan_faults
+from tests.support.chaos.storm import Storm
+from tests.support.command import COMMAND
+from tests.support.network import MAX_MACHINES, obstacle
+from tests.support.nodes import Trouble
+from tests.support.watched import WatchedCluster
 
 EXAMPLES_FOLDER = Path(__file__).resolve().parents[1] / "examples"
 EXAMPLES = {
@@ -109,7 +113,8 @@ def make_reference(name: str, options: argparse.Namespace, folder: Path) -> Refe
         command = ["run", str(job), str(text), "-m", str(FILES), *EXAMPLES[name]]
     output = folder / f"sequential-{name}"
     if not output.exists():
-        run = subprocess.run([*PEERMR, *command, "-o", output, "--sequential"], capture_output=True)
+        sequential = [*COMMAND, *command, "-o", output, "--sequential"]
+        run = subprocess.run(sequential, capture_output=True)
         if run.returncode != 0:
             raise Trouble(f"the sequential run failed:\n{run.stderr.decode(errors='replace')}")
     return Reference(command, output)
@@ -122,13 +127,10 @@ def run_seed(
     output = folder / "output"
     with ExitStack() as stack:
         stack.callback(checks.check_no_processes)
-        network = stack.enter_context(Network(options.nodes)) if mode == "partition" else None
-        if network:
-            stack.enter_context(network.hub.entered())
-        machines = network.machines if network else ()
-        cluster = stack.enter_context(Cluster(folder, options.nodes, machines))
+        cluster = WatchedCluster(folder, options.nodes, in_namespaces=mode == "partition")
+        stack.enter_context(cluster)
         cluster.assemble()
-        storm = Storm(cluster, network, plan_faults(Random(seed), mode, options.faults), output)
+        storm = Storm(cluster, plan_faults(Random(seed), mode, options.faults), output)
         storm.run(reference.command, options.timeout)
         checks.check_output(output, reference.output, any_order=options.any_order)
         if not storm.landed:

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.faults.rig import GatedCluster, Job
+from tests.support.gated import GatedCluster, GatedJob
 
 
 @pytest.fixture
@@ -11,5 +11,5 @@ def cluster(tmp_path):
 
 @pytest.fixture
 def job(tmp_path, cluster):
-    with Job(tmp_path, cluster) as job:
+    with GatedJob(tmp_path, cluster) as job:
         yield job

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from scripts.lab.checks import check_output
-from scripts.lab.cluster import Trouble
+from tests.support.chaos.checks import check_output
 from tests.support.command import write
+from tests.support.nodes import Trouble
 
 CHAOS = Path(__file__).parents[2] / "scripts" / "chaos.py"
 

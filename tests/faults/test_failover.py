@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.faults.rig import await_no_job_files, kill_at_once
 from tests.support.command import finish, start
+from tests.support.nodes import await_no_job_files, kill_at_once
 
 
 def test_a_waiting_client_outlives_the_coordinator_and_then_another_node(cluster, job):

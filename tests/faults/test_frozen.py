@@ -2,9 +2,9 @@
 
 import psutil
 
-from tests.faults.rig import await_no_job_files, has_open, snapshot
 from tests.support.command import staged
-from tests.support.nodes import wait_until
+from tests.support.gated import has_open, snapshot
+from tests.support.nodes import await_no_job_files, wait_until
 
 
 def test_a_coordinator_that_wakes_late_changes_nothing(cluster, job):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.faults.rig import await_no_job_files, kill_at_once
+from tests.support.nodes import await_no_job_files, kill_at_once
 
 
 @pytest.fixture

@@ -4,9 +4,8 @@ import os
 
 import psutil
 
-from tests.faults.rig import await_no_job_files
 from tests.support.command import Gate, finish, staged, start, write
-from tests.support.nodes import is_alive, wait_until
+from tests.support.nodes import await_no_job_files, is_alive, wait_until
 
 
 def test_a_node_that_joins_takes_work_and_finishes_for_one_that_leaves(cluster, job):

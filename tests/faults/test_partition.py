@@ -1,22 +1,18 @@
 """Real links between network namespaces are cut, and healed while the job runs."""
 
-import pytest
+from tests.support.gated import GatedJob
+from tests.support.namespaces import needs_namespaces
+from tests.support.nodes import await_no_job_files
+from tests.support.watched import WatchedCluster
 
-from scripts.lab.cluster import Cluster
-from scripts.lab.network import Network, obstacle
-from tests.faults.rig import Job, await_no_job_files
 
-
-def test_both_sides_work_and_one_result_is_published(tmp_path, monkeypatch):
-    if reason := obstacle():
-        pytest.skip(reason)
+@needs_namespaces
+def test_both_sides_work_and_one_result_is_published(tmp_path):
     with (
-        Network(3) as network,
-        network.hub.entered(),
-        Cluster(tmp_path, 3, network.machines) as cluster,
-        Job(tmp_path, cluster) as job,
+        WatchedCluster(tmp_path, 3, in_namespaces=True) as cluster,
+        GatedJob(tmp_path, cluster.processes) as job,
     ):
-        monkeypatch.setenv("PEERMR_TOKEN", cluster.environment["PEERMR_TOKEN"])
+        network = cluster.network
         cluster.assemble()
         job.hold("reduce-5")
         job.submit(6, 6, random=True)
@@ -24,8 +20,8 @@ def test_both_sides_work_and_one_result_is_published(tmp_path, monkeypatch):
         alone = job.await_arrivals("reduce-5")[0].node
         for other in cluster.nodes:
             if other is not alone:
-                network.cut(alone.machine, other.machine)
-                network.cut(other.machine, alone.machine)
+                network.cut(alone.namespace, other.namespace)
+                network.cut(other.namespace, alone.namespace)
         # The others make the lost maps again, with other random keys, and so a rival result.
         assert job.await_arrivals("reduce-5", 2)[1].node is not alone
         assert job.repeated("map")

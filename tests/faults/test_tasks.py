@@ -7,9 +7,9 @@ import pytest
 
 from peermr import JobFailed
 from peermr_protocol.timing import SILENCE_SECONDS
-from tests.faults.rig import GatedCluster, Job, await_no_job_files, snapshot
 from tests.support.command import staged
-from tests.support.nodes import is_alive, wait_until
+from tests.support.gated import GatedCluster, GatedJob, snapshot
+from tests.support.nodes import await_no_job_files, is_alive, wait_until
 
 SLOTS = 4
 
@@ -116,7 +116,7 @@ def test_a_second_job_gets_half_of_the_slots_as_they_come_free(cluster, job, tmp
     job.hold("map")
     job.submit(10 * SLOTS, 2)
     job.await_arrivals("map", SLOTS)
-    with Job(tmp_path / "second", cluster) as second:
+    with GatedJob(tmp_path / "second", cluster) as second:
         second.hold("map")
         second.submit(10 * SLOTS, 2)
 

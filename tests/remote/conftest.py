@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.namespaces import Site
+from tests.support.site import Site
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,9 @@ import random
 from peermr_protocol.records.spec import BLOCK_BYTES
 from tests.remote.jobs import EXAMPLES, HeldJob, local_parts, write_books
 from tests.support.command import finish, read_parts, write
-from tests.support.namespaces import Site, needs_namespaces
+from tests.support.namespaces import needs_namespaces
 from tests.support.nodes import wait_until
+from tests.support.site import Site
 
 pytestmark = needs_namespaces
 
@@ -21,9 +22,9 @@ def test_host_names_and_ipv6(tmp_path):
             machine.ip(f"address add fd74::{number}/64 dev eth0 nodad")
         hosts = f"{site.network.machines[0].host} alpha.lab\nfd74::2 beta.lab\n"
         site.stand_ins["/etc/hosts"] = write(tmp_path / "hosts", hosts)
-        alpha = site.add("--listen", "0.0.0.0", "--advertise", "Alpha.lab")
-        beta = site.add("--listen", "[::]:7471", "--advertise", "beta.lab")
-        gamma = site.add("--listen", "[FD74:0::3]")
+        alpha = site.add(["--listen", "0.0.0.0", "--advertise", "Alpha.lab"])
+        beta = site.add(["--listen", "[::]:7471", "--advertise", "beta.lab"])
+        gamma = site.add(["--listen", "[FD74:0::3]"])
         addresses = ["alpha.lab:7470", "beta.lab:7471", "[fd74::3]:7470"]
         alpha.address, beta.address, gamma.address = addresses
         for node in site.nodes:
@@ -47,7 +48,7 @@ def test_an_advertised_address_that_cannot_be_reached_is_named(tmp_path):
     with Site(tmp_path, machines=2) as site:
         (first,) = site.start(1)
         wrong = f"{site.network.machines[1].host}:7999"
-        second = site.add("--advertise", wrong).start()
+        second = site.add(["--advertise", wrong]).start()
         advice = f"cannot reach this node at {wrong} (connection refused); open that port"
         wait_until(lambda: advice in second.log(), "the node to be told")
         assert advice in site.peermr("status", "--cluster", first.address).stdout

@@ -1,19 +1,18 @@
 """Real node processes on loopback, to start, freeze, kill and restart.
 
-with Cluster(tmp_path) as cluster:
+with ProcessCluster(tmp_path) as cluster:
     first, second, third = cluster.start(3, slots=1)
     cluster.coordinator().kill()
 """
 
 import asyncio
 import json
-import signal
 import socket
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -22,16 +21,23 @@ from peermr.errors import ClusterUnreachable
 from peermr.net.remote import Remote
 from peermr.net.token import load_token
 from peermr_protocol.records.messages import Status, Watch
+from tests.support import command
 
 PATIENCE_SECONDS = 60
+POLL_SECONDS = 0.02
+
+
+class Trouble(AssertionError):
+    """The cluster did not do what it should."""
 
 
 def wait_until(condition, what="the condition", timeout_seconds=PATIENCE_SECONDS):
     """Poll until `condition()` is true, and return its value."""
     deadline = time.monotonic() + timeout_seconds
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        if time.monotonic() > deadline:
+            raise Trouble(f"gave up waiting for {what}")
+        time.sleep(POLL_SECONDS)
     return value
 
 
@@ -53,15 +59,22 @@ class NodeProcess:
     def __init__(self, folder, *, env=None, prefix=(), **settings):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
+        self.name = self.folder.name
         self.data_dir = self.folder / "data"
         self.settings = {"slots": 1, "data_dir": str(self.data_dir), **settings}
         self.env = env
         self.prefix = prefix
+        self.has_own_session = False
         self.process = None
-        # Bound here, so that the address is known and can be dialled before the node is up.
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self._listener.getsockname()[1]
-        self.address = f"127.0.0.1:{self.port}"
+        self.should_run = False
+        self._frozen = []
+        self._log_start = 0
+        self._stack = ExitStack()
+        self.address = self._reserve_address()
+
+    @property
+    def port(self):
+        return int(self.address.rpartition(":")[2])
 
     @property
     def pid(self):
@@ -71,27 +84,26 @@ class NodeProcess:
     def running(self):
         return self.process is not None and self.process.poll() is None
 
+    @property
+    def is_awake(self):
+        return self.should_run and not self._frozen
+
     def start(self):
         """Start, or start again on the same address and data folder."""
-        assert not self.running
-        listener = self._listener or wait_until(self._bind_again, f"port {self.port} to be free")
-        self._listener = None
-        with listener, (self.folder / "node.log").open("ab") as log:
+        # It listens from here on, so that the node can be dialled before it is up.
+        with socket.create_server(("127.0.0.1", self.port)) as listener:
             config = {**self.settings, "listen_fd": listener.fileno()}
-            self.process = subprocess.Popen(
-                [*self.prefix, sys.executable, "-P", "-m", "peermr.daemon", json.dumps(config)],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=self.env,
+            return self._spawn(
+                [sys.executable, "-P", "-m", "peermr.daemon", json.dumps(config)],
                 pass_fds=[fd for name, fd in config.items() if name.endswith("_fd")],
             )
-        return self
 
     def kill(self):
+        self.should_run = False
         if self.running:
             self.process.kill()
             self.process.wait()
+        self.thaw()
 
     def restart(self):
         self.kill()
@@ -99,21 +111,38 @@ class NodeProcess:
 
     def terminate(self):
         """Ask it to leave, and return its exit status."""
+        self.should_run = False
         self.process.terminate()
-        return self.process.wait(PATIENCE_SECONDS)
+        wait_until(lambda: not self.running, f"{self.name} to leave on SIGTERM")
+        return self.process.returncode
 
-    def freeze(self):
-        """Stop the node's own process. Its workers run on."""
-        self.process.send_signal(signal.SIGSTOP)
+    def leave(self):
+        """Have it leave, even if it was started a moment ago, and check that it goes cleanly."""
+        # No program can answer a signal while its interpreter is still starting.
+        wait_until(lambda: "listening on" in self.log(self._log_start), f"{self.name} to start")
+        if status := self.terminate():
+            raise Trouble(f"{self.name} left with status {status} on SIGTERM")
+
+    def freeze(self, *, workers_too=False):
+        self._frozen = [psutil.Process(self.pid), *(self.descendants() if workers_too else ())]
+        for process in self._frozen:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
 
     def thaw(self):
-        self.process.send_signal(signal.SIGCONT)
+        for process in self._frozen:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
+        self._frozen = []
 
     def descendants(self):
         return psutil.Process(self.pid).children(recursive=True)
 
-    def log(self):
-        return (self.folder / "node.log").read_text(errors="replace")
+    def log(self, from_byte=0):
+        return (self.folder / "node.log").read_bytes()[from_byte:].decode(errors="replace")
+
+    def job_files(self):
+        return list((self.data_dir / "jobs").iterdir())
 
     def status(self, job=None):
         """The cluster's Status if this node coordinates, else None."""
@@ -122,12 +151,10 @@ class NodeProcess:
             return thread.submit(asyncio.run, self._ask_status(job)).result()
 
     def close(self):
-        if self._listener is not None:
-            self._listener.close()
-        if self.running:
-            descendants = self.descendants()
-            self.kill()
-            wait_until(lambda: not any(map(is_alive, descendants)), "the workers to exit")
+        self._stack.close()
+        descendants = self.descendants() if self.running else []
+        self.kill()
+        wait_until(lambda: not any(map(is_alive, descendants)), "the workers to exit")
 
     def __enter__(self):
         return self
@@ -135,9 +162,29 @@ class NodeProcess:
     def __exit__(self, *exception):
         self.close()
 
-    def _bind_again(self):
-        with suppress(OSError):
-            return socket.create_server(("127.0.0.1", self.port))
+    def _reserve_address(self):
+        # Bound but not listening: the node can take the port, and nobody else gets it while the
+        # node is down.
+        holder = self._stack.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{holder.getsockname()[1]}"
+
+    def _spawn(self, words, **options):
+        assert not self.running
+        with (self.folder / "node.log").open("ab") as log:
+            self._log_start = log.tell()
+            self.process = subprocess.Popen(
+                [*self.prefix, *words],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self.env,
+                start_new_session=self.has_own_session,
+                **options,
+            )
+        self.should_run = True
+        return self
 
     async def _ask_status(self, job):
         with suppress(ClusterUnreachable, TimeoutError):
@@ -149,28 +196,48 @@ class NodeProcess:
                 return answer if isinstance(answer, Status) else None
 
 
-class Cluster:
+class ProcessCluster:
     """Nodes that join each other. The end of `with` kills them; a failure prints their logs."""
 
     def __init__(self, folder):
         self.folder = Path(folder)
         self.nodes = []
+        self.prints_logs = True
+        self._join = []  # shared by the nodes' settings, so that each start has the newest list
+        self._stack = ExitStack()
 
     @property
     def addresses(self):
         """As `--cluster` takes them."""
         return ",".join(node.address for node in self.nodes)
 
+    def add(self, **settings):
+        """One more node, which is not yet started."""
+        node = NodeProcess(self._next_folder(), **{"join": self._join, **settings})
+        self._join.append(node.address)
+        return self._keep(node)
+
     def start(self, count=1, **settings):
         """Add nodes, wait until the coordinator counts all that run, and return the new ones."""
-        first = len(self.nodes)
-        new = [NodeProcess(self.folder / f"node-{first + n}", **settings) for n in range(count)]
-        self.nodes += new
+        new = [self.add(**settings) for _ in range(count)]
         for node in new:
-            node.settings.setdefault("join", [each.address for each in self.nodes])
             node.start()
         self.coordinator()
         return new
+
+    def revive(self):
+        """Start the nodes that a test has killed."""
+        for node in self.nodes:
+            if not node.running:
+                node.start()
+        self.coordinator()
+
+    def launch(self, *arguments, env=None, **options):
+        """Start a client command on this cluster. It is killed with the nodes."""
+        env = {"PEERMR_CLUSTER": self.addresses, **(env or {})}
+        client = self._stack.enter_context(command.start(*arguments, env=env, **options))
+        self._stack.callback(client.kill)
+        return client
 
     def coordinator(self, among=None):
         """Wait until one node coordinates exactly the running nodes (or `among`), and return it."""
@@ -192,8 +259,28 @@ class Cluster:
         return self
 
     def __exit__(self, kind, *exception):
+        self._stack.close()
         for node in self.nodes:
-            node.close()
-        for node in self.nodes:
-            if kind is not None and node.process is not None:
+            if kind is not None and self.prints_logs and node.process is not None:
                 print(f"--- {node.address}\n{node.log()}")
+
+    def _next_folder(self):
+        return self.folder / f"node-{len(self.nodes)}"
+
+    def _keep(self, node):
+        self.nodes.append(self._stack.enter_context(node))
+        return node
+
+
+Cluster = ProcessCluster
+
+
+def kill_at_once(nodes):
+    for node in nodes:
+        node.freeze()  # so that none lives to react to another's death
+    for node in nodes:
+        node.kill()
+
+
+def await_no_job_files(nodes):
+    wait_until(lambda: not any(n.job_files() for n in nodes), "the job's files to be removed")

@@ -6,8 +6,8 @@ from itertools import chain
 from pathlib import Path
 from statistics import median
 
-from scripts.race.contender import as_line, files_of, time_runs
-from scripts.race.workloads import WORKLOADS
+from scripts.benchmarks.contenders.common import as_line, files_of, time_runs
+from scripts.benchmarks.workloads import WORKLOADS
 
 
 def wordcount(lines: Iterable[str]) -> Iterable[str]:

@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from scripts.race.contender import time_runs
-from scripts.race.workloads import JOBS, WORKLOADS
+from scripts.benchmarks.contenders.common import time_runs
+from scripts.benchmarks.workloads import JOBS, WORKLOADS
 
 
 def run(workload: str, source: Path, output: Path) -> None:

@@ -14,10 +14,10 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
-from scripts.race.measure import Measurement, measure
-from scripts.race.workloads import WORKLOADS
+from scripts.benchmarks.measure import Measurement, measure
+from scripts.benchmarks.workloads import WORKLOADS
 
 HEADLINE = ("wordcount", "sort", "group")
 
@@ -83,7 +83,7 @@ def main() -> None:
         mean = statistics.geometric_mean(ratios)
         print(f"Over {', '.join(HEADLINE)}, PySpark takes {mean:.2f}× the time (geometric mean).")
     if arguments.chart:
-        from scripts.race.chart import draw
+        from scripts.benchmarks.chart import draw
 
         draw(results, arguments.chart)
 

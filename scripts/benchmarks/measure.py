@@ -29,7 +29,14 @@ def measure(
 ) -> Measurement:
     with tempfile.TemporaryDirectory(dir=source.parent) as folder:
         output, log = Path(folder, "output"), Path(folder, "log")
-        command = [sys.executable, "-m", f"scripts.race.{module}", workload, source, output]
+        command = [
+            sys.executable,
+            "-m",
+            f"scripts.benchmarks.contenders.{module}",
+            workload,
+            source,
+            output,
+        ]
         with log.open("w") as errors:
             process = psutil.Popen(
                 [*command, str(repeats)],

@@ -7,20 +7,15 @@ from pathlib import Path
 
 from peermr_protocol.records.messages import Ballot, Status
 from peermr_protocol.records.status import JobStatus
-
-from .cluster import POLL_SECONDS, Cluster, Trouble
-from .faults import Cure, Fault, strike
-from .network import Network
-from .watcher import running_job
+from tests.support.chaos.faults import Cure, Fault, strike
+from tests.support.nodes import POLL_SECONDS, Trouble
+from tests.support.watched import WatchedCluster, running_job
 
 
 class Storm:
-    def __init__(
-        self, cluster: Cluster, network: Network | None, faults: list[Fault], output: Path
-    ) -> None:
+    def __init__(self, cluster: WatchedCluster, faults: list[Fault], output: Path) -> None:
         self.landed = 0
         self._cluster = cluster
-        self._network = network
         self._faults = deque(faults)
         self._output = output
         self._cures: dict[Cure, float] = {}  # with the time at which each is due
@@ -39,7 +34,7 @@ class Storm:
                 raise Trouble(f"the job did not end in {timeout_seconds:g} s")
             self._cluster.check_nodes()
             self._cure(now)
-            if status := self._cluster.watcher.status(self._struck_at):
+            if status := self._cluster.status(self._struck_at):
                 self._narrate(status)
                 self._strike_if_due(status)
             time.sleep(POLL_SECONDS / 2)
@@ -66,13 +61,13 @@ class Storm:
 
     def _strike_if_due(self, status: Status) -> None:
         job, coordinator = running_job(status), self._cluster.coordinator(status)
-        if not self._faults or job is None or not coordinator.is_up or self._output.exists():
+        if not self._faults or job is None or not coordinator.is_awake or self._output.exists():
             return
         done, total = job.maps.done + job.reduces.done, job.maps.total + job.reduces.total
         if done < int(self._faults[0].progress * total):
             return
-        up = [node for node in self._cluster.nodes if node.is_up]
-        story, cure = strike(self._faults.popleft(), up, coordinator, self._network)
+        up = [node for node in self._cluster.nodes if node.is_awake]
+        story, cure = strike(self._faults.popleft(), up, coordinator, self._cluster.network)
         # Looked at afterwards, since the status may be out of date.
         has_landed = not self._output.exists()
         self.landed += has_landed

@@ -3,13 +3,15 @@
 import ctypes
 import json
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-from .cluster import Cluster, Trouble, becomes_true
+from tests.support.command import staged
+from tests.support.nodes import Trouble, wait_until
+from tests.support.watched import WatchedCluster
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -40,12 +42,11 @@ def _counters(output: Path) -> object:
     return json.loads((output / "_SUCCESS").read_bytes())["counters"]
 
 
-def check_no_files(cluster: Cluster, output: Path) -> None:
-    def left() -> list[Path]:
-        control = output.parent / ".peermr" / output.name
+def check_no_files(cluster: WatchedCluster, output: Path) -> None:
+    def left() -> list[object]:
         return [
-            *(path for path in control.iterdir() if path.suffix not in (".claim", ".decision")),
-            *(path for node in cluster.nodes for path in (node.data_dir / "jobs").iterdir()),
+            *staged(output),
+            *(path for node in cluster.nodes for path in node.job_files()),
             *cluster.temp.iterdir(),
         ]
 
@@ -73,6 +74,8 @@ def check_no_processes() -> None:
                 process.kill()
 
 
-def _check_empty(left: Callable[[], list[Path] | list[psutil.Process]], what: str) -> None:
-    if not becomes_true(lambda: not left()):
-        raise Trouble(f"{what} were left behind: {', '.join(map(str, left()))}")
+def _check_empty(left: Callable[[], Sequence[object]], what: str) -> None:
+    try:
+        wait_until(lambda: not left())
+    except Trouble:
+        raise Trouble(f"{what} were left behind: {', '.join(map(str, left()))}") from None

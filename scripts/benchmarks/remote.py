@@ -19,12 +19,11 @@ from pathlib import Path
 
 import psutil
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
-from scripts.lab.cluster import PEERMR, Cluster
-from scripts.lab.isolation import seeing
-from scripts.lab.network import Namespace, Network, obstacle
-from scripts.race.workloads import JOBS, records
+from scripts.benchmarks.workloads import JOBS, records
+from tests.support.network import BridgedNetwork, Namespace, obstacle
+from tests.support.watched import WatchedCluster
 
 MB = 1_000_000
 RECORDS_MB = 300  # at scale 1
@@ -33,7 +32,7 @@ GIGABIT = ("root", "tbf", "rate", "1gbit", "burst", "1mb", "latency", "20ms")
 
 
 @dataclass(frozen=True)
-class Run:
+class RemoteRun:
     seconds: float
     local_maps: int
     block_maps: int
@@ -43,67 +42,50 @@ class Run:
     worker_bytes: int
 
 
-class Site:
-    def __init__(self, network: Network, cluster: Cluster, home: Path) -> None:
-        self.network = network
-        self.cluster = cluster
-        self.home = home
+def run_job(cluster: WatchedCluster, job: str) -> RemoteRun:
+    nodes = [psutil.Process(node.pid) for node in cluster.nodes]
+    sent_before, started = _sent_bytes(cluster.network.hub), time.monotonic()
+    client_bytes = worker_bytes = 0
+    with (cluster.folder / "client.log").open("w") as log:
+        command = ["run", JOBS / f"{job}.py", "input", "-o", job, "--json"]
+        client = cluster.processes.launch(*command, stderr=log)
+    while client.poll() is None:
+        workers = [child for node in nodes for child in node.children(recursive=True)]
+        worker_bytes = max(worker_bytes, *(_peak_bytes(each.pid) for each in workers))
+        client_bytes = max(client_bytes, _peak_bytes(client.pid))
+        time.sleep(SAMPLE_SECONDS)
+    seconds = time.monotonic() - started
+    cluster.check_client(client)
+    attempts = json.loads(client.communicate()[0])["attempts"]
+    return RemoteRun(
+        seconds,
+        attempts["local_maps"],
+        attempts["block_maps"],
+        _sent_bytes(cluster.network.hub) - sent_before,
+        client_bytes,
+        max(_peak_bytes(node.pid) for node in nodes),
+        worker_bytes,
+    )
 
-    def run(self, job: str) -> Run:
-        command = [*PEERMR, "run", str(JOBS / f"{job}.py"), "input", "-o", job, "--json"]
-        nodes = [psutil.Process(node.process.pid) for node in self.cluster.nodes if node.process]
-        sent_before, started = _sent_bytes(self.network.hub), time.monotonic()
-        client_bytes = worker_bytes = 0
-        with (self.home / f"{job}.log").open("w+") as log:
-            client = subprocess.Popen(
-                [*command, "--cluster", self.cluster.addresses],
-                cwd=self.home,
-                env=self.cluster.environment,
-                stdout=subprocess.PIPE,
-                stderr=log,
-            )
-            while client.poll() is None:
-                workers = [child for node in nodes for child in node.children(recursive=True)]
-                worker_bytes = max(worker_bytes, *(_peak_bytes(each.pid) for each in workers))
-                client_bytes = max(client_bytes, _peak_bytes(client.pid))
-                time.sleep(SAMPLE_SECONDS)
-        seconds = time.monotonic() - started
-        if client.returncode:
-            raise SystemExit(f"{job} failed:\n{Path(log.name).read_text()[-2000:]}")
-        attempts = json.loads(client.communicate()[0])["attempts"]
-        return Run(
-            seconds,
-            attempts["local_maps"],
-            attempts["block_maps"],
-            _sent_bytes(self.network.hub) - sent_before,
-            client_bytes,
-            max(_peak_bytes(node.pid) for node in nodes),
-            worker_bytes,
-        )
 
-    def limit_links(self) -> None:
-        """Each machine sends and receives at most 1 Gbit/s, and the client sends no more."""
-        hub = self.network.hub
-        ends = [(hub, "hub")]
-        for number, machine in enumerate(self.network.machines, 1):
-            ends += [(machine, "eth0"), (hub, f"to{number}")]
-        for place, device in ends:
-            shape = ["tc", "qdisc", "add", "dev", device, *GIGABIT]
-            subprocess.run([*place.prefix, *shape], check=True)
+def limit_links(network: BridgedNetwork) -> None:
+    """Each machine sends and receives at most 1 Gbit/s, and the client sends no more."""
+    ends = [(network.hub, "hub")]
+    for number, machine in enumerate(network.machines, 1):
+        ends += [(machine, "eth0"), (network.hub, f"to{number}")]
+    for place, device in ends:
+        subprocess.run([*place.prefix, "tc", "qdisc", "add", "dev", device, *GIGABIT], check=True)
 
 
 @contextmanager
-def fresh_site(nodes: int, input_mb: int) -> Iterator[Site]:
-    with tempfile.TemporaryDirectory(prefix="peermr-") as folder, Network(nodes) as network:
-        home, nothing = Path(folder, "home"), Path(folder, "nothing")
-        home.mkdir()
-        nothing.mkdir()
-        records(home / "input", input_mb / RECORDS_MB)
-        for machine in network.machines:
-            machine.prefix += seeing({home: nothing})
-        with network.hub.entered(), Cluster(Path(folder), nodes, network.machines) as cluster:
-            cluster.assemble()
-            yield Site(network, cluster, home)
+def fresh_site(nodes: int, input_mb: int) -> Iterator[WatchedCluster]:
+    with (
+        tempfile.TemporaryDirectory(prefix="peermr-") as folder,
+        WatchedCluster(folder, nodes, in_namespaces=True) as cluster,
+    ):
+        records(cluster.processes.home / "input", input_mb / RECORDS_MB)
+        cluster.assemble()
+        yield cluster
 
 
 def _peak_bytes(pid: int) -> int:
@@ -126,7 +108,7 @@ def measure_blocks(sizes_mb: list[int]) -> None:
     for size_mb in sizes_mb:
         with fresh_site(6, size_mb) as site:
             for job in ("sort", "grep"):
-                run = site.run(job)
+                run = run_job(site, job)
                 peaks = (run.client_bytes, run.node_bytes, run.worker_bytes)
                 cells = [
                     f"{size_mb:,} MB",
@@ -143,8 +125,8 @@ def measure_link() -> None:
     for is_limited in (False, True):
         with fresh_site(3, RECORDS_MB) as site:
             if is_limited:
-                site.limit_links()
-            seconds = site.run("sort").seconds
+                limit_links(site.network)
+            seconds = run_job(site, "sort").seconds
         print(f"| {'1 Gbit/s' if is_limited else 'no limit'} | {seconds:.1f} s |", flush=True)
 
 

@@ -10,6 +10,7 @@ With no name, all four are measured.
 
 import argparse
 import json
+import os
 import shutil
 import signal
 import sys
@@ -23,10 +24,12 @@ from pathlib import Path
 from random import Random
 from statistics import median
 
-from lab.cluster import Cluster, Node, Trouble, becomes_true
-from lab.watcher import running_job
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
-SORT = Path(__file__).resolve().parents[1] / "examples" / "sort.py"
+from tests.support.nodes import NodeProcess, Trouble, wait_until
+from tests.support.watched import WatchedCluster, running_job
+
+SORT = Path(__file__).resolve().parents[2] / "examples" / "sort.py"
 SLOWDOWN = 10
 
 # Its tasks sleep, so that nodes which share a few cores behave like separate machines.
@@ -51,12 +54,12 @@ def reducer(offset, lines):
 
 
 @contextmanager
-def make_cluster(size: int) -> Iterator[Cluster]:
+def make_cluster(size: int) -> Iterator[WatchedCluster]:
     with (
         tempfile.TemporaryDirectory(prefix="peermr-benchmark-") as folder,
-        Cluster(Path(folder), size) as cluster,
+        WatchedCluster(Path(folder), size) as cluster,
     ):
-        cluster.watcher.ask_seconds = 0.1  # any oftener would show in the times
+        cluster.ask_seconds = 0.1  # any oftener would show in the times
         yield cluster
 
 
@@ -71,7 +74,7 @@ def sleeping_job(folder: Path, maps: int, reducers: int, task_seconds: float) ->
 
 
 def time_job(
-    cluster: Cluster, command: Sequence[str], meanwhile: Callable[[], None] = lambda: None
+    cluster: WatchedCluster, command: Sequence[str], meanwhile: Callable[[], None] = lambda: None
 ) -> tuple[float, object]:
     """The command's time, and its output's checksums."""
     output = cluster.folder / "output"
@@ -85,11 +88,6 @@ def time_job(
     return seconds, parts
 
 
-def wait_for(condition: Callable[[], object], what: str) -> None:
-    if not becomes_true(condition):
-        raise Trouble(f"gave up waiting for {what}")
-
-
 def report(label: str, seconds: Sequence[float], baseline: Sequence[float] = ()) -> None:
     line = f"{label:<48}median {median(seconds):6.2f} s"
     line += f"  ({min(seconds):.2f} to {max(seconds):.2f}, {len(seconds)} runs)"
@@ -98,7 +96,9 @@ def report(label: str, seconds: Sequence[float], baseline: Sequence[float] = ())
     )
 
 
-def measure_failover(options: argparse.Namespace, name: str, hurt: Callable[[Node], None]) -> None:
+def measure_failover(
+    options: argparse.Namespace, name: str, hurt: Callable[[NodeProcess], None]
+) -> None:
     with make_cluster(5) as cluster:
         cluster.assemble()
         # Far longer than the measurement, which ends the cluster with the job unfinished.
@@ -108,18 +108,18 @@ def measure_failover(options: argparse.Namespace, name: str, hurt: Callable[[Nod
     report(f"{name} of the coordinator to the next task", gaps)
 
 
-def time_failover(cluster: Cluster, hurt: Callable[[Node], None]) -> float:
+def time_failover(cluster: WatchedCluster, hurt: Callable[[NodeProcess], None]) -> float:
     def await_starts(since: float, count: int) -> list[float]:
         def starts() -> list[float]:
             lines = (cluster.folder / "starts").read_text().split("\n")[:-1]
             return sorted(at for at in map(float, lines) if at > since)
 
-        wait_for(lambda: len(starts()) >= count, "tasks to start")
+        wait_until(lambda: len(starts()) >= count, "tasks to start")
         return starts()[:count]
 
     slots = len(cluster.nodes)
     await_starts(time.monotonic(), 10 * slots)
-    status = cluster.watcher.status(0)
+    status = cluster.status(0)
     assert status is not None
     hurt_at = time.monotonic()
     hurt(cluster.coordinator(status))
@@ -134,7 +134,7 @@ def time_failover(cluster: Cluster, hurt: Callable[[Node], None]) -> float:
 def measure_slow_node(options: argparse.Namespace) -> None:
     def times(slowdown: int, *flags: str) -> list[float]:
         with make_cluster(4) as cluster:
-            cluster.nodes[0].environment["SLOWDOWN"] = str(slowdown)
+            cluster.nodes[0].env = os.environ | {"SLOWDOWN": str(slowdown)}
             cluster.assemble()
             command = [*sleeping_job(cluster.folder, 16, 4, 1.0), *flags]
             # Sleeps hardly vary.
@@ -174,16 +174,16 @@ def measure_restart(options: argparse.Namespace) -> None:
     report("the coordinator restarted", of_coordinator, undisturbed)
 
 
-def restart_node(cluster: Cluster, *, coordinator: bool) -> None:
+def restart_node(cluster: WatchedCluster, *, coordinator: bool) -> None:
     """Once half of the maps are done."""
     since = time.monotonic()
 
     def is_halfway() -> bool:
-        job = running_job(cluster.watcher.status(since))
+        job = running_job(cluster.status(since))
         return job is not None and 2 * job.maps.done >= job.maps.total
 
-    wait_for(is_halfway, "the sort to be half done; it may be too small to catch")
-    status = cluster.watcher.status(since)
+    wait_until(is_halfway, "the sort to be half done; it may be too small to catch")
+    status = cluster.status(since)
     assert status is not None
     leader = cluster.coordinator(status)
     node = next(node for node in cluster.nodes if (node is leader) == coordinator)
@@ -192,8 +192,10 @@ def restart_node(cluster: Cluster, *, coordinator: bool) -> None:
 
 
 MEASUREMENTS: dict[str, Callable[[argparse.Namespace], None]] = {
-    "kill": partial(measure_failover, name="SIGKILL", hurt=Node.kill),
-    "stop": partial(measure_failover, name="SIGSTOP", hurt=partial(Node.freeze, workers_too=True)),
+    "kill": partial(measure_failover, name="SIGKILL", hurt=NodeProcess.kill),
+    "stop": partial(
+        measure_failover, name="SIGSTOP", hurt=partial(NodeProcess.freeze, workers_too=True)
+    ),
     "slow": measure_slow_node,
     "restart": measure_restart,
 }

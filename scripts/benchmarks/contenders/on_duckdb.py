@@ -4,8 +4,8 @@ from pathlib import Path
 
 import duckdb
 
-from scripts.race.contender import time_runs
-from scripts.race.workloads import WORKLOADS
+from scripts.benchmarks.contenders.common import time_runs
+from scripts.benchmarks.workloads import WORKLOADS
 
 READ = "read_csv($source, header=false, quote='', escape='', auto_detect=false, {})"
 LINES = READ.format("delim='\x01', columns={'line': 'VARCHAR'}")

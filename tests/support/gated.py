@@ -12,9 +12,9 @@ from pathlib import Path
 
 import peermr
 from peermr.storage.files import write_atomically
-from tests.faults.gating.gates import HOLD
 from tests.support.command import read_parts, staged
-from tests.support.nodes import PATIENCE_SECONDS, Cluster, wait_until
+from tests.support.gating.gates import HOLD
+from tests.support.nodes import PATIENCE_SECONDS, ProcessCluster, wait_until
 
 GATING = Path(__file__).parent / "gating"
 LINES = [f"line-{n} w{n % 7} w{n % 101}" for n in range(600)]
@@ -22,8 +22,8 @@ LINES = [f"line-{n} w{n % 7} w{n % 101}" for n in range(600)]
 Arrival = namedtuple("Arrival", "gate node pid")
 
 
-class GatedCluster(Cluster):
-    """Its nodes' own gates are those of the Job with the same folder."""
+class GatedCluster(ProcessCluster):
+    """Its nodes' own gates are those of the GatedJob with the same folder."""
 
     def start(self, count=1, *, python_path=(), **settings):
         gates = self.folder / "gates"
@@ -33,7 +33,7 @@ class GatedCluster(Cluster):
         return super().start(count, env=env, **settings)
 
 
-class Job:
+class GatedJob:
     def __init__(self, folder, cluster):
         self.folder = Path(folder)
         self.input = self.folder / "input.txt"
@@ -135,20 +135,6 @@ class Job:
         assert sorted(b"".join(read_parts(self.output)).decode().splitlines()) == sorted(LINES)
         assert status.tally.counters == {"lines": len(LINES), "keys": len(LINES)}
         return status
-
-
-def kill_at_once(nodes):
-    for node in nodes:
-        node.freeze()  # so that none lives to react to another's death
-    for node in nodes:
-        node.kill()
-
-
-def await_no_job_files(nodes):
-    def is_clean(node):
-        return not any((node.data_dir / "jobs").iterdir())
-
-    wait_until(lambda: all(map(is_clean, nodes)), "the job's files to be removed")
 
 
 def snapshot(output):

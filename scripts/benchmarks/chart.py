@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from scripts.race.measure import Measurement
+from scripts.benchmarks.measure import Measurement
 
 
 def draw(results: dict[str, dict[str, Measurement]], path: Path) -> None:

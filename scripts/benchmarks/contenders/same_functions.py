@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from scripts.race.contender import as_line, files_of, job_of, time_runs
+from scripts.benchmarks.contenders.common import as_line, files_of, job_of, time_runs
 
 
 def run(workload: str, source: Path, output: Path) -> None:

@@ -11,7 +11,7 @@ import dask.bag
 import dask.dataframe
 from dask.distributed import Client, LocalCluster
 
-from scripts.race.contender import as_line, time_runs
+from scripts.benchmarks.contenders.common import as_line, time_runs
 
 BLOCK = "40MB"
 

@@ -16,7 +16,7 @@ import psutil
 
 import peermr
 
-WORDCOUNT = Path(__file__).with_name("race") / "jobs" / "wordcount.py"
+WORDCOUNT = Path(__file__).with_name("jobs") / "wordcount.py"
 MB = 1_000_000
 
 

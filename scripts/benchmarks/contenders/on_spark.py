@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pyspark import SparkConf, SparkContext
 
-from scripts.race.contender import as_line, files_of, job_of, time_runs
+from scripts.benchmarks.contenders.common import as_line, files_of, job_of, time_runs
 
 PARTITIONS = 4
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import Random
 
-from .cluster import Node
-from .network import Network
+from tests.support.network import BridgedNetwork
+from tests.support.nodes import NodeProcess, kill_at_once
 
 MODES = {
     "mixed": "kill, restart, stop and dismiss any nodes",
@@ -55,7 +55,7 @@ def plan_faults(random: Random, mode: str, count: int) -> list[Fault]:
 
 
 def strike(
-    fault: Fault, up: list[Node], coordinator: Node, network: Network | None
+    fault: Fault, up: list[NodeProcess], coordinator: NodeProcess, network: BridgedNetwork | None
 ) -> tuple[str, Cure | None]:
     """Hurt some of the nodes that are up. Returns what happened, and how it is to end."""
     random = Random(fault.seed)
@@ -65,9 +65,7 @@ def strike(
         return story, Cure(random.choice(_PAUSE_SECONDS[1:]), "heal all links", network.heal)
     if fault.kind == "wipe-out":
         survivor = random.choice([node for node in up if node is not coordinator])
-        for node in up:
-            if node is not survivor:
-                node.kill()
+        kill_at_once([node for node in up if node is not survivor])
         return f"SIGKILL every node but {survivor.name}", None
 
     node = coordinator if fault.at_coordinator else random.choice(up)
@@ -86,15 +84,14 @@ def strike(
     return f"SIGKILL {name}", restart if fault.kind == "restart" or is_last else None
 
 
-def _cut(kind: str, nodes: list[Node], network: Network) -> str:
+def _cut(kind: str, nodes: list[NodeProcess], network: BridgedNetwork) -> str:
     bridge = nodes.pop() if kind == "bridged" and len(nodes) > 2 else None
     left, right = nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]
     for one in left:
         for other in right:
-            assert one.machine and other.machine
-            network.cut(one.machine, other.machine)
+            network.cut(one.namespace, other.namespace)
             if kind != "one-way":
-                network.cut(other.machine, one.machine)
+                network.cut(other.namespace, one.namespace)
     these, those = (" ".join(sorted(node.name for node in side)) for side in (left, right))
     if kind == "one-way":
         return f"drop what {these} send to {those}"

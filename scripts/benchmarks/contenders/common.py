@@ -10,11 +10,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from scripts.race.workloads import WORKLOADS
+from scripts.benchmarks.workloads import WORKLOADS
 
 
 def job_of(workload: str) -> ModuleType:
-    return importlib.import_module(f"scripts.race.jobs.{WORKLOADS[workload].job}")
+    return importlib.import_module(f"scripts.benchmarks.jobs.{WORKLOADS[workload].job}")
 
 
 def files_of(source: Path) -> list[Path]:

@@ -8,8 +8,9 @@ import ctypes
 import os
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Self
 
 MAX_MACHINES = 250
@@ -23,6 +24,20 @@ table ip links {
     chain input { type filter hook input priority 0; ip saddr @cut drop; }
 }
 """
+_MOUNT_AND_RUN = """
+while [ "$1" != -- ]; do mount -n --bind "$1" "$2" || exit; shift 2; done
+shift
+exec "$@"
+"""
+
+
+def seeing(stand_ins: Mapping[Path, Path]) -> list[str]:
+    """A prefix for a command, which finds at each of these paths its stand-in.
+
+    The mounts are in a namespace of the command's own, and end with it. The pid stays the same.
+    """
+    pairs = [str(path) for place, stand_in in stand_ins.items() for path in (stand_in, place)]
+    return ["unshare", "--mount", "sh", "-c", _MOUNT_AND_RUN, "sh", *pairs, "--"]
 
 
 def obstacle() -> str | None:
@@ -85,7 +100,7 @@ class Namespace:
         subprocess.run([*self.prefix, *program], input=script, text=True, check=True)
 
 
-class Network:
+class BridgedNetwork:
     """The hub holds the bridge. It is the place for clients, and always reaches every machine."""
 
     def __init__(self, size: int) -> None:

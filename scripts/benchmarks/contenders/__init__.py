@@ -1,0 +1,1 @@
+"""The programs that race.py times, one for each engine."""

@@ -1,1 +1,0 @@
-"""The workloads and contenders of scripts/benchmark.py."""

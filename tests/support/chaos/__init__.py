@@ -1,0 +1,1 @@
+"""The faults that scripts/chaos.py deals out, and what it checks afterwards."""
