@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from peermr.engine.position import Position
-from peermr.engine.sort.runs import RegionLost
+from peermr.engine.sort import RegionLost
 from peermr.engine.stream.programs import ProgramFailed
 from peermr.errors import BlockUnavailable, InputError, NodeError
 from peermr.job.tracebacks import in_user_code, short_line, summarize, user_traceback

@@ -1,23 +1,13 @@
 """Running a step's mapper over a task's inputs, and skipping the records that it fails on."""
 
-import pickle
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from peermr.engine.failures import is_records_fault
 from peermr.engine.position import Position
-from peermr.engine.sort.collector import (
-    BATCH_BYTES,
-    BATCH_PAIRS,
-    Collector,
-    as_pair,
-    as_pairs,
-    yields_of,
-)
-from peermr.engine.sort.pairs import Pairs
+from peermr.engine.sort import Collector, as_pair
 from peermr.errors import InputError
 from peermr.job import task_context
 from peermr.job.definition import Step
@@ -78,7 +68,10 @@ class Mapper:
     def _map_each(self, records: Iterator[Arguments]) -> None:
         mapper = self._step.mapper
         if not self._skips:
-            self._collector.feed(records if mapper is None else yields_of(mapper, records))
+            if mapper is None:
+                self._collector.feed(records)
+            else:
+                self._collector.map(mapper, records)
             return
         for record in records:
             if (error := self._attempt(mapper or _identity, record)) is not None:
@@ -89,7 +82,7 @@ class Mapper:
     ) -> None:
         self._position.at_batch(keys[0], values[0], len(keys))
         if not self._skips:
-            self._collector.feed(as_pairs(batch_mapper(keys, values)))
+            self._collector.feed(batch_mapper(keys, values))
         elif self._attempt(batch_mapper, (keys.copy(), values.copy())) is not None:
             for key, value in self._position.follow_records(keys, values):
                 if (error := self._attempt(batch_mapper, ([key], [value]))) is not None:
@@ -98,30 +91,21 @@ class Mapper:
     def _attempt(self, function: Callable[..., Any], call: Arguments) -> Exception | None:
         """Collect all of a call's pairs and counts, or none of them and return its error."""
         collector = self._collector
-        # Flushing early leaves room, so that an ordinary record's pairs never have to be held.
-        if len(collector.batch.keys) > BATCH_PAIRS // 2 or collector.weight > BATCH_BYTES // 2:
-            collector.flush()
-        batch, size, weight = collector.batch, len(collector.batch.keys), collector.weight
-        sink, held = collector.sink, _HeldBatches(self._scratch)
-        collector.sink = held.add
+        collector.begin(self._scratch)
         counts: dict[str, int | float] = {}
         outer_counts = task_context.count_into(counts)
         try:
-            collector.feed(as_pairs(function(*call)))
+            collector.feed(function(*call))
         except Exception as error:
-            held.discard()
+            collector.rollback()
             if not is_records_fault(error):
                 raise
-            collector.batch, collector.weight = batch.slice(0, size), weight
             return error
         finally:
-            collector.sink = sink
             task_context.count_into(outer_counts)
         for name, amount in counts.items():
             task_context.count(name, amount)
-        for held_batch, held_weight in held.release():
-            collector.restore(held_batch)
-            sink(held_batch, held_weight)
+        collector.commit()
         return None
 
     def _skip(self, error: Exception) -> None:
@@ -139,29 +123,3 @@ class Mapper:
 
 def _identity(key: Any, value: Any) -> list[Arguments]:
     return [(key, value)]
-
-
-class _HeldBatches:
-    """A record's pairs while it may yet fail: on disk, since there may be any number."""
-
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
-        self._file: IO[bytes] | None = None
-        self._count = 0
-
-    def add(self, batch: Pairs, weight: int) -> None:
-        if self._file is None:
-            self._file = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
-        pickle.dump((batch, weight), self._file)
-        self._count += 1
-
-    def release(self) -> Iterator[tuple[Pairs, int]]:
-        if self._file is not None:
-            with self._file as file:
-                file.seek(0)
-                for _ in range(self._count):
-                    yield pickle.load(file)
-
-    def discard(self) -> None:
-        if self._file is not None:
-            self._file.close()

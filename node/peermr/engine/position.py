@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from operator import length_hint
 from typing import Any
 
-from peermr.engine.sort.values import show
+from peermr.showing import show
 
 _KEYED_BY_OFFSET = frozenset({"lines", "csv", "jsonl", "bytes"})
 

@@ -1,18 +1,11 @@
 """A task that calls a step's Python functions."""
 
 import math
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from peermr.engine.mapping import Mapper
-from peermr.engine.sort.collector import Collector, Sink, yields_of
-from peermr.engine.sort.groups import Grouper, pass_through
-from peermr.engine.sort.idioms import is_identity
-from peermr.engine.sort.merge import merge_regions
-from peermr.engine.sort.pairs import Pairs
-from peermr.engine.sort.runs import MAX_CHUNK_BYTES, Region, largest_payload
+from peermr.engine.sort import Batcher, Collector, Merge
 from peermr.engine.task import Task
 from peermr.engine.task_inputs import SplitInput, TaskInput
 from peermr.engine.total_order import Sketch, sample_size
@@ -22,14 +15,13 @@ from peermr_protocol.records.lineage import add_tallies
 
 
 class PythonTask(Task[Job]):
-    def map(self, sink: Sink) -> Tally:
+    def map(self, output: Collector) -> Tally:
         if self.stage.sampling:
-            return self._sample(sink)
-        collector = Collector(sink, shuffled=bool(self.stage.reducers))
+            return self._sample(output)
         skips, scratch = self.spec.skip_bad_records, self.workspace.scratch
-        mapper = Mapper(self.step, collector, self.position, skips, scratch)
+        mapper = Mapper(self.step, output, self.position, skips, scratch)
         inputs = self.inputs()
-        for each in self._between_map_hooks(inputs, collector):
+        for each in self._between_map_hooks(inputs, output):
             with each.open() as file:
                 if isinstance(each, SplitInput) and each.source.format == "reader":
                     with each.users_records(file) as records:
@@ -41,27 +33,14 @@ class PythonTask(Task[Job]):
         read = (0, 0) if self.stage.step else (mapper.records, sum(each.size for each in inputs))
         return add_tallies([Tally(self.counters, tuple(mapper.skipped), *read)])
 
-    def reduce(self, regions: Sequence[Region], sink: Sink) -> Tally:
-        step, collector = self.step, Collector(sink, shuffled=False)
-        assert step.reducer is not None
-        with tempfile.TemporaryDirectory(dir=self.workspace.scratch) as folder:
-            batches = merge_regions(regions, step.sort_values, self.spec.memory_bytes, Path(folder))
-            self._run_hook(step.reducer_init, collector)
-            if (
-                is_identity(step.reducer)
-                and max(map(largest_payload, regions), default=0) <= MAX_CHUNK_BYTES
-            ):
-                collector.flush()
-                batches = pass_through(batches, sink)
-            for keys, iterators in Grouper(batches):
-                calls = zip(self.position.follow_keys(keys), iterators, strict=False)
-                collector.feed(yields_of(step.reducer, calls))
-                self.position.leave_record()
-        self._run_hook(step.reducer_final, collector)
-        collector.flush()
+    def reduce(self, merge: Merge, output: Collector) -> Tally:
+        assert self.step.reducer is not None
+        self._run_hook(self.step.reducer_init, output)
+        merge.reduce(self.step.reducer, output, self.position)
+        self._run_hook(self.step.reducer_final, output)
         return add_tallies([Tally(self.counters)])
 
-    def _sample(self, sink: Sink) -> Tally:
+    def _sample(self, output: Collector) -> Tally:
         """Map some of the records, and write the keys that come out with their weights."""
         wanted = sample_size(self.spec.stages[self.attempt.stage + 1].reducers) // self.stage.maps
         inputs = self.inputs()
@@ -69,13 +48,13 @@ class PythonTask(Task[Job]):
         whole = target = Sketch(wanted)
         weight = 1
 
-        def note(batch: Pairs, _: int) -> None:
-            for key in batch.keys:
+        def note(keys: list[Any], _: list[Any]) -> None:
+            for key in keys:
                 # A combiner leaves about one pair of a key, however often it comes.
                 if self.step.combiner is None or key not in target:
                     target.add(key, weight)
 
-        collector = Collector(note, shuffled=True)
+        collector = Batcher(note, shuffled=True)
         # A bad record is left for the map that reads it to report.
         skips = math.inf if self.spec.skip_bad_records else 0
         mapper = Mapper(self.step, collector, self.position, skips, self.workspace.scratch)
@@ -92,8 +71,7 @@ class PythonTask(Task[Job]):
             for key, count in target.summary():
                 whole.add(key, count * each.size / records)
             target, weight = whole, 1
-        summary = whole.summary()
-        sink(Pairs([key for key, _ in summary], [share for _, share in summary]), 0)
+        output.feed(whole.summary())
         return Tally()
 
     def _between_map_hooks(
@@ -117,4 +95,4 @@ class PythonTask(Task[Job]):
     def _run_hook(self, hook: Callable[[], Any] | None, collector: Collector) -> None:
         self.position.enter(None)
         if hook is not None:
-            collector.feed(yields_of(hook, [()]))
+            collector.feed(hook())

@@ -1,6 +1,7 @@
 """Running a job's tasks, one at a time, in the process that may run its code."""
 
 import gc
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -11,10 +12,7 @@ from typing import Any, TypeVar
 from peermr.engine.failures import failure_of
 from peermr.engine.position import Position
 from peermr.engine.python_task import PythonTask
-from peermr.engine.sort.collector import Sink
-from peermr.engine.sort.pairs import Pairs
-from peermr.engine.sort.runs import Region, RunWriter
-from peermr.engine.sort.spill import Spiller
+from peermr.engine.sort import Batcher, Collector, MapSorter, Merge, Region
 from peermr.engine.stream.stream_task import StreamTask
 from peermr.engine.task import Task, Workspace
 from peermr.engine.total_order import choose_boundaries
@@ -70,7 +68,7 @@ class TaskRunner:
         )
 
     def run_reduce(self, order: Order, regions: Sequence[Region]) -> Receipt | Failure:
-        return self._run(order, lambda task: _stage_part(task, partial(task.reduce, regions)))
+        return self._run(order, lambda task: _stage_part(task, partial(_reduce, task, regions)))
 
     def close(self) -> None:
         """Forget the job's modules, and leave its folder."""
@@ -104,33 +102,39 @@ def _run_map(task: Task[Job], output_path: Path, boundaries: list[Any]) -> MapOu
     if not reducers:
         return _stage_part(task, task.map)
     with open(output_path, "wb") as file:
-        writer = RunWriter(file, reducers)
-        spiller = Spiller(task.step, writer, boundaries, task.spill_bytes, task.position)
-        tally = task.map(spiller.add)
-        spiller.spill()
-        digest = digest_of([writer.finish(), ascii(tally)])
+        sorter = MapSorter(task.step, file, reducers, boundaries, task.spill_bytes, task.position)
+        tally = task.map(sorter)
+        digest = digest_of([sorter.finish(), ascii(tally)])
     heat = [0] * min(reducers, HEAT_COLUMNS)
-    for reducer, size in enumerate(writer.region_bytes):
+    for reducer, size in enumerate(sorter.region_bytes):
         heat[reducer * len(heat) // reducers] += size
     seconds = time.monotonic() - started
     return MapOutput(task.attempt, digest, tally, seconds, time.time(), tuple(heat))
 
 
-def _stage_part(task: Task[Job], produce: Callable[[Sink], Tally]) -> Receipt:
+def _reduce(task: Task[Job], regions: Sequence[Region], output: Collector) -> Tally:
+    with tempfile.TemporaryDirectory(dir=task.workspace.scratch) as folder:
+        merge = Merge(regions, task.step.sort_values, task.spec.memory_bytes, Path(folder))
+        return task.reduce(merge, output)
+
+
+def _stage_part(task: Task[Job], produce: Callable[[Collector], Tally]) -> Receipt:
     spec, order, staging = task.spec, task.order, task.workspace.staging
     is_last = task.attempt.stage == len(spec.stages) - 1
     encoding = (task.output_format, spec.output_compression) if is_last else ("records", None)
     records, started = 0, time.monotonic()
 
-    def write(batch: Pairs, _: int) -> None:
+    def write(keys: list[Any], values: list[Any]) -> None:
         nonlocal records
-        records += len(batch)
+        records += len(keys)
         with task.position.aside():
-            writer.write(list(batch.thawed(batch.keys)), list(batch.thawed(batch.values)))
+            writer.write(keys, values)
 
     with staging.create_part(task.attempt.id) as file:
         writer = open_writer(file.write, *encoding)
-        tally = produce(write)
+        output = Batcher(write)
+        tally = produce(output)
+        output.flush()
         writer.close()
         part = file.finish(records)
     seconds = time.monotonic() - started

@@ -5,14 +5,12 @@ A task only turns its input into pairs. Where those go is the same for every kin
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from peermr.engine.position import Position
-from peermr.engine.sort.collector import Sink
-from peermr.engine.sort.runs import Region
+from peermr.engine.sort import Collector, Merge
 from peermr.engine.task_inputs import TaskInput, inputs_of
 from peermr.job.definition import Job
 from peermr.job.task_context import TaskInfo
@@ -50,12 +48,12 @@ class Task(ABC, Generic[AnyJob]):
         self.step = self.job.steps[self.stage.step]
 
     @abstractmethod
-    def map(self, sink: Sink) -> Tally:
+    def map(self, output: Collector) -> Tally:
         """Map this task's inputs. In a sampling stage, give the sampled keys and their weights."""
 
     @abstractmethod
-    def reduce(self, regions: Sequence[Region], sink: Sink) -> Tally:
-        """Reduce the maps' regions, which are in map order."""
+    def reduce(self, merge: Merge, output: Collector) -> Tally:
+        """Reduce the merged output of the maps."""
 
     @property
     def output_format(self) -> str:
@@ -64,7 +62,7 @@ class Task(ABC, Generic[AnyJob]):
 
     @property
     def spill_bytes(self) -> int:
-        """The memory for the sort buffer behind a map's sink."""
+        """The memory for the sort buffer behind a map's output."""
         return self.spec.memory_bytes
 
     def inputs(self) -> list[TaskInput]:

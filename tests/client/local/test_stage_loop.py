@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import peermr
-from peermr.engine.sort.keys import rank
+from peermr.engine.sort import rank
 from peermr.job.definition import Job, Step
 from tests.support.engine import each, listed, run, summed
 
@@ -29,8 +29,8 @@ def in_memory(job, records):
 def small_batches(size):
     """Let a few pairs cross the borders that thousands do."""
     stack = ExitStack()
-    for name in ("collector.BATCH_PAIRS", "spills.MAX_CHUNK_KEYS", "mapping.BATCH_PAIRS"):
-        stack.enter_context(patch(f"peermr.engine.{name}", size))
+    for name in ("collector.BATCH_PAIRS", "spill.MAX_CHUNK_KEYS"):
+        stack.enter_context(patch(f"peermr.engine.sort.{name}", size))
     stack.enter_context(patch("peermr.engine.sort.buffer._PROBE_PAIRS", 2 * size))
     stack.enter_context(patch("peermr.engine.sort.runs.MAX_CHUNK_BYTES", 20 * size))
     return stack

@@ -1,1 +1,34 @@
-"""From a mapper's pairs to sorted runs, and from those to a reducer's groups."""
+"""The sort: everything between the pairs that a mapper yields and the groups that a reducer gets.
+
+This is its whole interface. Nothing outside imports the modules behind it.
+
+    Collector      takes the pairs that user code yields. There are three kinds:
+      Batcher        hands them to a `Sink` in batches, in the order yielded
+      MapSorter      combines, partitions and sorts them, and writes a map's output file
+      MemorySorter   holds them, and gives them back sorted
+    Region         what one run of a map's output holds for one reducer: see `find_regions`
+    Merge          merges regions, and feeds them to a reducer
+"""
+
+from peermr.engine.sort.collector import Batcher, Collector, Sink, as_pair, yields_of
+from peermr.engine.sort.keys import plain_key, rank
+from peermr.engine.sort.merge import Merge
+from peermr.engine.sort.runs import CorruptData, Region, RegionLost, find_regions
+from peermr.engine.sort.spill import MapSorter, MemorySorter
+
+__all__ = [
+    "Batcher",
+    "Collector",
+    "CorruptData",
+    "MapSorter",
+    "MemorySorter",
+    "Merge",
+    "Region",
+    "RegionLost",
+    "Sink",
+    "as_pair",
+    "find_regions",
+    "plain_key",
+    "rank",
+    "yields_of",
+]

@@ -84,7 +84,7 @@ class Buffer:
         self.pairs += len(batch)
         self._extra_bytes += weight
         self._flat.frozen |= batch.frozen
-        self._flat.floating |= batch.floating
+        self._flat.may_hold_nan |= batch.may_hold_nan
         if self._lists:
             self._add_to_lists(batch)
         elif self._sums and not self._sort_values:

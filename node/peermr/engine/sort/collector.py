@@ -1,19 +1,25 @@
 """Where user code's pairs enter the engine: checked, snapshotted and gathered into batches."""
 
 import inspect
+import pickle
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, islice, starmap
+from pathlib import Path
 from types import GeneratorType
-from typing import Any
+from typing import IO, Any
 
 from peermr.engine.sort.keys import is_plain, plain_key
 from peermr.engine.sort.pairs import Pairs
-from peermr.engine.sort.values import MUTABLE, OBJECT_BYTES, freeze, show, weigh, weigh_flat
+from peermr.engine.sort.values import MUTABLE, OBJECT_BYTES, freeze, weigh, weigh_flat
 from peermr.errors import InputError
 from peermr.formats.chunks import Encoder
+from peermr.showing import show
 
 # Takes a batch, and its weight apart from short keys and plain numbers.
-Sink = Callable[[Pairs, int], None]
+WeighedSink = Callable[[Pairs, int], None]
+# Takes some keys and their values.
+Sink = Callable[[list[Any], list[Any]], None]
 
 BATCH_PAIRS = 2048
 BATCH_BYTES = 1 << 20
@@ -60,14 +66,20 @@ def as_pair(pair: Any) -> tuple[Any, Any]:
 class Collector:
     """With `shuffled`, keys must follow the rules for keys; otherwise they are kept like values."""
 
-    def __init__(self, sink: Sink, *, shuffled: bool) -> None:
+    def __init__(self, sink: WeighedSink, *, shuffled: bool) -> None:
         self.sink = sink
         self.batch = Pairs()
         self.weight = 0
         self._shuffled = shuffled
         self._encoder = Encoder()
 
-    def feed(self, pairs: Iterable[Any]) -> None:
+    def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> None:
+        """Take the pairs of `function`, called with each of these arguments in turn."""
+        self.feed(yields_of(function, calls))
+
+    def feed(self, result: Any) -> None:
+        """Take what one call of a user's function returned."""
+        pairs = as_pairs(result)
         if type(pairs) is _DICT_ITEMS and self._feed_counts(pairs.mapping):
             return
         pairs = iter(pairs)
@@ -80,10 +92,26 @@ class Collector:
         if batch:
             self.sink(batch, weight)
 
-    def restore(self, batch: Pairs) -> None:
-        """Mend a batch that was pickled: a dict groups NaNs only if they are one object."""
-        if batch.has_nan_key():
-            batch.keys = list(map(plain_key, batch.keys))
+    def begin(self, scratch: Path) -> None:
+        """Hold back what comes until `commit` or `rollback`, in `scratch` if it is much."""
+        # Flushing early leaves room, so that an ordinary record's pairs never have to be held.
+        if len(self.batch.keys) > BATCH_PAIRS // 2 or self.weight > BATCH_BYTES // 2:
+            self.flush()
+        self._before = self.sink, self.batch, len(self.batch.keys), self.weight
+        self._held = _HeldBatches(scratch)
+        self.sink = self._held.add
+
+    def commit(self) -> None:
+        self.sink = self._before[0]
+        for batch, weight in self._held.release():
+            if batch.has_nan_key():  # a dict groups NaNs only if they are one object
+                batch.keys = list(map(plain_key, batch.keys))
+            self.sink(batch, weight)
+
+    def rollback(self) -> None:
+        self._held.discard()
+        self.sink, batch, size, self.weight = self._before
+        self.batch = batch.slice(0, size)
 
     def _feed_counts(self, counts: Mapping[Any, Any]) -> bool:
         """Take a Counter of short strings by columns, with no step per pair; or return False."""
@@ -123,7 +151,7 @@ class Collector:
             elif key is not None and (type(key) is not int or key.bit_length() > 64):
                 if self._shuffled and not is_plain(key):
                     key = plain_key(key)
-                    self.batch.floating = True
+                    self.batch.may_hold_nan = True
                 if (extra := weigh(key)) == MUTABLE:
                     key, extra = self._freeze(key)
                 weight += extra
@@ -171,3 +199,37 @@ class Collector:
         frozen = freeze(value, self._encoder)
         self.batch.frozen = True
         return frozen, 2 * OBJECT_BYTES + len(frozen)
+
+
+class Batcher(Collector):
+    def __init__(self, sink: Sink, *, shuffled: bool = False) -> None:
+        def thaw(batch: Pairs, _: int) -> None:
+            sink(list(batch.thawed(batch.keys)), list(batch.thawed(batch.values)))
+
+        super().__init__(thaw, shuffled=shuffled)
+
+
+class _HeldBatches:
+    """A record's pairs while it may yet fail: on disk, since there may be any number."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._file: IO[bytes] | None = None
+        self._count = 0
+
+    def add(self, batch: Pairs, weight: int) -> None:
+        if self._file is None:
+            self._file = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
+        pickle.dump((batch, weight), self._file)
+        self._count += 1
+
+    def release(self) -> Iterator[tuple[Pairs, int]]:
+        if self._file is not None:
+            with self._file as file:
+                file.seek(0)
+                for _ in range(self._count):
+                    yield pickle.load(file)
+
+    def discard(self) -> None:
+        if self._file is not None:
+            self._file.close()

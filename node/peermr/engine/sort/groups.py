@@ -7,10 +7,10 @@ from itertools import chain, compress, count, islice, repeat
 from operator import ne
 from typing import Any
 
-from peermr.engine.sort.collector import BATCH_PAIRS, Sink
+from peermr.engine.sort.collector import BATCH_BYTES, BATCH_PAIRS, WeighedSink
 from peermr.engine.sort.keys import rank
 from peermr.engine.sort.pairs import Pairs
-from peermr.engine.sort.values import thaw
+from peermr.engine.sort.values import thaw, weigh
 
 # Keys, and for each an iterator over its values.
 Groups = tuple[list[Any], Iterable[Iterator[Any]]]
@@ -53,7 +53,7 @@ class Grouper:
         self._batch = None
 
 
-def pass_through(batches: Iterator[Pairs], sink: Sink) -> Iterator[Pairs]:
+def pass_through(batches: Iterator[Pairs], sink: WeighedSink) -> Iterator[Pairs]:
     """Do an identity reducer's work while the keys are strings, and return the batches left.
 
     Other keys can be equal without being the same, and a reducer gets only the first of those.
@@ -61,12 +61,19 @@ def pass_through(batches: Iterator[Pairs], sink: Sink) -> Iterator[Pairs]:
     for batch in batches:
         if set(map(type, batch.keys)) != {str}:
             return chain([batch], batches)
-        if batch.grouped:
-            keys = chain.from_iterable(map(repeat, batch.keys, map(len, batch.values)))
-            batch = batch.like(list(keys), list(chain.from_iterable(batch.values)), grouped=False)
+        batch = batch.flattened()
         for start in range(0, len(batch), BATCH_PAIRS):
             sink(batch.slice(start, start + BATCH_PAIRS), 0)
     return batches
+
+
+def flat_batches(batches: Iterable[Pairs]) -> Iterator[tuple[list[Any], list[Any]]]:
+    for batch in map(Pairs.flattened, batches):
+        # A group holds its key once, so its pairs may be far larger than it is.
+        step = min(BATCH_PAIRS, BATCH_BYTES // max(map(weigh, batch.keys), default=1) + 1)
+        for start in range(0, len(batch), step):
+            piece = batch.slice(start, start + step)
+            yield piece.keys, list(piece.thawed(piece.values))
 
 
 def _group_starts(batch: Pairs) -> list[int]:

@@ -14,8 +14,8 @@ from numbers import Number
 from operator import ne
 from typing import Any
 
-from peermr.engine.sort.values import show
 from peermr.errors import InputError
+from peermr.showing import show
 
 _NONE, _NUMBER, _NAN, _STR, _BYTES, _DATE, _NAIVE, _AWARE, _TUPLE, _OTHER = range(10)
 _ALWAYS_PLAIN = frozenset({str, int, bytes, bool, type(None), date})

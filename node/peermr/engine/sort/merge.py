@@ -4,10 +4,14 @@ import os
 import tempfile
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from peermr.engine.position import Position
+from peermr.engine.sort.collector import Collector
+from peermr.engine.sort.groups import Grouper, flat_batches, pass_through
+from peermr.engine.sort.idioms import is_identity
 from peermr.engine.sort.keys import rank
 from peermr.engine.sort.ordering import SortValues, sort_column, unsortable
 from peermr.engine.sort.pairs import Pairs
@@ -26,7 +30,31 @@ MAX_FAN_IN = 128
 _DECODED_GROWTH = 6
 
 
-def merge_regions(
+class Merge:
+    """The pairs of some regions, in order. Use it once; the caller removes `scratch` after."""
+
+    def __init__(
+        self, regions: Sequence[Region], sort_values: SortValues, memory_bytes: int, scratch: Path
+    ) -> None:
+        self._regions = regions
+        self._batches = _merge_regions(regions, sort_values, memory_bytes, scratch)
+
+    def reduce(self, reducer: Callable[..., Any], output: Collector, position: Position) -> None:
+        batches = self._batches
+        largest = max(map(largest_payload, self._regions), default=0)
+        if is_identity(reducer) and largest <= MAX_CHUNK_BYTES:
+            output.flush()
+            batches = pass_through(batches, output.sink)
+        for keys, iterators in Grouper(batches):
+            output.map(reducer, zip(position.follow_keys(keys), iterators, strict=False))
+            position.leave_record()
+
+    def batches(self) -> Iterator[tuple[list[Any], list[Any]]]:
+        """Keys and their values, with a key repeated for each of its values."""
+        return flat_batches(self._batches)
+
+
+def _merge_regions(
     regions: Sequence[Region], sort_values: SortValues, memory_bytes: int, scratch: Path
 ) -> Iterator[Pairs]:
     """Sorted batches of all the regions' pairs. Ties keep the regions' order.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -16,7 +17,7 @@ class Pairs:
     grouped: bool = False  # each of `values` is a sequence of that key's values
     # These two save a look at every pair in the usual case, where they are False.
     frozen: bool = False  # some may be frozen: see values.py
-    floating: bool = False  # some keys may hold a float, and so a NaN
+    may_hold_nan: bool = False  # some keys hold a float
     ones: bool = False  # set by a collector when it knows that every value is the int 1
     ints: bool = False  # set when it is known that every value is an int
 
@@ -25,7 +26,7 @@ class Pairs:
 
     def like(self, keys: list[Any], values: list[Any], *, grouped: bool) -> "Pairs":
         """Other columns, made of these pairs' keys and values."""
-        return Pairs(keys, values, grouped, self.frozen, self.floating)
+        return Pairs(keys, values, grouped, self.frozen, self.may_hold_nan)
 
     def slice(self, start: int, end: int | None = None) -> "Pairs":
         return self.like(self.keys[start:end], self.values[start:end], grouped=self.grouped)
@@ -43,10 +44,16 @@ class Pairs:
         self.keys += other.keys
         self.values += other.values if other.grouped == self.grouped else zip(other.values)
         self.frozen |= other.frozen
-        self.floating |= other.floating
+        self.may_hold_nan |= other.may_hold_nan
+
+    def flattened(self) -> "Pairs":
+        if not self.grouped:
+            return self
+        keys = chain.from_iterable(map(repeat, self.keys, map(len, self.values)))
+        return self.like(list(keys), list(chain.from_iterable(self.values)), grouped=False)
 
     def has_nan_key(self) -> bool:
-        return self.floating and has_nan(self.keys)
+        return self.may_hold_nan and has_nan(self.keys)
 
     def thawed(self, column: Iterable[Any]) -> Iterable[Any]:
         """Some of these keys or values, as the user yielded them."""

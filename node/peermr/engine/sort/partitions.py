@@ -1,4 +1,4 @@
-"""Which reducer gets a key, unless the step is in total order (for that, see sampling.py)."""
+"""Which reducer gets a key, unless the step is in total order (for that, see total_order.py)."""
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -8,8 +8,8 @@ from typing import Any
 from zlib import crc32
 
 from peermr.engine.position import Position
-from peermr.engine.sort.values import show
 from peermr.errors import InputError
+from peermr.showing import show
 
 # Multiplying modulo a prime spreads numbers that share a factor with R, such as round timestamps.
 _PRIME = 1_073_741_789

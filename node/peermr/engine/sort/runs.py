@@ -121,7 +121,7 @@ class RunWriter:
         start = 0
         while start < len(pairs):
             piece = pairs.slice(start, start + self._chunk_keys)
-            content = (piece.keys, piece.values, piece.grouped, piece.frozen, piece.floating)
+            content = (piece.keys, piece.values, piece.grouped, piece.frozen, piece.may_hold_nan)
             divisible = len(piece) > 1 or (piece.grouped and len(piece.values[0]) > 1)
             try:
                 limit = MAX_CHUNK_BYTES if divisible else math.inf

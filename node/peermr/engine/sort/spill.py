@@ -3,26 +3,67 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, BinaryIO
 
 from peermr.engine.position import Position
 from peermr.engine.sort.buffer import KEY_BYTES, Buffer
 from peermr.engine.sort.collector import BATCH_PAIRS, Collector, as_pair, as_pairs
-from peermr.engine.sort.groups import Groups
+from peermr.engine.sort.groups import Groups, flat_batches
 from peermr.engine.sort.keys import plain_key, rank
 from peermr.engine.sort.ordering import Sorter
 from peermr.engine.sort.pairs import Pairs
 from peermr.engine.sort.partitions import partition
 from peermr.engine.sort.runs import MAX_CHUNK_KEYS, Chunk, RunWriter
 from peermr.engine.sort.shelves import Shelves
-from peermr.engine.sort.values import show
 from peermr.errors import InputError
 from peermr.job.definition import Step
+from peermr.showing import show
 
 
-class Spiller:
+class MapSorter(Collector):
     """`boundaries`, for a step in total order, are the first keys of reducers 1, 2, ..."""
 
+    def __init__(
+        self,
+        step: Step,
+        file: BinaryIO,
+        reducers: int,
+        boundaries: list[Any],
+        memory_bytes: int,
+        position: Position,
+    ) -> None:
+        self._writer = RunWriter(file, reducers)
+        self._spiller = _Spiller(step, self._writer, boundaries, memory_bytes, position)
+        self.region_bytes = self._writer.region_bytes
+        """How much has been written for each reducer."""
+        super().__init__(self._spiller.add, shuffled=True)
+
+    def finish(self) -> str:
+        """Write what is left, and return a digest of the whole file."""
+        self.flush()
+        self._spiller.spill()
+        return self._writer.finish()
+
+
+class MemorySorter(Collector):
+    def __init__(self) -> None:
+        self._buffer = Buffer(Step())
+        super().__init__(self._buffer.add, shuffled=True)
+
+    @property
+    def held_bytes(self) -> int:
+        """About how much memory the pairs take; 0 if there are none."""
+        self.flush()
+        return self._buffer.weight
+
+    def batches(self) -> Iterator[tuple[list[Any], list[Any]]]:
+        """Keys and their values in order, with a key repeated for each of its values."""
+        self.flush()
+        pairs = self._buffer.contents()
+        return flat_batches(_picked(pairs, Sorter(pairs, False).sort(range(len(pairs)))))
+
+
+class _Spiller:
     def __init__(
         self,
         step: Step,

@@ -9,14 +9,14 @@ every attempt.
 """
 
 import pickle
-import reprlib
 from collections.abc import Iterator
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from peermr.errors import InputError, shorten
+from peermr.errors import InputError
 from peermr.formats.chunks import Encoder
+from peermr.showing import show
 
 OBJECT_BYTES = 64  # an object's header, and a pointer to it
 NUMBER_BYTES = 40
@@ -31,12 +31,6 @@ _FIXED_WEIGHTS = {
     datetime: OBJECT_BYTES,
     Decimal: 2 * OBJECT_BYTES,
 }
-
-_SHOWN_CHARACTERS = 200
-_shortener = reprlib.Repr()
-_shortener.maxstring = _shortener.maxother = _SHOWN_CHARACTERS
-_shortener.maxdict = _shortener.maxlist = _shortener.maxtuple = 12
-_shortener.maxlevel = 3
 
 
 def weigh(value: Any) -> int:
@@ -78,12 +72,3 @@ def freeze(value: object, encoder: Encoder) -> bytearray:
 
 def thaw(value: Any) -> Any:
     return pickle.loads(value) if type(value) is bytearray else value
-
-
-def show(value: object) -> str:
-    """A repr that fits on a line or two."""
-    try:
-        text = " ".join(_shortener.repr(value).splitlines())
-    except ValueError:  # an int with too many digits to print
-        return f"<{type(value).__name__}>"
-    return shorten(text, _SHOWN_CHARACTERS)

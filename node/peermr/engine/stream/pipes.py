@@ -8,16 +8,15 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, repeat
-from operator import itemgetter
 from typing import BinaryIO
 
-from peermr.engine.sort.collector import BATCH_PAIRS, Sink
-from peermr.engine.sort.pairs import Pairs
-from peermr.engine.sort.values import OBJECT_BYTES
 from peermr.engine.task_inputs import SplitInput
 from peermr.errors import InputError
 from peermr.formats.compression import codec_of, open_decompressed
 from peermr.formats.lines import BATCH_BYTES, MAX_LINE_BYTES, raise_error
+
+LinePairs = list[tuple[bytes, bytes]]
+Feed = Callable[[LinePairs], None]
 
 _BLOCK_BYTES = 32 << 10
 _find_pairs = re.compile(rb"([^\t\n]*)([^\n]*)\n").findall
@@ -61,33 +60,17 @@ def _rest_of_line(file: BinaryIO) -> Iterator[bytes]:
             return
 
 
-def joined_lines(pairs: Pairs) -> Iterator[bytes]:
-    if not pairs.grouped:
-        yield b"".join(chain.from_iterable(zip(pairs.keys, pairs.values, repeat(b"\n"))))
-        return
-    lines = bytearray()
-    for key, values in zip(pairs.keys, pairs.values, strict=True):
-        # A group holds its key once, so its lines may be far larger than it is.
-        step = min(BATCH_PAIRS, BATCH_BYTES // (len(key) + 1) + 1)
-        for start in range(0, len(values), step):
-            lines += key
-            lines += (b"\n" + key).join(values[start : start + step])
-            lines += b"\n"
-            if len(lines) >= BATCH_BYTES:
-                yield bytes(lines)
-                lines.clear()
-    yield bytes(lines)
+def joined_lines(keys: list[bytes], values: list[bytes]) -> bytes:
+    return b"".join(chain.from_iterable(zip(keys, values, repeat(b"\n"))))
 
 
-def shuffled_pairs(block: bytes) -> Pairs:
-    found = _find_pairs(block)
-    return Pairs(list(map(itemgetter(0), found)), list(map(itemgetter(1), found)))
+def shuffled_pairs(block: bytes) -> LinePairs:
+    return _find_pairs(block)
 
 
-def output_pairs(block: bytes) -> Pairs:
+def output_pairs(block: bytes) -> LinePairs:
     """For lines that are only written, and so need no key."""
-    lines = block.split(b"\n")[:-1]
-    return Pairs(lines, [b""] * len(lines))
+    return list(zip(block.split(b"\n")[:-1], repeat(b"")))
 
 
 class LineCutter:
@@ -97,9 +80,9 @@ class LineCutter:
     pipe happened to deliver them.
     """
 
-    def __init__(self, parse: Callable[[bytes], Pairs], sink: Sink) -> None:
+    def __init__(self, parse: Callable[[bytes], LinePairs], feed: Feed) -> None:
         self._parse = parse
-        self._sink = sink
+        self._feed = feed
         self._held = bytearray()
 
     def add(self, data: bytes) -> None:
@@ -120,4 +103,4 @@ class LineCutter:
     def _pass_on(self, end: int) -> None:
         pairs = self._parse(bytes(self._held[:end]))
         del self._held[:end]
-        self._sink(pairs, end + OBJECT_BYTES * len(pairs))
+        self._feed(pairs)

@@ -2,22 +2,16 @@
 
 import os
 import re
-import tempfile
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import chain
-from pathlib import Path
+from itertools import starmap
 
-from peermr.engine.sort.buffer import Buffer
-from peermr.engine.sort.collector import BATCH_PAIRS, Sink
-from peermr.engine.sort.merge import merge_regions
-from peermr.engine.sort.ordering import Sorter
-from peermr.engine.sort.pairs import Pairs
-from peermr.engine.sort.runs import Region
-from peermr.engine.sort.values import show
+from peermr.engine.sort import Collector, MemorySorter, Merge
 from peermr.engine.stream.pipes import (
+    Feed,
     LineCutter,
+    LinePairs,
     input_lines,
     joined_lines,
     output_pairs,
@@ -27,8 +21,8 @@ from peermr.engine.stream.programs import run_program
 from peermr.engine.task import Task
 from peermr.engine.task_inputs import SplitInput, TaskInput
 from peermr.errors import InputError
-from peermr.job.definition import Step
 from peermr.job.stream_job import StreamJob
+from peermr.showing import show
 from peermr_protocol.records.attempts import Attempt, Tally
 from peermr_protocol.records.lineage import add_tallies
 from peermr_protocol.records.spec import JobSpec
@@ -46,24 +40,23 @@ class StreamTask(Task[StreamJob]):
         """What awaits a combiner takes half of the memory."""
         return self.spec.memory_bytes // (1 if self.job.commands.combiner is None else 3)
 
-    def map(self, sink: Sink) -> Tally:
+    def map(self, output: Collector) -> Tally:
         inputs = self.inputs()
         if self.job.commands.combiner is None:
-            self._map_each(inputs, sink)
+            self._map_each(inputs, output.feed)
         else:
-            gatherer = _Gatherer(self.spec.memory_bytes // 2, partial(self._combine, sink))
-            self._map_each(inputs, gatherer.add)
+            gatherer = _Gatherer(self.spec.memory_bytes // 2, partial(self._combine, output))
+            self._map_each(inputs, gatherer.feed)
             gatherer.flush()
         bytes_read = sum(each.size for each in inputs)
         return add_tallies([Tally(self.counters, (), self._lines_read, bytes_read)])
 
-    def reduce(self, regions: Sequence[Region], sink: Sink) -> Tally:
-        with tempfile.TemporaryDirectory(dir=self.workspace.scratch) as folder:
-            batches = merge_regions(regions, False, self.spec.memory_bytes, Path(folder))
-            self._run("reducer", _lines_of(batches), LineCutter(output_pairs, sink), {})
+    def reduce(self, merge: Merge, output: Collector) -> Tally:
+        lines = starmap(joined_lines, merge.batches())
+        self._run("reducer", lines, LineCutter(output_pairs, output.feed), {})
         return add_tallies([Tally(self.counters)])
 
-    def _map_each(self, inputs: Iterable[TaskInput], sink: Sink) -> None:
+    def _map_each(self, inputs: Iterable[TaskInput], feed: Feed) -> None:
         """One process for each split, since a process can be told of one input file only."""
         parse = output_pairs if self.job.commands.reducer is None else shuffled_pairs
         for each in inputs:
@@ -71,27 +64,23 @@ class StreamTask(Task[StreamJob]):
             self.position.enter(each.label)
             with each.open() as file:
                 lines = self._counted(input_lines(each, file))
-                self._run("mapper", lines, LineCutter(parse, sink), _input_environment(each))
+                self._run("mapper", lines, LineCutter(parse, feed), _input_environment(each))
                 # How far `head` got depends on timing, and a task's tally must not.
                 deque(lines, maxlen=0)
         self.position.enter(None)
 
-    def _combine(self, sink: Sink, pairs: Pairs) -> None:
-        keys = set(pairs.keys)
-
-        def checked(batch: Pairs, weight: int) -> None:
-            if strangers := set(batch.keys) - keys:
+    def _combine(self, output: Collector, sorter: MemorySorter, keys: set[bytes]) -> None:
+        def checked(pairs: LinePairs) -> None:
+            if strangers := {key for key, _ in pairs} - keys:
                 raise InputError(
                     f"the combiner wrote the key {show(min(strangers))}, which it was not given; "
                     "a combiner must keep each line's text up to the first tab"
                 )
-            sink(batch, weight)
+            output.feed(pairs)
 
         with self.position.aside():
-            order = Sorter(pairs, False).sort(range(len(pairs)))
-            starts = range(0, len(order), BATCH_PAIRS)
-            batches = (pairs.pick(order[start : start + BATCH_PAIRS]) for start in starts)
-            self._run("combiner", _lines_of(batches), LineCutter(shuffled_pairs, checked), {})
+            lines = starmap(joined_lines, sorter.batches())
+            self._run("combiner", lines, LineCutter(shuffled_pairs, checked), {})
 
     def _run(
         self, role: str, lines: Iterator[bytes], output: LineCutter, variables: Mapping[str, str]
@@ -110,24 +99,22 @@ class StreamTask(Task[StreamJob]):
 class _Gatherer:
     """Holds a mapper's pairs until there are enough to start a combiner for."""
 
-    def __init__(self, limit_bytes: int, take: Callable[[Pairs], None]) -> None:
+    def __init__(self, limit_bytes: int, take: Callable[[MemorySorter, set[bytes]], None]) -> None:
         self._limit_bytes = limit_bytes
         self._take = take
-        self._buffer = Buffer(Step())
+        self._sorter = MemorySorter()
+        self._keys: set[bytes] = set()
 
-    def add(self, batch: Pairs, weight: int) -> None:
-        self._buffer.add(batch, weight)
-        if self._buffer.weight >= self._limit_bytes:
+    def feed(self, pairs: LinePairs) -> None:
+        self._sorter.feed(pairs)
+        self._keys.update(key for key, _ in pairs)
+        if self._sorter.held_bytes >= self._limit_bytes:
             self.flush()
 
     def flush(self) -> None:
-        buffer, self._buffer = self._buffer, Buffer(Step())
-        if buffer.pairs:
-            self._take(buffer.contents())
-
-
-def _lines_of(batches: Iterable[Pairs]) -> Iterator[bytes]:
-    return chain.from_iterable(map(joined_lines, batches))
+        if self._keys:
+            self._take(self._sorter, self._keys)
+        self._sorter, self._keys = MemorySorter(), set()
 
 
 def _task_environment(spec: JobSpec, attempt: Attempt) -> dict[str, str]:
