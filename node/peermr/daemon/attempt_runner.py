@@ -13,7 +13,7 @@ from peermr.daemon.logs.capture import AttemptLog, LogFolder
 from peermr.daemon.shuffle.fetcher import RegionFetcher
 from peermr.daemon.workers.channel import TaskResult, WorkerOrder
 from peermr.daemon.workers.pool import WorkerPool
-from peermr.engine.sort.runs import Region
+from peermr.engine.sort import Region
 from peermr.storage.output.claims import open_output
 from peermr_protocol.events import AttemptEnded, Event, Fetch, StartAttempt
 from peermr_protocol.records.attempts import (

@@ -12,7 +12,7 @@ from peermr.daemon.data_folder import DataFolder
 from peermr.daemon.shuffle import fetcher as shuffle_module
 from peermr.daemon.shuffle.fetcher import RegionFetcher
 from peermr.daemon.shuffle.region_stream import index_stream, read_batches
-from peermr.engine.sort.runs import find_regions
+from peermr.engine.sort import find_regions
 from peermr.net.remote import Remote
 from peermr.net.token import load_token
 from peermr_protocol.events import Fetch, FetchEnded

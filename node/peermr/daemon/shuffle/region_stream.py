@@ -14,7 +14,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from peermr.engine.sort.runs import CorruptData, find_regions
+from peermr.engine.sort import CorruptData, find_regions
 
 Extents = list[tuple[int, int]]  # offset and size of each region
 
