@@ -85,7 +85,7 @@ class Node:
                 for link in list(self._links.open):
                     self._context.send(link, messages.Leaving())
                     self._links.close(link)
-                self._executor.casualties.on_shutdown()
+                self._executor.on_shutdown()
                 self._role.coordinating, self._stopped = None, True
 
     def _on_tick(self) -> None:

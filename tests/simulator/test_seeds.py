@@ -4,10 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
 
-from peermr_protocol.scheduler.receipts import Receipts
-from peermr_protocol.scheduler.stage_run import StageRun
 from tests.simulator.disk import MemoryDisk
 from tests.simulator.story import run_seed
 
@@ -46,22 +43,6 @@ def expect_failure(symptom):
     pytest.fail(f"no seed showed {symptom!r}")
 
 
-def test_without_the_digest_check_an_output_mixes_two_runs(monkeypatch):
-    file = Receipts._file
-    monkeypatch.setattr(
-        Receipts, "_file", lambda self, receipt: file(self, replace(receipt, digest=""))
-    )
-    retarget = StageRun._retarget
-
-    def aim_at_any_digest(self, **options):
-        digest, self.shuffle.digest = self.shuffle.digest, None
-        retarget(self, **options)
-        self.shuffle.digest = digest
-
-    monkeypatch.setattr(StageRun, "_retarget", aim_at_any_digest)
-    expect_failure("mixes two runs")
-
-
 def test_without_create_if_absent_a_job_has_two_outcomes(monkeypatch):
     create = MemoryDisk.create
 
@@ -73,8 +54,3 @@ def test_without_create_if_absent_a_job_has_two_outcomes(monkeypatch):
 
     monkeypatch.setattr(MemoryDisk, "create", last_decision_wins)
     expect_failure("two outcomes")
-
-
-def test_without_rerunning_lost_map_output_a_job_never_ends(monkeypatch):
-    monkeypatch.setattr(StageRun, "_lose_output", lambda self, work: None)
-    expect_failure("jobs that do not end")

@@ -105,7 +105,7 @@ class Coordinator:
         self, link: LinkId, info: NodeInfo, report: messages.Report, *, verified: bool
     ) -> None:
         assert link not in self._members, "a node reports once on each link"
-        if earlier := self._scheduler.roster.members.get(info.address):
+        if earlier := self._scheduler.members.get(info.address):
             self._links.close(earlier.link)
             self.on_node_gone(earlier.link, "it came back on a new link", on_purpose=False)
         self._members[link] = self._scheduler.add_node(info, link, report)
@@ -145,7 +145,7 @@ class Coordinator:
             )
             self._unverified[dialled] = problem
             self._context.log(f"node {dialled}: {problem}", "warning")
-            self._context.send(self._scheduler.roster.members[dialled].link, messages.Warn(problem))
+            self._context.send(self._scheduler.members[dialled].link, messages.Warn(problem))
 
     def on_message(self, link: LinkId, message: messages.ToCoordinator) -> None:
         self._scheduler.on_message(self._members[link], message)
@@ -175,7 +175,7 @@ class Coordinator:
             self._links.send_entries(link, entries)
 
     def _roster_changed(self) -> None:
-        self._membership.alive = tuple(self._scheduler.roster.members)
+        self._membership.alive = tuple(self._scheduler.members)
         assert len(self._membership.alive) == len(self._members), "each node has one link"
         # The next tick sends the roster even if it has changed back by then, because a node that
         # joined meanwhile was sent a different one.
