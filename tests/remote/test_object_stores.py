@@ -15,10 +15,10 @@ from werkzeug import Request
 from werkzeug.serving import make_server
 from werkzeug.utils import send_from_directory
 
-from scripts.lab.isolation import seeing
 from tests.remote.jobs import EXAMPLES, HeldJob, local_parts, write_books
 from tests.support.command import finish, peermr, read_parts, start
 from tests.support.namespaces import needs_namespaces
+from tests.support.network import seeing
 from tests.support.nodes import PATIENCE_SECONDS, Cluster
 from tests.support.s3 import s3, s3_server  # noqa: F401
 
