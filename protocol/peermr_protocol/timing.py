@@ -44,9 +44,22 @@ REDUCERS_PER_SLOT = 2
 # A straggler has run twice as long as its like, plus a margin for loading the job.
 STRAGGLER_FACTOR = 2.0
 STRAGGLER_MARGIN_SECONDS = 1.5
+# While none of its like has finished, a task gets a backup on another node after this long. It may
+# just be a long one, so a second backup waits ten times as long.
+FIRST_BACKUP_SECONDS = 20.0
 MAX_PARALLEL_ATTEMPTS = 3
 # A slot waits this long for a map whose block it holds, before it takes one from elsewhere.
 LOCALITY_WAIT_SECONDS = 1.5
+
+# Quick maps are handed out in batches of about this much work, so that a slot does not wait for
+# the coordinator after each. A node gives back those that it has not started after twice as long.
+BATCH_SECONDS = 0.05
+MAX_BATCH_TASKS = 16
+# Starting a worker costs more than many tiny maps. So maps of at most this much input keep to a few
+# slots, for as long as one finishes every BATCH_SECONDS and those left add up to little.
+TINY_MAP_BYTES = 16 << 10
+TINY_MAP_SLOTS = 2
+TINY_PHASE_SECONDS = 0.2
 
 # An exception or a timeout costs 2, so the fourth ends the job. A worker's death more often has
 # its cause outside the task, and costs 1.
@@ -54,12 +67,21 @@ MAX_CHARGE = 8
 # A task that two nodes were lost under may be what kills them.
 LOSSES_BEFORE_ALONE = 2
 MAX_LOSSES = 16
-MAX_SPOILED_OUTPUTS = 8
+MAX_DAMAGED_OUTPUTS = 8
 # With every present node benched, an absent one has this long to return and do the work.
 GRACE_SECONDS = 15.0
 # A survey or commit that hangs is repeated on another node; one that failed, on the same node.
-CHORE_SECONDS = 15.0
-CHORE_RETRY_SECONDS = 3.0
+STORE_TASK_SECONDS = 15.0
+STORE_RETRY_SECONDS = 3.0
+# A job outlasts a store's outage of a minute, and the time-outs of the requests around it.
+STORE_PATIENCE_SECONDS = 120.0
+# A node whose store did not answer waits before its next task, twice as long each time.
+FIRST_BACK_OFF_SECONDS = 0.25
+MAX_BACK_OFF_SECONDS = 4.0
+# How soon a job notices that its claim was removed or taken over, however long its tasks run.
+CLAIM_CHECK_SECONDS = 5.0
+# When no node finds a job's claim, its client has this long to find it and decide.
+OFFER_SECONDS = 3.0
 
 COPY_SECONDS = 10.0
 COPIES_PER_NODE = 16
@@ -68,5 +90,5 @@ MAX_MEMBERS = 4096
 MAX_LIVE_JOBS = 1000
 KEPT_OUTCOMES = 256
 KEPT_HISTORIES = 8
-KEPT_CASUALTIES = 1024  # for each job: MAX_LOSSES deaths of a node with 64 slots
+KEPT_CRASHED_ATTEMPTS = 1024  # for each job: MAX_LOSSES deaths of a node with 64 slots
 KEPT_ATTEMPTS = 50_000

@@ -17,7 +17,9 @@ class CrashLog:
     def __init__(self, context: Context, saved: Saved) -> None:
         self._context = context
         self._lost = {
-            spec.id: [a for a in saved.unfinished if a.job == spec.id][-timing.KEPT_CASUALTIES :]
+            spec.id: [a for a in saved.unfinished if a.job == spec.id][
+                -timing.KEPT_CRASHED_ATTEMPTS :
+            ]
             for spec in saved.specs
         }
 

@@ -46,7 +46,7 @@ class Executor:
         self._outputs = {o.attempt.id: o for o in saved.outputs if o.attempt.job in ledger.specs}
         self._receipts = {r.attempt.id: r for r in saved.receipts if r.attempt.job in ledger.specs}
         self._blocks = dict.fromkeys(saved.blocks)
-        self._crash_log = self.casualties = CrashLog(context, saved)
+        self._crash_log = CrashLog(context, saved)
 
     def attach(self, link: LinkId, coordinator: str) -> None:
         """Start taking orders on a link, with a full report."""

@@ -71,7 +71,7 @@ class JobBlame:
 
     def count_damaged_output(self, task: Task, attempt: Attempt) -> None:
         task.damaged_outputs += 1
-        if task.damaged_outputs >= timing.MAX_SPOILED_OUTPUTS:
+        if task.damaged_outputs >= timing.MAX_DAMAGED_OUTPUTS:
             cause = f"its output went missing or failed its checksum {task.damaged_outputs} times"
             self.fail(Failure("region", cause, task=attempt.task))
 

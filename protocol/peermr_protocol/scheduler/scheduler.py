@@ -22,7 +22,7 @@ from peermr_protocol.wire import PeerError
 
 class Scheduler:
     def __init__(self, context: Context) -> None:
-        self.nodes = self.roster = NodeTable(context)
+        self.nodes = NodeTable(context)
         self.settled = False
         self.has_new_offer = False
         self._blocks = BlockIndex(self.nodes)

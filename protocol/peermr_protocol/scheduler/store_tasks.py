@@ -29,7 +29,7 @@ class StoreTask:
         The coordinator is first in the node table and so is preferred, which saves a round trip.
         """
         context = self._nodes.context
-        if any(context.now - work.since < timing.CHORE_SECONDS for work in self._running):
+        if any(context.now - work.since < timing.STORE_TASK_SECONDS for work in self._running):
             return
         busy = {work.member for work in self._running}
         idle = (member for member in self._nodes.members.values() if member not in busy)
@@ -50,4 +50,4 @@ class StoreTask:
 
     def _free_at(self, member: Member) -> float:
         failed = self._failed.get(member.address)
-        return failed[0] + timing.CHORE_RETRY_SECONDS if failed else 0.0
+        return failed[0] + timing.STORE_RETRY_SECONDS if failed else 0.0
