@@ -15,6 +15,7 @@ import peermr
 from peermr.client.local.stage_loop import run_sequentially
 from peermr.daemon.data_folder import DataFolder
 from peermr.daemon.ledger_files import LedgerFiles
+from peermr.formats.records import read_records
 from peermr.job.packing import pack_job
 from tests.support.engine import make_staging, write_input
 
@@ -51,6 +52,12 @@ def test_a_job_file_in_a_ledger_still_runs(tmp_path):
 
 def test_shell_commands_in_a_ledger_still_run(tmp_path):
     assert run_from_the_ledger("commands", tmp_path) == ("1a\n3b\n1c\n", {})
+
+
+def test_records_that_hold_one_of_our_own_classes_still_open():
+    with open(STORED / "task.records", "rb") as file:
+        [(keys, values)] = read_records(file, "task.records")
+    assert (keys, values) == (["task"], [peermr.TaskInfo("/in", None, {"k": "v"}, {}, 3, 1)])
 
 
 def test_new_pickles_use_only_public_names():

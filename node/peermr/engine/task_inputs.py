@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO
 
-from peermr.engine.sort.collector import as_pair, yields_of
+from peermr.engine.sort import as_pair, yields_of
 from peermr.formats import registry
 from peermr.formats.compression import open_decompressed
 from peermr.formats.interface import Batch, InputFile, InputFormat, OnBad

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from peermr.engine.sort.keys import plain_key, rank
+from peermr.engine.sort import plain_key, rank
 
 Weighted = list[tuple[Any, float]]
 

@@ -26,6 +26,7 @@ from peermr.formats.interface import (
     Write,
     Writer,
 )
+from peermr.stored_pickles import StoredUnpickler
 
 _MAGIC = b"peermr records\n"
 _VERSION = 1
@@ -105,13 +106,13 @@ def _check_start(start: bytes, path: str) -> None:
 
 def _unpickle(payload: bytes, path: str, modules: Mapping[str, ModuleType]) -> Any:
     try:
-        return _Unpickler(payload, modules).load() if modules else pickle.loads(payload)
+        return _Unpickler(payload, modules).load()
     except (ImportError, AttributeError) as error:
         message = f"its pairs are of a class that cannot be imported here: {error}"
         raise InputError(message, path) from error
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(StoredUnpickler):
     def __init__(self, payload: bytes, modules: Mapping[str, ModuleType]) -> None:
         super().__init__(io.BytesIO(payload))
         self._modules = modules
