@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from peermr.daemon.data_folder import DataFolder
-from peermr.daemon.ledger_files import LedgerFiles
+from peermr.daemon.data.data_folder import DataFolder
+from peermr.daemon.data.ledger_files import LedgerFiles
 from peermr.engine.sort.runs import Region, find_regions, read_region
 from peermr.formats.records import read_records
 from peermr.storage.output.claims import open_output, part_paths

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 import peermr
 from peermr.client.local.stage_loop import run_sequentially
-from peermr.daemon.data_folder import DataFolder
-from peermr.daemon.ledger_files import LedgerFiles
+from peermr.daemon.data.data_folder import DataFolder
+from peermr.daemon.data.ledger_files import LedgerFiles
 from peermr.formats.records import read_records
 from peermr.job.packing import pack_job
 from tests.support.engine import make_staging, write_input

@@ -8,7 +8,7 @@ import pytest
 from peermr.cli.app import app
 from peermr.errors import Refused
 from tests.support.command import peermr, read_parts
-from tests.support.nodes import Cluster
+from tests.support.nodes import ProcessCluster
 
 ROOT = Path(__file__).resolve().parents[2]
 MAPPER = r"""tr -cs A-Za-z '\n' | awk 'NF { print $0 "\t1" }'"""
@@ -31,7 +31,7 @@ def test_they_count_the_same_when_the_coordinator_and_another_node_are_killed(pu
 
 
 def test_failing_and_missing_commands_on_a_cluster(folder):
-    with Cluster(folder / "nodes") as cluster:
+    with ProcessCluster(folder / "nodes") as cluster:
         [node] = cluster.start()
         stream = ["stream", "words.txt", "--cluster", node.address, "--mapper"]
         shown = peermr(*stream, "printf 'no %s\\n' luck way >&2; exit 3", status=1).stderr

@@ -1,11 +1,11 @@
 import pytest
 
-from tests.support.nodes import Cluster
+from tests.support.nodes import ProcessCluster
 
 
 @pytest.fixture(scope="package")
 def lasting_node(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+    with ProcessCluster(tmp_path_factory.mktemp("cluster")) as cluster:
         yield cluster.start()[0]
 
 
@@ -19,6 +19,6 @@ def node(lasting_node):
 
 @pytest.fixture
 def cluster(tmp_path):
-    with Cluster(tmp_path) as cluster:
+    with ProcessCluster(tmp_path) as cluster:
         yield cluster
     assert not [node.log() for node in cluster.nodes if "Traceback" in node.log()]

@@ -37,7 +37,7 @@ def pause(note=""):
 """
 
 
-class Job:
+class HandMadeJob:
     """One map for each of `inputs`."""
 
     def __init__(self, folder, code, inputs=("line\n",), reducers=0):

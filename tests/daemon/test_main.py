@@ -8,7 +8,7 @@ import sys
 import psutil
 
 from peermr.storage.output.claims import open_output
-from tests.daemon.jobs import Job
+from tests.daemon.jobs import HandMadeJob
 from tests.support.nodes import NodeProcess, is_alive, wait_until
 
 PAUSE = "def mapper(key, line): pause()"
@@ -55,7 +55,7 @@ def test_a_node_whose_log_nobody_reads_works_and_leaves(tmp_path):
 
 def test_sigterm_ends_a_node_and_its_workers_and_keeps_its_jobs(cluster, tmp_path):
     (node,) = cluster.start()
-    job = Job(tmp_path, PAUSE).submit(node)
+    job = HandMadeJob(tmp_path, PAUSE).submit(node)
     job.paused()
     descendants = node.descendants()
     assert node.terminate() == 0
@@ -67,7 +67,7 @@ def test_a_node_that_loses_its_owner_cancels_its_jobs_and_removes_its_data(clust
     read_end, write_end = os.pipe()
     with open(read_end), open(write_end, "w"):
         (node,) = cluster.start(lifeline_fd=read_end)
-        job = Job(tmp_path, PAUSE).submit(node)
+        job = HandMadeJob(tmp_path, PAUSE).submit(node)
         job.paused()
     wait_until(lambda: not node.running, "the node to exit")
     assert node.process.returncode == 0
@@ -88,7 +88,7 @@ def test_a_node_that_can_write_nothing_lives_and_its_jobs_finish_elsewhere(clust
         def reducer(key, values):
             yield key, sum(values)
     """
-    job = Job(tmp_path, code, ["a\n"] * 4, reducers=2)
+    job = HandMadeJob(tmp_path, code, ["a\n"] * 4, reducers=2)
     status = job.submit(cluster.coordinator()).wait(cluster.coordinator())
     assert (status.state, list(status.benched)) == ("succeeded", [full.address])
     assert job.lines() == ["a\t4"]

@@ -1,12 +1,12 @@
 from playwright.sync_api import expect
 
 from tests.dashboard.helpers import JOB_NAME, MARKUP, Dashboard, chromium, submit
-from tests.support.nodes import PATIENCE_SECONDS, Cluster
+from tests.support.nodes import PATIENCE_SECONDS, ProcessCluster
 
 
 def test_a_browser_follows_a_job_through_a_failover_and_shows_markup_as_text(tmp_path):
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
-    with chromium() as browser, Cluster(tmp_path) as cluster:
+    with chromium() as browser, ProcessCluster(tmp_path) as cluster:
         nodes = cluster.start(2)
         first = cluster.coordinator()
         [survivor] = [node for node in nodes if node is not first]

@@ -10,12 +10,12 @@ from peermr.dashboard.web_server import serve_dashboard
 from peermr.errors import ClusterUnreachable, Refused
 from peermr.net.token import load_token
 from tests.dashboard.helpers import JOB_NAME, MARKUP, Dashboard, submit
-from tests.support.nodes import Cluster, wait_until
+from tests.support.nodes import ProcessCluster, wait_until
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+    with ProcessCluster(tmp_path_factory.mktemp("cluster")) as cluster:
         cluster.start(1, slots=2)
         yield cluster
 

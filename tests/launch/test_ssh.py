@@ -15,8 +15,9 @@ import pytest
 
 from tests.remote.jobs import EXAMPLES, local_parts, write_books
 from tests.support.command import read_parts, write
-from tests.support.namespaces import Site, needs_namespaces
+from tests.support.namespaces import needs_namespaces
 from tests.support.nodes import is_alive, wait_until
+from tests.support.site import Site
 
 SSHD = shutil.which("sshd", path="/usr/sbin:/usr/local/sbin")
 LAUNCH = Path(__file__).parents[2] / "scripts" / "launch_cluster.py"

@@ -19,7 +19,7 @@ from tests.remote.jobs import EXAMPLES, HeldJob, local_parts, write_books
 from tests.support.command import finish, peermr, read_parts, start
 from tests.support.namespaces import needs_namespaces
 from tests.support.network import seeing
-from tests.support.nodes import PATIENCE_SECONDS, Cluster
+from tests.support.nodes import PATIENCE_SECONDS, ProcessCluster
 from tests.support.s3 import s3, s3_server  # noqa: F401
 
 WORDCOUNT = EXAMPLES / "wordcount.py"
@@ -55,7 +55,7 @@ def test_s3_to_s3_survives_a_kill_during_publishing(s3, tmp_path, monkeypatch):
         return None
 
     s3.server.intercept = stall_the_last_part
-    with Cluster(tmp_path) as cluster:
+    with ProcessCluster(tmp_path) as cluster:
         nodes = cluster.start(2, log_level="debug")
         flags = ("-o", f"{s3.url}/out", "-m4", "-r3", "--cluster", cluster.addresses)
         client = start("run", WORDCOUNT, put_books(s3, books), *flags)
@@ -96,7 +96,7 @@ def test_local_input_goes_to_s3_and_back(s3, tmp_path):
     view.mkdir()
     books = write_books(home / "books")
     expected = local_parts("sort", books, tmp_path / "here", reducers=2)
-    with Cluster(tmp_path) as cluster:
+    with ProcessCluster(tmp_path) as cluster:
         cluster.start(1, prefix=seeing({home: view}))
         sort = ("run", EXAMPLES / "sort.py", "-r2", "--cluster", cluster.addresses)
         assert "as blocks" in peermr(*sort, books, "-o", f"{s3.url}/out").stderr
@@ -111,7 +111,7 @@ def test_many_objects_are_not_asked_for_one_by_one_before_the_job_starts(s3, tmp
         s3.put(f"many/{number:04}.txt", b"word\n")
     requests = []
     s3.server.intercept = lambda environ: requests.append(environ["PATH_INFO"])
-    with Cluster(tmp_path) as cluster:
+    with ProcessCluster(tmp_path) as cluster:
         cluster.start(1, slots=0)
         flags = ("-o", tmp_path / "out", "--detach", "--cluster", cluster.addresses)
         peermr("run", WORDCOUNT, f"{s3.url}/many", *flags)
@@ -123,7 +123,7 @@ def test_the_client_uploads_what_a_node_may_not_read(s3, tmp_path):
     s3.server.intercept = lambda environ: (
         "403 Forbidden" if "stranger" in environ.get("HTTP_AUTHORIZATION", "") else None
     )
-    with Cluster(tmp_path) as cluster:
+    with ProcessCluster(tmp_path) as cluster:
         cluster.start(1, env={**os.environ, "AWS_ACCESS_KEY_ID": "stranger"})
         flags = ("-o", f"{s3.url}/out", "--cluster", cluster.addresses)
         assert "as blocks" in peermr("run", WORDCOUNT, put_books(s3, books), *flags).stderr

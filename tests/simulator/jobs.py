@@ -11,7 +11,7 @@ from peermr_protocol.records.spec import BLOCK_BYTES, Code, JobSpec, Source, Spl
 
 
 @dataclass
-class Plan:
+class JobPlan:
     maps: int = 4
     reducers: tuple[int, ...] = (2,)  # for each step; 0 makes it map-only
     sampled: tuple[int, ...] = ()  # the steps with a sampling stage

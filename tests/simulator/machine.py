@@ -8,7 +8,7 @@ from peermr_protocol import events, timing
 from peermr_protocol.node import Node
 from peermr_protocol.records.status import NodeInfo
 from tests.simulator.clock import Process
-from tests.simulator.worker import Worker
+from tests.simulator.worker import SimulatedWorker
 
 WRITE_SECONDS = 0.003
 
@@ -16,7 +16,7 @@ _TICK = events.Tick()
 
 
 @dataclass
-class DataFolder:
+class SimulatedFolder:
     """What outlasts a restart."""
 
     specs: dict = field(default_factory=dict)
@@ -51,7 +51,7 @@ class Machine:
         self.address = address
         self.slots = slots
         self.join = join
-        self.folder = DataFolder()
+        self.folder = SimulatedFolder()
         self.clock_error_seconds = 0.0
         self.slowness = 1.0
         self.is_powered = True
@@ -80,7 +80,7 @@ class Machine:
         self.world.note(self, "starts")
         self.process = Process(self.world.clock)
         self.is_powered, self.is_restarting = True, False
-        self.worker = Worker(self)
+        self.worker = SimulatedWorker(self)
         self._accepted = itertools.count(-1, -1)
         self._writes = deque()
         self.live_jobs = set(self.folder.specs)
@@ -99,7 +99,7 @@ class Machine:
         self._end_life()
         self.is_powered = not power_cut
         if wipe:
-            self.folder = DataFolder()
+            self.folder = SimulatedFolder()
 
     def crash_and_restart(self):
         self.crash()

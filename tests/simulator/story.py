@@ -1,7 +1,7 @@
 """One seed's story: build a cluster, give it jobs, hurt it, heal it, and demand that they end."""
 
 from tests.simulator.faults import Faults
-from tests.simulator.jobs import Plan
+from tests.simulator.jobs import JobPlan
 from tests.simulator.world import World
 
 
@@ -111,7 +111,7 @@ class Story:
         random = self._random
         steps = random.choice([1, 1, 2, 3])
         claim_visible = random.random() < 0.65
-        plan = Plan(
+        plan = JobPlan(
             maps=random.randint(1, 7),
             reducers=tuple(random.choice([0, 1, 2, 3, 5, 9]) for _ in range(steps)),
             sampled=tuple(step for step in range(steps) if random.random() < 0.3),

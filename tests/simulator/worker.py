@@ -15,7 +15,7 @@ HANG_SECONDS = 1e6
 _BLAME = {"raise": "raised", "die": "died", "bad input": "input"}
 
 
-class Worker:
+class SimulatedWorker:
     def __init__(self, machine):
         self._machine = machine
         self._world = machine.world

@@ -3,7 +3,6 @@
 import pytest
 
 from tests.support.network import obstacle
-from tests.support.site import Site  # noqa: F401
 
 OBSTACLE = obstacle()
 needs_namespaces = pytest.mark.skipif(OBSTACLE is not None, reason=str(OBSTACLE))

@@ -272,9 +272,6 @@ class ProcessCluster:
         return node
 
 
-Cluster = ProcessCluster
-
-
 def kill_at_once(nodes):
     for node in nodes:
         node.freeze()  # so that none lives to react to another's death

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from peermr.daemon.block_keeper import BlockKeeper
 from peermr.daemon.concurrency import Tasks, Threads
-from peermr.daemon.data_folder import DataFolder, remove
+from peermr.daemon.data.block_keeper import BlockKeeper
+from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.logs.capture import AttemptLog, LogFolder
 from peermr.daemon.shuffle.fetcher import RegionFetcher
 from peermr.daemon.workers.channel import TaskResult, WorkerOrder

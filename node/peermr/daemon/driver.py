@@ -10,11 +10,11 @@ from typing import Any, assert_never
 
 from peermr.daemon import allocator
 from peermr.daemon.attempt_runner import AttemptRunner, use_store
-from peermr.daemon.block_keeper import BlockKeeper
 from peermr.daemon.concurrency import Tasks, Threads
 from peermr.daemon.config import NodeConfig
-from peermr.daemon.data_folder import DataFolder, remove
-from peermr.daemon.ledger_files import LedgerFiles
+from peermr.daemon.data.block_keeper import BlockKeeper
+from peermr.daemon.data.data_folder import DataFolder, remove
+from peermr.daemon.data.ledger_files import LedgerFiles
 from peermr.daemon.logs.capture import LogFolder
 from peermr.daemon.open_links import OpenLinks
 from peermr.daemon.server import Server

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from peermr.daemon import allocator
 from peermr.daemon.config import NodeConfig
-from peermr.daemon.data_folder import DataFolder, remove
+from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.listener import advertised_address, open_listener
 from peermr.daemon.logs.node_log import start_log
 from peermr.daemon.workers.fork_control import start_fork_server

@@ -8,9 +8,9 @@ from typing import Any
 
 from aiohttp import web
 
-from peermr.daemon.block_keeper import BlockKeeper
 from peermr.daemon.concurrency import Threads
-from peermr.daemon.data_folder import DataFolder
+from peermr.daemon.data.block_keeper import BlockKeeper
+from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.logs.capture import LogFolder
 from peermr.daemon.open_links import OpenLinks
 from peermr.daemon.shuffle.fetcher import NO_PROGRESS_SECONDS

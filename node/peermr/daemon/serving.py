@@ -12,7 +12,7 @@ from typing import Any
 from aiohttp import web
 
 from peermr.daemon.config import NodeConfig, usable_cores
-from peermr.daemon.data_folder import DataFolder
+from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.driver import Driver
 from peermr.daemon.listener import BACKLOG
 from peermr.daemon.workers.fork_control import ServerProcess

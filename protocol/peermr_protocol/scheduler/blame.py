@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Attempt, Failure
 from peermr_protocol.scheduler.node_table import Member, NodeTable
-from peermr_protocol.scheduler.task_queue import Task
+from peermr_protocol.scheduler.task_queue import ScheduledTask
 
 
 class JobBlame:
@@ -54,7 +54,7 @@ class JobBlame:
     def fail(self, failure: Failure) -> None:
         self.fatal = self.fatal or failure
 
-    def charge(self, task: Task, member: Member, failure: Failure) -> None:
+    def charge(self, task: ScheduledTask, member: Member, failure: Failure) -> None:
         task.charge += 2 if failure.blame in ("raised", "timeout") else 1
         if member.address not in task.failed_on:
             task.failed_on += (member.address,)
@@ -62,14 +62,14 @@ class JobBlame:
         if failure.blame == "input" or (task.charge >= timing.MAX_CHARGE and tried_enough):
             self.fail(failure)
 
-    def count_loss(self, task: Task, attempt: Attempt) -> None:
+    def count_loss(self, task: ScheduledTask, attempt: Attempt) -> None:
         if attempt.id not in task.losses:
             task.losses += (attempt.id,)
         if len(task.losses) >= timing.MAX_LOSSES:
             cause = f"{len(task.losses)} nodes were lost while they ran this task"
             self.fail(Failure("died", cause, task=attempt.task))
 
-    def count_damaged_output(self, task: Task, attempt: Attempt) -> None:
+    def count_damaged_output(self, task: ScheduledTask, attempt: Attempt) -> None:
         task.damaged_outputs += 1
         if task.damaged_outputs >= timing.MAX_DAMAGED_OUTPUTS:
             cause = f"its output went missing or failed its checksum {task.damaged_outputs} times"

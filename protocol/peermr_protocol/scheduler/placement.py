@@ -11,7 +11,7 @@ from peermr_protocol.records.lineage import map_order, reduce_order
 from peermr_protocol.scheduler.block_index import BlockIndex, main_block
 from peermr_protocol.scheduler.node_table import Member, Work
 from peermr_protocol.scheduler.stage_run import StageRun
-from peermr_protocol.scheduler.task_queue import Phase, Task
+from peermr_protocol.scheduler.task_queue import Phase, ScheduledTask
 
 
 class Placement:
@@ -23,10 +23,10 @@ class Placement:
         self._context = run.nodes.context
         # For each node: from when it may take maps whose input lies on other nodes.
         self._remote_from: dict[str, float] = {}
-        self._late_maps: list[Task] = []
-        self._delayed_reduces: list[Task] = []
+        self._late_maps: list[ScheduledTask] = []
+        self._delayed_reduces: list[ScheduledTask] = []
 
-    def holders(self, task: Task) -> tuple[str, ...]:
+    def holders(self, task: ScheduledTask) -> tuple[str, ...]:
         """The nodes that hold a map's input, if that is blocks."""
         if self.run.stage.sampling:
             return ()
@@ -90,7 +90,7 @@ class Placement:
                     break
         return False
 
-    def _next_map(self, member: Member) -> Task | None:
+    def _next_map(self, member: Member) -> ScheduledTask | None:
         maps = self.run.maps
         if retry := maps.next_retry(member, self._blame.has_others):
             return retry
@@ -114,17 +114,17 @@ class Placement:
             self._gather(member, task)
         return task is not None
 
-    def _attempt(self, kind: Literal["map", "reduce"], task: Task) -> Attempt:
+    def _attempt(self, kind: Literal["map", "reduce"], task: ScheduledTask) -> Attempt:
         run = self.run
         attempt_id = self._context.new_id()
         return Attempt(
             attempt_id, run.spec.id, kind, run.number, task.index, task.started, run.basis.id
         )
 
-    def _gather(self, member: Member, task: Task) -> None:
+    def _gather(self, member: Member, task: ScheduledTask) -> None:
         self.run.add_attempt(self._nodes.gather(member, self._attempt("reduce", task)))
 
-    def _start_map(self, member: Member, task: Task) -> bool:
+    def _start_map(self, member: Member, task: ScheduledTask) -> bool:
         if task.runs_alone and member.busy:
             return False
         order = map_order(self.run.spec, self.run.basis, self._attempt("map", task))
@@ -148,7 +148,7 @@ class Placement:
             run.stop(other)
         return True
 
-    def _start(self, member: Member, task: Task, order: Order) -> Work:
+    def _start(self, member: Member, task: ScheduledTask, order: Order) -> Work:
         assert member.has_slot and not task.done
         backup = bool(task.running)
         work = self._nodes.run(member, order)
@@ -160,13 +160,13 @@ class Placement:
     def _is_ready(self, work: Work) -> bool:
         return work.state == "gathering" and self.run.has_regions(work)
 
-    def _is_late(self, phase: Phase, task: Task) -> bool:
+    def _is_late(self, phase: Phase, task: ScheduledTask) -> bool:
         if not self.run.spec.backups:
             return False
         running, now = task.running, self._context.now
         return bool(running) and all(phase.is_late(task, work, now) for work in running)
 
-    def _needs_another_node(self, task: Task) -> bool:
+    def _needs_another_node(self, task: ScheduledTask) -> bool:
         """Whether one more node should gather for a reducer."""
         run = self.run
         gathering = [work for work in task.attempts if work.state == "gathering"]
@@ -176,7 +176,7 @@ class Placement:
             return self._is_late(run.reduces, task)
         return bool(gathering) and run.maps.done == run.stage.maps and not run.reduces.waiting
 
-    def _may_back_up(self, member: Member, task: Task) -> bool:
+    def _may_back_up(self, member: Member, task: ScheduledTask) -> bool:
         if len(task.attempts) >= timing.MAX_PARALLEL_ATTEMPTS:
             return False
         elsewhere = all(work.member is not member for work in task.attempts)

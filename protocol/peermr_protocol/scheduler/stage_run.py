@@ -9,7 +9,7 @@ from peermr_protocol.scheduler.blame import JobBlame
 from peermr_protocol.scheduler.map_outputs import MapOutputs
 from peermr_protocol.scheduler.node_table import Member, NodeTable, Work
 from peermr_protocol.scheduler.receipts import ReceiptSets
-from peermr_protocol.scheduler.task_queue import Phase, Task
+from peermr_protocol.scheduler.task_queue import Phase, ScheduledTask
 
 
 class StageRun:
@@ -42,7 +42,7 @@ class StageRun:
     def owns(self, attempt: Attempt) -> bool:
         return attempt.takes_slot and (attempt.stage, attempt.basis) == (self.number, self.basis.id)
 
-    def phase_and_task(self, attempt: Attempt) -> tuple[Phase, Task]:
+    def phase_and_task(self, attempt: Attempt) -> tuple[Phase, ScheduledTask]:
         phase = self.reduces if attempt.kind == "reduce" else self.maps
         return phase, phase.tasks[attempt.index]
 
@@ -179,7 +179,7 @@ class StageRun:
             self.reducers_on[work.member].remove(work)
 
     def _finish(
-        self, phase: Phase, task: Task, attempt: Attempt, tally: Tally, seconds: float
+        self, phase: Phase, task: ScheduledTask, attempt: Attempt, tally: Tally, seconds: float
     ) -> None:
         """The first result wins, and the other attempts are stopped."""
         phase.set_done(task, True)

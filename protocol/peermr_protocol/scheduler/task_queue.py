@@ -12,7 +12,7 @@ _DURATION_SAMPLES = 200
 
 
 @dataclass(slots=True, eq=False)
-class Task:
+class ScheduledTask:
     index: int
     size: int = 0  # bytes of input, where known
     done: bool = False
@@ -36,12 +36,14 @@ class Phase:
     """A stage's maps, or its reducers. Each task is done, active, or in one of two queues."""
 
     def __init__(self, sizes: Iterable[int]) -> None:
-        self.tasks = [Task(index, size) for index, size in enumerate(sizes)]
+        self.tasks = [ScheduledTask(index, size) for index, size in enumerate(sizes)]
         self.done = 0
-        self.active: dict[Task, None] = {}  # with an attempt under way
+        self.active: dict[ScheduledTask, None] = {}  # with an attempt under way
         self._fresh = OrderedDict.fromkeys(self.tasks)
-        self._retries: dict[Task, None] = {}  # these go first, so that a broken job fails soon
-        self._local: dict[str, deque[Task]] | None = None
+        self._retries: dict[
+            ScheduledTask, None
+        ] = {}  # these go first, so that a broken job fails soon
+        self._local: dict[str, deque[ScheduledTask]] | None = None
         self._seconds: list[float] = []
         self._sizes: list[int] = []
         self._largest = 0, 0.0  # the size and seconds of the largest finished task
@@ -50,33 +52,35 @@ class Phase:
     def waiting(self) -> bool:
         return bool(self._fresh or self._retries)
 
-    def add_attempt(self, task: Task, work: Work) -> None:
+    def add_attempt(self, task: ScheduledTask, work: Work) -> None:
         task.attempts.append(work)
         if work.state == "running":
             task.started = max(task.started, work.attempt.number + 1)
         self._requeue(task)
 
-    def remove_attempt(self, task: Task, work: Work) -> None:
+    def remove_attempt(self, task: ScheduledTask, work: Work) -> None:
         task.attempts.remove(work)
         self._requeue(task)
 
-    def set_done(self, task: Task, done: bool) -> None:
+    def set_done(self, task: ScheduledTask, done: bool) -> None:
         self.done += done - task.done
         assert 0 <= self.done <= len(self.tasks)
         task.done = done
         self._requeue(task)
 
-    def next_retry(self, member: Member, has_others: Callable[[str], bool]) -> Task | None:
+    def next_retry(self, member: Member, has_others: Callable[[str], bool]) -> ScheduledTask | None:
         """A task that has failed on one node only is left to another, where there is one."""
         node = member.address
         return next(
             (t for t in self._retries if t.failed_on != (node,) or not has_others(node)), None
         )
 
-    def next_fresh(self) -> Task | None:
+    def next_fresh(self) -> ScheduledTask | None:
         return next(iter(self._fresh), None)
 
-    def next_local(self, member: Member, holders: Callable[[Task], Iterable[str]]) -> Task | None:
+    def next_local(
+        self, member: Member, holders: Callable[[ScheduledTask], Iterable[str]]
+    ) -> ScheduledTask | None:
         if self._local is None:
             self._local = {}
             for task in self._fresh:
@@ -90,13 +94,13 @@ class Phase:
     def forget_locality(self) -> None:
         self._local = None
 
-    def note_duration(self, task: Task, seconds: float) -> None:
+    def note_duration(self, task: ScheduledTask, seconds: float) -> None:
         self._largest = max(self._largest, (task.size, seconds))
         if len(self._seconds) < _DURATION_SAMPLES:
             insort(self._seconds, seconds)
             insort(self._sizes, task.size)
 
-    def is_late(self, task: Task, work: Work, now: float) -> bool:
+    def is_late(self, task: ScheduledTask, work: Work, now: float) -> bool:
         """Whether an attempt has taken far longer than finished ones of its size did."""
         if not self._seconds:
             return False
@@ -109,7 +113,7 @@ class Phase:
         margin = timing.STRAGGLER_MARGIN_SECONDS
         return now - work.since > expected * timing.STRAGGLER_FACTOR + margin
 
-    def _requeue(self, task: Task) -> None:
+    def _requeue(self, task: ScheduledTask) -> None:
         if task.attempts:
             self.active[task] = None
         else:

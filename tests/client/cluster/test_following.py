@@ -9,14 +9,14 @@ import pytest
 import peermr
 from peermr.client.cluster import following
 from tests.support.command import Gate, read_parts
-from tests.support.nodes import Cluster, wait_until
+from tests.support.nodes import ProcessCluster, wait_until
 
 LINES = [b"a b\t1\na c\t1\nb a\t1\n"]
 
 
 @pytest.fixture
 def nodes(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("nodes")) as nodes:
+    with ProcessCluster(tmp_path_factory.mktemp("nodes")) as nodes:
         yield nodes
 
 

@@ -13,12 +13,12 @@ from peermr.net.remote import Remote
 from peermr.storage import state_folder
 from peermr_protocol.records.spec import BLOCK_BYTES, BLOCK_COPIES, Source, Split
 from tests.support.command import Gate, read_parts, staged, write
-from tests.support.nodes import Cluster, wait_until
+from tests.support.nodes import ProcessCluster, wait_until
 
 
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("nodes")) as nodes:
+    with ProcessCluster(tmp_path_factory.mktemp("nodes")) as nodes:
         nodes.start(4)
         yield nodes
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from peermr.daemon.concurrency import Threads
-from peermr.daemon.data_folder import DataFolder
+from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.shuffle import fetcher as shuffle_module
 from peermr.daemon.shuffle.fetcher import RegionFetcher
 from peermr.daemon.shuffle.region_stream import index_stream, read_batches
@@ -17,8 +17,8 @@ from peermr.net.remote import Remote
 from peermr.net.token import load_token
 from peermr_protocol.events import Fetch, FetchEnded
 from peermr_protocol.records.attempts import Attempt, Location
-from tests.daemon.jobs import Job
-from tests.support.nodes import Cluster
+from tests.daemon.jobs import HandMadeJob
+from tests.support.nodes import ProcessCluster
 
 CODE = """
     def mapper(key, line):
@@ -33,9 +33,9 @@ CODE = """
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
-    with Cluster(folder) as cluster:
+    with ProcessCluster(folder) as cluster:
         (node,) = cluster.start()
-        job = Job(folder, CODE, ["0\n", "10\n", "6000\n"], reducers=2).submit(node)
+        job = HandMadeJob(folder, CODE, ["0\n", "10\n", "6000\n"], reducers=2).submit(node)
         job.paused()
         maps = DataFolder(node.data_dir).maps(job.id)
         node.outputs = sorted(maps.glob("*.runs"), key=os.path.getsize)

@@ -1,14 +1,14 @@
 import asyncio
 
 from peermr.daemon.concurrency import Tasks, Threads
-from peermr.daemon.data_folder import DataFolder
+from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.logs.capture import AttemptLog, LogFolder
 from peermr.daemon.workers.channel import WorkerOrder
 from peermr.daemon.workers.fork_control import start_fork_server
 from peermr.daemon.workers.forks import Forks
 from peermr.daemon.workers.pool import WorkerPool
 from peermr_protocol.records.attempts import Attempt, Order
-from tests.daemon.jobs import Job
+from tests.daemon.jobs import HandMadeJob
 from tests.support.nodes import is_alive
 
 CODE = "def mapper(key, line): peermr.count('pid', os.getpid())"
@@ -18,7 +18,7 @@ async def test_one_slot_keeps_the_workers_of_the_two_latest_jobs(tmp_path):
     folder, tasks, disk = DataFolder(tmp_path / "data"), Tasks(), Threads(1)
     forks = Forks(start_fork_server(folder.root), folder.root, disk)
     pool = WorkerPool(1, forks, folder, tasks, disk)
-    a, b, c = (Job(tmp_path, CODE, reducers=1) for _ in range(3))
+    a, b, c = (HandMadeJob(tmp_path, CODE, reducers=1) for _ in range(3))
 
     async def pid_for(job):
         attempt = Attempt("attempt", job.id, "map")

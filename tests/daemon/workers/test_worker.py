@@ -6,7 +6,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from tests.daemon.jobs import Job, call
+from tests.daemon.jobs import HandMadeJob, call
 from tests.support.nodes import is_alive, wait_until
 
 # One child stays in the worker's process group, and one leaves it.
@@ -40,8 +40,8 @@ def test_a_worker_is_set_apart_and_serves_one_job(node, tmp_path):
                 "network": sorted({"asyncio", "aiohttp"} & sys.modules.keys()),
             }
     """
-    first, second = map(json.loads, Job(tmp_path, code, ["a\n", "b\n"]).run(node))
-    (other,) = map(json.loads, Job(tmp_path, code).run(node))
+    first, second = map(json.loads, HandMadeJob(tmp_path, code, ["a\n", "b\n"]).run(node))
+    (other,) = map(json.loads, HandMadeJob(tmp_path, code).run(node))
     assert first.pop("pid") == second["pid"] != other["pid"]
     assert first.pop("random") != other["random"]
     assert first == {
@@ -70,7 +70,7 @@ def test_a_dead_worker_fails_its_task_by_name(node, tmp_path, death, message, lo
             print("last words")
             {death}
     """
-    failure = Job(tmp_path, code).submit(node).wait(node).failure
+    failure = HandMadeJob(tmp_path, code).submit(node).wait(node).failure
     assert (failure.blame, failure.task) == ("died", "map-0")
     assert message in failure.message
     assert logged in failure.log_tail
@@ -87,7 +87,7 @@ def test_a_process_that_user_code_forks_does_not_answer_for_its_worker(node, tmp
         def reducer(key, values):
             yield key, sum(values)
     """
-    job = Job(tmp_path, code, ["a\n", "a\n"], reducers=1)
+    job = HandMadeJob(tmp_path, code, ["a\n", "a\n"], reducers=1)
     assert job.run(node) == ["a\t2"]
 
 
@@ -98,7 +98,7 @@ def test_user_code_that_garbles_its_workers_answers_costs_only_that_worker(node,
         worker.frame = lambda result: frame(result) * 2
         def mapper(key, line): yield line, None
     """
-    job = Job(tmp_path, code, ["a\n", "b\n"])
+    job = HandMadeJob(tmp_path, code, ["a\n", "b\n"])
     assert job.submit(node).wait(node).attempts.failed == 1
 
 
@@ -111,7 +111,7 @@ def test_a_log_can_be_followed_and_outlives_its_job(node, tmp_path):
             print("unfinished", end="")
             yield line, None
     """
-    job = Job(tmp_path, code).submit(node)
+    job = HandMadeJob(tmp_path, code).submit(node)
     (first,) = wait_until(lambda: job.paused() == "" and call("logs", node, job.id, None, {}))
     job.go()
     job.wait(node)
@@ -123,7 +123,7 @@ def test_a_log_can_be_followed_and_outlives_its_job(node, tmp_path):
 
 @pytest.mark.parametrize("ending", ["cancelled", "succeeded"])
 def test_a_jobs_processes_end_with_it(node, tmp_path, ending):
-    job = Job(tmp_path, PARENT).submit(node)
+    job = HandMadeJob(tmp_path, PARENT).submit(node)
     processes = family(job)
     if ending == "succeeded":
         job.go()
@@ -132,7 +132,7 @@ def test_a_jobs_processes_end_with_it(node, tmp_path, ending):
 
 
 def test_a_dropped_attempts_processes_die_while_its_job_goes_on(node, tmp_path):
-    job = Job(tmp_path, PARENT)
+    job = HandMadeJob(tmp_path, PARENT)
     job.spec = replace(job.spec, task_timeout_seconds=1.0)
     processes = family(job.submit(node))
     wait_for_deaths(processes)
@@ -149,7 +149,7 @@ def test_a_job_outlives_the_fork_server(node, tmp_path):
             pause(os.getpid())
             yield line, None
     """
-    job = Job(tmp_path, code).submit(node)
+    job = HandMadeJob(tmp_path, code).submit(node)
     worker = psutil.Process(int(job.paused()))
     assert worker.parent().ppid() == node.pid
     os.kill(worker.ppid(), signal.SIGKILL)
@@ -173,7 +173,7 @@ def test_nothing_outlives_a_killed_node_and_its_restart_resumes_the_job(cluster,
             yield key, sum(values)
     """
     (node,) = cluster.start()
-    job = Job(tmp_path, code, ["a\n", "a\n"], reducers=1).submit(node)
+    job = HandMadeJob(tmp_path, code, ["a\n", "a\n"], reducers=1).submit(node)
     job.paused()
     processes = node.descendants()
     assert len(processes) == 4
@@ -193,10 +193,10 @@ def test_jobs_leave_no_file_descriptor_or_process_behind(node, tmp_path):
         return not files and len(node.descendants()) == 1
 
     code = "def reducer(key, values): yield key, len(list(values))"
-    Job(tmp_path, code, reducers=2).run(node)
+    HandMadeJob(tmp_path, code, reducers=2).run(node)
     wait_until(settled)
     descriptors = psutil.Process(node.pid).num_fds()
     for _ in range(5):
-        Job(tmp_path, code, reducers=2).run(node)
+        HandMadeJob(tmp_path, code, reducers=2).run(node)
     wait_until(settled)
     wait_until(lambda: psutil.Process(node.pid).num_fds() <= descriptors)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from peermr.daemon.concurrency import Threads
-from peermr.daemon.data_folder import DataFolder, remove
+from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.shuffle.region_stream import BATCH_BYTES, Extents, index_stream, look_up
 from peermr.engine.sort import Region
 from peermr.errors import ClusterUnreachable

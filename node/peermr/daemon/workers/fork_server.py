@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import peermr.job.pickled  # noqa: F401  (once here, and not in each worker)
-from peermr.daemon.data_folder import DataFolder
+from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.workers.fork_control import NOTE, Note, kill_group
 from peermr.daemon.workers.worker import Worker, flush_output
 

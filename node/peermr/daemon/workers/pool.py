@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 
 from peermr.daemon.concurrency import Tasks, Threads
-from peermr.daemon.data_folder import DataFolder, remove
+from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.logs.capture import AttemptLog
 from peermr.daemon.workers.channel import (
     LENGTH,

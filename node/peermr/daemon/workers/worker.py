@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from peermr.daemon.data_folder import RECORD_VERSION, DataFolder, remove
+from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder, remove
 from peermr.daemon.workers.channel import (
     LENGTH,
     Borrow,

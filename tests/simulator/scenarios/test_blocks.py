@@ -2,12 +2,12 @@
 
 from peermr_protocol import timing
 from peermr_protocol.records.spec import BLOCK_COPIES
-from tests.simulator.jobs import Plan
+from tests.simulator.jobs import JobPlan
 from tests.simulator.scenes import finished, first_try_of, outcome, repeated, roles, started
 
 
 def apart(**settings):
-    return Plan(input_visible=False, claim_visible=False, **settings)
+    return JobPlan(input_visible=False, claim_visible=False, **settings)
 
 
 def holders(world, block):
@@ -89,7 +89,7 @@ def test_a_block_out_of_reach_is_asked_for_at_a_steady_pace(world):
     world.start_cluster(2)
     worker, holder = roles(world)
     holder.sees_shared_disk = False  # so it is benched
-    job = world.submit(Plan(maps=8, input_visible=False, detach=True))
+    job = world.submit(JobPlan(maps=8, input_visible=False, detach=True))
     world.run_until(lambda: started(world))
     world.network.choked.add(holder.address)
     worker.remove_blocks([job.input_blocks[7]])

@@ -3,7 +3,7 @@
 import pytest
 
 from peermr_protocol import timing
-from tests.simulator.jobs import Plan
+from tests.simulator.jobs import JobPlan
 from tests.simulator.scenes import finished, outcome, repeated, roles, started
 
 
@@ -19,7 +19,7 @@ def test_nodes_started_in_any_order_agree_on_one_coordinator(world):
 @pytest.mark.parametrize(("kind", "count"), [("map", 10), ("reduce", 7)])
 def test_failover_repeats_nothing_but_what_the_coordinator_took_with_it(world, kind, count):
     world.start_cluster(4)
-    job = world.submit(Plan(maps=24, reducers=(16,), task_seconds=1.0))
+    job = world.submit(JobPlan(maps=24, reducers=(16,), task_seconds=1.0))
     world.run_until(lambda: len(finished(world, kind)) >= count)
     world.run_for(0.05)  # for the last receipt to reach the disk
     coordinator, *_ = roles(world)
@@ -34,7 +34,7 @@ def test_failover_repeats_nothing_but_what_the_coordinator_took_with_it(world, k
 @pytest.mark.parametrize(("fault", "limit_seconds"), [("crash", 1.0), ("freeze", 5.0)])
 def test_work_is_given_out_again_soon_after_the_coordinator_is_lost(world, fault, limit_seconds):
     world.start_cluster(4)
-    world.submit(Plan(maps=400, task_seconds=0.05))
+    world.submit(JobPlan(maps=400, task_seconds=0.05))
     world.run_for(1.0)
     coordinator, *_ = roles(world)
     coordinator.crash() if fault == "crash" else coordinator.pause(1000)
@@ -46,7 +46,7 @@ def test_work_is_given_out_again_soon_after_the_coordinator_is_lost(world, fault
 @pytest.mark.parametrize("kind", ["map", "reduce"])
 def test_the_last_node_finishes_the_job(world, kind):
     world.start_cluster(5)
-    job = world.submit(Plan(maps=20, reducers=(15,), random=("map",)))
+    job = world.submit(JobPlan(maps=20, reducers=(15,), random=("map",)))
     world.run_until(lambda: len(finished(world, kind)) >= 5)
     for machine in roles(world)[:-1]:
         machine.crash()
@@ -56,7 +56,7 @@ def test_the_last_node_finishes_the_job(world, kind):
 @pytest.mark.parametrize("operation", ["link", "create", "rename", "remove"])
 def test_another_node_completes_a_commit(world, operation):
     world.start_cluster(3)
-    job = world.submit(Plan())
+    job = world.submit(JobPlan())
     world.run_until(lambda: started(world, "reduce"))
     coordinator, *_ = roles(world)
 
@@ -73,7 +73,7 @@ def test_another_node_completes_a_commit(world, operation):
 @pytest.mark.parametrize("claim_visible", [True, False])
 def test_a_restarted_cluster_resumes_where_it_was(world, claim_visible):
     machines = world.start_cluster(3)
-    plan = Plan(maps=12, reducers=(18, 2), task_seconds=1.0, claim_visible=claim_visible)
+    plan = JobPlan(maps=12, reducers=(18, 2), task_seconds=1.0, claim_visible=claim_visible)
     job = world.submit(plan)
     world.run_until(lambda: len(finished(world, "reduce")) >= 6)
     world.run_for(0.1)
@@ -88,7 +88,7 @@ def test_a_restarted_cluster_resumes_where_it_was(world, claim_visible):
 
 def test_a_finished_step_outlives_every_node_that_worked_on_it(world):
     machines = world.start_cluster(2)
-    job = world.submit(Plan(reducers=(2, 2), random=("map", "reduce")))
+    job = world.submit(JobPlan(reducers=(2, 2), random=("map", "reduce")))
     world.run_until(lambda: started(world, stage=1))
     for machine in machines:
         machine.crash(wipe=True)
@@ -101,7 +101,7 @@ def test_a_joiner_takes_work_and_does_not_unseat_the_coordinator(world):
     world.start_cluster(3)
     coordinator, follower, _ = roles(world)
     ballot = coordinator.node.ballot
-    job = world.submit(Plan(maps=40))
+    job = world.submit(JobPlan(maps=40))
     world.run_for(0.3)
     joiners = [world.add_machine(2, [follower.address], address) for address in ("a", "z")]
     for joiner in joiners:
@@ -113,7 +113,7 @@ def test_a_joiner_takes_work_and_does_not_unseat_the_coordinator(world):
 
 def test_a_coordinator_that_wakes_late_changes_nothing(world):
     world.start_cluster(3)
-    job = world.submit(Plan(maps=12, reducers=(3,), random=("map",)))
+    job = world.submit(JobPlan(maps=12, reducers=(3,), random=("map",)))
     world.run_until(lambda: started(world, "reduce"))
     sleeper, *others = roles(world)
     sleeper.pause(30)
@@ -137,7 +137,7 @@ def test_a_stalled_node_does_not_blame_the_others(world):
 
 def test_both_sides_of_a_partition_work_and_one_result_is_published(world):
     world.start_cluster(4)
-    job = world.submit(Plan(maps=16, reducers=(4,), random=("map", "reduce"), task_seconds=2.0))
+    job = world.submit(JobPlan(maps=16, reducers=(4,), random=("map", "reduce"), task_seconds=2.0))
     world.run_for(0.5)
     world.network.cut(["n0", "n1"], ["n2", "n3"])
     world.run_for(6)
@@ -152,7 +152,7 @@ def test_a_node_cut_from_the_coordinator_alone_starts_no_election(world):
     coordinator, _, outsider = roles(world)
     ballot = coordinator.node.ballot
     world.network.cut([coordinator.address], [outsider.address])
-    assert outcome(world, world.submit(Plan(maps=12))).state == "succeeded"
+    assert outcome(world, world.submit(JobPlan(maps=12))).state == "succeeded"
     world.run_for(20)
     assert world.coordinators == [coordinator]
     assert coordinator.node.ballot == ballot
@@ -160,7 +160,7 @@ def test_a_node_cut_from_the_coordinator_alone_starts_no_election(world):
 
 def test_a_node_that_was_away_deletes_its_shuffle_files(world):
     world.start_cluster(3)
-    job = world.submit(Plan(maps=18))
+    job = world.submit(JobPlan(maps=18))
     _, away, _ = roles(world)
     world.run_until(lambda: away.folder.outputs)
     away.leave()
@@ -173,7 +173,7 @@ def test_a_node_that_was_away_deletes_its_shuffle_files(world):
 def test_a_job_that_no_disk_can_hold_is_refused(world):
     for machine in world.start_cluster(2):
         machine.is_full = machine.has_been_ill = True
-    job = world.submit(Plan(detach=True))
+    job = world.submit(JobPlan(detach=True))
     world.settle()
     assert job.client.is_refused
     assert not job.client.is_accepted
@@ -187,19 +187,19 @@ def test_join_addresses_may_be_other_names_of_the_nodes(world):
     world.settle(within_seconds=2)
     roles(world)[0].crash()
     world.settle(within_seconds=2)
-    assert outcome(world, world.submit(Plan())).state == "succeeded"
+    assert outcome(world, world.submit(JobPlan())).state == "succeeded"
 
 
 def test_a_job_whose_outcome_was_forgotten_is_not_run_again(world, monkeypatch):
     monkeypatch.setattr(timing, "KEPT_OUTCOMES", 2)
     world.start_cluster(2)
     coordinator, away = roles(world)
-    first = world.submit(Plan())
+    first = world.submit(JobPlan())
     world.run_until(lambda: away.folder.specs)
     away.crash()
     outcome(world, first)
     for _ in range(2):
-        outcome(world, world.submit(Plan()))
+        outcome(world, world.submit(JobPlan()))
     world.settle()
     assert first.id not in coordinator.folder.outcomes
     before = len(started(world))

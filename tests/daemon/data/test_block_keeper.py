@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from peermr.errors import ClusterUnreachable
 from peermr.storage.blocks import block_id
-from tests.daemon.jobs import Job, call
+from tests.daemon.jobs import HandMadeJob, call
 from tests.support.nodes import wait_until
 
 
@@ -36,7 +36,7 @@ def test_a_job_runs_on_blocks_which_are_evicted_only_after_it(cluster, tmp_path)
     # The runner's own copy is rotten, so its worker must borrow the holder's.
     call("put_blocks", runner, [text])
     (runner.data_dir / "blocks" / block_id(text)).write_bytes(b"x\ny\n")
-    job = Job(tmp_path, "def mapper(key, line): yield line.upper(), None", [text.decode()])
+    job = HandMadeJob(tmp_path, "def mapper(key, line): yield line.upper(), None", [text.decode()])
     source = replace(job.spec.sources[0], blocks=(block_id(text),))
     job.spec = replace(job.spec, sources=(source,), claim_visible=False)
     os.unlink(source.path)
@@ -52,7 +52,8 @@ def test_a_job_runs_on_blocks_which_are_evicted_only_after_it(cluster, tmp_path)
 
 def test_a_long_task_keeps_the_first_blocks_of_its_part(cluster, tmp_path):
     impatient = """
-from peermr.daemon import __main__, block_keeper
+from peermr.daemon.data import block_keeper
+from peermr.daemon import __main__
 import sys
 block_keeper.SPARE_SECONDS, block_keeper._SWEEP_PAUSE_SECONDS = 0, 0.01
 del sys.argv[1:-1]
@@ -65,7 +66,7 @@ __main__.main()
                 yield f"{number:500}", None
             pause()
     """
-    job = Job(tmp_path, code)
+    job = HandMadeJob(tmp_path, code)
     job.spec = replace(job.spec, claim_visible=False)
     job.submit(node).paused()
     assert os.listdir(node.data_dir / "blocks")

@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from peermr.daemon.data_folder import RECORD_VERSION, DataFolder, remove
+from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder, remove
 from peermr.storage.files import TEMPORARY_SUFFIX, write_atomically
 from peermr_protocol import wire
 from peermr_protocol.events import Saved, StoreUnfinished

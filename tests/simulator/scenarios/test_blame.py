@@ -3,7 +3,7 @@
 import pytest
 
 from peermr_protocol import timing
-from tests.simulator.jobs import Plan
+from tests.simulator.jobs import JobPlan
 from tests.simulator.scenes import every_try_of, finished, first_try_of, outcome, roles, started
 
 
@@ -14,7 +14,7 @@ def tries(world, task):
 @pytest.mark.parametrize("mishap", ["raise", "die"])
 def test_a_task_that_failed_once_is_tried_on_another_node(world, mishap):
     world.start_cluster(3)
-    status = outcome(world, world.submit(Plan(mishap=first_try_of("map-1", mishap))))
+    status = outcome(world, world.submit(JobPlan(mishap=first_try_of("map-1", mishap))))
     assert (status.state, status.attempts.failed) == ("succeeded", 1)
     first, second = tries(world, "map-1")
     assert first.machine is not second.machine
@@ -24,7 +24,7 @@ def test_a_task_that_failed_once_is_tried_on_another_node(world, mishap):
 @pytest.mark.parametrize("task", ["map-1", "reduce-1"])
 def test_a_broken_task_fails_the_job_after_errors_on_two_nodes(world, nodes, task):
     world.start_cluster(nodes)
-    status = outcome(world, world.submit(Plan(mishap=every_try_of(task, "raise"))))
+    status = outcome(world, world.submit(JobPlan(mishap=every_try_of(task, "raise"))))
     assert (status.state, status.failure.task) == ("failed", task)
     assert len(tries(world, task)) == timing.MAX_CHARGE // 2
     assert len({sighting.machine for sighting in tries(world, task)}) >= min(nodes, 2)
@@ -33,25 +33,25 @@ def test_a_broken_task_fails_the_job_after_errors_on_two_nodes(world, nodes, tas
 
 def test_a_node_on_which_every_task_raises_does_not_fail_the_job(world):
     bad, *_ = world.start_cluster(3)
-    plan = Plan(maps=30, reducers=(10,), mishap=lambda m, attempt: "raise" if m is bad else None)
+    plan = JobPlan(maps=30, reducers=(10,), mishap=lambda m, attempt: "raise" if m is bad else None)
     assert outcome(world, world.submit(plan)).state == "succeeded"
 
 
 def test_bad_input_is_not_tried_again(world):
     world.start_cluster(3)
-    status = outcome(world, world.submit(Plan(mishap=every_try_of("map-1", "bad input"))))
+    status = outcome(world, world.submit(JobPlan(mishap=every_try_of("map-1", "bad input"))))
     assert (status.state, len(tries(world, "map-1"))) == ("failed", 1)
 
 
 def test_a_task_that_times_out_is_stopped_and_tried_again(world):
     world.start_cluster(1, slots=1)
-    plan = Plan(task_timeout_seconds=1.0, mishap=first_try_of("map-0", "hang"))
+    plan = JobPlan(task_timeout_seconds=1.0, mishap=first_try_of("map-0", "hang"))
     assert outcome(world, world.submit(plan), within_seconds=3).state == "succeeded"
 
 
 def test_a_task_that_always_times_out_fails_the_job(world):
     world.start_cluster(2)
-    plan = Plan(task_timeout_seconds=1.0, mishap=every_try_of("map-0", "hang"))
+    plan = JobPlan(task_timeout_seconds=1.0, mishap=every_try_of("map-0", "hang"))
     failure = outcome(world, world.submit(plan), within_seconds=6).failure
     assert (failure.blame, failure.task) == ("timeout", "map-0")
 
@@ -65,7 +65,7 @@ def test_an_ill_node_is_benched_and_named(world, role, illness, reason):
     world.start_cluster(3)
     ill = roles(world)[role]
     vars(ill).update(illness)
-    status = outcome(world, world.submit(Plan(maps=30, reducers=(6,))), within_seconds=3)
+    status = outcome(world, world.submit(JobPlan(maps=30, reducers=(6,))), within_seconds=3)
     assert status.state == "succeeded"
     assert list(status.benched) == [ill.address]
     assert reason in status.benched[ill.address]
@@ -74,7 +74,7 @@ def test_an_ill_node_is_benched_and_named(world, role, illness, reason):
 
 def test_the_job_fails_when_every_node_is_benched(world):
     machines = world.start_cluster(3)
-    job = world.submit(Plan(maps=30))
+    job = world.submit(JobPlan(maps=30))
     world.run_until(lambda: finished(world))
     for machine in machines:
         machine.is_full = machine.has_been_ill = True
@@ -84,7 +84,7 @@ def test_the_job_fails_when_every_node_is_benched(world):
 @pytest.mark.parametrize(("away", "state"), [(0.5, "succeeded"), (2, "failed")])
 def test_a_benched_survivor_waits_a_while_for_the_others(world, away, state):
     healthy, ill = world.start_cluster(2)
-    job = world.submit(Plan(maps=30))
+    job = world.submit(JobPlan(maps=30))
     world.run_until(lambda: finished(world))
     ill.is_full = ill.has_been_ill = True
     healthy.crash()
@@ -95,7 +95,7 @@ def test_a_benched_survivor_waits_a_while_for_the_others(world, away, state):
 def test_the_client_ends_a_job_that_no_node_can_commit(world):
     for machine in world.start_cluster(2):
         machine.sees_shared_disk, machine.has_been_ill = False, True
-    job = world.submit(Plan())
+    job = world.submit(JobPlan())
     assert "cannot see the claim" in outcome(world, job, within_seconds=2).failure.message
     assert job.client.has_collected
 
@@ -112,7 +112,7 @@ def test_a_task_that_nodes_were_lost_under_runs_alone(world):
         return "poison" if len(company) <= timing.LOSSES_BEFORE_ALONE else None
 
     coordinator.is_full = True  # so that only the followers work
-    job = world.submit(Plan(maps=200, mishap=kill_two_followers))
+    job = world.submit(JobPlan(maps=200, mishap=kill_two_followers))
     world.run_until(lambda: len(company) > timing.LOSSES_BEFORE_ALONE)
     alone = tries(world, "map-1")[-1]
     while alone.attempt.id in alone.machine.worker.running:
@@ -124,14 +124,14 @@ def test_a_task_that_nodes_were_lost_under_runs_alone(world):
 @pytest.mark.parametrize("nodes", [1, 2, 4])
 def test_a_task_that_kills_every_node_it_runs_on_ends_the_job(world, nodes):
     world.start_cluster(nodes)
-    job = world.submit(Plan(maps=8, mishap=every_try_of("map-1", "poison")))
+    job = world.submit(JobPlan(maps=8, mishap=every_try_of("map-1", "poison")))
     status = outcome(world, job, within_seconds=300)
     assert (status.state, status.failure.task) == ("failed", "map-1")
 
 
 def test_restarts_on_purpose_are_not_held_against_a_task(world):
     (machine,) = world.start_cluster(1)
-    job = world.submit(Plan(maps=1, task_seconds=5.0))
+    job = world.submit(JobPlan(maps=1, task_seconds=5.0))
     for _ in range(timing.MAX_LOSSES + 2):
         world.run_until(lambda: machine.worker.running)
         machine.leave()

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from peermr.daemon.data_folder import RECORD_VERSION, DataFolder
-from peermr.daemon.ledger_files import LedgerFiles
+from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder
+from peermr.daemon.data.ledger_files import LedgerFiles
 from peermr.errors import Refused
 from peermr_protocol import wire
 from peermr_protocol.events import Saved, StoreUnfinished
