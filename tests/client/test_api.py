@@ -31,7 +31,7 @@ def cluster():
 def test_importing_peermr_loads_nothing_heavy():
     code = "import sys, peermr; peermr.count, peermr.Step; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"asyncio", "aiohttp", "typer", "cloudpickle", "fsspec"} & set(loaded)
+    assert not {"asyncio", "aiohttp", "click", "cloudpickle", "fsspec"} & set(loaded)
     assert all(getattr(peermr, name) for name in peermr.__all__)
 
 

@@ -1,56 +1,67 @@
 """The list of commands, and how their errors become exit statuses."""
 
+import importlib
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 import peermr
-from peermr.cli import cluster_commands, job_commands, node_commands, run_command, stream_command
-from peermr.cli.common import FAILED, REFUSED
+from peermr.cli.common import FAILED, INTERRUPTED, REFUSED
 from peermr.cli.output.terminal import open_closed_streams, say
 from peermr.errors import ClusterUnreachable, LostTouch, PeermrError, Refused
 
-app = typer.Typer(
-    help="MapReduce for Python on a peer-to-peer cluster that survives down to its last node.",
-    epilog="Start with: peermr run JOB.py INPUT\n\n"
-    "Exit status: 0 done, 1 failed or cancelled, 2 refused, 130 interrupted.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command()(run_command.run)
-app.command()(stream_command.stream)
-app.command()(job_commands.status)
-app.command()(job_commands.wait)
-app.command()(job_commands.cancel)
-app.command()(job_commands.logs)
-app.command()(node_commands.node)
-app.command()(node_commands.dashboard)
-app.command()(node_commands.token)
-app.add_typer(cluster_commands.app, name="cluster")
+_MODULE_OF_COMMAND = {
+    "run": "run_command",
+    "stream": "stream_command",
+    "status": "job_commands",
+    "wait": "job_commands",
+    "cancel": "job_commands",
+    "logs": "job_commands",
+    "node": "node_commands",
+    "dashboard": "node_commands",
+    "token": "node_commands",
+    "cluster": "cluster_commands",
+}
 
 
-def _print_version(wanted: bool) -> None:
+class _Commands(click.Group):
+    """Imports only the command that is asked for, to start quickly."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULE_OF_COMMAND)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if module := _MODULE_OF_COMMAND.get(cmd_name):
+            self.add_command(getattr(importlib.import_module(f"peermr.cli.{module}"), cmd_name))
+        return super().get_command(ctx, cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would print "Aborted!" and exit with 1
+            raise SystemExit(INTERRUPTED) from None
+
+
+def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted:
         print(f"peermr {peermr.__version__}")
-        raise typer.Exit
+        context.exit()
 
 
-@app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
-) -> None:
-    pass
+@click.group(
+    cls=_Commands,
+    epilog="Start with: peermr run JOB.py INPUT\n\n"
+    "Exit status: 0 done, 1 failed or cancelled, 2 refused, 130 interrupted.",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.option(
+    "--version", is_flag=True, callback=_print_version, is_eager=True, help="Print the version."
+)
+def app(version: bool) -> None:
+    """MapReduce for Python on a peer-to-peer cluster that survives down to its last node."""
 
 
 def run_app(arguments: Sequence[str] | None) -> None:

@@ -2,10 +2,9 @@
 
 import shlex
 import sys
-from typing import Annotated
 
+import click
 import msgspec
-import typer
 
 from peermr.cli.common import CLUSTER_VARIABLE, run_interruptibly
 from peermr.cli.output.terminal import counted, emit, emit_lines, say, table
@@ -22,24 +21,41 @@ from peermr.net.token import load_token
 
 _DEFAULT_NODES = 3
 
-app = typer.Typer(help="Start or end a cluster, on this machine or over ssh.", no_args_is_help=True)
+
+@click.group()
+def cluster() -> None:
+    """Start or end a cluster, on this machine or over ssh."""
 
 
-# fmt: off
-@app.command()
+@cluster.command()
+@click.option(
+    "-n",
+    "--nodes",
+    metavar="N",
+    type=int,
+    help=f"How many nodes on this machine. Default: {_DEFAULT_NODES}.",
+)
+@click.option(
+    "--hosts",
+    metavar="FILE",
+    help="One node over ssh for each line: [USER@]HOST[:SSH_PORT] [address=HOST:PORT] [slots=N].",
+)
+@click.option(
+    "--slots",
+    metavar="N",
+    type=click.IntRange(1, 4096),
+    help="For each node. Default: share the cores.",
+)
+@click.option(
+    "--remote-command", metavar="CMD", help="How to run peermr on the hosts. Default: peermr."
+)
+@click.option("--ssh-config", metavar="FILE", help="In place of ~/.ssh/config.")
 def up(
-    nodes: Annotated[int | None, typer.Option(
-        "-n", "--nodes", metavar="N",
-        help=f"How many nodes on this machine. Default: {_DEFAULT_NODES}.")] = None,
-    hosts: Annotated[str | None, typer.Option(
-        metavar="FILE", help="One node over ssh for each line: "
-        "[USER@]HOST[:SSH_PORT] [address=HOST:PORT] [slots=N].")] = None,
-    slots: Annotated[int | None, typer.Option(
-        metavar="N", min=1, max=4096, help="For each node. Default: share the cores.")] = None,
-    remote_command: Annotated[str | None, typer.Option(
-        metavar="CMD", help="How to run peermr on the hosts. Default: peermr.")] = None,
-    ssh_config: Annotated[str | None, typer.Option(
-        metavar="FILE", help="In place of ~/.ssh/config.")] = None,
+    nodes: int | None,
+    hosts: str | None,
+    slots: int | None,
+    remote_command: str | None,
+    ssh_config: str | None,
 ) -> None:
     """Start nodes in the background. Other commands use them until `cluster down`."""
     if hosts is None:
@@ -54,7 +70,6 @@ def up(
     rows = [(node.address, f"pid {node.pid}", f"log {node.log}") for node in started]
     say("\n".join([f"started {counted(len(started), 'node')}", *table(rows, "  ")]), "good")
     emit_lines([f"export {CLUSTER_VARIABLE}={shlex.quote(','.join(n.address for n in started))}"])
-# fmt: on
 
 
 def _up_here(nodes: int, slots: int | None) -> list[BackgroundNode]:
@@ -99,12 +114,9 @@ def _undo(*, shows_logs: bool) -> None:
                 say(f"the log of node {node.address} ends:{answer.last_words}")
 
 
-@app.command()
-def down(
-    forget: Annotated[
-        bool, typer.Option("--forget", help="Give up on the hosts that ssh cannot reach.")
-    ] = False,
-) -> None:
+@cluster.command()
+@click.option("--forget", is_flag=True, help="Give up on the hosts that ssh cannot reach.")
+def down(forget: bool) -> None:
     """End those nodes. Their jobs are cancelled, and their folders removed."""
     cluster = recorded_cluster()
     if cluster is None:
@@ -128,7 +140,7 @@ def down(
     say(f"ended {counted(ended, 'node')}")
 
 
-@app.command(hidden=True)
+@cluster.command(hidden=True)
 def agent() -> None:
     """What `up --hosts` and `down` run on each host."""
     from peermr.launch.ssh_agent import answer

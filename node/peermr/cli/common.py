@@ -4,9 +4,9 @@ import os
 import signal
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-import typer
+import click
 
 from peermr.daemon.config import DEFAULT_LISTEN
 from peermr.errors import ClusterUnreachable, LostTouch, Refused
@@ -17,20 +17,17 @@ T = TypeVar("T")
 
 FAILED = 1
 REFUSED = 2
+INTERRUPTED = 130
 
 CLUSTER_VARIABLE = "PEERMR_CLUSTER"
 
-ClusterFlag = Annotated[
-    str | None,
-    typer.Option(
-        "--cluster",
-        metavar="ADDR,...",
-        help=f"Any live node. Default: ${CLUSTER_VARIABLE}, else the cluster of `cluster up`, "
-        f"else {DEFAULT_LISTEN}.",
-    ),
-]
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON on stdout.")]
-JobId = Annotated[str, typer.Argument(metavar="JOB_ID", help="As `run` and `status` show it.")]
+cluster_flag = click.option(
+    "--cluster",
+    metavar="ADDR,...",
+    help=f"Any live node. Default: ${CLUSTER_VARIABLE}, else the cluster of `cluster up`, "
+    f"else {DEFAULT_LISTEN}.",
+)
+json_flag = click.option("--json", is_flag=True, help="Print JSON on stdout.")
 
 
 def named_addresses(flag: str | None) -> list[str]:
@@ -47,8 +44,8 @@ def chosen_cluster(flag: str | None) -> Iterator[list[str]]:
     """The addresses for a command that needs a running cluster."""
     if addresses := named_addresses(flag):
         yield addresses
-    elif standing := live_cluster():
-        yield standing.addresses
+    elif background := live_cluster():
+        yield background.addresses
     else:
         try:
             yield [DEFAULT_LISTEN]

@@ -1,18 +1,11 @@
 """`peermr status`, `wait`, `cancel` and `logs`."""
 
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from peermr.cli.common import (
-    FAILED,
-    ClusterFlag,
-    JobId,
-    JsonFlag,
-    chosen_cluster,
-    run_interruptibly,
-)
+from peermr.cli.common import FAILED, chosen_cluster, cluster_flag, json_flag, run_interruptibly
 from peermr.cli.output.terminal import counted, duration, emit_lines, say, table
 from peermr.net.token import load_token
 
@@ -23,7 +16,10 @@ if TYPE_CHECKING:
 _SHOWN_ENDED_JOBS = 10
 
 
-def status(cluster: ClusterFlag = None, json: JsonFlag = False) -> None:
+@click.command()
+@cluster_flag
+@json_flag
+def status(cluster: str | None, json: bool) -> None:
     """Show the nodes, the coordinator and the recent jobs."""
     from peermr.cli.output.to_json import print_json, status_json
     from peermr.client.cluster.connection import Connection
@@ -40,7 +36,11 @@ def status(cluster: ClusterFlag = None, json: JsonFlag = False) -> None:
         emit_lines(status_lines(found))
 
 
-def wait(job_id: JobId, cluster: ClusterFlag = None, json: JsonFlag = False) -> None:
+@click.command()
+@click.argument("job_id")
+@cluster_flag
+@json_flag
+def wait(job_id: str, cluster: str | None, json: bool) -> None:
     """Follow a job to its end.
 
     If the nodes cannot see the job's output folder, this fetches the output, and must run on the
@@ -60,25 +60,24 @@ def wait(job_id: JobId, cluster: ClusterFlag = None, json: JsonFlag = False) -> 
     exit_unless_succeeded(job)
 
 
-def cancel(job_id: JobId, cluster: ClusterFlag = None) -> None:
+@click.command()
+@click.argument("job_id")
+@cluster_flag
+def cancel(job_id: str, cluster: str | None) -> None:
     """Cancel a job. It leaves no output."""
     job = _await_end(job_id, cluster, cancel=True)
     if job.state != "cancelled":
         say(f"job {job.id} had already {job.state}", "warning")
-        raise typer.Exit(FAILED)
+        raise SystemExit(FAILED)
     say(f"job {job.id} was cancelled")
 
 
-def logs(
-    job_id: JobId,
-    task: Annotated[
-        str | None, typer.Option("--task", metavar="TASK", help="Only this one, such as map-3.")
-    ] = None,
-    follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on until the job ends.")
-    ] = False,
-    cluster: ClusterFlag = None,
-) -> None:
+@click.command()
+@click.argument("job_id")
+@click.option("--task", metavar="TASK", help="Only this one, such as map-3.")
+@click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
+@cluster_flag
+def logs(job_id: str, task: str | None, follow: bool, cluster: str | None) -> None:
     """Print what a job's tasks printed.
 
     For a `run` on nodes of its own, this also works after those nodes are gone.

@@ -1,36 +1,71 @@
 """`peermr node`, `dashboard` and `token`."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-import typer
+import click
 
-from peermr.cli.common import ClusterFlag, chosen_cluster, run_interruptibly
+from peermr.cli.common import chosen_cluster, cluster_flag, run_interruptibly
 from peermr.cli.output.terminal import emit_lines
-from peermr.client.options import parse_size
+from peermr.client.option_kinds import parse_size
 from peermr.daemon.config import DEFAULT_CACHE_BYTES, DEFAULT_LISTEN, NodeConfig
 from peermr.net.addresses import parse_addresses
 from peermr.net.token import load_token
 
 
-# fmt: off
+@click.command()
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    default=DEFAULT_LISTEN,
+    show_default=True,
+    help="0.0.0.0:7470 lets other machines in.",
+)
+@click.option(
+    "--join",
+    metavar="ADDR,...",
+    multiple=True,
+    help="Other nodes, started or not. May include this one.",
+)
+@click.option(
+    "--advertise",
+    metavar="HOST:PORT",
+    help="How others reach this node. Default: as --listen, with this machine's name for 0.0.0.0.",
+)
+@click.option(
+    "--data-dir",
+    metavar="DIR",
+    help="For jobs, map output and blocks. "
+    "A node restarted on it resumes. Default: in your state folder.",
+)
+@click.option(
+    "--slots",
+    metavar="N",
+    type=click.IntRange(0, 4096),
+    help="Tasks at once. Default: one for each core.",
+)
+@click.option(
+    "--cache",
+    metavar="SIZE",
+    default=f"{DEFAULT_CACHE_BYTES >> 30}G",
+    show_default=True,
+    help="Disk for blocks that no running job needs.",
+)
+@click.option(
+    "--log-level",
+    metavar="LEVEL",
+    default="info",
+    show_default=True,
+    type=click.Choice(["debug", "info", "warning", "error"]),
+    help="debug, info, warning or error.",
+)
 def node(
-    listen: Annotated[str, typer.Option(
-        metavar="HOST:PORT", help="0.0.0.0:7470 lets other machines in.")] = DEFAULT_LISTEN,
-    join: Annotated[list[str] | None, typer.Option(
-        metavar="ADDR,...", help="Other nodes, started or not. May include this one.")] = None,
-    advertise: Annotated[str | None, typer.Option(
-        metavar="HOST:PORT", help="How others reach this node. Default: as --listen, with this "
-        "machine's name for 0.0.0.0.")] = None,
-    data_dir: Annotated[str | None, typer.Option(
-        metavar="DIR", help="For jobs, map output and blocks. A node restarted on it resumes. "
-        "Default: in your state folder.")] = None,
-    slots: Annotated[int | None, typer.Option(
-        metavar="N", min=0, max=4096, help="Tasks at once. Default: one for each core.")] = None,
-    cache: Annotated[str, typer.Option(
-        metavar="SIZE", help="Disk for blocks that no running job needs.",
-    )] = f"{DEFAULT_CACHE_BYTES >> 30}G",
-    log_level: Annotated[Literal["debug", "info", "warning", "error"], typer.Option(
-        metavar="LEVEL", help="debug, info, warning or error.")] = "info",
+    listen: str,
+    join: tuple[str, ...],
+    advertise: str | None,
+    data_dir: str | None,
+    slots: int | None,
+    cache: str,
+    log_level: Literal["debug", "info", "warning", "error"],
 ) -> None:
     """Run one node, until Ctrl-C or SIGTERM.
 
@@ -41,22 +76,25 @@ def node(
     config = NodeConfig(
         listen=listen,
         advertise=advertise,
-        join=tuple(parse_addresses(",".join(join or ()))),
+        join=tuple(parse_addresses(",".join(join))),
         data_dir=data_dir,
         slots=slots,
         cache_bytes=parse_size(cache, "--cache"),
         log_level=log_level,
     )
     run_node(config)
-# fmt: on
 
 
-def dashboard(
-    cluster: ClusterFlag = None,
-    port: Annotated[
-        int, typer.Option(metavar="N", min=0, max=65535, help="On 127.0.0.1. 0: any free port.")
-    ] = 0,
-) -> None:
+@click.command()
+@cluster_flag
+@click.option(
+    "--port",
+    metavar="N",
+    type=click.IntRange(0, 65535),
+    default=0,
+    help="On 127.0.0.1. Default: any free port.",
+)
+def dashboard(cluster: str | None, port: int) -> None:
     """Serve a live page of the cluster, until Ctrl-C.
 
     It prints a link that works once. Prometheus metrics are at /metrics.
@@ -70,6 +108,7 @@ def dashboard(
         run_interruptibly(serve_dashboard(addresses, load_token(), port, announce))
 
 
+@click.command()
 def token() -> None:
     """Print the cluster's secret.
 

@@ -1,36 +1,37 @@
 """`peermr stream`: shell commands as mapper, combiner and reducer."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from peermr.cli.run_command import flag, launch, with_launch_flags
+import click
+
+from peermr.cli.job_flags import with_job_flags
+from peermr.cli.run_command import launch
 from peermr.errors import Refused
 
-_NOT_FOR_COMMANDS = (
-    "input_format",
-    "output_format",
-    "delimiter",
-    "skip_rows",
-    "allow_ragged",
-    "rename_duplicates",
-    "skip_bad_records",
-    "engine",
-    "master",
+
+@with_job_flags("stream")
+@click.command()
+@click.option(
+    "--mapper",
+    metavar="CMD",
+    required=True,
+    help="Reads input lines, and writes KEY<TAB>VALUE lines.",
 )
-
-
-# fmt: off
-@with_launch_flags(without=_NOT_FOR_COMMANDS)
+@click.option(
+    "--combiner", metavar="CMD", help="Shortens a map's sorted lines, and keeps their keys."
+)
+@click.option(
+    "--reducer", metavar="CMD", help="Reads lines sorted by key. Default: none, and no shuffle."
+)
+@click.option(
+    "--file",
+    "files",
+    metavar="PATH",
+    multiple=True,
+    help="A script, file or folder for the commands' folder. Repeatable.",
+)
 def stream(
-    mapper: Annotated[str, flag(
-        "--mapper", "Reads input lines, and writes KEY<TAB>VALUE lines.", "CMD")],
-    combiner: Annotated[str | None, flag(
-        "--combiner", "Shortens a map's sorted lines, and keeps their keys.", "CMD")] = None,
-    reducer: Annotated[str | None, flag(
-        "--reducer", "Reads lines sorted by key. Default: none, and no shuffle.", "CMD")] = None,
-    files: Annotated[list[str] | None, flag(
-        "--file", "A script, file or folder for the commands' folder. Repeatable.",
-        "PATH")] = None,
-    **flags: Any,
+    mapper: str, combiner: str | None, reducer: str | None, files: tuple[str, ...], **flags: Any
 ) -> None:
     """Run shell commands as a job, as Hadoop Streaming does.
 
@@ -49,5 +50,4 @@ def stream(
                 "To keep every line, use --reducer cat"
             )
     commands = Commands(mapper, combiner, reducer)
-    launch(StreamJob(commands, files or (), decodes=flags["encoding"] is not None), **flags)
-# fmt: on
+    launch(StreamJob(commands, files, decodes=flags["encoding"] is not None), flags)

@@ -14,6 +14,7 @@ from peermr.client.planning import AnyInput, PackedJob, Plan, pack, plan_job
 from peermr.client.result import Result
 from peermr.client.temporary import TemporaryPlace
 from peermr.errors import Refused
+from peermr.formats import registry
 from peermr.job.definition import Job
 from peermr.launch.embedded import EmbeddedCluster
 from peermr.net.addresses import parse_addresses
@@ -46,7 +47,7 @@ def prepare(
     if output is None:
         temporary = TemporaryPlace()
         output = temporary.path
-        options = {**options, "output_format": "records", "output_compression": "none"}
+        options = {**options, "output_format": registry.EXACT, "output_compression": "none"}
     try:
         return Prepared(plan_job(packed, inputs, output, options), packed, inputs, temporary)
     except BaseException:

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import re
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,20 +11,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from peermr.client.options import (
-    DEFAULT_MEMORY,
-    MIN_MEMORY_BYTES,
-    Input,
-    RunOptions,
-    StrPath,
-    check_options,
-    parse_size,
-)
+from peermr.client.option_kinds import parse_size
+from peermr.client.options import DEFAULT_MEMORY, OPTIONS, Input, RunOptions, StrPath, check_options
 from peermr.client.result import Result
 from peermr.errors import InputError, NodeError, Refused
-from peermr.formats.inputs import INPUT_FORMATS
+from peermr.formats import registry
 from peermr.formats.outputs import part_suffix
-from peermr.formats.splits import default_reducers, plan_splits
+from peermr.formats.splits import plan_splits
+from peermr.formats.task_counts import default_reducers
 from peermr.job.definition import Job
 from peermr.job.packing import load_job_file, pack_job, pack_job_file
 from peermr.job.stages import plan_stages
@@ -41,8 +34,6 @@ AnyInput = StrPath | Input | Result | Sequence[StrPath | Input | Result]
 
 # Leaves room for the message around the spec, and for block ids.
 _MAX_SPEC_BYTES = wire.MAX_MESSAGE_BYTES * 3 // 4
-_CSV_OPTIONS = ("delimiter", "skip_rows", "allow_ragged", "rename_duplicates")
-_RECORDS_PART = re.compile(r"/part-\d+\.records(\.\w+)?$")
 # Loading a job file enters its folder for a moment, and no other thread may resolve a path then.
 _current_folder = threading.RLock()
 
@@ -79,7 +70,7 @@ class Plan:
 
 def pack(job: StrPath | Job, options: RunOptions, inputs: Iterable[AnyInput] = ()) -> PackedJob:
     """Import a job file, or take a snapshot of a job's functions and their globals."""
-    check_options(options)
+    check_options(options, "sequential" if options.get("sequential") else "cluster")
     if not isinstance(job, str | os.PathLike | Job):
         raise Refused(f"a job is the path of a Python file, or a peermr.Job, not {job!r:.80}")
     with _current_folder:
@@ -100,14 +91,10 @@ def plan_job(
 ) -> Plan:
     """Pin and split the inputs, and lay out the stages. Raises Refused."""
     job = packed.job
-    output_format = options.get("output_format") or job.output_format or "text"
+    output_format = options.get("output_format") or job.output_format or registry.DEFAULT_OUTPUT
     compression = options.get("output_compression") or job.output_compression
     compression = None if compression == "none" else compression
     suffix = part_suffix(output_format, compression)
-    memory = options.get("memory")
-    memory_bytes = parse_size(
-        DEFAULT_MEMORY if memory is None else memory, "--memory", MIN_MEMORY_BYTES
-    )
     read = _read_options(options)
     sources = [
         source
@@ -137,7 +124,7 @@ def plan_job(
         output_format=output_format,
         output_compression=compression,
         params=_params(options),
-        memory_bytes=memory_bytes,
+        memory_bytes=parse_size(options.get("memory") or DEFAULT_MEMORY, "--memory"),
         skip_bad_records=options.get("skip_bad_records") or 0,
         task_timeout_seconds=None if timeout is None else float(timeout),
         max_parallel=options.get("max_parallel"),
@@ -171,24 +158,26 @@ def _read_options(options: RunOptions) -> ReadOptions:
 def _default_format(job: Job, options: RunOptions) -> str:
     if chosen := options.get("input_format"):
         return _known_format(chosen)
-    return "reader" if job.reader else _known_format(job.input_format or "lines")
+    if job.reader:
+        return registry.JOB_READER
+    return _known_format(job.input_format or registry.DEFAULT_INPUT)
 
 
 def _known_format(name: str) -> str:
-    if name not in INPUT_FORMATS:
-        raise Refused(f"unknown input format {name!r}; choose from {', '.join(INPUT_FORMATS)}")
+    registry.input_format(name, chosen=True)
     return name
 
 
 def _check_formats(sources: Sequence[Source], options: RunOptions) -> None:
     """Refuse what shows that an input would be read in another format than the user thinks."""
-    if all(source.format != "csv" for source in sources):
-        for name in _CSV_OPTIONS:
-            if options.get(name):
-                raise Refused(f"--{name.replace('_', '-')} needs --input-format csv")
+    formats = [registry.input_format(name) for name in {source.format for source in sources}]
+    for name in ReadOptions.__struct_fields__:
+        is_honoured = name == "encoding" or any(name in format.options for format in formats)
+        if options.get(name) and not is_honoured:
+            choices = " or ".join(registry.formats_taking(name))
+            raise Refused(f"{OPTIONS[name].flag} needs --input-format {choices}")
     for source in sources:
-        if source.format == "lines" and _RECORDS_PART.search(source.path):
-            raise Refused(f"{source.path} is not text; read it with --input-format records")
+        registry.check_part_name(source.path, source.format)
 
 
 def _flatten(inputs: Iterable[AnyInput]) -> Iterator[Input]:
@@ -208,8 +197,8 @@ def _flatten(inputs: Iterable[AnyInput]) -> Iterator[Input]:
 def _list_sources(given: Input, default_format: str) -> list[Source]:
     if given.format is not None:
         format = _known_format(given.format)
-    elif isinstance(given.path, Result) and given.path.format != "text":
-        format = given.path.format
+    elif isinstance(given.path, Result):
+        format = registry.output_format(given.path.format).next_input or default_format
     else:
         format = default_format
     pattern = without_file_scheme(os.fspath(given.path))

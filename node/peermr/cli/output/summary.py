@@ -1,7 +1,5 @@
 """A job's outcome in a few lines."""
 
-import typer
-
 from peermr.cli.common import FAILED
 from peermr.cli.output.terminal import counted, duration, one_line, say, size, table
 from peermr.errors import JobFailed, describe_place
@@ -20,7 +18,7 @@ def report(job: JobStatus, *, has_output: bool = True) -> None:
 
 def exit_unless_succeeded(job: JobStatus) -> None:
     if job.state != "succeeded":
-        raise typer.Exit(FAILED)
+        raise SystemExit(FAILED)
 
 
 def summary_lines(job: JobStatus, *, has_output: bool) -> list[str]:

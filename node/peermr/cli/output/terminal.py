@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Literal, TextIO
 
-import typer
+import click
 
 Tone = Literal["plain", "good", "warning", "error"]
 
@@ -33,9 +33,9 @@ def say(text: str, tone: Tone = "plain") -> None:
     """Tell the user something, on stderr. The tone colours the first line."""
     first, line_break, rest = printable(text).partition("\n")
     if COLORS[tone] and "NO_COLOR" not in os.environ:
-        first = typer.style(first, fg=COLORS[tone])
+        first = click.style(first, fg=COLORS[tone])
     try:
-        typer.echo(first + line_break + rest, err=True)
+        click.echo(first + line_break + rest, err=True)
     except BrokenPipeError:
         _silence(sys.stderr)
 

@@ -1,0 +1,72 @@
+"""The kinds of value that an option can have, and how each is checked."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from peermr.errors import Refused
+
+LARGEST = (1 << 63) - 1  # that the wire holds
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(?:([KMGT])i?)?B?", re.IGNORECASE)
+
+
+class Kind:
+    """Text, unless a subclass says otherwise."""
+
+    flag_type: type = str  # what the command line turns the flag's text into
+
+    def check(self, value: object, flag: str) -> None:
+        """Raise Refused if the option cannot have this value."""
+
+
+class Switch(Kind):
+    flag_type = bool
+
+
+class Pairs(Kind):
+    """A dict. On the command line, the flag is repeated with one `K=V` each time."""
+
+    def check(self, value: object, flag: str) -> None:
+        if not isinstance(value, Mapping):
+            raise Refused(f"the keyword for {flag} must be a dict, not {value!r}")
+
+
+@dataclass(frozen=True)
+class WholeNumber(Kind):
+    least: int
+    most: int = LARGEST
+    flag_type = int
+
+    def check(self, value: object, flag: str) -> None:
+        if type(value) is not int or value < self.least:
+            raise Refused(f"{flag} must be a whole number of {self.least} or more, not {value!r}")
+        if value > self.most:
+            raise Refused(f"{flag} can be at most {self.most:,}")
+
+
+class Seconds(Kind):
+    flag_type = float
+
+    def check(self, value: object, flag: str) -> None:
+        if not (isinstance(value, int | float) and 0 < value < math.inf):
+            raise Refused(f"{flag} must be a number of seconds above 0, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Size(Kind):
+    least_bytes: int = 0
+
+    def check(self, value: object, flag: str) -> None:
+        if (size_bytes := parse_size(value, flag)) < self.least_bytes:
+            least = f"{self.least_bytes >> 20}M"
+            raise Refused(f"{flag} {value} is {size_bytes:,} bytes; the least is {least}")
+
+
+def parse_size(size: object, flag: str) -> int:
+    """Bytes, from a number with an optional K, M, G or T: powers of 1,024."""
+    match = _SIZE.fullmatch(str(size).strip())
+    if match is None:
+        raise Refused(f"{flag} must be a size such as 256M or 2G, not {size!r}")
+    size_bytes = int(float(match[1]) * (1 << 10 * " KMGT".index((match[2] or " ").upper())))
+    return min(size_bytes, LARGEST)
