@@ -21,6 +21,7 @@ from peermr.formats.records import read_records
 from peermr.job.definition import Job
 from peermr.job.loading import loaded_job
 from peermr.job.task_context import TaskInfo, running
+from peermr.notes import taking_notes
 from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import (
     HEAT_COLUMNS,
@@ -31,8 +32,8 @@ from peermr_protocol.records.attempts import (
     Receipt,
     Tally,
 )
-from peermr_protocol.records.lineage import digest_of
-from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.lineage import add_tallies, digest_of
+from peermr_protocol.records.spec import JobSpec, Notes
 
 __all__ = ["TaskRunner", "Workspace"]
 
@@ -101,9 +102,9 @@ def _run_map(task: Task[Job], output_path: Path, boundaries: list[Any]) -> MapOu
     reducers, started = task.stage.reducers, time.monotonic()
     if not reducers:
         return _stage_part(task, task.map)
-    with open(output_path, "wb") as file:
+    with open(output_path, "wb") as file, taking_notes() as notes:
         sorter = MapSorter(task.step, file, reducers, boundaries, task.spill_bytes, task.position)
-        tally = task.map(sorter)
+        tally = _with_notes(task, task.map(sorter), notes)
         digest = digest_of([sorter.finish(), ascii(tally)])
     heat = [0] * min(reducers, HEAT_COLUMNS)
     for reducer, size in enumerate(sorter.region_bytes):
@@ -130,19 +131,26 @@ def _stage_part(task: Task[Job], produce: Callable[[Collector], Tally]) -> Recei
         with task.position.aside():
             writer.write(keys, values)
 
-    with staging.create_part(task.attempt.id) as file:
+    with staging.create_part(task.attempt.id) as file, taking_notes() as notes:
         writer = open_writer(file.write, *encoding)
         output = Batcher(write)
         tally = produce(output)
         output.flush()
         writer.close()
         part = file.finish(records)
+    tally = _with_notes(task, tally, notes)
     seconds = time.monotonic() - started
     receipt = Receipt(
         task.attempt, order.digest, part, tally, order.map_tally, seconds, time.time()
     )
     staging.add_receipt(receipt)
     return receipt
+
+
+def _with_notes(task: Task[Job], tally: Tally, notes: Notes) -> Tally:
+    is_first = (task.stage.step, task.attempt.kind, task.attempt.index) == (0, "map", 0)
+    planned = task.spec.notes if is_first else {}
+    return add_tallies([Tally(notes=planned), tally, Tally(notes=notes)])
 
 
 def _read_boundaries(staging: Staging, samples: tuple[Part, ...], reducers: int) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from peermr_protocol.records.spec import Address, Count, Id, JobSpec, Record
+from peermr_protocol.records.spec import Address, Count, Id, JobSpec, Notes, Record
 
 # A survey reads a job's decision and receipts; a commit decides and publishes.
 TaskKind = Literal["map", "reduce", "survey", "commit"]
@@ -52,6 +52,7 @@ class Tally(Record, frozen=True):
     skipped: tuple[SkippedRecord, ...] = ()
     input_records: Count = 0  # read by the first step's maps
     input_bytes: Count = 0
+    notes: Notes = {}
 
 
 class Part(Record, frozen=True):

@@ -21,7 +21,7 @@ from peermr_protocol.records.attempts import (
     Tally,
     Verdict,
 )
-from peermr_protocol.records.spec import JobSpec, Record, Stage
+from peermr_protocol.records.spec import JobSpec, Note, Notes, Record, Stage
 
 
 class Basis(Record, frozen=True):
@@ -52,7 +52,10 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
     """Add in the order given: callers keep task order, so that float sums never vary."""
     counted = list(tallies)
     counters: Counters = {}
+    notes: Notes = {}
     for tally in counted:
+        for kind, note in tally.notes.items():
+            notes[kind] = notes.get(kind, Note()) + note
         for name, amount in tally.counters.items():
             counters[name] = counters.get(name, 0) + amount
     return Tally(
@@ -61,6 +64,7 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
         tuple(record for tally in counted for record in tally.skipped),
         sum(tally.input_records for tally in counted),
         sum(tally.input_bytes for tally in counted),
+        dict(sorted(notes.items())),
     )
 
 

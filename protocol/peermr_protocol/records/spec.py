@@ -14,10 +14,25 @@ MAX_REDUCERS = 20_000
 MAX_STAGES = 1_000
 BLOCK_BYTES = 4 << 20
 BLOCK_COPIES = 3
+NOTE_EXAMPLES = 5
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Immutable typed data that can cross a link or lie in a file."""
+
+
+class Note(Record, frozen=True):
+    """How many things of one kind were left out or altered on purpose, and the first few."""
+
+    count: Count = 0
+    examples: tuple[str, ...] = ()
+
+    def __add__(self, other: "Note") -> "Note":
+        examples = tuple(dict.fromkeys(self.examples + other.examples))
+        return Note(self.count + other.count, examples[:NOTE_EXAMPLES])
+
+
+Notes = dict[str, Note]  # by kind
 
 
 class Source(Record, frozen=True):
@@ -102,6 +117,7 @@ class JobSpec(Record, frozen=True):
     task_timeout_seconds: float | None = None
     max_parallel: Annotated[int, msgspec.Meta(ge=1)] | None = None
     backups: bool = True
+    notes: Notes = {}  # made while planning; the job's first map counts them
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.stages) <= MAX_STAGES or self.stages[-1].sampling:
