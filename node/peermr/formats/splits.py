@@ -10,7 +10,6 @@ from peermr.formats.compression import codec_of
 from peermr.formats.interface import InputFile
 from peermr.formats.registry import input_format
 from peermr.formats.task_counts import choose_cuts, default_maps, group_splits
-from peermr.formats.task_counts import default_reducers as default_reducers
 from peermr_protocol.records.spec import MAX_MAPS, ReadOptions, Source, Split
 
 OpenSource = Callable[[Source], AbstractContextManager[BinaryIO]]
