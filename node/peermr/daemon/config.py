@@ -1,6 +1,5 @@
 """How a node is set up."""
 
-import os
 from typing import Literal
 
 from peermr.net.addresses import DEFAULT_PORT
@@ -8,6 +7,7 @@ from peermr_protocol.records.spec import Count, Record
 
 DEFAULT_LISTEN = f"127.0.0.1:{DEFAULT_PORT}"
 DEFAULT_CACHE_BYTES = 10 << 30
+MAX_SLOTS = 4096
 
 LogLevel = Literal["debug", "info", "warning", "error"]
 
@@ -17,7 +17,7 @@ class NodeConfig(Record, frozen=True, forbid_unknown_fields=True):
     advertise: str | None = None  # None: as `listen`, with the host's name for a wildcard
     join: tuple[str, ...] = ()
     data_dir: str | None = None  # None: in the user's state folder, by host name and port
-    slots: Count | None = None  # None: one for each core
+    slots: Count | None = None  # None: one for each core, within a container's limits
     cache_bytes: Count = DEFAULT_CACHE_BYTES  # for blocks; those in use are kept beyond it
     log_dir: str | None = None  # for task logs; None: in the data folder
     log_level: LogLevel = "info"
@@ -25,9 +25,3 @@ class NodeConfig(Record, frozen=True, forbid_unknown_fields=True):
     listen_fd: int | None = None  # an inherited, bound socket, used in place of `listen`
     # A pipe or socket to read. At its end the node cancels its jobs, removes its data and exits.
     lifeline_fd: int | None = None
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -12,15 +12,21 @@ from peermr.daemon.config import NodeConfig
 from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.listener import advertised_address, open_listener
 from peermr.daemon.logs.node_log import start_log
-from peermr.daemon.workers.fork_control import start_fork_server
+from peermr.daemon.machine_limits import allow_open_files, default_slots
+from peermr.daemon.workers.fork_control import ServerProcess, start_fork_server
 from peermr.net.addresses import parse_addresses
 from peermr.net.token import load_token
 
 
-def run_node(config: NodeConfig) -> None:
-    """Be a node until SIGTERM or SIGINT. Raises Refused for a busy port or data folder."""
+def run_node(config: NodeConfig, fork_server: ServerProcess | None = None) -> None:
+    """Be a node until SIGTERM or SIGINT. Raises Refused for a busy port or data folder.
+
+    A `fork_server` that is given was started for this node's data folder, to save time.
+    """
     token = load_token()
-    config = replace(config, join=tuple(parse_addresses(",".join(config.join))))
+    slots = default_slots() if config.slots is None else config.slots
+    allow_open_files(slots)
+    config = replace(config, slots=slots, join=tuple(parse_addresses(",".join(config.join))))
     with open_listener(config) as listener:
         host, port = listener.getsockname()[:2]
         address = advertised_address(config, host, port)
@@ -30,7 +36,7 @@ def run_node(config: NodeConfig) -> None:
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
             allocator.share_one_heap()
             start_log(config)
-            fork_server = start_fork_server(folder.root)
+            fork_server = fork_server or start_fork_server(folder.root)
 
             # Only now, so that the two processes import at the same time.
             gc.disable()

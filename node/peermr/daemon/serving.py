@@ -11,7 +11,7 @@ from typing import Any
 
 from aiohttp import web
 
-from peermr.daemon.config import NodeConfig, usable_cores
+from peermr.daemon.config import NodeConfig
 from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.driver import Driver
 from peermr.daemon.listener import BACKLOG
@@ -35,10 +35,11 @@ async def serve(
     fork_server: ServerProcess,
 ) -> bool:
     """Serve until told to stop. Returns whether the node's owner is gone."""
+    assert config.slots is not None
     info = NodeInfo(
         address,
         incarnation=os.urandom(6).hex(),
-        slots=usable_cores() if config.slots is None else config.slots,
+        slots=config.slots,
         python=sys.version.split()[0],
         peermr=version("peermr"),
         pid=os.getpid(),

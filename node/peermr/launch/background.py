@@ -17,7 +17,7 @@ import msgspec
 from peermr.daemon.config import NodeConfig
 from peermr.errors import Refused
 from peermr.launch.hosts_file import Host
-from peermr.launch.node_process import address_of, listen, share_cores, start_node
+from peermr.launch.node_process import address_of, listen, share_slots, start_node
 from peermr.launch.ssh import Ssh
 from peermr.net.addresses import DEFAULT_PORT
 from peermr.storage.owners import is_same_process, start_time
@@ -122,7 +122,7 @@ def replace_record(old: AnyCluster, new: AnyCluster | None) -> None:
 
 def start_cluster(nodes: int, slots: int | None, token: str) -> BackgroundCluster:
     """Start the nodes and record them, without waiting for them to meet."""
-    shares = share_cores(nodes)
+    shares = share_slots(nodes)
     with _locked(), ExitStack() as sockets, ExitStack() as undo:
         _clear_earlier_cluster()
         listeners = [sockets.enter_context(listener) for listener in _listen_on_free_ports(nodes)]

@@ -9,11 +9,14 @@ import socket
 import subprocess
 import tempfile
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Self
 
 from peermr.daemon.config import NodeConfig
+from peermr.daemon.workers.fork_control import ServerProcess, start_fork_server
 from peermr.errors import Refused
-from peermr.launch.node_process import address_of, last_words, listen, share_cores, start_node
+from peermr.launch.forked_node import ForkedNode
+from peermr.launch.node_process import address_of, last_words, listen, share_slots, start_node
 from peermr.net.token import TOKEN_VARIABLE, load_token
 from peermr.storage.state_folder import task_log_folder
 
@@ -21,45 +24,68 @@ _EXIT_SECONDS = 3.0  # then a node counts as frozen, and is killed
 
 
 class EmbeddedCluster:
-    """Node processes that hold a lifeline from this one, and clean up and exit when it closes."""
+    """Node processes that hold a lifeline from this one, and clean up and exit when it closes.
 
-    def __init__(self, nodes: int = 1) -> None:
+    They share `slots` between them. With `forks`, they are copies of this process, which is
+    quicker, but only for a caller that has no threads and has loaded no user code.
+    """
+
+    def __init__(self, nodes: int = 1, slots: int | None = None, *, forks: bool = False) -> None:
         self.token = load_token() if TOKEN_VARIABLE in os.environ else os.urandom(32).hex()
         self.addresses: list[str] = []
-        self.processes: list[subprocess.Popen[bytes]] = []
+        self.processes: list[subprocess.Popen[bytes] | ForkedNode] = []
         self.has_worked = False
         """Until a job is submitted, the nodes have nothing to finish and can just be killed."""
         self._resources = ExitStack()
         try:
-            self._start(share_cores(nodes))
+            self._start(share_slots(nodes, slots), forks)
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
                 raise Refused(f"cannot start a node: {error}") from error
             raise
 
-    def _start(self, slots: list[int]) -> None:
+    def _start(self, slots: list[int], forks: bool) -> None:
         self._log = self._resources.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
         # One folder each, with no parent, since each node removes its own if this process dies.
         folders = [tempfile.mkdtemp(prefix="peermr-node-") for _ in slots]
         for folder in folders:
             self._resources.callback(shutil.rmtree, folder, ignore_errors=True)
+        # These start while this process imports what the nodes need.
+        servers = [self._start_fork_server(folder) for folder in folders] if forks else []
         our_end, lifeline = socket.socketpair()
         self._resources.callback(self._end_nodes, our_end)
         with lifeline, ExitStack() as inherited:
             listeners = [inherited.enter_context(listen()) for _ in slots]
             self.addresses = [address_of(listener) for listener in listeners]
             log_dir = task_log_folder(create=True)
-            for listener, count, folder in zip(listeners, slots, folders, strict=True):
+            for index, listener in enumerate(listeners):
                 config = NodeConfig(
                     join=tuple(self.addresses) if len(slots) > 1 else (),
-                    data_dir=folder,
-                    slots=count,
+                    data_dir=folders[index],
+                    slots=slots[index],
                     log_dir=str(log_dir) if log_dir.is_dir() else None,
                     log_level="warning",
                     lifeline_fd=lifeline.fileno(),
                 )
-                self.processes.append(start_node(config, listener, self.token, self._log))
+                self.processes.append(
+                    ForkedNode(config, listener, self.token, self._log, servers[index])
+                    if forks
+                    else start_node(config, listener, self.token, self._log)
+                )
+
+    def _start_fork_server(self, folder: str) -> ServerProcess:
+        server = start_fork_server(Path(folder).absolute(), self._log)
+        self._resources.callback(self._end_fork_server, server)
+        return server
+
+    def _end_fork_server(self, server: ServerProcess) -> None:
+        """Its node has ended by now. If that was killed, the server is still killing workers."""
+        server.control.close()
+        if not self.has_worked:
+            server.process.kill()
+        with suppress(subprocess.TimeoutExpired):
+            server.process.wait(_EXIT_SECONDS)
 
     def __enter__(self) -> Self:
         return self

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 
+from peermr.daemon.config import MAX_SLOTS
 from peermr.errors import Refused
 from peermr.net.addresses import format_address, is_wildcard, parse_address
 
-_MAX_SLOTS = 4096
 # ssh would take a leading dash for an option, and may hand a name to a ProxyCommand's shell.
 _USER = re.compile(r"\w[\w.@-]*")
 
@@ -79,6 +79,6 @@ def _node_address(text: str) -> str:
 
 
 def _slots(text: str) -> int:
-    if not re.fullmatch("[0-9]{1,4}", text) or int(text) > _MAX_SLOTS:
-        raise Refused(f"slots must be a number from 0 to {_MAX_SLOTS:,}, not {text!r}")
+    if not re.fullmatch("[0-9]{1,4}", text) or int(text) > MAX_SLOTS:
+        raise Refused(f"slots must be a number from 0 to {MAX_SLOTS:,}, not {text!r}")
     return int(text)

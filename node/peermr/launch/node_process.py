@@ -8,7 +8,8 @@ from typing import IO
 
 import msgspec
 
-from peermr.daemon.config import NodeConfig, usable_cores
+from peermr.daemon.config import MAX_SLOTS, NodeConfig
+from peermr.daemon.machine_limits import default_slots
 from peermr.errors import Refused
 from peermr.net.addresses import format_address
 from peermr.net.token import TOKEN_VARIABLE
@@ -18,11 +19,15 @@ MAX_LOCAL_NODES = 256
 START_SECONDS_PER_NODE = 2.0
 
 
-def share_cores(nodes: int) -> list[int]:
-    """Each node's slots: all the cores between them, and at least one each."""
+def share_slots(nodes: int, slots: int | None = None) -> list[int]:
+    """Each node's share of `slots`, by default one for each core. Each node gets at least one."""
     if not 1 <= nodes <= MAX_LOCAL_NODES:
         raise Refused(f"one machine can run 1 to {MAX_LOCAL_NODES} nodes, not {nodes}")
-    each, spare = divmod(usable_cores(), nodes)
+    if slots is not None and not nodes <= slots <= MAX_SLOTS:
+        raise Refused(
+            f"--slots must be from {nodes}, one for each node, to {MAX_SLOTS:,}, not {slots}"
+        )
+    each, spare = divmod(slots or default_slots(), nodes)
     return [max(1, each + (index < spare)) for index in range(nodes)]
 
 
@@ -35,12 +40,14 @@ def address_of(listener: socket.socket) -> str:
     return format_address(*listener.getsockname()[:2])
 
 
+def on_listener(config: NodeConfig, listener: socket.socket) -> NodeConfig:
+    return msgspec.structs.replace(config, listen=address_of(listener), listen_fd=listener.fileno())
+
+
 def start_node(
     config: NodeConfig, listener: socket.socket, token: str, log: IO[bytes]
 ) -> subprocess.Popen[bytes]:
-    config = msgspec.structs.replace(
-        config, listen=address_of(listener), listen_fd=listener.fileno()
-    )
+    config = on_listener(config, listener)
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "peermr.daemon", msgspec.json.encode(config)],
         stdin=subprocess.DEVNULL,

@@ -16,6 +16,7 @@ logs/                            task logs, unless the node was given another pl
 
 import fcntl
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,6 +26,13 @@ from peermr.errors import Refused
 
 RECORD_VERSION = 1
 _LAYOUT = b"peermr data folder, version 1\n"
+_ANY_LAYOUT = re.compile(rb"peermr data folder, version \d+\n")
+_OWN_NAMES = {
+    "ledger": r"specs|outcomes|members.*",
+    "jobs": r"[0-9a-f]{12}",
+    "blocks": r"[0-9a-f]{64}.*",
+    "logs": r"job-[0-9a-f]{12}",
+}
 
 
 class DataFolder:
@@ -37,6 +45,9 @@ class DataFolder:
         self.jobs = root / "jobs"
         self.blocks = root / "blocks"
         self.logs = root / "logs"
+        self._folders = (self.ledger, self.specs, self.outcomes, self.jobs, self.blocks, self.logs)
+        self._lock_path = root / "peermr.lock"
+        self._lock: int | None = None
 
     def job(self, job: str) -> Path:
         return self.jobs / job
@@ -66,43 +77,77 @@ class DataFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Set the folder up, and keep other nodes out of it."""
+        self.set_up()
         try:
-            lock = self._lock()
+            yield
+        finally:
+            self._unlock()
+
+    def set_up(self) -> None:
+        """Make what is missing, and take the lock. Raises Refused."""
+        self._unlock()
+        try:
+            self._lock = self._take_lock()
         except BlockingIOError:
             raise Refused(
                 f"another node is using the data folder {self.root}; give each its own --data-dir"
             ) from None
         except OSError as error:
             raise Refused(f"cannot use the data folder {self.root}: {error}") from error
+
+    def is_intact(self) -> bool:
+        """Whether all that `set_up` made is still there."""
         try:
-            yield
-        finally:
+            return (
+                self._lock is not None
+                and os.path.samestat(os.fstat(self._lock), self._lock_path.stat())
+                and os.pread(self._lock, 100, 0) == _LAYOUT
+                and all(folder.is_dir() for folder in self._folders)
+            )
+        except OSError:
+            return False
+
+    def _unlock(self) -> None:
+        lock, self._lock = self._lock, None
+        if lock is not None:
             os.close(lock)
 
-    def _lock(self) -> int:
-        lock_path = self.root / "peermr.lock"
-        folders = (self.ledger, self.jobs, self.blocks, self.logs)
+    def _take_lock(self) -> int:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # A node deletes what it does not know in these folders, so they must be its own.
-        taken = [folder.name for folder in folders if folder.exists()]
-        if taken and not lock_path.exists():
+        if not self._lock_path.exists():
+            self._refuse_foreign_files()
+        descriptor = os.open(self._lock_path, os.O_RDWR | os.O_CREAT, 0o600)
+        with open(descriptor, "r+b", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            layout = file.read(100)
+            if layout != _LAYOUT:
+                if _ANY_LAYOUT.match(layout):
+                    raise Refused(
+                        f"the data folder {self.root} was made by another version of peermr; "
+                        "use that version, or another --data-dir"
+                    )
+                # It is new, or was damaged. Every record in the folder names its own version too.
+                file.truncate(os.pwrite(descriptor, _LAYOUT, 0))
+            for folder in self._folders:
+                folder.mkdir(mode=0o700, exist_ok=True)
+            return os.dup(descriptor)
+
+    def _refuse_foreign_files(self) -> None:
+        """A node deletes what it does not know in its folders, so they must be its own.
+
+        With no lock file they may still be: a node goes on writing after its folder is deleted.
+        """
+        taken = [name for name in _OWN_NAMES if (self.root / name).exists()]
+        are_own = [
+            re.fullmatch(_OWN_NAMES[name], path.name)
+            for name in taken
+            for path in (self.root / name).glob("*")
+        ]
+        if taken and not (are_own and all(are_own)):
             raise Refused(
                 f"{self.root} is not a peermr data folder, and already holds `{taken[0]}`; "
                 "give --data-dir a new or empty folder"
             )
-        with open(os.open(lock_path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0) as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            layout = file.read(100)
-            if not layout:
-                file.write(_LAYOUT)
-            elif layout != _LAYOUT:
-                raise Refused(
-                    f"the data folder {self.root} was made by another version of peermr; "
-                    "use that version, or another --data-dir"
-                )
-            for folder in (*folders, self.specs, self.outcomes):
-                folder.mkdir(mode=0o700, exist_ok=True)
-            return os.dup(file.fileno())
 
 
 def remove(*paths: str | Path) -> None:

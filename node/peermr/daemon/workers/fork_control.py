@@ -10,13 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
+from typing import IO
 
 from peermr.net.token import TOKEN_VARIABLE
 
 NOTE = struct.Struct("<BQi")  # kind, the worker's number, value
 
 
-class Note(IntEnum):
+class NoteKind(IntEnum):
     # To the server
     FORK = 1  # comes with two descriptors: the worker's channel and its log
     KILL = 2
@@ -31,8 +32,17 @@ class ServerProcess:
     process: subprocess.Popen[bytes]
     control: socket.socket
 
+    def end(self, timeout_seconds: float) -> None:
+        """Hang up, and wait until the server has killed its workers. It may be another's child."""
+        with self.control, suppress(OSError, subprocess.TimeoutExpired):
+            self.control.settimeout(timeout_seconds)
+            self.control.shutdown(socket.SHUT_WR)
+            while self.control.recv(4096):
+                pass
+            self.process.wait(timeout_seconds)
 
-def start_fork_server(data_dir: Path) -> ServerProcess:
+
+def start_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerProcess:
     environment = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}
     ours, theirs = socket.socketpair()
     with theirs:
@@ -40,6 +50,7 @@ def start_fork_server(data_dir: Path) -> ServerProcess:
             [sys.executable, "-P", "-m", "peermr.daemon.workers.fork_server", str(data_dir)],
             stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
+            stderr=log,
             env=environment | {"PYTHONHASHSEED": "0"},
             # It must outlive a signal to the node's process group, to kill the workers.
             start_new_session=True,

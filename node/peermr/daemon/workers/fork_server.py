@@ -20,7 +20,7 @@ from typing import NoReturn
 
 import peermr.job.pickled  # noqa: F401  (once here, and not in each worker)
 from peermr.daemon.data.data_folder import DataFolder
-from peermr.daemon.workers.fork_control import NOTE, Note, kill_group
+from peermr.daemon.workers.fork_control import NOTE, NoteKind, kill_group
 from peermr.daemon.workers.worker import Worker, flush_output
 
 _PR_SET_PDEATHSIG = 1
@@ -64,7 +64,7 @@ class ForkServer:
             if not data:
                 raise EOFError
             kind, number, _ = NOTE.unpack(data)
-            if kind == Note.FORK:
+            if kind == NoteKind.FORK:
                 self._fork(number, *descriptors)
             elif number in self._pids:
                 _kill_worker(self._pids[number])
@@ -75,12 +75,12 @@ class ForkServer:
         try:
             pid = os.fork()
         except OSError as error:
-            note = NOTE.pack(Note.NOT_FORKED, number, error.errno)
+            note = NOTE.pack(NoteKind.NOT_FORKED, number, error.errno)
         else:
             if pid == 0:
                 self._become_worker(number, channel, log)
             self._pids[number] = pid
-            note = NOTE.pack(Note.FORKED, number, pid)
+            note = NOTE.pack(NoteKind.FORKED, number, pid)
         os.close(channel)
         os.close(log)
         self._control.sendall(note)
@@ -117,7 +117,7 @@ class ForkServer:
                 kill_group(pid)
                 with suppress(ConnectionError):
                     code = os.waitstatus_to_exitcode(status)
-                    self._control.sendall(NOTE.pack(Note.EXITED, number, code))
+                    self._control.sendall(NOTE.pack(NoteKind.EXITED, number, code))
 
     def _kill_strays(self) -> None:
         import psutil

@@ -5,16 +5,14 @@ import logging
 import os
 import signal
 import socket
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
-from subprocess import TimeoutExpired
 
 from peermr.daemon.concurrency import Threads
 from peermr.daemon.workers.fork_control import (
     NOTE,
-    Note,
+    NoteKind,
     ServerProcess,
     kill_group,
     start_fork_server,
@@ -40,6 +38,8 @@ class Forks:
         self._loop = asyncio.get_running_loop()
         self._children: dict[int, Child] = {}
         self._last_number = 0
+        # Notes that wait for room in the socket, each with its own copies of the descriptors.
+        self._unsent: deque[tuple[bytes, list[int]]] = deque()
         self._server: ServerProcess | None = self._watch(server)
 
     def fork(self, channel: int, output: int) -> Child:
@@ -48,22 +48,27 @@ class Forks:
             self._server = self._watch(start_fork_server(self._data_dir))
         self._last_number += 1
         child = Child(self._last_number, self._loop.create_future())
+        descriptors = [os.dup(channel)]
+        try:
+            descriptors.append(os.dup(output))
+        except OSError:
+            os.close(descriptors[0])
+            raise
         self._children[child.number] = child
-        self._send(Note.FORK, child, [channel, output])
+        self._send(NoteKind.FORK, child, descriptors)
         return child
 
     def kill(self, child: Child) -> None:
         # Only its parent knows that the pid is still the worker's.
         if not child.ended.done():
-            self._send(Note.KILL, child)
+            self._send(NoteKind.KILL, child, [])
 
     async def close(self) -> None:
         """End the fork server, and so every worker."""
         for child in list(self._children.values()):
             self._end(child, Failure("node", "the node shut down"))
         if (server := self._unwatch()) is not None:
-            with suppress(TimeoutExpired):
-                await self._threads.run(server.process.wait, _EXIT_SECONDS)
+            await self._threads.run(server.end, _EXIT_SECONDS)
 
     def _watch(self, server: ServerProcess) -> ServerProcess:
         server.control.setblocking(False)
@@ -74,19 +79,33 @@ class Forks:
         server, self._server = self._server, None
         if server is not None:
             self._loop.remove_reader(server.control.fileno())
-            server.control.close()
+            self._loop.remove_writer(server.control.fileno())
+        while self._unsent:
+            self._drop_oldest_note()
         return server
 
-    def _send(self, kind: Note, child: Child, descriptors: Sequence[int] = ()) -> None:
+    def _send(self, kind: NoteKind, child: Child, descriptors: list[int]) -> None:
         assert self._server is not None, "a child ends with its server"
-        note = NOTE.pack(kind, child.number, 0)
+        self._unsent.append((NOTE.pack(kind, child.number, 0), descriptors))
+        if len(self._unsent) == 1:
+            self._flush(self._server.control)
+
+    def _flush(self, control: socket.socket) -> None:
         try:
-            if descriptors:
-                socket.send_fds(self._server.control, [note], descriptors)
-            else:
-                self._server.control.send(note)
+            while self._unsent:
+                note, descriptors = self._unsent[0]
+                socket.send_fds(control, [note], descriptors)
+                self._drop_oldest_note()
+        except BlockingIOError:  # hundreds of tasks start faster than the server can fork
+            self._loop.add_writer(control.fileno(), self._flush, control)
         except OSError:
             self._on_server_lost()
+        else:
+            self._loop.remove_writer(control.fileno())
+
+    def _drop_oldest_note(self) -> None:
+        for descriptor in self._unsent.popleft()[1]:
+            os.close(descriptor)
 
     def _on_note(self, control: socket.socket) -> None:
         try:
@@ -100,9 +119,9 @@ class Forks:
             return
         kind, number, value = NOTE.unpack(data)
         child = self._children[number]
-        if kind == Note.FORKED:
+        if kind == NoteKind.FORKED:
             child.pid = value
-        elif kind == Note.NOT_FORKED:
+        elif kind == NoteKind.NOT_FORKED:
             self._end(child, Failure("node", f"cannot start a worker: {os.strerror(value)}"))
         else:
             self._end(child, Failure("died", f"the worker {_describe_exit(value)}"))
@@ -110,8 +129,7 @@ class Forks:
     def _on_server_lost(self) -> None:
         log.warning("the fork server died, and its workers with it; the next task starts another")
         if (server := self._unwatch()) is not None:
-            server.process.kill()
-            self._threads.run(server.process.wait)
+            self._threads.run(server.end, _EXIT_SECONDS)
         for child in list(self._children.values()):
             if child.pid is not None:
                 kill_group(child.pid)

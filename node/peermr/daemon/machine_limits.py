@@ -1,0 +1,67 @@
+"""What this machine, or the container that the node runs in, has room for."""
+
+import math
+import os
+import resource
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from peermr.errors import Refused
+
+_SLOT_BYTES = 356 << 20  # the default --memory, and 100 MiB for the worker itself
+_NODE_BYTES = 100 << 20
+_FILES_PER_SLOT = 3
+_FILES_PER_NODE = 64
+_ENOUGH_FILES = 1 << 20  # the hard limit may be infinite, which the soft one may not
+
+
+def default_slots(root: Path = Path("/")) -> int:
+    """One for each core that this process may use, within its cgroups' CPU and memory limits."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()]
+    for group in _cgroups(root, "cpu"):
+        match _numbers(group, "cpu.max") or _numbers(
+            group, "cpu.cfs_quota_us", "cpu.cfs_period_us"
+        ):
+            case [quota, period] if quota > 0:
+                limits.append(math.ceil(quota / period))
+    for group in _cgroups(root, "memory"):
+        for size in _numbers(group, "memory.max") or _numbers(group, "memory.limit_in_bytes"):
+            limits.append((size - _NODE_BYTES) // _SLOT_BYTES)
+    return max(1, min(limit or 1 for limit in limits))
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """The folders of this process's groups and of their parents, in cgroup versions 1 and 2.
+
+    A container sees its own group as the top folder, and those below it may then not exist.
+    """
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                group = PurePosixPath(name.lstrip("/"))
+                for each in (group, *group.parents):
+                    yield root / "sys/fs/cgroup" / controllers / each
+
+
+def _numbers(group: Path, *names: str) -> list[int]:
+    """Empty if a file is missing, or says "max"."""
+    try:
+        return [int(word) for name in names for word in (group / name).read_text().split()]
+    except (OSError, ValueError):
+        return []
+
+
+def allow_open_files(slots: int) -> None:
+    """Raise this process's limit as far as it may go: the usual 1,024 is too few for many slots."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = _ENOUGH_FILES if hard == resource.RLIM_INFINITY else hard
+    with suppress(ValueError):  # macOS has a lower limit than it tells
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
+        soft = most
+    if (needed := _FILES_PER_NODE + _FILES_PER_SLOT * slots) > soft:
+        raise Refused(
+            f"{slots:,} slots need {needed:,} open files, and `ulimit -n` allows {soft:,}; "
+            "raise that, or lower --slots"
+        )

@@ -1,0 +1,95 @@
+"""A node that is a fork of its client. Importing is most of a start, and they then do it once."""
+
+import gc
+import os
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import IO, NoReturn
+
+from peermr.daemon.config import NodeConfig
+from peermr.daemon.workers.fork_control import ServerProcess
+from peermr.errors import Refused
+from peermr.launch.node_process import on_listener
+from peermr.net.token import TOKEN_VARIABLE
+
+
+class ForkedNode:
+    """Starts the node, and is the part of `subprocess.Popen` that its owner needs."""
+
+    def __init__(
+        self,
+        config: NodeConfig,
+        listener: socket.socket,
+        token: str,
+        log: IO[bytes],
+        fork_server: ServerProcess,
+    ) -> None:
+        _load_what_both_need(token)
+        self._status: int | None = None
+        self.pid = os.fork()
+        if self.pid == 0:
+            _become_node(on_listener(config, listener), token, log, fork_server)
+        fork_server.control.close()  # the server must notice when the node dies
+
+    def poll(self) -> int | None:
+        return self._collect(os.WNOHANG)
+
+    def wait(self) -> None:
+        self._collect(0)
+
+    def kill(self) -> None:
+        if self._status is None:  # until it is collected, the pid is nobody else's
+            os.kill(self.pid, signal.SIGKILL)
+
+    def _collect(self, options: int) -> int | None:
+        if self._status is None:
+            try:
+                pid, status = os.waitpid(self.pid, options)
+            except ChildProcessError:  # SIGCHLD is ignored, so the system has collected it
+                pid, status = self.pid, 0
+            if pid:
+                self._status = status
+        return self._status
+
+
+def _load_what_both_need(token: str) -> None:
+    import peermr.daemon.main
+    import peermr.daemon.serving  # noqa: F401
+    from peermr.net.tls import client_context
+
+    client_context(token)
+    gc.freeze()  # the collector then leaves the pages shared
+
+
+def _become_node(
+    config: NodeConfig, token: str, log: IO[bytes], fork_server: ServerProcess
+) -> NoReturn:
+    """Never returns into the client's code, whose clean-up is not the node's to run."""
+    status = 1
+    try:
+        from peermr.daemon.main import run_node
+
+        os.setsid()  # Ctrl-C is for the client, which still needs the nodes to cancel
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+        _close_all_but([config.listen_fd, config.lifeline_fd, fork_server.control.fileno()])
+        os.environ[TOKEN_VARIABLE] = token
+        run_node(config, fork_server)
+        status = 0
+    except Refused as error:
+        print(f"peermr: {error}", file=sys.stderr, flush=True)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+def _close_all_but(descriptors: Iterable[int | None]) -> None:
+    kept = sorted(filter(None, descriptors))
+    for low, high in pairwise([2, *kept, os.sysconf("SC_OPEN_MAX")]):
+        os.closerange(low + 1, high)
