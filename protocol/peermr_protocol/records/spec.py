@@ -44,6 +44,7 @@ class Source(Record, frozen=True):
     format: str = "lines"
     name: str | None = None  # from --input NAME=PATH
     blocks: tuple[Id, ...] | None = None  # set when nodes must read these, and never `path`
+    seekable: bool = True  # False: its server sends it only from the start, so one task reads it
 
 
 class Split(Record, frozen=True, array_like=True):
@@ -80,6 +81,11 @@ class Stage(Record, frozen=True):
     maps: Annotated[int, msgspec.Meta(ge=1, le=MAX_MAPS)]
     reducers: Annotated[int, msgspec.Meta(ge=0, le=MAX_REDUCERS)]  # 0: each map writes a part
     sampling: bool = False  # task i then samples the inputs of the next stage's maps i::maps
+    joins: bool = False  # the step has no reducer, and each reduce task joins some maps' pairs
+
+    @property
+    def users_reducers(self) -> int:
+        return 0 if self.joins else self.reducers
 
     @property
     def parts(self) -> int:
@@ -112,6 +118,7 @@ class JobSpec(Record, frozen=True):
     output_format: str = "text"
     output_compression: str | None = None
     params: dict[str, str] = {}
+    pickled_params: dict[str, bytes] = {}  # those that are not strings
     memory_bytes: Count = 256 << 20
     skip_bad_records: Count = 0
     task_timeout_seconds: float | None = None
@@ -123,10 +130,12 @@ class JobSpec(Record, frozen=True):
         if not 1 <= len(self.stages) <= MAX_STAGES or self.stages[-1].sampling:
             raise ValueError(f"a job has 1 to {MAX_STAGES} stages, and ends in a step")
         inputs = len(self.splits)
+        if not inputs:
+            raise ValueError("a job has at least one map")
         for stage in self.stages:
             if not stage.sampling:
-                if stage.maps != inputs or (stage.step == 0 and inputs != len(self.splits)):
-                    raise ValueError(f"step {stage.step} needs one map for each of its inputs")
+                if stage.maps % inputs or (stage.step == 0 and stage.maps != len(self.splits)):
+                    raise ValueError(f"step {stage.step} needs equally many maps for each input")
                 inputs = stage.parts
         if self.stages[0].step != 0:
             raise ValueError("a job starts with step 0")
