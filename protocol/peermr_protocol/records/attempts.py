@@ -53,6 +53,7 @@ class Tally(Record, frozen=True):
     input_records: Count = 0  # read by the first step's maps
     input_bytes: Count = 0
     notes: Notes = {}
+    shuffle_bytes: Count = 0  # only in the sum over a stage's map outputs
 
 
 class Part(Record, frozen=True):
@@ -63,6 +64,7 @@ class Part(Record, frozen=True):
     sha256: str
     records: Count = 0
     blocks: tuple[Id, ...] = ()  # its content, when the nodes cannot see the claim
+    version: str = ""  # the store's stamp on the staged file, which changes when the file does
 
 
 class MapOutput(Record, frozen=True, tag=True):
@@ -103,7 +105,12 @@ class Receipt(Record, frozen=True, tag=True):
 #   node                    this node is benched for the job
 #   region                  the output of map `map_index` is dropped and made again
 #   block                   no node could supply a block; the task waits for it
-Blame = Literal["raised", "died", "timeout", "input", "node", "region", "block"]
+#   store                   a store did not answer; nobody is blamed, and the task waits for it
+#   claim                   the job's claim is gone; if every node says so, the job ends
+#   part                    the staged `parts` are missing or damaged, and are made again
+Blame = Literal[
+    "raised", "died", "timeout", "input", "node", "region", "block", "store", "claim", "part"
+]
 
 
 class Failure(Record, frozen=True, tag=True):
@@ -116,6 +123,16 @@ class Failure(Record, frozen=True, tag=True):
     log_tail: str = ""
     task: str | None = None
     map_index: Count | None = None
+    parts: tuple[Id, ...] = ()
+
+
+class StepTotals(Record, frozen=True):
+    """What one finished step did."""
+
+    records: Count  # that it wrote
+    size: Count
+    shuffle_bytes: Count
+    finished_at: float
 
 
 class Verdict(Record, frozen=True, tag=True):
@@ -125,6 +142,7 @@ class Verdict(Record, frozen=True, tag=True):
     parts: tuple[Part, ...] = ()
     tally: Tally = Tally()
     failure: Failure | None = None
+    steps: tuple[StepTotals, ...] = ()
 
 
 class Survey(Record, frozen=True, tag=True):
@@ -145,7 +163,9 @@ class Order(Record, frozen=True):
     counters: Counters = {}  # the earlier steps' totals
     parts: tuple[Part, ...] = ()  # map: its input, after the first step
     samples: tuple[Part, ...] = ()  # map: what this step's sampling stage wrote
+    part_range: tuple[Count, Count] | None = None  # map: its share of the bytes of its one part
     holders: tuple[Address, ...] = ()  # map: the nodes to ask first for its blocks
     digest: str = ""  # reduce: for the receipt
     map_tally: Tally = Tally()  # reduce: for the receipt
     verdict: Verdict | None = None  # commit
+    decision_only: bool = False  # survey: leave the receipts unread

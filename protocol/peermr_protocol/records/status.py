@@ -2,7 +2,14 @@
 
 from typing import Literal
 
-from peermr_protocol.records.attempts import Attempt, Failure, FinalState, Tally, Verdict
+from peermr_protocol.records.attempts import (
+    Attempt,
+    Failure,
+    FinalState,
+    StepTotals,
+    Tally,
+    Verdict,
+)
 from peermr_protocol.records.spec import Address, Claim, Count, Id, Record
 
 
@@ -48,6 +55,16 @@ class Skew(Record, frozen=True):
     median_size: Count
 
 
+class IdleSlots(Record, frozen=True):
+    """The slow maps or reducers that left the most slots idle, because they were too few."""
+
+    step: Count
+    kind: Literal["map", "reduce"]
+    tasks: Count
+    slots: Count
+    seconds: float  # of the longest
+
+
 class JobStatus(Record, frozen=True):
     """A job's progress or, once it has ended, its outcome as the ledger keeps it."""
 
@@ -63,17 +80,28 @@ class JobStatus(Record, frozen=True):
     maps: Progress = Progress()  # over all steps, sampling aside
     shuffle: Progress = Progress()  # in regions
     reduces: Progress = Progress()
-    tally: Tally = Tally()  # while running: so far, and without the skipped records
+    tally: Tally = Tally()  # so far, and with only the first few skipped records
+    unlisted_skips: Count = 0  # those that `tally` leaves out; a success's `_SUCCESS` lists all
+    finished_steps: tuple[StepTotals, ...] = ()
     shuffle_bytes: Count = 0
     output_bytes: Count = 0
     output_records: Count = 0
     attempts: AttemptCounts = AttemptCounts()
     skew: Skew | None = None
+    idle: IdleSlots | None = None
+    waiting_for: str | None = None  # what a store that does not answer said last
     benched: dict[Address, str] = {}  # the nodes that take no part, and why
     failure: Failure | None = None
     # These two wait for the client that holds the claim.
     offer: Verdict | None = None  # for it to decide and publish, since no node can
     missing_blocks: tuple[Id, ...] = ()  # for it to send again
+    # Ledgers forget the lowest first. It is the time of the end, unless a wrong clock has put an
+    # earlier outcome after that. Where it is None, `finished_at` stands for it.
+    rank: float | None = None
+
+    @property
+    def skipped_records(self) -> int:
+        return len(self.tally.skipped) + self.unlisted_skips
 
 
 class AttemptRecord(Record, frozen=True):
