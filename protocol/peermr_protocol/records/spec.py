@@ -35,6 +35,28 @@ class Note(Record, frozen=True):
 Notes = dict[str, Note]  # by kind
 
 
+class Layout(Record, frozen=True):
+    """What the reader of an output's part must know, and its bytes do not say."""
+
+    format: str
+    keyless: Count = 0  # pairs that are written as their value alone
+    header: bool = False  # CSV
+    guarded: Count = 0  # CSV cells that were given a ' in front
+    escaped_from: Count | None = None  # text: the first line with a string written as JSON
+    schema: bytes = b""  # the types of the columns, in a format whose parts must agree on them
+
+
+class ReadOptions(Record, frozen=True):
+    encoding: str = "utf-8"
+    delimiter: str | None = None  # None: told from the header
+    skip_rows: Count = 0
+    allow_ragged: bool = False
+    rename_duplicates: bool = False
+    no_header: bool = False
+    quoting: str | None = None  # None: standard, but refused where the file could mean otherwise
+    columns: tuple[str, ...] | None = None
+
+
 class Source(Record, frozen=True):
     """One of the client's files, pinned as it was at submission."""
 
@@ -44,7 +66,9 @@ class Source(Record, frozen=True):
     format: str = "lines"
     name: str | None = None  # from --input NAME=PATH
     blocks: tuple[Id, ...] | None = None  # set when nodes must read these, and never `path`
-    seekable: bool = True  # False: its server sends it only from the start, so one task reads it
+    read: ReadOptions | None = None  # where it is not the job's
+    layout: Layout | None = None  # of a part of an earlier output
+    seekable: bool = True  # False: its server sends it only from the start, so it is not split
 
 
 class Split(Record, frozen=True, array_like=True):
@@ -53,14 +77,6 @@ class Split(Record, frozen=True, array_like=True):
     source: Count
     start: Count
     end: Count
-
-
-class ReadOptions(Record, frozen=True):
-    encoding: str = "utf-8"
-    delimiter: str | None = None  # None: comma, semicolon or tab, told from the header
-    skip_rows: Count = 0
-    allow_ragged: bool = False
-    rename_duplicates: bool = False
 
 
 class Code(Record, frozen=True):
@@ -117,6 +133,7 @@ class JobSpec(Record, frozen=True):
     read: ReadOptions = ReadOptions()
     output_format: str = "text"
     output_compression: str | None = None
+    raw_csv: bool = False
     params: dict[str, str] = {}
     pickled_params: dict[str, bytes] = {}  # those that are not strings
     memory_bytes: Count = 256 << 20
