@@ -45,6 +45,7 @@ def test_nodes_and_sequential_write_the_same_bytes():
         ("wordcount.py words.txt -o words.txt", "own input"),
         ("wordcount.py words.txt -o out --detach", "outlives"),
         ("wordcount.py words.txt --sequential --nodes 2", "choose one"),
+        ("wordcount.py words.txt --cluster 127.0.0.1:1 --slots 2", "choose one"),
         ("wordcount.py words.txt --param oops", "K=V"),
         ("wordcount.py words.txt --output-format records", "needs -o"),
         ("wordcount.py words.txt --skip-rows 1 --sequential", "needs --input-format csv"),
@@ -185,3 +186,12 @@ def test_the_next_client_removes_a_killed_ones_folders_but_no_live_ones(folder):
     finish(client, status=-signal.SIGKILL)
     peermr("run", "wordcount.py", "words.txt", "--sequential")
     assert os.listdir("temp") == []
+
+
+def test_slots_are_shared_among_nodes_of_its_own_even_where_a_cluster_is_named():
+    gate = Gate(Path.cwd())
+    arguments = ("run", gate.job, "words.txt", "--nodes", 2, "--slots", 5, *gate.flags)
+    client = start(*arguments, env={"PEERMR_CLUSTER": "127.0.0.1:1"})
+    assert any("2 nodes with 5 slots" in line for line in client.stderr)
+    gate.open()
+    finish(client)

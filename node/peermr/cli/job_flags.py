@@ -17,6 +17,7 @@ from peermr.client.options import (
     is_negation,
     table_of,
 )
+from peermr.daemon.config import MAX_SLOTS
 from peermr.errors import Refused
 
 _ON_NODES = ON_FILES - {"spark"}
@@ -33,6 +34,9 @@ class CommandOptions(TypedDict, total=False):
         "of its own.", "ADDR,...", engines=_ON_NODES)]
     nodes: Annotated[int, Option(
         "On N nodes of its own, which share this machine's cores.", "N", WholeNumber(1), _ON_NODES)]
+    slots: Annotated[int, Option(
+        "Tasks at once, on nodes of its own. Default: one for each core.", "N",
+        WholeNumber(1, MAX_SLOTS), _ON_NODES - {"sequential"})]
     detach: Annotated[bool, Option(
         "Print the job's id, and leave it to the cluster.", None, Switch(), _ON_NODES)]
     engine: Annotated[str, Option(

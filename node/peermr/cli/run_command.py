@@ -1,6 +1,7 @@
 """`peermr run`, up to the choice of where the job runs and the start of its own nodes.
 
-The rest is in run_and_report.py, whose slow imports then overlap with the start of those nodes.
+Those nodes are forks of this process, so they start before the job's code is loaded or any thread
+runs. The rest is in run_and_report.py.
 """
 
 import os
@@ -47,17 +48,16 @@ def launch(job: "str | Job", flags: Mapping[str, Any]) -> None:
     engine = _choose_engine(options, command)
     check_options(command, engine, COMMAND_OPTIONS)
     check_options(options, engine)
-    nodes, sequential = command.get("nodes"), engine == "sequential"
-    addresses = []
-    if engine != "spark":
-        addresses = _choose_cluster(command.get("cluster"), nodes, sequential)
+    sequential = engine == "sequential"
+    addresses = [] if engine == "spark" else _choose_cluster(command, sequential)
     _check_request(options, detach=command.get("detach", False), has_cluster=bool(addresses))
     if sequential:
         _take_the_workers_hash_seed()
     with ExitStack() as stack:
         embedded = None
         if engine == "cluster" and not addresses:
-            embedded = stack.enter_context(EmbeddedCluster(nodes or 1))
+            nodes, slots = command.get("nodes", 1), command.get("slots")
+            embedded = stack.enter_context(EmbeddedCluster(nodes, slots, forks=True))
         from peermr.cli.run_and_report import Destination, run_and_report
 
         run_and_report(job, inputs, options, command, Destination(engine, addresses, embedded))
@@ -74,19 +74,20 @@ def _choose_engine(options: RunOptions, command: CommandOptions) -> Engine:
     return "sequential" if options.get("sequential") else "cluster"
 
 
-def _choose_cluster(flag: str | None, nodes: int | None, sequential: bool) -> list[str]:
+def _choose_cluster(command: CommandOptions, sequential: bool) -> list[str]:
     """The addresses of the running cluster to use, if any."""
+    has_own_nodes = "nodes" in command or "slots" in command
     wishes = {
-        "--cluster": flag is not None,
-        "--nodes": nodes is not None,
+        "--cluster": "cluster" in command,
+        "--nodes" if "nodes" in command else "--slots": has_own_nodes,
         "--sequential": sequential,
     }
     given = [name for name, is_given in wishes.items() if is_given]
     if len(given) > 1:
         raise Refused(f"{' and '.join(given)} each say where the job runs; choose one")
-    if nodes is not None or sequential:
+    if has_own_nodes or sequential:
         return []
-    if addresses := named_addresses(flag):
+    if addresses := named_addresses(command.get("cluster")):
         return addresses
     if background := live_cluster():
         say(f"using the cluster of `peermr cluster up`, at {','.join(background.addresses)}")

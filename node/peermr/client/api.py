@@ -76,8 +76,10 @@ class _LoopThread:
 class Cluster:
     """A connection to a cluster, from `connect`. Several threads may use it at once."""
 
-    def __init__(self, address: str | Sequence[str] | None, nodes: int | None) -> None:
-        self._cluster = AsyncCluster(address, nodes)
+    def __init__(
+        self, address: str | Sequence[str] | None, nodes: int | None, slots: int | None
+    ) -> None:
+        self._cluster = AsyncCluster(address, nodes, slots)
         self._loop = _LoopThread()
         try:
             self._loop.call(self._cluster.__aenter__())
@@ -183,10 +185,16 @@ class JobHandle:
         return self._loop.call(self._handle.cancel())
 
 
-def connect(address: str | Sequence[str] | None = None, *, nodes: int | None = None) -> Cluster:
+def connect(
+    address: str | Sequence[str] | None = None,
+    *,
+    nodes: int | None = None,
+    slots: int | None = None,
+) -> Cluster:
     """Connect to the cluster at `address`: "host:7470", or several of those.
 
     With no address, start one on this machine, which ends with the connection: `nodes` nodes
-    (default 1) that share every core. Raises ClusterUnreachable if no node answers.
+    (default 1) that run `slots` tasks at once between them (default: one for each core).
+    Raises ClusterUnreachable if no node answers.
     """
-    return Cluster(address, nodes)
+    return Cluster(address, nodes, slots)

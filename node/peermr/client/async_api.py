@@ -9,6 +9,7 @@ from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.cluster_runner import ClusterRunner
 from peermr.client.local.sequential import run_with_the_workers_seed
 from peermr.client.observer import Observer
+from peermr.client.option_kinds import WholeNumber
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import AnyInput, PackedJob, Plan, pack, plan_job
 from peermr.client.result import Result
@@ -59,9 +60,16 @@ def prepare(
 class AsyncCluster:
     """`Cluster`, with `await`. It connects in `async with`."""
 
-    def __init__(self, address: str | Sequence[str] | None, nodes: int | None) -> None:
-        if address is not None and nodes is not None:
-            raise Refused("`nodes` sizes a cluster of your own, so it cannot go with an address")
+    def __init__(
+        self, address: str | Sequence[str] | None, nodes: int | None, slots: int | None
+    ) -> None:
+        for name, size in (("nodes", nodes), ("slots", slots)):
+            if size is not None:
+                WholeNumber(1).check(size, f"`{name}`")
+                if address is not None:
+                    raise Refused(
+                        f"`{name}` sizes a cluster of your own, and not one at an address"
+                    )
         self.addresses: list[str] = []
         """The addresses that were given, or else those of the cluster's own nodes."""
         if address is not None:
@@ -71,7 +79,7 @@ class AsyncCluster:
             if not self.addresses:
                 raise Refused("the cluster's address is empty")
         self._is_own = address is None
-        self._nodes = 1 if nodes is None else nodes
+        self._nodes, self._slots = nodes or 1, slots
         self._embedded: EmbeddedCluster | None = None
         self._open_runner: ClusterRunner | None = None
         self._detached: dict[str, AsyncJobHandle] = {}
@@ -79,7 +87,7 @@ class AsyncCluster:
     async def __aenter__(self) -> Self:
         try:
             if self._is_own:
-                self._embedded = EmbeddedCluster(self._nodes)
+                self._embedded = EmbeddedCluster(self._nodes, self._slots)
                 self.addresses = self._embedded.addresses
             token = self._embedded.token if self._embedded else load_token()
             self._open_runner = await ClusterRunner(
@@ -200,7 +208,10 @@ class AsyncJobHandle:
 
 
 def connect_async(
-    address: str | Sequence[str] | None = None, *, nodes: int | None = None
+    address: str | Sequence[str] | None = None,
+    *,
+    nodes: int | None = None,
+    slots: int | None = None,
 ) -> AsyncCluster:
     """`connect`, for `async with`."""
-    return AsyncCluster(address, nodes)
+    return AsyncCluster(address, nodes, slots)
