@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, BinaryIO
 
 from peermr.errors import Refused
+from peermr.job.checks.second_pass import check_one_pass
 from peermr_protocol.records.spec import MAX_REDUCERS, MAX_STAGES
 
 Yielded = Iterable[Any] | None
@@ -61,6 +62,8 @@ class Step:
     def __post_init__(self) -> None:
         for name, arguments in _ARGUMENTS.items():
             _check_function(name, getattr(self, name), arguments)
+        for name in ("combiner", "reducer"):
+            check_one_pass(name, getattr(self, name))
         if not isinstance(self.sort_values, bool):
             _check_function("SORT_VALUES", self.sort_values, ("value",))
         if not isinstance(self.total_order, bool):

@@ -9,12 +9,12 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 from peermr.errors import Refused
+from peermr.job.checks.typos import check_spelling
 from peermr.job.definition import Job, job_from_module
 from peermr.job.imports import module_files, with_local_imports
 from peermr.job.modules import import_job_file, inside, modules_from
 from peermr.job.task_context import TaskInfo, running
 from peermr.job.tracebacks import summarize, user_traceback
-from peermr.job.typos import check_spelling
 from peermr_protocol.records.spec import Code
 
 # A spec lies in every node's ledger, and crosses every link. Larger side files go as inputs do.
