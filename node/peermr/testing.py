@@ -15,6 +15,7 @@ from peermr.client.local.stage_loop import run_sequentially
 from peermr.engine.sort.collector import as_pair
 from peermr.errors import InputError, JobFailed, Refused
 from peermr.formats.records import RecordsWriter, read_records
+from peermr.formats.registry import EXACT
 from peermr.job.definition import Job, job_from_module
 from peermr.job.packing import imported_job
 from peermr.job.stages import plan_stages
@@ -68,7 +69,7 @@ def run(
             splits=tuple((Split(i, 0, source.size),) for i, source in enumerate(sources)),
             stages=plan_stages(loaded, len(sources), _DEFAULT_REDUCERS, reducers),
             claim=Claim(_JOB_ID, name, 0, ""),
-            output_format="records",
+            output_format=EXACT,
             params=settings,
             skip_bad_records=skip_bad_records,
         )
@@ -119,7 +120,7 @@ def _write_inputs(
                 piece = records[start:end]
                 writer.write([key for key, _ in piece], [value for _, value in piece])
                 writer.close()
-            sources.append(replace(pin(str(path)), format="records", name=name))
+            sources.append(replace(pin(str(path)), format=EXACT, name=name))
     return sources
 
 

@@ -7,8 +7,6 @@ from typing import Any
 
 from peermr.showing import show
 
-_KEYED_BY_OFFSET = frozenset({"lines", "csv", "jsonl", "bytes"})
-
 
 class Position:
     def __init__(self) -> None:
@@ -16,8 +14,8 @@ class Position:
         self._has_offsets = False
         self._find: Callable[[], tuple[int | None, str]] | None = None
 
-    def enter(self, path: str | None, input_format: str = "") -> None:
-        self.path, self._has_offsets, self._find = path, input_format in _KEYED_BY_OFFSET, None
+    def enter(self, path: str | None, *, has_offsets: bool = False) -> None:
+        self.path, self._has_offsets, self._find = path, has_offsets, None
 
     def find(self) -> tuple[int | None, str | None]:
         """The record's offset, and a short text of it."""

@@ -23,7 +23,7 @@ class PythonTask(Task[Job]):
         inputs = self.inputs()
         for each in self._between_map_hooks(inputs, output):
             with each.open() as file:
-                if isinstance(each, SplitInput) and each.source.format == "reader":
+                if isinstance(each, SplitInput) and each.format.uses_job_reader:
                     with each.users_records(file) as records:
                         mapper.map_stream(records)
                 else:
@@ -83,7 +83,7 @@ class PythonTask(Task[Job]):
         self._run_hook(self.step.mapper_init, collector)
         for each in inputs:
             self._describe(each)
-            self.position.enter(each.label, each.source.format if each.source else "")
+            self.position.enter(each.label, has_offsets=each.format.keyed_by_offset)
             yield each
         self._run_hook(self.step.mapper_final, collector)
         collector.flush()

@@ -18,6 +18,7 @@ from peermr.engine.task import Task, Workspace
 from peermr.engine.total_order import choose_boundaries
 from peermr.formats.outputs import open_writer
 from peermr.formats.records import read_records
+from peermr.formats.registry import EXACT
 from peermr.job.definition import Job
 from peermr.job.loading import loaded_job
 from peermr.job.task_context import TaskInfo, running
@@ -122,7 +123,7 @@ def _reduce(task: Task[Job], regions: Sequence[Region], output: Collector) -> Ta
 def _stage_part(task: Task[Job], produce: Callable[[Collector], Tally]) -> Receipt:
     spec, order, staging = task.spec, task.order, task.workspace.staging
     is_last = task.attempt.stage == len(spec.stages) - 1
-    encoding = (task.output_format, spec.output_compression) if is_last else ("records", None)
+    encoding = (task.output_format, spec.output_compression) if is_last else (EXACT, None)
     records, started = 0, time.monotonic()
 
     def write(keys: list[Any], values: list[Any]) -> None:

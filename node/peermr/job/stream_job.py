@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from peermr.errors import Refused
+from peermr.formats.registry import STREAM_BYTES, STREAM_TEXT
 from peermr.job.definition import Job, Step
 from peermr.job.packing import Packed, embed_files, side_files
 from peermr_protocol import wire
@@ -32,7 +33,9 @@ class StreamJob(Job):
                 raise Refused(f"--{role} is empty; `cat` passes every line on")
         # The engine asks a step only whether it has a reducer. The commands do the work.
         step = Step(reducer=None if commands.reducer is None else lambda key, values: None)
-        super().__init__(steps=[step], input_format="lines" if decodes else "bytes", files=files)
+        super().__init__(
+            steps=[step], input_format=STREAM_TEXT if decodes else STREAM_BYTES, files=files
+        )
         self.commands = commands
 
     @property

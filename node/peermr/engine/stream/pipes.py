@@ -13,7 +13,8 @@ from typing import BinaryIO
 from peermr.engine.task_inputs import SplitInput
 from peermr.errors import InputError
 from peermr.formats.compression import codec_of, open_decompressed
-from peermr.formats.lines import BATCH_BYTES, MAX_LINE_BYTES, raise_error
+from peermr.formats.interface import BATCH_BYTES, raise_error
+from peermr.formats.lines import MAX_LINE_BYTES
 
 LinePairs = list[tuple[bytes, bytes]]
 Feed = Callable[[LinePairs], None]
@@ -24,7 +25,7 @@ _find_pairs = re.compile(rb"([^\t\n]*)([^\n]*)\n").findall
 
 def input_lines(each: SplitInput, file: BinaryIO) -> Iterator[bytes]:
     """A split's lines, in pieces. The last line gets its LF if it lacks one."""
-    if each.source.format == "lines":
+    if each.format.decodes:
         for _, texts in each.batches(file, raise_error):
             yield "\n".join([*texts, ""]).encode()
         return

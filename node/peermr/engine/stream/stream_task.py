@@ -21,6 +21,7 @@ from peermr.engine.stream.programs import run_program
 from peermr.engine.task import Task
 from peermr.engine.task_inputs import SplitInput, TaskInput
 from peermr.errors import InputError
+from peermr.formats.registry import STREAM_OUTPUT
 from peermr.job.stream_job import StreamJob
 from peermr.showing import show
 from peermr_protocol.records.attempts import Attempt, Tally
@@ -33,7 +34,7 @@ class StreamTask(Task[StreamJob]):
 
     @property
     def output_format(self) -> str:
-        return "raw"
+        return STREAM_OUTPUT
 
     @property
     def spill_bytes(self) -> int:
