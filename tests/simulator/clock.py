@@ -14,6 +14,7 @@ class Clock:
         self.now = 0.0
         self.random = random
         self.steps = 0
+        self.max_steps = MAX_STEPS
         self._queue = []
         self._order = itertools.count()
         self._threads = []
@@ -30,7 +31,7 @@ class Clock:
                 process.overdue.append((action, arguments))
             elif process.alive:
                 self.steps += 1
-                assert self.steps < MAX_STEPS, "the cluster is busy without end"
+                assert self.steps < self.max_steps, "the cluster is busy without end"
                 action(*arguments)
         self.now = moment
 

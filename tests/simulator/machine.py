@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from peermr_protocol import events, timing
 from peermr_protocol.node import Node
 from peermr_protocol.records.status import NodeInfo
+from tests.simulator import cpu
 from tests.simulator.clock import Process
 from tests.simulator.worker import SimulatedWorker
 
@@ -65,6 +66,7 @@ class Machine:
         self.node = self.worker = None
         self.links = {}
         self.live_jobs = set()
+        self.log = []
         self._lives = itertools.count()
 
     def __repr__(self):
@@ -155,16 +157,32 @@ class Machine:
         end.number = next(self._accepted)
         self.links[end.number] = end
 
+    def on_connected(self):
+        self._compute(cpu.HANDSHAKE_SECONDS, lambda: None)
+
     def on_message(self, end, message):
-        end.has_spoken = True
-        self.feed(events.Received(end.number, message))
+        self._compute(cpu.MESSAGE_SECONDS, self._receive, end, message)
 
     def on_closed(self, end, reason):
-        del self.links[end.number]
-        self.feed(events.LinkClosed(end.number, reason))
+        self._compute(cpu.MESSAGE_SECONDS, self._lose, end, reason)
+
+    def _compute(self, seconds, action, *arguments):
+        if self.world.cpu:
+            self.world.cpu.compute(self.process, seconds, action, *arguments)
+        else:
+            action(*arguments)
+
+    def _receive(self, end, message):
+        if end.number in self.links:
+            end.has_spoken = True
+            self.feed(events.Received(end.number, message))
+
+    def _lose(self, end, reason):
+        if self.links.pop(end.number, None):
+            self.feed(events.LinkClosed(end.number, reason))
 
     def _tick(self):
-        self.process.after(timing.TICK_SECONDS, self._tick)
+        self.process.after(timing.TICK_SECONDS, self._compute, cpu.TICK_SECONDS, self._tick)
         self.feed(_TICK)
 
     def feed(self, event):
@@ -183,12 +201,14 @@ class Machine:
                 if end := self.links.get(link):
                     network.send(end, message)
             case events.Dial(link, address):
+                self._compute(cpu.DIAL_SECONDS, lambda: None)
+                self.world.dials[address] += 1
                 self.links[link] = network.dial(self, link, address)
             case events.Close(link):
                 if end := self.links.pop(link, None):
                     network.close(end)
-            case events.Log():
-                pass
+            case events.Log(text):
+                self.log.append(text)
             case events.StartAttempt():
                 self.worker.start(effect)
             case events.Fetch():

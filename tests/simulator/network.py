@@ -122,6 +122,9 @@ class Network:
             end.peer = End(host, None)
             end.peer.peer = end
             host.accept(end.peer)
+            for side in (host, end.host):
+                if side.address in self.hosts:
+                    side.on_connected()
             end.peer.arriving.extend(end.unsent)
             for _ in end.unsent:
                 host.process.after(self.delay(), self._deliver, end.peer)

@@ -1,6 +1,7 @@
 """A whole cluster, its clients and its shared disk, driven by one seed."""
 
 import random
+from collections import Counter
 
 from peermr_protocol import events
 from peermr_protocol.records import messages
@@ -27,6 +28,9 @@ class World:
         self.machines = []
         self.jobs = {}
         self.fetches = []
+        self.dials = Counter()  # those of nodes, by the address dialled
+        self.cpu = None
+        """A `Cpu` that all nodes share. Without one, computing takes no time."""
         self.after = Process(self.clock).after
 
     def __enter__(self):
