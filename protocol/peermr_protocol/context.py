@@ -13,7 +13,7 @@ LOCAL: LinkId = 0
 
 
 class Context:
-    def __init__(self, info: NodeInfo, wall: float) -> None:
+    def __init__(self, info: NodeInfo, wall: float, start_delay_seconds: float = 0.0) -> None:
         self.info = info
         self.address = info.address
         self.wall = wall  # for people to read
@@ -21,10 +21,37 @@ class Context:
         self.local: deque[Message] = deque()
         self._effects: list[Effect] = []
         self._ids = 0
+        self._ticked_at = wall
+        self._lag_seconds = 0.0  # how late ticks and heartbeats have lately been
+        self._starting_until = min(
+            max(start_delay_seconds, timing.MIN_START_DELAY_SECONDS), timing.MAX_START_DELAY_SECONDS
+        )
 
     def advance(self, wall: float) -> None:
         self.now += min(max(wall - self.wall, 0.0), timing.STALL_SECONDS)
         self.wall = wall
+
+    def on_tick(self) -> None:
+        self._lag_seconds *= 0.5 ** (timing.TICK_SECONDS / timing.LAG_HALF_LIFE_SECONDS)
+        self.note_lag(self.wall - self._ticked_at - timing.TICK_SECONDS)
+        self._ticked_at = self.wall
+
+    def note_lag(self, seconds: float) -> None:
+        """Something came this much later than it was due. Once may be chance, so it counts half."""
+        if seconds > self._lag_seconds:
+            self._lag_seconds = (self._lag_seconds + min(seconds, timing.MAX_LAG_SECONDS)) / 2
+
+    def patience(self, seconds: float) -> float:
+        """A wait for another node, or its end, drawn out by the slowness that this one sees."""
+        return seconds + timing.LAG_FACTOR * self._lag_seconds
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether the nodes that were started together with this one may not be up yet."""
+        return self.now < self._starting_until
+
+    def stop_starting(self) -> None:
+        self._starting_until = 0.0
 
     def emit(self, effect: Effect) -> None:
         self._effects.append(effect)

@@ -48,7 +48,8 @@ class LinkClosed(Record, frozen=True):
     """Also the answer to a failed `Dial`. Ignored for a link that the protocol closed."""
 
     link: LinkId
-    reason: str = ""
+    reason: str = "its link closed"
+    broke_protocol: bool = False  # one end could not accept what the other sent
 
 
 class SpecStored(Record, frozen=True):
@@ -81,12 +82,22 @@ class BlocksChanged(Record, frozen=True):
     removed: tuple[str, ...] = ()
 
 
+class ProblemChanged(Record, frozen=True):
+    """The daemon has a problem that `peermr status` should show, or has it no more."""
+
+    text: str | None
+
+
+class DataLost(Record, frozen=True):
+    """The data folder has lost its files. The ledger and the members are stored again."""
+
+
 class Shutdown(Record, frozen=True):
     pass
 
 
-Event = (
-    Tick | Received | LinkClosed | SpecStored | AttemptEnded | FetchEnded | BlocksChanged | Shutdown
+Event = (Tick | Received | LinkClosed | SpecStored | AttemptEnded | FetchEnded | BlocksChanged) | (
+    ProblemChanged | DataLost | Shutdown
 )
 
 
@@ -109,6 +120,7 @@ class Close(Record, frozen=True):
     """Close a link after what was sent on it, without waiting long for a silent peer."""
 
     link: LinkId
+    complaint: str = ""  # what the peer did wrong, for it to be told
 
 
 class StoreSpec(Record, frozen=True):

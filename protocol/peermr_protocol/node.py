@@ -19,9 +19,15 @@ from peermr_protocol.wire import PeerError
 
 class Node:
     def __init__(
-        self, info: NodeInfo, join: Sequence[str], saved: events.Saved, now: float
+        self,
+        info: NodeInfo,
+        join: Sequence[str],
+        saved: events.Saved,
+        now: float,
+        start_delay_seconds: float = 0.0,
     ) -> None:
-        self._context = Context(info, now)
+        """`start_delay_seconds` is how long the process waited for a core while it started."""
+        self._context = Context(info, now, start_delay_seconds)
         self._ledger = Ledger(self._context, saved)
         self._membership = Membership(self._context, join, saved.members)
         self._links = PeerLinks(self._context, self._ledger)
@@ -47,7 +53,7 @@ class Node:
         return self._executor.needed_blocks()
 
     def handle(self, event: Event, now: float) -> list[Effect]:
-        """Raises PeerError if a message breaks the protocol. Its link must then be closed."""
+        """An exception is a fault of this code, after which the node must not go on."""
         if self._stopped:
             return []
         self._context.advance(now)
@@ -67,11 +73,16 @@ class Node:
     def _on_event(self, event: Event) -> None:
         match event:
             case events.Received(link, message):
-                self._on_message(link, message)
+                try:
+                    self._on_message(link, message)
+                except PeerError as error:
+                    complaint = f"bad message: {error}"
+                    self._context.emit(events.Close(link, complaint))
+                    self._on_link_closed(events.LinkClosed(link, complaint, broke_protocol=True))
             case events.Tick():
                 self._on_tick()
-            case events.LinkClosed(link, reason):
-                self._on_link_closed(link, reason or "its link closed")
+            case events.LinkClosed():
+                self._on_link_closed(event)
             case events.SpecStored(job, error):
                 self._ledger.on_stored(job, error)
                 self._executor.tell(messages.Stored(job, error))
@@ -81,6 +92,11 @@ class Node:
                 self._executor.on_fetch_ended(event)
             case events.BlocksChanged():
                 self._executor.on_blocks_changed(event)
+            case events.ProblemChanged(text):
+                self._role.on_problem(text)
+            case events.DataLost():
+                self._ledger.store_again()
+                self._membership.store(again=True)
             case events.Shutdown():
                 for link in list(self._links.open):
                     self._context.send(link, messages.Leaving())
@@ -89,26 +105,26 @@ class Node:
                 self._role.coordinating, self._stopped = None, True
 
     def _on_tick(self) -> None:
+        self._context.on_tick()
         for link in self._links.silent():
+            reason = f"no answer for {self._context.now - link.heard_at:.0f} s"
             self._context.emit(events.Close(link.id))
-            self._on_link_closed(link.id, f"no answer for {timing.SILENCE_SECONDS:g} s")
+            self._on_link_closed(events.LinkClosed(link.id, reason if link.hello else "no answer"))
         self._executor.on_tick()
         if self._role.coordinating:
             self._role.coordinating.on_tick()
-            absent = (
-                self._membership.absent(members_too=True) + self._role.coordinating.unverified()
-            )
-        else:
-            absent = self._membership.absent(members_too=False) if self._role.upstream else []
-        for address in self._membership.due(absent):
-            self._role.probe(address)
+        self._role.on_tick()
         self._membership.store()
 
-    def _on_link_closed(self, link_id: LinkId, reason: str) -> None:
-        if link := self._links.open.pop(link_id, None):
-            self._role.on_peer_gone(link, reason, on_purpose=False)
+    def _on_link_closed(self, closed: events.LinkClosed) -> None:
+        if link := self._links.remove(closed.link):
+            self._role.on_peer_gone(link, closed, on_purpose=False)
         if self._role.coordinating:
-            self._role.coordinating.on_client_gone(link_id)
+            self._role.coordinating.on_client_gone(closed.link)
+
+    def _close_on_purpose(self, link: PeerLink, reason: str) -> None:
+        self._links.close(link.id)
+        self._role.on_peer_gone(link, events.LinkClosed(link.id, reason), on_purpose=True)
 
     def _on_message(self, link_id: LinkId, message: Message) -> None:
         link = self._links.open.get(link_id)
@@ -124,10 +140,9 @@ class Node:
         if link.hello is None and isinstance(message, Hello):
             self._role.on_hello(link, message)
         elif isinstance(message, messages.Leaving):
-            self._links.close(link_id)
-            if link.hello:
-                self._membership.forget(link.hello.info.address)
-            self._role.on_peer_gone(link, "it shut down", on_purpose=True)
+            self._close_on_purpose(link, "it shut down")
+            if link.hello and link.hello.info.address in self._membership.lost_at:
+                self._membership.drop_member(link.hello.info.address)
         elif link.hello is None:
             raise PeerError(f"{type(message).__name__} before Hello")
         else:
@@ -142,19 +157,23 @@ class Node:
             case messages.Expect():
                 pass
             case messages.Bye():
-                if not following and not leading:
-                    self._links.close(link.id)
+                self._role.on_bye(link)
+            case messages.View():
+                self._role.on_view(link, message)
             case messages.Report() if following:
                 # Both nodes chose to follow each other, on Hellos that were out of date.
-                self._links.close(link.id)
-                self._role.on_peer_gone(link, "it no longer coordinates", on_purpose=True)
+                self._close_on_purpose(link, "it no longer coordinates")
             case messages.Report() if not leading:
                 self._role.on_report(link, hello, message)
             case messages.Heartbeat(ballot) if following:
                 self._role.adopt(Ballot(ballot.term, hello.info.address))
                 self._executor.pulse()
-            case messages.Roster(alive, lost) if following:
-                self._membership.set_roster(alive, lost)
+            case messages.Roster() if following:
+                self._role.on_roster(message)
+            case messages.Forget(address) if following:
+                self._membership.forget(address)
+            case messages.Problem(text) if leading:
+                leading.on_problem(link.id, text)
             case messages.Warn(text) if following:
                 self._context.log(text, "warning")
             case _ if following and isinstance(message, messages.ToNode):
@@ -171,6 +190,8 @@ class Node:
             coordinating.admit(LOCAL, self._context.info, message, verified=True)
         elif isinstance(message, messages.Heartbeat):
             self._executor.pulse()
+        elif isinstance(message, messages.Problem):
+            coordinating.on_problem(LOCAL, message.text)
         elif isinstance(message, messages.ToNode):
             self._executor.on_order(message)
         elif isinstance(message, messages.ToCoordinator):
@@ -180,7 +201,7 @@ class Node:
         if not isinstance(message, messages.Request):
             # A link that this node has just closed may still deliver; closing again is harmless.
             self._context.emit(events.Close(link))
-            self._on_link_closed(link, "it sent no request")
+            self._on_link_closed(events.LinkClosed(link))
         elif self._role.coordinating:
             self._role.coordinating.on_request(link, message)
         else:

@@ -8,28 +8,56 @@ STALL_SECONDS = 0.5
 HEARTBEAT_SECONDS = 0.5
 # Six missed heartbeats. User code runs in other processes, so it cannot delay one.
 SILENCE_SECONDS = 3.0
-# A node names its coordinator to others only if it has heard from it this recently. That is half
-# of the silence, so when one node gives up on a frozen coordinator, no other still names it.
-RECENTLY_HEARD_SECONDS = 1.5
+# A node names its coordinator to others only within this share of that silence. So when one node
+# gives up on a frozen coordinator, no other still names it.
+RECENT_SHARE = 0.5
 # The slowest link on which a large job still arrives before its sender is taken for dead.
 SLOW_LINK_BYTES_PER_SECOND = 1 << 20
 
-# How long an election waits for peers that were alive, and for those already thought lost.
+# On a busy machine, ticks and heartbeats come late. Every wait for another node grows by this many
+# times that lag, since an answer needs several turns on a core. The lag fades when the load ends.
+LAG_FACTOR = 3.0
+MAX_LAG_SECONDS = 3.0
+LAG_HALF_LIFE_SECONDS = 4.0
+# A new node gives those that were started with it this long to come up. Between the two bounds,
+# it is the time for which the node itself had to wait for a core while it started.
+MIN_START_DELAY_SECONDS = 0.5
+MAX_START_DELAY_SECONDS = 30.0
+
+# A seeker asks more nodes when one has not answered for this long. Its former coordinator has
+# been silent already, and gets less.
 ASK_SECONDS = 1.0
-ASK_LOST_SECONDS = 0.3
-# Asking everybody would cost N² handshakes. The next in line are enough to find a coordinator.
-ASK_LIMIT = 32
-# Each node gives every one ahead of it this long to stand, up to a bound.
-STAGGER_SECONDS = 0.5
-MAX_STAGGER_SECONDS = 2.0
-# A new coordinator schedules nothing until its peers have reported, or this long has passed.
+ASK_FORMER_SECONDS = 0.3
+# A node that all the others dial at once gets this much longer for each of them.
+HANDSHAKE_SECONDS = 0.01
+# A dial stays open long after it is overdue, because a new one would begin its handshake again.
+DIAL_SECONDS = 10.0
+# The first in line asks this many others whether they still have a coordinator.
+WITNESSES = 3
+# Three rounds of 1, 3 and 8 dials. A node that gets no answer to any of them stands.
+MAX_UNANSWERED_ASKS = 12
+# A node that cannot understand its coordinator tries again after this long.
+STAY_OUT_SECONDS = 5.0
+# A new coordinator schedules nothing until its peers have reported, or none has for this long.
 # After a restart the peers are probably starting too, and get longer.
 SETTLE_SECONDS = 1.0
 RESTART_SETTLE_SECONDS = 3.0
-# Absent nodes are probed for good, ever more slowly. The bound is how long healing can take.
+MAX_SETTLE_SECONDS = 4.0
+# A roster lists every node and goes to every node. The pause between two grows with their number.
+ROSTER_SECONDS_PER_NODE = 0.005
+
+# Absent nodes are probed ever more slowly. The bound is how long healing can take.
 FIRST_PROBE_SECONDS = 0.25
 MAX_PROBE_SECONDS = 4.0
-PROBES_PER_TICK = 8
+PROBES_PER_TICK = 4
+MAX_OPEN_PROBES = 16
+# Those that have been absent for long take turns at one slow probe, however many they are.
+LONG_ABSENT_SECONDS = 60.0
+SLOW_PROBE_SECONDS = 2.0
+# Long enough for a machine to reboot. A node that returns later joins like a new one.
+FORGET_SECONDS = 600.0
+# The last few that were forgotten stay in the slow probes, so that any partition can heal.
+KEPT_FORGOTTEN = 4
 
 STATUS_SECONDS = 0.25
 
@@ -89,6 +117,7 @@ COPIES_PER_NODE = 16
 MAX_MEMBERS = 4096
 MAX_LIVE_JOBS = 1000
 KEPT_OUTCOMES = 256
+OUTCOMES_PER_MESSAGE = 8  # each may hold all of a job's counters
 KEPT_HISTORIES = 8
 KEPT_CRASHED_ATTEMPTS = 1024  # for each job: MAX_LOSSES deaths of a node with 64 slots
 KEPT_ATTEMPTS = 50_000

@@ -1,5 +1,6 @@
 """Records as msgpack: the pair `[version, value]`, checked against the record's type when read."""
 
+import re
 from typing import Any, TypeVar
 
 import msgpack
@@ -7,7 +8,7 @@ import msgspec
 
 from peermr_protocol.records.messages import Message
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 MAX_MESSAGE_BYTES = 256 << 20
 
 T = TypeVar("T")
@@ -15,6 +16,10 @@ T = TypeVar("T")
 
 class PeerError(Exception):
     """The other side sent or stored something that breaks the protocol."""
+
+
+class OtherRelease(PeerError):
+    """What the other side sent or stored is not this release's, and cannot be read whole."""
 
 
 def pack(value: object, version: int = PROTOCOL_VERSION) -> bytes:
@@ -27,12 +32,17 @@ def unpack(data: bytes, kind: type[T] | Any, version: int = PROTOCOL_VERSION) ->
     try:
         found, plain = msgpack.unpackb(data, strict_map_key=False, unicode_errors="surrogatepass")
         if msgspec.convert(found, int) != version:
-            raise PeerError(f"version {found} where this peermr speaks {version}")
+            raise OtherRelease(f"version {found} where this peermr speaks {version}")
         value: T = msgspec.convert(plain, kind, builtin_types=(bytes,))
     except (ValueError, TypeError, msgpack.UnpackException, msgspec.MsgspecError) as error:
+        if field := re.match(r"Object contains unknown field (`.{,40}`)", str(error)):
+            raise OtherRelease(f"unknown field {field[1]}") from error
         raise PeerError(f"malformed: {error!s:.200}") from error
     return value
 
 
 def unpack_message(data: bytes) -> Message:
-    return unpack(data, Message)
+    try:
+        return unpack(data, Message)
+    except OtherRelease as error:
+        raise OtherRelease(f"{error}; all nodes and clients need the same release") from error

@@ -76,7 +76,8 @@ class Machine:
     def wall_time(self):
         return self.world.clock.now + self.clock_error_seconds
 
-    def start(self):
+    def start(self, delay_seconds=0.0):
+        """`delay_seconds` is how long the start is said to have waited for a core."""
         if self.process.alive or self.is_gone:
             return
         self.world.note(self, "starts")
@@ -87,7 +88,7 @@ class Machine:
         self._writes = deque()
         self.live_jobs = set(self.folder.specs)
         info = NodeInfo(self.address, f"{self.address}x{next(self._lives)}", self.slots)
-        self.node = Node(info, self.join, self.folder.load(), self.wall_time)
+        self.node = Node(info, self.join, self.folder.load(), self.wall_time, delay_seconds)
         self.process.after(0.0, self._tick)
 
     def crash(self, *, power_cut=False, wipe=False):
@@ -204,7 +205,8 @@ class Machine:
                 self._compute(cpu.DIAL_SECONDS, lambda: None)
                 self.world.dials[address] += 1
                 self.links[link] = network.dial(self, link, address)
-            case events.Close(link):
+            case events.Close(link, complaint):
+                assert not complaint or self.world.network.garble, f"{self}: {complaint}"
                 if end := self.links.pop(link, None):
                     network.close(end)
             case events.Log(text):

@@ -9,7 +9,6 @@ from collections import deque
 from peermr_protocol import wire
 from tests.simulator.clock import Process, sleep
 
-DIAL_SECONDS = 5.0
 REQUEST_SECONDS = 2.5  # the daemon's patience with a request that makes no progress
 
 _HANG_UP = object()
@@ -42,6 +41,8 @@ class Network:
         self.delay_seconds = 0.002
         self.lag_chance = 0.0
         self.packs_messages = False
+        self.garble = None
+        """If set, it is called with each message, and returns the one that arrives."""
 
     def delay(self):
         if self.lag_chance and self._random() < self.lag_chance:
@@ -84,7 +85,7 @@ class Network:
 
     def dial(self, host, number, address):
         end = End(host, number)
-        self._wires.after(self.delay(), self._connect, end, address, self._clock.now + DIAL_SECONDS)
+        self._wires.after(self.delay(), self._connect, end, address)
         return end
 
     def send(self, end, message):
@@ -115,7 +116,7 @@ class Network:
         is_down = host is None or (host.is_powered and not host.process.alive)
         return is_down and self.is_connected(caller, address)
 
-    def _connect(self, end, address, deadline):
+    def _connect(self, end, address):
         if not (end.is_open and end.process.alive):
             return
         if host := self.responsive(end.address, address):
@@ -128,10 +129,10 @@ class Network:
             end.peer.arriving.extend(end.unsent)
             for _ in end.unsent:
                 host.process.after(self.delay(), self._deliver, end.peer)
-        elif self._refuses(end.address, address) or self._clock.now >= deadline:
+        elif self._refuses(end.address, address):
             end.process.after(self.delay(), self._lose, end, "no connection")
         else:
-            self._wires.after(1.0, self._connect, end, address, deadline)
+            self._wires.after(1.0, self._connect, end, address)
 
     def _deliver(self, end):
         """Always the oldest message, so that delays reorder links but never a link's messages."""
@@ -142,7 +143,7 @@ class Network:
         elif (message := end.arriving.popleft()) is _HANG_UP:
             self._lose(end, "the link closed")
         else:
-            end.host.on_message(end, message)
+            end.host.on_message(end, self.garble(message) if self.garble else message)
 
     def _lose(self, end, reason):
         if end.is_open:

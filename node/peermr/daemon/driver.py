@@ -30,7 +30,6 @@ from peermr_protocol.records.attempts import Failure, Verdict
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import JobStatus, NodeInfo
 from peermr_protocol.timing import TICK_SECONDS
-from peermr_protocol.wire import PeerError
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +46,7 @@ class Driver:
         folder: DataFolder,
         fork_server: ServerProcess,
         remote: Remote,
+        start_delay_seconds: float = 0.0,
     ) -> None:
         self._folder = folder
         self._tasks = tasks = Tasks()
@@ -63,7 +63,7 @@ class Driver:
         self._ledger = LedgerFiles(folder)
         saved = self._ledger.load(tuple(store.ids()))
         self._claims = {spec.id: spec.claim for spec in saved.specs}
-        self._node = Node(info, config.join, saved, time.time())
+        self._node = Node(info, config.join, saved, time.time(), start_delay_seconds)
 
         self._links = OpenLinks(self.feed, remote, tasks)
         self._forks = Forks(fork_server, folder.root, disk)
@@ -140,7 +140,7 @@ class Driver:
         self._handling = True
         try:
             while self._events:
-                for effect in self._handle(self._events.popleft()):
+                for effect in self._node.handle(self._events.popleft(), time.time()):
                     self._perform(effect)
         except Exception as error:
             # A state that cannot be trusted is worse than none, and the cluster outlives a node.
@@ -149,25 +149,14 @@ class Driver:
         finally:
             self._handling = False
 
-    def _handle(self, event: events.Event) -> list[events.Effect]:
-        try:
-            return self._node.handle(event, time.time())
-        except Exception as error:
-            if not isinstance(event, events.Received):
-                raise
-            if not isinstance(error, PeerError):
-                log.exception("cannot handle a %s message", type(event.message).__name__)
-            self._links.drop(event.link, f"bad message: {error}")
-            return []
-
     def _perform(self, effect: events.Effect) -> None:
         match effect:
             case events.Send(link, message):
                 self._links.send(link, message)
             case events.Dial(link, address):
                 self._links.dial(link, address)
-            case events.Close(link):
-                self._links.close(link)
+            case events.Close(link, complaint):
+                self._links.close(link, complaint)
             case events.StartAttempt():
                 self._attempts.start(effect)
             case events.Fetch():

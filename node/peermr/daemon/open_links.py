@@ -17,6 +17,7 @@ from peermr_protocol.wire import MAX_MESSAGE_BYTES
 log = logging.getLogger(__name__)
 
 MAX_QUEUED_BYTES = MAX_MESSAGE_BYTES + (64 << 20)
+_REPEAT_WARNING_SECONDS = 60.0  # a node of another release is probed every few seconds
 _STALL_SECONDS = 60.0  # with a second more for each 100 kB of the message
 
 
@@ -39,6 +40,7 @@ class OpenLinks:
         self._tasks = tasks
         self._outboxes: dict[int, _Outbox] = {}
         self._flushing: set[asyncio.Task[None]] = set()
+        self._warned: set[tuple[str, str]] = set()
         self._accepted = itertools.count(-1, -1)
 
     def dial(self, number: int, address: str) -> None:
@@ -59,31 +61,24 @@ class OpenLinks:
         try:
             data = pack_message(message)
         except Refused as error:
-            self.drop(number, str(error))
+            self._drop(number, str(error))
             return
         outbox.queue.append(data)
         outbox.queued_bytes += len(data)
         outbox.wakeup.set()
         if outbox.queued_bytes > MAX_QUEUED_BYTES:
-            self.drop(number, "messages are not being read")
+            self._drop(number, "messages are not being read")
 
-    def close(self, number: int) -> None:
+    def close(self, number: int, complaint: str = "") -> None:
         """Close a link after what is queued on it. The state machine hears no more of it."""
         outbox = self._outboxes.pop(number, None)
         if outbox is not None:
-            outbox.closing = True
+            outbox.closing, outbox.complaint = True, complaint
             outbox.wakeup.set()
             self._flushing.add(outbox.task)
             outbox.task.add_done_callback(self._flushing.discard)
             deadline = asyncio.get_running_loop().call_later(4 * CLOSE_SECONDS, outbox.task.cancel)
             outbox.task.add_done_callback(lambda _: deadline.cancel())
-
-    def drop(self, number: int, complaint: str) -> None:
-        """Close a link for a fault, and tell both the other side and the state machine."""
-        if (outbox := self._outboxes.get(number)) is not None:
-            outbox.complaint = complaint
-            outbox.queue.clear()
-            self._lose(number, complaint)
 
     async def close_all(self) -> None:
         for number in list(self._outboxes):
@@ -91,16 +86,31 @@ class OpenLinks:
         if self._flushing:
             await asyncio.wait(self._flushing, timeout=CLOSE_SECONDS)
 
-    def _lose(self, number: int, reason: str) -> None:
-        if number in self._outboxes:
-            self.close(number)
-            self._feed(LinkClosed(number, reason))
+    def _drop(self, number: int, complaint: str) -> None:
+        """Close a link for a fault, and tell both the other side and the state machine."""
+        if (outbox := self._outboxes.get(number)) is not None:
+            outbox.queue.clear()
+            self._lose(LinkClosed(number, complaint), complaint)
+
+    def _lose(self, closed: LinkClosed, complaint: str = "") -> None:
+        if closed.link in self._outboxes:
+            self.close(closed.link, complaint)
+            self._feed(closed)
+
+    def _warn(self, link: Link) -> None:
+        warning = link.peer, link.reason
+        if warning not in self._warned:
+            self._warned.add(warning)
+            loop = asyncio.get_running_loop()
+            loop.call_later(_REPEAT_WARNING_SECONDS, self._warned.discard, warning)
+            log.warning("dropped the link with %s: %s", *warning)
 
     async def _dial(self, number: int, outbox: _Outbox, address: str) -> None:
         try:
-            link = await self._remote.link(address)
+            # The state machine decides how long a dial may take.
+            link = await self._remote.link(address, timeout_seconds=None)
         except ClusterUnreachable as error:
-            self._lose(number, str(error).removeprefix(f"{address}: "))
+            self._lose(LinkClosed(number, str(error).removeprefix(f"{address}: ")))
         else:
             await self._serve(number, outbox, link)
 
@@ -112,11 +122,11 @@ class OpenLinks:
                     if not outbox.closing:
                         self._feed(Received(number, message))
                 outbox.queue.clear()
-                self._lose(number, link.reason)
+                self._lose(LinkClosed(number, link.reason, link.broke_protocol))
         finally:
             await link.close(outbox.complaint)
             if link.broke_protocol:
-                log.warning("dropped the link with %s: %s", link.peer, link.reason)
+                self._warn(link)
 
     async def _write(self, number: int, outbox: _Outbox, link: Link) -> None:
         while outbox.queue or not outbox.closing:
@@ -129,7 +139,7 @@ class OpenLinks:
                 async with asyncio.timeout(_STALL_SECONDS + len(data) / 100_000):
                     await link.send_packed(data)
             except TimeoutError:
-                self.drop(number, "messages are not being read")
+                self._drop(number, "messages are not being read")
             except ClusterUnreachable:
                 return  # the reading side learns why
             outbox.queued_bytes -= len(data)

@@ -46,9 +46,9 @@ class Remote:
     async def __aexit__(self, *exception: object) -> None:
         await self._session.close()
 
-    async def link(self, address: str) -> Link:
+    async def link(self, address: str, timeout_seconds: float | None = CONNECT_SECONDS) -> Link:
         with _explained(address):
-            async with asyncio.timeout(CONNECT_SECONDS):
+            async with asyncio.timeout(timeout_seconds):
                 url = f"https://{address}{routes.LINK_PATH}"
                 websocket = await self._session.ws_connect(url, max_msg_size=wire.MAX_MESSAGE_BYTES)
         return Link(websocket, address)

@@ -10,7 +10,7 @@ from peermr_protocol.cluster.ledger import Ledger
 from peermr_protocol.cluster.membership import Membership
 from peermr_protocol.cluster.peer_links import PeerLinks
 from peermr_protocol.context import LOCAL, Context
-from peermr_protocol.events import Close, LinkId
+from peermr_protocol.events import Close, LinkClosed, LinkId
 from peermr_protocol.records import messages
 from peermr_protocol.records.messages import Ballot, Entries
 from peermr_protocol.records.spec import JobSpec
@@ -24,6 +24,14 @@ class _Submission:
     waiting_for: set[LinkId]
     is_stored: bool = False  # on at least one disk
     error: str | None = None
+
+
+@dataclass(slots=True)
+class _Unverified:
+    """A member that has not yet been reached at the address that it advertises."""
+
+    since: float
+    problem: str | None = None
 
 
 class Coordinator:
@@ -43,11 +51,13 @@ class Coordinator:
         self._scheduler = Scheduler(context)
         self._members: dict[LinkId, Member] = {}
         self._lost: dict[str, NodeInfo] = {}
-        # Members not yet reached at their advertised address, each with the trouble, if tried.
-        self._unverified: dict[str, str | None] = {}
-        self._roster: messages.Roster | None = None  # the one that all members were last sent
+        self._problems: dict[str, str | None] = {}
+        self._unverified: dict[str, _Unverified] = {}
+        self._hearsay: dict[str, float] = {}
+        self._roster_version = -1  # of the membership that all followers were last sent
         self._expected: set[str] = set()
-        self._settle_by = self._heartbeat_at = self._status_at = context.now
+        self._settle_by = self._heartbeat_at = self._status_at = self._roster_at = context.now
+        self._settle_at_last = context.now + timing.MAX_SETTLE_SECONDS
         self._storing: dict[tuple[LinkId, str], _Submission] = {}  # by client and job
         self._watchers: dict[LinkId, messages.Watch] = {}
         self._status_changed = False
@@ -61,9 +71,6 @@ class Coordinator:
     def has_link(self, link: LinkId) -> bool:
         return link in self._members
 
-    def unverified(self) -> list[str]:
-        return list(self._unverified)
-
     def resign(self) -> None:
         for link in self._members:
             self._links.close(link)
@@ -72,12 +79,14 @@ class Coordinator:
 
     def decide(self) -> None:
         """Act on all that has just been learned."""
-        if not self._scheduler.settled and (
-            not self._expected or self._context.now >= self._settle_by
-        ):
-            self._scheduler.settle()
-            self._status_changed = True
-        for outcome in self._scheduler.decide(others_absent=self._others_absent()):
+        if not self._scheduler.settled:
+            deadline = min(self._context.patience(self._settle_by), self._settle_at_last)
+            if not self._expected or self._context.now >= deadline:
+                self._scheduler.settle()
+                self._status_changed = True
+                self._send_roster()
+        others_absent = any(map(self._may_others_return, self._ledger.specs))
+        for outcome in self._scheduler.decide(others_absent=others_absent):
             ended = replace(outcome, finished_at=self._ledger.next_finish_time())
             self._spread(Entries(outcomes=(ended,)))
         self._status_changed |= self._scheduler.has_new_offer
@@ -90,12 +99,12 @@ class Coordinator:
             self._heartbeat_at = now + timing.HEARTBEAT_SECONDS
             for link in self._members:
                 self._context.send(link, messages.Heartbeat(self.ballot))
-        roster = messages.Roster(self._membership.alive, self._membership.lost)
-        if roster != self._roster:
-            self._roster = roster
-            self._lost = {node: self._lost[node] for node in roster.lost if node in self._lost}
-            for link in self._members:
-                self._context.send(link, roster)
+        for address in self._membership.forget_the_long_lost():
+            self._context.log(f"forgot node {address}, lost {timing.FORGET_SECONDS:g} s ago")
+        # Until this node has settled, the roster of the coordinator before it is the truer one.
+        is_due = self._scheduler.settled and now >= self._roster_at
+        if is_due and self._roster_version != self._membership.version:
+            self._send_roster()
         self._status_changed |= now >= self._status_at
         self._scheduler.on_tick()
 
@@ -105,45 +114,73 @@ class Coordinator:
         self, link: LinkId, info: NodeInfo, report: messages.Report, *, verified: bool
     ) -> None:
         assert link not in self._members, "a node reports once on each link"
+        now = self._context.now
         if earlier := self._scheduler.members.get(info.address):
             self._links.close(earlier.link)
-            self.on_node_gone(earlier.link, "it came back on a new link", on_purpose=False)
+            closed = LinkClosed(earlier.link, "it came back on a new link")
+            self.on_node_gone(closed, on_purpose=False)
         self._members[link] = self._scheduler.add_node(info, link, report)
-        self._membership.learn([info.address])
+        self._membership.mark_alive(info.address)
+        assert len(self._membership.alive) == len(self._members), "each node has one link"
+        self._problems.pop(info.address, None)
         self._expected.discard(info.address)
+        self._settle_by = max(self._settle_by, now + timing.SETTLE_SECONDS)
+        self._status_changed = True
         if not verified:
-            self._unverified[info.address] = None
-        self._roster_changed()
+            self._unverified[info.address] = _Unverified(now)
         if link != LOCAL:
             self._context.log(f"node {info.address} joined; slots: {info.slots}")
             self._context.send(link, messages.Heartbeat(self.ballot))
-            self._context.send(link, messages.Roster(self._membership.alive, self._membership.lost))
+            if self._scheduler.settled:
+                self._context.send(link, self._membership.roster())
 
-    def on_node_gone(self, link: LinkId, reason: str, *, on_purpose: bool) -> None:
-        member = self._members.pop(link)
-        self._context.log(
-            f"lost node {member.address}: {reason}", "info" if on_purpose else "warning"
-        )
+    def on_node_gone(self, closed: LinkClosed, *, on_purpose: bool) -> None:
+        member = self._members.pop(closed.link)
+        text = f"lost node {member.address}: {closed.reason}"
+        self._context.log(text, "info" if on_purpose else "warning")
+        self._membership.mark_lost(member.address)
         self._lost[member.address] = member.info
+        self._problems[member.address] = closed.reason if closed.broke_protocol else None
         self._unverified.pop(member.address, None)
         self._scheduler.remove_node(member, on_purpose=on_purpose)
-        self._roster_changed()
+        self._status_changed = True
         for client, job in list(self._storing):
-            self._stop_waiting(client, job, link)
+            self._stop_waiting(client, job, closed.link)
+
+    def on_problem(self, link: LinkId, text: str | None) -> None:
+        self._problems[self._members[link].address] = text
+        self._status_changed = True
+
+    def on_hearsay(self, addresses: Iterable[str]) -> None:
+        """Nodes that a peer knows of. They may have been forgotten here, so each gets one probe."""
+        for address in addresses:
+            if not self._membership.is_known(address) and len(self._hearsay) < timing.MAX_MEMBERS:
+                self._hearsay[address] = self._context.now
+
+    def to_probe(self) -> dict[str, float]:
+        """The addresses to dial, each with the time since when it has been in question."""
+        absent = self._hearsay | self._membership.absent_since()
+        if not self._scheduler.settled:  # those that are expected are dialling this node
+            return {address: at for address, at in absent.items() if address not in self._expected}
+        return absent | {address: each.since for address, each in self._unverified.items()}
 
     def on_probe_answered(self, dialled: str, info: NodeInfo) -> None:
         if info.address == dialled:
+            self._hearsay.pop(dialled, None)
             self._unverified.pop(dialled, None)
         else:
             self.on_probe_failed(dialled, f"node {info.address} answers there")
 
-    def on_probe_failed(self, dialled: str, reason: str) -> None:
-        if dialled in self._unverified and self._unverified[dialled] is None:
-            problem = (
+    def on_probe_failed(self, dialled: str, reason: str, *, broke_protocol: bool = False) -> None:
+        self._hearsay.pop(dialled, None)
+        if broke_protocol and dialled in self._membership.lost_at:
+            self._problems[dialled] = reason
+        unverified = self._unverified.get(dialled)
+        if unverified and unverified.problem is None:
+            unverified.problem = problem = (
                 f"the coordinator cannot reach this node at {dialled} ({reason}); "
                 "open that port, or give --advertise an address that other nodes can reach"
             )
-            self._unverified[dialled] = problem
             self._context.log(f"node {dialled}: {problem}", "warning")
             self._context.send(self._scheduler.members[dialled].link, messages.Warn(problem))
 
@@ -174,16 +211,25 @@ class Coordinator:
         for link in self._members:
             self._links.send_entries(link, entries)
 
-    def _roster_changed(self) -> None:
-        self._membership.alive = tuple(self._scheduler.members)
-        assert len(self._membership.alive) == len(self._members), "each node has one link"
-        # The next tick sends the roster even if it has changed back by then, because a node that
-        # joined meanwhile was sent a different one.
-        self._roster = None
-        self._status_changed = True
+    def _send_roster(self) -> None:
+        membership = self._membership
+        self._roster_version = membership.version
+        self._roster_at = self._context.now + len(self._members) * timing.ROSTER_SECONDS_PER_NODE
+        self._lost = {node: info for node, info in self._lost.items() if node in membership.lost_at}
+        self._problems = {
+            node: p for node, p in self._problems.items() if membership.is_member(node)
+        }
+        self._tell_followers(membership.roster())
 
-    def _others_absent(self) -> bool:
-        return len(self._membership.members) >= len(self._members)
+    def _tell_followers(self, message: messages.Message) -> None:
+        for link in self._members:
+            if link != LOCAL:
+                self._context.send(link, message)
+
+    def _may_others_return(self, job: str) -> bool:
+        """Whether a node was lost during the job. One that died before is not waited for."""
+        began_at = self._ledger.learned_at[job]
+        return any(at >= began_at for at in self._membership.lost_at.values())
 
     # Clients
 
@@ -200,10 +246,24 @@ class Coordinator:
                 self._context.send(client, self._status(request))
             case messages.Inspect(job, cursor):
                 self._context.send(client, self._scheduler.detail(job, cursor))
+            case messages.Forget():
+                self._context.send(client, self._forget(request))
 
     def on_client_gone(self, client: LinkId) -> None:
         self._watchers.pop(client, None)
         self._storing = {key: s for key, s in self._storing.items() if key[0] != client}
+
+    def _forget(self, request: messages.Forget) -> messages.Forgotten:
+        address = request.address
+        if address in self._membership.alive:
+            return messages.Forgotten(address, "alive")
+        if not self._membership.is_known(address):
+            return messages.Forgotten(address, "unknown")
+        self._context.log(f"forgot node {address}, as a client asked")
+        self._membership.forget(address)
+        self._tell_followers(request)
+        self._status_changed = True
+        return messages.Forgotten(address)
 
     def _submit(self, client: LinkId, spec: JobSpec) -> None:
         if spec.id in self._ledger.outcomes:
@@ -235,13 +295,22 @@ class Coordinator:
 
     def _status(self, watch: messages.Watch) -> messages.Status:
         nodes = [
-            NodeStatus(m.address, True, m.info, m.busy, self._unverified.get(m.address))
-            for m in self._members.values()
+            NodeStatus(
+                member.address, True, member.info, member.busy, self._problem(member.address)
+            )
+            for member in self._members.values()
         ]
-        nodes += [NodeStatus(node, False, self._lost.get(node)) for node in self._membership.lost]
+        nodes += [
+            NodeStatus(node, False, self._lost.get(node), problem=self._problem(node))
+            for node in self._membership.lost_at
+        ]
         nodes.sort(key=lambda node: node.address)
         jobs = () if watch.nodes_only else self._jobs(watch.job)
         return messages.Status(self.ballot, tuple(nodes), jobs, self._scheduler.settled)
+
+    def _problem(self, node: str) -> str | None:
+        unverified = self._unverified.get(node)
+        return self._problems.get(node) or (unverified.problem if unverified else None)
 
     def _jobs(self, job: str | None) -> tuple[JobStatus, ...]:
         if job is not None:

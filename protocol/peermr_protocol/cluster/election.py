@@ -1,69 +1,154 @@
-"""When a node without a coordinator may stand itself.
+"""Whom a node without a coordinator asks, and when it may stand itself.
 
-It asks its peers, in rounds. If one of them has just heard from a coordinator, there is no
-election. Otherwise those who answered stand in the order of their addresses. There is no quorum:
-an election only saves work, and the output's decision file keeps rival coordinators safe.
+All nodes have the same roster, so they agree on a line of succession: the order of the addresses.
+A node dials the first in that line, and waits on the open link until that node stands, or names
+another that does. So a failover costs each node one handshake. The first in line has nobody to
+wait for. It stands once a few witnesses have said that they have no coordinator either.
+
+A node that is slow cannot be told from one that is dead. So a dial that is overdue stays open
+while more nodes are asked, and any answer from further up the line keeps the asker from standing.
 """
 
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Sequence
 
 from peermr_protocol import timing
 from peermr_protocol.cluster.membership import Membership
+from peermr_protocol.cluster.probes import BackOff
 from peermr_protocol.context import Context
+from peermr_protocol.events import LinkId
 
 
 class Election:
-    def __init__(
-        self, context: Context, membership: Membership, thought_lost: Collection[str]
-    ) -> None:
+    def __init__(self, context: Context, membership: Membership, former: str | None) -> None:
         self._context = context
         self._membership = membership
-        self._thought_lost = set(thought_lost)  # these are asked too, but not waited for long
-        self._began_at = self._turns_began_at = self._next_round_at = context.now
-        self._asked_at: float | None = None
-        self._waiting: set[str] = set()
-        self._has_heard_of_coordinator = False
+        self._former = former  # the coordinator that was lost, which may only have been slow
         self.answered: set[str] = set()
+        self.unreachable: set[str] = set()
+        self._queue: deque[str] = deque()  # whom to ask next
+        self._queue_version = -1
+        self._line_length = 0
+        self._asked: set[str] = set()
+        self._dialling: set[str] = set()
+        self._due_at: dict[str, float] = {}  # the dials that are not yet overdue
+        self._overdue_count = 0
+        self._last_ask_at = context.now
+        # The open links on which this node waits: those to a seeker that is ahead of it in the
+        # line, and those whose peer names a coordinator.
+        self._seekers_ahead: set[LinkId] = set()
+        self._named: dict[LinkId, str] = {}
+        self._redials: dict[str, BackOff] = {}
 
-    def ask(self) -> list[str]:
-        """The addresses to probe, if a round is due."""
-        if self._asked_at is not None or self._context.now < self._next_round_at:
-            return []
-        members = sorted(self._membership.members, key=lambda a: (a in self._thought_lost, a))
-        addresses = [*members[: timing.ASK_LIMIT], *self._membership.seeds()]
-        self._asked_at = self._context.now
-        self._waiting = set(addresses)
-        self._has_heard_of_coordinator = False
-        self.answered = set()
-        return addresses
-
-    def on_answer(self, dialled: str | None, address: str, *, has_coordinator: bool) -> None:
-        self._waiting.discard(dialled or address)
-        self.answered.add(address)
-        self._has_heard_of_coordinator |= has_coordinator
+    def on_answer(
+        self, link: LinkId, dialled: str | None, peer: str, coordinator: str | None
+    ) -> None:
+        """A peer has said, or said again, which coordinator it has."""
+        for address in (dialled or peer, peer):
+            self._end_dial(address)
+            self._asked.add(address)
+            self.unreachable.discard(address)
+        self.answered.add(peer)
+        self.on_link_closed(link)
+        if coordinator is not None:
+            self._named[link] = coordinator
+        elif peer < self._context.address:
+            self._seekers_ahead.add(link)
 
     def on_no_answer(self, dialled: str) -> None:
-        self._waiting.discard(dialled)
-        self._thought_lost.add(dialled)
+        self._end_dial(dialled)
+        self.unreachable.add(dialled)
+
+    def on_link_closed(self, link: LinkId) -> None:
+        self._seekers_ahead.discard(link)
+        self._named.pop(link, None)
+
+    def ask(self) -> list[str]:
+        """The addresses to dial now."""
+        self._note_overdue()
+        addresses = []
+        if self._former is not None and self._former not in self._asked:
+            addresses.append(self._begin_dial(self._former))
+        for address in dict.fromkeys(self._named.values()):
+            redial = self._redials.setdefault(address, BackOff())
+            if address not in self._dialling and redial.take_turn(self._context.now):
+                addresses.append(self._begin_dial(address))
+        while address := self._next_in_line():
+            addresses.append(self._begin_dial(address))
+        return addresses
 
     def may_stand(self) -> bool:
-        """Ends the round if it is over, and says whether it is this node's turn."""
-        now = self._context.now
-        if self._asked_at is None:
+        if self._named or self._seekers_ahead or self._due_at:
             return False
-        patience = (
-            timing.ASK_SECONDS if self._waiting - self._thought_lost else timing.ASK_LOST_SECONDS
-        )
-        if self._waiting and now < self._asked_at + patience:
-            return False
-        self._asked_at = None
-        # A peer that still names the old coordinator will soon miss it too, so ask again quickly.
-        # If it keeps naming it, only this node is cut off, and the rounds slow down.
-        pause = min((now - self._began_at) / 2, timing.ASK_SECONDS)
-        self._next_round_at = now + max(pause, timing.TICK_SECONDS / 2)
-        if self._has_heard_of_coordinator:
-            self._turns_began_at = now
-            return False
-        ahead = sum(address < self._context.address for address in self.answered)
-        turn = min(ahead * timing.STAGGER_SECONDS, timing.MAX_STAGGER_SECONDS)
-        return now >= self._turns_began_at + turn
+        # While its peers may still be starting, a node that has reached none asks them again.
+        return bool(self.answered) or not (self._asked and self._context.is_starting)
+
+    def _next_in_line(self) -> str | None:
+        if self._named:
+            return None
+        idle_seconds = self._context.now - self._last_ask_at
+        if self._seekers_ahead:
+            # That seeker may be cut off from a coordinator that this node could reach.
+            is_stuck = idle_seconds > self._context.patience(timing.MAX_PROBE_SECONDS)
+            return self._first_unasked() if is_stuck and not self._due_at else None
+        all_refused = not (self.answered or self._dialling)
+        if all_refused and self._context.is_starting and idle_seconds > timing.FIRST_PROBE_SECONDS:
+            self._asked.clear()
+            self._queue_version = -1
+        waiting = len(self._due_at) - (self._former in self._due_at)
+        if waiting + self._overdue_count >= timing.MAX_UNANSWERED_ASKS:
+            return None
+        address = self._first_unasked()
+        # Each round of overdue dials triples the next. Refusals are quick, and widen it less.
+        extra = 2 * self._overdue_count + len(self.unreachable) // 4
+        if address is not None and address < self._context.address:
+            return address if waiting <= extra else None
+        lacking = timing.WITNESSES - len(self.answered)
+        return address if lacking > 0 and waiting < lacking + extra else None
+
+    def _first_unasked(self) -> str | None:
+        if self._queue_version != self._membership.version:
+            self._queue_version = self._membership.version
+            line = self._membership.line_of_succession()
+            self._line_length = len(line)
+            self._queue = deque(_asking_order(line, self._context.address))
+        while self._queue and self._queue[0] in self._asked:
+            self._queue.popleft()
+        return self._queue[0] if self._queue else None
+
+    def _begin_dial(self, address: str) -> str:
+        seconds = timing.ASK_SECONDS
+        if address == self._former:
+            seconds = timing.ASK_FORMER_SECONDS
+        elif address < self._context.address:  # all the others may be dialling it too
+            seconds += self._line_length * timing.HANDSHAKE_SECONDS
+        self._last_ask_at = self._context.now
+        self._asked.add(address)
+        self._dialling.add(address)
+        self._due_at[address] = self._context.now + seconds
+        return address
+
+    def _end_dial(self, address: str) -> None:
+        self._dialling.discard(address)
+        self._due_at.pop(address, None)
+
+    def _note_overdue(self) -> None:
+        if self._context.is_starting:
+            return
+        for address, due_at in list(self._due_at.items()):
+            if self._context.now >= self._context.patience(due_at):
+                del self._due_at[address]
+                self.unreachable.add(address)
+                self._overdue_count += address != self._former
+
+
+def _asking_order(line: Sequence[str], own: str) -> list[str]:
+    """First those ahead of this node, and then those behind it, as witnesses.
+
+    After the head of the line come steps that halve the way to this node, and then its nearest
+    neighbours. So a long stretch of dead nodes is crossed in a few dials.
+    """
+    ahead = [address for address in line if address < own]
+    head = ahead[: timing.WITNESSES]
+    steps = [ahead[-(len(ahead) >> shift)] for shift in range(1, len(ahead).bit_length())]
+    return [*head, *steps, *reversed(ahead), *line[len(ahead) :]]

@@ -18,6 +18,7 @@ class Ledger:
         self._context = context
         self.outcomes = {outcome.id: outcome for outcome in saved.outcomes}
         self.specs = {spec.id: spec for spec in saved.specs if spec.id not in self.outcomes}
+        self.learned_at = dict.fromkeys(self.specs, context.now)  # for each live job
         self.storing: set[str] = set()
         self._unstored: set[str] = set()  # live jobs that the disk refused
 
@@ -35,6 +36,13 @@ class Ledger:
         if error is not None and job in self.specs:
             self._unstored.add(job)
 
+    def store_again(self) -> None:
+        for outcome in self.outcomes.values():
+            self._context.emit(StoreOutcome(outcome))
+        self._unstored.update(self.specs)
+        for spec in self.specs.values():
+            self._add(spec)
+
     def missing_from(self, live: Container[str], ended: Container[str]) -> Entries:
         """What a copy that lists these jobs lacks."""
         return Entries(
@@ -50,6 +58,7 @@ class Ledger:
     def _add(self, spec: JobSpec) -> bool:
         is_new = spec.id not in self.specs and spec.id not in self.outcomes
         if is_new or spec.id in self._unstored:
+            self.learned_at.setdefault(spec.id, self._context.now)
             self._unstored.discard(spec.id)
             self.storing.add(spec.id)
             self._context.emit(StoreSpec(self.specs.setdefault(spec.id, spec)))
@@ -63,6 +72,7 @@ class Ledger:
         was_live = self.specs.pop(outcome.id, None) is not None
         if oldest is not None and _age(outcome) < _age(oldest) and not was_live:
             return False
+        self.learned_at.pop(outcome.id, None)
         self.storing.discard(outcome.id)
         self._unstored.discard(outcome.id)
         self.outcomes[outcome.id] = outcome

@@ -6,7 +6,7 @@ from peermr_protocol import timing
 from peermr_protocol.cluster.ledger import Ledger
 from peermr_protocol.context import LOCAL, Context
 from peermr_protocol.events import Close, Dial, LinkId
-from peermr_protocol.records.messages import Entries, Expect, Hello
+from peermr_protocol.records.messages import Entries, Expect, Hello, View
 from peermr_protocol.records.spec import JobSpec
 
 
@@ -15,8 +15,11 @@ class PeerLink:
     id: LinkId
     dialled: str | None  # None if the peer dialled
     heard_at: float
-    deadline: float
+    allowed_seconds: float  # of silence, counted from then
     hello: Hello | None = None
+    their_view: View | None = None  # the newest, from the Hello on
+    our_view: View | None = None  # as last sent
+    may_close: bool = False  # the peer has said Bye
     # The jobs that the peer is known to have: those in its Hello, and those sent to it since.
     live_jobs: set[str] = field(default_factory=set)
     ended_jobs: set[str] = field(default_factory=set)
@@ -28,25 +31,42 @@ class PeerLinks:
         self._ledger = ledger
         self._dials = 0
         self.open: dict[LinkId, PeerLink] = {}
+        self.probes: dict[LinkId, PeerLink] = {}  # those on which neither end follows the other
 
-    def dial(self, address: str) -> PeerLink:
+    def dial(self, address: str, allowed_seconds: float) -> PeerLink:
         self._dials += 1
         self._context.emit(Dial(self._dials, address))
-        return self._add(self._dials, address)
+        return self._add(PeerLink(self._dials, address, self._context.now, allowed_seconds))
 
     def accept(self, link: LinkId) -> PeerLink:
-        return self._add(link, None)
+        return self._add(PeerLink(link, None, self._context.now, timing.SILENCE_SECONDS))
 
     def close(self, link: LinkId) -> None:
-        if self.open.pop(link, None):
+        if self.remove(link):
             self._context.emit(Close(link))
 
-    def heard(self, link: PeerLink, patience_seconds: float = 0.0) -> None:
+    def remove(self, link: LinkId) -> PeerLink | None:
+        self.probes.pop(link, None)
+        return self.open.pop(link, None)
+
+    def dialling(self) -> set[str]:
+        """The addresses that were dialled and have not yet answered."""
+        return {link.dialled for link in self.probes.values() if link.dialled and not link.hello}
+
+    def heard(self, link: PeerLink, extra_seconds: float = 0.0) -> None:
+        """A message has come. `extra_seconds` is how long the next may take to travel."""
+        gap = self._context.now - link.heard_at
+        if link.hello is None:
+            link.allowed_seconds = 0.0
+        elif link.allowed_seconds <= timing.SILENCE_SECONDS:  # else a large message was under way
+            self._context.note_lag(gap - timing.HEARTBEAT_SECONDS - timing.TICK_SECONDS)
         link.heard_at = self._context.now
-        self._extend(link, patience_seconds)
+        link.allowed_seconds -= gap
+        self._allow(link, extra_seconds)
 
     def silent(self) -> list[PeerLink]:
-        return [link for link in self.open.values() if link.deadline < self._context.now]
+        limit = self._context.now - self._context.patience(0.0)
+        return [link for link in self.open.values() if link.heard_at + link.allowed_seconds < limit]
 
     def share_ledger(self, link: PeerLink) -> None:
         entries = self._ledger.missing_from(link.live_jobs, link.ended_jobs)
@@ -55,23 +75,25 @@ class PeerLinks:
         self.send_entries(link.id, entries)
 
     def send_entries(self, link: LinkId, entries: Entries) -> None:
+        """In several messages, since all of them together may pass the limit for one."""
         seconds = sum(map(_weight_bytes, entries.specs)) / timing.SLOW_LINK_BYTES_PER_SECOND
         if link != LOCAL and seconds > timing.HEARTBEAT_SECONDS:
-            self._extend(self.open[link], seconds)
+            self._allow(self.open[link], seconds)
             self._context.send(link, Expect(min(seconds, 3600.0)))
-        if entries.outcomes:
-            self._context.send(link, Entries(outcomes=entries.outcomes))
-        for spec in entries.specs:  # one at a time, since each may be near the message limit
+        for start in range(0, len(entries.outcomes), timing.OUTCOMES_PER_MESSAGE):
+            outcomes = entries.outcomes[start : start + timing.OUTCOMES_PER_MESSAGE]
+            self._context.send(link, Entries(outcomes=outcomes))
+        for spec in entries.specs:
             self._context.send(link, Entries((spec,)))
 
-    def _add(self, link: LinkId, dialled: str | None) -> PeerLink:
-        assert link != LOCAL and link not in self.open, "a link's number is used once"
-        now = self._context.now
-        self.open[link] = PeerLink(link, dialled, now, now + timing.SILENCE_SECONDS)
-        return self.open[link]
+    def _add(self, link: PeerLink) -> PeerLink:
+        assert link.id != LOCAL and link.id not in self.open, "a link's number is used once"
+        self.open[link.id] = self.probes[link.id] = link
+        return link
 
-    def _extend(self, link: PeerLink, seconds: float) -> None:
-        link.deadline = max(link.deadline, self._context.now + timing.SILENCE_SECONDS + seconds)
+    def _allow(self, link: PeerLink, extra_seconds: float) -> None:
+        seconds = self._context.now - link.heard_at + timing.SILENCE_SECONDS + extra_seconds
+        link.allowed_seconds = max(link.allowed_seconds, seconds)
 
 
 def _weight_bytes(spec: JobSpec) -> int:

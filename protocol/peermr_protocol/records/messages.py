@@ -1,8 +1,9 @@
 """Everything that is said on a link.
 
 Whoever dials speaks first. A node says `Hello`, and gets one back; both then send the ledger
-`Entries` that the other lacks. If one of them coordinates, the other may send its `Report` and so
-follow it on this link; every order on the link then counts under that coordinator's ballot.
+`Entries` that the other lacks, and keep each other up to date with `View`. If one of them
+coordinates, the other may send its `Report` and so follow it on this link; every order on the link
+then counts under that coordinator's ballot.
 A client starts with a request. A node that does not coordinate answers each with `Redirect`.
 """
 
@@ -23,9 +24,13 @@ from peermr_protocol.records.spec import Address, Count, Id, JobSpec, Record
 from peermr_protocol.records.status import AttemptRecord, JobStatus, NodeInfo, NodeStatus
 
 
-class Ballot(Record, frozen=True, array_like=True, order=True):
+class Ballot(Record, frozen=True, array_like=True):
     term: Count
     node: Address
+
+    def outranks(self, other: "Ballot | None") -> bool:
+        """Within a term the lower address wins. It is first in line, so most nodes follow it."""
+        return other is None or (self.term, other.node) > (other.term, self.node)
 
 
 class _Message(Record, frozen=True, tag=True):
@@ -44,6 +49,13 @@ class Hello(_Message, frozen=True):
     ended_jobs: tuple[Id, ...]
 
 
+class View(_Message, frozen=True):
+    """Those two fields of `Hello` again: when they change, and as often as a heartbeat."""
+
+    term: Count
+    follows: Ballot | None
+
+
 class Entries(_Message, frozen=True):
     specs: tuple[JobSpec, ...] = ()
     outcomes: tuple[JobStatus, ...] = ()
@@ -56,7 +68,7 @@ class Expect(_Message, frozen=True):
 
 
 class Bye(_Message, frozen=True):
-    """The sender needs this probe link no more. It closes when both ends have said so."""
+    """From the end that accepted a link: it has said all that it must, and the other may close."""
 
 
 class Leaving(_Message, frozen=True):
@@ -85,6 +97,12 @@ class Pulse(_Message, frozen=True):
     """The answer to a `Heartbeat`, with the number of regions that each reducer has."""
 
     regions: dict[Id, Count] = {}
+
+
+class Problem(_Message, frozen=True):
+    """What `peermr status` should say of the sender."""
+
+    text: str | None
 
 
 class Stored(_Message, frozen=True):
@@ -125,7 +143,9 @@ class Heartbeat(_Message, frozen=True):
 
 class Roster(_Message, frozen=True):
     alive: tuple[Address, ...]
-    lost: tuple[Address, ...]
+    lost: dict[Address, Annotated[float, msgspec.Meta(ge=0, le=1e12)]]  # seconds since
+    forgotten: tuple[Address, ...] = ()  # the few that are still probed now and then
+    seeds: tuple[Address, ...] = ()  # the coordinator's --join addresses that are no member's
 
 
 class Warn(_Message, frozen=True):
@@ -191,6 +211,12 @@ class Watch(_Message, frozen=True):
     nodes_only: bool = False
 
 
+class Forget(_Message, frozen=True):
+    """Drop a dead node. Answered by `Forgotten`, and passed on to every follower."""
+
+    address: Address
+
+
 class Inspect(_Message, frozen=True):
     """Answered by one `Detail`."""
 
@@ -215,6 +241,11 @@ class Rejected(_Message, frozen=True, tag="Refused"):
     reason: str
 
 
+class Forgotten(_Message, frozen=True):
+    address: Address
+    refusal: Literal["alive", "unknown"] | None = None
+
+
 class Status(_Message, frozen=True):
     ballot: Ballot
     nodes: tuple[NodeStatus, ...]
@@ -233,10 +264,11 @@ class Detail(_Message, frozen=True):
 
 ToCoordinator = Pulse | Stored | Ended | Gathered | Unfetchable | Holds
 ToNode = Run | Gather | Locations | Drop | Keep
-Request = Submit | Cancel | Collected | Watch | Inspect
-Reply = Redirect | Accepted | Rejected | Status | Detail
+Request = Submit | Cancel | Collected | Watch | Inspect | Forget
+Reply = Redirect | Accepted | Rejected | Forgotten | Status | Detail
 Message = (
-    (Hello | Entries | Expect | Bye | Leaving | Report | Heartbeat | Roster | Warn)
+    (Hello | View | Entries | Expect | Bye | Leaving)
+    | (Report | Problem | Heartbeat | Roster | Warn)
     | (ToCoordinator | ToNode)
     | (Request | Reply)
 )
