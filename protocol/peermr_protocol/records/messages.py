@@ -115,6 +115,12 @@ class Ended(_Message, frozen=True):
     result: AttemptResult
 
 
+class Returned(_Message, frozen=True):
+    """These maps have waited too long for their turn in a slot, and will not be run here."""
+
+    attempts: tuple[Id, ...]
+
+
 class Gathered(_Message, frozen=True):
     """A reducer has a region of every map, and now wants a slot."""
 
@@ -154,6 +160,7 @@ class Warn(_Message, frozen=True):
 
 class Run(_Message, frozen=True):
     order: Order
+    then: tuple[Order, ...] = ()  # quick maps, to run one after another in the same slot
 
 
 class Gather(_Message, frozen=True):
@@ -262,7 +269,7 @@ class Detail(_Message, frozen=True):
     shapes: dict[Count, tuple[Count, Count]]  # by step: M and R
 
 
-ToCoordinator = Pulse | Stored | Ended | Gathered | Unfetchable | Holds
+ToCoordinator = Pulse | Stored | Ended | Returned | Gathered | Unfetchable | Holds
 ToNode = Run | Gather | Locations | Drop | Keep
 Request = Submit | Cancel | Collected | Watch | Inspect | Forget
 Reply = Redirect | Accepted | Rejected | Forgotten | Status | Detail
