@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from peermr_protocol import events, timing
+from peermr_protocol import events
 from peermr_protocol.cluster.coordinator import Coordinator
 from peermr_protocol.cluster.ledger import Ledger
 from peermr_protocol.cluster.membership import Membership

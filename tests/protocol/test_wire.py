@@ -32,8 +32,8 @@ def test_a_spec_keeps_its_bytes_and_undecodable_file_names():
 
 
 def test_another_version_is_named():
-    with pytest.raises(wire.PeerError, match="version 2 where this peermr speaks 1"):
-        wire.unpack_message(wire.pack(messages.Bye(), version=2))
+    with pytest.raises(wire.PeerError, match=r"version 1 where .* speaks 2; .* same release"):
+        wire.unpack_message(wire.pack(messages.Bye(), version=1))
 
 
 def test_a_deeply_nested_message_is_a_peer_error():

@@ -73,8 +73,8 @@ class Election:
             redial = self._redials.setdefault(address, BackOff())
             if address not in self._dialling and redial.take_turn(self._context.now):
                 addresses.append(self._begin_dial(address))
-        while address := self._next_in_line():
-            addresses.append(self._begin_dial(address))
+        while peer := self._next_in_line():
+            addresses.append(self._begin_dial(peer))
         return addresses
 
     def may_stand(self) -> bool:

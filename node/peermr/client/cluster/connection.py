@@ -7,11 +7,14 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
-from peermr.errors import ClusterUnreachable
+from peermr.errors import ClusterUnreachable, Refused
 from peermr.net.link import Link, pack_message
-from peermr.net.remote import Remote
+from peermr.net.remote import CONNECT_SECONDS, Remote
 from peermr.net.routes import LogPiece
 from peermr_protocol.records.messages import (
+    Ballot,
+    Forget,
+    Forgotten,
     Message,
     Redirect,
     Request,
@@ -21,7 +24,10 @@ from peermr_protocol.records.messages import (
 
 PATIENCE_SECONDS = 10.0  # outlasts an election, also one that a frozen coordinator caused
 SILENCE_SECONDS = 3.0  # a dozen missed statuses
+_MAX_SILENCE_SECONDS = 12.0  # from a coordinator that has turned out to be slow, and not lost
 _STAGGER_SECONDS = 0.1  # a frozen node must not hold up the search
+_MAX_STAGGER_SECONDS = 1.0  # once nodes answer, more dials would only slow their election
+_REDIAL_CONNECT_SECONDS = 15.0  # a new coordinator has a handshake with every node to get through
 _REDIAL_SECONDS = 0.25
 _ASK_AGAIN_SECONDS = 0.05  # during an election
 _MIN_BYTES_PER_SECOND = 100_000
@@ -67,6 +73,18 @@ class Connection:
                 if isinstance(reply := await conversation.receive(), Status):
                     yield reply
 
+    async def forget(self, address: str) -> None:
+        """Drop a dead node from the cluster's list. Refused for a living or an unknown one."""
+        async with Conversation(self, NODES) as conversation:
+            await conversation.settled_status()
+            await conversation.ask(Forget(address))
+            while not isinstance(reply := await conversation.receive(), Forgotten):
+                pass
+        if reply.refusal == "alive":
+            raise Refused(f"node {address} is alive; a node leaves the list when it gets SIGTERM")
+        if reply.refusal == "unknown":
+            raise Refused(f"the cluster knows no node {address}; `peermr status` lists its nodes")
+
     async def logs(
         self, job: str, task: str | None, cursors: Mapping[str, int]
     ) -> list[tuple[str, LogPiece]]:
@@ -96,10 +114,17 @@ class Connection:
         calls: dict[asyncio.Task[tuple[Link, Status]], str] = {}
         failed_at: dict[str, float] = {}
         causes: dict[str, str] = {}
+        answered: set[str] = set()
+        dialled_at = -math.inf
         try:
             while True:
-                if address := self._next_to_dial(set(calls.values()), failed_at):
-                    calls[asyncio.create_task(self._greet(address, watch))] = address
+                address = self._next_to_dial(set(calls.values()), failed_at)
+                pause = min(len(answered) * _STAGGER_SECONDS / 2, _MAX_STAGGER_SECONDS)
+                is_due = not calls or time.monotonic() >= dialled_at + pause
+                if address and (is_due or address == self._coordinator):
+                    calls[asyncio.create_task(self._greet(address, watch, answered))] = address
+                    if address != self._coordinator:
+                        dialled_at = time.monotonic()
                 if calls:
                     await asyncio.wait(
                         calls, timeout=_STAGGER_SECONDS, return_when=asyncio.FIRST_COMPLETED
@@ -136,15 +161,17 @@ class Connection:
             return self._coordinator
         return min(due, key=lambda address: failed_at.get(address, -math.inf), default=None)
 
-    async def _greet(self, address: str, watch: Watch) -> tuple[Link, Status]:
-        link = await self.remote.link(address)
+    async def _greet(self, address: str, watch: Watch, answered: set[str]) -> tuple[Link, Status]:
+        seconds = _REDIAL_CONNECT_SECONDS if self._has_met else CONNECT_SECONDS
+        link = await self.remote.link(address, seconds)
         try:
             while True:
                 await link.send(watch)
-                reply = await _receive(link, SILENCE_SECONDS)
+                reply = await _receive(link, seconds)
                 if not isinstance(reply, Status | Redirect):
                     raise ClusterUnreachable(f"{address}: it sent a {type(reply).__name__}")
                 self.learn(reply)
+                answered.add(address)
                 if isinstance(reply, Status):
                     return link, reply
                 if reply.coordinator is not None:
@@ -167,6 +194,8 @@ class Conversation:
         self._watch = watch
         self._open_requests: dict[type[Request], bytes] = {}
         self._link: Link | None = None
+        self._ballot: Ballot | None = None
+        self._silence_seconds = SILENCE_SECONDS
         self._busy_seconds = 0.0
 
     async def __aenter__(self) -> Self:
@@ -191,7 +220,7 @@ class Conversation:
         """The next reply. The first from each coordinator is a Status."""
         while self._link is not None:
             try:
-                reply = await _receive(self._link, SILENCE_SECONDS + self._busy_seconds)
+                reply = await _receive(self._link, self._silence_seconds + self._busy_seconds)
             except ClusterUnreachable as error:
                 await self._lose(error)
                 break
@@ -203,6 +232,9 @@ class Conversation:
                 return reply
             await self._hang_up()
         self._link, status = await self._connection.find(self._watch, self.patience_seconds)
+        was_only_slow, self._ballot = status.ballot == self._ballot, status.ballot
+        longer = min(2 * self._silence_seconds, _MAX_SILENCE_SECONDS)
+        self._silence_seconds = longer if was_only_slow else SILENCE_SECONDS
         for packed in list(self._open_requests.values()):
             await self._send(packed)
         return status
@@ -218,7 +250,7 @@ class Conversation:
         # A coordinator that reads and passes on a large spec is busy, not frozen.
         self._busy_seconds = max(self._busy_seconds, len(packed) / _MIN_BYTES_PER_SECOND)
         try:
-            async with asyncio.timeout(SILENCE_SECONDS + self._busy_seconds):
+            async with asyncio.timeout(self._silence_seconds + self._busy_seconds):
                 await self._link.send_packed(packed)
         except TimeoutError:
             await self._lose(ClusterUnreachable(f"{self._link.peer}: no answer in time"))
