@@ -1,0 +1,1 @@
+"""The core in plain Python: written to be read, and not tuned."""
