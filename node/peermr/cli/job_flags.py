@@ -1,16 +1,22 @@
 """The flags of `run` and `stream`: the job options, and those that only a command has."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Annotated, Any, TypedDict, cast
 
 import click
 
 from peermr.cli.common import CLUSTER_VARIABLE
-from peermr.client.option_kinds import Pairs, Switch, WholeNumber
+from peermr.client.option_kinds import Settings, Switch, WholeNumber
 from peermr.client.options import (
     ON_FILES,
     OPTIONS,
+    PYTHON_ON_FILES,
+    READING_OPTIONS,
     Engine,
+    ForOneInput,
     Input,
     Option,
     RunOptions,
@@ -21,6 +27,11 @@ from peermr.daemon.config import MAX_SLOTS
 from peermr.errors import Refused
 
 _ON_NODES = ON_FILES - {"spark"}
+_SWITCH_FOR_ONE = re.compile(".+=(yes|no|true|false)", re.IGNORECASE | re.DOTALL)
+_EPILOG = (
+    "With NAME=, a flag is for one input only. NAME is a name from --input, or a file's path: "
+    "--encoding old.csv=cp1252"
+)
 
 
 # fmt: off
@@ -41,20 +52,31 @@ class CommandOptions(TypedDict, total=False):
         "Print the job's id, and leave it to the cluster.", None, Switch(), _ON_NODES)]
     engine: Annotated[str, Option(
         "peermr (default), or spark to run the job on a Spark cluster.", "NAME",
-        engines=ON_FILES - {"stream"})]
+        engines=PYTHON_ON_FILES)]
     master: Annotated[str, Option(
         "Spark's master. Default: from Spark's own configuration.", "URL",
-        engines=ON_FILES - {"stream"})]
+        engines=PYTHON_ON_FILES)]
 # fmt: on
 
 
 COMMAND_OPTIONS = table_of(CommandOptions)
 
 
+@dataclass(frozen=True)
+class Request:
+    """What the flags of a command ask for. A flag that was not given is left out."""
+
+    inputs: list[Input]
+    options: RunOptions
+    for_one: ForOneInput
+    command: CommandOptions
+
+
 def with_job_flags(engine: Engine) -> Callable[[click.Command], click.Command]:
     """Give a command its inputs, and a flag for each option that the engine honours."""
 
     def decorate(command: click.Command) -> click.Command:
+        command.epilog = _EPILOG
         command.params += [
             click.Argument(["inputs"], metavar="[INPUT]...", nargs=-1),
             click.Option(
@@ -74,24 +96,52 @@ def with_job_flags(engine: Engine) -> Callable[[click.Command], click.Command]:
     return decorate
 
 
-def read_flags(flags: Mapping[str, Any]) -> tuple[list[Input], RunOptions, CommandOptions]:
-    """Sort what click found. A flag that was not given is left out."""
+class CommandWithReadingSwitches(click.Command):
+    """Lets a switch such as --no-header stand alone, or be followed by NAME=yes."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Give each reading switch a value: click would take any input after it for one."""
+        switches = {o.flag for o in OPTIONS.values() if o.per_input and isinstance(o.kind, Switch)}
+        end = args.index("--") if "--" in args else len(args)
+        spelled = [
+            f"{word}=yes" if word in switches and not _SWITCH_FOR_ONE.fullmatch(after) else word
+            for word, after in pairwise([*args[:end], ""])
+        ]
+        return super().parse_args(ctx, spelled + args[end:])
+
+
+def read_flags(flags: Mapping[str, Any]) -> Request:
     named = _pairs(flags["named_inputs"], "--input", "NAME=PATH")
     inputs = [*map(Input, flags["inputs"]), *(Input(path, name) for name, path in named)]
-    options = cast(RunOptions, _given(flags, OPTIONS))
+    options = _given(flags, OPTIONS)
     if options.get("output") == "-":
         del options["output"]
-    return inputs, options, cast(CommandOptions, _given(flags, COMMAND_OPTIONS))
+    for_one: dict[str, dict[str, object]] = {}
+    for name in READING_OPTIONS:
+        for text in options.pop(name, ()):
+            target, value = _read_for_input(text, OPTIONS[name])
+            (options if target is None else for_one.setdefault(target, {}))[name] = value
+    command = _given(flags, COMMAND_OPTIONS)
+    return Request(inputs, cast(RunOptions, options), for_one, cast(CommandOptions, command))
 
 
 def _flag(name: str, option: Option) -> click.Option:
     names = [*filter(None, [option.short_flag]), option.flag, name]
+    if option.per_input:
+        metavar = f"[NAME=]{option.metavar}" if option.metavar else "[NAME=yes]"
+        return click.Option(
+            names,
+            multiple=True,
+            metavar=metavar,
+            help=option.help,
+            callback=lambda _, __, texts: texts or None,
+        )
     if isinstance(option.kind, Switch):
         return click.Option(names, is_flag=True, help=option.help)
     return click.Option(
         names,
         type=option.kind.flag_type,
-        multiple=isinstance(option.kind, Pairs),
+        multiple=isinstance(option.kind, Settings),
         metavar=option.metavar,
         help=option.help,
     )
@@ -103,10 +153,23 @@ def _given(flags: Mapping[str, Any], table: Mapping[str, Option]) -> dict[str, A
         value = flags.get(name)
         if value is None or value is False or value == ():
             continue
-        if isinstance(option.kind, Pairs):
+        if isinstance(option.kind, Settings):
             value = dict(_pairs(value, option.flag, option.metavar))
         given[name] = False if is_negation(name, option) else value
     return given
+
+
+def _read_for_input(text: str, option: Option) -> tuple[str | None, object]:
+    """The input that `[NAME=]VALUE` is for, if it names one, and the value."""
+    # A path may hold an equals sign, and a delimiter may be one.
+    match = re.fullmatch("(.+)=(.+)", text, re.DOTALL)
+    target, text = match.groups() if match else (None, text)
+    try:
+        value = click.types.convert_type(option.kind.flag_type)(text)
+    except click.BadParameter as error:
+        raise Refused(f"{option.flag}: {error.message}") from None
+    option.kind.check(value, option.flag)
+    return target, value
 
 
 def _pairs(texts: Sequence[str], flag: str, shape: str | None) -> list[tuple[str, str]]:

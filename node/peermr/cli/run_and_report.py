@@ -5,13 +5,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from peermr.cli.common import run_interruptibly
-from peermr.cli.job_flags import CommandOptions
+from peermr.cli.job_flags import CommandOptions, Request
 from peermr.cli.output.printing import print_result, print_result_as_json
 from peermr.cli.output.screen import Screen
 from peermr.cli.output.summary import exit_unless_succeeded, report
 from peermr.cli.output.terminal import emit_lines, reserve_stdout, say
 from peermr.cli.output.to_json import job_json, print_json
-from peermr.client.options import Engine, Input, RunOptions
+from peermr.client.options import Engine
 from peermr.client.planning import Plan, pack, plan_job
 from peermr.client.temporary import TemporaryPlace
 from peermr.errors import Refused
@@ -31,13 +31,8 @@ class Destination:
     embedded: EmbeddedCluster | None
 
 
-def run_and_report(
-    code: str | Job,
-    inputs: Sequence[Input],
-    options: RunOptions,
-    command: CommandOptions,
-    destination: Destination,
-) -> None:
+def run_and_report(code: str | Job, request: Request, destination: Destination) -> None:
+    options, command = request.options, request.command
     reserve_stdout()
     packed = pack(code, options)
     output = options.get("output")
@@ -51,7 +46,7 @@ def run_and_report(
             if format and not registry.output_format(format, chosen=True).printable:
                 format = registry.DEFAULT_OUTPUT
             options = {**options, "output_format": format, "output_compression": "none"}
-        plan = plan_job(packed, inputs, output, options)
+        plan = plan_job(packed, request.inputs, output, options, request.for_one)
         job = _execute(plan, command, destination, outlives=not prints)
         if prints and job.state == "succeeded":
             (print_result_as_json if command.get("json") else print_result)(job)

@@ -13,7 +13,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from peermr.cli.common import named_addresses
-from peermr.cli.job_flags import COMMAND_OPTIONS, CommandOptions, read_flags, with_job_flags
+from peermr.cli.job_flags import (
+    COMMAND_OPTIONS,
+    CommandOptions,
+    CommandWithReadingSwitches,
+    read_flags,
+    with_job_flags,
+)
 from peermr.cli.output.terminal import say
 from peermr.client.options import Engine, RunOptions, check_options
 from peermr.errors import Refused
@@ -26,7 +32,7 @@ if TYPE_CHECKING:
 
 
 @with_job_flags("cluster")
-@click.command()
+@click.command(cls=CommandWithReadingSwitches)
 @click.argument("job", metavar="JOB.py")
 def run(job: str, **flags: Any) -> None:
     """Run a job.
@@ -44,7 +50,8 @@ def run(job: str, **flags: Any) -> None:
 
 
 def launch(job: "str | Job", flags: Mapping[str, Any]) -> None:
-    inputs, options, command = read_flags(flags)
+    request = read_flags(flags)
+    options, command = request.options, request.command
     engine = _choose_engine(options, command)
     check_options(command, engine, COMMAND_OPTIONS)
     check_options(options, engine)
@@ -60,7 +67,7 @@ def launch(job: "str | Job", flags: Mapping[str, Any]) -> None:
             embedded = stack.enter_context(EmbeddedCluster(nodes, slots, forks=True))
         from peermr.cli.run_and_report import Destination, run_and_report
 
-        run_and_report(job, inputs, options, command, Destination(engine, addresses, embedded))
+        run_and_report(job, request, Destination(engine, addresses, embedded))
 
 
 def _choose_engine(options: RunOptions, command: CommandOptions) -> Engine:

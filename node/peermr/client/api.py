@@ -8,9 +8,10 @@ from collections.abc import Coroutine, Sequence
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from peermr.client.async_api import AsyncCluster, AsyncJobHandle, prepare
+from peermr.client.inputs import AnyInput
 from peermr.client.local.sequential import run_with_the_workers_seed
 from peermr.client.options import RunOptions, StrPath
-from peermr.client.planning import AnyInput, pack
+from peermr.client.planning import pack
 from peermr.client.result import Result
 from peermr.errors import Refused
 from peermr.job.definition import Job

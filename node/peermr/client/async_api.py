@@ -7,11 +7,12 @@ from typing import Literal, Self, Unpack, overload
 
 from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.cluster_runner import ClusterRunner
+from peermr.client.inputs import AnyInput
 from peermr.client.local.sequential import run_with_the_workers_seed
 from peermr.client.observer import Observer
 from peermr.client.option_kinds import WholeNumber
 from peermr.client.options import RunOptions, StrPath
-from peermr.client.planning import AnyInput, PackedJob, Plan, pack, plan_job
+from peermr.client.planning import PackedJob, Plan, pack, plan_job
 from peermr.client.result import Result
 from peermr.client.temporary import TemporaryPlace
 from peermr.errors import Refused

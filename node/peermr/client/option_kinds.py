@@ -1,6 +1,7 @@
 """The kinds of value that an option can have, and how each is checked."""
 
 import math
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,13 +19,34 @@ class Kind:
 
     def check(self, value: object, flag: str) -> None:
         """Raise Refused if the option cannot have this value."""
+        if not isinstance(value, str):
+            raise Refused(f"{flag} must be text, not {value!r:.80}")
+
+
+class PathOrUrl(Kind):
+    def check(self, value: object, flag: str) -> None:
+        if not isinstance(value, str | os.PathLike):
+            raise Refused(f"{flag} must be a path or a URL, not {value!r:.80}")
+
+
+@dataclass(frozen=True)
+class Choice(Kind):
+    choices: tuple[str, ...]
+
+    def check(self, value: object, flag: str) -> None:
+        if value not in self.choices:
+            raise Refused(f"{flag} cannot be {value!r}; choose from {', '.join(self.choices)}")
 
 
 class Switch(Kind):
     flag_type = bool
 
+    def check(self, value: object, flag: str) -> None:
+        if value not in (True, False):  # "no" would count as true
+            raise Refused(f"the keyword for {flag} must be True or False, not {value!r:.80}")
 
-class Pairs(Kind):
+
+class Settings(Kind):
     """A dict. On the command line, the flag is repeated with one `K=V` each time."""
 
     def check(self, value: object, flag: str) -> None:

@@ -1,17 +1,26 @@
 """The table of job options. The flags, the keywords, the checks and the refusals follow from it.
 
 To add an option, add an entry to `RunOptions`, use its value in planning.py, and give it a row in
-docs/reference.md.
+docs/reference.md. One that is `per_input` is also a field of `Input` and of the spec's ReadOptions.
 """
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Annotated, Literal, TypedDict, get_args
 
 import msgspec
 
-from peermr.client.option_kinds import Kind, Pairs, Seconds, Size, Switch, WholeNumber
+from peermr.client.option_kinds import (
+    Choice,
+    Kind,
+    PathOrUrl,
+    Seconds,
+    Settings,
+    Size,
+    Switch,
+    WholeNumber,
+)
 from peermr.errors import Refused
 from peermr.formats import registry
 from peermr_protocol.records.spec import MAX_MAPS, MAX_REDUCERS, Id
@@ -22,13 +31,14 @@ StrPath = str | os.PathLike[str]
 Engine = Literal["cluster", "sequential", "spark", "stream", "testing"]
 EVERY_ENGINE: frozenset[Engine] = frozenset(get_args(Engine))
 ON_FILES = EVERY_ENGINE - {"testing"}  # which takes a list and gives a list
+PYTHON_ON_FILES = ON_FILES - {"stream"}
 
 DEFAULT_MEMORY = "256M"
 MAX_SKIPPED = 1_000_000  # each is reported, and the job's outcome must fit in a message
 
 _REFUSALS: dict[Engine, str] = {
     "cluster": "on a cluster",
-    "sequential": "with --sequential",
+    "sequential": "with --sequential, which runs tasks in one process that nothing can stop",
     "spark": "with --engine spark, where Spark decides where and when tasks run",
     "stream": "with `peermr stream`",
     "testing": "with peermr.testing",
@@ -43,18 +53,32 @@ class Option:
     engines: frozenset[Engine] = ON_FILES  # those that honour it; the others refuse it
     flag: str = ""  # by default, the keyword with dashes. A switch named --no-X sets X to False.
     short_flag: str | None = None
+    per_input: bool = False  # it says how input is read, and each input may have its own value
 
 
 @dataclass(frozen=True)
 class Input:
-    """A file, folder, glob, URL or earlier result, with a name or a format of its own.
+    """A file, folder, glob, URL or earlier result, with a name or a way to read it of its own.
 
     A mapper finds the name in `peermr.task().input_name`, which is how a join tells its sides.
+    The other keywords are those of `run`, for this input alone; None leaves it to `run`.
     """
 
     path: StrPath
     name: str | None = None
     format: str | None = None
+    _: KW_ONLY
+    encoding: str | None = None
+    delimiter: str | None = None
+    quoting: str | None = None
+    skip_rows: int | None = None
+    no_header: bool | None = None
+    allow_ragged: bool | None = None
+    rename_duplicates: bool | None = None
+
+
+# What a command's flags say of single inputs: by the input's name or a file's path, the options.
+ForOneInput = Mapping[str, Mapping[str, object]]
 
 
 def _choices(names: tuple[str, ...]) -> str:
@@ -66,31 +90,45 @@ class RunOptions(TypedDict, total=False):
     """The flags of `peermr run`, as keywords. None means the default."""
 
     output: Annotated[StrPath | None, Option(
-        "A new folder, or an s3:// URL. Default: print the result.", "OUT", short_flag="-o")]
+        "A new folder, or an s3:// URL. Default: print the result.", "OUT", PathOrUrl(),
+        short_flag="-o")]
     overwrite: Annotated[bool, Option(
         "Replace an earlier output, once the new one is whole.", kind=Switch())]
     output_format: Annotated[str | None, Option(
-        _choices(registry.output_names()), "FORMAT", engines=ON_FILES - {"stream"})]
+        _choices(registry.output_names()), "FORMAT", engines=PYTHON_ON_FILES)]
     output_compression: Annotated[str | None, Option(
         "gz, bz2, xz, zst, lz4 or none.", "CODEC")]
+    raw_csv: Annotated[bool, Option(
+        "Write CSV cells that look like formulas without a ' in front.", None, Switch(),
+        PYTHON_ON_FILES)]
     input_format: Annotated[str | None, Option(
-        _choices(registry.input_names()), "FORMAT", engines=ON_FILES - {"stream"})]
+        _choices(registry.input_names()), "FORMAT", engines=PYTHON_ON_FILES, per_input=True)]
     encoding: Annotated[str | None, Option(
-        "Of the input's text. `run` assumes utf-8.", "NAME")]
+        "Of the input's text. `run` assumes utf-8.", "ENCODING", per_input=True)]
     delimiter: Annotated[str | None, Option(
         "CSV: one character, or 'tab'. Default: told from the header.", "CHAR",
-        engines=ON_FILES - {"stream"})]
+        engines=PYTHON_ON_FILES, per_input=True)]
+    quoting: Annotated[str | None, Option(
+        'CSV: standard ("" is a quote), backslash (\\" is) or none (quotes are text).', "STYLE",
+        Choice(("standard", "backslash", "none")), PYTHON_ON_FILES, per_input=True)]
     skip_rows: Annotated[int | None, Option(
-        "CSV: leave out N rows above the header.", "N", WholeNumber(0), ON_FILES - {"stream"})]
+        "CSV: leave out N rows above the header.", "N", WholeNumber(0), PYTHON_ON_FILES,
+        per_input=True)]
+    no_header: Annotated[bool, Option(
+        "CSV: the first row is data, and the columns are column_1, column_2, ...", None, Switch(),
+        PYTHON_ON_FILES, per_input=True)]
     allow_ragged: Annotated[bool, Option(
-        "CSV: accept rows with too few or too many cells.", None, Switch(), ON_FILES - {"stream"})]
+        "CSV: accept rows with too few or too many cells.", None, Switch(), PYTHON_ON_FILES,
+        per_input=True)]
     rename_duplicates: Annotated[bool, Option(
-        "CSV: number the columns that share a name.", None, Switch(), ON_FILES - {"stream"})]
+        "CSV: number the columns that share a name.", None, Switch(), PYTHON_ON_FILES,
+        per_input=True)]
     skip_bad_records: Annotated[int | None, Option(
         "Leave out, and report, up to N records that cause errors.", "N",
         WholeNumber(0, MAX_SKIPPED), EVERY_ENGINE - {"stream"})]
     params: Annotated[Mapping[str, object] | None, Option(
-        "A setting for the job's code. Repeatable.", "K=V", Pairs(), EVERY_ENGINE, flag="--param")]
+        "A setting for the job's code. Repeatable.", "K=V", Settings(), EVERY_ENGINE,
+        flag="--param")]
     maps: Annotated[int | None, Option(
         "Map tasks. Default: from the input's size.", "N", WholeNumber(1, MAX_MAPS), EVERY_ENGINE,
         short_flag="-m")]
@@ -100,7 +138,8 @@ class RunOptions(TypedDict, total=False):
     memory: Annotated[int | str | None, Option(
         f"For each task's buffers. Default: {DEFAULT_MEMORY}.", "SIZE", Size(least_bytes=1 << 20))]
     task_timeout: Annotated[float | None, Option(
-        "Stop and retry a task that runs longer.", "SECONDS", Seconds(), ON_FILES - {"spark"})]
+        "Stop and retry a task that runs longer.", "SECONDS", Seconds(),
+        ON_FILES - {"spark", "sequential"})]
     max_parallel: Annotated[int | None, Option(
         "Run at most N tasks at once.", "N", WholeNumber(1), ON_FILES - {"spark"})]
     backups: Annotated[bool | None, Option(
@@ -121,6 +160,7 @@ def table_of(keywords: type) -> dict[str, Option]:
 
 
 OPTIONS = table_of(RunOptions)
+READING_OPTIONS = [name for name, option in OPTIONS.items() if option.per_input]
 
 
 def check_options(

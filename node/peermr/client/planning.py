@@ -4,15 +4,15 @@ import copy
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from peermr.client.inputs import AnyInput, flatten, list_sources
 from peermr.client.option_kinds import parse_size
-from peermr.client.options import DEFAULT_MEMORY, OPTIONS, Input, RunOptions, StrPath, check_options
+from peermr.client.options import DEFAULT_MEMORY, ForOneInput, RunOptions, StrPath, check_options
 from peermr.client.result import Result
 from peermr.errors import InputError, NodeError, Refused
 from peermr.formats import registry
@@ -23,14 +23,14 @@ from peermr.job.definition import Job
 from peermr.job.packing import load_job_file, pack_job, pack_job_file
 from peermr.job.stages import plan_stages
 from peermr.job.stream_job import StreamJob, pack_stream_job
+from peermr.notes import taking_notes
 from peermr.storage.files import absolute_path
-from peermr.storage.input.sources import list_inputs, open_source, pin
-from peermr.storage.output.claims import make_claim, this_host
+from peermr.storage.input.sources import open_source, pin
+from peermr.storage.output.claims import make_claim
+from peermr.storage.owners import this_host
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol import wire
-from peermr_protocol.records.spec import Claim, Code, JobSpec, ReadOptions, Source
-
-AnyInput = StrPath | Input | Result | Sequence[StrPath | Input | Result]
+from peermr_protocol.records.spec import Claim, Code, JobSpec
 
 # Leaves room for the message around the spec, and for block ids.
 _MAX_SPEC_BYTES = wire.MAX_MESSAGE_BYTES * 3 // 4
@@ -78,7 +78,7 @@ def pack(job: StrPath | Job, options: RunOptions, inputs: Iterable[AnyInput] = (
             return PackedJob(job.name, job, *pack_stream_job(job))
         if isinstance(job, Job):
             job = copy.copy(job)
-            earlier = [given.path for given in _flatten(inputs) if isinstance(given.path, Result)]
+            earlier = [given.path for given in flatten(inputs) if isinstance(given.path, Result)]
             job.classes = tuple(kind for result in earlier for kind in result._job_classes)
             return PackedJob(_name_of(job), job, *pack_job(job))
         path = Path(job)
@@ -87,7 +87,11 @@ def pack(job: StrPath | Job, options: RunOptions, inputs: Iterable[AnyInput] = (
 
 
 def plan_job(
-    packed: PackedJob, inputs: Iterable[AnyInput], output: StrPath, options: RunOptions
+    packed: PackedJob,
+    inputs: Iterable[AnyInput],
+    output: StrPath,
+    options: RunOptions,
+    for_one: ForOneInput | None = None,
 ) -> Plan:
     """Pin and split the inputs, and lay out the stages. Raises Refused."""
     job = packed.job
@@ -95,19 +99,12 @@ def plan_job(
     compression = options.get("output_compression") or job.output_compression
     compression = None if compression == "none" else compression
     suffix = part_suffix(output_format, compression)
-    read = _read_options(options)
-    sources = [
-        source
-        for given in _flatten(inputs)
-        for source in _list_sources(given, _default_format(job, options))
-    ]
-    if not sources:
-        raise Refused("the job needs an input: a file, folder, glob or URL")
-    _check_formats(sources, options)
-    try:
-        splits = plan_splits(sources, read, options.get("maps"), open_source)
-    except (InputError, NodeError) as error:
-        raise Refused(str(error)) from error
+    with taking_notes() as notes, _current_folder:
+        sources, read = list_sources(job, inputs, options, for_one or {})
+        try:
+            splits = plan_splits(sources, read, options.get("maps"), open_source)
+        except (InputError, NodeError) as error:
+            raise Refused(str(error)) from error
     large_files = {name: len(sources) + i for i, name in enumerate(packed.large_files)}
     timeout = options.get("task_timeout")
     job_id = os.urandom(6).hex()
@@ -123,12 +120,14 @@ def plan_job(
         read=read,
         output_format=output_format,
         output_compression=compression,
+        raw_csv=bool(options.get("raw_csv")),
         params=_params(options),
         memory_bytes=parse_size(options.get("memory") or DEFAULT_MEMORY, "--memory"),
         skip_bad_records=options.get("skip_bad_records") or 0,
         task_timeout_seconds=None if timeout is None else float(timeout),
         max_parallel=options.get("max_parallel"),
         backups=options.get("backups") in (None, True),
+        notes=notes,
     )
     _check_size(draft)
     return Plan(draft, bool(options.get("overwrite")))
@@ -142,71 +141,6 @@ def _name_of(job: Job) -> str:
 
 def _params(options: RunOptions) -> dict[str, str]:
     return {str(name): str(value) for name, value in (options.get("params") or {}).items()}
-
-
-def _read_options(options: RunOptions) -> ReadOptions:
-    delimiter = options.get("delimiter")
-    return ReadOptions(
-        encoding=options.get("encoding") or "utf-8",
-        delimiter="\t" if delimiter in ("tab", r"\t") else delimiter,
-        skip_rows=options.get("skip_rows") or 0,
-        allow_ragged=bool(options.get("allow_ragged")),
-        rename_duplicates=bool(options.get("rename_duplicates")),
-    )
-
-
-def _default_format(job: Job, options: RunOptions) -> str:
-    if chosen := options.get("input_format"):
-        return _known_format(chosen)
-    if job.reader:
-        return registry.JOB_READER
-    return _known_format(job.input_format or registry.DEFAULT_INPUT)
-
-
-def _known_format(name: str) -> str:
-    registry.input_format(name, chosen=True)
-    return name
-
-
-def _check_formats(sources: Sequence[Source], options: RunOptions) -> None:
-    """Refuse what shows that an input would be read in another format than the user thinks."""
-    formats = [registry.input_format(name) for name in {source.format for source in sources}]
-    for name in ReadOptions.__struct_fields__:
-        is_honoured = name == "encoding" or any(name in format.options for format in formats)
-        if options.get(name) and not is_honoured:
-            choices = " or ".join(registry.formats_taking(name))
-            raise Refused(f"{OPTIONS[name].flag} needs --input-format {choices}")
-    for source in sources:
-        registry.check_part_name(source.path, source.format)
-
-
-def _flatten(inputs: Iterable[AnyInput]) -> Iterator[Input]:
-    for given in inputs:
-        if isinstance(given, Input):
-            yield given
-        elif isinstance(given, str | os.PathLike):
-            yield Input(given)
-        elif isinstance(given, list | tuple):
-            yield from _flatten(given)
-        else:
-            raise Refused(
-                f"an input is a path, a URL, a peermr.Input or an earlier result, not {given!r:.80}"
-            )
-
-
-def _list_sources(given: Input, default_format: str) -> list[Source]:
-    if given.format is not None:
-        format = _known_format(given.format)
-    elif isinstance(given.path, Result):
-        format = registry.output_format(given.path.format).next_input or default_format
-    else:
-        format = default_format
-    pattern = without_file_scheme(os.fspath(given.path))
-    if pattern == "-" and not os.path.exists(pattern):
-        raise Refused("stdin cannot be an input, since a task may need to read it twice")
-    with nullcontext() if is_url(pattern) else _current_folder:
-        found = list_inputs(pattern)
-    return [replace(source, format=format, name=given.name) for source in found]
 
 
 def _absolute(output: str) -> str:

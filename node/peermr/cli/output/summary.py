@@ -1,6 +1,7 @@
 """A job's outcome in a few lines."""
 
 from peermr.cli.common import FAILED
+from peermr.cli.output.left_out import describe_notes
 from peermr.cli.output.terminal import counted, duration, one_line, say, size, table
 from peermr.errors import JobFailed, describe_place
 from peermr_protocol.records.status import JobStatus
@@ -39,6 +40,7 @@ def summary_lines(job: JobStatus, *, has_output: bool) -> list[str]:
         *table(rows, indent="  "),
         *_describe_counters(job),
         *_describe_skipped(job),
+        *describe_notes(tally.notes),
     ]
 
 

@@ -62,6 +62,7 @@ def job_json(job: JobStatus, *, has_output: bool = True) -> dict[str, Any]:
         "output_bytes": job.output_bytes,
         "attempts": asdict(job.attempts),
         "skipped": [asdict(record) for record in job.tally.skipped],
+        "notes": {kind: asdict(note) for kind, note in job.tally.notes.items()},
         "skew": job.skew and asdict(job.skew),
         "benched": job.benched,
         "failure": job.failure and asdict(job.failure),

@@ -1,0 +1,57 @@
+"""The summary's lines on what a job left out or altered on purpose, and how to have it otherwise.
+
+Each kind that is passed to `peermr.notes.note` has an entry here.
+"""
+
+from typing import NamedTuple
+
+from peermr.cli.output.terminal import counted, one_line
+from peermr_protocol.records.spec import Notes
+
+
+class Wording(NamedTuple):
+    noun: str
+    sentence: str  # {} stands for the count with its noun
+    advice: str = ""
+
+
+WORDINGS = {
+    "hidden_files": Wording(
+        "hidden file",
+        "left out {}, with a name that starts with _ or .",
+        "to read such a file or folder, name it as an input",
+    ),
+    "hidden_members": Wording(
+        "hidden file",
+        "left out {} in archives, with a name that starts with _ or .",
+        "to read such a file, unpack it and name it as an input",
+    ),
+    "special_members": Wording(
+        "member",
+        "left out {} of archives, for being a link or a device",
+        "to follow links, unpack the archive and read the folder",
+    ),
+    "empty_files": Wording("empty file", "left out {}"),
+    "empty_rows": Wording("empty row", "left out {}"),
+    "guarded_cells": Wording(
+        "cell",
+        "put a ' before {} that a spreadsheet would take for a formula",
+        "peermr takes it off when it reads this output; --raw-csv writes such cells as they are",
+    ),
+    "escaped_strings": Wording(
+        "string",
+        "wrote {} in JSON's quotes, for holding a line break or a tab",
+        "--output-format csv or jsonl keeps such strings apart from the others",
+    ),
+}
+
+
+def describe_notes(notes: Notes) -> list[str]:
+    lines = []
+    for kind, note in sorted(notes.items()):
+        # A newer node may count a kind that this client does not know.
+        noun, sentence, advice = WORDINGS.get(kind, Wording("time", f"{kind}: {{}}"))
+        lines.append("  " + one_line(sentence.replace("{}", counted(note.count, noun))))
+        lines += [f"    {one_line(example)}" for example in note.examples]
+        lines += [f"    ({advice})"] * bool(advice)
+    return lines
