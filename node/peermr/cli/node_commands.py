@@ -1,14 +1,14 @@
-"""`peermr node`, `dashboard` and `token`."""
+"""`peermr node`, `forget`, `dashboard` and `token`."""
 
 from typing import Literal
 
 import click
 
 from peermr.cli.common import chosen_cluster, cluster_flag, run_interruptibly
-from peermr.cli.output.terminal import emit_lines
+from peermr.cli.output.terminal import emit_lines, say
 from peermr.client.option_kinds import parse_size
 from peermr.daemon.config import DEFAULT_CACHE_BYTES, DEFAULT_LISTEN, NodeConfig
-from peermr.net.addresses import parse_addresses
+from peermr.net.addresses import format_address, parse_address, parse_addresses
 from peermr.net.token import load_token
 
 
@@ -83,6 +83,26 @@ def node(
         log_level=log_level,
     )
     run_node(config)
+
+
+@click.command()
+@click.argument("address", metavar="ADDR")
+@cluster_flag
+def forget(address: str, cluster: str | None) -> None:
+    """Drop a dead node from the cluster's list.
+
+    No node dials it any more. If it is started again, it joins like a new one.
+    """
+    from peermr.client.cluster.connection import Connection
+
+    async def ask() -> None:
+        async with Connection(addresses, load_token()) as connection:
+            await connection.forget(address)
+
+    address = format_address(*parse_address(address))
+    with chosen_cluster(cluster) as addresses:
+        run_interruptibly(ask())
+    say(f"node {address} was forgotten")
 
 
 @click.command()

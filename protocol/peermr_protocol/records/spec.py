@@ -17,8 +17,11 @@ BLOCK_COPIES = 3
 NOTE_EXAMPLES = 5
 
 
-class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """Immutable typed data that can cross a link or lie in a file."""
+class Record(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """Immutable typed data that can cross a link or lie in a file.
+
+    An unknown field is refused: it may be a newer release's option, which must not be ignored.
+    """
 
 
 class Note(Record, frozen=True):
