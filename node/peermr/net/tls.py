@@ -9,6 +9,8 @@ import hmac
 import os
 import ssl
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
@@ -33,11 +35,18 @@ def _context(side: int, token: str) -> ssl.SSLContext:
     context.verify_mode = ssl.CERT_REQUIRED
     context.load_verify_locations(cadata=certificate.decode())
     # `ssl` takes a key only from a file. The password that opens it never leaves this process.
-    with tempfile.NamedTemporaryFile(prefix="peermr-") as file:
-        file.write(locked_key + certificate)
-        file.flush()
-        context.load_cert_chain(file.name, password=password)
+    with _unnamed_file(certificate) as certificate_path, _unnamed_file(locked_key) as key_path:
+        context.load_cert_chain(certificate_path, key_path, password)
     return context
+
+
+@contextmanager
+def _unnamed_file(content: bytes) -> Iterator[str]:
+    """A path to read it by. A process that is killed leaves no such file behind."""
+    with tempfile.TemporaryFile() as file:
+        file.write(content)
+        file.seek(0)
+        yield f"/dev/fd/{file.fileno()}"
 
 
 @functools.lru_cache(maxsize=1)
