@@ -35,6 +35,7 @@ from tests.support.chaos.storm import Storm
 from tests.support.command import COMMAND
 from tests.support.network import MAX_MACHINES, obstacle
 from tests.support.nodes import Trouble
+from tests.support.orphans import adopt_orphans
 from tests.support.watched import WatchedCluster
 
 EXAMPLES_FOLDER = Path(__file__).resolve().parents[1] / "examples"
@@ -157,7 +158,7 @@ def replay_command(seed: int, mode: str, options: argparse.Namespace) -> str:
 def main() -> int:
     options = parse_options()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    checks.adopt_orphans()
+    adopt_orphans()
     folder = Path(tempfile.mkdtemp(prefix="peermr-chaos-"))
     started_at, landed = time.monotonic(), 0
     with ExitStack() as cleanup:

@@ -1,1 +1,1 @@
-"""The benchmarks: race.py, limits.py, faults.py, remote.py and scheduler.py are commands."""
+"""The benchmarks: race, latency, limits, faults, remote and scheduler are commands."""

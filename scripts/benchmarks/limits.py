@@ -1,14 +1,10 @@
 #!/usr/bin/env python3
-"""Measure peermr at its extremes: tiny jobs, idle nodes, one huge key, many tasks, many jobs."""
+"""Measure peermr at its extremes: idle nodes, one huge key, many tasks, many jobs."""
 
 import argparse
-import statistics
-import subprocess
-import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,15 +16,6 @@ WORDCOUNT = Path(__file__).with_name("jobs") / "wordcount.py"
 MB = 1_000_000
 
 
-def median_seconds(run: Callable[[], object], repeats: int) -> float:
-    seconds = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        run()
-        seconds.append(time.perf_counter() - started)
-    return statistics.median(seconds)
-
-
 def nodes_of(cluster: peermr.Cluster) -> list[psutil.Process]:
     return [psutil.Process(node.info.pid) for node in cluster.status().nodes]
 
@@ -36,15 +23,6 @@ def nodes_of(cluster: peermr.Cluster) -> list[psutil.Process]:
 def one_line(folder: Path) -> Path:
     (folder / "line.txt").write_text("to be or not to be\n")
     return folder / "line.txt"
-
-
-def latency(folder: Path) -> None:
-    source = one_line(folder)
-    command = [sys.executable, "-m", "peermr", "run", WORDCOUNT, source, "--nodes", "1"]
-    cold = median_seconds(lambda: subprocess.run(command, check=True, capture_output=True), 11)
-    with peermr.connect() as cluster:
-        warm = median_seconds(lambda: list(cluster.run(WORDCOUNT, source)), 31)
-    print(f"one-line job: {cold:.2f} s cold, {warm:.3f} s on a running cluster")
 
 
 def idle(folder: Path) -> None:
@@ -117,7 +95,7 @@ def disk_bytes(node: psutil.Process) -> int:
 
 
 def main() -> None:
-    measures = {each.__name__: each for each in (latency, idle, hot_key, many_tasks, many_jobs)}
+    measures = {each.__name__: each for each in (idle, hot_key, many_tasks, many_jobs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=measures, default=list(measures))
     for name in parser.parse_args().only:

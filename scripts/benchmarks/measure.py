@@ -4,7 +4,6 @@ import contextlib
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,18 +18,24 @@ SAMPLE_SECONDS = 0.2
 @dataclass(frozen=True)
 class Measurement:
     seconds: float  # the median
+    cpu_seconds: float  # the median; without that of an engine that was already up
     peak_bytes: int  # of the whole process tree
     largest_bytes: int  # of any one process in it
     digest: tuple[int, int]
 
 
 def measure(
-    module: str, workload: str, source: Path, repeats: int, environment: dict[str, str]
+    python: Path,
+    module: str,
+    workload: str,
+    source: Path,
+    repeats: int,
+    environment: dict[str, str],
 ) -> Measurement:
     with tempfile.TemporaryDirectory(dir=source.parent) as folder:
         output, log = Path(folder, "output"), Path(folder, "log")
         command = [
-            sys.executable,
+            python,
             "-m",
             f"scripts.benchmarks.contenders.{module}",
             workload,
@@ -48,8 +53,10 @@ def measure(
         peak_bytes, largest_bytes = _watch_memory(process)
         if process.returncode:
             raise SystemExit(f"{module} failed on {workload}:\n{log.read_text()[-3000:]}")
-        seconds = statistics.median(map(float, process.stdout.read().split()))
-        return Measurement(seconds, peak_bytes, largest_bytes, _digest(output, workload == "sort"))
+        figures = list(map(float, process.stdout.read().split()))
+        seconds, cpu_seconds = statistics.median(figures[::2]), statistics.median(figures[1::2])
+        digest = _digest(output, workload == "sort")
+        return Measurement(seconds, cpu_seconds, peak_bytes, largest_bytes, digest)
 
 
 def _watch_memory(process: psutil.Popen) -> tuple[int, int]:
@@ -69,8 +76,10 @@ def _digest(output: Path, must_be_sorted: bool) -> tuple[int, int]:
     """The number of lines and the sum of their checksums, which no order or partition changes."""
     count = total = 0
     last = b""
-    for part in sorted(output.glob("part-*"), key=lambda part: int(part.name[5:])):
+    for part in sorted(output.glob("part-*"), key=lambda part: int(part.stem[5:])):
         with part.open("rb") as file:
+            if part.suffix == ".csv":
+                file.readline()  # each part repeats the header
             while lines := file.readlines(1 << 22):
                 count += len(lines)
                 total += sum(map(crc32, lines))

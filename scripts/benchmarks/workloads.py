@@ -1,7 +1,9 @@
 """The workloads, and the seeded data that they run on."""
 
+import csv
 import gzip
 import itertools
+import json
 import random
 import string
 from collections.abc import Callable
@@ -74,6 +76,38 @@ def visits(path: Path, scale: float) -> None:
             )
 
 
+def orders(path: Path, scale: float) -> None:
+    """66 MB of CSV: a million orders of 100,000 customers, a quarter with a quoted cell."""
+    seeded = random.Random(3)
+    pick, products = seeded.randrange, ["tea", "lamp, brass", "café table", "rope"]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["id", "customer", "date", "product", "quantity", "cents", "status"])
+        for number in range(int(1_000_000 * scale)):
+            customer = f"customer{pick(int(100_000 * scale) + 1):06}"
+            day = f"2025-{pick(1, 13):02}-{pick(1, 29):02}"
+            product = f"{seeded.choice(products)} {pick(1000)}"
+            status = "delivered" if pick(20) else "cancelled"
+            writer.writerow([number, customer, day, product, pick(1, 9), pick(10**5), status])
+
+
+def events(path: Path, scale: float) -> None:
+    """150 MB of JSONL: a million nested events of 100,000 users."""
+    seeded = random.Random(4)
+    pick, tags = seeded.randrange, ["new", "sale", "mobile", "gift", "repeat"]
+    with path.open("w") as file:
+        for number in range(int(1_000_000 * scale)):
+            event = {
+                "at": 1_750_000_000 + number,
+                "kind": seeded.choice(["view", "click", "purchase"]),
+                "user": {"id": pick(int(100_000 * scale) + 1), "country": f"C{pick(50)}"},
+                "path": f"/shop/items/{pick(10_000)}",
+                "tags": seeded.sample(tags, pick(4)),
+                "score": round(seeded.random(), 4),
+            }
+            file.write(json.dumps(event) + "\n")
+
+
 WORKLOADS = {
     "wordcount": Workload("wordcount", words),
     "wordcount_batch": Workload("wordcount_batch", words),
@@ -82,4 +116,8 @@ WORKLOADS = {
     "grep": Workload("grep", records),
     "tuples": Workload("tuples", visits),
     "small_files": Workload("wordcount", small_files),
+    "csv": Workload("orders", orders),
+    "jsonl": Workload("events", events),
+    "sort_values": Workload("sort_values", visits),
+    "steps": Workload("steps", visits),
 }

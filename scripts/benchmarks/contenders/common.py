@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import shutil
 import sys
 import time
@@ -30,11 +31,22 @@ def as_line(key: Any, value: Any) -> str:
     return f"{key}\t{value}"
 
 
-def time_runs(run: Callable[[str, Path, Path], None]) -> None:
-    """Print the seconds of each run. Whatever was started before this call is not counted."""
+def report_run(seconds: float, cpu_seconds: float) -> None:
+    print(seconds, cpu_seconds, flush=True)
+
+
+def time_runs(
+    run: Callable[[str, Path, Path], None], settle: Callable[[], None] = lambda: None
+) -> None:
+    """Report each run. Whatever was started before this call is not counted.
+
+    The CPU time is that of this process, and of the children that `run` and `settle` wait for.
+    """
     workload, source, output, repeats = sys.argv[1:]
     for _ in range(int(repeats)):
         shutil.rmtree(output, ignore_errors=True)
-        started = time.perf_counter()
+        cpu_before, started = sum(os.times()[:4]), time.perf_counter()
         run(workload, Path(source), Path(output))
-        print(time.perf_counter() - started, flush=True)
+        seconds = time.perf_counter() - started
+        settle()
+        report_run(seconds, sum(os.times()[:4]) - cpu_before)

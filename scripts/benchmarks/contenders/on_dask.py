@@ -47,7 +47,7 @@ def run(workload: str, source: Path, output: Path) -> None:
     output.mkdir()
     parts = str(output / "part-*")
     as_text = {"sep": "\t", "header": False, "quoting": csv.QUOTE_NONE}
-    if workload in ("wordcount_batch", "small_files"):
+    if workload in ("wordcount", "small_files"):
         if source.is_dir():
             lines = dask.bag.read_text(str(source / "*"), files_per_partition=2_500)
         else:

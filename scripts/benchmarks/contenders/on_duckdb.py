@@ -28,7 +28,7 @@ QUERIES = {
 
 def run(workload: str, source: Path, output: Path) -> None:
     output.mkdir()
-    query = QUERIES[WORKLOADS[workload].job.removesuffix("_batch")]
+    query = QUERIES[WORKLOADS[workload].job]
     with duckdb.connect(config={"threads": 2, "autoinstall_known_extensions": False}) as database:
         database.execute(
             f"COPY ({query}) TO $part (FORMAT csv, DELIMITER '\t', HEADER false, QUOTE '')",

@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from scripts.benchmarks.contenders.common import time_runs
 from scripts.benchmarks.workloads import JOBS, WORKLOADS
+from tests.support.orphans import adopt_orphans
 
 
 def run(workload: str, source: Path, output: Path) -> None:
@@ -17,5 +19,13 @@ def run(workload: str, source: Path, output: Path) -> None:
     )
 
 
+def await_orphans() -> None:
+    """So that their CPU time counts too."""
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+
+
 if __name__ == "__main__":
-    time_runs(run)
+    adopt_orphans()
+    time_runs(run, await_orphans)

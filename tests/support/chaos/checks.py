@@ -1,6 +1,5 @@
 """What must hold after a job, whatever happened to it: the right output, and nothing else left."""
 
-import ctypes
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,8 +11,6 @@ import psutil
 from tests.support.command import staged
 from tests.support.nodes import Trouble, wait_until
 from tests.support.watched import WatchedCluster
-
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 def check_output(output: Path, expected: Path, *, any_order: bool) -> None:
@@ -53,14 +50,8 @@ def check_no_files(cluster: WatchedCluster, output: Path) -> None:
     _check_empty(left, "files")
 
 
-def adopt_orphans() -> None:
-    """Make what outlives a killed node a child of this process, so that none goes unseen."""
-    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
-        raise OSError(ctypes.get_errno(), "cannot adopt orphaned processes")
-
-
 def check_no_processes() -> None:
-    """Call it once every process that was started on purpose has been waited for."""
+    """Needs `adopt_orphans`. Call it once all that was started on purpose has been waited for."""
 
     def left() -> list[psutil.Process]:
         children = psutil.Process().children()

@@ -1,0 +1,6 @@
+import time
+
+
+def mapper(offset, line):
+    time.sleep(float(line))
+    yield offset, line
