@@ -1,0 +1,9 @@
+from typing import Any
+
+from peermr.core.plain.text_writing import Shape
+
+def text_lines(keys: list[Any], values: list[Any]) -> bytes | None: ...
+def jsonl_lines(keys: list[Any], values: list[Any], keyless: bool) -> bytes | None: ...
+def csv_lines(
+    keys: list[Any], values: list[Any], key_shape: Shape, value_shape: Shape
+) -> bytes | None: ...

@@ -1,0 +1,271 @@
+"""Batches of plain pairs as lines of UTF-8. plain/text_writing.py has the rules."""
+
+from cpython.conversion cimport PyOS_double_to_string
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.mem cimport PyMem_Free
+from cpython.unicode cimport PyUnicode_DATA
+from libc.math cimport isfinite
+from libc.stdint cimport uint8_t
+from libc.string cimport memchr, strlen
+
+from peermr.core.compiled.memory cimport Arena, Span, bytes_of, put, put_byte, release, span_of
+
+import json
+
+from peermr.core.plain import text_writing as rules
+from peermr.core.plain.text_writing import NotPlain, check_lengths
+
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_COMPACT_ASCII(object text)
+    const int Py_DTSF_ADD_DOT_0
+
+
+cdef int MAX_DEPTH = rules.MAX_DEPTH
+cdef tuple JSON_ESCAPES = tuple([json.dumps(chr(code))[1:-1].encode() for code in range(128)])
+
+
+def text_lines(list keys not None, list values not None):
+    cdef bint has_keys = any([key is not None for key in keys])
+    cdef bint has_values = not has_keys or any([value is not None for value in values])
+    return TextLines(has_keys, has_values).join(keys, values)
+
+
+def jsonl_lines(list keys not None, list values not None, bint keyless):
+    return JsonLines(keyless).join(keys, values)
+
+
+def csv_lines(list keys not None, list values not None, key_shape, value_shape):
+    return CsvLines(key_shape, value_shape).join(keys, values)
+
+
+cdef class LineJoiner:
+    cdef Arena out
+
+    def __dealloc__(self):
+        release(&self.out)
+
+    def join(self, list keys, list values):
+        check_lengths(keys, values)
+        try:
+            for i in range(len(keys)):
+                self.put_pair(keys[i], values[i])
+                put_byte(&self.out, c'\n')
+        except ValueError:
+            return None
+        return bytes_of(Span(self.out.data, self.out.size))
+
+    cdef int put_pair(self, key, value) except -1:
+        raise NotImplementedError
+
+
+cdef class TextLines(LineJoiner):
+    cdef bint has_keys, has_values
+
+    def __init__(self, has_keys, has_values):
+        self.has_keys, self.has_values = has_keys, has_values
+
+    cdef int put_pair(self, key, value) except -1:
+        if self.has_keys:
+            self.put_field(key, self.has_values)
+        if self.has_keys and self.has_values:
+            put_byte(&self.out, c'\t')
+        if self.has_values:
+            self.put_field(value, False)
+        return 0
+
+    cdef int put_field(self, item, bint before_tab) except -1:
+        if item is None:
+            raise NotPlain
+        if type(item) is not str:
+            return put_json(&self.out, item, 0)
+        cdef Span text
+        _owner = as_utf8(item, &text)
+        if text.size and text.data[0] == c'"':
+            raise NotPlain
+        if holds(text, c'\n') or holds(text, c'\r') or (before_tab and holds(text, c'\t')):
+            raise NotPlain
+        return put(&self.out, text.data, text.size)
+
+
+cdef class JsonLines(LineJoiner):
+    cdef bint keyless
+
+    def __init__(self, keyless):
+        self.keyless = keyless
+
+    cdef int put_pair(self, key, value) except -1:
+        if self.keyless and key is None:
+            return put_json(&self.out, value, 0)
+        put_ascii(&self.out, b'{"key": ')
+        put_json(&self.out, key, 0)
+        put_ascii(&self.out, b', "value": ')
+        put_json(&self.out, value, 0)
+        return put_byte(&self.out, c'}')
+
+
+cdef class CsvLines(LineJoiner):
+    cdef object key_shape, value_shape
+
+    def __init__(self, key_shape, value_shape):
+        self.key_shape, self.value_shape = key_shape, value_shape
+
+    cdef int put_pair(self, key, value) except -1:
+        cdef size_t start = self.out.size
+        self.put_cells(key, self.key_shape)
+        self.put_cells(value, self.value_shape)
+        if self.out.size - start < 2:  # no cell, or one that is empty
+            raise NotPlain
+        self.out.size -= 1  # the last comma
+        return 0
+
+    cdef int put_cells(self, item, shape) except -1:
+        if type(shape) is list:
+            if type(item) is not dict or len(<dict>item) != len(<list>shape):
+                raise NotPlain
+            for name in <list>shape:
+                self.put_cell((<dict>item).get(name, NotPlain))  # which no cell can be
+        elif type(item) is list or type(item) is tuple:
+            if len(item) != <Py_ssize_t>shape:
+                raise NotPlain
+            for member in item:
+                self.put_cell(member)
+        elif <Py_ssize_t>shape == 1:
+            self.put_cell(item)
+        elif <Py_ssize_t>shape != 0 or item is not None:
+            raise NotPlain
+        return 0
+
+    cdef int put_cell(self, item) except -1:
+        """The cell, and a comma."""
+        if type(item) is str:
+            self.put_text(item)
+        elif item is not None:
+            put_scalar(&self.out, item)
+        return put_byte(&self.out, c',')
+
+    cdef int put_text(self, str item) except -1:
+        if may_need_guard(item):
+            raise NotPlain
+        cdef Span text
+        _owner = as_utf8(item, &text)
+        cdef size_t i
+        for i in range(text.size):
+            if text.data[i] in b',"\r\n':
+                _owner = as_utf8('"' + item.replace('"', '""') + '"', &text)
+                break
+        return put(&self.out, text.data, text.size)
+
+
+cdef bint may_need_guard(str cell) except -1:
+    # Only a few first characters can begin a match, and ruling out the rest here spares the call.
+    if not cell:
+        return False
+    cdef Py_UCS4 first = cell[0]
+    if first not in "'=+-@" and not first.isspace():
+        return False
+    return rules.MAY_NEED_GUARD.match(cell) is not None
+
+
+cdef int put_json(Arena* out, item, int depth) except -1:
+    cdef const char* separator = b""
+    if depth > MAX_DEPTH:
+        raise NotPlain
+    if type(item) is str:
+        return put_json_string(out, item)
+    if type(item) is dict:
+        put_byte(out, c'{')
+        for name, member in (<dict>item).items():
+            if type(name) is not str:
+                raise NotPlain
+            put_ascii(out, separator)
+            put_json_string(out, name)
+            put_ascii(out, b": ")
+            put_json(out, member, depth + 1)
+            separator = b", "
+        return put_byte(out, c'}')
+    if type(item) is list or type(item) is tuple:
+        put_byte(out, c'[')
+        for member in item:
+            put_ascii(out, separator)
+            put_json(out, member, depth + 1)
+            separator = b", "
+        return put_byte(out, c']')
+    return put_scalar(out, item)
+
+
+cdef int put_json_string(Arena* out, str item) except -1:
+    cdef Span text, escape
+    _owner = as_utf8(item, &text)
+    cdef size_t i, written = 0
+    cdef uint8_t byte
+    put_byte(out, c'"')
+    for i in range(text.size):
+        byte = text.data[i]
+        if byte < 0x20 or byte == c'"' or byte == c'\\':
+            escape = span_of(JSON_ESCAPES[byte])
+            put(out, text.data + written, i - written)
+            put(out, escape.data, escape.size)
+            written = i + 1
+    put(out, text.data + written, text.size - written)
+    return put_byte(out, c'"')
+
+
+cdef int put_scalar(Arena* out, item) except -1:
+    if type(item) is int:
+        return put_int(out, item)
+    if type(item) is float and isfinite(<double>item):
+        return put_float(out, item)
+    if item is None:
+        return put_ascii(out, b"null")
+    if item is True:
+        return put_ascii(out, b"true")
+    if item is False:
+        return put_ascii(out, b"false")
+    raise NotPlain
+
+
+cdef int put_int(Arena* out, item) except -1:
+    cdef int overflow
+    cdef long long number = PyLong_AsLongLongAndOverflow(item, &overflow)
+    if overflow:
+        many_digits = str(item).encode()
+        return put_ascii(out, many_digits)
+    cdef unsigned long long rest = -<unsigned long long>number if number < 0 else number
+    cdef char[20] digits  # enough for the lowest number and its sign
+    cdef int first = 20
+    while rest or first == 20:
+        first -= 1
+        digits[first] = c'0' + rest % 10
+        rest //= 10
+    if number < 0:
+        first -= 1
+        digits[first] = c'-'
+    return put(out, &digits[first], 20 - first)
+
+
+cdef int put_float(Arena* out, double number) except -1:
+    cdef char* text = PyOS_double_to_string(number, c'r', 0, Py_DTSF_ADD_DOT_0, NULL)
+    try:
+        return put_ascii(out, text)
+    finally:
+        PyMem_Free(text)
+
+
+cdef inline int put_ascii(Arena* out, const char* text) except -1:
+    return put(out, text, strlen(text))
+
+
+cdef inline bint holds(Span text, char byte) noexcept:
+    return memchr(text.data, byte, text.size) != NULL
+
+
+cdef inline object as_utf8(str text, Span* span):
+    """Points the span at the text's UTF-8, and returns the object that owns those bytes."""
+    # Python's own call for this would keep a second copy inside the user's string.
+    if PyUnicode_IS_COMPACT_ASCII(text):
+        span[0] = Span(<const uint8_t*>PyUnicode_DATA(text), len(text))
+        return text
+    cdef bytes encoded = text.encode()
+    span[0] = span_of(encoded)
+    return encoded
