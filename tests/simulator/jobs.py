@@ -15,6 +15,8 @@ class JobPlan:
     maps: int = 4
     reducers: tuple[int, ...] = (2,)  # for each step; 0 makes it map-only
     sampled: tuple[int, ...] = ()  # the steps with a sampling stage
+    shares: int = 1  # maps for each part of the step before; with no reducer, they are joined
+    split_bytes: int = BLOCK_BYTES
     random: tuple[str, ...] = ()  # the kinds of task that come out differently each time
     task_seconds: float = 0.2
     output: str | None = None
@@ -24,7 +26,7 @@ class JobPlan:
     detach: bool = False
     max_parallel: int | None = None
     task_timeout_seconds: float | None = None
-    # Given the machine and the attempt: None, "raise", "die", "hang", "bad input" or "poison".
+    # Given the machine and the attempt: None, "raise", "die", "hang", "bad input", "store" or "poison".
     mishap: Callable = lambda machine, attempt: None
 
 
@@ -63,7 +65,8 @@ class FakeJob:
     def make_spec(self, now):
         plan = self.plan
         source = Source("/in", plan.maps * BLOCK_BYTES, "1", blocks=self.input_blocks or None)
-        splits = [(Split(0, n * BLOCK_BYTES, (n + 1) * BLOCK_BYTES),) for n in range(plan.maps)]
+        starts = range(0, source.size, BLOCK_BYTES)
+        splits = [(Split(0, start, start + plan.split_bytes),) for start in starts]
         self.spec = JobSpec(
             self.id,
             self.id,
@@ -103,6 +106,8 @@ class FakeJob:
                 due = (maps, ())
                 if datum.kind == "map":
                     due = inputs[datum.index :: stage.maps], samples
+                    if 0 < len(inputs) < stage.maps:
+                        due = (inputs[datum.index * len(inputs) // stage.maps],), samples
                 assert (datum.inputs, datum.samples) == due, f"{datum} read the wrong input"
                 assert datum.counters == counters, f"{datum} saw another run's counters"
                 if not stage.sampling:
@@ -127,12 +132,14 @@ class FakeJob:
 
 
 def _stages(plan):
-    maps = plan.maps
+    inputs = plan.maps
     for step, reducers in enumerate(plan.reducers):
         if step in plan.sampled and reducers > 1:
-            yield Stage(step, min(maps, 2), 0, sampling=True)
-        yield Stage(step, maps, reducers)
-        maps = reducers or maps
+            yield Stage(step, min(inputs, 2), 0, sampling=True)
+        maps = inputs * plan.shares if step else inputs
+        joins = not reducers and maps > inputs
+        yield Stage(step, maps, inputs if joins else reducers, joins=joins)
+        inputs = reducers or inputs
 
 
 def blocks_of(content):

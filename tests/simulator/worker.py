@@ -12,7 +12,7 @@ from tests.simulator.jobs import blocks_of, content_of
 CORRUPT = b"corrupt"
 HANG_SECONDS = 1e6
 
-_BLAME = {"raise": "raised", "die": "died", "bad input": "input"}
+_BLAME = {"raise": "raised", "die": "died", "bad input": "input", "store": "store"}
 
 
 class SimulatedWorker:

@@ -3,9 +3,10 @@
 Attempts go on during an election. The next coordinator learns of them from the report.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from peermr_protocol import events
+from peermr_protocol import events, timing
 from peermr_protocol.cluster.ledger import Ledger
 from peermr_protocol.context import LOCAL, Context
 from peermr_protocol.events import LinkId
@@ -25,13 +26,15 @@ from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.wire import PeerError
 
 _StageKey = tuple[str, int, str]  # job, stage, basis
+_REPORTED_SKIPS = 1000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Running:
     order: Order
     since: float
     locations: tuple[Location, ...]
+    then: list[Order]  # the maps that wait for this attempt's slot
 
 
 class Executor:
@@ -57,12 +60,14 @@ class Executor:
             gathering.restart()
         # The new coordinator orders its own surveys and commits. They are safe to repeat.
         self._running = {id: r for id, r in self._running.items() if r.order.attempt.takes_slot}
+        for each in self._running.values():
+            each.then.clear()  # it does not know of these, and hands them out again
         running = tuple(
             messages.RunningAttempt(r.order.attempt, self._context.now - r.since, r.order.digest)
             for r in self._running.values()
         )
         gatherings = tuple(gathering.attempt for gathering in self._gathering.values())
-        outputs, receipts = tuple(self._outputs.values()), tuple(self._receipts.values())
+        outputs, receipts = tuple(self._outputs.values()), tuple(self._reportable_receipts())
         blocks, lost = tuple(self._blocks), self._crash_log.lost
         self.tell(messages.Report(running, gatherings, outputs, receipts, blocks, lost))
 
@@ -84,13 +89,16 @@ class Executor:
 
     def on_order(self, message: messages.ToNode) -> None:
         match message:
-            case messages.Run(order):
-                self._run(order)
+            case messages.Run(order, then):
+                self._run(order, then)
             case messages.Gather(attempt):
                 self._gather(attempt)
             case messages.Locations():
                 self._on_locations(message)
             case messages.Drop(attempts):
+                dropped = set(attempts)
+                for running in self._running.values():
+                    running.then = [o for o in running.then if o.attempt.id not in dropped]
                 for attempt_id in attempts:
                     self._drop(attempt_id)
             case messages.Keep(blocks, receipts):
@@ -104,6 +112,9 @@ class Executor:
             self._fetch(gathering)
         for running in self._running.values():
             attempt = running.order.attempt
+            if running.then and self._context.now - running.since > 2 * timing.BATCH_SECONDS:
+                self.tell(messages.Returned(tuple(order.attempt.id for order in running.then)))
+                running.then.clear()
             limit = self._ledger.specs[attempt.job].task_timeout_seconds
             if limit and attempt.takes_slot and self._context.now - running.since > limit:
                 cause = f"the task ran longer than --task-timeout ({limit:g} s)"
@@ -127,6 +138,7 @@ class Executor:
             spoiled = running.locations[result.map_index : result.map_index + 1]
             self.tell(messages.Unfetchable(attempt, spoiled, "missing"))
         self.tell(messages.Ended(attempt, result))
+        self._run_next(running)
 
     def on_fetch_ended(self, event: events.FetchEnded) -> None:
         gathering = self._gathering.get(event.attempt)
@@ -160,6 +172,13 @@ class Executor:
         self._locations = {key: at for key, at in self._locations.items() if key[0] != job}
         self._crash_log.end_job(job)
 
+    def _reportable_receipts(self) -> Iterator[Receipt]:
+        """Long lists of skipped records are left for the survey, so that a report stays small."""
+        for receipt in self._receipts.values():
+            is_long = len(receipt.tally.skipped) + len(receipt.map_tally.skipped) > _REPORTED_SKIPS
+            if not (is_long and self._ledger.specs[receipt.attempt.job].claim_visible):
+                yield receipt
+
     def _spec(self, attempt: Attempt) -> JobSpec | None:
         """None for a job that has ended here, which the coordinator is about to learn."""
         spec = self._ledger.specs.get(attempt.job)
@@ -167,8 +186,16 @@ class Executor:
             raise PeerError(f"job {spec.id} has no task {attempt.task}")
         return spec
 
-    def _run(self, order: Order) -> None:
+    def _run_next(self, ended: _Running) -> None:
+        if ended.then:
+            self._start(ended.then[0], (), ended.then[1:])
+
+    def _run(self, order: Order, then: tuple[Order, ...]) -> None:
         attempt = order.attempt
+        for later in (each.attempt for each in then):
+            if (later.job, later.kind, attempt.kind) != (attempt.job, "map", "map"):
+                raise PeerError("only maps of one job run in a batch")
+            self._spec(later)
         spec = self._spec(attempt)
         if spec is None:
             return
@@ -181,9 +208,13 @@ class Executor:
                 self._abandon(attempt, Failure("region", "a map output was replaced"))
                 return
             locations = self._gathering.pop(attempt.id).locations()
-        self._running[attempt.id] = _Running(order, self._context.now, locations)
+        self._start(order, locations, list(then))
+
+    def _start(self, order: Order, locations: tuple[Location, ...], then: list[Order]) -> None:
+        attempt = order.attempt
+        self._running[attempt.id] = _Running(order, self._context.now, locations, then)
         self._note_running(attempt.job)
-        self._context.emit(events.StartAttempt(spec, order, locations))
+        self._context.emit(events.StartAttempt(self._ledger.specs[attempt.job], order, locations))
 
     def _note_running(self, job: str) -> None:
         self._crash_log.note(job, (running.order.attempt for running in self._running.values()))
@@ -229,6 +260,7 @@ class Executor:
         if running := self._running.pop(attempt_id, None):
             self._context.emit(events.DropAttempt(running.order.attempt))
             self._note_running(running.order.attempt.job)
+            self._run_next(running)
         elif gathering := self._gathering.pop(attempt_id, None):
             self._context.emit(events.DropAttempt(gathering.attempt))
         elif output := self._outputs.pop(attempt_id, None):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from peermr_protocol.records.spec import Address, Count, Id, JobSpec, Notes, Record
+from peermr_protocol.records.spec import Address, Count, Id, JobSpec, Layout, Notes, Record
 
 # A survey reads a job's decision and receipts; a commit decides and publishes.
 TaskKind = Literal["map", "reduce", "survey", "commit"]
@@ -65,6 +65,7 @@ class Part(Record, frozen=True):
     records: Count = 0
     blocks: tuple[Id, ...] = ()  # its content, when the nodes cannot see the claim
     version: str = ""  # the store's stamp on the staged file, which changes when the file does
+    layout: Layout | None = None
 
 
 class MapOutput(Record, frozen=True, tag=True):
@@ -169,3 +170,5 @@ class Order(Record, frozen=True):
     map_tally: Tally = Tally()  # reduce: for the receipt
     verdict: Verdict | None = None  # commit
     decision_only: bool = False  # survey: leave the receipts unread
+    shuffled_bytes: Count = 0  # reduce: for all the reducers together
+    has_keys: bool = False  # some pair of the step before has a key that is not None

@@ -9,6 +9,8 @@ decision file of its own.
 import hashlib
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from peermr_protocol.records.attempts import (
     Attempt,
     Counters,
@@ -18,6 +20,7 @@ from peermr_protocol.records.attempts import (
     Part,
     Receipt,
     SkippedRecord,
+    StepTotals,
     Tally,
     Verdict,
 )
@@ -31,10 +34,12 @@ class Basis(Record, frozen=True):
     tally: Tally = Tally()
     parts: tuple[Part, ...] = ()
     samples: tuple[Part, ...] = ()
+    steps: tuple[StepTotals, ...] = ()
+    has_keys: bool = False
 
     def verdict(self) -> Verdict:
         """The job's success, once every stage has been passed."""
-        return Verdict("succeeded", self.parts, self.tally)
+        return Verdict("succeeded", self.parts, self.tally, steps=self.steps)
 
 
 class MapTotals(Record, frozen=True):
@@ -83,24 +88,52 @@ def advance(basis: Basis, stage: Stage, receipts: Sequence[Receipt]) -> Basis:
     parts = tuple(receipt.part for receipt in receipts)
     checksums = [part.sha256 for part in parts]
     if stage.sampling:
-        return Basis(digest_of([basis.id, *checksums]), basis.tally, basis.parts, parts)
+        return replace(basis, id=digest_of([basis.id, *checksums]), samples=parts)
     tally = add_tallies([basis.tally, receipts[0].map_tally, *(r.tally for r in receipts)])
-    return Basis(digest_of([basis.id, ascii(tally.counters), *checksums]), tally, parts)
+    totals = StepTotals(
+        sum(part.records for part in parts),
+        sum(part.size for part in parts),
+        0 if stage.joins else receipts[0].map_tally.shuffle_bytes,
+        max(receipt.finished_at for receipt in receipts),
+    )
+    basis_id = digest_of([basis.id, ascii(tally.counters), *checksums])
+    has_keys = any(part.layout and part.layout.keyless < part.records for part in parts)
+    return Basis(basis_id, tally, parts, steps=(*basis.steps, totals), has_keys=has_keys)
+
+
+def input_of_map(basis: Basis, stage: Stage, index: int) -> tuple[Part, int, int]:
+    """The part that a map of a later step reads, and the start and end of its share of that."""
+    shares = stage.maps // len(basis.parts)
+    part, share = basis.parts[index // shares], index % shares
+    return part, part.size * share // shares, part.size * (share + 1) // shares
 
 
 def map_order(spec: JobSpec, basis: Basis, attempt: Attempt) -> Order:
-    parts = basis.parts[attempt.index :: spec.stages[attempt.stage].maps]
-    return Order(attempt, basis.tally.counters, parts, basis.samples)
+    stage = spec.stages[attempt.stage]
+    order = Order(attempt, basis.tally.counters, samples=basis.samples, has_keys=basis.has_keys)
+    if not 0 < len(basis.parts) < stage.maps:
+        return replace(order, parts=basis.parts[attempt.index :: stage.maps])
+    part, start, end = input_of_map(basis, stage, attempt.index)
+    return replace(order, parts=(part,), part_range=(start, end))
 
 
 def map_totals(outputs: Sequence[MapOutput]) -> MapTotals:
     """`outputs` has one output of each of the stage's maps, in order."""
     assert [output.attempt.index for output in outputs] == list(range(len(outputs)))
     digest = digest_of(output.digest for output in outputs)
-    return MapTotals(digest, add_tallies(output.tally for output in outputs))
+    tally = add_tallies(output.tally for output in outputs)
+    shuffle_bytes = sum(sum(output.heat) for output in outputs)
+    return MapTotals(digest, replace(tally, shuffle_bytes=shuffle_bytes))
 
 
 def reduce_order(basis: Basis, attempt: Attempt, maps: MapTotals) -> Order:
     # The maps' tally may be large, so only the first reducer carries it into its receipt.
     map_tally = Tally() if attempt.index else maps.tally
-    return Order(attempt, basis.tally.counters, digest=maps.digest, map_tally=map_tally)
+    return Order(
+        attempt,
+        basis.tally.counters,
+        digest=maps.digest,
+        map_tally=map_tally,
+        shuffled_bytes=maps.tally.shuffle_bytes,
+        has_keys=basis.has_keys,
+    )

@@ -6,6 +6,8 @@ from peermr_protocol.records.attempts import Verdict
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import JobStatus, Progress
 
+LISTED_SKIPS = 100
+
 
 def initial_status(spec: JobSpec) -> JobStatus:
     steps = [stage for stage in spec.stages if not stage.sampling]
@@ -18,8 +20,8 @@ def initial_status(spec: JobSpec) -> JobStatus:
         output_format=spec.output_format,
         steps=len(steps),
         maps=Progress(sum(step.maps for step in steps)),
-        shuffle=Progress(sum(step.maps * step.reducers for step in steps)),
-        reduces=Progress(sum(step.reducers for step in steps)),
+        shuffle=Progress(sum(step.maps * step.users_reducers for step in steps)),
+        reduces=Progress(sum(step.users_reducers for step in steps)),
     )
 
 
@@ -29,6 +31,11 @@ def ended_status(job: JobStatus, verdict: Verdict, finished_at: float | None) ->
     def final(progress: Progress) -> Progress:
         return Progress(progress.total, progress.total if succeeded else progress.done)
 
+    if succeeded:
+        job = replace(job, tally=verdict.tally, unlisted_skips=0)
+    if verdict.steps:
+        shuffle_bytes = sum(step.shuffle_bytes for step in verdict.steps)
+        job = replace(job, finished_steps=verdict.steps, shuffle_bytes=shuffle_bytes)
     return replace(
         job,
         state=verdict.state,
@@ -37,10 +44,17 @@ def ended_status(job: JobStatus, verdict: Verdict, finished_at: float | None) ->
         maps=final(job.maps),
         shuffle=final(job.shuffle),
         reduces=final(job.reduces),
-        tally=verdict.tally if succeeded else job.tally,
         output_bytes=sum(part.size for part in verdict.parts),
         output_records=sum(part.records for part in verdict.parts),
         failure=verdict.failure,
         offer=None,
         missing_blocks=(),
+        waiting_for=None,
     )
+
+
+def with_few_skips(job: JobStatus) -> JobStatus:
+    """The status as a ledger keeps it: every node stores that, and sends it to each that joins."""
+    listed = job.tally.skipped[:LISTED_SKIPS]
+    unlisted = job.skipped_records - len(listed)
+    return replace(job, tally=replace(job.tally, skipped=listed), unlisted_skips=unlisted)

@@ -9,7 +9,7 @@ from peermr_protocol.context import Context
 from peermr_protocol.records import messages
 from peermr_protocol.records.attempts import HEAT_COLUMNS, Attempt, Failure, MapOutput
 from peermr_protocol.records.spec import JobSpec, Stage
-from peermr_protocol.records.status import AttemptCounts, AttemptRecord, Skew
+from peermr_protocol.records.status import AttemptCounts, AttemptRecord, IdleSlots, Skew
 from peermr_protocol.scheduler.node_table import Work
 
 Ending = Literal["won", "stopped", "failed", "lost"]
@@ -17,19 +17,22 @@ Ending = Literal["won", "stopped", "failed", "lost"]
 # A reducer is named as skewed when it gets this many times the median, and enough to matter.
 _SKEW_FACTOR = 3
 _SKEW_BYTES = 1 << 20
+# Idle slots are not worth a mention beside tasks that are quicker than this.
+_IDLE_SECONDS = 2.0
 
 
 class AttemptHistory:
     def __init__(self, context: Context, spec: JobSpec) -> None:
         self._context = context
         self._job = spec.id
-        self._shapes = {s.step: (s.maps, s.reducers) for s in spec.stages if not s.sampling}
+        self._shapes = {s.step: (s.maps, s.users_reducers) for s in spec.stages if not s.sampling}
         self._ended: deque[AttemptRecord] = deque(maxlen=timing.KEPT_ATTEMPTS)
         self._cursor = 0
         self._heat: dict[int, list[list[int]]] = {}
         self._reducer_sizes: dict[int, dict[str, int]] = {}
         self._counts: Counter[str] = Counter()
-        self.shuffle_bytes = 0
+        self._idle_seconds = 0.0
+        self.idle: IdleSlots | None = None
 
     def on_start(self, work: Work) -> None:
         self._counts.update(started=1, backups=int(work.backup))
@@ -39,6 +42,9 @@ class AttemptHistory:
             self._add(self._record(work, ending, failure))
             if ending in ("failed", "lost"):
                 self._counts[ending] += 1
+
+    def on_never_started(self) -> None:
+        self._counts["started"] -= 1
 
     def on_found(self, node: str, output: MapOutput) -> None:
         """A map that finished before this coordinator's time."""
@@ -57,7 +63,12 @@ class AttemptHistory:
         row = rows[output.attempt.index * len(rows) // stage.maps]
         for column, size in enumerate(output.heat[: len(row)]):
             row[column] += size
-        self.shuffle_bytes += sum(output.heat)
+
+    def on_phase_ended(self, found: IdleSlots) -> None:
+        if found.tasks < found.slots and found.seconds >= _IDLE_SECONDS:
+            idle_seconds = found.seconds * (found.slots - found.tasks)
+            if idle_seconds > self._idle_seconds:
+                self.idle, self._idle_seconds = found, idle_seconds
 
     def on_gathered(self, attempt: Attempt, size: int) -> None:
         self._reducer_sizes.setdefault(attempt.stage, {})[attempt.task] = size
@@ -75,7 +86,9 @@ class AttemptHistory:
 
     def detail(self, cursor: int, work: list[Work]) -> messages.Detail:
         newest = list(islice(reversed(self._ended), max(self._cursor - cursor, 0)))
-        running = tuple(self._record(w, "running") for w in work if w.takes_slot)
+        running = tuple(
+            self._record(w, "running") for w in work if w.takes_slot and not w.is_waiting
+        )
         heat = {step: tuple(map(tuple, rows)) for step, rows in self._heat.items()}
         ended = tuple(reversed(newest))
         return messages.Detail(self._job, self._cursor, ended, running, heat, self._shapes)

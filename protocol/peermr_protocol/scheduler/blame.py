@@ -4,7 +4,12 @@ A task is charged for its own failures, and the job fails when a task's charge p
 A node is benched when it cannot run the job at all, and the job fails when every node is. A node
 is only avoided when its map outputs or blocks cause trouble: that may pass, or be another node's
 fault, so avoided nodes are used again when no others are left.
+
+A store that does not answer is nobody's fault. Nodes back off, and the job fails only when one
+task has been without an answer for `timing.STORE_PATIENCE_SECONDS`.
 """
+
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -21,7 +26,11 @@ class JobBlame:
         self.benched: dict[str, Failure] = {}
         self._avoided: dict[str, str] = {}  # each with the reason
         self._back_off_until: dict[str, float] = {}
+        self._store_waits: dict[str, float] = {}  # by node: its last wait for a store, in seconds
+        self._has_finished: set[str] = set()  # the nodes that have finished any attempt
+        self._damage_reports = 0
         self._all_benched_since: float | None = None
+        self.unanswered: Failure | None = None  # from a store, since a task last finished
 
     def may_work(self, member: Member) -> bool:
         return member.address not in self.benched and member.address not in self._avoided
@@ -40,8 +49,8 @@ class JobBlame:
         if self.has_others(member.address):
             self._avoided[member.address] = reason
 
-    def back_off(self, member: Member) -> None:
-        self._back_off_until[member.address] = self._nodes.context.now + timing.BLOCK_RETRY_SECONDS
+    def back_off(self, member: Member, seconds: float) -> None:
+        self._back_off_until[member.address] = self._nodes.context.now + seconds
 
     def is_backing_off(self, member: Member) -> bool:
         return self._nodes.context.now < self._back_off_until.get(member.address, 0.0)
@@ -56,11 +65,39 @@ class JobBlame:
 
     def charge(self, task: ScheduledTask, member: Member, failure: Failure) -> None:
         task.charge += 2 if failure.blame in ("raised", "timeout") else 1
-        if member.address not in task.failed_on:
-            task.failed_on += (member.address,)
-        tried_enough = len(task.failed_on) > 1 or not self.has_others(member.address)
+        tried_enough = self._note_failure(task, member)
         if failure.blame == "input" or (task.charge >= timing.MAX_CHARGE and tried_enough):
             self.fail(failure)
+
+    def on_finished(self, member: Member, attempt: Attempt) -> None:
+        self._has_finished.add(member.address)
+        if attempt.takes_slot:  # a survey says nothing about the input's store
+            self._store_waits.pop(member.address, None)
+            self.unanswered = None
+
+    def on_unanswered(self, task: ScheduledTask, member: Member, failure: Failure) -> None:
+        now, node = self._nodes.context.now, member.address
+        self.unanswered = failure
+        if not self.is_backing_off(member):  # the node's other slots fail at about the same time
+            doubled = max(2 * self._store_waits.get(node, 0.0), timing.FIRST_BACK_OFF_SECONDS)
+            self._store_waits[node] = min(doubled, timing.MAX_BACK_OFF_SECONDS)
+            self.back_off(member, self._store_waits[node])
+        tried_enough = self._note_failure(task, member)
+        if task.unanswered_since is None:
+            task.unanswered_since = now
+        if now - task.unanswered_since < timing.STORE_PATIENCE_SECONDS:
+            return
+        able = (m.address for m in self._nodes.members.values() if self.may_work(m))
+        if node not in self._has_finished and not self._has_finished.isdisjoint(able):
+            self.bench(member, failure)  # it may be only this node that cannot reach the store
+        elif tried_enough:
+            self.fail(failure)
+
+    def count_damaged_parts(self, failure: Failure) -> None:
+        self._damage_reports += 1
+        if self._damage_reports >= timing.MAX_DAMAGED_OUTPUTS:
+            cause = f"{failure.message} (parts were made again {self._damage_reports - 1} times)"
+            self.fail(replace(failure, message=cause))
 
     def count_loss(self, task: ScheduledTask, attempt: Attempt) -> None:
         if attempt.id not in task.losses:
@@ -75,7 +112,7 @@ class JobBlame:
             cause = f"its output went missing or failed its checksum {task.damaged_outputs} times"
             self.fail(Failure("region", cause, task=attempt.task))
 
-    def check_nodes_left(self, *, others_absent: bool) -> Failure | None:
+    def check_nodes_left(self, *, others_absent: Callable[[], bool]) -> Failure | None:
         """Returns the job's failure if every node is benched, and no absent one may return."""
         members = self._nodes.members
         if self._avoided and not any(map(self.may_work, members.values())):
@@ -87,7 +124,13 @@ class JobBlame:
         now = self._nodes.context.now
         if self._all_benched_since is None:
             self._all_benched_since = now
-        if others_absent and now - self._all_benched_since < timing.GRACE_SECONDS:
+        if others_absent() and now - self._all_benched_since < timing.GRACE_SECONDS:
             return None
         failure = next(iter(self.benched.values()))
         return replace(failure, message=f"{failure.message} (no node is left that can run the job)")
+
+    def _note_failure(self, task: ScheduledTask, member: Member) -> bool:
+        """Returns whether the task has now failed on two nodes, or on the only one."""
+        if member.address not in task.failed_on:
+            task.failed_on += (member.address,)
+        return len(task.failed_on) > 1 or not self.has_others(member.address)

@@ -1,6 +1,6 @@
 """Which nodes hold which blocks, and the copying that keeps enough of each."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from peermr_protocol import timing
 from peermr_protocol.records import messages
@@ -87,7 +87,10 @@ class BlockIndex:
 def main_block(spec: JobSpec, index: int) -> str | None:
     """The block in the middle of a first-step map's largest split: where that map should run."""
     split = max(spec.splits[index], key=lambda split: split.end - split.start, default=None)
-    blocks = spec.sources[split.source].blocks if split else None
-    if split is None or not blocks:
+    if split is None:
         return None
-    return blocks[min((split.start + split.end) // 2 // BLOCK_BYTES, len(blocks) - 1)]
+    return middle_block(spec.sources[split.source].blocks, split.start, split.end)
+
+
+def middle_block(blocks: Sequence[str] | None, start: int, end: int) -> str | None:
+    return blocks[min((start + end) // 2 // BLOCK_BYTES, len(blocks) - 1)] if blocks else None

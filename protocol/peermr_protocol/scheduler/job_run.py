@@ -1,7 +1,8 @@
 """One job's way: survey what is already there, run the stages in turn, and commit a verdict."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+from peermr_protocol import timing
 from peermr_protocol.records import messages
 from peermr_protocol.records.attempts import (
     AttemptResult,
@@ -11,7 +12,6 @@ from peermr_protocol.records.attempts import (
     Survey,
     Verdict,
 )
-from peermr_protocol.records.lineage import one_skip_too_many
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.scheduler.attempt_history import AttemptHistory
 from peermr_protocol.scheduler.blame import JobBlame
@@ -36,6 +36,8 @@ class JobRun:
         self._survey = StoreTask(nodes, spec.id, "survey")
         self._survey_due = spec.claim_visible
         self._surveyed = not spec.claim_visible
+        self._check_claim_at = nodes.context.now + timing.CLAIM_CHECK_SECONDS
+        self._claim_gone_since: float | None = None
         self._given_verdict: Verdict | None = None  # a cancellation, or the stored decision
         self._input_blocks = [block for source in spec.sources for block in source.blocks or ()]
         self._review_due = True
@@ -61,6 +63,13 @@ class JobRun:
             self.verdict if not self.spec.claim_visible or self.commit.failed_everywhere else None
         )
 
+    @property
+    def unanswered(self) -> Failure | None:
+        """The last failure of a store that the job is waiting for."""
+        if self.verdict:
+            return self.commit.unanswered
+        return self.blame.unanswered or self._survey.unanswered
+
     def needed_blocks(self) -> Iterator[str]:
         yield from self._input_blocks
         if not self.spec.claim_visible:
@@ -73,12 +82,11 @@ class JobRun:
     def review_blocks(self, *, parts_too: bool) -> None:
         self._review_due = True
         if parts_too and not self.spec.claim_visible:
-            self.receipts.review()
-            if run := self.run:
-                run.set_receipts(self.receipts.sets(run.number, run.basis.id))
+            self._review_receipts()
 
-    def decide(self, *, others_absent: bool) -> None:
+    def decide(self, *, others_absent: Callable[[], bool]) -> None:
         """Move on to the stage or the verdict that now follows."""
+        now = self._nodes.context.now
         if self._surveyed:
             self.receipts.advance()
         final = self._given_verdict or self._own_verdict()
@@ -88,8 +96,12 @@ class JobRun:
         self.verdict = Verdict("failed", failure=no_node) if no_node else final
         if self.verdict and self.spec.claim_visible:
             self.commit.ensure_running(self.verdict)
+            self._end_if_claim_is_gone(self.verdict, others_absent)
         elif self._survey_due:
-            self._survey.ensure_running()
+            self._survey.ensure_running(decision_only=self._surveyed)
+        elif self.spec.claim_visible and now >= self._check_claim_at:
+            self._check_claim_at = now + timing.CLAIM_CHECK_SECONDS
+            self._survey.ensure_running(decision_only=True)
         if self._review_due:
             self._find_missing_blocks()
 
@@ -125,6 +137,8 @@ class JobRun:
 
     def on_ended(self, work: Work, result: AttemptResult) -> None:
         self._check(work, result)
+        if not isinstance(result, Failure):
+            self.blame.on_finished(work.member, work.attempt)
         run = self.run if self.run and self.run.owns(work.attempt) else None
         if isinstance(result, MapOutput):
             if run:
@@ -140,7 +154,14 @@ class JobRun:
             run.on_failure(work, result)
             # The node may have failed only because staging is gone, which happens when another
             # coordinator has decided the job. A survey finds that decision.
-            self._survey_due |= result.blame == "node" and self.spec.claim_visible
+            self._survey_due |= result.blame in ("node", "claim") and self.spec.claim_visible
+        self._nodes.release(work)
+        if isinstance(result, Failure) and result.blame == "part":
+            self._make_parts_again(result)
+
+    def on_returned(self, work: Work) -> None:
+        if self.run and self.run.owns(work.attempt):
+            self.run.on_returned(work)
         self._nodes.release(work)
 
     def on_late_receipt(self, receipt: Receipt) -> None:
@@ -171,8 +192,38 @@ class JobRun:
                 self.blame.benched.clear()
             for receipt in result.receipts:
                 self.on_late_receipt(receipt)
+        elif failure is not None and failure.blame == "store":
+            if not self._surveyed and self._survey.is_out_of_patience:
+                self.blame.fail(failure)
         elif failure is not None and work.attempt.kind == "survey":
-            self.blame.bench(work.member, failure)
+            # A routine check that fails for another reason says little about the node.
+            self._survey_due |= failure.blame == "claim"
+            if self._survey_due:
+                self.blame.bench(work.member, failure)
+
+    def _end_if_claim_is_gone(self, verdict: Verdict, others_absent: Callable[[], bool]) -> None:
+        """With no claim there is no decision file, and nothing can be published."""
+        failure, now = self.commit.claim_is_gone(), self._nodes.context.now
+        if failure is None:
+            self._claim_gone_since = None
+            return
+        if self._claim_gone_since is None:
+            self._claim_gone_since = now
+        wait_seconds = timing.GRACE_SECONDS if others_absent() else timing.OFFER_SECONDS
+        if now - self._claim_gone_since >= wait_seconds:
+            is_cancelled = verdict.state == "cancelled"
+            self.decided = verdict if is_cancelled else Verdict("failed", failure=failure)
+
+    def _make_parts_again(self, failure: Failure) -> None:
+        # Several attempts may report the same damage, which counts once.
+        if self.receipts.discard(failure.parts) or not failure.parts:
+            self.blame.count_damaged_parts(failure)
+            self._review_receipts()
+
+    def _review_receipts(self) -> None:
+        self.receipts.review()
+        if run := self.run:
+            run.set_receipts(self.receipts.sets(run.number, run.basis.id))
 
     def _add_receipt(self, work: Work | None, receipt: Receipt) -> None:
         if self.receipts.add(receipt) and not self.spec.claim_visible:
@@ -182,11 +233,8 @@ class JobRun:
             self.run.on_receipt(work, receipt)
 
     def _own_verdict(self) -> Verdict | None:
-        skipped = self.receipts.basis.tally.skipped
-        if self.run and self.run.number == self.receipts.passed:
-            skipped += self.run.tally.skipped
-        if failure := one_skip_too_many(skipped, self.spec.skip_bad_records):
-            self.blame.fail(failure)
+        if self.receipts.over_limit:
+            self.blame.fail(self.receipts.over_limit)
         elif self.receipts.passed == len(self.spec.stages):
             return self.receipts.basis.verdict()
         return Verdict("failed", failure=self.blame.fatal) if self.blame.fatal else None
@@ -199,9 +247,7 @@ class JobRun:
         if not old and number is None and self.verdict:
             return
         if old:
-            for task in [*old.maps.active, *old.reduces.active]:
-                for work in list(task.attempts):
-                    old.stop(work)
+            old.close()
         self.placement = None
         if number is not None:
             run = StageRun(self.spec, number, basis, self._nodes, self.blame, self.history)

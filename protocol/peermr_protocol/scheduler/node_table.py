@@ -1,6 +1,6 @@
 """The coordinator's mirror of what each node runs and holds, and the orders that change it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -40,6 +40,11 @@ class Work:
     digest: str | None = None  # of the map outputs that a reducer has
     regions: int = 0
     output: MapOutput | None = None
+    batch: "list[Work] | None" = None  # maps that share one slot: the first runs, the others wait
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.batch is not None and self.batch[0] is not self
 
     @property
     def takes_slot(self) -> bool:
@@ -50,6 +55,7 @@ class NodeTable:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.members: dict[str, Member] = {}
+        self.slots = 0  # of all members
         # The scheduler next offers work to the `freed` nodes, or to all if `work_added` is set.
         self.freed: dict[Member, None] = {}
         self.work_added = False
@@ -57,6 +63,7 @@ class NodeTable:
 
     def add(self, info: NodeInfo, link: LinkId, report: messages.Report) -> Member:
         member = self.members[info.address] = Member(info, link, info.address, report.lost)
+        self.slots += info.slots
         now = self.context.now
         for running in report.running:
             since = now - running.seconds
@@ -70,6 +77,7 @@ class NodeTable:
 
     def remove(self, member: Member) -> None:
         del self.members[member.address]
+        self.slots -= member.info.slots
         self.freed.pop(member, None)
         self._drops.pop(member, None)
         self.work_added = True
@@ -94,6 +102,16 @@ class NodeTable:
         self.send(member, messages.Run(order))
         return self._track(work)
 
+    def run_batch(self, member: Member, orders: Sequence[Order]) -> list[Work]:
+        batch: list[Work] = []
+        for order in orders:
+            work = Work(order.attempt, member, "running", self.context.now, batch=batch)
+            member.work[order.attempt.id] = work
+            batch.append(work)
+        member.busy += 1
+        self.send(member, messages.Run(orders[0], tuple(orders[1:])))
+        return list(batch)
+
     def gather(self, member: Member, attempt: Attempt) -> Work:
         self.send(member, messages.Gather(attempt))
         return self._track(Work(attempt, member, "gathering", self.context.now))
@@ -107,6 +125,12 @@ class NodeTable:
         """Forget work that its node no longer has."""
         member = work.member
         if member.work.pop(work.attempt.id, None) is None:
+            return
+        batch, work.batch = work.batch, None
+        if batch is not None and len(batch) > 1:
+            if batch[0] is work:
+                batch[1].since = self.context.now
+            batch.remove(work)
             return
         if work.takes_slot:
             assert member.busy > 0

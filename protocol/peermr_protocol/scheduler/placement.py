@@ -1,14 +1,15 @@
 """What a stage gives to a node: maps near their blocks, reducer roles, and backup attempts."""
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import Literal
 
 from msgspec.structs import replace
 
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Attempt, Order
-from peermr_protocol.records.lineage import map_order, reduce_order
-from peermr_protocol.scheduler.block_index import BlockIndex, main_block
+from peermr_protocol.records.lineage import input_of_map, map_order, reduce_order
+from peermr_protocol.scheduler.block_index import BlockIndex, main_block, middle_block
 from peermr_protocol.scheduler.node_table import Member, Work
 from peermr_protocol.scheduler.stage_run import StageRun
 from peermr_protocol.scheduler.task_queue import Phase, ScheduledTask
@@ -23,6 +24,7 @@ class Placement:
         self._context = run.nodes.context
         # For each node: from when it may take maps whose input lies on other nodes.
         self._remote_from: dict[str, float] = {}
+        self._has_tiny_maps = all(task.size <= timing.TINY_MAP_BYTES for task in run.maps.tasks)
         self._late_maps: list[ScheduledTask] = []
         self._delayed_reduces: list[ScheduledTask] = []
 
@@ -31,7 +33,8 @@ class Placement:
         if self.run.stage.sampling:
             return ()
         if self.run.stage.step:
-            return self._blocks.holders(next(iter(self.run.basis.parts[task.index].blocks), None))
+            part, start, end = input_of_map(self.run.basis, self.run.stage, task.index)
+            return self._blocks.holders(middle_block(part.blocks, start, end))
         return self._blocks.holders(main_block(self.run.spec, task.index))
 
     def on_tick(self) -> None:
@@ -59,7 +62,7 @@ class Placement:
 
     def start_task(self, member: Member, *, maps_too: bool) -> bool:
         """Give a free slot a task that nobody runs."""
-        if maps_too and self.run.maps.waiting and self.run.needs_maps():
+        if maps_too and self.run.maps.waiting and self.run.needs_maps() and self._wants_slot():
             task = self._next_map(member)
             if task is not None:
                 return self._start_map(member, task)
@@ -73,7 +76,7 @@ class Placement:
         run = self.run
         for task in self._late_maps if maps_too else ():
             if (
-                self._may_back_up(member, task)
+                self._may_back_up(member, run.maps, task)
                 and self._is_late(run.maps, task)
                 and run.needs_maps()
             ):
@@ -85,10 +88,40 @@ class Placement:
                 return self._start_reduce(work)
         if len(reducers) < member.info.slots:
             for task in self._delayed_reduces:
-                if self._may_back_up(member, task) and self._needs_another_node(task):
+                if self._may_back_up(member, run.reduces, task) and self._needs_another_node(task):
                     self._gather(member, task)
                     break
         return False
+
+    def _wants_slot(self) -> bool:
+        """Whether another slot for the maps is worth the start of its worker."""
+        run = self.run
+        if not self._has_tiny_maps or run.stage.sampling:
+            return True
+        is_moving = self._context.now - run.progress_at < timing.BATCH_SECONDS
+        seconds_left = len(run.maps.fresh) * (run.maps.recent_seconds or 0.0)
+        if not is_moving or seconds_left > timing.TINY_PHASE_SECONDS:
+            self._has_tiny_maps, self._nodes.work_added = False, True
+            return True
+        running = sum(not work.is_waiting for task in run.maps.active for work in task.attempts)
+        return running < timing.TINY_MAP_SLOTS
+
+    def _batch(self, member: Member, first: ScheduledTask) -> list[ScheduledTask]:
+        """The maps to hand out for one slot: `first`, and more if they are likely to be quick."""
+        maps, seconds = self.run.maps, self.run.maps.recent_seconds
+        if seconds is None or first not in maps.fresh or self.run.spec.max_parallel is not None:
+            return [first]
+        count = min(int(timing.BATCH_SECONDS / max(seconds, 1e-6)), timing.MAX_BATCH_TASKS)
+        if count < 2:
+            return [first]
+        # Batches shrink towards the end, so that the slots finish together.
+        slots = timing.TINY_MAP_SLOTS if self._has_tiny_maps else self._nodes.slots
+        count = min(count, -(-len(maps.fresh) // (2 * slots)))
+        others = islice((task for task in maps.fresh if task is not first), count - 1)
+        return [
+            first,
+            *(t for t in others if member.address in (self.holders(t) or [member.address])),
+        ]
 
     def _next_map(self, member: Member) -> ScheduledTask | None:
         maps = self.run.maps
@@ -127,12 +160,21 @@ class Placement:
     def _start_map(self, member: Member, task: ScheduledTask) -> bool:
         if task.runs_alone and member.busy:
             return False
+        orders = [self._map_order(member, each) for each in self._batch(member, task)]
+        if len(orders) == 1:
+            self.run.add_attempt(self._start(member, task, orders[0]))
+            return True
+        for work in self._nodes.run_batch(member, orders):
+            self.run.note_start(work)
+            self.run.add_attempt(work)
+        return True
+
+    def _map_order(self, member: Member, task: ScheduledTask) -> Order:
         order = map_order(self.run.spec, self.run.basis, self._attempt("map", task))
         if holders := self.holders(task):
             order = replace(order, holders=holders)
             self.run.history.on_block_map(local=member.address in holders)
-        self.run.add_attempt(self._start(member, task, order))
-        return True
+        return order
 
     def _start_reduce(self, work: Work) -> bool:
         run = self.run
@@ -176,8 +218,9 @@ class Placement:
             return self._is_late(run.reduces, task)
         return bool(gathering) and run.maps.done == run.stage.maps and not run.reduces.waiting
 
-    def _may_back_up(self, member: Member, task: ScheduledTask) -> bool:
+    def _may_back_up(self, member: Member, phase: Phase, task: ScheduledTask) -> bool:
         if len(task.attempts) >= timing.MAX_PARALLEL_ATTEMPTS:
             return False
         elsewhere = all(work.member is not member for work in task.attempts)
-        return elsewhere or not self._blame.has_others(member.address)
+        # With no finished task to compare it to, only its node is under suspicion.
+        return elsewhere or (phase.with_work > 0 and not self._blame.has_others(member.address))

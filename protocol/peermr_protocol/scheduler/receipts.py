@@ -1,10 +1,11 @@
 """A job's receipts, and the chain of finished stages that they prove."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from peermr_protocol.records.attempts import Receipt
+from peermr_protocol.records.attempts import Failure, Receipt
 from peermr_protocol.records.lineage import Basis, advance
 from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.tally_limits import TallyLimits
 
 ReceiptSets = dict[str, dict[int, Receipt]]  # by digest, then by task
 
@@ -17,9 +18,11 @@ class Receipts:
         self._sets: dict[tuple[int, str], ReceiptSets] = {}
         self.passed = 0  # stages
         self.basis = Basis()
+        self.over_limit: Failure | None = None  # set if the passed stages have counted too much
+        self._discarded: set[str] = set()
 
     def add(self, receipt: Receipt) -> bool:
-        if receipt.attempt.id in self.all:
+        if receipt.attempt.id in self.all or receipt.attempt.id in self._discarded:
             return False
         self.all[receipt.attempt.id] = receipt
         self._add_to_set(receipt)
@@ -38,10 +41,19 @@ class Receipts:
                 return
             self.basis = advance(self.basis, stage, [complete[i] for i in range(stage.parts)])
             self.passed += 1
+            self.over_limit = TallyLimits(self._spec).add(self.basis.tally)
+
+    def discard(self, parts: Iterable[str]) -> bool:
+        """Never use these parts again. Returns whether any was in use; call `review` if so."""
+        before = len(self.all)
+        for name in parts:
+            self._discarded.add(name)
+            self.all.pop(name, None)
+        return len(self.all) < before
 
     def review(self) -> None:
         """Start again from the receipts whose parts can still be read."""
-        self._sets, self.passed, self.basis = {}, 0, Basis()
+        self._sets, self.passed, self.basis, self.over_limit = {}, 0, Basis(), None
         for receipt in self.all.values():
             self._add_to_set(receipt)
 

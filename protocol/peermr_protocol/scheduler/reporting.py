@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from peermr_protocol.records.attempts import Tally, Verdict
+from peermr_protocol.records.attempts import Verdict
 from peermr_protocol.records.lineage import add_tallies
 from peermr_protocol.records.outcomes import ended_status, initial_status
 from peermr_protocol.records.status import JobStatus, Progress
@@ -12,31 +12,41 @@ from peermr_protocol.scheduler.task_queue import Phase
 
 def describe_outcome(job: JobRun, decided: Verdict) -> JobStatus:
     """The ledger adds the time."""
-    return replace(ended_status(describe(job), decided, None), skew=job.history.skew())
+    status = ended_status(describe(job), decided, None)
+    return replace(status, skew=job.history.skew(), idle=job.history.idle)
 
 
 def describe(job: JobRun) -> JobStatus:
     spec, passed, status = job.spec, job.receipts.passed, initial_status(job.spec)
     finished = [stage for stage in spec.stages[:passed] if not stage.sampling]
     maps = Progress(status.maps.total, sum(s.maps for s in finished))
-    reduces = Progress(status.reduces.total, sum(s.reducers for s in finished))
-    regions = sum(s.maps * s.reducers for s in finished)
-    tally = Tally()
+    reduces = Progress(status.reduces.total, sum(s.users_reducers for s in finished))
+    regions = sum(s.maps * s.users_reducers for s in finished)
+    basis = job.receipts.basis
+    tallies, skips = [replace(basis.tally, skipped=())], len(basis.tally.skipped)
+    shuffle_bytes = sum(step.shuffle_bytes for step in basis.steps)
     run = job.last_run
     if run and run.number == passed and not run.stage.sampling:
-        maps, reduces, tally = _plus(maps, run.maps), _plus(reduces, run.reduces), run.tally
-        regions += run.reduces.done * run.stage.maps + sum(
-            run.stage.maps if task.running else max(work.regions for work in task.attempts)
-            for task in run.reduces.active
-        )
+        maps, skips = _plus(maps, run.maps), run.limits.skips
+        tallies.append(run.tally())
+        shuffle_bytes += run.shuffle_bytes
+        if not run.stage.joins:
+            reduces = _plus(reduces, run.reduces)
+            regions += run.reduces.done * run.stage.maps + sum(
+                run.stage.maps if task.running else max(work.regions for work in task.attempts)
+                for task in run.reduces.active
+            )
     return replace(
         status,
         step=min(len(finished), status.steps - 1),
         maps=maps,
         shuffle=Progress(status.shuffle.total, regions),
         reduces=reduces,
-        tally=replace(add_tallies([job.receipts.basis.tally, tally]), skipped=()),
-        shuffle_bytes=job.history.shuffle_bytes,
+        tally=add_tallies(tallies),
+        unlisted_skips=skips,
+        finished_steps=basis.steps,
+        shuffle_bytes=shuffle_bytes,
+        waiting_for=job.unanswered.message if job.unanswered else None,
         attempts=job.history.counts(),
         benched=job.commit.reasons() | job.blame.reasons(),
         offer=job.offer,
@@ -45,5 +55,5 @@ def describe(job: JobRun) -> JobStatus:
 
 
 def _plus(progress: Progress, phase: Phase) -> Progress:
-    running = sum(bool(task.running) for task in phase.active)
+    running = sum(any(not work.is_waiting for work in task.running) for task in phase.active)
     return Progress(progress.total, progress.done + phase.done, running)

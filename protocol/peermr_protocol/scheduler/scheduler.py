@@ -3,6 +3,8 @@
 Nothing here is stored. A new coordinator rebuilds it from the nodes' reports and the receipts.
 """
 
+from collections.abc import Callable
+from functools import partial
 from itertools import chain
 
 from peermr_protocol import timing
@@ -91,6 +93,11 @@ class Scheduler:
                 elif job and isinstance(result, Receipt):
                     job.on_late_receipt(result)
                 self._copies_due |= isinstance(result, Receipt) and bool(result.part.blocks)
+            case messages.Returned(attempts):
+                for attempt_id in attempts:
+                    work = member.work.get(attempt_id)
+                    if work and work.batch is not None:
+                        self._jobs[work.attempt.job].on_returned(work)
             case messages.Gathered(attempt):
                 self._on_gathered(member, message)
             case messages.Unfetchable(attempt):
@@ -119,15 +126,16 @@ class Scheduler:
             self._copies_due = self._blocks.replicate(needed)
         self.nodes.work_added = True
 
-    def decide(self, *, others_absent: bool) -> list[JobStatus]:
+    def decide(self, *, others_absent: bool | Callable[[str], bool]) -> list[JobStatus]:
         """Give out all the work that can be. Returns the outcomes of the jobs that have ended."""
         self.has_new_offer = False
         if not self.settled:
             return []
+        is_absent = others_absent if callable(others_absent) else lambda _: bool(others_absent)
         for job in self._jobs.values():
             if job.decided is None:
                 had_offer = job.offer is not None
-                job.decide(others_absent=others_absent)
+                job.decide(others_absent=partial(is_absent, job.spec.id))
                 self.has_new_offer |= job.offer is not None and not had_offer
         self._fill_free_slots()
         self.nodes.flush()

@@ -1,9 +1,14 @@
 """One stage under way: its maps and reducers, as attempts end and nodes come and go."""
 
+from msgspec.structs import replace
+
+from peermr_protocol import timing
 from peermr_protocol.records import messages
 from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Receipt, Tally
-from peermr_protocol.records.lineage import Basis, add_tallies
+from peermr_protocol.records.lineage import Basis, add_tallies, input_of_map
 from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.status import IdleSlots
+from peermr_protocol.records.tally_limits import TallyLimits
 from peermr_protocol.scheduler.attempt_history import AttemptHistory, Ending
 from peermr_protocol.scheduler.blame import JobBlame
 from peermr_protocol.scheduler.map_outputs import MapOutputs
@@ -34,10 +39,19 @@ class StageRun:
         self.outputs = MapOutputs(nodes, spec.id, number, basis.id, self.stage.maps)
         self.reducers_on: dict[Member, list[Work]] = {}
         self.running = 0
-        self.tally = Tally()  # of the tasks that have finished so far
+        self.shuffle_bytes = 0
+        self.progress_at = nodes.context.now  # when the stage began, or a task last finished
+        self.limits = TallyLimits(spec)
+        self.limits.add(basis.tally)
+        self._tallies: list[Tally] = []  # of the finished tasks; added up only when asked for
         self._counted: set[tuple[str, int]] = set()
         self._sets: ReceiptSets = {}
         self._target: str | None = None  # the digest whose set of receipts is being completed
+
+    def tally(self) -> Tally:
+        """What the finished tasks have counted, without their skipped records."""
+        self._tallies = [add_tallies(self._tallies)]
+        return self._tallies[0]
 
     def owns(self, attempt: Attempt) -> bool:
         return attempt.takes_slot and (attempt.stage, attempt.basis) == (self.number, self.basis.id)
@@ -97,6 +111,19 @@ class StageRun:
         self._end(work, "stopped")
         self.nodes.drop(work)
 
+    def close(self) -> None:
+        for task in [*self.maps.active, *self.reduces.active]:
+            for work in list(task.attempts):
+                self.stop(work)
+        if not self.stage.sampling:
+            self._note_idle_slots()
+
+    def on_returned(self, work: Work) -> None:
+        self._end(work, None)
+        # One of this phase's tasks is slow, so the next are handed out singly.
+        self.maps.recent_seconds = timing.BATCH_SECONDS
+        self.nodes.work_added = True
+
     def on_output(self, work: Work, output: MapOutput) -> None:
         self._end(work, "won")
         self.nodes.hold(work, output)
@@ -109,18 +136,20 @@ class StageRun:
             self._end(work, "won")
         self._choose_digest()
         if task.index in self._sets.get(self._target or "", ()):
-            self._finish(phase, task, receipt.attempt, receipt.tally, receipt.seconds)
+            self._finish(phase, task, receipt)
         else:
             self.nodes.work_added = True
 
     def on_failure(self, work: Work, failure: Failure) -> None:
         _, task = self.phase_and_task(work.attempt)
-        if failure.blame == "node":
+        if failure.blame in ("node", "claim"):
             self.blame.bench(work.member, failure)
         elif failure.blame == "block":
             self.blame.avoid(work.member, failure.message)
-            self.blame.back_off(work.member)
-        elif failure.blame != "region" or failure.map_index is not None:
+            self.blame.back_off(work.member, timing.BLOCK_RETRY_SECONDS)
+        elif failure.blame == "store":
+            self.blame.on_unanswered(task, work.member, failure)
+        elif failure.blame not in ("region", "part") or failure.map_index is not None:
             self.blame.charge(task, work.member, failure)
         self._end(work, "failed", failure)
         self.nodes.work_added = True
@@ -128,7 +157,8 @@ class StageRun:
     def on_gathered(self, work: Work, message: messages.Gathered) -> None:
         work.digest, work.regions = message.digest, self.stage.maps
         self.reduces.tasks[work.attempt.index].size = message.size
-        self.history.on_gathered(work.attempt, message.size)
+        if not self.stage.joins:
+            self.history.on_gathered(work.attempt, message.size)
         self.nodes.freed[work.member] = None
 
     def on_unfetchable(self, message: messages.Unfetchable) -> None:
@@ -154,7 +184,7 @@ class StageRun:
                 # Map output lives on the mapper's own disk, so even its finished maps are gone.
                 self._lose_output(work)
                 continue
-            if work.state == "running" and not on_purpose:
+            if work.state == "running" and not work.is_waiting and not on_purpose:
                 self.blame.count_loss(self.phase_and_task(work.attempt)[1], work.attempt)
             self._end(work, "lost")
         self.outputs.unsubscribe(member)
@@ -165,40 +195,66 @@ class StageRun:
         if self.stage.sampling:
             return 0
         if self.stage.step:
-            return self.basis.parts[index].size
+            _, start, end = input_of_map(self.basis, self.stage, index)
+            return end - start
         return sum(split.end - split.start for split in self.spec.splits[index])
 
-    def _end(self, work: Work, ending: Ending, failure: Failure | None = None) -> None:
+    def _note_idle_slots(self) -> None:
+        slots = sum(m.info.slots for m in self.nodes.members.values() if self.blame.may_work(m))
+        slots = min(slots, self.spec.max_parallel or slots)
+        step, maps, reduces = self.stage.step, self.maps, self.reduces
+        # More maps do not help if some were empty, or if each had a single record.
+        could_divide = step or self.tally().input_records > self.stage.maps
+        if could_divide and maps.with_work == self.stage.maps:
+            idle = IdleSlots(step, "map", self.stage.maps, slots, maps.longest_seconds)
+            self.history.on_phase_ended(idle)
+        if not self.stage.joins and reduces.with_work == self.stage.reducers:
+            idle = IdleSlots(step, "reduce", self.stage.reducers, slots, reduces.longest_seconds)
+            self.history.on_phase_ended(idle)
+
+    def _end(self, work: Work, ending: Ending | None, failure: Failure | None = None) -> None:
+        """`ending` is None for a map that never got its turn."""
         phase, task = self.phase_and_task(work.attempt)
         phase.remove_attempt(task, work)
-        self.history.on_end(work, ending, failure)
+        if ending is None or work.is_waiting:
+            self.history.on_never_started()
+            if task.started == work.attempt.number + 1:
+                task.started -= 1
+        else:
+            self.history.on_end(work, ending, failure)
         self.running -= work.state == "running"
         assert self.running >= 0
         self.nodes.work_added |= self.spec.max_parallel is not None
         if work.attempt.kind == "reduce":
             self.reducers_on[work.member].remove(work)
 
-    def _finish(
-        self, phase: Phase, task: ScheduledTask, attempt: Attempt, tally: Tally, seconds: float
-    ) -> None:
+    def _finish(self, phase: Phase, task: ScheduledTask, result: MapOutput | Receipt) -> None:
         """The first result wins, and the other attempts are stopped."""
         phase.set_done(task, True)
         for loser in list(task.attempts):
             self.stop(loser)
-        if (attempt.kind, task.index) not in self._counted:
-            self._counted.add((attempt.kind, task.index))
-            phase.note_duration(task, seconds)
-            if not self.stage.sampling:
-                self.tally = add_tallies([self.tally, tally])
+        self.progress_at = self.nodes.context.now
+        if (result.attempt.kind, task.index) in self._counted:
+            return
+        self._counted.add((result.attempt.kind, task.index))
+        wrote = any(result.heat) if isinstance(result, MapOutput) else result.part.records
+        phase.note_duration(
+            task, result.seconds, had_work=bool(wrote or result.tally.input_records)
+        )
+        if not self.stage.sampling:
+            self._tallies.append(replace(result.tally, skipped=()))
+            if failure := self.limits.add(result.tally):
+                self.blame.fail(failure)
 
     def _use_output(self, work: Work, output: MapOutput) -> None:
         task = self.maps.tasks[output.attempt.index]
         task.started = max(task.started, output.attempt.number + 1)
-        if not self.outputs.has_seen(task.index):
+        if not self.outputs.has_seen(task.index) and not self.stage.joins:
+            self.shuffle_bytes += sum(output.heat)
             self.history.on_first_output(self.stage, output)
         digest = self.outputs.digest
         self.outputs.add(work, output)
-        self._finish(self.maps, task, output.attempt, output.tally, output.seconds)
+        self._finish(self.maps, task, output)
         self._choose_digest()
         self.nodes.work_added |= len(self.outputs.held) == 1 or digest != self.outputs.digest
 
@@ -225,7 +281,7 @@ class StageRun:
         phase = self.reduces if self.stage.reducers else self.maps
         for task in phase.tasks:
             if receipt := receipts.get(task.index):
-                self._finish(phase, task, receipt.attempt, receipt.tally, receipt.seconds)
+                self._finish(phase, task, receipt)
             else:
                 phase.set_done(task, False)
         self.nodes.work_added = True

@@ -10,39 +10,69 @@ from peermr_protocol.scheduler.node_table import Member, NodeTable, Work
 class StoreTask:
     def __init__(self, nodes: NodeTable, job: str, kind: Literal["survey", "commit"]) -> None:
         self._nodes = nodes
+        self._context = nodes.context
         self._job = job
         self._kind = kind
         self._running: list[Work] = []
-        self._failed: dict[str, tuple[float, Failure]] = {}
+        self._failed: dict[str, tuple[float, Failure]] = {}  # by node: when it last failed, and how
+        self._unanswered_since: float | None = None
+        self._paused_until = 0.0
+        self.unanswered: Failure | None = None
 
     @property
     def failed_everywhere(self) -> bool:
-        """Every node has tried and failed."""
-        return all(node in self._failed for node in self._nodes.members)
+        """Every node has a fault of its own, or the store has not answered for too long."""
+        return self.is_out_of_patience or self.reasons().keys() >= self._nodes.members.keys()
+
+    @property
+    def is_out_of_patience(self) -> bool:
+        since = self._unanswered_since
+        return since is not None and self._context.now - since >= timing.STORE_PATIENCE_SECONDS
+
+    def claim_is_gone(self) -> Failure | None:
+        """What the nodes said, if each of them has looked for the claim and found none."""
+        said = [self._failed[node][1] for node in self._nodes.members if node in self._failed]
+        by_all = len(said) == len(self._nodes.members) and all(f.blame == "claim" for f in said)
+        return said[0] if said and by_all else None
 
     def reasons(self) -> dict[str, str]:
-        return {node: failure.message for node, (_, failure) in self._failed.items()}
+        """The nodes that failed through a fault of their own."""
+        return {node: f.message for node, (_, f) in self._failed.items() if f.blame != "store"}
 
-    def ensure_running(self, verdict: Verdict | None = None) -> None:
+    def ensure_running(
+        self, verdict: Verdict | None = None, *, decision_only: bool = False
+    ) -> None:
         """Start an attempt unless a recent one still runs.
 
         The coordinator is first in the node table and so is preferred, which saves a round trip.
         """
-        context = self._nodes.context
-        if any(context.now - work.since < timing.STORE_TASK_SECONDS for work in self._running):
+        now = self._context.now
+        is_under_way = any(now - work.since < timing.STORE_TASK_SECONDS for work in self._running)
+        if is_under_way or now < self._paused_until:
             return
         busy = {work.member for work in self._running}
         idle = (member for member in self._nodes.members.values() if member not in busy)
         member = min(idle, key=self._free_at, default=None)
-        if member is not None and self._free_at(member) <= context.now:
-            order = Order(Attempt(context.new_id(), self._job, self._kind), verdict=verdict)
+        if member is not None and self._free_at(member) <= now:
+            attempt = Attempt(self._context.new_id(), self._job, self._kind)
+            order = Order(attempt, verdict=verdict, decision_only=decision_only)
             self._running.append(self._nodes.run(member, order))
 
     def on_ended(self, work: Work, failure: Failure | None) -> None:
+        now, node = self._context.now, work.member.address
         if work in self._running:
             self._running.remove(work)
-        if failure is not None:
-            self._failed[work.member.address] = self._nodes.context.now, failure
+        if failure is None or failure.blame == "part":
+            self._failed.pop(node, None)
+            self._unanswered_since = self.unanswered = None
+            return
+        self._failed[node] = now, failure
+        if failure.blame == "store":
+            # Another node is likely to fare no better, so a large cluster must not ask faster.
+            self._paused_until = now + timing.FIRST_BACK_OFF_SECONDS
+            self.unanswered = failure
+            if self._unanswered_since is None:
+                self._unanswered_since = now
 
     def on_node_gone(self, member: Member) -> None:
         self._running = [work for work in self._running if work.member is not member]

@@ -2,13 +2,14 @@
 
 from bisect import insort
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from peermr_protocol import timing
 from peermr_protocol.scheduler.node_table import Member, Work
 
 _DURATION_SAMPLES = 200
+_RECENT_WEIGHT = 0.5
 
 
 @dataclass(slots=True, eq=False)
@@ -22,6 +23,7 @@ class ScheduledTask:
     failed_on: tuple[str, ...] = ()
     losses: tuple[str, ...] = ()  # the attempts that nodes were lost under
     damaged_outputs: int = 0
+    unanswered_since: float | None = None  # when a store first did not answer it
 
     @property
     def runs_alone(self) -> bool:
@@ -47,10 +49,18 @@ class Phase:
         self._seconds: list[float] = []
         self._sizes: list[int] = []
         self._largest = 0, 0.0  # the size and seconds of the largest finished task
+        self.longest_seconds = 0.0
+        self.recent_seconds: float | None = None  # a moving average over finished tasks
+        self.with_work = 0  # finished tasks that read or wrote anything
 
     @property
     def waiting(self) -> bool:
         return bool(self._fresh or self._retries)
+
+    @property
+    def fresh(self) -> Collection[ScheduledTask]:
+        """The waiting tasks that have never failed, in order."""
+        return self._fresh.keys()
 
     def add_attempt(self, task: ScheduledTask, work: Work) -> None:
         task.attempts.append(work)
@@ -65,7 +75,7 @@ class Phase:
     def set_done(self, task: ScheduledTask, done: bool) -> None:
         self.done += done - task.done
         assert 0 <= self.done <= len(self.tasks)
-        task.done = done
+        task.done, task.unanswered_since = done, None
         self._requeue(task)
 
     def next_retry(self, member: Member, has_others: Callable[[str], bool]) -> ScheduledTask | None:
@@ -94,7 +104,14 @@ class Phase:
     def forget_locality(self) -> None:
         self._local = None
 
-    def note_duration(self, task: ScheduledTask, seconds: float) -> None:
+    def note_duration(self, task: ScheduledTask, seconds: float, *, had_work: bool = True) -> None:
+        recent = seconds if self.recent_seconds is None else self.recent_seconds
+        self.recent_seconds = recent + (seconds - recent) * _RECENT_WEIGHT
+        # Where most tasks are empty, their times would make every other one seem late.
+        if not had_work:
+            return
+        self.with_work += 1
+        self.longest_seconds = max(self.longest_seconds, seconds)
         self._largest = max(self._largest, (task.size, seconds))
         if len(self._seconds) < _DURATION_SAMPLES:
             insort(self._seconds, seconds)
@@ -103,7 +120,8 @@ class Phase:
     def is_late(self, task: ScheduledTask, work: Work, now: float) -> bool:
         """Whether an attempt has taken far longer than finished ones of its size did."""
         if not self._seconds:
-            return False
+            backups = len(task.running) - 1
+            return now - work.since > timing.FIRST_BACKUP_SECONDS * (10 if backups else 1)
         middle = len(self._seconds) // 2
         # Scaling a small task's time up to this task's size multiplies its fixed costs too. So
         # the median task and the largest one each give an estimate, and the lower is used.

@@ -137,3 +137,55 @@ def test_restarts_on_purpose_are_not_held_against_a_task(world):
         machine.leave()
         machine.start()
     assert outcome(world, job).state == "succeeded"
+
+
+def outage(world, seconds, machines=None):
+    """A mishap: for that long, the store answers no task of these machines."""
+    until = world.clock.now + seconds
+    return lambda machine, attempt: (
+        "store" if world.clock.now < until and machine in (machines or world.machines) else None
+    )
+
+
+@pytest.mark.parametrize("nodes", [1, 3])
+def test_an_outage_of_a_minute_blames_nobody_and_costs_only_time(world, nodes):
+    world.start_cluster(nodes)
+    job = world.submit(JobPlan(mishap=outage(world, 60)))
+    world.run_for(30)
+    assert (job.client.status.waiting_for, job.client.status.benched) == ("store", {})
+    status = outcome(world, job, within_seconds=30 + 2 * timing.MAX_BACK_OFF_SECONDS)
+    assert (status.state, status.benched, status.waiting_for) == ("succeeded", {}, None)
+    assert status.attempts.failed < 2 * nodes * 25
+
+
+def test_an_input_that_never_answers_fails_the_job_in_time(world):
+    world.start_cluster(3)
+    job = world.submit(JobPlan(mishap=every_try_of("map-1", "store")))
+    status = outcome(world, job, within_seconds=timing.STORE_PATIENCE_SECONDS + 10)
+    assert (status.failure.blame, status.failure.task) == ("store", "map-1")
+
+
+def test_nodes_that_alone_cannot_reach_the_store_do_not_fail_the_job(world):
+    world.start_cluster(3, slots=1)
+    _, *cut_off = roles(world)
+    long = timing.STORE_PATIENCE_SECONDS * 2
+    mishap = outage(world, 1e9, cut_off)
+    for machine in cut_off:
+        machine.slowness = 1 / long
+    job = world.submit(JobPlan(2, (0,), task_seconds=long, mishap=mishap))
+    assert outcome(world, job, within_seconds=3 * long).state == "succeeded"
+
+
+@pytest.mark.parametrize("claim_visible", [True, False])
+def test_the_only_map_gets_a_backup_when_it_hangs(world, claim_visible):
+    world.start_cluster(3)
+    plan = JobPlan(1, (1,), claim_visible=claim_visible, mishap=first_try_of("map-0", "hang"))
+    status = outcome(world, world.submit(plan), within_seconds=timing.FIRST_BACKUP_SECONDS + 2)
+    assert (status.state, status.attempts.backups) == ("succeeded", 1)
+
+
+@pytest.mark.parametrize(("nodes", "backups"), [(1, 0), (4, 1)])
+def test_a_long_only_map_gets_one_backup_at_most_and_none_on_its_own_node(world, nodes, backups):
+    world.start_cluster(nodes)
+    status = outcome(world, world.submit(JobPlan(1, (0,), task_seconds=90.0)))
+    assert status.attempts.backups == backups

@@ -1,0 +1,42 @@
+"""The caps on what a job's tasks count. Tallies travel in messages, which have a limit."""
+
+from peermr_protocol.records.attempts import Failure, Tally
+from peermr_protocol.records.spec import JobSpec
+
+MAX_JOB_COUNTERS = 10_000
+MAX_SKIPPED_BYTES = 192 << 20
+_SKIP_OVERHEAD_BYTES = 40  # a packed record's field names and offset
+
+
+class TallyLimits:
+    """Checks a sum of tallies as it grows, at a cost that follows what is added."""
+
+    def __init__(self, spec: JobSpec) -> None:
+        self._allowed_skips = spec.skip_bad_records
+        self._names: set[str] = set()
+        self._skipped_bytes = 0
+        self.skips = 0
+
+    def add(self, tally: Tally) -> Failure | None:
+        """Returns the job's failure if this tally takes it past a limit."""
+        for record in tally.skipped:
+            self.skips += 1
+            self._skipped_bytes += _SKIP_OVERHEAD_BYTES + len(
+                (record.path + record.error).encode(errors="replace")
+            )
+            if self.skips > self._allowed_skips:
+                why = f"one more bad record than --skip-bad-records {self._allowed_skips} allows"
+            elif self._skipped_bytes > MAX_SKIPPED_BYTES:
+                why = (
+                    f"the list of the {self.skips:,} skipped records has passed its limit of "
+                    f"{MAX_SKIPPED_BYTES >> 20} MiB; let the mapper leave such records out itself"
+                )
+            else:
+                continue
+            cause = f"{record.error} ({why})"
+            return Failure("input", cause, path=record.path, offset=record.offset)
+        self._names.update(tally.counters)
+        if len(self._names) > MAX_JOB_COUNTERS:
+            cause = f"a job may use {MAX_JOB_COUNTERS:,} counters; yield pairs to count more"
+            return Failure("input", cause)
+        return None
