@@ -5,7 +5,7 @@ it runs. Tasks take the input in order: their outputs, joined, keep that order.
 """
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from peermr.formats.compression import codec_of
 from peermr_protocol.records.spec import MAX_MAPS, Source, Split
@@ -14,65 +14,88 @@ from peermr_protocol.records.spec import MAX_MAPS, Source, Split
 COMPRESSION_RATIO = 4
 FILE_WEIGHT = 4 << 10  # opening a file costs about as much as mapping this much of it
 MAP_WEIGHT = 64 << 20
-# (weight below which, M, R). Even counts leave no core idle in the last round, and few maps let
-# a combiner see each key many times.
-SMALL_JOBS = (
-    (256 << 10, 1, 1),
-    (1 << 20, 2, 1),
-    (4 << 20, 4, 2),
-    (32 << 20, 8, 2),
-    (8 * MAP_WEIGHT, 8, 4),
-)
-MAX_DEFAULT_REDUCERS = 1024  # the shuffle has M×R regions
+# Nobody can tell from the input how slow the functions are, so the defaults fill this many slots.
+FILLED_SLOTS = 64
+# (weight below which, parts of a job with no reducer). From the last on, each map writes a part.
+SMALL_OUTPUTS = ((256 << 10, 1), (1 << 20, 2), (4 << 20, 4), (32 << 20, 8))
+# Each reducer writes a part and reads a region of every map, so a small input gets few of them.
+REDUCER_WEIGHT = 512 << 10
+MAX_DEFAULT_REDUCERS = 1024
+# Up to this size, the input is read while the job is planned, and is cut between its records.
+READ_AHEAD_BYTES = 256 << 10
+READ_AHEAD_FILES = 8
 
 
-def default_maps(sources: Sequence[Source]) -> int:
-    return _defaults(sources)[0]
+def default_maps(sources: Sequence[Source], *, many: bool = False) -> int:
+    """Without `many`, a small input gets only as many maps as a job with no reducer has parts."""
+    weight = _total_weight(sources)
+    if not many and (parts := default_parts(sources)):
+        return parts
+    # A multiple of 8 leaves no core idle in the last round.
+    return min(max(-(-weight // (8 * MAP_WEIGHT)) * 8, FILLED_SLOTS), MAX_MAPS)
 
 
 def default_reducers(sources: Sequence[Source]) -> int:
-    return _defaults(sources)[1]
+    shares = max(_total_weight(sources) // REDUCER_WEIGHT, 1)
+    if shares < FILLED_SLOTS:
+        return 1 << (shares.bit_length() - 1)
+    return min(max(default_maps(sources) // 2, FILLED_SLOTS), MAX_DEFAULT_REDUCERS)
+
+
+def default_parts(sources: Sequence[Source]) -> int | None:
+    """The parts of a job with no reducer; None for one from each map."""
+    weight = _total_weight(sources)
+    return next((parts for limit, parts in SMALL_OUTPUTS if weight < limit), None)
 
 
 def choose_cuts(
-    sources: dict[int, Source], splittable: set[int], maps: int, *, asked: bool
+    sources: dict[int, Source],
+    splittable: set[int],
+    maps: int,
+    *,
+    asked: bool,
+    record_starts: Callable[[int], Sequence[int] | None] = lambda index: None,
 ) -> dict[int, list[int]]:
-    """The offsets at which to cut each source. `asked` says that the user chose `maps`."""
-    one_file_each = asked and maps >= len(sources)
-    return (_cut_each_file if one_file_each else _cut_across_files)(sources, splittable, maps)
+    """The offsets at which to cut each source. `asked` says that the user chose `maps`.
+
+    `record_starts` reads a source and gives the offsets of its records, if its format has them.
+    """
+    size = sum(source.size for source in sources.values())
+    # In a small input, the weight of opening the files would hide what is in them.
+    if maps < len(sources) or not (asked or size < 4 * maps * FILE_WEIGHT):
+        return _cut_across_files(sources, splittable, maps)
+    places: dict[int, Sequence[int]] = {index: range(sources[index].size) for index in splittable}
+    further = maps - len(sources)
+    if further and not asked and size < READ_AHEAD_BYTES and len(splittable) <= READ_AHEAD_FILES:
+        # So that a few slow records get a task each, and one record gets only one.
+        starts = {index: found for index in places if (found := record_starts(index)) is not None}
+        places = starts if len(starts) == len(places) else places
+    counts = _share_tasks({index: len(each) for index, each in places.items()}, further)
+    return {
+        index: [places[index][len(places[index]) * n // count] for n in range(1, count)]
+        for index, count in counts.items()
+    }
 
 
 def _weight(source: Source, size: int) -> int:
     return FILE_WEIGHT + size * (COMPRESSION_RATIO if codec_of(source.path) else 1)
 
 
-def _defaults(sources: Sequence[Source]) -> tuple[int, int]:
-    weight = sum(_weight(source, source.size) for source in sources)
-    for limit, maps, reducers in SMALL_JOBS:
-        if weight < limit:
-            return maps, reducers
-    maps = min(-(-weight // (8 * MAP_WEIGHT)) * 8, MAX_MAPS)
-    return maps, min(maps // 2, MAX_DEFAULT_REDUCERS)
+def _total_weight(sources: Sequence[Source]) -> int:
+    return sum(_weight(source, source.size) for source in sources)
 
 
-def _cut_each_file(
-    sources: dict[int, Source], splittable: set[int], maps: int
-) -> dict[int, list[int]]:
+def _share_tasks(sizes: dict[int, int], further: int) -> dict[int, int]:
     """Every file has a task; each further task goes to the file with the largest pieces."""
-    counts = dict.fromkeys(splittable, 1)
-    largest = sorted((-float(sources[index].size), index) for index in splittable)
-    for _ in range(maps - len(sources)):
-        if not largest:
-            break
+    counts = dict.fromkeys(sizes, 1)
+    largest = sorted((-float(size), index) for index, size in sizes.items())
+    for _ in range(further if largest else 0):
         index = largest[0][1]
-        if counts[index] == sources[index].size:
+        if counts[index] >= sizes[index]:
             break
         counts[index] += 1
-        heapq.heapreplace(largest, (-sources[index].size / counts[index], index))
-    return {
-        index: [sources[index].size * n // count for n in range(1, count)]
-        for index, count in counts.items()
-    }
+        heapq.heapreplace(largest, (-sizes[index] / counts[index], index))
+    return counts
 
 
 def _cut_across_files(
