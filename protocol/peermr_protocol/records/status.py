@@ -20,6 +20,7 @@ class NodeInfo(Record, frozen=True):
     python: str = ""
     peermr: str = ""
     pid: int = 0
+    plain_core: bool = False  # it lacks the compiled core, and is slower
 
 
 class NodeStatus(Record, frozen=True):
