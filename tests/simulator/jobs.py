@@ -26,7 +26,8 @@ class JobPlan:
     detach: bool = False
     max_parallel: int | None = None
     task_timeout_seconds: float | None = None
-    # Given the machine and the attempt: None, "raise", "die", "hang", "bad input", "store" or "poison".
+    # Given the machine and the attempt: None, "raise", "die", "hang", "bad input", "store" or
+    # "poison".
     mishap: Callable = lambda machine, attempt: None
 
 
