@@ -111,4 +111,4 @@ def test_a_node_serves_until_it_is_told_to_leave(folder):
 
 def test_token_and_version():
     assert peermr("token").stdout == os.environ["PEERMR_TOKEN"] + "\n"
-    assert re.fullmatch(r"peermr \d+\.\d+\S*\n", peermr("--version").stdout)
+    assert re.fullmatch(r"peermr \d+\.\d+\S* \(.*core.*\)\n", peermr("--version").stdout)

@@ -48,7 +48,9 @@ class _Commands(click.Group):
 
 def _print_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted:
-        print(f"peermr {peermr.__version__}")
+        from peermr import core
+
+        print(f"peermr {peermr.__version__} ({core.describe()})")
         context.exit()
 
 

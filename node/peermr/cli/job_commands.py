@@ -123,6 +123,8 @@ def status_lines(status: "Status") -> list[str]:
     for job in jobs:
         if job.state == "running":
             lines += [f"job {job.id} benched {node}: {why}" for node, why in job.benched.items()]
+            if job.waiting_for:
+                lines.append(f"job {job.id} waits for a store to answer: {job.waiting_for}")
             if job.missing_blocks:
                 lines.append(f"job {job.id} has lost input; `peermr wait` sends it again")
             elif not job.maps.running and not job.reduces.running and _has_all_parts(job):

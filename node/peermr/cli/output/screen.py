@@ -29,6 +29,7 @@ class Screen(Observer):
         self._cluster: Status | None = None
         self._benched: set[str] = set()
         self._is_introduced = False
+        self._is_waiting = False
 
     def __enter__(self) -> Self:
         return self
@@ -68,6 +69,9 @@ class Screen(Observer):
             if address not in self._benched:
                 self._benched.add(address)
                 self._say(f"node {address} is benched for this job: {one_line(reason)}", "warning")
+        if job.waiting_for and not self._is_waiting:
+            self._say(f"waiting for a store to answer: {one_line(job.waiting_for)}", "warning")
+        self._is_waiting = job.waiting_for is not None
         if job.state != "running" or (job.offer and job.offer.parts):  # the download has the floor
             return
         phases = {"map": job.maps, "shuffle": job.shuffle, "reduce": job.reduces}

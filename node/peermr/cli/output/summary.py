@@ -1,10 +1,12 @@
 """A job's outcome in a few lines."""
 
+from itertools import pairwise
+
 from peermr.cli.common import FAILED
 from peermr.cli.output.left_out import describe_notes
 from peermr.cli.output.terminal import counted, duration, one_line, say, size, table
 from peermr.errors import JobFailed, describe_place
-from peermr_protocol.records.status import JobStatus
+from peermr_protocol.records.status import IdleSlots, JobStatus
 
 _SHOWN_COUNTERS = 30
 _SHOWN_SKIPPED = 10
@@ -28,12 +30,15 @@ def summary_lines(job: JobStatus, *, has_output: bool) -> list[str]:
     read = f"{counted(tally.input_records, 'record')}, {size(tally.input_bytes)}"
     wrote = f"{counted(job.output_records, 'record')}, {size(job.output_bytes)}"
     rows = [("read", read), ("tasks", _describe_tasks(job))]
+    rows += _describe_steps(job)
     if attempts.block_maps:
         share = attempts.local_maps / attempts.block_maps
         rows.append(("local", f"{share:.0%} of maps ran on a node that held their block"))
     if job.skew is not None:
         sizes = f"{size(job.skew.size)}, and the median reducer {size(job.skew.median_size)}"
         rows.append(("skew", f"{job.skew.task} received {sizes}"))
+    if job.idle is not None:
+        rows.append(("idle", _describe_idle(job.idle, job.steps)))
     rows.append(("wrote", f"{wrote}, in {job.claim.output}" if has_output else wrote))
     return [
         f"job {job.id} succeeded in {duration(seconds)}",
@@ -57,6 +62,27 @@ def _describe_tasks(job: JobStatus) -> str:
     return ", ".join(tasks + [counted(n, f"{kind} attempt") for kind, n in extra.items() if n])
 
 
+def _describe_steps(job: JobStatus) -> list[tuple[str, str]]:
+    if job.steps == 1:
+        return []
+    ends = [job.submitted_at, *(step.finished_at for step in job.finished_steps)]
+    return [
+        (f"step {number}", f"{duration(end - start)}, wrote {counted(step.records, 'record')}")
+        for number, (step, (start, end)) in enumerate(
+            zip(job.finished_steps, pairwise(ends), strict=True), 1
+        )
+    ]
+
+
+def _describe_idle(idle: IdleSlots, steps: int) -> str:
+    tasks = counted(idle.tasks, idle.kind) + (f" of step {idle.step + 1}" if steps > 1 else "")
+    if idle.kind == "reduce":
+        advice = f"-r {idle.slots} would use them all, if there are that many keys"
+    else:
+        advice = f"-m {idle.slots} would use them all, but no compressed file is split"
+    return f"only {tasks} ran on {idle.slots} slots, for up to {duration(idle.seconds)}; {advice}"
+
+
 def _describe_counters(job: JobStatus) -> list[str]:
     rows = [(name, f"{amount:,}") for name, amount in job.tally.counters.items()]
     if not rows:
@@ -76,8 +102,8 @@ def _describe_skipped(job: JobStatus) -> list[str]:
         "    " + one_line(f"{describe_place(record.path, record.offset)}: {record.error}")
         for record in skipped[:_SHOWN_SKIPPED]
     ]
-    heading = f"  skipped {counted(len(skipped), 'bad record')}"
-    return [heading, *lines, *_rest(len(skipped), _SHOWN_SKIPPED)]
+    heading = f"  skipped {counted(job.skipped_records, 'bad record')}"
+    return [heading, *lines, *_rest(job.skipped_records, len(lines))]
 
 
 def _rest(count: int, shown: int) -> list[str]:
