@@ -101,7 +101,9 @@ class Lab:
         for record in self.far.glob("state/peermr/*/node.json"):
             with suppress(psutil.NoSuchProcess):
                 found.append(psutil.Process(json.loads(record.read_text())["node"]["pid"]))
-        return [node for node in found if is_alive(node) and str(self.far) in node.cmdline()[-1]]
+        return [
+            node for node in found if is_alive(node) and str(self.far) in "".join(node.cmdline())
+        ]
 
     def leftovers(self):
         return [*self.far.glob("state/peermr/*"), *self.folder.glob("state/peermr/*.json")]
@@ -187,3 +189,18 @@ def test_down_can_give_up_on_a_host(lab):
     lab.stop_sshd()
     assert "gave up on Lab" in lab.site.peermr("cluster", "down", "--forget").stderr
     assert list(lab.folder.glob("state/peermr/*.json")) == []
+
+
+def test_hosts_are_added_and_their_dead_nodes_restarted(lab):
+    run = lab.site.peermr
+    run("cluster", "up", *lab.flags("Lab"))
+    (first,) = lab.nodes()
+    assert "--hosts" in run("cluster", "add", "-n", 1, status=2).stderr
+    more = lab.flags("Lab\nLab address=127.0.0.1:7471")[:2]
+    assert "started 1 node" in run("cluster", "add", *more).stderr
+    first.kill()
+    wait_until(lambda: len(lab.nodes()) == 1, "the first node to die")
+    assert "started 1 node\n  127.0.0.1:7470" in run("cluster", "restart").stderr
+    assert "2 of 2 nodes alive" in run("status").stdout
+    assert "ended 2 nodes" in run("cluster", "down").stderr
+    assert lab.leftovers() == []

@@ -1,4 +1,4 @@
-"""`peermr cluster up` and `down`."""
+"""`peermr cluster up`, `add`, `restart` and `down`."""
 
 import shlex
 import sys
@@ -8,11 +8,15 @@ import msgspec
 
 from peermr.cli.common import CLUSTER_VARIABLE, run_interruptibly
 from peermr.cli.output.terminal import counted, emit, emit_lines, say, table
+from peermr.daemon.config import MAX_SLOTS
 from peermr.errors import ClusterUnreachable, NodeError, Refused
 from peermr.launch.background import (
+    AnyCluster,
     BackgroundNode,
     SshCluster,
+    add_nodes,
     recorded_cluster,
+    restart_nodes,
     start_cluster,
     stop_cluster,
 )
@@ -43,7 +47,7 @@ def cluster() -> None:
 @click.option(
     "--slots",
     metavar="N",
-    type=click.IntRange(1, 4096),
+    type=click.IntRange(1, MAX_SLOTS),
     help="For each node. Default: share the cores.",
 )
 @click.option(
@@ -67,9 +71,13 @@ def up(
     else:
         command = "peermr" if remote_command is None else remote_command
         started = _up_over_ssh(hosts, Ssh.from_flags(command, ssh_config), slots)
-    rows = [(node.address, f"pid {node.pid}", f"log {node.log}") for node in started]
-    say("\n".join([f"started {counted(len(started), 'node')}", *table(rows, "  ")]), "good")
+    _say_started(started)
     emit_lines([f"export {CLUSTER_VARIABLE}={shlex.quote(','.join(n.address for n in started))}"])
+
+
+def _say_started(nodes: list[BackgroundNode]) -> None:
+    rows = [(node.address, f"pid {node.pid}", f"log {node.log}") for node in nodes]
+    say("\n".join([f"started {counted(len(nodes), 'node')}", *table(rows, "  ")]), "good")
 
 
 def _up_here(nodes: int, slots: int | None) -> list[BackgroundNode]:
@@ -78,7 +86,7 @@ def _up_here(nodes: int, slots: int | None) -> list[BackgroundNode]:
     try:
         from peermr.client.cluster.start_and_stop import await_nodes
 
-        run_interruptibly(await_nodes(cluster, token))
+        run_interruptibly(await_nodes(cluster, token, cluster.addresses))
     except BaseException:
         stop_cluster(cluster)
         raise
@@ -92,8 +100,8 @@ def _up_over_ssh(hosts: str, ssh: Ssh, slots: int | None) -> list[BackgroundNode
     token = load_token()
     cluster = plan_cluster(hosts, ssh, slots)
     try:
-        started = start_nodes(cluster, token)
-        run_interruptibly(await_nodes(cluster, token))
+        started = start_nodes(cluster, cluster.nodes, token)
+        run_interruptibly(await_nodes(cluster, token, cluster.addresses))
     except BaseException as error:
         _undo(shows_logs=isinstance(error, ClusterUnreachable))
         raise
@@ -112,6 +120,62 @@ def _undo(*, shows_logs: bool) -> None:
         else:
             for node, answer in answers.items() if shows_logs else ():
                 say(f"the log of node {node.address} ends:{answer.last_words}")
+
+
+@cluster.command()
+@click.option("-n", "--nodes", metavar="N", type=int, help="How many, on this machine. Default: 1.")
+@click.option(
+    "--hosts", metavar="FILE", help="For a cluster over ssh: a node for each line that is new."
+)
+@click.option(
+    "--slots",
+    metavar="N",
+    type=click.IntRange(1, MAX_SLOTS),
+    help="For each new node. Default: as the last node has, or over ssh one for each core.",
+)
+def add(nodes: int | None, hosts: str | None, slots: int | None) -> None:
+    """Start more nodes for the cluster of `cluster up`. Running jobs use them at once."""
+    cluster, token = _existing_cluster(), load_token()
+    if isinstance(cluster, SshCluster):
+        from peermr.launch.ssh_cluster import add_hosts
+
+        if hosts is None or nodes is not None:
+            raise Refused("this cluster runs over ssh: name its new machines with --hosts alone")
+        started = add_hosts(cluster, hosts, slots, token)
+    elif hosts is not None:
+        raise Refused("this cluster is on loopback, where other hosts cannot reach it; use -n")
+    else:
+        started = add_nodes(1 if nodes is None else nodes, slots, token)
+    _await_joining(started, token)
+
+
+@cluster.command()
+def restart() -> None:
+    """Start the cluster's dead nodes again. They go on with what they had stored."""
+    cluster, token = _existing_cluster(), load_token()
+    if isinstance(cluster, SshCluster):
+        from peermr.launch.ssh_cluster import start_nodes
+
+        started = start_nodes(cluster, cluster.nodes, token, keep=cluster.nodes)
+    else:
+        started = restart_nodes(token)
+    if started:
+        _await_joining(started, token)
+    else:
+        say("every node is running")
+
+
+def _existing_cluster() -> AnyCluster:
+    if (cluster := recorded_cluster()) is None:
+        raise Refused("no cluster is up; `peermr cluster up` starts one")
+    return cluster
+
+
+def _await_joining(started: list[BackgroundNode], token: str) -> None:
+    from peermr.client.cluster.start_and_stop import await_nodes
+
+    run_interruptibly(await_nodes(_existing_cluster(), token, [node.address for node in started]))
+    _say_started(started)
 
 
 @cluster.command()

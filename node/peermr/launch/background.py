@@ -6,7 +6,7 @@ import shutil
 import signal
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from socket import socket
@@ -17,9 +17,16 @@ import msgspec
 from peermr.daemon.config import NodeConfig
 from peermr.errors import Refused
 from peermr.launch.hosts_file import Host
-from peermr.launch.node_process import address_of, listen, share_slots, start_node
+from peermr.launch.node_process import (
+    LOOPBACK,
+    MAX_LOCAL_NODES,
+    address_of,
+    listen,
+    share_slots,
+    start_node,
+)
 from peermr.launch.ssh import Ssh
-from peermr.net.addresses import DEFAULT_PORT
+from peermr.net.addresses import DEFAULT_PORT, format_address, parse_address
 from peermr.storage.owners import is_same_process, start_time
 from peermr.storage.state_folder import state_folder
 
@@ -33,10 +40,11 @@ class BackgroundNode(msgspec.Struct, frozen=True):
     started: float  # seconds after boot
     data_dir: str
     log: str
+    slots: int | None = None
 
     @classmethod
-    def of(cls, pid: int, address: str, data_dir: str, log: str) -> Self:
-        return cls(address, pid, start_time(pid), data_dir, log)
+    def of(cls, pid: int, address: str, data_dir: str, log: str, slots: int | None) -> Self:
+        return cls(address, pid, start_time(pid), data_dir, log, slots)
 
     def is_running(self) -> bool:
         """Whether the pid still is this very node, and not a later process."""
@@ -122,28 +130,66 @@ def replace_record(old: AnyCluster, new: AnyCluster | None) -> None:
 
 def start_cluster(nodes: int, slots: int | None, token: str) -> BackgroundCluster:
     """Start the nodes and record them, without waiting for them to meet."""
-    shares = share_slots(nodes)
-    with _locked(), ExitStack() as sockets, ExitStack() as undo:
+    shares = [slots or share for share in share_slots(nodes)]
+    with _locked(), ExitStack() as undo:
         _clear_earlier_cluster()
-        listeners = [sockets.enter_context(listener) for listener in _listen_on_free_ports(nodes)]
-        addresses = tuple(map(address_of, listeners))
         folder = tempfile.mkdtemp(prefix="cluster-", dir=state_folder())
         undo.callback(shutil.rmtree, folder, ignore_errors=True)
-        started = []
-        for listener, address, share in zip(listeners, addresses, shares, strict=True):
-            data_dir = os.path.join(folder, f"node-{listener.getsockname()[1]}")
-            count = share if slots is None else slots
+        listeners = _listen_on_free_ports(nodes, taken=())
+        started = _start_nodes(BackgroundCluster(1, folder, ()), listeners, shares, token)
+        undo.pop_all()
+    return BackgroundCluster(1, folder, tuple(started))
+
+
+def add_nodes(count: int, slots: int | None, token: str) -> list[BackgroundNode]:
+    """Start more nodes, by default with as many slots as the cluster's last one."""
+    with _locked():
+        cluster = _local_cluster()
+        if not 1 <= count <= MAX_LOCAL_NODES - len(cluster.nodes):
+            raise Refused(
+                f"one machine can run {MAX_LOCAL_NODES} nodes, so {count} cannot be added to "
+                f"these {len(cluster.nodes)}"
+            )
+        listeners = _listen_on_free_ports(count, taken=cluster.addresses)
+        return _start_nodes(cluster, listeners, [slots or cluster.nodes[-1].slots] * count, token)
+
+
+def restart_nodes(token: str) -> list[BackgroundNode]:
+    """Start the dead nodes again, each at its address and on its data folder."""
+    with _locked(), ExitStack() as sockets:
+        cluster = _local_cluster()
+        dead = [node for node in cluster.nodes if not node.is_running()]
+        listeners = [sockets.enter_context(_listen_again(node.address)) for node in dead]
+        return _start_nodes(cluster, listeners, [node.slots for node in dead], token)
+
+
+def _local_cluster() -> BackgroundCluster:
+    cluster = recorded_cluster()
+    if not isinstance(cluster, BackgroundCluster):
+        raise Refused("no cluster is up on this machine; `peermr cluster up` starts one")
+    return cluster
+
+
+def _start_nodes(
+    cluster: BackgroundCluster, listeners: list[socket], slots: Sequence[int | None], token: str
+) -> list[BackgroundNode]:
+    """Start a node on each socket, and record it in place of any earlier one at its address."""
+    started = []
+    with ExitStack() as sockets, ExitStack() as undo:
+        addresses = [address_of(sockets.enter_context(listener)) for listener in listeners]
+        join = tuple(dict.fromkeys([*cluster.addresses, *addresses]))
+        os.makedirs(cluster.folder, mode=0o700, exist_ok=True)
+        for listener, address, count in zip(listeners, addresses, slots, strict=True):
+            data_dir = os.path.join(cluster.folder, f"node-{listener.getsockname()[1]}")
             with open(f"{data_dir}.log", "ab") as log:
-                config = NodeConfig(
-                    join=addresses, data_dir=data_dir, slots=count, log_file=log.name
-                )
+                config = NodeConfig(join=join, data_dir=data_dir, slots=count, log_file=log.name)
                 process = start_node(config, listener, token, log)
             undo.callback(process.kill)
-            started.append(BackgroundNode.of(process.pid, address, data_dir, log.name))
-        cluster = BackgroundCluster(1, folder, tuple(started))
-        _write_record(cluster)
+            started.append(BackgroundNode.of(process.pid, address, data_dir, log.name, count))
+        nodes = {node.address: node for node in (*cluster.nodes, *started)}
+        _write_record(BackgroundCluster(1, cluster.folder, tuple(nodes.values())))
         undo.pop_all()
-    return cluster
+    return started
 
 
 def stop_cluster(cluster: BackgroundCluster) -> None:
@@ -182,14 +228,26 @@ def _write_record(cluster: AnyCluster) -> None:
     write_atomically(_record_path(), msgspec.json.encode(cluster), sync=False)
 
 
-def _listen_on_free_ports(count: int) -> list[socket]:
+def _listen_on_free_ports(count: int, taken: Container[str]) -> list[socket]:
+    """The port of a dead node is free, and `taken` all the same: it may be restarted."""
     listeners = []
     for port in range(DEFAULT_PORT, DEFAULT_PORT + _PORTS_TRIED):
-        with suppress(OSError):
-            listeners.append(listen(port))
+        if format_address(LOOPBACK, port) not in taken:
+            with suppress(OSError):
+                listeners.append(listen(port))
         if len(listeners) == count:
             break
     return listeners + [listen() for _ in range(count - len(listeners))]
+
+
+def _listen_again(address: str) -> socket:
+    try:
+        return listen(parse_address(address)[1])
+    except OSError as error:
+        raise Refused(
+            f"cannot restart node {address}: {os.strerror(error.errno or 0).lower()}; "
+            "`peermr cluster add` starts a node at another address"
+        ) from error
 
 
 def _record_path() -> Path:

@@ -14,6 +14,7 @@ from peermr.errors import Refused
 from peermr.net.addresses import format_address
 from peermr.net.token import TOKEN_VARIABLE
 
+LOOPBACK = "127.0.0.1"
 MAX_LOCAL_NODES = 256
 # Many nodes that start at once on few cores take their time.
 START_SECONDS_PER_NODE = 2.0
@@ -33,7 +34,7 @@ def share_slots(nodes: int, slots: int | None = None) -> list[int]:
 
 def listen(port: int = 0) -> socket.socket:
     """A node's socket. It is bound beforehand, so peers and clients may dial while it starts."""
-    return socket.create_server(("127.0.0.1", port), backlog=socket.SOMAXCONN)
+    return socket.create_server((LOOPBACK, port), backlog=socket.SOMAXCONN)
 
 
 def address_of(listener: socket.socket) -> str:

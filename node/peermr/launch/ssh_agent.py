@@ -54,6 +54,9 @@ def answer(request_json: bytes) -> Answer:
 
 
 def _start(request: Start, folder: Path) -> Answer:
+    """A node that was started before comes back on its folder, unless it still runs."""
+    if (earlier := _recorded_node(folder)) and earlier.is_running():
+        return Answer(1, None)
     host, port = parse_address(request.address)
     if not is_loopback(host):
         # Binding the name would not do: many machines resolve their own to a loopback address.
@@ -72,24 +75,31 @@ def _start(request: Start, folder: Path) -> Answer:
     except Refused as error:
         raise Refused(f"{error} (in a hosts file, that is address=HOST:PORT)") from error
     with listener, ExitStack() as undo:
-        folder.mkdir(mode=0o700, parents=True)
-        undo.callback(shutil.rmtree, folder, ignore_errors=True)
+        if earlier is None:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            undo.callback(shutil.rmtree, folder, ignore_errors=True)
         with (folder / "node.log").open("ab") as log:
             process = start_node(config, listener, request.token, log)
         undo.callback(process.kill)
-        node = BackgroundNode.of(process.pid, address, str(folder / "data"), log.name)
+        node = BackgroundNode.of(
+            process.pid, address, str(folder / "data"), log.name, request.slots
+        )
         started = Answer(1, node)
         write_atomically(folder / "node.json", msgspec.json.encode(started), sync=False)
         undo.pop_all()
     return started
 
 
-def _stop(folder: Path) -> Answer:
+def _recorded_node(folder: Path) -> BackgroundNode | None:
     try:
-        node = msgspec.json.decode((folder / "node.json").read_bytes(), type=Answer).node
+        return msgspec.json.decode((folder / "node.json").read_bytes(), type=Answer).node
     except FileNotFoundError:
+        return None
+
+
+def _stop(folder: Path) -> Answer:
+    if (node := _recorded_node(folder)) is None:
         return Answer(1, None)
-    assert node is not None
     with open(node.log, "rb") as log:
         stopped = Answer(1, node if node.is_running() else None, last_words(log))
     end_nodes([node])

@@ -1,7 +1,7 @@
 """The cluster of `peermr cluster up --hosts`: one detached node on each machine of a list."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
@@ -21,6 +21,25 @@ _SHOWN_FAILURES = 10
 
 def plan_cluster(hosts_path: str, ssh: Ssh, slots: int | None) -> SshCluster:
     """Read the hosts file, and record the nodes that are about to be started."""
+    cluster = SshCluster(1, ssh, _plan_nodes(hosts_path, ssh, slots))
+    record_new(cluster)
+    return cluster
+
+
+def add_hosts(
+    cluster: SshCluster, hosts_path: str, slots: int | None, token: str
+) -> list[BackgroundNode]:
+    """Start a node for each line whose address is new. Those that start stay if others fail."""
+    planned = _plan_nodes(hosts_path, cluster.ssh, slots)
+    new = tuple(node for node in planned if node.address not in cluster.addresses)
+    if not new:
+        raise Refused(f"the cluster has every node of {hosts_path} already")
+    grown = replace(cluster, nodes=cluster.nodes + new)
+    replace_record(cluster, grown)
+    return start_nodes(grown, new, token, keep=cluster.nodes)
+
+
+def _plan_nodes(hosts_path: str, ssh: Ssh, slots: int | None) -> tuple[SshNode, ...]:
     mark = os.urandom(8).hex()
     nodes: dict[str, SshNode] = {}
     for host in read_hosts(hosts_path):
@@ -37,30 +56,35 @@ def plan_cluster(hosts_path: str, ssh: Ssh, slots: int | None) -> SshCluster:
         if host.slots is None:
             host = replace(host, slots=slots)
         nodes[address] = SshNode(f"cluster-{mark}-{host.line}", address, host)
-    cluster = SshCluster(1, ssh, tuple(nodes.values()))
-    record_new(cluster)
-    return cluster
+    return tuple(nodes.values())
 
 
 def _default_address(ssh: Ssh, host: Host) -> str:
     return format_address(*parse_address(format_address(ssh.real_name(host), DEFAULT_PORT)))
 
 
-def start_nodes(cluster: SshCluster, token: str) -> list[BackgroundNode]:
-    """Start them all. If one fails, the record is left with those that need to be ended."""
+def start_nodes(
+    cluster: SshCluster, nodes: Sequence[SshNode], token: str, keep: Sequence[SshNode] = ()
+) -> list[BackgroundNode]:
+    """Start those of these nodes that do not run.
+
+    If one fails, the record is left with `keep` and the nodes that did start.
+    """
     join = tuple(cluster.addresses)
     answers, failures = _ask_each(
-        cluster, lambda node: Start(1, node.name, token, node.address, join, node.host.slots)
+        cluster.ssh,
+        nodes,
+        lambda node: Start(1, node.name, token, node.address, join, node.host.slots),
     )
     if failures:
-        _keep(cluster, answers)
+        _keep(cluster, dict.fromkeys([*keep, *answers]))
         raise Refused(_describe("cannot start every node", failures))
     return [answer.node for answer in answers.values() if answer.node]
 
 
 def stop_nodes(cluster: SshCluster, *, forget: bool = False) -> dict[SshNode, Answer]:
     """End the nodes and remove their folders. Those out of reach stay in the record."""
-    answers, failures = _ask_each(cluster, lambda node: Stop(1, node.name))
+    answers, failures = _ask_each(cluster.ssh, cluster.nodes, lambda node: Stop(1, node.name))
     _keep(cluster, () if forget else failures)
     if failures and not forget:
         raise NodeError(
@@ -76,13 +100,11 @@ def _keep(cluster: SshCluster, nodes: Iterable[SshNode]) -> None:
 
 
 def _ask_each(
-    cluster: SshCluster, request: Callable[[SshNode], Start | Stop]
+    ssh: Ssh, nodes: Sequence[SshNode], request: Callable[[SshNode], Start | Stop]
 ) -> tuple[dict[SshNode, Answer], dict[SshNode, str]]:
     def ask(node: SshNode) -> Answer | str:
         try:
-            printed = cluster.ssh.run(
-                node.host, ["cluster", "agent"], msgspec.json.encode(request(node))
-            )
+            printed = ssh.run(node.host, ["cluster", "agent"], msgspec.json.encode(request(node)))
             # What comes before the last line is the greeting of some login script.
             return msgspec.json.decode(printed.rstrip().rpartition(b"\n")[2], type=Answer)
         except NodeError as error:
@@ -91,7 +113,7 @@ def _ask_each(
             return "the answer is not from this version of peermr; check --remote-command"
 
     with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
-        results = dict(zip(cluster.nodes, threads.map(ask, cluster.nodes), strict=True))
+        results = dict(zip(nodes, threads.map(ask, nodes), strict=True))
     return (
         {node: result for node, result in results.items() if isinstance(result, Answer)},
         {node: result for node, result in results.items() if isinstance(result, str)},

@@ -1,7 +1,7 @@
 """Talking to the cluster of `peermr cluster up` as it starts, and before it ends."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from peermr.client.cluster.assembling import assembly_seconds, await_assembly
 from peermr.client.cluster.cluster_runner import ClusterRunner
@@ -14,18 +14,18 @@ from peermr.launch.node_process import last_words
 _CANCEL_SECONDS = 15.0
 
 
-async def await_nodes(cluster: AnyCluster, token: str) -> None:
-    """Return once every node is in the roster."""
+async def await_nodes(cluster: AnyCluster, token: str, new: Sequence[str]) -> None:
+    """Return once the nodes at the `new` addresses are in the roster."""
 
     def check_nodes() -> None:
         for node in cluster.nodes:
-            if isinstance(node, BackgroundNode) and not node.is_running():
+            if isinstance(node, BackgroundNode) and node.address in new and not node.is_running():
                 with open(node.log, "rb") as log:
                     raise ClusterUnreachable(f"node {node.address} exited{last_words(log)}")
 
     def expected() -> set[str]:
         check_nodes()
-        return set(cluster.addresses)
+        return set(new)
 
     async with (
         Connection(cluster.addresses, token, check_nodes) as connection,
@@ -35,7 +35,7 @@ async def await_nodes(cluster: AnyCluster, token: str) -> None:
     if absent:
         raise ClusterUnreachable(
             f"{', '.join(sorted(absent))} did not meet {status.ballot.node} "
-            f"within {assembly_seconds(len(cluster.nodes)):.0f} s"
+            f"within {assembly_seconds(len(new)):.0f} s"
         )
 
 
