@@ -66,7 +66,7 @@ class Client:
         job, plan = self._job, self._job.plan
         draft = FolderOutput(self._world.disk, Claim(job.id, job.output, 0, self.address))
         try:
-            job.claim = draft.acquire(overwrite=plan.overwrite, is_dead=lambda claim: False)
+            job.claim = draft.acquire(overwrite=plan.overwrite, is_abandoned=lambda claim: False)
         except Refused as refusal:
             self.is_refused = True
             self._world.referee.on_refusal(job, refusal)

@@ -5,6 +5,7 @@ import io
 import os
 
 from peermr.storage.output.staging import PartWriter
+from peermr.storage.output.store import Stamp
 from tests.simulator.clock import sleep, this_thread
 
 
@@ -71,6 +72,17 @@ class MemoryDisk:
         self._turn("size", path)
         return None if (found := self.peek(path)) is None else len(found)
 
+    def stamps(self, folder, names):
+        self._turn("stamps", folder)
+        found = {name: self.peek(f"{folder}/{name}") for name in names}
+        return {name: Stamp(len(data), "") for name, data in found.items() if data is not None}
+
+    def each(self, action, items):
+        return list(map(action, items))
+
+    def is_shared_with(self, host, path):
+        return True
+
     def remove(self, path):
         if isinstance(found := self.peek(path), dict):
             for name in list(found):
@@ -81,6 +93,7 @@ class MemoryDisk:
             folder, name = self._place(path)
             del folder[name]
             self._on_change(path)
+        return True
 
     def sync_folder(self, path):
         """The shared disk itself never loses power."""

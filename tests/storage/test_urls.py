@@ -7,7 +7,7 @@ import fsspec
 import pytest
 
 from peermr.errors import NodeError, Refused
-from peermr.storage import urls
+from peermr.storage import ranges, urls
 from peermr.storage.input.sources import is_visible, list_inputs, open_source
 from tests.support.s3 import s3, s3_server  # noqa: F401
 
@@ -47,7 +47,7 @@ def test_a_listing_has_more_than_one_page_and_is_never_stale(s3):
 
 
 def test_an_object_replaced_between_two_ranges_is_noticed(s3, monkeypatch):
-    monkeypatch.setattr(urls, "READ_AHEAD_BYTES", 1000)
+    monkeypatch.setattr(ranges, "READ_AHEAD_BYTES", 1000)
     s3.put("data", DATA)
     (source,) = list_inputs(f"{s3.url}/data")
     assert is_visible(source)
@@ -73,9 +73,9 @@ def test_an_http_server_is_an_input(tmp_path, monkeypatch):
             with open_source(source) as file:
                 assert file.read() == DATA
             # This server ignores ranges, which must not pass for the bytes asked for.
-            with pytest.raises(NodeError, match="range"), open_source(source) as file:
+            with open_source(source) as file:
                 file.seek(50_000)
-                file.read(10)
+                assert file.read(10) == DATA[50_000:50_010]
             with pytest.raises(Refused, match="404"):
                 list_inputs(f"{url}/missing")
         finally:

@@ -14,8 +14,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from peermr.errors import BlockUnavailable
-from peermr.storage.files import TEMPORARY_SUFFIX, discard, write_atomically
+from peermr.errors import BlockUnavailable, NodeError
+from peermr.storage.files import (
+    TEMPORARY_SUFFIX,
+    checksum_of,
+    describe_error,
+    discard,
+    write_atomically,
+)
 from peermr.storage.output.staging import PartWriter
 from peermr.storage.ranges import RangeReader
 from peermr_protocol.records.attempts import Part, Receipt
@@ -108,7 +114,7 @@ class BlockStore:
         path = self.folder / id
         try:
             with open(path, "rb") as file:
-                checksum = hashlib.file_digest(file, "sha256").hexdigest()
+                checksum = checksum_of(file)
         except FileNotFoundError:
             return None
         if checksum != id:
@@ -169,6 +175,10 @@ class _BlockPartWriter(PartWriter):
         if self._pending:
             self._ids.append(self._store.put(bytes(self._pending)))
         return tuple(self._ids)
+
+    def _error(self, error: OSError) -> NodeError:
+        """Blocks lie on the node's own disk, so another node may well have room."""
+        return NodeError(f"cannot write a part in {self._place}: {describe_error(error)}")
 
     def _discard(self) -> None:
         """The blocks are left to eviction, since another part may consist of the same ones."""

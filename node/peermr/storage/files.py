@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from typing import Any
 
 TEMPORARY_SUFFIX = ".tmp"
 
@@ -56,6 +57,13 @@ def absolute_path(path: str) -> str:
         end = len(names) - names[::-1].index("..")
         path = os.path.join(os.path.realpath("/".join(names[:end])), *names[end:])
     return os.path.abspath(path)
+
+
+def checksum_of(file: Any) -> str:
+    """The SHA-256 of all that is left in a binary file."""
+    import hashlib
+
+    return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def describe_error(error: BaseException) -> str:

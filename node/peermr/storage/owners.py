@@ -37,12 +37,16 @@ def this_process() -> str:
     return f"{os.getpid()} {start_time(os.getpid()):.2f} {_namespace()}"
 
 
-def owner_is_dead(claim: Claim) -> bool:
-    """False wherever this process has no way of knowing."""
-    if claim.owner is None or claim.host != this_host():
+def has_died(process: str | None, host: str) -> bool:
+    """Of a name that `this_process` gave on that host. False wherever there is no way to know."""
+    if process is None or host != this_host():
         return False
-    pid, started, namespace = claim.owner.split(" ")
+    pid, started, namespace = process.split(" ")
     return namespace == _namespace() and not is_same_process(int(pid), float(started))
+
+
+def owner_is_dead(claim: Claim) -> bool:
+    return has_died(claim.owner, claim.host)
 
 
 def _namespace() -> str:

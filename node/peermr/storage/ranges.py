@@ -2,13 +2,19 @@
 
 import io
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
+
+# Each request fetches this much ahead: few round trips, and little waste past a split's end.
+READ_AHEAD_BYTES = 4 << 20
 
 
 class RangeReader(io.RawIOBase):
     def __init__(self, size: int) -> None:
         self._size = size
         self._position = 0
+        self.error: Exception | None = None
+        """Why a read failed. It is kept, since the code that read may have swallowed it."""
 
     @abstractmethod
     def _read_at(self, offset: int, target: memoryview) -> int:
@@ -29,7 +35,11 @@ class RangeReader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         target = memoryview(buffer).cast("B")[: max(0, self._size - self._position)]
-        count = self._read_at(self._position, target) if target else 0
+        try:
+            count = self._read_at(self._position, target) if target else 0
+        except Exception as error:
+            self.error = error
+            raise
         self._position += count
         return count
 
@@ -40,3 +50,20 @@ class RangeReader(io.RawIOBase):
         while rest:
             rest = rest[self.readinto(rest) :]
         return bytes(data)
+
+
+class BlockwiseReader(RangeReader):
+    """Over a function that fetches at least one of the bytes from a start up to an end."""
+
+    def __init__(self, size: int, fetch: Callable[[int, int], bytes]) -> None:
+        super().__init__(size)
+        self._fetch = fetch
+        self._block, self._block_start = b"", 0
+
+    def _read_at(self, offset: int, target: memoryview) -> int:
+        if not 0 <= offset - self._block_start < len(self._block):
+            self._block = self._fetch(offset, min(offset + READ_AHEAD_BYTES, self._size))
+            self._block_start = offset
+        data = memoryview(self._block)[offset - self._block_start :][: len(target)]
+        target[: len(data)] = data
+        return len(data)

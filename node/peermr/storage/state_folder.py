@@ -3,6 +3,7 @@
 logs/        what tasks printed on embedded clusters, which are gone by the time anyone asks
 own/JOB      empty: the job ran on an embedded cluster. Locked while it runs.
 sources/JOB  the files that a running job's blocks were cut from, to send lost ones again
+holders/JOB  the process that is submitting the job, or that it was given up (see output/holders.py)
 
 A job runs without any of these, so a folder that cannot be written is no error.
 """
@@ -75,6 +76,25 @@ def recall_sources(job_id: str) -> list[Source]:
 def forget_sources(job_id: str) -> None:
     with suppress(OSError):
         (state_folder() / "sources" / job_id).unlink()
+
+
+def note_holder(job_id: str, holder: str) -> None:
+    from peermr.storage.files import write_atomically
+
+    with suppress(OSError):
+        write_atomically(_new_path("holders", job_id), holder.encode(), sync=False)
+
+
+def recall_holder(job_id: str) -> str | None:
+    try:
+        return (state_folder() / "holders" / job_id).read_text() or None
+    except OSError:
+        return None
+
+
+def forget_holder(job_id: str) -> None:
+    with suppress(OSError):
+        (state_folder() / "holders" / job_id).unlink()
 
 
 def _new_path(kind: str, job_id: str) -> Path:

@@ -1,21 +1,19 @@
-"""Inputs behind fsspec URLs. Credentials come from each machine's own environment."""
+"""Requests to stores behind fsspec URLs. Credentials come from each machine's own environment."""
 
-import contextlib
 import errno
-import io
 import re
-from collections.abc import Iterator
-from datetime import datetime
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
-from peermr.errors import NodeError, Refused
+from peermr.errors import Refused, shorten
 from peermr.storage.files import describe_error
-from peermr.storage.input.patterns import by_name, glob_filter, is_glob, is_hidden
-from peermr.storage.ranges import RangeReader
-from peermr_protocol.records.spec import Source
+from peermr.storage.outages import NoAnswer, patiently
+from peermr.storage.store_errors import NO_ANSWER
 
-# Each request fetches this much ahead: few round trips, and little waste past a split's end.
-READ_AHEAD_BYTES = 4 << 20
+T = TypeVar("T")
+
+S3_SCHEMES = ("s3", "s3a")
+HTTP_SCHEMES = ("http", "https")
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _CREDENTIALS = re.compile(
@@ -26,11 +24,22 @@ _CREDENTIALS = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-# What the file systems call the field that changes with the content, the most telling first.
-_VERSION_FIELDS = (
-    *("ETag", "etag", "generation", "sha"),
-    *("mtime", "LastModified", "Last-Modified", "last_modified", "modify", "created"),
-)
+# 409 is S3's answer to one of two conditional writes that meet, and means "try again".
+_STATUSES_TO_REPEAT = {408, 409, 429, *range(500, 600)} - {501, 505, 507}
+_S3_CODES_TO_REPEAT = {"RequestTimeout", "SlowDown", "InternalError", "XAmzContentSHA256Mismatch"}
+_S3_CODES_FOR_FULL = {"QuotaExceeded", "InsufficientCapacity", "XMinioAdminBucketQuotaExceeded"}
+# By name, because importing botocore and aiohttp for this would slow every other store's start.
+_BROKEN_CONNECTION = {
+    *("ConnectionError", "TimeoutError", "HTTPClientError", "IncompleteReadError"),
+    *("ResponseParserError", "ClientConnectionError", "ClientPayloadError"),
+}
+_UNREACHABLE = {
+    "ConnectionRefusedError",
+    "gaierror",
+    "ClientConnectorError",
+    "EndpointConnectionError",
+}
+_UNTRUSTED = {"SSLCertVerificationError", "ClientSSLError", "SSLError"}
 
 
 def is_url(path: str) -> bool:
@@ -39,6 +48,11 @@ def is_url(path: str) -> bool:
 
 def scheme_of(url: str) -> str:
     return url.partition("://")[0]
+
+
+def place_of(url: str) -> str:
+    """The bucket or server."""
+    return "/".join(url.split("/")[:3])
 
 
 def without_file_scheme(path: str) -> str:
@@ -54,114 +68,99 @@ def refuse_credentials(url: str) -> None:
         )
 
 
-@contextlib.contextmanager
-def as_os_errors() -> Iterator[None]:
-    """fsspec lets through whatever the library behind a file system raises."""
+def request(url: str, action: Callable[[Any], T]) -> T:
+    """Do something with the URL's file system, and again for as long as it gets no answer.
+
+    Every error is an OSError. FileNotFoundError means that the store said so.
+    """
+
+    def once() -> T:
+        try:
+            return _with_any_credentials(url, action)
+        except Exception as error:  # fsspec lets through whatever its drivers raise
+            raise _as_os_error(error) from error
+
+    return patiently(once, place_of(url))
+
+
+def _with_any_credentials(url: str, action: Callable[[Any], T]) -> T:
     try:
-        yield
-    except FileNotFoundError as error:
-        # Over HTTP this also stands for a refused connection or a server's error.
-        cause = error.__cause__
-        detail = f" ({describe_error(cause)})" if cause else ""
-        raise FileNotFoundError(errno.ENOENT, f"not found{detail}") from error
-    except OSError:
-        raise
+        return action(file_system(url))
     except Exception as error:
-        raise OSError(errno.EIO, describe_error(error)) from error
+        if type(error).__name__ != "NoCredentialsError":
+            raise
+    try:
+        return action(file_system(url, anon=True))
+    except PermissionError:
+        raise PermissionError(
+            errno.EACCES,
+            "the bucket is not public, and this machine has no credentials; set "
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws configure`",
+        ) from None
 
 
-def file_system(url: str) -> Any:
+def file_system(url: str, **settings: Any) -> Any:
+    """Looked up in fsspec's cache each time, because a client does not survive a fork."""
     import fsspec
 
+    scheme = scheme_of(url)
     try:
-        kind = fsspec.get_filesystem_class(scheme_of(url))
+        kind = fsspec.get_filesystem_class(scheme)
     except ImportError as error:
-        advice = "install peermr[s3]" if scheme_of(url) in ("s3", "s3a") else str(error)
-        raise OSError(errno.ENOSYS, f"support for {scheme_of(url)} is missing: {advice}") from error
+        advice = "install peermr[s3]" if scheme in S3_SCHEMES else str(error)
+        raise OSError(errno.ENOSYS, f"support for {scheme} is missing: {advice}") from None
+    configured = fsspec.config.apply_config(kind, {})
+    if scheme in S3_SCHEMES:
+        # botocore's retries draw from `random`, which would change a seeded job's result.
+        once = {"retries": {"total_max_attempts": 1}}
+        settings["config_kwargs"] = {**configured.get("config_kwargs", {}), **once}
+    elif scheme in HTTP_SCHEMES:
+        settings["client_kwargs"] = {"trust_env": True, **configured.get("client_kwargs", {})}
     # Not url_to_fs, which cuts a name at `::`. The listing cache would hide others' writes.
-    return kind(**kind._get_kwargs_from_urls(url), use_listings_cache=False)
+    system = kind(**kind._get_kwargs_from_urls(url), **settings, use_listings_cache=False)
+    if scheme in S3_SCHEMES:
+        system.retries = 1  # its own take a minute, however little patience the caller has
+    return system
 
 
-def _version(details: dict[str, Any]) -> str:
-    version = next((details[field] for field in _VERSION_FIELDS if details.get(field)), "")
-    # A listing and a single look-up may give the same moment as a number and as a date.
-    return str(version.timestamp() if isinstance(version, datetime) else version)
+def status_of(error: BaseException) -> int | None:
+    """The HTTP status behind an error, however its library has wrapped it."""
+    for cause in _causes(error):
+        if isinstance(response := getattr(cause, "response", None), dict):
+            status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        else:
+            found = (getattr(cause, name, None) for name in ("status", "status_code", "code"))
+            status = next(filter(None, found), None)
+        if isinstance(status, int) and 100 <= status < 600:
+            return status
+    return None
 
 
-def size_and_version(url: str) -> tuple[int | None, str]:
-    with as_os_errors():
-        details = file_system(url).info(url)
-    return details["size"], _version(details)
+def _as_os_error(error: Exception) -> OSError:
+    causes = list(_causes(error))
+    status = status_of(error)
+    responses = (getattr(cause, "response", None) for cause in causes)
+    codes = {r.get("Error", {}).get("Code") for r in responses if isinstance(r, dict)}
+    kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
+    text = shorten(describe_error(error), 300)
+    if isinstance(error, NoAnswer):
+        return NoAnswer(error.cause)
+    if status == 507 or codes & _S3_CODES_FOR_FULL:
+        return OSError(errno.ENOSPC, "the store is full")
+    if status in _STATUSES_TO_REPEAT or codes & _S3_CODES_TO_REPEAT:
+        return NoAnswer(f"HTTP status {status}")
+    if status is None and kinds & _BROKEN_CONNECTION and not kinds & _UNTRUSTED:
+        return NoAnswer(text, is_unreachable=bool(kinds & _UNREACHABLE))
+    if isinstance(error, FileNotFoundError) or status in (404, 410):
+        return FileNotFoundError(errno.ENOENT, "not found" + (f" ({status})" if status else ""))
+    if isinstance(error, PermissionError) or status in (401, 403):
+        return PermissionError(errno.EACCES, text)
+    # s3fs gives EIO for any refusal that it does not know, which must not pass for silence.
+    code = getattr(error, "errno", None)
+    return OSError(errno.EPROTO if code is None or code in NO_ANSWER else code, text)
 
 
-def list_url(url: str) -> list[Source]:
-    refuse_credentials(url)
-    try:
-        with as_os_errors():
-            files = _find_files(url)
-    except OSError as error:
-        raise Refused(f"cannot read input {url}: {describe_error(error)}") from error
-    for name, details in files.items():
-        if details["size"] is None:
-            raise Refused(f"the server does not tell the size of input {name}; download it first")
-    return [
-        Source(name, files[name]["size"], _version(files[name]))
-        for name in sorted(files, key=by_name)
-    ]
-
-
-def _find_files(url: str) -> dict[str, dict[str, Any]]:
-    system = file_system(url)
-    path = system._strip_protocol(url)
-    try:
-        details = system.info(path)
-    except FileNotFoundError:
-        if not is_glob(path) or scheme_of(url) in ("http", "https"):
-            raise
-        wanted = glob_filter(path)
-        matches = {n: d for n, d in system.glob(path, detail=True).items() if wanted(n)}
-    else:
-        if details["type"] != "directory":
-            return {url: details}
-        matches = {path: details}
-    files = {}
-    for match, details in matches.items():
-        inside = system.find(match, detail=True) if details["type"] == "directory" else {}
-        for name, found in {match: details, **inside}.items():
-            below = name[len(match) :].split("/")
-            # A name that ends in a slash is the marker that some tools leave for a folder.
-            if found["type"] == "file" and name[-1] != "/" and not any(map(is_hidden, below)):
-                files[name] = found
-    # Listed names lack the scheme, and with some file systems the host too.
-    root = url[: url.rfind(path)] if path in url else f"{scheme_of(url)}://"
-    return {root + name: details for name, details in files.items()}
-
-
-def open_url(url: str, size: int) -> BinaryIO:
-    """A seekable file, read by ranges. On S3 each range must match the first one's ETag."""
-    with as_os_errors():
-        remote = file_system(url).open(url, "rb", block_size=READ_AHEAD_BYTES)
-    return io.BufferedReader(_UrlReader(url, size, remote))
-
-
-class _UrlReader(RangeReader):
-    def __init__(self, url: str, size: int, remote: Any) -> None:
-        super().__init__(size)
-        self._url = url
-        self._remote = remote
-
-    def _read_at(self, offset: int, target: memoryview) -> int:
-        try:
-            with as_os_errors():
-                self._remote.seek(offset)
-                data = self._remote.read(len(target))
-        except OSError as error:
-            raise NodeError(f"cannot read {self._url}: {describe_error(error)}") from error
-        if not data:
-            raise NodeError(f"{self._url} ends at byte {offset} of {self._size}")
-        target[: len(data)] = data
-        return len(data)
-
-    def close(self) -> None:
-        self._remote.close()
-        super().close()
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import peermr
-from peermr.client.cluster import collect
+from peermr.client.cluster import real_surroundings
 from peermr.client.cluster.upload import group_blocks
 from peermr.net.remote import Remote
 from peermr.storage import state_folder
@@ -126,7 +126,7 @@ def test_a_claim_that_is_gone_fails_the_job_on_its_own_host_only(cluster, folder
     shutil.rmtree("a")
     gate.open()
     with monkeypatch.context() as patch, pytest.raises(peermr.Refused, match="run `peermr wait"):
-        patch.setattr(collect, "this_host", lambda: "elsewhere")
+        patch.setattr(real_surroundings, "this_host", lambda: "elsewhere")
         job.wait()
     with pytest.raises(peermr.JobFailed, match="is gone"):
         job.wait()

@@ -13,8 +13,11 @@ import pytest
 
 from peermr.errors import NodeError, Refused
 from peermr.storage.input.sources import list_inputs
+from peermr.storage.output import folder
 from peermr.storage.output.claims import open_output, part_paths, sees_claim
+from peermr.storage.output.local_disk import LocalDisk
 from peermr.storage.output.success import part_names
+from peermr.storage.store_errors import PartDamaged
 from peermr_protocol.records.attempts import Failure, Part, SkippedRecord, Survey, Tally, Verdict
 from tests.storage.helpers import claim_output, publish, receipt_for, stage, success
 
@@ -265,22 +268,59 @@ def test_a_survey_gives_sound_receipts_oldest_first_and_then_the_decision(out):
     assert store.survey() == Survey(None, tuple(receipts[:3]))
     with store.open_part(receipts[0].part) as file:
         assert file.read() == b"x"
-    with pytest.raises(NodeError, match="missing"):
-        store.open_part(receipts[4].part)
+    with pytest.raises(PartDamaged, match="missing"), store.open_part(receipts[4].part):
+        pytest.fail("a missing part was opened")
 
     store.conclude(CANCELLED)
     assert store.survey() == Survey(CANCELLED)
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [os.unlink, lambda path: os.truncate(path, 1), lambda path: shutil.rmtree(path.parent)],
-)
-def test_a_damaged_part_is_never_published(out, damage):
+def zero(path):
+    """Keeps the size, and even the modification time."""
+    before = path.stat()
+    with open(path, "r+b") as file:
+        file.write(bytes(before.st_size))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("damage", [os.unlink, lambda path: os.truncate(path, 1), zero])
+def test_a_damaged_part_is_named_and_nothing_is_decided_until_it_is_made_again(out, damage):
     store = claim_output(out)
     verdict = success(store, b"one", b"two")
+    receipts = [receipt_for(part) for part in verdict.parts]
+    for receipt in receipts:
+        store.add_receipt(receipt)
     damage(staging_of(out) / "p1.part")
-    assert "missing or damaged" in store.conclude(verdict).failure.message
+    with pytest.raises(PartDamaged, match="missing or damaged") as caught:
+        store.conclude(verdict)
+    assert caught.value.failure().parts == ("p1",)
+    assert not out.exists()
+    assert store.survey() == Survey(None, (receipts[0],))
+    store.conclude(Verdict("succeeded", (verdict.parts[0], stage(store, "again", b"two"))))
+    assert (out / "part-00001").read_bytes() == b"two"
+
+
+def test_a_large_part_is_read_back_only_if_its_stamp_has_changed(out, monkeypatch):
+    monkeypatch.setattr(folder, "READ_BACK_BYTES", 0)
+    read, real_open = [], LocalDisk.open
+    monkeypatch.setattr(LocalDisk, "open", lambda *a: read.append(a[1]) or real_open(*a))
+    store = claim_output(out)
+    verdict = success(store, b"one", b"two", b"six")
+    touched, changed = staging_of(out) / "p1.part", staging_of(out) / "p2.part"
+    changed.write_bytes(b"ten")
+    for path in (touched, changed):
+        os.utime(path, (0, 0))
+    with pytest.raises(PartDamaged) as caught:
+        store.conclude(verdict)
+    assert caught.value.parts == ("p2",)
+    assert read == [str(touched), str(changed)]
+
+
+def test_a_job_whose_staging_was_deleted_fails(out):
+    store = claim_output(out)
+    verdict = success(store, b"one")
+    shutil.rmtree(staging_of(out))
+    assert "is gone" in store.conclude(verdict).failure.message
     assert not out.exists()
 
 

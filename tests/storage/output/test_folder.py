@@ -9,7 +9,7 @@ import pytest
 
 from peermr.errors import NodeError, Refused
 from peermr.storage.output.folder import FolderOutput
-from peermr.storage.output.store import LocalDisk
+from peermr.storage.output.local_disk import LocalDisk
 from peermr_protocol.records.attempts import Verdict
 from peermr_protocol.records.spec import Claim
 from tests.storage.helpers import Death, Interrupted, claim_output, die, publish, success
@@ -131,7 +131,7 @@ def test_a_stranger_that_appears_after_the_decision_holds_publishing_up(tmp_path
 
 def acquire(disk, out):
     draft = Claim("slow", str(out), 0, "host")
-    return FolderOutput(disk, draft).acquire(overwrite=False, is_dead=lambda claim: False)
+    return FolderOutput(disk, draft).acquire(overwrite=False, is_abandoned=lambda claim: False)
 
 
 def test_a_claimant_that_dies_leaves_nothing_for_long(tmp_path):

@@ -6,9 +6,10 @@ import pytest
 
 from peermr.errors import NodeError, Refused
 from peermr.storage.input.sources import list_inputs, open_source
-from peermr.storage.output import s3
+from peermr.storage.output import bucket as buckets
+from peermr.storage.output.bucket import Bucket
 from peermr.storage.output.claims import part_paths, sees_claim
-from peermr.storage.output.s3 import Bucket, S3Output
+from peermr.storage.output.s3 import S3Output
 from peermr_protocol.records.attempts import Survey, Verdict
 from tests.storage.helpers import (
     Death,
@@ -87,7 +88,7 @@ def test_a_stranger_at_the_output_is_left_alone(s3):
 
 
 def test_an_unfinished_part_never_appears_and_a_long_one_does(s3, monkeypatch):
-    monkeypatch.setattr(s3, "UPLOAD_PIECE_BYTES", 5 << 20)
+    monkeypatch.setattr(buckets, "UPLOAD_PIECE_BYTES", 5 << 20)
     store = claim_output(f"{s3.url}/out")
     long = bytes(5 << 20)
     for data in (b"short", long):
@@ -109,7 +110,7 @@ def test_another_node_completes_what_a_dead_one_began(s3):
         name = f"out{step}"
         store = claim_output(f"{s3.url}/{name}")
         verdict = success(store, b"one", b"two")
-        bucket = Interrupted(Bucket(s3.url), step, die, CHANGES)
+        bucket = Interrupted(Bucket(), step, die, CHANGES)
         with contextlib.suppress(Death):
             S3Output(bucket, store.claim).conclude(verdict)
         if not bucket.happened:
@@ -146,7 +147,7 @@ def test_a_publisher_that_wakes_after_the_next_job_changes_nothing(s3):
             s3.server.backend.delete_object(s3.bucket, key)
         publish(f"{s3.url}/out", "next", b"next")
 
-    bucket = Interrupted(Bucket(s3.url), 0, finish_delete_and_rerun, {"copy"})
+    bucket = Interrupted(Bucket(), 0, finish_delete_and_rerun, {"copy"})
     assert S3Output(bucket, store.claim).conclude(verdict) == verdict
     assert s3.get("out/part-00000") == b"next"
     assert b'"job": "next"' in s3.get("out/_SUCCESS")

@@ -6,6 +6,7 @@ from typing import TypeVar, TypeVarTuple
 
 from peermr.errors import ClusterUnreachable
 from peermr.net.remote import Remote
+from peermr.storage.outages import brief_patience
 from peermr_protocol.records.messages import Status
 
 T = TypeVar("T")
@@ -71,8 +72,16 @@ async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[None]], at_o
 
 
 async def in_thread(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-    """Like `to_thread`, but a cancelled caller first waits, so that its clean-up comes last."""
-    work = asyncio.get_running_loop().run_in_executor(None, function, *arguments)
+    """Like `to_thread`, but a cancelled caller first waits, so that its clean-up comes last.
+
+    To keep that wait short, the thread gives up soon on a store that does not answer.
+    """
+
+    def run() -> T:
+        with brief_patience():
+            return function(*arguments)
+
+    work = asyncio.get_running_loop().run_in_executor(None, run)
     try:
         return await asyncio.shield(work)
     except asyncio.CancelledError:

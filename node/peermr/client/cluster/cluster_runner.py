@@ -1,24 +1,30 @@
 """Running planned jobs on one cluster. The command line and both Python APIs go through here."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import ExitStack
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from typing import Self
 
+from peermr.client.cluster.assembling import await_assembly
 from peermr.client.cluster.calls import in_thread
-from peermr.client.cluster.collect import failure
-from peermr.client.cluster.connection import Connection
+from peermr.client.cluster.connection import NODES, Connection, Conversation
 from peermr.client.cluster.following import Follower, unknown_job
+from peermr.client.cluster.real_surroundings import RealSurroundings
 from peermr.client.observer import Observer
 from peermr.client.options import checked_job_id
 from peermr.client.planning import Plan
-from peermr.errors import ClusterUnreachable, LostTouch, NodeError, Refused
+from peermr.errors import ClusterUnreachable, LostTouch, Refused
 from peermr.launch.embedded import EmbeddedCluster
+from peermr.storage.output.claims import shows_output
+from peermr.storage.owners import this_host
 from peermr.storage.state_folder import running_own_job
-from peermr_protocol.records.attempts import Verdict
 from peermr_protocol.records.messages import Status, Watch
 from peermr_protocol.records.spec import Code, JobSpec
 from peermr_protocol.records.status import JobStatus
+
+_MOUNT_CACHE_SECONDS = 65.0  # NFS believes what it has seen of a folder for up to a minute
+_LOOK_AGAIN_SECONDS = 0.1
 
 
 class ClusterRunner:
@@ -43,44 +49,39 @@ class ClusterRunner:
 
         If the cluster goes away, a job that `outlives` its client is left for a later `wait`.
         """
-        claimed: list[JobSpec] = []  # filled even if this call is cancelled meanwhile
-        async with Follower(self.connection, observer) as follower:
-            status = await self._assembled(follower)
+        owned = self._embedded is not None or not outlives
+
+        def make_claim(job_states: Mapping[str, str]) -> JobSpec:
+            return plan.claim(owned=owned)
+
+        async with self._following(Watch(), observer) as (follower, around):
+            status = await self._assembled(around.line)
+            around.see_nodes(status)
             observer.on_cluster(status)
             _check_python(plan.draft.code, status)
-            owned = self._embedded is not None
             with ExitStack() as marks:
+                if self._embedded is not None:
+                    self._embedded.has_worked = True
+                    marks.enter_context(running_own_job(plan.draft.id))
                 try:
-                    await in_thread(lambda: claimed.append(plan.claim(owned=owned)))
-                    if self._embedded is not None:
-                        self._embedded.has_worked = True
-                        marks.enter_context(running_own_job(plan.draft.id))
-                    job = await follower.submit(claimed[0])
-                    return job if detach else await follower.wait()
-                except (ClusterUnreachable, NodeError) as error:
-                    if not follower.is_accepted:
-                        await follower.abandon(claimed[0], failure(str(error)))
-                        raise Refused(str(error)) from error
-                    if outlives and not owned:
-                        raise LostTouch(plan.draft.id, str(error)) from error
-                    return await follower.abandon(claimed[0], failure(str(error)))
-                except (Exception, asyncio.CancelledError) as error:
-                    if claimed:
-                        job = await follower.abandon(claimed[0], Verdict("cancelled"))
-                        if not isinstance(error, Refused):
-                            observer.on_abandoned(job)
+                    job = await follower.run(
+                        plan.draft, make_claim, status.jobs, detach=detach, owned=owned
+                    )
+                except (Refused, LostTouch):
                     raise
+                except (Exception, asyncio.CancelledError):
+                    await follower.interrupt()
+                    raise
+        await _await_output(job)
+        return job
 
     async def wait(self, job_id: str, observer: Observer, *, cancel: bool = False) -> JobStatus:
         """A job's outcome, after asking for its end if `cancel`. Leaving early harms nothing."""
-        async with Follower(self.connection, observer) as follower:
-            job = await follower.find(checked_job_id(job_id))
-            try:
-                if cancel and job.state == "running":
-                    await follower.cancel()
-                return await follower.wait()
-            except (ClusterUnreachable, NodeError) as error:
-                raise LostTouch(job_id, str(error)) from error
+        async with self._following(NODES, observer) as (follower, _):
+            job = await follower.take_up(checked_job_id(job_id), cancel=cancel)
+        if follower.has_seen_it_run:
+            await _await_output(job)
+        return job
 
     async def job_status(self, job_id: str) -> JobStatus:
         status = await self.connection.status(Watch(checked_job_id(job_id)))
@@ -90,20 +91,43 @@ class ClusterRunner:
 
     async def assemble(self) -> Status:
         """Make first contact. With an embedded cluster, wait until all its nodes have joined."""
-        async with Follower(self.connection, Observer()) as follower:
-            return await self._assembled(follower)
+        async with Conversation(self.connection, NODES) as conversation:
+            return await self._assembled(conversation)
 
-    async def _assembled(self, follower: Follower) -> Status:
+    async def _assembled(self, conversation: Conversation) -> Status:
         if self._embedded is None or self._has_assembled:
-            return await follower.roster()
-        status = await follower.roster(self._embedded.running)
+            return await conversation.settled_status()
+        status, _ = await await_assembly(conversation, self._embedded.running)
         self._has_assembled = True
         return status
+
+    @asynccontextmanager
+    async def _following(
+        self, watch: Watch, observer: Observer
+    ) -> AsyncIterator[tuple[Follower, RealSurroundings]]:
+        async with Conversation(self.connection, watch) as conversation:
+            conversation.on_lost = lambda why: observer.on_note(f"lost the coordinator ({why})")
+            around = RealSurroundings(conversation, self.connection.remote, observer)
+            follower = Follower(around, observer)
+            try:
+                yield follower, around
+            finally:
+                await follower.stop_transfer()
 
     def _check_nodes(self) -> None:
         assert self._embedded is not None
         if not self._embedded.running():
             raise ClusterUnreachable(f"every node has exited{self._embedded.last_words()}")
+
+
+async def _await_output(job: JobStatus) -> None:
+    """Another machine has published it, and a mount may go on showing what was there before."""
+    if job.state == "succeeded" and job.claim.host == this_host():
+        deadline = time.monotonic() + _MOUNT_CACHE_SECONDS
+        while time.monotonic() < deadline:
+            if await in_thread(shows_output, job.claim):
+                return
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
 
 
 def _check_python(code: Code, status: Status) -> None:

@@ -11,8 +11,10 @@ from peermr.client.cluster.calls import LiveNodes, for_each, in_thread
 from peermr.client.observer import Observer
 from peermr.errors import ClusterUnreachable, NodeError
 from peermr.storage.blocks import block_id, cut_blocks
-from peermr.storage.input.sources import open_source
-from peermr_protocol.records.spec import BLOCK_BYTES, BLOCK_COPIES, JobSpec, Source, Split
+from peermr.storage.input.sources import check_pin, open_source, speakers
+from peermr.storage.output.claims import open_output
+from peermr.storage.urls import is_url
+from peermr_protocol.records.spec import BLOCK_BYTES, BLOCK_COPIES, Claim, JobSpec, Source, Split
 
 # These three together bound the client's memory, whatever the input's size.
 _GROUPS_AT_ONCE = 3
@@ -36,10 +38,12 @@ class Block:
 
 async def place_inputs(spec: JobSpec, nodes: LiveNodes, observer: Observer) -> JobSpec:
     """Find out what all the nodes see, upload the rest, and return the spec that says so."""
-    views = await nodes.ask_all(lambda node: nodes.remote.sees(node, spec.claim, spec.sources))
-    spec = replace(spec, claim_visible=all(sees_claim for sees_claim, _ in views.values()))
-    seen = map(all, zip(*(sees_sources for _, sees_sources in views.values()), strict=True))
-    unseen = [source for source, is_seen in zip(spec.sources, seen, strict=True) if not is_seen]
+    claim_visible, unseen = await _ask_nodes(spec, nodes)
+    if await in_thread(_check_urls, None if claim_visible else spec.claim, unseen):
+        # The nodes may have met an outage, which has just been seen to be over.
+        claim_visible, unseen = await _ask_nodes(spec, nodes)
+        await in_thread(_check_urls, None if claim_visible else spec.claim, unseen)
+    spec = replace(spec, claim_visible=claim_visible)
     if not unseen:
         return spec
     observer.on_note(f"not every node sees {len(unseen):,} of the input files: they go as blocks")
@@ -48,6 +52,25 @@ async def place_inputs(spec: JobSpec, nodes: LiveNodes, observer: Observer) -> J
     if not await upload(group_blocks(sources, spec.splits), nodes, observer):
         observer.on_note("uploaded nothing: the nodes hold every block already")
     return replace(spec, sources=sources)
+
+
+async def _ask_nodes(spec: JobSpec, nodes: LiveNodes) -> tuple[bool, list[Source]]:
+    """Whether all nodes see the claim, and the sources that some node does not see."""
+    views = await nodes.ask_all(lambda node: nodes.remote.sees(node, spec.claim, spec.sources))
+    seen = map(all, zip(*(sees_sources for _, sees_sources in views.values()), strict=True))
+    unseen = [source for source, is_seen in zip(spec.sources, seen, strict=True) if not is_seen]
+    return all(sees_claim for sees_claim, _ in views.values()), unseen
+
+
+def _check_urls(claim: Claim | None, sources: Sequence[Source]) -> bool:
+    """Raise StoreUnavailable if a store is silent for this client too. False if none was asked."""
+    asked = [source for source in dict.fromkeys(speakers(sources)) if is_url(source.path)]
+    for source in asked:
+        check_pin(source)
+    if claim is None or not is_url(claim.output):
+        return bool(asked)
+    open_output(claim).check_claim()
+    return True
 
 
 async def _find_block_ids(

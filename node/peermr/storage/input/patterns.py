@@ -3,22 +3,45 @@
 import fnmatch
 from collections.abc import Callable
 
+# Called with each file or folder that is left out for its name.
+OnHidden = Callable[[str], None]
+
+# What programs keep beside data. Nobody takes these for input, so leaving them out is no news.
+_BOOKKEEPING = (
+    *("_SUCCESS", ".peermr", "_metadata", "_common_metadata", "_started_*", "_committed_*"),
+    *(".*.crc", ".DS_Store", "._*", ".git", ".gitignore", ".gitkeep", "__pycache__"),
+)
+
 
 def is_hidden(name: str) -> bool:
     return name.startswith(("_", "."))
+
+
+def is_bookkeeping(path: str) -> bool:
+    return any(fnmatch.fnmatchcase(path.rpartition("/")[2], kind) for kind in _BOOKKEEPING)
 
 
 def is_glob(pattern: str) -> bool:
     return any(character in pattern for character in "*?[")
 
 
-def glob_filter(pattern: str) -> Callable[[str], bool]:
+def hidden_part(path: str, asked: tuple[str, ...] = ()) -> str | None:
+    """The path up to its first hidden name that matches no pattern in `asked`, if it has one."""
+    names = path.split("/")
+    for index, name in enumerate(names):
+        if is_hidden(name) and not any(fnmatch.fnmatchcase(name, wish) for wish in asked):
+            return "/".join(names[: index + 1])
+    return None
+
+
+def glob_filter(pattern: str, on_hidden: OnHidden) -> Callable[[str], bool]:
     """Passes the matches of a glob whose hidden names were all asked for, as by `_*`."""
-    asked = [name for name in pattern.split("/") if is_hidden(name)]
+    asked = tuple(filter(is_hidden, pattern.split("/")))
 
     def passes(match: str) -> bool:
-        hidden = filter(is_hidden, match.split("/"))
-        return all(any(fnmatch.fnmatchcase(name, wish) for wish in asked) for name in hidden)
+        if part := hidden_part(match, asked):
+            on_hidden(part)
+        return part is None
 
     return passes
 

@@ -1,7 +1,8 @@
-"""Finding a job's input files, pinning them, and opening them as they were when pinned."""
+"""Finding a job's input files, and opening them as they were when they were found."""
 
 import contextlib
 import glob
+import io
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -12,120 +13,141 @@ from peermr.errors import NodeError, Refused
 from peermr.storage import urls
 from peermr.storage.blocks import BlockPath, open_blocks
 from peermr.storage.files import absolute_path, describe_error
-from peermr.storage.input.patterns import by_name, glob_filter, is_glob, is_hidden
+from peermr.storage.input import pins, remote
+from peermr.storage.input.patterns import (
+    OnHidden,
+    by_name,
+    glob_filter,
+    is_bookkeeping,
+    is_glob,
+    is_hidden,
+)
+from peermr.storage.mounts import exists_after_all
+from peermr.storage.outages import brief_patience
 from peermr_protocol.records.spec import Source
 
+_Found = tuple[str, os.stat_result]
 
-def list_inputs(pattern: str) -> list[Source]:
-    """The files that a path, folder, glob or URL stands for, in input order."""
-    if os.path.lexists(pattern):
-        sources = list(_walk(absolute_path(pattern)))
-    elif urls.is_url(path := urls.without_file_scheme(pattern)):
-        sources = urls.list_url(path)
-    else:
-        sources = _list_matches(os.path.expanduser(path))
+
+def list_inputs(pattern: str, on_hidden: OnHidden | None = None) -> list[Source]:
+    """The files that a path, folder, glob or URL stands for, in input order.
+
+    `on_hidden` hears of each file or folder that is left out for its name, and that may hold data.
+    """
+    hidden: list[str] = []
+    try:
+        if os.path.lexists(pattern):
+            sources = pins.pin_files(list(_walk(absolute_path(pattern), hidden.append)))
+        else:
+            remote.refuse_chain(pattern)
+            if urls.is_url(path := urls.without_file_scheme(pattern)):
+                sources = remote.list_url(path, hidden.append)
+            else:
+                sources = pins.pin_files(_find_matches(os.path.expanduser(path), hidden.append))
+    except NodeError as error:
+        raise Refused(str(error)) from error
     if not sources:
         raise Refused(f"input {pattern} holds no files (names that start with _ or . are left out)")
+    if on_hidden and hidden:
+        taken = {source.path for source in sources}
+        for path in dict.fromkeys(hidden):
+            if path not in taken and not is_bookkeeping(path):
+                on_hidden(path)
     return sources
 
 
-def _list_matches(pattern: str) -> list[Source]:
-    if os.path.lexists(pattern):
-        return list(_walk(absolute_path(pattern)))
+def _find_matches(pattern: str, on_hidden: OnHidden) -> list[_Found]:
+    if os.path.lexists(pattern) or (pattern and exists_after_all(absolute_path(pattern))):
+        return list(_walk(absolute_path(pattern), on_hidden))
     if not is_glob(pattern):
         raise Refused(f"input {pattern} does not exist")
-    matches = glob.glob(pattern, recursive=True)
+    matches = glob.glob(pattern, recursive=True, include_hidden=True)
     if not matches:
         raise Refused(f"input {pattern} matches no files")
+    is_wanted = glob_filter(pattern, lambda path: on_hidden(absolute_path(path)))
     # `**` matches a folder and also what is in it.
-    found: dict[str, Source] = {}
-    for match in sorted(filter(glob_filter(pattern), matches), key=by_name):
+    found: dict[str, os.stat_result] = {}
+    for match in filter(is_wanted, sorted(matches, key=by_name)):
         if (path := absolute_path(match)) not in found:
-            found.update((source.path, source) for source in _walk(path))
-    return list(found.values())
+            found.update(_walk(path, on_hidden))
+    return list(found.items())
 
 
-def _walk(path: str, ancestors: tuple[tuple[int, int], ...] = ()) -> Iterator[Source]:
+def _walk(
+    path: str, on_hidden: OnHidden, ancestors: tuple[tuple[int, int], ...] = ()
+) -> Iterator[_Found]:
     try:
         status = os.stat(path)
         names = os.listdir(path) if stat.S_ISDIR(status.st_mode) else None
     except OSError as error:
         raise _unreadable(path, error) from error
     if names is None:
-        yield _pin(path, status)
+        yield _readable(path, status)
     elif (identity := (status.st_dev, status.st_ino)) not in ancestors:
         # A folder that is its own ancestor was reached by a link, which would loop for ever.
         prefix = os.path.join(path, "")
         for name in sorted(names):
-            if not is_hidden(name):
-                yield from _walk(prefix + name, (*ancestors, identity))
+            if is_hidden(name):
+                on_hidden(prefix + name)
+            else:
+                yield from _walk(prefix + name, on_hidden, (*ancestors, identity))
 
 
 def pin(path: str) -> Source:
     """One local file as it is now."""
     try:
-        return _pin(absolute_path(path), os.stat(path))
+        return pins.pin_files([_readable(absolute_path(path), os.stat(path))])[0]
     except OSError as error:
         raise _unreadable(path, error) from error
 
 
-def _pin(path: str, status: os.stat_result) -> Source:
+def _readable(path: str, status: os.stat_result) -> _Found:
     if not stat.S_ISREG(status.st_mode):
         raise Refused(f"input {path} is not a regular file, and a task may need to read it twice")
     if not os.access(path, os.R_OK):
         raise Refused(f"cannot read input {path}: Permission denied")
-    return Source(path, status.st_size, _version(status))
+    return path, status
 
 
 def _unreadable(path: str, error: OSError) -> Refused:
     return Refused(f"cannot read input {path}: {describe_error(error)}")
 
 
-def _version(status: os.stat_result) -> str:
-    return f"{status.st_mtime_ns}-{status.st_ino}"
-
-
-def _check_pin(source: Source) -> None:
-    try:
-        if urls.is_url(source.path):
-            size, version = urls.size_and_version(source.path)
-        else:
-            status = os.stat(source.path)
-            size, version = status.st_size, _version(status)
-    except OSError as error:
-        raise NodeError(f"cannot read input {source.path}: {describe_error(error)}") from error
-    if (size, version) != (source.size, source.version):
-        raise NodeError(
-            f"input {source.path} has changed since the job was submitted, "
-            "or is a different file on this machine"
-        )
+def check_pin(source: Source) -> None:
+    """NodeError unless this machine can read the very content that was pinned."""
+    if urls.is_url(source.path):
+        remote.check_pin(source)
+    else:
+        pins.check_pin(source)
 
 
 def is_visible(source: Source) -> bool:
-    """Whether this machine can read the very file that was pinned."""
+    """False also if the store does not answer. The client tells the two apart by asking it too."""
     try:
-        _check_pin(source)
+        with brief_patience():
+            check_pin(source)
     except NodeError:
         return False
     return urls.is_url(source.path) or os.access(source.path, os.R_OK)
 
 
-def are_visible(sources: Sequence[Source]) -> list[bool]:
-    """For URLs, one object speaks for its bucket or host: thousands of requests take minutes.
+def speakers(sources: Sequence[Source]) -> list[Source]:
+    """For each source, the one to check in its place.
 
-    A wrong yes is safe, since every source's pin is checked when it is opened.
+    One object speaks for its bucket or server, since thousands of requests would take minutes.
+    A wrong yes is safe, because every source's pin is checked when it is read.
     """
-    by_place: dict[str, bool] = {}
+    first: dict[str, Source] = {}
+    return [
+        first.setdefault(urls.place_of(source.path), source) if urls.is_url(source.path) else source
+        for source in sources
+    ]
 
-    def check(source: Source) -> bool:
-        place = "/".join(source.path.split("/")[:3]) if urls.is_url(source.path) else None
-        if place is None:
-            return is_visible(source)
-        if place not in by_place:
-            by_place[place] = is_visible(source)
-        return by_place[place]
 
-    return [check(source) for source in sources]
+def are_visible(sources: Sequence[Source]) -> list[bool]:
+    checked = speakers(sources)
+    answers = {source: is_visible(source) for source in dict.fromkeys(checked)}
+    return [answers[source] for source in checked]
 
 
 def open_source(
@@ -134,24 +156,30 @@ def open_source(
     """The source's raw bytes, seekable. NodeError if it is not as pinned, before or after."""
     if source.blocks is not None and block_path is not None:
         return open_blocks(source.blocks, source.size, block_path)
-    return _open_in_place(source)
+    return _open_url(source) if urls.is_url(source.path) else _open_file(source)
 
 
 @contextlib.contextmanager
-def _open_in_place(source: Source) -> Iterator[BinaryIO]:
-    _check_pin(source)
-    with contextlib.ExitStack() as stack:
+def _open_url(source: Source) -> Iterator[BinaryIO]:
+    with remote.open_url(source) as reader:
         try:
-            if urls.is_url(source.path):
-                file = stack.enter_context(urls.open_url(source.path, source.size))
-            else:
-                file = stack.enter_context(open(source.path, "rb"))
-        except OSError as error:
-            raise NodeError(f"cannot read input {source.path}: {describe_error(error)}") from error
+            yield io.BufferedReader(reader)
+        finally:
+            # The job's own reader may have caught it, and taken it for the end of the file.
+            if reader.error is not None:
+                raise reader.error
+
+
+@contextlib.contextmanager
+def _open_file(source: Source) -> Iterator[BinaryIO]:
+    pins.check_pin(source)
+    with contextlib.ExitStack() as stack:
+        with pins.reading(source.path):
+            file = stack.enter_context(open(source.path, "rb"))
         try:
             yield file
         except Exception:
             # A file that changed under its reader explains whatever the reader stumbled on.
-            _check_pin(source)
+            pins.check_pin(source)
             raise
-    _check_pin(source)
+    pins.check_pin(source)

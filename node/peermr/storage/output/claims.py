@@ -1,19 +1,22 @@
 """The way in to an output: check its name, claim it, and open the right kind of store."""
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 from peermr.errors import NodeError, Refused
 from peermr.storage import urls
 from peermr.storage.files import describe_error
+from peermr.storage.outages import brief_patience, first_contact
 from peermr.storage.output.commit import CONTROL_FOLDER, OutputStore
 from peermr.storage.output.folder import FolderOutput
-from peermr.storage.output.store import LocalDisk, Store
+from peermr.storage.output.holders import LocalHolders, is_abandoned
+from peermr.storage.output.local_disk import LocalDisk
+from peermr.storage.output.store import Store
 from peermr.storage.output.success import SUCCESS_NAME, listed_parts
-from peermr.storage.owners import owner_is_dead, this_host, this_process
+from peermr.storage.owners import this_host, this_process
 from peermr_protocol.records.spec import Claim, Source
-
-__all__ = ["make_claim", "open_output", "part_paths", "sees_claim", "this_host"]
 
 
 def make_claim(
@@ -24,33 +27,43 @@ def make_claim(
     overwrite: bool,
     owned: bool,
     part_suffix: str,
+    job_states: Mapping[str, str] | None = None,
 ) -> Claim:
-    """Win the right to write an output. With `owned`, the job ends when this process does."""
+    """Win the right to write an output. With `owned`, the job ends when this process does.
+
+    `job_states` are those that the cluster knows. After StoreUnavailable, call it again.
+    """
     output = _resolve(output)
     if not urls.is_url(output):
         _refuse_inputs_within(output, sources)
-    elif overwrite:
-        raise Refused(
-            f"--overwrite does not work on an object store; delete {output} or choose another name"
-        )
     owner = this_process() if owned else None
     draft = Claim(job_id, output, 0, this_host(), owner=owner, part_suffix=part_suffix)
-    return open_output(draft).acquire(overwrite=overwrite, is_dead=owner_is_dead)
+    check = partial(is_abandoned, LocalHolders(), job_states or {})
+    with first_contact():
+        return open_output(draft).acquire(overwrite=overwrite, is_abandoned=check)
 
 
 def open_output(claim: Claim) -> OutputStore:
     if urls.is_url(claim.output):
-        from peermr.storage.output.s3 import Bucket, S3Output
+        from peermr.storage.output.bucket import Bucket
+        from peermr.storage.output.s3 import S3Output
 
-        return S3Output(Bucket(claim.output), claim)
+        return S3Output(Bucket(), claim)
     return FolderOutput(LocalDisk(), claim)
 
 
 def sees_claim(claim: Claim) -> bool:
-    try:
+    """False also if the store does not answer. The client tells the two apart by asking it too."""
+    with contextlib.suppress(NodeError), brief_patience():
         open_output(claim).check_claim()
-    except NodeError:
-        return False
+        return True
+    return False
+
+
+def shows_output(claim: Claim) -> bool:
+    """False while a mount's cache hides from this machine what a job has published."""
+    with contextlib.suppress(NodeError):
+        return urls.is_url(claim.output) or FolderOutput(LocalDisk(), claim).shows_its_end()
     return True
 
 
@@ -58,9 +71,9 @@ def part_paths(output: str) -> list[str]:
     """The parts of a published output, in order."""
     store: Store = LocalDisk()
     if urls.is_url(output):
-        from peermr.storage.output.s3 import Bucket
+        from peermr.storage.output.bucket import Bucket
 
-        store = Bucket(output)
+        store = Bucket()
     try:
         names = listed_parts(store.read(os.path.join(output, SUCCESS_NAME)))
     except OSError as error:
@@ -76,7 +89,7 @@ def _resolve(output: str) -> str:
     if urls.is_url(output):
         urls.refuse_credentials(output)
         scheme, _, path = output.partition("://")
-        if scheme not in ("s3", "s3a"):
+        if scheme not in urls.S3_SCHEMES:
             raise Refused(f"output {output}: {scheme} URLs are inputs only; use a folder or s3://")
         names = [name for name in path.split("/") if name]
         if len(names) < 2:

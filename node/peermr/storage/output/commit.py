@@ -5,32 +5,47 @@ Beside the output lies `.peermr/<output name>/`, which holds for claim number N:
 
     N.claim           the Claim; created if absent, and only once claim N-1 is retired
     N.JOB.staging/    NAME.part and NAME.receipt for each attempt, and the results built from them
-    N.JOB.decision    the Decision; created if absent
+    N.JOB.decision    the Decision; created if absent. Empty if the disk had no room for one,
+                      which means that the job failed.
 
 A claim is retired when it has a decision and its staging is gone. Claims and decisions stay for
 good: a process that wakes late must find them, since a missing file would prove nothing.
+
+Every question to the store has three answers: present, absent, and none (StoreUnavailable). No rule
+acts on the third. Each step can be taken again after it, whether or not the store had acted.
 """
 
 import contextlib
+import json
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, Self, TypeVar
 
-import msgspec
+from msgspec.structs import replace
 
-from peermr.errors import NodeError, Refused
-from peermr.storage.files import describe_error, unique_name
+from peermr.errors import InputError, NodeError, Refused
+from peermr.storage.files import checksum_of, describe_error, unique_name
 from peermr.storage.output.staging import PartWriter
-from peermr.storage.output.store import Store
+from peermr.storage.output.store import Stamp, Store
+from peermr.storage.output.success import SUCCESS_NAME
+from peermr.storage.store_errors import (
+    NO_ANSWER,
+    NO_SPACE,
+    ClaimGone,
+    PartDamaged,
+    StoreUnavailable,
+    explain,
+)
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure, Part, Receipt, Survey, Verdict
-from peermr_protocol.records.spec import Claim, Id, Record
+from peermr_protocol.records.spec import Claim, Id, Note, Record
 
 CONTROL_FOLDER = ".peermr"
 FORMAT_VERSION = 1
 # Each lost race means that another job claimed the output in the same instant.
 MAX_CLAIM_RACES = 20
+STAGING_LEFT = "staging_left"  # a kind of note
 
 R = TypeVar("R", bound=Record)
 
@@ -55,23 +70,34 @@ class OutputStore(ABC):
 
     # Claim
 
-    def acquire(self, *, overwrite: bool, is_dead: Callable[[Claim], bool]) -> Claim:
-        """Make this claim under the next free number, or raise Refused."""
+    def acquire(self, *, overwrite: bool, is_abandoned: Callable[[Claim], bool]) -> Claim:
+        """Make this claim under the next free number. Refused, or StoreUnavailable."""
         try:
             for _ in range(MAX_CLAIM_RACES):
-                number = 0
-                if previous := self._latest():
-                    previous._end_for_successor(overwrite or is_dead(previous.claim))
-                    number = previous.claim.number + 1
-                # The output is checked only now that the previous job can no longer change it.
-                replaces = self._check_output(overwrite)
-                claim = msgspec.structs.replace(self.claim, number=number, replaces=replaces)
-                if type(self)(self._store, claim)._try_claim():
+                if claim := self._claim_next(overwrite, is_abandoned):
+                    # A job with an owner would not outlast a power cut, so neither need its claim.
+                    if claim.owner is None:
+                        self._store.sync_folder(self._control)
                     return claim
+        except StoreUnavailable:
+            raise
         except (OSError, NodeError) as error:
             cause = str(error) if isinstance(error, NodeError) else describe_error(error)
-            raise Refused(f"cannot claim output {self.claim.output}: {cause}") from error
+            is_silence = isinstance(error, OSError) and error.errno in NO_ANSWER
+            kind = StoreUnavailable if is_silence else Refused
+            raise kind(f"cannot claim output {self.claim.output}: {cause}") from error
         raise Refused(f"other jobs keep claiming output {self.claim.output}")
+
+    def _claim_next(self, overwrite: bool, is_abandoned: Callable[[Claim], bool]) -> Claim | None:
+        number = 0
+        if previous := self._latest():
+            if previous.claim.job == self.claim.job:  # an earlier try won, and got no answer
+                return previous.claim
+            previous._end_for_successor(overwrite or is_abandoned(previous.claim))
+            number = previous.claim.number + 1
+        # The output is checked only now that the previous job can no longer change it.
+        claim = replace(self.claim, number=number, replaces=self._check_output(overwrite, number))
+        return claim if type(self)(self._store, claim)._try_claim() else None
 
     def _latest(self) -> Self | None:
         stems = (name.partition(".") for name in self._store.names(self._control))
@@ -80,54 +106,71 @@ class OutputStore(ABC):
         if claim is None:
             return None
         # The stored path may not hold here: the folder may have been moved, or mounted elsewhere.
-        return type(self)(self._store, msgspec.structs.replace(claim, output=self.claim.output))
+        return type(self)(self._store, replace(claim, output=self.claim.output))
 
     def _end_for_successor(self, may_cancel: bool) -> None:
         """Retire this claim, so that the next job can claim the output."""
-        decision = self._load(self._decision_path, Decision)
+        decision = self._decision()
         if decision is None and not may_cancel and self._has_staging():
             raise Refused(
                 f"job {self.claim.job}, submitted on {self.claim.host}, is writing output "
-                f"{self.claim.output}; wait for it, cancel it, or pass --overwrite"
+                f"{self.claim.output}, or was when it stopped; let it finish, or pass --overwrite "
+                "to cancel it and write the output anew"
             )
-        self._carry_out(decision or self._decide(Decision(Verdict("cancelled"))))
+        with contextlib.suppress(ClaimGone):
+            self._carry_out(decision or self._propose(Verdict("cancelled")))
 
     def _try_claim(self) -> bool:
-        # Staging comes first, so that nothing ever has to make it once the claim is known.
-        self._make_staging()
-        self._store.create(self._claim_path, wire.pack(self.claim, FORMAT_VERSION))
-        if self._load(self._claim_path, Claim) != self.claim:
+        try:
+            # Staging comes first, so that nothing ever has to make it once the claim is known.
+            self._make_staging()
+            self._store.create(self._claim_path, wire.pack(self.claim, FORMAT_VERSION))
+            is_won = self._load(self._claim_path, Claim) == self.claim
+        except OSError as error:
+            if error.errno not in NO_ANSWER:
+                self._store.remove(self._staging)
+            raise
+        if not is_won:
             self._store.remove(self._staging)
-            return False
-        # A job with an owner would not outlast a power cut, so its claim need not either.
-        if self.claim.owner is None:
-            self._store.sync_folder(self._control)
-        return True
+        return is_won
 
     def check_claim(self) -> None:
         """Make sure that this is the claimed place, and not a local path of the same name."""
         with self._failing("see the claim on"):
             found = self._load(self._claim_path, Claim)
-        if found is None or found.job != self.claim.job:
-            raise NodeError(f"cannot see the claim on output {self.claim.output}")
+        if found is not None and found.job == self.claim.job:
+            return
+        message = f"cannot see the claim on output {self.claim.output}"
+        if self._store.is_shared_with(self.claim.host, self._control):
+            raise ClaimGone(f"{message}: it is gone; was {self._control} removed?")
+        raise NodeError(message)
 
     # Stage
 
     def check(self) -> None:
-        self.check_claim()
+        # Staging's name holds the job's id, so whoever sees it is in the right place.
         with self._failing("look into the staging of"):
             if not self._has_staging():
+                self.check_claim()
                 raise NodeError(f"the staging of output {self.claim.output} is gone")
 
     def create_part(self, name: str) -> PartWriter:
         with self._failing("stage a part of"):
             return self._store.create_part(name, self._part_path(name))
 
-    def open_part(self, part: Part) -> BinaryIO:
+    @contextlib.contextmanager
+    def open_part(self, part: Part) -> Iterator[BinaryIO]:
+        """Its reader checks what it reads. PartDamaged if that explains the reader's error."""
         with self._failing("read a staged part of"):
-            if not self._is_staged(part):
-                raise NodeError(f"staged part {self._part_path(part.name)} is missing or damaged")
-            return self._store.open(self._part_path(part.name), part.size)
+            self._require_sound([part])
+            file = self._store.open(self._part_path(part.name), part.size)
+        try:
+            with file:
+                yield file
+        except InputError:
+            with self._failing("read a staged part of"):
+                self._require_sound([part], read_all=True)
+            raise
 
     def add_receipt(self, receipt: Receipt) -> None:
         path = f"{self._staging}/{receipt.part.name}.receipt"
@@ -135,41 +178,104 @@ class OutputStore(ABC):
             # No sync: a lost or torn receipt only means that its task runs again.
             self._store.write(path, wire.pack(receipt, FORMAT_VERSION), sync=False)
 
-    def survey(self) -> Survey:
+    def survey(self, *, decision_only: bool = False) -> Survey:
         """The decision if there is one, or else the receipts, oldest first."""
         self.check_claim()
         with self._failing("survey"):
-            receipts = sorted(self._receipts(), key=lambda r: (r.finished_at, r.attempt.id))
+            receipts = [] if decision_only else self._receipts()
             # The decision is read last, since one made meanwhile makes receipts vanish.
-            decision = self._load(self._decision_path, Decision)
+            decision = self._decision()
         return Survey(decision.verdict) if decision else Survey(None, tuple(receipts))
 
-    def _receipts(self) -> Iterator[Receipt]:
-        for name in self._store.names(self._staging):
-            if name.endswith(".receipt") and (data := self._store.read(f"{self._staging}/{name}")):
-                try:
-                    receipt: Receipt = wire.unpack(data, Receipt, FORMAT_VERSION)
-                except wire.PeerError:
-                    continue
-                if self._is_staged(receipt.part):
-                    yield receipt
+    def _receipts(self) -> list[Receipt]:
+        names = self._store.names(self._staging)
+        paths = [f"{self._staging}/{name}" for name in names if name.endswith(".receipt")]
+        receipts: list[Receipt] = []
+        for data in filter(None, self._store.each(self._store.read, paths)):
+            with contextlib.suppress(wire.PeerError):
+                receipts.append(wire.unpack(data, Receipt, FORMAT_VERSION))
+        stamps = self._stamps([receipt.part for receipt in receipts])
+        staged = (receipt for receipt, stamp in zip(receipts, stamps, strict=True) if stamp)
+        return sorted(staged, key=lambda receipt: (receipt.finished_at, receipt.attempt.id))
 
     def _part_path(self, name: str) -> str:
         return f"{self._staging}/{name}.part"
 
-    def _is_staged(self, part: Part) -> bool:
-        return self._store.size(self._part_path(part.name)) == part.size
+    def _stamps(self, parts: Sequence[Part]) -> list[Stamp | None]:
+        """None for each part that is missing, or of the wrong size."""
+        stamps = self._store.stamps(self._staging, [f"{part.name}.part" for part in parts])
+        found = ((part, stamps.get(f"{part.name}.part")) for part in parts)
+        return [stamp if stamp and stamp.size == part.size else None for part, stamp in found]
+
+    def _require_sound(self, parts: Sequence[Part], *, read_all: bool = False) -> None:
+        if names := self._damaged(parts, read_all=read_all):
+            self.check()
+            for name in names:
+                self._store.remove(f"{self._staging}/{name}.receipt")
+            message = f"staged part {self._part_path(names[0])} is missing or damaged"
+            raise PartDamaged(message, tuple(names))
+
+    def _damaged(self, parts: Sequence[Part], *, read_all: bool = False) -> list[str]:
+        """A part whose stamp shows no write since it was staged need not be read."""
+
+        def is_sound(stamped: tuple[Part, Stamp | None]) -> bool:
+            part, stamp = stamped
+            if stamp is None:
+                return False
+            if stamp.version == part.version and not read_all:
+                return True
+            try:
+                with self._store.open(self._part_path(part.name), part.size) as file:
+                    return checksum_of(file) == part.sha256
+            except FileNotFoundError:
+                return False
+
+        answers = self._store.each(is_sound, zip(parts, self._stamps(parts), strict=True))
+        return [part.name for part, sound in zip(parts, answers, strict=True) if not sound]
 
     # Decide, publish, retire
 
     def conclude(self, verdict: Verdict) -> Verdict:
-        """Propose an end for the job, carry out the one that was decided, and return that."""
-        self.check_claim()
-        with self._failing("publish"):
-            decision = self._load(self._decision_path, Decision)
-            decision = decision or self._decide(self._prepare(verdict))
-            self._carry_out(decision)
-        return decision.verdict
+        """Propose an end for the job, carry out the one that was decided, and return that.
+
+        After PartDamaged nothing has been decided. After any other error, anything may have been.
+        """
+        with self._failing("publish" if verdict.state == "succeeded" else "end the job of"):
+            try:
+                self.check_claim()
+                decision = self._decision() or self._propose(verdict)
+                is_clean = self._carry_out(decision)
+            except ClaimGone:
+                if verdict.state == "succeeded" and self._published_job() == self.claim.job:
+                    return verdict
+                raise
+        if is_clean:
+            return decision.verdict
+        tally = decision.verdict.tally
+        notes = {**tally.notes, STAGING_LEFT: Note(1, (self._staging,))}
+        return replace(decision.verdict, tally=replace(tally, notes=notes))
+
+    def _published_job(self) -> str | None:
+        data = self._store.read(f"{self.claim.output}/{SUCCESS_NAME}")
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            return str(json.loads(data or b"")["job"])
+        return None
+
+    def _propose(self, verdict: Verdict) -> Decision:
+        """A full store must not keep a job from ending, since only its end frees the space."""
+        with _unless_full():
+            return self._decide(wire.pack(self._prepare(verdict), FORMAT_VERSION))
+        self._free_space()
+        proposal = self._no_room() if verdict.state == "succeeded" else Decision(verdict)
+        with _unless_full():
+            return self._decide(wire.pack(proposal, FORMAT_VERSION))
+        return self._decide(b"")
+
+    def _no_room(self) -> Decision:
+        return _failure(
+            f"there is no space left for output {self.claim.output}; "
+            "make room there, or choose an output on another disk"
+        )
 
     def _prepare(self, verdict: Verdict) -> Decision:
         """Build a success, or turn it into a failure if it could not be published whole.
@@ -183,57 +289,72 @@ class OutputStore(ABC):
             return _failure(
                 f"something else has appeared at {self.claim.output}; it was left there"
             )
-        for part in verdict.parts:
-            if not self._is_staged(part):
-                return _failure(f"staged part {self._part_path(part.name)} is missing or damaged")
         result = f"result-{unique_name()}"
         try:
+            self._require_sound(verdict.parts, read_all=self._is_cheap_to_read(verdict.parts))
             self._build(f"{self._staging}/{result}", verdict)
-        except FileNotFoundError:
+        except StoreUnavailable:
+            raise
+        except (FileNotFoundError, NodeError):
+            if self._has_staging():
+                raise
             return _failure(f"the staging of output {self.claim.output} is gone")
         return Decision(verdict, result)
 
-    def _decide(self, proposal: Decision) -> Decision:
-        self._store.create(self._decision_path, wire.pack(proposal, FORMAT_VERSION))
-        decision = self._load(self._decision_path, Decision)
+    def _decide(self, proposal: bytes) -> Decision:
+        try:
+            self._store.create(self._decision_path, proposal)
+        except FileNotFoundError:
+            self.check_claim()
+            raise
+        decision = self._decision()
         if decision is None:
+            self.check_claim()
             raise NodeError(f"{self._decision_path} was deleted")
         return decision
 
-    def _carry_out(self, decision: Decision) -> None:
+    def _decision(self) -> Decision | None:
+        data = self._store.read(self._decision_path)
+        return self._no_room() if data == b"" else _unpack(data, Decision, self._decision_path)
+
+    def _carry_out(self, decision: Decision) -> bool:
+        """Returns whether all that the job had staged could be deleted."""
         if self._has_staging():
             # Whoever made the decision may have died before it was safe from a power cut.
-            self._store.sync_folder(self._control)
+            with contextlib.suppress(FileNotFoundError):
+                self._store.sync_folder(self._control)
             if decision.result is not None:
                 self._publish(f"{self._staging}/{decision.result}", decision.verdict)
             self._retire()
-        self._sweep()
+        return self._sweep(decision.verdict)
 
-    def _sweep(self) -> None:
+    def _sweep(self, verdict: Verdict) -> bool:
         """Delete this claim's remains, and those of processes that died in its time or earlier."""
-        for name in self._store.names(self._control):
+        names = self._store.names(self._control)
+        # If the claims were removed, staging vanished unpublished, and the numbers start again.
+        self.check_claim()
+        is_clean = True
+        for name in names:
             number = name.partition(".")[0]
             is_past = number.isdecimal() and int(number) <= self.claim.number
             if is_past and not name.endswith((".claim", ".decision")):
-                self._store.remove(f"{self._control}/{name}")
+                is_removed = self._store.remove(f"{self._control}/{name}")
+                is_clean &= is_removed or f".{self.claim.job}." not in name
+        self._stop_late_writers(verdict)
+        return is_clean
 
     def _load(self, path: str, kind: type[R]) -> R | None:
-        data = self._store.read(path)
-        try:
-            return None if data is None else wire.unpack(data, kind, FORMAT_VERSION)
-        except wire.PeerError as error:
-            raise NodeError(f"cannot read {path}: {error}") from error
+        return _unpack(self._store.read(path), kind, path)
 
     @contextlib.contextmanager
     def _failing(self, action: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            message = f"cannot {action} output {self.claim.output}: {describe_error(error)}"
-            raise NodeError(message) from error
+            raise explain(f"{action} output {self.claim.output}", error) from error
 
     @abstractmethod
-    def _check_output(self, overwrite: bool) -> bool:
+    def _check_output(self, overwrite: bool, number: int) -> bool:
         """Whether there is an output to replace. Refused if there is one that must stay."""
 
     @abstractmethod
@@ -257,6 +378,34 @@ class OutputStore(ABC):
     @abstractmethod
     def _retire(self) -> None:
         """End staging in one step."""
+
+    @abstractmethod
+    def _is_cheap_to_read(self, parts: Sequence[Part]) -> bool:
+        """Whether to check the parts' content, even where their stamps show no write."""
+
+    @abstractmethod
+    def _free_space(self) -> None:
+        """Delete from staging whatever a success that others may yet decide can do without."""
+
+    @abstractmethod
+    def _stop_late_writers(self, verdict: Verdict) -> None:
+        """End the writes that could still be completed, now that staging is gone."""
+
+
+@contextlib.contextmanager
+def _unless_full() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_SPACE:
+            raise
+
+
+def _unpack(data: bytes | None, kind: type[R], path: str) -> R | None:
+    try:
+        return None if data is None else wire.unpack(data, kind, FORMAT_VERSION)
+    except wire.PeerError as error:
+        raise NodeError(f"cannot read {path}: {error}") from error
 
 
 def _failure(message: str) -> Decision:

@@ -3,12 +3,17 @@
 import contextlib
 import errno
 import posixpath
+from collections.abc import Sequence
 
 from peermr.errors import NodeError, Refused
+from peermr.storage.files import TEMPORARY_SUFFIX
 from peermr.storage.output.commit import OutputStore
 from peermr.storage.output.store import Disk
 from peermr.storage.output.success import SUCCESS_NAME, encode_success, listed_parts, part_names
-from peermr_protocol.records.attempts import Verdict
+from peermr_protocol.records.attempts import Part, Verdict
+
+# Reading this much back takes milliseconds, and also finds damage that left no trace in a stamp.
+READ_BACK_BYTES = 16 << 20
 
 
 class FolderOutput(OutputStore):
@@ -16,7 +21,17 @@ class FolderOutput(OutputStore):
 
     _store: Disk
 
-    def _check_output(self, overwrite: bool) -> bool:
+    def shows_its_end(self) -> bool:
+        """Whether this machine's view has caught up with that of the one that published."""
+        parent, name = posixpath.split(self.claim.output)
+        with self._failing("read"):
+            if self._published_job() == self.claim.job:
+                return True
+            latest = self._latest()
+            is_replaced = latest is None or latest.claim.job != self.claim.job
+            return is_replaced or not (self._has_staging() or name in self._store.names(parent))
+
+    def _check_output(self, overwrite: bool, number: int) -> bool:
         output = self.claim.output
         if self._store.size(output) is None:
             return False
@@ -44,8 +59,7 @@ class FolderOutput(OutputStore):
         return self._published_parts() is not None
 
     def _make_staging(self) -> None:
-        self._make_folders(self._control)
-        self._store.make_folder(self._staging)
+        self._make_folders(self._staging)
 
     def _make_folders(self, path: str) -> None:
         if self._store.size(path) is None:
@@ -85,7 +99,8 @@ class FolderOutput(OutputStore):
                 f"something else has appeared at {output}; "
                 f"job {self.claim.job} can publish once that is moved away"
             ) from error
-        self._store.sync_folder(posixpath.dirname(output))
+        with contextlib.suppress(FileNotFoundError):  # the sweep will find that the claim is gone
+            self._store.sync_folder(posixpath.dirname(output))
 
     def _set_old_output_aside(self) -> None:
         old = f"{self._staging}/old"
@@ -105,3 +120,15 @@ class FolderOutput(OutputStore):
         # Deleting staging in place would empty `old` while a late rename could still reach it.
         with contextlib.suppress(FileNotFoundError):
             self._store.rename(self._staging, f"{self._stem}.retired")
+
+    def _is_cheap_to_read(self, parts: Sequence[Part]) -> bool:
+        return sum(part.size for part in parts) <= READ_BACK_BYTES
+
+    def _free_space(self) -> None:
+        # A success is built before it is decided, and its hard links keep its parts.
+        for name in self._store.names(self._staging):
+            if name.endswith((".part", ".receipt", TEMPORARY_SUFFIX)):
+                self._store.remove(f"{self._staging}/{name}")
+
+    def _stop_late_writers(self, verdict: Verdict) -> None:
+        """Every write ends in a rename inside staging, so none can be completed."""

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import BinaryIO, Protocol, Self
 
 from peermr.errors import NodeError
-from peermr.storage.files import describe_error
+from peermr.storage.store_errors import explain
 from peermr_protocol.records.attempts import Part, Receipt
 
 
@@ -19,6 +19,7 @@ class PartWriter(ABC):
         self._size = 0
         self._checksum = hashlib.sha256()
         self._finished = False
+        self._version = ""  # set by `_seal`, if the store has a name for this very content
 
     def __enter__(self) -> Self:
         return self
@@ -41,10 +42,11 @@ class PartWriter(ABC):
         except OSError as error:
             raise self._error(error) from error
         self._finished = True
-        return Part(self._name, self._size, self._checksum.hexdigest(), records, blocks)
+        checksum = self._checksum.hexdigest()
+        return Part(self._name, self._size, checksum, records, blocks, version=self._version)
 
     def _error(self, error: OSError) -> NodeError:
-        return NodeError(f"cannot write a part in {self._place}: {describe_error(error)}")
+        return explain(f"write a part in {self._place}", error)
 
     @abstractmethod
     def _append(self, data: bytes) -> None: ...

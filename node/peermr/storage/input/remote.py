@@ -1,0 +1,160 @@
+"""Inputs behind URLs: listing them, and reading them as they were when they were listed."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import Any
+
+from peermr.errors import Refused
+from peermr.storage import s3_objects, urls
+from peermr.storage.input import http
+from peermr.storage.input.patterns import OnHidden, by_name, glob_filter, hidden_part, is_glob
+from peermr.storage.input.pins import changed, reading
+from peermr.storage.outages import NoAnswer, first_contact
+from peermr.storage.ranges import READ_AHEAD_BYTES, BlockwiseReader, RangeReader
+from peermr_protocol.records.spec import Source
+
+Files = dict[str, dict[str, Any]]  # fsspec's details, by name
+
+# What the file systems call the field that changes with the content, the most telling first.
+_VERSION_FIELDS = (
+    *("ETag", "etag", "generation", "sha"),
+    *("mtime", "LastModified", "Last-Modified", "last_modified", "modify", "created"),
+)
+_CHAIN = re.compile(r"(?:(?:zip|tar|libarchive)(?:://.*?)?|\w*cache)::(.+)")
+_HADOOP_FOLDER_MARKER = "_$folder$"
+
+
+def refuse_chain(pattern: str) -> None:
+    if match := _CHAIN.fullmatch(pattern):
+        urls.refuse_credentials(match[1])
+        raise Refused(
+            f"input {pattern} is a chain of URLs, which peermr does not follow; give "
+            f"{match[1]} itself (the members of a zip or tar archive are read as files)"
+        )
+
+
+def list_url(url: str, on_hidden: OnHidden) -> list[Source]:
+    urls.refuse_credentials(url)
+    with reading(url), first_contact():
+        if urls.scheme_of(url) in urls.HTTP_SCHEMES:
+            return [http.pin(url)]
+        files, hidden = urls.request(url, lambda system: _find_files(system, url))
+    for name in sorted(hidden):
+        on_hidden(name)
+    for name, details in files.items():
+        if details["size"] is None:
+            raise Refused(f"the server does not tell the size of input {name}; download it first")
+    return [
+        Source(name, files[name]["size"], _version(files[name]))
+        for name in sorted(files, key=by_name)
+    ]
+
+
+def _find_files(system: Any, url: str) -> tuple[Files, set[str]]:
+    """The files by their URLs, and the URLs of the hidden files and folders among them."""
+    path = system._strip_protocol(url)
+    hidden: set[str] = set()
+    try:
+        matches = {path: system.info(path)}
+    except FileNotFoundError:
+        if not is_glob(path):
+            raise
+        matches = system.glob(path, detail=True)
+        matches = {name: matches[name] for name in filter(glob_filter(path, hidden.add), matches)}
+    files: Files = {}
+    for match, details in matches.items():
+        # In a bucket, an object and a folder can have the same name.
+        may_be_folder = details["type"] == "directory" or not details["size"] or url.endswith("/")
+        inside = system.find(match, detail=True) if may_be_folder else {}
+        for name, found in (inside or {match: details}).items():
+            if found["type"] != "file":
+                continue
+            if part := hidden_part(name[len(match) :]):
+                hidden.add(match + part)
+            else:
+                files[name] = found
+    url_of = _url_maker(url, path)
+    folders = {name[:end] for name in files for end in _slashes(name)}
+    return {
+        url_of(name): details
+        for name, details in files.items()
+        if details["size"] or not _marks_a_folder(name, folders)
+    }, {url_of(name) for name in hidden}
+
+
+def _slashes(name: str) -> Iterator[int]:
+    return (match.start() for match in re.finditer("/", name))
+
+
+def _marks_a_folder(name: str, folders: set[str]) -> bool:
+    """Whether an empty object is one that some tools leave where a file system has a folder."""
+    return name.endswith(("/", _HADOOP_FOLDER_MARKER)) or name in folders
+
+
+def _url_maker(url: str, path: str) -> Callable[[str], str]:
+    """Listed names lack the scheme, and with some file systems the host or the account too."""
+    if path in url:
+        root = url[: url.rfind(path)]
+        return lambda name: root + name
+    # In `abfss://container@account/a`, the path `container/a` begins with a part of the host.
+    first = path.partition("/")[0]
+    return lambda name: url if name == path else urls.place_of(url) + name.removeprefix(first)
+
+
+def _version(details: dict[str, Any]) -> str:
+    version = next((details[field] for field in _VERSION_FIELDS if details.get(field)), "")
+    # A listing and a single look-up may give the same moment as a number and as a date.
+    return str(version.timestamp() if isinstance(version, datetime) else version)
+
+
+def check_pin(source: Source) -> None:
+    """Make sure that this machine can read the very content that was listed."""
+    if urls.scheme_of(source.path) in urls.HTTP_SCHEMES:
+        with http.HttpReader(source) as reader:
+            reader.read(1)
+        return
+    with reading(source.path):
+        details = urls.request(source.path, lambda system: system.info(source.path))
+    if (details["size"], _version(details)) != (source.size, source.version):
+        raise changed(source)
+
+
+@contextlib.contextmanager
+def open_url(source: Source) -> Iterator[RangeReader]:
+    """S3 and HTTP name the version in each answer. Other stores are asked before and after."""
+    scheme = urls.scheme_of(source.path)
+    if scheme in urls.HTTP_SCHEMES:
+        with http.HttpReader(source) as reader:
+            yield reader
+    elif scheme in urls.S3_SCHEMES:
+        yield BlockwiseReader(source.size, lambda start, end: _read_s3(source, start, end))
+    else:
+        check_pin(source)
+        try:
+            yield BlockwiseReader(source.size, lambda start, end: _read_any(source, start, end))
+        finally:
+            check_pin(source)
+
+
+def _read_s3(source: Source, start: int, end: int) -> bytes:
+    url, _, version_id = source.path.partition("?versionId=")
+    chosen = {"VersionId": version_id} if version_id else {}
+    with reading(source.path):
+        data, version = s3_objects.get(url, Range=f"bytes={start}-{end - 1}", **chosen)
+    if version != s3_objects.version_of(source.version) or len(data) != end - start:
+        raise changed(source)
+    return data
+
+
+def _read_any(source: Source, start: int, end: int) -> bytes:
+    def read(system: Any) -> bytes:
+        with system.open(source.path, "rb", block_size=READ_AHEAD_BYTES) as file:
+            file.seek(start)
+            if not (data := bytes(file.read(end - start))):
+                raise NoAnswer(f"the file ends at byte {start} of {source.size}")
+            return data
+
+    with reading(source.path):
+        return urls.request(source.path, read)
