@@ -50,13 +50,13 @@ def wait(job_id: str, cluster: str | None, json: bool) -> None:
     from peermr.cli.output.to_json import job_json, print_json
 
     try:
-        job = _await_end(job_id, cluster, cancel=False)
+        job, nodes = _await_end(job_id, cluster, cancel=False)
     except KeyboardInterrupt:
         say(f"job {job_id} goes on; `peermr cancel {job_id}` ends it")
         raise
     if json:
         print_json(job_json(job))
-    report(job)
+    report(job, cluster=nodes)
     exit_unless_succeeded(job)
 
 
@@ -65,7 +65,7 @@ def wait(job_id: str, cluster: str | None, json: bool) -> None:
 @cluster_flag
 def cancel(job_id: str, cluster: str | None) -> None:
     """Cancel a job. It leaves no output."""
-    job = _await_end(job_id, cluster, cancel=True)
+    job, _ = _await_end(job_id, cluster, cancel=True)
     if job.state != "cancelled":
         say(f"job {job.id} had already {job.state}", "warning")
         raise SystemExit(FAILED)
@@ -87,7 +87,9 @@ def logs(job_id: str, task: str | None, follow: bool, cluster: str | None) -> No
     print_logs(job_id, task, follow, cluster)
 
 
-def _await_end(job_id: str, cluster: str | None, *, cancel: bool) -> "JobStatus":
+def _await_end(
+    job_id: str, cluster: str | None, *, cancel: bool
+) -> "tuple[JobStatus, Status | None]":
     from peermr.cli.output.screen import Screen
     from peermr.client.cluster.cluster_runner import ClusterRunner
 
@@ -96,10 +98,12 @@ def _await_end(job_id: str, cluster: str | None, *, cancel: bool) -> "JobStatus"
             return await runner.wait(job_id, screen, cancel=cancel)
 
     with chosen_cluster(cluster) as addresses, Screen(shows_progress=not cancel) as screen:
-        return run_interruptibly(follow(screen))
+        return run_interruptibly(follow(screen)), screen.cluster
 
 
 def status_lines(status: "Status") -> list[str]:
+    from peermr.cli.output.summary import describe_plain_core
+
     alive = sum(node.alive for node in status.nodes)
     lines = [
         f"{alive} of {counted(len(status.nodes), 'node')} alive; "
@@ -112,6 +116,7 @@ def status_lines(status: "Status") -> list[str]:
             ]
         ),
         *(f"node {node.address}: {node.problem}" for node in status.nodes if node.problem),
+        *describe_plain_core(status),
         "",
     ]
     if not status.jobs:

@@ -47,7 +47,8 @@ def run_and_report(code: str | Job, request: Request, destination: Destination) 
                 format = registry.DEFAULT_OUTPUT
             options = {**options, "output_format": format, "output_compression": "none"}
         plan = plan_job(packed, request.inputs, output, options, request.for_one)
-        job = _execute(plan, command, destination, outlives=not prints)
+        with Screen(shows_progress=not detach) as screen:
+            job = _execute(plan, command, destination, screen, outlives=not prints)
         if prints and job.state == "succeeded":
             (print_result_as_json if command.get("json") else print_result)(job)
         elif command.get("json"):
@@ -57,12 +58,12 @@ def run_and_report(code: str | Job, request: Request, destination: Destination) 
     if detach:
         say(f"job {job.id} is with the cluster; `peermr wait {job.id}` follows it")
     else:
-        report(job, has_output=not prints)
+        report(job, has_output=not prints, cluster=screen.cluster)
         exit_unless_succeeded(job)
 
 
 def _execute(
-    plan: Plan, command: CommandOptions, destination: Destination, *, outlives: bool
+    plan: Plan, command: CommandOptions, destination: Destination, screen: Screen, *, outlives: bool
 ) -> JobStatus:
     if destination.engine == "spark":
         from peermr.client.local import spark
@@ -89,9 +90,8 @@ def _execute(
             for address, process in zip(embedded.addresses, embedded.processes, strict=True):
                 say(f"node {address} has pid {process.pid}")
 
-    async def run(screen: Screen) -> JobStatus:
+    async def run() -> JobStatus:
         async with runner:
             return await runner.run(plan, screen, detach=detach, outlives=outlives)
 
-    with Screen(shows_progress=not detach) as screen:
-        return run_interruptibly(run(screen))
+    return run_interruptibly(run())

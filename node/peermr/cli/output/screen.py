@@ -26,7 +26,7 @@ class Screen(Observer):
         self._bars: Bars | None = None
         self._due_at: float | None = None
         self._last_line = ""
-        self._cluster: Status | None = None
+        self.cluster: Status | None = None
         self._benched: set[str] = set()
         self._is_introduced = False
         self._is_waiting = False
@@ -39,7 +39,7 @@ class Screen(Observer):
             self._bars.close()
 
     def on_cluster(self, status: Status) -> None:
-        before, self._cluster = self._cluster, status
+        before, self.cluster = self.cluster, status
         known = {node.problem for node in before.nodes} if before else set()
         for node in status.nodes:
             if node.problem and node.problem not in known:
@@ -60,9 +60,9 @@ class Screen(Observer):
     def on_job(self, job: JobStatus) -> None:
         if not self._shows_progress:
             return
-        if job.state == "running" and not self._is_introduced and self._cluster is not None:
+        if job.state == "running" and not self._is_introduced and self.cluster is not None:
             self._is_introduced = True
-            alive = [node.info.slots for node in self._cluster.nodes if node.alive and node.info]
+            alive = [node.info.slots for node in self.cluster.nodes if node.alive and node.info]
             place = f"{counted(len(alive), 'node')} with {counted(sum(alive), 'slot')}"
             self._say(f"job {job.id} ({one_line(job.name)}) runs on {place}")
         for address, reason in job.benched.items():

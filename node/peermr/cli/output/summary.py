@@ -2,19 +2,23 @@
 
 from itertools import pairwise
 
+from peermr import core
 from peermr.cli.common import FAILED
 from peermr.cli.output.left_out import describe_notes
 from peermr.cli.output.terminal import counted, duration, one_line, say, size, table
-from peermr.errors import JobFailed, describe_place
+from peermr.errors import JobFailed, describe_place, shorten
+from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import IdleSlots, JobStatus
 
 _SHOWN_COUNTERS = 30
 _SHOWN_SKIPPED = 10
 
 
-def report(job: JobStatus, *, has_output: bool = True) -> None:
+def report(job: JobStatus, *, has_output: bool = True, cluster: Status | None = None) -> None:
+    """`cluster` is the last view of the nodes; None if the job ran without any."""
     if job.state == "succeeded":
-        say("\n".join(summary_lines(job, has_output=has_output)), "good")
+        lines = summary_lines(job, has_output=has_output)
+        say("\n".join(lines + [f"  {line}" for line in describe_plain_core(cluster)]), "good")
     else:
         say(str(JobFailed(job.id, job.failure)), "error" if job.failure else "warning")
 
@@ -46,6 +50,20 @@ def summary_lines(job: JobStatus, *, has_output: bool) -> list[str]:
         *_describe_counters(job),
         *_describe_skipped(job),
         *describe_notes(tally.notes),
+    ]
+
+
+def describe_plain_core(cluster: Status | None) -> list[str]:
+    """A line if the work is done without the compiled core."""
+    if cluster is None:
+        return [] if core.COMPILED else [f"ran on the {core.describe()}"]
+    alive = [node.info for node in cluster.nodes if node.alive and node.info]
+    plain = [info.address for info in alive if info.plain_core]
+    if not plain:
+        return []
+    return [
+        f"the slower, plain Python core runs on {len(plain)} of {counted(len(alive), 'node')} "
+        f"({one_line(shorten(', '.join(plain), 100))}); `peermr --version` there says why"
     ]
 
 

@@ -34,6 +34,7 @@ def _node_json(node: NodeStatus) -> dict[str, Any]:
         "pid": info and info.pid,
         "python": info and info.python,
         "peermr": info and info.peermr,
+        "core": info and ("plain" if info.plain_core else "compiled"),
         "problem": node.problem,
     }
 
