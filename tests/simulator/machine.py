@@ -133,6 +133,15 @@ class Machine:
             process.pause()
             self.world.after(seconds, process.resume)
 
+    def answer(self, request):
+        """The reply to a client that makes one request, and hangs up."""
+        link = next(self._accepted)
+        effects = self.node.handle(events.Received(link, request), self.wall_time)
+        for effect in effects:
+            self._perform(effect)
+        self.feed(events.LinkClosed(link))
+        return next(e.message for e in effects if isinstance(e, events.Send) and e.link == link)
+
     # Blocks
 
     def add_blocks(self, ids):

@@ -42,7 +42,7 @@ class Network:
         self.lag_chance = 0.0
         self.packs_messages = False
         self.garble = None
-        """If set, it is called with each message, and returns the one that arrives."""
+        """If set, it is called with each receiver and message, and returns what arrives."""
 
     def delay(self):
         if self.lag_chance and self._random() < self.lag_chance:
@@ -143,7 +143,7 @@ class Network:
         elif (message := end.arriving.popleft()) is _HANG_UP:
             self._lose(end, "the link closed")
         else:
-            end.host.on_message(end, self.garble(message) if self.garble else message)
+            end.host.on_message(end, self.garble(end.host, message) if self.garble else message)
 
     def _lose(self, end, reason):
         if end.is_open:

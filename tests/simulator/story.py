@@ -1,5 +1,6 @@
 """One seed's story: build a cluster, give it jobs, hurt it, heal it, and demand that they end."""
 
+from tests.simulator.cpu import Cpu
 from tests.simulator.faults import Faults
 from tests.simulator.jobs import JobPlan
 from tests.simulator.world import World
@@ -35,10 +36,13 @@ class Story:
         world.network.lag_chance = random.choice([0, 0, 0.01, 0.05])
         world.network.packs_messages = random.random() < 0.1
         world.disk.operation_seconds = random.choice([0.001, 0.01, 0.05])
+        if random.random() < 0.1:
+            world.cpu = Cpu(world.clock, cores=1, slowness=random.choice([1, 10, 40]))
         if random.random() < 0.5:
             world.disk.before_operation = self._faults.strike_at_the_disk
         for _ in self._founders:
-            world.after(random.random() ** 3 * 2, self._add_machine().start)
+            delay_seconds = random.choice([0, 0, 3]) * random.random()
+            world.after(random.random() ** 3 * 2, self._add_machine().start, delay_seconds)
         self._submit()
         for _ in range(random.randint(0, 2 + self._seconds // 8)):
             world.after(random.random() * self._seconds * 0.8, self._submit)
@@ -117,6 +121,7 @@ class Story:
             sampled=tuple(step for step in range(steps) if random.random() < 0.3),
             random=random.choice([(), (), ("map",), ("map",), ("reduce",), ("map", "reduce")]),
             task_seconds=min(self._seconds / steps * random.choice([0.02, 0.1, 0.2]), 2.0),
+            shares=random.choice([1, 1, 2]),
             output=random.choice([None, "contested", "contested"]),
             overwrite=random.random() < 0.6,
             claim_visible=claim_visible,
@@ -125,6 +130,9 @@ class Story:
             max_parallel=random.choice([None, None, None, 1, 3]),
             task_timeout_seconds=random.choice([None, None, None, 8.0]),
         )
+        if random.random() < 0.15:  # quick maps, which are handed out in batches
+            plan.maps, plan.task_seconds = random.randint(8, 30), random.choice([0.001, 0.01])
+            plan.split_bytes = random.choice([100, plan.split_bytes])
         flaw = random.choice(["raise", "die", "bad input"]) if random.random() < 0.06 else None
         plan.mishap = lambda machine, attempt: self._mishap(plan, flaw, machine, attempt)
         self._world.submit(plan)
@@ -140,6 +148,6 @@ class Story:
             self._world.after(seconds, self._faults.strike, machine)
         if random.random() < self._mishap_chance:
             return random.choice(
-                ["raise", "die", "hang" if plan.task_timeout_seconds else "poison"]
+                ["raise", "die", "store", "hang" if plan.task_timeout_seconds else "poison"]
             )
         return None

@@ -85,8 +85,7 @@ class Coordinator:
                 self._scheduler.settle()
                 self._status_changed = True
                 self._send_roster()
-        others_absent = any(map(self._may_others_return, self._ledger.specs))
-        for outcome in self._scheduler.decide(others_absent=others_absent):
+        for outcome in self._scheduler.decide(others_absent=self._may_others_return):
             ended = replace(outcome, finished_at=self._ledger.next_finish_time())
             self._spread(Entries(outcomes=(ended,)))
         self._status_changed |= self._scheduler.has_new_offer
