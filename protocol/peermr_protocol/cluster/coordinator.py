@@ -13,6 +13,7 @@ from peermr_protocol.context import LOCAL, Context
 from peermr_protocol.events import Close, LinkClosed, LinkId
 from peermr_protocol.records import messages
 from peermr_protocol.records.messages import Ballot, Entries
+from peermr_protocol.records.outcomes import with_few_skips
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import JobStatus, NodeInfo, NodeStatus
 from peermr_protocol.scheduler.node_table import Member
@@ -86,8 +87,7 @@ class Coordinator:
                 self._status_changed = True
                 self._send_roster()
         for outcome in self._scheduler.decide(others_absent=self._may_others_return):
-            ended = replace(outcome, finished_at=self._ledger.next_finish_time())
-            self._spread(Entries(outcomes=(ended,)))
+            self._spread(Entries(outcomes=(self._ledger.stamp(with_few_skips(outcome)),)))
         self._status_changed |= self._scheduler.has_new_offer
         if self._status_changed and not self._context.local:
             self._tell_watchers()

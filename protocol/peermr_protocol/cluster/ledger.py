@@ -5,18 +5,23 @@ A job is only ever added, and then ended, so two copies merge without conflict i
 
 from collections.abc import Container
 
+from msgspec.structs import replace
+
 from peermr_protocol import timing
 from peermr_protocol.context import Context
 from peermr_protocol.events import ForgetOutcome, Saved, StoreOutcome, StoreSpec
 from peermr_protocol.records.messages import Entries
+from peermr_protocol.records.outcomes import with_few_skips
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import JobStatus
+
+_MAX_UPLOAD_SECONDS = 24 * 3600
 
 
 class Ledger:
     def __init__(self, context: Context, saved: Saved) -> None:
         self._context = context
-        self.outcomes = {outcome.id: outcome for outcome in saved.outcomes}
+        self.outcomes = {outcome.id: with_few_skips(outcome) for outcome in saved.outcomes}
         self.specs = {spec.id: spec for spec in saved.specs if spec.id not in self.outcomes}
         self.learned_at = dict.fromkeys(self.specs, context.now)  # for each live job
         self.storing: set[str] = set()
@@ -50,10 +55,16 @@ class Ledger:
             tuple(outcome for job, outcome in self.outcomes.items() if job not in ended),
         )
 
-    def next_finish_time(self) -> float:
-        """Now, unless a slow clock would make a new outcome the first to be forgotten."""
-        newest = max((_age(outcome)[0] for outcome in self.outcomes.values()), default=0.0)
-        return max(self._context.wall, newest + 1e-6)
+    def stamp(self, outcome: JobStatus) -> JobStatus:
+        """Give a job that ends now its time, and a rank above every outcome known here."""
+        wall = self._context.wall
+        known_seconds = self._context.now - self.learned_at.get(outcome.id, self._context.now)
+        # The job's start is by its client's clock. Where that cannot be right by this node's, the
+        # end is put after it by the time that this node has measured.
+        clocks_agree = 0 <= wall - known_seconds - outcome.submitted_at < _MAX_UPLOAD_SECONDS
+        finished_at = wall if clocks_agree else outcome.submitted_at + known_seconds
+        newest = max((_age(other)[0] for other in self.outcomes.values()), default=0.0)
+        return replace(outcome, finished_at=finished_at, rank=max(wall, newest + 1e-6))
 
     def _add(self, spec: JobSpec) -> bool:
         is_new = spec.id not in self.specs and spec.id not in self.outcomes
@@ -84,4 +95,4 @@ class Ledger:
 
 
 def _age(outcome: JobStatus) -> tuple[float, str]:
-    return outcome.finished_at or 0.0, outcome.id
+    return outcome.rank or outcome.finished_at or 0.0, outcome.id

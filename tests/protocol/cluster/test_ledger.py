@@ -1,10 +1,13 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from peermr_protocol import timing
 from peermr_protocol.cluster.ledger import Ledger
 from peermr_protocol.context import Context
 from peermr_protocol.events import ForgetOutcome, Saved
+from peermr_protocol.records.attempts import SkippedRecord, Tally
 from peermr_protocol.records.messages import Entries
 from peermr_protocol.records.spec import Claim, Code, JobSpec, Stage
 from peermr_protocol.records.status import JobStatus, NodeInfo
@@ -47,4 +50,23 @@ def test_only_the_newest_outcomes_are_kept():
 def test_a_slow_clock_does_not_make_a_new_outcome_the_oldest():
     ledger, _ = new_ledger(wall=5.0)
     ledger.merge(Entries(outcomes=(outcome("earlier", 100.0),)))
-    assert ledger.next_finish_time() > 100.0
+    assert ledger.stamp(outcome("later")).rank > 100.0
+
+
+@pytest.mark.parametrize("wrong", ["an earlier job's", "the client's", "the node's"])
+@pytest.mark.parametrize("error", [10 * 365 * 86400.0, -10 * 365 * 86400.0])
+def test_a_wrong_clock_leaves_durations_right(wrong, error):
+    now = 2e9
+    ledger, context = new_ledger(wall=now + error * (wrong == "the node's"))
+    ledger.merge(Entries(outcomes=(outcome("earlier", now + error * wrong.startswith("an")),)))
+    ledger.merge(Entries((spec("job"),)))
+    context.advance(context.wall + 0.25)
+    ended = ledger.stamp(replace(outcome("job"), submitted_at=now + error * ("client" in wrong)))
+    assert ended.finished_at - ended.submitted_at == 0.25
+
+
+def test_a_stored_outcome_with_many_skipped_records_is_cut_to_a_count_and_the_first_few():
+    skipped = tuple(SkippedRecord("/in", offset, "bad") for offset in range(5000))
+    saved = Saved(outcomes=(replace(outcome("job"), tally=Tally(skipped=skipped)),))
+    (kept,) = Ledger(new_ledger()[1], saved).missing_from((), ()).outcomes
+    assert (kept.tally.skipped, kept.skipped_records) == (skipped[:100], 5000)
