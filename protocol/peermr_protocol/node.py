@@ -141,8 +141,8 @@ class Node:
             self._role.on_hello(link, message)
         elif isinstance(message, messages.Leaving):
             self._close_on_purpose(link, "it shut down")
-            if link.hello and link.hello.info.address in self._membership.lost_at:
-                self._membership.drop_member(link.hello.info.address)
+            if link.hello:
+                self._membership.drop_if_lost(link.hello.info.address)
         elif link.hello is None:
             raise PeerError(f"{type(message).__name__} before Hello")
         else:

@@ -91,9 +91,9 @@ class Membership:
         self._remove(address)
         self.lost_at[address] = self._context.now
 
-    def drop_member(self, address: str) -> None:
+    def drop_if_lost(self, address: str) -> None:
         """If it is a --join address, it is still looked for."""
-        if self.is_member(address):
+        if address in self.lost_at:
             self._remove(address)
 
     def forget(self, address: str) -> None:

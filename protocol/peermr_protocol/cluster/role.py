@@ -188,7 +188,7 @@ class Role:
             self._context.log(text, "warning")
         self._links.close(link.id)
         if link.dialled is not None:
-            self._membership.drop_member(link.dialled)
+            self._membership.drop_if_lost(link.dialled)
             if self._election:
                 self._election.on_no_answer(link.dialled)
 

@@ -206,3 +206,14 @@ def test_a_job_whose_outcome_was_forgotten_is_not_run_again(world, monkeypatch):
     away.start()
     world.settle()
     assert len(started(world)) == before
+
+
+def test_a_node_whose_address_leads_back_to_the_coordinator_works_and_is_warned(world):
+    (coordinator,) = world.start_cluster(1)
+    joiner = world.add_machine(1, [coordinator.address], "localhost")
+    world.network.hosts["localhost"] = coordinator
+    joiner.start()
+    world.run_for(1.0)
+    world.add_machine(1, [coordinator.address]).start()
+    world.settle()
+    assert any("node n0 answers there" in line for line in joiner.log)
