@@ -20,7 +20,9 @@ from peermr.errors import Refused
 from peermr.formats import registry
 from peermr.job.definition import Job
 from peermr.job.stream_job import StreamJob
+from peermr.notes import note
 from peermr.storage.files import absolute_path
+from peermr.storage.input.patterns import OnHidden
 from peermr.storage.input.sources import list_inputs
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol.records.spec import ReadOptions, Source
@@ -54,7 +56,9 @@ def list_sources(
     by_file = {_as_listed(target): target for target in for_one}
     unused = dict.fromkeys(for_one)
     sources = []
-    for given in flatten(inputs):
+    hidden: list[str] = []
+    given_inputs = list(flatten(inputs))
+    for given in given_inputs:
         own = _own_settings(given)
         check_options(own, "cluster")
         for target in (os.fspath(given.path), given.name):
@@ -62,7 +66,7 @@ def list_sources(
                 own |= for_one[target]
                 unused.pop(target, None)
         for_input = _fields(job, for_all | own, read)
-        for source in _list(os.fspath(given.path)):
+        for source in _list(os.fspath(given.path), hidden.append):
             fields = for_input
             if file := by_file.get(source.path):
                 fields = _fields(job, for_all | own | dict(for_one[file]), read)
@@ -77,14 +81,17 @@ def list_sources(
             "(from --input NAME=PATH) nor one of the job's files"
         )
     _check_formats(sources, read)
+    named = {_as_listed(os.fspath(given.path)) for given in given_inputs}
+    for path in sorted(set(hidden) - named - {source.path for source in sources}):
+        note("hidden_files", example=path)
     return sources, read
 
 
-def _list(pattern: str) -> list[Source]:
+def _list(pattern: str, on_hidden: OnHidden) -> list[Source]:
     pattern = without_file_scheme(pattern)
     if pattern == "-" and not os.path.exists(pattern):
         raise Refused("stdin cannot be an input, since a task may need to read it twice")
-    return list_inputs(pattern)
+    return list_inputs(pattern, on_hidden)
 
 
 def _as_listed(path: str) -> str:

@@ -4,7 +4,7 @@ import copy
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,7 +55,7 @@ class Plan:
     draft: JobSpec
     overwrite: bool
 
-    def claim(self, *, owned: bool) -> JobSpec:
+    def claim(self, *, owned: bool, job_states: Mapping[str, str] | None = None) -> JobSpec:
         """Win the output. An `owned` job dies with this process."""
         claim = make_claim(
             self.draft.id,
@@ -64,6 +64,7 @@ class Plan:
             overwrite=self.overwrite,
             owned=owned,
             part_suffix=self.draft.claim.part_suffix,
+            job_states=job_states,
         )
         return replace(self.draft, claim=claim)
 

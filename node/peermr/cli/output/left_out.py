@@ -21,6 +21,11 @@ WORDINGS = {
         "left out {}, with a name that starts with _ or .",
         "to read such a file or folder, name it as an input",
     ),
+    "staging_left": Wording(
+        "staging folder",
+        "could not delete {}, which holds a second copy of the output",
+        "the output is whole; delete that folder as a user who may",
+    ),
     "hidden_members": Wording(
         "hidden file",
         "left out {} in archives, with a name that starts with _ or .",
