@@ -14,7 +14,9 @@ from peermr.daemon.shuffle.fetcher import RegionFetcher
 from peermr.daemon.workers.channel import TaskResult, WorkerOrder
 from peermr.daemon.workers.pool import WorkerPool
 from peermr.engine.sort import Region
+from peermr.storage.outages import brief_patience
 from peermr.storage.output.claims import open_output
+from peermr.storage.store_errors import StoreError
 from peermr_protocol.events import AttemptEnded, Event, Fetch, StartAttempt
 from peermr_protocol.records.attempts import (
     Attempt,
@@ -122,7 +124,8 @@ class AttemptRunner:
                     await self._blocks.adopt(result.part.blocks)
                     self._blocks.stop_sparing(result.part.blocks)
         else:
-            result = await self._stores.run(use_store, start.spec.claim, start.order.verdict)
+            claim, order = start.spec.claim, start.order
+            result = await self._stores.run(use_store, claim, order.verdict, order.decision_only)
         if isinstance(result, Failure):
             result = replace(result, task=attempt.task)
         self._feed(AttemptEnded(attempt.id, result))
@@ -152,10 +155,15 @@ class AttemptRunner:
         return replace(result, log_tail=log.last_lines()) if isinstance(result, Failure) else result
 
 
-def use_store(claim: Claim, verdict: Verdict | None) -> AttemptResult:
+def use_store(claim: Claim, verdict: Verdict | None, decision_only: bool = False) -> AttemptResult:
     """Survey an output store or, given a verdict, decide and publish. This blocks."""
     try:
-        store = open_output(claim)
-        return store.survey() if verdict is None else store.conclude(verdict)
+        with brief_patience():
+            store = open_output(claim)
+            if verdict is None:
+                return store.survey(decision_only=decision_only)
+            return store.conclude(verdict)
+    except StoreError as error:
+        return error.failure()
     except Exception as error:  # a file system's driver may raise anything
         return Failure("node", str(error) or type(error).__name__)

@@ -148,7 +148,8 @@ class Executor:
         if event.disk_error is not None:
             self._abandon(attempt, Failure("node", event.disk_error, task=attempt.task))
             return
-        if unreachable := gathering.on_fetch_ended(event, self._context.now):
+        patience_seconds = self._context.patience(timing.UNREACHABLE_SECONDS)
+        if unreachable := gathering.on_fetch_ended(event, self._context.now, patience_seconds):
             self.tell(messages.Unfetchable(attempt, unreachable, "unreachable"))
         if event.missing:
             self.tell(messages.Unfetchable(attempt, event.missing, "missing"))
@@ -192,6 +193,8 @@ class Executor:
 
     def _run(self, order: Order, then: tuple[Order, ...]) -> None:
         attempt = order.attempt
+        new = [each.attempt.id for each in (order, *then)]
+        self._check_ids_are_new(new, may_be_gathering=attempt.kind == "reduce")
         for later in (each.attempt for each in then):
             if (later.job, later.kind, attempt.kind) != (attempt.job, "map", "map"):
                 raise PeerError("only maps of one job run in a batch")
@@ -219,7 +222,21 @@ class Executor:
     def _note_running(self, job: str) -> None:
         self._crash_log.note(job, (running.order.attempt for running in self._running.values()))
 
+    def _check_ids_are_new(self, ids: list[str], *, may_be_gathering: bool = False) -> None:
+        waiting = {order.attempt.id for each in self._running.values() for order in each.then}
+        in_use = (
+            self._running,
+            self._outputs,
+            waiting,
+            () if may_be_gathering else self._gathering,
+        )
+        if len(set(ids)) < len(ids) or any(id in held for id in ids for held in in_use):
+            raise PeerError("an order reuses the id of an attempt")
+
     def _gather(self, attempt: Attempt) -> None:
+        self._check_ids_are_new([attempt.id])
+        if attempt.kind != "reduce":
+            raise PeerError("only a reducer gathers")
         if spec := self._spec(attempt):
             gathering = Gathering(attempt, spec.stages[attempt.stage].maps)
             self._gathering[attempt.id] = gathering

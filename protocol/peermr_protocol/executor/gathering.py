@@ -74,7 +74,9 @@ class Gathering:
                 self._busy.add(source)
         return fetches
 
-    def on_fetch_ended(self, event: FetchEnded, now: float) -> tuple[Location, ...]:
+    def on_fetch_ended(
+        self, event: FetchEnded, now: float, patience_seconds: float
+    ) -> tuple[Location, ...]:
         """Returns the locations that have now been out of reach for too long."""
         self._busy.discard(event.source)
         self.size += event.size
@@ -93,7 +95,7 @@ class Gathering:
         failing = self._failing.setdefault(event.source, _FailingSource(now))
         failing.relay = not failing.relay
         failing.retry_at = now + timing.FETCH_RETRY_SECONDS
-        if now - failing.since < timing.UNREACHABLE_SECONDS:
+        if now - failing.since < patience_seconds:
             return ()
         failing.since = now
         return tuple(self._wanted.get(event.source, {}).values())

@@ -59,9 +59,11 @@ class JobRun:
     @property
     def offer(self) -> Verdict | None:
         """The verdict for the client to decide and publish, when no node can."""
-        return (
-            self.verdict if not self.spec.claim_visible or self.commit.failed_everywhere else None
-        )
+        if self.verdict is None or not self.spec.claim_visible or self.commit.failed_everywhere:
+            return self.verdict
+        # A job that has already waited in vain for a store does not wait as long again.
+        has_waited = self.verdict.failure is not None and self.verdict.failure.blame == "store"
+        return self.verdict if has_waited and self.commit.unanswered else None
 
     @property
     def unanswered(self) -> Failure | None:

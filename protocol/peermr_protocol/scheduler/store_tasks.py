@@ -30,10 +30,11 @@ class StoreTask:
         return since is not None and self._context.now - since >= timing.STORE_PATIENCE_SECONDS
 
     def claim_is_gone(self) -> Failure | None:
-        """What the nodes said, if each of them has looked for the claim and found none."""
+        """What a node said that is sure of it, if no node has been able to find the claim."""
         said = [self._failed[node][1] for node in self._nodes.members if node in self._failed]
-        by_all = len(said) == len(self._nodes.members) and all(f.blame == "claim" for f in said)
-        return said[0] if said and by_all else None
+        if len(said) < len(self._nodes.members) or any(f.blame == "store" for f in said):
+            return None
+        return next((failure for failure in said if failure.blame == "claim"), None)
 
     def reasons(self) -> dict[str, str]:
         """The nodes that failed through a fault of their own."""

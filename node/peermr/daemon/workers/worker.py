@@ -19,7 +19,9 @@ from peermr.daemon.workers.channel import (
 from peermr.engine.runner import TaskRunner, Workspace
 from peermr.errors import BlockUnavailable, NodeError
 from peermr.storage.blocks import BlockStaging, BlockStore
+from peermr.storage.outages import brief_patience
 from peermr.storage.output.claims import open_output
+from peermr.storage.store_errors import StoreError
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure, MapOutput
 from peermr_protocol.records.spec import JobSpec
@@ -43,7 +45,10 @@ class Worker:
         while True:
             work: WorkerOrder = self._receive(WorkerOrder)
             try:
-                result = self._run(work)
+                with brief_patience(self._spec.task_timeout_seconds):
+                    result = self._run(work)
+            except StoreError as error:
+                result = error.failure()
             except (OSError, NodeError) as error:
                 result = Failure("node", str(error))
             if os.getpid() != pid:  # it must not answer for this worker, or take its next task
