@@ -54,6 +54,8 @@ class Tally(Record, frozen=True):
     input_bytes: Count = 0
     notes: Notes = {}
     shuffle_bytes: Count = 0  # only in the sum over a stage's map outputs
+    # Of Python and of the packages that tasks imported: each version that some node had.
+    versions: dict[str, tuple[str, ...]] = {}
 
 
 class Part(Record, frozen=True):

@@ -24,7 +24,7 @@ from peermr_protocol.records.attempts import (
     Tally,
     Verdict,
 )
-from peermr_protocol.records.spec import JobSpec, Note, Notes, Record, Stage
+from peermr_protocol.records.spec import NOTE_EXAMPLES, JobSpec, Note, Notes, Record, Stage
 
 
 class Basis(Record, frozen=True):
@@ -39,7 +39,12 @@ class Basis(Record, frozen=True):
 
     def verdict(self) -> Verdict:
         """The job's success, once every stage has been passed."""
-        return Verdict("succeeded", self.parts, self.tally, steps=self.steps)
+        notes = dict(self.tally.notes)
+        differing = [f"{name}: {', '.join(v)}" for name, v in self.tally.versions.items() if v[1:]]
+        if differing:
+            notes["differing_versions"] = Note(len(differing), tuple(differing[:NOTE_EXAMPLES]))
+        tally = replace(self.tally, notes=notes, versions={})
+        return Verdict("succeeded", self.parts, tally, steps=self.steps)
 
 
 class MapTotals(Record, frozen=True):
@@ -58,7 +63,10 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
     counted = list(tallies)
     counters: Counters = {}
     notes: Notes = {}
+    versions: dict[str, set[str]] = {}
     for tally in counted:
+        for name, seen in tally.versions.items():
+            versions.setdefault(name, set()).update(seen)
         for kind, note in tally.notes.items():
             notes[kind] = notes.get(kind, Note()) + note
         for name, amount in tally.counters.items():
@@ -70,6 +78,7 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
         sum(tally.input_records for tally in counted),
         sum(tally.input_bytes for tally in counted),
         dict(sorted(notes.items())),
+        versions={name: tuple(sorted(seen)) for name, seen in sorted(versions.items())},
     )
 
 
