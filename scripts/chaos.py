@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run a job on real nodes while killing, stopping and restarting them, and check what comes out.
+"""Run a job on real nodes while hurting them, their links and their disks, and check the result.
 
 The output must equal a sequential run's, and no process or scratch file may be left. Faults fall
 at points of the job's progress that the seed picks, and a run in which none landed fails.
@@ -8,47 +8,40 @@ Needs Linux.
     chaos.py                                     one run, from a random seed
     chaos.py --runs 100 --seed 0                 seeds 0 to 99, over all examples and modes
     chaos.py --example sort --mode survivor
+    chaos.py -n 64 --mode coordinator
     chaos.py -- run job.py data/ -m 24 -r 6      your own job, without -o
     chaos.py -- stream --mapper 'tr a-z A-Z' data/ -m 24
 """
 
 import argparse
+import os
 import shlex
 import shutil
 import signal
-import string
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tests.support.chaos import checks
+from peermr.core import COMPILED
+from tests.support.chaos import checks, disks
+from tests.support.chaos.examples import EXAMPLES, PAUSE_VARIABLE, prepare_example
 from tests.support.chaos.faults import MODES, plan_faults
 from tests.support.chaos.storm import Storm
 from tests.support.command import COMMAND
 from tests.support.network import MAX_MACHINES, obstacle
-from tests.support.nodes import Trouble
+from tests.support.nodes import Trouble, leave_at_once
 from tests.support.orphans import adopt_orphans
 from tests.support.watched import WatchedCluster
 
-EXAMPLES_FOLDER = Path(__file__).resolve().parents[1] / "examples"
-EXAMPLES = {
-    "wordcount": ["-r", "6"],
-    "sort": ["-r", "6", "--memory", "1M"],
-    "inverted_index": ["-r", "6"],
-    "tfidf": ["-r", "6"],
-    "top_k": ["-r", "6"],
-    "grep": ["--param", r"pattern=\b(\w+)\b.*\b\1\b"],  # a word twice: slow enough to be hit
-}
-FILES = 24
-LINES_PER_FILE = 2_500
+TASK_PAUSE_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -71,6 +64,7 @@ def parse_options() -> argparse.Namespace:
     add("--runs", type=int, default=1, metavar="K", help="seeds in a row, up to the first failure")
     add("-n", "--nodes", type=int, default=5, metavar="N", help="default: 5")
     add("--faults", type=int, default=3, metavar="N", help="for each run; default: 3")
+    add("--plain-nodes", type=int, metavar="N", help="with the plain Python core; default: half")
     add("--mode", choices=MODES, help="default: by the seed")
     add("--example", choices=EXAMPLES, help="run on generated text; default: by the seed")
     add("--any-order", action="store_true", help="compare lines, not bytes: for random jobs")
@@ -83,35 +77,25 @@ def parse_options() -> argparse.Namespace:
         parser.error("--runs and --faults take 1 or more")
     if options.command and (options.example or options.command[0] not in ("run", "stream")):
         parser.error("give either --example, or a command that starts with `run` or `stream`")
-    no_partitions = obstacle() if options.mode in (None, "partition") else None
-    if no_partitions and options.mode:
-        parser.error(no_partitions)
-    if no_partitions:
-        print(f"no links will be cut: {no_partitions}")
-    options.modes = [mode for mode in MODES if mode != "partition" or not no_partitions]
+    if options.plain_nodes is None:
+        options.plain_nodes = options.nodes // 2 if COMPILED else options.nodes
+    if not (0 if COMPILED else options.nodes) <= options.plain_nodes <= options.nodes:
+        parser.error(
+            "--plain-nodes takes 0 to --nodes, and all of them if the core is not compiled"
+        )
+    options.modes = [options.mode] if options.mode else list(MODES)
+    for mode, find_obstacle in (("partition", obstacle), ("disk", disks.hide_mounts)):
+        if mode in options.modes and (reason := find_obstacle()):
+            if options.mode:
+                parser.error(reason)
+            print(f"the mode {mode} is left out: {reason}")
+            options.modes.remove(mode)
     return options
-
-
-def write_text(folder: Path) -> None:
-    random = Random(0)
-    letters = string.ascii_lowercase
-    words = ["".join(random.choices(letters, k=random.randint(2, 9))) for _ in range(3_000)]
-    weights = [rank**0.5 for rank in range(1, len(words) + 1)]
-    folder.mkdir()
-    for number in range(FILES):
-        lines = (random.choices(words, cum_weights=weights, k=10) for _ in range(LINES_PER_FILE))
-        (folder / f"{number:02}.txt").write_text("".join(" ".join(each) + "\n" for each in lines))
 
 
 def make_reference(name: str, options: argparse.Namespace, folder: Path) -> Reference:
     """Runs the job sequentially, unless an earlier seed has."""
-    command = options.command
-    if not command:
-        text = folder / "text"
-        if not text.exists():
-            write_text(text)
-        job = EXAMPLES_FOLDER / f"{name}.py"
-        command = ["run", str(job), str(text), "-m", str(FILES), *EXAMPLES[name]]
+    command = options.command or prepare_example(name, options.nodes, folder)
     output = folder / f"sequential-{name}"
     if not output.exists():
         sequential = [*COMMAND, *command, "-o", output, "--sequential"]
@@ -121,6 +105,22 @@ def make_reference(name: str, options: argparse.Namespace, folder: Path) -> Refe
     return Reference(command, output)
 
 
+@contextmanager
+def make_cluster(
+    seed: int, mode: str, options: argparse.Namespace, folder: Path
+) -> Iterator[WatchedCluster]:
+    slowness = max(1, options.nodes / 8)  # the nodes share this machine's cores
+    cluster = WatchedCluster(folder, options.nodes, in_namespaces=mode == "partition")
+    cluster.ask_seconds *= slowness
+    with cluster, disks.own_disks(cluster.nodes if mode == "disk" else []):
+        plain = Random(f"cores {seed}").sample(cluster.nodes, options.plain_nodes)
+        for node in cluster.nodes:
+            node.env = os.environ | {PAUSE_VARIABLE: str(TASK_PAUSE_SECONDS * slowness)}
+            node.env |= {"PEERMR_CORE": "plain"} if node in plain else {}
+        cluster.assemble()
+        yield cluster
+
+
 def run_seed(
     seed: int, mode: str, reference: Reference, options: argparse.Namespace, folder: Path
 ) -> int:
@@ -128,10 +128,10 @@ def run_seed(
     output = folder / "output"
     with ExitStack() as stack:
         stack.callback(checks.check_no_processes)
-        cluster = WatchedCluster(folder, options.nodes, in_namespaces=mode == "partition")
-        stack.enter_context(cluster)
-        cluster.assemble()
-        storm = Storm(cluster, plan_faults(Random(seed), mode, options.faults), output)
+        cluster = stack.enter_context(make_cluster(seed, mode, options, folder))
+        storm = Storm(
+            cluster, plan_faults(Random(seed), mode, options.faults, options.nodes), output
+        )
         storm.run(reference.command, options.timeout)
         checks.check_output(output, reference.output, any_order=options.any_order)
         if not storm.landed:
@@ -139,8 +139,7 @@ def run_seed(
         # Nodes that were away must clear up too.
         cluster.assemble()
         checks.check_no_files(cluster, output)
-        for node in cluster.nodes:
-            node.leave()
+        leave_at_once(cluster.nodes)
     same = "lines" if options.any_order else "bytes"
     storm.tell(f"the same {same} as the sequential run, and nothing left behind")
     return storm.landed
@@ -148,7 +147,7 @@ def run_seed(
 
 def replay_command(seed: int, mode: str, options: argparse.Namespace) -> str:
     words = [sys.argv[0], "--seed", seed, "--mode", mode, "-n", options.nodes]
-    words += ["--faults", options.faults]
+    words += ["--faults", options.faults, "--plain-nodes", options.plain_nodes]
     words += ["--any-order"] if options.any_order else []
     words += ["--example", options.example] if options.example else []
     words += ["--", *options.command] if options.command else []
@@ -164,10 +163,11 @@ def main() -> int:
     with ExitStack() as cleanup:
         cleanup.callback(shutil.rmtree, folder)
         for seed in range(options.seed, options.seed + options.runs):
-            mode = options.mode or options.modes[seed % len(options.modes)]
+            mode = options.modes[seed % len(options.modes)]
             example = options.example or Random(f"example {seed}").choice(list(EXAMPLES))
             name = "your job" if options.command else example
-            print(f"seed {seed}: {name} on {options.nodes} nodes, mode {mode}", flush=True)
+            nodes = f"{options.nodes} nodes, {options.plain_nodes} with the plain core"
+            print(f"seed {seed}: {name} on {nodes}, mode {mode}", flush=True)
             try:
                 reference = make_reference(name, options, folder)
                 landed += run_seed(seed, mode, reference, options, folder / "run")

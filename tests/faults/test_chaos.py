@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.chaos.checks import check_output
 from tests.support.command import write
+from tests.support.namespaces import needs_namespaces
 from tests.support.nodes import Trouble
 
 CHAOS = Path(__file__).parents[2] / "scripts" / "chaos.py"
@@ -55,6 +56,14 @@ def chaos(tmp_path):
 def test_an_example_gives_the_same_bytes(chaos, example, mode, seed, fault):
     story = chaos("--example", example, "--mode", mode, "--seed", seed)
     assert fault in story
+    assert "the same bytes" in story
+
+
+@needs_namespaces
+def test_a_full_disk_and_a_deleted_data_folder_change_no_byte(chaos):
+    story = chaos("--example", "wordcount", "--mode", "disk", "--seed", "0")
+    assert "fill the disk" in story
+    assert "delete the data folder" in story
     assert "the same bytes" in story
 
 

@@ -18,10 +18,9 @@ def test_both_sides_work_and_one_result_is_published(tmp_path):
         job.submit(6, 6, random=True)
         job.await_status(lambda status: status.reduces.done >= 4)
         alone = job.await_arrivals("reduce-5")[0].node
-        for other in cluster.nodes:
-            if other is not alone:
-                network.cut(alone.namespace, other.namespace)
-                network.cut(other.namespace, alone.namespace)
+        others = [node.namespace for node in cluster.nodes if node is not alone]
+        network.cut([alone.namespace], others)
+        network.cut(others, [alone.namespace])
         # The others make the lost maps again, with other random keys, and so a rival result.
         assert job.await_arrivals("reduce-5", 2)[1].node is not alone
         assert job.repeated("map")

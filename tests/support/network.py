@@ -122,9 +122,11 @@ class BridgedNetwork:
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
 
-    def cut(self, sender: Namespace, receiver: Namespace) -> None:
+    def cut(self, senders: Iterable[Namespace], receivers: Iterable[Namespace]) -> None:
         """Silently drop the packets that go this one way."""
-        receiver.nft(f"add element ip links cut {{ {sender.host} }}")
+        hosts = ", ".join(sender.host for sender in senders)
+        for receiver in receivers:
+            receiver.nft(f"add element ip links cut {{ {hosts} }}")
 
     def heal(self) -> None:
         for machine in self.machines:

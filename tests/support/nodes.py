@@ -111,17 +111,16 @@ class NodeProcess:
 
     def terminate(self):
         """Ask it to leave, and return its exit status."""
-        self.should_run = False
         self.process.terminate()
-        wait_until(lambda: not self.running, f"{self.name} to leave on SIGTERM")
+        return self.await_exit()
+
+    def await_exit(self):
+        self.should_run = False
+        wait_until(lambda: not self.running, f"{self.name} to exit")
         return self.process.returncode
 
-    def leave(self):
-        """Have it leave, even if it was started a moment ago, and check that it goes cleanly."""
-        # No program can answer a signal while its interpreter is still starting.
+    def await_start(self):
         wait_until(lambda: "listening on" in self.log(self._log_start), f"{self.name} to start")
-        if status := self.terminate():
-            raise Trouble(f"{self.name} left with status {status} on SIGTERM")
 
     def freeze(self, *, workers_too=False):
         self._frozen = [psutil.Process(self.pid), *(self.descendants() if workers_too else ())]
@@ -277,6 +276,16 @@ def kill_at_once(nodes):
         node.freeze()  # so that none lives to react to another's death
     for node in nodes:
         node.kill()
+
+
+def leave_at_once(nodes):
+    """Have them leave, even if they were started a moment ago, and check that they go cleanly."""
+    for node in nodes:
+        node.await_start()  # no program can answer a signal while its interpreter is starting
+        node.process.terminate()
+    for node in nodes:
+        if status := node.await_exit():
+            raise Trouble(f"{node.name} left with status {status} on SIGTERM")
 
 
 def await_no_job_files(nodes):

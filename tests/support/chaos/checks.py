@@ -14,7 +14,7 @@ from tests.support.watched import WatchedCluster
 
 
 def check_output(output: Path, expected: Path, *, any_order: bool) -> None:
-    names, expected_names = (sorted(path.name for path in f.iterdir()) for f in (output, expected))
+    names, expected_names = _file_names(output), _file_names(expected)
     if names != expected_names:
         raise Trouble(f"the output holds {names}, and the sequential run's {expected_names}")
     parts = [name for name in names if name != "_SUCCESS"]
@@ -29,6 +29,10 @@ def check_output(output: Path, expected: Path, *, any_order: bool) -> None:
             raise Trouble(f"{output / name} differs from {expected / name}")
     if _counters(output) != _counters(expected):
         raise Trouble(f"the counters are {_counters(output)}, not {_counters(expected)}")
+
+
+def _file_names(folder: Path) -> list[str]:
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 
 
 def _lines(folder: Path, parts: list[str]) -> Counter[bytes]:

@@ -1,19 +1,24 @@
 """Which faults a seed stands for, and what each does to a cluster."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from random import Random
 
+from tests.support.chaos import disks
 from tests.support.network import BridgedNetwork
-from tests.support.nodes import NodeProcess, kill_at_once
+from tests.support.nodes import NodeProcess, kill_at_once, leave_at_once
 
 MODES = {
     "mixed": "kill, restart, stop and dismiss any nodes",
     "coordinator": "the same, but always the node that coordinates just then",
     "survivor": "kill all nodes but one at once, the coordinator among them",
     "partition": "cut and heal links between network namespaces, and restart nodes; needs root",
+    "disk": "fill nodes' disks, and delete their data folders under them; needs root",
 }
 _NODE_FAULTS = ("kill", "kill", "restart", "restart", "restart", "stop", "stop", "leave")
+_DISK_FAULTS = ("fill", "delete")
 _CUTS = ("split", "split", "one-way", "bridged")
 # The longest outlasts the silence after which a node counts as lost. The others go unnoticed.
 _PAUSE_SECONDS = (0.3, 1.0, 4.5)
@@ -37,11 +42,17 @@ class Cure:
     apply: Callable[[], None]
 
 
-def plan_faults(random: Random, mode: str, count: int) -> list[Fault]:
+Blow = tuple[str, Cure | None]  # what happened, and how it is to end
+
+
+def plan_faults(random: Random, mode: str, count: int, nodes: int) -> list[Fault]:
     if mode == "survivor":
         kinds = ["wipe-out"]
     elif mode == "partition":
         kinds = [random.choice(_CUTS), *random.choices((*_CUTS, "restart"), k=count - 1)]
+    elif mode == "disk":
+        # A job rightly fails once no node can work, so one keeps its disk.
+        kinds = random.choices(_DISK_FAULTS, k=min(count, nodes - 1))
     else:
         kinds = random.choices(_NODE_FAULTS, k=count)
     shares = [
@@ -54,44 +65,64 @@ def plan_faults(random: Random, mode: str, count: int) -> list[Fault]:
     ]
 
 
-def strike(
-    fault: Fault, up: list[NodeProcess], coordinator: NodeProcess, network: BridgedNetwork | None
-) -> tuple[str, Cure | None]:
-    """Hurt some of the nodes that are up. Returns what happened, and how it is to end."""
-    random = Random(fault.seed)
-    if fault.kind in _CUTS:
-        assert network is not None
-        story = _cut(fault.kind, random.sample(up, len(up)), network)
-        return story, Cure(random.choice(_PAUSE_SECONDS[1:]), "heal all links", network.heal)
-    if fault.kind == "wipe-out":
-        survivor = random.choice([node for node in up if node is not coordinator])
-        kill_at_once([node for node in up if node is not survivor])
-        return f"SIGKILL every node but {survivor.name}", None
+class Striker:
+    def __init__(self, network: BridgedNetwork | None) -> None:
+        self._network = network
+        self._with_bad_disk: list[NodeProcess] = []
 
-    node = coordinator if fault.at_coordinator else random.choice(up)
-    name = f"{node.name}, the coordinator" if node is coordinator else node.name
-    if fault.kind == "stop":
+    def strike(self, fault: Fault, up: list[NodeProcess], coordinator: NodeProcess) -> Blow:
+        """Hurt some of the nodes that are up."""
+        random = Random(fault.seed)
+        if fault.kind in _CUTS:
+            assert self._network is not None
+            story = _cut(fault.kind, random.sample(up, len(up)), self._network)
+            seconds = random.choice(_PAUSE_SECONDS[1:])
+            return story, Cure(seconds, "heal all links", self._network.heal)
+        if fault.kind == "wipe-out":
+            survivor = random.choice([node for node in up if node is not coordinator])
+            kill_at_once([node for node in up if node is not survivor])
+            return f"SIGKILL every node but {survivor.name}", None
+
+        victims = [node for node in up if node not in self._with_bad_disk]
+        node = coordinator if fault.at_coordinator else random.choice(victims)
+        name = f"{node.name}, the coordinator" if node is coordinator else node.name
+        if fault.kind in _DISK_FAULTS:
+            self._with_bad_disk.append(node)
+            return _hurt_disk(fault.kind, node, name, random)
+        return _signal(fault.kind, node, name, random, is_last=len(up) == 1)
+
+
+def _signal(kind: str, node: NodeProcess, name: str, random: Random, *, is_last: bool) -> Blow:
+    if kind == "stop":
         workers_too = random.random() < 0.5
         node.freeze(workers_too=workers_too)
         story = f"SIGSTOP {name}{', with its workers' if workers_too else ''}"
         return story, Cure(random.choice(_PAUSE_SECONDS), f"SIGCONT {node.name}", node.thaw)
-    is_last = len(up) == 1
-    if fault.kind == "leave" and not is_last:
-        node.leave()
+    if kind == "leave" and not is_last:
+        leave_at_once([node])
         return f"SIGTERM {name}", None
     node.kill()
     restart = Cure(random.choice(_RESTART_SECONDS), f"start {node.name} again", node.start)
-    return f"SIGKILL {name}", restart if fault.kind == "restart" or is_last else None
+    return f"SIGKILL {name}", restart if kind == "restart" or is_last else None
+
+
+def _hurt_disk(kind: str, node: NodeProcess, name: str, random: Random) -> Blow:
+    seconds = random.choice(_PAUSE_SECONDS)
+    if kind == "fill":
+        disks.fill(node)
+        cure = Cure(seconds, f"free the disk of {node.name}", partial(disks.free, node))
+        return f"fill the disk of {name}", cure
+    shutil.rmtree(node.data_dir, ignore_errors=True)  # the node may be making files meanwhile
+    return f"delete the data folder of {name}", Cure(seconds, f"restart {node.name}", node.restart)
 
 
 def _cut(kind: str, nodes: list[NodeProcess], network: BridgedNetwork) -> str:
     bridge = nodes.pop() if kind == "bridged" and len(nodes) > 2 else None
     left, right = nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]
-    for one in left:
-        for other in right:
-            network.cut(one.namespace, other.namespace)
-            if kind != "one-way":
-                network.cut(other.namespace, one.namespace)
+    left_side, right_side = ([node.namespace for node in side] for side in (left, right))
+    network.cut(left_side, right_side)
+    if kind != "one-way":
+        network.cut(right_side, left_side)
     these, those = (" ".join(sorted(node.name for node in side)) for side in (left, right))
     if kind == "one-way":
         return f"drop what {these} send to {those}"

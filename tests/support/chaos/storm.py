@@ -7,7 +7,7 @@ from pathlib import Path
 
 from peermr_protocol.records.messages import Ballot, Status
 from peermr_protocol.records.status import JobStatus
-from tests.support.chaos.faults import Cure, Fault, strike
+from tests.support.chaos.faults import Cure, Fault, Striker
 from tests.support.nodes import POLL_SECONDS, Trouble
 from tests.support.watched import WatchedCluster, running_job
 
@@ -17,6 +17,7 @@ class Storm:
         self.landed = 0
         self._cluster = cluster
         self._faults = deque(faults)
+        self._striker = Striker(cluster.network)
         self._output = output
         self._cures: dict[Cure, float] = {}  # with the time at which each is due
         self._started_at = self._struck_at = time.monotonic()
@@ -67,7 +68,7 @@ class Storm:
         if done < int(self._faults[0].progress * total):
             return
         up = [node for node in self._cluster.nodes if node.is_awake]
-        story, cure = strike(self._faults.popleft(), up, coordinator, self._cluster.network)
+        story, cure = self._striker.strike(self._faults.popleft(), up, coordinator)
         # Looked at afterwards, since the status may be out of date.
         has_landed = not self._output.exists()
         self.landed += has_landed
