@@ -61,7 +61,7 @@ def test_an_example_gives_the_same_bytes(chaos, example, mode, seed, fault):
 
 @needs_namespaces
 def test_a_full_disk_and_a_deleted_data_folder_change_no_byte(chaos):
-    story = chaos("--example", "wordcount", "--mode", "disk", "--seed", "0")
+    story = chaos("--example", "wordcount", "--mode", "disk", "--seed", "1")
     assert "fill the disk" in story
     assert "delete the data folder" in story
     assert "the same bytes" in story

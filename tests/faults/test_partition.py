@@ -14,8 +14,10 @@ def test_both_sides_work_and_one_result_is_published(tmp_path):
     ):
         network = cluster.network
         cluster.assemble()
-        job.hold("reduce-5")
+        job.hold("map", "reduce-5")
         job.submit(6, 6, random=True)
+        job.await_arrivals("map", 3)  # so that each node has a map to lose
+        job.release("map")
         job.await_status(lambda status: status.reduces.done >= 4)
         alone = job.await_arrivals("reduce-5")[0].node
         others = [node.namespace for node in cluster.nodes if node is not alone]
