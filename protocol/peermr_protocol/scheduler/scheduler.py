@@ -126,16 +126,15 @@ class Scheduler:
             self._copies_due = self._blocks.replicate(needed)
         self.nodes.work_added = True
 
-    def decide(self, *, others_absent: bool | Callable[[str], bool]) -> list[JobStatus]:
+    def decide(self, *, others_absent: Callable[[str], bool]) -> list[JobStatus]:
         """Give out all the work that can be. Returns the outcomes of the jobs that have ended."""
         self.has_new_offer = False
         if not self.settled:
             return []
-        is_absent = others_absent if callable(others_absent) else lambda _: bool(others_absent)
         for job in self._jobs.values():
             if job.decided is None:
                 had_offer = job.offer is not None
-                job.decide(others_absent=partial(is_absent, job.spec.id))
+                job.decide(others_absent=partial(others_absent, job.spec.id))
                 self.has_new_offer |= job.offer is not None and not had_offer
         self._fill_free_slots()
         self.nodes.flush()
