@@ -37,9 +37,11 @@ class Context:
         self._ticked_at = self.wall
 
     def note_lag(self, seconds: float) -> None:
-        """Something came this much later than it was due. Once may be chance, so it counts half."""
-        if seconds > self._lag_seconds:
-            self._lag_seconds = (self._lag_seconds + min(seconds, timing.MAX_LAG_SECONDS)) / 2
+        """Something came this much later than it was due."""
+        was_suspended = seconds > timing.MAX_LAG_SECONDS + self._lag_seconds
+        if seconds > self._lag_seconds and not was_suspended:
+            most = min(2 * self._lag_seconds + timing.FIRST_LAG_SECONDS, timing.MAX_LAG_SECONDS)
+            self._lag_seconds = min(seconds, most)
 
     def patience(self, seconds: float) -> float:
         """A wait for another node, or its end, drawn out by the slowness that this one sees."""

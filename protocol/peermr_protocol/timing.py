@@ -17,8 +17,10 @@ SLOW_LINK_BYTES_PER_SECOND = 1 << 20
 # On a busy machine, ticks and heartbeats come late. Every wait for another node grows by this many
 # times that lag, since an answer needs several turns on a core. The lag fades when the load ends.
 LAG_FACTOR = 3.0
-MAX_LAG_SECONDS = 3.0
 LAG_HALF_LIFE_SECONDS = 4.0
+# One hiccup is no load. So the lag starts at no more than this, and at most doubles each time.
+FIRST_LAG_SECONDS = 0.2
+MAX_LAG_SECONDS = 3.0
 # A new node gives those that were started with it this long to come up. Between the two bounds,
 # it is the time for which the node itself had to wait for a core while it started.
 MIN_START_DELAY_SECONDS = 0.5

@@ -1,6 +1,7 @@
 """Who gets in, and what a bad message from a token holder costs."""
 
 import asyncio
+import os
 import socket
 import ssl
 from contextlib import suppress
@@ -16,8 +17,9 @@ from peermr.net.token import load_token
 from peermr.storage.input.sources import pin
 from peermr.storage.output.claims import make_claim
 from peermr_protocol import wire
-from peermr_protocol.records.messages import Hello, Watch
+from peermr_protocol.records.messages import Cancel, Hello, Watch
 from peermr_protocol.records.status import NodeInfo
+from tests.support.nodes import ProcessCluster, wait_until
 
 REQUEST = b"POST /logs HTTP/1.1\r\nHost: node\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 HELLO = wire.pack(Hello(NodeInfo("127.0.0.1:1", "life", 0), 0, None, (), (), ()))
@@ -80,9 +82,10 @@ async def test_a_proxy_in_the_environment_is_not_used(node, monkeypatch):
         ([b"\xc1 no msgpack"], "malformed"),
         ([wire.pack({"type": "Cancel", "job": "../up"})], "malformed"),
         ([wire.pack(Watch(), version=99)], "version 99 where this peermr speaks"),
+        ([wire.pack({"type": "Watch", "newer": 1})], "unknown field `newer`; .* same release"),
         ([HELLO, wire.pack(Watch())], "Watch has no place on this link"),
     ],
-    ids=["garbage", "bad id", "wrong version", "out of place"],
+    ids=["garbage", "bad id", "wrong version", "unknown field", "out of place"],
 )
 async def test_a_bad_message_drops_its_link_with_a_reason(node, frames, reason):
     async with Remote(load_token()) as remote:
@@ -92,11 +95,30 @@ async def test_a_bad_message_drops_its_link_with_a_reason(node, frames, reason):
         while await link.receive() is not None:
             pass
         assert link.broke_protocol
-        assert reason in link.reason
         with pytest.raises(ClusterUnreachable, match=reason):
             await link.send(Watch())
         await bystander.send(Watch())
         assert await bystander.receive() is not None
+
+
+FAULTY_SCHEDULER = """
+from peermr_protocol.scheduler.scheduler import Scheduler
+Scheduler.cancel = lambda self, job: {}["a fault of our own"]
+"""
+
+
+async def test_a_fault_of_the_node_itself_stops_it_and_is_not_blamed_on_the_peer(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(FAULTY_SCHEDULER)
+    with ProcessCluster(tmp_path) as cluster:
+        (node,) = cluster.start(env=os.environ | {"PYTHONPATH": str(tmp_path)})
+        async with Remote(load_token()) as remote:
+            link = await remote.link(node.address)
+            await link.send(Cancel("job"))
+            assert await link.receive() is None
+            assert not link.broke_protocol
+        wait_until(lambda: not node.running, "the node to stop")
+        assert node.process.returncode == 1
+        assert "KeyError: 'a fault of our own'" in node.log()
 
 
 async def test_an_oversized_message_is_refused_by_its_header(node):

@@ -36,6 +36,15 @@ def test_another_version_is_named():
         wire.unpack_message(wire.pack(messages.Bye(), version=1))
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [{"newer": 1}, {"read": {"newer": 1}}, {"stages": [{"step": 0, "maps": 1, "newer": 1}]}],
+)
+def test_an_unknown_option_is_named_and_never_dropped(changes):
+    with pytest.raises(wire.OtherRelease, match="unknown field `newer`"):
+        wire.unpack_message(altered_submit(**changes))
+
+
 def test_a_deeply_nested_message_is_a_peer_error():
     with pytest.raises(wire.PeerError):
         wire.unpack_message(b"\x92" + b"\x91" * 1000 + b"\x01\x01")

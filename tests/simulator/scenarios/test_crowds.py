@@ -36,8 +36,10 @@ def start_crowd(world, size, seed=None):
 
 
 def occupy(world, workers):
-    for _ in range(workers):
-        world.cpu.keep_busy(Process(world.clock))
+    processes = [Process(world.clock) for _ in range(workers)]
+    for process in processes:
+        world.cpu.keep_busy(process)
+    return processes
 
 
 def said(world, words):
@@ -53,13 +55,15 @@ def kill_three_coordinators_on_two_cores(world, busy_workers=0):
     job = world.submit(JobPlan(maps=400, reducers=(2,), task_seconds=4.0))
     world.run_for(1.0)
     world.cpu = Cpu(world.clock, cores=2)
-    occupy(world, busy_workers)
+    workers = occupy(world, busy_workers)
     for _ in range(3):
         stood, killed_at = candidacies(world), world.clock.now
         roles(world)[0].crash()
         world.run_for(10.0 if busy_workers else 5.0)
         assert candidacies(world) - stood <= 3, "an election storm"
         assert started(world)[-1].at > killed_at + 1.0
+    for process in workers:
+        process.kill()
     return job
 
 
@@ -68,7 +72,6 @@ def test_a_crowd_on_two_cores_fails_over_calmly(world, busy_workers, monkeypatch
     monkeypatch.setattr(timing, "STRAGGLER_MARGIN_SECONDS", 60.0)
     job = kill_three_coordinators_on_two_cores(world, busy_workers)
     assert said(world, "no answer for") == 0
-    world.cpu = None
     assert outcome(world, job).state == "succeeded"
 
 
@@ -169,7 +172,7 @@ def test_a_coordinator_whose_stalls_grow_is_given_more_time(
 ):
     monkeypatch.setattr(timing, "LAG_FACTOR", lag_factor)
     coordinator, *_ = start_crowd(world, 5)
-    for seconds in (1.0, 2.0, 2.3, 3.5, 4.0):
+    for seconds in (1.0, 1.5, 2.0, 2.3, 3.2, 3.5, 4.0):
         coordinator.pause(seconds)
         world.run_for(seconds + 0.6)
     assert (said(world, "lost coordinator") == 0) == is_calm
@@ -181,6 +184,15 @@ def test_patience_shrinks_again_when_the_load_has_ended(world):
         coordinator.pause(2.0)
         world.run_for(2.6)
     world.run_for(5 * timing.LAG_HALF_LIFE_SECONDS)
+    coordinator.pause(math.inf)
+    world.run_until(lambda: len(world.coordinators) == 2, within_seconds=4.0)
+
+
+@pytest.mark.parametrize("seconds", [2.0, 4.0, 60.0])
+def test_one_suspension_of_the_successor_does_not_slow_the_next_failover(world, seconds):
+    coordinator, successor, *_ = start_crowd(world, 5)
+    successor.pause(seconds)
+    world.run_for(seconds + 0.5)
     coordinator.pause(math.inf)
     world.run_until(lambda: len(world.coordinators) == 2, within_seconds=4.0)
 
