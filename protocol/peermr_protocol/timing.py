@@ -62,6 +62,8 @@ FORGET_SECONDS = 600.0
 KEPT_FORGOTTEN = 4
 
 STATUS_SECONDS = 0.25
+# A smaller difference between two nodes' clocks cannot be told from a message's delay.
+SAME_CLOCK_SECONDS = 0.5
 
 FETCH_RETRY_SECONDS = 0.3
 # A task that lacks a block fails at once and is not charged, so nothing else paces its retries.

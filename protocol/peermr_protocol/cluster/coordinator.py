@@ -118,7 +118,9 @@ class Coordinator:
             self._links.close(earlier.link)
             closed = LinkClosed(earlier.link, "it came back on a new link")
             self.on_node_gone(closed, on_purpose=False)
-        self._members[link] = self._scheduler.add_node(info, link, report)
+        self._members[link] = self._scheduler.add_node(
+            info, link, _redated(report, self._context.wall)
+        )
         self._membership.mark_alive(info.address)
         assert len(self._membership.alive) == len(self._members), "each node has one link"
         self._problems.pop(info.address, None)
@@ -234,8 +236,8 @@ class Coordinator:
 
     def on_request(self, client: LinkId, request: messages.Request) -> None:
         match request:
-            case messages.Submit(spec):
-                self._submit(client, spec)
+            case messages.Submit(spec, age_seconds):
+                self._submit(client, spec, age_seconds)
             case messages.Cancel(job):
                 self._scheduler.cancel(job)
             case messages.Collected(job, verdict):
@@ -244,7 +246,7 @@ class Coordinator:
                 self._watchers[client] = request
                 self._context.send(client, self._status(request))
             case messages.Inspect(job, cursor):
-                self._context.send(client, self._scheduler.detail(job, cursor))
+                self._context.send(client, self._detail(job, cursor))
             case messages.Forget():
                 self._context.send(client, self._forget(request))
 
@@ -264,7 +266,7 @@ class Coordinator:
         self._status_changed = True
         return messages.Forgotten(address)
 
-    def _submit(self, client: LinkId, spec: JobSpec) -> None:
+    def _submit(self, client: LinkId, spec: JobSpec, age_seconds: float | None) -> None:
         if spec.id in self._ledger.outcomes:
             self._context.send(client, messages.Accepted(spec.id))
         elif spec.id not in self._ledger.specs and len(self._ledger.specs) >= timing.MAX_LIVE_JOBS:
@@ -272,7 +274,7 @@ class Coordinator:
             self._context.send(client, messages.Rejected(spec.id, reason))
         else:
             self._storing[client, spec.id] = _Submission(set(self._members))
-            self._spread(Entries((spec,)))
+            self._spread(Entries((spec,), age_seconds=age_seconds))
 
     def _stop_waiting(self, client: LinkId, job: str, node: LinkId) -> None:
         submission = self._storing[client, job]
@@ -305,7 +307,14 @@ class Coordinator:
         ]
         nodes.sort(key=lambda node: node.address)
         jobs = () if watch.nodes_only else self._jobs(watch.job)
-        return messages.Status(self.ballot, tuple(nodes), jobs, self._scheduler.settled)
+        ages = {job.id: self._ledger.age_seconds(job.id) for job in jobs if job.state == "running"}
+        settled, wall = self._scheduler.settled, self._context.wall
+        return messages.Status(self.ballot, tuple(nodes), jobs, settled, wall, ages)
+
+    def _detail(self, job: str, cursor: int) -> messages.Detail:
+        outcome = self._ledger.outcomes.get(job)
+        skipped = outcome.tally.skipped if outcome else ()
+        return replace(self._scheduler.detail(job, cursor), skipped=skipped)
 
     def _problem(self, node: str) -> str | None:
         unverified = self._unverified.get(node)
@@ -323,6 +332,16 @@ class Coordinator:
                 offer=None,
                 missing_blocks=status.missing_blocks[:1],  # enough to show that the job waits
                 tally=replace(status.tally, skipped=()),
+                unlisted_skips=status.skipped_records,
             )
             for status in statuses
         )
+
+
+def _redated(report: messages.Report, wall: float) -> messages.Report:
+    """With its map outputs dated by this node's clock, as all other attempts are."""
+    if report.sent_at is None or abs(wall - report.sent_at) < timing.SAME_CLOCK_SECONDS:
+        return report
+    shift = wall - report.sent_at
+    outputs = (replace(output, finished_at=output.finished_at + shift) for output in report.outputs)
+    return replace(report, outputs=tuple(outputs))

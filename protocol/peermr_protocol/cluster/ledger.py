@@ -15,7 +15,8 @@ from peermr_protocol.records.outcomes import with_few_skips
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import JobStatus
 
-_MAX_UPLOAD_SECONDS = 24 * 3600
+# A job is taken to be at most this much older than this node has seen it to be.
+_MAX_UNSEEN_SECONDS = 30 * 24 * 3600
 
 
 class Ledger:
@@ -24,6 +25,8 @@ class Ledger:
         self.outcomes = {outcome.id: with_few_skips(outcome) for outcome in saved.outcomes}
         self.specs = {spec.id: spec for spec in saved.specs if spec.id not in self.outcomes}
         self.learned_at = dict.fromkeys(self.specs, context.now)  # for each live job
+        # By this node's clock. After a restart there is only the client's clock to go by.
+        self._submitted_at = {job: spec.submitted_at for job, spec in self.specs.items()}
         self.storing: set[str] = set()
         self._unstored: set[str] = set()  # live jobs that the disk refused
 
@@ -32,6 +35,11 @@ class Ledger:
         outcomes = tuple(outcome for outcome in entries.outcomes if self._end(outcome))
         ended = {outcome.id for outcome in entries.outcomes}
         specs = tuple(spec for spec in entries.specs if spec.id not in ended and self._add(spec))
+        for spec in specs:
+            age = entries.age_seconds
+            self._submitted_at[spec.id] = (
+                spec.submitted_at if age is None else self._context.wall - age
+            )
         assert self.specs.keys().isdisjoint(o.id for o in outcomes), "an ended job is not live"
         assert self.storing <= self.specs.keys(), "only live jobs are being stored"
         return Entries(specs, outcomes)
@@ -55,15 +63,18 @@ class Ledger:
             tuple(outcome for job, outcome in self.outcomes.items() if job not in ended),
         )
 
+    def age_seconds(self, job: str) -> float:
+        """How long ago a live job was submitted. It rests on this node's clock alone."""
+        age = self._context.wall - self._submitted_at[job]
+        known_seconds = self._context.now - self.learned_at[job]
+        was_clock_set = not 0 <= age < known_seconds + _MAX_UNSEEN_SECONDS
+        return known_seconds if was_clock_set else age
+
     def stamp(self, outcome: JobStatus) -> JobStatus:
         """Give a job that ends now its time, and a rank above every outcome known here."""
         wall = self._context.wall
-        known_seconds = self._context.now - self.learned_at.get(outcome.id, self._context.now)
-        # The job's start is by its client's clock. Where that cannot be right by this node's, the
-        # end is put after it by the time that this node has measured.
-        clocks_agree = 0 <= wall - known_seconds - outcome.submitted_at < _MAX_UPLOAD_SECONDS
-        finished_at = wall if clocks_agree else outcome.submitted_at + known_seconds
-        newest = max((_age(other)[0] for other in self.outcomes.values()), default=0.0)
+        finished_at = outcome.submitted_at + self.age_seconds(outcome.id)  # by its client's clock
+        newest = max((_rank(other)[0] for other in self.outcomes.values()), default=0.0)
         return replace(outcome, finished_at=finished_at, rank=max(wall, newest + 1e-6))
 
     def _add(self, spec: JobSpec) -> bool:
@@ -79,11 +90,12 @@ class Ledger:
         if outcome.id in self.outcomes:
             return False
         full = len(self.outcomes) >= timing.KEPT_OUTCOMES
-        oldest = min(self.outcomes.values(), key=_age) if full else None
+        oldest = min(self.outcomes.values(), key=_rank) if full else None
         was_live = self.specs.pop(outcome.id, None) is not None
-        if oldest is not None and _age(outcome) < _age(oldest) and not was_live:
+        if oldest is not None and _rank(outcome) < _rank(oldest) and not was_live:
             return False
         self.learned_at.pop(outcome.id, None)
+        self._submitted_at.pop(outcome.id, None)
         self.storing.discard(outcome.id)
         self._unstored.discard(outcome.id)
         self.outcomes[outcome.id] = outcome
@@ -94,5 +106,5 @@ class Ledger:
         return True
 
 
-def _age(outcome: JobStatus) -> tuple[float, str]:
+def _rank(outcome: JobStatus) -> tuple[float, str]:
     return outcome.rank or outcome.finished_at or 0.0, outcome.id

@@ -84,7 +84,9 @@ class PeerLinks:
             outcomes = entries.outcomes[start : start + timing.OUTCOMES_PER_MESSAGE]
             self._context.send(link, Entries(outcomes=outcomes))
         for spec in entries.specs:
-            self._context.send(link, Entries((spec,)))
+            is_known = spec.id in self._ledger.specs
+            age = self._ledger.age_seconds(spec.id) if is_known else entries.age_seconds
+            self._context.send(link, Entries((spec,), age_seconds=age))
 
     def _add(self, link: PeerLink) -> PeerLink:
         assert link.id != LOCAL and link.id not in self.open, "a link's number is used once"

@@ -18,10 +18,13 @@ from peermr_protocol.records.attempts import (
     MapOutput,
     Order,
     Receipt,
+    SkippedRecord,
     Verdict,
 )
 from peermr_protocol.records.spec import Address, Count, Id, JobSpec, Record
-from peermr_protocol.records.status import AttemptRecord, JobStatus, NodeInfo, NodeStatus
+from peermr_protocol.records.status import AttemptRecord, JobStatus, NodeInfo, NodeStatus, Skew
+
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 
 
 class Ballot(Record, frozen=True, array_like=True):
@@ -59,6 +62,7 @@ class View(_Message, frozen=True):
 class Entries(_Message, frozen=True):
     specs: tuple[JobSpec, ...] = ()
     outcomes: tuple[JobStatus, ...] = ()
+    age_seconds: Seconds | None = None  # of the jobs in `specs`, since clocks may differ
 
 
 class Expect(_Message, frozen=True):
@@ -91,6 +95,7 @@ class Report(_Message, frozen=True):
     receipts: tuple[Receipt, ...] = ()
     blocks: tuple[Id, ...] = ()
     lost: tuple[Attempt, ...] = ()  # those that it died under in earlier lives
+    sent_at: float | None = None  # by the clock that dated the outputs
 
 
 class Pulse(_Message, frozen=True):
@@ -149,7 +154,7 @@ class Heartbeat(_Message, frozen=True):
 
 class Roster(_Message, frozen=True):
     alive: tuple[Address, ...]
-    lost: dict[Address, Annotated[float, msgspec.Meta(ge=0, le=1e12)]]  # seconds since
+    lost: dict[Address, Seconds]  # each with how long ago
     forgotten: tuple[Address, ...] = ()  # the few that are still probed now and then
     seeds: tuple[Address, ...] = ()  # the coordinator's --join addresses that are no member's
 
@@ -196,6 +201,7 @@ class Submit(_Message, frozen=True):
     """Answered by `Accepted` once every reachable node has stored the job. Safe to repeat."""
 
     spec: JobSpec
+    age_seconds: Seconds | None = None  # spent on planning and uploads
 
 
 class Cancel(_Message, frozen=True):
@@ -258,6 +264,8 @@ class Status(_Message, frozen=True):
     nodes: tuple[NodeStatus, ...]
     jobs: tuple[JobStatus, ...]  # oldest first; a watched job that is unknown is left out
     settled: bool  # False while a new coordinator waits for reports, and may lack jobs
+    sent_at: float = 0.0  # by the clock that dates the attempts in a `Detail`
+    ages: dict[Id, float] = {}  # in seconds, of the running jobs
 
 
 class Detail(_Message, frozen=True):
@@ -267,6 +275,9 @@ class Detail(_Message, frozen=True):
     running: tuple[AttemptRecord, ...]
     heat: dict[Count, tuple[tuple[Count, ...], ...]]  # by step: at most 64 rows of maps
     shapes: dict[Count, tuple[Count, Count]]  # by step: M and R
+    stages: dict[Count, Count] = {}  # by step: the stage that its tasks are named for
+    fullest: dict[Count, Skew] = {}  # by step: the reducer that has received the most
+    skipped: tuple[SkippedRecord, ...] = ()  # the first few, once the job has ended
 
 
 ToCoordinator = Pulse | Stored | Ended | Returned | Gathered | Unfetchable | Holds

@@ -50,19 +50,30 @@ def test_only_the_newest_outcomes_are_kept():
 def test_a_slow_clock_does_not_make_a_new_outcome_the_oldest():
     ledger, _ = new_ledger(wall=5.0)
     ledger.merge(Entries(outcomes=(outcome("earlier", 100.0),)))
+    ledger.merge(Entries((spec("later"),)))
     assert ledger.stamp(outcome("later")).rank > 100.0
 
 
 @pytest.mark.parametrize("wrong", ["an earlier job's", "the client's", "the node's"])
-@pytest.mark.parametrize("error", [10 * 365 * 86400.0, -10 * 365 * 86400.0])
+@pytest.mark.parametrize("error", [10 * 365 * 86400.0, -10 * 365 * 86400.0, 90.0, -90.0])
 def test_a_wrong_clock_leaves_durations_right(wrong, error):
     now = 2e9
     ledger, context = new_ledger(wall=now + error * (wrong == "the node's"))
     ledger.merge(Entries(outcomes=(outcome("earlier", now + error * wrong.startswith("an")),)))
-    ledger.merge(Entries((spec("job"),)))
+    submitted_at = now + error * ("client" in wrong)
+    ledger.merge(Entries((replace(spec("job"), submitted_at=submitted_at),), age_seconds=2.0))
     context.advance(context.wall + 0.25)
-    ended = ledger.stamp(replace(outcome("job"), submitted_at=now + error * ("client" in wrong)))
-    assert ended.finished_at - ended.submitted_at == 0.25
+    ended = ledger.stamp(replace(outcome("job"), submitted_at=submitted_at))
+    assert ended.finished_at - ended.submitted_at == 2.25
+
+
+@pytest.mark.parametrize("step", [10 * 365 * 86400.0, -10 * 365 * 86400.0])
+def test_a_clock_that_is_set_during_a_job_leaves_its_age_right(step):
+    ledger, context = new_ledger(wall=2e9)
+    ledger.merge(Entries((spec("job"),), age_seconds=0.0))
+    context.advance(context.wall + 0.25)
+    context.advance(context.wall + step)
+    assert 0.25 <= ledger.age_seconds("job") <= 0.25 + timing.STALL_SECONDS
 
 
 def test_a_stored_outcome_with_many_skipped_records_is_cut_to_a_count_and_the_first_few():

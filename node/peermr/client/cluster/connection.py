@@ -19,6 +19,7 @@ from peermr_protocol.records.messages import (
     Redirect,
     Request,
     Status,
+    Submit,
     Watch,
 )
 
@@ -206,6 +207,8 @@ class Conversation:
 
     async def ask(self, request: Request) -> None:
         """Make a request that stays open, in place of the last of its kind. Refused if too big."""
+        if isinstance(request, Submit):  # the nodes' clocks may differ from this one
+            request = Submit(request.spec, max(time.time() - request.spec.submitted_at, 0.0))
         packed = pack_message(request)
         if isinstance(request, Watch):
             self._watch = request
