@@ -3,6 +3,7 @@
 import gc
 import signal
 import socket
+import time
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -23,6 +24,7 @@ def run_node(config: NodeConfig, fork_server: ServerProcess | None = None) -> No
 
     A `fork_server` that is given was started for this node's data folder, to save time.
     """
+    idle_before = _idle_clock()
     token = load_token()
     slots = default_slots() if config.slots is None else config.slots
     allow_open_files(slots)
@@ -46,9 +48,16 @@ def run_node(config: NodeConfig, fork_server: ServerProcess | None = None) -> No
 
             gc.freeze()
             gc.enable()
-            abandoned = uvloop.run(serve(config, token, listener, address, folder, fork_server))
+            delay = _idle_clock() - idle_before
+            life = serve(config, token, listener, address, folder, fork_server, delay)
+            abandoned = uvloop.run(life)
             if abandoned:
                 remove(folder.root)
+
+
+def _idle_clock() -> float:
+    """A clock that runs while this process has no core, as when many nodes start at once."""
+    return time.monotonic() - time.process_time()
 
 
 def _default_data_dir(port: int) -> Path:

@@ -33,6 +33,7 @@ async def serve(
     address: str,
     folder: DataFolder,
     fork_server: ServerProcess,
+    start_delay_seconds: float,
 ) -> bool:
     """Serve until told to stop. Returns whether the node's owner is gone."""
     assert config.slots is not None
@@ -53,7 +54,7 @@ async def serve(
         folder.root,
     )
     async with Remote(token) as remote:
-        driver = Driver(config, info, folder, fork_server, remote)
+        driver = Driver(config, info, folder, fork_server, remote, start_delay_seconds)
         runner = web.AppRunner(
             driver.server.app, access_log=None, shutdown_timeout=_LAST_REQUESTS_SECONDS
         )
