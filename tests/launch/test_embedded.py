@@ -1,8 +1,14 @@
 """The nodes that `peermr run` starts for itself."""
 
+import os
+import re
 import resource
+import subprocess
 
-from tests.support.command import WORDCOUNT, peermr, write
+import pytest
+
+from tests.support.command import COMMAND, WORDCOUNT, peermr, staged, write
+from tests.support.namespaces import needs_namespaces
 
 ALL_AT_ONCE = """
 import os, time, peermr
@@ -36,3 +42,22 @@ def test_more_slots_than_open_files_allow_are_refused_with_the_cause(tmp_path):
     job = write(tmp_path / "job.py", WORDCOUNT)
     done = peermr("run", job, job, "--slots", 400, status=2, preexec_fn=limit_open_files(256, 256))
     assert "400 slots need 1,264 open files, and `ulimit -n` allows 256" in done.stderr
+
+
+@needs_namespaces
+@pytest.mark.parametrize("where", [(), ("--sequential",)])
+def test_a_full_temp_folder_is_named_with_the_way_out_and_leaves_no_staging(tmp_path, where):
+    (temp := tmp_path / "temp").mkdir()
+    job = write(tmp_path / "job.py", WORDCOUNT)
+    source = write(tmp_path / "in.txt", "".join(f"{os.urandom(500).hex()}\n" for _ in range(600)))
+    script = 'mount -n -t tmpfs -o size=128k tmpfs "$TMPDIR" && exec "$@"'
+    arguments = ["run", job, source, "-o", tmp_path / "out", *where]
+    done = subprocess.run(
+        ["unshare", "--mount", "sh", "-c", script, "sh", *COMMAND, *arguments],
+        env=os.environ | {"TMPDIR": str(temp)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1
+    assert re.search(rf"in {temp}/\S+: No space left on device; make room .* TMPDIR", done.stderr)
+    assert (staged(tmp_path / "out"), (tmp_path / "out").exists()) == ([], False)

@@ -14,6 +14,7 @@ from peermr.daemon.concurrency import Tasks, Threads
 from peermr.daemon.config import NodeConfig
 from peermr.daemon.data.block_keeper import BlockKeeper
 from peermr.daemon.data.data_folder import DataFolder, remove
+from peermr.daemon.data.folder_watch import watch_folder
 from peermr.daemon.data.ledger_files import LedgerFiles
 from peermr.daemon.logs.capture import LogFolder
 from peermr.daemon.open_links import OpenLinks
@@ -104,6 +105,7 @@ class Driver:
 
     def start(self) -> None:
         self._tasks.start(self._tick())
+        self._tasks.start(watch_folder(self._folder, self._disk, self.feed))
         self._tasks.start(self._blocks.keep_in_bounds())
 
     async def stop(self) -> None:

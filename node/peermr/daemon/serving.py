@@ -11,6 +11,7 @@ from typing import Any
 
 from aiohttp import web
 
+from peermr import core
 from peermr.daemon.config import NodeConfig
 from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.driver import Driver
@@ -44,6 +45,7 @@ async def serve(
         python=sys.version.split()[0],
         peermr=version("peermr"),
         pid=os.getpid(),
+        plain_core=not core.COMPILED,
     )
     ending = _Ending(config.lifeline_fd)
     log.info(

@@ -1,6 +1,5 @@
 """From an exception to a Failure: whose fault it is, and the few lines that explain it."""
 
-import errno
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,9 +9,8 @@ from peermr.engine.sort import RegionLost
 from peermr.engine.stream.programs import ProgramFailed
 from peermr.errors import BlockUnavailable, InputError, NodeError
 from peermr.job.tracebacks import in_user_code, short_line, summarize, user_traceback
+from peermr.storage.files import describe_scratch_error, is_disk_full
 from peermr_protocol.records.attempts import Blame, Failure
-
-_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def failure_of(error: BaseException, position: Position, folder: Path, task: str) -> Failure:
@@ -27,6 +25,8 @@ def failure_of(error: BaseException, position: Position, folder: Path, task: str
         return Failure("raised", short_line(str(error)), path=position.path, task=task)
     if isinstance(error, InputError) and error.path is not None:
         return Failure("input", summarize(error), path=error.path, offset=error.offset, task=task)
+    if is_disk_full(error) and not in_user_code(error):
+        return Failure("node", describe_scratch_error(error, folder.parent), task=task)
     if _lacks_a_side_file(error):
         error.add_note("(A job runs in a folder of its own. FILES = [...] puts files there.)")
     offset, record = position.find()
@@ -53,7 +53,7 @@ def _blame(error: BaseException) -> Blame:
         return "input"
     if isinstance(error, NodeError | ModuleNotFoundError):
         return "node"
-    if isinstance(error, OSError) and (error.errno in _DISK_FULL or not in_user_code(error)):
+    if isinstance(error, OSError) and (is_disk_full(error) or not in_user_code(error)):
         return "node"
     return "raised"
 

@@ -1,6 +1,7 @@
 """Writing local files so that no reader ever sees half of one."""
 
 import contextlib
+import errno
 import os
 from typing import Any
 
@@ -70,3 +71,18 @@ def describe_error(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
     return f"{type(error).__name__}: {error!s:.300}"
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def describe_scratch_error(error: BaseException, folder: str | os.PathLike[str]) -> str:
+    """What went wrong with peermr's own files in `folder` and, for a full disk, the way out."""
+    if not is_disk_full(error):
+        return str(error)
+    return (
+        f"cannot write the job's working files in {folder}: {describe_error(error)}; make room "
+        "there, or choose a larger disk: with TMPDIR for a run's own nodes, and with --data-dir "
+        "for `peermr node`"
+    )

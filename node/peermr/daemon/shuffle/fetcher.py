@@ -14,6 +14,7 @@ from peermr.engine.sort import Region
 from peermr.errors import ClusterUnreachable
 from peermr.net.remote import Remote
 from peermr.net.routes import GetRegions
+from peermr.storage.files import describe_scratch_error
 from peermr_protocol.events import Fetch, FetchEnded
 from peermr_protocol.records.attempts import Location
 
@@ -58,7 +59,8 @@ class RegionFetcher:
             found = await self._download_in_turn(fetch, path)
         except OSError as error:
             await self._disk.run(remove, path)
-            return FetchEnded(attempt.id, fetch.source, disk_error=str(error))
+            cause = describe_scratch_error(error, self._folder.root)
+            return FetchEnded(attempt.id, fetch.source, disk_error=cause)
         return self._record(fetch, [str(path)] * len(found), found)
 
     def regions(self, job: str, attempt: str, location: Location) -> tuple[Region, ...] | None:

@@ -19,6 +19,7 @@ from peermr.daemon.workers.channel import (
 from peermr.engine.runner import TaskRunner, Workspace
 from peermr.errors import BlockUnavailable, NodeError
 from peermr.storage.blocks import BlockStaging, BlockStore
+from peermr.storage.files import describe_scratch_error
 from peermr.storage.outages import brief_patience
 from peermr.storage.output.claims import open_output
 from peermr.storage.store_errors import StoreError
@@ -44,19 +45,27 @@ class Worker:
         pid = os.getpid()
         while True:
             work: WorkerOrder = self._receive(WorkerOrder)
-            try:
-                with brief_patience(self._spec.task_timeout_seconds):
-                    result = self._run(work)
-            except StoreError as error:
-                result = error.failure()
-            except (OSError, NodeError) as error:
-                result = Failure("node", str(error))
+            result = self._attempt(work)
+            if self._runner is not None and not self._scratch.exists():
+                # The data folder was deleted, and with it the job's side files: trust no result.
+                self._runner.close()
+                self._runner = None
+                result = self._attempt(work)
             if os.getpid() != pid:  # it must not answer for this worker, or take its next task
                 raise RuntimeError("a process that the job forked did not end with os._exit")
             remove(*self._borrowed)
             self._borrowed.clear()
             flush_output()
             self._channel.sendall(frame(result))
+
+    def _attempt(self, work: WorkerOrder) -> TaskResult:
+        try:
+            with brief_patience(self._spec.task_timeout_seconds):
+                return self._run(work)
+        except StoreError as error:
+            return error.failure()
+        except (OSError, NodeError) as error:
+            return Failure("node", describe_scratch_error(error, self._folder.root))
 
     def _run(self, work: WorkerOrder) -> TaskResult:
         self._runner = runner = self._runner or self._prepare()
