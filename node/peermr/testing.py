@@ -12,12 +12,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from peermr.client.local.stage_loop import run_sequentially
-from peermr.engine.sort.collector import as_pair
+from peermr.engine.sort import as_pair
 from peermr.errors import InputError, JobFailed, Refused
 from peermr.formats.records import RecordsWriter, read_records
 from peermr.formats.registry import EXACT
 from peermr.job.definition import Job, job_from_module
 from peermr.job.packing import imported_job
+from peermr.job.params import pack_params
 from peermr.job.stages import plan_stages
 from peermr.storage.blocks import BlockStaging, BlockStore
 from peermr.storage.input.sources import pin
@@ -98,7 +99,7 @@ def _load(
         if loaded.files and job.__file__:
             stack.enter_context(chdir(Path(job.__file__).parent))
         return loaded
-    return stack.enter_context(imported_job(job, params))
+    return stack.enter_context(imported_job(job, pack_params(params, job)))[0]
 
 
 def _write_inputs(

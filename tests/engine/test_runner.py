@@ -11,8 +11,9 @@ import pytest
 from msgspec.structs import replace
 
 import peermr
+from peermr.client.local.stage_loop import run_sequentially
 from peermr.engine.runner import TaskRunner, Workspace
-from peermr.engine.sort.runs import CorruptData, Region, find_regions
+from peermr.engine.sort import CorruptData, Region, find_regions
 from peermr.errors import describe_failure
 from peermr.job.definition import Job
 from peermr_protocol.records.attempts import Attempt, Order
@@ -274,3 +275,19 @@ def test_cycles_that_user_code_makes_are_collected_during_the_task():
     thresholds = gc.get_threshold()
     assert run(Job(mapper=mapper), "line").pairs[0][1] < 5000
     assert gc.get_threshold() == thresholds
+
+
+@pytest.mark.parametrize(
+    ("name", "use", "hint"),
+    [
+        ("people.csv", lambda row: row["name"], "--input-format csv.)"),
+        ("2026.01.JSONL", lambda row: row.get("name"), "--input-format jsonl.)"),
+        ("export", lambda row: {**row}, "--input-format csv or jsonl.)"),
+        ("people.csv", lambda row: row + 1, None),
+    ],
+)
+def test_a_line_that_is_used_as_a_row_earns_a_hint(tmp_path, name, use, hint):
+    job = Job(mapper=lambda _, row: [(use(row), 1)])
+    spec = make_spec(job, [write_input(tmp_path / name, "name\nAnn\n")])
+    message = run_sequentially(spec, make_staging(tmp_path), tmp_path, job).failure.message
+    assert message.endswith(hint) if hint else "--input-format" not in message

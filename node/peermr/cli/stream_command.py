@@ -50,4 +50,4 @@ def stream(
                 "To keep every line, use --reducer cat"
             )
     commands = Commands(mapper, combiner, reducer)
-    launch(StreamJob(commands, files, decodes=flags["encoding"] is not None), flags)
+    launch(StreamJob(commands, files), flags)

@@ -1,8 +1,9 @@
 """From an exception to a Failure: whose fault it is, and the few lines that explain it."""
 
 import os
+import re
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from peermr.engine.position import Position
 from peermr.engine.sort import RegionLost
@@ -10,7 +11,15 @@ from peermr.engine.stream.programs import ProgramFailed
 from peermr.errors import BlockUnavailable, InputError, NodeError
 from peermr.job.tracebacks import in_user_code, short_line, summarize, user_traceback
 from peermr.storage.files import describe_scratch_error, is_disk_full
+from peermr.storage.store_errors import StoreError
 from peermr_protocol.records.attempts import Blame, Failure
+
+_SHOWN_TEXT = re.compile(r"""^(one in the batch of \d+ that starts with )?b?['"]""")
+_TEXT_USED_AS_A_DICT = re.compile(
+    r"(string|byte) indices must be|must be a mapping, not (str|bytes)|'(str|bytes)' object "
+    r"(does not support item|is not a mapping|has no attribute '(get|keys|values|items|pop)')"
+)
+_ROW_FORMATS = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 
 
 def failure_of(error: BaseException, position: Position, folder: Path, task: str) -> Failure:
@@ -19,6 +28,8 @@ def failure_of(error: BaseException, position: Position, folder: Path, task: str
         # A reducer meets this error in its values, and may have wrapped it in one of its own.
         if isinstance(cause, RegionLost):
             return Failure("region", short_line(str(cause)), task=task, map_index=cause.map_index)
+        if isinstance(cause, StoreError):
+            return cause.failure(task)
     if isinstance(error, NodeError | BlockUnavailable):
         return Failure(_blame(error), short_line(str(error)), task=task)
     if isinstance(error, ProgramFailed):
@@ -30,6 +41,8 @@ def failure_of(error: BaseException, position: Position, folder: Path, task: str
     if _lacks_a_side_file(error):
         error.add_note("(A job runs in a folder of its own. FILES = [...] puts files there.)")
     offset, record = position.find()
+    if _takes_a_line_for_a_row(error, record):
+        error.add_note(_hint_at_a_format(position.path or ""))
     return Failure(
         _blame(error),
         summarize(error),
@@ -61,6 +74,19 @@ def _blame(error: BaseException) -> Blame:
 def _lacks_a_side_file(error: BaseException) -> bool:
     name = error.filename if isinstance(error, FileNotFoundError) else None
     return isinstance(name, str) and not os.path.isabs(name)
+
+
+def _takes_a_line_for_a_row(error: BaseException, record: str | None) -> bool:
+    is_line = _SHOWN_TEXT.search(record or "")
+    return isinstance(error, TypeError | AttributeError) and bool(
+        is_line and _TEXT_USED_AS_A_DICT.search(str(error))
+    )
+
+
+def _hint_at_a_format(path: str) -> str:
+    suffixes = PurePath(path.lower()).suffixes
+    name = next(filter(None, map(_ROW_FORMATS.get, reversed(suffixes))), "csv or jsonl")
+    return f"(This input is read as lines of text. To get dicts, use --input-format {name}.)"
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -42,6 +42,9 @@ class Position:
         self._find = lambda: (None, f"key {show(keys[len(keys) - length_hint(rest) - 1])}")
         return rest
 
+    def follow_key(self, current: Callable[[], Any]) -> None:
+        self._find = lambda: (None, f"key {show(current())}")
+
     def at_record(self, pair: tuple[Any, Any]) -> None:
         self._find = lambda: (None, show(pair))
 

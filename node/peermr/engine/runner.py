@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from peermr.engine.failures import failure_of
+from peermr.engine.joining import join_batches, joining_step, map_in_batches
+from peermr.engine.left_files import LeftFiles
 from peermr.engine.position import Position
 from peermr.engine.python_task import PythonTask
 from peermr.engine.sort import Batcher, Collector, MapSorter, Merge, Region
@@ -20,12 +22,14 @@ from peermr.formats.outputs import open_writer
 from peermr.formats.records import read_records
 from peermr.formats.registry import EXACT
 from peermr.job.definition import Job
-from peermr.job.loading import loaded_job
+from peermr.job.loading import LoadedJob, copy_job_files, loaded_job
+from peermr.job.state.versions import Versions
 from peermr.job.task_context import TaskInfo, running
 from peermr.notes import taking_notes
 from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import (
     HEAT_COLUMNS,
+    Attempt,
     Failure,
     MapOutput,
     Order,
@@ -34,7 +38,7 @@ from peermr_protocol.records.attempts import (
     Tally,
 )
 from peermr_protocol.records.lineage import add_tallies, digest_of
-from peermr_protocol.records.spec import JobSpec, Notes
+from peermr_protocol.records.spec import MAX_MAPS, JobSpec, Notes
 
 __all__ = ["TaskRunner", "Workspace"]
 
@@ -53,99 +57,132 @@ _KINDS: dict[str, type[Task[Any]]] = {
 class TaskRunner:
     """Loads the job at its first task, unless it is given one that is loaded already."""
 
-    def __init__(self, spec: JobSpec, workspace: Workspace, job: Job | None = None) -> None:
+    def __init__(
+        self, spec: JobSpec, workspace: Workspace, job: Job | LoadedJob | None = None
+    ) -> None:
         self._spec = spec
         self._workspace = workspace
-        self._job = job
-        self._loaded = ExitStack()
+        self._loaded = LoadedJob(job, dict(spec.params)) if isinstance(job, Job) else job
+        self._unload = ExitStack()
+        self._own_folder = workspace.scratch / "working"
+        self._working_folder = (self._own_folder / spec.code.entry).parent
+        self._versions = Versions(self._own_folder) if job is None else None
+        self._left_files: LeftFiles | None = None
         # All of a stage's maps have the same samples, and choosing may take longer than a map.
         self._boundaries = lru_cache(maxsize=1)(partial(_read_boundaries, workspace.staging))
 
     def run_map(self, order: Order, output_path: Path) -> MapOutput | Receipt | Failure:
         """A map-only or sampling task stages a part, and leaves `output_path` alone."""
-        reducers = self._spec.stages[order.attempt.stage].reducers
-        return self._run(
-            order,
-            lambda task: _run_map(task, output_path, self._boundaries(order.samples, reducers)),
-        )
+        return self._run(order, partial(self._map, output_path))
 
     def run_reduce(self, order: Order, regions: Sequence[Region]) -> Receipt | Failure:
-        return self._run(order, lambda task: _stage_part(task, partial(_reduce, task, regions)))
+        return self._run(
+            order, lambda task: self._stage_part(task, partial(_reduce, task, regions))
+        )
 
     def close(self) -> None:
         """Forget the job's modules, and leave its folder."""
-        self._loaded.close()
+        self._unload.close()
 
     def _run(self, order: Order, work: Callable[[Task[Job]], T]) -> T | Failure:
         spec, workspace, attempt = self._spec, self._workspace, order.attempt
         position = Position()
-        info = TaskInfo(
-            None, None, dict(spec.params), dict(order.counters), attempt.index, attempt.number
-        )
         thresholds = gc.get_threshold()
         gc.set_threshold(*_GC_THRESHOLDS)
         try:
             workspace.staging.check()
-            if self._job is None:
-                loading = loaded_job(spec, workspace.job_folder, workspace.block_path)
-                self._job = self._loaded.enter_context(loading)
-            with running(info) as counters:
+            loaded = self._load()
+            info = TaskInfo(
+                params=dict(loaded.params),
+                counters=dict(order.counters),
+                index=attempt.index,
+                attempt=attempt.number,
+                seed=_seed_of(spec, attempt),
+            )
+            with running(info) as counters, loaded.generators.in_task(info.seed):
                 kind = _KINDS[spec.code.kind]
-                return work(kind(spec, self._job, workspace, order, position, info, counters))
+                return work(kind(spec, loaded.job, workspace, order, position, info, counters))
         except (Exception, SystemExit) as error:
-            folder = (workspace.job_folder / spec.code.entry).parent
-            return failure_of(error, position, folder, attempt.task)
+            return failure_of(error, position, self._working_folder, attempt.task)
         finally:
             gc.set_threshold(*thresholds)
 
+    def _load(self) -> LoadedJob:
+        if self._loaded and self._loaded.leftovers and self._loaded.leftovers.exist():
+            self._loaded = None
+            self._unload.close()
+        if self._loaded is None:
+            spec, workspace = self._spec, self._workspace
+            copy_job_files(spec, workspace.job_folder, self._own_folder, workspace.block_path)
+            self._loaded = self._unload.enter_context(loaded_job(spec, self._own_folder))
+            self._left_files = LeftFiles(self._own_folder, self._working_folder)
+        return self._loaded
 
-def _run_map(task: Task[Job], output_path: Path, boundaries: list[Any]) -> MapOutput | Receipt:
-    reducers, started = task.stage.reducers, time.monotonic()
-    if not reducers:
-        return _stage_part(task, task.map)
-    with open(output_path, "wb") as file, taking_notes() as notes:
-        sorter = MapSorter(task.step, file, reducers, boundaries, task.spill_bytes, task.position)
-        tally = _with_notes(task, task.map(sorter), notes)
-        digest = digest_of([sorter.finish(), ascii(tally)])
-    heat = [0] * min(reducers, HEAT_COLUMNS)
-    for reducer, size in enumerate(sorter.region_bytes):
-        heat[reducer * len(heat) // reducers] += size
-    seconds = time.monotonic() - started
-    return MapOutput(task.attempt, digest, tally, seconds, time.time(), tuple(heat))
+    def _map(self, output_path: Path, task: Task[Job]) -> MapOutput | Receipt:
+        reducers, started = task.stage.reducers, time.monotonic()
+        if not reducers:
+            return self._stage_part(task, task.map)
+        boundaries = self._boundaries(task.order.samples, reducers)
+        with open(output_path, "wb") as file, taking_notes() as notes:
+            step = joining_step(task) if task.stage.joins else task.step
+            sorter = MapSorter(step, file, reducers, boundaries, task.spill_bytes, task.position)
+            tally = map_in_batches(task, sorter) if task.stage.joins else task.map(sorter)
+            tally = _with_notes(task, tally, notes)
+            digest = digest_of([sorter.finish(), ascii(tally)])
+        heat = [0] * min(reducers, HEAT_COLUMNS)
+        for reducer, size in enumerate(sorter.region_bytes):
+            heat[reducer * len(heat) // reducers] += size
+        tally, seconds = self._with_this_worker(tally), time.monotonic() - started
+        return MapOutput(task.attempt, digest, tally, seconds, time.time(), tuple(heat))
+
+    def _stage_part(self, task: Task[Job], produce: Callable[[Collector], Tally]) -> Receipt:
+        spec, order, staging = task.spec, task.order, task.workspace.staging
+        is_last = task.attempt.stage == len(spec.stages) - 1
+        encoding = (task.output_format, spec.output_compression) if is_last else (EXACT, None)
+        records, started = 0, time.monotonic()
+
+        def write(keys: list[Any], values: list[Any]) -> None:
+            nonlocal records
+            records += len(keys)
+            with task.position.aside():
+                writer.write(keys, values)
+
+        with staging.create_part(task.attempt.id) as file, taking_notes() as notes:
+            writer = open_writer(file.write, *encoding)
+            output = Batcher(write)
+            tally = produce(output)
+            output.flush()
+            writer.close()
+            part = file.finish(records)
+        tally = self._with_this_worker(_with_notes(task, tally, notes))
+        seconds = time.monotonic() - started
+        receipt = Receipt(
+            task.attempt, order.digest, part, tally, order.map_tally, seconds, time.time()
+        )
+        staging.add_receipt(receipt)
+        return receipt
+
+    def _with_this_worker(self, tally: Tally) -> Tally:
+        """Add what may differ between two attempts with the same result, and so is in no digest."""
+        with taking_notes() as notes:
+            if self._left_files:
+                self._left_files.note_changes()
+        versions = self._versions.so_far() if self._versions else {}
+        return add_tallies([tally, Tally(notes=notes, versions=versions)])
+
+
+def _seed_of(spec: JobSpec, attempt: Attempt) -> int:
+    stage = spec.stages[attempt.stage]
+    kind = 2 if stage.sampling else int(attempt.kind == "reduce")
+    number = (stage.step * 3 + kind) * MAX_MAPS + attempt.index
+    # Multiplying by an odd number scatters the numbers, and leaves no two equal.
+    return (number + 1) * 0x61C88647 % (1 << 31)
 
 
 def _reduce(task: Task[Job], regions: Sequence[Region], output: Collector) -> Tally:
     with tempfile.TemporaryDirectory(dir=task.workspace.scratch) as folder:
         merge = Merge(regions, task.step.sort_values, task.spec.memory_bytes, Path(folder))
-        return task.reduce(merge, output)
-
-
-def _stage_part(task: Task[Job], produce: Callable[[Collector], Tally]) -> Receipt:
-    spec, order, staging = task.spec, task.order, task.workspace.staging
-    is_last = task.attempt.stage == len(spec.stages) - 1
-    encoding = (task.output_format, spec.output_compression) if is_last else (EXACT, None)
-    records, started = 0, time.monotonic()
-
-    def write(keys: list[Any], values: list[Any]) -> None:
-        nonlocal records
-        records += len(keys)
-        with task.position.aside():
-            writer.write(keys, values)
-
-    with staging.create_part(task.attempt.id) as file, taking_notes() as notes:
-        writer = open_writer(file.write, *encoding)
-        output = Batcher(write)
-        tally = produce(output)
-        output.flush()
-        writer.close()
-        part = file.finish(records)
-    tally = _with_notes(task, tally, notes)
-    seconds = time.monotonic() - started
-    receipt = Receipt(
-        task.attempt, order.digest, part, tally, order.map_tally, seconds, time.time()
-    )
-    staging.add_receipt(receipt)
-    return receipt
+        return join_batches(merge, output) if task.stage.joins else task.reduce(merge, output)
 
 
 def _with_notes(task: Task[Job], tally: Tally, notes: Notes) -> Tally:

@@ -3,13 +3,14 @@
 import dataclasses
 import inspect
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, BinaryIO
 
 from peermr.errors import Refused
 from peermr.job.checks.second_pass import check_one_pass
+from peermr.job.imports import OwnModules
 from peermr_protocol.records.spec import MAX_REDUCERS, MAX_STAGES
 
 Yielded = Iterable[Any] | None
@@ -134,10 +135,12 @@ class Job:
         self.output_format = _checked_name("OUTPUT_FORMAT", output_format)
         self.output_compression = _checked_name("OUTPUT_COMPRESSION", output_compression)
         self.files = tuple(map(os.fspath, files))
-        self.modules: dict[str, ModuleType] = {}
+        self.modules: Mapping[str, ModuleType] = {}
         """For a job file: itself, and the modules that it imported from its folder."""
-        self.classes: tuple[type, ...] = ()
-        """For functions: the user's own classes, of which its inputs and outputs may be made."""
+        self.own_modules = OwnModules()
+        """For a job file: the files of all the user's modules that it may import."""
+        self.classes: tuple[Any, ...] = ()
+        """For functions: the user's classes and functions, which its pairs may hold."""
 
 
 # Stored pickles name these by their public place, which outlasts any move.

@@ -1,44 +1,92 @@
 """A worker's side of a job's code: putting its files on disk, and loading it."""
 
+import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from peermr.errors import InputError, NodeError
 from peermr.job.definition import Job, job_from_module
-from peermr.job.modules import import_job_file, inside
-from peermr.job.packing import python_version
+from peermr.job.modules import inside
+from peermr.job.own_modules import PACKAGE_NOTE, own_modules_first
+from peermr.job.packing import python_version, run_job_file
+from peermr.job.params import PackedParams, unpack_params
+from peermr.job.state.leftovers import Leftovers
+from peermr.job.state.randomness import Generators
 from peermr.job.stream_job import load_stream_job
 from peermr.job.task_context import TaskInfo, running
 from peermr.storage.blocks import BlockPath
 from peermr.storage.input.sources import open_source
 from peermr_protocol.records.spec import JobSpec
 
+_MAX_COPIED_BYTES = 64 << 10
+
+
+@dataclass
+class LoadedJob:
+    job: Job
+    params: dict[str, Any]
+    generators: Generators = field(default_factory=Generators)
+    leftovers: Leftovers | None = None
+
+
+def copy_job_files(spec: JobSpec, shared: Path, own: Path, block_path: BlockPath | None) -> None:
+    """Give a worker a folder of its own, so that no two running tasks share a relative name."""
+    if not _place(shared, spec.code.entry).exists():
+        _unpack(spec, shared, block_path)
+    shutil.rmtree(own, ignore_errors=True)
+    shutil.copytree(shared, own, copy_function=_copy)
+
+
+def _copy(source: str, copy: str) -> None:
+    """A large file is only linked. A small one is copied, as a task may write to it."""
+    if os.path.getsize(source) > _MAX_COPIED_BYTES:
+        with suppress(OSError):  # not every file system has links
+            os.link(source, copy)
+            return
+    shutil.copy(source, copy)
+
 
 @contextmanager
-def loaded_job(spec: JobSpec, folder: Path, block_path: BlockPath | None) -> Iterator[Job]:
-    """The job, with its folder current and its modules importable meanwhile."""
+def loaded_job(spec: JobSpec, folder: Path) -> Iterator[LoadedJob]:
+    """The job in `folder`, which is current meanwhile, with its modules importable."""
     if spec.code.python not in (None, python_version()):
         raise NodeError(
             f"the job's functions were pickled by Python {spec.code.python}, and this node runs "
             f"{python_version()}; a job file runs on any version"
         )
-    entry = _place(folder, spec.code.entry)
-    if not entry.exists():
-        _unpack(spec, folder, block_path)
-    with inside(entry.parent), ExitStack() as undo:
-        with running(TaskInfo(params=dict(spec.params))):
-            if spec.code.kind == "file":
-                job = job_from_module(import_job_file(entry))
-            elif spec.code.kind == "stream":
-                job = load_stream_job(entry)
-            else:
-                from peermr.job.pickled import unpickle_job
+    entry, generators = _place(folder, spec.code.entry), Generators()
+    packed = PackedParams(spec.params, spec.pickled_params)
+    if spec.code.kind == "stream":
+        with chdir(entry.parent):
+            yield LoadedJob(load_stream_job(entry), dict(spec.params))
+        return
+    with (
+        inside(entry.parent),
+        own_modules_first(entry.parent, generators.importing),
+        ExitStack() as undo,
+    ):
+        before = set(sys.modules)
+        if spec.code.kind == "file":
+            note = entry.with_name(PACKAGE_NOTE)
+            package = note.read_text("utf-8") if note.exists() else ""
+            module, params = run_job_file(entry, package, packed, undo)
+            job = job_from_module(module)
+        else:
+            from peermr.job.pickled import unpickle_job
 
+            params = {}
+            unpack_params(packed, params, None, undo)
+            with running(TaskInfo(params=params)):
                 job = unpickle_job(entry, undo)
-        yield job
+        imported = [module for name, module in sys.modules.copy().items() if name not in before]
+        generators.add([job, params, *imported])
+        yield LoadedJob(job, params, generators, Leftovers(job))
 
 
 def _unpack(spec: JobSpec, folder: Path, block_path: BlockPath | None) -> None:

@@ -1,13 +1,16 @@
 """Importing a job's own modules from its folder, and forgetting them afterwards."""
 
+import functools
 import importlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
 from types import ModuleType
+
+from peermr.job.tracebacks import is_library
 
 _OWN_PACKAGES = ("peermr", "peermr_protocol")
 _FALLBACK_NAME = "peermr_job"
@@ -28,30 +31,38 @@ def inside(folder: Path) -> Iterator[None]:
     """
     with _lock, chdir(folder):
         names = {name.removesuffix(".py") for name in os.listdir() if _is_module(name)}
-        # A module of the same name from elsewhere, or from before an edit, must not stand in.
-        hidden = _take_modules([name for name in sys.modules if _top_name(name) in names])
-        before = set(sys.modules)
-        path, bytecode = sys.path.copy(), sys.dont_write_bytecode
-        sys.path[:0] = [*_STANDARD_PATH, str(folder)]
-        sys.dont_write_bytecode = True
-        importlib.invalidate_caches()
-        try:
-            yield
-        finally:
-            _take_modules([name for name in modules_from(folder) if name not in before])
-            sys.modules.update(hidden)
-            sys.path[:], sys.dont_write_bytecode = path, bytecode
-            sys.path_importer_cache.pop(str(folder), None)
+        with modules_hidden(names):
+            before = set(sys.modules)
+            path, bytecode = sys.path.copy(), sys.dont_write_bytecode
+            sys.path[:0] = [*_STANDARD_PATH, str(folder)]
+            sys.dont_write_bytecode = True
+            importlib.invalidate_caches()
+            try:
+                yield
+            finally:
+                _take_modules([name for name in modules_from(folder) if name not in before])
+                sys.path[:], sys.dont_write_bytecode = path, bytecode
+                sys.path_importer_cache.pop(str(folder), None)
 
 
-def import_job_file(path: Path) -> ModuleType:
-    """Run a job file as a module, which pickle can then find for the classes that it defines."""
+@contextmanager
+def modules_hidden(names: Container[str]) -> Iterator[None]:
+    """A loaded module of such a name, from elsewhere or from before an edit, must not stand in."""
+    hidden = _take_modules([name for name in sys.modules if _top_name(name) in names])
+    try:
+        yield
+    finally:
+        _take_modules([name for name in sys.modules if _top_name(name) in names])
+        sys.modules.update(hidden)
+
+
+def new_job_module(path: Path, package: str) -> ModuleType:
+    """An empty module for a job file, in which pickle can find the classes that it will define."""
     name = path.stem
     if not name.isidentifier() or is_reserved(name) or name in sys.modules:
         name = _FALLBACK_NAME
     module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path)
-    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    module.__file__, module.__package__ = str(path), package
     return module
 
 
@@ -76,6 +87,49 @@ def root_of(name: str, module: object) -> Path | None:
     else:
         return None
     return parents[depth] if depth < len(parents) else None
+
+
+def is_own_module(name: str, module: object) -> bool:
+    """Whether a loaded module is the user's."""
+    attributes = getattr(module, "__dict__", {})
+    if is_reserved(name) or is_library(str(attributes.get("__file__"))):
+        return False
+    root = root_of(name, module)
+    file = attributes.get("__file__") or f"{root}/{name.replace('.', '/')}/"
+    return root is not None and not is_installed(Path(os.path.relpath(file, root)), Path(file))
+
+
+def is_installed(name: Path, file: Path) -> bool:
+    """Whether a file, of this name from its entry of the import path, is part of a distribution."""
+    if is_library(str(file)):
+        return True
+    return len(name.parts) < len(file.parts) and bool(
+        distribution_of(file.parents[len(name.parts) - 1], str(name))
+    )
+
+
+def distribution_of(root: Path, name: str) -> tuple[str, str] | None:
+    """The name and version of the distribution that put a file, of this name from `root`, there.
+
+    importlib.metadata takes tenths of a second to answer that, and every worker asks.
+    """
+    top = name.partition("/")[0]
+    plain = top.partition(".")[0].lower()
+    found = _distributions_in(root)
+    for folder in sorted(found, key=lambda folder: not folder.lower().startswith(f"{plain}-")):
+        distribution, _, version = folder.removesuffix(".dist-info").partition("-")
+        try:
+            files = (root / folder / "RECORD").read_bytes()
+        except OSError:  # a system's package manager keeps its own lists
+            files = os.fsencode(f"{top}/") if distribution.lower() == plain else b""
+        if any(os.fsencode(f"\n{top}{end}") in b"\n" + files for end in "/,"):
+            return distribution, version
+    return None
+
+
+@functools.lru_cache(maxsize=64)
+def _distributions_in(root: Path) -> list[str]:
+    return sorted(folder.name for folder in root.glob("*.dist-info"))
 
 
 def is_reserved(name: str) -> bool:

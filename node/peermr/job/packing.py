@@ -2,17 +2,24 @@
 
 import ast
 import os
+import re
 import sys
 import warnings
 from collections.abc import Container, Iterable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from msgspec.structs import replace
 
 from peermr.errors import Refused
 from peermr.job.checks.typos import check_spelling
 from peermr.job.definition import Job, job_from_module
-from peermr.job.imports import module_files, with_local_imports
-from peermr.job.modules import import_job_file, inside, modules_from
+from peermr.job.imports import OwnModules, compile_file, find_own_modules
+from peermr.job.modules import inside, is_own_module, modules_from, new_job_module
+from peermr.job.own_modules import ELSEWHERE, PACKAGE_NOTE
+from peermr.job.params import PackedParams, pack_params, unpack_params
 from peermr.job.task_context import TaskInfo, running
 from peermr.job.tracebacks import summarize, user_traceback
 from peermr_protocol.records.spec import Code
@@ -21,29 +28,33 @@ from peermr_protocol.records.spec import Code
 MAX_EMBEDDED_BYTES = 2 << 20
 _PICKLE_NAME = ".peermr-job"
 _NOT_IN_A_PACKAGE = (
-    "(A job file runs as a script does. To import from its package, put a job file beside that "
-    "package, with a line such as `from package.module import mapper, reducer`.)"
+    "(A job file runs as a script does. To import from its package, use a relative import, or put "
+    "the folder that holds the package on PYTHONPATH.)"
 )
 
 Packed = tuple[Code, dict[str, Path]]
 
 
-def load_job_file(path: str | os.PathLike[str], params: Mapping[str, str]) -> Job:
-    """Import a job file to learn its settings. Raises Refused."""
-    with imported_job(path, params) as job:
+def load_job_file(path: str | os.PathLike[str], params: Mapping[str, object]) -> Job:
+    """Import a job file in this process, to learn its settings. Raises Refused."""
+    with imported_job(path, pack_params(params, path)) as (job, _):
         return job
 
 
 @contextmanager
-def imported_job(path: str | os.PathLike[str], params: Mapping[str, str]) -> Iterator[Job]:
-    """The job in a file, with its folder current and its modules importable meanwhile."""
+def imported_job(
+    path: str | os.PathLike[str], packed: PackedParams
+) -> Iterator[tuple[Job, dict[str, Any]]]:
+    """The job in a file and its params, with its folder current and its modules importable."""
     if not os.path.isfile(path):
         raise Refused(f"there is no job file {path}")
     file = Path(path).resolve()
-    with inside(file.parent):
+    with inside(file.parent), ExitStack() as undo:
+        before = set(sys.modules)
         try:
-            with redirect_stdout(sys.stderr), running(TaskInfo(params=dict(params))):
-                module = import_job_file(file)
+            package = _enter_package(file)
+            with redirect_stdout(sys.stderr):
+                module, params = run_job_file(file, package, packed, undo)
             job = job_from_module(module)
             check_spelling(_parse(file), vars(module))
         except Refused as error:
@@ -55,32 +66,69 @@ def imported_job(path: str | os.PathLike[str], params: Mapping[str, str]) -> Ite
             lines = (user_traceback(error, file.parent), summarize(error))
             raise Refused("\n".join([f"cannot load {path}:", *filter(None, lines)])) from None
         job.modules = modules_from(file.parent)
-        yield job
+        loaded = {
+            name: Path(os.path.abspath(source))
+            for name, each in list(sys.modules.items())
+            if name not in before and each is not module and is_own_module(name, each)
+            if (source := getattr(each, "__file__", None))
+        }
+        job.own_modules = find_own_modules(file.parent, [(compile_file(file), package)], loaded)
+        job.own_modules.package = package
+        yield job, params
+
+
+def run_job_file(
+    file: Path, package: str, packed: PackedParams, undo: ExitStack
+) -> tuple[ModuleType, dict[str, Any]]:
+    module, info = new_job_module(file, package), TaskInfo()
+    unpack_params(packed, info.params, module, undo)
+    with running(info):
+        exec(compile(file.read_bytes(), str(file), "exec", dont_inherit=True), vars(module))
+    unpack_params(packed, info.params, module, undo)
+    if missing := packed.pickles.keys() - info.params.keys():
+        raise Refused(f"the param {min(missing)!r} is of a class that importing it does not define")
+    return module, info.params
+
+
+def _enter_package(file: Path) -> str:
+    """If a job file has relative imports, make its package importable, and return its name."""
+    dots = re.findall(rb"^\s*from\s+(\.+)[\w. ]*\bimport\b", file.read_bytes(), re.MULTILINE)
+    depth = max(map(len, dots), default=0)
+    while (
+        depth and depth < len(file.parents) - 1 and (file.parents[depth] / "__init__.py").exists()
+    ):
+        depth += 1
+    if not 0 < depth < len(file.parents):
+        return ""
+    sys.path.insert(sys.path.index(str(file.parent)) + 1, str(file.parents[depth]))
+    return ".".join(file.parent.parts[-depth:])
 
 
 def pack_job_file(path: str | os.PathLike[str], job: Job) -> Packed:
-    """A job file's source, its local imports and its FILES; and the files too large to embed."""
-    file = Path(path).resolve()
-    loaded = (getattr(module, "__file__", None) for module in job.modules.values())
-    sources = with_local_imports([file, *map(Path, filter(None, loaded))], file.parent)
-    return _pack(file.parent, file.name, None, sources, job.files)
+    """A job file's source, its own modules and its FILES; and the files too large to embed."""
+    file, modules = Path(path).resolve(), job.own_modules
+    modules.beside[file.name] = file
+    made = {PACKAGE_NOTE: modules.package.encode()} if modules.package else {}
+    return _pack(Code("file", file.name, made), file.parent, modules, job.files)
 
 
 def pack_job(job: Job) -> Packed:
     """The same for a job's functions, with their globals as they are now."""
     from peermr.job.pickled import pickle_job
 
-    pickled, imports, roots = pickle_job(job)
-    sources: dict[str, Path] = {}
-    for root in roots:
-        found = [file for name in imports for file in module_files(name, root)]
-        sources = with_local_imports(found, root) | sources
-    return _pack(Path.cwd(), _PICKLE_NAME, pickled, sources, job.files)
+    pickled = pickle_job(job)
+    modules = find_own_modules(Path(os.path.abspath(sys.path[0])), pickled.codes, {})
+    code = Code("pickle", _PICKLE_NAME, {_PICKLE_NAME: pickled.data}, python=python_version())
+    return _pack(code, Path.cwd(), modules, job.files)
 
 
-def _pack(
-    folder: Path, entry: str, pickled: bytes | None, sources: dict[str, Path], files: Iterable[str]
-) -> Packed:
+def _pack(code: Code, folder: Path, modules: OwnModules, files: Iterable[str]) -> Packed:
+    """`code` holds only the files that we made ourselves."""
+    for twin, importer in modules.hidden:
+        text = f"it gets Python's own {twin.stem}, not {twin}; rename yours to use it"
+        warnings.warn_explicit(text, UserWarning, str(importer), lineno=0)
+    elsewhere = {f"{ELSEWHERE}/{name}": file for name, file in modules.elsewhere.items()}
+    sources = dict(sorted((modules.beside | elsewhere).items()))
     extras = dict(side_files(files, folder))
     # For "../words.txt" to mean the same on a node, the job lies that deep in its folder there.
     depth = max((Path(name).parts.count("..") for name in extras), default=0)
@@ -93,10 +141,8 @@ def _pack(
 
     named = {placed(name): file for name, file in (extras | sources).items()}
     embedded, large, executables = embed_files(named, set(map(placed, sources)))
-    if pickled is None:
-        return Code("file", placed(entry), embedded, executables), large
-    embedded[placed(entry)] = pickled
-    return Code("pickle", placed(entry), embedded, executables, {}, python_version()), large
+    embedded |= {placed(name): data for name, data in code.files.items()}
+    return replace(code, entry=placed(code.entry), files=embedded, executables=executables), large
 
 
 def embed_files(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from peermr.errors import Refused
-from peermr.formats.registry import STREAM_BYTES, STREAM_TEXT
+from peermr.formats.registry import STREAM_BYTES
 from peermr.job.definition import Job, Step
 from peermr.job.packing import Packed, embed_files, side_files
 from peermr_protocol import wire
@@ -22,20 +22,14 @@ class Commands(Record, frozen=True):
 
 
 class StreamJob(Job):
-    """With `decodes`, the input is read as text and given as UTF-8; else its bytes are given."""
-
-    def __init__(
-        self, commands: Commands, files: Sequence[str] = (), *, decodes: bool = False
-    ) -> None:
+    def __init__(self, commands: Commands, files: Sequence[str] = ()) -> None:
         for role in commands.__struct_fields__:
             command = getattr(commands, role)
             if command is not None and not command.strip():
                 raise Refused(f"--{role} is empty; `cat` passes every line on")
         # The engine asks a step only whether it has a reducer. The commands do the work.
         step = Step(reducer=None if commands.reducer is None else lambda key, values: None)
-        super().__init__(
-            steps=[step], input_format=STREAM_TEXT if decodes else STREAM_BYTES, files=files
-        )
+        super().__init__(steps=[step], input_format=STREAM_BYTES, files=files)
         self.commands = commands
 
     @property

@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from peermr_protocol.records.attempts import Counters
 
@@ -13,7 +14,7 @@ MAX_COUNTERS = 1_000
 MAX_COUNTER_NAME = 200
 
 
-@dataclass(slots=True)
+@dataclass
 class TaskInfo:
     """The task that is running."""
 
@@ -21,14 +22,16 @@ class TaskInfo:
     """The file that the mapper's record is from; None in reducers and later steps."""
     input_name: str | None = None
     """That file's name in `--input NAME=PATH`."""
-    params: dict[str, str] = field(default_factory=dict)
-    """The job's `--param` settings."""
+    params: dict[str, Any] = field(default_factory=dict)
+    """The job's settings: strings from `--param`, and the values themselves from Python."""
     counters: Counters = field(default_factory=dict)
     """The earlier steps' totals."""
     index: int = 0
     """Which of its step's maps or reduces this is, from 0."""
     attempt: int = 0
     """0 at first; higher when the task is run again."""
+    seed: int = 0
+    """Below 2**31. It differs between a job's tasks, and is the same in each attempt of one."""
 
 
 _info = TaskInfo()

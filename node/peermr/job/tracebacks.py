@@ -8,7 +8,8 @@ from peermr.errors import InputError, shorten
 
 _MAX_FRAMES = 3
 _MAX_LINE = 500
-_OWN_CODE = (str(Path(__file__).parents[1]) + os.sep, "<frozen ")
+# Frames of the compiled core name their files as the build saw them.
+_OWN_CODE = (str(Path(__file__).parents[1]) + os.sep, "<frozen ", "node/peermr/core/compiled/")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
@@ -42,6 +43,10 @@ def is_library(path: str) -> bool:
     return (
         path.startswith(_STANDARD_LIBRARY) or "/site-packages/" in path or "/dist-packages/" in path
     )
+
+
+def is_users_code(path: str) -> bool:
+    return not is_library(path) and not path.startswith(_OWN_CODE)
 
 
 def _outside_frames(error: BaseException) -> list[traceback.FrameSummary]:

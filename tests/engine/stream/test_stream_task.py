@@ -30,7 +30,7 @@ def run(data, *, mapper="cat", combiner=None, reducer=None, files=(), **options)
     if isinstance(data, bytes):
         Path("input").write_bytes(data)
         data = ["input"]
-    job = StreamJob(Commands(mapper, combiner, reducer), files, decodes="encoding" in options)
+    job = StreamJob(Commands(mapper, combiner, reducer), files)
     options["overwrite"] = True
     status = run_here(plan_job(pack(job, options), data, "out", options))
     return status, b"".join(read_parts("out"))
@@ -98,14 +98,14 @@ def test_batches_do_not_depend_on_how_a_pipe_delivers():
 
     def batches(size):
         found = []
-        cutter = LineCutter(shuffled_pairs, lambda *batch: found.append(batch))
+        cutter = LineCutter(shuffled_pairs, found.append)
         for start in range(0, len(data), size):
             cutter.add(data[start : start + size])
         cutter.close()
         return found
 
     assert batches(7) == batches(4096) == batches(len(data))
-    assert sum(len(pairs) for pairs, _ in batches(4096)) == 30_002
+    assert sum(map(len, batches(4096))) == 30_002
 
 
 def test_head_leaves_the_count_of_lines_whole():

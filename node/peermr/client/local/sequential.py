@@ -9,7 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from peermr.client.local.stage_loop import run_plan, run_sequentially
+from peermr.client.claiming import run_plan
+from peermr.client.local.stage_loop import run_sequentially
 from peermr.client.planning import Plan
 from peermr.client.temporary import TemporaryPlace
 from peermr.storage.output.claims import open_output

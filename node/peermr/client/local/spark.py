@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from peermr.client.claiming import run_plan
 from peermr.client.local import spark_tasks
-from peermr.client.local.stage_loop import run_plan, run_stages
+from peermr.client.local.stage_loop import run_stages
 from peermr.client.planning import Plan
 from peermr.errors import Refused
 from peermr_protocol.records.attempts import Failure, Receipt, Verdict

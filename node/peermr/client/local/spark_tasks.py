@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from peermr.engine.runner import TaskRunner, Workspace
-from peermr.engine.sort.runs import Region, find_regions
+from peermr.engine.sort import Region, find_regions
 from peermr.storage.output.claims import open_output
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Receipt, TaskKind

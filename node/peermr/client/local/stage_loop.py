@@ -4,17 +4,15 @@ An engine only says how a stage's tasks are run. All of them give the bytes that
 """
 
 import sys
-import time
 from collections.abc import Callable
 from contextlib import closing, redirect_stdout
 from functools import partial
 from pathlib import Path
 
-from peermr.client.planning import Plan
 from peermr.engine.runner import TaskRunner, Workspace
-from peermr.engine.sort.runs import Region, find_regions
+from peermr.engine.sort import Region, find_regions
 from peermr.job.definition import Job
-from peermr.storage.output.claims import open_output
+from peermr.job.loading import LoadedJob
 from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import (
     Attempt,
@@ -29,26 +27,13 @@ from peermr_protocol.records.lineage import (
     advance,
     map_order,
     map_totals,
-    one_skip_too_many,
     reduce_order,
 )
-from peermr_protocol.records.outcomes import ended_status, initial_status
 from peermr_protocol.records.spec import JobSpec
-from peermr_protocol.records.status import JobStatus
+from peermr_protocol.records.tally_limits import TallyLimits
 
 # From a stage's number and its basis to a receipt for each of its parts, in order.
 RunStage = Callable[[int, Basis], list[Receipt] | Failure]
-
-
-def run_plan(plan: Plan, work: Callable[[JobSpec], Verdict]) -> JobStatus:
-    """Claim the output, do the work, and publish or discard what it staged."""
-    spec = plan.claim(owned=True)
-    verdict = Verdict("cancelled")  # stands if the run is interrupted
-    try:
-        verdict = work(spec)
-    finally:
-        verdict = open_output(spec.claim).conclude(verdict)
-    return ended_status(initial_status(spec), verdict, time.time())
 
 
 def run_stages(spec: JobSpec, run_stage: RunStage) -> Verdict:
@@ -58,13 +43,13 @@ def run_stages(spec: JobSpec, run_stage: RunStage) -> Verdict:
         if isinstance(receipts, Failure):
             return Verdict("failed", failure=receipts)
         basis = advance(basis, stage, receipts)
-        if failure := one_skip_too_many(basis.tally.skipped, spec.skip_bad_records):
+        if failure := TallyLimits(spec).add(basis.tally):
             return Verdict("failed", failure=failure)
     return basis.verdict()
 
 
 def run_sequentially(
-    spec: JobSpec, staging: Staging, folder: Path, job: Job | None = None
+    spec: JobSpec, staging: Staging, folder: Path, job: Job | LoadedJob | None = None
 ) -> Verdict:
     """Run every stage, with `folder` for scratch files. The caller concludes the job.
 
@@ -88,13 +73,13 @@ def _run_stage(
     paths = [folder / f"map-{index}" for index in range(stage.maps)]
     outputs: list[MapOutput] = []
     receipts: list[Receipt] = []
-    skipped = list(basis.tally.skipped)
+    limits = TallyLimits(spec)
+    limits.add(basis.tally)
     for index, path in enumerate(paths):
         result = runner.run_map(map_order(spec, basis, attempt("map", index)), path)
         if isinstance(result, Failure):
             return result
-        skipped += result.tally.skipped
-        if failure := one_skip_too_many(skipped, spec.skip_bad_records):
+        if failure := limits.add(result.tally):
             return failure
         if isinstance(result, MapOutput):
             outputs.append(result)

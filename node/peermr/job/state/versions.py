@@ -1,0 +1,49 @@
+"""The versions of what a task ran and the job did not bring, by which nodes are compared."""
+
+import hashlib
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from peermr.job.modules import distribution_of, is_reserved, root_of
+
+_MAX_VERSIONS = 200  # they are in the tally of every task
+
+
+class Versions:
+    """Covers Python, and the modules imported since this was made from outside of `job_folder`."""
+
+    def __init__(self, job_folder: Path) -> None:
+        self._job_folder = job_folder
+        self._seen = set(sys.modules)
+        self._versions: dict[str, tuple[str, ...]] = {"Python": (platform.python_version(),)}
+        self._installed: set[str] = set()
+
+    def so_far(self) -> dict[str, tuple[str, ...]]:
+        if len(sys.modules) != len(self._seen):
+            fresh, self._seen = sys.modules.keys() - self._seen, set(sys.modules)
+            for module in sorted(fresh):
+                self._versions |= {name: (version,) for name, version in self._version_of(module)}
+        return dict(self._versions)
+
+    def _version_of(self, name: str) -> Iterator[tuple[str, str]]:
+        module = sys.modules.get(name)
+        names = getattr(module, "__dict__", {})
+        file, top = names.get("__file__"), name.partition(".")[0]
+        if is_reserved(name) or top in self._installed or not isinstance(file, str):
+            return
+        source = getattr(names.get("__loader__"), "source", file)
+        if Path(source).is_relative_to(self._job_folder) or not (root := root_of(name, module)):
+            return
+        if distribution := distribution_of(root, os.path.relpath(file, root)):
+            self._installed.add(top)
+            yield distribution
+        elif isinstance(version := vars(sys.modules.get(top, sys)).get("__version__"), str):
+            self._installed.add(top)
+            yield top, version[:80]
+        elif len(self._versions) < _MAX_VERSIONS and file.endswith(".py"):
+            with suppress(OSError):
+                yield name, f"checksum {hashlib.sha256(Path(file).read_bytes()).hexdigest()[:8]}"
