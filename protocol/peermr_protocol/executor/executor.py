@@ -69,7 +69,8 @@ class Executor:
         gatherings = tuple(gathering.attempt for gathering in self._gathering.values())
         outputs, receipts = tuple(self._outputs.values()), tuple(self._reportable_receipts())
         blocks, lost = tuple(self._blocks), self._crash_log.lost
-        self.tell(messages.Report(running, gatherings, outputs, receipts, blocks, lost))
+        wall = self._context.wall
+        self.tell(messages.Report(running, gatherings, outputs, receipts, blocks, lost, wall))
 
     def detach(self) -> None:
         self._link = self._relay = None

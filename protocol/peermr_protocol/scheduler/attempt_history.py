@@ -26,6 +26,7 @@ class AttemptHistory:
         self._context = context
         self._job = spec.id
         self._shapes = {s.step: (s.maps, s.users_reducers) for s in spec.stages if not s.sampling}
+        self._stages = {s.step: number for number, s in enumerate(spec.stages) if not s.sampling}
         self._ended: deque[AttemptRecord] = deque(maxlen=timing.KEPT_ATTEMPTS)
         self._cursor = 0
         self._heat: dict[int, list[list[int]]] = {}
@@ -77,12 +78,19 @@ class AttemptHistory:
         return AttemptCounts(**self._counts)
 
     def skew(self) -> Skew | None:
-        for sizes in self._reducer_sizes.values():
-            task = max(sizes, key=sizes.__getitem__)
-            median = sorted(sizes.values())[(len(sizes) - 1) // 2]
-            if sizes[task] > max(_SKEW_FACTOR * median, _SKEW_BYTES):
-                return Skew(task, sizes[task], median)
+        for fullest in self._fullest().values():
+            if fullest.size > max(_SKEW_FACTOR * fullest.median_size, _SKEW_BYTES):
+                return fullest
         return None
+
+    def _fullest(self) -> dict[int, Skew]:
+        """By step, among the reducers that have all their regions."""
+        found = {}
+        for step, stage in self._stages.items():
+            if sizes := self._reducer_sizes.get(stage):
+                task = max(sizes, key=sizes.__getitem__)
+                found[step] = Skew(task, sizes[task], sorted(sizes.values())[(len(sizes) - 1) // 2])
+        return found
 
     def detail(self, cursor: int, work: list[Work]) -> messages.Detail:
         newest = list(islice(reversed(self._ended), max(self._cursor - cursor, 0)))
@@ -91,7 +99,16 @@ class AttemptHistory:
         )
         heat = {step: tuple(map(tuple, rows)) for step, rows in self._heat.items()}
         ended = tuple(reversed(newest))
-        return messages.Detail(self._job, self._cursor, ended, running, heat, self._shapes)
+        return messages.Detail(
+            self._job,
+            self._cursor,
+            ended,
+            running,
+            heat,
+            self._shapes,
+            self._stages,
+            self._fullest(),
+        )
 
     def _add(self, record: AttemptRecord) -> None:
         self._ended.append(record)

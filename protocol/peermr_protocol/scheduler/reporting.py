@@ -13,7 +13,7 @@ from peermr_protocol.scheduler.task_queue import Phase
 def describe_outcome(job: JobRun, decided: Verdict) -> JobStatus:
     """The ledger adds the time."""
     status = ended_status(describe(job), decided, None)
-    return replace(status, skew=job.history.skew(), idle=job.history.idle)
+    return replace(status, idle=job.history.idle)
 
 
 def describe(job: JobRun) -> JobStatus:
@@ -48,6 +48,7 @@ def describe(job: JobRun) -> JobStatus:
         shuffle_bytes=shuffle_bytes,
         waiting_for=job.unanswered.message if job.unanswered else None,
         attempts=job.history.counts(),
+        skew=job.history.skew(),
         benched=job.commit.reasons() | job.blame.reasons(),
         offer=job.offer,
         missing_blocks=job.missing_blocks,
