@@ -14,12 +14,10 @@ from msgspec.structs import replace
 from peermr_protocol.records.attempts import (
     Attempt,
     Counters,
-    Failure,
     MapOutput,
     Order,
     Part,
     Receipt,
-    SkippedRecord,
     StepTotals,
     Tally,
     Verdict,
@@ -80,14 +78,6 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
         dict(sorted(notes.items())),
         versions={name: tuple(sorted(seen)) for name, seen in sorted(versions.items())},
     )
-
-
-def one_skip_too_many(skipped: Sequence[SkippedRecord], limit: int) -> Failure | None:
-    if len(skipped) <= limit:
-        return None
-    last = skipped[limit]
-    cause = f"{last.error} (one more bad record than --skip-bad-records {limit} allows)"
-    return Failure("input", cause, path=last.path, offset=last.offset)
 
 
 def advance(basis: Basis, stage: Stage, receipts: Sequence[Receipt]) -> Basis:
