@@ -5,6 +5,7 @@ A task only turns its input into pairs. Where those go is the same for every kin
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -28,6 +29,7 @@ class Workspace:
     scratch: Path  # this worker's own
     staging: Staging
     block_path: BlockPath | None = None
+    on_input: Callable[[str], None] | None = None  # hears of each input, in case the worker dies
 
 
 @dataclass

@@ -10,7 +10,8 @@ from peermr.job.tracebacks import is_library
 
 def reachable(roots: Iterable[object]) -> list[object]:
     """The containers, functions and instances that these lead to, short of libraries' globals."""
-    seen = {id(sys.modules)}
+    # A module leads to what imported it, and under pytest that leads to the whole session.
+    seen = {id(sys.modules), *map(id, sys.meta_path)}
     for name, module in list(sys.modules.items()):
         names = getattr(module, "__dict__", {})
         if name != "__main__" and (is_reserved(name) or is_library(str(names.get("__file__")))):
