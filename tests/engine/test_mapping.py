@@ -68,12 +68,12 @@ def test_a_skipped_record_leaves_no_pairs_or_counts(how):
 
 def test_a_skipped_record_may_have_yielded_any_number_of_pairs():
     def mapper(key, text):
-        for _ in range(1 if text == "1" else 10_000):
+        for _ in range(1 if text == "1" else 30_000):
             yield text, 1
         int(text)
 
     ran = run(Job(mapper=mapper, reducer=summed), "1\nx\n2\ny\n1", skip_bad_records=2)
-    assert ran.pairs == [("1", 2), ("2", 10_000)]
+    assert ran.pairs == [("1", 2), ("2", 30_000)]
 
 
 def test_unreadable_and_failing_records_share_the_limit():

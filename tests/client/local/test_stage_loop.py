@@ -29,10 +29,9 @@ def in_memory(job, records):
 def small_batches(size):
     """Let a few pairs cross the borders that thousands do."""
     stack = ExitStack()
-    for name in ("collector.BATCH_PAIRS", "spill.MAX_CHUNK_KEYS"):
-        stack.enter_context(patch(f"peermr.engine.sort.{name}", size))
-    stack.enter_context(patch("peermr.engine.sort.buffer._PROBE_PAIRS", 2 * size))
-    stack.enter_context(patch("peermr.engine.sort.runs.MAX_CHUNK_BYTES", 20 * size))
+    stack.enter_context(patch("peermr.core.rules.BATCH_PAIRS", size))
+    stack.enter_context(patch("peermr.core.rules.CHUNK_BYTES", 20 * size))
+    stack.enter_context(patch("peermr.engine.sort.spill._MIN_BUFFER_BYTES", 100 * size))
     return stack
 
 

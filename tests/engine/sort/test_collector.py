@@ -1,4 +1,5 @@
 import threading
+import tracemalloc
 from collections import Counter, OrderedDict
 from decimal import Decimal
 
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 
 from peermr.job.definition import Job
-from tests.support.engine import each, listed, run
+from tests.support.engine import each, listed, run, summed
 
 
 def reusing(key, value):
@@ -73,3 +74,75 @@ def test_what_is_not_pairs_is_explained(result, complaint):
     failure = run(job, "good\nbad\ngood").failure
     assert complaint in failure.message
     assert (failure.blame, failure.offset, failure.record) == ("input", 5, "'bad'")
+
+
+def both_ways(returned):
+    def function(key, other=None):
+        if not isinstance(key, str | int):  # a reader's file, or a batch
+            key = "k"
+        yield key, 1
+        return returned
+
+    return function
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        *(
+            Job(mapper=both_ways(returned))
+            for returned in ([("k", 1)], ("k", 1), {"k": 1}, {"k": 1}.items(), iter([("k", 1)]))
+        ),
+        Job(batch_mapper=both_ways([("k", 1)])),
+        Job(reader=both_ways([("k", 1)])),
+        Job(reducer=both_ways([("k", 1)])),
+        Job(mapper=lambda *_: [("k", 1)] * 2, combiner=both_ways([("k", 1)]), reducer=summed),
+        Job(mapper_final=lambda: both_ways([("k", 1)])("k")),
+    ],
+)
+def test_pairs_that_a_generator_returns_are_not_lost_in_silence(job):
+    assert "a function that yields also returned" in run(job, "line").failure.message
+
+
+@pytest.mark.parametrize("returned", [[], (), 0, True, "done"])
+def test_a_generator_may_return_what_holds_no_pairs(returned):
+    assert run(Job(mapper=both_ways(returned)), "line").pairs == [(0, 1)]
+
+
+def with_parent_pointer():
+    parent = {"text": "x" * (4 << 20)}
+    parent["children"] = [{"parent": parent}]
+    return parent
+
+
+def doubled_30_times():
+    item = ["leaf"]
+    for _ in range(30):
+        item = [item, item]
+    return item
+
+
+def is_whole(value):
+    if isinstance(value, dict):
+        return value["children"][0]["parent"] is value and len(value["text"]) == 4 << 20
+    for _ in range(30):
+        value = value[1]
+    return value == ["leaf"]
+
+
+@pytest.mark.parametrize("make", [with_parent_pointer, doubled_30_times])
+def test_a_value_that_shares_its_parts_takes_memory_in_proportion(make):
+    job = Job(mapper=lambda *_: [("k", make())], reducer=lambda k, v: [(k, is_whole(next(v)))])
+    tracemalloc.start()
+    try:
+        assert run(job, "line").pairs == [("k", True)]
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 32 << 20
+
+
+def test_a_small_part_that_a_value_holds_twice_arrives_as_two():
+    part = [{1}]
+    job = Job(mapper=lambda *_: [("k", [part, part]), ("k", [[1]] * 2)], reducer=each)
+    assert [first is second for _, (first, second) in run(job, "line").pairs] == [False, False]

@@ -25,8 +25,15 @@ def few_files():
 @pytest.mark.parametrize("memory_bytes", [1, 256 << 20])
 def test_500_runs_merge_in_several_passes(few_files, monkeypatch, memory_bytes):
     widths = []
-    real = merge._Merge
-    monkeypatch.setattr(merge, "_Merge", lambda r, s: widths.append(len(r)) or real(r, s))
+    real = merge.Merger
+
+    def noting_width(runs, sort_values):
+        runs = list(runs)
+        widths.append(len(runs))
+        return real(runs, sort_values)
+
+    monkeypatch.setattr(merge, "Merger", noting_width)
+    monkeypatch.setattr(merge, "MAX_FAN_IN", 128)
     job = Job(mapper=lambda _, line: [(int(line) % 3, int(line))], reducer=listed)
     text = "".join(f"{n:03}\n" for n in range(500))
     ran = run(job, text, maps=500, memory_bytes=memory_bytes)

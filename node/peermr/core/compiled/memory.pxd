@@ -1,3 +1,4 @@
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
@@ -70,6 +71,11 @@ cdef inline int put_varint(Arena* arena, uint64_t number) except -1:
     return 0
 
 
+cdef inline int put_sized(Arena* arena, Span span) except -1:
+    put_varint(arena, span.size)
+    return put(arena, span.data, span.size)
+
+
 cdef inline int put_word(Arena* arena, uint64_t word, size_t size) except -1:
     """The word's last `size` bytes, from 1 to 8, big-endian."""
     word <<= 8 * (8 - size)
@@ -79,8 +85,8 @@ cdef inline int put_word(Arena* arena, uint64_t word, size_t size) except -1:
     return 0
 
 
-cdef inline Span span_of(bytes data):
-    return Span(<const uint8_t*><const char*>data, len(data))
+cdef inline Span span_of(bytes data) noexcept:
+    return Span(<const uint8_t*>PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
 
 
 cdef inline bytes bytes_of(Span span):
@@ -108,6 +114,12 @@ cdef inline uint64_t take_varint(Span* rest) except? 0xFFFFFFFFFFFFFFFF:
     return corrupt("a number is too long")
 
 
+cdef inline int take_sized(Span* rest, Span* taken) except -1:
+    taken.size = take_varint(rest)
+    taken.data = take(rest, taken.size)
+    return 0
+
+
 cdef inline uint64_t first_word(const uint8_t* data, size_t size) noexcept:
     """Up to 8 bytes, padded with zeros, as a number that sorts as they do."""
     cdef uint64_t word = 0
@@ -118,6 +130,12 @@ cdef inline uint64_t first_word(const uint8_t* data, size_t size) noexcept:
     for i in range(size):
         word |= <uint64_t>data[i] << (56 - 8 * i)
     return word
+
+
+cdef inline uint64_t padded_word(const uint8_t* data, size_t size) noexcept:
+    """A quicker `first_word`, for at least one byte in an arena."""
+    cdef uint64_t word = first_word(data, 8)
+    return word if size >= 8 else word & ~(~0ULL >> 8 * size)
 
 
 cdef inline int compare(Span a, Span b) noexcept:

@@ -1,6 +1,7 @@
 """The sort: everything between the pairs that a mapper yields and the groups that a reducer gets.
 
-This is its whole interface. Nothing outside imports the modules behind it.
+This is its whole interface. Nothing outside imports the modules behind it. Those handle
+files and memory budgets, and leave each loop over pairs to `peermr.core`.
 
     Collector      takes the pairs that user code yields. There are three kinds:
       Batcher        hands them to a `Sink` in batches, in the order yielded
@@ -10,8 +11,9 @@ This is its whole interface. Nothing outside imports the modules behind it.
     Merge          merges regions, and feeds them to a reducer
 """
 
-from peermr.engine.sort.collector import Batcher, Collector, Sink, as_pair, yields_of
-from peermr.engine.sort.keys import plain_key, rank
+from peermr.core.keys import plain_key, rank
+from peermr.core.pairs import as_pair, yields_of
+from peermr.engine.sort.collector import Batcher, Collector, Sink
 from peermr.engine.sort.merge import Merge
 from peermr.engine.sort.runs import CorruptData, Region, RegionLost, find_regions
 from peermr.engine.sort.spill import MapSorter, MemorySorter

@@ -1,4 +1,4 @@
-"""The two commonest reducers, told by their bytecode, so that they need no call for each key.
+"""The commonest combiner, told by its bytecode, so that ints can be added up as they come.
 
 Only a function that compiles to the very same instructions counts: it can do nothing else.
 """
@@ -6,7 +6,8 @@ Only a function that compiles to the very same instructions counts: it can do no
 import builtins
 import dis
 from collections.abc import Iterable, Iterator
-from types import FunctionType
+from functools import lru_cache
+from types import CodeType, FunctionType
 from typing import Any
 
 
@@ -18,25 +19,20 @@ def _return_sum(key: Any, values: Iterable[int]) -> list[tuple[Any, int]]:
     return [(key, sum(values))]
 
 
-def _yield_each(key: Any, values: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
-    for value in values:
-        yield key, value
-
-
 def is_sum(function: object) -> bool:
     if not isinstance(function, FunctionType):
         return False
     shadowed = function.__globals__.get("sum", builtins.sum) is not builtins.sum
-    return not shadowed and _shape(function) in (_shape(_yield_sum), _shape(_return_sum))
+    return not shadowed and _is_sum_code(function.__code__)
 
 
-def is_identity(function: object) -> bool:
-    return isinstance(function, FunctionType) and _shape(function) == _shape(_yield_each)
+@lru_cache(maxsize=16)  # reading the bytecode takes longer than a small map
+def _is_sum_code(code: CodeType) -> bool:
+    return _shape(code) in (_shape(_yield_sum.__code__), _shape(_return_sum.__code__))
 
 
-def _shape(function: Any) -> tuple[object, ...]:
+def _shape(code: CodeType) -> tuple[object, ...]:
     """What it does, whatever its variables are called and whether or not it has a docstring."""
-    code = function.__code__
     instructions = [
         (each.opname, repr(each.argval) if each.opcode in dis.hasconst else each.arg)
         for each in dis.get_instructions(code)

@@ -1,74 +1,61 @@
-"""Merging sorted regions a batch at a time, in bounded memory."""
+"""The reduce side of the shuffle: merging sorted regions, in bounded memory."""
 
 import os
 import tempfile
-from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
+from peermr.core.ordering import SortValues
+from peermr.core.sorting import Merger
 from peermr.engine.position import Position
-from peermr.engine.sort.collector import Collector
-from peermr.engine.sort.groups import Grouper, flat_batches, pass_through
-from peermr.engine.sort.idioms import is_identity
-from peermr.engine.sort.keys import rank
-from peermr.engine.sort.ordering import SortValues, sort_column, unsortable
-from peermr.engine.sort.pairs import Pairs
-from peermr.engine.sort.runs import (
-    MAX_CHUNK_BYTES,
-    SCRATCH,
-    Region,
-    RunWriter,
-    largest_payload,
-    read_region,
-)
+from peermr.engine.sort.collector import Batch, Collector
+from peermr.engine.sort.runs import SCRATCH, Region, RunWriter, largest_payload, read_region
 
-# Each batch costs a step for every run, so a much wider merge is slower than two passes.
-MAX_FAN_IN = 128
-# Small objects take several times the room of their pickles.
-_DECODED_GROWTH = 6
+# Much beyond this, the chunks' heads no longer fit the cache, and two passes are quicker.
+MAX_FAN_IN = 1024
 
 
 class Merge:
-    """The pairs of some regions, in order. Use it once; the caller removes `scratch` after."""
-
-    def __init__(
-        self, regions: Sequence[Region], sort_values: SortValues, memory_bytes: int, scratch: Path
-    ) -> None:
-        self._regions = regions
-        self._batches = _merge_regions(regions, sort_values, memory_bytes, scratch)
-
-    def reduce(self, reducer: Callable[..., Any], output: Collector, position: Position) -> None:
-        batches = self._batches
-        largest = max(map(largest_payload, self._regions), default=0)
-        if is_identity(reducer) and largest <= MAX_CHUNK_BYTES:
-            output.flush()
-            batches = pass_through(batches, output.sink)
-        for keys, iterators in Grouper(batches):
-            output.map(reducer, zip(position.follow_keys(keys), iterators, strict=False))
-            position.leave_record()
-
-    def batches(self) -> Iterator[tuple[list[Any], list[Any]]]:
-        """Keys and their values, with a key repeated for each of its values."""
-        return flat_batches(self._batches)
-
-
-def _merge_regions(
-    regions: Sequence[Region], sort_values: SortValues, memory_bytes: int, scratch: Path
-) -> Iterator[Pairs]:
-    """Sorted batches of all the regions' pairs. Ties keep the regions' order.
+    """The pairs of some regions, in order. Ties keep the regions' order. Use it once.
 
     If one chunk of each region is too much to hold, neighbours are first merged into files in
     `scratch`, which the caller removes.
     """
-    # The rest is for the batch that is being reduced, and for a chunk as it is decoded.
-    budget = max(MAX_FAN_IN, memory_bytes // (6 if sort_values else 3))
 
+    def __init__(
+        self, regions: Sequence[Region], sort_values: SortValues, memory_bytes: int, scratch: Path
+    ) -> None:
+        # The rest is for a chunk as it is read, for decoded values, and for the output.
+        budget = max(MAX_FAN_IN, memory_bytes // (6 if sort_values else 3))
+        regions = _few_enough(regions, budget, sort_values, scratch)
+        self._merger = Merger(map(read_region, regions), sort_values)
+
+    def reduce(
+        self,
+        reducer: Callable[..., Any],
+        output: Collector,
+        position: Position,
+        *,
+        plain_keys: bool = False,
+    ) -> None:
+        """With `plain_keys`, a subclass that the reducer passes on as its key is made plain."""
+        position.follow_key(lambda: self._merger.key)
+        self._merger.reduce(reducer, output.intake, plain_keys)
+        position.leave_record()
+
+    def batches(self) -> Iterator[Batch]:
+        """Keys and their values, with a key repeated for each of its values."""
+        return self._merger.batches()
+
+
+def _few_enough(
+    regions: Sequence[Region], budget: int, sort_values: SortValues, scratch: Path
+) -> list[Region]:
     def weighed(region: Region) -> tuple[Region, int]:
-        largest = largest_payload(region)
-        weight = largest + _DECODED_GROWTH * min(largest, MAX_CHUNK_BYTES)
-        return region, min(max(weight, budget // MAX_FAN_IN), budget // 2)
+        return region, min(max(largest_payload(region), budget // MAX_FAN_IN), budget // 2)
 
     waiting = deque(map(weighed, regions))
     passed: list[tuple[Region, int]] = []
@@ -85,89 +72,15 @@ def _merge_regions(
             excess -= weight
         passed.append(weighed(_merge_to_file(group, sort_values, scratch)))
         total += passed[-1][1] - taken
-    return _Merge([region for region, _ in (*passed, *waiting)], sort_values).batches()
+    return [region for region, _ in (*passed, *waiting)]
 
 
 def _merge_to_file(regions: list[Region], sort_values: SortValues, scratch: Path) -> Region:
     descriptor, path = tempfile.mkstemp(dir=scratch)
     with open(descriptor, "wb") as file:
         writer = RunWriter(file, 1)
-        writer.write_region(_Merge(regions, sort_values).batches())
+        writer.write_run(zip(repeat(0), Merger(map(read_region, regions), sort_values).chunks()))
     for region in regions:
         if region.map_index == SCRATCH:
             os.unlink(region.path)
     return Region(SCRATCH, path, 0, writer.region_bytes[0])
-
-
-class _Cursor:
-    """The unmerged rest of one region."""
-
-    def __init__(self, region: Region) -> None:
-        self.chunks = read_region(region)
-        self.pairs = Pairs()
-        self.column: list[Any] = []  # what `pairs` is sorted by
-        self.start = 0
-
-
-class _Merge:
-    def __init__(self, regions: list[Region], sort_values: SortValues) -> None:
-        self._cursors = [_Cursor(region) for region in regions]
-        self._sort_values = sort_values
-        self._ranked = False
-
-    def batches(self) -> Iterator[Pairs]:
-        while True:
-            self._cursors = [
-                cursor
-                for cursor in self._cursors
-                if cursor.start < len(cursor.column) or self._load(cursor)
-            ]
-            if not self._cursors:
-                return
-            try:
-                batch = self._take()
-            except TypeError as error:
-                if self._ranked:
-                    raise unsortable(error) from None
-                self._start_ranking()
-            else:
-                yield batch
-
-    def _load(self, cursor: _Cursor) -> bool:
-        cursor.pairs = next(cursor.chunks, Pairs())
-        cursor.column, native = sort_column(cursor.pairs, self._sort_values)
-        cursor.start = 0
-        if self._ranked:
-            cursor.column = list(map(rank, cursor.column))
-        elif not native:
-            self._start_ranking()
-        return bool(cursor.pairs)
-
-    def _start_ranking(self) -> None:
-        self._ranked = True
-        for cursor in self._cursors:
-            cursor.column = list(map(rank, cursor.column))
-
-    def _take(self) -> Pairs:
-        """Everything up to the end of the chunk that ends first: no unread pair precedes that."""
-        cursors = self._cursors
-        lasts = [cursor.column[-1] for cursor in cursors]
-        first = min(range(len(lasts)), key=lasts.__getitem__)
-        bound = lasts[first]
-        # That region's next chunk may hold more ties, so those of later regions must wait.
-        ends = [
-            *(bisect_right(cursor.column, bound, cursor.start) for cursor in cursors[:first]),
-            len(cursors[first].column),
-            *(bisect_left(cursor.column, bound, cursor.start) for cursor in cursors[first + 1 :]),
-        ]
-        taken = [(c, end) for c, end in zip(cursors, ends, strict=True) if end > c.start]
-        batch = Pairs()
-        column: list[Any] = []
-        for cursor, end in taken:
-            batch.extend(cursor.pairs.slice(cursor.start, end))
-            column += cursor.column[cursor.start : end]
-        if len(taken) > 1:  # the sort finds the sorted pieces, and only merges them
-            batch = batch.pick(sorted(range(len(column)), key=column.__getitem__))
-        for cursor, end in taken:  # only now, since a comparison above may have failed
-            cursor.start = end
-        return batch

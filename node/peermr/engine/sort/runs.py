@@ -6,27 +6,24 @@
 
 A region checks itself, so it can be copied anywhere:
 
-    chunks     each of the fields of a Pairs, as a tuple: see formats/chunks.py
+    chunks     see formats/chunks.py; each holds entries: see core/plain/entries.py
     trailer    u8 version, u64 size of the chunks, u64 largest payload, CRC
 """
 
 import hashlib
-import math
 import os
-import pickle
 import struct
 from array import array
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, groupby
+from operator import itemgetter
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
-from peermr.engine.sort.pairs import Pairs
+from peermr.core.rules import CHUNK_BYTES
 from peermr.errors import NodeError
 from peermr.formats.chunks import CorruptData as CorruptData
 from peermr.formats.chunks import (
-    Encoder,
-    TooLarge,
     make_chunk,
     read_chunk,
     read_sealed,
@@ -35,20 +32,21 @@ from peermr.formats.chunks import (
 )
 from peermr_protocol.records.spec import Record
 
-_VERSION = 1
+T = TypeVar("T")
+
+_VERSION = 2
 _ENTRY = struct.Struct("<QQ")
 _FOOTER = struct.Struct("<BII")
 _TRAILER = struct.Struct("<BQQ")
 
-# A merge holds one chunk of each run. Only a chunk of a single pair is larger than this.
-MAX_CHUNK_BYTES = 320 << 10
-MAX_CHUNK_KEYS = 2048
-_CHUNK_FILL = 0.85  # aimed at, so that few trials are too large
-# lz4 is given up for the rest of a region once it leaves more than this share of a chunk.
+# lz4 is given up for the rest of a run once it leaves more than this share of a chunk.
 _WORTH_COMPRESSING = 0.75
 _MIN_COMPRESSED_BYTES = 4096
-
-Chunk = tuple[bytes, bytes, int]  # the header, what follows it, and the size of that decompressed
+# Only a chunk with a very large pair is larger. Such a one is stored as it is, so that a small
+# region is known to have small chunks without a look at it.
+_MAX_COMPRESSED_BYTES = 3 * CHUNK_BYTES
+_MAX_LZ4_RATIO = 255
+_READ_BUFFER_BYTES = 512  # enough for a header; a payload is read in one call anyway
 
 SCRATCH = -1  # the `map_index` of a region that a reducer made while merging
 
@@ -73,37 +71,19 @@ class RegionLost(Exception):
 class RunWriter:
     def __init__(self, file: BinaryIO, reducers: int) -> None:
         self._file = file
-        self._encoder = Encoder()
         self._offsets = array("Q", [0])  # where each region starts, and where the last one ends
         self._checksums = hashlib.sha256()
-        self._chunk_keys = MAX_CHUNK_KEYS
+        self._compresses = True
         self.region_bytes = [0] * reducers
 
-    def write_region(self, batches: Iterable[Pairs]) -> None:
-        """Write the next reducer's sorted pairs. After the last reducer's, a new run begins."""
-        self.write_chunks(self.chunks_of(batches))
-
-    def chunks_of(self, batches: Iterable[Pairs]) -> Iterator[Chunk]:
-        compress = True
-        for batch in batches:
-            for payload in self._payloads(batch):
-                tried = compress and _MIN_COMPRESSED_BYTES <= len(payload) <= MAX_CHUNK_BYTES
-                header, stored = make_chunk(payload, compress=tried)
-                if tried and len(stored) > _WORTH_COMPRESSING * len(payload):
-                    compress = False
-                yield header, stored, len(payload)
-
-    def write_chunks(self, chunks: Iterable[Chunk]) -> None:
-        """Like `write_region`, for pairs that were encoded earlier."""
-        size = largest = 0
-        for header, stored, payload_bytes in chunks:
-            self._checksums.update(header)
-            size += self._file.write(header) + self._file.write(stored)
-            largest = max(largest, payload_bytes)
-        if size:
-            size += self._file.write(seal(_TRAILER.pack(_VERSION, size, largest)))
-        self.region_bytes[(len(self._offsets) - 1) % len(self.region_bytes)] += size
-        self._offsets.append(self._offsets[-1] + size)
+    def write_run(self, chunks: Iterable[tuple[int, bytes]]) -> None:
+        """`chunks` are in order, each with its reducer."""
+        self._compresses = True
+        sizes = [0] * len(self.region_bytes)
+        for reducer, region in groupby(chunks, itemgetter(0)):
+            sizes[reducer] = self._write_region(map(itemgetter(1), region))
+            self.region_bytes[reducer] += sizes[reducer]
+        self._offsets.extend(accumulate(sizes, initial=self._offsets.pop()))
 
     def finish(self) -> str:
         """Write the index, and return a digest of the whole file."""
@@ -116,34 +96,18 @@ class RunWriter:
         self._checksums.update(offsets)
         return self._checksums.hexdigest()
 
-    def _payloads(self, pairs: Pairs) -> Iterator[bytes]:
-        """Cut pairs into chunks by trial, which saves weighing each of them."""
-        start = 0
-        while start < len(pairs):
-            piece = pairs.slice(start, start + self._chunk_keys)
-            content = (piece.keys, piece.values, piece.grouped, piece.frozen, piece.may_hold_nan)
-            divisible = len(piece) > 1 or (piece.grouped and len(piece.values[0]) > 1)
-            try:
-                limit = MAX_CHUNK_BYTES if divisible else math.inf
-                payload = self._encoder.encode(content, limit)
-            except TooLarge:
-                if len(piece) > 1:
-                    self._chunk_keys = max(1, len(piece) // 4)
-                    continue
-                yield from self._payloads(_cut_group(piece))
-            else:
-                yield payload
-                fitting = int(len(piece) * _CHUNK_FILL * MAX_CHUNK_BYTES / len(payload))
-                self._chunk_keys = max(1, min(fitting, 4 * self._chunk_keys, MAX_CHUNK_KEYS))
-            start += len(piece)
-
-
-def _cut_group(group: Pairs) -> Pairs:
-    """One key's many values, as several smaller groups of that key."""
-    values = group.values[0]
-    step = max(1, len(values) // 64)
-    pieces = [values[start : start + step] for start in range(0, len(values), step)]
-    return group.like(group.keys * len(pieces), pieces, grouped=True)
+    def _write_region(self, payloads: Iterable[bytes]) -> int:
+        size = largest = 0
+        for payload in payloads:
+            fits = _MIN_COMPRESSED_BYTES <= len(payload) <= _MAX_COMPRESSED_BYTES
+            tried = self._compresses and fits
+            header, stored = make_chunk(payload, compress=tried)
+            if tried and len(stored) > _WORTH_COMPRESSING * len(payload):
+                self._compresses = False
+            self._checksums.update(header)
+            size += self._file.write(header) + self._file.write(stored)
+            largest = max(largest, len(payload))
+        return size + self._file.write(seal(_TRAILER.pack(_VERSION, size, largest)))
 
 
 def find_regions(path: str | Path, reducer: int) -> list[tuple[int, int]]:
@@ -161,32 +125,35 @@ def find_regions(path: str | Path, reducer: int) -> list[tuple[int, int]]:
 
 
 def largest_payload(region: Region) -> int:
-    """The size of the region's largest chunk, decompressed."""
+    """At least the size of the region's largest chunk, decompressed."""
+    if region.size <= _MAX_COMPRESSED_BYTES:
+        return min(region.size * _MAX_LZ4_RATIO, _MAX_COMPRESSED_BYTES)
     chunk_bytes = region.size - sealed_size(_TRAILER)
-    with _opened(region, region.offset + max(0, chunk_bytes)) as file:
+
+    def read_trailer(file: BinaryIO) -> int:
         version, size, largest = read_sealed(file, _TRAILER)
         _check_version(version)
         if size != chunk_bytes:
             raise CorruptData("a region has the wrong size")
-    return largest
+        return largest
+
+    return _read_at(region, region.offset + chunk_bytes, read_trailer)[0]
 
 
-def read_region(region: Region) -> Iterator[Pairs]:
+def read_region(region: Region) -> Iterator[bytes]:
+    """The payloads of its chunks."""
     offset, end = region.offset, region.offset + region.size - sealed_size(_TRAILER)
     while offset < end:
-        # Opened anew for each chunk, so that a merge of any width needs one file descriptor.
-        with _opened(region, offset) as file:
-            content = pickle.loads(read_chunk(file))
-            offset = file.tell()
-        yield Pairs(*content)
+        payload, offset = _read_at(region, offset, read_chunk)
+        yield payload
 
 
-@contextmanager
-def _opened(region: Region, offset: int) -> Iterator[BinaryIO]:
+def _read_at(region: Region, offset: int, read: Callable[[BinaryIO], T]) -> tuple[T, int]:
+    """What is read and where it ends. No file stays open, so a merge may have any width."""
     try:
-        with open(region.path, "rb") as file:
+        with open(region.path, "rb", _READ_BUFFER_BYTES) as file:
             file.seek(offset)
-            yield file
+            return read(file), file.tell()
     except (OSError, CorruptData) as error:
         if region.map_index == SCRATCH:
             raise NodeError(f"cannot read back {region.path}: {error}") from error

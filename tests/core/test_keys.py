@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from peermr.engine.sort.keys import plain_key, rank
-from peermr.engine.sort.partitions import hash_key, hash_keys
+from peermr.core.keys import plain_key, rank
+from peermr.core.partitions import hash_key
 from peermr.job.definition import Job
 from tests.support.engine import listed, run, summed
 
@@ -45,20 +45,10 @@ def test_rank_agrees_with_python_wherever_python_has_an_answer(a, b):
         assert (rank(a) < rank(b)) == less
 
 
-@given(
-    st.lists(keys, max_size=4)
-    | st.lists(st.integers())
-    | st.lists(st.text(st.characters(), max_size=2))
-    | st.lists(st.tuples(st.integers(), scalars).map(plain_key), max_size=4)
-)
-def test_a_column_hashes_as_its_keys_do(column):
-    assert list(hash_keys(column)) == list(map(hash_key, column))
-
-
 def test_the_hash_is_the_same_in_every_process():
     text = "('k', b'k', None, 1.5, date(2020, 1, 2), datetime(2020, 1, 2), float('nan'))"
     script = (
-        "from datetime import *; from peermr.engine.sort.partitions import hash_key;"
+        "from datetime import *; from peermr.core.partitions import hash_key;"
         f"print(hash_key({text}))"
     )
     environment = {**os.environ, "PYTHONHASHSEED": "123"}

@@ -1,0 +1,189 @@
+"""A mapper's pairs between spills: encoded, grouped by key and weighed.
+
+A large table is mostly out of the processor's cache. So encoded pairs wait in a short queue while
+their slots and groups are fetched, all at once. They are then added one by one, in order, so the
+buffer spills after the very same pair as its twin's.
+"""
+
+cimport cython
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcmp
+
+from peermr.core.compiled.entries cimport Entry
+from peermr.core.compiled.intake cimport Intake
+from peermr.core.compiled.keys cimport put_key, put_order
+from peermr.core.compiled.memory cimport Arena, Span, padded_word, prefetch, release, span_of
+from peermr.core.compiled.table cimport Group, GroupPlace, Slot, Table, group_at
+from peermr.core.compiled.values cimport MAX_INT_BYTES, as_int64, put_value, write_int
+
+from peermr.core import rules
+from peermr.core.compiled.run import Run
+from peermr.core.plain.keys import form_of
+
+
+cdef extern from *:
+    bint add_overflows "__builtin_add_overflow"(int64_t a, int64_t b, int64_t* sum) noexcept
+
+
+cdef enum:
+    QUEUED_PAIRS = 64
+    QUEUED_BYTES = 64 << 10
+
+cdef size_t MAX_KEY_BYTES = rules.MAX_KEY_BYTES
+cdef size_t GROUP_WEIGHT = rules.GROUP_WEIGHT
+cdef size_t VALUE_WEIGHT = rules.VALUE_WEIGHT
+cdef size_t VALUE_COPIES = rules.VALUE_COPIES
+cdef size_t DECODED_COPIES = rules.DECODED_COPIES
+
+
+cdef struct QueuedPair:  # its bytes are the key, the value and the order, from `start`
+    size_t start
+    size_t key_size
+    size_t value_size  # 0 for an int that may be added to a total, which is in `number`
+    size_t order_size
+    int64_t number
+    uint32_t hash
+    bint is_partial
+
+
+@cython.final
+cdef class SortBuffer(Intake):
+    cdef object sort_values, spill
+    cdef bint groups_keys, sums
+    cdef size_t limit_bytes, held_bytes
+    cdef Table table
+    cdef Arena queued_bytes
+    cdef QueuedPair[QUEUED_PAIRS] queue
+    cdef size_t queued
+
+    def __cinit__(self, sort_values, bint sums, size_t limit_bytes, spill):
+        self.sort_values, self.groups_keys = sort_values, not sort_values
+        self.sums = sums and self.groups_keys
+        self.limit_bytes, self.spill = limit_bytes, spill
+        self.table = Table()
+
+    def __dealloc__(self):
+        release(&self.queued_bytes)
+
+    @property
+    def weight(self):
+        self.catch_up()
+        return self.held_bytes
+
+    def take(self):
+        self.catch_up()
+        return self.take_table()
+
+    cdef int catch_up(self) except -1:
+        if self.busy:
+            raise rules.in_use("a task's pairs")
+        self.busy = True
+        try:
+            return self.drain_queue(None)
+        finally:
+            self.busy = False
+
+    cdef take_table(self):
+        table, self.table, self.held_bytes = self.table, Table(), 0
+        return Run(table, self.sort_values)
+
+    cdef int add(self, key, value) except -1:
+        cdef Arena* arena = &self.queued_bytes
+        cdef QueuedPair* pair = &self.queue[self.queued]
+        pair.start = arena.size
+        cdef bint is_exact = put_key(arena, key)
+        pair.key_size = arena.size - pair.start
+        if not (self.sums and type(value) is int and as_int64(value, &pair.number)):
+            put_value(arena, value)
+        pair.value_size = arena.size - pair.start - pair.key_size
+        if self.groups_keys:
+            pair.hash = hash_bytes(arena.data + pair.start, pair.key_size)
+            prefetch(&self.table.slots[pair.hash & self.table.mask])
+        else:
+            by = self.sort_values
+            pair.is_partial = put_order(arena, value if by is True else by(value))
+            pair.order_size = arena.size - pair.start - pair.key_size - pair.value_size
+        self.queued += 1
+        # A form is slow to make, and only a new group needs one. But the key may change meanwhile.
+        if not is_exact or self.queued == QUEUED_PAIRS or arena.size > QUEUED_BYTES:
+            self.drain_queue(None if is_exact else key)
+        return 0
+
+    cdef int drain_queue(self, inexact_key) except -1:
+        """`inexact_key` is the last pair's key, if that may need a form."""
+        cdef size_t index, count = self.queued
+        cdef Slot slot
+        self.queued = 0
+        if self.groups_keys:
+            for index in range(count):
+                slot = self.table.slots[self.queue[index].hash & self.table.mask]
+                prefetch(group_at(self.table, slot.place) + 1)
+        for index in range(count):
+            self.insert(&self.queue[index], inexact_key if index == count - 1 else None)
+            if index == count - 1 and self.queued_bytes.size > 16 * QUEUED_BYTES:
+                release(&self.queued_bytes)  # a huge value is not held twice through the spill
+            if self.held_bytes >= self.limit_bytes:
+                self.spill(self.take_table())
+        self.queued_bytes.size = 0
+        return 0
+
+    cdef inline int insert(self, QueuedPair* pair, inexact_key) except -1:
+        cdef Span key = Span(self.queued_bytes.data + pair.start, pair.key_size)
+        cdef Span value = Span(key.data + key.size, pair.value_size)
+        cdef GroupPlace place = find_group(self.table, key, pair.hash) if self.groups_keys else 0
+        cdef uint8_t[MAX_INT_BYTES] number
+        if not place:
+            place = self.add_group(pair, key, inexact_key)
+        if not value.size:
+            if add_to_total(group_at(self.table, place), pair.number):
+                return 0
+            value = Span(&number[0], write_int(number, pair.number))
+        self.table.add_value(place, value)
+        self.held_bytes += VALUE_WEIGHT
+        self.held_bytes += (DECODED_COPIES if pair.is_partial else VALUE_COPIES) * value.size
+        return 0
+
+    cdef GroupPlace add_group(self, QueuedPair* pair, Span key, inexact_key) except 0:
+        cdef bytes form = b"" if inexact_key is None else form_of(inexact_key)
+        cdef Span order = Span(key.data + key.size + pair.value_size, pair.order_size)
+        cdef Entry entry = Entry(key, span_of(form), order, pair.is_partial, Span(NULL, 0))
+        cdef size_t size = key.size + entry.form.size + order.size
+        if size > MAX_KEY_BYTES:
+            raise rules.key_too_long()
+        cdef GroupPlace place = self.table.add_group(&entry)
+        if self.groups_keys:
+            self.table.index_group(pair.hash, place)
+        self.held_bytes += GROUP_WEIGHT + size
+        return place
+
+
+cdef inline uint32_t hash_bytes(const uint8_t* data, size_t size) noexcept:
+    """For the table alone. `data` is in an arena."""
+    cdef uint64_t hash = size
+    cdef size_t at = 0
+    while at < size:
+        hash = (hash ^ padded_word(data + at, size - at)) * 0x9E3779B97F4A7C15ULL
+        hash ^= hash >> 32
+        at += 8
+    return (hash * 0x9E3779B97F4A7C15ULL) >> 32
+
+
+cdef inline GroupPlace find_group(Table table, Span key, uint32_t hash) noexcept:
+    """0 if there is none."""
+    cdef size_t index = hash & table.mask
+    cdef Group* group
+    while table.slots[index].place:
+        if table.slots[index].hash == hash:
+            group = group_at(table, table.slots[index].place)
+            if group.key_size == key.size and memcmp(group + 1, key.data, key.size) == 0:
+                break
+        index = (index + 1) & table.mask
+    return table.slots[index].place
+
+
+cdef inline bint add_to_total(Group* group, int64_t number) noexcept:
+    cdef int64_t total
+    if group.count > group.has_total or add_overflows(group.total, number, &total):
+        return False
+    group.total, group.has_total, group.count = total, True, 1
+    return True

@@ -1,0 +1,34 @@
+from libc.stdint cimport uint64_t
+
+from peermr.core.compiled.memory cimport Arena, Span, corrupt, take, take_sized, take_varint
+
+
+cdef struct Entry:
+    Span key
+    Span form
+    Span order
+    bint is_partial
+    Span values
+
+
+cdef class Values:
+    cdef object owner  # keeps the bytes of `rest` alive
+    cdef Span rest
+    cdef bint was_cut_short
+
+    cdef bint refill(self) except -1
+    cdef int close(self) except -1
+
+
+cdef int put_piece(Arena* chunk, Entry* entry, size_t chunk_bytes) except -1
+cdef bytes finish_chunk(Arena* chunk)
+cdef sorted_by(Span values, sort_values)
+
+
+cdef inline int take_entry(Span* rest, Entry* entry) except -1:
+    take_sized(rest, &entry.key)
+    take_sized(rest, &entry.form)
+    cdef uint64_t order = take_varint(rest)
+    entry.order, entry.is_partial = Span(take(rest, order >> 1), order >> 1), order & 1
+    take_sized(rest, &entry.values)
+    return 0 if entry.values.size else corrupt("it is cut short")

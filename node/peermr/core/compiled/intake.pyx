@@ -1,0 +1,128 @@
+"""Where the pairs of user code enter the engine."""
+
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_DECREF
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
+
+from peermr.core.compiled.memory cimport Arena, Span, release
+from peermr.core.compiled.values cimport PyUnicode_GET_LENGTH, put_value, take_value
+
+from peermr.core import rules
+from peermr.core.pairs import as_pair, as_pairs, check_returned
+from peermr.core.subclasses import as_yielded
+
+
+cdef extern from "Python.h":
+    bint PyGen_CheckExact(object item) noexcept
+    int PyIter_Send(object generator, object sent, PyObject** result) except -1
+    enum: PYGEN_RETURN
+
+
+cdef class Intake:
+    def map(self, function, calls):
+        for arguments in calls:
+            self.feed(function(*arguments))
+
+    cpdef feed(self, result):
+        cdef PyObject* sent
+        cdef int state
+        if PyGen_CheckExact(result):
+            # Unlike a `for` loop, this shows what the generator returns.
+            while True:
+                state = PyIter_Send(result, None, &sent)
+                pair = <object>sent
+                Py_DECREF(pair)  # `pair` holds a reference of its own
+                if state == PYGEN_RETURN:
+                    return None if pair is None else check_returned(pair)
+                self.add_pair(pair)
+        if result is not None:
+            for pair in result if type(result) is list else as_pairs(result):
+                self.add_pair(pair)
+
+    cdef int add_pair(self, pair) except -1:
+        if self.busy:
+            raise rules.in_use("a task's pairs")
+        if type(pair) is not tuple or PyTuple_GET_SIZE(pair) != 2:
+            pair = as_pair(pair)
+        self.pairs += 1
+        if self.pairs % 1024 == 0:  # Ctrl-C must also stop pairs that no Python code makes
+            PyErr_CheckSignals()
+        self.busy = True
+        try:
+            return self.add(<object>PyTuple_GET_ITEM(pair, 0), <object>PyTuple_GET_ITEM(pair, 1))
+        finally:
+            self.busy = False
+
+    cdef int add(self, key, value) except -1:
+        raise NotImplementedError
+
+
+cdef class PairBatcher(Intake):
+    cdef object sink
+    cdef bint shuffled
+    cdef list keys, values
+    cdef Py_ssize_t weight, most_pairs, most_bytes
+    cdef Arena copied
+
+    def __cinit__(self, sink, bint shuffled):
+        self.sink, self.shuffled = sink, shuffled
+        self.most_pairs, self.most_bytes = rules.BATCH_PAIRS, rules.BATCH_BYTES
+        self.clear()
+
+    def __dealloc__(self):
+        release(&self.copied)
+
+    cpdef flush(self):
+        keys, values = self.keys, self.values
+        self.clear()
+        if keys:
+            self.sink(keys, values)
+
+    cpdef clear(self):
+        self.keys, self.values, self.weight = [], [], 0
+
+    cdef int add(self, key, value) except -1:
+        cdef Py_ssize_t weight = weigh_immutable(key), value_weight = weigh_immutable(value)
+        if not self.shuffled:
+            key = self.copy(key, &weight) if weight < 0 else key
+        elif type(key) is not str and type(key) is not int:
+            key, weight = as_yielded(key), max(weight, 0)
+        value = self.copy(value, &value_weight) if value_weight < 0 else value
+        self.keys.append(key)
+        self.values.append(value)
+        self.weight += weight + value_weight
+        if len(self.keys) >= self.most_pairs or self.weight >= self.most_bytes:
+            self.flush()
+        return 0
+
+    cdef copy(self, item, Py_ssize_t* weight):
+        self.copied.size = 0
+        put_value(&self.copied, item)
+        weight[0] = self.copied.size
+        cdef Span data = Span(self.copied.data, self.copied.size)
+        item = take_value(&data)
+        if weight[0] > self.most_bytes:
+            release(&self.copied)
+        return item
+
+
+cdef inline Py_ssize_t weigh_immutable(item) except -2:
+    """For a number, a string or a flat tuple of those, which need no copy; otherwise -1."""
+    cdef Py_ssize_t weight, total = 0
+    if type(item) is not tuple:
+        return weigh_scalar(item)
+    for each in <tuple>item:
+        weight = weigh_scalar(each)
+        if weight < 0:
+            return -1
+        total += weight
+    return total
+
+
+cdef inline Py_ssize_t weigh_scalar(item) except -2:
+    if type(item) is str:
+        return PyUnicode_GET_LENGTH(item)
+    if item is None or type(item) is int or type(item) is float or type(item) is bool:
+        return 8
+    return len(<bytes>item) if type(item) is bytes else -1

@@ -1,0 +1,223 @@
+"""Merging sorted runs, with one chunk of each in memory.
+
+The runs play a tournament. Each match keeps its loser, so when the winner moves on to its next
+entry, it need only play again those on its way to the final.
+"""
+
+cimport cython
+from libc.stdint cimport uint64_t
+from libc.string cimport memcmp
+
+from peermr.core.compiled cimport values as value_tags
+from peermr.core.compiled.entries cimport (
+    Entry,
+    Values,
+    finish_chunk,
+    put_piece,
+    sorted_by,
+    take_entry,
+)
+from peermr.core.compiled.intake cimport Intake
+from peermr.core.compiled.keys cimport decode_key
+from peermr.core.compiled.memory cimport (
+    Arena,
+    Span,
+    compare,
+    extend,
+    first_word,
+    release,
+    span_of,
+    take_sized,
+)
+from peermr.core.compiled.values cimport take_value
+
+from peermr.core import rules
+from peermr.core.ordering import precedes
+from peermr.core.pairs import with_plain_key
+
+
+cdef struct Head:  # where a run has got to
+    uint64_t[2] words  # the start of the key, which decides most matches
+    Entry entry
+    Span rest  # of its chunk
+    bint has_ended
+
+
+@cython.final
+cdef class Merger:
+    cdef readonly object key
+    cdef object sort_values
+    cdef list runs, held_chunks, compared  # for each run
+    cdef Arena memory, chunk
+    cdef Head* heads
+    cdef size_t* losers  # match n is between the winners of 2n and 2n + 1; run r plays as count + r
+    cdef size_t count, winner
+    cdef bint has_started
+
+    def __cinit__(self, runs, sort_values):
+        self.runs = [iter(run) for run in runs] or [iter(())]
+        self.sort_values, self.count = sort_values, len(self.runs)
+        self.held_chunks, self.compared = [None] * len(self.runs), [None] * len(self.runs)
+        self.heads = <Head*>extend(&self.memory, self.count * (sizeof(Head) + sizeof(size_t)))
+        self.losers = <size_t*>(self.heads + self.count)
+
+    def __dealloc__(self):
+        release(&self.memory)
+        release(&self.chunk)
+
+    def reduce(self, reducer, Intake output not None, bint plain_keys):
+        cdef Entry first
+        cdef MergedValues values
+        self.start()
+        while not self.heads[self.winner].has_ended:
+            first = self.heads[self.winner].entry
+            values = MergedValues.__new__(MergedValues)
+            values.merger, values.key, values.rest = self, first.key, first.values
+            values.owner = values.key_owner = self.held_chunks[self.winner]
+            key = self.key = decode_key(first.key, first.form)
+            is_made_plain = plain_keys and first.form.size and first.form.data[0] == value_tags.LIST
+            result = reducer(key, values)
+            output.feed(with_plain_key(result, key) if is_made_plain else result)
+            values.close()
+
+    def batches(self):
+        cdef size_t most_pairs = rules.BATCH_PAIRS, most_bytes = rules.BATCH_BYTES, weight = 0
+        cdef list keys = [], values = []
+        cdef Entry entry
+        cdef Span value
+        self.start()
+        while not self.heads[self.winner].has_ended:
+            entry = self.heads[self.winner].entry
+            key = decode_key(entry.key, entry.form)
+            while entry.values.size:
+                take_sized(&entry.values, &value)
+                weight += entry.key.size + value.size
+                keys.append(key)
+                values.append(take_value(&value))
+                if <size_t>len(keys) >= most_pairs or weight >= most_bytes:
+                    yield keys, values
+                    keys, values, weight = [], [], 0
+            self.advance()
+        if keys:
+            yield keys, values
+
+    def chunks(self):
+        cdef size_t chunk_bytes = rules.CHUNK_BYTES
+        cdef Entry entry
+        self.start()
+        while not self.heads[self.winner].has_ended:
+            entry = self.heads[self.winner].entry
+            while entry.values.size:
+                put_piece(&self.chunk, &entry, chunk_bytes)
+                if self.chunk.size >= chunk_bytes:
+                    yield finish_chunk(&self.chunk)
+            self.advance()
+        if self.chunk.size:
+            yield finish_chunk(&self.chunk)
+
+    cdef int start(self) except -1:
+        cdef size_t run
+        if self.has_started:
+            raise rules.in_use("a merge's pairs")
+        self.has_started = True
+        for run in range(self.count):
+            self.heads[run].rest.size, self.heads[run].has_ended = 0, False
+            self.read_entry(run)
+        self.winner = self.play(1)
+        return 0
+
+    cdef Py_ssize_t play(self, size_t match) except -1:
+        """Play a match and all that lead to it, and return its winner."""
+        if match >= self.count:
+            return match - self.count
+        cdef size_t winner = self.play(2 * match), loser = self.play(2 * match + 1)
+        if self.beats(loser, winner):
+            winner, loser = loser, winner
+        self.losers[match] = loser
+        return winner
+
+    cdef int advance(self) except -1:
+        cdef size_t winner = self.winner, match = (self.count + winner) // 2
+        self.read_entry(winner)
+        while match:
+            if self.beats(self.losers[match], winner):
+                winner, self.losers[match] = self.losers[match], winner
+            match //= 2
+        self.winner = winner
+        return 0
+
+    cdef inline int read_entry(self, size_t run) except -1:
+        cdef Head* head = &self.heads[run]
+        while not head.rest.size:
+            chunk = self.held_chunks[run] = next(self.runs[run], None)
+            if chunk is None:
+                head.has_ended, head.words[0], head.words[1] = True, ~0ULL, ~0ULL
+                return 0
+            head.rest = span_of(<bytes?>chunk)
+        take_entry(&head.rest, &head.entry)
+        cdef Span key = head.entry.key
+        head.words[0] = first_word(key.data, key.size)
+        head.words[1] = first_word(key.data + 8, key.size - 8) if key.size > 8 else 0
+        if self.sort_values is not False:
+            self.compared[run] = None
+        return 0
+
+    cdef inline bint beats(self, size_t run, size_t other) except -1:
+        cdef Head* a = &self.heads[run]
+        cdef Head* b = &self.heads[other]
+        if a.words[0] != b.words[0]:
+            return a.words[0] < b.words[0]
+        if a.words[1] != b.words[1]:
+            return a.words[1] < b.words[1]
+        if a.has_ended or b.has_ended:
+            return b.has_ended
+        cdef int order = compare(a.entry.key, b.entry.key)
+        if order == 0 and self.sort_values is not False:
+            if (a.entry.is_partial or b.entry.is_partial) and is_tied(a.entry.order, b.entry.order):
+                if run < other:
+                    return not precedes(self.head_value(other), self.head_value(run))
+                return precedes(self.head_value(run), self.head_value(other))
+            order = compare(a.entry.order, b.entry.order)
+        return order < 0 or (order == 0 and run < other)
+
+    cdef head_value(self, size_t run):
+        if self.compared[run] is None:
+            self.compared[run] = sorted_by(self.heads[run].entry.values, self.sort_values)
+        return self.compared[run]
+
+
+@cython.final
+@cython.internal
+cdef class MergedValues(Values):
+    """One key's values, which may go on through any number of entries and chunks."""
+
+    cdef Merger merger  # None once the key has ended
+    cdef Span key
+    cdef object key_owner, error
+    cdef bint busy
+
+    cdef bint refill(self) except -1:
+        if self.error is not None:  # user code has swallowed it, and took some values for all
+            raise self.error
+        if self.busy:
+            raise rules.in_use("a key's values")
+        if self.merger is None:
+            return False
+        self.busy = True
+        try:
+            self.merger.advance()
+        except BaseException as error:
+            self.error = error
+            raise
+        finally:
+            self.busy = False
+        cdef Head* head = &self.merger.heads[self.merger.winner]
+        if head.has_ended or compare(head.entry.key, self.key) != 0:
+            self.merger = None
+            return False
+        self.rest, self.owner = head.entry.values, self.merger.held_chunks[self.merger.winner]
+        return True
+
+
+cdef inline bint is_tied(Span a, Span b) noexcept:
+    return memcmp(a.data, b.data, min(a.size, b.size)) == 0

@@ -1,0 +1,72 @@
+"""Which reducer gets an encoded key. The hash is `hash_key`, of ../partitions.py."""
+
+from libc.stdint cimport uint8_t, uint32_t
+
+from peermr.core.compiled cimport keys
+from peermr.core.compiled.memory cimport compare, span_of, take
+
+from peermr.core import partitions
+from peermr.core.keys import plain_key
+
+cdef int64_t PRIME = partitions.PRIME
+cdef int64_t MULTIPLIER = partitions.MULTIPLIER
+
+cdef uint32_t[256] crc_table
+
+
+cdef void fill_crc_table() noexcept:
+    """For the CRC-32 of zlib, which is not linked since users may lack its headers."""
+    cdef uint32_t byte, crc
+    for byte in range(256):
+        crc = byte
+        for _ in range(8):
+            crc = crc >> 1 ^ (0xEDB88320U if crc & 1 else 0)
+        crc_table[byte] = crc
+
+
+fill_crc_table()
+
+
+cdef int64_t hash_encoded(Span key, Span form) except -1:
+    """Only for keys that this process has encoded, which are whole and not too deep."""
+    if form.size:
+        return partitions.hash_key(plain_key(keys.decode_key(key, form)))
+    return hash_item(&key)
+
+
+cdef Py_ssize_t find_range(Span key, list boundaries) except -1:
+    cdef Py_ssize_t middle, low = 0, high = len(boundaries)
+    while low < high:
+        middle = (low + high) >> 1
+        if compare(key, span_of(<bytes?>boundaries[middle])) < 0:
+            high = middle
+        else:
+            low = middle + 1
+    return low
+
+
+cdef int64_t hash_item(Span* rest) except -1:
+    cdef uint8_t tag = rest.data[0]
+    cdef int64_t total = 0
+    if tag == keys.STR or tag == keys.BYTES:
+        return hash_terminated(rest)
+    if tag == keys.TUPLE:
+        take(rest, 1)
+        while rest.data[0] != keys.END:
+            total = (total * MULTIPLIER + hash_item(rest)) % PRIME
+        take(rest, 1)
+        return total
+    item = keys.take_key(rest, 0)
+    if tag == keys.NEGATIVE or tag == keys.POSITIVE:
+        return <int64_t>hash(item) % PRIME * MULTIPLIER % PRIME
+    return partitions.hash_key(item)
+
+
+cdef int64_t hash_terminated(Span* rest) except -1:
+    cdef uint32_t crc = 0xFFFFFFFFU
+    cdef size_t at = 1
+    while rest.data[at] or (at + 1 < rest.size and rest.data[at + 1] == keys.MORE):
+        crc = crc_table[<uint8_t>crc ^ rest.data[at]] ^ crc >> 8
+        at += 1 if rest.data[at] else 2
+    take(rest, at + 1)
+    return crc ^ 0xFFFFFFFFU

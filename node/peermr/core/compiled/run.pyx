@@ -1,0 +1,227 @@
+"""What a buffer held, on its way to disk: combined, partitioned, sorted and cut into chunks."""
+
+cimport cython
+from libc.stdint cimport uint8_t, uint32_t
+from libc.string cimport memcmp, memset
+
+from peermr.core.compiled.entries cimport Entry, Values, finish_chunk, put_piece, sorted_by
+from peermr.core.compiled.intake cimport Intake
+from peermr.core.compiled.keys cimport decode_key
+from peermr.core.compiled.memory cimport (
+    Arena,
+    Span,
+    extend,
+    padded_word,
+    prefetch,
+    put_sized,
+    release,
+    span_of,
+)
+from peermr.core.compiled.partitions cimport find_range, hash_encoded
+from peermr.core.compiled.radix cimport Item, sort_items
+from peermr.core.compiled.table cimport (
+    FIRST_PLACE,
+    Group,
+    GroupPlace,
+    Table,
+    form_of_group,
+    group_at,
+    key_of,
+    next_place,
+)
+from peermr.core.compiled.values cimport put_value
+
+from peermr.core import rules
+from peermr.core.ordering import sorted_places
+from peermr.core.pairs import check_same_key
+from peermr.core.partitions import checked_partition
+
+cdef enum:
+    AHEAD = 8  # how many groups early one's values are fetched; the group itself, twice as early
+
+
+@cython.final
+@cython.internal
+cdef class Combined(Intake):
+    """The values that a combiner yields."""
+
+    cdef object key
+    cdef Arena values, value
+
+    def __dealloc__(self):
+        release(&self.values)
+        release(&self.value)
+
+    cdef int add(self, key, value) except -1:
+        if key is not self.key:
+            check_same_key(self.key, key)
+        self.value.size = 0
+        put_value(&self.value, value)
+        return put_sized(&self.values, Span(self.value.data, self.value.size))
+
+
+@cython.final
+cdef class Run:
+    cdef readonly object key
+    cdef object sort_values
+    cdef Table table
+    cdef bytes gathered
+    cdef Combined combined
+    cdef Arena items, spare, chunk
+    cdef list region_ends  # of `items`, for each reducer
+    cdef int steps_begun
+
+    def __cinit__(self, Table table not None, sort_values):
+        self.table, self.sort_values = table, sort_values
+        self.gathered = table.gather_values()
+        self.combined = Combined()
+
+    def __dealloc__(self):
+        release(&self.items)
+        release(&self.spare)
+        release(&self.chunk)
+
+    def __len__(self):
+        return self.table.count
+
+    cdef int begin(self, int step) except -1:
+        """Each step holds pointers that an earlier one would move, if it were begun again."""
+        if step <= self.steps_begun:
+            raise rules.in_use("a run's pairs")
+        self.steps_begun = step
+        return 0
+
+    def combine(self, combiner):
+        cdef GroupPlace place = FIRST_PLACE
+        cdef Group* group
+        cdef Values values
+        cdef size_t _, start
+        self.begin(1)
+        for _ in range(self.table.count):
+            group = group_at(self.table, place)
+            place = next_place(self.table, place)
+            if group.count < 2:
+                continue
+            self.key = self.combined.key = decode_key(key_of(group), form_of_group(group))
+            values = Values.__new__(Values)
+            values.owner, values.rest = self.gathered, self.values_of(group)
+            start = self.combined.values.size
+            self.combined.feed(combiner(self.key, values))
+            values.close()
+            group.values_start, group.values_size = start, self.combined.values.size - start
+            group.is_combined = True
+
+    def partition(self, uint32_t reducers, partitioner, list boundaries):
+        self.begin(2)
+        if reducers < 1 + (len(boundaries) if boundaries else 0):
+            raise ValueError("there are more ranges than reducers")
+        cdef Item* found = <Item*>extend(&self.spare, self.table.count * sizeof(Item))
+        cdef Item* items = <Item*>extend(&self.items, self.table.count * sizeof(Item))
+        cdef uint32_t* ends = <uint32_t*>extend(&self.chunk, 4 * (reducers + self.table.count))
+        cdef uint32_t* chosen = ends + reducers
+        cdef GroupPlace place = FIRST_PLACE
+        cdef Group* group
+        cdef size_t _, index, size, count = 0
+        memset(ends, 0, 4 * <size_t>reducers)
+        for _ in range(self.table.count):
+            group = group_at(self.table, place)
+            if group.values_size:
+                size = group.key_size + group.order_size
+                found[count] = Item(padded_word(key_of(group).data, size), place, size)
+                chosen[count] = self.choose(group, reducers, partitioner, boundaries)
+                ends[chosen[count]] += 1
+                count += 1
+            place = next_place(self.table, place)
+
+        size = 0
+        for index in range(reducers):  # for now, each reducer's items end where they start
+            ends[index], size = size, size + ends[index]
+        for index in range(count):
+            items[ends[chosen[index]]] = found[index]
+            ends[chosen[index]] += 1
+        self.region_ends = [ends[index] for index in range(reducers)]
+        release(&self.chunk)
+
+    cdef inline Py_ssize_t choose(
+        self, Group* group, uint32_t reducers, partitioner, list boundaries
+    ) except -1:
+        if boundaries is not None:
+            return min(find_range(key_of(group), boundaries), <Py_ssize_t>reducers - 1)
+        if partitioner is None:
+            if reducers == 1:
+                return 0
+            return <uint32_t>hash_encoded(key_of(group), form_of_group(group)) % reducers
+        self.key = decode_key(key_of(group), form_of_group(group))
+        return checked_partition(partitioner(self.key, reducers), reducers)
+
+    def chunks(self):
+        self.begin(3)
+        cdef size_t chunk_bytes = rules.CHUNK_BYTES
+        cdef Item* items = <Item*>self.items.data
+        cdef size_t index, end, start = 0
+        cdef Entry entry
+        for reducer, end in enumerate(self.region_ends):
+            self.sort(items + start, end - start)
+            for index in range(start, end):
+                if index + 2 * AHEAD < end:
+                    self.fetch(items + index)
+                entry = self.entry_of(items[index])
+                while entry.values.size:
+                    put_piece(&self.chunk, &entry, chunk_bytes)
+                    if self.chunk.size >= chunk_bytes:
+                        yield reducer, finish_chunk(&self.chunk)
+            if self.chunk.size:
+                yield reducer, finish_chunk(&self.chunk)
+            start = end
+
+    cdef int sort(self, Item* items, size_t count) except -1:
+        cdef size_t end, start = 0
+        sort_items(items, <Item*>self.spare.data, count, self.table.groups.data + sizeof(Group))
+        while self.sort_values and start < count:
+            end = start + 1
+            if group_at(self.table, items[start].place).is_partial:
+                while end < count and self.starts_with(items[end], items[start]):
+                    end += 1
+                if end > start + 1:
+                    self.sort_in_python(items + start, end - start)
+            start = end
+        return 0
+
+    cdef bint starts_with(self, Item item, Item start) noexcept:
+        """Whether `item` has the key of `start`, and an order that begins with its order."""
+        cdef Group* group = group_at(self.table, item.place)
+        cdef Group* other = group_at(self.table, start.place)
+        if group.key_size != other.key_size or item.size < start.size:
+            return False
+        return memcmp(group + 1, other + 1, start.size) == 0
+
+    cdef int sort_in_python(self, Item* items, size_t count) except -1:
+        cdef size_t index
+        cdef list places = sorted([items[index].place for index in range(count)])  # as yielded
+        cdef Group* group = group_at(self.table, items[0].place)
+        self.key = decode_key(key_of(group), form_of_group(group))
+        compared = [
+            sorted_by(self.values_of(group_at(self.table, place)), self.sort_values)
+            for place in places
+        ]
+        for index, chosen in enumerate(sorted_places(compared)):
+            items[index].place = places[chosen]
+        return 0
+
+    cdef inline void fetch(self, Item* item) noexcept:
+        cdef Group* later = group_at(self.table, item[2 * AHEAD].place)
+        prefetch(later)
+        prefetch(<uint8_t*>(later + 1) + item[2 * AHEAD].size // 2)
+        prefetch(<uint8_t*>(later + 1) + item[2 * AHEAD].size)
+        prefetch(self.values_of(group_at(self.table, item[AHEAD].place)).data)
+
+    cdef inline Span values_of(self, Group* group) noexcept:
+        if group.is_combined:
+            return Span(self.combined.values.data + group.values_start, group.values_size)
+        return Span(span_of(self.gathered).data + group.values_start, group.values_size)
+
+    cdef inline Entry entry_of(self, Item item) noexcept:
+        cdef Group* group = group_at(self.table, item.place)
+        cdef Span key = key_of(group)
+        cdef Span order = Span(key.data + key.size, group.order_size)
+        return Entry(key, form_of_group(group), order, group.is_partial, self.values_of(group))

@@ -1,0 +1,277 @@
+"""Values as bytes. The layout is described in plain/values.py."""
+
+cimport cython
+from cpython.datetime cimport (
+    date_new,
+    datetime_fold,
+    datetime_new,
+    datetime_tzinfo,
+    import_datetime,
+)
+from cpython.list cimport PyList_New, PyList_SET_ITEM
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from cpython.unicode cimport PyUnicode_AsEncodedString
+from libc.string cimport memcmp, memcpy
+
+from peermr.core.compiled.memory cimport (
+    bytes_of,
+    corrupt,
+    first_word,
+    put_byte,
+    put_sized,
+    put_varint,
+    put_word,
+    release,
+    reserve,
+    span_of,
+    take,
+    take_sized,
+    take_varint,
+)
+
+import pickle
+from datetime import date, datetime
+from decimal import Decimal
+
+from peermr.core import rules
+from peermr.core.pickling import pickled
+
+import_datetime()
+
+cdef int MAX_TREE_DEPTH = rules.MAX_TREE_DEPTH
+cdef size_t MAX_TREE_BYTES = rules.MAX_TREE_BYTES
+cdef object unpickle = pickle.loads
+
+# Dicts mostly have the same few keys. Decoding each just once saves making and hashing it again.
+cdef enum:
+    KNOWN_KEYS = 256
+    LONGEST_KNOWN_KEY = 64
+cdef list known_keys = [""] * KNOWN_KEYS
+
+
+def encode_pairs(list keys not None, list values not None):
+    cdef Arena arena = Arena(NULL, 0, 0)
+    try:
+        for key, value in zip(keys, values, strict=True):
+            put_value(&arena, key)
+            put_value(&arena, value)
+        return bytes_of(Span(arena.data, arena.size))
+    finally:
+        release(&arena)
+
+
+def decode_pairs(bytes data not None, loads=pickle.loads):
+    cdef Span rest = span_of(data)
+    cdef list keys = [], values = []
+    while rest.size:
+        keys.append(take_item(&rest, 0, loads))
+        values.append(take_item(&rest, 0, loads))
+    return keys, values
+
+
+cdef int put_value(Arena* arena, value) except -1:
+    cdef size_t start = arena.size
+    if not put_item(arena, value, 0, start + MAX_TREE_BYTES):
+        arena.size = start
+        data = pickled(value)
+        put_tagged(arena, PICKLE, span_of(data))
+    return 0
+
+
+cdef take_value(Span* rest):
+    return take_item(rest, 0, unpickle)
+
+
+cdef utf8_of(text, Span* span):
+    """Point `span` at the text's UTF-8, and return the object that must be kept meanwhile."""
+    if PyUnicode_IS_COMPACT_ASCII(text):
+        span[0] = Span(<const uint8_t*>PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text))
+        return text
+    data = PyUnicode_AsEncodedString(text, "utf-8", "surrogatepass")
+    span[0] = span_of(data)
+    return data
+
+
+cdef bint put_item(Arena* arena, item, int depth, size_t limit) except -1:
+    """False if the whole value must be pickled instead."""
+    cdef int64_t number
+    cdef double fraction
+    cdef uint64_t bits
+    cdef size_t size
+    cdef Span text
+    if type(item) is int and as_int64(item, &number):
+        size = write_int(reserve(arena, MAX_INT_BYTES), number)
+        arena.size += size
+    elif type(item) is str:
+        _owner = utf8_of(item, &text)
+        put_tagged(arena, STR, text)
+    elif item is None or type(item) is bool:
+        put_byte(arena, NONE if item is None else TRUE if item is True else FALSE)
+    elif type(item) is float:
+        fraction = item
+        memcpy(&bits, &fraction, 8)
+        put_byte(arena, FLOAT)
+        put_word(arena, bits, 8)
+    elif type(item) is tuple or type(item) is list or type(item) is dict:
+        if depth == MAX_TREE_DEPTH or not put_container(arena, item, depth + 1, limit):
+            return False
+    elif not put_rarer_item(arena, item):
+        return False
+    return depth == 0 or arena.size <= limit
+
+
+cdef inline bint put_container(Arena* arena, container, int depth, size_t limit) except -1:
+    if type(container) is tuple:
+        put_counted(arena, TUPLE, len(<tuple>container))
+        for item in <tuple>container:
+            if not put_item(arena, item, depth, limit):
+                return False
+    elif type(container) is list:
+        put_counted(arena, LIST, len(<list>container))
+        for item in <list>container:
+            if not put_item(arena, item, depth, limit):
+                return False
+    else:
+        put_counted(arena, DICT, len(<dict>container))
+        for key, item in (<dict>container).items():
+            if not (put_item(arena, key, depth, limit) and put_item(arena, item, depth, limit)):
+                return False
+    return True
+
+
+cdef bint put_rarer_item(Arena* arena, item) except -1:
+    if type(item) is bytes:
+        put_tagged(arena, BYTES, span_of(item))
+    elif type(item) is int:
+        data = item.to_bytes(item.bit_length() // 8 + 1, signed=True)
+        put_tagged(arena, BIG_INT, span_of(data))
+    elif type(item) is Decimal:
+        data = str(item).encode()
+        put_tagged(arena, DECIMAL, span_of(data))
+    elif type(item) is date:
+        put_counted(arena, DATE, packed_date(item))
+    elif type(item) is datetime and datetime_tzinfo(item) is None and not datetime_fold(item):
+        put_counted(arena, DATETIME, packed_date(item))
+        put_varint(arena, microseconds_of_day(item))
+    else:
+        return False
+    return True
+
+
+cdef inline int put_counted(Arena* arena, ValueTag tag, uint64_t count) except -1:
+    put_byte(arena, tag)
+    return put_varint(arena, count)
+
+
+cdef inline int put_tagged(Arena* arena, ValueTag tag, Span data) except -1:
+    put_byte(arena, tag)
+    return put_sized(arena, data)
+
+
+cdef take_item(Span* rest, int depth, loads):
+    cdef uint8_t tag = take(rest, 1)[0]
+    cdef uint64_t bits
+    cdef double fraction
+    cdef Span text
+    if tag == INT:
+        bits = take_varint(rest)
+        return <int64_t>(bits >> 1) ^ -<int64_t>(bits & 1)
+    if tag == STR:
+        take_sized(rest, &text)
+        return text_of(text)
+    if tag == NONE:
+        return None
+    if tag == FALSE or tag == TRUE:
+        return tag == TRUE
+    if tag == FLOAT:
+        bits = first_word(take(rest, 8), 8)
+        memcpy(&fraction, &bits, 8)
+        return fraction
+    if (tag == TUPLE or tag == LIST or tag == DICT) and depth < MAX_TREE_DEPTH:
+        return take_container(rest, tag, depth + 1)
+    if tag == PICKLE and depth == 0:
+        return loads(take_bytes(rest))
+    return take_rarer_item(rest, tag)
+
+
+cdef inline take_container(Span* rest, uint8_t tag, int depth):
+    cdef uint64_t count = take_varint(rest)
+    cdef size_t _, index
+    cdef dict mapping
+    if count > rest.size:
+        corrupt("it is cut short")
+    if tag == DICT:
+        mapping = {}
+        for _ in range(count):
+            key = take_dict_key(rest, depth)
+            mapping[key] = take_item(rest, depth, None)
+        return mapping
+    items = PyTuple_New(count) if tag == TUPLE else PyList_New(count)
+    for index in range(count):
+        item = take_item(rest, depth, None)
+        Py_INCREF(item)  # the container takes this reference over
+        if tag == TUPLE:
+            PyTuple_SET_ITEM(items, index, item)
+        else:
+            PyList_SET_ITEM(items, index, item)
+    return items
+
+
+@cython.wraparound(False)
+cdef inline take_dict_key(Span* rest, int depth):
+    if rest.size < 2 or rest.data[0] != STR or not 0 < rest.data[1] <= LONGEST_KNOWN_KEY:
+        return take_item(rest, depth, None)
+    cdef Span text
+    take(rest, 1)
+    take_sized(rest, &text)
+    cdef size_t index, place = 0
+    for index in range(text.size):
+        place = place * 31 + text.data[index]
+    place %= KNOWN_KEYS
+    key = known_keys[place]
+    if <size_t>PyUnicode_GET_LENGTH(key) == text.size:
+        if memcmp(PyUnicode_DATA(key), text.data, text.size) == 0:
+            return key
+    key = text_of(text)
+    if PyUnicode_IS_COMPACT_ASCII(key):
+        known_keys[place] = key
+    return key
+
+
+cdef take_rarer_item(Span* rest, uint8_t tag):
+    cdef uint64_t day
+    if tag == BYTES:
+        return take_bytes(rest)
+    if tag == BIG_INT:
+        return int.from_bytes(take_bytes(rest), signed=True)
+    if tag == DECIMAL:
+        return Decimal(take_bytes(rest).decode())
+    if tag == DATE:
+        return unpacked_date(take_varint(rest))
+    if tag == DATETIME:
+        day = take_varint(rest)
+        return unpacked_datetime(day, take_varint(rest))
+    corrupt("a value is of no known kind")
+
+
+cdef bytes take_bytes(Span* rest):
+    cdef Span data
+    take_sized(rest, &data)
+    return bytes_of(data)
+
+
+cdef unpacked_date(uint64_t day):
+    if day >> 9 > 9999:
+        corrupt("a time is out of range")
+    return date_new(day >> 9, day >> 5 & 15, day & 31)
+
+
+cdef unpacked_datetime(uint64_t day, uint64_t microseconds):
+    if day >> 9 > 9999 or microseconds >= 86_400_000_000ULL:
+        corrupt("a time is out of range")
+    cdef int seconds = microseconds // 1_000_000
+    return datetime_new(
+        day >> 9, day >> 5 & 15, day & 31,
+        seconds // 3600, seconds // 60 % 60, seconds % 60, microseconds % 1_000_000, None,
+    )

@@ -1,0 +1,71 @@
+"""What a user's function may yield or return, and the messages for all else."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from types import GeneratorType
+from typing import Any
+
+from peermr.core.keys import plain_key, rank
+from peermr.errors import InputError
+from peermr.showing import show
+
+Pair = tuple[Any, Any]
+
+
+def as_pairs(result: Any) -> Iterable[Any]:
+    if result is None:
+        return ()
+    if isinstance(result, Mapping):
+        raise InputError(f"expected pairs, but {show(result)} was returned; return its .items()")
+    if isinstance(result, str | bytes) or not isinstance(result, Iterable):
+        raise InputError(f"expected (key, value) pairs, but {show(result)} was returned")
+    return result
+
+
+def as_pair(pair: Any) -> Pair:
+    # Unpacking alone would take "ab", or a dict of two items, for a pair.
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise InputError(
+            f"expected a (key, value) pair, but got {show(pair)}; "
+            "write `yield key, value` or `return [(key, value)]`"
+        )
+    return pair[0], pair[1]
+
+
+def check_returned(returned: object) -> None:
+    """Python drops what a generator returns. That is harmless for `return []` or `return 0`."""
+    if isinstance(returned, Iterable) and not isinstance(returned, str | bytes):
+        for _ in returned:
+            raise InputError(
+                f"a function that yields also returned {show(returned)}, which Python drops; "
+                "write `yield key, value` or `yield from pairs`, and then a bare `return`"
+            )
+
+
+def each_of(result: Any) -> Generator[Any, None, None]:
+    """All that one call of a user's function yields or returns."""
+    if type(result) is GeneratorType:
+        if (returned := (yield from result)) is not None:
+            check_returned(returned)
+    else:
+        yield from as_pairs(result)
+
+
+def yields_of(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+    """All that `function` yields or returns, when called with each of these arguments in turn."""
+    for arguments in calls:
+        yield from each_of(function(*arguments))
+
+
+def check_same_key(given: Any, yielded: Any) -> None:
+    if yielded is not given and rank(plain_key(yielded)) != rank(plain_key(given)):
+        raise InputError(
+            f"the combiner changed the key {show(given)} to {show(yielded)}; "
+            "a combiner must yield the key that it was given"
+        )
+
+
+def with_plain_key(result: Any, given: Any) -> Iterator[Pair]:
+    """A reducer's pairs, with the plain value in place of the key that it was given."""
+    plain = plain_key(given)
+    for key, value in map(as_pair, each_of(result)):
+        yield plain if key is given else key, value

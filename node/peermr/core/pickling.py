@@ -1,0 +1,79 @@
+"""Pickling the values that the core has no encoding of its own for.
+
+Pickle's memo writes an object that it has met before as a reference. Its output then depends on
+which strings happen to be shared, and so on a worker's history. So a value is pickled as a tree,
+with the memo off, unless it holds itself or would grow out of all proportion.
+"""
+
+import pickle
+from collections.abc import Iterator
+from typing import Any
+
+from peermr.core.rules import MAX_TREE_BYTES
+from peermr.errors import InputError
+from peermr.showing import show
+
+PROTOCOL = 5  # which every Python since 3.8 reads
+_FROZENSET = pickle.FROZENSET[0]
+
+
+def pickled(value: object) -> bytes:
+    if isinstance(value, Iterator):
+        raise InputError(f"an iterator ({type(value).__name__}) was yielded; make a list of it")
+    try:
+        if tree := _as_tree(value, MAX_TREE_BYTES):
+            return tree
+        shared = pickle.dumps(value, PROTOCOL)
+        return _as_tree(value, MAX_TREE_BYTES + 2 * len(shared)) or shared
+    except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{show(value)} was yielded, but cannot be pickled: {error}") from None
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class _Pieces:
+    """A file for a pickler, that stops it at a limit."""
+
+    def __init__(self) -> None:
+        self.pieces: list[bytes | memoryview] = []
+        self.room = 0
+
+    def write(self, piece: bytes | pickle.PickleBuffer) -> None:
+        data = piece.raw() if isinstance(piece, pickle.PickleBuffer) else piece  # a large array
+        self.room -= len(data)
+        if self.room < 0:
+            raise _TooLarge
+        self.pieces.append(data)
+
+
+_idle: list[tuple[Any, _Pieces]] = []  # making a pickler costs as much as pickling a small value
+
+
+def _as_tree(value: object, limit_bytes: int) -> bytes | None:
+    try:
+        pickler, file = _idle.pop()
+    except IndexError:
+        pickler = pickle.Pickler(file := _Pieces(), PROTOCOL)
+    # Without the memo, CPython's C pickler loses count of its depth at each frozenset, and raises
+    # KeyError after 50. So one is reused only if it met none, and did not fail.
+    try:
+        try:
+            data = _dump(pickler, file, value, limit_bytes)
+        except KeyError:
+            return _dump(pickle._Pickler(file, PROTOCOL), file, value, limit_bytes)
+    except (_TooLarge, ValueError, RecursionError):  # the last two are how a cycle shows
+        return None
+    if _FROZENSET not in data:
+        _idle.append((pickler, file))
+    return data
+
+
+def _dump(pickler: Any, file: _Pieces, value: object, limit_bytes: int) -> bytes:
+    file.room, pickler.fast = limit_bytes, True
+    try:
+        pickler.dump(value)
+        return b"".join(file.pieces)
+    finally:
+        file.pieces.clear()

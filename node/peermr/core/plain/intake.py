@@ -1,0 +1,88 @@
+"""Where the pairs of user code enter the engine."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from peermr.core import rules
+from peermr.core.pairs import as_pair, each_of
+from peermr.core.plain.values import decode_value, encode_value
+from peermr.core.subclasses import as_yielded
+
+
+class Intake:
+    """Takes each pair before the code that yielded it goes on, since that may change it."""
+
+    _busy = False
+
+    def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> None:
+        """Take the pairs of `function`, called with each of these arguments in turn."""
+        for arguments in calls:
+            self.feed(function(*arguments))
+
+    def feed(self, result: Any) -> None:
+        """Take what one call of a user's function returned."""
+        for pair in each_of(result):
+            if self._busy:
+                raise rules.in_use("a task's pairs")
+            self._busy = True
+            try:
+                self._add(*as_pair(pair))
+            finally:
+                self._busy = False
+
+    def _add(self, key: Any, value: Any) -> None:
+        raise NotImplementedError
+
+
+class PairBatcher(Intake):
+    """Gives `sink` copies of the keys and values, in batches.
+
+    With `shuffled`, keys must follow the rules for keys. Otherwise they are kept like values.
+    """
+
+    def __init__(self, sink: Callable[[list[Any], list[Any]], None], shuffled: bool) -> None:
+        self._sink = sink
+        self._shuffled = shuffled
+        self.clear()
+
+    def flush(self) -> None:
+        keys, values = self._keys, self._values
+        self.clear()
+        if keys:
+            self._sink(keys, values)
+
+    def clear(self) -> None:
+        """Drop the pairs that the sink has not had yet."""
+        self._keys: list[Any] = []
+        self._values: list[Any] = []
+        self._weight = 0
+
+    def _add(self, key: Any, value: Any) -> None:
+        if self._shuffled:
+            key, key_weight = as_yielded(key), _weigh_immutable(key) or 0
+        else:
+            key, key_weight = _copy(key)
+        value, value_weight = _copy(value)
+        self._keys.append(key)
+        self._values.append(value)
+        self._weight += key_weight + value_weight
+        if len(self._keys) >= rules.BATCH_PAIRS or self._weight >= rules.BATCH_BYTES:
+            self.flush()
+
+
+def _copy(item: Any) -> tuple[Any, int]:
+    """The item as it is now, and its weight."""
+    if (weight := _weigh_immutable(item)) is not None:
+        return item, weight
+    data = encode_value(item)
+    return decode_value(data), len(data)
+
+
+def _weigh_immutable(item: Any) -> int | None:
+    """For a number, a string or a flat tuple of those, which need no copy."""
+    weight = 0
+    for each in item if type(item) is tuple else [item]:
+        if each is not None and type(each) not in (str, bytes, int, float, bool):
+            return None
+        weight += len(each) if type(each) in (str, bytes) else 8
+    return weight

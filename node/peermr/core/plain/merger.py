@@ -1,0 +1,56 @@
+"""Merging sorted runs, with one chunk of each in memory."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, groupby
+from typing import Any
+
+from peermr.core import rules
+from peermr.core.ordering import SortValues
+from peermr.core.pairs import with_plain_key
+from peermr.core.plain.entries import ByOrder, Values, chunks_of, entries_of
+from peermr.core.plain.intake import Intake
+from peermr.core.plain.keys import decode_key, holds_subclass
+from peermr.core.plain.values import decode_value
+
+
+class Merger:
+    """Each run is an iterable of chunks. Ties keep the runs' order. Call one method, once."""
+
+    def __init__(self, runs: Iterable[Iterable[bytes]], sort_values: SortValues) -> None:
+        self._entries = heapq.merge(
+            *map(entries_of, runs), key=lambda entry: (entry.key, ByOrder(entry, sort_values))
+        )
+        self.key: Any = None
+        """The key that the reducer was last called with."""
+
+    def reduce(self, reducer: Callable[[Any, Any], Any], output: Intake, plain_keys: bool) -> None:
+        """With `plain_keys`, a subclass that the reducer passes on as its key is made plain."""
+        for _, entries in groupby(self._entries, lambda entry: entry.key):
+            first = next(entries)
+            key = self.key = decode_key(first.key, first.form)
+            values = Values(data for entry in chain([first], entries) for data in entry.values)
+            result = reducer(key, values)
+            if plain_keys and holds_subclass(first.form):
+                result = with_plain_key(result, key)
+            output.feed(result)
+            values.close()
+
+    def batches(self) -> Iterator[tuple[list[Any], list[Any]]]:
+        """Keys and their values, with a key repeated for each of its values."""
+        keys, values, weight = [], [], 0
+        for entry in self._entries:
+            key = decode_key(entry.key, entry.form)
+            for data in entry.values:
+                keys.append(key)
+                values.append(decode_value(data))
+                weight += len(entry.key) + len(data)
+                if len(keys) >= rules.BATCH_PAIRS or weight >= rules.BATCH_BYTES:
+                    yield keys, values
+                    keys, values, weight = [], [], 0
+        if keys:
+            yield keys, values
+
+    def chunks(self) -> Iterator[bytes]:
+        """The runs as one."""
+        return chunks_of(self._entries)

@@ -1,0 +1,68 @@
+"""What a buffer held, on its way to disk: combined, partitioned, sorted and cut into chunks."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from typing import Any
+
+from peermr.core.keys import plain_key
+from peermr.core.ordering import SortValues
+from peermr.core.pairs import as_pair, check_same_key, each_of
+from peermr.core.partitions import checked_partition, hash_key
+from peermr.core.plain.entries import ByOrder, Entry, Values, chunks_of
+from peermr.core.plain.keys import decode_key
+from peermr.core.plain.values import encode_value
+
+Partitioner = Callable[[Any, int], int]
+
+
+class Run:
+    """Call `combine` if there is a combiner, then `partition`, and then `chunks`."""
+
+    def __init__(self, entries: list[Entry], sort_values: SortValues) -> None:
+        self._entries = entries
+        self._sort_values = sort_values
+        self._reducers = [0] * len(entries)
+        self.key: Any = None
+        """The key that user code was last called with."""
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def combine(self, combiner: Callable[[Any, Any], Any]) -> None:
+        """Replace the values of each key that has several."""
+        for entry in self._entries:
+            if len(entry.values) > 1:
+                key = self.key = decode_key(entry.key, entry.form)
+                values, entry.values = Values(iter(entry.values)), []
+                for yielded, value in map(as_pair, each_of(combiner(key, values))):
+                    check_same_key(key, yielded)
+                    entry.values.append(encode_value(value))
+                values.close()
+
+    def partition(
+        self, reducers: int, partitioner: Partitioner | None, boundaries: list[bytes] | None
+    ) -> None:
+        """`boundaries`, for a step in total order, are the first keys of reducers 1, 2, ..."""
+        for index, entry in enumerate(self._entries):
+            if not entry.values:
+                continue
+            if boundaries is not None:
+                reducer = bisect_right(boundaries, entry.key)
+            elif partitioner is not None:
+                self.key = decode_key(entry.key, entry.form)
+                reducer = checked_partition(partitioner(self.key, reducers), reducers)
+            else:
+                reducer = hash_key(plain_key(decode_key(entry.key, entry.form))) % reducers
+            self._reducers[index] = reducer
+
+    def chunks(self) -> Iterator[tuple[int, bytes]]:
+        """Each chunk in order, with its reducer."""
+        placed = sorted(
+            (reducer, entry.key, ByOrder(entry, self._sort_values))
+            for reducer, entry in zip(self._reducers, self._entries, strict=True)
+            if entry.values
+        )
+        for reducer, region in groupby(placed, lambda each: each[0]):
+            for chunk in chunks_of(each.entry for _, _, each in region):
+                yield reducer, chunk

@@ -1,0 +1,152 @@
+"""Values as bytes: a value's copy, its weight and its stored form, all at once.
+
+A value is a tag of one byte, and then:
+
+    NONE, FALSE, TRUE      nothing
+    INT                    a varint of 2n, or of -2n - 1 if n is negative; for 64 bits
+    BIG_INT                sized: two's complement, big-endian
+    FLOAT                  8 bytes, big-endian
+    STR, BYTES, DECIMAL    sized; text is UTF-8 that may hold lone surrogates
+    TUPLE, LIST            a varint of the length, and the items
+    DICT                   a varint of the length, and each key with its value
+    DATE                   a varint: see `packed_date`
+    DATETIME               that, and a varint of the day's microseconds; with no time zone
+    PICKLE                 sized; only ever a whole value, so that its cycles stay whole
+
+"Sized" is a varint of the size, and then that many bytes. These types count only if they are exact.
+"""
+
+import pickle
+import struct
+from collections.abc import Callable
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from peermr.core.pickling import pickled
+from peermr.core.plain.memory import ByteReader, sized, varint
+from peermr.core.rules import MAX_TREE_BYTES, MAX_TREE_DEPTH, CorruptData
+
+NONE, FALSE, TRUE, INT, BIG_INT, FLOAT, STR, BYTES, DECIMAL = range(9)
+TUPLE, LIST, DICT, DATE, DATETIME, PICKLE = range(9, 15)
+
+Loads = Callable[[bytes], Any]
+
+
+class _NeedsPickle(Exception):
+    pass
+
+
+def encode_value(value: Any) -> bytes:
+    data = bytearray()
+    try:
+        _put(data, value, 0)
+    except _NeedsPickle:
+        return bytes([PICKLE]) + sized(pickled(value))
+    return bytes(data)
+
+
+def decode_value(data: bytes) -> Any:
+    return _take(ByteReader(data), 0, pickle.loads)
+
+
+def encode_pairs(keys: list[Any], values: list[Any]) -> bytes:
+    """Each key and then its value, all encoded as values."""
+    return b"".join(encode_value(item) for pair in zip(keys, values, strict=True) for item in pair)
+
+
+def decode_pairs(data: bytes, loads: Loads = pickle.loads) -> tuple[list[Any], list[Any]]:
+    reader, keys, values = ByteReader(data), [], []
+    while reader:
+        keys.append(_take(reader, 0, loads))
+        values.append(_take(reader, 0, loads))
+    return keys, values
+
+
+def fits_64_bits(number: int) -> bool:
+    return -(1 << 63) <= number < 1 << 63
+
+
+def packed_date(day: date) -> int:
+    return day.year << 9 | day.month << 5 | day.day
+
+
+def microseconds_of_day(at: datetime) -> int:
+    return ((at.hour * 60 + at.minute) * 60 + at.second) * 1_000_000 + at.microsecond
+
+
+def unpacked_datetime(day: int, microseconds: int = 0) -> datetime:
+    if day >> 9 > 9999 or microseconds >= 86_400_000_000:
+        raise CorruptData("a time is out of range")
+    return datetime(day >> 9, day >> 5 & 15, day & 31) + timedelta(microseconds=microseconds)
+
+
+def _put(data: bytearray, value: Any, depth: int) -> None:
+    kind = type(value)
+    if kind not in (tuple, list, dict):
+        data += _scalar(value)
+    elif depth == MAX_TREE_DEPTH:
+        raise _NeedsPickle
+    else:
+        data += bytes([TUPLE if kind is tuple else LIST if kind is list else DICT]) + varint(
+            len(value)
+        )
+        for item in [each for pair in value.items() for each in pair] if kind is dict else value:
+            _put(data, item, depth + 1)
+    if depth and len(data) > MAX_TREE_BYTES:
+        raise _NeedsPickle
+
+
+def _scalar(value: Any) -> bytes:
+    kind = type(value)
+    if value is None or kind is bool:
+        return bytes([NONE if value is None else TRUE if value else FALSE])
+    if kind is int and fits_64_bits(value):
+        return bytes([INT]) + varint(2 * value if value >= 0 else -2 * value - 1)
+    if kind is int:
+        return bytes([BIG_INT]) + sized(value.to_bytes(value.bit_length() // 8 + 1, signed=True))
+    if kind is float:
+        return struct.pack(">Bd", FLOAT, value)
+    if kind is str:
+        return bytes([STR]) + sized(value.encode("utf-8", "surrogatepass"))
+    if kind is bytes:
+        return bytes([BYTES]) + sized(value)
+    if kind is Decimal:
+        return bytes([DECIMAL]) + sized(str(value).encode())
+    if kind is date:
+        return bytes([DATE]) + varint(packed_date(value))
+    if kind is datetime and value.tzinfo is None and not value.fold:
+        return bytes([DATETIME]) + varint(packed_date(value)) + varint(microseconds_of_day(value))
+    raise _NeedsPickle
+
+
+def _take(reader: ByteReader, depth: int, loads: Loads) -> Any:
+    [tag] = reader.take(1)
+    if tag in (NONE, FALSE, TRUE):
+        return None if tag == NONE else tag == TRUE
+    if tag == INT:
+        half, is_negative = divmod(reader.take_varint(), 2)
+        return -half - 1 if is_negative else half
+    if tag == BIG_INT:
+        return int.from_bytes(reader.take_sized(), signed=True)
+    if tag == FLOAT:
+        return struct.unpack(">d", reader.take(8))[0]
+    if tag == STR:
+        return reader.take_sized().decode("utf-8", "surrogatepass")
+    if tag == BYTES:
+        return reader.take_sized()
+    if tag == DECIMAL:
+        return Decimal(reader.take_sized().decode())
+    if tag == DATE:
+        return unpacked_datetime(reader.take_varint()).date()
+    if tag == DATETIME:
+        return unpacked_datetime(reader.take_varint(), reader.take_varint())
+    if tag == PICKLE and not depth:
+        return loads(reader.take_sized())
+    if tag not in (TUPLE, LIST, DICT) or depth == MAX_TREE_DEPTH:
+        raise CorruptData("a value is of no known kind")
+    count = reader.take_varint() * (2 if tag == DICT else 1)
+    items = [_take(reader, depth + 1, loads) for _ in range(count)]
+    if tag == DICT:
+        return dict(zip(items[::2], items[1::2], strict=True))
+    return tuple(items) if tag == TUPLE else items

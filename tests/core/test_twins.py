@@ -1,0 +1,176 @@
+"""The compiled core against its twin: the same bytes, runs and spill points."""
+
+import math
+import random
+from datetime import timedelta
+from fractions import Fraction
+from functools import cmp_to_key
+from unittest.mock import patch
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from peermr.core.keys import plain_key, rank
+from tests.core.halves import (
+    COMPILED,
+    EDGES,
+    PLAIN,
+    each_half,
+    keys,
+    merger,
+    reduce,
+    scalars,
+    spill,
+    values,
+)
+from tests.support.engine import each, listed, summed
+
+
+def in_both(work):
+    plain, compiled = work(PLAIN), work(COMPILED)
+    assert repr(compiled) == repr(plain)
+    return compiled
+
+
+def order_of(a, b):
+    return (a > b) - (a < b)
+
+
+def check_order(a, b):
+    first, second = in_both(lambda core: (core.encode_key(a), core.encode_key(b)))
+    assert order_of(first, second) == order_of(rank(plain_key(a)), rank(plain_key(b))), (a, b)
+
+
+@given(keys, keys)
+def test_encoded_keys_sort_as_the_keys_do(a, b):
+    check_order(a, b)
+
+
+def test_so_do_the_keys_at_each_edge_of_the_encoding():
+    for a in EDGES:
+        for b in EDGES:
+            check_order(a, b)
+            check_order((a, "z"), (b, None))
+
+
+@given(st.lists(values, max_size=4))
+def test_values_have_the_same_bytes_and_come_back_as_they_were(items):
+    data = in_both(lambda core: core.encode_pairs(items, items))
+    assert repr(in_both(lambda core: core.decode_pairs(data))) == repr((items, items))
+
+
+@pytest.mark.parametrize("size", range(-12, 1, 3))
+def test_both_turn_to_pickle_at_the_same_size_and_depth(size):
+    deep = []
+    for _ in range(33 + size // 3):
+        deep = [deep]
+    items = [deep, ["x" * ((1 << 20) + size)]]
+    data = in_both(lambda core: core.encode_pairs(items, items))
+    assert COMPILED.decode_pairs(data) == (items, items)
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(keys, values), max_size=12), st.booleans())
+def test_batches_end_at_the_same_pairs(pairs, shuffled):
+    def batches(core):
+        found = []
+        batcher = core.PairBatcher(lambda *batch: found.append(batch), shuffled)
+        batcher.feed(pairs)
+        batcher.flush()
+        return found
+
+    with patch("peermr.core.rules.BATCH_BYTES", 40):
+        assert sum(len(keys) for keys, _ in in_both(batches)) == len(pairs)
+
+
+@st.composite
+def pairs_of(draw, values):
+    """Enough to pass through the compiled buffer's queue, with keys that repeat."""
+    some_keys, some_values = (draw(st.lists(of, min_size=1, max_size=8)) for of in (keys, values))
+    seeded = random.Random(draw(st.integers(0, 9)))
+    count = draw(st.sampled_from([5, 150]))
+    return [(seeded.choice(some_keys), seeded.choice(some_values)) for _ in range(count)]
+
+
+limits = st.sampled_from([300, 1500, 1 << 30])
+partitions = st.one_of(
+    st.tuples(st.integers(1, 7), st.none(), st.none()),
+    st.just((3, lambda key, reducers: len(repr(key)) % reducers, None)),
+    st.lists(keys.map(PLAIN.encode_key), max_size=2).map(lambda cuts: (3, None, sorted(cuts))),
+)
+
+
+@patch("peermr.core.rules.CHUNK_BYTES", 50)
+@settings(max_examples=80)
+@given(pairs_of(values), limits, partitions, st.sampled_from([None, each, lambda *_: None]))
+def test_runs_and_their_merges_are_the_same(pairs, limit, to, combiner):
+    in_both(lambda core: spill(core, pairs, limit=limit, to=to, combiner=combiner))
+    runs = spill(COMPILED, pairs, limit=limit)
+    in_both(lambda core: list(merger(core, runs).chunks()))
+    in_both(lambda core: list(merger(core, runs).batches()))
+    groups = in_both(lambda core: reduce(core, runs, listed))
+    assert sum(len(group) for _, group in groups) == len(pairs)
+
+
+@settings(max_examples=60)
+@given(pairs_of(st.sampled_from([1, -7, True, 0.5, 2**62, -(2**63), 2**64])), limits)
+def test_sums_are_folded_at_the_same_points(pairs, limit):
+    runs = in_both(lambda core: spill(core, pairs, limit=limit, sums=True, combiner=summed))
+    if not any(type(value) is float for _, value in pairs):
+        assert repr(reduce(PLAIN, runs, summed)) == repr(reduce(PLAIN, spill(PLAIN, pairs), summed))
+
+
+partly_keys = st.tuples(st.integers(0, 2), st.integers(0, 2).map(timedelta), scalars.map(repr))
+fractions = st.integers(-2, 2) | st.fractions(-2, 2, max_denominator=3) | st.just(0.5)
+
+
+@settings(max_examples=80)
+@given(
+    pairs_of(keys) | pairs_of(partly_keys) | pairs_of(fractions),
+    limits,
+    st.sampled_from([True, lambda value: (value,)]),
+)
+def test_sorted_values_are_the_same(pairs, limit, by):
+    runs = in_both(lambda core: spill(core, pairs, sort_values=by, limit=limit))
+    groups = in_both(lambda core: reduce(core, runs, listed, by))
+    assert repr(groups) == repr(
+        reduce(COMPILED, spill(COMPILED, pairs, sort_values=by), listed, by)
+    )
+
+
+class Backwards(str):
+    def __lt__(self, other):
+        return str.__gt__(self, other)
+
+
+@each_half
+@pytest.mark.parametrize(
+    ("make", "by"),
+    [
+        (lambda n: (n, {"n": n}), True),
+        (lambda n: (n % 3, timedelta(n % 7), n), True),
+        (lambda n: Fraction(n, 3) if n % 2 else n / 4, True),
+        (lambda n: Backwards(n), True),
+        (lambda n: {"n": n}, cmp_to_key(lambda a, b: b["n"] % 5 - a["n"] % 5)),
+    ],
+)
+def test_values_that_are_no_keys_sort_as_python_sorts_them(core, make, by):
+    items = [make(n) for n in random.Random(1).choices(range(50), k=200)]
+    runs = spill(core, [("k", item) for item in items], sort_values=by, limit=9000)
+    expected = sorted(items, key=None if by is True else by)
+    assert len(runs) > 2
+    assert repr(reduce(core, runs, listed, by)) == repr([("k", expected)])
+
+
+@pytest.mark.parametrize("sort_values", [False, True])
+def test_many_keys_with_long_common_starts_are_sorted(sort_values):
+    seeded = random.Random(1)
+    makers = [
+        lambda n: n,
+        lambda n: math.sin(n),
+        lambda n: "x" * (n % 70) + "\0" * (n % 3),
+        lambda n: ("a long common start", n % 40, str(n)),
+    ]
+    pairs = [(seeded.choice(makers)(seeded.randrange(-999, 999)), n % 2) for n in range(6000)]
+    in_both(lambda core: spill(core, pairs, sort_values=sort_values, to=(2, None, None)))

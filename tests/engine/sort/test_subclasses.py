@@ -1,0 +1,89 @@
+"""Keys that are enums, named tuples and other subclasses."""
+
+import enum
+import threading
+from collections import namedtuple
+from datetime import date
+
+import numpy as np
+import pytest
+
+from peermr.job.definition import Job, Step
+from tests.support.engine import each, listed, run
+
+Point = namedtuple("Point", "x y")
+Land = enum.StrEnum("Land", "US DE")
+Level = enum.IntEnum("Level", "LOW HIGH")
+
+
+class Day(date):
+    pass
+
+
+def shown(key, values):
+    yield repr(key), list(values)
+
+
+def yielding(*keys):
+    return lambda *_: [(key, n) for n, key in enumerate(keys)]
+
+
+@pytest.mark.parametrize("how", [{}, {"combiner": each}, {"sort_values": True}])
+@pytest.mark.parametrize("skips", [0, 1])
+@pytest.mark.parametrize(
+    ("key", "plain"),
+    [
+        (Land.US, "us"),
+        (Level.HIGH, 2.0),
+        (Point(1, "a"), (1, "a")),
+        ((Land.DE, Point(0.5, None)), ["de", [0.5, None]]),
+        (Day(2020, 1, 2), date(2020, 1, 2)),
+    ],
+)
+def test_the_reducer_gets_a_key_as_it_was_first_yielded(key, plain, how, skips):
+    job = Job(mapper=yielding(key, plain), reducer=shown, **how)
+    assert run(job, "x", reducers=3, skip_bad_records=skips).pairs == [(repr(key), [0, 1])]
+
+
+def test_so_do_the_combiner_and_the_partitioner():
+    job = Job(
+        mapper=yielding(Point(1, 2), (1, 2)),
+        combiner=lambda key, values: [(key, key.y)],
+        partitioner=lambda key, reducers: key.x,
+        reducer=listed,
+    )
+    assert run(job, "x", reducers=2).parts == [[], [((1, 2), [2])]]
+
+
+def test_a_class_need_not_be_importable():
+    Local = enum.StrEnum("Local", "A")
+    Pair = namedtuple("Renamed", "x y")
+    job = Job(mapper=yielding(Pair(Local.A, 2)), reducer=lambda key, _: [(key.x is Local.A, key.y)])
+    assert run(job, "x").pairs == [(True, 2)]
+
+
+def test_a_key_that_does_not_survive_pickling_arrives_as_its_plain_value():
+    class Locked(str):
+        def __init__(self, text):
+            self.lock = threading.Lock()
+
+    class Prefixed(str):
+        def __new__(cls, text):
+            return super().__new__(cls, f"id-{text}")
+
+    class Joined(str):
+        def __new__(cls, first, second):
+            return super().__new__(cls, first + second)
+
+    job = Job(mapper=yielding(Locked("a"), Prefixed(1), Joined("x", "y")), reducer=shown)
+    assert run(job, "x").pairs == [("'a'", [0]), ("'id-1'", [1]), ("'xy'", [2])]
+
+
+def test_lists_and_numpy_scalars_arrive_as_their_plain_values():
+    job = Job(mapper=yielding(np.uint8(200), [np.str_("a")], Point([1], 2)), reducer=shown)
+    assert [key for key, _ in run(job, "x").pairs] == ["200", "('a',)", "Point(x=(1,), y=2)"]
+
+
+def test_the_next_step_gets_the_key_too():
+    steps = [Step(mapper=yielding(Land.US), reducer=each), Step(reducer=shown)]
+    assert run(Job(steps=steps), "x").pairs == [(repr(Land.US), [0])]
