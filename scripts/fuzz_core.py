@@ -1,0 +1,168 @@
+"""Fuzz the compiled core under AddressSanitizer and UndefinedBehaviorSanitizer.
+
+    .venv/bin/python scripts/fuzz_core.py [--seconds 60] [--seed 1]
+
+It compiles the core once more, into build/sanitized, which needs GCC on Linux. Then it gives the
+decoders and the CSV reader damaged input, and the sort random pairs. It ends with an error at the
+first report of a sanitizer, or at the first answer that differs from the twin's.
+"""
+
+import argparse
+import importlib
+import os
+import random
+import subprocess
+import sys
+import time
+from collections import Counter
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = ROOT / "build" / "sanitized"
+FLAGS = "-O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all"
+
+SCALARS = [None, True, 0, -1, 255, 2**63, -(2**63), 2**70, 0.5, -1.0, 1e300, float("nan")]
+SCALARS += ["", "a\0b", "é\ud800", "x" * 70, b"\0\xff", Decimal("0.1"), date(2020, 2, 29)]
+SCALARS += [datetime(9999, 12, 31, 23, 59)]
+TEXT = [b"a", b"bc", b",", b",", b'"', b'""', b"\n", b"\n", b"\r\n", b"\r", b" ", b"'=", b"\0"]
+TEXT += ["é".encode(), "\U0001f600".encode(), b"\\", b"\t"]
+
+
+def load(half: str) -> SimpleNamespace:
+    names: dict[str, Any] = {}
+    for module in ("buffer", "intake", "merger", "values", "text_reading", "text_writing"):
+        names |= vars(importlib.import_module(f"peermr.core.{half}.{module}"))
+    return SimpleNamespace(**names)
+
+
+class Fuzzer:
+    """Each `try_` method returns some work for a half of the core."""
+
+    def __init__(self, seed: int) -> None:
+        self.random = random.Random(seed)
+        self.plain, self.compiled = load("plain"), load("compiled")
+
+    def item(self, kinds: tuple[type, ...], levels: int = 3) -> Any:
+        if not levels or self.random.random() < 0.6:
+            return self.random.choice([*SCALARS, self.random.randrange(-999, 999)])
+        items = [self.item(kinds, levels - 1) for _ in range(self.random.randrange(4))]
+        kind = self.random.choice(kinds)
+        return {f"k{n}": item for n, item in enumerate(items)} if kind is dict else kind(items)
+
+    def pairs(self, most: int) -> list[tuple[Any, Any]]:
+        count = self.random.randrange(1, most)
+        return [(self.item((tuple,)), self.item((tuple, list, dict))) for _ in range(count)]
+
+    def damaged(self, data: bytes) -> bytes:
+        changed = bytearray(data)
+        for _ in range(self.random.randrange(4)):
+            start = self.random.randrange(len(changed) + 1)
+            # Never 14: that tag starts a pickle, and a damaged pickle may do anything.
+            some = self.random.choices([*range(14), 0x7F, 0x80, 0xC3, 0xFF], k=9)
+            changed[start : start + self.random.randrange(3)] = some[
+                : self.random.randrange(4) ** 2
+            ]
+        return bytes(changed)
+
+    def try_values(self) -> Any:
+        keys, values = map(list, zip(*self.pairs(4), strict=True))
+        data = self.damaged(self.plain.encode_pairs(keys, values))
+        return lambda core: core.decode_pairs(data, len)
+
+    def try_chunks(self) -> Any:
+        [chunk] = runs_of(self.compiled, self.pairs(6), False, 1 << 30)[0]
+        data = self.damaged(chunk).replace(b"\x0e", b"\x0d")
+        return lambda core: list(core.Merger([[data]], False).batches())
+
+    def try_text(self) -> Any:
+        data = self.damaged(b"".join(self.random.choices(TEXT, k=self.random.randrange(30))))
+        names = list("abcd"[: self.random.randrange(5)])
+        quotes, line_breaks = self.random.choices([True, False], k=2)
+
+        def work(core: SimpleNamespace) -> Any:
+            offsets, texts = core.cut_lines(data, 0) or ([], [])
+            rows = core.plain_rows(data, 0, ",", names, quotes, line_breaks)
+            return rows, core.text_lines(offsets, texts), core.text_lines(rows[0], rows[1])
+
+        return work
+
+    def try_sort(self) -> Any:
+        pairs = [*self.pairs(150), (datetime(2020, 1, 1, tzinfo=UTC), {1})]
+        by = self.random.choice([False, lambda value: (len(repr(value)) % 3, {})])
+        limit = self.random.choice([2000, 1 << 30])
+
+        def work(core: SimpleNamespace) -> Any:
+            runs, found = runs_of(core, pairs, by, limit), []
+            output = core.PairBatcher(lambda *batch: found.append(batch), False)
+            core.Merger(runs, by).reduce(lambda key, values: [(key, next(values))], output, True)
+            output.flush()
+            return runs, found
+
+        return work
+
+
+def runs_of(core: SimpleNamespace, pairs: list[Any], by: Any, limit: int) -> list[list[bytes]]:
+    runs = []
+
+    def spill(run: Any) -> None:
+        run.combine(lambda key, values: ((key, value) for value in values))
+        run.partition(1, None, None)
+        runs.append([chunk for _, chunk in run.chunks()])
+
+    buffer = core.SortBuffer(by, True, limit, spill)
+    buffer.feed(pairs)
+    spill(buffer.take())
+    return runs
+
+
+def fuzz(seed: int, seconds: float) -> None:
+    import peermr.core.compiled
+    from peermr.core.rules import CorruptData
+
+    peermr.core.compiled.__path__[:] = [str(BUILD / "lib" / "peermr" / "core" / "compiled")]
+
+    def answer(work: Any, core: SimpleNamespace) -> str:
+        try:
+            return ascii(work(core))
+        except (CorruptData, ValueError, TypeError, ArithmeticError):
+            return "refused"
+
+    fuzzer, tried = Fuzzer(seed), Counter[tuple[str, str]]()
+    kinds = [fuzzer.try_values, fuzzer.try_chunks, fuzzer.try_text] * 30 + [fuzzer.try_sort]
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        kind = fuzzer.random.choice(kinds)
+        work = kind()
+        plain, compiled = answer(work, fuzzer.plain), answer(work, fuzzer.compiled)
+        if plain != compiled:
+            sys.exit(
+                f"{kind.__name__}, case {tried.total()}:\nplain    {plain}\ncompiled {compiled}"
+            )
+        tried[kind.__name__, "refused" if plain == "refused" else "answered"] += 1
+    for (name, outcome), count in sorted(tried.items()):
+        print(f"{name}: {count:,} {outcome}")
+
+
+def run_sanitized() -> int:
+    folders = ["--build-lib", BUILD / "lib", "--build-temp", BUILD / "temp"]
+    build = [sys.executable, "setup.py", "--quiet", "build_ext", *folders]
+    subprocess.run(build, cwd=ROOT, env=os.environ | {"CFLAGS": FLAGS}, check=True)
+    library = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    # Python's own allocator would hide small objects from the sanitizer, and frees little at exit.
+    settings = {"LD_PRELOAD": library, "PYTHONMALLOC": "malloc", "ASAN_OPTIONS": "detect_leaks=0"}
+    return subprocess.call([sys.executable, *sys.argv, "--inside"], env=os.environ | settings)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if not arguments.inside:
+        sys.exit(run_sanitized())
+    fuzz(arguments.seed, arguments.seconds)
