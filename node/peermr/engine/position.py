@@ -37,11 +37,6 @@ class Position:
         self._find = find
         return zip(keys, rest, strict=False)
 
-    def follow_keys(self, keys: list[Any]) -> Iterator[Any]:
-        rest = iter(keys)
-        self._find = lambda: (None, f"key {show(keys[len(keys) - length_hint(rest) - 1])}")
-        return rest
-
     def follow_key(self, current: Callable[[], Any]) -> None:
         self._find = lambda: (None, f"key {show(current())}")
 
