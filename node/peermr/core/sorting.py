@@ -2,28 +2,16 @@
 
 from peermr.core import COMPILED
 
-if not COMPILED:
-    from peermr.core.plain.buffer import SortBuffer
-    from peermr.core.plain.intake import Intake, PairBatcher
-    from peermr.core.plain.keys import encode_key
-    from peermr.core.plain.merger import Merger
-    from peermr.core.plain.run import Run
-    from peermr.core.plain.values import decode_pairs, encode_pairs
+if COMPILED:
+    from peermr.core.compiled import buffer, intake, keys, merger, run, values
 else:
-    from peermr.core.compiled.buffer import SortBuffer
-    from peermr.core.compiled.intake import Intake, PairBatcher
-    from peermr.core.compiled.keys import encode_key
-    from peermr.core.compiled.merger import Merger
-    from peermr.core.compiled.run import Run
-    from peermr.core.compiled.values import decode_pairs, encode_pairs
+    from peermr.core.plain import buffer, intake, keys, merger, run, values  # type: ignore[no-redef]
 
-__all__ = [
-    "Intake",
-    "Merger",
-    "PairBatcher",
-    "Run",
-    "SortBuffer",
-    "decode_pairs",
-    "encode_key",
-    "encode_pairs",
-]
+Intake = intake.Intake
+PairBatcher = intake.PairBatcher
+SortBuffer = buffer.SortBuffer
+UnsortedRun = run.UnsortedRun
+Merger = merger.Merger
+encode_key = keys.encode_key
+encode_pairs = values.encode_pairs
+decode_pairs = values.decode_pairs

@@ -17,7 +17,7 @@ from peermr.core.compiled.table cimport Group, GroupPlace, Slot, Table, group_at
 from peermr.core.compiled.values cimport MAX_INT_BYTES, as_int64, put_value, write_int
 
 from peermr.core import rules
-from peermr.core.compiled.run import Run
+from peermr.core.compiled.run import UnsortedRun
 from peermr.core.plain.keys import form_of
 
 
@@ -85,7 +85,7 @@ cdef class SortBuffer(Intake):
 
     cdef take_table(self):
         table, self.table, self.held_bytes = self.table, Table(), 0
-        return Run(table, self.sort_values)
+        return UnsortedRun(table, self.sort_values)
 
     cdef int add(self, key, value) except -1:
         cdef Arena* arena = &self.queued_bytes

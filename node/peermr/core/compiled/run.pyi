@@ -1,2 +1,2 @@
 # The twin's signatures hold here too.
-from peermr.core.plain.run import Run as Run
+from peermr.core.plain.run import UnsortedRun as UnsortedRun

@@ -61,7 +61,7 @@ cdef class Combined(Intake):
 
 
 @cython.final
-cdef class Run:
+cdef class UnsortedRun:
     cdef readonly object key
     cdef object sort_values
     cdef Table table

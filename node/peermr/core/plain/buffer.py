@@ -8,7 +8,7 @@ from peermr.core.ordering import SortValues
 from peermr.core.plain.entries import Entry
 from peermr.core.plain.intake import Intake
 from peermr.core.plain.keys import encode_key, encode_order, form_of
-from peermr.core.plain.run import Run
+from peermr.core.plain.run import UnsortedRun
 from peermr.core.plain.values import encode_value, fits_64_bits
 
 
@@ -20,7 +20,11 @@ class SortBuffer(Intake):
     """
 
     def __init__(
-        self, sort_values: SortValues, sums: bool, limit_bytes: int, spill: Callable[[Run], None]
+        self,
+        sort_values: SortValues,
+        sums: bool,
+        limit_bytes: int,
+        spill: Callable[[UnsortedRun], None],
     ) -> None:
         self._sort_values = sort_values
         self._sums = sums and not sort_values
@@ -32,11 +36,11 @@ class SortBuffer(Intake):
     def weight(self) -> int:
         return self._weight
 
-    def take(self) -> Run:
+    def take(self) -> UnsortedRun:
         """Empty the buffer."""
         for key, total in self._totals.items():
             self._entries[key].values.insert(0, encode_value(total))
-        run = Run(list(self._entries.values()), self._sort_values)
+        run = UnsortedRun(list(self._entries.values()), self._sort_values)
         self._start()
         return run
 

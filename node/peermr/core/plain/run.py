@@ -16,7 +16,7 @@ from peermr.core.plain.values import encode_value
 Partitioner = Callable[[Any, int], int]
 
 
-class Run:
+class UnsortedRun:
     """Call `combine` if there is a combiner, then `partition`, and then `chunks`."""
 
     def __init__(self, entries: list[Entry], sort_values: SortValues) -> None:

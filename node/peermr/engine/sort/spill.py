@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 from peermr.core.pairs import Pair, as_pair, check_same_key, each_of
-from peermr.core.sorting import Merger, Run, SortBuffer, encode_key
+from peermr.core.sorting import Merger, SortBuffer, UnsortedRun, encode_key
 from peermr.engine.position import Position
 from peermr.engine.sort.collector import Batch, Collector
 from peermr.engine.sort.idioms import is_sum
@@ -69,7 +69,7 @@ class _Spill:
         self._boundaries = list(map(encode_key, boundaries)) if step.total_order else None
         self._position = position
 
-    def __call__(self, run: Run) -> None:
+    def __call__(self, run: UnsortedRun) -> None:
         step, position = self._step, self._position
         with position.aside():
             if step.combiner is not None and step.sort_values:
@@ -81,7 +81,9 @@ class _Spill:
             position.leave_record()
             self._writer.write_run(run.chunks())
 
-    def _combined_in_order(self, combiner: Callable[[Any, Any], Any], run: Run) -> Run:
+    def _combined_in_order(
+        self, combiner: Callable[[Any, Any], Any], run: UnsortedRun
+    ) -> UnsortedRun:
         """The combiner gets sorted values, and what it yields must be sorted again."""
 
         def combine(key: Any, values: Iterator[Any]) -> Iterator[Pair]:
@@ -100,6 +102,6 @@ def _unlimited_buffer(sort_values: bool | Callable[[Any], Any]) -> SortBuffer:
     return SortBuffer(sort_values, False, sys.maxsize, lambda run: None)
 
 
-def _sorted_chunks(run: Run) -> Iterator[bytes]:
+def _sorted_chunks(run: UnsortedRun) -> Iterator[bytes]:
     run.partition(1, None, None)
     return (chunk for _, chunk in run.chunks())
