@@ -10,7 +10,7 @@ import lz4.frame
 import pytest
 
 from peermr.errors import InputError, Refused
-from peermr.formats.compression import CODEC_BY_NAME, Compressor, open_decompressed
+from peermr.formats.compression import CODEC_BY_NAME, Compressor, decompressed
 from peermr.formats.outputs import part_suffix
 from tests.support.reading import read, read_files
 
@@ -28,7 +28,7 @@ every_codec = pytest.mark.parametrize("suffix", LIBRARIES)
 
 
 def decompress(data, suffix):
-    with open_decompressed(io.BytesIO(data), f"/in.{suffix}") as content:
+    with decompressed(io.BytesIO(data), "/in", CODEC_BY_NAME[suffix]) as content:
         return content.read()
 
 
@@ -89,7 +89,8 @@ def test_a_users_reader_may_seek():
             member = tarfile.TarInfo(name)
             member.size = len(TEXT)
             archive.addfile(member, io.BytesIO(TEXT))
-    with open_decompressed(file, "/in.tar.gz") as content, tarfile.open(fileobj=content) as archive:
+    content = decompressed(file, "/in.tar.gz", CODEC_BY_NAME["gz"])
+    with tarfile.open(fileobj=content) as archive:
         assert [archive.extractfile(member).read() for member in archive.getmembers()] == [TEXT] * 2
 
 

@@ -12,6 +12,7 @@ from peermr.formats import whole_files
 from peermr.formats.interface import InputFile
 from peermr.formats.registry import input_format
 from peermr.formats.sampling import sample_range
+from peermr.formats.unpacking.files import unpack
 from peermr_protocol.records.spec import ReadOptions
 from tests.support.reading import read, read_files, values
 
@@ -67,7 +68,8 @@ def test_bytes_are_not_decoded():
 
 def sample(data, format, path, records):
     given = InputFile(io.BytesIO(data), path, ReadOptions())
-    batches = sample_range(input_format(format), given, 0, len(data), records)
+    [unpacked] = unpack(input_format(format), given, 0, len(data))
+    batches = sample_range(input_format(format), *unpacked, records)
     return [pair for batch in batches for pair in zip(*batch, strict=True)]
 
 

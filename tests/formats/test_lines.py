@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from peermr.errors import InputError
 from peermr.formats import lines
+from peermr.formats.interface import InputFile
+from peermr_protocol.records.spec import ReadOptions
 from tests.support.reading import read, read_files, values
 
 
@@ -24,8 +26,8 @@ def test_any_split_and_block_size_gives_the_same_lines(text, split_bytes, block_
     found = []
     for start in range(0, len(data), split_bytes):
         end = min(start + split_bytes, len(data))
-        file = io.BytesIO(data)
-        for block in lines.read_lines(file, "/in", start, end, "utf-8", block_bytes=block_bytes):
+        given = InputFile(io.BytesIO(data), "/in", ReadOptions(), batch_bytes=block_bytes)
+        for block in lines.read_lines(given, start, end):
             found += zip(block.offsets[:-1], block.texts, strict=True)
     assert found == expected
 
@@ -64,7 +66,7 @@ def test_wide_encodings(encoding, offset):
 @pytest.mark.parametrize("format", ["lines", "csv", "jsonl", "files"])
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_wide_text_without_the_flag_is_an_error(format, encoding):
-    with pytest.raises(InputError, match=r"/in.*UTF-16.*--encoding"):
+    with pytest.raises(InputError, match=r"/in.*UTF-(16|32).*--encoding"):
         read("123\n45\n".encode(encoding), format)
 
 

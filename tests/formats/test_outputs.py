@@ -6,12 +6,13 @@ from datetime import date, datetime
 from decimal import Decimal
 
 import numpy
+import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from peermr.errors import InputError, Refused
-from peermr.formats.outputs import open_writer, part_suffix
+from peermr.formats.outputs import PairWriter, part_suffix
 from tests.support.reading import read, values
 
 Colour = enum.Enum("Colour", {"RED": "red"}, type=str)
@@ -21,7 +22,7 @@ CYCLE.append(CYCLE)
 
 def write(batches, format, compression=None):
     file = io.BytesIO()
-    writer = open_writer(file.write, format, compression)
+    writer = PairWriter(file.write, format, compression)
     for batch in batches:
         writer.write([key for key, _ in batch], [value for _, value in batch])
     writer.close()
@@ -69,7 +70,7 @@ def test_jsonl():
     pairs = [("a", None), (None, {"é": datetime(2024, 1, 2, 3)}), ((1, 2), "x\n")]
     assert written(pairs, "jsonl").split("\n") == [
         '{"key": "a", "value": null}',
-        '{"é": "2024-01-02T03:00:00"}',
+        '{"key": null, "value": {"é": "2024-01-02T03:00:00"}}',
         '{"key": [1, 2], "value": "x\\n"}',
         "",
     ]
@@ -78,11 +79,11 @@ def test_jsonl():
 @pytest.mark.parametrize("format", ["text", "jsonl", "csv"])
 @pytest.mark.parametrize(
     "value",
-    [b"x", object(), [float("nan")], Decimal("Infinity"), {(1, 2): 3}, "\ud800", CYCLE, 10**5000],
+    [b"x", object(), [float("nan")], Decimal("Infinity"), {(1, 2): 3}, CYCLE, 10**5000],
     ids=lambda value: type(value).__name__,
 )
 def test_what_json_cannot_hold_suggests_records(format, value):
-    with pytest.raises(InputError, match="--output-format records"):
+    with pytest.raises(InputError, match=r"key 'k' .*--output-format records"):
         written([("fine", [1]), ("k", [value])], format)
 
 
@@ -146,3 +147,52 @@ def test_suffixes():
     for format, compression in [("xml", None), ("text", "zip")]:
         with pytest.raises(Refused, match="choose from"):
             part_suffix(format, compression)
+
+
+def test_half_a_surrogate_pair_is_copied_through_jsonl():
+    line = b'{"t": "cut \\ud83d", "\\udc00": "\xc3\xa9"}\n'
+    assert write([[(None, value) for value in values(line, "jsonl")]], "jsonl") == line
+
+
+@pytest.mark.parametrize(
+    ("format", "value"), [("text", "\ud83d"), ("csv", "\ud83d"), ("records", lambda: 0)]
+)
+def test_a_pair_that_cannot_be_written_is_named(format, value):
+    with pytest.raises(InputError, match="the pair of key 'bad' cannot be written"):
+        write([[("fine", "a"), ("bad", value), ("later", "b")]], format)
+    with pytest.raises(InputError, match=r"the record \[7, .*cannot be written"):
+        write([[(None, [1]), (None, [7, value if format == "records" else b"x"])]], format)
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (pandas.Series({"ann": 1}), '{"ann": 1}'),
+        (pandas.Series([5, 6], index=[1, 0]), '{"1": 5, "0": 6}'),
+        (pandas.Series([5, 6]), "[5, 6]"),
+        ([pandas.NaT, pandas.NA, numpy.datetime64("NaT")], "[null, null, null]"),
+        (numpy.array(["2024-01-02"], "M8[D]"), '["2024-01-02"]'),
+        (numpy.array([(1, 2.5)], [("n", "i4"), ("x", "f8")]), '[{"n": 1, "x": 2.5}]'),
+        ({1: "a", "2": {2: "b"}}, '{"1": "a", "2": {"2": "b"}}'),
+    ],
+    ids=str,
+)
+def test_json_keeps_labels_and_names(value, text):
+    assert written([(None, value)], "jsonl") == f"{text}\n"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        pandas.Series([1, 2], index=["a", "a"]),
+        pandas.DataFrame({"a": [1]}),
+        numpy.timedelta64(5, "ns"),
+        [{1: "a", "1": "b"}],
+        {None: 1, "null": 2},
+        {date(2024, 1, 2): 1, "2024-01-02": 2},
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_what_json_would_change_is_an_error(value):
+    with pytest.raises(InputError, match="cannot hold"):
+        written([("k", value)], "jsonl")

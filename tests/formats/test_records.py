@@ -6,9 +6,12 @@ from decimal import Decimal
 from types import ModuleType
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from peermr.errors import InputError
 from peermr.formats.records import RecordsWriter, read_records
+from tests.support import reading
 
 
 def encode(*batches):
@@ -73,3 +76,24 @@ def test_classes_are_sought_in_the_modules_given(monkeypatch):
     assert type(decode(data, {"gone": module})[0][1]) is module.Point
     with pytest.raises(InputError, match=r"cannot be imported here.*gone"):
         decode(data)
+
+
+def chunked(sizes):
+    file, keys = io.BytesIO(), iter(range(sum(sizes)))
+    writer = RecordsWriter(file.write)
+    for size in sizes:
+        writer.write([next(keys) for _ in range(size)], [None] * size)
+    writer.close()
+    return file.getvalue()
+
+
+@given(st.lists(st.integers(1, 9), max_size=5), st.integers(1, 400))
+def test_any_ranges_give_each_pair_once(sizes, maps):
+    assert reading.read(chunked(sizes), "records", maps) == [(n, None) for n in range(sum(sizes))]
+
+
+def test_a_file_that_is_cut_short_is_noticed_in_ranges_too():
+    data = chunked([3, 3, 3])
+    for size in range(1, len(data)):
+        with pytest.raises(InputError):
+            reading.read(data[:size], "records", 3)

@@ -41,7 +41,7 @@ def test_small_files_are_not_all_opened():
     assert len(opened) == CHECKED_FILES
 
 
-@pytest.mark.parametrize("format", ["files", "records", "reader"])
+@pytest.mark.parametrize("format", ["files", "binary", "reader"])
 def test_formats_that_are_never_split(format):
     assert len(plan({"/in": b"a\nb\n"}, format, 4)[1]) == 1
 

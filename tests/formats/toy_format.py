@@ -1,9 +1,8 @@
 """A format that peermr does not have: eight bytes for a pair of numbers."""
 
 import struct
-from types import SimpleNamespace
 
-from peermr.formats.interface import InputFormat, OutputFormat
+from peermr.formats.interface import InputFormat, OutputFormat, Writer
 from peermr.formats.registry import register
 
 PAIR = struct.Struct("<II")
@@ -18,8 +17,16 @@ class PairsInput(InputFormat):
 
     def read(self, given, start, end):
         given.file.seek(start)
-        if data := given.file.read(end - start):
+        if data := given.file.read()[: end - start]:
             yield tuple(zip(*PAIR.iter_unpack(data), strict=True))
+
+
+class PairsWriter(Writer):
+    def __init__(self, write):
+        self._write = write
+
+    def write(self, keys, values):
+        self._write(b"".join(map(PAIR.pack, keys, values)))
 
 
 class PairsOutput(OutputFormat):
@@ -27,14 +34,12 @@ class PairsOutput(OutputFormat):
     printable = False
     next_input = "pairs"
 
-    def open_writer(self, write):
-        return SimpleNamespace(
-            write=lambda keys, values: write(b"".join(map(PAIR.pack, keys, values))),
-            close=lambda: None,
-        )
+    def open_writer(self, write, options):
+        return PairsWriter(write)
 
     def read_back(self, part):
-        return PAIR.iter_unpack(part.file.read())
+        with part.open() as file:
+            return PAIR.iter_unpack(file.read())
 
 
 register("pairs", input=PairsInput, output=PairsOutput)

@@ -1,10 +1,12 @@
 """Plan and read files that lie in memory, as the map tasks of a job would."""
 
 import io
+from dataclasses import replace
 
-from peermr.formats.interface import InputFile, raise_error
+from peermr.formats.interface import raise_error
 from peermr.formats.registry import input_format
-from peermr.formats.splits import plan_splits
+from peermr.formats.splits import JobInputs, plan_splits
+from peermr.formats.unpacking.files import unpack
 from peermr_protocol.records.spec import ReadOptions, Source
 
 MB = 1 << 20
@@ -18,23 +20,25 @@ def plan_sizes(sources, maps=None):
     return plan_splits(sources, ReadOptions(), maps, lambda source: io.BytesIO())
 
 
-def plan(files, format="lines", maps=None, **options):
+def plan(files, format="lines", maps=None, layout=None, **options):
     """`files` maps paths to their bytes. Returns the sources and each task's splits."""
-    sources = [Source(path, len(data), "1", format) for path, data in files.items()]
+    sources = [Source(path, len(data), "1", format, layout=layout) for path, data in files.items()]
     tasks = plan_splits(sources, ReadOptions(**options), maps, lambda s: io.BytesIO(files[s.path]))
     return sources, tasks
 
 
-def read_files(files, format="lines", maps=1, on_bad=raise_error, **options):
-    sources, tasks = plan(files, format, maps, **options)
+def read_files(files, format="lines", maps=1, on_bad=raise_error, layout=None, **options):
+    sources, tasks = plan(files, format, maps, layout, **options)
+    inputs, reader = JobInputs(sources, ReadOptions(**options)), input_format(format)
     records = []
     for task in tasks:
         for split in task:
             source = sources[split.source]
             file = io.BytesIO(files[source.path])
-            given = InputFile(file, source.path, ReadOptions(**options), on_bad)
-            for keys, values in input_format(format).read(given, split.start, split.end):
-                records += zip(keys, values, strict=True)
+            given = replace(inputs.describe(source, file), on_bad=on_bad)
+            for unpacked in unpack(reader, given, split.start, split.end):
+                for keys, values in reader.read(*unpacked):
+                    records += zip(keys, values, strict=True)
     return records
 
 

@@ -1,20 +1,15 @@
 """A finished job's output, as Python objects."""
 
-import json
-from collections.abc import Iterator, Mapping
-from types import ModuleType
+from collections.abc import Iterator
 from typing import Any
 
+from peermr.client.finished_outputs import output_parts, skipped_records
 from peermr.client.temporary import TemporaryPlace
 from peermr.errors import JobFailed
-from peermr.formats.compression import open_decompressed
-from peermr.formats.interface import OutputPart
 from peermr.formats.registry import output_format
 from peermr.job.definition import Job
-from peermr.storage.input.sources import list_inputs, open_source
-from peermr.storage.output.claims import part_paths
-from peermr.storage.output.success import SUCCESS_NAME
 from peermr_protocol.records.attempts import SkippedRecord
+from peermr_protocol.records.spec import Notes
 from peermr_protocol.records.status import JobStatus
 
 
@@ -23,7 +18,8 @@ class Result:
 
     With no `output`, or in the `records` format, the pairs have the types that the job yielded.
     The other formats give back what they hold: `text` the strings before and after the first tab
-    (None if there is no tab), `jsonl` JSON values, and `csv` None and each row's cells.
+    (None if there is no tab), `jsonl` JSON values, and `csv` None and each row: a dict if its part
+    has a header, and else a list of cells.
     """
 
     def __init__(
@@ -53,7 +49,12 @@ class Result:
     @property
     def skipped(self) -> list[SkippedRecord]:
         """The records that `skip_bad_records` left out, each with its path, offset and error."""
-        return list(self.status.tally.skipped)
+        return skipped_records(self.status)
+
+    @property
+    def notes(self) -> Notes:
+        """What was left out or altered on purpose, by kind: a count, and the first few."""
+        return dict(self.status.tally.notes)
 
     @property
     def output(self) -> str:
@@ -68,7 +69,7 @@ class Result:
     @property
     def parts(self) -> list[str]:
         """The paths of the output's parts, in order."""
-        return part_paths(self.output)
+        return [part.path for part in output_parts(self.output)]
 
     def __fspath__(self) -> str:
         return self.output
@@ -77,17 +78,5 @@ class Result:
         return f"<peermr.Result of job {self.id}: {self.status.output_records:,} records>"
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        for part in read_parts(self.output, self._job_modules):
+        for part in output_parts(self.output, self._job_modules):
             yield from output_format(self.format).read_back(part)
-
-
-def read_parts(
-    output: str, modules: Mapping[str, ModuleType] | None = None
-) -> Iterator[OutputPart]:
-    """The parts of a finished output, each open until the next is asked for."""
-    paths = part_paths(output)
-    with open_source(list_inputs(f"{output.rstrip('/')}/{SUCCESS_NAME}")[0]) as file:
-        listed = json.load(file)["parts"]
-    for path, part in zip(paths, listed, strict=True):
-        with open_source(list_inputs(path)[0]) as raw, open_decompressed(raw, path) as file:
-            yield OutputPart(file, path, part["records"], modules or {})

@@ -7,7 +7,7 @@ from typing import Any
 from peermr.engine.mapping import Mapper
 from peermr.engine.sort import Batcher, Collector, Merge
 from peermr.engine.task import Task
-from peermr.engine.task_inputs import SplitInput, TaskInput
+from peermr.engine.task_inputs import OpenInput, TaskInput
 from peermr.engine.total_order import Sketch, sample_size
 from peermr.job.definition import Job
 from peermr_protocol.records.attempts import Tally
@@ -22,12 +22,12 @@ class PythonTask(Task[Job]):
         mapper = Mapper(self.step, output, self.position, skips, scratch)
         inputs = self.inputs()
         for each in self._between_map_hooks(inputs, output):
-            with each.open() as file:
-                if isinstance(each, SplitInput) and each.format.uses_job_reader:
-                    with each.users_records(file) as records:
-                        mapper.map_stream(records)
-                else:
-                    for keys, values in each.batches(file, mapper.skip_unreadable):
+            with each.files() as files:
+                for file in map(self._enter, files):
+                    if each.format.uses_job_reader:
+                        mapper.map_stream(file.users_records())
+                        continue
+                    for keys, values in file.batches(mapper.skip_unreadable):
                         mapper.map_batch(keys, values)
                         self.position.leave_record()
         read = (0, 0) if self.stage.step else (mapper.records, sum(each.size for each in inputs))
@@ -61,9 +61,10 @@ class PythonTask(Task[Job]):
         for each in self._between_map_hooks(inputs, collector):
             collector.flush()
             target, records = Sketch(wanted), 0
-            with each.open() as file:
+            with each.files() as files:
                 share = max(1, wanted * each.size // max(1, total_bytes))
-                for (keys, values), weight in each.sample(file, share):
+                samples = (found for file in files for found in self._enter(file).sample(share))
+                for (keys, values), weight in samples:
                     mapper.map_batch(keys, values)
                     collector.flush()
                     self.position.leave_record()
@@ -83,10 +84,16 @@ class PythonTask(Task[Job]):
         self._run_hook(self.step.mapper_init, collector)
         for each in inputs:
             self._describe(each)
-            self.position.enter(each.label, has_offsets=each.format.keyed_by_offset)
+            self.position.enter(each.source.path if each.source else None)
             yield each
         self._run_hook(self.step.mapper_final, collector)
         collector.flush()
+
+    def _enter(self, file: OpenInput) -> OpenInput:
+        if file.of.source:
+            self.info.input_path = file.path
+        self.position.enter(file.path, has_offsets=file.of.format.keyed_by_offset)
+        return file
 
     def _describe(self, each: TaskInput) -> None:
         if each.source:

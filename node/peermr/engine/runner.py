@@ -9,18 +9,19 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from peermr.engine.failures import failure_of
 from peermr.engine.joining import join_batches, joining_step, map_in_batches
 from peermr.engine.left_files import LeftFiles
+from peermr.engine.part_writing import pair_writer
 from peermr.engine.position import Position
 from peermr.engine.python_task import PythonTask
 from peermr.engine.sort import Batcher, Collector, MapSorter, Merge, Region
 from peermr.engine.stream.stream_task import StreamTask
 from peermr.engine.task import Task, Workspace
 from peermr.engine.total_order import choose_boundaries
-from peermr.formats.outputs import open_writer
 from peermr.formats.records import read_records
-from peermr.formats.registry import EXACT
 from peermr.job.definition import Job
 from peermr.job.loading import LoadedJob, copy_job_files, loaded_job
 from peermr.job.state.versions import Versions
@@ -77,7 +78,7 @@ class TaskRunner:
 
     def run_reduce(self, order: Order, regions: Sequence[Region]) -> Receipt | Failure:
         return self._run(
-            order, lambda task: self._stage_part(task, partial(_reduce, task, regions))
+            order, lambda task: self._stage_part(task, partial(_reduce, task, regions), regions)
         )
 
     def close(self) -> None:
@@ -135,10 +136,10 @@ class TaskRunner:
         tally, seconds = self._with_this_worker(tally), time.monotonic() - started
         return MapOutput(task.attempt, digest, tally, seconds, time.time(), tuple(heat))
 
-    def _stage_part(self, task: Task[Job], produce: Callable[[Collector], Tally]) -> Receipt:
-        spec, order, staging = task.spec, task.order, task.workspace.staging
-        is_last = task.attempt.stage == len(spec.stages) - 1
-        encoding = (task.output_format, spec.output_compression) if is_last else (EXACT, None)
+    def _stage_part(
+        self, task: Task[Job], produce: Callable[[Collector], Tally], regions: Sequence[Region] = ()
+    ) -> Receipt:
+        order, staging = task.order, task.workspace.staging
         records, started = 0, time.monotonic()
 
         def write(keys: list[Any], values: list[Any]) -> None:
@@ -148,12 +149,12 @@ class TaskRunner:
                 writer.write(keys, values)
 
         with staging.create_part(task.attempt.id) as file, taking_notes() as notes:
-            writer = open_writer(file.write, *encoding)
+            writer = pair_writer(task, file.write, regions)
             output = Batcher(write)
             tally = produce(output)
             output.flush()
-            writer.close()
-            part = file.finish(records)
+            layout = writer.close()
+            part = replace(file.finish(records), layout=layout)
         tally = self._with_this_worker(_with_notes(task, tally, notes))
         seconds = time.monotonic() - started
         receipt = Receipt(

@@ -2,92 +2,78 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO
 
 from peermr.engine.sort import as_pair, yields_of
 from peermr.formats import registry
-from peermr.formats.compression import open_decompressed
 from peermr.formats.interface import Batch, InputFile, InputFormat, OnBad
-from peermr.formats.records import read_records
 from peermr.formats.sampling import sample_range, thin
+from peermr.formats.splits import JobInputs
+from peermr.formats.unpacking.files import Unpacked, unpack
 from peermr.job.definition import Job
 from peermr.storage.blocks import BlockPath
 from peermr.storage.input.sources import open_source
 from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import Order
-from peermr_protocol.records.spec import JobSpec, Source, Split
+from peermr_protocol.records.spec import JobSpec, ReadOptions, Source
 
 # Some records, and how many of the input's records each of them stands for.
 Sample = tuple[Batch, int]
 
 
 @dataclass(frozen=True)
-class SplitInput:
-    spec: JobSpec
+class TaskInput:
+    """A range of a source's bytes, or of a staged part's."""
+
     job: Job
-    split: Split
-    block_path: BlockPath | None
-
-    @property
-    def source(self) -> Source:
-        return self.spec.sources[self.split.source]
-
-    @property
-    def format(self) -> InputFormat:
-        return registry.input_format(self.source.format)
+    source: Source | None
+    format: InputFormat
+    start: int
+    end: int
+    open: Callable[[], AbstractContextManager[BinaryIO]]
+    describe: Callable[[BinaryIO], InputFile]
 
     @property
     def size(self) -> int:
-        return self.split.end - self.split.start
-
-    @property
-    def label(self) -> str:
-        return self.source.path
-
-    def open(self) -> AbstractContextManager[BinaryIO]:
-        return open_source(self.source, self.block_path)
-
-    def batches(self, file: BinaryIO, on_bad: OnBad) -> Iterator[Batch]:
-        given = InputFile(file, self.source.path, self.spec.read, on_bad)
-        return self.format.read(given, self.split.start, self.split.end)
+        return self.end - self.start
 
     @contextmanager
-    def users_records(self, file: BinaryIO) -> Iterator[Iterator[Any]]:
-        """What the job's own reader makes of the file."""
-        assert self.job.reader is not None
-        with open_decompressed(file, self.source.path) as content:
-            yield yields_of(self.job.reader, [(content,)])
-
-    def sample(self, file: BinaryIO, records: int) -> Iterator[Sample]:
-        if self.format.uses_job_reader:
-            with self.users_records(file) as pairs:
-                yield from _thinned(map(as_pair, pairs), records)
-        else:
-            given, split = InputFile(file, self.source.path, self.spec.read), self.split
-            for batch in sample_range(self.format, given, split.start, split.end, records):
-                yield batch, 1
+    def files(self) -> Iterator[Iterator["OpenInput"]]:
+        """One file, or each member of an archive in turn."""
+        with self.open() as file:
+            found = unpack(self.format, self.describe(file), self.start, self.end)
+            yield (OpenInput(self, unpacked) for unpacked in found)
 
 
 @dataclass(frozen=True)
-class PartInput:
-    open: Callable[[], AbstractContextManager[BinaryIO]]
-    size: int
-    label: str
-    source = None
-    format = registry.input_format(registry.EXACT)
+class OpenInput:
+    of: TaskInput
+    content: Unpacked
 
-    def batches(self, file: BinaryIO, on_bad: OnBad) -> Iterator[Batch]:
-        return read_records(file, self.label)
+    @property
+    def path(self) -> str:
+        return self.content.given.path
 
-    def sample(self, file: BinaryIO, records: int) -> Iterator[Sample]:
-        batches = read_records(file, self.label)
-        return _thinned(chain.from_iterable(zip(*batch, strict=True) for batch in batches), records)
+    def batches(self, on_bad: OnBad) -> Iterator[Batch]:
+        given, start, end = self.content
+        return self.of.format.read(replace(given, on_bad=on_bad), start, end)
 
+    def users_records(self) -> Iterator[Any]:
+        """What the job's own reader makes of the file."""
+        assert self.of.job.reader is not None
+        return yields_of(self.of.job.reader, [(self.content.given.file,)])
 
-TaskInput = SplitInput | PartInput
+    def sample(self, records: int) -> Iterator[Sample]:
+        if self.of.format.uses_job_reader:
+            return _thinned(map(as_pair, self.users_records()), records)
+        if self.of.source is None:
+            batches = self.of.format.read(*self.content)
+            pairs = chain.from_iterable(zip(*batch, strict=True) for batch in batches)
+            return _thinned(pairs, records)
+        return ((batch, 1) for batch in sample_range(self.of.format, *self.content, records))
 
 
 def inputs_of(
@@ -95,10 +81,28 @@ def inputs_of(
 ) -> list[TaskInput]:
     stage = spec.stages[order.attempt.stage]
     if stage.step:
+        format = registry.input_format(registry.EXACT)
         label = f"the output of step {stage.step}"
-        return [PartInput(partial(staging.open_part, p), p.size, label) for p in order.parts]
-    splits = chain.from_iterable(spec.splits[order.attempt.index :: stage.maps])
-    return [SplitInput(spec, job, split, block_path) for split in splits]
+        describe = partial(InputFile, path=label, options=ReadOptions())
+        return [
+            TaskInput(job, None, format, start, end, partial(staging.open_part, part), describe)
+            for part in order.parts
+            for start, end in [order.part_range or (0, part.size)]
+        ]
+    sources = JobInputs(spec.sources[: len(spec.sources) - len(spec.code.large_files)], spec.read)
+    return [
+        TaskInput(
+            job,
+            source,
+            registry.input_format(source.format),
+            split.start,
+            split.end,
+            partial(open_source, source, block_path),
+            partial(sources.describe, source),
+        )
+        for split in chain.from_iterable(spec.splits[order.attempt.index :: stage.maps])
+        for source in [spec.sources[split.source]]
+    ]
 
 
 def _thinned(pairs: Iterator[tuple[Any, Any]], records: int) -> Iterator[Sample]:

@@ -9,6 +9,7 @@
 Numbers are little-endian. A payload is a pickle of protocol 5, which every Python since 3.8 reads.
 """
 
+import io
 import math
 import pickle
 import struct
@@ -68,6 +69,11 @@ def read_chunk(file: IO[bytes]) -> bytes:
 
         payload = lz4.block.decompress(payload)
     return payload
+
+
+def skip_chunk(file: IO[bytes]) -> int:
+    """Go past the chunk at the file's position, and return the new position."""
+    return file.seek(read_sealed(file, _FIELDS)[1], io.SEEK_CUR)
 
 
 def _read_exactly(file: IO[bytes], size: int) -> bytes:

@@ -6,15 +6,16 @@ file, and all report damage with the same exceptions as a failing disk.
 
 import importlib
 import io
+import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, BinaryIO, NamedTuple
 
 from peermr.errors import InputError, NodeError
 
 PIECE_BYTES = 128 << 10
 GZIP_WINDOW = 31  # zlib's code for a gzip header, which it writes without a time or a name
+ZSTD_WINDOW_LOG = 31  # what `zstd --long=31` needs; memory is used only as the file fills it
 
 
 class _GzipDecompressor:
@@ -36,10 +37,15 @@ class _GzipDecompressor:
 
 class Codec(NamedTuple):
     name: str
-    suffix: str
+    suffixes: tuple[str, ...]  # the first is the one that is written
+    start: bytes  # a pattern for a file's first bytes
     module: str
     decompressor: Callable[[Any], Any]  # both are given the imported module
     compressor: Callable[[Any], Any]
+
+    @property
+    def suffix(self) -> str:
+        return self.suffixes[0]
 
     def load(self) -> Any:
         try:
@@ -51,47 +57,73 @@ class Codec(NamedTuple):
 
 
 CODECS = (
-    Codec("gzip", ".gz", "zlib", _GzipDecompressor, lambda m: m.compressobj(wbits=GZIP_WINDOW)),
-    Codec("bzip2", ".bz2", "bz2", lambda m: m.BZ2Decompressor(), lambda m: m.BZ2Compressor()),
-    # Preset 3 needs 32 MB where the default needs 94 MB of the task's memory.
     Codec(
-        "xz", ".xz", "lzma", lambda m: m.LZMADecompressor(), lambda m: m.LZMACompressor(preset=3)
+        "gzip",
+        (".gz", ".gzip", ".bgz"),
+        rb"\x1f\x8b\x08",
+        "zlib_ng.zlib_ng",  # never zlib in its place: their bytes differ
+        _GzipDecompressor,
+        lambda m: m.compressobj(wbits=GZIP_WINDOW),
+    ),
+    Codec(
+        "bzip2",
+        (".bz2", ".bzip2"),
+        rb"BZh[1-9](?:1AY&SY|\x17rE8P)",
+        "bz2",
+        lambda m: m.BZ2Decompressor(),
+        lambda m: m.BZ2Compressor(),
+    ),
+    Codec(
+        "xz",
+        (".xz", ".lzma"),
+        rb"\xfd7zXZ\0",
+        "lzma",
+        lambda m: m.LZMADecompressor(),
+        # Preset 3 needs 32 MB where the default needs 94 MB of the task's memory.
+        lambda m: m.LZMACompressor(preset=3),
     ),
     Codec(
         "zstd",
-        ".zst",
+        (".zst", ".zstd"),
+        rb"(?s:P\*M\x18\x04\0\0\0....)?\x28\xb5\x2f\xfd",  # pzstd puts a frame of its own first
         "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
-        lambda m: m.ZstdDecompressor(),
+        lambda m: m.ZstdDecompressor(
+            options={m.DecompressionParameter.window_log_max: ZSTD_WINDOW_LOG}
+        ),
         lambda m: m.ZstdCompressor(options={m.CompressionParameter.checksum_flag: 1}),
     ),
     Codec(
         "lz4",
-        ".lz4",
+        (".lz4",),
+        rb"\x04\x22\x4d\x18",
         "lz4.frame",
         lambda m: m.LZ4FrameDecompressor(),
         lambda m: m.LZ4FrameCompressor(content_checksum=True),
     ),
 )
 CODEC_BY_NAME = {name: codec for codec in CODECS for name in (codec.name, codec.suffix[1:])}
-_CODEC_BY_SUFFIX = {codec.suffix: codec for codec in CODECS}
+_CODEC_BY_SUFFIX = {suffix: codec for codec in CODECS for suffix in codec.suffixes}
+
+
+def suffix_of(path: str) -> str:
+    """The last suffix of a file's name, in lower case."""
+    name = path.rpartition("/")[2]
+    if path.startswith(("http://", "https://")):
+        name = path.partition("?")[0].rpartition("/")[2]
+    return name[name.rindex(".") :].lower() if "." in name else ""
 
 
 def codec_of(path: str) -> Codec | None:
-    if path.startswith(("http://", "https://")):
-        path = path.partition("?")[0]
-    return _CODEC_BY_SUFFIX.get(path[path.rfind(".") :].lower())
+    return _CODEC_BY_SUFFIX.get(suffix_of(path))
 
 
-@contextmanager
-def open_decompressed(file: BinaryIO, path: str) -> Iterator[BinaryIO]:
-    """The content of `file` from its start, decompressed if `path` has a codec's suffix."""
-    file.seek(0)
-    codec = codec_of(path)
-    if codec is None:
-        yield file
-    else:
-        with io.BufferedReader(_Decompressed(file, path, codec), PIECE_BYTES) as content:
-            yield content
+def codec_in(start: bytes) -> Codec | None:
+    """The codec that a file's first bytes belong to."""
+    return next((codec for codec in CODECS if re.match(codec.start, start)), None)
+
+
+def decompressed(file: BinaryIO, path: str, codec: Codec) -> BinaryIO:
+    return io.BufferedReader(_Decompressed(file, path, codec), PIECE_BYTES)
 
 
 class _Decompressed(io.RawIOBase):

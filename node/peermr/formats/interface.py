@@ -1,15 +1,18 @@
 """What a format must say of itself. registry.py lists the formats."""
 
+import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO
 
 from peermr.errors import InputError
-from peermr_protocol.records.spec import ReadOptions
+from peermr_protocol.records.spec import Layout, ReadOptions
 
 BATCH_BYTES = 1 << 20
+WHOLE_FILE = 1 << 62  # an end that no file reaches
 
 Batch = tuple[Sequence[Any], Sequence[Any]]  # keys, and as many values
 Column = list[Any]
@@ -29,11 +32,24 @@ class InputFile:
     whole is raised.
     """
 
-    file: BinaryIO  # seekable, and still compressed
+    file: BinaryIO  # seekable; a format gets it unpacked
     path: str
     options: ReadOptions
     on_bad: OnBad = raise_error
     batch_bytes: int = BATCH_BYTES
+    layout: Layout | None = None  # if peermr wrote it
+    scope: str | None = None  # in a job of several files, what a flag names to mean this one alone
+    shares_options: bool = False  # with another of the job's files
+    in_archive: bool = False
+
+    def flag(self, name: str, value: object = None) -> str:
+        """For advice: the flag as the user must type it, so that it changes no other input."""
+        if self.scope is not None:
+            value = f"{self.scope}={'yes' if value is None else value}"
+        text = name if value is None else f"{name} {shlex.quote(str(value))}"
+        if self.in_archive:
+            return f"{text} (which is for the whole archive; unpack it if its files differ)"
+        return text
 
 
 class InputFormat(ABC):
@@ -43,39 +59,53 @@ class InputFormat(ABC):
     decodes = False  # whether the file is text in the input's encoding
     uses_job_reader = False
     reads_empty_files = False
+    needs_layout = False  # it would misread a part of a peermr output without one
+    takes_any_bytes = False  # so that only a file's name can say that it is packed
     options: tuple[str, ...] = ()  # the fields of ReadOptions that only such a format honours
 
     def can_split(self, path: str, options: ReadOptions) -> bool:
-        """Whether ranges of the file can be read apart. If not, `read` gets the whole file."""
+        """Whether ranges of a plain file can be read apart. If not, `read` gets all of it."""
         return False
 
     def check(self, given: InputFile) -> None:  # noqa: B027 (most formats have nothing to check)
         """Raise InputError, before the job begins, for what the file's start shows to be wrong."""
 
     def find_borders(self, given: InputFile, start: int, cuts: list[int]) -> list[int]:
-        """Move the ascending cuts to where `read` can begin, as it can at `start`."""
+        """Move the ascending cuts to where `read` can begin, as it can at `start`, or drop them."""
         return cuts
 
     @abstractmethod
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
-        """The records that begin from `start` up to `end`. A sample is taken through this too."""
+        """The records that begin from `start` up to `end`, which may lie past the file's end."""
 
 
-class Writer(Protocol):
+@dataclass(frozen=True)
+class WriteOptions:
+    writes_null: bool = False  # whether None is written as a key; else its value stands alone
+    raw_csv: bool = False
+
+
+class Writer(ABC):
+    @abstractmethod
     def write(self, keys: Column, values: Column) -> None:
         """Raises InputError for a pair that the format cannot hold."""
 
-    def close(self) -> None:
-        """Writes whatever is still held back."""
+    def close(self) -> None:  # noqa: B027 (most writers hold nothing back)
+        """Write whatever is still held back."""
+
+    def describe(self, layout: Layout) -> Layout:
+        """Add what the part's reader must know, and its bytes do not say."""
+        return layout
 
 
 @dataclass(frozen=True)
 class OutputPart:
-    """One open part of a finished output."""
+    """One part of a finished output."""
 
-    file: BinaryIO  # decompressed
+    open: Callable[[], AbstractContextManager[BinaryIO]]  # gives it decompressed
     path: str
     records: int
+    layout: Layout | None  # None if `_SUCCESS` is of version 1
     modules: Mapping[str, ModuleType]  # where the classes of its pairs are sought first
 
 
@@ -84,17 +114,24 @@ class OutputFormat(ABC):
 
     suffix = ""
     printable = True
+    drops_null_keys = False  # whether it heeds WriteOptions.writes_null
+    is_utf8 = False
     next_input: str | None = None  # the input format that reads it, if not just any for text
 
     @abstractmethod
-    def open_writer(self, write: Write) -> Writer: ...
+    def open_writer(self, write: Write, options: WriteOptions) -> Writer: ...
 
     @abstractmethod
     def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
         """The pairs that a `Result` gives."""
 
-    def join(self, parts: Iterable[OutputPart]) -> Iterator[bytes]:
+    def join(self, parts: Sequence[OutputPart]) -> Iterator[bytes]:
         """All the parts as one file, in pieces that end with a line."""
         for part in parts:
-            while piece := part.file.read(BATCH_BYTES):
-                yield piece + part.file.readline()
+            with part.open() as file:
+                yield from in_whole_lines(file)
+
+
+def in_whole_lines(file: BinaryIO) -> Iterator[bytes]:
+    while piece := file.read(BATCH_BYTES):
+        yield piece + file.readline()

@@ -11,22 +11,25 @@ Reading one unpickles it, so it must come from someone who may run code on the r
 import io
 import pickle
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from types import ModuleType
 from typing import IO, Any
 
 from peermr.errors import InputError
-from peermr.formats.chunks import CorruptData, Encoder, make_chunk, read_chunk
-from peermr.formats.compression import open_decompressed
+from peermr.formats.chunks import CorruptData, Encoder, make_chunk, read_chunk, skip_chunk
 from peermr.formats.interface import (
+    WHOLE_FILE,
     Batch,
     InputFile,
     InputFormat,
     OutputFormat,
     OutputPart,
     Write,
+    WriteOptions,
     Writer,
 )
 from peermr.stored_pickles import StoredUnpickler
+from peermr_protocol.records.spec import ReadOptions
 
 _MAGIC = b"peermr records\n"
 _VERSION = 1
@@ -34,9 +37,16 @@ _CHUNK_PAIRS = 8192
 
 
 class RecordsInput(InputFormat):
+    def can_split(self, path: str, options: ReadOptions) -> bool:
+        return "://" not in path  # each task steps through the chunks before its range
+
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
-        with open_decompressed(given.file, given.path) as content:
-            yield from read_records(content, given.path)
+        file = given.file
+        size = WHOLE_FILE if end == WHOLE_FILE else file.seek(0, io.SEEK_END)
+        file.seek(0)
+        if start == 0 and end >= size:
+            return read_records(file, given.path)
+        return _read_range(file, given.path, start, end, size)
 
 
 class RecordsOutput(OutputFormat):
@@ -44,15 +54,16 @@ class RecordsOutput(OutputFormat):
     printable = False
     next_input = "records"
 
-    def open_writer(self, write: Write) -> Writer:
+    def open_writer(self, write: Write, options: WriteOptions) -> Writer:
         return RecordsWriter(write)
 
     def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
-        for keys, values in read_records(part.file, part.path, part.modules):
-            yield from zip(keys, values, strict=True)
+        with part.open() as file:
+            for keys, values in read_records(file, part.path, part.modules):
+                yield from zip(keys, values, strict=True)
 
 
-class RecordsWriter:
+class RecordsWriter(Writer):
     def __init__(self, write: Write) -> None:
         self._write = write
         self._encoder = Encoder()
@@ -72,7 +83,7 @@ class RecordsWriter:
         try:
             payload = self._encoder.encode(content)
         except (pickle.PicklingError, TypeError, AttributeError) as error:
-            raise InputError(f"a pair cannot be pickled: {error}") from error
+            raise InputError(f"it cannot be pickled: {error}") from error
         # Never compressed: the bytes would then depend on the version of lz4.
         self._write(b"".join(make_chunk(payload)))
 
@@ -92,7 +103,40 @@ def read_records(
         if file.read(1):
             raise CorruptData("more data follows its end")
     except CorruptData as error:
-        raise InputError(f"this records file is damaged: {error}", path) from error
+        raise _damaged(path, error) from error
+
+
+def _read_range(file: IO[bytes], path: str, start: int, end: int, size: int) -> Iterator[Batch]:
+    """A chunk's pairs count as spread evenly over its bytes, so a range may hold part of a chunk.
+
+    The first chunk also takes the bytes before it, and the last chunk of pairs those after it.
+    """
+    _check_start(file.read(len(_MAGIC) + 1), path)
+    try:
+        starts = [file.tell()]
+        while starts[-1] < size and (len(starts) < 3 or starts[-2] < end):
+            starts.append(skip_chunk(file))
+        if starts[-1] >= size:
+            file.seek(starts[max(len(starts) - 2, 0)])
+            if type(_unpickle(read_chunk(file), path, {})) is not int:
+                raise CorruptData("it is cut short")
+            starts[-2:] = [size]
+        borders = [0, *starts[1:]]
+        for position, (first, last) in zip(starts, pairwise(borders), strict=False):
+            if first < end and start < last:
+                file.seek(position)
+                if type(content := _unpickle(read_chunk(file), path, {})) is not tuple:
+                    raise CorruptData("more data follows its end")
+                keys, values = content
+                low, high = (-((first - at) * len(keys) // (last - first)) for at in (start, end))
+                if taken := keys[max(low, 0) : high]:
+                    yield taken, values[max(low, 0) : high]
+    except CorruptData as error:
+        raise _damaged(path, error) from error
+
+
+def _damaged(path: str, error: CorruptData) -> InputError:
+    return InputError(f"this records file is damaged: {error}", path)
 
 
 def _check_start(start: bytes, path: str) -> None:

@@ -20,8 +20,9 @@ JOB_READER = "reader"
 STREAM_TEXT = "lines"
 STREAM_BYTES = "bytes"
 STREAM_OUTPUT = "raw"
+ITEMS = "items"  # the temporary file behind peermr.items
 
-_INTERNAL = (JOB_READER, STREAM_OUTPUT)  # peermr chooses these, and no user can
+_INTERNAL = (JOB_READER, STREAM_OUTPUT, ITEMS)  # peermr chooses these, and no user can
 _PART_SUFFIX = r"/part-\d+(\.\w+)(?:\.\w+)?$"
 
 F = TypeVar("F")
@@ -83,9 +84,11 @@ def check_part_name(path: str, format: str) -> None:
 register("lines", input="text.LinesInput")
 register("text", output="text.TextOutput")
 register("csv", input="csv.format.CsvInput", output="csv.format.CsvOutput")
-register("jsonl", input="jsonl.JsonlInput", output="jsonl.JsonlOutput")
+register("jsonl", input="json.format.JsonlInput", output="json.format.JsonlOutput")
 register("files", input="whole_files.FilesInput")
+register("binary", input="whole_files.BinaryInput")
 register("bytes", input="text.BytesInput")
 register("records", input="records.RecordsInput", output="records.RecordsOutput")
 register("reader", input="whole_files.JobReaderInput")
+register("items", input="items.reading.ItemsInput")
 register("raw", output="text.RawOutput")

@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 from typing import Any
 
 from peermr.errors import InputError
-from peermr.formats.interface import BATCH_BYTES, Batch, InputFile, InputFormat
+from peermr.formats.interface import BATCH_BYTES, WHOLE_FILE, Batch, InputFile, InputFormat
 
 SAMPLE_WINDOWS = 32
 SAMPLE_BLOCK_BYTES = 16 << 10
@@ -18,12 +18,15 @@ def sample_range(
 ) -> Iterator[Batch]:
     """About that many of the records that begin from `start` up to `end`, and no bad ones."""
     given, size = replace(given, on_bad=_ignore), end - start
-    if size <= BATCH_BYTES or not format.can_split(given.path, given.options):
+    if size <= BATCH_BYTES or end == WHOLE_FILE or not format.can_split(given.path, given.options):
         yield from _evenly_spaced(format.read(given, start, end), max(records, 1))
         return
     windows = max(1, min(SAMPLE_WINDOWS, records))
     starts = [start + size * n // windows for n in range(windows)]
     starts = format.find_borders(given, start, starts)
+    if len(starts) < windows:  # this file cannot be entered in the middle after all
+        yield from _evenly_spaced(format.read(given, start, end), records)
+        return
     given = replace(given, batch_bytes=SAMPLE_BLOCK_BYTES)
     for window in pairwise([*starts, end]):
         wanted = max(1, records // windows)

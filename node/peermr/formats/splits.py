@@ -1,15 +1,19 @@
 """Checking a job's sources, and dividing them into the splits of its map tasks."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from itertools import pairwise
 from typing import BinaryIO
 
-from peermr.errors import NodeError, Refused
+from peermr.errors import InputError, NodeError, Refused
 from peermr.formats.compression import codec_of
 from peermr.formats.interface import InputFile
 from peermr.formats.registry import input_format
 from peermr.formats.task_counts import choose_cuts, default_maps, group_splits
+from peermr.formats.unpacking.files import can_cut, is_cut_by_members, unpack
+from peermr.notes import taking_notes
 from peermr_protocol.records.spec import MAX_MAPS, ReadOptions, Source, Split
 
 OpenSource = Callable[[Source], AbstractContextManager[BinaryIO]]
@@ -17,34 +21,113 @@ OpenSource = Callable[[Source], AbstractContextManager[BinaryIO]]
 CHECKED_FILES = 8  # opened up front; a fault in a later file is reported by its map
 
 
+class JobInputs:
+    """A job's sources together: each one's options, and how advice can name it alone."""
+
+    def __init__(self, sources: Sequence[Source], options: ReadOptions) -> None:
+        self._options = options
+        self._names = Counter(source.name for source in sources)
+        self._readings = Counter((source.format, source.read) for source in sources)
+
+    def options_of(self, source: Source) -> ReadOptions:
+        return source.read or self._options
+
+    def describe(self, source: Source, file: BinaryIO) -> InputFile:
+        scope = source.name if source.name and self._names[source.name] == 1 else source.path
+        return InputFile(
+            file,
+            source.path,
+            self.options_of(source),
+            layout=source.layout,
+            scope=scope if self._names.total() > 1 or source.read else None,
+            shares_options=self._readings[source.format, source.read] > 1,
+        )
+
+
 def plan_splits(
-    sources: Sequence[Source], options: ReadOptions, maps: int | None, open_source: OpenSource
+    sources: Sequence[Source],
+    options: ReadOptions,
+    maps: int | None,
+    open_source: OpenSource,
+    *,
+    many: bool = False,
 ) -> tuple[tuple[Split, ...], ...]:
-    """The splits of each map task. There is at least one task, though it may have none."""
-    _check_settings(sources, options, maps)
+    """The splits of each map task. There is at least one task, though it may have none.
+
+    With `many`, a small input too is cut into enough tasks to fill the slots.
+    """
+    inputs = JobInputs(sources, options)
+    _check_settings(sources, {options, *map(inputs.options_of, sources)}, maps)
     formats = {name: input_format(name) for name in {source.format for source in sources}}
     used = {i: s for i, s in enumerate(sources) if s.size or formats[s.format].reads_empty_files}
     if not used:
         return ((),)
-    splittable = {i for i, s in used.items() if formats[s.format].can_split(s.path, options)}
-    count = maps or default_maps(sources)
-    cuts = choose_cuts(used, splittable, count, asked=maps is not None)
+    splittable = {
+        index
+        for index, source in used.items()
+        if source.seekable
+        and can_cut(formats[source.format], source.path, inputs.options_of(source))
+    }
 
+    @contextmanager
+    def opened(source: Source) -> Iterator[InputFile]:
+        # What a look at a file leaves out is counted by the map that reads it.
+        with taking_notes(), open_source(source) as file:
+            yield inputs.describe(source, file)
+
+    def record_starts(index: int) -> list[int] | None:
+        # What is wrong with the file is for its check or its map to report.
+        with suppress(InputError), opened(used[index]) as given:
+            return _record_starts(used[index], given)
+        return None
+
+    count = maps or default_maps(sources, many=many)
+    cuts = choose_cuts(used, splittable, count, asked=maps is not None, record_starts=record_starts)
     pieces = []
     for rank, (index, source) in enumerate(used.items()):
-        borders, format = cuts.get(index, []), formats[source.format]
+        borders = cuts.get(index, [])
         if borders or rank < CHECKED_FILES:
-            with open_source(source) as file:
-                given = InputFile(file, source.path, options)
-                format.check(given)
-                borders = borders and format.find_borders(given, 0, borders)
+            with opened(source) as given:
+                borders = _inspect(source, given, borders)
         pieces += [Split(index, *ends) for ends in pairwise([0, *borders, source.size])]
     return group_splits(pieces, sources, count)
 
 
-def _check_settings(sources: Sequence[Source], options: ReadOptions, maps: int | None) -> None:
+def _record_starts(source: Source, stored: InputFile) -> list[int] | None:
+    format, stored = input_format(source.format), replace(stored, on_bad=lambda error: None)
+    first = next(unpack(format, stored, 0, source.size), None)
+    if not format.keyed_by_offset or first is None or first.given is not stored:
+        return None
+    return [key for keys, _ in format.read(*first) for key in keys]
+
+
+def _inspect(source: Source, stored: InputFile, cuts: list[int]) -> list[int]:
+    """Raise for what the start of the first file in it shows to be wrong, and settle the cuts."""
+    format = input_format(source.format)
+    for given, _, _ in unpack(format, stored, 0, source.size):
+        format.check(given)
+        if given is stored:
+            return cuts and format.find_borders(given, 0, cuts)
+        break
+    return cuts if is_cut_by_members(stored) else []
+
+
+def _check_settings(
+    sources: Sequence[Source], readings: Iterable[ReadOptions], maps: int | None
+) -> None:
     if maps is not None and not 1 <= maps <= MAX_MAPS:
         raise Refused(f"the number of maps must be from 1 to {MAX_MAPS:,}, not {maps}")
+    for options in readings:
+        _check_options(options)
+    for codec, path in {codec_of(source.path): source.path for source in sources}.items():
+        if codec is not None:
+            try:
+                codec.load()
+            except NodeError as error:
+                raise Refused(f"{path}: {error}") from None
+
+
+def _check_options(options: ReadOptions) -> None:
     try:
         "a".encode(options.encoding, "replace")
     except (LookupError, ValueError):
@@ -54,9 +137,3 @@ def _check_settings(sources: Sequence[Source], options: ReadOptions, maps: int |
         raise Refused(
             f"--delimiter must be one character, and no quote or line break: {delimiter!r}"
         )
-    for codec, path in {codec_of(source.path): source.path for source in sources}.items():
-        if codec is not None:
-            try:
-                codec.load()
-            except NodeError as error:
-                raise Refused(f"{path}: {error}") from None

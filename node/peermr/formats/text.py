@@ -1,11 +1,16 @@
 """The formats of plain lines: `lines` and `bytes` to read, and `text` to write."""
 
 import io
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Iterator
 from types import NoneType
 from typing import Any
 
-from peermr.formats.compression import open_decompressed
+from msgspec.structs import replace
+
+from peermr.core import COMPILED
+from peermr.core.text import text_lines
+from peermr.formats.encodings import START_BYTES, check_start, is_bytewise
 from peermr.formats.interface import (
     Batch,
     Column,
@@ -15,18 +20,17 @@ from peermr.formats.interface import (
     OutputFormat,
     OutputPart,
     Write,
+    WriteOptions,
     Writer,
 )
-from peermr.formats.json_text import cannot_hold, each_to_json, to_json
-from peermr.formats.lines import (
-    Lines,
-    can_seek_lines,
-    check_not_wide,
-    line_offsets,
-    read_blocks,
-    read_lines,
-)
-from peermr_protocol.records.spec import ReadOptions
+from peermr.formats.json.values import cannot_hold, each_to_json, to_json
+from peermr.formats.lines import Lines, line_offsets, read_blocks, read_lines
+from peermr.notes import note
+from peermr_protocol.records.spec import Layout, ReadOptions
+
+# The characters that would break a line's shape: anywhere, and in a key that a value follows.
+_LINE_BREAKERS = "\n\r"
+_KEY_BREAKERS = "\n\r\t"
 
 
 class LinesInput(InputFormat):
@@ -34,15 +38,13 @@ class LinesInput(InputFormat):
     decodes = True
 
     def can_split(self, path: str, options: ReadOptions) -> bool:
-        return can_seek_lines(path, options.encoding)
+        return is_bytewise(options.encoding)
 
     def check(self, given: InputFile) -> None:
-        with open_decompressed(given.file, given.path) as content:
-            check_not_wide(content.read(8), given.path, given.options.encoding)
+        check_start(given, given.file.read(START_BYTES))
 
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
-        encoding, size = given.options.encoding, given.batch_bytes
-        for lines in read_lines(given.file, given.path, start, end, encoding, block_bytes=size):
+        for lines in read_lines(given, start, end):
             offsets, texts = _drop_undecodable(lines, given.on_bad)
             if texts:
                 yield offsets, texts
@@ -52,32 +54,51 @@ class BytesInput(InputFormat):
     keyed_by_offset = True
 
     def can_split(self, path: str, options: ReadOptions) -> bool:
-        return can_seek_lines(path, "ascii")
+        return True
 
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
-        for offset, data in read_blocks(given.file, given.path, start, end, given.batch_bytes):
+        for offset, data in read_blocks(given, start, end):
             yield line_offsets(offset, data)[:-1], data.splitlines()
 
 
 class TextOutput(OutputFormat):
-    def open_writer(self, write: Write) -> Writer:
-        return LineWriter(write, _format_text)
+    drops_null_keys = True
+    is_utf8 = True
+
+    def open_writer(self, write: Write, options: WriteOptions) -> Writer:
+        return _TextWriter(write, options)
 
     def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
-        for line in written_lines(part):
+        escaped_from = part.layout.escaped_from if part.layout else None
+        for number, line in enumerate(written_lines(part)):
             key, tab, value = line.removesuffix("\n").partition("\t")
+            if escaped_from is not None and number >= escaped_from:
+                key, value = _unescape(key), _unescape(value)
             yield key, value if tab else None
 
 
 class RawOutput(TextOutput):
     """For stream jobs, whose keys are whole lines of bytes."""
 
-    def open_writer(self, write: Write) -> Writer:
+    drops_null_keys = False
+    is_utf8 = False
+
+    def open_writer(self, write: Write, options: WriteOptions) -> Writer:
         return _RawWriter(write)
 
 
 def written_lines(part: OutputPart) -> Iterator[str]:
-    return io.TextIOWrapper(part.file, "utf-8", "surrogateescape", newline="\n")
+    with part.open() as file:
+        yield from io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="\n")
+
+
+def encode_lines(text: str) -> bytes:
+    """Lines that were joined by LF, with the last one's added."""
+    try:
+        return (text + "\n").encode()
+    except UnicodeEncodeError as error:  # a lone surrogate
+        before = text[: error.start].rpartition("\n")[2]
+        raise cannot_hold(before[-10:] + text[error.start], "UTF-8") from None
 
 
 def _drop_undecodable(lines: Lines, on_bad: OnBad) -> tuple[list[int], list[Any]]:
@@ -89,70 +110,105 @@ def _drop_undecodable(lines: Lines, on_bad: OnBad) -> tuple[list[int], list[Any]
     return [lines.offsets[index] for index in kept], [lines.texts[index] for index in kept]
 
 
-class _RawWriter:
+class _RawWriter(Writer):
     def __init__(self, write: Write) -> None:
         self._write = write
 
     def write(self, keys: Column, values: Column) -> None:
         self._write(b"\n".join([*keys, b""]))
 
-    def close(self) -> None:
-        """Nothing is held back."""
 
+class _TextWriter(Writer):
+    """A string that would break its line is escaped: it is written as a JSON string.
 
-class LineWriter:
-    def __init__(self, write: Write, join_lines: Callable[[Column, Column], str]) -> None:
+    From the first such line on, so is a string that only looks escaped. A reader who is told that
+    line can then give every string back, and a part that needs no escapes has none.
+    """
+
+    def __init__(self, write: Write, options: WriteOptions) -> None:
         self._write = write
-        self._join_lines = join_lines
+        self._writes_null = options.writes_null
+        self._lines = self._escaped = 0
+        self._escaped_from: int | None = None
 
     def write(self, keys: Column, values: Column) -> None:
-        if not keys:
-            return
-        text = self._join_lines(keys, values)
-        text += "\n"
-        try:
-            data = text.encode()
-        except UnicodeEncodeError as error:  # a lone surrogate
-            before = text[: error.start].rpartition("\n")[2]
-            raise cannot_hold(before[-10:] + text[error.start], "UTF-8") from None
-        self._write(data)
+        self._write(self._encode(keys, values))
+        self._lines += len(keys)
 
     def close(self) -> None:
-        """Nothing is held back."""
+        note("escaped_strings", self._escaped)
+
+    def describe(self, layout: Layout) -> Layout:
+        return replace(layout, escaped_from=self._escaped_from)
+
+    def _encode(self, keys: Column, values: Column) -> bytes:
+        if self._escaped_from is None:
+            is_usual = COMPILED and not (self._writes_null and keys[0] is None)
+            if is_usual and (data := text_lines(keys, values)):
+                return data
+            if (text := self._by_columns(keys, values)) is not None:
+                return encode_lines(text)
+        numbers = range(self._lines, self._lines + len(keys))
+        return encode_lines("\n".join(map(self._line, numbers, keys, values)))
+
+    def _by_columns(self, keys: Column, values: Column) -> str | None:
+        """A usual batch, for which no Python runs for each pair. None for any other."""
+        key_types, value_types = set(map(type, keys)), set(map(type, values))
+        if key_types == {NoneType} and not self._writes_null:
+            alone = _column(values, value_types, _LINE_BREAKERS)
+        elif value_types == {NoneType}:
+            alone = _column(keys, key_types, _LINE_BREAKERS)
+        elif NoneType in key_types or NoneType in value_types:
+            return None
+        else:
+            left = _column(keys, key_types, _KEY_BREAKERS)
+            right = _column(values, value_types, _LINE_BREAKERS)
+            if left is None or right is None:
+                return None
+            cells = ["", "\t", "", "\n"] * len(keys)
+            cells[0::4], cells[2::4] = left, right
+            cells.pop()
+            return "".join(cells)
+        return None if alone is None else "\n".join(alone)
+
+    def _line(self, number: int, key: Any, value: Any) -> str:
+        if key is None and not self._writes_null:
+            fields = [(value, _LINE_BREAKERS)]
+        elif value is None:
+            fields = [(key, _LINE_BREAKERS)]
+        else:
+            fields = [(key, _KEY_BREAKERS), (value, _LINE_BREAKERS)]
+        if self._escaped_from is None and any(_breaks(*field) for field in fields):
+            self._escaped_from = number
+        return "\t".join([self._field(*field) for field in fields])
+
+    def _field(self, item: Any, breakers: str) -> str:
+        if not isinstance(item, str):
+            return to_json(item)
+        if self._escaped_from is None or not (_breaks(item, breakers) or _could_mislead(item)):
+            return item
+        self._escaped += 1
+        return to_json(item)
 
 
-def _format_text(keys: Column, values: Column) -> str:
-    """Checks and encodes a column at a time, so that usual batches run no Python per pair."""
-    key_types, value_types = set(map(type, keys)), set(map(type, values))
-    if key_types == {NoneType}:
-        return "\n".join(_column(values, value_types, "\n\r"))
-    if value_types == {NoneType}:
-        return "\n".join(_column(keys, key_types, "\n\r"))
-    if NoneType in key_types or NoneType in value_types:
-        return "\n".join(map(_text_line, keys, values))
-    cells = ["", "\t", "", "\n"] * len(keys)
-    cells[0::4] = _column(keys, key_types, "\n\r\t")
-    cells[2::4] = _column(values, value_types, "\n\r")
-    cells.pop()
-    return "".join(cells)
+def _column(items: Column, types: set[type], breakers: str) -> list[str] | None:
+    if types == {str}:
+        return None if _breaks("".join(items), breakers) else items
+    return None if any(issubclass(kind, str) for kind in types) else each_to_json(items)
 
 
-def _text_line(key: Any, value: Any) -> str:
-    if key is None or value is None:
-        return _field(value if key is None else key, "\n\r")
-    return "\t".join((_field(key, "\n\r\t"), _field(value, "\n\r")))
+def _breaks(item: Any, breakers: str) -> bool:
+    return isinstance(item, str) and any(map(item.__contains__, breakers))
 
 
-def _column(items: list[Any], types: set[type], breakers: str) -> list[str]:
-    if types == {str} and not any(map("".join(items).__contains__, breakers)):
-        return items
-    if not any(issubclass(kind, str) for kind in types):
-        return each_to_json(items)
-    return [_field(item, breakers) for item in items]
+def _could_mislead(text: str) -> bool:
+    """A line is read back as the two halves around its first tab, even if it is one string."""
+    return "\\" in text and any(map(_looks_escaped, [text, *text.split("\t", 1)]))
 
 
-def _field(item: Any, breakers: str) -> str:
-    """`breakers` are the characters that would break the line's shape in this place."""
-    if isinstance(item, str) and not any(map(item.__contains__, breakers)):
-        return item
-    return to_json(item)
+def _looks_escaped(text: str) -> bool:
+    return text.startswith('"') and text.endswith('"') and "\\" in text
+
+
+def _unescape(text: str) -> str:
+    return str(json.loads(text)) if _looks_escaped(text) else text

@@ -1,22 +1,40 @@
 """The input formats that take each file whole."""
 
+import codecs
 from collections.abc import Iterator
-from typing import BinaryIO
 
 from peermr.errors import InputError
-from peermr.formats.compression import open_decompressed
-from peermr.formats.interface import BATCH_BYTES, Batch, InputFile, InputFormat, OnBad
-from peermr.formats.lines import BOM, check_not_wide, describe_undecodable
+from peermr.formats.encodings import BOM, check_start, describe_undecodable
+from peermr.formats.interface import BATCH_BYTES, Batch, InputFile, InputFormat
+from peermr.notes import note
 
 MAX_FILE_BYTES = 512 << 20  # a whole file is held as one value
 
 
 class FilesInput(InputFormat):
     decodes = True
+    reads_empty_files = True  # to count them
 
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
-        if text := _read_whole(given.file, given.path, given.options.encoding, given.on_bad):
+        data = _read_whole(given)
+        try:
+            text = _decode(given, data)
+        except InputError as error:
+            given.on_bad(error)
+            return
+        del data
+        if text:
             yield [given.path], [text]
+        else:
+            note("empty_files", example=given.path)
+
+
+class BinaryInput(InputFormat):
+    reads_empty_files = True
+    takes_any_bytes = True
+
+    def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
+        yield [given.path], [_read_whole(given)]
 
 
 class JobReaderInput(InputFormat):
@@ -24,24 +42,29 @@ class JobReaderInput(InputFormat):
 
     uses_job_reader = True
     reads_empty_files = True  # only the reader knows what it makes of one
+    takes_any_bytes = True
 
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
         raise InputError("only a job that has a reader can read this input", given.path)
 
 
-def _read_whole(file: BinaryIO, path: str, encoding: str, on_bad: OnBad) -> str:
-    data = bytearray()
-    with open_decompressed(file, path) as content:
-        while piece := content.read(BATCH_BYTES):
-            data += piece
-            if len(data) > MAX_FILE_BYTES:
-                message = f"the files format has a limit of {MAX_FILE_BYTES >> 20} MB a file"
-                raise InputError(f"{message}; read this one as lines, or with reader(file)", path)
+def _read_whole(given: InputFile) -> bytes:
+    pieces, size = [], 0
+    while piece := given.file.read(BATCH_BYTES):
+        pieces.append(piece)
+        size += len(piece)
+        if size > MAX_FILE_BYTES:
+            message = f"a file that is read whole has a limit of {MAX_FILE_BYTES >> 20} MB"
+            raise InputError(f"{message}; read this one as lines, or with reader(file)", given.path)
+    return b"".join(pieces)
+
+
+def _decode(given: InputFile, data: bytes) -> str:
+    check_start(given, data)
     try:
-        check_not_wide(bytes(data[:8]), path, encoding)
-        return data.decode(encoding).removeprefix(BOM)
-    except InputError as error:
-        on_bad(error)
+        # Unlike bytes.decode, this does not take UTF-16 without a mark in the machine's byte order.
+        text = codecs.getincrementaldecoder(given.options.encoding)().decode(data, final=True)
     except UnicodeError as error:
-        on_bad(InputError(describe_undecodable(error, encoding, len(data)), path, 0))
-    return ""
+        message = describe_undecodable(given, error, len(data), data)
+        raise InputError(message, given.path, 0) from None
+    return text if given.layout else text.removeprefix(BOM)

@@ -77,3 +77,70 @@ def test_an_unnamed_first_column_and_a_name_on_two_lines():
 @pytest.mark.parametrize("text", ["\n\n", "id,city", "\ufeff"])
 def test_no_rows(text):
     assert rows(text, maps=2) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id|city\n1|Oslo\n2|Bern\n",
+        "sep=;\r\nid;city\r\n1;Oslo\r\n2;Bern\r\n",
+        '\ufeff"sep=^"\nid^city\n1^Oslo\n2^Bern\n',
+    ],
+)
+def test_pipes_and_excels_sep_line(text):
+    assert rows(text, maps=3) == ROWS
+
+
+def test_skipping_the_sep_line_by_hand_still_works():
+    assert rows("sep=;\nid;city\n1;Oslo\n2;Bern\n", skip_rows=1) == ROWS
+
+
+def test_pipes_in_cells_are_no_delimiter():
+    assert rows("tags\na|b\nc|d\n") == [{"tags": "a|b"}, {"tags": "c|d"}]
+    assert rows("id,tags\n1,a|b|c\n2,d|e|f\n")[0] == {"id": "1", "tags": "a|b|c"}
+
+
+def test_a_rare_delimiter_is_not_taken_for_one_column():
+    with pytest.raises(InputError, match="--delimiter :"):
+        rows("id:city\n1:Oslo\n2:Bern\n")
+    assert rows("time\n10:30\n11:45\n") == [{"time": "10:30"}, {"time": "11:45"}]
+
+
+@pytest.mark.parametrize(
+    "title",
+    [
+        "Sales Q3,,Printed 2026-01-01\n",
+        ",Sales Q3,\n",
+        "Sales,Q3,\nRegion,,North\n,,\n",
+        "Sales,Q3,Printed 2026-01-01\n",
+        "Sales, Q3, north, draft\n",
+        "Sales|Q3\n",
+    ],
+)
+def test_a_title_of_several_cells(title):
+    text, count = f"{title}id,name,city\n1,Ann,Oslo\n2,Bob,Bern\n", title.count("\n")
+    with pytest.raises(InputError, match=rf"title.*--skip-rows {count}\b"):
+        rows(text)
+    assert rows(text, skip_rows=count)[0] == {"id": "1", "name": "Ann", "city": "Oslo"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",name,city\nann,Ann,Oslo\nbob,Bob,Bern\n",
+        "id,,city\n1,x,Oslo\n2,y,Bern\n",
+        "name,age\nAnn,unknown\nBob,30\n",
+        "land,2020,2021\nPeru,1,2\nChad,3,4\n",
+        "0,1\na,b\nc,d\n",
+    ],
+)
+def test_odd_headers_are_no_titles(text):
+    header, *body = [line.split(",") for line in text.splitlines()]
+    assert rows(text) == [dict(zip(header, cells, strict=True)) for cells in body]
+
+
+@pytest.mark.parametrize("text", ["1,Oslo\n2,\n", "\ufeff1;Oslo\r\n\r\n2;", "\n1\tOslo\n2\t\n"])
+@pytest.mark.parametrize("maps", [1, 5])
+def test_no_header(text, maps):
+    expected = [{"column_1": "1", "column_2": "Oslo"}, {"column_1": "2", "column_2": ""}]
+    assert rows(text, no_header=True, maps=maps) == expected

@@ -8,9 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from peermr.errors import InputError
-from peermr.formats.csv.header import MAX_FIELD_CHARACTERS, Header
-from peermr.formats.csv.rows import find_borders, read_rows
-from peermr.formats.lines import read_lines
+from peermr.formats.csv.borders import find_borders
+from peermr.formats.csv.dialect import MAX_FIELD_CHARACTERS, Dialect
+from peermr.formats.csv.header import Header
+from peermr.formats.csv.rows import RowReader
+from peermr.formats.interface import InputFile
+from peermr.notes import taking_notes
+from peermr_protocol.records.spec import ReadOptions
 from tests.support.reading import read, values
 
 bodies = st.lists(st.sampled_from([*'x ,,"""\n\r', ", ", "é", '"\n"', "\r\n"]), max_size=30).map(
@@ -24,37 +28,33 @@ def test_quoted_line_breaks(maps):
 
 
 def outcome(data, header, borders, block_bytes):
-    """Rows, bad rows and a fatal error, each by its offset."""
+    """Rows and bad rows by their offsets, and the count of empty rows; or else a fatal error."""
     found = {}
-    try:
-        for start, end in zip([0, *borders], [*borders, len(data)], strict=True):
-            file = io.BytesIO(data)
-            lines = read_lines(
-                file, "", start, end, "utf-8", keep_ends=True, block_bytes=block_bytes
-            )
-            for offsets, rows in read_rows(
-                lines,
-                "",
-                header,
-                lambda error: found.update({error.offset: error.message}),
-                allow_ragged=True,
-                batch_bytes=0,
-            ):
-                found.update(zip(offsets, rows, strict=True))
-    except InputError as error:
+
+    def on_bad(error):
         found[error.offset] = error.message
-    return found
+
+    given = InputFile(io.BytesIO(data), "", ReadOptions(allow_ragged=True), on_bad, block_bytes)
+    try:
+        with taking_notes() as notes:
+            for start, end in zip([0, *borders], [*borders, len(data)], strict=True):
+                for offsets, rows in RowReader(given, header).read(start, end):
+                    found.update(zip(offsets, rows, strict=True))
+    except InputError as error:
+        return {error.offset: error.message}, None
+    return found, notes
 
 
 @settings(max_examples=400)
 @given(bodies, st.booleans(), st.integers(1, 12), st.integers(1, 40))
 def test_any_split_gives_what_an_unsplit_read_gives(body, spaced, split_bytes, block_bytes):
-    header = Header(",", spaced, ["a", "b"], 2, 4)
+    header = Header(Dialect(spaced=spaced), ["a", "b"], 2, 4)
     data = b"a,b\n" + body.encode()
     targets = range(split_bytes, len(data), split_bytes)
-    borders = find_borders(io.BytesIO(data), "", header, 0, targets, block_bytes)
-    whole = outcome(data, header, [], 1000)
-    assert outcome(data, header, borders, block_bytes) == whole
+    file = InputFile(io.BytesIO(data), "", ReadOptions(), batch_bytes=block_bytes)
+    borders = find_borders(file, header, 0, targets)
+    whole, notes = outcome(data, header, [], 1000)
+    assert outcome(data, header, borders, block_bytes) == (whole, notes)
     for target, border in zip(targets, borders, strict=True):
         assert target <= border <= min([o for o in whole if o >= target], default=len(data))
 
@@ -137,3 +137,44 @@ def test_world_cities(public_data):
     rows = values(data, "csv", maps=13)
     assert len(rows) == 34_032
     assert rows == list(csv.DictReader(io.StringIO(data.decode(), newline="")))
+
+
+@pytest.mark.parametrize("maps", [1, 9])
+def test_an_empty_cell_is_a_row_and_empty_rows_are_counted(maps):
+    with taking_notes() as notes:
+        assert values(b'\nx\n1\n""\n\n3\n', "csv", maps=maps) == [{"x": x} for x in ("1", "", "3")]
+        assert len(values(b"a,b\n,\n1,2\n \n", "csv", maps=maps)) == 1
+    assert notes["empty_rows"].count == 4
+
+
+@pytest.mark.parametrize("maps", [1, 4])
+@pytest.mark.parametrize("delimiter", [b"\t", b"|"])
+@pytest.mark.parametrize("above", [0, 200])
+def test_quotes_that_may_be_text_are_not_guessed_at(delimiter, above, maps):
+    body = b"0,x\n" * above + b'1,"Stop\n2,plain\n3,a nail of 5"\n'
+    data = (b"id,text\n" + body).replace(b",", delimiter)
+    with pytest.raises(InputError, match=r"--quoting none.*--quoting standard"):
+        read(data, "csv", maps, on_bad=print)
+    with pytest.raises(InputError, match="--quoting none"):
+        read(body.replace(b",", delimiter), "csv", maps)
+    unquoted = values(data, "csv", maps=maps, quoting="none")[above:]
+    assert [row["text"] for row in unquoted] == ['"Stop', "plain", 'a nail of 5"']
+    assert len(values(data, "csv", maps=maps, quoting="standard")) == above + 1
+
+
+def test_a_spreadsheets_tab_separated_line_breaks_need_no_flag():
+    assert values(b'a\tb\n1\t"x\n""y"""\n', "csv") == [{"a": "1", "b": 'x\n"y"'}]
+
+
+def test_rows_that_a_quote_swallowed_are_not_skipped_as_one():
+    with pytest.raises(InputError, match=r"offset 4: .*3 lines.*--quoting none"):
+        read(b'a,b\n1,"Stop\n2,plain\n3,say "hi"\n', "csv", on_bad=print)
+
+
+@pytest.mark.parametrize("maps", [1, 5])
+def test_quotes_as_spark_writes_them(maps):
+    data = b'a,b\n"say \\"hi\\"",C:\\temp\n"x\\\\",""\n"1,\\"\n2",\\d\n'
+    with pytest.raises(InputError, match="--quoting backslash"):
+        read(data, "csv", maps)
+    found = [list(row.values()) for row in values(data, "csv", maps=maps, quoting="backslash")]
+    assert found == [['say "hi"', "C:\\temp"], ["x\\", ""], ['1,"\n2', "\\d"]]

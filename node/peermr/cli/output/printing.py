@@ -6,7 +6,7 @@ from itertools import chain
 
 from peermr.cli.output.terminal import emit
 from peermr.cli.output.to_json import job_json
-from peermr.client.result import read_parts
+from peermr.client.finished_outputs import output_parts
 from peermr.formats.registry import output_format
 from peermr_protocol.records.status import JobStatus
 
@@ -25,4 +25,4 @@ def print_result_as_json(job: JobStatus) -> None:
 
 
 def _pieces(job: JobStatus) -> Iterator[bytes]:
-    return output_format(job.output_format).join(read_parts(job.claim.output))
+    return output_format(job.output_format).join(output_parts(job.claim.output))

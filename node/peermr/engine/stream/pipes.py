@@ -6,13 +6,11 @@ that tab included, so that joining the two gives the line back whatever its shap
 
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import chain, repeat
 from typing import BinaryIO
 
-from peermr.engine.task_inputs import SplitInput
+from peermr.engine.task_inputs import OpenInput
 from peermr.errors import InputError
-from peermr.formats.compression import codec_of, open_decompressed
 from peermr.formats.interface import BATCH_BYTES, raise_error
 from peermr.formats.lines import MAX_LINE_BYTES
 
@@ -23,26 +21,23 @@ _BLOCK_BYTES = 32 << 10
 _find_pairs = re.compile(rb"([^\t\n]*)([^\n]*)\n").findall
 
 
-def input_lines(each: SplitInput, file: BinaryIO) -> Iterator[bytes]:
+def input_lines(each: OpenInput) -> Iterator[bytes]:
     """A split's lines, in pieces. The last line gets its LF if it lacks one."""
-    if each.format.decodes:
-        for _, texts in each.batches(file, raise_error):
+    if each.of.format.decodes:
+        for _, texts in each.batches(raise_error):
             yield "\n".join([*texts, ""]).encode()
         return
     piece = b"\n"
-    for piece in _split_bytes(each, file):
+    for piece in _split_bytes(each):
         yield piece
     if not piece.endswith(b"\n"):
         yield b"\n"
 
 
-def _split_bytes(each: SplitInput, file: BinaryIO) -> Iterator[bytes]:
+def _split_bytes(each: OpenInput) -> Iterator[bytes]:
     """The lines that begin in a split. The `bytes` format would end them at CR too."""
-    if codec_of(each.source.path) is not None:
-        with open_decompressed(file, each.source.path) as content:
-            yield from iter(partial(content.read, BATCH_BYTES), b"")
-        return
-    start, end = each.split.start, each.split.end
+    given, start, end = each.content
+    file = given.file
     position = file.seek(max(start - 1, 0))
     if start:  # the line that holds the byte before it is the previous split's
         position += sum(map(len, _rest_of_line(file)))

@@ -19,7 +19,7 @@ from peermr.engine.stream.pipes import (
 )
 from peermr.engine.stream.programs import run_program
 from peermr.engine.task import Task
-from peermr.engine.task_inputs import SplitInput, TaskInput
+from peermr.engine.task_inputs import OpenInput, TaskInput
 from peermr.errors import InputError
 from peermr.formats.registry import STREAM_OUTPUT
 from peermr.job.stream_job import StreamJob
@@ -58,16 +58,16 @@ class StreamTask(Task[StreamJob]):
         return add_tallies([Tally(self.counters)])
 
     def _map_each(self, inputs: Iterable[TaskInput], feed: Feed) -> None:
-        """One process for each split, since a process can be told of one input file only."""
+        """One process for each split or archive member, as it is told of one input file only."""
         parse = output_pairs if self.job.commands.reducer is None else shuffled_pairs
         for each in inputs:
-            assert isinstance(each, SplitInput)  # a stream job has one step
-            self.position.enter(each.label)
-            with each.open() as file:
-                lines = self._counted(input_lines(each, file))
-                self._run("mapper", lines, LineCutter(parse, feed), _input_environment(each))
-                # How far `head` got depends on timing, and a task's tally must not.
-                deque(lines, maxlen=0)
+            with each.files() as files:
+                for file in files:
+                    self.position.enter(file.path)
+                    lines = self._counted(input_lines(file))
+                    self._run("mapper", lines, LineCutter(parse, feed), _input_environment(file))
+                    # How far `head` got depends on timing, and a task's tally must not.
+                    deque(lines, maxlen=0)
         self.position.enter(None)
 
     def _combine(self, output: Collector, sorter: MemorySorter, keys: set[bytes]) -> None:
@@ -136,11 +136,13 @@ def _task_environment(spec: JobSpec, attempt: Attempt) -> dict[str, str]:
     return environment
 
 
-def _input_environment(each: SplitInput) -> dict[str, str]:
+def _input_environment(file: OpenInput) -> dict[str, str]:
+    each = file.of
+    assert each.source is not None  # a stream job has one step
     return {
-        "mapreduce_map_input_file": each.source.path,
-        "map_input_file": each.source.path,  # its older name, which many scripts still read
-        "mapreduce_map_input_start": str(each.split.start),
+        "mapreduce_map_input_file": file.path,
+        "map_input_file": file.path,  # its older name, which many scripts still read
+        "mapreduce_map_input_start": str(each.start),
         "mapreduce_map_input_length": str(each.size),
         "peermr_input_name": each.source.name or "",
     }

@@ -1,12 +1,16 @@
 """The `csv` format, as the registry sees it."""
 
-import csv
-from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
 
-from peermr.formats.csv.header import MAX_FIELD_CHARACTERS, read_header
-from peermr.formats.csv.rows import find_borders, read_rows
-from peermr.formats.csv.writing import CsvFormatter
+from peermr.formats.csv.borders import find_borders
+from peermr.formats.csv.dialect import NO_FIELD_LIMIT, Dialect, field_limit
+from peermr.formats.csv.guards import unguard
+from peermr.formats.csv.header import read_header
+from peermr.formats.csv.rows import RowReader
+from peermr.formats.csv.writing import CsvWriter, encode_rows
+from peermr.formats.encodings import is_bytewise
 from peermr.formats.interface import (
     Batch,
     InputFile,
@@ -14,73 +18,95 @@ from peermr.formats.interface import (
     OutputFormat,
     OutputPart,
     Write,
+    WriteOptions,
     Writer,
 )
-from peermr.formats.lines import can_seek_lines, read_lines
-from peermr.formats.text import LineWriter, written_lines
+from peermr.formats.text import written_lines
 from peermr_protocol.records.spec import ReadOptions
+
+_ROWS_AT_ONCE = 256
 
 
 class CsvInput(InputFormat):
     keyed_by_offset = True
     decodes = True
-    options = ("delimiter", "skip_rows", "allow_ragged", "rename_duplicates")
+    needs_layout = True
+    options = (
+        "delimiter",
+        "skip_rows",
+        "allow_ragged",
+        "rename_duplicates",
+        "no_header",
+        "quoting",
+    )
 
     def can_split(self, path: str, options: ReadOptions) -> bool:
-        return (options.delimiter or ",").isascii() and can_seek_lines(path, options.encoding)
+        return is_bytewise(options.encoding)
 
     def check(self, given: InputFile) -> None:
-        read_header(given.file, given.path, given.options)
+        read_header(given)
 
     def find_borders(self, given: InputFile, start: int, cuts: list[int]) -> list[int]:
-        header = read_header(given.file, given.path, given.options)
-        return find_borders(given.file, given.path, header, start, cuts) if header else cuts
+        header = read_header(given)
+        if header is None or header.dialect.quoting == "none":
+            return cuts
+        if header.dialect.quoting == "backslash" or not header.dialect.delimiter.isascii():
+            return [cut for cut in cuts if cut == start]  # the scan knows neither
+        return find_borders(given, header, start, cuts)
 
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
-        file, path, options, size = given.file, given.path, given.options, given.batch_bytes
-        if header := read_header(file, path, options):
-            blocks = read_lines(
-                file, path, start, end, options.encoding, keep_ends=True, block_bytes=size
-            )
-            ragged = options.allow_ragged
-            yield from read_rows(
-                blocks, path, header, given.on_bad, allow_ragged=ragged, batch_bytes=size
-            )
+        if header := read_header(given):
+            yield from RowReader(given, header).read(start, end)
 
 
 class CsvOutput(OutputFormat):
     suffix = ".csv"
     next_input = "csv"
+    drops_null_keys = True
+    is_utf8 = True
 
-    def open_writer(self, write: Write) -> Writer:
-        return LineWriter(write, CsvFormatter())
+    def open_writer(self, write: Write, options: WriteOptions) -> Writer:
+        return CsvWriter(write, options)
 
     def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
-        return ((None, row) for row in csv.reader(written_lines(part)))
+        rows = _rows(part)
+        if part.layout and part.layout.guarded:
+            rows = (list(map(unguard, row)) for row in rows)
+        if part.layout and part.layout.header:
+            names = next(rows)
+            return ((None, dict(zip(names, row, strict=True))) for row in rows)
+        return ((None, row) for row in rows)
 
-    def join(self, parts: Iterable[OutputPart]) -> Iterator[bytes]:
-        header = None
-        for part in parts:
-            if found := _read_header(part.file, part.records):
-                if found != header:
-                    yield found
-                header = found
-            yield from super().join([part])
+    def join(self, parts: Sequence[OutputPart]) -> Iterator[bytes]:
+        """One header, with the columns of all the parts in the order in which they first come."""
+        headers = list(map(_header, parts))
+        names = list(dict.fromkeys(name for header in headers for name in header or ()))
+        if any(header is not None for header in headers):
+            yield encode_rows([names])
+        for part, header in zip(parts, headers, strict=True):
+            if header is None:
+                yield from super().join([part])
+            elif header == names and not any("\n" in name for name in names):
+                pieces = super().join([part])
+                yield next(pieces).partition(b"\n")[2]
+                yield from pieces
+            else:
+                rows = (dict(zip(header, row, strict=True)) for row in islice(_rows(part), 1, None))
+                while some := list(islice(rows, _ROWS_AT_ONCE)):
+                    yield encode_rows([[row.get(name, "") for name in names] for row in some])
 
 
-def _read_header(file: BinaryIO, records: int) -> bytes | None:
-    """A part has a header if it has a row more than it has records. Reads past the header."""
-    has_header = sum(1 for _ in _rows(file)) > records
-    file.seek(0)
-    return next(_rows(file)) if has_header else None
+def _rows(part: OutputPart) -> Iterator[list[str]]:
+    reader = Dialect().reader(written_lines(part))
+    while True:
+        with field_limit(NO_FIELD_LIMIT):
+            rows = list(islice(reader, _ROWS_AT_ONCE))
+        if not rows:
+            return
+        yield from rows
 
 
-def _rows(file: BinaryIO) -> Iterator[bytes]:
-    lines, quotes = [], 0
-    for line in file:
-        lines.append(line)
-        quotes += line.count(b'"')
-        if quotes % 2 == 0:  # else the line break is inside a cell
-            yield b"".join(lines)
-            lines.clear()
+def _header(part: OutputPart) -> list[str] | None:
+    # Where no layout says so, a part has a header if it has a row more than it has records.
+    has_header = part.layout.header if part.layout else sum(1 for _ in _rows(part)) > part.records
+    return next(_rows(part)) if has_header else None

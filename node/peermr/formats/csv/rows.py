@@ -1,175 +1,198 @@
-"""The rows of a CSV file as dicts, and the borders at which the file can be split."""
+"""The rows of a CSV file as dicts."""
 
 import csv
-import re
 from bisect import bisect_left
-from collections import deque
-from collections.abc import Iterator, Sequence
-from itertools import chain, zip_longest
-from typing import Any, BinaryIO
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any
 
+from peermr.core import COMPILED
+from peermr.core.text import plain_rows
 from peermr.errors import InputError
-from peermr.formats.csv.header import MAX_FIELD_CHARACTERS, Header, is_blank, make_distinct
-from peermr.formats.interface import BATCH_BYTES, OnBad
-from peermr.formats.lines import LINE_END, MAX_LINE_BYTES, WHOLE_FILE, Lines, read_blocks
+from peermr.formats.csv.dialect import (
+    MAX_FIELD_CHARACTERS,
+    NO_FIELD_LIMIT,
+    describe_doubtful_quotes,
+    describe_joined_rows,
+    field_limit,
+    is_blank,
+    quoting_advice,
+)
+from peermr.formats.csv.guards import unguard
+from peermr.formats.csv.header import Header, make_distinct, numbered_columns, own_layout
+from peermr.formats.encodings import is_bytewise, is_utf8
+from peermr.formats.interface import Batch, InputFile
+from peermr.formats.lines import (
+    MAX_LINE_BYTES,
+    Lines,
+    decode_block,
+    longest_line,
+    read_blocks,
+    read_lines,
+)
+from peermr.notes import note
 
 _UNCLOSED_HINT = "is a closing quote missing?"
 
 
-def read_rows(
-    blocks: Iterator[Lines],
-    path: str,
-    header: Header,
-    on_bad: OnBad,
-    *,
-    allow_ragged: bool,
-    batch_bytes: int = BATCH_BYTES,
-) -> Iterator[tuple[list[int], list[dict[str, Any]]]]:
-    """`blocks` keep their line ends, and begin at a row's start or before the header's end."""
-    names = header.names
-    width = len(names) if len(names) == header.width else -1  # -1: no row is plain
-    offsets: list[int] = []
-    rows: list[dict[str, Any]] = []
-    for offset, cells in _parse(blocks, path, header, on_bad):
-        if len(cells) == width and (cells[0].strip() or not is_blank(cells)):
-            rows.append(dict(zip(names, cells)))  # noqa: B905 (the keyword costs a fifth more)
-        elif is_blank(cells):
-            continue
-        elif len(names) <= len(cells) <= header.width and is_blank(cells[len(names) :]):
-            rows.append(dict(zip(names, cells, strict=False)))
-        elif allow_ragged:
-            extra = [f"column_{n + 1}" for n in range(len(names), len(cells))]
-            rows.append(dict(zip_longest(make_distinct(names + extra) if extra else names, cells)))
+class RowReader:
+    """Parses a block of lines at a time. A row that a block leaves open waits for the next."""
+
+    def __init__(self, given: InputFile, header: Header) -> None:
+        self._given, self._header, self._dialect = given, header, header.dialect
+        self._layout = own_layout(given)
+        self._held = Lines([0], [], {})
+        self._parsed_bytes = 0  # of the held lines, when they were last found to be an open row
+        self._offsets: list[int] = []
+        self._rows: list[dict[str, Any]] = []
+
+    def read(self, start: int, end: int) -> Iterator[Batch]:
+        """`start` is where a row begins, or lies before the header's end."""
+        given, first = self._given, max(start, self._header.end)
+        if start == 0 < end:
+            note("empty_rows", self._header.empty_rows, given.path)
+        if is_bytewise(given.options.encoding):
+            for offset, data in read_blocks(given, first, end):
+                if (used := self._take_plain_rows(offset, data)) < len(data):
+                    self._add(decode_block(given, offset + used, data[used:], keep_ends=True))
+                yield from self._batch()
         else:
-            message = (
-                f"ragged row: it has {len(cells)} field(s) and the header names {len(names)}; "
-                "--allow-ragged reads such rows"
-            )
-            on_bad(InputError(message, path, offset))
-            continue
-        offsets.append(offset)
-        if offset - offsets[0] >= batch_bytes:
+            for lines in read_lines(given, start, end, keep_ends=True):
+                self._add(_from_line(lines, bisect_left(lines.offsets[:-1], first)))
+                yield from self._batch()
+        self._parse_held()
+        yield from self._batch()
+        if self._held.texts:
+            # Not one bad record: skipping it would drop all the rows that it swallowed.
+            raise self._unclosed("the file ends inside a quoted field", self._held, 0)
+
+    def _batch(self) -> Iterator[Batch]:
+        offsets, rows, self._offsets, self._rows = self._offsets, self._rows, [], []
+        if self._layout and self._layout.guarded:
+            rows = [{name: unguard(cell) for name, cell in row.items()} for row in rows]
+        if rows:
             yield offsets, rows
-            offsets, rows = [], []
-    if rows:
-        yield offsets, rows
 
+    def _take_plain_rows(self, offset: int, data: bytes) -> int:
+        """Let the core convert the rows to which no rule below applies. Returns their size."""
+        header, dialect = self._header, self._dialect
+        is_usual = (
+            COMPILED
+            and is_utf8(self._given.options.encoding)
+            and len(header.names) == header.width > 0
+            and dialect.delimiter.isascii()
+            and dialect.quoting != "backslash"
+            and not dialect.spaced
+        )
+        if not is_usual or self._held.texts or (offset == 0 and not data[:1].isascii()):
+            return 0
+        quotes, line_breaks = dialect.quoting != "none", not dialect.doubts_quotes
+        self._offsets, self._rows, used = plain_rows(
+            data, offset, dialect.delimiter, header.names, quotes, line_breaks
+        )
+        return used
 
-def _parse(
-    blocks: Iterator[Lines], path: str, header: Header, on_bad: OnBad
-) -> Iterator[tuple[int, list[str]]]:
-    """Each row's offset and cells. One parser runs through all blocks, as a row may span them."""
-    start = -1  # of the row being parsed
-    offsets: list[int] = []  # of the block being parsed
-    lines_before = 0  # that block
-    undecodable: deque[tuple[int, InputError]] = deque()
+    def _add(self, lines: Lines) -> None:
+        held = self._held
+        if held.texts:
+            held.undecodable.update((len(held.texts) + n, e) for n, e in lines.undecodable.items())
+            held.offsets.extend(lines.offsets[1:])
+            held.texts.extend(lines.texts)
+        else:
+            held = self._held = lines
+        # Parsing an open row again only when it has doubled keeps its cost linear.
+        if held.offsets[-1] - held.offsets[0] >= 2 * self._parsed_bytes:
+            self._parse_held()
 
-    def feed() -> Iterator[list[str]]:
-        nonlocal start, offsets, lines_before
-        for block in blocks:
-            skipped = bisect_left(block.offsets, header.end)
-            if skipped >= len(block.texts):
-                continue
-            offsets, lines_before = block.offsets[skipped:], reader.line_num
-            if start < 0:
-                start = offsets[0]
-            if offsets[0] - start > MAX_LINE_BYTES:
-                message = f"a row is longer than the limit of {MAX_LINE_BYTES >> 20} MB"
-                raise InputError(f"{message}; {_UNCLOSED_HINT}", path, start)
-            undecodable.extend(
-                (block.offsets[i], error) for i, error in block.undecodable.items() if i >= skipped
-            )
-            yield block.texts[skipped:]
+    def _parse_held(self) -> None:
+        with field_limit(NO_FIELD_LIMIT if self._layout else MAX_FIELD_CHARACTERS):
+            held = self._held = _from_line(self._held, self._parse(self._held))
+        self._parsed_bytes = held.offsets[-1] - held.offsets[0]
+        if self._parsed_bytes > longest_line(self._given):
+            limit = f"the limit of {MAX_LINE_BYTES >> 20} MB"
+            raise self._unclosed(f"a row is longer than {limit}", held, 0)
 
-    reader = csv.reader(
-        chain.from_iterable(feed()),
-        delimiter=header.delimiter,
-        skipinitialspace=header.spaced,
-        strict=True,
-    )
-    while True:
-        try:
-            for cells in reader:
-                if undecodable and undecodable[0][0] < offsets[reader.line_num - lines_before]:
-                    message = undecodable[0][1].message
-                    break
-                yield start, cells
-                start = offsets[reader.line_num - lines_before]
-            else:
-                return
-        except csv.Error as error:
-            if "field limit" in str(error):
-                message = f"a field is longer than the limit of {MAX_FIELD_CHARACTERS:,} characters"
-                raise InputError(f"{message}; {_UNCLOSED_HINT}", path, start) from None
-            if "end of data" in str(error):
-                # Not one bad record: skipping it would drop all the rows that it swallowed.
-                message = f"the file ends inside a quoted field; {_UNCLOSED_HINT}"
-                raise InputError(message, path, start) from None
-            message = 'text follows a closing quote; a quote inside a quoted field is written ""'
-        on_bad(InputError(message, path, start))
-        start = offsets[reader.line_num - lines_before]
-        while undecodable and undecodable[0][0] < start:
-            undecodable.popleft()
-
-
-def find_borders(
-    file: BinaryIO,
-    path: str,
-    header: Header,
-    start: int,
-    targets: Sequence[int],
-    block_bytes: int = BATCH_BYTES,
-) -> list[int]:
-    """For each of the ascending targets, the first row start from there on, or the file's end.
-
-    Only a scan from a known row start, `start`, can tell a quoted line break from a row's end.
-    It follows the csv module's rules with regular expressions, and builds no rows.
-    """
-    quoted, closed = _patterns(header)
-    borders: list[int] = []
-    end = max(start, header.end)
-    inside = False
-    for offset, data in read_blocks(file, path, end, WHOLE_FILE, block_bytes):
-        end = offset + len(data)
-        if inside:
-            offset, data = offset - 1, b'"' + data  # open the field again
-        position = 0  # never inside quotes
-        at_row_start = not inside
+    def _parse(self, lines: Lines) -> int:
+        """Returns the number of lines before a row that is still open."""
+        names, starts, rows, offsets = self._header.names, lines.offsets, self._rows, self._offsets
+        is_plain = len(names) == self._header.width > 0 and not lines.undecodable
+        width = len(names) if is_plain else -1
+        reader = self._dialect.reader(lines.texts)
+        first = 0
         while True:
-            if len(borders) == len(targets):
-                return borders
-            target = targets[len(borders)] - offset
-            if at_row_start and target <= position:
-                borders.append(offset + position)
-                continue
-            if position == len(data):
-                inside = False
-                break
-            line_end = LINE_END.search(data, max(target - 1, position))
-            stop = line_end.end() if line_end else len(data)
-            if data.find(b'"', position, stop) < 0:
-                position = stop
-            elif scanned := closed.match(data, position, stop):
-                position = scanned.end()
-            at_row_start = position == stop
-            if not at_row_start:
-                field = quoted.match(data, position)
-                if field is None:
-                    inside = True
-                    break
-                position = field.end()
-    return borders + [end] * (len(targets) - len(borders))
+            try:
+                for cells in reader:
+                    end = reader.line_num
+                    if len(cells) == width and end - first == 1 and cells[0].strip():
+                        rows.append(dict(zip(names, cells)))  # noqa: B905 (it costs a fifth more)
+                        offsets.append(starts[first])
+                    elif (row := self._unusual_row(cells, lines, first, end)) is not None:
+                        rows.append(row)
+                        offsets.append(starts[first])
+                    first = end
+            except csv.Error as error:
+                if "end of data" in str(error):
+                    return first
+                if "field limit" in str(error):
+                    limit = f"the limit of {MAX_FIELD_CHARACTERS:,} characters"
+                    raise self._unclosed(f"a field is longer than {limit}", lines, first) from None
+                texts = lines.texts[first : reader.line_num]
+                advice = quoting_advice(self._given, "".join(texts))
+                problem = 'text follows a closing quote; a quote inside quotes is written ""'
+                self._reject(f"{problem}; {advice}", texts, starts[first])
+                first = reader.line_num
+            else:
+                return first
+
+    def _unusual_row(
+        self, cells: list[str], lines: Lines, first: int, end: int
+    ) -> dict[str, Any] | None:
+        given, names, width = self._given, self._header.names, self._header.width
+        texts, offset = lines.texts[first:end], lines.offsets[first]
+        for index in range(first, end) if lines.undecodable else ():
+            if error := lines.undecodable.get(index):
+                self._reject(error.message, texts, offset)
+                return None
+        if self._layout and not self._layout.header:
+            return dict(zip(numbered_columns(len(cells)), cells, strict=True))
+        if self._dialect.doubts_quotes and self._dialect.are_whole_rows(texts, width):
+            raise InputError(describe_doubtful_quotes(given, len(texts)), given.path, offset)
+        # In a table of one column, "" is the only way to write a row whose cell is empty.
+        is_one_empty_cell = width == len(cells) == 1 and '"' in texts[0]
+        if is_blank(cells) and not self._layout and not is_one_empty_cell:
+            note("empty_rows", example=given.path)
+        elif len(names) <= len(cells) <= width and is_blank(cells[len(names) :]):
+            return dict(zip(names, cells, strict=False))
+        elif given.options.allow_ragged:
+            extra = numbered_columns(len(cells))[len(names) :]
+            return dict(zip_longest(make_distinct(names + extra) if extra else names, cells))
+        else:
+            self._reject(self._describe_ragged(len(cells), "".join(texts)), texts, offset)
+        return None
+
+    def _describe_ragged(self, count: int, text: str) -> str:
+        given, header = self._given, self._header
+        usual = "most rows have" if given.options.no_header else "the header names"
+        problem = f"ragged row: it has {count} field(s) and {usual} {len(header.names)}"
+        fits_unquoted = text.count(self._dialect.delimiter) + 1 == header.width != count
+        if fits_unquoted or ('\\"' in text and given.options.quoting is None):
+            problem += f"; {quoting_advice(given, text)}"
+        return f"{problem}; {given.flag('--allow-ragged')} reads such rows"
+
+    def _reject(self, problem: str, texts: list[str], offset: int) -> None:
+        """A bad row can be skipped, unless its quotes have swallowed what may be good rows."""
+        given = self._given
+        if self._dialect.are_whole_rows(texts, self._header.width) and '\\"' not in "".join(texts):
+            joined = describe_joined_rows(given, len(texts))
+            raise InputError(f"{_UNCLOSED_HINT} The {joined}", given.path, offset)
+        given.on_bad(InputError(problem, given.path, offset))
+
+    def _unclosed(self, problem: str, lines: Lines, first: int) -> InputError:
+        advice = quoting_advice(self._given, lines.texts[first])
+        message = f"{problem}; {_UNCLOSED_HINT} Or {advice}"
+        return InputError(message, self._given.path, lines.offsets[first])
 
 
-def _patterns(header: Header) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
-    """One whole quoted field; and all up to the first quoted field that does not close."""
-    ordinary = rf"[^{re.escape(header.delimiter)}\r\n]"
-    # After text that follows a closing quote, the parser drops the rest of the line.
-    quoted = rf'"[^"]*+(?:""[^"]*+)*"(?!")(?:{ordinary}[^\r\n]*+)?'
-    if header.spaced:
-        quoted = f" *+{quoted}"
-        closed = rf'(?>(?:{quoted}| *+(?!"){ordinary}*+)(?s:.|\Z))*'  # field by field
-    else:
-        stray = rf'(?<={ordinary})"'
-        closed = rf'[^"]*+(?>(?:{stray}|{quoted})[^"]*+)*'  # quote by quote, which is faster
-    return re.compile(quoted.encode()), re.compile(closed.encode())
+def _from_line(lines: Lines, first: int) -> Lines:
+    undecodable = {n - first: error for n, error in lines.undecodable.items() if n >= first}
+    return Lines(lines.offsets[first:], lines.texts[first:], undecodable)

@@ -1,0 +1,118 @@
+"""Reading what an earlier job wrote, with the help of its `_SUCCESS`."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from types import ModuleType
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from peermr.errors import Refused
+from peermr.formats import registry
+from peermr.formats.compression import codec_of, decompressed
+from peermr.formats.interface import OutputPart
+from peermr.storage.input.sources import list_inputs, open_source
+from peermr.storage.output.success import SUCCESS_NAME, ListedPart, Listing, decode_success
+from peermr.storage.urls import is_url
+from peermr_protocol.records.attempts import SkippedRecord
+from peermr_protocol.records.spec import ReadOptions, Source
+from peermr_protocol.records.status import JobStatus
+
+_PART_NAME = re.compile(r"part-\d[\d-]*(?:\.\w+)*")
+
+
+def read_listing(output: str) -> Listing:
+    if listing := _find_listing(output):
+        return listing
+    raise Refused(f"{output} is not a whole peermr output: it has no valid {SUCCESS_NAME}")
+
+
+def output_parts(output: str, modules: Mapping[str, ModuleType] | None = None) -> list[OutputPart]:
+    parts = []
+    for part in read_listing(output).parts:
+        path = os.path.join(output, part.name)
+        opener = partial(_open_part, path)
+        parts.append(OutputPart(opener, path, part.records, part.layout, modules or {}))
+    return parts
+
+
+def skipped_records(job: JobStatus) -> list[SkippedRecord]:
+    """All of them. A status lists only the first few, and the output the rest."""
+    is_whole = job.state != "succeeded" or not job.unlisted_skips
+    return list(job.tally.skipped) if is_whole else read_listing(job.claim.output).skipped
+
+
+def with_layouts(sources: Sequence[Source], read: ReadOptions) -> list[Source]:
+    """Give each text part of an earlier output its layout, however the user has named it."""
+
+    @cache
+    def listed_in(folder: str) -> dict[str, ListedPart]:
+        listing = _find_listing(folder)
+        return {_uncompressed(part.name): part for part in listing.parts} if listing else {}
+
+    def described(source: Source) -> Source:
+        path = os.path.realpath(source.path) if os.path.islink(source.path) else source.path
+        folder, _, name = path.rpartition("/")
+        if not _PART_NAME.fullmatch(name) or not registry.input_format(source.format).decodes:
+            return source
+        part = listed_in(folder).get(_uncompressed(name))
+        if part is None:
+            return source
+        if codec_of(path) != codec_of(source.path):  # a link's own name would hide the codec
+            source = replace(source, path=path)
+        return _with_layout(source, name, part, read)
+
+    return list(map(described, sources))
+
+
+def _with_layout(source: Source, name: str, part: ListedPart, for_all: ReadOptions) -> Source:
+    layout, read = part.layout, source.read or for_all
+    if layout is None or layout.format not in registry.output_names():
+        return source
+    written = registry.output_format(layout.format)
+    if not written.is_utf8:
+        return source
+    if name == part.name and source.size != part.size:
+        is_plain = not layout.guarded and (layout.header or read.no_header)
+        is_own = written.next_input == source.format
+        if is_own and registry.input_format(source.format).needs_layout and not is_plain:
+            raise Refused(
+                f"{source.path} has changed since peermr wrote it, so its {SUCCESS_NAME} no longer "
+                "says how to read it; move it to another folder to read it as any other file"
+                + ("" if layout.header else ", with --no-header unless you have added one")
+            )
+        return source
+    read = replace(read, encoding="utf-8")
+    return replace(source, layout=layout, read=None if read == for_all else read)
+
+
+def _uncompressed(name: str) -> str:
+    """A part that the user has compressed or decompressed is still that part."""
+    return name.rpartition(".")[0] if codec_of(name) else name
+
+
+def _find_listing(output: str) -> Listing | None:
+    path = f"{output.rstrip('/')}/{SUCCESS_NAME}"
+    if not is_url(path) and not os.path.isfile(path):
+        return None
+    try:
+        source = list_inputs(path)[0]
+    except Refused as error:
+        # A store that did not answer must not make a part pass for an ordinary file.
+        cause = error.__cause__
+        while cause is not None and not isinstance(cause, OSError):
+            cause = cause.__cause__
+        if isinstance(cause, FileNotFoundError | PermissionError):
+            return None
+        raise
+    with open_source(source) as file:
+        return decode_success(file.read())
+
+
+@contextmanager
+def _open_part(path: str) -> Iterator[BinaryIO]:
+    with open_source(list_inputs(path)[0]) as file:
+        yield decompressed(file, path, codec) if (codec := codec_of(path)) else file

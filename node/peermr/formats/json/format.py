@@ -1,0 +1,92 @@
+"""The `jsonl` format: one JSON value on each line."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from peermr.core import COMPILED
+from peermr.core.text import jsonl_lines
+from peermr.errors import InputError
+from peermr.formats.encodings import BOM
+from peermr.formats.interface import (
+    Batch,
+    Column,
+    InputFile,
+    OutputFormat,
+    OutputPart,
+    Write,
+    WriteOptions,
+    Writer,
+)
+from peermr.formats.json.values import each_to_json
+from peermr.formats.text import LinesInput, encode_lines, written_lines
+from peermr.notes import note
+
+
+class JsonlInput(LinesInput):
+    def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
+        for lines in super().read(given, start, end):
+            offsets, values = _parse_json(given, *lines)
+            if values:
+                yield offsets, values
+
+
+class JsonlOutput(OutputFormat):
+    suffix = ".jsonl"
+    next_input = "jsonl"
+    drops_null_keys = True
+    is_utf8 = True
+
+    def open_writer(self, write: Write, options: WriteOptions) -> Writer:
+        return _JsonlWriter(write, options)
+
+    def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
+        has_keys = part.layout is None or part.layout.keyless < part.records
+        for value in map(json.loads, written_lines(part)):
+            is_pair = has_keys and isinstance(value, dict) and list(value) == ["key", "value"]
+            yield (value["key"], value["value"]) if is_pair else (None, value)
+
+
+def _parse_json(given: InputFile, offsets: Sequence[int], texts: Sequence[str]) -> Batch:
+    try:
+        return offsets, list(map(msgspec.json.decode, texts))
+    except (ValueError, RecursionError):
+        pass  # a blank line, a bad one, or what only Python's slower parser takes, such as NaN
+    kept, values, blank = [], [], 0
+    for offset, line in zip(offsets, texts, strict=True):
+        text = line.removeprefix(BOM)  # files that were joined keep theirs
+        if not text.strip():
+            blank += 1
+            continue
+        try:
+            values.append(json.loads(text))
+        except (ValueError, RecursionError) as error:
+            cause = str(error)
+            if isinstance(error, json.JSONDecodeError):
+                cause = f"{error.msg}: column {error.colno}"
+            message = f"the line is not one whole JSON value ({cause}): {text[:60]!r}"
+            given.on_bad(InputError(message, given.path, offset))
+        else:
+            kept.append(offset)
+    note("empty_rows", blank, given.path)
+    return kept, values
+
+
+class _JsonlWriter(Writer):
+    def __init__(self, write: Write, options: WriteOptions) -> None:
+        self._write = write
+        self._writes_null = options.writes_null
+
+    def write(self, keys: Column, values: Column) -> None:
+        keyless = not self._writes_null
+        if COMPILED and (data := jsonl_lines(keys, values, keyless)):
+            self._write(data)
+            return
+        texts = zip(keys, each_to_json(keys), each_to_json(values), strict=True)
+        lines = [
+            value if key is None and keyless else f'{{"key": {name}, "value": {value}}}'
+            for key, name, value in texts
+        ]
+        self._write(encode_lines("\n".join(lines)))

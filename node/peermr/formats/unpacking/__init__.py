@@ -1,0 +1,1 @@
+"""From an input as it is stored to the files in it."""

@@ -1,0 +1,129 @@
+"""Taking the codecs and archives off an input, so that a format sees only plain files.
+
+A file's first bytes tell how it is packed, or else its name does. For a format that takes any bytes
+only the name counts, and the job's own reader gets an archive as it is.
+"""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import BinaryIO, NamedTuple
+
+from peermr.errors import InputError
+from peermr.formats.compression import codec_in, codec_of, decompressed, suffix_of
+from peermr.formats.interface import WHOLE_FILE, InputFile, InputFormat
+from peermr.formats.unpacking.members import Allowance, MemberContent
+from peermr_protocol.records.spec import ReadOptions
+
+MAX_LAYERS = 6  # a .tar.gz has two
+
+_HEAD_BYTES = 512
+_TAR_START = re.compile(rb".{257}ustar(?:\x0000|  \0)", re.DOTALL)
+_ZIP_START = b"PK\3\4"
+_SHORT_SUFFIXES = {
+    ".tgz": ".tar.gz",
+    ".tbz": ".tar.bz2",
+    ".tbz2": ".tar.bz2",
+    ".txz": ".tar.xz",
+    ".tzst": ".tar.zst",
+}
+_UNREADABLE = {
+    b"\x02\x21\x4c\x18": "lz4's legacy format (lz4 -l)",
+    b"\x1f\x9d\x90": "the format of `compress` (.Z)",
+    b"7z\xbc\xaf\x27\x1c": "7-Zip's format",
+    b"Rar!\x1a\x07": "RAR format",
+    b"\x89LZO\0": "lzop's format",
+    b"LZIP\1": "lzip's format",
+    b"\xff\6\0\0sNaPpY": "Snappy's format",
+}
+_UNREADABLE_SUFFIXES = {".br": "Brotli's format", ".snappy": "Snappy's format"}
+
+
+class Unpacked(NamedTuple):
+    """A plain file, and the range of it to read."""
+
+    given: InputFile
+    start: int = 0
+    end: int = WHOLE_FILE
+
+
+def can_cut(format: InputFormat, path: str, options: ReadOptions) -> bool:
+    """Whether ranges of the input can be read apart, as far as its name tells."""
+    suffix = suffix_of(path)
+    if suffix == ".zip":
+        return not format.uses_job_reader
+    is_packed = codec_of(path) or suffix == ".tar" or suffix in _SHORT_SUFFIXES
+    return not is_packed and format.can_split(path, options)
+
+
+def is_cut_by_members(stored: InputFile) -> bool:
+    """Of packed files, only a zip archive can be cut. A member is in the range where it begins."""
+    return suffix_of(stored.path) == ".zip" and _head(stored.file).startswith(_ZIP_START)
+
+
+def unpack(format: InputFormat, given: InputFile, start: int, end: int) -> Iterator[Unpacked]:
+    """The files in a range of an input. Each can be read until the next is asked for."""
+    if start and not is_cut_by_members(given):
+        yield Unpacked(given, start, end)
+        return
+    allowance = Allowance(given.path, given.file.seek(0, io.SEEK_END))
+    yield from _unpack(format, Unpacked(given, start, end), given.path, allowance, MAX_LAYERS)
+
+
+def _unpack(
+    format: InputFormat, packed: Unpacked, name: str, allowance: Allowance, layers: int
+) -> Iterator[Unpacked]:
+    """`name` is the file's, less the suffixes of the codecs that have been taken off."""
+    given = packed.given
+    if layers < 0:
+        raise InputError(f"it is packed more than {MAX_LAYERS} times over", given.path)
+    if not format.uses_job_reader and suffix_of(name) in _SHORT_SUFFIXES:
+        name = _SHORT_SUFFIXES[suffix_of(name)]
+    suffix, codec, head = suffix_of(name), codec_of(name), _head(given.file)
+    is_empty = not head
+    if not codec and (format.takes_any_bytes or given.layout):
+        head = b""
+    elif unreadable := _unreadable(head, suffix):
+        message = f"the file is in {unreadable}, which peermr does not read; unpack it first"
+        raise InputError(message, given.path)
+
+    if found := codec_in(head) or codec:
+        content = decompressed(given.file, given.path, found)
+        if given.in_archive:
+            content = io.BufferedReader(MemberContent(content, allowance=allowance))
+        inner = name[: name.lower().rindex(suffix)] if codec else name
+        plain = Unpacked(replace(given, file=content))
+        yield from _unpack(format, plain, inner, allowance, layers - 1)
+        return
+    if is_empty or format.uses_job_reader:
+        yield packed
+        return
+    if suffix == ".tar" or _TAR_START.match(head):
+        from peermr.formats.unpacking.tar import tar_members
+
+        members = tar_members(given.file, given.path, allowance)
+    elif suffix == ".zip" or (not suffix and head.startswith(_ZIP_START)):  # not .xlsx or .jar
+        from peermr.formats.unpacking.zip import zip_members
+
+        members = zip_members(given.file, given.path, allowance, packed.start, packed.end)
+    else:
+        yield packed
+        return
+    for path, member in members:
+        file = replace(given, file=io.BufferedReader(member), path=path, in_archive=True)
+        yield from _unpack(format, Unpacked(file), path, allowance, layers - 1)
+
+
+def _head(file: BinaryIO) -> bytes:
+    file.seek(0)
+    head = file.read(_HEAD_BYTES)
+    file.seek(0)
+    return head
+
+
+def _unreadable(head: bytes, suffix: str) -> str | None:
+    for start, description in _UNREADABLE.items():
+        if head.startswith(start):
+            return description
+    return _UNREADABLE_SUFFIXES.get(suffix) if not head.isascii() else None
