@@ -1,4 +1,10 @@
+import gzip
+import os
+import random
 import runpy
+import string
+import subprocess
+import sys
 from types import ModuleType
 
 import pytest
@@ -66,3 +72,48 @@ def test_a_failure_raises_with_the_record():
 def test_lines_in_place_of_pairs_are_refused():
     with pytest.raises(peermr.Refused, match="enumerate"):
         peermr.testing.run(peermr.Job(reducer=each), ["ab"])
+
+
+@pytest.mark.parametrize("form", ["file", "functions"])
+def test_sets_iterate_as_in_a_real_run(tmp_path, form):
+    text = "def mapper(key, line):\n    for word in set(line.split()): yield word, key"
+    path = write_job(tmp_path, text)
+    job = path if form == "file" else peermr.Job(mapper=runpy.run_path(str(path))["mapper"])
+    line = " ".join(string.ascii_letters)
+    real = subprocess.check_output(
+        [sys.executable, "-c", f"print(*set({line!r}.split()))"],
+        env={**os.environ, "PYTHONHASHSEED": "0"},
+        text=True,
+    )
+    assert [word for word, _ in peermr.testing.run(job, [(0, line)])] == real.split()
+
+
+def test_a_job_without_sets_runs_where_the_test_can_see_it():
+    seen = []
+    job = peermr.Job(mapper=lambda key, value: seen.append(value) if value in {"a", "b"} else None)
+    peermr.testing.run(job, enumerate("abc"))
+    assert seen == ["a", "b"]
+
+
+def test_a_reader_gets_a_file_and_is_never_passed_by(tmp_path):
+    job = peermr.Job(reader=lambda file: enumerate(file.read().split(b";")))
+    (tmp_path / "in.gz").write_bytes(gzip.compress(b"a;b"))
+    assert peermr.testing.run(job, b"a;b") == [(0, b"a"), (1, b"b")]
+    assert peermr.testing.run(job, tmp_path / "in.gz") == [(0, b"a"), (1, b"b")]
+    with pytest.raises(peermr.Refused, match="has a reader"):
+        peermr.testing.run(job, [(0, b"a;b")])
+
+
+def test_what_a_final_hook_yields_is_its_own_tasks_as_in_a_real_run():
+    held = []
+    job = peermr.Job(mapper=lambda *pair: held.append(pair), mapper_final=lambda: held)
+    assert peermr.testing.run(job, enumerate("abc")) == list(enumerate("abc"))
+
+
+def test_each_task_draws_its_own_numbers_and_the_callers_generator_stays_as_it_was():
+    rng = random.Random(1)
+    job = peermr.Job(mapper=lambda key, value: [(rng.random(), value)])
+    output = peermr.testing.run(job, enumerate("abc"))
+    assert len(dict(output)) == 3
+    assert output == peermr.testing.run(job, enumerate("abc"))
+    assert rng.random() == random.Random(1).random()

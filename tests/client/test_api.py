@@ -83,7 +83,7 @@ def test_classes_of_a_job_file_load_in_the_client(cluster):
 def test_functions_see_their_variables_as_of_each_call(cluster):
     job = peermr.Job(mapper=lambda offset, line: [(factor, peermr.task().params["n"])])
     for factor in (1, 2):
-        assert set(cluster.run(job, "words.txt", params={"n": 7})) == {(factor, "7")}
+        assert set(cluster.run(job, "words.txt", params={"n": 7})) == {(factor, 7)}
 
 
 def test_named_inputs_and_large_side_files_reach_the_job(cluster):

@@ -34,7 +34,7 @@ class Destination:
 def run_and_report(code: str | Job, request: Request, destination: Destination) -> None:
     options, command = request.options, request.command
     reserve_stdout()
-    packed = pack(code, options)
+    packed = pack(code, options, owns_process=True)
     output = options.get("output")
     prints, detach = output is None, command.get("detach")
     with ExitStack() as stack:

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from peermr.client.async_api import AsyncCluster, AsyncJobHandle, prepare
 from peermr.client.inputs import AnyInput
-from peermr.client.local.sequential import run_with_the_workers_seed
+from peermr.client.local.sequential import ChildRun
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import pack
 from peermr.client.result import Result
@@ -147,7 +147,7 @@ class Cluster:
         """
         prepared = prepare(pack(job, options, inputs), inputs, options, detach)
         if options.get("sequential"):
-            return prepared.result(run_with_the_workers_seed(prepared.plan))
+            return prepared.result(ChildRun(prepared.plan).run())
         if detach:
             return JobHandle(self._loop, self._loop.call(self._cluster._detach(prepared)))
         return self._loop.call(self._cluster._run(prepared))

@@ -8,7 +8,7 @@ from typing import Literal, Self, Unpack, overload
 from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.cluster_runner import ClusterRunner
 from peermr.client.inputs import AnyInput
-from peermr.client.local.sequential import run_with_the_workers_seed
+from peermr.client.local.sequential import ChildRun
 from peermr.client.observer import Observer
 from peermr.client.option_kinds import WholeNumber
 from peermr.client.options import RunOptions, StrPath
@@ -55,6 +55,17 @@ def prepare(
     except BaseException:
         if temporary is not None:
             temporary.remove()
+        raise
+
+
+async def _run_in_a_child(plan: Plan) -> JobStatus:
+    child = ChildRun(plan)
+    running = asyncio.ensure_future(asyncio.to_thread(child.run))
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        child.cancel()
+        await running
         raise
 
 
@@ -149,11 +160,13 @@ class AsyncCluster:
         **options: Unpack[RunOptions],
     ) -> "Result | AsyncJobHandle":
         """See `Cluster.run`. Cancelling the call cancels the job."""
-        # Packed on this thread, so that no other task changes a global under the snapshot.
-        packed = pack(job, options, inputs)
+        if isinstance(job, Job):  # on this thread, so that no task changes a global meanwhile
+            packed = pack(job, options, inputs)
+        else:
+            packed = await asyncio.to_thread(pack, job, options, inputs)
         prepared = await asyncio.to_thread(prepare, packed, inputs, options, detach)
         if options.get("sequential"):
-            return prepared.result(run_with_the_workers_seed(prepared.plan))
+            return prepared.result(await _run_in_a_child(prepared.plan))
         return await (self._detach(prepared) if detach else self._run(prepared))
 
     async def _run(self, prepared: Prepared) -> Result:

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import threading
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from peermr.formats.splits import plan_splits
 from peermr.formats.task_counts import default_reducers
 from peermr.job.definition import Job
 from peermr.job.packing import load_job_file, pack_job, pack_job_file
+from peermr.job.params import PackedParams, pack_params
 from peermr.job.stages import plan_stages
 from peermr.job.stream_job import StreamJob, pack_stream_job
 from peermr.notes import taking_notes
@@ -34,8 +34,6 @@ from peermr_protocol.records.spec import Claim, Code, JobSpec
 
 # Leaves room for the message around the spec, and for block ids.
 _MAX_SPEC_BYTES = wire.MAX_MESSAGE_BYTES * 3 // 4
-# Loading a job file enters its folder for a moment, and no other thread may resolve a path then.
-_current_folder = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -46,6 +44,7 @@ class PackedJob:
     job: Job
     code: Code
     large_files: dict[str, Path]
+    params: PackedParams
 
 
 @dataclass(frozen=True)
@@ -69,22 +68,36 @@ class Plan:
         return replace(self.draft, claim=claim)
 
 
-def pack(job: StrPath | Job, options: RunOptions, inputs: Iterable[AnyInput] = ()) -> PackedJob:
-    """Import a job file, or take a snapshot of a job's functions and their globals."""
+def pack(
+    job: StrPath | Job,
+    options: RunOptions,
+    inputs: Iterable[AnyInput] = (),
+    *,
+    owns_process: bool = False,
+) -> PackedJob:
+    """Import a job file, or take a snapshot of a job's functions and their globals.
+
+    The import takes a process of its own, unless this one runs nothing of the user's but the job.
+    """
     check_options(options, "sequential" if options.get("sequential") else "cluster")
     if not isinstance(job, str | os.PathLike | Job):
         raise Refused(f"a job is the path of a Python file, or a peermr.Job, not {job!r:.80}")
-    with _current_folder:
-        if isinstance(job, StreamJob):
-            return PackedJob(job.name, job, *pack_stream_job(job))
-        if isinstance(job, Job):
-            job = copy.copy(job)
-            earlier = [given.path for given in flatten(inputs) if isinstance(given.path, Result)]
-            job.classes = tuple(kind for result in earlier for kind in result._job_classes)
-            return PackedJob(_name_of(job), job, *pack_job(job))
-        path = Path(job)
-        loaded = load_job_file(path, _params(options))
-        return PackedJob(path.name, loaded, *pack_job_file(path, loaded))
+    params = pack_params(options.get("params"), None if isinstance(job, Job) else job)
+    if isinstance(job, StreamJob):
+        return PackedJob(job.name, job, *pack_stream_job(job), params)
+    if isinstance(job, Job):
+        job = copy.copy(job)
+        earlier = [given.path for given in flatten(inputs) if isinstance(given.path, Result)]
+        job.classes = tuple(kind for result in earlier for kind in result._job_classes)
+        return PackedJob(_name_of(job), job, *pack_job(job), params)
+    path = Path(job)
+    if owns_process:
+        loaded = load_job_file(path, options.get("params") or {})
+    else:
+        from peermr.job.apart import load_job_file_apart
+
+        loaded = load_job_file_apart(path, params)
+    return PackedJob(path.name, loaded, *pack_job_file(path, loaded), params)
 
 
 def plan_job(
@@ -100,7 +113,7 @@ def plan_job(
     compression = options.get("output_compression") or job.output_compression
     compression = None if compression == "none" else compression
     suffix = part_suffix(output_format, compression)
-    with taking_notes() as notes, _current_folder:
+    with taking_notes() as notes:
         sources, read = list_sources(job, inputs, options, for_one or {})
         try:
             splits = plan_splits(sources, read, options.get("maps"), open_source)
@@ -122,7 +135,8 @@ def plan_job(
         output_format=output_format,
         output_compression=compression,
         raw_csv=bool(options.get("raw_csv")),
-        params=_params(options),
+        params=packed.params.strings,
+        pickled_params=packed.params.pickles,
         memory_bytes=parse_size(options.get("memory") or DEFAULT_MEMORY, "--memory"),
         skip_bad_records=options.get("skip_bad_records") or 0,
         task_timeout_seconds=None if timeout is None else float(timeout),
@@ -140,16 +154,11 @@ def _name_of(job: Job) -> str:
     return "+".join(dict.fromkeys(names))[:80] or "job"
 
 
-def _params(options: RunOptions) -> dict[str, str]:
-    return {str(name): str(value) for name, value in (options.get("params") or {}).items()}
-
-
 def _absolute(output: str) -> str:
     output = without_file_scheme(output)
     if not output or is_url(output):
         return output
-    with _current_folder:
-        return absolute_path(os.path.expanduser(output))
+    return absolute_path(os.path.expanduser(output))
 
 
 def _check_size(spec: JobSpec) -> None:
@@ -158,7 +167,7 @@ def _check_size(spec: JobSpec) -> None:
         return
     sizes = {f"its file {name}": len(data) for name, data in spec.code.files.items()}
     sizes[f"the list of its {len(spec.sources):,} input files"] = len(wire.pack(spec.sources))
-    sizes["its params"] = len(wire.pack(spec.params))
+    sizes["its params"] = len(wire.pack((spec.params, spec.pickled_params)))
     largest = max(sizes, key=sizes.__getitem__)
     raise Refused(
         f"the job takes {size >> 20} MiB to send, and the limit is {_MAX_SPEC_BYTES >> 20} MiB; "

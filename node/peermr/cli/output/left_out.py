@@ -38,6 +38,16 @@ WORDINGS = {
     ),
     "empty_files": Wording("empty file", "left out {}"),
     "empty_rows": Wording("empty row", "left out {}"),
+    "left_files": Wording(
+        "file",
+        "did not keep {} that tasks wrote in their temporary folder",
+        "to keep such a file, write it under an absolute path that outlasts the job",
+    ),
+    "differing_versions": Wording(
+        "package",
+        "the nodes ran different versions of {}, so the result may depend on which ran what",
+        "install the same versions on every node",
+    ),
     "guarded_cells": Wording(
         "cell",
         "put a ' before {} that a spreadsheet would take for a formula",

@@ -7,12 +7,14 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from peermr.client.claiming import run_plan
 from peermr.client.local.stage_loop import run_sequentially
 from peermr.client.planning import Plan
 from peermr.client.temporary import TemporaryPlace
+from peermr.job.loading import LoadedJob
 from peermr.storage.output.claims import open_output
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure, Verdict
@@ -24,13 +26,56 @@ _SPEC_NAME = "spec"
 _VERDICT_NAME = "verdict"
 
 
-def run_here(plan: Plan) -> JobStatus:
-    return _run(plan, _in_this_process)
+def run_here(plan: Plan, job: LoadedJob | None = None) -> JobStatus:
+    """For a process that is ours: the job enters its folder, and its prints go to stderr."""
+    return _run(plan, partial(_in_this_process, job=job))
 
 
-def run_with_the_workers_seed(plan: Plan) -> JobStatus:
-    """Sets of strings must iterate as they do in a worker, and only a new process can choose."""
-    return _run(plan, _in_a_child if sys.flags.hash_randomization else _in_this_process)
+class ChildRun:
+    """A run in a process of its own: that has the workers' hash seed, and is not the caller's.
+
+    The child shares stdin and stderr, so that `breakpoint()` works.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._child: subprocess.Popen[bytes] | None = None
+        self._is_cancelled = False
+
+    def run(self) -> JobStatus:
+        return _run(self._plan, self._in_a_child)
+
+    def cancel(self) -> None:
+        """Make `run` return soon. Any thread may call this."""
+        self._is_cancelled = True
+        if self._child is not None:
+            self._child.kill()
+
+    def _in_a_child(self, spec: JobSpec, folder: Path) -> Verdict:
+        folder.mkdir(exist_ok=True)
+        (folder / _VERDICT_NAME).unlink(missing_ok=True)  # of an earlier run of this job
+        (folder / _SPEC_NAME).write_bytes(wire.pack(spec))
+        our_end, lifeline = socket.socketpair()
+        with our_end, lifeline:
+            child = self._child = subprocess.Popen(
+                [sys.executable, "-P", "-c", _CHILD, folder, str(lifeline.fileno())],
+                stdout=2,
+                pass_fds=[lifeline.fileno()],
+                env={**os.environ, "PYTHONHASHSEED": "0"},
+            )
+            try:
+                if not self._is_cancelled:
+                    child.wait()
+            finally:
+                child.kill()
+                status = child.wait()
+        if self._is_cancelled:
+            return Verdict("cancelled")
+        try:
+            return wire.unpack((folder / _VERDICT_NAME).read_bytes(), Verdict)
+        except (FileNotFoundError, wire.PeerError):
+            cause = f"the job's process ended early, with status {status}"
+            return Verdict("failed", failure=Failure("raised", cause))
 
 
 def _run(plan: Plan, work: Callable[[JobSpec, Path], Verdict]) -> JobStatus:
@@ -41,32 +86,8 @@ def _run(plan: Plan, work: Callable[[JobSpec, Path], Verdict]) -> JobStatus:
         scratch.remove()
 
 
-def _in_this_process(spec: JobSpec, folder: Path) -> Verdict:
-    return run_sequentially(spec, open_output(spec.claim), folder)
-
-
-def _in_a_child(spec: JobSpec, folder: Path) -> Verdict:
-    """The child shares stdin and stderr, so that `breakpoint()` works."""
-    folder.mkdir()
-    (folder / _SPEC_NAME).write_bytes(wire.pack(spec))
-    our_end, lifeline = socket.socketpair()
-    with our_end, lifeline:
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-c", _CHILD, folder, str(lifeline.fileno())],
-            stdout=2,
-            pass_fds=[lifeline.fileno()],
-            env={**os.environ, "PYTHONHASHSEED": "0"},
-        )
-        try:
-            status = child.wait()
-        finally:
-            child.kill()
-            child.wait()
-    try:
-        return wire.unpack((folder / _VERDICT_NAME).read_bytes(), Verdict)
-    except (FileNotFoundError, wire.PeerError):
-        cause = f"the job's process ended early, with status {status}"
-        return Verdict("failed", failure=Failure("raised", cause))
+def _in_this_process(spec: JobSpec, folder: Path, job: LoadedJob | None = None) -> Verdict:
+    return run_sequentially(spec, open_output(spec.claim), folder, job)
 
 
 def child_main(folder: str, lifeline_fd: str) -> None:
