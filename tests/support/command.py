@@ -25,7 +25,7 @@ GATED = """
 import os, time, peermr
 
 def mapper(offset, line):
-    gate = peermr.task().params["gate"]
+    gate = str(peermr.task().params["gate"])
     print("waiting at", offset, flush=True)
     open(gate + ".reached", "w").close()
     while not os.path.exists(gate):
