@@ -68,6 +68,7 @@ def parse_options() -> argparse.Namespace:
     add("--mode", choices=MODES, help="default: by the seed")
     add("--example", choices=EXAMPLES, help="run on generated text; default: by the seed")
     add("--any-order", action="store_true", help="compare lines, not bytes: for random jobs")
+    add("--keep", action="store_true", help="the last run's logs and files, even if it passes")
     add("--timeout", type=float, default=300, metavar="SECONDS", help="for a job; default: 300")
     add("command", nargs="*", help="after --: `run ...` or `stream ...`, in place of an example")
     options = parser.parse_args()
@@ -168,6 +169,7 @@ def main() -> int:
             name = "your job" if options.command else example
             nodes = f"{options.nodes} nodes, {options.plain_nodes} with the plain core"
             print(f"seed {seed}: {name} on {nodes}, mode {mode}", flush=True)
+            shutil.rmtree(folder / "run", ignore_errors=True)
             try:
                 reference = make_reference(name, options, folder)
                 landed += run_seed(seed, mode, reference, options, folder / "run")
@@ -176,7 +178,9 @@ def main() -> int:
                 print(f"FAILED: {trouble}\nlogs and files are kept in {folder}", file=sys.stderr)
                 print(f"the same faults: {replay_command(seed, mode, options)}", file=sys.stderr)
                 return 1
-            shutil.rmtree(folder / "run")
+        if options.keep:
+            cleanup.pop_all()
+            print(f"logs and files are kept in {folder}")
     seconds = time.monotonic() - started_at
     print(f"passed: {options.runs} of {options.runs} runs, {landed} faults, {seconds:.0f} s")
     return 0
