@@ -152,7 +152,9 @@ class AttemptRunner:
         finally:
             self._open_logs.pop(attempt, None)
             log.close(failed=not isinstance(result, MapOutput | Receipt))
-        return replace(result, log_tail=log.last_lines()) if isinstance(result, Failure) else result
+        if isinstance(result, Failure):
+            return replace(result, log_tail=log.last_lines())
+        return replace(result, printed=bool(log.last_lines()))
 
 
 def use_store(claim: Claim, verdict: Verdict | None, decision_only: bool = False) -> AttemptResult:

@@ -79,6 +79,7 @@ class MapOutput(Record, frozen=True, tag=True):
     seconds: float
     finished_at: float
     heat: tuple[Count, ...] = ()  # bytes; region r adds to column r * len(heat) // R
+    printed: bool = False  # its log has something in it
 
 
 class Location(Record, frozen=True, array_like=True):
@@ -100,6 +101,7 @@ class Receipt(Record, frozen=True, tag=True):
     map_tally: Tally  # of those map outputs; only reducer 0's is read, as it may be large
     seconds: float
     finished_at: float
+    printed: bool = False  # as the node reports it; the receipt in the store never says so
 
 
 # Whose fault it is, which decides what happens next:

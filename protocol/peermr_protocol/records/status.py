@@ -46,6 +46,7 @@ class AttemptCounts(Record, frozen=True):
     backups: Count = 0
     block_maps: Count = 0  # finished maps whose input was a block
     local_maps: Count = 0  # those that ran on a node that held it
+    printed: Count = 0  # finished attempts whose log has something in it
 
 
 class Skew(Record, frozen=True):

@@ -53,6 +53,9 @@ class AttemptHistory:
         self._counts["started"] += 1
         self._add(AttemptRecord(output.attempt, node, "won", started_at, output.finished_at))
 
+    def on_printed(self) -> None:
+        self._counts["printed"] += 1
+
     def on_block_map(self, *, local: bool) -> None:
         self._counts.update(block_maps=1, local_maps=int(local))
 

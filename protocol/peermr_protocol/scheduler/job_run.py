@@ -141,6 +141,8 @@ class JobRun:
         self._check(work, result)
         if not isinstance(result, Failure):
             self.blame.on_finished(work.member, work.attempt)
+        if isinstance(result, MapOutput | Receipt) and result.printed:
+            self.history.on_printed()
         run = self.run if self.run and self.run.owns(work.attempt) else None
         if isinstance(result, MapOutput):
             if run:
