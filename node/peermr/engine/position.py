@@ -9,13 +9,16 @@ from peermr.showing import show
 
 
 class Position:
-    def __init__(self) -> None:
+    def __init__(self, on_input: Callable[[str], None] | None = None) -> None:
+        self._on_input = on_input
         self.path: str | None = None
         self._has_offsets = False
         self._find: Callable[[], tuple[int | None, str]] | None = None
 
     def enter(self, path: str | None, *, has_offsets: bool = False) -> None:
         self.path, self._has_offsets, self._find = path, has_offsets, None
+        if path is not None and self._on_input is not None:
+            self._on_input(path)
 
     def find(self) -> tuple[int | None, str | None]:
         """The record's offset, and a short text of it."""
