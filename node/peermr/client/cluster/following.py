@@ -160,7 +160,7 @@ class Follower:
         self._line.patience_seconds = JOB_PATIENCE_SECONDS
         # Watching comes before submitting, so that every status after the acceptance shows the job.
         await self._line.ask(Watch(spec.id))
-        self._transfer = self._around.start(self._place_and_submit(spec))
+        self._transfer = self._around.start(partial(self._place_and_submit, spec))
         while not self.is_accepted and self._job.state == "running":
             await self._step()
 
@@ -231,9 +231,9 @@ class Follower:
 
     def _do_what_is_asked(self, job: JobStatus) -> None:
         if job.offer is not None:
-            self._transfer = self._around.start(self._collect(job, job.offer))
+            self._transfer = self._around.start(partial(self._collect, job, job.offer))
         elif job.missing_blocks:
-            self._transfer = self._around.start(self._resend(job))
+            self._transfer = self._around.start(partial(self._resend, job))
         else:
             self._failing_since = None
 

@@ -45,8 +45,8 @@ class RealSurroundings:
         async with asyncio.timeout(seconds):
             return await work
 
-    def start(self, transfer: Coroutine[Any, Any, None]) -> Transfer:
-        return asyncio.create_task(transfer)
+    def start(self, transfer: Callable[[], Coroutine[Any, Any, None]]) -> Transfer:
+        return asyncio.create_task(transfer())
 
     async def stop(self, transfer: Transfer) -> None:
         assert isinstance(transfer, asyncio.Task)
