@@ -1,36 +1,39 @@
-"""A job's client: it makes the real claim, submits, follows failovers, and serves offers."""
+"""A job's client: the real Follower, in a process that can be interrupted, or die at any step."""
 
-from collections import deque
+import math
+from contextlib import suppress
 
-from peermr.errors import NodeError, Refused
-from peermr.storage.output.folder import FolderOutput
+from peermr.client.cluster.following import Follower
+from peermr.client.observer import Observer
+from peermr.errors import LostTouch, NodeError, Refused
+from peermr.storage.output.holders import is_abandoned
 from peermr_protocol.records import messages
 from peermr_protocol.records.attempts import Verdict
-from peermr_protocol.records.spec import BLOCK_COPIES, Claim
-from tests.simulator.clock import Process, sleep, this_thread
-from tests.simulator.jobs import content_of
-
-SILENCE_SECONDS = 3.0
-RETRY_SECONDS = 0.2
+from peermr_protocol.records.spec import Claim
+from tests.simulator.clock import Process, sleep
+from tests.simulator.stores.surroundings import ControlC, SimulatedSurroundings, run_to_end
 
 
-class Client:
-    address = "client"
-
+class Client(Observer):
     def __init__(self, world, job):
         self._world = world
         self._job = job
         self.is_refused = self.is_accepted = self.has_collected = False
         self.status = None  # the job's, as last heard
+        self.error = None  # with which the last command ended
         self.uploads = 0
-        self._wants_cancel = False
-        self._end = self._listener = None
-        self._inbox = deque()
-        self._begin(self._submit)
+        self._wants_cancel = self._has_begun_to_claim = False
+        self._steps_left = math.inf if job.plan.client_steps is None else job.plan.client_steps
+        self._begin(self._run)
+        self.first_process = self.process
 
     @property
     def is_done(self):
         return not self.process.alive
+
+    @property
+    def is_claiming(self):
+        return self._has_begun_to_claim and self._job.claim is None and self.first_process.alive
 
     @property
     def outcome(self):
@@ -38,156 +41,112 @@ class Client:
 
     def crash(self):
         self.process.kill()
-        if self._end:
-            self._world.network.close(self._end)
+        self._around.line.close()
 
     def come_back(self):
-        """`peermr wait`, which unlike `run` has no spec to submit again."""
+        """`peermr wait` or `peermr cancel`, which unlike `run` have no spec to submit again."""
         if self.is_done:
-            self._begin(self._follow)
+            self._begin(self._take_up)
 
     def cancel(self):
+        """Ctrl-C if the job's first client still waits, and else `peermr cancel`."""
         self._job.may_be_cancelled = self._wants_cancel = True
-        if self._end and not self.is_done:
-            self._send(messages.Cancel(self._job.id))
+        if self.first_process.alive:
+            self._around.line.interrupt()
+        else:
+            self.crash()
+            self.come_back()
 
     def cancel_in_store(self):
-        """What an interrupted client does when the cluster does not answer in time."""
+        """What the nodes of a client that has died do, if they were its own."""
+
+        def conclude():
+            with suppress(NodeError):
+                decided = self._world.open_output(self._job.claim).conclude(Verdict("cancelled"))
+                self._world.referee.on_verdict(self._job.id, decided, self)
+
         if self._job.claim:
             self._job.may_be_cancelled = True
-            Process(self._world.clock).spawn(self._conclude, Verdict("cancelled"))
+            Process(self._world.clock).spawn(conclude)
 
-    def _begin(self, action):
+    def take_step(self):
+        self._steps_left -= 1
+        if self._steps_left == -1:
+            self._world.note(self, "dies")
+            self.crash()
+            sleep(0.0)  # from which a dead process never wakes
+
+    def _begin(self, command):
         self.process = Process(self._world.clock)
-        self._spec = self._listener = None
-        self.process.spawn(lambda: (action(), self.crash()))
+        self._around = SimulatedSurroundings(self._world, self, self._job)
+        self.process.spawn(self._execute, command, Follower(self._around, self))
 
-    def _submit(self):
-        job, plan = self._job, self._job.plan
-        draft = FolderOutput(self._world.disk, Claim(job.id, job.output, 0, self.address))
+    def _execute(self, command, follower):
+        self.error = None
         try:
-            job.claim = draft.acquire(overwrite=plan.overwrite, is_abandoned=lambda claim: False)
+            if status := run_to_end(command(follower)):
+                self.on_job(status)
+        except (Refused, LostTouch) as error:
+            self._world.note(self, f"says: {error}")
+            self.error = error
+        except ControlC:
+            self._world.note(self, "is interrupted with nothing to clean up, or a second time")
+        self.crash()
+
+    async def _run(self, follower):
+        job, line = self._job, self._around.line
+        status = None
+        while not (isinstance(status, messages.Status) and status.settled):
+            status = await line.receive()
+        self._around.see_nodes(status)
+        job.make_spec(self._world.clock.now, self._draft())
+        try:
+            return await follower.run(
+                job.spec, self._claim, status.jobs, detach=job.plan.detach, owned=job.plan.temporary
+            )
+        except ControlC:
+            return await follower.interrupt()
         except Refused as refusal:
             self.is_refused = True
-            self._world.referee.on_refusal(job, refusal)
-            return
-        job.make_spec(self._world.clock.now)
-        self._spec = job.spec
-        self._follow()
+            if job.claim is None:
+                self._world.referee.on_refusal(job, refusal)
+            raise
 
-    def _follow(self):
-        address = None
-        while address is not True:
-            if address is None and self._end:
-                sleep(RETRY_SECONDS)
-            address = address or self._world.random.choice(self._world.machines).address
-            self._end = self._world.network.dial(self, None, address)
-            self._inbox.clear()
-            address = self._converse()
-            self._world.network.close(self._end)
+    def _draft(self):
+        job = self._job
+        return Claim(job.id, job.output, 0, "client", owner="it" if job.plan.temporary else None)
 
-    def _converse(self):
-        """Returns True when the client's work is over, or else whom to try next, if known."""
-        id = self._job.id
-        self._send(messages.Watch(id))
-        submitted = False
-        while reply := self._receive():
-            match reply:
-                case messages.Redirect(coordinator):
-                    return coordinator
-                case messages.Accepted():
-                    self.is_accepted = True
-                    self._world.referee.on_accepted(id)
-                    if self._job.plan.detach:
-                        return True
-                case messages.Rejected():
-                    self.is_refused = self._job.may_be_cancelled = True
-                    self._conclude(Verdict("cancelled"))
-                    return True
-                case messages.Status(settled=True, nodes=nodes, jobs=jobs):
-                    alive = [node.address for node in nodes if node.alive]
-                    if jobs and self._on_status(jobs[0], alive):
-                        return True
-                    if not jobs and self._spec is None:
-                        return True
-                    if self._spec and not submitted and not (jobs and self.is_accepted):
-                        submitted = True
-                        if not self.is_accepted:
-                            self._upload(self._job.input_blocks, alive)
-                        self._send(messages.Submit(self._spec))
-        return None
+    def _claim(self, states):
+        job, world = self._job, self._world
+        self._has_begun_to_claim = True
 
-    def _on_status(self, status, alive):
-        self.status = status
+        def is_holder_gone(claim):
+            is_gone = is_abandoned(world.holders, states, claim)
+            world.jobs[claim.job].may_be_cancelled |= bool(is_gone)
+            return is_gone
+
+        store = world.open_output(self._draft())
+        job.claim = store.acquire(overwrite=job.plan.overwrite, is_abandoned=is_holder_gone)
+        job.make_spec(world.clock.now, job.claim)
+        return job.spec
+
+    async def _take_up(self, follower):
+        return await follower.take_up(self._job.id, cancel=self._wants_cancel)
+
+    def on_accepted(self):
+        self.is_accepted = True
+        self._world.referee.on_accepted(self._job.id)
+
+    def on_rejected(self):
+        self._job.may_be_cancelled = True
+
+    def on_job(self, job):
+        self.status = job
+        self.has_collected |= job.offer is not None
         if self.outcome:
-            self._world.referee.on_status(status, self)
-            return True
-        if self._wants_cancel:
-            self._send(messages.Cancel(status.id))
-        if status.offer is not None:
-            if verdict := self._collect(status.offer, alive):
-                self._send(messages.Collected(status.id, verdict))
-        elif status.missing_blocks:
-            self._upload(status.missing_blocks, alive)
-        # The statuses that came meanwhile are out of date.
-        self._inbox = deque(m for m in self._inbox if not _shows_running_job(m))
-        return False
+            self._world.referee.on_status(job, self)
 
-    def _upload(self, blocks, alive):
-        for block in blocks:
-            first = self._job.input_blocks.index(block)
-            for copy in range(min(BLOCK_COPIES, len(alive))):
-                host = self._world.network.call(self.address, alive[(first + copy) % len(alive)])
-                if host and not host.is_full and block not in host.folder.blocks:
-                    self.uploads += 1
-                    host.add_blocks([block])
-
-    def _collect(self, offer, alive):
-        store = FolderOutput(self._world.disk, self._job.claim)
-        try:
-            for part in offer.parts if store.survey().decision is None else ():
-                if part.blocks:
-                    if not all(self._download(block, alive) for block in part.blocks):
-                        return None
-                    with store.create_part(part.name) as writer:
-                        writer.write(content_of(part.blocks))
-                        writer.finish(part.records)
-        except NodeError:
-            pass  # staging is gone, and `conclude` will say why
-        self.has_collected = True
-        return self._conclude(offer)
-
-    def _download(self, block, alive):
-        hosts = (self._world.network.call(self.address, address) for address in alive)
-        return any(host and host.read_block(block) for host in hosts)
-
-    def _conclude(self, verdict):
-        decided = FolderOutput(self._world.disk, self._job.claim).conclude(verdict)
-        self._world.referee.on_verdict(self._job.id, decided, self)
-        return decided
-
-    def _send(self, message):
-        if self._end.is_open:
-            self._world.network.send(self._end, message)
-
-    def _receive(self):
-        if not self._inbox and self._end.is_open:
-            self._listener = this_thread()
-            sleep(SILENCE_SECONDS)
-            self._listener = None
-        return self._inbox.popleft() if self._inbox else None
-
-    def on_message(self, end, message):
-        self._inbox.append(message)
-        if self._listener:
-            self._listener.wake()
-
-    def on_closed(self, end, reason):
-        self.on_message(end, None)
+    on_abandoned = on_job
 
     def __repr__(self):
         return f"{self._job.id}'s client"
-
-
-def _shows_running_job(message):
-    return isinstance(message, messages.Status) and any(j.state == "running" for j in message.jobs)

@@ -24,6 +24,9 @@ class JobPlan:
     input_visible: bool = True
     claim_visible: bool = True
     detach: bool = False
+    on_s3: bool = False
+    temporary: bool = False  # it has no -o, and so cannot outlive its client
+    client_steps: int | None = None  # after which its client dies
     max_parallel: int | None = None
     task_timeout_seconds: float | None = None
     # Given the machine and the attempt: None, "raise", "die", "hang", "bad input", "store" or
@@ -51,7 +54,9 @@ class FakeJob:
     def __init__(self, id, plan):
         self.id = id
         self.plan = plan
-        self.output = f"/shared/{plan.output or id}"
+        parent, name = "s3://bucket" if plan.on_s3 else "/shared", plan.output or id
+        self.output, self.control = f"{parent}/{name}", f"{parent}/.peermr/{name}"
+        self.has_lost_its_claim = False
         self.stages = tuple(_stages(plan))
         self.input_blocks = () if plan.input_visible else tuple(f"in-{n}" for n in range(plan.maps))
         self.claim = None
@@ -63,7 +68,7 @@ class FakeJob:
         self._contents = {}
         self._data = {}
 
-    def make_spec(self, now):
+    def make_spec(self, now, claim):
         plan = self.plan
         source = Source("/in", plan.maps * BLOCK_BYTES, "1", blocks=self.input_blocks or None)
         starts = range(0, source.size, BLOCK_BYTES)
@@ -76,7 +81,7 @@ class FakeJob:
             (source,),
             tuple(splits),
             self.stages,
-            self.claim,
+            claim,
             claim_visible=plan.claim_visible,
             max_parallel=plan.max_parallel,
             task_timeout_seconds=plan.task_timeout_seconds,

@@ -5,6 +5,7 @@ import json
 from typing import NamedTuple
 
 from peermr_protocol import timing
+from tests.simulator.stores.store import TIMEOUT_SECONDS
 
 
 class Sighting(NamedTuple):
@@ -22,7 +23,9 @@ class Referee:
         self.outcomes = {}  # by job: the state, and who first told of it
         self.published = {}  # by job: the counters of the run that its output shows
         self._outputs = {}  # by path: the files last seen there
-        self._publishers = {}  # by path: the job that published there last
+        self.publishers = {}  # by path: the job that published there last
+        self.silent_seconds = 0.0
+        self.damaged_parts = 0
 
     def on_start(self, machine, attempt):
         self.started.append(Sighting(self._world.clock.now, machine, attempt))
@@ -37,7 +40,14 @@ class Referee:
         )
 
     def on_refusal(self, job, refusal):
-        assert self._rivals(job) and not job.plan.overwrite, f"job {job.id} was refused: {refusal}"
+        store = self._world.store_of(job.output)
+        is_taken = self._rivals(job) and (job.plan.on_s3 or not job.plan.overwrite)
+        is_needless = job.plan.on_s3 and job.plan.overwrite
+        is_ill = store.has_been_full or self._has_outlasted_patience()
+        assert is_taken or is_needless or is_ill, f"job {job.id} was refused: {refusal}"
+
+    def _has_outlasted_patience(self):
+        return self.silent_seconds >= timing.STORE_PATIENCE_SECONDS - TIMEOUT_SECONDS
 
     def on_status(self, status, witness):
         self._on_outcome(status.id, status, witness)
@@ -51,44 +61,62 @@ class Referee:
         if outcome.state == "succeeded":
             assert job_id in self.published, f"job {job_id} succeeded before it was published"
             counters = outcome.tally.counters
-            assert counters == self.published[job_id], f"{counters} count more than the winners"
+            is_exact = counters == self.published[job_id] or job.has_lost_its_claim
+            assert is_exact, f"{counters} count more than the winners"
         elif outcome.state == "cancelled":
             overwritten = any(rival.plan.overwrite for rival in self._rivals(job))
-            assert job.may_be_cancelled or overwritten, f"nobody cancelled job {job_id}"
+            is_orphan = self._world.holders.is_given_up(job.claim) or job.has_lost_its_claim
+            assert job.may_be_cancelled or overwritten or is_orphan, (
+                f"nobody cancelled job {job_id}"
+            )
         else:
             assert self._may_fail(job, outcome.failure), f"{job_id} failed: {outcome.failure}"
 
     def _agree(self, job, state, witness):
         first, first_witness = self.outcomes.setdefault(job.id, (state, witness))
-        assert state == first, (
+        # Whoever removes the claims removes the referee. Only a success must still be true.
+        assert state == first or job.has_lost_its_claim, (
             f"job {job.id} has two outcomes: {first} ({first_witness}) and {state} ({witness})"
         )
 
     def _may_fail(self, job, failure):
+        if any(other.has_lost_its_claim for other in (job, *self._rivals(job))):
+            return True
         if failure.blame == "node":
             return any(machine.has_been_ill for machine in self._world.machines)
+        if failure.blame == "input" and "space left" in failure.message:
+            return self._world.store_of(job.output).has_been_full
         if failure.blame == "input":
-            return failure.message == "bad input"
+            return failure.message in ("bad input", "no node coordinates")
+        if failure.blame == "store" and self._has_outlasted_patience():
+            return True
+        if failure.blame == "part":
+            return self.damaged_parts >= timing.MAX_DAMAGED_OUTPUTS
         return job.mishaps[failure.task] >= timing.MAX_CHARGE // 2
 
     def _rivals(self, job):
         return [j for j in self._world.jobs.values() if j is not job and j.output == job.output]
 
-    def on_disk_change(self, path):
+    def on_store_change(self, path):
+        if "/.peermr/" in path and not path.endswith("/old"):
+            return
         for output in dict.fromkeys(job.output for job in self._world.jobs.values()):
-            files, before = self._world.disk.peek(output), self._outputs.get(output)
+            files, before = self._world.store_of(output).peek(output), self._outputs.get(output)
+            if output.startswith("s3://") and before is None and "_SUCCESS" not in (files or ()):
+                continue  # there, the parts come first
             if files != before:
                 self._outputs[output] = None if files is None else dict(files)
                 if files is None:
-                    self._on_set_aside(self._publishers[output], path)
+                    self._on_set_aside(self.publishers[output], path)
                 else:
                     self._on_published(output, files)
 
+    def forget_output(self, output):
+        del self._outputs[output], self.publishers[output]
+
     def _on_set_aside(self, owner, path):
         movers = [job for job in self._rivals(owner) if f".{job.id}.staging/" in path]
-        assert (
-            movers and movers[0].plan.overwrite and movers[0].claim.number > owner.claim.number
-        ), f"the output of job {owner.id} was moved to {path}"
+        assert movers and _replaces(movers[0], owner), f"job {owner.id}'s output went to {path}"
         self._agree(movers[0], "succeeded", "the old output")
 
     def _on_published(self, output, files):
@@ -103,9 +131,9 @@ class Referee:
         self.published[job.id] = job.judge([files[name] for name in names])
         assert success["counters"] == self.published[job.id], "counters count more than the winners"
         self._agree(job, "succeeded", "the output")
-        earlier = self._publishers.get(output)
-        assert earlier is None or (job.plan.overwrite and job.claim.number > earlier.claim.number)
-        self._publishers[output] = job
+        earlier = self.publishers.get(output)
+        assert earlier is None or _replaces(job, earlier)
+        self.publishers[output] = job
 
     def unrest(self):
         """What keeps a healed cluster from being at rest, if anything does."""
@@ -131,11 +159,17 @@ class Referee:
         for job in world.jobs.values():
             if not job.client.is_done:
                 return f"{job.client} still waits, at {job.client.status}"
-            if job.id in machines[0].folder.outcomes and self._has_staging(job):
+            if job.id in machines[0].folder.outcomes and self.has_staging(job):
                 return f"job {job.id} has ended but is not retired"
         return None
 
-    def _has_staging(self, job):
-        parent, _, name = job.output.rpartition("/")
-        control = self._world.disk.peek(f"{parent}/.peermr/{name}")
-        return any(name.endswith(f".{job.id}.staging") for name in control)
+    def has_staging(self, job):
+        store = self._world.store_of(job.output)
+        names = (name for name in store.peek(job.control) or () if f".{job.id}.staging" in name)
+        # On S3 a late attempt may still leave a part, but staging is over once its marker is gone.
+        return any(not job.plan.on_s3 or store.peek(f"{job.control}/{n}/open") for n in names)
+
+
+def _replaces(job, earlier):
+    is_later = job.claim.number > earlier.claim.number or earlier.has_lost_its_claim
+    return job.plan.overwrite and is_later

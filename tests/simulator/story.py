@@ -3,6 +3,7 @@
 from tests.simulator.cpu import Cpu
 from tests.simulator.faults import Faults
 from tests.simulator.jobs import JobPlan
+from tests.simulator.stores.faults import StoreFaults
 from tests.simulator.world import World
 
 
@@ -19,6 +20,18 @@ def run_seed(seed, transcript=None):
     return world
 
 
+def expect_failure(symptom, seeds=2000):
+    """For tests that break a rule on purpose, to show that the stories would notice."""
+    for seed in range(seeds):
+        try:
+            run_seed(seed)
+        except AssertionError as error:
+            assert f"python -m tests.simulator --seeds {seed} " in str(error)
+            if symptom in str(error):
+                return
+    raise AssertionError(f"no seed showed {symptom!r}")
+
+
 class Story:
     def __init__(self, world):
         self._world = world
@@ -29,6 +42,7 @@ class Story:
         self._mishap_chance = random.choice([0, 0, 0.05, 0.2])
         self._ambush_chance = random.choice([0, 0.05, 0.3])
         self._faults = Faults(world, self._add_machine)
+        self._store_faults = StoreFaults(world)
 
     def tell(self):
         world, random = self._world, self._random
@@ -40,6 +54,7 @@ class Story:
             world.cpu = Cpu(world.clock, cores=1, slowness=random.choice([1, 10, 40]))
         if random.random() < 0.5:
             world.disk.before_operation = self._faults.strike_at_the_disk
+        self._store_faults.begin(self._seconds)
         for _ in self._founders:
             delay_seconds = random.choice([0, 0, 3]) * random.random()
             world.after(random.random() ** 3 * 2, self._add_machine().start, delay_seconds)
@@ -57,11 +72,13 @@ class Story:
         for job in world.jobs.values():
             if job.client.is_accepted and job.id not in world.referee.outcomes:
                 assert self._faults.has_lost_a_disk, f"{job.id} was accepted and then forgotten"
+        self._store_faults.expect_usable_names()
 
     def _heal(self):
         world, random = self._world, self._random
         world.note("all", "is healed")
         self._faults.stop()
+        self._store_faults.stop()
         world.network.heal()
         world.network.lag_chance = 0.0
         # One sound machine is enough. The others may stay ill or, where any founder leads to the
@@ -135,6 +152,7 @@ class Story:
             plan.split_bytes = random.choice([100, plan.split_bytes])
         flaw = random.choice(["raise", "die", "bad input"]) if random.random() < 0.06 else None
         plan.mishap = lambda machine, attempt: self._mishap(plan, flaw, machine, attempt)
+        self._store_faults.shape(plan)
         self._world.submit(plan)
 
     def _mishap(self, plan, flaw, machine, attempt):

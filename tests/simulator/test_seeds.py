@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulator.disk import MemoryDisk
-from tests.simulator.story import run_seed
+from tests.simulator.stores.disk import MemoryDisk
+from tests.simulator.story import expect_failure, run_seed
 
 SEEDS = 500
 CHUNK = 50
@@ -30,17 +30,6 @@ def test_a_seed_replays_the_same_in_any_process():
     )
     assert len(first) > 1000
     assert first == second
-
-
-def expect_failure(symptom):
-    for seed in range(SEEDS):
-        try:
-            run_seed(seed)
-        except AssertionError as error:
-            assert f"python -m tests.simulator --seeds {seed} " in str(error)
-            if symptom in str(error):
-                return
-    pytest.fail(f"no seed showed {symptom!r}")
 
 
 def test_without_create_if_absent_a_job_has_two_outcomes(monkeypatch):

@@ -3,7 +3,7 @@
 import hashlib
 
 from peermr.errors import BlockUnavailable, NodeError
-from peermr.storage.output.folder import FolderOutput
+from peermr.storage.store_errors import StoreError
 from peermr_protocol import events
 from peermr_protocol.records.attempts import Failure, MapOutput, Part, Receipt
 from tests.simulator.clock import Process, sleep
@@ -61,17 +61,19 @@ class SimulatedWorker:
 
     def _run(self, start):
         attempt = start.order.attempt
-        store = FolderOutput(self._world.disk, start.spec.claim)
+        store = self._world.open_output(start.spec.claim)
         try:
             if start.spec.claim_visible and not self._machine.sees_shared_disk:
                 raise NodeError("cannot see the claim")
             if attempt.kind == "survey":
-                result = store.survey()
+                result = store.survey(decision_only=start.order.decision_only)
             elif attempt.kind == "commit":
                 result = store.conclude(start.order.verdict)
                 self._world.referee.on_verdict(attempt.job, result, self._machine)
             else:
                 result = self._run_task(start, store if start.spec.claim_visible else None)
+        except StoreError as error:
+            result = error.failure(attempt.task)
         except NodeError as error:
             result = Failure("node", str(error), task=attempt.task)
         except BlockUnavailable as error:

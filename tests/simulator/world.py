@@ -1,17 +1,21 @@
-"""A whole cluster, its clients and its shared disk, driven by one seed."""
+"""A whole cluster, its clients and its stores, driven by one seed."""
 
 import random
 from collections import Counter
 
+from peermr.storage.output.folder import FolderOutput
+from peermr.storage.output.s3 import S3Output
 from peermr_protocol import events
 from peermr_protocol.records import messages
 from tests.simulator.client import Client
 from tests.simulator.clock import Clock, Process
-from tests.simulator.disk import MemoryDisk
 from tests.simulator.jobs import FakeJob
 from tests.simulator.machine import Machine
 from tests.simulator.network import Network
 from tests.simulator.referee import Referee
+from tests.simulator.stores.bucket import MemoryBucket
+from tests.simulator.stores.disk import MemoryDisk
+from tests.simulator.stores.surroundings import SimulatedHolders
 
 _ROUTINE = (messages.Heartbeat, messages.Pulse, messages.Status)
 
@@ -24,7 +28,9 @@ class World:
         self.clock = Clock(self.random)
         self.network = Network(self.clock)
         self.referee = Referee(self)
-        self.disk = MemoryDisk(self.random, self.referee.on_disk_change)
+        self.disk = MemoryDisk(self.random, self.referee.on_store_change)
+        self.bucket = MemoryBucket(self.random, self.referee.on_store_change)
+        self.holders = SimulatedHolders(self)
         self.machines = []
         self.jobs = {}
         self.fetches = []
@@ -58,6 +64,13 @@ class World:
         self.jobs[job.id] = job
         job.client = Client(self, job)
         return job
+
+    def store_of(self, path):
+        return self.bucket if path.startswith("s3://") else self.disk
+
+    def open_output(self, claim):
+        store = self.store_of(claim.output)
+        return (S3Output if store is self.bucket else FolderOutput)(store, claim)
 
     @property
     def coordinators(self):

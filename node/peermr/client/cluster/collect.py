@@ -71,7 +71,11 @@ async def conclude(around: Surroundings, claim: Claim, verdict: Verdict) -> Verd
     try:
         return await around.use_store(partial(around.open_output(claim).conclude, verdict))
     except ClaimGone as error:
-        return Verdict("failed", failure=error.failure()) if verdict.parts else verdict
+        # What the nodes met on their way out says less than the cause itself.
+        is_explained = verdict.failure and verdict.failure.blame in ("node", "claim")
+        if verdict.state == "succeeded" or is_explained:
+            return Verdict("failed", failure=error.failure())
+        return verdict
 
 
 async def end_orphans(around: Surroundings, own: Claim, jobs: Iterable[JobStatus]) -> None:

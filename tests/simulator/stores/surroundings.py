@@ -1,0 +1,244 @@
+"""The surroundings that the real Follower has in the simulator.
+
+Its coroutines never suspend here. Where one would wait, the simulated thread that runs it sleeps.
+"""
+
+import math
+from collections import deque
+
+from peermr.errors import BlockUnavailable, ClusterUnreachable
+from peermr_protocol.records import messages
+from peermr_protocol.records.spec import BLOCK_COPIES
+from tests.simulator.clock import sleep, this_thread
+from tests.simulator.jobs import content_of
+
+SILENCE_SECONDS = 3.0
+RETRY_SECONDS = 0.2
+
+
+class ControlC(BaseException):
+    pass
+
+
+def run_to_end(coroutine):
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value
+    raise AssertionError("the client waits for something that is not in its surroundings")
+
+
+class SimulatedHolders:
+    """The notes in the state folder of the one machine that all clients run on."""
+
+    def __init__(self, world):
+        self._world = world
+        self._notes = {}
+
+    def begin_submitting(self, job):
+        self._notes[job] = "submitting"
+
+    def end_submitting(self, job):
+        self._notes.pop(job, None)
+
+    def give_up(self, job):
+        self._notes[job] = "given up"
+
+    def is_given_up(self, claim):
+        return self._notes.get(claim.job) == "given up" or (claim.owner and self._has_died(claim))
+
+    def died_submitting(self, claim):
+        return self._notes.get(claim.job) == "submitting" and self._has_died(claim)
+
+    def _has_died(self, claim):
+        return not self._world.jobs[claim.job].client.first_process.alive
+
+
+class SimulatedLine:
+    """A link to whichever node coordinates. Its open requests are repeated to each new one."""
+
+    address = "client"
+
+    def __init__(self, world, client):
+        self._world = world
+        self._client = client
+        self.process = client.process
+        self.patience_seconds = math.inf
+        self.deadline = math.inf
+        self.is_interrupted = False
+        self._requests = {messages.Watch: messages.Watch()}
+        self._end = self._listener = None
+        self._inbox = deque()
+
+    async def ask(self, request):
+        self._client.take_step()
+        self._requests[type(request)] = request
+        self._send(request)
+
+    def withdraw(self, kind):
+        self._requests.pop(kind, None)
+
+    async def receive(self):
+        self._client.take_step()
+        reply = self._next_message() if self._end else None
+        if reply is None or isinstance(reply, messages.Redirect):
+            reply = self._find(reply and reply.coordinator)
+        if isinstance(reply, messages.Accepted):
+            self._client.on_accepted()
+        elif isinstance(reply, messages.Rejected):
+            self._client.on_rejected()
+        return reply
+
+    def _find(self, address):
+        world, began_at = self._world, self._world.clock.now
+        while True:
+            if self._end and address is None:
+                sleep(RETRY_SECONDS)
+            self.close()
+            self._inbox.clear()
+            address = address or world.random.choice(world.machines).address
+            self._end = world.network.dial(self, None, address)
+            self._send(self._requests[messages.Watch])
+            reply = self._next_message()
+            if isinstance(reply, messages.Status):
+                for kind, request in self._requests.items():
+                    if kind is not messages.Watch:
+                        self._send(request)
+                return reply
+            if world.clock.now - began_at > self.patience_seconds:
+                self.close()
+                raise ClusterUnreachable("no node coordinates")
+            address = getattr(reply, "coordinator", None)
+
+    def _send(self, message):
+        if self._end and self._end.is_open:
+            self._world.network.send(self._end, message)
+
+    def _next_message(self):
+        if not self._inbox and self._end.is_open and not self.is_interrupted:
+            self._listener = this_thread()
+            sleep(max(0.0, min(SILENCE_SECONDS, self.deadline - self._world.clock.now)))
+            self._listener = None
+        if self.is_interrupted:
+            self.is_interrupted = False
+            raise ControlC
+        if self._world.clock.now >= self.deadline:
+            raise TimeoutError
+        return self._inbox.popleft() if self._inbox else None
+
+    def interrupt(self):
+        self.is_interrupted = True
+        self._wake()
+
+    def close(self):
+        if self._end:
+            self._world.network.close(self._end)
+
+    def on_message(self, end, message):
+        self._inbox.append(message)
+        self._wake()
+
+    def on_closed(self, end, reason):
+        self.on_message(end, None)
+
+    def _wake(self):
+        if self._listener:
+            self._listener.wake()
+
+
+class _Transfer:
+    def __init__(self, process, work):
+        self._is_done, self._error = False, None
+        self.thread = process.spawn(self._run, work)
+
+    def _run(self, work):
+        try:
+            run_to_end(work())
+        except Exception as error:
+            self._error = error
+        self._is_done = True
+
+    def done(self):
+        return self._is_done
+
+    def result(self):
+        if self._error:
+            raise self._error
+
+
+class SimulatedSurroundings:
+    host = "client"
+
+    def __init__(self, world, client, job):
+        self._world = world
+        self._client = client
+        self._job = job
+        self.line = SimulatedLine(world, client)
+        self.holders = world.holders
+        self.open_output = world.open_output
+        self._alive = []
+
+    def now(self):
+        return self._world.clock.now
+
+    wall_time = now
+
+    async def sleep(self, seconds):
+        sleep(seconds)
+
+    async def within(self, seconds, work):
+        self.line.deadline = self.now() + seconds
+        try:
+            return await work
+        finally:
+            self.line.deadline = math.inf
+
+    def start(self, transfer):
+        return _Transfer(self.line.process, transfer)
+
+    async def stop(self, transfer):
+        transfer.thread.cancel()
+
+    async def use_store(self, action):
+        self._client.take_step()
+        result = action()
+        self._client.take_step()
+        return result
+
+    def see_nodes(self, status):
+        self._alive = [node.address for node in status.nodes if node.alive]
+
+    async def place_inputs(self, spec):
+        await self.upload(spec.sources, self._job.input_blocks)
+        return spec
+
+    def recall_sources(self, job):
+        return list(self._job.spec.sources)
+
+    def forget_sources(self, job):
+        """They are kept with the job."""
+
+    async def upload(self, sources, blocks):
+        alive = self._alive
+        for first, block in enumerate(self._job.input_blocks):
+            for copy in range(min(BLOCK_COPIES, len(alive)) if block in blocks else 0):
+                self._client.take_step()
+                host = self._world.network.call(self.host, alive[(first + copy) % len(alive)])
+                if host and not host.is_full and block not in host.folder.blocks:
+                    self._client.uploads += 1
+                    host.add_blocks([block])
+
+    async def download(self, store, offer):
+        for part in offer.parts:
+            if part.blocks:
+                if not all(map(self._fetch, part.blocks)):
+                    raise BlockUnavailable(f"no node can supply part {part.name}")
+                with store.create_part(part.name) as writer:
+                    writer.write(content_of(part.blocks))
+                    writer.finish(part.records)
+        return offer
+
+    def _fetch(self, block):
+        self._client.take_step()
+        hosts = (self._world.network.call(self.host, address) for address in self._alive)
+        return any(host and host.read_block(block) for host in hosts)
