@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from peermr.client.finished_outputs import with_layouts
 from peermr.client.options import (
     OPTIONS,
     READING_OPTIONS,
@@ -84,7 +85,7 @@ def list_sources(
     named = {_as_listed(os.fspath(given.path)) for given in given_inputs}
     for path in sorted(set(hidden) - named - {source.path for source in sources}):
         note("hidden_files", example=path)
-    return sources, read
+    return with_layouts(sources, read), read
 
 
 def _list(pattern: str, on_hidden: OnHidden) -> list[Source]:

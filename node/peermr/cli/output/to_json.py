@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from peermr.cli.output.terminal import emit
+from peermr.client.finished_outputs import skipped_records
 from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import JobStatus, NodeStatus
 
@@ -20,7 +21,7 @@ def status_json(status: Status) -> dict[str, Any]:
         "coordinator": status.ballot.node,
         "term": status.ballot.term,
         "nodes": [_node_json(node) for node in status.nodes],
-        "jobs": [job_json(job) for job in status.jobs],
+        "jobs": [job_json(job, is_brief=True) for job in status.jobs],
     }
 
 
@@ -39,7 +40,8 @@ def _node_json(node: NodeStatus) -> dict[str, Any]:
     }
 
 
-def job_json(job: JobStatus, *, has_output: bool = True) -> dict[str, Any]:
+def job_json(job: JobStatus, *, has_output: bool = True, is_brief: bool = False) -> dict[str, Any]:
+    """Unless `is_brief`, this may read the job's `_SUCCESS`, to list every skipped record."""
     return {
         "id": job.id,
         "name": job.name,
@@ -63,7 +65,9 @@ def job_json(job: JobStatus, *, has_output: bool = True) -> dict[str, Any]:
         "output_records": job.output_records,
         "output_bytes": job.output_bytes,
         "attempts": asdict(job.attempts),
-        "skipped": [asdict(record) for record in job.tally.skipped],
+        "skipped": [
+            asdict(record) for record in (job.tally.skipped if is_brief else skipped_records(job))
+        ],
         "skipped_records": job.skipped_records,
         "notes": {kind: asdict(note) for kind, note in job.tally.notes.items()},
         "skew": job.skew and asdict(job.skew),
