@@ -2,12 +2,14 @@
 
 import json
 import math
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import asdict
 
 from peermr.cli.output.terminal import emit
 from peermr.client.finished_outputs import skipped_records
+from peermr.errors import Refused
 from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import JobStatus, NodeStatus
 
@@ -42,6 +44,10 @@ def _node_json(node: NodeStatus) -> dict[str, Any]:
 
 def job_json(job: JobStatus, *, has_output: bool = True, is_brief: bool = False) -> dict[str, Any]:
     """Unless `is_brief`, this may read the job's `_SUCCESS`, to list every skipped record."""
+    skipped = list(job.tally.skipped)
+    if not is_brief:
+        with suppress(Refused):  # the output is gone, or lies on another machine
+            skipped = skipped_records(job)
     return {
         "id": job.id,
         "name": job.name,
@@ -65,9 +71,7 @@ def job_json(job: JobStatus, *, has_output: bool = True, is_brief: bool = False)
         "output_records": job.output_records,
         "output_bytes": job.output_bytes,
         "attempts": asdict(job.attempts),
-        "skipped": [
-            asdict(record) for record in (job.tally.skipped if is_brief else skipped_records(job))
-        ],
+        "skipped": [asdict(record) for record in skipped],
         "skipped_records": job.skipped_records,
         "notes": {kind: asdict(note) for kind, note in job.tally.notes.items()},
         "skew": job.skew and asdict(job.skew),
