@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.data.ledger_files import LedgerFiles
-from peermr.engine.sort.runs import Region, find_regions, read_region
+from peermr.engine.sort import Merge, Region, find_regions
 from peermr.formats.records import read_records
 from peermr.storage.output.claims import open_output, part_paths
 from peermr_protocol.records.attempts import (
@@ -84,11 +84,19 @@ def test_a_data_folder(tmp_path):
     with folder.locked():
         saved = LedgerFiles(folder).load(())
     assert (saved.specs, saved.outcomes, saved.members) == ((SPEC,), (OUTCOME,), ("host:1",))
-    assert (saved.outputs, saved.receipts) == ((MAP_OUTPUT,), (RECEIPT,))
-    runs = folder.map_runs("live", "a1")
+    assert (saved.outputs, saved.receipts) == ((), (RECEIPT,))
+    assert list(folder.maps("live").iterdir()) == []  # runs of version 1 are made again
+
+
+def test_a_map_output_of_version_2_is_kept(tmp_path):
+    folder = DataFolder(shutil.copytree(STORED / "node", tmp_path / "node"))
+    (folder.root / "layout").rename(folder.root / "peermr.lock")
+    runs = shutil.copy(STORED.parent / "2" / "map.runs", folder.map_runs("live", "a1"))
+    with folder.locked():
+        assert LedgerFiles(folder).load(()).outputs == (MAP_OUTPUT,)
     [place] = find_regions(runs, 0)
-    [pairs] = read_region(Region(0, runs, *place))
-    assert (pairs.keys, pairs.values) == (KEYS, VALUES)
+    [(keys, values)] = Merge([Region(0, runs, *place)], False, 1 << 20, tmp_path).batches()
+    assert dict(zip(keys, values, strict=True)) == dict(zip(KEYS, VALUES, strict=True))
 
 
 def test_a_claim_with_its_receipt_and_decision(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder
 from peermr.daemon.data.ledger_files import LedgerFiles
+from peermr.engine.sort.runs import RunWriter
 from peermr.errors import Refused
 from peermr_protocol import wire
 from peermr_protocol.events import Saved, StoreUnfinished
@@ -32,7 +33,8 @@ def outcome(job):
 
 def add_map(folder, job, attempt, *, finished):
     folder.maps(job).mkdir(parents=True, exist_ok=True)
-    Path(folder.map_runs(job, attempt)).write_bytes(b"runs")
+    with Path(folder.map_runs(job, attempt)).open("wb") as file:
+        RunWriter(file, 1).finish()
     output = MapOutput(Attempt(attempt, job, "map"), "digest", Tally(), 1.0, 2.0)
     if finished:
         folder.map_record(job, attempt).write_bytes(wire.pack(output, RECORD_VERSION))

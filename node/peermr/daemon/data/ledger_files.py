@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder, remove
+from peermr.engine.sort import CorruptData, find_regions
 from peermr.storage.files import TEMPORARY_SUFFIX, write_atomically
 from peermr_protocol import wire
 from peermr_protocol.events import Saved, StoreUnfinished
@@ -87,11 +88,11 @@ class LedgerFiles:
             runs = Path(self._folder.map_runs(job, record.stem))
             try:
                 output: MapOutput = wire.unpack(record.read_bytes(), MapOutput, RECORD_VERSION)
-            except (OSError, wire.PeerError):
-                continue  # never synced, and the map can run again
-            if runs in leftovers:
-                outputs.append(output)
-                leftovers -= {record, runs}
+                find_regions(runs, 0)
+            except (OSError, wire.PeerError, CorruptData):
+                continue  # never synced, or in an earlier release's format; the map can run again
+            outputs.append(output)
+            leftovers -= {record, runs}
         remove(*leftovers)
         return outputs
 
