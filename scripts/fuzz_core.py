@@ -84,9 +84,10 @@ class Fuzzer:
         quotes, line_breaks = self.random.choices([True, False], k=2)
 
         def work(core: SimpleNamespace) -> Any:
-            offsets, texts = core.cut_lines(data, 0) or ([], [])
+            offsets, texts = core.cut_lines(data, 0) or ([0], [])
             rows = core.plain_rows(data, 0, ",", names, quotes, line_breaks)
-            return rows, core.text_lines(offsets, texts), core.text_lines(rows[0], rows[1])
+            lines = core.text_lines(offsets[1:], texts), core.csv_lines(texts, texts, 1, 1)
+            return rows, lines, core.jsonl_lines(rows[0], rows[1], False)
 
         return work
 

@@ -1,8 +1,9 @@
 import io
 import sys
 from collections import Counter
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
+from pathlib import Path
 from types import ModuleType
 
 import pytest
@@ -40,14 +41,30 @@ def test_any_number_of_pairs(count):
     assert decode(encode(pairs)) == pairs
 
 
-def test_the_bytes_of_version_1_are_fixed():
+def test_version_1_still_opens():
     data = bytes.fromhex(
         "706565726d72207265636f7264730a01002000000000000000aeb1c044ac3526c480059515000000"
         "000000005d8c0161615d4b014740040000000000008661862e00050000000000000012e918f94897"
         "8e8d80054b012e"
     )
-    assert encode([("a", (1, 2.5))]) == data
     assert decode(data) == [("a", (1, 2.5))]
+
+
+def test_the_bytes_of_version_2_are_fixed():
+    data = (Path(__file__).parents[1] / "stored" / "2" / "pairs.records").read_bytes()
+    pairs = [(None, (True, False)), (-1, [2**70, 2.5]), ("é", {b"b": Decimal("1.50")})]
+    pairs += [(date(2020, 1, 2), datetime(2020, 1, 2, 3, 4, 5, 6)), (0, {1})]
+    assert encode(pairs) == data
+    assert repr(decode(data)) == repr(pairs)
+
+
+def test_a_value_that_shares_its_parts_stays_small():
+    item = ["leaf"]
+    for _ in range(30):
+        item = [item, item]
+    data = encode([("k", item)])
+    [(_, (first, second))] = decode(data)
+    assert (len(data) < 1000, first is second) == (True, True)
 
 
 def test_a_cut_or_extended_file_is_an_error():

@@ -2,10 +2,13 @@
 
     "peermr records\\n"
     u8 version
-    chunks, each of (keys, values) as two lists
-    a chunk of the number of pairs, which shows that the file is whole
+    chunks of pairs, as core/plain/values.py encodes them
+    a chunk of the number of pairs, pickled, which shows that the file is whole
 
-Reading one unpickles it, so it must come from someone who may run code on the reader's machine.
+In version 1, a chunk of pairs was a pickle of two lists: the keys, and the values.
+
+Reading a file may unpickle values, so it must come from someone who may run code on the reader's
+machine.
 """
 
 import io
@@ -15,8 +18,11 @@ from itertools import pairwise
 from types import ModuleType
 from typing import IO, Any
 
+from peermr.core.pickling import PROTOCOL
+from peermr.core.rules import CorruptData
+from peermr.core.sorting import decode_pairs, encode_pairs
 from peermr.errors import InputError
-from peermr.formats.chunks import CorruptData, Encoder, make_chunk, read_chunk, skip_chunk
+from peermr.formats.chunks import make_chunk, read_chunk, skip_chunk
 from peermr.formats.interface import (
     WHOLE_FILE,
     Batch,
@@ -32,7 +38,7 @@ from peermr.stored_pickles import StoredUnpickler
 from peermr_protocol.records.spec import ReadOptions
 
 _MAGIC = b"peermr records\n"
-_VERSION = 1
+_VERSION = 2
 _CHUNK_PAIRS = 8192
 
 
@@ -66,24 +72,19 @@ class RecordsOutput(OutputFormat):
 class RecordsWriter(Writer):
     def __init__(self, write: Write) -> None:
         self._write = write
-        self._encoder = Encoder()
         self._count = 0
         write(_MAGIC + bytes([_VERSION]))
 
     def write(self, keys: list[Any], values: list[Any]) -> None:
         for start in range(0, len(keys), _CHUNK_PAIRS):
             end = start + _CHUNK_PAIRS
-            self._write_chunk((keys[start:end], values[start:end]))
+            self._write_chunk(encode_pairs(keys[start:end], values[start:end]))
         self._count += len(keys)
 
     def close(self) -> None:
-        self._write_chunk(self._count)
+        self._write_chunk(pickle.dumps(self._count, PROTOCOL))
 
-    def _write_chunk(self, content: object) -> None:
-        try:
-            payload = self._encoder.encode(content)
-        except (pickle.PicklingError, TypeError, AttributeError) as error:
-            raise InputError(f"it cannot be pickled: {error}") from error
+    def _write_chunk(self, payload: bytes) -> None:
         # Never compressed: the bytes would then depend on the version of lz4.
         self._write(b"".join(make_chunk(payload)))
 
@@ -95,7 +96,7 @@ def read_records(
     _check_start(file.read(len(_MAGIC) + 1), path)
     count = 0
     try:
-        while type(content := _unpickle(read_chunk(file), path, modules or {})) is tuple:
+        while type(content := _decode(read_chunk(file), path, modules or {})) is tuple:
             count += len(content[0])
             yield content
         if content != count:
@@ -118,14 +119,14 @@ def _read_range(file: IO[bytes], path: str, start: int, end: int, size: int) -> 
             starts.append(skip_chunk(file))
         if starts[-1] >= size:
             file.seek(starts[max(len(starts) - 2, 0)])
-            if type(_unpickle(read_chunk(file), path, {})) is not int:
+            if type(_decode(read_chunk(file), path, {})) is not int:
                 raise CorruptData("it is cut short")
             starts[-2:] = [size]
         borders = [0, *starts[1:]]
         for position, (first, last) in zip(starts, pairwise(borders), strict=False):
             if first < end and start < last:
                 file.seek(position)
-                if type(content := _unpickle(read_chunk(file), path, {})) is not tuple:
+                if type(content := _decode(read_chunk(file), path, {})) is not tuple:
                     raise CorruptData("more data follows its end")
                 keys, values = content
                 low, high = (-((first - at) * len(keys) // (last - first)) for at in (start, end))
@@ -142,15 +143,20 @@ def _damaged(path: str, error: CorruptData) -> InputError:
 def _check_start(start: bytes, path: str) -> None:
     if start[:-1] != _MAGIC:
         raise InputError("not a records file; --output-format records writes one", path)
-    if start[-1] != _VERSION:
+    if not 1 <= start[-1] <= _VERSION:
         raise InputError(
-            f"a records file of version {start[-1]}, where this peermr reads {_VERSION}", path
+            f"a records file of version {start[-1]}, where this peermr reads up to {_VERSION}", path
         )
 
 
-def _unpickle(payload: bytes, path: str, modules: Mapping[str, ModuleType]) -> Any:
+def _decode(payload: bytes, path: str, modules: Mapping[str, ModuleType]) -> Any:
+    """A chunk's keys and values, or the number of pairs. No value's tag starts a pickle."""
+
+    def loads(data: bytes) -> Any:
+        return _Unpickler(data, modules).load()
+
     try:
-        return _Unpickler(payload, modules).load()
+        return loads(payload) if payload.startswith(pickle.PROTO) else decode_pairs(payload, loads)
     except (ImportError, AttributeError) as error:
         message = f"its pairs are of a class that cannot be imported here: {error}"
         raise InputError(message, path) from error

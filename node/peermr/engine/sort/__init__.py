@@ -13,9 +13,10 @@ files and memory budgets, and leave each loop over pairs to `peermr.core`.
 
 from peermr.core.keys import plain_key, rank
 from peermr.core.pairs import as_pair, yields_of
+from peermr.core.rules import CorruptData
 from peermr.engine.sort.collector import Batcher, Collector, Sink
 from peermr.engine.sort.merge import Merge
-from peermr.engine.sort.runs import CorruptData, Region, RegionLost, find_regions
+from peermr.engine.sort.runs import Region, RegionLost, find_regions
 from peermr.engine.sort.spill import MapSorter, MemorySorter
 
 __all__ = [

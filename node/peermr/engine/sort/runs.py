@@ -20,9 +20,8 @@ from operator import itemgetter
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
-from peermr.core.rules import CHUNK_BYTES
+from peermr.core.rules import CHUNK_BYTES, CorruptData
 from peermr.errors import NodeError
-from peermr.formats.chunks import CorruptData as CorruptData
 from peermr.formats.chunks import (
     make_chunk,
     read_chunk,
