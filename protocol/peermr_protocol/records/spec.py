@@ -72,6 +72,12 @@ class Source(Record, frozen=True):
     read: ReadOptions | None = None  # where it is not the job's
     layout: Layout | None = None  # of a part of an earlier output
     seekable: bool = True  # False: its server sends it only from the start, so it is not split
+    spooled: bool = False  # a temporary file of the client's, which holds items or its stdin
+
+    @property
+    def label(self) -> str:
+        """The path as users see it. A temporary one would differ from run to run."""
+        return f"<{self.path.rpartition('/')[2]}>" if self.spooled else self.path
 
 
 class Split(Record, frozen=True, array_like=True):
@@ -91,6 +97,7 @@ class Code(Record, frozen=True):
     executables: tuple[str, ...] = ()
     large_files: dict[str, Count] = {}  # side files too big to embed: name -> index of a source
     python: str | None = None  # "3.11", when only that version can load the code
+    input_classes: bytes = b""  # for a job file: the client's own classes in its input, pickled
 
 
 class Stage(Record, frozen=True):
