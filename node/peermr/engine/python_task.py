@@ -36,7 +36,8 @@ class PythonTask(Task[Job]):
     def reduce(self, merge: Merge, output: Collector) -> Tally:
         assert self.step.reducer is not None
         self._run_hook(self.step.reducer_init, output)
-        merge.reduce(self.step.reducer, output, self.position)
+        is_last = self.attempt.stage == len(self.spec.stages) - 1
+        merge.reduce(self.step.reducer, output, self.position, plain_keys=is_last)
         self._run_hook(self.step.reducer_final, output)
         return add_tallies([Tally(self.counters)])
 

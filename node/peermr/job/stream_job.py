@@ -2,28 +2,34 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from peermr.errors import Refused
 from peermr.formats.registry import STREAM_BYTES
 from peermr.job.definition import Job, Step
+from peermr.job.hadoop import KeyRules
 from peermr.job.packing import Packed, embed_files, side_files
 from peermr_protocol import wire
 from peermr_protocol.records.spec import Code, Record
 
 _ENTRY = ".peermr-commands"
-_VERSION = 1
+_VERSION = 2  # version 1 has the commands alone
 
 
 class Commands(Record, frozen=True):
     mapper: str
     combiner: str | None = None
     reducer: str | None = None
+    keys: KeyRules = KeyRules()
+    locale: dict[str, str] | None = None  # the client's variables; None leaves each node its own
 
 
 class StreamJob(Job):
     def __init__(self, commands: Commands, files: Sequence[str] = ()) -> None:
-        for role in commands.__struct_fields__:
+        for role in ("mapper", "combiner", "reducer"):
             command = getattr(commands, role)
             if command is not None and not command.strip():
                 raise Refused(f"--{role} is empty; `cat` passes every line on")
@@ -45,12 +51,20 @@ def pack_stream_job(job: StreamJob) -> Packed:
             raise Refused(f"--file: {files[name]} and {file} would both be named {name}")
     embedded, large, executables = embed_files(files)
     scripts = [name for name, data in embedded.items() if data.startswith(b"#!")]
-    embedded[_ENTRY] = wire.pack(job.commands, _VERSION)
+    locale = {name: value for name, value in sorted(os.environ.items()) if is_locale_variable(name)}
+    embedded[_ENTRY] = wire.pack(replace(job.commands, locale=locale), _VERSION)
     return Code("stream", _ENTRY, embedded, tuple(sorted({*executables, *scripts}))), large
 
 
 def load_stream_job(entry: Path) -> StreamJob:
-    return StreamJob(wire.unpack(entry.read_bytes(), Commands, _VERSION))
+    data = entry.read_bytes()
+    with suppress(wire.PeerError):
+        return StreamJob(wire.unpack(data, Commands, 1))
+    return StreamJob(wire.unpack(data, Commands, _VERSION))
+
+
+def is_locale_variable(name: str) -> bool:
+    return name == "LANG" or name.startswith("LC_")
 
 
 def _shipped(names: Sequence[str]) -> Iterator[tuple[str, Path]]:

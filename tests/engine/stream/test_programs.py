@@ -85,3 +85,18 @@ def test_a_program_ends_with_its_task():
     with pytest.raises(KeyboardInterrupt):
         run_program("mapper", "sleep 600 & echo $!; wait", os.environ, iter([]), take)
     wait_until(lambda: not is_alive(pids[0]), "the shell's child to end")
+
+
+def test_a_failure_does_not_hide_behind_a_later_sigpipe():
+    with pytest.raises(ProgramFailed, match="status 3"):
+        run("(exit 3) | yes | head -n 1")
+
+
+@pytest.mark.parametrize("command", ["yes | head -n 1 && echo", "set -e; yes | head -n 1; echo"])
+def test_a_sigpipe_that_keeps_a_command_from_running_is_a_failure(command):
+    with pytest.raises(ProgramFailed, match="may not have run"):
+        run(command)
+
+
+def test_a_sigpipe_at_the_end_is_none():
+    assert run("true && yes | awk '1 && 1' | head -n 1") == b"y\n"

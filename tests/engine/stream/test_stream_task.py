@@ -12,7 +12,8 @@ from peermr.client.options import Input
 from peermr.client.planning import pack, plan_job
 from peermr.engine.stream.pipes import LineCutter, shuffled_pairs
 from peermr.errors import Refused
-from peermr.job.stream_job import Commands, StreamJob
+from peermr.job.hadoop import KeyRange, KeyRules
+from peermr.job.stream_job import Commands, StreamJob, load_stream_job
 from tests.support.command import read_parts
 
 SUM = r"""awk -F'\t' '$1"" != k && NR > 1 { print k "\t" n; n = 0 } { k = $1""; n += $2 }
@@ -140,3 +141,22 @@ def test_files_lie_in_the_commands_folder_under_their_last_names(tmp_path):
     Path("measure").touch()
     with pytest.raises(Refused, match="would both be named measure"):
         run(b"a\n", files=[*files, "measure"])
+
+
+def test_commands_have_the_clients_locale_and_not_the_nodes(monkeypatch):
+    Path("input").write_bytes(b"a\n")
+    monkeypatch.delenv("LC_ALL", raising=False)
+    monkeypatch.setenv("LANG", "C.UTF-8")
+    packed = pack(StreamJob(Commands('echo "$LANG/$LC_ALL"')), {})
+    monkeypatch.setenv("LANG", "POSIX")
+    monkeypatch.setenv("LC_ALL", "POSIX")
+    run_here(plan_job(packed, ["input"], "out", {}))
+    assert read_parts("out") == [b"C.UTF-8/\n"]
+
+
+def test_stored_commands_keep_their_rules_for_keys():
+    stored = load_stream_job(Path(__file__).parents[2] / "stored" / "2" / "stream-commands")
+    ranges = (KeyRange(last_field=1),), (KeyRange(2, 3, 4, 5, True, True),)
+    assert stored.commands == Commands(
+        "cat", None, "uniq", KeyRules(2, b".", b",", *ranges), {"LANG": "C"}
+    )

@@ -7,14 +7,14 @@ that tab included, so that joining the two gives the line back whatever its shap
 import re
 from collections.abc import Callable, Iterator
 from itertools import chain, repeat
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from peermr.engine.task_inputs import OpenInput
 from peermr.errors import InputError
 from peermr.formats.interface import BATCH_BYTES, raise_error
 from peermr.formats.lines import MAX_LINE_BYTES
 
-LinePairs = list[tuple[bytes, bytes]]
+LinePairs = list[tuple[Any, bytes]]
 Feed = Callable[[LinePairs], None]
 
 _BLOCK_BYTES = 32 << 10

@@ -15,10 +15,17 @@ from peermr.job.task_context import count
 
 # Without pipefail, a program that dies in the middle of a pipe would pass for one with no output.
 _SHELL = ("bash", "-o", "pipefail", "-c", "--")
+# A pipe's status is that of its last program to fail. That may be a harmless SIGPIPE, behind which
+# an earlier program's failure must not hide.
+_UNHIDE_FAILURES = (
+    'trap \'set -- $? "${PIPESTATUS[@]}"; if [ $1 = 141 ]; then '
+    "for status; do [ $status = 0 -o $status = 141 ] || exit $status; done; fi' EXIT; "
+)
 _NOT_FOUND = 127
 _SIGNALLED = 128  # the shell adds the signal's number
 _PIPE_BYTES = 64 << 10
 _COUNTER = re.compile(rb"reporter:counter:([^,]+),(.+),\s*([-+]?\d{1,18})\s*")
+_QUOTED = r"""(?s)'[^']*'|"(?:\\.|[^"\\])*"|\\."""
 _SHOWN_CHARACTERS = 120
 
 
@@ -40,7 +47,7 @@ def run_program(
     try:
         # It stays in this process's group, so it ends when its worker is killed.
         process = subprocess.Popen(
-            [*_SHELL, command],
+            [*_SHELL, _UNHIDE_FAILURES + command],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -60,7 +67,13 @@ def run_program(
         except BaseException:
             _kill_tree(process.pid)
             raise
-    _check_status(status, f"the {role} `{_shortened(command)}`", errors.last_line)
+    program = f"the {role} `{_shortened(command)}`"
+    if status == _SIGNALLED + signal.SIGPIPE and _stops_at_a_failed_pipe(command):
+        raise ProgramFailed(
+            f"{program} ended with SIGPIPE, so what follows that pipe may not have run; "
+            "in the place of `head -n N`, use `awk 'NR <= N'`, which reads to the end"
+        )
+    _check_status(status, program, errors.last_line)
 
 
 def _exchange(
@@ -149,6 +162,14 @@ def _check_status(status: int, program: str, last_line: str) -> None:
             " and no message; if that is grep finding nothing, use `{ grep X || [ $? = 1 ]; }`"
         )
     raise (NodeError if status == _NOT_FOUND else ProgramFailed)(message)
+
+
+def _stops_at_a_failed_pipe(command: str) -> bool:
+    """Whether something follows a pipe that runs only if the pipe's status is 0."""
+    bare = re.sub(_QUOTED, "x", command).strip().rstrip(";")
+    after_pipe = re.split(r"(?<!\|)\|(?!\|)", bare, maxsplit=1)[-1]
+    exits_early = re.search(r"\bset\s+(-[a-z]*e|-o\s+errexit)", bare)
+    return "&&" in after_pipe or bool(exits_early and re.search("[;\n]", after_pipe))
 
 
 def _shortened(command: str) -> str:

@@ -4,25 +4,28 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from itertools import starmap
+from locale import LC_COLLATE, setlocale
+from locale import Error as LocaleError
 
 from peermr.engine.sort import Collector, MemorySorter, Merge
+from peermr.engine.stream.key_fields import KeyFields, PlainKeys
 from peermr.engine.stream.pipes import (
     Feed,
     LineCutter,
     LinePairs,
     input_lines,
-    joined_lines,
     output_pairs,
-    shuffled_pairs,
 )
 from peermr.engine.stream.programs import run_program
 from peermr.engine.task import Task
 from peermr.engine.task_inputs import OpenInput, TaskInput
 from peermr.errors import InputError
 from peermr.formats.registry import STREAM_OUTPUT
-from peermr.job.stream_job import StreamJob
+from peermr.job.hadoop import KeyRules
+from peermr.job.stream_job import StreamJob, is_locale_variable
 from peermr.showing import show
 from peermr_protocol.records.attempts import Attempt, Tally
 from peermr_protocol.records.lineage import add_tallies
@@ -30,7 +33,16 @@ from peermr_protocol.records.spec import JobSpec
 
 
 class StreamTask(Task[StreamJob]):
-    _lines_read = 0
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        commands = self.job.commands
+        self._lines_read = 0
+        self._environment = _task_environment(self.spec, self.attempt, commands.locale)
+        self._keys = PlainKeys()
+        if commands.keys != KeyRules():
+            self._keys = fields = KeyFields(commands.keys)
+            if commands.reducer is not None:
+                self.step = replace(self.step, partitioner=fields.partition)
 
     @property
     def output_format(self) -> str:
@@ -50,16 +62,18 @@ class StreamTask(Task[StreamJob]):
             self._map_each(inputs, gatherer.feed)
             gatherer.flush()
         bytes_read = sum(each.size for each in inputs)
-        return add_tallies([Tally(self.counters, (), self._lines_read, bytes_read)])
+        return self._tally(Tally(self.counters, (), self._lines_read, bytes_read))
 
     def reduce(self, merge: Merge, output: Collector) -> Tally:
-        lines = starmap(joined_lines, merge.batches())
+        lines = starmap(self._keys.lines, merge.batches())
         self._run("reducer", lines, LineCutter(output_pairs, output.feed), {})
-        return add_tallies([Tally(self.counters)])
+        return self._tally(Tally(self.counters))
 
     def _map_each(self, inputs: Iterable[TaskInput], feed: Feed) -> None:
         """One process for each split or archive member, as it is told of one input file only."""
-        parse = output_pairs if self.job.commands.reducer is None else shuffled_pairs
+        parse = (
+            self._keys.mapped_pairs if self.job.commands.reducer else self._keys.unshuffled_pairs
+        )
         for each in inputs:
             with each.files() as files:
                 for file in files:
@@ -73,23 +87,30 @@ class StreamTask(Task[StreamJob]):
     def _combine(self, output: Collector, sorter: MemorySorter, keys: set[bytes]) -> None:
         def checked(pairs: LinePairs) -> None:
             if strangers := {key for key, _ in pairs} - keys:
+                stranger = self._keys.lines([min(strangers)], [b""])[:-1]
                 raise InputError(
-                    f"the combiner wrote the key {show(min(strangers))}, which it was not given; "
-                    "a combiner must keep each line's text up to the first tab"
+                    f"the combiner wrote the key {show(stranger)}, which it was not given; "
+                    "a combiner must keep each line's key"
                 )
             output.feed(pairs)
 
         with self.position.aside():
-            lines = starmap(joined_lines, sorter.batches())
-            self._run("combiner", lines, LineCutter(shuffled_pairs, checked), {})
+            lines = starmap(self._keys.lines, sorter.batches())
+            self._run("combiner", lines, LineCutter(self._keys.combined_pairs, checked), {})
 
     def _run(
         self, role: str, lines: Iterator[bytes], output: LineCutter, variables: Mapping[str, str]
     ) -> None:
         command = getattr(self.job.commands, role)
-        environment = {**_task_environment(self.spec, self.attempt), **variables}
+        environment = {**self._environment, **variables}
         run_program(role, command, environment, lines, output.add)
         output.close()
+
+    def _tally(self, tally: Tally) -> Tally:
+        """Commands fall back on the C locale where a node lacks theirs, so nodes are compared."""
+        names = {value for name, value in self._environment.items() if is_locale_variable(name)}
+        found = {f"the locale {name}": _has_locale(name) for name in names if name}
+        return add_tallies([tally, Tally(versions=found)])
 
     def _counted(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         for piece in pieces:
@@ -118,10 +139,14 @@ class _Gatherer:
         self._sorter, self._keys = MemorySorter(), set()
 
 
-def _task_environment(spec: JobSpec, attempt: Attempt) -> dict[str, str]:
+def _task_environment(
+    spec: JobSpec, attempt: Attempt, locale: dict[str, str] | None
+) -> dict[str, str]:
     stage = spec.stages[attempt.stage]
+    own = os.environ.items()
     environment = {
-        **os.environ,
+        **{name: value for name, value in own if locale is None or not is_locale_variable(name)},
+        **(locale or {}),
         **{re.sub(r"[^0-9A-Za-z]", "_", name): value for name, value in spec.params.items()},
         "mapreduce_job_id": spec.id,
         "mapreduce_job_maps": str(stage.maps),
@@ -134,6 +159,17 @@ def _task_environment(spec: JobSpec, attempt: Attempt) -> dict[str, str]:
     # The current folder holds the job's files. It comes last, so that none can hide a command.
     environment["PATH"] = os.pathsep.join([*os.get_exec_path(environment), "."])
     return environment
+
+
+@cache
+def _has_locale(name: str) -> tuple[str, ...]:
+    before = setlocale(LC_COLLATE)
+    try:
+        setlocale(LC_COLLATE, name)
+    except (LocaleError, ValueError):
+        return ("missing",)
+    setlocale(LC_COLLATE, before)
+    return ("installed",)
 
 
 def _input_environment(file: OpenInput) -> dict[str, str]:
