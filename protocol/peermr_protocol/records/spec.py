@@ -151,6 +151,7 @@ class JobSpec(Record, frozen=True):
     task_timeout_seconds: float | None = None
     max_parallel: Annotated[int, msgspec.Meta(ge=1)] | None = None
     backups: bool = True
+    limit: Count | None = None  # records; each map of the first step then reads one whole input
     notes: Notes = {}  # made while planning; the job's first map counts them
 
     def __post_init__(self) -> None:
