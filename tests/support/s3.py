@@ -19,6 +19,8 @@ class S3Server:
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self.intercept = None
         """Called with each request's WSGI environ; may return a status line to answer with."""
+        self.loses_answer = None
+        """Called likewise. If it returns True, the request is carried out and answered with 500."""
         self._app = create_backend_app("s3")
         # Moto checks a put's condition and stores the object in two steps.
         self._one_at_a_time = threading.Lock()
@@ -32,6 +34,10 @@ class S3Server:
             start_response(status, [("Content-Length", "0")])
             return [b""]
         with self._one_at_a_time:
+            if self.loses_answer and self.loses_answer(environ):
+                list(self._app(environ, lambda *arguments: None))
+                start_response("500 Internal Server Error", [("Content-Length", "0")])
+                return [b""]
             return list(self._app(environ, start_response))
 
     @functools.cached_property
@@ -48,6 +54,12 @@ class S3Server:
         return s3_backends[DEFAULT_ACCOUNT_ID]["aws"]
 
 
+def describe(environ):
+    """`METHOD key?query`, without the bucket."""
+    key, query = environ["PATH_INFO"].lstrip("/").partition("/")[2], environ["QUERY_STRING"]
+    return f"{environ['REQUEST_METHOD']} {key}{'?' * bool(query)}{query}"
+
+
 @dataclass
 class S3Bucket:
     """A fresh bucket. `put`, `get` and `keys` go straight to the server's memory."""
@@ -62,6 +74,12 @@ class S3Bucket:
     @property
     def client(self):
         return self.server.client
+
+    def watch(self):
+        """Returns a list, to which each request's description is added from now on."""
+        requests = []
+        self.server.intercept = lambda environ: requests.append(describe(environ))
+        return requests
 
     def put(self, key, data):
         self.server.backend.put_object(self.bucket, key, data)
@@ -96,7 +114,7 @@ def s3_server(monkeypatch):
     }.items():
         monkeypatch.setenv(name, value)
     yield server
-    server.intercept = None
+    server.intercept = server.loses_answer = None
 
 
 @pytest.fixture

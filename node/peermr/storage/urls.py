@@ -149,7 +149,7 @@ def _as_os_error(error: Exception) -> OSError:
         return OSError(errno.ENOSPC, "the store is full")
     if status in _STATUSES_TO_REPEAT or codes & _S3_CODES_TO_REPEAT:
         return NoAnswer(f"HTTP status {status}")
-    if status is None and kinds & _BROKEN_CONNECTION and not kinds & _UNTRUSTED:
+    if kinds & _BROKEN_CONNECTION and not kinds & _UNTRUSTED:
         return NoAnswer(text, is_unreachable=bool(kinds & _UNREACHABLE))
     if isinstance(error, FileNotFoundError) or status in (404, 410):
         return FileNotFoundError(errno.ENOENT, "not found" + (f" ({status})" if status else ""))

@@ -129,3 +129,18 @@ def test_local_storage_imports_nothing_heavy():
         "print(sorted({'asyncio', 'fsspec', 'psutil'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        (".", [".hidden", "_temporary", "a/_log.txt"]),
+        ("*", [".hidden", "_temporary", "a/_log.txt"]),
+        ("**/*.txt", ["_temporary", "a/_log.txt"]),
+        ("a/_*", []),
+    ],
+)
+def test_what_is_left_out_for_its_name_is_told_unless_it_is_bookkeeping(pattern, expected):
+    hidden = []
+    list_inputs(pattern, hidden.append)
+    assert sorted(map(os.path.relpath, hidden)) == expected

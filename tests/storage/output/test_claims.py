@@ -13,11 +13,12 @@ import pytest
 
 from peermr.errors import NodeError, Refused
 from peermr.storage.input.sources import list_inputs
-from peermr.storage.output import folder
-from peermr.storage.output.claims import open_output, part_paths, sees_claim
+from peermr.storage.mounts import Mount
+from peermr.storage.output import folder, local_disk
+from peermr.storage.output.claims import open_output, part_paths, sees_claim, shows_output
 from peermr.storage.output.local_disk import LocalDisk
 from peermr.storage.output.success import part_names
-from peermr.storage.store_errors import PartDamaged
+from peermr.storage.store_errors import ClaimGone, PartDamaged
 from peermr_protocol.records.attempts import Failure, Part, SkippedRecord, Survey, Tally, Verdict
 from tests.storage.helpers import claim_output, publish, receipt_for, stage, success
 
@@ -46,8 +47,9 @@ def test_the_output_appears_whole_and_describes_itself(tmp_path):
     assert sorted(os.listdir(out)) == ["_SUCCESS", "part-00000.csv", "part-00001.csv"]
     assert part_paths(str(out)) == [f"{out}/part-00000.csv", f"{out}/part-00001.csv"]
     assert json.loads((out / "_SUCCESS").read_bytes()) == {
-        "version": 1,
+        "version": 2,
         "job": "job",
+        "notes": {},
         "parts": [
             {
                 "name": f"part-0000{index}.csv",
@@ -358,3 +360,54 @@ def test_only_a_whole_output_has_parts(out):
     (out / "_SUCCESS").write_text('{"version": 1, "job": "j", "parts": [{"name": "../x"}]}')
     with pytest.raises(Refused, match="_SUCCESS"):
         part_paths(str(out))
+
+
+def test_a_disk_without_hard_links_is_refused_with_the_way_out(out, monkeypatch):
+    def refuse(*paths):
+        raise OSError(errno.EPERM, os.strerror(errno.EPERM))
+
+    monkeypatch.setattr(os, "link", refuse)
+    with pytest.raises(Refused, match=rf"{out.parent}.* has no hard links.*another disk"):
+        claim_output(out)
+    assert os.listdir(out.parent / ".peermr" / "out") == []
+
+
+def test_only_a_machine_that_surely_shares_the_folder_says_that_a_claim_is_gone(out, monkeypatch):
+    claim = claim_output(out).claim
+    shutil.rmtree(out.parent / ".peermr")
+    with pytest.raises(ClaimGone):
+        open_output(claim).check()
+    from_afar = open_output(msgspec.structs.replace(claim, host="elsewhere"))
+    monkeypatch.setattr(local_disk, "mount_of", lambda path: Mount("ext4", "/dev/sda1"))
+    with pytest.raises(NodeError) as caught:
+        from_afar.check()
+    assert not isinstance(caught.value, ClaimGone)
+    monkeypatch.setattr(local_disk, "mount_of", lambda path: Mount("nfs4", "store:/data"))
+    with pytest.raises(ClaimGone):
+        from_afar.check()
+
+
+def test_an_output_is_seen_through_a_cache_of_absent_names(out, monkeypatch):
+    """As on NFS and FUSE, the cache is passed over only by a call that would create the name."""
+    claim = publish(out, "job", b"data").claim
+    cached, lstat, link = {str(out)}, os.lstat, os.link
+
+    def lstat_through_the_cache(path):
+        if any(f"{path}/".startswith(f"{name}/") for name in cached):
+            raise FileNotFoundError(path)
+        return lstat(path)
+
+    monkeypatch.setattr(os, "lstat", lstat_through_the_cache)
+    monkeypatch.setattr(os, "link", lambda source, path: cached.discard(path) or link(source, path))
+    assert not os.path.lexists(out)
+    assert shows_output(claim)
+    assert os.path.lexists(out)
+
+
+def test_a_client_waits_for_an_output_that_it_does_not_see_yet_but_not_for_a_deleted_one(out):
+    publish(out, "old", b"old")
+    store = claim_output(out, overwrite=True)
+    assert not shows_output(store.claim)
+    store.conclude(success(store, b"new"))
+    shutil.rmtree(out)
+    assert shows_output(store.claim)

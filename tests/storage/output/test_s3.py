@@ -5,7 +5,6 @@ import itertools
 import pytest
 
 from peermr.errors import NodeError, Refused
-from peermr.storage.input.sources import list_inputs, open_source
 from peermr.storage.output import bucket as buckets
 from peermr.storage.output.bucket import Bucket
 from peermr.storage.output.claims import part_paths, sees_claim
@@ -151,22 +150,3 @@ def test_a_publisher_that_wakes_after_the_next_job_changes_nothing(s3):
     assert S3Output(bucket, store.claim).conclude(verdict) == verdict
     assert s3.get("out/part-00000") == b"next"
     assert b'"job": "next"' in s3.get("out/_SUCCESS")
-
-
-def test_passing_server_errors_are_retried(s3):
-    failed = set()
-
-    def fail_each_kind_once(environ):
-        kind = (environ["REQUEST_METHOD"], "HTTP_X_AMZ_COPY_SOURCE" in environ)
-        if kind in failed:
-            return None
-        failed.add(kind)
-        return "503 Service Unavailable" if len(failed) % 2 else "500 Internal Server Error"
-
-    s3.server.intercept = fail_each_kind_once
-    publish(f"{s3.url}/out", "job", b"data")
-    (source,) = list_inputs(f"{s3.url}/out")
-    with open_source(source) as file:
-        assert file.read() == b"data"
-    assert len(failed) >= 4
-    assert leftovers(s3) == []

@@ -95,12 +95,11 @@ def _marks_a_folder(name: str, folders: set[str]) -> bool:
 
 def _url_maker(url: str, path: str) -> Callable[[str], str]:
     """Listed names lack the scheme, and with some file systems the host or the account too."""
-    if path in url:
-        root = url[: url.rfind(path)]
-        return lambda name: root + name
-    # In `abfss://container@account/a`, the path `container/a` begins with a part of the host.
-    first = path.partition("/")[0]
-    return lambda name: url if name == path else urls.place_of(url) + name.removeprefix(first)
+    place, first = urls.place_of(url), path.partition("/")[0]
+    if f"://{first}@" in place:  # in `abfss://box@account/a`, the path is `box/a`
+        return lambda name: place + name.removeprefix(first)
+    root = url[: url.rfind(path)] if path in url else f"{urls.scheme_of(url)}://"
+    return lambda name: root + name
 
 
 def _version(details: dict[str, Any]) -> str:

@@ -16,7 +16,6 @@ acts on the third. Each step can be taken again after it, whether or not the sto
 """
 
 import contextlib
-import json
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -28,7 +27,7 @@ from peermr.errors import InputError, NodeError, Refused
 from peermr.storage.files import checksum_of, describe_error, unique_name
 from peermr.storage.output.staging import PartWriter
 from peermr.storage.output.store import Stamp, Store
-from peermr.storage.output.success import SUCCESS_NAME
+from peermr.storage.output.success import SUCCESS_NAME, decode_success
 from peermr.storage.store_errors import (
     NO_ANSWER,
     NO_SPACE,
@@ -256,10 +255,8 @@ class OutputStore(ABC):
         return replace(decision.verdict, tally=replace(tally, notes=notes))
 
     def _published_job(self) -> str | None:
-        data = self._store.read(f"{self.claim.output}/{SUCCESS_NAME}")
-        with contextlib.suppress(ValueError, LookupError, TypeError):
-            return str(json.loads(data or b"")["job"])
-        return None
+        listing = decode_success(self._store.read(f"{self.claim.output}/{SUCCESS_NAME}"))
+        return listing.job if listing else None
 
     def _propose(self, verdict: Verdict) -> Decision:
         """A full store must not keep a job from ending, since only its end frees the space."""
