@@ -46,10 +46,11 @@ async def place_inputs(spec: JobSpec, nodes: LiveNodes, observer: Observer) -> J
     spec = replace(spec, claim_visible=claim_visible)
     if not unseen:
         return spec
-    observer.on_note(f"not every node sees {len(unseen):,} of the input files: they go as blocks")
+    if files := sum(not source.spooled for source in unseen):
+        observer.on_note(f"not every node sees {files:,} of the input files: they go as blocks")
     ids = await _find_block_ids(unseen, observer)
     sources = tuple(replace(source, blocks=ids.get(source)) for source in spec.sources)
-    if not await upload(group_blocks(sources, spec.splits), nodes, observer):
+    if not await upload(group_blocks(sources, spec.splits), nodes, observer) and files:
         observer.on_note("uploaded nothing: the nodes hold every block already")
     return replace(spec, sources=sources)
 
@@ -58,7 +59,12 @@ async def _ask_nodes(spec: JobSpec, nodes: LiveNodes) -> tuple[bool, list[Source
     """Whether all nodes see the claim, and the sources that some node does not see."""
     views = await nodes.ask_all(lambda node: nodes.remote.sees(node, spec.claim, spec.sources))
     seen = map(all, zip(*(sees_sources for _, sees_sources in views.values()), strict=True))
-    unseen = [source for source, is_seen in zip(spec.sources, seen, strict=True) if not is_seen]
+    may_outlive_client = spec.claim.owner is None  # whose temporary files go when it does
+    unseen = [
+        source
+        for source, is_seen in zip(spec.sources, seen, strict=True)
+        if not is_seen or (source.spooled and may_outlive_client)
+    ]
     return all(sees_claim for sees_claim, _ in views.values()), unseen
 
 
