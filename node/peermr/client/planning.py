@@ -17,11 +17,11 @@ from peermr.errors import InputError, NodeError, Refused
 from peermr.formats import registry
 from peermr.formats.outputs import part_suffix
 from peermr.formats.splits import plan_splits
-from peermr.formats.task_counts import default_reducers
+from peermr.formats.task_counts import FILLED_SLOTS, default_parts, default_reducers
 from peermr.job.definition import Job
 from peermr.job.packing import load_job_file, pack_job, pack_job_file
 from peermr.job.params import PackedParams, pack_params
-from peermr.job.stages import plan_stages
+from peermr.job.stages import plan_stages, wants_many_maps
 from peermr.job.stream_job import StreamJob, pack_stream_job
 from peermr.notes import taking_notes
 from peermr.storage.files import absolute_path
@@ -115,8 +115,9 @@ def plan_job(
     suffix = part_suffix(output_format, compression)
     with taking_notes() as notes:
         sources, read = list_sources(job, inputs, options, for_one or {})
+        maps = options.get("maps")
         try:
-            splits = plan_splits(sources, read, options.get("maps"), open_source)
+            splits = plan_splits(sources, read, maps, open_source, many=wants_many_maps(job))
         except (InputError, NodeError) as error:
             raise Refused(str(error)) from error
     large_files = {name: len(sources) + i for i, name in enumerate(packed.large_files)}
@@ -129,7 +130,14 @@ def plan_job(
         code=replace(packed.code, large_files=large_files),
         sources=(*sources, *(pin(str(path)) for path in packed.large_files.values())),
         splits=splits,
-        stages=plan_stages(job, len(splits), default_reducers(sources), options.get("reducers")),
+        stages=plan_stages(
+            job,
+            len(splits),
+            default_reducers(sources),
+            options.get("reducers"),
+            parts=maps or default_parts(sources),
+            later_maps=maps or FILLED_SLOTS,
+        ),
         claim=Claim(job_id, _absolute(os.fspath(output)), 0, this_host(), part_suffix=suffix),
         read=read,
         output_format=output_format,
