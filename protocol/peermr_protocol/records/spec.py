@@ -108,6 +108,7 @@ class Stage(Record, frozen=True):
     reducers: Annotated[int, msgspec.Meta(ge=0, le=MAX_REDUCERS)]  # 0: each map writes a part
     sampling: bool = False  # task i then samples the inputs of the next stage's maps i::maps
     joins: bool = False  # the step has no reducer, and each reduce task joins some maps' pairs
+    finishes: bool = False  # it follows the job's last step, and makes a part of each draft
 
     @property
     def users_reducers(self) -> int:
@@ -144,6 +145,7 @@ class JobSpec(Record, frozen=True):
     output_format: str = "text"
     output_compression: str | None = None
     raw_csv: bool = False
+    input_types: bytes = b""  # the input's column types, for an output that has such types too
     params: dict[str, str] = {}
     pickled_params: dict[str, bytes] = {}  # those that are not strings
     memory_bytes: Count = 256 << 20
