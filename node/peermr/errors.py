@@ -1,6 +1,11 @@
 """The errors that peermr raises, each named for whose fault it is."""
 
+import linecache
+import re
+
 from peermr_protocol.records.attempts import Failure
+
+_FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.+)", line (\d+), in .+$(?!\n    )', re.MULTILINE)
 
 
 class PeermrError(Exception):
@@ -80,7 +85,7 @@ def describe_failure(failure: Failure) -> str:
     """The rest of a sentence that ends in "failed": the task, the cause and the record."""
     lines = [f" in task {failure.task}:" if failure.task else ":"]
     if failure.traceback:
-        lines.append(failure.traceback.rstrip())
+        lines.append(_FRAME_WITHOUT_SOURCE.sub(_add_source, failure.traceback.rstrip()))
     lines.append(failure.message)
     if failure.path is not None:
         lines.append(f"  input:  {describe_place(failure.path, failure.offset)}")
@@ -90,3 +95,9 @@ def describe_failure(failure: Failure) -> str:
         lines.append("  the task's log ends:")
         lines.extend(f"    {line}" for line in failure.log_tail.splitlines())
     return "\n".join(lines)
+
+
+def _add_source(frame: re.Match[str]) -> str:
+    """A notebook's cell is no file that a node could read, but its kernel remembers it."""
+    line = linecache.getline(frame[1], int(frame[2])) if frame[1] in linecache.cache else ""
+    return f"{frame[0]}\n    {line.strip()}" if line else frame[0]

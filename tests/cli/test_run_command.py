@@ -18,6 +18,11 @@ from tests.support.nodes import is_alive, wait_until
 COUNTS = "a\t3\nb\t2\nc\t1\n"
 
 
+def first_node(client):
+    """A run with --nodes begins by printing their pids."""
+    return psutil.Process(int(client.stderr.readline().split()[-1]))
+
+
 def test_with_no_output_it_prints_the_result_and_leaves_nothing(folder):
     done = peermr("run", "wordcount.py", "words.txt")
     assert done.stdout == COUNTS
@@ -81,11 +86,11 @@ def test_a_failure_is_shown_once_and_its_log_outlives_the_cluster():
 )
 def test_an_interrupt_leaves_no_process_and_no_output(folder, number, freeze):
     gate = Gate(folder)
-    client = start("run", gate.job, "words.txt", "-o", "out", *gate.flags)
+    client = start("run", gate.job, "words.txt", "-o", "out", "--nodes", 1, *gate.flags)
     wait_until(gate.is_reached)
     descendants = psutil.Process(client.pid).children(recursive=True)
     if freeze:
-        psutil.Process(client.pid).children()[0].suspend()
+        first_node(client).suspend()
     client.send_signal(number)
     assert "was cancelled" in finish(client, status=130).stderr
     wait_until(lambda: not any(map(is_alive, descendants)))
@@ -105,9 +110,9 @@ def test_the_job_outlives_nodes_that_the_user_kills(folder):
 
 def test_the_loss_of_every_node_of_its_own_fails_the_job_at_once(folder):
     gate = Gate(folder)
-    client = start("run", gate.job, "words.txt", "-o", "out", *gate.flags)
+    client = start("run", gate.job, "words.txt", "-o", "out", "--nodes", 1, *gate.flags)
     wait_until(gate.is_reached)
-    psutil.Process(client.pid).children()[0].kill()
+    first_node(client).kill()
     assert "every node has exited" in finish(client, status=1).stderr
     assert staged("out") == []
 

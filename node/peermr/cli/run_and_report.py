@@ -72,6 +72,11 @@ def _execute(
         with spark.spark_context(command.get("master"), spec.name, backups=spec.backups) as context:
             if not outlives and not spark.is_local(context):
                 raise Refused(f"on {context.master}, a job needs -o: a place that executors see")
+            if any(source.spooled for source in spec.sources) and not spark.is_local(context):
+                raise Refused(
+                    f"on {context.master}, --range and stdin do not work: executors cannot see "
+                    "this machine's temp folder"
+                )
             return spark.run_on_spark(plan, context)
 
     if destination.engine == "sequential":

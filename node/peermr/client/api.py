@@ -4,15 +4,17 @@ import asyncio
 import atexit
 import concurrent.futures
 import threading
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from peermr.client.async_api import AsyncCluster, AsyncJobHandle, prepare
 from peermr.client.inputs import AnyInput
 from peermr.client.local.sequential import ChildRun
+from peermr.client.mapping import mapping_job
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import pack
 from peermr.client.result import Result
+from peermr.client.spooling import as_items
 from peermr.errors import Refused
 from peermr.job.definition import Job
 from peermr_protocol.records.messages import Status
@@ -137,10 +139,11 @@ class Cluster:
     ) -> "Result | JobHandle":
         """Run a job file or a `Job`, and return its result.
 
-        An input is a file, folder, glob or URL, an `Input`, an earlier `Result`, or a list of
-        these. The keywords are the flags of `peermr run`, listed in `RunOptions`. With no `output`,
-        the result's pairs keep their types. A `Job`'s functions run with their globals as they are
-        at this call. With `detach`, a `JobHandle` comes back as soon as the nodes have the job.
+        An input is a file, folder, glob or URL, `peermr.items(...)`, an `Input`, an earlier
+        `Result`, or a list of these. The keywords are the flags of `peermr run`, listed in
+        `RunOptions`. With no `output`, the result's pairs keep their types. A `Job`'s functions run
+        with their globals as they are at this call. With `detach`, a `JobHandle` comes back as soon
+        as the nodes have the job.
 
         Raises Refused if the job cannot start, and JobFailed, with the remote traceback, if it
         fails or is cancelled. Ctrl-C cancels the job.
@@ -151,6 +154,16 @@ class Cluster:
         if detach:
             return JobHandle(self._loop, self._loop.call(self._cluster._detach(prepared)))
         return self._loop.call(self._cluster._run(prepared))
+
+    def map(
+        self, function: Callable[[Any], Any], iterable: Iterable[Any], **options: Unpack[RunOptions]
+    ) -> Iterator[Any]:
+        """Call `function` on every item, as a job, and then give what it returned, in order.
+
+        `iterable` is whatever `peermr.items` takes, and the keywords are those of `run`.
+        """
+        result = self.run(mapping_job(function, options), as_items(iterable), **options)
+        return (value for _, value in result)
 
     def job(self, id: str) -> "JobHandle":
         """The handle of a job that any client submitted. Refused if the cluster knows none."""

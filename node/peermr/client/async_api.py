@@ -1,19 +1,22 @@
 """The Python API for programs that run an event loop."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self, Unpack, overload
+from typing import Any, Literal, Self, Unpack, overload
 
 from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.cluster_runner import ClusterRunner
 from peermr.client.inputs import AnyInput
 from peermr.client.local.sequential import ChildRun
+from peermr.client.mapping import mapping_job
+from peermr.client.notebook import observer_for_python
 from peermr.client.observer import Observer
 from peermr.client.option_kinds import WholeNumber
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import PackedJob, Plan, pack, plan_job
 from peermr.client.result import Result
+from peermr.client.spooling import as_items
 from peermr.client.temporary import TemporaryPlace
 from peermr.errors import Refused
 from peermr.formats import registry
@@ -31,7 +34,6 @@ class Prepared:
 
     plan: Plan
     packed: PackedJob
-    inputs: Sequence[AnyInput]
     temporary: TemporaryPlace | None
 
     def result(self, status: JobStatus) -> Result:
@@ -51,7 +53,7 @@ def prepare(
         output = temporary.path
         options = {**options, "output_format": registry.EXACT, "output_compression": "none"}
     try:
-        return Prepared(plan_job(packed, inputs, output, options), packed, inputs, temporary)
+        return Prepared(plan_job(packed, inputs, output, options), packed, temporary)
     except BaseException:
         if temporary is not None:
             temporary.remove()
@@ -169,9 +171,19 @@ class AsyncCluster:
             return prepared.result(await _run_in_a_child(prepared.plan))
         return await (self._detach(prepared) if detach else self._run(prepared))
 
+    async def map(
+        self, function: Callable[[Any], Any], iterable: Iterable[Any], **options: Unpack[RunOptions]
+    ) -> Iterator[Any]:
+        """See `Cluster.map`."""
+        job = mapping_job(function, options)
+        result = await self.run(job, await asyncio.to_thread(as_items, iterable), **options)
+        return (value for _, value in result)
+
     async def _run(self, prepared: Prepared) -> Result:
         outlives = prepared.temporary is None
-        return prepared.result(await self._runner.run(prepared.plan, Observer(), outlives=outlives))
+        return prepared.result(
+            await self._runner.run(prepared.plan, observer_for_python(), outlives=outlives)
+        )
 
     async def _detach(self, prepared: Prepared) -> "AsyncJobHandle":
         job = await self._runner.run(prepared.plan, Observer(), detach=True)
@@ -216,7 +228,7 @@ class AsyncJobHandle:
         return await self._end(cancel=True)
 
     async def _end(self, *, cancel: bool) -> JobStatus:
-        status = await self._cluster._runner.wait(self.id, Observer(), cancel=cancel)
+        status = await self._cluster._runner.wait(self.id, observer_for_python(), cancel=cancel)
         self._cluster._detached.pop(self.id, None)
         return status
 

@@ -1,8 +1,9 @@
 """From the inputs that a user names to pinned sources, each with its format and reading options."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,18 +18,20 @@ from peermr.client.options import (
     check_options,
 )
 from peermr.client.result import Result
+from peermr.client.spooling import Items, SavedStdin, Spool
 from peermr.errors import Refused
 from peermr.formats import registry
 from peermr.job.definition import Job
 from peermr.job.stream_job import StreamJob
 from peermr.notes import note
 from peermr.storage.files import absolute_path
-from peermr.storage.input.patterns import OnHidden
 from peermr.storage.input.sources import list_inputs
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol.records.spec import ReadOptions, Source
 
 AnyInput = StrPath | Input | Result | Sequence[StrPath | Input | Result]
+
+STDIN = "-"
 
 
 def flatten(inputs: Iterable[AnyInput]) -> Iterator[Input]:
@@ -41,14 +44,39 @@ def flatten(inputs: Iterable[AnyInput]) -> Iterator[Input]:
             yield from flatten(given)
         else:
             raise Refused(
-                f"an input is a path, a URL, a peermr.Input or an earlier result, not {given!r:.80}"
+                f"an input is a path, a URL, a peermr.Input or an earlier result, not "
+                f"{given!r:.80}; for values in memory, use peermr.items(...)"
             )
 
 
+def gather_inputs(inputs: Iterable[AnyInput], options: RunOptions) -> list[Input]:
+    """The inputs in order, each with a file. The caller keeps them for as long as the job runs."""
+    gathered = list(flatten(inputs))
+    if (count := options.get("range")) is not None:
+        gathered.insert(0, Input(Items(range(count))))
+    if any(given.path == STDIN for given in gathered):
+        stdin = SavedStdin()
+        return [dataclasses.replace(g, path=stdin) if g.path == STDIN else g for g in gathered]
+    return gathered
+
+
+def classes_in(inputs: Iterable[AnyInput]) -> tuple[Any, ...]:
+    """The user's classes that the inputs' values may be of, and that no node has yet."""
+    paths = [given.path for given in flatten(inputs)]
+    results = [kind for path in paths if isinstance(path, Result) for kind in path._job_classes]
+    return (*results, *(kind for path in paths if isinstance(path, Items) for kind in path.classes))
+
+
+class ListedInputs(NamedTuple):
+    sources: list[Source]
+    read: ReadOptions  # for the sources that have no options of their own
+    input_numbers: list[int]  # for each source, which of the inputs it is from
+
+
 def list_sources(
-    job: Job, inputs: Iterable[AnyInput], options: RunOptions, for_one: ForOneInput
-) -> tuple[list[Source], ReadOptions]:
-    """The files in order, and the reading options of those that have none of their own.
+    job: Job, inputs: Sequence[Input], options: RunOptions, for_one: ForOneInput
+) -> ListedInputs:
+    """The inputs' files, in order.
 
     The narrowest setting wins: for one file, then for its input, then for all, then the job's.
     """
@@ -56,23 +84,29 @@ def list_sources(
     read = _read_options(for_all)
     by_file = {_as_listed(target): target for target in for_one}
     unused = dict.fromkeys(for_one)
-    sources = []
+    sources, input_numbers = [], []
     hidden: list[str] = []
-    given_inputs = list(flatten(inputs))
-    for given in given_inputs:
+    for number, given in enumerate(inputs):
         own = _own_settings(given)
         check_options(own, "cluster")
-        for target in (os.fspath(given.path), given.name):
+        typed = STDIN if isinstance(given.path, SavedStdin) else os.fspath(given.path)
+        for target in (typed, given.name):
             if target and target in for_one:
                 own |= for_one[target]
                 unused.pop(target, None)
         for_input = _fields(job, for_all | own, read)
-        for source in _list(os.fspath(given.path), hidden.append):
+        if isinstance(given.path, Items):
+            if own:
+                raise Refused(f"items are no file, so they take no {OPTIONS[min(own)].flag}")
+            for_input = {"format": registry.ITEMS}
+        is_spooled = isinstance(given.path, Spool)
+        for source in list_inputs(without_file_scheme(os.fspath(given.path)), hidden.append):
             fields = for_input
             if file := by_file.get(source.path):
                 fields = _fields(job, for_all | own | dict(for_one[file]), read)
                 unused.pop(file, None)
-            sources.append(replace(source, name=given.name, **fields))
+            sources.append(replace(source, name=given.name, spooled=is_spooled, **fields))
+            input_numbers.append(number)
     if not sources:
         raise Refused("the job needs an input: a file, folder, glob or URL")
     for target in unused:
@@ -82,17 +116,10 @@ def list_sources(
             "(from --input NAME=PATH) nor one of the job's files"
         )
     _check_formats(sources, read)
-    named = {_as_listed(os.fspath(given.path)) for given in given_inputs}
+    named = {_as_listed(os.fspath(given.path)) for given in inputs}
     for path in sorted(set(hidden) - named - {source.path for source in sources}):
         note("hidden_files", example=path)
-    return with_layouts(sources, read), read
-
-
-def _list(pattern: str, on_hidden: OnHidden) -> list[Source]:
-    pattern = without_file_scheme(pattern)
-    if pattern == "-" and not os.path.exists(pattern):
-        raise Refused("stdin cannot be an input, since a task may need to read it twice")
-    return list_inputs(pattern, on_hidden)
+    return ListedInputs(with_layouts(sources, read), read, input_numbers)
 
 
 def _as_listed(path: str) -> str:
@@ -144,7 +171,7 @@ def _check_formats(sources: Sequence[Source], for_all: ReadOptions) -> None:
         registry.check_part_name(source.path, source.format)
         for name in _differences(source.read, for_all) if source.read else ():
             if name not in honoured[source.format]:
-                raise Refused(f"{source.path}: {_needs_format(name)}")
+                raise Refused(f"{source.label}: {_needs_format(name)}")
 
 
 def _differences(read: ReadOptions, other: ReadOptions) -> list[str]:

@@ -101,6 +101,8 @@ class RunOptions(TypedDict, total=False):
     raw_csv: Annotated[bool, Option(
         "Write CSV cells that look like formulas without a ' in front.", None, Switch(),
         PYTHON_ON_FILES)]
+    range: Annotated[int | None, Option(
+        "An input of (i, i) for each i from 0 up to N - 1.", "N", WholeNumber(0), PYTHON_ON_FILES)]
     input_format: Annotated[str | None, Option(
         _choices(registry.input_names()), "FORMAT", engines=PYTHON_ON_FILES, per_input=True)]
     encoding: Annotated[str | None, Option(
@@ -123,6 +125,8 @@ class RunOptions(TypedDict, total=False):
     rename_duplicates: Annotated[bool, Option(
         "CSV: number the columns that share a name.", None, Switch(), PYTHON_ON_FILES,
         per_input=True)]
+    limit: Annotated[int | None, Option(
+        "Only the first N records of each input, to try a job.", "N", WholeNumber(1), frozenset())]
     skip_bad_records: Annotated[int | None, Option(
         "Leave out, and report, up to N records that cause errors.", "N",
         WholeNumber(0, MAX_SKIPPED), EVERY_ENGINE - {"stream"})]

@@ -3,16 +3,23 @@
 import copy
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from peermr.client.inputs import AnyInput, flatten, list_sources
+from peermr.client.inputs import AnyInput, ListedInputs, classes_in, gather_inputs, list_sources
 from peermr.client.option_kinds import parse_size
-from peermr.client.options import DEFAULT_MEMORY, ForOneInput, RunOptions, StrPath, check_options
-from peermr.client.result import Result
+from peermr.client.options import (
+    DEFAULT_MEMORY,
+    ForOneInput,
+    Input,
+    RunOptions,
+    StrPath,
+    check_options,
+)
 from peermr.errors import InputError, NodeError, Refused
 from peermr.formats import registry
 from peermr.formats.outputs import part_suffix
@@ -23,14 +30,14 @@ from peermr.job.packing import load_job_file, pack_job, pack_job_file
 from peermr.job.params import PackedParams, pack_params
 from peermr.job.stages import plan_stages, wants_many_maps
 from peermr.job.stream_job import StreamJob, pack_stream_job
-from peermr.notes import taking_notes
+from peermr.notes import note, taking_notes
 from peermr.storage.files import absolute_path
 from peermr.storage.input.sources import open_source, pin
 from peermr.storage.output.claims import make_claim
 from peermr.storage.owners import this_host
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol import wire
-from peermr_protocol.records.spec import Claim, Code, JobSpec
+from peermr_protocol.records.spec import Claim, Code, JobSpec, Split
 
 # Leaves room for the message around the spec, and for block ids.
 _MAX_SPEC_BYTES = wire.MAX_MESSAGE_BYTES * 3 // 4
@@ -53,6 +60,7 @@ class Plan:
 
     draft: JobSpec
     overwrite: bool
+    inputs: Sequence[Input] = ()  # a temporary one lasts only as long as something holds it
 
     def claim(self, *, owned: bool, job_states: Mapping[str, str] | None = None) -> JobSpec:
         """Win the output. An `owned` job dies with this process."""
@@ -85,10 +93,10 @@ def pack(
     params = pack_params(options.get("params"), None if isinstance(job, Job) else job)
     if isinstance(job, StreamJob):
         return PackedJob(job.name, job, *pack_stream_job(job), params)
+    classes = classes_in(inputs)
     if isinstance(job, Job):
         job = copy.copy(job)
-        earlier = [given.path for given in flatten(inputs) if isinstance(given.path, Result)]
-        job.classes = tuple(kind for result in earlier for kind in result._job_classes)
+        job.classes = classes
         return PackedJob(_name_of(job), job, *pack_job(job), params)
     path = Path(job)
     if owns_process:
@@ -97,7 +105,12 @@ def pack(
         from peermr.job.apart import load_job_file_apart
 
         loaded = load_job_file_apart(path, params)
-    return PackedJob(path.name, loaded, *pack_job_file(path, loaded), params)
+    code, large_files = pack_job_file(path, loaded)
+    if classes:
+        from peermr.job.pickled import pickle_param
+
+        code = replace(code, input_classes=pickle_param("inputs", classes, path))
+    return PackedJob(path.name, loaded, code, large_files, params)
 
 
 def plan_job(
@@ -113,13 +126,12 @@ def plan_job(
     compression = options.get("output_compression") or job.output_compression
     compression = None if compression == "none" else compression
     suffix = part_suffix(output_format, compression)
+    gathered = gather_inputs(inputs, options)
     with taking_notes() as notes:
-        sources, read = list_sources(job, inputs, options, for_one or {})
-        maps = options.get("maps")
-        try:
-            splits = plan_splits(sources, read, maps, open_source, many=wants_many_maps(job))
-        except (InputError, NodeError) as error:
-            raise Refused(str(error)) from error
+        listed = list_sources(job, gathered, options, for_one or {})
+        splits = _plan_maps(job, listed, options)
+    sources, maps = listed.sources, options.get("maps")
+    weighed = [] if options.get("limit") else sources  # a trial is small, whatever its files are
     large_files = {name: len(sources) + i for i, name in enumerate(packed.large_files)}
     timeout = options.get("task_timeout")
     job_id = os.urandom(6).hex()
@@ -133,13 +145,13 @@ def plan_job(
         stages=plan_stages(
             job,
             len(splits),
-            default_reducers(sources),
+            default_reducers(weighed),
             options.get("reducers"),
-            parts=maps or default_parts(sources),
+            parts=maps or default_parts(weighed),
             later_maps=maps or FILLED_SLOTS,
         ),
         claim=Claim(job_id, _absolute(os.fspath(output)), 0, this_host(), part_suffix=suffix),
-        read=read,
+        read=listed.read,
         output_format=output_format,
         output_compression=compression,
         raw_csv=bool(options.get("raw_csv")),
@@ -150,10 +162,28 @@ def plan_job(
         task_timeout_seconds=None if timeout is None else float(timeout),
         max_parallel=options.get("max_parallel"),
         backups=options.get("backups") in (None, True),
+        limit=options.get("limit"),
         notes=notes,
     )
     _check_size(draft)
-    return Plan(draft, bool(options.get("overwrite")))
+    return Plan(draft, bool(options.get("overwrite")), gathered)
+
+
+def _plan_maps(
+    job: Job, listed: ListedInputs, options: RunOptions
+) -> tuple[tuple[Split, ...], ...]:
+    sources, read, input_numbers = listed
+    maps, limit = options.get("maps"), options.get("limit")
+    try:
+        if limit is None:
+            return plan_splits(sources, read, maps, open_source, many=wants_many_maps(job))
+        (files,) = plan_splits(sources, read, 1, open_source)
+    except (InputError, NodeError) as error:
+        raise Refused(str(error)) from error
+    note("limit", limit)
+    # Only a task that reads an input from its start can count its records.
+    inputs = groupby(files, lambda split: input_numbers[split.source])
+    return tuple(tuple(splits) for _, splits in inputs) or ((),)
 
 
 def _name_of(job: Job) -> str:

@@ -1,9 +1,10 @@
 """A finished job's output, as Python objects."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from peermr.client.finished_outputs import output_parts, skipped_records
+from peermr.client.tables import to_arrow, to_pandas
 from peermr.client.temporary import TemporaryPlace
 from peermr.errors import JobFailed
 from peermr.formats.registry import output_format
@@ -11,6 +12,10 @@ from peermr.job.definition import Job
 from peermr_protocol.records.attempts import SkippedRecord
 from peermr_protocol.records.spec import Notes
 from peermr_protocol.records.status import JobStatus
+
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
 
 
 class Result:
@@ -76,6 +81,17 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<peermr.Result of job {self.id}: {self.status.output_records:,} records>"
+
+    def __len__(self) -> int:
+        return self.status.output_records
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """All the pairs as a DataFrame. Dicts become columns; other pairs, `key` and `value`."""
+        return to_pandas(self)
+
+    def to_arrow(self) -> "pyarrow.Table":
+        """All the pairs as an Arrow table, with the columns of `to_pandas`."""
+        return to_arrow(self)
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         for part in output_parts(self.output, self._job_modules):

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from peermr.cli.output.terminal import COLORS, Tone, duration, printable
+from peermr.client.observer import ProgressRows
 
 
 class Bars:
@@ -24,8 +25,7 @@ class Bars:
         )
         self._live.start()
 
-    def show(self, rows: dict[str, tuple[int, int, str]]) -> None:
-        """One bar for each name, given how much is done, out of how much, and that in words."""
+    def show(self, rows: ProgressRows) -> None:
         grid = Table.grid(padding=(0, 2))
         elapsed = duration(time.monotonic() - self._started_at)
         width = max(10, min(40, self._console.width - 45))

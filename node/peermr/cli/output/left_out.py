@@ -37,6 +37,9 @@ WORDINGS = {
         "to follow links, unpack the archive and read the folder",
     ),
     "empty_files": Wording("empty file", "left out {}"),
+    "limit": Wording(
+        "record", "read at most {} of each input", "without --limit, all of it is read"
+    ),
     "empty_rows": Wording("empty row", "left out {}"),
     "left_files": Wording(
         "file",

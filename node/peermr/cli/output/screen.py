@@ -6,15 +6,13 @@ import time
 from typing import TYPE_CHECKING, Self
 
 from peermr.cli.output.terminal import Tone, counted, one_line, say, size
-from peermr.client.observer import Observer
+from peermr.client.observer import FIRST_PROGRESS_SECONDS, Observer, ProgressRows, progress_of
 from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import JobStatus
 
 if TYPE_CHECKING:
     from peermr.cli.output.bars import Bars
 
-# A job that ends sooner shows no progress at all, and so never pays for loading the bars.
-_FIRST_PROGRESS_SECONDS = 0.2
 _BAR_SECONDS = 0.1
 _LINE_SECONDS = 2.0
 
@@ -74,15 +72,7 @@ class Screen(Observer):
         self._is_waiting = job.waiting_for is not None
         if job.state != "running" or (job.offer and job.offer.parts):  # the download has the floor
             return
-        phases = {"map": job.maps, "shuffle": job.shuffle, "reduce": job.reduces}
-        rows = {
-            name: (progress.done, progress.total, f"{progress.done:,}/{progress.total:,}")
-            for name, progress in phases.items()
-            if progress.total
-        }
-        if job.steps > 1:
-            rows = {"step": (job.step, job.steps, f"{job.step + 1}/{job.steps}"), **rows}
-        self._show(rows)
+        self._show(progress_of(job))
 
     def on_transfer(self, action: str, done_bytes: int, total_bytes: int) -> None:
         detail = f"{size(done_bytes)} of {size(total_bytes)}"
@@ -103,9 +93,9 @@ class Screen(Observer):
         else:
             self._bars.say(line, tone)
 
-    def _show(self, rows: dict[str, tuple[int, int, str]]) -> None:
+    def _show(self, rows: ProgressRows) -> None:
         now = time.monotonic()
-        self._due_at = self._due_at or now + _FIRST_PROGRESS_SECONDS
+        self._due_at = self._due_at or now + FIRST_PROGRESS_SECONDS
         if now < self._due_at:
             return
         if self._is_terminal:

@@ -31,7 +31,8 @@ def exit_unless_succeeded(job: JobStatus) -> None:
 def summary_lines(job: JobStatus, *, has_output: bool) -> list[str]:
     seconds = (job.finished_at or job.submitted_at) - job.submitted_at
     tally, attempts = job.tally, job.attempts
-    read = f"{counted(tally.input_records, 'record')}, {size(tally.input_bytes)}"
+    read = counted(tally.input_records, "record")
+    read += f"{' out of' if 'limit' in tally.notes else ','} {size(tally.input_bytes)}"
     wrote = f"{counted(job.output_records, 'record')}, {size(job.output_bytes)}"
     rows = [("read", read), ("tasks", _describe_tasks(job))]
     rows += _describe_steps(job)
@@ -41,7 +42,7 @@ def summary_lines(job: JobStatus, *, has_output: bool) -> list[str]:
     if job.skew is not None:
         sizes = f"{size(job.skew.size)}, and the median reducer {size(job.skew.median_size)}"
         rows.append(("skew", f"{job.skew.task} received {sizes}"))
-    if job.idle is not None:
+    if job.idle is not None and "limit" not in tally.notes:  # which allows no more maps
         rows.append(("idle", _describe_idle(job.idle, job.steps)))
     rows.append(("wrote", f"{wrote}, in {job.claim.output}" if has_output else wrote))
     return [

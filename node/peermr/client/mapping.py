@@ -1,0 +1,24 @@
+"""The job behind `cluster.map`."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from peermr.client.options import RunOptions
+from peermr.errors import Refused
+from peermr.job.definition import Job
+
+
+def mapping_job(function: Callable[[Any], Any], options: RunOptions) -> Job:
+    if not callable(function):
+        raise Refused(f"map takes a function and then the items, not {function!r:.80}")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise Refused("map takes a function that returns; one that yields is a mapper, for `run`")
+    if options.get("output") is not None or "detach" in options:
+        raise Refused("map gives its values back; for `output` or `detach`, use `run`")
+
+    def mapper(index: int, item: Any) -> Iterator[tuple[int, Any]]:
+        yield index, function(item)
+
+    mapper.__name__ = getattr(function, "__name__", type(function).__name__)  # names the job
+    return Job(mapper=mapper)

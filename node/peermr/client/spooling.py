@@ -1,0 +1,85 @@
+"""Input that is not a file. A task may have to read its input twice, so it is saved in one."""
+
+import errno
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+from peermr.client.tables import rows_of
+from peermr.client.temporary import TemporaryPlace
+from peermr.errors import Refused
+from peermr.job.modules import is_own_module
+
+
+class Spool:
+    """A temporary file that lasts as long as this object."""
+
+    def __init__(self, name: str) -> None:
+        self._place = TemporaryPlace()
+        self._path = os.path.join(os.path.dirname(self._place.path), name)
+
+    def __fspath__(self) -> str:
+        return self._path
+
+    @contextmanager
+    def _writing(self) -> Iterator[BinaryIO]:
+        try:
+            with open(self._path, "wb") as file:
+                yield file
+        except BaseException as error:
+            self._place.remove()
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise Refused(
+                    f"cannot save the input as {self._path}: {error.strerror}; "
+                    "set TMPDIR to a folder with more room"
+                ) from error
+            raise
+
+
+class SavedStdin(Spool):
+    def __init__(self) -> None:
+        super().__init__("stdin")
+        with self._writing() as file:
+            shutil.copyfileobj(sys.stdin.buffer, file)
+
+
+class Items(Spool):
+    """An input of `(index, item)`, from `peermr.items`. Any number of jobs may read it."""
+
+    def __init__(self, iterable: Iterable[Any]) -> None:
+        from peermr.formats.items.writing import write_items
+
+        super().__init__("items")
+        with self._writing() as file:
+            self._count, classes = write_items(file, iterable)
+        self.classes = [kind for kind in classes if _is_users(kind.__module__)]
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __repr__(self) -> str:
+        return f"<peermr.Items: {self._count:,}>"
+
+
+def _is_users(module: str) -> bool:
+    return module == "__main__" or is_own_module(module, sys.modules[module])
+
+
+def items(iterable: Iterable[Any]) -> Items:
+    """Make an input of `(index, item)` from a list, a range, a generator or any other iterable.
+
+    A pandas or Polars DataFrame, or an Arrow table, gives each row as a dict. The items are saved
+    in the temp folder during this call, so a generator may be larger than memory.
+    """
+    if isinstance(iterable, str | bytes):
+        raise Refused(f"peermr.items takes a list or the like, not the string {iterable!r:.80}")
+    if isinstance(iterable, Mapping):
+        raise Refused("a dict would give only its keys; pass its .items(), .values() or .keys()")
+    return Items(rows_of(iterable))
+
+
+def as_items(given: Iterable[Any] | Items) -> Items:
+    return given if isinstance(given, Items) else items(given)

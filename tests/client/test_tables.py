@@ -1,0 +1,135 @@
+import datetime
+import decimal
+import math
+import os
+import subprocess
+import sys
+
+import nbclient
+import nbformat
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import peermr
+from peermr.client.tables import rows_of, to_arrow, to_pandas
+
+COLUMNS = {"city": ["Bern", "Chur"], "people": [134_000, 38_000]}
+ROWS = [{"city": "Bern", "people": 134_000}, {"city": "Chur", "people": 38_000}]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        pd.DataFrame(COLUMNS),
+        pd.DataFrame(COLUMNS, index=[7, 3]),
+        pd.DataFrame(COLUMNS).set_index("city"),
+        pd.DataFrame(COLUMNS).set_index("city", drop=False),
+        pl.DataFrame(COLUMNS),
+        pa.table(COLUMNS),
+        pa.table(COLUMNS).to_reader(1),
+        pa.chunked_array([ROWS[:1], ROWS[1:]]),
+    ],
+    ids=lambda table: type(table).__name__,
+)
+def test_a_table_gives_its_rows_as_dicts_of_plain_values(table):
+    assert repr(list(rows_of(table))) == repr(ROWS)
+
+
+def test_an_unnamed_index_that_holds_data_is_kept():
+    assert list(rows_of(pd.DataFrame({"n": [1]}, index=["ann"]))) == [{"index": "ann", "n": 1}]
+
+
+@pytest.mark.parametrize(
+    "table", [pd.DataFrame([[1, 2]], columns=["a", "a"]), pa.table([[1], [2]], names=["a", "a"])]
+)
+def test_columns_that_share_a_name_are_refused(table):
+    with pytest.raises(peermr.Refused, match="2 columns named 'a'"):
+        peermr.items(table)
+
+
+@pytest.mark.parametrize(
+    ("pairs", "columns"),
+    [
+        ([], {"key": [], "value": []}),
+        ([("a", 1), ("b", 2)], {"key": ["a", "b"], "value": [1, 2]}),
+        ([(None, row) for row in ROWS], COLUMNS),
+        (list(enumerate(ROWS)), {"key": [0, 1], **COLUMNS}),
+        ([({"a": 1}, 5)], {"a": [1], "value": [5]}),
+        ([({"a": 1}, {"a": 2})], {"a": [1], "a_2": [2]}),
+        ([(1, {"key": 2})], {"key_2": [1], "key": [2]}),
+        ([(None, {"a": 2**62 + 1}), (None, {"b": 1})], {"a": [2**62 + 1, None], "b": [None, 1]}),
+    ],
+)
+def test_dicts_become_columns_and_other_pairs_key_and_value(pairs, columns):
+    assert list(to_arrow(pairs).to_pydict().items()) == list(columns.items())
+    assert list(to_pandas(pairs).to_dict("list").items()) == list(columns.items())
+
+
+def test_arrow_keeps_types_and_names_a_column_that_it_cannot_hold():
+    row = {"d": decimal.Decimal("1.10"), "t": datetime.date(2026, 1, 2), "l": [{"x": 1}], "s": "a"}
+    assert to_arrow([(None, row)]).to_pylist() == [row]
+    table = to_arrow([("a", 0.5), (math.nan, math.nan)])
+    assert (table["key"].null_count, table["value"].null_count) == (1, 0)
+    with pytest.raises(peermr.PeermrError, match="the column 'value'"):
+        to_arrow([(1, 1), (2, "two")])
+
+
+def test_a_text_job_and_a_list_load_no_library_for_tables():
+    code = """if True:
+        import sys, peermr
+        job = peermr.Job(mapper=lambda key, value: [(key, list(__import__("sys").modules))])
+        with peermr.connect(slots=1) as cluster:
+            result = cluster.run(job, "words.txt", peermr.items([1]))
+        print(len(result), *sys.modules, *(name for _, names in result for name in names))
+    """
+    count, *loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert count == "4"
+    assert not {"pandas", "pyarrow", "polars", "IPython"} & set(loaded)
+
+
+CELLS = [
+    """
+import time
+import pandas as pd
+import peermr
+
+cluster = peermr.connect(slots=1)
+sales = pd.DataFrame({"city": ["Bern", "Chur", "Bern"], "francs": [5, 7, 11]})
+""",
+    """
+def mapper(index, row):
+    time.sleep(0.3)  # a job that ends sooner shows no progress
+    yield row["city"], row["francs"]
+
+def reducer(city, francs):
+    yield None, {"city": city, "francs": sum(francs)}
+
+mapper.__name__ = "<b>"
+totals = cluster.run(peermr.Job(mapper=mapper, reducer=reducer), peermr.items(sales)).to_pandas()
+pd.testing.assert_frame_equal(totals, sales.groupby("city", as_index=False).sum())
+""",
+    """
+def share(francs):
+    return 100 / francs  # the guilty line
+
+try:
+    cluster.map(share, [0])
+except peermr.JobFailed as error:
+    print(error)
+cluster.close()
+""",
+]
+
+
+def test_a_notebook_takes_a_dataframe_through_a_job_and_back(folder, monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}")
+    for name in ("IPYTHONDIR", "JUPYTER_RUNTIME_DIR", "JUPYTER_DATA_DIR"):
+        monkeypatch.setenv(name, str(folder / name))
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
+    nbclient.execute(notebook, timeout=120)
+    (bars,) = notebook.cells[1].outputs
+    assert '<progress value="1" max="1"></progress> reduce' in bars.data["text/html"]
+    assert "(&lt;b&gt;+reducer): succeeded" in bars.data["text/html"]
+    assert "    return 100 / francs  # the guilty line\n" in notebook.cells[2].outputs[-1].text
