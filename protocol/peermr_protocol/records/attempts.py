@@ -175,4 +175,5 @@ class Order(Record, frozen=True):
     verdict: Verdict | None = None  # commit
     decision_only: bool = False  # survey: leave the receipts unread
     shuffled_bytes: Count = 0  # reduce: for all the reducers together
+    schemas: tuple[bytes, ...] = ()  # in a finishing stage: those of all the drafts
     has_keys: bool = False  # some pair of the step before has a key that is not None

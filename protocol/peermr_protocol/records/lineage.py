@@ -34,6 +34,7 @@ class Basis(Record, frozen=True):
     samples: tuple[Part, ...] = ()
     steps: tuple[StepTotals, ...] = ()
     has_keys: bool = False
+    schemas: tuple[bytes, ...] = ()
 
     def verdict(self) -> Verdict:
         """The job's success, once every stage has been passed."""
@@ -97,7 +98,9 @@ def advance(basis: Basis, stage: Stage, receipts: Sequence[Receipt]) -> Basis:
     )
     basis_id = digest_of([basis.id, ascii(tally.counters), *checksums])
     has_keys = any(part.layout and part.layout.keyless < part.records for part in parts)
-    return Basis(basis_id, tally, parts, steps=(*basis.steps, totals), has_keys=has_keys)
+    schemas = tuple(dict.fromkeys(p.layout.schema for p in parts if p.layout and p.layout.schema))
+    steps = (*basis.steps, totals)
+    return Basis(basis_id, tally, parts, steps=steps, has_keys=has_keys, schemas=schemas)
 
 
 def input_of_map(basis: Basis, stage: Stage, index: int) -> tuple[Part, int, int]:
@@ -110,6 +113,7 @@ def input_of_map(basis: Basis, stage: Stage, index: int) -> tuple[Part, int, int
 def map_order(spec: JobSpec, basis: Basis, attempt: Attempt) -> Order:
     stage = spec.stages[attempt.stage]
     order = Order(attempt, basis.tally.counters, samples=basis.samples, has_keys=basis.has_keys)
+    order = replace(order, schemas=basis.schemas)
     if not 0 < len(basis.parts) < stage.maps:
         return replace(order, parts=basis.parts[attempt.index :: stage.maps])
     part, start, end = input_of_map(basis, stage, attempt.index)
