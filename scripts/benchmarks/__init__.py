@@ -1,1 +1,1 @@
-"""The benchmarks: race, latency, limits, faults, remote and scheduler are commands."""
+"""The benchmarks: race, latency, limits, faults, election, remote and scheduler are commands."""
