@@ -1,13 +1,16 @@
-"""A real `peermr dashboard`, a job to watch in it, and a browser."""
+"""A real `peermr dashboard`, a job to watch in it, a tunnel and a browser."""
 
 import http.client
 import json
 import re
+import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -39,21 +42,22 @@ def reducer(key, counts):
 """
 
 
-def submit(addresses, folder, lines):
+def submit(addresses, folder, lines, job=JOB, reducers=2, **options):
     """One map for each line. Those of the line "wait" run until `folder / "gate"` exists."""
     (folder / "in").mkdir(parents=True)
     for number, line in enumerate(lines):
         (folder / "in" / str(number)).write_text(line)
-    (folder / JOB_NAME).write_text(JOB)
+    (folder / JOB_NAME).write_text(job)
     with peermr.connect(addresses) as client:
         return client.run(
             folder / JOB_NAME,
             folder / "in",
             output=folder / "out",
             maps=len(lines),
-            reducers=2,
+            reducers=reducers,
             params={"gate": folder / "gate"},
             detach=True,
+            **options,
         ).id
 
 
@@ -118,6 +122,50 @@ class Dashboard:
             return state["history"] and condition(state) and state
 
         return wait_until(check, "the dashboard's state")
+
+
+class Tunnel:
+    """Forwards a port, as `ssh -L` does. Connections that meet a stall stay silent for good."""
+
+    def __init__(self, port):
+        self._far_port = port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self.is_stalled = False
+        self._is_closing = False
+        self._thread = threading.Thread(target=self._forward)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._is_closing = True
+        self._thread.join()
+
+    def _forward(self):
+        others, opened = {}, [self._listener]
+        while not self._is_closing:
+            for end in select.select([self._listener, *others], [], [], 0.05)[0]:
+                if end is self._listener:
+                    near = self._listener.accept()[0]
+                    far = socket.create_connection(("127.0.0.1", self._far_port))
+                    others |= {near: far, far: near}
+                    opened += [near, far]
+                elif self.is_stalled:
+                    del others[end]
+                else:
+                    self._pass_on(end, others)
+        for end in opened:
+            end.close()
+
+    def _pass_on(self, end, others):
+        with suppress(OSError):
+            if data := end.recv(1 << 16):
+                others[end].sendall(data)
+                return
+            others[end].shutdown(socket.SHUT_WR)
+        del others[end]
 
 
 @contextmanager

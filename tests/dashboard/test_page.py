@@ -1,12 +1,14 @@
 from playwright.sync_api import expect
 
-from tests.dashboard.helpers import JOB_NAME, MARKUP, Dashboard, chromium, submit
+from tests.dashboard.helpers import JOB_NAME, MARKUP, Dashboard, submit
 from tests.support.nodes import PATIENCE_SECONDS, ProcessCluster
 
+QUIET_JOB = "def mapper(offset, line):\n    yield line, 1"
 
-def test_a_browser_follows_a_job_through_a_failover_and_shows_markup_as_text(tmp_path):
+
+def test_a_browser_follows_a_job_through_a_failover_and_shows_markup_as_text(browser, tmp_path):
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
-    with chromium() as browser, ProcessCluster(tmp_path) as cluster:
+    with ProcessCluster(tmp_path) as cluster:
         nodes = cluster.start(2)
         first = cluster.coordinator()
         [survivor] = [node for node in nodes if node is not first]
@@ -39,8 +41,9 @@ def test_a_browser_follows_a_job_through_a_failover_and_shows_markup_as_text(tmp
             (tmp_path / "waits" / "gate").touch()
             sees("job-title", "succeeded")
             sees("legend", "1 retried")
+            sees("legend", "2 map attempts finished")
             sees("counters", f"{MARKUP}2")
-            sees("heat-caption", "Fullest: reduce 0")
+            sees("heat-caption", "Fullest: reduce-0")
 
             page.reload()
             submit(survivor.address, tmp_path / "fails", [MARKUP])
@@ -59,3 +62,33 @@ def test_a_browser_follows_a_job_through_a_failover_and_shows_markup_as_text(tmp
             latecomer.goto(dashboard.link)
             expect(latecomer.locator("#banner")).to_contain_text("A link works once")
             expect(latecomer.locator("#page")).to_be_hidden()
+
+
+def test_logs_say_what_is_missing_fill_in_and_belong_to_the_job_shown(browser, tmp_path):
+    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+    with ProcessCluster(tmp_path) as cluster:
+        nodes = cluster.start(2)
+        [away] = [node for node in nodes if node is not cluster.coordinator()]
+        with Dashboard(cluster.addresses) as dashboard:
+            printer = submit(cluster.addresses, tmp_path / "prints", ["wait", "wait"])
+            dashboard.wait_for(lambda state: state["job"]["maps"]["running"] == 2)
+            (tmp_path / "prints" / "gate").touch()
+            quiet = submit(cluster.addresses, tmp_path / "quiet", ["a"], QUIET_JOB)
+            dashboard.wait_for(lambda s: {job["state"] for job in s["jobs"]} == {"succeeded"})
+            away.kill()
+            page = browser.new_page()
+            page.goto(dashboard.link)
+            page.locator(f"#jobs a[href='#job={printer}']").click()
+            logs = page.locator("#logs")
+            expect(logs).to_contain_text(f"missing until these nodes answer: {away.address}")
+            expect(logs.locator("pre")).to_have_count(1)
+            away.start()
+            expect(logs.locator("pre")).to_have_count(2)
+            expect(logs).not_to_contain_text("missing")
+
+            away.freeze()
+            page.locator(f"#jobs a[href='#job={quiet}']").click()
+            expect(page.locator("#job-title")).to_contain_text(quiet)
+            assert logs.locator("pre").count() == 0
+            away.thaw()
+            expect(logs).to_contain_text("No node has anything that the job printed")

@@ -18,3 +18,8 @@ def test_long_logs_are_cut_and_say_so():
     view = describe_logs(pieces(range(2), half + "x"))
     assert sum(len(log["text"]) for log in view["logs"]) == SHOWN_LOG_CHARACTERS
     assert view["cut"]
+
+
+def test_a_log_loses_what_was_meant_for_a_terminal():
+    (log,) = describe_logs(pieces([0], "\x1b[1;31mred\x1b[0m\a\r\n10%\r20%\tdone\n"))["logs"]
+    assert log["text"] == "red\n10%\n20%\tdone\n"

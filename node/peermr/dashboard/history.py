@@ -8,9 +8,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from peermr_protocol import timing
+from peermr_protocol.records.attempts import SkippedRecord
 from peermr_protocol.records.messages import Ballot, Detail
 from peermr_protocol.records.spec import Record
-from peermr_protocol.records.status import AttemptRecord
+from peermr_protocol.records.status import AttemptRecord, Skew
 
 KEPT_ERRORS = 50
 
@@ -34,9 +35,11 @@ class Bar(Record, frozen=True, array_like=True):
 
 class Heat(Record, frozen=True):
     step: int
+    stage: int  # which its tasks are named for
     maps: int
     reducers: int
     cells: tuple[tuple[int, ...], ...]  # bytes; a cell adds up neighbouring maps and reducers
+    fullest: Skew | None
 
 
 class JobHistory:
@@ -45,6 +48,8 @@ class JobHistory:
         self.revision = 0
         self.heat: dict[int, Heat] = {}
         self.errors: OrderedDict[str, AttemptRecord] = OrderedDict()
+        self.skipped: tuple[SkippedRecord, ...] = ()
+        self.nodes: set[str] = set()  # those that ran an attempt
         self._revisions = revisions
         self._bars: OrderedDict[str, tuple[int, Bar]] = OrderedDict()  # the last changed last
         self._first_started_at: dict[str, float] = {}  # by task
@@ -61,11 +66,22 @@ class JobHistory:
         return [bar for _, bar in changed][::-1]
 
     def merge(
-        self, reign: Reign, detail: Detail, incarnations: Mapping[str, str], now: float
+        self,
+        reign: Reign,
+        detail: Detail,
+        incarnations: Mapping[str, str],
+        now: float,
+        clock_offset: float = 0.0,
     ) -> None:
-        """`incarnations` are those of the live nodes, by address."""
+        """`incarnations` are those of the live nodes, by address.
+
+        `clock_offset` turns the coordinator's times into this machine's, in which all are kept.
+        """
         for record in (*detail.ended, *detail.running):
-            self._merge_record(record)
+            ended_at = None if record.ended_at is None else record.ended_at + clock_offset
+            started_at = record.started_at + clock_offset
+            self._merge_record(replace(record, started_at=started_at, ended_at=ended_at))
+        self.skipped = detail.skipped
         was_running = self._running
         self._running = {each.attempt.id: incarnations.get(each.node) for each in detail.running}
         for attempt in was_running.keys() & self._bars.keys() - self._running.keys():
@@ -75,11 +91,13 @@ class JobHistory:
                 ended_at = max(self._merged_at, bar.started_at)
                 self._put(replace(bar, state="unknown" if survived else "lost", ended_at=ended_at))
         for step, cells in detail.heat.items():
-            self._merge_heat(Heat(step, *detail.shapes[step], cells))
+            stage, fullest = detail.stages.get(step, step), detail.fullest.get(step)
+            self._merge_heat(Heat(step, stage, *detail.shapes[step], cells, fullest))
         self._reign, self._cursor, self._merged_at = reign, detail.cursor, now
 
     def _merge_record(self, record: AttemptRecord) -> None:
         attempt = record.attempt
+        self.nodes.add(record.node)
         if record.failure is not None:
             self.errors[attempt.id] = record
             if len(self.errors) > KEPT_ERRORS:
@@ -119,4 +137,6 @@ class JobHistory:
         if earlier := self.heat.get(heat.step):
             rows = zip(earlier.cells, heat.cells, strict=True)
             heat = replace(heat, cells=tuple(tuple(map(max, old, new)) for old, new in rows))
+            if earlier.fullest and not (heat.fullest and heat.fullest.size >= earlier.fullest.size):
+                heat = replace(heat, fullest=earlier.fullest)
         self.heat[heat.step] = heat

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Literal
 
-from peermr.client.cluster.connection import Connection, Conversation
+from peermr.client.cluster.connection import SILENCE_SECONDS, Connection, Conversation
 from peermr.dashboard.history import JobHistory, Reign
 from peermr.errors import ClusterUnreachable
 from peermr_protocol.records.messages import Detail, Inspect, Status, Watch
@@ -19,6 +19,7 @@ FOLLOWED_JOBS = 8
 VIEWED_JOBS = 4
 KEPT_EVENTS = 200
 _RETRY_SECONDS = 0.5
+_CLOCK_READINGS = 40  # ten seconds of statuses
 
 
 class ClusterEvent(Record, frozen=True):
@@ -32,7 +33,7 @@ def by_interest(jobs: Iterable[JobStatus]) -> list[JobStatus]:
     """The running jobs, newest first, and then the others, the last to end first."""
     return sorted(
         jobs,
-        key=lambda job: (job.state == "running", job.finished_at or job.submitted_at),
+        key=lambda job: (job.state == "running", job.rank or job.finished_at or job.submitted_at),
         reverse=True,
     )
 
@@ -41,15 +42,23 @@ class Monitor:
     def __init__(self, connection: Connection, status: Status) -> None:
         self.status = status
         self.status_at = time.time()
-        self.problem: str | None = None  # why `status` is not current
+        self.began_at: dict[str, float] = {}  # by this machine's clock, for jobs seen running
         self.events: deque[ClusterEvent] = deque(maxlen=KEPT_EVENTS)
         self.jobs = {job.id: job for job in by_interest(status.jobs)}
         self._connection = connection
+        self._problem: str | None = None
+        self._clock_offsets: deque[float] = deque(maxlen=_CLOCK_READINGS)
         self._histories: dict[str, JobHistory] = {}
         self._revisions = itertools.count(1)
         self._viewed: deque[str] = deque(maxlen=VIEWED_JOBS)
         self._awaited: dict[str, bool] = {}  # by job: whether it had ended when it was asked about
         self._complete: set[str] = set()
+
+    @property
+    def problem(self) -> str | None:
+        """Why `status` is not current."""
+        is_silent = time.time() - self.status_at > SILENCE_SECONDS
+        return self._problem or (f"{self.status.ballot.node} is silent" if is_silent else None)
 
     def view(self, job: str) -> JobHistory | None:
         """The job's history, which is followed from now on. None until the coordinator answers."""
@@ -82,7 +91,7 @@ class Monitor:
                 conversation.withdraw(Inspect)
 
     def _on_lost(self, reason: str) -> None:
-        self.problem = reason
+        self._problem = reason
         self._awaited.clear()
 
     def _on_status(self, status: Status) -> None:
@@ -96,8 +105,17 @@ class Monitor:
         if _reign(status) != _reign(self.status):
             self.events.append(ClusterEvent(now, "elected", status.ballot.node, term))
             self._awaited.clear()
-        self.status, self.status_at, self.problem = status, now, None
+            self._clock_offsets.clear()
+        self.status, self.status_at, self._problem = status, now, None
         self.jobs = {job.id: job for job in by_interest(status.jobs)}
+        self._clock_offsets.append(now - status.sent_at)
+        sent_at = status.sent_at + self._clock_offset()
+        self.began_at = {job: at for job, at in self.began_at.items() if job in self.jobs}
+        self.began_at |= {job: sent_at - age for job, age in status.ages.items()}
+
+    def _clock_offset(self) -> float:
+        """How far this clock is ahead of the coordinator's. The quickest status tells it best."""
+        return min(self._clock_offsets)
 
     def _due_requests(self) -> list[Inspect]:
         if self._awaited:
@@ -118,7 +136,8 @@ class Monitor:
         if self._awaited.pop(detail.job):
             self._complete.add(detail.job)
         history = self._histories[detail.job]
-        history.merge(_reign(self.status), detail, _incarnations(self.status), time.time())
+        reign, incarnations = _reign(self.status), _incarnations(self.status)
+        history.merge(reign, detail, incarnations, time.time(), self._clock_offset())
 
 
 def _reign(status: Status) -> Reign:

@@ -4,17 +4,22 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import click
 from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from peermr.dashboard.history import JobHistory
 from peermr.dashboard.monitor import Monitor
+from peermr.errors import describe_place
 from peermr.net.routes import LogPiece
 from peermr_protocol import timing
+from peermr_protocol.records.attempts import Failure
 from peermr_protocol.records.status import AttemptRecord, JobStatus, NodeStatus
 
 SHOWN_LOGS = 200
 SHOWN_LOG_CHARACTERS = 1 << 20
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 
 View = dict[str, Any]
 
@@ -30,8 +35,8 @@ def describe_state(monitor: Monitor, job_id: str | None, revision: int) -> View:
         "term": monitor.status.ballot.term,
         "nodes": [_describe_node(node) for node in monitor.status.nodes],
         "events": to_builtins(list(monitor.events)),
-        "jobs": [_summarize_job(each) for each in monitor.jobs.values()],
-        "job": _describe_job(job) if job else None,
+        "jobs": [_summarize_job(monitor, each) for each in monitor.jobs.values()],
+        "job": _describe_job(monitor, job) if job else None,
         "history": _describe_history(history, revision) if history else None,
     }
 
@@ -42,10 +47,15 @@ def describe_logs(pieces: Iterable[tuple[str, LogPiece]]) -> View:
     for node, piece in sorted(pieces, key=lambda found: _task_order(found[1])):
         if room <= 0 or len(logs) == SHOWN_LOGS:
             return {"logs": logs, "cut": True}
-        text = piece.text[:room]
-        logs.append({"task": piece.task, "number": piece.number, "node": node, "text": text})
+        place = {"id": piece.attempt, "task": piece.task, "number": piece.number, "node": node}
+        logs.append(place | {"text": _plain(piece.text[:room])})
         room -= len(piece.text)
     return {"logs": logs, "cut": room < 0}
+
+
+def _plain(text: str) -> str:
+    """Text that was meant for a terminal: without colours, and a line for each redrawing."""
+    return _CONTROL_CHARACTERS.sub("", re.sub(r"\r\n?", "\n", click.unstyle(text)))
 
 
 def _task_order(piece: LogPiece) -> tuple[str, int]:
@@ -56,20 +66,24 @@ def _describe_node(node: NodeStatus) -> View:
     return asdict(node) | {"info": asdict(node.info) if node.info else None}
 
 
-def _summarize_job(job: JobStatus) -> View:
+def _summarize_job(monitor: Monitor, job: JobStatus) -> View:
+    took = (job.finished_at or job.submitted_at) - job.submitted_at
     return {
         "id": job.id,
         "name": job.name,
         "state": job.state,
         "submitted_at": job.submitted_at,
         "finished_at": job.finished_at,
+        "seconds": monitor.status.ages.get(job.id, took),
+        "skipped": job.skipped_records,
         "done": job.maps.done + job.reduces.done,
         "total": job.maps.total + job.reduces.total,
     }
 
 
-def _describe_job(job: JobStatus) -> View:
-    return _summarize_job(job) | {
+def _describe_job(monitor: Monitor, job: JobStatus) -> View:
+    return _summarize_job(monitor, job) | {
+        "began_at": monitor.began_at.get(job.id),
         "step": job.step,
         "steps": job.steps,
         "maps": asdict(job.maps),
@@ -84,7 +98,9 @@ def _describe_job(job: JobStatus) -> View:
         "counters": [(name, f"{amount:,}") for name, amount in job.tally.counters.items()],
         "skew": to_builtins(job.skew),
         "benched": list(job.benched.items()),
-        "failure": to_builtins(job.failure),
+        "waiting_for": job.waiting_for,
+        "notes": [(kind, note.count, note.examples) for kind, note in job.tally.notes.items()],
+        "failure": _describe_failure(job.failure) if job.failure else None,
     }
 
 
@@ -95,11 +111,17 @@ def _describe_history(history: JobHistory, revision: int) -> View:
         "kept_bars": timing.KEPT_ATTEMPTS,
         "heat": to_builtins([history.heat[step] for step in sorted(history.heat)]),
         "errors": [_describe_error(record) for record in reversed(history.errors.values())],
+        "skipped": [f"{describe_place(r.path, r.offset)}: {r.error}" for r in history.skipped],
     }
 
 
 def _describe_error(record: AttemptRecord) -> View:
     attempt = record.attempt
     place = {"id": attempt.id, "task": attempt.task, "number": attempt.number, "node": record.node}
-    failure: View = to_builtins(record.failure)
-    return failure | place
+    assert record.failure is not None
+    return _describe_failure(record.failure) | place
+
+
+def _describe_failure(failure: Failure) -> View:
+    fields: View = to_builtins(failure)
+    return fields | {name: _plain(fields[name]) for name in fields.keys() & {"message", "log_tail"}}

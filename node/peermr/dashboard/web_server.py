@@ -1,8 +1,10 @@
 """The dashboard's HTTP server. It is a client of the cluster, and so outlives any node."""
 
+import asyncio
 import os
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import PurePath
 
@@ -16,6 +18,7 @@ from peermr.dashboard.metrics import ClusterMetrics
 from peermr.dashboard.monitor import Monitor
 from peermr.dashboard.views import describe_logs, describe_state
 from peermr.errors import ClusterUnreachable, Refused
+from peermr.net.routes import LogPiece
 
 _HOST = "127.0.0.1"
 _LAST_REQUESTS_SECONDS = 0.5
@@ -111,11 +114,19 @@ class _Routes:
         job = request.query.get("job", "")
         if job not in self._monitor.jobs:
             raise web.HTTPNotFound(text="the cluster knows no such job")
-        try:
-            pieces = await self._connection.logs(job, request.query.get("task") or None, {})
-        except ClusterUnreachable as error:
-            raise web.HTTPServiceUnavailable(text=str(error)) from error
-        return web.json_response(describe_logs(pieces))
+        task, nodes = request.query.get("task") or None, self._monitor.status.nodes
+        answers: dict[str, list[LogPiece]] = {}
+
+        async def read(node: str) -> None:
+            with suppress(ClusterUnreachable):
+                answers[node] = await self._connection.remote.logs(node, job, task, {})
+
+        await asyncio.gather(*(read(node.address) for node in nodes if node.alive))
+        # A node that has left is no longer listed, but its logs are missing all the same.
+        history = self._monitor.view(job)
+        due = {node.address for node in nodes}.union(history.nodes if history else ())
+        pieces = ((node, piece) for node, found in answers.items() for piece in found)
+        return web.json_response(describe_logs(pieces) | {"missing": sorted(due - answers.keys())})
 
     async def _metrics(self, request: web.Request) -> web.Response:
         self._access.require_metrics_secret(request)

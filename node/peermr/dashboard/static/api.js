@@ -5,20 +5,42 @@ const SESSION = "peermr-session-1";
 export class SignedOut extends Error {}
 
 // Exchanges the link's key, if there is one. A used link leaves an earlier session as it is.
+// The key stays in the address until the server has answered, so that it can be tried again.
 export async function signIn() {
   const key = new URLSearchParams(location.hash.slice(1)).get("key");
   if (key === null) return;
-  history.replaceState(null, "", "/");
   const response = await fetch("/api/session", { method: "POST", headers: bearer(key) });
   if (response.ok) localStorage.setItem(SESSION, (await response.json()).session);
+  history.replaceState(null, "", "/");
 }
 
-export async function get(path, query) {
-  const headers = bearer(localStorage.getItem(SESSION) ?? "");
-  const response = await fetch(`${path}?${new URLSearchParams(query)}`, { headers });
-  if (response.status === 401) throw new SignedOut();
-  if (!response.ok) throw new Error(await response.text());
-  return response.json();
+// A connection through a tunnel may stall for good while a new one works. So a request is given up
+// when nothing of its answer has come for `silenceSeconds`, however long the whole takes.
+export async function get(path, query, silenceSeconds, abort = new AbortController()) {
+  let timer;
+  const wait = () => {
+    clearTimeout(timer);
+    timer = setTimeout(() => abort.abort(new Error("no answer in time")), 1000 * silenceSeconds);
+  };
+  const watch = new TransformStream({
+    transform(chunk, stream) {
+      wait();
+      stream.enqueue(chunk);
+    },
+  });
+  try {
+    wait();
+    const response = await fetch(`${path}?${new URLSearchParams(query)}`, {
+      headers: bearer(localStorage.getItem(SESSION) ?? ""),
+      signal: abort.signal,
+    });
+    if (response.status === 401) throw new SignedOut();
+    const text = await new Response(response.body.pipeThrough(watch)).text();
+    if (!response.ok) throw new Error(text);
+    return JSON.parse(text);
+  } finally {
+    clearTimeout(timer);
+  }
 }
 
 const bearer = (secret) => ({ Authorization: `Bearer ${encodeURIComponent(secret)}` });

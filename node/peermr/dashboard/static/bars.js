@@ -1,13 +1,13 @@
 // How an attempt looks, on the timeline and in its legend. No mark relies on colour alone.
 
 import { palette, prepare } from "./canvas.js";
-import { element, show } from "./dom.js";
+import { element, keyed, show } from "./dom.js";
 import { count } from "./format.js";
 
 // Each is a name and the fields that an attempt must have to be counted under it.
 const LEGEND = [
-  ["maps done", { kind: "map", state: "won" }],
-  ["reduces done", { kind: "reduce", state: "won" }],
+  ["map attempts finished", { kind: "map", state: "won" }],
+  ["reduce attempts finished", { kind: "reduce", state: "won" }],
   ["running", { state: "running" }],
   ["lost", { state: "lost" }],
   ["failed", { state: "failed" }],
@@ -96,10 +96,12 @@ export function showLegend(bars) {
   });
   const colors = palette();
   show("legend", [counts, colors], () =>
-    LEGEND.map(
-      ([name, fields], index) =>
-        counts[index] && element("li", swatch(fields, colors), `${count(counts[index])} ${name}`),
-    ),
+    LEGEND.map(([name, fields], index) => {
+      const text = `${count(counts[index])} ${counts[index] === 1 ? name.replace("attempts", "attempt") : name}`;
+      // A swatch is drawn once, so one in other colours needs an element of its own.
+      const item = keyed(name + colors.ink, element("li", swatch(fields, colors), text));
+      return counts[index] > 0 && item;
+    }),
   );
 }
 

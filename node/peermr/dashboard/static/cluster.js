@@ -1,6 +1,6 @@
 // The coordinator, the nodes, and what has happened to them.
 
-import { badge, byId, element, meter, show } from "./dom.js";
+import { badge, byId, element, keyed, meter, show } from "./dom.js";
 import { clock, plural } from "./format.js";
 
 export function showCluster({ coordinator, term, problem, nodes, events }) {
@@ -20,7 +20,7 @@ export function showCluster({ coordinator, term, problem, nodes, events }) {
   const role = ({ address, alive }) =>
     !alive ? "lost" : problem ? "unknown" : address === coordinator ? "coordinator" : "alive";
   show("nodes", [nodes, coordinator, !problem], () =>
-    nodes.map((node) => nodeItem(node, role(node))),
+    nodes.map((node) => keyed(node.address, nodeItem(node, role(node)))),
   );
   show("events", events, () =>
     events.length
@@ -36,8 +36,13 @@ function nodeItem({ address, alive, info, busy_slots, problem }, role) {
     info &&
       element(
         "div.row.faint",
-        element("span", `peermr ${info.peermr}, Python ${info.python}`),
+        element("span", `pid ${info.pid}`),
         alive && element("span", `${busy_slots}/${info.slots} slots`),
+      ),
+    info &&
+      element(
+        "div.faint",
+        `peermr ${info.peermr}, Python ${info.python}${info.plain_core ? ", plain core" : ""}`,
       ),
     meter("map", info?.slots, busy_slots),
     problem && element("p.note", problem),
@@ -46,5 +51,6 @@ function nodeItem({ address, alive, info, busy_slots, problem }, role) {
 
 function eventItem({ at, kind, node, term }) {
   const what = { elected: `won term ${term}`, lost: "lost", joined: "joined" }[kind];
-  return element("li", element("time", clock(at)), element("span", `${node} ${what}`));
+  const item = element("li", element("time", clock(at)), element("span", `${node} ${what}`));
+  return keyed([at, kind, node].join(), item);
 }

@@ -13,13 +13,55 @@ export function element(name, ...children) {
   return node;
 }
 
-// Rebuilds only when `data` has changed, so that focus and selected text survive a refresh.
+// Names an item of a list, so that it keeps its element when others come, go or move.
+export function keyed(key, node) {
+  node.dataset.key = key;
+  return node;
+}
+
+// `build` makes a draft, and the page is changed only where it differs from that. So a click, the
+// focus or a selection outlasts a refresh. A draft's listeners would be lost: put them on `id`.
 export function show(id, data, build) {
   const key = JSON.stringify(data);
   if (shown.get(id) !== key) {
     shown.set(id, key);
-    byId(id).replaceChildren(...[build(data)].flat().filter(Boolean));
+    updateChildren(byId(id), element("div", build(data)));
   }
+}
+
+function updateChildren(parent, draft) {
+  const spare = Map.groupBy(parent.childNodes, identity);
+  const children = [...draft.childNodes].map((wanted) => {
+    const existing = spare.get(identity(wanted))?.shift();
+    return existing ? update(existing, wanted) : wanted;
+  });
+  for (const left of [...spare.values()].flat()) left.remove();
+  // Moving an element takes the focus from it, so the others move around the one that has it.
+  let place = parent.firstChild;
+  for (const child of children) {
+    if (child === place || child.contains(document.activeElement)) place = child.nextSibling;
+    else parent.insertBefore(child, place);
+  }
+}
+
+const identity = (node) => `${node.nodeName} ${node.dataset?.key}`;
+
+function update(node, wanted) {
+  if (node instanceof Text) {
+    // Appending leaves a selection as it is.
+    if (wanted.data.startsWith(node.data)) node.appendData(wanted.data.slice(node.length));
+    else node.data = wanted.data;
+    return node;
+  }
+  for (const name of new Set([...node.getAttributeNames(), ...wanted.getAttributeNames()])) {
+    const value = wanted.getAttribute(name);
+    if (value === node.getAttribute(name) || name === "open") continue; // the reader sets `open`
+    if (name === "style") node.style.cssText = value; // the page's policy forbids the attribute
+    else if (value === null) node.removeAttribute(name);
+    else node.setAttribute(name, value);
+  }
+  updateChildren(node, wanted);
+  return node;
 }
 
 export const badge = (text, tone = text) => element(`span.badge.${tone}`, text);

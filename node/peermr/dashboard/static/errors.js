@@ -1,6 +1,6 @@
 // Why the job failed, and why its attempts did.
 
-import { byId, element, show } from "./dom.js";
+import { byId, element, keyed, show } from "./dom.js";
 import { count } from "./format.js";
 import { openLog } from "./logs.js";
 
@@ -11,21 +11,16 @@ export function showErrors({ failure }, errors) {
     failure,
     () => failure && [element("b", failure.message), ...explanation(failure)],
   );
-  const opened = new Set(
-    [...byId("errors").querySelectorAll("[open]")].map((item) => item.dataset.attempt),
-  );
-  show("errors", errors, () => errors.map((error) => attemptError(error, opened.has(error.id))));
+  show("errors", errors, () => errors.map(attemptError));
 }
 
-function attemptError(error, isOpen) {
+function attemptError(error) {
   const place = element(
     "span.faint",
     `${error.task}, attempt ${error.number + 1}, on ${error.node}: `,
   );
   const item = element("details", element("summary", place, error.message), explanation(error));
-  item.dataset.attempt = error.id;
-  item.open = isOpen;
-  return item;
+  return keyed(error.id, item);
 }
 
 function explanation({ traceback, task, path, offset, record, log_tail }) {
@@ -46,6 +41,10 @@ function explanation({ traceback, task, path, offset, record, log_tail }) {
 
 function logButton(task) {
   const button = element("button", `${task} (show its log)`);
-  button.addEventListener("click", () => openLog(task));
+  button.value = task;
   return button;
 }
+
+byId("errors-section").addEventListener("click", ({ target }) => {
+  if (target.matches("button")) openLog(target.value);
+});

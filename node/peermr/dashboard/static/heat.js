@@ -5,7 +5,7 @@ import { byId, element, show } from "./dom.js";
 import { count, size } from "./format.js";
 
 const TOTALS_HEIGHT = 34;
-const GRID = { left: 78, top: TOTALS_HEIGHT + 4, height: 140 };
+const GRID = { left: 88, top: TOTALS_HEIGHT + 4, height: 140 };
 const HEIGHT = GRID.top + GRID.height + 18;
 
 const canvas = byId("heat");
@@ -33,7 +33,7 @@ function members(group, groups, total) {
 }
 
 // Cells hold unequal numbers of regions, so their sums would show a skew that is not there.
-function average({ maps, reducers, cells }) {
+function average({ stage, maps, reducers, cells }) {
   const rows = cells.map((_, row) => members(row, cells.length, maps));
   const columns = cells[0].map((_, column) => members(column, cells[0].length, reducers));
   const number = ([first, last]) => last - first + 1;
@@ -43,7 +43,7 @@ function average({ maps, reducers, cells }) {
   const totals = columns.map(
     (range, column) => cells.reduce((sum, line) => sum + line[column], 0) / number(range),
   );
-  return { rows, columns, regions, totals };
+  return { stage, rows, columns, regions, totals };
 }
 
 function draw() {
@@ -77,21 +77,28 @@ function draw() {
   });
   context.globalAlpha = 1;
   label(context, size(largestTotal), 0, 7, colors.faint);
-  label(context, "map 0", 0, GRID.top + 7, colors.faint);
-  label(context, "reduce 0", GRID.left, HEIGHT - 7, colors.faint);
-  if (heat.maps > 1)
-    label(context, `map ${heat.maps - 1}`, 0, GRID.top + GRID.height - 6, colors.faint);
-  if (heat.reducers > 1)
-    label(context, `reduce ${heat.reducers - 1}`, width, HEIGHT - 7, colors.faint, "right");
+  const { stage, maps, reducers } = heat;
+  label(context, task(stage, "map", 0), 0, GRID.top + 7, colors.faint);
+  label(context, task(stage, "reduce", 0), GRID.left, HEIGHT - 7, colors.faint);
+  if (maps > 1)
+    label(context, task(stage, "map", maps - 1), 0, GRID.top + GRID.height - 6, colors.faint);
+  if (reducers > 1)
+    label(context, task(stage, "reduce", reducers - 1), width, HEIGHT - 7, colors.faint, "right");
 }
 
-function caption({ maps, reducers }) {
+function caption({ maps, reducers, fullest }) {
   const sorted = grid.totals.toSorted((a, b) => a - b);
-  const [median, largest] = [sorted[(sorted.length - 1) >> 1], sorted.at(-1)];
+  const median = sorted[(sorted.length - 1) >> 1];
+  let largest = sorted.at(-1);
   const shape = `${count(maps)} × ${count(reducers)} regions; full colour is ${size(Math.max(...grid.regions.flat()))}.`;
   if (reducers < 2 || !largest) return shape;
-  const fullest = name("reduce", grid.columns[grid.totals.indexOf(largest)]);
-  return `${shape} Fullest: ${fullest}, ${size(largest)}${median ? `, ${(largest / median).toFixed(1)}× the median` : ""}.`;
+  const [first, last] = grid.columns[grid.totals.indexOf(largest)];
+  let who = name("reduce", [first, last]);
+  // A column may stand for several reducers. Which of them it is shows once it has its regions.
+  const index = Number(fullest?.task.split("-").at(-1));
+  if (index >= first && index <= last) [who, largest] = [fullest.task, fullest.size];
+  else if (first < last) who += ", on average";
+  return `${shape} Fullest: ${who}, ${size(largest)}${median ? `, ${(largest / median).toFixed(1)}× the median` : ""}.`;
 }
 
 function excuse(job) {
@@ -102,8 +109,11 @@ function excuse(job) {
     : "The coordinator knows of no finished map.";
 }
 
+// As the logs name it.
+const task = (stage, kind, index) => `${stage ? `s${stage + 1}-` : ""}${kind}-${index}`;
+
 const name = (kind, [first, last]) =>
-  first === last ? `${kind} ${first}` : `${kind} ${first}–${last}`;
+  task(grid.stage, kind, first) + (first < last ? ` to ${task(grid.stage, kind, last)}` : "");
 
 addTooltip(canvas, (x, y) => {
   if (!grid) return null;

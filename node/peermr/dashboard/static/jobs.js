@@ -1,14 +1,17 @@
 // The list of jobs, and one job's progress, throughput and counters.
 
-import { badge, element, meter, show } from "./dom.js";
+import { addressOf } from "./address.js";
+import { badge, byId, element, keyed, meter, show } from "./dom.js";
 import { clock, count, duration, plural, size } from "./format.js";
 
 // Amounts grow only when a task ends, so a rate needs a few seconds to mean anything.
 const RATE_SECONDS = 5;
 
 let samples = [];
+let isPressed = false;
 
 export function showJobs({ jobs, job }) {
+  if (isPressed) return; // a job that moved in the list would take the click with it
   show("jobs", [jobs, job?.id], () =>
     jobs.length
       ? jobs.map((each) => jobItem(each, each.id === job?.id))
@@ -16,32 +19,33 @@ export function showJobs({ jobs, job }) {
   );
 }
 
-function jobItem({ id, name, state, submitted_at, finished_at, done, total }, isShown) {
+function jobItem({ id, name, state, submitted_at, seconds, skipped, done, total }, isShown) {
   const link = element(
     "a",
-    element("div.row", element("b", name), badge(state)),
+    element("div.row", element("b", name), skippedBadge(skipped), badge(state)),
     element(
       "div.row.faint",
       element("span", clock(submitted_at)),
       element(
         "span",
-        finished_at
-          ? duration(finished_at - submitted_at)
-          : `${count(done)} of ${plural(total, "task")}`,
+        state === "running" ? `${count(done)} of ${plural(total, "task")}` : duration(seconds),
       ),
     ),
     state === "running" && meter(state, total, done),
   );
-  link.href = `#job=${id}`;
+  link.href = addressOf(id);
   link.setAttribute("aria-current", isShown);
-  return element("li", link);
+  return keyed(id, element("li", link));
 }
 
-export function showJob(job, now) {
+const skippedBadge = (number) => number > 0 && badge(`${count(number)} skipped`, "skipped");
+
+export function showJob(job, now, skipped) {
   const step = job.steps > 1 && `step ${job.step + 1} of ${job.steps}`;
-  show("job-title", [job.id, job.state, step], () => [
+  show("job-title", [job.id, job.state, job.skipped, step], () => [
     element("h3", job.name),
     badge(job.state),
+    skippedBadge(job.skipped),
     step && element("span", step),
     element("span.faint.mono", job.id),
   ]);
@@ -64,13 +68,36 @@ export function showJob(job, now) {
     ),
   );
   show("notes", notes(job), (texts) => texts.map((text) => element("p.note", text)));
+  showLeftOut(job, skipped);
   show("counters", job.counters, (counters) =>
     counters.length
       ? counters.map(([name, amount]) =>
-          element("div.row", element("span", name), element("b", amount)),
+          keyed(name, element("div.row", element("span", name), element("b", amount))),
         )
       : element("p.faint", "None. A job counts with peermr.count(name)."),
   );
+}
+
+// The records that were skipped, and what else peermr left out or altered on purpose.
+function showLeftOut({ id, state, skipped, notes }, listed) {
+  byId("left-out-section").hidden = !skipped && !notes.length;
+  const where = { running: "listed when the job ends", succeeded: "all listed in _SUCCESS" }[state];
+  const rest = skipped - listed.length;
+  show("left-out", [id, state, skipped, listed, notes], () => [
+    skipped > 0 &&
+      examples(`Skipped ${plural(skipped, "bad record")}`, [
+        ...listed,
+        rest > 0 && `${count(rest)} not shown${where ? `; ${where}` : ""}`,
+      ]),
+    ...notes.map(([kind, number, some]) =>
+      keyed(kind, examples(`${kind.replaceAll("_", " ")}: ${count(number)}`, some)),
+    ),
+  ]);
+}
+
+function examples(heading, lines) {
+  const text = lines.filter(Boolean).join("\n");
+  return element("div", element("b", heading), text && element("pre", text));
 }
 
 function progressBar(state, name, { total, done, running }, unit) {
@@ -91,11 +118,7 @@ function figures(job, now) {
   const rate = rates(job, now);
   const published = job.state === "succeeded";
   return [
-    [
-      "Time",
-      duration((job.finished_at ?? now) - job.submitted_at),
-      `from ${clock(job.submitted_at)}`,
-    ],
+    ["Time", duration(job.seconds), `from ${clock(job.submitted_at)}`],
     ["Input", size(job.input_bytes), `${size(rate("input_bytes"))}/s`],
     ["Records", count(job.input_records), `${count(rate("input_records"))}/s`],
     ["Shuffled", size(job.shuffle_bytes), `${size(rate("shuffle_bytes"))}/s`],
@@ -114,16 +137,29 @@ function rates(job, now) {
   );
   samples.push({ job, now });
   const isRecent = job.state === "running" && now - samples[0].now >= 1;
-  const seconds = isRecent ? now - samples[0].now : (job.finished_at ?? now) - job.submitted_at;
+  const seconds = isRecent ? now - samples[0].now : job.seconds;
   return (field) =>
     seconds > 0 ? Math.max(job[field] - (isRecent ? samples[0].job[field] : 0), 0) / seconds : 0;
 }
 
-function notes({ benched, skew }) {
+function notes({ benched, skew, waiting_for }) {
   const texts = benched.map(([node, reason]) => `${node} takes no part: ${reason}`);
+  if (waiting_for) texts.push(`Waiting for a store: ${waiting_for}`);
   if (skew)
     texts.push(
       `Skew: ${skew.task} received ${size(skew.size)}, and the median reducer ${size(skew.median_size)}.`,
     );
   return texts;
 }
+
+byId("jobs").addEventListener("pointerdown", () => (isPressed = true));
+for (const kind of ["pointerup", "pointercancel", "contextmenu", "blur"])
+  addEventListener(kind, () => (isPressed = false));
+
+// On a narrow screen the list is below the job, and on a wide one the reader may have scrolled.
+byId("jobs").addEventListener("click", ({ target }) => {
+  const shown = byId(byId("job").hidden ? "no-job" : "job");
+  if (target.closest("a") && shown.getBoundingClientRect().top < 0) shown.scrollIntoView();
+});
+
+byId("skip").addEventListener("click", () => byId("job").focus());

@@ -19,6 +19,18 @@ export function arrange(bars, nodes) {
     .sort((a, b) => a.node.localeCompare(b.node, "en", { numeric: true }));
 }
 
+// The attempt that an arrow key leads to: along a row, or the nearest in time of another row.
+export function neighbour(rows, bar, key) {
+  const used = rows.filter((row) => row.bars.length);
+  if (!bar) return used[0]?.bars[0];
+  const at = used.findIndex((row) => row.node === bar.node);
+  const step = key === "ArrowLeft" || key === "ArrowUp" ? -1 : 1;
+  if (key === "ArrowLeft" || key === "ArrowRight")
+    return used[at].bars[used[at].bars.indexOf(bar) + step] ?? bar;
+  const distance = (other) => Math.abs(other.start - bar.start);
+  return used[at + step]?.bars.reduce((a, b) => (distance(b) < distance(a) ? b : a)) ?? bar;
+}
+
 // The spans of time in which a node was lost.
 export function absences(node, events) {
   const spans = [];

@@ -1,13 +1,13 @@
 // What the tasks printed.
 
 import { get } from "./api.js";
-import { byId, element, show } from "./dom.js";
+import { byId, element, keyed, show } from "./dom.js";
 
 const RELOAD_MILLISECONDS = 1500;
+const SILENCE_SECONDS = 12; // the server may first have to wait for a frozen node
 
 const input = byId("log-task");
-let loaded = { job: null, key: null, at: 0, isFinal: false };
-let isLoading = false;
+let view = { job: null };
 
 export function openLog(task) {
   input.value = task;
@@ -15,33 +15,57 @@ export function openLog(task) {
 }
 
 // Every load asks every node, so logs are loaded again only while there may be more to show.
-export async function showLogs({ id, state }) {
-  if (id !== loaded.job && !isLoading) input.value = "";
+export function showLogs({ id, state }, nodes) {
+  if (id !== view.job) input.value = "";
   const task = input.value.trim();
-  const key = [id, state, task].join();
-  const isFresh = loaded.isFinal || performance.now() - loaded.at < RELOAD_MILLISECONDS;
-  if (isLoading || (key === loaded.key && isFresh)) return;
-  isLoading = true;
-  let isFinal = false;
-  try {
-    const { logs, cut } = await get("/api/logs", { job: id, task });
-    isFinal = cut || state !== "running";
-    show("logs", [id, task, logs], () => [
-      ...logs.flatMap(logItem),
-      !logs.length &&
-        element("p.faint", `No live node has anything that ${task || "the job"} printed.`),
-      cut && element("p.note", `There is more. Choose a task, or run: peermr logs ${id}`),
-    ]);
-  } catch (error) {
-    show("logs", error.message, () => element("p.note", `Cannot read the logs: ${error.message}`));
+  if (id !== view.job || task !== view.task) {
+    view.request?.abort();
+    view = { job: id, task, logs: [], missing: [], note: "Loading…", dueAt: 0 };
+    draw();
   }
-  loaded = { job: id, key, at: performance.now(), isFinal };
-  isLoading = false;
+  const alive = nodes.filter((node) => node.alive).map((node) => node.address);
+  const situation = [state, alive].join();
+  if (!view.request && (situation !== view.situation || performance.now() >= view.dueAt)) {
+    view.situation = situation;
+    load(view, state === "running", alive);
+  }
 }
 
-function logItem({ task, number, node, text }) {
-  return [
-    element("p.faint", `${task}, attempt ${number + 1}, on ${node}`),
-    element("pre", text.trimEnd()),
-  ];
+async function load(loading, isRunning, alive) {
+  const { job, task } = loading;
+  let mayGrow = true;
+  loading.request = new AbortController();
+  try {
+    const answer = await get("/api/logs", { job, task }, SILENCE_SECONDS, loading.request);
+    const { logs, cut, missing } = answer;
+    // What a node sent before it went away is still true.
+    const kept = loading.logs.filter((log) => missing.includes(log.node));
+    const note = cut && `There is more. Choose a task, or run: peermr logs ${job}`;
+    Object.assign(loading, { logs: [...logs, ...kept].sort(inTaskOrder), missing, note });
+    mayGrow = (isRunning && !cut) || missing.some((node) => alive.includes(node));
+  } catch (error) {
+    loading.note = `Cannot read the logs: ${error.message}`;
+  }
+  loading.request = null;
+  loading.dueAt = mayGrow ? performance.now() + RELOAD_MILLISECONDS : Infinity;
+  draw();
+}
+
+const inTaskOrder = (a, b) =>
+  a.task.localeCompare(b.task, "en", { numeric: true }) || a.number - b.number;
+
+function draw() {
+  const { job, task, logs, missing, note } = view;
+  const nothing = `${missing.length ? "No other" : "No"} node has anything that ${task || "the job"} printed.`;
+  show("logs", [job, task, logs, missing, note], () => [
+    missing.length > 0 &&
+      element("p.note", `Logs may be missing until these nodes answer: ${missing.join(", ")}`),
+    ...logs.map(logItem),
+    (note || !logs.length) && keyed("end", element("p.faint", note || nothing)),
+  ]);
+}
+
+function logItem({ id, task, number, node, text }) {
+  const heading = element("p.faint", `${task}, attempt ${number + 1}, on ${node}`);
+  return keyed(id, element("div", heading, element("pre", text.trimEnd())));
 }

@@ -1,5 +1,6 @@
 // Asks for the cluster's state again and again, and hands it to each part of the page.
 
+import { follow, namedJob } from "./address.js";
 import { SignedOut, get, signIn } from "./api.js";
 import { showCluster } from "./cluster.js";
 import { byId, element, show } from "./dom.js";
@@ -11,19 +12,22 @@ import { showLogs } from "./logs.js";
 import { showTimeline } from "./timeline.js";
 
 const REFRESH_MILLISECONDS = 400;
+const STALE_MILLISECONDS = 2500;
+const SILENCE_SECONDS = 6;
 
 // Only the attempts that changed after `revision` are sent.
-let known = { job: null, revision: 0, bars: new Map() };
+const nothingKnown = (job = "") => ({ job, revision: 0, bars: new Map() });
+let known = nothingKnown();
+let last = null; // the state on the screen
 let wake = () => {};
 
 async function refresh() {
   await signIn();
-  const chosen = new URLSearchParams(location.hash.slice(1)).get("job") ?? "";
-  let state = await get("/api/state", { job: chosen, revision: known.revision });
-  if (state.job && state.job.id !== known.job) {
-    known = { job: state.job.id, revision: 0, bars: new Map() };
-    state = await get("/api/state", { job: known.job, revision: 0 });
-  }
+  const job = namedJob();
+  if (job !== known.job) known = nothingKnown(job);
+  const state = await get("/api/state", { job, revision: known.revision }, SILENCE_SECONDS);
+  if (job !== namedJob() || follow(state)) return refresh();
+  known.job = namedJob();
   if (state.history) remember(state.history);
   return state;
 }
@@ -32,7 +36,7 @@ function remember({ revision, bars, kept_bars }) {
   known.revision = revision;
   for (const [id, task, kind, node, state, reason, start, end] of bars) {
     known.bars.delete(id);
-    known.bars.set(id, { task, kind, node, state, reason, start, end });
+    known.bars.set(id, { id, task, kind, node, state, reason, start, end });
   }
   for (const id of known.bars.keys()) {
     if (known.bars.size <= kept_bars) break;
@@ -41,41 +45,49 @@ function remember({ revision, bars, kept_bars }) {
 }
 
 function showState(state) {
-  const since = `This is the cluster as of ${clock(state.now)}.`;
-  showBanner(state.problem && `Looking for the coordinator: ${state.problem}. ${since}`);
+  last = state;
+  showBanner(state.problem && `Looking for the coordinator: ${state.problem}.${asOf()}`);
   byId("page").hidden = false;
   byId("job").hidden = !state.job;
   byId("no-job").hidden = Boolean(state.job);
   showCluster(state);
   showJobs(state);
   if (!state.job) return showNoJob(state);
-  showJob(state.job, state.now);
+  showJob(state.job, state.now, state.history?.skipped ?? []);
   showErrors(state.job, state.history?.errors ?? []);
   showTimeline(state, known);
   showHeat(state.job, state.history?.heat ?? []);
-  showLogs(state.job);
+  showLogs(state.job, state.nodes);
 }
 
-function showNoJob({ jobs, coordinator }) {
-  show("no-job", [jobs.length > 0, coordinator], ([hasJobs]) => [
-    element("h3", hasJobs ? "The cluster no longer knows this job" : "No jobs yet"),
+function showNoJob({ coordinator }) {
+  show("no-job", [namedJob(), coordinator], ([job]) => [
+    element("h3", job ? "The cluster no longer knows this job" : "No jobs yet"),
     element("code", `peermr run JOB.py INPUT --cluster ${coordinator}`),
   ]);
 }
 
+const asOf = () => (last ? ` This is the cluster as of ${clock(last.now)}.` : "");
+
+// It shows wherever the reader looks: over the page, in its colours and in its title.
 function showBanner(text) {
   byId("banner").hidden = !text;
   show("banner", text, () => text);
+  document.body.classList.toggle("stale", Boolean(text));
+  document.title = text ? "Not live: peermr" : "peermr";
+}
+
+function showSilence() {
+  if (last) showCluster({ ...last, problem: true });
+  showBanner(`No answer from peermr dashboard. Is it running, and its tunnel open?${asOf()}`);
 }
 
 function showTrouble(error) {
-  byId("coordinator").hidden = true;
-  if (error instanceof SignedOut) {
-    byId("page").hidden = true;
-    showBanner("A link works once. Open the newest one that peermr dashboard has printed.");
-  } else {
-    showBanner(`No answer from peermr dashboard (${error.message}). Is it still running?`);
-  }
+  if (!(error instanceof SignedOut)) return showSilence();
+  // A dashboard that is started again counts its revisions from the beginning.
+  [known, last] = [nothingKnown(), null];
+  byId("page").hidden = byId("coordinator").hidden = true;
+  showBanner("A link works once. Open the newest one that peermr dashboard has printed.");
 }
 
 addEventListener("hashchange", () => wake());
@@ -83,11 +95,9 @@ document.addEventListener("visibilitychange", () => wake());
 
 while (true) {
   if (!document.hidden) {
-    await refresh().then(showState, (error) => {
-      // A dashboard that is started again counts its revisions from the beginning.
-      known = { job: null, revision: 0, bars: new Map() };
-      showTrouble(error);
-    });
+    const alarm = setTimeout(showSilence, STALE_MILLISECONDS);
+    await refresh().then(showState, showTrouble);
+    clearTimeout(alarm);
   }
   await new Promise((resolve) => {
     wake = resolve;

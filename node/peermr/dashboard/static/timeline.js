@@ -2,14 +2,15 @@
 
 import { drawBar, drawMarks, isMarked, showLegend } from "./bars.js";
 import { addTooltip, label, onAppearanceChange, palette, prepare } from "./canvas.js";
-import { byId } from "./dom.js";
+import { byId, show } from "./dom.js";
 import { duration } from "./format.js";
-import { absences, arrange } from "./lanes.js";
+import { absences, arrange, neighbour } from "./lanes.js";
 import { openLog } from "./logs.js";
 
 const AXIS_HEIGHT = 22;
 const ROW_PADDING = 4;
 const MAX_HEIGHT = 6000; // browsers refuse a much larger canvas
+const DOUBLE_CLICK_MILLISECONDS = 500;
 const TICK_SECONDS = [
   0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600,
 ];
@@ -20,19 +21,22 @@ const canvas = byId("timeline");
 let model = { rows: [], events: [] };
 let zoom = null; // the times shown, when they are not the whole job's
 let drag = null;
+let chosen = null; // the id of the attempt that the keyboard is on
+let pendingClick;
 let boxes = [];
 let timeAt = () => 0;
 
 export function showTimeline({ job, now, nodes, events, history }, { revision, bars }) {
   const addresses = nodes.filter((node) => node.alive).map((node) => node.address);
-  const key = [job.id, revision, job.finished_at ?? now, !history, addresses].join();
+  const key = [job.id, revision, job.seconds, !history, addresses].join();
   if (key === model.key) return;
-  if (job.id !== model.job) zoom = null;
+  if (job.id !== model.job) zoom = chosen = null;
   const all = [...bars.values()];
-  const start = all.reduce((least, bar) => Math.min(least, bar.start), job.submitted_at);
+  // All times are by the dashboard's clock. It knows when a job began only if it saw it running.
+  const start = all.reduce((least, bar) => Math.min(least, bar.start), job.began_at ?? now);
   const end = all.reduce(
     (most, bar) => Math.max(most, bar.end ?? bar.start),
-    job.finished_at ?? now,
+    job.began_at === null ? start : job.began_at + job.seconds,
   );
   const isForgotten = Boolean(history) && job.state !== "running" && !all.length;
   model = { key, job: job.id, rows: arrange(all, addresses), events, start, end, isForgotten };
@@ -43,8 +47,7 @@ export function showTimeline({ job, now, nodes, events, history }, { revision, b
 
 function draw() {
   const { rows, events } = model;
-  const hint = zoom ? "Double-click to see it all" : "Drag to zoom; click an attempt for its log";
-  byId("timeline-hint").textContent = model.isForgotten ? "The coordinator knows of none" : hint;
+  show("timeline-hint", hint(), (text) => text);
   if (!rows.length) return;
 
   const lanes = rows.reduce((sum, row) => sum + row.lanes, 0);
@@ -94,11 +97,24 @@ function draw() {
   for (const box of marked) if (box.bar.state !== "running") drawBar(context, colors, box.bar, box);
   for (const box of marked) drawMarks(context, colors, box.bar, box);
   for (const { at, term } of elections) drawElection(context, colors, xOf(at), term, width, height);
+  const box = canvas.matches(":focus-visible") && boxes.find(({ bar }) => bar.id === chosen);
+  show("timeline-choice", box ? describe(box.bar).join("; ") : "", (text) => text);
+  if (box) {
+    Object.assign(context, { strokeStyle: colors.ink, lineWidth: 2 });
+    context.strokeRect(box.x - 1, box.y - 1, box.width + 2, box.height + 2);
+  }
   if (drag) {
     context.globalAlpha = 0.2;
     context.fillStyle = colors.accent;
     context.fillRect(drag.from, 0, drag.to - drag.from, height);
   }
+}
+
+function hint() {
+  if (model.isForgotten) return "The coordinator knows of none";
+  if (canvas.matches(":focus-visible"))
+    return "Arrows choose an attempt, Enter opens its log, + zooms in and − out";
+  return zoom ? "Double-click to see it all" : "Drag to zoom; click an attempt for its log";
 }
 
 function drawAxis(context, colors, { start, end, scale, xOf, width, height }, elections) {
@@ -149,15 +165,44 @@ function barAt(x, y) {
   return (hits.findLast((box) => isMarked(box.bar)) ?? hits.at(-1))?.bar;
 }
 
+function describe({ task, reason, state, start, end, node }) {
+  const took = duration((end ?? model.end) - start);
+  return [`${task}${REASONS[reason]}`, `${ENDINGS[state] ?? state}, ${took}`, node];
+}
+
 addTooltip(canvas, (x, y) => {
   const bar = !drag && barAt(x, y);
-  if (!bar) return null;
-  const took = duration((bar.end ?? model.end) - bar.start);
-  return `${bar.task}${REASONS[bar.reason]}\n${ENDINGS[bar.state] ?? bar.state}, ${took}\n${bar.node}`;
+  return bar && describe(bar).join("\n");
 });
+
+// Shows a span of this length around a time, or all of the job if that is no longer.
+function zoomTo(middle, seconds) {
+  const start = Math.max(Math.min(middle - seconds / 2, model.end - seconds), model.start);
+  zoom = seconds < model.end - model.start ? { start, end: start + seconds } : null;
+}
+
+canvas.addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  const from = model.rows.flatMap((row) => row.bars).find((bar) => bar.id === chosen);
+  const bar = event.key.startsWith("Arrow") ? neighbour(model.rows, from, event.key) : from;
+  const { start, end } = zoom ?? model;
+  const factor = { "+": 0.5, "=": 0.5, "-": 2, Escape: Infinity }[event.key];
+  if (factor) zoomTo(bar?.start ?? (start + end) / 2, Math.max(factor * (end - start), 0.01));
+  else if (bar && event.key === "Enter") openLog(bar.task);
+  else if (!event.key.startsWith("Arrow")) return;
+  else if (bar && (bar.start < start || bar.start > end)) zoomTo(bar.start, end - start);
+  event.preventDefault();
+  chosen = bar?.id;
+  draw();
+  const [box, frame] = [boxes.find((box) => box.bar === bar), byId("timeline-scroll")];
+  if (box) frame.scrollTop = box.y - frame.clientHeight / 2;
+});
+
+for (const kind of ["focus", "blur"]) canvas.addEventListener(kind, draw);
 
 canvas.addEventListener("pointerdown", (event) => {
   if (event.button !== 0) return;
+  clearTimeout(pendingClick);
   canvas.setPointerCapture(event.pointerId);
   drag = { from: event.offsetX, to: event.offsetX };
 });
@@ -175,7 +220,9 @@ canvas.addEventListener("pointerup", (event) => {
     if (end > start) zoom = { start, end };
   } else {
     const bar = barAt(event.offsetX, event.offsetY);
-    if (bar) openLog(bar.task);
+    // Opening a log scrolls the page, which would take the second click of two from the timeline.
+    if (bar && zoom) pendingClick = setTimeout(openLog, DOUBLE_CLICK_MILLISECONDS, bar.task);
+    else if (bar) openLog(bar.task);
   }
 });
 
@@ -185,6 +232,7 @@ canvas.addEventListener("lostpointercapture", () => {
 });
 
 canvas.addEventListener("dblclick", () => {
+  clearTimeout(pendingClick);
   zoom = null;
   draw();
 });
