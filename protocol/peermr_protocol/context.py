@@ -22,7 +22,7 @@ class Context:
         self._effects: list[Effect] = []
         self._ids = 0
         self._ticked_at = wall
-        self._lag_seconds = 0.0  # how late ticks and heartbeats have lately been
+        self.lag_seconds = 0.0  # how late ticks and heartbeats have lately been
         self._starting_until = min(
             max(start_delay_seconds, timing.MIN_START_DELAY_SECONDS), timing.MAX_START_DELAY_SECONDS
         )
@@ -32,20 +32,24 @@ class Context:
         self.wall = wall
 
     def on_tick(self) -> None:
-        self._lag_seconds *= 0.5 ** (timing.TICK_SECONDS / timing.LAG_HALF_LIFE_SECONDS)
+        self.lag_seconds *= 0.5 ** (timing.TICK_SECONDS / timing.LAG_HALF_LIFE_SECONDS)
         self.note_lag(self.wall - self._ticked_at - timing.TICK_SECONDS)
         self._ticked_at = self.wall
 
     def note_lag(self, seconds: float) -> None:
         """Something came this much later than it was due."""
-        was_suspended = seconds > timing.MAX_LAG_SECONDS + self._lag_seconds
-        if seconds > self._lag_seconds and not was_suspended:
-            most = min(2 * self._lag_seconds + timing.FIRST_LAG_SECONDS, timing.MAX_LAG_SECONDS)
-            self._lag_seconds = min(seconds, most)
+        was_suspended = seconds > timing.MAX_LAG_SECONDS + self.lag_seconds
+        if seconds > self.lag_seconds and not was_suspended:
+            most = min(2 * self.lag_seconds + timing.FIRST_LAG_SECONDS, timing.MAX_LAG_SECONDS)
+            self.lag_seconds = min(seconds, most)
+
+    def share_lag(self, seconds: float) -> None:
+        """Take on the lag that the coordinator has measured, if that is greater."""
+        self.lag_seconds = max(self.lag_seconds, min(seconds, timing.MAX_LAG_SECONDS))
 
     def patience(self, seconds: float) -> float:
         """A wait for another node, or its end, drawn out by the slowness that this one sees."""
-        return seconds + timing.LAG_FACTOR * self._lag_seconds
+        return seconds + timing.LAG_FACTOR * self.lag_seconds
 
     @property
     def is_starting(self) -> bool:

@@ -165,7 +165,8 @@ class Node:
                 self._close_on_purpose(link, "it no longer coordinates")
             case messages.Report() if not leading:
                 self._role.on_report(link, hello, message)
-            case messages.Heartbeat(ballot) if following:
+            case messages.Heartbeat(ballot, lag_seconds) if following:
+                self._context.share_lag(lag_seconds)
                 self._role.adopt(Ballot(ballot.term, hello.info.address))
                 self._executor.pulse()
             case messages.Roster() if following:

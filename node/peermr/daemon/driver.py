@@ -104,6 +104,7 @@ class Driver:
         )
 
     def start(self) -> None:
+        asyncio.get_running_loop().set_exception_handler(_on_loop_error)
         self._tasks.start(self._tick())
         self._tasks.start(watch_folder(self._folder, self._disk, self.feed))
         self._tasks.start(self._blocks.keep_in_bounds())
@@ -228,3 +229,11 @@ class Driver:
         while True:
             self.feed(events.Tick())
             await asyncio.sleep(TICK_SECONDS)
+
+
+def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # uvloop takes it for a fault when a caller hangs up before its handshake has been answered.
+    if "the handler is closed" in str(context.get("exception")):
+        log.debug("a caller hung up: %s", context["message"])
+    else:
+        loop.default_exception_handler(context)

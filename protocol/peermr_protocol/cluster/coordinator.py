@@ -97,7 +97,7 @@ class Coordinator:
         if now >= self._heartbeat_at:
             self._heartbeat_at = now + timing.HEARTBEAT_SECONDS
             for link in self._members:
-                self._context.send(link, messages.Heartbeat(self.ballot))
+                self._context.send(link, messages.Heartbeat(self.ballot, self._context.lag_seconds))
         for address in self._membership.forget_the_long_lost():
             self._context.log(f"forgot node {address}, lost {timing.FORGET_SECONDS:g} s ago")
         # Until this node has settled, the roster of the coordinator before it is the truer one.
@@ -131,7 +131,7 @@ class Coordinator:
             self._unverified[info.address] = _Unverified(now)
         if link != LOCAL:
             self._context.log(f"node {info.address} joined; slots: {info.slots}")
-            self._context.send(link, messages.Heartbeat(self.ballot))
+            self._context.send(link, messages.Heartbeat(self.ballot, self._context.lag_seconds))
             if self._scheduler.settled:
                 self._context.send(link, self._membership.roster())
 

@@ -3,7 +3,8 @@
 All nodes have the same roster, so they agree on a line of succession: the order of the addresses.
 A node dials the first in that line, and waits on the open link until that node stands, or names
 another that does. So a failover costs each node one handshake. The first in line has nobody to
-wait for. It stands once a few witnesses have said that they have no coordinator either.
+wait for. It stands once a few witnesses have said that they have no coordinator either, and the
+former coordinator has not answered.
 
 A node that is slow cannot be told from one that is dead. So a dial that is overdue stays open
 while more nodes are asked, and any answer from further up the line keeps the asker from standing.
@@ -17,6 +18,7 @@ from peermr_protocol.cluster.membership import Membership
 from peermr_protocol.cluster.probes import BackOff
 from peermr_protocol.context import Context
 from peermr_protocol.events import LinkId
+from peermr_protocol.records.messages import Ballot
 
 
 class Election:
@@ -31,17 +33,18 @@ class Election:
         self._line_length = 0
         self._asked: set[str] = set()
         self._dialling: set[str] = set()
+        self._failed: set[str] = set()
         self._due_at: dict[str, float] = {}  # the dials that are not yet overdue
         self._overdue_count = 0
         self._last_ask_at = context.now
         # The open links on which this node waits: those to a seeker that is ahead of it in the
         # line, and those whose peer names a coordinator.
         self._seekers_ahead: set[LinkId] = set()
-        self._named: dict[LinkId, str] = {}
+        self._named: dict[LinkId, Ballot] = {}
         self._redials: dict[str, BackOff] = {}
 
     def on_answer(
-        self, link: LinkId, dialled: str | None, peer: str, coordinator: str | None
+        self, link: LinkId, dialled: str | None, peer: str, coordinator: Ballot | None
     ) -> None:
         """A peer has said, or said again, which coordinator it has."""
         for address in (dialled or peer, peer):
@@ -57,6 +60,7 @@ class Election:
 
     def on_no_answer(self, dialled: str) -> None:
         self._end_dial(dialled)
+        self._failed.add(dialled)
         self.unreachable.add(dialled)
 
     def on_link_closed(self, link: LinkId) -> None:
@@ -67,15 +71,18 @@ class Election:
         """The addresses to dial now."""
         self._note_overdue()
         addresses = []
-        if self._former is not None and self._former not in self._asked:
-            addresses.append(self._begin_dial(self._former))
-        for address in dict.fromkeys(self._named.values()):
+        for address in dict.fromkeys(ballot.node for ballot in self._named.values()):
             redial = self._redials.setdefault(address, BackOff())
             if address not in self._dialling and redial.take_turn(self._context.now):
                 addresses.append(self._begin_dial(address))
         while peer := self._next_in_line():
             addresses.append(self._begin_dial(peer))
         return addresses
+
+    def awaits_better_than(self, ballot: Ballot) -> bool:
+        """Whether a peer names a higher ballot, whose owner this node may yet reach."""
+        named = self._named.values()
+        return any(other.outranks(ballot) and other.node not in self._failed for other in named)
 
     def may_stand(self) -> bool:
         if self._named or self._seekers_ahead or self._due_at:
@@ -90,21 +97,29 @@ class Election:
         if self._seekers_ahead:
             # That seeker may be cut off from a coordinator that this node could reach.
             is_stuck = idle_seconds > self._context.patience(timing.MAX_PROBE_SECONDS)
-            return self._first_unasked() if is_stuck and not self._due_at else None
+            if not is_stuck or self._due_at:
+                return None
+            return self._unasked_former() or self._first_unasked()
         all_refused = not (self.answered or self._dialling)
         if all_refused and self._context.is_starting and idle_seconds > timing.FIRST_PROBE_SECONDS:
             self._asked.clear()
             self._queue_version = -1
         waiting = len(self._due_at) - (self._former in self._due_at)
-        if waiting + self._overdue_count >= timing.MAX_UNANSWERED_ASKS:
-            return None
-        address = self._first_unasked()
+        is_full = waiting + self._overdue_count >= timing.MAX_UNANSWERED_ASKS
+        address = None if is_full else self._first_unasked()
         # Each round of overdue dials triples the next. Refusals are quick, and widen it less.
         extra = 2 * self._overdue_count + len(self.unreachable) // 4
         if address is not None and address < self._context.address:
             return address if waiting <= extra else None
+        # Only a node that may stand asks the former coordinator. If all did, one that was merely
+        # slow would have a handshake with each of them to get through.
+        if former := self._unasked_former():
+            return former
         lacking = timing.WITNESSES - len(self.answered)
         return address if lacking > 0 and waiting < lacking + extra else None
+
+    def _unasked_former(self) -> str | None:
+        return None if self._former in self._asked else self._former
 
     def _first_unasked(self) -> str | None:
         if self._queue_version != self._membership.version:

@@ -165,7 +165,8 @@ class Role:
         peer, rival = link.hello.info.address, self._rival_named_on(link)
         self._term = max(self._term, link.their_view.term)
         if rival and rival.node != self.coordinator and rival.outranks(self.ballot):
-            if rival.node == peer and may_follow:
+            is_best = not (self._election and self._election.awaits_better_than(rival))
+            if rival.node == peer and may_follow and is_best:
                 self._follow(link, rival)
             elif not self._election and rival.node not in self._links.dialling():
                 self._probe(rival.node)
@@ -178,9 +179,8 @@ class Role:
 
     def _tell_election(self, link: PeerLink) -> None:
         if self._election and link.hello:
-            rival = self._rival_named_on(link)
-            peer, coordinator = link.hello.info.address, rival.node if rival else None
-            self._election.on_answer(link.id, link.dialled, peer, coordinator)
+            peer, rival = link.hello.info.address, self._rival_named_on(link)
+            self._election.on_answer(link.id, link.dialled, peer, rival)
 
     def _on_own_address(self, link: PeerLink, hello: Hello) -> None:
         if hello.info.incarnation != self._context.info.incarnation:

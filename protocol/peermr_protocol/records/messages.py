@@ -150,6 +150,8 @@ class Holds(_Message, frozen=True):
 
 class Heartbeat(_Message, frozen=True):
     ballot: Ballot
+    # The coordinator is the busiest node, and on a shared machine the first to fall behind.
+    lag_seconds: Seconds = 0.0
 
 
 class Roster(_Message, frozen=True):

@@ -103,7 +103,7 @@ def test_a_crowd_that_starts_at_once_on_two_cores_has_few_candidates(world, seed
     assert candidacies(world) <= 3
 
 
-def test_a_thousand_nodes_fail_over_with_three_dials_each(world):
+def test_a_thousand_nodes_fail_over_with_two_dials_each(world):
     machines = add_crowd(world, 1000, seed=0)
     for machine in machines:
         machine.start()
@@ -113,8 +113,8 @@ def test_a_thousand_nodes_fail_over_with_three_dials_each(world):
     machines[0].crash()
     world.settle(within_seconds=1.0)
     assert candidacies(world) - stood == 1
-    # To the old coordinator, to the new one, and from that one to check the node's address.
-    assert world.dials.total() - dials <= 3 * 1000
+    # One to the new coordinator, and one from it, which checks the node's address.
+    assert world.dials.total() - dials <= 2 * 1000
 
 
 @pytest.mark.parametrize("power_cut", [False, True], ids=["refusing", "silent"])
@@ -164,6 +164,19 @@ def test_a_frozen_successor_is_passed_over_and_later_unseats_nobody(world):
     world.run_for(8.0)
     world.settle()
     assert (world.coordinators, candidacies(world) - stood) == ([third], 1)
+
+
+@pytest.mark.parametrize("seconds", [3.5, 4.0, 4.5, 5.0, 6.0, 8.0])
+def test_a_coordinator_that_wakes_during_the_election_wins_or_yields_once(world, seconds):
+    coordinator, *_ = start_crowd(world, 40)
+    world.run_for(2.0)
+    world.cpu = Cpu(world.clock, cores=2)
+    occupy(world, 40)
+    term = coordinator.node.ballot.term
+    coordinator.pause(seconds)
+    world.run_for(seconds)
+    world.settle(within_seconds=15.0)
+    assert roles(world)[0].node.ballot.term <= term + 1
 
 
 @pytest.mark.parametrize(("lag_factor", "is_calm"), [(timing.LAG_FACTOR, True), (0.0, False)])

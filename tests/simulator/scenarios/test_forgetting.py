@@ -113,9 +113,7 @@ def test_no_job_or_election_waits_for_a_node_that_died_before(world, power_cut):
         machine.is_full = machine.has_been_ill = True
     third.is_full, third.sees_shared_disk = False, False
     job = world.submit(JobPlan())
-    world.run_until(lambda: job.id in third.live_jobs)
-    world.run_until(lambda: job.id not in third.live_jobs, within_seconds=timing.GRACE_SECONDS / 2)
-    assert "no node is left" in outcome(world, job).failure.message
+    assert "no node is left" in outcome(world, job, timing.GRACE_SECONDS / 2).failure.message
     first.crash()
     world.run_for(0.1)
     assert second.answer(messages.Watch()).settled
