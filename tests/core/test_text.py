@@ -7,18 +7,24 @@ import io
 import json
 import sys
 import tracemalloc
-from collections import OrderedDict
+from collections import OrderedDict, namedtuple
 from contextlib import suppress
-from datetime import date
+from datetime import UTC, date, datetime
+from decimal import Decimal
 from importlib import import_module
 from itertools import count
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from peermr.core import COMPILED
+from peermr.errors import InputError
+from peermr.formats.interface import WriteOptions
+from peermr.formats.registry import output_format
+from peermr_protocol.records.spec import Layout
 
 needs_compiled = pytest.mark.skipif(not COMPILED, reason="the core is not compiled")
 
@@ -37,6 +43,9 @@ def core(request):
     return load(request.param)
 
 
+Pair = namedtuple("Pair", "first second")
+
+
 class Colour(enum.StrEnum):
     RED = "red"
 
@@ -47,7 +56,10 @@ blocks = st.lists(st.sampled_from([*map(str.encode, PIECES), b"\xff"]), max_size
 cells = st.lists(st.sampled_from([*PIECES, *"'=-+@1.\x1f\x7f"]), max_size=4).map("".join)
 words = st.text("ab é😀", max_size=5)
 numbers = st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.booleans()
-odd = st.sampled_from(["\ud83d", float("nan"), Colour.RED, date.min, b"a", {1: 2}, OrderedDict()])
+odd = st.sampled_from(
+    ["\ud83d", float("nan"), Colour.RED, b"a", {1: 2}, OrderedDict(), Decimal("inf")]
+)
+odd |= st.sampled_from([date.min, datetime.max, datetime(2000, 1, 1, tzinfo=UTC), Decimal("-1.50")])
 
 
 def nested(leaves):
@@ -192,11 +204,43 @@ def test_the_twins_write_the_same_text_and_json(pairs, keyless):
 @given(st.tuples(*[cells | st.none() | numbers | odd] * 2))
 def test_the_twins_write_the_same_csv(two):
     first, second = two
-    items = [None, first, (), [first], two, {"a": first}, {"b": first, "a": second}, {"c": first}]
+    items = [
+        None,
+        first,
+        (),
+        [first],
+        two,
+        Pair(*two),
+        {"a": first},
+        {"b": first, "a": second},
+        {"c": first},
+    ]
     for item in items:
         for shape in (0, 1, 2, ["a"], ["a", "b"]):
             for arguments in (([item], [None], shape, 0), ([second], [item], 1, shape)):
                 assert FAST.csv_lines(*arguments) == PLAIN.csv_lines(*arguments)
+                assert FAST.csv_lines(*arguments, repr) == PLAIN.csv_lines(*arguments, repr)
+
+
+@needs_compiled
+@pytest.mark.parametrize(
+    ("format", "module"), [("text", "text"), ("jsonl", "json.format"), ("csv", "csv.writing")]
+)
+@given(st.lists(columns(st.none() | any_items, any_items), max_size=2), st.booleans())
+def test_a_format_writes_the_same_with_and_without_the_core(format, module, batches, writes_null):
+    def written(compiled):
+        pieces = []
+        writer = output_format(format).open_writer(pieces.append, WriteOptions(writes_null))
+        with patch(f"peermr.formats.{module}.COMPILED", compiled):
+            try:
+                for keys, values in batches:
+                    if keys:
+                        writer.write(keys, values)
+            except InputError:
+                return None
+        return b"".join(pieces), writer.describe(Layout(format))
+
+    assert written(True) == written(False)
 
 
 NAME, TEXT = "name", 'é, "long" ' * 20
@@ -210,6 +254,7 @@ CALLS = [
     lambda: FAST.jsonl_lines([TEXT, 1], [{NAME: TEXT}, "\ud83d"], False),
     lambda: FAST.csv_lines([(TEXT, 2.5)] * 9, [{NAME: TEXT}] * 9, 2, [NAME]),
     lambda: FAST.csv_lines([(TEXT, 2.5)], [{NAME: "=1"}], 2, [NAME]),
+    lambda: FAST.csv_lines([(date.min, Decimal(10))], [{NAME: "=1"}], 2, [NAME], "'{}".format),
 ]
 
 

@@ -11,6 +11,8 @@ from libc.string cimport memchr, strlen
 from peermr.core.compiled.memory cimport Arena, Span, bytes_of, put, put_byte, release, span_of
 
 import json
+from datetime import date, datetime
+from decimal import Decimal
 
 from peermr.core.plain import text_writing as rules
 from peermr.core.plain.text_writing import NotPlain, check_lengths
@@ -35,8 +37,8 @@ def jsonl_lines(list keys not None, list values not None, bint keyless):
     return JsonLines(keyless).join(keys, values)
 
 
-def csv_lines(list keys not None, list values not None, key_shape, value_shape):
-    return CsvLines(key_shape, value_shape).join(keys, values)
+def csv_lines(list keys not None, list values not None, key_shape, value_shape, odd_cell=None):
+    return CsvLines(key_shape, value_shape, odd_cell).join(keys, values)
 
 
 cdef class LineJoiner:
@@ -105,10 +107,10 @@ cdef class JsonLines(LineJoiner):
 
 
 cdef class CsvLines(LineJoiner):
-    cdef object key_shape, value_shape
+    cdef object key_shape, value_shape, odd_cell
 
-    def __init__(self, key_shape, value_shape):
-        self.key_shape, self.value_shape = key_shape, value_shape
+    def __init__(self, key_shape, value_shape, odd_cell):
+        self.key_shape, self.value_shape, self.odd_cell = key_shape, value_shape, odd_cell
 
     cdef int put_pair(self, key, value) except -1:
         cdef size_t start = self.out.size
@@ -124,13 +126,16 @@ cdef class CsvLines(LineJoiner):
             if type(item) is not dict or len(<dict>item) != len(<list>shape):
                 raise NotPlain
             for name in <list>shape:
-                self.put_cell((<dict>item).get(name, NotPlain))  # which no cell can be
+                cell = (<dict>item).get(name, self)  # no cell can be this object
+                if cell is self:
+                    raise NotPlain
+                self.put_cell(cell)
         elif type(item) is list or type(item) is tuple:
             if len(item) != <Py_ssize_t>shape:
                 raise NotPlain
             for member in item:
                 self.put_cell(member)
-        elif <Py_ssize_t>shape == 1:
+        elif <Py_ssize_t>shape == 1 and not isinstance(item, (list, tuple, dict)):
             self.put_cell(item)
         elif <Py_ssize_t>shape != 0 or item is not None:
             raise NotPlain
@@ -138,15 +143,19 @@ cdef class CsvLines(LineJoiner):
 
     cdef int put_cell(self, item) except -1:
         """The cell, and a comma."""
-        if type(item) is str:
+        if type(item) is str and not may_need_guard(item):
             self.put_text(item)
-        elif item is not None:
-            put_scalar(&self.out, item)
+        elif is_date(item):
+            self.put_text(item.isoformat())
+        elif item is not None and not put_scalar(&self.out, item):
+            if self.odd_cell is None:
+                raise NotPlain
+            self.put_text(self.odd_cell(item))
         return put_byte(&self.out, c',')
 
     cdef int put_text(self, str item) except -1:
-        if may_need_guard(item):
-            raise NotPlain
+        if item is None:
+            raise TypeError("a cell's text must be a str")
         cdef Span text
         _owner = as_utf8(item, &text)
         cdef size_t i
@@ -191,7 +200,11 @@ cdef int put_json(Arena* out, item, int depth) except -1:
             put_json(out, member, depth + 1)
             separator = b", "
         return put_byte(out, c']')
-    return put_scalar(out, item)
+    if is_date(item):
+        return put_json_string(out, item.isoformat())
+    if not put_scalar(out, item):
+        raise NotPlain
+    return 0
 
 
 cdef int put_json_string(Arena* out, str item) except -1:
@@ -211,26 +224,39 @@ cdef int put_json_string(Arena* out, str item) except -1:
     return put_byte(out, c'"')
 
 
-cdef int put_scalar(Arena* out, item) except -1:
+cdef bint put_scalar(Arena* out, item) except -1:
+    """False if the item is no plain number, bool or None."""
     if type(item) is int:
-        return put_int(out, item)
-    if type(item) is float and isfinite(<double>item):
-        return put_float(out, item)
-    if item is None:
-        return put_ascii(out, b"null")
-    if item is True:
-        return put_ascii(out, b"true")
-    if item is False:
-        return put_ascii(out, b"false")
-    raise NotPlain
+        put_int(out, item)
+    elif type(item) is float and isfinite(<double>item):
+        put_float(out, item)
+    elif item is None:
+        put_ascii(out, b"null")
+    elif item is True:
+        put_ascii(out, b"true")
+    elif item is False:
+        put_ascii(out, b"false")
+    elif type(item) is Decimal and item.is_finite():
+        put_printed(out, item)
+    else:
+        return False
+    return True
+
+
+cdef inline bint is_date(item) except -1:
+    return type(item) is date or type(item) is datetime
+
+
+cdef int put_printed(Arena* out, number) except -1:
+    cdef bytes digits = str(number).encode()
+    return put_ascii(out, digits)
 
 
 cdef int put_int(Arena* out, item) except -1:
     cdef int overflow
     cdef long long number = PyLong_AsLongLongAndOverflow(item, &overflow)
     if overflow:
-        many_digits = str(item).encode()
-        return put_ascii(out, many_digits)
+        return put_printed(out, item)
     cdef unsigned long long rest = -<unsigned long long>number if number < 0 else number
     cdef char[20] digits  # enough for the lowest number and its sign
     cdef int first = 20

@@ -1,21 +1,25 @@
 """Batches of pairs as lines of UTF-8. Each function gives None unless the whole batch is plain.
 
-A plain item is None, a bool, an int, a finite float, a str without surrogates, or a list, tuple or
-dict of plain items whose names are strs. No subclass is plain.
+A plain item is None, a bool, an int, a finite float or Decimal, a str without surrogates, a date or
+datetime, or a list, tuple or dict of plain items whose names are strs. No subclass is plain.
 """
 
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Any
 
 MAX_DEPTH = 100  # of a plain item, which also rules out one that holds itself
 
 # How a key or a value fills CSV columns: a dict's names, or else a number of cells.
 Shape = list[str] | int
+OddCell = Callable[[Any], str]
 
 MAY_NEED_GUARD = re.compile(r"(?!-[0-9][0-9.]*\Z)(?:['\t\r]|\s*[=+\-@])")
+_SPREAD = list, tuple, dict  # these and their subclasses are never a lone cell
 _NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -50,17 +54,23 @@ def jsonl_lines(keys: list[Any], values: list[Any], keyless: bool) -> bytes | No
 
 
 def csv_lines(
-    keys: list[Any], values: list[Any], key_shape: Shape, value_shape: Shape
+    keys: list[Any],
+    values: list[Any],
+    key_shape: Shape,
+    value_shape: Shape,
+    odd_cell: OddCell | None = None,
 ) -> bytes | None:
     """Each key's cells, and then its value's.
 
     For names, a plain item is a dict with just those. For a number, it is a list or tuple of that
-    length, a lone cell if the number is 1, or None if it is 0. A cell is not plain if it holds
-    other items, or if a spreadsheet might take it for a formula. An empty line is not plain.
+    length, a lone cell if the number is 1, or None if it is 0. An empty line is not plain.
+
+    A cell is odd if it is of no plain kind, holds other items, or might be taken for a formula.
+    `odd_cell` gives the text of each such cell, in order; without it, the batch is not plain.
     """
     check_lengths(keys, values)
     return _join(
-        _row([*_spread(key, key_shape), *_spread(value, value_shape)])
+        _row([*_spread(key, key_shape), *_spread(value, value_shape)], odd_cell)
         for key, value in zip(keys, values, strict=True)
     )
 
@@ -87,20 +97,27 @@ def _field(item: Any, *, before_tab: bool = False) -> str:
     return item
 
 
-def _json(item: Any) -> str:
-    _check_plain(item, 0)
-    return str(item) if type(item) is int else _encode(item)
-
-
-def _check_plain(item: Any, depth: int) -> None:
+def _json(item: Any, depth: int = 0) -> str:
     kind = type(item)
     if depth > MAX_DEPTH:
         raise NotPlain
-    if kind is list or kind is tuple or (kind is dict and all(type(name) is str for name in item)):
-        for member in item.values() if kind is dict else item:
-            _check_plain(member, depth + 1)
-    elif not (item is None or kind in (str, int, bool) or (kind is float and math.isfinite(item))):
+    if kind is list or kind is tuple:
+        return "[" + ", ".join(_json(member, depth + 1) for member in item) + "]"
+    if kind is dict and all(type(name) is str for name in item):
+        members = (f"{_encode(name)}: {_json(each, depth + 1)}" for name, each in item.items())
+        return "{" + ", ".join(members) + "}"
+    if kind is str or kind is date or kind is datetime:
+        return _encode(item if kind is str else item.isoformat())
+    if (text := _scalar(item)) is None:
         raise NotPlain
+    return text
+
+
+def _scalar(item: Any) -> str | None:
+    kind = type(item)
+    if item is None or kind in (bool, int) or (kind is float and math.isfinite(item)):
+        return _encode(item)
+    return str(item) if kind is Decimal and item.is_finite() else None
 
 
 def _spread(item: Any, shape: Shape) -> list[Any]:
@@ -111,20 +128,30 @@ def _spread(item: Any, shape: Shape) -> list[Any]:
     if item is None and shape == 0:
         return []
     cells = list(item) if type(item) in (list, tuple) else [item]
-    if len(cells) != shape:
+    if len(cells) != shape or (type(item) not in (list, tuple) and isinstance(item, _SPREAD)):
         raise NotPlain
     return cells
 
 
-def _row(cells: list[Any]) -> str:
-    if line := ",".join(map(_cell, cells)):
+def _row(cells: list[Any], odd_cell: OddCell | None) -> str:
+    if line := ",".join(_quoted(_cell(item, odd_cell)) for item in cells):
         return line
     raise NotPlain
 
 
-def _cell(item: Any) -> str:
-    if type(item) in (list, tuple, dict) or (type(item) is str and MAY_NEED_GUARD.match(item)):
+def _cell(item: Any, odd_cell: OddCell | None) -> str:
+    if item is None:
+        return ""
+    if type(item) is str and not MAY_NEED_GUARD.match(item):
+        return item
+    if type(item) is date or type(item) is datetime:
+        return item.isoformat()
+    if (text := _scalar(item)) is not None:
+        return text
+    if odd_cell is None:
         raise NotPlain
-    if type(item) is not str:
-        return "" if item is None else _json(item)
-    return '"' + item.replace('"', '""') + '"' if _NEEDS_QUOTES.search(item) else item
+    return odd_cell(item)
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
