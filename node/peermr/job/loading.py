@@ -77,6 +77,10 @@ def loaded_job(spec: JobSpec, folder: Path) -> Iterator[LoadedJob]:
             package = note.read_text("utf-8") if note.exists() else ""
             module, params = run_job_file(entry, package, packed, undo)
             job = job_from_module(module)
+            if spec.code.input_classes:
+                from peermr.job.pickled import unpickle_param
+
+                unpickle_param(spec.code.input_classes, module, undo)
         else:
             from peermr.job.pickled import unpickle_job
 
