@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, BinaryIO
@@ -27,8 +27,16 @@ _ARGUMENTS = {
     "reducer_final": (),
 }
 _STEP_SETTINGS = ("total_order", "sort_values", "batch_size")
-_JOB_SETTINGS = ("reducers", "input_format", "output_format", "output_compression", "files")
-FUNCTION_NAMES = (*_ARGUMENTS, "reader")
+_JOB_SETTINGS = (
+    "reducers",
+    "input_format",
+    "output_format",
+    "output_compression",
+    "output_suffix",
+    "output_schema",
+    "files",
+)
+FUNCTION_NAMES = (*_ARGUMENTS, "reader", "writer")
 SETTING_NAMES = tuple(name.upper() for name in ("steps", *_JOB_SETTINGS, *_STEP_SETTINGS))
 _NEED_A_REDUCER = (
     "combiner",
@@ -101,9 +109,12 @@ class Job:
         steps: Sequence[Step] | None = None,
         reducers: int | None = None,
         reader: Callable[[BinaryIO], Yielded] | None = None,
+        writer: Callable[[BinaryIO, Iterator[tuple[Any, Any]]], object] | None = None,
         input_format: str | None = None,
         output_format: str | None = None,
         output_compression: str | None = None,
+        output_suffix: str | None = None,
+        output_schema: Any = None,
         files: Sequence[str | os.PathLike[str]] = (),
         **step: Any,
     ) -> None:
@@ -111,7 +122,9 @@ class Job:
         if unknown := [name for name in step if name not in known]:
             raise Refused(f"a job has no {unknown[0]!r}; a step takes {', '.join(known)}")
         if steps is None:
-            if not (step or reader or input_format or output_format or output_compression):
+            if not (
+                step or reader or writer or input_format or output_format or output_compression
+            ):
                 raise Refused("the job defines no mapper, batch_mapper, reducer or STEPS")
             steps = [Step(reducers=reducers, **step)]
         elif step:
@@ -123,6 +136,11 @@ class Job:
         _check_function("reader", reader, ("file",))
         if reader is not None and input_format is not None:
             raise Refused("a job has either a reader or an INPUT_FORMAT, not both")
+        _check_function("writer", writer, ("file", "pairs"))
+        if writer is not None and output_format is not None:
+            raise Refused("a job has either a writer or an OUTPUT_FORMAT, not both")
+        if writer is None and output_suffix is not None:
+            raise Refused("OUTPUT_SUFFIX needs a writer: each format has a suffix of its own")
         if not isinstance(files, list | tuple) or not all(
             isinstance(name, str | os.PathLike) for name in files
         ):
@@ -131,6 +149,9 @@ class Job:
         self.steps = tuple(steps)
         self.reducers = reducers
         self.reader = reader
+        self.writer = writer
+        self.output_suffix = _checked_name("OUTPUT_SUFFIX", output_suffix)
+        self.output_schema = output_schema
         self.input_format = _checked_name("INPUT_FORMAT", input_format)
         self.output_format = _checked_name("OUTPUT_FORMAT", output_format)
         self.output_compression = _checked_name("OUTPUT_COMPRESSION", output_compression)
@@ -151,6 +172,8 @@ def job_from_module(module: ModuleType) -> Job:
     """Gather what a job file defines."""
     names = {name: value for name, value in vars(module).items() if value is not None}
     fields = ["steps", "reader", *_JOB_SETTINGS, *_STEP_SETTINGS]
+    if inspect.isfunction(names.get("writer")) or "OUTPUT_SUFFIX" in names:  # not csv's, say
+        fields.append("writer")
     if "STEPS" not in names:  # else, functions of these names are there for the steps to use
         fields += _ARGUMENTS
         for wrong, right in _MISNAMED.items():

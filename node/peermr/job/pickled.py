@@ -115,7 +115,7 @@ class PickledJob:
 def pickle_job(job: Job, *, seeds: bool = True) -> PickledJob:
     pickler = JobPickler(_own_modules())
     try:
-        pickler.dump((job.steps, job.reader))
+        pickler.dump((job.steps, job.reader, job.writer, job.output_schema))
         # The job's own come last, and so win over an older class of the same name.
         inherited = [kind for kind in job.classes if kind not in pickler.definitions]
         job.classes = (*dict.fromkeys(inherited), *pickler.definitions)
@@ -132,11 +132,12 @@ def pickle_job(job: Job, *, seeds: bool = True) -> PickledJob:
 def unpickle_job(path: Path, undo: ExitStack) -> Job:
     with path.open("rb") as file:
         unpickler = StoredUnpickler(file)
-        (steps, reader), definitions = unpickler.load(), unpickler.load()
+        (steps, reader, *output), definitions = unpickler.load(), unpickler.load()
         extras = unpickler.load() if file.peek(1) else {}  # the first release stored none
     _put_in_their_modules(definitions, undo)
     seed_shared(extras.get("seeds", {}))
-    return Job(steps=steps, reader=reader)
+    writer, schema = output or (None, None)  # a job that the first release stored has neither
+    return Job(steps=steps, reader=reader, writer=writer, output_schema=schema)
 
 
 class NotDefinedYet(Exception):
