@@ -27,6 +27,7 @@ def test_with_no_output_it_prints_the_result_and_leaves_nothing(folder):
     done = peermr("run", "wordcount.py", "words.txt")
     assert done.stdout == COUNTS
     assert re.search(r"succeeded in .*3 records, 12 B.*lines +3", done.stderr, re.DOTALL)
+    assert "peermr logs" not in done.stderr
     assert sorted(os.listdir()) == ["temp", "wordcount.py", "words.txt"]
     assert os.listdir("temp") == []
 
@@ -200,3 +201,19 @@ def test_slots_are_shared_among_nodes_of_its_own_even_where_a_cluster_is_named()
     assert any("2 nodes with 5 slots" in line for line in client.stderr)
     gate.open()
     finish(client)
+
+
+def test_the_summary_gives_each_step_and_the_command_that_shows_what_tasks_printed():
+    job = """
+    from peermr import Step
+
+    def words(offset, line):
+        print("mapping", line)
+        return ((word, 1) for word in line.split())
+
+    STEPS = [Step(mapper=words), Step(reducer=lambda word, ones: [(word, sum(ones))])]
+    """
+    summary = peermr("run", write("steps.py", job), "words.txt").stderr
+    assert re.search(r"step 1 .* s, wrote 6 records\n  step 2 .* s, wrote 3 records\n", summary)
+    advised = re.search("`peermr (logs .*)`", summary)[1]
+    assert "mapping a c" in peermr(*advised.split()).stdout

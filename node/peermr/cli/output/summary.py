@@ -44,6 +44,8 @@ def summary_lines(job: JobStatus, *, has_output: bool) -> list[str]:
         rows.append(("skew", f"{job.skew.task} received {sizes}"))
     if job.idle is not None and "limit" not in tally.notes:  # which allows no more maps
         rows.append(("idle", _describe_idle(job.idle, job.steps)))
+    if attempts.printed:
+        rows.append(("logs", f"tasks printed something; `peermr logs {job.id}` shows it"))
     rows.append(("wrote", f"{wrote}, in {job.claim.output}" if has_output else wrote))
     return [
         f"job {job.id} succeeded in {duration(seconds)}",
