@@ -9,6 +9,8 @@ Inside a job, `peermr.count` adds to a counter and `peermr.task` describes the r
 import importlib
 from typing import TYPE_CHECKING
 
+__version__ = "0.2.0"
+
 # Every worker and command imports this package, so a name's module loads at the name's first use.
 _MODULES = {
     "client.async_api": ("AsyncCluster", "AsyncJobHandle", "connect_async"),
@@ -55,15 +57,11 @@ if TYPE_CHECKING:
     from peermr.errors import ClusterUnreachable, JobFailed, PeermrError, Refused
     from peermr.job.definition import Job, Step
     from peermr.job.task_context import TaskInfo, count, task
-
-    __version__: str
 else:
 
     def __getattr__(name):
         if name == "testing":
             return importlib.import_module("peermr.testing")
-        if name == "__version__":
-            return importlib.import_module("importlib.metadata").version("peermr")
         for module, names in _MODULES.items():
             if name in names:
                 globals()[name] = getattr(importlib.import_module(f"peermr.{module}"), name)

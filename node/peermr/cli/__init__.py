@@ -12,3 +12,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         run_app(arguments)
     except KeyboardInterrupt:  # before any command has begun
         raise SystemExit(130) from None
+    finally:
+        gc.freeze()  # or Python would search every module for garbage as it exits

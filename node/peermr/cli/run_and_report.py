@@ -84,6 +84,9 @@ def _execute(
 
         return run_here(plan)
 
+    from peermr.net.quick_import import import_aiohttp
+
+    import_aiohttp()
     from peermr.client.cluster.cluster_runner import ClusterRunner
 
     embedded, detach = destination.embedded, command.get("detach", False)

@@ -40,19 +40,30 @@ def run_node(config: NodeConfig, fork_server: ServerProcess | None = None) -> No
             start_log(config)
             fork_server = fork_server or start_fork_server(folder.root)
 
-            # Only now, so that the two processes import at the same time.
-            gc.disable()
+            import_the_rest()  # only now, so that the two processes import at the same time
             import uvloop
 
             from peermr.daemon.serving import serve
 
-            gc.freeze()
-            gc.enable()
             delay = _idle_clock() - idle_before
             life = serve(config, token, listener, address, folder, fork_server, delay)
             abandoned = uvloop.run(life)
             if abandoned:
                 remove(folder.root)
+
+
+def import_the_rest() -> None:
+    """Load all that a node needs. This is most of its start."""
+    from peermr.net.quick_import import import_aiohttp
+
+    gc.disable()  # imports make no garbage, and looking for it slows them
+    import_aiohttp()
+    import uvloop  # noqa: F401
+
+    import peermr.daemon.serving  # noqa: F401
+
+    gc.freeze()  # the collector skips all this from now on, and so forks share its pages
+    gc.enable()
 
 
 def _idle_clock() -> float:

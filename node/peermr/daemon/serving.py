@@ -6,12 +6,11 @@ import os
 import signal
 import socket
 import sys
-from importlib.metadata import version
 from typing import Any
 
 from aiohttp import web
 
-from peermr import core
+from peermr import __version__, core
 from peermr.daemon.config import NodeConfig
 from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.driver import Driver
@@ -43,7 +42,7 @@ async def serve(
         incarnation=os.urandom(6).hex(),
         slots=config.slots,
         python=sys.version.split()[0],
-        peermr=version("peermr"),
+        peermr=__version__,
         pid=os.getpid(),
         plain_core=not core.COMPILED,
     )

@@ -10,15 +10,17 @@ import subprocess
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from peermr.daemon.config import NodeConfig
 from peermr.daemon.workers.fork_control import ServerProcess, start_fork_server
 from peermr.errors import Refused
-from peermr.launch.forked_node import ForkedNode
 from peermr.launch.node_process import address_of, last_words, listen, share_slots, start_node
 from peermr.net.token import TOKEN_VARIABLE, load_token
 from peermr.storage.state_folder import task_log_folder
+
+if TYPE_CHECKING:
+    from peermr.launch.forked_node import ForkedNode
 
 _EXIT_SECONDS = 3.0  # then a node counts as frozen, and is killed
 
@@ -68,11 +70,13 @@ class EmbeddedCluster:
                     log_level="warning",
                     lifeline_fd=lifeline.fileno(),
                 )
-                self.processes.append(
-                    ForkedNode(config, listener, self.token, self._log, servers[index])
-                    if forks
-                    else start_node(config, listener, self.token, self._log)
-                )
+                if forks:
+                    from peermr.launch.forked_node import ForkedNode
+
+                    node = ForkedNode(config, listener, self.token, self._log, servers[index])
+                    self.processes.append(node)
+                else:
+                    self.processes.append(start_node(config, listener, self.token, self._log))
 
     def _start_fork_server(self, folder: str) -> ServerProcess:
         server = start_fork_server(Path(folder).absolute(), self._log)

@@ -14,6 +14,7 @@ from peermr.daemon.config import NodeConfig
 from peermr.daemon.workers.fork_control import ServerProcess
 from peermr.errors import Refused
 from peermr.launch.node_process import on_listener
+from peermr.net.quick_import import import_aiohttp
 from peermr.net.token import TOKEN_VARIABLE
 
 
@@ -28,7 +29,7 @@ class ForkedNode:
         log: IO[bytes],
         fork_server: ServerProcess,
     ) -> None:
-        _load_what_both_need(token)
+        _load_what_is_shared(token, is_alone=not config.join)
         self._status: int | None = None
         self.pid = os.fork()
         if self.pid == 0:
@@ -56,13 +57,19 @@ class ForkedNode:
         return self._status
 
 
-def _load_what_both_need(token: str) -> None:
-    import peermr.daemon.main
-    import peermr.daemon.serving  # noqa: F401
-    from peermr.net.tls import client_context
+def _load_what_is_shared(token: str, *, is_alone: bool) -> None:
+    """A lone node imports the rest by itself, on another core, while its client plans the job."""
+    gc.disable()  # imports make no garbage, and looking for it slows them
+    import_aiohttp()
+    from peermr.net.remote import Remote
 
-    client_context(token)
-    gc.freeze()  # the collector then leaves the pages shared
+    Remote(token)  # derives the TLS key, which is then kept
+    if not is_alone:
+        from peermr.daemon.main import import_the_rest
+
+        import_the_rest()
+    gc.freeze()
+    gc.enable()
 
 
 def _become_node(
@@ -71,14 +78,14 @@ def _become_node(
     """Never returns into the client's code, whose clean-up is not the node's to run."""
     status = 1
     try:
-        from peermr.daemon.main import run_node
-
         os.setsid()  # Ctrl-C is for the client, which still needs the nodes to cancel
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
         _close_all_but([config.listen_fd, config.lifeline_fd, fork_server.control.fileno()])
         os.environ[TOKEN_VARIABLE] = token
+        from peermr.daemon.main import run_node
+
         run_node(config, fork_server)
         status = 0
     except Refused as error:

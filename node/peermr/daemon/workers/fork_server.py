@@ -18,7 +18,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-import peermr.job.pickled  # noqa: F401  (once here, and not in each worker)
+# Nearly every job needs these two, so they load once here, and not in each worker.
+import peermr.formats.text
+import peermr.job.pickled  # noqa: F401
 from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.workers.fork_control import NOTE, NoteKind, kill_group
 from peermr.daemon.workers.worker import Worker, flush_output
