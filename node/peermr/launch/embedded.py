@@ -5,6 +5,7 @@ This module imports little, so that the nodes can start while the client loads t
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -86,8 +87,7 @@ class EmbeddedCluster:
     def _end_fork_server(self, server: ServerProcess) -> None:
         """Its node has ended by now. If that was killed, the server is still killing workers."""
         server.control.close()
-        if not self.has_worked:
-            server.process.kill()
+        server.process.send_signal(signal.SIGCONT if self.has_worked else signal.SIGKILL)
         with suppress(subprocess.TimeoutExpired):
             server.process.wait(_EXIT_SECONDS)
 
