@@ -9,7 +9,9 @@ Inside a job, `peermr.count` adds to a counter and `peermr.task` describes the r
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+from peermr.version import VERSION
+
+__version__ = VERSION
 
 # Every worker and command imports this package, so a name's module loads at the name's first use.
 _MODULES = {

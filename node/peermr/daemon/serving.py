@@ -10,7 +10,7 @@ from typing import Any
 
 from aiohttp import web
 
-from peermr import __version__, core
+from peermr import core
 from peermr.daemon.config import NodeConfig
 from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.driver import Driver
@@ -19,6 +19,7 @@ from peermr.daemon.workers.fork_control import ServerProcess
 from peermr.net.addresses import format_address
 from peermr.net.remote import Remote
 from peermr.net.tls import server_context
+from peermr.version import VERSION
 from peermr_protocol.records.status import NodeInfo
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ async def serve(
         incarnation=os.urandom(6).hex(),
         slots=config.slots,
         python=sys.version.split()[0],
-        peermr=__version__,
+        peermr=VERSION,
         pid=os.getpid(),
         plain_core=not core.COMPILED,
     )
