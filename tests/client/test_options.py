@@ -71,12 +71,15 @@ def test_every_reading_option_is_a_field_of_an_input_and_of_the_spec():
     ],
 )
 def test_a_reading_flag_is_for_all_inputs_or_for_the_one_that_it_names(line, for_all, for_one):
+    Path("day=1").mkdir()
     request = parse(*line.split(), "day=1")
     assert (request.options, request.for_one) == (for_all, for_one)
     assert request.inputs == [peermr.Input("day=1")]
 
 
-@pytest.mark.parametrize("line", ["--skip-rows b=x", "--skip-rows b=-1", "--quoting b=single"])
+@pytest.mark.parametrize(
+    "line", ["--skip-rows b=x", "--skip-rows b=-1", "--quoting b=single", "--no-header=b"]
+)
 def test_a_value_for_one_input_is_checked_like_any_other(line):
-    with pytest.raises(peermr.Refused, match=line.split()[0]):
+    with pytest.raises(peermr.Refused, match=re.split("[ =]", line)[0]):
         parse(*line.split())

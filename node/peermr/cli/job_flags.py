@@ -1,5 +1,6 @@
 """The flags of `run` and `stream`: the job options, and those that only a command has."""
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ from peermr.daemon.config import MAX_SLOTS
 from peermr.errors import Refused
 
 _ON_NODES = ON_FILES - {"spark"}
-_SWITCH_FOR_ONE = re.compile(".+=(yes|no|true|false)", re.IGNORECASE | re.DOTALL)
+_SWITCH_FOR_ONE = re.compile(".+=(yes|no|true|false|on|off|1|0)", re.IGNORECASE | re.DOTALL)
 _EPILOG = (
     "With NAME=, a flag is for one input only. NAME is a name from --input, or a file's path: "
     "--encoding old.csv=cp1252"
@@ -104,7 +105,7 @@ class CommandWithReadingSwitches(click.Command):
         switches = {o.flag for o in OPTIONS.values() if o.per_input and isinstance(o.kind, Switch)}
         end = args.index("--") if "--" in args else len(args)
         spelled = [
-            f"{word}=yes" if word in switches and not _SWITCH_FOR_ONE.fullmatch(after) else word
+            f"{word}=yes" if word in switches and not _is_switch_for_one(after) else word
             for word, after in pairwise([*args[:end], ""])
         ]
         return super().parse_args(ctx, spelled + args[end:])
@@ -123,6 +124,10 @@ def read_flags(flags: Mapping[str, Any]) -> Request:
             (options if target is None else for_one.setdefault(target, {}))[name] = value
     command = _given(flags, COMMAND_OPTIONS)
     return Request(inputs, cast(RunOptions, options), for_one, cast(CommandOptions, command))
+
+
+def _is_switch_for_one(word: str) -> bool:
+    return bool(_SWITCH_FOR_ONE.fullmatch(word)) and not os.path.exists(word)  # a folder day=1
 
 
 def _flag(name: str, option: Option) -> click.Option:
@@ -167,6 +172,8 @@ def _read_for_input(text: str, option: Option) -> tuple[str | None, object]:
     try:
         value = click.types.convert_type(option.kind.flag_type)(text)
     except click.BadParameter as error:
+        if isinstance(option.kind, Switch):
+            raise Refused(f"for one input, write {option.flag} NAME=yes, not {text!r}") from None
         raise Refused(f"{option.flag}: {error.message}") from None
     option.kind.check(value, option.flag)
     return target, value

@@ -102,7 +102,7 @@ class RunOptions(TypedDict, total=False):
         "Write CSV cells that look like formulas without a ' in front.", None, Switch(),
         PYTHON_ON_FILES)]
     range: Annotated[int | None, Option(
-        "An input of (i, i) for each i from 0 up to N - 1.", "N", WholeNumber(0), PYTHON_ON_FILES)]
+        "An input of N records: (0, 0), (1, 1) and so on.", "N", WholeNumber(0), PYTHON_ON_FILES)]
     input_format: Annotated[str | None, Option(
         _choices(registry.input_names()), "FORMAT", engines=PYTHON_ON_FILES, per_input=True)]
     encoding: Annotated[str | None, Option(
