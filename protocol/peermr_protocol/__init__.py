@@ -12,19 +12,20 @@ States
 Every node works (`executor/`) and keeps a ledger of jobs (`cluster/ledger.py`). Beside that it is
 in exactly one of three states (`cluster/role.py`):
 
-    seeking        It has no coordinator. It asks other nodes for one, and stands itself when its
-                   turn has come (`cluster/election.py`). Its running tasks go on meanwhile.
+    seeking        It has no coordinator. It waits for the first in the line of succession, or
+                   stands if that is itself (`cluster/election.py`). Its tasks go on meanwhile.
     following      It has one link to a coordinator, and takes orders on that link alone.
     coordinating   It has a link from each follower, and gives out the work (`scheduler/`). It
                    works too, and orders itself about on the link `LOCAL`.
 
     seeking      -> following      it meets a node that coordinates
-    seeking      -> coordinating   its turn comes, and no node that it asked has a coordinator
+    seeking      -> coordinating   nobody ahead of it answers, and no witness has a coordinator
     following    -> seeking        the link to its coordinator closes or falls silent
     following    -> following      it meets a coordinator with a higher ballot
     coordinating -> following      it meets a coordinator with a higher ballot
 
-A ballot is the pair (term, address). A node stands with a term above all that it has seen.
+A ballot is the pair (term, address). A node stands with a term above all that it has seen. The
+higher term wins, and within a term the lower address.
 
 
 Rules
@@ -44,9 +45,9 @@ Rules
 5. Results are combined only if they were made from the same inputs. `records/lineage.py` names
    those inputs by a hash, which keeps the runs of a job that uses randomness apart.
 6. A peer that breaks the protocol raises `PeerError`, and loses its link. Any other exception,
-   such as a failed assertion, is a fault of this code.
+   such as a failed assertion, is a fault of this code, and stops the node.
 7. Timers count only the time in which this node was running (`context.py`), so a node that was
-   stalled does not take its peers for dead.
+   stalled does not take its peers for dead. Waits for a peer grow with the lag that a node sees.
 
 
 One job's way

@@ -22,10 +22,11 @@ export function showJobs({ jobs, job }) {
 function jobItem({ id, name, state, submitted_at, seconds, skipped, done, total }, isShown) {
   const link = element(
     "a",
-    element("div.row", element("b", name), skippedBadge(skipped), badge(state)),
+    element("div.row", element("b", name), badge(state)),
     element(
       "div.row.faint",
       element("span", clock(submitted_at)),
+      skippedBadge(skipped),
       element(
         "span",
         state === "running" ? `${count(done)} of ${plural(total, "task")}` : duration(seconds),
