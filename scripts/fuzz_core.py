@@ -61,8 +61,7 @@ class Fuzzer:
         changed = bytearray(data)
         for _ in range(self.random.randrange(4)):
             start = self.random.randrange(len(changed) + 1)
-            # Never 14: that tag starts a pickle, and a damaged pickle may do anything.
-            some = self.random.choices([*range(14), 0x7F, 0x80, 0xC3, 0xFF], k=9)
+            some = self.random.choices([*range(19), 0x7F, 0x80, 0xC3, 0xFF], k=9)
             changed[start : start + self.random.randrange(3)] = some[
                 : self.random.randrange(4) ** 2
             ]
@@ -71,11 +70,12 @@ class Fuzzer:
     def try_values(self) -> Any:
         keys, values = map(list, zip(*self.pairs(4), strict=True))
         data = self.damaged(self.plain.encode_pairs(keys, values))
-        return lambda core: core.decode_pairs(data, len)
+        return lambda core: core.decode_pairs(data, lambda pickled: tuple)
 
     def try_chunks(self) -> Any:
         [chunk] = runs_of(self.compiled, self.pairs(6), False, 1 << 30)[0]
-        data = self.damaged(chunk).replace(b"\x0e", b"\x0d")
+        # Without the tags that lead to unpickling, as a damaged pickle may do anything.
+        data = self.damaged(chunk).translate(bytes.maketrans(b"\x0e\x11\x12", b"\x0d\x0d\x0d"))
         return lambda core: list(core.Merger([[data]], False).batches())
 
     def try_text(self) -> Any:
@@ -129,7 +129,7 @@ def fuzz(seed: int, seconds: float) -> None:
     def answer(work: Any, core: SimpleNamespace) -> str:
         try:
             return ascii(work(core))
-        except (CorruptData, ValueError, TypeError, ArithmeticError):
+        except (CorruptData, ValueError, TypeError, ArithmeticError, AttributeError):
             return "refused"
 
     fuzzer, tried = Fuzzer(seed), Counter[tuple[str, str]]()

@@ -1,5 +1,6 @@
 """The core's two halves under the same names, and data of every kind for them."""
 
+import dataclasses
 import enum
 import importlib
 import math
@@ -27,6 +28,12 @@ Point = namedtuple("Point", "x y")
 Land = enum.StrEnum("Land", "US DE")
 Level = enum.IntEnum("Level", "LOW HIGH")
 
+
+@dataclasses.dataclass(frozen=True)
+class Box:
+    content: object
+
+
 EDGES = [None, 0, 1, True, 1.0, -0.0, Decimal(1), "", "us", "\ud800", "a\0", b"\0\xff", math.nan]
 EDGES += [Land.US, Level.LOW, Point(1, "us"), 0.1, Decimal("0.1"), Decimal("1e-999"), 2**53 + 1]
 EDGES += [sign * n for sign in (1, -1) for n in (255, 256, 2**56, 2**63 - 1, 2**63, 2.0**63)]
@@ -46,10 +53,12 @@ keys = st.recursive(
     scalars, lambda inner: st.lists(inner, max_size=2) | st.tuples(inner, inner), max_leaves=3
 )
 values = st.recursive(
-    scalars | st.sampled_from([timedelta(1), 1j, bytearray(b"a")]),
+    scalars | st.sampled_from([timedelta(1), 1j, bytearray(b"a"), {1, 9}, frozenset([(2,)])]),
     lambda inner: (
         st.lists(inner, max_size=3)
         | st.tuples(inner)
+        | st.builds(Box, inner)
+        | st.builds(Point, inner, st.none())
         | st.dictionaries(st.text(max_size=2) | st.integers(0, 3), inner, max_size=3)
     ),
     max_leaves=5,

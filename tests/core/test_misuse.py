@@ -17,12 +17,13 @@ from hypothesis import strategies as st
 
 from peermr.core.rules import CorruptData
 from peermr.errors import InputError
-from tests.core.halves import COMPILED, PLAIN, Land, Point, each_half, merger, reduce, spill
+from tests.core.halves import COMPILED, PLAIN, Box, Land, Point, each_half, merger, reduce, spill
 from tests.support.engine import each, listed, summed
 
 SAMPLE = [
     (("é", 1.5, None), {"name": [1, 2.0, b"b"], 3: (Decimal(1), datetime(2020, 1, 1))}),
     (Point(Land.US, [-(2**70)]), {1j}),
+    (0, [Box({1}), Point(frozenset(), 2)]),
     ("word", 10**30),
     ("word", "x" * 300),
 ]
@@ -65,7 +66,7 @@ def outcome(decode):
 
 @given(st.integers(0, 999), st.integers(0, 255), st.integers(0, 999))
 def test_both_halves_read_damaged_bytes_alike(place, byte, end):
-    pairs = [SAMPLE[0], *SAMPLE[2:]]  # none that is pickled, as damaged pickles may do anything
+    pairs = [SAMPLE[0], *SAMPLE[3:]]  # none that is pickled, as damaged pickles may do anything
     [[(_, chunk)]] = spill(PLAIN, pairs)
     for data, decode in (
         (chunk, lambda core, data: list(core.Merger([[data]], False).batches())),
@@ -75,7 +76,7 @@ def test_both_halves_read_damaged_bytes_alike(place, byte, end):
         ),
     ):
         damaged = bytearray(data)
-        damaged[place % 90] = 0 if byte == 14 else byte
+        damaged[place % 90] = 0 if byte in (14, 17, 18) else byte  # tags that unpickle
         plain, compiled = (
             outcome(lambda: decode(core, bytes(damaged[:end])))  # noqa: B023
             for core in (PLAIN, COMPILED)

@@ -7,7 +7,6 @@ buffer spills after the very same pair as its twin's.
 
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcmp
 
 from peermr.core.compiled.entries cimport Entry
 from peermr.core.compiled.intake cimport Intake
@@ -96,10 +95,7 @@ cdef class SortBuffer(Intake):
         if not (self.sums and type(value) is int and as_int64(value, &pair.number)):
             put_value(arena, value)
         pair.value_size = arena.size - pair.start - pair.key_size
-        if self.groups_keys:
-            pair.hash = hash_bytes(arena.data + pair.start, pair.key_size)
-            prefetch(&self.table.slots[pair.hash & self.table.mask])
-        else:
+        if not self.groups_keys:
             by = self.sort_values
             pair.is_partial = put_order(arena, value if by is True else by(value))
             pair.order_size = arena.size - pair.start - pair.key_size - pair.value_size
@@ -112,12 +108,9 @@ cdef class SortBuffer(Intake):
     cdef int drain_queue(self, inexact_key) except -1:
         """`inexact_key` is the last pair's key, if that may need a form."""
         cdef size_t index, count = self.queued
-        cdef Slot slot
         self.queued = 0
         if self.groups_keys:
-            for index in range(count):
-                slot = self.table.slots[self.queue[index].hash & self.table.mask]
-                prefetch(group_at(self.table, slot.place) + 1)
+            self.fetch_groups(count)
         for index in range(count):
             self.insert(&self.queue[index], inexact_key if index == count - 1 else None)
             if index == count - 1 and self.queued_bytes.size > 16 * QUEUED_BYTES:
@@ -126,6 +119,20 @@ cdef class SortBuffer(Intake):
                 self.spill(self.take_table())
         self.queued_bytes.size = 0
         return 0
+
+    cdef inline void fetch_groups(self, size_t count) noexcept:
+        cdef Slot* slots = self.table.slots
+        cdef size_t index, mask = self.table.mask
+        cdef QueuedPair* pair
+        cdef Group* group
+        for index in range(count):
+            pair = &self.queue[index]
+            pair.hash = hash_bytes(self.queued_bytes.data + pair.start, pair.key_size)
+            prefetch(&slots[pair.hash & mask])
+        for index in range(count):
+            group = group_at(self.table, slots[self.queue[index].hash & mask].place)
+            prefetch(&group.total)
+            prefetch(<uint8_t*>(group + 1) + 8)
 
     cdef inline int insert(self, QueuedPair* pair, inexact_key) except -1:
         cdef Span key = Span(self.queued_bytes.data + pair.start, pair.key_size)
@@ -137,7 +144,7 @@ cdef class SortBuffer(Intake):
         if not value.size:
             if add_to_total(group_at(self.table, place), pair.number):
                 return 0
-            value = Span(&number[0], write_int(number, pair.number))
+            value.data, value.size = number, write_int(number, pair.number)
         self.table.add_value(place, value)
         self.held_bytes += VALUE_WEIGHT
         self.held_bytes += (DECODED_COPIES if pair.is_partial else VALUE_COPIES) * value.size
@@ -175,10 +182,20 @@ cdef inline GroupPlace find_group(Table table, Span key, uint32_t hash) noexcept
     while table.slots[index].place:
         if table.slots[index].hash == hash:
             group = group_at(table, table.slots[index].place)
-            if group.key_size == key.size and memcmp(group + 1, key.data, key.size) == 0:
+            if group.key_size == key.size and starts_with(<uint8_t*>(group + 1), key):
                 break
         index = (index + 1) & table.mask
     return table.slots[index].place
+
+
+cdef inline bint starts_with(const uint8_t* data, Span key) noexcept:
+    """Both are in arenas. For a short key, this is quicker than a call of memcmp."""
+    cdef size_t at = 0
+    while at < key.size:
+        if padded_word(data + at, key.size - at) != padded_word(key.data + at, key.size - at):
+            return False
+        at += 8
+    return True
 
 
 cdef inline bint add_to_total(Group* group, int64_t number) noexcept:

@@ -22,9 +22,12 @@ cdef extern from "Python.h":
 cdef class Intake:
     def map(self, function, calls):
         for arguments in calls:
-            self.feed(function(*arguments))
+            self.add_pairs(function(*arguments))
 
-    cpdef feed(self, result):
+    def feed(self, result):
+        self.add_pairs(result)
+
+    cdef add_pairs(self, result):
         cdef PyObject* sent
         cdef int state
         if PyGen_CheckExact(result):
@@ -79,16 +82,23 @@ cdef class PairBatcher(Intake):
         if keys:
             self.sink(keys, values)
 
+    def pass_to(self, Intake other not None):
+        cdef list keys = self.keys, values = self.values
+        self.clear()
+        for index in range(len(keys)):
+            other.add_pair((keys[index], values[index]))
+
     cpdef clear(self):
         self.keys, self.values, self.weight = [], [], 0
 
     cdef int add(self, key, value) except -1:
         cdef Py_ssize_t weight = weigh_immutable(key), value_weight = weigh_immutable(value)
-        if not self.shuffled:
-            key = self.copy(key, &weight) if weight < 0 else key
-        elif type(key) is not str and type(key) is not int:
-            key, weight = as_yielded(key), max(weight, 0)
-        value = self.copy(value, &value_weight) if value_weight < 0 else value
+        if weight < 0 and self.shuffled:
+            key, weight = as_yielded(key), 0
+        elif weight < 0:
+            key = self.copy(key, &weight)
+        if value_weight < 0:
+            value = self.copy(value, &value_weight)
         self.keys.append(key)
         self.values.append(value)
         self.weight += weight + value_weight

@@ -13,13 +13,13 @@ from libc.string cimport memchr, memcpy
 from peermr.core.compiled.memory cimport (
     bytes_of,
     corrupt,
-    extend,
     first_word,
     leading_zeros,
     put,
     put_byte,
     put_word,
     release,
+    reserve,
     span_of,
     take,
 )
@@ -162,12 +162,18 @@ cdef int put_tuple(Arena* arena, tuple items, int depth) except -1:
 
 
 cdef inline int put_terminated(Arena* arena, KeyTag tag, Span text) except -1:
-    cdef uint8_t* to
-    cdef size_t index
-    if memchr(text.data, 0, text.size) == NULL:
-        to = extend(arena, text.size + 2)
-        to[0], to[text.size + 1] = tag, 0
+    cdef uint8_t* to = reserve(arena, text.size + 2)
+    cdef size_t index = 0
+    to[0], to[text.size + 1] = tag, 0
+    if text.size <= 16:  # for a short word, this loop is quicker than the two calls
+        while index < text.size and text.data[index]:
+            to[index + 1] = text.data[index]
+            index += 1
+    elif memchr(text.data, 0, text.size) == NULL:
         memcpy(to + 1, text.data, text.size)
+        index = text.size
+    if index == text.size:
+        arena.size += text.size + 2
         return 0
     put_byte(arena, tag)
     for index in range(text.size):

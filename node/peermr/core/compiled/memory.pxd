@@ -133,7 +133,7 @@ cdef inline uint64_t first_word(const uint8_t* data, size_t size) noexcept:
 
 
 cdef inline uint64_t padded_word(const uint8_t* data, size_t size) noexcept:
-    """A quicker `first_word`, for at least one byte in an arena."""
+    """A quicker `first_word`, for at least one byte where 8 can be read, as in an arena."""
     cdef uint64_t word = first_word(data, 8)
     return word if size >= 8 else word & ~(~0ULL >> 8 * size)
 

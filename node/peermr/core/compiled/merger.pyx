@@ -25,6 +25,7 @@ from peermr.core.compiled.memory cimport (
     compare,
     extend,
     first_word,
+    padded_word,
     release,
     span_of,
     take_sized,
@@ -34,6 +35,10 @@ from peermr.core.compiled.values cimport take_value
 from peermr.core import rules
 from peermr.core.ordering import precedes
 from peermr.core.pairs import with_plain_key
+
+
+cdef enum:
+    WORDS_BYTES = 16
 
 
 cdef struct Head:  # where a run has got to
@@ -77,7 +82,7 @@ cdef class Merger:
             key = self.key = decode_key(first.key, first.form)
             is_made_plain = plain_keys and first.form.size and first.form.data[0] == value_tags.LIST
             result = reducer(key, values)
-            output.feed(with_plain_key(result, key) if is_made_plain else result)
+            output.add_pairs(with_plain_key(result, key) if is_made_plain else result)
             values.close()
 
     def batches(self):
@@ -156,8 +161,12 @@ cdef class Merger:
             head.rest = span_of(<bytes?>chunk)
         take_entry(&head.rest, &head.entry)
         cdef Span key = head.entry.key
-        head.words[0] = first_word(key.data, key.size)
-        head.words[1] = first_word(key.data + 8, key.size - 8) if key.size > 8 else 0
+        if key.size and head.rest.size >= WORDS_BYTES:
+            head.words[0] = padded_word(key.data, key.size)
+            head.words[1] = padded_word(key.data + 8, key.size - 8) if key.size > 8 else 0
+        else:
+            head.words[0] = first_word(key.data, key.size)
+            head.words[1] = first_word(key.data + 8, key.size - 8) if key.size > 8 else 0
         if self.sort_values is not False:
             self.compared[run] = None
         return 0
@@ -171,7 +180,9 @@ cdef class Merger:
             return a.words[1] < b.words[1]
         if a.has_ended or b.has_ended:
             return b.has_ended
-        cdef int order = compare(a.entry.key, b.entry.key)
+        cdef int order = 0
+        if a.entry.key.size > WORDS_BYTES or a.entry.key.size != b.entry.key.size:
+            order = compare(a.entry.key, b.entry.key)
         if order == 0 and self.sort_values is not False:
             if (a.entry.is_partial or b.entry.is_partial) and is_tied(a.entry.order, b.entry.order):
                 if run < other:

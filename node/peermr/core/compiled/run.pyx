@@ -106,7 +106,7 @@ cdef class UnsortedRun:
             values = Values.__new__(Values)
             values.owner, values.rest = self.gathered, self.values_of(group)
             start = self.combined.values.size
-            self.combined.feed(combiner(self.key, values))
+            self.combined.add_pairs(combiner(self.key, values))
             values.close()
             group.values_start, group.values_size = start, self.combined.values.size - start
             group.is_combined = True

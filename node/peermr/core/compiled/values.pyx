@@ -35,13 +35,14 @@ from datetime import date, datetime
 from decimal import Decimal
 
 from peermr.core import rules
+from peermr.core.classes import ClassFinder, class_finder, class_names, instance_of
 from peermr.core.pickling import pickled
 
 import_datetime()
 
 cdef int MAX_TREE_DEPTH = rules.MAX_TREE_DEPTH
 cdef size_t MAX_TREE_BYTES = rules.MAX_TREE_BYTES
-cdef object unpickle = pickle.loads
+cdef object task_classes = class_finder
 
 # Dicts mostly have the same few keys. Decoding each just once saves making and hashing it again.
 cdef enum:
@@ -64,9 +65,10 @@ def encode_pairs(list keys not None, list values not None):
 def decode_pairs(bytes data not None, loads=pickle.loads):
     cdef Span rest = span_of(data)
     cdef list keys = [], values = []
+    classes = ClassFinder(loads)
     while rest.size:
-        keys.append(take_item(&rest, 0, loads))
-        values.append(take_item(&rest, 0, loads))
+        keys.append(take_item(&rest, 0, classes))
+        values.append(take_item(&rest, 0, classes))
     return keys, values
 
 
@@ -80,7 +82,7 @@ cdef int put_value(Arena* arena, value) except -1:
 
 
 cdef take_value(Span* rest):
-    return take_item(rest, 0, unpickle)
+    return take_item(rest, 0, task_classes)
 
 
 cdef utf8_of(text, Span* span):
@@ -117,7 +119,8 @@ cdef bint put_item(Arena* arena, item, int depth, size_t limit) except -1:
         if depth == MAX_TREE_DEPTH or not put_container(arena, item, depth + 1, limit):
             return False
     elif not put_rarer_item(arena, item):
-        return False
+        if depth == MAX_TREE_DEPTH or not put_object(arena, item, depth + 1, limit):
+            return False
     return depth == 0 or arena.size <= limit
 
 
@@ -138,6 +141,21 @@ cdef inline bint put_container(Arena* arena, container, int depth, size_t limit)
             if not (put_item(arena, key, depth, limit) and put_item(arena, item, depth, limit)):
                 return False
     return True
+
+
+cdef bint put_object(Arena* arena, item, int depth, size_t limit) except -1:
+    if type(item) is set or type(item) is frozenset:
+        put_counted(arena, SET if type(item) is set else FROZENSET, len(item))
+        for member in item:
+            if not put_item(arena, member, depth, limit):
+                return False
+        return True
+    name = class_names[type(item)]
+    if name is None:
+        return False
+    cdef bint is_tuple = isinstance(item, tuple)
+    put_tagged(arena, NAMED_TUPLE if is_tuple else INSTANCE, span_of(name))
+    return put_item(arena, tuple(item) if is_tuple else item.__dict__, depth, limit)
 
 
 cdef bint put_rarer_item(Arena* arena, item) except -1:
@@ -169,7 +187,7 @@ cdef inline int put_tagged(Arena* arena, ValueTag tag, Span data) except -1:
     return put_sized(arena, data)
 
 
-cdef take_item(Span* rest, int depth, loads):
+cdef take_item(Span* rest, int depth, classes):
     cdef uint8_t tag = take(rest, 1)[0]
     cdef uint64_t bits
     cdef double fraction
@@ -189,13 +207,15 @@ cdef take_item(Span* rest, int depth, loads):
         memcpy(&fraction, &bits, 8)
         return fraction
     if (tag == TUPLE or tag == LIST or tag == DICT) and depth < MAX_TREE_DEPTH:
-        return take_container(rest, tag, depth + 1)
+        return take_container(rest, tag, depth + 1, classes)
     if tag == PICKLE and depth == 0:
-        return loads(take_bytes(rest))
+        return classes.loads(take_bytes(rest))
+    if SET <= tag <= INSTANCE and depth < MAX_TREE_DEPTH:
+        return take_object(rest, tag, depth + 1, classes)
     return take_rarer_item(rest, tag)
 
 
-cdef inline take_container(Span* rest, uint8_t tag, int depth):
+cdef inline take_container(Span* rest, uint8_t tag, int depth, classes):
     cdef uint64_t count = take_varint(rest)
     cdef size_t _, index
     cdef dict mapping
@@ -204,12 +224,12 @@ cdef inline take_container(Span* rest, uint8_t tag, int depth):
     if tag == DICT:
         mapping = {}
         for _ in range(count):
-            key = take_dict_key(rest, depth)
-            mapping[key] = take_item(rest, depth, None)
+            key = take_dict_key(rest, depth, classes)
+            mapping[key] = take_item(rest, depth, classes)
         return mapping
     items = PyTuple_New(count) if tag == TUPLE else PyList_New(count)
     for index in range(count):
-        item = take_item(rest, depth, None)
+        item = take_item(rest, depth, classes)
         Py_INCREF(item)  # the container takes this reference over
         if tag == TUPLE:
             PyTuple_SET_ITEM(items, index, item)
@@ -219,9 +239,9 @@ cdef inline take_container(Span* rest, uint8_t tag, int depth):
 
 
 @cython.wraparound(False)
-cdef inline take_dict_key(Span* rest, int depth):
+cdef inline take_dict_key(Span* rest, int depth, classes):
     if rest.size < 2 or rest.data[0] != STR or not 0 < rest.data[1] <= LONGEST_KNOWN_KEY:
-        return take_item(rest, depth, None)
+        return take_item(rest, depth, classes)
     cdef Span text
     take(rest, 1)
     take_sized(rest, &text)
@@ -237,6 +257,15 @@ cdef inline take_dict_key(Span* rest, int depth):
     if PyUnicode_IS_COMPACT_ASCII(key):
         known_keys[place] = key
     return key
+
+
+cdef take_object(Span* rest, uint8_t tag, int depth, classes):
+    if tag == SET or tag == FROZENSET:
+        members = take_container(rest, LIST, depth, classes)
+        return set(members) if tag == SET else frozenset(members)
+    kind = classes[take_bytes(rest)]
+    fields = take_item(rest, depth, classes)
+    return instance_of(kind, fields) if tag == INSTANCE else kind.__new__(kind, *fields)
 
 
 cdef take_rarer_item(Span* rest, uint8_t tag):

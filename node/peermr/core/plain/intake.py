@@ -51,6 +51,12 @@ class PairBatcher(Intake):
         if keys:
             self._sink(keys, values)
 
+    def pass_to(self, other: Intake) -> None:
+        """Like `flush`, with `other` in the place of the sink."""
+        pairs = list(zip(self._keys, self._values, strict=True))
+        self.clear()
+        other.feed(pairs)
+
     def clear(self) -> None:
         """Drop the pairs that the sink has not had yet."""
         self._keys: list[Any] = []
@@ -58,8 +64,8 @@ class PairBatcher(Intake):
         self._weight = 0
 
     def _add(self, key: Any, value: Any) -> None:
-        if self._shuffled:
-            key, key_weight = as_yielded(key), _weigh_immutable(key) or 0
+        if self._shuffled and _weigh_immutable(key) is None:
+            key, key_weight = as_yielded(key), 0
         else:
             key, key_weight = _copy(key)
         value, value_weight = _copy(value)

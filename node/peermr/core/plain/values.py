@@ -7,10 +7,11 @@ A value is a tag of one byte, and then:
     BIG_INT                sized: two's complement, big-endian
     FLOAT                  8 bytes, big-endian
     STR, BYTES, DECIMAL    sized; text is UTF-8 that may hold lone surrogates
-    TUPLE, LIST            a varint of the length, and the items
+    TUPLE, LIST, SET, FROZENSET    a varint of the length, and the items
     DICT                   a varint of the length, and each key with its value
     DATE                   a varint: see `packed_date`
     DATETIME               that, and a varint of the day's microseconds; with no time zone
+    NAMED_TUPLE, INSTANCE  its class's name, sized: see ../classes.py; and a tuple or dict of fields
     PICKLE                 sized; only ever a whole value, so that its cycles stay whole
 
 "Sized" is a varint of the size, and then that many bytes. These types count only if they are exact.
@@ -21,14 +22,24 @@ import struct
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
+from peermr.core.classes import ClassFinder, class_finder, class_names, instance_of
 from peermr.core.pickling import pickled
 from peermr.core.plain.memory import ByteReader, sized, varint
 from peermr.core.rules import MAX_TREE_BYTES, MAX_TREE_DEPTH, CorruptData
 
 NONE, FALSE, TRUE, INT, BIG_INT, FLOAT, STR, BYTES, DECIMAL = range(9)
-TUPLE, LIST, DICT, DATE, DATETIME, PICKLE = range(9, 15)
+TUPLE, LIST, DICT, DATE, DATETIME, PICKLE, SET, FROZENSET, NAMED_TUPLE, INSTANCE = range(9, 19)
+_CONTAINERS: dict[type, int] = {
+    tuple: TUPLE,
+    list: LIST,
+    dict: DICT,
+    set: SET,
+    frozenset: FROZENSET,
+}
+_KINDS = {tag: kind for kind, tag in _CONTAINERS.items()}
 
 Loads = Callable[[bytes], Any]
 
@@ -47,7 +58,7 @@ def encode_value(value: Any) -> bytes:
 
 
 def decode_value(data: bytes) -> Any:
-    return _take(ByteReader(data), 0, pickle.loads)
+    return _take(ByteReader(data), 0, class_finder)
 
 
 def encode_pairs(keys: list[Any], values: list[Any]) -> bytes:
@@ -56,10 +67,10 @@ def encode_pairs(keys: list[Any], values: list[Any]) -> bytes:
 
 
 def decode_pairs(data: bytes, loads: Loads = pickle.loads) -> tuple[list[Any], list[Any]]:
-    reader, keys, values = ByteReader(data), [], []
+    reader, classes, keys, values = ByteReader(data), ClassFinder(loads), [], []
     while reader:
-        keys.append(_take(reader, 0, loads))
-        values.append(_take(reader, 0, loads))
+        keys.append(_take(reader, 0, classes))
+        values.append(_take(reader, 0, classes))
     return keys, values
 
 
@@ -83,16 +94,16 @@ def unpacked_datetime(day: int, microseconds: int = 0) -> datetime:
 
 def _put(data: bytearray, value: Any, depth: int) -> None:
     kind = type(value)
-    if kind not in (tuple, list, dict):
-        data += _scalar(value)
-    elif depth == MAX_TREE_DEPTH:
-        raise _NeedsPickle
-    else:
-        data += bytes([TUPLE if kind is tuple else LIST if kind is list else DICT]) + varint(
-            len(value)
-        )
-        for item in [each for pair in value.items() for each in pair] if kind is dict else value:
+    if kind in _CONTAINERS and depth < MAX_TREE_DEPTH:
+        data += bytes([_CONTAINERS[kind]]) + varint(len(value))
+        for item in chain.from_iterable(value.items()) if kind is dict else value:
             _put(data, item, depth + 1)
+    elif depth < MAX_TREE_DEPTH and (name := class_names[kind]):
+        is_tuple = isinstance(value, tuple)
+        data += bytes([NAMED_TUPLE if is_tuple else INSTANCE]) + sized(name)
+        _put(data, tuple(value) if is_tuple else value.__dict__, depth + 1)
+    else:
+        data += _scalar(value)
     if depth and len(data) > MAX_TREE_BYTES:
         raise _NeedsPickle
 
@@ -120,7 +131,7 @@ def _scalar(value: Any) -> bytes:
     raise _NeedsPickle
 
 
-def _take(reader: ByteReader, depth: int, loads: Loads) -> Any:
+def _take(reader: ByteReader, depth: int, classes: ClassFinder) -> Any:
     [tag] = reader.take(1)
     if tag in (NONE, FALSE, TRUE):
         return None if tag == NONE else tag == TRUE
@@ -142,11 +153,12 @@ def _take(reader: ByteReader, depth: int, loads: Loads) -> Any:
     if tag == DATETIME:
         return unpacked_datetime(reader.take_varint(), reader.take_varint())
     if tag == PICKLE and not depth:
-        return loads(reader.take_sized())
-    if tag not in (TUPLE, LIST, DICT) or depth == MAX_TREE_DEPTH:
+        return classes.loads(reader.take_sized())
+    if tag in (NAMED_TUPLE, INSTANCE) and depth < MAX_TREE_DEPTH:
+        kind, fields = classes[reader.take_sized()], _take(reader, depth + 1, classes)
+        return instance_of(kind, fields) if tag == INSTANCE else kind.__new__(kind, *fields)
+    if tag not in _KINDS or depth == MAX_TREE_DEPTH:
         raise CorruptData("a value is of no known kind")
     count = reader.take_varint() * (2 if tag == DICT else 1)
-    items = [_take(reader, depth + 1, loads) for _ in range(count)]
-    if tag == DICT:
-        return dict(zip(items[::2], items[1::2], strict=True))
-    return tuple(items) if tag == TUPLE else items
+    items = [_take(reader, depth + 1, classes) for _ in range(count)]
+    return _KINDS[tag](zip(items[::2], items[1::2], strict=True) if tag == DICT else items)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from peermr.core.classes import forget_classes
 from peermr.core.keys import plain_key
 from peermr.core.sorting import Intake, PairBatcher, decode_pairs, encode_pairs
 from peermr.core.subclasses import key_from_stored, key_to_store
@@ -20,6 +21,7 @@ class Collector:
     """With `shuffled`, keys must follow the rules for keys; otherwise they are kept like values."""
 
     def __init__(self, intake: Intake, *, shuffled: bool) -> None:
+        forget_classes()
         self.intake = self._target = intake
         self._shuffled = shuffled
         self._held: _HeldPairs | None = None
@@ -43,8 +45,7 @@ class Collector:
     def commit(self) -> None:
         assert self._held is not None
         self._target = self.intake
-        for keys, values in self._held.release():
-            self.intake.feed(zip(keys, values, strict=True))
+        self._held.pass_to(self.intake)
 
     def rollback(self) -> None:
         assert self._held is not None
@@ -76,11 +77,13 @@ class _HeldPairs:
         self._batches: list[Batch] = []
         self._file: IO[bytes] | None = None
 
-    def release(self) -> Iterable[Batch]:
-        self.batcher.flush()
-        batches, file = self._batches, self._file
-        self._batches, self._file = [], None
-        return batches if file is None else self._read_back(batches, file)
+    def pass_to(self, intake: Intake) -> None:
+        if self._batches:
+            batches, file = self._batches, self._file
+            self._batches, self._file = [], None
+            for keys, values in batches if file is None else self._read_back(batches, file):
+                intake.feed(zip(keys, values, strict=True))
+        self.batcher.pass_to(intake)
 
     def discard(self) -> None:
         self.batcher.clear()

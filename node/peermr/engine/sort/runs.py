@@ -40,7 +40,7 @@ _TRAILER = struct.Struct("<BQQ")
 
 # lz4 is given up for the rest of a run once it leaves more than this share of a chunk.
 _WORTH_COMPRESSING = 0.75
-_MIN_COMPRESSED_BYTES = 4096
+_MIN_COMPRESSED_BYTES = CHUNK_BYTES // 2  # smaller regions are too soon sent to be worth the time
 # Only a chunk with a very large pair is larger. Such a one is stored as it is, so that a small
 # region is known to have small chunks without a look at it.
 _MAX_COMPRESSED_BYTES = 3 * CHUNK_BYTES
