@@ -47,12 +47,12 @@ def test_a_reader_may_reuse_what_it_yields():
     assert run(Job(reader=reader), "ab").pairs == [(None, b"a"), (None, b"b")]
 
 
-def test_a_readers_own_error_names_the_file_and_is_never_skipped():
+def test_a_readers_own_error_names_the_file():
     def reader(file):
         yield 0, "fine"
         raise ValueError("bad frame")
 
-    failure = run(Job(reader=reader), "x", skip_bad_records=5).failure
+    failure = run(Job(reader=reader), "x").failure
     assert (Path(failure.path).name, failure.record) == ("in-0", None)
 
 

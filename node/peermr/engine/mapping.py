@@ -52,18 +52,47 @@ class Mapper:
             self._map_together(self._step.batch_mapper, keys, values)
             self._position.leave_record()
 
+    def run_hook(self, hook: Callable[[], Any]) -> None:
+        self._collector.feed(hook())
+
+    def in_turn(self, action: Callable[[], None]) -> None:
+        """Do this once the records so far have been mapped. Only slow calls make that later."""
+        action()
+
+    def finish(self) -> None:
+        """Wait until the records so far have been mapped."""
+
+    def close(self) -> None:
+        """Give up the calls that are in flight."""
+
     def skip_unreadable(self, error: InputError) -> None:
         if len(self.skipped) >= self._skips:
             raise self._noted(error)
         self.skipped.append(SkippedRecord(error.path or "", error.offset, summarize(error)))
 
     def _counted(self, pairs: Iterable[Any]) -> Iterator[Arguments]:
-        for pair in pairs:
+        for pair in self._until_the_reader_fails(pairs):
             record = as_pair(pair)
             self.records += 1
             self._position.at_record(record)
             yield record
             self._position.leave_record()
+
+    def _until_the_reader_fails(self, pairs: Iterable[Any]) -> Iterator[Any]:
+        """The rest of such a file counts as one bad record."""
+        before = self.records
+        try:
+            yield from pairs
+        except Exception as error:
+            if not is_records_fault(error):
+                raise
+            if len(self.skipped) >= self._skips:
+                self._noted(error)
+                raise
+            cause = f"the reader failed: {summarize(error)}"
+            if kept := self.records - before:
+                cause += f" (records that it had read, and that are kept: {kept:,})"
+            self.skipped.append(SkippedRecord(self._position.path or "", None, cause))
 
     def _map_each(self, records: Iterator[Arguments]) -> None:
         mapper = self._step.mapper
@@ -84,11 +113,16 @@ class Mapper:
         if not self._skips:
             self._collector.feed(batch_mapper(keys, values))
         elif self._attempt(batch_mapper, (keys.copy(), values.copy())) is not None:
-            for key, value in self._position.follow_records(keys, values):
-                if (error := self._attempt(batch_mapper, ([key], [value]))) is not None:
-                    self._skip(error)
+            self._map_one_by_one(batch_mapper, keys, values)
 
-    def _attempt(self, function: Callable[..., Any], call: Arguments) -> Exception | None:
+    def _map_one_by_one(
+        self, batch_mapper: Callable[..., Any], keys: list[Any], values: list[Any]
+    ) -> None:
+        for key, value in self._position.follow_records(keys, values):
+            if (error := self._attempt(batch_mapper, ([key], [value]))) is not None:
+                self._skip(error)
+
+    def _attempt(self, function: Callable[..., Any], call: tuple[Any, ...]) -> Exception | None:
         """Collect all of a call's pairs and counts, or none of them and return its error."""
         collector = self._collector
         collector.begin(self._scratch)

@@ -13,7 +13,7 @@ class Position:
         self._on_input = on_input
         self.path: str | None = None
         self._has_offsets = False
-        self._find: Callable[[], tuple[int | None, str]] | None = None
+        self._find: Callable[[], tuple[int | None, str | None]] | None = None
 
     def enter(self, path: str | None, *, has_offsets: bool = False) -> None:
         self.path, self._has_offsets, self._find = path, has_offsets, None
@@ -49,6 +49,22 @@ class Position:
     def at_batch(self, key: Any, value: Any, size: int) -> None:
         offset, first = (key, value) if self._has_offsets else (None, (key, value))
         self._find = lambda: (offset, f"one in the batch of {size} that starts with {show(first)}")
+
+    def pinned(self) -> "Position":
+        """A copy that stays at the current record, for work on it that ends later."""
+        found, pinned = self.find(), Position()
+        pinned.path, pinned._has_offsets, pinned._find = self.path, self._has_offsets, lambda: found
+        return pinned
+
+    @contextmanager
+    def back_at(self, pinned: "Position") -> Iterator[None]:
+        with self.aside():
+            self.path, self._has_offsets, self._find = (
+                pinned.path,
+                pinned._has_offsets,
+                pinned._find,
+            )
+            yield
 
     @contextmanager
     def aside(self) -> Iterator[None]:
