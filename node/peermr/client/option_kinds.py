@@ -77,12 +77,11 @@ class Seconds(Kind):
 
 @dataclass(frozen=True)
 class Size(Kind):
-    least_bytes: int = 0
+    least: str
 
     def check(self, value: object, flag: str) -> None:
-        if (size_bytes := parse_size(value, flag)) < self.least_bytes:
-            least = f"{self.least_bytes >> 20}M"
-            raise Refused(f"{flag} {value} is {size_bytes:,} bytes; the least is {least}")
+        if (size_bytes := parse_size(value, flag)) < parse_size(self.least, flag):
+            raise Refused(f"{flag} {value} is {size_bytes:,} bytes; the least is {self.least}")
 
 
 def parse_size(size: object, flag: str) -> int:

@@ -98,6 +98,8 @@ class RunOptions(TypedDict, total=False):
         _choices(registry.output_names()), "FORMAT", engines=PYTHON_ON_FILES)]
     output_compression: Annotated[str | None, Option(
         "gz, bz2, xz, zst, lz4 or none.", "CODEC")]
+    max_part_size: Annotated[int | str | None, Option(
+        "Start another file before one passes this size.", "SIZE", Size("1"))]
     raw_csv: Annotated[bool, Option(
         "Write CSV cells that look like formulas without a ' in front.", None, Switch(),
         PYTHON_ON_FILES)]
@@ -140,7 +142,7 @@ class RunOptions(TypedDict, total=False):
         "Reduce tasks, and so parts. Default: the job's REDUCERS, else from the input's size.", "N",
         WholeNumber(1, MAX_REDUCERS), EVERY_ENGINE, short_flag="-r")]
     memory: Annotated[int | str | None, Option(
-        f"For each task's buffers. Default: {DEFAULT_MEMORY}.", "SIZE", Size(least_bytes=1 << 20))]
+        f"For each task's buffers. Default: {DEFAULT_MEMORY}.", "SIZE", Size("1M"))]
     task_timeout: Annotated[float | None, Option(
         "Stop and retry a task that runs longer.", "SECONDS", Seconds(),
         ON_FILES - {"spark", "sequential"})]

@@ -133,7 +133,7 @@ def plan_job(
     sources, maps = listed.sources, options.get("maps")
     weighed = [] if options.get("limit") else sources  # a trial is small, whatever its files are
     large_files = {name: len(sources) + i for i, name in enumerate(packed.large_files)}
-    timeout = options.get("task_timeout")
+    timeout, part_size = options.get("task_timeout"), options.get("max_part_size")
     job_id = os.urandom(6).hex()
     draft = JobSpec(
         id=job_id,
@@ -155,6 +155,7 @@ def plan_job(
         output_format=output_format,
         output_compression=compression,
         raw_csv=bool(options.get("raw_csv")),
+        max_part_bytes=parse_size(part_size, "--max-part-size") if part_size else None,
         params=packed.params.strings,
         pickled_params=packed.params.pickles,
         memory_bytes=parse_size(options.get("memory") or DEFAULT_MEMORY, "--memory"),

@@ -145,6 +145,7 @@ class JobSpec(Record, frozen=True):
     output_format: str = "text"
     output_compression: str | None = None
     raw_csv: bool = False
+    max_part_bytes: Annotated[int, msgspec.Meta(ge=1)] | None = None
     input_types: bytes = b""  # the input's column types, for an output that has such types too
     params: dict[str, str] = {}
     pickled_params: dict[str, bytes] = {}  # those that are not strings
@@ -153,6 +154,8 @@ class JobSpec(Record, frozen=True):
     task_timeout_seconds: float | None = None
     max_parallel: Annotated[int, msgspec.Meta(ge=1)] | None = None
     backups: bool = True
+    sealed_env: bytes = b""  # the tasks' environment variables, encrypted under the token
+    profile: bool = False
     limit: Count | None = None  # records; each map of the first step then reads one whole input
     notes: Notes = {}  # made while planning; the job's first map counts them
 
