@@ -70,7 +70,10 @@ class CsvWriter(Writer):
         names = [list(shape) if isinstance(shape, dict) else shape for shape in shapes]
         if any(type(name) is not str for each in names if isinstance(each, list) for name in each):
             return None
-        return csv_lines(keys, values, *names)
+        guarded_before = self._guarded
+        if (data := csv_lines(keys, values, names[0], names[1], self._cell)) is None:
+            self._guarded = guarded_before  # its cells will be made, and counted, again
+        return data
 
     def _has_bare_none(self, keys: Column, values: Column, *shapes: _Shape) -> bool:
         lone_keys = keys if shapes[0] == 1 and not self._null_key else []
