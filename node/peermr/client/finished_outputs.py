@@ -16,7 +16,7 @@ from peermr.formats.compression import codec_of, decompressed
 from peermr.formats.interface import OutputPart
 from peermr.storage.input.sources import list_inputs, open_source
 from peermr.storage.output.success import SUCCESS_NAME, ListedPart, Listing, decode_success
-from peermr.storage.urls import is_url
+from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol.records.attempts import SkippedRecord
 from peermr_protocol.records.spec import ReadOptions, Source
 from peermr_protocol.records.status import JobStatus
@@ -36,6 +36,18 @@ def output_parts(output: str, modules: Mapping[str, ModuleType] | None = None) -
         path = os.path.join(output, part.name)
         opener = partial(_open_part, path)
         parts.append(OutputPart(opener, path, part.records, part.layout, modules or {}))
+    return parts
+
+
+def named_parts(name: str) -> list[OutputPart]:
+    """The parts of an output, or the one part, that a user names."""
+    name = without_file_scheme(name).rstrip("/")
+    folder, _, last = name.rpartition("/")
+    if not _PART_NAME.fullmatch(last) or os.path.isdir(name):
+        return output_parts(name)
+    parts = [part for part in output_parts(folder or ".") if part.path.endswith(f"/{last}")]
+    if not parts:
+        raise Refused(f"{name} is not a part of the output in its folder")
     return parts
 
 

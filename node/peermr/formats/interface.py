@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from types import ModuleType
 from typing import Any, BinaryIO
 
@@ -60,6 +61,7 @@ class InputFormat(ABC):
     uses_job_reader = False
     reads_empty_files = False
     needs_layout = False  # it would misread a part of a peermr output without one
+    has_column_types = False
     takes_any_bytes = False  # so that only a file's name can say that it is packed
     options: tuple[str, ...] = ()  # the fields of ReadOptions that only such a format honours
 
@@ -78,11 +80,20 @@ class InputFormat(ABC):
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
         """The records that begin from `start` up to `end`, which may lie past the file's end."""
 
+    def column_types(self, given: InputFile) -> bytes:
+        """If it `has_column_types`: the file's, as a serialized Arrow schema."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class WriteOptions:
     writes_null: bool = False  # whether None is written as a key; else its value stands alone
     raw_csv: bool = False
+    codec: str | None = None  # one of the format's `own_codecs`
+    schema: Any = None  # OUTPUT_SCHEMA
+    input_types: bytes = b""  # the `column_types` of the job's input
+    job_writer: Callable[[BinaryIO, Iterator[tuple[Any, Any]]], object] | None = None
+    scratch: Path | None = None  # for temporary files
 
 
 class Writer(ABC):
@@ -116,6 +127,15 @@ class OutputFormat(ABC):
     printable = True
     drops_null_keys = False  # whether it heeds WriteOptions.writes_null
     is_utf8 = False
+    # Its names for the codecs that it applies inside a part. None: any codec wraps the whole part.
+    own_codecs: Mapping[str, str] | None = None
+    # Whether its parts must agree on something. Its writer then makes drafts, and says in each
+    # one's Layout.schema what it has met, and the job gets a last stage that calls `finish`.
+    writes_drafts = False
+
+    def check(self, options: WriteOptions) -> None:  # noqa: B027 (most formats always work)
+        """Raise, before the job begins, if it cannot be written here or with these options."""
+
     next_input: str | None = None  # the input format that reads it, if not just any for text
 
     @abstractmethod
@@ -124,6 +144,12 @@ class OutputFormat(ABC):
     @abstractmethod
     def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
         """The pairs that a `Result` gives."""
+
+    def finish(
+        self, draft: BinaryIO, write: Write, schemas: Sequence[bytes], options: WriteOptions
+    ) -> None:
+        """If it `writes_drafts`: write the part itself, given the schemas of all the drafts."""
+        raise NotImplementedError
 
     def join(self, parts: Sequence[OutputPart]) -> Iterator[bytes]:
         """All the parts as one file, in pieces that end with a line."""

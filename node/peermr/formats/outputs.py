@@ -19,17 +19,29 @@ MAX_UNDECIDED_PAIRS = 100_000  # each is written twice
 
 
 def part_suffix(format: str, compression: str | None) -> str:
-    suffix = output_format(format, chosen=True).suffix
+    suffix = output_format(format).suffix
     if compression is None:
         return suffix
     if compression not in COMPRESSIONS:
         raise Refused(f"unknown compression {compression!r}; choose from {', '.join(COMPRESSIONS)}")
+    if own_codec(format, compression):
+        return suffix
     codec = CODEC_BY_NAME[compression]
     try:
         codec.load()
     except NodeError as error:
         raise Refused(str(error)) from None
     return suffix + codec.suffix
+
+
+def own_codec(format: str, compression: str | None) -> str | None:
+    """The format's name for the codec, if it applies that itself."""
+    known = output_format(format).own_codecs
+    if known is None or compression is None:
+        return None
+    if (name := CODEC_BY_NAME[compression].name) not in known:
+        raise Refused(f"{format} has no compression {compression}; choose from {', '.join(known)}")
+    return known[name]
 
 
 class PairWriter:
@@ -42,17 +54,17 @@ class PairWriter:
         compression: str | None = None,
         options: WriteOptions = WriteOptions(),  # noqa: B008 (it is frozen)
         null_keys: NullKeys = "undecided",
-        scratch: Path | None = None,
     ) -> None:
         self._name, self._format = format, output_format(format)
-        self._compressor = Compressor(write, CODEC_BY_NAME[compression]) if compression else None
-        if self._compressor:
+        self._compressor = None
+        if compression and self._format.own_codecs is None:
+            self._compressor = Compressor(write, CODEC_BY_NAME[compression])
             write = self._compressor.write
         self._keyless = 0
         self._undecided = null_keys == "undecided" and self._format.drops_null_keys
         self._writes_null = null_keys == "null" or self._undecided
         self._open = partial(self._open_writer, options)
-        self._write, self._scratch = write, scratch
+        self._write, self._scratch = write, options.scratch
         self._drafts: dict[bool, tuple[_Draft, Writer]] = {}  # by whether it writes null
         self._writer = None if self._undecided else self._open(write, self._writes_null)
 

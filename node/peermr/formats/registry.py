@@ -17,12 +17,13 @@ DEFAULT_INPUT = "lines"
 DEFAULT_OUTPUT = "text"
 EXACT = "records"  # keeps every pair as it is: between steps, and for a Result with no output
 JOB_READER = "reader"
+JOB_WRITER = "writer"
 STREAM_TEXT = "lines"
 STREAM_BYTES = "bytes"
 STREAM_OUTPUT = "raw"
 ITEMS = "items"  # the temporary file behind peermr.items
 
-_INTERNAL = (JOB_READER, STREAM_OUTPUT, ITEMS)  # peermr chooses these, and no user can
+_INTERNAL = (JOB_READER, JOB_WRITER, STREAM_OUTPUT, ITEMS)  # peermr chooses these, and no user can
 _PART_SUFFIX = r"/part-\d+(\.\w+)(?:\.\w+)?$"
 
 F = TypeVar("F")
@@ -51,6 +52,7 @@ class _Formats(Generic[F]):
 
 _inputs: "_Formats[InputFormat]" = _Formats("input")
 _outputs: "_Formats[OutputFormat]" = _Formats("output")
+_by_suffix: dict[str, str] = {}
 input_names, input_format = _inputs.names, _inputs.find
 output_names, output_format = _outputs.names, _outputs.find
 
@@ -60,12 +62,27 @@ def register(
     *,
     input: "type[InputFormat] | str | None" = None,
     output: "type[OutputFormat] | str | None" = None,
+    read_by_default: tuple[str, ...] = (),
 ) -> None:
-    """A class that is given by its name in this package is imported when a job first needs it."""
+    """A class that is given by its name in this package is imported when a job first needs it.
+
+    A file with a suffix in `read_by_default` is read in this format unless the user chose another.
+    """
+    _by_suffix.update(dict.fromkeys(read_by_default, name))
     if input is not None:
         _inputs.classes[name] = input
     if output is not None:
         _outputs.classes[name] = output
+
+
+def default_input(path: str) -> str:
+    name = (path.partition("?")[0] if path.startswith("http") else path).lower()
+    return _by_suffix.get(name[name.rfind(".") :], DEFAULT_INPUT)
+
+
+def output_with_suffix(suffix: str) -> str | None:
+    names = (name for name in output_names() if output_format(name).suffix == suffix)
+    return next(names, None) if suffix else None
 
 
 def formats_taking(option: str) -> list[str]:
@@ -85,10 +102,17 @@ register("lines", input="text.LinesInput")
 register("text", output="text.TextOutput")
 register("csv", input="csv.format.CsvInput", output="csv.format.CsvOutput")
 register("jsonl", input="json.format.JsonlInput", output="json.format.JsonlOutput")
+register(
+    "parquet",
+    input="parquet.format.ParquetInput",
+    output="parquet.format.ParquetOutput",
+    read_by_default=(".parquet", ".parq"),
+)
 register("files", input="whole_files.FilesInput")
 register("binary", input="whole_files.BinaryInput")
 register("bytes", input="text.BytesInput")
 register("records", input="records.RecordsInput", output="records.RecordsOutput")
+register("writer", output="job_writer.JobWriterOutput")
 register("reader", input="whole_files.JobReaderInput")
 register("items", input="items.reading.ItemsInput")
 register("raw", output="text.RawOutput")

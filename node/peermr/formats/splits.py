@@ -34,9 +34,11 @@ class JobInputs:
 
     def describe(self, source: Source, file: BinaryIO) -> InputFile:
         scope = source.name if source.name and self._names[source.name] == 1 else source.path
+        if source.spooled:
+            scope = source.name or "-"
         return InputFile(
             file,
-            source.path,
+            source.label,
             self.options_of(source),
             layout=source.layout,
             scope=scope if self._names.total() > 1 or source.read else None,

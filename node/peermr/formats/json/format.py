@@ -67,6 +67,8 @@ def _parse_json(given: InputFile, offsets: Sequence[int], texts: Sequence[str]) 
             if isinstance(error, json.JSONDecodeError):
                 cause = f"{error.msg}: column {error.colno}"
             message = f"the line is not one whole JSON value ({cause}): {text[:60]!r}"
+            if offset == 0 and text.strip() in ("[", "{"):
+                message += "; for a file that is one JSON value, use --input-format files"
             given.on_bad(InputError(message, given.path, offset))
         else:
             kept.append(offset)

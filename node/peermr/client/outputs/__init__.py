@@ -1,0 +1,1 @@
+"""Choosing how an output is written."""

@@ -1,0 +1,84 @@
+"""Which format a job writes, and what that adds to its plan."""
+
+import os
+import re
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from peermr.client.options import RunOptions
+from peermr.errors import InputError, NodeError, Refused
+from peermr.formats import registry
+from peermr.formats.compression import codec_of, suffix_of
+from peermr.formats.interface import InputFile, WriteOptions
+from peermr.formats.outputs import part_suffix
+from peermr.job.definition import Job
+from peermr.job.stream_job import StreamJob
+from peermr.storage.input.sources import open_source
+from peermr_protocol.records.spec import JobSpec, Stage
+
+_OWN_SUFFIX = re.compile(r"(?:\.[0-9A-Za-z_-]+){1,4}")
+
+
+class OutputChoice(NamedTuple):
+    format: str
+    compression: str | None
+    suffix: str  # of each part's name
+
+
+def choose_output(job: Job, output: str, options: RunOptions) -> OutputChoice:
+    """A flag comes first, then the job, and then the output's name, as in `-o counts.csv.gz`."""
+    compression = options.get("output_compression") or job.output_compression
+    own_suffix = ""
+    if format := options.get("output_format") or job.output_format:
+        registry.output_format(format, chosen=True)
+    elif job.writer is not None:
+        format, own_suffix = registry.JOB_WRITER, _own_suffix(job)
+    else:
+        format, named_codec = _named_by(output.rstrip("/"))
+        if format is None or isinstance(job, StreamJob):
+            format, named_codec = registry.DEFAULT_OUTPUT, None
+        compression = compression or named_codec
+    compression = None if compression == "none" else compression
+    try:
+        registry.output_format(format).check(WriteOptions(schema=job.output_schema))
+    except NodeError as error:
+        raise Refused(str(error)) from None
+    return OutputChoice(format, compression, own_suffix + part_suffix(format, compression))
+
+
+def _own_suffix(job: Job) -> str:
+    suffix = job.output_suffix and "." + job.output_suffix.removeprefix(".")
+    if suffix and not _OWN_SUFFIX.fullmatch(suffix):
+        raise Refused(f"OUTPUT_SUFFIX must be an ending such as '.xml', not {job.output_suffix!r}")
+    return suffix or ""
+
+
+def _named_by(output: str) -> tuple[str | None, str | None]:
+    codec = codec_of(output)
+    suffix = suffix_of(os.path.splitext(output)[0] if codec else output)
+    return registry.output_with_suffix(suffix), codec.name if codec else None
+
+
+def with_finishing(spec: JobSpec) -> JobSpec:
+    """If the format is written as drafts, add the stage that finishes them."""
+    if not registry.output_format(spec.output_format).writes_drafts:
+        return spec
+    last = spec.stages[-1]
+    stages = (*spec.stages, Stage(last.step + 1, last.parts, 0, finishes=True))
+    return replace(spec, stages=stages, input_types=_input_types(spec))
+
+
+def _input_types(spec: JobSpec) -> bytes:
+    """Those of the first input that has any."""
+    for source in spec.sources:
+        format = registry.input_format(source.format)
+        if format.has_column_types and source.size:
+            try:
+                with open_source(source) as file:
+                    return format.column_types(
+                        InputFile(file, source.path, source.read or spec.read)
+                    )
+            except (InputError, NodeError):
+                break  # it is packed, or its map will say what is wrong
+    return b""

@@ -1,0 +1,1 @@
+"""The parquet format. Only format.py may be imported without pyarrow."""
