@@ -120,9 +120,9 @@ class AttemptRunner:
         if attempt.takes_slot:
             with self._blocks.worker_writing():
                 result = await self._run_in_worker(start)
-                if isinstance(result, Receipt) and result.part.blocks:
-                    await self._blocks.adopt(result.part.blocks)
-                    self._blocks.stop_sparing(result.part.blocks)
+                if isinstance(result, Receipt) and result.blocks:
+                    await self._blocks.adopt(result.blocks)
+                    self._blocks.stop_sparing(result.blocks)
         else:
             claim, order = start.spec.claim, start.order
             result = await self._stores.run(use_store, claim, order.verdict, order.decision_only)

@@ -83,7 +83,7 @@ class Executor:
         self.tell(messages.Pulse({id: len(g.fetched) for id, g in self._gathering.items()}))
 
     def needed_blocks(self) -> set[str]:
-        needed = {block for r in self._receipts.values() for block in r.part.blocks}
+        needed = {block for r in self._receipts.values() for block in r.blocks}
         for spec in self._ledger.specs.values():
             needed.update(block for source in spec.sources for block in source.blocks or ())
         return needed

@@ -10,6 +10,8 @@ FinalState = Literal["succeeded", "failed", "cancelled"]
 Counters = dict[str, int | float]
 
 HEAT_COLUMNS = 64
+EXTRA_MARK = "--"
+FILES_FOLDER = "_files"
 
 
 class Attempt(Record, frozen=True):
@@ -56,18 +58,29 @@ class Tally(Record, frozen=True):
     shuffle_bytes: Count = 0  # only in the sum over a stage's map outputs
     # Of Python and of the packages that tasks imported: each version that some node had.
     versions: dict[str, tuple[str, ...]] = {}
+    extra_files: Count = 0  # the `extras` that are to be published
 
 
 class Part(Record, frozen=True):
     """One staged output file."""
 
-    name: Id  # the id of the attempt that wrote it
+    name: Id  # the id of the attempt that wrote it; for an extra, with EXTRA_MARK and a number
     size: Count
     sha256: str
     records: Count = 0
     blocks: tuple[Id, ...] = ()  # its content, when the nodes cannot see the claim
     version: str = ""  # the store's stamp on the staged file, which changes when the file does
     layout: Layout | None = None
+    # The folder of the output that it belongs in. For a file from `output_dir`, its whole path.
+    place: str = ""
+
+    @property
+    def attempt(self) -> str:
+        return self.name.partition(EXTRA_MARK)[0]
+
+    @property
+    def is_users_file(self) -> bool:
+        return self.place.startswith(f"{FILES_FOLDER}/")
 
 
 class MapOutput(Record, frozen=True, tag=True):
@@ -102,6 +115,12 @@ class Receipt(Record, frozen=True, tag=True):
     seconds: float
     finished_at: float
     printed: bool = False  # as the node reports it; the receipt in the store never says so
+    # Further files of the output: of `emit`, of `output_dir`, or past --max-part-size.
+    extras: tuple[Part, ...] = ()
+
+    @property
+    def blocks(self) -> tuple[str, ...]:
+        return self.part.blocks + tuple(block for part in self.extras for block in part.blocks)
 
 
 # Whose fault it is, which decides what happens next:
@@ -176,4 +195,6 @@ class Order(Record, frozen=True):
     decision_only: bool = False  # survey: leave the receipts unread
     shuffled_bytes: Count = 0  # reduce: for all the reducers together
     schemas: tuple[bytes, ...] = ()  # in a finishing stage: those of all the drafts
+    extras: tuple[Part, ...] = ()  # in a finishing stage: its share of the drafts in folders
+    folder_schemas: dict[str, tuple[bytes, ...]] = {}  # of all the drafts in their folders
     has_keys: bool = False  # some pair of the step before has a key that is not None

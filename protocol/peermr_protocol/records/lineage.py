@@ -35,6 +35,7 @@ class Basis(Record, frozen=True):
     steps: tuple[StepTotals, ...] = ()
     has_keys: bool = False
     schemas: tuple[bytes, ...] = ()
+    extras: tuple[Part, ...] = ()  # what all steps so far have for the output's folders
 
     def verdict(self) -> Verdict:
         """The job's success, once every stage has been passed."""
@@ -43,7 +44,7 @@ class Basis(Record, frozen=True):
         if differing:
             notes["differing_versions"] = Note(len(differing), tuple(differing[:NOTE_EXAMPLES]))
         tally = replace(self.tally, notes=notes, versions={})
-        return Verdict("succeeded", self.parts, tally, steps=self.steps)
+        return Verdict("succeeded", self.parts + self.extras, tally, steps=self.steps)
 
 
 class MapTotals(Record, frozen=True):
@@ -78,6 +79,7 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
         sum(tally.input_bytes for tally in counted),
         dict(sorted(notes.items())),
         versions={name: tuple(sorted(seen)) for name, seen in sorted(versions.items())},
+        extra_files=sum(tally.extra_files for tally in counted),
     )
 
 
@@ -85,7 +87,8 @@ def advance(basis: Basis, stage: Stage, receipts: Sequence[Receipt]) -> Basis:
     """Pass a stage, given one receipt for each of its parts, in order."""
     assert [receipt.attempt.index for receipt in receipts] == list(range(stage.parts))
     assert len({receipt.digest for receipt in receipts}) == 1, "parts of two runs are mixed"
-    parts = tuple(receipt.part for receipt in receipts)
+    files = [part for receipt in receipts for part in (receipt.part, *receipt.extras)]
+    parts = tuple(part for part in files if not part.place)
     checksums = [part.sha256 for part in parts]
     if stage.sampling:
         return replace(basis, id=digest_of([basis.id, *checksums]), samples=parts)
@@ -98,9 +101,32 @@ def advance(basis: Basis, stage: Stage, receipts: Sequence[Receipt]) -> Basis:
     )
     basis_id = digest_of([basis.id, ascii(tally.counters), *checksums])
     has_keys = any(part.layout and part.layout.keyless < part.records for part in parts)
-    schemas = tuple(dict.fromkeys(p.layout.schema for p in parts if p.layout and p.layout.schema))
-    steps = (*basis.steps, totals)
-    return Basis(basis_id, tally, parts, steps=steps, has_keys=has_keys, schemas=schemas)
+    # A finishing stage replaces the drafts in the folders too.
+    kept = [part for part in basis.extras if part.is_users_file or not stage.finishes]
+    return Basis(
+        basis_id,
+        tally,
+        parts,
+        steps=(*basis.steps, totals),
+        has_keys=has_keys,
+        schemas=_schemas_of(parts),
+        extras=(*kept, *(part for part in files if part.place)),
+    )
+
+
+def _schemas_of(drafts: Iterable[Part]) -> tuple[bytes, ...]:
+    return tuple(dict.fromkeys(p.layout.schema for p in drafts if p.layout and p.layout.schema))
+
+
+def _with_share_of_extras(order: Order, basis: Basis, maps: int) -> Order:
+    drafts = [part for part in basis.extras if not part.is_users_file]
+    start, end = (len(drafts) * (order.attempt.index + n) // maps for n in (0, 1))
+    folders: dict[str, list[Part]] = {part.place: [] for part in drafts[start:end]}
+    for part in drafts:
+        if part.place in folders:
+            folders[part.place].append(part)
+    schemas = {folder: _schemas_of(parts) for folder, parts in folders.items()}
+    return replace(order, extras=tuple(drafts[start:end]), folder_schemas=schemas)
 
 
 def input_of_map(basis: Basis, stage: Stage, index: int) -> tuple[Part, int, int]:
@@ -114,6 +140,8 @@ def map_order(spec: JobSpec, basis: Basis, attempt: Attempt) -> Order:
     stage = spec.stages[attempt.stage]
     order = Order(attempt, basis.tally.counters, samples=basis.samples, has_keys=basis.has_keys)
     order = replace(order, schemas=basis.schemas)
+    if stage.finishes:
+        order = _with_share_of_extras(order, basis, stage.maps)
     if not 0 < len(basis.parts) < stage.maps:
         return replace(order, parts=basis.parts[attempt.index :: stage.maps])
     part, start, end = input_of_map(basis, stage, attempt.index)

@@ -4,6 +4,7 @@ from peermr_protocol.records.attempts import Failure, Tally
 from peermr_protocol.records.spec import JobSpec
 
 MAX_JOB_COUNTERS = 10_000
+MAX_EXTRA_FILES = 100_000
 MAX_SKIPPED_BYTES = 192 << 20
 _SKIP_OVERHEAD_BYTES = 40  # a packed record's field names and offset
 
@@ -15,6 +16,7 @@ class TallyLimits:
         self._allowed_skips = spec.skip_bad_records
         self._names: set[str] = set()
         self._skipped_bytes = 0
+        self._extra_files = 0
         self.skips = 0
 
     def add(self, tally: Tally) -> Failure | None:
@@ -35,6 +37,13 @@ class TallyLimits:
                 continue
             cause = f"{record.error} ({why})"
             return Failure("input", cause, path=record.path, offset=record.offset)
+        self._extra_files += tally.extra_files
+        if self._extra_files > MAX_EXTRA_FILES:
+            cause = (
+                f"a job may write {MAX_EXTRA_FILES:,} files beside its tasks' first parts; "
+                "use fewer folders, fewer tasks or a larger --max-part-size"
+            )
+            return Failure("input", cause)
         self._names.update(tally.counters)
         if len(self._names) > MAX_JOB_COUNTERS:
             cause = f"a job may use {MAX_JOB_COUNTERS:,} counters; yield pairs to count more"

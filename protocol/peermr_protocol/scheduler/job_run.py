@@ -31,7 +31,7 @@ class JobRun:
         self._blocks = blocks
         self.blame = JobBlame(nodes)
         self.history = AttemptHistory(nodes.context, spec)
-        self.receipts = Receipts(spec, lambda receipt: blocks.has_all(receipt.part.blocks))
+        self.receipts = Receipts(spec, lambda receipt: blocks.has_all(receipt.blocks))
         self.commit = StoreTask(nodes, spec.id, "commit")
         self._survey = StoreTask(nodes, spec.id, "survey")
         self._survey_due = spec.claim_visible
@@ -76,7 +76,7 @@ class JobRun:
         yield from self._input_blocks
         if not self.spec.claim_visible:
             for receipt in self.receipts.all.values():
-                yield from receipt.part.blocks
+                yield from receipt.blocks
 
     def cancel(self) -> None:
         self._given_verdict = self._given_verdict or Verdict("cancelled")

@@ -92,7 +92,7 @@ class Scheduler:
                     self._jobs[work.attempt.job].on_ended(work, result)
                 elif job and isinstance(result, Receipt):
                     job.on_late_receipt(result)
-                self._copies_due |= isinstance(result, Receipt) and bool(result.part.blocks)
+                self._copies_due |= isinstance(result, Receipt) and bool(result.blocks)
             case messages.Returned(attempts):
                 for attempt_id in attempts:
                     work = member.work.get(attempt_id)
