@@ -59,6 +59,7 @@ class Tally(Record, frozen=True):
     # Of Python and of the packages that tasks imported: each version that some node had.
     versions: dict[str, tuple[str, ...]] = {}
     extra_files: Count = 0  # the `extras` that are to be published
+    profile: dict[str, float] = {}  # with --profile: the seconds in each of the user's functions
 
 
 class Part(Record, frozen=True):

@@ -7,6 +7,7 @@ decision file of its own.
 """
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -23,6 +24,8 @@ from peermr_protocol.records.attempts import (
     Verdict,
 )
 from peermr_protocol.records.spec import NOTE_EXAMPLES, JobSpec, Note, Notes, Record, Stage
+
+_PROFILED_FUNCTIONS = 100
 
 
 class Basis(Record, frozen=True):
@@ -64,7 +67,9 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
     counters: Counters = {}
     notes: Notes = {}
     versions: dict[str, set[str]] = {}
+    profile: Counter[str] = Counter()
     for tally in counted:
+        profile.update(tally.profile)
         for name, seen in tally.versions.items():
             versions.setdefault(name, set()).update(seen)
         for kind, note in tally.notes.items():
@@ -78,6 +83,7 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
         sum(tally.input_records for tally in counted),
         sum(tally.input_bytes for tally in counted),
         dict(sorted(notes.items())),
+        profile=dict(profile.most_common(_PROFILED_FUNCTIONS)),
         versions={name: tuple(sorted(seen)) for name, seen in sorted(versions.items())},
         extra_files=sum(tally.extra_files for tally in counted),
     )
