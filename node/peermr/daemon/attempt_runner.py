@@ -54,6 +54,7 @@ class AttemptRunner:
         self._stores = stores
         self._active: dict[Attempt, set[asyncio.Task[None]]] = {}
         self._open_logs: dict[Attempt, AttemptLog] = {}
+        self._dropped: dict[str, dict[str, list[asyncio.Task[None]]]] = {}  # by job and attempt
 
     def start(self, start: StartAttempt) -> None:
         self._begin(start.order.attempt, self._run(start))
@@ -68,7 +69,10 @@ class AttemptRunner:
 
     def drop(self, attempt: Attempt) -> None:
         self._shuffle.forget_attempt(attempt.job, attempt.id)
-        self._tasks.start(self._remove_files(attempt, self._cancel([attempt])))
+        # The end of a stage drops all its map outputs at once, and one thread removes them all.
+        if attempt.job not in self._dropped:
+            self._tasks.start(self._remove_files(attempt.job))
+        self._dropped.setdefault(attempt.job, {})[attempt.id] = self._cancel([attempt])
 
     def end_job(self, job: str) -> None:
         self._cancel([attempt for attempt in self._active if attempt.job == job])
@@ -102,14 +106,17 @@ class AttemptRunner:
             await asyncio.wait(stopping)
         await self._pool.wait_for_deaths(job)
 
-    async def _remove_files(self, attempt: Attempt, stopping: list[asyncio.Task[None]]) -> None:
-        await self._wait_for(attempt.job, stopping)
-        await self._disk.run(
-            remove,
-            self._folder.map_record(attempt.job, attempt.id),
-            self._folder.map_runs(attempt.job, attempt.id),
-            self._folder.scratch(attempt.job) / attempt.id,
-        )
+    async def _remove_files(self, job: str) -> None:
+        dropped, folder = self._dropped.pop(job), self._folder
+        await self._wait_for(job, [task for stopping in dropped.values() for task in stopping])
+
+        def remove_all() -> None:
+            for id in dropped:
+                remove(
+                    folder.map_record(job, id), folder.map_runs(job, id), folder.scratch(job) / id
+                )
+
+        await self._disk.run(remove_all)
 
     async def _fetch(self, fetch: Fetch) -> None:
         self._feed(await self._shuffle.fetch(fetch))

@@ -262,11 +262,12 @@ class JobRun:
         self._adopt(None)
 
     def _adopt(self, members: list[Member] | None) -> None:
+        """After the last stage, map outputs stay until the job's whole folder goes."""
         run = self.run
         for work in self._nodes.work_of(self.spec.id, members):
             if run and run.owns(work.attempt):
                 run.adopt(work)
-            elif work.attempt.takes_slot:
+            elif work.attempt.takes_slot and (run or work.state != "held"):
                 self._nodes.drop(work)
         for member in members or self._nodes.members.values():
             for attempt in member.lost:

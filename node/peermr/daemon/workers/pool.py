@@ -6,6 +6,8 @@ import socket
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 
+from msgspec.structs import replace
+
 from peermr.daemon.concurrency import Tasks, Threads
 from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.logs.capture import AttemptLog
@@ -13,8 +15,10 @@ from peermr.daemon.workers.channel import (
     LENGTH,
     Borrow,
     FromWorker,
+    Reading,
     TaskResult,
     WorkerOrder,
+    first_input,
     frame,
     scratch_name,
 )
@@ -38,6 +42,7 @@ class _Worker:
         self.killed = False
         self._forks = forks
         self._log: AttemptLog | None = None
+        self._input: str | None = None
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
         with ExitStack() as theirs, ExitStack() as ours:
             self._channel, channel = socket.socketpair()
@@ -55,13 +60,13 @@ class _Worker:
     async def run(
         self, spec: JobSpec, work: WorkerOrder, log: AttemptLog, lend: Lender
     ) -> TaskResult:
-        self.busy, self._log = True, log
+        self.busy, self._log, self._input = True, log, first_input(spec, work.order.attempt)
         try:
             return await self._converse(spec, work, lend)
         except (OSError, EOFError, wire.PeerError):
             # It has died, or user code has closed or written to its channel.
             self.kill()
-            return await asyncio.shield(self.child.ended)
+            return replace(await asyncio.shield(self.child.ended), path=self._input)
         except asyncio.CancelledError:
             self.kill()
             raise
@@ -83,10 +88,8 @@ class _Worker:
             if writer.is_closing():
                 raise EOFError
             writer.write(frame(message))
-            (size,) = LENGTH.unpack(await reader.readexactly(LENGTH.size))
-            if size > wire.MAX_MESSAGE_BYTES:
-                raise wire.PeerError("oversized")
-            answer: FromWorker = wire.unpack(await reader.readexactly(size), FromWorker)
+            while isinstance(answer := await _receive(reader), Reading):
+                self._input = answer.path
             if isinstance(answer, Borrow):
                 message = await lend(answer.block)
             elif isinstance(answer, Failure) or answer.attempt == work.order.attempt:
@@ -120,6 +123,14 @@ class _Worker:
         if self._streams is not None:
             # A process that it forked may still hold the other end open.
             self._streams[1].transport.abort()
+
+
+async def _receive(reader: asyncio.StreamReader) -> FromWorker:
+    (size,) = LENGTH.unpack(await reader.readexactly(LENGTH.size))
+    if size > wire.MAX_MESSAGE_BYTES:
+        raise wire.PeerError("oversized")
+    answer: FromWorker = wire.unpack(await reader.readexactly(size), FromWorker)
+    return answer
 
 
 class WorkerPool:

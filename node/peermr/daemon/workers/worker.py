@@ -11,8 +11,10 @@ from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder, remove
 from peermr.daemon.workers.channel import (
     LENGTH,
     Borrow,
+    Reading,
     TaskResult,
     WorkerOrder,
+    first_input,
     frame,
     scratch_name,
 )
@@ -39,6 +41,7 @@ class Worker:
         self._scratch = folder.scratch(self._spec.id) / scratch_name(number)
         self._store = BlockStore(folder.blocks)
         self._borrowed: list[Path] = []
+        self._input: str | None = None  # as far as the node knows
         self._runner: TaskRunner | None = None
 
     def serve(self) -> None:
@@ -70,6 +73,7 @@ class Worker:
     def _run(self, work: WorkerOrder) -> TaskResult:
         self._runner = runner = self._runner or self._prepare()
         attempt = work.order.attempt
+        self._input = first_input(self._spec, attempt)
         if attempt.kind == "reduce":
             return runner.run_reduce(work.order, work.regions)
         result = runner.run_map(work.order, Path(self._folder.map_runs(attempt.job, attempt.id)))
@@ -87,8 +91,15 @@ class Worker:
             if spec.claim_visible
             else BlockStaging(self._store, self._block_path)
         )
-        workspace = Workspace(self._folder.code(spec.id), self._scratch, staging, self._block_path)
+        workspace = Workspace(
+            self._folder.code(spec.id), self._scratch, staging, self._block_path, self._announce
+        )
         return TaskRunner(spec, workspace)
+
+    def _announce(self, path: str) -> None:
+        if path != self._input:
+            self._input = path
+            self._channel.sendall(frame(Reading(path)))
 
     def _block_path(self, block: str) -> Path:
         borrowed = self._scratch / f"{block}.block"
