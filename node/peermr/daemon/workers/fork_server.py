@@ -21,6 +21,7 @@ from typing import NoReturn
 # Nearly every job needs these two, so they load once here, and not in each worker.
 import peermr.formats.text
 import peermr.job.pickled  # noqa: F401
+from peermr.daemon.allocator import keep_free_memory
 from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.workers.fork_control import NOTE, NoteKind, kill_group
 from peermr.daemon.workers.worker import Worker, flush_output
@@ -96,6 +97,7 @@ class ForkServer:
                 inherited.close()
             _isolate(log)
             os.set_inheritable(channel, False)
+            keep_free_memory()
             Worker(socket.socket(fileno=channel), self._folder, number).serve()
         except BaseException:
             traceback.print_exc()
