@@ -12,6 +12,7 @@ class Position:
     def __init__(self, on_input: Callable[[str], None] | None = None) -> None:
         self._on_input = on_input
         self.path: str | None = None
+        self.is_aside = False
         self._has_offsets = False
         self._find: Callable[[], tuple[int | None, str | None]] | None = None
 
@@ -69,7 +70,8 @@ class Position:
     @contextmanager
     def aside(self) -> Iterator[None]:
         """Do work that the current record is not to blame for. A failure keeps its own position."""
-        saved = self.path, self._has_offsets, self._find
+        saved = self.path, self._has_offsets, self._find, self.is_aside
         self.enter(None)
+        self.is_aside = True
         yield
-        self.path, self._has_offsets, self._find = saved
+        self.path, self._has_offsets, self._find, self.is_aside = saved

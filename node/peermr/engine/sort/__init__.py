@@ -8,6 +8,7 @@ files and memory budgets, and leave each loop over pairs to `peermr.core`.
       MapSorter      combines, partitions and sorts them, and writes a map's output file
       MemorySorter   holds them, and gives them back sorted
     Region         what one run of a map's output holds for one reducer: see `find_regions`
+                   (a map may also attach other bytes for one reducer: see `take_attachments`)
     Merge          merges regions, and feeds them to a reducer
 """
 
@@ -16,7 +17,7 @@ from peermr.core.pairs import as_pair, yields_of
 from peermr.core.rules import CorruptData
 from peermr.engine.sort.collector import Batcher, Collector, Sink
 from peermr.engine.sort.merge import Merge
-from peermr.engine.sort.runs import Region, RegionLost, find_regions
+from peermr.engine.sort.runs import Region, RegionLost, find_regions, take_attachments
 from peermr.engine.sort.spill import MapSorter, MemorySorter
 
 __all__ = [
@@ -33,5 +34,6 @@ __all__ = [
     "find_regions",
     "plain_key",
     "rank",
+    "take_attachments",
     "yields_of",
 ]

@@ -8,14 +8,17 @@ A region checks itself, so it can be copied anywhere:
 
     chunks     see formats/chunks.py; each holds entries: see core/plain/entries.py
     trailer    u8 version, u64 size of the chunks, u64 largest payload, CRC
+
+A last run may be an attachment: one region that begins with a marking chunk, and whose other chunks
+are no business of the sort's. It travels to its reducer as any region does.
 """
 
 import hashlib
 import os
 import struct
 from array import array
-from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate, groupby
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, chain, groupby, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -46,6 +49,9 @@ _MIN_COMPRESSED_BYTES = CHUNK_BYTES // 2  # smaller regions are too soon sent to
 _MAX_COMPRESSED_BYTES = 3 * CHUNK_BYTES
 _MAX_LZ4_RATIO = 255
 _READ_BUFFER_BYTES = 512  # enough for a header; a payload is read in one call anyway
+
+_ATTACHMENT_MARK = b"what follows in this region is an attachment"
+_ATTACHMENT_START = b"".join(make_chunk(_ATTACHMENT_MARK))
 
 SCRATCH = -1  # the `map_index` of a region that a reducer made while merging
 
@@ -84,6 +90,13 @@ class RunWriter:
             self.region_bytes[reducer] += sizes[reducer]
         self._offsets.extend(accumulate(sizes, initial=self._offsets.pop()))
 
+    def attach(self, reducer: int, payloads: Iterator[bytes]) -> None:
+        """It does not count in `region_bytes`. No other run may follow."""
+        if (first := next(payloads, None)) is not None:
+            sorted_bytes = self.region_bytes[reducer]
+            self.write_run((reducer, each) for each in chain([_ATTACHMENT_MARK, first], payloads))
+            self.region_bytes[reducer] = sorted_bytes
+
     def finish(self) -> str:
         """Write the index, and return a digest of the whole file."""
         offsets, reducers = self._offsets, len(self.region_bytes)
@@ -121,6 +134,21 @@ def find_regions(path: str | Path, reducer: int) -> list[tuple[int, int]]:
         file.seek(max(0, index_end - (reducers - reducer) * runs * sealed_size(_ENTRY)))
         entries = [read_sealed(file, _ENTRY) for _ in range(runs)]
     return [(offset, size) for offset, size in entries if size]
+
+
+def take_attachments(regions: Sequence[Region]) -> tuple[list[Region], list[Iterator[bytes]]]:
+    """The regions that hold pairs, and the payloads of each attachment."""
+    last_of_each_map = {region.map_index: region for region in regions}.values()
+    attached = {
+        region: islice(read_region(region), 1, None)
+        for region in last_of_each_map
+        if _read_at(region, region.offset, _begins_an_attachment)[0]
+    }
+    return [region for region in regions if region not in attached], list(attached.values())
+
+
+def _begins_an_attachment(file: BinaryIO) -> bool:
+    return file.read(len(_ATTACHMENT_START)) == _ATTACHMENT_START
 
 
 def largest_payload(region: Region) -> int:

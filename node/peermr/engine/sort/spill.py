@@ -1,7 +1,7 @@
 """The map side of the shuffle: whenever the buffer is full, combine, partition, sort and write."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
 from peermr.core.pairs import Pair, as_pair, check_same_key, each_of
@@ -38,10 +38,11 @@ class MapSorter(Collector):
         self._buffer = SortBuffer(step.sort_values, is_sum(step.combiner), limit_bytes, self._spill)
         super().__init__(self._buffer, shuffled=True)
 
-    def finish(self) -> str:
+    def finish(self, attachment: Iterable[bytes] = (), to_reducer: int = 0) -> str:
         """Write what is left, and return a digest of the whole file."""
         if run := self._buffer.take():
             self._spill(run)
+        self._writer.attach(to_reducer, iter(attachment))
         return self._writer.finish()
 
 
