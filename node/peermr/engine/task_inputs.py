@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any, BinaryIO
 
+from peermr.engine.limit import RecordLimit
 from peermr.engine.sort import as_pair, yields_of
 from peermr.formats import registry
 from peermr.formats.interface import Batch, InputFile, InputFormat, OnBad
@@ -35,6 +36,7 @@ class TaskInput:
     end: int
     open: Callable[[], AbstractContextManager[BinaryIO]]
     describe: Callable[[BinaryIO], InputFile]
+    limit: RecordLimit | None = None  # shared by the files of one input
 
     @property
     def size(self) -> int:
@@ -43,9 +45,15 @@ class TaskInput:
     @contextmanager
     def files(self) -> Iterator[Iterator["OpenInput"]]:
         """One file, or each member of an archive in turn."""
+        if not self._is_wanted():
+            yield iter(())
+            return
         with self.open() as file:
             found = unpack(self.format, self.describe(file), self.start, self.end)
-            yield (OpenInput(self, unpacked) for unpacked in found)
+            yield (OpenInput(self, unpacked) for unpacked in takewhile(self._is_wanted, found))
+
+    def _is_wanted(self, _: object = None) -> bool:
+        return self.limit is None or self.limit.left > 0
 
 
 @dataclass(frozen=True)
@@ -58,19 +66,26 @@ class OpenInput:
         return self.content.given.path
 
     def batches(self, on_bad: OnBad) -> Iterator[Batch]:
-        given, start, end = self.content
-        return self.of.format.read(replace(given, on_bad=on_bad), start, end)
+        (given, start, end), format = self.content, self.of.format
+
+        def read(on_bad: OnBad) -> Iterator[Batch]:
+            return format.read(replace(given, on_bad=on_bad), start, end)
+
+        if self.of.limit is None:
+            return read(on_bad)
+        return self.of.limit.of_batches(read, on_bad, has_offsets=format.keyed_by_offset)
 
     def users_records(self) -> Iterator[Any]:
         """What the job's own reader makes of the file."""
         assert self.of.job.reader is not None
-        return yields_of(self.of.job.reader, [(self.content.given.file,)])
+        records = yields_of(self.of.job.reader, [(self.content.given.file,)])
+        return self.of.limit.of_records(records) if self.of.limit else records
 
     def sample(self, records: int) -> Iterator[Sample]:
         if self.of.format.uses_job_reader:
             return _thinned(map(as_pair, self.users_records()), records)
-        if self.of.source is None:
-            batches = self.of.format.read(*self.content)
+        if self.of.source is None or self.of.limit:
+            batches = self.batches(lambda error: None)  # the map that reads it reports it
             pairs = chain.from_iterable(zip(*batch, strict=True) for batch in batches)
             return _thinned(pairs, records)
         return ((batch, 1) for batch in sample_range(self.of.format, *self.content, records))
@@ -99,8 +114,11 @@ def inputs_of(
             split.end,
             partial(open_source, source, block_path),
             partial(sources.describe, source),
+            limit,
         )
-        for split in chain.from_iterable(spec.splits[order.attempt.index :: stage.maps])
+        for splits in spec.splits[order.attempt.index :: stage.maps]
+        for limit in [None if spec.limit is None else RecordLimit(spec.limit)]
+        for split in splits
         for source in [spec.sources[split.source]]
     ]
 
