@@ -12,7 +12,8 @@ Numbers are little-endian.
 import io
 import struct
 from typing import IO
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32  # several times as fast as zlib's, with the same sums
 
 from peermr.core.rules import CorruptData
 
