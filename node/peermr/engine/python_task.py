@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 from peermr.engine.mapping import Mapper
@@ -13,32 +15,33 @@ from peermr.job.definition import Job
 from peermr_protocol.records.attempts import Tally
 from peermr_protocol.records.lineage import add_tallies
 
+Hook = Callable[[], Any]
+
 
 class PythonTask(Task[Job]):
     def map(self, output: Collector) -> Tally:
         if self.stage.sampling:
             return self._sample(output)
-        skips, scratch = self.spec.skip_bad_records, self.workspace.scratch
-        mapper = Mapper(self.step, output, self.position, skips, scratch)
         inputs = self.inputs()
-        for each in self._between_map_hooks(inputs, output):
-            with each.files() as files:
-                for file in map(self._enter, files):
-                    if each.format.uses_job_reader:
-                        mapper.map_stream(file.users_records())
-                        continue
-                    for keys, values in file.batches(mapper.skip_unreadable):
-                        mapper.map_batch(keys, values)
-                        self.position.leave_record()
+        with self._mapper(inputs, output, self.spec.skip_bad_records) as mapper:
+            for each in inputs:
+                with self._files_of(each) as files:
+                    for file in files:
+                        if each.format.uses_job_reader:
+                            mapper.map_stream(file.users_records())
+                            continue
+                        for keys, values in file.batches(mapper.skip_unreadable):
+                            mapper.map_batch(keys, values)
+                            self.position.leave_record()
         read = (0, 0) if self.stage.step else (mapper.records, sum(each.size for each in inputs))
         return add_tallies([Tally(self.counters, tuple(mapper.skipped), *read)])
 
     def reduce(self, merge: Merge, output: Collector) -> Tally:
         assert self.step.reducer is not None
-        self._run_hook(self.step.reducer_init, output)
+        self._run_hook(self.step.reducer_init, lambda hook: output.feed(hook()))
         is_last = self.attempt.stage == len(self.spec.stages) - 1
         merge.reduce(self.step.reducer, output, self.position, plain_keys=is_last)
-        self._run_hook(self.step.reducer_final, output)
+        self._run_hook(self.step.reducer_final, lambda hook: output.feed(hook()))
         return add_tallies([Tally(self.counters)])
 
     def _sample(self, output: Collector) -> Tally:
@@ -55,40 +58,59 @@ class PythonTask(Task[Job]):
                 if self.step.combiner is None or key not in target:
                     target.add(key, weight)
 
+        def weigh_what_follows(stands_for: int) -> None:
+            nonlocal weight
+            collector.flush()
+            weight = stands_for
+
         collector = Batcher(note, shuffled=True)
         # A bad record is left for the map that reads it to report.
         skips = math.inf if self.spec.skip_bad_records else 0
-        mapper = Mapper(self.step, collector, self.position, skips, self.workspace.scratch)
-        for each in self._between_map_hooks(inputs, collector):
-            collector.flush()
-            target, records = Sketch(wanted), 0
-            with each.files() as files:
+        with self._mapper(inputs, collector, skips) as mapper:
+            for each in inputs:
+                collector.flush()
+                target, records = Sketch(wanted), 0
                 share = max(1, wanted * each.size // max(1, total_bytes))
-                samples = (found for file in files for found in self._enter(file).sample(share))
-                for (keys, values), weight in samples:
-                    mapper.map_batch(keys, values)
-                    collector.flush()
-                    self.position.leave_record()
-                    records += weight * len(values)
-            for key, count in target.summary():
-                whole.add(key, count * each.size / records)
-            target, weight = whole, 1
+                with self._files_of(each) as files:
+                    for (keys, values), stands_for in (s for f in files for s in f.sample(share)):
+                        mapper.in_turn(partial(weigh_what_follows, stands_for))
+                        mapper.map_batch(keys, values)
+                        self.position.leave_record()
+                        records += stands_for * len(values)
+                    mapper.finish()
+                weigh_what_follows(1)
+                for key, count in target.summary():
+                    whole.add(key, count * each.size / records)
+                target = whole
         output.feed(whole.summary())
         return Tally()
 
-    def _between_map_hooks(
-        self, inputs: list[TaskInput], collector: Collector
-    ) -> Iterator[TaskInput]:
-        """Each input in turn, with `task()` and errors naming it."""
-        if inputs:
-            self._describe(inputs[0])
-        self._run_hook(self.step.mapper_init, collector)
-        for each in inputs:
-            self._describe(each)
-            self.position.enter(each.source.path if each.source else None)
-            yield each
-        self._run_hook(self.step.mapper_final, collector)
-        collector.flush()
+    @contextmanager
+    def _mapper(self, inputs: list[TaskInput], output: Collector, skips: float) -> Iterator[Mapper]:
+        """The step's mapper, between its two hooks."""
+        kind = Mapper
+        if self.step.is_async or self.step.calls_at_once > 1:
+            from peermr.engine.slow_calls import SlowMapper
+
+            kind = SlowMapper
+        with closing(
+            kind(self.step, output, self.position, skips, self.workspace.scratch)
+        ) as mapper:
+            if inputs:
+                self._describe(inputs[0])
+            self._run_hook(self.step.mapper_init, mapper.run_hook)
+            yield mapper
+            mapper.finish()
+            self._run_hook(self.step.mapper_final, mapper.run_hook)
+        output.flush()
+
+    @contextmanager
+    def _files_of(self, each: TaskInput) -> Iterator[Iterator[OpenInput]]:
+        """Each file in turn, with `task()` and errors naming it."""
+        self._describe(each)
+        self.position.enter(each.source.label if each.source else None)
+        with each.files() as files:
+            yield map(self._enter, files)
 
     def _enter(self, file: OpenInput) -> OpenInput:
         if file.of.source:
@@ -98,9 +120,9 @@ class PythonTask(Task[Job]):
 
     def _describe(self, each: TaskInput) -> None:
         if each.source:
-            self.info.input_path, self.info.input_name = each.source.path, each.source.name
+            self.info.input_path, self.info.input_name = each.source.label, each.source.name
 
-    def _run_hook(self, hook: Callable[[], Any] | None, collector: Collector) -> None:
+    def _run_hook(self, hook: Hook | None, run: Callable[[Hook], None]) -> None:
         self.position.enter(None)
         if hook is not None:
-            collector.feed(hook())
+            run(hook)

@@ -87,7 +87,7 @@ class TaskRunner:
 
     def _run(self, order: Order, work: Callable[[Task[Job]], T]) -> T | Failure:
         spec, workspace, attempt = self._spec, self._workspace, order.attempt
-        position = Position()
+        position = Position(workspace.on_input)
         thresholds = gc.get_threshold()
         gc.set_threshold(*_GC_THRESHOLDS)
         try:

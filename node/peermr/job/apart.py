@@ -6,18 +6,19 @@ path. All of those belong to a whole process, and the caller's must stay as they
 
 import copy
 import importlib.util
+import inspect
 import os
 import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import Any
 
 from peermr.errors import InputError, Refused
-from peermr.job.definition import Job
+from peermr.job.definition import Job, is_async
 from peermr.job.packing import imported_job
 from peermr.job.params import PackedParams
 
@@ -120,12 +121,33 @@ def _outline(path: str, params: PackedParams) -> tuple[Job, dict[str, bool]]:
 
 def _without_functions(holder: Any) -> Any:
     bare = copy.copy(holder)
-    vars(bare).update({name: _stand_in for name, value in vars(holder).items() if callable(value)})
+    vars(bare).update(
+        {name: _stand_in(value) for name, value in vars(holder).items() if callable(value)}
+    )
     return bare
 
 
-def _stand_in(*arguments: object) -> None:
-    raise AssertionError("a client calls none of a job's functions")
+def _stand_in(function: object) -> object:
+    """Planning calls no function, but asks what kind each is."""
+    if inspect.isasyncgenfunction(function):
+        return _async_generator
+    if inspect.isgeneratorfunction(function):
+        return _generator
+    return _coroutine if is_async(function) else _plain
+
+
+def _plain() -> None: ...
+
+
+async def _coroutine() -> None: ...
+
+
+def _generator() -> Iterator[None]:
+    yield
+
+
+async def _async_generator() -> AsyncIterator[None]:
+    yield
 
 
 def _pickled_definitions(path: str, params: PackedParams, names: list[str]) -> bytes:

@@ -3,7 +3,15 @@
 import dataclasses
 import inspect
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, BinaryIO
@@ -14,6 +22,7 @@ from peermr.job.imports import OwnModules
 from peermr_protocol.records.spec import MAX_REDUCERS, MAX_STAGES
 
 Yielded = Iterable[Any] | None
+MaybeAsync = Yielded | Awaitable[Yielded] | AsyncIterable[Any]
 
 _ARGUMENTS = {
     "mapper": ("key", "value"),
@@ -26,7 +35,7 @@ _ARGUMENTS = {
     "reducer_init": (),
     "reducer_final": (),
 }
-_STEP_SETTINGS = ("total_order", "sort_values", "batch_size")
+_STEP_SETTINGS = ("total_order", "sort_values", "batch_size", "concurrency")
 _JOB_SETTINGS = (
     "reducers",
     "input_format",
@@ -47,6 +56,9 @@ _NEED_A_REDUCER = (
     "total_order",
     "sort_values",
 )
+_MAP_SIDE = ("mapper", "batch_mapper", "mapper_init", "mapper_final")
+_DEFAULT_ASYNC_CONCURRENCY = 32
+_MAX_CONCURRENCY = {True: 100_000, False: 2_000}  # coroutines, and threads
 _MISNAMED = {"map": "mapper", "reduce": "reducer", "combine": "combiner"}
 
 
@@ -54,23 +66,38 @@ _MISNAMED = {"map": "mapper", "reduce": "reducer", "combine": "combiner"}
 class Step:
     """One round of map and reduce. Each field is the job file's name of the same spelling."""
 
-    mapper: Callable[[Any, Any], Yielded] | None = None
-    batch_mapper: Callable[[list[Any], list[Any]], Yielded] | None = None
+    mapper: Callable[[Any, Any], MaybeAsync] | None = None
+    batch_mapper: Callable[[list[Any], list[Any]], MaybeAsync] | None = None
     combiner: Callable[[Any, Any], Yielded] | None = None
     reducer: Callable[[Any, Any], Yielded] | None = None
     partitioner: Callable[[Any, int], int] | None = None
-    mapper_init: Callable[[], Yielded] | None = None
-    mapper_final: Callable[[], Yielded] | None = None
+    mapper_init: Callable[[], MaybeAsync] | None = None
+    mapper_final: Callable[[], MaybeAsync] | None = None
     reducer_init: Callable[[], Yielded] | None = None
     reducer_final: Callable[[], Yielded] | None = None
     reducers: int | None = None
     total_order: bool = False
     sort_values: bool | Callable[[Any], Any] = False
     batch_size: int = 4096
+    concurrency: int | None = None
+
+    @property
+    def is_async(self) -> bool:
+        return is_async(self.mapper or self.batch_mapper)
+
+    @property
+    def calls_at_once(self) -> int:
+        """How many calls of the mapper a task has in flight."""
+        return self.concurrency or (_DEFAULT_ASYNC_CONCURRENCY if self.is_async else 1)
 
     def __post_init__(self) -> None:
         for name, arguments in _ARGUMENTS.items():
-            _check_function(name, getattr(self, name), arguments)
+            may_be_async = name in _MAP_SIDE and self.is_async
+            _check_function(name, getattr(self, name), arguments, may_be_async=may_be_async)
+        if self.concurrency is not None:
+            _check_number("CONCURRENCY", self.concurrency, 1, _MAX_CONCURRENCY[self.is_async])
+            if self.mapper is None and self.batch_mapper is None:
+                raise Refused("CONCURRENCY needs a mapper: a reducer gets one key at a time")
         for name in ("combiner", "reducer"):
             check_one_pass(name, getattr(self, name))
         if not isinstance(self.sort_values, bool):
@@ -150,11 +177,11 @@ class Job:
         self.reducers = reducers
         self.reader = reader
         self.writer = writer
-        self.output_suffix = _checked_name("OUTPUT_SUFFIX", output_suffix)
-        self.output_schema = output_schema
         self.input_format = _checked_name("INPUT_FORMAT", input_format)
         self.output_format = _checked_name("OUTPUT_FORMAT", output_format)
         self.output_compression = _checked_name("OUTPUT_COMPRESSION", output_compression)
+        self.output_suffix = _checked_name("OUTPUT_SUFFIX", output_suffix)
+        self.output_schema = output_schema
         self.files = tuple(map(os.fspath, files))
         self.modules: Mapping[str, ModuleType] = {}
         """For a job file: itself, and the modules that it imported from its folder."""
@@ -172,8 +199,13 @@ def job_from_module(module: ModuleType) -> Job:
     """Gather what a job file defines."""
     names = {name: value for name, value in vars(module).items() if value is not None}
     fields = ["steps", "reader", *_JOB_SETTINGS, *_STEP_SETTINGS]
-    if inspect.isfunction(names.get("writer")) or "OUTPUT_SUFFIX" in names:  # not csv's, say
+    # These names may as well be the file's own: `from csv import writer`, `Step(concurrency=...)`.
+    if inspect.isfunction(names.get("writer")) or "OUTPUT_SUFFIX" in names:
         fields.append("writer")
+    if isinstance(steps := names.get("STEPS"), list | tuple) and any(
+        getattr(step, "concurrency", None) for step in steps
+    ):
+        fields.remove("concurrency")
     if "STEPS" not in names:  # else, functions of these names are there for the steps to use
         fields += _ARGUMENTS
         for wrong, right in _MISNAMED.items():
@@ -208,13 +240,22 @@ def _checked_name(setting: str, name: str | None) -> str | None:
     return name
 
 
-def _check_function(name: str, function: object, arguments: tuple[str, ...]) -> None:
+def is_async(function: object) -> bool:
+    candidates = (function, vars(type(function)).get("__call__"))
+    return any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in candidates)
+
+
+def _check_function(
+    name: str, function: object, arguments: tuple[str, ...], *, may_be_async: bool = False
+) -> None:
     if function is None:
         return
     if not callable(function):
         raise Refused(f"{name} must be a function, not {function!r:.80}")
-    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-        raise Refused(f"{name} must be a plain function, not `async def`")
+    if is_async(function) and not may_be_async:
+        raise Refused(
+            f"{name} must be a plain function, not `async def`; only a mapper and its hooks may be"
+        )
     try:
         signature = inspect.signature(function, follow_wrapped=False)
     except ValueError:  # some built-ins do not tell

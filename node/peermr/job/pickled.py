@@ -35,6 +35,7 @@ from peermr.job.tracebacks import is_users_code
 from peermr.stored_pickles import StoredUnpickler
 
 _CACHED = type(functools.cache(len))
+_FOR_OUTPUT = ("writer", "output_suffix", "output_schema")
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, RuntimeError)
 # cloudpickle's list of the modules to pickle by value belongs to the whole process.
 _by_value_lock = threading.RLock()
@@ -115,7 +116,7 @@ class PickledJob:
 def pickle_job(job: Job, *, seeds: bool = True) -> PickledJob:
     pickler = JobPickler(_own_modules())
     try:
-        pickler.dump((job.steps, job.reader, job.writer, job.output_schema))
+        pickler.dump((job.steps, job.reader, {name: getattr(job, name) for name in _FOR_OUTPUT}))
         # The job's own come last, and so win over an older class of the same name.
         inherited = [kind for kind in job.classes if kind not in pickler.definitions]
         job.classes = (*dict.fromkeys(inherited), *pickler.definitions)
@@ -132,12 +133,11 @@ def pickle_job(job: Job, *, seeds: bool = True) -> PickledJob:
 def unpickle_job(path: Path, undo: ExitStack) -> Job:
     with path.open("rb") as file:
         unpickler = StoredUnpickler(file)
-        (steps, reader, *output), definitions = unpickler.load(), unpickler.load()
-        extras = unpickler.load() if file.peek(1) else {}  # the first release stored none
+        (steps, reader, *for_output), definitions = unpickler.load(), unpickler.load()
+        extras = unpickler.load() if file.peek(1) else {}  # the first release had none
     _put_in_their_modules(definitions, undo)
     seed_shared(extras.get("seeds", {}))
-    writer, schema = output or (None, None)  # a job that the first release stored has neither
-    return Job(steps=steps, reader=reader, writer=writer, output_schema=schema)
+    return Job(steps=steps, reader=reader, **dict(*for_output))
 
 
 class NotDefinedYet(Exception):

@@ -2,8 +2,9 @@
 
 import math
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,26 +33,41 @@ class TaskInfo:
     """0 at first; higher when the task is run again."""
     seed: int = 0
     """Below 2**31. It differs between a job's tasks, and is the same in each attempt of one."""
+    slot: int = 0
+    """From 0. No two tasks that a node runs at once share one, and a worker keeps its own."""
+
+
+@dataclass
+class SlowCall:
+    """One of several calls of a mapper that are in flight."""
+
+    info: TaskInfo
+    counters: Counters = field(default_factory=dict)
+    deferred: list[Callable[[], object]] = field(default_factory=list)  # until its record's turn
 
 
 _info = TaskInfo()
 _counters: Counters = {}
+slow_call: ContextVar[SlowCall | None] = ContextVar("slow_call", default=None)
 
 
 def task() -> TaskInfo:
-    """Describe the running task. While a job file is imported, only `params` is filled in."""
-    return _info
+    """Describe the running task. While a job file loads, only `params` and `slot` are set."""
+    call = slow_call.get()
+    return _info if call is None else call.info
 
 
 def count(name: str, n: int | float = 1) -> None:
     """Add `n` to one of the job's counters. Only attempts that win are counted."""
     if type(n) is not int:
         n = _plain_amount(n)
+    call = slow_call.get()
+    counters = _counters if call is None else call.counters
     try:
-        _counters[name] += n
+        counters[name] += n
     except KeyError:
-        _check_new_counter(name)
-        _counters[str.__str__(name)] = n
+        _check_new_counter(name, counters)
+        counters[str.__str__(name)] = n
 
 
 def _plain_amount(n: object) -> int | float:
@@ -62,12 +78,12 @@ def _plain_amount(n: object) -> int | float:
     raise ValueError(f"a counter adds ints and finite floats, not {n!r:.80}")
 
 
-def _check_new_counter(name: object) -> None:
+def _check_new_counter(name: object, counters: Counters) -> None:
     if not isinstance(name, str) or len(name) > MAX_COUNTER_NAME:
         raise ValueError(
             f"a counter's name is a str of up to {MAX_COUNTER_NAME} characters, not {name!r:.80}"
         )
-    if len(_counters) >= MAX_COUNTERS:
+    if len(counters) >= MAX_COUNTERS:
         raise ValueError(f"a task may use {MAX_COUNTERS} counters; yield pairs to count more")
 
 

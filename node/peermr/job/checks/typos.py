@@ -19,7 +19,9 @@ def check_spelling(tree: ast.Module, defined: Collection[str]) -> None:
     }
     for statement in tree.body:
         match statement:
-            case ast.FunctionDef(name=name) if "STEPS" not in defined:
+            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) if (
+                "STEPS" not in defined
+            ):
                 known, spelling = FUNCTION_NAMES, name.lower()
             case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
                 known, spelling = SETTING_NAMES, name.upper()

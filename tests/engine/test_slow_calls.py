@@ -1,0 +1,163 @@
+import asyncio
+import threading
+from collections import Counter
+
+import pytest
+
+import peermr
+from peermr.job.definition import Job
+from tests.support.engine import listed, run, write_job
+
+NUMBERS = "".join(f"{n}\n" for n in range(200))
+
+
+def in_threads(concurrency):
+    barrier = threading.Barrier(concurrency, timeout=20)
+
+    def mapper(offset, line):
+        # The barrier opens only if that many calls are in flight, and lets them go in any order.
+        yield int(line), barrier.wait() >= 0
+
+    return mapper
+
+
+def in_coroutines(concurrency):
+    barrier = asyncio.Barrier(concurrency)
+
+    async def mapper(offset, line):
+        await asyncio.wait_for(barrier.wait(), 20)
+        for _ in range(-int(line) % concurrency):  # later records end first
+            await asyncio.sleep(0)
+        return [(int(line), True)]
+
+    return mapper
+
+
+@pytest.mark.parametrize("make", [in_threads, in_coroutines])
+def test_that_many_calls_are_in_flight_across_files_and_pairs_keep_their_order(make):
+    files = [f"{2 * n}\n{2 * n + 1}\n" for n in range(50)]
+    ran = run(Job(mapper=make(5), concurrency=5), *files, maps=1)
+    assert ran.pairs == [(n, True) for n in range(100)]
+
+
+def test_no_more_are_in_flight_and_only_so_many_run_ahead_of_a_slow_one():
+    flying = Counter()
+
+    async def mapper(offset, line):
+        flying.update(now=1, started=1)
+        flying["most"] = max(flying["most"], flying["now"])
+        while offset == 0 and flying["started"] < 25:
+            await asyncio.sleep(0)
+        for _ in range(200 if offset == 0 else 2):
+            await asyncio.sleep(0)
+        flying["now"] -= 1
+        yield line, flying["started"]
+
+    pairs = run(Job(mapper=mapper, concurrency=3), NUMBERS).pairs
+    assert pairs[0] == ("0", 25)
+    assert flying["most"] <= 3
+
+
+def plain(offset, line):
+    peermr.count("seen")
+    peermr.count("sum", float(line) / 7)
+    held = [peermr.task().input_path[-1]]
+    yield line[-1], held
+    held.append(1 // (int(line) % 90))
+    yield line[-1], held
+
+
+async def awaited(offset, line):
+    for pair in plain(offset, line):
+        await asyncio.sleep(0)
+        yield pair
+
+
+def plain_batch(offsets, lines):
+    for record in zip(offsets, lines, strict=True):
+        yield from plain(*record)
+
+
+async def awaited_batch(offsets, lines):
+    for pair in plain_batch(offsets, lines):
+        yield pair
+
+
+SLOW = [
+    {"mapper": plain, "concurrency": 4},
+    {"mapper": awaited},
+    {"batch_mapper": plain_batch, "batch_size": 1, "concurrency": 4},
+    {"batch_mapper": awaited_batch, "batch_size": 7, "concurrency": 1},
+]
+
+
+@pytest.mark.parametrize("step", SLOW)
+def test_pairs_counts_and_skipped_records_are_those_of_one_call_at_a_time(step):
+    def outcome(**step):
+        job = Job(**step, reducer=listed, total_order=True)
+        ran = run(job, NUMBERS, NUMBERS, maps=1, reducers=3, skip_bad_records=6)
+        tally = ran.verdict.tally
+        return ran.parts, tally.counters, [(r.path[-4:], r.offset) for r in tally.skipped]
+
+    parts, counters, skipped = outcome(mapper=plain)
+    assert (len(skipped), counters["seen"]) == (6, 394)
+    assert outcome(**step) == (parts, pytest.approx(counters), skipped)
+
+
+@pytest.mark.parametrize("step", SLOW[:2])
+def test_an_error_names_its_own_record_and_file(step):
+    failure = run(Job(**step), "1\n90\n180\n", "2\n", maps=1).failure
+    assert (failure.path[-4:], failure.offset, failure.record) == ("in-0", 2, "'90'")
+    assert "ZeroDivisionError" in failure.message
+    assert "held.append(1 //" in failure.traceback
+
+
+def test_an_error_does_not_wait_for_calls_that_hang():
+    release = threading.Event()
+    job = Job(mapper=lambda offset, line: release.wait() if offset else 1 / 0, concurrency=2)
+    try:
+        assert run(job, "a\nb\nc\n").failure.record == "'a'"
+    finally:
+        release.set()
+
+
+def test_a_call_that_is_cancelled_fails_its_record():
+    async def mapper(offset, line):
+        raise asyncio.CancelledError
+
+    failure = run(Job(mapper=mapper), "a").failure
+    assert (failure.message, failure.record) == ("RuntimeError: the call was cancelled", "'a'")
+
+
+def test_hooks_and_all_of_a_workers_tasks_share_one_loop(tmp_path):
+    text = """
+        import asyncio
+        CONCURRENCY = 2
+        loops = set()
+
+        def mapper_init():
+            loops.add(asyncio.get_running_loop())
+
+        async def mapper(offset, line):
+            loops.add(asyncio.get_running_loop())
+            yield line, 0
+
+        async def mapper_final():
+            await asyncio.sleep(0)
+            yield "loops", len(loops)
+        """
+    pairs = run(write_job(tmp_path, text), "a", "b").pairs
+    assert pairs == [("a", 0), ("loops", 1), ("b", 0), ("loops", 1)]
+
+
+def test_the_rest_of_a_file_on_which_the_reader_fails_is_one_bad_record():
+    job = Job(reader=lambda file: ((int(line), 0) for line in file))
+    assert "ValueError" in run(job, "1\n", "x\n").failure.message
+    ran = run(job, "x\n", "1\ny\n2\n", "3\n", maps=1, skip_bad_records=2)
+    assert ran.pairs == [(1, 0), (3, 0)]
+    first, second = ran.verdict.tally.skipped
+    assert (first.path[-4:], second.path[-4:]) == ("in-0", "in-1")
+    assert second.error.endswith("that are kept: 1)")
+    assert (
+        "one more bad record" in run(job, "x\n", "y\n", maps=1, skip_bad_records=1).failure.message
+    )
