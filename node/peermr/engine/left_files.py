@@ -1,6 +1,7 @@
 """Noticing the files that a task writes in its working folder, which goes when the job ends."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from peermr.notes import note
@@ -21,12 +22,14 @@ class LeftFiles:
 
     def _scan(self) -> dict[str, tuple[int, int]]:
         found = {}
-        for folder, folders, names in os.walk(self._root):
-            folders[:] = [name for name in folders if name != "__pycache__"]
-            for path in (os.path.join(folder, name) for name in names):
-                try:
-                    status = os.lstat(path)
-                except OSError:  # a process that the job started may still be at work
-                    continue
-                found[path] = status.st_mtime_ns, status.st_size
+        folders = [str(self._root)]
+        while folders:
+            # A process that the job started may still be at work.
+            with suppress(OSError), os.scandir(folders.pop()) as entries:
+                for entry in entries:
+                    if not entry.is_dir(follow_symlinks=False):
+                        status = entry.stat(follow_symlinks=False)
+                        found[entry.path] = status.st_mtime_ns, status.st_size
+                    elif entry.name != "__pycache__":
+                        folders.append(entry.path)
         return found

@@ -4,7 +4,7 @@ import gc
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from peermr.engine.joining import join_batches, joining_step, map_in_batches
 from peermr.engine.left_files import LeftFiles
 from peermr.engine.part_writing import pair_writer
 from peermr.engine.position import Position
+from peermr.engine.profiling import Profiler
 from peermr.engine.python_task import PythonTask
 from peermr.engine.sort import Batcher, Collector, MapSorter, Merge, Region
 from peermr.engine.stream.stream_task import StreamTask
@@ -23,6 +24,7 @@ from peermr.engine.task import Task, Workspace
 from peermr.engine.total_order import choose_boundaries
 from peermr.formats.records import read_records
 from peermr.job.definition import Job
+from peermr.job.environment import applied
 from peermr.job.loading import LoadedJob, copy_job_files, loaded_job
 from peermr.job.state.versions import Versions
 from peermr.job.task_context import TaskInfo, running
@@ -65,6 +67,9 @@ class TaskRunner:
         self._workspace = workspace
         self._loaded = LoadedJob(job, dict(spec.params)) if isinstance(job, Job) else job
         self._unload = ExitStack()
+        self._restore = ExitStack()
+        self._restore.enter_context(applied(workspace.environment))
+        self._profiler: Profiler | None = None
         self._own_folder = workspace.scratch / "working"
         self._working_folder = (self._own_folder / spec.code.entry).parent
         self._versions = Versions(self._own_folder) if job is None else None
@@ -84,6 +89,7 @@ class TaskRunner:
     def close(self) -> None:
         """Forget the job's modules, and leave its folder."""
         self._unload.close()
+        self._restore.close()
 
     def _run(self, order: Order, work: Callable[[Task[Job]], T]) -> T | Failure:
         spec, workspace, attempt = self._spec, self._workspace, order.attempt
@@ -99,8 +105,14 @@ class TaskRunner:
                 index=attempt.index,
                 attempt=attempt.number,
                 seed=_seed_of(spec, attempt),
+                slot=workspace.slot,
             )
-            with running(info) as counters, loaded.generators.in_task(info.seed):
+            self._profiler = Profiler() if spec.profile else None
+            with (
+                running(info) as counters,
+                loaded.generators.in_task(info.seed),
+                self._profiler or nullcontext(),
+            ):
                 kind = _KINDS[spec.code.kind]
                 return work(kind(spec, loaded.job, workspace, order, position, info, counters))
         except (Exception, SystemExit) as error:
@@ -115,7 +127,8 @@ class TaskRunner:
         if self._loaded is None:
             spec, workspace = self._spec, self._workspace
             copy_job_files(spec, workspace.job_folder, self._own_folder, workspace.block_path)
-            self._loaded = self._unload.enter_context(loaded_job(spec, self._own_folder))
+            loading = loaded_job(spec, self._own_folder, workspace.slot)
+            self._loaded = self._unload.enter_context(loading)
             self._left_files = LeftFiles(self._own_folder, self._working_folder)
         return self._loaded
 
@@ -169,7 +182,8 @@ class TaskRunner:
             if self._left_files:
                 self._left_files.note_changes()
         versions = self._versions.so_far() if self._versions else {}
-        return add_tallies([tally, Tally(notes=notes, versions=versions)])
+        profile = self._profiler.stop() if self._profiler else {}
+        return add_tallies([tally, Tally(notes=notes, versions=versions, profile=profile)])
 
 
 def _seed_of(spec: JobSpec, attempt: Attempt) -> int:

@@ -19,12 +19,12 @@ from typing import Any
 
 from peermr.engine.mapping import Arguments, Mapper
 from peermr.engine.position import Position
+from peermr.engine.profiling import CALL_THREADS
 from peermr.engine.sort import Batcher, Collector
 from peermr.job import task_context
 from peermr.job.definition import Step
 from peermr.job.task_context import SlowCall, slow_call
 
-THREAD_NAME = "peermr-call"
 # Calls that have ended wait for an earlier one that has not. With room for this many times
 # CONCURRENCY, one call may take that many times as long as the others, and hold none of them up.
 _WINDOW = 8
@@ -135,7 +135,7 @@ class SlowMapper(Mapper):
 
 class _Threads:
     def __init__(self, most: int) -> None:
-        self._pool = ThreadPoolExecutor(most, THREAD_NAME)
+        self._pool = ThreadPoolExecutor(most, CALL_THREADS)
 
     def start(
         self, function: Callable[..., Any], call: tuple[Any, ...], outcome: _Outcome
@@ -200,5 +200,5 @@ class _Coroutines:
 def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
     """One for each process, in its own thread, so that it goes on while the task spills."""
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name=THREAD_NAME, daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=CALL_THREADS, daemon=True).start()
     return loop

@@ -6,7 +6,7 @@ A task only turns its input into pairs. Where those go is the same for every kin
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -14,6 +14,7 @@ from peermr.engine.position import Position
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.task_inputs import TaskInput, inputs_of
 from peermr.job.definition import Job
+from peermr.job.environment import Environment
 from peermr.job.task_context import TaskInfo
 from peermr.storage.blocks import BlockPath
 from peermr.storage.output.staging import Staging
@@ -30,6 +31,8 @@ class Workspace:
     staging: Staging
     block_path: BlockPath | None = None
     on_input: Callable[[str], None] | None = None  # hears of each input, in case the worker dies
+    slot: int = 0
+    environment: Environment = field(default_factory=dict, repr=False)
 
 
 @dataclass

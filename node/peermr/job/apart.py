@@ -2,42 +2,56 @@
 
 A job file runs in its own folder, and may print, seed, start an event loop or change the import
 path. All of those belong to a whole process, and the caller's must stay as they are.
+Starting Python takes longer than a small job does, so a helper stays, and forks for each import.
 """
 
+import atexit
 import copy
 import importlib.util
 import inspect
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
+import traceback
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import IO, Any, NoReturn
 
 from peermr.errors import InputError, Refused
 from peermr.job.definition import Job, is_async
+from peermr.job.environment import Environment, SecretFilter, applied
 from peermr.job.packing import imported_job
 from peermr.job.params import PackedParams
 
-_CHILD = "import sys, peermr.job.apart as a; a.child_main(int(sys.argv[1]))"
+_HELPER = "import peermr.job.apart as a; a.helper_main()"
 _MAX_GLOBAL_BYTES = 16 << 20
 
+_idle_helpers: list[subprocess.Popen[bytes]] = []
+os.register_at_fork(after_in_child=_idle_helpers.clear)
 
-def load_job_file_apart(path: str | os.PathLike[str], params: PackedParams) -> Job:
+
+def load_job_file_apart(
+    path: str | os.PathLike[str], params: PackedParams, environment: Environment | None = None
+) -> Job:
     """The job's settings, with a stand-in for each function. Raises Refused."""
-    outline: tuple[Job, dict[str, bool]] = _in_a_child(_outline, path, params)
+    outline: tuple[Job, dict[str, bool]] = _in_a_child(environment or {}, _outline, path, params)
     job, names = outline
-    job.modules = _Definitions(os.path.abspath(path), params, names)
+    job.modules = _Definitions(os.path.abspath(path), params, environment or {}, names)
     return job
 
 
 class _Definitions(Mapping[str, ModuleType]):
     """The job's modules with their classes and functions, fetched only if a result needs one."""
 
-    def __init__(self, path: str, params: PackedParams, names: dict[str, bool]) -> None:
+    def __init__(
+        self, path: str, params: PackedParams, environment: Environment, names: dict[str, bool]
+    ) -> None:
+        self._environment = environment
         self._path = path
         self._params = params
         # A module from elsewhere that the caller can import is the caller's too.
@@ -57,9 +71,13 @@ class _Definitions(Mapping[str, ModuleType]):
     @cached_property
     def _modules(self) -> dict[str, ModuleType]:
         try:
-            data = _in_a_child(_pickled_definitions, self._path, self._params, self._names)
+            data = _in_a_child(
+                self._environment, _pickled_definitions, self._path, self._params, self._names
+            )
         except Refused as error:
             raise InputError(f"the result holds classes of the job's, and {error}") from None
+        finally:
+            end_helpers()  # a result may be read after its cluster has closed
         modules = {name: ModuleType(name) for name in self._names}
         for name, definitions in pickle.loads(data).items():
             vars(modules[name]).update(definitions)
@@ -71,41 +89,104 @@ def _is_missing(module: str) -> bool:
     return top not in sys.modules and importlib.util.find_spec(top) is None
 
 
-def _in_a_child(function: Callable[..., Any], path: str | os.PathLike[str], *arguments: Any) -> Any:
+@atexit.register
+def end_helpers() -> None:
+    with suppress(IndexError):
+        while True:
+            _end(_idle_helpers.pop())
+
+
+def _end(helper: "subprocess.Popen[bytes]") -> None:
+    with suppress(OSError), helper:  # leaving closes its pipes, and waits for it
+        os.killpg(helper.pid, signal.SIGKILL)
+
+
+def _take_a_helper() -> "subprocess.Popen[bytes]":
+    with suppress(IndexError):
+        while (helper := _idle_helpers.pop()).poll() is not None:
+            helper.communicate()
+        return helper
+    command = [sys.executable, "-P", "-c", _HELPER]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0)
+
+
+def _in_a_child(
+    environment: Environment, function: Callable[..., Any], path: str | os.PathLike[str], *more: Any
+) -> Any:
     search_path = [os.path.abspath(entry) for entry in sys.path]
-    # Files and not pipes, which a process that the job starts could hold open.
-    with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as printed:
-        status = subprocess.run(
-            [sys.executable, "-P", "-c", _CHILD, str(answer.fileno())],
-            input=pickle.dumps((search_path, function, (os.fspath(path), *arguments))),
-            stdout=printed,
-            stderr=printed,
-            pass_fds=[answer.fileno()],
-        ).returncode
-        printed.seek(0)
-        if text := printed.read().decode(errors="backslashreplace"):
-            print(text, end="", file=sys.stderr)
-        answer.seek(0)
-        if not answer.peek(1):
-            raise Refused(f"cannot load {path}: its process ended early, with status {status}")
-        outcome = pickle.load(answer)
-    if isinstance(outcome, Refused):
+    process = (os.getcwd(), search_path, dict(os.environ), environment)
+    helper = _take_a_helper()
+    assert helper.stdin and helper.stdout
+    try:
+        pickle.dump((*process, function, (os.fspath(path), *more)), helper.stdin)
+        helper.stdin.flush()
+        status, printed, answer = pickle.load(helper.stdout)
+    except BaseException as error:
+        _end(helper)
+        if isinstance(error, OSError | EOFError):
+            raise Refused(f"cannot load {path}: the process that imports it has ended") from None
+        raise
+    _idle_helpers.append(helper)
+    if printed:
+        secrets = SecretFilter(environment)
+        text = (secrets.filter(printed) + secrets.rest()).decode(errors="backslashreplace")
+        print(text, end="", file=sys.stderr)
+    if not answer:
+        raise Refused(f"cannot load {path}: its process ended early, with status {status}")
+    if isinstance(outcome := pickle.loads(answer), Refused):
         raise outcome
     return outcome
 
 
-def child_main(answer_fd: int) -> None:
-    sys.path[:], function, arguments = pickle.load(sys.stdin.buffer)
+def helper_main() -> None:
+    """Serve one request at a time, until the client closes the pipe."""
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            request = pickle.load(sys.stdin.buffer)
+            # Files and not pipes, which a process that the job starts could hold open.
+            with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as answer:
+                if (pid := os.fork()) == 0:
+                    _answer(printed, answer, *request)
+                status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+                printed.seek(0)
+                answer.seek(0)
+                pickle.dump((status, printed.read(), answer.read()), sys.stdout.buffer)
+                sys.stdout.flush()
+
+
+def _answer(
+    printed: IO[bytes],
+    answer: IO[bytes],
+    folder: str,
+    search_path: list[str],
+    clients_environment: Environment,
+    environment: Environment,
+    function: Callable[..., Any],
+    arguments: tuple[Any, ...],
+) -> NoReturn:
     try:
-        outcome = function(*arguments)
-    except Refused as error:
-        outcome = error
-    data = pickle.dumps(outcome)
-    with open(answer_fd, "wb") as answer:
-        answer.write(data)
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(0)  # the job may have started threads that never end
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(printed.fileno(), 1)
+        os.dup2(printed.fileno(), 2)
+        os.chdir(folder)
+        sys.path[:] = search_path
+        os.environ.clear()
+        os.environ.update(clients_environment)
+        try:
+            with applied(environment):
+                outcome = function(*arguments)
+        except Refused as error:
+            outcome = error
+        answer.write(pickle.dumps(outcome))
+        answer.flush()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        try:
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            os._exit(1)  # the job may have started threads that never end
 
 
 def _outline(path: str, params: PackedParams) -> tuple[Job, dict[str, bool]]:

@@ -53,7 +53,7 @@ def _copy(source: str, copy: str) -> None:
 
 
 @contextmanager
-def loaded_job(spec: JobSpec, folder: Path) -> Iterator[LoadedJob]:
+def loaded_job(spec: JobSpec, folder: Path, slot: int) -> Iterator[LoadedJob]:
     """The job in `folder`, which is current meanwhile, with its modules importable."""
     if spec.code.python not in (None, python_version()):
         raise NodeError(
@@ -75,7 +75,7 @@ def loaded_job(spec: JobSpec, folder: Path) -> Iterator[LoadedJob]:
         if spec.code.kind == "file":
             note = entry.with_name(PACKAGE_NOTE)
             package = note.read_text("utf-8") if note.exists() else ""
-            module, params = run_job_file(entry, package, packed, undo)
+            module, params = run_job_file(entry, package, packed, undo, slot)
             job = job_from_module(module)
             if spec.code.input_classes:
                 from peermr.job.pickled import unpickle_param
@@ -86,7 +86,7 @@ def loaded_job(spec: JobSpec, folder: Path) -> Iterator[LoadedJob]:
 
             params = {}
             unpack_params(packed, params, None, undo)
-            with running(TaskInfo(params=params)):
+            with running(TaskInfo(params=params, slot=slot)):
                 job = unpickle_job(entry, undo)
         imported = [module for name, module in sys.modules.copy().items() if name not in before]
         generators.add([job, params, *imported])

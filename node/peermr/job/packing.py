@@ -78,9 +78,9 @@ def imported_job(
 
 
 def run_job_file(
-    file: Path, package: str, packed: PackedParams, undo: ExitStack
+    file: Path, package: str, packed: PackedParams, undo: ExitStack, slot: int = 0
 ) -> tuple[ModuleType, dict[str, Any]]:
-    module, info = new_job_module(file, package), TaskInfo()
+    module, info = new_job_module(file, package), TaskInfo(slot=slot)
     unpack_params(packed, info.params, module, undo)
     with running(info):
         exec(compile(file.read_bytes(), str(file), "exec", dont_inherit=True), vars(module))

@@ -5,6 +5,7 @@ import traceback
 from pathlib import Path
 
 from peermr.errors import InputError, shorten
+from peermr.job.environment import hide_secrets
 
 _MAX_FRAMES = 3
 _MAX_LINE = 500
@@ -66,5 +67,5 @@ def _unwrapped(error: BaseException) -> BaseException:
 
 
 def short_line(text: str) -> str:
-    text = " ".join(text[: 2 * _MAX_LINE].strip().splitlines())
+    text = " ".join(hide_secrets(text)[: 2 * _MAX_LINE].strip().splitlines())
     return shorten(text, _MAX_LINE)

@@ -12,6 +12,7 @@ from pathlib import Path
 from peermr.engine.runner import TaskRunner, Workspace
 from peermr.engine.sort import Region, find_regions
 from peermr.job.definition import Job
+from peermr.job.environment import Environment
 from peermr.job.loading import LoadedJob
 from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import (
@@ -49,7 +50,11 @@ def run_stages(spec: JobSpec, run_stage: RunStage) -> Verdict:
 
 
 def run_sequentially(
-    spec: JobSpec, staging: Staging, folder: Path, job: Job | LoadedJob | None = None
+    spec: JobSpec,
+    staging: Staging,
+    folder: Path,
+    job: Job | LoadedJob | None = None,
+    environment: Environment | None = None,
 ) -> Verdict:
     """Run every stage, with `folder` for scratch files. The caller concludes the job.
 
@@ -57,7 +62,8 @@ def run_sequentially(
     """
     folder = folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    runner = TaskRunner(spec, Workspace(folder / "code", folder, staging), job)
+    workspace = Workspace(folder / "code", folder, staging, environment=environment or {})
+    runner = TaskRunner(spec, workspace, job)
     with closing(runner), redirect_stdout(sys.stderr):
         return run_stages(spec, partial(_run_stage, spec, runner, folder))
 

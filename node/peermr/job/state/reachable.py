@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Iterable
+from typing import Any
 
 from peermr.job.modules import is_reserved
 from peermr.job.tracebacks import is_library
@@ -12,10 +13,6 @@ def reachable(roots: Iterable[object]) -> list[object]:
     """The containers, functions and instances that these lead to, short of libraries' globals."""
     # A module leads to what imported it, and under pytest that leads to the whole session.
     seen = {id(sys.modules), *map(id, sys.meta_path)}
-    for name, module in list(sys.modules.items()):
-        names = getattr(module, "__dict__", {})
-        if name != "__main__" and (is_reserved(name) or is_library(str(names.get("__file__")))):
-            seen.update((id(module), id(names)))
     found: list[object] = []
     layer: Iterable[object] = roots
     # The collector tracks no string or number, so a large table of those takes no step in Python.
@@ -23,6 +20,20 @@ def reachable(roots: Iterable[object]) -> list[object]:
         id(each): each for each in filter(gc.is_tracked, layer) if id(each) not in seen
     }:
         seen.update(fresh)
-        found += fresh.values()
-        layer = gc.get_referents(*fresh.values())
+        ours = [each for each in fresh.values() if not _is_shared(each)]
+        found += ours
+        layer = gc.get_referents(*ours)
     return found
+
+
+def _is_shared(value: Any) -> bool:
+    """Whether this is a library's globals, or a class of Python's or of peermr's."""
+    if type(value) is dict:
+        if "__spec__" not in value:
+            return False
+        name, file = value.get("__name__"), value.get("__file__")
+    elif issubclass(type(value), type):
+        name, file = getattr(value, "__module__", None), None
+    else:
+        return False
+    return name != "__main__" and (is_reserved(str(name)) or is_library(str(file)))

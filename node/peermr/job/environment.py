@@ -1,0 +1,156 @@
+"""The variables of `--env`. Any of them may be a secret.
+
+So they are stored only encrypted under the token, and are taken out of errors and task logs.
+"""
+
+import hmac
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from peermr.errors import NodeError, Refused
+from peermr_protocol import wire
+
+Environment = dict[str, str]
+
+# A shorter value is no secret, and taking every "1" out of a log would ruin it.
+_MIN_SECRET_CHARACTERS = 6
+_MAX_BYTES = 120_000  # Linux starts no program that has a variable above 128 KiB
+_NONCE_BYTES = 12
+_VERSION = 1
+
+_applied: list[Environment] = []
+
+
+def read_environment(given: Any) -> Environment:
+    """From a dict, or from a list of `K=V` and `K`. A name with no value takes this process's."""
+    if isinstance(given, list | tuple) and all(isinstance(text, str) for text in given):
+        parts = (text.partition("=") for text in given)
+        given = {name: value if equals else None for name, equals, value in parts}
+    if not isinstance(given, Mapping | None):
+        raise Refused("env must be a dict, or a list of K=V and K")
+    environment = {}
+    for name, value in (given or {}).items():
+        # The name is not shown: after a slip such as `--env $KEY`, it is the secret.
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][\w.]*", name, re.ASCII):
+            raise Refused("--env takes K=V or K, where K is made of letters, digits and _")
+        if value is None and (value := os.environ.get(name)) is None:
+            shown = name if name.isupper() else "such a variable"
+            raise Refused(f"--env: {shown} is not set here; export it, or give its value")
+        if not isinstance(value, str | os.PathLike):
+            raise Refused(f"--env: the value of {name} must be a str, not {type(value).__name__}")
+        environment[name] = text = os.fsdecode(value)
+        if "\0" in text or len(text.encode(errors="replace")) > _MAX_BYTES:
+            raise Refused(f"--env: the value of {name} has a NUL, or over {_MAX_BYTES:,} bytes")
+    return environment
+
+
+@contextmanager
+def applied(environment: Environment) -> Iterator[None]:
+    """Set the variables for this process, and have `hide_secrets` know their values."""
+    before = {name: os.environ.get(name) for name in environment}
+    _applied.append(environment)
+    _set(environment)
+    try:
+        yield
+    finally:
+        _applied.remove(environment)
+        _set(before)
+
+
+def _set(variables: Mapping[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    if "TZ" in variables:
+        time.tzset()
+
+
+def seal(environment: Environment, token: str, job_id: str) -> bytes:
+    if not environment:
+        return b""
+    nonce, plain = os.urandom(_NONCE_BYTES), wire.pack(environment, _VERSION)
+    return nonce + bytes(_cipher(token).encrypt(nonce, plain, job_id.encode()))
+
+
+def unseal(sealed: bytes, token: str, job_id: str) -> Environment:
+    from cryptography.exceptions import InvalidTag
+
+    try:
+        plain = _cipher(token).decrypt(
+            sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], job_id.encode()
+        )
+    except (InvalidTag, ValueError):
+        raise NodeError(
+            "the job's --env was encrypted under another token than this node's"
+        ) from None
+    return wire.unpack(plain, Environment, _VERSION)
+
+
+def _cipher(token: str) -> Any:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    return AESGCM(
+        hmac.digest(token.encode(errors="surrogateescape"), b"peermr env key 1", "sha256")
+    )
+
+
+def hide_secrets(text: str) -> str:
+    """Put each applied variable's name in the place of its value."""
+    for environment in _applied:
+        for secret, name in _secrets_of(environment).items():
+            text = text.replace(secret, name)
+    return text
+
+
+class SecretFilter:
+    """The same for a stream of bytes, which may be cut in the middle of a value."""
+
+    def __init__(self, environment: Environment) -> None:
+        secrets = _secrets_of(environment).items()
+        self._names = {os.fsencode(secret): name.encode() for secret, name in secrets}
+        self._held = b""
+
+    def filter(self, data: bytes) -> bytes:
+        data = self._held + data
+        for secret, name in self._names.items():
+            data = data.replace(secret, name)
+        end = min((_start_of_a_prefix(secret, data) for secret in self._names), default=len(data))
+        self._held = data[end:]
+        return data[:end]
+
+    def rest(self) -> bytes:
+        held, self._held = self._held, b""
+        return held
+
+
+def _start_of_a_prefix(secret: bytes, data: bytes) -> int:
+    """Where the end of `data` begins that may go on to be `secret`."""
+    start = max(0, len(data) - len(secret))
+    while (start := data.find(secret[:1], start)) >= 0:
+        if secret.startswith(data[start:]):
+            return start
+        start += 1
+    return len(data)
+
+
+def _secrets_of(environment: Environment) -> dict[str, str]:
+    """Each way in which a value is commonly printed, the longest first, and what to show for it."""
+    found = {
+        spelling: f"<{name}>"
+        for name, value in environment.items()
+        for spelling in _spellings(value)
+        if len(spelling) >= _MIN_SECRET_CHARACTERS
+    }
+    return dict(sorted(found.items(), key=lambda item: -len(item[0])))
+
+
+def _spellings(value: str) -> Iterable[str]:
+    from urllib.parse import quote_plus
+
+    return value, repr(value)[1:-1], quote_plus(os.fsencode(value)), *value.splitlines()
