@@ -20,6 +20,7 @@ _MODULE_OF_COMMAND = {
     "wait": "job_commands",
     "cancel": "job_commands",
     "logs": "job_commands",
+    "cat": "cat_command",
     "node": "node_commands",
     "forget": "node_commands",
     "dashboard": "node_commands",

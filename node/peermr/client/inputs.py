@@ -105,6 +105,7 @@ def list_sources(
             if file := by_file.get(source.path):
                 fields = _fields(job, for_all | own | dict(for_one[file]), read)
                 unused.pop(file, None)
+            fields = fields | {"format": fields["format"] or registry.default_input(source.path)}
             sources.append(replace(source, name=given.name, spooled=is_spooled, **fields))
             input_numbers.append(number)
     if not sources:
@@ -145,16 +146,20 @@ def _read_options(settings: Mapping[str, Any]) -> ReadOptions:
     given = {name: value for name, value in settings.items() if value and name != "input_format"}
     if given.get("delimiter") in ("tab", r"\t"):
         given["delimiter"] = "\t"
+    if columns := given.get("columns"):
+        given["columns"] = tuple(columns.split(",") if isinstance(columns, str) else columns)
     return ReadOptions(**given)
 
 
-def _format(job: Job, settings: Mapping[str, Any]) -> str:
+def _format(job: Job, settings: Mapping[str, Any]) -> str | None:
+    """None if nobody has chosen one, so that each file's name does."""
     if isinstance(job, StreamJob) and settings["encoding"]:
         return registry.STREAM_TEXT
     if job.reader and not settings["input_format"]:
         return registry.JOB_READER
-    name: str = settings["input_format"] or job.input_format or registry.DEFAULT_INPUT
-    registry.input_format(name, chosen=True)
+    name: str | None = settings["input_format"] or job.input_format
+    if name:
+        registry.input_format(name, chosen=True)
     return name
 
 

@@ -38,6 +38,15 @@ class Choice(Kind):
             raise Refused(f"{flag} cannot be {value!r}; choose from {', '.join(self.choices)}")
 
 
+class Names(Kind):
+    """A list of names, or one text with commas between them."""
+
+    def check(self, value: object, flag: str) -> None:
+        names = value if isinstance(value, list | tuple) else [value]
+        if not value or not all(isinstance(name, str) for name in names):
+            raise Refused(f"{flag} must be one or more names, not {value!r:.80}")
+
+
 class Switch(Kind):
     flag_type = bool
 

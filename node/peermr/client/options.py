@@ -5,7 +5,7 @@ docs/reference.md. One that is `per_input` is also a field of `Input` and of the
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Annotated, Literal, TypedDict, get_args
 
@@ -14,6 +14,7 @@ import msgspec
 from peermr.client.option_kinds import (
     Choice,
     Kind,
+    Names,
     PathOrUrl,
     Seconds,
     Settings,
@@ -75,6 +76,7 @@ class Input:
     no_header: bool | None = None
     allow_ragged: bool | None = None
     rename_duplicates: bool | None = None
+    columns: str | Sequence[str] | None = None
 
 
 # What a command's flags say of single inputs: by the input's name or a file's path, the options.
@@ -129,6 +131,8 @@ class RunOptions(TypedDict, total=False):
         per_input=True)]
     limit: Annotated[int | None, Option(
         "Only the first N records of each input, to try a job.", "N", WholeNumber(1), frozenset())]
+    columns: Annotated[str | Sequence[str] | None, Option(
+        "Parquet: read only these columns.", "A,B", Names(), PYTHON_ON_FILES, per_input=True)]
     skip_bad_records: Annotated[int | None, Option(
         "Leave out, and report, up to N records that cause errors.", "N",
         WholeNumber(0, MAX_SKIPPED), EVERY_ENGINE - {"stream"})]

@@ -20,9 +20,8 @@ from peermr.client.options import (
     StrPath,
     check_options,
 )
+from peermr.client.outputs.choice import choose_output, with_finishing
 from peermr.errors import InputError, NodeError, Refused
-from peermr.formats import registry
-from peermr.formats.outputs import part_suffix
 from peermr.formats.splits import plan_splits
 from peermr.formats.task_counts import FILLED_SLOTS, default_parts, default_reducers
 from peermr.job.definition import Job
@@ -122,10 +121,7 @@ def plan_job(
 ) -> Plan:
     """Pin and split the inputs, and lay out the stages. Raises Refused."""
     job = packed.job
-    output_format = options.get("output_format") or job.output_format or registry.DEFAULT_OUTPUT
-    compression = options.get("output_compression") or job.output_compression
-    compression = None if compression == "none" else compression
-    suffix = part_suffix(output_format, compression)
+    output_format, compression, suffix = choose_output(job, os.fspath(output), options)
     gathered = gather_inputs(inputs, options)
     with taking_notes() as notes:
         listed = list_sources(job, gathered, options, for_one or {})
@@ -166,6 +162,7 @@ def plan_job(
         limit=options.get("limit"),
         notes=notes,
     )
+    draft = with_finishing(draft)
     _check_size(draft)
     return Plan(draft, bool(options.get("overwrite")), gathered)
 
