@@ -19,7 +19,7 @@ _MODULES = {
     "client.api": ("Cluster", "JobHandle", "connect"),
     "client.options": ("Input", "RunOptions"),
     "client.result": ("Result",),
-    "client.spooling": ("Items", "items"),
+    "client.values.spooling": ("Items", "items"),
     "job.task_context": ("TaskInfo", "count", "task"),
     "job.definition": ("Job", "Step"),
     "errors": ("ClusterUnreachable", "JobFailed", "PeermrError", "Refused"),
@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     from peermr.client.async_api import AsyncCluster, AsyncJobHandle, connect_async
     from peermr.client.options import Input, RunOptions
     from peermr.client.result import Result
-    from peermr.client.spooling import Items, items
+    from peermr.client.values.spooling import Items, items
     from peermr.errors import ClusterUnreachable, JobFailed, PeermrError, Refused
     from peermr.job.definition import Job, Step
     from peermr.job.task_context import TaskInfo, count, task

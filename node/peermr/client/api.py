@@ -10,11 +10,11 @@ from typing import Any, Literal, Self, TypeVar, Unpack, overload
 from peermr.client.async_api import AsyncCluster, AsyncJobHandle, prepare
 from peermr.client.inputs import AnyInput
 from peermr.client.local.sequential import ChildRun
-from peermr.client.mapping import mapping_job
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import pack
 from peermr.client.result import Result
-from peermr.client.spooling import as_items
+from peermr.client.values.mapping import mapping_job
+from peermr.client.values.spooling import as_items
 from peermr.errors import Refused
 from peermr.job.definition import Job
 from peermr_protocol.records.messages import Status

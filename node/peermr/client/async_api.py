@@ -9,15 +9,15 @@ from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.cluster_runner import ClusterRunner
 from peermr.client.inputs import AnyInput
 from peermr.client.local.sequential import ChildRun
-from peermr.client.mapping import mapping_job
 from peermr.client.notebook import observer_for_python
 from peermr.client.observer import Observer
 from peermr.client.option_kinds import WholeNumber
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import PackedJob, Plan, pack, plan_job
 from peermr.client.result import Result
-from peermr.client.spooling import as_items
 from peermr.client.temporary import TemporaryPlace
+from peermr.client.values.mapping import mapping_job
+from peermr.client.values.spooling import as_items
 from peermr.errors import Refused
 from peermr.formats import registry
 from peermr.job.definition import Job

@@ -18,7 +18,7 @@ from peermr.client.options import (
     check_options,
 )
 from peermr.client.result import Result
-from peermr.client.spooling import Items, SavedStdin, Spool
+from peermr.client.values.spooling import Items, SavedStdin, Spool
 from peermr.errors import Refused
 from peermr.formats import registry
 from peermr.job.definition import Job

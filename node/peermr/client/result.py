@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from peermr.client.finished_outputs import output_parts, skipped_records
-from peermr.client.tables import to_arrow, to_pandas
 from peermr.client.temporary import TemporaryPlace
+from peermr.client.values.tables import to_arrow, to_pandas
 from peermr.errors import JobFailed
 from peermr.formats.registry import output_format
 from peermr.job.definition import Job

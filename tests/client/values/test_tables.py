@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 import peermr
-from peermr.client.tables import rows_of, to_arrow, to_pandas
+from peermr.client.values.tables import rows_of, to_arrow, to_pandas
 
 COLUMNS = {"city": ["Bern", "Chur"], "people": [134_000, 38_000]}
 ROWS = [{"city": "Bern", "people": 134_000}, {"city": "Chur", "people": 38_000}]

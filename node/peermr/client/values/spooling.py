@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from peermr.client.tables import rows_of
 from peermr.client.temporary import TemporaryPlace
+from peermr.client.values.tables import rows_of
 from peermr.errors import Refused
 from peermr.job.modules import is_own_module
 

@@ -1,0 +1,1 @@
+"""Python values as a job's input and result: items, tables and `cluster.map`."""
