@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from peermr.engine.failures import failure_of
 from peermr.engine.joining import join_batches, joining_step, map_in_batches
 from peermr.engine.left_files import LeftFiles
-from peermr.engine.part_writing import pair_writer
+from peermr.engine.part_writing import finish_part, pair_writer
 from peermr.engine.position import Position
 from peermr.engine.profiling import Profiler
 from peermr.engine.python_task import PythonTask
@@ -134,6 +134,8 @@ class TaskRunner:
 
     def _map(self, output_path: Path, task: Task[Job]) -> MapOutput | Receipt:
         reducers, started = task.stage.reducers, time.monotonic()
+        if task.stage.finishes:
+            return self._add_receipt(task, finish_part(task), Tally(), started)
         if not reducers:
             return self._stage_part(task, task.map)
         boundaries = self._boundaries(task.order.samples, reducers)
@@ -152,7 +154,7 @@ class TaskRunner:
     def _stage_part(
         self, task: Task[Job], produce: Callable[[Collector], Tally], regions: Sequence[Region] = ()
     ) -> Receipt:
-        order, staging = task.order, task.workspace.staging
+        staging = task.workspace.staging
         records, started = 0, time.monotonic()
 
         def write(keys: list[Any], values: list[Any]) -> None:
@@ -168,12 +170,15 @@ class TaskRunner:
             output.flush()
             layout = writer.close()
             part = replace(file.finish(records), layout=layout)
-        tally = self._with_this_worker(_with_notes(task, tally, notes))
+        return self._add_receipt(task, part, _with_notes(task, tally, notes), started)
+
+    def _add_receipt(self, task: Task[Job], part: Part, tally: Tally, started: float) -> Receipt:
+        order, tally = task.order, self._with_this_worker(tally)
         seconds = time.monotonic() - started
         receipt = Receipt(
             task.attempt, order.digest, part, tally, order.map_tally, seconds, time.time()
         )
-        staging.add_receipt(receipt)
+        task.workspace.staging.add_receipt(receipt)
         return receipt
 
     def _with_this_worker(self, tally: Tally) -> Tally:

@@ -50,7 +50,7 @@ class Task(ABC, Generic[AnyJob]):
     def __post_init__(self) -> None:
         self.attempt = self.order.attempt
         self.stage = self.spec.stages[self.attempt.stage]
-        self.step = self.job.steps[self.stage.step]
+        self.step = self.job.steps[-1 if self.stage.finishes else self.stage.step]
 
     @abstractmethod
     def map(self, output: Collector) -> Tally:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from peermr_protocol.records.attempts import Counters
@@ -35,6 +36,8 @@ class TaskInfo:
     """Below 2**31. It differs between a job's tasks, and is the same in each attempt of one."""
     slot: int = 0
     """From 0. No two tasks that a node runs at once share one, and a worker keeps its own."""
+    output_dir: Path | None = None
+    """An empty folder. Files left in it are published under `_files/`, if this attempt wins."""
 
 
 @dataclass

@@ -27,8 +27,13 @@ def input_lines(each: OpenInput) -> Iterator[bytes]:
         for _, texts in each.batches(raise_error):
             yield "\n".join([*texts, ""]).encode()
         return
+    pieces = _ended(_split_bytes(each))
+    yield from each.of.limit.of_lines(pieces) if each.of.limit else pieces
+
+
+def _ended(pieces: Iterator[bytes]) -> Iterator[bytes]:
     piece = b"\n"
-    for piece in _split_bytes(each):
+    for piece in pieces:
         yield piece
     if not piece.endswith(b"\n"):
         yield b"\n"

@@ -37,7 +37,10 @@ class StreamTask(Task[StreamJob]):
         super().__post_init__()
         commands = self.job.commands
         self._lines_read = 0
-        self._environment = _task_environment(self.spec, self.attempt, commands.locale)
+        locale = commands.locale
+        if locale is not None:  # --env wins over the client's
+            locale = locale | self.workspace.environment
+        self._environment = _task_environment(self.spec, self.attempt, locale)
         self._keys = PlainKeys()
         if commands.keys != KeyRules():
             self._keys = fields = KeyFields(commands.keys)
