@@ -2,6 +2,7 @@ import pytest
 
 import peermr
 from peermr.formats import outputs
+from peermr.formats.null_keys import null_keys_of
 from tests.support.running import COPY, pairs_input, run, text_of
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -90,3 +91,20 @@ def test_a_key_may_come_late_up_to_a_limit(monkeypatch):
     assert lines_of(COPY, pairs=pairs[:-1], maps=1) == ["v"] * 20_000
     with pytest.raises(peermr.JobFailed, match="give every pair a key, or none"):
         lines_of(COPY, pairs=pairs, maps=1)
+
+
+@pytest.mark.parametrize(
+    ("reducer", "expected"),
+    [
+        (lambda key, values: [(None, value) for value in values], "alone"),
+        (lambda key, values: [(None, 1)], "alone"),
+        (lambda key, values: [(key, value) for value in values], "null"),
+        (lambda key, values: ((key, value) for value in values), "null"),
+        (lambda key, values: [(None if key == "" else key, 1)], "null"),
+        (lambda key, values: [(value, None) for value in values], "undecided"),
+        (lambda key, values: [(len(key), (None, 1))], "undecided"),
+        (zip, "undecided"),
+    ],
+)
+def test_what_a_function_shows_of_its_keys(reducer, expected):
+    assert null_keys_of(reducer, reduces=True, others=True) == expected

@@ -56,8 +56,8 @@ def _origins_in(
         if made.opname == "LOAD_CONST" and type(made.argval) is tuple and len(made.argval) == 2:
             yield "none" if made.argval[0] is None else "unknown"
         elif made.opname == "BUILD_TUPLE" and made.arg == 2:
-            first = next((step for step in steps[:index] if _lies_in(step, made)), None)
-            yield "unknown" if first is None else _origin(first, arguments)
+            first = next((n for n in range(1, index) if _lies_in(steps[n], made)), None)
+            yield "unknown" if first is None else _origin(steps[first - 1], steps[first], arguments)
         elif taker.opname == "YIELD_VALUE" and not code.co_flags & inspect.CO_ASYNC_GENERATOR:
             yield "unknown"
 
@@ -71,11 +71,15 @@ def _lies_in(step: dis.Instruction, whole: dis.Instruction) -> bool:
     return begins_inside and ends_inside
 
 
-def _origin(step: dis.Instruction, arguments: dict[str, _Origin]) -> _Origin:
+def _origin(
+    before: dis.Instruction, step: dis.Instruction, arguments: dict[str, _Origin]
+) -> _Origin:
+    # Since Python 3.13, one instruction may store a variable and load another, or load two.
+    if before.opname == "STORE_FAST_LOAD_FAST":
+        return arguments.get(before.argval[1], "unknown")
     if step.opname == "LOAD_CONST":
         return "none" if step.argval is None else "unknown"
     if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
-        # Since Python 3.13, one instruction may load two variables.
         name = step.argval[0] if isinstance(step.argval, tuple) else step.argval
         return arguments.get(name, "unknown")
     return "unknown"

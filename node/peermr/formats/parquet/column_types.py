@@ -5,7 +5,8 @@ nanoseconds when they meet in one column. Here such a column is an error.
 """
 
 from collections.abc import Callable, Mapping
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 from functools import reduce
 from itertools import chain
 from types import NoneType
@@ -45,10 +46,9 @@ def to_array(name: str, values: list[Any], earlier: Any | None) -> Any:
     if earlier is not None and types.is_dictionary(earlier):
         earlier = earlier.value_type
     if earlier is not None and not types.is_null(earlier):
-        found = {_PLAIN.get(kind) for kind in set(map(type, values)) - {NoneType}}
         try:
             array = pyarrow.array(values, earlier)
-            if found <= {earlier} or _are_same(array.to_pylist(), values):
+            if _surely_keeps(earlier, values) or _are_same(array.to_pylist(), values):
                 return array
         except FAULTS:
             pass  # the job has changed what the column holds
@@ -60,6 +60,17 @@ def to_array_of(name: str, values: list[Any], kind: Any) -> Any:
         return pyarrow.array(values, kind)
     except FAULTS as error:
         raise _cannot_hold(name, f"as {kind} ({error})") from None
+
+
+def _surely_keeps(kind: Any, values: list[Any]) -> bool:
+    """Whether pyarrow either converts these values exactly or refuses, so none need be compared."""
+    classes = set(map(type, values)) - {NoneType}
+    if classes == {datetime} and types.is_timestamp(kind) and kind.unit in ("us", "ns"):
+        return {value.tzinfo is None for value in values if value} == {kind.tz is None}
+    exact = {int: types.is_integer, Decimal: types.is_decimal, date: types.is_date}
+    return all(
+        _PLAIN.get(each) == kind or (each in exact and exact[each](kind)) for each in classes
+    )
 
 
 def _are_same(these: list[Any], those: list[Any]) -> bool:

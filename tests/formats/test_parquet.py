@@ -1,0 +1,231 @@
+import io
+import math
+import subprocess
+import sys
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import duckdb
+import pandas
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import peermr
+from peermr.errors import InputError
+from peermr.formats.parquet import reading
+from tests.support.reading import plan, read
+from tests.support.running import COPY, pairs_input, run, values_of
+from tests.support.s3 import s3, s3_server  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+KEEP = peermr.Job(mapper=lambda _, row: [(None, row)])
+OSLO = ZoneInfo("Europe/Oslo")
+TYPES = pa.table(
+    {
+        "small": pa.array([1, None, 3], pa.int16()),
+        "huge": pa.array([1, 2, 2**64 - 1], pa.uint64()),
+        "ratio": pa.array([0.1, math.inf, None], pa.float32()),
+        "price": pa.array([Decimal("1.10"), None, Decimal("-3")], pa.decimal128(12, 2)),
+        "at": pa.array([1, 1_700_000_000_123_456_789, None], pa.timestamp("ns", "Europe/Oslo")),
+        "day": [date(2024, 1, 2), None, None],
+        "tags": pa.array([["a"], [], None], pa.list_(pa.string())),
+        "place": [{"city": "Oslo", "at": [1.5]}, None, {"city": None, "at": []}],
+        "counts": pa.array([[("a", 1)], [], None], pa.map_(pa.string(), pa.int32())),
+        "nothing": pa.array([None] * 3, pa.string()),
+        "raw": [b"\xff", b"", None],
+    }
+)
+
+
+def parquet(table, **options):
+    file = io.BytesIO()
+    pq.write_table(table, file, **options)
+    return file.getvalue()
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 50), st.integers(1, 20), st.integers(1, 30))
+def test_any_split_gives_each_row_once_with_its_number(rows, group_rows, maps):
+    data = parquet(pa.table({"n": pa.array(range(rows), pa.int8())}), row_group_size=group_rows)
+    assert read(data, "parquet", maps) == [(n, {"n": n}) for n in range(rows)]
+
+
+def test_a_large_file_is_cut_between_row_groups(monkeypatch):
+    monkeypatch.setattr(reading, "_CUT_ANYWHERE_BYTES", 0)
+    data = parquet(pa.table({"n": range(40)}), row_group_size=10)
+    starts = [task[0].start for task in plan({"/in": data}, "parquet", 64)[1]]
+    assert starts == [len(data) * n // 4 for n in range(4)]
+    assert [n for n, _ in read(data, "parquet", 64)] == list(range(40))
+
+
+def test_a_parquet_file_needs_no_flag_and_columns_can_be_chosen():
+    pq.write_table(TYPES, "in.parquet")
+    assert values_of("in.parquet") == TYPES.to_pylist()
+    for columns in ("day,small", ["day", "small"]):
+        [first, *_] = values_of("in.parquet", columns=columns)
+        assert list(first.items()) == [("day", date(2024, 1, 2)), ("small", 1)]
+    with pytest.raises(peermr.Refused, match=r"in\.parquet.*no column named 'dya'.*small, huge"):
+        values_of("in.parquet", columns="dya")
+
+
+def test_damage_is_an_error():
+    data = parquet(pa.table({"n": range(999)}), write_page_checksum=True)
+    for broken in (data[:-9], b"a,b\n1,2\n", data[:99] + bytes(99) + data[198:]):
+        with pytest.raises(InputError, match=r"/in: .*damaged"):
+            read(broken, "parquet")
+
+
+@pytest.mark.parametrize("maps", [1, 3])
+def test_a_copy_keeps_every_type(maps):
+    pq.write_table(TYPES, "in.parquet")
+    result = run(KEEP, "in.parquet", output="out", output_format="parquet", maps=maps)
+    assert pq.read_table("out").equals(TYPES)
+    assert list(result) == [(None, row) for row in TYPES.to_pylist()]
+    assert values_of(result) == values_of("out") == TYPES.to_pylist()
+
+
+def test_a_changed_column_does_not_keep_a_type_that_would_change_it():
+    pq.write_table(
+        TYPES.select(["small", "ratio", "day", "place", "price", "at"])[:1], "in.parquet"
+    )
+    row = {"small": 1.5, "ratio": 0.1, "day": datetime(2024, 1, 2, 3), "place": {"zip": 1}}
+    row |= {"price": Decimal("1.105"), "at": datetime(2024, 1, 2, 3)}
+    job = peermr.Job(mapper=lambda *_: [(None, row)])
+    assert list(run(job, "in.parquet", output_format="parquet")) == [(None, row)]
+
+
+def write(*tasks, job=COPY, **options):
+    inputs = [pairs_input(pairs) for pairs in tasks]
+    return run(job, *inputs, output="out", output_format="parquet", maps=len(tasks), **options)
+
+
+def test_the_parts_read_as_one_table_whatever_each_task_saw():
+    noon = datetime(2024, 1, 2, 12, tzinfo=UTC)
+    write(
+        [(None, {"a": None, "n": 1, "d": Decimal("1.5"), "s": {"x": []}, "t": noon})],
+        [],
+        [("k", {"n": 2.5, "a": "x", "d": 10**18, "s": {"y": 1, "x": ["z"]}, "new": True})],
+        [("k", {"t": noon.astimezone(OSLO), "key": 7})],
+    )
+    empty = dict.fromkeys(["key", "a", "n", "d", "s", "t", "new", "key_2"])
+    rows = [
+        empty | {"n": 1.0, "d": Decimal("1.5"), "s": {"x": [], "y": None}, "t": noon},
+        empty
+        | {"key": "k", "a": "x", "n": 2.5, "d": 10**18, "s": {"x": ["z"], "y": 1}, "new": True},
+        empty | {"key": "k", "t": noon, "key_2": 7},
+    ]
+    assert pq.read_table("out").to_pylist() == rows
+    assert list(pandas.read_parquet("out").columns) == list(empty)
+    found = duckdb.sql("select a, n, d, s.y from 'out/*.parquet'").fetchall()
+    assert found == [(None, 1, Decimal("1.5"), None), ("x", 2.5, 10**18, 1), (None,) * 4]
+
+
+def test_other_pairs_are_a_key_and_a_value():
+    pairs = [("a", [1, 2]), (None, [])]
+    assert list(write(pairs)) == pairs
+    write([(("a", 1), (timedelta(1), b"x"))], overwrite=True)
+    assert pq.read_table("out").column_names == ["key_1", "key_2", "value_1", "value_2"]
+
+
+def test_an_empty_output_can_be_read():
+    assert list(write([])) == duckdb.sql("from 'out/*.parquet'").fetchall() == []
+
+
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize(
+    "values",
+    [
+        (1, "1"),
+        ("a", b"a"),
+        (True, 2),
+        (date(2024, 1, 2), datetime(2024, 1, 2, 3)),
+        (datetime(2024, 1, 2), datetime(2024, 1, 2, tzinfo=UTC)),
+        (Decimal("0.1"), 0.1),
+        (2**53 + 1, 0.5),
+        ([{"x": 1}], [{"x": "1"}]),
+        (1, 2**70),
+        (None, {1}),
+        (None, pandas.Series({"ann": 1})),
+        (None, {}),
+    ],
+    ids=lambda values: "-".join(type(value).__name__ for value in values),
+)
+def test_values_that_no_one_type_holds_are_an_error(values, apart):
+    tasks = [[(None, {"odd": value})] for value in values]
+    with pytest.raises(peermr.JobFailed, match=r"Parquet.*'odd") as caught:
+        write(*tasks) if apart else write(tasks[0] + tasks[1])
+    assert caught.value.failure.blame == "input"
+    assert not Path("out").exists()
+
+
+SCHEMA = pa.schema(
+    [pa.field("n", pa.int8(), nullable=False), ("s", pa.struct([("x", pa.float32())]))]
+)
+WITH_SCHEMA = peermr.Job(steps=[peermr.Step()], output_schema=SCHEMA)
+
+
+def test_a_schema_fixes_the_columns():
+    write([(None, {"n": 1})], [], job=WITH_SCHEMA)
+    assert pq.read_table("out").equals(pa.table({"n": [1], "s": [None]}, SCHEMA))
+
+
+@pytest.mark.parametrize(
+    "row", [{"n": 300}, {"n": 1.5}, {"n": None}, {"n": 1, "m": 2}, {"n": 1, "s": {"y": 1}}], ids=str
+)
+def test_a_row_that_does_not_fit_the_schema_is_an_error(row):
+    with pytest.raises(peermr.JobFailed, match=r"column '[nms]'"):
+        write([(None, row)], job=WITH_SCHEMA)
+
+
+def test_compression_is_parquets_own():
+    [part] = write([("a", 1)], output_compression="zst").parts
+    assert part.endswith("/part-00000.parquet")
+    assert pq.read_metadata(part).row_group(0).column(0).compression == "ZSTD"
+    with pytest.raises(peermr.Refused, match="choose from gzip, zstd, lz4"):
+        write([("a", 1)], output_compression="xz")
+
+
+def test_a_cluster_writes_the_bytes_of_a_sequential_run():
+    pq.write_table(pa.table({"n": range(5000)}), "in.parquet", row_group_size=700)
+    job = peermr.Job(
+        mapper=lambda _, row: [(row["n"] % 7, row["n"])],
+        reducer=lambda key, values: [(key, {"sum": sum(values), "three": key == 3 or None})],
+    )
+    here = run(job, "in.parquet", output_format="parquet", reducers=4)
+    with peermr.connect() as cluster:
+        there = cluster.run(job, "in.parquet", output="out.parquet", reducers=4)
+    assert [Path(p).read_bytes() for p in there.parts] == [Path(p).read_bytes() for p in here.parts]
+    assert sum(pq.read_table("out.parquet")["sum"].to_pylist()) == sum(range(5000))
+
+
+def test_without_pyarrow_the_extra_is_named(monkeypatch):
+    pq.write_table(TYPES, "in.parquet")
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    for attempt in (lambda: values_of("in.parquet"), lambda: write([])):
+        with pytest.raises(peermr.Refused, match=r"peermr\[parquet\]"):
+            attempt()
+
+
+def test_a_text_job_loads_neither_pyarrow_nor_pandas():
+    Path("in.txt").write_text("a\n")
+    code = (
+        "import sys; from tests.support.running import *; "
+        "run(COPY, 'in.txt', output='out.csv', output_format=None); print(*sys.modules)"
+    )
+    setup = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); "
+    loaded = subprocess.check_output([sys.executable, "-c", setup + code], text=True).split()
+    assert not {"pyarrow", "pandas"} & set(loaded)
+
+
+def test_from_s3_to_s3(s3):  # noqa: F811
+    s3.put("in.parquet", parquet(TYPES, row_group_size=1))
+    result = run(
+        KEEP, f"{s3.url}/in.parquet", output=f"{s3.url}/out.parquet", output_format=None, maps=2
+    )
+    assert values_of(result) == [row for _, row in result] == TYPES.to_pylist()
