@@ -197,5 +197,5 @@ class Order(Record, frozen=True):
     shuffled_bytes: Count = 0  # reduce: for all the reducers together
     schemas: tuple[bytes, ...] = ()  # in a finishing stage: those of all the drafts
     extras: tuple[Part, ...] = ()  # in a finishing stage: its share of the drafts in folders
-    folder_schemas: dict[str, tuple[bytes, ...]] = {}  # of all the drafts in their folders
+    folder_schemas: dict[str, tuple[bytes, ...]] = {}  # by `table_of` their folders
     has_keys: bool = False  # some pair of the step before has a key that is not None

@@ -124,14 +124,18 @@ def _schemas_of(drafts: Iterable[Part]) -> tuple[bytes, ...]:
     return tuple(dict.fromkeys(p.layout.schema for p in drafts if p.layout and p.layout.schema))
 
 
+def table_of(folder: str) -> str:
+    """Other tools read folders such as `lang=de` and `lang=en` as one table, so they must agree."""
+    return "/".join(name.partition("=")[0] + "=" * ("=" in name) for name in folder.split("/"))
+
+
 def _with_share_of_extras(order: Order, basis: Basis, maps: int) -> Order:
     drafts = [part for part in basis.extras if not part.is_users_file]
     start, end = (len(drafts) * (order.attempt.index + n) // maps for n in (0, 1))
-    folders: dict[str, list[Part]] = {part.place: [] for part in drafts[start:end]}
+    tables: dict[str, list[Part]] = {table_of(part.place): [] for part in drafts[start:end]}
     for part in drafts:
-        if part.place in folders:
-            folders[part.place].append(part)
-    schemas = {folder: _schemas_of(parts) for folder, parts in folders.items()}
+        tables.get(table_of(part.place), []).append(part)
+    schemas = {table: _schemas_of(parts) for table, parts in tables.items()}
     return replace(order, extras=tuple(drafts[start:end]), folder_schemas=schemas)
 
 
