@@ -18,6 +18,9 @@ LENGTH = struct.Struct("<Q")
 class WorkerOrder(Record, frozen=True):
     order: Order
     regions: tuple[Region, ...] = ()
+    # The pool fills these in. They are the same for all of a worker's tasks.
+    slot: int = 0
+    environment: dict[str, str] = {}  # noqa: RUF012
 
 
 class Borrow(Record, frozen=True, tag=True):

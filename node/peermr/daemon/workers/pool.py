@@ -5,6 +5,7 @@ import os
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
+from itertools import count
 
 from msgspec.structs import replace
 
@@ -23,6 +24,9 @@ from peermr.daemon.workers.channel import (
     scratch_name,
 )
 from peermr.daemon.workers.forks import Forks
+from peermr.errors import PeermrError
+from peermr.job.environment import Environment, SecretFilter, unseal
+from peermr.net.token import load_token
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure
 from peermr_protocol.records.spec import JobSpec
@@ -36,8 +40,11 @@ _DEATH_SECONDS = 2.0  # a killed process that takes longer is stuck in the kerne
 class _Worker:
     """One process, with the channel to it and the pipe that carries its output."""
 
-    def __init__(self, job: str, forks: Forks) -> None:
+    def __init__(self, job: str, slot: int, environment: Environment, forks: Forks) -> None:
         self.job = job
+        self.slot = slot  # for life, as the job may have loaded a model onto that slot's GPU
+        self._environment = environment
+        self._secrets = SecretFilter(environment)
         self.busy = False
         self.killed = False
         self._forks = forks
@@ -72,6 +79,8 @@ class _Worker:
             raise
         finally:
             self._read_output()
+            if rest := self._secrets.rest():
+                log.add(rest)
             self.busy, self._log = False, None
 
     def kill(self) -> None:
@@ -83,7 +92,8 @@ class _Worker:
             self._streams = await asyncio.open_unix_connection(sock=self._channel.dup())
             self._streams[1].write(frame(spec))
         reader, writer = self._streams
-        message: WorkerOrder | bytes | None = work
+        message: WorkerOrder | bytes | None
+        message = replace(work, slot=self.slot, environment=self._environment)
         while True:
             if writer.is_closing():
                 raise EOFError
@@ -107,7 +117,7 @@ class _Worker:
         if not data:
             self._close_output()
         elif self._log is not None:
-            self._log.add(data)
+            self._log.add(self._secrets.filter(data))
 
     def _close_output(self) -> None:
         if self._output >= 0:
@@ -150,8 +160,8 @@ class WorkerPool:
         """Run a map or a reduce. Cancelling it kills its worker."""
         for _ in range(2):  # a fork server may have just died, and its successor do better
             try:
-                worker = self._take(spec.id)
-            except OSError as error:
+                worker = self._take(spec)
+            except (OSError, PeermrError) as error:
                 return Failure("node", f"cannot start a worker: {error}")
             result = await worker.run(spec, work, log, lend)
             if worker.child.pid is not None or not worker.killed:
@@ -169,14 +179,18 @@ class WorkerPool:
         if dying:
             await asyncio.wait(dying, timeout=_DEATH_SECONDS)
 
-    def _take(self, job: str) -> _Worker:
+    def _take(self, spec: JobSpec) -> _Worker:
         living = [worker for worker in self._workers if not worker.killed]
         idle = [worker for worker in living if not worker.busy]
-        worker = next((worker for worker in reversed(idle) if worker.job == job), None)
+        taken = {worker.slot for worker in living if worker.busy}
+        fitting = (w for w in reversed(idle) if w.job == spec.id and w.slot not in taken)
+        worker = next(fitting, None)
         if worker is None:
             for unwanted in idle[: max(0, len(living) + 1 - self._limit)]:
                 unwanted.kill()
-            worker = _Worker(job, self._forks)
+            slot = next(slot for slot in count() if slot not in taken)
+            environment = unseal(spec.sealed_env, load_token(), spec.id) if spec.sealed_env else {}
+            worker = _Worker(spec.id, slot, environment, self._forks)
             self._tasks.start(self._bury(worker))
         else:
             self._workers.remove(worker)

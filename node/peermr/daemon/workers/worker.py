@@ -4,6 +4,7 @@ import os
 import socket
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +72,7 @@ class Worker:
             return Failure("node", describe_scratch_error(error, self._folder.root))
 
     def _run(self, work: WorkerOrder) -> TaskResult:
-        self._runner = runner = self._runner or self._prepare()
+        self._runner = runner = self._runner or self._prepare(work)
         attempt = work.order.attempt
         self._input = first_input(self._spec, attempt)
         if attempt.kind == "reduce":
@@ -82,7 +83,7 @@ class Worker:
             record.write_bytes(wire.pack(result, RECORD_VERSION))
         return result
 
-    def _prepare(self) -> TaskRunner:
+    def _prepare(self, work: WorkerOrder) -> TaskRunner:
         spec = self._spec
         self._scratch.mkdir(parents=True, exist_ok=True)
         self._folder.maps(spec.id).mkdir(exist_ok=True)
@@ -94,7 +95,7 @@ class Worker:
         workspace = Workspace(
             self._folder.code(spec.id), self._scratch, staging, self._block_path, self._announce
         )
-        return TaskRunner(spec, workspace)
+        return TaskRunner(spec, replace(workspace, slot=work.slot, environment=work.environment))
 
     def _announce(self, path: str) -> None:
         if path != self._input:
