@@ -247,6 +247,7 @@ class JobRun:
         """Make this the stage under way, or none, and free all that belongs to another."""
         basis, old = self.receipts.basis, self.run
         if old and (old.number, old.basis.id) == (number, basis.id):
+            old.basis = basis  # a damaged part may have given way to an equal one
             return
         if not old and number is None and self.verdict:
             return
