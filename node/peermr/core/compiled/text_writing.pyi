@@ -1,6 +1,6 @@
 from typing import Any
 
-from peermr.core.plain.text_writing import Shape
+from peermr.core.plain.text_writing import OddCell, Shape
 
 def text_lines(keys: list[Any], values: list[Any]) -> bytes | None: ...
 def jsonl_lines(keys: list[Any], values: list[Any], keyless: bool) -> bytes | None: ...
@@ -9,5 +9,5 @@ def csv_lines(
     values: list[Any],
     key_shape: Shape,
     value_shape: Shape,
-    odd_cell: Any = None,
+    odd_cell: OddCell | None = None,
 ) -> bytes | None: ...
