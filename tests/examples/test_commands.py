@@ -6,9 +6,12 @@ import gzip
 import json
 import math
 import shlex
+import socket
 import subprocess
 import sys
+import threading
 from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import groupby
 from pathlib import Path
 
@@ -140,3 +143,44 @@ def test_pagerank(run):
 
 def test_components(run):
     assert table(run("components")) == dict(zip("123456789", "111116669", strict=True))
+
+
+def test_monte_carlo(run):
+    rows = list(csv.DictReader(run("monte_carlo")))
+    assert [row["size"] for row in rows] == ["10", "23", "40", "60"]
+    for row in rows:
+        size = int(row["size"])
+        exact = 1 - math.perm(365, size) / 365**size
+        assert row["trials"] == "10000"
+        assert abs(float(row["chance"]) - exact) < 4 * float(row["error"]) < 0.021
+
+
+def test_fetch(run, tmp_path):
+    all_in_flight = threading.Barrier(4)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            all_in_flight.wait(60)
+            self.send_response(404 if self.path == "/0" else 200)
+            self.end_headers()
+            self.wfile.write(b"x" * int(self.path[1:]))
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, socket.socket() as deaf:
+        threading.Thread(target=server.serve_forever).start()
+        deaf.bind(("127.0.0.1", 0))
+        urls = [f"http://127.0.0.1:{server.server_port}/{size}" for size in (300_000, 0, 7, 1)]
+        urls += [f"http://127.0.0.1:{deaf.getsockname()[1]}/", "", "no URL"]
+        (tmp_path / "urls.txt").write_text("\n".join(urls))
+        try:
+            rows = list(csv.reader(run("fetch")))
+        finally:
+            server.shutdown()
+    assert [row[0] for row in rows[1:]] == list(filter(None, urls))
+    assert [row[1:] for row in rows[1:]] == [
+        ["200", "300000", ""],
+        ["404", "0", ""],
+        ["200", "7", ""],
+        ["200", "1", ""],
+        ["", "", "ClientConnectorError"],
+        ["", "", "InvalidUrlClientError"],
+    ]
