@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypedDict, cast
 import click
 
 from peermr.cli.common import CLUSTER_VARIABLE
-from peermr.client.option_kinds import Settings, Switch, WholeNumber
+from peermr.client.option_kinds import Settings, Switch, Variables, WholeNumber
 from peermr.client.options import (
     ON_FILES,
     OPTIONS,
@@ -146,7 +146,7 @@ def _flag(name: str, option: Option) -> click.Option:
     return click.Option(
         names,
         type=option.kind.flag_type,
-        multiple=isinstance(option.kind, Settings),
+        multiple=isinstance(option.kind, Settings | Variables),
         metavar=option.metavar,
         help=option.help,
     )

@@ -90,10 +90,12 @@ def _execute(
     from peermr.client.cluster.cluster_runner import ClusterRunner
 
     embedded, detach = destination.embedded, command.get("detach", False)
+    token = load_token() if embedded is None else embedded.token
+    plan = plan.sealed(token)
     if embedded is None:
-        runner = ClusterRunner(destination.addresses, load_token())
+        runner = ClusterRunner(destination.addresses, token)
     else:
-        runner = ClusterRunner(embedded.addresses, embedded.token, embedded)
+        runner = ClusterRunner(embedded.addresses, token, embedded)
         if "nodes" in command:
             for address, process in zip(embedded.addresses, embedded.processes, strict=True):
                 say(f"node {address} has pid {process.pid}")

@@ -20,6 +20,7 @@ from peermr.client.values.mapping import mapping_job
 from peermr.client.values.spooling import as_items
 from peermr.errors import Refused
 from peermr.formats import registry
+from peermr.job.apart import end_helpers
 from peermr.job.definition import Job
 from peermr.launch.embedded import EmbeddedCluster
 from peermr.net.addresses import parse_addresses
@@ -103,9 +104,9 @@ class AsyncCluster:
             if self._is_own:
                 self._embedded = EmbeddedCluster(self._nodes, self._slots)
                 self.addresses = self._embedded.addresses
-            token = self._embedded.token if self._embedded else load_token()
+            self._token = self._embedded.token if self._embedded else load_token()
             self._open_runner = await ClusterRunner(
-                self.addresses, token, self._embedded
+                self.addresses, self._token, self._embedded
             ).__aenter__()
             await self._runner.assemble()
         except BaseException:
@@ -127,6 +128,7 @@ class AsyncCluster:
             await runner.__aexit__()
 
     def _end_own_nodes(self) -> None:
+        end_helpers()
         if self._embedded is not None:
             self._embedded.close()
 
@@ -182,11 +184,13 @@ class AsyncCluster:
     async def _run(self, prepared: Prepared) -> Result:
         outlives = prepared.temporary is None
         return prepared.result(
-            await self._runner.run(prepared.plan, observer_for_python(), outlives=outlives)
+            await self._runner.run(
+                prepared.plan.sealed(self._token), observer_for_python(), outlives=outlives
+            )
         )
 
     async def _detach(self, prepared: Prepared) -> "AsyncJobHandle":
-        job = await self._runner.run(prepared.plan, Observer(), detach=True)
+        job = await self._runner.run(prepared.plan.sealed(self._token), Observer(), detach=True)
         handle = AsyncJobHandle(self, job.id, prepared)
         if prepared.temporary is not None:  # its output must outlast a dropped handle
             self._detached[job.id] = handle

@@ -55,6 +55,13 @@ class Switch(Kind):
             raise Refused(f"the keyword for {flag} must be True or False, not {value!r:.80}")
 
 
+class Variables(Kind):
+    """A dict, or a list of `K=V` and `K`."""
+
+    def check(self, value: object, flag: str) -> None:
+        """Planning does it, with messages that show no value."""
+
+
 class Settings(Kind):
     """A dict. On the command line, the flag is repeated with one `K=V` each time."""
 

@@ -20,6 +20,7 @@ from peermr.client.option_kinds import (
     Settings,
     Size,
     Switch,
+    Variables,
     WholeNumber,
 )
 from peermr.errors import Refused
@@ -139,6 +140,11 @@ class RunOptions(TypedDict, total=False):
     params: Annotated[Mapping[str, object] | None, Option(
         "A setting for the job's code. Repeatable.", "K=V", Settings(), EVERY_ENGINE,
         flag="--param")]
+    env: Annotated[Mapping[str, str | None] | Sequence[str] | None, Option(
+        "An environment variable for the tasks; with no value, this shell's. Repeatable.", "K[=V]",
+        Variables(), ON_FILES - {"spark"})]
+    profile: Annotated[bool, Option(
+        "Show the job's functions that took the most time.", None, Switch(), PYTHON_ON_FILES)]
     maps: Annotated[int | None, Option(
         "Map tasks. Default: from the input's size.", "N", WholeNumber(1, MAX_MAPS), EVERY_ENGINE,
         short_flag="-m")]

@@ -1,10 +1,11 @@
 """From a job, its inputs and its options to a spec. Planning writes nothing and asks no node."""
 
 import copy
+import dataclasses
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from peermr.errors import InputError, NodeError, Refused
 from peermr.formats.splits import plan_splits
 from peermr.formats.task_counts import FILLED_SLOTS, default_parts, default_reducers
 from peermr.job.definition import Job
+from peermr.job.environment import Environment, applied, read_environment, seal
 from peermr.job.packing import load_job_file, pack_job, pack_job_file
 from peermr.job.params import PackedParams, pack_params
 from peermr.job.stages import plan_stages, wants_many_maps
@@ -60,6 +62,12 @@ class Plan:
     draft: JobSpec
     overwrite: bool
     inputs: Sequence[Input] = ()  # a temporary one lasts only as long as something holds it
+    environment: Environment = field(default_factory=dict, repr=False)
+
+    def sealed(self, token: str) -> "Plan":
+        """For a cluster, whose nodes keep the spec on their disks."""
+        draft = replace(self.draft, sealed_env=seal(self.environment, token, self.draft.id))
+        return dataclasses.replace(self, draft=draft)
 
     def claim(self, *, owned: bool, job_states: Mapping[str, str] | None = None) -> JobSpec:
         """Win the output. An `owned` job dies with this process."""
@@ -90,6 +98,7 @@ def pack(
     if not isinstance(job, str | os.PathLike | Job):
         raise Refused(f"a job is the path of a Python file, or a peermr.Job, not {job!r:.80}")
     params = pack_params(options.get("params"), None if isinstance(job, Job) else job)
+    environment = read_environment(options.get("env"))
     if isinstance(job, StreamJob):
         return PackedJob(job.name, job, *pack_stream_job(job), params)
     classes = classes_in(inputs)
@@ -99,11 +108,12 @@ def pack(
         return PackedJob(_name_of(job), job, *pack_job(job), params)
     path = Path(job)
     if owns_process:
-        loaded = load_job_file(path, options.get("params") or {})
+        with applied(environment):
+            loaded = load_job_file(path, options.get("params") or {})
     else:
         from peermr.job.apart import load_job_file_apart
 
-        loaded = load_job_file_apart(path, params)
+        loaded = load_job_file_apart(path, params, environment)
     code, large_files = pack_job_file(path, loaded)
     if classes:
         from peermr.job.pickled import pickle_param
@@ -161,10 +171,16 @@ def plan_job(
         backups=options.get("backups") in (None, True),
         limit=options.get("limit"),
         notes=notes,
+        profile=bool(options.get("profile")),
     )
     draft = with_finishing(draft)
     _check_size(draft)
-    return Plan(draft, bool(options.get("overwrite")), gathered)
+    return Plan(
+        draft,
+        bool(options.get("overwrite")),
+        gathered,
+        environment=read_environment(options.get("env")),
+    )
 
 
 def _plan_maps(

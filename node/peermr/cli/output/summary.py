@@ -12,6 +12,7 @@ from peermr_protocol.records.status import IdleSlots, JobStatus
 
 _SHOWN_COUNTERS = 30
 _SHOWN_SKIPPED = 10
+_SHOWN_FUNCTIONS = 10
 
 
 def report(job: JobStatus, *, has_output: bool = True, cluster: Status | None = None) -> None:
@@ -51,6 +52,7 @@ def summary_lines(job: JobStatus, *, has_output: bool) -> list[str]:
         f"job {job.id} succeeded in {duration(seconds)}",
         *table(rows, indent="  "),
         *_describe_counters(job),
+        *_describe_profile(job),
         *_describe_skipped(job),
         *describe_notes(tally.notes),
     ]
@@ -113,6 +115,13 @@ def _describe_counters(job: JobStatus) -> list[str]:
         *table(rows[:_SHOWN_COUNTERS], "    "),
         *_rest(len(rows), _SHOWN_COUNTERS),
     ]
+
+
+def _describe_profile(job: JobStatus) -> list[str]:
+    slowest = sorted(job.tally.profile.items(), key=lambda item: -item[1])[:_SHOWN_FUNCTIONS]
+    rows = [(one_line(name), f"{seconds:,.3f} s") for name, seconds in slowest]
+    heading = "  time in each function and the libraries that it calls, over all tasks"
+    return [heading, *table(rows, "    ")] if rows else []
 
 
 def _describe_skipped(job: JobStatus) -> list[str]:

@@ -74,6 +74,7 @@ def job_json(job: JobStatus, *, has_output: bool = True, is_brief: bool = False)
         "skipped": [asdict(record) for record in skipped],
         "skipped_records": job.skipped_records,
         "notes": {kind: asdict(note) for kind, note in job.tally.notes.items()},
+        "profile": job.tally.profile,
         "skew": job.skew and asdict(job.skew),
         "idle": job.idle and {**asdict(job.idle), "step": job.idle.step + 1},
         "waiting_for": job.waiting_for,

@@ -1,6 +1,7 @@
 """Running a planned job with no cluster: in this process, or in one child process."""
 
 import os
+import pickle
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from peermr.client.claiming import run_plan
 from peermr.client.local.stage_loop import run_sequentially
 from peermr.client.planning import Plan
 from peermr.client.temporary import TemporaryPlace
+from peermr.job.environment import Environment
 from peermr.job.loading import LoadedJob
 from peermr.storage.output.claims import open_output
 from peermr_protocol import wire
@@ -28,7 +30,7 @@ _VERDICT_NAME = "verdict"
 
 def run_here(plan: Plan, job: LoadedJob | None = None) -> JobStatus:
     """For a process that is ours: the job enters its folder, and its prints go to stderr."""
-    return _run(plan, partial(_in_this_process, job=job))
+    return _run(plan, partial(_in_this_process, plan.environment, job=job))
 
 
 class ChildRun:
@@ -63,7 +65,11 @@ class ChildRun:
                 pass_fds=[lifeline.fileno()],
                 env={**os.environ, "PYTHONHASHSEED": "0"},
             )
+            lifeline.close()
             try:
+                # Through the socket, since no value may lie on a disk.
+                with suppress(OSError):
+                    our_end.sendall(pickle.dumps(self._plan.environment))
                 if not self._is_cancelled:
                     child.wait()
             finally:
@@ -86,11 +92,16 @@ def _run(plan: Plan, work: Callable[[JobSpec, Path], Verdict]) -> JobStatus:
         scratch.remove()
 
 
-def _in_this_process(spec: JobSpec, folder: Path, job: LoadedJob | None = None) -> Verdict:
-    return run_sequentially(spec, open_output(spec.claim), folder, job)
+def _in_this_process(
+    environment: Environment, spec: JobSpec, folder: Path, job: LoadedJob | None = None
+) -> Verdict:
+    return run_sequentially(spec, open_output(spec.claim), folder, job, environment)
 
 
 def child_main(folder: str, lifeline_fd: str) -> None:
+    with open(int(lifeline_fd), "rb", closefd=False) as lifeline:
+        environment = pickle.load(lifeline)
+
     def exit_with_the_client() -> None:
         os.read(int(lifeline_fd), 1)
         os._exit(1)
@@ -98,4 +109,6 @@ def child_main(folder: str, lifeline_fd: str) -> None:
     threading.Thread(target=exit_with_the_client, daemon=True).start()
     with suppress(KeyboardInterrupt):  # the client gets it too
         spec: JobSpec = wire.unpack(Path(folder, _SPEC_NAME).read_bytes(), JobSpec)
-        Path(folder, _VERDICT_NAME).write_bytes(wire.pack(_in_this_process(spec, Path(folder))))
+        Path(folder, _VERDICT_NAME).write_bytes(
+            wire.pack(_in_this_process(environment, spec, Path(folder)))
+        )
