@@ -156,13 +156,21 @@ class Cluster:
         return self._loop.call(self._cluster._run(prepared))
 
     def map(
-        self, function: Callable[[Any], Any], iterable: Iterable[Any], **options: Unpack[RunOptions]
+        self,
+        function: Callable[[Any], Any],
+        iterable: Iterable[Any],
+        *,
+        concurrency: int | None = None,
+        **options: Unpack[RunOptions],
     ) -> Iterator[Any]:
         """Call `function` on every item, as a job, and then give what it returned, in order.
 
-        `iterable` is whatever `peermr.items` takes, and the keywords are those of `run`.
+        `iterable` is whatever `peermr.items` takes. The function may be async. `concurrency` is as
+        in a `Job`, and the other keywords are those of `run`.
         """
-        result = self.run(mapping_job(function, options), as_items(iterable), **options)
+        result = self.run(
+            mapping_job(function, concurrency, options), as_items(iterable), **options
+        )
         return (value for _, value in result)
 
     def job(self, id: str) -> "JobHandle":

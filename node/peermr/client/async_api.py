@@ -174,10 +174,15 @@ class AsyncCluster:
         return await (self._detach(prepared) if detach else self._run(prepared))
 
     async def map(
-        self, function: Callable[[Any], Any], iterable: Iterable[Any], **options: Unpack[RunOptions]
+        self,
+        function: Callable[[Any], Any],
+        iterable: Iterable[Any],
+        *,
+        concurrency: int | None = None,
+        **options: Unpack[RunOptions],
     ) -> Iterator[Any]:
         """See `Cluster.map`."""
-        job = mapping_job(function, options)
+        job = mapping_job(function, concurrency, options)
         result = await self.run(job, await asyncio.to_thread(as_items, iterable), **options)
         return (value for _, value in result)
 

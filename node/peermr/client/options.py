@@ -131,7 +131,7 @@ class RunOptions(TypedDict, total=False):
         "CSV: number the columns that share a name.", None, Switch(), PYTHON_ON_FILES,
         per_input=True)]
     limit: Annotated[int | None, Option(
-        "Only the first N records of each input, to try a job.", "N", WholeNumber(1), frozenset())]
+        "Only the first N records of each input, to try a job.", "N", WholeNumber(1))]
     columns: Annotated[str | Sequence[str] | None, Option(
         "Parquet: read only these columns.", "A,B", Names(), PYTHON_ON_FILES, per_input=True)]
     skip_bad_records: Annotated[int | None, Option(

@@ -1,15 +1,17 @@
 """The job behind `cluster.map`."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from peermr.client.options import RunOptions
 from peermr.errors import Refused
-from peermr.job.definition import Job
+from peermr.job.definition import Job, is_async
 
 
-def mapping_job(function: Callable[[Any], Any], options: RunOptions) -> Job:
+def mapping_job(
+    function: Callable[[Any], Any], concurrency: int | None, options: RunOptions
+) -> Job:
     if not callable(function):
         raise Refused(f"map takes a function and then the items, not {function!r:.80}")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -17,8 +19,12 @@ def mapping_job(function: Callable[[Any], Any], options: RunOptions) -> Job:
     if options.get("output") is not None or "detach" in options:
         raise Refused("map gives its values back; for `output` or `detach`, use `run`")
 
-    def mapper(index: int, item: Any) -> Iterator[tuple[int, Any]]:
+    def calling(index: int, item: Any) -> Iterator[tuple[int, Any]]:
         yield index, function(item)
 
+    async def awaiting(index: int, item: Any) -> AsyncIterator[tuple[int, Any]]:
+        yield index, await function(item)
+
+    mapper = awaiting if is_async(function) else calling
     mapper.__name__ = getattr(function, "__name__", type(function).__name__)  # names the job
-    return Job(mapper=mapper)
+    return Job(mapper=mapper, concurrency=concurrency)
