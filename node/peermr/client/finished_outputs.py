@@ -14,11 +14,13 @@ from peermr.errors import Refused
 from peermr.formats import registry
 from peermr.formats.compression import codec_of, decompressed
 from peermr.formats.interface import OutputPart
+from peermr.storage.files import absolute_path
+from peermr.storage.input.patterns import by_name, hidden_part
 from peermr.storage.input.sources import list_inputs, open_source
 from peermr.storage.output.success import SUCCESS_NAME, ListedPart, Listing, decode_success
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol.records.attempts import SkippedRecord
-from peermr_protocol.records.spec import ReadOptions, Source
+from peermr_protocol.records.spec import NOTE_EXAMPLES, Note, ReadOptions, Source
 from peermr_protocol.records.status import JobStatus
 
 _PART_NAME = re.compile(r"part-\d[\d-]*(?:\.\w+)*")
@@ -30,25 +32,55 @@ def read_listing(output: str) -> Listing:
     raise Refused(f"{output} is not a whole peermr output: it has no valid {SUCCESS_NAME}")
 
 
-def output_parts(output: str, modules: Mapping[str, ModuleType] | None = None) -> list[OutputPart]:
-    parts = []
-    for part in read_listing(output).parts:
-        path = os.path.join(output, part.name)
-        opener = partial(_open_part, path)
-        parts.append(OutputPart(opener, path, part.records, part.layout, modules or {}))
-    return parts
+def output_parts(
+    output: str, modules: Mapping[str, ModuleType] | None = None, folder: str = ""
+) -> list[OutputPart]:
+    """The output's own parts, or those in one of its folders and in the folders inside that."""
+    return _parts_in(output, read_listing(output), folder, modules or {})
+
+
+def _parts_in(
+    output: str, listing: Listing, folder: str, modules: Mapping[str, ModuleType]
+) -> list[OutputPart]:
+    chosen = {"": listing.parts}
+    if folder:
+        inside = (name for name in listing.folders if f"{name}/".startswith(f"{folder}/"))
+        shown = (name for name in inside if not hidden_part(name[len(folder) :]))
+        chosen = {name: listing.folders[name] for name in sorted(shown, key=by_name)}
+    paths = ((os.path.join(output, f, p.name), p) for f, parts in chosen.items() for p in parts)
+    return [
+        OutputPart(partial(_open_part, path), path, part.records, part.layout, modules)
+        for path, part in paths
+    ]
 
 
 def named_parts(name: str) -> list[OutputPart]:
-    """The parts of an output, or the one part, that a user names."""
+    """The parts of an output or of one of its folders, or the one part, that a user names."""
     name = without_file_scheme(name).rstrip("/")
-    folder, _, last = name.rpartition("/")
-    if not _PART_NAME.fullmatch(last) or os.path.isdir(name):
-        return output_parts(name)
-    parts = [part for part in output_parts(folder or ".") if part.path.endswith(f"/{last}")]
-    if not parts:
-        raise Refused(f"{name} is not a part of the output in its folder")
-    return parts
+    path = name if is_url(name) else absolute_path(name)
+    is_part = _PART_NAME.fullmatch(path.rpartition("/")[2]) and not os.path.isdir(path)
+    folder = path.rpartition("/")[0] if is_part else path
+    for output, inner in _places_above(folder):
+        if listing := _find_listing(output):
+            parts = _parts_in(output, listing, inner, {})
+            parts = [part for part in parts if part.path == path] if is_part else parts
+            if parts:
+                return parts
+            if is_part:
+                raise Refused(f"{name} is not a part of the output in its folder")
+            if not inner:
+                raise Refused(
+                    f"all the pairs of {name} are in folders; "
+                    f"name one, such as {name}/{min(listing.folders, default='')}"
+                )
+    raise Refused(f"{name} is not a whole peermr output: it has no valid {SUCCESS_NAME}")
+
+
+def _places_above(folder: str) -> Iterator[tuple[str, str]]:
+    """Where the output may be that this folder is, or is in, and the path from there."""
+    names = folder.split("/")
+    for depth in range(len(names), 2 if is_url(folder) else 1, -1):
+        yield "/".join(names[:depth]), "/".join(names[depth:])
 
 
 def skipped_records(job: JobStatus) -> list[SkippedRecord]:
@@ -57,13 +89,32 @@ def skipped_records(job: JobStatus) -> list[SkippedRecord]:
     return list(job.tally.skipped) if is_whole else read_listing(job.claim.output).skipped
 
 
+def with_unprinted_files_noted(job: JobStatus) -> JobStatus:
+    """For a job with no -o, of which only the parts outside folders are printed."""
+    paths = read_listing(job.claim.output).paths() if job.tally.extra_files else []
+    if not (in_folders := [path for path in paths if "/" in path]):
+        return job
+    left = Note(len(in_folders), tuple(in_folders[:NOTE_EXAMPLES]))
+    return replace(
+        job, tally=replace(job.tally, notes={**job.tally.notes, "unprinted_files": left})
+    )
+
+
 def with_layouts(sources: Sequence[Source], read: ReadOptions) -> list[Source]:
     """Give each text part of an earlier output its layout, however the user has named it."""
 
+    listings: dict[str, Listing | None] = {}
+
     @cache
     def listed_in(folder: str) -> dict[str, ListedPart]:
-        listing = _find_listing(folder)
-        return {_uncompressed(part.name): part for part in listing.parts} if listing else {}
+        # An output that is known already comes first, which spares a request for each folder.
+        for output, inner in sorted(_places_above(folder), key=lambda at: not listings.get(at[0])):
+            if output not in listings:
+                listings[output] = _find_listing(output)
+            listing = listings[output]
+            if listing and (parts := listing.folders.get(inner) if inner else listing.parts):
+                return {_uncompressed(part.name): part for part in parts}
+        return {}
 
     def described(source: Source) -> Source:
         path = os.path.realpath(source.path) if os.path.islink(source.path) else source.path

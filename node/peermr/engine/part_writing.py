@@ -1,42 +1,153 @@
-"""How a task's part is written: in the job's format in the last step, and as records before."""
+"""How a task's parts are written: in the job's format in the last step, and as records before."""
 
-from collections.abc import Sequence
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, BinaryIO
 
 from msgspec.structs import replace
 
-from peermr.engine.sort import Region
+from peermr.engine.extras.task_extras import MAIN, TaskExtras
+from peermr.engine.sort import Batcher, Collector, Region
 from peermr.engine.task import Task
+from peermr.errors import InputError
 from peermr.formats import registry
 from peermr.formats.interface import Write, WriteOptions
-from peermr.formats.null_keys import null_keys_of
+from peermr.formats.null_keys import NullKeys, null_keys_of
 from peermr.formats.outputs import PairWriter, own_codec
 from peermr.job.definition import Job
-from peermr_protocol.records.attempts import Part
+from peermr_protocol.records.attempts import Part, Tally
+from peermr_protocol.records.lineage import add_tallies, table_of
+from peermr_protocol.records.spec import Layout
+
+Produce = Callable[[Collector], Tally]
 
 
-def pair_writer(task: Task[Job], write: Write, regions: Sequence[Region]) -> PairWriter:
-    """`regions` are a reduce's input."""
-    spec, step, order = task.spec, task.step, task.order
-    if task.stage.sampling or task.stage.step < len(task.job.steps) - 1:
-        return PairWriter(write, registry.EXACT)
+def write_parts(
+    task: Task[Job], extras: TaskExtras, produce: Produce, regions: Sequence[Region]
+) -> tuple[list[Part], Tally]:
+    """Stage all that the task makes, its own part first. `regions` are a reduce's input."""
+    is_last = not task.stage.sampling and task.stage.step == len(task.job.steps) - 1
+    # A draft is cut only when it is finished.
+    writes_drafts = registry.output_format(task.output_format).writes_drafts
+    limit_bytes = None if writes_drafts else task.spec.max_part_bytes
+    null_keys = _null_keys(task, regions) if is_last else "undecided"
+    if is_last and limit_bytes:
+        tally = _feed(task, produce, extras.hold_pairs)
+        _stage_held_pairs(task, extras, MAIN, null_keys, limit_bytes)
+    else:
+        opener = partial(_open_writer, task, null_keys) if is_last else _open_exact_writer
+        tally = _stage_directly(task, extras, produce, opener)
+    if not task.stage.sampling:  # a sample's records are mapped again, and count only then
+        for folder in filter(None, extras.spool.folders()):
+            _stage_held_pairs(task, extras, folder, "undecided", limit_bytes)
+        extras.stage_users_files()
+    parts = extras.parts()
+    return parts, add_tallies([tally, Tally(extra_files=len(parts) - 1), *extras.tallies])
+
+
+def finish_parts(task: Task[Job], extras: TaskExtras) -> tuple[list[Part], Tally]:
+    """The work of a finishing stage's task: from staged drafts to the parts that are published."""
+    order, limit_bytes = task.order, task.spec.max_part_bytes
+    drafts = [*order.parts, *order.extras]
+    for draft in drafts:
+        schemas = order.folder_schemas[table_of(draft.place)] if draft.place else order.schemas
+        with ExitStack() as stack:
+            source = stack.enter_context(task.workspace.staging.open_part(draft))
+            if limit_bytes:  # it will be read many times over
+                copy = stack.enter_context(tempfile.TemporaryFile(dir=task.workspace.scratch))
+                shutil.copyfileobj(source, copy)
+                source = copy
+            write = partial(_finish, task, draft, source, schemas)
+            extras.stage_records(draft.place, write, draft.records, limit_bytes)
+    parts = extras.parts()
+    return parts, Tally(extra_files=len(parts) - len(drafts))
+
+
+def _finish(
+    task: Task[Job],
+    draft: Part,
+    source: BinaryIO,
+    schemas: Sequence[bytes],
+    write: Write,
+    rows: range,
+) -> Layout:
+    assert draft.layout is not None
+    registry.output_format(task.output_format).finish(source, rows, write, schemas, _options(task))
+    keyless = draft.layout.keyless * len(rows) // max(1, draft.records)
+    return replace(draft.layout, schema=b"", keyless=keyless)
+
+
+def _stage_directly(
+    task: Task[Job], extras: TaskExtras, produce: Produce, opener: Callable[[Write], PairWriter]
+) -> Tally:
+    records = 0
+
+    def write(keys: list[Any], values: list[Any]) -> None:
+        nonlocal records
+        records += len(keys)
+        writer.write(keys, values)
+
+    with task.workspace.staging.create_part(task.attempt.id) as file:
+        writer = opener(file.write)
+        tally = _feed(task, produce, write)
+        with task.position.aside():
+            layout = writer.close()
+        extras.staged.append(replace(file.finish(records), layout=layout))
+    return tally
+
+
+def _feed(task: Task[Job], produce: Produce, sink: Callable[[list[Any], list[Any]], None]) -> Tally:
+    def write(keys: list[Any], values: list[Any]) -> None:
+        with task.position.aside():
+            sink(keys, values)
+
+    output = Batcher(write)
+    tally = produce(output)
+    output.flush()
+    return tally
+
+
+def _stage_held_pairs(
+    task: Task[Job], extras: TaskExtras, place: str, null_keys: NullKeys, limit_bytes: int | None
+) -> None:
+    spool = extras.spool
+    if null_keys == "undecided":
+        null_keys = "null" if spool.has_keys(place) else "alone"
+
+    def write_file(write: Write, rows: range) -> Layout:
+        writer = _open_writer(task, null_keys, write)
+        for keys, values in spool.batches(place, rows):
+            writer.write(keys, values)
+        return writer.close()
+
+    try:
+        with task.position.aside():
+            extras.stage_records(place, write_file, spool.count(place), limit_bytes)
+    except InputError as error:
+        if place != MAIN:
+            error.message = f"in the folder {place}, {error.message}"
+        raise
+
+
+def _null_keys(task: Task[Job], regions: Sequence[Region]) -> NullKeys:
+    step, order = task.step, task.order
     if step.reducer is None:
         function = step.mapper or step.batch_mapper
-        null_keys = null_keys_of(function, reduces=False, others=order.has_keys)
-    else:
-        others = sum(region.size for region in regions) < order.shuffled_bytes
-        null_keys = null_keys_of(step.reducer, reduces=True, others=others)
-    format = task.output_format
-    return PairWriter(write, format, spec.output_compression, _options(task), null_keys)
+        return null_keys_of(function, reduces=False, others=order.has_keys)
+    others = sum(region.size for region in regions) < order.shuffled_bytes
+    return null_keys_of(step.reducer, reduces=True, others=others)
 
 
-def finish_part(task: Task[Job]) -> Part:
-    """The work of a finishing stage's task: from one staged draft to the part that is published."""
-    format, staging = registry.output_format(task.spec.output_format), task.workspace.staging
-    [draft] = task.order.parts
-    assert draft.layout is not None
-    with staging.open_part(draft) as source, staging.create_part(task.attempt.id) as file:
-        format.finish(source, file.write, task.order.schemas, _options(task))
-        return replace(file.finish(draft.records), layout=replace(draft.layout, schema=b""))
+def _open_writer(task: Task[Job], null_keys: NullKeys, write: Write) -> PairWriter:
+    compression = task.spec.output_compression
+    return PairWriter(write, task.output_format, compression, _options(task), null_keys)
+
+
+def _open_exact_writer(write: Write) -> PairWriter:
+    return PairWriter(write, registry.EXACT)
 
 
 def _options(task: Task[Job]) -> WriteOptions:

@@ -11,14 +11,15 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from peermr.engine.extras.task_extras import TaskExtras, gathering_extras
 from peermr.engine.failures import failure_of
 from peermr.engine.joining import join_batches, joining_step, map_in_batches
 from peermr.engine.left_files import LeftFiles
-from peermr.engine.part_writing import finish_part, pair_writer
+from peermr.engine.part_writing import Produce, finish_parts, write_parts
 from peermr.engine.position import Position
 from peermr.engine.profiling import Profiler
 from peermr.engine.python_task import PythonTask
-from peermr.engine.sort import Batcher, Collector, MapSorter, Merge, Region
+from peermr.engine.sort import Collector, MapSorter, Merge, Region, take_attachments
 from peermr.engine.stream.stream_task import StreamTask
 from peermr.engine.task import Task, Workspace
 from peermr.engine.total_order import choose_boundaries
@@ -82,16 +83,14 @@ class TaskRunner:
         return self._run(order, partial(self._map, output_path))
 
     def run_reduce(self, order: Order, regions: Sequence[Region]) -> Receipt | Failure:
-        return self._run(
-            order, lambda task: self._stage_part(task, partial(_reduce, task, regions), regions)
-        )
+        return self._run(order, partial(self._reduce, regions))
 
     def close(self) -> None:
         """Forget the job's modules, and leave its folder."""
         self._unload.close()
         self._restore.close()
 
-    def _run(self, order: Order, work: Callable[[Task[Job]], T]) -> T | Failure:
+    def _run(self, order: Order, work: Callable[[Task[Job], TaskExtras], T]) -> T | Failure:
         spec, workspace, attempt = self._spec, self._workspace, order.attempt
         position = Position(workspace.on_input)
         thresholds = gc.get_threshold()
@@ -114,7 +113,9 @@ class TaskRunner:
                 self._profiler or nullcontext(),
             ):
                 kind = _KINDS[spec.code.kind]
-                return work(kind(spec, loaded.job, workspace, order, position, info, counters))
+                task = kind(spec, loaded.job, workspace, order, position, info, counters)
+                with gathering_extras(task) as extras:
+                    return work(task, extras)
         except (Exception, SystemExit) as error:
             return failure_of(error, position, self._working_folder, attempt.task)
         finally:
@@ -132,52 +133,56 @@ class TaskRunner:
             self._left_files = LeftFiles(self._own_folder, self._working_folder)
         return self._loaded
 
-    def _map(self, output_path: Path, task: Task[Job]) -> MapOutput | Receipt:
+    def _map(self, output_path: Path, task: Task[Job], extras: TaskExtras) -> MapOutput | Receipt:
         reducers, started = task.stage.reducers, time.monotonic()
         if task.stage.finishes:
-            return self._add_receipt(task, finish_part(task), Tally(), started)
+            return self._add_receipt(task, *finish_parts(task, extras), started)
         if not reducers:
-            return self._stage_part(task, task.map)
+            return self._stage_parts(task, extras, task.map)
         boundaries = self._boundaries(task.order.samples, reducers)
         with open(output_path, "wb") as file, taking_notes() as notes:
             step = joining_step(task) if task.stage.joins else task.step
             sorter = MapSorter(step, file, reducers, boundaries, task.spill_bytes, task.position)
             tally = map_in_batches(task, sorter) if task.stage.joins else task.map(sorter)
             tally = _with_notes(task, tally, notes)
-            digest = digest_of([sorter.finish(), ascii(tally)])
+            # Neighbouring maps send their extras to one reducer, which keeps them in input order.
+            receiver = task.attempt.index * reducers // task.stage.maps
+            digest = digest_of([sorter.finish(extras.attachment(), receiver), ascii(tally)])
         heat = [0] * min(reducers, HEAT_COLUMNS)
         for reducer, size in enumerate(sorter.region_bytes):
             heat[reducer * len(heat) // reducers] += size
         tally, seconds = self._with_this_worker(tally), time.monotonic() - started
         return MapOutput(task.attempt, digest, tally, seconds, time.time(), tuple(heat))
 
-    def _stage_part(
-        self, task: Task[Job], produce: Callable[[Collector], Tally], regions: Sequence[Region] = ()
+    def _reduce(self, regions: Sequence[Region], task: Task[Job], extras: TaskExtras) -> Receipt:
+        regions, attachments = take_attachments(regions)
+
+        def produce(output: Collector) -> Tally:
+            for attachment in attachments:
+                extras.receive(attachment)
+            with tempfile.TemporaryDirectory(dir=task.workspace.scratch) as folder:
+                merge = Merge(regions, task.step.sort_values, task.spec.memory_bytes, Path(folder))
+                return (join_batches if task.stage.joins else task.reduce)(merge, output)
+
+        return self._stage_parts(task, extras, produce, regions)
+
+    def _stage_parts(
+        self, task: Task[Job], extras: TaskExtras, produce: Produce, regions: Sequence[Region] = ()
     ) -> Receipt:
-        staging = task.workspace.staging
-        records, started = 0, time.monotonic()
+        started = time.monotonic()
+        with taking_notes() as notes:
+            parts, tally = write_parts(task, extras, produce, regions)
+        return self._add_receipt(task, parts, _with_notes(task, tally, notes), started)
 
-        def write(keys: list[Any], values: list[Any]) -> None:
-            nonlocal records
-            records += len(keys)
-            with task.position.aside():
-                writer.write(keys, values)
-
-        with staging.create_part(task.attempt.id) as file, taking_notes() as notes:
-            writer = pair_writer(task, file.write, regions)
-            output = Batcher(write)
-            tally = produce(output)
-            output.flush()
-            layout = writer.close()
-            part = replace(file.finish(records), layout=layout)
-        return self._add_receipt(task, part, _with_notes(task, tally, notes), started)
-
-    def _add_receipt(self, task: Task[Job], part: Part, tally: Tally, started: float) -> Receipt:
+    def _add_receipt(
+        self, task: Task[Job], parts: list[Part], tally: Tally, started: float
+    ) -> Receipt:
         order, tally = task.order, self._with_this_worker(tally)
         seconds = time.monotonic() - started
         receipt = Receipt(
-            task.attempt, order.digest, part, tally, order.map_tally, seconds, time.time()
+            task.attempt, order.digest, parts[0], tally, order.map_tally, seconds, time.time()
         )
+        receipt = replace(receipt, extras=tuple(parts[1:]))
         task.workspace.staging.add_receipt(receipt)
         return receipt
 
@@ -197,12 +202,6 @@ def _seed_of(spec: JobSpec, attempt: Attempt) -> int:
     number = (stage.step * 3 + kind) * MAX_MAPS + attempt.index
     # Multiplying by an odd number scatters the numbers, and leaves no two equal.
     return (number + 1) * 0x61C88647 % (1 << 31)
-
-
-def _reduce(task: Task[Job], regions: Sequence[Region], output: Collector) -> Tally:
-    with tempfile.TemporaryDirectory(dir=task.workspace.scratch) as folder:
-        merge = Merge(regions, task.step.sort_values, task.spec.memory_bytes, Path(folder))
-        return join_batches(merge, output) if task.stage.joins else task.reduce(merge, output)
 
 
 def _with_notes(task: Task[Job], tally: Tally, notes: Notes) -> Tally:

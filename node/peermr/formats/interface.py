@@ -146,9 +146,14 @@ class OutputFormat(ABC):
         """The pairs that a `Result` gives."""
 
     def finish(
-        self, draft: BinaryIO, write: Write, schemas: Sequence[bytes], options: WriteOptions
+        self,
+        draft: BinaryIO,
+        rows: range,
+        write: Write,
+        schemas: Sequence[bytes],
+        options: WriteOptions,
     ) -> None:
-        """If it `writes_drafts`: write the part itself, given the schemas of all the drafts."""
+        """If it `writes_drafts`: write some rows as a part, given the schemas of all the drafts."""
         raise NotImplementedError
 
     def join(self, parts: Sequence[OutputPart]) -> Iterator[bytes]:

@@ -17,7 +17,7 @@ from peermr.storage.mounts import Mount
 from peermr.storage.output import folder, local_disk
 from peermr.storage.output.claims import open_output, part_paths, sees_claim, shows_output
 from peermr.storage.output.local_disk import LocalDisk
-from peermr.storage.output.success import part_names
+from peermr.storage.output.places import final_names
 from peermr.storage.store_errors import ClaimGone, PartDamaged
 from peermr_protocol.records.attempts import Failure, Part, SkippedRecord, Survey, Tally, Verdict
 from tests.storage.helpers import claim_output, publish, receipt_for, stage, success
@@ -66,8 +66,9 @@ def test_the_output_appears_whole_and_describes_itself(tmp_path):
 
 
 def test_part_names_sort_in_order_however_many(out):
-    names = part_names(claim_output(out).claim, Verdict("succeeded", (Part("p", 0, ""),) * 100_001))
-    assert names == sorted(names)
+    verdict = Verdict("succeeded", (Part("p", 0, ""),) * 100_001)
+    names = list(final_names(claim_output(out).claim, verdict))
+    assert (len(names), names) == (100_001, sorted(names))
 
 
 def test_published_files_follow_the_umask(out):

@@ -67,12 +67,17 @@ class ParquetOutput(OutputFormat):
         return DraftWriter(write, options)
 
     def finish(
-        self, draft: BinaryIO, write: Write, schemas: Sequence[bytes], options: WriteOptions
+        self,
+        draft: BinaryIO,
+        rows: range,
+        write: Write,
+        schemas: Sequence[bytes],
+        options: WriteOptions,
     ) -> None:
         _need_pyarrow()
         from peermr.formats.parquet.writing import write_parquet
 
-        write_parquet(draft, write, schemas, options)
+        write_parquet(draft, rows, write, schemas, options)
 
     def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
         with part.open() as file:

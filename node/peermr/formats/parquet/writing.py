@@ -35,7 +35,7 @@ from peermr_protocol.records.spec import Layout
 
 ROW_GROUP_BYTES = 32 << 20  # as Arrow holds them
 
-_SIZE = struct.Struct("<Q")
+_SIZES = struct.Struct("<QQ")  # before each batch of a draft: its bytes and its rows
 
 
 def check_schema(schema: object) -> None:
@@ -68,7 +68,7 @@ class DraftWriter(Writer):
         with pyarrow.ipc.new_stream(stream, batch.schema, options=options) as writer:
             writer.write_batch(batch)
         data = stream.getvalue().to_pybytes()
-        self._write(_SIZE.pack(len(data)) + data)
+        self._write(_SIZES.pack(len(data), len(keys)) + data)
 
     def describe(self, layout: Layout) -> Layout:
         return replace(layout, schema=bytes(pyarrow.schema(self._types).serialize()))
@@ -125,7 +125,7 @@ def _decode_types(schema: bytes) -> dict[str, Any]:
 
 
 def write_parquet(
-    draft: BinaryIO, write: Write, schemas: Sequence[bytes], options: WriteOptions
+    draft: BinaryIO, rows: range, write: Write, schemas: Sequence[bytes], options: WriteOptions
 ) -> None:
     """`schemas` are those of all the output's drafts."""
     types = reduce(_merge, map(_decode_types, [b"", *schemas]))
@@ -140,7 +140,7 @@ def write_parquet(
         with pyarrow.parquet.ParquetWriter(_Sink(write), schema, **settings) as writer:
             held: list[Any] = []
             held_bytes = 0
-            for batch in _read_draft(draft):
+            for batch in _read_draft(draft, rows):
                 held.append(_conform(batch, schema, sided))
                 held_bytes += held[-1].nbytes
                 if held_bytes >= ROW_GROUP_BYTES:
@@ -154,10 +154,18 @@ def write_parquet(
         raise InputError(f"Parquet cannot hold these columns: {error}") from None
 
 
-def _read_draft(draft: BinaryIO) -> Iterator[Any]:
+def _read_draft(draft: BinaryIO, rows: range) -> Iterator[Any]:
     options = pyarrow.ipc.IpcReadOptions(use_threads=False)
-    while size := draft.read(_SIZE.size):
-        yield from pyarrow.ipc.open_stream(draft.read(*_SIZE.unpack(size)), options=options)
+    draft.seek(0)
+    first = 0
+    while first < rows.stop:
+        size, count = _SIZES.unpack(draft.read(_SIZES.size))
+        if first + count <= rows.start:
+            draft.seek(size, io.SEEK_CUR)
+        else:
+            (batch,) = pyarrow.ipc.open_stream(draft.read(size), options=options)
+            yield batch[max(0, rows.start - first) : rows.stop - first]
+        first += count
 
 
 def _conform(batch: Any, schema: Any, sided: dict[str, str]) -> Any:

@@ -14,7 +14,7 @@ from peermr.storage.output.folder import FolderOutput
 from peermr.storage.output.holders import LocalHolders, is_abandoned
 from peermr.storage.output.local_disk import LocalDisk
 from peermr.storage.output.store import Store
-from peermr.storage.output.success import SUCCESS_NAME, listed_parts
+from peermr.storage.output.success import SUCCESS_NAME, decode_success
 from peermr.storage.owners import this_host, this_process
 from peermr_protocol.records.spec import Claim, Source
 
@@ -75,12 +75,12 @@ def part_paths(output: str) -> list[str]:
 
         store = Bucket()
     try:
-        names = listed_parts(store.read(os.path.join(output, SUCCESS_NAME)))
+        listing = decode_success(store.read(os.path.join(output, SUCCESS_NAME)))
     except OSError as error:
         raise Refused(f"cannot read output {output}: {describe_error(error)}") from error
-    if names is None:
+    if listing is None:
         raise Refused(f"{output} is not a whole peermr output: it has no valid {SUCCESS_NAME}")
-    return [os.path.join(output, name) for name in names]
+    return [os.path.join(output, part.name) for part in listing.parts]
 
 
 def _resolve(output: str) -> str:

@@ -25,9 +25,10 @@ from msgspec.structs import replace
 
 from peermr.errors import InputError, NodeError, Refused
 from peermr.storage.files import checksum_of, describe_error, unique_name
+from peermr.storage.output.places import find_clash
 from peermr.storage.output.staging import PartWriter
 from peermr.storage.output.store import Stamp, Store
-from peermr.storage.output.success import SUCCESS_NAME, decode_success
+from peermr.storage.output.success import SUCCESS_NAME, Listing, decode_success
 from peermr.storage.store_errors import (
     NO_ANSWER,
     NO_SPACE,
@@ -42,6 +43,8 @@ from peermr_protocol.records.spec import Claim, Id, Note, Record
 
 CONTROL_FOLDER = ".peermr"
 FORMAT_VERSION = 1
+# Of a decision with folders or files, which a reader of version 1 would publish as ordinary parts.
+_VERSION_WITH_PLACES = 2
 # Each lost race means that another job claimed the output in the same instant.
 MAX_CLAIM_RACES = 20
 STAGING_LEFT = "staging_left"  # a kind of note
@@ -207,14 +210,15 @@ class OutputStore(ABC):
         return [stamp if stamp and stamp.size == part.size else None for part, stamp in found]
 
     def _require_sound(self, parts: Sequence[Part], *, read_all: bool = False) -> None:
-        if names := self._damaged(parts, read_all=read_all):
+        if damaged := self._damaged(parts, read_all=read_all):
             self.check()
-            for name in names:
-                self._store.remove(f"{self._staging}/{name}.receipt")
-            message = f"staged part {self._part_path(names[0])} is missing or damaged"
-            raise PartDamaged(message, tuple(names))
+            attempts = tuple(dict.fromkeys(part.attempt for part in damaged))
+            for attempt in attempts:
+                self._store.remove(f"{self._staging}/{attempt}.receipt")
+            message = f"staged part {self._part_path(damaged[0].name)} is missing or damaged"
+            raise PartDamaged(message, attempts)
 
-    def _damaged(self, parts: Sequence[Part], *, read_all: bool = False) -> list[str]:
+    def _damaged(self, parts: Sequence[Part], *, read_all: bool = False) -> list[Part]:
         """A part whose stamp shows no write since it was staged need not be read."""
 
         def is_sound(stamped: tuple[Part, Stamp | None]) -> bool:
@@ -230,7 +234,7 @@ class OutputStore(ABC):
                 return False
 
         answers = self._store.each(is_sound, zip(parts, self._stamps(parts), strict=True))
-        return [part.name for part, sound in zip(parts, answers, strict=True) if not sound]
+        return [part for part, sound in zip(parts, answers, strict=True) if not sound]
 
     # Decide, publish, retire
 
@@ -245,7 +249,7 @@ class OutputStore(ABC):
                 decision = self._decision() or self._propose(verdict)
                 is_clean = self._carry_out(decision)
             except ClaimGone:
-                if verdict.state == "succeeded" and self._published_job() == self.claim.job:
+                if verdict.state == "succeeded" and self._is_published():
                     return verdict
                 raise
         if is_clean:
@@ -254,18 +258,21 @@ class OutputStore(ABC):
         notes = {**tally.notes, STAGING_LEFT: Note(1, (self._staging,))}
         return replace(decision.verdict, tally=replace(tally, notes=notes))
 
-    def _published_job(self) -> str | None:
-        listing = decode_success(self._store.read(f"{self.claim.output}/{SUCCESS_NAME}"))
-        return listing.job if listing else None
+    def _listing(self) -> Listing | None:
+        return decode_success(self._store.read(f"{self.claim.output}/{SUCCESS_NAME}"))
+
+    def _is_published(self) -> bool:
+        listing = self._listing()
+        return listing is not None and listing.job == self.claim.job
 
     def _propose(self, verdict: Verdict) -> Decision:
         """A full store must not keep a job from ending, since only its end frees the space."""
         with _unless_full():
-            return self._decide(wire.pack(self._prepare(verdict), FORMAT_VERSION))
+            return self._decide(_pack(self._prepare(verdict)))
         self._free_space()
         proposal = self._no_room() if verdict.state == "succeeded" else Decision(verdict)
         with _unless_full():
-            return self._decide(wire.pack(proposal, FORMAT_VERSION))
+            return self._decide(_pack(proposal))
         return self._decide(b"")
 
     def _no_room(self) -> Decision:
@@ -286,12 +293,20 @@ class OutputStore(ABC):
             return _failure(
                 f"something else has appeared at {self.claim.output}; it was left there"
             )
+        if clash := find_clash(verdict):
+            return _failure(clash)
         result = f"result-{unique_name()}"
         try:
             self._require_sound(verdict.parts, read_all=self._is_cheap_to_read(verdict.parts))
             self._build(f"{self._staging}/{result}", verdict)
         except StoreUnavailable:
             raise
+        except FileExistsError as error:
+            name = (error.filename2 or error.filename).partition(f"/{result}/")[2]
+            return _failure(
+                f"the output's file system takes {name} for another name in the output, which "
+                "may differ from it only in case or accents"
+            )
         except (FileNotFoundError, NodeError):
             if self._has_staging():
                 raise
@@ -398,9 +413,18 @@ def _unless_full() -> Iterator[None]:
             raise
 
 
+def _pack(decision: Decision) -> bytes:
+    has_places = any(part.place for part in decision.verdict.parts)
+    return wire.pack(decision, _VERSION_WITH_PLACES if has_places else FORMAT_VERSION)
+
+
 def _unpack(data: bytes | None, kind: type[R], path: str) -> R | None:
+    if data is None:
+        return None
     try:
-        return None if data is None else wire.unpack(data, kind, FORMAT_VERSION)
+        with contextlib.suppress(wire.OtherRelease):
+            return wire.unpack(data, kind, FORMAT_VERSION)
+        return wire.unpack(data, kind, _VERSION_WITH_PLACES)
     except wire.PeerError as error:
         raise NodeError(f"cannot read {path}: {error}") from error
 

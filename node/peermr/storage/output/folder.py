@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from peermr.errors import NodeError, Refused
 from peermr.storage.files import TEMPORARY_SUFFIX
 from peermr.storage.output.commit import OutputStore
+from peermr.storage.output.places import final_names, folders_above
 from peermr.storage.output.store import Disk
-from peermr.storage.output.success import SUCCESS_NAME, encode_success, listed_parts, part_names
+from peermr.storage.output.success import SUCCESS_NAME, encode_success
 from peermr_protocol.records.attempts import Part, Verdict
 
 # Reading this much back takes milliseconds, and also finds damage that left no trace in a stamp.
@@ -25,7 +26,7 @@ class FolderOutput(OutputStore):
         """Whether this machine's view has caught up with that of the one that published."""
         parent, name = posixpath.split(self.claim.output)
         with self._failing("read"):
-            if self._published_job() == self.claim.job:
+            if self._is_published():
                 return True
             latest = self._latest()
             is_replaced = latest is None or latest.claim.job != self.claim.job
@@ -35,28 +36,32 @@ class FolderOutput(OutputStore):
         output = self.claim.output
         if self._store.size(output) is None:
             return False
-        parts = self._published_parts()
-        if parts is None:
+        listing = self._listing()
+        if listing is None:
             raise Refused(
                 f"output {output} exists and is not a peermr output, "
                 "so even --overwrite leaves it alone; choose another name"
             )
         if not overwrite:
             raise Refused(f"output {output} exists; pass --overwrite to replace it")
+        paths = {SUCCESS_NAME, *listing.paths()}
+        folders = {folder for path in paths for folder in folders_above(path)}
         # File managers leave hidden files in every folder that they show.
-        names = {name for name in self._store.names(output) if not name.startswith(".")}
-        if added := names - {SUCCESS_NAME, *parts}:
+        found = {
+            posixpath.join(folder, name)
+            for folder in ("", *sorted(folders))
+            for name in self._store.names(f"{output}/{folder}".rstrip("/"))
+            if not name.startswith(".")
+        }
+        if added := found - paths - folders:
             raise Refused(
                 f"output {output} also holds {min(added)}, which peermr did not write and "
                 "--overwrite would delete; move that away or choose another name"
             )
         return True
 
-    def _published_parts(self) -> list[str] | None:
-        return listed_parts(self._store.read(f"{self.claim.output}/{SUCCESS_NAME}"))
-
     def _is_peermr_output(self) -> bool:
-        return self._published_parts() is not None
+        return self._listing() is not None
 
     def _make_staging(self) -> None:
         self._make_folders(self._staging)
@@ -76,12 +81,17 @@ class FolderOutput(OutputStore):
         return not (self.claim.replaces and self._is_peermr_output())
 
     def _build(self, result: str, verdict: Verdict) -> None:
-        self._store.make_folder(result)
-        for name, part in zip(part_names(self.claim, verdict), verdict.parts, strict=True):
+        named = final_names(self.claim, verdict)
+        inner = sorted({folder for name in named for folder in folders_above(name)})
+        folders = [result, *(f"{result}/{folder}" for folder in inner)]
+        for folder in folders:
+            self._store.make_folder(folder)
+        for name, part in named.items():
             self._store.link(self._part_path(part.name), f"{result}/{name}")
         success = encode_success(self.claim, verdict)
         self._store.write(f"{result}/{SUCCESS_NAME}", success, sync=True)
-        self._store.sync_folder(result)
+        for folder in folders:
+            self._store.sync_folder(folder)
         self._store.sync_folder(self._staging)
 
     def _publish(self, result: str, verdict: Verdict) -> None:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from peermr.errors import NodeError, Refused
 from peermr.storage.files import unique_name
 from peermr.storage.output.commit import OutputStore
+from peermr.storage.output.places import final_names
 from peermr.storage.output.store import ObjectStore
-from peermr.storage.output.success import SUCCESS_NAME, encode_success, part_names
+from peermr.storage.output.success import SUCCESS_NAME, encode_success
 from peermr_protocol.records.attempts import Part, Receipt, Verdict
 
 # A larger object is copied in pieces of this size, so that no request is silent for long.
@@ -76,8 +77,7 @@ class S3Output(OutputStore):
         try:
             if (success := self._store.read(result)) is None:
                 raise FileNotFoundError(result)
-            names = part_names(self.claim, verdict)
-            self._store.each(copy_part, zip(names, verdict.parts, strict=True))
+            self._store.each(copy_part, final_names(self.claim, verdict).items())
             self._copy(result, SUCCESS_NAME, len(success), hashlib.sha256(success).hexdigest())
         except (FileNotFoundError, FileExistsError) as error:
             # If staging is gone as a whole, another process has published the output.

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import msgspec
 
+from peermr.storage.output.places import fault_of_path, final_names
 from peermr_protocol.records.attempts import Part, SkippedRecord, Verdict
 from peermr_protocol.records.spec import Claim, Layout
 
@@ -20,6 +21,10 @@ class ListedPart(msgspec.Struct):
     layout: Layout | None = None
 
 
+class ListedFile(msgspec.Struct):
+    name: str
+
+
 class Listing(msgspec.Struct):
     """What peermr itself needs of a `_SUCCESS` file."""
 
@@ -27,18 +32,33 @@ class Listing(msgspec.Struct):
     job: str
     parts: list[ListedPart]
     skipped: list[SkippedRecord] = []
+    folders: dict[str, list[ListedPart]] = {}
+    files: list[ListedFile] = []
 
+    def __post_init__(self) -> None:
+        if any(map(fault_of_path, [*self.folders, *(file.name for file in self.files)])):
+            raise ValueError("a name leads out of the output")
 
-def part_names(claim: Claim, verdict: Verdict) -> list[str]:
-    digits = max(5, len(str(len(verdict.parts) - 1)))  # equal widths, so that names sort in order
-    return [f"part-{index:0{digits}}{claim.part_suffix}" for index in range(len(verdict.parts))]
+    def paths(self) -> list[str]:
+        """Of all the output's files but this one, from the output's own folder."""
+        in_folders = (f"{name}/{p.name}" for name, parts in self.folders.items() for p in parts)
+        return [*(part.name for part in self.parts), *in_folders, *(f.name for f in self.files)]
 
 
 def encode_success(claim: Claim, verdict: Verdict) -> bytes:
+    folders: dict[str, list[object]] = {"": []}
+    files = []
+    for path, part in final_names(claim, verdict).items():
+        if part.is_users_file:
+            files.append({"name": path, "size": part.size, "sha256": part.sha256})
+        else:
+            folders.setdefault(part.place, []).append(_describe(path.rpartition("/")[2], part))
     content = {
         "version": SUCCESS_VERSION,
         "job": claim.job,
-        "parts": list(map(_describe, part_names(claim, verdict), verdict.parts)),
+        "parts": folders.pop(""),
+        **({"folders": dict(sorted(folders.items()))} if folders else {}),
+        **({"files": files} if files else {}),
         "counters": {
             name: amount if math.isfinite(amount) else None  # JSON has no NaN or infinity
             for name, amount in verdict.tally.counters.items()
@@ -61,9 +81,3 @@ def decode_success(data: bytes | None) -> Listing | None:
         return msgspec.convert(json.loads(data or b""), Listing)
     except (ValueError, RecursionError, msgspec.ValidationError):
         return None
-
-
-def listed_parts(data: bytes | None) -> list[str] | None:
-    """The part names in a `_SUCCESS` file; None unless peermr wrote it."""
-    listing = decode_success(data)
-    return [part.name for part in listing.parts] if listing else None

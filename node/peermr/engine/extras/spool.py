@@ -1,0 +1,100 @@
+"""Pairs for any number of folders, held in one scratch file until the task has made them all."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from peermr.core.sorting import decode_pairs
+from peermr.formats.chunks import make_chunk, read_chunk
+
+Batch = tuple[list[Any], list[Any]]
+
+_PIECE_BYTES = 256 << 10
+_HELD_BYTES = 8 << 20
+
+
+class _Piece(NamedTuple):
+    offset: int
+    pairs: int
+
+
+class _Folder:
+    def __init__(self) -> None:
+        self.pieces: list[_Piece] = []
+        self.held = bytearray()
+        self.held_pairs = 0
+        self.pairs = 0
+        self.has_keys = False
+
+
+class PairSpool:
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._file: IO[bytes] | None = None
+        self._folders: dict[str, _Folder] = {}
+        self._held_bytes = 0
+
+    def __len__(self) -> int:
+        return len(self._folders)
+
+    def __contains__(self, folder: str) -> bool:
+        return folder in self._folders
+
+    def folders(self) -> list[str]:
+        return sorted(self._folders)
+
+    def count(self, folder: str) -> int:
+        return self._folders[folder].pairs if folder in self._folders else 0
+
+    def has_keys(self, folder: str) -> bool:
+        """Whether some pair's key is not None."""
+        return folder in self._folders and self._folders[folder].has_keys
+
+    def add(self, folder: str, encoded: bytes, pairs: int, has_keys: bool) -> None:
+        if (target := self._folders.get(folder)) is None:
+            target = self._folders[folder] = _Folder()
+        target.held += encoded
+        target.held_pairs += pairs
+        target.pairs += pairs
+        target.has_keys |= has_keys
+        self._held_bytes += len(encoded)
+        if len(target.held) >= _PIECE_BYTES:
+            self._write_out(target)
+        elif self._held_bytes >= _HELD_BYTES:
+            for each in self._folders.values():
+                self._write_out(each)
+
+    def pieces(self, folder: str, start: int = 0) -> Iterator[tuple[bytes, int, int]]:
+        """From the one with pair `start` on: encoded pairs, the first's number, and how many."""
+        source, first = self._folders.get(folder) or _Folder(), 0
+        for offset, pairs in source.pieces:
+            if first + pairs > start:
+                assert self._file is not None
+                self._file.seek(offset)
+                yield read_chunk(self._file), first, pairs
+            first += pairs
+        if source.held_pairs:
+            yield bytes(source.held), first, source.held_pairs
+
+    def batches(self, folder: str, rows: range) -> Iterator[Batch]:
+        for encoded, first, _ in self.pieces(folder, rows.start):
+            if first >= rows.stop:
+                return
+            keys, values = decode_pairs(encoded)
+            wanted = slice(max(0, rows.start - first), rows.stop - first)
+            yield keys[wanted], values[wanted]
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def _write_out(self, folder: _Folder) -> None:
+        if not folder.held_pairs:
+            return
+        if self._file is None:
+            self._file = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
+        folder.pieces.append(_Piece(self._file.seek(0, 2), folder.held_pairs))
+        self._file.writelines(make_chunk(bytes(folder.held)))
+        self._held_bytes -= len(folder.held)
+        folder.held, folder.held_pairs = bytearray(), 0

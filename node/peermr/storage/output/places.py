@@ -1,0 +1,74 @@
+"""Where in an output each staged file goes. Names come from users' data, so each is checked."""
+
+import re
+from collections import Counter
+
+from peermr_protocol.records.attempts import FILES_FOLDER, Part, Verdict
+from peermr_protocol.records.spec import Claim
+
+# With the output's own name and a part's, this stays within S3's 1,024 bytes for a key.
+MAX_PLACE_BYTES = 512
+MAX_NAME_BYTES = 255
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
+_PEERMRS_OWN = re.compile(rf"part-\d.*|_SUCCESS|{FILES_FOLDER}|\.peermr", re.IGNORECASE)
+
+
+def fault_of_path(path: str) -> str | None:
+    """Why this cannot be a path inside an output, if it cannot."""
+    names = path.split("/")
+    if _UNPRINTABLE.search(path):
+        return "it has a backslash, a control character or a byte that is not UTF-8"
+    if not {"", ".", ".."}.isdisjoint(names):
+        return "it must be a relative path, with no empty name, . or .. in it"
+    if len(path.encode()) > MAX_PLACE_BYTES or any(len(n.encode()) > MAX_NAME_BYTES for n in names):
+        return f"it may have {MAX_PLACE_BYTES} bytes, and {MAX_NAME_BYTES} between two slashes"
+    return None
+
+
+def fault_of_folder(folder: str) -> str | None:
+    if own := next(filter(_PEERMRS_OWN.fullmatch, folder.split("/")), None):
+        return f"peermr uses names like {own} for its own files"
+    return fault_of_path(folder)
+
+
+def final_names(claim: Claim, verdict: Verdict) -> dict[str, Part]:
+    """By path inside the output. Each folder's parts are numbered from 0, in their order."""
+    parts = verdict.parts
+    # A job that only emits has no parts of its own. Empty ones would spoil a table of folders.
+    if not any(part.records for part in parts if not part.place) and any(p.records for p in parts):
+        parts = tuple(part for part in parts if part.place)
+    totals = Counter(part.place for part in parts)
+    numbers: Counter[str] = Counter()
+    named: dict[str, Part] = {}
+    for part in parts:
+        if part.is_users_file:
+            named.setdefault(part.place, part)
+            continue
+        digits = max(5, len(str(totals[part.place] - 1)))  # equal widths sort in order
+        name = f"part-{numbers[part.place]:0{digits}}{claim.part_suffix}"
+        named[f"{part.place}/{name}" if part.place else name] = part
+        numbers[part.place] += 1
+    return named
+
+
+def folders_above(path: str) -> list[str]:
+    """The outermost first."""
+    return [path[: slash.start()] for slash in re.finditer("/", path)]
+
+
+def find_clash(verdict: Verdict) -> str | None:
+    """Why the files cannot all be published, if they cannot. Equal files may share a name."""
+    checksums: dict[str, str] = {}
+    for part in verdict.parts:
+        if part.place and (fault := fault_of_path(part.place)):
+            return f"{part.place!r} cannot be published: {fault}"
+        if part.is_users_file and checksums.setdefault(part.place, part.sha256) != part.sha256:
+            return (
+                f"two tasks wrote different files named {part.place}; give each file a name of "
+                "its own, such as one with task().seed in it"
+            )
+    folders = {folder for path in checksums for folder in folders_above(path)}
+    if both := folders & checksums.keys():
+        return f"one task wrote a file named {min(both)}, and another a folder"
+    return None
