@@ -145,6 +145,10 @@ class OutputFormat(ABC):
     def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
         """The pairs that a `Result` gives."""
 
+    def read_table(self, parts: Sequence[OutputPart]) -> Any | None:
+        """The parts as one Arrow table, if the format holds the types of its columns."""
+        return None
+
     def finish(
         self,
         draft: BinaryIO,

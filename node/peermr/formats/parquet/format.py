@@ -89,6 +89,16 @@ class ParquetOutput(OutputFormat):
                     (row["key"], row["value"]) if are_pairs else (None, row) for row in rows
                 )
 
+    def read_table(self, parts: Sequence[OutputPart]) -> Any:
+        _need_pyarrow()
+        import pyarrow.parquet
+
+        tables = []
+        for part in parts:
+            with part.open() as file:
+                tables.append(pyarrow.parquet.ParquetFile(file).read())
+        return pyarrow.concat_tables(tables)
+
 
 def _open(given: InputFile) -> Any:
     _need_pyarrow()
