@@ -1,7 +1,7 @@
 import pytest
 
 from peermr.job.definition import Job, Step
-from peermr.job.stages import plan_stages, wants_many_maps
+from peermr.job.stages import filling_maps, plan_stages, wants_many_maps
 from peermr_protocol.records.spec import Stage
 
 
@@ -18,7 +18,7 @@ def yielding_hook():
 
 
 def stages(*steps, maps=64, **options):
-    return plan_stages(Job(steps=steps), maps, 2, **{"parts": 1, "later_maps": 64} | options)
+    return plan_stages(Job(steps=steps), maps, 2, **{"parts": 1, "later_maps": None} | options)
 
 
 def test_a_step_with_no_reducer_joins_its_maps_into_the_parts_that_it_always_had():
@@ -56,3 +56,27 @@ def test_hooks_see_a_whole_part_where_the_user_chose_the_parts():
 )
 def test_a_small_input_is_not_cut_finely_if_each_map_may_add_to_the_output(step, many):
     assert wants_many_maps(Job(mapper=same, **step)) == many
+
+
+@pytest.mark.parametrize(
+    ("concurrency", "input_bytes", "maps"),
+    [
+        (None, 0, 64),
+        (4, 0, 64),
+        (50, 100_000, 4),
+        (50, 500_000, 8),
+        (50, 50 << 20, 64),
+        (999, 0, 1),
+    ],
+)
+def test_maps_that_overlap_their_calls_are_few_enough_to_have_calls_to_overlap(
+    concurrency, input_bytes, maps
+):
+    step = Step(mapper=same, concurrency=concurrency)
+    assert filling_maps(step, input_bytes) == maps
+    assert stages(Step(reducer=same, reducers=1), step, input_bytes=input_bytes)[1].maps == maps
+
+
+def test_a_combiner_needs_few_reducers_where_no_user_sees_their_parts():
+    job = Job(steps=[Step(combiner=same, reducer=same)] * 2)
+    assert [stage.reducers for stage in plan_stages(job, 64, 64)] == [8, 64]

@@ -3,6 +3,7 @@
 import inspect
 
 from peermr.errors import Refused
+from peermr.formats.task_counts import FILLED_SLOTS
 from peermr.job.definition import Job, Step
 from peermr.job.stream_job import StreamJob
 from peermr_protocol.records.spec import MAX_MAPS, MAX_REDUCERS, Stage
@@ -10,6 +11,11 @@ from peermr_protocol.records.spec import MAX_MAPS, MAX_REDUCERS, Stage
 # Every map reads every sample, and a sample grows with the number of reducers.
 _MIN_SAMPLING_TASKS = 4
 _MAX_SAMPLING_TASKS = 16
+# A map that overlaps its calls should have records for this many rounds of them.
+_ROUNDS = 4
+_GUESSED_RECORD_BYTES = 256
+# A combiner leaves the reducers little to do, and every one of them reads a region of each map.
+_COMBINED_SHARE = 8
 
 
 def wants_many_maps(job: Job) -> bool:
@@ -23,6 +29,16 @@ def wants_many_maps(job: Job) -> bool:
     return bool(job.reader or first.mapper or first.batch_mapper)
 
 
+def filling_maps(step: Step, input_bytes: int) -> int:
+    """How many maps fill the slots. A task overlaps only the calls for its own records."""
+    calls = step.calls_at_once
+    records = _ROUNDS * calls * (step.batch_size if step.batch_mapper else 1)
+    wanted = max(
+        _ROUNDS * FILLED_SLOTS // calls, input_bytes // (records * _GUESSED_RECORD_BYTES), 1
+    )
+    return min(1 << (wanted.bit_length() - 1), FILLED_SLOTS)
+
+
 def plan_stages(
     job: Job,
     maps: int,
@@ -30,7 +46,8 @@ def plan_stages(
     reducers: int | None = None,
     *,
     parts: int | None = None,
-    later_maps: int = 1,
+    later_maps: int | None = 1,
+    input_bytes: int = 0,
 ) -> tuple[Stage, ...]:
     """`reducers` is the user's `-r`.
 
@@ -38,7 +55,7 @@ def plan_stages(
     step (the last of a top-k, say) is right only with that number.
 
     A first step with no reducer joins its maps into `parts` parts. A later step cuts each part of
-    the step before it equally, so that it has at least `later_maps` maps.
+    the step before it equally, so that it has at least `later_maps` maps. None fills the slots.
     """
     stages = []
     inputs, parts_are_chosen = maps, False
@@ -46,7 +63,8 @@ def plan_stages(
         if index:
             # Hooks may count on seeing a whole part, where the user has chosen the parts.
             keeps_parts = parts_are_chosen and (step.mapper_init or step.mapper_final)
-            shares = min(-(-later_maps // inputs), MAX_MAPS // inputs)
+            wanted = later_maps or filling_maps(step, input_bytes)
+            shares = min(-(-wanted // inputs), MAX_MAPS // inputs)
             may_be_slow = step.mapper or step.batch_mapper
             is_cut = may_be_slow and not keeps_parts and not _shows_its_tasks(step)
             maps = inputs * shares if is_cut else inputs
@@ -58,7 +76,10 @@ def plan_stages(
         else:
             own = step.reducers if len(job.steps) > 1 else None
             choices = (own, reducers, step.reducers, job.reducers)
-            count = next((choice for choice in choices if choice is not None), default_reducers)
+            default = default_reducers
+            if step.combiner is not None and index < len(job.steps) - 1:
+                default = max(default // _COMBINED_SHARE, min(default, _COMBINED_SHARE))
+            count = next((choice for choice in choices if choice is not None), default)
             parts_are_chosen = any(choice is not None for choice in choices)
             if not 1 <= count <= MAX_REDUCERS:
                 raise Refused(
