@@ -5,6 +5,7 @@ import random
 import struct
 import tarfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import lz4.block
@@ -120,6 +121,13 @@ def test_an_archive_that_expands_past_the_limit_is_refused(monkeypatch, data):
     monkeypatch.setattr(members, "ALWAYS_ALLOWED_BYTES", 1 << 20)
     with pytest.raises(InputError, match=r"/in: .*expands to more than the limit"):
         read(data)
+
+
+def test_damage_to_a_zip_archives_list_loses_no_member():
+    data = ARCHIVES["in.zip"]
+    for place in range(data.index(b"PK\1\2"), len(data)):
+        with suppress(InputError):
+            assert values(data[:place] + b"\x7f" + data[place + 1 :], path="/in.zip") == LINES
 
 
 def test_endless_packing_is_refused():
