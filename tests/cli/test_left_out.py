@@ -113,8 +113,10 @@ def test_following_the_advice_leaves_nothing_to_report(cluster, folder):
     assert b"".join(command.read_parts("out")) == b"f0r0,text\nf1r0,=1+1\n"
 
 
-def test_every_kind_that_the_source_counts_has_a_wording():
+def test_every_kind_that_the_source_counts_has_a_wording_and_is_in_the_reference():
     source = "".join(path.read_text() for path in Path(peermr.__file__).parent.rglob("*.py"))
     kinds = set(re.findall(r'\bnote\(\s*"(\w+)"', source))
     assert "hidden_files" in kinds
     assert kinds <= set(WORDINGS)
+    reference = (Path(__file__).parents[2] / "docs/reference.md").read_text()
+    assert [kind for kind in WORDINGS if f"`{kind}`" not in reference] == []

@@ -16,8 +16,9 @@ def mapping_job(
         raise Refused(f"map takes a function and then the items, not {function!r:.80}")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise Refused("map takes a function that returns; one that yields is a mapper, for `run`")
-    if options.get("output") is not None or "detach" in options:
-        raise Refused("map gives its values back; for `output` or `detach`, use `run`")
+    for name in ("output", "detach", "range", "skip_bad_records"):
+        if options.get(name):
+            raise Refused(f"map gives back one value for each item; for `{name}`, use `run`")
 
     def calling(index: int, item: Any) -> Iterator[tuple[int, Any]]:
         yield index, function(item)
