@@ -29,7 +29,7 @@ from peermr.job.definition import Job
 from peermr.job.environment import Environment, applied, read_environment, seal
 from peermr.job.packing import load_job_file, pack_job, pack_job_file
 from peermr.job.params import PackedParams, pack_params
-from peermr.job.stages import plan_stages, wants_many_maps
+from peermr.job.stages import filling_maps, plan_stages, wants_many_maps
 from peermr.job.stream_job import StreamJob, pack_stream_job
 from peermr.notes import note, taking_notes
 from peermr.storage.files import absolute_path
@@ -154,7 +154,8 @@ def plan_job(
             default_reducers(weighed),
             options.get("reducers"),
             parts=maps or default_parts(weighed),
-            later_maps=maps or FILLED_SLOTS,
+            later_maps=maps,
+            input_bytes=sum(source.size for source in weighed),
         ),
         claim=Claim(job_id, _absolute(os.fspath(output)), 0, this_host(), part_suffix=suffix),
         read=listed.read,
@@ -190,6 +191,8 @@ def _plan_maps(
     maps, limit = options.get("maps"), options.get("limit")
     try:
         if limit is None:
+            filling = filling_maps(job.steps[0], sum(source.size for source in sources))
+            maps = maps or (filling if filling < FILLED_SLOTS else None)
             return plan_splits(sources, read, maps, open_source, many=wants_many_maps(job))
         (files,) = plan_splits(sources, read, 1, open_source)
     except (InputError, NodeError) as error:
