@@ -142,7 +142,9 @@ def test_a_param_that_cannot_travel_is_refused_by_name(cluster):
 
 def test_a_scripts_decorated_functions_work(tmp_path):
     script = """
-        import collections, contextlib, functools, typing, peermr
+        import collections, contextlib, functools, typing, peermr, string
+
+        capitalize = functools.cache(string.capwords)
 
         @functools.lru_cache(maxsize=None)
         def fibonacci(n):
@@ -170,7 +172,7 @@ def test_a_scripts_decorated_functions_work(tmp_path):
 
         def mapper(key, line):
             with unit() as metre:
-                facts = fibonacci(80), kind(1), kind(""), Word().double(), metre
+                facts = fibonacci(80), kind(1), kind(""), Word().double(), capitalize(metre)
             yield Name("k"), collections.defaultdict(zero, facts=facts)
 
         def reducer(key, tables):
@@ -179,6 +181,6 @@ def test_a_scripts_decorated_functions_work(tmp_path):
 
         with peermr.connect() as cluster:
             result = list(cluster.run(peermr.Job(mapper=mapper, reducer=reducer), "in"))
-        assert result == [(0, (23416728348467685, "int", "other", 8, "m"))], result
+        assert result == [(0, (23416728348467685, "int", "other", 8, "M"))], result
         """
     run_script(tmp_path, script)

@@ -40,7 +40,9 @@ class _Loader(SourceFileLoader):
         self.source = source
         self._around_import = around_import
 
-    def get_code(self, fullname: str) -> CodeType:
+    def get_code(self, fullname: str) -> CodeType | None:
+        if self.path != str(self.source):  # the same text, of which the node may have bytecode
+            return super().get_code(fullname)
         return compile(self.source.read_bytes(), str(self.source), "exec", dont_inherit=True)
 
     def exec_module(self, module: ModuleType) -> None:
@@ -53,11 +55,11 @@ class _Finder:
         self._folder = folder
         self._root = folder / ELSEWHERE
         self._around_import = around_import
-        self._files = [file for file in self._root.rglob("*") if file.is_file()]
+        self._files = [str(file) for file in self._root.rglob("*") if file.is_file()]
         self.names = {
-            file.relative_to(self._root).parts[0].removesuffix(".py")
+            file[len(str(self._root)) + 1 :].partition("/")[0].removesuffix(".py")
             for file in self._files
-            if file.suffix == ".py"
+            if file.endswith(".py")
         }
         self._nodes_folders: dict[str, list[str]] = {}  # by package
 
@@ -80,7 +82,7 @@ class _Finder:
     def _from_elsewhere(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         place = self._root.joinpath(*name.split("."))
         source, nodes = _source_at(place), self._nodes_copy(name)
-        if source is None and not any(file.is_relative_to(place) for file in self._files):
+        if source is None and not place.is_dir():
             return nodes  # such as a compiled module, which each node builds for itself
         folders = self._nodes_folders[name] = list(
             (nodes and nodes.submodule_search_locations) or ()
@@ -106,14 +108,10 @@ class _Finder:
 
     def _is_copied(self, source: Path, nodes: Path) -> bool:
         """Whether the node's file is the same as ours, and so is all that came from beside it."""
-        beside = [source]
-        if source.name == "__init__.py":
-            beside = self._files
-        else:
-            beside += [file for file in self._files if file.suffix != ".py"]
-        names = [
-            str(f.relative_to(source.parent)) for f in beside if f.is_relative_to(source.parent)
-        ]
+        folder = f"{source.parent}/"
+        names = [file.removeprefix(folder) for file in self._files if file.startswith(folder)]
+        if source.name != "__init__.py":
+            names = [source.name, *(name for name in names if not name.endswith(".py"))]
         same, _, _ = filecmp.cmpfiles(source.parent, nodes.parent, names, shallow=False)
         return len(same) == len(names)
 

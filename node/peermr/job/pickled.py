@@ -68,6 +68,8 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _shared_generator, (self._shared[id(value)],)
         if isinstance(value, ModuleType):
             self.draws |= value.__name__ in self._shared.values()
+        elif isinstance(value, _CACHED) and not self._is_own(value) and not _is_named(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())  # as in `cache(urlparse)`
         elif isinstance(value, functools.cached_property):  # it holds a lock
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
         elif isinstance(value, type | FunctionType | _CACHED | typing.NewType) and self._is_own(
@@ -189,6 +191,14 @@ def _own_modules() -> list[str]:
         for name, module in list(sys.modules.items())
         if is_own_module(name, module) and getattr(module, "__name__", None) == name
     ]
+
+
+def _is_named(value: Any) -> bool:
+    """Whether its module has it under its name."""
+    try:
+        return attrgetter(value.__qualname__)(sys.modules[value.__module__]) is value
+    except (AttributeError, KeyError):
+        return False
 
 
 def _shared_generator(module: str) -> Any:

@@ -88,6 +88,7 @@ def on_spark(loopback, monkeypatch, capfd):
         "--detach",
         "--task-timeout 5",
         "--max-parallel 1",
+        "--env K=V",
     ],
 )
 def test_what_spark_cannot_honour_is_refused_by_name(flag):
@@ -137,6 +138,23 @@ def test_the_rest_of_the_model_with_many_runs_and_large_regions(on_spark):
     write("many.txt", "".join(f"{number}\n" for number in range(20_000)) + "bad\n")
     flags = "-m 2 -r 2 --memory 4M --param word=file --skip-bad-records 1"
     assert_same_as_on_peermr(on_spark, "job.py", "many.txt", *flags.split())
+
+
+@pytest.mark.spark
+def test_seeded_draws_and_slow_calls(on_spark):
+    text = """
+import asyncio, random, peermr
+random.seed(1)
+
+async def mapper(offset, line):
+    await asyncio.sleep(0)
+    yield line, peermr.task().seed
+
+def reducer(key, seeds):
+    yield key, (*seeds, random.random())
+"""
+    write("job.py", text)
+    assert_same_as_on_peermr(on_spark, "job.py", "numbers.txt", "-m", "3", "-r", "2")
 
 
 @pytest.mark.spark
