@@ -1,12 +1,15 @@
 """The user's own code travels, wherever it lies, and wins over a node's copy."""
 
+import os
 import sys
 from importlib.util import spec_from_file_location
 
 import pytest
 
 from tests.job.workers import packed_file, run_on_workers
+from tests.support.command import peermr
 from tests.support.engine import write_job
+from tests.support.nodes import ProcessCluster
 
 UTIL = """
     from pathlib import Path
@@ -102,3 +105,38 @@ def test_a_module_still_finds_what_lies_around_an_identical_copy(tmp_path):
     text = job_text("from proj.paths import HOME", "(HOME / 'models/large.bin').read_text()")
     job, packed = packed_file(write_job(tmp_path, text, "jobs/job.py"), root)
     assert run_on_workers(job, packed, ["a"], [([0], root)]) == [[(0, "weights")]]
+
+
+def test_real_nodes_run_the_clients_code_and_the_summary_names_what_differed(tmp_path):
+    text = f"""
+        import os, random, time, installed, proj.util
+        random.seed(42)
+
+        def mapper(offset, line):
+            open({str(tmp_path)!r} + "/ran-" + installed.NODE, "w").close()
+            while not all(os.path.exists({str(tmp_path)!r} + "/ran-" + n) for n in ("1.0", "2.0")):
+                time.sleep(0.01)
+            open("thumb.png", "w").close()
+            yield proj.util.late(), random.random()
+        """
+
+    def environment(name, project, version):
+        packages = tmp_path / name / "site-packages"
+        write_job(packages, f"NODE = {version!r}", "installed.py")
+        write_job(packages, "installed.py,,", f"installed-{version}.dist-info/RECORD")
+        root = write_project(tmp_path / name / "code", project)
+        return {**os.environ, "PYTHONPATH": f"{root}:{packages}"}
+
+    (tmp_path / "in").write_text("a\n" * 4)
+    with ProcessCluster(tmp_path / "nodes") as cluster:
+        [node] = cluster.start(env=environment("first", "old", "1.0"))
+        cluster.start(env=environment("second", "new", "2.0"))
+        job = [write_job(tmp_path, text, "jobs/job.py"), tmp_path / "in", "-m4"]
+        ran = peermr(
+            "run", *job, "--cluster", node.address, env=environment("client", "new", "2.0")
+        )
+    versions, draws = zip(*map(str.split, ran.stdout.splitlines()), strict=True)
+    assert (set(versions), len(set(draws))) == ({"new"}, 4)
+    assert "installed: 1.0, 2.0" in ran.stderr
+    assert "did not keep 4 files" in ran.stderr
+    assert "thumb.png" in ran.stderr
