@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from peermr.engine.sort.idioms import is_sum
+from peermr.engine.sort.idioms import is_identity, is_sum
 from peermr.job.definition import Job
-from tests.support.engine import run, summed
+from tests.support.engine import each, listed, run, summed
 
 
 def defined(source):
@@ -30,6 +30,14 @@ def test_only_a_plain_sum_is_taken_for_one(source, expected):
     assert is_sum(defined(source)) is expected
 
 
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [("yield key, x", True), ("yield x, key", False), ("yield key, x; break", False)],
+)
+def test_only_a_plain_loop_is_taken_for_identity(body, expected):
+    assert is_identity(defined(f"def f(key, xs):\n  for x in xs:\n    {body}")) is expected
+
+
 def called(function):
     return lambda key, values: function(key, values)
 
@@ -49,3 +57,32 @@ def test_a_sum_gives_what_calling_it_gives(pairs, reducers):
         for combiner in (summed, called(summed))
     )
     assert repr(short) == repr(long)
+
+
+@settings(max_examples=40)
+@given(pairs_of(["a", "z", 1, 1.0, ("t",)], [1, "x", [1], None]), st.integers(1, 3))
+def test_identity_gives_what_calling_it_gives(pairs, reducers):
+    short, long = (
+        run(Job(reducer=reducer), pairs, pairs * 6, reducers=reducers).pairs
+        for reducer in (each, called(each))
+    )
+    assert repr(short) == repr(long)
+
+
+@pytest.mark.parametrize("odd", [{}, {"x" * 99_999: 1}, {"x": 0.5}, {1: 1}, {"x": 10**30}])
+def test_a_returned_counter_gives_what_yielding_it_gives(odd):
+    def counted(offsets, lines):
+        return ({f"w{n}": n for n in range(5000)} | odd).items()
+
+    def yielded(offsets, lines):
+        yield from counted(offsets, lines)
+
+    def first():
+        yield "w1", -1
+
+    short, long = (
+        run(Job(mapper_init=first, batch_mapper=each, reducer=listed, batch_size=1), "a\nb\n").pairs
+        for each in (counted, yielded)
+    )
+    assert short == long
+    assert ("w1", [-1, 1, 1]) in short

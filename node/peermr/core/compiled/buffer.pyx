@@ -122,7 +122,7 @@ cdef class SortBuffer(Intake):
 
     cdef inline void fetch_groups(self, size_t count) noexcept:
         cdef Slot* slots = self.table.slots
-        cdef size_t index, mask = self.table.mask
+        cdef size_t index, at, mask = self.table.mask
         cdef QueuedPair* pair
         cdef Group* group
         for index in range(count):
@@ -130,9 +130,13 @@ cdef class SortBuffer(Intake):
             pair.hash = hash_bytes(self.queued_bytes.data + pair.start, pair.key_size)
             prefetch(&slots[pair.hash & mask])
         for index in range(count):
-            group = group_at(self.table, slots[self.queue[index].hash & mask].place)
-            prefetch(&group.total)
-            prefetch(<uint8_t*>(group + 1) + 8)
+            pair = &self.queue[index]
+            at = pair.hash & mask
+            while slots[at].hash != pair.hash and slots[at].place:
+                at = (at + 1) & mask
+            group = group_at(self.table, slots[at].place)
+            prefetch(&group.values_size)
+            prefetch(<uint8_t*>(group + 1) + 16)
 
     cdef inline int insert(self, QueuedPair* pair, inexact_key) except -1:
         cdef Span key = Span(self.queued_bytes.data + pair.start, pair.key_size)

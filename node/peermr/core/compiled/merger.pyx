@@ -70,7 +70,7 @@ cdef class Merger:
         release(&self.memory)
         release(&self.chunk)
 
-    def reduce(self, reducer, Intake output not None, bint plain_keys):
+    def reduce(self, reducer, Intake output not None, bint plain_keys, bint is_identity=False):
         cdef Entry first
         cdef MergedValues values
         self.start()
@@ -80,9 +80,13 @@ cdef class Merger:
             values.merger, values.key, values.rest = self, first.key, first.values
             values.owner = values.key_owner = self.held_chunks[self.winner]
             key = self.key = decode_key(first.key, first.form)
-            is_made_plain = plain_keys and first.form.size and first.form.data[0] == value_tags.LIST
-            result = reducer(key, values)
-            output.add_pairs(with_plain_key(result, key) if is_made_plain else result)
+            if plain_keys and first.form.size and first.form.data[0] == value_tags.LIST:
+                output.add_pairs(with_plain_key(reducer(key, values), key))
+            elif is_identity:
+                while values.rest.size or values.refill():
+                    output.add_pair((key, next(values)))
+            else:
+                output.add_pairs(reducer(key, values))
             values.close()
 
     def batches(self):

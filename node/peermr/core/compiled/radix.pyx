@@ -5,7 +5,7 @@ Strings that differ must still differ when they are padded with zeros, as encode
 
 from libc.string cimport memcpy, memset
 
-from peermr.core.compiled.memory cimport Span, compare, leading_zeros, padded_word, prefetch
+from peermr.core.compiled.memory cimport leading_zeros, padded_word, prefetch
 
 cdef enum:
     FEW = 32  # below this, an insertion sort is quicker than counting 256 digits
@@ -24,7 +24,7 @@ cdef void sort_from(
     cdef uint32_t[257] starts
     cdef uint64_t differences
     cdef size_t index, digit, largest
-    while count >= FEW:
+    while count > 1:
         differences = 0
         for index in range(count):
             differences |= items[index].word ^ items[0].word
@@ -33,19 +33,21 @@ cdef void sort_from(
             if not load_words(items, count, arena, depth):
                 return
             continue
+        if count < FEW:
+            sort_few(items, spare, count, arena, depth)
+            return
         # The digit is the 8 bits from the first in which any two differ.
         distribute(items, spare, count, max(56 - leading_zeros(differences), 0), starts)
         largest = 0
         for digit in range(256):
             if starts[digit + 1] - starts[digit] > starts[largest + 1] - starts[largest]:
                 largest = digit
-        # The largest pile is left to this loop, so that the recursion is never deeper than 32.
+        # The largest pile is left to this loop, so that the recursion stays shallow.
         for digit in range(256):
             count = starts[digit + 1] - starts[digit]
             if count > 1 and digit != largest:
                 sort_from(items + starts[digit], spare, count, arena, depth)
         items, count = items + starts[largest], starts[largest + 1] - starts[largest]
-    insert_each(items, count, arena)
 
 
 cdef void distribute(Item* items, Item* spare, size_t count, int shift, uint32_t* starts) noexcept:
@@ -74,31 +76,33 @@ cdef bint load_words(Item* items, size_t count, const uint8_t* arena, size_t dep
     cdef Item* item
     for index in range(count):
         if index + AHEAD < count:
-            prefetch(bytes_at(items[index + AHEAD], arena).data + depth)
+            prefetch(bytes_at(items[index + AHEAD], arena) + depth)
         item = &items[index]
         item.word = 0
         if item.size > depth:
-            item.word = padded_word(bytes_at(item[0], arena).data + depth, item.size - depth)
+            item.word = padded_word(bytes_at(item[0], arena) + depth, item.size - depth)
             any_left = True
     return any_left
 
 
-cdef void insert_each(Item* items, size_t count, const uint8_t* arena) noexcept:
-    cdef size_t index, to
+cdef void sort_few(
+    Item* items, Item* spare, size_t count, const uint8_t* arena, size_t depth
+) noexcept:
+    """An insertion sort by the words, which are not all equal; then those that are, by the rest."""
+    cdef size_t index, to, start = 0
     cdef Item item
     for index in range(1, count):
         item, to = items[index], index
-        while to and precedes(item, items[to - 1], arena):
+        while to and item.word < items[to - 1].word:
             items[to] = items[to - 1]
             to -= 1
         items[to] = item
+    for index in range(1, count + 1):
+        if index == count or items[index].word != items[start].word:
+            if index - start > 1:
+                sort_from(items + start, spare, index - start, arena, depth)
+            start = index
 
 
-cdef inline bint precedes(Item a, Item b, const uint8_t* arena) noexcept:
-    if a.word != b.word:
-        return a.word < b.word
-    return compare(bytes_at(a, arena), bytes_at(b, arena)) < 0
-
-
-cdef inline Span bytes_at(Item item, const uint8_t* arena) noexcept:
-    return Span(arena + 8 * <size_t>item.place, item.size)
+cdef inline const uint8_t* bytes_at(Item item, const uint8_t* arena) noexcept:
+    return arena + 8 * <size_t>item.place

@@ -36,6 +36,7 @@ cdef class Table:
     cdef int index_group(self, uint32_t hash, GroupPlace place) except -1
     cdef int add_value(self, GroupPlace place, Span value) except -1
     cdef bytes gather_values(self)
+    cdef int scatter_some(self, Span* log, uint8_t* gathered) except -1
 
 
 cdef inline Group* group_at(Table table, GroupPlace place) noexcept:

@@ -8,10 +8,21 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
 from libc.string cimport memcpy, memset
 
-from peermr.core.compiled.memory cimport extend, put, put_sized, release, reserve, take, take_sized
+from peermr.core.compiled.memory cimport (
+    extend,
+    prefetch,
+    put,
+    put_sized,
+    release,
+    reserve,
+    take,
+    take_sized,
+)
 from peermr.core.compiled.values cimport MAX_INT_BYTES, write_int
 
-cdef size_t FIRST_SLOTS = 256
+cdef enum:
+    FIRST_SLOTS = 256
+    SCATTERED_VALUES = 64
 
 
 cdef class Table:
@@ -87,17 +98,34 @@ cdef class Table:
             group.values_size = write_total(group, data + group.values_start)
             place = next_place(self, place)
 
-        cdef Span value, rest = Span(self.log.data, self.log.size)
-        cdef const uint8_t* start
+        cdef Span rest = Span(self.log.data, self.log.size)
         while rest.size:
-            memcpy(&place, take(&rest, sizeof(GroupPlace)), sizeof(GroupPlace))
-            start = rest.data
-            take_sized(&rest, &value)
-            group = group_at(self, place)
-            memcpy(data + group.values_start + group.values_size, start, rest.data - start)
-            group.values_size += rest.data - start
+            self.scatter_some(&rest, data)
         release(&self.log)
         return gathered
+
+    cdef int scatter_some(self, Span* log, uint8_t* gathered) except -1:
+        """In three passes, so that the processor waits for many cache misses at once."""
+        cdef Group* groups[SCATTERED_VALUES]
+        cdef Span[SCATTERED_VALUES] values
+        cdef uint8_t* targets[SCATTERED_VALUES]
+        cdef GroupPlace place
+        cdef Span value
+        cdef size_t index, count = 0
+        while log.size and count < SCATTERED_VALUES:
+            memcpy(&place, take(log, sizeof(GroupPlace)), sizeof(GroupPlace))
+            groups[count], values[count].data = group_at(self, place), log.data
+            take_sized(log, &value)
+            values[count].size = log.data - values[count].data
+            prefetch(groups[count])
+            count += 1
+        for index in range(count):
+            targets[index] = gathered + groups[index].values_start + groups[index].values_size
+            groups[index].values_size += values[index].size
+            prefetch(targets[index])
+        for index in range(count):
+            memcpy(targets[index], values[index].data, values[index].size)
+        return 0
 
 
 cdef Slot* new_slots(size_t count) except NULL:

@@ -24,8 +24,17 @@ class Merger:
         self.key: Any = None
         """The key that the reducer was last called with."""
 
-    def reduce(self, reducer: Callable[[Any, Any], Any], output: Intake, plain_keys: bool) -> None:
-        """With `plain_keys`, a subclass that the reducer passes on as its key is made plain."""
+    def reduce(
+        self,
+        reducer: Callable[[Any, Any], Any],
+        output: Intake,
+        plain_keys: bool,
+        is_identity: bool = False,
+    ) -> None:
+        """With `plain_keys`, a subclass that the reducer passes on as its key is made plain.
+
+        `is_identity` says that it only yields each value with its key, and so need not be called.
+        """
         for _, entries in groupby(self._entries, lambda entry: entry.key):
             first = next(entries)
             key = self.key = decode_key(first.key, first.form)

@@ -1,11 +1,11 @@
-"""The commonest combiner, told by its bytecode, so that ints can be added up as they come.
+"""The two commonest reducers, told by their bytecode, so that they need not be called.
 
 Only a function that compiles to the very same instructions counts: it can do nothing else.
 """
 
 import builtins
 import dis
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
@@ -19,18 +19,27 @@ def _return_sum(key: Any, values: Iterable[int]) -> list[tuple[Any, int]]:
     return [(key, sum(values))]
 
 
+def _yield_each(key: Any, values: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    for value in values:
+        yield key, value
+
+
 def is_sum(function: object) -> bool:
     if not isinstance(function, FunctionType):
         return False
     shadowed = function.__globals__.get("sum", builtins.sum) is not builtins.sum
-    return not shadowed and _is_sum_code(function.__code__)
+    return not shadowed and _does_as(function, _yield_sum, _return_sum)
+
+
+def is_identity(function: object) -> bool:
+    return isinstance(function, FunctionType) and _does_as(function, _yield_each)
+
+
+def _does_as(function: FunctionType, *models: Callable[..., Any]) -> bool:
+    return any(_shape(function.__code__) == _shape(model.__code__) for model in models)
 
 
 @lru_cache(maxsize=16)  # reading the bytecode takes longer than a small map
-def _is_sum_code(code: CodeType) -> bool:
-    return _shape(code) in (_shape(_yield_sum.__code__), _shape(_return_sum.__code__))
-
-
 def _shape(code: CodeType) -> tuple[object, ...]:
     """What it does, whatever its variables are called and whether or not it has a docstring."""
     instructions = [

@@ -12,6 +12,7 @@ from peermr.core.ordering import SortValues
 from peermr.core.sorting import Merger
 from peermr.engine.position import Position
 from peermr.engine.sort.collector import Batch, Collector
+from peermr.engine.sort.idioms import is_identity
 from peermr.engine.sort.runs import SCRATCH, Region, RunWriter, largest_payload, read_region
 
 # Much beyond this, the chunks' heads no longer fit the cache, and two passes are quicker.
@@ -43,7 +44,7 @@ class Merge:
     ) -> None:
         """With `plain_keys`, a subclass that the reducer passes on as its key is made plain."""
         position.follow_key(lambda: self._merger.key)
-        self._merger.reduce(reducer, output.intake, plain_keys)
+        self._merger.reduce(reducer, output.intake, plain_keys, is_identity(reducer))
         position.leave_record()
 
     def batches(self) -> Iterator[Batch]:
