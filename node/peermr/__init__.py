@@ -21,6 +21,7 @@ _MODULES = {
     "client.result": ("Result",),
     "client.values.spooling": ("Items", "items"),
     "job.task_context": ("TaskInfo", "count", "task"),
+    "engine.extras.emitting": ("emit",),
     "job.definition": ("Job", "Step"),
     "errors": ("ClusterUnreachable", "JobFailed", "PeermrError", "Refused"),
 }
@@ -44,6 +45,7 @@ __all__ = [
     "connect",
     "connect_async",
     "count",
+    "emit",
     "items",
     "task",
     "testing",
@@ -56,6 +58,7 @@ if TYPE_CHECKING:
     from peermr.client.options import Input, RunOptions
     from peermr.client.result import Result
     from peermr.client.values.spooling import Items, items
+    from peermr.engine.extras.emitting import emit
     from peermr.errors import ClusterUnreachable, JobFailed, PeermrError, Refused
     from peermr.job.definition import Job, Step
     from peermr.job.task_context import TaskInfo, count, task

@@ -11,6 +11,7 @@ from peermr.cli.output.screen import Screen
 from peermr.cli.output.summary import exit_unless_succeeded, report
 from peermr.cli.output.terminal import emit_lines, reserve_stdout, say
 from peermr.cli.output.to_json import job_json, print_json
+from peermr.client.finished_outputs import with_unprinted_files_noted
 from peermr.client.options import Engine
 from peermr.client.planning import Plan, pack, plan_job
 from peermr.client.temporary import TemporaryPlace
@@ -50,6 +51,7 @@ def run_and_report(code: str | Job, request: Request, destination: Destination) 
         with Screen(shows_progress=not detach) as screen:
             job = _execute(plan, command, destination, screen, outlives=not prints)
         if prints and job.state == "succeeded":
+            job = with_unprinted_files_noted(job)
             (print_result_as_json if command.get("json") else print_result)(job)
         elif command.get("json"):
             print_json(job_json(job, has_output=not prints))

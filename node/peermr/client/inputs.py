@@ -25,6 +25,7 @@ from peermr.job.definition import Job
 from peermr.job.stream_job import StreamJob
 from peermr.notes import note
 from peermr.storage.files import absolute_path
+from peermr.storage.input.patterns import OnHidden
 from peermr.storage.input.sources import list_inputs
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol.records.spec import ReadOptions, Source
@@ -100,7 +101,7 @@ def list_sources(
                 raise Refused(f"items are no file, so they take no {OPTIONS[min(own)].flag}")
             for_input = {"format": registry.ITEMS}
         is_spooled = isinstance(given.path, Spool)
-        for source in list_inputs(without_file_scheme(os.fspath(given.path)), hidden.append):
+        for source in _list(given.path, hidden.append):
             fields = for_input
             if file := by_file.get(source.path):
                 fields = _fields(job, for_all | own | dict(for_one[file]), read)
@@ -121,6 +122,14 @@ def list_sources(
     for path in sorted(set(hidden) - named - {source.path for source in sources}):
         note("hidden_files", example=path)
     return ListedInputs(with_layouts(sources, read), read, input_numbers)
+
+
+def _list(path: StrPath, on_hidden: OnHidden) -> list[Source]:
+    """A Result stands for the parts that it iterates over, not for all that its folder holds."""
+    if isinstance(path, Result) and path.status.tally.extra_files:
+        parts = set(path.parts)
+        return [s for s in list_inputs(path.output) if s.path in parts] if parts else []
+    return list_inputs(without_file_scheme(os.fspath(path)), on_hidden)
 
 
 def _as_listed(path: str) -> str:

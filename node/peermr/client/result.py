@@ -1,14 +1,18 @@
 """A finished job's output, as Python objects."""
 
+import copy
+import posixpath
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from peermr.client.finished_outputs import output_parts, skipped_records
+from peermr.client.finished_outputs import output_parts, read_listing, skipped_records
 from peermr.client.temporary import TemporaryPlace
 from peermr.client.values.tables import to_arrow, to_pandas
-from peermr.errors import JobFailed
+from peermr.errors import JobFailed, Refused
+from peermr.formats.interface import OutputPart
 from peermr.formats.registry import output_format
 from peermr.job.definition import Job
+from peermr.storage.output.places import fault_of_folder
 from peermr_protocol.records.attempts import SkippedRecord
 from peermr_protocol.records.spec import Notes
 from peermr_protocol.records.status import JobStatus
@@ -38,6 +42,7 @@ class Result:
         self.status = status
         """The job's final task counts, sizes and times."""
         self._temporary = temporary
+        self._folder = ""
         self._job_modules = job.modules if job else {}
         self._job_classes = job.classes if job else ()
 
@@ -64,7 +69,8 @@ class Result:
     @property
     def output(self) -> str:
         """The output's folder or URL. If `run` was given none, it lasts as long as this object."""
-        return self.status.claim.output
+        root = self.status.claim.output
+        return f"{root}/{self._folder}" if self._folder else root
 
     @property
     def format(self) -> str:
@@ -74,15 +80,37 @@ class Result:
     @property
     def parts(self) -> list[str]:
         """The paths of the output's parts, in order."""
-        return [part.path for part in output_parts(self.output)]
+        return [part.path for part in self._parts()]
+
+    @property
+    def folders(self) -> list[str]:
+        """The names of the folders that `peermr.emit` has written to."""
+        prefix = f"{self._folder}/" if self._folder else ""
+        names = read_listing(self.status.claim.output).folders
+        return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
+
+    def folder(self, name: str) -> "Result":
+        """What was emitted to this folder, and to those inside it. It is empty if nothing was."""
+        if fault := fault_of_folder(name.removesuffix("/")):
+            raise Refused(f"no job can emit to the folder {name!r}: {fault}")
+        inner = copy.copy(self)
+        inner._folder = posixpath.join(self._folder, name.removesuffix("/"))
+        return inner
+
+    def _parts(self) -> list[OutputPart]:
+        return output_parts(self.status.claim.output, self._job_modules, self._folder)
 
     def __fspath__(self) -> str:
         return self.output
 
     def __repr__(self) -> str:
+        if self._folder:
+            return f"<peermr.Result of job {self.id}: its folder {self._folder}>"
         return f"<peermr.Result of job {self.id}: {self.status.output_records:,} records>"
 
     def __len__(self) -> int:
+        if self._folder or self.status.tally.extra_files:
+            return sum(part.records for part in self._parts())
         return self.status.output_records
 
     def to_pandas(self) -> "pandas.DataFrame":
@@ -94,5 +122,5 @@ class Result:
         return to_arrow(self)
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        for part in output_parts(self.output, self._job_modules):
+        for part in self._parts():
             yield from output_format(self.format).read_back(part)

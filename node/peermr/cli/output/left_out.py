@@ -36,6 +36,11 @@ WORDINGS = {
         "left out {} of archives, for being a link or a device",
         "to follow links, unpack the archive and read the folder",
     ),
+    "unprinted_files": Wording(
+        "file",
+        "did not keep {} from peermr.emit or output_dir",
+        "only the job's own pairs are printed; give -o to keep these too",
+    ),
     "empty_files": Wording("empty file", "left out {}"),
     "limit": Wording(
         "record", "read at most {} of each input", "without --limit, all of it is read"
@@ -44,7 +49,7 @@ WORDINGS = {
     "left_files": Wording(
         "file",
         "did not keep {} that tasks wrote in their temporary folder",
-        "to keep such a file, write it under an absolute path that outlasts the job",
+        "to keep such a file, write it in peermr.task().output_dir",
     ),
     "differing_versions": Wording(
         "package",
