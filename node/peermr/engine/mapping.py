@@ -5,6 +5,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from peermr.engine.extras import emitting
 from peermr.engine.failures import is_records_fault
 from peermr.engine.position import Position
 from peermr.engine.sort import Collector, as_pair
@@ -123,15 +124,17 @@ class Mapper:
                 self._skip(error)
 
     def _attempt(self, function: Callable[..., Any], call: tuple[Any, ...]) -> Exception | None:
-        """Collect all of a call's pairs and counts, or none of them and return its error."""
+        """Collect all of a call's pairs, emits and counts, or none of them and return its error."""
         collector = self._collector
         collector.begin(self._scratch)
+        emitting.hold_back()
         counts: dict[str, int | float] = {}
         outer_counts = task_context.count_into(counts)
         try:
             collector.feed(function(*call))
         except Exception as error:
             collector.rollback()
+            emitting.release(keep=False)
             if not is_records_fault(error):
                 raise
             return error
@@ -139,6 +142,7 @@ class Mapper:
             task_context.count_into(outer_counts)
         for name, amount in counts.items():
             task_context.count(name, amount)
+        emitting.release(keep=True)
         collector.commit()
         return None
 
