@@ -95,3 +95,16 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_source_files_that_a_page_names_exist(page):
+    folders = ("node/peermr", "protocol/peermr_protocol", "scripts", "tests")
+    files = [
+        f"/{path.relative_to(ROOT)}" for name in folders for path in (ROOT / name).rglob("*.py")
+    ]
+    tops = {part for file in files for part in file.split("/")[:-1]}
+    for path, top in re.findall(r"`((\w+)/[\w/]+\.py)\b", page.read_text()):
+        if top in tops and page.name != "CHANGELOG.md":
+            path = re.sub("^protocol/(?!peermr_protocol)", "peermr_protocol/", path)
+            assert any(file.endswith(f"/{path}") for file in files), path

@@ -25,8 +25,10 @@ from pathlib import Path
 from peermr.errors import Refused
 
 RECORD_VERSION = 1
-_LAYOUT = b"peermr data folder, version 1\n"
-_ANY_LAYOUT = re.compile(rb"peermr data folder, version \d+\n")
+# Version 1 has the same shape, but its release would drop the newer options of a stored job.
+_LAYOUT_VERSION = 2
+_LAYOUT = b"peermr data folder, version %d\n" % _LAYOUT_VERSION
+_ANY_LAYOUT = re.compile(rb"peermr data folder, version (\d+)\n")
 _OWN_NAMES = {
     "ledger": r"specs|outcomes|members.*",
     "jobs": r"[0-9a-f]{12}",
@@ -121,12 +123,12 @@ class DataFolder:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             layout = file.read(100)
             if layout != _LAYOUT:
-                if _ANY_LAYOUT.match(layout):
+                if (named := _ANY_LAYOUT.match(layout)) and int(named[1]) > _LAYOUT_VERSION:
                     raise Refused(
                         f"the data folder {self.root} was made by another version of peermr; "
                         "use that version, or another --data-dir"
                     )
-                # It is new, or was damaged. Every record in the folder names its own version too.
+                # It is new, older or damaged. Every record in the folder names its own version.
                 file.truncate(os.pwrite(descriptor, _LAYOUT, 0))
             for folder in self._folders:
                 folder.mkdir(mode=0o700, exist_ok=True)
