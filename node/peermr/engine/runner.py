@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from peermr.engine.extras.task_extras import TaskExtras, gathering_extras
+from peermr.engine.extras.task_extras import TaskExtras, empty_output_dir, gathering_extras
 from peermr.engine.failures import failure_of
 from peermr.engine.joining import join_batches, joining_step, map_in_batches
 from peermr.engine.left_files import LeftFiles
@@ -105,6 +105,7 @@ class TaskRunner:
                 attempt=attempt.number,
                 seed=_seed_of(spec, attempt),
                 slot=workspace.slot,
+                output_dir=empty_output_dir(workspace.scratch),
             )
             self._profiler = Profiler() if spec.profile else None
             with (

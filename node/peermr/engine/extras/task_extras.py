@@ -39,7 +39,6 @@ class _Attached(msgspec.Struct, array_like=True):
 @contextmanager
 def gathering_extras(task: Task[Job]) -> Iterator["TaskExtras"]:
     extras = TaskExtras(task)
-    task.info.output_dir = _empty_output_dir(task.workspace.scratch)
     try:
         with emitting_to(extras.spool, task.position):
             yield extras
@@ -47,7 +46,7 @@ def gathering_extras(task: Task[Job]) -> Iterator["TaskExtras"]:
         extras.spool.close()
 
 
-def _empty_output_dir(scratch: Path) -> Path:
+def empty_output_dir(scratch: Path) -> Path:
     """An attempt that failed, or only sampled, may have left files in it."""
     folder = scratch.absolute() / "output"
     try:
