@@ -134,13 +134,7 @@ def _flag(name: str, option: Option) -> click.Option:
     names = [*filter(None, [option.short_flag]), option.flag, name]
     if option.per_input:
         metavar = f"[NAME=]{option.metavar}" if option.metavar else "[NAME=yes]"
-        return click.Option(
-            names,
-            multiple=True,
-            metavar=metavar,
-            help=option.help,
-            callback=lambda _, __, texts: texts or None,
-        )
+        return click.Option(names, multiple=True, metavar=metavar, help=option.help)
     if isinstance(option.kind, Switch):
         return click.Option(names, is_flag=True, help=option.help)
     return click.Option(

@@ -61,11 +61,18 @@ def gather_inputs(inputs: Iterable[AnyInput], options: RunOptions) -> list[Input
     return gathered
 
 
-def classes_in(inputs: Iterable[AnyInput]) -> tuple[Any, ...]:
-    """The user's classes that the inputs' values may be of, and that no node has yet."""
+def classes_in(inputs: Iterable[AnyInput], *, for_job_file: bool) -> tuple[Any, ...]:
+    """The user's classes that the inputs' values may be of, and that must travel with the job.
+
+    A job file imports what it needs of the user's modules, and gets only the script's classes
+    that are known to be in its input: any other might need a module that has stayed behind.
+    """
     paths = [given.path for given in flatten(inputs)]
-    results = [kind for path in paths if isinstance(path, Result) for kind in path._job_classes]
-    return (*results, *(kind for path in paths if isinstance(path, Items) for kind in path.classes))
+    classes = [kind for path in paths if isinstance(path, Items) for kind in path.classes]
+    if for_job_file:
+        return tuple(kind for kind in classes if kind.__module__ == "__main__")
+    earlier = [kind for path in paths if isinstance(path, Result) for kind in path._job_classes]
+    return (*earlier, *classes)
 
 
 class ListedInputs(NamedTuple):
@@ -81,6 +88,8 @@ def list_sources(
 
     The narrowest setting wins: for one file, then for its input, then for all, then the job's.
     """
+    if not inputs:
+        raise Refused("the job needs an input: a file, folder, glob or URL, or --range")
     for_all = {name: options.get(name) for name in READING_OPTIONS}
     read = _read_options(for_all)
     by_file = {_as_listed(target): target for target in for_one}
@@ -109,8 +118,6 @@ def list_sources(
             fields = fields | {"format": fields["format"] or registry.default_input(source.path)}
             sources.append(replace(source, name=given.name, spooled=is_spooled, **fields))
             input_numbers.append(number)
-    if not sources:
-        raise Refused("the job needs an input: a file, folder, glob or URL")
     for target in unused:
         flag = OPTIONS[next(iter(for_one[target]))].flag
         raise Refused(
@@ -178,19 +185,22 @@ def _check_formats(sources: Sequence[Source], for_all: ReadOptions) -> None:
         name: {"encoding", *registry.input_format(name).options}
         for name in {source.format for source in sources}
     }
-    for name in _differences(for_all, ReadOptions()):
+    for name in _set_beyond(for_all, ReadOptions()):
         if not any(name in options for options in honoured.values()):
             raise Refused(_needs_format(name))
     for source in sources:
         registry.check_part_name(source.path, source.format)
-        for name in _differences(source.read, for_all) if source.read else ():
+        for name in _set_beyond(source.read, for_all) if source.read else ():
             if name not in honoured[source.format]:
                 raise Refused(f"{source.label}: {_needs_format(name)}")
 
 
-def _differences(read: ReadOptions, other: ReadOptions) -> list[str]:
+def _set_beyond(read: ReadOptions, other: ReadOptions) -> list[str]:
+    """The options that `read` turns on, or gives another value than `other` does."""
     names = (name for name in ReadOptions.__struct_fields__ if name in OPTIONS)
-    return [name for name in names if getattr(read, name) != getattr(other, name)]
+    return [
+        name for name in names if (mine := getattr(read, name)) and mine != getattr(other, name)
+    ]
 
 
 def _needs_format(option: str) -> str:

@@ -101,10 +101,9 @@ def pack(
     environment = read_environment(options.get("env"))
     if isinstance(job, StreamJob):
         return PackedJob(job.name, job, *pack_stream_job(job), params)
-    classes = classes_in(inputs)
     if isinstance(job, Job):
         job = copy.copy(job)
-        job.classes = classes
+        job.classes = classes_in(inputs, for_job_file=False)
         return PackedJob(_name_of(job), job, *pack_job(job), params)
     path = Path(job)
     if owns_process:
@@ -115,10 +114,12 @@ def pack(
 
         loaded = load_job_file_apart(path, params, environment)
     code, large_files = pack_job_file(path, loaded)
-    if classes:
+    if classes := classes_in(inputs, for_job_file=True):
         from peermr.job.pickled import pickle_param
 
         code = replace(code, input_classes=pickle_param("inputs", classes, path))
+        loaded = copy.copy(loaded)
+        loaded.classes = classes  # its result may hold them too
     return PackedJob(path.name, loaded, code, large_files, params)
 
 

@@ -113,13 +113,19 @@ class Result:
             return sum(part.records for part in self._parts())
         return self.status.output_records
 
+    def __bool__(self) -> bool:
+        """It stands for a job that succeeded, even one that wrote nothing."""
+        return True
+
     def to_pandas(self) -> "pandas.DataFrame":
         """All the pairs as a DataFrame. Dicts become columns; other pairs, `key` and `value`."""
         return to_pandas(self)
 
     def to_arrow(self) -> "pyarrow.Table":
         """All the pairs as an Arrow table, with the columns of `to_pandas`."""
-        return to_arrow(self)
+        parts = self._parts()
+        table = output_format(self.format).read_table(parts) if parts else None
+        return to_arrow(self) if table is None else table
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         for part in self._parts():

@@ -82,6 +82,11 @@ def test_map_keeps_several_calls_of_an_async_function_in_flight(cluster):
     assert list(cluster.map(meet, [1, 2, 3], concurrency=3, maps=1)) == [-1, -2, -3]
 
 
+def test_a_result_with_no_pairs_has_no_length_but_is_true(cluster):
+    result = cluster.run(peermr.Job(mapper=lambda key, value: ()), range=3)
+    assert (len(result), bool(result)) == (0, True)
+
+
 async def test_map_can_be_awaited():
     async with peermr.connect_async(slots=1) as cluster:
         assert list(await cluster.map(len, ["a", "bc"])) == [1, 2]
@@ -114,7 +119,8 @@ def test_a_scripts_own_classes_reach_the_job_and_come_back():
         ]
         [back] = cluster.map(lambda item: item, [OnlyInItems()])
         assert type(back) is OnlyInItems
-        assert dict(cluster.run("by_x.py", peermr.items(points))) == dict(enumerate(points, 1))
+        by_x = cluster.run("by_x.py", peermr.items(points))
+        assert dict(cluster.run(peermr.Job(mapper=lambda x, p: [(x, p)]), by_x))[2] == points[1]
     """
     by_x = "def mapper(i, p): yield p.x, p\ndef reducer(x, points): yield x, next(points)\n"
     command.write("by_x.py", by_x)

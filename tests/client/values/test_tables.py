@@ -76,6 +76,20 @@ def test_arrow_keeps_types_and_names_a_column_that_it_cannot_hold():
         to_arrow([(1, 1), (2, "two")])
 
 
+def test_a_result_in_any_format_gives_its_columns_and_parquet_its_exact_types():
+    schema = pa.schema({"city": pa.string(), "people": pa.int32()})
+    job = peermr.Job(mapper=lambda index, row: [(None, row)])
+    typed = peermr.Job(mapper=job.steps[0].mapper, output_schema=schema)
+    with peermr.connect(slots=1) as cluster:
+        rows = peermr.items(ROWS)
+        table = cluster.run(typed, rows, output="out.parquet", maps=2).to_arrow()
+        assert table.equals(pa.table(COLUMNS, schema))
+        assert cluster.run(job, rows, output="out.jsonl").to_arrow().to_pylist() == ROWS
+        result = cluster.run(job, rows, output="out.csv", maps=2)
+    assert len(result) == 2
+    assert result.to_pandas().to_dict("list") == {**COLUMNS, "people": ["134000", "38000"]}
+
+
 def test_a_text_job_and_a_list_load_no_library_for_tables():
     code = """if True:
         import sys, peermr
