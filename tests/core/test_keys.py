@@ -56,6 +56,24 @@ def test_the_hash_is_the_same_in_every_process():
     assert int(printed) == hash_key(eval(text))
 
 
+def test_keys_go_to_the_parts_that_the_first_release_chose():
+    some = [
+        "word",
+        "é\0",
+        b"b",
+        -1,
+        2**70,
+        0.5,
+        None,
+        ("a", (1, 2.0)),
+        Decimal("1.5"),
+        date(2020, 1, 2),
+    ]
+    parts = run(GROUP, [(key, index) for index, key in enumerate(some)], reducers=13).parts
+    found = {index: number for number, part in enumerate(parts) for _, [index] in part}
+    assert [found[index] for index in range(len(some))] == [12, 1, 2, 12, 12, 8, 0, 11, 5, 10]
+
+
 @pytest.mark.parametrize("reducers", [2, 8, 10])
 def test_round_numbers_are_spread(reducers):
     numbers = [hash_key(n * 86_400) % reducers for n in range(4000)]

@@ -174,3 +174,20 @@ def test_many_keys_with_long_common_starts_are_sorted(sort_values):
     ]
     pairs = [(seeded.choice(makers)(seeded.randrange(-999, 999)), n % 2) for n in range(6000)]
     in_both(lambda core: spill(core, pairs, sort_values=sort_values, to=(2, None, None)))
+
+
+def test_a_spill_comes_before_the_mapper_goes_on():
+    """Otherwise a mapper and a combiner that share a seeded generator would draw other numbers."""
+
+    def moments(core):
+        yielded, found = [], []
+
+        def pairs():
+            for n in range(15_000):
+                yielded.append(n)
+                yield n, "x" * (n % 400)
+
+        core.SortBuffer(False, False, 2 << 20, lambda run: found.append(len(yielded))).feed(pairs())
+        return found
+
+    assert len(in_both(moments)) > 2

@@ -10,6 +10,14 @@ from peermr.errors import InputError
 SortValues = bool | Callable[[Any], Any]
 
 
+class UnsortableValues(InputError):
+    def __init__(self, cause: TypeError) -> None:
+        super().__init__(
+            f"SORT_VALUES cannot order one key's values ({cause}); "
+            "set it to a function that returns what to sort them by"
+        )
+
+
 def precedes(a: Any, b: Any) -> bool:
     """Python's answer where it has one, and otherwise the order of keys."""
     try:
@@ -18,7 +26,7 @@ def precedes(a: Any, b: Any) -> bool:
         try:
             return rank(a) < rank(b)
         except TypeError as error:
-            raise _unsortable(error) from None
+            raise UnsortableValues(error) from None
 
 
 def sorted_places(items: list[Any]) -> list[int]:
@@ -28,11 +36,4 @@ def sorted_places(items: list[Any]) -> list[int]:
     try:
         return sorted(range(len(items)), key=lambda index: rank(items[index]))
     except TypeError as error:
-        raise _unsortable(error) from None
-
-
-def _unsortable(error: TypeError) -> InputError:
-    return InputError(
-        f"SORT_VALUES cannot order one key's values ({error}); "
-        "set it to a function that returns what to sort them by"
-    )
+        raise UnsortableValues(error) from None

@@ -3,7 +3,7 @@
 import enum
 import threading
 from collections import namedtuple
-from datetime import date
+from datetime import UTC, date, datetime
 
 import numpy as np
 import pytest
@@ -87,3 +87,10 @@ def test_lists_and_numpy_scalars_arrive_as_their_plain_values():
 def test_the_next_step_gets_the_key_too():
     steps = [Step(mapper=yielding(Land.US), reducer=each), Step(reducer=shown)]
     assert run(Job(steps=steps), "x").pairs == [(repr(Land.US), [0])]
+
+
+@pytest.mark.parametrize("reducer", [each, listed])
+@pytest.mark.parametrize("last", [Land.US, datetime(2020, 1, 2, tzinfo=UTC)])
+def test_the_output_has_the_plain_value(reducer, last):
+    [(key, _)] = run(Job(mapper=yielding(Point(1, last)), reducer=reducer), "x").pairs
+    assert (type(key), type(key[1]) in (str, datetime), key) == (tuple, True, (1, last))

@@ -1,8 +1,8 @@
 """A mapper's pairs between spills: encoded, grouped by key and weighed.
 
 A large table is mostly out of the processor's cache. So encoded pairs wait in a short queue while
-their slots and groups are fetched, all at once. They are then added one by one, in order, so the
-buffer spills after the very same pair as its twin's.
+their slots and groups are fetched, all at once. They are then added one by one, in order. In a
+buffer that is nearly full none waits, so it spills at the very same moment as its twin.
 """
 
 cimport cython
@@ -33,6 +33,10 @@ cdef size_t GROUP_WEIGHT = rules.GROUP_WEIGHT
 cdef size_t VALUE_WEIGHT = rules.VALUE_WEIGHT
 cdef size_t VALUE_COPIES = rules.VALUE_COPIES
 cdef size_t DECODED_COPIES = rules.DECODED_COPIES
+cdef size_t MOST_QUEUED_WEIGHT = (
+    QUEUED_PAIRS * (GROUP_WEIGHT + VALUE_WEIGHT + VALUE_COPIES * MAX_INT_BYTES)
+    + QUEUED_BYTES * DECODED_COPIES
+)
 
 
 cdef struct QueuedPair:  # its bytes are the key, the value and the order, from `start`
@@ -100,9 +104,12 @@ cdef class SortBuffer(Intake):
             pair.is_partial = put_order(arena, value if by is True else by(value))
             pair.order_size = arena.size - pair.start - pair.key_size - pair.value_size
         self.queued += 1
-        # A form is slow to make, and only a new group needs one. But the key may change meanwhile.
-        if not is_exact or self.queued == QUEUED_PAIRS or arena.size > QUEUED_BYTES:
-            self.drain_queue(None if is_exact else key)
+        if not is_exact:  # only a new group needs a form, but the key may change while it waits
+            return self.drain_queue(key)
+        if self.queued == QUEUED_PAIRS or arena.size > QUEUED_BYTES:
+            return self.drain_queue(None)
+        if self.held_bytes + MOST_QUEUED_WEIGHT >= self.limit_bytes:
+            return self.drain_queue(None)
         return 0
 
     cdef int drain_queue(self, inexact_key) except -1:
@@ -113,11 +120,11 @@ cdef class SortBuffer(Intake):
             self.fetch_groups(count)
         for index in range(count):
             self.insert(&self.queue[index], inexact_key if index == count - 1 else None)
-            if index == count - 1 and self.queued_bytes.size > 16 * QUEUED_BYTES:
-                release(&self.queued_bytes)  # a huge value is not held twice through the spill
-            if self.held_bytes >= self.limit_bytes:
-                self.spill(self.take_table())
+        if self.queued_bytes.size > 16 * QUEUED_BYTES:
+            release(&self.queued_bytes)  # a huge value is not held twice
         self.queued_bytes.size = 0
+        if count and self.held_bytes >= self.limit_bytes:
+            self.spill(self.take_table())
         return 0
 
     cdef inline void fetch_groups(self, size_t count) noexcept:

@@ -80,7 +80,7 @@ cdef class Merger:
             values.merger, values.key, values.rest = self, first.key, first.values
             values.owner = values.key_owner = self.held_chunks[self.winner]
             key = self.key = decode_key(first.key, first.form)
-            if plain_keys and first.form.size and first.form.data[0] == value_tags.LIST:
+            if plain_keys and may_hold_subclass(first.form):
                 output.add_pairs(with_plain_key(reducer(key, values), key))
             elif is_identity:
                 while values.rest.size or values.refill():
@@ -232,6 +232,10 @@ cdef class MergedValues(Values):
             return False
         self.rest, self.owner = head.entry.values, self.merger.held_chunks[self.merger.winner]
         return True
+
+
+cdef inline bint may_hold_subclass(Span form) noexcept:
+    return form.size > 0 and form.data[0] in (value_tags.LIST, value_tags.PICKLE)
 
 
 cdef inline bint is_tied(Span a, Span b) noexcept:

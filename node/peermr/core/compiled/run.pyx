@@ -198,8 +198,6 @@ cdef class UnsortedRun:
     cdef int sort_in_python(self, Item* items, size_t count) except -1:
         cdef size_t index
         cdef list places = sorted([items[index].place for index in range(count)])  # as yielded
-        cdef Group* group = group_at(self.table, items[0].place)
-        self.key = decode_key(key_of(group), form_of_group(group))
         compared = [
             sorted_by(self.values_of(group_at(self.table, place)), self.sort_values)
             for place in places

@@ -28,6 +28,7 @@ from peermr.core.keys import NotAKey, plain_key, plain_scalar
 from peermr.core.plain.memory import ByteReader
 from peermr.core.plain.values import (
     LIST,
+    PICKLE,
     decode_value,
     encode_value,
     microseconds_of_day,
@@ -80,8 +81,8 @@ def decode_key(data: bytes, form: bytes) -> Any:
     return key_from_stored(decode_value(form)) if form else _take(ByteReader(data), 0)
 
 
-def holds_subclass(form: bytes) -> bool:
-    return form.startswith(bytes([LIST]))
+def may_hold_subclass(form: bytes) -> bool:
+    return bool(form) and form[0] in (LIST, PICKLE)
 
 
 def encode_order(item: Any, depth: int = 0) -> tuple[bytes, bool]:

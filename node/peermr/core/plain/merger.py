@@ -10,7 +10,7 @@ from peermr.core.ordering import SortValues
 from peermr.core.pairs import with_plain_key
 from peermr.core.plain.entries import ByOrder, Values, chunks_of, entries_of
 from peermr.core.plain.intake import Intake
-from peermr.core.plain.keys import decode_key, holds_subclass
+from peermr.core.plain.keys import decode_key, may_hold_subclass
 from peermr.core.plain.values import decode_value
 
 
@@ -40,7 +40,7 @@ class Merger:
             key = self.key = decode_key(first.key, first.form)
             values = Values(data for entry in chain([first], entries) for data in entry.values)
             result = reducer(key, values)
-            if plain_keys and holds_subclass(first.form):
+            if plain_keys and may_hold_subclass(first.form):
                 result = with_plain_key(result, key)
             output.feed(result)
             values.close()

@@ -8,7 +8,7 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any
 
-from peermr.core.ordering import SortValues
+from peermr.core.ordering import SortValues, UnsortableValues
 from peermr.core.sorting import Merger
 from peermr.engine.position import Position
 from peermr.engine.sort.collector import Batch, Collector
@@ -44,7 +44,11 @@ class Merge:
     ) -> None:
         """With `plain_keys`, a subclass that the reducer passes on as its key is made plain."""
         position.follow_key(lambda: self._merger.key)
-        self._merger.reduce(reducer, output.intake, plain_keys, is_identity(reducer))
+        try:
+            self._merger.reduce(reducer, output.intake, plain_keys, is_identity(reducer))
+        except UnsortableValues:
+            position.leave_record()  # the merge looks ahead, so they may be a later key's
+            raise
         position.leave_record()
 
     def batches(self) -> Iterator[Batch]:
