@@ -128,7 +128,7 @@ def test_the_parts_read_as_one_table_whatever_each_task_saw():
 
 def test_other_pairs_are_a_key_and_a_value():
     pairs = [("a", [1, 2]), (None, [])]
-    assert list(write(pairs)) == pairs
+    assert list(write(pairs[:1], pairs[1:])) == pairs
     write([(("a", 1), (timedelta(1), b"x"))], overwrite=True)
     assert pq.read_table("out").column_names == ["key_1", "key_2", "value_1", "value_2"]
 

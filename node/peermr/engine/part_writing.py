@@ -60,7 +60,7 @@ def finish_parts(task: Task[Job], extras: TaskExtras) -> tuple[list[Part], Tally
                 copy = stack.enter_context(tempfile.TemporaryFile(dir=task.workspace.scratch))
                 shutil.copyfileobj(source, copy)
                 source = copy
-            write = partial(_finish, task, draft, source, schemas)
+            write = partial(_finish, task, source, schemas)
             extras.stage_records(draft.place, write, draft.records, limit_bytes)
     parts = extras.parts()
     return parts, Tally(extra_files=len(parts) - len(drafts))
@@ -68,16 +68,14 @@ def finish_parts(task: Task[Job], extras: TaskExtras) -> tuple[list[Part], Tally
 
 def _finish(
     task: Task[Job],
-    draft: Part,
     source: BinaryIO,
     schemas: Sequence[bytes],
     write: Write,
     rows: range,
 ) -> Layout:
-    assert draft.layout is not None
-    registry.output_format(task.output_format).finish(source, rows, write, schemas, _options(task))
-    keyless = draft.layout.keyless * len(rows) // max(1, draft.records)
-    return replace(draft.layout, schema=b"", keyless=keyless)
+    format = task.output_format
+    has_keys = registry.output_format(format).finish(source, rows, write, schemas, _options(task))
+    return Layout(format, keyless=0 if has_keys else len(rows))
 
 
 def _stage_directly(

@@ -156,8 +156,11 @@ class OutputFormat(ABC):
         write: Write,
         schemas: Sequence[bytes],
         options: WriteOptions,
-    ) -> None:
-        """If it `writes_drafts`: write some rows as a part, given the schemas of all the drafts."""
+    ) -> bool:
+        """If it `writes_drafts`: write some rows as a part, given the schemas of all the drafts.
+
+        Returns whether any of those drafts has keys.
+        """
         raise NotImplementedError
 
     def join(self, parts: Sequence[OutputPart]) -> Iterator[bytes]:

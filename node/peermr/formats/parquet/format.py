@@ -73,11 +73,11 @@ class ParquetOutput(OutputFormat):
         write: Write,
         schemas: Sequence[bytes],
         options: WriteOptions,
-    ) -> None:
+    ) -> bool:
         _need_pyarrow()
         from peermr.formats.parquet.writing import write_parquet
 
-        write_parquet(draft, rows, write, schemas, options)
+        return write_parquet(draft, rows, write, schemas, options)
 
     def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
         with part.open() as file:

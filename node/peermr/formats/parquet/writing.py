@@ -126,8 +126,8 @@ def _decode_types(schema: bytes) -> dict[str, Any]:
 
 def write_parquet(
     draft: BinaryIO, rows: range, write: Write, schemas: Sequence[bytes], options: WriteOptions
-) -> None:
-    """`schemas` are those of all the output's drafts."""
+) -> bool:
+    """`schemas` are those of all the drafts. Returns whether keys are among the columns."""
     types = reduce(_merge, map(_decode_types, [b"", *schemas]))
     sided = dict(zip(_names(types), types, strict=True))
     schema = options.schema
@@ -152,6 +152,7 @@ def write_parquet(
         if isinstance(error, MemoryError):
             raise
         raise InputError(f"Parquet cannot hold these columns: {error}") from None
+    return any(name.startswith("key:") for name in types)
 
 
 def _read_draft(draft: BinaryIO, rows: range) -> Iterator[Any]:
