@@ -184,3 +184,15 @@ def test_fetch(run, tmp_path):
         ["", "", "ClientConnectorError"],
         ["", "", "InvalidUrlClientError"],
     ]
+
+
+def test_corpus(run, tmp_path):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    run("corpus")
+    output = tmp_path / "corpus"
+    kept = [(row["lang"], row["id"]) for row in parquet.read_table(output).to_pylist()]
+    assert sorted(kept) == [("de", 2), ("de", 9), ("en", 1), ("en", 6), ("en", 10), ("fr", 4)]
+    assert kept != sorted(kept)
+    assert parquet.read_table(output / "_rejects")["text"].to_pylist() == ["Click here", "Seite 2"]
+    counters = json.loads((output / "_SUCCESS").read_bytes())["counters"]
+    assert counters == {"exact duplicates": 1, "near-duplicates": 1}

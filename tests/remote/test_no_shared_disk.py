@@ -6,10 +6,14 @@ import random
 import shutil
 from hashlib import sha256
 
+import pytest
+
 import peermr
 from peermr.net.remote import Remote
 from peermr_protocol.records.spec import BLOCK_BYTES
 from tests.remote.jobs import EXAMPLES, HeldJob, local_parts, write_books
+from tests.support.chaos.checks import check_output
+from tests.support.chaos.examples import write_corpus
 from tests.support.command import read_parts, staged, write
 from tests.support.namespaces import needs_namespaces
 from tests.support.nodes import wait_until
@@ -31,6 +35,16 @@ def test_examples_write_a_local_runs_bytes_and_upload_the_input_once(site, folde
         assert "they go as blocks" in done.stderr
         assert "of maps ran on a node that held their block" in done.stderr
         assert ("uploaded nothing" in done.stderr) == (example != "wordcount")
+
+
+def test_the_corpus_pipeline_writes_a_sequential_runs_folders(site, folder):
+    pytest.importorskip("pyarrow")
+    write_corpus(folder / "corpus", files=4)
+    command = ["run", EXAMPLES / "corpus.py", folder / "corpus", "-m4", "-r3", "-o"]
+    assert "they go as blocks" in site.peermr(*command, folder / "out").stderr
+    site.peermr(*command, folder / "here", "--sequential", env={"PEERMR_CLUSTER": ""})
+    assert list((folder / "out").glob("lang=fr/*.parquet"))
+    check_output(folder / "out", folder / "here", any_order=False)
 
 
 def test_a_different_file_at_the_same_path_is_neither_read_nor_written(site, folder):

@@ -1,7 +1,10 @@
 """The examples as jobs for chaos: on generated text, and slow enough to be hit."""
 
+import gzip
+import json
 import shutil
 import string
+from importlib.util import find_spec
 from pathlib import Path
 from random import Random
 
@@ -14,7 +17,10 @@ EXAMPLES = {
     "top_k": [],
     "grep": ["--param", r"pattern=\b(\w+)\b.*\b\1\b"],  # a word twice
 }
+if find_spec("pyarrow"):
+    EXAMPLES["corpus"] = []
 LINES = 60_000
+DOCUMENTS = 2_400
 PAUSE_VARIABLE = "CHAOS_PAUSE_SECONDS"
 
 # Appended to an example, so that a job lasts as long however fast the engine is. Each task pauses
@@ -38,14 +44,15 @@ else:
 def prepare_example(name: str, nodes: int, folder: Path) -> list[str]:
     """The command that runs it, without an output. Its files are made in the folder."""
     maps, reducers = max(24, 3 * nodes), max(6, nodes // 2)
-    text, jobs = folder / "text", folder / "examples"
+    text, corpus, jobs = folder / "text", folder / "corpus", folder / "examples"
     if not text.exists():
         _write_text(text, maps)
+        write_corpus(corpus, maps)
         shutil.copytree(FOLDER, jobs)
     job = jobs / f"paced_{name}.py"
     job.write_text((FOLDER / f"{name}.py").read_text() + _PACE)
     flags = ["-m", str(maps), *([] if name == "grep" else ["-r", str(reducers)])]
-    return ["run", str(job), str(text), *flags, *EXAMPLES[name]]
+    return ["run", str(job), str(corpus if name == "corpus" else text), *flags, *EXAMPLES[name]]
 
 
 def _write_text(folder: Path, files: int) -> None:
@@ -57,3 +64,23 @@ def _write_text(folder: Path, files: int) -> None:
     for number in range(files):
         lines = (random.choices(words, cum_weights=weights, k=10) for _ in range(LINES // files))
         (folder / f"{number:03}.txt").write_text("".join(" ".join(each) + "\n" for each in lines))
+
+
+def write_corpus(folder: Path, files: int) -> None:
+    """Some texts are too short, and some repeat an earlier one, as it is or with a word more."""
+    random, texts = Random(0), []
+    for _ in range(DOCUMENTS):
+        if texts and random.random() < 0.2:
+            texts.append(random.choice(texts) + random.choice(["", " again"]))
+        else:
+            texts.append(
+                " ".join(f"w{random.randrange(999)}" for _ in range(random.randint(5, 40)))
+            )
+    lines = [
+        json.dumps({"id": number, "lang": random.choice(["de", "en", "fr"]), "text": text}) + "\n"
+        for number, text in enumerate(texts)
+    ]
+    folder.mkdir()
+    for number in range(files):
+        data = "".join(lines[number::files]).encode()
+        (folder / f"{number:03}.jsonl.gz").write_bytes(gzip.compress(data))
