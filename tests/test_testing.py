@@ -5,7 +5,9 @@ import runpy
 import string
 import subprocess
 import sys
+from dataclasses import dataclass
 from types import ModuleType
+from unittest.mock import Mock
 
 import pytest
 
@@ -88,11 +90,25 @@ def test_sets_iterate_as_in_a_real_run(tmp_path, form):
     assert [word for word, _ in peermr.testing.run(job, [(0, line)])] == real.split()
 
 
-def test_a_job_without_sets_runs_where_the_test_can_see_it():
-    seen = []
-    job = peermr.Job(mapper=lambda key, value: seen.append(value) if value in {"a", "b"} else None)
-    peermr.testing.run(job, enumerate("abc"))
-    assert seen == ["a", "b"]
+def test_a_job_that_iterates_no_set_runs_where_the_test_can_see_it():
+    seen, stop = [], {"c"}
+
+    @dataclass
+    class Word:
+        text: str
+
+    def mapper(key, value):
+        if value not in stop and value in {"a", "b", "c"}:
+            seen.append(Word(value))
+
+    peermr.testing.run(peermr.Job(mapper=mapper), enumerate("abc"))
+    assert seen == [Word("a"), Word("b")]
+
+
+def test_so_does_a_job_that_holds_a_mock():
+    service = Mock(return_value=None)
+    peermr.testing.run(peermr.Job(mapper=lambda key, value: service(set(value))), [(0, "a")])
+    service.assert_called_once_with({"a"})
 
 
 def test_a_reader_gets_a_file_and_is_never_passed_by(tmp_path):

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import pickletools
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -31,7 +30,7 @@ from peermr.job.pickled import PickledJob, pickle_job
 from peermr.job.stages import plan_stages
 from peermr.job.state.leftovers import Leftovers
 from peermr.job.state.randomness import draw_shared_seeds, seed_shared
-from peermr.job.state.sets import may_iterate_a_set
+from peermr.job.state.sets import function_may_iterate_a_set, holds_a_set, may_iterate_a_set
 from peermr_protocol.records.attempts import Counters
 from peermr_protocol.records.spec import Code, Split
 
@@ -122,9 +121,10 @@ def _load(
 def _pickled(job: Job) -> PickledJob | None:
     """None for a job that holds something like a mock, and so is for this process only."""
     try:
-        return pickle_job(job, seeds=False)
+        pickled = pickle_job(job, seeds=False)
     except Refused:
         return None
+    return None if b"unittest.mock" in pickled.data else pickled
 
 
 def _needs_a_process(loaded: LoadedJob, named: dict[Any, Any], pickled: PickledJob | None) -> bool:
@@ -136,28 +136,11 @@ def _needs_a_process(loaded: LoadedJob, named: dict[Any, Any], pickled: PickledJ
     if pickled is None:
         modules = job.own_modules.beside | job.own_modules.elsewhere
         files = [*modules.values(), *(Path(m.__file__ or "") for m in job.modules.values())]
-        codes = [compile_file(file) for file in files if file.suffix == ".py"]
-        holds_a_set = False
+        uses_sets = any(may_iterate_a_set(compile_file(f)) for f in files if f.suffix == ".py")
     else:
-        codes = [code for code, _ in pickled.codes]
-        opcodes = (opcode.name for opcode, _, _ in pickletools.genops(pickled.data))
-        holds_a_set = not {"EMPTY_SET", "FROZENSET"}.isdisjoint(opcodes)
-    return Leftovers(job).possible or (
-        bool(sys.flags.hash_randomization)
-        and (
-            holds_a_set
-            or any(map(may_iterate_a_set, codes))
-            or _holds_a_set([named, loaded.params])
-        )
-    )
-
-
-def _holds_a_set(value: object) -> bool:
-    if isinstance(value, dict):
-        value = list(value.items())
-    if isinstance(value, list | tuple):
-        return any(map(_holds_a_set, value))
-    return isinstance(value, set | frozenset)
+        uses_sets = any(map(function_may_iterate_a_set, pickled.functions))
+    uses_sets = uses_sets or holds_a_set([named, loaded.params])
+    return Leftovers(job).possible or (uses_sets and bool(sys.flags.hash_randomization))
 
 
 def _plan(packed: PackedJob, named: dict[Any, Any], folder: Path, options: RunOptions) -> Plan:

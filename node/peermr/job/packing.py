@@ -117,7 +117,8 @@ def pack_job(job: Job) -> Packed:
     from peermr.job.pickled import pickle_job
 
     pickled = pickle_job(job)
-    modules = find_own_modules(Path(os.path.abspath(sys.path[0])), pickled.codes, {})
+    codes = [(f.__code__, f.__globals__.get("__package__") or "") for f in pickled.functions]
+    modules = find_own_modules(Path(os.path.abspath(sys.path[0])), codes, {})
     code = Code("pickle", _PICKLE_NAME, {_PICKLE_NAME: pickled.data}, python=python_version())
     return _pack(code, Path.cwd(), modules, job.files)
 

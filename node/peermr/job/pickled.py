@@ -36,7 +36,7 @@ from peermr.stored_pickles import StoredUnpickler
 
 _CACHED = type(functools.cache(len))
 _FOR_OUTPUT = ("writer", "output_suffix", "output_schema")
-_UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, RuntimeError)
+_UNPICKLABLE = (pickle.PicklingError, TypeError, ValueError, AttributeError, RuntimeError)
 # cloudpickle's list of the modules to pickle by value belongs to the whole process.
 _by_value_lock = threading.RLock()
 
@@ -50,7 +50,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._modules = set(modules)
         self._shared = {id(each): name for name, each in shared_generators().items()}
         self.definitions: list[Any] = []
-        self.codes: list[tuple[CodeType, str]] = []  # each with its package
+        self.functions: list[FunctionType] = []  # the user's
         self.draws = False  # whether something may draw from a shared generator
 
     def dump(self, value: object) -> None:
@@ -103,7 +103,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
                     _register,
                 )
         elif isinstance(value, FunctionType) and is_users_code(value.__code__.co_filename):
-            self.codes.append((value.__code__, value.__globals__.get("__package__") or ""))
+            self.functions.append(value)
             self.draws |= "random" in names_in(value.__code__)
         return super().reducer_override(value)
 
@@ -111,7 +111,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
 @dataclass(frozen=True)
 class PickledJob:
     data: bytes
-    codes: list[tuple[CodeType, str]]  # of the user's functions, each with its package
+    functions: list[FunctionType]  # the user's
     draws: bool
 
 
@@ -129,7 +129,7 @@ def pickle_job(job: Job, *, seeds: bool = True) -> PickledJob:
             f"the job's functions, or a global that they use, cannot be pickled: {error}. "
             "Make such an object in mapper_init or reducer_init instead"
         ) from error
-    return PickledJob(pickler.file.getvalue(), pickler.codes, pickler.draws)
+    return PickledJob(pickler.file.getvalue(), pickler.functions, pickler.draws)
 
 
 def unpickle_job(path: Path, undo: ExitStack) -> Job:
