@@ -47,6 +47,8 @@ class Output(list[Pair]):
     """A job's pairs, part after part, with their types intact."""
 
     counters: Counters
+    folders: dict[str, list[Pair]]
+    """What `peermr.emit` wrote, by folder."""
 
 
 def run(
@@ -87,7 +89,8 @@ def run(
         if (failure := status.failure) and (failure.path or "").startswith(name):
             # The input file is a temporary one, and would tell the user nothing.
             raise JobFailed(status.id, replace(failure, path=None))
-        output = Output(Result(status))
+        output = Output(result := Result(status))
+        output.folders = {name: list(result.folder(name)) for name in result.folders}
         output.counters = status.tally.counters
         return output
 

@@ -64,3 +64,12 @@ def test_flags_that_mean_nothing_to_a_command_are_not_taken(capsys):
     with pytest.raises(SystemExit, match="2"):
         app(["stream", "words.txt", "--mapper", "cat", "--output-format", "csv"])
     assert "--output-format" in capsys.readouterr().err
+
+
+def test_a_command_may_leave_files_and_its_parts_may_be_cut():
+    Path("lines.txt").write_text("line\n" * 10)
+    mapper = 'tee "$mapreduce_task_output_dir/copy.txt"'
+    flags = ["-o", "out", "--max-part-size", "20", "--sequential"]
+    peermr("stream", "--mapper", mapper, "lines.txt", *flags)
+    assert read_parts("out") == [b"line\n" * 4, b"line\n" * 4, b"line\n" * 2]
+    assert Path("out/_files/copy.txt").read_text() == "line\n" * 10

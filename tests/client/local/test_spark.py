@@ -3,6 +3,7 @@
 import ast
 import json
 import shlex
+import shutil
 import sys
 from contextlib import nullcontext
 from importlib.machinery import ModuleSpec
@@ -14,6 +15,7 @@ import pytest
 from peermr.cli.app import app
 from peermr.client.local import spark
 from peermr.errors import Refused
+from peermr.storage.input import pins
 from tests.support.command import WORDCOUNT, peermr, read_parts, staged, write
 
 EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
@@ -155,6 +157,34 @@ def reducer(key, seeds):
 """
     write("job.py", text)
     assert_same_as_on_peermr(on_spark, "job.py", "numbers.txt", "-m", "3", "-r", "2")
+
+
+@pytest.mark.spark
+def test_emitted_pairs_files_and_cut_parts_are_the_same(on_spark):
+    emitting = WORDCOUNT.replace(
+        'peermr.count("lines")',
+        'peermr.emit(f"n={len(line)}", None, line); (peermr.task().output_dir / line).touch()',
+    )
+    flags = "-m 2 -r 2 --max-part-size 8"
+    assert_same_as_on_peermr(on_spark, write("job.py", emitting), "numbers.txt", *flags.split())
+    for folder in ("n=1", "n=4", "n=5"):
+        assert read_parts(f"theirs/{folder}") == read_parts(f"ours/{folder}") != []
+    assert len(list(Path("theirs/_files").iterdir())) == 5
+
+
+@pytest.mark.spark
+def test_executors_read_a_copy_of_an_input_too_large_to_have_had_a_checksum(on_spark, monkeypatch):
+    def run_job(context, spec, real=spark._run_job):
+        original = shutil.move("numbers.txt", "original.txt")
+        shutil.copy2(original, "numbers.txt")  # what the executors find at the path
+        try:
+            return real(context, spec)
+        finally:
+            shutil.move(original, "numbers.txt")
+
+    monkeypatch.setattr(pins, "CHECKSUM_BYTES", 0)
+    monkeypatch.setattr(spark, "_run_job", run_job)
+    assert on_spark("job.py", "numbers.txt").out.count("\n") == 5
 
 
 @pytest.mark.spark

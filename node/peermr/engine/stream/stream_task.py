@@ -41,6 +41,7 @@ class StreamTask(Task[StreamJob]):
         if locale is not None:  # --env wins over the client's
             locale = locale | self.workspace.environment
         self._environment = _task_environment(self.spec, self.attempt, locale)
+        self._environment["mapreduce_task_output_dir"] = str(self.info.output_dir)
         self._keys = PlainKeys()
         if commands.keys != KeyRules():
             self._keys = fields = KeyFields(commands.keys)
