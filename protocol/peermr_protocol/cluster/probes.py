@@ -31,6 +31,9 @@ class Probes:
 
     def due(self, absent_since: Mapping[str, float], dialling: set[str]) -> list[str]:
         """Those to probe now. An address that is left out starts afresh when it is next given."""
+        if not absent_since:  # as on nearly every tick
+            self._back_offs.clear()
+            return []
         now, earlier = self._context.now, self._back_offs
         self._back_offs = {address: earlier.get(address) or BackOff() for address in absent_since}
         room = min(timing.PROBES_PER_TICK, timing.MAX_OPEN_PROBES - len(dialling))
