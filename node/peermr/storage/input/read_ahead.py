@@ -3,9 +3,8 @@
 import contextlib
 import io
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from peermr.errors import NodeError
 from peermr.storage.blocks import BlockPath
@@ -13,6 +12,9 @@ from peermr.storage.input.sources import open_source
 from peermr.storage.outages import brief_patience
 from peermr.storage.urls import is_url
 from peermr_protocol.records.spec import Source
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
 
 SMALL_BYTES = 1 << 20
 AT_ONCE = 8
@@ -25,12 +27,14 @@ class ReadAhead:
         self._waiting = {source.path: source for source in small}
         self._fetching: dict[str, Future[bytes | None]] = {}
         self._block_path = block_path
-        self._pool: ThreadPoolExecutor | None = None  # its threads end when it is dropped
+        self._pool: Executor | None = None  # its threads end when it is dropped
 
     def open(self, source: Source) -> AbstractContextManager[BinaryIO]:
         fetch = self._fetching.pop(source.path, None)
         self._waiting.pop(source.path, None)
         while self._waiting and len(self._fetching) < AT_ONCE:
+            from concurrent.futures import ThreadPoolExecutor
+
             self._pool = self._pool or ThreadPoolExecutor(AT_ONCE)
             following = self._waiting.pop(next(iter(self._waiting)))
             self._fetching[following.path] = self._pool.submit(_fetch, following)

@@ -10,14 +10,15 @@ from peermr_protocol.records.spec import Claim
 MAX_PLACE_BYTES = 512
 MAX_NAME_BYTES = 255
 
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
-_PEERMRS_OWN = re.compile(rf"part-\d.*|_SUCCESS|{FILES_FOLDER}|\.peermr", re.IGNORECASE)
+# These are not compiled here, which would cost every job a millisecond at its start.
+_UNPRINTABLE = r"[\x00-\x1f\x7f\\\ud800-\udfff]"
+_PEERMRS_OWN = rf"(?i)(?<![^/])(part-\d[^/]*|_SUCCESS|{FILES_FOLDER}|\.peermr)(?![^/])"
 
 
 def fault_of_path(path: str) -> str | None:
     """Why this cannot be a path inside an output, if it cannot."""
     names = path.split("/")
-    if _UNPRINTABLE.search(path):
+    if re.search(_UNPRINTABLE, path):
         return "it has a backslash, a control character or a byte that is not UTF-8"
     if not {"", ".", ".."}.isdisjoint(names):
         return "it must be a relative path, with no empty name, . or .. in it"
@@ -27,8 +28,8 @@ def fault_of_path(path: str) -> str | None:
 
 
 def fault_of_folder(folder: str) -> str | None:
-    if own := next(filter(_PEERMRS_OWN.fullmatch, folder.split("/")), None):
-        return f"peermr uses names like {own} for its own files"
+    if own := re.search(_PEERMRS_OWN, folder):
+        return f"peermr uses names like {own[0]} for its own files"
     return fault_of_path(folder)
 
 
