@@ -67,6 +67,12 @@ def test_a_job_files_writer_on_a_cluster():
     assert Path("out/part-00000.txt").read_text() == command("cat", "out").stdout == "a b.\n"
 
 
+def test_a_job_files_writer_from_python():
+    job = write("job.py", "def writer(file, pairs):\n    file.write(b'%d' % len(list(pairs)))\n")
+    [part] = run(job, write("in", "a\nb\n"), output_format=None).parts
+    assert Path(part).read_text() == "2"
+
+
 def test_what_a_job_file_only_imports_under_that_name_is_no_writer():
     job = write("job.py", "from csv import writer\ndef mapper(k, v):\n    yield k, v\n")
     assert list(run(job, write("in", "a\n"), output_format=None)) == [("0", "a")]

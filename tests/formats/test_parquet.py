@@ -171,7 +171,12 @@ WITH_SCHEMA = peermr.Job(steps=[peermr.Step()], output_schema=SCHEMA)
 
 
 def test_a_schema_fixes_the_columns():
-    write([(None, {"n": 1})], [], job=WITH_SCHEMA)
+    Path("job.py").write_text(
+        "import pyarrow as pa\n"
+        "OUTPUT_FORMAT = 'parquet'\n"
+        f"OUTPUT_SCHEMA = pa.ipc.read_schema(pa.py_buffer({bytes(SCHEMA.serialize())!r}))\n"
+    )
+    write([(None, {"n": 1})], [], job="job.py")
     assert pq.read_table("out").equals(pa.table({"n": [1], "s": [None]}, SCHEMA))
 
 

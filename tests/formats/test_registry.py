@@ -1,3 +1,4 @@
+import runpy
 import shutil
 import struct
 import subprocess
@@ -26,6 +27,7 @@ def test_a_new_format_takes_one_module_and_one_registration(tmp_path, monkeypatc
         monkeypatch.setattr(formats, "classes", dict(formats.classes))
     monkeypatch.chdir(tmp_path)
     shutil.copy(Path(__file__).with_name("toy_format.py"), tmp_path)
+    runpy.run_path("toy_format.py")  # for the client; the job file imports it for the workers
     Path("job.py").write_text(JOB)
     Path("in").write_bytes(b"".join(struct.pack("<II", n % 10, n) for n in range(100)))
     sums = [(key, sum(range(key, 100, 10))) for key in range(10)]

@@ -21,12 +21,13 @@ _MARKS = (
 # UTF-16 text without a mark is often valid UTF-8, and would be read as nonsense without a word.
 _WIDE_START = re.compile(rb"(?:[^\0]\0){3}|(?:\0[^\0]){3}")
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x19]")
+# By their first bytes: what such files are, and the input format for them, if there is one.
 _BINARY_KINDS = {
-    b"PAR1": "a Parquet file; read it with --input-format parquet",
-    b"peermr records\n": "a records file; read it with --input-format records",
-    b"PK\3\4": "an Office document or another zip file; save a workbook as CSV",
-    b"\xd0\xcf\x11\xe0": "an Office document; save a workbook as CSV",
-    b"%PDF-": "a PDF file",
+    b"PAR1": ("a Parquet file", "parquet"),
+    b"peermr records\n": ("a records file", "records"),
+    b"PK\3\4": ("an Office document or another zip file; save a workbook as CSV", None),
+    b"\xd0\xcf\x11\xe0": ("an Office document; save a workbook as CSV", None),
+    b"%PDF-": ("a PDF file", "binary"),
 }
 
 
@@ -82,10 +83,12 @@ def describe_undecodable(given: InputFile, error: UnicodeError, end: int, around
     if isinstance(error, UnicodeDecodeError):
         offset = end - len(error.object) + error.start
         problem = f"byte {error.object[error.start]:#04x} at offset {offset} is not {encoding} text"
-    for start, kind in _BINARY_KINDS.items():
-        if around.startswith(start):
-            return f"{problem}: the content is binary, and looks like {kind}"
-    if len(_CONTROL.findall(around)) > len(around) // 50:
-        return f"{problem}: the content is binary, not text; --input-format binary gives its bytes"
+    known = next((kind for start, kind in _BINARY_KINDS.items() if around.startswith(start)), None)
+    if known or len(_CONTROL.findall(around)) > len(around) // 50:
+        kind, format = known or (None, "binary")
+        problem += ": the content is binary" + (f", like {kind}" if kind else ", not text")
+        return problem + (
+            f"; read it with {given.flag('--input-format', format)}" if format else ""
+        )
     flag = given.flag("--encoding", "cp1252" if is_utf8(encoding) else "utf-8")
     return f"{problem}; name the file's encoding, as in {flag}"

@@ -167,9 +167,5 @@ class OutputFormat(ABC):
         """All the parts as one file, in pieces that end with a line."""
         for part in parts:
             with part.open() as file:
-                yield from in_whole_lines(file)
-
-
-def in_whole_lines(file: BinaryIO) -> Iterator[bytes]:
-    while piece := file.read(BATCH_BYTES):
-        yield piece + file.readline()
+                while piece := file.read(BATCH_BYTES):
+                    yield piece + file.readline()

@@ -68,7 +68,8 @@ def _parse_json(given: InputFile, offsets: Sequence[int], texts: Sequence[str]) 
                 cause = f"{error.msg}: column {error.colno}"
             message = f"the line is not one whole JSON value ({cause}): {text[:60]!r}"
             if offset == 0 and text.strip() in ("[", "{"):
-                message += "; for a file that is one JSON value, use --input-format files"
+                flag = given.flag("--input-format", "files")
+                message += f"; if the whole file is one value, {flag} gives its text"
             given.on_bad(InputError(message, given.path, offset))
         else:
             kept.append(offset)
