@@ -16,7 +16,7 @@ from peermr.formats.splits import JobInputs
 from peermr.formats.unpacking.files import Unpacked, unpack
 from peermr.job.definition import Job
 from peermr.storage.blocks import BlockPath
-from peermr.storage.input.sources import open_source
+from peermr.storage.input.read_ahead import ReadAhead
 from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import Order
 from peermr_protocol.records.spec import JobSpec, ReadOptions, Source
@@ -105,6 +105,8 @@ def inputs_of(
             for start, end in [order.part_range or (0, part.size)]
         ]
     sources = JobInputs(spec.sources[: len(spec.sources) - len(spec.code.large_files)], spec.read)
+    own_splits = spec.splits[order.attempt.index :: stage.maps]
+    ahead = ReadAhead((spec.sources[s.source] for splits in own_splits for s in splits), block_path)
     return [
         TaskInput(
             job,
@@ -112,11 +114,11 @@ def inputs_of(
             registry.input_format(source.format),
             split.start,
             split.end,
-            partial(open_source, source, block_path),
+            partial(ahead.open, source),
             partial(sources.describe, source),
             limit,
         )
-        for splits in spec.splits[order.attempt.index :: stage.maps]
+        for splits in own_splits
         for limit in [None if spec.limit is None else RecordLimit(spec.limit)]
         for split in splits
         for source in [spec.sources[split.source]]

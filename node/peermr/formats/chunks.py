@@ -20,7 +20,6 @@ from peermr.core.rules import CorruptData
 _LZ4 = 1
 _FIELDS = struct.Struct("<BQI")
 _CRC_BYTES = 4
-HEADER_BYTES = _FIELDS.size + _CRC_BYTES
 
 
 def seal(fields: bytes) -> bytes:
