@@ -7,7 +7,6 @@ decision file of its own.
 """
 
 import hashlib
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -19,6 +18,7 @@ from peermr_protocol.records.attempts import (
     Order,
     Part,
     Receipt,
+    SkippedRecord,
     StepTotals,
     Tally,
     Verdict,
@@ -63,13 +63,19 @@ def digest_of(pieces: Iterable[str]) -> str:
 
 def add_tallies(tallies: Iterable[Tally]) -> Tally:
     """Add in the order given: callers keep task order, so that float sums never vary."""
-    counted = list(tallies)
     counters: Counters = {}
     notes: Notes = {}
     versions: dict[str, set[str]] = {}
-    profile: Counter[str] = Counter()
-    for tally in counted:
-        profile.update(tally.profile)
+    profile: dict[str, float] = {}
+    skipped: list[SkippedRecord] = []
+    input_records = input_bytes = extra_files = 0
+    for tally in tallies:
+        skipped += tally.skipped
+        input_records += tally.input_records
+        input_bytes += tally.input_bytes
+        extra_files += tally.extra_files
+        for name, seconds in tally.profile.items():
+            profile[name] = profile.get(name, 0.0) + seconds
         for name, seen in tally.versions.items():
             versions.setdefault(name, set()).update(seen)
         for kind, note in tally.notes.items():
@@ -79,13 +85,13 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
     return Tally(
         # msgpack holds no wider integer.
         {name: n if abs(n) < 1 << 63 else float(n) for name, n in sorted(counters.items())},
-        tuple(record for tally in counted for record in tally.skipped),
-        sum(tally.input_records for tally in counted),
-        sum(tally.input_bytes for tally in counted),
+        tuple(skipped),
+        input_records,
+        input_bytes,
         dict(sorted(notes.items())),
-        profile=dict(profile.most_common(_PROFILED_FUNCTIONS)),
+        profile=dict(sorted(profile.items(), key=lambda item: -item[1])[:_PROFILED_FUNCTIONS]),
         versions={name: tuple(sorted(seen)) for name, seen in sorted(versions.items())},
-        extra_files=sum(tally.extra_files for tally in counted),
+        extra_files=extra_files,
     )
 
 

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder, remove
 from peermr.daemon.workers.channel import (
     LENGTH,
@@ -21,6 +23,7 @@ from peermr.daemon.workers.channel import (
 )
 from peermr.engine.runner import TaskRunner, Workspace
 from peermr.errors import BlockUnavailable, NodeError
+from peermr.formats.compression import codec_in
 from peermr.storage.blocks import BlockStaging, BlockStore
 from peermr.storage.files import describe_scratch_error
 from peermr.storage.outages import brief_patience
@@ -31,6 +34,11 @@ from peermr_protocol.records.attempts import Failure, MapOutput
 from peermr_protocol.records.spec import JobSpec
 
 MAX_BORROWED_BLOCKS = 8
+
+# Both prepare what they need at their first use, which takes milliseconds. Done here, in the fork
+# server, that is not repeated in every worker.
+msgspec.msgpack.Decoder(tuple[JobSpec, WorkerOrder])
+codec_in(b"")
 
 
 class Worker:
