@@ -7,6 +7,7 @@ Starting Python takes longer than a small job does, so a helper stays, and forks
 
 import atexit
 import copy
+import gc
 import importlib.util
 import inspect
 import os
@@ -140,6 +141,7 @@ def _in_a_child(
 
 def helper_main() -> None:
     """Serve one request at a time, until the client closes the pipe."""
+    gc.freeze()  # or each child's collector would touch, and so copy, all of these pages
     with suppress(EOFError, BrokenPipeError):
         while True:
             request = pickle.load(sys.stdin.buffer)

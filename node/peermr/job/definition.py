@@ -13,6 +13,7 @@ from collections.abc import (
     Sequence,
 )
 from dataclasses import dataclass
+from functools import cached_property
 from types import ModuleType
 from typing import Any, BinaryIO
 
@@ -81,7 +82,7 @@ class Step:
     batch_size: int = 4096
     concurrency: int | None = None
 
-    @property
+    @cached_property
     def is_async(self) -> bool:
         return is_async(self.mapper or self.batch_mapper)
 

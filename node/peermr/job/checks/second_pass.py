@@ -11,12 +11,14 @@ import functools
 import linecache
 import sys
 import warnings
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from types import CodeType, FunctionType, MethodType
 
 from peermr.errors import Refused
+from peermr.job.tracebacks import is_users_code
 
 Function = ast.FunctionDef | ast.Lambda
 
@@ -38,13 +40,27 @@ _WRAPPERS = ("iter", "enumerate", "filter", "map", "chain", "from_iterable", "gr
 _READERS = ("any", "all", "zip", "islice", "takewhile")
 _MAX_CALL_DEPTH = 3
 
+_is_checked = ContextVar("is_checked", default=False)
+
 
 class _SecondPass(Exception):
     def __init__(self, code: CodeType, first: ast.expr, second: ast.expr) -> None:
         self.code, self.first, self.second = code, first, second
 
 
+@contextmanager
+def checked_by_the_client() -> Iterator[None]:
+    """Spare each worker from parsing the job's source again."""
+    outer = _is_checked.set(True)
+    try:
+        yield
+    finally:
+        _is_checked.reset(outer)
+
+
 def check_one_pass(role: str, function: object) -> None:
+    if _is_checked.get():
+        return
     try:
         _drains(function, 1, 0)
     except _SecondPass as found:
@@ -69,8 +85,9 @@ def _drains(function: object, place: int, depth: int) -> bool:
         call = vars(type(function)).get("__call__")
         return isinstance(call, FunctionType) and _drains(call, place + 1, depth)
     code = function.__code__
-    tree = _tree_of(code) if place < code.co_argcount and depth <= _MAX_CALL_DEPTH else None
-    if tree is None:
+    if place >= code.co_argcount or depth > _MAX_CALL_DEPTH or not is_users_code(code.co_filename):
+        return False
+    if (tree := _tree_of(code)) is None:
         return False
     walk = _Walk(function, depth)
     state = _State(frozenset([code.co_varnames[place]]))
