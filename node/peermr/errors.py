@@ -60,16 +60,17 @@ class BlockUnavailable(PeermrError):
 class JobFailed(PeermrError):
     """A job failed or was cancelled. The message holds the remote traceback."""
 
-    def __init__(self, job_id: str, failure: Failure | None) -> None:
-        super().__init__(job_id, failure)
+    def __init__(self, job_id: str, failure: Failure | None, kept: str = "") -> None:
+        super().__init__(job_id, failure, kept)
+        self.kept = kept
+        """What the job has kept for `--resume`, in a sentence; empty if nothing."""
         self.job_id = job_id
         self.failure = failure
         """What went wrong and where; None if the job was cancelled."""
 
     def __str__(self) -> str:
-        if self.failure is None:
-            return f"job {self.job_id} was cancelled"
-        return f"job {self.job_id} failed{describe_failure(self.failure)}"
+        end = "was cancelled" if self.failure is None else f"failed{describe_failure(self.failure)}"
+        return f"job {self.job_id} {end}" + (f"\n{self.kept}" if self.kept else "")
 
 
 def shorten(text: str, limit: int) -> str:

@@ -85,7 +85,7 @@ class Node:
                 self._on_link_closed(event)
             case events.SpecStored(job, error):
                 self._ledger.on_stored(job, error)
-                self._executor.tell(messages.Stored(job, error))
+                self._executor.on_spec_stored(event)
             case events.AttemptEnded(attempt, result):
                 self._executor.on_attempt_ended(attempt, result)
             case events.FetchEnded():

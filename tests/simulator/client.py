@@ -114,7 +114,8 @@ class Client(Observer):
 
     def _draft(self):
         job = self._job
-        return Claim(job.id, job.output, 0, "client", owner="it" if job.plan.temporary else None)
+        owner = "it" if job.plan.temporary else None
+        return Claim(job.id, job.output, 0, "client", owner=owner, resumable=job.resumable())
 
     def _claim(self, states):
         job, world = self._job, self._world
@@ -128,6 +129,7 @@ class Client(Observer):
         store = world.open_output(self._draft())
         job.claim = store.acquire(overwrite=job.plan.overwrite, is_abandoned=is_holder_gone)
         job.make_spec(world.clock.now, job.claim)
+        world.open_output(job.claim).take_over_kept_parts(job.spec)
         return job.spec
 
     async def _take_up(self, follower):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from peermr_protocol.records.attempts import Tally
-from peermr_protocol.records.spec import BLOCK_BYTES, Code, JobSpec, Source, Split, Stage
+from peermr_protocol.records.spec import BLOCK_BYTES, Code, JobSpec, Resumable, Source, Split, Stage
 
 
 @dataclass
@@ -26,6 +26,7 @@ class JobPlan:
     detach: bool = False
     on_s3: bool = False
     temporary: bool = False  # it has no -o, and so cannot outlive its client
+    resumes: str | None = None  # with --resume; jobs with the same name here are the same program
     client_steps: int | None = None  # after which its client dies
     max_parallel: int | None = None
     task_timeout_seconds: float | None = None
@@ -51,7 +52,7 @@ class Datum(NamedTuple):
 
 
 class FakeJob:
-    def __init__(self, id, plan):
+    def __init__(self, id, plan, earlier=()):
         self.id = id
         self.plan = plan
         parent, name = "s3://bucket" if plan.on_s3 else "/shared", plan.output or id
@@ -67,6 +68,15 @@ class FakeJob:
         self._dice = itertools.count(1)
         self._contents = {}
         self._data = {}
+        for job in earlier:
+            if plan.resumes is not None and job.plan.resumes == plan.resumes:
+                self._dice, self._contents, self._data = job._dice, job._contents, job._data
+
+    def resumable(self):
+        if self.plan.resumes is None:
+            return None
+        keys = tuple(f"{self.plan.resumes}-{n}" for n in range(2 * len(self.stages)))
+        return Resumable(self.id, keys, "code", 0.0, resumes=True)
 
     def make_spec(self, now, claim):
         plan = self.plan

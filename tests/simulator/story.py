@@ -1,5 +1,7 @@
 """One seed's story: build a cluster, give it jobs, hurt it, heal it, and demand that they end."""
 
+from dataclasses import replace
+
 from tests.simulator.cpu import Cpu
 from tests.simulator.faults import Faults
 from tests.simulator.jobs import JobPlan
@@ -153,7 +155,27 @@ class Story:
         flaw = random.choice(["raise", "die", "bad input"]) if random.random() < 0.06 else None
         plan.mishap = lambda machine, attempt: self._mishap(plan, flaw, machine, attempt)
         self._store_faults.shape(plan)
-        self._world.submit(plan)
+        if not plan.temporary and random.random() < 0.25:
+            plan.resumes = f"program{len(self._world.jobs)}"
+            plan.output = plan.output or plan.resumes
+            self._world.after(
+                random.random() * self._seconds / 3, self._resume, self._world.submit(plan)
+            )
+        else:
+            self._world.submit(plan)
+
+    def _resume(self, job):
+        """Cancel a job, and run it again with --resume once its client has ended."""
+        world = self._world
+        if self._faults.is_stopped or job.id in world.referee.published:
+            return
+        if job.client.is_done and job.may_be_cancelled:
+            again = world.submit(replace(job.plan, client_steps=None))
+            world.after(self._random.random() * self._seconds, self._resume, again)
+            return
+        if job.claim and not job.may_be_cancelled:
+            job.client.cancel()
+        world.after(0.2, self._resume, job)
 
     def _mishap(self, plan, flaw, machine, attempt):
         random = self._random

@@ -59,7 +59,7 @@ class World:
         return self.machines[:]
 
     def submit(self, plan):
-        job = FakeJob(f"job{len(self.jobs)}", plan)
+        job = FakeJob(f"job{len(self.jobs)}", plan, self.jobs.values())
         self.note(job.id, f"is submitted: {job.stages}")
         self.jobs[job.id] = job
         job.client = Client(self, job)

@@ -21,6 +21,7 @@ _MODULE_OF_COMMAND = {
     "cancel": "job_commands",
     "logs": "job_commands",
     "cat": "cat_command",
+    "clean": "clean_command",
     "node": "node_commands",
     "forget": "node_commands",
     "dashboard": "node_commands",

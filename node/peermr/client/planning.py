@@ -22,6 +22,7 @@ from peermr.client.options import (
     check_options,
 )
 from peermr.client.outputs.choice import choose_output, with_finishing
+from peermr.client.outputs.resuming import resumable, take_over
 from peermr.errors import InputError, NodeError, Refused
 from peermr.formats.splits import plan_splits
 from peermr.formats.task_counts import FILLED_SLOTS, default_parts, default_reducers
@@ -69,7 +70,9 @@ class Plan:
         draft = replace(self.draft, sealed_env=seal(self.environment, token, self.draft.id))
         return dataclasses.replace(self, draft=draft)
 
-    def claim(self, *, owned: bool, job_states: Mapping[str, str] | None = None) -> JobSpec:
+    def claim(
+        self, *, owned: bool, job_states: Mapping[str, str] | None = None, keeps_work: bool = False
+    ) -> JobSpec:
         """Win the output. An `owned` job dies with this process."""
         claim = make_claim(
             self.draft.id,
@@ -79,8 +82,9 @@ class Plan:
             owned=owned,
             part_suffix=self.draft.claim.part_suffix,
             job_states=job_states,
+            resumable=self.draft.claim.resumable if keeps_work else None,
         )
-        return replace(self.draft, claim=claim)
+        return take_over(replace(self.draft, claim=claim))
 
 
 def pack(
@@ -177,6 +181,11 @@ def plan_job(
     )
     draft = with_finishing(draft)
     _check_size(draft)
+    if options.get("output") is not None:
+        marks = resumable(draft, job, resumes=bool(options.get("resume")))
+        draft = replace(draft, claim=replace(draft.claim, resumable=marks))
+    elif options.get("resume"):
+        raise Refused("--resume needs -o, since work is kept for an output")
     return Plan(
         draft,
         bool(options.get("overwrite")),

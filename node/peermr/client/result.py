@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from peermr.client.finished_outputs import output_parts, read_listing, skipped_records
+from peermr.client.outputs.resuming import describe_kept
 from peermr.client.temporary import TemporaryPlace
 from peermr.client.values.tables import to_arrow, to_pandas
 from peermr.errors import JobFailed, Refused
@@ -38,7 +39,7 @@ class Result:
         job: Job | None = None,
     ) -> None:
         if status.state != "succeeded":
-            raise JobFailed(status.id, status.failure)
+            raise JobFailed(status.id, status.failure, describe_kept(status))
         self.status = status
         """The job's final task counts, sizes and times."""
         self._temporary = temporary

@@ -15,6 +15,7 @@ from peermr.daemon.config import NodeConfig
 from peermr.daemon.data.block_keeper import BlockKeeper
 from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.data.folder_watch import watch_folder
+from peermr.daemon.data.kept_work import KeptWork
 from peermr.daemon.data.ledger_files import LedgerFiles
 from peermr.daemon.logs.capture import LogFolder
 from peermr.daemon.open_links import OpenLinks
@@ -36,6 +37,7 @@ log = logging.getLogger(__name__)
 
 _FLUSH_SECONDS = 2.0  # at exit, for a disk that may hang
 _CANCEL_SECONDS = 10.0
+_SWEEP_SECONDS = 5.0
 _LARGE_JOB_BYTES = 1 << 20
 
 
@@ -61,6 +63,7 @@ class Driver:
         self._stores = stores = Threads(64)
 
         store = BlockStore(folder.blocks)
+        self._kept = KeptWork.of_node(folder, is_own=config.lifeline_fd is not None)
         self._ledger = LedgerFiles(folder)
         saved = self._ledger.load(tuple(store.ids()))
         self._claims = {spec.id: spec.claim for spec in saved.specs}
@@ -97,6 +100,7 @@ class Driver:
             folder=folder,
             links=self._links,
             blocks=self._blocks,
+            kept=self._kept,
             logs=self._logs,
             remote=remote,
             disk=disk,
@@ -108,6 +112,7 @@ class Driver:
         self._tasks.start(self._tick())
         self._tasks.start(watch_folder(self._folder, self._disk, self.feed))
         self._tasks.start(self._blocks.keep_in_bounds())
+        self._tasks.start(self._sweep_kept_work())
 
     async def stop(self) -> None:
         """Say goodbye, kill the workers, and let queued writes reach the disk."""
@@ -190,12 +195,15 @@ class Driver:
     def _store_spec(self, spec: JobSpec) -> None:
         self._claims[spec.id] = spec.claim
         self._blocks.stop_sparing(block for each in spec.sources for block in each.blocks or ())
-        self._write(self._ledger.store_spec, spec).add_done_callback(
-            lambda written: self.feed(events.SpecStored(spec.id, written.result()))
+        written = self._write(self._ledger.store_spec, spec)
+        taken = self._ledger_thread.run(self._kept.take, self._folder, spec)
+        taken.add_done_callback(
+            lambda _: self.feed(events.SpecStored(spec.id, written.result(), *taken.result()))
         )
 
     def _store_outcome(self, outcome: JobStatus) -> None:
         self._claims.pop(outcome.id, None)
+        self._ledger_thread.run(self._kept.on_outcome, self._folder, outcome)
         written = self._write(self._ledger.store_outcome, outcome)
         self._attempts.end_job(outcome.id)
         self._tasks.start(self._clear_job(outcome, written))
@@ -224,6 +232,11 @@ class Driver:
             return None
 
         return self._ledger_thread.run(write)
+
+    async def _sweep_kept_work(self) -> None:
+        while True:
+            await self._disk.run(self._kept.sweep)
+            await asyncio.sleep(_SWEEP_SECONDS)
 
     async def _tick(self) -> None:
         while True:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from peermr.daemon import allocator
 from peermr.daemon.config import NodeConfig
-from peermr.daemon.data.data_folder import DataFolder, remove
+from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.listener import advertised_address, open_listener
 from peermr.daemon.logs.node_log import start_log
 from peermr.daemon.machine_limits import allow_open_files, default_slots
@@ -49,7 +49,9 @@ def run_node(config: NodeConfig, fork_server: ServerProcess | None = None) -> No
             life = serve(config, token, listener, address, folder, fork_server, delay)
             abandoned = uvloop.run(life)
             if abandoned:
-                remove(folder.root)
+                from peermr.daemon.data.kept_work import remove_own_node
+
+                remove_own_node(folder.root)
 
 
 def import_the_rest() -> None:

@@ -11,6 +11,7 @@ from aiohttp import web
 from peermr.daemon.concurrency import Threads
 from peermr.daemon.data.block_keeper import BlockKeeper
 from peermr.daemon.data.data_folder import DataFolder
+from peermr.daemon.data.kept_work import KeptWork
 from peermr.daemon.logs.capture import LogFolder
 from peermr.daemon.open_links import OpenLinks
 from peermr.daemon.shuffle.fetcher import NO_PROGRESS_SECONDS
@@ -20,7 +21,7 @@ from peermr.net import routes
 from peermr.net.link import Link
 from peermr.net.remote import SLOW_CALL_SECONDS, Remote
 from peermr.storage.input.sources import are_visible
-from peermr.storage.output.claims import sees_claim
+from peermr.storage.output.claims import lies_in, sees_claim
 from peermr_protocol import wire
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class Server:
         folder: DataFolder,
         links: OpenLinks,
         blocks: BlockKeeper,
+        kept: KeptWork,
         logs: LogFolder,
         remote: Remote,
         disk: Threads,
@@ -52,6 +54,9 @@ class Server:
             routes.HeldBlocks: lambda call: blocks.held(call.ids, spare=call.spare),
             routes.PutBlocks: lambda call: blocks.put(call.blocks),
             routes.PullBlocks: lambda call: blocks.pull(call.ids, call.source),
+            routes.DiscardKept: lambda call: disk.run(
+                kept.discard, lambda claim: lies_in(claim.output, call.place)
+            ),
             routes.ReadLogs: lambda call: logs.read(call.job, call.task, call.cursors),
         }
         self.app = web.Application(client_max_size=wire.MAX_MESSAGE_BYTES)

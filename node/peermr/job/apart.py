@@ -28,6 +28,7 @@ from peermr.job.definition import Job, is_async
 from peermr.job.environment import Environment, SecretFilter, applied
 from peermr.job.packing import imported_job
 from peermr.job.params import PackedParams
+from peermr.job.stages import orderings_of
 
 _HELPER = "import peermr.job.apart as a; a.helper_main()"
 _MAX_GLOBAL_BYTES = 16 << 20
@@ -199,6 +200,7 @@ def _outline(path: str, params: PackedParams) -> tuple[Job, dict[str, bool]]:
                 names[file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")] = False
     outline = _without_functions(job)
     outline.steps, outline.modules = tuple(map(_without_functions, job.steps)), {}
+    outline.orderings = orderings_of(job)
     return outline, names
 
 

@@ -188,6 +188,8 @@ class Job:
         """For a job file: itself, and the modules that it imported from its folder."""
         self.own_modules = OwnModules()
         """For a job file: the files of all the user's modules that it may import."""
+        self.orderings: tuple[str, ...] = ()
+        """Where its functions are stand-ins: what `stages.orderings_of` said of the real ones."""
         self.classes: tuple[Any, ...] = ()
         """For functions: the user's classes and functions, which its pairs may hold."""
 

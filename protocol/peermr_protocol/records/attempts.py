@@ -168,6 +168,7 @@ class Verdict(Record, frozen=True, tag=True):
     tally: Tally = Tally()
     failure: Failure | None = None
     steps: tuple[StepTotals, ...] = ()
+    keeps_work: bool = False  # for `--resume`; set by whoever writes the decision
 
 
 class Survey(Record, frozen=True, tag=True):

@@ -113,6 +113,9 @@ class Problem(_Message, frozen=True):
 class Stored(_Message, frozen=True):
     job: Id
     error: str | None = None
+    # What the node kept of an earlier job, and this one resumes.
+    outputs: tuple[MapOutput, ...] = ()
+    receipts: tuple[Receipt, ...] = ()
 
 
 class Ended(_Message, frozen=True):

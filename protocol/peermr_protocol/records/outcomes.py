@@ -47,6 +47,7 @@ def ended_status(job: JobStatus, verdict: Verdict, finished_at: float | None) ->
         output_bytes=sum(part.size for part in verdict.parts),
         output_records=sum(part.records for part in verdict.parts),
         failure=verdict.failure,
+        keeps_work=verdict.keeps_work,
         offer=None,
         missing_blocks=(),
         waiting_for=None,

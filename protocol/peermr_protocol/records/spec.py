@@ -119,6 +119,16 @@ class Stage(Record, frozen=True):
         return self.reducers or self.maps
 
 
+class Resumable(Record, frozen=True):
+    """How a job's finished work is kept for `--resume`, and told from other work."""
+
+    origin: Id  # the first in a series of jobs that each resumed the one before
+    keys: tuple[str, ...]  # see resuming.py
+    code: str  # a hash
+    keeps_from: float  # the time from which a job that stops early keeps its work
+    resumes: bool = False
+
+
 class Claim(Record, frozen=True):
     """A job's exclusive right to write an output."""
 
@@ -129,6 +139,7 @@ class Claim(Record, frozen=True):
     replaces: bool = False
     owner: str | None = None  # the process on `host` that the job cannot outlive, if any
     part_suffix: str = ""
+    resumable: Resumable | None = None
 
 
 class JobSpec(Record, frozen=True):

@@ -94,6 +94,7 @@ class JobStatus(Record, frozen=True):
     waiting_for: str | None = None  # what a store that does not answer said last
     benched: dict[Address, str] = {}  # the nodes that take no part, and why
     failure: Failure | None = None
+    keeps_work: bool = False  # it stopped early, and `--resume` can use what it finished
     # These two wait for the client that holds the claim.
     offer: Verdict | None = None  # for it to decide and publish, since no node can
     missing_blocks: tuple[Id, ...] = ()  # for it to send again

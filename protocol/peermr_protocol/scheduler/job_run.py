@@ -38,6 +38,10 @@ class JobRun:
         self._surveyed = not spec.claim_visible
         self._check_claim_at = nodes.context.now + timing.CLAIM_CHECK_SECONDS
         self._claim_gone_since: float | None = None
+        # A job that resumes starts nothing until the nodes have said what they have kept for it.
+        resumes = spec.claim.resumable is not None and spec.claim.resumable.origin != spec.id
+        self._awaited = set(nodes.members.values() if resumes else ())
+        self._await_until = nodes.context.now + timing.STORE_TASK_SECONDS
         self._given_verdict: Verdict | None = None  # a cancellation, or the stored decision
         self._input_blocks = [block for source in spec.sources for block in source.blocks or ()]
         self._review_due = True
@@ -89,10 +93,11 @@ class JobRun:
     def decide(self, *, others_absent: Callable[[], bool]) -> None:
         """Move on to the stage or the verdict that now follows."""
         now = self._nodes.context.now
-        if self._surveyed:
+        is_informed = self._surveyed and (not self._awaited or now >= self._await_until)
+        if is_informed:
             self.receipts.advance()
         final = self._given_verdict or self._own_verdict()
-        if final or self._surveyed:
+        if final or is_informed:
             self._enter_stage(None if final else self.receipts.passed)
         no_node = None if final else self.blame.check_nodes_left(others_absent=others_absent)
         self.verdict = Verdict("failed", failure=no_node) if no_node else final
@@ -130,7 +135,17 @@ class JobRun:
         if self.placement or self.verdict:
             self._adopt([member])
 
+    def on_stored(self, member: Member, message: messages.Stored) -> None:
+        self._awaited.discard(member)
+        if message.error is not None:
+            self.blame.bench(member, Failure("node", message.error))
+        for receipt in message.receipts:
+            self._add_receipt(None, receipt)
+        held = [self._nodes.add_output(member, output) for output in message.outputs]
+        self._adopt_work(held)
+
     def on_node_gone(self, member: Member, *, on_purpose: bool) -> None:
+        self._awaited.discard(member)
         self._survey.on_node_gone(member)
         self.commit.on_node_gone(member)
         if run := self.run:
@@ -263,17 +278,21 @@ class JobRun:
         self._adopt(None)
 
     def _adopt(self, members: list[Member] | None) -> None:
-        """After the last stage, map outputs stay until the job's whole folder goes."""
         run = self.run
-        for work in self._nodes.work_of(self.spec.id, members):
-            if run and run.owns(work.attempt):
-                run.adopt(work)
-            elif work.attempt.takes_slot and (run or work.state != "held"):
-                self._nodes.drop(work)
+        self._adopt_work(self._nodes.work_of(self.spec.id, members))
         for member in members or self._nodes.members.values():
             for attempt in member.lost:
                 if run and attempt.job == self.spec.id and run.owns(attempt):
                     run.adopt_loss(attempt)
+
+    def _adopt_work(self, found: list[Work]) -> None:
+        """With no stage under way, map outputs stay: the job may keep them for `--resume`."""
+        run = self.run
+        for work in found:
+            if run and run.owns(work.attempt):
+                run.adopt(work)
+            elif work.attempt.takes_slot and (run or work.state != "held"):
+                self._nodes.drop(work)
 
     def _find_missing_blocks(self) -> None:
         self._review_due = False

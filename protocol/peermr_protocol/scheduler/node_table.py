@@ -71,9 +71,12 @@ class NodeTable:
         for attempt in report.gathering:
             self._track(Work(attempt, member, "gathering", now))
         for output in report.outputs:
-            self._track(Work(output.attempt, member, "held", now, output=output))
+            self.add_output(member, output)
         self.work_added = True
         return member
+
+    def add_output(self, member: Member, output: MapOutput) -> Work:
+        return self._track(Work(output.attempt, member, "held", self.context.now, output=output))
 
     def remove(self, member: Member) -> None:
         del self.members[member.address]

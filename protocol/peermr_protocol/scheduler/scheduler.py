@@ -11,7 +11,7 @@ from peermr_protocol import timing
 from peermr_protocol.context import Context
 from peermr_protocol.events import LinkId
 from peermr_protocol.records import messages
-from peermr_protocol.records.attempts import Attempt, Failure, Receipt, Verdict
+from peermr_protocol.records.attempts import Attempt, Receipt, Verdict
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import JobStatus, NodeInfo
 from peermr_protocol.scheduler.attempt_history import AttemptHistory
@@ -113,9 +113,12 @@ class Scheduler:
                 self._copies_due = True
                 if lost or found:
                     self._review_blocks(parts_too=lost)
-            case messages.Stored(job_id, error):
-                if error is not None and job_id in self._jobs:
-                    self._jobs[job_id].blame.bench(member, Failure("node", error))
+            case messages.Stored(job_id, _, outputs, receipts) if job_id in self._jobs:
+                self._check(messages.Report(outputs=outputs, receipts=receipts))
+                reused = [o.attempt for o in outputs] + [r.attempt for r in receipts]
+                if any(each.job != job_id or each.id in member.work for each in reused):
+                    raise PeerError("a node reuses work that is not new to this job")
+                self._jobs[job_id].on_stored(member, message)
 
     def on_tick(self) -> None:
         for job in self._jobs.values():

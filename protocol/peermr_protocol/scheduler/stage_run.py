@@ -6,6 +6,7 @@ from peermr_protocol import timing
 from peermr_protocol.records import messages
 from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Receipt, Tally
 from peermr_protocol.records.lineage import Basis, add_tallies, input_of_map
+from peermr_protocol.records.resuming import is_reused
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import IdleSlots
 from peermr_protocol.records.tally_limits import TallyLimits
@@ -80,7 +81,8 @@ class StageRun:
         if task.done:
             self.nodes.drop(work)
         elif work.output is not None:
-            self.history.on_found(work.member.address, work.output)
+            if not is_reused(work.output.tally):
+                self.history.on_found(work.member.address, work.output)
             self._use_output(work, work.output)
         else:
             self.add_attempt(work)

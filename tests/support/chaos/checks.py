@@ -48,6 +48,7 @@ def check_no_files(cluster: WatchedCluster, output: Path) -> None:
         return [
             *staged(output),
             *(path for node in cluster.nodes for path in node.job_files()),
+            *(path for node in cluster.nodes for path in node.data_dir.glob("kept/*")),
             *cluster.temp.iterdir(),
         ]
 

@@ -14,10 +14,12 @@ MODES = {
     "mixed": "kill, restart, stop and dismiss any nodes",
     "coordinator": "the same, but always the node that coordinates just then",
     "survivor": "kill all nodes but one at once, the coordinator among them",
+    "resume": "interrupt the client, run it again with --resume, and hurt any nodes as well",
     "partition": "cut and heal links between network namespaces, and restart nodes; needs root",
     "disk": "fill nodes' disks, and delete their data folders under them; needs root",
 }
 _NODE_FAULTS = ("kill", "kill", "restart", "restart", "restart", "stop", "stop", "leave")
+INTERRUPT = "interrupt"
 _DISK_FAULTS = ("fill", "delete")
 _CUTS = ("split", "split", "one-way", "bridged")
 # The longest outlasts the silence after which a node counts as lost. The others go unnoticed.
@@ -53,6 +55,8 @@ def plan_faults(random: Random, mode: str, count: int, nodes: int) -> list[Fault
     elif mode == "disk":
         # A job rightly fails once no node can work, so one keeps its disk.
         kinds = random.choices(_DISK_FAULTS, k=min(count, nodes - 1))
+    elif mode == "resume":
+        kinds = [INTERRUPT, *random.choices((*_NODE_FAULTS, INTERRUPT, INTERRUPT), k=count - 1)]
     else:
         kinds = random.choices(_NODE_FAULTS, k=count)
     shares = [

@@ -1,5 +1,6 @@
 """One job under faults: strikes as the job gets on, cures in time, and tells the story."""
 
+import signal
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from peermr_protocol.records.messages import Ballot, Status
 from peermr_protocol.records.status import JobStatus
-from tests.support.chaos.faults import Cure, Fault, Striker
+from tests.support.chaos.faults import INTERRUPT, Cure, Fault, Striker
 from tests.support.nodes import POLL_SECONDS, Trouble
 from tests.support.watched import WatchedCluster, running_job
 
@@ -21,6 +22,7 @@ class Storm:
         self._output = output
         self._cures: dict[Cure, float] = {}  # with the time at which each is due
         self._started_at = self._struck_at = time.monotonic()
+        self._is_interrupted = False
         self._ballot: Ballot | None = None
         self._alive = {node.address for node in cluster.nodes}
 
@@ -28,8 +30,20 @@ class Storm:
         print(f"{time.monotonic() - self._started_at:7.2f} s  {line}", flush=True)
 
     def run(self, command: Sequence[str], timeout_seconds: float) -> None:
-        client = self._cluster.start_client(*command, "-o", self._output)
-        while client.poll() is None:
+        resumes = any(fault.kind == INTERRUPT for fault in self._faults)
+        arguments = [*command, "-o", self._output, *["--resume"] * resumes]
+        self._client = self._cluster.start_client(*arguments)
+        while self._client.poll() is None or self._is_interrupted:
+            if self._client.poll() is not None:
+                self._is_interrupted = False
+                if self._output.exists():  # the signal came too late to cancel the job
+                    self._cure(float("inf"))
+                    return
+                self.tell("run it again with --resume")
+                self._client, self._struck_at = (
+                    self._cluster.start_client(*arguments),
+                    time.monotonic(),
+                )
             now = time.monotonic()
             if now > self._started_at + timeout_seconds:
                 raise Trouble(f"the job did not end in {timeout_seconds:g} s")
@@ -39,7 +53,7 @@ class Storm:
                 self._narrate(status)
                 self._strike_if_due(status)
             time.sleep(POLL_SECONDS / 2)
-        self._cluster.check_client(client)
+        self._cluster.check_client(self._client)
         self.tell("the job succeeded")
         self._cure(float("inf"))
 
@@ -64,11 +78,18 @@ class Storm:
         job, coordinator = running_job(status), self._cluster.coordinator(status)
         if not self._faults or job is None or not coordinator.is_awake or self._output.exists():
             return
+        if self._is_interrupted:
+            return
         done, total = job.maps.done + job.reduces.done, job.maps.total + job.reduces.total
         if done < int(self._faults[0].progress * total):
             return
         up = [node for node in self._cluster.nodes if node.is_awake]
-        story, cure = self._striker.strike(self._faults.popleft(), up, coordinator)
+        fault, story, cure = self._faults.popleft(), "SIGINT the client", None
+        if fault.kind == INTERRUPT:
+            self._client.send_signal(signal.SIGINT)
+            self._is_interrupted = True
+        else:
+            story, cure = self._striker.strike(fault, up, coordinator)
         # Looked at afterwards, since the status may be out of date.
         has_landed = not self._output.exists()
         self.landed += has_landed

@@ -16,6 +16,14 @@ class Wording(NamedTuple):
 
 
 WORDINGS = {
+    "reused_maps": Wording("map", "resumed: reused {}"),
+    "reused_reduces": Wording("reduce", "resumed: reused {}"),
+    "reused_from_other_code": Wording(
+        "task",
+        "the code has changed since it ran {} of these",
+        "if the change concerns them, delete the output and run it again without --resume",
+    ),
+    "nothing_reused": Wording("", "--resume reused nothing"),
     "hidden_files": Wording(
         "hidden file",
         "left out {}, with a name that starts with _ or .",

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from peermr.cli.output.terminal import Tone, counted, one_line, say, size
 from peermr.client.observer import FIRST_PROGRESS_SECONDS, Observer, ProgressRows, progress_of
+from peermr.client.outputs.resuming import describe_kept
 from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import JobStatus
 
@@ -86,6 +87,8 @@ class Screen(Observer):
             self._say(f"job {job.id} had already succeeded: its output is whole")
         else:
             self._say(f"job {job.id} was cancelled", "warning")
+            if kept := describe_kept(job):
+                self._say(kept)
 
     def _say(self, line: str, tone: Tone = "plain") -> None:
         if self._bars is None:

@@ -6,6 +6,7 @@ from peermr import core
 from peermr.cli.common import FAILED
 from peermr.cli.output.left_out import describe_notes
 from peermr.cli.output.terminal import counted, duration, one_line, say, size, table
+from peermr.client.outputs.resuming import describe_kept
 from peermr.errors import JobFailed, describe_place, shorten
 from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import IdleSlots, JobStatus
@@ -21,7 +22,10 @@ def report(job: JobStatus, *, has_output: bool = True, cluster: Status | None = 
         lines = summary_lines(job, has_output=has_output)
         say("\n".join(lines + [f"  {line}" for line in describe_plain_core(cluster)]), "good")
     else:
-        say(str(JobFailed(job.id, job.failure)), "error" if job.failure else "warning")
+        say(
+            str(JobFailed(job.id, job.failure, describe_kept(job))),
+            "error" if job.failure else "warning",
+        )
 
 
 def exit_unless_succeeded(job: JobStatus) -> None:

@@ -52,7 +52,7 @@ class ClusterRunner:
         owned = self._embedded is not None or not outlives
 
         def make_claim(job_states: Mapping[str, str]) -> JobSpec:
-            return plan.claim(owned=owned, job_states=job_states)
+            return plan.claim(owned=owned, job_states=job_states, keeps_work=True)
 
         async with self._following(Watch(), observer) as (follower, around):
             status = await self._assembled(around.line)

@@ -10,6 +10,7 @@ jobs/<job>/receipts/<attempt>    for parts that are blocks
 jobs/<job>/unfinished            the attempts under way, once the node has restarted mid-job
 jobs/<job>/scratch/<name>/       an attempt's fetched regions, or a worker's merge files
 jobs/<job>/code/                 the job's code, and the working folder of its workers
+kept/                            finished work of jobs that stopped early; see kept_work.py
 blocks/
 logs/                            task logs, unless the node was given another place
 """

@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from peermr.errors import NodeError, Refused
@@ -16,7 +17,7 @@ from peermr.storage.output.local_disk import LocalDisk
 from peermr.storage.output.store import Store
 from peermr.storage.output.success import SUCCESS_NAME, decode_success
 from peermr.storage.owners import this_host, this_process
-from peermr_protocol.records.spec import Claim, Source
+from peermr_protocol.records.spec import Claim, Resumable, Source
 
 
 def make_claim(
@@ -28,6 +29,7 @@ def make_claim(
     owned: bool,
     part_suffix: str,
     job_states: Mapping[str, str] | None = None,
+    resumable: Resumable | None = None,
 ) -> Claim:
     """Win the right to write an output. With `owned`, the job ends when this process does.
 
@@ -37,7 +39,9 @@ def make_claim(
     if not urls.is_url(output):
         _refuse_inputs_within(output, sources)
     owner = this_process() if owned else None
-    draft = Claim(job_id, output, 0, this_host(), owner=owner, part_suffix=part_suffix)
+    draft = Claim(
+        job_id, output, 0, this_host(), owner=owner, part_suffix=part_suffix, resumable=resumable
+    )
     check = partial(is_abandoned, LocalHolders(), job_states or {})
     with first_contact():
         return open_output(draft).acquire(overwrite=overwrite, is_abandoned=check)
@@ -81,6 +85,35 @@ def part_paths(output: str) -> list[str]:
     if listing is None:
         raise Refused(f"{output} is not a whole peermr output: it has no valid {SUCCESS_NAME}")
     return [os.path.join(output, part.name) for part in listing.parts]
+
+
+def resolve_place(place: str) -> str:
+    """An output or a folder of outputs, spelled as claims spell it."""
+    return posixpath.dirname(_resolve(f"{place}/output")) if urls.is_url(place) else _resolve(place)
+
+
+def lies_in(output: str, place: str) -> bool:
+    return place in (output, posixpath.dirname(output))
+
+
+def discard_kept_parts(place: str) -> Iterator[tuple[str, int]]:
+    """Remove what is kept for the outputs that lie in a place. Gives each with the size of that."""
+    store: Store = LocalDisk()
+    if urls.is_url(place):
+        from peermr.storage.output.bucket import Bucket
+
+        store = Bucket()
+    try:
+        with first_contact():
+            names = store.names(f"{place}/{CONTROL_FOLDER}")
+    except OSError as error:
+        raise Refused(f"cannot read {place}: {describe_error(error)}") from error
+    is_bucket = urls.is_url(place) and place.count("/") == 2
+    for output in [place] * (not is_bucket) + [posixpath.join(place, name) for name in names]:
+        unclaimed = open_output(Claim("none", output, 0, this_host()))
+        size = unclaimed.discard_kept_parts(LocalHolders().is_given_up)
+        if size is not None:
+            yield output, size
 
 
 def _resolve(output: str) -> str:

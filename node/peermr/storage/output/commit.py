@@ -8,6 +8,9 @@ Beside the output lies `.peermr/<output name>/`, which holds for claim number N:
     N.JOB.decision    the Decision; created if absent. Empty if the disk had no room for one,
                       which means that the job failed.
 
+A decision may say that the job keeps its work. Its staging is then retired as ever, but the files
+stay until the next claim moves them into its own staging, to resume, or deletes them.
+
 A claim is retired when it has a decision and its staging is gone. Claims and decisions stay for
 good: a process that wakes late must find them, since a missing file would prove nothing.
 
@@ -16,9 +19,12 @@ acts on the third. Each step can be taken again after it, whether or not the sto
 """
 
 import contextlib
+import copy
 import posixpath
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import BinaryIO, Self, TypeVar
 
 from msgspec.structs import replace
@@ -34,12 +40,14 @@ from peermr.storage.store_errors import (
     NO_SPACE,
     ClaimGone,
     PartDamaged,
+    StoreFull,
     StoreUnavailable,
     explain,
 )
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure, Part, Receipt, Survey, Verdict
-from peermr_protocol.records.spec import Claim, Id, Note, Record
+from peermr_protocol.records.resuming import continues, reuse
+from peermr_protocol.records.spec import Claim, Id, JobSpec, Note, Record
 
 CONTROL_FOLDER = ".peermr"
 FORMAT_VERSION = 1
@@ -47,6 +55,7 @@ FORMAT_VERSION = 1
 _VERSION_WITH_PLACES = 2
 # Each lost race means that another job claimed the output in the same instant.
 MAX_CLAIM_RACES = 20
+_KEPT_MARK = "kept"  # so that an object store shows kept work that has no parts
 STAGING_LEFT = "staging_left"  # a kind of note
 
 R = TypeVar("R", bound=Record)
@@ -91,20 +100,30 @@ class OutputStore(ABC):
         raise Refused(f"other jobs keep claiming output {self.claim.output}")
 
     def _claim_next(self, overwrite: bool, is_abandoned: Callable[[Claim], bool]) -> Claim | None:
-        number = 0
+        number, resumable = 0, self.claim.resumable
         if previous := self._latest():
             if previous.claim.job == self.claim.job:  # an earlier try won, and got no answer
                 return previous.claim
             previous._end_for_successor(overwrite or is_abandoned(previous.claim))
             number = previous.claim.number + 1
+            if resumable and resumable.resumes and previous.claim.resumable and previous._is_kept():
+                resumable = replace(resumable, origin=previous.claim.resumable.origin)
         # The output is checked only now that the previous job can no longer change it.
-        claim = replace(self.claim, number=number, replaces=self._check_output(overwrite, number))
+        claim = replace(
+            self.claim,
+            number=number,
+            replaces=self._check_output(overwrite, number),
+            resumable=resumable,
+        )
         return claim if type(self)(self._store, claim)._try_claim() else None
 
     def _latest(self) -> Self | None:
         stems = (name.partition(".") for name in self._store.names(self._control))
         numbers = [int(n) for n, _, kind in stems if kind == "claim" and n.isdecimal()]
-        claim = self._load(f"{self._control}/{max(numbers)}.claim", Claim) if numbers else None
+        return self._of_number(max(numbers)) if numbers else None
+
+    def _of_number(self, number: int) -> Self | None:
+        claim = self._load(f"{self._control}/{number}.claim", Claim)
         if claim is None:
             return None
         # The stored path may not hold here: the folder may have been moved, or mounted elsewhere.
@@ -146,6 +165,66 @@ class OutputStore(ABC):
         if self._store.is_shared_with(self.claim.host, self._control):
             raise ClaimGone(f"{message}: it is gone; was {self._control} removed?")
         raise NodeError(message)
+
+    # Keep and resume
+
+    def keeps_work(self) -> bool:
+        """Whether the job has ended so that it keeps its work, or would if it ended now."""
+        with self._failing("read the decision on"):
+            decision = self._decision()
+        return self._is_worth_keeping() if decision is None else decision.verdict.keeps_work
+
+    def take_over_kept_parts(self, spec: JobSpec) -> int:
+        """Stage what this job may use of the one before, and delete the rest. Safe to repeat.
+
+        Returns how many of this job's keys the earlier job had too.
+        """
+        with self._failing("take over the work kept for"):
+            previous = self._of_number(self.claim.number - 1) if self.claim.number else None
+            if previous is None or previous.claim.resumable is None:
+                return 0
+            if not continues(self.claim, previous.claim):
+                self._store.remove(previous._retired)
+                return 0
+            kept = copy.copy(previous)
+            kept._staging = previous._retired
+            reused = (reuse(receipt, kept.claim, spec) for receipt in kept._receipts())
+            self._store.each(partial(self._take_part, kept), filter(None, reused))
+            self._store.remove(previous._retired)
+        assert self.claim.resumable is not None
+        return sum(map(str.__eq__, self.claim.resumable.keys, previous.claim.resumable.keys))
+
+    def discard_kept_parts(self, is_abandoned: Callable[[Claim], bool]) -> int | None:
+        """Delete what the output's latest job has kept. Returns its size, if there was any."""
+        with self._failing("remove the work kept for"):
+            latest = self._latest()
+            if latest is None or (latest._decision() is None and not is_abandoned(latest.claim)):
+                return None
+            latest._end_for_successor(may_cancel=True)
+            if not latest._is_kept():
+                return None
+            stamps = self._store.stamps(latest._retired, self._store.names(latest._retired))
+            self._store.remove(latest._retired)
+        return sum(stamp.size for stamp in stamps.values())
+
+    def _is_worth_keeping(self) -> bool:
+        return self.claim.resumable is not None and time.time() >= self.claim.resumable.keeps_from
+
+    def _is_kept(self) -> bool:
+        return self._store.size(f"{self._retired}/{_KEPT_MARK}") is not None and self.keeps_work()
+
+    def _take_part(self, kept: Self, receipt: Receipt) -> None:
+        """A part that is damaged, or finds no room, is made again."""
+        parts = [receipt.part, *receipt.extras]
+        with contextlib.suppress(FileNotFoundError, StoreFull), _unless_full():
+            if kept._damaged(parts):
+                return
+            for part in parts:
+                self._move(kept._part_path(part.name), self._part_path(part.name), part)
+            stamped = zip(parts, self._stamps(parts), strict=True)
+            moved = [replace(part, version=stamp.version) for part, stamp in stamped if stamp]
+            if len(moved) == len(parts):
+                self.add_receipt(replace(receipt, part=moved[0], extras=tuple(moved[1:])))
 
     # Stage
 
@@ -268,7 +347,10 @@ class OutputStore(ABC):
     def _propose(self, verdict: Verdict) -> Decision:
         """A full store must not keep a job from ending, since only its end frees the space."""
         with _unless_full():
-            return self._decide(_pack(self._prepare(verdict)))
+            proposal = self._prepare(verdict)
+            if proposal.verdict.state != "succeeded" and self._is_worth_keeping():
+                proposal = Decision(replace(proposal.verdict, keeps_work=True))
+            return self._decide(_pack(proposal))
         self._free_space()
         proposal = self._no_room() if verdict.state == "succeeded" else Decision(verdict)
         with _unless_full():
@@ -337,6 +419,9 @@ class OutputStore(ABC):
                 self._store.sync_folder(self._control)
             if decision.result is not None:
                 self._publish(f"{self._staging}/{decision.result}", decision.verdict)
+            if decision.verdict.keeps_work:
+                with contextlib.suppress(FileNotFoundError), _unless_full():
+                    self._store.write(f"{self._staging}/{_KEPT_MARK}", b"", sync=False)
             self._retire()
         return self._sweep(decision.verdict)
 
@@ -349,7 +434,8 @@ class OutputStore(ABC):
         for name in names:
             number = name.partition(".")[0]
             is_past = number.isdecimal() and int(number) <= self.claim.number
-            if is_past and not name.endswith((".claim", ".decision")):
+            is_kept = verdict.keeps_work and f"{self._control}/{name}" == self._retired
+            if is_past and not is_kept and not name.endswith((".claim", ".decision")):
                 is_removed = self._store.remove(f"{self._control}/{name}")
                 is_clean &= is_removed or f".{self.claim.job}." not in name
         self._stop_late_writers(verdict)
@@ -390,6 +476,14 @@ class OutputStore(ABC):
     @abstractmethod
     def _retire(self) -> None:
         """End staging in one step."""
+
+    @property
+    @abstractmethod
+    def _retired(self) -> str:
+        """Where staging's files lie once it has ended."""
+
+    @abstractmethod
+    def _move(self, source: str, target: str, part: Part) -> None: ...
 
     @abstractmethod
     def _is_cheap_to_read(self, parts: Sequence[Part]) -> bool:

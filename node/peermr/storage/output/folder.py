@@ -129,7 +129,14 @@ class FolderOutput(OutputStore):
     def _retire(self) -> None:
         # Deleting staging in place would empty `old` while a late rename could still reach it.
         with contextlib.suppress(FileNotFoundError):
-            self._store.rename(self._staging, f"{self._stem}.retired")
+            self._store.rename(self._staging, self._retired)
+
+    @property
+    def _retired(self) -> str:
+        return f"{self._stem}.retired"
+
+    def _move(self, source: str, target: str, part: Part) -> None:
+        self._store.rename(source, target)
 
     def _is_cheap_to_read(self, parts: Sequence[Part]) -> bool:
         return sum(part.size for part in parts) <= READ_BACK_BYTES

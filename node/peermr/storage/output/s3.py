@@ -34,7 +34,9 @@ class S3Output(OutputStore):
         # Unlike a deleted folder, a retired prefix still takes a late attempt's objects.
         with self._failing("stage a receipt for"):
             if not self._has_staging():
-                self._store.remove(self._staging)
+                # The rest may be kept for a later run.
+                self._store.remove(f"{self._staging}/{receipt.part.name}.receipt")
+                self._store.remove(self._part_path(receipt.part.name))
 
     def _check_output(self, overwrite: bool, number: int) -> bool:
         # After an earlier job, --overwrite may have been given only to cancel that one.
@@ -99,6 +101,13 @@ class S3Output(OutputStore):
     def _retire(self) -> None:
         if not self._store.remove(self._marker):
             self._store.write(self._marker, b"", sync=True)
+
+    @property
+    def _retired(self) -> str:
+        return self._staging
+
+    def _move(self, source: str, target: str, part: Part) -> None:
+        self._store.copy(source, target, part.size, part.sha256)
 
     def _is_cheap_to_read(self, parts: Sequence[Part]) -> bool:
         """An ETag already stands for the content, and the store guards against decay itself."""

@@ -1,0 +1,96 @@
+"""The client's side of `--resume`: the keys that tell one job's work from another's."""
+
+import hashlib
+import shlex
+
+from msgspec.structs import asdict, replace
+
+from peermr.job.definition import Job
+from peermr.job.stages import orderings_of
+from peermr.storage.files import checksum_of
+from peermr.storage.output.claims import open_output
+from peermr_protocol import wire
+from peermr_protocol.records.resuming import NOTHING_REUSED
+from peermr_protocol.records.spec import JobSpec, Note, Resumable, Source
+from peermr_protocol.records.status import JobStatus
+
+# A job that stops sooner has little to lose, and leaves nothing behind.
+KEEP_AFTER_SECONDS = 60.0
+
+# Every other field of a spec, a future one too, counts as input: if it differs, nothing is reused.
+_OUTPUT_FIELDS = ("output_format", "output_compression", "raw_csv", "max_part_bytes", "input_types")
+_NOT_INPUT = (
+    *("id", "name", "submitted_at", "code", "stages", "claim", "notes", *_OUTPUT_FIELDS),
+    *("memory_bytes", "skip_bad_records", "task_timeout_seconds", "max_parallel", "backups"),
+    *("sealed_env", "profile"),
+)
+
+
+def resumable(spec: JobSpec, job: Job, *, resumes: bool) -> Resumable:
+    key, keys = _input_key(spec), []
+    output, orderings = [getattr(spec, name) for name in _OUTPUT_FIELDS], orderings_of(job)
+    for number, stage in enumerate(spec.stages):
+        sampled = spec.stages[number + 1] if stage.sampling else None
+        maps_key = _hash(key, stage, sampled, orderings[stage.step : stage.step + 1])
+        writes_output = stage.step >= len(job.steps) - 1 and not stage.sampling
+        key = _hash(maps_key, output if writes_output else None)
+        keys += [maps_key, key]
+    keeps_from = 0.0 if resumes else spec.submitted_at + KEEP_AFTER_SECONDS
+    code = _hash(sorted(spec.code.files.items()))
+    return Resumable(spec.id, tuple(keys), code, keeps_from, resumes)
+
+
+def take_over(spec: JobSpec) -> JobSpec:
+    """Use or discard what the output's last job kept. The spec says so if resuming is in vain."""
+    equal_keys, marks = open_output(spec.claim).take_over_kept_parts(spec), spec.claim.resumable
+    if marks is None or not marks.resumes or equal_keys:
+        return spec
+    reason = "no work was kept for this output"
+    if marks.origin != spec.id:
+        reason = "the input, parameters or partitioning have changed"
+    return replace(spec, notes={**spec.notes, NOTHING_REUSED: Note(1, (reason,))})
+
+
+def describe_kept(job: JobStatus) -> str:
+    """How much a job that stopped early has kept, and how to go on. Empty if it kept nothing."""
+    if not job.keeps_work:
+        return ""
+    counts = [
+        f"{done:,} of {total:,} {noun}"
+        for noun, done, total in (
+            ("steps", len(job.finished_steps), job.steps),
+            ("maps", job.maps.done, job.maps.total),
+            ("reduces", job.reduces.done, job.reduces.total),
+        )
+        if done
+    ]
+    # A client that has lost all its nodes knows only what they told it last.
+    kept = ", ".join(counts) or "whatever it had finished"
+    return (
+        f"kept {kept}; run it again with --resume to go on from there, or free the "
+        f"space with `peermr clean {shlex.quote(job.claim.output)}`"
+    )
+
+
+def _hash(*values: object) -> str:
+    return hashlib.sha256(wire.pack(values)).hexdigest()[:20]
+
+
+def _input_key(spec: JobSpec) -> str:
+    given = {name: value for name, value in asdict(spec).items() if name not in _NOT_INPUT}
+    given["sources"] = list(map(_lasting, spec.sources))
+    given["params"] = sorted(spec.params.items())
+    given["pickled_params"] = sorted(spec.pickled_params.items())
+    code = spec.code
+    # Side files are input too, except a stream job's, which are its programs.
+    is_data = (n for n in code.files if n != code.entry and not n.endswith((".py", ".so")))
+    side_files = [] if code.kind == "stream" else sorted((n, code.files[n]) for n in is_data)
+    return _hash(given, side_files)
+
+
+def _lasting(source: Source) -> Source:
+    """Items and stdin lie in a new temporary file in each run, so only their content tells."""
+    if not source.spooled:
+        return source
+    with open(source.path, "rb") as file:
+        return replace(source, path=source.label, version=checksum_of(file))

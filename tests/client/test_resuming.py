@@ -1,0 +1,203 @@
+"""`--resume` on real nodes. The job notes every task that runs in a file."""
+
+import json
+import os
+import signal
+from collections import Counter
+from pathlib import Path
+
+import psutil
+import pytest
+
+import peermr
+from tests.support.command import finish, start, write
+from tests.support.nodes import ProcessCluster, wait_until
+
+JOB = """
+import os, time, peermr
+
+def ran(name):
+    with open("{folder}/ran", "a") as file:
+        print(name, file=file)
+    with open("{folder}/ran") as file:
+        is_last_reducer = name == "reduce2" and file.read().count(name) > 1
+    if is_last_reducer:
+        {last_reducer}
+
+def words(offset, line):
+    peermr.count("lines")
+    yield from ((word, 1) for word in line.split())
+
+def total(key, values):
+    yield key, sum(values)
+
+def by_count(word, count):
+    yield count, 1
+
+def part_of(key, parts):
+    return key % {modulus} % parts
+
+def hooks(step):
+    return dict(
+        mapper_init=lambda: ran(f"map{{step}}"), reducer_init=lambda: ran(f"reduce{{step}}")
+    )
+
+STEPS = [
+    peermr.Step(mapper=words, reducer=total, **hooks(1)),
+    peermr.Step(mapper=by_count, reducer=total, partitioner=part_of, **hooks(2)),
+]
+"""
+FAILS = "raise ValueError('a bug')"
+HANGS = "open('{folder}/reached', 'w').close(); time.sleep(600)"
+OPTIONS = {"maps": 3, "reducers": 2, "max_parallel": 1, "output": "out"}
+FLAGS = ["run", "job.py", "in.txt", "-m", 3, "-r", 2, "--max-parallel", 1, "-o", "out"]
+EVERYTHING = {"map1": 3, "reduce1": 2, "map2": 2, "reduce2": 2}
+
+
+@pytest.fixture(autouse=True)
+def job(folder, monkeypatch):
+    write("in.txt", "a b c d\na b c\na b\na\ne f\ne\n")
+    (folder / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder / "tmp"))
+    write_job(FAILS)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with peermr.connect() as cluster:
+        yield cluster
+
+
+def write_job(last_reducer="pass", modulus=2):
+    last_reducer = last_reducer.format(folder=Path.cwd())
+    write("job.py", JOB.format(folder=Path.cwd(), last_reducer=last_reducer, modulus=modulus))
+
+
+def ran():
+    """The tasks that have run since the last call."""
+    tasks = Counter(Path("ran").read_text().split())
+    Path("ran").unlink()
+    return tasks
+
+
+def fail(cluster, **options):
+    with pytest.raises(peermr.JobFailed) as failed:
+        cluster.run("job.py", "in.txt", **OPTIONS | options)
+    ran()
+    write_job()
+    return str(failed.value)
+
+
+def assert_whole(output="out"):
+    parts = [path.read_text() for path in sorted(Path(output).glob("part-*"))]
+    assert parts == ["2\t2\n4\t1\n", "1\t2\n3\t1\n"]
+    success = json.loads(Path(output, "_SUCCESS").read_text())
+    assert success["counters"] == {"lines": 6}
+    assert not [p for p in Path(".peermr").glob("*/*") if p.suffix not in (".claim", ".decision")]
+    return success
+
+
+def test_a_mended_job_repeats_only_what_failed_even_on_nodes_of_its_own():
+    failed = finish(start(*FLAGS, "--resume"), 1)
+    assert "kept 1 of 2 steps, 5 of 5 maps, 3 of 4 reduces; run it again with" in failed.stderr
+    ran()
+    write_job()
+    done = finish(start(*FLAGS, "--resume"))
+    assert ran() == {"reduce2": 1}
+    assert "reused 5 maps" in done.stderr and "the code has changed" in done.stderr
+    assert "reused_from_other_code" in json.dumps(assert_whole())
+    assert not list(Path("tmp").iterdir())
+
+
+@pytest.mark.parametrize("killed", ["client", "node", "both", "interrupted"])
+def test_work_outlives_the_client_and_its_own_nodes(killed):
+    write_job(HANGS)
+    client = start(*FLAGS, "--resume")
+    wait_until(Path("reached").exists, "the last reducer")
+    family = psutil.Process(client.pid).children(recursive=True)
+    if killed == "interrupted":
+        client.send_signal(signal.SIGINT)
+    else:
+        client.send_signal(signal.SIGSTOP)
+        for process in family if killed != "client" else ():
+            process.kill()
+        client.send_signal(signal.SIGCONT if killed == "node" else signal.SIGKILL)
+    _, said = client.communicate()
+    psutil.wait_procs(family, timeout=30)
+    assert ("kept " in said) == (killed in ("node", "interrupted"))
+    ran()
+    write_job()
+    finish(start(*FLAGS, "--resume"))
+    assert ran() == {"reduce2": 1}
+    assert_whole()
+
+
+def test_a_short_job_keeps_nothing_unless_it_had_resume(cluster):
+    assert "kept" not in fail(cluster)
+    result = cluster.run("job.py", "in.txt", **OPTIONS, resume=True)
+    assert ran() == EVERYTHING
+    assert result.status.tally.notes["nothing_reused"].examples == (
+        "no work was kept for this output",
+    )
+
+
+def test_a_long_job_keeps_its_work_unasked(cluster, monkeypatch):
+    monkeypatch.setattr("peermr.client.outputs.resuming.KEEP_AFTER_SECONDS", 0.0)
+    assert "kept 1 of 2 steps" in fail(cluster)
+    cluster.run("job.py", "in.txt", **OPTIONS, resume=True)
+    assert ran() == {"reduce2": 1}
+
+
+def test_a_run_without_resume_discards_what_was_kept(cluster):
+    fail(cluster, resume=True)
+    write_job(FAILS)
+    fail(cluster)
+    cluster.run("job.py", "in.txt", **OPTIONS, resume=True)
+    assert ran() == EVERYTHING
+    assert_whole()
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "repeated"),
+    [
+        (lambda: os.utime("in.txt", (1, 1)), {}, EVERYTHING),
+        (lambda: None, {"params": {"new": "1"}}, EVERYTHING),
+        (lambda: None, {"reducers": 3}, {"map1": 3, "reduce1": 3, "map2": 3, "reduce2": 3}),
+        (lambda: write_job(modulus=4), {}, {"map2": 2, "reduce2": 2}),
+        (lambda: None, {"output_format": "jsonl"}, {"reduce2": 2}),
+        (lambda: None, {"memory": "64M", "skip_bad_records": 5}, {"reduce2": 1}),
+    ],
+    ids=["input", "params", "reducers", "partitioner", "format", "limits"],
+)
+def test_only_work_that_a_change_leaves_right_is_reused(cluster, change, options, repeated):
+    fail(cluster, resume=True)
+    change()
+    cluster.run("job.py", "in.txt", **OPTIONS | options, resume=True)
+    assert ran() == repeated
+
+
+def test_a_kept_part_that_was_damaged_is_made_again(cluster):
+    fail(cluster, resume=True)
+    for part in Path(".peermr").glob("out/*/*.part"):
+        part.write_bytes(bytes(part.stat().st_size))
+    cluster.run("job.py", "in.txt", **OPTIONS, resume=True)
+    assert ran()["reduce1"] == 2
+    assert_whole()
+
+
+def test_clean_removes_what_the_store_and_the_nodes_have_kept(folder):
+    with ProcessCluster(folder / "cluster") as nodes:
+        (node,) = nodes.start()
+        finish(start(*FLAGS, "--resume", "--cluster", node.address), 1)
+        wait_until(
+            lambda: list(folder.glob("cluster/**/kept/*/claim")), "the node to keep its maps"
+        )
+        cleaned = finish(start("clean", "--cluster", node.address))
+        assert cleaned.stdout.startswith("removed ") and str(folder / "out") in cleaned.stdout
+        assert not list(folder.glob("**/*.runs")) + list(folder.glob("**/*.part"))
+
+
+@pytest.mark.parametrize("options", [{}, {"output": "out", "sequential": True}])
+def test_resume_is_refused_where_nothing_could_be_kept(cluster, options):
+    with pytest.raises(peermr.Refused, match="--resume"):
+        cluster.run("job.py", "in.txt", resume=True, **options)

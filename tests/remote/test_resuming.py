@@ -1,0 +1,60 @@
+"""`--resume` with no shared disk and on S3, for a job of two steps that also writes a folder."""
+
+# ruff: noqa: F811
+
+from pathlib import Path
+
+from tests.remote.jobs import write_books
+from tests.support.command import peermr, write
+from tests.support.namespaces import needs_namespaces
+from tests.support.s3 import s3, s3_server  # noqa: F401
+
+JOB = """
+import peermr
+
+def words(offset, line):
+    assert {may_map}, "a map ran again"
+    peermr.emit("lines", None, line)
+    yield from ((word, 1) for word in line.split())
+
+def by_count(word, count):
+    assert {may_map}, "a map ran again"
+    yield count, 1
+
+def total(key, values):
+    yield key, sum(values)
+
+def last_total(key, values):
+    assert {may_finish} or peermr.task().index, "a bug"
+    yield key, sum(values)
+
+STEPS = [peermr.Step(mapper=words, reducer=total), peermr.Step(mapper=by_count, reducer=last_total)]
+"""
+
+
+def fail_mend_and_resume(run, folder, output):
+    """Returns the files of a clean run."""
+    books, path = write_books(folder / "books"), folder / "job.py"
+    command = ("run", path, books, "-m4", "-r2", "-o")
+    write(path, JOB.format(may_map=True, may_finish=True))
+    peermr(*command, folder / "clean", "--sequential")
+    write(path, JOB.format(may_map=True, may_finish=False))
+    assert "kept 1 of 2 steps, 8 of 8 maps" in run(*command, output, "--resume", status=1).stderr
+    write(path, JOB.format(may_map=False, may_finish=True))
+    assert "reused 8 maps" in run(*command, output, "--resume").stderr
+    return files_in(folder / "clean")
+
+
+def files_in(output):
+    return {str(p.relative_to(output)): p.read_bytes() for p in Path(output).rglob("part-*")}
+
+
+@needs_namespaces
+def test_with_no_shared_disk(site, folder):
+    assert fail_mend_and_resume(site.peermr, folder, folder / "out") == files_in(folder / "out")
+
+
+def test_on_s3(s3, tmp_path):
+    expected = fail_mend_and_resume(peermr, tmp_path, f"{s3.url}/out")
+    assert {name: s3.get(f"out/{name}") for name in expected} == expected
+    assert [key for key in s3.keys(".peermr") if ".staging" in key] == []
