@@ -10,6 +10,8 @@ from peermr.core.rules import MAX_KEY_DEPTH
 from peermr.errors import InputError
 from peermr.showing import show
 
+KEY_BASES = (tuple, str, int, float, bytes, Decimal, datetime, date)  # a key may be of a subclass
+
 _NONE, _NUMBER, _NAN, _STR, _BYTES, _DATE, _NAIVE, _AWARE, _TUPLE, _OTHER = range(10)
 _ALWAYS_PLAIN = frozenset({str, int, bytes, bool, type(None), date})
 _RANKS = {str: _STR, int: _NUMBER, bool: _NUMBER, bytes: _BYTES, date: _DATE}

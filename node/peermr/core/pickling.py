@@ -5,10 +5,13 @@ which strings happen to be shared, and so on a worker's history. So a value is p
 with the memo off, unless it holds itself or would grow out of all proportion.
 """
 
+import io
 import pickle
+import sys
 from collections.abc import Iterator
 from typing import Any
 
+from peermr.core.keys import KEY_BASES
 from peermr.core.rules import MAX_TREE_BYTES
 from peermr.errors import InputError
 from peermr.showing import show
@@ -23,10 +26,48 @@ def pickled(value: object) -> bytes:
     try:
         if tree := _as_tree(value, MAX_TREE_BYTES):
             return tree
-        shared = pickle.dumps(value, PROTOCOL)
-        return _as_tree(value, MAX_TREE_BYTES + 2 * len(shared)) or shared
+        _Pickler(shared := io.BytesIO(), PROTOCOL).dump(value)
+        return _as_tree(value, MAX_TREE_BYTES + 2 * shared.tell()) or shared.getvalue()
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{show(value)} was yielded, but cannot be pickled: {error}") from None
+
+
+def find_key_class(base: type, module: str, name: str) -> type:
+    """Stored pickles name this function. A loaded job's class is the newest of its name."""
+    named = {(kind.__module__, kind.__qualname__): kind for kind in _descendants(base)}
+    if (module, name) not in named:
+        raise AttributeError(f"there is no class {module}.{name}")
+    return named[module, name]
+
+
+def _descendants(base: type) -> Iterator[type]:
+    children: list[type] = base.__subclasses__()
+    for kind in children:
+        yield kind
+        yield from _descendants(kind)
+
+
+class _FindsKeyClasses:
+    """A key's class need not be importable, and a reducer may pass its key on in any value."""
+
+    def reducer_override(self, item: Any) -> Any:
+        if not (isinstance(item, type) and issubclass(item, KEY_BASES)):
+            return NotImplemented
+        found: Any = sys.modules.get(item.__module__)
+        for name in item.__qualname__.split("."):
+            found = getattr(found, name, None)
+        if found is item:
+            return NotImplemented
+        base = next(base for base in KEY_BASES if issubclass(item, base))
+        return find_key_class, (base, item.__module__, item.__qualname__)
+
+
+class _Pickler(_FindsKeyClasses, pickle.Pickler):
+    pass
+
+
+class _SlowPickler(_FindsKeyClasses, pickle._Pickler):
+    pass
 
 
 class _TooLarge(Exception):
@@ -55,14 +96,14 @@ def _as_tree(value: object, limit_bytes: int) -> bytes | None:
     try:
         pickler, file = _idle.pop()
     except IndexError:
-        pickler = pickle.Pickler(file := _Pieces(), PROTOCOL)
+        pickler = _Pickler(file := _Pieces(), PROTOCOL)
     # Without the memo, CPython's C pickler loses count of its depth at each frozenset, and raises
     # KeyError after 50. So one is reused only if it met none, and did not fail.
     try:
         try:
             data = _dump(pickler, file, value, limit_bytes)
         except KeyError:
-            return _dump(pickle._Pickler(file, PROTOCOL), file, value, limit_bytes)
+            return _dump(_SlowPickler(file, PROTOCOL), file, value, limit_bytes)
     except (_TooLarge, ValueError, RecursionError):  # the last two are how a cycle shows
         return None
     if _FROZENSET not in data:

@@ -4,19 +4,13 @@ They are grouped, ordered and partitioned by their plain value, but user code ge
 first yielded. Only lists and NumPy's scalars become their plain value for good.
 """
 
-import io
 import operator
 import pickle
-import sys
-from collections.abc import Iterator
-from datetime import date, datetime
-from decimal import Decimal
 from typing import Any
 
-from peermr.core.keys import plain_key, rank
-from peermr.core.pickling import PROTOCOL
-
-_BASES = (tuple, str, int, float, bytes, Decimal, datetime, date)
+from peermr.core.keys import KEY_BASES, plain_key, rank
+from peermr.core.pickling import pickled
+from peermr.errors import InputError
 
 
 def as_yielded(key: Any) -> Any:
@@ -31,8 +25,8 @@ def key_to_store(key: Any) -> Any:
     if key is plain:
         return plain
     try:
-        return [plain, _dumps(key)]
-    except (pickle.PicklingError, TypeError, AttributeError):
+        return [plain, pickled(key)]
+    except InputError:
         return plain  # a key need not be picklable
 
 
@@ -42,7 +36,7 @@ def key_from_stored(stored: Any) -> Any:
     plain, data = stored
     try:
         key = pickle.loads(data)
-    except (TypeError, ValueError, LookupError, AttributeError):
+    except (TypeError, ValueError, AttributeError):
         return plain  # its class takes other arguments than pickle gives it
     # A class's __new__ may change what it is given, and so make another key of its own pickle.
     return key if rank(key) == rank(plain) else plain
@@ -52,7 +46,7 @@ def _with_subclasses(key: Any, plain: Any) -> Any:
     """`plain` itself, unless `key` holds a subclass."""
     if type(plain) is not tuple:
         is_numpy = type(key).__module__ == "numpy"
-        return plain if type(key) in _BASES or is_numpy else key
+        return plain if type(key) in KEY_BASES or is_numpy else key
     items = list(map(_with_subclasses, key, plain))
     if type(key) is tuple or isinstance(key, list):
         return plain if all(map(operator.is_, items, plain)) else tuple(items)
@@ -64,43 +58,3 @@ def _with_items(key: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
         return tuple.__new__(type(key), items)
     except TypeError:  # a subclass that is written in C, such as time.struct_time
         return tuple(items)
-
-
-def _dumps(key: Any) -> bytes:
-    file = io.BytesIO()
-    pickler = _KeyPickler(file, PROTOCOL)
-    pickler.fast = True  # no memo, so that equal keys give equal bytes
-    try:
-        pickler.dump(key)
-    except (ValueError, RecursionError):  # an attribute of the key refers back to it
-        return pickle.dumps(key, PROTOCOL)
-    return file.getvalue()
-
-
-class _KeyPickler(pickle.Pickler):
-    def reducer_override(self, item: Any) -> Any:
-        """A class that was made in a function, or under another name, cannot be imported."""
-        if isinstance(item, type) and issubclass(item, _BASES) and not _is_importable(item):
-            base = next(base for base in _BASES if issubclass(item, base))
-            return _find_class, (base, item.__module__, item.__qualname__)
-        return NotImplemented
-
-
-def _is_importable(kind: type) -> bool:
-    found: Any = sys.modules.get(kind.__module__)
-    for name in kind.__qualname__.split("."):
-        found = getattr(found, name, None)
-    return found is kind
-
-
-def _find_class(base: type, module: str, name: str) -> type:
-    """The job that made the key is loaded here too, so its class is the newest of that name."""
-    named = {(kind.__module__, kind.__qualname__): kind for kind in _descendants(base)}
-    return named[module, name]
-
-
-def _descendants(base: type) -> Iterator[type]:
-    children: list[type] = base.__subclasses__()
-    for kind in children:
-        yield kind
-        yield from _descendants(kind)

@@ -61,6 +61,10 @@ def test_a_class_need_not_be_importable():
     job = Job(mapper=yielding(Pair(Local.A, 2)), reducer=lambda key, _: [(key.x is Local.A, key.y)])
     assert run(job, "x").pairs == [(True, 2)]
 
+    first = Step(mapper=yielding(Pair(Local.A, 2)), reducer=lambda key, _: [(key, {"key": key})])
+    second = Step(mapper=lambda key, value: [(key.x is Local.A, value["key"].y)])
+    assert run(Job(steps=[first, second]), "x").pairs == [(True, 2)]
+
 
 def test_a_key_that_does_not_survive_pickling_arrives_as_its_plain_value():
     class Locked(str):

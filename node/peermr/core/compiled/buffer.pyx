@@ -163,9 +163,10 @@ cdef class SortBuffer(Intake):
 
     cdef GroupPlace add_group(self, QueuedPair* pair, Span key, inexact_key) except 0:
         cdef bytes form = b"" if inexact_key is None else form_of(inexact_key)
-        cdef Span order = Span(key.data + key.size + pair.value_size, pair.order_size)
-        cdef Entry entry = Entry(key, span_of(form), order, pair.is_partial, Span(NULL, 0))
-        cdef size_t size = key.size + entry.form.size + order.size
+        cdef Entry entry
+        entry.key, entry.form, entry.is_partial = key, span_of(form), pair.is_partial
+        entry.order = Span(key.data + key.size + pair.value_size, pair.order_size)
+        cdef size_t size = key.size + entry.form.size + entry.order.size
         if size > MAX_KEY_BYTES:
             raise rules.key_too_long()
         cdef GroupPlace place = self.table.add_group(&entry)

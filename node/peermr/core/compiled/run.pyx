@@ -220,6 +220,8 @@ cdef class UnsortedRun:
 
     cdef inline Entry entry_of(self, Item item) noexcept:
         cdef Group* group = group_at(self.table, item.place)
-        cdef Span key = key_of(group)
-        cdef Span order = Span(key.data + key.size, group.order_size)
-        return Entry(key, form_of_group(group), order, group.is_partial, self.values_of(group))
+        cdef Entry entry
+        entry.key, entry.form = key_of(group), form_of_group(group)
+        entry.order = Span(entry.key.data + entry.key.size, group.order_size)
+        entry.is_partial, entry.values = group.is_partial, self.values_of(group)
+        return entry
