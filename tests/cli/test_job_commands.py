@@ -28,7 +28,7 @@ def addresses(tmp_path_factory):
             peermr("cluster", "down")
 
 
-def test_commands_find_the_standing_cluster(addresses):
+def test_commands_find_the_background_cluster(addresses):
     done = peermr("run", "wordcount.py", "words.txt", "--json", "-o", "out", "-r", 2)
     assert "using the cluster" in done.stderr
     status = json.loads(peermr("status", "--json").stdout)
@@ -39,7 +39,7 @@ def test_commands_find_the_standing_cluster(addresses):
     assert (job["reduces"]["done"], job["counters"]) == (2, {"lines": 3})
     table = peermr("status", env={"PEERMR_CLUSTER": addresses[1]}).stdout
     assert sys.version.split()[0] in table
-    assert re.search(rf"{job['id']} +wordcount.py +succeeded +1/1 +2/2", table)
+    assert re.search(rf"{job['id']} +wordcount.py +succeeded +3/3 +2/2", table)
     assert "already up" in peermr("cluster", "up", status=2).stderr
 
 
