@@ -75,7 +75,13 @@ class Ledger:
         wall = self._context.wall
         finished_at = outcome.submitted_at + self.age_seconds(outcome.id)  # by its client's clock
         newest = max((_rank(other)[0] for other in self.outcomes.values()), default=0.0)
-        return replace(outcome, finished_at=finished_at, rank=max(wall, newest + 1e-6))
+        # The steps' ends are by the workers' clocks, which are taken to be like this node's.
+        steps, end = [], outcome.submitted_at
+        for step in outcome.finished_steps:
+            end = min(max(step.finished_at + finished_at - wall, end), finished_at)
+            steps.append(replace(step, finished_at=end))
+        rank = max(wall, newest + 1e-6)
+        return replace(outcome, finished_at=finished_at, finished_steps=tuple(steps), rank=rank)
 
     def _add(self, spec: JobSpec) -> bool:
         is_new = spec.id not in self.specs and spec.id not in self.outcomes

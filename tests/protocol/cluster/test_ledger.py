@@ -7,7 +7,7 @@ from peermr_protocol import timing
 from peermr_protocol.cluster.ledger import Ledger
 from peermr_protocol.context import Context
 from peermr_protocol.events import ForgetOutcome, Saved
-from peermr_protocol.records.attempts import SkippedRecord, Tally
+from peermr_protocol.records.attempts import SkippedRecord, StepTotals, Tally
 from peermr_protocol.records.messages import Entries
 from peermr_protocol.records.spec import Claim, Code, JobSpec, Stage
 from peermr_protocol.records.status import JobStatus, NodeInfo
@@ -63,8 +63,10 @@ def test_a_wrong_clock_leaves_durations_right(wrong, error):
     submitted_at = now + error * ("client" in wrong)
     ledger.merge(Entries((replace(spec("job"), submitted_at=submitted_at),), age_seconds=2.0))
     context.advance(context.wall + 0.25)
-    ended = ledger.stamp(replace(outcome("job"), submitted_at=submitted_at))
+    steps = (StepTotals(1, 1, 1, context.wall - 1.0),)
+    ended = ledger.stamp(replace(outcome("job"), submitted_at=submitted_at, finished_steps=steps))
     assert ended.finished_at - ended.submitted_at == 2.25
+    assert ended.finished_steps[0].finished_at - ended.submitted_at == 1.25
 
 
 @pytest.mark.parametrize("step", [10 * 365 * 86400.0, -10 * 365 * 86400.0])
