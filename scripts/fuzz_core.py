@@ -61,7 +61,7 @@ class Fuzzer:
         changed = bytearray(data)
         for _ in range(self.random.randrange(4)):
             start = self.random.randrange(len(changed) + 1)
-            some = self.random.choices([*range(19), 0x7F, 0x80, 0xC3, 0xFF], k=9)
+            some = self.random.choices([*range(20), 0x7F, 0x80, 0xC3, 0xFF], k=9)
             changed[start : start + self.random.randrange(3)] = some[
                 : self.random.randrange(4) ** 2
             ]
@@ -75,7 +75,7 @@ class Fuzzer:
     def try_chunks(self) -> Any:
         [chunk] = runs_of(self.compiled, self.pairs(6), False, 1 << 30)[0]
         # Without the tags that lead to unpickling, as a damaged pickle may do anything.
-        data = self.damaged(chunk).translate(bytes.maketrans(b"\x0e\x11\x12", b"\x0d\x0d\x0d"))
+        data = self.damaged(chunk).translate(bytes.maketrans(b"\x0e\x11\x12\x13", b"\x0d" * 4))
         return lambda core: list(core.Merger([[data]], False).batches())
 
     def try_text(self) -> Any:

@@ -2,6 +2,7 @@
 
 import copyreg
 import dataclasses
+import enum
 import pickle
 import sys
 from types import ModuleType
@@ -12,7 +13,7 @@ import pytest
 from peermr.core.classes import class_names
 from peermr.errors import InputError
 from peermr.job.definition import Job
-from tests.core.halves import Box, Point, each_half
+from tests.core.halves import Box, Land, Point, each_half
 from tests.support.engine import each, run
 
 
@@ -56,8 +57,9 @@ class Slotted:
     number: int
 
 
+Mode = enum.Flag("Mode", "READ WRITE")
 copyreg.pickle(Registered, lambda _: (str, ("registered",)))
-PLAIN = [Row("a", [1]), Point(1, Box(2)), Shown(a=1), Shown()]
+PLAIN = [Row("a", [1]), Point(1, Box(2)), Shown(a=1), Shown(), Land.US, Mode.READ | Mode.WRITE]
 OTHERS = [Forgetful(a=1), Reduced(), Registered(), Listed([1]), Noted(1, 2), Slotted(1)]
 OTHERS += [ValueError("x"), Shown, len, range(3)]
 

@@ -76,7 +76,7 @@ def test_both_halves_read_damaged_bytes_alike(place, byte, end):
         ),
     ):
         damaged = bytearray(data)
-        damaged[place % 90] = 0 if byte in (14, 17, 18) else byte  # tags that unpickle
+        damaged[place % 90] = 0 if byte in (14, 17, 18, 19) else byte  # tags that unpickle
         plain, compiled = (
             outcome(lambda: decode(core, bytes(damaged[:end])))  # noqa: B023
             for core in (PLAIN, COMPILED)

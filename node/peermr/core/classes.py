@@ -1,4 +1,4 @@
-"""Named tuples and plain instances, which are encoded as their class's name and their fields.
+"""Named tuples, enums and plain instances, which are encoded as a class's name and their content.
 
 That is what pickle would do for them, several times more slowly. A class that has any say in how it
 is pickled is left to pickle.
@@ -7,6 +7,7 @@ is pickled is left to pickle.
 import copyreg
 import pickle
 from collections.abc import Callable
+from enum import Enum
 from typing import Any
 
 _HOOKS = {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs_ex__"}
@@ -57,9 +58,13 @@ def instance_of(kind: Any, fields: dict[str, Any]) -> Any:
 
 
 def _name_of(kind: type) -> bytes | None:
-    if type(kind) is not type or kind in copyreg.dispatch_table:
+    if kind in copyreg.dispatch_table:
         return None
-    if kind.__bases__ == (tuple,):
+    if issubclass(kind, Enum):
+        is_plain = kind.__reduce_ex__ is Enum.__reduce_ex__
+    elif type(kind) is not type:
+        is_plain = False
+    elif kind.__bases__ == (tuple,):
         is_plain = "_fields" in vars(kind) and not (kind.__dictoffset__ or _HOOKS & set(vars(kind)))
     else:
         is_plain = kind is not object and kind.__basicsize__ == _Plain.__basicsize__

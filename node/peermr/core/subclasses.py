@@ -8,8 +8,10 @@ import operator
 import pickle
 from typing import Any
 
+from peermr.core.classes import class_names
 from peermr.core.keys import KEY_BASES, plain_key, rank
 from peermr.core.pickling import pickled
+from peermr.core.rules import MAX_TREE_DEPTH
 from peermr.errors import InputError
 
 
@@ -19,7 +21,9 @@ def as_yielded(key: Any) -> Any:
 
 
 def key_to_store(key: Any) -> Any:
-    """The plain key; or a list of that and a pickle, if the key holds a subclass."""
+    """The key as it is, or its plain value; or, where in doubt, a list of that and a pickle."""
+    if _survives(key, MAX_TREE_DEPTH):
+        return key
     plain = plain_key(key)
     key = _with_subclasses(key, plain)
     if key is plain:
@@ -40,6 +44,20 @@ def key_from_stored(stored: Any) -> Any:
         return plain  # its class takes other arguments than pickle gives it
     # A class's __new__ may change what it is given, and so make another key of its own pickle.
     return key if rank(key) == rank(plain) else plain
+
+
+def _survives(key: Any, levels: int) -> bool:
+    """A quick test for the usual keys. `key` is known to be a key."""
+    kind = type(key)
+    if kind is str or kind is int or kind is bool or kind is float or key is None:
+        return bool(key == key)
+    if kind is not tuple and class_names[kind] is None:
+        return False
+    if isinstance(key, tuple):
+        for item in key:
+            if not (levels and _survives(item, levels - 1)):
+                return False
+    return True
 
 
 def _with_subclasses(key: Any, plain: Any) -> Any:

@@ -10,14 +10,13 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from peermr.core.compiled.entries cimport Entry
 from peermr.core.compiled.intake cimport Intake
-from peermr.core.compiled.keys cimport put_key, put_order
-from peermr.core.compiled.memory cimport Arena, Span, padded_word, prefetch, release, span_of
+from peermr.core.compiled.keys cimport EXACT, RARE, put_form, put_key, put_order
+from peermr.core.compiled.memory cimport Arena, Span, padded_word, prefetch, release
 from peermr.core.compiled.table cimport Group, GroupPlace, Slot, Table, group_at
 from peermr.core.compiled.values cimport MAX_INT_BYTES, as_int64, put_value, write_int
 
 from peermr.core import rules
 from peermr.core.compiled.run import UnsortedRun
-from peermr.core.plain.keys import form_of
 
 
 cdef extern from *:
@@ -47,6 +46,7 @@ cdef struct QueuedPair:  # its bytes are the key, the value and the order, from 
     int64_t number
     uint32_t hash
     bint is_partial
+    bint is_rare
 
 
 @cython.final
@@ -55,7 +55,7 @@ cdef class SortBuffer(Intake):
     cdef bint groups_keys, sums
     cdef size_t limit_bytes, held_bytes
     cdef Table table
-    cdef Arena queued_bytes
+    cdef Arena queued_bytes, form
     cdef QueuedPair[QUEUED_PAIRS] queue
     cdef size_t queued
 
@@ -67,6 +67,7 @@ cdef class SortBuffer(Intake):
 
     def __dealloc__(self):
         release(&self.queued_bytes)
+        release(&self.form)
 
     @property
     def weight(self):
@@ -94,7 +95,8 @@ cdef class SortBuffer(Intake):
         cdef Arena* arena = &self.queued_bytes
         cdef QueuedPair* pair = &self.queue[self.queued]
         pair.start = arena.size
-        cdef bint is_exact = put_key(arena, key)
+        cdef int outcome = put_key(arena, key)
+        pair.is_rare = outcome == RARE
         pair.key_size = arena.size - pair.start
         if not (self.sums and type(value) is int and as_int64(value, &pair.number)):
             put_value(arena, value)
@@ -104,7 +106,7 @@ cdef class SortBuffer(Intake):
             pair.is_partial = put_order(arena, value if by is True else by(value))
             pair.order_size = arena.size - pair.start - pair.key_size - pair.value_size
         self.queued += 1
-        if not is_exact:  # only a new group needs a form, but the key may change while it waits
+        if outcome != EXACT:  # only a new group needs a form, but a key may change as it waits
             return self.drain_queue(key)
         if self.queued == QUEUED_PAIRS or arena.size > QUEUED_BYTES:
             return self.drain_queue(None)
@@ -162,14 +164,18 @@ cdef class SortBuffer(Intake):
         return 0
 
     cdef GroupPlace add_group(self, QueuedPair* pair, Span key, inexact_key) except 0:
-        cdef bytes form = b"" if inexact_key is None else form_of(inexact_key)
         cdef Entry entry
-        entry.key, entry.form, entry.is_partial = key, span_of(form), pair.is_partial
+        self.form.size = 0
+        if inexact_key is not None:
+            put_form(&self.form, inexact_key)
+        entry.key, entry.is_partial = key, pair.is_partial
+        entry.form = Span(self.form.data, self.form.size)
         entry.order = Span(key.data + key.size + pair.value_size, pair.order_size)
         cdef size_t size = key.size + entry.form.size + entry.order.size
         if size > MAX_KEY_BYTES:
             raise rules.key_too_long()
         cdef GroupPlace place = self.table.add_group(&entry)
+        group_at(self.table, place).is_rare = pair.is_rare
         if self.groups_keys:
             self.table.index_group(pair.hash, place)
         self.held_bytes += GROUP_WEIGHT + size

@@ -8,7 +8,15 @@ cdef enum KeyTag:
     MORE = 0xFF
 
 
-cdef bint put_key(Arena* arena, key) except -1
+cdef enum Outcome:  # of encoding an item; a tuple's is the highest of its items'
+    EXACT  # the bytes give it back
+    INEXACT  # they may not
+    RARE  # it is not for this module
+    UNORDERED  # it is a dict, and the bytes stop before it
+
+
+cdef int put_key(Arena* arena, key) except -1
+cdef int put_form(Arena* arena, key) except -1
 cdef bint put_order(Arena* arena, item) except -1
 cdef take_key(Span* rest, int depth)
 cdef decode_key(Span key, Span form)

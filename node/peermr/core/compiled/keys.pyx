@@ -27,6 +27,7 @@ from peermr.core.compiled.values cimport (
     as_int64,
     microseconds_of_day,
     packed_date,
+    put_value,
     take_value,
     text_of,
     unpacked_date,
@@ -39,20 +40,13 @@ from datetime import date, datetime
 
 from peermr.core import rules
 from peermr.core.keys import plain_key
-from peermr.core.plain.keys import encode_order, encode_plain
-from peermr.core.subclasses import key_from_stored
+from peermr.core.plain.keys import encode_order, encode_plain, is_exact
+from peermr.core.subclasses import key_from_stored, key_to_store
 
 import_datetime()
 
 cdef int MAX_KEY_DEPTH = rules.MAX_KEY_DEPTH
 cdef uint64_t SIGN_BIT = 1ULL << 63
-
-
-cdef enum Outcome:  # of encoding an item; a tuple's is the highest of its items'
-    EXACT  # the bytes give it back
-    INEXACT  # they may not
-    RARE  # it is not for this module
-    UNORDERED  # it is a dict, and the bytes stop before it
 
 
 def encode_key(key):
@@ -64,18 +58,24 @@ def encode_key(key):
         release(&arena)
 
 
-cdef bint put_key(Arena* arena, key) except -1:
-    """True if the key surely needs no form."""
+cdef int put_key(Arena* arena, key) except -1:
+    """Returns an outcome. RARE is for bytes that `take_key` may not be able to read."""
     cdef size_t start = arena.size
     cdef int outcome = put_item(arena, key, 0)
     if outcome < RARE:
-        return outcome == EXACT
+        return outcome
     arena.size = start
     key = plain_key(key)
-    if put_item(arena, key, 0) >= RARE:
-        arena.size = start
-        put_all(arena, encode_plain(key))
-    return False
+    if put_item(arena, key, 0) < RARE:
+        return INEXACT
+    arena.size = start
+    put_all(arena, encode_plain(key))
+    return RARE
+
+
+cdef int put_form(Arena* arena, key) except -1:
+    stored = key_to_store(key)
+    return 0 if is_exact(stored) else put_value(arena, stored)
 
 
 cdef bint put_order(Arena* arena, item) except -1:

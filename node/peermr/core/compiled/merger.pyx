@@ -235,7 +235,7 @@ cdef class MergedValues(Values):
 
 
 cdef inline bint may_hold_subclass(Span form) noexcept:
-    return form.size > 0 and form.data[0] in (value_tags.LIST, value_tags.PICKLE)
+    return form.size > 0 and form.data[0] >= value_tags.TUPLE
 
 
 cdef inline bint is_tied(Span a, Span b) noexcept:

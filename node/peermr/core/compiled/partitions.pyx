@@ -6,7 +6,6 @@ from peermr.core.compiled cimport keys
 from peermr.core.compiled.memory cimport compare, span_of, take
 
 from peermr.core import partitions
-from peermr.core.keys import plain_key
 
 cdef int64_t PRIME = partitions.PRIME
 cdef int64_t MULTIPLIER = partitions.MULTIPLIER
@@ -27,10 +26,8 @@ cdef void fill_crc_table() noexcept:
 fill_crc_table()
 
 
-cdef int64_t hash_encoded(Span key, Span form) except -1:
-    """Only for keys that this process has encoded, which are whole and not too deep."""
-    if form.size:
-        return partitions.hash_key(plain_key(keys.decode_key(key, form)))
+cdef int64_t hash_encoded(Span key) except -1:
+    """Only for keys that this process has encoded, which are whole, and that are not rare."""
     return hash_item(&key)
 
 

@@ -32,11 +32,13 @@ from peermr.core.compiled.table cimport (
 from peermr.core.compiled.values cimport put_value
 
 from peermr.core import rules
+from peermr.core.keys import plain_key
 from peermr.core.ordering import sorted_places
 from peermr.core.pairs import check_same_key
-from peermr.core.partitions import checked_partition
+from peermr.core.partitions import checked_partition, hash_key
 
 cdef enum:
+    COMBINED = 3  # the count of a group whose values are those that the combiner yielded
     AHEAD = 8  # how many groups early one's values are fetched; the group itself, twice as early
 
 
@@ -102,14 +104,14 @@ cdef class UnsortedRun:
             place = next_place(self.table, place)
             if group.count < 2:
                 continue
-            self.key = self.combined.key = decode_key(key_of(group), form_of_group(group))
+            self.key = self.combined.key = self.key_in(group)
             values = Values.__new__(Values)
             values.owner, values.rest = self.gathered, self.values_of(group)
             start = self.combined.values.size
             self.combined.add_pairs(combiner(self.key, values))
             values.close()
             group.values_start, group.values_size = start, self.combined.values.size - start
-            group.is_combined = True
+            group.count = COMBINED
 
     def partition(self, uint32_t reducers, partitioner, list boundaries):
         self.begin(2)
@@ -150,8 +152,10 @@ cdef class UnsortedRun:
         if partitioner is None:
             if reducers == 1:
                 return 0
-            return <uint32_t>hash_encoded(key_of(group), form_of_group(group)) % reducers
-        self.key = decode_key(key_of(group), form_of_group(group))
+            if group.is_rare:
+                return hash_key(plain_key(self.key_in(group))) % reducers
+            return <uint32_t>hash_encoded(key_of(group)) % reducers
+        self.key = self.key_in(group)
         return checked_partition(partitioner(self.key, reducers), reducers)
 
     def chunks(self):
@@ -213,8 +217,11 @@ cdef class UnsortedRun:
         prefetch(<uint8_t*>(later + 1) + item[2 * AHEAD].size)
         prefetch(self.values_of(group_at(self.table, item[AHEAD].place)).data)
 
+    cdef key_in(self, Group* group):
+        return decode_key(key_of(group), form_of_group(group))
+
     cdef inline Span values_of(self, Group* group) noexcept:
-        if group.is_combined:
+        if group.count == COMBINED:
             return Span(self.combined.values.data + group.values_start, group.values_size)
         return Span(span_of(self.gathered).data + group.values_start, group.values_size)
 

@@ -14,7 +14,7 @@ cdef struct Group:  # its key, order and form follow it in memory
     uint8_t count  # of its values, the total among them; it stops at 2
     uint8_t has_total
     uint8_t is_partial
-    uint8_t is_combined
+    uint8_t is_rare  # its key's bytes cannot be decoded
 
 
 # Where a group is in the arena of groups, in words. At 32 bits, slots and sorted items stay small.

@@ -153,9 +153,15 @@ cdef bint put_object(Arena* arena, item, int depth, size_t limit) except -1:
     name = class_names[type(item)]
     if name is None:
         return False
-    cdef bint is_tuple = isinstance(item, tuple)
-    put_tagged(arena, NAMED_TUPLE if is_tuple else INSTANCE, span_of(name))
-    return put_item(arena, tuple(item) if is_tuple else item.__dict__, depth, limit)
+    cdef ValueTag tag
+    if type(type(item)) is not type:  # of the classes with a name, only enums have a metaclass
+        tag, content = ENUM, item._value_
+    elif isinstance(item, tuple):
+        tag, content = NAMED_TUPLE, tuple(item)
+    else:
+        tag, content = INSTANCE, item.__dict__
+    put_tagged(arena, tag, span_of(name))
+    return put_item(arena, content, depth, limit)
 
 
 cdef bint put_rarer_item(Arena* arena, item) except -1:
@@ -210,7 +216,7 @@ cdef take_item(Span* rest, int depth, classes):
         return take_container(rest, tag, depth + 1, classes)
     if tag == PICKLE and depth == 0:
         return classes.loads(take_bytes(rest))
-    if SET <= tag <= INSTANCE and depth < MAX_TREE_DEPTH:
+    if SET <= tag <= ENUM and depth < MAX_TREE_DEPTH:
         return take_object(rest, tag, depth + 1, classes)
     return take_rarer_item(rest, tag)
 
@@ -264,8 +270,10 @@ cdef take_object(Span* rest, uint8_t tag, int depth, classes):
         members = take_container(rest, LIST, depth, classes)
         return set(members) if tag == SET else frozenset(members)
     kind = classes[take_bytes(rest)]
-    fields = take_item(rest, depth, classes)
-    return instance_of(kind, fields) if tag == INSTANCE else kind.__new__(kind, *fields)
+    content = take_item(rest, depth, classes)
+    if tag == NAMED_TUPLE:
+        return kind.__new__(kind, *content)
+    return kind(content) if tag == ENUM else instance_of(kind, content)
 
 
 cdef take_rarer_item(Span* rest, uint8_t tag):

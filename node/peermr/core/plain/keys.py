@@ -26,9 +26,8 @@ from typing import Any
 
 from peermr.core.keys import NotAKey, plain_key, plain_scalar
 from peermr.core.plain.memory import ByteReader
+from peermr.core.plain.values import TUPLE as FIRST_COMPOUND_TAG
 from peermr.core.plain.values import (
-    LIST,
-    PICKLE,
     decode_value,
     encode_value,
     microseconds_of_day,
@@ -74,7 +73,7 @@ def encode_plain(key: Any) -> bytes:
 def form_of(key: Any) -> bytes:
     """Empty if the key's bytes give it back."""
     stored = key_to_store(key)
-    return b"" if _is_exact(stored) else encode_value(stored)
+    return b"" if is_exact(stored) else encode_value(stored)
 
 
 def decode_key(data: bytes, form: bytes) -> Any:
@@ -82,7 +81,7 @@ def decode_key(data: bytes, form: bytes) -> Any:
 
 
 def may_hold_subclass(form: bytes) -> bool:
-    return bool(form) and form[0] in (LIST, PICKLE)
+    return bool(form) and form[0] >= FIRST_COMPOUND_TAG
 
 
 def encode_order(item: Any, depth: int = 0) -> tuple[bytes, bool]:
@@ -146,10 +145,10 @@ def _digits(number: Decimal) -> bytes:
     return data.translate(_INVERTED) if number < 0 else data
 
 
-def _is_exact(key: Any) -> bool:
+def is_exact(key: Any) -> bool:
     kind = type(key)
     if kind is tuple:
-        return all(map(_is_exact, key))
+        return all(map(is_exact, key))
     if kind is int:
         return bool(-_GIANT < key < _GIANT)
     if kind is float:

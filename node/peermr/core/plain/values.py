@@ -12,6 +12,7 @@ A value is a tag of one byte, and then:
     DATE                   a varint: see `packed_date`
     DATETIME               that, and a varint of the day's microseconds; with no time zone
     NAMED_TUPLE, INSTANCE  its class's name, sized: see ../classes.py; and a tuple or dict of fields
+    ENUM                   the same, and the member's value
     PICKLE                 sized; only ever a whole value, so that its cycles stay whole
 
 "Sized" is a varint of the size, and then that many bytes. These types count only if they are exact.
@@ -22,6 +23,7 @@ import struct
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from enum import Enum
 from itertools import chain
 from typing import Any
 
@@ -32,6 +34,7 @@ from peermr.core.rules import MAX_TREE_BYTES, MAX_TREE_DEPTH, CorruptData
 
 NONE, FALSE, TRUE, INT, BIG_INT, FLOAT, STR, BYTES, DECIMAL = range(9)
 TUPLE, LIST, DICT, DATE, DATETIME, PICKLE, SET, FROZENSET, NAMED_TUPLE, INSTANCE = range(9, 19)
+ENUM = 19
 _CONTAINERS: dict[type, int] = {
     tuple: TUPLE,
     list: LIST,
@@ -99,9 +102,14 @@ def _put(data: bytearray, value: Any, depth: int) -> None:
         for item in chain.from_iterable(value.items()) if kind is dict else value:
             _put(data, item, depth + 1)
     elif depth < MAX_TREE_DEPTH and (name := class_names[kind]):
-        is_tuple = isinstance(value, tuple)
-        data += bytes([NAMED_TUPLE if is_tuple else INSTANCE]) + sized(name)
-        _put(data, tuple(value) if is_tuple else value.__dict__, depth + 1)
+        if isinstance(value, Enum):
+            tag, content = ENUM, value._value_
+        elif isinstance(value, tuple):
+            tag, content = NAMED_TUPLE, tuple(value)
+        else:
+            tag, content = INSTANCE, value.__dict__
+        data += bytes([tag]) + sized(name)
+        _put(data, content, depth + 1)
     else:
         data += _scalar(value)
     if depth and len(data) > MAX_TREE_BYTES:
@@ -154,9 +162,11 @@ def _take(reader: ByteReader, depth: int, classes: ClassFinder) -> Any:
         return unpacked_datetime(reader.take_varint(), reader.take_varint())
     if tag == PICKLE and not depth:
         return classes.loads(reader.take_sized())
-    if tag in (NAMED_TUPLE, INSTANCE) and depth < MAX_TREE_DEPTH:
-        kind, fields = classes[reader.take_sized()], _take(reader, depth + 1, classes)
-        return instance_of(kind, fields) if tag == INSTANCE else kind.__new__(kind, *fields)
+    if tag in (NAMED_TUPLE, INSTANCE, ENUM) and depth < MAX_TREE_DEPTH:
+        kind, content = classes[reader.take_sized()], _take(reader, depth + 1, classes)
+        if tag == NAMED_TUPLE:
+            return kind.__new__(kind, *content)
+        return kind(content) if tag == ENUM else instance_of(kind, content)
     if tag not in _KINDS or depth == MAX_TREE_DEPTH:
         raise CorruptData("a value is of no known kind")
     count = reader.take_varint() * (2 if tag == DICT else 1)
