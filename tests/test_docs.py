@@ -13,6 +13,7 @@ import peermr
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("[de]*/*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"  # its blocks build on each other, so they run together
 FILE_NAME = re.compile(r"# (\w+\.py)\n")
 NOT_LOCAL = re.compile(r"--cluster|--engine spark|://")
 
@@ -21,12 +22,19 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
-def each(find):
+def each(find, but=None):
     return [
         pytest.param(page, found, id=f"{page.relative_to(ROOT)}-{number}")
         for page in PAGES
+        if page != but
         for number, found in enumerate(find(page))
     ]
+
+
+def run_in_bash(script, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | {"PATH": path, "XDG_STATE_HOME": str(folder / "state")}
+    return subprocess.run(["bash", "-c", script], cwd=folder, env=env, capture_output=True)
 
 
 def job_files(page):
@@ -69,7 +77,7 @@ def test_job_file(block, folder, cluster):
             names[test]()
 
 
-@pytest.mark.parametrize(("page", "block"), each(programs))
+@pytest.mark.parametrize(("page", "block"), each(programs, but=TUTORIAL))
 def test_program(block, folder):
     (folder / "program.py").write_text(block)
     done = subprocess.run([sys.executable, "program.py"], cwd=folder, capture_output=True)
@@ -77,14 +85,25 @@ def test_program(block, folder):
     assert done.stdout
 
 
-@pytest.mark.parametrize(("page", "line"), each(commands))
+@pytest.mark.parametrize(("page", "line"), each(commands, but=TUTORIAL))
 def test_command(line, folder):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(
-        line, shell=True, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True
-    )
+    done = run_in_bash(line, folder)
     assert done.returncode == 0, done.stderr
     assert done.stdout or list(folder.glob("*/_SUCCESS"))
+
+
+@pytest.mark.parametrize("page", [TUTORIAL], ids=["tutorial"])
+def test_the_tutorial_runs_from_top_to_bottom(page, folder):
+    (folder / "cells.py").write_text("".join(programs(page)))
+    cells = run_in_bash("python cells.py", folder)
+    assert cells.stdout.decode() == "".join(blocks(page, "text")), cells.stderr
+    try:
+        shell = run_in_bash("".join(["set -e\n", *blocks(page, "sh")]), folder)
+    finally:
+        run_in_bash("peermr cluster down", folder)
+    assert shell.returncode == 0, shell.stderr
+    assert b"\nthe same\n" in shell.stdout
+    assert b"started 1 node" in shell.stderr  # the one that was killed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -223,7 +223,7 @@ def test_a_text_job_loads_neither_pyarrow_nor_pandas():
         "import sys; from tests.support.running import *; "
         "run(COPY, 'in.txt', output='out.csv', output_format=None); print(*sys.modules)"
     )
-    setup = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); "
+    setup = f"import sys; sys.path.append({str(Path(__file__).parents[3])!r}); "
     loaded = subprocess.check_output([sys.executable, "-c", setup + code], text=True).split()
     assert not {"pyarrow", "pandas"} & set(loaded)
 
