@@ -3,14 +3,19 @@
 from msgspec.structs import replace
 
 from peermr_protocol.records.attempts import Verdict
-from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.spec import JobSpec, Stage
 from peermr_protocol.records.status import JobStatus, Progress
 
 LISTED_SKIPS = 100
 
 
+def is_users_step(stage: Stage) -> bool:
+    """The stages that peermr adds before and after a step are not counted in a job's progress."""
+    return not stage.sampling and not stage.finishes
+
+
 def initial_status(spec: JobSpec) -> JobStatus:
-    steps = [stage for stage in spec.stages if not stage.sampling]
+    steps = [stage for stage in spec.stages if is_users_step(stage)]
     return JobStatus(
         spec.id,
         spec.name,
@@ -35,7 +40,7 @@ def ended_status(job: JobStatus, verdict: Verdict, finished_at: float | None) ->
         job = replace(job, tally=verdict.tally, unlisted_skips=0)
     if verdict.steps:
         shuffle_bytes = sum(step.shuffle_bytes for step in verdict.steps)
-        job = replace(job, finished_steps=verdict.steps, shuffle_bytes=shuffle_bytes)
+        job = replace(job, finished_steps=verdict.steps[: job.steps], shuffle_bytes=shuffle_bytes)
     return replace(
         job,
         state=verdict.state,

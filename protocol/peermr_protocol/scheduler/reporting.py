@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from peermr_protocol.records.attempts import Verdict
 from peermr_protocol.records.lineage import add_tallies
-from peermr_protocol.records.outcomes import ended_status, initial_status
+from peermr_protocol.records.outcomes import ended_status, initial_status, is_users_step
 from peermr_protocol.records.status import JobStatus, Progress
 from peermr_protocol.scheduler.job_run import JobRun
 from peermr_protocol.scheduler.task_queue import Phase
@@ -18,7 +18,7 @@ def describe_outcome(job: JobRun, decided: Verdict) -> JobStatus:
 
 def describe(job: JobRun) -> JobStatus:
     spec, passed, status = job.spec, job.receipts.passed, initial_status(job.spec)
-    finished = [stage for stage in spec.stages[:passed] if not stage.sampling]
+    finished = [stage for stage in spec.stages[:passed] if is_users_step(stage)]
     maps = Progress(status.maps.total, sum(s.maps for s in finished))
     reduces = Progress(status.reduces.total, sum(s.users_reducers for s in finished))
     regions = sum(s.maps * s.users_reducers for s in finished)
@@ -26,7 +26,7 @@ def describe(job: JobRun) -> JobStatus:
     tallies, skips = [replace(basis.tally, skipped=())], len(basis.tally.skipped)
     shuffle_bytes = sum(step.shuffle_bytes for step in basis.steps)
     run = job.last_run
-    if run and run.number == passed and not run.stage.sampling:
+    if run and run.number == passed and is_users_step(run.stage):
         maps, skips = _plus(maps, run.maps), run.limits.skips
         tallies.append(run.tally())
         shuffle_bytes += run.shuffle_bytes
@@ -44,7 +44,7 @@ def describe(job: JobRun) -> JobStatus:
         reduces=reduces,
         tally=add_tallies(tallies),
         unlisted_skips=skips,
-        finished_steps=basis.steps,
+        finished_steps=basis.steps[: status.steps],
         shuffle_bytes=shuffle_bytes,
         waiting_for=job.unanswered.message if job.unanswered else None,
         attempts=job.history.counts(),
