@@ -74,6 +74,11 @@ def read(source):
         return file.read()
 
 
+def name_of(parameter):
+    """A set's own order differs between processes, and parallel test runs must agree on names."""
+    return "+".join(sorted(parameter)) if isinstance(parameter, set) else None
+
+
 @pytest.mark.parametrize(
     ("habits", "can_be_split"),
     [
@@ -84,7 +89,7 @@ def read(source):
         ({"no length"}, False),
         (set(), False),
     ],
-    ids=str,
+    ids=name_of,
 )
 def test_any_server_gives_the_files_bytes_through_errors_and_cuts(site, habits, can_be_split):
     site.habits, site.mishaps = habits, [503]
@@ -98,7 +103,7 @@ def test_any_server_gives_the_files_bytes_through_errors_and_cuts(site, habits, 
             assert file.read(10) == DATA[offset : offset + 10]
 
 
-@pytest.mark.parametrize("habits", [{"ranges"}, {"no length"}], ids=str)
+@pytest.mark.parametrize("habits", [{"ranges"}, {"no length"}], ids=name_of)
 def test_a_file_that_changes_is_never_read_as_the_old_one(site, habits):
     site.habits = habits
     (source,) = list_inputs(f"{site.url}/data")
