@@ -1,8 +1,6 @@
 import pytest
 
 import peermr
-from peermr.formats import outputs
-from peermr.formats.null_keys import null_keys_of
 from tests.support.running import COPY, pairs_input, run, text_of
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -79,32 +77,34 @@ def test_a_total_under_the_one_key_none_stands_alone(reducers):
     assert lines_of(job, reducers=reducers) == ["3"]
 
 
-def test_a_filter_may_end_with_a_total():
-    job = peermr.Job(mapper=lambda n, _: [(None, n)], mapper_final=lambda: [("rows", 3)])
-    assert lines_of(job) == ["0", "1", "2", "rows,3"]
+def renamed(city, ones):
+    yield {"York": "Eboracum"}.get(city), sum(ones)
 
 
-def test_a_key_may_come_late_up_to_a_limit(monkeypatch):
-    pairs = [(None, "v")] * 20_000 + [("k", "v")]
-    assert set(lines_of(COPY, pairs=pairs, maps=1)) == {",v", "k,v"}
-    monkeypatch.setattr(outputs, "MAX_UNDECIDED_PAIRS", 15_000)
-    assert lines_of(COPY, pairs=pairs[:-1], maps=1) == ["v"] * 20_000
-    with pytest.raises(peermr.JobFailed, match="give every pair a key, or none"):
-        lines_of(COPY, pairs=pairs, maps=1)
+def renamed_by_a_helper(city, ones):
+    yield from renamed(city, ones)
 
 
-@pytest.mark.parametrize(
-    ("reducer", "expected"),
-    [
-        (lambda key, values: [(None, value) for value in values], "alone"),
-        (lambda key, values: [(None, 1)], "alone"),
-        (lambda key, values: [(key, value) for value in values], "null"),
-        (lambda key, values: ((key, value) for value in values), "null"),
-        (lambda key, values: [(None if key == "" else key, 1)], "null"),
-        (lambda key, values: [(value, None) for value in values], "undecided"),
-        (lambda key, values: [(len(key), (None, 1))], "undecided"),
-        (zip, "undecided"),
-    ],
-)
-def test_what_a_function_shows_of_its_keys(reducer, expected):
-    assert null_keys_of(reducer, reduces=True, others=True) == expected
+@pytest.mark.parametrize("reducers", [1, 9])
+@pytest.mark.parametrize("reducer", [renamed, renamed_by_a_helper])
+@pytest.mark.parametrize("options", [{}, {"max_part_size": "1K"}])
+def test_none_is_written_however_the_function_came_by_it(reducer, reducers, options):
+    job = peermr.Job(mapper=by_city, reducer=reducer)
+    assert lines_of(job, reducers=reducers, **options) == [",2", "Eboracum,1"]
+
+
+def test_one_key_after_many_pairs_without_gives_all_a_key():
+    pairs = [(None, {"n": 1})] * 20_000 + [("k", {"n": 2})]
+    assert lines_of(COPY, pairs=pairs, maps=1) == [",1"] * 20_000 + ["k,2", "key,n"]
+    assert lines_of(COPY, pairs=pairs[:-1], maps=1) == ["1"] * 20_000 + ["n"]
+
+
+def test_each_folder_is_judged_by_itself():
+    def mapper(n, visit):
+        peermr.emit("cities", visit["city"], n)
+        peermr.emit("numbers", None, n)
+        yield None, n
+
+    result = run(peermr.Job(mapper=mapper), pairs_input(VISITS), output_format="csv", maps=3)
+    assert text_of(result.folder("cities")) == ",0\nYork,1\n,2\n"
+    assert text_of(result.folder("numbers")) == text_of(result) == "0\n1\n2\n"

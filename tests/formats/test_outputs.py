@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peermr.errors import InputError, Refused
+from peermr.formats.interface import WriteOptions
 from peermr.formats.outputs import PairWriter, part_suffix
 from tests.support.reading import read, values
 
@@ -22,7 +23,8 @@ CYCLE.append(CYCLE)
 
 def write(batches, format, compression=None):
     file = io.BytesIO()
-    writer = PairWriter(file.write, format, compression)
+    has_keys = any(key is not None for batch in batches for key, _ in batch)
+    writer = PairWriter(file.write, format, compression, WriteOptions(writes_null=has_keys))
     for batch in batches:
         writer.write([key for key, _ in batch], [value for _, value in batch])
     writer.close()

@@ -17,7 +17,7 @@ import peermr
 from peermr.client.finished_outputs import output_parts
 from peermr.formats import lines, registry
 from peermr.formats.compression import CODECS, codec_of, decompressed
-from peermr.formats.interface import OutputPart
+from peermr.formats.interface import OutputPart, WriteOptions
 from peermr.formats.outputs import PairWriter, part_suffix
 from tests.support.reading import read
 from tests.support.running import COPY, counts, pairs_input, run, text_of, values_of
@@ -46,7 +46,8 @@ def round_trip(pairs, format, way):
     """What a Result gives, and the values that the next job gets."""
     compression, batch_size, maps = way
     file, path = io.BytesIO(), "/part-00000" + part_suffix(format, compression)
-    writer = PairWriter(file.write, format, compression)
+    has_keys = any(key is not None for key, _ in pairs)
+    writer = PairWriter(file.write, format, compression, WriteOptions(writes_null=has_keys))
     for start in range(0, len(pairs), batch_size):
         writer.write(*map(list, zip(*pairs[start : start + batch_size], strict=True)))
     layout, data, written = writer.close(), file.getvalue(), registry.output_format(format)

@@ -10,12 +10,11 @@ from typing import Any, BinaryIO
 from msgspec.structs import replace
 
 from peermr.engine.extras.task_extras import MAIN, TaskExtras
-from peermr.engine.sort import Batcher, Collector, Region
+from peermr.engine.sort import Batcher, Collector
 from peermr.engine.task import Task
 from peermr.errors import InputError
 from peermr.formats import registry
 from peermr.formats.interface import Write, WriteOptions
-from peermr.formats.null_keys import NullKeys, null_keys_of
 from peermr.formats.outputs import PairWriter, own_codec
 from peermr.job.definition import Job
 from peermr_protocol.records.attempts import Part, Tally
@@ -25,24 +24,22 @@ from peermr_protocol.records.spec import Layout
 Produce = Callable[[Collector], Tally]
 
 
-def write_parts(
-    task: Task[Job], extras: TaskExtras, produce: Produce, regions: Sequence[Region]
-) -> tuple[list[Part], Tally]:
-    """Stage all that the task makes, its own part first. `regions` are a reduce's input."""
+def write_parts(task: Task[Job], extras: TaskExtras, produce: Produce) -> tuple[list[Part], Tally]:
+    """Stage all that the task makes, its own part first."""
     is_last = not task.stage.sampling and task.stage.step == len(task.job.steps) - 1
     # A draft is cut only when it is finished.
     writes_drafts = registry.output_format(task.output_format).writes_drafts
     limit_bytes = None if writes_drafts else task.spec.max_part_bytes
-    null_keys = _null_keys(task, regions) if is_last else "undecided"
     if is_last and limit_bytes:
         tally = _feed(task, produce, extras.hold_pairs)
-        _stage_held_pairs(task, extras, MAIN, null_keys, limit_bytes)
+        _stage_held_pairs(task, extras, MAIN, limit_bytes)
     else:
-        opener = partial(_open_writer, task, null_keys) if is_last else _open_exact_writer
+        writes_null = MAIN in task.order.keyed_tables
+        opener = partial(_open_writer, task, writes_null) if is_last else _open_exact_writer
         tally = _stage_directly(task, extras, produce, opener)
     if not task.stage.sampling:  # a sample's records are mapped again, and count only then
         for folder in filter(None, extras.spool.folders()):
-            _stage_held_pairs(task, extras, folder, "undecided", limit_bytes)
+            _stage_held_pairs(task, extras, folder, limit_bytes)
         extras.stage_users_files()
     parts = extras.parts()
     return parts, add_tallies([tally, Tally(extra_files=len(parts) - 1), *extras.tallies])
@@ -109,14 +106,13 @@ def _feed(task: Task[Job], produce: Produce, sink: Callable[[list[Any], list[Any
 
 
 def _stage_held_pairs(
-    task: Task[Job], extras: TaskExtras, place: str, null_keys: NullKeys, limit_bytes: int | None
+    task: Task[Job], extras: TaskExtras, place: str, limit_bytes: int | None
 ) -> None:
     spool = extras.spool
-    if null_keys == "undecided":
-        null_keys = "null" if spool.has_keys(place) else "alone"
+    writes_null = spool.has_keys(place) or table_of(place) in task.order.keyed_tables
 
     def write_file(write: Write, rows: range) -> Layout:
-        writer = _open_writer(task, null_keys, write)
+        writer = _open_writer(task, writes_null, write)
         for keys, values in spool.batches(place, rows):
             writer.write(keys, values)
         return writer.close()
@@ -130,27 +126,19 @@ def _stage_held_pairs(
         raise
 
 
-def _null_keys(task: Task[Job], regions: Sequence[Region]) -> NullKeys:
-    step, order = task.step, task.order
-    if step.reducer is None:
-        function = step.mapper or step.batch_mapper
-        return null_keys_of(function, reduces=False, others=order.has_keys)
-    others = sum(region.size for region in regions) < order.shuffled_bytes
-    return null_keys_of(step.reducer, reduces=True, others=others)
-
-
-def _open_writer(task: Task[Job], null_keys: NullKeys, write: Write) -> PairWriter:
-    compression = task.spec.output_compression
-    return PairWriter(write, task.output_format, compression, _options(task), null_keys)
+def _open_writer(task: Task[Job], writes_null: bool, write: Write) -> PairWriter:
+    options = _options(task, writes_null=writes_null)
+    return PairWriter(write, task.output_format, task.spec.output_compression, options)
 
 
 def _open_exact_writer(write: Write) -> PairWriter:
     return PairWriter(write, registry.EXACT)
 
 
-def _options(task: Task[Job]) -> WriteOptions:
+def _options(task: Task[Job], *, writes_null: bool = False) -> WriteOptions:
     spec = task.spec
     return WriteOptions(
+        writes_null=writes_null,
         raw_csv=spec.raw_csv,
         codec=own_codec(task.output_format, spec.output_compression),
         schema=task.job.output_schema,

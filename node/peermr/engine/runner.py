@@ -165,14 +165,12 @@ class TaskRunner:
                 merge = Merge(regions, task.step.sort_values, task.spec.memory_bytes, Path(folder))
                 return (join_batches if task.stage.joins else task.reduce)(merge, output)
 
-        return self._stage_parts(task, extras, produce, regions)
+        return self._stage_parts(task, extras, produce)
 
-    def _stage_parts(
-        self, task: Task[Job], extras: TaskExtras, produce: Produce, regions: Sequence[Region] = ()
-    ) -> Receipt:
+    def _stage_parts(self, task: Task[Job], extras: TaskExtras, produce: Produce) -> Receipt:
         started = time.monotonic()
         with taking_notes() as notes:
-            parts, tally = write_parts(task, extras, produce, regions)
+            parts, tally = write_parts(task, extras, produce)
         return self._add_receipt(task, parts, _with_notes(task, tally, notes), started)
 
     def _add_receipt(

@@ -36,7 +36,7 @@ class Basis(Record, frozen=True):
     parts: tuple[Part, ...] = ()
     samples: tuple[Part, ...] = ()
     steps: tuple[StepTotals, ...] = ()
-    has_keys: bool = False
+    keyed_tables: tuple[str, ...] = ()  # see `with_keyed_tables`
     schemas: tuple[bytes, ...] = ()
     extras: tuple[Part, ...] = ()  # what all steps so far have for the output's folders
 
@@ -99,6 +99,7 @@ def advance(basis: Basis, stage: Stage, receipts: Sequence[Receipt]) -> Basis:
     """Pass a stage, given one receipt for each of its parts, in order."""
     assert [receipt.attempt.index for receipt in receipts] == list(range(stage.parts))
     assert len({receipt.digest for receipt in receipts}) == 1, "parts of two runs are mixed"
+    assert not lacking_keys(receipts), "a part has left out keys that the output needs"
     files = [part for receipt in receipts for part in (receipt.part, *receipt.extras)]
     parts = tuple(part for part in files if not part.place)
     checksums = [part.sha256 for part in parts]
@@ -112,7 +113,6 @@ def advance(basis: Basis, stage: Stage, receipts: Sequence[Receipt]) -> Basis:
         max(receipt.finished_at for receipt in receipts),
     )
     basis_id = digest_of([basis.id, ascii(tally.counters), *checksums])
-    has_keys = any(part.layout and part.layout.keyless < part.records for part in parts)
     # A finishing stage replaces the drafts in the folders too.
     kept = [part for part in basis.extras if part.is_users_file or not stage.finishes]
     return Basis(
@@ -120,7 +120,6 @@ def advance(basis: Basis, stage: Stage, receipts: Sequence[Receipt]) -> Basis:
         tally,
         parts,
         steps=(*basis.steps, totals),
-        has_keys=has_keys,
         schemas=_schemas_of(parts),
         extras=(*kept, *(part for part in files if part.place)),
     )
@@ -133,6 +132,36 @@ def _schemas_of(drafts: Iterable[Part]) -> tuple[bytes, ...]:
 def table_of(folder: str) -> str:
     """Other tools read folders such as `lang=de` and `lang=en` as one table, so they must agree."""
     return "/".join(name.partition("=")[0] + "=" * ("=" in name) for name in folder.split("/"))
+
+
+def lacking_keys(receipts: Sequence[Receipt]) -> list[int]:
+    """The tasks that must run again, since they took None for no key and other pairs have keys.
+
+    Values stand alone only if all of a table's pairs have the key None, which no one task can know.
+    """
+    mixed = _mixed_tables(receipts)
+    return [r.attempt.index for r in receipts if mixed and mixed & _tables([r], keyless=True)]
+
+
+def with_keyed_tables(basis: Basis, receipts: Sequence[Receipt]) -> Basis:
+    """The same basis, on which the tasks that were `lacking_keys` write None as a key."""
+    return replace(
+        basis, keyed_tables=tuple(sorted({*basis.keyed_tables, *_mixed_tables(receipts)}))
+    )
+
+
+def _mixed_tables(receipts: Sequence[Receipt]) -> set[str]:
+    return _tables(receipts, keyless=True) & _tables(receipts, keyless=False)
+
+
+def _tables(receipts: Iterable[Receipt], *, keyless: bool) -> set[str]:
+    """Those with a pair that was written without a key, or with one. The job's own is ""."""
+    return {
+        table_of(part.place)
+        for receipt in receipts
+        for part in (receipt.part, *receipt.extras)
+        if part.layout and (part.layout.keyless if keyless else part.records - part.layout.keyless)
+    }
 
 
 def _with_share_of_extras(order: Order, basis: Basis, maps: int) -> Order:
@@ -154,8 +183,8 @@ def input_of_map(basis: Basis, stage: Stage, index: int) -> tuple[Part, int, int
 
 def map_order(spec: JobSpec, basis: Basis, attempt: Attempt) -> Order:
     stage = spec.stages[attempt.stage]
-    order = Order(attempt, basis.tally.counters, samples=basis.samples, has_keys=basis.has_keys)
-    order = replace(order, schemas=basis.schemas)
+    order = Order(attempt, basis.tally.counters, samples=basis.samples)
+    order = replace(order, schemas=basis.schemas, keyed_tables=basis.keyed_tables)
     if stage.finishes:
         order = _with_share_of_extras(order, basis, stage.maps)
     if not 0 < len(basis.parts) < stage.maps:
@@ -181,6 +210,5 @@ def reduce_order(basis: Basis, attempt: Attempt, maps: MapTotals) -> Order:
         basis.tally.counters,
         digest=maps.digest,
         map_tally=map_tally,
-        shuffled_bytes=maps.tally.shuffle_bytes,
-        has_keys=basis.has_keys,
+        keyed_tables=basis.keyed_tables,
     )

@@ -94,8 +94,8 @@ class JobRun:
         """Move on to the stage or the verdict that now follows."""
         now = self._nodes.context.now
         is_informed = self._surveyed and (not self._awaited or now >= self._await_until)
-        if is_informed:
-            self.receipts.advance()
+        if is_informed and self.receipts.advance() and (run := self.run):
+            run.set_receipts(self.receipts.sets(run.number, run.basis.id))
         final = self._given_verdict or self._own_verdict()
         if final or is_informed:
             self._enter_stage(None if final else self.receipts.passed)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from peermr_protocol.records.attempts import Failure, Receipt
-from peermr_protocol.records.lineage import Basis, advance
+from peermr_protocol.records.lineage import Basis, advance, lacking_keys, with_keyed_tables
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.tally_limits import TallyLimits
 
@@ -31,17 +31,29 @@ class Receipts:
     def sets(self, stage: int, basis: str) -> ReceiptSets:
         return self._sets.setdefault((stage, basis), {})
 
-    def advance(self) -> None:
-        """Pass every stage that has a receipt for each of its parts, all with one digest."""
+    def advance(self) -> bool:
+        """Pass every stage that has a receipt for each of its parts, all with one digest.
+
+        Returns whether it has taken receipts out of a set, whose tasks must then run again.
+        """
+        has_discarded = False
         while self.passed < len(self._spec.stages):
             stage = self._spec.stages[self.passed]
             sets = self.sets(self.passed, self.basis.id).values()
             complete = next((found for found in sets if len(found) == stage.parts), None)
             if complete is None:
-                return
-            self.basis = advance(self.basis, stage, [complete[i] for i in range(stage.parts)])
+                break
+            receipts = [complete[index] for index in range(stage.parts)]
+            if lacking := lacking_keys(receipts):
+                self.basis = with_keyed_tables(self.basis, receipts)
+                has_discarded |= self.discard([complete.pop(index).attempt.id for index in lacking])
+                for receipt in self.all.values():  # an earlier coordinator may have had them redone
+                    self._add_to_set(receipt)
+                continue
+            self.basis = advance(self.basis, stage, receipts)
             self.passed += 1
             self.over_limit = TallyLimits(self._spec).add(self.basis.tally)
+        return has_discarded
 
     def discard(self, parts: Iterable[str]) -> bool:
         """Never use these parts again. Returns whether any was in use; call `review` if so."""

@@ -11,7 +11,7 @@ from peermr.cli.output.to_json import job_json
 from peermr.client.finished_outputs import named_parts, output_parts
 from peermr.errors import InputError
 from peermr.formats import registry
-from peermr.formats.interface import OutputFormat, OutputPart
+from peermr.formats.interface import OutputFormat, OutputPart, WriteOptions
 from peermr.formats.json.values import to_json
 from peermr.formats.outputs import PairWriter
 from peermr_protocol.records.status import JobStatus
@@ -57,8 +57,9 @@ def _format_of(part: OutputPart) -> str:
 def _converted(written: OutputFormat, parts: list[OutputPart], format: str) -> Iterator[bytes]:
     pieces: list[bytes] = []
     is_keyless = all(part.layout and part.layout.keyless == part.records for part in parts)
-    writer = PairWriter(pieces.append, format, null_keys="alone" if is_keyless else "undecided")
-    pairs = chain.from_iterable(map(written.read_back, parts))
+    has_keys = not is_keyless and any(key is not None for key, _ in _pairs(written, parts))
+    writer = PairWriter(pieces.append, format, options=WriteOptions(writes_null=has_keys))
+    pairs = _pairs(written, parts)
     while batch := list(islice(pairs, _PAIRS_AT_ONCE)):
         keys, values = map(list, zip(*batch, strict=True))
         writer.write(_printable(keys), _printable(values))
@@ -66,6 +67,10 @@ def _converted(written: OutputFormat, parts: list[OutputPart], format: str) -> I
         pieces.clear()
     writer.close()
     yield from pieces
+
+
+def _pairs(written: OutputFormat, parts: list[OutputPart]) -> Iterator[tuple[Any, Any]]:
+    return chain.from_iterable(map(written.read_back, parts))
 
 
 def _printable(item: Any, depth: int = 20) -> Any:

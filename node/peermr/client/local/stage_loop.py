@@ -26,9 +26,11 @@ from peermr_protocol.records.attempts import (
 from peermr_protocol.records.lineage import (
     Basis,
     advance,
+    lacking_keys,
     map_order,
     map_totals,
     reduce_order,
+    with_keyed_tables,
 )
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.tally_limits import TallyLimits
@@ -41,6 +43,9 @@ def run_stages(spec: JobSpec, run_stage: RunStage) -> Verdict:
     basis = Basis()
     for number, stage in enumerate(spec.stages):
         receipts = run_stage(number, basis)
+        while not isinstance(receipts, Failure) and lacking_keys(receipts):
+            basis = with_keyed_tables(basis, receipts)
+            receipts = run_stage(number, basis)
         if isinstance(receipts, Failure):
             return Verdict("failed", failure=receipts)
         basis = advance(basis, stage, receipts)
@@ -74,7 +79,8 @@ def _run_stage(
     stage = spec.stages[number]
 
     def attempt(kind: TaskKind, index: int) -> Attempt:
-        return Attempt(f"s{number}-{kind}-{index}", spec.id, kind, number, index, basis=basis.id)
+        name = f"s{number}-{kind}-{index}-{len(basis.keyed_tables)}"  # a stage may run again
+        return Attempt(name, spec.id, kind, number, index, basis=basis.id)
 
     paths = [folder / f"map-{index}" for index in range(stage.maps)]
     outputs: list[MapOutput] = []
