@@ -175,10 +175,10 @@ addTooltip(canvas, (x, y) => {
   return bar && describe(bar).join("\n");
 });
 
-// Shows a span of this length around a time, or all of the job if that is no longer.
+// Shows a span of this length around a time, or all of the job if that is about as long.
 function zoomTo(middle, seconds) {
   const start = Math.max(Math.min(middle - seconds / 2, model.end - seconds), model.start);
-  zoom = seconds < model.end - model.start ? { start, end: start + seconds } : null;
+  zoom = seconds < 0.99 * (model.end - model.start) ? { start, end: start + seconds } : null;
 }
 
 canvas.addEventListener("keydown", (event) => {
