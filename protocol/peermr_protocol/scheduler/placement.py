@@ -99,7 +99,9 @@ class Placement:
         if not self._has_tiny_maps or run.stage.sampling:
             return True
         is_moving = self._context.now - run.progress_at < timing.BATCH_SECONDS
-        seconds_left = len(run.maps.fresh) * (run.maps.recent_seconds or 0.0)
+        # A worker's first map is several times slower than its others, and must not be the median.
+        is_known = run.maps.with_work > 2 * timing.TINY_MAP_SLOTS
+        seconds_left = len(run.maps.fresh) * run.maps.median_seconds if is_known else 0.0
         if not is_moving or seconds_left > timing.TINY_PHASE_SECONDS:
             self._has_tiny_maps, self._nodes.work_added = False, True
             return True

@@ -62,6 +62,10 @@ class Phase:
         """The waiting tasks that have never failed, in order."""
         return self._fresh.keys()
 
+    @property
+    def median_seconds(self) -> float:
+        return self._seconds[len(self._seconds) // 2]
+
     def add_attempt(self, task: ScheduledTask, work: Work) -> None:
         task.attempts.append(work)
         if work.state == "running":
@@ -127,7 +131,7 @@ class Phase:
         # the median task and the largest one each give an estimate, and the lower is used.
         paces = (self._sizes[middle], self._seconds[middle]), self._largest
         scaled = min(seconds * max(1.0, task.size / (size or 1)) for size, seconds in paces)
-        expected = max(scaled, self._seconds[middle])
+        expected = max(scaled, self.median_seconds)
         margin = timing.STRAGGLER_MARGIN_SECONDS
         return now - work.since > expected * timing.STRAGGLER_FACTOR + margin
 

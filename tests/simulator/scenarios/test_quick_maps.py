@@ -4,6 +4,7 @@ import pytest
 
 from peermr_protocol import timing
 from peermr_protocol.records.status import IdleSlots
+from tests.simulator.clock import sleep
 from tests.simulator.jobs import JobPlan
 from tests.simulator.scenes import first_try_of, outcome, repeated, running, started
 
@@ -32,16 +33,21 @@ def test_a_slow_map_does_not_hold_up_those_behind_it(world):
 def test_a_light_job_starts_few_workers(world):
     world.start_cluster(8, slots=4)
     world.network.delay_seconds = world.disk.operation_seconds = 0.0001
-    job, most = world.submit(JobPlan(64, (1,), **QUICK)), 0
+
+    def slow_at_first(machine, attempt):
+        sleep(0.005 * (attempt.index < timing.TINY_MAP_SLOTS))
+
+    job, most = world.submit(JobPlan(64, (1,), mishap=slow_at_first, **QUICK)), 0
     while not job.client.outcome:
         world.run_for(0.001)
         most = max(most, running(world, job))
     assert most == timing.TINY_MAP_SLOTS
 
 
-def test_tiny_maps_that_are_slow_soon_fill_every_slot(world):
+@pytest.mark.parametrize("seconds", [0.016, 1.0])
+def test_tiny_maps_that_are_slow_soon_fill_every_slot(world, seconds):
     world.start_cluster(8, slots=4)
-    job = world.submit(JobPlan(64, (1,), task_seconds=1.0, split_bytes=100))
+    job = world.submit(JobPlan(64, (1,), task_seconds=seconds, split_bytes=100))
     world.run_until(lambda: started(world))
     world.run_until(lambda: running(world, job) == 32, within_seconds=0.2)
 
