@@ -103,6 +103,7 @@ CODECS = (
 )
 CODEC_BY_NAME = {name: codec for codec in CODECS for name in (codec.name, codec.suffix[1:])}
 _CODEC_BY_SUFFIX = {suffix: codec for codec in CODECS for suffix in codec.suffixes}
+_CODEC_START = re.compile(b"|".join(b"(?P<%b>%b)" % (c.name.encode(), c.start) for c in CODECS))
 
 
 def suffix_of(path: str) -> str:
@@ -119,7 +120,8 @@ def codec_of(path: str) -> Codec | None:
 
 def codec_in(start: bytes) -> Codec | None:
     """The codec that a file's first bytes belong to."""
-    return next((codec for codec in CODECS if re.match(codec.start, start)), None)
+    found = _CODEC_START.match(start)
+    return CODEC_BY_NAME[found.lastgroup] if found and found.lastgroup else None
 
 
 def decompressed(file: BinaryIO, path: str, codec: Codec) -> BinaryIO:
