@@ -17,9 +17,34 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.chaos.checks import check_output
+from tests.support.command import peermr
+
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 TEXTS = {path.name: path.read_text("utf-8") for path in sorted(EXAMPLES.glob("data/text/*"))}
 PROGRAMS = {"peermr": [sys.executable, "-m", "peermr"], "python": [sys.executable]}
+
+# Appended to corpus.py. Each task notes that it runs, and the very last one has a bug.
+NOTING = """
+import dataclasses, functools
+
+def note(task):
+    with open({ran!r}, "a+") as file:
+        file.seek(0)
+        is_second = task == "last-reducer" and task in file.read()
+        print(task, file=file)
+    if is_second:
+        pass  # the bug
+
+STEPS = [
+    dataclasses.replace(
+        step,
+        mapper_init=functools.partial(note, name + "-map"),
+        reducer_init=functools.partial(note, name + "-reducer"),
+    )
+    for name, step in zip(["first", "last"], STEPS)
+]
+"""
 
 
 def words(text):
@@ -196,3 +221,19 @@ def test_corpus(run, tmp_path):
     assert parquet.read_table(output / "_rejects")["text"].to_pylist() == ["Click here", "Seite 2"]
     counters = json.loads((output / "_SUCCESS").read_bytes())["counters"]
     assert counters == {"exact duplicates": 1, "near-duplicates": 1}
+
+
+def test_corpus_is_resumed_from_the_reducer_that_failed(tmp_path):
+    pytest.importorskip("pyarrow")
+    job, ran = tmp_path / "corpus.py", tmp_path / "ran"
+    command = ["run", job, EXAMPLES / "data/corpus.jsonl.gz", "-r", 2, "--max-parallel", 1, "-o"]
+    mended = (EXAMPLES / "corpus.py").read_text() + NOTING.format(ran=str(ran))
+    job.write_text(mended.replace("pass  # the bug", "1 / 0"))
+    failed = peermr(*command, tmp_path / "out", "--resume", status=1)
+    assert "ZeroDivisionError" in failed.stderr
+    ran.unlink()
+    job.write_text(mended)
+    peermr(*command, tmp_path / "out", "--resume")
+    assert ran.read_text().split() == ["last-reducer"]
+    peermr(*command, tmp_path / "clean", "--sequential")
+    check_output(tmp_path / "out", tmp_path / "clean", any_order=False)
