@@ -71,9 +71,11 @@ def with_checksum(source: Source) -> Source:
 
 def check_pin(source: Source) -> os.stat_result:
     with reading(source.path):
-        if not os.path.lexists(source.path):
+        try:
+            status = os.stat(source.path)
+        except FileNotFoundError:
             exists_after_all(source.path)
-        status = os.stat(source.path)
+            status = os.stat(source.path)
     identity, *further = source.version.split(";")
     proofs = dict(proof.split("=") for proof in further)
     modified, _, inode = identity.rpartition("-")
