@@ -1,1 +1,1 @@
-"""The benchmarks: race, latency, limits, faults, election, remote and scheduler are commands."""
+"""The benchmarks. Each module that begins with `#!` is a command, and explains itself in --help."""
