@@ -143,7 +143,7 @@ def _needs_a_process(loaded: LoadedJob, named: dict[Any, Any], pickled: PickledJ
     else:
         uses_sets = any(map(function_may_iterate_a_set, pickled.functions))
     uses_sets = uses_sets or holds_a_set([named, loaded.params])
-    return Leftovers(job).possible or (uses_sets and bool(sys.flags.hash_randomization))
+    return Leftovers(job).are_likely or (uses_sets and bool(sys.flags.hash_randomization))
 
 
 def _plan(packed: PackedJob, named: dict[Any, Any], folder: Path, options: RunOptions) -> Plan:

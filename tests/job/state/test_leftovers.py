@@ -14,6 +14,19 @@ GATHERING = [
     ),
     ("class S: words = []", "S.words.append(word)", "return [(w, 1) for w in S.words]"),
     ("s = SimpleNamespace(words=[])", "s.words.append(word)", "return [(w, 1) for w in s.words]"),
+    ("held = []\ndef mapper_init(): print()", "held.append(word)", "yield held[0], len(held)"),
+    ("bins = bytearray(1 << 20)", "bins[ord(word)] += 1", "yield chr(bins.find(1)), sum(bins)"),
+    ("s = None", "global s; s = s or SimpleNamespace(word=word)", "yield s.word, 1"),
+    (
+        "class S:\n  words = []\n  @classmethod\n  def first(cls): return cls.words[0]",
+        "S.words.append(word)",
+        "yield S.first(), 1",
+    ),
+    (
+        "held = []\nclass S:\n  @property\n  def first(self): return held[0]\ns = S()",
+        "held.append(word)",
+        "yield s.first, 1",
+    ),
 ]
 
 
@@ -41,8 +54,8 @@ def test_what_a_task_gathered_is_not_yielded_again_by_the_next(tmp_path, top, ma
         ("held = []", "held.append(word)", "yield held.pop(), 1"),
         ("held = []\ndef mapper_init(): held.clear()", "held.append(word)", "yield held[0], 1"),
         (
-            "held, model, is_loaded = [], None, False",
-            "global model, is_loaded; held.append(word); model, is_loaded = object(), True",
+            "from threading import Lock\nheld, model, is_loaded = [], None, False",
+            "global model, is_loaded; held.append(word); model, is_loaded = Lock(), True",
             "yield held.pop(), int(model and is_loaded)",
         ),
     ],

@@ -1,15 +1,17 @@
 """Telling when one task has left data behind that the next would yield again.
 
 A job may gather a task's pairs in a global and yield them in `mapper_final`. With no `mapper_init`
-to empty it, a worker's second task would yield the first one's pairs too. Such a job is loaded anew
-after each task that changed what a final hook reads. Other globals last, so a model loads once.
+that empties it, a worker's second task would yield the first one's pairs too. So a job is loaded
+anew after a task that changed a variable which a final hook uses and its init hook does not. Other
+globals last, so a model loads once.
 """
 
-import io
 import pickle
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from inspect import isroutine
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -17,76 +19,94 @@ from peermr.job.definition import Job
 from peermr.job.imports import names_in
 from peermr.job.tracebacks import is_users_code
 
-# What gathers a task's data starts out small. What is larger at loading is a table or a model.
-_MAX_BYTES = 64 << 10
-_DATA = (str, bytes, int, float, tuple, list, set, dict)
+# What gathers a task's data starts out empty or as zeros, and so compresses to little. What is
+# larger at loading is a table or a model.
+_MAX_BYTES = 128 << 10
+_PIECE_BYTES = 64 << 10
+_DATA = (str, bytes, tuple, list, set, dict)
+_NO_DATA = (ModuleType, type, bool)  # a flag says that something has been loaded
+_IMMUTABLE = (int, float, str, bytes, tuple, frozenset)
+_FUNCTIONS = (FunctionType, MethodType, partial, classmethod, staticmethod, property)
 
 Getter = Callable[[], Any]
+Variable = tuple[int, str]  # the id of what holds it, and its name
 
 
 class Leftovers:
     def __init__(self, job: Job) -> None:
-        hooks = [
-            final
-            for step in job.steps
-            for init, final in (
-                (step.mapper_init, step.mapper_final),
-                (step.reducer_init, step.reducer_final),
-            )
-            if final is not None and init is None
-        ]
-        seen: set[int] = set()
-        self._watched = [
-            (get, get() is None, before)
-            for hook in hooks
-            for get in _variables_read(hook, seen)
-            # A flag says that something has been loaded, and is no task's data.
-            if not isinstance(get(), bool) and (before := small_pickle(get(), _MAX_BYTES))
-        ]
+        self._watched: list[tuple[Getter, bool, bytes]] = []
+        self.are_likely = False
+        """As far as can be told before a task has run."""
+        for step in job.steps:
+            self._watch(step.mapper_init, step.mapper_final)
+            self._watch(step.reducer_init, step.reducer_final)
 
-    @property
-    def possible(self) -> bool:
-        return bool(self._watched)
+    def _watch(self, init: object, final: object) -> None:
+        reset = dict(_variables_of(init, set()))
+        for variable, get in dict(_variables_of(final, set())).items():
+            if variable in reset or isinstance(value := get(), _NO_DATA) or isroutine(value):
+                continue
+            if before := small_pickle(value, _MAX_BYTES):
+                self._watched.append((get, value is None, before))
+                # Whoever wrote an init hook probably uses such a value as a constant.
+                self.are_likely |= init is None or not isinstance(value, _IMMUTABLE)
 
     def exist(self) -> bool:
         return any(
-            isinstance(get(), _DATA) if was_none else small_pickle(get(), _MAX_BYTES) != before
+            _is_data(get()) if was_none else small_pickle(get(), _MAX_BYTES) != before
             for get, was_none, before in self._watched
         )
 
 
-def _variables_read(function: object, seen: set[int]) -> Iterator[Getter]:
-    """The lasting variables of a function, and of the user's functions that it calls."""
+def _is_data(value: object) -> bool:
+    """As opposed to a model or a connection that was made on first use."""
+    is_container = isinstance(value, _DATA) or hasattr(type(value), "__array__")
+    return is_container or (value is not None and small_pickle(value, _MAX_BYTES) is not None)
+
+
+def _variables_of(
+    function: Any, seen: set[int], callers_owners: Iterable[object] = ()
+) -> Iterator[tuple[Variable, Getter]]:
+    """The lasting variables that a function names, or that the user's functions it calls do."""
     if id(function) in seen:
         return
     seen.add(id(function))
     if isinstance(function, partial):
-        yield lambda: (function.args, function.keywords)
-        yield from _variables_read(function.func, seen)
-    elif isinstance(function, MethodType | FunctionType):
-        plain: Any = getattr(function, "__func__", function)
-        if not is_users_code(plain.__code__.co_filename):
-            return
-        names = sorted(names_in(plain.__code__))
-        holders = [plain.__globals__, getattr(getattr(function, "__self__", None), "__dict__", {})]
-        holders += [vars(each) for each in map(plain.__globals__.get, names) if _is_own(each)]
-        getters = [
-            partial(holder.get, name) for holder in holders for name in names if name in holder
-        ]
-        getters += [partial(_content, cell) for cell in plain.__closure__ or ()]
-        for get in getters:
-            if isinstance(value := get(), MethodType | FunctionType | partial):
-                yield from _variables_read(value, seen)
-            else:
-                yield get
+        yield (id(function), ""), lambda: (function.args, function.keywords)
+        yield from _variables_of(function.func, seen)
+        return
+    plain = getattr(function, "fget" if isinstance(function, property) else "__func__", function)
+    if not isinstance(plain, FunctionType) or not is_users_code(plain.__code__.co_filename):
+        return
+    names = sorted(names_in(plain.__code__))
+    found = {
+        (id(plain.__globals__), name): partial(plain.__globals__.get, name)
+        for name in names
+        if name in plain.__globals__
+    }
+    found |= {(id(cell), ""): partial(_content, cell) for cell in plain.__closure__ or ()}
+    # A method reaches its class through `self`, so the owners that its caller named count for it.
+    bound = [function.__self__] if isinstance(function, MethodType) else []
+    named = [*bound, *(get() for get in found.values())]
+    owners = [*callers_owners, *bound, *(owner for each in named for owner in _owners_in(each))]
+    for owner in owners:
+        attributes = getattr(owner, "__dict__", {})
+        holder = id(owner if isinstance(owner, type) else attributes)
+        found |= {(holder, n): partial(attributes.get, n) for n in names if n in attributes}
+    for variable, get in found.items():
+        if isinstance(get(), _FUNCTIONS):
+            yield from _variables_of(get(), seen, owners)
+        else:
+            yield variable, get
 
 
-def _is_own(holder: object) -> bool:
-    """Whether this is one of the user's modules or classes, whose attributes are variables too."""
-    if isinstance(holder, ModuleType):
-        file = vars(holder).get("__file__")
-        return isinstance(file, str) and is_users_code(file)
-    return isinstance(holder, type)
+def _owners_in(value: object) -> Iterable[object]:
+    """The module or the classes whose attributes a pickle of this value would leave out."""
+    if isinstance(value, ModuleType):
+        file = vars(value).get("__file__")
+        return [value] if isinstance(file, str) and is_users_code(file) else []
+    classes = (value if isinstance(value, type) else type(value)).__mro__
+    return [each for each in classes if each.__module__ != "builtins"]
 
 
 def _content(cell: Any) -> Any:
@@ -94,19 +114,25 @@ def _content(cell: Any) -> Any:
         return cell.cell_contents
 
 
-class _SmallFile(io.BytesIO):
+class _SmallFile:
     def __init__(self, most_bytes: int) -> None:
-        super().__init__()
         self._most_bytes = most_bytes
+        self._compressor = zlib.compressobj(1)
+        self._content = bytearray()
 
-    def write(self, data: Any, /) -> int:
-        if self.tell() + memoryview(data).nbytes > self._most_bytes:
-            raise OverflowError
-        return super().write(data)
+    def write(self, data: Any, /) -> None:
+        view = pickle.PickleBuffer(data).raw()
+        for start in range(0, len(view), _PIECE_BYTES):
+            self._content += self._compressor.compress(view[start : start + _PIECE_BYTES])
+            if len(self._content) > self._most_bytes:
+                raise OverflowError
+
+    def finish(self) -> bytes:
+        return bytes(self._content) + self._compressor.flush()
 
 
 def small_pickle(value: object, most_bytes: int) -> bytes | None:
-    """None if the value is larger, which takes no longer to find out, or cannot be pickled."""
+    """Compressed. None if it is larger, which takes no longer to find out, or cannot be made."""
     import cloudpickle
 
     file = _SmallFile(most_bytes)
@@ -114,4 +140,4 @@ def small_pickle(value: object, most_bytes: int) -> bytes | None:
         cloudpickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
     except Exception:  # a class's own way of pickling may raise anything
         return None
-    return file.getvalue()
+    return file.finish()
