@@ -2,7 +2,7 @@
 
 A job file runs in its own folder, and may print, seed, start an event loop or change the import
 path. All of those belong to a whole process, and the caller's must stay as they are.
-Starting Python takes longer than a small job does, so a helper stays, and forks for each import.
+Starting Python takes longer than a small job does, so a helper stays, and has a child waiting.
 """
 
 import atexit
@@ -31,7 +31,8 @@ from peermr.job.params import PackedParams
 from peermr.job.stages import orderings_of
 
 _HELPER = "import peermr.job.apart as a; a.helper_main()"
-_MAX_GLOBAL_BYTES = 16 << 20
+_ASKED = b"?"  # a child that ends without it got no request, and must cause no reply
+_MAX_GLOBAL_BYTES = 8 << 20  # compressed
 
 _idle_helpers: list[subprocess.Popen[bytes]] = []
 os.register_at_fork(after_in_child=_idle_helpers.clear)
@@ -143,38 +144,33 @@ def _in_a_child(
 def helper_main() -> None:
     """Serve one request at a time, until the client closes the pipe."""
     gc.freeze()  # or each child's collector would touch, and so copy, all of these pages
-    with suppress(EOFError, BrokenPipeError):
+    with suppress(BrokenPipeError):
         while True:
-            request = pickle.load(sys.stdin.buffer)
             # Files and not pipes, which a process that the job starts could hold open.
             with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as answer:
                 if (pid := os.fork()) == 0:
-                    _answer(printed, answer, *request)
+                    _answer_next_request(printed, answer)
                 status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
                 printed.seek(0)
                 answer.seek(0)
+                if answer.read(len(_ASKED)) != _ASKED:
+                    return
                 pickle.dump((status, printed.read(), answer.read()), sys.stdout.buffer)
                 sys.stdout.flush()
 
 
-def _answer(
-    printed: IO[bytes],
-    answer: IO[bytes],
-    folder: str,
-    search_path: list[str],
-    clients_environment: Environment,
-    environment: Environment,
-    function: Callable[..., Any],
-    arguments: tuple[Any, ...],
-) -> NoReturn:
+def _answer_next_request(printed: IO[bytes], answer: IO[bytes]) -> NoReturn:
     try:
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(printed.fileno(), 1)
         os.dup2(printed.fileno(), 2)
+        request = pickle.load(sys.stdin.buffer)
+        os.write(answer.fileno(), _ASKED)
+        folder, sys.path[:], clients_environment, environment, function, arguments = request
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.chdir(folder)
-        sys.path[:] = search_path
-        os.environ.clear()
-        os.environ.update(clients_environment)
+        if os.environ != clients_environment:
+            os.environ.clear()
+            os.environ.update(clients_environment)
         try:
             with applied(environment):
                 outcome = function(*arguments)

@@ -13,7 +13,7 @@ from typing import Any
 from peermr.errors import InputError, NodeError
 from peermr.job.checks.second_pass import checked_by_the_client
 from peermr.job.definition import Job, job_from_module
-from peermr.job.modules import inside
+from peermr.job.modules import inside, modules_since
 from peermr.job.own_modules import PACKAGE_NOTE, own_modules_first
 from peermr.job.packing import python_version, run_job_file
 from peermr.job.params import PackedParams, unpack_params
@@ -90,8 +90,7 @@ def loaded_job(spec: JobSpec, folder: Path, slot: int) -> Iterator[LoadedJob]:
             unpack_params(packed, params, None, undo)
             with running(TaskInfo(params=params, slot=slot)):
                 job = unpickle_job(entry, undo)
-        imported = [module for name, module in sys.modules.copy().items() if name not in before]
-        generators.add([job, params, *imported])
+        generators.add([job, params, *modules_since(before).values()])
         yield LoadedJob(job, params, generators, Leftovers(job))
 
 

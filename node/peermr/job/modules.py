@@ -40,7 +40,7 @@ def inside(folder: Path) -> Iterator[None]:
             try:
                 yield
             finally:
-                _take_modules([name for name in modules_from(folder) if name not in before])
+                _take_modules(list(modules_from(folder, before)))
                 sys.path[:], sys.dont_write_bytecode = path, bytecode
                 sys.path_importer_cache.pop(str(folder), None)
 
@@ -66,11 +66,16 @@ def new_job_module(path: Path, package: str) -> ModuleType:
     return module
 
 
-def modules_from(folder: Path) -> dict[str, ModuleType]:
-    """The loaded modules for which `folder` is the root, as opposed to a virtualenv inside it."""
+def modules_since(before: Container[str]) -> dict[str, ModuleType]:
+    """The loaded modules but these. It touches no other, which a forked process would copy."""
+    return {name: sys.modules[name] for name in list(sys.modules) if name not in before}
+
+
+def modules_from(folder: Path, before: Container[str]) -> dict[str, ModuleType]:
+    """The new modules for which `folder` is the root, as opposed to a virtualenv inside it."""
     return {
         name: module
-        for name, module in list(sys.modules.items())
+        for name, module in modules_since(before).items()
         if name == _FALLBACK_NAME or (not is_reserved(name) and root_of(name, module) == folder)
     }
 

@@ -5,6 +5,7 @@ win over whatever version a node has of them.
 """
 
 import filecmp
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -55,7 +56,7 @@ class _Finder:
         self._folder = folder
         self._root = folder / ELSEWHERE
         self._around_import = around_import
-        self._files = [str(file) for file in self._root.rglob("*") if file.is_file()]
+        self._files = [f"{at}/{name}" for at, _, names in os.walk(self._root) for name in names]
         self.names = {
             file[len(str(self._root)) + 1 :].partition("/")[0].removesuffix(".py")
             for file in self._files

@@ -2,7 +2,6 @@
 
 import ast
 import os
-import re
 import sys
 import warnings
 from collections.abc import Container, Iterable, Iterator, Mapping
@@ -17,7 +16,7 @@ from peermr.errors import Refused
 from peermr.job.checks.typos import check_spelling
 from peermr.job.definition import Job, job_from_module
 from peermr.job.imports import OwnModules, compile_file, find_own_modules
-from peermr.job.modules import inside, is_own_module, modules_from, new_job_module
+from peermr.job.modules import inside, is_own_module, modules_from, modules_since, new_job_module
 from peermr.job.own_modules import ELSEWHERE, PACKAGE_NOTE
 from peermr.job.params import PackedParams, pack_params, unpack_params
 from peermr.job.task_context import TaskInfo, running
@@ -52,11 +51,12 @@ def imported_job(
     with inside(file.parent), ExitStack() as undo:
         before = set(sys.modules)
         try:
-            package = _enter_package(file)
+            tree = _parse(file)
+            package = _enter_package(file, tree)
             with redirect_stdout(sys.stderr):
                 module, params = run_job_file(file, package, packed, undo)
             job = job_from_module(module)
-            check_spelling(_parse(file), vars(module))
+            check_spelling(tree, vars(module))
         except Refused as error:
             lines = (f"{path}: {error}", user_traceback(error, file.parent))
             raise Refused("\n".join(filter(None, lines))) from None
@@ -65,11 +65,11 @@ def imported_job(
                 error.add_note(_NOT_IN_A_PACKAGE)
             lines = (user_traceback(error, file.parent), summarize(error))
             raise Refused("\n".join([f"cannot load {path}:", *filter(None, lines)])) from None
-        job.modules = modules_from(file.parent)
+        job.modules = modules_from(file.parent, before)
         loaded = {
             name: Path(os.path.abspath(source))
-            for name, each in list(sys.modules.items())
-            if name not in before and each is not module and is_own_module(name, each)
+            for name, each in modules_since(before).items()
+            if each is not module and is_own_module(name, each)
             if (source := getattr(each, "__file__", None))
         }
         job.own_modules = find_own_modules(file.parent, [(compile_file(file), package)], loaded)
@@ -90,10 +90,9 @@ def run_job_file(
     return module, info.params
 
 
-def _enter_package(file: Path) -> str:
+def _enter_package(file: Path, tree: ast.Module) -> str:
     """If a job file has relative imports, make its package importable, and return its name."""
-    dots = re.findall(rb"^\s*from\s+(\.+)[\w. ]*\bimport\b", file.read_bytes(), re.MULTILINE)
-    depth = max(map(len, dots), default=0)
+    depth = max((node.level for node in ast.walk(tree) if type(node) is ast.ImportFrom), default=0)
     while (
         depth and depth < len(file.parents) - 1 and (file.parents[depth] / "__init__.py").exists()
     ):
@@ -184,4 +183,7 @@ def side_files(names: Iterable[str], folder: Path) -> Iterator[tuple[str, Path]]
 
 def _parse(file: Path) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):
-        return ast.parse(file.read_bytes())
+        # `ast.parse` would put a frame of its own into a SyntaxError's traceback.
+        tree = compile(file.read_bytes(), str(file), "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+    assert isinstance(tree, ast.Module)
+    return tree
