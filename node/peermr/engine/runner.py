@@ -49,7 +49,7 @@ __all__ = ["TaskRunner", "Workspace"]
 T = TypeVar("T")
 
 # Young collections stay as frequent as ever, and free the cycles that user code makes. Older ones
-# walk the buffer, so they come only once in some 350,000 allocations.
+# walk all that the job holds, so they come only once in some 350,000 allocations.
 _GC_THRESHOLDS = (700, 500, 2)
 _KINDS: dict[str, type[Task[Any]]] = {
     "file": PythonTask,

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, takewhile
+from itertools import takewhile
 from typing import Any, BinaryIO
 
 from peermr.engine.limit import RecordLimit
 from peermr.engine.sort import as_pair, yields_of
 from peermr.formats import registry
 from peermr.formats.interface import Batch, InputFile, InputFormat, OnBad
-from peermr.formats.sampling import sample_range, thin
+from peermr.formats.sampling import Sample, pairs_of, sample_range, thin
 from peermr.formats.splits import JobInputs
 from peermr.formats.unpacking.files import Unpacked, unpack
 from peermr.job.definition import Job
@@ -20,9 +20,6 @@ from peermr.storage.input.read_ahead import ReadAhead
 from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import Order
 from peermr_protocol.records.spec import JobSpec, ReadOptions, Source
-
-# Some records, and how many of the input's records each of them stands for.
-Sample = tuple[Batch, int]
 
 
 @dataclass(frozen=True)
@@ -83,12 +80,11 @@ class OpenInput:
 
     def sample(self, records: int) -> Iterator[Sample]:
         if self.of.format.uses_job_reader:
-            return _thinned(map(as_pair, self.users_records()), records)
+            return thin(map(as_pair, self.users_records()), records)
         if self.of.source is None or self.of.limit:
             batches = self.batches(lambda error: None)  # the map that reads it reports it
-            pairs = chain.from_iterable(zip(*batch, strict=True) for batch in batches)
-            return _thinned(pairs, records)
-        return ((batch, 1) for batch in sample_range(self.of.format, *self.content, records))
+            return thin(pairs_of(batches), records)
+        return sample_range(self.of.format, *self.content, records)
 
 
 def inputs_of(
@@ -123,8 +119,3 @@ def inputs_of(
         for split in splits
         for source in [spec.sources[split.source]]
     ]
-
-
-def _thinned(pairs: Iterator[tuple[Any, Any]], records: int) -> Iterator[Sample]:
-    for (key, value), stands_for in thin(pairs, records):
-        yield ([key], [value]), stands_for

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from peermr.errors import InputError
@@ -12,65 +12,54 @@ from peermr.formats.interface import BATCH_BYTES, WHOLE_FILE, Batch, InputFile, 
 SAMPLE_WINDOWS = 32
 SAMPLE_BLOCK_BYTES = 16 << 10
 
+# Some records, and how many of the input's records each of them stands for.
+Sample = tuple[Batch, int]
+
 
 def sample_range(
     format: InputFormat, given: InputFile, start: int, end: int, records: int
-) -> Iterator[Batch]:
-    """About that many of the records that begin from `start` up to `end`, and no bad ones."""
+) -> Iterator[Sample]:
+    """Some of the records that begin from `start` up to `end`, and no bad ones.
+
+    About `records` of them, if the range can be entered in the middle. Else it is thinned.
+    """
     given, size = replace(given, on_bad=_ignore), end - start
-    if size <= BATCH_BYTES or end == WHOLE_FILE or not format.can_split(given.path, given.options):
-        yield from _evenly_spaced(format.read(given, start, end), max(records, 1))
-        return
-    windows = max(1, min(SAMPLE_WINDOWS, records))
-    starts = [start + size * n // windows for n in range(windows)]
-    starts = format.find_borders(given, start, starts)
-    if len(starts) < windows:  # this file cannot be entered in the middle after all
-        yield from _evenly_spaced(format.read(given, start, end), records)
+    windows, starts = min(SAMPLE_WINDOWS, records), []
+    if size > BATCH_BYTES and end != WHOLE_FILE and format.can_split(given.path, given.options):
+        cuts = [start + size * n // windows for n in range(windows)]
+        starts = format.find_borders(given, start, cuts)
+    if len(starts) < windows:
+        yield from thin(pairs_of(format.read(given, start, end)), records)
         return
     given = replace(given, batch_bytes=SAMPLE_BLOCK_BYTES)
     for window in pairwise([*starts, end]):
-        wanted = max(1, records // windows)
+        wanted = records // windows
         for keys, values in format.read(given, *window):
-            yield keys[:wanted], values[:wanted]
+            yield (keys[:wanted], values[:wanted]), 1
             wanted -= len(keys)
             if wanted <= 0:
                 break
 
 
-def thin(records: Iterable[Any], wanted: int) -> Iterator[tuple[Any, int]]:
-    """Choose from a stream of unknown length, each choice with the number that it stands for."""
-    records = iter(records)
+def pairs_of(batches: Iterable[Batch]) -> Iterator[tuple[Any, Any]]:
+    return chain.from_iterable(zip(*batch, strict=True) for batch in batches)
+
+
+def thin(pairs: Iterator[tuple[Any, Any]], wanted: int) -> Iterator[Sample]:
+    """Choose from a stream of unknown length: all of its first `wanted` pairs, then ever fewer."""
     chance = random.Random(0)  # a fixed stride could fall in step with a pattern in the input
     seen = 0
     while True:
         stride = 1 + seen // wanted
         before = chance.randrange(stride)
-        for record in islice(records, before, before + 1):
-            yield record, stride
+        for key, value in islice(pairs, before, before + 1):
+            yield ([key], [value]), stride
             break
         else:
             return
-        next(islice(records, stride - before - 1, stride - before - 1), None)
+        next(islice(pairs, stride - before - 1, stride - before - 1), None)
         seen += stride
 
 
 def _ignore(error: InputError) -> None:
     """The map that reads this record reports it."""
-
-
-def _evenly_spaced(batches: Iterator[Batch], records: int) -> Iterator[Batch]:
-    """Every nth record of a stream of unknown length: n doubles whenever too many are held."""
-    keys: list[Any] = []
-    values: list[Any] = []
-    stride = 1
-    seen = 0
-    for batch_keys, batch_values in batches:
-        keys += batch_keys[-seen % stride :: stride]
-        values += batch_values[-seen % stride :: stride]
-        seen += len(batch_keys)
-        while len(keys) > 2 * records:
-            keys, values, stride = keys[::2], values[::2], stride * 2
-    if keys:
-        count = min(records, len(keys))
-        chosen = [n * len(keys) // count for n in range(count)]
-        yield [keys[n] for n in chosen], [values[n] for n in chosen]
