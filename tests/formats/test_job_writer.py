@@ -67,12 +67,30 @@ def test_a_job_files_writer_on_a_cluster():
     assert Path("out/part-00000.txt").read_text() == command("cat", "out").stdout == "a b.\n"
 
 
-def test_a_job_files_writer_from_python():
-    job = write("job.py", "def writer(file, pairs):\n    file.write(b'%d' % len(list(pairs)))\n")
-    [part] = run(job, write("in", "a\nb\n"), output_format=None).parts
-    assert Path(part).read_text() == "2"
+def test_a_job_files_writer_may_have_other_parameters_and_a_variable_of_its_name():
+    job = """
+    import csv, io
+
+    def writer(out, rows):
+        with io.TextIOWrapper(out) as text:
+            writer = csv.writer(text, delimiter=":")
+            writer.writerows(rows)
+    """
+    [part] = run(write("job.py", job), write("in", "a\nb\n"), output_format=None).parts
+    assert Path(part).read_text() == "0:a\n2:b\n"
 
 
-def test_what_a_job_file_only_imports_under_that_name_is_no_writer():
-    job = write("job.py", "from csv import writer\ndef mapper(k, v):\n    yield k, v\n")
+@pytest.mark.parametrize(
+    ("helper", "value"),
+    [
+        ("from csv import writer", "v"),
+        ("import csv, io\nwriter = csv.writer(io.StringIO())", "v"),
+        ("def writer(text): return text", "writer(v)"),
+        ("def writer(offset, text): return text", "writer(k, v)"),
+        ("def writer(offset, text): return text\nUSED = [writer]", "USED[0](k, v)"),
+        ("OUTPUT_SUFFIX = '.jpg'", "v.removesuffix(OUTPUT_SUFFIX)"),
+    ],
+)
+def test_a_job_files_own_helper_is_no_writer(helper, value):
+    job = write("job.py", f"{helper}\ndef mapper(k, v):\n    yield k, {value}\n")
     assert list(run(job, write("in", "a\n"), output_format=None)) == [("0", "a")]

@@ -203,8 +203,10 @@ def job_from_module(module: ModuleType) -> Job:
     names = {name: value for name, value in vars(module).items() if value is not None}
     fields = ["steps", "reader", *_JOB_SETTINGS, *_STEP_SETTINGS]
     # These names may as well be the file's own: `from csv import writer`, `Step(concurrency=...)`.
-    if inspect.isfunction(names.get("writer")) or "OUTPUT_SUFFIX" in names:
+    if _has_writer(module, names):
         fields.append("writer")
+    else:
+        fields.remove("output_suffix")
     if isinstance(steps := names.get("STEPS"), list | tuple) and any(
         getattr(step, "concurrency", None) for step in steps
     ):
@@ -216,6 +218,26 @@ def job_from_module(module: ModuleType) -> Job:
             if is_own and right not in names and f"batch_{right}" not in names:
                 raise Refused(f"peermr does not call `{wrong}`: name that function `{right}`")
     return Job(**{name: names[_in_file(name)] for name in fields if _in_file(name) in names})
+
+
+def _has_writer(module: ModuleType, names: Mapping[str, Any]) -> bool:
+    """What the file itself uses is its own helper or constant, unless it is spelled as ours."""
+    if "OUTPUT_SUFFIX" in names and not _uses(module, "OUTPUT_SUFFIX"):
+        return True
+    if not inspect.isfunction(writer := names.get("writer")):
+        return False
+    is_spelled_so = list(inspect.signature(writer).parameters) == ["file", "pairs"]
+    return is_spelled_so or not _uses(module, "writer")
+
+
+def _uses(module: ModuleType, name: str) -> bool:
+    import symtable
+
+    scopes = [symtable.symtable(inspect.getsource(module), module.__name__, "exec")]
+    for scope in scopes:
+        scopes += scope.get_children()
+    symbols = (scope.lookup(name) for scope in scopes if name in scope.get_identifiers())
+    return any(symbol.is_global() and symbol.is_referenced() for symbol in symbols)
 
 
 def _in_file(field: str) -> str:
