@@ -73,7 +73,9 @@ def patiently(action: Callable[[], T], place: str = "") -> T:
             if waited_seconds >= _FIRST_CONTACT_SECONDS and _looks_misspelled(error, place):
                 assert isinstance(error, NoAnswer)
                 raise OSError(errno.ECONNREFUSED, error.cause) from error
-            if waited_seconds + pause_seconds > limit_seconds:
+            # A step whose own request has just used up the patience must not get it again.
+            margin_seconds = pause_seconds if isinstance(error, NoAnswer) else MAX_PAUSE_SECONDS
+            if waited_seconds + margin_seconds > limit_seconds:
                 raise
             if waited_seconds >= _WARN_AFTER_SECONDS and not has_warned:
                 has_warned = True
