@@ -1,6 +1,7 @@
 import pytest
 
 import peermr
+from tests.support.command import write
 from tests.support.running import COPY, pairs_input, run, text_of
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -108,3 +109,15 @@ def test_each_folder_is_judged_by_itself():
     result = run(peermr.Job(mapper=mapper), pairs_input(VISITS), output_format="csv", maps=3)
     assert text_of(result.folder("cities")) == ",0\nYork,1\n,2\n"
     assert text_of(result.folder("numbers")) == text_of(result) == "0\n1\n2\n"
+
+
+def test_a_task_that_runs_again_does_not_meet_what_it_left_in_the_jobs_globals():
+    job = """
+    seen = set()
+
+    def mapper(n, visit):
+        if n not in seen:
+            seen.add(n)
+            yield visit["city"], n
+    """
+    assert lines_of(write("job.py", job), maps=3) == [",0", ",2", "York,1"]

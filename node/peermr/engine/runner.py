@@ -67,6 +67,7 @@ class TaskRunner:
         self._spec = spec
         self._workspace = workspace
         self._loaded = LoadedJob(job, dict(spec.params)) if isinstance(job, Job) else job
+        self._keyed_tables: tuple[str, ...] = ()  # of the last task
         self._unload = ExitStack()
         self._restore = ExitStack()
         self._restore.enter_context(applied(workspace.environment))
@@ -97,7 +98,7 @@ class TaskRunner:
         gc.set_threshold(*_GC_THRESHOLDS)
         try:
             workspace.staging.check()
-            loaded = self._load()
+            loaded = self._load(order)
             info = TaskInfo(
                 params=dict(loaded.params),
                 counters=dict(order.counters),
@@ -122,8 +123,12 @@ class TaskRunner:
         finally:
             gc.set_threshold(*thresholds)
 
-    def _load(self) -> LoadedJob:
-        if self._loaded and self._loaded.leftovers and self._loaded.leftovers.exist():
+    def _load(self, order: Order) -> LoadedJob:
+        # A task that runs again for its keys must not find its own records in the job's globals.
+        runs_again = order.keyed_tables not in ((), self._keyed_tables)
+        self._keyed_tables = order.keyed_tables
+        leftovers = self._loaded.leftovers if self._loaded else None
+        if leftovers and (runs_again or leftovers.exist()):
             self._loaded = None
             self._unload.close()
         if self._loaded is None:
