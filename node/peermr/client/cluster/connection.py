@@ -12,6 +12,7 @@ from peermr.net.link import Link, pack_message
 from peermr.net.remote import CONNECT_SECONDS, Remote
 from peermr.net.routes import LogPiece
 from peermr_protocol.records.messages import (
+    Accepted,
     Ballot,
     Forget,
     Forgotten,
@@ -55,13 +56,28 @@ class Connection:
         self._coordinator: str | None = None
         self._has_met = False
         self._check_nodes = check_nodes
+        self._has_submitted = False
+        self._dialling_ahead: asyncio.Future[list[set[str] | BaseException]] | None = None
 
     async def __aenter__(self) -> Self:
         await self.remote.__aenter__()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
+        if self._dialling_ahead is not None:
+            self._dialling_ahead.cancel()
+            await asyncio.wait([self._dialling_ahead])
         await self.remote.__aexit__(*exception)
+
+    def expect_another_job(self, coordinator: str) -> None:
+        """From a client's second job on, make the next one's handshake while this one runs.
+
+        A job needs two connections, and its link uses one up. Two calls at once leave two open.
+        """
+        if self._has_submitted and (self._dialling_ahead is None or self._dialling_ahead.done()):
+            calls = (self.remote.held_blocks(coordinator, ()) for _ in range(2))
+            self._dialling_ahead = asyncio.gather(*calls, return_exceptions=True)
+        self._has_submitted = True
 
     async def status(self, watch: Watch = Watch()) -> Status:  # noqa: B008 (it is immutable)
         """The cluster's state, from a coordinator that has heard its nodes' reports."""
@@ -231,6 +247,8 @@ class Conversation:
                 self._connection.learn(reply)
             else:
                 self._busy_seconds = 0.0
+            if isinstance(reply, Accepted):
+                self._connection.expect_another_job(self._link.peer)
             if not isinstance(reply, Redirect):
                 return reply
             await self._hang_up()
