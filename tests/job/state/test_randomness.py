@@ -73,6 +73,22 @@ def test_any_placement_gives_the_same_distinct_draws(top, draw, order, cuts, is_
     assert max(draws) < 50
 
 
+@pytest.mark.parametrize("generator", ["None", "own"])
+def test_torch_draws_differ_between_tasks_and_follow_the_seed(tmp_path, generator):
+    pytest.importorskip("torch")
+
+    def draws(seed, *workers):
+        top = (
+            f"import torch\ntorch.manual_seed({seed})\nown = torch.Generator().manual_seed({seed})"
+        )
+        job, packed = packed_job(tmp_path, top, f"torch.rand(1, generator={generator}).item()")
+        parts = run_on_workers(job, packed, ["a", "b"], [(tasks, None) for tasks in workers])
+        return [value for [(_, value)] in parts]
+
+    assert draws(1, [0, 1]) == draws(1, [1], [0])
+    assert len({*draws(1, [0], [1]), *draws(2, [0], [1])}) == 4
+
+
 def test_what_a_job_drew_at_loading_and_what_a_hook_seeds_are_left_alone(tmp_path):
     top = "random.seed(1)\nSALT = random.random()\ndef mapper_init(): random.seed(2)"
     job, packed = packed_job(tmp_path, top, "(SALT, random.random())")

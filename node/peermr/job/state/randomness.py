@@ -16,10 +16,12 @@ from peermr.job.state.reachable import reachable
 
 
 def shared_generators() -> dict[str, Any]:
-    """The generators behind the functions of `random` and `numpy.random`, by module."""
+    """The generators behind the functions of `random`, `numpy.random` and `torch`, by module."""
     found = {"random": vars(random)["_inst"]}
     if legacy := sys.modules.get("numpy.random.mtrand"):
         found["numpy.random"] = legacy._rand
+    if default := getattr(sys.modules.get("torch"), "default_generator", None):
+        found["torch"] = default
     return found
 
 
@@ -28,7 +30,7 @@ def draw_shared_seeds() -> dict[str, int]:
 
     They are drawn, not copied, so that two runs differ, as two calls of a function would.
     """
-    return {name: int(each.random() * 2**53) for name, each in shared_generators().items()}
+    return {name: _wrap(each).draw() for name, each in shared_generators().items()}
 
 
 def seed_shared(seeds: dict[str, int]) -> None:
@@ -81,10 +83,31 @@ class _NumpyLegacy(_NumpyBits):
         self.set({**self._generator.get_state(legacy=False), "has_gauss": 0, "gauss": 0.0})
 
 
+class _Torch(_Python):
+    def get(self) -> Any:
+        return self._generator.get_state()
+
+    def set(self, state: Any) -> None:
+        self._generator.set_state(state)
+
+    def draw(self) -> int:
+        generator, torch = self._generator, sys.modules["torch"]
+        return int(torch.randint(1 << 62, (), generator=generator, device=generator.device))
+
+    def seed(self, seed: int) -> None:
+        self._generator.manual_seed((seed + (seed >> 32)) % (1 << 32))  # it uses no higher bits
+
+
+def _torch_generator() -> type | None:
+    return getattr(sys.modules.get("torch"), "Generator", None)
+
+
 def _wrapper_for(kind: type) -> type[_Python] | None:
     if issubclass(kind, random.Random):
         # A subclass with a generator of its own, as SystemRandom is, has no state that we know.
         return _Python if kind.random is random.Random.random else None
+    if kind is _torch_generator():
+        return _Torch
     numpy = sys.modules.get("numpy.random")
     if issubclass(kind, getattr(numpy, "RandomState", ())):
         return _NumpyLegacy
@@ -108,7 +131,7 @@ class Generators:
 
     def add(self, roots: Iterable[object]) -> None:
         """Take in the shared generators, and all that these objects lead to."""
-        objects = [*shared_generators().values(), *reachable(roots)]
+        objects = [*shared_generators().values(), *reachable(roots, _torch_generator())]
         kinds = set(filter(_wrapper_for, set(map(type, objects))))
         found = {id(each): each for each in objects if type(each) in kinds}
         # A RandomState answers for the BitGenerator inside it.

@@ -9,8 +9,11 @@ from peermr.job.modules import is_reserved
 from peermr.job.tracebacks import is_library
 
 
-def reachable(roots: Iterable[object]) -> list[object]:
-    """The containers, functions and instances that these lead to, short of libraries' globals."""
+def reachable(roots: Iterable[object], untracked_kind: type | None = None) -> list[object]:
+    """The containers, functions and instances that these lead to, short of libraries' globals.
+
+    Of the objects that the collector does not track, it gives only those of `untracked_kind`.
+    """
     # A module leads to what imported it, and under pytest that leads to the whole session.
     seen = {id(sys.modules), *map(id, sys.meta_path)}
     found: list[object] = []
@@ -23,6 +26,8 @@ def reachable(roots: Iterable[object]) -> list[object]:
         ours = [each for each in fresh.values() if not _is_shared(each)]
         found += ours
         layer = gc.get_referents(*ours)
+        if untracked_kind is not None:
+            found += [each for each in layer if type(each) is untracked_kind]
     return found
 
 
