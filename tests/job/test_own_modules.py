@@ -107,6 +107,26 @@ def test_a_module_still_finds_what_lies_around_an_identical_copy(tmp_path):
     assert run_on_workers(job, packed, ["a"], [([0], root)]) == [[(0, "weights")]]
 
 
+@pytest.mark.parametrize("nodes_size", [None, 5, 2 << 20])
+def test_data_that_is_too_large_to_travel_is_never_skipped_or_stale(tmp_path, nodes_size):
+    def write(root, size):
+        lists = "(pathlib.Path(__file__).parent / 'lists').glob('*')"
+        text = f"import pathlib\nSIZE = sum(len(file.read_text()) for file in {lists})"
+        write_job(root, text, "proj/__init__.py")
+        write_job(root, "x", "proj/lists/small")
+        write_job(root, "x" * size, "proj/lists/large")
+        return root
+
+    path = write_job(tmp_path, job_text("import proj", "proj.SIZE"), "jobs/job.py")
+    job, packed = packed_file(path, write(tmp_path / "client", 2 << 20))
+    workers = [([0], nodes_size and write(tmp_path / "node", nodes_size))]
+    if nodes_size == 2 << 20:
+        assert run_on_workers(job, packed, ["a"], workers) == [[(0, nodes_size + 1)]]
+    else:
+        with pytest.raises(AssertionError, match=r"blame='node'.*large.*too large to travel"):
+            run_on_workers(job, packed, ["a"], workers)
+
+
 def test_real_nodes_run_the_clients_code_and_the_summary_names_what_differed(tmp_path):
     text = f"""
         import os, random, time, installed, proj.util

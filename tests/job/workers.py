@@ -39,7 +39,7 @@ def run_on_workers(job, packed, inputs, workers, **settings):
                 for turn, index in enumerate(tasks):
                     attempt = Attempt(f"a{number}-{turn}", spec.id, "map", 0, index, number)
                     receipt = runner.run_map(Order(attempt), scratch / "unused")
-                    assert isinstance(receipt, Receipt), receipt
+                    assert isinstance(receipt, Receipt), repr(receipt)
                     assert receipts.setdefault(index, receipt).part.sha256 == receipt.part.sha256
             if library:
                 _forget(before, library)

@@ -23,7 +23,7 @@ _IMPORTS_BY_NAME = {"import_module", "__import__", "iter_modules", "walk_package
 _READS_BESIDE_ITSELF = {"__file__", "resources", "importlib.resources", "get_data"}
 # Data is taken along on a guess, so only a little of it. FILES sends any amount.
 _MAX_DATA_BYTES = 1 << 20
-_MAX_DATA_FILES = 200
+_MAX_DATA_FILES = 1_000
 
 
 @dataclass
@@ -32,6 +32,7 @@ class OwnModules:
 
     beside: dict[str, Path] = field(default_factory=dict)  # in the job's folder
     elsewhere: dict[str, Path] = field(default_factory=dict)
+    too_large: dict[str, int] = field(default_factory=dict)  # data that stays behind, with sizes
     package: str = ""  # the job file's, if it has relative imports
     # Each file that a module of the standard library hides, with a file that imports that name.
     hidden: list[tuple[Path, Path]] = field(default_factory=list)
@@ -172,9 +173,13 @@ class _Search:
                 is_hidden = any(part.startswith((".", "__pycache__")) for part in inner.parts)
                 if is_hidden or each.suffix == ".py" or not each.is_file():
                     continue
+                if (data := str(name.parent / inner)) in self._found.elsewhere:
+                    continue
                 if self._data_bytes + (size := each.stat().st_size) <= _MAX_DATA_BYTES:
                     self._data_bytes += size
-                    self._found.elsewhere[str(name.parent / inner)] = each
+                    self._found.elsewhere[data] = each
+                else:
+                    self._found.too_large[data] = size
 
 
 def _top_level(name: str) -> tuple[Path | None, list[Path]]:

@@ -5,6 +5,7 @@ win over whatever version a node has of them.
 """
 
 import filecmp
+import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,7 @@ from peermr.job.modules import is_reserved, modules_hidden
 
 ELSEWHERE = ".peermr-modules"
 PACKAGE_NOTE = ".peermr-package"  # names the job file's package, if it has relative imports
+TOO_LARGE_NOTE = ".peermr-too-large"  # the names and sizes of the data that stayed behind
 
 AroundImport = Callable[[ModuleType], AbstractContextManager[None]]
 
@@ -31,6 +33,12 @@ def own_modules_first(folder: Path, around_import: AroundImport) -> Iterator[Non
             yield
         finally:
             sys.meta_path.remove(finder)
+
+
+def is_left_behind(error: BaseException) -> bool:
+    """Whether this is about a data file that was too large to travel."""
+    name = error.filename if isinstance(error, FileNotFoundError) else None
+    return isinstance(name, str) and ELSEWHERE in name and os.path.islink(name)
 
 
 class _Loader(SourceFileLoader):
@@ -63,6 +71,13 @@ class _Finder:
             if file.endswith(".py")
         }
         self._nodes_folders: dict[str, list[str]] = {}  # by package
+        note = folder / TOO_LARGE_NOTE
+        sizes = json.loads(note.read_bytes()) if note.exists() else {}
+        self._too_large: dict[Path, int] = {self._root / name: sizes[name] for name in sizes}
+        # With a broken link in its place, code that lists a folder fails, and skips no file.
+        for file in self._too_large:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.symlink_to("too-large-to-travel")
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -114,7 +129,15 @@ class _Finder:
         if source.name != "__init__.py":
             names = [source.name, *(name for name in names if not name.endswith(".py"))]
         same, _, _ = filecmp.cmpfiles(source.parent, nodes.parent, names, shallow=False)
-        return len(same) == len(names)
+        return len(same) == len(names) and all(
+            _has_size(nodes.parent / file.relative_to(source.parent), size)
+            for file, size in self._too_large.items()
+            if file.is_relative_to(source.parent)
+        )
+
+
+def _has_size(file: Path, size: int) -> bool:
+    return file.is_file() and file.stat().st_size == size
 
 
 def _source_at(place: Path) -> Path | None:

@@ -1,6 +1,7 @@
 """The client's side of a job's code: loading a job file, and packing what must travel."""
 
 import ast
+import json
 import os
 import sys
 import warnings
@@ -17,7 +18,7 @@ from peermr.job.checks.typos import check_spelling
 from peermr.job.definition import Job, job_from_module
 from peermr.job.imports import OwnModules, compile_file, find_own_modules
 from peermr.job.modules import inside, is_own_module, modules_from, modules_since, new_job_module
-from peermr.job.own_modules import ELSEWHERE, PACKAGE_NOTE
+from peermr.job.own_modules import ELSEWHERE, PACKAGE_NOTE, TOO_LARGE_NOTE
 from peermr.job.params import PackedParams, pack_params, unpack_params
 from peermr.job.task_context import TaskInfo, running
 from peermr.job.tracebacks import summarize, user_traceback
@@ -142,6 +143,8 @@ def _pack(code: Code, folder: Path, modules: OwnModules, files: Iterable[str]) -
     named = {placed(name): file for name, file in (extras | sources).items()}
     embedded, large, executables = embed_files(named, set(map(placed, sources)))
     embedded |= {placed(name): data for name, data in code.files.items()}
+    if modules.too_large:
+        embedded[placed(TOO_LARGE_NOTE)] = json.dumps(modules.too_large, sort_keys=True).encode()
     return replace(code, entry=placed(code.entry), files=embedded, executables=executables), large
 
 

@@ -44,6 +44,6 @@ class Versions:
         elif isinstance(version := vars(sys.modules.get(top, sys)).get("__version__"), str):
             self._installed.add(top)
             yield top, version[:80]
-        elif len(self._versions) < _MAX_VERSIONS and file.endswith(".py"):
+        elif len(self._versions) < _MAX_VERSIONS:
             with suppress(OSError):
                 yield name, f"checksum {hashlib.sha256(Path(file).read_bytes()).hexdigest()[:8]}"
