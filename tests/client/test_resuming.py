@@ -105,7 +105,7 @@ def test_a_mended_job_repeats_only_what_failed_even_on_nodes_of_its_own():
     done = finish(start(*FLAGS, "--resume"))
     assert ran() == {"reduce2": 1}
     assert "reused 5 maps" in done.stderr and "the code has changed" in done.stderr
-    assert "reused_from_other_code" in json.dumps(assert_whole())
+    assert "reused_with_older_code" in json.dumps(assert_whole())
     assert not list(Path("tmp").iterdir())
 
 

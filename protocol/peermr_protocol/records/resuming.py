@@ -16,7 +16,7 @@ from peermr_protocol.records.spec import Claim, JobSpec, Note
 # Kinds of note. The first three count tasks, and name their steps.
 REUSED_MAPS = "reused_maps"
 REUSED_REDUCES = "reused_reduces"
-REUSED_FROM_OTHER_CODE = "reused_from_other_code"
+REUSED_WITH_OLDER_CODE = "reused_with_older_code"
 NOTHING_REUSED = "nothing_reused"
 
 Finished = TypeVar("Finished", MapOutput, Receipt)
@@ -48,7 +48,7 @@ def reuse(work: Finished, earlier: Claim, spec: JobSpec) -> Finished | None:
         notes = {name: note for name, note in tally.notes.items() if name != NOTHING_REUSED}
         notes[kind] = Note(tasks, (f"step {stage.step + 1}",))
         if old.code != new.code:
-            notes[REUSED_FROM_OTHER_CODE] = notes[kind]
+            notes[REUSED_WITH_OLDER_CODE] = notes[kind]
         return replace(tally, notes=notes)
 
     tally = work.tally

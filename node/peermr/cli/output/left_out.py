@@ -18,9 +18,9 @@ class Wording(NamedTuple):
 WORDINGS = {
     "reused_maps": Wording("map", "resumed: reused {}"),
     "reused_reduces": Wording("reduce", "resumed: reused {}"),
-    "reused_from_other_code": Wording(
-        "task",
-        "the code has changed since it ran {} of these",
+    "reused_with_older_code": Wording(
+        "reused task",
+        "the code has changed since {} ran",
         "if the change concerns them, delete the output and run it again without --resume",
     ),
     "nothing_reused": Wording("", "--resume reused nothing"),
@@ -54,6 +54,11 @@ WORDINGS = {
         "record", "read at most {} of each input", "without --limit, all of it is read"
     ),
     "empty_rows": Wording("empty row", "left out {}"),
+    "repeated_headers": Wording(
+        "row",
+        "left out {} for repeating the header",
+        "with --no-header, every row is data",
+    ),
     "left_files": Wording(
         "file",
         "did not keep {} that tasks wrote in their temporary folder",
