@@ -56,7 +56,7 @@ def round_trip(pairs, format, way):
         raw = io.BytesIO(data)
         return nullcontext(decompressed(raw, path, codec_of(path)) if compression else raw)
 
-    result = list(written.read_back(OutputPart(open_part, path, len(pairs), layout, {})))
+    result = list(written.read_records(OutputPart(open_part, path, len(pairs), layout, {})))
     records = read(data, written.next_input or "lines", maps, path, layout=layout)
     return result, [value for _, value in records]
 
@@ -124,6 +124,13 @@ def test_an_output_reads_back_however_it_is_named(folder, compression):
     assert values_of(result) == ROWS
     for inputs in (["out"], ["out/part-*"], result.parts, ["link", result.parts[1]]):
         assert values_of(*inputs, input_format="csv") == ROWS
+
+
+def test_a_csv_result_gives_each_rows_cells_and_its_table_has_the_headers_names(folder):
+    rows = [{"name": "@ann", "n": "1"}, {"name": "bob", "n": "2"}]
+    result = run(COPY, pairs_input([(None, row) for row in rows]), output_format="csv", maps=1)
+    assert list(result) == [(None, ["name", "n"]), (None, ["@ann", "1"]), (None, ["bob", "2"])]
+    assert (len(result), result.to_arrow().to_pylist()) == (2, rows)
 
 
 def test_an_output_on_s3_reads_back(folder, s3):

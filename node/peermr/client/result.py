@@ -28,8 +28,8 @@ class Result:
 
     With no `output`, or in the `records` format, the pairs have the types that the job yielded.
     The other formats give back what they hold: `text` the strings before and after the first tab
-    (None if there is no tab), `jsonl` JSON values, and `csv` None and each row: a dict if its part
-    has a header, and else a list of cells.
+    (None if there is no tab), `jsonl` JSON values, and `csv` None and each row's cells, header rows
+    included.
     """
 
     def __init__(
@@ -120,13 +120,17 @@ class Result:
 
     def to_pandas(self) -> "pandas.DataFrame":
         """All the pairs as a DataFrame. Dicts become columns; other pairs, `key` and `value`."""
-        return to_pandas(self)
+        return to_pandas(self._records())
 
     def to_arrow(self) -> "pyarrow.Table":
         """All the pairs as an Arrow table, with the columns of `to_pandas`."""
         parts = self._parts()
         table = output_format(self.format).read_table(parts) if parts else None
-        return to_arrow(self) if table is None else table
+        return to_arrow(self._records()) if table is None else table
+
+    def _records(self) -> Iterator[tuple[Any, Any]]:
+        for part in self._parts():
+            yield from output_format(self.format).read_records(part)
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         for part in self._parts():

@@ -145,6 +145,10 @@ class OutputFormat(ABC):
     def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
         """The pairs that a `Result` gives."""
 
+    def read_records(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
+        """One pair for each record, to be converted: a header only names the others' cells."""
+        return self.read_back(part)
+
     def read_table(self, parts: Sequence[OutputPart]) -> Any | None:
         """The parts as one Arrow table, if the format holds the types of its columns."""
         return None

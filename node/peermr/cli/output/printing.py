@@ -70,7 +70,7 @@ def _converted(written: OutputFormat, parts: list[OutputPart], format: str) -> I
 
 
 def _pairs(written: OutputFormat, parts: list[OutputPart]) -> Iterator[tuple[Any, Any]]:
-    return chain.from_iterable(map(written.read_back, parts))
+    return chain.from_iterable(map(written.read_records, parts))
 
 
 def _printable(item: Any, depth: int = 20) -> Any:

@@ -72,10 +72,14 @@ class CsvOutput(OutputFormat):
         rows = _rows(part)
         if part.layout and part.layout.guarded:
             rows = (list(map(unguard, row)) for row in rows)
-        if part.layout and part.layout.header:
-            names = next(rows)
-            return ((None, dict(zip(names, row, strict=True))) for row in rows)
         return ((None, row) for row in rows)
+
+    def read_records(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
+        pairs = self.read_back(part)
+        if not (part.layout and part.layout.header):
+            return pairs
+        _, names = next(pairs)
+        return ((None, dict(zip(names, row, strict=True))) for _, row in pairs)
 
     def join(self, parts: Sequence[OutputPart]) -> Iterator[bytes]:
         """One header, with the columns of all the parts in the order in which they first come."""
