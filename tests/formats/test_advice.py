@@ -11,6 +11,7 @@ import pytest
 from peermr.errors import InputError
 from tests.support.command import peermr, write
 from tests.support.reading import read, read_files, values
+from tests.support.running import values_of
 
 TABLE = "id,city\n1,Zürich\n2,Bern\n"
 
@@ -50,6 +51,26 @@ def test_a_start_that_contradicts_the_encoding_is_refused(saved, named, advised,
     with pytest.raises(InputError, match=rf"/in.*--encoding {advised}$"):
         read(TABLE.encode(saved), format, encoding=named)
     assert "Zürich" in str(values(TABLE.encode(saved), format, encoding=advised))
+
+
+@pytest.mark.parametrize("format", ["lines", "csv", "files"])
+@pytest.mark.parametrize("maps", [2, 9])
+@pytest.mark.parametrize("ascii_rows", [0, 9000])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_utf8_is_not_garbled_by_another_files_encoding(format, maps, ascii_rows, pack):
+    text = "id,city\n" + "0,Bern\n" * ascii_rows + "1,Zürich\n"
+    files = {"/old": text.encode("cp1252"), "/new": pack(text.encode())}
+    with pytest.raises(InputError, match=r"/new.*valid UTF-8.*--encoding /new=utf-8"):
+        read_files(files, format, maps, encoding="cp1252")
+    files["/new"] = pack(f"{text}2,CAFÉ\u2019S\n".encode("cp1252"))  # that row alone is valid UTF-8
+    assert "CAFÉ\u2019S" in str(read_files(files, format, maps, encoding="cp1252")[-1])
+
+
+def test_a_file_that_is_utf8_by_chance_is_read_as_its_own_flag_says(folder):
+    Path("a").write_bytes("Zürich".encode("cp1252"))
+    Path("b").write_bytes("CAFÉ\u2019S".encode("cp1252"))
+    for_one = {"b": {"encoding": "cp1252"}}
+    assert values_of("a", "b", encoding="cp1252", for_one=for_one) == ["Zürich", "CAFÉ\u2019S"]
 
 
 @pytest.mark.parametrize(

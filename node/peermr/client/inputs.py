@@ -104,7 +104,7 @@ def list_sources(
             if target and target in for_one:
                 own |= for_one[target]
                 unused.pop(target, None)
-        for_input = _fields(job, for_all | own, read)
+        for_input = _fields(job, for_all | own, None if "encoding" in own else read)
         if isinstance(given.path, Items):
             if own:
                 raise Refused(f"items are no file, so they take no {OPTIONS[min(own)].flag}")
@@ -113,7 +113,7 @@ def list_sources(
         for source in _list(given.path, hidden.append):
             fields = for_input
             if file := by_file.get(source.path):
-                fields = _fields(job, for_all | own | dict(for_one[file]), read)
+                fields = _fields(job, for_all | own | dict(for_one[file]), None)
                 unused.pop(file, None)
             fields = fields | {"format": fields["format"] or registry.default_input(source.path)}
             sources.append(replace(source, name=given.name, spooled=is_spooled, **fields))
@@ -152,8 +152,11 @@ def _own_settings(given: Input) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def _fields(job: Job, settings: Mapping[str, Any], for_all: ReadOptions) -> dict[str, Any]:
-    """The fields of a Source that say how it is read."""
+def _fields(job: Job, settings: Mapping[str, Any], for_all: ReadOptions | None) -> dict[str, Any]:
+    """The fields of a Source that say how it is read.
+
+    With no `for_all`, it keeps options that equal the job's, to show that they are its own.
+    """
     read = _read_options(settings)
     return {"format": _format(job, settings), "read": None if read == for_all else read}
 

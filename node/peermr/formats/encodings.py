@@ -9,6 +9,7 @@ from peermr.formats.interface import InputFile
 
 BOM = "\ufeff"
 START_BYTES = 4 << 10
+_EVIDENCE_BYTES = 8 << 20
 
 # Each mark, the encoding to advise, and the others that agree with it. Longer marks come first.
 _MARKS = (
@@ -49,6 +50,29 @@ def check_start(given: InputFile, start: bytes) -> None:
     """Raise if the file's first bytes show that it is not in the input's encoding."""
     if not given.layout and (problem := _contradiction(given, start[:START_BYTES])):
         raise InputError(problem, given.path, 0)
+    check_not_utf8(given, start)
+
+
+def check_not_utf8(given: InputFile, piece: bytes) -> None:
+    """An encoding that is named for several files may be meant for some, and would garble the rest.
+
+    A short piece may be UTF-8 by chance, so the start of the file must agree.
+    """
+    encoding, file = given.options.encoding, given.file
+    if not (given.shares_options or given.in_archive) or is_utf8(encoding):
+        return
+    is_wide = codecs.lookup(encoding).name.startswith(("utf-16", "utf-32"))
+    if is_wide or not _has_utf8_letters(piece):
+        return
+    position = file.tell()
+    file.seek(0)
+    if _decodes_as_utf8(file.read(_EVIDENCE_BYTES)):
+        advice = f"read it with {given.flag('--encoding', 'utf-8')}"
+        if not given.in_archive:
+            advice += f", or if it is not UTF-8, with {given.flag('--encoding', encoding)}"
+        message = f"the file is valid UTF-8, which {encoding} would garble; {advice}"
+        raise InputError(message, given.path)
+    file.seek(position)
 
 
 def _contradiction(given: InputFile, start: bytes) -> str | None:
@@ -73,7 +97,15 @@ def _contradiction(given: InputFile, start: bytes) -> str | None:
 
 
 def _decodes_as_utf8(start: bytes) -> bool:
-    return "\ufffd" not in start.decode(errors="replace")[:-1]  # the last character may be cut
+    try:
+        codecs.utf_8_decode(start)  # unlike bytes.decode, it allows the last character to be cut
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _has_utf8_letters(start: bytes) -> bool:
+    return _decodes_as_utf8(start) and not codecs.utf_8_decode(start)[0].isascii()
 
 
 def describe_undecodable(given: InputFile, error: UnicodeError, end: int, around: bytes) -> str:

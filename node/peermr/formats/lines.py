@@ -17,6 +17,7 @@ from peermr.errors import InputError
 from peermr.formats.encodings import (
     BOM,
     START_BYTES,
+    check_not_utf8,
     check_start,
     describe_undecodable,
     is_bytewise,
@@ -105,6 +106,8 @@ def read_lines(
 def decode_block(given: InputFile, offset: int, data: bytes, *, keep_ends: bool) -> Lines:
     if offset == 0:
         check_start(given, data)
+    else:
+        check_not_utf8(given, data)
     # With utf-8-sig, a U+FEFF would vanish wherever a block happens to begin.
     encoding = "utf-8" if is_utf8(given.options.encoding) else given.options.encoding
     if COMPILED and encoding == "utf-8" and not keep_ends and (cut := cut_lines(data, offset)):

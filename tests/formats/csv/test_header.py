@@ -1,6 +1,7 @@
 import pytest
 
 from peermr.errors import InputError, Refused
+from peermr.notes import taking_notes
 from tests.support.reading import values
 
 ROWS = [{"id": "1", "city": "Oslo"}, {"id": "2", "city": "Bern"}]
@@ -124,6 +125,20 @@ def test_a_title_of_several_cells(title):
     assert rows(text, skip_rows=count)[0] == {"id": "1", "name": "Ann", "city": "Oslo"}
 
 
+def test_a_title_of_words_is_told_by_one_column_of_numbers():
+    with pytest.raises(InputError, match=r"title.*--skip-rows 1\b"):
+        rows("Largest cities,Europe\nid,city\n" + "1,Oslo\n2,Bern\n" * 2)
+
+
+@pytest.mark.parametrize("maps", [1, 6])
+@pytest.mark.parametrize("header", ["id,city", "\ufeffid,city", '\ufeff"id","city"'])
+def test_the_headers_of_joined_files_are_left_out_and_counted(header, maps):
+    with taking_notes() as notes:
+        found = rows(f"{header}\n1,Oslo\n{header}\r\n2,Bern\n3,city\n{header}", maps=maps)
+    assert found == [*ROWS, {"id": "3", "city": "city"}]
+    assert notes["repeated_headers"].count == 2
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -132,6 +147,14 @@ def test_a_title_of_several_cells(title):
         "name,age\nAnn,unknown\nBob,30\n",
         "land,2020,2021\nPeru,1,2\nChad,3,4\n",
         "0,1\na,b\nc,d\n",
+        "0,1\n0,1\n1,1\n",
+        "word\nword\nother\n",
+        "name,age\nAnn,pending\n" + "Bob,30\n" * 9,
+        *(
+            f"full name,age\nAnn,{x}\n" + "Bob,30\n" * 9
+            for x in ("N/A", "-inf", "#REF!", "about 5")
+        ),
+        "name,age,size\nAnn,-,unknown\n" + "Bob,30,2\n" * 9,
     ],
 )
 def test_odd_headers_are_no_titles(text):

@@ -19,7 +19,12 @@ from peermr.formats.csv.dialect import (
     quoting_advice,
 )
 from peermr.formats.csv.guards import unguard
-from peermr.formats.csv.titles import find_header, is_skipped_header, is_surely_header
+from peermr.formats.csv.titles import (
+    find_header,
+    is_skipped_header,
+    is_surely_header,
+    looks_like_names,
+)
 from peermr.formats.interface import BATCH_BYTES, WHOLE_FILE, InputFile
 from peermr.formats.lines import read_lines
 from peermr_protocol.records.spec import Layout
@@ -38,6 +43,7 @@ class Header(NamedTuple):
     width: int  # also counts the unnamed columns that spreadsheets leave at the right
     end: int  # the offset at which the rows begin
     empty_rows: int = 0  # before that
+    may_repeat: bool = False  # a row that equals the names is the header again, and not data
 
 
 class _Line(NamedTuple):
@@ -153,7 +159,8 @@ def _told_header(given: InputFile) -> Header | None:
         if line.error:
             raise line.error
     names = _names(given, cells, header_lines[0].start)
-    return Header(table.dialect, names, len(cells), header_lines[-1].end, empty_rows)
+    end = header_lines[-1].end
+    return Header(table.dialect, names, len(cells), end, empty_rows, looks_like_names(names))
 
 
 def _names(given: InputFile, cells: list[str], offset: int) -> list[str]:

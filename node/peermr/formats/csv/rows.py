@@ -3,7 +3,8 @@
 import csv
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import compress, zip_longest
+from operator import itemgetter
 from typing import Any
 
 from peermr.core import COMPILED
@@ -20,7 +21,7 @@ from peermr.formats.csv.dialect import (
 )
 from peermr.formats.csv.guards import unguard
 from peermr.formats.csv.header import Header, make_distinct, numbered_columns, own_layout
-from peermr.formats.encodings import is_bytewise, is_utf8
+from peermr.formats.encodings import BOM, is_bytewise, is_utf8
 from peermr.formats.interface import Batch, InputFile
 from peermr.formats.lines import (
     MAX_LINE_BYTES,
@@ -70,8 +71,20 @@ class RowReader:
         offsets, rows, self._offsets, self._rows = self._offsets, self._rows, [], []
         if self._layout and self._layout.guarded:
             rows = [{name: unguard(cell) for name, cell in row.items()} for row in rows]
+        last = self._header.names[-1] if self._header.may_repeat else None
+        if last is not None and last in map(itemgetter(last), rows):
+            is_data = [not self._is_header(row) for row in rows]
+            note("repeated_headers", is_data.count(False), self._given.path)
+            offsets, rows = list(compress(offsets, is_data)), list(compress(rows, is_data))
         if rows:
             yield offsets, rows
+
+    def _is_header(self, row: dict[str, Any]) -> bool:
+        """Files that were joined keep their headers, and the byte order marks before those."""
+        first, *others = row.values()
+        if first.startswith(BOM):
+            first = first[1:].strip('"')
+        return [first, *others] == self._header.names
 
     def _take_plain_rows(self, offset: int, data: bytes) -> int:
         """Let the core convert the rows to which no rule below applies. Returns their size."""

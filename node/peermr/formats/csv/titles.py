@@ -8,8 +8,14 @@ from peermr.formats.csv.dialect import is_blank
 Cells = list[str]
 
 _TITLE_ROWS = 6
+_TELLING_ROWS = 4
 _NUMBER = re.compile(r"\s*[-+(]?[$€£]?\d[\d.,:/ T-]*(?:[eE][-+]?\d+)?[%)]?\s*")  # or a date
 _YEAR = re.compile(r"\s*(?:19|20)\d\d\s*")
+# What people and programs put in a column of numbers: "N/A", "-inf", "#DIV/0!", "about 5".
+_FOR_A_NUMBER = re.compile(
+    r"\W*(?:n/?a|nan|inf(?:inity)?|null|none|unknown|missing)?\W*|#[A-Z].*|.*\b\d{1,3}\b.*",
+    re.IGNORECASE,
+)
 _DATED_TEXT = re.compile(r"[^\W\d_]{3}\W+\d{1,4}[-/.]\d\d?[-/.]\d\d")
 
 
@@ -23,7 +29,7 @@ def find_header(rows: Sequence[Cells], width: int) -> int:
         spanning = (n for n, row in enumerate(rows) if len(row) == width and not is_blank(row[1:]))
         return next(spanning, 0)
     for index, row in enumerate(rows[1:_TITLE_ROWS], 1):
-        if len(row) == width and _looks_like_names(row):
+        if len(row) == width and looks_like_names(row):
             is_title = all(_is_title_of(above, row, rows[index + 1 :]) for above in rows[:index])
             return index if is_title else 0
     return 0
@@ -37,8 +43,13 @@ def _is_title_of(title: Cells, header: Cells, body: Sequence[Cells]) -> bool:
     # pandas leaves its first column unnamed, so a gap there means nothing.
     if any(name.strip() and not cell.strip() for cell, name in zip(title[1:], header[1:])):  # noqa: B905
         return True
-    numeric = _numeric_columns(header, body)
-    return (numeric > 1 and len(body) > 1) or (numeric > 0 and any(map(_DATED_TEXT.search, title)))
+    names = ["" if _FOR_A_NUMBER.fullmatch(name) else name for name in header]
+    numeric = _numeric_columns(names, body)
+    if numeric > 1 and len(body) > 1:
+        return True
+    # One word above numbers may be a stray value, so the first row must also read like a title.
+    is_phrase = len(title[0].split()) > 1 and len(body) >= _TELLING_ROWS
+    return numeric > 0 and (is_phrase or any(map(_DATED_TEXT.search, title)))
 
 
 def is_surely_header(rows: Sequence[Cells]) -> bool:
@@ -52,18 +63,18 @@ def is_skipped_header(skipped: Cells, rows: Sequence[Cells], *, in_doubt: bool) 
     A full title above a table of words cannot be told from a header, and gives `in_doubt`.
     """
     if not rows:
-        return len(_without_blank_end(skipped)) > 1 and _looks_like_names(skipped)
+        return len(_without_blank_end(skipped)) > 1 and looks_like_names(skipped)
     names = _without_blank_end(skipped)
     if len(skipped) != len(rows[0]) or len(names) < len(_without_blank_end(rows[0])):
         return False
     if is_surely_header(rows) or any(map(_DATED_TEXT.search, skipped)):
         return False
-    if not _looks_like_names(skipped) and not (len(names) == 1 and _is_number(rows[0][0])):
+    if not looks_like_names(skipped) and not (len(names) == 1 and _is_number(rows[0][0])):
         return False
     return in_doubt or any(_is_number(cell) and not _YEAR.fullmatch(cell) for cell in rows[0])
 
 
-def _looks_like_names(row: Cells) -> bool:
+def looks_like_names(row: Cells) -> bool:
     names = _without_blank_end(row)
     return (
         len(set(names)) == len(names) > 1
