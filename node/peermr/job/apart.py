@@ -104,6 +104,11 @@ def _end(helper: "subprocess.Popen[bytes]") -> None:
         os.killpg(helper.pid, signal.SIGKILL)
 
 
+def start_a_helper() -> None:
+    """Spare the first job file from waiting for one."""
+    _idle_helpers.append(_take_a_helper())
+
+
 def _take_a_helper() -> "subprocess.Popen[bytes]":
     with suppress(IndexError):
         while (helper := _idle_helpers.pop()).poll() is not None:

@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 
 from peermr.client.claiming import run_plan
-from peermr.client.local.stage_loop import run_sequentially
 from peermr.client.planning import Plan
 from peermr.client.temporary import TemporaryPlace
 from peermr.job.environment import Environment
@@ -95,6 +94,8 @@ def _run(plan: Plan, work: Callable[[JobSpec, Path], Verdict]) -> JobStatus:
 def _in_this_process(
     environment: Environment, spec: JobSpec, folder: Path, job: LoadedJob | None = None
 ) -> Verdict:
+    from peermr.client.local.stage_loop import run_sequentially  # most clients never need an engine
+
     return run_sequentially(spec, open_output(spec.claim), folder, job, environment)
 
 
