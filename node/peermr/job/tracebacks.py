@@ -27,7 +27,9 @@ def user_traceback(error: BaseException, folder: Path) -> str:
     """The last few frames of the user's own code."""
     error = _unwrapped(error)
     frames = _outside_frames(error)
-    frames = [frame for frame in frames if not is_library(frame.filename)] or frames
+    own = [frame for frame in frames if not is_library(frame.filename)]
+    # A library's frames may explain its own error, but never one of peermr's.
+    frames = own if own or isinstance(error, InputError) else frames
     if isinstance(error, SyntaxError) and error.filename and os.path.exists(error.filename):
         frames.append(traceback.FrameSummary(error.filename, error.lineno, "<module>"))
     lines = ["Traceback (most recent call last):"] if frames else []
