@@ -2,7 +2,7 @@ import io
 import math
 import subprocess
 import sys
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -186,6 +186,47 @@ def test_a_schema_fixes_the_columns():
 def test_a_row_that_does_not_fit_the_schema_is_an_error(row):
     with pytest.raises(peermr.JobFailed, match=r"column '[nms]'"):
         write([(None, row)], job=WITH_SCHEMA)
+
+
+def written_as(kind, value):
+    schema = kind and pa.schema([("a", kind)])
+    job = peermr.Job(steps=[peermr.Step()], output_schema=schema)
+    [(_, row)] = write([(None, {"a": value})], job=job)
+    return row["a"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (pa.int64(), Decimal("1.5")),
+        (pa.list_(pa.int64()), [1.5]),
+        (pa.list_(pa.string()), "abc"),
+        (pa.date32(), datetime(2020, 1, 1, 5)),
+        (pa.timestamp("ms"), datetime(2020, 1, 1, microsecond=1)),
+        (pa.timestamp("us"), datetime(2020, 1, 1, tzinfo=OSLO)),
+        (pa.timestamp("us", "Europe/Oslo"), datetime(2020, 1, 1)),
+        (None, time(5, tzinfo=UTC)),
+    ],
+    ids=str,
+)
+def test_a_value_is_never_altered_to_fit_its_column(kind, value):
+    with pytest.raises(peermr.JobFailed, match="column 'a' cannot hold") as caught:
+        written_as(kind, value)
+    assert "Traceback" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "kept"),
+    [
+        (pa.list_(pa.int64()), [2.0, None], [2, None]),
+        (pa.date32(), datetime(2020, 1, 1), date(2020, 1, 1)),
+        (pa.timestamp("ms"), 1000, datetime(1970, 1, 1, 0, 0, 1)),
+        (pa.timestamp("ms", "UTC"), *[datetime(2020, 1, 1, tzinfo=OSLO)] * 2),
+    ],
+    ids=str,
+)
+def test_a_value_that_loses_nothing_is_converted(kind, value, kept):
+    assert written_as(kind, value) == kept
 
 
 def test_compression_is_parquets_own():

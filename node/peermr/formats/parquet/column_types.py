@@ -4,11 +4,12 @@ pyarrow would choose by itself, but it makes dates of times, bytes of strings an
 nanoseconds when they meet in one column. Here such a column is an error.
 """
 
-from collections.abc import Callable, Mapping
-from datetime import date, datetime, timedelta
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import reduce
 from itertools import chain
+from numbers import Integral
 from types import NoneType
 from typing import Any
 
@@ -105,6 +106,8 @@ def _type_of_one_class(name: str, values: list[Any]) -> Any:
         raise _cannot_hold(name, f"{show(first)} ({type(first).__name__})")
     if type(first).__name__ in ("NaTType", "NAType"):
         raise _cannot_hold(name, f"{show(first)} (write None for a missing value)")
+    if isinstance(first, time) and (zoned := [value for value in values if value.tzinfo]):
+        raise _cannot_hold(name, f"{show(zoned[0])} (a time of day has no zone in Parquet)")
     try:
         if isinstance(first, datetime | timedelta):
             return _type_of_times(name, values)
@@ -168,7 +171,11 @@ def _is_list(kind: Any) -> bool:
 
 
 def check_nothing_is_dropped(name: str, values: list[Any], kind: Any) -> None:
-    """For a type that the user chose: pyarrow drops the fields that a struct does not have."""
+    """For a type that the user chose.
+
+    pyarrow silently drops the fields that a struct does not have, fractions, times of day and
+    zones, and makes a list of a string's letters.
+    """
     if types.is_struct(kind):
         dicts, fields = [value for value in values if isinstance(value, dict)], fields_of(kind)
         for field in dict.fromkeys(chain.from_iterable(dicts)):
@@ -176,13 +183,19 @@ def check_nothing_is_dropped(name: str, values: list[Any], kind: Any) -> None:
                 raise InputError(f"OUTPUT_SCHEMA has no field {field!r} in the column {name!r}")
             inner = [value.get(field) for value in dicts]
             check_nothing_is_dropped(f"{name}.{field}", inner, fields[field])
-    elif _is_list(kind) and types.is_nested(kind.value_type):
-        items = [item for value in values if value is not None for item in value]
+    elif _is_list(kind):
+        for value in values:
+            if isinstance(value, str | bytes):
+                raise _cannot_hold(name, f"{show(value)} as {kind}")
+        items = [item for value in values if isinstance(value, Iterable) for item in value]
         check_nothing_is_dropped(name, items, kind.value_type)
-    elif types.is_integer(kind):
-        for value in values if float in set(map(type, values)) else ():
-            if type(value) is float and not value.is_integer():
-                raise _cannot_hold(name, f"{value} as {kind}")
+    elif (types.is_integer(kind) or types.is_temporal(kind)) and not _surely_keeps(kind, values):
+        for value, kept in zip(values, to_array_of(name, values, kind).to_pylist(), strict=True):
+            if type(kept) is date and isinstance(value, datetime):
+                kept = datetime.combine(kept, time(), value.tzinfo)
+            # An integer in a column of times counts their units.
+            if kept is not None and not isinstance(value, Integral) and value != kept:
+                raise _cannot_hold(name, f"{show(value)} as {kind}")
 
 
 def _cannot_hold(name: str, what: str) -> InputError:
