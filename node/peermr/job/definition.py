@@ -20,6 +20,7 @@ from typing import Any, BinaryIO
 from peermr.errors import Refused
 from peermr.job.checks.second_pass import check_one_pass
 from peermr.job.imports import OwnModules
+from peermr.job.state.remembering import remembers
 from peermr_protocol.records.spec import MAX_REDUCERS, MAX_STAGES
 
 Yielded = Iterable[Any] | None
@@ -86,6 +87,10 @@ class Step:
     def is_async(self) -> bool:
         return is_async(self.mapper or self.batch_mapper)
 
+    @cached_property
+    def mapper_remembers(self) -> bool:
+        return remembers(self.mapper or self.batch_mapper)
+
     @property
     def calls_at_once(self) -> int:
         """How many calls of the mapper a task has in flight."""
@@ -99,6 +104,7 @@ class Step:
             _check_number("CONCURRENCY", self.concurrency, 1, _MAX_CONCURRENCY[self.is_async])
             if self.mapper is None and self.batch_mapper is None:
                 raise Refused("CONCURRENCY needs a mapper: a reducer gets one key at a time")
+        _ = self.mapper_remembers  # cached now, since planning may get a stand-in for the mapper
         for name in ("combiner", "reducer"):
             check_one_pass(name, getattr(self, name))
         if not isinstance(self.sort_values, bool):

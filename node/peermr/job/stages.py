@@ -115,7 +115,12 @@ def _ordering_of(step: Step) -> str:
 
 
 def _shows_its_tasks(step: Step) -> bool:
-    """Whether the step's output may hold a header or a total for each of its maps."""
+    """Whether the step's output may depend on where each of its maps begins.
+
+    Whoever writes a `mapper_final` for a reducer to read has reckoned with several maps.
+    """
+    if step.mapper_remembers and step.mapper_final is None:
+        return True
     hooks_yield = step.mapper_final is not None or inspect.isgeneratorfunction(step.mapper_init)
     return step.reducer is None and hooks_yield
 
