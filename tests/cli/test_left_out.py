@@ -69,7 +69,7 @@ def check(output, summary, printed_json, notes, ids):
     for listed in (printed_json["notes"], stored["notes"]):
         assert {kind: note["count"] for kind, note in listed.items()} == notes
     for kind, wording in WORDINGS.items():
-        start, end = map(re.escape, wording.sentence.split("{}"))
+        start, _, end = map(re.escape, wording.sentence.partition("{}"))
         found = re.findall(rf"^  {start}(\d+) {wording.noun}s?{end}$", summary, re.MULTILINE)
         assert found == ([str(notes[kind])] if kind in notes else [])
     written = [row for part in output.glob("part-*") for row in csv.reader(part.open())]
