@@ -55,11 +55,14 @@ def words(text):
 def run(tmp_path):
     (tmp_path / "examples").symlink_to(EXAMPLES)
 
-    def run(name):
+    def run(name, *flags):
         docstring = ast.get_docstring(ast.parse((EXAMPLES / f"{name}.py").read_bytes()))
         program, *arguments = shlex.split(docstring.splitlines()[-1])
         done = subprocess.run(
-            PROGRAMS[program] + arguments, cwd=tmp_path, capture_output=True, encoding="utf-8"
+            [*PROGRAMS[program], *arguments, *flags],
+            cwd=tmp_path,
+            capture_output=True,
+            encoding="utf-8",
         )
         assert done.returncode == 0, done.stderr
         return done.stdout.splitlines(keepends=True)
@@ -197,7 +200,8 @@ def test_fetch(run, tmp_path):
         urls += [f"http://127.0.0.1:{deaf.getsockname()[1]}/", "", "no URL"]
         (tmp_path / "urls.txt").write_text("\n".join(urls))
         try:
-            rows = list(csv.reader(run("fetch")))
+            # In several maps, the four requests would meet only if there were slots for all.
+            rows = list(csv.reader(run("fetch", "-m", "1")))
         finally:
             server.shutdown()
     assert [row[0] for row in rows[1:]] == list(filter(None, urls))
