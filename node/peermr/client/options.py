@@ -40,7 +40,7 @@ MAX_SKIPPED = 1_000_000  # each is reported, and the job's outcome must fit in a
 
 _REFUSALS: dict[Engine, str] = {
     "cluster": "on a cluster",
-    "sequential": "with --sequential, which runs tasks in one process that nothing can stop",
+    "sequential": "with --sequential, which has no nodes to stop a task or to keep its work",
     "spark": "with --engine spark, where Spark decides where and when tasks run",
     "stream": "with `peermr stream`",
     "testing": "with peermr.testing",

@@ -37,6 +37,17 @@ def test_a_table_gives_its_rows_as_dicts_of_plain_values(table):
     assert repr(list(rows_of(table))) == repr(ROWS)
 
 
+def test_a_gap_in_a_data_frame_is_none_unless_it_is_among_floats():
+    full = {"day": datetime.datetime(2026, 1, 1), "name": "ann", "kind": "x", 0: 1, "share": 0.5}
+    frame = pd.DataFrame([full, {}], index=[3, 3]).astype({"kind": "category", 0: "Int64"})
+    before = frame.copy()
+    first, second = rows_of(frame)
+    assert first == full
+    assert math.isnan(second.pop("share"))
+    assert second == {"day": None, "name": None, "kind": None, 0: None}
+    pd.testing.assert_frame_equal(frame, before)
+
+
 def test_an_unnamed_index_that_holds_data_is_kept():
     assert list(rows_of(pd.DataFrame({"n": [1]}, index=["ann"]))) == [{"index": "ann", "n": 1}]
 

@@ -44,6 +44,16 @@ def _pandas_rows(frame: Any) -> Iterator[dict[Any, Any]]:
         piece = frame.iloc[start : start + _ROWS_AT_ONCE]
         piece = piece.reset_index(allow_duplicates=True) if has_data else piece
         _check_names(piece.columns)
+        # pandas marks a gap with NaT, NA or NaN. Only among floats is that a value of the column.
+        gaps = {
+            name: cells.astype(object).where(cells.notna(), None)
+            for name, cells in piece.items()
+            if cells.dtype.kind != "f" and cells.hasnans
+        }
+        if gaps:
+            piece = piece.copy()
+            for name, cells in gaps.items():
+                piece[name] = cells
         yield from piece.to_dict("records")
 
 
