@@ -48,6 +48,11 @@ class Listed(list):
     pass
 
 
+class Columns(tuple):
+    __slots__ = ()
+    _fields = ("a", "b")
+
+
 class Noted(Point):
     pass
 
@@ -61,7 +66,7 @@ Mode = enum.Flag("Mode", "READ WRITE")
 copyreg.pickle(Registered, lambda _: (str, ("registered",)))
 PLAIN = [Row("a", [1]), Point(1, Box(2)), Shown(a=1), Shown(), Land.US, Mode.READ | Mode.WRITE]
 OTHERS = [Forgetful(a=1), Reduced(), Registered(), Listed([1]), Noted(1, 2), Slotted(1)]
-OTHERS += [ValueError("x"), Shown, len, range(3)]
+OTHERS += [ValueError("x"), Shown, len, range(3), Columns((1, 2))]
 
 
 @each_half

@@ -191,3 +191,15 @@ def test_a_spill_comes_before_the_mapper_goes_on():
         return found
 
     assert len(in_both(moments)) > 2
+
+
+def doubled(levels):
+    return [doubled(levels - 1)] * 2 if levels else "x" * 1000
+
+
+def test_a_sorted_value_may_hold_one_part_many_times():
+    pairs = [(0, (2, doubled(30))), (0, [1, doubled(11), 1]), (0, [1, doubled(11), 0]), (0, (1,))]
+    runs = spill(COMPILED, pairs, sort_values=True)
+    assert runs == spill(PLAIN, pairs, sort_values=True)
+    ends = reduce(COMPILED, runs, lambda _, values: [(v[0], v[2:]) for v in values], True)
+    assert ends == [(1, ()), (1, [0]), (1, [1]), (2, ())]

@@ -13,6 +13,7 @@ from typing import Any
 _HOOKS = {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs_ex__"}
 _HOOKS |= {"__getattr__", "__getattribute__", "__next__"}
 _INSTANCE_HOOKS = _HOOKS | {"__new__", "__getnewargs__", "__slots__", "__class__"}
+_OF_NAMED_TUPLES = {"_fields", "_make", "__getnewargs__"}
 
 
 class _Plain:
@@ -65,7 +66,8 @@ def _name_of(kind: type) -> bytes | None:
     elif type(kind) is not type:
         is_plain = False
     elif kind.__bases__ == (tuple,):
-        is_plain = "_fields" in vars(kind) and not (kind.__dictoffset__ or _HOOKS & set(vars(kind)))
+        names = set(vars(kind))
+        is_plain = names >= _OF_NAMED_TUPLES and not (kind.__dictoffset__ or _HOOKS & names)
     else:
         is_plain = kind is not object and kind.__basicsize__ == _Plain.__basicsize__
         is_plain &= not any(_INSTANCE_HOOKS & set(vars(base)) for base in kind.__mro__[:-1])

@@ -19,25 +19,45 @@ from peermr.showing import show
 PROTOCOL = 5  # which every Python since 3.8 reads
 _FROZENSET = pickle.FROZENSET[0]
 
+_loaded_classes: dict[tuple[str, str], type] = {}
+
 
 def pickled(value: object) -> bytes:
     if isinstance(value, Iterator):
         raise InputError(f"an iterator ({type(value).__name__}) was yielded; make a list of it")
     try:
-        if tree := _as_tree(value, MAX_TREE_BYTES):
+        if tree := as_tree(value, MAX_TREE_BYTES):
             return tree
         _Pickler(shared := io.BytesIO(), PROTOCOL).dump(value)
-        return _as_tree(value, MAX_TREE_BYTES + 2 * shared.tell()) or shared.getvalue()
+        return as_tree(value, MAX_TREE_BYTES + 2 * shared.tell()) or shared.getvalue()
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{show(value)} was yielded, but cannot be pickled: {error}") from None
 
 
+def note_key_classes() -> None:
+    """Call this when a job has been loaded, before any of its functions runs.
+
+    Every worker has the classes that exist then. One that a function makes later is only in some
+    workers, and may share its name with another.
+    """
+    global _loaded_classes
+    _loaded_classes = _newest_of_each_name(*KEY_BASES)
+
+
 def find_key_class(base: type, module: str, name: str) -> type:
-    """Stored pickles name this function. A loaded job's class is the newest of its name."""
-    named = {(kind.__module__, kind.__qualname__): kind for kind in _descendants(base)}
+    """Stored pickles name this function, so it may also be called where no job is loaded."""
+    named = _loaded_classes if (module, name) in _loaded_classes else _newest_of_each_name(base)
     if (module, name) not in named:
         raise AttributeError(f"there is no class {module}.{name}")
     return named[module, name]
+
+
+def _newest_of_each_name(*bases: type) -> dict[tuple[str, str], type]:
+    return {_name_of(kind): kind for base in bases for kind in _descendants(base)}
+
+
+def _name_of(kind: type) -> tuple[str, str]:
+    return kind.__module__, kind.__qualname__
 
 
 def _descendants(base: type) -> Iterator[type]:
@@ -59,7 +79,7 @@ class _FindsKeyClasses:
         if found is item:
             return NotImplemented
         base = next(base for base in KEY_BASES if issubclass(item, base))
-        return find_key_class, (base, item.__module__, item.__qualname__)
+        return find_key_class, (base, *_name_of(item))
 
 
 class _Pickler(_FindsKeyClasses, pickle.Pickler):
@@ -92,7 +112,8 @@ class _Pieces:
 _idle: list[tuple[Any, _Pieces]] = []  # making a pickler costs as much as pickling a small value
 
 
-def _as_tree(value: object, limit_bytes: int) -> bytes | None:
+def as_tree(value: object, limit_bytes: int) -> bytes | None:
+    """None if the value holds itself, or takes more than the limit."""
     try:
         pickler, file = _idle.pop()
     except IndexError:

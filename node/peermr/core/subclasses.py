@@ -6,13 +6,16 @@ first yielded. Only lists and NumPy's scalars become their plain value for good.
 
 import operator
 import pickle
+from enum import Enum
 from typing import Any
 
 from peermr.core.classes import class_names
 from peermr.core.keys import KEY_BASES, plain_key, rank
-from peermr.core.pickling import pickled
+from peermr.core.pickling import as_tree, pickled
 from peermr.core.rules import MAX_TREE_DEPTH
-from peermr.errors import InputError
+
+# What a subclass may add to a key. A string from an HTML parser holds its whole document.
+_MAX_ADDED_BYTES = 4 << 10
 
 
 def as_yielded(key: Any) -> Any:
@@ -29,9 +32,12 @@ def key_to_store(key: Any) -> Any:
     if key is plain:
         return plain
     try:
-        return [plain, pickled(key)]
-    except InputError:
+        data = as_tree(key, 2 * len(pickled(plain)) + _MAX_ADDED_BYTES)
+    except MemoryError:
+        raise
+    except Exception:
         return plain  # a key need not be picklable
+    return [plain, data] if data else plain
 
 
 def key_from_stored(stored: Any) -> Any:
@@ -40,7 +46,9 @@ def key_from_stored(stored: Any) -> Any:
     plain, data = stored
     try:
         key = pickle.loads(data)
-    except (TypeError, ValueError, AttributeError):
+    except MemoryError:
+        raise
+    except Exception:
         return plain  # its class takes other arguments than pickle gives it
     # A class's __new__ may change what it is given, and so make another key of its own pickle.
     return key if rank(key) == rank(plain) else plain
@@ -53,6 +61,8 @@ def _survives(key: Any, levels: int) -> bool:
         return bool(key == key)
     if kind is not tuple and class_names[kind] is None:
         return False
+    if isinstance(key, Enum) and type(key._value_) not in (str, int):
+        return False  # a member is found again by an equal value, and this one may have none
     if isinstance(key, tuple):
         for item in key:
             if not (levels and _survives(item, levels - 1)):

@@ -83,6 +83,46 @@ def test_a_key_that_does_not_survive_pickling_arrives_as_its_plain_value():
     assert run(job, "x").pairs == [("'a'", [0]), ("'id-1'", [1]), ("'xy'", [2])]
 
 
+class Spelled(str):
+    def __new__(cls, number):
+        return super().__new__(cls, {1: "one"}[number])
+
+
+class Sealed(str):
+    def __getstate__(self):
+        raise RuntimeError("not to be pickled")
+
+
+class Labelled(int, enum.Enum):
+    def __new__(cls, number):
+        member = int.__new__(cls, number)
+        member._value_ = Exception("equal to nothing else")
+        return member
+
+    ONE = 1
+
+
+@pytest.mark.parametrize(
+    ("key", "plain"),
+    [(Spelled(1), "one"), (Sealed("a"), "a"), (Labelled.ONE, 1)],
+    ids=["new", "getstate", "enum"],
+)
+def test_whatever_the_class_raises_on_the_way(key, plain):
+    assert run(Job(mapper=yielding(key), reducer=shown), "x").pairs == [(repr(plain), [0])]
+
+
+class Text(str):
+    pass
+
+
+@pytest.mark.parametrize(("size", "kind"), [(1, "Text"), (50_000, "str")])
+def test_a_key_does_not_drag_its_document_along(size, kind):
+    key = Text("a")
+    key.parent = "p" * size
+    job = Job(mapper=yielding(key), reducer=lambda key, _: [(type(key).__name__, 0)])
+    assert run(job, "x").pairs == [(kind, 0)]
+
+
 def test_lists_and_numpy_scalars_arrive_as_their_plain_values():
     job = Job(mapper=yielding(np.uint8(200), [np.str_("a")], Point([1], 2)), reducer=shown)
     assert [key for key, _ in run(job, "x").pairs] == ["200", "('a',)", "Point(x=(1,), y=2)"]

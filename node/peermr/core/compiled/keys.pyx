@@ -7,7 +7,7 @@ from cpython.datetime cimport datetime_fold, datetime_tzinfo, import_datetime
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.object cimport Py_TYPE, PyTypeObject
 from libc.math cimport floor
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport SIZE_MAX, int64_t, uint8_t, uint64_t
 from libc.string cimport memchr, memcpy
 
 from peermr.core.compiled.memory cimport (
@@ -46,6 +46,7 @@ from peermr.core.subclasses import key_from_stored, key_to_store
 import_datetime()
 
 cdef int MAX_KEY_DEPTH = rules.MAX_KEY_DEPTH
+cdef size_t MAX_TREE_BYTES = rules.MAX_TREE_BYTES
 cdef uint64_t SIGN_BIT = 1ULL << 63
 
 
@@ -61,12 +62,12 @@ def encode_key(key):
 cdef int put_key(Arena* arena, key) except -1:
     """Returns an outcome. RARE is for bytes that `take_key` may not be able to read."""
     cdef size_t start = arena.size
-    cdef int outcome = put_item(arena, key, 0)
+    cdef int outcome = put_item(arena, key, 0, SIZE_MAX)
     if outcome < RARE:
         return outcome
     arena.size = start
     key = plain_key(key)
-    if put_item(arena, key, 0) < RARE:
+    if put_item(arena, key, 0, SIZE_MAX) < RARE:
         return INEXACT
     arena.size = start
     put_all(arena, encode_plain(key))
@@ -81,7 +82,7 @@ cdef int put_form(Arena* arena, key) except -1:
 cdef bint put_order(Arena* arena, item) except -1:
     """What SORT_VALUES sorts an item by. True if that is only its start."""
     cdef size_t start = arena.size
-    cdef int outcome = put_item(arena, item, 0)
+    cdef int outcome = put_item(arena, item, 0, start + MAX_TREE_BYTES)
     if outcome != RARE:
         return outcome == UNORDERED
     arena.size = start
@@ -98,7 +99,7 @@ cdef int put_all(Arena* arena, bytes data) except -1:
     return put(arena, <const char*>data, len(data))
 
 
-cdef int put_item(Arena* arena, item, int depth) except -1:
+cdef int put_item(Arena* arena, item, int depth, size_t limit) except -1:
     cdef int64_t number
     cdef Span text
     if type(item) is str:
@@ -109,11 +110,11 @@ cdef int put_item(Arena* arena, item, int depth) except -1:
         put_integer(arena, number)
         return EXACT
     if type(item) is tuple:
-        return put_tuple(arena, <tuple>item, depth)
-    return put_other_item(arena, item, depth)
+        return put_tuple(arena, <tuple>item, depth, limit)
+    return put_other_item(arena, item, depth, limit)
 
 
-cdef int put_other_item(Arena* arena, item, int depth) except -1:
+cdef int put_other_item(Arena* arena, item, int depth, size_t limit) except -1:
     cdef int64_t number
     cdef Span text
     if item is None:
@@ -123,7 +124,7 @@ cdef int put_other_item(Arena* arena, item, int depth) except -1:
     elif type(item) is bytes:
         put_terminated(arena, BYTES, span_of(item))
     elif type(item) is list:
-        return put_tuple(arena, tuple(<list>item), depth)
+        return put_tuple(arena, tuple(<list>item), depth, limit)
     elif type(item) is date:
         put_word(arena, <uint64_t>DATE << 24 | packed_date(item), 4)
     elif type(item) is datetime and datetime_tzinfo(item) is None:
@@ -138,7 +139,7 @@ cdef int put_other_item(Arena* arena, item, int depth) except -1:
         put_terminated(arena, STR, text)
         return INEXACT
     elif isinstance(item, tuple) and orders_as(item, tuple):
-        return max(put_tuple(arena, tuple(item), depth), <int>INEXACT)
+        return max(put_tuple(arena, tuple(item), depth, limit), <int>INEXACT)
     else:
         return UNORDERED if type(item) is dict else RARE
     return EXACT
@@ -148,15 +149,17 @@ cdef inline bint orders_as(item, type base) noexcept:
     return Py_TYPE(item).tp_richcompare == (<PyTypeObject*>base).tp_richcompare
 
 
-cdef int put_tuple(Arena* arena, tuple items, int depth) except -1:
+cdef int put_tuple(Arena* arena, tuple items, int depth, size_t limit) except -1:
     cdef int outcome = EXACT
     if depth == MAX_KEY_DEPTH:
         return RARE
     put_byte(arena, TUPLE)
     for item in items:
-        outcome = max(outcome, put_item(arena, item, depth + 1))
+        outcome = max(outcome, put_item(arena, item, depth + 1, limit))
         if outcome >= RARE:
             return outcome
+        if arena.size > limit:
+            return RARE
     put_byte(arena, END)
     return outcome
 

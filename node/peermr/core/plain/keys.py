@@ -34,7 +34,7 @@ from peermr.core.plain.values import (
     packed_date,
     unpacked_datetime,
 )
-from peermr.core.rules import MAX_KEY_DEPTH, CorruptData
+from peermr.core.rules import MAX_KEY_DEPTH, MAX_TREE_BYTES, CorruptData
 from peermr.core.subclasses import key_from_stored, key_to_store
 
 END, NONE, MINUS_INFINITY, NEGATIVE, POSITIVE, INFINITY, NAN = (bytes([n]) for n in range(1, 8))
@@ -84,28 +84,35 @@ def may_hold_subclass(form: bytes) -> bool:
     return bool(form) and form[0] >= FIRST_COMPOUND_TAG
 
 
-def encode_order(item: Any, depth: int = 0) -> tuple[bytes, bool]:
+def encode_order(item: Any) -> tuple[bytes, bool]:
     """For SORT_VALUES: the bytes that `item` sorts by, and whether they are only their start.
 
-    They stop before the first thing that is no key, or that has an order of its own. Where such a
-    start cannot tell two items apart, Python must compare them.
+    They stop before the first thing that is no key, or that has an order of its own; and in a
+    tuple or list that has grown long, as it may hold one part many times. Where such a start
+    cannot tell two items apart, Python must compare them.
     """
+    data = bytearray()
+    is_whole = _put_order(data, item, 0)
+    return bytes(data), not is_whole
+
+
+def _put_order(data: bytearray, item: Any, depth: int) -> bool:
     if isinstance(type(item).__lt__, FunctionType):
-        return b"", True
+        return False
     if not isinstance(item, tuple | list):
         try:
-            return encode_plain(plain_scalar(item)), False
+            data += encode_plain(plain_scalar(item))
         except NotAKey:
-            return b"", True
+            return False
+        return True
     if depth == MAX_KEY_DEPTH:
-        return b"", True
-    data = bytearray(TUPLE)
+        return False
+    data += TUPLE
     for each in item:
-        more, is_partial = encode_order(each, depth + 1)
-        data += more
-        if is_partial:
-            return bytes(data), True
-    return bytes(data + END), False
+        if not _put_order(data, each, depth + 1) or len(data) > MAX_TREE_BYTES:
+            return False
+    data += END
+    return True
 
 
 def _terminated(data: bytes) -> bytes:
