@@ -16,7 +16,8 @@ __version__ = VERSION
 # Every worker and command imports this package, so a name's module loads at the name's first use.
 _MODULES = {
     "client.async_api": ("AsyncCluster", "AsyncJobHandle", "connect_async"),
-    "client.api": ("Cluster", "JobHandle", "connect"),
+    "client.api": ("Cluster", "JobHandle"),
+    "client.connecting": ("connect",),
     "client.options": ("Input", "RunOptions"),
     "client.result": ("Result",),
     "client.values.spooling": ("Items", "items"),
@@ -53,8 +54,9 @@ __all__ = [
 
 if TYPE_CHECKING:
     from peermr import testing
-    from peermr.client.api import Cluster, JobHandle, connect
+    from peermr.client.api import Cluster, JobHandle
     from peermr.client.async_api import AsyncCluster, AsyncJobHandle, connect_async
+    from peermr.client.connecting import connect
     from peermr.client.options import Input, RunOptions
     from peermr.client.result import Result
     from peermr.client.values.spooling import Items, items

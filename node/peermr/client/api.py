@@ -4,10 +4,11 @@ import asyncio
 import atexit
 import concurrent.futures
 import threading
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from peermr.client.async_api import AsyncCluster, AsyncJobHandle, prepare
+from peermr.client.connecting import ClientSetup
 from peermr.client.inputs import AnyInput
 from peermr.client.local.sequential import ChildRun
 from peermr.client.options import RunOptions, StrPath
@@ -79,10 +80,9 @@ class _LoopThread:
 class Cluster:
     """A connection to a cluster, from `connect`. Several threads may use it at once."""
 
-    def __init__(
-        self, address: str | Sequence[str] | None, nodes: int | None, slots: int | None
-    ) -> None:
-        self._cluster = AsyncCluster(address, nodes, slots)
+    def __init__(self, setup: ClientSetup) -> None:
+        self._setup = setup
+        self._cluster = AsyncCluster(setup)
         self._loop = _LoopThread()
         try:
             self._loop.call(self._cluster.__aenter__())
@@ -110,7 +110,7 @@ class Cluster:
         atexit.unregister(self.close)
         if not self._loop.is_closed:
             self._loop.close(self._cluster._disconnect())
-        self._cluster._end_own_nodes()  # on this thread: an exiting Python starts no other
+        self._setup.end()  # on this thread: an exiting Python starts no other
 
     @overload
     def run(
@@ -205,18 +205,3 @@ class JobHandle:
     def cancel(self) -> JobStatus:
         """End the job, and return its outcome: it may have succeeded or failed first."""
         return self._loop.call(self._handle.cancel())
-
-
-def connect(
-    address: str | Sequence[str] | None = None,
-    *,
-    nodes: int | None = None,
-    slots: int | None = None,
-) -> Cluster:
-    """Connect to the cluster at `address`: "host:7470", or several of those.
-
-    With no address, start one on this machine, which ends with the connection: `nodes` nodes
-    (default 1) that run `slots` tasks at once between them (default: one for each core).
-    Raises ClusterUnreachable if no node answers.
-    """
-    return Cluster(address, nodes, slots)

@@ -7,11 +7,11 @@ from typing import Any, Literal, Self, Unpack, overload
 
 from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.cluster_runner import ClusterRunner
+from peermr.client.connecting import ClientSetup
 from peermr.client.inputs import AnyInput
 from peermr.client.local.sequential import ChildRun
 from peermr.client.notebook import observer_for_python
 from peermr.client.observer import Observer
-from peermr.client.option_kinds import WholeNumber
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import PackedJob, Plan, pack, plan_job
 from peermr.client.result import Result
@@ -20,10 +20,7 @@ from peermr.client.values.mapping import mapping_job
 from peermr.client.values.spooling import as_items
 from peermr.errors import Refused
 from peermr.formats import registry
-from peermr.job.apart import end_helpers
 from peermr.job.definition import Job
-from peermr.launch.embedded import EmbeddedCluster
-from peermr.net.addresses import parse_addresses
 from peermr.net.token import load_token
 from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import JobStatus
@@ -75,38 +72,23 @@ async def _run_in_a_child(plan: Plan) -> JobStatus:
 class AsyncCluster:
     """`Cluster`, with `await`. It connects in `async with`."""
 
-    def __init__(
-        self, address: str | Sequence[str] | None, nodes: int | None, slots: int | None
-    ) -> None:
-        for name, size in (("nodes", nodes), ("slots", slots)):
-            if size is not None:
-                WholeNumber(1).check(size, f"`{name}`")
-                if address is not None:
-                    raise Refused(
-                        f"`{name}` sizes a cluster of your own, and not one at an address"
-                    )
-        self.addresses: list[str] = []
-        """The addresses that were given, or else those of the cluster's own nodes."""
-        if address is not None:
-            self.addresses = parse_addresses(
-                address if isinstance(address, str) else ",".join(address)
-            )
-            if not self.addresses:
-                raise Refused("the cluster's address is empty")
-        self._is_own = address is None
-        self._nodes, self._slots = nodes or 1, slots
-        self._embedded: EmbeddedCluster | None = None
+    def __init__(self, setup: ClientSetup) -> None:
+        self._setup = setup
         self._open_runner: ClusterRunner | None = None
         self._detached: dict[str, AsyncJobHandle] = {}
 
+    @property
+    def addresses(self) -> list[str]:
+        """The addresses that were given, or else those of the cluster's own nodes."""
+        return self._setup.addresses
+
     async def __aenter__(self) -> Self:
         try:
-            if self._is_own:
-                self._embedded = EmbeddedCluster(self._nodes, self._slots)
-                self.addresses = self._embedded.addresses
-            self._token = self._embedded.token if self._embedded else load_token()
+            self._setup.start()
+            embedded = self._setup.embedded
+            self._token = embedded.token if embedded else load_token()
             self._open_runner = await ClusterRunner(
-                self.addresses, self._token, self._embedded
+                self.addresses, self._token, embedded
             ).__aenter__()
             await self._runner.assemble()
         except BaseException:
@@ -120,17 +102,12 @@ class AsyncCluster:
     async def close(self) -> None:
         """Disconnect. A cluster of its own is removed, and its running jobs are cancelled."""
         await self._disconnect()
-        await in_thread(self._end_own_nodes)
+        await in_thread(self._setup.end)
 
     async def _disconnect(self) -> None:
         runner, self._open_runner = self._open_runner, None
         if runner is not None:
             await runner.__aexit__()
-
-    def _end_own_nodes(self) -> None:
-        end_helpers()
-        if self._embedded is not None:
-            self._embedded.close()
 
     @property
     def _runner(self) -> ClusterRunner:
@@ -249,4 +226,4 @@ def connect_async(
     slots: int | None = None,
 ) -> AsyncCluster:
     """`connect`, for `async with`."""
-    return AsyncCluster(address, nodes, slots)
+    return AsyncCluster(ClientSetup(address, nodes, slots))

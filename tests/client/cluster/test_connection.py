@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 
 import peermr
 
@@ -17,3 +19,22 @@ async def test_a_client_that_runs_many_jobs_has_its_next_connections_ready(monke
         dials.clear()
         assert list(await cluster.map(abs, [-1])) == [1]
         assert not dials
+
+
+def test_own_nodes_start_before_the_heavy_imports_and_end_if_those_fail():
+    script = """if True:
+        import sys, psutil, peermr
+
+        class Interrupt:
+            def find_spec(name, path, target=None):
+                if name == "aiohttp":
+                    print(len(psutil.Process().children()))
+                    raise KeyboardInterrupt
+
+        sys.meta_path.insert(0, Interrupt)
+        try:
+            peermr.connect()
+        except KeyboardInterrupt:
+            print(len(psutil.Process().children()))
+        """
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"2", b"0"]
