@@ -11,6 +11,7 @@ _MAX_FRAMES = 3
 _MAX_LINE = 500
 # Frames of the compiled core name their files as the build saw them.
 _OWN_CODE = (str(Path(__file__).parents[1]) + os.sep, "<frozen ", "node/peermr/core/compiled/")
+_GENERATED = ("<string>", "__init__")  # of a dataclass, such as Step
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
@@ -54,7 +55,11 @@ def is_users_code(path: str) -> bool:
 
 def _outside_frames(error: BaseException) -> list[traceback.FrameSummary]:
     frames = traceback.extract_tb(error.__traceback__)
-    return [frame for frame in frames if not frame.filename.startswith(_OWN_CODE)]
+    return [
+        frame
+        for frame in frames
+        if not frame.filename.startswith(_OWN_CODE) and (frame.filename, frame.name) != _GENERATED
+    ]
 
 
 def in_user_code(error: BaseException) -> bool:

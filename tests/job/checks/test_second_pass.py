@@ -67,6 +67,7 @@ def test_a_second_pass_is_refused_with_its_line(tmp_path, body):
     lines = body.splitlines()
     assert f"line {HEAD.count(chr(10)) + len(lines)}, in reducer" in str(refusal.value)
     assert lines[-1].strip() in str(refusal.value)
+    assert "Traceback" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(
