@@ -71,7 +71,7 @@ class _FindsKeyClasses:
     """A key's class need not be importable, and a reducer may pass its key on in any value."""
 
     def reducer_override(self, item: Any) -> Any:
-        if not (isinstance(item, type) and issubclass(item, KEY_BASES)):
+        if not isinstance(item, type) or _loaded_classes.get(_name_of(item)) is not item:
             return NotImplemented
         found: Any = sys.modules.get(item.__module__)
         for name in item.__qualname__.split("."):

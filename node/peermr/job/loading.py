@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from peermr.core.pickling import note_key_classes
 from peermr.errors import InputError, NodeError
 from peermr.job.checks.second_pass import checked_by_the_client
 from peermr.job.definition import Job, job_from_module
@@ -34,6 +35,9 @@ class LoadedJob:
     params: dict[str, Any]
     generators: Generators = field(default_factory=Generators)
     leftovers: Leftovers | None = None
+
+    def __post_init__(self) -> None:
+        note_key_classes()
 
 
 def copy_job_files(spec: JobSpec, shared: Path, own: Path, block_path: BlockPath | None) -> None:

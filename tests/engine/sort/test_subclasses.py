@@ -123,6 +123,19 @@ def test_a_key_does_not_drag_its_document_along(size, kind):
     assert run(job, "x").pairs == [(kind, 0)]
 
 
+def test_a_class_that_the_mapper_makes_is_never_taken_for_another():
+    kinds = []
+
+    def rows():
+        kinds.extend(namedtuple("Row", header) for header in ("low high", "high low"))
+        return [kind(low=1, high=2) for kind in kinds[-2:]]
+
+    as_keys = Job(mapper=lambda *_: [(row, 0) for row in rows()], reducer=shown)
+    assert run(as_keys, "x").pairs == [("(1, 2)", [0]), ("(2, 1)", [0])]
+    as_values = Job(mapper=lambda *_: [(0, row) for row in rows()], reducer=listed)
+    assert "cannot be pickled" in run(as_values, "x").failure.message
+
+
 def test_lists_and_numpy_scalars_arrive_as_their_plain_values():
     job = Job(mapper=yielding(np.uint8(200), [np.str_("a")], Point([1], 2)), reducer=shown)
     assert [key for key, _ in run(job, "x").pairs] == ["200", "('a',)", "Point(x=(1,), y=2)"]
