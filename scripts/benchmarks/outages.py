@@ -28,7 +28,7 @@ import boto3
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
-from peermr.storage.output.commit import FORMAT_VERSION, Decision
+from peermr.storage.output.decisions import FORMAT_VERSION, Decision
 from peermr_protocol import wire
 from tests.support import command
 from tests.support.nodes import ProcessCluster

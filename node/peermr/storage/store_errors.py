@@ -4,7 +4,7 @@ import errno
 from typing import ClassVar
 
 from peermr.errors import LostTouch, NodeError, shorten
-from peermr.storage.files import describe_error
+from peermr.storage.files import describe_error, is_disk_full
 from peermr_protocol.records.attempts import Blame, Failure
 
 # What a network mount gives while its server is away. Requests to URLs give the first.
@@ -12,7 +12,6 @@ NO_ANSWER = (
     *(errno.ETIMEDOUT, errno.EIO, errno.ENOTCONN, errno.ESTALE),
     *(errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ECONNABORTED, errno.ECONNRESET),
 )
-NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 _MESSAGE_CHARACTERS = 1000
 
@@ -69,6 +68,6 @@ class OutcomeUnknown(LostTouch):
 def explain(action: str, error: OSError) -> NodeError:
     """The error to raise in place of this one. The action is what follows "cannot"."""
     message = f"cannot {action}: {describe_error(error)}"
-    if error.errno in NO_SPACE:
+    if is_disk_full(error):
         return StoreFull(f"{message}; make room there, or choose an output on another disk")
     return StoreUnavailable(message) if error.errno in NO_ANSWER else NodeError(message)

@@ -19,25 +19,31 @@ acts on the third. Each step can be taken again after it, whether or not the sto
 """
 
 import contextlib
-import copy
 import posixpath
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import BinaryIO, Self, TypeVar
+from typing import BinaryIO, Self
 
 from msgspec.structs import replace
 
 from peermr.errors import InputError, NodeError, Refused
-from peermr.storage.files import checksum_of, describe_error, unique_name
+from peermr.storage.files import describe_error, is_disk_full, unique_name
+from peermr.storage.output.decisions import (
+    FORMAT_VERSION,
+    Decision,
+    decision_to_fail,
+    pack_decision,
+    unpack_record,
+)
 from peermr.storage.output.places import find_clash
+from peermr.storage.output.staged_parts import StagedParts
 from peermr.storage.output.staging import PartWriter
-from peermr.storage.output.store import Stamp, Store
+from peermr.storage.output.store import Store
 from peermr.storage.output.success import SUCCESS_NAME, Listing, decode_success
 from peermr.storage.store_errors import (
     NO_ANSWER,
-    NO_SPACE,
     ClaimGone,
     PartDamaged,
     StoreFull,
@@ -45,25 +51,15 @@ from peermr.storage.store_errors import (
     explain,
 )
 from peermr_protocol import wire
-from peermr_protocol.records.attempts import Failure, Part, Receipt, Survey, Verdict
+from peermr_protocol.records.attempts import Part, Receipt, Survey, Verdict
 from peermr_protocol.records.resuming import continues, reuse
-from peermr_protocol.records.spec import Claim, Id, JobSpec, Note, Record
+from peermr_protocol.records.spec import Claim, JobSpec, Note
 
 CONTROL_FOLDER = ".peermr"
-FORMAT_VERSION = 1
-# Of a decision with folders or files, which a reader of version 1 would publish as ordinary parts.
-_VERSION_WITH_PLACES = 2
 # Each lost race means that another job claimed the output in the same instant.
 MAX_CLAIM_RACES = 20
 _KEPT_MARK = "kept"  # so that an object store shows kept work that has no parts
 STAGING_LEFT = "staging_left"  # a kind of note
-
-R = TypeVar("R", bound=Record)
-
-
-class Decision(Record, frozen=True):
-    verdict: Verdict
-    result: Id | None = None  # for a success, the name in staging of what is to be published
 
 
 class OutputStore(ABC):
@@ -77,6 +73,7 @@ class OutputStore(ABC):
         self._claim_path = f"{self._control}/{claim.number}.claim"
         self._stem = f"{self._control}/{claim.number}.{claim.job}"
         self._staging = f"{self._stem}.staging"
+        self._staged = StagedParts(store, self._staging)
         self._decision_path = f"{self._stem}.decision"
 
     # Claim
@@ -123,7 +120,7 @@ class OutputStore(ABC):
         return self._of_number(max(numbers)) if numbers else None
 
     def _of_number(self, number: int) -> Self | None:
-        claim = self._load(f"{self._control}/{number}.claim", Claim)
+        claim = self._load_claim(f"{self._control}/{number}.claim")
         if claim is None:
             return None
         # The stored path may not hold here: the folder may have been moved, or mounted elsewhere.
@@ -146,7 +143,7 @@ class OutputStore(ABC):
             # Staging comes first, so that nothing ever has to make it once the claim is known.
             self._make_staging()
             self._store.create(self._claim_path, wire.pack(self.claim, FORMAT_VERSION))
-            is_won = self._load(self._claim_path, Claim) == self.claim
+            is_won = self._load_claim(self._claim_path) == self.claim
         except OSError as error:
             if error.errno not in NO_ANSWER:
                 self._store.remove(self._staging)
@@ -158,7 +155,7 @@ class OutputStore(ABC):
     def check_claim(self) -> None:
         """Make sure that this is the claimed place, and not a local path of the same name."""
         with self._failing("see the claim on"):
-            found = self._load(self._claim_path, Claim)
+            found = self._load_claim(self._claim_path)
         if found is not None and found.job == self.claim.job:
             return
         message = f"cannot see the claim on output {self.claim.output}"
@@ -186,9 +183,8 @@ class OutputStore(ABC):
             if not continues(self.claim, previous.claim):
                 self._store.remove(previous._retired)
                 return 0
-            kept = copy.copy(previous)
-            kept._staging = previous._retired
-            reused = (reuse(receipt, kept.claim, spec) for receipt in kept._receipts())
+            kept = StagedParts(self._store, previous._retired)
+            reused = (reuse(receipt, previous.claim, spec) for receipt in kept.receipts())
             self._store.each(partial(self._take_part, kept), filter(None, reused))
             self._store.remove(previous._retired)
         assert self.claim.resumable is not None
@@ -213,15 +209,15 @@ class OutputStore(ABC):
     def _is_kept(self) -> bool:
         return self._store.size(f"{self._retired}/{_KEPT_MARK}") is not None and self.keeps_work()
 
-    def _take_part(self, kept: Self, receipt: Receipt) -> None:
+    def _take_part(self, kept: StagedParts, receipt: Receipt) -> None:
         """A part that is damaged, or finds no room, is made again."""
         parts = [receipt.part, *receipt.extras]
         with contextlib.suppress(FileNotFoundError, StoreFull), _unless_full():
-            if kept._damaged(parts):
+            if kept.damaged(parts):
                 return
             for part in parts:
-                self._move(kept._part_path(part.name), self._part_path(part.name), part)
-            stamped = zip(parts, self._stamps(parts), strict=True)
+                self._move(kept.part_path(part.name), self._staged.part_path(part.name), part)
+            stamped = zip(parts, self._staged.stamps(parts), strict=True)
             moved = [replace(part, version=stamp.version) for part, stamp in stamped if stamp]
             if len(moved) == len(parts):
                 self.add_receipt(replace(receipt, part=moved[0], extras=tuple(moved[1:])))
@@ -237,14 +233,14 @@ class OutputStore(ABC):
 
     def create_part(self, name: str) -> PartWriter:
         with self._failing("stage a part of"):
-            return self._store.create_part(name, self._part_path(name))
+            return self._store.create_part(name, self._staged.part_path(name))
 
     @contextlib.contextmanager
     def open_part(self, part: Part) -> Iterator[BinaryIO]:
         """Its reader checks what it reads. PartDamaged if that explains the reader's error."""
         with self._failing("read a staged part of"):
             self._require_sound([part])
-            file = self._store.open(self._part_path(part.name), part.size)
+            file = self._store.open(self._staged.part_path(part.name), part.size)
         try:
             with file:
                 yield file
@@ -254,66 +250,26 @@ class OutputStore(ABC):
             raise
 
     def add_receipt(self, receipt: Receipt) -> None:
-        path = f"{self._staging}/{receipt.part.name}.receipt"
         with self._failing("stage a receipt for"):
-            # No sync: a lost or torn receipt only means that its task runs again.
-            self._store.write(path, wire.pack(receipt, FORMAT_VERSION), sync=False)
+            self._staged.add_receipt(receipt)
 
     def survey(self, *, decision_only: bool = False) -> Survey:
         """The decision if there is one, or else the receipts, oldest first."""
         self.check_claim()
         with self._failing("survey"):
-            receipts = [] if decision_only else self._receipts()
+            receipts = [] if decision_only else self._staged.receipts()
             # The decision is read last, since one made meanwhile makes receipts vanish.
             decision = self._decision()
         return Survey(decision.verdict) if decision else Survey(None, tuple(receipts))
 
-    def _receipts(self) -> list[Receipt]:
-        names = self._store.names(self._staging)
-        paths = [f"{self._staging}/{name}" for name in names if name.endswith(".receipt")]
-        receipts: list[Receipt] = []
-        for data in filter(None, self._store.each(self._store.read, paths)):
-            with contextlib.suppress(wire.PeerError):
-                receipts.append(wire.unpack(data, Receipt, FORMAT_VERSION))
-        stamps = self._stamps([receipt.part for receipt in receipts])
-        staged = (receipt for receipt, stamp in zip(receipts, stamps, strict=True) if stamp)
-        return sorted(staged, key=lambda receipt: (receipt.finished_at, receipt.attempt.id))
-
-    def _part_path(self, name: str) -> str:
-        return f"{self._staging}/{name}.part"
-
-    def _stamps(self, parts: Sequence[Part]) -> list[Stamp | None]:
-        """None for each part that is missing, or of the wrong size."""
-        stamps = self._store.stamps(self._staging, [f"{part.name}.part" for part in parts])
-        found = ((part, stamps.get(f"{part.name}.part")) for part in parts)
-        return [stamp if stamp and stamp.size == part.size else None for part, stamp in found]
-
     def _require_sound(self, parts: Sequence[Part], *, read_all: bool = False) -> None:
-        if damaged := self._damaged(parts, read_all=read_all):
+        if damaged := self._staged.damaged(parts, read_all=read_all):
             self.check()
             attempts = tuple(dict.fromkeys(part.attempt for part in damaged))
             for attempt in attempts:
-                self._store.remove(f"{self._staging}/{attempt}.receipt")
-            message = f"staged part {self._part_path(damaged[0].name)} is missing or damaged"
-            raise PartDamaged(message, attempts)
-
-    def _damaged(self, parts: Sequence[Part], *, read_all: bool = False) -> list[Part]:
-        """A part whose stamp shows no write since it was staged need not be read."""
-
-        def is_sound(stamped: tuple[Part, Stamp | None]) -> bool:
-            part, stamp = stamped
-            if stamp is None:
-                return False
-            if stamp.version == part.version and not read_all:
-                return True
-            try:
-                with self._store.open(self._part_path(part.name), part.size) as file:
-                    return checksum_of(file) == part.sha256
-            except FileNotFoundError:
-                return False
-
-        answers = self._store.each(is_sound, zip(parts, self._stamps(parts), strict=True))
-        return [part for part, sound in zip(parts, answers, strict=True) if not sound]
+                self._store.remove(self._staged.receipt_path(attempt))
+            path = self._staged.part_path(damaged[0].name)
+            raise PartDamaged(f"staged part {path} is missing or damaged", attempts)
 
     # Decide, publish, retire
 
@@ -350,15 +306,15 @@ class OutputStore(ABC):
             proposal = self._prepare(verdict)
             if proposal.verdict.state != "succeeded" and self._is_worth_keeping():
                 proposal = Decision(replace(proposal.verdict, keeps_work=True))
-            return self._decide(_pack(proposal))
+            return self._decide(pack_decision(proposal))
         self._free_space()
         proposal = self._no_room() if verdict.state == "succeeded" else Decision(verdict)
         with _unless_full():
-            return self._decide(_pack(proposal))
+            return self._decide(pack_decision(proposal))
         return self._decide(b"")
 
     def _no_room(self) -> Decision:
-        return _failure(
+        return decision_to_fail(
             f"there is no space left for output {self.claim.output}; "
             "make room there, or choose an output on another disk"
         )
@@ -372,11 +328,11 @@ class OutputStore(ABC):
         if verdict.state != "succeeded":
             return Decision(verdict)
         if self._is_obstructed():
-            return _failure(
+            return decision_to_fail(
                 f"something else has appeared at {self.claim.output}; it was left there"
             )
         if clash := find_clash(verdict):
-            return _failure(clash)
+            return decision_to_fail(clash)
         result = f"result-{unique_name()}"
         try:
             self._require_sound(verdict.parts, read_all=self._is_cheap_to_read(verdict.parts))
@@ -385,14 +341,14 @@ class OutputStore(ABC):
             raise
         except FileExistsError as error:
             name = (error.filename2 or error.filename).partition(f"/{result}/")[2]
-            return _failure(
+            return decision_to_fail(
                 f"the output's file system takes {name} for another name in the output, which "
                 "may differ from it only in case or accents"
             )
         except (FileNotFoundError, NodeError):
             if self._has_staging():
                 raise
-            return _failure(f"the staging of output {self.claim.output} is gone")
+            return decision_to_fail(f"the staging of output {self.claim.output} is gone")
         return Decision(verdict, result)
 
     def _decide(self, proposal: bytes) -> Decision:
@@ -409,7 +365,9 @@ class OutputStore(ABC):
 
     def _decision(self) -> Decision | None:
         data = self._store.read(self._decision_path)
-        return self._no_room() if data == b"" else _unpack(data, Decision, self._decision_path)
+        return (
+            self._no_room() if data == b"" else unpack_record(data, Decision, self._decision_path)
+        )
 
     def _carry_out(self, decision: Decision) -> bool:
         """Returns whether all that the job had staged could be deleted."""
@@ -441,8 +399,8 @@ class OutputStore(ABC):
         self._stop_late_writers(verdict)
         return is_clean
 
-    def _load(self, path: str, kind: type[R]) -> R | None:
-        return _unpack(self._store.read(path), kind, path)
+    def _load_claim(self, path: str) -> Claim | None:
+        return unpack_record(self._store.read(path), Claim, path)
 
     @contextlib.contextmanager
     def _failing(self, action: str) -> Iterator[None]:
@@ -503,25 +461,5 @@ def _unless_full() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in NO_SPACE:
+        if not is_disk_full(error):
             raise
-
-
-def _pack(decision: Decision) -> bytes:
-    has_places = any(part.place for part in decision.verdict.parts)
-    return wire.pack(decision, _VERSION_WITH_PLACES if has_places else FORMAT_VERSION)
-
-
-def _unpack(data: bytes | None, kind: type[R], path: str) -> R | None:
-    if data is None:
-        return None
-    try:
-        with contextlib.suppress(wire.OtherRelease):
-            return wire.unpack(data, kind, FORMAT_VERSION)
-        return wire.unpack(data, kind, _VERSION_WITH_PLACES)
-    except wire.PeerError as error:
-        raise NodeError(f"cannot read {path}: {error}") from error
-
-
-def _failure(message: str) -> Decision:
-    return Decision(Verdict("failed", failure=Failure("input", message)))

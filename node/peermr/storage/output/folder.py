@@ -87,7 +87,7 @@ class FolderOutput(OutputStore):
         for folder in folders:
             self._store.make_folder(folder)
         for name, part in named.items():
-            self._store.link(self._part_path(part.name), f"{result}/{name}")
+            self._store.link(self._staged.part_path(part.name), f"{result}/{name}")
         success = encode_success(self.claim, verdict)
         self._store.write(f"{result}/{SUCCESS_NAME}", success, sync=True)
         for folder in folders:

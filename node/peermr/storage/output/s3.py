@@ -35,8 +35,8 @@ class S3Output(OutputStore):
         with self._failing("stage a receipt for"):
             if not self._has_staging():
                 # The rest may be kept for a later run.
-                self._store.remove(f"{self._staging}/{receipt.part.name}.receipt")
-                self._store.remove(self._part_path(receipt.part.name))
+                self._store.remove(self._staged.receipt_path(receipt.part.name))
+                self._store.remove(self._staged.part_path(receipt.part.name))
 
     def _check_output(self, overwrite: bool, number: int) -> bool:
         # After an earlier job, --overwrite may have been given only to cancel that one.
@@ -74,7 +74,7 @@ class S3Output(OutputStore):
     def _publish(self, result: str, verdict: Verdict) -> None:
         def copy_part(named: tuple[str, Part]) -> None:
             name, part = named
-            self._copy(self._part_path(part.name), name, part.size, part.sha256)
+            self._copy(self._staged.part_path(part.name), name, part.size, part.sha256)
 
         try:
             if (success := self._store.read(result)) is None:

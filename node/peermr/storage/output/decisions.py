@@ -1,0 +1,40 @@
+"""What a job's decision says, and how the records beside an output are stored."""
+
+import contextlib
+from typing import TypeVar
+
+from peermr.errors import NodeError
+from peermr_protocol import wire
+from peermr_protocol.records.attempts import Failure, Verdict
+from peermr_protocol.records.spec import Id, Record
+
+FORMAT_VERSION = 1
+# Of a decision with folders or files, which a reader of version 1 would publish as ordinary parts.
+_VERSION_WITH_PLACES = 2
+
+R = TypeVar("R", bound=Record)
+
+
+class Decision(Record, frozen=True):
+    verdict: Verdict
+    result: Id | None = None  # for a success, the name in staging of what is to be published
+
+
+def decision_to_fail(message: str) -> Decision:
+    return Decision(Verdict("failed", failure=Failure("input", message)))
+
+
+def pack_decision(decision: Decision) -> bytes:
+    has_places = any(part.place for part in decision.verdict.parts)
+    return wire.pack(decision, _VERSION_WITH_PLACES if has_places else FORMAT_VERSION)
+
+
+def unpack_record(data: bytes | None, kind: type[R], path: str) -> R | None:
+    if data is None:
+        return None
+    try:
+        with contextlib.suppress(wire.OtherRelease):
+            return wire.unpack(data, kind, FORMAT_VERSION)
+        return wire.unpack(data, kind, _VERSION_WITH_PLACES)
+    except wire.PeerError as error:
+        raise NodeError(f"cannot read {path}: {error}") from error
