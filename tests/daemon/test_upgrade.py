@@ -1,0 +1,45 @@
+"""A job that the first release left unfinished ends right on a node of this one.
+
+In stored/1-running a node of that release was killed in the last reducer of a job of two steps. It
+has step 1's parts, step 2's map outputs, and one of step 2's two parts. Only its paths were edited.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import msgpack
+
+from tests.support.command import finish
+from tests.support.nodes import ProcessCluster
+
+STORED = Path(__file__).parents[1] / "stored" / "1-running"
+
+
+def move_into(folder, spec_path, claim_path):
+    """As plain data, so that both records keep just the fields that they were written with."""
+    version, spec = msgpack.unpackb(spec_path.read_bytes())
+    text = Path(shutil.copy(STORED / "in.txt", folder))
+    pin = f"{text.stat().st_mtime_ns}-{text.stat().st_ino}"
+    spec["sources"][0] |= {"path": str(text), "version": pin}
+    spec["claim"]["output"] = str(folder / "out")
+    spec_path.write_bytes(msgpack.packb((version, spec)))
+    claim_path.write_bytes(msgpack.packb((version, spec["claim"])))
+
+
+def test_a_job_in_an_old_ledger_ends_right(tmp_path):
+    control = shutil.copytree(STORED / "control", tmp_path / ".peermr" / "out")
+    with ProcessCluster(tmp_path / "cluster") as cluster:
+        node = cluster.add()
+        shutil.copytree(STORED / "node", node.data_dir)
+        (node.data_dir / "layout").rename(node.data_dir / "peermr.lock")
+        [spec_path] = (node.data_dir / "ledger" / "specs").iterdir()
+        move_into(tmp_path, spec_path, control / "0.claim")
+        node.start()
+        finish(cluster.launch("wait", spec_path.name))
+    assert [path.read_text() for path in sorted(tmp_path.glob("out/part-*"))] == [
+        "seen 1 times\t2\n",
+        "seen 2 times\t2\nseen 3 times\t1\nseen 4 times\t1\n",
+    ]
+    assert json.loads((tmp_path / "out" / "_SUCCESS").read_text())["counters"] == {"lines": 6}
+    assert sorted(path.suffix for path in control.iterdir()) == [".claim", ".decision"]
