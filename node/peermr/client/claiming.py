@@ -1,7 +1,9 @@
 """From claim to outcome, for the engines that have no coordinator to wait out a store's trouble."""
 
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -15,7 +17,7 @@ from peermr.storage.store_errors import ClaimGone, OutcomeUnknown, PartDamaged, 
 from peermr.storage.urls import is_url
 from peermr_protocol.records.attempts import Verdict
 from peermr_protocol.records.outcomes import ended_status, initial_status
-from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.spec import Claim, JobSpec
 from peermr_protocol.records.status import JobStatus
 
 # These engines keep no map output, so a damaged part costs a run of the whole job.
@@ -30,6 +32,7 @@ def run_plan(plan: Plan, work: Callable[[JobSpec], Verdict]) -> JobStatus:
         LocalHolders().give_up(plan.draft.id)
         raise Refused(str(error)) from error
     try:
+        _discard_kept_maps(spec.claim)
         verdict = _work_and_conclude(spec, work)
     except OutcomeUnknown:
         raise
@@ -37,6 +40,15 @@ def run_plan(plan: Plan, work: Callable[[JobSpec], Verdict]) -> JobStatus:
         _cancel(spec)
         raise
     return ended_status(initial_status(spec), verdict, time.time())
+
+
+def _discard_kept_maps(claim: Claim) -> None:
+    """Those of an earlier run's own nodes, which no node of this run is there to drop."""
+    if claim.number:
+        from peermr.daemon.data.kept_work import KeptWork
+
+        kept = KeptWork.of_own_nodes(Path(tempfile.gettempdir()))
+        kept.discard(lambda earlier: earlier.output == claim.output)
 
 
 def _work_and_conclude(spec: JobSpec, work: Callable[[JobSpec], Verdict]) -> Verdict:

@@ -1,16 +1,11 @@
 """From a job's steps to the stages that a cluster runs."""
 
 import inspect
-import os
-import re
-from collections.abc import Iterator
-from types import CodeType, FunctionType
 
 from peermr.errors import Refused
 from peermr.formats.task_counts import FILLED_SLOTS
 from peermr.job.definition import Job, Step
 from peermr.job.stream_job import StreamJob
-from peermr_protocol.records.lineage import digest_of
 from peermr_protocol.records.spec import MAX_MAPS, MAX_REDUCERS, Stage
 
 # Every map reads every sample, and a sample grows with the number of reducers.
@@ -99,7 +94,7 @@ def plan_stages(
 
 
 def orderings_of(job: Job) -> tuple[str, ...]:
-    """For each step, a hash of how it partitions and sorts.
+    """For each step, what stands for how it partitions and sorts, or "" if that cannot be told.
 
     Whoever resumes a job vouches for its code, but the map outputs of two partitioners are never
     right together.
@@ -108,10 +103,12 @@ def orderings_of(job: Job) -> tuple[str, ...]:
 
 
 def _ordering_of(step: Step) -> str:
-    try:
-        return digest_of(_meaning((step.partitioner, step.sort_values, step.total_order), set()))
-    except Exception:  # the repr of a user's object may raise anything
-        return os.urandom(16).hex()  # which equals no other, so nothing of the step is reused
+    ordering = step.partitioner, step.sort_values, step.total_order
+    if not any(map(callable, ordering)):
+        return ascii(ordering)
+    from peermr.job.checks.meaning import meaning_of
+
+    return meaning_of(ordering) or ""
 
 
 def _shows_its_tasks(step: Step) -> bool:
@@ -123,27 +120,3 @@ def _shows_its_tasks(step: Step) -> bool:
         return True
     hooks_yield = step.mapper_final is not None or inspect.isgeneratorfunction(step.mapper_init)
     return step.reducer is None and hooks_yield
-
-
-def _meaning(value: object, seen: set[int]) -> Iterator[str]:
-    """What a function does, apart from where it stands: its code, and all that this names."""
-    if isinstance(value, FunctionType):
-        if id(value) not in seen:
-            seen.add(id(value))
-            cells = [cell.cell_contents for cell in value.__closure__ or ()]
-            named = [value.__globals__.get(name) for name in _names(value.__code__)]
-            yield from _meaning([value.__code__, value.__defaults__, cells, named], seen)
-    elif isinstance(value, CodeType):
-        yield from _meaning([value.co_code, value.co_names, value.co_consts], seen)
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from _meaning(item, seen)
-    elif isinstance(value, set | frozenset):
-        yield from sorted(map(ascii, value))
-    else:
-        yield re.sub(r" at 0x[0-9a-f]+| from '.*'>", "", ascii(value))
-
-
-def _names(code: CodeType) -> list[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return [*code.co_names, *(name for each in inner for name in _names(each))]

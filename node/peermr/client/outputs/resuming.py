@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from peermr.job.definition import Job
 from peermr.job.stages import orderings_of
-from peermr.storage.files import checksum_of
+from peermr.storage.files import checksum_of, unique_name
 from peermr.storage.output.claims import open_output
 from peermr_protocol import wire
 from peermr_protocol.records.resuming import NOTHING_REUSED
@@ -24,11 +24,14 @@ _NOT_INPUT = (
     *("memory_bytes", "skip_bad_records", "task_timeout_seconds", "max_parallel", "backups"),
     *("sealed_env", "profile"),
 )
+_PROGRAM_SUFFIXES = (".py", ".so", ".sh", ".awk", ".sed", ".pl", ".rb", ".js", ".R")
 
 
 def resumable(spec: JobSpec, job: Job, *, resumes: bool) -> Resumable:
     key, keys = _input_key(spec), []
-    output, orderings = [getattr(spec, name) for name in _OUTPUT_FIELDS], orderings_of(job)
+    output = [getattr(spec, name) for name in _OUTPUT_FIELDS]
+    code = _hash(sorted(spec.code.files.items()))
+    orderings = [ordering or code for ordering in orderings_of(job)]
     for number, stage in enumerate(spec.stages):
         sampled = spec.stages[number + 1] if stage.sampling else None
         maps_key = _hash(key, stage, sampled, orderings[stage.step : stage.step + 1])
@@ -36,7 +39,6 @@ def resumable(spec: JobSpec, job: Job, *, resumes: bool) -> Resumable:
         key = _hash(maps_key, output if writes_output else None)
         keys += [maps_key, key]
     keeps_from = 0.0 if resumes else spec.submitted_at + KEEP_AFTER_SECONDS
-    code = _hash(sorted(spec.code.files.items()))
     return Resumable(spec.id, tuple(keys), code, keeps_from, resumes)
 
 
@@ -82,15 +84,18 @@ def _input_key(spec: JobSpec) -> str:
     given["params"] = sorted(spec.params.items())
     given["pickled_params"] = sorted(spec.pickled_params.items())
     code = spec.code
-    # Side files are input too, except a stream job's, which are its programs.
-    is_data = (n for n in code.files if n != code.entry and not n.endswith((".py", ".so")))
-    side_files = [] if code.kind == "stream" else sorted((n, code.files[n]) for n in is_data)
-    return _hash(given, side_files)
+    side_files = (file for file in code.files.items() if file[0] != code.entry)
+    return _hash(given, sorted(file for file in side_files if not _is_program(*file)))
+
+
+def _is_program(name: str, content: bytes) -> bool:
+    return name.endswith(_PROGRAM_SUFFIXES) or content.startswith((b"#!", b"\x7fELF"))
 
 
 def _lasting(source: Source) -> Source:
-    """Items and stdin lie in a new temporary file in each run, so only their content tells."""
-    if not source.spooled:
-        return source
-    with open(source.path, "rb") as file:
-        return replace(source, path=source.label, version=checksum_of(file))
+    """The source in a form that is equal in another run only if its content is."""
+    if source.spooled:  # items and stdin lie in a new temporary file in each run
+        with open(source.path, "rb") as file:
+            return replace(source, path=source.label, version=checksum_of(file))
+    # A server that gives neither a time nor an ETag may send anything next time.
+    return source if source.version else replace(source, version=unique_name())

@@ -1,1 +1,1 @@
-"""Mistakes that can be seen in a job's source, and that would give a wrong result."""
+"""What can be seen in a job's code, and would give a wrong result if it went unnoticed."""

@@ -1,0 +1,70 @@
+"""Which changes between two runs keep the second from using the work of the first."""
+
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from peermr.client.outputs.resuming import resumable
+from peermr.client.planning import pack, plan_job
+from peermr.job.stream_job import Commands, StreamJob
+from tests.support.command import finish, start, write
+
+OPTIONS = {"output": "out", "resume": True}
+
+
+@pytest.fixture(autouse=True)
+def text(folder):
+    write("in.txt", "a b\nb c\n")
+
+
+def plan(job):
+    return plan_job(pack(job, OPTIONS, owns_process=True), ["in.txt"], "out", OPTIONS).draft
+
+
+def keys(job):
+    return plan(job).claim.resumable.keys
+
+
+@pytest.mark.parametrize(("at_top", "inside"), [("import helper", "pass"), ("", "import helper")])
+def test_a_partitioner_changes_with_the_module_that_it_calls(at_top, inside):
+    write(
+        "job.py",
+        f"{at_top}\ndef reducer(key, values): yield key, 1\n"
+        f"def partitioner(key, n):\n {inside}\n return helper.bucket(key) % n\n",
+    )
+    write("helper.py", "def bucket(key): return 0")
+    before = keys("job.py")
+    assert keys("job.py") == before
+    write("helper.py", "def bucket(key): return key + 1")
+    assert set(keys("job.py")).isdisjoint(before)
+
+
+@pytest.mark.parametrize(
+    ("name", "start_of_file", "is_reused"),
+    [("words.txt", "", False), ("map.awk", "", True), ("map", "#!/bin/sh\n", True)],
+)
+def test_a_stream_job_may_mend_its_programs_but_not_its_data(name, start_of_file, is_reused):
+    job = StreamJob(Commands("cat"), [name])
+    write(name, f"{start_of_file}a\n")
+    before = keys(job)
+    write(name, f"{start_of_file}b\n")
+    assert (keys(job) == before) == is_reused
+
+
+def test_an_input_with_no_version_is_never_taken_for_the_same():
+    job = StreamJob(Commands("cat"))
+    spec = plan(job)
+    spec = replace(spec, sources=(replace(spec.sources[0], version=""),))
+    first, second = (resumable(spec, job, resumes=True).keys for _ in range(2))
+    assert set(first).isdisjoint(second)
+
+
+def test_a_sequential_run_discards_what_own_nodes_have_kept(folder, monkeypatch):
+    (folder / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder / "tmp"))
+    words = ["stream", "in.txt", "-o", "out", "--mapper", "cat", "--reducer"]
+    finish(start(*words, "false", "--resume"), 1)
+    assert list(Path("tmp").glob("**/*.runs"))
+    finish(start(*words, "cat", "--sequential"))
+    assert not list(Path("tmp").iterdir())
