@@ -26,6 +26,7 @@ from peermr.core.compiled.memory cimport (
     extend,
     first_word,
     padded_word,
+    prefetch,
     release,
     span_of,
     take_sized,
@@ -171,6 +172,8 @@ cdef class Merger:
         else:
             head.words[0] = first_word(key.data, key.size)
             head.words[1] = first_word(key.data + 8, key.size - 8) if key.size > 8 else 0
+        prefetch(head.rest.data + 64)  # the processor cannot follow so many runs by itself
+        prefetch(head.rest.data + 128)
         if self.sort_values is not False:
             self.compared[run] = None
         return 0

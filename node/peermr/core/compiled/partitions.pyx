@@ -1,9 +1,9 @@
 """Which reducer gets an encoded key. The hash is `hash_key`, of ../partitions.py."""
 
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 from peermr.core.compiled cimport keys
-from peermr.core.compiled.memory cimport compare, span_of, take
+from peermr.core.compiled.memory cimport compare, first_word, span_of, take
 
 from peermr.core import partitions
 
@@ -32,13 +32,17 @@ cdef int64_t hash_encoded(Span key) except -1:
 
 
 cdef Py_ssize_t find_range(Span key, list boundaries) except -1:
-    cdef Py_ssize_t middle, low = 0, high = len(boundaries)
-    while low < high:
-        middle = (low + high) >> 1
-        if compare(key, span_of(<bytes?>boundaries[middle])) < 0:
-            high = middle
-        else:
-            low = middle + 1
+    cdef Py_ssize_t half, low = 0, count = len(boundaries) + 1
+    cdef uint64_t other, word = first_word(key.data, key.size)
+    cdef Span boundary
+    cdef bint is_past
+    while count > 1:
+        half = count >> 1
+        boundary = span_of(<bytes?>boundaries[low + half - 1])
+        other = first_word(boundary.data, boundary.size)
+        is_past = word > other if word != other else compare(key, boundary) >= 0
+        low += half * is_past  # a branch here would be mispredicted every other time
+        count -= half
     return low
 
 

@@ -215,7 +215,10 @@ cdef class UnsortedRun:
         prefetch(later)
         prefetch(<uint8_t*>(later + 1) + item[2 * AHEAD].size // 2)
         prefetch(<uint8_t*>(later + 1) + item[2 * AHEAD].size)
-        prefetch(self.values_of(group_at(self.table, item[AHEAD].place)).data)
+        cdef Span values = self.values_of(group_at(self.table, item[AHEAD].place))
+        prefetch(values.data)
+        prefetch(values.data + values.size // 2)
+        prefetch(values.data + values.size)
 
     cdef key_in(self, Group* group):
         return decode_key(key_of(group), form_of_group(group))
