@@ -22,7 +22,7 @@ class PythonTask(Task[Job]):
     def map(self, output: Collector) -> Tally:
         if self.stage.sampling:
             return self._sample(output)
-        inputs = self.inputs()
+        inputs, singly = self.inputs(), self.step.batch_mapper is None
         with self._mapper(inputs, output, self.spec.skip_bad_records) as mapper:
             for each in inputs:
                 with self._files_of(each) as files:
@@ -30,7 +30,7 @@ class PythonTask(Task[Job]):
                         if each.format.uses_job_reader:
                             mapper.map_stream(file.users_records())
                             continue
-                        for keys, values in file.batches(mapper.skip_unreadable):
+                        for keys, values in file.batches(mapper.skip_unreadable, small=singly):
                             mapper.map_batch(keys, values)
                             self.position.leave_record()
         read = (0, 0) if self.stage.step else (mapper.records, sum(each.size for each in inputs))

@@ -21,6 +21,9 @@ from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import Order
 from peermr_protocol.records.spec import JobSpec, ReadOptions, Source
 
+# So few lines are still in the processor's cache when they are mapped, and when they are freed.
+_SMALL_BATCH_BYTES = 32 << 10
+
 
 @dataclass(frozen=True)
 class TaskInput:
@@ -62,8 +65,10 @@ class OpenInput:
     def path(self) -> str:
         return self.content.given.path
 
-    def batches(self, on_bad: OnBad) -> Iterator[Batch]:
+    def batches(self, on_bad: OnBad, *, small: bool = False) -> Iterator[Batch]:
         (given, start, end), format = self.content, self.of.format
+        if small and format.keyed_by_offset:
+            given = replace(given, batch_bytes=_SMALL_BATCH_BYTES)
 
         def read(on_bad: OnBad) -> Iterator[Batch]:
             return format.read(replace(given, on_bad=on_bad), start, end)
