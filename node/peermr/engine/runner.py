@@ -1,7 +1,7 @@
 """Running a job's tasks, one at a time, in the process that may run its code."""
 
 import gc
-import tempfile
+import shutil
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
@@ -42,7 +42,7 @@ from peermr_protocol.records.attempts import (
     Tally,
 )
 from peermr_protocol.records.lineage import add_tallies, digest_of
-from peermr_protocol.records.spec import MAX_MAPS, JobSpec, Notes
+from peermr_protocol.records.spec import MAX_MAPS, JobSpec, Notes, Stage
 
 __all__ = ["TaskRunner", "Workspace"]
 
@@ -151,8 +151,7 @@ class TaskRunner:
             sorter = MapSorter(step, file, reducers, boundaries, task.spill_bytes, task.position)
             tally = map_in_batches(task, sorter) if task.stage.joins else task.map(sorter)
             tally = _with_notes(task, tally, notes)
-            # Neighbouring maps send their extras to one reducer, which keeps them in input order.
-            receiver = task.attempt.index * reducers // task.stage.maps
+            receiver = _receiver_of_extras(task.stage, task.attempt.index)
             digest = digest_of([sorter.finish(extras.attachment(), receiver), ascii(tally)])
         heat = [0] * min(reducers, HEAT_COLUMNS)
         for reducer, size in enumerate(sorter.region_bytes):
@@ -161,14 +160,20 @@ class TaskRunner:
         return MapOutput(task.attempt, digest, tally, seconds, time.time(), tuple(heat))
 
     def _reduce(self, regions: Sequence[Region], task: Task[Job], extras: TaskExtras) -> Receipt:
-        regions, attachments = take_attachments(regions)
+        stage, index = task.stage, task.attempt.index
+        senders = {each for each in range(stage.maps) if _receiver_of_extras(stage, each) == index}
+        regions, attachments = take_attachments(regions, senders)
 
         def produce(output: Collector) -> Tally:
             for attachment in attachments:
                 extras.receive(attachment)
-            with tempfile.TemporaryDirectory(dir=task.workspace.scratch) as folder:
-                merge = Merge(regions, task.step.sort_values, task.spec.memory_bytes, Path(folder))
-                return (join_batches if task.stage.joins else task.reduce)(merge, output)
+            # Few merges make this folder. Removing even an empty one may wait for the disk.
+            folder = task.workspace.scratch / f"merge.{task.attempt.id}"
+            try:
+                merge = Merge(regions, task.step.sort_values, task.spec.memory_bytes, folder)
+                return (join_batches if stage.joins else task.reduce)(merge, output)
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
 
         return self._stage_parts(task, extras, produce)
 
@@ -198,6 +203,11 @@ class TaskRunner:
         versions = self._versions.so_far() if self._versions else {}
         profile = self._profiler.stop() if self._profiler else {}
         return add_tallies([tally, Tally(notes=notes, versions=versions, profile=profile)])
+
+
+def _receiver_of_extras(stage: Stage, map_index: int) -> int:
+    """Neighbouring maps send their extras to one reducer, which keeps them in input order."""
+    return map_index * stage.reducers // stage.maps
 
 
 def _seed_of(spec: JobSpec, attempt: Attempt) -> int:

@@ -11,7 +11,7 @@ Numbers are little-endian.
 
 import io
 import struct
-from typing import IO
+from typing import IO, Protocol
 
 from zlib_ng.zlib_ng import crc32  # several times as fast as zlib's, with the same sums
 
@@ -20,6 +20,10 @@ from peermr.core.rules import CorruptData
 _LZ4 = 1
 _FIELDS = struct.Struct("<BQI")
 _CRC_BYTES = 4
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
 
 
 def seal(fields: bytes) -> bytes:
@@ -31,7 +35,7 @@ def sealed_size(layout: struct.Struct) -> int:
     return layout.size + _CRC_BYTES
 
 
-def read_sealed(file: IO[bytes], layout: struct.Struct) -> tuple[int, ...]:
+def read_sealed(file: Readable, layout: struct.Struct) -> tuple[int, ...]:
     data = _read_exactly(file, sealed_size(layout))
     if seal(data[: layout.size]) != data:
         raise CorruptData("a checksum does not match")
@@ -48,7 +52,7 @@ def make_chunk(payload: bytes, *, compress: bool = False) -> tuple[bytes, bytes]
     return seal(_FIELDS.pack(flags, len(payload), crc32(payload))), payload
 
 
-def read_chunk(file: IO[bytes]) -> bytes:
+def read_chunk(file: Readable) -> bytes:
     """The payload of the chunk at the file's position."""
     flags, size, checksum = read_sealed(file, _FIELDS)
     payload = _read_exactly(file, size)
@@ -66,7 +70,7 @@ def skip_chunk(file: IO[bytes]) -> int:
     return file.seek(read_sealed(file, _FIELDS)[1], io.SEEK_CUR)
 
 
-def _read_exactly(file: IO[bytes], size: int) -> bytes:
+def _read_exactly(file: Readable, size: int) -> bytes:
     data = file.read(size)
     if len(data) != size:
         raise CorruptData("it is cut short")

@@ -23,7 +23,7 @@ class Merge:
     """The pairs of some regions, in order. Ties keep the regions' order. Use it once.
 
     If one chunk of each region is too much to hold, neighbours are first merged into files in
-    `scratch`, which the caller removes.
+    the folder `scratch`, which is made only then. The caller removes it.
     """
 
     def __init__(
@@ -81,6 +81,7 @@ def _few_enough(
 
 
 def _merge_to_file(regions: list[Region], sort_values: SortValues, scratch: Path) -> Region:
+    scratch.mkdir(exist_ok=True)
     descriptor, path = tempfile.mkstemp(dir=scratch)
     with open(descriptor, "wb") as file:
         writer = RunWriter(file, 1)

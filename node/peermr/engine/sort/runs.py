@@ -14,10 +14,11 @@ are no business of the sort's. It travels to its reducer as any region does.
 """
 
 import hashlib
+import io
 import os
 import struct
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, groupby, islice
 from operator import itemgetter
 from pathlib import Path
@@ -26,6 +27,7 @@ from typing import BinaryIO, TypeVar
 from peermr.core.rules import CHUNK_BYTES, CorruptData
 from peermr.errors import NodeError
 from peermr.formats.chunks import (
+    Readable,
     make_chunk,
     read_chunk,
     read_sealed,
@@ -48,7 +50,7 @@ _MIN_COMPRESSED_BYTES = CHUNK_BYTES // 2  # smaller regions are too soon sent to
 # region is known to have small chunks without a look at it.
 _MAX_COMPRESSED_BYTES = 3 * CHUNK_BYTES
 _MAX_LZ4_RATIO = 255
-_READ_BUFFER_BYTES = 512  # enough for a header; a payload is read in one call anyway
+_MAX_READ_BYTES = 1 << 30  # systems cut short or refuse a read of 2 GiB
 
 _ATTACHMENT_MARK = b"what follows in this region is an attachment"
 _ATTACHMENT_START = b"".join(make_chunk(_ATTACHMENT_MARK))
@@ -122,23 +124,49 @@ class RunWriter:
         return size + self._file.write(seal(_TRAILER.pack(_VERSION, size, largest)))
 
 
+class _Cursor:
+    """Reads a file from an offset on, in a third of the system calls that `open` would make.
+
+    A shuffle comes here several times for each pair of a map and a reducer.
+    """
+
+    def __init__(self, path: str | Path, offset: int = 0) -> None:
+        self.descriptor = os.open(path, os.O_RDONLY)
+        self.offset = offset
+
+    def __enter__(self) -> "_Cursor":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        os.close(self.descriptor)
+
+    def read(self, size: int) -> bytes:
+        data = os.pread(self.descriptor, min(size, _MAX_READ_BYTES), self.offset)
+        self.offset += len(data)
+        return data + self.read(size - len(data)) if 0 < len(data) < size else data
+
+
 def find_regions(path: str | Path, reducer: int) -> list[tuple[int, int]]:
     """The offset and size of each region that a map's output holds for a reducer, in run order."""
-    with open(path, "rb") as file:
-        index_end = file.seek(0, os.SEEK_END) - sealed_size(_FOOTER)
-        file.seek(max(0, index_end))
+    with _Cursor(path) as file:
+        index_end = os.lseek(file.descriptor, 0, os.SEEK_END) - sealed_size(_FOOTER)
+        file.offset = max(0, index_end)
         version, reducers, runs = read_sealed(file, _FOOTER)
         _check_version(version)
         if not 0 <= reducer < reducers:
             raise CorruptData(f"it has regions for {reducers} reducers, and none for {reducer}")
-        file.seek(max(0, index_end - (reducers - reducer) * runs * sealed_size(_ENTRY)))
-        entries = [read_sealed(file, _ENTRY) for _ in range(runs)]
+        row_bytes = runs * sealed_size(_ENTRY)
+        file.offset = max(0, index_end - (reducers - reducer) * row_bytes)
+        row = io.BytesIO(file.read(row_bytes))
+    entries = [read_sealed(row, _ENTRY) for _ in range(runs)]
     return [(offset, size) for offset, size in entries if size]
 
 
-def take_attachments(regions: Sequence[Region]) -> tuple[list[Region], list[Iterator[bytes]]]:
-    """The regions that hold pairs, and the payloads of each attachment."""
-    last_of_each_map = {region.map_index: region for region in regions}.values()
+def take_attachments(
+    regions: Sequence[Region], senders: Container[int]
+) -> tuple[list[Region], list[Iterator[bytes]]]:
+    """The regions that hold pairs, and the payloads of what any of these maps has attached."""
+    last_of_each_map = {r.map_index: r for r in regions if r.map_index in senders}.values()
     attached = {
         region: islice(read_region(region), 1, None)
         for region in last_of_each_map
@@ -147,7 +175,7 @@ def take_attachments(regions: Sequence[Region]) -> tuple[list[Region], list[Iter
     return [region for region in regions if region not in attached], list(attached.values())
 
 
-def _begins_an_attachment(file: BinaryIO) -> bool:
+def _begins_an_attachment(file: Readable) -> bool:
     return file.read(len(_ATTACHMENT_START)) == _ATTACHMENT_START
 
 
@@ -157,7 +185,7 @@ def largest_payload(region: Region) -> int:
         return min(region.size * _MAX_LZ4_RATIO, _MAX_COMPRESSED_BYTES)
     chunk_bytes = region.size - sealed_size(_TRAILER)
 
-    def read_trailer(file: BinaryIO) -> int:
+    def read_trailer(file: Readable) -> int:
         version, size, largest = read_sealed(file, _TRAILER)
         _check_version(version)
         if size != chunk_bytes:
@@ -175,12 +203,11 @@ def read_region(region: Region) -> Iterator[bytes]:
         yield payload
 
 
-def _read_at(region: Region, offset: int, read: Callable[[BinaryIO], T]) -> tuple[T, int]:
+def _read_at(region: Region, offset: int, read: Callable[[Readable], T]) -> tuple[T, int]:
     """What is read and where it ends. No file stays open, so a merge may have any width."""
     try:
-        with open(region.path, "rb", _READ_BUFFER_BYTES) as file:
-            file.seek(offset)
-            return read(file), file.tell()
+        with _Cursor(region.path, offset) as file:
+            return read(file), file.offset
     except (OSError, CorruptData) as error:
         if region.map_index == SCRATCH:
             raise NodeError(f"cannot read back {region.path}: {error}") from error

@@ -14,7 +14,7 @@ from peermr.storage.output.store import Stamp, T, U
 from peermr.storage.owners import this_host
 from peermr.storage.store_errors import NO_ANSWER
 
-_WRITE_BACK_BYTES = 8 << 20
+_WRITE_BACK_BYTES = 512 << 10
 _NO_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
