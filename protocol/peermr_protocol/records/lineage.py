@@ -23,6 +23,7 @@ from peermr_protocol.records.attempts import (
     Tally,
     Verdict,
 )
+from peermr_protocol.records.resuming import NOTHING_REUSED, is_reused
 from peermr_protocol.records.spec import NOTE_EXAMPLES, JobSpec, Note, Notes, Record, Stage
 
 _PROFILED_FUNCTIONS = 100
@@ -43,6 +44,8 @@ class Basis(Record, frozen=True):
     def verdict(self) -> Verdict:
         """The job's success, once every stage has been passed."""
         notes = dict(self.tally.notes)
+        if is_reused(self.tally):
+            notes.pop(NOTHING_REUSED, None)
         differing = [f"{name}: {', '.join(v)}" for name, v in self.tally.versions.items() if v[1:]]
         if differing:
             notes["differing_versions"] = Note(len(differing), tuple(differing[:NOTE_EXAMPLES]))

@@ -17,7 +17,7 @@ from peermr_protocol.records.spec import Claim, JobSpec, Note
 REUSED_MAPS = "reused_maps"
 REUSED_REDUCES = "reused_reduces"
 REUSED_WITH_OLDER_CODE = "reused_with_older_code"
-NOTHING_REUSED = "nothing_reused"
+NOTHING_REUSED = "nothing_reused"  # every resuming job has it, until it ends with reused work
 
 Finished = TypeVar("Finished", MapOutput, Receipt)
 
@@ -45,8 +45,7 @@ def reuse(work: Finished, earlier: Claim, spec: JobSpec) -> Finished | None:
     stage = spec.stages[attempt.stage]
 
     def marked(tally: Tally, kind: str, tasks: int) -> Tally:
-        notes = {name: note for name, note in tally.notes.items() if name != NOTHING_REUSED}
-        notes[kind] = Note(tasks, (f"step {stage.step + 1}",))
+        notes = {**tally.notes, kind: Note(tasks, (f"step {stage.step + 1}",))}
         if old.code != new.code:
             notes[REUSED_WITH_OLDER_CODE] = notes[kind]
         return replace(tally, notes=notes)

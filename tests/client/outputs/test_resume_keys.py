@@ -68,3 +68,30 @@ def test_a_sequential_run_discards_what_own_nodes_have_kept(folder, monkeypatch)
     assert list(Path("tmp").glob("**/*.runs"))
     finish(start(*words, "cat", "--sequential"))
     assert not list(Path("tmp").iterdir())
+
+
+def test_parts_of_two_schemas_never_meet():
+    def keys_with(kind):
+        write(
+            "job.py",
+            "import pyarrow\nOUTPUT_FORMAT = 'parquet'\ndef mapper(key, line): yield None, {}\n"
+            f"OUTPUT_SCHEMA = pyarrow.schema([('n', '{kind}')])\n",
+        )
+        return keys("job.py")
+
+    assert keys_with("int8") == keys_with("int8")
+    assert keys_with("int8")[-1] != keys_with("int64")[-1]
+
+
+def test_the_summary_says_why_nothing_was_reused_and_only_then():
+    def run(status, *flags):
+        write("job.py", f"def mapper(key, line): yield key, 1 / (not key or not {status})")
+        words = ["run", "job.py", "in.txt", "-m", 2, "--max-parallel", 1, "--resume", *flags]
+        return finish(start(*words), status).stderr
+
+    run(1, "-o", "same")
+    said = run(0, "-o", "same")
+    assert "reused 1 map" in said and "reused nothing" not in said
+    run(1, "-o", "other")
+    said = run(0, "-o", "other", "--output-format", "csv")
+    assert "reused nothing" in said and "output format have changed" in said

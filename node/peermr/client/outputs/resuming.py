@@ -29,7 +29,7 @@ _PROGRAM_SUFFIXES = (".py", ".so", ".sh", ".awk", ".sed", ".pl", ".rb", ".js", "
 
 def resumable(spec: JobSpec, job: Job, *, resumes: bool) -> Resumable:
     key, keys = _input_key(spec), []
-    output = [getattr(spec, name) for name in _OUTPUT_FIELDS]
+    output = [*(getattr(spec, name) for name in _OUTPUT_FIELDS), ascii(job.output_schema)]
     code = _hash(sorted(spec.code.files.items()))
     orderings = [ordering or code for ordering in orderings_of(job)]
     for number, stage in enumerate(spec.stages):
@@ -43,13 +43,16 @@ def resumable(spec: JobSpec, job: Job, *, resumes: bool) -> Resumable:
 
 
 def take_over(spec: JobSpec) -> JobSpec:
-    """Use or discard what the output's last job kept. The spec says so if resuming is in vain."""
-    equal_keys, marks = open_output(spec.claim).take_over_kept_parts(spec), spec.claim.resumable
-    if marks is None or not marks.resumes or equal_keys:
+    """Use or discard what the output's last job kept.
+
+    Only the job's end shows whether resuming was in vain, so the spec has the reason ready.
+    """
+    earlier, marks = open_output(spec.claim).take_over_kept_parts(spec), spec.claim.resumable
+    if marks is None or not marks.resumes:
         return spec
     reason = "no work was kept for this output"
-    if marks.origin != spec.id:
-        reason = "the input, parameters or partitioning have changed"
+    if earlier is not None and earlier.keys != marks.keys:
+        reason = "the input, parameters, partitioning or output format have changed"
     return replace(spec, notes={**spec.notes, NOTHING_REUSED: Note(1, (reason,))})
 
 

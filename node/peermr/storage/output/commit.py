@@ -53,7 +53,7 @@ from peermr.storage.store_errors import (
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Part, Receipt, Survey, Verdict
 from peermr_protocol.records.resuming import continues, reuse
-from peermr_protocol.records.spec import Claim, JobSpec, Note
+from peermr_protocol.records.spec import Claim, JobSpec, Note, Resumable
 
 CONTROL_FOLDER = ".peermr"
 # Each lost race means that another job claimed the output in the same instant.
@@ -171,24 +171,23 @@ class OutputStore(ABC):
             decision = self._decision()
         return self._is_worth_keeping() if decision is None else decision.verdict.keeps_work
 
-    def take_over_kept_parts(self, spec: JobSpec) -> int:
+    def take_over_kept_parts(self, spec: JobSpec) -> Resumable | None:
         """Stage what this job may use of the one before, and delete the rest. Safe to repeat.
 
-        Returns how many of this job's keys the earlier job had too.
+        Returns the earlier job's marks, if this one continues it.
         """
         with self._failing("take over the work kept for"):
             previous = self._of_number(self.claim.number - 1) if self.claim.number else None
             if previous is None or previous.claim.resumable is None:
-                return 0
+                return None
             if not continues(self.claim, previous.claim):
                 self._store.remove(previous._retired)
-                return 0
+                return None
             kept = StagedParts(self._store, previous._retired)
             reused = (reuse(receipt, previous.claim, spec) for receipt in kept.receipts())
             self._store.each(partial(self._take_part, kept), filter(None, reused))
             self._store.remove(previous._retired)
-        assert self.claim.resumable is not None
-        return sum(map(str.__eq__, self.claim.resumable.keys, previous.claim.resumable.keys))
+        return previous.claim.resumable
 
     def discard_kept_parts(self, is_abandoned: Callable[[Claim], bool]) -> int | None:
         """Delete what the output's latest job has kept. Returns its size, if there was any."""
