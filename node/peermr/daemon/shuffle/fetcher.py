@@ -43,6 +43,8 @@ class RegionFetcher:
         self._remote = remote
         self._disk = disk
         self._turns = asyncio.Semaphore(MAX_FETCHES)
+        # Two threads that make short system calls spend most of their time handing over the GIL.
+        self._looking_up = asyncio.Lock()
         self._routes: dict[tuple[str, str | None], _Route] = {}
         self._file_numbers = itertools.count()
         # By job, the reduce's attempt and the map's attempt.
@@ -52,7 +54,8 @@ class RegionFetcher:
         attempt = fetch.attempt
         if fetch.source == self._address:
             paths = [self._folder.map_runs(attempt.job, each.attempt) for each in fetch.locations]
-            found = await self._disk.run(lambda: [look_up(path, attempt.index) for path in paths])
+            async with self._looking_up:
+                found = await self._disk.run(lambda: [look_up(at, attempt.index) for at in paths])
             return self._record(fetch, paths, found)
         path = self._folder.scratch(attempt.job) / attempt.id / f"{next(self._file_numbers)}"
         try:
