@@ -1,16 +1,15 @@
 """What a node and its worker say to each other: packed records, each after its length.
 
 The node sends the job's `JobSpec` once, and then one `WorkerOrder` at a time. The worker answers
-each with a result, and may first send any number of `Borrow`, each answered by the block or None,
-and of `Reading`, which needs no answer.
+each with a result, and may first send any number of `Borrow`, each answered by the block or None.
 """
 
 import struct
 
 from peermr.engine.sort import Region
 from peermr_protocol import wire
-from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Order, Receipt
-from peermr_protocol.records.spec import Id, JobSpec, Record
+from peermr_protocol.records.attempts import Failure, MapOutput, Order, Receipt
+from peermr_protocol.records.spec import Id, Record
 
 LENGTH = struct.Struct("<Q")
 
@@ -27,21 +26,8 @@ class Borrow(Record, frozen=True, tag=True):
     block: Id
 
 
-class Reading(Record, frozen=True, tag=True):
-    """A further input that a map turns to. A worker that dies cannot say so afterwards."""
-
-    path: str
-
-
 TaskResult = MapOutput | Receipt | Failure
-FromWorker = TaskResult | Borrow | Reading
-
-
-def first_input(spec: JobSpec, attempt: Attempt) -> str | None:
-    """Both ends know this, which saves most maps a `Reading`."""
-    reads_files = attempt.kind == "map" and spec.stages[attempt.stage].step == 0
-    splits = spec.splits[attempt.index] if reads_files else ()
-    return spec.sources[splits[0].source].path if splits else None
+FromWorker = TaskResult | Borrow
 
 
 def frame(record: object) -> bytes:

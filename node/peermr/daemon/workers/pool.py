@@ -6,6 +6,7 @@ import socket
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from itertools import count
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -16,14 +17,13 @@ from peermr.daemon.workers.channel import (
     LENGTH,
     Borrow,
     FromWorker,
-    Reading,
     TaskResult,
     WorkerOrder,
-    first_input,
     frame,
     scratch_name,
 )
 from peermr.daemon.workers.forks import Forks
+from peermr.daemon.workers.input_note import read_note
 from peermr.errors import PeermrError
 from peermr.job.environment import Environment, SecretFilter, unseal
 from peermr.net.token import load_token
@@ -49,7 +49,6 @@ class _Worker:
         self.killed = False
         self._forks = forks
         self._log: AttemptLog | None = None
-        self._input: str | None = None
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
         with ExitStack() as theirs, ExitStack() as ours:
             self._channel, channel = socket.socketpair()
@@ -67,13 +66,13 @@ class _Worker:
     async def run(
         self, spec: JobSpec, work: WorkerOrder, log: AttemptLog, lend: Lender
     ) -> TaskResult:
-        self.busy, self._log, self._input = True, log, first_input(spec, work.order.attempt)
+        self.busy, self._log = True, log
         try:
             return await self._converse(spec, work, lend)
         except (OSError, EOFError, wire.PeerError):
             # It has died, or user code has closed or written to its channel.
             self.kill()
-            return replace(await asyncio.shield(self.child.ended), path=self._input)
+            return await asyncio.shield(self.child.ended)
         except asyncio.CancelledError:
             self.kill()
             raise
@@ -98,8 +97,7 @@ class _Worker:
             if writer.is_closing():
                 raise EOFError
             writer.write(frame(message))
-            while isinstance(answer := await _receive(reader), Reading):
-                self._input = answer.path
+            answer = await _receive(reader)
             if isinstance(answer, Borrow):
                 message = await lend(answer.block)
             elif isinstance(answer, Failure) or answer.attempt == work.order.attempt:
@@ -165,7 +163,7 @@ class WorkerPool:
                 return Failure("node", f"cannot start a worker: {error}")
             result = await worker.run(spec, work, log, lend)
             if worker.child.pid is not None or not worker.killed:
-                return result
+                return await self._with_input(result, worker, work)
         return Failure("node", "cannot start a worker; the node's log may say why")
 
     def end_job(self, job: str) -> None:
@@ -178,6 +176,17 @@ class WorkerPool:
         dying = [each.child.ended for each in self._workers if each.job == job and each.killed]
         if dying:
             await asyncio.wait(dying, timeout=_DEATH_SECONDS)
+
+    async def _with_input(
+        self, result: TaskResult, worker: _Worker, work: WorkerOrder
+    ) -> TaskResult:
+        if not (isinstance(result, Failure) and result.blame == "died"):
+            return result
+        path = await self._disk.run(read_note, self._scratch(worker), work.order.attempt.id)
+        return replace(result, path=path)
+
+    def _scratch(self, worker: _Worker) -> Path:
+        return self._folder.scratch(worker.job) / scratch_name(worker.child.number)
 
     def _take(self, spec: JobSpec) -> _Worker:
         living = [worker for worker in self._workers if not worker.killed]
@@ -200,5 +209,4 @@ class WorkerPool:
     async def _bury(self, worker: _Worker) -> None:
         await asyncio.shield(worker.child.ended)
         self._workers.remove(worker)
-        scratch = self._folder.scratch(worker.job) / scratch_name(worker.child.number)
-        await self._disk.run(remove, scratch)
+        await self._disk.run(remove, self._scratch(worker))

@@ -14,13 +14,12 @@ from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder, remove
 from peermr.daemon.workers.channel import (
     LENGTH,
     Borrow,
-    Reading,
     TaskResult,
     WorkerOrder,
-    first_input,
     frame,
     scratch_name,
 )
+from peermr.daemon.workers.input_note import note_path, write_note
 from peermr.engine.runner import TaskRunner, Workspace
 from peermr.errors import BlockUnavailable, NodeError
 from peermr.formats.compression import codec_in
@@ -50,7 +49,7 @@ class Worker:
         self._scratch = folder.scratch(self._spec.id) / scratch_name(number)
         self._store = BlockStore(folder.blocks)
         self._borrowed: list[Path] = []
-        self._input: str | None = None  # as far as the node knows
+        self._attempt_id = ""
         self._runner: TaskRunner | None = None
 
     def serve(self) -> None:
@@ -82,7 +81,7 @@ class Worker:
     def _run(self, work: WorkerOrder) -> TaskResult:
         self._runner = runner = self._runner or self._prepare(work)
         attempt = work.order.attempt
-        self._input = first_input(self._spec, attempt)
+        self._attempt_id = attempt.id
         if attempt.kind == "reduce":
             return runner.run_reduce(work.order, work.regions)
         result = runner.run_map(work.order, Path(self._folder.map_runs(attempt.job, attempt.id)))
@@ -100,15 +99,15 @@ class Worker:
             if spec.claim_visible
             else BlockStaging(self._store, self._block_path)
         )
+        note = open(note_path(self._scratch), "wb", buffering=0)  # noqa: SIM115 (for good)
+
+        def on_input(path: str) -> None:
+            write_note(note.fileno(), self._attempt_id, path)
+
         workspace = Workspace(
-            self._folder.code(spec.id), self._scratch, staging, self._block_path, self._announce
+            self._folder.code(spec.id), self._scratch, staging, self._block_path, on_input
         )
         return TaskRunner(spec, replace(workspace, slot=work.slot, environment=work.environment))
-
-    def _announce(self, path: str) -> None:
-        if path != self._input:
-            self._input = path
-            self._channel.sendall(frame(Reading(path)))
 
     def _block_path(self, block: str) -> Path:
         borrowed = self._scratch / f"{block}.block"
