@@ -14,6 +14,7 @@ from peermr.errors import describe_place
 from peermr.net.routes import LogPiece
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Failure
+from peermr_protocol.records.resuming import NOTHING_REUSED
 from peermr_protocol.records.status import AttemptRecord, JobStatus, NodeStatus
 
 SHOWN_LOGS = 200
@@ -99,7 +100,11 @@ def _describe_job(monitor: Monitor, job: JobStatus) -> View:
         "skew": to_builtins(job.skew),
         "benched": list(job.benched.items()),
         "waiting_for": job.waiting_for,
-        "notes": [(kind, note.count, note.examples) for kind, note in job.tally.notes.items()],
+        "notes": [
+            (kind, note.count, note.examples)
+            for kind, note in job.tally.notes.items()
+            if kind != NOTHING_REUSED or job.state == "succeeded"  # only then is it certain
+        ],
         "failure": _describe_failure(job.failure) if job.failure else None,
     }
 
