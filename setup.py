@@ -9,6 +9,8 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import BaseError, CCompilerError
 
 SOURCES = Path("node/peermr/core/compiled")
+# The core calls into Python several times for each pair, and -fno-plt spares each call a jump.
+FLAGS = ["-g0", "-fno-plt"] if sys.platform == "linux" else ["-g0"]
 
 
 class BuildCore(build_ext):
@@ -33,7 +35,7 @@ def extensions():
     if os.environ.get("PEERMR_CORE") == "plain":
         return []
     return [
-        Extension(f"peermr.core.compiled.{path.stem}", [str(path)], extra_compile_args=["-g0"])
+        Extension(f"peermr.core.compiled.{path.stem}", [str(path)], extra_compile_args=FLAGS)
         for path in sorted(SOURCES.glob("*.pyx"))
     ]
 

@@ -5,6 +5,7 @@ entry, it need only play again those on its way to the final.
 """
 
 cimport cython
+from cpython.ref cimport Py_REFCNT
 from libc.stdint cimport uint64_t
 from libc.string cimport memcmp
 
@@ -73,11 +74,14 @@ cdef class Merger:
 
     def reduce(self, reducer, Intake output not None, bint plain_keys, bint is_identity=False):
         cdef Entry first
-        cdef MergedValues values
+        cdef MergedValues values = None
         self.start()
         while not self.heads[self.winner].has_ended:
             first = self.heads[self.winner].entry
-            values = MergedValues.__new__(MergedValues)
+            # Where most keys have one value, a new iterator for each is a seventh of this loop.
+            if values is None or Py_REFCNT(values) > 1:
+                values = MergedValues.__new__(MergedValues)
+            values.was_cut_short = False
             values.merger, values.key, values.rest = self, first.key, first.values
             values.owner = values.key_owner = self.held_chunks[self.winner]
             key = self.key = decode_key(first.key, first.form)
