@@ -5,11 +5,11 @@ bytes, that the key stands for, times the pairs that the mapper makes of one rec
 """
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from peermr.engine.sort import plain_key, rank
+from peermr.engine.sort import encode_key, plain_key
 
 Weighted = list[tuple[Any, float]]
 
@@ -42,7 +42,7 @@ class Sketch:
     def summary(self) -> Weighted:
         """In key order, with each light key's weight passed on to the next key that is kept."""
         step = math.fsum(self._weights.values()) / self._size
-        keys = sorted(self._weights, key=rank)
+        keys = sorted(self._weights, key=encode_key)
         kept = []
         carried = 0.0
         for key in keys:
@@ -55,10 +55,10 @@ class Sketch:
 
 def choose_boundaries(sample: Iterable[tuple[Any, float]], reducers: int) -> list[Any]:
     """The first key of each reducer's range but the first. Too few keys give fewer boundaries."""
-    totals: Counter[Any] = Counter()
+    totals: dict[Any, float] = defaultdict(int)
     for key, weight in sample:
-        totals[plain_key(key)] += weight  # type: ignore[assignment]
-    keys = sorted(totals, key=rank)
+        totals[plain_key(key)] += weight
+    keys = sorted(totals, key=encode_key)
     weights = _capped([totals[key] for key in keys], reducers)
     boundaries: list[Any] = []
     remaining, filled = math.fsum(weights), 0.0

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import peermr
-from peermr.engine.sort import rank
+from peermr.core.keys import rank
 from peermr.job.definition import Job, Step
 from tests.support.engine import each, listed, run, summed
 

@@ -12,9 +12,10 @@ files and memory budgets, and leave each loop over pairs to `peermr.core`.
     Merge          merges regions, and feeds them to a reducer
 """
 
-from peermr.core.keys import plain_key, rank
+from peermr.core.keys import plain_key
 from peermr.core.pairs import as_pair, yields_of
 from peermr.core.rules import CorruptData
+from peermr.core.sorting import encode_key
 from peermr.engine.sort.collector import Batcher, Collector, Sink
 from peermr.engine.sort.merge import Merge
 from peermr.engine.sort.runs import Region, RegionLost, find_regions, take_attachments
@@ -31,9 +32,9 @@ __all__ = [
     "RegionLost",
     "Sink",
     "as_pair",
+    "encode_key",
     "find_regions",
     "plain_key",
-    "rank",
     "take_attachments",
     "yields_of",
 ]
