@@ -33,6 +33,7 @@ from peermr_protocol.records.attempts import Failure, MapOutput
 from peermr_protocol.records.spec import JobSpec
 
 MAX_BORROWED_BLOCKS = 8
+_TRIES_AFTER_DELETION = 3  # a deletion that is still going on takes the new folders too
 
 # Both prepare what they need at their first use, which takes milliseconds. Done here, in the fork
 # server, that is not repeated in every worker.
@@ -57,10 +58,13 @@ class Worker:
         while True:
             work: WorkerOrder = self._receive(WorkerOrder)
             result = self._attempt(work)
-            if self._runner is not None and not self._scratch.exists():
+            for _ in range(_TRIES_AFTER_DELETION):
+                if self._has_its_folders():
+                    break
                 # The data folder was deleted, and with it the job's side files: trust no result.
-                self._runner.close()
-                self._runner = None
+                runner, self._runner = self._runner, None
+                if runner is not None:
+                    runner.close()
                 result = self._attempt(work)
             if os.getpid() != pid:  # it must not answer for this worker, or take its next task
                 raise RuntimeError("a process that the job forked did not end with os._exit")
@@ -68,6 +72,9 @@ class Worker:
             self._borrowed.clear()
             flush_output()
             self._channel.sendall(frame(result))
+
+    def _has_its_folders(self) -> bool:
+        return self._scratch.exists() and self._folder.maps(self._spec.id).exists()
 
     def _attempt(self, work: WorkerOrder) -> TaskResult:
         try:
