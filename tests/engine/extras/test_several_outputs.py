@@ -274,7 +274,9 @@ def test_no_part_passes_the_size_and_each_is_whole_by_itself(cluster, format, co
         sizes = [os.path.getsize(part) for part in each.parts]
         assert len(sizes) > 2
         assert 5400 < min(sizes[:-1]) <= max(sizes) <= 6 << 10
-        assert list(each) == list(whole)
+        header = (None, ["cell", "noise"])  # a CSV result gives the one of each part
+        assert list(each).count(header) == (len(sizes) if format == "csv" else 0)
+        assert [row for row in each if row != header] == [row for row in whole if row != header]
     assert {kind: n.count for kind, n in result.notes.items()} == {
         kind: n.count for kind, n in whole.notes.items()
     }
