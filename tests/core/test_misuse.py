@@ -43,6 +43,29 @@ def test_a_pair_that_is_nested_too_deep_is_refused(core, pair):
         spill(core, [pair])
 
 
+def doubled(key, levels):
+    for _ in range(levels):
+        key = (key, key)
+    return key
+
+
+@each_half
+def test_a_key_that_holds_one_part_too_often_is_refused(core):
+    loop = [0] * 400_000
+    loop[0] = loop
+    for key in (doubled(0, 30), loop):
+        with pytest.raises(InputError, match="more than 1,000,000 items"):
+            spill(core, [(key, 1)])
+    with pytest.raises(InputError, match="may take 1 GiB"):
+        spill(core, [(doubled("a" * 100_000, 17), 1)])
+
+
+@each_half
+def test_a_long_key_comes_back(core):
+    pair = doubled("a" * 2000, 10), 1
+    assert reduce(core, spill(core, [pair], to=(2, None, None)), each) == [pair]
+
+
 @each_half
 def test_the_deepest_key_comes_back(core):
     pair = nested(199), nested(199)

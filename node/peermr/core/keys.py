@@ -6,7 +6,7 @@ from datetime import date, datetime, timezone
 from decimal import Decimal
 from typing import Any
 
-from peermr.core.rules import MAX_KEY_DEPTH
+from peermr.core.rules import MAX_KEY_BYTES, MAX_KEY_DEPTH, MAX_KEY_ITEMS, key_too_long
 from peermr.errors import InputError
 from peermr.showing import show
 
@@ -24,7 +24,9 @@ class NotAKey(Exception):
 def plain_key(key: Any) -> Any:
     """The key as an immutable value of the exact built-in types, with `math.nan` for any NaN."""
     try:
-        return _plain(key, MAX_KEY_DEPTH)
+        if isinstance(key, tuple | list):
+            return _plain_tuple(key, MAX_KEY_DEPTH, [MAX_KEY_ITEMS, MAX_KEY_BYTES])
+        return plain_scalar(key)
     except NotAKey as error:
         raise InputError(
             f"{show(key)} cannot be a key: keys are None, bool, int, float, str, bytes, Decimal, "
@@ -32,12 +34,23 @@ def plain_key(key: Any) -> Any:
         ) from None
 
 
-def _plain(key: Any, levels: int) -> Any:
-    if not isinstance(key, tuple | list):
-        return plain_scalar(key)
+def _plain_tuple(key: Any, levels: int, room: list[int]) -> tuple[Any, ...]:
+    """`room` is the items and the bytes of text that the whole key may still take."""
     if not levels:
         raise NotAKey(f"tuples nested more than {MAX_KEY_DEPTH} deep")
-    return tuple([_plain(item, levels - 1) for item in key])
+    room[0] -= len(key)
+    if room[0] < 0:
+        raise NotAKey(f"tuples with more than {MAX_KEY_ITEMS:,} items in all")
+    items = []
+    for item in key:
+        if isinstance(item, tuple | list):
+            item = _plain_tuple(item, levels - 1, room)
+        elif type(item := plain_scalar(item)) in (str, bytes):
+            room[1] -= len(item)
+            if room[1] < 0:
+                raise key_too_long()
+        items.append(item)
+    return tuple(items)
 
 
 def plain_scalar(key: Any) -> Any:

@@ -14,6 +14,7 @@ BATCH_BYTES = 1 << 20
 CHUNK_BYTES = 64 << 10
 
 MAX_KEY_DEPTH = 200
+MAX_KEY_ITEMS = 1_000_000  # at all depths, and a part that is held twice counts twice
 MAX_KEY_BYTES = 1 << 30
 # A deeper or larger value may hold itself, or one part many times, and so is pickled.
 MAX_TREE_DEPTH = 32

@@ -46,6 +46,7 @@ from peermr.core.subclasses import key_from_stored, key_to_store
 import_datetime()
 
 cdef int MAX_KEY_DEPTH = rules.MAX_KEY_DEPTH
+cdef size_t MAX_KEY_ITEMS = rules.MAX_KEY_ITEMS
 cdef size_t MAX_TREE_BYTES = rules.MAX_TREE_BYTES
 cdef uint64_t SIGN_BIT = 1ULL << 63
 
@@ -62,7 +63,8 @@ def encode_key(key):
 cdef int put_key(Arena* arena, key) except -1:
     """Returns an outcome. RARE is for bytes that `take_key` may not be able to read."""
     cdef size_t start = arena.size
-    cdef int outcome = put_item(arena, key, 0, SIZE_MAX)
+    # An item takes at least a byte, so only a longer key needs `plain_key` to count its items.
+    cdef int outcome = put_item(arena, key, 0, start + MAX_KEY_ITEMS)
     if outcome < RARE:
         return outcome
     arena.size = start
@@ -124,7 +126,7 @@ cdef int put_other_item(Arena* arena, item, int depth, size_t limit) except -1:
     elif type(item) is bytes:
         put_terminated(arena, BYTES, span_of(item))
     elif type(item) is list:
-        return put_tuple(arena, tuple(<list>item), depth, limit)
+        return put_copy(arena, item, depth, limit)
     elif type(item) is date:
         put_word(arena, <uint64_t>DATE << 24 | packed_date(item), 4)
     elif type(item) is datetime and datetime_tzinfo(item) is None:
@@ -139,7 +141,7 @@ cdef int put_other_item(Arena* arena, item, int depth, size_t limit) except -1:
         put_terminated(arena, STR, text)
         return INEXACT
     elif isinstance(item, tuple) and orders_as(item, tuple):
-        return max(put_tuple(arena, tuple(item), depth, limit), <int>INEXACT)
+        return max(put_copy(arena, item, depth, limit), <int>INEXACT)
     else:
         return UNORDERED if type(item) is dict else RARE
     return EXACT
@@ -147,6 +149,13 @@ cdef int put_other_item(Arena* arena, item, int depth, size_t limit) except -1:
 
 cdef inline bint orders_as(item, type base) noexcept:
     return Py_TYPE(item).tp_richcompare == (<PyTypeObject*>base).tp_richcompare
+
+
+cdef int put_copy(Arena* arena, items, int depth, size_t limit) except -1:
+    # A long list that holds itself would be copied at every depth.
+    if <size_t>len(items) * depth > MAX_KEY_ITEMS:
+        return RARE
+    return put_tuple(arena, tuple(items), depth, limit)
 
 
 cdef int put_tuple(Arena* arena, tuple items, int depth, size_t limit) except -1:
