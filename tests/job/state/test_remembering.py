@@ -1,9 +1,11 @@
 import itertools
 import sys
+from functools import partial
 
 import pytest
 
 import peermr
+from peermr.client.values.mapping import mapping_job
 from peermr.job.definition import Job
 from peermr.job.stages import wants_many_maps
 
@@ -43,19 +45,97 @@ def pairing():
     return mapper
 
 
+def is_new(line):
+    return line not in seen and not seen.add(line)
+
+
+def next_number():
+    COUNTS["lines"] += 1
+    return COUNTS["lines"]
+
+
+def model():
+    global header
+    if header is None:
+        header = str.maketrans("a", "b")
+    return header
+
+
+class Lines:
+    def __init__(self):
+        self.number = 0
+
+    def __call__(self, offset, line):
+        self.number += 1
+        yield self.number, line
+
+    def is_new(self, line):
+        return line not in self.later and not self.later.add(line)
+
+    def pairs(self, offset, line):
+        yield self.swap(line), line
+
+    def swap(self, line):
+        previous, self.previous = self.previous, line
+        return previous
+
+
+class Translator:
+    words, table = frozenset("a"), None
+
+    def load(self):
+        if self.table is None:
+            self.table = str.maketrans("a", "b")
+        return self.table
+
+    def reads(self, offset, line):
+        row = {}
+        row["text"] = line.translate(self.load())
+        yield line in self.words, row
+
+
+COUNTS = {"lines": 0}
+LINES = Lines()
+
+
 def only_reads(offset, line):
     print(line, file=LOG)
     words = line.split()
     yield from ((word, len(words)) for word in set(words) - STOP_WORDS)
 
 
-@pytest.mark.parametrize("mapper", [skips_a_header, drops_repeats, numbers_lines, pairing()])
+@pytest.mark.parametrize(
+    "mapper",
+    [
+        skips_a_header,
+        drops_repeats,
+        numbers_lines,
+        pairing(),
+        lambda offset, line: [(line, 1)] * is_new(line),
+        lambda offset, line: [(next_number(), word) for word in line],
+        lambda offset, line: [(line, 1)] * LINES.is_new(line),
+        partial(numbers_lines),
+        Lines(),
+        Lines().pairs,
+    ],
+)
 def test_a_small_input_is_not_cut_finely_for_a_mapper_that_remembers(mapper):
     assert not wants_many_maps(Job(mapper=mapper))
 
 
 def test_constants_and_local_variables_are_no_memory():
     assert wants_many_maps(Job(mapper=only_reads))
+
+
+@pytest.mark.parametrize(
+    "mapper", [lambda _, line: [(line.translate(model()), 1)], Translator().reads]
+)
+def test_what_a_helper_loads_at_its_first_call_is_no_memory(mapper):
+    assert wants_many_maps(Job(mapper=mapper))
+
+
+def test_the_function_of_a_map_may_keep_a_cache():
+    assert wants_many_maps(mapping_job(is_new, None, {}))
 
 
 def test_a_job_file_that_skips_its_first_line_loses_no_other(tmp_path):

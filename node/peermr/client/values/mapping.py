@@ -28,4 +28,7 @@ def mapping_job(
 
     mapper = awaiting if is_async(function) else calling
     mapper.__name__ = getattr(function, "__name__", type(function).__name__)  # names the job
-    return Job(mapper=mapper, concurrency=concurrency)
+    job = Job(mapper=mapper, concurrency=concurrency)
+    # The calls of a map stand alone, so what the function keeps is a cache.
+    vars(job.steps[0])["mapper_remembers"] = False
+    return job

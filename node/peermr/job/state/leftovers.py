@@ -11,12 +11,18 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from inspect import isroutine
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from peermr.job.definition import Job
 from peermr.job.imports import names_in
+from peermr.job.state.looking import (
+    attributes_of,
+    class_defines,
+    classes_of,
+    is_a,
+    is_library_module,
+)
 from peermr.job.tracebacks import is_users_code
 
 # What gathers a task's data starts out empty or as zeros, and so compresses to little. What is
@@ -24,8 +30,9 @@ from peermr.job.tracebacks import is_users_code
 _MAX_BYTES = 128 << 10
 _PIECE_BYTES = 64 << 10
 _DATA = (str, bytes, tuple, list, set, dict)
-_NO_DATA = (ModuleType, type, bool)  # a flag says that something has been loaded
+_NO_DATA = (ModuleType, type, BuiltinFunctionType, bool)  # a flag says that something was loaded
 _IMMUTABLE = (int, float, str, bytes, tuple, frozenset)
+_BUILT_IN = (None, "builtins")
 _FUNCTIONS = (FunctionType, MethodType, partial, classmethod, staticmethod, property)
 
 Getter = Callable[[], Any]
@@ -44,12 +51,12 @@ class Leftovers:
     def _watch(self, init: object, final: object) -> None:
         reset = dict(_variables_of(init, set()))
         for variable, get in dict(_variables_of(final, set())).items():
-            if variable in reset or isinstance(value := get(), _NO_DATA) or isroutine(value):
+            if variable in reset or is_a(value := get(), _NO_DATA):
                 continue
             if before := small_pickle(value, _MAX_BYTES):
                 self._watched.append((get, value is None, before))
                 # Whoever wrote an init hook probably uses such a value as a constant.
-                self.are_likely |= init is None or not isinstance(value, _IMMUTABLE)
+                self.are_likely |= init is None or not is_a(value, _IMMUTABLE)
 
     def exist(self) -> bool:
         return any(
@@ -60,7 +67,7 @@ class Leftovers:
 
 def _is_data(value: object) -> bool:
     """As opposed to a model or a connection that was made on first use."""
-    is_container = isinstance(value, _DATA) or hasattr(type(value), "__array__")
+    is_container = is_a(value, _DATA) or class_defines(value, "__array__")
     return is_container or (value is not None and small_pickle(value, _MAX_BYTES) is not None)
 
 
@@ -71,12 +78,14 @@ def _variables_of(
     if id(function) in seen:
         return
     seen.add(id(function))
-    if isinstance(function, partial):
+    if is_a(function, partial):
         yield (id(function), ""), lambda: (function.args, function.keywords)
         yield from _variables_of(function.func, seen)
         return
-    plain = getattr(function, "fget" if isinstance(function, property) else "__func__", function)
-    if not isinstance(plain, FunctionType) or not is_users_code(plain.__code__.co_filename):
+    plain = function
+    if is_a(function, _FUNCTIONS):
+        plain = getattr(function, "fget" if is_a(function, property) else "__func__", function)
+    if type(plain) is not FunctionType or not is_users_code(plain.__code__.co_filename):
         return
     names = sorted(names_in(plain.__code__))
     found = {
@@ -86,15 +95,15 @@ def _variables_of(
     }
     found |= {(id(cell), ""): partial(_content, cell) for cell in plain.__closure__ or ()}
     # A method reaches its class through `self`, so the owners that its caller named count for it.
-    bound = [function.__self__] if isinstance(function, MethodType) else []
+    bound = [function.__self__] if is_a(function, MethodType) else []
     named = [*bound, *(get() for get in found.values())]
     owners = [*callers_owners, *bound, *(owner for each in named for owner in _owners_in(each))]
     for owner in owners:
-        attributes = getattr(owner, "__dict__", {})
-        holder = id(owner if isinstance(owner, type) else attributes)
+        attributes = attributes_of(owner)
+        holder = id(owner if is_a(owner, type) else attributes)
         found |= {(holder, n): partial(attributes.get, n) for n in names if n in attributes}
     for variable, get in found.items():
-        if isinstance(get(), _FUNCTIONS):
+        if is_a(get(), _FUNCTIONS):
             yield from _variables_of(get(), seen, owners)
         else:
             yield variable, get
@@ -102,11 +111,10 @@ def _variables_of(
 
 def _owners_in(value: object) -> Iterable[object]:
     """The module or the classes whose attributes a pickle of this value would leave out."""
-    if isinstance(value, ModuleType):
-        file = vars(value).get("__file__")
-        return [value] if isinstance(file, str) and is_users_code(file) else []
-    classes = (value if isinstance(value, type) else type(value)).__mro__
-    return [each for each in classes if each.__module__ != "builtins"]
+    if is_a(value, ModuleType):
+        return [] if is_library_module(value) else [value]
+    classes = classes_of(value)
+    return [each for each in classes if attributes_of(each).get("__module__") not in _BUILT_IN]
 
 
 def _content(cell: Any) -> Any:

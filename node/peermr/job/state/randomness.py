@@ -131,9 +131,8 @@ class Generators:
 
     def add(self, roots: Iterable[object]) -> None:
         """Take in the shared generators, and all that these objects lead to."""
-        objects = [*shared_generators().values(), *reachable(roots, _torch_generator())]
-        kinds = set(filter(_wrapper_for, set(map(type, objects))))
-        found = {id(each): each for each in objects if type(each) in kinds}
+        held = reachable(roots, _wrapper_for, _torch_generator())
+        found = {id(each): each for each in [*shared_generators().values(), *held]}
         # A RandomState answers for the BitGenerator inside it.
         inner = {id(getattr(each, "_bit_generator", None)) for each in found.values()}
         for each in found.values():

@@ -1,12 +1,14 @@
 """Whether code may depend on the hash seed, which decides the order in which a set iterates."""
 
 import dis
+import gc
 from collections.abc import Container
-from contextlib import suppress
 from itertools import pairwise
 from types import CodeType, FunctionType
 
 from peermr.job.imports import names_in
+from peermr.job.state.looking import closure_of, is_a
+from peermr.job.state.reachable import ends_of_table
 
 _NAMES = {"set", "frozenset", "hash"}
 _VIEWS = {"keys", "items"}  # `a.keys() & b` is a set
@@ -15,9 +17,7 @@ _VIEWS = {"keys", "items"}  # `a.keys() & b` is a set
 def function_may_iterate_a_set(function: FunctionType) -> bool:
     code = function.__code__
     values = {name: function.__globals__.get(name) for name in names_in(code)}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # the variable has no value yet
-            values[name] = cell.cell_contents
+    values |= closure_of(function)
     sets = {name for name, value in values.items() if holds_a_set(value)}
     return holds_a_set(function.__defaults__) or may_iterate_a_set(code, sets)
 
@@ -44,9 +44,9 @@ def holds_a_set(value: object) -> bool:
     """Looks into plain containers only."""
     waiting, seen = [value], set()
     while waiting:
-        if isinstance(each := waiting.pop(), set | frozenset):
+        if is_a(each := waiting.pop(), set | frozenset):
             return True
-        if isinstance(each, dict | list | tuple) and id(each) not in seen:
+        if is_a(each, dict | list | tuple) and id(each) not in seen:
             seen.add(id(each))
-            waiting += each.values() if isinstance(each, dict) else each
+            waiting += filter(gc.is_tracked, ends_of_table(each) or gc.get_referents(each))
     return False

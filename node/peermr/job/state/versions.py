@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from peermr.job.modules import distribution_of, is_reserved, root_of
+from peermr.job.state.looking import attributes_of
 
 _MAX_VERSIONS = 200  # they are in the tally of every task
 
@@ -31,7 +32,7 @@ class Versions:
 
     def _version_of(self, name: str) -> Iterator[tuple[str, str]]:
         module = sys.modules.get(name)
-        names = getattr(module, "__dict__", {})
+        names = attributes_of(module)
         file, top = names.get("__file__"), name.partition(".")[0]
         if is_reserved(name) or top in self._installed or not isinstance(file, str):
             return
@@ -41,7 +42,7 @@ class Versions:
         if distribution := distribution_of(root, os.path.relpath(file, root)):
             self._installed.add(top)
             yield distribution
-        elif isinstance(version := vars(sys.modules.get(top, sys)).get("__version__"), str):
+        elif isinstance(version := attributes_of(sys.modules.get(top)).get("__version__"), str):
             self._installed.add(top)
             yield top, version[:80]
         elif len(self._versions) < _MAX_VERSIONS:
