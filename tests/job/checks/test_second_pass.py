@@ -23,6 +23,16 @@ def first(numbers):
 def mean(numbers):
     return sum(numbers) / len(list(numbers))
 
+def drain(numbers):
+    for _ in numbers: pass
+
+def doubled(numbers):
+    for number in numbers: yield 2 * number
+
+class Head:
+    def update(self, numbers):
+        self.value = next(numbers)
+
 def reducer(key, values):
 """
 
@@ -59,6 +69,17 @@ def load(tmp_path, body):
         "yield key, [v / sum(values) for v in values]",
         "try: n = sum(values)\nexcept TypeError: return\nyield n, list(islice(values, 3))",
         "for v in values: yield key, v / sum(values)",
+        "yield key, [v / len(list(values)) for v in values]",
+        "seen = set()\nseen.update(values)\nyield len(seen), sum(values)",
+        "n = sum(values)\nout = []\nout.extend(values)",
+        "n = sum(values)\nyield n, dict.fromkeys(values)",
+        "last = sum(values)\nyield key, last\nfor last in values: pass",
+        "yield from doubled(values)\nyield from doubled(values)",
+        "drain(values)\nyield key, sum(values)",
+        "list(values)\nyield key, sum(values)",
+        "n = sum(values)\nyield n, list(zip(values, values))",
+        "n = sum(values)\nif not n: return\nyield key, {v: v / n for v in values}",
+        "try: n = sum(values)\nfinally: print(key)\nyield n, max(values)",
     ],
 )
 def test_a_second_pass_is_refused_with_its_line(tmp_path, body):
@@ -104,6 +125,27 @@ def test_a_second_pass_is_refused_with_its_line(tmp_path, body):
         "for name in 'ab':\n  if name != key: continue\n  yield key, sum(values)",
         "for _ in range(3):\n  yield key, sum(values)\n  break",
         "yield key, [sum(values) for name in 'ab' if name == key]",
+        "for head in values: yield head, sum(values)",
+        "for head in values: yield key, head - max(values, default=0)",
+        "return [(head, sum(values)) for head in values]",
+        "yield key, sum(values)\nfor _ in values: pass",
+        "yield key, sum(values)\nlist(values)",
+        "yield key, sum(values)\n_ = tuple(values)",
+        "yield key, sum(values)\ndrain(values)",
+        "head = Head()\nhead.update(values)\nyield head.value, sum(values)",
+        "head = set()\nhead = Head()\nhead.update(values)\nyield head.value, sum(values)",
+        "key.update(values)\nyield key, sum(values)",
+        "yield next(doubled(values)), sum(values)",
+        "rest = doubled(values)\nyield next(values), sum(rest)",
+        "yield key, list(zip(values, values))",
+        "for a, b in zip(values, values): yield a, b\nyield key, list(values)",
+        "try: yield key, sum(values)\nfinally: print(list(values))",
+        "try: values = list(values)\nfinally: print(key)\nyield min(values), max(values)",
+        "low, high = lambda: min(values), lambda: max(values)\nyield key, (high if key else low)()",
+        "def spread(values): return max(values) - min(values)\nyield key, spread(list(values))",
+        "values, copy = tee(values)\nyield sum(values), max(copy)",
+        "if key: values = list(values)\nyield sum(values), key and max(values)",
+        "for v in values:\n  if v:\n    yield v, sum(values)\n    return\nyield key, 0",
         "max = first\nyield max(values), sum(values)",
         "def f():\n  nonlocal values\n  values = [*values]\nf()\nyield min(values), max(values)",
     ],

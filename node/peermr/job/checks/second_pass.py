@@ -2,12 +2,13 @@
 
 The second pass would find nothing, and `sum` of nothing is 0, not an error. At run time it looks
 just like a right program that has reached the end, so the source is read instead. Only what is
-certain is refused: every way to the second pass has emptied the iterator.
+certain is refused: every way to the second pass has emptied the iterator, and the pass is used.
 """
 
 import ast
 import builtins
 import functools
+import inspect
 import linecache
 import sys
 import warnings
@@ -15,12 +16,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
 
 from peermr.errors import Refused
+from peermr.job.state.looking import attributes_of, classes_of, closure_of, is_a
 from peermr.job.tracebacks import is_users_code
 
-Function = ast.FunctionDef | ast.Lambda
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 # By package and name: the place of the argument that a call goes through to its end.
 _DRAINS = {
@@ -33,6 +36,7 @@ _DRAINS = {
     ("_functools", "reduce"): 1,
     ("numpy", "fromiter"): 0,
 }
+# These do so for the standard containers. A class of the user's may mean anything by them.
 _DRAINING_METHODS = ("join", "extend", "update", "writelines", "union", "fromkeys")
 # These give an iterator that empties their last argument if it is itself gone through.
 _WRAPPERS = ("iter", "enumerate", "filter", "map", "chain", "from_iterable", "groupby", "starmap")
@@ -75,23 +79,23 @@ def check_one_pass(role: str, function: object) -> None:
         ) from None
 
 
-def _drains(function: object, place: int, depth: int) -> bool:
+def _drains(function: Any, place: int, depth: int, drained: ast.expr | None = None) -> bool:
     """Whether a call surely empties its argument at `place`. Raises _SecondPass."""
-    if isinstance(function, functools.partial):
-        return _drains(function.func, place + len(function.args), depth)
-    if isinstance(function, MethodType):
-        return _drains(function.__func__, place + 1, depth)
-    if not isinstance(function, FunctionType):
-        call = vars(type(function)).get("__call__")
-        return isinstance(call, FunctionType) and _drains(call, place + 1, depth)
+    if is_a(function, functools.partial):
+        return _drains(function.func, place + len(function.args), depth, drained)
+    if is_a(function, MethodType):
+        return _drains(function.__func__, place + 1, depth, drained)
+    if not is_a(function, FunctionType):
+        call = attributes_of(type(function)).get("__call__")
+        return is_a(call, FunctionType) and _drains(call, place + 1, depth, drained)
     code = function.__code__
     if place >= code.co_argcount or depth > _MAX_CALL_DEPTH or not is_users_code(code.co_filename):
         return False
     if (tree := _tree_of(code)) is None:
         return False
-    walk = _Walk(function, depth)
-    state = _State(frozenset([code.co_varnames[place]]))
-    body: list[ast.stmt] = [ast.Expr(tree.body)] if isinstance(tree, ast.Lambda) else tree.body
+    walk = _Walk(function, tree, depth)
+    state = _State(frozenset([code.co_varnames[place]]), drained)
+    body: list[ast.stmt] = [ast.Return(tree.body)] if isinstance(tree, ast.Lambda) else tree.body
     end = _common([walk.block(body, state), *walk.returns])
     return end is not None and end.drained is not None
 
@@ -114,7 +118,8 @@ def _common(states: Iterable[_State | None]) -> _State | None:
 class _Walk:
     """Follows one function's statements in the order in which they run."""
 
-    def __init__(self, function: FunctionType, depth: int) -> None:
+    def __init__(self, function: FunctionType, tree: Function, depth: int) -> None:
+        self._tree = tree
         self._function = function
         self._depth = depth
         self.returns: list[_State] = []
@@ -128,6 +133,8 @@ class _Walk:
         return state
 
     def _statement(self, node: ast.stmt, state: _State) -> _State | None:
+        if state.drained and self._discards(node):
+            return _without(state, [node])
         match node:
             case ast.If():
                 state = self._expression(node.test, state)
@@ -142,7 +149,9 @@ class _Walk:
                 before = _without(state, node.body)
                 ways = [self.block(node.body + node.orelse, state)]
                 ways += [self.block(handler.body, before) for handler in node.handlers]
-                return self.block(node.finalbody, _common(ways))
+                # `finally` also runs after an error, when values may be left.
+                last, end = self.block(node.finalbody, before), _common(ways)
+                return _without(end, node.finalbody) if end and last else None
             case ast.Match():
                 state = _without(self._expression(node.subject, state), node.cases)
                 return _common([state, *(self.block(case.body, state) for case in node.cases)])
@@ -163,6 +172,25 @@ class _Walk:
                 return None
         return _without(state, [node])
 
+    def _discards(self, node: ast.stmt) -> bool:
+        """Whether it only makes sure that an iterator is at its end."""
+        match node:
+            case ast.For(
+                target=ast.Name(id=name),
+                iter=ast.Name(),
+                body=[ast.Pass() | ast.Continue() | ast.Expr(value=ast.Constant())],
+                orelse=[],
+            ):
+                return all(isinstance(each.ctx, ast.Store) for each in self._uses_of(name))
+            case ast.Expr(value=call) | ast.Assign(targets=[ast.Name(id="_")], value=call):
+                if isinstance(call, ast.Call) and call.args and isinstance(call.args[0], ast.Name):
+                    return _name_of(self._resolve(call.func)) in _DRAINS
+        return False
+
+    def _uses_of(self, name: str) -> list[ast.Name]:
+        nodes = ast.walk(self._tree)
+        return [each for each in nodes if isinstance(each, ast.Name) and each.id == name]
+
     def _loop(self, node: ast.For | ast.While, state: _State) -> _State | None:
         head = node.iter if isinstance(node, ast.For) else node.test
         over_values = isinstance(node, ast.For) and self._is_values(head, state)
@@ -174,7 +202,7 @@ class _Walk:
         if again and again.drained and isinstance(node, ast.For):
             if not reads_values:
                 self.block(node.body, again)
-            elif over_values and not _takes_the_rest(again.drained):
+            elif over_values and _divides_by(node, again.drained):
                 raise _SecondPass(self._function.__code__, again.drained, head)
         breaks, (self._breaks, self._continues) = self._breaks, outer
         done = replace(inside, drained=head) if over_values else inside
@@ -214,8 +242,11 @@ class _Walk:
     ) -> _State:
         first, *others = node.generators
         after = self._consume(first.iter, state)
-        # The rest runs once for each item. Where the items are the values, it is a second pass.
-        inside = _without(after, [each.target for each in node.generators])
+        # The rest runs once for each item, and may take the values that follow the first.
+        over_values = self._is_values(first.iter, state)
+        inside = _without(
+            state if over_values else after, [each.target for each in node.generators]
+        )
         for _ in range(1 if _mentions(first.iter, state) else 2):
             if any(each.ifs for each in node.generators) and not inside.drained:
                 break
@@ -223,13 +254,15 @@ class _Walk:
                 inside = self._consume(each.iter, inside)
             for part in (node.key, node.value) if isinstance(node, ast.DictComp) else (node.elt,):
                 inside = self._expression(part, inside)
+        if over_values and inside.drained and _divides_by(node, inside.drained):
+            raise _SecondPass(self._function.__code__, first.iter, inside.drained)
         return after
 
     def _call(self, node: ast.Call, state: _State) -> _State:
         state = self._expression(node.func, state)
         callee = self._resolve(node.func)
         for place, argument in enumerate(node.args):
-            if self._call_drains(node, callee, place, self._is_values(argument, state)):
+            if self._call_drains(node, callee, place, state):
                 state = self._consume(argument, state, node)
             elif _standard_name(callee) in _READERS:
                 state = self._read(argument, state)
@@ -239,17 +272,45 @@ class _Walk:
             state = self._expression(keyword.value, state)
         return state
 
-    def _call_drains(self, node: ast.Call, callee: object, place: int, gets_values: bool) -> bool:
-        package, name = _package_of(callee), getattr(callee, "__name__", "")
+    def _call_drains(self, node: ast.Call, callee: object, place: int, state: _State) -> bool:
+        package, name = _name_of(callee)
         if name in ("min", "max", "fromiter") and len(node.args) > 1 + (name == "fromiter"):
             return False
         if any(keyword.arg == "count" for keyword in node.keywords):
             return False
         if package == "statistics" or (package, name) in _DRAINS:
             return place == _DRAINS.get((package, name), 0)
-        if isinstance(node.func, ast.Attribute) and not isinstance(callee, FunctionType):
-            return node.func.attr in _DRAINING_METHODS
-        return gets_values and _drains(callee, place, self._depth + 1)
+        if isinstance(node.func, ast.Attribute) and not is_a(callee, FunctionType):
+            return node.func.attr in _DRAINING_METHODS and self._is_standard(node.func.value)
+        if _is_lazy(callee) or not self._is_values(node.args[place], state):
+            return False
+        if not state.drained:
+            return _drains(callee, place, self._depth + 1)
+        try:
+            _drains(callee, place, self._depth + 1, state.drained)
+        except _SecondPass:
+            return True
+        return False
+
+    def _is_standard(self, node: ast.expr) -> bool:
+        """Whether it surely is a string or container of Python's own, or the class of one."""
+        if isinstance(node, ast.Name) and (uses := self._uses_of(node.id)):
+            stores = [each for each in uses if isinstance(each.ctx, ast.Store)]
+            values = [
+                each.value
+                for each in ast.walk(self._tree)
+                if isinstance(each, ast.Assign) and each.targets[0] in stores
+            ]
+            if stores:
+                return len(values) == len(stores) and all(map(self._makes_standard, values))
+        owner = self._resolve(node)
+        kind = owner if is_a(owner, type) else type(owner)
+        return type(owner) is str or _name_of(kind) in _DRAINS or self._makes_standard(node)
+
+    def _makes_standard(self, node: ast.expr) -> bool:
+        if isinstance(node, ast.Call):
+            return is_a(kind := self._resolve(node.func), type) and _name_of(kind) in _DRAINS
+        return isinstance(node, ast.Constant | ast.List | ast.Set | ast.Dict)
 
     def _consume(self, node: ast.expr, state: _State, by: ast.expr | None = None) -> _State:
         """Something goes through all of `node`."""
@@ -276,6 +337,11 @@ class _Walk:
             case ast.Call() if (name := _standard_name(self._resolve(node.func))) in _WRAPPERS:
                 sources = node.args[1:] if name in ("filter", "map", "starmap") else node.args[:1]
                 return len(sources) == 1 and self._is_values(sources[0], state)
+            case ast.Call() if _is_lazy(callee := self._resolve(node.func)):
+                return any(
+                    self._is_values(argument, state) and _drains(callee, place, self._depth + 1)
+                    for place, argument in enumerate(node.args)
+                )
         return False
 
     def _resolve(self, node: ast.expr) -> object:
@@ -283,31 +349,47 @@ class _Walk:
         function, code = self._function, self._function.__code__
         if isinstance(node, ast.Attribute):
             owner = self._resolve(node.value)
-            if isinstance(owner, type) or type(owner) is type(builtins):
-                return getattr(owner, node.attr, None)
+            if is_a(owner, ModuleType):
+                return attributes_of(owner).get(node.attr)
+            if is_a(owner, type) and any(node.attr in attributes_of(c) for c in classes_of(owner)):
+                with suppress(Exception):  # a descriptor may raise anything
+                    return getattr(owner, node.attr)
         elif isinstance(node, ast.Name) and node.id not in code.co_varnames + code.co_cellvars:
-            if function.__closure__ and node.id in code.co_freevars:
-                with suppress(ValueError):  # the variable has no value yet
-                    return function.__closure__[code.co_freevars.index(node.id)].cell_contents
-                return None
+            if node.id in code.co_freevars:
+                return closure_of(function).get(node.id)
             return function.__globals__.get(node.id, vars(builtins).get(node.id))
         return None
 
 
-def _takes_the_rest(node: ast.expr) -> bool:
-    """`for first in values: rest = list(values)` is a way to tell the first value from the rest."""
-    return not isinstance(node, ast.Call) or ast.unparse(node.func) in ("list", "tuple")
+def _divides_by(loop: ast.AST, drain: ast.expr) -> bool:
+    """In a loop over the values, `sum(values)` is that of the rest, which is a way to tell the
+    first value from the others. But `value / sum(values)` is meant as a share of them all."""
+    return any(
+        isinstance(each, ast.BinOp)
+        and isinstance(each.op, ast.Div)
+        and drain in ast.walk(each.right)
+        for each in ast.walk(loop)
+    )
 
 
-def _package_of(callee: object) -> str:
-    owner = getattr(callee, "__self__", None)
-    module = getattr(owner if isinstance(owner, type) else callee, "__module__", None)
-    return module.partition(".")[0] if isinstance(module, str) else ""
+def _is_lazy(callee: object) -> bool:
+    """Whether calling it runs none of its code yet."""
+    flags = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+    return type(callee) is FunctionType and bool(callee.__code__.co_flags & flags)
+
+
+def _name_of(callee: Any) -> tuple[str, str]:
+    """Its package, and its name there."""
+    with suppress(Exception):  # it has no name, or is a proxy, which may raise anything
+        owner = getattr(callee, "__self__", None)
+        module = (owner if is_a(owner, type) else callee).__module__
+        return str.partition(module, ".")[0], str(callee.__name__)
+    return "", ""
 
 
 def _standard_name(callee: object) -> str:
-    is_standard = _package_of(callee) in ("builtins", "itertools")
-    return getattr(callee, "__name__", "") if is_standard else ""
+    package, name = _name_of(callee)
+    return name if package in ("builtins", "itertools") else ""
 
 
 def _mentions(node: ast.expr, state: _State) -> bool:
