@@ -26,7 +26,9 @@ def test_tr_and_awk_count_as_python_does(public_data):
 
 def test_they_count_the_same_when_the_coordinator_and_another_node_are_killed(public_data):
     chaos = [sys.executable, ROOT / "scripts/chaos.py", "-n", "3", "--seed", "1"]
-    job = ["stream", *WORDCOUNT, public_data / "gutenberg", "-m", "12", "-r", "2"]
+    book = public_data / "gutenberg" / "pg-being_ernest.txt"
+    paced = ["--mapper", f"{MAPPER}; sleep 0.2", *WORDCOUNT[2:]]  # so that the fault lands in time
+    job = ["stream", *paced, book, "-m", "12", "-r", "2"]
     subprocess.run([*chaos, "--mode", "survivor", "--", *job], check=True)
 
 

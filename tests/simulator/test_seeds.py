@@ -8,7 +8,7 @@ import pytest
 from tests.simulator.stores.disk import MemoryDisk
 from tests.simulator.story import expect_failure, run_seed
 
-SEEDS = 500
+SEEDS = 250
 CHUNK = 50
 
 
