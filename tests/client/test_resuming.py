@@ -4,6 +4,7 @@ import json
 import os
 import signal
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -120,7 +121,8 @@ def test_work_outlives_the_client_and_its_own_nodes(killed):
     else:
         client.send_signal(signal.SIGSTOP)
         for process in family if killed != "client" else ():
-            process.kill()
+            with suppress(psutil.NoSuchProcess):  # a worker ends with its node
+                process.kill()
         client.send_signal(signal.SIGCONT if killed == "node" else signal.SIGKILL)
     _, said = client.communicate()
     psutil.wait_procs(family, timeout=30)

@@ -56,6 +56,7 @@ def submit(addresses, folder, lines, job=JOB, reducers=2, **options):
             maps=len(lines),
             reducers=reducers,
             params={"gate": folder / "gate"},
+            backups=False,  # a task that waits would get one after some time
             detach=True,
             **options,
         ).id
@@ -177,6 +178,7 @@ def chromium():
 
     quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
     arguments = ["--no-first-run", *(f"--disable-{feature}" for feature in quiet)]
+    arguments.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=arguments)
         try:

@@ -68,7 +68,8 @@ def test_logs_say_what_is_missing_fill_in_and_belong_to_the_job_shown(browser, t
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     with ProcessCluster(tmp_path) as cluster:
         nodes = cluster.start(2)
-        [away] = [node for node in nodes if node is not cluster.coordinator()]
+        coordinator = cluster.coordinator()
+        [away] = [node for node in nodes if node is not coordinator]
         with Dashboard(cluster.addresses) as dashboard:
             printer = submit(cluster.addresses, tmp_path / "prints", ["wait", "wait"])
             dashboard.wait_for(lambda state: state["job"]["maps"]["running"] == 2)

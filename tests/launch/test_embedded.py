@@ -32,7 +32,7 @@ def test_four_hundred_tasks_start_at_once_under_the_usual_limit_on_open_files(tm
     lines = "".join(f"{n:03}\n" for n in range(400))
     job, source = write(tmp_path / "job.py", ALL_AT_ONCE), write(tmp_path / "in.txt", lines)
     (folder := tmp_path / "started").mkdir()
-    flags = ("--slots", 400, "-m", 400, "--param", f"folder={folder}")
+    flags = ("--slots", 400, "-m", 400, "--no-backups", "--param", f"folder={folder}")
     done = peermr("run", job, source, *flags, preexec_fn=limit_open_files(1024, 4096))
     assert done.stdout == lines
     assert "attempt" not in done.stderr

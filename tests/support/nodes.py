@@ -25,19 +25,23 @@ from tests.support import command
 
 PATIENCE_SECONDS = 60
 POLL_SECONDS = 0.02
+FROZEN_SECONDS = 2  # a search among nodes then passes on to the next
+ASK_SECONDS = 0.15  # between rounds of asking nodes, since each question costs a TLS handshake
 
 
 class Trouble(AssertionError):
     """The cluster did not do what it should."""
 
 
-def wait_until(condition, what="the condition", timeout_seconds=PATIENCE_SECONDS):
+def wait_until(
+    condition, what="the condition", timeout_seconds=PATIENCE_SECONDS, poll_seconds=POLL_SECONDS
+):
     """Poll until `condition()` is true, and return its value."""
     deadline = time.monotonic() + timeout_seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise Trouble(f"gave up waiting for {what}")
-        time.sleep(POLL_SECONDS)
+        time.sleep(poll_seconds)
     return value
 
 
@@ -143,11 +147,11 @@ class NodeProcess:
     def job_files(self):
         return list((self.data_dir / "jobs").iterdir())
 
-    def status(self, job=None):
+    def status(self, job=None, patience_seconds=PATIENCE_SECONDS):
         """The cluster's Status if this node coordinates, else None."""
         # In a thread, so that async tests can call it too.
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, self._ask_status(job)).result()
+            return thread.submit(asyncio.run, self._ask_status(job, patience_seconds)).result()
 
     def close(self):
         self._stack.close()
@@ -185,9 +189,9 @@ class NodeProcess:
         self.should_run = True
         return self
 
-    async def _ask_status(self, job):
+    async def _ask_status(self, job, patience_seconds):
         with suppress(ClusterUnreachable, TimeoutError):
-            async with Remote(load_token()) as remote, asyncio.timeout(2):
+            async with Remote(load_token()) as remote, asyncio.timeout(patience_seconds):
                 link = await remote.link(self.address)
                 await link.send(Watch(job))
                 answer = await link.receive()
@@ -245,14 +249,14 @@ class ProcessCluster:
             nodes = among or [node for node in self.nodes if node.running]
             assert nodes, "no node is running"
             for node in nodes:
-                status = node.status()
+                status = node.status(patience_seconds=FROZEN_SECONDS)
                 if status is not None and status.settled:
                     alive = {each.address for each in status.nodes if each.alive}
                     if alive == {each.address for each in nodes}:
                         return node
             return None
 
-        return wait_until(find, "a coordinator of all the nodes")
+        return wait_until(find, "a coordinator of all the nodes", poll_seconds=ASK_SECONDS)
 
     def __enter__(self):
         return self

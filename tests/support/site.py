@@ -13,7 +13,13 @@ from contextlib import suppress
 from peermr.net.addresses import DEFAULT_PORT
 from tests.support.command import COMMAND, finish
 from tests.support.network import BridgedNetwork, seeing
-from tests.support.nodes import NodeProcess, ProcessCluster, wait_until
+from tests.support.nodes import (
+    FROZEN_SECONDS,
+    PATIENCE_SECONDS,
+    NodeProcess,
+    ProcessCluster,
+    wait_until,
+)
 
 
 class SiteNode(NodeProcess):
@@ -36,8 +42,8 @@ class SiteNode(NodeProcess):
         node = [*COMMAND, "node", "--data-dir", self.data_dir, *flags, *self.flags]
         return self._spawn([*self.namespace.prefix, *seeing(stand_ins), *node], cwd=self.folder)
 
-    def status(self, job=None):
-        return self.site.in_hub(lambda: asyncio.run(self._ask_status(job)))
+    def status(self, job=None, patience_seconds=PATIENCE_SECONDS):
+        return self.site.in_hub(lambda: asyncio.run(self._ask_status(job, patience_seconds)))
 
     def blocks(self):
         return [path for path in (self.data_dir / "blocks").rglob("*") if path.is_file()]
@@ -88,7 +94,7 @@ class Site(ProcessCluster):
         """Wait until the job's status meets the condition."""
 
         def is_met():
-            statuses = (node.status(job_id) for node in self.nodes if node.running)
+            statuses = (node.status(job_id, FROZEN_SECONDS) for node in self.nodes if node.running)
             status = next(filter(None, statuses), None)
             return status is not None and any(map(condition, status.jobs))
 
