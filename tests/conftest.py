@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+QUICK_FOLDERS = {"core", "engine", "formats", "job", "net", "protocol"}
 
 settings.register_profile(
     "seeded",
@@ -16,13 +18,26 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Quick tests come last, so that no worker idles while another ends a long module."""
+    tests = Path(__file__).parent
+    items.sort(key=lambda item: item.path.relative_to(tests).parts[0] in QUICK_FOLDERS)
+
+
+def pytest_collection_finish():
+    """Spare each garbage collection the walk through all the libraries that the tests import."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
-    """Keep the tests away from the user's token, cluster and logs."""
+    """Keep the tests away from the user's token, cluster, logs, cloud account and proxy."""
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("PEERMR_")]:
-            patch.delenv(name)
+        for name in os.environ.keys() - {"PEERMR_CORE"}:
+            if name.startswith(("PEERMR_", "AWS_")) or name.lower().endswith("_proxy"):
+                patch.delenv(name)
         for folder in ("CONFIG", "STATE", "CACHE", "DATA"):
             patch.setenv(f"XDG_{folder}_HOME", str(home / folder.lower()))
         patch.setenv("PEERMR_TOKEN", os.urandom(24).hex())

@@ -99,8 +99,6 @@ _shared_server = functools.cache(S3Server)
 @pytest.fixture
 def s3_server(monkeypatch):
     """The server, with the environment that leads this process and its children to it alone."""
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
     server = _shared_server()
     for name, value in {
         "AWS_ENDPOINT_URL": server.endpoint,
