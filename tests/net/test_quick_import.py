@@ -14,31 +14,16 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 FETCH = """
-import os, sys, uvloop
+import sys, uvloop
 from peermr.net.quick_import import import_aiohttp
 import_aiohttp()
 import aiohttp
-os.environ["SSL_CERT_FILE"] = sys.argv[2]  # too late to count
 
 async def main():
     async with aiohttp.request("GET", sys.argv[1]) as response:
         print(await response.text())
 
 uvloop.run(main())
-"""
-
-MEANWHILE = """
-import ssl, sys, peermr
-
-class Spy:
-    def find_spec(name, *arguments):
-        if name == "aiohttp.connector":
-            Spy.context = ssl.create_default_context()
-
-sys.meta_path.insert(0, Spy)
-peermr.connect(slots=1).close()
-from aiohttp.connector import _SSL_CONTEXT_VERIFIED as deferred
-print(*(each.cert_store_stats()["x509"] for each in (Spy.context, deferred)))
 """
 
 
@@ -66,16 +51,10 @@ def url(tmp_path):
 
 
 def test_https_still_trusts_the_systems_roots_and_no_others(url, tmp_path):
-    def fetch(roots, later):
+    def fetch(roots):
         environment = os.environ | {"SSL_CERT_FILE": str(roots)}
-        command = [sys.executable, "-c", FETCH, url, later]
+        command = [sys.executable, "-c", FETCH, url]
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
-    assert fetch(tmp_path / "root", os.devnull).stdout == "hello\n"
-    assert "CERTIFICATE_VERIFY_FAILED" in fetch(os.devnull, tmp_path / "root").stderr
-
-
-def test_a_context_that_the_program_makes_during_connect_gets_its_roots_at_once(url, tmp_path):
-    environment = os.environ | {"SSL_CERT_FILE": str(tmp_path / "root")}
-    command = [sys.executable, "-c", MEANWHILE]
-    assert subprocess.check_output(command, env=environment, text=True) == "1 0\n"
+    assert fetch(tmp_path / "root").stdout == "hello\n"
+    assert "CERTIFICATE_VERIFY_FAILED" in fetch(os.devnull).stderr

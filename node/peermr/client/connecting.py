@@ -69,9 +69,6 @@ def connect(
     setup = ClientSetup(address, nodes, slots)
     try:
         setup.start()
-        from peermr.net.quick_import import import_aiohttp
-
-        import_aiohttp()
         from peermr.client.api import Cluster
 
         return Cluster(setup)
