@@ -218,8 +218,13 @@ class OutputStore(ABC):
                 self._move(kept.part_path(part.name), self._staged.part_path(part.name), part)
             stamped = zip(parts, self._staged.stamps(parts), strict=True)
             moved = [replace(part, version=stamp.version) for part, stamp in stamped if stamp]
-            if len(moved) == len(parts):
+            if len(moved) < len(parts):
+                return
+            try:
                 self.add_receipt(replace(receipt, part=moved[0], extras=tuple(moved[1:])))
+            except NodeError:
+                if self._has_staging():  # else another job has taken the output, and ended this one
+                    raise
 
     # Stage
 
