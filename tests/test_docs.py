@@ -127,7 +127,7 @@ def test_links(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_source_files_that_a_page_names_exist(page):
-    folders = ("node/peermr", "protocol/peermr_protocol", "scripts", "tests")
+    folders = ("node/peermr", "protocol/peermr_protocol", "examples", "scripts", "tests")
     files = [
         f"/{path.relative_to(ROOT)}" for name in folders for path in (ROOT / name).rglob("*.py")
     ]

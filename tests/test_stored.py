@@ -11,7 +11,7 @@ from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.data.ledger_files import LedgerFiles
 from peermr.engine.sort import Merge, Region, find_regions
 from peermr.formats.records import read_records
-from peermr.storage.output.claims import open_output, part_paths
+from peermr.storage.output.claims import open_output
 from peermr_protocol.records.attempts import (
     Attempt,
     Failure,
@@ -25,6 +25,7 @@ from peermr_protocol.records.attempts import (
 )
 from peermr_protocol.records.spec import Claim, Code, JobSpec, ReadOptions, Source, Split, Stage
 from peermr_protocol.records.status import AttemptCounts, JobStatus, Progress, Skew
+from tests.support.reading import part_paths
 
 STORED = Path(__file__).parent / "stored" / "1"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from peermr.net.remote import Remote
 from peermr.net.token import load_token
 from peermr.storage.input.sources import pin
-from peermr.storage.output.claims import make_claim, part_paths
+from peermr.storage.output.claims import make_claim
 from peermr_protocol.records.attempts import Verdict
 from peermr_protocol.records.messages import (
     Accepted,
@@ -22,6 +22,7 @@ from peermr_protocol.records.messages import (
 )
 from peermr_protocol.records.spec import Code, JobSpec, Split, Stage
 from tests.support.nodes import PATIENCE_SECONDS, wait_until
+from tests.support.reading import part_paths
 
 PRELUDE = """
 import os, pathlib, random, subprocess, sys, time

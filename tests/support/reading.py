@@ -3,6 +3,7 @@
 import io
 from dataclasses import replace
 
+from peermr.client.finished_outputs import output_parts
 from peermr.formats.interface import raise_error
 from peermr.formats.registry import input_format
 from peermr.formats.splits import JobInputs, plan_splits
@@ -48,3 +49,7 @@ def read(data, format="lines", maps=1, path="/in", **options):
 
 def values(data, format="lines", **options):
     return [value for _, value in read(data, format, **options)]
+
+
+def part_paths(output):
+    return [part.path for part in output_parts(output)]

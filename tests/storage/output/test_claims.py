@@ -15,12 +15,13 @@ from peermr.errors import NodeError, Refused
 from peermr.storage.input.sources import list_inputs
 from peermr.storage.mounts import Mount
 from peermr.storage.output import folder, local_disk
-from peermr.storage.output.claims import open_output, part_paths, sees_claim, shows_output
+from peermr.storage.output.claims import open_output, sees_claim, shows_output
 from peermr.storage.output.local_disk import LocalDisk
 from peermr.storage.output.places import final_names
 from peermr.storage.store_errors import ClaimGone, PartDamaged
 from peermr_protocol.records.attempts import Failure, Part, SkippedRecord, Survey, Tally, Verdict
 from tests.storage.helpers import claim_output, publish, receipt_for, stage, success
+from tests.support.reading import part_paths
 
 CANCELLED = Verdict("cancelled")
 

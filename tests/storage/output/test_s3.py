@@ -7,7 +7,7 @@ import pytest
 from peermr.errors import NodeError, Refused
 from peermr.storage.output import bucket as buckets
 from peermr.storage.output.bucket import Bucket
-from peermr.storage.output.claims import part_paths, sees_claim
+from peermr.storage.output.claims import sees_claim
 from peermr.storage.output.s3 import S3Output
 from peermr_protocol.records.attempts import Survey, Verdict
 from tests.storage.helpers import (
@@ -20,6 +20,7 @@ from tests.storage.helpers import (
     stage,
     success,
 )
+from tests.support.reading import part_paths
 from tests.support.s3 import s3, s3_server  # noqa: F401
 
 # ruff: noqa: F811

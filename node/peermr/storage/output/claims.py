@@ -15,7 +15,6 @@ from peermr.storage.output.folder import FolderOutput
 from peermr.storage.output.holders import LocalHolders, is_abandoned
 from peermr.storage.output.local_disk import LocalDisk
 from peermr.storage.output.store import Store
-from peermr.storage.output.success import SUCCESS_NAME, decode_success
 from peermr.storage.owners import this_host, this_process
 from peermr_protocol.records.spec import Claim, Resumable, Source
 
@@ -69,22 +68,6 @@ def shows_output(claim: Claim) -> bool:
     with contextlib.suppress(NodeError):
         return urls.is_url(claim.output) or FolderOutput(LocalDisk(), claim).shows_its_end()
     return True
-
-
-def part_paths(output: str) -> list[str]:
-    """The parts of a published output, in order."""
-    store: Store = LocalDisk()
-    if urls.is_url(output):
-        from peermr.storage.output.bucket import Bucket
-
-        store = Bucket()
-    try:
-        listing = decode_success(store.read(os.path.join(output, SUCCESS_NAME)))
-    except OSError as error:
-        raise Refused(f"cannot read output {output}: {describe_error(error)}") from error
-    if listing is None:
-        raise Refused(f"{output} is not a whole peermr output: it has no valid {SUCCESS_NAME}")
-    return [os.path.join(output, part.name) for part in listing.parts]
 
 
 def resolve_place(place: str) -> str:
