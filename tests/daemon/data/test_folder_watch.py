@@ -60,3 +60,9 @@ def test_without_a_lock_file_only_a_nodes_own_remains_are_taken_over(tmp_path):
     (tmp_path / "logs" / "mine").rmdir()
     with DataFolder(tmp_path).locked():
         assert (tmp_path / "peermr.lock").exists()
+
+
+def test_the_empty_folder_that_an_ended_job_leaves_after_a_deletion_is_taken_over(tmp_path):
+    (tmp_path / "jobs").mkdir()
+    with DataFolder(tmp_path).locked():
+        assert (tmp_path / "peermr.lock").exists()

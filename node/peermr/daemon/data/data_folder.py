@@ -140,17 +140,13 @@ class DataFolder:
 
         With no lock file they may still be: a node goes on writing after its folder is deleted.
         """
-        taken = [name for name in _OWN_NAMES if (self.root / name).exists()]
-        are_own = [
-            re.fullmatch(_OWN_NAMES[name], path.name)
-            for name in taken
-            for path in (self.root / name).glob("*")
-        ]
-        if taken and not (are_own and all(are_own)):
-            raise Refused(
-                f"{self.root} is not a peermr data folder, and already holds `{taken[0]}`; "
-                "give --data-dir a new or empty folder"
-            )
+        for name, own in _OWN_NAMES.items():
+            folder = self.root / name
+            if folder.is_file() or not all(re.fullmatch(own, p.name) for p in folder.glob("*")):
+                raise Refused(
+                    f"{self.root} is not a peermr data folder, and already holds `{name}`; "
+                    "give --data-dir a new or empty folder"
+                )
 
 
 def remove(*paths: str | Path) -> None:
