@@ -143,8 +143,15 @@ async def _receive(reader: asyncio.StreamReader) -> FromWorker:
 
 class WorkerPool:
     def __init__(
-        self, slots: int, forks: Forks, folder: DataFolder, tasks: Tasks, disk: Threads
+        self,
+        slots: int,
+        forks: Forks,
+        folder: DataFolder,
+        tasks: Tasks,
+        disk: Threads,
+        token: str = "",
     ) -> None:
+        self._token = token or load_token()
         self._limit = 2 * slots  # so that two jobs can share the slots and keep their workers
         self._forks = forks
         self._folder = folder
@@ -198,7 +205,7 @@ class WorkerPool:
             for unwanted in idle[: max(0, len(living) + 1 - self._limit)]:
                 unwanted.kill()
             slot = next(slot for slot in count() if slot not in taken)
-            environment = unseal(spec.sealed_env, load_token(), spec.id) if spec.sealed_env else {}
+            environment = unseal(spec.sealed_env, self._token, spec.id) if spec.sealed_env else {}
             worker = _Worker(spec.id, slot, environment, self._forks)
             self._tasks.start(self._bury(worker))
         else:
