@@ -36,7 +36,8 @@ from tests.support.chaos.examples import EXAMPLES, PAUSE_VARIABLE, prepare_examp
 from tests.support.chaos.faults import MODES, plan_faults
 from tests.support.chaos.storm import Storm
 from tests.support.command import COMMAND
-from tests.support.network import MAX_MACHINES, obstacle
+from tests.support.isolation import isolate
+from tests.support.network import MAX_MACHINES
 from tests.support.nodes import Trouble, leave_at_once
 from tests.support.orphans import adopt_orphans
 from tests.support.watched import WatchedCluster
@@ -85,7 +86,7 @@ def parse_options() -> argparse.Namespace:
             "--plain-nodes takes 0 to --nodes, and all of them if the core is not compiled"
         )
     options.modes = [options.mode] if options.mode else list(MODES)
-    for mode, find_obstacle in (("partition", obstacle), ("disk", disks.hide_mounts)):
+    for mode, find_obstacle in (("partition", isolate), ("disk", disks.hide_mounts)):
         if mode in options.modes and (reason := find_obstacle()):
             if options.mode:
                 parser.error(reason)

@@ -5,6 +5,11 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.isolation import AuditWatch, KernelWatch, isolate
+
+# First of all, so that every thread and process of the tests is born there.
+WATCH = AuditWatch() if isolate() else KernelWatch()
+
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 QUICK_FOLDERS = {"core", "engine", "formats", "job", "net", "protocol"}
 
@@ -43,6 +48,14 @@ def private_home(tmp_path_factory):
         patch.setenv("PEERMR_TOKEN", os.urandom(24).hex())
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
+
+
+@pytest.fixture(autouse=True)
+def network_watch():
+    """Fail a test that dials anything but loopback and the machines that it has made."""
+    yield WATCH
+    if refused := WATCH.take_refused():
+        pytest.fail(f"the test tried to connect to {', '.join(refused)}")
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,6 @@ import pytest
 
 import peermr
 from tests.support.namespaces import needs_namespaces
-from tests.support.network import BridgedNetwork
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("[de]*/*.md"))]
@@ -104,12 +103,11 @@ def test_the_tutorials_cells_print_what_it_shows(page, folder):
 @needs_namespaces
 @pytest.mark.parametrize("page", [TUTORIAL], ids=["tutorial"])
 def test_the_tutorials_commands_run_from_top_to_bottom(page, folder):
-    # The killed node's port must stay free, and other tests' clusters would take it.
-    with BridgedNetwork(0) as network, network.hub.entered():
-        try:
-            shell = run_in_bash("".join(["set -e\n", *blocks(page, "sh")]), folder)
-        finally:
-            run_in_bash("peermr cluster down", folder)
+    # Only in a namespace does the killed node's port stay free of other tests' clusters.
+    try:
+        shell = run_in_bash("".join(["set -e\n", *blocks(page, "sh")]), folder)
+    finally:
+        run_in_bash("peermr cluster down", folder)
     assert shell.returncode == 0, shell.stderr
     assert b"\nthe same\n" in shell.stdout
     assert b"started 1 node" in shell.stderr  # the one that was killed

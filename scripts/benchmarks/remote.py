@@ -22,7 +22,8 @@ import psutil
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from scripts.benchmarks.workloads import JOBS, records
-from tests.support.network import BridgedNetwork, Namespace, obstacle
+from tests.support.isolation import isolate
+from tests.support.network import BridgedNetwork, Namespace
 from tests.support.watched import WatchedCluster
 
 MB = 1_000_000
@@ -139,7 +140,7 @@ def main() -> None:
         "--sizes", nargs="+", type=int, default=[100, 1000], metavar="MB", help="for blocks"
     )
     arguments = parser.parse_args()
-    if reason := obstacle():
+    if reason := isolate():
         raise SystemExit(reason)
     if arguments.part != "link":
         measure_blocks(arguments.sizes)

@@ -13,12 +13,9 @@ def test_csv_reads_back_and_parquet_parts_agree(site, folder):
     numbered = peermr.Job(mapper=lambda offset, line: [(line, offset or "")])
     typed = peermr.Job(mapper=lambda _, row: [(row["column_1"], {"at": row["column_2"] or None})])
 
-    def chain():
-        with peermr.connect(site.addresses) as cluster:
-            table = cluster.run(numbered, folder / "in.txt", output=folder / "table.csv", maps=2)
-            return cluster.run(typed, table, output=folder / "typed.parquet", maps=2)
-
-    result = site.in_hub(chain)
+    with peermr.connect(site.addresses) as cluster:
+        table = cluster.run(numbered, folder / "in.txt", output=folder / "table.csv", maps=2)
+        result = cluster.run(typed, table, output=folder / "typed.parquet", maps=2)
     assert len(result.parts) == 2
     rows = pyarrow.parquet.read_table(result.output).to_pylist()
     assert rows == [{"key": "@ann", "at": None}, {"key": "bob", "at": "5"}]

@@ -83,15 +83,12 @@ def test_a_chained_result_uploads_nothing(site, folder, monkeypatch):
 
     monkeypatch.setattr(Remote, "put_blocks", counting)
 
-    def chain():
-        with peermr.connect(site.addresses) as cluster:
-            counts = cluster.run(WORDCOUNT, books, reducers=3)
-            assert len(uploads) == 4
-            lengths = cluster.run(by_length, counts)
-            assert len(uploads) == 4
-            return sum(count for _, count in lengths)
-
-    assert site.in_hub(chain) == 4 * 300 * 8
+    with peermr.connect(site.addresses) as cluster:
+        counts = cluster.run(WORDCOUNT, books, reducers=3)
+        assert len(uploads) == 4
+        lengths = cluster.run(by_length, counts)
+        assert len(uploads) == 4
+        assert sum(count for _, count in lengths) == 4 * 300 * 8
 
 
 def test_wait_collects_a_detached_job(site, folder):

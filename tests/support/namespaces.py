@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.network import obstacle
+from tests.support.isolation import isolate
 
-OBSTACLE = obstacle()
+OBSTACLE = isolate()
 needs_namespaces = pytest.mark.skipif(OBSTACLE is not None, reason=str(OBSTACLE))

@@ -1,23 +1,21 @@
 """Machines made of network namespaces on one bridge, whose links can be cut. Needs root.
 
-Each namespace lasts only as long as a `cat` that reads a pipe from this process. So nothing is
-left behind however this process ends, and the real network is never touched.
+The bridge lies in the namespace that `isolation.py` has given this process, so the test, its
+client and all that they start are on this network, and on no other. Each machine lasts only as
+long as a `cat` that reads a pipe from this process, so nothing is left behind however that ends.
 """
 
-import ctypes
 import os
-import shutil
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
+from tests.support.isolation import feed, is_isolated
+
 MAX_MACHINES = 250
-_TOOLS = ("unshare", "nsenter", "ip", "nft")
-_UNSHARE = ("unshare", "-n", "-m")
 _SUBNET = "10.74.70"
-_CLONE_NEWNET = 0x40000000
 _RULES = """
 table ip links {
     set cut { type ipv4_addr; }
@@ -40,64 +38,32 @@ def seeing(stand_ins: Mapping[Path, Path]) -> list[str]:
     return ["unshare", "--mount", "sh", "-c", _MOUNT_AND_RUN, "sh", *pairs, "--"]
 
 
-def obstacle() -> str | None:
-    """Why no such network can be made here, if none can."""
-    if os.geteuid() != 0:
-        return "network namespaces need root"
-    if missing := [tool for tool in _TOOLS if shutil.which(tool) is None]:
-        return f"network namespaces need these programs: {', '.join(missing)}"
-    trial = subprocess.run([*_UNSHARE, "nft", _RULES], capture_output=True, text=True)
-    return f"cannot make a network namespace: {trial.stderr.strip()}" if trial.returncode else None
-
-
-def _set_namespace(descriptor: int) -> None:
-    if ctypes.CDLL(None, use_errno=True).setns(descriptor, _CLONE_NEWNET):
-        raise OSError(ctypes.get_errno(), "cannot enter the network namespace")
-
-
 class Namespace:
-    def __init__(self, host: str, stack: ExitStack) -> None:
+    """One machine's network; with no `holder`, this process's own."""
+
+    def __init__(self, host: str, holder: int | None = None) -> None:
         self.host = host
-        holder = stack.enter_context(
-            subprocess.Popen(
-                [*_UNSHARE, "cat"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                bufsize=0,
-                start_new_session=True,
-            )
-        )
-        assert holder.stdin and holder.stdout
-        # Only the echo proves that the pid no longer leads to the real network.
-        holder.stdin.write(b".")
-        if holder.stdout.read(1) != b".":
-            raise OSError("unshare could not make a network namespace")
-        self.pid = holder.pid
-        self.prefix = ["nsenter", "--target", str(holder.pid), "--net"]  # runs a command in it
+        self.pid = holder or os.getpid()
+        # Runs a command in it.
+        self.prefix = ["nsenter", "--target", str(holder), "--net"] if holder else []
 
     def ip(self, *commands: str) -> None:
-        self._feed(["ip", "-batch", "-"], commands)
+        feed([*self.prefix, "ip", "-batch", "-"], commands)
 
     def nft(self, *commands: str) -> None:
-        self._feed(["nft", "-f", "-"], commands)
+        feed([*self.prefix, "nft", "-f", "-"], commands)
 
-    def enter(self) -> None:
-        """Move the calling thread here, and so the threads and processes that it starts."""
-        with open(f"/proc/{self.pid}/ns/net") as here:
-            _set_namespace(here.fileno())
 
-    @contextmanager
-    def entered(self) -> Iterator[None]:
-        with open("/proc/thread-self/ns/net") as home:
-            self.enter()
-            try:
-                yield
-            finally:
-                _set_namespace(home.fileno())
-
-    def _feed(self, program: list[str], commands: Iterable[str]) -> None:
-        script = "".join(f"{command}\n" for command in commands)
-        subprocess.run([*self.prefix, *program], input=script, text=True, check=True)
+def _hold_a_namespace(stack: ExitStack) -> int:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    holder = stack.enter_context(
+        subprocess.Popen(["unshare", "-n", "-m", "cat"], start_new_session=True, **pipes)
+    )
+    # Only the echo proves that the pid leads to the new namespace.
+    holder.stdin.write(b".")
+    if holder.stdout.read(1) != b".":
+        raise OSError("unshare could not make a network namespace")
+    return holder.pid
 
 
 class BridgedNetwork:
@@ -107,14 +73,13 @@ class BridgedNetwork:
         self._size = size
 
     def __enter__(self) -> Self:
+        if not is_isolated():
+            raise RuntimeError("call `isolate` first, before any thread starts")
         with ExitStack() as stack:
-            self.hub = Namespace(f"{_SUBNET}.254", stack)
-            self.hub.ip(
-                "link set lo up",
-                "link add hub type bridge",
-                f"address add {self.hub.host}/24 dev hub",
-                "link set hub up",
-            )
+            self.hub = Namespace(f"{_SUBNET}.254")
+            self.hub.ip("link add hub type bridge")
+            stack.callback(self.hub.ip, "link delete hub")
+            self.hub.ip(f"address add {self.hub.host}/24 dev hub", "link set hub up")
             self.machines = [self._add_machine(n + 1, stack) for n in range(self._size)]
             self._stack = stack.pop_all()
         return self
@@ -133,11 +98,13 @@ class BridgedNetwork:
             machine.nft("flush set ip links cut")
 
     def _add_machine(self, number: int, stack: ExitStack) -> Namespace:
-        machine = Namespace(f"{_SUBNET}.{number}", stack)
+        machine = Namespace(f"{_SUBNET}.{number}", _hold_a_namespace(stack))
         self.hub.ip(
             f"link add to{number} type veth peer name eth0 netns {machine.pid}",
             f"link set to{number} master hub up",
         )
+        # The kernel would remove it too, but maybe only after the next network wants the name.
+        stack.callback(self.hub.ip, f"link delete to{number}")
         machine.ip("link set lo up", f"address add {machine.host}/24 dev eth0", "link set eth0 up")
         machine.nft(_RULES)
         return machine

@@ -6,20 +6,12 @@ with Site(tmp_path, machines=3) as site:
     site.peermr("run", job, "words.txt")
 """
 
-import asyncio
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from peermr.net.addresses import DEFAULT_PORT
 from tests.support.command import COMMAND, finish
 from tests.support.network import BridgedNetwork, seeing
-from tests.support.nodes import (
-    FROZEN_SECONDS,
-    PATIENCE_SECONDS,
-    NodeProcess,
-    ProcessCluster,
-    wait_until,
-)
+from tests.support.nodes import FROZEN_SECONDS, NodeProcess, ProcessCluster, wait_until
 
 
 class SiteNode(NodeProcess):
@@ -41,9 +33,6 @@ class SiteNode(NodeProcess):
         flags = ["--listen", self.address, "--join", self.site.addresses, "--slots", "1"]
         node = [*COMMAND, "node", "--data-dir", self.data_dir, *flags, *self.flags]
         return self._spawn([*self.namespace.prefix, *seeing(stand_ins), *node], cwd=self.folder)
-
-    def status(self, job=None, patience_seconds=PATIENCE_SECONDS):
-        return self.site.in_hub(lambda: asyncio.run(self._ask_status(job, patience_seconds)))
 
     def blocks(self):
         return [path for path in (self.data_dir / "blocks").rglob("*") if path.is_file()]
@@ -78,13 +67,8 @@ class Site(ProcessCluster):
         namespace = self.network.machines[len(self.nodes)]
         return self._keep(SiteNode(self, namespace, self._next_folder(), flags))
 
-    def in_hub(self, function):
-        """Call it from the client's place on the network."""
-        with ThreadPoolExecutor(1, initializer=self.network.hub.enter) as thread:
-            return thread.submit(function).result()
-
     def launch(self, *arguments, **options):
-        prefix = [*self.network.hub.prefix, *seeing(self.stand_ins)]
+        prefix = seeing(self.stand_ins)
         return super().launch(*arguments, prefix=prefix, **{"cwd": self.home, **options})
 
     def peermr(self, *arguments, status=0, env=None):

@@ -19,7 +19,7 @@ from tests.support.site import Site
 class WatchedCluster:
     """Nodes of one slot each, on loopback or in namespaces. `assemble` starts them.
 
-    Within `with`, this process has the cluster's token and folders, and its place on the network.
+    Within `with`, this process has the cluster's token and folders.
     """
 
     def __init__(self, folder, size, *, in_namespaces=False):
@@ -45,8 +45,6 @@ class WatchedCluster:
         with ExitStack() as stack:
             stack.enter_context(patch.dict(os.environ, environment))
             stack.enter_context(self.processes)
-            if self.network:
-                stack.enter_context(self.network.hub.entered())
             for _ in range(self._size):
                 # Linux may share the cores out by session, and each node's workers have their
                 # own. In one session, all the nodes together would get as much as one worker.
