@@ -73,6 +73,10 @@ class Source(Record, frozen=True):
     layout: Layout | None = None  # of a part of an earlier output
     seekable: bool = True  # False: its server sends it only from the start, so it is not split
     spooled: bool = False  # a temporary file of the client's, which holds items or its stdin
+    # From the `key=value` folders between the named input and the file, outermost first.
+    folder_columns: tuple[tuple[str, str | int | None], ...] = ()
+    # If nobody chose a format: those that a file's name or content may choose in place of lines.
+    may_be: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:
