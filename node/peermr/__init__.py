@@ -24,7 +24,7 @@ _MODULES = {
     "job.task_context": ("TaskInfo", "count", "task"),
     "engine.extras.emitting": ("emit",),
     "job.definition": ("Job", "Step"),
-    "errors": ("ClusterUnreachable", "JobFailed", "PeermrError", "Refused"),
+    "errors": ("ClusterUnreachable", "JobFailed", "PeermrError", "PeermrWarning", "Refused"),
 }
 
 __all__ = [
@@ -38,6 +38,7 @@ __all__ = [
     "JobFailed",
     "JobHandle",
     "PeermrError",
+    "PeermrWarning",
     "Refused",
     "Result",
     "RunOptions",
@@ -61,7 +62,7 @@ if TYPE_CHECKING:
     from peermr.client.result import Result
     from peermr.client.values.spooling import Items, items
     from peermr.engine.extras.emitting import emit
-    from peermr.errors import ClusterUnreachable, JobFailed, PeermrError, Refused
+    from peermr.errors import ClusterUnreachable, JobFailed, PeermrError, PeermrWarning, Refused
     from peermr.job.definition import Job, Step
     from peermr.job.task_context import TaskInfo, count, task
 else:

@@ -6,10 +6,25 @@ import re
 from peermr_protocol.records.attempts import Failure
 
 _FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.+)", line (\d+), in .+$(?!\n    )', re.MULTILINE)
+# Control characters but for tab and line feed, overrides of the writing direction, and surrogates.
+_UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+
+
+class PeermrWarning(UserWarning):
+    """Something about a job that the command would have pointed out, such as skipped records."""
 
 
 class PeermrError(Exception):
     """The base of every error that peermr raises on purpose."""
+
+    in_callers_words: str | None = None
+    """The message with keywords in place of flags, once the error has left the Python API."""
+
+    def __str__(self) -> str:
+        return self.in_callers_words or self._describe()
+
+    def _describe(self) -> str:
+        return super().__str__()
 
 
 class Refused(PeermrError):
@@ -28,7 +43,7 @@ class LostTouch(ClusterUnreachable):
         self.job_id = job_id
         self.cause = cause
 
-    def __str__(self) -> str:
+    def _describe(self) -> str:
         return (
             f"{self.cause}\njob {self.job_id} has not ended; once that is mended, "
             f"`peermr wait {self.job_id}` takes it up again"
@@ -44,7 +59,7 @@ class InputError(PeermrError):
         self.path = path
         self.offset = offset
 
-    def __str__(self) -> str:
+    def _describe(self) -> str:
         place = describe_place(self.path, self.offset)
         return f"{place}: {self.message}" if place else self.message
 
@@ -58,7 +73,10 @@ class BlockUnavailable(PeermrError):
 
 
 class JobFailed(PeermrError):
-    """A job failed or was cancelled. The message holds the remote traceback."""
+    """A job failed or was cancelled. The message holds the remote traceback.
+
+    If the job's code raised an exception, `__cause__` is one of its class and with its text.
+    """
 
     def __init__(self, job_id: str, failure: Failure | None, kept: str = "") -> None:
         super().__init__(job_id, failure, kept)
@@ -68,9 +86,18 @@ class JobFailed(PeermrError):
         self.failure = failure
         """What went wrong and where; None if the job was cancelled."""
 
-    def __str__(self) -> str:
+    def _describe(self) -> str:
         end = "was cancelled" if self.failure is None else f"failed{describe_failure(self.failure)}"
-        return f"job {self.job_id} {end}" + (f"\n{self.kept}" if self.kept else "")
+        return printable(f"job {self.job_id} {end}" + (f"\n{self.kept}" if self.kept else ""))
+
+
+def printable(text: str) -> str:
+    """The text with an escape sequence for each character that a terminal would act on."""
+    return re.sub(_UNSAFE, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", r"\n").replace("\t", r"\t")
 
 
 def shorten(text: str, limit: int) -> str:
@@ -86,7 +113,7 @@ def describe_failure(failure: Failure) -> str:
     """The rest of a sentence that ends in "failed": the task, the cause and the record."""
     lines = [f" in task {failure.task}:" if failure.task else ":"]
     if failure.traceback:
-        lines.append(_FRAME_WITHOUT_SOURCE.sub(_add_source, failure.traceback.rstrip()))
+        lines.append(describe_traceback(failure))
     lines.append(failure.message)
     if failure.path is not None:
         lines.append(f"  input:  {describe_place(failure.path, failure.offset)}")
@@ -96,6 +123,10 @@ def describe_failure(failure: Failure) -> str:
         lines.append("  the task's log ends:")
         lines.extend(f"    {line}" for line in failure.log_tail.splitlines())
     return "\n".join(lines)
+
+
+def describe_traceback(failure: Failure) -> str:
+    return _FRAME_WITHOUT_SOURCE.sub(_add_source, failure.traceback.rstrip())
 
 
 def _add_source(frame: re.Match[str]) -> str:

@@ -13,9 +13,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import peermr
-from peermr.cli.output.left_out import WORDINGS
-from peermr.cli.output.summary import summary_lines
 from peermr.cli.output.to_json import job_json
+from peermr.client.reporting.summary import summary_lines
+from peermr.client.reporting.wordings import WORDINGS
 from tests.support import command
 
 COPY = """

@@ -10,7 +10,8 @@ import click
 
 import peermr
 from peermr.cli.common import FAILED, INTERRUPTED, REFUSED
-from peermr.cli.output.terminal import open_closed_streams, say
+from peermr.cli.output.terminal import open_closed_streams
+from peermr.client.reporting.terminal import say
 from peermr.errors import ClusterUnreachable, LostTouch, PeermrError, Refused
 
 _MODULE_OF_COMMAND = {

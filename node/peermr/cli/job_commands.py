@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from peermr.cli.common import FAILED, chosen_cluster, cluster_flag, json_flag, run_interruptibly
-from peermr.cli.output.terminal import counted, duration, emit_lines, say, table
+from peermr.cli.output.terminal import emit_lines
+from peermr.client.reporting.terminal import counted, duration, say, table
 from peermr.net.token import load_token
 
 if TYPE_CHECKING:
@@ -40,17 +41,18 @@ def status(cluster: str | None, json: bool) -> None:
 @click.argument("job_id")
 @cluster_flag
 @json_flag
-def wait(job_id: str, cluster: str | None, json: bool) -> None:
+@click.option("--no-progress", is_flag=True, help="Show no progress while the job runs.")
+def wait(job_id: str, cluster: str | None, json: bool, no_progress: bool) -> None:
     """Follow a job to its end.
 
     If the nodes cannot see the job's output folder, this fetches the output, and must run on the
     machine that submitted the job. Ctrl-C ends the waiting, not the job.
     """
-    from peermr.cli.output.summary import exit_unless_succeeded, report
+    from peermr.cli.output.outcome import exit_unless_succeeded, report
     from peermr.cli.output.to_json import job_json, print_json
 
     try:
-        job, nodes = _await_end(job_id, cluster, cancel=False)
+        job, nodes = _await_end(job_id, cluster, shows_progress=not no_progress)
     except KeyboardInterrupt:
         say(f"job {job_id} goes on; `peermr cancel {job_id}` ends it")
         raise
@@ -88,21 +90,21 @@ def logs(job_id: str, task: str | None, follow: bool, cluster: str | None) -> No
 
 
 def _await_end(
-    job_id: str, cluster: str | None, *, cancel: bool
+    job_id: str, cluster: str | None, *, cancel: bool = False, shows_progress: bool = False
 ) -> "tuple[JobStatus, Status | None]":
-    from peermr.cli.output.screen import Screen
     from peermr.client.cluster.cluster_runner import ClusterRunner
+    from peermr.client.reporting.screen import Screen
 
     async def follow(screen: Screen) -> "JobStatus":
         async with ClusterRunner(addresses, load_token()) as runner:
             return await runner.wait(job_id, screen, cancel=cancel)
 
-    with chosen_cluster(cluster) as addresses, Screen(shows_progress=not cancel) as screen:
+    with chosen_cluster(cluster) as addresses, Screen(shows_progress=shows_progress) as screen:
         return run_interruptibly(follow(screen)), screen.cluster
 
 
 def status_lines(status: "Status") -> list[str]:
-    from peermr.cli.output.summary import describe_plain_core
+    from peermr.client.reporting.summary import describe_plain_core
 
     alive = sum(node.alive for node in status.nodes)
     lines = [

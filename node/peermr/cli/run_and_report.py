@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 from peermr.cli.common import run_interruptibly
 from peermr.cli.job_flags import CommandOptions, Request
+from peermr.cli.output.outcome import exit_unless_succeeded, report
 from peermr.cli.output.printing import print_result, print_result_as_json
-from peermr.cli.output.screen import Screen
-from peermr.cli.output.summary import exit_unless_succeeded, report
-from peermr.cli.output.terminal import emit_lines, reserve_stdout, say
+from peermr.cli.output.terminal import emit_lines, reserve_stdout
 from peermr.cli.output.to_json import job_json, print_json
 from peermr.client.finished_outputs import with_unprinted_files_noted
 from peermr.client.options import Engine
 from peermr.client.planning import Plan, pack, plan_job
+from peermr.client.reporting.screen import Screen
+from peermr.client.reporting.terminal import say
 from peermr.client.temporary import TemporaryPlace
 from peermr.errors import Refused
 from peermr.formats import registry
@@ -48,8 +49,8 @@ def run_and_report(code: str | Job, request: Request, destination: Destination) 
                 format = registry.DEFAULT_OUTPUT
             options = {**options, "output_format": format, "output_compression": "none"}
         plan = plan_job(packed, request.inputs, output, options, request.for_one)
-        with Screen(shows_progress=not detach) as screen:
-            job = _execute(plan, command, destination, screen, outlives=not prints)
+        with Screen(shows_progress=not detach and options.get("progress") is not False) as screen:
+            job = _execute(screen.announce(plan), command, destination, screen, outlives=not prints)
         if prints and job.state == "succeeded":
             job = with_unprinted_files_noted(job)
             (print_result_as_json if command.get("json") else print_result)(job)

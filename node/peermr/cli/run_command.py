@@ -20,8 +20,8 @@ from peermr.cli.job_flags import (
     read_flags,
     with_job_flags,
 )
-from peermr.cli.output.terminal import say
 from peermr.client.options import Engine, RunOptions, check_options
+from peermr.client.reporting.terminal import say
 from peermr.errors import Refused
 from peermr.formats import registry
 from peermr.launch.background import live_cluster

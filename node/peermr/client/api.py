@@ -13,6 +13,7 @@ from peermr.client.inputs import AnyInput
 from peermr.client.local.sequential import ChildRun
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import pack
+from peermr.client.reporting.python_caller import called_from_python
 from peermr.client.result import Result
 from peermr.client.values.mapping import mapping_job
 from peermr.client.values.spooling import as_items
@@ -130,6 +131,7 @@ class Cluster:
         **options: Unpack[RunOptions],
     ) -> "JobHandle": ...
 
+    @called_from_python
     def run(
         self,
         job: StrPath | Job,
@@ -146,15 +148,19 @@ class Cluster:
         as the nodes have the job.
 
         Raises Refused if the job cannot start, and JobFailed, with the remote traceback, if it
-        fails or is cancelled. Ctrl-C cancels the job.
+        fails or is cancelled. Ctrl-C cancels the job. What the command would point out, such as
+        files that were left out, comes as a PeermrWarning.
         """
-        prepared = prepare(pack(job, options, inputs), inputs, options, detach)
+        packed = pack(job, options, inputs)
+        screen = self._cluster._screen(options.get("progress"))
+        prepared = prepare(packed, inputs, options, screen, detach)
         if options.get("sequential"):
-            return prepared.result(ChildRun(prepared.plan).run())
+            return prepared.result(ChildRun(prepared.plan).run(), screen)
         if detach:
-            return JobHandle(self._loop, self._loop.call(self._cluster._detach(prepared)))
-        return self._loop.call(self._cluster._run(prepared))
+            return JobHandle(self._loop, self._loop.call(self._cluster._detach(prepared, screen)))
+        return prepared.result(self._loop.call(self._cluster._run(prepared, screen)), screen)
 
+    @called_from_python
     def map(
         self,
         function: Callable[[Any], Any],
@@ -198,9 +204,9 @@ class JobHandle:
         """The job's `state`, `maps` and `reduces` now."""
         return self._loop.call(self._handle.status())
 
-    def wait(self, timeout: float | None = None) -> Result:
+    def wait(self, timeout: float | None = None, *, progress: bool | None = None) -> Result:
         """The job's result, or JobFailed. After Ctrl-C, or TimeoutError, the job goes on."""
-        return self._loop.call(asyncio.wait_for(self._handle.wait(), timeout))
+        return self._loop.call(asyncio.wait_for(self._handle.wait(progress=progress), timeout))
 
     def cancel(self) -> JobStatus:
         """End the job, and return its outcome: it may have succeeded or failed first."""

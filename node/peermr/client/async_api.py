@@ -10,10 +10,9 @@ from peermr.client.cluster.cluster_runner import ClusterRunner
 from peermr.client.connecting import ClientSetup
 from peermr.client.inputs import AnyInput
 from peermr.client.local.sequential import ChildRun
-from peermr.client.notebook import observer_for_python
-from peermr.client.observer import Observer
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import PackedJob, Plan, pack, plan_job
+from peermr.client.reporting.python_caller import PythonScreen, called_from_python
 from peermr.client.result import Result
 from peermr.client.temporary import TemporaryPlace
 from peermr.client.values.mapping import mapping_job
@@ -34,14 +33,19 @@ class Prepared:
     packed: PackedJob
     temporary: TemporaryPlace | None
 
-    def result(self, status: JobStatus) -> Result:
+    def result(self, status: JobStatus, screen: PythonScreen) -> Result:
+        screen.on_end(status)
         if self.temporary is not None and status.state != "succeeded":
             self.temporary.remove()
         return Result(status, self.temporary, self.packed.job)
 
 
 def prepare(
-    packed: PackedJob, inputs: Sequence[AnyInput], options: RunOptions, detach: bool
+    packed: PackedJob,
+    inputs: Sequence[AnyInput],
+    options: RunOptions,
+    screen: PythonScreen,
+    detach: bool,
 ) -> Prepared:
     if detach and options.get("sequential"):
         raise Refused("a sequential run cannot be detached")
@@ -51,7 +55,9 @@ def prepare(
         output = temporary.path
         options = {**options, "output_format": registry.EXACT, "output_compression": "none"}
     try:
-        return Prepared(plan_job(packed, inputs, output, options), packed, temporary)
+        return Prepared(
+            screen.announce(plan_job(packed, inputs, output, options)), packed, temporary
+        )
     except BaseException:
         if temporary is not None:
             temporary.remove()
@@ -133,6 +139,7 @@ class AsyncCluster:
         **options: Unpack[RunOptions],
     ) -> "AsyncJobHandle": ...
 
+    @called_from_python
     async def run(
         self,
         job: StrPath | Job,
@@ -145,11 +152,15 @@ class AsyncCluster:
             packed = pack(job, options, inputs)
         else:
             packed = await asyncio.to_thread(pack, job, options, inputs)
-        prepared = await asyncio.to_thread(prepare, packed, inputs, options, detach)
+        screen = self._screen(options.get("progress"))
+        prepared = await asyncio.to_thread(prepare, packed, inputs, options, screen, detach)
         if options.get("sequential"):
-            return prepared.result(await _run_in_a_child(prepared.plan))
-        return await (self._detach(prepared) if detach else self._run(prepared))
+            return prepared.result(await _run_in_a_child(prepared.plan), screen)
+        if detach:
+            return await self._detach(prepared, screen)
+        return prepared.result(await self._run(prepared, screen), screen)
 
+    @called_from_python
     async def map(
         self,
         function: Callable[[Any], Any],
@@ -163,16 +174,18 @@ class AsyncCluster:
         result = await self.run(job, await asyncio.to_thread(as_items, iterable), **options)
         return (value for _, value in result)
 
-    async def _run(self, prepared: Prepared) -> Result:
-        outlives = prepared.temporary is None
-        return prepared.result(
-            await self._runner.run(
-                prepared.plan.sealed(self._token), observer_for_python(), outlives=outlives
-            )
-        )
+    def _screen(self, progress: bool | None) -> PythonScreen:
+        return PythonScreen(self._setup.progress if progress is None else progress)
 
-    async def _detach(self, prepared: Prepared) -> "AsyncJobHandle":
-        job = await self._runner.run(prepared.plan.sealed(self._token), Observer(), detach=True)
+    async def _run(
+        self, prepared: Prepared, screen: PythonScreen, *, detach: bool = False
+    ) -> JobStatus:
+        plan, outlives = prepared.plan.sealed(self._token), detach or prepared.temporary is None
+        with screen:
+            return await self._runner.run(plan, screen, detach=detach, outlives=outlives)
+
+    async def _detach(self, prepared: Prepared, screen: PythonScreen) -> "AsyncJobHandle":
+        job = await self._run(prepared, screen, detach=True)
         handle = AsyncJobHandle(self, job.id, prepared)
         if prepared.temporary is not None:  # its output must outlast a dropped handle
             self._detached[job.id] = handle
@@ -204,17 +217,23 @@ class AsyncJobHandle:
         """The job's `state`, `maps` and `reduces` now."""
         return await self._cluster._runner.job_status(self.id)
 
-    async def wait(self) -> Result:
+    @called_from_python
+    async def wait(self, *, progress: bool | None = None) -> Result:
         """The job's result, or JobFailed. Cancelling the call leaves the job running."""
-        status = await self._end(cancel=False)
-        return self._prepared.result(status) if self._prepared else Result(status)
+        with self._cluster._screen(progress) as screen:
+            status = await self._end(screen, cancel=False)
+        if self._prepared:
+            return self._prepared.result(status, screen)
+        screen.on_end(status)
+        return Result(status)
 
+    @called_from_python
     async def cancel(self) -> JobStatus:
         """End the job, and return its outcome: it may have succeeded or failed first."""
-        return await self._end(cancel=True)
+        return await self._end(PythonScreen(), cancel=True)
 
-    async def _end(self, *, cancel: bool) -> JobStatus:
-        status = await self._cluster._runner.wait(self.id, observer_for_python(), cancel=cancel)
+    async def _end(self, screen: PythonScreen, *, cancel: bool) -> JobStatus:
+        status = await self._cluster._runner.wait(self.id, screen, cancel=cancel)
         self._cluster._detached.pop(self.id, None)
         return status
 
@@ -224,6 +243,7 @@ def connect_async(
     *,
     nodes: int | None = None,
     slots: int | None = None,
+    progress: bool | None = None,
 ) -> AsyncCluster:
     """`connect`, for `async with`."""
-    return AsyncCluster(ClientSetup(address, nodes, slots))
+    return AsyncCluster(ClientSetup(address, nodes, slots, progress))

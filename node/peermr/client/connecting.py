@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from peermr.client.option_kinds import WholeNumber
+from peermr.client.option_kinds import Switch, WholeNumber
 from peermr.errors import Refused
 from peermr.launch.embedded import EmbeddedCluster
 from peermr.net.addresses import parse_addresses
@@ -16,8 +16,15 @@ class ClientSetup:
     """The nodes that a client is to use, and the processes that it starts for itself."""
 
     def __init__(
-        self, address: str | Sequence[str] | None, nodes: int | None, slots: int | None
+        self,
+        address: str | Sequence[str] | None,
+        nodes: int | None,
+        slots: int | None,
+        progress: bool | None = None,
     ) -> None:
+        if progress is not None:
+            Switch().check(progress, "`progress`")
+        self.progress = progress
         for name, size in (("nodes", nodes), ("slots", slots)):
             if size is not None:
                 WholeNumber(1).check(size, f"`{name}`")
@@ -59,14 +66,16 @@ def connect(
     *,
     nodes: int | None = None,
     slots: int | None = None,
+    progress: bool | None = None,
 ) -> "Cluster":
     """Connect to the cluster at `address`: "host:7470", or several of those.
 
     With no address, start one on this machine, which ends with the connection: `nodes` nodes
     (default 1) that run `slots` tasks at once between them (default: one for each core).
+    `progress` is for the jobs that do not say: by default, bars on a terminal or in a notebook.
     Raises ClusterUnreachable if no node answers.
     """
-    setup = ClientSetup(address, nodes, slots)
+    setup = ClientSetup(address, nodes, slots, progress)
     try:
         setup.start()
         from peermr.client.api import Cluster

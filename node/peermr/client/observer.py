@@ -24,7 +24,7 @@ def progress_of(job: JobStatus) -> ProgressRows:
 
 
 class Observer:
-    """Hears everything and shows nothing. The command line's screen overrides these."""
+    """Hears everything and shows nothing. `reporting/screen.py` overrides these."""
 
     def on_cluster(self, status: Status) -> None:
         """A settled view of the nodes."""
@@ -37,6 +37,9 @@ class Observer:
 
     def on_note(self, text: str) -> None:
         """Something happened that is worth a line."""
+
+    def on_trouble(self, text: str) -> None:
+        """Something went wrong that the user should know of, even with progress turned off."""
 
     def on_abandoned(self, job: JobStatus) -> None:
         """How an interrupted job ended: it may have been too late to cancel it."""

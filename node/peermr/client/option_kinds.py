@@ -52,7 +52,7 @@ class Switch(Kind):
 
     def check(self, value: object, flag: str) -> None:
         if value not in (True, False):  # "no" would count as true
-            raise Refused(f"the keyword for {flag} must be True or False, not {value!r:.80}")
+            raise Refused(f"{flag} must be True or False, not {value!r:.80}")
 
 
 class Variables(Kind):
@@ -67,7 +67,7 @@ class Settings(Kind):
 
     def check(self, value: object, flag: str) -> None:
         if not isinstance(value, Mapping):
-            raise Refused(f"the keyword for {flag} must be a dict, not {value!r}")
+            raise Refused(f"{flag} must be a dict, not {value!r}")
 
 
 @dataclass(frozen=True)

@@ -164,6 +164,8 @@ class RunOptions(TypedDict, total=False):
     backups: Annotated[bool | None, Option(
         "Never start a second attempt of a task for being slow.", kind=Switch(),
         flag="--no-backups")]
+    progress: Annotated[bool | None, Option(
+        "Show no progress while the job runs.", kind=Switch(), flag="--no-progress")]
     sequential: Annotated[bool, Option(
         "In this one process, where breakpoint() works.", None, Switch(), ON_FILES - {"spark"})]
 # fmt: on

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -64,6 +64,7 @@ class Plan:
     overwrite: bool
     inputs: Sequence[Input] = ()  # a temporary one lasts only as long as something holds it
     environment: Environment = field(default_factory=dict, repr=False)
+    on_claim: Callable[[JobSpec], None] = lambda spec: None  # for the notes that a claim adds
 
     def sealed(self, token: str) -> "Plan":
         """For a cluster, whose nodes keep the spec on their disks."""
@@ -84,7 +85,9 @@ class Plan:
             job_states=job_states,
             resumable=self.draft.claim.resumable if keeps_work else None,
         )
-        return take_over(replace(self.draft, claim=claim))
+        spec = take_over(replace(self.draft, claim=claim))
+        self.on_claim(spec)
+        return spec
 
 
 def pack(

@@ -1,7 +1,7 @@
 from msgspec.structs import replace
 
-from peermr.cli.output.screen import Screen
-from peermr.cli.output.summary import report
+from peermr.cli.output.outcome import report
+from peermr.client.reporting.screen import Screen
 from peermr_protocol.records.attempts import SkippedRecord, StepTotals, Tally
 from peermr_protocol.records.messages import Ballot, Status
 from peermr_protocol.records.spec import Claim

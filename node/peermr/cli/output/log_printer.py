@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from contextlib import aclosing
 
 from peermr.cli.common import chosen_cluster, run_interruptibly
-from peermr.cli.output.terminal import emit, say
+from peermr.cli.output.terminal import emit
 from peermr.client.options import checked_job_id
+from peermr.client.reporting.terminal import say
 from peermr.daemon.logs.task_logs import read_logs
 from peermr.net.routes import LogPiece
 from peermr.net.token import load_token

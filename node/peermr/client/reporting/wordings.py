@@ -1,11 +1,14 @@
-"""The summary's lines on what a job left out or altered on purpose, and how to have it otherwise.
+"""The words for what a job left out or altered on purpose, and for how to have it otherwise.
 
-Each kind that is passed to `peermr.notes.note` has an entry here.
+Each kind that is passed to `peermr.notes.note` has an entry in `WORDINGS`, from which the command's
+lines and Python's warnings follow. Write flags there: Python callers are shown keywords.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from peermr.cli.output.terminal import counted, one_line
+from peermr.client.reporting.terminal import counted
+from peermr.errors import one_line
 from peermr_protocol.records.spec import Notes
 
 
@@ -13,6 +16,26 @@ class Wording(NamedTuple):
     noun: str
     sentence: str  # {} stands for the count with its noun
     advice: str = ""
+    at_start: bool = False  # if it was noted while planning, it is said before the job runs too
+
+
+class Remark(NamedTuple):
+    """One thing that is said about a job. `quoted` and `examples` may hold users' own text."""
+
+    sentence: str
+    examples: tuple[str, ...] = ()
+    advice: str = ""
+    quoted: str = ""  # follows the sentence, after a colon
+    rest: str = ""  # where to find the examples that are not shown
+    label: str = ""  # in the summary, the remarks that have one make a table
+    stands_out: bool = True  # False for what is said of any job, which Python does not warn of
+
+    def lines(self, reword: Callable[[str], str] = str) -> list[str]:
+        """`reword` is given peermr's own words, and none of the user's."""
+        first = ": ".join(filter(None, [self.label, reword(self.sentence), self.quoted]))
+        endings = filter(None, [self.rest, self.advice and f"({self.advice})"])
+        below = [*self.examples, *map(reword, endings)]
+        return [one_line(first), *(f"  {one_line(line)}" for line in below)]
 
 
 WORDINGS = {
@@ -82,12 +105,16 @@ WORDINGS = {
 }
 
 
-def describe_notes(notes: Notes) -> list[str]:
-    lines = []
+def remarks_on(notes: Notes) -> list[Remark]:
+    remarks = []
     for kind, note in sorted(notes.items()):
         # A newer node may count a kind that this client does not know.
-        noun, sentence, advice = WORDINGS.get(kind, Wording("time", f"{kind}: {{}}"))
-        lines.append("  " + one_line(sentence.replace("{}", counted(note.count, noun))))
-        lines += [f"    {one_line(example)}" for example in note.examples]
-        lines += [f"    ({advice})"] * bool(advice)
-    return lines
+        wording = WORDINGS.get(kind, Wording("time", f"{kind}: {{}}"))
+        sentence = wording.sentence.replace("{}", counted(note.count, wording.noun))
+        remarks.append(Remark(sentence, note.examples, wording.advice))
+    return remarks
+
+
+def remarks_at_start(notes: Notes) -> list[Remark]:
+    early = (kind for kind in notes if kind in WORDINGS and WORDINGS[kind].at_start)
+    return remarks_on({kind: notes[kind] for kind in early})

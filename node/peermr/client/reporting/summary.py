@@ -1,13 +1,11 @@
-"""A job's outcome in a few lines."""
+"""The summary of a job that succeeded. The command prints it, and Python warns of some of it."""
 
 from itertools import pairwise
 
 from peermr import core
-from peermr.cli.common import FAILED
-from peermr.cli.output.left_out import describe_notes
-from peermr.cli.output.terminal import counted, duration, one_line, say, size, table
-from peermr.client.outputs.resuming import describe_kept
-from peermr.errors import JobFailed, describe_place, shorten
+from peermr.client.reporting.terminal import counted, duration, size, table
+from peermr.client.reporting.wordings import Remark, remarks_on
+from peermr.errors import describe_place, one_line, shorten
 from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import IdleSlots, JobStatus
 
@@ -16,50 +14,52 @@ _SHOWN_SKIPPED = 10
 _SHOWN_FUNCTIONS = 10
 
 
-def report(job: JobStatus, *, has_output: bool = True, cluster: Status | None = None) -> None:
-    """`cluster` is the last view of the nodes; None if the job ran without any."""
-    if job.state == "succeeded":
-        lines = summary_lines(job, has_output=has_output)
-        say("\n".join(lines + [f"  {line}" for line in describe_plain_core(cluster)]), "good")
-    else:
-        say(
-            str(JobFailed(job.id, job.failure, describe_kept(job))),
-            "error" if job.failure else "warning",
-        )
-
-
-def exit_unless_succeeded(job: JobStatus) -> None:
-    if job.state != "succeeded":
-        raise SystemExit(FAILED)
-
-
-def summary_lines(job: JobStatus, *, has_output: bool) -> list[str]:
+def summary_lines(
+    job: JobStatus, cluster: Status | None = None, *, has_output: bool = True
+) -> list[str]:
     seconds = (job.finished_at or job.submitted_at) - job.submitted_at
+    remarks = summary_of(job, cluster, has_output=has_output)
+    lines = table([(remark.label, remark.sentence) for remark in remarks if remark.label])
+    lines += [line for remark in remarks if not remark.label for line in remark.lines()]
+    return [f"job {job.id} succeeded in {duration(seconds)}", *(f"  {line}" for line in lines)]
+
+
+def summary_of(job: JobStatus, cluster: Status | None, *, has_output: bool = True) -> list[Remark]:
+    """`cluster` is the last view of the nodes; None if the job ran without any."""
     tally, attempts = job.tally, job.attempts
     read = counted(tally.input_records, "record")
     read += f"{' out of' if 'limit' in tally.notes else ','} {size(tally.input_bytes)}"
     wrote = f"{counted(job.output_records, 'record')}, {size(job.output_bytes)}"
-    rows = [("read", read), ("tasks", _describe_tasks(job))]
-    rows += _describe_steps(job)
+    ran_again = bool(attempts.failed or attempts.lost)
+    remarks = [
+        _figure("read", read),
+        Remark(_describe_tasks(job), label="tasks", stands_out=ran_again),
+        *(_figure(*row) for row in _describe_steps(job)),
+    ]
     if attempts.block_maps:
         share = attempts.local_maps / attempts.block_maps
-        rows.append(("local", f"{share:.0%} of maps ran on a node that held their block"))
+        remarks.append(_figure("local", f"{share:.0%} of maps ran on a node that held their block"))
     if job.skew is not None:
         sizes = f"{size(job.skew.size)}, and the median reducer {size(job.skew.median_size)}"
-        rows.append(("skew", f"{job.skew.task} received {sizes}"))
+        remarks.append(Remark(f"{job.skew.task} received {sizes}", label="skew"))
     if job.idle is not None and "limit" not in tally.notes:  # which allows no more maps
-        rows.append(("idle", _describe_idle(job.idle, job.steps)))
+        remarks.append(Remark(_describe_idle(job.idle, job.steps), label="idle"))
     if attempts.printed:
-        rows.append(("logs", f"tasks printed something; `peermr logs {job.id}` shows it"))
-    rows.append(("wrote", f"{wrote}, in {job.claim.output}" if has_output else wrote))
+        printed = f"tasks printed something; `peermr logs {job.id}` shows it"
+        remarks.append(Remark(printed, label="logs"))
     return [
-        f"job {job.id} succeeded in {duration(seconds)}",
-        *table(rows, indent="  "),
+        *remarks,
+        _figure("wrote", f"{wrote}, in {job.claim.output}" if has_output else wrote),
         *_describe_counters(job),
         *_describe_profile(job),
         *_describe_skipped(job),
-        *describe_notes(tally.notes),
+        *remarks_on(tally.notes),
+        *map(Remark, describe_plain_core(cluster)),
     ]
+
+
+def _figure(label: str, text: str) -> Remark:
+    return Remark(text, label=label, stands_out=False)
 
 
 def describe_plain_core(cluster: Status | None) -> list[str]:
@@ -110,35 +110,28 @@ def _describe_idle(idle: IdleSlots, steps: int) -> str:
     return f"only {tasks} ran on {idle.slots} slots, for up to {duration(idle.seconds)}; {advice}"
 
 
-def _describe_counters(job: JobStatus) -> list[str]:
+def _describe_counters(job: JobStatus) -> list[Remark]:
     rows = [(name, f"{amount:,}") for name, amount in job.tally.counters.items()]
-    if not rows:
-        return []
-    return [
-        "  counters",
-        *table(rows[:_SHOWN_COUNTERS], "    "),
-        *_rest(len(rows), _SHOWN_COUNTERS),
-    ]
+    shown = tuple(table(rows[:_SHOWN_COUNTERS]))
+    rest = _rest(len(rows) - len(shown))
+    return [Remark("counters", shown, rest=rest, stands_out=False)] if rows else []
 
 
-def _describe_profile(job: JobStatus) -> list[str]:
+def _describe_profile(job: JobStatus) -> list[Remark]:
     slowest = sorted(job.tally.profile.items(), key=lambda item: -item[1])[:_SHOWN_FUNCTIONS]
-    rows = [(one_line(name), f"{seconds:,.3f} s") for name, seconds in slowest]
-    heading = "  time in each function and the libraries that it calls, over all tasks"
-    return [heading, *table(rows, "    ")] if rows else []
+    rows = [(name, f"{seconds:,.3f} s") for name, seconds in slowest]
+    heading = "time in each function and the libraries that it calls, over all tasks"
+    return [Remark(heading, tuple(table(rows)))] if rows else []
 
 
-def _describe_skipped(job: JobStatus) -> list[str]:
-    skipped = job.tally.skipped
-    if not skipped:
-        return []
-    lines = [
-        "    " + one_line(f"{describe_place(record.path, record.offset)}: {record.error}")
-        for record in skipped[:_SHOWN_SKIPPED]
-    ]
-    heading = f"  skipped {counted(job.skipped_records, 'bad record')}"
-    return [heading, *lines, *_rest(job.skipped_records, len(lines))]
+def _describe_skipped(job: JobStatus) -> list[Remark]:
+    shown = tuple(
+        f"{describe_place(record.path, record.offset)}: {record.error}"
+        for record in job.tally.skipped[:_SHOWN_SKIPPED]
+    )
+    heading = f"skipped {counted(job.skipped_records, 'bad record')}"
+    return [Remark(heading, shown, rest=_rest(job.skipped_records - len(shown)))] if shown else []
 
 
-def _rest(count: int, shown: int) -> list[str]:
-    return [f"    and {count - shown:,} more, listed by --json and in _SUCCESS"] * (count > shown)
+def _rest(count: int) -> str:
+    return f"and {count:,} more, listed by --json and in _SUCCESS" if count else ""
