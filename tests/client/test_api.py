@@ -187,5 +187,5 @@ def test_a_functions_traceback_names_its_file(cluster):
 
 def test_a_records_output_is_not_read_as_lines(cluster):
     result = cluster.run("wordcount.py", "words.txt")
-    with pytest.raises(peermr.Refused, match="--input-format records"):
+    with pytest.raises(peermr.Refused, match='input_format="records"'):
         cluster.run("wordcount.py", result.output)

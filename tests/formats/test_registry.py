@@ -34,7 +34,7 @@ def test_a_new_format_takes_one_module_and_one_registration(tmp_path, monkeypatc
     with peermr.connect() as cluster:
         first = cluster.run("job.py", "in", output="a", maps=3, reducers=2, sequential=sequential)
         second = cluster.run("job.py", first, output="b", sequential=sequential)
-        with pytest.raises(peermr.Refused, match="--input-format pairs"):
+        with pytest.raises(peermr.Refused, match='input_format="pairs"'):
             cluster.run("job.py", "a", input_format="lines")
     assert [Path(part).name for part in first.parts] == ["part-00000.pairs", "part-00001.pairs"]
     assert list(first) == list(second) == sums
