@@ -10,6 +10,7 @@ import copy
 import gc
 import importlib.util
 import inspect
+import mmap
 import os
 import pickle
 import signal
@@ -28,11 +29,10 @@ from peermr.job.definition import Job, is_async
 from peermr.job.environment import Environment, SecretFilter, applied
 from peermr.job.packing import imported_job
 from peermr.job.params import PackedParams
-from peermr.job.stages import orderings_of
 
 _HELPER = "import peermr.job.apart as a; a.helper_main()"
 _ASKED = b"?"  # a child that ends without it got no request, and must cause no reply
-_MAX_GLOBAL_BYTES = 8 << 20  # compressed
+_MAX_GLOBAL_BYTES = 32 << 20
 
 _idle_helpers: list[subprocess.Popen[bytes]] = []
 os.register_at_fork(after_in_child=_idle_helpers.clear)
@@ -201,7 +201,6 @@ def _outline(path: str, params: PackedParams) -> tuple[Job, dict[str, bool]]:
                 names[file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")] = False
     outline = _without_functions(job)
     outline.steps, outline.modules = tuple(map(_without_functions, job.steps)), {}
-    outline.orderings = orderings_of(job)
     return outline, names
 
 
@@ -238,7 +237,6 @@ async def _async_generator() -> AsyncIterator[None]:
 
 def _pickled_definitions(path: str, params: PackedParams, names: list[str]) -> bytes:
     from peermr.job.pickled import JobPickler
-    from peermr.job.state.leftovers import small_pickle
 
     with imported_job(path, params):
         definitions: dict[str, dict[str, Any]] = {}
@@ -249,8 +247,19 @@ def _pickled_definitions(path: str, params: PackedParams, names: list[str]) -> b
                 if isinstance(value, type | FunctionType):
                     definitions[name][key] = value
                 # A model or a connection that some function uses must not keep the classes back.
-                elif key[:2] != "__" and small_pickle(value, _MAX_GLOBAL_BYTES) is None:
+                elif key[:2] != "__" and not _has_a_small_pickle(value):
                     del module[key]
         pickler = JobPickler(names)
         pickler.dump(definitions)
         return pickler.file.getvalue()
+
+
+def _has_a_small_pickle(value: object) -> bool:
+    import cloudpickle
+
+    try:
+        with mmap.mmap(-1, _MAX_GLOBAL_BYTES) as room:  # writing past its end raises
+            cloudpickle.dump(value, room)
+    except Exception:  # a class's own way of pickling may raise anything
+        return False
+    return True
