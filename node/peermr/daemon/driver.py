@@ -49,6 +49,7 @@ class Driver:
         folder: DataFolder,
         fork_server: ServerProcess,
         remote: Remote,
+        token: str,
         start_delay_seconds: float = 0.0,
     ) -> None:
         self._folder = folder
@@ -88,7 +89,7 @@ class Driver:
         self._attempts = AttemptRunner(
             feed=self.feed,
             folder=folder,
-            pool=WorkerPool(info.slots, self._forks, folder, tasks, disk),
+            pool=WorkerPool(info.slots, self._forks, folder, tasks, disk, token=token),
             shuffle=RegionFetcher(info.address, folder, remote, disk),
             blocks=self._blocks,
             logs=self._logs,

@@ -56,7 +56,7 @@ async def serve(
         folder.root,
     )
     async with Remote(token) as remote:
-        driver = Driver(config, info, folder, fork_server, remote, start_delay_seconds)
+        driver = Driver(config, info, folder, fork_server, remote, token, start_delay_seconds)
         runner = web.AppRunner(
             driver.server.app, access_log=None, shutdown_timeout=_LAST_REQUESTS_SECONDS
         )

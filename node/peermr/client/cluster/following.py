@@ -100,7 +100,7 @@ class Follower:
         try:
             self._observer.on_abandoned(await self._abandon(CANCELLED))
         except OutcomeUnknown as error:
-            self._observer.on_note(str(error))
+            self._observer.on_trouble(str(error))
 
     async def take_up(self, job_id: str, *, cancel: bool = False) -> JobStatus:
         """The outcome of a job that was submitted earlier, after asking for its end if `cancel`."""
@@ -284,7 +284,7 @@ class Follower:
             except StoreUnavailable as error:
                 if deadline is None:
                     deadline = self._around.now() + timing.STORE_PATIENCE_SECONDS
-                    self._observer.on_note(f"{error}; waiting for it")
+                    self._observer.on_trouble(f"{error}; waiting for it")
                 elif self._around.now() > deadline:
                     raise
                 await self._around.sleep(_STORE_RETRY_SECONDS)
