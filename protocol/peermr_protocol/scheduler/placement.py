@@ -75,11 +75,7 @@ class Placement:
         """Give a slot that would stay idle a task that is late, or is queued on a busy node."""
         run = self.run
         for task in self._late_maps if maps_too else ():
-            if (
-                self._may_back_up(member, run.maps, task)
-                and self._is_late(run.maps, task)
-                and run.needs_maps()
-            ):
+            if _may_back_up(member, task) and self._is_late(run.maps, task) and run.needs_maps():
                 return self._start_map(member, task)
         reducers = run.reducers_on.get(member, [])
         for work in reducers:
@@ -88,7 +84,7 @@ class Placement:
                 return self._start_reduce(work)
         if len(reducers) < member.info.slots:
             for task in self._delayed_reduces:
-                if self._may_back_up(member, run.reduces, task) and self._needs_another_node(task):
+                if _may_back_up(member, task) and self._needs_another_node(task):
                     self._gather(member, task)
                     break
         return False
@@ -220,9 +216,8 @@ class Placement:
             return self._is_late(run.reduces, task)
         return bool(gathering) and run.maps.done == run.stage.maps and not run.reduces.waiting
 
-    def _may_back_up(self, member: Member, phase: Phase, task: ScheduledTask) -> bool:
-        if len(task.attempts) >= timing.MAX_PARALLEL_ATTEMPTS:
-            return False
-        elsewhere = all(work.member is not member for work in task.attempts)
-        # With no finished task to compare it to, only its node is under suspicion.
-        return elsewhere or (phase.with_work > 0 and not self._blame.has_others(member.address))
+
+def _may_back_up(member: Member, task: ScheduledTask) -> bool:
+    """Beside a slow attempt on its own node, a backup would only repeat the side effects."""
+    is_elsewhere = all(work.member is not member for work in task.attempts)
+    return is_elsewhere and len(task.attempts) < timing.MAX_PARALLEL_ATTEMPTS

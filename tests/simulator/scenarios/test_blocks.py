@@ -81,6 +81,7 @@ def test_a_straggler_whose_block_is_lost_gets_no_backup(world):
     job = world.submit(apart(detach=True, mishap=first_try_of("map-0", "hang")))
     world.run_until(lambda: len(finished(world)) == 3)
     machine.remove_blocks([job.input_blocks[0]])
+    world.add_machine(1, [machine.address]).start()
     world.run_for(10)
     assert repeated(started(world)) == []
 

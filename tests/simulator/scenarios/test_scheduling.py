@@ -58,6 +58,16 @@ def test_a_backup_beats_a_straggler_which_is_then_stopped(world, task):
     world.settle(within_seconds=1)
 
 
+@pytest.mark.parametrize("task", ["map-3", "reduce-1"])
+def test_a_backup_waits_for_another_node(world, task):
+    (only,) = world.start_cluster(1, slots=4)
+    job = world.submit(JobPlan(maps=8, reducers=(4,), mishap=first_try_of(task, "hang")))
+    world.run_for(60)
+    assert repeated(started(world)) == []
+    world.add_machine(1, [only.address]).start()
+    assert outcome(world, job, within_seconds=5).attempts.backups == 1
+
+
 def test_a_slow_node_does_not_hold_the_job_up(world):
     machines = world.start_cluster(4)
     machines[2].slowness = 100
