@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
-from peermr.client.async_api import AsyncCluster, AsyncJobHandle, prepare
+from peermr.client.async_api import AsyncCluster, AsyncJobHandle, options_of_map, prepare
 from peermr.client.connecting import ClientSetup
 from peermr.client.inputs import AnyInput
 from peermr.client.local.sequential import ChildRun
@@ -172,11 +172,11 @@ class Cluster:
         """Call `function` on every item, as a job, and then give what it returned, in order.
 
         `iterable` is whatever `peermr.items` takes. The function may be async. `concurrency` is as
-        in a `Job`, and the other keywords are those of `run`.
+        in a `Job`, and the other keywords are those of `run`. A slow call is made a second time
+        only with `backups=True`.
         """
-        result = self.run(
-            mapping_job(function, concurrency, options), as_items(iterable), **options
-        )
+        job = mapping_job(function, concurrency, options)
+        result = self.run(job, as_items(iterable), **options_of_map(options))
         return (value for _, value in result)
 
     def job(self, id: str) -> "JobHandle":

@@ -64,6 +64,11 @@ def prepare(
         raise
 
 
+def options_of_map(options: RunOptions) -> RunOptions:
+    """A function that is mapped is often called for its effects, which a backup would repeat."""
+    return {**options, "backups": False} if options.get("backups") is None else options
+
+
 async def _run_in_a_child(plan: Plan) -> JobStatus:
     child = ChildRun(plan)
     running = asyncio.ensure_future(asyncio.to_thread(child.run))
@@ -171,7 +176,8 @@ class AsyncCluster:
     ) -> Iterator[Any]:
         """See `Cluster.map`."""
         job = mapping_job(function, concurrency, options)
-        result = await self.run(job, await asyncio.to_thread(as_items, iterable), **options)
+        items = await asyncio.to_thread(as_items, iterable)
+        result = await self.run(job, items, **options_of_map(options))
         return (value for _, value in result)
 
     def _screen(self, progress: bool | None) -> PythonScreen:

@@ -2,8 +2,10 @@
 
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from types import ModuleType
 from typing import BinaryIO
@@ -14,43 +16,88 @@ from peermr.errors import Refused
 from peermr.formats import registry
 from peermr.formats.compression import codec_of, decompressed
 from peermr.formats.interface import OutputPart
-from peermr.storage.files import absolute_path
+from peermr.storage.files import absolute_path, checksum_of, describe_error
 from peermr.storage.input.patterns import by_name, hidden_part
 from peermr.storage.input.sources import list_inputs, open_source
-from peermr.storage.output.success import SUCCESS_NAME, ListedPart, Listing, decode_success
+from peermr.storage.mounts import exists_after_all
+from peermr.storage.output.success import (
+    SUCCESS_NAME,
+    ListedFile,
+    ListedPart,
+    Listing,
+    decode_success,
+)
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol.records.attempts import SkippedRecord
 from peermr_protocol.records.spec import NOTE_EXAMPLES, Note, ReadOptions, Source
 from peermr_protocol.records.status import JobStatus
 
-_PART_NAME = re.compile(r"part-\d[\d-]*(?:\.\w+)*")
+PART_NAME = re.compile(r"part-\d[\d-]*(?:\.\w+)*")
 
 
-def read_listing(output: str) -> Listing:
-    if listing := _find_listing(output):
+def read_listing(output: str, job_id: str | None = None) -> Listing:
+    """With a `job_id`, only if the output is still that job's."""
+    if listing := find_listing(output):
+        check_job(output, listing, job_id)
         return listing
     raise Refused(f"{output} is not a whole peermr output: it has no valid {SUCCESS_NAME}")
 
 
+def check_job(output: str, listing: Listing | None, job_id: str | None) -> None:
+    if listing and job_id and listing.job != job_id:
+        raise Refused(
+            f"the output of job {job_id} is gone: job {listing.job} has replaced it in {output}"
+        )
+
+
+def not_whole(output: str, path: str, fault: str) -> Refused:
+    return Refused(
+        f"{path} {fault}, so the output {output} is not whole; run its job again, or to read what "
+        f"is there as ordinary files, delete its {SUCCESS_NAME}"
+    )
+
+
+def check_size(output: str, path: str, size: int, listed: ListedFile) -> None:
+    if size != listed.size:
+        sizes = f"it has {size:,} bytes, and had {listed.size:,}"
+        raise not_whole(output, path, f"has changed since peermr wrote it ({sizes})")
+
+
+def check_content(output: str, path: str, file: BinaryIO, listed: ListedFile) -> None:
+    if checksum_of(file) != listed.sha256:
+        raise not_whole(output, path, "has changed since peermr wrote it (its checksum differs)")
+
+
 def output_parts(
-    output: str, modules: Mapping[str, ModuleType] | None = None, folder: str = ""
+    output: str,
+    modules: Mapping[str, ModuleType] | None = None,
+    folder: str = "",
+    job_id: str | None = None,
 ) -> list[OutputPart]:
     """The output's own parts, or those in one of its folders and in the folders inside that."""
-    return _parts_in(output, read_listing(output), folder, modules or {})
+    return _checked_parts(output, _listed_in(output, read_listing(output, job_id), folder), modules)
 
 
-def _parts_in(
-    output: str, listing: Listing, folder: str, modules: Mapping[str, ModuleType]
-) -> list[OutputPart]:
+def _listed_in(output: str, listing: Listing, folder: str) -> dict[str, ListedPart]:
     chosen = {"": listing.parts}
     if folder:
         inside = (name for name in listing.folders if f"{name}/".startswith(f"{folder}/"))
         shown = (name for name in inside if not hidden_part(name[len(folder) :]))
         chosen = {name: listing.folders[name] for name in sorted(shown, key=by_name)}
-    paths = ((os.path.join(output, f, p.name), p) for f, parts in chosen.items() for p in parts)
+    return {os.path.join(output, f, p.name): p for f, parts in chosen.items() for p in parts}
+
+
+def _checked_parts(
+    output: str, listed: Mapping[str, ListedPart], modules: Mapping[str, ModuleType] | None = None
+) -> list[OutputPart]:
+    """Local names and sizes are checked now, before any record is read, and the rest later."""
+    for path, part in () if is_url(output) else listed.items():
+        if not os.path.exists(path) and not exists_after_all(path):
+            raise not_whole(output, path, "is missing")
+        check_size(output, path, os.path.getsize(path), part)
     return [
-        OutputPart(partial(_open_part, path), path, part.records, part.layout, modules)
-        for path, part in paths
+        OutputPart(partial(_open_part, output, path, p), path, p.records, p.layout, modules or {})
+        for path, p in listed.items()
     ]
 
 
@@ -58,14 +105,13 @@ def named_parts(name: str) -> list[OutputPart]:
     """The parts of an output or of one of its folders, or the one part, that a user names."""
     name = without_file_scheme(name).rstrip("/")
     path = name if is_url(name) else absolute_path(name)
-    is_part = _PART_NAME.fullmatch(path.rpartition("/")[2]) and not os.path.isdir(path)
+    is_part = PART_NAME.fullmatch(path.rpartition("/")[2]) and not os.path.isdir(path)
     folder = path.rpartition("/")[0] if is_part else path
-    for output, inner in _places_above(folder):
-        if listing := _find_listing(output):
-            parts = _parts_in(output, listing, inner, {})
-            parts = [part for part in parts if part.path == path] if is_part else parts
-            if parts:
-                return parts
+    for output, inner in places_above(folder):
+        if listing := find_listing(output):
+            listed = _listed_in(output, listing, inner)
+            if listed := {at: part for at, part in listed.items() if at == path or not is_part}:
+                return _checked_parts(output, listed)
             if is_part:
                 raise Refused(f"{name} is not a part of the output in its folder")
             if not inner:
@@ -76,7 +122,7 @@ def named_parts(name: str) -> list[OutputPart]:
     raise Refused(f"{name} is not a whole peermr output: it has no valid {SUCCESS_NAME}")
 
 
-def _places_above(folder: str) -> Iterator[tuple[str, str]]:
+def places_above(folder: str) -> Iterator[tuple[str, str]]:
     """Where the output may be that this folder is, or is in, and the path from there."""
     names = folder.split("/")
     for depth in range(len(names), 2 if is_url(folder) else 1, -1):
@@ -86,7 +132,7 @@ def _places_above(folder: str) -> Iterator[tuple[str, str]]:
 def skipped_records(job: JobStatus) -> list[SkippedRecord]:
     """All of them. A status lists only the first few, and the output the rest."""
     is_whole = job.state != "succeeded" or not job.unlisted_skips
-    return list(job.tally.skipped) if is_whole else read_listing(job.claim.output).skipped
+    return list(job.tally.skipped) if is_whole else read_listing(job.claim.output, job.id).skipped
 
 
 def with_unprinted_files_noted(job: JobStatus) -> JobStatus:
@@ -108,9 +154,9 @@ def with_layouts(sources: Sequence[Source], read: ReadOptions) -> list[Source]:
     @cache
     def listed_in(folder: str) -> dict[str, ListedPart]:
         # An output that is known already comes first, which spares a request for each folder.
-        for output, inner in sorted(_places_above(folder), key=lambda at: not listings.get(at[0])):
+        for output, inner in sorted(places_above(folder), key=lambda at: not listings.get(at[0])):
             if output not in listings:
-                listings[output] = _find_listing(output)
+                listings[output] = find_listing(output)
             listing = listings[output]
             if listing and (parts := listing.folders.get(inner) if inner else listing.parts):
                 return {_uncompressed(part.name): part for part in parts}
@@ -119,7 +165,7 @@ def with_layouts(sources: Sequence[Source], read: ReadOptions) -> list[Source]:
     def described(source: Source) -> Source:
         path = os.path.realpath(source.path) if os.path.islink(source.path) else source.path
         folder, _, name = path.rpartition("/")
-        if not _PART_NAME.fullmatch(name) or not registry.input_format(source.format).decodes:
+        if not PART_NAME.fullmatch(name) or not registry.input_format(source.format).decodes:
             return source
         part = listed_in(folder).get(_uncompressed(name))
         if part is None:
@@ -157,7 +203,7 @@ def _uncompressed(name: str) -> str:
     return name.rpartition(".")[0] if codec_of(name) else name
 
 
-def _find_listing(output: str) -> Listing | None:
+def find_listing(output: str) -> Listing | None:
     path = f"{output.rstrip('/')}/{SUCCESS_NAME}"
     if not is_url(path) and not os.path.isfile(path):
         return None
@@ -176,6 +222,21 @@ def _find_listing(output: str) -> Listing | None:
 
 
 @contextmanager
-def _open_part(path: str) -> Iterator[BinaryIO]:
-    with open_source(list_inputs(path)[0]) as file:
+def _open_part(output: str, path: str, listed: ListedPart) -> Iterator[BinaryIO]:
+    """No byte is given out before all have been checked."""
+    with ExitStack() as stack:
+        if is_url(path):
+            file: BinaryIO = stack.enter_context(tempfile.TemporaryFile())  # to fetch it only once
+            with open_source(list_inputs(path)[0]) as remote:
+                shutil.copyfileobj(remote, file)
+            file.seek(0)
+        else:
+            try:
+                file = stack.enter_context(open(path, "rb"))
+            except FileNotFoundError:
+                raise not_whole(output, path, "is missing") from None
+            except OSError as error:
+                raise Refused(f"cannot read {path}: {describe_error(error)}") from error
+        check_content(output, path, file, listed)
+        file.seek(0)
         yield decompressed(file, path, codec) if (codec := codec_of(path)) else file

@@ -5,7 +5,13 @@ import posixpath
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from peermr.client.finished_outputs import output_parts, read_listing, skipped_records
+from peermr.client.finished_outputs import (
+    check_job,
+    find_listing,
+    output_parts,
+    read_listing,
+    skipped_records,
+)
 from peermr.client.outputs.resuming import describe_kept
 from peermr.client.temporary import TemporaryPlace
 from peermr.client.values.tables import to_arrow, to_pandas
@@ -30,6 +36,9 @@ class Result:
     The other formats give back what they hold: `text` the strings before and after the first tab
     (None if there is no tab), `jsonl` JSON values, and `csv` None and each row's cells, header rows
     included.
+
+    Reading raises Refused if a part is missing or has changed, or if a later job has replaced the
+    output.
     """
 
     def __init__(
@@ -87,7 +96,7 @@ class Result:
     def folders(self) -> list[str]:
         """The names of the folders that `peermr.emit` has written to."""
         prefix = f"{self._folder}/" if self._folder else ""
-        names = read_listing(self.status.claim.output).folders
+        names = read_listing(self.status.claim.output, self.id).folders
         return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
     def folder(self, name: str) -> "Result":
@@ -99,9 +108,23 @@ class Result:
         return inner
 
     def _parts(self) -> list[OutputPart]:
-        return output_parts(self.status.claim.output, self._job_modules, self._folder)
+        return output_parts(self.status.claim.output, self._job_modules, self._folder, self.id)
+
+    def _parts_to_feed(self) -> list[str]:
+        """For the next job, which would get nothing and not know why from one that only emitted."""
+        parts = self.parts
+        if not parts and not self._folder:
+            example = min(self.folders, default=None)
+            advice = "" if example is None else f"give one of them, as in .folder({example!r}), or "
+            raise Refused(
+                f"job {self.id} wrote no pairs of its own, only folders; "
+                f"{advice}give its .output to read all that are not hidden"
+            )
+        return parts
 
     def __fspath__(self) -> str:
+        root = self.status.claim.output
+        check_job(root, find_listing(root), self.id)
         return self.output
 
     def __repr__(self) -> str:

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from msgspec.structs import replace
@@ -96,8 +97,8 @@ def _paths_in(arguments: Iterable[Any]) -> Iterator[str]:
             yield from _paths_in([given.path, given.name])
         elif isinstance(given, list | tuple):
             yield from _paths_in(each for each in given if not isinstance(each, list | tuple))
-        elif isinstance(given, str | os.PathLike):
-            yield os.fsdecode(given)
+        elif isinstance(given, str | PurePath):
+            yield str(given)
 
 
 def _put_in_callers_words(error: PeermrError, paths: list[str]) -> None:

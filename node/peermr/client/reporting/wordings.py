@@ -52,6 +52,12 @@ WORDINGS = {
         "left out {}, with a name that starts with _ or .",
         "to read such a file or folder, name it as an input",
     ),
+    "missing_parts": Wording(
+        "part",
+        "an earlier output has lost {}, beside those that were named as inputs",
+        "unless you meant to read only the rest, run its job again",
+        at_start=True,
+    ),
     "staging_left": Wording(
         "staging folder",
         "could not delete {}, which holds a second copy of the output",

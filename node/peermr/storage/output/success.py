@@ -14,15 +14,16 @@ SUCCESS_NAME = "_SUCCESS"
 SUCCESS_VERSION = 2  # version 1 had no layouts and no notes
 
 
-class ListedPart(msgspec.Struct):
-    name: Annotated[str, msgspec.Meta(pattern=r"\Apart-[^/]+\Z")]
-    size: int = 0
-    records: int = 0
-    layout: Layout | None = None
-
-
 class ListedFile(msgspec.Struct):
     name: str
+    size: int
+    sha256: str
+
+
+class ListedPart(ListedFile):
+    name: Annotated[str, msgspec.Meta(pattern=r"\Apart-[^/]+\Z")]
+    records: int = 0
+    layout: Layout | None = None
 
 
 class Listing(msgspec.Struct):
@@ -39,10 +40,16 @@ class Listing(msgspec.Struct):
         if any(map(fault_of_path, [*self.folders, *(file.name for file in self.files)])):
             raise ValueError("a name leads out of the output")
 
+    def entries(self) -> list[tuple[str, ListedFile]]:
+        """All the output's files but this one, each with its path from the output's own folder."""
+        return [
+            *((part.name, part) for part in self.parts),
+            *((f"{name}/{p.name}", p) for name, parts in self.folders.items() for p in parts),
+            *((file.name, file) for file in self.files),
+        ]
+
     def paths(self) -> list[str]:
-        """Of all the output's files but this one, from the output's own folder."""
-        in_folders = (f"{name}/{p.name}" for name, parts in self.folders.items() for p in parts)
-        return [*(part.name for part in self.parts), *in_folders, *(f.name for f in self.files)]
+        return [path for path, _ in self.entries()]
 
 
 def encode_success(claim: Claim, verdict: Verdict) -> bytes:
