@@ -113,3 +113,34 @@ def test_a_log_hides_a_value_however_it_is_cut(size):
     secrets = SecretFilter({"K": SECRET, "N": "1"})
     pieces = [secrets.filter(log[start : start + size]) for start in range(0, len(log), size)]
     assert b"".join(pieces) + secrets.rest() == b"s3 <K><K> ?key=<K> 1 s3cr"
+
+
+def test_libraries_get_one_thread_in_a_sequential_run_that_has_planned_with_them(tmp_path):
+    pytest.importorskip("polars").DataFrame({"n": [1]}).write_parquet("in.parquet")
+    text = """
+        def mapper(offset, row):
+            import polars, pyarrow
+            yield pyarrow.cpu_count(), polars.thread_pool_size()
+        """
+    job = write_job(tmp_path, text)
+    ran = peermr("run", job, "in.parquet", "--input-format", "parquet", "--sequential")
+    assert ran.stdout == "1\t1\n"
+
+
+@pytest.mark.parametrize(
+    ("clients", "given", "expected"),
+    [
+        ({}, {}, ["1", "1", "1"]),
+        ({"OMP_NUM_THREADS": "3"}, {}, ["3", "3", "3"]),
+        ({"OMP_NUM_THREADS": "3"}, {"OMP_NUM_THREADS": "4"}, ["4", "4", "4"]),
+        ({}, {"POLARS_MAX_THREADS": "2"}, ["1", "1", "2"]),
+    ],
+)
+def test_the_users_thread_counts_reach_a_running_cluster(
+    node, monkeypatch, clients, given, expected
+):
+    for name, value in clients.items():
+        monkeypatch.setenv(name, value)
+    names = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"]
+    with api.connect(node.address) as cluster:
+        assert list(cluster.map(os.getenv, names, env=given)) == expected

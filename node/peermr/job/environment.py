@@ -1,6 +1,7 @@
-"""The variables of `--env`. Any of them may be a secret.
+"""The tasks' environment variables: those of `--env`, and the thread counts of libraries.
 
-So they are stored only encrypted under the token, and are taken out of errors and task logs.
+Any of `--env` may be a secret, so they are stored only encrypted under the token, and are taken
+out of errors and task logs.
 """
 
 import hmac
@@ -21,18 +22,27 @@ _MIN_SECRET_CHARACTERS = 6
 _MAX_BYTES = 120_000  # Linux starts no program that has a variable above 128 KiB
 _NONCE_BYTES = 12
 _VERSION = 1
+# Each library reads its own when it is imported. Arrow reads the first.
+_THREAD_COUNTS = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"),
+    *("VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS"),
+    "RAYON_NUM_THREADS",
+)
 
 _applied: list[Environment] = []
 
 
 def read_environment(given: Any) -> Environment:
-    """From a dict, or from a list of `K=V` and `K`. A name with no value takes this process's."""
+    """From a dict, or from a list of `K=V` and `K`. A name with no value takes this process's.
+
+    So do the thread counts that this process has, so that they hold on any cluster.
+    """
     if isinstance(given, list | tuple) and all(isinstance(text, str) for text in given):
         parts = (text.partition("=") for text in given)
         given = {name: value if equals else None for name, equals, value in parts}
     if not isinstance(given, Mapping | None):
         raise Refused("env must be a dict, or a list of K=V and K")
-    environment = {}
+    environment = {name: os.environ[name] for name in _THREAD_COUNTS if os.environ.get(name)}
     for name, value in (given or {}).items():
         # The name is not shown: after a slip such as `--env $KEY`, it is the secret.
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][\w.]*", name, re.ASCII):
@@ -51,14 +61,22 @@ def read_environment(given: Any) -> Environment:
 @contextmanager
 def applied(environment: Environment) -> Iterator[None]:
     """Set the variables for this process, and have `hide_secrets` know their values."""
-    before = {name: os.environ.get(name) for name in environment}
+    variables = environment | thread_counts(environment)
+    before = {name: os.environ.get(name) for name in variables}
     _applied.append(environment)
-    _set(environment)
+    _set(variables)
     try:
         yield
     finally:
         _applied.remove(environment)
         _set(before)
+
+
+def thread_counts(environment: Environment) -> Environment:
+    """A task has one core. So a library whose variable is not set gets one thread, or OpenMP's."""
+    given = {name: environment.get(name) or os.environ.get(name, "") for name in _THREAD_COUNTS}
+    default = given["OMP_NUM_THREADS"].partition(",")[0] or "1"
+    return {name: count or default for name, count in given.items()}
 
 
 def _set(variables: Mapping[str, str | None]) -> None:
