@@ -36,7 +36,7 @@ def by_count(word, count):
     yield count, 1
 
 def part_of(key, parts):
-    return key % {modulus} % parts
+    return key % parts
 
 def hooks(step):
     return dict(
@@ -45,7 +45,7 @@ def hooks(step):
 
 STEPS = [
     peermr.Step(mapper=words, reducer=total, **hooks(1)),
-    peermr.Step(mapper=by_count, reducer=total, partitioner=part_of, **hooks(2)),
+    peermr.Step(mapper=by_count, reducer=total, partitioner={partitioner}, **hooks(2)),
 ]
 """
 FAILS = "raise ValueError('a bug')"
@@ -69,9 +69,10 @@ def cluster():
         yield cluster
 
 
-def write_job(last_reducer="pass", modulus=2):
+def write_job(last_reducer="pass", partitioner=None):
     last_reducer = last_reducer.format(folder=Path.cwd())
-    write("job.py", JOB.format(folder=Path.cwd(), last_reducer=last_reducer, modulus=modulus))
+    text = JOB.format(folder=Path.cwd(), last_reducer=last_reducer, partitioner=partitioner)
+    write("job.py", text)
 
 
 def ran():
@@ -91,7 +92,7 @@ def fail(cluster, **options):
 
 def assert_whole(output="out"):
     parts = [path.read_text() for path in sorted(Path(output).glob("part-*"))]
-    assert parts == ["2\t2\n4\t1\n", "1\t2\n3\t1\n"]
+    assert parts == ["3\t1\n4\t1\n", "1\t2\n2\t2\n"]
     success = json.loads(Path(output, "_SUCCESS").read_text())
     assert success["counters"] == {"lines": 6}
     assert not [p for p in Path(".peermr").glob("*/*") if p.suffix not in (".claim", ".decision")]
@@ -165,7 +166,7 @@ def test_a_run_without_resume_discards_what_was_kept(cluster):
         (lambda: os.utime("in.txt", (1, 1)), {}, EVERYTHING),
         (lambda: None, {"params": {"new": "1"}}, EVERYTHING),
         (lambda: None, {"reducers": 3}, {"map1": 3, "reduce1": 3, "map2": 3, "reduce2": 3}),
-        (lambda: write_job(modulus=4), {}, {"map2": 2, "reduce2": 2}),
+        (lambda: write_job(partitioner="part_of"), {}, {"map2": 2, "reduce2": 2}),
         (lambda: None, {"output_format": "jsonl"}, {"reduce2": 2}),
         (lambda: None, {"memory": "64M", "skip_bad_records": 5}, {"reduce2": 1}),
     ],
@@ -201,5 +202,5 @@ def test_clean_removes_what_the_store_and_the_nodes_have_kept(folder):
 
 @pytest.mark.parametrize("options", [{}, {"output": "out", "sequential": True}])
 def test_resume_is_refused_where_nothing_could_be_kept(cluster, options):
-    with pytest.raises(peermr.Refused, match="--resume"):
+    with pytest.raises(peermr.Refused, match="resume=True"):
         cluster.run("job.py", "in.txt", resume=True, **options)

@@ -18,12 +18,41 @@ def text(folder):
     write("in.txt", "a b\nb c\n")
 
 
-def plan(job):
-    return plan_job(pack(job, OPTIONS, owns_process=True), ["in.txt"], "out", OPTIONS).draft
+def plan(job, **options):
+    options |= OPTIONS
+    return plan_job(pack(job, options, owns_process=True), ["in.txt"], "out", options).draft
 
 
-def keys(job):
-    return plan(job).claim.resumable.keys
+def keys(job, **options):
+    return plan(job, **options).claim.resumable.keys
+
+
+@pytest.mark.parametrize("changed", ["code", "env"])
+@pytest.mark.parametrize(
+    ("hook", "kept"),
+    [
+        ("", [True, True]),
+        ("def partitioner(key, n): return 0", [False, False]),
+        ("SORT_VALUES = len", [False, False]),
+        ("def writer(file, pairs): pass\nOUTPUT_SUFFIX = '.x'", [True, False]),
+    ],
+)
+def test_any_change_repeats_what_a_partitioner_an_order_or_a_writer_touched(hook, kept, changed):
+    def marks(code="a", env="a"):
+        write("job.py", f"def reducer(key, values): yield key, {code!r}\n{hook}")
+        return plan("job.py", env={"MODEL": env}).claim.resumable
+
+    before, after = marks(), marks(**{changed: "b"})
+    assert (marks().keys, marks().code) == (before.keys, before.code)
+    assert [old == new for old, new in zip(before.keys, after.keys, strict=True)] == kept
+    assert before.code != after.code
+
+
+def test_the_hash_of_a_variable_cannot_be_made_without_the_token(monkeypatch):
+    job = StreamJob(Commands("cat"))
+    before = plan(job, env={"PIN": "1234"}).claim.resumable.code
+    monkeypatch.setenv("PEERMR_TOKEN", "x" * 32)
+    assert plan(job, env={"PIN": "1234"}).claim.resumable.code != before
 
 
 @pytest.mark.parametrize(("at_top", "inside"), [("import helper", "pass"), ("", "import helper")])
@@ -56,7 +85,7 @@ def test_an_input_with_no_version_is_never_taken_for_the_same():
     job = StreamJob(Commands("cat"))
     spec = plan(job)
     spec = replace(spec, sources=(replace(spec.sources[0], version=""),))
-    first, second = (resumable(spec, job, resumes=True).keys for _ in range(2))
+    first, second = (resumable(spec, job, {}, resumes=True).keys for _ in range(2))
     assert set(first).isdisjoint(second)
 
 

@@ -1,17 +1,21 @@
 """The client's side of `--resume`: the keys that tell one job's work from another's."""
 
 import hashlib
+import hmac
 import shlex
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import asdict, replace
 
-from peermr.job.definition import Job
-from peermr.job.stages import orderings_of
+from peermr.errors import Refused
+from peermr.job.definition import Job, Step
+from peermr.job.environment import Environment
+from peermr.net.token import load_token
 from peermr.storage.files import checksum_of, unique_name
 from peermr.storage.output.claims import open_output
 from peermr_protocol import wire
 from peermr_protocol.records.resuming import NOTHING_REUSED
-from peermr_protocol.records.spec import JobSpec, Note, Resumable, Source
+from peermr_protocol.records.spec import Code, JobSpec, Note, Resumable, Source
 from peermr_protocol.records.status import JobStatus
 
 # A job that stops sooner has little to lose, and leaves nothing behind.
@@ -24,14 +28,19 @@ _NOT_INPUT = (
     *("memory_bytes", "skip_bad_records", "task_timeout_seconds", "max_parallel", "backups"),
     *("sealed_env", "profile"),
 )
+_KEY_VERSION = 2
 _PROGRAM_SUFFIXES = (".py", ".so", ".sh", ".awk", ".sed", ".pl", ".rb", ".js", ".R")
 
 
-def resumable(spec: JobSpec, job: Job, *, resumes: bool) -> Resumable:
+def resumable(spec: JobSpec, job: Job, environment: Environment, *, resumes: bool) -> Resumable:
+    """Whoever resumes a job vouches for its code, but the work of two partitioners, two orders of
+    values or two writers is never right together. So there the code is part of the key.
+    """
     key, keys = _input_key(spec), []
-    output = [*(getattr(spec, name) for name in _OUTPUT_FIELDS), ascii(job.output_schema)]
-    code = _hash(sorted(spec.code.files.items()))
-    orderings = [ordering or code for ordering in orderings_of(job)]
+    code = _hash(_digest_of(spec.code), _keyed_hash(environment))
+    output = [getattr(spec, name) for name in _OUTPUT_FIELDS]
+    output += [ascii(job.output_schema), spec.claim.part_suffix, job.writer and code]
+    orderings = [_ordering_of(step, code) for step in job.steps]
     for number, stage in enumerate(spec.stages):
         sampled = spec.stages[number + 1] if stage.sampling else None
         maps_key = _hash(key, stage, sampled, orderings[stage.step : stage.step + 1])
@@ -78,7 +87,36 @@ def describe_kept(job: JobStatus) -> str:
 
 
 def _hash(*values: object) -> str:
-    return hashlib.sha256(wire.pack(values)).hexdigest()[:20]
+    return hashlib.sha256(wire.pack(values, _KEY_VERSION)).hexdigest()[:20]
+
+
+def _keyed_hash(secrets: Mapping[str, str | bytes]) -> str:
+    """A hash under the user's token, so that nobody who reads a claim can try guesses on it."""
+    if not secrets:
+        return ""
+    try:
+        key = load_token().encode(errors="surrogateescape")
+    except Refused:  # a client with nodes of its own needs no token
+        return unique_name()
+    return hmac.digest(
+        key, f"peermr resume {_hash(sorted(secrets.items()))}".encode(), "sha256"
+    ).hex()
+
+
+def _digest_of(code: Code) -> str:
+    stable = {code.entry: code.digest.encode()} if code.digest else {}
+    return _hash_of_files(code, (code.files | stable).items())
+
+
+def _hash_of_files(code: Code, files: Iterable[tuple[str, bytes]]) -> str:
+    plain = dict(files)
+    secrets = {name: plain.pop(name) for name in code.sealed if name in plain}
+    return _hash(sorted(plain.items()), _keyed_hash(secrets))
+
+
+def _ordering_of(step: Step, code: str) -> object:
+    ordering = step.partitioner, step.sort_values, step.total_order
+    return [code if callable(each) else each for each in ordering]
 
 
 def _input_key(spec: JobSpec) -> str:
@@ -87,8 +125,8 @@ def _input_key(spec: JobSpec) -> str:
     given["params"] = sorted(spec.params.items())
     given["pickled_params"] = sorted(spec.pickled_params.items())
     code = spec.code
-    side_files = (file for file in code.files.items() if file[0] != code.entry)
-    return _hash(given, sorted(file for file in side_files if not _is_program(*file)))
+    files = (file for file in code.files.items() if file[0] != code.entry)
+    return _hash(given, _hash_of_files(code, (file for file in files if not _is_program(*file))))
 
 
 def _is_program(name: str, content: bytes) -> bool:
