@@ -59,7 +59,11 @@ def launch(job: "str | Job", flags: Mapping[str, Any]) -> None:
     addresses = [] if engine == "spark" else _choose_cluster(command, sequential)
     _check_request(options, detach=command.get("detach", False), has_cluster=bool(addresses))
     if sequential:
+        from peermr.job.environment import read_environment, thread_counts
+
         _take_the_workers_hash_seed()
+        # Tasks run in this process, where planning may import NumPy or Arrow before they do.
+        os.environ.update(thread_counts(read_environment(options.get("env"))))
     with ExitStack() as stack:
         embedded = None
         if engine == "cluster" and not addresses:

@@ -184,8 +184,9 @@ def plan_job(
     )
     draft = with_finishing(draft)
     _check_size(draft)
+    environment = read_environment(options.get("env"))
     if options.get("output") is not None:
-        marks = resumable(draft, job, resumes=bool(options.get("resume")))
+        marks = resumable(draft, job, environment, resumes=bool(options.get("resume")))
         draft = replace(draft, claim=replace(draft.claim, resumable=marks))
     elif options.get("resume"):
         raise Refused("--resume needs -o, since work is kept for an output")
@@ -193,7 +194,7 @@ def plan_job(
         draft,
         bool(options.get("overwrite")),
         gathered,
-        environment=read_environment(options.get("env")),
+        environment=environment,
     )
 
 

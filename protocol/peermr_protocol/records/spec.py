@@ -92,6 +92,17 @@ class Split(Record, frozen=True, array_like=True):
     end: Count
 
 
+class Folder(Record, frozen=True):
+    """One of the client's folders, with what tells it from another at the same path."""
+
+    path: str
+    inode: Count
+    device: Count
+    boot: str  # names the machine exactly, until it restarts
+    host: str
+    share: str = ""  # the source of the network mount that it lies on, if any
+
+
 class Code(Record, frozen=True):
     """The job's functions and the files that travel with them."""
 
@@ -102,6 +113,12 @@ class Code(Record, frozen=True):
     large_files: dict[str, Count] = {}  # side files too big to embed: name -> index of a source
     python: str | None = None  # "3.11", when only that version can load the code
     input_classes: bytes = b""  # for a job file: the client's own classes in its input, pickled
+    digest: str = ""  # of pickled steps, without what differs between two runs of one script
+    folder: Folder | None = None  # the caller's, where tasks run; None gives each worker its own
+    sealed: tuple[str, ...] = ()  # files that lie encrypted in a cluster's specs and blocks
+    linked: tuple[str, ...] = ()  # large files that a node need not copy, if it sees them
+    origins: dict[str, str] = {}  # the client's file or folder of each own top-level module
+    stand_ins: tuple[str, ...] = ()  # modules that pickles rebuild, and whose source must not run
 
 
 class Stage(Record, frozen=True):
