@@ -1,6 +1,7 @@
 """Growing and mending the cluster of `cluster up`."""
 
 import json
+import shutil
 
 import psutil
 import pytest
@@ -64,3 +65,32 @@ def test_added_nodes_join_restarted_ones_resume_and_down_ends_them_all(site):
     processes = [psutil.Process(node["pid"]) for node in last.values()]
     assert "ended 2 nodes" in peermr("cluster", "down").stderr
     assert not any(map(is_alive, processes))
+
+
+def test_up_after_a_reboot_goes_on_with_the_jobs_whatever_else_has_changed(site):
+    peermr = site.peermr
+    write(site.home / "words.txt", "b\na\nb\n")
+    peermr("cluster", "up", "-n", 3, "--slots", 1)
+    gate = Gate(site.home)
+    job = peermr("run", gate.job, "words.txt", "-o", "out", "--detach", *gate.flags).stdout.strip()
+    first = live_nodes(site)
+    kill(first.values())
+    gate.open()
+    hosts = write(site.folder / "hosts", "127.0.0.1 address=127.0.0.1:7480\n")
+    assert f"hold job {job}" in peermr("cluster", "up", "--hosts", hosts, status=2).stderr
+
+    # The first node was away when the job came, and another program now has its port.
+    folders = sorted(site.folder.glob("state/peermr/cluster-*/node-*/"))
+    shutil.rmtree(folders[0] / "ledger")
+    other = site.launch("node", "--listen", min(first), "--data-dir", site.folder / "other")
+    assert "listening" in other.stderr.readline()
+    said = peermr("cluster", "up", "-n", 1).stderr
+    assert f"job {job}, which the earlier nodes held" in said
+    assert "started 2 nodes" in said
+    assert [folder.exists() for folder in folders] == [True, True, False]
+    peermr("wait", job)
+    assert read_parts(site.home / "out") == [b"a\t1\nb\t2\n"]
+
+    mine = write(folders[0] / "notes.txt", "mine")
+    peermr("cluster", "down")
+    assert [str(p) for p in site.folder.glob("state/peermr/cluster-*/*/*")] == [mine]

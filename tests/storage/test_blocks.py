@@ -85,11 +85,11 @@ def test_eviction_takes_the_least_recently_used_and_spares_what_is_needed(store)
 def test_eviction_bounds_the_count_and_clears_abandoned_writes(store, monkeypatch):
     monkeypatch.setattr(blocks, "MAX_BLOCKS", 2)
     put_file(store, DATA)
-    (store.folder / "fresh.tmp").touch()
-    (store.folder / "stale.tmp").touch()
-    os.utime(store.folder / "stale.tmp", (0, 0))
+    (store.folder / "fresh.0123456789abcdef.tmp").touch()
+    (store.folder / "stale.0123456789abcdef.tmp").touch()
+    os.utime(store.folder / "stale.0123456789abcdef.tmp", (0, 0))
     assert len(store.evict(1000, set(store.ids()))) == 2
-    assert sorted(os.listdir(store.folder)) == [*store.ids(), "fresh.tmp"]
+    assert sorted(os.listdir(store.folder)) == [*store.ids(), "fresh.0123456789abcdef.tmp"]
 
 
 @pytest.mark.parametrize("size", [0, 9, 10, 35])

@@ -15,6 +15,7 @@ from peermr.launch.background import (
     BackgroundNode,
     SshCluster,
     add_nodes,
+    end_nodes,
     recorded_cluster,
     restart_nodes,
     start_cluster,
@@ -61,7 +62,10 @@ def up(
     remote_command: str | None,
     ssh_config: str | None,
 ) -> None:
-    """Start nodes in the background. Other commands use them until `cluster down`."""
+    """Start nodes in the background. Other commands use them until `cluster down`.
+
+    After a reboot, the nodes go on with the jobs that they held.
+    """
     if hosts is None:
         if remote_command is not None or ssh_config is not None:
             raise Refused("--remote-command and --ssh-config need --hosts")
@@ -82,13 +86,19 @@ def _say_started(nodes: list[BackgroundNode]) -> None:
 
 def _up_here(nodes: int, slots: int | None) -> list[BackgroundNode]:
     token = load_token()
+    is_new = recorded_cluster() is None
     cluster = start_cluster(nodes, slots, token)
+    for job in sorted(cluster.unfinished_jobs()):
+        say(f"job {job}, which the earlier nodes held when they died, goes on")
     try:
         from peermr.client.cluster.start_and_stop import await_nodes
 
         run_interruptibly(await_nodes(cluster, token, cluster.addresses))
     except BaseException:
-        stop_cluster(cluster)
+        if is_new:
+            stop_cluster(cluster)
+        else:
+            end_nodes(cluster.nodes)  # their folders hold the earlier cluster's jobs
         raise
     return list(cluster.nodes)
 

@@ -32,7 +32,8 @@ def run_node(config: NodeConfig, fork_server: ServerProcess | None = None) -> No
     with open_listener(config) as listener:
         host, port = listener.getsockname()[:2]
         address = advertised_address(config, host, port)
-        folder = DataFolder(Path(config.data_dir or _default_data_dir(port)).absolute())
+        root = Path(config.data_dir or _default_data_dir(port)).absolute()
+        folder = DataFolder(root, is_temporary=config.lifeline_fd is not None)
         with folder.locked():
             # Before any thread starts. The signals then wait until the loop can handle them.
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])

@@ -4,17 +4,18 @@ import fcntl
 import os
 import shutil
 import signal
-import tempfile
 import time
 from collections.abc import Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from socket import socket
+from tempfile import mkdtemp
 from typing import Literal, Self
 
 import msgspec
 
 from peermr.daemon.config import NodeConfig
+from peermr.daemon.data.data_folder import DataFolder, remove, remove_if_empty
 from peermr.errors import Refused
 from peermr.launch.hosts_file import Host
 from peermr.launch.node_process import (
@@ -27,6 +28,7 @@ from peermr.launch.node_process import (
 )
 from peermr.launch.ssh import Ssh
 from peermr.net.addresses import DEFAULT_PORT, format_address, parse_address
+from peermr.storage.files import unique_name, write_atomically
 from peermr.storage.owners import is_same_process, start_time
 from peermr.storage.state_folder import state_folder
 
@@ -58,6 +60,10 @@ class BackgroundNode(msgspec.Struct, frozen=True):
             return False
         return mark in command and is_same_process(self.pid, self.started)
 
+    @property
+    def folder(self) -> DataFolder:
+        return DataFolder(Path(self.data_dir))
+
 
 class BackgroundCluster(msgspec.Struct, frozen=True, tag="local"):
     version: Literal[1]
@@ -70,6 +76,9 @@ class BackgroundCluster(msgspec.Struct, frozen=True, tag="local"):
 
     def running(self) -> list[BackgroundNode]:
         return [node for node in self.nodes if node.is_running()]
+
+    def unfinished_jobs(self) -> set[str]:
+        return {job for node in self.nodes for job in node.folder.unfinished_jobs()}
 
 
 class SshNode(msgspec.Struct, frozen=True):
@@ -113,7 +122,13 @@ def live_cluster() -> AnyCluster | None:
 
 def record_new(cluster: SshCluster) -> None:
     with _locked():
-        _clear_earlier_cluster()
+        if earlier := _dead_cluster():
+            if jobs := earlier.unfinished_jobs():
+                raise Refused(
+                    f"the dead nodes of an earlier cluster on this machine hold job {min(jobs)}; "
+                    "`peermr cluster restart` lets it go on, and `peermr cluster down` drops it"
+                )
+            _delete_cluster(earlier)
         _write_record(cluster)
 
 
@@ -129,16 +144,43 @@ def replace_record(old: AnyCluster, new: AnyCluster | None) -> None:
 
 
 def start_cluster(nodes: int, slots: int | None, token: str) -> BackgroundCluster:
-    """Start the nodes and record them, without waiting for them to meet."""
+    """Start the nodes and record them, without waiting for them to meet.
+
+    They take over the folders of a cluster that has died, and so go on with its jobs.
+    """
     shares = [slots or share for share in share_slots(nodes)]
     with _locked(), ExitStack() as undo:
-        _clear_earlier_cluster()
-        folder = tempfile.mkdtemp(prefix="cluster-", dir=state_folder())
-        undo.callback(shutil.rmtree, folder, ignore_errors=True)
-        listeners = _listen_on_free_ports(nodes, taken=())
-        started = _start_nodes(BackgroundCluster(1, folder, ()), listeners, shares, token)
+        earlier = _dead_cluster()
+        if earlier is None:
+            earlier = BackgroundCluster(1, mkdtemp(prefix="cluster-", dir=state_folder()), ())
+            undo.callback(shutil.rmtree, earlier.folder, ignore_errors=True)
+        heirs = _worth_reviving(earlier.nodes, nodes)
+        shares += [slots or 1] * (len(heirs) - nodes)
+        places: list[tuple[socket, str | None]] = []
+        for node in heirs:
+            remove(node.folder.members)  # it may name nodes and ports that will not return
+            try:
+                listener = _listen_again(node.address)
+            except Refused:
+                (listener,) = _listen_on_free_ports(1, taken=earlier.addresses)
+            places.append((listener, node.data_dir))
+        places += [(each, None) for each in _listen_on_free_ports(nodes - len(heirs), taken=())]
+        started = _start_nodes(BackgroundCluster(1, earlier.folder, ()), places, shares, token)
         undo.pop_all()
-    return BackgroundCluster(1, folder, tuple(started))
+        for node in set(earlier.nodes) - set(heirs):
+            delete_node(node.data_dir, node.log)
+    return BackgroundCluster(1, earlier.folder, tuple(started))
+
+
+def _worth_reviving(dead: Sequence[BackgroundNode], wanted: int) -> list[BackgroundNode]:
+    """The first `wanted`, and any other that may have the only copy of a job or of its data."""
+    chosen = list(dead[:wanted])
+    for node in dead[wanted:]:
+        jobs = node.folder.unfinished_jobs()
+        known = {job for other in chosen for job in other.folder.unfinished_jobs()}
+        if jobs - known or (jobs and any(node.folder.blocks.glob("*"))):
+            chosen.append(node)
+    return chosen
 
 
 def add_nodes(count: int, slots: int | None, token: str) -> list[BackgroundNode]:
@@ -150,8 +192,8 @@ def add_nodes(count: int, slots: int | None, token: str) -> list[BackgroundNode]
                 f"one machine can run {MAX_LOCAL_NODES} nodes, so {count} cannot be added to "
                 f"these {len(cluster.nodes)}"
             )
-        listeners = _listen_on_free_ports(count, taken=cluster.addresses)
-        return _start_nodes(cluster, listeners, [slots or cluster.nodes[-1].slots] * count, token)
+        places = [(each, None) for each in _listen_on_free_ports(count, taken=cluster.addresses)]
+        return _start_nodes(cluster, places, [slots or cluster.nodes[-1].slots] * count, token)
 
 
 def restart_nodes(token: str) -> list[BackgroundNode]:
@@ -159,8 +201,8 @@ def restart_nodes(token: str) -> list[BackgroundNode]:
     with _locked(), ExitStack() as sockets:
         cluster = _local_cluster()
         dead = [node for node in cluster.nodes if not node.is_running()]
-        listeners = [sockets.enter_context(_listen_again(node.address)) for node in dead]
-        return _start_nodes(cluster, listeners, [node.slots for node in dead], token)
+        places = [(sockets.enter_context(_listen_again(n.address)), n.data_dir) for n in dead]
+        return _start_nodes(cluster, places, [node.slots for node in dead], token)
 
 
 def _local_cluster() -> BackgroundCluster:
@@ -171,16 +213,19 @@ def _local_cluster() -> BackgroundCluster:
 
 
 def _start_nodes(
-    cluster: BackgroundCluster, listeners: list[socket], slots: Sequence[int | None], token: str
+    cluster: BackgroundCluster,
+    places: Sequence[tuple[socket, str | None]],
+    slots: Sequence[int | None],
+    token: str,
 ) -> list[BackgroundNode]:
-    """Start a node on each socket, and record it in place of any earlier one at its address."""
+    """Start a node on each socket, with that data folder or a new one, and record it."""
     started = []
     with ExitStack() as sockets, ExitStack() as undo:
-        addresses = [address_of(sockets.enter_context(listener)) for listener in listeners]
+        addresses = [address_of(sockets.enter_context(listener)) for listener, _ in places]
         join = tuple(dict.fromkeys([*cluster.addresses, *addresses]))
         os.makedirs(cluster.folder, mode=0o700, exist_ok=True)
-        for listener, address, count in zip(listeners, addresses, slots, strict=True):
-            data_dir = os.path.join(cluster.folder, f"node-{listener.getsockname()[1]}")
+        for (listener, given), address, count in zip(places, addresses, slots, strict=True):
+            data_dir = given or _new_data_dir(cluster, listener.getsockname()[1])
             with open(f"{data_dir}.log", "ab") as log:
                 config = NodeConfig(join=join, data_dir=data_dir, slots=count, log_file=log.name)
                 process = start_node(config, listener, token, log)
@@ -192,11 +237,28 @@ def _start_nodes(
     return started
 
 
+def _new_data_dir(cluster: BackgroundCluster, port: int) -> str:
+    path = os.path.join(cluster.folder, f"node-{port}")
+    # A node keeps its folder when it has to move to another port.
+    return f"{path}-{unique_name()}" if os.path.lexists(path) else path
+
+
 def stop_cluster(cluster: BackgroundCluster) -> None:
     """End exactly the recorded processes, and remove their folders."""
     end_nodes(cluster.nodes)
-    shutil.rmtree(cluster.folder, ignore_errors=True)
+    _delete_cluster(cluster)
     replace_record(cluster, None)
+
+
+def _delete_cluster(cluster: BackgroundCluster) -> None:
+    for node in cluster.nodes:
+        delete_node(node.data_dir, node.log)
+    remove_if_empty(cluster.folder)
+
+
+def delete_node(data_dir: str, log: str) -> None:
+    DataFolder(Path(data_dir)).delete()
+    remove(log, f"{log}.1")
 
 
 def end_nodes(nodes: Sequence[BackgroundNode]) -> None:
@@ -210,33 +272,31 @@ def end_nodes(nodes: Sequence[BackgroundNode]) -> None:
             time.sleep(0.02)  # only a parent can wait for a process
 
 
-def _clear_earlier_cluster() -> None:
-    """Refuse a second cluster, and clear away what is left of one that died."""
+def _dead_cluster() -> BackgroundCluster | None:
+    """The recorded cluster, if there is one. Refused unless all its nodes are dead."""
     earlier = recorded_cluster()
     if earlier is not None and earlier.running():
         raise Refused(
-            f"a cluster is already up, at {','.join(earlier.addresses)}; "
-            "`peermr cluster down` ends it"
+            f"a cluster is already up, at {','.join(earlier.addresses)}; `peermr cluster restart` "
+            "starts any of its nodes that have died, and `peermr cluster down` ends it"
         )
-    if isinstance(earlier, BackgroundCluster):
-        shutil.rmtree(earlier.folder, ignore_errors=True)
+    return earlier if isinstance(earlier, BackgroundCluster) else None
 
 
 def _write_record(cluster: AnyCluster) -> None:
-    from peermr.storage.files import write_atomically
-
-    write_atomically(_record_path(), msgspec.json.encode(cluster), sync=False)
+    # Synced, because after a power cut it is all that leads to the nodes' jobs.
+    write_atomically(_record_path(), msgspec.json.encode(cluster), sync=True)
 
 
 def _listen_on_free_ports(count: int, taken: Container[str]) -> list[socket]:
     """The port of a dead node is free, and `taken` all the same: it may be restarted."""
-    listeners = []
+    listeners: list[socket] = []
     for port in range(DEFAULT_PORT, DEFAULT_PORT + _PORTS_TRIED):
+        if len(listeners) >= count:
+            break
         if format_address(LOOPBACK, port) not in taken:
             with suppress(OSError):
                 listeners.append(listen(port))
-        if len(listeners) == count:
-            break
     return listeners + [listen() for _ in range(count - len(listeners))]
 
 
@@ -259,7 +319,7 @@ def _record_path() -> Path:
 def _locked() -> Iterator[None]:
     try:
         state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        with _record_path().with_suffix(".lock").open("w") as lock:
+        with _record_path().with_suffix(".lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
     except OSError as error:

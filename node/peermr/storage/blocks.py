@@ -16,10 +16,10 @@ from typing import BinaryIO
 
 from peermr.errors import BlockUnavailable, NodeError
 from peermr.storage.files import (
-    TEMPORARY_SUFFIX,
     checksum_of,
     describe_error,
     discard,
+    is_temporary,
     write_atomically,
 )
 from peermr.storage.output.staging import PartWriter
@@ -144,7 +144,7 @@ class BlockStore:
         for name, status in self._files():
             if _BLOCK_ID.fullmatch(name):
                 blocks.append((status.st_mtime_ns, name, status.st_size))
-            elif name.endswith(TEMPORARY_SUFFIX) and status.st_mtime < abandoned_before:
+            elif is_temporary(name) and status.st_mtime < abandoned_before:
                 discard(self.folder / name)
         total_bytes = sum(size for _, _, size in blocks)
         evicted: list[str] = []

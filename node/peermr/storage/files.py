@@ -3,9 +3,14 @@
 import contextlib
 import errno
 import os
+import re
 from typing import Any
 
 TEMPORARY_SUFFIX = ".tmp"
+# Patterns for the names that peermr draws at random, and by which it knows its own files.
+UNIQUE_NAME = "[0-9a-f]{16}"
+JOB_ID = "[0-9a-f]{12}"
+ATTEMPT_ID = r"[0-9a-f]{12}-\d+"
 
 
 def unique_name() -> str:
@@ -14,6 +19,11 @@ def unique_name() -> str:
 
 def temporary_path(path: str | os.PathLike[str]) -> str:
     return f"{os.fspath(path)}.{unique_name()}{TEMPORARY_SUFFIX}"
+
+
+def is_temporary(name: str) -> bool:
+    """Whether `temporary_path` made this name. A user's `draft.tmp` is not such a name."""
+    return re.fullmatch(rf".+\.{UNIQUE_NAME}\{TEMPORARY_SUFFIX}", name) is not None
 
 
 def write_file(path: str, data: bytes, *, sync: bool) -> None:

@@ -9,12 +9,14 @@ A job runs without any of these, so a folder that cannot be written is no error.
 """
 
 import fcntl
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
 
+from peermr.storage.files import JOB_ID, write_atomically
 from peermr_protocol.records.spec import Source
 
 _SOURCES_VERSION = 1
@@ -55,7 +57,6 @@ def own_job_is_running(job_id: str) -> bool:
 
 
 def remember_sources(job_id: str, sources: Sequence[Source]) -> None:
-    from peermr.storage.files import write_atomically
     from peermr_protocol import wire
 
     with suppress(OSError):
@@ -79,8 +80,6 @@ def forget_sources(job_id: str) -> None:
 
 
 def note_holder(job_id: str, holder: str) -> None:
-    from peermr.storage.files import write_atomically
-
     with suppress(OSError):
         write_atomically(_new_path("holders", job_id), holder.encode(), sync=False)
 
@@ -100,9 +99,9 @@ def forget_holder(job_id: str) -> None:
 def _new_path(kind: str, job_id: str) -> Path:
     folder = state_folder() / kind
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    paths = list(folder.iterdir())
+    paths = [path for path in folder.iterdir() if re.fullmatch(JOB_ID, path.name)]
     if len(paths) >= 2 * _KEPT_FILES:
-        with suppress(FileNotFoundError):  # another client is pruning too
+        with suppress(OSError):  # another client is pruning too
             for path in sorted(paths, key=lambda path: path.stat().st_mtime)[:-_KEPT_FILES]:
                 path.unlink()
     return folder / job_id

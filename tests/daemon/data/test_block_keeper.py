@@ -71,7 +71,7 @@ __main__.main()
     job.submit(node).paused()
     assert os.listdir(node.data_dir / "blocks")
     abandoned = tmp_path / "abandoned"
-    swept = node.data_dir / "blocks" / "abandoned.tmp"
+    swept = node.data_dir / "blocks" / "abandoned.0123456789abcdef.tmp"
     for text in (b"one", b"two"):  # each causes a sweep, which removes that file
         abandoned.touch()
         os.utime(abandoned, (0, 0))

@@ -58,7 +58,7 @@ def test_a_restart_finds_what_was_finished_and_removes_the_rest(folder):
     folder.map_record("live", "torn").write_bytes(b"")
     add_map(folder, "ended", "old", finished=True)
     (folder.scratch("live") / "r").mkdir(parents=True)
-    (folder.specs / "next.1234.tmp").write_bytes(b"half")
+    (folder.specs / "next.0123456789abcdef.tmp").write_bytes(b"half")
 
     assert LedgerFiles(folder).load(("b",)) == Saved(
         (spec("live"),), (outcome("ended"),), ("a:1", "b:2"), (output,), (receipt,), ("b",)

@@ -71,7 +71,8 @@ def test_only_the_newest_jobs_keep_their_logs(tmp_path, monkeypatch):
     (tmp_path / "job-notes").mkdir()
     (tmp_path / "job-notes" / "mine.log").write_text("not peermr's")
     os.utime(tmp_path / "job-notes", (0, 0))
-    for number in range(1, 6):
-        append_log(tmp_path, attempt(job=str(number)), "node", b"hello\n")
-        os.utime(tmp_path / f"job-{number}", (number, number))
-    assert sorted(os.listdir(tmp_path)) == ["job-3", "job-4", "job-5", "job-notes"]
+    jobs = [f"{number:012x}" for number in range(1, 6)]
+    for age, job in enumerate(jobs):
+        append_log(tmp_path, Attempt("0123456789ab-1", job, "map"), "node", b"hello\n")
+        os.utime(tmp_path / f"job-{job}", (age, age))
+    assert sorted(os.listdir(tmp_path)) == [*(f"job-{job}" for job in jobs[2:]), "job-notes"]

@@ -1,6 +1,7 @@
 """Where a node keeps what.
 
 peermr.lock                      held by the running node; names the layout's version
+temporary                        the folder's own name, if it is to go when its node does
 ledger/specs/<job>               one record each
 ledger/outcomes/<job>
 ledger/members
@@ -13,6 +14,9 @@ jobs/<job>/code/                 the job's code, and the working folder of its w
 kept/                            finished work of jobs that stopped early; see kept_work.py
 blocks/
 logs/                            task logs, unless the node was given another place
+
+A node takes only an empty folder or its own. Users may still put files there later, and earlier
+releases took any folder. So nothing is deleted for lying here, but only for being the node's.
 """
 
 import fcntl
@@ -24,6 +28,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from peermr.errors import Refused
+from peermr.storage.files import JOB_ID, UNIQUE_NAME, checksum_of, is_temporary
+from peermr_protocol.records.spec import BLOCK_BYTES
 
 RECORD_VERSION = 1
 # Version 1 has the same shape, but its release would drop the newer options of a stored job.
@@ -31,15 +37,16 @@ _LAYOUT_VERSION = 2
 _LAYOUT = b"peermr data folder, version %d\n" % _LAYOUT_VERSION
 _ANY_LAYOUT = re.compile(rb"peermr data folder, version (\d+)\n")
 _OWN_NAMES = {
-    "ledger": r"specs|outcomes|members.*",
-    "jobs": r"[0-9a-f]{12}",
-    "blocks": r"[0-9a-f]{64}.*",
-    "logs": r"job-[0-9a-f]{12}",
+    "ledger": r"specs|outcomes|members(\.unreadable.*)?",
+    "jobs": JOB_ID,
+    "blocks": r"[0-9a-f]{64}",
+    "logs": f"job-{JOB_ID}",
+    "kept": f"{JOB_ID}-{UNIQUE_NAME}",
 }
 
 
 class DataFolder:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, is_temporary: bool = False) -> None:
         self.root = root
         self.ledger = root / "ledger"
         self.specs = self.ledger / "specs"
@@ -48,9 +55,12 @@ class DataFolder:
         self.jobs = root / "jobs"
         self.blocks = root / "blocks"
         self.logs = root / "logs"
+        self.kept = root / "kept"
         self._folders = (self.ledger, self.specs, self.outcomes, self.jobs, self.blocks, self.logs)
         self._lock_path = root / "peermr.lock"
         self._lock: int | None = None
+        self._temporary_mark = root / "temporary"
+        self._is_temporary = is_temporary
 
     def job(self, job: str) -> Path:
         return self.jobs / job
@@ -110,6 +120,32 @@ class DataFolder:
         except OSError:
             return False
 
+    def is_marked_temporary(self) -> bool:
+        """Whether it is the folder of a run's own node, and neither a copy nor a namesake."""
+        try:
+            return self._temporary_mark.read_bytes() == os.fsencode(self.root.resolve().name)
+        except OSError:
+            return False
+
+    def is_in_use(self) -> bool:
+        """Whether a running node has it."""
+        try:
+            with self._lock_path.open("rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def unfinished_jobs(self) -> set[str]:
+        ended = {path.name for path in self.outcomes.glob("*")}
+        return {path.name for path in self.specs.glob("*") if "." not in path.name} - ended
+
+    def delete(self) -> None:
+        """For a folder that peermr made, once its node has ended. What a user added to it stays."""
+        if not self.is_in_use():
+            remove(*(self.root / name for name in _OWN_NAMES), self._lock_path)
+            remove_if_empty(self.root)
+
     def _unlock(self) -> None:
         lock, self._lock = self._lock, None
         if lock is not None:
@@ -117,9 +153,12 @@ class DataFolder:
 
     def _take_lock(self) -> int:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not self._lock_path.exists():
-            self._refuse_foreign_files()
-        descriptor = os.open(self._lock_path, os.O_RDWR | os.O_CREAT, 0o600)
+        if not self._has_sound_lock() and (foreign := next(self._foreign_files(), None)):
+            raise Refused(
+                f"{self.root} is not a peermr data folder, and already holds "
+                f"`{foreign.relative_to(self.root)}`; give --data-dir a new or empty folder"
+            )
+        descriptor = os.open(self._lock_path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         with open(descriptor, "r+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             layout = file.read(100)
@@ -133,20 +172,51 @@ class DataFolder:
                 file.truncate(os.pwrite(descriptor, _LAYOUT, 0))
             for folder in self._folders:
                 folder.mkdir(mode=0o700, exist_ok=True)
+            if self._is_temporary:
+                self._temporary_mark.write_bytes(os.fsencode(self.root.resolve().name))
             return os.dup(descriptor)
 
-    def _refuse_foreign_files(self) -> None:
-        """A node deletes what it does not know in its folders, so they must be its own.
+    def _has_sound_lock(self) -> bool:
+        try:
+            with self._lock_path.open("rb") as lock:
+                return _ANY_LAYOUT.match(lock.read(100)) is not None
+        except FileNotFoundError:
+            return False
 
-        With no lock file they may still be: a node goes on writing after its folder is deleted.
+    def _foreign_files(self) -> Iterator[Path]:
+        """What shows that a folder with no sound lock file is neither empty nor a node's remains.
+
+        A node leaves such remains if it goes on writing while its folder is deleted.
         """
-        for name, own in _OWN_NAMES.items():
-            folder = self.root / name
-            if folder.is_file() or not all(re.fullmatch(own, p.name) for p in folder.glob("*")):
-                raise Refused(
-                    f"{self.root} is not a peermr data folder, and already holds `{name}`; "
-                    "give --data-dir a new or empty folder"
-                )
+        for path in _shown(self.root):
+            if path == self._lock_path:
+                if path.stat().st_size and not (self.specs.is_dir() and self.outcomes.is_dir()):
+                    yield path
+            elif path.name in _OWN_NAMES and path.is_dir():
+                yield from (entry for entry in _shown(path) if not self._looks_own(entry))
+            elif not (path == self._temporary_mark and self._is_temporary):
+                yield path
+
+    def _looks_own(self, path: Path) -> bool:
+        if not re.fullmatch(_OWN_NAMES[path.parent.name], path.name):
+            return is_temporary(path.name)
+        # A node would replace or evict these files on their name alone.
+        if path == self.members:
+            return path.read_bytes()[:1] in (b"", b"\x92")  # how a stored record begins
+        if path.parent == self.blocks:
+            with path.open("rb") as block:
+                return path.stat().st_size <= BLOCK_BYTES and checksum_of(block) == path.name
+        return True
+
+
+def _shown(folder: Path) -> list[Path]:
+    """Its entries, without those that even an empty disk or a new home folder has."""
+    return sorted(p for p in folder.iterdir() if p.name[0] != "." and p.name != "lost+found")
+
+
+def remove_if_empty(folder: str | Path) -> None:
+    with suppress(OSError):
+        os.rmdir(folder)
 
 
 def remove(*paths: str | Path) -> None:

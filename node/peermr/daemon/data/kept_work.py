@@ -8,8 +8,8 @@ A node that lives only as long as its client keeps these beside its folder, in a
 nodes of the user share. Whoever renames an entry first has it.
 """
 
-import fcntl
 import os
+import re
 import shutil
 import stat
 import time
@@ -18,9 +18,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder, remove
+from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder, remove, remove_if_empty
 from peermr.errors import NodeError
-from peermr.storage.files import unique_name
+from peermr.storage.files import UNIQUE_NAME, unique_name
 from peermr.storage.outages import brief_patience
 from peermr.storage.output.claims import open_output
 from peermr_protocol import wire
@@ -42,7 +42,7 @@ class KeptWork:
 
     @classmethod
     def of_node(cls, folder: DataFolder, *, is_own: bool) -> "KeptWork":
-        return cls.of_own_nodes(folder.root.parent) if is_own else cls(folder.root / "kept")
+        return cls.of_own_nodes(folder.root.parent) if is_own else cls(folder.kept)
 
     @classmethod
     def of_own_nodes(cls, temp_folder: Path) -> "KeptWork":
@@ -70,20 +70,24 @@ class KeptWork:
             return
         with suppress(OSError):
             self._root.mkdir(mode=0o700, exist_ok=True)
-            if self._is_private():
+            if _is_private(self._root):
                 entry = self._root / f"{claim.job}-{unique_name()}"
                 entry.mkdir()
-                for path in found:
-                    path.rename(entry / path.name)
-                (entry / "claim").write_bytes(wire.pack(claim, RECORD_VERSION))
+                try:
+                    # The claim comes first: an entry without one would never be deleted.
+                    (entry / "claim").write_bytes(wire.pack(claim, RECORD_VERSION))
+                    for path in found:
+                        path.rename(entry / path.name)
+                except OSError:
+                    remove(entry)
 
     def keep_from_orphans(self) -> None:
         """Clear away the own nodes that were killed in a job together with their client."""
         for path in self._root.parent.glob(f"{OWN_NODE_PREFIX}*") if self._is_shared else ():
-            with suppress(OSError), open(path / "peermr.lock", "rb") as lock:
-                if path.lstat().st_uid == os.getuid() and _list(DataFolder(path).specs):
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    remove_own_node(path)
+            folder = DataFolder(path)
+            is_own = _is_private(path) and folder.is_marked_temporary()
+            if is_own and _list(folder.specs) and not folder.is_in_use():
+                remove_own_node(path)
 
     def take(
         self, folder: DataFolder, spec: JobSpec
@@ -94,7 +98,7 @@ class KeptWork:
         if spec.claim.resumable is not None and spec.claim.number:
             self.keep_from_orphans()
         for entry, earlier in self._entries():
-            if earlier is None or not _is_same_output(earlier, spec.claim):
+            if not _is_same_output(earlier, spec.claim):
                 continue
             if not continues(spec.claim, earlier):
                 remove(entry)
@@ -113,7 +117,7 @@ class KeptWork:
         """Returns the output and the size in bytes of each entry that was removed."""
         removed = []
         for entry, claim in self._entries():
-            if claim is not None and is_unwanted(claim):
+            if is_unwanted(claim):
                 with suppress(OSError):
                     removed.append((claim.output, sum(p.stat().st_size for p in entry.glob("*/*"))))
                 remove(entry)
@@ -130,22 +134,27 @@ class KeptWork:
                     remove(entry)
                     self._remove_if_empty()
 
-    def _entries(self) -> Iterator[tuple[Path, Claim | None]]:
-        for entry in _list(self._root) if self._is_private() else ():
-            yield entry, _read(entry / "claim", Claim)
-
-    def _is_private(self) -> bool:
-        """Workers unpickle what lies here, and anyone can make a folder in the temp folder."""
-        try:
-            status = self._root.lstat()
-        except OSError:
-            return False
-        is_own = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid()
-        return is_own and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    def _entries(self) -> Iterator[tuple[Path, Claim]]:
+        """The folders that `keep` made: each is named for the claim that it holds."""
+        for entry in _list(self._root) if _is_private(self._root) else ():
+            named = re.fullmatch(f"(.+)-{UNIQUE_NAME}", entry.name)
+            claim = _read(entry / "claim", Claim) if named and not entry.is_symlink() else None
+            if named and claim and claim.job == named[1]:
+                yield entry, claim
 
     def _remove_if_empty(self) -> None:
-        with suppress(OSError):
-            self._root.rmdir()
+        if self._is_shared:
+            remove_if_empty(self._root)
+
+
+def _is_private(folder: Path) -> bool:
+    """Workers unpickle what lies there, and anyone can make a folder in the temp folder."""
+    try:
+        status = folder.lstat()
+    except OSError:
+        return False
+    is_own = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid()
+    return is_own and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def remove_own_node(root: Path) -> None:

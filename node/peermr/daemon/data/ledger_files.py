@@ -1,12 +1,13 @@
 """The ledger on disk, and what else a node finds again after a restart. Every call blocks."""
 
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
 from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder, remove
 from peermr.engine.sort import CorruptData, find_regions
-from peermr.storage.files import TEMPORARY_SUFFIX, write_atomically
+from peermr.storage.files import ATTEMPT_ID, JOB_ID, is_temporary, unique_name, write_atomically
 from peermr_protocol import wire
 from peermr_protocol.events import Saved, StoreUnfinished
 from peermr_protocol.records.attempts import Attempt, MapOutput, Receipt
@@ -20,11 +21,13 @@ class LedgerFiles:
     def __init__(self, folder: DataFolder) -> None:
         self._folder = folder
         self._unreadable: set[Path] = set()
+        self._unknown_folders: set[str] = set()  # in jobs/; they may be a user's
 
     def load(self, blocks: tuple[str, ...]) -> Saved:
         """Read everything back, and remove what ended jobs and unfinished attempts left."""
         folder = self._folder
-        remove(*folder.ledger.rglob(f"*{TEMPORARY_SUFFIX}"))
+        for place in (folder.ledger, folder.specs, folder.outcomes):
+            remove(*(path for path in place.iterdir() if is_temporary(path.name)))
         outcomes: dict[str, JobStatus] = self._read_all(folder.outcomes, JobStatus)
         specs: dict[str, JobSpec] = self._read_all(folder.specs, JobSpec)
         for job in specs.keys() & outcomes.keys():
@@ -42,8 +45,10 @@ class LedgerFiles:
                 receipts += self._read_all(folder.receipts(job), Receipt).values()
                 if folder.unfinished(job).exists():
                     unfinished += self._read(folder.unfinished(job), tuple[Attempt, ...]) or ()
-            elif job in outcomes or folder.specs / job not in self._unreadable:
+            elif job in outcomes or self._is_orphan(job):
                 remove(path)
+            else:
+                self._unknown_folders.add(job)
 
         members = folder.members.exists() and self._read(folder.members, tuple[Address, ...])
         return Saved(
@@ -57,6 +62,9 @@ class LedgerFiles:
         )
 
     def store_spec(self, spec: JobSpec) -> None:
+        if spec.id in self._unknown_folders:  # so it is this job's, and half of it may be missing
+            self._unknown_folders.remove(spec.id)
+            remove(self._folder.scratch(spec.id), self._folder.code(spec.id))
         self._write(self._folder.specs / spec.id, spec, sync=True)
 
     def store_outcome(self, outcome: JobStatus) -> None:
@@ -80,6 +88,19 @@ class LedgerFiles:
     def store_unfinished(self, note: StoreUnfinished) -> None:
         self._folder.job(note.job).mkdir(exist_ok=True)
         self._write(self._folder.unfinished(note.job), note.attempts)
+
+    def _is_orphan(self, job: str) -> bool:
+        """Whether a node worked in this folder of jobs/, for a job that its ledger has lost."""
+        path = self._folder.job(job)
+        if not re.fullmatch(JOB_ID, job) or path.is_symlink():
+            return False
+        if self._folder.specs / job in self._unreadable:
+            return False
+        work = (
+            file for place in ("maps", "receipts", "scratch") for file in path.glob(f"{place}/*")
+        )
+        own_name = rf"{ATTEMPT_ID}(\.runs)?|worker\.\d+(\.input)?"
+        return any(re.fullmatch(own_name, file.name) for file in work)
 
     def _finished_maps(self, job: str) -> list[MapOutput]:
         outputs = []
@@ -111,7 +132,8 @@ class LedgerFiles:
 
     def _write(self, path: Path, record: object, *, sync: bool = False) -> None:
         if path in self._unreadable:
-            aside = path.rename(path.with_suffix(".unreadable"))
+            aside = path.with_suffix(".unreadable")
+            aside = path.rename(f"{aside}.{unique_name()}" if aside.exists() else aside)
             self._unreadable.remove(path)
             log.warning("kept the unreadable %s as %s", path, aside.name)
         write_atomically(path, wire.pack(record, RECORD_VERSION), sync=sync)

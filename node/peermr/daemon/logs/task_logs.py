@@ -7,12 +7,15 @@ apart the nodes that share one folder.
 """
 
 import codecs
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from peermr.daemon.data.data_folder import remove, remove_if_empty
 from peermr.net.routes import LogPiece
+from peermr.storage.files import ATTEMPT_ID, JOB_ID
 from peermr_protocol.records.attempts import Attempt
 
 KEPT_JOBS = 100
@@ -66,15 +69,23 @@ def append_log(log_dir: Path, attempt: Attempt, writer: str, data: bytes) -> Non
 def _prune(log_dir: Path, kept_jobs: int) -> None:
     # Another node may be pruning too, and the folder may hold files that are not ours.
     ages = {}
-    for folder in log_dir.glob("job-*"):
+    for folder in log_dir.iterdir():
         with suppress(OSError):
-            ages[folder] = folder.stat().st_mtime_ns
+            if re.fullmatch(f"job-{JOB_ID}", folder.name) and not folder.is_symlink():
+                ages[folder] = folder.stat().st_mtime_ns
     for folder in sorted(ages, key=ages.__getitem__, reverse=True)[kept_jobs:]:
         with suppress(OSError):
-            for path in folder.iterdir():
-                if _FILE_NAME.fullmatch(path.name):
-                    path.unlink()
-            folder.rmdir()
+            if logs := list(_own_logs(folder)):
+                remove(*logs)
+                remove_if_empty(folder)
+
+
+def _own_logs(folder: Path) -> Iterator[str]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            name = _FILE_NAME.fullmatch(entry.name)
+            if name and re.fullmatch(ATTEMPT_ID, name["attempt"]):
+                yield entry.path
 
 
 def _job_folder(log_dir: str | Path, job: str) -> Path:
