@@ -72,7 +72,12 @@ def _as_keyword(name: str, rest: str) -> tuple[str, int]:
             path = "path" if for_one[1] == "NAME" else _literal(for_one[1])
             return f"peermr.Input({path}, {name.removeprefix('input_')}={value})", word.end()
         if value := _as_value(name, text):
+            other = re.match(r" or (\w+)", rest[word.end() :])
+            if other and (second := _as_value(name, other[1])):
+                return f"{name}={value} or {second}", word.end() + other.end()
             return f"{name}={value}", word.end()
+        if word[1].startswith("'"):  # the repr of a value that is refused
+            return f"{name}=", 1
     is_set = is_switch and not rest.startswith(" must be")
     return f"{name}={not is_negation(name, option) if is_set else ''}", 0
 

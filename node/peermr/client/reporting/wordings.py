@@ -78,6 +78,19 @@ WORDINGS = {
         "did not keep {} from peermr.emit or output_dir",
         "only the job's own pairs are printed; give -o to keep these too",
     ),
+    "one_map": Wording(
+        "step",
+        "only one map runs in {}, because its mapper remembers earlier records",
+        "-m 64 cuts the input anyway, and each map then starts with no memory; if that variable "
+        "is a cache, use functools.cache or peermr.per_worker",
+        at_start=True,
+    ),
+    "slow_loads": Wording(
+        "task",
+        "loading the job afresh took a large share of {}",
+        "a step that has a final hook, or that remembers, loads it for each task; load what is "
+        "heavy in a peermr.per_worker function",
+    ),
     "empty_files": Wording("empty file", "left out {}"),
     "limit": Wording(
         "record", "read at most {} of each input", "without --limit, all of it is read"
