@@ -7,7 +7,7 @@ from peermr.client.finished_outputs import output_parts
 from peermr.formats.interface import raise_error
 from peermr.formats.registry import input_format
 from peermr.formats.splits import JobInputs, plan_splits
-from peermr.formats.unpacking.files import unpack
+from peermr.formats.unpacking.files import format_of, unpack
 from peermr_protocol.records.spec import ReadOptions, Source
 
 MB = 1 << 20
@@ -38,7 +38,7 @@ def read_files(files, format="lines", maps=1, on_bad=raise_error, layout=None, *
             file = io.BytesIO(files[source.path])
             given = replace(inputs.describe(source, file), on_bad=on_bad)
             for unpacked in unpack(reader, given, split.start, split.end):
-                for keys, values in reader.read(*unpacked):
+                for keys, values in format_of(unpacked.given, reader).read(*unpacked):
                     records += zip(keys, values, strict=True)
     return records
 

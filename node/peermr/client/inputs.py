@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from peermr.client.finished_outputs import with_layouts
 from peermr.client.options import (
     OPTIONS,
     READING_OPTIONS,
@@ -17,16 +16,19 @@ from peermr.client.options import (
     StrPath,
     check_options,
 )
+from peermr.client.outputs.as_input import EarlierOutputs
 from peermr.client.result import Result
+from peermr.client.table_folders import refuse_logged_tables, with_folder_columns
 from peermr.client.values.spooling import Items, SavedStdin, Spool
-from peermr.errors import Refused
+from peermr.errors import NodeError, Refused
 from peermr.formats import registry
+from peermr.formats.splits import with_found_format
+from peermr.formats.unpacking.detection import candidates, format_by_name
 from peermr.job.definition import Job
 from peermr.job.stream_job import StreamJob
 from peermr.notes import note
 from peermr.storage.files import absolute_path
-from peermr.storage.input.patterns import OnHidden
-from peermr.storage.input.sources import list_inputs
+from peermr.storage.input.sources import open_source
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol.records.spec import ReadOptions, Source
 
@@ -94,8 +96,12 @@ def list_sources(
     read = _read_options(for_all)
     by_file = {_as_listed(target): target for target in for_one}
     unused = dict.fromkeys(for_one)
-    sources, input_numbers = [], []
+    sources: list[Source] = []
+    input_numbers = []
     hidden: list[str] = []
+    named: set[str] = set()
+    earlier, first = EarlierOutputs(), job.steps[0]
+    may_be = candidates(has_mapper=bool(first.mapper or first.batch_mapper))
     for number, given in enumerate(inputs):
         own = _own_settings(given)
         check_options(own, "cluster")
@@ -110,14 +116,28 @@ def list_sources(
                 raise Refused(f"items are no file, so they take no {OPTIONS[min(own)].flag}")
             for_input = {"format": registry.ITEMS}
         is_spooled = isinstance(given.path, Spool)
-        for source in _list(given.path, hidden.append):
+        path = _as_listed(os.fspath(given.path) if typed == STDIN else typed)
+        left_out: list[str] = []
+        files = []
+        for source in with_folder_columns(path, earlier.list_files(given.path, left_out.append)):
             fields = for_input
             if file := by_file.get(source.path):
                 fields = _fields(job, for_all | own | dict(for_one[file]), None)
                 unused.pop(file, None)
-            fields = fields | {"format": fields["format"] or registry.default_input(source.path)}
-            sources.append(replace(source, name=given.name, spooled=is_spooled, **fields))
-            input_numbers.append(number)
+            if fields["format"] is None:
+                fields = fields | {"format": format_by_name(source.path, may_be), "may_be": may_be}
+            files.append(replace(source, name=given.name, spooled=is_spooled, **fields))
+        # Tasks tell each file's format for themselves. Planning must know it to check the options.
+        if files and (number == 0 or files[0].read):
+            try:
+                files[0] = with_found_format(files[0], read, open_source)
+            except NodeError as error:
+                raise Refused(str(error)) from error
+        refuse_logged_tables(path, files, left_out)
+        sources += files
+        input_numbers += [number] * len(files)
+        hidden += left_out
+        named.add(path)
     for target in unused:
         flag = OPTIONS[next(iter(for_one[target]))].flag
         raise Refused(
@@ -125,18 +145,9 @@ def list_sources(
             "(from --input NAME=PATH) nor one of the job's files"
         )
     _check_formats(sources, read)
-    named = {_as_listed(os.fspath(given.path)) for given in inputs}
     for path in sorted(set(hidden) - named - {source.path for source in sources}):
         note("hidden_files", example=path)
-    return ListedInputs(with_layouts(sources, read), read, input_numbers)
-
-
-def _list(path: StrPath, on_hidden: OnHidden) -> list[Source]:
-    """A Result stands for the parts that it iterates over, not for all that its folder holds."""
-    if isinstance(path, Result) and path.status.tally.extra_files:
-        parts = set(path.parts)
-        return [s for s in list_inputs(path.output) if s.path in parts] if parts else []
-    return list_inputs(without_file_scheme(os.fspath(path)), on_hidden)
+    return ListedInputs(earlier.checked(sources, read), read, input_numbers)
 
 
 def _as_listed(path: str) -> str:
@@ -171,7 +182,7 @@ def _read_options(settings: Mapping[str, Any]) -> ReadOptions:
 
 
 def _format(job: Job, settings: Mapping[str, Any]) -> str | None:
-    """None if nobody has chosen one, so that each file's name does."""
+    """None if nobody has chosen one, so that each file's name or content does."""
     if isinstance(job, StreamJob) and settings["encoding"]:
         return registry.STREAM_TEXT
     if job.reader and not settings["input_format"]:

@@ -13,7 +13,7 @@ from peermr.formats import registry
 from peermr.formats.interface import Batch, InputFile, InputFormat, OnBad
 from peermr.formats.sampling import Sample, pairs_of, sample_range, thin
 from peermr.formats.splits import JobInputs
-from peermr.formats.unpacking.files import Unpacked, unpack
+from peermr.formats.unpacking.files import Unpacked, format_of, unpack
 from peermr.job.definition import Job
 from peermr.storage.blocks import BlockPath
 from peermr.storage.input.read_ahead import ReadAhead
@@ -65,8 +65,12 @@ class OpenInput:
     def path(self) -> str:
         return self.content.given.path
 
+    @property
+    def format(self) -> InputFormat:
+        return format_of(self.content.given, self.of.format)
+
     def batches(self, on_bad: OnBad, *, small: bool = False) -> Iterator[Batch]:
-        (given, start, end), format = self.content, self.of.format
+        (given, start, end), format = self.content, self.format
         if small and format.keyed_by_offset:
             given = replace(given, batch_bytes=_SMALL_BATCH_BYTES)
 
@@ -89,7 +93,7 @@ class OpenInput:
         if self.of.source is None or self.of.limit:
             batches = self.batches(lambda error: None)  # the map that reads it reports it
             return thin(pairs_of(batches), records)
-        return sample_range(self.of.format, *self.content, records)
+        return sample_range(self.format, *self.content, records)
 
 
 def inputs_of(

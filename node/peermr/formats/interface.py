@@ -4,12 +4,13 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any, BinaryIO
 
 from peermr.errors import InputError
+from peermr.formats.folders.columns import FolderColumns
 from peermr_protocol.records.spec import Layout, ReadOptions
 
 BATCH_BYTES = 1 << 20
@@ -42,6 +43,15 @@ class InputFile:
     scope: str | None = None  # in a job of several files, what a flag names to mean this one alone
     shares_options: bool = False  # with another of the job's files
     in_archive: bool = False
+    seeks_cheaply: bool = True  # False: going back means decompressing or fetching it all again
+    folder_columns: FolderColumns = field(default_factory=dict)  # a format of rows adds them
+    may_be: tuple[str, ...] = ()  # as in its Source
+    found_format: str | None = None  # the one that its name or content chose, once it is unpacked
+
+    def will_read(self, start: int, end: int) -> None:
+        """Say which bytes come next, so that a file at a URL is fetched up to `end` and no more."""
+        if expect := getattr(getattr(self.file, "raw", None), "expect", None):
+            expect(start, end)
 
     def flag(self, name: str, value: object = None) -> str:
         """For advice: the flag as the user must type it, so that it changes no other input."""
@@ -62,6 +72,7 @@ class InputFormat(ABC):
     reads_empty_files = False
     needs_layout = False  # it would misread a part of a peermr output without one
     has_column_types = False
+    compresses_itself = False  # so a codec's suffix, as in a.parquet.gzip, may be only a label
     takes_any_bytes = False  # so that only a file's name can say that it is packed
     options: tuple[str, ...] = ()  # the fields of ReadOptions that only such a format honours
 
@@ -94,6 +105,7 @@ class WriteOptions:
     input_types: bytes = b""  # the `column_types` of the job's input
     job_writer: Callable[[BinaryIO, Iterator[tuple[Any, Any]]], object] | None = None
     scratch: Path | None = None  # for temporary files
+    folder: str = ""  # where in the output the part lies, if it was emitted
 
 
 class Writer(ABC):

@@ -48,6 +48,7 @@ def read_blocks(given: InputFile, start: int, end: int) -> Iterator[tuple[int, b
         return
     # The line that holds the byte before `start` is the previous range's.
     before = max(start - 1, 0)
+    given.will_read(before, end + OVERRUN_BYTES)
     given.file.seek(before)
     for offset, data in _cut_blocks(given, before, end):
         if offset < start:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 DEFAULT_INPUT = "lines"
 DEFAULT_OUTPUT = "text"
 EXACT = "records"  # keeps every pair as it is: between steps, and for a Result with no output
+PARQUET = "parquet"  # the one format that a file's bytes can choose
 JOB_READER = "reader"
 JOB_WRITER = "writer"
 STREAM_TEXT = "lines"
@@ -62,22 +63,25 @@ def register(
     *,
     input: "type[InputFormat] | str | None" = None,
     output: "type[OutputFormat] | str | None" = None,
-    read_by_default: tuple[str, ...] = (),
+    suffixes: tuple[str, ...] = (),
 ) -> None:
     """A class that is given by its name in this package is imported when a job first needs it.
 
-    A file with a suffix in `read_by_default` is read in this format unless the user chose another.
+    A file with one of the `suffixes` may be read in this format unasked: see unpacking/.
     """
-    _by_suffix.update(dict.fromkeys(read_by_default, name))
+    _by_suffix.update(dict.fromkeys(suffixes, name))
     if input is not None:
         _inputs.classes[name] = input
     if output is not None:
         _outputs.classes[name] = output
 
 
-def default_input(path: str) -> str:
-    name = (path.partition("?")[0] if path.startswith("http") else path).lower()
-    return _by_suffix.get(name[name.rfind(".") :], DEFAULT_INPUT)
+def input_with_suffix(suffix: str) -> str | None:
+    return _by_suffix.get(suffix)
+
+
+def formats_with_suffixes() -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_by_suffix.values()))
 
 
 def output_with_suffix(suffix: str) -> str | None:
@@ -100,13 +104,20 @@ def check_part_name(path: str, format: str) -> None:
 
 register("lines", input="text.LinesInput")
 register("text", output="text.TextOutput")
-register("csv", input="csv.format.CsvInput", output="csv.format.CsvOutput")
-register("jsonl", input="json.format.JsonlInput", output="json.format.JsonlOutput")
+register(
+    "csv", input="csv.format.CsvInput", output="csv.format.CsvOutput", suffixes=(".csv", ".tsv")
+)
+register(
+    "jsonl",
+    input="json.format.JsonlInput",
+    output="json.format.JsonlOutput",
+    suffixes=(".jsonl", ".ndjson"),
+)
 register(
     "parquet",
     input="parquet.format.ParquetInput",
     output="parquet.format.ParquetOutput",
-    read_by_default=(".parquet", ".parq"),
+    suffixes=(".parquet", ".parq"),
 )
 register("files", input="whole_files.FilesInput")
 register("binary", input="whole_files.BinaryInput")

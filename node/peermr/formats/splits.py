@@ -7,12 +7,14 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import BinaryIO
 
+from msgspec import structs
+
 from peermr.errors import InputError, NodeError, Refused
 from peermr.formats.compression import codec_of
 from peermr.formats.interface import InputFile
-from peermr.formats.registry import input_format
+from peermr.formats.registry import DEFAULT_INPUT, input_format
 from peermr.formats.task_counts import choose_cuts, default_maps, group_splits
-from peermr.formats.unpacking.files import can_cut, is_cut_by_members, unpack
+from peermr.formats.unpacking.files import can_cut, format_of, is_cut_by_members, unpack
 from peermr.notes import taking_notes
 from peermr_protocol.records.spec import MAX_MAPS, ReadOptions, Source, Split
 
@@ -43,6 +45,9 @@ class JobInputs:
             layout=source.layout,
             scope=scope if self._names.total() > 1 or source.read else None,
             shares_options=self._readings[source.format, source.read] > 1,
+            seeks_cheaply=source.seekable,
+            folder_columns=dict(source.folder_columns),
+            may_be=source.may_be,
         )
 
 
@@ -95,10 +100,25 @@ def plan_splits(
     return group_splits(pieces, sources, count)
 
 
+def with_found_format(source: Source, options: ReadOptions, open_source: OpenSource) -> Source:
+    """If neither the user nor its name has chosen a format, the first file in it does."""
+    if not source.may_be or source.format != DEFAULT_INPUT:
+        return source
+    # What is wrong with the file is for its check or its map to report.
+    with suppress(InputError), taking_notes(), open_source(source) as file:
+        stored = JobInputs([source], options).describe(source, file)
+        for given, _, _ in unpack(input_format(source.format), stored, 0, source.size):
+            return structs.replace(source, format=given.found_format or source.format)
+    return source
+
+
 def _record_starts(source: Source, stored: InputFile) -> list[int] | None:
     format, stored = input_format(source.format), replace(stored, on_bad=lambda error: None)
     first = next(unpack(format, stored, 0, source.size), None)
-    if not format.keyed_by_offset or first is None or first.given is not stored:
+    if first is None or first.given.file is not stored.file:
+        return None
+    format = format_of(first.given, format)
+    if not format.keyed_by_offset:
         return None
     return [key for keys, _ in format.read(*first) for key in keys]
 
@@ -107,8 +127,10 @@ def _inspect(source: Source, stored: InputFile, cuts: list[int]) -> list[int]:
     """Raise for what the start of the first file in it shows to be wrong, and settle the cuts."""
     format = input_format(source.format)
     for given, _, _ in unpack(format, stored, 0, source.size):
-        format.check(given)
-        if given is stored:
+        format = format_of(given, format)
+        if source.seekable or not format.has_column_types:  # those lie at a file's far end
+            format.check(given)
+        if given.file is stored.file:
             return cuts and format.find_borders(given, 0, cuts)
         break
     return cuts if is_cut_by_members(stored) else []

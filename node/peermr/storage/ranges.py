@@ -5,8 +5,11 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-# Each request fetches this much ahead: few round trips, and little waste past a split's end.
+# A request fetches this much ahead at most: few round trips, and little memory.
 READ_AHEAD_BYTES = 4 << 20
+# A read in a new place may be only a look at a header. Each read that follows on fetches more.
+_FIRST_BYTES = 16 << 10
+_GROWTH = 4
 
 
 class RangeReader(io.RawIOBase):
@@ -53,17 +56,35 @@ class RangeReader(io.RawIOBase):
 
 
 class BlockwiseReader(RangeReader):
-    """Over a function that fetches at least one of the bytes from a start up to an end."""
+    """Over a function that fetches at least one of the bytes from a start up to an end.
+
+    It fetches ahead only where it is told to `expect` reads, or for as long as reads follow on.
+    """
 
     def __init__(self, size: int, fetch: Callable[[int, int], bytes]) -> None:
         super().__init__(size)
         self._fetch = fetch
         self._block, self._block_start = b"", 0
+        self._expected = range(0)
+        self._ahead_bytes = 0
+
+    def expect(self, start: int, end: int) -> None:
+        self._expected = range(start, end)
 
     def _read_at(self, offset: int, target: memoryview) -> int:
         if not 0 <= offset - self._block_start < len(self._block):
-            self._block = self._fetch(offset, min(offset + READ_AHEAD_BYTES, self._size))
+            size = min(self._bytes_to_fetch(offset, len(target)), READ_AHEAD_BYTES)
+            self._block = self._fetch(offset, min(offset + size, self._size))
             self._block_start = offset
         data = memoryview(self._block)[offset - self._block_start :][: len(target)]
         target[: len(data)] = data
         return len(data)
+
+    def _bytes_to_fetch(self, offset: int, wanted: int) -> int:
+        if offset in self._expected:
+            self._ahead_bytes = 0
+            return self._expected.stop - offset
+        follows_on = offset == self._block_start + len(self._block)
+        grown = min(self._ahead_bytes * _GROWTH, READ_AHEAD_BYTES) if follows_on else 0
+        self._ahead_bytes = max(grown, _FIRST_BYTES)
+        return max(self._ahead_bytes, wanted)

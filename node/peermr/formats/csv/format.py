@@ -11,6 +11,7 @@ from peermr.formats.csv.header import read_header
 from peermr.formats.csv.rows import RowReader
 from peermr.formats.csv.writing import CsvWriter, encode_rows
 from peermr.formats.encodings import is_bytewise
+from peermr.formats.folders.columns import add_columns
 from peermr.formats.interface import (
     Batch,
     InputFile,
@@ -56,7 +57,10 @@ class CsvInput(InputFormat):
 
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
         if header := read_header(given):
-            yield from RowReader(given, header).read(start, end)
+            cells = {k: v if v is None else str(v) for k, v in given.folder_columns.items()}
+            for offsets, rows in RowReader(given, header).read(start, end):
+                add_columns(rows, cells)
+                yield offsets, rows
 
 
 class CsvOutput(OutputFormat):

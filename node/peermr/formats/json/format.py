@@ -10,6 +10,7 @@ from peermr.core import COMPILED
 from peermr.core.text import jsonl_lines
 from peermr.errors import InputError
 from peermr.formats.encodings import BOM
+from peermr.formats.folders.columns import add_columns
 from peermr.formats.interface import (
     Batch,
     Column,
@@ -29,6 +30,7 @@ class JsonlInput(LinesInput):
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
         for lines in super().read(given, start, end):
             offsets, values = _parse_json(given, *lines)
+            add_columns(values, given.folder_columns)
             if values:
                 yield offsets, values
 

@@ -11,8 +11,10 @@ from dataclasses import replace
 from typing import BinaryIO, NamedTuple
 
 from peermr.errors import InputError
+from peermr.formats import registry
 from peermr.formats.compression import codec_in, codec_of, decompressed, suffix_of
 from peermr.formats.interface import WHOLE_FILE, InputFile, InputFormat
+from peermr.formats.unpacking.detection import PARQUET_MARK, format_by_name, is_parquet
 from peermr.formats.unpacking.members import Allowance, MemberContent
 from peermr_protocol.records.spec import ReadOptions
 
@@ -53,7 +55,8 @@ def can_cut(format: InputFormat, path: str, options: ReadOptions) -> bool:
     suffix = suffix_of(path)
     if suffix == ".zip":
         return not format.uses_job_reader
-    is_packed = codec_of(path) or suffix == ".tar" or suffix in _SHORT_SUFFIXES
+    is_compressed = codec_of(path) and not format.compresses_itself
+    is_packed = is_compressed or suffix == ".tar" or suffix in _SHORT_SUFFIXES
     return not is_packed and format.can_split(path, options)
 
 
@@ -65,10 +68,25 @@ def is_cut_by_members(stored: InputFile) -> bool:
 def unpack(format: InputFormat, given: InputFile, start: int, end: int) -> Iterator[Unpacked]:
     """The files in a range of an input. Each can be read until the next is asked for."""
     if start and not is_cut_by_members(given):
-        yield Unpacked(given, start, end)
+        yield Unpacked(_with_format(given), start, end)
         return
     allowance = Allowance(given.path, given.file.seek(0, io.SEEK_END))
     yield from _unpack(format, Unpacked(given, start, end), given.path, allowance, MAX_LAYERS)
+
+
+def format_of(unpacked: InputFile, of_input: InputFormat) -> InputFormat:
+    """The format in which to read one of the files that `unpack` gives."""
+    return registry.input_format(unpacked.found_format) if unpacked.found_format else of_input
+
+
+def _with_format(plain: InputFile) -> InputFile:
+    """Planning has seen the name of each input, but not its bytes, nor the names of its members."""
+    if not plain.may_be or plain.layout:
+        return plain
+    found = format_by_name(plain.path, plain.may_be) if plain.in_archive else None
+    if found != registry.PARQUET and is_parquet(plain.file):
+        found = registry.PARQUET
+    return replace(plain, found_format=found)
 
 
 def _unpack(
@@ -84,6 +102,8 @@ def _unpack(
     is_empty = not head
     if not codec and (format.takes_any_bytes or given.layout):
         head = b""
+    elif head.startswith(PARQUET_MARK):
+        codec = None  # a.parquet.gzip names the codec of its columns
     elif unreadable := _unreadable(head, suffix):
         message = f"the file is in {unreadable}, which peermr does not read; unpack it first"
         raise InputError(message, given.path)
@@ -93,7 +113,7 @@ def _unpack(
         if given.in_archive:
             content = io.BufferedReader(MemberContent(content, allowance=allowance))
         inner = name[: name.lower().rindex(suffix)] if codec else name
-        plain = Unpacked(replace(given, file=content))
+        plain = Unpacked(replace(given, file=content, seeks_cheaply=False))
         yield from _unpack(format, plain, inner, allowance, layers - 1)
         return
     if is_empty or format.uses_job_reader:
@@ -106,13 +126,23 @@ def _unpack(
     elif suffix == ".zip" or (not suffix and head.startswith(_ZIP_START)):  # not .xlsx or .jar
         from peermr.formats.unpacking.zip import zip_members
 
-        members = zip_members(given.file, given.path, allowance, packed.start, packed.end)
+        members = zip_members(given, allowance, packed.start, packed.end)
     else:
-        yield packed
+        yield packed._replace(given=_with_format(given))
         return
-    for path, member in members:
-        file = replace(given, file=io.BufferedReader(member), path=path, in_archive=True)
-        yield from _unpack(format, Unpacked(file), path, allowance, layers - 1)
+    for member in members:
+        file = replace(
+            given,
+            file=io.BufferedReader(member.content),
+            path=member.path,
+            in_archive=True,
+            seeks_cheaply=False,
+            folder_columns={**given.folder_columns, **member.listing.columns_of(member.path)},
+        )
+        for unpacked in _unpack(format, Unpacked(file), member.path, allowance, layers - 1):
+            if format_of(unpacked.given, format).has_column_types:
+                member.listing.refuse_logged_table(unpacked.given.path)
+            yield unpacked
 
 
 def _head(file: BinaryIO) -> bytes:

@@ -4,11 +4,14 @@ A member's name only ever labels its records. Nothing is opened or created under
 """
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import IO, Any
+from functools import cached_property
+from typing import IO, Any, NamedTuple
 
 from peermr.errors import InputError
+from peermr.formats.folders.columns import FolderColumns, columns_of_files
+from peermr.formats.folders.logged_tables import describe_logged_table, logged_tables
 from peermr.notes import note
 
 # An archive may expand to the larger of these. Real text shrinks to a fiftieth at best.
@@ -36,12 +39,57 @@ class Allowance:
 
 def member_path(archive: str, name: str) -> str | None:
     """None for a member that is left out, as it would be from a folder."""
-    names = [part for part in name.split("/") if part not in ("", ".")]
-    path = "/".join([archive, *names])
-    if any(part[0] in "_." and part != ".." for part in names):
+    path = f"{archive}/{(inner := _plain(name))}".removesuffix("/")
+    if _is_hidden(inner):
         note("hidden_members", example=path)
         return None
     return path
+
+
+def _plain(name: str) -> str:
+    return "/".join(part for part in name.split("/") if part not in ("", "."))
+
+
+def _is_hidden(name: str) -> bool:
+    return any(part.startswith(("_", ".")) and part != ".." for part in name.split("/"))
+
+
+class Listing:
+    """What the names of all an archive's files say together.
+
+    They are asked for only when they matter, since a tar archive must be read through for them.
+    """
+
+    def __init__(self, archive: str, list_files: Callable[[], Iterable[str]]) -> None:
+        self._prefix = f"{archive}/"
+        self._list_files = list_files
+
+    def columns_of(self, path: str) -> FolderColumns:
+        name = path.removeprefix(self._prefix)
+        return self._columns.get(name, {}) if "=" in name.rpartition("/")[0] else {}
+
+    def refuse_logged_table(self, path: str) -> None:
+        if trouble := describe_logged_table([path], self._tables):
+            raise InputError(trouble, path)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return list(map(_plain, self._list_files()))
+
+    @cached_property
+    def _columns(self) -> dict[str, FolderColumns]:
+        names = [name for name in self._names if not _is_hidden(name)]
+        return dict(zip(names, columns_of_files(names), strict=True))
+
+    @cached_property
+    def _tables(self) -> dict[str, str]:
+        return logged_tables(self._prefix + name for name in self._names)
+
+
+class Member(NamedTuple):
+    path: str
+    content: "MemberContent"
+    listing: Listing
 
 
 class MemberContent(io.RawIOBase):

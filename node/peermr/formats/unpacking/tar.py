@@ -7,19 +7,23 @@ from functools import partial
 from typing import Any, BinaryIO, Self
 
 from peermr.errors import InputError
-from peermr.formats.unpacking.members import Allowance, MemberContent, member_path
+from peermr.formats.unpacking.members import Allowance, Listing, Member, MemberContent, member_path
 from peermr.notes import note
 
 _MAX_HEADER_BYTES = 16 << 20  # tarfile reads a long name or a list of attributes whole
 
 
-def tar_members(
-    file: BinaryIO, path: str, allowance: Allowance
-) -> Iterator[tuple[str, MemberContent]]:
+def tar_members(file: BinaryIO, path: str, allowance: Allowance) -> Iterator[Member]:
     guard = partial(_explaining, path)
     headers = _strict_headers(path, allowance)
     # Reading on past the blocks of zeros finds archives that were joined, and a codec's checksum.
     with guard(), tarfile.TarFile(fileobj=file, tarinfo=headers, ignore_zeros=True) as archive:
+
+        def list_files() -> list[str]:
+            with guard():
+                return [member.name for member in archive.getmembers() if not member.isdir()]
+
+        listing = Listing(path, list_files)
         for member in archive:
             if member.isdir() or (inner := member_path(path, member.name)) is None:
                 continue
@@ -33,7 +37,7 @@ def tar_members(
             if content is None:
                 raise InputError("this hard link leads to no file in the archive", inner)
             allowance.spend(content.raw.size)  # type: ignore[attr-defined]
-            yield inner, MemberContent(content, guard)
+            yield Member(inner, MemberContent(content, guard), listing)
 
 
 @contextmanager

@@ -2,36 +2,43 @@
 
 import io
 import stat
+import struct
 import zipfile
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import BinaryIO
 
 from peermr.errors import InputError, PeermrError
-from peermr.formats.unpacking.members import Allowance, MemberContent, member_path
+from peermr.formats.interface import WHOLE_FILE, InputFile
+from peermr.formats.unpacking.members import Allowance, Listing, Member, MemberContent, member_path
 from peermr.notes import note
 
 _ENCRYPTED = 1
+_UTF8_NAME = 1 << 11
+_FIELD_HEADER = struct.Struct("<HH")  # of each extra field: its kind and its size
+_UNICODE_PATH = 0x7075
 _END_RECORD = b"PK\5\6"
 _END_RECORD_BYTES = 22 + 0xFFFF  # with the longest comment
 _MANY = 0xFFFF  # in place of a count that needs more than two bytes
 
 
-def zip_members(
-    file: BinaryIO, path: str, allowance: Allowance, start: int, end: int
-) -> Iterator[tuple[str, MemberContent]]:
+def zip_members(given: InputFile, allowance: Allowance, start: int, end: int) -> Iterator[Member]:
     """Those that begin from `start` up to `end`, in the order in which they are stored."""
+    path = given.path
     with _explaining(path):
-        archive = zipfile.ZipFile(file)
-        _check_listing(file, archive.infolist())
+        archive = zipfile.ZipFile(given.file)
+        _check_listing(given.file, archive.infolist())
     members = sorted(archive.infolist(), key=lambda member: member.header_offset)
     allowance.spend(sum(member.file_size for member in members))
+    listing = Listing(path, lambda: map(_name_of, filter(_is_file, members)))
+    following = (member.header_offset for member in members if member.header_offset >= end)
+    given.will_read(start, next(following, WHOLE_FILE))
     for member in members:
-        name = member.filename.replace("\\", "/")  # as some Windows programs write them
-        if (name.endswith("/") and not member.file_size) or not start <= member.header_offset < end:
+        if not (start <= member.header_offset < end and _is_file(member)):
             continue
-        if (inner := member_path(path, name)) is None:
+        if (inner := member_path(path, _name_of(member))) is None:
             continue
         if stat.S_ISLNK(member.external_attr >> 16):
             note("special_members", example=inner)
@@ -41,7 +48,31 @@ def zip_members(
         guard = partial(_explaining, inner)
         with guard():
             content = archive.open(member)
-        yield inner, MemberContent(content, guard)
+        yield Member(inner, MemberContent(content, guard), listing)
+
+
+def _is_file(member: zipfile.ZipInfo) -> bool:
+    return bool(member.file_size) or not _name_of(member).endswith("/")
+
+
+def _name_of(member: zipfile.ZipInfo) -> str:
+    """Info-ZIP and macOS write UTF-8 without saying so. Any other name is in code page 437."""
+    name = member.orig_filename
+    if not member.flag_bits & _UTF8_NAME:
+        stored = name.encode("cp437")
+        with suppress(UnicodeDecodeError):
+            name = (_unicode_path(member.extra, stored) or stored).decode()
+    return name.partition("\0")[0].replace("\\", "/")  # as some Windows programs write them
+
+
+def _unicode_path(extra: bytes, stored: bytes) -> bytes | None:
+    """The name in UTF-8 that a program may have put beside one in its own code page."""
+    while len(extra) >= _FIELD_HEADER.size:
+        kind, size = _FIELD_HEADER.unpack_from(extra)
+        field, extra = extra[_FIELD_HEADER.size :][:size], extra[_FIELD_HEADER.size + size :]
+        if kind == _UNICODE_PATH and field[:5] == struct.pack("<BI", 1, zlib.crc32(stored)):
+            return field[5:]
+    return None
 
 
 def _check_listing(file: BinaryIO, members: list[zipfile.ZipInfo]) -> None:

@@ -2,6 +2,7 @@
 
 import fnmatch
 from collections.abc import Callable
+from itertools import takewhile
 
 # Called with each file or folder that is left out for its name.
 OnHidden = Callable[[str], None]
@@ -44,6 +45,13 @@ def glob_filter(pattern: str, on_hidden: OnHidden) -> Callable[[str], bool]:
         return part is None
 
     return passes
+
+
+def split_below(named: str, path: str) -> tuple[str, str]:
+    """A listed file's path, cut after the folders that its input spells out."""
+    names = path.split("/")
+    depth = sum(takewhile(bool, map(str.__eq__, named.split("/"), names)))
+    return "/".join(names[:depth]), "/".join(names[depth:])
 
 
 def by_name(path: str) -> list[str]:

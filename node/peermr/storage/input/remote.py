@@ -52,6 +52,11 @@ def list_url(url: str, on_hidden: OnHidden) -> list[Source]:
     ]
 
 
+def names_in(folder: str) -> list[str]:
+    paths = urls.request(folder, lambda system: system.ls(folder, detail=False))
+    return [path.rstrip("/").rpartition("/")[2] for path in paths]
+
+
 def _find_files(system: Any, url: str) -> tuple[Files, set[str]]:
     """The files by their URLs, and the URLs of the hidden files and folders among them."""
     path = system._strip_protocol(url)

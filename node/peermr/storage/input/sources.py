@@ -24,15 +24,19 @@ from peermr.storage.input.patterns import (
 )
 from peermr.storage.mounts import exists_after_all
 from peermr.storage.outages import brief_patience
+from peermr.storage.store_errors import NO_ANSWER
 from peermr_protocol.records.spec import Source
 
 _Found = tuple[str, os.stat_result]
 
 
-def list_inputs(pattern: str, on_hidden: OnHidden | None = None) -> list[Source]:
+def list_inputs(
+    pattern: str, on_hidden: OnHidden | None = None, on_bookkeeping: OnHidden | None = None
+) -> list[Source]:
     """The files that a path, folder, glob or URL stands for, in input order.
 
     `on_hidden` hears of each file or folder that is left out for its name, and that may hold data.
+    `on_bookkeeping` hears of the others, such as `_SUCCESS`.
     """
     hidden: list[str] = []
     try:
@@ -51,8 +55,9 @@ def list_inputs(pattern: str, on_hidden: OnHidden | None = None) -> list[Source]
     if on_hidden and hidden:
         taken = {source.path for source in sources}
         for path in dict.fromkeys(hidden):
-            if path not in taken and not is_bookkeeping(path):
-                on_hidden(path)
+            listener = on_bookkeeping if is_bookkeeping(path) else on_hidden
+            if listener and path not in taken:
+                listener(path)
     return sources
 
 
@@ -91,6 +96,16 @@ def _walk(
                 on_hidden(prefix + name)
             else:
                 yield from _walk(prefix + name, on_hidden, (*ancestors, identity))
+
+
+def names_in(folder: str) -> list[str]:
+    """Empty if the folder cannot be listed, as those above a user's own may not be."""
+    try:
+        return remote.names_in(folder) if urls.is_url(folder) else os.listdir(folder or "/")
+    except OSError as error:
+        if error.errno in NO_ANSWER:
+            raise _unreadable(folder, error) from error
+        return []
 
 
 def pin(path: str) -> Source:

@@ -1,0 +1,80 @@
+"""What the folders around an input's files say: their columns, and whether a log rules them."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from peermr.errors import Refused
+from peermr.formats import registry
+from peermr.formats.folders.columns import columns_in, columns_of_files
+from peermr.formats.folders.logged_tables import (
+    ICEBERG_DATA,
+    ICEBERG_LOG,
+    describe_logged_table,
+    folders_above,
+    logged_tables,
+)
+from peermr.storage.input.patterns import split_below
+from peermr.storage.input.sources import names_in
+from peermr.storage.urls import is_url
+from peermr_protocol.records.spec import Source
+
+_REQUESTS_AT_ONCE = 16
+
+
+def with_folder_columns(named: str, sources: list[Source]) -> list[Source]:
+    """`sources` are the files of the input `named`: an absolute path or glob, or a URL."""
+    if not any("=" in source.path for source in sources):
+        return sources
+    found = columns_of_files([split_below(named, source.path)[1] for source in sources])
+    return [
+        replace(source, folder_columns=tuple(columns.items()))
+        for source, columns in zip(sources, found, strict=True)
+    ]
+
+
+def refuse_logged_tables(named: str, sources: Sequence[Source], hidden: Iterable[str]) -> None:
+    """Refuse the Parquet files that a folder or a glob has found in such a table.
+
+    `hidden` is what the listing left out. A file that is named by itself is the user's own choice.
+    """
+    files = [s.path for s in sources if s.format == registry.PARQUET and s.path != named]
+    if not files:
+        return
+    root = split_below(named, files[0])[0]
+    unseen = _tables_above(root)
+    if root != named.rstrip("/"):  # a glob passes over what it does not match
+        above = {folder for file in files for folder in folders_above(file)}
+        unseen += [f for f in above if f.startswith(root) and not _is_partition(f)]
+    paths = [*hidden, *(source.path for source in sources), *_paths_in(unseen)]
+    if trouble := describe_logged_table(files, logged_tables(paths)):
+        raise Refused(trouble)
+
+
+def _tables_above(folder: str) -> list[str]:
+    """The folders that may be a table of which this folder is a part."""
+    above = []
+    while _is_partition(folder) or folder.endswith(f"/{ICEBERG_DATA}"):
+        folder = folder.rpartition("/")[0]
+        above.append(folder)
+    return [folder for folder in above if not _is_partition(folder)]
+
+
+def _is_partition(folder: str) -> bool:
+    return bool(columns_in(folder.rpartition("/")[2]))
+
+
+def _paths_in(folders: Sequence[str]) -> list[str]:
+    if len(folders) < 2 or not is_url(folders[0]):
+        return [path for folder in folders for path in _possible_logs(folder)]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return [path for paths in pool.map(_possible_logs, folders) for path in paths]
+
+
+def _possible_logs(folder: str) -> list[str]:
+    names = names_in(folder)
+    if ICEBERG_LOG in names:
+        names += [f"{ICEBERG_LOG}/{name}" for name in names_in(f"{folder}/{ICEBERG_LOG}")]
+    return [f"{folder}/{name}" for name in names]
