@@ -137,11 +137,11 @@ def _unpack(
             path=member.path,
             in_archive=True,
             seeks_cheaply=False,
-            folder_columns={**given.folder_columns, **member.listing.columns_of(member.path)},
+            folder_columns={**given.folder_columns, **member.names.columns_of(member.path)},
         )
         for unpacked in _unpack(format, Unpacked(file), member.path, allowance, layers - 1):
             if format_of(unpacked.given, format).has_column_types:
-                member.listing.refuse_logged_table(unpacked.given.path)
+                member.names.refuse_logged_table(unpacked.given.path)
             yield unpacked
 
 

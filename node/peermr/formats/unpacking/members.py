@@ -54,7 +54,7 @@ def _is_hidden(name: str) -> bool:
     return any(part.startswith(("_", ".")) and part != ".." for part in name.split("/"))
 
 
-class Listing:
+class MemberNames:
     """What the names of all an archive's files say together.
 
     They are asked for only when they matter, since a tar archive must be read through for them.
@@ -86,10 +86,10 @@ class Listing:
         return logged_tables(self._prefix + name for name in self._names)
 
 
-class Member(NamedTuple):
+class ArchiveMember(NamedTuple):
     path: str
     content: "MemberContent"
-    listing: Listing
+    names: MemberNames
 
 
 class MemberContent(io.RawIOBase):

@@ -7,13 +7,19 @@ from functools import partial
 from typing import Any, BinaryIO, Self
 
 from peermr.errors import InputError
-from peermr.formats.unpacking.members import Allowance, Listing, Member, MemberContent, member_path
+from peermr.formats.unpacking.members import (
+    Allowance,
+    ArchiveMember,
+    MemberContent,
+    MemberNames,
+    member_path,
+)
 from peermr.notes import note
 
 _MAX_HEADER_BYTES = 16 << 20  # tarfile reads a long name or a list of attributes whole
 
 
-def tar_members(file: BinaryIO, path: str, allowance: Allowance) -> Iterator[Member]:
+def tar_members(file: BinaryIO, path: str, allowance: Allowance) -> Iterator[ArchiveMember]:
     guard = partial(_explaining, path)
     headers = _strict_headers(path, allowance)
     # Reading on past the blocks of zeros finds archives that were joined, and a codec's checksum.
@@ -23,7 +29,7 @@ def tar_members(file: BinaryIO, path: str, allowance: Allowance) -> Iterator[Mem
             with guard():
                 return [member.name for member in archive.getmembers() if not member.isdir()]
 
-        listing = Listing(path, list_files)
+        names = MemberNames(path, list_files)
         for member in archive:
             if member.isdir() or (inner := member_path(path, member.name)) is None:
                 continue
@@ -37,7 +43,7 @@ def tar_members(file: BinaryIO, path: str, allowance: Allowance) -> Iterator[Mem
             if content is None:
                 raise InputError("this hard link leads to no file in the archive", inner)
             allowance.spend(content.raw.size)  # type: ignore[attr-defined]
-            yield Member(inner, MemberContent(content, guard), listing)
+            yield ArchiveMember(inner, MemberContent(content, guard), names)
 
 
 @contextmanager

@@ -12,7 +12,13 @@ from typing import BinaryIO
 
 from peermr.errors import InputError, PeermrError
 from peermr.formats.interface import WHOLE_FILE, InputFile
-from peermr.formats.unpacking.members import Allowance, Listing, Member, MemberContent, member_path
+from peermr.formats.unpacking.members import (
+    Allowance,
+    ArchiveMember,
+    MemberContent,
+    MemberNames,
+    member_path,
+)
 from peermr.notes import note
 
 _ENCRYPTED = 1
@@ -24,7 +30,9 @@ _END_RECORD_BYTES = 22 + 0xFFFF  # with the longest comment
 _MANY = 0xFFFF  # in place of a count that needs more than two bytes
 
 
-def zip_members(given: InputFile, allowance: Allowance, start: int, end: int) -> Iterator[Member]:
+def zip_members(
+    given: InputFile, allowance: Allowance, start: int, end: int
+) -> Iterator[ArchiveMember]:
     """Those that begin from `start` up to `end`, in the order in which they are stored."""
     path = given.path
     with _explaining(path):
@@ -32,7 +40,7 @@ def zip_members(given: InputFile, allowance: Allowance, start: int, end: int) ->
         _check_listing(given.file, archive.infolist())
     members = sorted(archive.infolist(), key=lambda member: member.header_offset)
     allowance.spend(sum(member.file_size for member in members))
-    listing = Listing(path, lambda: map(_name_of, filter(_is_file, members)))
+    names = MemberNames(path, lambda: map(_name_of, filter(_is_file, members)))
     following = (member.header_offset for member in members if member.header_offset >= end)
     given.will_read(start, next(following, WHOLE_FILE))
     for member in members:
@@ -48,7 +56,7 @@ def zip_members(given: InputFile, allowance: Allowance, start: int, end: int) ->
         guard = partial(_explaining, inner)
         with guard():
             content = archive.open(member)
-        yield Member(inner, MemberContent(content, guard), listing)
+        yield ArchiveMember(inner, MemberContent(content, guard), names)
 
 
 def _is_file(member: zipfile.ZipInfo) -> bool:
