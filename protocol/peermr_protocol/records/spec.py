@@ -150,6 +150,9 @@ class Resumable(Record, frozen=True):
     resumes: bool = False
 
 
+CONTROL_FOLDER = ".peermr"
+
+
 class Claim(Record, frozen=True):
     """A job's exclusive right to write an output."""
 
@@ -161,6 +164,7 @@ class Claim(Record, frozen=True):
     owner: str | None = None  # the process on `host` that the job cannot outlive, if any
     part_suffix: str = ""
     resumable: Resumable | None = None
+    control: str = CONTROL_FOLDER  # the folder beside the output in which the claim lies
 
 
 class JobSpec(Record, frozen=True):
