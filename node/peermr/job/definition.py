@@ -18,7 +18,6 @@ from types import ModuleType
 from typing import Any, BinaryIO
 
 from peermr.errors import Refused
-from peermr.job.checks.second_pass import check_one_pass
 from peermr.job.imports import OwnModules
 from peermr.job.state.remembering import remembers
 from peermr_protocol.records.spec import MAX_REDUCERS, MAX_STAGES
@@ -105,8 +104,6 @@ class Step:
             if self.mapper is None and self.batch_mapper is None:
                 raise Refused("CONCURRENCY needs a mapper: a reducer gets one key at a time")
         _ = self.mapper_remembers  # cached now, since planning may get a stand-in for the mapper
-        for name in ("combiner", "reducer"):
-            check_one_pass(name, getattr(self, name))
         if not isinstance(self.sort_values, bool):
             _check_function("SORT_VALUES", self.sort_values, ("value",))
         if not isinstance(self.total_order, bool):
