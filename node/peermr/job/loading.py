@@ -12,7 +12,6 @@ from typing import Any
 
 from peermr.core.pickling import note_key_classes
 from peermr.errors import InputError, NodeError
-from peermr.job.checks.second_pass import checked_by_the_client
 from peermr.job.definition import Job, job_from_module
 from peermr.job.modules import inside, modules_since
 from peermr.job.own_modules import PACKAGE_NOTE, own_modules_first
@@ -80,9 +79,8 @@ def loaded_job(spec: JobSpec, folder: Path, slot: int) -> Iterator[LoadedJob]:
         if spec.code.kind == "file":
             note = entry.with_name(PACKAGE_NOTE)
             package = note.read_text("utf-8") if note.exists() else ""
-            with checked_by_the_client():
-                module, params = run_job_file(entry, package, packed, undo, slot)
-                job = job_from_module(module)
+            module, params = run_job_file(entry, package, packed, undo, slot)
+            job = job_from_module(module)
             if spec.code.input_classes:
                 from peermr.job.pickled import unpickle_param
 

@@ -1,4 +1,4 @@
-"""The node's workers: made on demand, and reused for the tasks of one job."""
+"""The node's workers: made on demand, and reused for one job's tasks until an attempt fails."""
 
 import asyncio
 import os
@@ -170,6 +170,8 @@ class WorkerPool:
                 return Failure("node", f"cannot start a worker: {error}")
             result = await worker.run(spec, work, log, lend)
             if worker.child.pid is not None or not worker.killed:
+                if isinstance(result, Failure):
+                    worker.kill()  # or a retry would meet the failed attempt's globals and threads
                 return await self._with_input(result, worker, work)
         return Failure("node", "cannot start a worker; the node's log may say why")
 
