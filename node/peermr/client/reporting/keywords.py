@@ -6,6 +6,7 @@ a flag stays a flag.
 """
 
 import encodings
+import glob
 import re
 import shlex
 from collections.abc import Iterable
@@ -41,17 +42,19 @@ _FLAG = rf"(?<![^\s(])(?P<flag>{'|'.join(_KEYWORDS)})(?![\w=/-]|\.\w)"
 
 def in_keywords(message: str, users_texts: Iterable[str] = ()) -> str:
     """`users_texts` are left alone too, wherever they stand in the message."""
-    known = sorted({text for text in users_texts if re.search(_FLAG, text)}, key=len)
-    phrases = "|".join(_PHRASES)
     pattern = re.compile(
-        "|".join([*map(re.escape, reversed(known)), f"(?P<phrase>{phrases})", _FLAG, *_USERS_TEXT]),
-        re.MULTILINE,
+        "|".join([f"(?P<phrase>{'|'.join(_PHRASES)})", _FLAG, *_USERS_TEXT]), re.MULTILINE
     )
+    known = [text for text in users_texts if re.search(_FLAG, text)]
+    spans = [found.span() for text in known for found in re.finditer(re.escape(text), message)]
     pieces, end = [], 0
     while match := pattern.search(message, end):
         pieces.append(message[end : match.start()])
         text, end = match[0], match.end()
         if match["flag"]:
+            if any(start < end <= stop for start, stop in spans) or _ends_in_a_path(message[:end]):
+                pieces.append(text)
+                continue
             text, taken = _as_keyword(_KEYWORDS[text], message[end:])
             end += taken
         elif match["phrase"]:
@@ -59,6 +62,12 @@ def in_keywords(message: str, users_texts: Iterable[str] = ()) -> str:
                 text = re.sub(phrase, words, text)
         pieces.append(text)
     return "".join(pieces) + message[end:]
+
+
+def _ends_in_a_path(text: str) -> bool:
+    """Whether the text ends part-way through the path of a local file, whatever its name holds."""
+    starts = (match.start() for match in re.finditer(r"(?<![^\s(])/", text))
+    return any(glob.glob(glob.escape(text[start:]) + "*") for start in starts)
 
 
 def _as_keyword(name: str, rest: str) -> tuple[str, int]:
