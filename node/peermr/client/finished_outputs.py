@@ -4,16 +4,15 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import partial
 from types import ModuleType
 from typing import BinaryIO
 
 from msgspec.structs import replace
 
 from peermr.errors import Refused
-from peermr.formats import registry
 from peermr.formats.compression import codec_of, decompressed
 from peermr.formats.interface import OutputPart
 from peermr.storage.files import absolute_path, checksum_of, describe_error
@@ -29,7 +28,7 @@ from peermr.storage.output.success import (
 )
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol.records.attempts import SkippedRecord
-from peermr_protocol.records.spec import NOTE_EXAMPLES, Note, ReadOptions, Source
+from peermr_protocol.records.spec import NOTE_EXAMPLES, Note
 from peermr_protocol.records.status import JobStatus
 
 PART_NAME = re.compile(r"part-\d[\d-]*(?:\.\w+)*")
@@ -144,63 +143,6 @@ def with_unprinted_files_noted(job: JobStatus) -> JobStatus:
     return replace(
         job, tally=replace(job.tally, notes={**job.tally.notes, "unprinted_files": left})
     )
-
-
-def with_layouts(sources: Sequence[Source], read: ReadOptions) -> list[Source]:
-    """Give each text part of an earlier output its layout, however the user has named it."""
-
-    listings: dict[str, Listing | None] = {}
-
-    @cache
-    def listed_in(folder: str) -> dict[str, ListedPart]:
-        # An output that is known already comes first, which spares a request for each folder.
-        for output, inner in sorted(places_above(folder), key=lambda at: not listings.get(at[0])):
-            if output not in listings:
-                listings[output] = find_listing(output)
-            listing = listings[output]
-            if listing and (parts := listing.folders.get(inner) if inner else listing.parts):
-                return {_uncompressed(part.name): part for part in parts}
-        return {}
-
-    def described(source: Source) -> Source:
-        path = os.path.realpath(source.path) if os.path.islink(source.path) else source.path
-        folder, _, name = path.rpartition("/")
-        if not PART_NAME.fullmatch(name) or not registry.input_format(source.format).decodes:
-            return source
-        part = listed_in(folder).get(_uncompressed(name))
-        if part is None:
-            return source
-        if codec_of(path) != codec_of(source.path):  # a link's own name would hide the codec
-            source = replace(source, path=path)
-        return _with_layout(source, name, part, read)
-
-    return list(map(described, sources))
-
-
-def _with_layout(source: Source, name: str, part: ListedPart, for_all: ReadOptions) -> Source:
-    layout, read = part.layout, source.read or for_all
-    if layout is None or layout.format not in registry.output_names():
-        return source
-    written = registry.output_format(layout.format)
-    if not written.is_utf8:
-        return source
-    if name == part.name and source.size != part.size:
-        is_plain = not layout.guarded and (layout.header or read.no_header)
-        is_own = written.next_input == source.format
-        if is_own and registry.input_format(source.format).needs_layout and not is_plain:
-            raise Refused(
-                f"{source.path} has changed since peermr wrote it, so its {SUCCESS_NAME} no longer "
-                "says how to read it; move it to another folder to read it as any other file"
-                + ("" if layout.header else ", with --no-header unless you have added one")
-            )
-        return source
-    read = replace(read, encoding="utf-8")
-    return replace(source, layout=layout, read=None if read == for_all else read)
-
-
-def _uncompressed(name: str) -> str:
-    """A part that the user has compressed or decompressed is still that part."""
-    return name.rpartition(".")[0] if codec_of(name) else name
 
 
 def find_listing(output: str) -> Listing | None:

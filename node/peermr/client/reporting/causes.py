@@ -12,7 +12,8 @@ from contextlib import suppress
 from peermr.errors import describe_traceback, printable
 from peermr_protocol.records.attempts import Failure
 
-_EXCEPTION_LINE = re.compile(r"(?P<name>[\w.<>]+)(?:: (?P<text>.*))?", re.DOTALL)
+_HINT = r" +\([^()]*(?:--skip-bad-records \d+ allows|To get dicts|FILES = )[^()]*\)"
+_EXCEPTION_LINE = rf"(?s)[\w.<>]+(?:: .*?)?(?=(?:{_HINT})*\Z)"
 
 
 class RemoteTraceback(Exception):
@@ -26,14 +27,20 @@ class _StandIn(BaseException):
         return str(self.args[0])
 
 
+def exception_line(failure: Failure) -> str:
+    """The start of the message that shows an exception, without the hints that peermr has added.
+
+    Empty if the message is all peermr's own.
+    """
+    line = re.match(_EXCEPTION_LINE, failure.message)
+    return line[0] if line else ""
+
+
 def cause_of(failure: Failure) -> BaseException | None:
     """None if no exception was raised, as when a worker died or a file could not be parsed."""
-    line = _EXCEPTION_LINE.fullmatch(printable(failure.message))
-    if line is None:
-        return None
-    name, text = line["name"], line["text"] or ""
+    name, _, text = printable(exception_line(failure)).partition(": ")
     kinds = [kind for kind in _subclasses(BaseException) if _shown_name(kind) == name]
-    if not kinds and not failure.traceback:
+    if not kinds and not (name and failure.traceback):
         return None
     # Of classes with one name, as after a cell has run again, the newest comes last.
     error = _made_anew(kinds[-1], text) if kinds else _stand_in(name, Exception, text)

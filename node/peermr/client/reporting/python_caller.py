@@ -4,7 +4,6 @@ import asyncio
 import functools
 import inspect
 import os
-import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -32,8 +31,6 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OWN_CODE = os.path.dirname(peermr.__file__) + os.sep
-# peermr may add a hint in brackets to the line that shows a task's exception.
-_USERS_EXCEPTION = r"[\w.<>]+: .*?(?=( \([^()]*(?:--skip-bad-records|To get dicts)[^()]*\))*$)"
 
 
 class _CallersLine(NamedTuple):
@@ -102,7 +99,7 @@ def _paths_in(arguments: Iterable[Any]) -> Iterator[str]:
 
 
 def _put_in_callers_words(error: PeermrError, paths: list[str]) -> None:
-    from peermr.client.reporting.causes import cause_of
+    from peermr.client.reporting.causes import cause_of, exception_line
     from peermr.client.reporting.keywords import in_keywords
 
     if not isinstance(error, JobFailed):
@@ -111,8 +108,7 @@ def _put_in_callers_words(error: PeermrError, paths: list[str]) -> None:
         return
     if failure := error.failure:
         error.__cause__ = error.__cause__ or cause_of(failure)
-        exception = re.match(_USERS_EXCEPTION, failure.message)
-        start = exception[0] if exception else ""
+        start = exception_line(failure)
         rest = in_keywords(failure.message.removeprefix(start), [*paths, failure.path or ""])
         failure = replace(failure, message=start + rest)
     error.in_callers_words = str(JobFailed(error.job_id, failure, in_keywords(error.kept, paths)))

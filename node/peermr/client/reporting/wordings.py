@@ -91,6 +91,13 @@ WORDINGS = {
         "a step that has a final hook, or that remembers, loads it for each task; load what is "
         "heavy in a peermr.per_worker function",
     ),
+    "read_as_lines": Wording(
+        "file",
+        "read {} as lines of text, though named as CSV or JSONL",
+        "for rows, pass --input-format csv or jsonl; --input-format lines keeps the lines and ends "
+        "this note",
+        at_start=True,
+    ),
     "empty_files": Wording("empty file", "left out {}"),
     "limit": Wording(
         "record", "read at most {} of each input", "without --limit, all of it is read"
