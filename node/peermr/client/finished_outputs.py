@@ -28,7 +28,7 @@ from peermr.storage.output.success import (
 )
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol.records.attempts import SkippedRecord
-from peermr_protocol.records.spec import NOTE_EXAMPLES, Note
+from peermr_protocol.records.spec import NOTE_EXAMPLES, Note, Source
 from peermr_protocol.records.status import JobStatus
 
 PART_NAME = re.compile(r"part-\d[\d-]*(?:\.\w+)*")
@@ -149,36 +149,47 @@ def find_listing(output: str) -> Listing | None:
     path = f"{output.rstrip('/')}/{SUCCESS_NAME}"
     if not is_url(path) and not os.path.isfile(path):
         return None
+    if (source := _pinned(path, unless=(FileNotFoundError, PermissionError))) is None:
+        return None
+    with open_source(source) as file:
+        return decode_success(file.read())
+
+
+def _pinned(path: str, unless: tuple[type[OSError], ...]) -> Source | None:
+    """None after one of these errors, but never because a store did not answer."""
     try:
-        source = list_inputs(path)[0]
+        return list_inputs(path)[0]
     except Refused as error:
-        # A store that did not answer must not make a part pass for an ordinary file.
         cause = error.__cause__
         while cause is not None and not isinstance(cause, OSError):
             cause = cause.__cause__
-        if isinstance(cause, FileNotFoundError | PermissionError):
+        if isinstance(cause, unless):
             return None
         raise
-    with open_source(source) as file:
-        return decode_success(file.read())
 
 
 @contextmanager
 def _open_part(output: str, path: str, listed: ListedPart) -> Iterator[BinaryIO]:
     """No byte is given out before all have been checked."""
     with ExitStack() as stack:
-        if is_url(path):
-            file: BinaryIO = stack.enter_context(tempfile.TemporaryFile())  # to fetch it only once
-            with open_source(list_inputs(path)[0]) as remote:
-                shutil.copyfileobj(remote, file)
-            file.seek(0)
-        else:
-            try:
-                file = stack.enter_context(open(path, "rb"))
-            except FileNotFoundError:
-                raise not_whole(output, path, "is missing") from None
-            except OSError as error:
-                raise Refused(f"cannot read {path}: {describe_error(error)}") from error
+        try:
+            file = stack.enter_context(_downloaded(path) if is_url(path) else open(path, "rb"))  # noqa: SIM115
+        except FileNotFoundError:
+            raise not_whole(output, path, "is missing") from None
+        except OSError as error:
+            raise Refused(f"cannot read {path}: {describe_error(error)}") from error
         check_content(output, path, file, listed)
         file.seek(0)
         yield decompressed(file, path, codec) if (codec := codec_of(path)) else file
+
+
+@contextmanager
+def _downloaded(url: str) -> Iterator[BinaryIO]:
+    """A temporary copy, so that to check a part and then to read it is to fetch it once."""
+    if (source := _pinned(url, unless=(FileNotFoundError,))) is None:
+        raise FileNotFoundError(url)
+    with tempfile.TemporaryFile() as copy:
+        with open_source(source) as file:
+            shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        yield copy

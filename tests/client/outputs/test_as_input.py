@@ -109,7 +109,7 @@ def test_an_output_on_s3_is_checked_too(s3):
             read(result)
     s3.client.delete_object(Bucket=s3.bucket, Key="all/out/part-00001")
     for read in [*readers, lambda _: values_of(f"{s3.url}/all/out/part-*")]:
-        with pytest.raises(peermr.Refused, match=r"part-00001 (is missing|does not exist)"):
+        with pytest.raises(peermr.Refused, match="part-00001 is missing"):
             read(result)
 
 
