@@ -16,10 +16,10 @@ from peermr.formats.splits import JobInputs
 from peermr.formats.unpacking.files import Unpacked, format_of, unpack
 from peermr.job.definition import Job
 from peermr.storage.blocks import BlockPath
-from peermr.storage.input.read_ahead import ReadAhead
+from peermr.storage.input.read_ahead import ReadAhead, is_worth_keeping, open_kept
 from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import Order
-from peermr_protocol.records.spec import JobSpec, ReadOptions, Source
+from peermr_protocol.records.spec import JobSpec, ReadOptions, Source, Split
 
 # So few lines are still in the processor's cache when they are mapped, and when they are freed.
 _SMALL_BATCH_BYTES = 32 << 10
@@ -112,6 +112,14 @@ def inputs_of(
     sources = JobInputs(spec.sources[: len(spec.sources) - len(spec.code.large_files)], spec.read)
     own_splits = spec.splits[order.attempt.index :: stage.maps]
     ahead = ReadAhead((spec.sources[s.source] for splits in own_splits for s in splits), block_path)
+
+    def open_split(source: Source, split: Split) -> AbstractContextManager[BinaryIO]:
+        # Any rows of a small Parquet file take all its columns, from their start.
+        is_shared = source.format == registry.PARQUET and split.end - split.start < source.size
+        if is_shared and is_worth_keeping(source):
+            return open_kept(spec.id, source)
+        return ahead.open(source)
+
     return [
         TaskInput(
             job,
@@ -119,7 +127,7 @@ def inputs_of(
             registry.input_format(source.format),
             split.start,
             split.end,
-            partial(ahead.open, source),
+            partial(open_split, source, split),
             partial(sources.describe, source),
             limit,
         )

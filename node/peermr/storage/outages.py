@@ -6,6 +6,7 @@ cannot be given a time to try for, only a number of tries, and some have no such
 """
 
 import errno
+import math
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -26,18 +27,24 @@ _FIRST_CONTACT_SECONDS = 2.0
 _WARN_AFTER_SECONDS = 3.0
 
 _patience_seconds: ContextVar[float | None] = ContextVar("patience_seconds", default=None)
+# How long a store may keep the caller waiting by asking for it, if that is more than the patience.
+_asked_wait_seconds = ContextVar("asked_wait_seconds", default=0.0)
 _is_first_contact = ContextVar("is_first_contact", default=False)
 _places_that_answered: set[str] = set()
+_not_before: dict[str, float] = {}  # by place, the monotonic time that it has asked to wait for
 _jitter = random.SystemRandom()  # the shared generator is the job's, and may be seeded
 
 
 class NoAnswer(OSError):
     """One request that is worth repeating."""
 
-    def __init__(self, cause: str, *, is_unreachable: bool = False) -> None:
+    def __init__(
+        self, cause: str, *, is_unreachable: bool = False, wait_seconds: float = 0.0
+    ) -> None:
         super().__init__(errno.ETIMEDOUT, f"the store does not answer ({cause})")
         self.cause = cause
         self.is_unreachable = is_unreachable
+        self.wait_seconds = wait_seconds  # what the store has asked for, with Retry-After
 
 
 @contextmanager
@@ -49,10 +56,22 @@ def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
         variable.reset(token)
 
 
-def brief_patience(task_timeout_seconds: float | None = None) -> AbstractContextManager[None]:
-    """Give up soon, and well before a task would be blamed for taking too long."""
-    limit_seconds = BRIEF_SECONDS if task_timeout_seconds is None else task_timeout_seconds / 4
-    return _setting(_patience_seconds, min(BRIEF_SECONDS, limit_seconds))
+def brief_patience() -> AbstractContextManager[None]:
+    return _setting(_patience_seconds, BRIEF_SECONDS)
+
+
+@contextmanager
+def task_patience(task_timeout_seconds: float | None) -> Iterator[None]:
+    """Give up soon, and well before the task would be blamed for taking too long.
+
+    But wait when a store asks for that, since the task's next attempt would not know of it.
+    """
+    limit_seconds = min(timing.STORE_PATIENCE_SECONDS, (task_timeout_seconds or math.inf) / 4)
+    with (
+        _setting(_patience_seconds, min(BRIEF_SECONDS, limit_seconds)),
+        _setting(_asked_wait_seconds, limit_seconds),
+    ):
+        yield
 
 
 def first_contact() -> AbstractContextManager[None]:
@@ -67,6 +86,8 @@ def patiently(action: Callable[[], T], place: str = "") -> T:
     has_warned = _patience_seconds.get() is not None or not place
     while True:
         try:
+            if (left_seconds := _not_before.get(place, 0.0) - time.monotonic()) > 0:
+                raise NoAnswer("it has asked for a pause", wait_seconds=left_seconds)
             result = action()
         except (NoAnswer, StoreUnavailable) as error:
             waited_seconds = time.monotonic() - started
@@ -75,12 +96,17 @@ def patiently(action: Callable[[], T], place: str = "") -> T:
                 raise OSError(errno.ECONNREFUSED, error.cause) from error
             # A step whose own request has just used up the patience must not get it again.
             margin_seconds = pause_seconds if isinstance(error, NoAnswer) else MAX_PAUSE_SECONDS
-            if waited_seconds + margin_seconds > limit_seconds:
+            if asked_seconds := error.wait_seconds if isinstance(error, NoAnswer) else 0.0:
+                if place and asked_seconds <= timing.STORE_PATIENCE_SECONDS:
+                    _not_before[place] = time.monotonic() + asked_seconds
+                if waited_seconds + asked_seconds > max(limit_seconds, _asked_wait_seconds.get()):
+                    raise
+            elif waited_seconds + margin_seconds > limit_seconds:
                 raise
-            if waited_seconds >= _WARN_AFTER_SECONDS and not has_warned:
+            if waited_seconds + asked_seconds > _WARN_AFTER_SECONDS and not has_warned:
                 has_warned = True
                 _warn(f"{place}: {getattr(error, 'strerror', error)}", limit_seconds)
-            time.sleep(pause_seconds * _jitter.uniform(0.5, 1))
+            time.sleep(asked_seconds + pause_seconds * _jitter.uniform(0.5, 1))
             pause_seconds = min(2 * pause_seconds, MAX_PAUSE_SECONDS)
         else:
             _places_that_answered.add(place)

@@ -5,6 +5,7 @@ read it, and cannot be repeated after an error.
 """
 
 import contextlib
+from binascii import b2a_base64
 from typing import Any
 
 from peermr.storage import urls
@@ -17,6 +18,11 @@ def address_of(url: str) -> dict[str, str]:
 
 def call(method: str, url: str, **arguments: Any) -> Any:
     """Arguments that the method does not take, such as the key of a listing, are left out."""
+    if "Body" in arguments:
+        import hashlib
+
+        digest = hashlib.md5(arguments["Body"], usedforsecurity=False).digest()
+        arguments["ContentMD5"] = b2a_base64(digest, newline=False).decode()
     return urls.request(url, lambda s3: s3.call_s3(method, **address_of(url), **arguments))
 
 

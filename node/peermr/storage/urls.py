@@ -1,7 +1,9 @@
 """Requests to stores behind fsspec URLs. Credentials come from each machine's own environment."""
 
 import errno
+import os
 import re
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -26,7 +28,10 @@ _CREDENTIALS = re.compile(
 )
 # 409 is S3's answer to one of two conditional writes that meet, and means "try again".
 _STATUSES_TO_REPEAT = {408, 409, 429, *range(500, 600)} - {501, 505, 507}
-_S3_CODES_TO_REPEAT = {"RequestTimeout", "SlowDown", "InternalError", "XAmzContentSHA256Mismatch"}
+_S3_CODES_TO_REPEAT = {"RequestTimeout", "SlowDown", "InternalError"}
+# A request that was damaged on its way. If that goes on, the store does not know its checksum.
+_S3_CODES_FOR_DAMAGE = {"XAmzContentSHA256Mismatch", "BadDigest"}
+_DAMAGED_TRIES = 3
 _S3_CODES_FOR_FULL = {"QuotaExceeded", "InsufficientCapacity", "XMinioAdminBucketQuotaExceeded"}
 # By name, because importing botocore and aiohttp for this would slow every other store's start.
 _BROKEN_CONNECTION = {
@@ -73,11 +78,18 @@ def request(url: str, action: Callable[[Any], T]) -> T:
 
     Every error is an OSError. FileNotFoundError means that the store said so.
     """
+    damaged = 0
 
     def once() -> T:
+        nonlocal damaged
         try:
             return _with_any_credentials(url, action)
         except Exception as error:  # fsspec lets through whatever its drivers raise
+            if (
+                _s3_codes(error) & _S3_CODES_FOR_DAMAGE
+                and (damaged := damaged + 1) < _DAMAGED_TRIES
+            ):
+                raise NoAnswer("the request arrived damaged") from error
             raise _as_os_error(error) from error
 
     return patiently(once, place_of(url))
@@ -113,14 +125,29 @@ def file_system(url: str, **settings: Any) -> Any:
     if scheme in S3_SCHEMES:
         # botocore's retries draw from `random`, which would change a seeded job's result.
         once = {"retries": {"total_max_attempts": 1}}
-        settings["config_kwargs"] = {**configured.get("config_kwargs", {}), **once}
+        settings["config_kwargs"] = {
+            **_s3_defaults(),
+            **configured.get("config_kwargs", {}),
+            **once,
+        }
     elif scheme in HTTP_SCHEMES:
-        settings["client_kwargs"] = {"trust_env": True, **configured.get("client_kwargs", {})}
+        # A signed URL holds only as it was spelled.
+        defaults = {"trust_env": True, "requote_redirect_url": False}
+        settings["client_kwargs"] = {**defaults, **configured.get("client_kwargs", {})}
     # Not url_to_fs, which cuts a name at `::`. The listing cache would hide others' writes.
     system = kind(**kind._get_kwargs_from_urls(url), **settings, use_listings_cache=False)
     if scheme in S3_SCHEMES:
         system.retries = 1  # its own take a minute, however little patience the caller has
     return system
+
+
+def _s3_defaults() -> dict[str, str]:
+    """Many stores reject botocore's own checksums. s3_objects.py sends the one that all know."""
+    from botocore.config import Config
+
+    names = ("request_checksum_calculation", "response_checksum_validation")
+    known = (name for name in names if name in Config.OPTION_DEFAULTS)
+    return {name: os.environ.get(f"AWS_{name.upper()}", "when_required") for name in known}
 
 
 def status_of(error: BaseException) -> int | None:
@@ -138,9 +165,7 @@ def status_of(error: BaseException) -> int | None:
 
 def _as_os_error(error: Exception) -> OSError:
     causes = list(_causes(error))
-    status = status_of(error)
-    responses = (getattr(cause, "response", None) for cause in causes)
-    codes = {r.get("Error", {}).get("Code") for r in responses if isinstance(r, dict)}
+    status, codes = status_of(error), _s3_codes(error)
     kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
     text = shorten(describe_error(error), 300)
     if isinstance(error, NoAnswer):
@@ -148,7 +173,9 @@ def _as_os_error(error: Exception) -> OSError:
     if status == 507 or codes & _S3_CODES_FOR_FULL:
         return OSError(errno.ENOSPC, "the store is full")
     if status in _STATUSES_TO_REPEAT or codes & _S3_CODES_TO_REPEAT:
-        return NoAnswer(f"HTTP status {status}")
+        seconds = _retry_after_seconds(error)
+        asked = f", and it asks to be left for {seconds:,.0f} s" if seconds else ""
+        return NoAnswer(f"HTTP status {status}{asked}", wait_seconds=seconds)
     if kinds & _BROKEN_CONNECTION and not kinds & _UNTRUSTED:
         return NoAnswer(text, is_unreachable=bool(kinds & _UNREACHABLE))
     if isinstance(error, FileNotFoundError) or status in (404, 410):
@@ -158,6 +185,29 @@ def _as_os_error(error: Exception) -> OSError:
     # s3fs gives EIO for any refusal that it does not know, which must not pass for silence.
     code = getattr(error, "errno", None)
     return OSError(errno.EPROTO if code is None or code in NO_ANSWER else code, text)
+
+
+def _s3_codes(error: Exception) -> set[str]:
+    responses = (getattr(cause, "response", None) for cause in _causes(error))
+    return {r.get("Error", {}).get("Code") for r in responses if isinstance(r, dict)}
+
+
+def _retry_after_seconds(error: Exception) -> float:
+    """What the answer's Retry-After asks for, as a number or as a date. Else 0."""
+    from email.utils import mktime_tz, parsedate_tz
+
+    for cause in _causes(error):
+        if isinstance(response := getattr(cause, "response", None), dict):
+            headers = response.get("ResponseMetadata", {}).get("HTTPHeaders")
+        else:
+            headers = getattr(cause, "headers", None) or getattr(response, "headers", None)
+        if headers and (asked := headers.get("retry-after", "").strip()):
+            if asked.isdecimal():
+                return float(asked)
+            if until := parsedate_tz(asked):
+                now = parsedate_tz(headers.get("date", ""))  # the server's clock may be wrong
+                return max(0.0, mktime_tz(until) - (mktime_tz(now) if now else time.time()))
+    return 0.0
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

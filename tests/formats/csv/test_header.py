@@ -113,7 +113,6 @@ def test_a_rare_delimiter_is_not_taken_for_one_column():
         "Sales Q3,,Printed 2026-01-01\n",
         ",Sales Q3,\n",
         "Sales,Q3,\nRegion,,North\n,,\n",
-        "Sales,Q3,Printed 2026-01-01\n",
         "Sales, Q3, north, draft\n",
         "Sales|Q3\n",
     ],
@@ -125,9 +124,11 @@ def test_a_title_of_several_cells(title):
     assert rows(text, skip_rows=count)[0] == {"id": "1", "name": "Ann", "city": "Oslo"}
 
 
-def test_a_title_of_words_is_told_by_one_column_of_numbers():
-    with pytest.raises(InputError, match=r"title.*--skip-rows 1\b"):
-        rows("Largest cities,Europe\nid,city\n" + "1,Oslo\n2,Bern\n" * 2)
+@pytest.mark.parametrize("title", ["Largest cities,Europe", "Cities,Printed 2026-01-01"])
+def test_a_title_with_a_word_in_every_column_is_the_header_until_it_is_skipped(title):
+    text = f"{title}\nid,city\n" + "1,Oslo\n2,Bern\n" * 2
+    assert list(rows(text)[0]) == title.split(",")
+    assert rows(text, skip_rows=1) == ROWS * 2
 
 
 @pytest.mark.parametrize("maps", [1, 6])
@@ -144,6 +145,9 @@ def test_the_headers_of_joined_files_are_left_out_and_counted(header, maps):
     [
         ",name,city\nann,Ann,Oslo\nbob,Bob,Bern\n",
         "id,,city\n1,x,Oslo\n2,y,Bern\n",
+        "sku,price,stock\nwidget,TBD,pending\nbolt,2,60\nnut,3,80\n",
+        "name,height,weight\nunit,cm,kg\nann,170,60\nbob,180,80\n",
+        ",price,stock\nwidget,TBD,pending\nbolt,2,60\nnut,3,80\n",
         "name,age\nAnn,unknown\nBob,30\n",
         "land,2020,2021\nPeru,1,2\nChad,3,4\n",
         "0,1\na,b\nc,d\n",

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from peermr.errors import NodeError, Refused
-from peermr.storage.outages import brief_patience
+from peermr.storage.outages import task_patience
 from peermr.storage.output import bucket as buckets
 from peermr.storage.output import s3 as publishing
 from peermr.storage.output.claims import open_output
@@ -56,7 +56,7 @@ def test_every_request_is_repeated_and_none_draws_from_the_jobs_generator(s3, ou
     assert (s3.keys("out/"), leftovers(s3)) == (WHOLE, [])
     answer(s3, status, lambda request: True)
     state = random.getstate()  # the server shares this process, and draws when it does answer
-    with pytest.raises(StoreUnavailable), brief_patience(0.2):
+    with pytest.raises(StoreUnavailable), task_patience(0.2):
         claim_output(f"{out}2")
     assert random.getstate() == state
 

@@ -8,21 +8,16 @@ from peermr.formats.csv.dialect import is_blank
 Cells = list[str]
 
 _TITLE_ROWS = 6
-_TELLING_ROWS = 4
 _NUMBER = re.compile(r"\s*[-+(]?[$€£]?\d[\d.,:/ T-]*(?:[eE][-+]?\d+)?[%)]?\s*")  # or a date
 _YEAR = re.compile(r"\s*(?:19|20)\d\d\s*")
-# What people and programs put in a column of numbers: "N/A", "-inf", "#DIV/0!", "about 5".
-_FOR_A_NUMBER = re.compile(
-    r"\W*(?:n/?a|nan|inf(?:inity)?|null|none|unknown|missing)?\W*|#[A-Z].*|.*\b\d{1,3}\b.*",
-    re.IGNORECASE,
-)
 _DATED_TEXT = re.compile(r"[^\W\d_]{3}\W+\d{1,4}[-/.]\d\d?[-/.]\d\d")
 
 
 def find_header(rows: Sequence[Cells], width: int) -> int:
     """The index of the header: 0, unless what stands first looks like a title.
 
-    No row is blank, and most have `width` cells.
+    No row is blank, and most have `width` cells. A row of that width with a name in every column is
+    never a title.
     """
     first = rows[0]
     if len(first) < width or (len(first) == width > 1 and is_blank(first[1:])):
@@ -39,22 +34,22 @@ def _is_title_of(title: Cells, header: Cells, body: Sequence[Cells]) -> bool:
     if any(map(_is_number, title[:1])):
         return False
     if len(title) != len(header):
-        return all(len(row) == len(header) for row in body) and _numeric_columns(header, body) > 0
+        return all(len(row) == len(header) for row in body) and is_surely_header([header, *body])
     # pandas leaves its first column unnamed, so a gap there means nothing.
-    if any(name.strip() and not cell.strip() for cell, name in zip(title[1:], header[1:])):  # noqa: B905
-        return True
-    names = ["" if _FOR_A_NUMBER.fullmatch(name) else name for name in header]
-    numeric = _numeric_columns(names, body)
-    if numeric > 1 and len(body) > 1:
-        return True
-    # One word above numbers may be a stray value, so the first row must also read like a title.
-    is_phrase = len(title[0].split()) > 1 and len(body) >= _TELLING_ROWS
-    return numeric > 0 and (is_phrase or any(map(_DATED_TEXT.search, title)))
+    return any(name.strip() and not cell.strip() for cell, name in zip(title[1:], header[1:]))  # noqa: B905
 
 
 def is_surely_header(rows: Sequence[Cells]) -> bool:
     """Whether the first row has text above a column of numbers."""
-    return _numeric_columns(rows[0], rows[1:]) > 0
+    header, *body = rows
+    columns = zip(*(row for row in body if len(row) == len(header)), strict=True)
+    return any(
+        name.strip()
+        and not _is_number(name)
+        and not is_blank(column)
+        and all(_is_number(cell) for cell in column if cell.strip())
+        for name, column in zip(header, columns, strict=False)
+    )
 
 
 def is_skipped_header(skipped: Cells, rows: Sequence[Cells], *, in_doubt: bool) -> bool:
@@ -80,18 +75,6 @@ def looks_like_names(row: Cells) -> bool:
         len(set(names)) == len(names) > 1
         and all(name.strip() for name in names[1:])
         and not any(_is_number(name) and not _YEAR.fullmatch(name) for name in names)
-    )
-
-
-def _numeric_columns(header: Cells, body: Sequence[Cells]) -> int:
-    """The columns that hold only numbers below a word."""
-    whole_rows = [row for row in body if len(row) == len(header)]
-    return sum(
-        bool(name.strip())
-        and not _is_number(name)
-        and not is_blank(column)
-        and all(_is_number(cell) for cell in column if cell.strip())
-        for name, column in zip(header, zip(*whole_rows, strict=True), strict=False)
     )
 
 

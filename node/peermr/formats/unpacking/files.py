@@ -68,6 +68,7 @@ def is_cut_by_members(stored: InputFile) -> bool:
 def unpack(format: InputFormat, given: InputFile, start: int, end: int) -> Iterator[Unpacked]:
     """The files in a range of an input. Each can be read until the next is asked for."""
     if start and not is_cut_by_members(given):
+        given.will_read(0, len(PARQUET_MARK))
         yield Unpacked(_with_format(given), start, end)
         return
     allowance = Allowance(given.path, given.file.seek(0, io.SEEK_END))

@@ -6,6 +6,7 @@ Requests go through fsspec's session, so that headers and proxies configured for
 import re
 from contextlib import closing
 from typing import Any
+from urllib.parse import quote
 
 from peermr.storage import urls
 from peermr.storage.input.pins import changed, reading
@@ -13,8 +14,10 @@ from peermr.storage.ranges import BlockwiseReader
 from peermr_protocol.records.spec import Source
 
 SILENCE_SECONDS = 30.0
+GZIP_SUFFIXES = (".gz", ".tgz")
 _PIECE_BYTES = 1 << 20
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
+_URL_PUNCTUATION = "!$%&'()*+,/:;=?@[]"
 _RANGE_NOT_SATISFIABLE = 416
 
 
@@ -124,11 +127,21 @@ async def _get(system: Any, url: str, wanted: tuple[int, int] | None) -> Any:
     address = system.encode_url(url)
     settings = system.kwargs | {
         "headers": headers,
+        "middlewares": (_escape_address,),
         "timeout": None,  # a download may take any time, as long as it is never silent for long
         # Some servers call a .gz file's own compression an encoding. Its reader undoes that one.
-        "auto_decompress": not address.path.endswith((".gz", ".tgz")),
+        "auto_decompress": not address.path.endswith(GZIP_SUFFIXES),
     }
     response = await (await system.set_session()).get(address, **settings)
     if response.status != _RANGE_NOT_SATISFIABLE:
         response.raise_for_status()
     return response
+
+
+async def _escape_address(request: Any, send: Any) -> Any:
+    """A redirect is followed as it is spelled, except for what no URL may hold, such as a space."""
+    url = request.url
+    rest = quote(url.raw_path_qs, _URL_PUNCTUATION, errors="surrogateescape")
+    if rest != url.raw_path_qs:
+        request.url = type(url)(f"{url.origin()}{rest}", encoded=True)
+    return await send(request)

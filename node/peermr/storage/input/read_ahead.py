@@ -1,6 +1,7 @@
-"""Fetching the next small objects while a task reads this one, as each takes a round trip."""
+"""Fetching small objects whole: the next while a task reads this one, and a shared one once."""
 
 import contextlib
+import functools
 import io
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 SMALL_BYTES = 1 << 20
 AT_ONCE = 8
+SHARED_BYTES = 4 << 20
 
 
 class ReadAhead:
@@ -41,6 +43,21 @@ class ReadAhead:
         if fetch is not None and (data := fetch.result()) is not None:
             return io.BufferedReader(io.BytesIO(data))
         return open_source(source, self._block_path)
+
+
+def is_worth_keeping(source: Source) -> bool:
+    return source.size <= SHARED_BYTES and not source.blocks and is_url(source.path)
+
+
+def open_kept(job_id: str, source: Source) -> AbstractContextManager[BinaryIO]:
+    """For a small object that many tasks each need most of. A worker fetches it once."""
+    return io.BufferedReader(io.BytesIO(_kept(job_id, source)))
+
+
+@functools.lru_cache(maxsize=1)
+def _kept(job_id: str, source: Source) -> bytes:
+    with open_source(source) as file:
+        return file.read()
 
 
 def _fetch(source: Source) -> bytes | None:

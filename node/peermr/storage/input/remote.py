@@ -12,17 +12,19 @@ from peermr.storage.input import http
 from peermr.storage.input.patterns import OnHidden, by_name, glob_filter, hidden_part, is_glob
 from peermr.storage.input.pins import changed, reading
 from peermr.storage.outages import NoAnswer, first_contact
-from peermr.storage.ranges import READ_AHEAD_BYTES, BlockwiseReader, RangeReader
+from peermr.storage.ranges import BlockwiseReader, RangeReader
 from peermr_protocol.records.spec import Source
 
 Files = dict[str, dict[str, Any]]  # fsspec's details, by name
 
 # What the file systems call the field that changes with the content, the most telling first.
 _VERSION_FIELDS = (
-    *("ETag", "etag", "generation", "sha"),
+    *("ETag", "etag", "generation", "sha", "blob_id", "xet_hash"),
     *("mtime", "LastModified", "Last-Modified", "last_modified", "modify", "created"),
 )
 _CHAIN = re.compile(r"(?:(?:zip|tar|libarchive)(?:://.*?)?|\w*cache)::(.+)")
+_GZIP_START = b"\x1f\x8b"
+_GZIP_WINDOW = 31
 _HADOOP_FOLDER_MARKER = "_$folder$"
 
 
@@ -46,10 +48,21 @@ def list_url(url: str, on_hidden: OnHidden) -> list[Source]:
     for name, details in files.items():
         if details["size"] is None:
             raise Refused(f"the server does not tell the size of input {name}; download it first")
-    return [
-        Source(name, files[name]["size"], _version(files[name]))
-        for name in sorted(files, key=by_name)
-    ]
+    return [_pin(name, files[name]) for name in sorted(files, key=by_name)]
+
+
+def _pin(url: str, details: dict[str, Any]) -> Source:
+    if not _is_sent_decoded(details):
+        return Source(url, details["size"], _version(details))
+    # The only way to learn its size is to count.
+    return Source(url, len(_read_decoded(url)), _version(details), seekable=False)
+
+
+def _is_sent_decoded(details: dict[str, Any]) -> bool:
+    """Whether a store of Google's or Azure's lists the object as compressed, and sends it plain."""
+    settings = details.get("content_settings") or {}
+    encoding = details.get("contentEncoding") or settings.get("content_encoding")
+    return bool(encoding == "gzip")
 
 
 def names_in(folder: str) -> list[str]:
@@ -121,7 +134,10 @@ def check_pin(source: Source) -> None:
         return
     with reading(source.path):
         details = urls.request(source.path, lambda system: system.info(source.path))
-    if (details["size"], _version(details)) != (source.size, source.version):
+    has_its_size = not source.seekable or details["size"] == source.size
+    # Stores differ in which of their answers put an ETag in quotes.
+    versions = {s3_objects.version_of(each) for each in (_version(details), source.version)}
+    if not has_its_size or (source.version and len(versions) > 1):
         raise changed(source)
 
 
@@ -137,7 +153,7 @@ def open_url(source: Source) -> Iterator[RangeReader]:
     else:
         check_pin(source)
         try:
-            yield BlockwiseReader(source.size, lambda start, end: _read_any(source, start, end))
+            yield BlockwiseReader(source.size, _fetcher(source))
         finally:
             check_pin(source)
 
@@ -152,13 +168,43 @@ def _read_s3(source: Source, start: int, end: int) -> bytes:
     return data
 
 
+def _fetcher(source: Source) -> Callable[[int, int], bytes]:
+    if source.seekable:
+        return lambda start, end: _read_any(source, start, end)
+    if len(whole := _read_decoded(source.path)) != source.size:
+        raise changed(source)
+    return lambda start, end: whole[start:end]
+
+
 def _read_any(source: Source, start: int, end: int) -> bytes:
     def read(system: Any) -> bytes:
-        with system.open(source.path, "rb", block_size=READ_AHEAD_BYTES) as file:
-            file.seek(start)
-            if not (data := bytes(file.read(end - start))):
-                raise NoAnswer(f"the file ends at byte {start} of {source.size}")
-            return data
+        if not (data := _read_exactly(system, source.path, start, end)):
+            raise NoAnswer(f"the file ends at byte {start} of {source.size}")
+        return data
 
     with reading(source.path):
         return urls.request(source.path, read)
+
+
+def _read_exactly(system: Any, url: str, start: int, end: int) -> bytes:
+    """Without fsspec's read-ahead, which would be fetched again with the next range."""
+    from fsspec.caching import BaseCache
+    from fsspec.spec import AbstractBufferedFile
+
+    if system.async_impl:
+        return bytes(system.cat_file(url, start=start, end=end))
+    with system.open(url, "rb") as file:
+        if isinstance(file, AbstractBufferedFile):  # not every `open` takes a `cache_type`
+            file.cache = BaseCache(file.blocksize, file.cache.fetcher, file.size)
+        file.seek(start)
+        return bytes(file.read(end - start))
+
+
+def _read_decoded(url: str) -> bytes:
+    with reading(url):
+        data = bytes(urls.request(url, lambda system: system.cat_file(url)))
+    if url.endswith(http.GZIP_SUFFIXES) and not data.startswith(_GZIP_START):
+        from zlib_ng import zlib_ng
+
+        return bytes(zlib_ng.compress(data, 1, wbits=_GZIP_WINDOW))  # as its name says
+    return data
