@@ -25,7 +25,7 @@ from peermr.errors import BlockUnavailable, NodeError
 from peermr.formats.compression import codec_in
 from peermr.storage.blocks import BlockStaging, BlockStore
 from peermr.storage.files import describe_scratch_error
-from peermr.storage.outages import brief_patience
+from peermr.storage.outages import task_patience
 from peermr.storage.output.claims import open_output
 from peermr.storage.store_errors import StoreError
 from peermr_protocol import wire
@@ -78,7 +78,7 @@ class Worker:
 
     def _attempt(self, work: WorkerOrder) -> TaskResult:
         try:
-            with brief_patience(self._spec.task_timeout_seconds):
+            with task_patience(self._spec.task_timeout_seconds):
                 return self._run(work)
         except StoreError as error:
             return error.failure()
