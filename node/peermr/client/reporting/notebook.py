@@ -1,6 +1,5 @@
 """Progress bars in the output of a notebook's cell."""
 
-import html
 import sys
 from typing import Any
 
@@ -21,6 +20,8 @@ class NotebookBars:
         self._display: Any = None
 
     def show(self, title: str, rows: ProgressRows) -> None:
+        import html
+
         bars = "".join(
             f'<br><progress value="{done}" max="{total}"></progress> {name} {detail}'
             for name, (done, total, detail) in rows.items()
