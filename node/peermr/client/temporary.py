@@ -39,7 +39,8 @@ def _remove_abandoned(parent: str) -> None:
     for folder in Path(parent).glob(f"{_PREFIX}*"):
         with suppress(OSError, wire.PeerError):  # being made or removed
             if folder.lstat().st_uid == os.getuid():
-                claim = wire.unpack((folder / _CLAIM_NAME).read_bytes(), Claim, _CLAIM_VERSION)
+                data = (folder / _CLAIM_NAME).read_bytes()
+                claim: Claim = wire.unpack(data, Claim, _CLAIM_VERSION)
                 is_copy = os.path.basename(claim.output) != folder.name
                 if not is_copy and owner_is_dead(claim):
                     shutil.rmtree(folder)

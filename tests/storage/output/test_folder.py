@@ -25,6 +25,7 @@ def no_syncs(monkeypatch):
 def ready_to_publish(out, old):
     if old != "absent":
         publish(out, "old", b"old")
+        (out / ".notes").write_text("mine")
     store = claim_output(out, overwrite=True)
     if old == "vanished":
         shutil.rmtree(out)
@@ -58,6 +59,7 @@ def test_another_node_completes_what_a_dead_one_began(tmp_path, old):
         assert contents(out) in ([], [b"old"], [b"one", b"two"])
         assert store.conclude(verdict) == verdict
         assert contents(out) == [b"one", b"two"]
+        assert (out / ".notes").exists() == (old == "present")
         assert leftovers(out) == []
     assert step > 15
 
@@ -77,6 +79,7 @@ def test_a_paused_publisher_harms_no_rival_however_far_that_got(tmp_path, old):
         disk = Interrupted(LocalDisk(), pause, publish_but_do_not_retire)
         assert FolderOutput(disk, store.claim).conclude(verdict) == verdict
         assert contents(out) == [b"one", b"two"]
+        assert (out / ".notes").exists() == (old == "present")
         if not disk.happened:
             break
 
@@ -95,6 +98,7 @@ def test_a_publisher_that_wakes_after_the_next_job_changes_nothing(tmp_path, old
         assert decided == store.survey().decision
         assert decided in (verdict, Verdict("cancelled"))
         assert contents(out) == [b"next"]
+        assert (out / ".notes").exists() == (old == "present")
         assert leftovers(out) == []
 
 
@@ -127,6 +131,19 @@ def test_a_stranger_that_appears_after_the_decision_holds_publishing_up(tmp_path
     assert os.listdir(tmp_path / "saved") == ["thesis"]
     assert store.conclude(verdict) == verdict
     assert contents(out) == [b"one", b"two"]
+
+
+def test_files_added_while_the_job_ran_outlast_the_old_output(tmp_path):
+    out = tmp_path / "out"
+    store, verdict = ready_to_publish(out, "present")
+    (out / "plots").mkdir()
+    (out / "plots" / "a.png").write_text("carried over")
+    (out / "part-00001").write_text("in the way")
+    store.conclude(verdict)
+    assert contents(out) == [b"one", b"two"]
+    assert (out / "plots" / "a.png").read_text() == "carried over"
+    assert (tmp_path / "out.before-job" / "part-00001").read_text() == "in the way"
+    assert leftovers(out) == []
 
 
 def acquire(disk, out):

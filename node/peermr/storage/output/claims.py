@@ -6,17 +6,20 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from peermr.errors import NodeError, Refused
 from peermr.storage import urls
 from peermr.storage.files import describe_error
 from peermr.storage.outages import brief_patience, first_contact
-from peermr.storage.output.commit import CONTROL_FOLDER, OutputStore
+from peermr.storage.output import sharing
+from peermr.storage.output.commit import OutputStore
 from peermr.storage.output.folder import FolderOutput
 from peermr.storage.output.holders import LocalHolders, is_abandoned
 from peermr.storage.output.local_disk import LocalDisk
 from peermr.storage.output.store import Store
 from peermr.storage.owners import this_host, this_process
-from peermr_protocol.records.spec import Claim, Resumable, Source
+from peermr_protocol.records.spec import CONTROL_FOLDER, Claim, Resumable, Source
 
 
 def make_claim(
@@ -42,8 +45,25 @@ def make_claim(
         job_id, output, 0, this_host(), owner=owner, part_suffix=part_suffix, resumable=resumable
     )
     check = partial(is_abandoned, LocalHolders(), job_states or {})
-    with first_contact():
-        return open_output(draft).acquire(overwrite=overwrite, is_abandoned=check)
+
+    def acquire(control: str) -> Claim:
+        if not urls.is_url(output):
+            sharing.refuse_other_users_output(output, control)
+        with first_contact():
+            store = open_output(replace(draft, control=control))
+            return store.acquire(overwrite=overwrite, is_abandoned=check)
+
+    control = _control_folder(output)
+    try:
+        return acquire(control)
+    except Refused:
+        if _control_folder(output) == control:
+            raise
+    return acquire(_control_folder(output))  # another user made that folder in the same instant
+
+
+def _control_folder(output: str) -> str:
+    return CONTROL_FOLDER if urls.is_url(output) else sharing.choose_control_folder(output)
 
 
 def open_output(claim: Claim) -> OutputStore:
@@ -85,15 +105,19 @@ def discard_kept_parts(place: str) -> Iterator[tuple[str, int]]:
     if urls.is_url(place):
         from peermr.storage.output.bucket import Bucket
 
-        store = Bucket()
+        store, controls = Bucket(), [CONTROL_FOLDER]
+    else:
+        controls = sharing.usable_control_folders(place)
     try:
         with first_contact():
-            names = store.names(f"{place}/{CONTROL_FOLDER}")
+            names = sorted({name for each in controls for name in store.names(f"{place}/{each}")})
     except OSError as error:
         raise Refused(f"cannot read {place}: {describe_error(error)}") from error
     is_bucket = urls.is_url(place) and place.count("/") == 2
     for output in [place] * (not is_bucket) + [posixpath.join(place, name) for name in names]:
-        unclaimed = open_output(Claim("none", output, 0, this_host()))
+        unclaimed = open_output(
+            Claim("none", output, 0, this_host(), control=_control_folder(output))
+        )
         size = unclaimed.discard_kept_parts(LocalHolders().is_given_up)
         if size is not None:
             yield output, size
@@ -115,7 +139,7 @@ def _resolve(output: str) -> str:
         raise Refused("the output's name is empty")
     else:
         resolved = os.path.realpath(os.path.expanduser(output))
-    if CONTROL_FOLDER in resolved.split("/")[-3:]:
+    if any(map(sharing.is_control_folder, resolved.split("/")[-3:])):
         raise Refused(f"output {output}: peermr keeps its own files in {CONTROL_FOLDER}")
     return resolved
 

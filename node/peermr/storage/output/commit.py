@@ -1,7 +1,7 @@
 """Claim, stage, decide, publish, retire: the rules that give a job one outcome.
 
 Any number of processes may run these steps at once, and stop between any two store operations.
-Beside the output lies `.peermr/<output name>/`, which holds for claim number N:
+Beside the output lies `.peermr/<output name>/` (but see `sharing`). For claim number N it holds:
 
     N.claim           the Claim; created if absent, and only once claim N-1 is retired
     N.JOB.staging/    NAME.part and NAME.receipt for each attempt, and the results built from them
@@ -20,6 +20,7 @@ acts on the third. Each step can be taken again after it, whether or not the sto
 
 import contextlib
 import posixpath
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -29,7 +30,7 @@ from typing import BinaryIO, Self
 from msgspec.structs import replace
 
 from peermr.errors import InputError, NodeError, Refused
-from peermr.storage.files import describe_error, is_disk_full, unique_name
+from peermr.storage.files import describe_error, is_disk_full, is_temporary, unique_name
 from peermr.storage.output.decisions import (
     FORMAT_VERSION,
     Decision,
@@ -55,7 +56,6 @@ from peermr_protocol.records.attempts import Part, Receipt, Survey, Verdict
 from peermr_protocol.records.resuming import continues, reuse
 from peermr_protocol.records.spec import Claim, JobSpec, Note, Resumable
 
-CONTROL_FOLDER = ".peermr"
 # Each lost race means that another job claimed the output in the same instant.
 MAX_CLAIM_RACES = 20
 _KEPT_MARK = "kept"  # so that an object store shows kept work that has no parts
@@ -69,7 +69,7 @@ class OutputStore(ABC):
         self.claim = claim
         self._store = store
         parent, name = posixpath.split(claim.output)
-        self._control = posixpath.join(parent, CONTROL_FOLDER, name)
+        self._control = posixpath.join(parent, claim.control, name)
         self._claim_path = f"{self._control}/{claim.number}.claim"
         self._stem = f"{self._control}/{claim.number}.{claim.job}"
         self._staging = f"{self._stem}.staging"
@@ -124,7 +124,8 @@ class OutputStore(ABC):
         if claim is None:
             return None
         # The stored path may not hold here: the folder may have been moved, or mounted elsewhere.
-        return type(self)(self._store, replace(claim, output=self.claim.output))
+        here = replace(claim, output=self.claim.output, control=self.claim.control)
+        return type(self)(self._store, here)
 
     def _end_for_successor(self, may_cancel: bool) -> None:
         """Retire this claim, so that the next job can claim the output."""
@@ -181,7 +182,7 @@ class OutputStore(ABC):
             if previous is None or previous.claim.resumable is None:
                 return None
             if not continues(self.claim, previous.claim):
-                self._store.remove(previous._retired)
+                self._remove_remains(previous._retired)
                 return None
             kept = StagedParts(self._store, previous._retired)
             reused = (reuse(receipt, previous.claim, spec) for receipt in kept.receipts())
@@ -397,11 +398,15 @@ class OutputStore(ABC):
             number = name.partition(".")[0]
             is_past = number.isdecimal() and int(number) <= self.claim.number
             is_kept = verdict.keeps_work and f"{self._control}/{name}" == self._retired
-            if is_past and not is_kept and not name.endswith((".claim", ".decision")):
-                is_removed = self._store.remove(f"{self._control}/{name}")
+            is_remains = is_temporary(name) or re.fullmatch(r"\d+\.[\w-]+\.(staging|retired)", name)
+            if is_past and is_remains and not is_kept:
+                is_removed = self._remove_remains(f"{self._control}/{name}")
                 is_clean &= is_removed or f".{self.claim.job}." not in name
         self._stop_late_writers(verdict)
         return is_clean
+
+    def _remove_remains(self, path: str) -> bool:
+        return self._store.remove(path)
 
     def _load_claim(self, path: str) -> Claim | None:
         return unpack_record(self._store.read(path), Claim, path)

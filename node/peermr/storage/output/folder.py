@@ -3,18 +3,20 @@
 import contextlib
 import errno
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from peermr.errors import NodeError, Refused
 from peermr.storage.files import TEMPORARY_SUFFIX
 from peermr.storage.output.commit import OutputStore
 from peermr.storage.output.places import final_names, folders_above
 from peermr.storage.output.store import Disk
-from peermr.storage.output.success import SUCCESS_NAME, encode_success
+from peermr.storage.output.success import SUCCESS_NAME, decode_success, encode_success
+from peermr.storage.store_errors import NO_ANSWER
 from peermr_protocol.records.attempts import Part, Verdict
 
 # Reading this much back takes milliseconds, and also finds damage that left no trace in a stamp.
 READ_BACK_BYTES = 16 << 20
+_OCCUPIED = ".occupied"
 
 
 class FolderOutput(OutputStore):
@@ -36,29 +38,40 @@ class FolderOutput(OutputStore):
         output = self.claim.output
         if self._store.size(output) is None:
             return False
-        listing = self._listing()
-        if listing is None:
+        if not self._is_peermr_output():
             raise Refused(
                 f"output {output} exists and is not a peermr output, "
                 "so even --overwrite leaves it alone; choose another name"
             )
         if not overwrite:
             raise Refused(f"output {output} exists; pass --overwrite to replace it")
-        paths = {SUCCESS_NAME, *listing.paths()}
-        folders = {folder for path in paths for folder in folders_above(path)}
-        # File managers leave hidden files in every folder that they show.
-        found = {
-            posixpath.join(folder, name)
-            for folder in ("", *sorted(folders))
-            for name in self._store.names(f"{output}/{folder}".rstrip("/"))
-            if not name.startswith(".")
-        }
-        if added := found - paths - folders:
+        # Hidden files are carried over. Others would pass for parts of the new output.
+        if added := [p for p in self._added_to(output) if posixpath.basename(p)[0] != "."]:
             raise Refused(
-                f"output {output} also holds {min(added)}, which peermr did not write and "
-                "--overwrite would delete; move that away or choose another name"
+                f"output {output} also holds {min(added)}, which peermr did not write; "
+                "move that away or choose another name"
             )
         return True
+
+    def _added_to(self, output: str) -> list[str]:
+        """The paths in an output that its `_SUCCESS` does not list. None, if it has none."""
+        listing = decode_success(self._store.read(f"{output}/{SUCCESS_NAME}"))
+        if listing is None:
+            return []
+        paths = {SUCCESS_NAME, *listing.paths()}
+        folders = {folder for path in paths for folder in folders_above(path)}
+
+        def search(folder: str) -> Iterator[str]:
+            place = f"{output}/{folder}".rstrip("/")
+            for name in self._store.names(place):
+                path = posixpath.join(folder, name)
+                if path in folders:
+                    stamp = self._store.stamps(place, [name]).get(name)
+                    yield from [path] if stamp and stamp.is_link else search(path)
+                elif path not in paths:
+                    yield path
+
+        return list(search(""))
 
     def _is_peermr_output(self) -> bool:
         return self._listing() is not None
@@ -109,6 +122,8 @@ class FolderOutput(OutputStore):
                 f"something else has appeared at {output}; "
                 f"job {self.claim.job} can publish once that is moved away"
             ) from error
+        if self.claim.replaces:
+            self._carry_over_added_files()
         with contextlib.suppress(FileNotFoundError):  # the sweep will find that the claim is gone
             self._store.sync_folder(posixpath.dirname(output))
 
@@ -122,9 +137,33 @@ class FolderOutput(OutputStore):
                     raise
         # Even if the old output had vanished, `old` must be occupied before the new one is shown.
         # Otherwise a repeat of the rename above would carry the new one away.
-        for path in (old, f"{old}/.occupied"):
+        for path in (old, f"{old}/{_OCCUPIED}"):
             with contextlib.suppress(FileExistsError, FileNotFoundError):
                 self._store.make_folder(path)
+
+    def _carry_over_added_files(self) -> None:
+        """Move what users had added to the old output to the same place in the new one."""
+        old = f"{self._staging}/old"
+        for path in self._added_to(old):
+            if path != _OCCUPIED and self._store.size(f"{self.claim.output}/{path}") is None:
+                self._try_to_rename(f"{old}/{path}", f"{self.claim.output}/{path}")
+
+    def _remove_remains(self, path: str) -> bool:
+        """An old output with added files that found no place in the new one is put beside that."""
+        old = f"{path}/old"
+        if set(self._added_to(old)) - {_OCCUPIED}:
+            job = posixpath.basename(path).split(".")[1]
+            self._try_to_rename(old, f"{self.claim.output}.before-{job}")
+            if self._store.size(old) is not None:
+                return False
+        return self._store.remove(path)
+
+    def _try_to_rename(self, source: str, target: str) -> None:
+        try:
+            self._store.rename(source, target)
+        except OSError as error:
+            if error.errno in NO_ANSWER:
+                raise
 
     def _retire(self) -> None:
         # Deleting staging in place would empty `old` while a late rename could still reach it.

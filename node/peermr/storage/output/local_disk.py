@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import stat
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, BinaryIO
@@ -46,7 +47,7 @@ class LocalDisk:
     def names(self, folder: str) -> list[str]:
         try:
             return [] if self.size(folder) is None else os.listdir(folder)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
 
     def size(self, path: str) -> int | None:
@@ -119,7 +120,8 @@ def _stamp(path: str) -> Stamp | None:
             status = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return Stamp(status.st_size, f"{status.st_mtime_ns}-{status.st_ctime_ns}")
+    version = f"{status.st_mtime_ns}-{status.st_ctime_ns}"
+    return Stamp(status.st_size, version, stat.S_ISLNK(status.st_mode))
 
 
 class _FilePartWriter(PartWriter):

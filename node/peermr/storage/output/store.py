@@ -19,6 +19,7 @@ class Stamp(NamedTuple):
 
     size: int
     version: str
+    is_link: bool = False
 
 
 class Store(Protocol):
