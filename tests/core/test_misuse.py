@@ -1,5 +1,6 @@
 """Bad data and unruly user code end in an exception, and leave nothing behind."""
 
+import enum
 import gc
 import itertools
 import resource
@@ -10,11 +11,13 @@ import tracemalloc
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from peermr.core.classes import class_names
 from peermr.core.rules import CorruptData
 from peermr.errors import InputError
 from tests.core.halves import COMPILED, PLAIN, Box, Land, Point, each_half, merger, reduce, spill
@@ -122,7 +125,8 @@ def test_values_that_are_kept_past_their_call_cannot_be_read(core, role):
     else:
         spill(core, pairs, combiner=keep)
     gc.collect()
-    assert list(kept["drained"]) == []
+    with pytest.raises(InputError, match="second pass"):
+        list(kept["drained"])
     with pytest.raises(InputError, match="make a list of them"):
         next(kept["begun"])
 
@@ -234,3 +238,57 @@ def test_the_compiled_core_leaks_nothing_whether_it_ends_well_or_not():
         tracemalloc.stop()
     assert after == before
     assert after_bytes - before_bytes < 100 * 28  # less than the smallest object for each round
+
+
+@each_half
+@pytest.mark.parametrize("change", [list.append, lambda items, _: items.pop()])
+def test_a_list_that_changes_while_it_is_encoded_is_an_error(core, change):
+    changes = []
+
+    class Meddling(enum.Enum):
+        ONLY = 1
+
+        def __getattribute__(self, name):
+            if name == "_value_" and changes:
+                changes.pop()(items, 0)
+            return super().__getattribute__(name)
+
+    items = [Meddling.ONLY, 1, 2]
+    with mock.patch.dict(class_names, {Meddling: b"name"}):
+        changes.append(change)
+        with pytest.raises(RuntimeError, match="a list changed size"):
+            core.encode_pairs([0], [items])
+
+
+def test_a_heap_profiler_sees_no_container_that_is_half_decoded():
+    script = """
+import gc
+from peermr.core.compiled.values import decode_pairs, encode_pairs
+def look(phase, _):
+    for each in gc.get_objects(0):
+        if type(each) in (tuple, list):
+            [type(item) for item in each]
+data = encode_pairs([0] * 20, [({1}, [{2}, {3}, [4]], {5})] * 20)
+gc.callbacks.append(look)
+gc.set_threshold(1)
+print(decode_pairs(data)[1][-1])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed == "({1}, [{2}, {3}, [4]], {5})\n"
+
+
+@each_half
+def test_a_runs_steps_can_neither_overlap_nor_be_left_out(core):
+    def new_run():
+        buffer = core.SortBuffer(False, False, 1 << 30, None)
+        buffer.feed([("a", 1), ("a", 2), ("b", 3)])
+        return buffer.take()
+
+    for misuse in (
+        lambda run: run.combine(lambda *_: run.partition(1, None, None)),
+        lambda run: run.partition(2, lambda *_: list(run.chunks()), None),
+        lambda run: list(run.chunks()),
+        lambda run: (run.partition(1, None, None), run.combine(summed)),
+    ):
+        with pytest.raises(RuntimeError, match="one step at a time"):
+            misuse(new_run())

@@ -40,6 +40,14 @@ def in_use(what: str) -> RuntimeError:
     return RuntimeError(f"{what} are in use already, by another thread or by the calling code")
 
 
+def out_of_order() -> RuntimeError:
+    return RuntimeError("a run is combined, partitioned and cut in that order, one step at a time")
+
+
+def changed_size(container: object) -> RuntimeError:
+    return RuntimeError(f"a {type(container).__name__} changed size while it was being copied")
+
+
 def values_kept() -> InputError:
     return InputError(
         "a key's values were read after its call had ended; to keep them, make a list of them"

@@ -15,6 +15,8 @@ cdef class Values:
     cdef object owner  # keeps the bytes of `rest` alive
     cdef Span rest
     cdef bint was_cut_short
+    cdef object first_code, first_names  # the site of the first pass; None until there is one
+    cdef int first_offset
 
     cdef bint refill(self) except -1
     cdef int close(self) except -1

@@ -1,11 +1,43 @@
 """Entries, of which the chunks of a run are made. The layout is described in plain/entries.py."""
 
+cimport cython
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport PyObject
 
 from peermr.core.compiled.memory cimport bytes_of, put, put_sized, put_varint, release
 from peermr.core.compiled.values cimport take_value
 
 from peermr.core import rules
+from peermr.core.passes import check_further_pass
+
+
+cdef extern from *:
+    """
+    /* The public way makes a frame object, which adds a fifth to the time for a key of one value.
+       So it serves only the versions whose frames are not known here. */
+    #if PY_VERSION_HEX < 0x030C0000
+    #include "internal/pycore_frame.h"
+    #define calling_frame() PyThreadState_Get()->cframe->current_frame
+    #define code_in(frame) Py_NewRef(((_PyInterpreterFrame*)frame)->f_code)
+    #define offset_in(frame) (2 * _PyInterpreterFrame_LASTI((_PyInterpreterFrame*)frame))
+    #elif PY_VERSION_HEX < 0x030F0000
+    #if PY_VERSION_HEX < 0x030D0000
+    #define calling_frame() PyThreadState_Get()->cframe->current_frame
+    #else
+    #define calling_frame() PyThreadState_Get()->current_frame
+    #endif
+    #define code_in PyUnstable_InterpreterFrame_GetCode
+    #define offset_in PyUnstable_InterpreterFrame_GetLasti
+    #else
+    #define calling_frame PyEval_GetFrame
+    #define code_in (PyObject*)PyFrame_GetCode
+    #define offset_in PyFrame_GetLasti
+    #endif
+    """
+    void* calling_frame() noexcept
+    object code_in(void* frame)
+    int offset_in(void* frame) noexcept
+    PyObject* PyEval_GetGlobals() noexcept
 
 cdef size_t LARGEST_KEPT_ARENA = 1 << 20
 
@@ -14,18 +46,19 @@ cdef class Values:
     """The iterator that a reducer or combiner gets. It is good until `close`."""
 
     def __iter__(self):
-        return self
+        cdef Pass started = Pass.__new__(Pass)
+        cdef PyObject* names = PyEval_GetGlobals()
+        if names == NULL:
+            raise RuntimeError("a key's values are read by no Python code")
+        started.values, started.names = self, <object>names
+        cdef void* caller = calling_frame()
+        started.code, started.offset = code_in(caller), offset_in(caller)
+        return started
 
     def __next__(self):
-        cdef Span value
-        if self.was_cut_short:
-            raise rules.values_kept()
-        if not self.rest.size and not self.refill():
+        if not has_next(self):
             raise StopIteration
-        # Decoding may run other code, which may move this iterator on to another chunk.
-        _owner = self.owner
-        take_sized(&self.rest, &value)
-        return take_value(&value)
+        return take_next(self)
 
     cdef bint refill(self) except -1:
         """Point `rest` at more values, if there are any."""
@@ -36,6 +69,55 @@ cdef class Values:
             self.rest.size, self.was_cut_short = 0, True
         self.owner = None
         return 0
+
+
+@cython.final
+@cython.internal
+@cython.freelist(4)
+cdef class Pass:
+    """What `iter(values)` gives: an ordinary iterator, which counts as a pass once it is read."""
+
+    cdef Values values
+    cdef object code, names
+    cdef int offset
+    cdef bint has_begun
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if not self.has_begun:
+            self.begin()
+        if not has_next(self.values):
+            raise StopIteration
+        return take_next(self.values)
+
+    cdef int begin(self) except -1:
+        cdef Values values = self.values
+        if values.first_code is None:
+            values.first_code, values.first_offset = self.code, self.offset
+            values.first_names = self.names
+        else:
+            check_further_pass(
+                (values.first_code, values.first_offset, values.first_names),
+                (self.code, self.offset, self.names),
+            )
+        self.has_begun = True
+        return 0
+
+
+cdef inline bint has_next(Values values) except -1:
+    if values.was_cut_short:
+        raise rules.values_kept()
+    return values.rest.size > 0 or values.refill()
+
+
+cdef inline take_next(Values values):
+    cdef Span value
+    # Decoding may run other code, which may move this iterator on to another chunk.
+    _owner = values.owner
+    take_sized(&values.rest, &value)
+    return take_value(&value)
 
 
 cdef int put_piece(Arena* chunk, Entry* entry, size_t chunk_bytes) except -1:

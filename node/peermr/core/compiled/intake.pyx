@@ -66,6 +66,7 @@ cdef class PairBatcher(Intake):
     cdef bint shuffled
     cdef list keys, values
     cdef Py_ssize_t weight, most_pairs, most_bytes
+    cdef readonly Py_ssize_t flushed_bytes
     cdef Arena copied
 
     def __cinit__(self, sink, bint shuffled):
@@ -78,6 +79,7 @@ cdef class PairBatcher(Intake):
 
     cpdef flush(self):
         keys, values = self.keys, self.values
+        self.flushed_bytes += self.weight
         self.clear()
         if keys:
             self.sink(keys, values)

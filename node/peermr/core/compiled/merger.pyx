@@ -81,7 +81,7 @@ cdef class Merger:
             # Where most keys have one value, a new iterator for each is a seventh of this loop.
             if values is None or Py_REFCNT(values) > 1:
                 values = MergedValues.__new__(MergedValues)
-            values.was_cut_short = False
+            values.was_cut_short, values.first_code = False, None
             values.merger, values.key, values.rest = self, first.key, first.values
             values.owner = values.key_owner = self.held_chunks[self.winner]
             key = self.key = decode_key(first.key, first.form)

@@ -38,8 +38,12 @@ from peermr.core.pairs import check_same_key
 from peermr.core.partitions import checked_partition, hash_key
 
 cdef enum:
-    COMBINED = 3  # the count of a group whose values are those that the combiner yielded
     AHEAD = 8  # how many groups early one's values are fetched; the group itself, twice as early
+
+
+# Each step holds pointers that another would move. One that fails leaves the run BUSY for good.
+cdef enum Progress:
+    GATHERED, COMBINED, PARTITIONED, BUSY
 
 
 @cython.final
@@ -68,29 +72,30 @@ cdef class UnsortedRun:
     cdef object sort_values
     cdef Table table
     cdef bytes gathered
-    cdef Combined combined
+    cdef Combined combined  # None unless it holds the values of each group that had several
     cdef Arena items, spare, chunk
-    cdef list region_ends  # of `items`, for each reducer
-    cdef int steps_begun
+    cdef Arena choices  # each item's reducer, until the items are in the reducers' order
+    cdef Arena region_ends  # of `items`, for each reducer
+    cdef Progress progress
 
     def __cinit__(self, Table table not None, sort_values):
         self.table, self.sort_values = table, sort_values
         self.gathered = table.gather_values()
-        self.combined = Combined()
 
     def __dealloc__(self):
         release(&self.items)
         release(&self.spare)
         release(&self.chunk)
+        release(&self.choices)
+        release(&self.region_ends)
 
     def __len__(self):
         return self.table.count
 
-    cdef int begin(self, int step) except -1:
-        """Each step holds pointers that an earlier one would move, if it were begun again."""
-        if step <= self.steps_begun:
-            raise rules.in_use("a run's pairs")
-        self.steps_begun = step
+    cdef int begin(self, bint is_due) except -1:
+        if not is_due:
+            raise rules.out_of_order()
+        self.progress = BUSY
         return 0
 
     def combine(self, combiner):
@@ -98,29 +103,30 @@ cdef class UnsortedRun:
         cdef Group* group
         cdef Values values
         cdef size_t _, start
-        self.begin(1)
+        cdef Combined combined = Combined()
+        self.begin(self.progress == GATHERED)
         for _ in range(self.table.count):
             group = group_at(self.table, place)
             place = next_place(self.table, place)
             if group.count < 2:
                 continue
-            self.key = self.combined.key = self.key_in(group)
+            self.key = combined.key = self.key_in(group)
             values = Values.__new__(Values)
             values.owner, values.rest = self.gathered, self.values_of(group)
-            start = self.combined.values.size
-            self.combined.add_pairs(combiner(self.key, values))
+            start = combined.values.size
+            combined.add_pairs(combiner(self.key, values))
             values.close()
-            group.values_start, group.values_size = start, self.combined.values.size - start
-            group.count = COMBINED
+            group.values_start, group.values_size = start, combined.values.size - start
+        self.combined, self.progress = combined, COMBINED
 
     def partition(self, uint32_t reducers, partitioner, list boundaries):
-        self.begin(2)
+        self.begin(self.progress <= COMBINED)
         if reducers < 1 + (len(boundaries) if boundaries else 0):
             raise ValueError("there are more ranges than reducers")
         cdef Item* found = <Item*>extend(&self.spare, self.table.count * sizeof(Item))
         cdef Item* items = <Item*>extend(&self.items, self.table.count * sizeof(Item))
-        cdef uint32_t* ends = <uint32_t*>extend(&self.chunk, 4 * (reducers + self.table.count))
-        cdef uint32_t* chosen = ends + reducers
+        cdef uint32_t* chosen = <uint32_t*>extend(&self.choices, 4 * self.table.count)
+        cdef uint32_t* ends = <uint32_t*>extend(&self.region_ends, 4 * <size_t>reducers)
         cdef GroupPlace place = FIRST_PLACE
         cdef Group* group
         cdef size_t _, index, size, count = 0
@@ -141,8 +147,8 @@ cdef class UnsortedRun:
         for index in range(count):
             items[ends[chosen[index]]] = found[index]
             ends[chosen[index]] += 1
-        self.region_ends = [ends[index] for index in range(reducers)]
-        release(&self.chunk)
+        release(&self.choices)
+        self.progress = PARTITIONED
 
     cdef inline Py_ssize_t choose(
         self, Group* group, uint32_t reducers, partitioner, list boundaries
@@ -159,12 +165,14 @@ cdef class UnsortedRun:
         return checked_partition(partitioner(self.key, reducers), reducers)
 
     def chunks(self):
-        self.begin(3)
+        self.begin(self.progress == PARTITIONED)
         cdef size_t chunk_bytes = rules.CHUNK_BYTES
         cdef Item* items = <Item*>self.items.data
-        cdef size_t index, end, start = 0
+        cdef uint32_t* ends = <uint32_t*>self.region_ends.data
+        cdef size_t reducer, index, end, start = 0
         cdef Entry entry
-        for reducer, end in enumerate(self.region_ends):
+        for reducer in range(self.region_ends.size // 4):
+            end = ends[reducer]
             self.sort(items + start, end - start)
             for index in range(start, end):
                 if index + 2 * AHEAD < end:
@@ -224,7 +232,7 @@ cdef class UnsortedRun:
         return decode_key(key_of(group), form_of_group(group))
 
     cdef inline Span values_of(self, Group* group) noexcept:
-        if group.count == COMBINED:
+        if group.count > 1 and self.combined is not None:
             return Span(self.combined.values.data + group.values_start, group.values_size)
         return Span(span_of(self.gathered).data + group.values_start, group.values_size)
 

@@ -9,6 +9,7 @@ from cpython.datetime cimport (
     import_datetime,
 )
 from cpython.list cimport PyList_New, PyList_SET_ITEM
+from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_AsEncodedString
@@ -37,6 +38,13 @@ from decimal import Decimal
 from peermr.core import rules
 from peermr.core.classes import ClassFinder, class_finder, class_names, instance_of
 from peermr.core.pickling import pickled
+
+
+cdef extern from "Python.h":
+    bint PyType_IS_GC(PyTypeObject* kind) noexcept
+    void PyObject_GC_Track(PyObject* item) noexcept
+    void PyObject_GC_UnTrack(PyObject* item) noexcept
+
 
 import_datetime()
 
@@ -125,31 +133,41 @@ cdef bint put_item(Arena* arena, item, int depth, size_t limit) except -1:
 
 
 cdef inline bint put_container(Arena* arena, container, int depth, size_t limit) except -1:
+    cdef Py_ssize_t left = 0
     if type(container) is tuple:
         put_counted(arena, TUPLE, len(<tuple>container))
         for item in <tuple>container:
             if not put_item(arena, item, depth, limit):
                 return False
     elif type(container) is list:
-        put_counted(arena, LIST, len(<list>container))
+        left = len(<list>container)
+        put_counted(arena, LIST, left)
         for item in <list>container:
+            left -= 1
             if not put_item(arena, item, depth, limit):
                 return False
-    else:
-        put_counted(arena, DICT, len(<dict>container))
+    elif type(container) is dict:
+        left = len(<dict>container)
+        put_counted(arena, DICT, left)
         for key, item in (<dict>container).items():
+            left -= 1
             if not (put_item(arena, key, depth, limit) and put_item(arena, item, depth, limit)):
                 return False
+    else:
+        left = len(container)
+        put_counted(arena, SET if type(container) is set else FROZENSET, left)
+        for item in container:
+            left -= 1
+            if not put_item(arena, item, depth, limit):
+                return False
+    if left:  # encoding an item may run other code
+        raise rules.changed_size(container)
     return True
 
 
 cdef bint put_object(Arena* arena, item, int depth, size_t limit) except -1:
     if type(item) is set or type(item) is frozenset:
-        put_counted(arena, SET if type(item) is set else FROZENSET, len(item))
-        for member in item:
-            if not put_item(arena, member, depth, limit):
-                return False
-        return True
+        return put_container(arena, item, depth, limit)
     name = class_names[type(item)]
     if name is None:
         return False
@@ -225,6 +243,7 @@ cdef inline take_container(Span* rest, uint8_t tag, int depth, classes):
     cdef uint64_t count = take_varint(rest)
     cdef size_t _, index
     cdef dict mapping
+    cdef bint may_be_in_cycle = tag != TUPLE
     if count > rest.size:
         corrupt("it is cut short")
     if tag == DICT:
@@ -234,13 +253,20 @@ cdef inline take_container(Span* rest, uint8_t tag, int depth, classes):
             mapping[key] = take_item(rest, depth, classes)
         return mapping
     items = PyTuple_New(count) if tag == TUPLE else PyList_New(count)
+    if not count:
+        return items
+    # Decoding may run other code, and the collector must not show that code the empty slots.
+    PyObject_GC_UnTrack(<PyObject*>items)
     for index in range(count):
         item = take_item(rest, depth, classes)
         Py_INCREF(item)  # the container takes this reference over
         if tag == TUPLE:
             PyTuple_SET_ITEM(items, index, item)
+            may_be_in_cycle |= PyType_IS_GC(Py_TYPE(item))
         else:
             PyList_SET_ITEM(items, index, item)
+    if may_be_in_cycle:
+        PyObject_GC_Track(<PyObject*>items)
     return items
 
 

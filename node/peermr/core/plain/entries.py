@@ -7,12 +7,14 @@ order     a varint of twice its size, plus 1 if it is partial; and its bytes. It
 values    sized; inside, each value is sized too: see values.py
 """
 
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from peermr.core import rules
 from peermr.core.ordering import SortValues, precedes
+from peermr.core.passes import Site, check_further_pass
 from peermr.core.plain.memory import ByteReader, sized, varint
 from peermr.core.plain.values import decode_value
 
@@ -55,9 +57,11 @@ class Values:
         self._encoded = encoded
         self._busy = self._was_cut_short = False
         self._error: BaseException | None = None
+        self._first_pass: Site | None = None
 
-    def __iter__(self) -> "Values":
-        return self
+    def __iter__(self) -> "Pass":
+        caller = sys._getframe(1)
+        return Pass(self, (caller.f_code, caller.f_lasti, caller.f_globals))
 
     def __next__(self) -> Any:
         if self._was_cut_short:
@@ -65,6 +69,12 @@ class Values:
         if (data := self._next_encoded()) is None:
             raise StopIteration
         return decode_value(data)
+
+    def begin_pass(self, site: Site) -> None:
+        if self._first_pass is None:
+            self._first_pass = site
+        else:
+            check_further_pass(self._first_pass, site)
 
     def close(self) -> None:
         """Pass over the rest. Raises again an error in reading that user code has swallowed."""
@@ -84,6 +94,24 @@ class Values:
             raise
         finally:
             self._busy = False
+
+
+class Pass:
+    """What `iter(values)` gives: an ordinary iterator, which counts as a pass once it is read."""
+
+    def __init__(self, values: Values, site: Site) -> None:
+        self._values = values
+        self._site = site
+        self._has_begun = False
+
+    def __iter__(self) -> "Pass":
+        return self
+
+    def __next__(self) -> Any:
+        if not self._has_begun:
+            self._values.begin_pass(self._site)
+            self._has_begun = True
+        return next(self._values)
 
 
 def chunks_of(entries: Iterable[Entry]) -> Iterator[bytes]:

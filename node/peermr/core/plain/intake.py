@@ -43,10 +43,13 @@ class PairBatcher(Intake):
     def __init__(self, sink: Callable[[list[Any], list[Any]], None], shuffled: bool) -> None:
         self._sink = sink
         self._shuffled = shuffled
+        self.flushed_bytes = 0
+        """The weight of all that the sink has had."""
         self.clear()
 
     def flush(self) -> None:
         keys, values = self._keys, self._values
+        self.flushed_bytes += self._weight
         self.clear()
         if keys:
             self._sink(keys, values)

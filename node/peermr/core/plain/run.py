@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any
 
+from peermr.core import rules
 from peermr.core.keys import plain_key
 from peermr.core.ordering import SortValues
 from peermr.core.pairs import as_pair, check_same_key, each_of
@@ -15,6 +16,8 @@ from peermr.core.plain.values import encode_value
 
 Partitioner = Callable[[Any, int], int]
 
+_GATHERED, _COMBINED, _PARTITIONED, _BUSY = range(4)
+
 
 class UnsortedRun:
     """Call `combine` if there is a combiner, then `partition`, and then `chunks`."""
@@ -23,14 +26,21 @@ class UnsortedRun:
         self._entries = entries
         self._sort_values = sort_values
         self._reducers = [0] * len(entries)
+        self._progress = _GATHERED
         self.key: Any = None
         """The key that user code was last called with."""
 
     def __len__(self) -> int:
         return len(self._entries)
 
+    def _begin(self, is_due: bool) -> None:
+        if not is_due:
+            raise rules.out_of_order()
+        self._progress = _BUSY
+
     def combine(self, combiner: Callable[[Any, Any], Any]) -> None:
         """Replace the values of each key that has several."""
+        self._begin(self._progress == _GATHERED)
         for entry in self._entries:
             if len(entry.values) > 1:
                 key = self.key = decode_key(entry.key, entry.form)
@@ -39,11 +49,13 @@ class UnsortedRun:
                     check_same_key(key, yielded)
                     entry.values.append(encode_value(value))
                 values.close()
+        self._progress = _COMBINED
 
     def partition(
         self, reducers: int, partitioner: Partitioner | None, boundaries: list[bytes] | None
     ) -> None:
         """`boundaries`, for a step in total order, are the first keys of reducers 1, 2, ..."""
+        self._begin(self._progress <= _COMBINED)
         for index, entry in enumerate(self._entries):
             if not entry.values:
                 continue
@@ -55,9 +67,11 @@ class UnsortedRun:
             else:
                 reducer = hash_key(plain_key(decode_key(entry.key, entry.form))) % reducers
             self._reducers[index] = reducer
+        self._progress = _PARTITIONED
 
     def chunks(self) -> Iterator[tuple[int, bytes]]:
         """Each chunk in order, with its reducer."""
+        self._begin(self._progress == _PARTITIONED)
         placed = sorted(
             (reducer, entry.key, ByOrder(entry, self._sort_values))
             for reducer, entry in zip(self._reducers, self._entries, strict=True)

@@ -24,13 +24,12 @@ from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
-from itertools import chain
 from typing import Any
 
 from peermr.core.classes import ClassFinder, class_finder, class_names, instance_of
 from peermr.core.pickling import pickled
 from peermr.core.plain.memory import ByteReader, sized, varint
-from peermr.core.rules import MAX_TREE_BYTES, MAX_TREE_DEPTH, CorruptData
+from peermr.core.rules import MAX_TREE_BYTES, MAX_TREE_DEPTH, CorruptData, changed_size
 
 NONE, FALSE, TRUE, INT, BIG_INT, FLOAT, STR, BYTES, DECIMAL = range(9)
 TUPLE, LIST, DICT, DATE, DATETIME, PICKLE, SET, FROZENSET, NAMED_TUPLE, INSTANCE = range(9, 19)
@@ -98,9 +97,14 @@ def unpacked_datetime(day: int, microseconds: int = 0) -> datetime:
 def _put(data: bytearray, value: Any, depth: int) -> None:
     kind = type(value)
     if kind in _CONTAINERS and depth < MAX_TREE_DEPTH:
-        data += bytes([_CONTAINERS[kind]]) + varint(len(value))
-        for item in chain.from_iterable(value.items()) if kind is dict else value:
-            _put(data, item, depth + 1)
+        left = len(value)
+        data += bytes([_CONTAINERS[kind]]) + varint(left)
+        for items in value.items() if kind is dict else zip(value):
+            left -= 1
+            for item in items:
+                _put(data, item, depth + 1)
+        if left:
+            raise changed_size(value)
     elif depth < MAX_TREE_DEPTH and (name := class_names[kind]):
         if isinstance(value, Enum):
             tag, content = ENUM, value._value_
