@@ -11,6 +11,7 @@ OnHidden = Callable[[str], None]
 _BOOKKEEPING = (
     *("_SUCCESS", ".peermr", "_metadata", "_common_metadata", "_started_*", "_committed_*"),
     *(".*.crc", ".DS_Store", "._*", ".git", ".gitignore", ".gitkeep", "__pycache__"),
+    ".peermr-[0-9]*",
 )
 
 
