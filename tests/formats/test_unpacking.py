@@ -5,6 +5,7 @@ import random
 import struct
 import tarfile
 import zipfile
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -196,3 +197,25 @@ def test_a_stream_job_counts_lines_and_not_packed_bytes(folder):
     Path("b.zip").write_bytes(ARCHIVES["in.zip"])
     done = command.peermr("stream", "--sequential", "--mapper", "wc -l", "a.zstd", "b.zip")
     assert done.stdout.split() == ["50", "2", "1", "0"]
+
+
+def unicode_path(stored, name):
+    field = struct.pack("<BI", 1, zlib.crc32(stored)) + name.encode()
+    return struct.pack("<HH", 0x7075, len(field)) + field
+
+
+@pytest.mark.parametrize(
+    ("stored", "extra", "name"),
+    [
+        ("Zürich.txt".encode(), b"", "Zürich.txt"),
+        ("東京/a.txt".encode(), b"", "東京/a.txt"),
+        ("Zürich.txt".encode("cp437"), b"", "Zürich.txt"),
+        (b"\x8c.txt", b"\1\xff\1\0x" + unicode_path(b"\x8c.txt", "М.txt"), "М.txt"),
+        (b"renamed.txt", unicode_path(b"old.txt", "öld.txt"), "renamed.txt"),
+    ],
+)
+def test_a_zip_members_name_is_decoded_though_the_archive_does_not_say_how(stored, extra, name):
+    member = zipfile.ZipInfo("#" * len(stored))
+    member.extra = extra
+    data = zipped({member: b"text"}).replace(member.filename.encode(), stored)
+    assert read(data, "files", path="/in.zip") == [(f"/in.zip/{name}", "text")]

@@ -18,7 +18,11 @@ from peermr.client.options import (
 )
 from peermr.client.outputs.as_input import EarlierOutputs
 from peermr.client.result import Result
-from peermr.client.table_folders import refuse_logged_tables, with_folder_columns
+from peermr.client.table_folders import (
+    note_columns_left_out,
+    refuse_logged_tables,
+    with_folder_columns,
+)
 from peermr.client.values.spooling import Items, SavedStdin, Spool
 from peermr.errors import NodeError, Refused
 from peermr.formats import registry
@@ -145,6 +149,7 @@ def list_sources(
             "(from --input NAME=PATH) nor one of the job's files"
         )
     _check_formats(sources, read)
+    note_columns_left_out(sources)
     for path in sorted(set(hidden) - named - {source.path for source in sources}):
         note("hidden_files", example=path)
     return ListedInputs(earlier.checked(sources, read), read, input_numbers)

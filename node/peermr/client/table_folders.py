@@ -14,6 +14,7 @@ from peermr.formats.folders.logged_tables import (
     folders_above,
     logged_tables,
 )
+from peermr.notes import note
 from peermr.storage.input.patterns import split_below
 from peermr.storage.input.sources import names_in
 from peermr.storage.urls import is_url
@@ -31,6 +32,23 @@ def with_folder_columns(named: str, sources: list[Source]) -> list[Source]:
         replace(source, folder_columns=tuple(columns.items()))
         for source, columns in zip(sources, found, strict=True)
     ]
+
+
+def note_columns_left_out(sources: Sequence[Source]) -> None:
+    """Note each `key=value` folder that tells tables' files apart, and is above the named inputs.
+
+    A shell makes such inputs of `sales/*/*.parquet`.
+    """
+    values: dict[tuple[str | None, str], set[str | None]] = {}
+    tables = registry.formats_with_suffixes()
+    for source in sources:
+        if "=" in source.path and source.format in tables:
+            added = dict(source.folder_columns)
+            for key, value in columns_in(source.path.rpartition("/")[0]).items():
+                if key not in added:
+                    values.setdefault((source.name, key), set()).add(value)
+    for key in dict.fromkeys(key for (_, key), found in values.items() if len(found) > 1):
+        note("folder_columns_left_out", example=key)
 
 
 def refuse_logged_tables(named: str, sources: Sequence[Source], hidden: Iterable[str]) -> None:

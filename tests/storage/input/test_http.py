@@ -2,17 +2,22 @@
 
 import gzip
 import http.server
+import io
 import random
 import re
 import socket
 import threading
 from contextlib import suppress
 
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 from peermr.errors import NodeError, Refused
 from peermr.storage import outages, ranges
 from peermr.storage.input.sources import is_visible, list_inputs, open_source
+from tests.storage.test_outages import Clock
+from tests.support.running import values_of
 
 DATA = random.Random(0).randbytes(100_000)
 
@@ -23,8 +28,9 @@ class Site(http.server.ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.data, self.version = DATA, '"1"'
         self.habits = set()
-        self.mishaps = []  # one for each of the next requests: a status, or "cut"
+        self.mishaps = []  # one for each of the next requests: a status, one with headers, or "cut"
         self.paths = []
+        self.sent = []  # the size of each answer
 
 
 class Page(http.server.BaseHTTPRequestHandler):
@@ -32,6 +38,12 @@ class Page(http.server.BaseHTTPRequestHandler):
         site, status, headers = self.server, 200, {"ETag": self.server.version}
         site.paths.append(self.path)
         mishap = site.mishaps.pop(0) if site.mishaps else None
+        if isinstance(mishap, tuple):
+            self.send_response_only(mishap[0])
+            for header in {"Content-Length": 0, **mishap[1]}.items():
+                self.send_header(*header)
+            self.end_headers()
+            return
         if isinstance(mishap, int):
             self.send_error(mishap)
             return
@@ -48,6 +60,7 @@ class Page(http.server.BaseHTTPRequestHandler):
             body = body[start : last + 1]
         if "no length" not in site.habits:
             headers["Content-Length"] = len(body)
+        site.sent.append(len(body))
         self.send_response(status)
         for header in headers.items():
             self.send_header(*header)
@@ -143,3 +156,87 @@ def test_an_address_that_has_never_answered_is_refused_without_the_long_wait(mon
         list_inputs(f"http://127.0.0.1:{nobody.getsockname()[1]}/data")
     assert "Connect call failed" in str(refusal.value)
     assert "does not answer" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("location", "asked"),
+    [
+        ("/cdn/a%2Fb%7e?name=UTF-8%27%27a.txt&Signature=x%3D+y",) * 2,
+        ("/my file.txt?a=b c", "/my%20file.txt?a=b%20c"),
+        ("/Zürich%27".encode().decode("latin-1"), "/Z%C3%BCrich%27"),
+    ],
+)
+def test_a_redirect_is_followed_as_it_is_spelled(site, location, asked):
+    site.habits, site.mishaps = {"ranges"}, [(302, {"Location": location})]
+    assert list_inputs(f"{site.url}/data")[0].size == len(DATA)
+    assert site.paths == ["/data", asked]
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    monkeypatch.setattr(outages, "time", clock := Clock())
+    monkeypatch.setattr(outages, "_not_before", {})
+    return clock
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Retry-After": "40"},
+        {"Retry-After": "Fri, 01 Mar 2019 10:00:40 GMT", "Date": "Fri, 01 Mar 2019 10:00:00 GMT"},
+    ],
+)
+def test_a_task_waits_for_as_long_as_the_server_asks(site, clock, headers):
+    site.habits = {"ranges"}
+    (source,) = list_inputs(f"{site.url}/data")
+    site.mishaps = [(429, headers)]
+    with outages.task_patience(None):
+        assert read(source) == DATA
+    assert 40 <= clock.now < 41
+
+
+def test_who_cannot_wait_gives_up_and_does_not_ask_again_early(site, clock):
+    site.habits = {"ranges"}
+    (source,) = list_inputs(f"{site.url}/data")
+    site.mishaps, site.paths = [(503, {"Retry-After": "40"})], []
+    assert (is_visible(source), is_visible(source), site.paths) == (False, False, ["/data"])
+    clock.sleep(40)
+    assert is_visible(source)
+
+
+def test_a_wait_beyond_all_patience_is_refused_at_once_and_nonsense_is_passed_over(site, clock):
+    site.mishaps = [(429, {"Retry-After": "3600"})]
+    with pytest.raises(Refused, match="429, and it asks to be left for 3,600 s"):
+        list_inputs(f"{site.url}/data")
+    site.mishaps = [(429, {"Retry-After": "soon"})]
+    assert list_inputs(f"{site.url}/data")[0].size == len(DATA)
+    assert clock.now < 1
+
+
+def parquet(rows, **options):
+    numbers = random.Random(0).randbytes(8 * rows)
+    column = pyarrow.Array.from_buffers(pyarrow.int64(), rows, [None, pyarrow.py_buffer(numbers)])
+    table = pyarrow.table(dict.fromkeys("abcdef", column))
+    pyarrow.parquet.write_table(table, file := io.BytesIO(), use_dictionary=False, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "options", "share"),
+    [
+        ("a.parquet", lambda: parquet(100_000), {"maps": 1}, 1),
+        ("a.parquet", lambda: parquet(100_000, row_group_size=25_000), {"columns": "b"}, 1 / 6),
+        ("small.parquet", lambda: parquet(40_000), {"maps": 8}, 1),
+        ("a.txt", lambda: (b"x" * 999 + b"\n") * 3000, {"maps": 8}, 1),
+    ],
+)
+def test_a_job_fetches_what_it_reads_about_once(
+    site, monkeypatch, tmp_path, name, make, options, share
+):
+    monkeypatch.setattr(ranges, "READ_AHEAD_BYTES", 4 << 20)
+    monkeypatch.chdir(tmp_path)
+    site.habits, site.data = {"ranges"}, make()
+    (tmp_path / name).write_bytes(site.data)
+    assert values_of(f"{site.url}/{name}", **options) == values_of(name, **options)
+    assert sum(site.sent) < (share + 0.2) * len(site.data)
+    assert len(site.sent) < 50
