@@ -31,9 +31,9 @@ def _reaches_the_reader(write: Callable[..., object], *data: bytes) -> bool:
         write(*data)
     except OSError as error:
         is_device = stat.S_ISCHR(os.fstat(sys.stdout.fileno()).st_mode)
+        silence(sys.stdout)
         if error.errno != (errno.EIO if is_device else errno.EPIPE):  # EIO: a closed terminal
             raise
-        silence(sys.stdout)
         return False
     return True
 

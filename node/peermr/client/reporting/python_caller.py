@@ -1,6 +1,5 @@
 """Telling a Python program what the command would print: as warnings, and in its own words."""
 
-import asyncio
 import functools
 import inspect
 import os
@@ -72,6 +71,8 @@ def called_from_python(function: F) -> F:
         if sys.version_info >= (3, 12):
             inspect.markcoroutinefunction(call)
         else:
+            import asyncio
+
             vars(call)["_is_coroutine"] = vars(asyncio.coroutines)["_is_coroutine"]
     return cast(F, call)
 

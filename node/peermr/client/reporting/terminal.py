@@ -14,7 +14,10 @@ _COLOR_CODES: dict[Tone, int] = {"good": 32, "warning": 33, "error": 31}
 
 def is_terminal() -> bool:
     """Whether stderr is a terminal that can redraw its lines."""
-    return sys.stderr is not None and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    try:
+        return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    except (AttributeError, ValueError):  # a program has closed it, or put something in its place
+        return False
 
 
 def say(text: str, tone: Tone = "plain") -> None:
