@@ -10,11 +10,14 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 import psutil
 import pytest
 
+from peermr.errors import Refused
+from peermr.launch.ssh_agent import Start, Stop, answer
 from tests.remote.jobs import EXAMPLES, local_parts, write_books
-from tests.support.command import read_parts, write
+from tests.support.command import Gate, read_parts, write
 from tests.support.namespaces import needs_namespaces
 from tests.support.nodes import is_alive, wait_until
 from tests.support.site import Site
@@ -164,6 +167,29 @@ def test_one_host_that_fails_undoes_the_others(lab):
     assert lab.leftovers() == []
 
 
+def test_a_node_stays_on_record_if_ssh_fails_after_its_start(lab):
+    cut = lab.far / "cut"
+    # The node starts, and then its answer is lost with the connection. So is every later request.
+    cut.write_text(f"""#!/bin/sh
+        [ -e ~/outage ] || {shlex.quote(sys.executable)} -P -m peermr "$@" > /dev/null
+        touch ~/outage; exit 255
+    """)
+    cut.chmod(0o755)
+    said = lab.site.peermr("cluster", "up", *lab.flags("Lab", "~/cut"), status=2).stderr
+    assert "`peermr cluster down` tries those again" in said
+    (node,) = lab.nodes()
+    cut.write_text(PROGRAM_TEXT)
+    assert "ended 1 node" in lab.site.peermr("cluster", "down").stderr
+    assert (is_alive(node), lab.leftovers()) == (False, [])
+
+
+def test_a_start_that_was_overtaken_by_its_stop_starts_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    answer(msgspec.json.encode(Stop(1, "cluster-ab-1")))
+    with pytest.raises(Refused, match="ended before"):
+        answer(msgspec.json.encode(Start(1, "cluster-ab-1", "t" * 32, "127.0.0.1:7470", (), 1)))
+
+
 def test_a_host_without_peermr_says_so(lab):
     said = lab.site.peermr("cluster", "up", *lab.flags("Lab", "absent/peermr"), status=2).stderr
     assert "Lab: cannot run `absent/peermr` there; install peermr" in said
@@ -202,5 +228,19 @@ def test_hosts_are_added_and_their_dead_nodes_restarted(lab):
     wait_until(lambda: len(lab.nodes()) == 1, "the first node to die")
     assert "started 1 node\n  127.0.0.1:7470" in run("cluster", "restart").stderr
     assert "2 of 2 nodes alive" in run("status").stdout
+
+    both = lab.flags("Lab\nLab address=127.0.0.1:7471")
+    assert "already up" in run("cluster", "up", *both, status=2).stderr
+    gate, words = Gate(lab.site.home), write(lab.site.home / "words.txt", "a\n")
+    gate.path = lab.folder / "gate"
+    flags = ("-o", "out", "--detach", "--param", f"gate={gate.path}")
+    job = run("run", gate.job, words, *flags).stdout.strip()
+    for node in lab.nodes():
+        node.kill()  # as in a reboot
+    wait_until(lambda: not lab.nodes(), "the nodes to die")
+    gate.open()
+    assert "started 2 nodes" in run("cluster", "up", *both).stderr
+    run("wait", job)
+    assert read_parts(lab.site.home / "out") == [b"a\t1\n"]
     assert "ended 2 nodes" in run("cluster", "down").stderr
     assert lab.leftovers() == []

@@ -76,7 +76,9 @@ def up(
         command = "peermr" if remote_command is None else remote_command
         started = _up_over_ssh(hosts, Ssh.from_flags(command, ssh_config), slots)
     _say_started(started)
-    emit_lines([f"export {CLUSTER_VARIABLE}={shlex.quote(','.join(n.address for n in started))}"])
+    emit_lines(
+        [f"export {CLUSTER_VARIABLE}={shlex.quote(','.join(_existing_cluster().addresses))}"]
+    )
 
 
 def _say_started(nodes: list[BackgroundNode]) -> None:
@@ -105,9 +107,15 @@ def _up_here(nodes: int, slots: int | None) -> list[BackgroundNode]:
 
 def _up_over_ssh(hosts: str, ssh: Ssh, slots: int | None) -> list[BackgroundNode]:
     from peermr.client.cluster.start_and_stop import await_nodes
-    from peermr.launch.ssh_cluster import plan_cluster, start_nodes
+    from peermr.launch.ssh_cluster import names_the_nodes, plan_cluster, start_nodes
 
-    token = load_token()
+    token, earlier = load_token(), recorded_cluster()
+    if isinstance(earlier, SshCluster) and names_the_nodes(hosts, ssh, earlier):
+        # Only the hosts know whether they have been rebooted since.
+        revived = start_nodes(earlier, earlier.nodes, token, keep=earlier.nodes)
+        if revived:
+            run_interruptibly(await_nodes(earlier, token, earlier.addresses))
+            return revived
     cluster = plan_cluster(hosts, ssh, slots)
     try:
         started = start_nodes(cluster, cluster.nodes, token)

@@ -1,6 +1,7 @@
 """Running peermr on another machine, through the user's own ssh and its configuration."""
 
 import os
+import re
 import shlex
 import subprocess
 from typing import Self
@@ -14,7 +15,17 @@ _CONNECT_SECONDS = 10
 _COMMAND_SECONDS = 60  # with the login, and Python's start on a slow shared home folder
 _SSH_FAILED = 255
 _NOT_RUNNABLE = (126, 127)  # as shells report it
+_REFUSED = 2  # peermr's own status, when it has started nothing
 _SHOWN_LINES = 8
+# OpenSSH's last words when it has not logged in. After any others, the command may have run.
+_NO_LOGIN = re.compile(
+    r"^ssh: (Could not resolve hostname|connect to host) |: Permission denied \(.*\)\.$"
+    r"|^Host key verification failed\.$"
+)
+
+
+class NotRun(NodeError):
+    """A command that is known to have done nothing on its host."""
 
 
 class Ssh(msgspec.Struct, frozen=True):
@@ -39,7 +50,7 @@ class Ssh(msgspec.Struct, frozen=True):
         return next(line.split()[1] for line in settings if line.startswith("hostname "))
 
     def run(self, host: Host, arguments: list[str], stdin: bytes) -> bytes:
-        """What `peermr ARGUMENTS` prints there. NodeError if it, or ssh, fails."""
+        """What `peermr ARGUMENTS` prints there. NodeError or NotRun if it, or ssh, fails."""
         # Several calls run at once, so none may ask for a password.
         options = ["-T", "-o", "BatchMode=yes", "-o", f"ConnectTimeout={_CONNECT_SECONDS}"]
         line = " ".join(map(_quote, [*self.command, *arguments]))
@@ -56,12 +67,18 @@ class Ssh(msgspec.Struct, frozen=True):
                 timeout=_COMMAND_SECONDS,
             )
         except OSError as error:
-            raise NodeError(f"cannot run ssh on this machine: {error.strerror}") from error
+            raise NotRun(f"cannot run ssh on this machine: {error.strerror}") from error
         except subprocess.TimeoutExpired:
             raise NodeError(f"no answer within {_COMMAND_SECONDS} s") from None
         if done.returncode:
             said = done.stderr.decode(errors="replace").strip().splitlines()[-_SHOWN_LINES:]
-            raise NodeError("\n  ".join([self._explain(done.returncode), *said]))
+            is_login_failure = done.returncode == _SSH_FAILED and _NO_LOGIN.search(
+                "".join(said[-1:])
+            )
+            has_failed_early = is_login_failure or done.returncode in (_REFUSED, *_NOT_RUNNABLE)
+            has_answered = done.stdout.rstrip().endswith(b"}")
+            kind = NotRun if has_failed_early and not has_answered else NodeError
+            raise kind("\n  ".join([self._explain(done.returncode), *said]))
         return done.stdout
 
     def _explain(self, status: int) -> str:

@@ -3,18 +3,20 @@
 The request holds the token, which so appears on no command line and in no file.
 """
 
-import shutil
+import fcntl
+import os
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
 from peermr.daemon.config import NodeConfig
+from peermr.daemon.data.data_folder import remove, remove_if_empty
 from peermr.daemon.listener import advertised_address, open_listener
 from peermr.errors import Refused
-from peermr.launch.background import BackgroundNode, end_nodes
+from peermr.launch.background import BackgroundNode, delete_node, end_nodes
 from peermr.launch.node_process import last_words, start_node
 from peermr.net.addresses import format_address, is_loopback, parse_address
 from peermr.storage.files import write_atomically
@@ -50,11 +52,21 @@ def answer(request_json: bytes) -> Answer:
     except msgspec.DecodeError as error:
         raise Refused(f"the request is not from this version of peermr: {error}") from None
     folder = state_folder() / request.name
-    return _start(request, folder) if isinstance(request, Start) else _stop(folder)
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    lock = os.open(folder.parent, os.O_RDONLY)
+    try:
+        # A request that its caller has given up on may still be under way.
+        with suppress(OSError):  # NFS locks no folders
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        return _start(request, folder) if isinstance(request, Start) else _stop(folder)
+    finally:
+        os.close(lock)
 
 
 def _start(request: Start, folder: Path) -> Answer:
     """A node that was started before comes back on its folder, unless it still runs."""
+    if _stop_mark(folder).exists():
+        raise Refused("this node was ended before it had started")
     if (earlier := _recorded_node(folder)) and earlier.is_running():
         return Answer(1, None)
     host, port = parse_address(request.address)
@@ -75,9 +87,9 @@ def _start(request: Start, folder: Path) -> Answer:
     except Refused as error:
         raise Refused(f"{error} (in a hosts file, that is address=HOST:PORT)") from error
     with listener, ExitStack() as undo:
-        if earlier is None:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            undo.callback(shutil.rmtree, folder, ignore_errors=True)
+        if not folder.exists():
+            folder.mkdir(mode=0o700)
+            undo.callback(_delete, folder)
         with (folder / "node.log").open("ab") as log:
             process = start_node(config, listener, request.token, log)
         undo.callback(process.kill)
@@ -85,7 +97,7 @@ def _start(request: Start, folder: Path) -> Answer:
             process.pid, address, str(folder / "data"), log.name, request.slots
         )
         started = Answer(1, node)
-        write_atomically(folder / "node.json", msgspec.json.encode(started), sync=False)
+        write_atomically(folder / "node.json", msgspec.json.encode(started), sync=True)
         undo.pop_all()
     return started
 
@@ -99,9 +111,21 @@ def _recorded_node(folder: Path) -> BackgroundNode | None:
 
 def _stop(folder: Path) -> Answer:
     if (node := _recorded_node(folder)) is None:
+        _stop_mark(folder).touch()
         return Answer(1, None)
-    with open(node.log, "rb") as log:
+    with open(node.log, "a+b") as log:
         stopped = Answer(1, node if node.is_running() else None, last_words(log))
     end_nodes([node])
-    shutil.rmtree(folder, ignore_errors=True)
+    _delete(folder)
     return stopped
+
+
+def _stop_mark(folder: Path) -> Path:
+    """A file that keeps a request to start, which was overtaken on its way, from being obeyed."""
+    return folder.with_suffix(".ended")
+
+
+def _delete(folder: Path) -> None:
+    delete_node(str(folder / "data"), str(folder / "node.log"))
+    remove(folder / "node.json")
+    remove_if_empty(folder)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from peermr.errors import NodeError, Refused
 from peermr.launch.background import BackgroundNode, SshCluster, SshNode, record_new, replace_record
 from peermr.launch.hosts_file import Host, read_hosts
-from peermr.launch.ssh import Ssh
+from peermr.launch.ssh import NotRun, Ssh
 from peermr.launch.ssh_agent import Answer, Start, Stop
 from peermr.net.addresses import DEFAULT_PORT, format_address, parse_address
 
@@ -24,6 +24,11 @@ def plan_cluster(hosts_path: str, ssh: Ssh, slots: int | None) -> SshCluster:
     cluster = SshCluster(1, ssh, _plan_nodes(hosts_path, ssh, slots))
     record_new(cluster)
     return cluster
+
+
+def names_the_nodes(hosts_path: str, ssh: Ssh, cluster: SshCluster) -> bool:
+    planned = _plan_nodes(hosts_path, ssh, None)
+    return ssh == cluster.ssh and {node.address for node in planned} == set(cluster.addresses)
 
 
 def add_hosts(
@@ -68,7 +73,7 @@ def start_nodes(
 ) -> list[BackgroundNode]:
     """Start those of these nodes that do not run.
 
-    If one fails, the record is left with `keep` and the nodes that did start.
+    If one fails, the record is left with `keep` and all the nodes that may have started.
     """
     join = tuple(cluster.addresses)
     answers, failures = _ask_each(
@@ -77,7 +82,8 @@ def start_nodes(
         lambda node: Start(1, node.name, token, node.address, join, node.host.slots),
     )
     if failures:
-        _keep(cluster, dict.fromkeys([*keep, *answers]))
+        unknown = [node for node, error in failures.items() if not isinstance(error, NotRun)]
+        _keep(cluster, [n for n in cluster.nodes if n in (*keep, *answers, *unknown)])
         raise Refused(_describe("cannot start every node", failures))
     return [answer.node for answer in answers.values() if answer.node]
 
@@ -101,26 +107,28 @@ def _keep(cluster: SshCluster, nodes: Iterable[SshNode]) -> None:
 
 def _ask_each(
     ssh: Ssh, nodes: Sequence[SshNode], request: Callable[[SshNode], Start | Stop]
-) -> tuple[dict[SshNode, Answer], dict[SshNode, str]]:
-    def ask(node: SshNode) -> Answer | str:
+) -> tuple[dict[SshNode, Answer], dict[SshNode, NodeError]]:
+    def ask(node: SshNode) -> Answer | NodeError:
         try:
             printed = ssh.run(node.host, ["cluster", "agent"], msgspec.json.encode(request(node)))
             # What comes before the last line is the greeting of some login script.
             return msgspec.json.decode(printed.rstrip().rpartition(b"\n")[2], type=Answer)
         except NodeError as error:
-            return str(error)
+            return error
         except msgspec.DecodeError:
-            return "the answer is not from this version of peermr; check --remote-command"
+            return NodeError(
+                "the answer is not from this version of peermr; check --remote-command"
+            )
 
     with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
         results = dict(zip(nodes, threads.map(ask, nodes), strict=True))
     return (
         {node: result for node, result in results.items() if isinstance(result, Answer)},
-        {node: result for node, result in results.items() if isinstance(result, str)},
+        {node: result for node, result in results.items() if isinstance(result, NodeError)},
     )
 
 
-def _describe(heading: str, failures: dict[SshNode, str]) -> str:
+def _describe(heading: str, failures: dict[SshNode, NodeError]) -> str:
     lines = [f"{node.host}: {cause}" for node, cause in failures.items()]
     if len(lines) > _SHOWN_FAILURES:
         lines[_SHOWN_FAILURES:] = [f"and {len(lines) - _SHOWN_FAILURES} more"]
