@@ -4,11 +4,14 @@ import os
 import re
 import resource
 import subprocess
+import sys
 
+import psutil
 import pytest
 
 from tests.support.command import COMMAND, WORDCOUNT, peermr, staged, write
 from tests.support.namespaces import needs_namespaces
+from tests.support.nodes import is_alive, wait_until
 
 ALL_AT_ONCE = """
 import os, time, peermr
@@ -22,6 +25,72 @@ def mapper(offset, line):
         time.sleep(0.5)
     yield line, None
 """
+
+
+OPEN_IN_THE_NODE = """
+import psutil
+
+def mapper(offset, line):
+    client = psutil.Process().parent().parent()
+    for child in client.children():
+        for file in child.open_files():
+            yield file.path.rpartition("/")[2], None
+"""
+
+FORKING_CLIENT = """
+import os, sys, time, peermr
+
+def mapper(offset, line):
+    with open(line, "w") as file:
+        file.write(str(os.getpid()))
+    time.sleep(600)
+
+if __name__ == "__main__":
+    import threading
+
+    def fork_once_the_task_runs():
+        while not (os.path.exists("task") and os.path.getsize("task")):
+            time.sleep(0.01)
+        if (pid := os.fork()) == 0:
+            time.sleep(600)
+            os._exit(0)
+        print(pid, flush=True)
+
+    cluster = peermr.connect(nodes=2, slots=2)
+    threading.Thread(target=fork_once_the_task_runs).start()
+    cluster.run(peermr.Job(mapper=mapper), "in.txt", sequential=sys.argv[1] == "sequential")
+"""
+
+
+@pytest.mark.parametrize("where", ["nodes"])
+def test_a_killed_clients_processes_end_though_a_fork_of_it_lives_on(tmp_path, where):
+    write(tmp_path / "in.txt", f"{tmp_path / 'task'}\n")
+    words = [sys.executable, write(tmp_path / "client.py", FORKING_CLIENT), where]
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(words, cwd=tmp_path, env=env, stdout=subprocess.PIPE) as client:
+        fork = psutil.Process(int(client.stdout.readline()))
+        try:
+            children = psutil.Process(client.pid).children()
+            nodes = [child for child in children if "peermr.daemon" in child.cmdline()]
+            task = psutil.Process(int((tmp_path / "task").read_text()))
+            assert len(nodes) == 2
+            client.kill()
+            wait_until(lambda: not any(map(is_alive, [*nodes, task])), "the nodes and the task")
+            assert list(tmp_path.glob("peermr-node-*")) == []
+        finally:
+            fork.kill()
+            client.kill()
+
+
+def test_a_node_closes_its_clients_files_without_asking_how_many_there_could_be(tmp_path):
+    # As on macOS with no limit, where the answer fits no C int.
+    write(tmp_path / "sitecustomize.py", "import os; os.sysconf = lambda name: 2**63 - 1")
+    job = write(tmp_path / "job.py", OPEN_IN_THE_NODE)
+    with open(tmp_path / "inherited", "w") as file:
+        options = {"env": {"PYTHONPATH": str(tmp_path)}, "pass_fds": [file.fileno()]}
+        printed = peermr("run", job, write(tmp_path / "in.txt", "x\n"), **options).stdout
+    assert "peermr.lock" in printed
+    assert "inherited" not in printed
 
 
 def limit_open_files(soft, hard):

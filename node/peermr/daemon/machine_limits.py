@@ -56,10 +56,15 @@ def _numbers(group: Path, *names: str) -> list[int]:
 def allow_open_files(slots: int) -> None:
     """Raise this process's limit as far as it may go: the usual 1,024 is too few for many slots."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    most = _ENOUGH_FILES if hard == resource.RLIM_INFINITY else hard
-    with suppress(ValueError):  # macOS has a lower limit than it tells
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
-        soft = most
+    if soft == resource.RLIM_INFINITY:
+        return
+    wanted = _ENOUGH_FILES if hard == resource.RLIM_INFINITY else hard
+    while wanted > soft:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            soft = wanted
+        except (ValueError, OSError):  # macOS has a lower limit than it tells
+            wanted = wanted * 7 // 8
     if (needed := _FILES_PER_NODE + _FILES_PER_SLOT * slots) > soft:
         raise Refused(
             f"{slots:,} slots need {needed:,} open files, and `ulimit -n` allows {soft:,}; "

@@ -2,7 +2,6 @@
 
 import gc
 import signal
-import socket
 import time
 from pathlib import Path
 
@@ -17,6 +16,8 @@ from peermr.daemon.machine_limits import allow_open_files, default_slots
 from peermr.daemon.workers.fork_control import ServerProcess, start_fork_server
 from peermr.net.addresses import parse_addresses
 from peermr.net.token import load_token
+from peermr.storage.owners import end_with_parent, first_host_name
+from peermr.storage.state_folder import state_folder
 
 
 def run_node(config: NodeConfig, fork_server: ServerProcess | None = None) -> None:
@@ -39,6 +40,8 @@ def run_node(config: NodeConfig, fork_server: ServerProcess | None = None) -> No
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
             allocator.share_one_heap()
             start_log(config)
+            if config.lifeline_fd is not None and config.owner_pid is not None:
+                end_with_parent(config.lifeline_fd, config.owner_pid)
             fork_server = fork_server or start_fork_server(folder.root)
 
             import_the_rest()  # only now, so that the two processes import at the same time
@@ -75,7 +78,5 @@ def _idle_clock() -> float:
 
 
 def _default_data_dir(port: int) -> Path:
-    import platformdirs
-
     # With the host's name, because machines often share their home folders.
-    return platformdirs.user_state_path("peermr") / "nodes" / f"{socket.gethostname()}-{port}"
+    return state_folder() / "nodes" / f"{first_host_name(remember=True)}-{port}"

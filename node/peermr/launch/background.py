@@ -29,7 +29,7 @@ from peermr.launch.node_process import (
 from peermr.launch.ssh import Ssh
 from peermr.net.addresses import DEFAULT_PORT, format_address, parse_address
 from peermr.storage.files import unique_name, write_atomically
-from peermr.storage.owners import is_same_process, start_time
+from peermr.storage.owners import first_host_name, is_same_process, start_time
 from peermr.storage.state_folder import state_folder
 
 _PORTS_TRIED = 1000
@@ -310,16 +310,16 @@ def _listen_again(address: str) -> socket:
         ) from error
 
 
-def _record_path() -> Path:
+def _record_path(*, is_for_writing: bool = False) -> Path:
     # Several machines may share one home folder.
-    return state_folder() / f"cluster.{os.uname().nodename}.json"
+    return state_folder() / f"cluster.{first_host_name(remember=is_for_writing)}.json"
 
 
 @contextmanager
 def _locked() -> Iterator[None]:
     try:
         state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        with _record_path().with_suffix(".lock").open("a") as lock:
+        with _record_path(is_for_writing=True).with_suffix(".lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
     except OSError as error:

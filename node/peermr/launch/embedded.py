@@ -40,6 +40,7 @@ class EmbeddedCluster:
         self.has_worked = False
         """Until a job is submitted, the nodes have nothing to finish and can just be killed."""
         self._resources = ExitStack()
+        self._owner = os.getpid()
         try:
             self._start(share_slots(nodes, slots), forks)
         except BaseException as error:
@@ -70,6 +71,7 @@ class EmbeddedCluster:
                     log_dir=str(log_dir) if log_dir.is_dir() else None,
                     log_level="warning",
                     lifeline_fd=lifeline.fileno(),
+                    owner_pid=self._owner,
                 )
                 if forks:
                     from peermr.launch.forked_node import ForkedNode
@@ -106,7 +108,8 @@ class EmbeddedCluster:
         return last_words(self._log)
 
     def close(self) -> None:
-        self._resources.close()
+        if os.getpid() == self._owner:  # and not a fork of the client on its way out
+            self._resources.close()
 
     def _end_nodes(self, our_end: socket.socket) -> None:
         try:

@@ -1,13 +1,14 @@
 """A node that is a fork of its client. Importing is most of a start, and they then do it once."""
 
+import functools
 import gc
 import os
 import signal
 import socket
 import sys
 import traceback
-from collections.abc import Iterable
-from itertools import pairwise
+from collections.abc import Container
+from contextlib import suppress
 from typing import IO, NoReturn
 
 from peermr.daemon.config import NodeConfig
@@ -57,13 +58,15 @@ class ForkedNode:
         return self._status
 
 
+@functools.cache
 def _load_what_is_shared(token: str, *, is_alone: bool) -> None:
     """A lone node imports the rest by itself, on another core, while its client plans the job."""
     gc.disable()  # imports make no garbage, and looking for it slows them
     import_aiohttp()
-    from peermr.net.remote import Remote
+    import peermr.net.remote  # noqa: F401
+    from peermr.net.tls import client_context
 
-    Remote(token)  # derives the TLS key, which is then kept
+    client_context(token)  # kept, so the nodes and their client make it once between them
     if not is_alone:
         from peermr.daemon.main import import_the_rest
 
@@ -82,7 +85,9 @@ def _become_node(
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
-        _close_all_but([config.listen_fd, config.lifeline_fd, fork_server.control.fileno()])
+        _close_all_but(
+            {0, 1, 2, config.listen_fd, config.lifeline_fd, fork_server.control.fileno()}
+        )
         os.environ[TOKEN_VARIABLE] = token
         from peermr.daemon.main import run_node
 
@@ -96,7 +101,9 @@ def _become_node(
         os._exit(status)
 
 
-def _close_all_but(descriptors: Iterable[int | None]) -> None:
-    kept = sorted(filter(None, descriptors))
-    for low, high in pairwise([2, *kept, os.sysconf("SC_OPEN_MAX")]):
-        os.closerange(low + 1, high)
+def _close_all_but(kept: Container[int | None]) -> None:
+    """Those that are open. Trying every number up to the limit, which may be 2³⁰, takes minutes."""
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        if descriptor not in kept:
+            with suppress(OSError):  # that of the listing itself is closed already
+                os.close(descriptor)

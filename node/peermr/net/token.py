@@ -27,9 +27,12 @@ def load_token() -> str:
 
 
 def token_path() -> Path:
-    import platformdirs
+    """In ~/.config on every system, so that one command copies it to any machine."""
+    from platformdirs import unix, user_config_path
 
-    return platformdirs.user_config_path("peermr") / "token"
+    path = unix.Unix("peermr").user_config_path / "token"
+    earlier = user_config_path("peermr") / "token"  # where releases up to 0.2.0 made it on macOS
+    return earlier if os.path.exists(earlier) and not os.path.exists(path) else path
 
 
 def _checked(text: str, origin: str) -> str:

@@ -7,7 +7,10 @@ from typing import NamedTuple
 _FUSE = ("fuse", "macfuse", "osxfuse")
 # These make up their inode numbers, and may give a file another one at any time.
 _WITHOUT_INODES = (*_FUSE, "cifs", "smb", "vfat", "exfat", "msdos")
-_SHARED = (*_FUSE, "cifs", "smb", "nfs", "lustre", "gpfs", "ceph", "beegfs", "9p", "virtiofs")
+_SHARED = (
+    *(*_FUSE, "cifs", "smb", "afpfs", "webdav", "nfs"),
+    *("lustre", "gpfs", "ceph", "beegfs", "9p", "virtiofs"),
+)
 
 
 class Mount(NamedTuple):

@@ -124,9 +124,11 @@ class ForkServer:
                     self._control.sendall(NOTE.pack(NoteKind.EXITED, number, code))
 
     def _kill_strays(self) -> None:
+        self._strays_due = None
+        if sys.platform != "linux":
+            return  # none come back to us, and on macOS psutil loads what is unsafe in a fork
         import psutil
 
-        self._strays_due = None
         for child in psutil.Process().children():
             if child.pid not in self._pids.values():
                 with suppress(psutil.Error):

@@ -1,12 +1,14 @@
 """The node's side of the fork server: it asks for processes, and hears how they end."""
 
 import asyncio
+import errno
 import logging
 import os
 import signal
 import socket
+import sys
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from peermr.daemon.concurrency import Threads
@@ -22,6 +24,11 @@ from peermr_protocol.records.attempts import Failure
 log = logging.getLogger(__name__)
 
 _EXIT_SECONDS = 2.0
+# macOS may drop a descriptor that its sender closes before it has arrived.
+_HOLDS_SENT_DESCRIPTORS = sys.platform != "linux"
+# These too mean that the socket has no room, though it may still count as writable.
+_NO_ROOM = (errno.EMSGSIZE, errno.ENOBUFS, errno.ETOOMANYREFS)
+_NO_ROOM_SECONDS = 0.01
 
 
 @dataclass(slots=True)
@@ -29,6 +36,11 @@ class Child:
     number: int
     ended: asyncio.Future[Failure]  # what its end means for an attempt that it was running
     pid: int | None = None
+    descriptors: list[int] = field(default_factory=list)  # our copies, until the server has its own
+
+    def close_descriptors(self) -> None:
+        while self.descriptors:
+            os.close(self.descriptors.pop())
 
 
 class Forks:
@@ -38,8 +50,7 @@ class Forks:
         self._loop = asyncio.get_running_loop()
         self._children: dict[int, Child] = {}
         self._last_number = 0
-        # Notes that wait for room in the socket, each with its own copies of the descriptors.
-        self._unsent: deque[tuple[bytes, list[int]]] = deque()
+        self._unsent: deque[tuple[NoteKind, Child]] = deque()  # waiting for room in the socket
         self._server: ServerProcess | None = self._watch(server)
 
     def fork(self, channel: int, output: int) -> Child:
@@ -48,20 +59,20 @@ class Forks:
             self._server = self._watch(start_fork_server(self._data_dir))
         self._last_number += 1
         child = Child(self._last_number, self._loop.create_future())
-        descriptors = [os.dup(channel)]
         try:
-            descriptors.append(os.dup(output))
+            child.descriptors.append(os.dup(channel))
+            child.descriptors.append(os.dup(output))
         except OSError:
-            os.close(descriptors[0])
+            child.close_descriptors()
             raise
         self._children[child.number] = child
-        self._send(NoteKind.FORK, child, descriptors)
+        self._send(NoteKind.FORK, child)
         return child
 
     def kill(self, child: Child) -> None:
         # Only its parent knows that the pid is still the worker's.
         if not child.ended.done():
-            self._send(NoteKind.KILL, child, [])
+            self._send(NoteKind.KILL, child)
 
     async def close(self) -> None:
         """End the fork server, and so every worker."""
@@ -80,32 +91,30 @@ class Forks:
         if server is not None:
             self._loop.remove_reader(server.control.fileno())
             self._loop.remove_writer(server.control.fileno())
-        while self._unsent:
-            self._drop_oldest_note()
+        self._unsent.clear()
         return server
 
-    def _send(self, kind: NoteKind, child: Child, descriptors: list[int]) -> None:
-        assert self._server is not None, "a child ends with its server"
-        self._unsent.append((NOTE.pack(kind, child.number, 0), descriptors))
+    def _send(self, kind: NoteKind, child: Child) -> None:
+        self._unsent.append((kind, child))
         if len(self._unsent) == 1:
-            self._flush(self._server.control)
+            self._flush()
 
-    def _flush(self, control: socket.socket) -> None:
+    def _flush(self) -> None:
+        if self._server is None:
+            return  # it was lost while a note waited
+        control = self._server.control
+        self._loop.remove_writer(control.fileno())
         try:
             while self._unsent:
-                note, descriptors = self._unsent[0]
-                socket.send_fds(control, [note], descriptors)
-                self._drop_oldest_note()
+                _send_note(control, *self._unsent[0])
+                self._unsent.popleft()
         except BlockingIOError:  # hundreds of tasks start faster than the server can fork
-            self._loop.add_writer(control.fileno(), self._flush, control)
-        except OSError:
-            self._on_server_lost()
-        else:
-            self._loop.remove_writer(control.fileno())
-
-    def _drop_oldest_note(self) -> None:
-        for descriptor in self._unsent.popleft()[1]:
-            os.close(descriptor)
+            self._loop.add_writer(control.fileno(), self._flush)
+        except OSError as error:
+            if error.errno in _NO_ROOM:
+                self._loop.call_later(_NO_ROOM_SECONDS, self._flush)
+            else:
+                self._on_server_lost()
 
     def _on_note(self, control: socket.socket) -> None:
         try:
@@ -121,6 +130,7 @@ class Forks:
         child = self._children[number]
         if kind == NoteKind.FORKED:
             child.pid = value
+            child.close_descriptors()
         elif kind == NoteKind.NOT_FORKED:
             self._end(child, Failure("node", f"cannot start a worker: {os.strerror(value)}"))
         else:
@@ -137,7 +147,18 @@ class Forks:
 
     def _end(self, child: Child, failure: Failure) -> None:
         del self._children[child.number]
+        child.close_descriptors()
         child.ended.set_result(failure)
+
+
+def _send_note(control: socket.socket, kind: NoteKind, child: Child) -> None:
+    note = NOTE.pack(kind, child.number, 0)
+    if kind != NoteKind.FORK:
+        control.send(note)
+        return
+    socket.send_fds(control, [note], child.descriptors)
+    if not _HOLDS_SENT_DESCRIPTORS:
+        child.close_descriptors()
 
 
 def _describe_exit(status: int) -> str:
