@@ -120,3 +120,12 @@ def test_every_kind_that_the_source_counts_has_a_wording_and_is_in_the_reference
     assert kinds <= set(WORDINGS)
     reference = (Path(__file__).parents[2] / "docs/reference.md").read_text()
     assert [kind for kind in WORDINGS if f"`{kind}`" not in reference] == []
+
+
+def test_a_note_for_the_start_is_said_before_the_job_runs_and_again_in_the_summary(folder):
+    gate = command.Gate(folder)
+    client = command.start("run", gate.job, command.write("rows.csv", "a\n"), *gate.flags)
+    first_line = client.stderr.readline()
+    gate.open()
+    assert first_line.startswith("read 1 file as lines of text")
+    assert f"\n  {first_line}" in command.finish(client).stderr

@@ -189,3 +189,22 @@ def test_a_records_output_is_not_read_as_lines(cluster):
     result = cluster.run("wordcount.py", "words.txt")
     with pytest.raises(peermr.Refused, match='input_format="records"'):
         cluster.run("wordcount.py", result.output)
+
+
+def test_a_fork_that_exits_leaves_its_parents_cluster_alone():
+    script = """
+    import os, sys, peermr
+    with peermr.connect(slots=1) as cluster:
+        if os.fork() == 0:
+            try:
+                cluster.status()
+            except peermr.Refused as error:
+                sys.exit(str(error))
+        os.wait()
+        print(len(cluster.run("wordcount.py", "words.txt")))
+    """
+    done = subprocess.run(
+        [sys.executable, write("forks.py", script)], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == (0, "3\n")
+    assert "cannot use its parent's cluster" in done.stderr

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import concurrent.futures
+import os
 import threading
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any, Literal, Self, TypeVar, Unpack, overload
@@ -32,6 +33,12 @@ class _LoopThread:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="peermr", daemon=True)
         self._thread.start()
+        self._pid = os.getpid()
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that has the thread."""
+        return os.getpid() != self._pid
 
     @property
     def is_closed(self) -> bool:
@@ -39,6 +46,9 @@ class _LoopThread:
 
     def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """An interrupted call is cancelled, and has cleaned up before the interrupt goes on."""
+        if self.is_inherited:
+            coroutine.close()
+            raise Refused("a forked process cannot use its parent's cluster; let it connect anew")
         if self.is_closed:
             coroutine.close()
             raise Refused("the cluster is closed; use it inside its `with` block")
@@ -109,6 +119,8 @@ class Cluster:
     def close(self) -> None:
         """Disconnect. A cluster of its own is removed, and its running jobs are cancelled."""
         atexit.unregister(self.close)
+        if self._loop.is_inherited:  # the connection and the processes are the parent's
+            return
         if not self._loop.is_closed:
             self._loop.close(self._cluster._disconnect())
         self._setup.end()  # on this thread: an exiting Python starts no other

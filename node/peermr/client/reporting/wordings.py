@@ -98,6 +98,13 @@ WORDINGS = {
         "this note",
         at_start=True,
     ),
+    "folder_columns_left_out": Wording(
+        "column",
+        "left out {} of key=value folders that are named in the inputs",
+        "only folders below an input add columns: name the folder above them, or put the glob in "
+        "quotes",
+        at_start=True,
+    ),
     "empty_files": Wording("empty file", "left out {}"),
     "limit": Wording(
         "record", "read at most {} of each input", "without --limit, all of it is read"
