@@ -35,7 +35,7 @@ def write_parts(task: Task[Job], extras: TaskExtras, produce: Produce) -> tuple[
         _stage_held_pairs(task, extras, MAIN, limit_bytes)
     else:
         writes_null = MAIN in task.order.keyed_tables
-        opener = partial(_open_writer, task, writes_null) if is_last else _open_exact_writer
+        opener = partial(_open_writer, task, MAIN, writes_null) if is_last else _open_exact_writer
         tally = _stage_directly(task, extras, produce, opener)
     if not task.stage.sampling:  # a sample's records are mapped again, and count only then
         for folder in filter(None, extras.spool.folders()):
@@ -57,7 +57,7 @@ def finish_parts(task: Task[Job], extras: TaskExtras) -> tuple[list[Part], Tally
                 copy = stack.enter_context(tempfile.TemporaryFile(dir=task.workspace.scratch))
                 shutil.copyfileobj(source, copy)
                 source = copy
-            write = partial(_finish, task, source, schemas)
+            write = partial(_finish, task, draft.place, source, schemas)
             extras.stage_records(draft.place, write, draft.records, limit_bytes)
     parts = extras.parts()
     return parts, Tally(extra_files=len(parts) - len(drafts))
@@ -65,13 +65,14 @@ def finish_parts(task: Task[Job], extras: TaskExtras) -> tuple[list[Part], Tally
 
 def _finish(
     task: Task[Job],
+    place: str,
     source: BinaryIO,
     schemas: Sequence[bytes],
     write: Write,
     rows: range,
 ) -> Layout:
-    format = task.output_format
-    has_keys = registry.output_format(format).finish(source, rows, write, schemas, _options(task))
+    format, options = task.output_format, _options(task, place)
+    has_keys = registry.output_format(format).finish(source, rows, write, schemas, options)
     return Layout(format, keyless=0 if has_keys else len(rows))
 
 
@@ -112,7 +113,7 @@ def _stage_held_pairs(
     writes_null = spool.has_keys(place) or table_of(place) in task.order.keyed_tables
 
     def write_file(write: Write, rows: range) -> Layout:
-        writer = _open_writer(task, writes_null, write)
+        writer = _open_writer(task, place, writes_null, write)
         for keys, values in spool.batches(place, rows):
             writer.write(keys, values)
         return writer.close()
@@ -126,8 +127,8 @@ def _stage_held_pairs(
         raise
 
 
-def _open_writer(task: Task[Job], writes_null: bool, write: Write) -> PairWriter:
-    options = _options(task, writes_null=writes_null)
+def _open_writer(task: Task[Job], place: str, writes_null: bool, write: Write) -> PairWriter:
+    options = _options(task, place, writes_null=writes_null)
     return PairWriter(write, task.output_format, task.spec.output_compression, options)
 
 
@@ -135,7 +136,7 @@ def _open_exact_writer(write: Write) -> PairWriter:
     return PairWriter(write, registry.EXACT)
 
 
-def _options(task: Task[Job], *, writes_null: bool = False) -> WriteOptions:
+def _options(task: Task[Job], place: str, *, writes_null: bool = False) -> WriteOptions:
     spec = task.spec
     return WriteOptions(
         writes_null=writes_null,
@@ -145,4 +146,5 @@ def _options(task: Task[Job], *, writes_null: bool = False) -> WriteOptions:
         input_types=spec.input_types,
         job_writer=task.job.writer,
         scratch=task.workspace.scratch,
+        folder=place,
     )

@@ -11,9 +11,12 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
 
 import peermr
 from peermr.client.values.tables import rows_of, to_arrow, to_pandas
+from peermr.formats.arrow.kinds import without_nan_gaps
+from tests.support.cells import kept_columns, meaning
 
 COLUMNS = {"city": ["Bern", "Chur"], "people": [134_000, 38_000]}
 ROWS = [{"city": "Bern", "people": 134_000}, {"city": "Chur", "people": 38_000}]
@@ -52,6 +55,42 @@ def test_an_unnamed_index_that_holds_data_is_kept():
     assert list(rows_of(pd.DataFrame({"n": [1]}, index=["ann"]))) == [{"index": "ann", "n": 1}]
 
 
+def test_an_index_with_a_columns_name_is_kept_unless_it_is_a_copy():
+    counts = pd.DataFrame({"city": ["Bern", "Bern"]}).groupby("city").agg({"city": "count"})
+    assert list(rows_of(counts)) == [{"city_2": "Bern", "city": 2}]
+    half = pd.DataFrame(COLUMNS).set_index("city", drop=False).set_index("people", append=True)
+    assert list(rows_of(half)) == ROWS
+
+
+def test_nanoseconds_reach_the_job_or_are_refused():
+    at = pd.Timestamp("2024-01-02 03:04:05.123456789")
+    row = {"at": at, "inside": [at], "took": pd.Timedelta(1)}
+    table = to_arrow([(None, row)])
+    for each in (table, pl.from_arrow(table), pd.DataFrame([row])):
+        assert list(rows_of(each)) == [row]
+    assert list(rows_of(pl.from_arrow(table)["at"])) == [at]
+    with pytest.raises(peermr.Refused, match="column 'clock' has no Python form"):
+        peermr.items(pl.from_arrow(table).select(clock=pl.col("at").dt.time()))
+
+
+@settings(max_examples=50, derandomize=True)
+@given(kept_columns)
+def test_what_to_arrow_was_given_comes_back_as_items(values):
+    table = to_arrow([(None, {"a": value}) for value in values])
+    assert meaning([row["a"] for row in rows_of(table)]) == meaning(without_nan_gaps(values))
+
+
+def test_data_frames_need_no_pyarrow():
+    code = """if True:
+        import sys
+        sys.modules["pyarrow"] = None
+        from peermr.client.values.tables import rows_of, to_pandas
+        print(list(rows_of(to_pandas([("a", 2**62 + 1), ("b", None)]))))
+    """
+    rows = [{"key": "a", "value": 2**62 + 1}, {"key": "b", "value": None}]
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == f"{rows}\n"
+
+
 @pytest.mark.parametrize(
     "table", [pd.DataFrame([[1, 2]], columns=["a", "a"]), pa.table([[1], [2]], names=["a", "a"])]
 )
@@ -85,6 +124,20 @@ def test_arrow_keeps_types_and_names_a_column_that_it_cannot_hold():
     assert (table["key"].null_count, table["value"].null_count) == (1, 0)
     with pytest.raises(peermr.PeermrError, match="the column 'value'"):
         to_arrow([(1, 1), (2, "two")])
+
+
+NOON = datetime.datetime(2026, 1, 2, 12)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [[NOON.date(), NOON], [NOON, NOON.astimezone()], [b"a", "a"], [2**62 + 1, 0.5]],
+    ids=str,
+)
+def test_arrow_refuses_a_mix_that_pandas_keeps_as_objects(cells):
+    with pytest.raises(peermr.PeermrError, match="the column 'value' cannot hold"):
+        to_arrow(enumerate(cells))
+    assert repr(to_pandas(enumerate(cells))["value"].tolist()) == repr(cells)
 
 
 def test_a_result_in_any_format_gives_its_columns_and_parquet_its_exact_types():

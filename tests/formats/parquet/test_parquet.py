@@ -8,7 +8,9 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import duckdb
+import numpy
 import pandas
+import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -38,6 +40,7 @@ TYPES = pa.table(
         "place": [{"city": "Oslo", "at": [1.5]}, None, {"city": None, "at": []}],
         "counts": pa.array([[("a", 1)], [], None], pa.map_(pa.string(), pa.int32())),
         "nothing": pa.array([None] * 3, pa.string()),
+        "vector": pa.array([[0.5, 1], [2, 3], [4, 5]], pa.list_(pa.float32(), 2)),
         "raw": [b"\xff", b"", None],
     }
 )
@@ -126,6 +129,32 @@ def test_the_parts_read_as_one_table_whatever_each_task_saw():
     assert found == [(None, 1, Decimal("1.5"), None), ("x", 2.5, 10**18, 1), (None,) * 4]
 
 
+def test_a_cast_in_the_job_is_kept_even_if_a_part_has_only_none():
+    at = pa.array([None, datetime(2024, 1, 2, tzinfo=UTC)], pa.timestamp("ms", "UTC"))
+    table = pa.table({"label": [None, 1], "id": [None, 7], "at": at, "same": at})
+    pq.write_table(table, "in.parquet")
+
+    def cast(_, row):
+        if row["id"]:
+            row |= {"label": float(row["label"]), "id": "7", "at": row["at"].astimezone(OSLO)}
+        yield None, row
+
+    result = run(peermr.Job(mapper=cast), "in.parquet", output_format="parquet", maps=2)
+    zoned = pa.timestamp("us", OSLO.key)
+    assert result.to_arrow().schema.types == [pa.float64(), pa.string(), zoned, at.type]
+
+
+def test_empty_dicts_hashes_matrices_and_pairs_are_written_for_every_reader():
+    row = {"meta": {}, "hash": 2**63 + 5, "top": [("word", 3)], "matrix": [[1.0, 0.0], [0.0, 1.0]]}
+    first = row | {"hash": 1, "top": []}
+    result = write([(None, first)], [(None, row | {"matrix": numpy.eye(2, dtype="float32")})])
+    assert [each for _, each in result] == values_of("out") == [first, row]
+    row["top"] = [{"_1": "word", "_2": 3}]
+    assert polars.read_parquet("out/*.parquet").to_dicts() == [first, row]
+    assert duckdb.sql("from 'out/*.parquet'").fetchall()[1] == tuple(row.values())
+    assert pandas.read_parquet("out")["hash"].tolist() == [1, 2**63 + 5]
+
+
 def test_other_pairs_are_a_key_and_a_value():
     pairs = [("a", [1, 2]), (None, [])]
     assert list(write(pairs[:1], pairs[1:])) == pairs
@@ -152,13 +181,14 @@ def test_an_empty_output_can_be_read():
         (1, 2**70),
         (None, {1}),
         (None, pandas.Series({"ann": 1})),
-        (None, {}),
+        (-1, 2**63),
+        ([("x", 1)], [("x", 1, 2)]),
     ],
     ids=lambda values: "-".join(type(value).__name__ for value in values),
 )
 def test_values_that_no_one_type_holds_are_an_error(values, apart):
     tasks = [[(None, {"odd": value})] for value in values]
-    with pytest.raises(peermr.JobFailed, match=r"Parquet.*'odd") as caught:
+    with pytest.raises(peermr.JobFailed, match=r"Parquet.*'odd.*OUTPUT_SCHEMA") as caught:
         write(*tasks) if apart else write(tasks[0] + tasks[1])
     assert caught.value.failure.blame == "input"
     assert not Path("out").exists()
@@ -186,6 +216,11 @@ def test_a_schema_fixes_the_columns():
 def test_a_row_that_does_not_fit_the_schema_is_an_error(row):
     with pytest.raises(peermr.JobFailed, match=r"column '[nms]'"):
         write([(None, row)], job=WITH_SCHEMA)
+
+
+def test_a_schema_that_parquet_cannot_store_is_refused_at_the_start():
+    with pytest.raises(peermr.Refused, match="OUTPUT_SCHEMA has a type that Parquet lacks"):
+        written_as(pa.month_day_nano_interval(), None)
 
 
 def written_as(kind, value):

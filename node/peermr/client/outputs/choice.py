@@ -2,6 +2,8 @@
 
 import os
 import re
+from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,10 +12,13 @@ from peermr.client.options import RunOptions
 from peermr.errors import InputError, NodeError, Refused
 from peermr.formats import registry
 from peermr.formats.compression import codec_of, suffix_of
-from peermr.formats.interface import InputFile, WriteOptions
+from peermr.formats.interface import WriteOptions
 from peermr.formats.outputs import part_suffix
+from peermr.formats.splits import JobInputs
+from peermr.formats.unpacking.files import format_of, unpack
 from peermr.job.definition import Job
 from peermr.job.stream_job import StreamJob
+from peermr.notes import taking_notes
 from peermr.storage.input.sources import open_source
 from peermr_protocol.records.spec import JobSpec, Stage
 
@@ -70,15 +75,18 @@ def with_finishing(spec: JobSpec) -> JobSpec:
 
 
 def _input_types(spec: JobSpec) -> bytes:
-    """Those of the first input that has any."""
-    for source in spec.sources:
+    """Those of the first file that has any. Only one file is opened to learn its format."""
+    inputs = JobInputs(spec.sources, spec.read)
+    filled = [source for source in spec.sources if source.size]
+    typed = [s for s in filled if registry.input_format(s.format).has_column_types][:1]
+    unknown = [source for source in filled if source.may_be][:1]
+    for source in sorted(typed + unknown, key=filled.index):
         format = registry.input_format(source.format)
-        if format.has_column_types and source.size:
-            try:
-                with open_source(source) as file:
-                    return format.column_types(
-                        InputFile(file, source.path, source.read or spec.read)
-                    )
-            except (InputError, NodeError):
-                break  # it is packed, or its map will say what is wrong
+        # Its map says what is wrong with it, and what it leaves out.
+        with suppress(InputError, NodeError), taking_notes(), open_source(source) as file:
+            for given, _, _ in islice(
+                unpack(format, inputs.describe(source, file), 0, source.size), 1
+            ):
+                if format_of(given, format).has_column_types:
+                    return format_of(given, format).column_types(given)
     return b""

@@ -5,7 +5,7 @@ import itertools
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from types import ModuleType, NoneType
+from types import ModuleType
 from typing import Any
 
 from peermr.errors import InputError, Refused
@@ -15,18 +15,14 @@ _ROWS_AT_ONCE = 8192
 
 def rows_of(given: Any) -> Iterable[Any]:
     """A table's rows as dicts, where iterating would give its columns. Anything else as it is."""
-    if _is_a(given, "pandas", "DataFrame"):
-        return _pandas_rows(given)
-    if _is_a(given, "polars", "DataFrame"):
-        return given.iter_rows(named=True)  # type: ignore[no-any-return]
     if _is_a(given, "polars", "LazyFrame"):
         raise Refused("peermr.items takes a DataFrame; call .collect() on the LazyFrame")
-    if _is_a(given, "pyarrow", "Table", "RecordBatch", "RecordBatchReader"):
-        _check_names(given.schema.names)
-        is_reader = _is_a(given, "pyarrow", "RecordBatchReader")
-        return _arrow_values(given if is_reader else [given])
-    if _is_a(given, "pyarrow", "Array", "ChunkedArray"):
-        return _arrow_values([given])
+    if _is_a(given, "pandas", "DataFrame") or _is_a(given, "polars", "DataFrame", "Series"):
+        return _refusing(_frame_values(given))
+    if _is_a(
+        given, "pyarrow", "Table", "RecordBatch", "RecordBatchReader", "Array", "ChunkedArray"
+    ):
+        return _refusing(_arrow_values(given))
     return given  # type: ignore[no-any-return]
 
 
@@ -35,32 +31,34 @@ def _is_a(given: object, library: str, *names: str) -> bool:
     return module is not None and isinstance(given, tuple(getattr(module, n) for n in names))
 
 
-def _pandas_rows(frame: Any) -> Iterator[dict[Any, Any]]:
-    index = frame.index
-    # An index holds data, unless it is unnamed numbers or a copy of columns.
-    is_numbering = index.names == [None] and index.dtype.kind in "iu"
-    has_data = not is_numbering and not set(index.names) <= set(frame.columns)
-    for start in range(0, len(frame), _ROWS_AT_ONCE):
-        piece = frame.iloc[start : start + _ROWS_AT_ONCE]
-        piece = piece.reset_index(allow_duplicates=True) if has_data else piece
-        _check_names(piece.columns)
-        # pandas marks a gap with NaT, NA or NaN. Only among floats is that a value of the column.
-        gaps = {
-            name: cells.astype(object).where(cells.notna(), None)
-            for name, cells in piece.items()
-            if cells.dtype.kind != "f" and cells.hasnans
-        }
-        if gaps:
-            piece = piece.copy()
-            for name, cells in gaps.items():
-                piece[name] = cells
-        yield from piece.to_dict("records")
+def _refusing(values: Iterator[Any]) -> Iterator[Any]:
+    try:
+        yield from values
+    except InputError as error:
+        raise Refused(error.message) from None
 
 
-def _arrow_values(pieces: Iterable[Any]) -> Iterator[Any]:
-    for piece in pieces:
+def _frame_values(given: Any) -> Iterator[Any]:
+    from peermr.formats.arrow.frames import pandas_rows, polars_cells, polars_rows
+
+    if _is_a(given, "polars", "Series"):
+        for start in range(0, len(given), _ROWS_AT_ONCE):
+            yield from polars_cells(given.slice(start, _ROWS_AT_ONCE))
+    else:
+        _check_names(given.columns)
+        rows = pandas_rows if _is_a(given, "pandas", "DataFrame") else polars_rows
+        yield from rows(given, _ROWS_AT_ONCE)
+
+
+def _arrow_values(given: Any) -> Iterator[Any]:
+    from peermr.formats.arrow.to_python import to_rows, to_values
+
+    if has_rows := hasattr(given, "schema"):
+        _check_names(given.schema.names)
+    for piece in given if _is_a(given, "pyarrow", "RecordBatchReader") else [given]:
         for start in range(0, len(piece), _ROWS_AT_ONCE):
-            yield from piece.slice(start, _ROWS_AT_ONCE).to_pylist()
+            few = piece.slice(start, _ROWS_AT_ONCE)
+            yield from to_rows(few) if has_rows else to_values("value", few)
 
 
 def _check_names(names: Sequence[Any]) -> None:
@@ -71,28 +69,20 @@ def _check_names(names: Sequence[Any]) -> None:
 
 def to_pandas(pairs: Iterable[tuple[Any, Any]]) -> Any:
     pandas = _import("pandas", "to_pandas")
+    from peermr.formats.arrow.frames import to_series
 
-    def series(cells: list[Any]) -> Any:
-        # Left to itself, pandas makes floats of whole numbers beside a None, and so rounds them.
-        if set(map(type, cells)) == {int, NoneType}:
-            fits = all(cell is None or cell.bit_length() < 64 for cell in cells)
-            return pandas.Series(cells, dtype="Int64" if fits else object)
-        return pandas.Series(cells)
-
-    return pandas.DataFrame({name: series(cells) for name, cells in _columns(pairs).items()})
+    return pandas.DataFrame({name: to_series(cells) for name, cells in _columns(pairs).items()})
 
 
 def to_arrow(pairs: Iterable[tuple[Any, Any]]) -> Any:
     pyarrow = _import("pyarrow", "to_arrow")
-    arrays, columns = [], _columns(pairs)
-    for name, cells in columns.items():
-        # Beside other types, a NaN is how pandas marks a missing value.
-        only_floats = all(cell is None or isinstance(cell, float) for cell in cells)
-        try:
-            arrays.append(pyarrow.array(cells, from_pandas=not only_floats))
-        except (pyarrow.ArrowException, OverflowError) as error:
-            raise InputError(f"no Arrow type holds the column {name!r}: {error}") from error
-    return pyarrow.table(arrays, names=list(map(str, columns)))
+    from peermr.formats.arrow.from_python import to_array
+    from peermr.formats.arrow.kinds import without_nan_gaps
+
+    columns = _columns(pairs)
+    names = list(map(str, columns))
+    arrays = map(to_array, names, map(without_nan_gaps, columns.values()))
+    return pyarrow.table(list(arrays), names=names)
 
 
 def _columns(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:

@@ -1,9 +1,13 @@
 """The `parquet` format, as the registry sees it. pyarrow is imported when a file is first used."""
 
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from types import MappingProxyType
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from peermr.errors import NodeError
 from peermr.formats.interface import (
@@ -19,6 +23,9 @@ from peermr.formats.interface import (
 )
 from peermr_protocol.records.spec import ReadOptions
 
+if TYPE_CHECKING:
+    from peermr.formats.parquet.reading import ParquetTable
+
 
 def _need_pyarrow() -> None:
     if find_spec("pyarrow") is None:
@@ -28,22 +35,26 @@ def _need_pyarrow() -> None:
 class ParquetInput(InputFormat):
     options = ("columns",)
     has_column_types = True
+    compresses_itself = True
 
     def can_split(self, path: str, options: ReadOptions) -> bool:
         return True
 
     def check(self, given: InputFile) -> None:
-        _open(given)
+        with _opened(given):
+            pass
 
     def find_borders(self, given: InputFile, start: int, cuts: list[int]) -> list[int]:
-        borders: list[int] = _open(given).find_borders(start, cuts)
-        return borders
+        with _opened(given) as table:
+            return table.find_borders(start, cuts)
 
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
-        yield from _open(given).read(start, end)
+        with _opened(given) as table:
+            yield from table.read(start, end)
 
     def column_types(self, given: InputFile) -> bytes:
-        return bytes(_open(given).schema.serialize())
+        with _opened(given) as table:
+            return bytes(table.schema.serialize())
 
 
 class ParquetOutput(OutputFormat):
@@ -80,8 +91,7 @@ class ParquetOutput(OutputFormat):
         return write_parquet(draft, rows, write, schemas, options)
 
     def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
-        with part.open() as file:
-            table = _open(InputFile(file, part.path, ReadOptions()))
+        with _opened_part(part) as table:
             has_keys = part.layout is not None and part.layout.keyless < part.records
             are_pairs = has_keys and table.schema.names == ["key", "value"]
             for _, rows in table.read(0, WHOLE_FILE):
@@ -91,17 +101,30 @@ class ParquetOutput(OutputFormat):
 
     def read_table(self, parts: Sequence[OutputPart]) -> Any:
         _need_pyarrow()
-        import pyarrow.parquet
+        import pyarrow
 
         tables = []
         for part in parts:
-            with part.open() as file:
-                tables.append(pyarrow.parquet.ParquetFile(file).read())
+            with _opened_part(part) as table:
+                tables.append(table.read_table())
         return pyarrow.concat_tables(tables)
 
 
-def _open(given: InputFile) -> Any:
+@contextmanager
+def _opened_part(part: OutputPart) -> Iterator["ParquetTable"]:
+    with part.open() as file, _opened(InputFile(file, part.path, ReadOptions())) as table:
+        yield table
+
+
+@contextmanager
+def _opened(given: InputFile) -> Iterator["ParquetTable"]:
     _need_pyarrow()
     from peermr.formats.parquet.reading import ParquetTable
 
-    return ParquetTable(given)
+    if given.seeks_cheaply:
+        yield ParquetTable(given)
+        return
+    with tempfile.TemporaryFile() as copy:  # its columns are read in turn, after its end
+        given.file.seek(0)
+        shutil.copyfileobj(given.file, copy)
+        yield ParquetTable(replace(given, file=copy))

@@ -1,26 +1,34 @@
-"""The rows of a Parquet file as dicts.
+"""The rows of a Parquet file, with the columns that its footer and its folders add.
 
 The rows count as spread evenly over the file's bytes, so that any range of bytes stands for some of
 them. Planning moves the cuts to where row groups begin.
 """
 
 import io
+import json
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from itertools import accumulate, pairwise
 from typing import Any
 
 import pyarrow
-import pyarrow.parquet
+from pyarrow import types
 
 from peermr.errors import InputError, shorten
+from peermr.formats.arrow.from_python import to_array
+from peermr.formats.arrow.rows import are_same, index_columns
+from peermr.formats.arrow.to_python import leaves_of, to_rows, to_values
 from peermr.formats.interface import Batch, InputFile
+from peermr.formats.parquet.decoding import Decoder
+from peermr.formats.parquet.folder_columns import columns_as_written
 
-_READ_BYTES = 256 << 10  # for each column at a time; without it, a row group is read whole
-_MAX_BATCH_ROWS = 2048
 _CUT_ANYWHERE_BYTES = 4 << 20  # in so small a file, a task may decode rows only to pass over them
+_UNNAMED_BY_DASK = "__null_dask_index__"
+
+# Where a column's values come from: a name in the file, a range, or one Arrow scalar for all rows.
+_Origin = Any
 
 
 class ParquetTable:
@@ -28,16 +36,12 @@ class ParquetTable:
         self._given = given
         self._size = given.file.seek(0, io.SEEK_END)
         with self._explaining():
-            self._file = pyarrow.parquet.ParquetFile(
-                given.file,
-                buffer_size=_READ_BYTES,
-                pre_buffer=False,
-                page_checksum_verification=True,
-            )
-            self.schema = self._chosen_columns(self._file.schema_arrow)
-            metadata = self._file.metadata
+            self._decoder = Decoder(given)
+            metadata = self._decoder.metadata
             self._groups = [metadata.row_group(n) for n in range(metadata.num_row_groups)]
-        self._first_rows = list(accumulate((group.num_rows for group in self._groups), initial=0))
+            self._first_rows = list(accumulate((g.num_rows for g in self._groups), initial=0))
+            self._origins = self._chosen(self._all_columns())
+        self.schema = pyarrow.schema(map(self._field, self._origins, self._origins.values()))
 
     def find_borders(self, start: int, cuts: list[int]) -> list[int]:
         rows = self._first_rows[-1]
@@ -52,56 +56,155 @@ class ParquetTable:
         return sorted({place for place in nearest if start < place < self._size})
 
     def read(self, start: int, end: int) -> Iterator[Batch]:
+        for numbers, batch, finer in self._batches(self._origins, start, end):
+            try:
+                rows = to_rows(batch)
+                for name, origin in self._origins.items() if finer is not None else ():
+                    if origin in finer.schema.names and _has_nanoseconds(
+                        batch[name], finer[origin]
+                    ):
+                        for row, fine in zip(rows, to_values(name, finer[origin]), strict=True):
+                            row[name] = _with_nanoseconds(row[name], fine)
+            except InputError as error:
+                advice = (
+                    f"{self._given.flag('--columns', 'a,b')} reads only the columns that it names"
+                )
+                raise InputError(f"{error.message}; {advice}", self._given.path) from None
+            yield numbers, rows
+
+    def read_table(self) -> Any:
+        """All of a part that peermr wrote."""
+        batches = [batch for _, batch, _ in self._batches(self._origins, 0, self._size)]
+        return pyarrow.Table.from_batches(batches, self.schema)
+
+    def _batches(
+        self, origins: dict[str, _Origin], start: int, end: int
+    ) -> Iterator[tuple[range, Any, Any]]:
+        """The rows' numbers, their columns, and their INT96 columns in nanoseconds, if any."""
         low, high = (-(-at * self._first_rows[-1] // self._size) for at in (start, end))
-        for index, (first, last) in enumerate(pairwise(self._first_rows)):
-            if first >= high or last <= max(low, first):
-                continue
-            for batch in self._batches(index):
-                begin, stop = max(low, first), min(high, first + batch.num_rows)
-                if begin < stop:
-                    yield range(begin, stop), self._as_dicts(batch[begin - first : stop - first])
-                first += batch.num_rows
+        names = [origin for origin in origins.values() if isinstance(origin, str)]
+        schema = pyarrow.schema(map(self._field, origins, origins.values()))
+        ends = enumerate(pairwise(self._first_rows))
+        groups = [group for group, (first, last) in ends if max(low, first) < min(high, last)]
+        first = self._first_rows[groups[0]] if groups else 0
+        with self._explaining():
+            for stored, finer in self._decoder.batches(groups, names):
+                # Its values may be longer than the file's sizes showed, so it may be cut again.
+                step = len(stored) * self._given.batch_bytes // (stored.nbytes + 1) * 2 + 1
+                stop = min(high, first + len(stored))
+                for at in range(max(low, first), stop, step):
+                    rows = range(at, min(at + step, stop))
+                    cut = slice(rows.start - first, rows.stop - first)
+                    arrays = [_array_of(origin, stored[cut], rows) for origin in origins.values()]
+                    batch = pyarrow.record_batch(arrays, schema=schema) if arrays else stored[cut]
+                    yield rows, batch, None if finer is None else finer[cut]
+                first += len(stored)
                 if first >= high:
                     return
 
-    def _batches(self, index: int) -> Iterator[Any]:
-        group, columns = self._groups[index], self._given.options.columns
-        row_bytes = group.total_byte_size // group.num_rows + 1
-        rows = min(self._given.batch_bytes // row_bytes + 1, _MAX_BATCH_ROWS)
-        with self._explaining():
-            names = None if columns is None else self.schema.names
-            for batch in self._file.iter_batches(rows, [index], names, use_threads=False):
-                # A long value that repeats is stored once, so the sizes in the file may mislead.
-                step = batch.num_rows * self._given.batch_bytes // (batch.nbytes + 1) * 2 + 1
-                yield from (batch.slice(at, step) for at in range(0, batch.num_rows, step))
+    def _field(self, name: str, origin: _Origin) -> Any:
+        if isinstance(origin, str):
+            return self._decoder.schema.field(origin).with_name(name)
+        return pyarrow.field(name, pyarrow.int64() if isinstance(origin, range) else origin.type)
 
-    def _as_dicts(self, batch: Any) -> list[dict[str, Any]]:
-        try:
-            rows: list[dict[str, Any]] = batch.to_pylist()
-        except (ValueError, OverflowError, pyarrow.ArrowException) as error:
-            advice = f"{self._given.flag('--columns', 'a,b')} reads only the columns that it names"
-            message = f"a value has no Python form ({error}); {advice}"
-            raise InputError(message, self._given.path) from None
-        return rows
+    def _all_columns(self) -> dict[str, _Origin]:
+        names = self._decoder.schema.names
+        own = columns_as_written(self._decoder.metadata, names) or self._with_pandas_index(names)
+        added = self._given.folder_columns
+        return own | {name: to_array(name, [added[name]])[0] for name in added if name not in own}
 
-    def _chosen_columns(self, schema: Any) -> Any:
-        times = Counter(schema.names)
-        for name in self._given.options.columns or schema.names:
-            if times[name] != 1:
-                problem = "several columns" if times[name] else "no column"
-                known = shorten(", ".join(schema.names), 300)
-                message = f"the file has {problem} named {name!r}; its columns are {known}"
-                raise InputError(message, self._given.path)
-        names = dict.fromkeys(self._given.options.columns or schema.names)
-        return pyarrow.schema([schema.field(name) for name in names])
+    def _with_pandas_index(self, names: list[str]) -> dict[str, _Origin]:
+        levels = _index_levels(self._decoder.schema, self._first_rows[-1])
+        origins = [origin for _, origin in levels]
+        columns = [name for name in names if name not in origins]
+        index = index_columns(
+            [name for name, _ in levels],
+            columns,
+            is_whole_numbers=all(types.is_integer(self._field("", o).type) for o in origins),
+            is_copy=lambda level: self._are_equal(*levels[level]),
+        )
+        return {name: origins[level] for name, level in index.items()} | {n: n for n in columns}
+
+    def _are_equal(self, one: _Origin, other: _Origin) -> bool:
+        for _, batch, _ in self._batches({"one": one, "other": other}, 0, self._size):
+            these, those = batch.columns
+            if not (these.equals(those) or are_same(to_values(one, these), to_values(one, those))):
+                return False
+        return True
+
+    def _chosen(self, origins: dict[str, _Origin]) -> dict[str, _Origin]:
+        chosen = self._given.options.columns or origins
+        for name in chosen:
+            origin = origins.get(name)
+            is_repeated = (
+                isinstance(origin, str) and self._decoder.schema.get_field_index(origin) < 0
+            )
+            if origin is None or is_repeated:
+                problem = "several columns" if is_repeated else "no column"
+                known = shorten(", ".join(origins), 300)
+                raise InputError(f"the file has {problem} named {name!r}; its columns are {known}")
+        return {name: origins[name] for name in chosen}
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
         try:
             yield
+        except InputError as error:
+            error.path = error.path or self._given.path
+            raise
         except (pyarrow.ArrowException, OSError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
             cause = " ".join(str(error).split())
             message = f"the file is damaged, or is not in Parquet format ({cause})"
             raise InputError(message, self._given.path) from None
+
+
+def _array_of(origin: _Origin, stored: Any, rows: range) -> Any:
+    if isinstance(origin, str):
+        return stored[origin]
+    if isinstance(origin, range):
+        return to_array("", origin[rows.start : rows.stop])
+    return pyarrow.repeat(origin, len(rows))
+
+
+def _index_levels(schema: Any, rows: int) -> list[tuple[str | None, _Origin]]:
+    """The name and origin of each level of the index that pandas has described in the footer.
+
+    Tools copy that description when they choose rows or columns. What no longer fits is left out.
+    """
+    levels: list[tuple[Any, _Origin]] = []
+    try:
+        described = json.loads((schema.metadata or {})[b"pandas"])
+        names = {each.get("field_name"): each["name"] for each in described["columns"]}
+        for level in described["index_columns"]:
+            if isinstance(level, dict):
+                numbers = range(level["start"], level["stop"], level["step"])
+                levels += [(level["name"], numbers)] * (len(numbers) == rows)
+            elif schema.get_field_index(level) >= 0:
+                levels.append((names.get(level, level), level))
+    except (KeyError, TypeError, ValueError):
+        return []
+    return [(None if name in (None, _UNNAMED_BY_DASK) else str(name), at) for name, at in levels]
+
+
+def _has_nanoseconds(coarse: Any, fine: Any) -> bool:
+    """Whether INT96 times differ when read in each unit. The products wrap around as `fine` has."""
+    from pyarrow import compute
+
+    thousand, whole = to_array("", [1000])[0], pyarrow.int64()
+    return any(
+        not compute.multiply(micro.view(whole), thousand).equals(nano.view(whole))
+        for micro, nano in zip(leaves_of(coarse), leaves_of(fine), strict=True)
+        if micro.type != nano.type
+    )
+
+
+def _with_nanoseconds(coarse: Any, fine: Any) -> Any:
+    """`coarse`, with each time that has nanoseconds taken from `fine` unless that has wrapped."""
+    if isinstance(coarse, dict):
+        return {name: _with_nanoseconds(cell, fine[name]) for name, cell in coarse.items()}
+    if isinstance(coarse, list | tuple):
+        return type(coarse)(map(_with_nanoseconds, coarse, fine))
+    has_more = isinstance(coarse, datetime) and getattr(fine, "nanosecond", 0) != 0
+    return fine if has_more and fine.year == coarse.year else coarse

@@ -5,14 +5,16 @@ draft, in which each batch is an Arrow stream of its own, and reports the types 
 last stage casts every draft to the types that hold them all.
 
 In a draft, a column's name begins with the side of the pair that it is from, as in "key:" or
-"value:". That keeps apart the columns that would share a name.
+"value:". That keeps apart the columns that would share a name. The metadata of the reported schema
+has a key for each such name whose cells all repeat the name of the draft's folder.
 """
 
 import io
 import struct
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from contextlib import contextmanager
 from itertools import chain
+from types import NoneType
 from typing import Any, BinaryIO
 
 import pyarrow
@@ -20,22 +22,20 @@ import pyarrow.parquet
 from msgspec.structs import replace
 
 from peermr.errors import InputError, Refused
+from peermr.formats.arrow.column_types import NULL, fields_of, merge_fields, settle
+from peermr.formats.arrow.from_python import convert, to_array, to_array_as
+from peermr.formats.arrow.kinds import CannotHold, kinds_in
 from peermr.formats.csv.header import make_distinct
+from peermr.formats.folders.columns import columns_in
 from peermr.formats.interface import Column, Write, WriteOptions, Writer
-from peermr.formats.parquet.column_types import (
-    FAULTS,
-    check_nothing_is_dropped,
-    fields_of,
-    merge_fields,
-    to_array,
-    to_array_of,
-)
+from peermr.formats.parquet.folder_columns import footer_for, says_the_same, stored_names
 from peermr.showing import show
 from peermr_protocol.records.spec import Layout
 
 ROW_GROUP_BYTES = 32 << 20  # as Arrow holds them
 
 _SIZES = struct.Struct("<QQ")  # before each batch of a draft: its bytes and its rows
+_SIDES = ("key:", "value:")
 
 
 def check_schema(schema: object) -> None:
@@ -43,55 +43,77 @@ def check_schema(schema: object) -> None:
         raise Refused(f"OUTPUT_SCHEMA must be a pyarrow.Schema, not {show(schema)}")
     if len(set(schema.names)) < len(schema.names):
         raise Refused("OUTPUT_SCHEMA has two columns of one name")
+    try:
+        pyarrow.parquet.ParquetWriter(pyarrow.BufferOutputStream(), schema).close()
+    except pyarrow.ArrowException as error:
+        raise Refused(f"OUTPUT_SCHEMA has a type that Parquet lacks: {error}") from None
 
 
 class DraftWriter(Writer):
     def __init__(self, write: Write, options: WriteOptions) -> None:
-        self._write = write
+        self._write, self._options = write, options
         self._chosen = None if options.schema is None else fields_of(options.schema)
-        self._earlier = _decode_types(options.input_types)
+        self._earlier = fields_of(_decode(options.input_types))
         self._types: dict[str, Any] = {}
+        in_folders = columns_in(options.folder).items()
+        self._repeating = {side + name: text for side in _SIDES for name, text in in_folders}
 
     def write(self, keys: Column, values: Column) -> None:
         columns = _columns("key", keys) | _columns("value", values)
-        arrays = [
-            self._to_array(*each) for each in zip(_names(columns), columns.values(), strict=True)
-        ]
-        # The column without a side holds the number of rows, even if they have no cells.
-        batch = pyarrow.record_batch([pyarrow.nulls(len(keys)), *arrays], ["", *columns])
-        met = {name: array.type for name, array in zip(columns, arrays, strict=True)}
-        self._types = _merge(self._types, met)
-        stream, options = (
-            pyarrow.BufferOutputStream(),
-            pyarrow.ipc.IpcWriteOptions(compression="lz4", use_threads=False),
-        )
-        with pyarrow.ipc.new_stream(stream, batch.schema, options=options) as writer:
-            writer.write_batch(batch)
+        stream = pyarrow.BufferOutputStream()
+        options = pyarrow.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        with _explaining(self._options):
+            arrays = list(map(self._to_array, _names(columns), columns.values()))
+            # The column without a side holds the number of rows, even if they have no cells.
+            batch = pyarrow.record_batch([pyarrow.nulls(len(keys)), *arrays], ["", *columns])
+            self._types = _merge(self._types, fields_of(batch.schema), self._earlier)
+            with pyarrow.ipc.new_stream(stream, batch.schema, options=options) as writer:
+                writer.write_batch(batch)
+        self._repeating = {
+            name: text
+            for name, text in self._repeating.items()
+            if says_the_same(text, columns.get(name, [None]))
+        }
         data = stream.getvalue().to_pybytes()
         self._write(_SIZES.pack(len(data), len(keys)) + data)
 
     def describe(self, layout: Layout) -> Layout:
-        return replace(layout, schema=bytes(pyarrow.schema(self._types).serialize()))
+        schema = pyarrow.schema(self._types, dict.fromkeys(self._repeating, "") or None)
+        return replace(layout, schema=bytes(schema.serialize()))
 
     def _to_array(self, name: str, values: Column) -> Any:
         if self._chosen is None:
-            array = to_array(name, values, self._earlier.get(name))
-        elif name in self._chosen:
-            check_nothing_is_dropped(name, values, self._chosen[name])
-            array = to_array_of(name, values, self._chosen[name])
-        else:
+            return to_array(name, values, self._earlier.get(name, NULL))
+        if name not in self._chosen:
             raise InputError(f"OUTPUT_SCHEMA has no column {name!r}")
-        return array.combine_chunks() if isinstance(array, pyarrow.ChunkedArray) else array
+        return to_array_as(name, values, self._chosen[name])
+
+
+@contextmanager
+def _explaining(options: WriteOptions) -> Iterator[None]:
+    try:
+        yield
+    except CannotHold as error:
+        cure = "choose its type with" if options.schema is None else "change"
+        raise InputError(
+            f"in Parquet, {error.message}; convert its values in the job, {cure} OUTPUT_SCHEMA, "
+            "or keep them as they are with --output-format records"
+        ) from None
+    except (pyarrow.ArrowException, UnicodeError) as error:
+        if isinstance(error, MemoryError):
+            raise
+        message = f"Parquet cannot hold these columns ({error}); OUTPUT_SCHEMA can choose others"
+        raise InputError(message) from None
 
 
 def _columns(side: str, items: Column) -> dict[str, Column]:
     """A dict's items are columns, a tuple's are side_1, side_2, ..., and all else is one column."""
-    classes = set(map(type, items)) - {type(None)}
-    if not classes:
+    kinds = kinds_in(items)
+    if kinds == {NoneType}:
         return {}
-    if not any(issubclass(kind, dict | tuple) for kind in classes):
+    if not kinds & {dict, tuple}:
         return {f"{side}:{side}": items}
-    rows = [item if isinstance(item, dict) else _as_row(side, item) for item in items]
+    rows = items if kinds == {dict} else [_as_row(side, item) for item in items]
     names = dict.fromkeys(chain.from_iterable(rows))
     for name in names:
         if not isinstance(name, str):
@@ -102,57 +124,80 @@ def _columns(side: str, items: Column) -> dict[str, Column]:
 def _as_row(side: str, item: Any) -> dict[str, Any]:
     if isinstance(item, tuple):
         return {f"{side}_{n}": cell for n, cell in enumerate(item, 1)}
-    return {} if item is None else {side: item}
+    return item if isinstance(item, dict) else {} if item is None else {side: item}
 
 
 def _names(sided: Sequence[str] | dict[str, Any]) -> list[str]:
     return make_distinct([name.partition(":")[2] for name in sided])
 
 
-def _merge(these: dict[str, Any], those: dict[str, Any]) -> dict[str, Any]:
+def _merge(these: dict[str, Any], those: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
-    for side in ("key:", "value:"):
-        sides = [
+    for side in _SIDES:
+        one, other = (
             {name.removeprefix(side): kind for name, kind in each.items() if name.startswith(side)}
             for each in (these, those)
-        ]
-        merged |= {side + name: kind for name, kind in merge_fields("", *sides).items()}
+        )
+        merged |= {
+            side + name: kind for name, kind in merge_fields("", one, other, earlier).items()
+        }
     return merged
 
 
-def _decode_types(schema: bytes) -> dict[str, Any]:
-    return fields_of(pyarrow.ipc.read_schema(pyarrow.py_buffer(schema))) if schema else {}
+def _decode(schema: bytes) -> Any:
+    return pyarrow.ipc.read_schema(pyarrow.py_buffer(schema)) if schema else pyarrow.schema([])
 
 
 def write_parquet(
     draft: BinaryIO, rows: range, write: Write, schemas: Sequence[bytes], options: WriteOptions
 ) -> bool:
     """`schemas` are those of all the drafts. Returns whether keys are among the columns."""
-    types = reduce(_merge, map(_decode_types, [b"", *schemas]))
-    sided = dict(zip(_names(types), types, strict=True))
-    schema = options.schema
-    if schema is None:
-        # Some readers refuse a file with no column, so an empty output gets its input's, or one.
-        columns = {name: types[sided[name]] for name in sided} or _decode_types(options.input_types)
-        schema = pyarrow.schema(columns or {"value": pyarrow.null()})
-    settings = {"compression": options.codec or "snappy", "write_page_checksum": True}
-    try:
-        with pyarrow.parquet.ParquetWriter(_Sink(write), schema, **settings) as writer:
-            held: list[Any] = []
-            held_bytes = 0
-            for batch in _read_draft(draft, rows):
-                held.append(_conform(batch, schema, sided))
-                held_bytes += held[-1].nbytes
-                if held_bytes >= ROW_GROUP_BYTES:
-                    writer.write_table(pyarrow.Table.from_batches(held))
-                    held, held_bytes = [], 0
-            if held:
-                writer.write_table(pyarrow.Table.from_batches(held))
-    except pyarrow.ArrowException as error:
-        if isinstance(error, MemoryError):
-            raise
-        raise InputError(f"Parquet cannot hold these columns: {error}") from None
+    reports, earlier = list(map(_decode, schemas)), fields_of(_decode(options.input_types))
+    types: dict[str, Any] = {}
+    with _explaining(options):
+        for report in reports:
+            types = _merge(types, fields_of(report), earlier)
+        sided = dict(zip(_names(types), types, strict=True))
+        in_folders = list(columns_in(options.folder))
+        if options.schema is None:
+            columns = {name: settle(types[sided[name]], earlier.get(name, NULL)) for name in sided}
+            # Some readers refuse a file with no column. An empty output gets its input's, or one.
+            schema = pyarrow.schema(columns or earlier or {"value": NULL})
+        else:
+            fields = (f for f in options.schema if f.name in sided or f.name not in in_folders)
+            schema = pyarrow.schema(fields, options.schema.metadata)
+        needless = {
+            name
+            for name in in_folders
+            if name in sided and all(sided[name].encode() in (r.metadata or ()) for r in reports)
+        }
+        batches = (_conform(batch, schema, sided) for batch in _read_draft(draft, rows))
+        stored = stored_names(schema.names, in_folders, needless)
+        _write_file(_Sink(write), batches, schema, stored, options.codec or "snappy")
     return any(name.startswith("key:") for name in types)
+
+
+def _write_file(
+    sink: "_Sink", batches: Iterator[Any], schema: Any, stored: dict[str, str | None], codec: str
+) -> None:
+    kept = {name: new for name, new in stored.items() if new is not None}
+    fields = (schema.field(name).with_name(new) for name, new in kept.items())
+    in_file = pyarrow.schema(fields, schema.metadata)
+    settings = {"compression": codec, "write_page_checksum": True}
+    with pyarrow.parquet.ParquetWriter(sink, in_file, **settings) as writer:
+        held: list[Any] = []
+        held_bytes = rows = 0
+        for batch in batches:
+            held.append(pyarrow.record_batch([batch[name] for name in kept], schema=in_file))
+            held_bytes, rows = held_bytes + held[-1].nbytes, rows + len(batch)
+            if held_bytes >= ROW_GROUP_BYTES:
+                writer.write_table(pyarrow.Table.from_batches(held))
+                held, held_bytes = [], 0
+        if held:
+            writer.write_table(pyarrow.Table.from_batches(held))
+        if rows and in_file.names != schema.names:
+            values = batch.drop_columns(list(kept))[:1]
+            writer.add_key_value_metadata(footer_for(stored, values, rows))
 
 
 def _read_draft(draft: BinaryIO, rows: range) -> Iterator[Any]:
@@ -173,14 +218,7 @@ def _conform(batch: Any, schema: Any, sided: dict[str, str]) -> Any:
     arrays = []
     for field in schema:
         index = batch.schema.get_field_index(sided.get(field.name, "absent"))
-        if index < 0 or pyarrow.types.is_null(batch[index].type):
-            array = pyarrow.nulls(batch.num_rows, field.type)
-        elif (array := batch[index]).type != field.type:
-            try:
-                array = array.cast(field.type)
-            except FAULTS as error:
-                message = f"the Parquet column {field.name!r} must be {field.type} in every part"
-                raise InputError(f"{message}, and a value does not fit ({error})") from None
+        array = convert(field.name, batch[index if index >= 0 else ""], field.type)
         if array.null_count and not field.nullable:
             raise InputError(f"OUTPUT_SCHEMA allows no None in the column {field.name!r}")
         arrays.append(array)

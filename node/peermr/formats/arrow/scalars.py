@@ -1,0 +1,186 @@
+"""Arrays of single values that are all of one kind, and none of them None.
+
+Numbers and strings are laid out here, because `pyarrow.array` imports pandas if it is installed,
+which takes each worker longer than a small job does.
+"""
+
+import sys
+from array import array as packed
+from collections.abc import Iterable, Sequence
+from datetime import MAXYEAR, MINYEAR, date, datetime, time, timedelta
+from decimal import Decimal
+from functools import lru_cache, reduce
+from itertools import accumulate
+from numbers import Integral
+from typing import Any
+
+import pyarrow
+from pyarrow import types
+
+from peermr.formats.arrow.column_types import FAULTS, are_one_kind, merge
+from peermr.formats.arrow.kinds import CannotHold, is_numpy_scalar, kind_of
+from peermr.showing import show
+
+_MAX_SMALL_OFFSET = 2**31 - 1
+# NumPy's units that Arrow lacks, and one that holds the same times.
+_NEXT_UNIT = {"Y": "D", "M": "D", "W": "D", "h": "s", "m": "s"}
+
+
+def from_buffers(kind: Any, count: int, *buffers: Any, children: Any = None) -> Any:
+    """An array with no nulls."""
+    wrapped = [None, *map(pyarrow.py_buffer, buffers)]
+    return pyarrow.Array.from_buffers(kind, count, wrapped, null_count=0, children=children)
+
+
+def offsets_of(values: Iterable[Any], *, large: bool = False) -> Any:
+    return packed("q" if large else "i", list(accumulate(map(len, values), initial=0)))
+
+
+def scalar_array(name: str, values: Sequence[Any]) -> Any:
+    """In the type that the values themselves call for."""
+    first = values[0]
+    kind = kind_of(type(first))
+    try:
+        if is_numpy_scalar(type(first)):
+            return numpy_array(sys.modules["numpy"].array(values))
+        if kind is bool:
+            return from_buffers(pyarrow.uint8(), len(values), bytes(values)).cast(pyarrow.bool_())
+        if kind is int:
+            return _whole_numbers(name, values)
+        if kind is float:
+            return from_buffers(pyarrow.float64(), len(values), packed("d", values))
+        if kind in (str, bytes):
+            return _strings(values)
+        if kind in (datetime, timedelta):
+            return pyarrow.array(values, _type_of_times(name, values))
+        if kind is time and (zoned := [value for value in values if value.tzinfo]):
+            raise CannotHold(name, f"{show(zoned[0])} (a time of day can have no zone there)")
+        array = pyarrow.array(values)
+    except FAULTS as error:
+        cause = type(first).__name__ if kind is object else str(error)
+        raise CannotHold(name, f"values such as {show(first)} ({cause})") from None
+    is_exact = kind in (Decimal, date, time) or isinstance(first, pyarrow.Scalar)
+    if not is_exact and (types.is_nested(array.type) or array.to_pylist() != list(values)):
+        raise CannotHold(name, f"{show(first)} ({type(first).__name__})")
+    return array
+
+
+def numpy_array(flat: Any) -> Any:
+    """From one dimension of NumPy's bools, real numbers or times."""
+    numpy = sys.modules["numpy"]
+    if flat.dtype.kind == "b":
+        return numpy_array(flat.astype("uint8")).cast(pyarrow.bool_())
+    if flat.dtype.kind in "iuf":
+        flat = numpy.ascontiguousarray(flat, flat.dtype.newbyteorder("="))
+        return from_buffers(pyarrow.from_numpy_dtype(flat.dtype), len(flat), flat)
+    if numpy.isnat(flat).all():
+        return pyarrow.nulls(len(flat))
+    unit, _ = numpy.datetime_data(flat.dtype)
+    unit = "s" if flat.dtype.kind == "m" and unit in ("W", "D") else _NEXT_UNIT.get(unit, unit)
+    return pyarrow.array(flat.astype(f"{flat.dtype.kind}8[{unit}]", casting="safe"))
+
+
+def _whole_numbers(name: str, values: Sequence[int]) -> Any:
+    for kind, code in ((pyarrow.int64(), "q"), (pyarrow.uint64(), "Q")):
+        try:
+            return from_buffers(kind, len(values), packed(code, values))
+        except OverflowError:
+            pass
+    ends = dict.fromkeys([min(values), max(values)])
+    raise CannotHold(name, f"{' and '.join(map(show, ends))} in 64 bits")
+
+
+def _strings(values: Sequence[Any]) -> Any:
+    if isinstance(values[0], str):
+        small, large = pyarrow.string(), pyarrow.large_string()
+        text = "".join(values)
+        values = values if text.isascii() else list(map(str.encode, values))
+        data = text.encode()
+    else:
+        small, large = pyarrow.binary(), pyarrow.large_binary()
+        data = b"".join(values)
+    is_large = len(data) > _MAX_SMALL_OFFSET
+    offsets = offsets_of(values, large=is_large)
+    return from_buffers(large if is_large else small, len(values), offsets, data)
+
+
+def _type_of_times(name: str, values: Sequence[Any]) -> Any:
+    is_duration = isinstance(values[0], timedelta)
+    unit = "us"
+    if not set(map(type, values)) <= {datetime, timedelta}:  # pandas' classes hold more
+        nanoseconds = "nanoseconds" if is_duration else "nanosecond"
+        unit = "ns" if any(getattr(value, nanoseconds, 0) for value in values) else unit
+        if not is_duration and not all(MINYEAR <= value.year <= MAXYEAR for value in values):
+            raise ValueError(f"a year is not from {MINYEAR} to {MAXYEAR}")
+    if is_duration:
+        return pyarrow.duration(unit)
+    zones = {id(value.tzinfo): value.tzinfo for value in values}.values()
+    names = map(_name_of_zone, {repr(zone): zone for zone in zones}.values())
+    kinds = (pyarrow.timestamp(unit, zone) for zone in names)
+    return reduce(lambda one, other: merge(name, one, other), kinds)
+
+
+def _name_of_zone(zone: Any) -> str | None:
+    """UTC for a zone that has no name by which it could be read back."""
+    try:
+        name = pyarrow.infer_type([datetime(2000, 1, 1, tzinfo=zone)]).tz
+        return name and _usual_name(name)
+    except (*FAULTS, LookupError):
+        return "UTC"
+
+
+@lru_cache(maxsize=64)
+def _usual_name(zone: str) -> str:
+    """The name of the zone that times get when they are read from a column with this one."""
+    read_back = pyarrow.scalar(0, pyarrow.timestamp("us", zone)).as_py()
+    return str(pyarrow.infer_type([read_back]).tz)
+
+
+def narrowed(array: Any, like: Any) -> Any:
+    """In the type `like`, if that is of the same kind and zone and changes no value."""
+    kind = array.type
+    if kind == like or not are_one_kind(kind, like):
+        return array
+    if types.is_timestamp(like) and like.tz and _usual_name(like.tz) != kind.tz:
+        return array
+    if (types.is_integer(kind) or types.is_floating(kind)) and like.bit_width > kind.bit_width:
+        return array  # the job has chosen a smaller type of NumPy's
+    try:
+        cast = array.cast(like)
+    except FAULTS:
+        return array
+    if types.is_floating(kind):  # the one cast that rounds; by their bits, NaNs are equal too
+        bits = pyarrow.binary(kind.byte_width)
+        return cast if cast.cast(kind).view(bits).equals(array.view(bits)) else array
+    return cast
+
+
+def scalar_array_as(name: str, values: Sequence[Any], kind: Any) -> Any:
+    """In a type that the user chose. Only a float may be rounded, to a smaller float."""
+    try:
+        try:
+            own = scalar_array(name, values)
+        except CannotHold:
+            own = None
+        if own is not None and (types.is_null(own.type) or are_one_kind(own.type, kind)):
+            array = own.cast(kind)
+            if not types.is_floating(kind) or _count_infinite(array) == _count_infinite(own):
+                return array
+            raise OverflowError("a number is too large")
+        array = pyarrow.array(values, kind)
+        if types.is_integer(kind) or types.is_temporal(kind):
+            for value, kept in zip(values, array.to_pylist(), strict=True):
+                if type(kept) is date and isinstance(value, datetime):
+                    kept = datetime.combine(kept, time(), value.tzinfo)
+                # An integer in a column of times counts their units.
+                if value != kept and not isinstance(value, Integral):
+                    raise CannotHold(name, f"{show(value)} as {kind}")
+    except FAULTS as error:
+        raise CannotHold(name, f"its values as {kind} ({error})") from None
+    return array
+
+
+def _count_infinite(floats: Any) -> int:
+    import pyarrow.compute
+
+    return int(pyarrow.compute.is_inf(floats.cast(pyarrow.float64())).true_count)

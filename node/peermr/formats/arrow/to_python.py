@@ -1,0 +1,73 @@
+"""From Arrow arrays to Python values."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow
+from pyarrow import types
+
+from peermr.errors import InputError
+from peermr.formats.arrow.column_types import EMPTY_DICTS, FAULTS, is_list, is_tuple
+from peermr.formats.arrow.rows import rows_from
+
+_FINE_TIME = pyarrow.time64("ns")
+
+
+def to_rows(table: Any) -> list[dict[str, Any]]:
+    """The rows of a table or a record batch."""
+    names = table.schema.names
+    return rows_from(names, list(map(to_values, names, table.columns)), len(table))
+
+
+def to_values(name: str, array: Any) -> list[Any]:
+    """Raises InputError for a value that Python cannot hold, such as the year 10000."""
+    inner_types = list(_types_in(array.type))
+    try:
+        if _FINE_TIME in inner_types:  # pyarrow would cut its nanoseconds, which a cast refuses
+            for leaf in leaves_of(array):
+                if leaf.type == _FINE_TIME:
+                    leaf.cast(pyarrow.time64("us"))
+        values: list[Any] = array.to_pylist()
+    except FAULTS as error:
+        raise InputError(f"a value in the column {name!r} has no Python form ({error})") from None
+    if any(is_tuple(kind) or kind == EMPTY_DICTS for kind in inner_types):
+        return [_as_written(value, array.type) for value in values]
+    return values
+
+
+def leaves_of(array: Any) -> Iterator[Any]:
+    """The arrays of single values inside an array, however deep they lie."""
+    if isinstance(array, pyarrow.ChunkedArray):
+        inner = array.chunks
+    elif types.is_struct(array.type):
+        inner = array.flatten()
+    elif types.is_map(array.type):
+        start, end = array.offsets[0].as_py(), array.offsets[-1].as_py()
+        inner = [array.values[start:end]]
+    elif is_list(array.type):
+        inner = [array.flatten()]
+    else:
+        yield array
+        return
+    for each in inner:
+        yield from leaves_of(each)
+
+
+def _types_in(kind: Any) -> Iterator[Any]:
+    yield kind
+    for index in range(kind.num_fields):
+        yield from _types_in(kind.field(index).type)
+
+
+def _as_written(value: Any, kind: Any) -> Any:
+    """With the tuples and the empty dicts that `to_array` was given."""
+    if value is None:
+        return None
+    if types.is_struct(kind):
+        cells = {field.name: _as_written(value[field.name], field.type) for field in kind}
+        return tuple(cells.values()) if is_tuple(kind) else cells
+    if kind == EMPTY_DICTS and not value:
+        return {}
+    if types.is_map(kind):
+        return [(_as_written(k, kind.key_type), _as_written(v, kind.item_type)) for k, v in value]
+    return [_as_written(item, kind.value_type) for item in value] if is_list(kind) else value

@@ -1,0 +1,116 @@
+"""The columns that a Parquet file stores, as Arrow batches of a bounded size."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import repeat
+from typing import Any
+
+import pyarrow
+import pyarrow.parquet
+from pyarrow import types
+
+from peermr.formats.arrow.column_types import is_bytes, is_text
+from peermr.formats.arrow.to_python import leaves_of
+from peermr.formats.interface import InputFile
+from peermr.formats.parquet.fetching import FetchedFile, Fetcher, place_of
+
+_MAX_BATCH_ROWS = 2048
+_MAX_BATCH_BYTES = 32 << 20  # even if every value is as long as its column's longest
+_PROBED_ROWS = 64
+_BYTES_PER_VALUE = 8
+# The columns are read in turn, and share this much buffer. With none, a row group is read whole.
+_BUFFERS_BYTES = 16 << 20
+_LEAST_BUFFER_BYTES, _MOST_BUFFER_BYTES = 256 << 10, 4 << 20
+_SHARED_PREFIXES = "DELTA_BYTE_ARRAY"
+# In nanoseconds, INT96 times wrap around outside the years 1677 to 2262.
+_MICROSECONDS: dict[str, Any] = {"coerce_int96_timestamp_unit": "us"}
+
+_Read = Callable[..., Iterator[Any]]
+
+
+class Decoder:
+    def __init__(self, given: InputFile) -> None:
+        self._given = given
+        opened = pyarrow.parquet.ParquetFile(given.file, **_MICROSECONDS)
+        self.metadata, self.schema = opened.metadata, opened.schema_arrow
+        self._tops = [path[0] for path in opened.reader.column_paths]  # of each leaf column
+
+    def batches(self, groups: Sequence[int], names: Sequence[str]) -> Iterator[tuple[Any, Any]]:
+        """Each batch, and its columns of INT96 times once more in nanoseconds, if it has any."""
+        wanted = set(names)
+        leaves = [leaf for leaf, top in enumerate(self._tops) if top in wanted]
+        described = self.metadata.schema.column
+        times = {self._tops[n]: None for n in leaves if described(n).physical_type == "INT96"}
+        share = _BUFFERS_BYTES // max(len(leaves), 1)
+        buffer_bytes = min(max(share, _LEAST_BUFFER_BYTES), _MOST_BUFFER_BYTES)
+        all_chunks = (self.metadata.row_group(g).column(n) for g in groups for n in leaves)
+        fetcher = Fetcher(self._given, all_chunks, buffer_bytes)
+        for index in groups:
+            group = self.metadata.row_group(index)
+            chunks = {leaf: group.column(leaf) for leaf in leaves}
+            fetcher.forget_before(min((place_of(c).start for c in chunks.values()), default=0))
+            read = partial(self._read, fetcher, buffer_bytes, index)
+            rows = self._rows_at_once(group.num_rows, chunks, read)
+            finer = read(rows, list(times), goes_ahead=True) if times else repeat(None)
+            for fine, batch in zip(finer, read(rows, names, **_MICROSECONDS), strict=False):
+                yield batch, fine
+
+    def _read(
+        self,
+        fetcher: Fetcher,
+        buffer_bytes: int,
+        group: int,
+        rows: int,
+        names: Sequence[str],
+        goes_ahead: bool = False,
+        **options: Any,
+    ) -> Iterator[Any]:
+        yield from pyarrow.parquet.ParquetFile(
+            FetchedFile(fetcher, goes_ahead=goes_ahead),
+            metadata=self.metadata,
+            buffer_size=buffer_bytes,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            **options,
+        ).iter_batches(rows, [group], names, use_threads=False)
+
+    def _rows_at_once(self, count: int, chunks: dict[int, Any], read: _Read) -> int:
+        usual_bytes = sum(map(self._usual_bytes, chunks, chunks.values()))
+        rows = min(self._given.batch_bytes * count // (usual_bytes + 1) + 1, _MAX_BATCH_ROWS)
+        # A value that repeats is stored once, so the file does not say what a column decodes to.
+        # No value is longer than its chunk, and so a small chunk needs no closer look.
+        harmless_bytes = _MAX_BATCH_BYTES * count // (rows * len(chunks) + 1)
+        most_bytes: int = sum(
+            _longest_value(leaf, chunk, read) * chunk.num_values
+            for leaf, chunk in chunks.items()
+            if _may_repeat(chunk)
+            and chunk.total_uncompressed_size * chunk.num_values > harmless_bytes
+        )
+        return min(_MAX_BATCH_BYTES * count // (most_bytes + 1) + 1, rows)
+
+    def _usual_bytes(self, leaf: int, chunk: Any) -> int:
+        width = max(self.metadata.schema.column(leaf).length or 0, _BYTES_PER_VALUE)
+        return int(max(chunk.total_uncompressed_size, chunk.num_values * width))
+
+
+def _may_repeat(chunk: Any) -> bool:
+    shares = any("DICTIONARY" in name or name == _SHARED_PREFIXES for name in chunk.encodings)
+    return shares and chunk.physical_type == "BYTE_ARRAY"
+
+
+def _longest_value(leaf: int, chunk: Any, read: _Read) -> int:
+    """The bytes of the longest in the chunk's dictionary, or else among its first values."""
+    from pyarrow import compute
+
+    as_dictionary = [] if _SHARED_PREFIXES in chunk.encodings else [leaf]
+    path = chunk.path_in_schema
+    for batch in read(_PROBED_ROWS, [path], goes_ahead=True, read_dictionary=as_dictionary):
+        for array in (each for column in batch.columns for each in leaves_of(column)):
+            values = array.dictionary if types.is_dictionary(array.type) else array
+            values = getattr(values, "storage", values)
+            if len(values) > values.null_count:
+                if not is_text(values.type) and not is_bytes(values.type):
+                    return 0
+                lengths = compute.binary_length(values.cast(pyarrow.large_binary()))
+                return int(compute.max(lengths).as_py())
+    return 0
