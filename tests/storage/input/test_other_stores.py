@@ -47,12 +47,16 @@ class StoredFile(fsspec.spec.AbstractBufferedFile):
         return data
 
 
+def register(monkeypatch, kind):
+    monkeypatch.setitem(importlib.import_module("fsspec.registry")._registry, kind.protocol, kind)
+
+
 @pytest.fixture
 def store(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     state = {"objects": {"in/a": TEXT}, "listed": {}, "looked_up": {}, "sent": []}
     kind = type("Store", (Store,), state)
-    monkeypatch.setitem(importlib.import_module("fsspec.registry")._registry, "store", kind)
+    register(monkeypatch, kind)
     return kind
 
 
@@ -77,11 +81,22 @@ def test_an_etag_is_the_same_with_quotes_and_without(store):
 
 
 @pytest.mark.parametrize("field", ["blob_id", "xet_hash"])
-def test_a_file_on_the_hub_is_pinned_by_its_content(store, field):
+def test_a_file_on_the_hub_is_pinned_by_its_content_and_not_by_a_kept_listing(
+    store, monkeypatch, field
+):
+    class Hub(store):
+        protocol = "hf"
+
+        def info(self, path, refresh=False, expand_info=False):
+            current = {field: versions[-1] if expand_info else None}
+            return super().info(path) | (current if refresh else {})
+
+    register(monkeypatch, Hub)
+    versions = ["1"]
     store.listed = {"blob_id": None, "xet_hash": None, field: "1"}
-    (source,) = list_inputs("store://in")
+    (source,) = list_inputs("hf://in")
     assert read(source) == TEXT
-    store.listed[field] = "2"
+    versions.append("2")
     with pytest.raises(NodeError, match="has changed"):
         read(source)
 

@@ -23,6 +23,8 @@ _VERSION_FIELDS = (
     *("mtime", "LastModified", "Last-Modified", "last_modified", "modify", "created"),
 )
 _CHAIN = re.compile(r"(?:(?:zip|tar|libarchive)(?:://.*?)?|\w*cache)::(.+)")
+# Hugging Face's file system answers from a kept listing, and else leaves out the version.
+_ANEW_ON_THE_HUB = {"refresh": True, "expand_info": True}
 _GZIP_START = b"\x1f\x8b"
 _GZIP_WINDOW = 31
 _HADOOP_FOLDER_MARKER = "_$folder$"
@@ -72,6 +74,7 @@ def names_in(folder: str) -> list[str]:
 
 def _find_files(system: Any, url: str) -> tuple[Files, set[str]]:
     """The files by their URLs, and the URLs of the hidden files and folders among them."""
+    system.invalidate_cache()
     path = system._strip_protocol(url)
     hidden: set[str] = set()
     try:
@@ -132,8 +135,9 @@ def check_pin(source: Source) -> None:
         with http.HttpReader(source) as reader:
             reader.read(1)
         return
+    anew = _ANEW_ON_THE_HUB if urls.scheme_of(source.path) == "hf" else {}
     with reading(source.path):
-        details = urls.request(source.path, lambda system: system.info(source.path))
+        details = urls.request(source.path, lambda system: system.info(source.path, **anew))
     has_its_size = not source.seekable or details["size"] == source.size
     # Stores differ in which of their answers put an ETag in quotes.
     versions = {s3_objects.version_of(each) for each in (_version(details), source.version)}
