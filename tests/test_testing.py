@@ -77,7 +77,7 @@ def test_lines_in_place_of_pairs_are_refused():
 
 
 @pytest.mark.parametrize("form", ["file", "functions"])
-def test_sets_iterate_as_in_a_real_run(tmp_path, form):
+def test_in_its_own_process_sets_iterate_as_in_a_real_run(tmp_path, form):
     text = "def mapper(key, line):\n    for word in set(line.split()): yield word, key"
     path = write_job(tmp_path, text)
     job = path if form == "file" else peermr.Job(mapper=runpy.run_path(str(path))["mapper"])
@@ -87,10 +87,12 @@ def test_sets_iterate_as_in_a_real_run(tmp_path, form):
         env={**os.environ, "PYTHONHASHSEED": "0"},
         text=True,
     )
-    assert [word for word, _ in peermr.testing.run(job, [(0, line)])] == real.split()
+    assert [
+        word for word, _ in peermr.testing.run(job, [(0, line)], own_process=True)
+    ] == real.split()
 
 
-def test_a_job_that_iterates_no_set_runs_where_the_test_can_see_it():
+def test_a_job_runs_where_the_test_can_see_it():
     seen, stop = [], {"c"}
 
     @dataclass
@@ -98,7 +100,7 @@ def test_a_job_that_iterates_no_set_runs_where_the_test_can_see_it():
         text: str
 
     def mapper(key, value):
-        if value not in stop and value in {"a", "b", "c"}:
+        if set(value) - stop:
             seen.append(Word(value))
 
     peermr.testing.run(peermr.Job(mapper=mapper), enumerate("abc"))
@@ -126,10 +128,72 @@ def test_what_a_final_hook_yields_is_its_own_tasks_as_in_a_real_run():
     assert peermr.testing.run(job, enumerate("abc")) == list(enumerate("abc"))
 
 
-def test_each_task_draws_its_own_numbers_and_the_callers_generator_stays_as_it_was():
+@pytest.mark.parametrize("form", ["file", "module"])
+def test_mocks_reach_a_job_that_is_loaded_afresh_for_each_task(tmp_path, monkeypatch, form):
+    text = """
+        import string, threading
+        from collections import Counter
+
+        class Totals:
+            lock, counts = threading.Lock(), Counter()
+
+        def mapper(key, line):
+            with Totals.lock:
+                Totals.counts.update(set(string.capwords(line)))
+
+        def mapper_final():
+            yield from Totals.counts.items()
+        """
+    job = write_job(tmp_path, text)
+    if form == "module":
+        source, job = job, ModuleType("job")
+        exec(compile(source.read_text(), source, "exec"), vars(job))
+    monkeypatch.setattr(string, "capwords", service := Mock(return_value="x"))
+    for _ in range(2):
+        assert peermr.testing.run(job, enumerate("abc")) == [("x", 1)] * 3
+    assert service.call_count == 6
+
+
+def test_a_job_with_a_final_hook_shares_the_tests_mocks_and_its_list_of_calls():
+    calls, held, service = [], [], Mock()
+
+    def mapper(key, value):
+        calls.append(value)
+        held.append((key, value))
+        service(value)
+
+    job = peermr.Job(mapper=mapper, mapper_final=lambda: held)
+    assert peermr.testing.run(job, enumerate("abc")) == list(enumerate("abc"))
+    assert (calls, held, service.call_count) == (list("abc"), [], 3)
+
+
+def test_a_mapper_that_remembers_gets_one_map_as_in_a_real_run():
+    seen = set()
+
+    def mapper(key, value):
+        if value not in seen:
+            seen.add(value)
+            yield key, value
+
+    job = peermr.Job(mapper=mapper)
+    with pytest.warns(peermr.PeermrWarning, match="`seen`"):
+        assert peermr.testing.run(job, enumerate("aaab")) == [(0, "a"), (3, "b")]
+    assert peermr.testing.run(job, enumerate("aaab"), maps=2) == [(0, "a"), (2, "a"), (3, "b")]
+
+
+def test_each_run_is_a_new_worker_for_per_worker_functions():
+    load = Mock(return_value="model")
+    model = peermr.per_worker(lambda: load())
+    job = peermr.Job(mapper=lambda key, _: [(key, model())], mapper_final=lambda: None)
+    for runs in (1, 2):
+        assert peermr.testing.run(job, enumerate("abc")) == list(enumerate(["model"] * 3))
+        assert load.call_count == runs
+
+
+def test_each_task_and_each_run_draws_its_own_numbers_from_the_callers_generator():
     rng = random.Random(1)
     job = peermr.Job(mapper=lambda key, value: [(rng.random(), value)])
-    output = peermr.testing.run(job, enumerate("abc"))
-    assert len(dict(output)) == 3
-    assert output == peermr.testing.run(job, enumerate("abc"))
-    assert rng.random() == random.Random(1).random()
+    first, second = (peermr.testing.run(job, enumerate("abc")) for _ in range(2))
+    assert len(dict(first + second)) == 6
+    rng.seed(1)
+    assert peermr.testing.run(job, enumerate("abc")) == first

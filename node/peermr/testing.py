@@ -2,41 +2,47 @@
 
 import copy
 import os
-import sys
 import tempfile
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, chdir
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, chdir, contextmanager, nullcontext
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from msgspec.structs import replace
 
+from peermr.client.local.copies import Copies
 from peermr.client.local.sequential import ChildRun, run_here
 from peermr.client.options import Input, RunOptions, StrPath, check_options
 from peermr.client.planning import PackedJob, Plan, plan_job
+from peermr.client.reporting.python_caller import PythonScreen, called_from_python
 from peermr.client.result import Result
+from peermr.engine.lifetimes.lasting import as_a_new_worker
+from peermr.engine.lifetimes.loads import Load
+from peermr.engine.lifetimes.reachable import reachable
 from peermr.engine.sort import as_pair
 from peermr.errors import InputError, JobFailed, Refused
 from peermr.formats.records import RecordsWriter
 from peermr.formats.registry import EXACT
 from peermr.job.definition import Job, job_from_module
-from peermr.job.imports import compile_file
 from peermr.job.loading import LoadedJob
+from peermr.job.own_modules import AroundImport
 from peermr.job.packing import imported_job, pack_job, pack_job_file
-from peermr.job.params import pack_params
-from peermr.job.pickled import PickledJob, pickle_job
-from peermr.job.stages import plan_stages
-from peermr.job.state.leftovers import Leftovers
-from peermr.job.state.randomness import draw_shared_seeds, seed_shared
-from peermr.job.state.sets import function_may_iterate_a_set, holds_a_set, may_iterate_a_set
+from peermr.job.params import PackedParams, pack_params
+from peermr.job.stages import plan_stages, single_maps
+from peermr.job.variables.generators import advance, generator_kind
+from peermr.job.variables.looking import is_a
+from peermr.job.variables.named import Named
+from peermr.job.variables.remembering import memory_of
 from peermr_protocol.records.attempts import Counters
 from peermr_protocol.records.spec import Code, Split
 
 __all__ = ["Output", "run"]
 
 _NAME = "test"
+_DEFAULT_MAPS = 3
 _DEFAULT_REDUCERS = 3
 
 Pair = tuple[Any, Any]
@@ -51,41 +57,51 @@ class Output(list[Pair]):
     """What `peermr.emit` wrote, by folder."""
 
 
+@called_from_python
 def run(
     job: Job | ModuleType | StrPath,
     pairs: OneInput | Mapping[str, OneInput],
     *,
-    maps: int = 3,
+    maps: int | None = None,
     reducers: int | None = None,
     params: Mapping[str, object] | None = None,
     skip_bad_records: int = 0,
+    own_process: bool = False,
 ) -> Output:
     """Run a `peermr.Job`, a job file or its imported module over `(key, value)` pairs.
 
-    The pairs are cut among several maps, encoded, shuffled to several reducers (3, unless the job
-    or `reducers` says otherwise) and decoded as on a cluster, so that wrong assumptions show.
-    In the place of pairs, a path or a file's bytes are read as a real run reads them. A dict stands
-    for named inputs. Raises `peermr.JobFailed`.
+    The pairs are cut among several maps, encoded, shuffled to several reducers (3 of each, unless
+    the job or the keywords say otherwise) and decoded as on a cluster, so that wrong assumptions
+    show. In the place of pairs, a path or a file's bytes are read as a real run reads them. A dict
+    stands for named inputs. Raises `peermr.JobFailed`.
+
+    The job runs in this process, where mocks reach it. With `own_process` it runs in one that has
+    the workers' hash seed, so that sets iterate as they do on a cluster.
     """
     options = RunOptions(maps=maps, reducers=reducers, skip_bad_records=skip_bad_records)
     check_options({**options, "params": params}, "testing")
     named: dict[Any, Any] = dict(pairs) if isinstance(pairs, Mapping) and pairs else {None: pairs}
     named = {name: _checked(given) for name, given in named.items()}
+    screen = PythonScreen()
     with tempfile.TemporaryDirectory(prefix="peermr-") as name, ExitStack() as stack:
-        folder = Path(name)
+        stack.enter_context(as_a_new_worker())
         path = None if isinstance(job, Job | ModuleType) else os.path.abspath(job)
-        loaded = _load(job, params or {}, stack)
-        pickled = None if path else _pickled(loaded.job)
-        if (path or pickled) and _needs_a_process(loaded, named, pickled):
-            code = pack_job_file(path, loaded.job) if path else pack_job(loaded.job)
-            packed = PackedJob(_NAME, loaded.job, *code, pack_params(params, path))
-            status = ChildRun(_plan(packed, named, folder, options)).run()
+        pickled = pack_params(params if path or own_process else {}, path)
+        if isinstance(job, Job | ModuleType):
+            loaded = _as_it_is(job, dict(params or {}), stack)
         else:
-            if isinstance(job, Job) and pickled and pickled.draws:
-                seed_shared(draw_shared_seeds())  # as when it travels
-            loaded.generators.add([loaded.job, loaded.params])
+            loaded = LoadedJob(*stack.enter_context(imported_job(job, pickled)))
+        if own_process:
+            code = pack_job_file(path, loaded.job) if path else pack_job(loaded.job)
+            packed = PackedJob(_NAME, loaded.job, *code, pickled)
+            status = ChildRun(screen.announce(_plan(packed, named, Path(name), options))).run()
+        else:
+            if isinstance(job, Job):
+                _advance_generators(loaded)
+            load = partial(_import_again, path, pickled) if path else _reload(loaded)
             packed = PackedJob(_NAME, loaded.job, Code("pickle", "", {}), {}, pack_params({}))
-            status = run_here(_plan(packed, named, folder, options), loaded)
+            status = run_here(screen.announce(_plan(packed, named, Path(name), options)), load)
+        screen.on_end(status)
         if (failure := status.failure) and (failure.path or "").startswith(name):
             # The input file is a temporary one, and would tell the user nothing.
             raise JobFailed(status.id, replace(failure, path=None))
@@ -107,47 +123,40 @@ def _checked(given: Any) -> list[Pair] | bytes | str:
         ) from None
 
 
-def _load(
-    job: Job | ModuleType | StrPath, params: Mapping[str, object], stack: ExitStack
-) -> LoadedJob:
-    if isinstance(job, Job):
-        loaded = LoadedJob(copy.copy(job), dict(params))
-    elif isinstance(job, ModuleType):
-        loaded = LoadedJob(job_from_module(job), dict(params))
-        if loaded.job.files and job.__file__:
-            stack.enter_context(chdir(Path(job.__file__).parent))
-    else:
-        loaded = LoadedJob(*stack.enter_context(imported_job(job, pack_params(params, job))))
-    return loaded
+def _as_it_is(job: Job | ModuleType, params: dict[str, Any], stack: ExitStack) -> LoadedJob:
+    own = copy.copy(job) if isinstance(job, Job) else job_from_module(job)
+    if isinstance(job, ModuleType) and own.files and job.__file__:
+        stack.enter_context(chdir(Path(job.__file__).parent))
+    own.memory = memory_of(own, params)
+    return LoadedJob(own, params)
 
 
-def _pickled(job: Job) -> PickledJob | None:
-    """None for a job that holds something like a mock, and so is for this process only."""
-    try:
-        pickled = pickle_job(job, seeds=False)
-    except Refused:
-        return None
-    return None if b"unittest.mock" in pickled.data else pickled
+@contextmanager
+def _import_again(path: str, params: PackedParams, _: AroundImport) -> Iterator[LoadedJob]:
+    with imported_job(path, params) as loaded:
+        yield LoadedJob(*loaded)
 
 
-def _needs_a_process(loaded: LoadedJob, named: dict[Any, Any], pickled: PickledJob | None) -> bool:
-    """Whether the job could give another result in this process than in a worker.
+def _reload(loaded: LoadedJob) -> Load:
+    """A job that needs no fresh loads works on the caller's own variables."""
+    if loaded.job.memory.steps or any(step.has_final for step in loaded.job.steps):
+        copies = Copies(loaded)
+        return lambda _: copies.load()
+    return lambda _: nullcontext(loaded)
 
-    Most jobs stay in this one, where a test's mocks, coverage and debugger reach them.
-    """
-    job = loaded.job
-    if pickled is None:
-        modules = job.own_modules.beside | job.own_modules.elsewhere
-        files = [*modules.values(), *(Path(m.__file__ or "") for m in job.modules.values())]
-        uses_sets = any(may_iterate_a_set(compile_file(f)) for f in files if f.suffix == ".py")
-    else:
-        uses_sets = any(map(function_may_iterate_a_set, pickled.functions))
-    uses_sets = uses_sets or holds_a_set([named, loaded.params])
-    return Leftovers(job).are_likely or (uses_sets and bool(sys.flags.hash_randomization))
+
+def _advance_generators(loaded: LoadedJob) -> None:
+    """As when the job travels."""
+    values = [each.value for each in Named(loaded.job.functions(), loaded.params).variables]
+    data = [each for each in values if not is_a(each, type | FunctionType | ModuleType)]
+    for generator in reachable(data, generator_kind):
+        advance(generator)
 
 
 def _plan(packed: PackedJob, named: dict[Any, Any], folder: Path, options: RunOptions) -> Plan:
-    maps = options["maps"] or 1
+    chosen = options["maps"]
+    single = set() if chosen else single_maps(packed.job, 0)
+    maps = chosen or _DEFAULT_MAPS
     inputs: list[Input] = []
     for name, given in named.items():
         if isinstance(given, list) and packed.job.reader is not None:
@@ -163,14 +172,20 @@ def _plan(packed: PackedJob, named: dict[Any, Any], folder: Path, options: RunOp
                 path.write_bytes(piece)
             format = EXACT if isinstance(piece, list) else None
             inputs.append(Input(piece if isinstance(piece, str) else path, name, format))
+    options = {**options, "maps": None if single else maps}
     options = {**options, "output_format": EXACT, "output_compression": "none"}
     plan = plan_job(packed, inputs, folder / "output", options)
     splits = plan.draft.splits
-    if all(isinstance(given, list) for given in named.values()):
+    if 0 not in single and all(isinstance(given, list) for given in named.values()):
         pieces = plan.draft.sources[: len(inputs)]
         splits = tuple((Split(i, 0, source.size),) for i, source in enumerate(pieces))
-    stages = plan_stages(packed.job, len(splits), _DEFAULT_REDUCERS, options["reducers"])
-    return Plan(replace(plan.draft, splits=splits, stages=stages), overwrite=False)
+    stages = plan_stages(
+        packed.job, len(splits), _DEFAULT_REDUCERS, options["reducers"], single=single
+    )
+    freshness = replace(plan.draft.freshness, maps_are_chosen=chosen is not None)
+    return Plan(
+        replace(plan.draft, splits=splits, stages=stages, freshness=freshness), overwrite=False
+    )
 
 
 def _pieces(given: list[Pair] | bytes | str, maps: int) -> list[list[Pair] | bytes | str]:

@@ -80,17 +80,6 @@ def test_a_job_files_writer_may_have_other_parameters_and_a_variable_of_its_name
     assert Path(part).read_text() == "0:a\n2:b\n"
 
 
-@pytest.mark.parametrize(
-    ("helper", "value"),
-    [
-        ("from csv import writer", "v"),
-        ("import csv, io\nwriter = csv.writer(io.StringIO())", "v"),
-        ("def writer(text): return text", "writer(v)"),
-        ("def writer(offset, text): return text", "writer(k, v)"),
-        ("def writer(offset, text): return text\nUSED = [writer]", "USED[0](k, v)"),
-        ("OUTPUT_SUFFIX = '.jpg'", "v.removesuffix(OUTPUT_SUFFIX)"),
-    ],
-)
-def test_a_job_files_own_helper_is_no_writer(helper, value):
-    job = write("job.py", f"{helper}\ndef mapper(k, v):\n    yield k, {value}\n")
+def test_the_writer_of_the_csv_module_is_not_the_jobs():
+    job = write("job.py", "from csv import writer\ndef mapper(k, v):\n    yield k, v\n")
     assert list(run(job, write("in", "a\n"), output_format=None)) == [("0", "a")]

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import peermr
+from peermr.job.variables.generators import draw_shared_seeds
 from tests.support.engine import write_job
 from tests.support.nodes import wait_until
 
@@ -46,7 +47,10 @@ def test_the_callers_process_is_never_touched(cluster, tmp_path, monkeypatch, ca
         def mapper(key, line): yield line, SIDE
         """
     monkeypatch.setattr(os, "chdir", lambda path: pytest.fail(f"entered {path}"))
+    random.seed(2)
+    draw_shared_seeds()
     state = random.getstate()
+    random.seed(2)
     result = cluster.run(write_job(tmp_path, text, "jobs/job.py"), "in", sequential=sequential)
     assert list(result) == [("a", "side"), ("b", "side")]
     assert random.getstate() == state

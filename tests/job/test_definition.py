@@ -14,8 +14,6 @@ REDUCER = "def reducer(key, values): pass\n"
     ("text", "complaint"),
     [
         ("x = 1", "defines no mapper"),
-        ("def map(key, value): pass", "name that function `mapper`"),
-        (MAPPER + "def reduce(key, values): pass", "name that function `reducer`"),
         (MAPPER + "batch_mapper = mapper", "either a mapper or a batch_mapper"),
         (MAPPER + "combiner = mapper", "combiner needs a reducer"),
         (MAPPER + "TOTAL_ORDER = True", "TOTAL_ORDER needs a reducer"),
@@ -52,6 +50,50 @@ def test_a_likely_mistake_is_refused_by_name(tmp_path, text, complaint):
 )
 def test_what_only_looks_like_a_mistake_is_accepted(tmp_path, text):
     assert load_job_file(write_job(tmp_path, text), {}).steps[0].reducer is None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "from csv import reader, writer",
+        "from csv import DictReader as reader",
+        "from functools import reduce as reducer",
+        "import csv, io\nwriter = csv.writer(io.StringIO())",
+        "import csv, functools\nreader = functools.partial(csv.reader, delimiter=';')\nreader",
+    ],
+)
+def test_nothing_from_the_standard_library_is_a_jobs_function(tmp_path, text):
+    job = load_job_file(write_job(tmp_path, MAPPER + text), {})
+    assert job.functions() == [job.steps[0].mapper]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "mapper_final = collections.Counter().most_common",
+        "mapper_final = {}.items",
+        "mapper_final = functools.partial(mapper, 1, 2)",
+        "@functools.cache\ndef mapper_final(): pass",
+    ],
+)
+def test_the_users_own_may_be_wrapped_in_what_is_from_there(tmp_path, text):
+    job = load_job_file(write_job(tmp_path, f"import collections, functools\n{MAPPER}{text}"), {})
+    assert job.steps[0].has_final
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("def writer(text): return text", "writer"),
+        ("reader = 3", "reader"),
+        ("OUTPUT_SUFFIX = '.jpg'", "OUTPUT_SUFFIX"),
+        ("FILES = 3", "FILES"),
+        ("CONCURRENCY = 5\nSTEPS = [Step(mapper=mapper, concurrency=CONCURRENCY)]", "CONCURRENCY"),
+    ],
+)
+def test_a_refusal_over_a_name_says_how_to_keep_it(tmp_path, text, name):
+    with pytest.raises(Refused, match=f"call it `_{name}`"):
+        load_job_file(write_job(tmp_path, f"from peermr import Step\n{MAPPER}{text}"), {})
 
 
 def test_an_unknown_keyword_is_refused():

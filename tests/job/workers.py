@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from peermr.engine.lifetimes.lasting import as_a_new_worker
 from peermr.engine.runner import TaskRunner, Workspace
 from peermr.formats.records import read_records
 from peermr.job.packing import load_job_file, pack_job_file
@@ -34,7 +35,7 @@ def run_on_workers(job, packed, inputs, workers, **settings):
             scratch.mkdir()
             before = set(sys.modules)
             runner = TaskRunner(spec, Workspace(folder / "code", scratch, staging))
-            with pytest.MonkeyPatch.context() as patch, closing(runner):
+            with pytest.MonkeyPatch.context() as patch, closing(runner), as_a_new_worker():
                 patch.setattr(sys, "path", [*filter(None, [library and str(library)]), *sys.path])
                 for turn, index in enumerate(tasks):
                     attempt = Attempt(f"a{number}-{turn}", spec.id, "map", 0, index, number)

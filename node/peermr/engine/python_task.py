@@ -115,7 +115,7 @@ class PythonTask(Task[Job]):
     def _enter(self, file: OpenInput) -> OpenInput:
         if file.of.source:
             self.info.input_path = file.path
-        self.position.enter(file.path, has_offsets=file.of.format.keyed_by_offset)
+        self.position.enter(file.path, has_offsets=file.format.keyed_by_offset)
         return file
 
     def _describe(self, each: TaskInput) -> None:

@@ -3,6 +3,8 @@
 import dataclasses
 import inspect
 import os
+import re
+import sys
 from collections.abc import (
     AsyncIterable,
     Awaitable,
@@ -13,13 +15,12 @@ from collections.abc import (
     Sequence,
 )
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from types import ModuleType
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from peermr.errors import Refused
 from peermr.job.imports import OwnModules
-from peermr.job.state.remembering import remembers
 from peermr_protocol.records.spec import MAX_REDUCERS, MAX_STAGES
 
 Yielded = Iterable[Any] | None
@@ -60,7 +61,6 @@ _NEED_A_REDUCER = (
 _MAP_SIDE = ("mapper", "batch_mapper", "mapper_init", "mapper_final")
 _DEFAULT_ASYNC_CONCURRENCY = 32
 _MAX_CONCURRENCY = {True: 100_000, False: 2_000}  # coroutines, and threads
-_MISNAMED = {"map": "mapper", "reduce": "reducer", "combine": "combiner"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,9 +86,9 @@ class Step:
     def is_async(self) -> bool:
         return is_async(self.mapper or self.batch_mapper)
 
-    @cached_property
-    def mapper_remembers(self) -> bool:
-        return remembers(self.mapper or self.batch_mapper)
+    @property
+    def has_final(self) -> bool:
+        return self.mapper_final is not None or self.reducer_final is not None
 
     @property
     def calls_at_once(self) -> int:
@@ -103,7 +103,6 @@ class Step:
             _check_number("CONCURRENCY", self.concurrency, 1, _MAX_CONCURRENCY[self.is_async])
             if self.mapper is None and self.batch_mapper is None:
                 raise Refused("CONCURRENCY needs a mapper: a reducer gets one key at a time")
-        _ = self.mapper_remembers  # cached now, since planning may get a stand-in for the mapper
         if not isinstance(self.sort_values, bool):
             _check_function("SORT_VALUES", self.sort_values, ("value",))
         if not isinstance(self.total_order, bool):
@@ -125,6 +124,14 @@ class Step:
                         "        for value in values:\n"
                         "            yield key, value"
                     )
+
+
+class Memory(NamedTuple):
+    """What a job's functions carry from one call to the next, as far as their source shows."""
+
+    mappers: Mapping[int, str] = {}  # by step: a variable in which its mapper remembers
+    steps: tuple[int, ...] = ()  # those in which any function does
+    constants: tuple[str, ...] = ()  # the names of the variables that seem never to change
 
 
 class Job:
@@ -159,7 +166,7 @@ class Job:
                 raise Refused("the job defines no mapper, batch_mapper, reducer or STEPS")
             steps = [Step(reducers=reducers, **step)]
         elif step:
-            raise Refused(f"with STEPS, {_in_file(next(iter(step)))} belongs in one of the steps")
+            raise Refused(f"{_in_file(next(iter(step)))} belongs in one of the STEPS")
         _check_steps(steps)
         if reducers is not None:
             fewest = int(any(each.reducer is not None for each in steps))
@@ -191,10 +198,13 @@ class Job:
         """For a job file: itself, and the modules that it imported from its folder."""
         self.own_modules = OwnModules()
         """For a job file: the files of all the user's modules that it may import."""
-        self.orderings: tuple[str, ...] = ()
-        """Where its functions are stand-ins: what `stages.orderings_of` said of the real ones."""
+        self.memory = Memory()
         self.classes: tuple[Any, ...] = ()
         """For functions: the user's classes and functions, which its pairs may hold."""
+
+    def functions(self) -> list[object]:
+        values = [value for step in self.steps for value in vars(step).values()]
+        return list(filter(callable, [*values, self.reader, self.writer]))
 
 
 # Stored pickles name these by their public place, which outlasts any move.
@@ -202,45 +212,28 @@ Step.__module__ = Job.__module__ = "peermr"
 
 
 def job_from_module(module: ModuleType) -> Job:
-    """Gather what a job file defines."""
+    """Gather what a job file defines. Nothing from the standard library is one of its functions."""
     names = {name: value for name, value in vars(module).items() if value is not None}
-    fields = ["steps", "reader", *_JOB_SETTINGS, *_STEP_SETTINGS]
-    # These names may as well be the file's own: `from csv import writer`, `Step(concurrency=...)`.
-    if _has_writer(module, names):
-        fields.append("writer")
-    else:
-        fields.remove("output_suffix")
-    if isinstance(steps := names.get("STEPS"), list | tuple) and any(
-        getattr(step, "concurrency", None) for step in steps
-    ):
-        fields.remove("concurrency")
+    fields = ["steps", "reader", "writer", *_JOB_SETTINGS, *_STEP_SETTINGS]
     if "STEPS" not in names:  # else, functions of these names are there for the steps to use
         fields += _ARGUMENTS
-        for wrong, right in _MISNAMED.items():
-            is_own = getattr(names.get(wrong), "__module__", None) == module.__name__
-            if is_own and right not in names and f"batch_{right}" not in names:
-                raise Refused(f"peermr does not call `{wrong}`: name that function `{right}`")
-    return Job(**{name: names[_in_file(name)] for name in fields if _in_file(name) in names})
+    given = {name: names[_in_file(name)] for name in fields if _in_file(name) in names}
+    given = {k: v for k, v in given.items() if k not in FUNCTION_NAMES or not is_pythons(v)}
+    try:
+        return Job(**given)
+    except Refused as error:
+        words = re.findall(r"\w+", str(error))
+        if name := next((word for word in words if word in map(_in_file, given)), None):
+            raise Refused(f"{error}\n(If `{name}` is not for peermr, call it `_{name}`.)") from None
+        raise
 
 
-def _has_writer(module: ModuleType, names: Mapping[str, Any]) -> bool:
-    """What the file itself uses is its own helper or constant, unless it is spelled as ours."""
-    if "OUTPUT_SUFFIX" in names and not _uses(module, "OUTPUT_SUFFIX"):
-        return True
-    if not inspect.isfunction(writer := names.get("writer")):
-        return False
-    is_spelled_so = list(inspect.signature(writer).parameters) == ["file", "pairs"]
-    return is_spelled_so or not _uses(module, "writer")
-
-
-def _uses(module: ModuleType, name: str) -> bool:
-    import symtable
-
-    scopes = [symtable.symtable(inspect.getsource(module), module.__name__, "exec")]
-    for scope in scopes:
-        scopes += scope.get_children()
-    symbols = (scope.lookup(name) for scope in scopes if name in scope.get_identifiers())
-    return any(symbol.is_global() and symbol.is_referenced() for symbol in symbols)
+def is_pythons(value: object) -> bool:
+    """Whether it is from the standard library, as `csv.reader` and `csv.writer(file)` are."""
+    value = value.func if isinstance(value, partial) else value
+    module = str(getattr(value if callable(value) else type(value), "__module__", None))
+    is_of_an_object = inspect.ismethod(value) or module == "builtins"
+    return not is_of_an_object and module.partition(".")[0] in sys.stdlib_module_names
 
 
 def _in_file(field: str) -> str:

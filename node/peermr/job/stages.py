@@ -1,11 +1,13 @@
 """From a job's steps to the stages that a cluster runs."""
 
 import inspect
+from collections.abc import Container
 
 from peermr.errors import Refused
 from peermr.formats.task_counts import FILLED_SLOTS
 from peermr.job.definition import Job, Step
 from peermr.job.stream_job import StreamJob
+from peermr.notes import note
 from peermr_protocol.records.spec import MAX_MAPS, MAX_REDUCERS, Stage
 
 # Every map reads every sample, and a sample grows with the number of reducers.
@@ -16,6 +18,11 @@ _ROUNDS = 4
 _GUESSED_RECORD_BYTES = 256
 # A combiner leaves the reducers little to do, and every one of them reads a region of each map.
 _COMBINED_SHARE = 8
+_MAX_SINGLE_MAP_BYTES = 256 << 20
+WAYS_TO_CUT = (
+    "With -m 1 it sees every record, and with -m 64 each map starts afresh; "
+    "for a cache, use functools.cache or peermr.per_worker"
+)
 
 
 def wants_many_maps(job: Job) -> bool:
@@ -27,6 +34,32 @@ def wants_many_maps(job: Job) -> bool:
     if isinstance(job, StreamJob) or _shows_its_tasks(first):
         return False
     return bool(job.reader or first.mapper or first.batch_mapper)
+
+
+def remembering_mappers(job: Job) -> dict[int, str]:
+    """By step, the variable for which its mapper must see all of its input.
+
+    Whoever writes a `mapper_final` has reckoned with several maps.
+    """
+    found = job.memory.mappers.items()
+    return {index: name for index, name in found if job.steps[index].mapper_final is None}
+
+
+def single_maps(job: Job, input_bytes: int) -> set[int]:
+    """The steps that get one map when the user has chosen no number. Raises Refused."""
+    steps = set()
+    for index, name in remembering_mappers(job).items():
+        if index and (job.steps[index - 1].reducers or 1) > 1:
+            continue  # it gets each of those parts whole
+        place = f"`{name}`" + f" in step {index + 1}" * (len(job.steps) > 1)
+        if input_bytes > _MAX_SINGLE_MAP_BYTES:
+            raise Refused(
+                f"the mapper remembers earlier records ({place}), and the input is over "
+                f"{_MAX_SINGLE_MAP_BYTES >> 20} MiB. {WAYS_TO_CUT}"
+            )
+        note("one_map", 1, place)
+        steps.add(index)
+    return steps
 
 
 def filling_maps(step: Step, input_bytes: int) -> int:
@@ -48,6 +81,7 @@ def plan_stages(
     parts: int | None = None,
     later_maps: int | None = 1,
     input_bytes: int = 0,
+    single: Container[int] = (),
 ) -> tuple[Stage, ...]:
     """`reducers` is the user's `-r`.
 
@@ -56,13 +90,15 @@ def plan_stages(
 
     A first step with no reducer joins its maps into `parts` parts. A later step cuts each part of
     the step before it equally, so that it has at least `later_maps` maps. None fills the slots.
+    A later step that is in `single` is given one part.
     """
     stages = []
     inputs, parts_are_chosen = maps, False
     for index, step in enumerate(job.steps):
         if index:
             # Hooks may count on seeing a whole part, where the user has chosen the parts.
-            keeps_parts = parts_are_chosen and (step.mapper_init or step.mapper_final)
+            has_hooks = step.mapper_init or step.mapper_final
+            keeps_parts = (parts_are_chosen and has_hooks) or index in remembering_mappers(job)
             wanted = later_maps or filling_maps(step, input_bytes)
             shares = min(-(-wanted // inputs), MAX_MAPS // inputs)
             may_be_slow = step.mapper or step.batch_mapper
@@ -70,11 +106,13 @@ def plan_stages(
             maps = inputs * shares if is_cut else inputs
         if step.reducer is None:
             count = inputs if index else min(parts or maps, maps)
+            count = 1 if index + 1 in single else count
             joins = count < maps and count <= MAX_REDUCERS
             maps = maps if joins else inputs
             stages.append(Stage(index, maps, count if joins else 0, joins=joins))
         else:
             own = step.reducers if len(job.steps) > 1 else None
+            own = 1 if index + 1 in single else own
             choices = (own, reducers, step.reducers, job.reducers)
             default = default_reducers
             if step.combiner is not None and index < len(job.steps) - 1:
@@ -93,30 +131,7 @@ def plan_stages(
     return tuple(stages)
 
 
-def orderings_of(job: Job) -> tuple[str, ...]:
-    """For each step, what stands for how it partitions and sorts, or "" if that cannot be told.
-
-    Whoever resumes a job vouches for its code, but the map outputs of two partitioners are never
-    right together.
-    """
-    return job.orderings or tuple(map(_ordering_of, job.steps))
-
-
-def _ordering_of(step: Step) -> str:
-    ordering = step.partitioner, step.sort_values, step.total_order
-    if not any(map(callable, ordering)):
-        return ascii(ordering)
-    from peermr.job.checks.meaning import meaning_of
-
-    return meaning_of(ordering) or ""
-
-
 def _shows_its_tasks(step: Step) -> bool:
-    """Whether the step's output may depend on where each of its maps begins.
-
-    Whoever writes a `mapper_final` for a reducer to read has reckoned with several maps.
-    """
-    if step.mapper_remembers and step.mapper_final is None:
-        return True
+    """Whether each of the step's maps may add something of its own to the output."""
     hooks_yield = step.mapper_final is not None or inspect.isgeneratorfunction(step.mapper_init)
     return step.reducer is None and hooks_yield

@@ -15,6 +15,14 @@ MAPPER = "def mapper(key, value): ...\n"
         (MAPPER + "def mapper_finall(): ...", "mapper_final"),
         (MAPPER + "input_format = 'csv'", "INPUT_FORMAT"),
         (MAPPER + "SORT_VALUE: bool = True", "SORT_VALUES"),
+        (MAPPER + "def mapper_finish(): ...", "mapper_final"),
+        (MAPPER + "def mapper_init(): ...\ndef mapper_finish(): ...", "mapper_final"),
+        (MAPPER + "def mapper_setup(): ...", "mapper_init"),
+        (MAPPER + "def reducer_count(key, values): ...", "reducer"),
+        ("def mapper_get_words(key, value): ...\ndef reducer(key, values): ...", "mapper"),
+        (MAPPER + "def reducer(key, values): ...\nreducer_count = 2", "REDUCERS"),
+        ("def map(key, value): ...", "mapper"),
+        (MAPPER + "def reduce(key, values): ...", "reducer"),
     ],
 )
 def test_a_misspelt_name_is_refused(tmp_path, source, meant):
@@ -26,6 +34,10 @@ def test_a_misspelt_name_is_refused(tmp_path, source, meant):
     "source",
     [
         "FILE = 'x'\ndef header(): ...\ndef mapper(key, value): header(FILE)",
+        MAPPER + "def mapper_old(key, value): ...",
+        MAPPER + "HANDLERS = []\n@HANDLERS.append\ndef header(line): ...",
+        "def reduce(text): ...\ndef mapper(key, value): reduce(value)",
+        MAPPER + "reducer_name = 'x'\ndef mapper_helper(): ...",
         MAPPER + "def mapper2(key, value): ...",
         MAPPER + "def _reducer(key, values): ...",
         MAPPER + "def reducer(key, values): ...\ncombiner = reducer",
@@ -33,3 +45,15 @@ def test_a_misspelt_name_is_refused(tmp_path, source, meant):
 )
 def test_other_names_are_the_users_own(tmp_path, source):
     assert load_job_file(write(tmp_path / "job.py", source), {}).steps[0].mapper
+
+
+@pytest.mark.parametrize(
+    ("source", "cure"),
+    [
+        ("def steps(): ...", r"add `STEPS = steps\(\)`, or name it `_steps`"),
+        ("import operator\npartitioner = operator.mod", "call it in a function"),
+    ],
+)
+def test_what_peermr_would_never_call_is_refused(tmp_path, source, cure):
+    with pytest.raises(Refused, match=cure):
+        load_job_file(write(tmp_path / "job.py", MAPPER + source), {})

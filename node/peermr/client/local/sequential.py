@@ -10,26 +10,30 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from peermr.client.claiming import run_plan
 from peermr.client.planning import Plan
 from peermr.client.temporary import TemporaryPlace
 from peermr.job.environment import Environment
-from peermr.job.loading import LoadedJob
 from peermr.storage.output.claims import open_output
+from peermr.storage.owners import end_with_parent
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure, Verdict
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import JobStatus
+
+if TYPE_CHECKING:
+    from peermr.engine.lifetimes.loads import Load
 
 _CHILD = "import sys, peermr.client.local.sequential as s; s.child_main(*sys.argv[1:])"
 _SPEC_NAME = "spec"
 _VERDICT_NAME = "verdict"
 
 
-def run_here(plan: Plan, job: LoadedJob | None = None) -> JobStatus:
+def run_here(plan: Plan, load: "Load | None" = None) -> JobStatus:
     """For a process that is ours: the job enters its folder, and its prints go to stderr."""
-    return _run(plan, partial(_in_this_process, plan.environment, job=job))
+    return _run(plan, partial(_in_this_process, plan.environment, load=load))
 
 
 class ChildRun:
@@ -92,14 +96,15 @@ def _run(plan: Plan, work: Callable[[JobSpec, Path], Verdict]) -> JobStatus:
 
 
 def _in_this_process(
-    environment: Environment, spec: JobSpec, folder: Path, job: LoadedJob | None = None
+    environment: Environment, spec: JobSpec, folder: Path, load: "Load | None" = None
 ) -> Verdict:
     from peermr.client.local.stage_loop import run_sequentially  # most clients never need an engine
 
-    return run_sequentially(spec, open_output(spec.claim), folder, job, environment)
+    return run_sequentially(spec, open_output(spec.claim), folder, load, environment)
 
 
 def child_main(folder: str, lifeline_fd: str) -> None:
+    end_with_parent(int(lifeline_fd), os.getppid())
     with open(int(lifeline_fd), "rb", closefd=False) as lifeline:
         environment = pickle.load(lifeline)
 

@@ -9,11 +9,11 @@ from contextlib import closing, redirect_stdout
 from functools import partial
 from pathlib import Path
 
+from peermr.engine.lifetimes.loads import Load
 from peermr.engine.runner import TaskRunner, Workspace
 from peermr.engine.sort import Region, find_regions
 from peermr.job.definition import Job
 from peermr.job.environment import Environment
-from peermr.job.loading import LoadedJob
 from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import (
     Attempt,
@@ -58,12 +58,12 @@ def run_sequentially(
     spec: JobSpec,
     staging: Staging,
     folder: Path,
-    job: Job | LoadedJob | None = None,
+    job: Job | Load | None = None,
     environment: Environment | None = None,
 ) -> Verdict:
     """Run every stage, with `folder` for scratch files. The caller concludes the job.
 
-    A `job` that is given is run as it is, in place of the spec's code.
+    A `job`, or a way to load one, takes the place of the spec's code.
     """
     folder = folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)

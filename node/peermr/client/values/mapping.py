@@ -28,7 +28,6 @@ def mapping_job(
 
     mapper = awaiting if is_async(function) else calling
     mapper.__name__ = getattr(function, "__name__", type(function).__name__)  # names the job
-    job = Job(mapper=mapper, concurrency=concurrency)
-    # The calls of a map stand alone, so what the function keeps is a cache.
-    vars(job.steps[0])["mapper_remembers"] = False
-    return job
+    # The calls of a map stand alone, so what the function keeps is a cache. The search for what a
+    # mapper remembers stops at peermr's own code, and so at this mapper.
+    return Job(mapper=mapper, concurrency=concurrency)

@@ -102,36 +102,44 @@ def test_the_seed_of_a_task_is_its_own_in_every_attempt(tmp_path):
     assert len({seed for [(_, seed)] in seeds}) == 3
 
 
-def test_a_scripts_seed_decides_its_jobs_and_two_runs_differ(tmp_path):
+def test_a_scripts_generators_decide_its_jobs_and_two_jobs_differ(tmp_path):
+    write_job(tmp_path, "import random\ndef mapper(k, v): yield k, random.random()", "file.py")
     script = """
-        import random, peermr
+        import importlib, random, peermr
         from random import random as draw
         import numpy as np
-        from peermr.job.packing import pack_job
-        from tests.job.workers import run_on_workers
 
-        unseeded = np.random.default_rng()
+        own, unseeded = random.Random(), np.random.default_rng()
 
-        def mapper(key, value):
-            yield unseeded.random(), (draw(), random.random(), np.random.rand())
+        def through_a_library(_):
+            return importlib.import_module("numpy.random").rand()
 
-        def run(*workers):
-            job = peermr.Job(mapper=mapper)
-            packed = pack_job(job)
-            random.seed(), np.random.seed()  # as in another process
-            parts = run_on_workers(job, packed, ["a", "b"], [(each, None) for each in workers])
-            return [(key, *draws) for [(key, draws)] in parts]
+        def numbers(cluster):
+            functions = [lambda _: own.random(), lambda _: draw(), through_a_library]
+            found = [n for function in functions for n in cluster.map(function, range(2))]
+            return found + [n for _, n in cluster.run("file.py", peermr.items([0, 1]))]
 
-        random.seed(1), np.random.seed(1)
-        first = run([0, 1])
-        assert len({*first[0], *first[1]}) == 8
-        random.seed(1), np.random.seed(1)
-        assert run([1], [0]) == first
-        random.seed(1), np.random.seed(1)
-        pack_job(peermr.Job(mapper=mapper))
-        assert not set(run([0, 1])[0][1:]) & set(first[0])
+        def seed():
+            random.seed(1), np.random.seed(1), own.seed(2)
+
+        with peermr.connect(slots=2) as cluster:
+            seed()
+            first, second = numbers(cluster), numbers(cluster)
+            assert len({*first, *second}) == 16
+            seed()
+            assert numbers(cluster) == first
+            one, other = (next(cluster.map(lambda _: unseeded.random(), [0])) for _ in range(2))
+            assert one != other
         """
-    path = write_job(tmp_path, script)
-    subprocess.run(
-        [sys.executable, "-c", path.read_text()], check=True, cwd=Path(__file__).parents[3]
-    )
+    subprocess.run([sys.executable, write_job(tmp_path, script)], check=True, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("call", ["weights()", "WEIGHTS"])
+def test_what_a_per_worker_function_draws_is_the_same_in_whichever_task_it_runs(tmp_path, call):
+    top = (
+        "import peermr\nrandom.seed(1)\ndef mapper_final(): pass\n"
+        "@peermr.per_worker\ndef weights(): return random.random()\n"
+    ) + "WEIGHTS = weights()" * (call == "WEIGHTS")
+    job, packed = packed_job(tmp_path, top, f"({call}, random.random())")
+    parts = run_on_workers(job, packed, ["a", "b"], [([0, 1], None), ([1, 0], None)])
+    assert len({number for [(_, numbers)] in parts for number in numbers}) == 3

@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any
 
 from peermr.job.modules import is_reserved
-from peermr.job.state.looking import attributes_of, is_a
 from peermr.job.tracebacks import is_library
+from peermr.job.variables.looking import attributes_of, is_a
 
 _TABLE_ITEMS = 100_000
 _END_ITEMS = 1000

@@ -5,9 +5,9 @@ from unittest.mock import MagicMock
 import pytest
 
 from peermr import Job
-from peermr.job.state.leftovers import Leftovers
-from peermr.job.state.randomness import Generators
-from peermr.job.state.sets import function_may_iterate_a_set
+from peermr.engine.lifetimes.digests import Digest
+from peermr.engine.lifetimes.randomness import Generators
+from peermr.job.variables.remembering import memory_of
 
 
 def fail(*arguments):
@@ -47,8 +47,8 @@ def test_a_job_may_hold_objects_that_raise_when_they_are_looked_at(make):
         yield held(values), held.update(values), held.name, generator.random()
 
     job = Job(mapper=function, mapper_final=function, reducer=function)
-    assert not Leftovers(job).exist()
-    assert not function_may_iterate_a_set(function)
+    assert "generator" in memory_of(job, {}).constants
+    assert Digest(function).bytes == Digest(function).bytes
     first, second, again = first_draws(function, generator)
     assert first == again != second
 

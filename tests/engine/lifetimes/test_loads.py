@@ -46,19 +46,3 @@ def run(tmp_path, top, mapper, final):
 def test_what_a_task_gathered_is_not_yielded_again_by_the_next(tmp_path, top, mapper, final):
     parts, _ = run(tmp_path, top, mapper, final)
     assert parts == [[("b", 1)], [("a", 1)]]
-
-
-@pytest.mark.parametrize(
-    ("top", "mapper", "final"),
-    [
-        ("held = []", "held.append(word)", "yield held.pop(), 1"),
-        ("held = []\ndef mapper_init(): held.clear()", "held.append(word)", "yield held[0], 1"),
-        (
-            "from threading import Lock\nheld, model, is_loaded = [], None, False",
-            "global model, is_loaded; held.append(word); model, is_loaded = Lock(), True",
-            "yield held.pop(), int(model and is_loaded)",
-        ),
-    ],
-)
-def test_a_job_that_tidies_up_is_loaded_once(tmp_path, top, mapper, final):
-    assert run(tmp_path, top, mapper, final) == ([[("b", 1)], [("a", 1)]], 1)

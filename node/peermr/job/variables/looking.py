@@ -1,11 +1,9 @@
 """Looking at a job's objects without running their code, which in a proxy may raise or connect."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import CodeType
 from typing import Any
-
-from peermr.job.tracebacks import is_users_code
 
 
 def is_a(value: object, kinds: Any) -> bool:
@@ -33,16 +31,14 @@ def class_defines(value: object, name: str) -> bool:
     return not is_a(value, type) and any(name in attributes_of(each) for each in classes_of(value))
 
 
-def is_library_module(value: object) -> bool:
-    if not is_a(value, ModuleType):
-        return False
-    file = attributes_of(value).get("__file__")
-    return type(file) is not str or not is_users_code(file)
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    """This code, and that of the functions and comprehensions inside it."""
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from codes_in(constant)
 
 
-def closure_of(function: FunctionType) -> dict[str, Any]:
-    values = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # it has no value yet
-            values[name] = cell.cell_contents
-    return values
+def names_in(code: CodeType) -> set[str]:
+    """The globals and attributes that some code uses."""
+    return {name for each in codes_in(code) for name in each.co_names}

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from peermr.job.modules import distribution_of, is_reserved, root_of
-from peermr.job.state.looking import attributes_of
+from peermr.job.variables.looking import attributes_of
 
 _MAX_VERSIONS = 200  # they are in the tally of every task
 

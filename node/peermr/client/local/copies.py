@@ -1,0 +1,105 @@
+"""Fresh loads of a job that lives in the caller's process: its variables are given copies.
+
+Functions, classes and modules stay the caller's own, so that mocks, coverage and debuggers work.
+"""
+
+import copy
+import io
+import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from types import FunctionType, ModuleType
+from typing import Any
+
+from peermr.engine.lifetimes.digests import can_be_pickled
+from peermr.engine.lifetimes.per_worker import PerWorker
+from peermr.job.loading import LoadedJob
+from peermr.job.variables.generators import shared_generators
+from peermr.job.variables.looking import attributes_of, is_a, names_in
+from peermr.job.variables.named import CACHED, Named
+from peermr.job.variables.remembering import only_written
+
+_UNSET = object()
+_CODE = (type, FunctionType, ModuleType, CACHED, PerWorker)
+
+Place = tuple[Any, str]  # a dict and a key, or another object and an attribute
+
+
+class Copies:
+    def __init__(self, loaded: LoadedJob) -> None:
+        named = Named(loaded.job.functions(), loaded.params)
+        self._job = loaded.job
+        self._caches = [each.value for each in named.variables if is_a(each.value, CACHED)]
+        self._places = list(_places_in(named))
+        # A list in which a test only gathers calls must be the one that the test looks at.
+        kept = [_UNSET, *shared_generators().values(), *only_written(named)]
+        self._pickler = _Pickler(file := io.BytesIO(), kept)
+        functions = {name: getattr(loaded.job, name) for name in ("steps", "reader", "writer")}
+        self._pickler.dump((functions, loaded.params, [_get(*place) for place in self._places]))
+        self._data = file.getvalue()
+
+    @contextmanager
+    def load(self) -> Iterator[LoadedJob]:
+        unpickler = _Unpickler(io.BytesIO(self._data))
+        unpickler.kept = self._pickler.kept
+        functions, params, values = unpickler.load()
+        job = copy.copy(self._job)
+        vars(job).update(functions)
+        with ExitStack() as undo:
+            for place, value in zip(self._places, values, strict=True):
+                undo.callback(_set, *place, _get(*place))
+                _set(*place, value)
+            for cache in self._caches:
+                cache.cache_clear()
+                undo.callback(cache.cache_clear)
+            yield LoadedJob(job, params)
+
+
+class _Pickler(pickle.Pickler):
+    """Passes on as they are the code, the mocks, and what cannot be pickled."""
+
+    def __init__(self, file: io.BytesIO, kept: list[object]) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.kept = {id(each): each for each in kept}
+        mock = getattr(sys.modules.get("unittest.mock"), "NonCallableMock", type)
+        self._kinds = (*_CODE, mock, classmethod, staticmethod, property)
+
+    def persistent_id(self, value: object) -> int | None:
+        is_plain = type(value) in (str, int, float, bytes, tuple, list, dict, set, bool, type(None))
+        if not is_plain and (is_a(value, self._kinds) or not can_be_pickled(value)):
+            self.kept[id(value)] = value
+        return id(value) if id(value) in self.kept else None
+
+
+class _Unpickler(pickle.Unpickler):
+    kept: dict[int, object]
+
+    def persistent_load(self, number: int) -> object:
+        return self.kept[number]
+
+
+def _places_in(named: Named) -> Iterator[Place]:
+    for function in named.functions:
+        yield from ((function.__globals__, name) for name in names_in(function.__code__))
+        yield from ((cell, "cell_contents") for cell in function.__closure__ or ())
+        yield from ((function, name) for name in ("__defaults__", "__kwdefaults__", "__dict__"))
+    for owner in named.owners.values():
+        yield from ((owner, name) for name in named.names if not name.startswith("__"))
+
+
+def _get(holder: Any, name: str) -> object:
+    if is_a(holder, dict | type | ModuleType):
+        return (holder if type(holder) is dict else attributes_of(holder)).get(name, _UNSET)
+    with suppress(ValueError):  # an empty cell
+        return getattr(holder, name)
+    return _UNSET
+
+
+def _set(holder: Any, name: str, value: object) -> None:
+    if _get(holder, name) is value:
+        return
+    if type(holder) is dict:
+        holder.pop(name) if value is _UNSET else holder.update({name: value})
+    else:
+        delattr(holder, name) if value is _UNSET else setattr(holder, name, value)

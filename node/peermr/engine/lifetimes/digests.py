@@ -1,0 +1,93 @@
+"""A digest of a function with all that it uses, or of arguments, that two loads of a job share."""
+
+import copyreg
+import gc
+import hashlib
+import io
+import pickle
+import threading
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+from peermr.job.task_context import task
+from peermr.job.tracebacks import is_users_code
+from peermr.job.variables.looking import attributes_of, classes_of, is_a, names_in
+from peermr.job.variables.named import CACHED, is_users
+
+_WITHOUT_CONTENT = (type(threading.Lock()), type(threading.RLock()), threading.local)
+_WRAPPERS = (classmethod, staticmethod, property)
+# What Python itself puts in a class, some of it only when the class is first used.
+_NOT_THE_CLASS = {"__dict__", "__weakref__", "__slotnames__", "_abc_impl", "__firstlineno__"}
+
+
+class Digest(pickle.Pickler):
+    """The user's code counts by its content, and a library's by its name.
+
+    What cannot be pickled, such as a connection, is the same only as itself.
+    """
+
+    def __init__(self, value: object) -> None:
+        digest = hashlib.sha256()
+        super().__init__(SimpleNamespace(write=digest.update), pickle.HIGHEST_PROTOCOL)
+        self.held: list[object] = []  # those that count by their id, which must stay theirs
+        self.has_classes = False  # of the user's
+        self._names: set[str] = set()
+        self._modules: list[ModuleType] = []
+        try:
+            self.dump(value)
+            names = None
+            while names != (names := (len(self._names), len(self._modules))):
+                self.dump([self._used_in(attributes_of(each)) for each in self._modules])
+            self.dump(task().params if "params" in self._names else None)
+        except (pickle.PicklingError, RecursionError, RuntimeError):
+            self.held.append(value)
+            digest.update(b"%d" % id(value))
+        self.clear_memo()
+        self.bytes = digest.digest()
+
+    def reducer_override(self, value: Any) -> Any:
+        content = self._content_of(value)
+        # As state, and not as an argument, the content may lead back to the value.
+        return NotImplemented if content is None else (io.BytesIO, (), content)
+
+    def _content_of(self, value: Any) -> object:
+        if type(value) is CodeType:
+            shape = value.co_argcount, value.co_kwonlyargcount, value.co_flags, value.co_varnames
+            return value.co_code, value.co_consts, value.co_names, value.co_exceptiontable, shape
+        if type(value) is FunctionType:
+            code, cells = value.__code__, gc.get_referents(*value.__closure__ or ())
+            if not is_users_code(code.co_filename):
+                return value.__module__, value.__qualname__, code.co_name, cells
+            self._names |= (names := names_in(code))
+            used = {name: value.__globals__[name] for name in sorted(names & {*value.__globals__})}
+            return code, used, cells, value.__defaults__, value.__kwdefaults__
+        if is_a(value, ModuleType):
+            self._modules += [value] * is_users(value)
+            return (attributes_of(value).get("__name__"),)
+        if is_a(value, type):
+            if value is io.BytesIO or not is_users(value):
+                return None if value is io.BytesIO else (value.__module__, value.__qualname__)
+            self.has_classes = True
+            own = {k: v for k, v in attributes_of(value).items() if k not in _NOT_THE_CLASS}
+            return value.__qualname__, classes_of(value)[1:], own
+        if is_a(value, CACHED):
+            return (value.__wrapped__,)
+        if is_a(value, _WRAPPERS):
+            return [each for each in gc.get_referents(value) if callable(each)]
+        if is_a(value, _WITHOUT_CONTENT):
+            return (type(value).__name__,)
+        if not can_be_pickled(value):
+            self.held.append(value)
+            return (id(value),)
+        return None
+
+    def _used_in(self, attributes: Any) -> dict[str, object]:
+        return {name: attributes[name] for name in sorted(self._names & attributes.keys())}
+
+
+def can_be_pickled(value: object) -> bool:
+    """Whether the object itself can, whatever it holds."""
+    try:
+        return type(value) in copyreg.dispatch_table or bool(value.__reduce_ex__(5))
+    except Exception:  # a class's own way of pickling may raise anything
+        return False

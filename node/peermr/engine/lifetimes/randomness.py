@@ -1,0 +1,136 @@
+"""Giving each task random numbers of its own.
+
+Every worker loads the same job, so each would draw the same sequence from a generator that the job
+seeded or pickled. Before each task, a generator therefore gets a state that follows from the one it
+had at loading and from the task. That is the same on every worker, and different in every task.
+"""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+from peermr.engine.lifetimes.reachable import reachable
+from peermr.job.variables.generators import Controls, controls, generator_kind, shared_generators
+
+
+class Generators:
+    """The generators that a job holds."""
+
+    def __init__(self) -> None:
+        # By id: each with its state at loading, and a number drawn from that state.
+        self._known: dict[int, tuple[Controls, Any, int]] = {}
+        self._task_seed: int | None = None
+        self._imported: list[ModuleType] | None = None
+
+    def add(self, roots: Iterable[object]) -> None:
+        """Take in the shared generators, and all that these objects lead to."""
+        untracked = getattr(sys.modules.get("torch"), "Generator", None)
+        held = reachable(roots, generator_kind, untracked)
+        found = {id(each): each for each in [*shared_generators().values(), *held]}
+        # A RandomState answers for the BitGenerator inside it.
+        inner = {id(getattr(each, "_bit_generator", None)) for each in found.values()}
+        for each in found.values():
+            if id(each) not in inner and id(each) not in self._known:
+                generator = controls(each)
+                state = generator.get()
+                self._known[id(each)] = generator, state, generator.draw()
+                generator.set(state)
+
+    @contextmanager
+    def seeded(self, seeds: Mapping[str, int]) -> Iterator[None]:
+        """Seed the shared generators, each as soon as its module is imported."""
+        shared = shared_generators()
+        for name in seeds.keys() & shared.keys():
+            controls(shared[name]).seed(seeds[name])
+        finder = _SeedsAtImport({name: seeds[name] for name in seeds if name not in shared}, self)
+        sys.meta_path.insert(0, finder)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(finder)
+
+    @contextmanager
+    def in_task(self, task_seed: int) -> Iterator[None]:
+        self._task_seed = task_seed
+        self._seed(self._known)
+        try:
+            yield
+        finally:
+            self._task_seed = None
+            self._rewind()
+
+    @contextmanager
+    def importing(self, module: ModuleType) -> Iterator[None]:
+        """Around the import of a module that may hold generators, which may come in any task."""
+        if self._task_seed is None or self._imported is not None:
+            yield
+            if self._imported is not None:
+                self._imported.append(module)
+            return
+        before = set(self._known)
+        self._imported = [module]
+        try:
+            with self.aside():
+                yield
+                self.add(self._imported)
+        finally:
+            self._imported = None
+            self._seed(self._known.keys() - before)
+
+    @contextmanager
+    def aside(self, seed: int | None = None) -> Iterator[None]:
+        """Around what a worker does once, in whichever task comes first.
+
+        It finds the generators as they were at loading, or seeded from that and `seed`. The draws
+        around it go on as if it had not run.
+        """
+        every = [each for each, _, _ in self._known.values()]
+        every = every or [controls(each) for each in shared_generators().values()]  # in loading
+        states = [each.get() for each in every]
+        self._rewind()
+        for each in every if seed is not None else ():
+            each.seed(each.draw() << 32 | (seed or 0))
+        try:
+            yield
+        finally:
+            for each, state in zip(every, states, strict=True):
+                each.set(state)
+
+    def _seed(self, numbers: Iterable[int]) -> None:
+        assert self._task_seed is not None
+        for number in numbers:
+            generator, _, drawn = self._known[number]
+            generator.seed(drawn << 32 | self._task_seed)
+
+    def _rewind(self) -> None:
+        for generator, state, _ in self._known.values():
+            generator.set(state)
+
+
+class _SeedsAtImport:
+    """To import NumPy only to seed it would slow every job of a script that has imported it."""
+
+    def __init__(self, seeds: Mapping[str, int], generators: Generators) -> None:
+        self._seeds = seeds
+        self._generators = generators
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in self._seeds or not (spec := PathFinder.find_spec(name, path)):
+            return None
+        loader: Any = spec.loader
+
+        def execute(module: ModuleType) -> None:
+            del loader.exec_module
+            with self._generators.importing(module):
+                loader.exec_module(module)
+                if generator := shared_generators().get(name):
+                    controls(generator).seed(self._seeds[name])
+
+        if loader is not None:
+            loader.exec_module = execute
+        return spec

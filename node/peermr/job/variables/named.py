@@ -1,0 +1,125 @@
+"""The variables that a job's functions name, directly or through the user's code that they call."""
+
+import gc
+import sys
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, cached_property, partial
+from itertools import chain, islice
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from peermr.job.modules import is_reserved
+from peermr.job.tracebacks import is_library, is_users_code
+from peermr.job.variables.looking import attributes_of, classes_of, is_a, names_in
+
+CONTAINERS = (dict, list, set, deque, bytearray, tuple)
+CACHED = type(cache(len))
+_WRAPPERS = (MethodType, partial, classmethod, staticmethod, property, cached_property)
+_USED_UNNAMED = "call init contains getitem setitem missing next enter wrapped"
+# A table's first items stand for the rest, so that a large one takes no longer to look at.
+_ITEMS_OF_EACH = 100
+_ITEMS_IN_ALL = 10_000
+
+
+class Variable(NamedTuple):
+    name: str
+    value: Any
+    read: Callable[[], list[object]]  # what it holds at present
+
+
+class Named:
+    def __init__(self, roots: Iterable[object], params: Mapping[str, object]) -> None:
+        self.functions: list[FunctionType] = []
+        self.variables: list[Variable] = []
+        self.classes: set[str] = set()  # the names of those that have an instance among them
+        self.owners: dict[int, Any] = {}  # the user's classes and modules among them, by id
+        self._waiting = deque[tuple[str, Any]](("", root) for root in roots if callable(root))
+        # A job's functions may lie in an installed package, with their helpers beside them.
+        self._homes = {id(f.__globals__) for _, f in self._waiting if type(f) is FunctionType}
+        self.names = {f"__{name}__" for name in _USED_UNNAMED.split()}
+        self._holders: list[tuple[Mapping[str, Any], set[str]]] = [({"params": params}, set())]
+        seen: dict[int, object] = {}
+        self._room = _ITEMS_IN_ALL
+        while self._waiting:
+            while self._waiting:
+                name, value = self._waiting.popleft()
+                if id(value) not in seen:
+                    seen[id(value)] = value
+                    self._open(name, value)
+            for attributes, taken in self._holders:
+                self._add_all(attributes, found := (self.names & attributes.keys()) - taken)
+                taken |= found
+
+    def _open(self, name: str, value: Any) -> None:
+        if type(value) is FunctionType:
+            self._open_function(value)
+        elif type(value) is partial and type(value.func) is FunctionType:
+            given = dict(zip(value.func.__code__.co_varnames, value.args, strict=False))
+            self._add_all(given | value.keywords, {*given, *value.keywords})
+        elif kind := next((each for each in CONTAINERS if is_a(value, each)), None):
+            # To look a key up in a defaultdict may add it.
+            most = len(value) if type(value) is defaultdict else sys.maxsize
+            read = partial(_content_of, kind, value, most, min(_ITEMS_OF_EACH, self._room))
+            self.variables.append(Variable(name, value, read))
+            self._room = max(self._room - len(items := read()), 0)
+            self._waiting += ((name, item) for item in items if gc.is_tracked(item))
+        if is_a(value, CACHED):
+            self._waiting.append((name, value.__wrapped__))
+        elif is_a(value, _WRAPPERS):
+            self._waiting += ((name, part) for part in gc.get_referents(value))
+        elif id(value) not in self.owners:
+            is_module = is_a(value, ModuleType)
+            own = [each for each in ([value] if is_module else classes_of(value)) if is_users(each)]
+            holders = [each for each in own if id(each) not in self.owners]
+            self.owners |= {id(each): each for each in own}
+            if not (is_module or is_a(value, type)) and (own or type(value) is SimpleNamespace):
+                self.classes |= {each.__qualname__ for each in own}
+                holders.append(value)
+            self._holders += [(attributes_of(each), set()) for each in holders]
+
+    def _open_function(self, function: FunctionType) -> None:
+        code = function.__code__
+        cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+        reads = {name: partial(gc.get_referents, cell) for name, cell in cells.items()}
+        is_home = id(function.__globals__) in self._homes and is_library(code.co_filename)
+        if is_users_code(code.co_filename) or (is_home and not is_reserved(_home_of(function))):
+            self.functions.append(function)
+            self.names |= (names := names_in(code))
+            self._holders.append((attributes_of(function), set()))
+            self._add_all(function.__globals__, names & function.__globals__.keys())
+            last_first = (code.co_varnames[: code.co_argcount][::-1], function.__defaults__ or ())
+            defaults = dict(zip(last_first[0], last_first[1][::-1], strict=False))
+            self._add_all(defaults := defaults | (function.__kwdefaults__ or {}), set(defaults))
+            for name, read in reads.items():
+                self._add(name, read)
+        elif is_library(code.co_filename):  # a decorator leads to the function that it wraps
+            self._waiting += (("", f) for read in reads.values() for f in read() if callable(f))
+
+    def _add_all(self, holder: Mapping[str, Any], names: set[str]) -> None:
+        for name in sorted(names):
+            self._add(name, lambda name=name: [holder.get(name)])  # type: ignore[misc]
+
+    def _add(self, name: str, read: Callable[[], list[object]]) -> None:
+        for value in read():
+            self.variables.append(Variable(name, value, read))
+            self._waiting.append((name, value))
+
+
+def is_users(value: object) -> bool:
+    """Whether a module or a class is the user's own."""
+    name = attributes_of(value).get("__module__" if is_a(value, type) else "__name__")
+    if type(name) is not str:
+        return False
+    file = attributes_of(sys.modules.get(name)).get("__file__")
+    return name == "__main__" or not (is_reserved(name) or is_library(str(file)))
+
+
+def _home_of(function: FunctionType) -> str:
+    return str(function.__globals__.get("__name__"))
+
+
+def _content_of(kind: Any, container: Any, most: int, items: int) -> list[object]:
+    size = min(kind.__len__(container), most)
+    every = chain.from_iterable(dict.items(container)) if kind is dict else kind.__iter__(container)
+    return [size, *islice(every, min(size, items) * (2 if kind is dict else 1))]
