@@ -23,6 +23,7 @@ _MODULES = {
     "client.values.spooling": ("Items", "items"),
     "job.task_context": ("TaskInfo", "count", "task"),
     "engine.extras.emitting": ("emit",),
+    "engine.lifetimes.per_worker": ("per_worker",),
     "job.definition": ("Job", "Step"),
     "errors": ("ClusterUnreachable", "JobFailed", "PeermrError", "PeermrWarning", "Refused"),
 }
@@ -49,6 +50,7 @@ __all__ = [
     "count",
     "emit",
     "items",
+    "per_worker",
     "task",
     "testing",
 ]
@@ -62,6 +64,7 @@ if TYPE_CHECKING:
     from peermr.client.result import Result
     from peermr.client.values.spooling import Items, items
     from peermr.engine.extras.emitting import emit
+    from peermr.engine.lifetimes.per_worker import per_worker
     from peermr.errors import ClusterUnreachable, JobFailed, PeermrError, PeermrWarning, Refused
     from peermr.job.definition import Job, Step
     from peermr.job.task_context import TaskInfo, count, task

@@ -30,8 +30,10 @@ from peermr.job.definition import Job
 from peermr.job.environment import Environment, applied, read_environment, seal
 from peermr.job.packing import load_job_file, pack_job, pack_job_file
 from peermr.job.params import PackedParams, pack_params
-from peermr.job.stages import filling_maps, plan_stages, wants_many_maps
+from peermr.job.stages import filling_maps, plan_stages, single_maps, wants_many_maps
 from peermr.job.stream_job import StreamJob, pack_stream_job
+from peermr.job.variables.generators import draw_shared_seeds
+from peermr.job.variables.remembering import memory_of
 from peermr.notes import note, taking_notes
 from peermr.storage.files import absolute_path
 from peermr.storage.input.sources import open_source, pin
@@ -39,7 +41,7 @@ from peermr.storage.output.claims import make_claim
 from peermr.storage.owners import this_host
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol import wire
-from peermr_protocol.records.spec import Claim, Code, JobSpec, Split
+from peermr_protocol.records.spec import Claim, Code, Freshness, JobSpec, Split
 
 # Leaves room for the message around the spec, and for block ids.
 _MAX_SPEC_BYTES = wire.MAX_MESSAGE_BYTES * 3 // 4
@@ -111,6 +113,7 @@ def pack(
     if isinstance(job, Job):
         job = copy.copy(job)
         job.classes = classes_in(inputs, for_job_file=False)
+        job.memory = memory_of(job, options.get("params") or {})
         return PackedJob(_name_of(job), job, *pack_job(job), params)
     path = Path(job)
     if owns_process:
@@ -143,9 +146,13 @@ def plan_job(
     gathered = gather_inputs(inputs, options)
     with taking_notes() as notes:
         listed = list_sources(job, gathered, options, for_one or {})
-        splits = _plan_maps(job, listed, options)
-    sources, maps = listed.sources, options.get("maps")
-    weighed = [] if options.get("limit") else sources  # a trial is small, whatever its files are
+        sources, maps = listed.sources, options.get("maps")
+        weighed = (
+            [] if options.get("limit") else sources
+        )  # a trial is small, whatever its files are
+        input_bytes = sum(source.size for source in weighed)
+        single = set() if maps else single_maps(job, input_bytes)
+        splits = _plan_maps(job, listed, 1 if 0 in single else maps, options.get("limit"))
     large_files = {name: len(sources) + i for i, name in enumerate(packed.large_files)}
     timeout, part_size = options.get("task_timeout"), options.get("max_part_size")
     job_id = os.urandom(6).hex()
@@ -163,7 +170,8 @@ def plan_job(
             options.get("reducers"),
             parts=maps or default_parts(weighed),
             later_maps=maps,
-            input_bytes=sum(source.size for source in weighed),
+            input_bytes=input_bytes,
+            single=single,
         ),
         claim=Claim(job_id, _absolute(os.fspath(output)), 0, this_host(), part_suffix=suffix),
         read=listed.read,
@@ -181,6 +189,8 @@ def plan_job(
         limit=options.get("limit"),
         notes=notes,
         profile=bool(options.get("profile")),
+        freshness=Freshness(job.memory.steps, job.memory.constants, maps is not None),
+        seeds=draw_shared_seeds(),
     )
     draft = with_finishing(draft)
     _check_size(draft)
@@ -199,10 +209,9 @@ def plan_job(
 
 
 def _plan_maps(
-    job: Job, listed: ListedInputs, options: RunOptions
+    job: Job, listed: ListedInputs, maps: int | None, limit: int | None
 ) -> tuple[tuple[Split, ...], ...]:
     sources, read, input_numbers = listed
-    maps, limit = options.get("maps"), options.get("limit")
     try:
         if limit is None:
             filling = filling_maps(job.steps[0], sum(source.size for source in sources))

@@ -3,8 +3,8 @@
 import gc
 import shutil
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ from peermr.engine.extras.task_extras import TaskExtras, empty_output_dir, gathe
 from peermr.engine.failures import failure_of
 from peermr.engine.joining import join_batches, joining_step, map_in_batches
 from peermr.engine.left_files import LeftFiles
+from peermr.engine.lifetimes.loads import Load, Loads
 from peermr.engine.part_writing import Produce, finish_parts, write_parts
 from peermr.engine.position import Position
 from peermr.engine.profiling import Profiler
@@ -23,11 +24,12 @@ from peermr.engine.sort import Collector, MapSorter, Merge, Region, take_attachm
 from peermr.engine.stream.stream_task import StreamTask
 from peermr.engine.task import Task, Workspace
 from peermr.engine.total_order import choose_boundaries
+from peermr.engine.versions import Versions
 from peermr.formats.records import read_records
 from peermr.job.definition import Job
 from peermr.job.environment import applied
 from peermr.job.loading import LoadedJob, copy_job_files, loaded_job
-from peermr.job.state.versions import Versions
+from peermr.job.own_modules import AroundImport
 from peermr.job.task_context import TaskInfo, running
 from peermr.notes import taking_notes
 from peermr.storage.output.staging import Staging
@@ -59,16 +61,15 @@ _KINDS: dict[str, type[Task[Any]]] = {
 
 
 class TaskRunner:
-    """Loads the job at its first task, unless it is given one that is loaded already."""
+    """Loads the job at its first task, unless it is given one, or another way to load it."""
 
-    def __init__(
-        self, spec: JobSpec, workspace: Workspace, job: Job | LoadedJob | None = None
-    ) -> None:
+    def __init__(self, spec: JobSpec, workspace: Workspace, job: Job | Load | None = None) -> None:
         self._spec = spec
         self._workspace = workspace
-        self._loaded = LoadedJob(job, dict(spec.params)) if isinstance(job, Job) else job
-        self._keyed_tables: tuple[str, ...] = ()  # of the last task
-        self._unload = ExitStack()
+        if isinstance(given := job, Job):
+            self._loads = Loads(spec, lambda _: nullcontext(LoadedJob(given, dict(spec.params))))
+        else:
+            self._loads = Loads(spec, given or self._load)
         self._restore = ExitStack()
         self._restore.enter_context(applied(workspace.environment))
         self._profiler: Profiler | None = None
@@ -88,7 +89,7 @@ class TaskRunner:
 
     def close(self) -> None:
         """Forget the job's modules, and leave its folder."""
-        self._unload.close()
+        self._loads.close()
         self._restore.close()
 
     def _run(self, order: Order, work: Callable[[Task[Job], TaskExtras], T]) -> T | Failure:
@@ -98,7 +99,7 @@ class TaskRunner:
         gc.set_threshold(*_GC_THRESHOLDS)
         try:
             workspace.staging.check()
-            loaded = self._load(order)
+            loaded = self._loads.begin_task(attempt)
             info = TaskInfo(
                 params=dict(loaded.params),
                 counters=dict(order.counters),
@@ -111,7 +112,7 @@ class TaskRunner:
             self._profiler = Profiler() if spec.profile else None
             with (
                 running(info) as counters,
-                loaded.generators.in_task(info.seed),
+                self._loads.generators.in_task(info.seed),
                 self._profiler or nullcontext(),
             ):
                 kind = _KINDS[spec.code.kind]
@@ -123,21 +124,13 @@ class TaskRunner:
         finally:
             gc.set_threshold(*thresholds)
 
-    def _load(self, order: Order) -> LoadedJob:
-        # A task that runs again for its keys must not find its own records in the job's globals.
-        runs_again = order.keyed_tables not in ((), self._keyed_tables)
-        self._keyed_tables = order.keyed_tables
-        leftovers = self._loaded.leftovers if self._loaded else None
-        if leftovers and (runs_again or leftovers.exist()):
-            self._loaded = None
-            self._unload.close()
-        if self._loaded is None:
-            spec, workspace = self._spec, self._workspace
-            copy_job_files(spec, workspace.job_folder, self._own_folder, workspace.block_path)
-            loading = loaded_job(spec, self._own_folder, workspace.slot)
-            self._loaded = self._unload.enter_context(loading)
+    @contextmanager
+    def _load(self, around_import: AroundImport) -> Iterator[LoadedJob]:
+        spec, workspace = self._spec, self._workspace
+        copy_job_files(spec, workspace.job_folder, self._own_folder, workspace.block_path)
+        with loaded_job(spec, self._own_folder, workspace.slot, around_import) as loaded:
             self._left_files = LeftFiles(self._own_folder, self._working_folder)
-        return self._loaded
+            yield loaded
 
     def _map(self, output_path: Path, task: Task[Job], extras: TaskExtras) -> MapOutput | Receipt:
         reducers, started = task.stage.reducers, time.monotonic()
@@ -198,6 +191,7 @@ class TaskRunner:
     def _with_this_worker(self, tally: Tally) -> Tally:
         """Add what may differ between two attempts with the same result, and so is in no digest."""
         with taking_notes() as notes:
+            self._loads.end_task()
             if self._left_files:
                 self._left_files.note_changes()
         versions = self._versions.so_far() if self._versions else {}

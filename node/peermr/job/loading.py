@@ -2,23 +2,20 @@
 
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from peermr.core.pickling import note_key_classes
 from peermr.errors import InputError, NodeError
 from peermr.job.definition import Job, job_from_module
-from peermr.job.modules import inside, modules_since
-from peermr.job.own_modules import PACKAGE_NOTE, own_modules_first
+from peermr.job.modules import inside
+from peermr.job.own_modules import PACKAGE_NOTE, AroundImport, own_modules_first
 from peermr.job.packing import python_version, run_job_file
 from peermr.job.params import PackedParams, unpack_params
-from peermr.job.state.leftovers import Leftovers
-from peermr.job.state.randomness import Generators
 from peermr.job.stream_job import load_stream_job
 from peermr.job.task_context import TaskInfo, running
 from peermr.storage.blocks import BlockPath
@@ -32,8 +29,6 @@ _MAX_COPIED_BYTES = 64 << 10
 class LoadedJob:
     job: Job
     params: dict[str, Any]
-    generators: Generators = field(default_factory=Generators)
-    leftovers: Leftovers | None = None
 
     def __post_init__(self) -> None:
         note_key_classes()
@@ -57,14 +52,16 @@ def _copy(source: str, copy: str) -> None:
 
 
 @contextmanager
-def loaded_job(spec: JobSpec, folder: Path, slot: int) -> Iterator[LoadedJob]:
+def loaded_job(
+    spec: JobSpec, folder: Path, slot: int, around_import: AroundImport
+) -> Iterator[LoadedJob]:
     """The job in `folder`, which is current meanwhile, with its modules importable."""
     if spec.code.python not in (None, python_version()):
         raise NodeError(
             f"the job's functions were pickled by Python {spec.code.python}, and this node runs "
             f"{python_version()}; a job file runs on any version"
         )
-    entry, generators = _place(folder, spec.code.entry), Generators()
+    entry = _place(folder, spec.code.entry)
     packed = PackedParams(spec.params, spec.pickled_params)
     if spec.code.kind == "stream":
         with chdir(entry.parent):
@@ -72,10 +69,9 @@ def loaded_job(spec: JobSpec, folder: Path, slot: int) -> Iterator[LoadedJob]:
         return
     with (
         inside(entry.parent),
-        own_modules_first(entry.parent, generators.importing),
+        own_modules_first(entry.parent, around_import),
         ExitStack() as undo,
     ):
-        before = set(sys.modules)
         if spec.code.kind == "file":
             note = entry.with_name(PACKAGE_NOTE)
             package = note.read_text("utf-8") if note.exists() else ""
@@ -92,8 +88,7 @@ def loaded_job(spec: JobSpec, folder: Path, slot: int) -> Iterator[LoadedJob]:
             unpack_params(packed, params, None, undo)
             with running(TaskInfo(params=params, slot=slot)):
                 job = unpickle_job(entry, undo)
-        generators.add([job, params, *modules_since(before).values()])
-        yield LoadedJob(job, params, generators, Leftovers(job))
+        yield LoadedJob(job, params)
 
 
 def _unpack(spec: JobSpec, folder: Path, block_path: BlockPath | None) -> None:

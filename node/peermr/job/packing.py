@@ -22,6 +22,7 @@ from peermr.job.own_modules import ELSEWHERE, PACKAGE_NOTE, TOO_LARGE_NOTE
 from peermr.job.params import PackedParams, pack_params, unpack_params
 from peermr.job.task_context import TaskInfo, running
 from peermr.job.tracebacks import summarize, user_traceback
+from peermr.job.variables.remembering import memory_of
 from peermr_protocol.records.spec import Code
 
 # A spec lies in every node's ledger, and crosses every link. Larger side files go as inputs do.
@@ -56,8 +57,8 @@ def imported_job(
             package = _enter_package(file, tree)
             with redirect_stdout(sys.stderr):
                 module, params = run_job_file(file, package, packed, undo)
-            job = job_from_module(module)
             check_spelling(tree, vars(module))
+            job = job_from_module(module)
         except Refused as error:
             lines = (f"{path}: {error}", user_traceback(error, file.parent))
             raise Refused("\n".join(filter(None, lines))) from None
@@ -75,6 +76,7 @@ def imported_job(
         }
         job.own_modules = find_own_modules(file.parent, [(compile_file(file), package)], loaded)
         job.own_modules.package = package
+        job.memory = memory_of(job, params)
         yield job, params
 
 

@@ -27,11 +27,10 @@ import cloudpickle
 
 from peermr.errors import Refused
 from peermr.job.definition import Job
-from peermr.job.imports import names_in
 from peermr.job.modules import is_own_module
 from peermr.job.own_modules import ELSEWHERE
-from peermr.job.state.randomness import draw_shared_seeds, seed_shared, shared_generators
 from peermr.job.tracebacks import is_users_code
+from peermr.job.variables.generators import advance, shared_generators
 from peermr.stored_pickles import StoredUnpickler
 
 _CACHED = type(functools.cache(len))
@@ -51,7 +50,6 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._shared = {id(each): name for name, each in shared_generators().items()}
         self.definitions: list[Any] = []
         self.functions: list[FunctionType] = []  # the user's
-        self.draws = False  # whether something may draw from a shared generator
 
     def dump(self, value: object) -> None:
         with _by_value_lock, ExitStack() as stack:
@@ -64,15 +62,13 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, CodeType):  # cloudpickle drops the file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(value),)
         if id(value) in self._shared:  # as after `from random import choice`
-            self.draws = True
             return _shared_generator, (self._shared[id(value)],)
-        if isinstance(value, ModuleType):
-            self.draws |= value.__name__ in self._shared.values()
-        elif isinstance(value, _CACHED) and not self._is_own(value) and not _is_named(value):
+        advance(value)
+        if isinstance(value, _CACHED) and not self._is_own(value) and not _is_named(value):
             return _cached, (value.__wrapped__, value.cache_parameters())  # as in `cache(urlparse)`
-        elif isinstance(value, functools.cached_property):  # it holds a lock
+        if isinstance(value, functools.cached_property):  # it holds a lock
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
-        elif isinstance(value, type | FunctionType | _CACHED | typing.NewType) and self._is_own(
+        if isinstance(value, type | FunctionType | _CACHED | typing.NewType) and self._is_own(
             value
         ):
             return self._reduce_own(value)
@@ -104,7 +100,6 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 )
         elif isinstance(value, FunctionType) and is_users_code(value.__code__.co_filename):
             self.functions.append(value)
-            self.draws |= "random" in names_in(value.__code__)
         return super().reducer_override(value)
 
 
@@ -112,10 +107,9 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
 class PickledJob:
     data: bytes
     functions: list[FunctionType]  # the user's
-    draws: bool
 
 
-def pickle_job(job: Job, *, seeds: bool = True) -> PickledJob:
+def pickle_job(job: Job) -> PickledJob:
     pickler = JobPickler(_own_modules())
     try:
         pickler.dump((job.steps, job.reader, {name: getattr(job, name) for name in _FOR_OUTPUT}))
@@ -123,22 +117,19 @@ def pickle_job(job: Job, *, seeds: bool = True) -> PickledJob:
         inherited = [kind for kind in job.classes if kind not in pickler.definitions]
         job.classes = (*dict.fromkeys(inherited), *pickler.definitions)
         pickler.dump(job.classes)
-        pickler.dump({"seeds": draw_shared_seeds() if seeds and pickler.draws else {}})
     except _UNPICKLABLE as error:
         raise Refused(
             f"the job's functions, or a global that they use, cannot be pickled: {error}. "
             "Make such an object in mapper_init or reducer_init instead"
         ) from error
-    return PickledJob(pickler.file.getvalue(), pickler.functions, pickler.draws)
+    return PickledJob(pickler.file.getvalue(), pickler.functions)
 
 
 def unpickle_job(path: Path, undo: ExitStack) -> Job:
     with path.open("rb") as file:
         unpickler = StoredUnpickler(file)
         (steps, reader, *for_output), definitions = unpickler.load(), unpickler.load()
-        extras = unpickler.load() if file.peek(1) else {}  # the first release had none
     _put_in_their_modules(definitions, undo)
-    seed_shared(extras.get("seeds", {}))
     return Job(steps=steps, reader=reader, **dict(*for_output))
 
 

@@ -140,6 +140,14 @@ class Stage(Record, frozen=True):
         return self.reducers or self.maps
 
 
+class Freshness(Record, frozen=True):
+    """When a worker loads the job afresh, beyond for each task of a step with a final hook."""
+
+    steps: tuple[Count, ...] = ()  # for each task of these, whose functions remember
+    watched: tuple[str, ...] = ()  # after a task that has changed a variable of such a name
+    maps_are_chosen: bool = False  # if not, such a change by one of several maps fails the job
+
+
 class Resumable(Record, frozen=True):
     """How a job's finished work is kept for `--resume`, and told from other work."""
 
@@ -194,6 +202,8 @@ class JobSpec(Record, frozen=True):
     profile: bool = False
     limit: Count | None = None  # records; each map of the first step then reads one whole input
     notes: Notes = {}  # made while planning; the job's first map counts them
+    freshness: Freshness = Freshness()
+    seeds: dict[str, Count] = {}  # by module, for its shared random generator
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.stages) <= MAX_STAGES or self.stages[-1].sampling:
