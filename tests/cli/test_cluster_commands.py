@@ -92,5 +92,8 @@ def test_up_after_a_reboot_goes_on_with_the_jobs_whatever_else_has_changed(site)
     assert read_parts(site.home / "out") == [b"a\t1\nb\t2\n"]
 
     mine = write(folders[0] / "notes.txt", "mine")
-    peermr("cluster", "down")
+    gate.path.unlink()
+    job = peermr("run", gate.job, "words.txt", "-o", "two", "--detach", *gate.flags).stdout.strip()
+    kill(live_nodes(site).values())
+    assert f"dropped job {job}" in peermr("cluster", "down").stderr
     assert [str(p) for p in site.folder.glob("state/peermr/cluster-*/*/*")] == [mine]

@@ -6,8 +6,9 @@ from contextlib import suppress
 import click
 
 from peermr.cli.common import cluster_flag, named_addresses, run_interruptibly
-from peermr.cli.output.terminal import emit_lines, one_line, say, size
-from peermr.errors import ClusterUnreachable
+from peermr.cli.output.terminal import emit_lines
+from peermr.client.reporting.terminal import say, size
+from peermr.errors import ClusterUnreachable, one_line
 from peermr.launch.background import live_cluster
 from peermr.net.token import load_token
 

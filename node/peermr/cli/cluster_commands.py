@@ -7,7 +7,8 @@ import click
 import msgspec
 
 from peermr.cli.common import CLUSTER_VARIABLE, run_interruptibly
-from peermr.cli.output.terminal import counted, emit, emit_lines, say, table
+from peermr.cli.output.terminal import emit, emit_lines
+from peermr.client.reporting.terminal import counted, say, table
 from peermr.daemon.config import MAX_SLOTS
 from peermr.errors import ClusterUnreachable, NodeError, Refused
 from peermr.launch.background import (
@@ -218,6 +219,8 @@ def down(forget: bool) -> None:
             if node not in answers:
                 say(f"gave up on {node.host}, where node {node.address} may still run", "warning")
     else:
+        for job in () if ended else sorted(cluster.unfinished_jobs()):
+            say(f"dropped job {job}, which the dead nodes held; --overwrite frees its output")
         stop_cluster(cluster)
     say(f"ended {counted(ended, 'node')}")
 

@@ -142,9 +142,16 @@ class DataFolder:
 
     def delete(self) -> None:
         """For a folder that peermr made, once its node has ended. What a user added to it stays."""
-        if not self.is_in_use():
-            remove(*(self.root / name for name in _OWN_NAMES), self._lock_path)
-            remove_if_empty(self.root)
+        if self.is_in_use():
+            return
+        for folder in (self.specs, self.outcomes, *(self.root / name for name in _OWN_NAMES)):
+            own = _OWN_NAMES.get(folder.name, rf"{JOB_ID}(\.unreadable.*)?")
+            for path in set(folder.glob("*")) - {self.specs, self.outcomes}:
+                if re.fullmatch(own, path.name) or is_temporary(path.name):
+                    remove(path)
+            remove_if_empty(folder)
+        remove(self._lock_path)
+        remove_if_empty(self.root)
 
     def _unlock(self) -> None:
         lock, self._lock = self._lock, None
