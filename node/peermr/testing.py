@@ -13,12 +13,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from peermr.client.local.copies import Copies
 from peermr.client.local.sequential import ChildRun, run_here
 from peermr.client.options import Input, RunOptions, StrPath, check_options
 from peermr.client.planning import PackedJob, Plan, plan_job
 from peermr.client.reporting.python_caller import PythonScreen, called_from_python
 from peermr.client.result import Result
+from peermr.engine.lifetimes.copies import on_copies
 from peermr.engine.lifetimes.lasting import as_a_new_worker
 from peermr.engine.lifetimes.loads import Load
 from peermr.engine.lifetimes.reachable import reachable
@@ -140,8 +140,7 @@ def _import_again(path: str, params: PackedParams, _: AroundImport) -> Iterator[
 def _reload(loaded: LoadedJob) -> Load:
     """A job that needs no fresh loads works on the caller's own variables."""
     if loaded.job.memory.steps or any(step.has_final for step in loaded.job.steps):
-        copies = Copies(loaded)
-        return lambda _: copies.load()
+        return lambda _: on_copies(loaded.job.functions(), loaded)
     return lambda _: nullcontext(loaded)
 
 

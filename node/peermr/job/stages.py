@@ -18,7 +18,7 @@ _ROUNDS = 4
 _GUESSED_RECORD_BYTES = 256
 # A combiner leaves the reducers little to do, and every one of them reads a region of each map.
 _COMBINED_SHARE = 8
-_MAX_SINGLE_MAP_BYTES = 256 << 20
+MAX_SINGLE_MAP_BYTES = 256 << 20
 WAYS_TO_CUT = (
     "With -m 1 it sees every record, and with -m 64 each map starts afresh; "
     "for a cache, use functools.cache or peermr.per_worker"
@@ -52,10 +52,10 @@ def single_maps(job: Job, input_bytes: int) -> set[int]:
         if index and (job.steps[index - 1].reducers or 1) > 1:
             continue  # it gets each of those parts whole
         place = f"`{name}`" + f" in step {index + 1}" * (len(job.steps) > 1)
-        if input_bytes > _MAX_SINGLE_MAP_BYTES:
+        if input_bytes > MAX_SINGLE_MAP_BYTES:
             raise Refused(
                 f"the mapper remembers earlier records ({place}), and the input is over "
-                f"{_MAX_SINGLE_MAP_BYTES >> 20} MiB. {WAYS_TO_CUT}"
+                f"{MAX_SINGLE_MAP_BYTES >> 20} MiB. {WAYS_TO_CUT}"
             )
         note("one_map", 1, place)
         steps.add(index)

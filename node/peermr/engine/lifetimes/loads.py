@@ -7,14 +7,17 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
+from types import FunctionType
 
 from peermr.engine.lifetimes import lasting
 from peermr.engine.lifetimes.randomness import Generators
 from peermr.errors import InputError
+from peermr.job.definition import Job
 from peermr.job.loading import LoadedJob
 from peermr.job.modules import modules_since
 from peermr.job.own_modules import AroundImport
 from peermr.job.stages import WAYS_TO_CUT
+from peermr.job.tracebacks import is_library
 from peermr.job.variables.named import Named, Variable
 from peermr.notes import note
 from peermr_protocol.records.attempts import Attempt
@@ -85,6 +88,10 @@ class Loads:
             unload.enter_context(self.generators.seeded(self._spec.seeds))
             unload.enter_context(lasting.while_loaded(self.generators))
             loaded = unload.enter_context(self._load(self.generators.importing))
+            if installed := self._installed_with_state(loaded.job):
+                from peermr.engine.lifetimes.copies import on_copies
+
+                loaded = unload.enter_context(on_copies(installed, loaded))
             self.generators.add([loaded.job, loaded.params, *modules_since(before).values()])
             if names := set(self._spec.freshness.watched):
                 variables = Named(loaded.job.functions(), loaded.params).variables
@@ -92,6 +99,16 @@ class Loads:
             self._unload = unload.pop_all()
         self._load_seconds = min(self._load_seconds, time.monotonic() - started)
         return loaded
+
+    def _installed_with_state(self, job: Job) -> list[object]:
+        """Functions that need fresh loads, and lie in a package that stays imported."""
+        return [
+            function
+            for index, step in enumerate(job.steps)
+            if step.has_final or index in self._spec.freshness.steps
+            for function in (step.mapper, step.batch_mapper, step.reducer)
+            if type(function) is FunctionType and is_library(function.__code__.co_filename)
+        ]
 
     def _collect(self) -> None:
         """A module is a cycle, and the collector may not come by itself for a few large arrays."""

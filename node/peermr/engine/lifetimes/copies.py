@@ -1,13 +1,14 @@
-"""Fresh loads of a job that lives in the caller's process: its variables are given copies.
+"""Fresh loads of functions that cannot be imported again: their variables are given copies.
 
-Functions, classes and modules stay the caller's own, so that mocks, coverage and debuggers work.
+Those are an installed package's, and the caller's own in `peermr.testing`. Functions, classes and
+modules stay as they are, so that mocks, coverage and debuggers work.
 """
 
 import copy
 import io
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import FunctionType, ModuleType
 from typing import Any
@@ -26,34 +27,34 @@ _CODE = (type, FunctionType, ModuleType, CACHED, PerWorker)
 Place = tuple[Any, str]  # a dict and a key, or another object and an attribute
 
 
-class Copies:
-    def __init__(self, loaded: LoadedJob) -> None:
-        named = Named(loaded.job.functions(), loaded.params)
-        self._job = loaded.job
-        self._caches = [each.value for each in named.variables if is_a(each.value, CACHED)]
-        self._places = list(_places_in(named))
-        # A list in which a test only gathers calls must be the one that the test looks at.
-        kept = [_UNSET, *shared_generators().values(), *only_written(named)]
-        self._pickler = _Pickler(file := io.BytesIO(), kept)
-        functions = {name: getattr(loaded.job, name) for name in ("steps", "reader", "writer")}
-        self._pickler.dump((functions, loaded.params, [_get(*place) for place in self._places]))
-        self._data = file.getvalue()
+@contextmanager
+def on_copies(functions: Iterable[object], loaded: LoadedJob) -> Iterator[LoadedJob]:
+    """The job, while these of its functions work on copies that are then thrown away."""
+    named = Named(functions, loaded.params)
+    places = list(_places_in(named))
+    # A list in which a test only gathers calls must be the one that the test looks at.
+    kept = [_UNSET, *shared_generators().values(), *only_written(named)]
+    held = {name: getattr(loaded.job, name) for name in ("steps", "reader", "writer")}
+    held, params, values = _copy((held, loaded.params, [_get(*each) for each in places]), kept)
+    job = copy.copy(loaded.job)
+    vars(job).update(held)
+    with ExitStack() as undo:
+        for place, value in zip(places, values, strict=True):
+            undo.callback(_set, *place, _get(*place))
+            _set(*place, value)
+        for cache in (each.value for each in named.variables if is_a(each.value, CACHED)):
+            cache.cache_clear()
+            undo.callback(cache.cache_clear)
+        yield LoadedJob(job, params)
 
-    @contextmanager
-    def load(self) -> Iterator[LoadedJob]:
-        unpickler = _Unpickler(io.BytesIO(self._data))
-        unpickler.kept = self._pickler.kept
-        functions, params, values = unpickler.load()
-        job = copy.copy(self._job)
-        vars(job).update(functions)
-        with ExitStack() as undo:
-            for place, value in zip(self._places, values, strict=True):
-                undo.callback(_set, *place, _get(*place))
-                _set(*place, value)
-            for cache in self._caches:
-                cache.cache_clear()
-                undo.callback(cache.cache_clear)
-            yield LoadedJob(job, params)
+
+def _copy(value: object, kept: list[object]) -> Any:
+    pickler = _Pickler(file := io.BytesIO(), kept)
+    pickler.dump(value)
+    file.seek(0)
+    unpickler = _Unpickler(file)
+    unpickler.kept = pickler.kept
+    return unpickler.load()
 
 
 class _Pickler(pickle.Pickler):
