@@ -35,7 +35,7 @@ from peermr.job.stages import plan_stages, single_maps
 from peermr.job.variables.generators import advance, generator_kind
 from peermr.job.variables.looking import is_a
 from peermr.job.variables.named import Named
-from peermr.job.variables.remembering import memory_of
+from peermr.job.variables.remembering import memory_of, only_written
 from peermr_protocol.records.attempts import Counters
 from peermr_protocol.records.spec import Code, Split
 
@@ -140,7 +140,9 @@ def _import_again(path: str, params: PackedParams, _: AroundImport) -> Iterator[
 def _reload(loaded: LoadedJob) -> Load:
     """A job that needs no fresh loads works on the caller's own variables."""
     if loaded.job.memory.steps or any(step.has_final for step in loaded.job.steps):
-        return lambda _: on_copies(loaded.job.functions(), loaded)
+        # A list in which a test only gathers calls must be the one that the test looks at.
+        shared = only_written(Named(loaded.job.functions(), loaded.params))
+        return lambda _: on_copies(loaded, shared)
     return lambda _: nullcontext(loaded)
 
 

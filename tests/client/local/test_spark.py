@@ -226,3 +226,18 @@ def test_the_command_with_a_spark_of_its_own(loopback):
     assert done.stdout == "1\t1\n2\t1\n4\t1\nfive\t1\nthree\t1\n"
     refusal = peermr("run", "job.py", "numbers.txt", *ON_SPARK[:3], "nonsense", status=2).stderr
     assert "Spark did not start" in refusal
+
+
+@pytest.mark.spark
+def test_a_task_starts_afresh_and_a_per_worker_result_lasts(on_spark):
+    write(
+        "held.py",
+        "import os, peermr\nheld = []\n"
+        "token = peermr.per_worker(lambda: os.urandom(8).hex())\n"
+        "def mapper(key, line): held.append(line)\n"
+        "def mapper_final(): yield len(held), token()\n",
+    )
+    write("eight.txt", "a\n" * 8)
+    rows = [line.split() for line in on_spark("held.py", "eight.txt", "-m", "8").out.splitlines()]
+    assert [count for count, _ in rows] == ["1"] * 8
+    assert len({token for _, token in rows}) < 8

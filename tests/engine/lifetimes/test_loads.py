@@ -19,7 +19,7 @@ from tests.support.engine import write_job
 # Each defines `held()`, which gives the Counter that a task gathers in.
 HOLDERS = {
     "global": "counts = Counter()\ndef held(): return counts",
-    "made on first use": "c = None\ndef held():\n global c\n if c is None: c = Counter()\n return c",
+    "made when used": "c = None\ndef held():\n global c\n if c is None: c = Counter()\n return c",
     "closure": "def make(c): return lambda: c\nheld = make(Counter())",
     "default": "def held(counts=Counter()): return counts",
     "function attribute": "def held(): return held.counts\nheld.counts = Counter()",
@@ -164,14 +164,14 @@ def test_past_the_limit_it_is_refused_until_maps_are_chosen(tmp_path):
         file.write("a line\n" * 100_000)
         file.truncate(stages.MAX_SINGLE_MAP_BYTES + 1)
     packed = planning.pack(write_job(tmp_path, DISTINCT), {}, owns_process=True)
-    with pytest.raises(peermr.Refused, match="`seen`.* over 256 MiB.* -m 1"):
+    with pytest.raises(peermr.Refused, match=r"`seen`.* over 256 MiB.* -m 1"):
         planning.plan_job(packed, [tmp_path / "in"], "out", {})
     for options in ({"maps": 1}, {"limit": 5}):
         assert len(planning.plan_job(packed, [tmp_path / "in"], "out", options).draft.splits) == 1
 
 
 def test_memory_that_the_source_does_not_show_is_found_as_the_job_runs(run):
-    with pytest.raises(peermr.JobFailed, match="changed `seen`.* maps=1"):
+    with pytest.raises(peermr.JobFailed, match=r"changed `seen`.* maps=1"):
         run(DISGUISED)
     assert list(run(DISGUISED, maps=1)[0]) == [("a", 1), ("b", 1)]
     assert list(run(DISGUISED, maps=2)[0]) == [("a", 1), ("b", 1)] * 2

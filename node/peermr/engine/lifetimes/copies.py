@@ -19,7 +19,6 @@ from peermr.job.loading import LoadedJob
 from peermr.job.variables.generators import shared_generators
 from peermr.job.variables.looking import attributes_of, is_a, names_in
 from peermr.job.variables.named import CACHED, Named
-from peermr.job.variables.remembering import only_written
 
 _UNSET = object()
 _CODE = (type, FunctionType, ModuleType, CACHED, PerWorker)
@@ -28,12 +27,11 @@ Place = tuple[Any, str]  # a dict and a key, or another object and an attribute
 
 
 @contextmanager
-def on_copies(functions: Iterable[object], loaded: LoadedJob) -> Iterator[LoadedJob]:
-    """The job, while these of its functions work on copies that are then thrown away."""
-    named = Named(functions, loaded.params)
+def on_copies(loaded: LoadedJob, shared: Iterable[object] = ()) -> Iterator[LoadedJob]:
+    """The job, while it works on copies that are then thrown away. `shared` are not copied."""
+    named = Named(loaded.job.functions(), loaded.params)
     places = list(_places_in(named))
-    # A list in which a test only gathers calls must be the one that the test looks at.
-    kept = [_UNSET, *shared_generators().values(), *only_written(named)]
+    kept = [_UNSET, *shared_generators().values(), *shared]
     held = {name: getattr(loaded.job, name) for name in ("steps", "reader", "writer")}
     held, params, values = _copy((held, loaded.params, [_get(*each) for each in places]), kept)
     job = copy.copy(loaded.job)

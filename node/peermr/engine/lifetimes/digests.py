@@ -6,7 +6,7 @@ import hashlib
 import io
 import pickle
 import threading
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
 
 from peermr.job.task_context import task
@@ -16,8 +16,6 @@ from peermr.job.variables.named import CACHED, is_users
 
 _WITHOUT_CONTENT = (type(threading.Lock()), type(threading.RLock()), threading.local)
 _WRAPPERS = (classmethod, staticmethod, property)
-# What Python itself puts in a class, some of it only when the class is first used.
-_NOT_THE_CLASS = {"__dict__", "__weakref__", "__slotnames__", "_abc_impl", "__firstlineno__"}
 
 
 class Digest(pickle.Pickler):
@@ -68,12 +66,14 @@ class Digest(pickle.Pickler):
             if value is io.BytesIO or not is_users(value):
                 return None if value is io.BytesIO else (value.__module__, value.__qualname__)
             self.has_classes = True
-            own = {k: v for k, v in attributes_of(value).items() if k not in _NOT_THE_CLASS}
+            own = {k: v for k, v in attributes_of(value).items() if _is_written(k, v)}
             return value.__qualname__, classes_of(value)[1:], own
         if is_a(value, CACHED):
             return (value.__wrapped__,)
         if is_a(value, _WRAPPERS):
             return [each for each in gc.get_referents(value) if callable(each)]
+        if type(value) is MappingProxyType:
+            return gc.get_referents(value)
         if is_a(value, _WITHOUT_CONTENT):
             return (type(value).__name__,)
         if not can_be_pickled(value):
@@ -83,6 +83,12 @@ class Digest(pickle.Pickler):
 
     def _used_in(self, attributes: Any) -> dict[str, object]:
         return {name: attributes[name] for name in sorted(self._names & attributes.keys())}
+
+
+def _is_written(name: str, value: object) -> bool:
+    """Whether a class's attribute is its author's. Python's own may change as the class is used."""
+    is_method = is_a(value, (FunctionType, *_WRAPPERS)) and not name.startswith("__annotate")
+    return is_method or not name.startswith(("__", "_abc_"))
 
 
 def can_be_pickled(value: object) -> bool:

@@ -88,10 +88,10 @@ class Loads:
             unload.enter_context(self.generators.seeded(self._spec.seeds))
             unload.enter_context(lasting.while_loaded(self.generators))
             loaded = unload.enter_context(self._load(self.generators.importing))
-            if installed := self._installed_with_state(loaded.job):
+            if self._is_installed_with_state(loaded.job):
                 from peermr.engine.lifetimes.copies import on_copies
 
-                loaded = unload.enter_context(on_copies(installed, loaded))
+                loaded = unload.enter_context(on_copies(loaded))
             self.generators.add([loaded.job, loaded.params, *modules_since(before).values()])
             if names := set(self._spec.freshness.watched):
                 variables = Named(loaded.job.functions(), loaded.params).variables
@@ -100,15 +100,14 @@ class Loads:
         self._load_seconds = min(self._load_seconds, time.monotonic() - started)
         return loaded
 
-    def _installed_with_state(self, job: Job) -> list[object]:
-        """Functions that need fresh loads, and lie in a package that stays imported."""
-        return [
-            function
+    def _is_installed_with_state(self, job: Job) -> bool:
+        """Whether a step that needs fresh loads lies in a package, which stays imported."""
+        return any(
+            type(function) is FunctionType and is_library(function.__code__.co_filename)
             for index, step in enumerate(job.steps)
             if step.has_final or index in self._spec.freshness.steps
             for function in (step.mapper, step.batch_mapper, step.reducer)
-            if type(function) is FunctionType and is_library(function.__code__.co_filename)
-        ]
+        )
 
     def _collect(self) -> None:
         """A module is a cycle, and the collector may not come by itself for a few large arrays."""
