@@ -129,7 +129,7 @@ def list_sources(
                 fields = _fields(job, for_all | own | dict(for_one[file]), None)
                 unused.pop(file, None)
             if fields["format"] is None:
-                fields = fields | {"format": format_by_name(source.path, may_be), "may_be": may_be}
+                fields = fields | _unchosen_format(source.path, may_be)
             files.append(replace(source, name=given.name, spooled=is_spooled, **fields))
         # Tasks tell each file's format for themselves. Planning must know it to check the options.
         if files and (number == 0 or files[0].read):
@@ -153,6 +153,12 @@ def list_sources(
     for path in sorted(set(hidden) - named - {source.path for source in sources}):
         note("hidden_files", example=path)
     return ListedInputs(earlier.checked(sources, read), read, input_numbers)
+
+
+def _unchosen_format(path: str, may_be: tuple[str, ...]) -> dict[str, Any]:
+    """The fields of a Source whose name chooses its format, or else leaves that to its bytes."""
+    format = format_by_name(path, may_be)
+    return {"format": format, "may_be": may_be if format == registry.DEFAULT_INPUT else ()}
 
 
 def _as_listed(path: str) -> str:

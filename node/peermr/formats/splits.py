@@ -12,7 +12,7 @@ from msgspec import structs
 from peermr.errors import InputError, NodeError, Refused
 from peermr.formats.compression import codec_of
 from peermr.formats.interface import InputFile
-from peermr.formats.registry import DEFAULT_INPUT, input_format
+from peermr.formats.registry import input_format
 from peermr.formats.task_counts import choose_cuts, default_maps, group_splits
 from peermr.formats.unpacking.files import can_cut, format_of, is_cut_by_members, unpack
 from peermr.notes import taking_notes
@@ -101,14 +101,15 @@ def plan_splits(
 
 
 def with_found_format(source: Source, options: ReadOptions, open_source: OpenSource) -> Source:
-    """If neither the user nor its name has chosen a format, the first file in it does."""
-    if not source.may_be or source.format != DEFAULT_INPUT:
+    """Look at the first file in a source whose format is still open."""
+    if not source.may_be:
         return source
     # What is wrong with the file is for its check or its map to report.
     with suppress(InputError), taking_notes(), open_source(source) as file:
         stored = JobInputs([source], options).describe(source, file)
         for given, _, _ in unpack(input_format(source.format), stored, 0, source.size):
-            return structs.replace(source, format=given.found_format or source.format)
+            found = structs.replace(source, format=given.found_format or source.format)
+            return found if given.in_archive else structs.replace(found, may_be=())
     return source
 
 

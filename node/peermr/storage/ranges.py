@@ -58,14 +58,15 @@ class RangeReader(io.RawIOBase):
 class BlockwiseReader(RangeReader):
     """Over a function that fetches at least one of the bytes from a start up to an end.
 
-    It fetches ahead only where it is told to `expect` reads, or for as long as reads follow on.
+    It fetches ahead in the range where reads are expected, which at first is the whole file.
+    Elsewhere it does so only for as long as reads follow on.
     """
 
     def __init__(self, size: int, fetch: Callable[[int, int], bytes]) -> None:
         super().__init__(size)
         self._fetch = fetch
         self._block, self._block_start = b"", 0
-        self._expected = range(0)
+        self._expected = range(size)
         self._ahead_bytes = 0
 
     def expect(self, start: int, end: int) -> None:

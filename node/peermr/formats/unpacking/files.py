@@ -21,6 +21,7 @@ from peermr_protocol.records.spec import ReadOptions
 MAX_LAYERS = 6  # a .tar.gz has two
 
 _HEAD_BYTES = 512
+_FIRST_BYTES = 32 << 10  # enough for a check of the file's start
 _TAR_START = re.compile(rb".{257}ustar(?:\x0000|  \0)", re.DOTALL)
 _ZIP_START = b"PK\3\4"
 _SHORT_SUFFIXES = {
@@ -67,8 +68,8 @@ def is_cut_by_members(stored: InputFile) -> bool:
 
 def unpack(format: InputFormat, given: InputFile, start: int, end: int) -> Iterator[Unpacked]:
     """The files in a range of an input. Each can be read until the next is asked for."""
+    given.will_read(0, _HEAD_BYTES if start else _FIRST_BYTES)
     if start and not is_cut_by_members(given):
-        given.will_read(0, len(PARQUET_MARK))
         yield Unpacked(_with_format(given), start, end)
         return
     allowance = Allowance(given.path, given.file.seek(0, io.SEEK_END))
@@ -100,10 +101,12 @@ def _unpack(
     if not format.uses_job_reader and suffix_of(name) in _SHORT_SUFFIXES:
         name = _SHORT_SUFFIXES[suffix_of(name)]
     suffix, codec, head = suffix_of(name), codec_of(name), _head(given.file)
-    is_empty = not head
+    is_empty, may_be_parquet = not head, head.startswith(PARQUET_MARK)
+    if not may_be_parquet:
+        given.will_read(packed.start, packed.end)
     if not codec and (format.takes_any_bytes or given.layout):
         head = b""
-    elif head.startswith(PARQUET_MARK):
+    elif may_be_parquet:
         codec = None  # a.parquet.gzip names the codec of its columns
     elif unreadable := _unreadable(head, suffix):
         message = f"the file is in {unreadable}, which peermr does not read; unpack it first"
@@ -118,7 +121,8 @@ def _unpack(
         yield from _unpack(format, plain, inner, allowance, layers - 1)
         return
     if is_empty or format.uses_job_reader:
-        yield packed
+        found_format = registry.DEFAULT_INPUT if given.may_be else None  # no lines, and no error
+        yield packed._replace(given=replace(given, found_format=found_format))
         return
     if suffix == ".tar" or _TAR_START.match(head):
         from peermr.formats.unpacking.tar import tar_members
@@ -138,7 +142,7 @@ def _unpack(
             path=member.path,
             in_archive=True,
             seeks_cheaply=False,
-            folder_columns={**given.folder_columns, **member.names.columns_of(member.path)},
+            folder_columns=member.names.columns_of(member.path, given.folder_columns),
         )
         for unpacked in _unpack(format, Unpacked(file), member.path, allowance, layers - 1):
             if format_of(unpacked.given, format).has_column_types:

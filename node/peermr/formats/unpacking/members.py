@@ -4,6 +4,7 @@ A member's name only ever labels its records. Nothing is opened or created under
 """
 
 import io
+from collections import UserDict
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
@@ -54,6 +55,17 @@ def _is_hidden(name: str) -> bool:
     return any(part.startswith(("_", ".")) and part != ".." for part in name.split("/"))
 
 
+class _LazyColumns(UserDict[str, str | int | None]):
+    """Columns that are worked out only if the file's format asks for them."""
+
+    def __init__(self, make: Callable[[], dict[str, str | int | None]]) -> None:
+        self._make = make
+
+    @cached_property
+    def data(self) -> dict[str, str | int | None]:  # type: ignore[override]
+        return self._make()
+
+
 class MemberNames:
     """What the names of all an archive's files say together.
 
@@ -64,9 +76,12 @@ class MemberNames:
         self._prefix = f"{archive}/"
         self._list_files = list_files
 
-    def columns_of(self, path: str) -> FolderColumns:
+    def columns_of(self, path: str, outer: FolderColumns) -> FolderColumns:
+        """A member's columns, after those of the folders around the archive."""
         name = path.removeprefix(self._prefix)
-        return self._columns.get(name, {}) if "=" in name.rpartition("/")[0] else {}
+        if "=" not in name.rpartition("/")[0]:
+            return outer
+        return _LazyColumns(lambda: {**outer, **self._columns.get(name, {})})
 
     def refuse_logged_table(self, path: str) -> None:
         if trouble := describe_logged_table([path], self._tables):

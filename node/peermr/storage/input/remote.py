@@ -133,6 +133,7 @@ def check_pin(source: Source) -> None:
     """Make sure that this machine can read the very content that was listed."""
     if urls.scheme_of(source.path) in urls.HTTP_SCHEMES:
         with http.HttpReader(source) as reader:
+            reader.expect(0, 1)
             reader.read(1)
         return
     anew = _ANEW_ON_THE_HUB if urls.scheme_of(source.path) == "hf" else {}
