@@ -6,6 +6,7 @@ from importlib.util import spec_from_file_location
 
 import pytest
 
+from peermr.errors import Refused
 from tests.job.workers import packed_file, run_on_workers
 from tests.support.command import peermr
 from tests.support.engine import write_job
@@ -27,7 +28,7 @@ UTIL = """
 def write_project(root, version, *, regular=True):
     for name in ("proj/deep.py", "proj/lazy.py", "proj/plugins/en.py", "single.py"):
         write_job(root, f"VERSION = {version!r}", name)
-    for name in ("proj/table.txt", "proj/secret.txt"):
+    for name in ("proj/table.txt", "proj/.secret"):
         write_job(root, version, name)
     write_job(root, UTIL, "proj/util.py")
     for name in ("proj", "proj/jobs", "proj/plugins") if regular else ("proj/plugins",):
@@ -37,6 +38,7 @@ def write_project(root, version, *, regular=True):
 
 def run_everywhere(tmp_path, job, packed):
     """On a node with an older copy, one with the same, and one with none."""
+    (tmp_path / "client").rename(tmp_path / "out-of-sight")
     old, new = write_project(tmp_path / "old", "old"), write_project(tmp_path / "same", "new")
     parts = run_on_workers(job, packed, ["en"] * 3, [([0], old), ([1], new), ([2], None)])
     assert parts.notes == {}
@@ -107,24 +109,32 @@ def test_a_module_still_finds_what_lies_around_an_identical_copy(tmp_path):
     assert run_on_workers(job, packed, ["a"], [([0], root)]) == [[(0, "weights")]]
 
 
-@pytest.mark.parametrize("nodes_size", [None, 5, 2 << 20])
-def test_data_that_is_too_large_to_travel_is_never_skipped_or_stale(tmp_path, nodes_size):
+@pytest.mark.parametrize("place", ["client", "jobs"])
+@pytest.mark.parametrize("nodes_size", [None, 5])
+def test_a_package_is_whole_whatever_its_size_and_the_nodes_copy(tmp_path, place, nodes_size):
     def write(root, size):
-        lists = "(pathlib.Path(__file__).parent / 'lists').glob('*')"
-        text = f"import pathlib\nSIZE = sum(len(file.read_text()) for file in {lists})"
+        files = "resources.files('proj').rglob('*.txt')"
+        total = f"sum(len(file.read_text()) for file in {files})"
+        text = f"from importlib import resources\ndef size(): return {total}"
         write_job(root, text, "proj/__init__.py")
-        write_job(root, "x", "proj/lists/small")
-        write_job(root, "x" * size, "proj/lists/large")
+        for name in ("lists/a.txt", "lists/.b.txt", "env/pyvenv.cfg", "env/c.txt"):
+            write_job(root, "x", f"proj/{name}")
+        write_job(root, "x" * size, "proj/lists/large.txt")
         return root
 
-    path = write_job(tmp_path, job_text("import proj", "proj.SIZE"), "jobs/job.py")
-    job, packed = packed_file(path, write(tmp_path / "client", 2 << 20))
+    path = write_job(tmp_path, job_text("import proj", "proj.size()"), "jobs/job.py")
+    job, packed = packed_file(path, write(tmp_path / place, 3 << 20))
+    assert [name.rpartition("/")[2] for name in packed[1]] == ["large.txt"]
+    (tmp_path / place / "proj/lists/a.txt").write_text("edited after the job was packed")
     workers = [([0], nodes_size and write(tmp_path / "node", nodes_size))]
-    if nodes_size == 2 << 20:
-        assert run_on_workers(job, packed, ["a"], workers) == [[(0, nodes_size + 1)]]
-    else:
-        with pytest.raises(AssertionError, match=r"blame='node'.*large.*too large to travel"):
-            run_on_workers(job, packed, ["a"], workers)
+    assert run_on_workers(job, packed, ["a"], workers) == [[(0, (3 << 20) + 1)]]
+
+
+def test_a_package_of_too_many_files_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("peermr.job.packing._MAX_UNNAMED_FILES", 3)
+    root = write_project(tmp_path / "client", "new")
+    with pytest.raises(Refused, match=r"client/proj travels whole, and has more than 3 files"):
+        packed_file(write_job(tmp_path, job_text("import proj", "1"), "jobs/job.py"), root)
 
 
 def test_real_nodes_run_the_clients_code_and_the_summary_names_what_differed(tmp_path):
@@ -136,7 +146,6 @@ def test_real_nodes_run_the_clients_code_and_the_summary_names_what_differed(tmp
             open({str(tmp_path)!r} + "/ran-" + installed.NODE, "w").close()
             while not all(os.path.exists({str(tmp_path)!r} + "/ran-" + n) for n in ("1.0", "2.0")):
                 time.sleep(0.01)
-            open("thumb.png", "w").close()
             yield proj.util.late(), random.random()
         """
 
@@ -158,5 +167,3 @@ def test_real_nodes_run_the_clients_code_and_the_summary_names_what_differed(tmp
     versions, draws = zip(*map(str.split, ran.stdout.splitlines()), strict=True)
     assert (set(versions), len(set(draws))) == ({"new"}, 4)
     assert "installed: 1.0, 2.0" in ran.stderr
-    assert "did not keep 4 files" in ran.stderr
-    assert "thumb.png" in ran.stderr

@@ -27,6 +27,7 @@ from typing import IO, Any, NoReturn
 from peermr.errors import InputError, Refused
 from peermr.job.definition import Job, is_async
 from peermr.job.environment import Environment, SecretFilter, applied
+from peermr.job.imports import module_name
 from peermr.job.packing import imported_job
 from peermr.job.params import PackedParams
 
@@ -198,7 +199,7 @@ def _outline(path: str, params: PackedParams) -> tuple[Job, dict[str, bool]]:
         names = dict.fromkeys(job.modules, True)
         for file in job.own_modules.elsewhere:
             if file.endswith(".py"):
-                names[file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")] = False
+                names[module_name(file)] = False
     outline = _without_functions(job)
     outline.steps, outline.modules = tuple(map(_without_functions, job.steps)), {}
     return outline, names

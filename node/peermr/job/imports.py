@@ -4,127 +4,123 @@ A module is the user's own unless it is Python's, peermr's or part of an install
 One in an editable install is the user's own.
 """
 
+import ast
 import dis
 import importlib.util
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 
 from peermr.job.modules import is_installed, is_reserved
+from peermr.job.variables.looking import codes_in
 
-_IMPORT_NAME = dis.opmap["IMPORT_NAME"]
 _IMPORTS_BY_NAME = {"import_module", "__import__", "iter_modules", "walk_packages"}
-_READS_BESIDE_ITSELF = {"__file__", "resources", "importlib.resources", "get_data"}
-# Data is taken along on a guess, so only a little of it. FILES sends any amount.
-_MAX_DATA_BYTES = 1 << 20
-_MAX_DATA_FILES = 1_000
 
 
 @dataclass
 class OwnModules:
-    """Files, by their names from the entry of the import path in which they lie."""
+    """Files and folders, by their names from the entry of the import path in which they lie."""
 
     beside: dict[str, Path] = field(default_factory=dict)  # in the job's folder
     elsewhere: dict[str, Path] = field(default_factory=dict)
-    too_large: dict[str, int] = field(default_factory=dict)  # data that stays behind, with sizes
+    packages: dict[Path, Path] = field(default_factory=dict)  # each folder, to its name
+    opened: dict[str, Path] = field(default_factory=dict)  # by their names in a worker's folder
     package: str = ""  # the job file's, if it has relative imports
     # Each file that a module of the standard library hides, with a file that imports that name.
     hidden: list[tuple[Path, Path]] = field(default_factory=list)
 
 
-def find_own_modules(
-    folder: Path, codes: Iterable[tuple[CodeType, str]], loaded: dict[str, Path]
-) -> OwnModules:
-    """What these codes, each in its package, and these loaded modules' files import.
-
-    It searches the import path as it is now, and imports nothing.
-    """
-    search = _Search(folder)
-    for module, file in loaded.items():
-        depth = module.count(".") + (file.stem == "__init__")
-        search.add(Path(*file.parts[-depth - 1 :]), file)
-        search.follow(module)
-    for code, package in codes:
-        search.read(code, package)
-    return search.finish()
+def module_name(file_name: str) -> str:
+    return file_name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
-def imports_in(code: CodeType, package: str) -> Iterator[str]:
-    """Absolute names. `from a import b` gives `a.b`, though `b` may be no module."""
-    for each in _nested(code):
-        if _IMPORT_NAME not in each.co_code[::2]:
-            continue
-        constants: list[object] = []
-        for instruction in dis.get_instructions(each):
-            if instruction.opcode == _IMPORT_NAME:
-                # The two constants before this instruction are the leading dots and the names.
-                level, names = constants[-2:]
-                assert isinstance(level, int) and isinstance(names, tuple | None)
-                module = _absolute("." * level + instruction.argval, package)
-                yield from [f"{module}.{name}".lstrip(".") for name in names] if names else [module]
-            elif instruction.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
-                constants.append(instruction.argval)
-
-
-def compile_file(file: Path) -> CodeType:
+def parse_file(file: Path) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):
-        return compile(file.read_bytes(), str(file), "exec", dont_inherit=True)
+        # `ast.parse` would put a frame of its own into a SyntaxError's traceback.
+        tree = compile(file.read_bytes(), str(file), "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+    assert isinstance(tree, ast.Module)
+    return tree
 
 
-def names_in(code: CodeType) -> set[str]:
-    """The globals and attributes that some code uses."""
-    return {name for each in _nested(code) for name in each.co_names}
+class Search:
+    """Finds what some code may import. It searches the import path, and imports nothing."""
 
-
-class _Search:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._found = OwnModules()
         self._unread: list[tuple[Path, Path]] = []
         self._followed: set[str] = set()
         self._imports_by_name = False
-        self._packages: dict[Path, Path] = {}  # the folders of those from elsewhere, to their names
-        self._data_bytes = 0
+
+    def add_loaded(self, module: str, file: Path) -> None:
+        depth = module.count(".") + (file.stem == "__init__")
+        self._add(Path(*file.parts[-depth - 1 :]), file)
+        self._follow(module)
+
+    def read_source(self, file: Path, tree: ast.Module, package: str) -> None:
+        modules, words, strings = [], set(), set()
+        for node in ast.walk(tree):
+            match node:
+                case ast.Name(word) | ast.Attribute(_, word) | ast.alias(word):
+                    words.add(word)
+                case ast.Constant(str(text)):
+                    strings.add(text)
+                case ast.Import(names):
+                    modules += [each.name for each in names]
+                case ast.ImportFrom(module, names, level):
+                    start = "." * level + (f"{module}." if module else "")
+                    modules += [start + each.name for each in names]
+        self._take(file, package, modules, strings if words & _IMPORTS_BY_NAME else None)
+
+    def read_function(self, function: FunctionType) -> None:
+        """It may have no source. An import's leading dots are not read, so each number is tried."""
+        package = function.__globals__.get("__package__") or ""
+        dots = ["." * level for level in range(len(package.split(".")) + bool(package))]
+        for code in codes_in(function.__code__):
+            names, module = [], ""
+            for each in dis.get_instructions(code):
+                if each.opname == "IMPORT_NAME":
+                    names.append(module := each.argval)
+                elif each.opname == "IMPORT_FROM":
+                    names.append(f"{module}.{each.argval}".lstrip("."))
+            by_name = _IMPORTS_BY_NAME.intersection(code.co_names)
+            strings = _strings_in(function.__code__) if by_name else None
+            modules = [start + name for start in dots for name in names]
+            self._take(Path(code.co_filename), package, modules, strings)
 
     def finish(self) -> OwnModules:
-        while self._unread:
+        while self._unread or self._add_whole_packages():
             name, file = self._unread.pop()
             # A file that does not compile is reported when it is packed, or by a task.
             with suppress(OSError, SyntaxError, ValueError):
-                code = compile_file(file)
-                self.read(code, ".".join(name.parent.parts))
-                if str(name) in self._found.elsewhere:
-                    self._add_data(code, name, file)
-            if not self._unread and self._imports_by_name:
-                self._add_whole_packages()
+                self.read_source(file, parse_file(file), ".".join(name.parent.parts))
         return self._found
 
-    def read(self, code: CodeType, package: str) -> None:
-        modules = list(imports_in(code, package))
+    def _take(
+        self, importer: Path, package: str, modules: list[str], strings: Iterable[str] | None
+    ) -> None:
+        """If the code imports by name, it comes with its strings: any of them may be a name."""
         for module in modules:
             twin = self._folder / f"{module.partition('.')[0]}.py"
-            importer = Path(code.co_filename)
             if twin.stem in sys.stdlib_module_names and twin != importer and twin.is_file():
                 self._found.hidden.append((twin, importer))
-        if _IMPORTS_BY_NAME & names_in(code):
-            self._imports_by_name = True
-            modules += [_absolute(text, package) for text in _strings_in(code)]
-        for module in modules:
-            self.follow(module)
+        self._imports_by_name |= strings is not None
+        for module in (*modules, *sorted(text for text in strings or () if len(text) < 200)):
+            with suppress(ImportError):  # it has more dots than there are packages
+                self._follow(importlib.util.resolve_name(module, package))
 
-    def follow(self, module: str) -> None:
+    def _follow(self, module: str) -> None:
         """Add the files that importing this dotted name would run."""
         parts = module.rstrip(".*").split(".")
         if module in self._followed or is_reserved(module) or not parts[0].isidentifier():
             return
         self._followed.add(module)
-        file, folders = _top_level(parts[0])
+        file, folders = find_top_level(parts[0])
         for depth, part in enumerate(parts):
             if not part.isidentifier():
                 return
@@ -132,14 +128,13 @@ class _Search:
                 file, folders = _inside(folders, part)
             name = Path(*parts[: depth + 1])
             if file is not None:
-                self.add(name / file.name if folders else name.with_suffix(".py"), file)
+                self._add(name / file.name if folders else name.with_suffix(".py"), file)
             for folder in folders:
-                if folder != self._folder / name and not is_installed(
-                    name / "__init__.py", folder / "__init__.py"
-                ):
-                    self._packages[folder] = name
+                is_own = not is_installed(name / "__init__.py", folder / "__init__.py")
+                if is_own and (file or any(folder.glob("*.py"))):
+                    self._found.packages[folder] = name
 
-    def add(self, name: Path, file: Path) -> None:
+    def _add(self, name: Path, file: Path) -> None:
         if file == self._folder / name:
             files = self._found.beside
         elif file.suffix == ".py" and file.is_file() and not is_installed(name, file):
@@ -150,39 +145,15 @@ class _Search:
             files[str(name)] = file
             self._unread.append((name, file))
 
-    def _add_whole_packages(self) -> None:
+    def _add_whole_packages(self) -> bool:
         """A name that is worked out at run time could be that of any module in them."""
-        while self._packages:
-            folder, name = self._packages.popitem()
-            for entry in sorted(folder.iterdir()):
-                if entry.stem.isidentifier() and entry.suffix == ".py":
-                    self.add(name / entry.name, entry)
-                elif (entry / "__init__.py").is_file() and not entry.is_symlink():
-                    self._packages[entry] = name / entry.name
-
-    def _add_data(self, code: CodeType, name: Path, file: Path) -> None:
-        """The files beside a module that it names, or that lie in a folder which it names."""
-        if not _READS_BESIDE_ITSELF & names_in(code):
-            return
-        for text in _strings_in(code):
-            path = file.parent / text
-            if text[:1] in ("", ".", "/") or ".." in text or not os.path.exists(path):
-                continue
-            for each in islice(path.rglob("*"), _MAX_DATA_FILES) if path.is_dir() else [path]:
-                inner = each.relative_to(file.parent)
-                is_hidden = any(part.startswith((".", "__pycache__")) for part in inner.parts)
-                if is_hidden or each.suffix == ".py" or not each.is_file():
-                    continue
-                if (data := str(name.parent / inner)) in self._found.elsewhere:
-                    continue
-                if self._data_bytes + (size := each.stat().st_size) <= _MAX_DATA_BYTES:
-                    self._data_bytes += size
-                    self._found.elsewhere[data] = each
-                else:
-                    self._found.too_large[data] = size
+        for folder, name in list(self._found.packages.items()) if self._imports_by_name else ():
+            for file in sorted([*folder.glob("*.py"), *folder.glob("*/__init__.py")]):
+                self._follow(module_name(str(name / file.relative_to(folder))))
+        return bool(self._unread)
 
 
-def _top_level(name: str) -> tuple[Path | None, list[Path]]:
+def find_top_level(name: str) -> tuple[Path | None, list[Path]]:
     """A module's file and, if it is a package, its folders."""
     try:
         spec = importlib.util.find_spec(name)
@@ -204,21 +175,7 @@ def _inside(folders: list[Path], name: str) -> tuple[Path | None, list[Path]]:
     return None, [folder / name for folder in folders if (folder / name).is_dir()]
 
 
-def _absolute(module: str, package: str) -> str:
-    rest = module.lstrip(".")
-    level, parts = len(module) - len(rest), package.split(".") if package else []
-    return ".".join([*(parts[: len(parts) + 1 - level] if level else ()), *filter(None, [rest])])
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def _strings_in(code: CodeType) -> list[str]:
-    """The short ones, which may be names."""
-    constants = (constant for each in _nested(code) for constant in each.co_consts)
+def _strings_in(code: CodeType) -> set[str]:
+    constants = (constant for each in codes_in(code) for constant in each.co_consts)
     items = (item for each in constants for item in (each if type(each) is tuple else [each]))
-    return sorted({item for item in items if isinstance(item, str) and len(item) < 200})
+    return {item for item in items if isinstance(item, str)}

@@ -1,143 +1,215 @@
 """A worker's side of the user's own modules: importing the copies that came with the job.
 
 Those from the job's folder lie in it. Those from anywhere else lie in a hidden folder there, and
-win over whatever version a node has of them.
+win over whatever version a node has of them. A worker has each module once: a function that came in
+a pickle has the same globals as the module that `import` gives.
 """
 
 import filecmp
-import json
+import functools
+import marshal
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import spec_from_file_location
-from pathlib import Path
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path, PosixPath
 from types import CodeType, ModuleType
+from typing import Any
 
 from peermr.job.modules import is_reserved, modules_hidden
+from peermr_protocol.records.spec import Code
 
 ELSEWHERE = ".peermr-modules"
 PACKAGE_NOTE = ".peermr-package"  # names the job file's package, if it has relative imports
-TOO_LARGE_NOTE = ".peermr-too-large"  # the names and sizes of the data that stayed behind
+SETTINGS_NOTE = ".peermr-settings"  # for each module, the variables that the script has changed
 
 AroundImport = Callable[[ModuleType], AbstractContextManager[None]]
 
+_finders: list["_Finder"] = []
+
 
 @contextmanager
-def own_modules_first(folder: Path, around_import: AroundImport) -> Iterator[None]:
-    finder = _Finder(folder, around_import)
-    with modules_hidden(finder.names):
-        sys.meta_path.insert(0, finder)
-        try:
-            yield
-        finally:
-            sys.meta_path.remove(finder)
+def own_modules_first(folder: Path, code: Code, around_import: AroundImport) -> Iterator[None]:
+    finder = _Finder(folder, code, around_import)
+    with modules_hidden(finder.elsewhere), finder.undo:
+        for finders in (sys.meta_path, _finders):
+            finders.insert(0, finder)
+            finder.undo.callback(finders.remove, finder)
+        yield
 
 
-def is_left_behind(error: BaseException) -> bool:
-    """Whether this is about a data file that was too large to travel."""
-    name = error.filename if isinstance(error, FileNotFoundError) else None
-    return isinstance(name, str) and ELSEWHERE in name and os.path.islink(name)
+def is_in_a_worker() -> bool:
+    return bool(_finders)
+
+
+def home_of(name: str, file: str | None = None, package: str | None = None) -> ModuleType:
+    """The module for what a pickle brings of the client's module. Only a worker can import it."""
+    module = _finders[0].home_of(name, file) if _finders else ModuleType(name)
+    module.__package__ = package or module.__package__
+    return module
+
+
+home_of.__module__ = "peermr"  # stored pickles name it by a place that outlasts any move
+
+
+def move_clients_paths() -> None:
+    """Make each global that is a path in one of the client's packages lead to this node's copy."""
+    finder = _finders[0]
+    for name, module in finder.homes.items():
+        for key, value in list(vars(module).items()):
+            if type(value) in (str, PosixPath) and (moved := finder.moved(name, str(value))):
+                vars(module)[key] = type(value)(moved)
 
 
 class _Loader(SourceFileLoader):
     """Runs the file `source`, for a module that takes `path` to be its file."""
 
-    def __init__(self, name: str, path: str, source: Path, around_import: AroundImport) -> None:
+    def __init__(self, name: str, path: str, source: Path, finder: "_Finder") -> None:
         super().__init__(name, path)
         self.source = source
-        self._around_import = around_import
+        self._finder = finder
 
-    def get_code(self, fullname: str) -> CodeType | None:
-        if self.path != str(self.source):  # the same text, of which the node may have bytecode
-            return super().get_code(fullname)
-        return compile(self.source.read_bytes(), str(self.source), "exec", dont_inherit=True)
+    def get_code(self, fullname: str) -> CodeType:
+        return _compiled(self.source.read_bytes(), self.path)
 
     def exec_module(self, module: ModuleType) -> None:
-        with self._around_import(module):
+        with self._finder.around_import(module):
             super().exec_module(module)
+            vars(module).update(self._finder.settings.get(self.name, {}))
+
+
+@functools.lru_cache(maxsize=4096)  # a job may be loaded again for each task
+def _compiled(source: bytes, path: str) -> CodeType:
+    return compile(source, path, "exec", dont_inherit=True)
 
 
 class _Finder:
-    def __init__(self, folder: Path, around_import: AroundImport) -> None:
+    def __init__(self, folder: Path, code: Code, around_import: AroundImport) -> None:
         self._folder = folder
         self._root = folder / ELSEWHERE
-        self._around_import = around_import
-        self._files = [f"{at}/{name}" for at, _, names in os.walk(self._root) for name in names]
-        self.names = {
-            file[len(str(self._root)) + 1 :].partition("/")[0].removesuffix(".py")
-            for file in self._files
-            if file.endswith(".py")
+        self._code = code
+        self.around_import = around_import
+        self.undo = ExitStack()
+        self.homes: dict[str, ModuleType] = {}
+        self.elsewhere = {
+            entry.name.removesuffix(".py")
+            for entry in (self._root.iterdir() if self._root.is_dir() else ())
+            if entry.suffix == ".py" or any(entry.rglob("*.py"))
         }
-        self._nodes_folders: dict[str, list[str]] = {}  # by package
-        note = folder / TOO_LARGE_NOTE
-        sizes = json.loads(note.read_bytes()) if note.exists() else {}
-        self._too_large: dict[Path, int] = {self._root / name: sizes[name] for name in sizes}
-        # With a broken link in its place, code that lists a folder fails, and skips no file.
-        for file in self._too_large:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.symlink_to("too-large-to-travel")
+        note = folder / SETTINGS_NOTE
+        self.settings: dict[str, Any] = marshal.loads(note.read_bytes()) if note.exists() else {}
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if is_reserved(name):
             return None
-        if name.partition(".")[0] in self.names:
-            return self._from_elsewhere(name, path)
-        place = self._folder.joinpath(*name.split("."))
-        if (source := _source_at(place)) is None:
+        top, *rest = name.split(".")
+        source = _source_at(place := self._place_of(name))
+        if top not in self.elsewhere:
+            # The import path decides, as a side file may have the name of an installed module.
+            spec = PathFinder.find_spec(name, path) if source else None
+            if spec is None or spec.origin not in (str(source), self._shown(name, source)):
+                return None
+        elif source is None:
+            nodes = [os.path.join(each, *rest[:-1]) for each in self._nodes_places(top)]
+            if not place.is_dir():  # such as a compiled module, which a node may have built itself
+                return PathFinder.find_spec(name, nodes) if rest else None
+            spec = ModuleSpec(name, None, is_package=True)
+            folders = [self._shown(name, place), *(os.path.join(n, *rest[-1:]) for n in nodes)]
+            spec.submodule_search_locations = list(dict.fromkeys(folders))
+            return spec
+        assert source is not None
+        return self._spec_of(name, self._shown(name, source), source)
+
+    def home_of(self, name: str, file: str | None) -> ModuleType:
+        if name not in self.homes:
+            parent, _, last = name.rpartition(".")
+            outer = self.home_of(parent, _parents_file(file)) if parent else None
+            place = self._place_of(name)
+            is_here = place.is_dir() or _source_at(place)
+            if is_here and name not in self._code.stand_ins and not is_reserved(name):
+                self.homes[name] = import_module(name)
+            else:
+                self.homes[name] = self._stand_in(name, file and (self.moved(name, file) or file))
+                if outer is not None:
+                    vars(outer).setdefault(last, self.homes[name])
+        return self.homes[name]
+
+    def moved(self, module: str, path: str) -> str | None:
+        """Where a path in the client's copy of a module's package lies here, if it came along."""
+        top = module.partition(".")[0]
+        origin = self._code.origins.get(top)
+        if top not in self.elsewhere or origin is None or not f"{path}/".startswith(f"{origin}/"):
             return None
-        spec = PathFinder.find_spec(name, path)
-        if spec is None or spec.origin != str(source):
-            return None
-        spec.loader = _Loader(name, spec.origin, source, self._around_import)
+        ours = self._root / (f"{top}.py" if origin.endswith(".py") else top)
+        return self._shown(top, ours) + path.removeprefix(origin)
+
+    def _stand_in(self, name: str, file: str | None) -> ModuleType:
+        """An empty module. If it hides one of this process's, that one supplies what it lacks."""
+        source = self._place_of(name)
+        module = module_from_spec(self._spec_of(name, file, source)) if file else ModuleType(name)
+        if hidden := sys.modules.get(name):
+            vars(module)["__getattr__"] = functools.partial(getattr, hidden)
+            self.undo.callback(sys.modules.__setitem__, name, hidden)
+        else:
+            self.undo.callback(sys.modules.pop, name, None)
+        sys.modules[name] = module
+        return module
+
+    def _spec_of(self, name: str, file: str, source: Path) -> ModuleSpec:
+        spec = spec_from_file_location(name, file, loader=_Loader(name, file, source, self))
+        assert spec is not None
         return spec
 
-    def _from_elsewhere(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
-        place = self._root.joinpath(*name.split("."))
-        source, nodes = _source_at(place), self._nodes_copy(name)
-        if source is None and not place.is_dir():
-            return nodes  # such as a compiled module, which each node builds for itself
-        folders = self._nodes_folders[name] = list(
-            (nodes and nodes.submodule_search_locations) or ()
-        )
-        if source is None:  # a package with no __init__.py
-            spec = ModuleSpec(name, None, is_package=True)
-            spec.submodule_search_locations = [str(place), *folders]
-            return spec
-        # A module finds its data by `__file__`, and only the node's own copy has all of that.
-        shown = source
-        if nodes and nodes.origin and self._is_copied(source, Path(nodes.origin)):
-            shown = Path(nodes.origin)
-        loader = _Loader(name, str(shown), source, self._around_import)
-        return spec_from_file_location(name, shown, loader=loader)
+    def _place_of(self, name: str) -> Path:
+        parts = name.split(".")
+        return (self._root if parts[0] in self.elsewhere else self._folder).joinpath(*parts)
 
-    def _nodes_copy(self, name: str) -> ModuleSpec | None:
-        parent = name.rpartition(".")[0]
-        path = self._nodes_folders.get(parent) if parent else None
-        if parent and path is None:
-            return None  # its package is the node's too, and the usual search goes on
-        others = (finder for finder in sys.meta_path if finder is not self)
-        return next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
+    def _shown(self, name: str, path: Path | None) -> str:
+        """The path that a module takes for its own, and by which it finds what lies around it.
 
-    def _is_copied(self, source: Path, nodes: Path) -> bool:
-        """Whether the node's file is the same as ours, and so is all that came from beside it."""
-        folder = f"{source.parent}/"
-        names = [file.removeprefix(folder) for file in self._files if file.startswith(folder)]
-        if source.name != "__init__.py":
-            names = [source.name, *(name for name in names if not name.endswith(".py"))]
-        same, _, _ = filecmp.cmpfiles(source.parent, nodes.parent, names, shallow=False)
-        return len(same) == len(names) and all(
-            _has_size(nodes.parent / file.relative_to(source.parent), size)
-            for file, size in self._too_large.items()
-            if file.is_relative_to(source.parent)
-        )
+        That is in a copy which this machine has already, if one is the same as what came along.
+        """
+        top = name.partition(".")[0]
+        ours = self._place_of(top)
+        places = [self._code.origins.get(top, "").removesuffix(".py")]
+        if top in self.elsewhere:
+            places[:0] = self._nodes_places(top)
+        elif self._code.folder is None:
+            return str(path)  # the job's side files lie around it
+        same = next((each for each in places if each and _is_copy(ours, Path(each))), str(ours))
+        return same + str(path).removeprefix(str(ours))
+
+    def _nodes_places(self, top: str) -> list[str]:
+        """The folders of this node's own package of that name, or its module without `.py`."""
+        others = (finder for finder in sys.meta_path if not isinstance(finder, _Finder))
+        spec = next(filter(None, (finder.find_spec(top, None) for finder in others)), None)
+        if spec is None:
+            return []
+        return list(spec.submodule_search_locations or [str(spec.origin).removesuffix(".py")])
 
 
-def _has_size(file: Path, size: int) -> bool:
-    return file.is_file() and file.stat().st_size == size
+@functools.lru_cache(maxsize=256)
+def _is_copy(ours: Path, theirs: Path) -> bool:
+    """Of a package, or of a module and the data beside it. A node may build its own `.so`."""
+    if ours.is_dir():
+        files = [file for file in ours.rglob("*") if "__pycache__" not in file.parts]
+    else:
+        beside = ours.parent.iterdir() if ours.parent.name == ELSEWHERE else ()
+        files = [ours.with_suffix(".py"), *(file for file in beside if file.suffix != ".py")]
+        ours, theirs = ours.parent, theirs.parent
+    names = [file.relative_to(ours) for file in files if file.suffix != ".so" and file.is_file()]
+    return len(filecmp.cmpfiles(ours, theirs, names)[0]) == len(names)
+
+
+def _parents_file(file: str | None) -> str | None:
+    """The `__init__.py` of the package around a module's file."""
+    folder = os.path.dirname(file.removesuffix("/__init__.py")) if file else None
+    return folder and f"{folder}/__init__.py"
 
 
 def _source_at(place: Path) -> Path | None:

@@ -1,12 +1,13 @@
 """The client's side of a job's code: loading a job file, and packing what must travel."""
 
 import ast
-import json
+import marshal
 import os
 import sys
 import warnings
-from collections.abc import Container, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from collections.abc import Container, Iterable, Iterator, Mapping, Sized
+from contextlib import contextmanager, redirect_stdout, suppress
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,17 +17,21 @@ from msgspec.structs import replace
 from peermr.errors import Refused
 from peermr.job.checks.typos import check_spelling
 from peermr.job.definition import Job, job_from_module
-from peermr.job.imports import OwnModules, compile_file, find_own_modules
+from peermr.job.imports import OwnModules, Search, find_top_level, module_name, parse_file
 from peermr.job.modules import inside, is_own_module, modules_from, modules_since, new_job_module
-from peermr.job.own_modules import ELSEWHERE, PACKAGE_NOTE, TOO_LARGE_NOTE
+from peermr.job.own_modules import ELSEWHERE, PACKAGE_NOTE, SETTINGS_NOTE
 from peermr.job.params import PackedParams, pack_params, unpack_params
 from peermr.job.task_context import TaskInfo, running
 from peermr.job.tracebacks import summarize, user_traceback
+from peermr.job.travel.opened_files import Observed, observing
 from peermr.job.variables.remembering import memory_of
+from peermr.storage.folders import pin_folder
 from peermr_protocol.records.spec import Code
 
 # A spec lies in every node's ledger, and crosses every link. Larger side files go as inputs do.
 MAX_EMBEDDED_BYTES = 2 << 20
+_MIN_LINKED_BYTES = 32 << 20
+_MAX_UNNAMED_FILES = 50_000
 _PICKLE_NAME = ".peermr-job"
 _NOT_IN_A_PACKAGE = (
     "(A job file runs as a script does. To import from its package, use a relative import, or put "
@@ -50,13 +55,13 @@ def imported_job(
     if not os.path.isfile(path):
         raise Refused(f"there is no job file {path}")
     file = Path(path).resolve()
-    with inside(file.parent), ExitStack() as undo:
+    with inside(file.parent):
         before = set(sys.modules)
         try:
-            tree = _parse(file)
+            tree = parse_file(file)
             package = _enter_package(file, tree)
-            with redirect_stdout(sys.stderr):
-                module, params = run_job_file(file, package, packed, undo)
+            with redirect_stdout(sys.stderr), observing(str(file.parent)) as observed:
+                module, params = run_job_file(file, package, packed)
             check_spelling(tree, vars(module))
             job = job_from_module(module)
         except Refused as error:
@@ -68,26 +73,27 @@ def imported_job(
             lines = (user_traceback(error, file.parent), summarize(error))
             raise Refused("\n".join([f"cannot load {path}:", *filter(None, lines)])) from None
         job.modules = modules_from(file.parent, before)
-        loaded = {
-            name: Path(os.path.abspath(source))
-            for name, each in modules_since(before).items()
-            if each is not module and is_own_module(name, each)
-            if (source := getattr(each, "__file__", None))
-        }
-        job.own_modules = find_own_modules(file.parent, [(compile_file(file), package)], loaded)
-        job.own_modules.package = package
+        search = Search(file.parent)
+        search.read_source(file, tree, package)
+        for name, each in modules_since(before).items():
+            source = is_own_module(name, each) and getattr(each, "__file__", None)
+            if source and each is not module:
+                search.add_loaded(name, Path(os.path.abspath(source)))
+        own = job.own_modules = search.finish()
+        own.beside[file.name], own.package = file, package
+        own.opened = _opened(observed, file.parent, own)
         job.memory = memory_of(job, params)
         yield job, params
 
 
 def run_job_file(
-    file: Path, package: str, packed: PackedParams, undo: ExitStack, slot: int = 0
+    file: Path, package: str, packed: PackedParams, slot: int = 0
 ) -> tuple[ModuleType, dict[str, Any]]:
     module, info = new_job_module(file, package), TaskInfo(slot=slot)
-    unpack_params(packed, info.params, module, undo)
+    unpack_params(packed, info.params, module)
     with running(info):
         exec(compile(file.read_bytes(), str(file), "exec", dont_inherit=True), vars(module))
-    unpack_params(packed, info.params, module, undo)
+    unpack_params(packed, info.params, module)
     if missing := packed.pickles.keys() - info.params.keys():
         raise Refused(f"the param {min(missing)!r} is of a class that importing it does not define")
     return module, info.params
@@ -106,35 +112,86 @@ def _enter_package(file: Path, tree: ast.Module) -> str:
     return ".".join(file.parent.parts[-depth:])
 
 
+def _opened(observed: Observed, folder: Path, modules: OwnModules) -> dict[str, Path]:
+    """What the import used in the job's folder, in its packages and beside its other modules."""
+    places = {folder: ""} | {at: _name_on_node(folder, n, at) for at, n in modules.packages.items()}
+    places |= {at.parent: ELSEWHERE for name, at in modules.elsewhere.items() if "/" not in name}
+    sources = {*modules.beside.values(), *modules.elsewhere.values()}
+    return {
+        os.path.normpath(os.path.join(name, os.path.relpath(path, place))): Path(path)
+        for place, name in [*places.items(), (folder, "")]
+        for path in observed.paths_in(str(place))
+        if Path(os.path.normpath(path)) not in sources
+        if not name or Path(os.path.normpath(path)).is_relative_to(place)
+    }
+
+
+def _name_on_node(folder: Path, name: Path, path: Path) -> str:
+    return str(name) if path == folder / name else f"{ELSEWHERE}/{name}"
+
+
 def pack_job_file(path: str | os.PathLike[str], job: Job) -> Packed:
-    """A job file's source, its own modules and its FILES; and the files too large to embed."""
+    """A job file's source and all that travels with it; and the files too large to embed."""
     file, modules = Path(path).resolve(), job.own_modules
-    modules.beside[file.name] = file
     made = {PACKAGE_NOTE: modules.package.encode()} if modules.package else {}
-    return _pack(Code("file", file.name, made), file.parent, modules, job.files)
+    return _pack(Code("file", file.name, made), file.parent, file.parent, modules, job.files)
 
 
 def pack_job(job: Job) -> Packed:
     """The same for a job's functions, with their globals as they are now."""
     from peermr.job.pickled import pickle_job
+    from peermr.job.travel.changed_settings import changed_settings
 
-    pickled = pickle_job(job)
-    codes = [(f.__code__, f.__globals__.get("__package__") or "") for f in pickled.functions]
-    modules = find_own_modules(Path(os.path.abspath(sys.path[0])), codes, {})
-    code = Code("pickle", _PICKLE_NAME, {_PICKLE_NAME: pickled.data}, python=python_version())
-    return _pack(code, Path.cwd(), modules, job.files)
+    pickled, scripts_folder = pickle_job(job), Path(os.path.abspath(sys.path[0]))
+    search = Search(scripts_folder)
+    for function in pickled.functions:
+        search.read_function(function)
+    modules, made, settings = search.finish(), {_PICKLE_NAME: pickled.data}, {}
+    imported = {module_name(n): file for n, file in (modules.beside | modules.elsewhere).items()}
+    for name in sorted(imported.keys() & sys.modules.keys()):
+        with suppress(OSError, SyntaxError, ValueError):  # it has no source, or has been edited
+            if changed := changed_settings(sys.modules[name], parse_file(imported[name])):
+                settings[name] = changed
+    if settings:
+        made[SETTINGS_NOTE] = marshal.dumps(settings, 2)  # a version with no references
+    imported |= {module_name(str(name)): at for at, name in modules.packages.items()}
+    tops = {name.partition(".")[0] for name in (*pickled.modules, *imported)}
+    code = Code(
+        "pickle",
+        _PICKLE_NAME,
+        made,
+        python=python_version(),
+        digest=pickled.digest,
+        folder=pin_folder(os.getcwd()),
+        origins={top: str(at[0]) for top in sorted(tops) if (at := _places_of(top))},
+        stand_ins=tuple(sorted(pickled.modules - imported.keys())),
+    )
+    return _pack(code, Path.cwd(), scripts_folder, modules, job.files)
 
 
-def _pack(code: Code, folder: Path, modules: OwnModules, files: Iterable[str]) -> Packed:
-    """`code` holds only the files that we made ourselves."""
-    for twin, importer in modules.hidden:
+def _places_of(top: str) -> list[Path]:
+    file, folders = find_top_level(top)
+    return folders or ([file] if file else [])
+
+
+def _pack(
+    code: Code, folder: Path, modules_folder: Path, modules: OwnModules, files: Iterable[str]
+) -> Packed:
+    """`code` holds only the files that we made ourselves. A name that ends in `/` is a folder."""
+    for twin, importer in dict.fromkeys(modules.hidden):
         text = f"it gets Python's own {twin.stem}, not {twin}; rename yours to use it"
         warnings.warn_explicit(text, UserWarning, str(importer), lineno=0)
     elsewhere = {f"{ELSEWHERE}/{name}": file for name, file in modules.elsewhere.items()}
     sources = dict(sorted((modules.beside | elsewhere).items()))
     extras = dict(side_files(files, folder))
+    opened = {name: path for name, path in sorted(modules.opened.items()) if path.is_file()}
+    _check_count(opened, "importing the job opens or lists", "do that inside a function")
+    unnamed = dict(opened)
+    for package, name in modules.packages.items():
+        if name.parent == Path() or package.parent not in modules.packages:
+            unnamed |= _package_files(package, _name_on_node(modules_folder, name, package))
     # For "../words.txt" to mean the same on a node, the job lies that deep in its folder there.
-    depth = max((Path(name).parts.count("..") for name in extras), default=0)
+    depth = max((Path(name).parts.count("..") for name in (*extras, *modules.opened)), default=0)
     if depth >= len(folder.parts):
         raise Refused("FILES names a file above the root folder")
     home = Path(*folder.parts[len(folder.parts) - depth :])
@@ -142,12 +199,79 @@ def _pack(code: Code, folder: Path, modules: OwnModules, files: Iterable[str]) -
     def placed(name: str) -> str:
         return os.path.normpath(home / name)
 
+    made = {placed(name): data for name, data in code.files.items()}
+    made |= {f"{placed(name)}/": b"" for name, path in modules.opened.items() if path.is_dir()}
     named = {placed(name): file for name, file in (extras | sources).items()}
-    embedded, large, executables = embed_files(named, set(map(placed, sources)))
-    embedded |= {placed(name): data for name, data in code.files.items()}
-    if modules.too_large:
-        embedded[placed(TOO_LARGE_NOTE)] = json.dumps(modules.too_large, sort_keys=True).encode()
-    return replace(code, entry=placed(code.entry), files=embedded, executables=executables), large
+    code = replace(
+        code,
+        entry=placed(code.entry),
+        files=made,
+        sealed=tuple(dict.fromkeys(name for name in map(placed, opened) if name not in named)),
+        origins=_origins_of(modules) | code.origins,
+    )
+    unnamed = {placed(name): file for name, file in unnamed.items()}
+    return _add_files(code, named, unnamed, set(map(placed, sources)))
+
+
+def _origins_of(modules: OwnModules) -> dict[str, str]:
+    places = [*modules.elsewhere.items(), *((str(n), at) for at, n in modules.packages.items())]
+    return {module_name(name): str(place) for name, place in places if "/" not in name}
+
+
+def packages_left_behind(code: Code) -> dict[str, str]:
+    """The packages of which only pickled functions travel. Those may still look for their data."""
+    home = os.path.dirname(code.entry)
+    names = [os.path.relpath(n, home).removeprefix(f"{ELSEWHERE}/") for n in code.files]
+    tops = {name.partition("/")[0] for name in names if name.endswith(".py")}
+    return {top: at for top, at in code.origins.items() if top not in tops and os.path.isdir(at)}
+
+
+def add_packages(code: Code, names: Iterable[str]) -> Packed:
+    """Send some of those after all, to nodes that do not see them."""
+    files: dict[str, Path] = {}
+    for name in names:
+        on_node = os.path.join(os.path.dirname(code.entry), ELSEWHERE, name)
+        files |= _package_files(Path(code.origins[name]), on_node)
+    return _add_files(code, {}, files)
+
+
+def _add_files(
+    code: Code, named: dict[str, Path], unnamed: dict[str, Path], at_any_size: Container[str] = ()
+) -> Packed:
+    embedded, large, executables = embed_files(named | unnamed | named, at_any_size)
+    linked = (name for name, file in large.items() if file.stat().st_size >= _MIN_LINKED_BYTES)
+    code = replace(
+        code,
+        files=embedded | code.files,
+        executables=(*code.executables, *executables),
+        linked=(*code.linked, *(name for name in linked if name not in named)),
+    )
+    return code, large
+
+
+def _package_files(folder: Path, name: str) -> dict[str, Path]:
+    found = islice(_visible_files(folder), _MAX_UNNAMED_FILES + 1)
+    files = {f"{name}/{file.relative_to(folder)}": file for file in found}
+    _check_count(files, f"the package {folder} travels whole, and has", "keep its data elsewhere")
+    return files
+
+
+def _visible_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """All that can be read, but what is hidden, bytecode, and a virtualenv."""
+    if (real := folder.resolve()) in above or os.path.exists(folder / "pyvenv.cfg"):
+        return
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith((".", "__pycache__")) or not os.access(path, os.R_OK):
+            continue
+        if path.is_dir():
+            yield from _visible_files(path, (*above, real))
+        elif path.is_file():
+            yield path
+
+
+def _check_count(files: Sized, subject: str, cure: str) -> None:
+    if len(files) > _MAX_UNNAMED_FILES:
+        raise Refused(f"{subject} more than {_MAX_UNNAMED_FILES:,} files, too many to send; {cure}")
 
 
 def embed_files(
@@ -184,11 +308,3 @@ def side_files(names: Iterable[str], folder: Path) -> Iterator[tuple[str, Path]]
         for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
             if file.is_file() and "__pycache__" not in file.parts:
                 yield os.path.relpath(file, folder), file
-
-
-def _parse(file: Path) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):
-        # `ast.parse` would put a frame of its own into a SyntaxError's traceback.
-        tree = compile(file.read_bytes(), str(file), "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
-    assert isinstance(tree, ast.Module)
-    return tree

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -29,7 +28,7 @@ def pack_params(
 
 
 def unpack_params(
-    packed: PackedParams, params: dict[str, Any], job_module: ModuleType | None, undo: ExitStack
+    packed: PackedParams, params: dict[str, Any], job_module: ModuleType | None
 ) -> None:
     """Add what `params` lacks. A value of a class that the job file has yet to define must wait."""
     params.update(packed.strings)
@@ -37,6 +36,6 @@ def unpack_params(
         from peermr.job.pickled import NotDefinedYet, unpickle_param
 
         try:
-            params[name] = unpickle_param(packed.pickles[name], job_module, undo)
+            params[name] = unpickle_param(packed.pickles[name], job_module)
         except NotDefinedYet:
             continue

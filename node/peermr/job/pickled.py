@@ -1,13 +1,13 @@
 """What travels as a cloudpickle: the functions of a script or a notebook, and params.
 
 A node has no copy of the user's own modules, so their functions and classes are pickled by value.
-Values are later pickled by the plain pickle, which finds a class by its module and name; so
-loading a job also puts its classes and functions under those names.
+Each goes into the worker's one module of that name, with the globals that it uses. Values are later
+pickled by the plain pickle, which finds a class by its module and name.
 """
 
 import functools
+import hashlib
 import importlib
-import importlib.util
 import io
 import marshal
 import os
@@ -18,7 +18,7 @@ import typing
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from operator import attrgetter
+from operator import attrgetter, getitem
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -28,16 +28,28 @@ import cloudpickle
 from peermr.errors import Refused
 from peermr.job.definition import Job
 from peermr.job.modules import is_own_module
-from peermr.job.own_modules import ELSEWHERE
+from peermr.job.own_modules import home_of, is_in_a_worker, move_clients_paths
 from peermr.job.tracebacks import is_users_code
+from peermr.job.travel.class_names import Names, has_its_name, modules_for_results, name_all, put_in
 from peermr.job.variables.generators import advance, shared_generators
 from peermr.stored_pickles import StoredUnpickler
 
 _CACHED = type(functools.cache(len))
 _FOR_OUTPUT = ("writer", "output_suffix", "output_schema")
+_OF_THE_IMPORT = ("__builtins__", "__cached__", "__loader__", "__path__", "__spec__")
 _UNPICKLABLE = (pickle.PicklingError, TypeError, ValueError, AttributeError, RuntimeError)
 # cloudpickle's list of the modules to pickle by value belongs to the whole process.
 _by_value_lock = threading.RLock()
+
+
+class _Call:
+    """Stands in a pickle for what a call gives when the pickle is loaded."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> Any:
+        return self._call
 
 
 class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -50,6 +62,8 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._shared = {id(each): name for name, each in shared_generators().items()}
         self.definitions: list[Any] = []
         self.functions: list[FunctionType] = []  # the user's
+        self.homes: dict[str, _Call] = {}  # the modules that it rebuilds
+        self.class_ids: list[bytes] = []  # cloudpickle's, which differ in each process
 
     def dump(self, value: object) -> None:
         with _by_value_lock, ExitStack() as stack:
@@ -64,7 +78,10 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if id(value) in self._shared:  # as after `from random import choice`
             return _shared_generator, (self._shared[id(value)],)
         advance(value)
-        if isinstance(value, _CACHED) and not self._is_own(value) and not _is_named(value):
+        if type(value) is ModuleType and value.__name__ in self._modules:
+            names = {k: v for k, v in vars(value).items() if k not in _OF_THE_IMPORT}
+            return getitem, ([self._home_of(value)], 0), names  # which then fill its __dict__
+        if isinstance(value, _CACHED) and not self._is_own(value) and not has_its_name(value):
             return _cached, (value.__wrapped__, value.cache_parameters())  # as in `cache(urlparse)`
         if isinstance(value, functools.cached_property):  # it holds a lock
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
@@ -78,10 +95,30 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         module = getattr(value, "__module__", None)
         return module == "__main__" or module in self._modules or module not in sys.modules
 
+    def _home_of(self, module: ModuleType) -> _Call:
+        name, file = module.__name__, vars(module).get("__file__")
+        if name not in self.homes:
+            if not isinstance(file, str) and (folders := list(vars(module).get("__path__", ()))):
+                file = f"{folders[0]}/__init__.py"
+            self.homes[name] = _Call(
+                home_of, name, file and os.path.abspath(file), module.__package__
+            )
+        return self.homes[name]
+
+    def _share_globals_of(self, function: FunctionType) -> None:
+        """cloudpickle would give it a dict of its own, apart from its module's."""
+        names = function.__globals__
+        module = sys.modules.get(names.get("__name__", ""))
+        if id(names) not in self.globals_ref and getattr(module, "__dict__", None) is names:
+            assert module is not None
+            if module.__name__ == "__main__" or module.__name__ in self._modules:
+                self.globals_ref[id(names)] = _Call(vars, self._home_of(module))
+
     def _reduce_own(self, value: Any) -> Any:
         name = getattr(value, "__qualname__", "")
-        names = getattr(sys.modules.get(value.__module__), "__dict__", {})
-        if names and name.isidentifier() and (isinstance(value, type) or names.get(name) is value):
+        module = sys.modules.get(value.__module__)
+        if module and (isinstance(value, type) or (name.isidentifier() and has_its_name(value))):
+            self._home_of(module)
             self.definitions.append(value)
         # These three pickle themselves by name, or hold what cannot be pickled.
         if isinstance(value, _CACHED):
@@ -100,37 +137,60 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 )
         elif isinstance(value, FunctionType) and is_users_code(value.__code__.co_filename):
             self.functions.append(value)
-        return super().reducer_override(value)
+        if isinstance(value, FunctionType):
+            self._share_globals_of(value)
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and reduced is not NotImplemented:
+            self.class_ids += [each.encode() for each in reduced[1][-2:] if type(each) is str]
+        return reduced
 
 
 @dataclass(frozen=True)
 class PickledJob:
     data: bytes
     functions: list[FunctionType]  # the user's
+    modules: set[str]  # those that it rebuilds, and the packages around them
+    digest: str
 
 
 def pickle_job(job: Job) -> PickledJob:
     pickler = JobPickler(_own_modules())
     try:
         pickler.dump((job.steps, job.reader, {name: getattr(job, name) for name in _FOR_OUTPUT}))
-        # The job's own come last, and so win over an older class of the same name.
-        inherited = [kind for kind in job.classes if kind not in pickler.definitions]
-        job.classes = (*dict.fromkeys(inherited), *pickler.definitions)
-        pickler.dump(job.classes)
+        inherited, own = job.classes, list(pickler.definitions)
+        pickler.dump(inherited)
+        own += [each for each in pickler.definitions[len(own) :] if each not in inherited]
+        names = name_all(own, inherited)
+        pickler.dump({"names": names})
     except _UNPICKLABLE as error:
         raise Refused(
             f"the job's functions, or a global that they use, cannot be pickled: {error}. "
             "Make such an object in mapper_init or reducer_init instead"
         ) from error
-    return PickledJob(pickler.file.getvalue(), pickler.functions)
+    job.classes, job.modules = tuple(names.values()), modules_for_results(names)
+    data = same_in_each_run = pickler.file.getvalue()
+    for class_id in pickler.class_ids:
+        same_in_each_run = same_in_each_run.replace(class_id, b"")
+    parts = (name.split(".") for name in pickler.homes if name != "__main__")
+    modules = {".".join(each[: n + 1]) for each in parts for n in range(len(each))}
+    digest = hashlib.sha256(same_in_each_run).hexdigest()
+    return PickledJob(data, pickler.functions, modules, digest)
 
 
 def unpickle_job(path: Path, undo: ExitStack) -> Job:
     with path.open("rb") as file:
         unpickler = StoredUnpickler(file)
         (steps, reader, *for_output), definitions = unpickler.load(), unpickler.load()
-    _put_in_their_modules(definitions, undo)
+        extras = unpickler.load() if file.peek(1) else {}  # the first release had none
+    for each in _put_in_their_modules(extras.get("names", definitions)):
+        if isinstance(each, type):  # cloudpickle gives the same class again, if it still exists
+            undo.callback(_remove_added, each, set(vars(each)))
     return Job(steps=steps, reader=reader, **dict(*for_output))
+
+
+def _remove_added(kind: type, names: set[str]) -> None:
+    for name in vars(kind).keys() - names:
+        type.__delattr__(kind, name)
 
 
 class NotDefinedYet(Exception):
@@ -156,13 +216,13 @@ def pickle_param(name: str, value: object, job_file: str | os.PathLike[str] | No
     pickler = JobPickler(_own_modules()) if job_file is None else _ParamPickler(job_file)
     try:
         pickler.dump(value)
-        pickler.dump(tuple(pickler.definitions))
+        pickler.dump(name_all(pickler.definitions))
     except _UNPICKLABLE as error:
         raise Refused(f"the param {name!r} cannot be pickled: {error}") from error
     return pickler.file.getvalue()
 
 
-def unpickle_param(data: bytes, job_module: ModuleType | None, undo: ExitStack) -> Any:
+def unpickle_param(data: bytes, job_module: ModuleType | None) -> Any:
     class Unpickler(StoredUnpickler):
         def persistent_load(self, name: str) -> Any:
             try:
@@ -172,7 +232,7 @@ def unpickle_param(data: bytes, job_module: ModuleType | None, undo: ExitStack) 
 
     unpickler = Unpickler(io.BytesIO(data))
     value, definitions = unpickler.load(), unpickler.load()
-    _put_in_their_modules(definitions, undo)
+    _put_in_their_modules(definitions)
     return value
 
 
@@ -182,14 +242,6 @@ def _own_modules() -> list[str]:
         for name, module in list(sys.modules.items())
         if is_own_module(name, module) and getattr(module, "__name__", None) == name
     ]
-
-
-def _is_named(value: Any) -> bool:
-    """Whether its module has it under its name."""
-    try:
-        return attrgetter(value.__qualname__)(sys.modules[value.__module__]) is value
-    except (AttributeError, KeyError):
-        return False
 
 
 def _shared_generator(module: str) -> Any:
@@ -206,25 +258,12 @@ def _register(dispatcher: Any, registry: dict[type, Callable[..., Any]]) -> None
         dispatcher.register(kind, function)
 
 
-def _put_in_their_modules(definitions: Iterable[Any], undo: ExitStack) -> None:
-    for each in definitions:
-        names, name = vars(_home_of(each.__module__, undo)), each.__qualname__
-        if name in names:
-            undo.callback(names.__setitem__, name, names[name])
-        else:
-            undo.callback(names.pop, name, None)
-        names[name] = each
-
-
-def _home_of(name: str, undo: ExitStack) -> ModuleType:
-    """The module of that name: the real one if it travelled, or else an empty one."""
-    if name not in sys.modules:
-        if parent := name.rpartition(".")[0]:
-            _home_of(parent, undo)
-        # Tasks run in the job's folder.
-        for place in (Path(*name.split(".")), Path(ELSEWHERE, *name.split("."))):
-            if place.is_dir() or place.with_suffix(".py").is_file():
-                return importlib.import_module(name)
-        sys.modules[name] = ModuleType(name)
-        undo.callback(sys.modules.pop, name, None)
-    return sys.modules[name]
+def _put_in_their_modules(definitions: Names | tuple[Any, ...]) -> Iterable[Any]:
+    """Release 0.2.0 stored a tuple, in which each had its own name."""
+    if isinstance(definitions, tuple):
+        definitions = {(each.__module__, each.__qualname__): each for each in definitions}
+    if is_in_a_worker():
+        for module, name in sorted(definitions):  # a class comes before those inside it
+            put_in(home_of(module), name, definitions[module, name])
+        move_clients_paths()
+    return definitions.values()

@@ -1,0 +1,114 @@
+"""A worker's own folder: putting the job's files in it, and noticing what tasks leave there."""
+
+import io
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from peermr.engine.task import Workspace
+from peermr.errors import InputError
+from peermr.job.loading import place_in
+from peermr.job.own_modules import ELSEWHERE
+from peermr.notes import note
+from peermr.storage.input.sources import open_source
+from peermr.storage.sealed_files import KEY_VARIABLE, unseal_file
+from peermr_protocol.records.spec import JobSpec
+
+_MAX_COPIED_BYTES = 64 << 10
+
+
+def copy_job_files(spec: JobSpec, workspace: Workspace, own: Path) -> None:
+    """Give a worker a folder of its own, so that no two running tasks share a relative name."""
+    if not place_in(workspace.job_folder, spec.code.entry).exists():
+        _unpack(spec, workspace)
+    shutil.rmtree(own, ignore_errors=True)
+    shutil.copytree(workspace.job_folder, own, symlinks=True, copy_function=_copy)
+
+
+def _copy(source: str, copy: str) -> None:
+    """A large file is only linked. A small one is copied, as a task may write to it."""
+    if os.path.getsize(source) > _MAX_COPIED_BYTES:
+        with suppress(OSError):  # not every file system has links
+            os.link(source, copy)
+            return
+    shutil.copy(source, copy)
+
+
+def _unpack(spec: JobSpec, workspace: Workspace) -> None:
+    """Several workers may do this at once. The first to rename its copy wins."""
+    code, folder = spec.code, workspace.job_folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(prefix=f".{folder.name}-", dir=folder.parent))
+    try:
+        for name in (*code.files, *code.large_files):
+            _unpack_one(spec, workspace, name, place_in(draft, name))
+        for name in code.executables:
+            if not (file := place_in(draft, name)).is_symlink():
+                file.chmod(0o755)
+        try:
+            draft.rename(folder)
+        except OSError:
+            if not (folder / code.entry).exists():
+                raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _unpack_one(spec: JobSpec, workspace: Workspace, name: str, path: Path) -> None:
+    code = spec.code
+    (path if name.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
+    if name.endswith("/"):
+        return
+    source = spec.sources[code.large_files[name]] if name in code.large_files else None
+    # Only a cluster's files are sealed.
+    key = workspace.environment.get(KEY_VARIABLE) if name in code.sealed else None
+    with (
+        open_source(source, workspace.block_path) if source else io.BytesIO(code.files[name])
+    ) as content:
+        if source and source.blocks is None and name in code.linked and not key:
+            path.symlink_to(source.path)
+            return
+        with open(path, "wb") as copy:
+            unseal_file(content, copy, key) if key else shutil.copyfileobj(content, copy)
+
+
+class LeftFiles:
+    """The files that tasks write in a worker's folder, which goes when the job ends."""
+
+    def __init__(self, root: Path, working_folder: Path, *, allowed: bool) -> None:
+        self._root = root
+        self._working_folder = working_folder
+        self._allowed = allowed
+        self._before = self._scan()
+
+    def check(self) -> None:
+        """Refuse a new file, unless it is hidden or `allowed`. Note any other change."""
+        before, self._before = self._before, self._scan()
+        for path in sorted(self._before):
+            if self._before[path] == before.get(path):
+                continue
+            name = os.path.relpath(path, self._working_folder).removeprefix(f"{ELSEWHERE}/")
+            is_hidden = any(part.startswith(".") and part != ".." for part in name.split("/"))
+            if not (self._allowed or is_hidden or path in before):
+                raise InputError(
+                    f"a task left {name!r} in its working folder, which is deleted with the job. "
+                    "Write a file that you want to keep in peermr.task().output_dir, and a "
+                    "scratch file with tempfile"
+                )
+            note("left_files", example=name)
+
+    def _scan(self) -> dict[str, tuple[int, int]]:
+        found = {}
+        folders = [str(self._root)]
+        while folders:
+            # A process that the job started may still be at work.
+            with suppress(OSError), os.scandir(folders.pop()) as entries:
+                for entry in entries:
+                    if not entry.is_dir(follow_symlinks=False):
+                        status = entry.stat(follow_symlinks=False)
+                        found[entry.path] = status.st_mtime_ns, status.st_size
+                    elif entry.name != "__pycache__":
+                        folders.append(entry.path)
+        return found

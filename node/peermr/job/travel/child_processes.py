@@ -1,0 +1,64 @@
+"""Letting a task's `multiprocessing` children find the job's functions, though they are not forked.
+
+Such a child runs the module that `__main__.__spec__` names. In a worker that is this module, which
+loads the job as the worker did.
+"""
+
+import os
+import sys
+from contextlib import ExitStack, nullcontext
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+
+from msgspec.structs import replace
+
+from peermr.storage.files import unique_name
+from peermr_protocol import wire
+from peermr_protocol.records.spec import JobSpec
+
+_NOTE = ".peermr-for-children"
+
+
+class MainSpec(ModuleSpec):
+    """Leaves a note for children once it is asked for its name, which most jobs never cause."""
+
+    def __init__(self, main: ModuleType, spec: JobSpec, folder: Path, slot: int) -> None:
+        super().__init__(__name__, None)
+        self._main = main
+        self._loading = spec, folder, slot
+
+    @property
+    def parent(self) -> str:
+        return self._main.__package__ or ""
+
+    @property
+    def name(self) -> str:
+        spec, folder, slot = self._loading
+        if not (note := (folder / spec.code.entry).with_name(_NOTE)).exists():
+            bare = replace(spec, code=replace(spec.code, files={}))
+            draft = note.with_suffix(f".{unique_name()}")
+            draft.write_bytes(wire.pack((bare, str(folder), slot)))
+            draft.replace(note)
+        return __name__
+
+    @name.setter
+    def name(self, name: str) -> None:
+        pass
+
+
+def _load_the_job() -> ExitStack:
+    from peermr.job.loading import loaded_job
+
+    note = next(filter(Path.exists, (Path(entry, _NOTE) for entry in sys.path)))
+    loading: tuple[JobSpec, str, int] = wire.unpack(note.read_bytes(), tuple[JobSpec, str, int])
+    spec, folder, slot = loading
+    loaded, working_folder = ExitStack(), os.getcwd()
+    loaded.enter_context(loaded_job(spec, Path(folder), slot, lambda module: nullcontext()))
+    os.chdir(working_folder)
+    return loaded
+
+
+if __name__ == "__mp_main__":
+    _for_good = _load_the_job()
+    globals().update(vars(sys.modules["__main__"]))  # the child's `__main__` is a copy of these

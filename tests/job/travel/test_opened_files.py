@@ -1,0 +1,88 @@
+"""What a job file's import reads in its folder is there for the tasks too."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from peermr.job.packing import load_job_file, pack_job_file
+from tests.job.workers import packed_file, run_on_workers
+from tests.support.engine import run, write_job
+
+TOP = "import configparser, glob, os, pathlib, sqlite3\nHERE = pathlib.Path(__file__).parent\n"
+
+
+@pytest.fixture
+def home(tmp_path):
+    home = tmp_path / "jobs"
+    for name in ("a.txt", ".env", "lists/b.txt", "lists/deep/c.txt", "../above.txt", "other.bin"):
+        write_job(home, "[s]\nn = 7", name)
+    with closing(sqlite3.connect(home / "t.db")) as database:
+        database.executescript("create table t (n); insert into t values (7)")
+    return home
+
+
+def job(home, top, value="VALUE"):
+    return write_job(home, f"{TOP}{top}\ndef mapper(key, line): yield key, {value}")
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("configparser.ConfigParser().read(['a.txt', 'absent.txt'])", ["a.txt"]),
+        ("len((HERE / '.env').read_text()) if os.path.exists('.env') else 0", 9),
+        ("configparser.ConfigParser().read('../above.txt')", ["../above.txt"]),
+        ("len(os.read(os.open(b'a.txt', os.O_RDWR), 99))", 9),
+        ("sqlite3.connect('t.db').execute('select n from t').fetchone()", (7,)),
+        (
+            "sqlite3.connect('file:t.db?mode=ro', uri=True).execute('select 1 from t').fetchone()",
+            (1,),
+        ),
+        ("glob.glob('*.txt')", ["a.txt"]),
+        ("sorted(path.name for path in HERE.rglob('*.txt'))", ["a.txt", "b.txt", "c.txt"]),
+        ("sorted(os.listdir('lists'))", ["b.txt", "deep"]),
+        ("[names for _, _, names in os.walk('lists')]", [["b.txt"], ["c.txt"]]),
+    ],
+)
+def test_tasks_find_what_the_import_found_and_no_more_travels(home, value, expected):
+    path = job(home, f"VALUE = {value}")
+    code, _ = pack_job_file(path, load_job_file(path, {}))
+    assert {name for name in code.files if not name.endswith(("/", ".py"))} == set(code.sealed)
+    assert not any("other.bin" in name for name in code.files)
+    assert run(path, "a").pairs == [(0, expected)]
+
+
+def test_what_the_import_writes_stays_behind_but_its_folder_is_made(home):
+    top = "with open('lists/log', 'a') as log: log.write('x')\nVALUE = open('lists/log').read()"
+    write_job(home, "earlier", "lists/log")
+    assert run(job(home, top), "a").pairs == [(0, "x")]
+
+
+def test_what_libraries_keep_in_a_home_folder_stays_behind(home, monkeypatch):
+    monkeypatch.setenv("HOME", str(home))
+    write_job(home, "", ".aws/credentials")
+    write_job(home, "", "venv/lib/site-packages/data.txt")
+    top = """
+import importlib.metadata
+importlib.metadata.entry_points()
+for name in (".aws/credentials", "venv/lib/site-packages/data.txt", ".env"):
+    open(os.path.expanduser("~/" + name)).close()
+"""
+    path = job(home, top)
+    assert sorted(pack_job_file(path, load_job_file(path, {}))[0].files) == [".env", "job.py"]
+
+
+@pytest.mark.parametrize("module", ["settings.py", "settings/__init__.py"])
+def test_a_module_from_elsewhere_brings_what_its_import_opened(home, tmp_path, module):
+    file = write_job(tmp_path / "lib", f"{TOP}N = (HERE / '.n').read_text()", module)
+    write_job(file.parent, "7", ".n")
+    loaded, packed = packed_file(job(home, "import settings", "settings.N"), tmp_path / "lib")
+    (tmp_path / "lib").rename(tmp_path / "gone")
+    assert run_on_workers(loaded, packed, ["a"], [([0], None)]) == [[(0, "7")]]
+
+
+def test_a_very_large_file_that_the_node_sees_is_not_copied(home):
+    with open(home / "model.bin", "wb") as file:
+        file.truncate(32 << 20)
+    path = job(home, "open('model.bin').close()", "os.path.realpath('model.bin')")
+    assert run(path, "a").pairs == [(0, str(home / "model.bin"))]
