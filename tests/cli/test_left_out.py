@@ -23,7 +23,7 @@ INPUT_FORMAT = OUTPUT_FORMAT = "csv"
 
 def mapper(offset, row):
     if row["kind"] == "saving":
-        open(f"thumb-{row['id']}.png", "w").close()
+        open(f".thumb-{row['id']}.png", "w").close()
     yield row["id"], row["text"]
 """
 REDUCER = """

@@ -94,7 +94,6 @@ def _execute(
 
     embedded, detach = destination.embedded, command.get("detach", False)
     token = load_token() if embedded is None else embedded.token
-    plan = plan.sealed(token)
     if embedded is None:
         runner = ClusterRunner(destination.addresses, token)
     else:

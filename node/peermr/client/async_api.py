@@ -97,10 +97,8 @@ class AsyncCluster:
         try:
             self._setup.start()
             embedded = self._setup.embedded
-            self._token = embedded.token if embedded else load_token()
-            self._open_runner = await ClusterRunner(
-                self.addresses, self._token, embedded
-            ).__aenter__()
+            token = embedded.token if embedded else load_token()
+            self._open_runner = await ClusterRunner(self.addresses, token, embedded).__aenter__()
             await self._runner.assemble()
         except BaseException:
             await self.close()
@@ -186,7 +184,7 @@ class AsyncCluster:
     async def _run(
         self, prepared: Prepared, screen: PythonScreen, *, detach: bool = False
     ) -> JobStatus:
-        plan, outlives = prepared.plan.sealed(self._token), detach or prepared.temporary is None
+        plan, outlives = prepared.plan, detach or prepared.temporary is None
         with screen:
             return await self._runner.run(plan, screen, detach=detach, outlives=outlives)
 

@@ -1,7 +1,6 @@
 """From a job, its inputs and its options to a spec. Planning writes nothing and asks no node."""
 
 import copy
-import dataclasses
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -27,7 +26,7 @@ from peermr.errors import InputError, NodeError, Refused
 from peermr.formats.splits import plan_splits
 from peermr.formats.task_counts import FILLED_SLOTS, default_parts, default_reducers
 from peermr.job.definition import Job
-from peermr.job.environment import Environment, applied, read_environment, seal
+from peermr.job.environment import Environment, applied, read_environment
 from peermr.job.packing import load_job_file, pack_job, pack_job_file
 from peermr.job.params import PackedParams, pack_params
 from peermr.job.stages import filling_maps, plan_stages, single_maps, wants_many_maps
@@ -67,11 +66,6 @@ class Plan:
     inputs: Sequence[Input] = ()  # a temporary one lasts only as long as something holds it
     environment: Environment = field(default_factory=dict, repr=False)
     on_claim: Callable[[JobSpec], None] = lambda spec: None  # for the notes that a claim adds
-
-    def sealed(self, token: str) -> "Plan":
-        """For a cluster, whose nodes keep the spec on their disks."""
-        draft = replace(self.draft, sealed_env=seal(self.environment, token, self.draft.id))
-        return dataclasses.replace(self, draft=draft)
 
     def claim(
         self, *, owned: bool, job_states: Mapping[str, str] | None = None, keeps_work: bool = False

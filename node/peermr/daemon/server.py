@@ -20,6 +20,7 @@ from peermr.errors import PeermrError
 from peermr.net import routes
 from peermr.net.link import Link
 from peermr.net.remote import SLOW_CALL_SECONDS, Remote
+from peermr.storage.folders import sees_folder
 from peermr.storage.input.sources import are_visible
 from peermr.storage.output.claims import lies_in, sees_claim
 from peermr_protocol import wire
@@ -51,6 +52,7 @@ class Server:
         self._disk = disk
         answers: dict[type[routes.Call], Callable[[Any], Awaitable[object]]] = {
             routes.Sees: lambda call: stores.run(_sees, call),
+            routes.SeesFiles: lambda call: stores.run(_sees_files, call),
             routes.HeldBlocks: lambda call: blocks.held(call.ids, spare=call.spare),
             routes.PutBlocks: lambda call: blocks.put(call.blocks),
             routes.PullBlocks: lambda call: blocks.pull(call.ids, call.source),
@@ -154,6 +156,10 @@ async def _read_call(request: web.Request, kind: type[routes.Call]) -> Any:
 
 def _sees(call: routes.Sees) -> tuple[bool, list[bool]]:
     return sees_claim(call.claim), are_visible(call.sources)
+
+
+def _sees_files(call: routes.SeesFiles) -> list[bool]:
+    return [*map(sees_folder, call.folders), *are_visible(call.sources)]
 
 
 def _printable(error: Exception) -> str:

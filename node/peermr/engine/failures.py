@@ -10,7 +10,6 @@ from peermr.engine.sort import RegionLost
 from peermr.engine.stream.programs import ProgramFailed
 from peermr.errors import BlockUnavailable, InputError, NodeError
 from peermr.job.environment import hide_secrets
-from peermr.job.own_modules import is_left_behind
 from peermr.job.tracebacks import in_user_code, short_line, summarize, user_traceback
 from peermr.storage.files import describe_scratch_error, is_disk_full
 from peermr.storage.store_errors import StoreError
@@ -20,10 +19,6 @@ _SHOWN_TEXT = re.compile(r"""^(one in the batch of \d+ that starts with )?b?['"]
 _TEXT_USED_AS_A_DICT = re.compile(
     r"(string|byte) indices must be|must be a mapping, not (str|bytes)|'(str|bytes)' object "
     r"(does not support item|is not a mapping|has no attribute '(get|keys|values|items|pop)')"
-)
-_TOO_LARGE = (
-    "(That file is too large to travel with its package, and this node has no identical copy of "
-    "the package. Put one on its import path.)"
 )
 _ROW_FORMATS = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 
@@ -44,10 +39,8 @@ def failure_of(error: BaseException, position: Position, folder: Path, task: str
         return Failure("input", summarize(error), path=error.path, offset=error.offset, task=task)
     if is_disk_full(error) and not in_user_code(error):
         return Failure("node", describe_scratch_error(error, folder.parent), task=task)
-    if _lacks_a_side_file(error):
+    if _lacks_a_side_file(error, folder):
         error.add_note("(A job runs in a folder of its own. FILES = [...] puts files there.)")
-    if is_left_behind(error):
-        error.add_note(_TOO_LARGE)
     offset, record = position.find()
     if _takes_a_line_for_a_row(error, record):
         error.add_note(_hint_at_a_format(position.path or ""))
@@ -72,16 +65,18 @@ def _blame(error: BaseException) -> Blame:
         return "block"
     if isinstance(error, InputError):
         return "input"
-    if isinstance(error, NodeError | ModuleNotFoundError) or is_left_behind(error):
+    if isinstance(error, NodeError | ModuleNotFoundError):
         return "node"
     if isinstance(error, OSError) and (is_disk_full(error) or not in_user_code(error)):
         return "node"
     return "raised"
 
 
-def _lacks_a_side_file(error: BaseException) -> bool:
+def _lacks_a_side_file(error: BaseException, folder: Path) -> bool:
     name = error.filename if isinstance(error, FileNotFoundError) else None
-    return isinstance(name, str) and not os.path.isabs(name)
+    if not isinstance(name, str) or os.path.realpath(folder) != os.getcwd():
+        return False
+    return not os.path.isabs(name) or name.startswith(f"{folder}/")
 
 
 def _takes_a_line_for_a_row(error: BaseException, record: str | None) -> bool:

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from peermr.engine.extras.task_extras import TaskExtras, empty_output_dir, gathering_extras
 from peermr.engine.failures import failure_of
 from peermr.engine.joining import join_batches, joining_step, map_in_batches
-from peermr.engine.left_files import LeftFiles
 from peermr.engine.lifetimes.loads import Load, Loads
 from peermr.engine.part_writing import Produce, finish_parts, write_parts
 from peermr.engine.position import Position
@@ -25,10 +24,11 @@ from peermr.engine.stream.stream_task import StreamTask
 from peermr.engine.task import Task, Workspace
 from peermr.engine.total_order import choose_boundaries
 from peermr.engine.versions import Versions
+from peermr.engine.working_folder import LeftFiles, copy_job_files
 from peermr.formats.records import read_records
 from peermr.job.definition import Job
 from peermr.job.environment import applied
-from peermr.job.loading import LoadedJob, copy_job_files, loaded_job
+from peermr.job.loading import LoadedJob, loaded_job
 from peermr.job.own_modules import AroundImport
 from peermr.job.task_context import TaskInfo, running
 from peermr.notes import taking_notes
@@ -127,9 +127,10 @@ class TaskRunner:
     @contextmanager
     def _load(self, around_import: AroundImport) -> Iterator[LoadedJob]:
         spec, workspace = self._spec, self._workspace
-        copy_job_files(spec, workspace.job_folder, self._own_folder, workspace.block_path)
+        copy_job_files(spec, workspace, self._own_folder)
         with loaded_job(spec, self._own_folder, workspace.slot, around_import) as loaded:
-            self._left_files = LeftFiles(self._own_folder, self._working_folder)
+            allowed = spec.code.kind == "stream"
+            self._left_files = LeftFiles(self._own_folder, self._working_folder, allowed=allowed)
             yield loaded
 
     def _map(self, output_path: Path, task: Task[Job], extras: TaskExtras) -> MapOutput | Receipt:
@@ -193,7 +194,7 @@ class TaskRunner:
         with taking_notes() as notes:
             self._loads.end_task()
             if self._left_files:
-                self._left_files.note_changes()
+                self._left_files.check()
         versions = self._versions.so_far() if self._versions else {}
         profile = self._profiler.stop() if self._profiler else {}
         return add_tallies([tally, Tally(notes=notes, versions=versions, profile=profile)])

@@ -18,7 +18,7 @@ from peermr.net.routes import LogPiece
 from peermr.net.tls import client_context
 from peermr.storage.blocks import block_id
 from peermr_protocol import wire
-from peermr_protocol.records.spec import Claim, Source
+from peermr_protocol.records.spec import Claim, Folder, Source
 
 CONNECT_SECONDS = 5.0  # with the handshake, on a busy machine that may still be starting
 READ_SECONDS = 5.0  # of silence, from a node that need only read its own disk
@@ -60,6 +60,12 @@ class Remote:
         call = routes.Sees(claim, tuple(sources))
         seen: tuple[bool, list[bool]] = await self._call(address, call, tuple[bool, list[bool]])
         return seen
+
+    async def sees_files(
+        self, address: str, folders: Iterable[Folder], sources: Iterable[Source]
+    ) -> list[bool]:
+        call = routes.SeesFiles(tuple(folders), tuple(sources))
+        return list(await self._call(address, call, list[bool]))
 
     async def held_blocks(self, address: str, ids: Iterable[str], spare: bool = False) -> set[str]:
         """Those of the blocks that the node holds. It can `spare` them for a job to come."""

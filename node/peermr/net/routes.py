@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar
 
 import msgspec
 
-from peermr_protocol.records.spec import Address, Claim, Count, Id, Record, Source
+from peermr_protocol.records.spec import Address, Claim, Count, Folder, Id, Record, Source
 
 LINK_PATH = "/link"
 
@@ -20,6 +20,14 @@ class Sees(Call, frozen=True):
 
     path = "/sees"
     claim: Claim
+    sources: tuple[Source, ...]
+
+
+class SeesFiles(Call, frozen=True):
+    """Answered by whether the node sees each folder, and then each source."""
+
+    path = "/sees/files"
+    folders: tuple[Folder, ...]
     sources: tuple[Source, ...]
 
 

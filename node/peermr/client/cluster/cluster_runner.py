@@ -9,6 +9,7 @@ from typing import Self
 from peermr.client.cluster.assembling import await_assembly
 from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.connection import NODES, Connection, Conversation
+from peermr.client.cluster.fitting import fit_to_nodes
 from peermr.client.cluster.following import Follower, unknown_job
 from peermr.client.cluster.real_surroundings import RealSurroundings
 from peermr.client.observer import Observer
@@ -32,6 +33,7 @@ class ClusterRunner:
         self, addresses: Sequence[str], token: str, embedded: EmbeddedCluster | None = None
     ) -> None:
         self._embedded = embedded
+        self._token = token
         self._has_assembled = embedded is None
         self.connection = Connection(addresses, token, self._check_nodes if embedded else None)
 
@@ -60,6 +62,8 @@ class ClusterRunner:
             observer.on_cluster(status)
             _check_python(plan.draft.code, status)
             with ExitStack() as marks:
+                nodes = None if self._embedded else around.nodes
+                plan = await fit_to_nodes(plan, nodes, self._token, marks)
                 if self._embedded is not None:
                     self._embedded.has_worked = True
                     marks.enter_context(running_own_job(plan.draft.id))

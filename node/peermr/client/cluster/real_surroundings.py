@@ -29,7 +29,7 @@ class RealSurroundings:
         self.host = this_host()
         self.line = line
         self.holders = LocalHolders()
-        self._nodes = LiveNodes(remote)
+        self.nodes = LiveNodes(remote)
         self._observer = observer
 
     def now(self) -> float:
@@ -60,10 +60,10 @@ class RealSurroundings:
         return await in_thread(action)
 
     def see_nodes(self, status: Status) -> None:
-        self._nodes.update(status)
+        self.nodes.update(status)
 
     async def place_inputs(self, spec: JobSpec) -> JobSpec:
-        spec = await place_inputs(spec, self._nodes, self._observer)
+        spec = await place_inputs(spec, self.nodes, self._observer)
         if cut := [source for source in spec.sources if source.blocks]:
             await in_thread(state_folder.remember_sources, spec.id, cut)
         return spec
@@ -76,7 +76,7 @@ class RealSurroundings:
 
     async def upload(self, sources: list[Source], blocks: set[str]) -> None:
         groups = [group for group in group_blocks(sources) if group[0].id in blocks]
-        await upload(groups, self._nodes, self._observer)
+        await upload(groups, self.nodes, self._observer)
 
     async def download(self, store: OutputStore, offer: Verdict) -> Verdict:
-        return await download(store, offer, self._nodes, self._observer)
+        return await download(store, offer, self.nodes, self._observer)
