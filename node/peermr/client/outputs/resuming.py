@@ -26,7 +26,7 @@ _OUTPUT_FIELDS = ("output_format", "output_compression", "raw_csv", "max_part_by
 _NOT_INPUT = (
     *("id", "name", "submitted_at", "code", "stages", "claim", "notes", *_OUTPUT_FIELDS),
     *("memory_bytes", "skip_bad_records", "task_timeout_seconds", "max_parallel", "backups"),
-    *("sealed_env", "profile"),
+    *("sealed_env", "profile", "freshness", "seeds"),
 )
 _KEY_VERSION = 2
 _PROGRAM_SUFFIXES = (".py", ".so", ".sh", ".awk", ".sed", ".pl", ".rb", ".js", ".R")
