@@ -1,10 +1,12 @@
 import asyncio
+import sys
 import threading
 from collections import Counter
 
 import pytest
 
 import peermr
+from peermr.engine import slow_calls
 from peermr.job.definition import Job
 from tests.support.engine import listed, run, write_job
 
@@ -88,6 +90,9 @@ SLOW = [
     {"mapper": awaited},
     {"batch_mapper": plain_batch, "batch_size": 1, "concurrency": 4},
     {"batch_mapper": awaited_batch, "batch_size": 7, "concurrency": 1},
+    {"mapper": lambda *record: awaited(*record)},
+    {"mapper": lambda *record: awaited(*record), "concurrency": 4},
+    {"batch_mapper": lambda *batch: awaited_batch(*batch), "batch_size": 7},
 ]
 
 
@@ -104,7 +109,7 @@ def test_pairs_counts_and_skipped_records_are_those_of_one_call_at_a_time(step):
     assert outcome(**step) == (parts, pytest.approx(counters), skipped)
 
 
-@pytest.mark.parametrize("step", SLOW[:2])
+@pytest.mark.parametrize("step", [*SLOW[:2], *SLOW[4:6]])
 def test_an_error_names_its_own_record_and_file(step):
     failure = run(Job(**step), "1\n90\n180\n", "2\n", maps=1).failure
     assert (failure.path[-4:], failure.offset, failure.record) == ("in-0", 2, "'90'")
@@ -161,3 +166,61 @@ def test_the_rest_of_a_file_on_which_the_reader_fails_is_one_bad_record():
     assert (
         "one more bad record" in run(job, "x\n", "y\n", maps=1, skip_bad_records=1).failure.message
     )
+
+
+@pytest.mark.parametrize("concurrency", [None, 5])
+def test_calls_of_an_async_mapper_behind_a_lambda_overlap(concurrency):
+    inner = in_coroutines(5)
+
+    async def alone(offset, line):
+        return [(-1, True)]
+
+    def mapper(offset, line):
+        return (inner if offset else alone)(offset, line)
+
+    pairs = run(Job(mapper=mapper, concurrency=concurrency), "x\n" + NUMBERS).pairs
+    assert pairs == [(n, True) for n in range(-1, 200)]
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.parametrize("role", ["combiner", "reducer"])
+def test_only_a_mapper_may_return_a_coroutine(role):
+    job = Job(**{"reducer": listed, role: lambda key, values: asyncio.sleep(0, [(key, 0)])})
+    failure = run(job, [("k", "x" * 999)] * 200, memory_bytes=1 << 16).failure
+    assert "only a mapper and its hooks may be async" in failure.message
+
+
+@pytest.mark.parametrize(
+    ("stop", "message"),
+    [
+        (lambda: sys.exit("no key"), "SystemExit: no key"),
+        (lambda: asyncio.get_running_loop().stop(), "stopped the event loop"),
+    ],
+)
+def test_a_loop_that_stops_fails_the_task_and_serves_the_next(stop, message):
+    async def helper():
+        stop()
+
+    async def mapper(offset, line):
+        await asyncio.gather(helper(), asyncio.Event().wait(), return_exceptions=True)
+
+    assert message in run(Job(mapper=mapper), "a").failure.message
+    assert run(Job(mapper=awaited), "1").pairs
+
+
+@pytest.mark.parametrize("give", [lambda pair: [pair], lambda pair: peermr.emit("a", *pair)])
+def test_no_call_starts_while_much_waits_for_a_slow_one(monkeypatch, give):
+    monkeypatch.setattr(slow_calls, "_HELD_BYTES", 25_000)
+    started = []
+
+    async def mapper(offset, line):
+        started.append(line)
+        for _ in range(0 if offset else 5000):
+            await asyncio.sleep(0)
+        if not offset:
+            peermr.count("started", len(started))
+        return give((line, "x" * 10_000))
+
+    ran = run(Job(mapper=mapper, concurrency=2), NUMBERS)
+    assert ran.verdict.tally.counters["started"] <= 4
+    assert len(started) == 200

@@ -1,6 +1,15 @@
 """What a user's function may yield or return, and the messages for all else."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import (
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+)
+from functools import lru_cache
 from types import GeneratorType
 from typing import Any
 
@@ -11,14 +20,30 @@ from peermr.showing import show
 Pair = tuple[Any, Any]
 
 
-def as_pairs(result: Any) -> Iterable[Any]:
+class NeedsAwaiting(InputError):
+    """A function has returned something that only an event loop can take pairs from."""
+
+    def __init__(self, result: Any) -> None:
+        super().__init__(f"{show(result)} was returned; only a mapper and its hooks may be async")
+        self.result = result
+
+
+@lru_cache(maxsize=16)
+def _holds_pairs(kind: type) -> bool:
+    return issubclass(kind, Iterable) and not issubclass(kind, Mapping | Awaitable | str | bytes)
+
+
+def as_pairs(result: Any) -> Any:
+    """An iterable of them."""
     if result is None:
         return ()
+    if _holds_pairs(result.__class__):
+        return result
+    if isinstance(result, Awaitable | AsyncIterable):
+        raise NeedsAwaiting(result)
     if isinstance(result, Mapping):
         raise InputError(f"expected pairs, but {show(result)} was returned; return its .items()")
-    if isinstance(result, str | bytes) or not isinstance(result, Iterable):
-        raise InputError(f"expected (key, value) pairs, but {show(result)} was returned")
-    return result
+    raise InputError(f"expected (key, value) pairs, but {show(result)} was returned")
 
 
 def as_pair(pair: Any) -> Pair:

@@ -1,21 +1,44 @@
-"""Running a step's mapper over a task's inputs, and skipping the records that it fails on."""
+"""Running a step's mapper over a task's inputs, and skipping the records that it fails on.
 
+Where several calls are in flight, each only gathers its pairs, emits and counts. They are taken
+over on the task's own thread, in input order, so a job gives what it would with one call at a time.
+"""
+
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from peermr.engine.extras import emitting
+from peermr.engine.extras.skipped_files import SkippedFiles
 from peermr.engine.failures import is_records_fault
 from peermr.engine.position import Position
-from peermr.engine.sort import Collector, as_pair
+from peermr.engine.sort import Collector, NeedsAwaiting, as_pair
 from peermr.errors import InputError
 from peermr.job import task_context
 from peermr.job.definition import Step
+from peermr.job.task_context import CallScope, TaskInfo
 from peermr.job.tracebacks import summarize
 from peermr_protocol.records.attempts import SkippedRecord
 
+if TYPE_CHECKING:
+    from peermr.engine.slow_calls import SlowCall, SlowCalls
+
 Arguments = tuple[Any, Any]
+
+# Calls that have ended wait for an earlier one that has not. With room for this many times
+# CONCURRENCY, one call may take that many times as long as the others, and hold none of them up.
+_WINDOW = 8
+_ASYNC_CALLS = 32
+
+
+class _Pending(NamedTuple):
+    call: "SlowCall"
+    place: Position
+    batch: Arguments | None  # a batch's records, to map them one by one if it fails
+    afterwards: list[Callable[[], None]]
 
 
 class Mapper:
@@ -31,6 +54,14 @@ class Mapper:
         self._scratch = scratch
         self.skipped: list[SkippedRecord] = []
         self.records = 0
+        self._attempt = task_context.running_attempt()
+        self._files = SkippedFiles(self._attempt.info.output_dir if skips else None)
+        self._slow_calls: SlowCalls | None = None
+        self._window = 0  # how many calls may be pending; 0 while they are made one at a time
+        self._pending: deque[_Pending] = deque()
+        self._info: TaskInfo | None = None  # of the file that the last of those is for
+        if step.is_async or step.calls_at_once > 1:
+            self._overlap_calls(step.calls_at_once)
 
     def map_batch(self, keys: Sequence[Any], values: Sequence[Any]) -> None:
         self.records += len(values)
@@ -54,17 +85,30 @@ class Mapper:
             self._position.leave_record()
 
     def run_hook(self, hook: Callable[[], Any]) -> None:
-        self._collector.feed(hook())
+        """An async mapper's hooks run on its loop, which a client session needs to be made on."""
+        if self._step.is_async:
+            self._collector.feed(self._run_on_loop(hook))
+        else:
+            self._feed_hook(hook)
+        task_context.adopt_new_threads(self._attempt)
 
     def in_turn(self, action: Callable[[], None]) -> None:
-        """Do this once the records so far have been mapped. Only slow calls make that later."""
-        action()
+        """Do this once the records so far have been mapped."""
+        if self._pending:
+            self._pending[-1].afterwards.append(action)
+        else:
+            action()
 
     def finish(self) -> None:
         """Wait until the records so far have been mapped."""
+        while self._pending:
+            self._take_oldest()
 
     def close(self) -> None:
         """Give up the calls that are in flight."""
+        self._files.close()
+        if self._slow_calls is not None:
+            self._slow_calls.close()
 
     def skip_unreadable(self, error: InputError) -> None:
         if len(self.skipped) >= self._skips:
@@ -96,54 +140,162 @@ class Mapper:
             self.skipped.append(SkippedRecord(self._position.path or "", None, cause))
 
     def _map_each(self, records: Iterator[Arguments]) -> None:
-        mapper = self._step.mapper
-        if not self._skips:
-            if mapper is None:
-                self._collector.feed(records)
-            else:
-                self._collector.map(mapper, records)
-            return
+        mapper = self._step.mapper or _identity
+        if not (self._skips or self._window):
+            try:
+                if mapper is _identity:
+                    self._collector.feed(records)
+                else:
+                    self._collector.map(mapper, records)
+            except NeedsAwaiting as returned:
+                self._await_mapper(returned)
         for record in records:
-            if (error := self._attempt(mapper or _identity, record)) is not None:
+            if self._window:
+                self._start(mapper, record, None)
+            elif (error := self._try(mapper, record)) is not None:
                 self._skip(error)
 
     def _map_together(
         self, batch_mapper: Callable[..., Any], keys: list[Any], values: list[Any]
     ) -> None:
         self._position.at_batch(keys[0], values[0], len(keys))
-        if not self._skips:
-            self._collector.feed(batch_mapper(keys, values))
-        elif self._attempt(batch_mapper, (keys.copy(), values.copy())) is not None:
-            self._map_one_by_one(batch_mapper, keys, values)
+        arguments = (keys.copy(), values.copy()) if self._skips else (keys, values)
+        if self._window:
+            self._start(batch_mapper, arguments, (keys, values) if self._skips else None)
+        elif not self._skips:
+            self._feed(batch_mapper(*arguments))
+        elif self._try(batch_mapper, arguments) is not None:
+            self._map_one_by_one(partial(self._try, batch_mapper), keys, values)
 
     def _map_one_by_one(
-        self, batch_mapper: Callable[..., Any], keys: list[Any], values: list[Any]
+        self, attempt: Callable[[Arguments], Exception | None], keys: list[Any], values: list[Any]
     ) -> None:
         for key, value in self._position.follow_records(keys, values):
-            if (error := self._attempt(batch_mapper, ([key], [value]))) is not None:
+            if (error := attempt(([key], [value]))) is not None:
                 self._skip(error)
 
-    def _attempt(self, function: Callable[..., Any], call: tuple[Any, ...]) -> Exception | None:
-        """Collect all of a call's pairs, emits and counts, or none of them and return its error."""
-        collector = self._collector
-        collector.begin(self._scratch)
-        emitting.hold_back()
-        counts: dict[str, int | float] = {}
-        outer_counts = task_context.count_into(counts)
+    def _feed(self, result: Any) -> None:
         try:
-            collector.feed(function(*call))
+            self._collector.feed(result)
+        except NeedsAwaiting as returned:
+            self._await_mapper(returned)
+
+    def _feed_hook(self, hook: Callable[[], Any]) -> None:
+        try:
+            self._collector.feed(hook())
+        except NeedsAwaiting as returned:
+            self._await(returned)
+
+    def _await_mapper(self, returned: NeedsAwaiting) -> None:
+        """The mapper has turned out to be async, behind a lambda or a decorator."""
+        self._await(returned)
+        if not self._window:
+            self._overlap_calls(self._step.concurrency or _ASYNC_CALLS, on_loop=True)
+
+    def _await(self, returned: NeedsAwaiting) -> None:
+        if self._position.is_aside:  # it is the combiner's
+            raise returned
+        self._collector.feed(self._run_on_loop(lambda: returned.result))
+
+    def _try(self, function: Callable[..., Any], arguments: Arguments) -> Exception | None:
+        """Collect all that a call makes, or none of it and return its error."""
+        self._files.begin_only_call()
+        self._collector.begin(self._scratch)
+        try:
+            with CallScope(self._attempt, self._attempt.info) as scope:
+                self._feed(function(*arguments))
         except Exception as error:
-            collector.rollback()
-            emitting.release(keep=False)
-            if not is_records_fault(error):
-                raise
-            return error
-        finally:
-            task_context.count_into(outer_counts)
-        for name, amount in counts.items():
-            task_context.count(name, amount)
-        emitting.release(keep=True)
-        collector.commit()
+            return self._drop(scope, error, was_alone=True)
+        scope.keep()
+        self._collector.commit()
+        return None
+
+    def _drop(self, scope: CallScope, error: Exception, *, was_alone: bool) -> Exception:
+        self._collector.rollback()
+        if not is_records_fault(error) or self._attempt.fault is not None:
+            raise error
+        self._files.remove(scope, error, was_alone=was_alone)
+        return error
+
+    def _calls(self) -> "SlowCalls":
+        if self._slow_calls is None:
+            from peermr.engine.slow_calls import SlowCalls  # asyncio is slow to import
+
+            self._slow_calls = SlowCalls(self._attempt)
+        return self._slow_calls
+
+    def _overlap_calls(self, most: int, *, on_loop: bool = False) -> None:
+        self._window = _WINDOW * most
+        self._calls().allow(most, in_threads=not (on_loop or self._step.is_async))
+
+    def _run_on_loop(self, function: Callable[[], Any]) -> list[Arguments]:
+        """Call it there, as part of whatever this thread is doing, and wait for its pairs."""
+        own = None if self._attempt.only_call else CallScope(self._attempt, self._attempt.info)
+        call = self._calls().start(function, (), own, on_loop=True)
+        self._wait(call)
+        if own is not None:
+            own.info = None  # what it has started goes on for other records
+            own.keep()
+        return call.result()
+
+    def _wait(self, call: "SlowCall") -> None:
+        self._calls().wait(call)
+        if self._attempt.fault is not None:
+            self._position.enter(None)
+            raise self._attempt.fault
+
+    def _start(
+        self, function: Callable[..., Any], arguments: Arguments, batch: Arguments | None
+    ) -> None:
+        call = self._calls().start(function, arguments, CallScope(self._attempt, self._file_info()))
+        pending = self._pending
+        pending.append(_Pending(call, self._position.pinned(), batch, []))
+        while pending and (pending[0].call.has_ended or len(pending) > self._window):
+            self._take_oldest()
+
+    def _file_info(self) -> TaskInfo:
+        """A copy of `task()` that stays at the current file."""
+        now, last = self._attempt.info, self._info
+        if last is None:
+            last = self._info = self._attempt.shared_info = copy(now)
+        elif last.input_path != now.input_path or last.input_name != now.input_name:
+            self._attempt.note_overlapping_files()
+            last = self._info = copy(now)
+        return last
+
+    def _take_oldest(self) -> None:
+        call, place, batch, _ = self._pending[0]
+        self._wait(call)
+        with self._position.back_at(place):
+            if (error := self._take(call)) is not None:
+                if batch is None:
+                    self._skip(error)
+                else:
+                    self._map_one_by_one(partial(self._repeat, call), *batch)
+        for action in self._pending.popleft().afterwards:
+            action()
+
+    def _repeat(self, failed: "SlowCall", arguments: Arguments) -> Exception | None:
+        assert failed.scope is not None
+        scope = CallScope(self._attempt, failed.scope.info)
+        call = self._calls().start(failed.function, arguments, scope, first=True)
+        self._wait(call)
+        return self._take(call)
+
+    def _take(self, call: "SlowCall") -> Exception | None:
+        """As `_try`, for a call that has ended."""
+        assert call.scope is not None
+        if not self._skips:
+            self._collector.feed(call.result())
+            call.scope.keep()
+            return None
+        self._collector.begin(self._scratch)
+        try:
+            self._collector.feed(call.result())
+        except Exception as error:
+            return self._drop(call.scope, error, was_alone=False)
+        call.scope.keep()
+        self._collector.commit()
         return None
 
     def _skip(self, error: Exception) -> None:

@@ -1,204 +1,224 @@
-"""CONCURRENCY: several calls of a mapper in flight, in threads or as coroutines.
-
-A call only gathers its pairs and counts. They are taken over on the task's own thread, in input
-order, so a job gives what it would give with one call at a time.
-"""
+"""CONCURRENCY: several calls of a mapper in flight, in threads or on the worker's event loop."""
 
 import asyncio
-import contextvars
 import inspect
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
-from pathlib import Path
+from collections.abc import AsyncIterable, Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextvars import copy_context
+from functools import cache
 from typing import Any
 
-from peermr.engine.mapping import Arguments, Mapper
-from peermr.engine.position import Position
+from peermr.core.sorting import PairBatcher
+from peermr.engine.mapping import Mapper
 from peermr.engine.profiling import CALL_THREADS
-from peermr.engine.sort import Batcher, Collector
+from peermr.engine.sort import NeedsAwaiting
 from peermr.job import task_context
-from peermr.job.definition import Step
-from peermr.job.task_context import SlowCall, slow_call
+from peermr.job.task_context import AttemptScope, CallScope, current_scope
 
-# Calls that have ended wait for an earlier one that has not. With room for this many times
-# CONCURRENCY, one call may take that many times as long as the others, and hold none of them up.
-_WINDOW = 8
+# No further call starts while the results that wait for an earlier one weigh this much.
+_HELD_BYTES = 32 << 20
 
 
-class _Outcome:
-    """What one call yielded, counted and raised."""
+class SlowCall:
+    """One call of a function, and what it yielded or raised. With no scope, it has its caller's."""
 
-    def __init__(self) -> None:
-        self.call = SlowCall(replace(task_context.task()))
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        scope: CallScope | None,
+        on_loop: bool,
+    ) -> None:
+        self.function = function
+        self.arguments = arguments
+        self.scope = scope
+        self.on_loop = on_loop
+        self.context = copy_context()
+        if scope is not None:
+            self.context.run(current_scope.set, scope)
+        self._pairs = pairs = list[tuple[Any, Any]]()
+        # It copies each pair as it is yielded.
+        self.gatherer = PairBatcher(lambda *batch: pairs.extend(zip(*batch, strict=True)), False)
         self.error: BaseException | None = None
-        self._pairs: list[Arguments] = []
+        self.held_bytes = 0
+        self.is_awaited = self.has_ended = False
 
-    def gatherer(self) -> Batcher:
-        """It copies each pair as it is yielded."""
-        pairs = self._pairs
-        return Batcher(lambda keys, values: pairs.extend(zip(keys, values, strict=True)))
-
-    def take(self) -> list[Arguments]:
+    def result(self) -> list[tuple[Any, Any]]:
         if self.error is not None:
             raise self.error
-        for name, amount in self.call.counters.items():
-            task_context.count(name, amount)
-        for deferred in self.call.deferred:
-            deferred()
         return self._pairs
 
 
-@dataclass
-class _Pending:
-    outcome: Future[_Outcome]
-    place: Position
-    batch: Arguments | None  # a batch's records, to map them one by one if it fails
-    afterwards: list[Callable[[], None]] = field(default_factory=list)
+class SlowCalls:
+    """Starts calls in the order given, as there is room for them. It serves one attempt."""
 
+    def __init__(self, attempt: AttemptScope) -> None:
+        self._attempt = attempt
+        self._most = 1
+        self._pool: ThreadPoolExecutor | None = None
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+        self._waiting: deque[SlowCall] = deque()
+        self._in_flight = self._held_bytes = 0
+        self._tasks: dict[SlowCall, asyncio.Task[None]] = {}
+        self._is_closed = False
+        attempt.on_fault = self._wake
 
-class SlowMapper(Mapper):
-    def __init__(
-        self, step: Step, collector: Collector, position: Position, skips: float, scratch: Path
-    ) -> None:
-        super().__init__(step, collector, position, skips, scratch)
-        self._calls = (_Coroutines if step.is_async else _Threads)(step.calls_at_once)
-        self._window = _WINDOW * step.calls_at_once
-        self._pending: deque[_Pending] = deque()
-
-    def run_hook(self, hook: Callable[[], Any]) -> None:
-        """An async mapper's hooks run on its loop, which a client session needs to be made on."""
-        if self._step.is_async:
-            self._collector.feed(self._calls.start(hook, (), _Outcome()).result().take())
-        else:
-            super().run_hook(hook)
-
-    def in_turn(self, action: Callable[[], None]) -> None:
-        if self._pending:
-            self._pending[-1].afterwards.append(action)
-        else:
-            action()
-
-    def finish(self) -> None:
-        while self._pending:
-            self._take_oldest()
-
-    def close(self) -> None:
-        for pending in self._pending:
-            pending.outcome.cancel()
-        self._calls.close()
-
-    def _map_each(self, records: Iterator[Arguments]) -> None:
-        assert self._step.mapper is not None
-        for record in records:
-            self._start(self._step.mapper, record, None)
-
-    def _map_together(
-        self, batch_mapper: Callable[..., Any], keys: list[Any], values: list[Any]
-    ) -> None:
-        self._position.at_batch(keys[0], values[0], len(keys))
-        batch = (keys.copy(), values.copy()) if self._skips else None
-        self._start(batch_mapper, (keys, values), batch)
-
-    def _start(
-        self, function: Callable[..., Any], call: Arguments, batch: Arguments | None
-    ) -> None:
-        place = self._position.pinned()
-        self._pending.append(_Pending(self._calls.start(function, call, _Outcome()), place, batch))
-        if len(self._pending) > self._window:
-            self._take_oldest()
-
-    def _take_oldest(self) -> None:
-        pending = self._pending[0]
-        outcome = pending.outcome.result()
-        with self._position.back_at(pending.place):
-            if not self._skips:
-                self._collector.feed(outcome.take())
-            elif (error := self._attempt(outcome.take, ())) is not None:
-                if pending.batch is None:
-                    self._skip(error)
-                else:
-                    self._map_one_by_one(partial(self._call_alone, outcome.call), *pending.batch)
-        for action in self._pending.popleft().afterwards:
-            action()
-
-    def _call_alone(self, failed: SlowCall, *call: Any) -> list[Arguments]:
-        assert self._step.batch_mapper is not None
-        outcome = _Outcome()
-        outcome.call.info = failed.info
-        return self._calls.start(self._step.batch_mapper, call, outcome).result().take()
-
-
-class _Threads:
-    def __init__(self, most: int) -> None:
-        self._pool = ThreadPoolExecutor(most, CALL_THREADS)
+    def allow(self, most: int, *, in_threads: bool) -> None:
+        self._most = most
+        self._pool = ThreadPoolExecutor(most, CALL_THREADS) if in_threads else None
 
     def start(
-        self, function: Callable[..., Any], call: tuple[Any, ...], outcome: _Outcome
-    ) -> Future[_Outcome]:
-        return self._pool.submit(contextvars.copy_context().run, self._run, function, call, outcome)
+        self,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        scope: CallScope | None,
+        *,
+        on_loop: bool = False,
+        first: bool = False,
+    ) -> SlowCall:
+        call = SlowCall(function, arguments, scope, on_loop or self._pool is None)
+        with self._lock:
+            self._waiting.insert(0 if first else len(self._waiting), call)
+            self._start_more()
+        return call
+
+    def wait(self, call: SlowCall) -> None:
+        """Until the call has ended, or the attempt has a fault."""
+        with self._lock:
+            call.is_awaited = True
+            while not call.has_ended and self._attempt.fault is None:
+                self._start_more()
+                self._changed.wait()
+            self._held_bytes -= call.held_bytes
+            self._start_more()
 
     def close(self) -> None:
-        # After a failure, some calls may never end, and the error must not wait for them.
-        self._pool.shutdown(wait=False)
+        """After a failure, some calls may never end, and the error must not wait for them."""
+        with self._lock:
+            self._waiting.clear()
+            self._is_closed, self._attempt.on_fault = True, None
+        for task in list(self._tasks.values()):
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        if self._pool is not None:
+            self._pool.shutdown(wait=False)
 
-    def _run(
-        self, function: Callable[..., Any], call: tuple[Any, ...], outcome: _Outcome
-    ) -> _Outcome:
-        slow_call.set(outcome.call)
-        gatherer = outcome.gatherer()
+    def _wake(self) -> None:
+        with self._lock:
+            self._changed.notify()
+
+    def _start_more(self) -> None:
+        waiting = self._waiting
+        while waiting and self._in_flight < self._most:
+            if self._held_bytes >= _HELD_BYTES and not waiting[0].is_awaited:
+                return
+            call = waiting.popleft()
+            self._in_flight += 1
+            if call.on_loop:
+                self._hand_to_loop(call, call.function, call.arguments)
+            else:
+                assert self._pool is not None
+                self._pool.submit(call.context.run, self._run_in_thread, call)
+
+    def _run_in_thread(self, call: SlowCall) -> None:
         try:
-            gatherer.feed(function(*call))
-            gatherer.flush()
+            call.gatherer.feed(call.function(*call.arguments))
+        except NeedsAwaiting as returned:
+            call.context, result = copy_context(), returned.result
+            self._hand_to_loop(call, lambda: result, ())
+            return
         except BaseException as error:
-            outcome.error = error
-        return outcome
+            call.error = error
+        self._end(call)
+
+    def _hand_to_loop(
+        self, call: SlowCall, function: Callable[..., Any], arguments: tuple[Any, ...]
+    ) -> None:
+        loop, thread = _loop_of(os.getpid())
+        if threading.get_ident() != thread.ident:
+            loop.call_soon_threadsafe(self._hand_to_loop, call, function, arguments)
+        elif not self._is_closed:
+            running = self._run_on_loop(call, function, arguments)
+            self._tasks[call] = asyncio.Task(running, loop=loop, context=call.context)
+
+    async def _run_on_loop(
+        self, call: SlowCall, function: Callable[..., Any], arguments: tuple[Any, ...]
+    ) -> None:
+        try:
+            result = function(*arguments)
+            while result is not None and type(result) is not list and inspect.isawaitable(result):
+                result = await result
+            if isinstance(result, AsyncIterable):
+                async for pair in result:
+                    call.gatherer.feed([pair])
+            else:
+                call.gatherer.feed(result)
+        except asyncio.CancelledError as error:  # the job's own doing, or nobody is waiting
+            call.error = RuntimeError("the call was cancelled").with_traceback(error.__traceback__)
+        except BaseException as error:
+            call.error = error
+        del self._tasks[call]
+        self._end(call)
+
+    def _end(self, call: SlowCall) -> None:
+        call.gatherer.flush()
+        call.arguments, call.held_bytes = (), call.gatherer.flushed_bytes
+        if call.scope is not None:
+            call.scope.close()
+            call.held_bytes += call.scope.deferred_bytes
+        with self._lock:
+            call.has_ended = True
+            self._in_flight -= 1
+            self._held_bytes += call.held_bytes
+            self._start_more()
+            if call.is_awaited:
+                self._changed.notify()
 
 
-class _Coroutines:
-    def __init__(self, most: int) -> None:
-        self._loop = _loop_of(os.getpid())
-        self._room = asyncio.Semaphore(most)
+def _in_callers_context(run_in_executor: Callable[..., Any]) -> Callable[..., Any]:
+    """As `asyncio.to_thread` does, so that the function works for the same record."""
 
-    def start(
-        self, function: Callable[..., Any], call: tuple[Any, ...], outcome: _Outcome
-    ) -> Future[_Outcome]:
-        return asyncio.run_coroutine_threadsafe(self._run(function, call, outcome), self._loop)
+    def run(executor: Executor | None, func: Callable[..., Any], *args: Any) -> Any:
+        if executor is None or type(executor) is ThreadPoolExecutor:
+            return run_in_executor(executor, copy_context().run, func, *args)
+        return run_in_executor(executor, func, *args)
 
-    def close(self) -> None:
-        """The loop stays, for what the job's globals have bound to it."""
+    return run
 
-    async def _run(
-        self, function: Callable[..., Any], call: tuple[Any, ...], outcome: _Outcome
-    ) -> _Outcome:
-        async with self._room:
-            slow_call.set(outcome.call)
-            gatherer = outcome.gatherer()
-            try:
-                result = function(*call)
-                if inspect.isawaitable(result):
-                    result = await result
-                if inspect.isasyncgen(result):
-                    async for pair in result:
-                        gatherer.feed([pair])
-                else:
-                    gatherer.feed(result)
-                gatherer.flush()
-            except asyncio.CancelledError as error:  # the job's own doing, or nobody is waiting
-                outcome.error = RuntimeError("the call was cancelled")
-                outcome.error.__traceback__ = error.__traceback__
-            except BaseException as error:
-                outcome.error = error
-        return outcome
+
+def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
+    """A loop stops at `sys.exit` in any of its tasks. Nothing that waits for it would ever end."""
+    while True:
+        try:
+            loop.run_forever()
+            raise RuntimeError("the job's code stopped the event loop, which its tasks share")
+        except BaseException as error:
+            task_context.running_attempt().fail(error)
+
+
+_starting = threading.Lock()
+
+
+def _loop_of(pid: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
+    with _starting:
+        return _start_loop(pid)
 
 
 @cache
-def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
-    """One for each process, in its own thread, so that it goes on while the task spills."""
+def _start_loop(pid: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
+    """One for each process, in its own thread, so that it goes on while the task spills.
+
+    It outlasts tasks, for what the job's globals have bound to it.
+    """
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name=CALL_THREADS, daemon=True).start()
-    return loop
+    vars(loop)["run_in_executor"] = _in_callers_context(loop.run_in_executor)
+    thread = threading.Thread(target=_keep_running, args=[loop], name=CALL_THREADS, daemon=True)
+    with task_context.outlasting_tasks():
+        thread.start()
+    return loop, thread
+
+
+SlowMapper = Mapper

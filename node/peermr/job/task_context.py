@@ -1,19 +1,37 @@
-"""What a job's own code can ask and tell: `peermr.task()` and `peermr.count()`."""
+"""What a job's own code can ask and tell: `peermr.task()` and `peermr.count()`.
+
+Code runs in a scope: an attempt, or one call of its mapper. A context variable carries the scope
+into coroutines. A thread inherits none, so it belongs to the scope in which it is first seen. Only
+a library's thread, such as a pool's, serves whichever scope is in progress. Once a call has ended,
+its attempt takes its place. Once an attempt has ended, to count or emit for it is an error.
+"""
 
 import math
 import numbers
-from collections.abc import Callable, Iterator
+import os
+import sys
+import threading
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import TracebackType
 from typing import Any
+from weakref import WeakKeyDictionary
 
+from peermr.errors import InputError
+from peermr.showing import show
 from peermr_protocol.records.attempts import Counters
 
 # Counters travel in every report and status.
 MAX_COUNTERS = 1_000
 MAX_COUNTER_NAME = 200
+
+_LATE = (
+    "came from a thread or coroutine after its task had ended; wait for it in the mapper or "
+    "in mapper_final, or start it in a peermr.per_worker function if it is to serve many tasks"
+)
 
 
 @dataclass
@@ -40,37 +58,146 @@ class TaskInfo:
     """An empty folder. Files left in it are published under `_files/`, if this attempt wins."""
 
 
-@dataclass
-class SlowCall:
-    """One of several calls of a mapper that are in flight."""
+class _PartlyKnown(TaskInfo):
+    """For a caller to whom only some of the fields apply. The others raise an error."""
 
-    info: TaskInfo
-    counters: Counters = field(default_factory=dict)
-    deferred: list[Callable[[], object]] = field(default_factory=list)  # until its record's turn
+    def __init__(self, info: TaskInfo, unknown: Container[str], why: str) -> None:
+        vars(self).update(vars(info), _unknown=unknown, _why=why)
+
+    def __getattribute__(self, name: str) -> Any:
+        get = super().__getattribute__
+        own = get("__dict__")
+        if name in own.get("_unknown", ()):
+            raise InputError(f"the use of task().{name} {own['_why']}")
+        return get(name)
 
 
-_info = TaskInfo()
-_counters: Counters = {}
-slow_call: ContextVar[SlowCall | None] = ContextVar("slow_call", default=None)
+class AttemptScope:
+    """What one attempt has counted. `job` is the same object in all attempts of a job."""
+
+    def __init__(self, info: TaskInfo, job: object = None) -> None:
+        self.info = self.shared_info = info
+        """`shared_info` is for code that works for no call in particular."""
+        self.job = job
+        self.counters: Counters = {}
+        self.only_call: CallScope | None = None
+        """The call in progress, if it has a scope and no other can be in flight."""
+        self.has_ended = self.is_forked = False
+        self.fault: BaseException | None = None
+        """What went wrong outside the task's own thread, which is to raise it."""
+        self.on_fault: Callable[[], None] | None = None
+
+    def fail(self, error: BaseException) -> None:
+        self.fault = self.fault or error
+        if self.on_fault is not None:
+            self.on_fault()
+
+    def note_overlapping_files(self) -> None:
+        """From now on, calls for several files may be in flight."""
+        self.shared_info = _PartlyKnown(
+            self.info,
+            ("input_path", "input_name"),
+            "came from a thread or coroutine that works for no one record, while several files "
+            "are being mapped; read it in the mapper, and pass it on",
+        )
+
+
+class CallScope:
+    """What one call of a mapper has counted and emitted, held back until it is kept."""
+
+    __slots__ = (
+        "_outer",
+        "attempt",
+        "counters",
+        "deferred",
+        "deferred_bytes",
+        "files",
+        "info",
+        "is_open",
+    )
+
+    def __init__(self, attempt: AttemptScope, info: TaskInfo | None) -> None:
+        self.attempt = attempt
+        self.info = info
+        self.counters: Counters = {}
+        self.deferred: list[Callable[[], object]] = []
+        self.deferred_bytes = 0
+        self.files: dict[str, bool] = {}
+        """The paths in `output_dir` that it wrote anew, and whether each existed before."""
+        self.is_open = True
+
+    def __enter__(self) -> "CallScope":
+        """For a call on the task's own thread, with no other in flight."""
+        self._outer = current_scope.set(self)
+        self.attempt.only_call = self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.attempt.only_call = None
+        current_scope.reset(self._outer)
+        self.close()
+
+    def close(self) -> None:
+        with lock:
+            self.is_open = False
+
+    def keep(self) -> None:
+        """Give all that to the attempt."""
+        if self.counters or self.deferred:
+            with lock:
+                for name, amount in self.counters.items():
+                    _add(self.attempt.counters, name, amount)
+                for action in self.deferred:
+                    action()
+            self.deferred = []
+
+
+Scope = AttemptScope | CallScope
+
+lock = threading.RLock()
+"""Held from `callers_scope` until that scope has been added to, so that it cannot end meanwhile."""
+was_asked = False
+"""Whether any attempt's code has called `task()`, and so may know of `output_dir`."""
+_running = AttemptScope(TaskInfo())
+_ANY_ATTEMPT = AttemptScope(TaskInfo())  # stands for the one that is running at the time
+_late: tuple[object, BaseException] | None = None  # a job, and what its next attempt is to raise
+_threads: WeakKeyDictionary[threading.Thread, Scope | None] = WeakKeyDictionary()
+current_scope: ContextVar[Scope | None] = ContextVar("current_scope", default=None)
 
 
 def task() -> TaskInfo:
     """Describe the running task. While a job file loads, only `params` and `slot` are set."""
-    call = slow_call.get()
-    return _info if call is None else call.info
+    global was_asked
+    scope = current_scope.get()
+    if scope is _running:
+        was_asked = True
+        return _running.info
+    scope = _owner()
+    attempt = scope.attempt if isinstance(scope, CallScope) else scope
+    if attempt.has_ended:
+        return _PartlyKnown(attempt.info, vars(attempt.info).keys() - {"params", "slot"}, _LATE)
+    was_asked = was_asked or attempt.job is not None
+    return (scope is not attempt and scope.info) or attempt.shared_info
 
 
 def count(name: str, n: int | float = 1) -> None:
     """Add `n` to one of the job's counters. Only attempts that win are counted."""
     if type(n) is not int:
         n = _plain_amount(n)
-    call = slow_call.get()
-    counters = _counters if call is None else call.counters
-    try:
+    if current_scope.get() is _running and name in (counters := _running.counters):
         counters[name] += n
-    except KeyError:
+        return
+    with lock:
+        if (scope := callers_scope("count")) is not None:
+            _add(scope.counters, name, n)
+
+
+def _add(counters: Counters, name: str, amount: int | float) -> None:
+    if name in counters:
+        counters[name] += amount
+    else:
         _check_new_counter(name, counters)
-        counters[str.__str__(name)] = n
+        counters[str.__str__(name)] = amount
 
 
 def _plain_amount(n: object) -> int | float:
@@ -78,38 +205,144 @@ def _plain_amount(n: object) -> int | float:
         return int(n)
     if isinstance(n, float | numbers.Real) and math.isfinite(n):
         return float(n)
-    raise ValueError(f"a counter adds ints and finite floats, not {n!r:.80}")
+    raise ValueError(f"a counter adds ints and finite floats, not {show(n)}")
 
 
 def _check_new_counter(name: object, counters: Counters) -> None:
     if not isinstance(name, str) or len(name) > MAX_COUNTER_NAME:
         raise ValueError(
-            f"a counter's name is a str of up to {MAX_COUNTER_NAME} characters, not {name!r:.80}"
+            f"a counter's name is a str of up to {MAX_COUNTER_NAME} characters, not {show(name)}"
         )
     if len(counters) >= MAX_COUNTERS:
         raise ValueError(f"a task may use {MAX_COUNTERS} counters; yield pairs to count more")
 
 
-def count_into(counters: Counters) -> Counters:
-    """Send all counts to `counters` from now on, and return where they went before."""
-    global _counters
-    before, _counters = _counters, counters
-    return before
+def running_attempt() -> AttemptScope:
+    return _running
+
+
+def open_call() -> CallScope | None:
+    """The call that the caller works for, if one is still going on."""
+    scope = _owner()
+    return scope if isinstance(scope, CallScope) and scope.is_open else None
+
+
+def callers_scope(function: str) -> Scope | None:
+    """Where a call of `peermr.<function>` belongs. See `refuse_late_call` for None."""
+    scope = _owner()
+    attempt = scope.attempt if isinstance(scope, CallScope) else scope
+    if attempt.is_forked:
+        raise InputError(f"peermr.{function} works only in the process of a running task")
+    if attempt.has_ended:
+        refuse_late_call(function, attempt)
+        return None
+    return scope if isinstance(scope, CallScope) and scope.is_open else attempt
+
+
+def refuse_late_call(function: str, attempt: AttemptScope) -> None:
+    """Fail the job's running attempt, or else raise the error here and in its next attempt.
+
+    The running attempt may be waiting for the caller, which therefore must not die of the error.
+    """
+    global _late
+    error = InputError(f"a call of peermr.{function} {_LATE}").with_traceback(_stack())
+    if attempt.fault is None and _running.job is attempt.job and not _running.has_ended:
+        _running.fail(error)
+        return
+    if attempt.fault is None:
+        _late = attempt.job, error
+    raise InputError(error.message)
+
+
+def _stack() -> TracebackType | None:
+    frame: Any = sys._getframe()
+    stack = None
+    while frame is not None:
+        stack, frame = TracebackType(stack, frame, frame.f_lasti, frame.f_lineno), frame.f_back
+    return stack
+
+
+def _owner() -> Scope:
+    scope = current_scope.get()
+    if scope is None:
+        in_progress = _running.only_call or _running
+        thread = threading.current_thread()
+        if thread not in _threads:
+            _adopt(thread, in_progress)
+        scope = _threads[thread] or in_progress
+    return _running if scope is _ANY_ATTEMPT else scope
+
+
+def adopt_new_threads(scope: Scope) -> None:
+    for thread in threading.enumerate():
+        if thread not in _threads:
+            _adopt(thread, scope)
+
+
+def _adopt(thread: threading.Thread, scope: Scope) -> None:
+    from peermr.job.tracebacks import is_library
+
+    work = getattr(thread, "function" if isinstance(thread, threading.Timer) else "_target", None)
+    code = getattr(work or thread.run, "__code__", None)
+    if code is not None and is_library(code.co_filename):
+        _threads[thread] = None
+    else:
+        _threads[thread] = _ANY_ATTEMPT if scope is _running and _running.job is None else scope
 
 
 @contextmanager
-def running(info: TaskInfo) -> Iterator[Counters]:
-    """Make `info` the running task, and give what it counts."""
-    global _info
-    counters: Counters = {}
-    outer_info, outer_counters = _info, count_into(counters)
-    _info = info
+def outlasting_tasks() -> Iterator[None]:
+    """The threads and coroutines that are started in here serve whichever attempt is running."""
+    before, outer = set(threading.enumerate()), current_scope.set(_ANY_ATTEMPT)
     try:
-        yield counters
+        yield
     finally:
-        _info = outer_info
-        count_into(outer_counters)
+        current_scope.reset(outer)
+        for thread in set(threading.enumerate()) - before:
+            _adopt(thread, _ANY_ATTEMPT)
 
 
+@contextmanager
+def running(info: TaskInfo, job: object = None) -> Iterator[Counters]:
+    """Make `info` the running task, and give what it counts. With no `job`, a job is loading."""
+    global _running
+    if job is not None and _late is not None and _late[0] is job:
+        raise _late[1]
+    attempt, outer = AttemptScope(info, job), _running
+    owner = _ANY_ATTEMPT if job is None else attempt
+    if job is not None:
+        adopt_new_threads(_ANY_ATTEMPT)
+    _running, outer_scope = attempt, current_scope.set(owner)
+    try:
+        yield attempt.counters
+    except BaseException as error:
+        attempt.fault = error
+        raise
+    finally:
+        if job is not None:
+            adopt_new_threads(attempt)
+        current_scope.reset(outer_scope)
+        _running, attempt.has_ended = outer, job is not None
+
+
+def end_attempt() -> Counters:
+    """Take no more calls for the running attempt, and give all that it has counted."""
+    with lock:
+        _running.has_ended = True
+        counters, _running.counters = _running.counters, {}
+    if _running.fault is not None:
+        raise _running.fault
+    return counters
+
+
+def _after_fork() -> None:
+    """What a forked child counted or emitted would be lost with it."""
+    global lock
+    lock = threading.RLock()
+    _running.is_forked = _running.job is not None
+    _running.counters = {}
+
+
+os.register_at_fork(after_in_child=_after_fork)
 # Stored pickles name these by their public place, which outlasts any move.
 TaskInfo.__module__ = task.__module__ = count.__module__ = "peermr"

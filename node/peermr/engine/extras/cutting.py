@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from peermr.formats.interface import Write
+from peermr.job.task_context import CallScope, running_attempt
 from peermr.notes import taking_notes
 from peermr_protocol.records.spec import Layout, Notes
 
@@ -29,6 +30,7 @@ class CutFile(NamedTuple):
     records: int
     layout: Layout
     notes: Notes
+    call: CallScope  # has what a job's own writer counted
 
 
 def cut(write: WriteRecords, total: int, limit_bytes: int, scratch: Path) -> Iterator[CutFile]:
@@ -69,9 +71,10 @@ def _fill(
 
 def _try(write: WriteRecords, start: int, count: int, scratch: Path) -> CutFile:
     content = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
-    with taking_notes() as notes:  # only those of the trial that is kept count
+    # Only the notes and counts of the trial that is kept count.
+    with taking_notes() as notes, CallScope(running_attempt(), None) as call:
         layout = write(content.write, range(start, start + count))
-    return CutFile(content, content.tell(), count, layout, notes)
+    return CutFile(content, content.tell(), count, layout, notes, call)
 
 
 def _estimate(file: CutFile, limit_bytes: int) -> int:

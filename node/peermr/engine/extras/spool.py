@@ -7,6 +7,7 @@ from typing import IO, Any, NamedTuple
 
 from peermr.core.sorting import decode_pairs
 from peermr.formats.chunks import make_chunk, read_chunk
+from peermr.job import task_context
 
 Batch = tuple[list[Any], list[Any]]
 
@@ -34,6 +35,7 @@ class PairSpool:
         self._file: IO[bytes] | None = None
         self._folders: dict[str, _Folder] = {}
         self._held_bytes = 0
+        self.is_complete = False
 
     def __len__(self) -> int:
         return len(self._folders)
@@ -42,6 +44,9 @@ class PairSpool:
         return folder in self._folders
 
     def folders(self) -> list[str]:
+        """All of them, so nothing may be emitted after this."""
+        with task_context.lock:
+            self.is_complete = True
         return sorted(self._folders)
 
     def count(self, folder: str) -> int:

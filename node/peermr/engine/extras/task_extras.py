@@ -1,10 +1,13 @@
 """One attempt's extras, from the first emitted pair to the parts that its receipt names."""
 
+import heapq
 import os
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import chain, groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ from peermr.engine.extras.emitting import emitting_to
 from peermr.engine.extras.spool import PairSpool
 from peermr.engine.task import Task
 from peermr.errors import InputError
+from peermr.job import task_context
 from peermr.job.definition import Job
 from peermr.storage.output.places import fault_of_path
 from peermr_protocol.records.attempts import EXTRA_MARK, FILES_FOLDER, Part, Tally
@@ -25,6 +29,10 @@ from peermr_protocol.records.tally_limits import MAX_EXTRA_FILES
 MAIN = ""  # the place of a task's own parts
 
 _FILE_PIECE_BYTES = 1 << 20
+# A folder that maps emit to gets a part for each so much of the job's input, up to a limit. With
+# fewer, one reducer would be long at a large folder. With more, many folders would be many files.
+_INPUT_BYTES_FOR_A_PART = 64 << 20
+_MOST_PARTS_OF_A_FOLDER = 16
 
 
 class _Attached(msgspec.Struct, array_like=True):
@@ -69,17 +77,31 @@ class TaskExtras:
     def hold_pairs(self, keys: list[Any], values: list[Any]) -> None:
         """The task's own pairs, if they are to be cut into several parts."""
         has_keys = any(key is not None for key in keys)
-        self.spool.add(MAIN, encode_pairs(keys, values), len(keys), has_keys)
+        encoded = encode_pairs(keys, values)
+        with task_context.lock:  # the job's threads may be emitting
+            self.spool.add(MAIN, encoded, len(keys), has_keys)
 
-    def attachment(self) -> Iterator[bytes]:
-        """All that a map has, for the reducer that will `receive` it."""
-        encode = msgspec.msgpack.encode
-        for folder in self.spool.folders():
+    def attachments(self) -> Iterator[tuple[int, bytes]]:
+        """All that a map has, in the order of the reducers that will `receive` it."""
+        pieces = heapq.merge(self._attached_pairs(), self._attached_files(), key=itemgetter(0))
+        return ((reducer, msgspec.msgpack.encode(piece)) for reducer, piece in pieces)
+
+    def _attached_pairs(self) -> Iterator[tuple[int, _Attached]]:
+        if not (folders := self.spool.folders()):
+            return
+        reducers = _writers_of_folders(self._task)
+        for reducer, folder in sorted(
+            (reducers[zlib.crc32(folder.encode()) % len(reducers)], folder) for folder in folders
+        ):
             for data, _, pairs in self.spool.pieces(folder):
-                yield encode(_Attached(folder, data, pairs, self.spool.has_keys(folder)))
+                yield reducer, _Attached(folder, data, pairs, self.spool.has_keys(folder))
+
+    def _attached_files(self) -> Iterator[tuple[int, _Attached]]:
+        stage = self._task.stage
+        reducer = self._task.attempt.index * stage.reducers // stage.maps
         for place, pieces in self._users_files():
-            yield encode(_Attached(place, b""))  # so that an empty file is not lost
-            yield from (encode(_Attached(place, piece)) for piece in pieces)
+            for piece in chain([b""], pieces):  # so that an empty file is not lost
+                yield reducer, _Attached(place, piece)
 
     def receive(self, attachment: Iterable[bytes]) -> None:
         pieces = (msgspec.msgpack.decode(payload, type=_Attached) for payload in attachment)
@@ -106,6 +128,7 @@ class TaskExtras:
             self._stage_bytes(place, _pieces_of(whole.content))
             self.staged[-1] = replace(self.staged[-1], records=whole.records, layout=whole.layout)
             self.tallies.append(Tally(notes=whole.notes))
+            whole.call.keep()
 
     def parts(self) -> list[Part]:
         """All that is staged, beginning with the first of the task's own parts."""
@@ -144,6 +167,17 @@ class TaskExtras:
             with path.open("rb") as file:
                 yield place, _pieces_of(file)
         shutil.rmtree(root)
+
+
+def _writers_of_folders(task: Task[Job]) -> range:
+    """The reducers among which a map shares out its folders.
+
+    Neighbouring maps have the same, and later maps later ones, so a folder stays in input order.
+    """
+    stage, input_bytes = task.stage, sum(source.size for source in task.spec.sources)
+    bands = min(1 + input_bytes // _INPUT_BYTES_FOR_A_PART, _MOST_PARTS_OF_A_FOLDER, stage.reducers)
+    band = task.attempt.index * bands // stage.maps
+    return range(band * stage.reducers // bands, (band + 1) * stage.reducers // bands)
 
 
 def _pieces_of(file: Any) -> Iterator[bytes]:

@@ -8,17 +8,17 @@ files and memory budgets, and leave each loop over pairs to `peermr.core`.
       MapSorter      combines, partitions and sorts them, and writes a map's output file
       MemorySorter   holds them, and gives them back sorted
     Region         what one run of a map's output holds for one reducer: see `find_regions`
-                   (a map may also attach other bytes for one reducer: see `take_attachments`)
+                   (a map may also attach other bytes for reducers: see `Merge.attachments`)
     Merge          merges regions, and feeds them to a reducer
 """
 
 from peermr.core.keys import plain_key
-from peermr.core.pairs import as_pair, yields_of
+from peermr.core.pairs import NeedsAwaiting, as_pair, yields_of
 from peermr.core.rules import CorruptData
 from peermr.core.sorting import encode_key
 from peermr.engine.sort.collector import Batcher, Collector, Sink
 from peermr.engine.sort.merge import Merge
-from peermr.engine.sort.runs import Region, RegionLost, find_regions, take_attachments
+from peermr.engine.sort.runs import Region, RegionLost, find_regions
 from peermr.engine.sort.spill import MapSorter, MemorySorter
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "MapSorter",
     "MemorySorter",
     "Merge",
+    "NeedsAwaiting",
     "Region",
     "RegionLost",
     "Sink",
@@ -35,6 +36,5 @@ __all__ = [
     "encode_key",
     "find_regions",
     "plain_key",
-    "take_attachments",
     "yields_of",
 ]

@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from itertools import repeat
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,14 @@ from peermr.core.sorting import Merger
 from peermr.engine.position import Position
 from peermr.engine.sort.collector import Batch, Collector
 from peermr.engine.sort.idioms import is_identity
-from peermr.engine.sort.runs import SCRATCH, Region, RunWriter, largest_payload, read_region
+from peermr.engine.sort.runs import (
+    ATTACHMENT_MARK,
+    SCRATCH,
+    Region,
+    RunWriter,
+    largest_payload,
+    read_region,
+)
 
 # Much beyond this, the chunks' heads no longer fit the cache, and two passes are quicker.
 MAX_FAN_IN = 1024
@@ -31,8 +38,14 @@ class Merge:
     ) -> None:
         # The rest is for a chunk as it is read, for decoded values, and for the output.
         budget = max(MAX_FAN_IN, memory_bytes // (6 if sort_values else 3))
-        regions = _few_enough(regions, budget, sort_values, scratch)
-        self._merger = Merger(map(read_region, regions), sort_values)
+        self._sort_values = sort_values
+        self._attached: list[Region] = []
+        self._merger = self._merger_of(_few_enough(regions, budget, self._merger_of, scratch))
+
+    def attachments(self) -> Iterator[Iterator[bytes]]:
+        """The payloads of what each map has attached, in the maps' order."""
+        for region in sorted(self._attached, key=lambda region: region.map_index):
+            yield islice(read_region(region), 1, None)
 
     def reduce(
         self,
@@ -55,9 +68,23 @@ class Merge:
         """Keys and their values, with a key repeated for each of its values."""
         return self._merger.batches()
 
+    def _merger_of(self, regions: list[Region]) -> Merger:
+        """Attachments are set aside here, where each region's first chunk is read anyway."""
+        runs = []
+        for region in regions:
+            chunks = read_region(region)
+            if (first := next(chunks, b"")) == ATTACHMENT_MARK:
+                self._attached.append(region)
+            else:
+                runs.append(chain(iter([first]), chunks))  # an iterator lets go of its list
+        return Merger(runs, self._sort_values)
+
 
 def _few_enough(
-    regions: Sequence[Region], budget: int, sort_values: SortValues, scratch: Path
+    regions: Sequence[Region],
+    budget: int,
+    merger_of: Callable[[list[Region]], Merger],
+    scratch: Path,
 ) -> list[Region]:
     def weighed(region: Region) -> tuple[Region, int]:
         return region, min(max(largest_payload(region), budget // MAX_FAN_IN), budget // 2)
@@ -75,17 +102,17 @@ def _few_enough(
             group.append(region)
             taken += weight
             excess -= weight
-        passed.append(weighed(_merge_to_file(group, sort_values, scratch)))
+        passed.append(weighed(_merge_to_file(group, merger_of(group), scratch)))
         total += passed[-1][1] - taken
     return [region for region, _ in (*passed, *waiting)]
 
 
-def _merge_to_file(regions: list[Region], sort_values: SortValues, scratch: Path) -> Region:
+def _merge_to_file(regions: list[Region], merger: Merger, scratch: Path) -> Region:
     scratch.mkdir(exist_ok=True)
     descriptor, path = tempfile.mkstemp(dir=scratch)
     with open(descriptor, "wb") as file:
         writer = RunWriter(file, 1)
-        writer.write_run(zip(repeat(0), Merger(map(read_region, regions), sort_values).chunks()))
+        writer.write_run(zip(repeat(0), merger.chunks()))
     for region in regions:
         if region.map_index == SCRATCH:
             os.unlink(region.path)

@@ -9,8 +9,8 @@ A region checks itself, so it can be copied anywhere:
     chunks     see formats/chunks.py; each holds entries: see core/plain/entries.py
     trailer    u8 version, u64 size of the chunks, u64 largest payload, CRC
 
-A last run may be an attachment: one region that begins with a marking chunk, and whose other chunks
-are no business of the sort's. It travels to its reducer as any region does.
+A last run may hold attachments: regions that begin with a marking chunk, and whose other chunks are
+no business of the sort's. Each travels to its reducer as any region does.
 """
 
 import hashlib
@@ -18,8 +18,8 @@ import io
 import os
 import struct
 from array import array
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from itertools import accumulate, chain, groupby, islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, chain, groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -52,8 +52,7 @@ _MAX_COMPRESSED_BYTES = 3 * CHUNK_BYTES
 _MAX_LZ4_RATIO = 255
 _MAX_READ_BYTES = 1 << 30  # systems cut short or refuse a read of 2 GiB
 
-_ATTACHMENT_MARK = b"what follows in this region is an attachment"
-_ATTACHMENT_START = b"".join(make_chunk(_ATTACHMENT_MARK))
+ATTACHMENT_MARK = b"what follows in this region is an attachment"
 
 SCRATCH = -1  # the `map_index` of a region that a reducer made while merging
 
@@ -92,12 +91,17 @@ class RunWriter:
             self.region_bytes[reducer] += sizes[reducer]
         self._offsets.extend(accumulate(sizes, initial=self._offsets.pop()))
 
-    def attach(self, reducer: int, payloads: Iterator[bytes]) -> None:
-        """It does not count in `region_bytes`. No other run may follow."""
-        if (first := next(payloads, None)) is not None:
-            sorted_bytes = self.region_bytes[reducer]
-            self.write_run((reducer, each) for each in chain([_ATTACHMENT_MARK, first], payloads))
-            self.region_bytes[reducer] = sorted_bytes
+    def attach(self, payloads: Iterable[tuple[int, bytes]]) -> None:
+        """`payloads` are in order, each with its reducer. They do not count in `region_bytes`."""
+        marked = (
+            chunk
+            for reducer, region in groupby(payloads, itemgetter(0))
+            for chunk in chain([(reducer, ATTACHMENT_MARK)], region)
+        )
+        if (first := next(marked, None)) is not None:
+            sorted_bytes = self.region_bytes.copy()
+            self.write_run(chain([first], marked))
+            self.region_bytes[:] = sorted_bytes
 
     def finish(self) -> str:
         """Write the index, and return a digest of the whole file."""
@@ -160,23 +164,6 @@ def find_regions(path: str | Path, reducer: int) -> list[tuple[int, int]]:
         row = io.BytesIO(file.read(row_bytes))
     entries = [read_sealed(row, _ENTRY) for _ in range(runs)]
     return [(offset, size) for offset, size in entries if size]
-
-
-def take_attachments(
-    regions: Sequence[Region], senders: Container[int]
-) -> tuple[list[Region], list[Iterator[bytes]]]:
-    """The regions that hold pairs, and the payloads of what any of these maps has attached."""
-    last_of_each_map = {r.map_index: r for r in regions if r.map_index in senders}.values()
-    attached = {
-        region: islice(read_region(region), 1, None)
-        for region in last_of_each_map
-        if _read_at(region, region.offset, _begins_an_attachment)[0]
-    }
-    return [region for region in regions if region not in attached], list(attached.values())
-
-
-def _begins_an_attachment(file: Readable) -> bool:
-    return file.read(len(_ATTACHMENT_START)) == _ATTACHMENT_START
 
 
 def largest_payload(region: Region) -> int:

@@ -38,11 +38,11 @@ class MapSorter(Collector):
         self._buffer = SortBuffer(step.sort_values, is_sum(step.combiner), limit_bytes, self._spill)
         super().__init__(self._buffer, shuffled=True)
 
-    def finish(self, attachment: Iterable[bytes] = (), to_reducer: int = 0) -> str:
+    def finish(self, attachments: Iterable[tuple[int, bytes]] = ()) -> str:
         """Write what is left, and return a digest of the whole file."""
         if run := self._buffer.take():
             self._spill(run)
-        self._writer.attach(to_reducer, iter(attachment))
+        self._writer.attach(attachments)
         return self._writer.finish()
 
 

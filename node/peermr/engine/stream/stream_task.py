@@ -66,12 +66,12 @@ class StreamTask(Task[StreamJob]):
             self._map_each(inputs, gatherer.feed)
             gatherer.flush()
         bytes_read = sum(each.size for each in inputs)
-        return self._tally(Tally(self.counters, (), self._lines_read, bytes_read))
+        return self._tally(Tally({}, (), self._lines_read, bytes_read))
 
     def reduce(self, merge: Merge, output: Collector) -> Tally:
         lines = starmap(self._keys.lines, merge.batches())
         self._run("reducer", lines, LineCutter(output_pairs, output.feed), {})
-        return self._tally(Tally(self.counters))
+        return self._tally(Tally())
 
     def _map_each(self, inputs: Iterable[TaskInput], feed: Feed) -> None:
         """One process for each split or archive member, as it is told of one input file only."""
