@@ -19,7 +19,7 @@ from peermr.engine.part_writing import Produce, finish_parts, write_parts
 from peermr.engine.position import Position
 from peermr.engine.profiling import Profiler
 from peermr.engine.python_task import PythonTask
-from peermr.engine.sort import Collector, MapSorter, Merge, Region, take_attachments
+from peermr.engine.sort import Collector, MapSorter, Merge, Region
 from peermr.engine.stream.stream_task import StreamTask
 from peermr.engine.task import Task, Workspace
 from peermr.engine.total_order import choose_boundaries
@@ -30,7 +30,7 @@ from peermr.job.definition import Job
 from peermr.job.environment import applied
 from peermr.job.loading import LoadedJob, loaded_job
 from peermr.job.own_modules import AroundImport
-from peermr.job.task_context import TaskInfo, running
+from peermr.job.task_context import TaskInfo, end_attempt, running
 from peermr.notes import taking_notes
 from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import (
@@ -44,7 +44,7 @@ from peermr_protocol.records.attempts import (
     Tally,
 )
 from peermr_protocol.records.lineage import add_tallies, digest_of
-from peermr_protocol.records.spec import MAX_MAPS, JobSpec, Notes, Stage
+from peermr_protocol.records.spec import MAX_MAPS, JobSpec, Notes
 
 __all__ = ["TaskRunner", "Workspace"]
 
@@ -111,12 +111,12 @@ class TaskRunner:
             )
             self._profiler = Profiler() if spec.profile else None
             with (
-                running(info) as counters,
+                running(info, spec),
                 self._loads.generators.in_task(info.seed),
                 self._profiler or nullcontext(),
             ):
                 kind = _KINDS[spec.code.kind]
-                task = kind(spec, loaded.job, workspace, order, position, info, counters)
+                task = kind(spec, loaded.job, workspace, order, position, info, {})
                 with gathering_extras(task) as extras:
                     return work(task, extras)
         except (Exception, SystemExit) as error:
@@ -144,9 +144,9 @@ class TaskRunner:
             step = joining_step(task) if task.stage.joins else task.step
             sorter = MapSorter(step, file, reducers, boundaries, task.spill_bytes, task.position)
             tally = map_in_batches(task, sorter) if task.stage.joins else task.map(sorter)
-            tally = _with_notes(task, tally, notes)
-            receiver = _receiver_of_extras(task.stage, task.attempt.index)
-            digest = digest_of([sorter.finish(extras.attachment(), receiver), ascii(tally)])
+            checksum = sorter.finish(extras.attachments())
+            tally = _final_tally(task, tally, notes)
+            digest = digest_of([checksum, ascii(tally)])
         heat = [0] * min(reducers, HEAT_COLUMNS)
         for reducer, size in enumerate(sorter.region_bytes):
             heat[reducer * len(heat) // reducers] += size
@@ -154,18 +154,14 @@ class TaskRunner:
         return MapOutput(task.attempt, digest, tally, seconds, time.time(), tuple(heat))
 
     def _reduce(self, regions: Sequence[Region], task: Task[Job], extras: TaskExtras) -> Receipt:
-        stage, index = task.stage, task.attempt.index
-        senders = {each for each in range(stage.maps) if _receiver_of_extras(stage, each) == index}
-        regions, attachments = take_attachments(regions, senders)
-
         def produce(output: Collector) -> Tally:
-            for attachment in attachments:
-                extras.receive(attachment)
             # Few merges make this folder. Removing even an empty one may wait for the disk.
             folder = task.workspace.scratch / f"merge.{task.attempt.id}"
             try:
                 merge = Merge(regions, task.step.sort_values, task.spec.memory_bytes, folder)
-                return (join_batches if stage.joins else task.reduce)(merge, output)
+                for attachment in merge.attachments():
+                    extras.receive(attachment)
+                return (join_batches if task.stage.joins else task.reduce)(merge, output)
             finally:
                 shutil.rmtree(folder, ignore_errors=True)
 
@@ -175,7 +171,7 @@ class TaskRunner:
         started = time.monotonic()
         with taking_notes() as notes:
             parts, tally = write_parts(task, extras, produce)
-        return self._add_receipt(task, parts, _with_notes(task, tally, notes), started)
+        return self._add_receipt(task, parts, _final_tally(task, tally, notes), started)
 
     def _add_receipt(
         self, task: Task[Job], parts: list[Part], tally: Tally, started: float
@@ -200,11 +196,6 @@ class TaskRunner:
         return add_tallies([tally, Tally(notes=notes, versions=versions, profile=profile)])
 
 
-def _receiver_of_extras(stage: Stage, map_index: int) -> int:
-    """Neighbouring maps send their extras to one reducer, which keeps them in input order."""
-    return map_index * stage.reducers // stage.maps
-
-
 def _seed_of(spec: JobSpec, attempt: Attempt) -> int:
     stage = spec.stages[attempt.stage]
     kind = 2 if stage.sampling else int(attempt.kind == "reduce")
@@ -213,10 +204,14 @@ def _seed_of(spec: JobSpec, attempt: Attempt) -> int:
     return (number + 1) * 0x61C88647 % (1 << 31)
 
 
-def _with_notes(task: Task[Job], tally: Tally, notes: Notes) -> Tally:
+def _final_tally(task: Task[Job], tally: Tally, notes: Notes) -> Tally:
+    """Once the last of the job's functions has returned, which may be its combiner or writer."""
+    counters = end_attempt()
+    if task.stage.sampling:  # its records are mapped again, and count only then
+        counters = {}
     is_first = (task.stage.step, task.attempt.kind, task.attempt.index) == (0, "map", 0)
     planned = task.spec.notes if is_first else {}
-    return add_tallies([Tally(notes=planned), tally, Tally(notes=notes)])
+    return add_tallies([Tally(notes=planned), tally, Tally(counters, notes=notes)])
 
 
 def _read_boundaries(staging: Staging, samples: tuple[Part, ...], reducers: int) -> list[Any]:
