@@ -71,7 +71,7 @@ def test_after_its_patience_it_says_how_to_wait_later(nodes, gate, begin, monkey
     result = begin(node)
     node.kill()
     # A call that the dying node's socket still took is reset; a later one is refused.
-    message = r"(?s)connection (refused|reset).*peermr wait"
+    message = r'(?s)connection (refused|reset).*cluster\.job\("\w+"\)\.wait\(\)'
     with pytest.raises(peermr.ClusterUnreachable, match=message) as caught:
         result.result()
     assert not Path("out").exists()

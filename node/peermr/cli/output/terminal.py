@@ -6,10 +6,8 @@ import stat
 import sys
 from collections.abc import Callable, Iterable
 
-from peermr.client.reporting.terminal import counted, say, silence, size, table
-from peermr.errors import one_line, printable
-
-__all__ = ["counted", "emit", "emit_lines", "one_line", "say", "size", "table"]
+from peermr.client.reporting.terminal import silence
+from peermr.errors import printable
 
 
 def emit(pieces: Iterable[bytes]) -> bool:
