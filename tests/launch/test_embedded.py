@@ -62,7 +62,7 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("where", ["nodes"])
+@pytest.mark.parametrize("where", ["nodes", "sequential"])
 def test_a_killed_clients_processes_end_though_a_fork_of_it_lives_on(tmp_path, where):
     write(tmp_path / "in.txt", f"{tmp_path / 'task'}\n")
     words = [sys.executable, write(tmp_path / "client.py", FORKING_CLIENT), where]
