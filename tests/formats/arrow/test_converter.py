@@ -22,7 +22,7 @@ from peermr.errors import InputError
 from peermr.formats.arrow.column_types import NULL, merge, settle
 from peermr.formats.arrow.frames import to_series
 from peermr.formats.arrow.from_python import convert, to_array, to_array_as
-from peermr.formats.arrow.kinds import CannotHold, without_nan_gaps
+from peermr.formats.arrow.kinds import CannotHold
 from peermr.formats.arrow.to_python import to_values
 from tests.support.cells import any_columns, kept_columns, meaning
 
@@ -86,7 +86,7 @@ def test_a_pandas_column_keeps_any_values(values):
     series = to_series(values)
     if series.dtype.kind == "M":  # as for NumPy, its dates are times at midnight
         values = [v + np.timedelta64(0, "s") if type(v) is np.datetime64 else v for v in values]
-    assert without_gaps(series.tolist()) == without_gaps(without_nan_gaps(values))
+    assert without_gaps(series.tolist()) == without_gaps(values)
 
 
 class Level(enum.IntEnum):
@@ -155,6 +155,7 @@ def test_empty_dicts_and_mixed_tuples_come_back_as_they_were(values):
         (pa.decimal128(9, 2), [Decimal("1.5")], None),
         (pa.binary(), ["a"], pa.string()),
         (pa.large_string(), ["a", None], None),
+        (pa.list_(pa.string_view()), [["a"], None], None),
         (pa.timestamp("ms"), [NOON.date()], pa.date32()),
         (pa.timestamp("ms", "+00:00"), [NOON.replace(tzinfo=UTC)], None),
         (pa.timestamp("ms", "UTC"), [None, NOON.astimezone(OSLO)], pa.timestamp("us", OSLO.key)),
@@ -179,6 +180,7 @@ def test_a_chosen_type_takes_what_loses_nothing():
     point = pa.struct([pa.field("x", pa.int8(), nullable=False), ("tags", pa.list_(pa.string()))])
     for kind, values, kept in [
         (pa.decimal128(38, 0), [2**100, -1], None),
+        (pa.string_view(), [None, "a"], None),
         (pa.dictionary(pa.int8(), pa.string()), ["a", None, "a"], None),
         (pa.map_(pa.string(), pa.int8()), [{"a": 1}, [("b", 2)], {}], [[("a", 1)], [("b", 2)], []]),
         (point, [(1, {"a"}), None], [{"x": 1, "tags": ["a"]}, None]),

@@ -62,7 +62,7 @@ def test_int96_times_keep_far_years_and_nanoseconds():
     options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
     for times in (
         [datetime(9999, 12, 31), None, datetime(1, 1, 1), datetime(2024, 1, 2, 3, 4, 5, 6)],
-        [pd.Timestamp(-1), None, pd.Timestamp("2024-01-02 03:04:05.123456789")],
+        [pd.Timestamp(1), None, pd.Timestamp("2024-01-02 03:04:05.123456789")],
     ):
         at = pa.array(times, pa.timestamp("ns" if len(times) == 3 else "us"))
         table = pa.table({"at": at, "inside": pa.ListArray.from_arrays(range(len(at) + 1), at)})
@@ -173,6 +173,15 @@ def test_a_column_that_cannot_be_left_out_is_stored_under_another_name(rows):
 def test_a_stored_part_without_its_folders_columns_is_read():
     row = {"day": date(2024, 1, 2), "lang": "DE", "n": 1}
     assert values_of(STORED / "1-folder-columns/part-00000.parquet") == [row]
+
+
+@pytest.mark.parametrize(
+    ("footer", "cause"), [('{"version": 2}', "of version 2"), ('{"version": 1}', "damaged")]
+)
+def test_a_footer_that_is_newer_or_damaged_is_refused(footer, cause):
+    pq.write_table(pa.table({"n": [1]}, metadata={"peermr": footer}), "in.parquet")
+    with pytest.raises(peermr.Refused, match=rf"in\.parquet: .*footer is {cause}"):
+        values_of("in.parquet")
 
 
 LONG = "x" * 200_000

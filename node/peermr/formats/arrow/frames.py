@@ -75,23 +75,26 @@ def polars_cells(column: Any) -> list[Any]:
     return cells
 
 
-def to_series(cells: list[Any]) -> Any:
+def to_series(values: list[Any]) -> Any:
     """pandas chooses the type only for values of one kind: it would round or convert others."""
     import pandas
 
-    cells = without_nan_gaps(cells)
-    kinds = kinds_in(cells) - {NoneType}
-    if gaps := classes_of(NoneType, cells):
+    cells = without_nan_gaps(values)
+    kinds = kinds_in(cells)
+    if has_gaps := NoneType in kinds:
+        gaps = classes_of(NoneType, cells)
         cells = [None if type(cell) in gaps else cell for cell in cells]
+    kinds.discard(NoneType)
     dtype: Any = None if len(kinds) == 1 else object
     if kinds == {int, float}:
         ints = classes_of(int, cells)
         whole = (int(cell) for cell in cells if type(cell) in ints)
         dtype = float if all(abs(number) <= _MAX_EXACT_FLOAT for number in whole) else object
-    elif kinds == {int} and (gaps or len(set(map(type, cells))) > 1):
+    elif kinds == {int} and len(set(map(type, cells))) > 1:
         cells = [None if cell is None else int(cell) for cell in cells]
-        dtype = _nullable_type([cell or 0 for cell in cells]) if gaps else None
-    return pandas.Series(cells, dtype=dtype)
+        dtype = _nullable_type([cell or 0 for cell in cells]) if has_gaps else None
+    series = pandas.Series(cells, dtype=dtype)
+    return pandas.Series(values, dtype=object) if series.dtype == object else series
 
 
 def _nullable_type(numbers: list[int]) -> str:

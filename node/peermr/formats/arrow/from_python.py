@@ -67,6 +67,8 @@ def convert(name: str, array: Any, kind: Any) -> Any:
     if array.type == kind:
         return array
     if types.is_null(array.type):
+        if "not null" in str(kind):  # `nulls` would put None into the fields that allow none
+            return pyarrow.array([None] * len(array), kind)
         return pyarrow.nulls(len(array), kind)
     try:
         return array.cast(kind)
@@ -131,7 +133,11 @@ def _interleave(arrays: list[Any], numbers: bytes) -> Any:
 
     places = compute.sort_indices(from_buffers(pyarrow.uint8(), len(numbers), numbers))
     order = compute.inverse_permutation(places.view(pyarrow.int64()))
-    return pyarrow.concat_arrays(arrays).take(order)
+    joined = pyarrow.concat_arrays(arrays)
+    try:
+        return joined.take(order)
+    except pyarrow.ArrowNotImplementedError:  # for views of strings
+        return pyarrow.concat_arrays([joined.slice(at, 1) for at in order.to_pylist()])
 
 
 def _group(name: str, values: Values, like: Any) -> Any:
@@ -157,6 +163,9 @@ def _group_as(name: str, values: Values, kind: Any) -> Any:
     own = kind_of(type(values[0]))
     if isinstance(kind, pyarrow.BaseExtensionType) and own in (list, tuple, dict):
         return kind.wrap_array(_group_as(name, values, kind.storage_type))
+    if types.is_list_view(kind) or types.is_large_list_view(kind):
+        checked = _group_as(name, values, pyarrow.list_(kind.value_field))
+        return pyarrow.array(checked.to_pylist(), kind)
     if not types.is_nested(kind):
         return scalar_array_as(name, values, kind)
     is_sequence = own in (list, tuple) or (own is object and hasattr(values[0], "__len__"))

@@ -10,8 +10,10 @@ from typing import Any
 from peermr.errors import InputError
 
 # A subclass comes before its base.
-_KINDS = (NoneType, bool, int, float, str, bytes, Decimal, datetime, date, time, timedelta)
-_CONTAINERS = (dict, list, tuple)
+_KINDS = (
+    *(NoneType, bool, int, float, str, bytes, Decimal, datetime, date, time, timedelta),
+    *(dict, list, tuple),
+)
 _GAPS = {("pandas", "NAType"), ("pandas", "NaTType"), ("numpy", "MaskedConstant")}
 _NUMPY_KINDS = {"b": bool, "i": int, "u": int, "f": float, "M": datetime, "m": timedelta}
 
@@ -25,13 +27,15 @@ class CannotHold(InputError):
 
 def kind_of(given: type) -> type:
     """The built-in class that this one stands for, or `object`. pandas' NA and NaT are None."""
+    if given in _KINDS:
+        return given
     if (given.__module__.partition(".")[0], given.__name__) in _GAPS:
         return NoneType
     if is_numpy_scalar(given):
         return _NUMPY_KINDS[sys.modules["numpy"].dtype(given).kind]
     if issubclass(given, bytearray):
         return bytes
-    return next((kind for kind in (*_KINDS, *_CONTAINERS) if issubclass(given, kind)), object)
+    return next((kind for kind in _KINDS if issubclass(given, kind)), object)
 
 
 def is_numpy_scalar(given: type) -> bool:

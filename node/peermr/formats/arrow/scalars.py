@@ -13,6 +13,7 @@ from functools import lru_cache, reduce
 from itertools import accumulate
 from numbers import Integral
 from typing import Any
+from uuid import UUID
 
 import pyarrow
 from pyarrow import types
@@ -51,6 +52,9 @@ def scalar_array(name: str, values: Sequence[Any]) -> Any:
             return from_buffers(pyarrow.float64(), len(values), packed("d", values))
         if kind in (str, bytes):
             return _strings(values)
+        if isinstance(first, UUID):
+            data = b"".join(value.bytes for value in values)
+            return pyarrow.uuid().wrap_array(from_buffers(pyarrow.binary(16), len(values), data))
         if kind in (datetime, timedelta):
             return pyarrow.array(values, _type_of_times(name, values))
         if kind is time and (zoned := [value for value in values if value.tzinfo]):

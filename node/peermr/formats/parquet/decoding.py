@@ -24,16 +24,18 @@ _LEAST_BUFFER_BYTES, _MOST_BUFFER_BYTES = 256 << 10, 4 << 20
 _SHARED_PREFIXES = "DELTA_BYTE_ARRAY"
 # In nanoseconds, INT96 times wrap around outside the years 1677 to 2262.
 _MICROSECONDS: dict[str, Any] = {"coerce_int96_timestamp_unit": "us"}
-
-_Read = Callable[..., Iterator[Any]]
+_CHECKED = {"pre_buffer": False, "page_checksum_verification": True}
 
 
 class Decoder:
     def __init__(self, given: InputFile) -> None:
         self._given = given
-        opened = pyarrow.parquet.ParquetFile(given.file, **_MICROSECONDS)
-        self.metadata, self.schema = opened.metadata, opened.schema_arrow
-        self._tops = [path[0] for path in opened.reader.column_paths]  # of each leaf column
+        self._whole = pyarrow.parquet.ParquetFile(given.file, **_MICROSECONDS, **_CHECKED)
+        self.metadata, self.schema = self._whole.metadata, self._whole.schema_arrow
+        self._tops = [path[0] for path in self._whole.reader.column_paths]  # of each leaf
+
+    def read_whole(self) -> Any:
+        return self._whole.read()
 
     def batches(self, groups: Sequence[int], names: Sequence[str]) -> Iterator[tuple[Any, Any]]:
         """Each batch, and its columns of INT96 times once more in nanoseconds, if it has any."""
@@ -45,43 +47,37 @@ class Decoder:
         buffer_bytes = min(max(share, _LEAST_BUFFER_BYTES), _MOST_BUFFER_BYTES)
         all_chunks = (self.metadata.row_group(g).column(n) for g in groups for n in leaves)
         fetcher = Fetcher(self._given, all_chunks, buffer_bytes)
+        open_reader = partial(self._open, fetcher, buffer_bytes)
+        reader = open_reader(**_MICROSECONDS)
+        fine_reader = open_reader(goes_ahead=True) if times else None
         for index in groups:
             group = self.metadata.row_group(index)
             chunks = {leaf: group.column(leaf) for leaf in leaves}
             fetcher.forget_before(min((place_of(c).start for c in chunks.values()), default=0))
-            read = partial(self._read, fetcher, buffer_bytes, index)
-            rows = self._rows_at_once(group.num_rows, chunks, read)
-            finer = read(rows, list(times), goes_ahead=True) if times else repeat(None)
-            for fine, batch in zip(finer, read(rows, names, **_MICROSECONDS), strict=False):
+            longest = partial(_longest_value, open_reader, index)
+            rows = self._rows_at_once(group.num_rows, chunks, longest)
+            finer = _read(fine_reader, rows, index, list(times)) if times else repeat(None)
+            for fine, batch in zip(finer, _read(reader, rows, index, names), strict=False):
                 yield batch, fine
 
-    def _read(
-        self,
-        fetcher: Fetcher,
-        buffer_bytes: int,
-        group: int,
-        rows: int,
-        names: Sequence[str],
-        goes_ahead: bool = False,
-        **options: Any,
-    ) -> Iterator[Any]:
-        yield from pyarrow.parquet.ParquetFile(
-            FetchedFile(fetcher, goes_ahead=goes_ahead),
-            metadata=self.metadata,
-            buffer_size=buffer_bytes,
-            pre_buffer=False,
-            page_checksum_verification=True,
-            **options,
-        ).iter_batches(rows, [group], names, use_threads=False)
+    def _open(
+        self, fetcher: Fetcher, buffer_bytes: int, goes_ahead: bool = False, **options: Any
+    ) -> Any:
+        file = FetchedFile(fetcher, goes_ahead=goes_ahead)
+        return pyarrow.parquet.ParquetFile(
+            file, metadata=self.metadata, buffer_size=buffer_bytes, **_CHECKED, **options
+        )
 
-    def _rows_at_once(self, count: int, chunks: dict[int, Any], read: _Read) -> int:
+    def _rows_at_once(
+        self, count: int, chunks: dict[int, Any], longest: Callable[[int, Any], int]
+    ) -> int:
         usual_bytes = sum(map(self._usual_bytes, chunks, chunks.values()))
-        rows = min(self._given.batch_bytes * count // (usual_bytes + 1) + 1, _MAX_BATCH_ROWS)
+        rows = min(self._given.batch_bytes * count // (usual_bytes + 1) + 1, _MAX_BATCH_ROWS, count)
         # A value that repeats is stored once, so the file does not say what a column decodes to.
         # No value is longer than its chunk, and so a small chunk needs no closer look.
         harmless_bytes = _MAX_BATCH_BYTES * count // (rows * len(chunks) + 1)
         most_bytes: int = sum(
-            _longest_value(leaf, chunk, read) * chunk.num_values
+            longest(leaf, chunk) * chunk.num_values
             for leaf, chunk in chunks.items()
             if _may_repeat(chunk)
             and chunk.total_uncompressed_size * chunk.num_values > harmless_bytes
@@ -93,18 +89,22 @@ class Decoder:
         return int(max(chunk.total_uncompressed_size, chunk.num_values * width))
 
 
+def _read(reader: Any, rows: int, group: int, names: Sequence[str]) -> Iterator[Any]:
+    yield from reader.iter_batches(rows, [group], names, use_threads=False)
+
+
 def _may_repeat(chunk: Any) -> bool:
     shares = any("DICTIONARY" in name or name == _SHARED_PREFIXES for name in chunk.encodings)
     return shares and chunk.physical_type == "BYTE_ARRAY"
 
 
-def _longest_value(leaf: int, chunk: Any, read: _Read) -> int:
+def _longest_value(open_reader: Callable[..., Any], group: int, leaf: int, chunk: Any) -> int:
     """The bytes of the longest in the chunk's dictionary, or else among its first values."""
     from pyarrow import compute
 
     as_dictionary = [] if _SHARED_PREFIXES in chunk.encodings else [leaf]
-    path = chunk.path_in_schema
-    for batch in read(_PROBED_ROWS, [path], goes_ahead=True, read_dictionary=as_dictionary):
+    reader = open_reader(goes_ahead=True, read_dictionary=as_dictionary)
+    for batch in _read(reader, _PROBED_ROWS, group, [chunk.path_in_schema]):
         for array in (each for column in batch.columns for each in leaves_of(column)):
             values = array.dictionary if types.is_dictionary(array.type) else array
             values = getattr(values, "storage", values)

@@ -59,14 +59,17 @@ def columns_as_written(metadata: Any, names: Sequence[str]) -> dict[str, Any] | 
     """For a part with such a footer: each column's name in the file, or else its one value."""
     if (text := (metadata.metadata or {}).get(_KEY)) is None:
         return None
-    footer = json.loads(text)
-    if (version := footer["version"]) != _VERSION:
-        raise InputError(f"its footer is of version {version}, where this peermr reads {_VERSION}")
-    stored = [name for name in footer["columns"].values() if name is not None]
-    if (footer["rows"], stored) != (metadata.num_rows, list(names)):
-        return None
-    values = pyarrow.ipc.open_stream(base64.b64decode(footer["values"])).read_all()
-    return {
-        name: values[name][0] if source is None else source
-        for name, source in footer["columns"].items()
-    }
+    try:
+        footer = json.loads(text)
+        if (version := footer["version"]) != _VERSION:
+            raise InputError(
+                f"its footer is of version {version}, and this peermr reads {_VERSION}"
+            )
+        columns = dict(footer["columns"])
+        stored = [name for name in columns.values() if name is not None]
+        if (footer["rows"], stored) != (metadata.num_rows, list(names)):
+            return None
+        values = pyarrow.ipc.open_stream(base64.b64decode(footer["values"])).read_all()
+        return {name: values[name][0] if at is None else at for name, at in columns.items()}
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(f"the key `peermr` in its footer is damaged ({error})") from None

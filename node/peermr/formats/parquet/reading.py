@@ -74,8 +74,11 @@ class ParquetTable:
 
     def read_table(self) -> Any:
         """All of a part that peermr wrote."""
-        batches = [batch for _, batch, _ in self._batches(self._origins, 0, self._size)]
-        return pyarrow.Table.from_batches(batches, self.schema)
+        stored = self._decoder.read_whole()
+        arrays = [
+            _array_of(origin, stored, range(len(stored))) for origin in self._origins.values()
+        ]
+        return pyarrow.table(arrays, schema=self.schema.with_metadata(stored.schema.metadata or {}))
 
     def _batches(
         self, origins: dict[str, _Origin], start: int, end: int
