@@ -21,7 +21,6 @@ REDUCER = "def reducer(key, values): pass\n"
         (MAPPER + "REDUCERS = 2", "REDUCERS needs a reducer"),
         ("def mapper(line): pass", "called as mapper(key, value), but it takes (line)"),
         ("async def reducer(key, values): pass", "not `async def`"),
-        ("def mapper(key, value): pass\nasync def mapper_init(): pass", "not `async def`"),
         ("def reducer(key, values): pass\nCONCURRENCY = 2", "CONCURRENCY needs a mapper"),
         ("def mapper(key, value): pass\nCONCURRENCY = 0", "CONCURRENCY must be a whole number"),
         ("def writer(file): pass", "writer(file, pairs)"),

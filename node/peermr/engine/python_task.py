@@ -13,7 +13,6 @@ from peermr.engine.task_inputs import OpenInput, TaskInput
 from peermr.engine.total_order import Sketch, sample_size
 from peermr.job.definition import Job
 from peermr_protocol.records.attempts import Tally
-from peermr_protocol.records.lineage import add_tallies
 
 Hook = Callable[[], Any]
 
@@ -34,7 +33,7 @@ class PythonTask(Task[Job]):
                             mapper.map_batch(keys, values)
                             self.position.leave_record()
         read = (0, 0) if self.stage.step else (mapper.records, sum(each.size for each in inputs))
-        return add_tallies([Tally(self.counters, tuple(mapper.skipped), *read)])
+        return Tally({}, tuple(mapper.skipped), *read)
 
     def reduce(self, merge: Merge, output: Collector) -> Tally:
         assert self.step.reducer is not None
@@ -42,7 +41,7 @@ class PythonTask(Task[Job]):
         is_last = self.attempt.stage == len(self.spec.stages) - 1
         merge.reduce(self.step.reducer, output, self.position, plain_keys=is_last)
         self._run_hook(self.step.reducer_final, lambda hook: output.feed(hook()))
-        return add_tallies([Tally(self.counters)])
+        return Tally()
 
     def _sample(self, output: Collector) -> Tally:
         """Map some of the records, and write the keys that come out with their weights."""
@@ -88,13 +87,8 @@ class PythonTask(Task[Job]):
     @contextmanager
     def _mapper(self, inputs: list[TaskInput], output: Collector, skips: float) -> Iterator[Mapper]:
         """The step's mapper, between its two hooks."""
-        kind = Mapper
-        if self.step.is_async or self.step.calls_at_once > 1:
-            from peermr.engine.slow_calls import SlowMapper
-
-            kind = SlowMapper
         with closing(
-            kind(self.step, output, self.position, skips, self.workspace.scratch)
+            Mapper(self.step, output, self.position, skips, self.workspace.scratch)
         ) as mapper:
             if inputs:
                 self._describe(inputs[0])

@@ -21,6 +21,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from peermr.errors import Refused
 from peermr.job.imports import OwnModules
+from peermr.showing import show
 from peermr_protocol.records.spec import MAX_REDUCERS, MAX_STAGES
 
 Yielded = Iterable[Any] | None
@@ -59,7 +60,7 @@ _NEED_A_REDUCER = (
     "sort_values",
 )
 _MAP_SIDE = ("mapper", "batch_mapper", "mapper_init", "mapper_final")
-_DEFAULT_ASYNC_CONCURRENCY = 32
+DEFAULT_ASYNC_CONCURRENCY = 32
 _MAX_CONCURRENCY = {True: 100_000, False: 2_000}  # coroutines, and threads
 
 
@@ -93,12 +94,11 @@ class Step:
     @property
     def calls_at_once(self) -> int:
         """How many calls of the mapper a task has in flight."""
-        return self.concurrency or (_DEFAULT_ASYNC_CONCURRENCY if self.is_async else 1)
+        return self.concurrency or (DEFAULT_ASYNC_CONCURRENCY if self.is_async else 1)
 
     def __post_init__(self) -> None:
         for name, arguments in _ARGUMENTS.items():
-            may_be_async = name in _MAP_SIDE and self.is_async
-            _check_function(name, getattr(self, name), arguments, may_be_async=may_be_async)
+            _check_function(name, getattr(self, name), arguments, may_be_async=name in _MAP_SIDE)
         if self.concurrency is not None:
             _check_number("CONCURRENCY", self.concurrency, 1, _MAX_CONCURRENCY[self.is_async])
             if self.mapper is None and self.batch_mapper is None:
@@ -106,7 +106,7 @@ class Step:
         if not isinstance(self.sort_values, bool):
             _check_function("SORT_VALUES", self.sort_values, ("value",))
         if not isinstance(self.total_order, bool):
-            raise Refused(f"TOTAL_ORDER must be True or False, not {self.total_order!r}")
+            raise Refused(f"TOTAL_ORDER must be True or False, not {show(self.total_order)}")
         _check_number("BATCH_SIZE", self.batch_size, 1, 1 << 30)
         if self.reducers is not None:
             _check_number("REDUCERS", self.reducers, int(self.reducer is not None), MAX_REDUCERS)
@@ -182,7 +182,7 @@ class Job:
         if not isinstance(files, list | tuple) or not all(
             isinstance(name, str | os.PathLike) for name in files
         ):
-            raise Refused(f"FILES must be a list of file names, not {files!r}")
+            raise Refused(f"FILES must be a list of file names, not {show(files)}")
 
         self.steps = tuple(steps)
         self.reducers = reducers
@@ -252,12 +252,12 @@ def _check_steps(steps: object) -> None:
 
 def _check_number(name: str, number: object, low: int, high: int) -> None:
     if type(number) is not int or not low <= number <= high:
-        raise Refused(f"{name} must be a whole number from {low} to {high:,}, not {number!r}")
+        raise Refused(f"{name} must be a whole number from {low} to {high:,}, not {show(number)}")
 
 
 def _checked_name(setting: str, name: str | None) -> str | None:
     if not isinstance(name, str | None):
-        raise Refused(f"{setting} must be a str, not {name!r}")
+        raise Refused(f"{setting} must be a str, not {show(name)}")
     return name
 
 
@@ -272,7 +272,7 @@ def _check_function(
     if function is None:
         return
     if not callable(function):
-        raise Refused(f"{name} must be a function, not {function!r:.80}")
+        raise Refused(f"{name} must be a function, not {show(function)}")
     if is_async(function) and not may_be_async:
         raise Refused(
             f"{name} must be a plain function, not `async def`; only a mapper and its hooks may be"

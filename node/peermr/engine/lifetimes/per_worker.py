@@ -15,8 +15,10 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from peermr.engine.lifetimes import lasting
 from peermr.engine.lifetimes.digests import Digest
+from peermr.job.task_context import outlasting_tasks
 from peermr.job.tracebacks import is_library
 from peermr.job.variables.looking import attributes_of, is_a, names_in
+from peermr.showing import show
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,7 +38,7 @@ def per_worker(function: F) -> F:
     Threads and coroutines that call it meanwhile wait for the first. An error is not kept.
     """
     if not callable(function) or is_a(function, type):
-        raise TypeError(f"per_worker goes on a function, not on {function!r:.80}")
+        raise TypeError(f"per_worker goes on a function, not on {show(function)}")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError("per_worker goes on a function that returns: a generator would be used up")
     return cast(F, PerWorker(function))
@@ -69,7 +71,7 @@ class PerWorker:
         while result is _MISSING or result is _FAILED:
             with self._claim(args, keywords) as (future, seed):
                 if seed is not None:
-                    with lasting.drawing_aside(seed):
+                    with lasting.drawing_aside(seed), outlasting_tasks():
                         future.set_result(self._function(*args, **keywords))
             result = self._remember(args, keywords, future.result())
         return result
@@ -80,7 +82,8 @@ class PerWorker:
         while result is _MISSING or result is _FAILED:
             with self._claim(args, keywords) as (future, seed):
                 if seed is not None:
-                    future.set_result(await self._function(*args, **keywords))
+                    with outlasting_tasks():
+                        future.set_result(await self._function(*args, **keywords))
             result = self._remember(args, keywords, await asyncio.wrap_future(future))
         return result
 
