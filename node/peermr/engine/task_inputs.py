@@ -16,10 +16,10 @@ from peermr.formats.splits import JobInputs
 from peermr.formats.unpacking.files import Unpacked, format_of, unpack
 from peermr.job.definition import Job
 from peermr.storage.blocks import BlockPath
-from peermr.storage.input.read_ahead import ReadAhead, is_worth_keeping, open_kept
+from peermr.storage.input.read_ahead import ReadAhead
 from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import Order
-from peermr_protocol.records.spec import JobSpec, ReadOptions, Source, Split
+from peermr_protocol.records.spec import JobSpec, ReadOptions, Source
 
 # So few lines are still in the processor's cache when they are mapped, and when they are freed.
 _SMALL_BATCH_BYTES = 32 << 10
@@ -111,15 +111,8 @@ def inputs_of(
         ]
     sources = JobInputs(spec.sources[: len(spec.sources) - len(spec.code.large_files)], spec.read)
     own_splits = spec.splits[order.attempt.index :: stage.maps]
-    ahead = ReadAhead((spec.sources[s.source] for splits in own_splits for s in splits), block_path)
-
-    def open_split(source: Source, split: Split) -> AbstractContextManager[BinaryIO]:
-        # Any rows of a small Parquet file take all its columns, from their start.
-        is_shared = source.format == registry.PARQUET and split.end - split.start < source.size
-        if is_shared and is_worth_keeping(source):
-            return open_kept(spec.id, source)
-        return ahead.open(source)
-
+    in_order = (spec.sources[split.source] for splits in own_splits for split in splits)
+    ahead = ReadAhead(spec.id, in_order, block_path)
     return [
         TaskInput(
             job,
@@ -127,7 +120,7 @@ def inputs_of(
             registry.input_format(source.format),
             split.start,
             split.end,
-            partial(open_split, source, split),
+            partial(ahead.open, source),
             partial(sources.describe, source),
             limit,
         )

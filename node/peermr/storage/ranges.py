@@ -10,6 +10,9 @@ READ_AHEAD_BYTES = 4 << 20
 # A read in a new place may be only a look at a header. Each read that follows on fetches more.
 _FIRST_BYTES = 16 << 10
 _GROWTH = 4
+TAIL_BYTES = 4 << 20
+
+Tail = dict[int, bytes]  # pieces of a file's last TAIL_BYTES, by their offsets
 
 
 class RangeReader(io.RawIOBase):
@@ -68,6 +71,8 @@ class BlockwiseReader(RangeReader):
         self._block, self._block_start = b"", 0
         self._expected = range(size)
         self._ahead_bytes = 0
+        self.tail: Tail | None = None
+        """If set, readers of one file share in it what they fetch near its end."""
 
     def expect(self, start: int, end: int) -> None:
         self._expected = range(start, end)
@@ -75,11 +80,19 @@ class BlockwiseReader(RangeReader):
     def _read_at(self, offset: int, target: memoryview) -> int:
         if not 0 <= offset - self._block_start < len(self._block):
             size = min(self._bytes_to_fetch(offset, len(target)), READ_AHEAD_BYTES)
-            self._block = self._fetch(offset, min(offset + size, self._size))
+            self._block = self._block_at(offset, min(offset + size, self._size))
             self._block_start = offset
         data = memoryview(self._block)[offset - self._block_start :][: len(target)]
         target[: len(data)] = data
         return len(data)
+
+    def _block_at(self, start: int, end: int) -> bytes:
+        if self.tail is None or start < self._size - TAIL_BYTES:
+            return self._fetch(start, end)
+        block = self.tail.get(start) or self._fetch(start, end)
+        if sum(map(len, self.tail.values())) <= TAIL_BYTES:
+            self.tail[start] = block
+        return block
 
     def _bytes_to_fetch(self, offset: int, wanted: int) -> int:
         if offset in self._expected:

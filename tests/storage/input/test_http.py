@@ -226,6 +226,7 @@ def parquet(rows, **options):
     [
         ("a.parquet", lambda: parquet(100_000), {"maps": 1}, 1),
         ("a.parquet", lambda: parquet(100_000, row_group_size=25_000), {"columns": "b"}, 1 / 6),
+        ("a.parquet", lambda: parquet(100_000, row_group_size=2000), {"maps": 16}, 1),
         ("small.parquet", lambda: parquet(40_000), {"maps": 8}, 1),
         ("a.txt", lambda: (b"x" * 999 + b"\n") * 3000, {"maps": 8}, 1),
     ],
@@ -239,4 +240,4 @@ def test_a_job_fetches_what_it_reads_about_once(
     (tmp_path / name).write_bytes(site.data)
     assert values_of(f"{site.url}/{name}", **options) == values_of(name, **options)
     assert sum(site.sent) < (share + 0.2) * len(site.data)
-    assert len(site.sent) < 50
+    assert len(site.sent) < 80

@@ -24,7 +24,7 @@ def test_small_objects_are_fetched_once_each_and_together_and_a_change_is_still_
             together.wait()
 
     s3.server.intercept = meet
-    ahead = ReadAhead([*sources, changed], None)
+    ahead = ReadAhead("job", [*sources, changed], None)
     for name, source in zip(names, sources, strict=False):
         with ahead.open(source) as file:
             assert file.read() == name.encode()

@@ -1,4 +1,4 @@
-"""Fetching small objects whole: the next while a task reads this one, and a shared one once."""
+"""Sparing a task round trips: the next small objects are fetched while it reads this one."""
 
 import contextlib
 import functools
@@ -11,6 +11,7 @@ from peermr.errors import NodeError
 from peermr.storage.blocks import BlockPath
 from peermr.storage.input.sources import open_source
 from peermr.storage.outages import brief_patience
+from peermr.storage.ranges import Tail
 from peermr.storage.urls import is_url
 from peermr_protocol.records.spec import Source
 
@@ -19,16 +20,17 @@ if TYPE_CHECKING:
 
 SMALL_BYTES = 1 << 20
 AT_ONCE = 8
-SHARED_BYTES = 4 << 20
 
 
 class ReadAhead:
-    def __init__(self, sources: Iterable[Source], block_path: BlockPath | None) -> None:
+    def __init__(
+        self, job_id: str, sources: Iterable[Source], block_path: BlockPath | None
+    ) -> None:
         """`sources` are in the order in which they will be opened."""
         small = (s for s in sources if s.size <= SMALL_BYTES and not s.blocks and is_url(s.path))
         self._waiting = {source.path: source for source in small}
         self._fetching: dict[str, Future[bytes | None]] = {}
-        self._block_path = block_path
+        self._job_id, self._block_path = job_id, block_path
         self._pool: Executor | None = None  # its threads end when it is dropped
 
     def open(self, source: Source) -> AbstractContextManager[BinaryIO]:
@@ -42,22 +44,13 @@ class ReadAhead:
             self._fetching[following.path] = self._pool.submit(_fetch, following)
         if fetch is not None and (data := fetch.result()) is not None:
             return io.BufferedReader(io.BytesIO(data))
-        return open_source(source, self._block_path)
-
-
-def is_worth_keeping(source: Source) -> bool:
-    return source.size <= SHARED_BYTES and not source.blocks and is_url(source.path)
-
-
-def open_kept(job_id: str, source: Source) -> AbstractContextManager[BinaryIO]:
-    """For a small object that many tasks each need most of. A worker fetches it once."""
-    return io.BufferedReader(io.BytesIO(_kept(job_id, source)))
+        return open_source(source, self._block_path, _tail_of(self._job_id, source))
 
 
 @functools.lru_cache(maxsize=1)
-def _kept(job_id: str, source: Source) -> bytes:
-    with open_source(source) as file:
-        return file.read()
+def _tail_of(job_id: str, source: Source) -> Tail:
+    """Kept for the worker's next task: every split of a Parquet or zip file needs its end."""
+    return {}
 
 
 def _fetch(source: Source) -> bytes | None:

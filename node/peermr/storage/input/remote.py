@@ -12,7 +12,7 @@ from peermr.storage.input import http
 from peermr.storage.input.patterns import OnHidden, by_name, glob_filter, hidden_part, is_glob
 from peermr.storage.input.pins import changed, reading
 from peermr.storage.outages import NoAnswer, first_contact
-from peermr.storage.ranges import BlockwiseReader, RangeReader
+from peermr.storage.ranges import BlockwiseReader
 from peermr_protocol.records.spec import Source
 
 Files = dict[str, dict[str, Any]]  # fsspec's details, by name
@@ -147,7 +147,7 @@ def check_pin(source: Source) -> None:
 
 
 @contextlib.contextmanager
-def open_url(source: Source) -> Iterator[RangeReader]:
+def open_url(source: Source) -> Iterator[BlockwiseReader]:
     """S3 and HTTP name the version in each answer. Other stores are asked before and after."""
     scheme = urls.scheme_of(source.path)
     if scheme in urls.HTTP_SCHEMES:

@@ -24,6 +24,7 @@ from peermr.storage.input.patterns import (
 )
 from peermr.storage.mounts import exists_after_all
 from peermr.storage.outages import brief_patience
+from peermr.storage.ranges import Tail
 from peermr.storage.store_errors import NO_ANSWER
 from peermr_protocol.records.spec import Source
 
@@ -166,17 +167,18 @@ def are_visible(sources: Sequence[Source]) -> list[bool]:
 
 
 def open_source(
-    source: Source, block_path: BlockPath | None = None
+    source: Source, block_path: BlockPath | None = None, tail: Tail | None = None
 ) -> AbstractContextManager[BinaryIO]:
     """The source's raw bytes, seekable. NodeError if it is not as pinned, before or after."""
     if source.blocks is not None and block_path is not None:
         return open_blocks(source.blocks, source.size, block_path)
-    return _open_url(source) if urls.is_url(source.path) else _open_file(source)
+    return _open_url(source, tail) if urls.is_url(source.path) else _open_file(source)
 
 
 @contextlib.contextmanager
-def _open_url(source: Source) -> Iterator[BinaryIO]:
+def _open_url(source: Source, tail: Tail | None) -> Iterator[BinaryIO]:
     with remote.open_url(source) as reader:
+        reader.tail = tail
         try:
             yield io.BufferedReader(reader)
         finally:
