@@ -11,6 +11,7 @@ from peermr.engine.task import Workspace
 from peermr.errors import InputError
 from peermr.job.loading import place_in
 from peermr.job.own_modules import ELSEWHERE
+from peermr.job.travel.child_processes import NOTE_FOR_CHILDREN
 from peermr.notes import note
 from peermr.storage.input.sources import open_source
 from peermr.storage.sealed_files import KEY_VARIABLE, unseal_file
@@ -87,7 +88,7 @@ class LeftFiles:
         """Refuse a new file, unless it is hidden or `allowed`. Note any other change."""
         before, self._before = self._before, self._scan()
         for path in sorted(self._before):
-            if self._before[path] == before.get(path):
+            if self._before[path] == before.get(path) or NOTE_FOR_CHILDREN in path:
                 continue
             name = os.path.relpath(path, self._working_folder).removeprefix(f"{ELSEWHERE}/")
             is_hidden = any(part.startswith(".") and part != ".." for part in name.split("/"))

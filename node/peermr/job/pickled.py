@@ -142,6 +142,8 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         reduced = super().reducer_override(value)
         if isinstance(value, type) and reduced is not NotImplemented:
             self.class_ids += [each.encode() for each in reduced[1][-2:] if type(each) is str]
+            if slots := vars(value).get("__slots__"):  # cloudpickle would set them too late
+                reduced[1][3]["__slots__"] = slots
         return reduced
 
 

@@ -17,11 +17,14 @@ _MAX_BYTES = 1 << 20
 def changed_settings(module: ModuleType, tree: ast.Module) -> dict[str, Any]:
     """All of them, or none if one now holds something like a connection or a large cache."""
     names = vars(module)
-    changed = {name: names[name] for name, _ in _settings_in(tree) if name in names}
+    changed = {
+        name: names[name]
+        for name, first in _settings_in(tree)
+        if name in names and (type(names[name]) is not type(first) or names[name] != first)
+    }
     with suppress(ValueError):
         if len(marshal.dumps(changed)) <= _MAX_BYTES:
-            first = dict(_settings_in(tree))
-            return {name: now for name, now in changed.items() if repr(now) != repr(first[name])}
+            return changed
     return {}
 
 

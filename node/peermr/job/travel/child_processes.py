@@ -17,7 +17,7 @@ from peermr.storage.files import unique_name
 from peermr_protocol import wire
 from peermr_protocol.records.spec import JobSpec
 
-_NOTE = ".peermr-for-children"
+NOTE_FOR_CHILDREN = ".peermr-for-children"
 
 
 class MainSpec(ModuleSpec):
@@ -35,7 +35,7 @@ class MainSpec(ModuleSpec):
     @property
     def name(self) -> str:
         spec, folder, slot = self._loading
-        if not (note := (folder / spec.code.entry).with_name(_NOTE)).exists():
+        if not (note := (folder / spec.code.entry).with_name(NOTE_FOR_CHILDREN)).exists():
             bare = replace(spec, code=replace(spec.code, files={}))
             draft = note.with_suffix(f".{unique_name()}")
             draft.write_bytes(wire.pack((bare, str(folder), slot)))
@@ -50,7 +50,7 @@ class MainSpec(ModuleSpec):
 def _load_the_job() -> ExitStack:
     from peermr.job.loading import loaded_job
 
-    note = next(filter(Path.exists, (Path(entry, _NOTE) for entry in sys.path)))
+    note = next(filter(Path.exists, (Path(entry, NOTE_FOR_CHILDREN) for entry in sys.path)))
     loading: tuple[JobSpec, str, int] = wire.unpack(note.read_bytes(), tuple[JobSpec, str, int])
     spec, folder, slot = loading
     loaded, working_folder = ExitStack(), os.getcwd()
