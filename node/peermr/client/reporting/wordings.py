@@ -43,7 +43,7 @@ WORDINGS = {
     "reused_reduces": Wording("reduce", "resumed: reused {}"),
     "reused_with_older_code": Wording(
         "reused task",
-        "the code has changed since {} ran",
+        "the code has changed since {} ran, or a variable of --env has",
         "if the change concerns them, delete the output and run it again without --resume",
     ),
     "nothing_reused": Wording("", "--resume reused nothing"),
