@@ -8,7 +8,7 @@ from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from msgspec.structs import replace
@@ -33,7 +33,6 @@ from peermr.job.packing import imported_job, pack_job, pack_job_file
 from peermr.job.params import PackedParams, pack_params
 from peermr.job.stages import plan_stages, single_maps
 from peermr.job.variables.generators import advance, generator_kind
-from peermr.job.variables.looking import is_a
 from peermr.job.variables.named import Named
 from peermr.job.variables.remembering import memory_of, only_written
 from peermr_protocol.records.attempts import Counters
@@ -148,9 +147,8 @@ def _reload(loaded: LoadedJob) -> Load:
 
 def _advance_generators(loaded: LoadedJob) -> None:
     """As when the job travels."""
-    values = [each.value for each in Named(loaded.job.functions(), loaded.params).variables]
-    data = [each for each in values if not is_a(each, type | FunctionType | ModuleType)]
-    for generator in reachable(data, generator_kind):
+    variables = Named(loaded.job.functions(), loaded.params).variables
+    for generator in reachable([v.value for v in variables if not v.is_code], generator_kind):
         advance(generator)
 
 

@@ -206,8 +206,13 @@ def test_an_ordinary_job_is_cut_finely_and_loaded_once(run):
         @functools.cache
         def stem(word): return WORD.match(word)[0]
 
+        made = []
+        @peermr.per_worker
+        def table(): return made.append(1) or TABLE
+
         def mapper_init():
-            global database
+            global database, own_rng, limit
+            own_rng, limit = random.Random(peermr.task().seed), 5
             database = sqlite3.connect(":memory:")
 
         def mapper(key, line):
@@ -216,6 +221,7 @@ def test_an_ordinary_job_is_cut_finely_and_loaded_once(run):
                 model = dict(a=100, b=200)
             log.info("%s", database.execute("select ?", [rng.random()]).fetchone())
             stats["lines"] += 1
+            assert own_rng.random() < limit and table() and len(made) == 1
             yield stem(line), model[line] + scorer.bonus + WEIGHTS[line] + TABLE[0][0]
         """
     )

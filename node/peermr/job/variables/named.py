@@ -6,7 +6,14 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, cached_property, partial
 from itertools import chain, islice
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, NamedTuple
 
 from peermr.job.modules import is_reserved
@@ -27,10 +34,16 @@ class Variable(NamedTuple):
     value: Any
     read: Callable[[], list[object]]  # what it holds at present
 
+    @property
+    def is_code(self) -> bool:
+        return is_a(self.value, (ModuleType, type, FunctionType, BuiltinFunctionType))
+
 
 class Named:
     def __init__(self, roots: Iterable[object], params: Mapping[str, object]) -> None:
         self.functions: list[FunctionType] = []
+        self.per_worker: list[object] = []  # such functions, which it does not follow
+        self.given: dict[CodeType, set[str]] = defaultdict(set)  # parameters that keep a value
         self.variables: list[Variable] = []
         self.classes: set[str] = set()  # the names of those that have an instance among them
         self.owners: dict[int, Any] = {}  # the user's classes and modules among them, by id
@@ -56,7 +69,9 @@ class Named:
             self._open_function(value)
         elif type(value) is partial and type(value.func) is FunctionType:
             given = dict(zip(value.func.__code__.co_varnames, value.args, strict=False))
-            self._add_all(given | value.keywords, {*given, *value.keywords})
+            self._give(value.func.__code__, given | value.keywords)
+        elif type(value).__name__ == "PerWorker":
+            self.per_worker.append(value.__wrapped__)
         elif kind := next((each for each in CONTAINERS if is_a(value, each)), None):
             # To look a key up in a defaultdict may add it.
             most = len(value) if type(value) is defaultdict else sys.maxsize
@@ -88,13 +103,17 @@ class Named:
             self.names |= (names := names_in(code))
             self._holders.append((attributes_of(function), set()))
             self._add_all(function.__globals__, names & function.__globals__.keys())
-            last_first = (code.co_varnames[: code.co_argcount][::-1], function.__defaults__ or ())
-            defaults = dict(zip(last_first[0], last_first[1][::-1], strict=False))
-            self._add_all(defaults := defaults | (function.__kwdefaults__ or {}), set(defaults))
+            defaults, parameters = function.__defaults__ or (), code.co_varnames[: code.co_argcount]
+            given = dict(zip(reversed(parameters), reversed(defaults), strict=False))
+            self._give(code, given | (function.__kwdefaults__ or {}))
             for name, read in reads.items():
                 self._add(name, read)
         elif is_library(code.co_filename):  # a decorator leads to the function that it wraps
             self._waiting += (("", f) for read in reads.values() for f in read() if callable(f))
+
+    def _give(self, code: CodeType, values: dict[str, Any]) -> None:
+        self.given[code] |= values.keys()
+        self._add_all(values, set(values))
 
     def _add_all(self, holder: Mapping[str, Any], names: set[str]) -> None:
         for name in sorted(names):
