@@ -182,10 +182,9 @@ def test_calls_of_an_async_mapper_behind_a_lambda_overlap(concurrency):
     assert pairs == [(n, True) for n in range(-1, 200)]
 
 
-@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.parametrize("role", ["combiner", "reducer"])
-def test_only_a_mapper_may_return_a_coroutine(role):
-    job = Job(**{"reducer": listed, role: lambda key, values: asyncio.sleep(0, [(key, 0)])})
+def test_only_a_mapper_may_be_async_behind_a_lambda(role):
+    job = Job(**{"reducer": listed, role: lambda key, values: awaited(0, key)})
     failure = run(job, [("k", "x" * 999)] * 200, memory_bytes=1 << 16).failure
     assert "only a mapper and its hooks may be async" in failure.message
 

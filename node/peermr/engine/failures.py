@@ -20,6 +20,11 @@ _TEXT_USED_AS_A_DICT = re.compile(
     r"(string|byte) indices must be|must be a mapping, not (str|bytes)|'(str|bytes)' object "
     r"(does not support item|is not a mapping|has no attribute '(get|keys|values|items|pop)')"
 )
+_VALUES_USED_AS_A_LIST = re.compile(r"'([\w.]+\.)?(Merged)?Values'")
+_OUT_OF_MEMORY = (
+    "(The worker ran out of memory. A record or a pair is held whole, in up to four copies, so cut "
+    "a huge one into pieces, or write it to a file in task().output_dir.)"
+)
 _ROW_FORMATS = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 
 
@@ -41,6 +46,10 @@ def failure_of(error: BaseException, position: Position, folder: Path, task: str
         return Failure("node", describe_scratch_error(error, folder.parent), task=task)
     if _lacks_a_side_file(error, folder):
         error.add_note("(A job runs in a folder of its own. FILES = [...] puts files there.)")
+    if isinstance(error, MemoryError):
+        error.add_note(_OUT_OF_MEMORY)
+    elif isinstance(error, TypeError) and _VALUES_USED_AS_A_LIST.search(str(error)):
+        error.add_note("(A key's values are an iterator. Start with `values = list(values)`.)")
     offset, record = position.find()
     if _takes_a_line_for_a_row(error, record):
         error.add_note(_hint_at_a_format(position.path or ""))

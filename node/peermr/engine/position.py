@@ -7,6 +7,9 @@ from typing import Any
 
 from peermr.showing import show
 
+# The offset, if there is one; what is said before the record or key; and that itself.
+_Found = tuple[int | None, str, Any]
+
 
 class Position:
     def __init__(self, on_input: Callable[[str], None] | None = None) -> None:
@@ -14,7 +17,7 @@ class Position:
         self.path: str | None = None
         self.is_aside = False
         self._has_offsets = False
-        self._find: Callable[[], tuple[int | None, str | None]] | None = None
+        self._find: Callable[[], _Found] | None = None
 
     def enter(self, path: str | None, *, has_offsets: bool = False) -> None:
         self.path, self._has_offsets, self._find = path, has_offsets, None
@@ -23,7 +26,10 @@ class Position:
 
     def find(self) -> tuple[int | None, str | None]:
         """The record's offset, and a short text of it."""
-        return self._find() if self._find else (None, None)
+        if self._find is None:
+            return None, None
+        offset, label, item = self._find()
+        return offset, label + show(item)
 
     def leave_record(self) -> None:
         self._find = None
@@ -32,29 +38,32 @@ class Position:
         # A list's iterator knows how far it has got, so nothing is counted on the way.
         rest = iter(values)
 
-        def find() -> tuple[int | None, str]:
+        def find() -> _Found:
             index = len(values) - length_hint(rest) - 1
             if self._has_offsets:
-                return keys[index], show(values[index])
-            return None, show((keys[index], values[index]))
+                return keys[index], "", values[index]
+            return None, "", (keys[index], values[index])
 
         self._find = find
         return zip(keys, rest, strict=False)
 
     def follow_key(self, current: Callable[[], Any]) -> None:
-        self._find = lambda: (None, f"key {show(current())}")
+        self._find = lambda: (None, "key ", current())
 
     def at_record(self, pair: tuple[Any, Any]) -> None:
-        self._find = lambda: (None, show(pair))
+        self._find = lambda: (None, "", pair)
 
     def at_batch(self, key: Any, value: Any, size: int) -> None:
         offset, first = (key, value) if self._has_offsets else (None, (key, value))
-        self._find = lambda: (offset, f"one in the batch of {size} that starts with {show(first)}")
+        self._find = lambda: (offset, f"one in the batch of {size} that starts with ", first)
 
     def pinned(self) -> "Position":
         """A copy that stays at the current record, for work on it that ends later."""
-        found, pinned = self.find(), Position()
-        pinned.path, pinned._has_offsets, pinned._find = self.path, self._has_offsets, lambda: found
+        pinned = Position()
+        pinned.path, pinned._has_offsets = self.path, self._has_offsets
+        if self._find is not None:
+            found = self._find()
+            pinned._find = lambda: found
         return pinned
 
     @contextmanager
@@ -73,5 +82,10 @@ class Position:
         saved = self.path, self._has_offsets, self._find, self.is_aside
         self.enter(None)
         self.is_aside = True
-        yield
+        try:
+            yield
+        except MemoryError:
+            if self._find is None:  # a huge pair is written out at once, so it is this record's
+                self.path, self._has_offsets, self._find, _ = saved
+            raise
         self.path, self._has_offsets, self._find, self.is_aside = saved

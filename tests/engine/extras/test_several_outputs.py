@@ -177,7 +177,7 @@ def test_slow_calls_emit_in_input_order_what_the_pair_was_at_the_call(cluster):
 @pytest.mark.parametrize(
     "name",
     ["", "..", "../x", "a/../../x", "/tmp/x", "a//b", "a\\b", "a\0", "\udcff", "x" * 256, 7, None,
-     "_SUCCESS", "a/_files", ".peermr/out", "part-00000"],
+     "a\x9b", "a\u202eb", "_SUCCESS", "a/_files", ".peermr/out", "part-00000"],
 )  # fmt: skip
 def test_a_name_that_could_leave_the_output_or_spoil_it_is_that_records_error(name):
     job = peermr.Job(mapper=lambda key, name: peermr.emit(name, None, 1))
@@ -204,6 +204,7 @@ def test_emit_is_refused_where_its_pairs_would_be_repeated_or_lost():
     [
         (lambda path, n: (path / "model").write_text(str(n)), "different files named _files/model"),
         (lambda path, n: os.mkfifo(path / "pipe"), "no regular file"),
+        (lambda path, n: (path / "a\u202etxt.exe").touch(), "direction character U.202E"),
         (lambda path, n: os.symlink(".", path / "loop"), "no regular file"),
         (
             lambda path, n: (

@@ -13,7 +13,7 @@ from peermr.errors import InputError, PeermrError
 from peermr.job import task_context
 from peermr.job.task_context import CallScope, Scope
 from peermr.showing import show
-from peermr.storage.output.places import fault_of_folder
+from peermr.storage.output.places import fault_of_folder, fault_of_new_name
 
 MAX_FOLDERS = 20_000
 
@@ -53,7 +53,7 @@ class Emitter:
         if not isinstance(folder, str):
             raise InputError(f"the folder of peermr.emit is a str, not {show(folder)}")
         name = str.__str__(folder)
-        if fault := fault_of_folder(name):
+        if fault := fault_of_folder(name) or fault_of_new_name(name):
             raise InputError(f"peermr.emit cannot write to the folder {show(name)}: {fault}")
         if len(self._folders) < MAX_FOLDERS:
             self._folders.add(name)

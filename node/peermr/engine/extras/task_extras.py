@@ -22,7 +22,7 @@ from peermr.engine.task import Task
 from peermr.errors import InputError
 from peermr.job import task_context
 from peermr.job.definition import Job
-from peermr.storage.output.places import fault_of_path
+from peermr.storage.output.places import fault_of_new_name, fault_of_path
 from peermr_protocol.records.attempts import EXTRA_MARK, FILES_FOLDER, Part, Tally
 from peermr_protocol.records.tally_limits import MAX_EXTRA_FILES
 
@@ -161,7 +161,8 @@ class TaskExtras:
             if path.is_dir() and not path.is_symlink():
                 continue
             place = f"{FILES_FOLDER}/{name}"
-            fault = fault_of_path(place) or (None if path.is_file() else "it is no regular file")
+            fault = fault_of_path(place) or fault_of_new_name(place)
+            fault = fault or (None if path.is_file() else "it is no regular file")
             if fault:
                 raise InputError(f"{name!r} in task().output_dir cannot be published: {fault}")
             with path.open("rb") as file:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import IO
 
 from peermr.errors import InputError, NodeError, shorten
+from peermr.hiding import hide_secrets
 from peermr.job.task_context import count
 
 # Without pipefail, a program that dies in the middle of a pipe would pass for one with no output.
@@ -173,7 +174,7 @@ def _stops_at_a_failed_pipe(command: str) -> bool:
 
 
 def _shortened(command: str) -> str:
-    text = " ".join(command.split())
+    text = " ".join(hide_secrets(command).split())
     return shorten(text, _SHOWN_CHARACTERS)
 
 

@@ -12,6 +12,8 @@ MAX_NAME_BYTES = 255
 
 # These are not compiled here, which would cost every job a millisecond at its start.
 _UNPRINTABLE = r"[\x00-\x1f\x7f\\\ud800-\udfff]"
+# Outputs of release 0.2.0 may have these in their names, so only new names are held to this.
+_MISLEADING = "[\x80-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
 _PEERMRS_OWN = rf"(?i)(?<![^/])(part-\d[^/]*|_SUCCESS|{FILES_FOLDER}|\.peermr)(?![^/])"
 
 
@@ -31,6 +33,12 @@ def fault_of_folder(folder: str) -> str | None:
     if own := re.search(_PEERMRS_OWN, folder):
         return f"peermr uses names like {own[0]} for its own files"
     return fault_of_path(folder)
+
+
+def fault_of_new_name(path: str) -> str | None:
+    if found := re.search(_MISLEADING, path):
+        return f"it has the control or direction character U+{ord(found[0]):04X}"
+    return None
 
 
 def final_names(claim: Claim, verdict: Verdict) -> dict[str, Part]:
