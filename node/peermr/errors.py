@@ -3,6 +3,7 @@
 import linecache
 import re
 
+from peermr.hiding import hide_secrets
 from peermr_protocol.records.attempts import Failure
 
 _FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.+)", line (\d+), in .+$(?!\n    )', re.MULTILINE)
@@ -101,7 +102,8 @@ def one_line(text: str) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
-    """At most `limit` characters, ending in "..." if some were cut."""
+    """At most `limit` characters, ending in "..." if some were cut. Secrets go first."""
+    text = hide_secrets(text)
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
