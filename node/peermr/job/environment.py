@@ -8,17 +8,17 @@ import hmac
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from peermr.errors import NodeError, Refused
+from peermr.hiding import hide_secrets as hide_secrets
+from peermr.hiding import hiding, secrets_of
 from peermr_protocol import wire
 
 Environment = dict[str, str]
 
-# A shorter value is no secret, and taking every "1" out of a log would ruin it.
-_MIN_SECRET_CHARACTERS = 6
 _MAX_BYTES = 120_000  # Linux starts no program that has a variable above 128 KiB
 _NONCE_BYTES = 12
 _VERSION = 1
@@ -28,8 +28,6 @@ _THREAD_COUNTS = (
     *("VECLIB_MAXIMUM_THREADS", "NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS"),
     "RAYON_NUM_THREADS",
 )
-
-_applied: list[Environment] = []
 
 
 def read_environment(given: Any) -> Environment:
@@ -63,12 +61,11 @@ def applied(environment: Environment) -> Iterator[None]:
     """Set the variables for this process, and have `hide_secrets` know their values."""
     variables = environment | thread_counts(environment)
     before = {name: os.environ.get(name) for name in variables}
-    _applied.append(environment)
     _set(variables)
     try:
-        yield
+        with hiding(environment):
+            yield
     finally:
-        _applied.remove(environment)
         _set(before)
 
 
@@ -118,19 +115,11 @@ def _cipher(token: str) -> Any:
     )
 
 
-def hide_secrets(text: str) -> str:
-    """Put each applied variable's name in the place of its value."""
-    for environment in _applied:
-        for secret, name in _secrets_of(environment).items():
-            text = text.replace(secret, name)
-    return text
-
-
 class SecretFilter:
     """The same for a stream of bytes, which may be cut in the middle of a value."""
 
     def __init__(self, environment: Environment) -> None:
-        secrets = _secrets_of(environment).items()
+        secrets = secrets_of(environment).items()
         self._names = {os.fsencode(secret): name.encode() for secret, name in secrets}
         self._held = b""
 
@@ -155,20 +144,3 @@ def _start_of_a_prefix(secret: bytes, data: bytes) -> int:
             return start
         start += 1
     return len(data)
-
-
-def _secrets_of(environment: Environment) -> dict[str, str]:
-    """Each way in which a value is commonly printed, the longest first, and what to show for it."""
-    found = {
-        spelling: f"<{name}>"
-        for name, value in environment.items()
-        for spelling in _spellings(value)
-        if len(spelling) >= _MIN_SECRET_CHARACTERS
-    }
-    return dict(sorted(found.items(), key=lambda item: -len(item[0])))
-
-
-def _spellings(value: str) -> Iterable[str]:
-    from urllib.parse import quote_plus
-
-    return value, repr(value)[1:-1], quote_plus(os.fsencode(value)), *value.splitlines()
