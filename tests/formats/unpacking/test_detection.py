@@ -10,7 +10,7 @@ import pytest
 
 import peermr
 from peermr.client.planning import pack, plan_job
-from tests.formats.test_unpacking import tar, zipped
+from tests.formats.unpacking.test_files import tar, zipped
 from tests.support.running import counts, run, values_of
 
 pytestmark = pytest.mark.usefixtures("folder")
