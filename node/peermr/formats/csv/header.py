@@ -2,7 +2,6 @@
 
 import csv
 import re
-import reprlib
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -27,6 +26,7 @@ from peermr.formats.csv.titles import (
 )
 from peermr.formats.interface import BATCH_BYTES, WHOLE_FILE, InputFile
 from peermr.formats.lines import read_lines
+from peermr.showing import show
 from peermr_protocol.records.spec import Layout
 
 DELIMITERS = ",;\t|"
@@ -170,7 +170,7 @@ def _names(given: InputFile, cells: list[str], offset: int) -> list[str]:
     if len(set(names)) < len(names) and not given.options.rename_duplicates:
         name, times = Counter(names).most_common(1)[0]
         raise InputError(
-            f"the header has a duplicate column name, {reprlib.repr(name)} ({times} times); "
+            f"the header has a duplicate column name, {show(name)} ({times} times); "
             f"{given.flag('--rename-duplicates')} numbers the later ones, "
             f"{given.flag('--no-header')} reads it as data, and --skip-rows passes over a title",
             given.path,

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import reprlib
 from types import NoneType, SimpleNamespace
 from typing import Any
 
@@ -17,6 +16,7 @@ from peermr.formats.interface import Column, Write, WriteOptions, Writer
 from peermr.formats.json.values import to_json
 from peermr.formats.text import encode_lines
 from peermr.notes import note
+from peermr.showing import show
 from peermr_protocol.records.spec import Layout
 
 # How a key or a value fills columns: a dict's names, or else a number of cells.
@@ -108,7 +108,7 @@ class CsvWriter(Writer):
             raise _misfit(item, "the part's first row had a dict there")
         if not item.keys() <= shape.keys():
             name = next(name for name in item if name not in shape)
-            raise _misfit(item, f"the part's header has no column {reprlib.repr(name)}")
+            raise _misfit(item, f"the part's header has no column {show(name)}")
         return list(map(self._cell, map(item.get, shape)))
 
     def _cell(self, item: Any) -> str:
@@ -147,6 +147,6 @@ def _width(shape: _Shape) -> int:
 
 def _misfit(item: Any, reason: str) -> InputError:
     return InputError(
-        f"csv output cannot hold {reprlib.repr(item)}: {reason}; give every row the same "
+        f"csv output cannot hold {show(item)}: {reason}; give every row the same "
         "columns, or use --output-format jsonl or records"
     )

@@ -8,7 +8,7 @@ import msgspec
 
 from peermr.core import COMPILED
 from peermr.core.text import jsonl_lines
-from peermr.errors import InputError
+from peermr.errors import InputError, shorten
 from peermr.formats.encodings import BOM
 from peermr.formats.folders.columns import add_columns
 from peermr.formats.interface import (
@@ -68,7 +68,7 @@ def _parse_json(given: InputFile, offsets: Sequence[int], texts: Sequence[str]) 
             cause = str(error)
             if isinstance(error, json.JSONDecodeError):
                 cause = f"{error.msg}: column {error.colno}"
-            message = f"the line is not one whole JSON value ({cause}): {text[:60]!r}"
+            message = f"the line is not one whole JSON value ({cause}): {shorten(text, 60)!r}"
             if offset == 0 and text.strip() in ("[", "{"):
                 flag = given.flag("--input-format", "files")
                 message += f"; if the whole file is one value, {flag} gives its text"

@@ -2,7 +2,6 @@
 
 import json
 import re
-import reprlib
 from collections import deque
 from collections.abc import Mapping, Sequence, Set
 from datetime import date, time
@@ -10,6 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from peermr.errors import InputError
+from peermr.showing import show
 
 _MARK = "\0"
 _ENCODED_MARK = json.dumps(_MARK)
@@ -69,12 +69,8 @@ _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_simplif
 
 
 def cannot_hold(value: Any, holder: str) -> InputError:
-    try:
-        shown = reprlib.repr(value)
-    except ValueError:  # an integer with too many digits to print
-        shown = "a value"
     return InputError(
-        f"{holder} cannot hold {shown} ({type(value).__name__}); convert it in the job, "
+        f"{holder} cannot hold {show(value)} ({type(value).__name__}); convert it in the job, "
         "or keep it as it is with --output-format records"
     )
 
