@@ -1,10 +1,14 @@
+import asyncio
 import gzip
 import os
+import queue
 import random
 import runpy
 import string
 import subprocess
 import sys
+import threading
+from contextlib import closing
 from dataclasses import dataclass
 from types import ModuleType
 from unittest.mock import Mock
@@ -107,7 +111,17 @@ def test_a_job_runs_where_the_test_can_see_it():
     assert seen == [Word("a"), Word("b")]
 
 
-def test_so_does_a_job_that_holds_a_mock():
+@pytest.mark.parametrize("own_process", [False, True])
+def test_a_class_that_the_test_defines_may_be_yielded(own_process):
+    @dataclass
+    class Word:
+        text: str
+
+    job = peermr.Job(mapper=lambda key, value: [(key, Word(value))], reducer=each)
+    assert peermr.testing.run(job, [(0, "a")], own_process=own_process) == [(0, Word("a"))]
+
+
+def test_a_job_may_hold_a_mock():
     service = Mock(return_value=None)
     peermr.testing.run(peermr.Job(mapper=lambda key, value: service(set(value))), [(0, "a")])
     service.assert_called_once_with({"a"})
@@ -165,6 +179,18 @@ def test_a_job_with_a_final_hook_shares_the_tests_mocks_and_its_list_of_calls():
     job = peermr.Job(mapper=mapper, mapper_final=lambda: held)
     assert peermr.testing.run(job, enumerate("abc")) == list(enumerate("abc"))
     assert (calls, held, service.call_count) == (list("abc"), [], 3)
+
+
+def test_what_cannot_be_copied_is_shared_between_fresh_loads():
+    loop, local = asyncio.new_event_loop(), threading.local()
+    local.waiting = queue.Queue()
+
+    def mapper(key, value):
+        local.waiting.put(loop.run_until_complete(asyncio.sleep(0, value)))
+
+    job = peermr.Job(mapper=mapper, mapper_final=lambda: [(None, local.waiting.qsize())])
+    with closing(loop):
+        assert peermr.testing.run(job, enumerate("abc")) == [(None, 1)] * 3
 
 
 def test_a_mapper_that_remembers_gets_one_map_as_in_a_real_run():

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager, nullcontext
@@ -32,7 +33,9 @@ from peermr.job.own_modules import AroundImport
 from peermr.job.packing import imported_job, pack_job, pack_job_file
 from peermr.job.params import PackedParams, pack_params
 from peermr.job.stages import plan_stages, single_maps
+from peermr.job.travel.class_names import has_its_name, name_all, put_in
 from peermr.job.variables.generators import advance, generator_kind
+from peermr.job.variables.looking import is_a
 from peermr.job.variables.named import Named
 from peermr.job.variables.remembering import memory_of, only_written
 from peermr_protocol.records.attempts import Counters
@@ -96,7 +99,7 @@ def run(
             status = ChildRun(screen.announce(_plan(packed, named, Path(name), options))).run()
         else:
             if isinstance(job, Job):
-                _advance_generators(loaded)
+                _as_if_it_travelled(Named(loaded.job.functions(), loaded.params), stack)
             load = partial(_import_again, path, pickled) if path else _reload(loaded)
             packed = PackedJob(_NAME, loaded.job, Code("pickle", "", {}), {}, pack_params({}))
             status = run_here(screen.announce(_plan(packed, named, Path(name), options)), load)
@@ -104,7 +107,7 @@ def run(
         if (failure := status.failure) and (failure.path or "").startswith(name):
             # The input file is a temporary one, and would tell the user nothing.
             raise JobFailed(status.id, replace(failure, path=None))
-        output = Output(result := Result(status))
+        output = Output(result := Result(status, job=loaded.job if own_process else None))
         output.folders = {name: list(result.folder(name)) for name in result.folders}
         output.counters = status.tally.counters
         return output
@@ -145,11 +148,16 @@ def _reload(loaded: LoadedJob) -> Load:
     return lambda _: nullcontext(loaded)
 
 
-def _advance_generators(loaded: LoadedJob) -> None:
-    """As when the job travels."""
-    variables = Named(loaded.job.functions(), loaded.params).variables
-    for generator in reachable([v.value for v in variables if not v.is_code], generator_kind):
+def _as_if_it_travelled(named: Named, stack: ExitStack) -> None:
+    """Advance its generators, and give its local classes names by which they can be pickled."""
+    for generator in reachable([v.value for v in named.variables if not v.is_code], generator_kind):
         advance(generator)
+    local = [each for each in named.owners.values() if is_a(each, type) and not has_its_name(each)]
+    for (module, name), kind in name_all(local).items():
+        if module in sys.modules:
+            stack.callback(setattr, kind, "__qualname__", kind.__qualname__)
+            put_in(sys.modules[module], name, kind)
+            stack.callback(delattr, sys.modules[module], name)
 
 
 def _plan(packed: PackedJob, named: dict[Any, Any], folder: Path, options: RunOptions) -> Plan:

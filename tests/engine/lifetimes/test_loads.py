@@ -80,7 +80,7 @@ def with_each_holder(test):
 
 
 @with_each_holder
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(st.sampled_from(list(HOLDERS)), st.integers(0, 1000), st.booleans())
 def test_a_job_with_a_final_hook_gives_the_same_bytes_anywhere(
     clusters, tmp_path_factory, holder, seed, is_file

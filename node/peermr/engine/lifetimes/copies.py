@@ -8,20 +8,24 @@ import copy
 import io
 import pickle
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from types import FunctionType, ModuleType
+from functools import partial
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from peermr.engine.lifetimes.digests import can_be_pickled
+from peermr.engine.lifetimes.digests import LOCKS, can_be_pickled
 from peermr.engine.lifetimes.per_worker import PerWorker
 from peermr.job.loading import LoadedJob
 from peermr.job.variables.generators import shared_generators
-from peermr.job.variables.looking import attributes_of, is_a, names_in
-from peermr.job.variables.named import CACHED, Named
+from peermr.job.variables.looking import attributes_of, globals_in, is_a
+from peermr.job.variables.named import CACHED, CONTAINERS, Named, is_users
 
 _UNSET = object()
-_CODE = (type, FunctionType, ModuleType, CACHED, PerWorker)
+_CODE = (type, FunctionType, ModuleType, CACHED, PerWorker, classmethod, staticmethod, property)
+_HOLDERS = (*CONTAINERS, MethodType, partial, SimpleNamespace, threading.local)
+_PLAIN = (str, int, float, bytes, tuple, list, dict, set, bool, type(None))
 
 Place = tuple[Any, str]  # a dict and a key, or another object and an attribute
 
@@ -56,19 +60,37 @@ def _copy(value: object, kept: list[object]) -> Any:
 
 
 class _Pickler(pickle.Pickler):
-    """Passes on as they are the code, the mocks, and what cannot be pickled."""
+    """Passes on as they are the code, the locks, the mocks, and what cannot be pickled whole."""
 
-    def __init__(self, file: io.BytesIO, kept: list[object]) -> None:
+    def __init__(self, file: io.BytesIO, kept: Iterable[object]) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.kept = {id(each): each for each in kept}
         mock = getattr(sys.modules.get("unittest.mock"), "NonCallableMock", type)
-        self._kinds = (*_CODE, mock, classmethod, staticmethod, property)
+        self._kinds = (*_CODE, *LOCKS, mock)
 
     def persistent_id(self, value: object) -> int | None:
-        is_plain = type(value) in (str, int, float, bytes, tuple, list, dict, set, bool, type(None))
-        if not is_plain and (is_a(value, self._kinds) or not can_be_pickled(value)):
+        if type(value) not in _PLAIN and (is_a(value, self._kinds) or not self._can_copy(value)):
             self.kept[id(value)] = value
         return id(value) if id(value) in self.kept else None
+
+    def reducer_override(self, value: Any) -> Any:
+        is_local = type(value) is threading.local
+        return (threading.local, (), vars(value)) if is_local else NotImplemented
+
+    def _can_copy(self, value: object) -> bool:
+        """The user's own object may keep its connection. Half a copy of a library's is broken."""
+        if is_users(type(value)) or is_a(value, _HOLDERS):
+            return type(value) is threading.local or can_be_pickled(value)
+        try:
+            _Trial(io.BytesIO(), ()).dump(value)
+        except Exception:  # a class's own way of pickling may raise anything
+            return False
+        return True
+
+
+class _Trial(_Pickler):
+    def _can_copy(self, value: object) -> bool:
+        return True
 
 
 class _Unpickler(pickle.Unpickler):
@@ -80,7 +102,7 @@ class _Unpickler(pickle.Unpickler):
 
 def _places_in(named: Named) -> Iterator[Place]:
     for function in named.functions:
-        yield from ((function.__globals__, name) for name in names_in(function.__code__))
+        yield from ((function.__globals__, name) for name in globals_in(function.__code__))
         yield from ((cell, "cell_contents") for cell in function.__closure__ or ())
         yield from ((function, name) for name in ("__defaults__", "__kwdefaults__", "__dict__"))
     for owner in named.owners.values():

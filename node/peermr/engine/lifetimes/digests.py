@@ -11,10 +11,10 @@ from typing import Any
 
 from peermr.job.task_context import task
 from peermr.job.tracebacks import is_users_code
-from peermr.job.variables.looking import attributes_of, classes_of, is_a, names_in
+from peermr.job.variables.looking import attributes_of, classes_of, globals_in, is_a, names_in
 from peermr.job.variables.named import CACHED, is_users
 
-_WITHOUT_CONTENT = (type(threading.Lock()), type(threading.RLock()), threading.local)
+LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _WRAPPERS = (classmethod, staticmethod, property)
 
 
@@ -56,8 +56,9 @@ class Digest(pickle.Pickler):
             code, cells = value.__code__, gc.get_referents(*value.__closure__ or ())
             if not is_users_code(code.co_filename):
                 return value.__module__, value.__qualname__, code.co_name, cells
-            self._names |= (names := names_in(code))
-            used = {name: value.__globals__[name] for name in sorted(names & {*value.__globals__})}
+            self._names |= names_in(code)
+            names = sorted(value.__globals__.keys() & globals_in(code))
+            used = {name: value.__globals__[name] for name in names}
             return code, used, cells, value.__defaults__, value.__kwdefaults__
         if is_a(value, ModuleType):
             self._modules += [value] * is_users(value)
@@ -74,7 +75,7 @@ class Digest(pickle.Pickler):
             return [each for each in gc.get_referents(value) if callable(each)]
         if type(value) is MappingProxyType:
             return gc.get_referents(value)
-        if is_a(value, _WITHOUT_CONTENT):
+        if is_a(value, (*LOCKS, threading.local)):
             return (type(value).__name__,)
         if not can_be_pickled(value):
             self.held.append(value)

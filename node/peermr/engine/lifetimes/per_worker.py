@@ -17,7 +17,7 @@ from peermr.engine.lifetimes import lasting
 from peermr.engine.lifetimes.digests import Digest
 from peermr.job.task_context import outlasting_tasks
 from peermr.job.tracebacks import is_library
-from peermr.job.variables.looking import attributes_of, is_a, names_in
+from peermr.job.variables.looking import attributes_of, globals_in, is_a
 from peermr.showing import show
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -161,7 +161,7 @@ class PerWorker:
         results.load, lasting.kept[digest.bytes] = lasting.load, results
         results.held += digest.held
         code = getattr(self._function, "__code__", None)
-        names = tuple(names_in(code) & self._globals.keys()) if code else ()
+        names = tuple(self._globals.keys() & globals_in(code)) if code else ()
         recalled = self._known.results if own is self._results else {}
         self._results, self._has_classes = results, digest.has_classes
         self._known = _Known(lasting.load, names, self._values(names), recalled)

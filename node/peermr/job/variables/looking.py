@@ -1,7 +1,9 @@
 """Looking at a job's objects without running their code, which in a proxy may raise or connect."""
 
+import dis
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from types import CodeType
 from typing import Any
 
@@ -42,3 +44,11 @@ def codes_in(code: CodeType) -> Iterator[CodeType]:
 def names_in(code: CodeType) -> set[str]:
     """The globals and attributes that some code uses."""
     return {name for each in codes_in(code) for name in each.co_names}
+
+
+@lru_cache(maxsize=4096)
+def globals_in(code: CodeType) -> frozenset[str]:
+    """The names that some code uses other than as attributes."""
+    steps = (step for each in codes_in(code) for step in dis.get_instructions(each))
+    named = (step for step in steps if step.opcode in dis.hasname)
+    return frozenset(s.argval for s in named if not s.opname.endswith(("_ATTR", "_METHOD")))

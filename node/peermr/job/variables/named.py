@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from peermr.job.modules import is_reserved
 from peermr.job.tracebacks import is_library, is_users_code
-from peermr.job.variables.looking import attributes_of, classes_of, is_a, names_in
+from peermr.job.variables.looking import attributes_of, classes_of, globals_in, is_a, names_in
 
 CONTAINERS = (dict, list, set, deque, bytearray, tuple)
 CACHED = type(cache(len))
@@ -100,9 +100,9 @@ class Named:
         is_home = id(function.__globals__) in self._homes and is_library(code.co_filename)
         if is_users_code(code.co_filename) or (is_home and not is_reserved(_home_of(function))):
             self.functions.append(function)
-            self.names |= (names := names_in(code))
+            self.names |= names_in(code)
             self._holders.append((attributes_of(function), set()))
-            self._add_all(function.__globals__, names & function.__globals__.keys())
+            self._add_all(function.__globals__, function.__globals__.keys() & globals_in(code))
             defaults, parameters = function.__defaults__ or (), code.co_varnames[: code.co_argcount]
             given = dict(zip(reversed(parameters), reversed(defaults), strict=False))
             self._give(code, given | (function.__kwdefaults__ or {}))
