@@ -156,6 +156,7 @@ def test_empty_dicts_and_mixed_tuples_come_back_as_they_were(values):
         (pa.binary(), ["a"], pa.string()),
         (pa.large_string(), ["a", None], None),
         (pa.list_(pa.string_view()), [["a"], None], None),
+        (pa.timestamp("ns"), [NOON, datetime(9999, 12, 31)], pa.timestamp("us")),
         (pa.timestamp("ms"), [NOON.date()], pa.date32()),
         (pa.timestamp("ms", "+00:00"), [NOON.replace(tzinfo=UTC)], None),
         (pa.timestamp("ms", "UTC"), [None, NOON.astimezone(OSLO)], pa.timestamp("us", OSLO.key)),

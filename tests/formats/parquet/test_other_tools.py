@@ -142,6 +142,7 @@ def test_rows_that_keep_their_folders_columns_are_one_table_for_every_reader(sch
     assert as_others_read("out") == rows
     assert repr(values_of("out")) == repr(rows)
     inner = result.folder("lang=en")
+    assert not inner.to_arrow().schema.metadata
     assert [row for _, row in inner] == values_of(inner) == inner.to_arrow().to_pylist() == rows[1:]
 
 

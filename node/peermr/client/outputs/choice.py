@@ -3,7 +3,6 @@
 import os
 import re
 from contextlib import suppress
-from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -84,9 +83,7 @@ def _input_types(spec: JobSpec) -> bytes:
         format = registry.input_format(source.format)
         # Its map says what is wrong with it, and what it leaves out.
         with suppress(InputError, NodeError), taking_notes(), open_source(source) as file:
-            for given, _, _ in islice(
-                unpack(format, inputs.describe(source, file), 0, source.size), 1
-            ):
-                if format_of(given, format).has_column_types:
-                    return format_of(given, format).column_types(given)
+            files = unpack(format, inputs.describe(source, file), 0, source.size)
+            if (first := next(files, None)) and format_of(first.given, format).has_column_types:
+                return format_of(first.given, format).column_types(first.given)
     return b""

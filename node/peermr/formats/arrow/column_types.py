@@ -143,6 +143,8 @@ def _merge_single(name: str, one: Any, other: Any, like: Any) -> Any | None:
     elif not are_one_kind(one, other):
         return None
     elif types.is_timestamp(one):
+        if like in both and like.unit == "ns" and one.tz == other.tz:
+            return pyarrow.timestamp("us", one.tz)  # the other has a year that `like` cannot hold
         unit = max(one.unit, other.unit, key=_UNITS.index)
         return pyarrow.timestamp(unit, one.tz if one.tz == other.tz else "UTC")
     try:

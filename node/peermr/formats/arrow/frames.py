@@ -1,6 +1,7 @@
 """Between Python values and the columns of pandas and Polars, which both work without pyarrow."""
 
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 from importlib.util import find_spec
 from itertools import compress, count
 from types import NoneType
@@ -93,8 +94,14 @@ def to_series(values: list[Any]) -> Any:
     elif kinds == {int} and len(set(map(type, cells))) > 1:
         cells = [None if cell is None else int(cell) for cell in cells]
         dtype = _nullable_type([cell or 0 for cell in cells]) if has_gaps else None
+    elif kinds & {datetime, timedelta} and any(map(_has_unit_that_pandas_lacks, cells)):
+        dtype = object
     series = pandas.Series(cells, dtype=dtype)
     return pandas.Series(values, dtype=object) if series.dtype == object else series
+
+
+def _has_unit_that_pandas_lacks(cell: Any) -> bool:
+    return hasattr(cell, "dtype") and cell.dtype.str.endswith(("[ps]", "[fs]", "[as]"))
 
 
 def _nullable_type(numbers: list[int]) -> str:

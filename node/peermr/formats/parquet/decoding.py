@@ -22,8 +22,7 @@ _BYTES_PER_VALUE = 8
 _BUFFERS_BYTES = 16 << 20
 _LEAST_BUFFER_BYTES, _MOST_BUFFER_BYTES = 256 << 10, 4 << 20
 _SHARED_PREFIXES = "DELTA_BYTE_ARRAY"
-# In nanoseconds, INT96 times wrap around outside the years 1677 to 2262.
-_MICROSECONDS: dict[str, Any] = {"coerce_int96_timestamp_unit": "us"}
+_MICROSECONDS: dict[str, Any] = {"coerce_int96_timestamp_unit": "us"}  # see int96.py
 _CHECKED = {"pre_buffer": False, "page_checksum_verification": True}
 
 

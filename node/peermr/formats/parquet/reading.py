@@ -9,7 +9,6 @@ import json
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -19,10 +18,11 @@ from pyarrow import types
 from peermr.errors import InputError, shorten
 from peermr.formats.arrow.from_python import to_array
 from peermr.formats.arrow.rows import are_same, index_columns
-from peermr.formats.arrow.to_python import leaves_of, to_rows, to_values
+from peermr.formats.arrow.to_python import to_rows, to_values
 from peermr.formats.interface import Batch, InputFile
 from peermr.formats.parquet.decoding import Decoder
 from peermr.formats.parquet.folder_columns import columns_as_written
+from peermr.formats.parquet.int96 import add_nanoseconds
 
 _CUT_ANYWHERE_BYTES = 4 << 20  # in so small a file, a task may decode rows only to pass over them
 _UNNAMED_BY_DASK = "__null_dask_index__"
@@ -60,15 +60,11 @@ class ParquetTable:
             try:
                 rows = to_rows(batch)
                 for name, origin in self._origins.items() if finer is not None else ():
-                    if origin in finer.schema.names and _has_nanoseconds(
-                        batch[name], finer[origin]
-                    ):
-                        for row, fine in zip(rows, to_values(name, finer[origin]), strict=True):
-                            row[name] = _with_nanoseconds(row[name], fine)
+                    if isinstance(origin, str) and origin in finer.schema.names:
+                        add_nanoseconds(rows, name, batch[name], finer[origin])
             except InputError as error:
-                advice = (
-                    f"{self._given.flag('--columns', 'a,b')} reads only the columns that it names"
-                )
+                flag = self._given.flag("--columns", "a,b")
+                advice = f"{flag} reads only the columns that it names"
                 raise InputError(f"{error.message}; {advice}", self._given.path) from None
             yield numbers, rows
 
@@ -78,7 +74,8 @@ class ParquetTable:
         arrays = [
             _array_of(origin, stored, range(len(stored))) for origin in self._origins.values()
         ]
-        return pyarrow.table(arrays, schema=self.schema.with_metadata(stored.schema.metadata or {}))
+        schema = pyarrow.schema(self.schema, self._decoder.schema.metadata)
+        return pyarrow.table(arrays, schema=schema)
 
     def _batches(
         self, origins: dict[str, _Origin], start: int, end: int
@@ -183,31 +180,10 @@ def _index_levels(schema: Any, rows: int) -> list[tuple[str | None, _Origin]]:
         for level in described["index_columns"]:
             if isinstance(level, dict):
                 numbers = range(level["start"], level["stop"], level["step"])
-                levels += [(level["name"], numbers)] * (len(numbers) == rows)
+                if len(numbers) == rows:
+                    levels.append((level["name"], numbers))
             elif schema.get_field_index(level) >= 0:
                 levels.append((names.get(level, level), level))
     except (KeyError, TypeError, ValueError):
         return []
     return [(None if name in (None, _UNNAMED_BY_DASK) else str(name), at) for name, at in levels]
-
-
-def _has_nanoseconds(coarse: Any, fine: Any) -> bool:
-    """Whether INT96 times differ when read in each unit. The products wrap around as `fine` has."""
-    from pyarrow import compute
-
-    thousand, whole = to_array("", [1000])[0], pyarrow.int64()
-    return any(
-        not compute.multiply(micro.view(whole), thousand).equals(nano.view(whole))
-        for micro, nano in zip(leaves_of(coarse), leaves_of(fine), strict=True)
-        if micro.type != nano.type
-    )
-
-
-def _with_nanoseconds(coarse: Any, fine: Any) -> Any:
-    """`coarse`, with each time that has nanoseconds taken from `fine` unless that has wrapped."""
-    if isinstance(coarse, dict):
-        return {name: _with_nanoseconds(cell, fine[name]) for name, cell in coarse.items()}
-    if isinstance(coarse, list | tuple):
-        return type(coarse)(map(_with_nanoseconds, coarse, fine))
-    has_more = isinstance(coarse, datetime) and getattr(fine, "nanosecond", 0) != 0
-    return fine if has_more and fine.year == coarse.year else coarse
