@@ -4,6 +4,7 @@ import io
 import pickle
 import sys
 from collections.abc import Iterable, Iterator
+from types import FunctionType
 from typing import Any, BinaryIO
 
 import cloudpickle
@@ -23,18 +24,19 @@ _Chunk = range | list[bytes]
 
 
 class _ItemPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Writes a class by its name, and notes it, so that it can travel once, with the job."""
+    """Writes a class or function by name, and notes it, so that it travels once, with the job."""
 
     def __init__(self) -> None:
         self._file = io.BytesIO()
         super().__init__(self._file, _PROTOCOL)
-        self.classes: dict[type, None] = {}
+        self.classes: dict[Any, None] = {}
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type):
-            module = sys.modules.get(value.__module__)
-            if value is getattr(module, value.__qualname__, object):
+        if isinstance(value, type | FunctionType) and (module := sys.modules.get(value.__module__)):
+            has_its_name = value is getattr(module, value.__qualname__, object)
+            if has_its_name or isinstance(value, type):  # the job names a local class
                 self.classes[value] = None
+            if has_its_name:
                 return NotImplemented
         return super().reducer_override(value)
 
