@@ -55,7 +55,8 @@ class Mapper:
         self.skipped: list[SkippedRecord] = []
         self.records = 0
         self._attempt = task_context.running_attempt()
-        self._files = SkippedFiles(self._attempt.info.output_dir if skips else None)
+        self._files = SkippedFiles(self._attempt.output_dir if skips else None)
+        self._spare_scope = CallScope(self._attempt, self._attempt.info)
         self._slow_calls: SlowCalls | None = None
         self._window = 0  # how many calls may be pending; 0 while they are made one at a time
         self._pending: deque[_Pending] = deque()
@@ -103,6 +104,7 @@ class Mapper:
         """Wait until the records so far have been mapped."""
         while self._pending:
             self._take_oldest()
+        self._spare_scope.keep()  # a pool's thread may have been just too late for the last call
 
     def close(self) -> None:
         """Give up the calls that are in flight."""
@@ -199,16 +201,31 @@ class Mapper:
 
     def _try(self, function: Callable[..., Any], arguments: Arguments) -> Exception | None:
         """Collect all that a call makes, or none of it and return its error."""
-        self._files.begin_only_call()
+        if task_context.output_dir_is_known:
+            self._files.begin_only_call()
         self._collector.begin(self._scratch)
+        # A new scope for each record would take as long as a quick mapper does.
+        scope = self._attempt.only_call = self._spare_scope
         try:
-            with CallScope(self._attempt, self._attempt.info) as scope:
-                self._feed(function(*arguments))
+            try:
+                self._collector.feed(function(*arguments))
+            except NeedsAwaiting as returned:
+                self._await_mapper(returned)
         except Exception as error:
+            self._retire(scope)
             return self._drop(scope, error, was_alone=True)
-        scope.keep()
+        self._attempt.only_call = None
+        if scope.is_bound:
+            self._retire(scope)
+        if scope.counters or scope.deferred:
+            scope.keep()
         self._collector.commit()
         return None
+
+    def _retire(self, scope: CallScope) -> None:
+        self._attempt.only_call = None
+        scope.close()
+        self._spare_scope = CallScope(self._attempt, self._attempt.info)
 
     def _drop(self, scope: CallScope, error: Exception, *, was_alone: bool) -> Exception:
         self._collector.rollback()

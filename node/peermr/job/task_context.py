@@ -58,6 +58,19 @@ class TaskInfo:
     """An empty folder. Files left in it are published under `_files/`, if this attempt wins."""
 
 
+def _tell_output_dir(info: TaskInfo) -> Any:
+    global output_dir_is_known
+    output_dir_is_known = True
+    return vars(info)["output_dir"]
+
+
+output_dir_is_known = False
+"""Whether any code has asked for it. Until then, nobody needs to look for files in it."""
+TaskInfo.output_dir = property(  # type: ignore[assignment]
+    _tell_output_dir, lambda info, folder: vars(info).update(output_dir=folder)
+)
+
+
 class _PartlyKnown(TaskInfo):
     """For a caller to whom only some of the fields apply. The others raise an error."""
 
@@ -79,9 +92,10 @@ class AttemptScope:
         self.info = self.shared_info = info
         """`shared_info` is for code that works for no call in particular."""
         self.job = job
+        self.output_dir: Path | None = vars(info)["output_dir"]
         self.counters: Counters = {}
         self.only_call: CallScope | None = None
-        """The call in progress, if it has a scope and no other can be in flight."""
+        """The call in progress on the task's own thread, if it has a scope."""
         self.has_ended = self.is_forked = False
         self.fault: BaseException | None = None
         """What went wrong outside the task's own thread, which is to raise it."""
@@ -105,17 +119,6 @@ class AttemptScope:
 class CallScope:
     """What one call of a mapper has counted and emitted, held back until it is kept."""
 
-    __slots__ = (
-        "_outer",
-        "attempt",
-        "counters",
-        "deferred",
-        "deferred_bytes",
-        "files",
-        "info",
-        "is_open",
-    )
-
     def __init__(self, attempt: AttemptScope, info: TaskInfo | None) -> None:
         self.attempt = attempt
         self.info = info
@@ -125,17 +128,8 @@ class CallScope:
         self.files: dict[str, bool] = {}
         """The paths in `output_dir` that it wrote anew, and whether each existed before."""
         self.is_open = True
-
-    def __enter__(self) -> "CallScope":
-        """For a call on the task's own thread, with no other in flight."""
-        self._outer = current_scope.set(self)
-        self.attempt.only_call = self
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.attempt.only_call = None
-        current_scope.reset(self._outer)
-        self.close()
+        self.is_bound = False
+        """Whether a thread or a file belongs to it, so that it cannot serve another call."""
 
     def close(self) -> None:
         with lock:
@@ -145,19 +139,18 @@ class CallScope:
         """Give all that to the attempt."""
         if self.counters or self.deferred:
             with lock:
-                for name, amount in self.counters.items():
+                counters, deferred = self.counters, self.deferred
+                self.counters, self.deferred = {}, []
+                for name, amount in counters.items():
                     _add(self.attempt.counters, name, amount)
-                for action in self.deferred:
+                for action in deferred:
                     action()
-            self.deferred = []
 
 
 Scope = AttemptScope | CallScope
 
 lock = threading.RLock()
 """Held from `callers_scope` until that scope has been added to, so that it cannot end meanwhile."""
-was_asked = False
-"""Whether any attempt's code has called `task()`, and so may know of `output_dir`."""
 _running = AttemptScope(TaskInfo())
 _ANY_ATTEMPT = AttemptScope(TaskInfo())  # stands for the one that is running at the time
 _late: tuple[object, BaseException] | None = None  # a job, and what its next attempt is to raise
@@ -167,16 +160,12 @@ current_scope: ContextVar[Scope | None] = ContextVar("current_scope", default=No
 
 def task() -> TaskInfo:
     """Describe the running task. While a job file loads, only `params` and `slot` are set."""
-    global was_asked
-    scope = current_scope.get()
-    if scope is _running:
-        was_asked = True
+    if current_scope.get() is _running:
         return _running.info
     scope = _owner()
     attempt = scope.attempt if isinstance(scope, CallScope) else scope
     if attempt.has_ended:
         return _PartlyKnown(attempt.info, vars(attempt.info).keys() - {"params", "slot"}, _LATE)
-    was_asked = was_asked or attempt.job is not None
     return (scope is not attempt and scope.info) or attempt.shared_info
 
 
@@ -185,7 +174,9 @@ def count(name: str, n: int | float = 1) -> None:
     if type(n) is not int:
         n = _plain_amount(n)
     if current_scope.get() is _running and name in (counters := _running.counters):
-        counters[name] += n
+        if _running.only_call is not None:
+            (counters := _running.only_call.counters).setdefault(name, 0)
+        counters[name] += n  # no other thread can run in the middle of this
         return
     with lock:
         if (scope := callers_scope("count")) is not None:
@@ -229,6 +220,8 @@ def open_call() -> CallScope | None:
 
 def callers_scope(function: str) -> Scope | None:
     """Where a call of `peermr.<function>` belongs. See `refuse_late_call` for None."""
+    if current_scope.get() is _running and not (_running.has_ended or _running.is_forked):
+        return _running.only_call or _running
     scope = _owner()
     attempt = scope.attempt if isinstance(scope, CallScope) else scope
     if attempt.is_forked:
@@ -263,9 +256,10 @@ def _stack() -> TracebackType | None:
 
 
 def _owner() -> Scope:
-    scope = current_scope.get()
+    scope, in_progress = current_scope.get(), _running.only_call or _running
+    if scope is _running:
+        return in_progress
     if scope is None:
-        in_progress = _running.only_call or _running
         thread = threading.current_thread()
         if thread not in _threads:
             _adopt(thread, in_progress)
@@ -286,8 +280,10 @@ def _adopt(thread: threading.Thread, scope: Scope) -> None:
     code = getattr(work or thread.run, "__code__", None)
     if code is not None and is_library(code.co_filename):
         _threads[thread] = None
+    elif isinstance(scope, CallScope):
+        _threads[thread], scope.is_bound = scope, True
     else:
-        _threads[thread] = _ANY_ATTEMPT if scope is _running and _running.job is None else scope
+        _threads[thread] = _ANY_ATTEMPT if scope.job is None else scope
 
 
 @contextmanager

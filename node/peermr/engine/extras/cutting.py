@@ -72,8 +72,11 @@ def _fill(
 def _try(write: WriteRecords, start: int, count: int, scratch: Path) -> CutFile:
     content = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
     # Only the notes and counts of the trial that is kept count.
-    with taking_notes() as notes, CallScope(running_attempt(), None) as call:
+    attempt = running_attempt()
+    call = attempt.only_call = CallScope(attempt, None)
+    with taking_notes() as notes:
         layout = write(content.write, range(start, start + count))
+    attempt.only_call = None
     return CutFile(content, content.tell(), count, layout, notes, call)
 
 

@@ -43,7 +43,7 @@ class SkippedFiles:
         _watching = self._outer
 
     def begin_only_call(self) -> None:
-        if task_context.was_asked and self._root:
+        if self._root:
             self._new_files(self._root)
 
     def remove(self, call: CallScope, error: Exception, *, was_alone: bool) -> None:
@@ -53,7 +53,7 @@ class SkippedFiles:
             error.add_note(f"(The record cannot be skipped: it has overwritten {name}.)")
             raise error
         made = set(call.files)
-        if was_alone and task_context.was_asked and self._root:
+        if was_alone and task_context.output_dir_is_known and self._root:
             made.update(self._new_files(self._root))
         made = {path for path in made if self._writers.get(path, call) is call}
         if _held_open(made):
@@ -71,8 +71,10 @@ class SkippedFiles:
                 call, exists = task_context.open_call(), os.path.lexists(path)
                 if self._writers.setdefault(path, None if exists else call) is not call:
                     self._writers[path] = None
-                if call is not None and (replaces or not exists):
-                    call.files.setdefault(path, exists)
+                if call is not None:
+                    call.is_bound = True
+                    if replaces or not exists:
+                        call.files.setdefault(path, exists)
 
     def _paths_written(self, event: str, arguments: tuple[Any, ...]) -> Iterator[tuple[str, bool]]:
         """Each with whether a file that is there already is spoilt until the writing ends."""
@@ -119,7 +121,7 @@ def _held_open(paths: set[str]) -> set[str]:
 @cache
 def _add_audit_hook() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS and _watching is not None and task_context.was_asked:
+        if event in _EVENTS and _watching is not None and task_context.output_dir_is_known:
             _watching.note(event, arguments)
 
     sys.addaudithook(hook)

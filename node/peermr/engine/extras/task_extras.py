@@ -153,7 +153,7 @@ class TaskExtras:
 
     def _users_files(self) -> Iterator[tuple[str, Iterator[bytes]]]:
         """The place and content of each. The folder is deleted after the last."""
-        root = self._task.info.output_dir
+        root = task_context.running_attempt().output_dir
         if root is None or not (root.is_dir() and os.listdir(root)):
             return
         for path in sorted(root.rglob("*")):
