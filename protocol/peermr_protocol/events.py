@@ -44,6 +44,12 @@ class Received(Record, frozen=True):
     message: Message
 
 
+class Heard(Record, frozen=True):
+    """A piece of a long message has arrived, or word that a piece of this node's has."""
+
+    link: LinkId
+
+
 class LinkClosed(Record, frozen=True):
     """Also the answer to a failed `Dial`. Ignored for a link that the protocol closed."""
 
@@ -58,6 +64,10 @@ class SpecStored(Record, frozen=True):
     # What the node kept of an earlier job, and now holds for this one.
     outputs: tuple[MapOutput, ...] = ()
     receipts: tuple[Receipt, ...] = ()
+
+
+class DiskAnswered(Record, frozen=True):
+    pass
 
 
 class AttemptEnded(Record, frozen=True):
@@ -99,8 +109,10 @@ class Shutdown(Record, frozen=True):
     pass
 
 
-Event = (Tick | Received | LinkClosed | SpecStored | AttemptEnded | FetchEnded | BlocksChanged) | (
-    ProblemChanged | DataLost | Shutdown
+Event = (
+    (Tick | Received | Heard | LinkClosed)
+    | (SpecStored | DiskAnswered | AttemptEnded | FetchEnded | BlocksChanged)
+    | (ProblemChanged | DataLost | Shutdown)
 )
 
 
@@ -159,6 +171,10 @@ class StoreUnfinished(Record, frozen=True):
     attempts: tuple[Attempt, ...]
 
 
+class CheckDisk(Record, frozen=True):
+    """Answered by `DiskAnswered`, once the disk has done a write and all that came before."""
+
+
 class StartAttempt(Record, frozen=True):
     """Answered by `AttemptEnded`. A reduce reads the regions that it fetched from `locations`."""
 
@@ -195,6 +211,13 @@ class CopyBlocks(Record, frozen=True):
     blocks: dict[str, tuple[str, ...]]
 
 
+class GiveBlocks(Record, frozen=True):
+    """Send blocks to a node that cannot fetch them."""
+
+    node: str
+    blocks: tuple[str, ...]
+
+
 class Log(Record, frozen=True):
     text: str
     level: Literal["debug", "info", "warning"] = "info"
@@ -203,5 +226,6 @@ class Log(Record, frozen=True):
 Effect = (
     (Dial | Send | Close)
     | (StoreSpec | StoreOutcome | ForgetOutcome | StoreMembers | StoreReceipt | StoreUnfinished)
-    | (StartAttempt | FailAttempt | DropAttempt | Fetch | CopyBlocks | Log)
+    | (StartAttempt | FailAttempt | DropAttempt | Fetch | CopyBlocks | GiveBlocks)
+    | (CheckDisk | Log)
 )

@@ -81,11 +81,16 @@ class Node:
                     self._on_link_closed(events.LinkClosed(link, complaint, broke_protocol=True))
             case events.Tick():
                 self._on_tick()
+            case events.Heard(link):
+                if link in self._links.open:
+                    self._links.heard(self._links.open[link])
             case events.LinkClosed():
                 self._on_link_closed(event)
             case events.SpecStored(job, error):
                 self._ledger.on_stored(job, error)
                 self._executor.on_spec_stored(event)
+            case events.DiskAnswered():
+                self._executor.on_disk_answered()
             case events.AttemptEnded(attempt, result):
                 self._executor.on_attempt_ended(attempt, result)
             case events.FetchEnded():
@@ -93,7 +98,7 @@ class Node:
             case events.BlocksChanged():
                 self._executor.on_blocks_changed(event)
             case events.ProblemChanged(text):
-                self._role.on_problem(text)
+                self._executor.on_problem(text)
             case events.DataLost():
                 self._ledger.store_again()
                 self._membership.store(again=True)
@@ -136,7 +141,7 @@ class Node:
             if link_id < 0:
                 self._on_request(link_id, message)
             return
-        self._links.heard(link, message.seconds if isinstance(message, messages.Expect) else 0.0)
+        self._links.heard(link)
         if link.hello is None and isinstance(message, Hello):
             self._role.on_hello(link, message)
         elif isinstance(message, messages.Leaving):
@@ -154,8 +159,8 @@ class Node:
         match message:
             case Entries():
                 self._merge(link.id, message)
-            case messages.Expect():
-                pass
+            case messages.Next():
+                self._links.on_next(link)
             case messages.Bye():
                 self._role.on_bye(link)
             case messages.View():
@@ -173,8 +178,12 @@ class Node:
                 self._role.on_roster(message)
             case messages.Forget(address) if following:
                 self._membership.forget(address)
-            case messages.Problem(text) if leading:
-                leading.on_problem(link.id, text)
+            case messages.DialBack() if following:
+                self._role.probe(hello.info.address)
+            case messages.Handover(ballot) if following:
+                self._role.on_handover(ballot)
+            case messages.Problem() if leading:
+                leading.on_problem(link.id, message)
             case messages.Warn(text) if following:
                 self._context.log(text, "warning")
             case _ if following and isinstance(message, messages.ToNode):
@@ -188,11 +197,11 @@ class Node:
         if isinstance(message, Entries):
             self._merge(LOCAL, message)
         elif isinstance(message, messages.Report):
-            coordinating.admit(LOCAL, self._context.info, message, verified=True)
+            coordinating.admit(LOCAL, self._context.info, message)
         elif isinstance(message, messages.Heartbeat):
             self._executor.pulse()
         elif isinstance(message, messages.Problem):
-            coordinating.on_problem(LOCAL, message.text)
+            coordinating.on_problem(LOCAL, message)
         elif isinstance(message, messages.ToNode):
             self._executor.on_order(message)
         elif isinstance(message, messages.ToCoordinator):
@@ -204,6 +213,8 @@ class Node:
             self._context.emit(events.Close(link))
             self._on_link_closed(events.LinkClosed(link))
         elif self._role.coordinating:
+            if isinstance(message, messages.Watch) and message.job is not None:
+                self._role.on_job_watched()
             self._role.coordinating.on_request(link, message)
         else:
             members = (self._context.address, *self._membership.members)
@@ -212,6 +223,8 @@ class Node:
     def _merge(self, link: LinkId, entries: Entries) -> None:
         if any(outcome.state == "running" for outcome in entries.outcomes):
             raise PeerError("an outcome of a job that has not ended")
+        if entries.is_history:
+            self._context.send(link, messages.Next())
         news = self._ledger.merge(entries)
         for outcome in news.outcomes:
             self._executor.end_job(outcome.id)

@@ -11,8 +11,11 @@ SILENCE_SECONDS = 3.0
 # A node names its coordinator to others only within this share of that silence. So when one node
 # gives up on a frozen coordinator, no other still names it.
 RECENT_SHARE = 0.5
-# The slowest link on which a large job still arrives before its sender is taken for dead.
-SLOW_LINK_BYTES_PER_SECOND = 1 << 20
+# Half a second on a link of 1 Mbit/s. Past outcomes go in batches of this size, one at a time, and
+# a node that is sent a larger spec gets no tasks until that has arrived.
+LARGE_MESSAGE_BYTES = 64 << 10
+# Code and params beyond this size travel as blocks. Below it, that would take longer on a LAN.
+BULK_BYTES = 256 << 10
 
 # On a busy machine, ticks and heartbeats come late. Every wait for another node grows by this many
 # times that lag, since an answer needs several turns on a core. The lag fades when the load ends.
@@ -45,6 +48,10 @@ STAY_OUT_SECONDS = 5.0
 SETTLE_SECONDS = 1.0
 RESTART_SETTLE_SECONDS = 3.0
 MAX_SETTLE_SECONDS = 4.0
+# A coordinator that no node has dialled asks one to. With no answer by then, it hands over.
+DIAL_BACK_SECONDS = 4.0
+# So does one that has waited this long for a block. Every order would queue behind its blocks.
+HAND_OVER_SECONDS = 2.0
 # A roster lists every node and goes to every node. The pause between two grows with their number.
 ROSTER_SECONDS_PER_NODE = 0.005
 
@@ -60,6 +67,14 @@ SLOW_PROBE_SECONDS = 2.0
 FORGET_SECONDS = 600.0
 # The last few that were forgotten stay in the slow probes, so that any partition can heal.
 KEPT_FORGOTTEN = 4
+
+# A job that is on one disk is accepted after this long, whichever nodes have yet to store it.
+ACCEPT_SECONDS = 3.0
+# A node that has jobs tries its disk this often. With no answer, it first takes no more tasks, and
+# much later loses those that it has: a disk that is only busy should cost no finished work.
+DISK_CHECK_SECONDS = 1.0
+DISK_STALLED_SECONDS = 5.0
+DISK_HUNG_SECONDS = 30.0
 
 STATUS_SECONDS = 0.25
 # A smaller difference between two nodes' clocks cannot be told from a message's delay.
@@ -80,8 +95,6 @@ STRAGGLER_MARGIN_SECONDS = 1.5
 # just be a long one, so a second backup waits ten times as long.
 FIRST_BACKUP_SECONDS = 20.0
 MAX_PARALLEL_ATTEMPTS = 3
-# A slot waits this long for a map whose block it holds, before it takes one from elsewhere.
-LOCALITY_WAIT_SECONDS = 1.5
 
 # Quick maps are handed out in batches of about this much work, so that a slot does not wait for
 # the coordinator after each. A node gives back those that it has not started after twice as long.
@@ -117,6 +130,8 @@ OFFER_SECONDS = 3.0
 
 COPY_SECONDS = 10.0
 COPIES_PER_NODE = 16
+# A node that waits longer than this for a block is behind. That is 4 MiB at 33 Mbit/s.
+BEHIND_SECONDS = 1.0
 
 MAX_MEMBERS = 4096
 MAX_LIVE_JOBS = 1000

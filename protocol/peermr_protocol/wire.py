@@ -8,7 +8,7 @@ import msgspec
 
 from peermr_protocol.records.messages import Message
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 MAX_MESSAGE_BYTES = 256 << 20
 
 T = TypeVar("T")
@@ -23,6 +23,7 @@ class OtherRelease(PeerError):
 
 
 def pack(value: object, version: int = PROTOCOL_VERSION) -> bytes:
+    """Whatever is stored or hashed needs a version of its own, which outlasts the protocol's."""
     plain = msgspec.to_builtins(value, builtin_types=(bytes,))
     packed: bytes = msgpack.packb((version, plain), unicode_errors="surrogatepass")
     return packed

@@ -32,7 +32,7 @@ def test_a_spec_keeps_its_bytes_and_undecodable_file_names():
 
 
 def test_another_version_is_named():
-    with pytest.raises(wire.PeerError, match=r"version 1 where .* speaks 2; .* same release"):
+    with pytest.raises(wire.PeerError, match=r"version 1 where .* speaks 3; .* same release"):
         wire.unpack_message(wire.pack(messages.Bye(), version=1))
 
 

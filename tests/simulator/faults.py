@@ -117,6 +117,26 @@ class Faults:
     def _slow_down(self, machine):
         machine.slowness = 10.0
 
+    def _throttle(self, machine):
+        """From 64 kbit/s to 8 Mbit/s, and not the same both ways."""
+        up, down = (self._random.choice([8e3, 3e4, 1.25e5, 1e6]) for _ in range(2))
+        self._world.note(machine, f"sends {up:g} and receives {down:g} bytes a second")
+        self._world.network.bandwidth.limit(machine.address, up, down)
+        if self._random.random() < 0.3:
+            self._later(lambda: self._world.network.bandwidth.lift(machine.address))
+
+    def _hide(self, machine):
+        self._world.note(machine, "can no longer be dialled")
+        self._world.network.hide(machine)
+        if self._random.random() < 0.3:
+            self._later(lambda: self._world.network.hidden.discard(machine.address))
+
+    def _hang_disk(self, machine):
+        self._world.note(machine, "has a disk that hangs")
+        machine.disk_hangs = True
+        if self._random.random() < 0.5:
+            self._world.after(self._duration() * 3, machine.mend_disk)
+
     def _sicken(self, machine):
         self._world.note(machine, "falls ill")
         machine.has_been_ill = True
@@ -166,4 +186,5 @@ class Faults:
         *(_crash, _crash, _crash_and_lose_the_disk, _crash_most, _leave, _join, _pause, _pause),
         *(_partition, _partition, _partition, _choke, _break_link, _slow_down, _sicken),
         *(_spoil_map_output, _spoil_map_output, _spoil_block, _evict_blocks, _cancel, _kill_client),
+        *(_throttle, _throttle, _hide, _hide, _hang_disk),
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from peermr_protocol import timing
 from peermr_protocol.records.attempts import Tally
 from peermr_protocol.records.spec import BLOCK_BYTES, Code, JobSpec, Resumable, Source, Split, Stage
 
@@ -17,6 +18,11 @@ class JobPlan:
     sampled: tuple[int, ...] = ()  # the steps with a sampling stage
     shares: int = 1  # maps for each part of the step before; with no reducer, they are joined
     split_bytes: int = BLOCK_BYTES
+    # What things weigh on a slow link.
+    block_bytes: int = BLOCK_BYTES
+    region_bytes: int = 1000
+    code_bytes: int = 0
+    backups: bool = True
     random: tuple[str, ...] = ()  # the kinds of task that come out differently each time
     task_seconds: float = 0.2
     output: str | None = None
@@ -60,6 +66,10 @@ class FakeJob:
         self.has_lost_its_claim = False
         self.stages = tuple(_stages(plan))
         self.input_blocks = () if plan.input_visible else tuple(f"in-{n}" for n in range(plan.maps))
+        self.code_blocks = ()
+        if plan.code_bytes > timing.BULK_BYTES:
+            count = -(-plan.code_bytes // plan.block_bytes)
+            self.code_blocks = tuple(f"{id}-code-{n}" for n in range(count))
         self.claim = None
         self.spec = None
         self.client = None
@@ -87,12 +97,13 @@ class FakeJob:
             self.id,
             self.id,
             now,
-            Code("file", "job.py", {}),
+            Code("file", "job.py", {"job.py": bytes(plan.code_bytes)}),
             (source,),
             tuple(splits),
             self.stages,
             claim,
             claim_visible=plan.claim_visible,
+            backups=plan.backups,
             max_parallel=plan.max_parallel,
             task_timeout_seconds=plan.task_timeout_seconds,
         )

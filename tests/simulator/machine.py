@@ -1,6 +1,7 @@
 """A machine that runs the real state machine, and performs its effects as the daemon would."""
 
 import itertools
+import math
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -9,7 +10,7 @@ from peermr_protocol.node import Node
 from peermr_protocol.records.resuming import reuse
 from peermr_protocol.records.status import NodeInfo
 from tests.simulator import cpu
-from tests.simulator.clock import Process
+from tests.simulator.clock import Process, sleep
 from tests.simulator.worker import SimulatedWorker
 
 WRITE_SECONDS = 0.003
@@ -81,12 +82,14 @@ class Machine:
         self.is_full = False  # its own disk
         self.sees_shared_disk = True
         self.has_been_ill = False  # in either of these two ways
+        self.disk_hangs = False  # its own
         self.is_restarting = False
         self.is_gone = False  # for good
         self.process = Process(world.clock)
         self.process.kill()
         self.node = self.worker = None
         self.links = {}
+        self._writes = deque()
         self.live_jobs = set()
         self.log = []
         self._lives = itertools.count()
@@ -137,17 +140,29 @@ class Machine:
             self.feed(events.Shutdown())
             for end in self.links.values():
                 self.world.network.close(end)
-            while self._writes:
+            while self._writes and not self.disk_hangs:
                 self._write()
             self._end_life()
 
     def _end_life(self):
-        self.links = {}
+        self.links, self.disk_hangs = {}, False
         self.process.kill()
         self.worker.process.kill()
 
     def recover(self):
         self.is_full, self.sees_shared_disk = False, True
+
+    def mend_disk(self):
+        self.disk_hangs = False
+        for _ in self._writes:
+            self.process.after(0.0, self._write)
+
+    def await_disk(self, within_seconds=math.inf):
+        """Block for as long as the disk hangs. Returns whether it answers."""
+        deadline = self.world.clock.now + within_seconds
+        while self.disk_hangs and self.world.clock.now < deadline:
+            sleep(1.0)
+        return not self.disk_hangs
 
     def pause(self, seconds, *, workers_too=True):
         self.world.note(self, f"pauses for {seconds:.2f} s ({workers_too=})")
@@ -194,6 +209,10 @@ class Machine:
 
     def on_message(self, end, message):
         self._compute(cpu.MESSAGE_SECONDS, self._receive, end, message)
+
+    def on_heard(self, end):
+        if end.number in self.links:
+            self.feed(events.Heard(end.number))
 
     def on_closed(self, end, reason):
         self._compute(cpu.MESSAGE_SECONDS, self._lose, end, reason)
@@ -252,6 +271,8 @@ class Machine:
                 self.worker.drop(attempt)
             case events.CopyBlocks(blocks):
                 self.worker.copy(blocks)
+            case events.GiveBlocks(node, blocks):
+                self.worker.give(node, blocks)
             case _:
                 if isinstance(effect, events.StoreSpec):
                     self.live_jobs.add(effect.spec.id)
@@ -264,8 +285,12 @@ class Machine:
 
     def _write(self):
         """Writes to the ledger keep their order, and a crash loses those not yet done."""
+        if self.disk_hangs or not self._writes:
+            return
         folder = self.folder
         match self._writes.popleft():
+            case events.CheckDisk():
+                self.feed(events.DiskAnswered())
             case events.StoreSpec(spec) if self.is_full:
                 self.feed(events.SpecStored(spec.id, "No space left on device"))
             case events.StoreSpec(spec):

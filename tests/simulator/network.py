@@ -1,15 +1,17 @@
 """Links that deliver in order, or break, or go silent, and the cuts between hosts.
 
-A host has an `address`, a `process`, and the methods `on_message(end, message)` and
-`on_closed(end, reason)`. One that listens also has `accept(end)` and `is_powered`.
+A host has an `address`, a `process`, and the methods `on_message(end, message)`, `on_heard(end)`
+and `on_closed(end, reason)`. One that listens also has `accept(end)` and `is_powered`.
 """
 
+import math
 from collections import deque
 
+from peermr.net.link import PIECE_BYTES, TELL_SECONDS
+from peermr.net.remote import STALL_SECONDS
 from peermr_protocol import wire
+from tests.simulator.bandwidth import Bandwidth
 from tests.simulator.clock import Process, sleep
-
-REQUEST_SECONDS = 2.5  # the daemon's patience with a request that makes no progress
 
 _HANG_UP = object()
 
@@ -27,6 +29,7 @@ class End:
         self.peer = None
         self.unsent = []  # until the dial succeeds
         self.arriving = deque()
+        self.crawling = deque()  # on a slow link: each message with its bytes that are yet to go
 
 
 class Network:
@@ -38,6 +41,8 @@ class Network:
         self.hosts = {}
         self.cuts = set()  # (sender, receiver)
         self.choked = set()  # hosts whose links work, but which serve no regions or blocks
+        self.hidden = set()  # hosts that can dial, but not be dialled
+        self.bandwidth = Bandwidth(self._wires.after)
         self.delay_seconds = 0.002
         self.lag_chance = 0.0
         self.packs_messages = False
@@ -62,17 +67,20 @@ class Network:
             if end.peer.is_open or self._random() < 0.5:
                 end.process.after(self._random() * 0.5, self._deliver, end)
 
+    def hide(self, host):
+        """As a new firewall does, which also breaks the links that the host had accepted."""
+        self.hidden.add(host.address)
+        for number, end in host.links.items():
+            if number < 0:
+                self.reset(end)
+
     def is_connected(self, one, other):
         return (one, other) not in self.cuts and (other, one) not in self.cuts
 
     def responsive(self, caller, address):
         """The host at the address, if it would answer the caller right now."""
         host = self.hosts.get(address)
-        return (
-            host
-            if host and host.process.responsive and self.is_connected(caller, address)
-            else None
-        )
+        return host if host and host.process.responsive and self._gets_to(caller, address) else None
 
     def call(self, caller, address):
         """Spend the time of one request. Returns the host if it answers."""
@@ -80,8 +88,17 @@ class Network:
         if address in self.choked:
             return None
         if not self.responsive(caller, address) and not self._refuses(caller, address):
-            sleep(REQUEST_SECONDS)
+            sleep(STALL_SECONDS)
         return self.responsive(caller, address)
+
+    def carry(self, sender, receiver, size):
+        """Spend the time that a request's bytes take between two hosts. False if it breaks off."""
+        one, other, lives = sender.address, receiver.address, (sender.process, receiver.process)
+
+        def goes_on():
+            return self.is_connected(one, other) and all(life.alive for life in lives)
+
+        return self.bandwidth.transfer(one, other, size, goes_on)
 
     def dial(self, host, number, address):
         end = End(host, number)
@@ -95,8 +112,7 @@ class Network:
         if end.peer is None:
             end.unsent.append(message)
         else:
-            end.peer.arriving.append(message)
-            end.peer.process.after(self.delay(), self._deliver, end.peer)
+            self._transmit(end, message)
 
     def close(self, end):
         if end.is_open:
@@ -108,13 +124,52 @@ class Network:
         for side in filter(None, (end, end.peer)):
             for _ in range(int(self._random() * (len(side.arriving) + 1))):
                 side.arriving.pop()
+            side.crawling.clear()
             side.arriving.append(_HANG_UP)
             side.process.after(self.delay(), self._deliver, side)
 
     def _refuses(self, caller, address):
         host = self.hosts.get(address)
         is_down = host is None or (host.is_powered and not host.process.alive)
-        return is_down and self.is_connected(caller, address)
+        return is_down and self._gets_to(caller, address)
+
+    def _gets_to(self, caller, address):
+        is_shut_out = address in self.hidden and caller != address
+        return self.is_connected(caller, address) and not is_shut_out
+
+    def _transmit(self, end, message):
+        if not end.crawling and self.bandwidth.share(end.address, end.peer.address) == math.inf:
+            self._hand_over(end, message)
+            return
+        size = 0 if message is _HANG_UP else len(wire.pack(message))
+        end.crawling.append([message, size])
+        if len(end.crawling) == 1:
+            self._crawl(end)
+
+    def _crawl(self, end):
+        """Send the next few pieces of the first message."""
+        first, rate = end.crawling[0], self.bandwidth.share(end.address, end.peer.address)
+        size = min(first[1], max(rate * TELL_SECONDS, PIECE_BYTES))
+        self._wires.after(size / rate, self._crawled, end, first, size)
+
+    def _crawled(self, end, first, size):
+        if not end.crawling or end.crawling[0] is not first:
+            return
+        first[1] -= size
+        if not first[1]:
+            self._hand_over(end, end.crawling.popleft()[0])
+        elif not (end.is_open and end.peer.is_open):
+            self.reset(end)  # nobody waits long for a link that is being closed
+        elif self.is_connected(end.address, end.peer.address) and end.peer.process.responsive:
+            for side in (end.peer, end):
+                side.process.after(self.delay(), side.host.on_heard, side)
+        if end.crawling:
+            self._crawl(end)
+
+    def _hand_over(self, end, message):
+        seconds = self.delay() + self.bandwidth.queue_seconds(end.address, end.peer.address)
+        end.peer.arriving.append(message)
+        end.peer.process.after(seconds, self._deliver, end.peer)
 
     def _connect(self, end, address):
         if not (end.is_open and end.process.alive):
@@ -126,9 +181,8 @@ class Network:
             for side in (host, end.host):
                 if side.address in self.hosts:
                     side.on_connected()
-            end.peer.arriving.extend(end.unsent)
-            for _ in end.unsent:
-                host.process.after(self.delay(), self._deliver, end.peer)
+            for message in end.unsent:
+                self._transmit(end, message)
         elif self._refuses(end.address, address):
             end.process.after(self.delay(), self._lose, end, "no connection")
         else:

@@ -144,22 +144,28 @@ class Referee:
         views = {machine: machine.node.coordinator for machine in machines}
         if None in views.values() or len(set(views.values())) > 1:
             return f"no agreement on a coordinator: {views}"
+        hidden = world.network.hidden
+        if hidden.issuperset(views.values()) and any(m.address not in hidden for m in machines):
+            return f"a node that cannot be dialled coordinates: {views}"
+        sound = min(machines, key=lambda machine: machine.disk_hangs, default=None)
         for machine in machines:
             others = {other.address for other in machines if other is not machine}
             if set(machine.node.peers) != others:
                 return f"{machine} has the roster {machine.node.peers}"
             folder, worker = machine.folder, machine.worker
-            if jobs := machine.live_jobs | folder.specs.keys():
+            if jobs := machine.live_jobs | (set() if machine.disk_hangs else folder.specs.keys()):
                 return f"{machine} has jobs that do not end: {sorted(jobs)}"
+            if machine.disk_hangs:
+                continue
             files = [*folder.outputs, *folder.receipts, *folder.unfinished, *worker.regions]
             if left := [*files, *worker.running]:
                 return f"{machine} still has {left}"
-            if folder.outcomes.keys() != machines[0].folder.outcomes.keys():
-                return f"{machine} and {machines[0]} know different outcomes"
+            if folder.outcomes.keys() != sound.folder.outcomes.keys():
+                return f"{machine} and {sound} know different outcomes"
         for job in world.jobs.values():
             if not job.client.is_done:
                 return f"{job.client} still waits, at {job.client.status}"
-            if job.id in machines[0].folder.outcomes and self.has_staging(job):
+            if job.id in sound.folder.outcomes and self.has_staging(job):
                 return f"job {job.id} has ended but is not retired"
         return None
 

@@ -8,6 +8,9 @@ from tests.simulator.jobs import JobPlan
 from tests.simulator.stores.faults import StoreFaults
 from tests.simulator.world import World
 
+SLOW_LINK_BYTES_PER_SECOND = 125_000
+LARGE_CODE_BYTES = 2_000_000
+
 
 def run_seed(seed, transcript=None):
     """Returns the world as it ended. AssertionError, with how to replay it, if anything broke."""
@@ -71,6 +74,8 @@ class Story:
         world.settle(within_seconds=600.0)  # one slot may be left with all the jobs
         if random.random() < 0.2:
             self._expect_calm()
+        if any(map(self._is_impaired, world.machines)):
+            self._expect_prompt_service()
         for job in world.jobs.values():
             if job.client.is_accepted and job.id not in world.referee.outcomes:
                 assert self._faults.has_lost_a_disk, f"{job.id} was accepted and then forgotten"
@@ -91,9 +96,41 @@ class Story:
                 machine.recover()
             elif self._all_join_all and not (machine.process.alive or machine.is_restarting):
                 machine.is_gone = self._faults.has_lost_a_disk = True
+            self._mend_or_leave_impaired(machine, may_stay=machine.address != keeper)
             machine.slowness = 1.0
             machine.start()
         self._bring_clients_back()
+
+    def _mend_or_leave_impaired(self, machine, *, may_stay):
+        """A slow link, a firewall or a hung disk may stay for good, and must stop no job."""
+        network = self._world.network
+        stays = may_stay and self._random.random() < 0.7
+        if not stays:
+            network.bandwidth.lift(machine.address)
+            machine.mend_disk()
+        elif network.bandwidth.is_limited(machine.address):
+            network.bandwidth.limit(machine.address, SLOW_LINK_BYTES_PER_SECOND)
+        if not (stays and self._all_join_all):  # else it may be the only way to the others
+            network.hidden.discard(machine.address)
+        self._faults.has_lost_a_disk |= machine.disk_hangs
+
+    def _is_impaired(self, machine):
+        network, address = self._world.network, machine.address
+        return (
+            machine.disk_hangs or address in network.hidden or network.bandwidth.is_limited(address)
+        )
+
+    def _expect_prompt_service(self):
+        """A new job with large code is accepted soon, and ends though it has no backups."""
+        world = self._world
+        plan = JobPlan(task_seconds=4.0, detach=True, backups=False, max_parallel=1)
+        plan.code_bytes, plan.block_bytes = LARGE_CODE_BYTES, LARGE_CODE_BYTES // 2
+        plan.claim_visible = self._random.random() < 0.5
+        job = world.submit(plan)
+        # An output store that has stayed ill may refuse it.
+        world.run_until(lambda: job.id in world.referee.stored or job.client.is_done)
+        world.run_until(lambda: job.client.is_done, 15.0, what="the job to be accepted")
+        world.settle(within_seconds=200.0)
 
     def _bring_clients_back(self):
         """Only to the jobs that may need them. The others must end by themselves."""
@@ -101,7 +138,8 @@ class Story:
         machines = [machine for machine in world.machines if machine.process.alive]
         has_trouble = any(machine.has_been_ill for machine in machines)
         for job in world.jobs.values():
-            may_need_client = has_trouble or job.input_blocks or not job.plan.claim_visible
+            has_blocks = job.input_blocks or job.code_blocks
+            may_need_client = has_trouble or has_blocks or not job.plan.claim_visible
             if may_need_client and any(job.id in machine.live_jobs for machine in machines):
                 job.client.come_back()
         world.after(2.0, self._bring_clients_back)
@@ -148,6 +186,9 @@ class Story:
             detach=random.random() < 0.3,
             max_parallel=random.choice([None, None, None, 1, 3]),
             task_timeout_seconds=random.choice([None, None, None, 8.0]),
+            block_bytes=random.choice([50_000, 200_000]),
+            code_bytes=random.choice([0, 0, 0, 100_000, 400_000]),
+            backups=random.random() < 0.8,
         )
         if random.random() < 0.15:  # quick maps, which are handed out in batches
             plan.maps, plan.task_seconds = random.randint(8, 30), random.choice([0.001, 0.01])

@@ -1,16 +1,20 @@
 """One life of a machine's attempts: fake tasks and fetches, and the real surveys and commits."""
 
 import hashlib
+from collections import deque
 
 from peermr.errors import BlockUnavailable, NodeError
+from peermr.net.remote import SLOW_CALL_SECONDS
 from peermr.storage.store_errors import StoreError
 from peermr_protocol import events
 from peermr_protocol.records.attempts import Failure, MapOutput, Part, Receipt
+from peermr_protocol.records.bulk import bulk_blocks
 from tests.simulator.clock import Process, sleep
 from tests.simulator.jobs import blocks_of, content_of
 
 CORRUPT = b"corrupt"
 HANG_SECONDS = 1e6
+COPIES_AT_ONCE = 2
 
 _BLAME = {"raise": "raised", "die": "died", "bad input": "input", "store": "store"}
 
@@ -24,6 +28,10 @@ class SimulatedWorker:
         self.running = {}  # by attempt id, those that take a slot
         self.regions = {}  # by the reduce's attempt id, then the map's
         self._threads = {}  # by attempt id: its job, and the threads that a drop ends
+        self._copying = set()
+        self._wanted = deque()  # the blocks to copy, each with its holders
+        self._copiers = 0
+        self._has_code = set()  # the jobs whose bulk has been read
 
     def start(self, start):
         attempt = start.order.attempt
@@ -39,7 +47,14 @@ class SimulatedWorker:
         self._spawn(self._node_process, fetch.attempt, self._fetch, fetch)
 
     def copy(self, blocks):
-        self._node_process.spawn(self._copy, blocks)
+        self._wanted.extend(item for item in blocks.items() if item[0] not in self._copying)
+        self._copying.update(blocks)
+        while self._copiers < COPIES_AT_ONCE:
+            self._copiers += 1
+            self._node_process.spawn(self._copy)
+
+    def give(self, address, blocks):
+        self._node_process.spawn(self._give, address, blocks)
 
     def drop(self, attempt):
         self._stop(attempt.id)
@@ -91,6 +106,10 @@ class SimulatedWorker:
         machine, order, attempt = self._machine, start.order, start.order.attempt
         job = self._world.jobs[attempt.job]
         began_at = machine.wall_time
+        machine.await_disk()
+        if attempt.job not in self._has_code:
+            self._borrow(bulk_blocks(start.spec), ())
+            self._has_code.add(attempt.job)
         if store:
             store.check()
         inputs = [self._read_part(store, order, part) for part in order.parts]
@@ -107,6 +126,7 @@ class SimulatedWorker:
                 )
         if failure := self._spend_time(job, attempt):
             return failure
+        machine.await_disk()
         if machine.is_full:
             raise NodeError("No space left on device")
 
@@ -169,6 +189,10 @@ class SimulatedWorker:
     def _fetch(self, fetch):
         source = self._reach(fetch.source, fetch.via)
         attempt = fetch.attempt
+        self._machine.await_disk()
+        size = self._world.jobs[attempt.job].plan.region_bytes * len(fetch.locations)
+        if source and not self._receive(source, size):
+            source = None
         if self._machine.is_full and source is not self._machine:
             self._machine.feed(events.FetchEnded(attempt.id, fetch.source, disk_error="No space"))
             return
@@ -198,11 +222,31 @@ class SimulatedWorker:
         for via in dict.fromkeys([None, machine.node.coordinator]):
             for address in dict.fromkeys([*holders, *machine.node.peers]):
                 holder = address != machine.address and self._reach(address, via)
-                if holder and holder.read_block(block):
+                if holder and self._get_block(holder, block):
                     return True
         return False
 
-    def _copy(self, blocks):
-        for block, holders in blocks.items():
-            if self._find_block(block, holders) and not self._machine.is_full:
-                self._machine.add_blocks([block])
+    def _get_block(self, holder, block):
+        size = self._world.block_bytes(block) if block in holder.folder.blocks else 0
+        return self._receive(holder, size) and holder.process.alive and holder.read_block(block)
+
+    def _receive(self, source, size):
+        is_read = source.await_disk(SLOW_CALL_SECONDS)
+        return is_read and self._world.network.carry(source, self._machine, size)
+
+    def _copy(self):
+        machine = self._machine
+        while self._wanted:
+            block, holders = self._wanted.popleft()
+            if self._find_block(block, holders) and machine.await_disk() and not machine.is_full:
+                machine.add_blocks([block])
+            self._copying.discard(block)
+        self._copiers -= 1
+
+    def _give(self, address, blocks):
+        for block in blocks:
+            if (address, block) not in self._copying and self._machine.await_disk():
+                self._copying.add((address, block))
+                if self._machine.read_block(block):
+                    self._world.put_block(self._machine, address, block)
+                self._copying.discard((address, block))

@@ -5,7 +5,7 @@ from collections import Counter
 
 from peermr.storage.output.folder import FolderOutput
 from peermr.storage.output.s3 import S3Output
-from peermr_protocol import events
+from peermr_protocol import events, timing
 from peermr_protocol.records import messages
 from tests.simulator.client import Client
 from tests.simulator.clock import Clock, Process
@@ -17,7 +17,12 @@ from tests.simulator.stores.bucket import MemoryBucket
 from tests.simulator.stores.disk import MemoryDisk
 from tests.simulator.stores.surroundings import SimulatedHolders
 
-_ROUTINE = (messages.Heartbeat, messages.Pulse, messages.Status)
+SMALL_BLOCK_BYTES = 2000  # half a part
+
+_ROUTINE = (
+    *(events.Tick, events.Heard, events.CheckDisk, events.DiskAnswered),
+    *(messages.Heartbeat, messages.Pulse, messages.Status, messages.Next),
+)
 
 
 class World:
@@ -34,6 +39,7 @@ class World:
         self.machines = []
         self.jobs = {}
         self.fetches = []
+        self.block_sizes = {}  # of inputs and code
         self.dials = Counter()  # those of nodes, by the address dialled
         self.cpu = None
         """A `Cpu` that all nodes share. Without one, computing takes no time."""
@@ -62,8 +68,24 @@ class World:
         job = FakeJob(f"job{len(self.jobs)}", plan, self.jobs.values())
         self.note(job.id, f"is submitted: {job.stages}")
         self.jobs[job.id] = job
+        self.block_sizes |= dict.fromkeys((*job.input_blocks, *job.code_blocks), plan.block_bytes)
         job.client = Client(self, job)
         return job
+
+    def block_bytes(self, block):
+        return self.block_sizes.get(block, SMALL_BLOCK_BYTES)
+
+    def put_block(self, sender, address, block):
+        """Send a node a block, as a client or another node does. Returns whether it was new."""
+        host = self.network.call(sender.address, address)
+        if not host or block in host.folder.blocks:
+            return False
+        has_arrived = self.network.carry(sender, host, self.block_bytes(block))
+        is_written = has_arrived and host.await_disk(timing.DISK_STALLED_SECONDS)
+        if is_written and host.process.responsive and not host.is_full:
+            host.add_blocks([block])
+            return True
+        return False
 
     def store_of(self, path):
         return self.bucket if path.startswith("s3://") else self.disk
@@ -80,10 +102,10 @@ class World:
     def run_for(self, seconds):
         self.clock.run_to(self.clock.now + seconds)
 
-    def run_until(self, condition, within_seconds=120.0, every_seconds=0.01):
+    def run_until(self, condition, within_seconds=120.0, every_seconds=0.01, what="it"):
         deadline = self.clock.now + within_seconds
         while not condition():
-            assert self.clock.now < deadline, f"still waiting after {within_seconds} s"
+            assert self.clock.now < deadline, f"still waiting for {what} after {within_seconds} s"
             self.run_for(every_seconds)
 
     def settle(self, within_seconds=120.0):
@@ -101,5 +123,5 @@ class World:
         for item in (event, *effects):
             if isinstance(item, events.StartAttempt):
                 self.note(machine, f"    StartAttempt({item.order.attempt})")
-            elif not isinstance(getattr(item, "message", item), (events.Tick, *_ROUTINE)):
+            elif not isinstance(getattr(item, "message", item), _ROUTINE):
                 self.note(machine, f"{'' if item is event else '    '}{item!r:.400}")

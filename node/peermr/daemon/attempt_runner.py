@@ -1,6 +1,7 @@
 """Runs attempts and their fetches, and removes what they leave behind."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from peermr.daemon.shuffle.fetcher import RegionFetcher
 from peermr.daemon.workers.channel import TaskResult, WorkerOrder
 from peermr.daemon.workers.pool import WorkerPool
 from peermr.engine.sort import Region
+from peermr.errors import BlockUnavailable
 from peermr.storage.outages import brief_patience
 from peermr.storage.output.claims import open_output
 from peermr.storage.store_errors import StoreError
@@ -26,7 +28,9 @@ from peermr_protocol.records.attempts import (
     Receipt,
     Verdict,
 )
-from peermr_protocol.records.spec import Claim
+from peermr_protocol.records.bulk import bulk_blocks, made_whole
+from peermr_protocol.records.spec import Claim, JobSpec
+from peermr_protocol.wire import PeerError
 
 
 class AttemptRunner:
@@ -40,7 +44,7 @@ class AttemptRunner:
         blocks: BlockKeeper,
         logs: LogFolder,
         tasks: Tasks,
-        disk: Threads,
+        removals: Threads,
         stores: Threads,
     ) -> None:
         self._feed = feed
@@ -50,11 +54,13 @@ class AttemptRunner:
         self._blocks = blocks
         self._logs = logs
         self._tasks = tasks
-        self._disk = disk
+        self._removals = removals
         self._stores = stores
         self._active: dict[Attempt, set[asyncio.Task[None]]] = {}
         self._open_logs: dict[Attempt, AttemptLog] = {}
         self._dropped: dict[str, dict[str, list[asyncio.Task[None]]]] = {}  # by job and attempt
+        self._whole_specs: dict[str, JobSpec] = {}  # of the jobs whose bulk has been read
+        self._reading_bulk: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def start(self, start: StartAttempt) -> None:
         self._begin(start.order.attempt, self._run(start))
@@ -78,6 +84,8 @@ class AttemptRunner:
         self._cancel([attempt for attempt in self._active if attempt.job == job])
         self._shuffle.forget_job(job)
         self._pool.end_job(job)
+        self._whole_specs.pop(job, None)
+        self._reading_bulk.pop(job, None)
 
     async def wait_until_still(self, job: str) -> None:
         """Wait until nothing writes to the files of a job that has ended."""
@@ -116,7 +124,7 @@ class AttemptRunner:
                     folder.map_record(job, id), folder.map_runs(job, id), folder.scratch(job) / id
                 )
 
-        await self._disk.run(remove_all)
+        await self._removals.run(remove_all)
 
     async def _fetch(self, fetch: Fetch) -> None:
         self._feed(await self._shuffle.fetch(fetch))
@@ -137,6 +145,13 @@ class AttemptRunner:
             result = replace(result, task=attempt.task)
         self._feed(AttemptEnded(attempt.id, result))
 
+    async def _whole_spec(self, outline: JobSpec) -> JobSpec:
+        async with self._reading_bulk[outline.id]:
+            if outline.id not in self._whole_specs:
+                pieces = [await self._blocks.read(block) for block in bulk_blocks(outline)]
+                self._whole_specs[outline.id] = made_whole(outline, b"".join(pieces))
+            return self._whole_specs[outline.id]
+
     async def _run_in_worker(self, start: StartAttempt) -> TaskResult:
         order, attempt = start.order, start.order.attempt
         regions: list[Region] = []
@@ -146,12 +161,18 @@ class AttemptRunner:
                 message = f"the output of map {location.index} was not fetched"
                 return Failure("region", message, map_index=location.index)
             regions += fetched
+        try:
+            spec = await self._whole_spec(start.spec) if bulk_blocks(start.spec) else start.spec
+        except BlockUnavailable as error:
+            return Failure("block", str(error))
+        except (OSError, PeerError) as error:
+            return Failure("node", f"cannot read the job's code: {error}")
 
         log = self._open_logs[attempt] = AttemptLog(self._logs, attempt)
         result = None
         try:
             result = await self._pool.run(
-                start.spec,
+                spec,
                 WorkerOrder(order, tuple(regions)),
                 log,
                 lambda block: self._blocks.borrow(block, order.holders),

@@ -5,6 +5,8 @@ import queue
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -53,10 +55,13 @@ class Threads:
         self._unstarted = limit
         self._idle = threading.Semaphore(0)
         self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
+        self._unfinished: set[Future[Any]] = set()
 
     def run(self, function: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
         """Queue a call. Calls begin in the order given, and one that has begun always goes on."""
         future: Future[T] = Future()
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
         self._calls.put((future, lambda: function(*arguments)))
         if not self._idle.acquire(blocking=False) and self._unstarted:
             self._unstarted -= 1
@@ -72,10 +77,23 @@ class Threads:
             await asyncio.wait([future], timeout=_LAST_WRITE_SECONDS)
             raise
 
+    async def catch_up(self) -> None:
+        """Wait for the calls that have been queued so far."""
+        loop = asyncio.get_running_loop()
+        for future in self._unfinished.copy():
+            ended = asyncio.Event()
+            future.add_done_callback(partial(_wake, loop, ended))
+            await ended.wait()
+
     def _serve(self) -> None:
         while True:
             _call(*self._calls.get())
             self._idle.release()
+
+
+def _wake(loop: asyncio.AbstractEventLoop, event: asyncio.Event, _: object) -> None:
+    with suppress(RuntimeError):  # the loop has closed meanwhile
+        loop.call_soon_threadsafe(event.set)
 
 
 def _call(future: Future[T], function: Callable[[], T]) -> None:

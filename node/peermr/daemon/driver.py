@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, assert_never
 
@@ -29,6 +31,7 @@ from peermr.storage.blocks import BlockStore
 from peermr_protocol import events
 from peermr_protocol.node import Node
 from peermr_protocol.records.attempts import Failure, Verdict
+from peermr_protocol.records.bulk import bulk_blocks, input_blocks
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import JobStatus, NodeInfo
 from peermr_protocol.timing import TICK_SECONDS
@@ -58,9 +61,12 @@ class Driver:
         self._events: deque[events.Event] = deque()
         self._handling = False
         self._stopped = False
-        # Apart, so that an output store that hangs holds up neither the ledger nor the shuffle.
+        self._live_calls = remote.live_calls
+        # Apart, so that neither an output store that hangs nor the removal of a large folder holds
+        # up the ledger or the shuffle.
         self._ledger_thread = Threads(1)
         self._disk = disk = Threads(8)
+        self._removals = removals = Threads(2)
         self._stores = stores = Threads(64)
 
         store = BlockStore(folder.blocks)
@@ -84,17 +90,19 @@ class Driver:
             node=self._node,
             announce=self.feed,
             remote=remote,
+            tasks=tasks,
             disk=disk,
+            removals=removals,
         )
         self._attempts = AttemptRunner(
             feed=self.feed,
             folder=folder,
-            pool=WorkerPool(info.slots, self._forks, folder, tasks, disk, token=token),
+            pool=WorkerPool(info.slots, self._forks, folder, tasks, removals, token=token),
             shuffle=RegionFetcher(info.address, folder, remote, disk),
             blocks=self._blocks,
             logs=self._logs,
             tasks=tasks,
-            disk=disk,
+            removals=removals,
             stores=stores,
         )
         self.server = Server(
@@ -105,6 +113,7 @@ class Driver:
             logs=self._logs,
             remote=remote,
             disk=disk,
+            removals=removals,
             stores=stores,
         )
 
@@ -175,7 +184,11 @@ class Driver:
             case events.DropAttempt(attempt):
                 self._attempts.drop(attempt)
             case events.CopyBlocks(blocks):
-                self._tasks.start(self._blocks.copy(blocks))
+                self._blocks.copy(blocks)
+            case events.GiveBlocks(node, given):
+                self._tasks.start(self._blocks.give(node, given))
+            case events.CheckDisk():
+                self._tasks.start(self._check_disk())
             case events.StoreSpec(spec):
                 self._store_spec(spec)
             case events.StoreOutcome(outcome):
@@ -195,7 +208,9 @@ class Driver:
 
     def _store_spec(self, spec: JobSpec) -> None:
         self._claims[spec.id] = spec.claim
-        self._blocks.stop_sparing(block for each in spec.sources for block in each.blocks or ())
+        self._blocks.stop_sparing(input_blocks(spec))
+        if code := bulk_blocks(spec):
+            self._write(self._blocks.sync, code)
         written = self._write(self._ledger.store_spec, spec)
         taken = self._ledger_thread.run(self._kept.take, self._folder, spec)
         taken.add_done_callback(
@@ -207,12 +222,13 @@ class Driver:
         self._ledger_thread.run(self._kept.on_outcome, self._folder, outcome)
         written = self._write(self._ledger.store_outcome, outcome)
         self._attempts.end_job(outcome.id)
+        self._blocks.stop_needless_copies()
         self._tasks.start(self._clear_job(outcome, written))
 
     async def _clear_job(self, outcome: JobStatus, written: asyncio.Future[str | None]) -> None:
         await self._attempts.wait_until_still(outcome.id)
         error = await asyncio.shield(written)
-        await self._disk.run(remove, self._folder.job(outcome.id))
+        await self._removals.run(remove, self._folder.job(outcome.id))
         if error is not None:
             self._write(self._ledger.store_outcome, outcome)  # there may be room now
         del self._logs.job_bytes[outcome.id]
@@ -234,14 +250,22 @@ class Driver:
 
         return self._ledger_thread.run(write)
 
+    async def _check_disk(self) -> None:
+        with suppress(OSError):  # an error is an answer too
+            await self._ledger_thread.run(os.utime, self._folder.root)
+        await self._disk.catch_up()
+        self.feed(events.DiskAnswered())
+
     async def _sweep_kept_work(self) -> None:
         while True:
-            await self._disk.run(self._kept.sweep)
+            await self._removals.run(self._kept.sweep)
             await asyncio.sleep(_SWEEP_SECONDS)
 
     async def _tick(self) -> None:
         while True:
             self.feed(events.Tick())
+            if self._live_calls:
+                self._live_calls.keep_only(set(self._node.peers))
             await asyncio.sleep(TICK_SECONDS)
 
 

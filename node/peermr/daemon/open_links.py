@@ -10,7 +10,7 @@ from peermr.daemon.concurrency import Tasks
 from peermr.errors import ClusterUnreachable, Refused
 from peermr.net.link import CLOSE_SECONDS, Link, pack_message
 from peermr.net.remote import Remote
-from peermr_protocol.events import Event, LinkClosed, Received
+from peermr_protocol.events import Event, Heard, LinkClosed, Received
 from peermr_protocol.records.messages import Message
 from peermr_protocol.wire import MAX_MESSAGE_BYTES
 
@@ -18,7 +18,6 @@ log = logging.getLogger(__name__)
 
 MAX_QUEUED_BYTES = MAX_MESSAGE_BYTES + (64 << 20)
 _REPEAT_WARNING_SECONDS = 60.0  # a node of another release is probed every few seconds
-_STALL_SECONDS = 60.0  # with a second more for each 100 kB of the message
 
 
 class _Outbox:
@@ -115,10 +114,13 @@ class OpenLinks:
             await self._serve(number, outbox, link)
 
     async def _serve(self, number: int, outbox: _Outbox, link: Link) -> None:
+        def on_heard() -> None:
+            self._feed(Heard(number))
+
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(self._write(number, outbox, link))
-                while (message := await link.receive()) is not None:
+                group.create_task(self._write(outbox, link))
+                while (message := await link.receive(on_heard)) is not None:
                     if not outbox.closing:
                         self._feed(Received(number, message))
                 outbox.queue.clear()
@@ -128,7 +130,7 @@ class OpenLinks:
             if link.broke_protocol:
                 self._warn(link)
 
-    async def _write(self, number: int, outbox: _Outbox, link: Link) -> None:
+    async def _write(self, outbox: _Outbox, link: Link) -> None:
         while outbox.queue or not outbox.closing:
             if not outbox.queue:
                 outbox.wakeup.clear()
@@ -136,10 +138,7 @@ class OpenLinks:
                 continue
             data = outbox.queue.popleft()
             try:
-                async with asyncio.timeout(_STALL_SECONDS + len(data) / 100_000):
-                    await link.send_packed(data)
-            except TimeoutError:
-                self._drop(number, "messages are not being read")
+                await link.send_packed(data)
             except ClusterUnreachable:
                 return  # the reading side learns why
             outbox.queued_bytes -= len(data)

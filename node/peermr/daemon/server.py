@@ -1,6 +1,5 @@
 """The answering side of every route. Only holders of the token get past TLS to here."""
 
-import asyncio
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
@@ -14,12 +13,11 @@ from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.data.kept_work import KeptWork
 from peermr.daemon.logs.capture import LogFolder
 from peermr.daemon.open_links import OpenLinks
-from peermr.daemon.shuffle.fetcher import NO_PROGRESS_SECONDS
 from peermr.daemon.shuffle.region_stream import read_batches
 from peermr.errors import PeermrError
 from peermr.net import routes
 from peermr.net.link import Link
-from peermr.net.remote import SLOW_CALL_SECONDS, Remote
+from peermr.net.remote import Remote
 from peermr.storage.folders import sees_folder
 from peermr.storage.input.sources import are_visible
 from peermr.storage.output.claims import lies_in, sees_claim
@@ -43,6 +41,7 @@ class Server:
         logs: LogFolder,
         remote: Remote,
         disk: Threads,
+        removals: Threads,
         stores: Threads,
     ) -> None:
         self._folder = folder
@@ -56,9 +55,10 @@ class Server:
             routes.HeldBlocks: lambda call: blocks.held(call.ids, spare=call.spare),
             routes.PutBlocks: lambda call: blocks.put(call.blocks),
             routes.PullBlocks: lambda call: blocks.pull(call.ids, call.source),
-            routes.DiscardKept: lambda call: disk.run(
+            routes.DiscardKept: lambda call: removals.run(
                 kept.discard, lambda claim: lies_in(claim.output, call.place)
             ),
+            routes.Padding: _padding,
             routes.ReadLogs: lambda call: logs.read(call.job, call.task, call.cursors),
         }
         self.app = web.Application(client_max_size=wire.MAX_MESSAGE_BYTES)
@@ -98,14 +98,11 @@ class Server:
                         if not more:
                             return web.Response(body=piece)
                         await response.prepare(request)
-                    async with asyncio.timeout(SLOW_CALL_SECONDS):
-                        await response.write(piece)
+                    await response.write(piece)
         except (OSError, PeermrError) as error:
             log.debug("an answer to %s broke off: %r", request.path, error)
             if not response.prepared:
                 return web.Response(status=503, text=_printable(error))
-            if isinstance(error, TimeoutError) and request.transport is not None:
-                request.transport.abort()
         # The receiver tells from the stream's own sizes or checksum whether it is whole.
         return response
 
@@ -129,7 +126,7 @@ class Server:
     async def _relay_regions(self, call: routes.GetRegions) -> Pieces:
         assert call.relay_to is not None
         onward = routes.GetRegions(call.job, call.reducer, call.attempts)
-        async with self._remote.stream(call.relay_to, onward, NO_PROGRESS_SECONDS) as stream:
+        async with self._remote.stream(call.relay_to, onward) as stream:
             async for piece in stream.iter_any():
                 yield piece, True
 
@@ -152,6 +149,10 @@ async def _read_call(request: web.Request, kind: type[routes.Call]) -> Any:
         return wire.unpack(await request.read(), kind)
     except (wire.PeerError, ConnectionError) as error:
         raise web.HTTPBadRequest(text=f"bad request: {_printable(error)}") from error
+
+
+async def _padding(call: routes.Padding) -> bytes:
+    return bytes(call.wanted_bytes)
 
 
 def _sees(call: routes.Sees) -> tuple[bool, list[bool]]:

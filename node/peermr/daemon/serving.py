@@ -17,6 +17,7 @@ from peermr.daemon.driver import Driver
 from peermr.daemon.listener import BACKLOG
 from peermr.daemon.workers.fork_control import ServerProcess
 from peermr.net.addresses import format_address
+from peermr.net.live_calls import LiveCalls
 from peermr.net.remote import Remote
 from peermr.net.tls import server_context
 from peermr.version import VERSION
@@ -25,6 +26,7 @@ from peermr_protocol.records.status import NodeInfo
 log = logging.getLogger(__name__)
 
 _LAST_REQUESTS_SECONDS = 0.05
+_OFF_ROSTER_SECONDS = 4.0  # outlasts a failover, or a node's joining again
 
 
 async def serve(
@@ -55,7 +57,7 @@ async def serve(
         info.slots,
         folder.root,
     )
-    async with Remote(token) as remote:
+    async with Remote(token, LiveCalls(_OFF_ROSTER_SECONDS)) as remote:
         driver = Driver(config, info, folder, fork_server, remote, token, start_delay_seconds)
         runner = web.AppRunner(
             driver.server.app, access_log=None, shutdown_timeout=_LAST_REQUESTS_SECONDS

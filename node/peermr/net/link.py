@@ -1,6 +1,16 @@
-"""One end of a link: a WebSocket that carries one packed message in each binary frame."""
+"""One end of a link: a WebSocket that carries packed messages in binary frames.
+
+A short message is one frame. A long one is cut into pieces, so that both ends can tell a slow link
+from a dead one:
+
+    0x00 bytes    a piece, with more to follow
+    0x01 bytes    the last piece
+    (empty)       from the receiver, now and then: pieces are arriving
+"""
 
 import asyncio
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -15,6 +25,10 @@ if TYPE_CHECKING:
 
 CLOSE_SECONDS = 0.5  # a frozen peer never answers a close
 _MAX_REASON_BYTES = 123  # all that a close frame holds
+
+PIECE_BYTES = 4096
+TELL_SECONDS = 0.25
+_MORE, _LAST = b"\x00", b"\x01"  # a whole message begins with neither
 
 
 def pack_message(message: Message) -> bytes:
@@ -35,26 +49,47 @@ class Link:
         """Why the link closed, once `receive` has returned None."""
         self.broke_protocol = False
         """Whether it closed because one end could not accept what the other sent."""
+        self._sending = asyncio.Lock()
+        self._pieces = bytearray()
+        self._told_at = 0.0
 
     async def send(self, message: Message) -> None:
         """Raises ClusterUnreachable on a closed link, and Refused for an oversized message."""
         await self.send_packed(pack_message(message))
 
     async def send_packed(self, data: bytes) -> None:
+        """Messages leave in the order of the calls. Cancelling one spoils the link."""
         try:
-            await self._socket.send_bytes(data)
+            async with self._sending:
+                if len(data) <= PIECE_BYTES:
+                    await self._socket.send_bytes(data)
+                    return
+                for start in range(0, len(data), PIECE_BYTES):
+                    end = start + PIECE_BYTES
+                    mark = _MORE if end < len(data) else _LAST
+                    await self._socket.send_bytes(mark + data[start:end])
         except (ClientError, OSError) as error:
             raise ClusterUnreachable(f"{self.peer}: {self.reason or 'the link closed'}") from error
 
-    async def receive(self) -> Message | None:
-        """The next message, or None when the link has closed."""
-        frame = await self._socket.receive()
-        if frame.type is WSMsgType.BINARY:
+    async def receive(self, on_heard: Callable[[], None] = lambda: None) -> Message | None:
+        """The next message, or None when the link has closed.
+
+        `on_heard` is called now and then while a long message travels, in either direction.
+        """
+        self._told_at = time.monotonic()
+        while (frame := await self._socket.receive()).type is WSMsgType.BINARY:
             try:
-                return wire.unpack_message(frame.data)
+                if (data := self._take(frame.data)) is not None:
+                    return wire.unpack_message(data)
             except wire.PeerError as error:
                 await self.close(f"bad message: {error}")
-        elif frame.type is WSMsgType.TEXT:
+                return None
+            if not frame.data:
+                on_heard()
+            elif time.monotonic() - self._told_at >= TELL_SECONDS:
+                on_heard()
+                await self._tell()
+        if frame.type is WSMsgType.TEXT:
             await self.close("bad message: text where msgpack belongs")
         elif frame.type is WSMsgType.CLOSE and frame.data == WSCloseCode.MESSAGE_TOO_BIG:
             self._note("the other side said: the message is too big", broke_protocol=True)
@@ -72,6 +107,25 @@ class Link:
         with suppress(TimeoutError, ClientError, OSError):
             async with asyncio.timeout(CLOSE_SECONDS):
                 await self._socket.close(code=code, message=text.encode())
+
+    def _take(self, frame: bytes) -> bytes | None:
+        """The message that this frame completes, if any."""
+        mark = frame[:1]
+        if mark not in (_MORE, _LAST):
+            return frame or None
+        self._pieces += memoryview(frame)[1:]
+        if len(self._pieces) >= wire.MAX_MESSAGE_BYTES:
+            raise wire.PeerError("it is too big")
+        if mark == _MORE:
+            return None
+        whole, self._pieces = bytes(self._pieces), bytearray()
+        return whole
+
+    async def _tell(self) -> None:
+        self._told_at = time.monotonic()
+        if not self._sending.locked():  # else the other end hears this one anyway
+            with suppress(ClusterUnreachable):
+                await self.send_packed(b"")
 
     def _note(self, reason: str, *, broke_protocol: bool = False) -> None:
         if not self.reason:

@@ -6,7 +6,7 @@ import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from typing import Any, Self
 
 import aiohttp
@@ -14,6 +14,7 @@ import aiohttp
 from peermr.errors import ClusterUnreachable
 from peermr.net import routes
 from peermr.net.link import Link
+from peermr.net.live_calls import LiveCalls
 from peermr.net.routes import LogPiece
 from peermr.net.tls import client_context
 from peermr.storage.blocks import block_id
@@ -23,19 +24,23 @@ from peermr_protocol.records.spec import Claim, Folder, Source
 CONNECT_SECONDS = 5.0  # with the handshake, on a busy machine that may still be starting
 READ_SECONDS = 5.0  # of silence, from a node that need only read its own disk
 SLOW_CALL_SECONDS = 60.0  # for one that writes, or waits for another machine
-_MIN_UPLOAD_BYTES_PER_SECOND = 100_000
+# The system breaks a connection whose far machine has acknowledged nothing for this long. Machines
+# acknowledge at once, however slow their link or disk is.
+STALL_SECONDS = 6
+_KEEP_ALIVE_SECONDS = 2
 _READ_BUFFER_BYTES = 512 << 10
 
 
 class Remote:
     """Calls nodes on kept connections. A failure is a ClusterUnreachable that names its cause."""
 
-    def __init__(self, token: str) -> None:
+    def __init__(self, token: str, live_calls: LiveCalls | None = None) -> None:
         self._tls = client_context(token)
+        self.live_calls = live_calls
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self._tls, limit=0),
+            connector=aiohttp.TCPConnector(ssl=self._tls, limit=0, socket_factory=_watched_socket),
             timeout=aiohttp.ClientTimeout(),
             cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=_READ_BUFFER_BYTES,
@@ -72,17 +77,22 @@ class Remote:
         return set(await self._call(address, routes.HeldBlocks(tuple(ids), spare), list[str]))
 
     async def put_blocks(self, address: str, blocks: Sequence[bytes]) -> None:
-        await self._call(address, routes.PutBlocks(tuple(blocks)), None)
+        await self._call(address, routes.PutBlocks(tuple(blocks)), None, None)
 
     async def pull_blocks(self, address: str, ids: Iterable[str], source: str) -> None:
         """Have the node at `address` copy blocks from the one at `source`."""
-        await self._call(address, routes.PullBlocks(tuple(ids), source), None)
+        await self._call(address, routes.PullBlocks(tuple(ids), source), None, None)
+
+    async def send_padding(self, address: str, size: int) -> None:
+        await self._call(address, routes.Padding(bytes(size)), bytes, None)
+
+    async def fetch_padding(self, address: str, size: int) -> None:
+        await self._call(address, routes.Padding(wanted_bytes=size), bytes, None)
 
     async def get_block(self, address: str, id: str, ask: Sequence[str] = ()) -> bytes | None:
         """A verified block, or None. A node that lacks it tries to get it from those in `ask`."""
         call = routes.GetBlock(id, tuple(ask))
-        silence_seconds = SLOW_CALL_SECONDS if ask else READ_SECONDS
-        async with self.stream(address, call, silence_seconds) as answer:
+        async with self.stream(address, call, None if ask else SLOW_CALL_SECONDS) as answer:
             data = await answer.read()
         return data if block_id(data) == id else None
 
@@ -98,34 +108,52 @@ class Remote:
 
     @asynccontextmanager
     async def stream(
-        self, address: str, call: routes.Call, silence_seconds: float
+        self, address: str, call: routes.Call, silence_seconds: float | None = SLOW_CALL_SECONDS
     ) -> AsyncIterator[aiohttp.StreamReader]:
-        """Make a call, and give its answer to be read piece by piece."""
+        """Make a call, and give its answer to be read piece by piece.
+
+        `silence_seconds` is None for one that is answered only after blocks have travelled.
+        """
         body = wire.pack(call)
-        timeout = aiohttp.ClientTimeout(
-            connect=min(CONNECT_SECONDS, silence_seconds), sock_read=silence_seconds
-        )
-        # aiohttp's timeouts do not cover a peer that stops reading the request.
-        upload_seconds = len(body) / _MIN_UPLOAD_BYTES_PER_SECOND
-        with _explained(address):
-            async with asyncio.timeout(CONNECT_SECONDS + upload_seconds + silence_seconds):
-                response = await self._session.post(
+        timeout = aiohttp.ClientTimeout(connect=STALL_SECONDS, sock_read=silence_seconds)
+        async with nullcontext() if self.live_calls is None else self.live_calls.to(address):
+            with _explained(address):
+                async with self._session.post(
                     f"https://{address}{call.path}",
                     data=io.BytesIO(body) if len(body) > _READ_BUFFER_BYTES else body,
                     timeout=timeout,
                     allow_redirects=False,
-                )
-            async with response:
-                if response.status != 200:
-                    reason = (await response.content.read(1000)).decode(errors="replace")
-                    raise ClusterUnreachable(f"{address}: {reason}")
-                yield response.content
+                ) as response:
+                    if response.status != 200:
+                        reason = (await response.content.read(1000)).decode(errors="replace")
+                        raise ClusterUnreachable(f"{address}: {reason}")
+                    yield response.content
 
     async def _call(
-        self, address: str, call: routes.Call, kind: Any, silence_seconds: float = SLOW_CALL_SECONDS
+        self,
+        address: str,
+        call: routes.Call,
+        kind: Any,
+        silence_seconds: float | None = SLOW_CALL_SECONDS,
     ) -> Any:
         async with self.stream(address, call, silence_seconds) as answer:
             return wire.unpack(await answer.read(), kind)
+
+
+def _watched_socket(address: tuple[Any, ...]) -> socket.socket:
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    options = {
+        "TCP_KEEPIDLE": _KEEP_ALIVE_SECONDS,
+        "TCP_KEEPALIVE": _KEEP_ALIVE_SECONDS,  # macOS's name for it
+        "TCP_KEEPINTVL": _KEEP_ALIVE_SECONDS,
+        "TCP_KEEPCNT": STALL_SECONDS // _KEEP_ALIVE_SECONDS,
+        "TCP_USER_TIMEOUT": STALL_SECONDS * 1000,
+    }
+    for name, value in options.items():
+        with suppress(AttributeError, OSError):  # no system has them all
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
 
 
 @contextmanager

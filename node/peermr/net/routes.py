@@ -4,7 +4,16 @@ from typing import Annotated, ClassVar
 
 import msgspec
 
-from peermr_protocol.records.spec import Address, Claim, Count, Folder, Id, Record, Source
+from peermr_protocol.records.spec import (
+    BLOCK_BYTES,
+    Address,
+    Claim,
+    Count,
+    Folder,
+    Id,
+    Record,
+    Source,
+)
 
 LINK_PATH = "/link"
 
@@ -56,6 +65,14 @@ class GetBlock(Call, frozen=True):
     path = "/blocks/get"
     id: Id
     ask: tuple[Address, ...] = ()  # the nodes to get it from, if this one lacks it
+
+
+class Padding(Call, frozen=True):
+    """Shows how fast a link is. Answered by `wanted_bytes` bytes."""
+
+    path = "/padding"
+    sent: bytes = b""
+    wanted_bytes: Annotated[int, msgspec.Meta(ge=0, le=BLOCK_BYTES)] = 0
 
 
 class LogPiece(Record, frozen=True):

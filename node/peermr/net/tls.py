@@ -23,6 +23,7 @@ def server_context(token: str) -> ssl.SSLContext:
     return context
 
 
+@functools.lru_cache(maxsize=1)
 def client_context(token: str) -> ssl.SSLContext:
     return _context(ssl.PROTOCOL_TLS_CLIENT, token)
 

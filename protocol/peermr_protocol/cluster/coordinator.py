@@ -1,7 +1,6 @@
 """The coordinator's links: it keeps the roster, spreads the ledger and answers clients."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -9,6 +8,8 @@ from peermr_protocol import timing
 from peermr_protocol.cluster.ledger import Ledger
 from peermr_protocol.cluster.membership import Membership
 from peermr_protocol.cluster.peer_links import PeerLinks
+from peermr_protocol.cluster.reachability import Reachability
+from peermr_protocol.cluster.submissions import Submissions
 from peermr_protocol.context import LOCAL, Context
 from peermr_protocol.events import Close, LinkClosed, LinkId
 from peermr_protocol.records import messages
@@ -18,21 +19,6 @@ from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import JobStatus, NodeInfo, NodeStatus
 from peermr_protocol.scheduler.node_table import Member
 from peermr_protocol.scheduler.scheduler import Scheduler
-
-
-@dataclass(slots=True)
-class _Submission:
-    waiting_for: set[LinkId]
-    is_stored: bool = False  # on at least one disk
-    error: str | None = None
-
-
-@dataclass(slots=True)
-class _Unverified:
-    """A member that has not yet been reached at the address that it advertises."""
-
-    since: float
-    problem: str | None = None
 
 
 class Coordinator:
@@ -53,14 +39,15 @@ class Coordinator:
         self._members: dict[LinkId, Member] = {}
         self._lost: dict[str, NodeInfo] = {}
         self._problems: dict[str, str | None] = {}
-        self._unverified: dict[str, _Unverified] = {}
+        self.reachability = Reachability(context, membership, self._scheduler.nodes)
         self._hearsay: dict[str, float] = {}
         self._roster_version = -1  # of the membership that all followers were last sent
         self._expected: set[str] = set()
         self._settle_by = self._heartbeat_at = self._status_at = self._roster_at = context.now
         self._settle_at_last = context.now + timing.MAX_SETTLE_SECONDS
-        self._storing: dict[tuple[LinkId, str], _Submission] = {}  # by client and job
+        self._submissions = Submissions(context, self._scheduler.blocks)
         self._watchers: dict[LinkId, messages.Watch] = {}
+        self._have_read: dict[LinkId, None] = {}  # the watchers that said `Next` since a status
         self._status_changed = False
         for spec in ledger.specs.values():
             self._scheduler.add_job(spec)
@@ -75,11 +62,12 @@ class Coordinator:
     def resign(self) -> None:
         for link in self._members:
             self._links.close(link)
-        for client in sorted({*self._watchers, *(client for client, _ in self._storing)}):
+        for client in sorted({*self._watchers, *self._submissions.clients}):
             self._context.emit(Close(client))
 
     def decide(self) -> None:
         """Act on all that has just been learned."""
+        self._submissions.answer()
         if not self._scheduler.settled:
             deadline = min(self._context.patience(self._settle_by), self._settle_at_last)
             if not self._expected or self._context.now >= deadline:
@@ -90,27 +78,40 @@ class Coordinator:
             self._spread(Entries(outcomes=(self._ledger.stamp(with_few_skips(outcome)),)))
         self._status_changed |= self._scheduler.has_new_offer
         if self._status_changed and not self._context.local:
-            self._tell_watchers()
+            self._status_changed = False
+            self._tell_watchers(self._watchers)
 
     def on_tick(self) -> None:
         now = self._context.now
         if now >= self._heartbeat_at:
             self._heartbeat_at = now + timing.HEARTBEAT_SECONDS
-            for link in self._members:
-                self._context.send(link, messages.Heartbeat(self.ballot, self._context.lag_seconds))
+            for member in self._members.values():
+                self._send_heartbeat(member)
         for address in self._membership.forget_the_long_lost():
             self._context.log(f"forgot node {address}, lost {timing.FORGET_SECONDS:g} s ago")
         # Until this node has settled, the roster of the coordinator before it is the truer one.
         is_due = self._scheduler.settled and now >= self._roster_at
         if is_due and self._roster_version != self._membership.version:
             self._send_roster()
-        self._status_changed |= now >= self._status_at
+        if now >= self._status_at:
+            self._tell_watchers(self._have_read)
         self._scheduler.on_tick()
+        self.reachability.on_tick()
+
+    def choose_heir(self) -> Member | None:
+        """The node to hand over to, if this one cannot be dialled or has a slow link."""
+        if heir := self.reachability.failed_to_dial_back():
+            self._membership.set_hidden(self._context.address, True)
+            text = f"node {heir.address} cannot reach this one at {self._context.address}"
+            self._context.log(f"handing over: {text}", "warning")
+        elif heir := self._scheduler.better_connected(self.reachability.dialable):
+            self._context.log(f"handing over: blocks reach node {heir.address} sooner")
+        return heir
 
     # Nodes
 
     def admit(
-        self, link: LinkId, info: NodeInfo, report: messages.Report, *, verified: bool
+        self, link: LinkId, info: NodeInfo, report: messages.Report, *, says_hidden: bool = False
     ) -> None:
         assert link not in self._members, "a node reports once on each link"
         now = self._context.now
@@ -118,7 +119,7 @@ class Coordinator:
             self._links.close(earlier.link)
             closed = LinkClosed(earlier.link, "it came back on a new link")
             self.on_node_gone(closed, on_purpose=False)
-        self._members[link] = self._scheduler.add_node(
+        member = self._members[link] = self._scheduler.add_node(
             info, link, _redated(report, self._context.wall)
         )
         self._membership.mark_alive(info.address)
@@ -127,11 +128,10 @@ class Coordinator:
         self._expected.discard(info.address)
         self._settle_by = max(self._settle_by, now + timing.SETTLE_SECONDS)
         self._status_changed = True
-        if not verified:
-            self._unverified[info.address] = _Unverified(now)
+        self.reachability.on_admitted(member, says_hidden=says_hidden)
         if link != LOCAL:
             self._context.log(f"node {info.address} joined; slots: {info.slots}")
-            self._context.send(link, messages.Heartbeat(self.ballot, self._context.lag_seconds))
+            self._send_heartbeat(member)
             if self._scheduler.settled:
                 self._context.send(link, self._membership.roster())
 
@@ -142,14 +142,15 @@ class Coordinator:
         self._membership.mark_lost(member.address)
         self._lost[member.address] = member.info
         self._problems[member.address] = closed.reason if closed.broke_protocol else None
-        self._unverified.pop(member.address, None)
+        self._submissions.on_node_gone(member)
         self._scheduler.remove_node(member, on_purpose=on_purpose)
+        self.reachability.on_gone(member)
         self._status_changed = True
-        for client, job in list(self._storing):
-            self._stop_waiting(client, job, closed.link)
 
-    def on_problem(self, link: LinkId, text: str | None) -> None:
-        self._problems[self._members[link].address] = text
+    def on_problem(self, link: LinkId, problem: messages.Problem) -> None:
+        member = self._members[link]
+        self._problems[member.address] = problem.text
+        self._scheduler.set_stalled(member, problem.is_stalled)
         self._status_changed = True
 
     def on_hearsay(self, addresses: Iterable[str]) -> None:
@@ -163,12 +164,12 @@ class Coordinator:
         absent = self._hearsay | self._membership.absent_since()
         if not self._scheduler.settled:  # those that are expected are dialling this node
             return {address: at for address, at in absent.items() if address not in self._expected}
-        return absent | {address: each.since for address, each in self._unverified.items()}
+        return absent | self.reachability.in_doubt
 
     def on_probe_answered(self, dialled: str, info: NodeInfo) -> None:
         if info.address == dialled:
             self._hearsay.pop(dialled, None)
-            self._unverified.pop(dialled, None)
+            self.reachability.on_answer(dialled)
         else:
             self.on_probe_failed(dialled, f"node {info.address} answers there")
 
@@ -176,41 +177,47 @@ class Coordinator:
         self._hearsay.pop(dialled, None)
         if broke_protocol and dialled in self._membership.lost_at:
             self._problems[dialled] = reason
-        unverified = self._unverified.get(dialled)
-        if unverified and unverified.problem is None:
-            unverified.problem = problem = (
-                f"the coordinator cannot reach this node at {dialled} ({reason}); "
-                "open that port, or give --advertise an address that other nodes can reach"
-            )
-            self._context.log(f"node {dialled}: {problem}", "warning")
-            self._context.send(self._scheduler.members[dialled].link, messages.Warn(problem))
+        self.reachability.on_no_answer(dialled, reason)
 
     def on_message(self, link: LinkId, message: messages.ToCoordinator) -> None:
         self._scheduler.on_message(self._members[link], message)
         if isinstance(message, messages.Stored):
-            for (client, job), submission in list(self._storing.items()):
-                if job == message.job:
-                    submission.is_stored |= message.error is None
-                    submission.error = submission.error or message.error
-                    self._stop_waiting(client, job, link)
+            self._submissions.on_stored(self._members[link], message)
 
     def on_entries(self, link: LinkId, news: Entries) -> None:
         for spec in news.specs:
             self._context.log(f"job {spec.id} ({spec.name!r}) is running")
             self._scheduler.add_job(spec)
+        ended, history = [], []
         for outcome in news.outcomes:
             if self._scheduler.remove_job(outcome.id):
                 self._context.log(f"job {outcome.id} {outcome.state}")
                 self._status_changed = True
+                ended.append(outcome)
+            else:
+                history.append(outcome.id)
         # Entries that came on LOCAL were spread by this node, and have gone to all members.
         if link != LOCAL:
-            for other in self._members:
+            for other, member in self._members.items():
                 if other not in (LOCAL, link):
-                    self._links.send_entries(other, news)
+                    self._send_entries(member, Entries(news.specs, tuple(ended)))
+                    self._links.send_history(self._links.open[other], history)
 
     def _spread(self, entries: Entries) -> None:
-        for link in self._members:
-            self._links.send_entries(link, entries)
+        for member in self._members.values():
+            self._send_entries(member, entries)
+
+    def _send_entries(self, member: Member, entries: Entries) -> None:
+        self._links.send_entries(member.link, entries)
+        if member.link != LOCAL and self._links.open[member.link].has_large_spec:
+            self._send_heartbeat(member)
+
+    def _send_heartbeat(self, member: Member) -> None:
+        """Its answer shows that all before it has arrived. After a large spec, tasks await that."""
+        self._context.send(member.link, messages.Heartbeat(self.ballot, self._context.lag_seconds))
+        member.unanswered_heartbeats += 1
+        if (link := self._links.open.get(member.link)) and link.has_large_spec:
+            link.has_large_spec, member.awaited_pulses = False, member.unanswered_heartbeats
 
     def _send_roster(self) -> None:
         membership = self._membership
@@ -220,9 +227,9 @@ class Coordinator:
         self._problems = {
             node: p for node, p in self._problems.items() if membership.is_member(node)
         }
-        self._tell_followers(membership.roster())
+        self.tell_followers(membership.roster())
 
-    def _tell_followers(self, message: messages.Message) -> None:
+    def tell_followers(self, message: messages.Message) -> None:
         for link in self._members:
             if link != LOCAL:
                 self._context.send(link, message)
@@ -245,6 +252,8 @@ class Coordinator:
             case messages.Watch():
                 self._watchers[client] = request
                 self._context.send(client, self._status(request))
+            case messages.Next() if client in self._watchers:
+                self._have_read[client] = None
             case messages.Inspect(job, cursor):
                 self._context.send(client, self._detail(job, cursor))
             case messages.Forget():
@@ -252,7 +261,8 @@ class Coordinator:
 
     def on_client_gone(self, client: LinkId) -> None:
         self._watchers.pop(client, None)
-        self._storing = {key: s for key, s in self._storing.items() if key[0] != client}
+        self._have_read.pop(client, None)
+        self._submissions.on_client_gone(client)
 
     def _forget(self, request: messages.Forget) -> messages.Forgotten:
         address = request.address
@@ -262,7 +272,7 @@ class Coordinator:
             return messages.Forgotten(address, "unknown")
         self._context.log(f"forgot node {address}, as a client asked")
         self._membership.forget(address)
-        self._tell_followers(request)
+        self.tell_followers(request)
         self._status_changed = True
         return messages.Forgotten(address)
 
@@ -273,31 +283,24 @@ class Coordinator:
             reason = f"the cluster is already running {timing.MAX_LIVE_JOBS} jobs, its limit"
             self._context.send(client, messages.Rejected(spec.id, reason))
         else:
-            self._storing[client, spec.id] = _Submission(set(self._members))
+            self._submissions.add(client, spec, set(self._members.values()))
             self._spread(Entries((spec,), age_seconds=age_seconds))
 
-    def _stop_waiting(self, client: LinkId, job: str, node: LinkId) -> None:
-        submission = self._storing[client, job]
-        submission.waiting_for.discard(node)
-        if submission.waiting_for:
-            return
-        del self._storing[client, job]
-        if submission.is_stored:
-            self._context.send(client, messages.Accepted(job))
-        else:  # a job that is only in memory would be lost in a restart
-            reason = f"no node can store the job: {submission.error}"
-            self._context.send(client, messages.Rejected(job, reason))
-
-    def _tell_watchers(self) -> None:
-        self._status_changed = False
+    def _tell_watchers(self, clients: Iterable[LinkId]) -> None:
         self._status_at = self._context.now + timing.STATUS_SECONDS - timing.TICK_SECONDS / 2
-        for client, watch in self._watchers.items():
-            self._context.send(client, self._status(watch))
+        for client in clients:
+            self._context.send(client, self._status(self._watchers[client]))
+        self._have_read.clear()
 
     def _status(self, watch: messages.Watch) -> messages.Status:
         nodes = [
             NodeStatus(
-                member.address, True, member.info, member.busy, self._problem(member.address)
+                member.address,
+                True,
+                member.info,
+                member.busy,
+                self._problem(member.address),
+                member.answers_calls,
             )
             for member in self._members.values()
         ]
@@ -317,8 +320,7 @@ class Coordinator:
         return replace(self._scheduler.detail(job, cursor), skipped=skipped)
 
     def _problem(self, node: str) -> str | None:
-        unverified = self._unverified.get(node)
-        return self._problems.get(node) or (unverified.problem if unverified else None)
+        return self._problems.get(node) or self.reachability.problems.get(node)
 
     def _jobs(self, job: str | None) -> tuple[JobStatus, ...]:
         if job is not None:

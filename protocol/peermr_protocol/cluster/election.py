@@ -1,10 +1,10 @@
 """Whom a node without a coordinator asks, and when it may stand itself.
 
-All nodes have the same roster, so they agree on a line of succession: the order of the addresses.
-A node dials the first in that line, and waits on the open link until that node stands, or names
-another that does. So a failover costs each node one handshake. The first in line has nobody to
-wait for. It stands once a few witnesses have said that they have no coordinator either, and the
-former coordinator has not answered.
+All nodes have the same roster, so they agree on a line of succession: the order of the addresses,
+with the nodes that cannot be dialled at the end. A node dials the first in that line, and waits on
+the open link until that node stands, or names another that does. So a failover costs each node one
+handshake. The first in line has nobody to wait for. It stands once a few witnesses have said that
+they have no coordinator either, and the former coordinator has not answered.
 
 A node that is slow cannot be told from one that is dead. So a dial that is overdue stays open
 while more nodes are asked, and any answer from further up the line keeps the asker from standing.
@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from peermr_protocol import timing
 from peermr_protocol.cluster.membership import Membership
 from peermr_protocol.cluster.probes import BackOff
-from peermr_protocol.context import Context
+from peermr_protocol.context import LOCAL, Context
 from peermr_protocol.events import LinkId
 from peermr_protocol.records.messages import Ballot
 
@@ -42,6 +42,16 @@ class Election:
         self._seekers_ahead: set[LinkId] = set()
         self._named: dict[LinkId, Ballot] = {}
         self._redials: dict[str, BackOff] = {}
+        self._began_at = context.now
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether no node has answered, though some may live: this one's own link may be slow."""
+        return bool(self._dialling) and not self.answered
+
+    def await_heir(self, ballot: Ballot) -> None:
+        """A coordinator has handed over. For a while, that counts as a peer that names the heir."""
+        self._named[LOCAL] = ballot
 
     def on_answer(
         self, link: LinkId, dialled: str | None, peer: str, coordinator: Ballot | None
@@ -55,7 +65,7 @@ class Election:
         self.on_link_closed(link)
         if coordinator is not None:
             self._named[link] = coordinator
-        elif peer < self._context.address:
+        elif self._membership.is_ahead(peer):
             self._seekers_ahead.add(link)
 
     def on_no_answer(self, dialled: str) -> None:
@@ -70,6 +80,8 @@ class Election:
     def ask(self) -> list[str]:
         """The addresses to dial now."""
         self._note_overdue()
+        if self._context.now > self._context.patience(self._began_at + timing.SILENCE_SECONDS):
+            self._named.pop(LOCAL, None)
         addresses = []
         for address in dict.fromkeys(ballot.node for ballot in self._named.values()):
             redial = self._redials.setdefault(address, BackOff())
@@ -109,7 +121,7 @@ class Election:
         address = None if is_full else self._first_unasked()
         # Each round of overdue dials triples the next. Refusals are quick, and widen it less.
         extra = 2 * self._overdue_count + len(self.unreachable) // 4
-        if address is not None and address < self._context.address:
+        if address is not None and self._membership.is_ahead(address):
             return address if waiting <= extra else None
         # Only a node that may stand asks the former coordinator. If all did, one that was merely
         # slow would have a handshake with each of them to get through.
@@ -126,7 +138,7 @@ class Election:
             self._queue_version = self._membership.version
             line = self._membership.line_of_succession()
             self._line_length = len(line)
-            self._queue = deque(_asking_order(line, self._context.address))
+            self._queue = deque(_asking_order(line, sum(map(self._membership.is_ahead, line))))
         while self._queue and self._queue[0] in self._asked:
             self._queue.popleft()
         return self._queue[0] if self._queue else None
@@ -135,7 +147,7 @@ class Election:
         seconds = timing.ASK_SECONDS
         if address == self._former:
             seconds = timing.ASK_FORMER_SECONDS
-        elif address < self._context.address:  # all the others may be dialling it too
+        elif self._membership.is_ahead(address):  # all the others may be dialling it too
             seconds += self._line_length * timing.HANDSHAKE_SECONDS
         self._last_ask_at = self._context.now
         self._asked.add(address)
@@ -157,13 +169,13 @@ class Election:
                 self._overdue_count += address != self._former
 
 
-def _asking_order(line: Sequence[str], own: str) -> list[str]:
+def _asking_order(line: Sequence[str], place: int) -> list[str]:
     """First those ahead of this node, and then those behind it, as witnesses.
 
     After the head of the line come steps that halve the way to this node, and then its nearest
     neighbours. So a long stretch of dead nodes is crossed in a few dials.
     """
-    ahead = [address for address in line if address < own]
+    ahead = line[:place]
     head = ahead[: timing.WITNESSES]
     steps = [ahead[-(len(ahead) >> shift)] for shift in range(1, len(ahead).bit_length())]
-    return [*head, *steps, *reversed(ahead), *line[len(ahead) :]]
+    return [*head, *steps, *reversed(ahead), *line[place:]]

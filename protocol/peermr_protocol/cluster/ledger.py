@@ -27,6 +27,7 @@ class Ledger:
         self.learned_at = dict.fromkeys(self.specs, context.now)  # for each live job
         # By this node's clock. After a restart there is only the client's clock to go by.
         self._submitted_at = {job: spec.submitted_at for job, spec in self.specs.items()}
+        self.added_jobs = 0
         self.storing: set[str] = set()
         self._unstored: set[str] = set()  # live jobs that the disk refused
 
@@ -35,6 +36,7 @@ class Ledger:
         outcomes = tuple(outcome for outcome in entries.outcomes if self._end(outcome))
         ended = {outcome.id for outcome in entries.outcomes}
         specs = tuple(spec for spec in entries.specs if spec.id not in ended and self._add(spec))
+        self.added_jobs += len(specs)
         for spec in specs:
             age = entries.age_seconds
             self._submitted_at[spec.id] = (
@@ -57,11 +59,16 @@ class Ledger:
             self._add(spec)
 
     def missing_from(self, live: Container[str], ended: Container[str]) -> Entries:
-        """What a copy that lists these jobs lacks."""
+        """What a copy that lists these jobs must learn at once: which jobs are live."""
         return Entries(
             tuple(spec for job, spec in self.specs.items() if job not in live and job not in ended),
-            tuple(outcome for job, outcome in self.outcomes.items() if job not in ended),
+            tuple(o for job, o in self.outcomes.items() if job in live and job not in ended),
         )
+
+    def history(self, known: Container[str]) -> list[str]:
+        """The ended jobs but those that are known, oldest first."""
+        unknown = (outcome for job, outcome in self.outcomes.items() if job not in known)
+        return [outcome.id for outcome in sorted(unknown, key=_rank)]
 
     def age_seconds(self, job: str) -> float:
         """How long ago a live job was submitted. It rests on this node's clock alone."""

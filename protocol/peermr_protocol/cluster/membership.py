@@ -20,6 +20,7 @@ class Membership:
         # The last few that were forgotten in time. They may be the far side of a long partition.
         self._forgotten: tuple[str, ...] = ()
         self._sought: frozenset[str] = frozenset()  # the --join addresses of the coordinator
+        self.hidden: frozenset[str] = frozenset()  # those that can dial, but not be dialled
         self.has_roster = False
         self.version = 0  # rises with every change
         self._members: tuple[str, ...] | None = None
@@ -44,7 +45,14 @@ class Membership:
     def line_of_succession(self) -> list[str]:
         """The other nodes that may be alive, in the order in which they stand."""
         possible = self.alive if self.has_roster else {*self.members, *self.absent_seeds()}
-        return sorted(address for address in possible if address != self._context.address)
+        return sorted((node for node in possible if node != self._context.address), key=self._rank)
+
+    def is_ahead(self, address: str) -> bool:
+        """Whether it stands before this node does."""
+        return self._rank(address) < self._rank(self._context.address)
+
+    def _rank(self, address: str) -> tuple[bool, str]:
+        return address in self.hidden, address
 
     def absent_seeds(self) -> list[str]:
         """The --join addresses that lead to no living member, and that no other node probes."""
@@ -83,6 +91,11 @@ class Membership:
             if has_room and not self.is_member(address) and address != self._context.address:
                 self.mark_lost(address)
 
+    def set_hidden(self, address: str, is_hidden: bool) -> None:
+        if is_hidden != (address in self.hidden):
+            self.hidden ^= {address}
+            self._changed()
+
     def mark_alive(self, address: str) -> None:
         self._remove(address)
         self.alive[address] = None
@@ -116,12 +129,14 @@ class Membership:
         others = (address for address in self.alive if address != self._context.address)
         self.lost_at |= dict.fromkeys(others, self._context.now)
         self.alive, self._sought, self.has_roster = {}, frozenset(), False
+        self.hidden &= {self._context.address}
         self._changed()
 
     def roster(self) -> Roster:
         lost = {address: self._context.now - at for address, at in self.lost_at.items()}
         seeds = tuple(given for given in self._join if not self.is_member(given))
-        return Roster(tuple(sorted(self.alive)), lost, self._forgotten, seeds)
+        hidden = tuple(sorted(self.hidden & self.alive.keys()))
+        return Roster(tuple(sorted(self.alive)), lost, self._forgotten, seeds, hidden)
 
     def set_roster(self, roster: Roster) -> None:
         self.alive = dict.fromkeys(roster.alive)
@@ -130,7 +145,7 @@ class Membership:
             for address, seconds in roster.lost.items()
             if address not in self.alive and address != self._context.address
         }
-        self._forgotten = roster.forgotten
+        self._forgotten, self.hidden = roster.forgotten, frozenset(roster.hidden)
         self._sought = frozenset((*roster.seeds, *roster.forgotten))
         self.has_roster = True
         self._changed()

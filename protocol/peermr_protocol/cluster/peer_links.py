@@ -1,12 +1,13 @@
 """The open links to other nodes: who is at the far end, and how long it may stay silent."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from peermr_protocol import timing
+from peermr_protocol import timing, wire
 from peermr_protocol.cluster.ledger import Ledger
 from peermr_protocol.context import LOCAL, Context
 from peermr_protocol.events import Close, Dial, LinkId
-from peermr_protocol.records.messages import Entries, Expect, Hello, View
+from peermr_protocol.records.messages import Entries, Hello, View
 from peermr_protocol.records.spec import JobSpec
 
 
@@ -23,6 +24,9 @@ class PeerLink:
     # The jobs that the peer is known to have: those in its Hello, and those sent to it since.
     live_jobs: set[str] = field(default_factory=set)
     ended_jobs: set[str] = field(default_factory=set)
+    history: dict[str, None] = field(default_factory=dict)  # ended jobs to send, from the last
+    awaits_next: bool = False
+    has_large_spec: bool = False  # one was sent since the last heartbeat
 
 
 class PeerLinks:
@@ -53,16 +57,12 @@ class PeerLinks:
         """The addresses that were dialled and have not yet answered."""
         return {link.dialled for link in self.probes.values() if link.dialled and not link.hello}
 
-    def heard(self, link: PeerLink, extra_seconds: float = 0.0) -> None:
-        """A message has come. `extra_seconds` is how long the next may take to travel."""
-        gap = self._context.now - link.heard_at
-        if link.hello is None:
-            link.allowed_seconds = 0.0
-        elif link.allowed_seconds <= timing.SILENCE_SECONDS:  # else a large message was under way
+    def heard(self, link: PeerLink) -> None:
+        """Bytes have come, whether or not they complete a message."""
+        if link.hello is not None:
+            gap = self._context.now - link.heard_at
             self._context.note_lag(gap - timing.HEARTBEAT_SECONDS - timing.TICK_SECONDS)
-        link.heard_at = self._context.now
-        link.allowed_seconds -= gap
-        self._allow(link, extra_seconds)
+        link.heard_at, link.allowed_seconds = self._context.now, timing.SILENCE_SECONDS
 
     def silent(self) -> list[PeerLink]:
         limit = self._context.now - self._context.patience(0.0)
@@ -76,10 +76,8 @@ class PeerLinks:
 
     def send_entries(self, link: LinkId, entries: Entries) -> None:
         """In several messages, since all of them together may pass the limit for one."""
-        seconds = sum(map(_weight_bytes, entries.specs)) / timing.SLOW_LINK_BYTES_PER_SECOND
-        if link != LOCAL and seconds > timing.HEARTBEAT_SECONDS:
-            self._allow(self.open[link], seconds)
-            self._context.send(link, Expect(min(seconds, 3600.0)))
+        if link != LOCAL and sum(map(_weight_bytes, entries.specs)) > timing.LARGE_MESSAGE_BYTES:
+            self.open[link].has_large_spec = True
         for start in range(0, len(entries.outcomes), timing.OUTCOMES_PER_MESSAGE):
             outcomes = entries.outcomes[start : start + timing.OUTCOMES_PER_MESSAGE]
             self._context.send(link, Entries(outcomes=outcomes))
@@ -88,15 +86,33 @@ class PeerLinks:
             age = self._ledger.age_seconds(spec.id) if is_known else entries.age_seconds
             self._context.send(link, Entries((spec,), age_seconds=age))
 
+    def share_history(self, link: PeerLink) -> None:
+        self.send_history(link, self._ledger.history(link.ended_jobs))
+
+    def send_history(self, link: PeerLink, jobs: Iterable[str] = ()) -> None:
+        """Queue these outcomes, and send the next batch unless one is still on its way."""
+        link.history.update(dict.fromkeys(jobs))
+        batch, size = [], 0
+        while link.history and not link.awaits_next and size < timing.LARGE_MESSAGE_BYTES:
+            if outcome := self._ledger.outcomes.get(link.history.popitem()[0]):
+                batch.append(outcome)
+                size += len(wire.pack(outcome))
+        if batch:
+            link.awaits_next = True
+            self._context.send(link.id, Entries(outcomes=tuple(batch), is_history=True))
+
+    def on_next(self, link: PeerLink) -> None:
+        link.awaits_next = False
+        self.send_history(link)
+
     def _add(self, link: PeerLink) -> PeerLink:
         assert link.id != LOCAL and link.id not in self.open, "a link's number is used once"
         self.open[link.id] = self.probes[link.id] = link
         return link
 
-    def _allow(self, link: PeerLink, extra_seconds: float) -> None:
-        seconds = self._context.now - link.heard_at + timing.SILENCE_SECONDS + extra_seconds
-        link.allowed_seconds = max(link.allowed_seconds, seconds)
-
 
 def _weight_bytes(spec: JobSpec) -> int:
-    return sum(map(len, spec.code.files.values())) + 200 * len(spec.sources)
+    """Roughly what it takes on a link."""
+    bulk = (*spec.code.files.values(), *spec.params.values(), *spec.pickled_params.values())
+    lists = 150 * len(spec.sources) + 15 * len(spec.splits)
+    return sum(map(len, bulk)) + len(spec.sealed_env) + lists

@@ -44,7 +44,6 @@ class Role:
         self._has_roster_from_upstream = False
         self._stay_out_until = 0.0
         self._repeat_view_at = 0.0
-        self._problem: str | None = None
 
     @property
     def coordinator(self) -> str | None:
@@ -67,6 +66,10 @@ class Role:
         assert self.upstream is None or self.upstream.id in self._links.open
 
     def on_tick(self) -> None:
+        if self.coordinating and (heir := self.coordinating.choose_heir()):
+            ballot = Ballot(self._term + 1, heir.address)
+            self.coordinating.tell_followers(messages.Handover(ballot))
+            self.on_handover(ballot)
         repeat = self._context.now >= self._repeat_view_at
         if repeat:
             self._repeat_view_at = self._context.now + timing.HEARTBEAT_SECONDS
@@ -77,32 +80,35 @@ class Role:
         elif self._has_roster_from_upstream:  # which tells what the coordinator probes itself
             absent = dict.fromkeys(self._membership.absent_seeds(), 0.0)
         for address in self._probes.due(absent, self._links.dialling()):
-            self._probe(address)
+            self.probe(address)
 
     def on_roster(self, roster: messages.Roster) -> None:
         self._membership.set_roster(roster)
         self._has_roster_from_upstream = True
 
-    def on_problem(self, text: str | None) -> None:
-        self._problem = text
-        self._executor.tell(messages.Problem(text))
+    def on_job_watched(self) -> None:
+        """A client has come here for its job, so this node is not the one that was cut off."""
+        if self.coordinating and self.coordinating.ballot.term == 0 and self._term:
+            self._raise_term(self.coordinating)
 
     # Probes
 
     def _view(self) -> View:
+        is_hidden = self._context.address in self._membership.hidden
         if self.upstream:
             silence = self._context.now - self.upstream.heard_at
             if silence > self._context.patience(timing.SILENCE_SECONDS) * timing.RECENT_SHARE:
-                return View(self._term, None)
-        return View(self._term, self.ballot)
+                return View(self._term, None, is_hidden)
+        return View(self._term, self.ballot, is_hidden)
 
     def _say_hello(self, link: PeerLink) -> None:
         link.our_view = view = self._view()
         jobs = tuple(self._ledger.specs), tuple(self._ledger.outcomes)
-        hello = Hello(self._context.info, view.term, view.follows, self._membership.members, *jobs)
+        info, members = self._context.info, self._membership.members
+        hello = Hello(info, view.term, view.follows, members, *jobs, view.is_hidden)
         self._context.send(link.id, hello)
 
-    def _probe(self, address: str) -> None:
+    def probe(self, address: str) -> None:
         # All the other nodes may be dialling it too.
         crowd_seconds = len(self._membership.members) * timing.HANDSHAKE_SECONDS
         self._say_hello(self._links.dial(address, timing.DIAL_SECONDS + crowd_seconds))
@@ -127,8 +133,10 @@ class Role:
         if self._context.now < self._stay_out_until:
             self._links.close(link.id)
             return
-        link.hello, link.their_view = hello, View(hello.term, hello.follows)
+        link.hello, link.their_view = hello, View(hello.term, hello.follows, hello.is_hidden)
         if link.dialled is None:
+            if peer != self._context.address:
+                self._on_dialled()
             self._say_hello(link)
         else:
             self._membership.resolve(link.dialled, peer)
@@ -148,6 +156,11 @@ class Role:
         if link.dialled is None:
             self._context.send(link.id, messages.Bye())
         self._tend(link)
+
+    def _on_dialled(self) -> None:
+        self._membership.set_hidden(self._context.address, False)
+        if self.coordinating:
+            self.coordinating.reachability.on_dialled()
 
     def on_view(self, link: PeerLink, view: View) -> None:
         if link.id in self._links.probes:
@@ -169,7 +182,7 @@ class Role:
             if rival.node == peer and may_follow and is_best:
                 self._follow(link, rival)
             elif not self._election and rival.node not in self._links.dialling():
-                self._probe(rival.node)
+                self.probe(rival.node)
         self._tell_election(link)
 
     def _rival_named_on(self, link: PeerLink) -> Ballot | None:
@@ -179,7 +192,10 @@ class Role:
 
     def _tell_election(self, link: PeerLink) -> None:
         if self._election and link.hello:
+            assert link.their_view
             peer, rival = link.hello.info.address, self._rival_named_on(link)
+            # Each goes by what the other says of itself, so that they agree on who is ahead.
+            self._membership.set_hidden(peer, link.their_view.is_hidden)
             self._election.on_answer(link.id, link.dialled, peer, rival)
 
     def _on_own_address(self, link: PeerLink, hello: Hello) -> None:
@@ -201,10 +217,11 @@ class Role:
         if link.their_view.term > self.ballot.term or self.ballot.term == 0:
             # A node that has seen a higher term joins. Move above that term, so that its owner
             # gives way if it returns, and the followers need not change over again.
-            self.coordinating.ballot = self.adopt(Ballot(self._term + 1, self._context.address))
+            self._raise_term(self.coordinating)
         del self._links.probes[link.id]
         self._links.share_ledger(link)
-        self.coordinating.admit(link.id, hello.info, report, verified=bool(link.dialled))
+        self._links.share_history(link)
+        self.coordinating.admit(link.id, hello.info, report, says_hidden=link.their_view.is_hidden)
 
     def on_peer_gone(self, link: PeerLink, closed: LinkClosed, *, on_purpose: bool) -> None:
         if link is self.upstream:
@@ -231,9 +248,21 @@ class Role:
             return
         for address in self._election.ask():
             if all(link.dialled != address for link in self._links.probes.values()):
-                self._probe(address)
+                self.probe(address)
         if self._election.may_stand():
             self._stand(self._election)
+
+    def on_handover(self, ballot: Ballot) -> None:
+        self._term = max(self._term, ballot.term - 1)
+        self._leave_role()
+        self._election = Election(self._context, self._membership, None)
+        if ballot.node == self._context.address:
+            self._stand(self._election)
+        else:
+            self._election.await_heir(ballot)
+
+    def _raise_term(self, coordinating: Coordinator) -> None:
+        coordinating.ballot = self.adopt(Ballot(self._term + 1, self._context.address))
 
     def _lose_coordinator(self, closed: LinkClosed, *, on_purpose: bool) -> None:
         former = self.coordinator
@@ -257,9 +286,10 @@ class Role:
 
     def _stand(self, election: Election) -> None:
         membership = self._membership
-        # One that has never met its peers stands with term 0, and so unseats nobody later.
+        # One that is cut off, or has never met its peers, stands with term 0 and unseats nobody.
         has_peers = bool(membership.line_of_succession())
         is_stranger = has_peers and not election.answered and self._term == 0
+        term = 0 if is_stranger or election.is_cut_off else self._term + 1
         expected, settle_seconds = set(election.answered), timing.SETTLE_SECONDS
         if self._restarted:
             expected, settle_seconds = set(membership.members), timing.RESTART_SETTLE_SECONDS
@@ -267,7 +297,7 @@ class Role:
             expected = (expected | membership.alive.keys()) - election.unreachable
         self._leave_role()
         membership.start_own_roster()
-        ballot = self.adopt(Ballot(0 if is_stranger else self._term + 1, self._context.address))
+        ballot = self.adopt(Ballot(term, self._context.address))
         self._context.log(f"coordinating in term {ballot.term}")
         self.coordinating = Coordinator(
             self._context, ballot, self._ledger, membership, self._links
@@ -281,12 +311,11 @@ class Role:
         self.adopt(ballot)
         self._context.log(f"following coordinator {ballot.node} in term {ballot.term}")
         self._links.share_ledger(link)  # it may have grown while this node waited on the link
+        self._links.share_history(link)
         self._report(link.id, ballot)
 
     def _report(self, link: LinkId, ballot: Ballot) -> None:
         self._executor.attach(link, ballot.node)
-        if self._problem is not None:
-            self._executor.tell(messages.Problem(self._problem))
         self._tend_probes()
 
     def adopt(self, ballot: Ballot) -> Ballot:

@@ -12,6 +12,7 @@ from peermr_protocol.context import LOCAL, Context
 from peermr_protocol.events import LinkId
 from peermr_protocol.executor.crash_log import CrashLog
 from peermr_protocol.executor.gathering import Gathering
+from peermr_protocol.executor.problems import NO_PROBLEM, Problems
 from peermr_protocol.records import messages
 from peermr_protocol.records.attempts import (
     Attempt,
@@ -22,6 +23,7 @@ from peermr_protocol.records.attempts import (
     Order,
     Receipt,
 )
+from peermr_protocol.records.bulk import input_blocks
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.wire import PeerError
 
@@ -50,6 +52,8 @@ class Executor:
         self._receipts = {r.attempt.id: r for r in saved.receipts if r.attempt.job in ledger.specs}
         self._blocks = dict.fromkeys(saved.blocks)
         self._crash_log = CrashLog(context, saved)
+        self._problems = Problems(context, ledger)
+        self._told_problem = NO_PROBLEM
 
     def attach(self, link: LinkId, coordinator: str) -> None:
         """Start taking orders on a link, with a full report."""
@@ -71,6 +75,8 @@ class Executor:
         blocks, lost = tuple(self._blocks), self._crash_log.lost
         wall = self._context.wall
         self.tell(messages.Report(running, gatherings, outputs, receipts, blocks, lost, wall))
+        self._told_problem = NO_PROBLEM
+        self._tell_problem()
 
     def detach(self) -> None:
         self._link = self._relay = None
@@ -85,7 +91,7 @@ class Executor:
     def needed_blocks(self) -> set[str]:
         needed = {block for r in self._receipts.values() for block in r.blocks}
         for spec in self._ledger.specs.values():
-            needed.update(block for source in spec.sources for block in source.blocks or ())
+            needed.update(input_blocks(spec))
         return needed
 
     def on_order(self, message: messages.ToNode) -> None:
@@ -107,8 +113,20 @@ class Executor:
                     self._keep(receipt)
                 if lacking := {id: at for id, at in blocks.items() if id not in self._blocks}:
                     self._context.emit(events.CopyBlocks(lacking))
+            case messages.Give(node, given):
+                self._context.emit(events.GiveBlocks(node, given))
+
+    def on_problem(self, text: str | None) -> None:
+        self._problems.of_daemon = messages.Problem(text)
+        self._tell_problem()
+
+    def on_disk_answered(self) -> None:
+        self._problems.on_disk_answered()
+        self._tell_problem()
 
     def on_tick(self) -> None:
+        self._problems.on_tick()
+        self._tell_problem()
         for gathering in self._gathering.values():
             self._fetch(gathering)
         for running in self._running.values():
@@ -181,6 +199,11 @@ class Executor:
         self._receipts = {id: r for id, r in self._receipts.items() if r.attempt.job != job}
         self._locations = {key: at for key, at in self._locations.items() if key[0] != job}
         self._crash_log.end_job(job)
+
+    def _tell_problem(self) -> None:
+        if self._problems.worst != self._told_problem:
+            self._told_problem = self._problems.worst
+            self.tell(self._told_problem)
 
     def _reportable_receipts(self) -> Iterator[Receipt]:
         """Long lists of skipped records are left for the survey, so that a report stays small."""

@@ -50,25 +50,29 @@ class Hello(_Message, frozen=True):
     members: tuple[Address, ...]
     live_jobs: tuple[Id, ...]
     ended_jobs: tuple[Id, ...]
+    is_hidden: bool = False  # as far as it knows, it can dial but not be dialled
 
 
 class View(_Message, frozen=True):
-    """Those two fields of `Hello` again: when they change, and as often as a heartbeat."""
+    """Three fields of `Hello` again: when they change, and as often as a heartbeat."""
 
     term: Count
     follows: Ballot | None
+    is_hidden: bool = False
 
 
 class Entries(_Message, frozen=True):
     specs: tuple[JobSpec, ...] = ()
     outcomes: tuple[JobStatus, ...] = ()
     age_seconds: Seconds | None = None  # of the jobs in `specs`, since clocks may differ
+    is_history: bool = False  # outcomes that nothing waits for; answered by `Next`
 
 
-class Expect(_Message, frozen=True):
-    """The next message is large. Silence while it travels says nothing about the sender."""
+class Next(_Message, frozen=True):
+    """The sender has read a batch of history or, if it is a client, a `Status`.
 
-    seconds: Annotated[float, msgspec.Meta(ge=0, le=3600)]
+    The next is sent only then, so that they never pile up on a slow link.
+    """
 
 
 class Bye(_Message, frozen=True):
@@ -108,6 +112,7 @@ class Problem(_Message, frozen=True):
     """What `peermr status` should say of the sender."""
 
     text: str | None
+    is_stalled: bool = False  # its disk does not answer
 
 
 class Stored(_Message, frozen=True):
@@ -162,6 +167,17 @@ class Roster(_Message, frozen=True):
     lost: dict[Address, Seconds]  # each with how long ago
     forgotten: tuple[Address, ...] = ()  # the few that are still probed now and then
     seeds: tuple[Address, ...] = ()  # the coordinator's --join addresses that are no member's
+    hidden: tuple[Address, ...] = ()  # the living that it cannot dial
+
+
+class DialBack(_Message, frozen=True):
+    """Asks the node to dial its coordinator, which does not know whether anyone can."""
+
+
+class Handover(_Message, frozen=True):
+    """The coordinator resigns, and the node of this ballot is to stand."""
+
+    ballot: Ballot
 
 
 class Warn(_Message, frozen=True):
@@ -199,11 +215,18 @@ class Keep(_Message, frozen=True):
     receipts: tuple[Receipt, ...] = ()
 
 
+class Give(_Message, frozen=True):
+    """Send these blocks to a node, which cannot dial this one for them."""
+
+    node: Address
+    blocks: tuple[Id, ...]
+
+
 # From a client
 
 
 class Submit(_Message, frozen=True):
-    """Answered by `Accepted` once every reachable node has stored the job. Safe to repeat."""
+    """Answered by `Accepted` once all nodes but the slow ones have the job. Safe to repeat."""
 
     spec: JobSpec
     age_seconds: Seconds | None = None  # spent on planning and uploads
@@ -223,7 +246,7 @@ class Collected(_Message, frozen=True):
 
 
 class Watch(_Message, frozen=True):
-    """Answered by a `Status` at once, when the job ends, and otherwise four times a second."""
+    """Answered by a `Status` at once, when the job ends, and up to four times a second."""
 
     job: Id | None = None  # None: all jobs, without offers, missing blocks and skipped records
     nodes_only: bool = False
@@ -286,12 +309,12 @@ class Detail(_Message, frozen=True):
 
 
 ToCoordinator = Pulse | Stored | Ended | Returned | Gathered | Unfetchable | Holds
-ToNode = Run | Gather | Locations | Drop | Keep
-Request = Submit | Cancel | Collected | Watch | Inspect | Forget
+ToNode = Run | Gather | Locations | Drop | Keep | Give
+Request = Submit | Cancel | Collected | Watch | Next | Inspect | Forget
 Reply = Redirect | Accepted | Rejected | Forgotten | Status | Detail
 Message = (
-    (Hello | View | Entries | Expect | Bye | Leaving)
-    | (Report | Problem | Heartbeat | Roster | Warn)
+    (Hello | View | Entries | Bye | Leaving)
+    | (Report | Problem | Heartbeat | Roster | DialBack | Handover | Warn)
     | (ToCoordinator | ToNode)
     | (Request | Reply)
 )

@@ -29,6 +29,7 @@ class NodeStatus(Record, frozen=True):
     info: NodeInfo | None = None  # None for a lost member that this coordinator never met
     busy_slots: Count = 0
     problem: str | None = None
+    answers_calls: bool = True  # False if it cannot be dialled, or its disk does not answer
 
 
 class Progress(Record, frozen=True):

@@ -9,7 +9,7 @@ A store that does not answer is nobody's fault. Nodes back off, and the job fail
 task has been without an answer for `timing.STORE_PATIENCE_SECONDS`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -35,8 +35,15 @@ class JobBlame:
     def may_work(self, member: Member) -> bool:
         return member.address not in self.benched and member.address not in self._avoided
 
+    def is_able(self, member: Member) -> bool:
+        """Whether the job's tasks can be left to this node."""
+        return self.may_work(member) and member.info.slots > 0 and member.stalled_since is None
+
+    def able(self) -> Iterator[Member]:
+        return filter(self.is_able, self._nodes.members.values())
+
     def has_others(self, node: str) -> bool:
-        return any(m.address != node and self.may_work(m) for m in self._nodes.members.values())
+        return any(member.address != node for member in self.able())
 
     def reasons(self) -> dict[str, str]:
         return self._avoided | {node: failure.message for node, failure in self.benched.items()}
@@ -87,7 +94,7 @@ class JobBlame:
             task.unanswered_since = now
         if now - task.unanswered_since < timing.STORE_PATIENCE_SECONDS:
             return
-        able = (m.address for m in self._nodes.members.values() if self.may_work(m))
+        able = (member.address for member in self.able())
         if node not in self._has_finished and not self._has_finished.isdisjoint(able):
             self.bench(member, failure)  # it may be only this node that cannot reach the store
         elif tried_enough:
@@ -115,7 +122,7 @@ class JobBlame:
     def check_nodes_left(self, *, others_absent: Callable[[], bool]) -> Failure | None:
         """Returns the job's failure if every node is benched, and no absent one may return."""
         members = self._nodes.members
-        if self._avoided and not any(map(self.may_work, members.values())):
+        if self._avoided and not any(self.able()):
             self._avoided.clear()
             self._nodes.work_added = True
         if not self.benched or any(node not in self.benched for node in members):

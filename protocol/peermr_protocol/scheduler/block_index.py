@@ -1,96 +1,185 @@
-"""Which nodes hold which blocks, and the copying that keeps enough of each."""
+"""Which nodes hold which blocks, and how soon they get those that they are sent."""
 
+import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from peermr_protocol import timing
 from peermr_protocol.records import messages
-from peermr_protocol.records.spec import BLOCK_BYTES, BLOCK_COPIES, JobSpec
+from peermr_protocol.records.spec import BLOCK_COPIES
 from peermr_protocol.scheduler.node_table import Member, NodeTable
+
+
+@dataclass(slots=True)
+class _Shelf:
+    """One node's blocks."""
+
+    held: set[str] = field(default_factory=set)
+    frozen: set[str] = field(default_factory=set)  # on a disk that hangs, and so not counted
+    awaited: dict[str, float] = field(default_factory=dict)  # each with when to give up
+    waiting_since: float = 0.0  # for the next of those
+    behind_until: float = 0.0
 
 
 class BlockIndex:
     def __init__(self, nodes: NodeTable) -> None:
         self._nodes = nodes
+        self._context = nodes.context
         self._holders: dict[str, tuple[str, ...]] = {}
-        self._held: dict[str, set[str]] = {}  # by node
-        self._copying: dict[tuple[str, str], float] = {}  # block and node -> when to give up
+        self._shelves: dict[str, _Shelf] = {}  # by node
         self._turn = 0
+        self.version = 0  # rises whenever a node gets blocks
+
+    @property
+    def are_awaited(self) -> bool:
+        return any(shelf.awaited for shelf in self._shelves.values())
 
     def holders(self, block: str | None) -> tuple[str, ...]:
         return () if block is None else self._holders.get(block, ())
 
+    def sources(self, block: str | None) -> tuple[str, ...]:
+        """The holders that can be asked for it, with those on slow links last."""
+        holders = (self._nodes.members[node] for node in self.holders(block))
+        ranked = sorted((member for member in holders if member.answers_calls), key=self.is_behind)
+        return tuple(member.address for member in ranked)
+
     def has_all(self, blocks: Iterable[str]) -> bool:
         return all(block in self._holders for block in blocks)
 
+    def lacking(self, member: Member, blocks: Iterable[str]) -> list[str]:
+        held = self._shelves[member.address].held
+        return [block for block in blocks if block not in held]
+
+    def copies_lacking(self, block: str, is_for_all: bool) -> int:
+        """At least one, for as long as no holder can be asked for it."""
+        members, holders = self._nodes.members, self.holders(block)
+        wanted = len(members) if is_for_all else min(BLOCK_COPIES, len(members))
+        is_in_reach = any(members[node].answers_calls for node in holders)
+        return max(wanted - len(holders), not is_in_reach)
+
+    def waited_seconds(self, member: Member) -> float:
+        """For the next block that it was sent."""
+        shelf = self._shelves[member.address]
+        return self._context.now - shelf.waiting_since if shelf.awaited else 0.0
+
+    def is_behind(self, member: Member) -> bool:
+        """Whether it has waited long for a block, now or lately."""
+        was_behind = self._context.now < self._shelves[member.address].behind_until
+        return was_behind or self.waited_seconds(member) > timing.BEHIND_SECONDS
+
+    def under_way(self, member: Member) -> list[str]:
+        awaited = self._shelves[member.address].awaited
+        return [block for block, until in awaited.items() if until > self._context.now]
+
     def add(self, node: str, blocks: Iterable[str]) -> bool:
         """Returns whether any of them had no holder before."""
-        held = self._held.setdefault(node, set())
+        shelf, now = self._shelves.setdefault(node, _Shelf()), self._context.now
         before = len(self._holders)
         for block in blocks:
-            self._copying.pop((block, node), None)
-            if block not in held:
-                held.add(block)
+            if shelf.awaited.pop(block, None) is not None:
+                if (seconds := now - shelf.waiting_since) > timing.BEHIND_SECONDS:
+                    shelf.behind_until = now + 2 * seconds
+                shelf.waiting_since = now
+            if block not in shelf.held:
+                shelf.held.add(block)
                 self._holders[block] = (*self.holders(block), node)
+                self.version += 1
         return len(self._holders) > before
 
-    def remove(self, node: str, blocks: Iterable[str]) -> bool:
+    def remove(self, node: str, blocks: Sequence[str]) -> bool:
         """Returns whether any of them has no holder now."""
-        held = self._held[node]
+        shelf = self._shelves[node]
         before = len(self._holders)
-        for block in held.intersection(blocks):
-            held.remove(block)
+        shelf.frozen.difference_update(blocks)
+        for block in shelf.held.intersection(blocks):
+            shelf.held.remove(block)
             self._holders[block] = tuple(other for other in self._holders[block] if other != node)
             if not self._holders[block]:
                 del self._holders[block]
         return len(self._holders) < before
 
     def remove_node(self, node: str) -> None:
-        self.remove(node, self._held[node])
-        del self._held[node]
-        self._copying = {key: until for key, until in self._copying.items() if key[1] != node}
+        self.freeze(node)
+        del self._shelves[node]
 
-    def replicate(self, needed: Iterable[str]) -> bool:
-        """Order some of the copies that are lacking. Returns whether any are."""
-        now = self._nodes.context.now
-        members = list(self._nodes.members.values())
-        self._copying = {key: until for key, until in self._copying.items() if until > now}
-        load = dict.fromkeys(self._nodes.members, 0)
-        under_way: dict[str, list[str]] = {}
-        for block, node in self._copying:
-            load[node] += 1
-            under_way.setdefault(block, []).append(node)
-        orders: dict[Member, dict[str, tuple[str, ...]]] = {}
+    def freeze(self, node: str) -> bool:
+        """Take its blocks for lost, until `thaw`. Returns whether it had any."""
+        shelf = self._shelves[node]
+        held = list(shelf.held)
+        self.remove(node, held)
+        shelf.frozen.update(held)
+        return bool(held)
+
+    def thaw(self, node: str) -> bool:
+        shelf = self._shelves[node]
+        frozen, shelf.frozen = sorted(shelf.frozen), set()
+        return self.add(node, frozen)
+
+    def send(self, member: Member, blocks: Iterable[str]) -> None:
+        """Have a node fetch these blocks. Holders that cannot be dialled bring them instead."""
+        shelf, now = self._shelves[member.address], self._context.now
+        fetched: dict[str, tuple[str, ...]] = {}
+        given: dict[str, list[str]] = {}
+        for block in blocks:
+            if shelf.awaited.get(block, -math.inf) > now or not self._can_reach(member, block):
+                continue
+            if sources := self.sources(block):
+                fetched[block] = sources
+            else:
+                given.setdefault(self.holders(block)[0], []).append(block)
+            if not shelf.awaited:
+                shelf.waiting_since = now
+            shelf.awaited[block] = now + timing.COPY_SECONDS
+        if fetched:
+            self._nodes.send(member, messages.Keep(fetched))
+        for holder, ids in given.items():
+            self._nodes.send(self._nodes.members[holder], messages.Give(member.address, tuple(ids)))
+
+    def replicate(self, needed: dict[str, bool]) -> bool:
+        """Order some of the copies that are lacking. Returns whether any are.
+
+        `needed` says of each block whether every node should hold it.
+        """
+        self._review_awaited(needed)
+        members = [m for m in self._nodes.members.values() if m.stalled_since is None]
+        coming = {member: self.under_way(member) for member in members}
+        takers: dict[str, list[Member]] = {}
+        for member, blocks in coming.items():
+            for block in blocks:
+                takers.setdefault(block, []).append(member)
         lacking = False
-        for block in needed:
-            holders = self.holders(block)
-            if not 0 < len(holders) < min(BLOCK_COPIES, len(members)):
+        for block, is_for_all in needed.items():
+            short = self.copies_lacking(block, is_for_all)
+            if short <= 0 or block not in self._holders:
                 continue
             lacking = True
-            taken = under_way.setdefault(block, [])
+            taken = takers.setdefault(block, [])
             # Start with another node each time, so that one with a full disk is not always asked.
             self._turn += 1
             for step in range(len(members)):
-                if len(holders) + len(taken) >= BLOCK_COPIES:
+                if len(taken) >= short:
                     break
                 member = members[(self._turn + step) % len(members)]
-                node = member.address
-                if node not in (*holders, *taken) and load[node] < timing.COPIES_PER_NODE:
-                    load[node] += 1
-                    taken.append(node)
-                    self._copying[block, node] = now + timing.COPY_SECONDS
-                    orders.setdefault(member, {})[block] = holders
-        for member, blocks in orders.items():
-            self._nodes.send(member, messages.Keep(blocks))
+                has_room = len(coming[member]) < timing.COPIES_PER_NODE
+                if has_room and member not in taken and self._can_reach(member, block):
+                    coming[member].append(block)
+                    taken.append(member)
+        for member, blocks in coming.items():
+            self.send(member, blocks)
         return lacking
 
+    def _can_reach(self, member: Member, block: str) -> bool:
+        """Whether the block is elsewhere, and one of the two ends can be dialled."""
+        holders = self.holders(block)
+        is_elsewhere = bool(holders) and member.address not in holders
+        return is_elsewhere and (not member.is_hidden or bool(self.sources(block)))
 
-def main_block(spec: JobSpec, index: int) -> str | None:
-    """The block in the middle of a first-step map's largest split: where that map should run."""
-    split = max(spec.splits[index], key=lambda split: split.end - split.start, default=None)
-    if split is None:
-        return None
-    return middle_block(spec.sources[split.source].blocks, split.start, split.end)
-
-
-def middle_block(blocks: Sequence[str] | None, start: int, end: int) -> str | None:
-    return blocks[min((start + end) // 2 // BLOCK_BYTES, len(blocks) - 1)] if blocks else None
+    def _review_awaited(self, needed: dict[str, bool]) -> None:
+        for shelf in self._shelves.values():
+            for block, until in list(shelf.awaited.items()):
+                if block not in needed or block not in self._holders:
+                    del shelf.awaited[block]
+                elif -math.inf < until <= self._context.now:
+                    shelf.awaited[block] = -math.inf
+                    for node in self.holders(block)[:BLOCK_COPIES]:
+                        self._nodes.unheard[self._nodes.members[node]] = None

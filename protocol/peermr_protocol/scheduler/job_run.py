@@ -12,6 +12,7 @@ from peermr_protocol.records.attempts import (
     Survey,
     Verdict,
 )
+from peermr_protocol.records.bulk import input_blocks, side_file_blocks
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.scheduler.attempt_history import AttemptHistory
 from peermr_protocol.scheduler.blame import JobBlame
@@ -43,7 +44,8 @@ class JobRun:
         self._awaited = set(nodes.members.values() if resumes else ())
         self._await_until = nodes.context.now + timing.STORE_TASK_SECONDS
         self._given_verdict: Verdict | None = None  # a cancellation, or the stored decision
-        self._input_blocks = [block for source in spec.sources for block in source.blocks or ()]
+        self.input_blocks = input_blocks(spec)
+        self.side_files = side_file_blocks(spec)
         self._review_due = True
         self.missing_blocks: tuple[str, ...] = ()
         self.placement: Placement | None = None  # of the stage under way
@@ -63,7 +65,12 @@ class JobRun:
     @property
     def offer(self) -> Verdict | None:
         """The verdict for the client to decide and publish, when no node can."""
-        if self.verdict is None or not self.spec.claim_visible or self.commit.failed_everywhere:
+        if self.verdict and not self.spec.claim_visible:
+            # A node that cannot be dialled must first pass its parts on.
+            blocks = (block for part in self.verdict.parts for block in part.blocks)
+            is_in_reach = all(m.answers_calls for m in self._nodes.members.values())
+            return self.verdict if is_in_reach or all(map(self._blocks.sources, blocks)) else None
+        if self.verdict is None or self.commit.failed_everywhere:
             return self.verdict
         # A job that has already waited in vain for a store does not wait as long again.
         has_waited = self.verdict.failure is not None and self.verdict.failure.blame == "store"
@@ -77,7 +84,7 @@ class JobRun:
         return self.blame.unanswered or self._survey.unanswered
 
     def needed_blocks(self) -> Iterator[str]:
-        yield from self._input_blocks
+        yield from self.input_blocks
         if not self.spec.claim_visible:
             for receipt in self.receipts.all.values():
                 yield from receipt.blocks
@@ -296,10 +303,9 @@ class JobRun:
 
     def _find_missing_blocks(self) -> None:
         self._review_due = False
-        needed = self._input_blocks if self.run else []
-        if self.run and self.run.stage.step:
-            side_files = (self.spec.sources[index] for index in self.spec.code.large_files.values())
-            needed = [block for source in side_files for block in source.blocks or ()]
+        needed: Iterable[str] = ()
+        if self.run:
+            needed = self.side_files if self.run.stage.step else self.input_blocks
         missing = tuple(block for block in needed if not self._blocks.holders(block))
         if missing != self.missing_blocks:
             self.missing_blocks = missing

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from peermr_protocol import timing
 from peermr_protocol.context import Context
 from peermr_protocol.events import LinkId
 from peermr_protocol.records import messages
@@ -22,10 +23,26 @@ class Member:
     work: dict[str, "Work"] = field(default_factory=dict)
     busy: int = 0
     exclusive: bool = False  # it runs a task that must run alone
+    is_hidden: bool = False  # it can dial, but not be dialled
+    stalled_since: float | None = None  # when it said that its disk does not answer
+    unanswered_heartbeats: int = 0
+    awaited_pulses: int = 0  # until a large spec is known to have reached it
+
+    @property
+    def takes_orders(self) -> bool:
+        return self.stalled_since is None and not self.awaited_pulses
+
+    @property
+    def answers_calls(self) -> bool:
+        return self.stalled_since is None and not self.is_hidden
 
     @property
     def has_slot(self) -> bool:
-        return self.busy < self.info.slots and not self.exclusive
+        return self.busy < self.info.slots and not self.exclusive and self.takes_orders
+
+    def is_hung(self, now: float) -> bool:
+        seconds = timing.DISK_HUNG_SECONDS - timing.DISK_STALLED_SECONDS
+        return self.stalled_since is not None and now - self.stalled_since >= seconds
 
 
 @dataclass(slots=True, eq=False)
@@ -59,6 +76,7 @@ class NodeTable:
         # The scheduler next offers work to the `freed` nodes, or to all if `work_added` is set.
         self.freed: dict[Member, None] = {}
         self.work_added = False
+        self.unheard: dict[Member, None] = {}  # their blocks do not arrive: can they be dialled?
         self._drops: dict[Member, list[str]] = {}
 
     def add(self, info: NodeInfo, link: LinkId, report: messages.Report) -> Member:
@@ -82,8 +100,17 @@ class NodeTable:
         del self.members[member.address]
         self.slots -= member.info.slots
         self.freed.pop(member, None)
+        self.unheard.pop(member, None)
         self._drops.pop(member, None)
         self.work_added = True
+
+    def on_pulse(self, member: Member, pulse: messages.Pulse) -> None:
+        for attempt_id in pulse.regions.keys() & member.work.keys():
+            member.work[attempt_id].regions = pulse.regions[attempt_id]
+        member.unanswered_heartbeats = max(member.unanswered_heartbeats - 1, 0)
+        if member.awaited_pulses:
+            member.awaited_pulses -= 1
+            self.freed[member] = None
 
     def work_of(self, job: str, members: Iterable[Member] | None = None) -> list[Work]:
         return [

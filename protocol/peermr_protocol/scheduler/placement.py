@@ -1,6 +1,6 @@
 """What a stage gives to a node: maps near their blocks, reducer roles, and backup attempts."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Literal
 
@@ -8,11 +8,16 @@ from msgspec.structs import replace
 
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Attempt, Order
-from peermr_protocol.records.lineage import input_of_map, map_order, reduce_order
-from peermr_protocol.scheduler.block_index import BlockIndex, main_block, middle_block
+from peermr_protocol.records.bulk import side_file_blocks
+from peermr_protocol.records.lineage import map_order, reduce_order
+from peermr_protocol.scheduler.block_index import BlockIndex
+from peermr_protocol.scheduler.locality import Locality
 from peermr_protocol.scheduler.node_table import Member, Work
 from peermr_protocol.scheduler.stage_run import StageRun
 from peermr_protocol.scheduler.task_queue import Phase, ScheduledTask
+
+# Why a task would be slow on a node: how many blocks of side files it lacks, and one more reason.
+_Drawbacks = tuple[int, bool]
 
 
 class Placement:
@@ -22,20 +27,11 @@ class Placement:
         self._nodes = run.nodes
         self._blame = run.blame
         self._context = run.nodes.context
-        # For each node: from when it may take maps whose input lies on other nodes.
-        self._remote_from: dict[str, float] = {}
+        self._locality = Locality(run, blocks)
+        self._side_files = side_file_blocks(run.spec)
         self._has_tiny_maps = all(task.size <= timing.TINY_MAP_BYTES for task in run.maps.tasks)
         self._late_maps: list[ScheduledTask] = []
         self._delayed_reduces: list[ScheduledTask] = []
-
-    def holders(self, task: ScheduledTask) -> tuple[str, ...]:
-        """The nodes that hold a map's input, if that is blocks."""
-        if self.run.stage.sampling:
-            return ()
-        if self.run.stage.step:
-            part, start, end = input_of_map(self.run.basis, self.run.stage, task.index)
-            return self._blocks.holders(middle_block(part.blocks, start, end))
-        return self._blocks.holders(main_block(self.run.spec, task.index))
 
     def on_tick(self) -> None:
         run = self.run
@@ -44,6 +40,11 @@ class Placement:
             if not self._blame.may_work(member):
                 for work in [work for work in reducers if work.state == "gathering"]:
                     run.stop(work)
+        if hidden := [member for member in self._nodes.members.values() if member.is_hidden]:
+            mappers = self._fittest(self._drawbacks_for_maps)
+            if mappers and not mappers[0].is_hidden:
+                for member in hidden:
+                    run.give_up_outputs(member)
         self._late_maps = [task for task in run.maps.active if self._is_late(run.maps, task)]
         self._delayed_reduces = [
             task for task in run.reduces.active if self._needs_another_node(task)
@@ -54,7 +55,7 @@ class Placement:
         run = self.run
         if not run.reduces.waiting or not run.outputs.held:
             return
-        able = [member for member in members if self._blame.may_work(member)]
+        able = list(filter(self._may_reduce, members))
         for depth in range(1, timing.REDUCERS_PER_SLOT + 1):
             with_room = able
             while with_room:
@@ -63,7 +64,7 @@ class Placement:
     def start_task(self, member: Member, *, maps_too: bool) -> bool:
         """Give a free slot a task that nobody runs."""
         if maps_too and self.run.maps.waiting and self.run.needs_maps() and self._wants_slot():
-            task = self._next_map(member)
+            task = self._next_map(member) if self._may_map(member) else None
             if task is not None:
                 return self._start_map(member, task)
         for work in self.run.reducers_on.get(member, ()):
@@ -74,7 +75,9 @@ class Placement:
     def start_backup(self, member: Member, *, maps_too: bool) -> bool:
         """Give a slot that would stay idle a task that is late, or is queued on a busy node."""
         run = self.run
-        for task in self._late_maps if maps_too else ():
+        for task in (
+            self._late_maps if maps_too and self._late_maps and self._may_map(member) else ()
+        ):
             if _may_back_up(member, task) and self._is_late(run.maps, task) and run.needs_maps():
                 return self._start_map(member, task)
         reducers = run.reducers_on.get(member, [])
@@ -82,7 +85,7 @@ class Placement:
             task = run.reduces.tasks[work.attempt.index]
             if self._is_ready(work) and self._is_late(run.reduces, task):
                 return self._start_reduce(work)
-        if len(reducers) < member.info.slots:
+        if len(reducers) < member.info.slots and self._delayed_reduces and self._may_reduce(member):
             for task in self._delayed_reduces:
                 if _may_back_up(member, task) and self._needs_another_node(task):
                     self._gather(member, task)
@@ -116,25 +119,42 @@ class Placement:
         slots = timing.TINY_MAP_SLOTS if self._has_tiny_maps else self._nodes.slots
         count = min(count, -(-len(maps.fresh) // (2 * slots)))
         others = islice((task for task in maps.fresh if task is not first), count - 1)
-        return [
-            first,
-            *(t for t in others if member.address in (self.holders(t) or [member.address])),
-        ]
+        return [first, *(task for task in others if self._locality.is_at_hand(member, task))]
 
     def _next_map(self, member: Member) -> ScheduledTask | None:
         maps = self.run.maps
         if retry := maps.next_retry(member, self._blame.has_others):
             return retry
         task = maps.next_fresh()
-        if task is None or not self.holders(task):
+        if task is None or self._locality.is_at_hand(member, task):
             return task
-        if local := maps.next_local(member, self.holders):
-            return local
-        now = self._context.now
-        allowed_at = self._remote_from.setdefault(
-            member.address, now + timing.LOCALITY_WAIT_SECONDS
-        )
-        return task if now >= allowed_at else None
+        return self._locality.choose(member, task, self._fittest(self._drawbacks_for_maps))
+
+    def _drawbacks_for_maps(self, member: Member) -> _Drawbacks:
+        """Nobody can fetch the map outputs of a node that cannot be dialled."""
+        return self._lacks(member), member.is_hidden and self.run.stage.reducers > 0
+
+    def _drawbacks_for_reducers(self, member: Member) -> _Drawbacks:
+        return self._lacks(member), self._blocks.is_behind(member)
+
+    def _lacks(self, member: Member) -> int:
+        return len(self._blocks.lacking(member, self._side_files)) if self._side_files else 0
+
+    def _fittest(self, drawbacks: Callable[[Member], _Drawbacks]) -> list[Member]:
+        found = {member: drawbacks(member) for member in self._blame.able()}
+        least = min(found.values(), default=None)
+        return [member for member, own in found.items() if own == least]
+
+    def _is_fit(self, member: Member, drawbacks: Callable[[Member], _Drawbacks]) -> bool:
+        """A node with a drawback gets tasks only if every other has it too."""
+        return not any(drawbacks(member)) or member in self._fittest(drawbacks)
+
+    def _may_map(self, member: Member) -> bool:
+        return self._is_fit(member, self._drawbacks_for_maps)
+
+    def _may_reduce(self, member: Member) -> bool:
+        is_allowed = member.takes_orders and self._blame.may_work(member)
+        return is_allowed and self._is_fit(member, self._drawbacks_for_reducers)
 
     def _name_reducer(self, member: Member, depth: int) -> bool:
         if len(self.run.reducers_on.get(member, ())) >= depth * member.info.slots:
@@ -169,9 +189,10 @@ class Placement:
 
     def _map_order(self, member: Member, task: ScheduledTask) -> Order:
         order = map_order(self.run.spec, self.run.basis, self._attempt("map", task))
-        if holders := self.holders(task):
-            order = replace(order, holders=holders)
-            self.run.history.on_block_map(local=member.address in holders)
+        if block := self._locality.main_block(task):
+            order = replace(order, holders=self._blocks.sources(block))
+            if not self.run.stage.sampling:
+                self.run.history.on_block_map(local=member.address in self._blocks.holders(block))
         return order
 
     def _start_reduce(self, work: Work) -> bool:
@@ -210,11 +231,20 @@ class Placement:
         """Whether one more node should gather for a reducer."""
         run = self.run
         gathering = [work for work in task.attempts if work.state == "gathering"]
-        if any(work.member.has_slot for work in gathering):
+        if any(work.member.has_slot and not self._gathers_slowly(work) for work in gathering):
             return False
         if task.running:
             return self._is_late(run.reduces, task)
         return bool(gathering) and run.maps.done == run.stage.maps and not run.reduces.waiting
+
+    def _gathers_slowly(self, work: Work) -> bool:
+        run = self.run
+        if run.has_regions(work):
+            return False
+        seconds = self._context.now - max(work.since, run.progress_at)
+        allowed = run.reduces.longest_seconds * timing.STRAGGLER_FACTOR
+        is_late = run.reduces.done > 0 and seconds > allowed + timing.STRAGGLER_MARGIN_SECONDS
+        return is_late or self._blocks.is_behind(work.member)
 
 
 def _may_back_up(member: Member, task: ScheduledTask) -> bool:

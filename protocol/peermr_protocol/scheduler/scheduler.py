@@ -5,7 +5,6 @@ Nothing here is stored. A new coordinator rebuilds it from the nodes' reports an
 
 from collections.abc import Callable
 from functools import partial
-from itertools import chain
 
 from peermr_protocol import timing
 from peermr_protocol.context import Context
@@ -27,7 +26,7 @@ class Scheduler:
         self.nodes = NodeTable(context)
         self.settled = False
         self.has_new_offer = False
-        self._blocks = BlockIndex(self.nodes)
+        self.blocks = BlockIndex(self.nodes)
         self._jobs: dict[str, JobRun] = {}
         self._histories: dict[str, AttemptHistory] = {}  # of the jobs that ended last
         self._slots_given = 0
@@ -43,7 +42,7 @@ class Scheduler:
         self.settled = True
 
     def add_job(self, spec: JobSpec) -> None:
-        self._jobs[spec.id] = JobRun(spec, self.nodes, self._blocks)
+        self._jobs[spec.id] = JobRun(spec, self.nodes, self.blocks)
         self._copies_due = True
 
     def remove_job(self, job_id: str) -> bool:
@@ -56,6 +55,7 @@ class Scheduler:
         self._histories[job_id] = job.history
         if len(self._histories) > timing.KEPT_HISTORIES:
             del self._histories[next(iter(self._histories))]
+        self._copies_due = True
         return True
 
     def cancel(self, job_id: str) -> None:
@@ -72,14 +72,14 @@ class Scheduler:
         for work in list(member.work.values()):
             if work.attempt.job not in self._jobs:  # its outcome is on the way to the node
                 self.nodes.release(work)
-        self._review_blocks(parts_too=self._blocks.add(member.address, report.blocks))
+        self._review_blocks(parts_too=self.blocks.add(member.address, report.blocks))
         for job in self._jobs.values():
             job.on_node_added(member, [r for r in report.receipts if r.attempt.job == job.spec.id])
         return member
 
     def remove_node(self, member: Member, *, on_purpose: bool) -> None:
         self.nodes.remove(member)
-        self._blocks.remove_node(member.address)
+        self.blocks.remove_node(member.address)
         for job in self._jobs.values():
             job.on_node_gone(member, on_purpose=on_purpose)
         self._review_blocks(parts_too=True)
@@ -104,13 +104,13 @@ class Scheduler:
                 job = self._job_of(attempt)
                 if job and job.run and job.run.owns(attempt):
                     job.run.on_unfetchable(message)
-            case messages.Pulse(regions):
-                for attempt_id in regions.keys() & member.work.keys():
-                    member.work[attempt_id].regions = regions[attempt_id]
+            case messages.Pulse():
+                self.nodes.on_pulse(member, message)
             case messages.Holds(added, removed):
-                lost = self._blocks.remove(member.address, removed)
-                found = self._blocks.add(member.address, added)
+                lost = self.blocks.remove(member.address, removed)
+                found = self.blocks.add(member.address, added)
                 self._copies_due = True
+                self.nodes.freed[member] = None
                 if lost or found:
                     self._review_blocks(parts_too=lost)
             case messages.Stored(job_id, _, outputs, receipts) if job_id in self._jobs:
@@ -120,13 +120,34 @@ class Scheduler:
                     raise PeerError("a node reuses work that is not new to this job")
                 self._jobs[job_id].on_stored(member, message)
 
+    def set_stalled(self, member: Member, is_stalled: bool) -> None:
+        if is_stalled != (member.stalled_since is not None):
+            member.stalled_since = self.nodes.context.now if is_stalled else None
+            self._review_blocks(parts_too=self.blocks.thaw(member.address))
+
+    def better_connected(self, candidates: Callable[[], list[Member]]) -> Member | None:
+        """A node that holds more of the jobs' input, if this one has long waited for a block."""
+        context = self.nodes.context
+        own = self.members[context.address]
+        if self.blocks.waited_seconds(own) < context.patience(timing.HAND_OVER_SECONDS):
+            return None
+        inputs = [block for job in self._jobs.values() for block in job.input_blocks]
+        others = (m for m in candidates() if m.takes_orders and not self.blocks.is_behind(m))
+        best = min((own, *others), key=lambda member: len(self.blocks.lacking(member, inputs)))
+        return None if best is own else best
+
     def on_tick(self) -> None:
+        for member in self.members.values():
+            if member.is_hung(self.nodes.context.now):
+                self._give_up_on(member)
         for job in self._jobs.values():
             if job.placement:
                 job.placement.on_tick()
-        if self._copies_due and self.settled:
-            needed = chain.from_iterable(job.needed_blocks() for job in self._jobs.values())
-            self._copies_due = self._blocks.replicate(needed)
+        if self.settled and (self._copies_due or self.blocks.are_awaited):
+            jobs = self._jobs.values()
+            needed = {block: True for job in jobs for block in job.side_files}
+            needed |= {b: b in needed for job in jobs for b in job.needed_blocks()}
+            self._copies_due = self.blocks.replicate(needed)
         self.nodes.work_added = True
 
     def decide(self, *, others_absent: Callable[[str], bool]) -> list[JobStatus]:
@@ -155,6 +176,15 @@ class Scheduler:
         if history is None:
             return messages.Detail(job_id, 0, (), (), {}, {})
         return history.detail(cursor, self.nodes.work_of(job_id))
+
+    def _give_up_on(self, member: Member) -> None:
+        """Its disk hangs. What no other node could do in its place is left with it."""
+        for job in self._jobs.values():
+            if job.run and job.blame.has_others(member.address):
+                job.run.give_up_on(member)
+        has_others = any(m.info.slots and m.stalled_since is None for m in self.members.values())
+        if has_others and self.blocks.freeze(member.address):
+            self._review_blocks(parts_too=True)
 
     def _job_of(self, attempt: Attempt) -> JobRun | None:
         return self._jobs.get(attempt.job)

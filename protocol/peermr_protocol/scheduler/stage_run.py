@@ -113,6 +113,21 @@ class StageRun:
         self._end(work, "stopped")
         self.nodes.drop(work)
 
+    def give_up_outputs(self, member: Member) -> None:
+        """Have the maps whose outputs lie on this node run again."""
+        for work in list(member.work.values()):
+            if self.outputs.held.get(work.attempt.index) is work:
+                self._lose_output(work)
+                self.nodes.drop(work)
+
+    def give_up_on(self, member: Member) -> None:
+        """Take all work from a node that stays in the cluster."""
+        for work in self.nodes.work_of(self.spec.id, [member]):
+            if work.state != "held" and self.owns(work.attempt):
+                self.stop(work)
+                self.nodes.work_added = True
+        self.give_up_outputs(member)
+
     def close(self) -> None:
         for task in [*self.maps.active, *self.reduces.active]:
             for work in list(task.attempts):

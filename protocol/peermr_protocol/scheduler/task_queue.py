@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections import OrderedDict, deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from peermr_protocol import timing
@@ -58,9 +58,9 @@ class Phase:
         return bool(self._fresh or self._retries)
 
     @property
-    def fresh(self) -> Collection[ScheduledTask]:
+    def fresh(self) -> dict[ScheduledTask, None]:
         """The waiting tasks that have never failed, in order."""
-        return self._fresh.keys()
+        return self._fresh
 
     @property
     def median_seconds(self) -> float:

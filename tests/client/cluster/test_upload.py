@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import peermr
-from peermr.client.cluster import real_surroundings
+from peermr.client.cluster import pace, real_surroundings
 from peermr.client.cluster.upload import group_blocks
 from peermr.net.remote import Remote
 from peermr.storage import state_folder
@@ -29,6 +29,7 @@ def cluster(nodes, monkeypatch):
         return False, [False] * len(sources)
 
     monkeypatch.setattr(Remote, "sees", sees_nothing)
+    monkeypatch.setattr(pace, "LATE_MARGIN_SECONDS", 60)  # on a busy machine any node may seem slow
     with peermr.connect(nodes.addresses) as cluster:
         yield cluster
 
@@ -125,7 +126,7 @@ def test_a_claim_that_is_gone_fails_the_job_on_its_own_host_only(cluster, folder
     job = cluster.job(detach(cluster, gate))
     shutil.rmtree("a")
     gate.open()
-    with monkeypatch.context() as patch, pytest.raises(peermr.Refused, match="run `peermr wait"):
+    with monkeypatch.context() as patch, pytest.raises(peermr.Refused, match="needs the machine"):
         patch.setattr(real_surroundings, "this_host", lambda: "elsewhere")
         job.wait()
     with pytest.raises(peermr.JobFailed, match="is gone"):

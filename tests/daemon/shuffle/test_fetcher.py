@@ -9,10 +9,10 @@ import pytest
 
 from peermr.daemon.concurrency import Threads
 from peermr.daemon.data.data_folder import DataFolder
-from peermr.daemon.shuffle import fetcher as shuffle_module
 from peermr.daemon.shuffle.fetcher import RegionFetcher
 from peermr.daemon.shuffle.region_stream import index_stream, read_batches
 from peermr.engine.sort import find_regions
+from peermr.net.live_calls import LiveCalls
 from peermr.net.remote import Remote
 from peermr.net.token import load_token
 from peermr_protocol.events import Fetch, FetchEnded
@@ -49,13 +49,12 @@ def source(tmp_path_factory):
 
 @pytest.fixture
 async def remote():
-    async with Remote(load_token()) as remote:
+    async with Remote(load_token(), LiveCalls()) as remote:
         yield remote
 
 
 @pytest.fixture
-def shuffle(remote, tmp_path, monkeypatch):
-    monkeypatch.setattr(shuffle_module, "NO_PROGRESS_SECONDS", 60)
+def shuffle(remote, tmp_path):
     return RegionFetcher("this:1", DataFolder(tmp_path), remote, Threads(2))
 
 
@@ -86,16 +85,17 @@ async def test_local_regions_are_read_in_place(source, remote):
     assert {region.path for region in regions} == {str(source.outputs[2])}
 
 
-async def test_a_frozen_source_is_unreachable_and_not_missing(source, shuffle, monkeypatch):
+async def test_a_frozen_source_is_unreachable_once_it_is_lost(source, shuffle, remote):
     fetch = Fetch(source.reduce, source.address, source.locations[:2])
     await shuffle.fetch(fetch)
-    monkeypatch.setattr(shuffle_module, "NO_PROGRESS_SECONDS", 0.1)
     source.freeze()
     try:
-        results = await asyncio.gather(*(shuffle.fetch(fetch) for _ in range(20)))
+        fetches = asyncio.gather(*(shuffle.fetch(fetch) for _ in range(20)))
+        while not (await asyncio.wait([fetches], timeout=0.05))[0]:
+            remote.live_calls.keep_only(())
     finally:
         source.thaw()
-    assert set(results) == {FetchEnded("reduce", source.address)}
+    assert set(fetches.result()) == {FetchEnded("reduce", source.address)}
 
 
 async def test_a_source_that_the_relay_cannot_reach_is_unreachable(source, node, shuffle):

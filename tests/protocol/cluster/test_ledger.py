@@ -81,5 +81,5 @@ def test_a_clock_that_is_set_during_a_job_leaves_its_age_right(step):
 def test_a_stored_outcome_with_many_skipped_records_is_cut_to_a_count_and_the_first_few():
     skipped = tuple(SkippedRecord("/in", offset, "bad") for offset in range(5000))
     saved = Saved(outcomes=(replace(outcome("job"), tally=Tally(skipped=skipped)),))
-    (kept,) = Ledger(new_ledger()[1], saved).missing_from((), ()).outcomes
+    (kept,) = Ledger(new_ledger()[1], saved).outcomes.values()
     assert (kept.tally.skipped, kept.skipped_records) == (skipped[:100], 5000)

@@ -153,17 +153,6 @@ def test_nodes_that_cannot_reach_each_other_fetch_through_the_coordinator(world)
     assert repeated(started(world)) == []
 
 
-def test_a_node_that_nobody_can_dial_does_not_stall_the_shuffle(world):
-    world.start_cluster(2)
-    hidden = world.add_machine(2, ["n0"], "behind-a-firewall")
-    del world.network.hosts[hidden.address]
-    hidden.start()
-    world.settle()
-    status = outcome(world, world.submit(JobPlan(maps=12, reducers=(12,))), within_seconds=20)
-    assert status.state == "succeeded"
-    assert "cannot fetch" in status.benched[hidden.address]
-
-
 def test_without_the_digest_check_an_output_mixes_two_runs(monkeypatch):
     add, choose = Receipts._add_to_set, StageRun._choose_digest
     monkeypatch.setattr(

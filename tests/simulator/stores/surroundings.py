@@ -7,7 +7,7 @@ import math
 from collections import deque
 
 from peermr.errors import BlockUnavailable, ClusterUnreachable
-from peermr_protocol.records import messages
+from peermr_protocol.records import bulk, messages
 from peermr_protocol.records.spec import BLOCK_COPIES
 from tests.simulator.clock import sleep, this_thread
 from tests.simulator.jobs import content_of
@@ -69,6 +69,7 @@ class SimulatedLine:
         self._requests = {messages.Watch: messages.Watch()}
         self._end = self._listener = None
         self._inbox = deque()
+        self._heard_at = 0.0
 
     async def ask(self, request):
         self._client.take_step()
@@ -83,7 +84,9 @@ class SimulatedLine:
         reply = self._next_message() if self._end else None
         if reply is None or isinstance(reply, messages.Redirect):
             reply = self._find(reply and reply.coordinator)
-        if isinstance(reply, messages.Accepted):
+        if isinstance(reply, messages.Status):
+            self._send(messages.Next())
+        elif isinstance(reply, messages.Accepted):
             self._client.on_accepted()
         elif isinstance(reply, messages.Rejected):
             self._client.on_rejected()
@@ -115,14 +118,18 @@ class SimulatedLine:
             self._world.network.send(self._end, message)
 
     def _next_message(self):
-        if not self._inbox and self._end.is_open and not self.is_interrupted:
+        self._heard_at = self._world.clock.now
+        while not self._inbox and self._end.is_open and not self.is_interrupted:
+            seconds = min(self._heard_at + SILENCE_SECONDS, self.deadline) - self._world.clock.now
+            if seconds <= 1e-9:
+                break
             self._listener = this_thread()
-            sleep(max(0.0, min(SILENCE_SECONDS, self.deadline - self._world.clock.now)))
+            sleep(seconds)
             self._listener = None
         if self.is_interrupted:
             self.is_interrupted = False
             raise ControlC
-        if self._world.clock.now >= self.deadline:
+        if self._world.clock.now >= self.deadline - 1e-9:
             raise TimeoutError
         return self._inbox.popleft() if self._inbox else None
 
@@ -137,6 +144,9 @@ class SimulatedLine:
     def on_message(self, end, message):
         self._inbox.append(message)
         self._wake()
+
+    def on_heard(self, end):
+        self._heard_at = self._world.clock.now
 
     def on_closed(self, end, reason):
         self.on_message(end, None)
@@ -206,10 +216,18 @@ class SimulatedSurroundings:
         return result
 
     def see_nodes(self, status):
-        self._alive = [node.address for node in status.nodes if node.alive]
+        self._alive = [node.address for node in status.nodes if node.alive and node.answers_calls]
+
+    def _quick_nodes(self):
+        """A real client finds out by itself which are slow, and passes them over."""
+        is_slow = self._world.network.bandwidth.is_limited
+        return [address for address in self._alive if not is_slow(address)] or self._alive[:1]
 
     async def place_inputs(self, spec):
-        await self.upload(spec.sources, self._job.input_blocks)
+        job = self._job
+        await self.upload(spec.sources, (*job.input_blocks, *job.code_blocks))
+        if job.code_blocks:
+            job.spec = spec = bulk.outline(spec, job.plan.code_bytes, job.code_blocks)
         return spec
 
     def recall_sources(self, job):
@@ -219,14 +237,12 @@ class SimulatedSurroundings:
         """They are kept with the job."""
 
     async def upload(self, sources, blocks):
-        alive = self._alive
-        for first, block in enumerate(self._job.input_blocks):
+        alive = self._quick_nodes()
+        for first, block in enumerate((*self._job.input_blocks, *self._job.code_blocks)):
             for copy in range(min(BLOCK_COPIES, len(alive)) if block in blocks else 0):
                 self._client.take_step()
-                host = self._world.network.call(self.host, alive[(first + copy) % len(alive)])
-                if host and not host.is_full and block not in host.folder.blocks:
-                    self._client.uploads += 1
-                    host.add_blocks([block])
+                address = alive[(first + copy) % len(alive)]
+                self._client.uploads += self._world.put_block(self.line, address, block)
 
     async def download(self, store, offer):
         for part in offer.parts:
@@ -241,4 +257,4 @@ class SimulatedSurroundings:
     def _fetch(self, block):
         self._client.take_step()
         hosts = (self._world.network.call(self.host, address) for address in self._alive)
-        return any(host and host.read_block(block) for host in hosts)
+        return any(host and not host.disk_hangs and host.read_block(block) for host in hosts)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar, TypeVarTuple
 
 from peermr.errors import ClusterUnreachable
+from peermr.net.live_calls import LiveCalls
 from peermr.net.remote import Remote
 from peermr.storage.outages import brief_patience
 from peermr_protocol.records.messages import Status
@@ -13,44 +14,61 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 
+# Once some nodes have answered, the others get this long after the last, and longer on a slow link.
+_STRAGGLER_SECONDS = 3.0
+_STRAGGLER_FACTOR = 3.0
+
+
 class LiveNodes:
     """The roster as last heard. A call to a node ends as soon as the coordinator gives it up."""
 
     def __init__(self, remote: Remote) -> None:
         self.remote = remote
         self.addresses: tuple[str, ...] = ()
-        self._calls: dict[asyncio.Timeout, str] = {}
+        self.slow: set[str] = set()  # those that a transfer has passed over
+        self._late: set[str] = set()  # those that `ask_all` has stopped waiting for
+        self._calls = LiveCalls()
 
     def update(self, status: Status) -> None:
-        self.addresses = tuple(sorted(node.address for node in status.nodes if node.alive))
-        for limit, address in self._calls.items():
-            if address not in self.addresses and not limit.expired():
-                limit.reschedule(0)
+        alive = [node for node in status.nodes if node.alive]
+        usable = [node for node in alive if node.answers_calls] or alive
+        self.addresses = tuple(sorted(node.address for node in usable))
+        self._calls.keep_only(self.addresses)
 
     async def call(self, address: str, call: Awaitable[T]) -> T:
-        limit = asyncio.timeout(None if address in self.addresses else 0)
-        try:
-            async with limit:
-                self._calls[limit] = address
-                return await call
-        except TimeoutError:
-            raise ClusterUnreachable(f"{address}: the node was lost") from None
-        finally:
-            del self._calls[limit]
+        async with self._calls.to(address):
+            if address not in self.addresses:
+                self._calls.keep_only(self.addresses)
+            return await call
 
     async def ask_all(self, question: Callable[[str], Awaitable[T]]) -> dict[str, T]:
-        """The answers of those that answer. ClusterUnreachable if none does."""
+        """The answers of those that answer in good time. ClusterUnreachable if none does.
+
+        A node that was late for one question is not asked the next, so it delays a job only once.
+        """
+        asked = [node for node in self.addresses if node not in self._late]
         answers: dict[str, T] = {}
         causes = ["no node is alive"]
+        loop, limit = asyncio.get_running_loop(), asyncio.timeout(None)
 
         async def ask(address: str) -> None:
+            asked_at = loop.time()
             try:
                 answers[address] = await self.call(address, question(address))
             except ClusterUnreachable as error:
                 causes.append(str(error))
+            else:
+                seconds = _STRAGGLER_SECONDS + _STRAGGLER_FACTOR * (loop.time() - asked_at)
+                if not limit.expired():
+                    limit.reschedule(loop.time() + seconds)
 
-        await for_each(self.addresses, ask, at_once=32)
+        try:
+            async with limit:
+                await for_each(asked, ask, at_once=32)
+        except TimeoutError:
+            self._late.update(node for node in asked if node not in answers)
         if not answers:
+            self._late.clear()
             raise ClusterUnreachable(f"no node answers at its advertised address ({causes[-1]})")
         return answers
 

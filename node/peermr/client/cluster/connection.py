@@ -17,6 +17,7 @@ from peermr_protocol.records.messages import (
     Forget,
     Forgotten,
     Message,
+    Next,
     Redirect,
     Request,
     Status,
@@ -32,10 +33,11 @@ _MAX_STAGGER_SECONDS = 1.0  # once nodes answer, more dials would only slow thei
 _REDIAL_CONNECT_SECONDS = 15.0  # a new coordinator has a handshake with every node to get through
 _REDIAL_SECONDS = 0.25
 _ASK_AGAIN_SECONDS = 0.05  # during an election
-_MIN_BYTES_PER_SECOND = 100_000
+_UNPACKED_BYTES_PER_SECOND = 1_000_000
 _SHOWN_CAUSES = 5
 
 NODES = Watch(nodes_only=True)
+_NEXT = pack_message(Next())
 
 
 class Connection:
@@ -214,6 +216,7 @@ class Conversation:
         self._ballot: Ballot | None = None
         self._silence_seconds = SILENCE_SECONDS
         self._busy_seconds = 0.0
+        self._sending: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> Self:
         return self
@@ -230,7 +233,7 @@ class Conversation:
             self._watch = request
         else:
             self._open_requests[type(request)] = packed
-        await self._send(packed)
+        self._send(packed)
 
     def withdraw(self, kind: type[Request]) -> None:
         self._open_requests.pop(kind, None)
@@ -247,7 +250,9 @@ class Conversation:
                 self._connection.learn(reply)
             else:
                 self._busy_seconds = 0.0
-            if isinstance(reply, Accepted):
+            if isinstance(reply, Status):
+                self._send(_NEXT)
+            elif isinstance(reply, Accepted):
                 self._connection.expect_another_job(self._link.peer)
             if not isinstance(reply, Redirect):
                 return reply
@@ -256,8 +261,8 @@ class Conversation:
         was_only_slow, self._ballot = status.ballot == self._ballot, status.ballot
         longer = min(2 * self._silence_seconds, _MAX_SILENCE_SECONDS)
         self._silence_seconds = longer if was_only_slow else SILENCE_SECONDS
-        for packed in list(self._open_requests.values()):
-            await self._send(packed)
+        for packed in (_NEXT, *self._open_requests.values()):
+            self._send(packed)
         return status
 
     async def settled_status(self) -> Status:
@@ -265,18 +270,15 @@ class Conversation:
             if isinstance(reply := await self.receive(), Status) and reply.settled:
                 return reply
 
-    async def _send(self, packed: bytes) -> None:
+    def _send(self, packed: bytes) -> None:
+        """In the background, for as long as it takes: only `receive` can tell if the link lives."""
         if self._link is None:
             return
-        # A coordinator that reads and passes on a large spec is busy, not frozen.
-        self._busy_seconds = max(self._busy_seconds, len(packed) / _MIN_BYTES_PER_SECOND)
-        try:
-            async with asyncio.timeout(self._silence_seconds + self._busy_seconds):
-                await self._link.send_packed(packed)
-        except TimeoutError:
-            await self._lose(ClusterUnreachable(f"{self._link.peer}: no answer in time"))
-        except ClusterUnreachable as error:
-            await self._lose(error)
+        # A coordinator that unpacks and passes on a large spec is busy, not frozen.
+        self._busy_seconds = max(self._busy_seconds, len(packed) / _UNPACKED_BYTES_PER_SECOND)
+        task = asyncio.create_task(_send(self._link, packed))
+        self._sending.add(task)
+        task.add_done_callback(self._sending.discard)
 
     async def _lose(self, error: ClusterUnreachable) -> None:
         broke_protocol = self._link is not None and self._link.broke_protocol
@@ -288,13 +290,27 @@ class Conversation:
     async def _hang_up(self) -> None:
         link, self._link = self._link, None
         if link is not None:
+            for task in self._sending:
+                task.cancel()
+            await asyncio.gather(*self._sending, return_exceptions=True)
             await link.close()
 
 
+async def _send(link: Link, packed: bytes) -> None:
+    with suppress(ClusterUnreachable):  # the receiving side learns why
+        await link.send_packed(packed)
+
+
 async def _receive(link: Link, silence_seconds: float) -> Message:
+    loop, limit = asyncio.get_running_loop(), asyncio.timeout(silence_seconds)
+
+    def on_heard() -> None:
+        if not limit.expired():
+            limit.reschedule(loop.time() + silence_seconds)
+
     try:
-        async with asyncio.timeout(silence_seconds):
-            reply = await link.receive()
+        async with limit:
+            reply = await link.receive(on_heard)
     except TimeoutError:
         raise ClusterUnreachable(f"{link.peer}: no answer in time") from None
     if reply is None:

@@ -6,10 +6,12 @@ from msgspec.structs import replace
 
 from peermr.client.cluster.calls import LiveNodes, for_each, in_thread
 from peermr.client.cluster.collect import failure
+from peermr.client.cluster.pace import Pace, TooSlow
 from peermr.client.observer import Observer
 from peermr.errors import BlockUnavailable, ClusterUnreachable
 from peermr.storage.output.commit import OutputStore
 from peermr_protocol.records.attempts import Part, Verdict
+from peermr_protocol.records.spec import BLOCK_BYTES
 
 _PARTS_AT_ONCE = 3
 
@@ -40,6 +42,7 @@ class _Download:
         self._parts = [part for part in offer.parts if part.blocks or not part.size]
         self._nodes = nodes
         self._observer = observer
+        self._pace = Pace(nodes, nodes.remote.fetch_padding)
         self._held: dict[str, set[str]] = {}
         self._done_bytes = 0
         self._total_bytes = sum(part.size for part in self._parts)
@@ -52,12 +55,13 @@ class _Download:
             )
         except ClusterUnreachable as error:
             raise BlockUnavailable(str(error)) from error
-        await for_each(self._parts, self._stage, _PARTS_AT_ONCE)
+        async with self._pace:
+            await for_each(self._parts, self._stage, _PARTS_AT_ONCE)
 
     async def _stage(self, part: Part) -> None:
         with await in_thread(self._store.create_part, part.name) as writer:
-            for id in part.blocks:
-                data = await self._fetch(id)
+            for number, id in enumerate(part.blocks):
+                data = await self._fetch(id, min(BLOCK_BYTES, part.size - number * BLOCK_BYTES))
                 await in_thread(writer.write, data)
                 self._done_bytes += len(data)
                 self._observer.on_transfer("download", self._done_bytes, self._total_bytes)
@@ -66,13 +70,17 @@ class _Download:
             raise _WrongChecksum(f"the blocks of part {part.name} do not add up to its checksum")
         self.staged[part.name] = replace(part, version=written.version)
 
-    async def _fetch(self, id: str) -> bytes:
+    async def _fetch(self, id: str, size: int) -> bytes:
         holders = [node for node, held in self._held.items() if id in held]
+        holders.sort(key=lambda node: node in self._nodes.slow)
         # A holder that this client cannot reach may still be within the others' reach.
         unheard = [node for node in self._nodes.addresses if node not in self._held]
-        for node in holders or list(self._held)[:1]:
-            with suppress(ClusterUnreachable):
-                data = await self._nodes.call(node, self._nodes.remote.get_block(node, id, unheard))
+        left = holders or list(self._held)[:1]
+        while left:
+            node = left.pop(0)
+            with suppress(ClusterUnreachable, TooSlow):
+                call = self._nodes.remote.get_block(node, id, unheard)
+                data = await self._pace.transfer(node, size, call, left)
                 if data is not None:
                     return data
         raise BlockUnavailable(f"no node can supply block {id[:12]} of the output")

@@ -31,6 +31,7 @@ class RealSurroundings:
         self.holders = LocalHolders()
         self.nodes = LiveNodes(remote)
         self._observer = observer
+        self._bulk: dict[str, bytes] = {}  # kept in case the nodes that hold it are lost
 
     def now(self) -> float:
         return time.monotonic()
@@ -63,8 +64,9 @@ class RealSurroundings:
         self.nodes.update(status)
 
     async def place_inputs(self, spec: JobSpec) -> JobSpec:
-        spec = await place_inputs(spec, self.nodes, self._observer)
-        if cut := [source for source in spec.sources if source.blocks]:
+        spec = await place_inputs(spec, self.nodes, self._observer, self._bulk)
+        files = spec.sources[:-1] if self._bulk else spec.sources
+        if cut := [source for source in files if source.blocks]:
             await in_thread(state_folder.remember_sources, spec.id, cut)
         return spec
 
@@ -76,7 +78,7 @@ class RealSurroundings:
 
     async def upload(self, sources: list[Source], blocks: set[str]) -> None:
         groups = [group for group in group_blocks(sources) if group[0].id in blocks]
-        await upload(groups, self.nodes, self._observer)
+        await upload(groups, self.nodes, self._observer, self._bulk)
 
     async def download(self, store: OutputStore, offer: Verdict) -> Verdict:
         return await download(store, offer, self.nodes, self._observer)

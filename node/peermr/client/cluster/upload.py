@@ -1,25 +1,29 @@
 """Getting a job's input to nodes that cannot see it: as blocks, sent once and copied onward."""
 
 import asyncio
+import io
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from peermr.client.cluster.calls import LiveNodes, for_each, in_thread
+from peermr.client.cluster.pace import Pace, TooSlow
 from peermr.client.observer import Observer
 from peermr.errors import ClusterUnreachable, NodeError
 from peermr.storage.blocks import block_id, cut_blocks
 from peermr.storage.input.sources import check_pin, open_source, speakers
 from peermr.storage.output.claims import open_output
 from peermr.storage.urls import is_url
+from peermr_protocol.records.bulk import outline, pack_bulk
 from peermr_protocol.records.spec import BLOCK_BYTES, BLOCK_COPIES, Claim, JobSpec, Source, Split
 
 # These three together bound the client's memory, whatever the input's size.
 _GROUPS_AT_ONCE = 3
 _BATCH_BYTES = BLOCK_BYTES
 _BATCH_BLOCKS = 256
+_FILE_BYTES = 16 << 10  # making a block's file takes about as long as sending this much
 # A round that lost a node is followed by another, once the roster has had time to show the loss.
 _ROUNDS = 5
 _ROUND_PAUSE_SECONDS = 0.5
@@ -36,23 +40,35 @@ class Block:
         return min(BLOCK_BYTES, self.source.size - self.offset)
 
 
-async def place_inputs(spec: JobSpec, nodes: LiveNodes, observer: Observer) -> JobSpec:
-    """Find out what all the nodes see, upload the rest, and return the spec that says so."""
+async def place_inputs(
+    spec: JobSpec, nodes: LiveNodes, observer: Observer, bulk: dict[str, bytes]
+) -> JobSpec:
+    """Find out what all the nodes see, upload the rest, and return the spec that says so.
+
+    The blocks of large code and params are in no file, and are put into `bulk`.
+    """
     claim_visible, unseen = await _ask_nodes(spec, nodes)
     if await in_thread(_check_urls, None if claim_visible else spec.claim, unseen):
         # The nodes may have met an outage, which has just been seen to be over.
         claim_visible, unseen = await _ask_nodes(spec, nodes)
         await in_thread(_check_urls, None if claim_visible else spec.claim, unseen)
     spec = replace(spec, claim_visible=claim_visible)
-    if not unseen:
+    packed = pack_bulk(spec)
+    if not unseen and packed is None:
         return spec
     if files := sum(not source.spooled for source in unseen):
         observer.on_note(f"not every node sees {files:,} of the input files: they go as blocks")
     ids = await _find_block_ids(unseen, observer)
-    sources = tuple(replace(source, blocks=ids.get(source)) for source in spec.sources)
-    if not await upload(group_blocks(sources, spec.splits), nodes, observer) and files:
+    spec = replace(
+        spec, sources=tuple(replace(each, blocks=ids.get(each)) for each in spec.sources)
+    )
+    if packed is not None:
+        blocks = await in_thread(lambda: list(cut_blocks(io.BytesIO(packed))))
+        bulk.update(blocks)
+        spec = outline(spec, len(packed), tuple(id for id, _ in blocks))
+    if not await upload(group_blocks(spec.sources, spec.splits), nodes, observer, bulk) and files:
         observer.on_note("uploaded nothing: the nodes hold every block already")
-    return replace(spec, sources=sources)
+    return spec
 
 
 async def _ask_nodes(spec: JobSpec, nodes: LiveNodes) -> tuple[bool, list[Source]]:
@@ -125,9 +141,15 @@ def group_blocks(
     return [group for group in groups if group]
 
 
-async def upload(groups: Sequence[Sequence[Block]], nodes: LiveNodes, observer: Observer) -> int:
+async def upload(
+    groups: Sequence[Sequence[Block]],
+    nodes: LiveNodes,
+    observer: Observer,
+    bulk: Mapping[str, bytes],
+) -> int:
     """Give every block its copies, and return the bytes that this client had to send.
 
+    Slow nodes are passed over, and the coordinator makes the copies that are then lacking.
     NodeError if a file has changed. ClusterUnreachable if a block ends up on no node.
     """
     sent_bytes = 0
@@ -135,7 +157,8 @@ async def upload(groups: Sequence[Sequence[Block]], nodes: LiveNodes, observer: 
     for number in range(_ROUNDS):
         if number:
             await asyncio.sleep(_ROUND_PAUSE_SECONDS)
-        attempt = _Round(nodes, observer)
+        nodes.slow.clear()
+        attempt = _Round(nodes, observer, bulk)
         try:
             await attempt.run(groups)
         except ClusterUnreachable as error:
@@ -152,11 +175,13 @@ async def upload(groups: Sequence[Sequence[Block]], nodes: LiveNodes, observer: 
 class _Round:
     """One try at placing all blocks, starting from what the nodes say they hold."""
 
-    def __init__(self, nodes: LiveNodes, observer: Observer) -> None:
+    def __init__(self, nodes: LiveNodes, observer: Observer, bulk: Mapping[str, bytes]) -> None:
         self.sent_bytes = 0
         self.causes: list[str] = []
         self._nodes = nodes
         self._observer = observer
+        self._bulk = bulk
+        self._pace = Pace(nodes, nodes.remote.send_padding)
         self._usable: list[str] = []
         self._holders: defaultdict[str, list[str]] = defaultdict(list)
         self._load_bytes: Counter[str] = Counter()
@@ -171,7 +196,8 @@ class _Round:
             for id in held[node]:
                 self._holders[id].append(node)
         self._total_bytes = sum(size for id, size in sizes.items() if not self._holders[id])
-        await for_each(groups, self._place, _GROUPS_AT_ONCE)
+        async with self._pace:
+            await for_each(groups, self._place, _GROUPS_AT_ONCE)
 
     def is_whole(self, groups: Sequence[Sequence[Block]]) -> bool:
         return all(self._live_holders(block) for group in groups for block in group)
@@ -198,16 +224,22 @@ class _Round:
                 by_holder[holders[-1] if holders else None].append(block)
         remote = self._nodes.remote
         for holder, blocks in by_holder.items():
+            size = sum(block.size + _FILE_BYTES for block in blocks)
+            others = [other for other in self._usable if other != node]
             try:
                 if holder is None:
-                    data = await in_thread(_read_blocks, blocks)
-                    await self._nodes.call(node, remote.put_blocks(node, data))
+                    data = await in_thread(_read_blocks, blocks, self._bulk)
+                    await self._pace.transfer(node, size, remote.put_blocks(node, data), others)
                     self.sent_bytes += sum(map(len, data))
                     self._total_bytes = max(self._total_bytes, self.sent_bytes)
                     self._observer.on_transfer("upload", self.sent_bytes, self._total_bytes)
                 else:
                     pull = remote.pull_blocks(node, [block.id for block in blocks], holder)
-                    await self._nodes.call(node, self._nodes.call(holder, pull))
+                    await self._pace.copy(node, size, self._nodes.call(holder, pull), others)
+            except TooSlow:
+                if node in self._nodes.slow and node in self._usable:
+                    self._usable.remove(node)
+                return
             except ClusterUnreachable as error:
                 self.causes.append(str(error))
                 if node in self._usable:
@@ -229,9 +261,12 @@ def _batches(group: Sequence[Block]) -> Iterator[list[Block]]:
     yield batch
 
 
-def _read_blocks(blocks: Sequence[Block]) -> list[bytes]:
+def _read_blocks(blocks: Sequence[Block], bulk: Mapping[str, bytes]) -> list[bytes]:
     contents = []
     for block in blocks:
+        if block.id in bulk:
+            contents.append(bulk[block.id])
+            continue
         with open_source(block.source) as file:
             file.seek(block.offset)
             contents.append(file.read(BLOCK_BYTES))

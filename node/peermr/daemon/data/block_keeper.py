@@ -3,15 +3,18 @@
 import asyncio
 import io
 import logging
+import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import BinaryIO
 
-from peermr.daemon.concurrency import Threads
-from peermr.errors import ClusterUnreachable
+from peermr.daemon.concurrency import Tasks, Threads
+from peermr.errors import BlockUnavailable, ClusterUnreachable
 from peermr.net.remote import Remote
 from peermr.storage.blocks import BlockStore
+from peermr.storage.files import sync_folder
 from peermr_protocol.events import BlocksChanged
 from peermr_protocol.node import Node
 
@@ -20,6 +23,8 @@ log = logging.getLogger(__name__)
 SPARE_SECONDS = 900.0  # from an upload to the submission of the job that it is for
 _SWEEP_PAUSE_SECONDS = 1.0
 _MAX_COPIES = 2
+
+_Getter = Callable[[], Awaitable[bytes | None]]
 
 
 class BlockKeeper:
@@ -33,7 +38,9 @@ class BlockKeeper:
         node: Node,
         announce: Callable[[BlocksChanged], None],
         remote: Remote,
+        tasks: Tasks,
         disk: Threads,
+        removals: Threads,
     ) -> None:
         self._store = store
         self._held = set(held)  # as the state machine was last told
@@ -42,10 +49,13 @@ class BlockKeeper:
         self._node = node
         self._announce = announce
         self._remote = remote
+        self._tasks = tasks
         self._disk = disk
+        self._removals = removals
         self._spared: dict[str, float] = {}  # blocks that no job names yet, and since when
         self._writing_since: list[float] = []  # for each running task
-        self._copying: set[str] = set()
+        self._copying: dict[str, asyncio.Task[None]] = {}
+        self._giving: set[tuple[str, str]] = set()  # node and block
         self._copy_turns = asyncio.Semaphore(_MAX_COPIES)
         self._sweep_due = asyncio.Event()
 
@@ -67,11 +77,12 @@ class BlockKeeper:
     async def pull(self, ids: Iterable[str], source: str) -> None:
         wanted = list(ids)
         here = set(await self.held(wanted, spare=True))
+        self._spare(wanted)
+        self._changed(removed=set(wanted) - here)
         for block in dict.fromkeys(block for block in wanted if block not in here):
-            data = await self._remote.get_block(source, block)
-            if data is None:
-                raise ClusterUnreachable(f"{source} does not hold block {block}")
-            await self.put([data])
+            await asyncio.wait([self._begin_copy(block, partial(self._ask, block, [source]))])
+            if block not in self._held:
+                raise ClusterUnreachable(f"{source} does not hold block {block}, or it was not kept")
 
     async def open(self, block: str, ask: Sequence[str]) -> BinaryIO:
         """A verified block, from here or from a node in `ask`. Empty if there is none."""
@@ -91,21 +102,45 @@ class BlockKeeper:
             return await self._ask(block, [coordinator], relay_to=others)
         return data
 
-    async def copy(self, holders: Mapping[str, Sequence[str]]) -> None:
-        wanted = [b for b in holders if b not in self._held and b not in self._copying]
-        self._copying.update(wanted)
+    async def read(self, block: str) -> bytes:
+        """A block from here or from any node. BlockUnavailable if none has it."""
+        data = await self._disk.run(self._read, block) or await self.borrow(block, ())
+        if data is None:
+            raise BlockUnavailable(f"no node can supply block {block[:12]}")
+        return data
+
+    def copy(self, holders: Mapping[str, Sequence[str]]) -> None:
+        for block, nodes in holders.items():
+            self._begin_copy(block, partial(self.borrow, block, nodes))
+
+    async def give(self, node: str, blocks: Sequence[str]) -> None:
+        """Send blocks to a node that cannot dial this one."""
+        wanted = [(node, block) for block in blocks if (node, block) not in self._giving]
+        self._giving.update(wanted)
         try:
-            for block in wanted:
+            for _, block in wanted:
                 async with self._copy_turns:
-                    if block in self._held:
-                        continue
-                    if (data := await self.borrow(block, holders[block])) is not None:
-                        await self.put([data])
-                        self.stop_sparing([block])
-        except OSError as error:
-            log.warning("cannot keep a copy of a block: %s", error)
+                    if data := await self._disk.run(self._read, block):
+                        await self._remote.put_blocks(node, [data])
+                    else:
+                        self._mark_missing(block)
+        except (OSError, ClusterUnreachable) as error:
+            log.debug("cannot give blocks to %s: %s", node, error)
         finally:
-            self._copying.difference_update(wanted)
+            self._giving.difference_update(wanted)
+
+    def stop_needless_copies(self) -> None:
+        """A job has ended, and its blocks must not keep a slow link busy."""
+        if self._copying:
+            for block in self._copying.keys() - self._node.needed_blocks() - self._spared.keys():
+                self._copying.pop(block).cancel()
+
+    def sync(self, ids: Iterable[str]) -> None:
+        """Make those of the blocks that are here outlast a power cut. This blocks."""
+        for block in ids:
+            with suppress(FileNotFoundError), open(self._store.folder / block, "rb") as file:
+                os.fsync(file.fileno())
+        sync_folder(str(self._store.folder))
 
     @contextmanager
     def worker_writing(self) -> Iterator[None]:
@@ -152,8 +187,28 @@ class BlockKeeper:
         self._changed(added=found, removed=before - found)
         if found:
             keep = self._node.needed_blocks() | self._spared.keys()
-            evicted = await self._disk.run(self._store.evict, self._limit_bytes, found - keep)
+            evicted = await self._removals.run(self._store.evict, self._limit_bytes, found - keep)
             self._changed(removed=evicted)
+
+    def _begin_copy(self, block: str, get: _Getter) -> asyncio.Task[None]:
+        """Or join the one that is under way."""
+        if block not in self._copying:
+            self._copying[block] = self._tasks.start(self._copy(block, get))
+        return self._copying[block]
+
+    async def _copy(self, block: str, get: _Getter) -> None:
+        try:
+            async with self._copy_turns:
+                if block not in self._held and (data := await get()) is not None:
+                    is_for_a_job_to_come = block in self._spared
+                    await self.put([data])
+                    if not is_for_a_job_to_come:
+                        self.stop_sparing([block])
+        except OSError as error:
+            log.warning("cannot keep a copy of a block: %s", error)
+        finally:
+            if self._copying.get(block) is asyncio.current_task():
+                del self._copying[block]
 
     def _spare(self, ids: Iterable[str]) -> None:
         self._spared.update(dict.fromkeys(ids, time.monotonic()))
@@ -189,6 +244,10 @@ class BlockKeeper:
         found = [block for block in ids if self._store.has(block)]
         self._store.touch(found)
         return found
+
+    def _read(self, block: str) -> bytes | None:
+        with self._open(block) or io.BytesIO() as file:
+            return file.read() or None
 
     def _open(self, block: str) -> BinaryIO | None:
         try:

@@ -20,7 +20,6 @@ from peermr_protocol.records.attempts import Location
 
 log = logging.getLogger(__name__)
 
-NO_PROGRESS_SECONDS = 2.5
 MAX_FETCHES = 8
 MAX_FETCHES_PER_SOURCE = 2  # so that a frozen source leaves room for the others
 
@@ -114,21 +113,21 @@ class RegionFetcher:
         attempt = fetch.attempt
         maps = tuple(location.attempt for location in fetch.locations)
         if fetch.via in (None, self._address, fetch.source):
-            address, relay_to, patience = fetch.source, None, NO_PROGRESS_SECONDS
+            address, relay_to = fetch.source, None
         else:
-            address, relay_to, patience = str(fetch.via), fetch.source, 2 * NO_PROGRESS_SECONDS
+            address, relay_to = str(fetch.via), fetch.source
         call = GetRegions(attempt.job, attempt.index, maps, relay_to)
         pieces: list[bytes] = []
         pending_bytes = 0
         try:
-            async with self._remote.stream(address, call, patience) as stream:
+            async with self._remote.stream(address, call) as stream:
                 async for piece, _ in stream.iter_chunks():
                     pieces.append(piece)
                     pending_bytes += len(piece)
                     if pending_bytes >= BATCH_BYTES:
+                        batch, pieces, pending_bytes = pieces, [], 0
                         # Nothing more is read meanwhile, so a slow disk slows the sender.
-                        await self._disk.write(_append, path, pieces)
-                        pieces, pending_bytes = [], 0
+                        await self._disk.write(_append, path, batch)
         except ClusterUnreachable as error:
             log.debug("a fetch for task %s broke off: %s", attempt.task, error)
         return await self._disk.write(_finish, path, pieces)

@@ -1,0 +1,107 @@
+"""Passing over the nodes with which blocks travel far more slowly than with another.
+
+Only a comparison tells a slow node from a slow link of the client's own, where changing nodes
+would gain nothing. If no transfer has given one yet, some padding is timed.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Self, TypeVar
+
+from peermr.client.cluster.calls import LiveNodes
+from peermr.errors import ClusterUnreachable
+
+T = TypeVar("T")
+
+# A transfer is late once it has taken this many times as long as with another node, and a margin.
+_LATE_FACTOR = 4.0
+LATE_MARGIN_SECONDS = 0.5
+_LOOK_SECONDS = 0.2
+_PADDING_BYTES = 256 << 10  # the time of a smaller transfer is mostly its round trip
+_PADDED_NODES = 3
+
+
+class TooSlow(Exception):
+    pass
+
+
+class Pace:
+    """Of the transfers in one direction. `pad(node, size)` moves padding that way."""
+
+    def __init__(self, nodes: LiveNodes, pad: Callable[[str, int], Awaitable[None]]) -> None:
+        self._nodes = nodes
+        self._pad = pad
+        self._seconds_per_byte: dict[str, float] = {}  # in each node's last transfer
+        self._padding: dict[str, asyncio.Task[None]] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await _stop(*self._padding.values())
+
+    async def transfer(self, node: str, size: int, call: Awaitable[T], others: Sequence[str]) -> T:
+        """Move bytes to or from a node. TooSlow if one of the `others` is far quicker."""
+        began_at = time.monotonic()
+        result = await self._unless_late(
+            node, size, call, others, lambda: self._quicker(node, others)
+        )
+        if size >= _PADDING_BYTES:
+            self._seconds_per_byte[node] = (time.monotonic() - began_at) / size
+        return result
+
+    async def copy(
+        self, node: str, size: int, call: Awaitable[None], others: Sequence[str]
+    ) -> None:
+        """Have a node copy bytes from another. TooSlow if the client sends them far quicker."""
+        await self._unless_late(node, size, call, others, lambda: self._quickest([node, *others]))
+
+    async def _unless_late(
+        self,
+        node: str,
+        size: int,
+        call: Awaitable[T],
+        others: Sequence[str],
+        standard: Callable[[], float],
+    ) -> T:
+        began_at = time.monotonic()
+        task = asyncio.ensure_future(self._nodes.call(node, call))
+        try:
+            while not (await asyncio.wait([task], timeout=_LOOK_SECONDS))[0]:
+                if self._quickest(others) == math.inf:
+                    self._send_padding(others[:_PADDED_NODES])
+                allowed = LATE_MARGIN_SECONDS + _LATE_FACTOR * max(size, 1) * standard()
+                if time.monotonic() - began_at > allowed:
+                    if self._quicker(node, others) < math.inf:
+                        self._nodes.slow.add(node)
+                    raise TooSlow
+        finally:
+            if not task.done():
+                await _stop(task)
+        return task.result()
+
+    def _quickest(self, nodes: Sequence[str]) -> float:
+        return min((self._seconds_per_byte.get(node, math.inf) for node in nodes), default=math.inf)
+
+    def _quicker(self, node: str, others: Sequence[str]) -> float:
+        """The pace of the quickest of the others. Infinite unless that beats the node's own."""
+        best = self._quickest(others)
+        return best if best < self._quickest([node]) else math.inf
+
+    def _send_padding(self, nodes: Sequence[str]) -> None:
+        async def pad(node: str) -> None:
+            with suppress(ClusterUnreachable):
+                await self.transfer(node, _PADDING_BYTES, self._pad(node, _PADDING_BYTES), ())
+
+        for node in nodes:
+            if node not in self._padding:
+                self._padding[node] = asyncio.create_task(pad(node))
+
+
+async def _stop(*tasks: "asyncio.Future[T]") -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

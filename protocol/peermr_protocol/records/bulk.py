@@ -1,0 +1,72 @@
+"""A job's bulk: its code and params, where they are large enough to travel as blocks.
+
+The spec that nodes pass around is then only an outline, which is all that scheduling needs. The
+bulk is the outline's last source, and counts as a side file. A node puts the two together again
+before it hands a task to a worker.
+"""
+
+from msgspec.structs import replace
+
+from peermr_protocol import timing, wire
+from peermr_protocol.records.spec import Code, JobSpec, Record, Source
+
+_VERSION = 1
+_SIDE_FILE = ""  # no real one has this name
+_SHORT_PARAM_CHARACTERS = 1000
+
+
+class _Bulk(Record, frozen=True):
+    """What differs for each job comes last, so that jobs with the same code share blocks."""
+
+    code: Code
+    pickled_params: dict[str, bytes]
+    params: dict[str, str]
+    sealed_env: bytes
+
+
+def pack_bulk(spec: JobSpec) -> bytes | None:
+    """None if it is small enough to stay in the spec."""
+    data = wire.pack(_Bulk(spec.code, spec.pickled_params, spec.params, spec.sealed_env), _VERSION)
+    return data if len(data) > timing.BULK_BYTES else None
+
+
+def outline(spec: JobSpec, size: int, blocks: tuple[str, ...]) -> JobSpec:
+    """The spec without its bulk, which lies in these blocks. Short params stay, to be shown."""
+    side_files = spec.code.large_files | {_SIDE_FILE: len(spec.sources)}
+    return replace(
+        spec,
+        code=replace(spec.code, files={}, input_classes=b"", large_files=side_files),
+        sources=(*spec.sources, Source("code", size, "", blocks=blocks, spooled=True)),
+        params={k: v for k, v in spec.params.items() if len(v) <= _SHORT_PARAM_CHARACTERS},
+        pickled_params={},
+        sealed_env=b"",
+    )
+
+
+def bulk_blocks(spec: JobSpec) -> tuple[str, ...]:
+    """Empty for a spec that is whole."""
+    return (spec.sources[-1].blocks or ()) if _SIDE_FILE in spec.code.large_files else ()
+
+
+def made_whole(spec: JobSpec, data: bytes) -> JobSpec:
+    """The spec that an outline and its bulk were made from."""
+    bulk: _Bulk = wire.unpack(data, _Bulk, _VERSION)
+    return replace(
+        spec,
+        code=bulk.code,
+        sources=spec.sources[:-1],
+        params=bulk.params,
+        pickled_params=bulk.pickled_params,
+        sealed_env=bulk.sealed_env,
+    )
+
+
+def input_blocks(spec: JobSpec) -> tuple[str, ...]:
+    """All that the client has uploaded for the job."""
+    return tuple(block for source in spec.sources for block in source.blocks or ())
+
+
+def side_file_blocks(spec: JobSpec) -> tuple[str, ...]:
+    """The blocks that every task of the job needs."""
+    sources = (spec.sources[index] for index in spec.code.large_files.values())
+    return tuple(block for source in sources for block in source.blocks or ())

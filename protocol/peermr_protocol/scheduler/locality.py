@@ -1,0 +1,93 @@
+"""Which maps a node may take, where their input is blocks.
+
+A map runs where its blocks are. A node with a free slot and no such map is sent the blocks of one
+that waits, and holds no task meanwhile. So no job waits for a block to cross a slow link.
+"""
+
+from itertools import islice
+
+from peermr_protocol.records.lineage import input_of_map
+from peermr_protocol.records.spec import BLOCK_BYTES
+from peermr_protocol.scheduler.block_index import BlockIndex
+from peermr_protocol.scheduler.node_table import Member
+from peermr_protocol.scheduler.stage_run import StageRun
+from peermr_protocol.scheduler.task_queue import ScheduledTask
+
+_Range = tuple[tuple[str, ...], int, int]  # a file's blocks, and the bytes of it that a map reads
+
+# A node is sent the blocks of one of the last few maps, which the holders would run last.
+_LAST_MAPS = 256
+
+
+class Locality:
+    def __init__(self, run: StageRun, blocks: BlockIndex) -> None:
+        self._run = run
+        self._blocks = blocks
+        self._seen_version = blocks.version
+        self._turn = 0
+
+    def main_block(self, task: ScheduledTask) -> str | None:
+        """The block in the middle of the largest range that a map reads."""
+        ranges = self._ranges(task)
+        if not ranges:
+            return None
+        blocks, start, end = max(ranges, key=lambda each: each[2] - each[1])
+        return blocks[min((start + end) // 2 // BLOCK_BYTES, len(blocks) - 1)]
+
+    def holders(self, task: ScheduledTask) -> tuple[str, ...]:
+        return self._blocks.holders(self.main_block(task))
+
+    def is_at_hand(self, member: Member, task: ScheduledTask) -> bool:
+        """A node that is not behind may borrow what it lacks beside the main block."""
+        holders = self.holders(task)
+        if not holders:
+            return True
+        return member.address in holders and not (
+            self._blocks.is_behind(member) and self._blocks.lacking(member, self._all_blocks(task))
+        )
+
+    def choose(
+        self, member: Member, first: ScheduledTask, fit: list[Member]
+    ) -> ScheduledTask | None:
+        """A map for a node that does not have the `first` in the queue at hand."""
+        maps = self._run.maps
+        local = maps.next_local(member, self.holders)
+        if local is None and self._seen_version != self._blocks.version:
+            self._seen_version = self._blocks.version
+            maps.forget_locality()
+            local = maps.next_local(member, self.holders)
+        if local and self.is_at_hand(member, local):
+            return local
+        if not any(self.is_at_hand(other, first) for other in fit):
+            return first
+        if len(self._blocks.under_way(member)) < member.info.slots - member.busy:
+            self._blocks.send(member, self._all_blocks(local or self._late_map()))
+        return None
+
+    def _late_map(self) -> ScheduledTask:
+        """Another each time, so that idle nodes do not all wait for the same."""
+        last = list(islice(reversed(self._run.maps.fresh), _LAST_MAPS))
+        self._turn += 1
+        return last[(self._turn - 1) % len(last)]
+
+    def _all_blocks(self, task: ScheduledTask) -> list[str]:
+        """With those on either side, since a record may lie across the end of a range."""
+        return [
+            block
+            for blocks, start, end in self._ranges(task)
+            for block in blocks[max(start - 1, 0) // BLOCK_BYTES : end // BLOCK_BYTES + 1]
+        ]
+
+    def _ranges(self, task: ScheduledTask) -> list[_Range]:
+        """A sampling task goes by the first of the maps that it samples."""
+        run = self._run
+        if run.stage.step:
+            stage = run.spec.stages[run.number + run.stage.sampling]
+            part, start, end = input_of_map(run.basis, stage, task.index % stage.maps)
+            return [(part.blocks, start, end)] if part.blocks else []
+        splits = run.spec.splits[task.index % len(run.spec.splits)]
+        return [
+            (blocks, split.start, split.end)
+            for split in splits
+            if (blocks := run.spec.sources[split.source].blocks)
+        ]
