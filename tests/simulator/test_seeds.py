@@ -20,11 +20,6 @@ def test_the_invariants_hold_and_every_job_ends(first):
     assert {"succeeded", "cancelled"} <= states
 
 
-@pytest.mark.parametrize("seed", [2622, 5908, 8629])
-def test_a_job_that_loses_its_output_while_it_takes_over_kept_parts_ends(seed):
-    assert "cancelled" in {state for state, _ in run_seed(seed).referee.outcomes.values()}
-
-
 def test_a_seed_replays_the_same_in_any_process():
     command = [sys.executable, "-m", "tests.simulator", "--seeds", "0:8", "--transcript"]
     first, second = (

@@ -15,13 +15,15 @@ from msgspec.structs import replace
 
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Attempt, Failure
+from peermr_protocol.scheduler.block_index import BlockIndex
 from peermr_protocol.scheduler.node_table import Member, NodeTable
 from peermr_protocol.scheduler.task_queue import ScheduledTask
 
 
 class JobBlame:
-    def __init__(self, nodes: NodeTable) -> None:
+    def __init__(self, nodes: NodeTable, blocks: BlockIndex) -> None:
         self._nodes = nodes
+        self._blocks = blocks
         self.fatal: Failure | None = None
         self.benched: dict[str, Failure] = {}
         self._avoided: dict[str, str] = {}  # each with the reason
@@ -44,6 +46,11 @@ class JobBlame:
 
     def has_others(self, node: str) -> bool:
         return any(member.address != node for member in self.able())
+
+    def can_retry_elsewhere(self, node: str) -> bool:
+        """A task that has failed does not wait for a node that is behind or cannot be dialled."""
+        others = (member for member in self.able() if member.address != node)
+        return any(not (other.is_hidden or self._blocks.is_behind(other)) for other in others)
 
     def reasons(self) -> dict[str, str]:
         return self._avoided | {node: failure.message for node, failure in self.benched.items()}
@@ -140,4 +147,4 @@ class JobBlame:
         """Returns whether the task has now failed on two nodes, or on the only one."""
         if member.address not in task.failed_on:
             task.failed_on += (member.address,)
-        return len(task.failed_on) > 1 or not self.has_others(member.address)
+        return len(task.failed_on) > 1 or not self.can_retry_elsewhere(member.address)

@@ -30,7 +30,7 @@ class JobRun:
         self.spec = spec
         self._nodes = nodes
         self._blocks = blocks
-        self.blame = JobBlame(nodes)
+        self.blame = JobBlame(nodes, blocks)
         self.history = AttemptHistory(nodes.context, spec)
         self.receipts = Receipts(spec, lambda receipt: blocks.has_all(receipt.blocks))
         self.commit = StoreTask(nodes, spec.id, "commit")

@@ -123,7 +123,7 @@ class Placement:
 
     def _next_map(self, member: Member) -> ScheduledTask | None:
         maps = self.run.maps
-        if retry := maps.next_retry(member, self._blame.has_others):
+        if retry := maps.next_retry(member, self._blame.can_retry_elsewhere):
             return retry
         task = maps.next_fresh()
         if task is None or self._locality.is_at_hand(member, task):
@@ -160,7 +160,7 @@ class Placement:
         if len(self.run.reducers_on.get(member, ())) >= depth * member.info.slots:
             return False
         reduces = self.run.reduces
-        task = reduces.next_retry(member, self._blame.has_others) or reduces.next_fresh()
+        task = reduces.next_retry(member, self._blame.can_retry_elsewhere) or reduces.next_fresh()
         if task is not None:
             self._gather(member, task)
         return task is not None

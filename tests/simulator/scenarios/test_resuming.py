@@ -45,3 +45,23 @@ def test_work_with_other_keys_is_not_reused(world):
     world.start_cluster(3)
     job = world.submit(replace(fail_in_last_reducer(world), resumes="another input"))
     assert outcome(world, job).tally.notes == {}
+
+
+def test_a_job_that_loses_its_output_while_it_takes_over_kept_parts_is_cancelled(world):
+    world.start_cluster(1, slots=1)
+    plan = JobPlan(maps=6, reducers=(0,), output="out", resumes="program")
+    first = world.submit(plan)
+    world.run_until(lambda: len(finished(world)) == 3)
+    first.client.cancel()
+    world.settle()
+    second = world.submit(plan)
+
+    def hold_its_first_receipt(operation, path, process):
+        if process is second.client.process and ".receipt" in path and second.id in path:
+            world.disk.before_operation = None
+            process.pause()
+            world.after(10.0, process.resume)
+            world.submit(JobPlan(output="out", overwrite=True))
+
+    world.disk.before_operation = hold_its_first_receipt
+    assert outcome(world, second).state == "cancelled"
