@@ -82,7 +82,9 @@ class BlockKeeper:
         for block in dict.fromkeys(block for block in wanted if block not in here):
             await asyncio.wait([self._begin_copy(block, partial(self._ask, block, [source]))])
             if block not in self._held:
-                raise ClusterUnreachable(f"{source} does not hold block {block}, or it was not kept")
+                raise ClusterUnreachable(
+                    f"{source} does not hold block {block}, or it was not kept"
+                )
 
     async def open(self, block: str, ask: Sequence[str]) -> BinaryIO:
         """A verified block, from here or from a node in `ask`. Empty if there is none."""
