@@ -27,7 +27,7 @@ class _Shortener(reprlib.Repr):
 
     def repr_instance(self, x: Any, level: int) -> str:
         try:
-            return shorten(hide_secrets(repr(x)), self.maxother)
+            return shorten(repr(x), self.maxother)
         except Exception:  # a broken __repr__, or an int with too many digits to print
             return f"<{type(x).__name__}>"
 

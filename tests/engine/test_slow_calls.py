@@ -223,3 +223,19 @@ def test_no_call_starts_while_much_waits_for_a_slow_one(monkeypatch, give):
     ran = run(Job(mapper=mapper, concurrency=2), NUMBERS)
     assert ran.verdict.tally.counters["started"] <= 4
     assert len(started) == 200
+
+
+def test_what_a_hook_returns_is_awaited_whatever_the_mapper_is():
+    async def named(name):
+        peermr.count(name)
+        return [(name, 0)]
+
+    async def final():
+        return named("final")
+
+    job = Job(
+        mapper=lambda _, line: [(line, 0)], mapper_init=lambda: named("init"), mapper_final=final
+    )
+    ran = run(job, "a")
+    assert ran.pairs == [("init", 0), ("a", 0), ("final", 0)]
+    assert ran.verdict.tally.counters == {"init": 1, "final": 1}

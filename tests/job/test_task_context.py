@@ -191,6 +191,25 @@ def test_the_calls_of_a_failed_attempt_raise_and_leave_the_next_alone():
     assert ran.verdict.tally.counters == {}
 
 
+def test_a_thread_that_a_per_worker_function_starts_serves_every_task():
+    @peermr.per_worker
+    def server():
+        def serve():
+            for line in iter(lines.get, None):
+                audit(line)
+                lines.task_done()
+
+        lines = queue.Queue()
+        threading.Thread(target=serve, daemon=True).start()
+        return lines
+
+    def mapper(offset, line):
+        server().put(line)
+        server().join()
+
+    assert audited(run(Job(mapper=mapper), "1", "2", "3")) == [1, 2, 3]
+
+
 def test_a_forked_child_cannot_count():
     def mapper(offset, line):
         peermr.count("n")

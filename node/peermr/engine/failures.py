@@ -9,7 +9,6 @@ from peermr.engine.position import Position
 from peermr.engine.sort import RegionLost
 from peermr.engine.stream.programs import ProgramFailed
 from peermr.errors import BlockUnavailable, InputError, NodeError
-from peermr.job.environment import hide_secrets
 from peermr.job.tracebacks import in_user_code, short_line, summarize, user_traceback
 from peermr.storage.files import describe_scratch_error, is_disk_full
 from peermr.storage.store_errors import StoreError
@@ -59,7 +58,7 @@ def failure_of(error: BaseException, position: Position, folder: Path, task: str
         user_traceback(error, folder),
         position.path,
         offset,
-        record and hide_secrets(record),
+        record,
         task=task,
     )
 

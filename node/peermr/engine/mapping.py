@@ -18,7 +18,7 @@ from peermr.engine.position import Position
 from peermr.engine.sort import Collector, NeedsAwaiting, as_pair
 from peermr.errors import InputError
 from peermr.job import task_context
-from peermr.job.definition import Step
+from peermr.job.definition import DEFAULT_ASYNC_CONCURRENCY, Step
 from peermr.job.task_context import CallScope, TaskInfo
 from peermr.job.tracebacks import summarize
 from peermr_protocol.records.attempts import SkippedRecord
@@ -31,7 +31,6 @@ Arguments = tuple[Any, Any]
 # Calls that have ended wait for an earlier one that has not. With room for this many times
 # CONCURRENCY, one call may take that many times as long as the others, and hold none of them up.
 _WINDOW = 8
-_ASYNC_CALLS = 32
 
 
 class _Pending(NamedTuple):
@@ -192,7 +191,7 @@ class Mapper:
         """The mapper has turned out to be async, behind a lambda or a decorator."""
         self._await(returned)
         if not self._window:
-            self._overlap_calls(self._step.concurrency or _ASYNC_CALLS, on_loop=True)
+            self._overlap_calls(self._step.concurrency or DEFAULT_ASYNC_CONCURRENCY, on_loop=True)
 
     def _await(self, returned: NeedsAwaiting) -> None:
         if self._position.is_aside:  # it is the combiner's

@@ -12,7 +12,6 @@ from functools import cache
 from typing import Any
 
 from peermr.core.sorting import PairBatcher
-from peermr.engine.mapping import Mapper
 from peermr.engine.profiling import CALL_THREADS
 from peermr.engine.sort import NeedsAwaiting
 from peermr.job import task_context
@@ -219,6 +218,3 @@ def _start_loop(pid: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
     with task_context.outlasting_tasks():
         thread.start()
     return loop, thread
-
-
-SlowMapper = Mapper

@@ -5,7 +5,7 @@ import traceback
 from pathlib import Path
 
 from peermr.errors import InputError, shorten
-from peermr.job.environment import hide_secrets
+from peermr.hiding import hide_secrets
 
 _MAX_FRAMES = 3
 _MAX_LINE = 500
