@@ -1,3 +1,4 @@
+import dis
 import os
 import pickle
 import subprocess
@@ -173,3 +174,19 @@ def test_a_module_named_like_a_standard_one_is_never_imported_and_earns_a_warnin
     path.write_text("import colorsys\ndef mapper(key, value): ...")
     with pytest.warns(UserWarning, match="Python's own colorsys"):
         pack_job_file(path, load_job_file(path, {}))
+
+
+def test_a_functions_imports_are_found_however_python_loads_constants(tmp_path, monkeypatch):
+    def renamed(code, real=dis.get_instructions):
+        for each in real(code):
+            is_constant = each.opname in ("LOAD_CONST", "LOAD_SMALL_INT")
+            yield each._replace(opname="LOAD_SOMETHING_NEW") if is_constant else each
+
+    write_job(tmp_path, "", "late_one.py")
+    write_job(tmp_path, "", "bare/late_two.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(dis, "get_instructions", renamed)
+    names = {"__name__": "typed_at_a_prompt"}
+    exec("def mapper(key, value):\n import late_one\n from bare import late_two", names)
+    code, _ = pack_job(Job(mapper=names["mapper"]))
+    assert sorted(code.files) == [".peermr-job", "bare/late_two.py", "late_one.py"]

@@ -107,7 +107,7 @@ def test_a_class_comes_back_wherever_it_was_made(script):
                 n: int
 
         def make_box():
-            @dataclasses.dataclass
+            @dataclasses.dataclass(slots=True)
             class Box:
                 n: int
             return Box
@@ -134,6 +134,21 @@ def test_a_class_comes_back_wherever_it_was_made(script):
         """)
 
 
+def test_items_may_be_the_users_functions_and_of_local_classes(tmp_path, script):
+    write_job(tmp_path, SETTINGS.format(lock=None), "settings.py")
+    script("""
+        import collections, settings
+
+        def main():
+            item = collections.namedtuple("Point", "x")(1)
+            assert [type(got) for got in cluster.map(lambda point: point, [item])] == [type(item)]
+            settings.configure(7)
+            assert list(cluster.map(lambda function: function(2), [settings.scale])) == [14]
+
+        main()
+        """)
+
+
 def test_children_that_are_not_forked_find_the_jobs_functions(tmp_path, script):
     text = """
         import concurrent.futures, multiprocessing, os, peermr
@@ -150,7 +165,8 @@ def test_children_that_are_not_forked_find_the_jobs_functions(tmp_path, script):
     write_job(tmp_path, text, "my-job.py")
     script(f"""{text}
         for job, method in ((peermr.Job(mapper=mapper), "forkserver"), ("my-job.py", "spawn")):
-            assert list(cluster.run(job, peermr.items([method]))) == [(0, True)]
+            result = cluster.run(job, peermr.items([method]))
+            assert (list(result), "left_files" in result.notes) == ([(0, True)], False)
         """)
 
 
