@@ -116,7 +116,7 @@ class TaskRunner:
                 self._profiler or nullcontext(),
             ):
                 kind = _KINDS[spec.code.kind]
-                task = kind(spec, loaded.job, workspace, order, position, info, {})
+                task = kind(spec, loaded.job, workspace, order, position, info)
                 with gathering_extras(task) as extras:
                     return work(task, extras)
         except (Exception, SystemExit) as error:

@@ -18,7 +18,7 @@ from peermr.job.environment import Environment
 from peermr.job.task_context import TaskInfo
 from peermr.storage.blocks import BlockPath
 from peermr.storage.output.staging import Staging
-from peermr_protocol.records.attempts import Counters, Order, Tally
+from peermr_protocol.records.attempts import Order, Tally
 from peermr_protocol.records.spec import JobSpec
 
 AnyJob = TypeVar("AnyJob", bound=Job, covariant=True)
@@ -45,7 +45,6 @@ class Task(ABC, Generic[AnyJob]):
     order: Order
     position: Position
     info: TaskInfo
-    counters: Counters
 
     def __post_init__(self) -> None:
         self.attempt = self.order.attempt
