@@ -56,6 +56,7 @@ ORDINARY = [
     ("stats = collections.Counter()", "stats['lines'] += 1\nstats.update([line])"),
     ("class Db: add = commit = print\nDb.__module__ = 'sqlite3'\ndb = Db()", "db.add(line)\ndb.commit()"),
     ("def add(row=None):\n row['b'] = 1\n return row", "yield add(json.loads(line))"),
+    ("def step(context=None):\n if context: context.at += 1\n return context", "yield step()"),
     ("def get(params): params['page'] = 1", "get({'q': peermr.task().params['q']})"),
     ("m = None\ndef get(p='x'):\n global m\n if not m: m = load(p)\n return m", "yield get()[line]"),
     ("n = 0", "global n\nn += 1\nif n % 1000 == 0: print(n)"),

@@ -43,7 +43,7 @@ class Named:
     def __init__(self, roots: Iterable[object], params: Mapping[str, object]) -> None:
         self.functions: list[FunctionType] = []
         self.per_worker: list[object] = []  # such functions, which it does not follow
-        self.given: dict[CodeType, set[str]] = defaultdict(set)  # parameters that keep a value
+        self.given: dict[CodeType, dict[str, Any]] = defaultdict(dict)  # to parameters, for good
         self.variables: list[Variable] = []
         self.classes: set[str] = set()  # the names of those that have an instance among them
         self.owners: dict[int, Any] = {}  # the user's classes and modules among them, by id
@@ -112,7 +112,7 @@ class Named:
             self._waiting += (("", f) for read in reads.values() for f in read() if callable(f))
 
     def _give(self, code: CodeType, values: dict[str, Any]) -> None:
-        self.given[code] |= values.keys()
+        self.given[code] |= values
         self._add_all(values, set(values))
 
     def _add_all(self, holder: Mapping[str, Any], names: set[str]) -> None:

@@ -29,6 +29,7 @@ _LEAVING = (ast.Return, ast.Yield, ast.YieldFrom, ast.Continue, ast.Break)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 Path = tuple[str, ...]  # a variable and its attributes; empty for what ends with the call
+_CONSTANT: Path = ("",)
 
 
 def memory_of(job: Job, params: Mapping[str, object]) -> Memory:
@@ -103,10 +104,10 @@ class _Body:
         parameters = [each.arg for each in ast.walk(node.args) if type(each) is ast.arg]
         self._parameters = [name for name in parameters if name not in ("self", "cls")]
         owner, _, name = code.co_qualname.rpartition(".")
-        lasting = {"cls", *uses.named.given[code]}
-        lasting |= {"self"} if owner in uses.named.classes and name != "__init__" else set()
+        given = {"cls": type, **uses.named.given[code]}
+        given |= {"self": type} if owner in uses.named.classes and name != "__init__" else {}
         # The locals that stand for a variable, and those whose value comes from a record.
-        self.aliases: dict[str, Path] = {n: (n,) for n in lasting if not self._stores[n]}
+        self.aliases = {n: _path_of(n, value) for n, value in given.items() if not self._stores[n]}
         self._of_record: set[str] = set()
 
     def arguments(self) -> Iterator[tuple["_Body", str, ast.AST]]:
@@ -169,13 +170,14 @@ class _Body:
                 is_librarys = not (is_users(type(value)) or is_a(value, type | ModuleType))
                 may_be_container = value is None or is_a(value, CONTAINERS)
                 targets = [owner] * (may_be_container or (is_librarys and method in _ADDING))
-        return [path for each in targets if (path := self._path(each, is_target=True))]
+        paths = (self._path(each, is_target=True) for each in targets)
+        return [path for path in paths if path[:1] not in ((), _CONSTANT)]
 
     def _path(self, node: ast.AST, *, is_target: bool = False) -> Path:
         values = self._uses.values
         match node:
             case ast.Constant():
-                return ("",)
+                return _CONSTANT
             case ast.Name(id=name) if name in self._locals:
                 return self.aliases.get(name, ())
             case ast.Name(id=name):
@@ -216,6 +218,10 @@ class _Body:
             for node in nodes
             for each in ast.walk(node)
         )
+
+
+def _path_of(name: str, value: object) -> Path:
+    return _CONSTANT if is_a(value, (str, int, float, type(None))) else (name,)
 
 
 def _source_of(function: FunctionType) -> list[Any]:
