@@ -89,7 +89,10 @@ class Mapper:
         if self._step.is_async:
             self._collector.feed(self._run_on_loop(hook))
         else:
-            self._feed_hook(hook)
+            try:
+                self._collector.feed(hook())
+            except NeedsAwaiting as returned:
+                self._await(returned)
         task_context.adopt_new_threads(self._attempt)
 
     def in_turn(self, action: Callable[[], None]) -> None:
@@ -181,12 +184,6 @@ class Mapper:
         except NeedsAwaiting as returned:
             self._await_mapper(returned)
 
-    def _feed_hook(self, hook: Callable[[], Any]) -> None:
-        try:
-            self._collector.feed(hook())
-        except NeedsAwaiting as returned:
-            self._await(returned)
-
     def _await_mapper(self, returned: NeedsAwaiting) -> None:
         """The mapper has turned out to be async, behind a lambda or a decorator."""
         self._await(returned)
@@ -206,10 +203,7 @@ class Mapper:
         # A new scope for each record would take as long as a quick mapper does.
         scope = self._attempt.only_call = self._spare_scope
         try:
-            try:
-                self._collector.feed(function(*arguments))
-            except NeedsAwaiting as returned:
-                self._await_mapper(returned)
+            self._feed(function(*arguments))
         except Exception as error:
             self._retire(scope)
             return self._drop(scope, error, was_alone=True)

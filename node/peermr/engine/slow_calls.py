@@ -190,7 +190,7 @@ def _in_callers_context(run_in_executor: Callable[..., Any]) -> Callable[..., An
 
 def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
     """A loop stops at `sys.exit` in any of its tasks. Nothing that waits for it would ever end."""
-    while True:
+    while not loop.is_closed():
         try:
             loop.run_forever()
             raise RuntimeError("the job's code stopped the event loop, which its tasks share")
