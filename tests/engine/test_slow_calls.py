@@ -239,3 +239,14 @@ def test_what_a_hook_returns_is_awaited_whatever_the_mapper_is():
     ran = run(job, "a")
     assert ran.pairs == [("init", 0), ("a", 0), ("final", 0)]
     assert ran.verdict.tally.counters == {"init": 1, "final": 1}
+
+
+def test_map_awaits_what_a_lambda_returns():
+    async def times(number, factor):
+        await asyncio.sleep(0)
+        return number * factor
+
+    with peermr.connect(slots=1) as cluster:
+        for concurrency in (None, 4):
+            doubled = cluster.map(lambda n: times(n, 2), range(9), concurrency=concurrency, maps=2)
+            assert list(doubled) == list(range(0, 18, 2))

@@ -13,7 +13,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from peermr.errors import NodeError, Refused
-from peermr.hiding import hide_secrets as hide_secrets
 from peermr.hiding import hiding, secrets_of
 from peermr_protocol import wire
 
