@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import reduce
-from itertools import chain, compress
+from itertools import chain, compress, repeat
+from operator import is_not
 from types import NoneType
 from typing import Any
 
@@ -44,6 +45,9 @@ Values = Sequence[Any]
 Build = Callable[[str, Values, Any], Any]
 
 _MAX_GROUPS = 256  # a byte numbers them
+_PLAIN_WITH_GAPS = [{plain, NoneType} for plain in (int, float, str)]
+_MAX_FILLER_CHARACTERS = 64
+_BINARY_DIGITS = bytes.maketrans(b"\0\1", b"01")
 
 
 def to_array(name: str, values: Values, like: Any = NULL) -> Any:
@@ -102,6 +106,12 @@ def _by_groups(name: str, values: Values, kind: Any, build: Build) -> Any:
     """Call `build` for the values of each kind but None, and put the arrays together."""
     # All the items of a vector are of one class.
     classes = sorted(set(map(type, values[:1] if _is_numpy_array(values) else values)), key=str)
+    if set(classes) in _PLAIN_WITH_GAPS and not isinstance(kind, pyarrow.BaseExtensionType):
+        # The commonest mix is not taken apart. Any of its values can stand in for the gaps.
+        filler = next(value for value in values if value is not None)
+        if not isinstance(filler, str) or len(filler) <= _MAX_FILLER_CHARACTERS:
+            filled = build(name, [filler if value is None else value for value in values], kind)
+            return _with_nulls(filled, bytes(map(is_not, values, repeat(None))))
     labels: dict[Any, Any] = {each: _label_of(each) for each in classes}
     keys: Iterable[Any] = map(type, values)
     if times := {c for c in classes if is_numpy_scalar(c) and kind_of(c) in (datetime, timedelta)}:
@@ -121,6 +131,14 @@ def _by_groups(name: str, values: Values, kind: Any, build: Build) -> Any:
         arrays.append(pyarrow.nulls(len(group)) if label is NoneType else build(name, group, kind))
     merged = reduce(lambda one, other: merge(name, one, other), (each.type for each in arrays))
     return _interleave([convert(name, each, merged) for each in arrays], numbers)
+
+
+def _with_nulls(array: Any, is_present: bytes) -> Any:
+    bits = int(is_present.translate(_BINARY_DIGITS)[::-1], 2).to_bytes(
+        len(array) // 8 + 1, "little"
+    )
+    buffers = [pyarrow.py_buffer(bits), *array.buffers()[1:]]
+    return pyarrow.Array.from_buffers(array.type, len(array), buffers)
 
 
 def _label_of(given: type) -> type:

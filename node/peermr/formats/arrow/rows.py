@@ -1,15 +1,17 @@
 """A table's rows as dicts, and which columns a pandas index adds to them."""
 
 from collections.abc import Callable, Sequence
-from itertools import repeat
 from typing import Any
 
 from peermr.formats.csv.header import make_distinct
 
 
 def rows_from(names: Sequence[Any], columns: Sequence[list[Any]], count: int) -> list[Any]:
-    cells = zip(*columns, strict=True) if columns else repeat((), count)
-    return list(map(dict, map(zip, repeat(names), cells)))
+    rows: list[dict[Any, Any]] = [{} for _ in range(count)]
+    for name, cells in zip(names, columns, strict=True):  # quicker than a dict(zip()) for each row
+        for row, cell in zip(rows, cells, strict=True):
+            row[name] = cell
+    return rows
 
 
 def are_same(these: list[Any], those: list[Any]) -> bool:

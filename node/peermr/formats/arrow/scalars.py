@@ -99,7 +99,7 @@ def _strings(values: Sequence[Any]) -> Any:
         small, large = pyarrow.string(), pyarrow.large_string()
         text = "".join(values)
         values = values if text.isascii() else list(map(str.encode, values))
-        data = text.encode()
+        data = text.encode() if text.isascii() else b"".join(values)
     else:
         small, large = pyarrow.binary(), pyarrow.large_binary()
         data = b"".join(values)
