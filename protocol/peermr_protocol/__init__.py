@@ -22,10 +22,13 @@ in exactly one of three states (`cluster/role.py`):
     seeking      -> coordinating   nobody ahead of it answers, and no witness has a coordinator
     following    -> seeking        the link to its coordinator closes or falls silent
     following    -> following      it meets a coordinator with a higher ballot
-    coordinating -> following      it meets a coordinator with a higher ballot
+    coordinating -> following      it meets a coordinator with a higher ballot, or hands over
+    following    -> coordinating   its coordinator hands over to it
 
 A ballot is the pair (term, address). A node stands with a term above all that it has seen. The
-higher term wins, and within a term the lower address.
+higher term wins, and within a term the lower address. A node that reaches nobody stands with term
+0, and so unseats nobody. A coordinator hands over if it cannot be dialled
+(`cluster/reachability.py`), or if blocks are slow to reach it.
 
 
 Rules
@@ -48,6 +51,10 @@ Rules
    such as a failed assertion, is a fault of this code, and stops the node.
 7. Timers count only the time in which this node was running (`context.py`), so a node that was
    stalled does not take its peers for dead. Waits for a peer grow with the lag that a node sees.
+8. Any bytes that arrive count as life, and large things keep out of the way of orders. Large code
+   travels as blocks (`records/bulk.py`). Past outcomes and statuses are sent one batch at a time.
+9. A task goes only to a node that has what it reads (`scheduler/locality.py`), and whose disk
+   answers (`executor/problems.py`). So nothing waits for a node that is still being sent its data.
 
 
 One job's way
@@ -55,7 +62,7 @@ One job's way
 
 1. A client sends `Submit` with the job's spec (`records/spec.py`). `node.py` hands every message
    to the part that it concerns, here `cluster/coordinator.py`, which sends the spec to all nodes.
-   Each one's `cluster/ledger.py` has it stored, and the client hears `Accepted`.
+   Each one's `cluster/ledger.py` has it stored, and `cluster/submissions.py` says `Accepted`.
 2. `scheduler/scheduler.py` shares the free slots among the jobs. This job's
    `scheduler/job_run.py` first has a node look in the output store for a decision and receipts
    (`scheduler/store_tasks.py`), and then runs the stages that are left, in order.

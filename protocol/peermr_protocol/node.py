@@ -181,13 +181,15 @@ class Node:
             case messages.DialBack() if following:
                 self._role.probe(hello.info.address)
             case messages.Handover(ballot) if following:
-                self._role.on_handover(ballot)
+                self._role.on_handover(link, ballot)
             case messages.Problem() if leading:
                 leading.on_problem(link.id, message)
             case messages.Warn(text) if following:
                 self._context.log(text, "warning")
             case _ if following and isinstance(message, messages.ToNode):
                 self._executor.on_order(message)
+            case _ if following and isinstance(message, messages.ToCoordinator | messages.Problem):
+                pass  # it was said before this node handed over
             case _ if leading and isinstance(message, messages.ToCoordinator):
                 leading.on_message(link.id, message)
             case _:

@@ -51,7 +51,7 @@ MAX_SETTLE_SECONDS = 4.0
 # A coordinator that no node has dialled asks one to. With no answer by then, it hands over.
 DIAL_BACK_SECONDS = 4.0
 # So does one that has waited this long for a block. Every order would queue behind its blocks.
-HAND_OVER_SECONDS = 2.0
+HAND_OVER_SECONDS = 1.5
 # A roster lists every node and goes to every node. The pause between two grows with their number.
 ROSTER_SECONDS_PER_NODE = 0.005
 

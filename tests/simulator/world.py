@@ -26,8 +26,8 @@ _ROUTINE = (
 
 
 class World:
-    def __init__(self, seed=0, transcript=None):
-        self.random = random.Random(seed)
+    def __init__(self, seed=0, transcript=None, chance=None):
+        self.random = chance or random.Random(seed)
         self.transcript = transcript
         """Called with a line for each thing that happens."""
         self.clock = Clock(self.random)

@@ -39,7 +39,7 @@ class Coordinator:
         self._members: dict[LinkId, Member] = {}
         self._lost: dict[str, NodeInfo] = {}
         self._problems: dict[str, str | None] = {}
-        self.reachability = Reachability(context, membership, self._scheduler.nodes)
+        self.reachability = Reachability(context, membership, links, self._scheduler.nodes)
         self._hearsay: dict[str, float] = {}
         self._roster_version = -1  # of the membership that all followers were last sent
         self._expected: set[str] = set()
@@ -58,6 +58,11 @@ class Coordinator:
 
     def has_link(self, link: LinkId) -> bool:
         return link in self._members
+
+    def hand_over(self, heir: Member, ballot: Ballot) -> None:
+        """Tell the followers who comes next. `resign` then leaves the heir's link open."""
+        self._tell_followers(messages.Handover(ballot))
+        del self._members[heir.link]
 
     def resign(self) -> None:
         for link in self._members:
@@ -110,9 +115,7 @@ class Coordinator:
 
     # Nodes
 
-    def admit(
-        self, link: LinkId, info: NodeInfo, report: messages.Report, *, says_hidden: bool = False
-    ) -> None:
+    def admit(self, link: LinkId, info: NodeInfo, report: messages.Report) -> None:
         assert link not in self._members, "a node reports once on each link"
         now = self._context.now
         if earlier := self._scheduler.members.get(info.address):
@@ -128,7 +131,7 @@ class Coordinator:
         self._expected.discard(info.address)
         self._settle_by = max(self._settle_by, now + timing.SETTLE_SECONDS)
         self._status_changed = True
-        self.reachability.on_admitted(member, says_hidden=says_hidden)
+        self.reachability.on_admitted(member)
         if link != LOCAL:
             self._context.log(f"node {info.address} joined; slots: {info.slots}")
             self._send_heartbeat(member)
@@ -227,9 +230,9 @@ class Coordinator:
         self._problems = {
             node: p for node, p in self._problems.items() if membership.is_member(node)
         }
-        self.tell_followers(membership.roster())
+        self._tell_followers(membership.roster())
 
-    def tell_followers(self, message: messages.Message) -> None:
+    def _tell_followers(self, message: messages.Message) -> None:
         for link in self._members:
             if link != LOCAL:
                 self._context.send(link, message)
@@ -272,7 +275,7 @@ class Coordinator:
             return messages.Forgotten(address, "unknown")
         self._context.log(f"forgot node {address}, as a client asked")
         self._membership.forget(address)
-        self.tell_followers(request)
+        self._tell_followers(request)
         self._status_changed = True
         return messages.Forgotten(address)
 

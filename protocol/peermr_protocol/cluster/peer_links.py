@@ -17,6 +17,8 @@ class PeerLink:
     dialled: str | None  # None if the peer dialled
     heard_at: float
     allowed_seconds: float  # of silence, counted from then
+    has_dialled: bool = False  # the peer has reached this node at its address
+    dial_seconds: float = 0.0  # until its Hello came
     hello: Hello | None = None
     their_view: View | None = None  # the newest, from the Hello on
     our_view: View | None = None  # as last sent
@@ -43,7 +45,7 @@ class PeerLinks:
         return self._add(PeerLink(self._dials, address, self._context.now, allowed_seconds))
 
     def accept(self, link: LinkId) -> PeerLink:
-        return self._add(PeerLink(link, None, self._context.now, timing.SILENCE_SECONDS))
+        return self._add(PeerLink(link, None, self._context.now, timing.SILENCE_SECONDS, True))
 
     def close(self, link: LinkId) -> None:
         if self.remove(link):
@@ -53,14 +55,23 @@ class PeerLinks:
         self.probes.pop(link, None)
         return self.open.pop(link, None)
 
+    def turn_round(self, link_id: LinkId) -> PeerLink:
+        """Make a follower's link a probe again, for the other end to follow on it."""
+        link = self.probes[link_id] = self.open[link_id]
+        link.may_close = False
+        link.live_jobs, link.ended_jobs = set(self._ledger.specs), set(self._ledger.outcomes)
+        return link
+
     def dialling(self) -> set[str]:
         """The addresses that were dialled and have not yet answered."""
         return {link.dialled for link in self.probes.values() if link.dialled and not link.hello}
 
     def heard(self, link: PeerLink) -> None:
         """Bytes have come, whether or not they complete a message."""
-        if link.hello is not None:
-            gap = self._context.now - link.heard_at
+        gap = self._context.now - link.heard_at
+        if link.hello is None:
+            link.dial_seconds += gap
+        else:
             self._context.note_lag(gap - timing.HEARTBEAT_SECONDS - timing.TICK_SECONDS)
         link.heard_at, link.allowed_seconds = self._context.now, timing.SILENCE_SECONDS
 

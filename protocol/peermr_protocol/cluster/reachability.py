@@ -7,42 +7,49 @@ that it went to dial back.
 
 from peermr_protocol import timing
 from peermr_protocol.cluster.membership import Membership
+from peermr_protocol.cluster.peer_links import PeerLinks
 from peermr_protocol.context import LOCAL, Context
 from peermr_protocol.records import messages
 from peermr_protocol.scheduler.node_table import Member, NodeTable
 
 
 class Reachability:
-    def __init__(self, context: Context, membership: Membership, nodes: NodeTable) -> None:
+    def __init__(
+        self, context: Context, membership: Membership, links: PeerLinks, nodes: NodeTable
+    ) -> None:
+        self._links = links
         self._context = context
         self._membership = membership
         self._nodes = nodes
         self.in_doubt: dict[str, float] = {}  # the members to dial, each with since when
         self.problems: dict[str, str] = {}
-        self._was_dialled = False
+        self._diallers: set[str] = set()  # the members that have dialled this node
         self._dialling_back: Member | None = None
-        self._asked_at = context.now
+        self._dial_back_by = context.now
 
-    def on_admitted(self, member: Member, *, says_hidden: bool) -> None:
-        if member.link < 0:
-            self.on_dialled()
+    def on_admitted(self, member: Member) -> None:
+        if member.link == LOCAL:
+            return
+        link = self._links.open[member.link]
+        if link.has_dialled:
+            self.on_dialled(member.address)
+        if link.dialled is None:
             self.in_doubt[member.address] = self._context.now
-            self._set_hidden(member, says_hidden)
-        elif member.link != LOCAL:
-            self._set_hidden(member, False)
-            self._doubt_own_address()
+        assert link.their_view
+        self._set_hidden(member, link.dialled is None and link.their_view.is_hidden)
 
     def on_gone(self, member: Member) -> None:
         self.in_doubt.pop(member.address, None)
         self.problems.pop(member.address, None)
         self._membership.set_hidden(member.address, False)
+        self._diallers.discard(member.address)  # this machine may have moved to another network
         if member is self._dialling_back:
             self._dialling_back = None
-        if member.link < 0:
-            self._doubt_own_address()
 
-    def on_dialled(self) -> None:
-        self._was_dialled, self._dialling_back = True, None
+    def on_dialled(self, peer: str) -> None:
+        if peer in self._nodes.members:
+            self._diallers.add(peer)
+            self._dialling_back = None
 
     def on_answer(self, address: str) -> None:
         if self.in_doubt.pop(address, None) is not None:
@@ -66,10 +73,11 @@ class Reachability:
             member, _ = self._nodes.unheard.popitem()
             if member.link != LOCAL:
                 self.in_doubt.setdefault(member.address, now)
-        if not self._was_dialled and self._dialling_back is None:
-            self._dialling_back, self._asked_at = next(iter(self.dialable()), None), now
-            if self._dialling_back:
-                self._context.send(self._dialling_back.link, messages.DialBack())
+        if not (self._diallers or self._dialling_back) and (dialable := self.dialable()):
+            self._dialling_back = member = min(dialable, key=self._dial_seconds)
+            slowness = timing.LAG_FACTOR * self._dial_seconds(member)
+            self._dial_back_by = now + timing.DIAL_BACK_SECONDS + slowness
+            self._context.send(member.link, messages.DialBack())
 
     def dialable(self) -> list[Member]:
         """The other members that have answered a dial."""
@@ -78,12 +86,11 @@ class Reachability:
 
     def failed_to_dial_back(self) -> Member | None:
         """The member that was asked to dial this node long ago, if none has."""
-        due_at = self._context.patience(self._asked_at + timing.DIAL_BACK_SECONDS)
-        return None if self._was_dialled or self._context.now < due_at else self._dialling_back
+        is_due = self._context.now >= self._context.patience(self._dial_back_by)
+        return self._dialling_back if is_due else None
 
-    def _doubt_own_address(self) -> None:
-        """An earlier dial says nothing now: the machine may have moved to another network."""
-        self._was_dialled = any(member.link < 0 for member in self._nodes.members.values())
+    def _dial_seconds(self, member: Member) -> float:
+        return self._links.open[member.link].dial_seconds
 
     def _set_hidden(self, member: Member, is_hidden: bool) -> None:
         member.is_hidden = is_hidden

@@ -4,6 +4,8 @@ Two nodes meet on a probe: a link on which neither follows the other. For as lon
 each end tells the other its `View`. The end that dialled closes it, once it seeks no more.
 """
 
+from msgspec.structs import replace
+
 from peermr_protocol import timing
 from peermr_protocol.cluster.coordinator import Coordinator
 from peermr_protocol.cluster.election import Election
@@ -16,6 +18,7 @@ from peermr_protocol.events import LinkClosed, LinkId
 from peermr_protocol.executor.executor import Executor
 from peermr_protocol.records import messages
 from peermr_protocol.records.messages import Ballot, Hello, View
+from peermr_protocol.scheduler.node_table import Member
 
 
 class Role:
@@ -67,9 +70,7 @@ class Role:
 
     def on_tick(self) -> None:
         if self.coordinating and (heir := self.coordinating.choose_heir()):
-            ballot = Ballot(self._term + 1, heir.address)
-            self.coordinating.tell_followers(messages.Handover(ballot))
-            self.on_handover(ballot)
+            self._hand_over(self.coordinating, heir)
         repeat = self._context.now >= self._repeat_view_at
         if repeat:
             self._repeat_view_at = self._context.now + timing.HEARTBEAT_SECONDS
@@ -136,7 +137,7 @@ class Role:
         link.hello, link.their_view = hello, View(hello.term, hello.follows, hello.is_hidden)
         if link.dialled is None:
             if peer != self._context.address:
-                self._on_dialled()
+                self._on_dialled(peer)
             self._say_hello(link)
         else:
             self._membership.resolve(link.dialled, peer)
@@ -157,10 +158,10 @@ class Role:
             self._context.send(link.id, messages.Bye())
         self._tend(link)
 
-    def _on_dialled(self) -> None:
+    def _on_dialled(self, peer: str) -> None:
         self._membership.set_hidden(self._context.address, False)
         if self.coordinating:
-            self.coordinating.reachability.on_dialled()
+            self.coordinating.reachability.on_dialled(peer)
 
     def on_view(self, link: PeerLink, view: View) -> None:
         if link.id in self._links.probes:
@@ -221,7 +222,7 @@ class Role:
         del self._links.probes[link.id]
         self._links.share_ledger(link)
         self._links.share_history(link)
-        self.coordinating.admit(link.id, hello.info, report, says_hidden=link.their_view.is_hidden)
+        self.coordinating.admit(link.id, hello.info, report)
 
     def on_peer_gone(self, link: PeerLink, closed: LinkClosed, *, on_purpose: bool) -> None:
         if link is self.upstream:
@@ -252,11 +253,23 @@ class Role:
         if self._election.may_stand():
             self._stand(self._election)
 
-    def on_handover(self, ballot: Ballot) -> None:
+    def _hand_over(self, coordinating: Coordinator, heir: Member) -> None:
+        """Follow the heir on the link that it came by, since a new one may take long to open."""
+        ballot = Ballot(self._term + 1, heir.address)
+        coordinating.hand_over(heir, ballot)
+        link = self._links.turn_round(heir.link)
+        self._context.send(link.id, replace(self._view(), follows=None))
+        self._follow(link, ballot)
+
+    def on_handover(self, link: PeerLink, ballot: Ballot) -> None:
+        is_heir = ballot.node == self._context.address
+        if is_heir:
+            self._links.turn_round(link.id).has_dialled = True  # or it would not be the heir
+            self.upstream = None
         self._term = max(self._term, ballot.term - 1)
         self._leave_role()
         self._election = Election(self._context, self._membership, None)
-        if ballot.node == self._context.address:
+        if is_heir:
             self._stand(self._election)
         else:
             self._election.await_heir(ballot)

@@ -242,7 +242,8 @@ class SimulatedSurroundings:
             for copy in range(min(BLOCK_COPIES, len(alive)) if block in blocks else 0):
                 self._client.take_step()
                 address = alive[(first + copy) % len(alive)]
-                self._client.uploads += self._world.put_block(self.line, address, block)
+                if address in self._alive:
+                    self._client.uploads += self._world.put_block(self.line, address, block)
 
     async def download(self, store, offer):
         for part in offer.parts:

@@ -1,0 +1,33 @@
+"""A node that can dial but not be dialled, as behind NAT."""
+
+from tests.support.command import read_parts, write
+from tests.support.links import hide
+from tests.support.namespaces import needs_namespaces
+from tests.support.nodes import wait_until
+from tests.support.site import Site
+
+JOB = """
+def mapper(offset, line):
+    yield from ((word, 1) for word in line.split())
+
+def reducer(word, counts):
+    yield word, sum(counts)
+"""
+
+
+@needs_namespaces
+def test_it_hands_over_and_its_parts_arrive_with_and_without_a_shared_disk(tmp_path):
+    with Site(tmp_path, 2) as site:
+        hide(site.network.machines[0])
+        hidden, idle = site.add(), site.add(flags=["--slots", "0"])
+        hidden.start()
+        wait_until(lambda: "coordinating" in hidden.log(), "the hidden node to stand")
+        idle.start()
+        wait_until(lambda: "cannot reach this node" in hidden.log(), "it to be told")
+        status = idle.status()
+        assert [bool(node.problem) for node in status.nodes if node.alive] == [True, False]
+
+        for folder in (site.home, tmp_path):  # the nodes see only the second
+            job, text = write(folder / "job.py", JOB), write(folder / "text", "a b\nb\n")
+            site.peermr("run", job, text, "-o", folder / "out", "-r", 1, "--cluster", idle.address)
+            assert read_parts(folder / "out") == [b"a\t1\nb\t2\n"]
