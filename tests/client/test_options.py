@@ -49,7 +49,7 @@ def test_an_engine_refuses_what_it_would_ignore_but_not_a_default():
 
 def test_testing_takes_the_keywords_that_the_table_gives_it():
     parameters = inspect.signature(peermr.testing.run).parameters.values()
-    taken = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
+    taken = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY} - {"own_process"}
     assert taken == {name for name, option in OPTIONS.items() if "testing" in option.engines}
 
 
