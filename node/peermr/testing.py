@@ -1,7 +1,9 @@
 """Running a job over a list, with no cluster, for a job's own unit tests."""
 
 import copy
+import dis
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -35,9 +37,9 @@ from peermr.job.params import PackedParams, pack_params
 from peermr.job.stages import plan_stages, single_maps
 from peermr.job.travel.class_names import has_its_name, name_all, put_in
 from peermr.job.variables.generators import advance, generator_kind
-from peermr.job.variables.looking import is_a
+from peermr.job.variables.looking import codes_in, is_a
 from peermr.job.variables.named import Named
-from peermr.job.variables.remembering import memory_of, only_written
+from peermr.job.variables.remembering import memory_of
 from peermr_protocol.records.attempts import Counters
 from peermr_protocol.records.spec import Code, Split
 
@@ -142,10 +144,19 @@ def _import_again(path: str, params: PackedParams, _: AroundImport) -> Iterator[
 def _reload(loaded: LoadedJob) -> Load:
     """A job that needs no fresh loads works on the caller's own variables."""
     if loaded.job.memory.steps or any(step.has_final for step in loaded.job.steps):
-        # A list in which a test only gathers calls must be the one that the test looks at.
-        shared = only_written(Named(loaded.job.functions(), loaded.params))
+        shared = _lists_of_calls(Named(loaded.job.functions(), loaded.params))
         return lambda _: on_copies(loaded, shared)
     return lambda _: nullcontext(loaded)
+
+
+def _lists_of_calls(named: Named) -> list[object]:
+    """The lists that the job does nothing with but `append`, and that the test will look at."""
+    codes = (code for function in named.functions for code in codes_in(function.__code__))
+    pairs = [pair for code in codes for pair in pairwise(dis.get_instructions(code))]
+    appended = {this.argrepr for this, following in pairs if following.argval == "append"}
+    others = " ".join(this.argrepr for this, following in pairs if following.argval != "append")
+    names = appended - set(re.findall(r"\w+", others))
+    return [named.values[name] for name in names if type(named.values.get(name)) is list]
 
 
 def _as_if_it_travelled(named: Named, stack: ExitStack) -> None:

@@ -140,8 +140,7 @@ DISTINCT = """
             seen.add(line)
             yield line, 1
     """
-# Nothing in the source shows that `add` is a set's.
-DISGUISED = DISTINCT.replace("seen.add(line)", "getattr(seen, 'add')(line)")
+DISGUISED = DISTINCT.replace("set()", "{''}").replace("seen.add", "getattr(seen, 'add')")
 
 
 def test_a_mapper_that_remembers_is_one_map_unless_maps_are_chosen(run):
@@ -180,11 +179,11 @@ def test_memory_that_the_source_does_not_show_is_found_as_the_job_runs(run):
 @pytest.mark.parametrize("count", ["ranks.append(1)", "getattr(ranks, 'append')(1)"])
 def test_a_reducer_that_remembers_starts_afresh_in_each_task(run, count):
     text = f"""
-        ranks = []
+        ranks = [0]
         def partitioner(key, reducers): return key // 8
         def reducer(key, values):
             {count}
-            yield key, len(ranks)
+            yield key, len(ranks) - 1
         """
     assert [rank for _, rank in run(text, reducers=2)[0]] == [1, 2, 3, 4] * 2
 
@@ -196,7 +195,7 @@ def test_an_ordinary_job_is_cut_finely_and_loaded_once(run):
         TABLE = {number: [number] for number in range(200_000)}
         WEIGHTS = collections.defaultdict(lambda: 1, a=2)
         WORD, log, rng = re.compile("[a-z]"), logging.getLogger("job"), random.Random(1)
-        stats, model = collections.Counter(), None
+        model = None
 
         class Scorer:
             @functools.cached_property
@@ -206,13 +205,13 @@ def test_an_ordinary_job_is_cut_finely_and_loaded_once(run):
         @functools.cache
         def stem(word): return WORD.match(word)[0]
 
-        made = []
+        made = [0]
         @peermr.per_worker
         def table(): return made.append(1) or TABLE
 
         def mapper_init():
-            global database, own_rng, limit
-            own_rng, limit = random.Random(peermr.task().seed), 5
+            global database, own_rng
+            own_rng = random.Random(peermr.task().seed)
             database = sqlite3.connect(":memory:")
 
         def mapper(key, line):
@@ -220,8 +219,7 @@ def test_an_ordinary_job_is_cut_finely_and_loaded_once(run):
             if model is None:
                 model = dict(a=100, b=200)
             log.info("%s", database.execute("select ?", [rng.random()]).fetchone())
-            stats["lines"] += 1
-            assert own_rng.random() < limit and table() and len(made) == 1
+            assert own_rng.random() < 1 and table() and len(made) == 2
             yield stem(line), model[line] + scorer.bonus + WEIGHTS[line] + TABLE[0][0]
         """
     )

@@ -42,7 +42,7 @@ class Loads:
         self._is_as_loaded = False
         self._load_seconds = math.inf  # the least, which says most on a busy machine
         self._reloaded_at: float | None = None  # for the running task
-        self._collect_at = 0.0
+        self._collected_at = self._collect_seconds = 0.0
 
     def begin_task(self, attempt: Attempt) -> LoadedJob:
         self._attempt, self._reloaded_at = attempt, None
@@ -111,9 +111,12 @@ class Loads:
 
     def _collect(self) -> None:
         """A module is a cycle, and the collector may not come by itself for a few large arrays."""
-        if (started := time.monotonic()) >= self._collect_at:
+        started = time.monotonic()
+        affordable = max(self._load_seconds, _COLLECTING_SHARE * (started - self._collected_at))
+        if self._collect_seconds <= affordable:
             gc.collect()
-            self._collect_at = started + (time.monotonic() - started) / _COLLECTING_SHARE
+            self._collected_at = time.monotonic()
+            self._collect_seconds = self._collected_at - started
 
 
 def _is_same(now: list[object], before: list[object]) -> bool:

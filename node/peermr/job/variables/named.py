@@ -8,7 +8,6 @@ from functools import cache, cached_property, partial
 from itertools import chain, islice
 from types import (
     BuiltinFunctionType,
-    CodeType,
     FunctionType,
     MethodType,
     ModuleType,
@@ -42,8 +41,7 @@ class Variable(NamedTuple):
 class Named:
     def __init__(self, roots: Iterable[object], params: Mapping[str, object]) -> None:
         self.functions: list[FunctionType] = []
-        self.per_worker: list[object] = []  # such functions, which it does not follow
-        self.given: dict[CodeType, dict[str, Any]] = defaultdict(dict)  # to parameters, for good
+        self.lasting: list[object] = []  # cached and per_worker functions: it follows neither
         self.variables: list[Variable] = []
         self.classes: set[str] = set()  # the names of those that have an instance among them
         self.owners: dict[int, Any] = {}  # the user's classes and modules among them, by id
@@ -63,15 +61,16 @@ class Named:
             for attributes, taken in self._holders:
                 self._add_all(attributes, found := (self.names & attributes.keys()) - taken)
                 taken |= found
+        self.values = {each.name: each.value for each in reversed(self.variables)}
 
     def _open(self, name: str, value: Any) -> None:
         if type(value) is FunctionType:
             self._open_function(value)
         elif type(value) is partial and type(value.func) is FunctionType:
             given = dict(zip(value.func.__code__.co_varnames, value.args, strict=False))
-            self._give(value.func.__code__, given | value.keywords)
-        elif type(value).__name__ == "PerWorker":
-            self.per_worker.append(value.__wrapped__)
+            self._add_all(given | value.keywords)
+        elif is_a(value, CACHED) or type(value).__name__ == "PerWorker":
+            self.lasting.append(value.__wrapped__)
         elif kind := next((each for each in CONTAINERS if is_a(value, each)), None):
             # To look a key up in a defaultdict may add it.
             most = len(value) if type(value) is defaultdict else sys.maxsize
@@ -79,9 +78,7 @@ class Named:
             self.variables.append(Variable(name, value, read))
             self._room = max(self._room - len(items := read()), 0)
             self._waiting += ((name, item) for item in items if gc.is_tracked(item))
-        if is_a(value, CACHED):
-            self._waiting.append((name, value.__wrapped__))
-        elif is_a(value, _WRAPPERS):
+        if is_a(value, _WRAPPERS):
             self._waiting += ((name, part) for part in gc.get_referents(value))
         elif id(value) not in self.owners:
             is_module = is_a(value, ModuleType)
@@ -105,18 +102,14 @@ class Named:
             self._add_all(function.__globals__, function.__globals__.keys() & globals_in(code))
             defaults, parameters = function.__defaults__ or (), code.co_varnames[: code.co_argcount]
             given = dict(zip(reversed(parameters), reversed(defaults), strict=False))
-            self._give(code, given | (function.__kwdefaults__ or {}))
+            self._add_all(given | (function.__kwdefaults__ or {}))
             for name, read in reads.items():
                 self._add(name, read)
         elif is_library(code.co_filename):  # a decorator leads to the function that it wraps
             self._waiting += (("", f) for read in reads.values() for f in read() if callable(f))
 
-    def _give(self, code: CodeType, values: dict[str, Any]) -> None:
-        self.given[code] |= values
-        self._add_all(values, set(values))
-
-    def _add_all(self, holder: Mapping[str, Any], names: set[str]) -> None:
-        for name in sorted(names):
+    def _add_all(self, holder: Mapping[str, Any], names: set[str] | None = None) -> None:
+        for name in sorted(holder if names is None else names):
             self._add(name, lambda name=name: [holder.get(name)])  # type: ignore[misc]
 
     def _add(self, name: str, read: Callable[[], list[object]]) -> None:
