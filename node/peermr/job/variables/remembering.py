@@ -111,15 +111,17 @@ def _source_of(function: FunctionType) -> list[ast.AST]:
     code = function.__code__
     linecache.checkcache(code.co_filename)
     definitions = _definitions_in("".join(linecache.getlines(code.co_filename)))
-    return definitions.get((code.co_name, code.co_firstlineno), [])
+    return definitions.get((code.co_name, code.co_firstlineno, code.co_argcount), [])
 
 
 @lru_cache(maxsize=64)
-def _definitions_in(source: str) -> dict[tuple[str, int], list[ast.AST]]:
-    found: dict[tuple[str, int], list[ast.AST]] = {}
+def _definitions_in(source: str) -> dict[tuple[str, int, int], list[ast.AST]]:
+    found: dict[tuple[str, int, int], list[ast.AST]] = {}
     with suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
                 line = [*getattr(node, "decorator_list", ()), node][0].lineno
-                found.setdefault((getattr(node, "name", "<lambda>"), line), []).append(node)
+                arguments = len(node.args.posonlyargs + node.args.args)
+                key = getattr(node, "name", "<lambda>"), line, arguments
+                found.setdefault(key, []).append(node)
     return found
