@@ -17,7 +17,7 @@ CODE = "def mapper(key, line): peermr.count('pid', os.getpid())"
 async def test_one_slot_keeps_the_workers_of_the_two_latest_jobs(tmp_path):
     folder, tasks, disk = DataFolder(tmp_path / "data"), Tasks(), Threads(1)
     forks = Forks(start_fork_server(folder.root), folder.root, disk)
-    pool = WorkerPool(1, forks, folder, tasks, disk)
+    pool = WorkerPool(1, forks, folder, tasks, disk, token="unused")
     a, b, c = (HandMadeJob(tmp_path, CODE, reducers=1) for _ in range(3))
 
     async def pid_for(job):

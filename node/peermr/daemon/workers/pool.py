@@ -26,7 +26,6 @@ from peermr.daemon.workers.forks import Forks
 from peermr.daemon.workers.input_note import read_note
 from peermr.errors import PeermrError
 from peermr.job.environment import Environment, SecretFilter, unseal
-from peermr.net.token import load_token
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure
 from peermr_protocol.records.spec import JobSpec
@@ -143,15 +142,9 @@ async def _receive(reader: asyncio.StreamReader) -> FromWorker:
 
 class WorkerPool:
     def __init__(
-        self,
-        slots: int,
-        forks: Forks,
-        folder: DataFolder,
-        tasks: Tasks,
-        disk: Threads,
-        token: str = "",
+        self, slots: int, forks: Forks, folder: DataFolder, tasks: Tasks, disk: Threads, token: str
     ) -> None:
-        self._token = token or load_token()
+        self._token = token
         self._limit = 2 * slots  # so that two jobs can share the slots and keep their workers
         self._forks = forks
         self._folder = folder
