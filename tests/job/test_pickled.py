@@ -95,6 +95,40 @@ def test_a_worker_has_each_module_once(tmp_path, script):
         """)
 
 
+def test_settings_of_any_kind_reach_a_module_that_a_function_imports(tmp_path, script):
+    text = """
+        import enum
+        Mode = enum.Enum("Mode", "FAST SLOW")
+        NAMES = {Mode.FAST: "fast", Mode.SLOW: "slow"}
+        RATE = 1
+        FIRST_RATE = RATE
+        MODE = None
+        HOOKS = []
+        CONNECTION = None
+
+        class Scaler:
+            def scale(self, n):
+                return [hook(n * RATE) for hook in HOOKS], NAMES.get(MODE)
+        """
+    write_job(tmp_path, text, "settings.py")
+    script("""
+        import fractions, threading, warnings, settings
+
+        def scale(n):
+            import settings
+            return settings.Scaler().scale(n)
+
+        settings.RATE, settings.MODE = fractions.Fraction(7), settings.Mode.SLOW
+        settings.HOOKS.append(lambda n: n + 1)
+        assert list(cluster.map(scale, [2])) == [([15], "slow")]
+
+        settings.CONNECTION = threading.Lock()
+        with warnings.catch_warnings(record=True, action="always") as heard:
+            assert list(cluster.map(scale, [2])) == [([], None)]
+        assert "gave RATE, MODE, HOOKS, CONNECTION" in str(heard[0].message)
+        """)
+
+
 def test_a_class_comes_back_wherever_it_was_made(script):
     script("""
         import collections, dataclasses, enum

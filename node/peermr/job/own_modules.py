@@ -17,14 +17,13 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path, PosixPath
 from types import CodeType, ModuleType
-from typing import Any
 
 from peermr.job.modules import is_reserved, modules_hidden
 from peermr_protocol.records.spec import Code
 
 ELSEWHERE = ".peermr-modules"
 PACKAGE_NOTE = ".peermr-package"  # names the job file's package, if it has relative imports
-SETTINGS_NOTE = ".peermr-settings"  # for each module, the variables that the script has changed
+SETTINGS_NOTE = ".peermr-settings"  # for each module, a pickle of what the script has changed
 
 AroundImport = Callable[[ModuleType], AbstractContextManager[None]]
 
@@ -78,7 +77,10 @@ class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         with self._finder.around_import(module):
             super().exec_module(module)
-            vars(module).update(self._finder.settings.get(self.name, {}))
+            if settings := self._finder.settings.get(self.name):
+                from peermr.job.pickled import unpickle_param
+
+                vars(module).update(unpickle_param(settings, None))
 
 
 @functools.lru_cache(maxsize=4096)  # a job may be loaded again for each task
@@ -100,7 +102,7 @@ class _Finder:
             if entry.suffix == ".py" or any(entry.rglob("*.py"))
         }
         note = folder / SETTINGS_NOTE
-        self.settings: dict[str, Any] = marshal.loads(note.read_bytes()) if note.exists() else {}
+        self.settings: dict[str, bytes] = marshal.loads(note.read_bytes()) if note.exists() else {}
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from peermr.errors import Refused
+from peermr.errors import PeermrWarning, Refused
 from peermr.job.checks.typos import check_spelling
 from peermr.job.definition import Job, job_from_module
 from peermr.job.imports import OwnModules, Search, find_top_level, module_name, parse_file
@@ -32,6 +32,7 @@ from peermr_protocol.records.spec import Code
 MAX_EMBEDDED_BYTES = 2 << 20
 _MIN_LINKED_BYTES = 32 << 20
 _MAX_UNNAMED_FILES = 50_000
+_MAX_TESTED_FILES = 1_000
 _PICKLE_NAME = ".peermr-job"
 _NOT_IN_A_PACKAGE = (
     "(A job file runs as a script does. To import from its package, use a relative import, or put "
@@ -116,14 +117,28 @@ def _opened(observed: Observed, folder: Path, modules: OwnModules) -> dict[str, 
     """What the import used in the job's folder, in its packages and beside its other modules."""
     places = {folder: ""} | {at: _name_on_node(folder, n, at) for at, n in modules.packages.items()}
     places |= {at.parent: ELSEWHERE for name, at in modules.elsewhere.items() if "/" not in name}
-    sources = {*modules.beside.values(), *modules.elsewhere.values()}
-    return {
-        os.path.normpath(os.path.join(name, os.path.relpath(path, place))): Path(path)
-        for place, name in [*places.items(), (folder, "")]
-        for path in observed.paths_in(str(place))
-        if Path(os.path.normpath(path)) not in sources
-        if not name or Path(os.path.normpath(path)).is_relative_to(place)
-    }
+    sources, opened = {*modules.beside.values(), *modules.elsewhere.values()}, {}
+    for place, name in [*places.items(), (folder, "")]:
+        for given in observed.paths_in(str(place)):
+            path = Path(os.path.normpath(given))
+            if path in sources or (name and not path.is_relative_to(place)):
+                continue
+            found = [Path(given)]
+            is_tested = str(path) in observed.tested_folders and not place.is_relative_to(path)
+            if is_tested and not (found := _whole_if_small(path)):
+                modules.too_large.append(path)
+            for each in (each for each in found if os.access(each, os.R_OK)):
+                opened[os.path.normpath(os.path.join(name, os.path.relpath(each, place)))] = each
+    return opened
+
+
+def _whole_if_small(folder: Path) -> list[Path]:
+    """A job that finds a folder takes its files to be there too, so it never arrives empty."""
+    files = list(islice(_visible_files(folder), _MAX_TESTED_FILES + 1))
+    is_small = len(files) <= _MAX_TESTED_FILES and (
+        sum(file.stat().st_size for file in files) < _MIN_LINKED_BYTES
+    )
+    return [folder, *files] if is_small else []
 
 
 def _name_on_node(folder: Path, name: Path, path: Path) -> str:
@@ -150,7 +165,8 @@ def pack_job(job: Job) -> Packed:
     imported = {module_name(n): file for n, file in (modules.beside | modules.elsewhere).items()}
     for name in sorted(imported.keys() & sys.modules.keys()):
         with suppress(OSError, SyntaxError, ValueError):  # it has no source, or has been edited
-            if changed := changed_settings(sys.modules[name], parse_file(imported[name])):
+            tree = parse_file(imported[name])
+            if changed := changed_settings(sys.modules[name], tree, imported.keys()):
                 settings[name] = changed
     if settings:
         made[SETTINGS_NOTE] = marshal.dumps(settings, 2)  # a version with no references
@@ -178,12 +194,10 @@ def _pack(
     code: Code, folder: Path, modules_folder: Path, modules: OwnModules, files: Iterable[str]
 ) -> Packed:
     """`code` holds only the files that we made ourselves. A name that ends in `/` is a folder."""
-    for twin, importer in dict.fromkeys(modules.hidden):
-        text = f"it gets Python's own {twin.stem}, not {twin}; rename yours to use it"
-        warnings.warn_explicit(text, UserWarning, str(importer), lineno=0)
+    extras = dict(side_files(files, folder))
+    _warn_of_what_stays(modules, [*extras.values(), *modules.opened.values()])
     elsewhere = {f"{ELSEWHERE}/{name}": file for name, file in modules.elsewhere.items()}
     sources = dict(sorted((modules.beside | elsewhere).items()))
-    extras = dict(side_files(files, folder))
     opened = {name: path for name, path in sorted(modules.opened.items()) if path.is_file()}
     _check_count(opened, "importing the job opens or lists", "do that inside a function")
     unnamed = dict(opened)
@@ -211,6 +225,17 @@ def _pack(
     )
     unnamed = {placed(name): file for name, file in unnamed.items()}
     return _add_files(code, named, unnamed, set(map(placed, sources)))
+
+
+def _warn_of_what_stays(modules: OwnModules, travelling: list[Path]) -> None:
+    for twin, importer in dict.fromkeys(modules.hidden):
+        text = f"it gets Python's own {twin.stem}, not {twin}; rename yours to use it"
+        warnings.warn_explicit(text, PeermrWarning, str(importer), lineno=0)
+    for folder in dict.fromkeys(modules.too_large):
+        is_in_a_package = any(map(folder.is_relative_to, modules.packages))
+        if not is_in_a_package and not any(path.is_relative_to(folder) for path in travelling):
+            text = "importing the job tests for this folder, which is too large to travel unnamed"
+            warnings.warn_explicit(f"{text}; name it in FILES", PeermrWarning, str(folder), 0)
 
 
 def _origins_of(modules: OwnModules) -> dict[str, str]:
@@ -260,7 +285,7 @@ def _visible_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]
     """All that can be read, but what is hidden, bytecode, and a virtualenv."""
     if (real := folder.resolve()) in above or os.path.exists(folder / "pyvenv.cfg"):
         return
-    for path in sorted(folder.iterdir()):
+    for path in sorted(folder.glob("*")):
         if path.name.startswith((".", "__pycache__")) or not os.access(path, os.R_OK):
             continue
         if path.is_dir():

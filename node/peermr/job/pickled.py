@@ -72,6 +72,12 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
             super().dump(value)
 
+    def with_names(self, value: object) -> bytes:
+        """A pickle that `unpickle_param` reads."""
+        self.dump(value)
+        self.dump(name_all(self.definitions))
+        return self.file.getvalue()
+
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle drops the file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(value),)
@@ -156,7 +162,7 @@ class PickledJob:
 
 
 def pickle_job(job: Job) -> PickledJob:
-    pickler = JobPickler(_own_modules())
+    pickler = JobPickler(own_module_names())
     try:
         pickler.dump((job.steps, job.reader, {name: getattr(job, name) for name in _FOR_OUTPUT}))
         inherited, own = job.classes, list(pickler.definitions)
@@ -215,13 +221,11 @@ class _ParamPickler(JobPickler):
 
 
 def pickle_param(name: str, value: object, job_file: str | os.PathLike[str] | None) -> bytes:
-    pickler = JobPickler(_own_modules()) if job_file is None else _ParamPickler(job_file)
+    pickler = JobPickler(own_module_names()) if job_file is None else _ParamPickler(job_file)
     try:
-        pickler.dump(value)
-        pickler.dump(name_all(pickler.definitions))
+        return pickler.with_names(value)
     except _UNPICKLABLE as error:
         raise Refused(f"the param {name!r} cannot be pickled: {error}") from error
-    return pickler.file.getvalue()
 
 
 def unpickle_param(data: bytes, job_module: ModuleType | None) -> Any:
@@ -238,12 +242,12 @@ def unpickle_param(data: bytes, job_module: ModuleType | None) -> Any:
     return value
 
 
-def _own_modules() -> list[str]:
-    return [
+def own_module_names() -> set[str]:
+    return {
         name
         for name, module in list(sys.modules.items())
         if is_own_module(name, module) and getattr(module, "__name__", None) == name
-    ]
+    }
 
 
 def _shared_generator(module: str) -> Any:

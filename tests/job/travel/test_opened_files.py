@@ -1,10 +1,12 @@
 """What a job file's import reads in its folder is there for the tasks too."""
 
 import sqlite3
+import warnings
 from contextlib import closing
 
 import pytest
 
+from peermr import PeermrWarning
 from peermr.job.packing import load_job_file, pack_job_file
 from tests.job.workers import packed_file, run_on_workers
 from tests.support.engine import run, write_job
@@ -42,6 +44,10 @@ def job(home, top, value="VALUE"):
         ("sorted(path.name for path in HERE.rglob('*.txt'))", ["a.txt", "b.txt", "c.txt"]),
         ("sorted(os.listdir('lists'))", ["b.txt", "deep"]),
         ("[names for _, _, names in os.walk('lists')]", [["b.txt"], ["c.txt"]]),
+        ("os.path.exists('a.txt'), os.path.exists('absent.txt')", (True, False)),
+        ("(HERE / 'lists/b.txt').is_file(), HERE.resolve().is_dir()", (True, True)),
+        ("os.path.exists('absent/..'), os.path.getsize('../above.txt')", (False, 9)),
+        ("os.access('.env', os.R_OK), os.stat in os.supports_dir_fd", (True, True)),
     ],
 )
 def test_tasks_find_what_the_import_found_and_no_more_travels(home, value, expected):
@@ -56,6 +62,40 @@ def test_what_the_import_writes_stays_behind_but_its_folder_is_made(home):
     top = "with open('lists/log', 'a') as log: log.write('x')\nVALUE = open('lists/log').read()"
     write_job(home, "earlier", "lists/log")
     assert run(job(home, top), "a").pairs == [(0, "x")]
+
+
+@pytest.mark.parametrize("test", ["os.path.isdir('lists')", "(HERE / 'lists').exists()"])
+def test_a_folder_that_the_import_tests_for_arrives_with_its_files(home, test):
+    path = job(home, f"FOUND = {test}", "FOUND and sorted(glob.glob('lists/**/*.txt'))")
+    assert run(path, "a").pairs == [(0, ["lists/deep/c.txt"])]
+
+
+def test_a_large_folder_that_is_only_tested_for_stays_behind_with_a_warning(home):
+    with open(home / "lists/model.bin", "wb") as file:
+        file.truncate(32 << 20)
+    path = job(home, "VALUE = os.path.isdir('lists')")
+    with pytest.warns(PeermrWarning, match="name it in FILES"):
+        assert list(pack_job_file(path, load_job_file(path, {}))[0].files) == ["job.py"]
+    path = job(home, "VALUE = os.path.isdir('lists')\nFILES = ['lists']")
+    with warnings.catch_warnings(action="error"):
+        assert "lists/b.txt" in pack_job_file(path, load_job_file(path, {}))[0].files
+
+
+@pytest.mark.parametrize(
+    "unpack",
+    [
+        "os.mkdir('model'); pathlib.Path('model/n').write_text('7')",
+        "os.system('mkdir model; printf 7 > model/n')",
+    ],
+)
+def test_an_import_that_unpacks_a_folder_once_works_the_first_time_and_the_next(home, unpack):
+    path = job(home, f"if not os.path.isdir('model'): {unpack}", "(HERE / 'model/n').read_text()")
+    assert [run(path, "a").pairs for _ in range(2)] == [[(0, "7")]] * 2
+
+
+def test_folders_on_the_way_to_other_things_stay_behind(home):
+    path = job(home, "os.makedirs('lists', exist_ok=True); (HERE / 'lists').resolve()")
+    assert list(pack_job_file(path, load_job_file(path, {}))[0].files) == ["job.py"]
 
 
 def test_what_libraries_keep_in_a_home_folder_stays_behind(home, monkeypatch):

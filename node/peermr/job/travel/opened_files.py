@@ -1,11 +1,11 @@
-"""Observing which files a job file's import reads, through Python's audit events."""
+"""Observing which files a job file's import opens, lists or tests for."""
 
 import functools
 import glob
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import source_from_cache
 from types import FrameType
@@ -14,16 +14,20 @@ from typing import Any
 from peermr.job.tracebacks import is_users_code
 
 _EVENTS = {
-    *("open", "sqlite3.connect", "ctypes.dlopen", "os.listdir", "os.scandir"),
+    *("open", "sqlite3.connect", "ctypes.dlopen", "os.mkdir", "os.listdir", "os.scandir"),
     *("glob.glob/2", "pathlib.Path.glob", "pathlib.Path.rglob"),
 }
+_WITH_NO_EVENT = ("stat", "lstat", "access")  # of `os`; `os.path` and `pathlib` test through them
+_TESTS = ("exists", "lexists", "isdir", "is_dir", "stat", "lstat")
 
 
 class Observed:
     """What an import has touched. Each path is absolute, and keeps the `..` that it was given."""
 
     def __init__(self, folder: str) -> None:
+        self.tested_folders: set[str] = set()
         self._is_read: dict[str, bool] = {}  # False: the import wrote it first
+        self._absent: set[str] = set()  # when first touched; a node's import makes these again
         self._patterns: list[str] = []
         # A job may lie in the home folder, or the root. What libraries keep there is not its own.
         home = re.escape(os.path.expanduser("~").rstrip("/"))
@@ -31,7 +35,7 @@ class Observed:
         self._is_among_those = bool(self._not_the_jobs.match(f"{folder}/"))
 
     def paths_in(self, folder: str) -> Iterator[str]:
-        """The files that it read or listed there, and the folders that it listed or wrote in."""
+        """Of what was there before the import: what it used, and the folders that it wrote in."""
         prefix = os.path.join(folder, "")
         for pattern in self._patterns:
             if pattern.startswith((prefix, glob.escape(prefix))):
@@ -39,15 +43,20 @@ class Observed:
                     self._is_read.setdefault(path, True)
         for path, is_read in self._is_read.items():
             path = path if is_read else os.path.dirname(path)
-            if path.startswith(prefix) and is_users_code(path) and "__pycache__" not in path:
+            is_users = path.startswith(prefix) and is_users_code(path) and "__pycache__" not in path
+            if is_users and not self._is_new(os.path.normpath(path)):
                 yield path
 
     def hear(self, event: str, arguments: tuple[Any, ...], caller: FrameType) -> None:
         path = os.fsdecode(arguments[0] or ".")
-        if event == "open":
+        if event == "stat":
+            self._tests(path, caller)
+        elif event == "open":
             flags = arguments[2]
             path = source_from_cache(path) if "/__pycache__/" in path else path
             self._opens(path, reads=not flags & (os.O_WRONLY | os.O_TRUNC))
+        elif event == "os.mkdir":
+            self._opens(os.path.normpath(path), reads=False)
         elif event == "ctypes.dlopen":
             self._opens(path)
         elif event == "sqlite3.connect":
@@ -62,14 +71,36 @@ class Observed:
             self._opens(path)
             self._lists(path, "*")
 
+    def _tests(self, path: str, caller: FrameType) -> None:
+        """Folders are also tested on the way to other things, as by `realpath` and `makedirs`."""
+        if not self._finds(path):
+            return
+        if not _exists(f"{path}/."):
+            self._opens(path)
+        elif _is_the_users_test(caller):
+            self._opens(path)
+            self.tested_folders.add(os.path.abspath(path))
+
     def _opens(self, path: str, *, reads: bool = True) -> None:
         if self._is_among_those or not self._not_the_jobs.match(path):
-            self._is_read.setdefault(
-                os.path.join(os.getcwd(), path), reads and os.path.exists(path)
-            )
+            self._is_read.setdefault(os.path.join(os.getcwd(), path), self._finds(path) and reads)
+
+    def _finds(self, path: str) -> bool:
+        if not _exists(plain := os.path.abspath(path)):
+            self._absent.add(plain)
+        return _exists(path)
 
     def _lists(self, folder: str, pattern: str) -> None:
         self._patterns.append(os.path.join(glob.escape(os.path.join(os.getcwd(), folder)), pattern))
+
+    def _is_new(self, path: str) -> bool:
+        above = os.path.dirname(path)
+        return path in self._absent or (above != path and self._is_new(above))
+
+
+def _exists(path: str, access: Callable[[str, int], bool] = os.access) -> bool:
+    """Unlike `os.path.exists`, this goes unheard."""
+    return access(path, os.F_OK)
 
 
 def _is_the_users_listing(frame: FrameType) -> bool:
@@ -81,24 +112,57 @@ def _is_the_users_listing(frame: FrameType) -> bool:
     return is_users_code(frame.f_code.co_filename)
 
 
+def _is_the_users_test(frame: FrameType) -> bool:
+    while frame.f_back and frame.f_code.co_name in _TESTS:
+        frame = frame.f_back
+    return is_users_code(frame.f_code.co_filename)
+
+
 _observing: list[Observed] = []
 
 
 @contextmanager
 def observing(folder: str) -> Iterator[Observed]:
     _add_the_hook()
+    unheard = {name: getattr(os, name) for name in _WITH_NO_EVENT}
     _observing.append(Observed(folder))
+    vars(os).update({name: _Heard(function) for name, function in unheard.items()})
     try:
         yield _observing[-1]
     finally:
+        vars(os).update(unheard)
         _observing.pop()
 
 
 @functools.cache  # a hook cannot be removed
 def _add_the_hook() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if _observing and event in _EVENTS:
-            with suppress(OSError, TypeError, ValueError):  # such as a descriptor for a path
-                _observing[-1].hear(event, arguments, sys._getframe(1))
+        if event in _EVENTS:
+            _tell(event, arguments)
 
     sys.addaudithook(hook)
+
+
+def _tell(event: str, arguments: tuple[Any, ...]) -> None:
+    if _observing:
+        with suppress(OSError, TypeError, ValueError):  # such as a descriptor for a path
+            _observing[-1].hear(event, arguments, sys._getframe(2))
+
+
+class _Heard:
+    """Stands in for a function of `os`. It equals that, for sets such as `os.supports_dir_fd`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        functools.update_wrapper(self, function, updated=())
+
+    def __call__(self, path: Any, *arguments: Any, **keywords: Any) -> Any:
+        if keywords.get("dir_fd") is None:
+            _tell("stat", (path,))
+        return self._function(path, *arguments, **keywords)
+
+    def __eq__(self, other: object) -> bool:
+        return self._function == other
+
+    def __hash__(self) -> int:
+        return hash(self._function)
