@@ -3,6 +3,7 @@
 Each spec was planned for one map over TEXT, with the param mark="!".
 """
 
+import io
 import pickle
 import shutil
 import sys
@@ -16,7 +17,8 @@ from peermr.client.local.stage_loop import run_sequentially
 from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.data.ledger_files import LedgerFiles
 from peermr.formats.records import read_records
-from peermr.job.packing import pack_job
+from peermr.job.travel.packing import pack_job
+from peermr.stored_pickles import StoredUnpickler
 from tests.support.engine import make_staging, write_input
 
 STORED = Path(__file__).parent / "stored" / "1-pickles"
@@ -58,6 +60,12 @@ def test_records_that_hold_one_of_our_own_classes_still_open():
     with open(STORED / "task.records", "rb") as file:
         [(keys, values)] = read_records(file, "task.records")
     assert (keys, values) == (["task"], [peermr.TaskInfo("/in", None, {"k": "v"}, {}, 3, 1)])
+
+
+def test_a_cached_function_as_the_second_release_pickled_it_still_loads():
+    data = b"cpeermr.job.pickled\n_cached\n(cbuiltins\nabs\n(dVmaxsize\nI3\nstR."
+    cached = StoredUnpickler(io.BytesIO(data)).load()
+    assert (cached(-2), cached.cache_info().maxsize) == (2, 3)
 
 
 def test_new_pickles_use_only_public_names():

@@ -25,7 +25,7 @@ _MODULES = {
     "engine.extras.emitting": ("emit",),
     "engine.lifetimes.per_worker": ("per_worker",),
     "job.definition": ("Job", "Step"),
-    "job.own_modules": ("home_of",),  # only for pickles
+    "job.travel.finder": ("home_of",),  # only for pickles
     "errors": ("ClusterUnreachable", "JobFailed", "PeermrError", "PeermrWarning", "Refused"),
 }
 

@@ -1,7 +1,7 @@
 """Reading the pickles that users have stored: a ledger's jobs, and `records` files.
 
-A pickle finds a class or function by its module's name. Those of peermr now name the package
-itself, so they outlast any move. The first release named the modules that they then lay in.
+A pickle finds a class or function by its module's name. Most of peermr's name the package itself,
+so they outlast any move. Earlier releases also named modules that have moved since.
 """
 
 import importlib
@@ -9,14 +9,18 @@ import pickle
 from types import ModuleType
 from typing import Any
 
-_FIRST_RELEASE_HOMES = ("peermr.engine.context", "peermr.engine.job")
+_MOVED = {
+    "peermr.engine.context": "peermr",
+    "peermr.engine.job": "peermr",
+    "peermr.job.pickled": "peermr.job.travel.pickled",
+}
 
 
 class StoredUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str, /) -> Any:
         if module.startswith("cloudpickle") and name == "subimport":
             return _import_if_still_there
-        return super().find_class("peermr" if module in _FIRST_RELEASE_HOMES else module, name)
+        return super().find_class(_MOVED.get(module, module), name)
 
 
 def _import_if_still_there(name: str) -> ModuleType | None:

@@ -31,11 +31,12 @@ from peermr.formats.records import RecordsWriter
 from peermr.formats.registry import EXACT
 from peermr.job.definition import Job, job_from_module
 from peermr.job.loading import LoadedJob
-from peermr.job.own_modules import AroundImport
-from peermr.job.packing import imported_job, pack_job, pack_job_file
-from peermr.job.params import PackedParams, pack_params
 from peermr.job.stages import plan_stages, single_maps
 from peermr.job.travel.class_names import has_its_name, name_all, put_in
+from peermr.job.travel.finder import AroundImport
+from peermr.job.travel.job_file import imported_job
+from peermr.job.travel.packing import pack_job, pack_job_file
+from peermr.job.travel.params import PackedParams, pack_params
 from peermr.job.variables.generators import advance, generator_kind
 from peermr.job.variables.looking import codes_in, is_a
 from peermr.job.variables.named import Named

@@ -18,6 +18,7 @@ def job_that(folder, statement, top=""):
         ("open('a.png', 'w').close()", "a.png"),
         ("os.makedirs('thumbs'); os.system('touch thumbs/a.png')", "thumbs/a.png"),
         ("pathlib.Path(__file__).with_name('a.png').touch()", "a.png"),
+        ("os.mkdir('../plots'); open('../plots/a.png', 'w').close()", "../plots/a.png"),
         ("os.rename('side.txt', 'done.txt')", "done.txt"),
     ],
 )

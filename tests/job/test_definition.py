@@ -2,8 +2,8 @@ import pytest
 
 from peermr.errors import Refused
 from peermr.job.definition import Job, Step
-from peermr.job.packing import load_job_file
 from peermr.job.stages import plan_stages
+from peermr.job.travel.job_file import load_job_file
 from tests.support.engine import each, write_job
 
 MAPPER = "def mapper(key, value): pass\n"

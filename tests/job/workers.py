@@ -10,7 +10,8 @@ import pytest
 from peermr.engine.lifetimes.lasting import as_a_new_worker
 from peermr.engine.runner import TaskRunner, Workspace
 from peermr.formats.records import read_records
-from peermr.job.packing import load_job_file, pack_job_file
+from peermr.job.travel.job_file import load_job_file
+from peermr.job.travel.packing import pack_job_file
 from peermr_protocol.records.attempts import Attempt, Order, Receipt
 from peermr_protocol.records.lineage import Basis, advance
 from tests.support.engine import make_spec, make_staging, write_input

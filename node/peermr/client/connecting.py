@@ -48,12 +48,12 @@ class ClientSetup:
         if self._is_own and self.embedded is None:
             self.embedded = EmbeddedCluster(self._nodes, self._slots)
             self.addresses = self.embedded.addresses
-        from peermr.job.apart import start_a_helper
+        from peermr.job.travel.apart import start_a_helper
 
         start_a_helper()
 
     def end(self) -> None:
-        from peermr.job.apart import end_helpers
+        from peermr.job.travel.apart import end_helpers
 
         end_helpers()
         if self.embedded is not None:

@@ -27,10 +27,11 @@ from peermr.formats.splits import plan_splits
 from peermr.formats.task_counts import FILLED_SLOTS, default_parts, default_reducers
 from peermr.job.definition import Job
 from peermr.job.environment import Environment, applied, read_environment
-from peermr.job.packing import load_job_file, pack_job, pack_job_file
-from peermr.job.params import PackedParams, pack_params
 from peermr.job.stages import filling_maps, plan_stages, single_maps, wants_many_maps
 from peermr.job.stream_job import StreamJob, pack_stream_job
+from peermr.job.travel.job_file import load_job_file
+from peermr.job.travel.packing import pack_job, pack_job_file
+from peermr.job.travel.params import PackedParams, pack_params
 from peermr.job.variables.generators import draw_shared_seeds
 from peermr.job.variables.remembering import memory_of
 from peermr.notes import note, taking_notes
@@ -114,12 +115,12 @@ def pack(
         with applied(environment):
             loaded = load_job_file(path, options.get("params") or {})
     else:
-        from peermr.job.apart import load_job_file_apart
+        from peermr.job.travel.apart import load_job_file_apart
 
         loaded = load_job_file_apart(path, params, environment)
     code, large_files = pack_job_file(path, loaded)
     if classes := classes_in(inputs, for_job_file=True):
-        from peermr.job.pickled import pickle_param
+        from peermr.job.travel.pickled import pickle_param
 
         code = replace(code, input_classes=pickle_param("inputs", classes, path))
         loaded = copy.copy(loaded)

@@ -29,8 +29,8 @@ from peermr.formats.records import read_records
 from peermr.job.definition import Job
 from peermr.job.environment import applied
 from peermr.job.loading import LoadedJob, loaded_job
-from peermr.job.own_modules import AroundImport
 from peermr.job.task_context import TaskInfo, end_attempt, running
+from peermr.job.travel.finder import AroundImport
 from peermr.notes import taking_notes
 from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import (
@@ -73,7 +73,7 @@ class TaskRunner:
         self._restore = ExitStack()
         self._restore.enter_context(applied(workspace.environment))
         self._profiler: Profiler | None = None
-        self._own_folder = workspace.scratch / "working"
+        self._own_folder = workspace.scratch / "working" / "job"  # so that `..` is watched too
         self._working_folder = (self._own_folder / spec.code.entry).parent
         self._versions = Versions(self._own_folder) if job is None else None
         self._left_files: LeftFiles | None = None
@@ -129,8 +129,8 @@ class TaskRunner:
         spec, workspace = self._spec, self._workspace
         copy_job_files(spec, workspace, self._own_folder)
         with loaded_job(spec, self._own_folder, workspace.slot, around_import) as loaded:
-            allowed = spec.code.kind == "stream"
-            self._left_files = LeftFiles(self._own_folder, self._working_folder, allowed=allowed)
+            watched, allowed = self._own_folder.parent, spec.code.kind == "stream"
+            self._left_files = LeftFiles(watched, self._working_folder, allowed=allowed)
             yield loaded
 
     def _map(self, output_path: Path, task: Task[Job], extras: TaskExtras) -> MapOutput | Receipt:

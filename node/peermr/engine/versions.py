@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from peermr.job.modules import distribution_of, is_reserved, root_of
+from peermr.job.travel.modules import distribution_of, is_reserved, root_of
 from peermr.job.variables.looking import attributes_of
 
 _MAX_VERSIONS = 200  # they are in the tally of every task

@@ -10,8 +10,8 @@ from pathlib import Path
 from peermr.engine.task import Workspace
 from peermr.errors import InputError
 from peermr.job.loading import place_in
-from peermr.job.own_modules import ELSEWHERE
 from peermr.job.travel.child_processes import NOTE_FOR_CHILDREN
+from peermr.job.travel.finder import ELSEWHERE
 from peermr.notes import note
 from peermr.storage.input.sources import open_source
 from peermr.storage.sealed_files import KEY_VARIABLE, unseal_file

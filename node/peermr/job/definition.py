@@ -20,7 +20,7 @@ from types import ModuleType
 from typing import Any, BinaryIO, NamedTuple
 
 from peermr.errors import Refused
-from peermr.job.imports import OwnModules
+from peermr.job.travel.imports import OwnModules
 from peermr.showing import show
 from peermr_protocol.records.spec import MAX_REDUCERS, MAX_STAGES
 

@@ -9,13 +9,14 @@ from typing import Any
 from peermr.core.pickling import note_key_classes
 from peermr.errors import InputError, NodeError
 from peermr.job.definition import Job, job_from_module
-from peermr.job.modules import inside
-from peermr.job.own_modules import PACKAGE_NOTE, AroundImport, home_of, own_modules_first
-from peermr.job.packing import python_version, run_job_file
-from peermr.job.params import PackedParams, unpack_params
 from peermr.job.stream_job import load_stream_job
 from peermr.job.task_context import TaskInfo, running
 from peermr.job.travel.child_processes import MainSpec
+from peermr.job.travel.finder import PACKAGE_NOTE, AroundImport, home_of, own_modules_first
+from peermr.job.travel.job_file import run_job_file
+from peermr.job.travel.modules import inside
+from peermr.job.travel.packing import python_version
+from peermr.job.travel.params import PackedParams, unpack_params
 from peermr.storage.folders import sees_folder
 from peermr_protocol.records.spec import JobSpec
 
@@ -62,11 +63,11 @@ def loaded_job(
             module, params = run_job_file(entry, package, packed, slot)
             job = job_from_module(module)
             if spec.code.input_classes:
-                from peermr.job.pickled import unpickle_param
+                from peermr.job.travel.pickled import unpickle_param
 
                 unpickle_param(spec.code.input_classes, module)
         else:
-            from peermr.job.pickled import unpickle_job
+            from peermr.job.travel.pickled import unpickle_job
 
             params = {}
             unpack_params(packed, params, None)

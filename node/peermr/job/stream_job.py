@@ -11,7 +11,7 @@ from peermr.errors import Refused
 from peermr.formats.registry import STREAM_BYTES
 from peermr.job.definition import Job, Step
 from peermr.job.hadoop import KeyRules
-from peermr.job.packing import Packed, embed_files, side_files
+from peermr.job.travel.packing import Packed, embed_files, side_files
 from peermr_protocol import wire
 from peermr_protocol.records.spec import Code, Record
 

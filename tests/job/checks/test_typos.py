@@ -1,7 +1,7 @@
 import pytest
 
 from peermr.errors import Refused
-from peermr.job.packing import load_job_file
+from peermr.job.travel.job_file import load_job_file
 from tests.support.command import write
 
 MAPPER = "def mapper(key, value): ...\n"

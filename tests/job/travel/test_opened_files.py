@@ -7,7 +7,8 @@ from contextlib import closing
 import pytest
 
 from peermr import PeermrWarning
-from peermr.job.packing import load_job_file, pack_job_file
+from peermr.job.travel.job_file import load_job_file
+from peermr.job.travel.packing import pack_job_file
 from tests.job.workers import packed_file, run_on_workers
 from tests.support.engine import run, write_job
 

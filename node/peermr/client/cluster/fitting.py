@@ -13,7 +13,7 @@ from peermr.client.planning import Plan
 from peermr.client.temporary import TemporaryPlace
 from peermr.errors import NodeError, Refused
 from peermr.job.environment import seal
-from peermr.job.packing import add_packages, packages_left_behind
+from peermr.job.travel.packing import add_packages, packages_left_behind
 from peermr.storage.folders import pin_folder
 from peermr.storage.input.sources import open_source, pin
 from peermr.storage.sealed_files import KEY_VARIABLE, new_key, seal_file

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from peermr.client.temporary import TemporaryPlace
 from peermr.client.values.tables import rows_of
 from peermr.errors import Refused
-from peermr.job.modules import is_own_module
+from peermr.job.travel.modules import is_own_module
 
 
 class Spool:

@@ -14,10 +14,10 @@ from peermr.engine.lifetimes.randomness import Generators
 from peermr.errors import InputError
 from peermr.job.definition import Job
 from peermr.job.loading import LoadedJob
-from peermr.job.modules import modules_since
-from peermr.job.own_modules import AroundImport
 from peermr.job.stages import WAYS_TO_CUT
 from peermr.job.tracebacks import is_library
+from peermr.job.travel.finder import AroundImport
+from peermr.job.travel.modules import modules_since
 from peermr.job.variables.named import Named, Variable
 from peermr.notes import note
 from peermr_protocol.records.attempts import Attempt

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
-from peermr.job.modules import is_reserved
 from peermr.job.tracebacks import is_library
+from peermr.job.travel.modules import is_reserved
 from peermr.job.variables.looking import attributes_of, is_a
 
 _TABLE_ITEMS = 100_000

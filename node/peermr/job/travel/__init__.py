@@ -1,1 +1,1 @@
-"""What a job needs on a node beside its modules: files, settings and the names of classes."""
+"""How a job reaches a worker: its modules, pickled functions, params and files."""

@@ -15,8 +15,8 @@ from types import (
 )
 from typing import Any, NamedTuple
 
-from peermr.job.modules import is_reserved
 from peermr.job.tracebacks import is_library, is_users_code
+from peermr.job.travel.modules import is_reserved
 from peermr.job.variables.looking import attributes_of, classes_of, globals_in, is_a, names_in
 
 CONTAINERS = (dict, list, set, deque, bytearray, tuple)

@@ -1,4 +1,4 @@
-"""Importing a job's own modules from its folder, and forgetting them afterwards."""
+"""Which modules are the user's own; importing them from a folder, and forgetting them again."""
 
 import functools
 import importlib
@@ -92,6 +92,12 @@ def root_of(name: str, module: object) -> Path | None:
     else:
         return None
     return parents[depth] if depth < len(parents) else None
+
+
+def source_at(place: Path) -> Path | None:
+    """The file of the package or module at a path that has no suffix."""
+    files = (place / "__init__.py", place.with_name(f"{place.name}.py"))
+    return next((file for file in files if file.is_file()), None)
 
 
 def is_own_module(name: str, module: object) -> bool:

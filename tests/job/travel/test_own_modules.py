@@ -131,7 +131,7 @@ def test_a_package_is_whole_whatever_its_size_and_the_nodes_copy(tmp_path, place
 
 
 def test_a_package_of_too_many_files_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("peermr.job.packing._MAX_UNNAMED_FILES", 3)
+    monkeypatch.setattr("peermr.job.travel.packing._MAX_UNNAMED_FILES", 3)
     root = write_project(tmp_path / "client", "new")
     with pytest.raises(Refused, match=r"client/proj travels whole, and has more than 3 files"):
         packed_file(write_job(tmp_path, job_text("import proj", "1"), "jobs/job.py"), root)

@@ -18,7 +18,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path, PosixPath
 from types import CodeType, ModuleType
 
-from peermr.job.modules import is_reserved, modules_hidden
+from peermr.job.travel.modules import is_reserved, modules_hidden, source_at
 from peermr_protocol.records.spec import Code
 
 ELSEWHERE = ".peermr-modules"
@@ -78,7 +78,7 @@ class _Loader(SourceFileLoader):
         with self._finder.around_import(module):
             super().exec_module(module)
             if settings := self._finder.settings.get(self.name):
-                from peermr.job.pickled import unpickle_param
+                from peermr.job.travel.pickled import unpickle_param
 
                 vars(module).update(unpickle_param(settings, None))
 
@@ -110,7 +110,7 @@ class _Finder:
         if is_reserved(name):
             return None
         top, *rest = name.split(".")
-        source = _source_at(place := self._place_of(name))
+        source = source_at(place := self._place_of(name))
         if top not in self.elsewhere:
             # The import path decides, as a side file may have the name of an installed module.
             spec = PathFinder.find_spec(name, path) if source else None
@@ -132,7 +132,7 @@ class _Finder:
             parent, _, last = name.rpartition(".")
             outer = self.home_of(parent, _parents_file(file)) if parent else None
             place = self._place_of(name)
-            is_here = place.is_dir() or _source_at(place)
+            is_here = place.is_dir() or source_at(place)
             if is_here and name not in self._code.stand_ins and not is_reserved(name):
                 self.homes[name] = import_module(name)
             else:
@@ -212,8 +212,3 @@ def _parents_file(file: str | None) -> str | None:
     """The `__init__.py` of the package around a module's file."""
     folder = os.path.dirname(file.removesuffix("/__init__.py")) if file else None
     return folder and f"{folder}/__init__.py"
-
-
-def _source_at(place: Path) -> Path | None:
-    files = (place / "__init__.py", place.with_name(f"{place.name}.py"))
-    return next((file for file in files if file.is_file()), None)

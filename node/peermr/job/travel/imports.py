@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, FunctionType
 
-from peermr.job.modules import is_installed, is_reserved
+from peermr.job.travel.modules import is_installed, is_reserved, source_at
 from peermr.job.variables.looking import codes_in
 
 _IMPORTS_BY_NAME = {"import_module", "__import__", "iter_modules", "walk_packages"}
@@ -169,10 +169,8 @@ def find_top_level(name: str) -> tuple[Path | None, list[Path]]:
 
 def _inside(folders: list[Path], name: str) -> tuple[Path | None, list[Path]]:
     for folder in folders:
-        if (file := folder / name / "__init__.py").is_file():
-            return file, [file.parent]
-        if (file := folder / f"{name}.py").is_file():
-            return file, []
+        if file := source_at(folder / name):
+            return file, [] if file.parent == folder else [file.parent]
     return None, [folder / name for folder in folders if (folder / name).is_dir()]
 
 

@@ -224,7 +224,7 @@ def test_tasks_run_in_the_callers_folder_and_nothing_there_is_removed(tmp_path, 
 def test_the_same_script_has_the_same_code_in_each_run(tmp_path, script):
     text = """
         import dataclasses, random
-        from peermr.job.packing import pack_job
+        from peermr.job.travel.packing import pack_job
 
         @dataclasses.dataclass
         class Salt:

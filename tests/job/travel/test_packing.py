@@ -8,9 +8,10 @@ import threading
 import pytest
 
 from peermr.errors import Refused
-from peermr.job import packing
 from peermr.job.definition import Job
-from peermr.job.packing import load_job_file, pack_job, pack_job_file
+from peermr.job.travel import packing
+from peermr.job.travel.job_file import load_job_file
+from peermr.job.travel.packing import pack_job, pack_job_file
 from tests.support.engine import run, write_job
 
 
@@ -137,7 +138,7 @@ def test_a_scripts_functions_run_in_a_process_that_lacks_the_script(tmp_path):
         import pickle, sys
         from dataclasses import dataclass
         import helper, peermr
-        from peermr.job.packing import pack_job
+        from peermr.job.travel.packing import pack_job
 
         @dataclass
         class Box:

@@ -1,30 +1,21 @@
-"""The client's side of a job's code: loading a job file, and packing what must travel."""
+"""Packing a job's code and the files that travel with it, on the client."""
 
-import ast
 import marshal
 import os
 import sys
 import warnings
 from collections.abc import Container, Iterable, Iterator, Mapping, Sized
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 from msgspec.structs import replace
 
 from peermr.errors import PeermrWarning, Refused
-from peermr.job.checks.typos import check_spelling
-from peermr.job.definition import Job, job_from_module
-from peermr.job.imports import OwnModules, Search, find_top_level, module_name, parse_file
-from peermr.job.modules import inside, is_own_module, modules_from, modules_since, new_job_module
-from peermr.job.own_modules import ELSEWHERE, PACKAGE_NOTE, SETTINGS_NOTE
-from peermr.job.params import PackedParams, pack_params, unpack_params
-from peermr.job.task_context import TaskInfo, running
-from peermr.job.tracebacks import summarize, user_traceback
-from peermr.job.travel.opened_files import Observed, observing
-from peermr.job.variables.remembering import memory_of
+from peermr.job.definition import Job
+from peermr.job.travel.finder import ELSEWHERE, PACKAGE_NOTE, SETTINGS_NOTE
+from peermr.job.travel.imports import OwnModules, Search, find_top_level, module_name, parse_file
+from peermr.job.travel.opened_files import Observed
 from peermr.storage.folders import pin_folder
 from peermr_protocol.records.spec import Code
 
@@ -34,86 +25,11 @@ _MIN_LINKED_BYTES = 32 << 20
 _MAX_UNNAMED_FILES = 50_000
 _MAX_TESTED_FILES = 1_000
 _PICKLE_NAME = ".peermr-job"
-_NOT_IN_A_PACKAGE = (
-    "(A job file runs as a script does. To import from its package, use a relative import, or put "
-    "the folder that holds the package on PYTHONPATH.)"
-)
 
 Packed = tuple[Code, dict[str, Path]]
 
 
-def load_job_file(path: str | os.PathLike[str], params: Mapping[str, object]) -> Job:
-    """Import a job file in this process, to learn its settings. Raises Refused."""
-    with imported_job(path, pack_params(params, path)) as (job, _):
-        return job
-
-
-@contextmanager
-def imported_job(
-    path: str | os.PathLike[str], packed: PackedParams
-) -> Iterator[tuple[Job, dict[str, Any]]]:
-    """The job in a file and its params, with its folder current and its modules importable."""
-    if not os.path.isfile(path):
-        raise Refused(f"there is no job file {path}")
-    file = Path(path).resolve()
-    with inside(file.parent):
-        before = set(sys.modules)
-        try:
-            tree = parse_file(file)
-            package = _enter_package(file, tree)
-            with redirect_stdout(sys.stderr), observing(str(file.parent)) as observed:
-                module, params = run_job_file(file, package, packed)
-            check_spelling(tree, vars(module))
-            job = job_from_module(module)
-        except Refused as error:
-            lines = (f"{path}: {error}", user_traceback(error, file.parent))
-            raise Refused("\n".join(filter(None, lines))) from None
-        except (Exception, SystemExit) as error:
-            if isinstance(error, ImportError) and (file.parent / "__init__.py").exists():
-                error.add_note(_NOT_IN_A_PACKAGE)
-            lines = (user_traceback(error, file.parent), summarize(error))
-            raise Refused("\n".join([f"cannot load {path}:", *filter(None, lines)])) from None
-        job.modules = modules_from(file.parent, before)
-        search = Search(file.parent)
-        search.read_source(file, tree, package)
-        for name, each in modules_since(before).items():
-            source = is_own_module(name, each) and getattr(each, "__file__", None)
-            if source and each is not module:
-                search.add_loaded(name, Path(os.path.abspath(source)))
-        own = job.own_modules = search.finish()
-        own.beside[file.name], own.package = file, package
-        own.opened = _opened(observed, file.parent, own)
-        job.memory = memory_of(job, params)
-        yield job, params
-
-
-def run_job_file(
-    file: Path, package: str, packed: PackedParams, slot: int = 0
-) -> tuple[ModuleType, dict[str, Any]]:
-    module, info = new_job_module(file, package), TaskInfo(slot=slot)
-    unpack_params(packed, info.params, module)
-    with running(info):
-        exec(compile(file.read_bytes(), str(file), "exec", dont_inherit=True), vars(module))
-    unpack_params(packed, info.params, module)
-    if missing := packed.pickles.keys() - info.params.keys():
-        raise Refused(f"the param {min(missing)!r} is of a class that importing it does not define")
-    return module, info.params
-
-
-def _enter_package(file: Path, tree: ast.Module) -> str:
-    """If a job file has relative imports, make its package importable, and return its name."""
-    depth = max((node.level for node in ast.walk(tree) if type(node) is ast.ImportFrom), default=0)
-    while (
-        depth and depth < len(file.parents) - 1 and (file.parents[depth] / "__init__.py").exists()
-    ):
-        depth += 1
-    if not 0 < depth < len(file.parents):
-        return ""
-    sys.path.insert(sys.path.index(str(file.parent)) + 1, str(file.parents[depth]))
-    return ".".join(file.parent.parts[-depth:])
-
-
-def _opened(observed: Observed, folder: Path, modules: OwnModules) -> dict[str, Path]:
+def opened_by_name(observed: Observed, folder: Path, modules: OwnModules) -> dict[str, Path]:
     """What the import used in the job's folder, in its packages and beside its other modules."""
     places = {folder: ""} | {at: _name_on_node(folder, n, at) for at, n in modules.packages.items()}
     places |= {at.parent: ELSEWHERE for name, at in modules.elsewhere.items() if "/" not in name}
@@ -154,8 +70,8 @@ def pack_job_file(path: str | os.PathLike[str], job: Job) -> Packed:
 
 def pack_job(job: Job) -> Packed:
     """The same for a job's functions, with their globals as they are now."""
-    from peermr.job.pickled import pickle_job
     from peermr.job.travel.changed_settings import changed_settings
+    from peermr.job.travel.pickled import pickle_job
 
     pickled, scripts_folder = pickle_job(job), Path(os.path.abspath(sys.path[0]))
     search = Search(scripts_folder)

@@ -18,7 +18,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from types import FunctionType, ModuleType
@@ -27,11 +27,11 @@ from typing import IO, Any, NoReturn
 from peermr.errors import InputError, Refused
 from peermr.job.definition import Job, is_async
 from peermr.job.environment import Environment, SecretFilter, applied
-from peermr.job.imports import module_name
-from peermr.job.packing import imported_job
-from peermr.job.params import PackedParams
+from peermr.job.travel.imports import module_name
+from peermr.job.travel.job_file import imported_job
+from peermr.job.travel.params import PackedParams
 
-_HELPER = "import peermr.job.apart as a; a.helper_main()"
+_HELPER = "import peermr.job.travel.apart as a; a.helper_main()"
 _ASKED = b"?"  # a child that ends without it got no request, and must cause no reply
 _MAX_GLOBAL_BYTES = 32 << 20
 
@@ -215,8 +215,6 @@ def _without_functions(holder: Any) -> Any:
 
 def _stand_in(function: object) -> object:
     """Planning calls no function, but asks what kind each is."""
-    if inspect.isasyncgenfunction(function):
-        return _async_generator
     if inspect.isgeneratorfunction(function):
         return _generator
     return _coroutine if is_async(function) else _plain
@@ -232,12 +230,8 @@ def _generator() -> Iterator[None]:
     yield
 
 
-async def _async_generator() -> AsyncIterator[None]:
-    yield
-
-
 def _pickled_definitions(path: str, params: PackedParams, names: list[str]) -> bytes:
-    from peermr.job.pickled import JobPickler
+    from peermr.job.travel.pickled import JobPickler
 
     with imported_job(path, params):
         definitions: dict[str, dict[str, Any]] = {}

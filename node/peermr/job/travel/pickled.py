@@ -27,10 +27,10 @@ import cloudpickle
 
 from peermr.errors import Refused
 from peermr.job.definition import Job
-from peermr.job.modules import is_own_module
-from peermr.job.own_modules import home_of, is_in_a_worker, move_clients_paths
 from peermr.job.tracebacks import is_users_code
 from peermr.job.travel.class_names import Names, has_its_name, modules_for_results, name_all, put_in
+from peermr.job.travel.finder import home_of, is_in_a_worker, move_clients_paths
+from peermr.job.travel.modules import is_own_module
 from peermr.job.variables.generators import advance, shared_generators
 from peermr.stored_pickles import StoredUnpickler
 
