@@ -55,6 +55,12 @@ def test_a_second_pass_is_an_error_that_gives_both_cures(core, role):
         "yield list(islice(map(str, values), 3)), list(islice(values, 3))",
         "yield heapq.nlargest(2, values), statistics.mean(values)",
         "yield sum(iter(values)), sum(values)",
+        "yield statistics.harmonic_mean(values), sum(values)",
+        "yield max(values) is None, sum(values)",
+        "assert (it := iter(values)) is not None\nyield sum(it), sum(values)",
+        "a, _ = iter(values), total is take\nyield sum(a), sum(values)",
+        "yield list(product(values, values))",
+        "yield list(zip(values, islice(values, 1, None)))",
     ):
         with pytest.raises(InputError, match=r"second pass.*list\(values\).*iter\(values\)"):
             results(core, role, body)
@@ -79,6 +85,13 @@ def test_one_pass_gives_what_any_iterator_gives(core, role):
         "for odd, group in groupby(values, lambda v: v % 2): yield odd, list(group)",
         "yield dict(collections.Counter(values))",
         "yield statistics.variance(values)",
+        "yield statistics.harmonic_mean(values)",
+        "if iter(values) is values: values = list(values)\nyield min(values), len(values)",
+        "yield values is iter(values), iter(values) is not values, sum(values)",
+        "first, *rest = values\nyield first, rest",
+        "yield list(pairwise(values))",
+        "yield heapq.nsmallest(2, values)",
+        "yield list(heapq.merge(values, [0]))",
     ):
         found, expected = results(core, role, body)
         assert found == [expected, expected], body

@@ -8,7 +8,7 @@ from peermr.core.compiled.memory cimport bytes_of, put, put_sized, put_varint, r
 from peermr.core.compiled.values cimport take_value
 
 from peermr.core import rules
-from peermr.core.passes import check_further_pass
+from peermr.core.passes import check_further_pass, only_compares
 
 
 cdef extern from *:
@@ -41,18 +41,29 @@ cdef extern from *:
 
 cdef size_t LARGEST_KEPT_ARENA = 1 << 20
 
+# Where the last pass was asked for. Most reducers have one such place, which is looked at once.
+cdef object ordinary_code = None
+cdef int ordinary_offset = 0
+
 
 cdef class Values:
     """The iterator that a reducer or combiner gets. It is good until `close`."""
 
     def __iter__(self):
-        cdef Pass started = Pass.__new__(Pass)
+        global ordinary_code, ordinary_offset
         cdef PyObject* names = PyEval_GetGlobals()
         if names == NULL:
             raise RuntimeError("a key's values are read by no Python code")
-        started.values, started.names = self, <object>names
         cdef void* caller = calling_frame()
-        started.code, started.offset = code_in(caller), offset_in(caller)
+        cdef int offset = offset_in(caller)
+        code = code_in(caller)
+        if code is not ordinary_code or offset != ordinary_offset:
+            if only_compares(code, offset):
+                return self
+            ordinary_code, ordinary_offset = code, offset
+        cdef Pass started = Pass.__new__(Pass)
+        started.values, started.names = self, <object>names
+        started.code, started.offset = code, offset
         return started
 
     def __next__(self):
@@ -73,6 +84,7 @@ cdef class Values:
 
 @cython.final
 @cython.internal
+@cython.no_gc
 @cython.freelist(4)
 cdef class Pass:
     """What `iter(values)` gives: an ordinary iterator, which counts as a pass once it is read."""

@@ -14,7 +14,7 @@ from typing import Any
 
 from peermr.core import rules
 from peermr.core.ordering import SortValues, precedes
-from peermr.core.passes import Site, check_further_pass
+from peermr.core.passes import Site, check_further_pass, only_compares
 from peermr.core.plain.memory import ByteReader, sized, varint
 from peermr.core.plain.values import decode_value
 
@@ -59,8 +59,10 @@ class Values:
         self._error: BaseException | None = None
         self._first_pass: Site | None = None
 
-    def __iter__(self) -> "Pass":
+    def __iter__(self) -> Iterator[Any]:
         caller = sys._getframe(1)
+        if only_compares(caller.f_code, caller.f_lasti):
+            return self
         return Pass(self, (caller.f_code, caller.f_lasti, caller.f_globals))
 
     def __next__(self) -> Any:
