@@ -4,6 +4,8 @@ A small input is cut into many maps, to fill the slots, but should give few part
 its pairs through the shuffle, in batches under its own index as their key, and a reduce task writes
 those of neighbouring maps with the ordinary writer. A header, a compressed stream and any framing
 are then those of one part, in every format and on every store.
+
+A step whose maps emit to many folders takes this way at any size, so that a folder has few parts.
 """
 
 from peermr.engine.sort import Batcher, Collector, Merge

@@ -21,6 +21,10 @@ SMALL_OUTPUTS = ((256 << 10, 1), (1 << 20, 2), (4 << 20, 4), (32 << 20, 8))
 # Each reducer writes a part and reads a region of every map, so a small input gets few of them.
 REDUCER_WEIGHT = 512 << 10
 MAX_DEFAULT_REDUCERS = 1024
+# A folder that maps emit to gets a part for each so much of the job's input, up to a limit. With
+# fewer, one reducer would be long at a large folder. With more, many folders would be many files.
+INPUT_BYTES_FOR_A_PART = 64 << 20
+MOST_PARTS_OF_A_FOLDER = 16
 # Up to this size, the input is read while the job is planned, and is cut between its records.
 READ_AHEAD_BYTES = 256 << 10
 READ_AHEAD_FILES = 8

@@ -132,6 +132,7 @@ class Memory(NamedTuple):
     mappers: Mapping[int, str] = {}  # by step: a variable in which its mapper remembers
     steps: tuple[int, ...] = ()  # those in which any function does
     constants: tuple[str, ...] = ()  # the names of the variables that seem never to change
+    scattering: tuple[int, ...] = ()  # the steps with no reducer that may emit to many folders
 
 
 class Job:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Container
 
 from peermr.errors import Refused
-from peermr.formats.task_counts import FILLED_SLOTS
+from peermr.formats.task_counts import FILLED_SLOTS, MAX_DEFAULT_REDUCERS, MOST_PARTS_OF_A_FOLDER
 from peermr.job.definition import Job, Step
 from peermr.job.stream_job import StreamJob
 from peermr.notes import note
@@ -107,7 +107,10 @@ def plan_stages(
         if step.reducer is None:
             count = inputs if index else min(parts or maps, maps)
             count = 1 if index + 1 in single else count
-            joins = count < maps and count <= MAX_REDUCERS
+            # The shuffle gathers each folder's pairs, of which every map would write a file.
+            gathers = index in job.memory.scattering and maps > MOST_PARTS_OF_A_FOLDER
+            count = min(count, MAX_DEFAULT_REDUCERS) if gathers and not parts else count
+            joins = (count < maps or gathers) and count <= MAX_REDUCERS
             maps = maps if joins else inputs
             stages.append(Stage(index, maps, count if joins else 0, joins=joins))
         else:

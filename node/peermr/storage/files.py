@@ -7,6 +7,8 @@ import os
 import re
 from typing import Any
 
+from peermr.errors import shorten
+
 TEMPORARY_SUFFIX = ".tmp"
 # Patterns for the names that peermr draws at random, and by which it knows its own files.
 UNIQUE_NAME = "[0-9a-f]{16}"
@@ -85,7 +87,7 @@ def checksum_of(file: Any) -> str:
 def describe_error(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
-    return f"{type(error).__name__}: {error!s:.300}"
+    return f"{type(error).__name__}: {shorten(str(error), 300)}"
 
 
 def is_disk_full(error: BaseException) -> bool:

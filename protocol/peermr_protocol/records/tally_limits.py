@@ -4,7 +4,7 @@ from peermr_protocol.records.attempts import Failure, Tally
 from peermr_protocol.records.spec import JobSpec
 
 MAX_JOB_COUNTERS = 10_000
-MAX_EXTRA_FILES = 100_000
+MAX_EXTRA_FILES = 200_000
 MAX_SKIPPED_BYTES = 192 << 20
 _SKIP_OVERHEAD_BYTES = 40  # a packed record's field names and offset
 

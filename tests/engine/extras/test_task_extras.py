@@ -5,6 +5,8 @@ import pytest
 import peermr
 from peermr.engine.extras import task_extras
 from peermr.job.definition import Job
+from peermr.job.stages import plan_stages
+from peermr.job.variables.remembering import memory_of
 from tests.support.engine import run, summed
 
 
@@ -15,7 +17,7 @@ def test_a_folder_has_few_parts_in_input_order(monkeypatch, bytes_for_a_part, pa
         peermr.emit(f"f{int(line) % 10}", int(line), "x" * 3000)
         yield int(line), 1
 
-    monkeypatch.setattr(task_extras, "_INPUT_BYTES_FOR_A_PART", bytes_for_a_part)
+    monkeypatch.setattr(task_extras, "INPUT_BYTES_FOR_A_PART", bytes_for_a_part)
     inputs = ["".join(f"{n}\n" for n in range(start, start + 20)) for start in range(0, 240, 20)]
     ran = run(Job(mapper=mapper, reducer=summed), *inputs, reducers=8, memory_bytes=memory_bytes)
     folders = {}
@@ -25,3 +27,56 @@ def test_a_folder_has_few_parts_in_input_order(monkeypatch, bytes_for_a_part, pa
     for digit in range(10):
         assert len(found := folders[f"f{digit}"]) == parts
         assert [key for keys in found for key in keys] == list(range(digit, 240, 10))
+
+
+REJECTS = "_rejects"
+
+
+def by_digit(offset, line):
+    peermr.emit(f"f{int(line) % 10}", int(line), None)
+    yield int(line), None
+
+
+def through_a_helper(offset, line, send=peermr.emit):
+    return (lambda: send(line[-1], 1, 2))()
+
+
+def to_two_folders(offset, line):
+    peermr.emit(REJECTS, None, line)
+    peermr.emit("all", None, line)
+
+
+def emit(key, value):
+    return [(key, value)]
+
+
+def with_an_emit_of_its_own(offset, line):
+    return emit(line, 1)
+
+
+@pytest.mark.parametrize(
+    ("mapper", "is_shuffled"),
+    [
+        (by_digit, True),
+        (through_a_helper, True),
+        (to_two_folders, False),
+        (with_an_emit_of_its_own, False),
+    ],
+)
+def test_only_maps_that_work_out_their_folders_pay_for_a_shuffle(mapper, is_shuffled):
+    job = Job(mapper=mapper)
+    job.memory = memory_of(job, {})
+    assert plan_stages(job, 64, 64)[0].joins == is_shuffled
+    assert plan_stages(job, 64, 64)[0].parts == 64
+    assert not plan_stages(job, 16, 64)[0].joins
+
+
+@pytest.mark.parametrize("output_format", ["jsonl", "parquet"])
+def test_maps_with_no_reducer_give_a_folder_one_part(tmp_path, output_format):
+    (tmp_path / "in.txt").write_text("".join(f"{n}\n" for n in range(200)))
+    options = {"maps": 20, "output_format": output_format, "sequential": True}
+    result = peermr.run(Job(mapper=by_digit), tmp_path / "in.txt", output=tmp_path / "o", **options)
+    assert [key for key, _ in result] == list(range(200))
+    assert len(list(tmp_path.glob("o/part-*"))) == 20
+    assert len(list(tmp_path.glob("o/f*/part-*"))) == 10
+    assert [key for key, _ in result.folder("f3")] == list(range(3, 200, 10))

@@ -83,4 +83,4 @@ def test_with_no_source_whatever_a_mapper_assigns_is_memory():
 def test_the_function_of_a_map_may_keep_a_cache():
     cache = {}
     job = mapping_job(lambda word: cache.setdefault(word, len(word)), None, {})
-    assert memory_of(job, {}) == ({}, (), ())
+    assert memory_of(job, {}) == ({}, (), (), ())

@@ -20,6 +20,7 @@ from peermr.engine.extras.emitting import emitting_to
 from peermr.engine.extras.spool import PairSpool
 from peermr.engine.task import Task
 from peermr.errors import InputError
+from peermr.formats.task_counts import INPUT_BYTES_FOR_A_PART, MOST_PARTS_OF_A_FOLDER
 from peermr.job import task_context
 from peermr.job.definition import Job
 from peermr.storage.output.places import fault_of_new_name, fault_of_path
@@ -29,10 +30,6 @@ from peermr_protocol.records.tally_limits import MAX_EXTRA_FILES
 MAIN = ""  # the place of a task's own parts
 
 _FILE_PIECE_BYTES = 1 << 20
-# A folder that maps emit to gets a part for each so much of the job's input, up to a limit. With
-# fewer, one reducer would be long at a large folder. With more, many folders would be many files.
-_INPUT_BYTES_FOR_A_PART = 64 << 20
-_MOST_PARTS_OF_A_FOLDER = 16
 
 
 class _Attached(msgspec.Struct, array_like=True):
@@ -176,7 +173,7 @@ def _writers_of_folders(task: Task[Job]) -> range:
     Neighbouring maps have the same, and later maps later ones, so a folder stays in input order.
     """
     stage, input_bytes = task.stage, sum(source.size for source in task.spec.sources)
-    bands = min(1 + input_bytes // _INPUT_BYTES_FOR_A_PART, _MOST_PARTS_OF_A_FOLDER, stage.reducers)
+    bands = min(1 + input_bytes // INPUT_BYTES_FOR_A_PART, MOST_PARTS_OF_A_FOLDER, stage.reducers)
     band = task.attempt.index * bands // stage.maps
     return range(band * stage.reducers // bands, (band + 1) * stage.reducers // bands)
 

@@ -1,10 +1,12 @@
 """Looking at a job's objects without running their code, which in a proxy may raise or connect."""
 
+import ast
 import dis
+import linecache
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 
@@ -52,3 +54,24 @@ def globals_in(code: CodeType) -> frozenset[str]:
     steps = (step for each in codes_in(code) for step in dis.get_instructions(each))
     named = (step for step in steps if step.opcode in dis.hasname)
     return frozenset(s.argval for s in named if not s.opname.endswith(("_ATTR", "_METHOD")))
+
+
+def source_of(function: FunctionType) -> list[ast.AST]:
+    """Its definition, if its file can be read. Several lambdas may share a line."""
+    code = function.__code__
+    linecache.checkcache(code.co_filename)
+    definitions = _definitions_in("".join(linecache.getlines(code.co_filename)))
+    return definitions.get((code.co_name, code.co_firstlineno, code.co_argcount), [])
+
+
+@lru_cache(maxsize=64)
+def _definitions_in(source: str) -> dict[tuple[str, int, int], list[ast.AST]]:
+    found: dict[tuple[str, int, int], list[ast.AST]] = {}
+    with suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+                line = [*getattr(node, "decorator_list", ()), node][0].lineno
+                arguments = len(node.args.posonlyargs + node.args.args)
+                key = getattr(node, "name", "<lambda>"), line, arguments
+                found.setdefault(key, []).append(node)
+    return found

@@ -6,17 +6,15 @@ speed. The other variables are checked after each task, so to miss one costs a m
 
 import ast
 import dis
-import linecache
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from functools import lru_cache
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from peermr.job.definition import Job, Memory
-from peermr.job.variables.looking import class_defines, globals_in, is_a
+from peermr.job.variables.looking import class_defines, globals_in, is_a, source_of
 from peermr.job.variables.named import CACHED, CONTAINERS, Named, is_users
+from peermr.job.variables.scattering import scatters
 
 _CHANGING = {"add", "append", "appendleft", "extend", "pop", "popleft", "setdefault", "update"}
 
@@ -24,17 +22,20 @@ _CHANGING = {"add", "append", "appendleft", "extend", "pop", "popleft", "setdefa
 def memory_of(job: Job, params: Mapping[str, object]) -> Memory:
     named = Named(job.functions(), params)
     loaded = {name for name, is_loaded in _changes(named) if is_loaded}
-    mappers, steps = {}, []
+    mappers, steps, scattering = {}, [], []
     for index, step in enumerate(job.steps):
         roots = [step.mapper, step.batch_mapper, None if index else job.reader]
         filled = loaded | {name for name, _ in _changes(Named([step.mapper_init], params))}
         if name := _remembered(Named(roots, params), filled):
             mappers[index] = name
-        if _remembered(Named([*roots, *vars(step).values(), job.writer], params), filled):
+        whole = Named([*roots, *vars(step).values(), job.writer], params)
+        if _remembered(whole, filled):
             steps.append(index)
+        if step.reducer is None and scatters(whole):
+            scattering.append(index)
     loaded |= {each.name for each in Named(named.lasting, params).variables}
     constants = {each.name for each in named.variables if not each.is_code} - loaded - {""}
-    return Memory(mappers, tuple(steps), tuple(sorted(constants)))
+    return Memory(mappers, tuple(steps), tuple(sorted(constants)), tuple(scattering))
 
 
 def _remembered(named: Named, filled: set[str]) -> str:
@@ -57,7 +58,7 @@ def _changes(named: Named) -> Iterator[tuple[str, bool]]:
     """Each variable that the functions change, and whether that only loads it."""
     for function in named.functions:
         code = function.__code__
-        nodes = [node for each in _source_of(function) for node in ast.walk(each)]
+        nodes = [node for each in source_of(function) for node in ast.walk(each)]
         owner, _, method = code.co_qualname.rpartition(".")
         has_lasting_self = owner in named.classes and method != "__init__"
         outer = {*code.co_varnames[:1]} & {"cls", "self" * has_lasting_self}
@@ -104,24 +105,3 @@ def _variable_of(node: ast.AST | None, outer: set[str], named: Named) -> str:
         case ast.Call(func=ast.Name(id=name)) if is_a(named.values.get(name), CACHED):
             return name
     return ""
-
-
-def _source_of(function: FunctionType) -> list[ast.AST]:
-    """Its definition, if its file can be read. Several lambdas may share a line."""
-    code = function.__code__
-    linecache.checkcache(code.co_filename)
-    definitions = _definitions_in("".join(linecache.getlines(code.co_filename)))
-    return definitions.get((code.co_name, code.co_firstlineno, code.co_argcount), [])
-
-
-@lru_cache(maxsize=64)
-def _definitions_in(source: str) -> dict[tuple[str, int, int], list[ast.AST]]:
-    found: dict[tuple[str, int, int], list[ast.AST]] = {}
-    with suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
-                line = [*getattr(node, "decorator_list", ()), node][0].lineno
-                arguments = len(node.args.posonlyargs + node.args.args)
-                key = getattr(node, "name", "<lambda>"), line, arguments
-                found.setdefault(key, []).append(node)
-    return found
