@@ -21,7 +21,8 @@ _MODULES = {
     "client.options": ("Input", "RunOptions"),
     "client.result": ("Result",),
     "client.values.spooling": ("Items", "items"),
-    "job.task_context": ("TaskInfo", "count", "task"),
+    "job.task_context": ("count", "task"),
+    "job.task_info": ("TaskInfo",),
     "engine.extras.emitting": ("emit",),
     "engine.lifetimes.per_worker": ("per_worker",),
     "job.definition": ("Job", "Step"),
@@ -68,7 +69,8 @@ if TYPE_CHECKING:
     from peermr.engine.lifetimes.per_worker import per_worker
     from peermr.errors import ClusterUnreachable, JobFailed, PeermrError, PeermrWarning, Refused
     from peermr.job.definition import Job, Step
-    from peermr.job.task_context import TaskInfo, count, task
+    from peermr.job.task_context import count, task
+    from peermr.job.task_info import TaskInfo
 else:
 
     def __getattr__(name):

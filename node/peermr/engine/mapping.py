@@ -17,9 +17,10 @@ from peermr.engine.failures import is_records_fault
 from peermr.engine.position import Position
 from peermr.engine.sort import Collector, NeedsAwaiting, as_pair
 from peermr.errors import InputError
-from peermr.job import task_context
+from peermr.job import scopes, task_info
 from peermr.job.definition import DEFAULT_ASYNC_CONCURRENCY, Step
-from peermr.job.task_context import CallScope, TaskInfo
+from peermr.job.scopes import CallScope
+from peermr.job.task_info import TaskInfo
 from peermr.job.tracebacks import summarize
 from peermr_protocol.records.attempts import SkippedRecord
 
@@ -53,7 +54,7 @@ class Mapper:
         self._scratch = scratch
         self.skipped: list[SkippedRecord] = []
         self.records = 0
-        self._attempt = task_context.running_attempt()
+        self._attempt = scopes.attempt
         self._files = SkippedFiles(self._attempt.output_dir if skips else None)
         self._spare_scope = CallScope(self._attempt, self._attempt.info)
         self._slow_calls: SlowCalls | None = None
@@ -93,7 +94,7 @@ class Mapper:
                 self._collector.feed(hook())
             except NeedsAwaiting as returned:
                 self._await(returned)
-        task_context.adopt_new_threads(self._attempt)
+        scopes.adopt_new_threads(self._attempt)
 
     def in_turn(self, action: Callable[[], None]) -> None:
         """Do this once the records so far have been mapped."""
@@ -197,7 +198,7 @@ class Mapper:
 
     def _try(self, function: Callable[..., Any], arguments: Arguments) -> Exception | None:
         """Collect all that a call makes, or none of it and return its error."""
-        if task_context.output_dir_is_known:
+        if task_info.output_dir_is_known:
             self._files.begin_only_call()
         self._collector.begin(self._scratch)
         # A new scope for each record would take as long as a quick mapper does.

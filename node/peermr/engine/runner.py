@@ -29,7 +29,8 @@ from peermr.formats.records import read_records
 from peermr.job.definition import Job
 from peermr.job.environment import applied
 from peermr.job.loading import LoadedJob, loaded_job
-from peermr.job.task_context import TaskInfo, end_attempt, running
+from peermr.job.scopes import end_attempt, running
+from peermr.job.task_info import TaskInfo
 from peermr.job.travel.finder import AroundImport
 from peermr.notes import taking_notes
 from peermr.storage.output.staging import Staging

@@ -14,8 +14,8 @@ from typing import Any
 from peermr.core.sorting import PairBatcher
 from peermr.engine.profiling import CALL_THREADS
 from peermr.engine.sort import NeedsAwaiting
-from peermr.job import task_context
-from peermr.job.task_context import AttemptScope, CallScope, current_scope
+from peermr.job import scopes
+from peermr.job.scopes import AttemptScope, CallScope, current_scope
 
 # No further call starts while the results that wait for an earlier one weigh this much.
 _HELD_BYTES = 32 << 20
@@ -195,7 +195,7 @@ def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
             loop.run_forever()
             raise RuntimeError("the job's code stopped the event loop, which its tasks share")
         except BaseException as error:
-            task_context.running_attempt().fail(error)
+            scopes.attempt.fail(error)
 
 
 _starting = threading.Lock()
@@ -215,6 +215,6 @@ def _start_loop(pid: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
     loop = asyncio.new_event_loop()
     vars(loop)["run_in_executor"] = _in_callers_context(loop.run_in_executor)
     thread = threading.Thread(target=_keep_running, args=[loop], name=CALL_THREADS, daemon=True)
-    with task_context.outlasting_tasks():
+    with scopes.outlasting_tasks():
         thread.start()
     return loop, thread

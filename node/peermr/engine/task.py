@@ -15,7 +15,7 @@ from peermr.engine.sort import Collector, Merge
 from peermr.engine.task_inputs import TaskInput, inputs_of
 from peermr.job.definition import Job
 from peermr.job.environment import Environment
-from peermr.job.task_context import TaskInfo
+from peermr.job.task_info import TaskInfo
 from peermr.storage.blocks import BlockPath
 from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import Order, Tally

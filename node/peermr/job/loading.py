@@ -9,8 +9,9 @@ from typing import Any
 from peermr.core.pickling import note_key_classes
 from peermr.errors import InputError, NodeError
 from peermr.job.definition import Job, job_from_module
+from peermr.job.scopes import running
 from peermr.job.stream_job import load_stream_job
-from peermr.job.task_context import TaskInfo, running
+from peermr.job.task_info import TaskInfo
 from peermr.job.travel.child_processes import MainSpec
 from peermr.job.travel.finder import PACKAGE_NOTE, AroundImport, home_of, own_modules_first
 from peermr.job.travel.job_file import run_job_file

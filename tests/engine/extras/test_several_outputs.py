@@ -233,6 +233,19 @@ def test_the_limits_are_named(monkeypatch):
         testing.run(job, pairs, maps=1)
 
 
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_many_maps_with_no_reducer_give_each_folder_one_part(cluster, format):
+    def mapper(offset, line):
+        peermr.emit(f"digit={line[-1]}", None, {"number": int(line)})
+        yield None, {"number": int(line)}
+
+    result = run(cluster, mapper, output="out", maps=20, output_format=format)
+    assert [row["number"] for _, row in result] == list(range(100))
+    assert len(list(Path("out").glob("part-*"))) == 20
+    assert len(list(Path("out").glob("digit=*/part-*"))) == 10
+    assert [row["number"] for _, row in result.folder("digit=3")] == list(range(3, 100, 10))
+
+
 def test_a_thousand_folders_need_few_open_files_and_can_be_overwritten():
     job = """
         import peermr

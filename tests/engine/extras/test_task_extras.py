@@ -69,14 +69,3 @@ def test_only_maps_that_work_out_their_folders_pay_for_a_shuffle(mapper, is_shuf
     assert plan_stages(job, 64, 64)[0].joins == is_shuffled
     assert plan_stages(job, 64, 64)[0].parts == 64
     assert not plan_stages(job, 16, 64)[0].joins
-
-
-@pytest.mark.parametrize("output_format", ["jsonl", "parquet"])
-def test_maps_with_no_reducer_give_a_folder_one_part(tmp_path, output_format):
-    (tmp_path / "in.txt").write_text("".join(f"{n}\n" for n in range(200)))
-    options = {"maps": 20, "output_format": output_format, "sequential": True}
-    result = peermr.run(Job(mapper=by_digit), tmp_path / "in.txt", output=tmp_path / "o", **options)
-    assert [key for key, _ in result] == list(range(200))
-    assert len(list(tmp_path.glob("o/part-*"))) == 20
-    assert len(list(tmp_path.glob("o/f*/part-*"))) == 10
-    assert [key for key, _ in result.folder("f3")] == list(range(3, 200, 10))

@@ -4,7 +4,8 @@ import pytest
 
 from peermr.engine.stream.programs import ProgramFailed, run_program
 from peermr.errors import InputError, NodeError
-from peermr.job.task_context import TaskInfo, running
+from peermr.job.scopes import running
+from peermr.job.task_info import TaskInfo
 from tests.support.nodes import is_alive, wait_until
 
 LINES = b"0123456789abcde\n" * (1 << 17)  # 2 MB: far more than a pipe holds

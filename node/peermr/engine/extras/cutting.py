@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from peermr.formats.interface import Write
-from peermr.job.task_context import CallScope, running_attempt
+from peermr.job import scopes
+from peermr.job.scopes import CallScope
 from peermr.notes import taking_notes
 from peermr_protocol.records.spec import Layout, Notes
 
@@ -72,7 +73,7 @@ def _fill(
 def _try(write: WriteRecords, start: int, count: int, scratch: Path) -> CutFile:
     content = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
     # Only the notes and counts of the trial that is kept count.
-    attempt = running_attempt()
+    attempt = scopes.attempt
     call = attempt.only_call = CallScope(attempt, None)
     with taking_notes() as notes:
         layout = write(content.write, range(start, start + count))

@@ -10,8 +10,8 @@ from peermr.core.sorting import encode_pairs
 from peermr.engine.extras.spool import PairSpool
 from peermr.engine.position import Position
 from peermr.errors import InputError, PeermrError
-from peermr.job import task_context
-from peermr.job.task_context import CallScope, Scope
+from peermr.job import scopes
+from peermr.job.scopes import CallScope, Scope
 from peermr.showing import show
 from peermr.storage.output.places import fault_of_folder, fault_of_new_name
 
@@ -23,7 +23,7 @@ class Emitter:
         self._spool = spool
         self._position = position
         self._folders: set[str] = set()
-        self._attempt = task_context.running_attempt()
+        self._attempt = scopes.attempt
         self._thread = threading.get_ident()
 
     def emit(self, scope: Scope, folder: str, key: Any, encoded: bytes) -> None:
@@ -38,7 +38,7 @@ class Emitter:
             scope.deferred.append(partial(self._add, folder, encoded, key is not None))
             scope.deferred_bytes += len(encoded)
         elif self._spool.is_complete:
-            task_context.refuse_late_call("emit", self._attempt)
+            scopes.refuse_late_call("emit", self._attempt)
         else:
             self._add(folder, encoded, key is not None)
 
@@ -66,8 +66,8 @@ _emitter: Emitter | None = None
 def emit(folder: str, key: Any, value: Any) -> None:
     """Write a pair to `OUTPUT/folder/part-...`, in the output's format, past all later steps."""
     encoded = encode_pairs([key], [value])
-    with task_context.lock:
-        if (scope := task_context.callers_scope("emit")) is None:
+    with scopes.lock:
+        if (scope := scopes.callers_scope("emit")) is None:
             return
         if _emitter is None:
             raise PeermrError("peermr.emit works only in the process of a running task")

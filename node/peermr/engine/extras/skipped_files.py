@@ -16,8 +16,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from peermr.job import task_context
-from peermr.job.task_context import CallScope
+from peermr.job import scopes, task_info
+from peermr.job.scopes import CallScope
 from peermr.showing import show
 
 _EVENTS = frozenset(("open", "os.rename", "os.link", "subprocess.Popen", "os.system"))
@@ -53,7 +53,7 @@ class SkippedFiles:
             error.add_note(f"(The record cannot be skipped: it has overwritten {name}.)")
             raise error
         made = set(call.files)
-        if was_alone and task_context.output_dir_is_known and self._root:
+        if was_alone and task_info.output_dir_is_known and self._root:
             made.update(self._new_files(self._root))
         made = {path for path in made if self._writers.get(path, call) is call}
         if _held_open(made):
@@ -68,7 +68,7 @@ class SkippedFiles:
     def note(self, event: str, arguments: tuple[Any, ...]) -> None:
         for path, replaces in self._paths_written(event, arguments):
             if path.startswith(self._root):
-                call, exists = task_context.open_call(), os.path.lexists(path)
+                call, exists = scopes.callers_call(), os.path.lexists(path)
                 if self._writers.setdefault(path, None if exists else call) is not call:
                     self._writers[path] = None
                 if call is not None:
@@ -121,7 +121,7 @@ def _held_open(paths: set[str]) -> set[str]:
 @cache
 def _add_audit_hook() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS and _watching is not None and task_context.output_dir_is_known:
+        if event in _EVENTS and _watching is not None and task_info.output_dir_is_known:
             _watching.note(event, arguments)
 
     sys.addaudithook(hook)

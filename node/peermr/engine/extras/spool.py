@@ -7,7 +7,7 @@ from typing import IO, Any, NamedTuple
 
 from peermr.core.sorting import decode_pairs
 from peermr.formats.chunks import make_chunk, read_chunk
-from peermr.job import task_context
+from peermr.job import scopes
 
 Batch = tuple[list[Any], list[Any]]
 
@@ -45,7 +45,7 @@ class PairSpool:
 
     def folders(self) -> list[str]:
         """All of them, so nothing may be emitted after this."""
-        with task_context.lock:
+        with scopes.lock:
             self.is_complete = True
         return sorted(self._folders)
 

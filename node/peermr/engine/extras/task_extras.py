@@ -21,7 +21,7 @@ from peermr.engine.extras.spool import PairSpool
 from peermr.engine.task import Task
 from peermr.errors import InputError
 from peermr.formats.task_counts import INPUT_BYTES_FOR_A_PART, MOST_PARTS_OF_A_FOLDER
-from peermr.job import task_context
+from peermr.job import scopes
 from peermr.job.definition import Job
 from peermr.storage.output.places import fault_of_new_name, fault_of_path
 from peermr_protocol.records.attempts import EXTRA_MARK, FILES_FOLDER, Part, Tally
@@ -75,7 +75,7 @@ class TaskExtras:
         """The task's own pairs, if they are to be cut into several parts."""
         has_keys = any(key is not None for key in keys)
         encoded = encode_pairs(keys, values)
-        with task_context.lock:  # the job's threads may be emitting
+        with scopes.lock:  # the job's threads may be emitting
             self.spool.add(MAIN, encoded, len(keys), has_keys)
 
     def attachments(self) -> Iterator[tuple[int, bytes]]:
@@ -150,7 +150,7 @@ class TaskExtras:
 
     def _users_files(self) -> Iterator[tuple[str, Iterator[bytes]]]:
         """The place and content of each. The folder is deleted after the last."""
-        root = task_context.running_attempt().output_dir
+        root = scopes.attempt.output_dir
         if root is None or not (root.is_dir() and os.listdir(root)):
             return
         for path in sorted(root.rglob("*")):

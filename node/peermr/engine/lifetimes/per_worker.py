@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from peermr.engine.lifetimes import lasting
 from peermr.engine.lifetimes.digests import Digest
-from peermr.job.task_context import outlasting_tasks
+from peermr.job.scopes import outlasting_tasks
 from peermr.job.tracebacks import is_library
 from peermr.job.variables.looking import attributes_of, globals_in, is_a
 from peermr.showing import show

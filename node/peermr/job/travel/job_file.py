@@ -12,7 +12,8 @@ from typing import Any
 from peermr.errors import Refused
 from peermr.job.checks.typos import check_spelling
 from peermr.job.definition import Job, job_from_module
-from peermr.job.task_context import TaskInfo, running
+from peermr.job.scopes import running
+from peermr.job.task_info import TaskInfo
 from peermr.job.tracebacks import summarize, user_traceback
 from peermr.job.travel.imports import Search, parse_file
 from peermr.job.travel.modules import (
