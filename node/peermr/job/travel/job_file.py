@@ -10,7 +10,6 @@ from types import ModuleType
 from typing import Any
 
 from peermr.errors import Refused
-from peermr.job.checks.typos import check_spelling
 from peermr.job.definition import Job, job_from_module
 from peermr.job.scopes import running
 from peermr.job.task_info import TaskInfo
@@ -26,6 +25,7 @@ from peermr.job.travel.modules import (
 from peermr.job.travel.opened_files import observing
 from peermr.job.travel.packing import opened_by_name
 from peermr.job.travel.params import PackedParams, pack_params, unpack_params
+from peermr.job.typos import check_spelling
 from peermr.job.variables.remembering import memory_of
 
 _NOT_IN_A_PACKAGE = (
