@@ -88,8 +88,8 @@ class RawOutput(TextOutput):
 
 
 def written_lines(part: OutputPart) -> Iterator[str]:
-    with part.open() as file:
-        yield from io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="\n")
+    with part.open() as file, io.TextIOWrapper(file, "utf-8", "surrogateescape", "\n") as text:
+        yield from text
 
 
 def encode_lines(text: str) -> bytes:

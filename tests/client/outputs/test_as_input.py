@@ -4,6 +4,7 @@
 
 import os
 import shutil
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -143,3 +144,10 @@ def test_the_result_of_a_job_that_only_emits_says_what_to_feed_instead():
         values_of(result)
     assert sorted(values_of(result.output)) == ["0", "1", "2", "3"]
     assert values_of(run(COPY, pairs_input([]))) == []
+
+
+def test_reading_a_result_leaves_no_file_open():
+    result = three_parts()
+    with warnings.catch_warnings(record=True, action="always") as heard:
+        assert len(list(result)) == 3
+    assert heard == []
