@@ -129,6 +129,47 @@ def test_settings_of_any_kind_reach_a_module_that_a_function_imports(tmp_path, s
         """)
 
 
+def test_a_class_is_one_class_though_a_function_imports_its_module(tmp_path, script):
+    text = """
+        import abc, dataclasses, enum, typing
+
+        class Colour(enum.Enum):
+            RED = 1
+            def shout(self): return self.name
+
+        class Mask(enum.IntFlag):
+            A, B = 1, 2
+
+        class Shape(abc.ABC):
+            scale = 1
+            @abc.abstractmethod
+            def area(self): ...
+
+        @dataclasses.dataclass(frozen=True, slots=True)
+        class Square(Shape):
+            side: int = 2
+            def area(self): return self.side**2 * self.scale
+
+        class Point(typing.NamedTuple):
+            x: int
+
+        NAMES = {Colour.RED: "red", Square(): "square", Mask.A | Mask.B: "both"}
+        ORIGIN = Point(0)
+        """
+    write_job(tmp_path, text, "shapes.py")
+    script("""
+        from shapes import Colour, Mask, Point, Shape, Square
+
+        def describe(colour):
+            from shapes import NAMES, ORIGIN
+            names = [NAMES.get(key) for key in (colour, Colour.RED, Square(), Mask(3))]
+            return names, type(ORIGIN) is Point, Square().area(), colour.shout(), Square(3)
+
+        Shape.scale = 10
+        assert list(cluster.map(describe, [Colour.RED])) == [describe(Colour.RED)]
+        """)
+
+
 def test_a_class_comes_back_wherever_it_was_made(script):
     script("""
         import collections, dataclasses, enum

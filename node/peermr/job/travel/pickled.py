@@ -150,6 +150,8 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.class_ids += [each.encode() for each in reduced[1][-2:] if type(each) is str]
             if slots := vars(value).get("__slots__"):  # cloudpickle would set them too late
                 reduced[1][3]["__slots__"] = slots
+            if module and module.__name__ != "__main__" and has_its_name(value):
+                return _class_in, (self._home_of(module), name, *reduced[:2]), *reduced[2:]
         return reduced
 
 
@@ -253,6 +255,16 @@ def own_module_names() -> set[str]:
 def _shared_generator(module: str) -> Any:
     importlib.import_module(module)
     return shared_generators()[module]
+
+
+def _class_in(
+    module: ModuleType, name: str, make: Callable[..., type], arguments: tuple[Any, ...]
+) -> type:
+    """A module that was imported from its source has the class already, and may have used it."""
+    found: Any = module
+    for part in name.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    return found if isinstance(found, type) else make(*arguments)
 
 
 def _cached(function: Callable[..., Any], settings: dict[str, Any]) -> Any:
