@@ -30,6 +30,7 @@ def _arrays(dtype, *shape):
 KEPT = [
     st.booleans() | _numpy(bool, st.booleans()),
     st.integers(-(2**63), 2**63 - 1) | _numpy("int8", st.integers(-128, 127)),
+    st.integers(-9, 9) | _numpy("uint64", st.integers(0, 2**63 - 1)),
     st.integers(0, 2**64 - 1) | _numpy("uint64", st.integers(0, 2**64 - 1)),
     st.floats() | _numpy("float32", st.floats(width=32)) | st.integers(-(2**53), 2**53),
     st.decimals(-(10**9), 10**9, places=3) | st.integers(-(2**63), 2**63 - 1),

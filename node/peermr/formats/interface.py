@@ -162,7 +162,7 @@ class OutputFormat(ABC):
         return self.read_back(part)
 
     def read_table(self, parts: Sequence[OutputPart]) -> Any | None:
-        """The parts as one Arrow table, if the format holds the types of its columns."""
+        """The parts as one Arrow table, if they hold the types of their columns and agree."""
         return None
 
     def finish(

@@ -77,7 +77,7 @@ def test_nanoseconds_reach_the_job_or_are_refused():
 @given(kept_columns)
 def test_what_to_arrow_was_given_comes_back_as_items(values):
     table = to_arrow([(None, {"a": value}) for value in values])
-    assert meaning([row["a"] for row in rows_of(table)]) == meaning(without_nan_gaps(values))
+    assert meaning([row["a"] for row in rows_of(table)]) == meaning(without_nan_gaps(values)[0])
 
 
 def test_data_frames_need_no_pyarrow():

@@ -20,8 +20,8 @@ from hypothesis import strategies as st
 
 from peermr.errors import InputError
 from peermr.formats.arrow.column_types import NULL, merge, settle
-from peermr.formats.arrow.frames import to_series
-from peermr.formats.arrow.from_python import convert, to_array, to_array_as
+from peermr.formats.arrow.frames import series_of_array, to_series
+from peermr.formats.arrow.from_python import convert, to_array, to_array_as, to_whole_column
 from peermr.formats.arrow.kinds import CannotHold
 from peermr.formats.arrow.to_python import to_values
 from tests.support.cells import any_columns, kept_columns, meaning
@@ -87,6 +87,32 @@ def test_a_pandas_column_keeps_any_values(values):
     if series.dtype.kind == "M":  # as for NumPy, its dates are times at midnight
         values = [v + np.timedelta64(0, "s") if type(v) is np.datetime64 else v for v in values]
     assert without_gaps(series.tolist()) == without_gaps(values)
+
+
+@SEEDED
+@given(kept_columns)
+def test_a_pandas_column_is_the_same_from_arrow_as_from_the_values(values):
+    column = stored([values[:1], values[1:]])
+    expected = to_series(to_values("a", column))
+    pd.testing.assert_series_equal(series_of_array("a", column), expected, check_names=False)
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ([np.uint64(3), None, np.uint8(1)], "uint64"),
+        ([np.uint64(3), -1], "int64"),
+        ([np.uint64(3), 0, np.uint64(2**63)], "uint64"),
+        ([np.uint64(3), 0.5], "double"),
+        ([{"n": np.uint64(3)}, {"n": -1}], "struct<n: int64>"),
+        ([{np.uint64(3): np.ones(1, "uint64")}], "map<uint64, list<item: uint64>>"),
+    ],
+    ids=str,
+)
+def test_numpys_uint64_gives_way_to_int64_only_if_its_values_fit(values, kind):
+    whole = to_whole_column("a", values)
+    assert (str(whole.type), meaning(to_values("a", whole))) == (kind, meaning(values))
+    assert stored([[value] for value in values]).type == whole.type
 
 
 class Level(enum.IntEnum):
@@ -185,6 +211,13 @@ def test_a_chosen_type_takes_what_loses_nothing():
         (pa.dictionary(pa.int8(), pa.string()), ["a", None, "a"], None),
         (pa.map_(pa.string(), pa.int8()), [{"a": 1}, [("b", 2)], {}], [[("a", 1)], [("b", 2)], []]),
         (point, [(1, {"a"}), None], [{"x": 1, "tags": ["a"]}, None]),
+        (
+            point,
+            [[("tags", ["a"]), ("x", 1)], [2, []]],
+            [{"x": 1, "tags": ["a"]}, {"x": 2, "tags": []}],
+        ),
+        (pa.map_(pa.string(), pa.int8()), [[{"key": "a", "value": 1}]], [[("a", 1)]]),
+        (pa.binary(2), [None, b"ab"], None),
         (pa.list_(pa.float32(), 1), [np.array([0.1])], [[float(np.float32(0.1))]]),
         (pa.timestamp("ms"), [np.datetime64(NOON), NOON], [NOON, NOON]),
     ]:
@@ -203,6 +236,7 @@ def test_a_chosen_type_takes_what_loses_nothing():
         (pa.list_(pa.int8()), {1: 2}),
         (pa.struct([pa.field("x", pa.int8(), nullable=False)]), {}),
         (pa.map_(pa.string(), pa.int8()), {"a": 1.5}),
+        (pa.struct({"x": pa.int8()}), [("x", 1), ("x", 2)]),
     ],
     ids=str,
 )

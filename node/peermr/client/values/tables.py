@@ -5,7 +5,7 @@ import itertools
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from types import ModuleType
+from types import ModuleType, NoneType
 from typing import Any
 
 from peermr.errors import InputError, Refused
@@ -74,15 +74,21 @@ def to_pandas(pairs: Iterable[tuple[Any, Any]]) -> Any:
     return pandas.DataFrame({name: to_series(cells) for name, cells in _columns(pairs).items()})
 
 
+def table_to_pandas(table: Any) -> Any:
+    """What `to_pandas` makes of the rows of an Arrow table."""
+    pandas = _import("pandas", "to_pandas")
+    from peermr.formats.arrow.frames import series_of_array
+
+    return pandas.DataFrame({n: series_of_array(n, table[n]) for n in table.schema.names})
+
+
 def to_arrow(pairs: Iterable[tuple[Any, Any]]) -> Any:
     pyarrow = _import("pyarrow", "to_arrow")
-    from peermr.formats.arrow.from_python import to_array
-    from peermr.formats.arrow.kinds import without_nan_gaps
+    from peermr.formats.arrow.from_python import to_whole_column
 
     columns = _columns(pairs)
     names = list(map(str, columns))
-    arrays = map(to_array, names, map(without_nan_gaps, columns.values()))
-    return pyarrow.table(list(arrays), names=names)
+    return pyarrow.table(list(map(to_whole_column, names, columns.values())), names=names)
 
 
 def _columns(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
@@ -92,24 +98,24 @@ def _columns(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
         values.append(value)
     sides = {"key": keys, "value": values}
     spread = {label: _spread(cells) for label, cells in sides.items()}
-    taken = {name for columns in spread.values() for name in columns or ()}
+    taken = {name for columns in spread.values() for name in columns}
     table: dict[Any, list[Any]] = {}
     for label, columns in spread.items():
-        if columns is not None:
-            for name, cells in columns.items():
-                table[_free_name(name, taken | set(table)) if name in table else name] = cells
-        elif not taken or any(cell is not None for cell in sides[label]):
+        for name, cells in columns.items():
+            table[_free_name(name, taken | set(table)) if name in table else name] = cells
+        if not columns and (not taken or any(cell is not None for cell in sides[label])):
             table[_free_name(label, taken)] = sides[label]
     return table
 
 
-def _spread(cells: list[Any]) -> dict[Any, list[Any]] | None:
-    """A column for each name in any of the dicts. None unless the cells are dicts, or None."""
-    dicts = [cell for cell in cells if cell is not None]
-    if not dicts or not all(isinstance(cell, dict) for cell in dicts):
-        return None
-    names = dict.fromkeys(name for cell in dicts for name in cell)
-    return {name: [cell.get(name) if cell else None for cell in cells] for name in names} or None
+def _spread(cells: list[Any]) -> dict[Any, list[Any]]:
+    """The columns of the cells, if each is a dict or None. Otherwise there are none."""
+    from peermr.formats.arrow.rows import columns_from
+
+    classes = set(map(type, cells))
+    if classes == {NoneType} or not all(issubclass(each, dict | NoneType) for each in classes):
+        return {}
+    return columns_from([cell or {} for cell in cells] if NoneType in classes else cells)
 
 
 def _free_name(name: Any, taken: set[Any]) -> Any:

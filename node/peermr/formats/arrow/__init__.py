@@ -3,7 +3,7 @@
 Left to itself, pyarrow makes dates of times, bytes of strings and microseconds of nanoseconds. So
 no other module calls `pyarrow.array` or `to_pylist` on users' values.
 
-    from_python   to_array, to_array_as, convert
+    from_python   to_array, to_array_as, to_whole_column, convert
     to_python     to_values, to_rows
     column_types  merge, settle
 

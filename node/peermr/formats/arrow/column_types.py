@@ -14,6 +14,8 @@ NULL = pyarrow.null()
 EMPTY_DICTS = pyarrow.map_(pyarrow.string(), NULL)
 # Empty lists where there was a map. They may turn out to be that map's pairs, or any other list.
 NO_PAIRS = pyarrow.large_list(NULL)
+# NumPy's uint64 while all its values fit int64 too. They may yet meet a negative number.
+SMALL_UINT64 = pyarrow.opaque(pyarrow.uint64(), "small", "peermr")
 
 _TUPLE_MARK = {b"peermr": b"tuple"}
 _UNITS = ["s", "ms", "us", "ns"]
@@ -95,6 +97,12 @@ def merge(name: str, one: Any, other: Any, like: Any = NULL) -> Any:
         return one
     if types.is_null(one):
         return other
+    if SMALL_UINT64 in (one, other):
+        rest = other if one == SMALL_UINT64 else one
+        if types.is_signed_integer(rest):
+            return pyarrow.int64()
+        is_small = types.is_integer(rest) and rest != pyarrow.uint64()
+        return SMALL_UINT64 if is_small else merge(name, pyarrow.uint64(), rest, like)
     merge_by = _merge_nested if types.is_nested(one) else _merge_single
     if (merged := merge_by(name, one, other, like)) is None:
         raise CannotHold(name, f"both {one} and {other}")
@@ -154,21 +162,23 @@ def _merge_single(name: str, one: Any, other: Any, like: Any) -> Any | None:
         return None
 
 
-def settle(kind: Any, like: Any = NULL) -> Any:
+def settle(kind: Any, like: Any = NULL, empty_dicts: Any = EMPTY_DICTS) -> Any:
     """The type to store once all the values are known. `like` decides where they were all empty."""
+
+    def settled(field: Any, like: Any) -> Any:
+        return field.with_type(settle(field.type, like, empty_dicts))
+
     if types.is_dictionary(like):
         like = like.value_type
     if types.is_null(kind) or (kind == NO_PAIRS and types.is_map(like)):
         return like
     if types.is_struct(kind):
         likes = fields_of(like)
-        fields = [
-            field.with_type(settle(field.type, likes.get(field.name, NULL))) for field in kind
-        ]
-        return pyarrow.struct(fields) if fields else EMPTY_DICTS
+        fields = [settled(field, likes.get(field.name, NULL)) for field in kind]
+        return pyarrow.struct(fields) if fields else empty_dicts
     if is_list(kind):
-        return list_like(kind, kind.value_field.with_type(settle(kind.value_type, items_of(like))))
+        return list_like(kind, settled(kind.value_field, items_of(like)))
     if types.is_map(kind):
-        items = kind.item_field.with_type(settle(kind.item_type, sides_of(like)[1]))
-        return pyarrow.map_(kind.key_field, items, kind.keys_sorted)
-    return kind
+        sides = map(settled, (kind.key_field, kind.item_field), sides_of(like))
+        return pyarrow.map_(*sides, kind.keys_sorted)
+    return pyarrow.uint64() if kind == SMALL_UINT64 else kind

@@ -1,6 +1,8 @@
 """Between Python values and the columns of pandas and Polars, which both work without pyarrow."""
 
+from array import array
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
 from importlib.util import find_spec
 from itertools import compress, count
@@ -9,10 +11,8 @@ from typing import Any
 
 from peermr.errors import InputError
 from peermr.formats.arrow.kinds import (
-    classes_of,
     is_numpy_scalar,
     kind_of,
-    kinds_in,
     without_nan_gaps,
 )
 from peermr.formats.arrow.rows import are_same, index_columns, rows_from
@@ -80,32 +80,69 @@ def to_series(values: list[Any]) -> Any:
     """pandas chooses the type only for values of one kind: it would round or convert others."""
     import pandas
 
-    cells = without_nan_gaps(values)
-    kinds = kinds_in(cells)
-    if has_gaps := NoneType in kinds:
-        gaps = classes_of(NoneType, cells)
+    cells, classes = without_nan_gaps(values)
+    gaps, ints = ({each for each in classes if kind_of(each) is kind} for kind in (NoneType, int))
+    if gaps - {NoneType}:
         cells = [None if type(cell) in gaps else cell for cell in cells]
-    kinds.discard(NoneType)
+    kinds = set(map(kind_of, classes - gaps))
     dtype: Any = None if len(kinds) == 1 else object
     if kinds == {int, float}:
-        ints = classes_of(int, cells)
-        whole = (int(cell) for cell in cells if type(cell) in ints)
-        dtype = float if all(abs(number) <= _MAX_EXACT_FLOAT for number in whole) else object
-    elif kinds == {int} and len(set(map(type, cells))) > 1:
-        cells = [None if cell is None else int(cell) for cell in cells]
-        dtype = _nullable_type([cell or 0 for cell in cells]) if has_gaps else None
-    elif kinds & {datetime, timedelta} and any(map(_has_unit_that_pandas_lacks, cells)):
+        whole = [int(cell) for cell in cells if type(cell) in ints]
+        dtype = float if max(max(whole), -min(whole)) <= _MAX_EXACT_FLOAT else object
+    elif kinds == {int} and (len(classes) > 1 or ints == {int}):
+        if ints != {int}:
+            cells = [None if cell is None else int(cell) for cell in cells]
+        if (numbers := _whole_numbers(cells, has_gaps=bool(gaps))) is not None:
+            return pandas.Series(numbers)
         dtype = object
+    elif kinds & {datetime, timedelta} and any(map(is_numpy_scalar, classes)):
+        dtype = object if any(map(_has_unit_that_pandas_lacks, cells)) else dtype
     series = pandas.Series(cells, dtype=dtype)
-    return pandas.Series(values, dtype=object) if series.dtype == object else series
+    if series.dtype == object and cells is not values:
+        return pandas.Series(values, dtype=object)
+    return series
 
 
 def _has_unit_that_pandas_lacks(cell: Any) -> bool:
     return hasattr(cell, "dtype") and cell.dtype.str.endswith(("[ps]", "[fs]", "[as]"))
 
 
-def _nullable_type(numbers: list[int]) -> str:
-    low, high = min(numbers), max(numbers)
-    if low >= -(2**63) and high < 2**63:
-        return "Int64"
-    return "UInt64" if low >= 0 and high < 2**64 else "object"
+def _whole_numbers(cells: list[int | None], *, has_gaps: bool) -> Any | None:
+    """An array of int64 or else of uint64, if one of them holds all."""
+    import numpy
+    import pandas
+
+    filled: list[Any] = [cell or 0 for cell in cells] if has_gaps else cells
+    for code, dtype in (("q", "int64"), ("Q", "uint64")):
+        with suppress(OverflowError):
+            numbers = numpy.frombuffer(array(code, filled), dtype)
+            if not has_gaps:
+                return numbers
+            return pandas.arrays.IntegerArray(numbers, numpy.array([c is None for c in cells]))
+    return None
+
+
+def series_of_array(name: str, column: Any) -> Any:
+    """What `to_series` makes of the values in an Arrow column, where possible without them."""
+    import pandas
+    import pyarrow
+    from pyarrow import types
+
+    from peermr.formats.arrow.column_types import is_text
+    from peermr.formats.arrow.to_python import to_values
+
+    kind = column.type
+    if column.null_count < len(column):
+        if types.is_integer(kind) and kind != pyarrow.uint64():
+            nullable = {pyarrow.int64(): pandas.Int64Dtype()} if column.null_count else {}
+            return column.cast(pyarrow.int64()).to_pandas(types_mapper=nullable.get)
+        if types.is_floating(kind):
+            return column.cast(pyarrow.float64()).to_pandas()
+        if types.is_timestamp(kind):
+            unit = "ns" if kind.unit == "ns" else "us"
+            return column.cast(pyarrow.timestamp(unit, kind.tz)).to_pandas()
+        if is_text(kind):
+            return column.cast(pyarrow.large_string()).to_pandas()
+        if types.is_boolean(kind) or types.is_date32(kind):
+            return column.to_pandas()
+    return to_series(to_values(name, column))

@@ -4,13 +4,15 @@ Values of different kinds are converted apart, and then merged as two batches wo
 column can hold does not depend on where its batches were cut.
 """
 
+import struct
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from datetime import datetime, timedelta
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from functools import reduce
 from itertools import chain, compress, repeat
-from operator import is_not
+from operator import attrgetter, is_not
 from types import NoneType
 from typing import Any
 
@@ -27,12 +29,21 @@ from peermr.formats.arrow.column_types import (
     items_of,
     list_like,
     merge,
+    settle,
     sides_of,
     tuple_type,
 )
-from peermr.formats.arrow.kinds import CannotHold, is_numpy_scalar, kind_of
+from peermr.formats.arrow.kinds import (
+    CannotHold,
+    classes_in,
+    is_numpy_scalar,
+    kind_of,
+    without_nan_gaps,
+)
+from peermr.formats.arrow.rows import columns_from
 from peermr.formats.arrow.scalars import (
     from_buffers,
+    marked_if_small,
     narrowed,
     offsets_of,
     scalar_array,
@@ -45,8 +56,7 @@ Values = Sequence[Any]
 Build = Callable[[str, Values, Any], Any]
 
 _MAX_GROUPS = 256  # a byte numbers them
-_PLAIN_WITH_GAPS = [{plain, NoneType} for plain in (int, float, str)]
-_MAX_FILLER_CHARACTERS = 64
+_PLAIN = {bool, int, float, str, bytes, Decimal, date, time, datetime, timedelta}
 _BINARY_DIGITS = bytes.maketrans(b"\0\1", b"01")
 
 
@@ -58,6 +68,14 @@ def to_array(name: str, values: Values, like: Any = NULL) -> Any:
     """
     with _refusing(name):
         return _array(name, values, like)
+
+
+def to_whole_column(name: str, values: list[Any]) -> Any:
+    """A column that meets no other values and is not stored. NaN may mark its gaps."""
+    values, classes = without_nan_gaps(values)
+    with _refusing(name):
+        array = _by_classes(name, values, classes, NULL, _group)
+        return convert(name, array, settle(array.type, empty_dicts=pyarrow.struct([])))
 
 
 def to_array_as(name: str, values: Values, kind: Any) -> Any:
@@ -86,7 +104,7 @@ def _refusing(name: str) -> Iterator[None]:
         yield
     except RecursionError:
         raise CannotHold(name, "values that are nested so deeply") from None
-    except FAULTS as error:
+    except (*FAULTS, struct.error) as error:
         raise CannotHold(name, f"its values ({error})") from None
 
 
@@ -104,15 +122,18 @@ def _array_as(name: str, values: Values, kind: Any) -> Any:
 
 def _by_groups(name: str, values: Values, kind: Any, build: Build) -> Any:
     """Call `build` for the values of each kind but None, and put the arrays together."""
-    # All the items of a vector are of one class.
-    classes = sorted(set(map(type, values[:1] if _is_numpy_array(values) else values)), key=str)
-    if set(classes) in _PLAIN_WITH_GAPS and not isinstance(kind, pyarrow.BaseExtensionType):
-        # The commonest mix is not taken apart. Any of its values can stand in for the gaps.
-        filler = next(value for value in values if value is not None)
-        if not isinstance(filler, str) or len(filler) <= _MAX_FILLER_CHARACTERS:
-            filled = build(name, [filler if value is None else value for value in values], kind)
-            return _with_nulls(filled, bytes(map(is_not, values, repeat(None))))
-    labels: dict[Any, Any] = {each: _label_of(each) for each in classes}
+    classes = classes_in(values[:1] if _is_numpy_array(values) else values)  # a vector has one
+    return _by_classes(name, values, classes, kind, build)
+
+
+def _by_classes(name: str, values: Values, classes: set[type], kind: Any, build: Build) -> Any:
+    present = classes - {NoneType}
+    if len(present) == 1 and present <= _PLAIN:
+        if NoneType not in classes:
+            return build(name, values, kind)
+        if not isinstance(kind, pyarrow.BaseExtensionType) and not types.is_fixed_size_binary(kind):
+            return _with_gaps(name, values, kind, build)
+    labels: dict[Any, Any] = {each: _label_of(each) for each in sorted(classes, key=str)}
     keys: Iterable[Any] = map(type, values)
     if times := {c for c in classes if is_numpy_scalar(c) and kind_of(c) in (datetime, timedelta)}:
         # NumPy's times of all units are of one class, and overflow when it mixes them.
@@ -133,12 +154,15 @@ def _by_groups(name: str, values: Values, kind: Any, build: Build) -> Any:
     return _interleave([convert(name, each, merged) for each in arrays], numbers)
 
 
-def _with_nulls(array: Any, is_present: bytes) -> Any:
-    bits = int(is_present.translate(_BINARY_DIGITS)[::-1], 2).to_bytes(
-        len(array) // 8 + 1, "little"
-    )
-    buffers = [pyarrow.py_buffer(bits), *array.buffers()[1:]]
-    return pyarrow.Array.from_buffers(array.type, len(array), buffers)
+def _with_gaps(name: str, values: Values, kind: Any, build: Build) -> Any:
+    """The commonest mix is not taken apart: a value stands in for each gap, and is then masked."""
+    filler = next(value for value in values if value is not None)
+    if isinstance(filler, str | bytes):
+        filler = filler[:0]
+    filled = build(name, [filler if value is None else value for value in values], kind)
+    digits = bytes(map(is_not, values, repeat(None))).translate(_BINARY_DIGITS)
+    mask = pyarrow.py_buffer(int(digits[::-1], 2).to_bytes(len(values) // 8 + 1, "little"))
+    return pyarrow.Array.from_buffers(filled.type, len(values), [mask, *filled.buffers()[1:]])
 
 
 def _label_of(given: type) -> type:
@@ -168,10 +192,10 @@ def _group(name: str, values: Values, like: Any) -> Any:
     if kind is tuple:
         return _tuples(name, values, like)
     if _is_numpy_array(values[0]):
-        if any(not value.ndim for value in values):
+        if not all(map(attrgetter("ndim"), values)):
             return _array(name, [value if value.ndim else value[()] for value in values], like)
     elif kind is not list:
-        return scalar_array(name, values)
+        return marked_if_small(scalar_array(name, values, like))
     if types.is_map(like) and _are_pairs(values):
         return _maps(name, values, like, _array)
     return _lists(name, values, like, _array)
@@ -189,8 +213,10 @@ def _group_as(name: str, values: Values, kind: Any) -> Any:
     is_sequence = own in (list, tuple) or (own is object and hasattr(values[0], "__len__"))
     if types.is_struct(kind) and (own is dict or is_sequence):
         array = _structs_as(name, values, kind)
-    elif types.is_map(kind) and (own is dict or (is_sequence and _are_pairs(values))):
-        pairs = [value.items() for value in values] if own is dict else values
+    elif types.is_map(kind) and (own is dict or is_sequence):
+        pairs = [value.items() if own is dict else list(map(_as_pair, value)) for value in values]
+        if own is not dict and not _are_pairs(pairs):
+            raise CannotHold(name, f"its values as {kind} (one is no dict, and no list of pairs)")
         array = _maps(name, pairs, kind, _array_as)
     elif is_list(kind) and is_sequence:
         array = _lists(name, values, kind, _array_as)
@@ -202,15 +228,12 @@ def _group_as(name: str, values: Values, kind: Any) -> Any:
 
 
 def _dicts(name: str, values: Values, like: Any) -> Any:
-    names = dict.fromkeys(chain.from_iterable(values))
-    if not all(isinstance(each, str) for each in names):
+    if not all(isinstance(each, str) for each in set().union(*values)):
         return _maps(name, [value.items() for value in values], like, _array)
     likes = fields_of(like)
     cells = {
-        str.__str__(each): _array(
-            f"{name}.{each}", [value.get(each) for value in values], likes.get(each, NULL)
-        )
-        for each in names
+        str.__str__(each): _array(f"{name}.{each}", column, likes.get(each, NULL))
+        for each, column in columns_from(values).items()
     }
     fields = [
         _field(each, array, like[each] if each in likes else None) for each, array in cells.items()
@@ -238,15 +261,30 @@ def _tuples(name: str, values: Values, like: Any) -> Any:
 def _structs_as(name: str, values: Values, kind: Any) -> Any:
     names = fields_of(kind)
     if not isinstance(values[0], dict):
-        if uneven := [value for value in values if len(value) != len(names)]:
-            raise CannotHold(name, f"{show(uneven[0])} as {kind}")
-        values = [dict(zip(names, value, strict=True)) for value in values]
+        values = [_named_cells(name, value, kind, names) for value in values]
     for each in dict.fromkeys(chain.from_iterable(values)):
         if each not in names:
             raise CannotHold(name, f"the field {show(each)} as {kind}")
     cells = [_array_as(f"{name}.{f.name}", [v.get(f.name) for v in values], f.type) for f in kind]
     fields = [_field(field.name, each, field) for field, each in zip(kind, cells, strict=True)]
     return from_buffers(pyarrow.struct(fields), len(values), children=cells)
+
+
+def _named_cells(name: str, value: Any, kind: Any, names: Collection[str]) -> dict[str, Any]:
+    """A struct's cells, from a list of its fields' names and values, or from its values in turn."""
+    is_pairs = not isinstance(value, tuple) and _are_pairs([value])
+    if is_pairs and all(isinstance(each, str) and each in names for each, _ in value):
+        if len(cells := dict(value)) == len(value):
+            return cells
+    elif len(value) == len(names):
+        return dict(zip(names, value, strict=True))
+    raise CannotHold(name, f"{show(value)} as {kind}")
+
+
+def _as_pair(entry: Any) -> Any:
+    """Polars gives a map's entries as dicts."""
+    is_named = isinstance(entry, dict) and entry.keys() == {"key", "value"}
+    return (entry["key"], entry["value"]) if is_named else entry
 
 
 def _lists(name: str, values: Values, like: Any, build: Build) -> Any:
@@ -264,10 +302,11 @@ def _items_in(values: Values) -> Any:
     """A list, or a NumPy vector for vectors of one type of number, which spares an object each."""
     if _is_numpy_array(values[0]):
         numpy = sys.modules["numpy"]
-        (given, ndim, dtype), *others = {(type(v), v.ndim, v.dtype) for v in values}
-        if not others and (given, ndim) == (numpy.ndarray, 1) and dtype.kind in "biuf":
-            return numpy.concatenate(values)
-        if given is numpy.matrix:  # its rows are matrices again, without end
+        first = values[0]  # all are of its class
+        if type(first) is numpy.ndarray and first.ndim == 1 and first.dtype.kind in "biuf":
+            with suppress(TypeError, ValueError):  # another has another type, or more dimensions
+                return numpy.concatenate(values, dtype=first.dtype, casting="no")
+        if type(first) is numpy.matrix:  # its rows are matrices again, without end
             values = list(map(numpy.asarray, values))
     return list(chain.from_iterable(values))
 

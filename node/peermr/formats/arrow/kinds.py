@@ -45,18 +45,19 @@ def is_numpy_scalar(given: type) -> bool:
     return is_numpys and sys.modules["numpy"].dtype(given).kind in _NUMPY_KINDS
 
 
+def classes_in(values: Sequence[Any]) -> set[type]:
+    return set(map(type, values))
+
+
 def kinds_in(values: Sequence[Any]) -> set[type]:
-    return {kind_of(each) for each in set(map(type, values))}
+    return set(map(kind_of, classes_in(values)))
 
 
-def classes_of(kind: type, values: Sequence[Any]) -> set[type]:
-    """The classes among the values that are of this kind."""
-    return {each for each in set(map(type, values)) if kind_of(each) is kind}
-
-
-def without_nan_gaps(values: list[Any]) -> list[Any]:
-    """With None for each NaN, unless the others are numbers. pandas marks gaps so."""
-    kinds = kinds_in(values)
+def without_nan_gaps(values: list[Any]) -> tuple[list[Any], set[type]]:
+    """The values and their classes. A NaN becomes None, as in pandas, unless all are numbers."""
+    classes = classes_in(values)
+    kinds = set(map(kind_of, classes))
     if float not in kinds or kinds <= {NoneType, int, float}:
-        return values
-    return [None if isinstance(value, float) and value != value else value for value in values]
+        return values, classes
+    values = [None if isinstance(value, float) and value != value else value for value in values]
+    return values, classes_in(values)

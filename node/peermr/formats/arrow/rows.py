@@ -1,17 +1,31 @@
-"""A table's rows as dicts, and which columns a pandas index adds to them."""
+"""Between a table's columns and its rows as dicts, and the columns that a pandas index adds."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from peermr.formats.csv.header import make_distinct
 
 
 def rows_from(names: Sequence[Any], columns: Sequence[list[Any]], count: int) -> list[Any]:
-    rows: list[dict[Any, Any]] = [{} for _ in range(count)]
-    for name, cells in zip(names, columns, strict=True):  # quicker than a dict(zip()) for each row
-        for row, cell in zip(rows, cells, strict=True):
-            row[name] = cell
-    return rows
+    return _row_maker(len(names))(columns, *names) if names else [{} for _ in range(count)]
+
+
+@lru_cache(maxsize=16)
+def _row_maker(width: int) -> Callable[..., list[Any]]:
+    """A dict display is a third quicker than any loop. Names are arguments, and never source."""
+    names, cells = ("".join(f"{word}{n}, " for n in range(width)) for word in ("name", "cell"))
+    row = ", ".join(f"name{n}: cell{n}" for n in range(width))
+    source = f"lambda columns, {names}: [{{{row}}} for {cells} in zip(*columns, strict=True)]"
+    return eval(source)  # type: ignore[no-any-return]
+
+
+def columns_from(rows: Sequence[Any]) -> dict[Any, list[Any]]:
+    """A column for each name in any of the dicts, with None where one lacks it."""
+    first_has_all = rows and len(set().union(*rows)) == len(rows[0])  # quicker than in order
+    names = rows[0] if first_has_all else dict.fromkeys(chain.from_iterable(rows))
+    return {name: [row.get(name) for row in rows] for name in names}
 
 
 def are_same(these: list[Any], those: list[Any]) -> bool:

@@ -4,21 +4,23 @@ Numbers and strings are laid out here, because `pyarrow.array` imports pandas if
 which takes each worker longer than a small job does.
 """
 
+import struct
 import sys
-from array import array as packed
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import MAXYEAR, MINYEAR, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache, reduce
 from itertools import accumulate
 from numbers import Integral
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
 import pyarrow
 from pyarrow import types
 
-from peermr.formats.arrow.column_types import FAULTS, are_one_kind, merge
+from peermr.formats.arrow.column_types import FAULTS, NULL, SMALL_UINT64, are_one_kind, merge
 from peermr.formats.arrow.kinds import CannotHold, is_numpy_scalar, kind_of
 from peermr.showing import show
 
@@ -33,23 +35,27 @@ def from_buffers(kind: Any, count: int, *buffers: Any, children: Any = None) -> 
     return pyarrow.Array.from_buffers(kind, count, wrapped, null_count=0, children=children)
 
 
-def offsets_of(values: Iterable[Any], *, large: bool = False) -> Any:
-    return packed("q" if large else "i", list(accumulate(map(len, values), initial=0)))
+def _packed(code: str, count: int, numbers: Iterable[Any]) -> bytes:
+    return struct.Struct(f"{count}{code}").pack(*numbers)  # thrice as quick as `array.array`
 
 
-def scalar_array(name: str, values: Sequence[Any]) -> Any:
-    """In the type that the values themselves call for."""
+def offsets_of(values: Sequence[Any], *, large: bool = False) -> bytes:
+    return _packed("q" if large else "i", len(values) + 1, accumulate(map(len, values), initial=0))
+
+
+def scalar_array(name: str, values: Sequence[Any], like: Any = NULL) -> Any:
+    """In the type that the values themselves call for, or for decimals in `like` if they fit it."""
     first = values[0]
     kind = kind_of(type(first))
     try:
         if is_numpy_scalar(type(first)):
-            return numpy_array(sys.modules["numpy"].array(values))
+            return numpy_array(sys.modules["numpy"].asarray(values))
         if kind is bool:
             return from_buffers(pyarrow.uint8(), len(values), bytes(values)).cast(pyarrow.bool_())
         if kind is int:
             return _whole_numbers(name, values)
         if kind is float:
-            return from_buffers(pyarrow.float64(), len(values), packed("d", values))
+            return from_buffers(pyarrow.float64(), len(values), _packed("d", len(values), values))
         if kind in (str, bytes):
             return _strings(values)
         if isinstance(first, UUID):
@@ -59,6 +65,9 @@ def scalar_array(name: str, values: Sequence[Any]) -> Any:
             return pyarrow.array(values, _type_of_times(name, values))
         if kind is time and (zoned := [value for value in values if value.tzinfo]):
             raise CannotHold(name, f"{show(zoned[0])} (a time of day can have no zone there)")
+        if kind is Decimal and types.is_decimal(like):
+            with suppress(*FAULTS):  # finding their own type takes far longer than converting them
+                return pyarrow.array(values, like)
         array = pyarrow.array(values)
     except FAULTS as error:
         cause = type(first).__name__ if kind is object else str(error)
@@ -86,10 +95,8 @@ def numpy_array(flat: Any) -> Any:
 
 def _whole_numbers(name: str, values: Sequence[int]) -> Any:
     for kind, code in ((pyarrow.int64(), "q"), (pyarrow.uint64(), "Q")):
-        try:
-            return from_buffers(kind, len(values), packed(code, values))
-        except OverflowError:
-            pass
+        with suppress(struct.error):
+            return from_buffers(kind, len(values), _packed(code, len(values), values))
     ends = dict.fromkeys([min(values), max(values)])
     raise CannotHold(name, f"{' and '.join(map(show, ends))} in 64 bits")
 
@@ -118,7 +125,10 @@ def _type_of_times(name: str, values: Sequence[Any]) -> Any:
             raise ValueError(f"a year is not from {MINYEAR} to {MAXYEAR}")
     if is_duration:
         return pyarrow.duration(unit)
-    zones = {id(value.tzinfo): value.tzinfo for value in values}.values()
+    zones = list(map(attrgetter("tzinfo"), values))
+    if zones.count(zones[0]) == len(zones):
+        zones = zones[:1]
+    zones = list({id(zone): zone for zone in zones}.values())  # some cannot be hashed
     names = map(_name_of_zone, {repr(zone): zone for zone in zones}.values())
     kinds = (pyarrow.timestamp(unit, zone) for zone in names)
     return reduce(lambda one, other: merge(name, one, other), kinds)
@@ -140,10 +150,22 @@ def _usual_name(zone: str) -> str:
     return str(pyarrow.infer_type([read_back]).tz)
 
 
+def marked_if_small(array: Any) -> Any:
+    """An array of uint64 as SMALL_UINT64, if that is true of it. Any other array as it is."""
+    if array.type == pyarrow.uint64():
+        with suppress(pyarrow.ArrowInvalid):
+            array.cast(pyarrow.int64())
+            return SMALL_UINT64.wrap_array(array)
+    return array
+
+
 def narrowed(array: Any, like: Any) -> Any:
     """In the type `like`, if that is of the same kind and zone and changes no value."""
     kind = array.type
-    if kind == like or not are_one_kind(kind, like):
+    if kind == SMALL_UINT64 and types.is_integer(like):
+        fitted = narrowed(array.storage, like)
+        return fitted if fitted.type == like else array
+    if kind == like or types.is_null(like) or not are_one_kind(kind, like):
         return array
     if types.is_timestamp(like) and like.tz and _usual_name(like.tz) != kind.tz:
         return array
@@ -163,7 +185,7 @@ def scalar_array_as(name: str, values: Sequence[Any], kind: Any) -> Any:
     """In a type that the user chose. Only a float may be rounded, to a smaller float."""
     try:
         try:
-            own = scalar_array(name, values)
+            own = scalar_array(name, values, kind)
         except CannotHold:
             own = None
         if own is not None and (types.is_null(own.type) or are_one_kind(own.type, kind)):

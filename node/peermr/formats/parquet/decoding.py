@@ -44,7 +44,7 @@ class Decoder:
         times = {self._tops[n]: None for n in leaves if described(n).physical_type == "INT96"}
         share = _BUFFERS_BYTES // max(len(leaves), 1)
         buffer_bytes = min(max(share, _LEAST_BUFFER_BYTES), _MOST_BUFFER_BYTES)
-        all_chunks = (self.metadata.row_group(g).column(n) for g in groups for n in leaves)
+        all_chunks = (g.column(n) for g in map(self.metadata.row_group, groups) for n in leaves)
         fetcher = Fetcher(self._given, all_chunks, buffer_bytes)
         open_reader = partial(self._open, fetcher, buffer_bytes)
         reader = open_reader(**_MICROSECONDS)
@@ -52,7 +52,8 @@ class Decoder:
         for index in groups:
             group = self.metadata.row_group(index)
             chunks = {leaf: group.column(leaf) for leaf in leaves}
-            fetcher.forget_before(min((place_of(c).start for c in chunks.values()), default=0))
+            if index != groups[0]:
+                fetcher.forget_before(min((place_of(c).start for c in chunks.values()), default=0))
             longest = partial(_longest_value, open_reader, index)
             rows = self._rows_at_once(group.num_rows, chunks, longest)
             finer = _read(fine_reader, rows, index, list(times)) if times else repeat(None)
@@ -93,8 +94,9 @@ def _read(reader: Any, rows: int, group: int, names: Sequence[str]) -> Iterator[
 
 
 def _may_repeat(chunk: Any) -> bool:
-    shares = any("DICTIONARY" in name or name == _SHARED_PREFIXES for name in chunk.encodings)
-    return shares and chunk.physical_type == "BYTE_ARRAY"
+    return chunk.physical_type == "BYTE_ARRAY" and any(
+        "DICTIONARY" in name or name == _SHARED_PREFIXES for name in chunk.encodings
+    )
 
 
 def _longest_value(open_reader: Callable[..., Any], group: int, leaf: int, chunk: Any) -> int:

@@ -107,7 +107,9 @@ class ParquetOutput(OutputFormat):
         for part in parts:
             with _opened_part(part) as table:
                 tables.append(table.read_table())
-        return pyarrow.concat_tables(tables)
+        # Folders of one output may differ in their columns.
+        are_alike = all(table.schema == tables[0].schema for table in tables)
+        return pyarrow.concat_tables(tables) if are_alike else None
 
 
 @contextmanager

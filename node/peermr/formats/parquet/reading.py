@@ -7,7 +7,7 @@ them. Planning moves the cuts to where row groups begin.
 import io
 import json
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import accumulate, pairwise
 from typing import Any
@@ -17,8 +17,8 @@ from pyarrow import types
 
 from peermr.errors import InputError, shorten
 from peermr.formats.arrow.from_python import to_array
-from peermr.formats.arrow.rows import are_same, index_columns
-from peermr.formats.arrow.to_python import to_rows, to_values
+from peermr.formats.arrow.rows import are_same, index_columns, rows_from
+from peermr.formats.arrow.to_python import to_values
 from peermr.formats.interface import Batch, InputFile
 from peermr.formats.parquet.decoding import Decoder
 from peermr.formats.parquet.folder_columns import columns_as_written
@@ -41,7 +41,10 @@ class ParquetTable:
             self._groups = [metadata.row_group(n) for n in range(metadata.num_row_groups)]
             self._first_rows = list(accumulate((g.num_rows for g in self._groups), initial=0))
             self._origins = self._chosen(self._all_columns())
-        self.schema = pyarrow.schema(map(self._field, self._origins, self._origins.values()))
+
+    @property
+    def schema(self) -> Any:
+        return pyarrow.schema(map(self._field, self._origins, self._origins.values()))
 
     def find_borders(self, start: int, cuts: list[int]) -> list[int]:
         rows = self._first_rows[-1]
@@ -56,12 +59,14 @@ class ParquetTable:
         return sorted({place for place in nearest if start < place < self._size})
 
     def read(self, start: int, end: int) -> Iterator[Batch]:
-        for numbers, batch, finer in self._batches(self._origins, start, end):
+        names = list(self._origins)
+        for numbers, arrays, finer in self._batches(self._origins.values(), start, end):
             try:
-                rows = to_rows(batch)
-                for name, origin in self._origins.items() if finer is not None else ():
-                    if isinstance(origin, str) and origin in finer.schema.names:
-                        add_nanoseconds(rows, name, batch[name], finer[origin])
+                rows = rows_from(names, list(map(to_values, names, arrays)), len(numbers))
+                if finer is not None:
+                    for (name, origin), array in zip(self._origins.items(), arrays, strict=True):
+                        if isinstance(origin, str) and origin in finer.schema.names:
+                            add_nanoseconds(rows, name, array, finer[origin])
             except InputError as error:
                 flag = self._given.flag("--columns", "a,b")
                 advice = f"{flag} reads only the columns that it names"
@@ -78,12 +83,11 @@ class ParquetTable:
         return pyarrow.table(arrays, schema=schema)
 
     def _batches(
-        self, origins: dict[str, _Origin], start: int, end: int
-    ) -> Iterator[tuple[range, Any, Any]]:
+        self, origins: Collection[_Origin], start: int, end: int
+    ) -> Iterator[tuple[range, list[Any], Any]]:
         """The rows' numbers, their columns, and their INT96 columns in nanoseconds, if any."""
         low, high = (-(-at * self._first_rows[-1] // self._size) for at in (start, end))
-        names = [origin for origin in origins.values() if isinstance(origin, str)]
-        schema = pyarrow.schema(map(self._field, origins, origins.values()))
+        names = [origin for origin in origins if isinstance(origin, str)]
         ends = enumerate(pairwise(self._first_rows))
         groups = [group for group, (first, last) in ends if max(low, first) < min(high, last)]
         first = self._first_rows[groups[0]] if groups else 0
@@ -95,9 +99,9 @@ class ParquetTable:
                 for at in range(max(low, first), stop, step):
                     rows = range(at, min(at + step, stop))
                     cut = slice(rows.start - first, rows.stop - first)
-                    arrays = [_array_of(origin, stored[cut], rows) for origin in origins.values()]
-                    batch = pyarrow.record_batch(arrays, schema=schema) if arrays else stored[cut]
-                    yield rows, batch, None if finer is None else finer[cut]
+                    few = stored[cut]
+                    arrays = [_array_of(origin, few, rows) for origin in origins]
+                    yield rows, arrays, None if finer is None else finer[cut]
                 first += len(stored)
                 if first >= high:
                     return
@@ -126,8 +130,7 @@ class ParquetTable:
         return {name: origins[level] for name, level in index.items()} | {n: n for n in columns}
 
     def _are_equal(self, one: _Origin, other: _Origin) -> bool:
-        for _, batch, _ in self._batches({"one": one, "other": other}, 0, self._size):
-            these, those = batch.columns
+        for _, (these, those), _ in self._batches([one, other], 0, self._size):
             if not (these.equals(those) or are_same(to_values(one, these), to_values(one, those))):
                 return False
         return True

@@ -13,7 +13,6 @@ import io
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from types import NoneType
 from typing import Any, BinaryIO
 
@@ -25,6 +24,7 @@ from peermr.errors import InputError, Refused
 from peermr.formats.arrow.column_types import NULL, fields_of, merge_fields, settle
 from peermr.formats.arrow.from_python import convert, to_array, to_array_as
 from peermr.formats.arrow.kinds import CannotHold, kinds_in
+from peermr.formats.arrow.rows import columns_from
 from peermr.formats.csv.header import make_distinct
 from peermr.formats.folders.columns import columns_in
 from peermr.formats.interface import Column, Write, WriteOptions, Writer
@@ -113,12 +113,11 @@ def _columns(side: str, items: Column) -> dict[str, Column]:
         return {}
     if not kinds & {dict, tuple}:
         return {f"{side}:{side}": items}
-    rows = items if kinds == {dict} else [_as_row(side, item) for item in items]
-    names = dict.fromkeys(chain.from_iterable(rows))
-    for name in names:
+    columns = columns_from(items if kinds == {dict} else [_as_row(side, item) for item in items])
+    for name in columns:
         if not isinstance(name, str):
             raise InputError(f"the name of a Parquet column must be a str, not {show(name)}")
-    return {f"{side}:{str.__str__(name)}": [row.get(name) for row in rows] for name in names}
+    return {f"{side}:{str.__str__(name)}": cells for name, cells in columns.items()}
 
 
 def _as_row(side: str, item: Any) -> dict[str, Any]:
