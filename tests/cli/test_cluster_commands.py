@@ -95,5 +95,8 @@ def test_up_after_a_reboot_goes_on_with_the_jobs_whatever_else_has_changed(site)
     gate.path.unlink()
     job = peermr("run", gate.job, "words.txt", "-o", "two", "--detach", *gate.flags).stdout.strip()
     kill(live_nodes(site).values())
-    assert f"dropped job {job}" in peermr("cluster", "down").stderr
+    peermr("cluster", "add")  # a live node that has never heard of the job
+    assert peermr("cluster", "down").stderr == f"job {job} was cancelled\nended 1 node\n"
     assert [str(p) for p in site.folder.glob("state/peermr/cluster-*/*/*")] == [mine]
+    gate.open()
+    peermr("run", gate.job, "words.txt", "-o", "two", "--sequential", *gate.flags)

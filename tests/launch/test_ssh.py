@@ -242,5 +242,13 @@ def test_hosts_are_added_and_their_dead_nodes_restarted(lab):
     assert "started 2 nodes" in run("cluster", "up", *both).stderr
     run("wait", job)
     assert read_parts(lab.site.home / "out") == [b"a\t1\n"]
-    assert "ended 2 nodes" in run("cluster", "down").stderr
+
+    gate.path.unlink()
+    job = run("run", gate.job, words, "-o", "two", *flags[2:]).stdout.strip()
+    for node in lab.nodes():
+        node.kill()
+    wait_until(lambda: not lab.nodes(), "the nodes to die again")
+    assert run("cluster", "down").stderr.count(f"job {job} was cancelled") == 1
     assert lab.leftovers() == []
+    gate.open()
+    run("run", gate.job, words, "-o", "two", "--sequential", *flags[3:])

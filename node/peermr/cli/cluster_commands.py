@@ -1,5 +1,6 @@
 """`peermr cluster up`, `add`, `restart` and `down`."""
 
+import functools
 import shlex
 import sys
 
@@ -24,6 +25,7 @@ from peermr.launch.background import (
 )
 from peermr.launch.ssh import Ssh
 from peermr.net.token import load_token
+from peermr_protocol.records.spec import Claim
 
 _DEFAULT_NODES = 3
 
@@ -99,7 +101,7 @@ def _up_here(nodes: int, slots: int | None) -> list[BackgroundNode]:
         run_interruptibly(await_nodes(cluster, token, cluster.addresses))
     except BaseException:
         if is_new:
-            stop_cluster(cluster)
+            stop_cluster(cluster, _cancel)
         else:
             end_nodes(cluster.nodes)  # their folders hold the earlier cluster's jobs
         raise
@@ -133,7 +135,7 @@ def _undo(*, shows_logs: bool) -> None:
 
     if isinstance(cluster := recorded_cluster(), SshCluster):
         try:
-            answers = stop_nodes(cluster)
+            answers = stop_nodes(cluster, _cancel)
         except NodeError as error:
             say(str(error), "warning")
         else:
@@ -209,20 +211,32 @@ def down(forget: bool) -> None:
 
     ended = len(cluster.running())
     if ended:
-        run_interruptibly(cancel_jobs(cluster, load_token(), say))
+        run_interruptibly(cancel_jobs(cluster, load_token(), _say_once))
     if isinstance(cluster, SshCluster):
         from peermr.launch.ssh_cluster import stop_nodes
 
-        answers = stop_nodes(cluster, forget=forget)
+        answers = stop_nodes(cluster, _cancel, forget=forget)
         ended = sum(answer.node is not None for answer in answers.values())
         for node in cluster.nodes:
             if node not in answers:
                 say(f"gave up on {node.host}, where node {node.address} may still run", "warning")
     else:
-        for job in () if ended else sorted(cluster.unfinished_jobs()):
-            say(f"dropped job {job}, which the dead nodes held; --overwrite frees its output")
-        stop_cluster(cluster)
+        stop_cluster(cluster, _cancel)
     say(f"ended {counted(ended, 'node')}")
+
+
+@functools.cache  # every node holds the same claim
+def _cancel(claim: Claim) -> None:
+    """For a job that its cluster could not cancel, as after a reboot."""
+    from peermr.client.claiming import cancel_claim
+
+    if cancel_claim(claim).state == "cancelled":
+        _say_once(f"job {claim.job} was cancelled")
+
+
+@functools.cache
+def _say_once(line: str) -> None:
+    say(line)
 
 
 @cluster.command(hidden=True)

@@ -37,7 +37,7 @@ def run_plan(plan: Plan, work: Callable[[JobSpec], Verdict]) -> JobStatus:
     except OutcomeUnknown:
         raise
     except BaseException:
-        _cancel(spec)
+        cancel_claim(spec.claim)
         raise
     return ended_status(initial_status(spec), verdict, time.time())
 
@@ -56,7 +56,7 @@ def _work_and_conclude(spec: JobSpec, work: Callable[[JobSpec], Verdict]) -> Ver
         verdict = work(spec)
         if verdict.failure is None:
             try:
-                return _conclude(spec, verdict)
+                return _conclude(spec.claim, verdict)
             except PartDamaged as error:
                 verdict = Verdict("failed", failure=error.failure())
         elif UNPROVEN_COPY in verdict.failure.message:
@@ -68,26 +68,27 @@ def _work_and_conclude(spec: JobSpec, work: Callable[[JobSpec], Verdict]) -> Ver
             spec = replace(spec, sources=tuple(sources))
         elif verdict.failure.blame == "store":  # the task has used up the patience
             with brief_patience():
-                return _conclude(spec, verdict)
+                return _conclude(spec.claim, verdict)
         elif verdict.failure.blame != "part":
             break
-    return _conclude(spec, verdict)
+    return _conclude(spec.claim, verdict)
 
 
-def _conclude(spec: JobSpec, verdict: Verdict) -> Verdict:
+def _conclude(claim: Claim, verdict: Verdict) -> Verdict:
     try:
-        return patiently(lambda: open_output(spec.claim).conclude(verdict))
+        return patiently(lambda: open_output(claim).conclude(verdict))
     except PartDamaged:
         raise
     except ClaimGone as error:
         return Verdict("failed", failure=error.failure())
     except NodeError as error:
-        LocalHolders().give_up(spec.id)
+        LocalHolders().give_up(claim.job)
         if verdict.state == "succeeded":
-            raise OutcomeUnknown(spec.id, str(error)) from error
+            raise OutcomeUnknown(claim.job, str(error)) from error
         return verdict  # only this process could have proposed a success
 
 
-def _cancel(spec: JobSpec) -> None:
+def cancel_claim(claim: Claim) -> Verdict:
+    """End a job that nothing runs any more, and so free its output. An earlier verdict stands."""
     with brief_patience():
-        _conclude(spec, Verdict("cancelled"))
+        return _conclude(claim, Verdict("cancelled"))

@@ -5,7 +5,7 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from socket import socket
@@ -31,6 +31,7 @@ from peermr.net.addresses import DEFAULT_PORT, format_address, parse_address
 from peermr.storage.files import unique_name, write_atomically
 from peermr.storage.owners import first_host_name, is_same_process, start_time
 from peermr.storage.state_folder import state_folder
+from peermr_protocol.records.spec import Claim
 
 _PORTS_TRIED = 1000
 _LEAVE_SECONDS = 5.0  # then a node is killed
@@ -78,7 +79,9 @@ class BackgroundCluster(msgspec.Struct, frozen=True, tag="local"):
         return [node for node in self.nodes if node.is_running()]
 
     def unfinished_jobs(self) -> set[str]:
-        return {job for node in self.nodes for job in node.folder.unfinished_jobs()}
+        """A node that died before the others may hold a job that they have ended since."""
+        ended = {job for node in self.nodes for job in node.folder.ended_jobs()}
+        return {job for node in self.nodes for job in node.folder.unfinished_jobs()} - ended
 
 
 class SshNode(msgspec.Struct, frozen=True):
@@ -126,7 +129,7 @@ def record_new(cluster: SshCluster) -> None:
             if jobs := earlier.unfinished_jobs():
                 raise Refused(
                     f"the dead nodes of an earlier cluster on this machine hold job {min(jobs)}; "
-                    "`peermr cluster restart` lets it go on, and `peermr cluster down` drops it"
+                    "`peermr cluster restart` lets it go on, and `peermr cluster down` cancels it"
                 )
             _delete_cluster(earlier)
         _write_record(cluster)
@@ -243,9 +246,12 @@ def _new_data_dir(cluster: BackgroundCluster, port: int) -> str:
     return f"{path}-{unique_name()}" if os.path.lexists(path) else path
 
 
-def stop_cluster(cluster: BackgroundCluster) -> None:
-    """End exactly the recorded processes, and remove their folders."""
+def stop_cluster(cluster: BackgroundCluster, cancel: Callable[[Claim], None]) -> None:
+    """End exactly the recorded processes, cancel the jobs they leave, and remove their folders."""
     end_nodes(cluster.nodes)
+    for node in cluster.nodes:
+        for claim in node.folder.claims():
+            cancel(claim)
     _delete_cluster(cluster)
     replace_record(cluster, None)
 

@@ -20,6 +20,7 @@ from peermr.launch.background import BackgroundNode, delete_node, end_nodes
 from peermr.launch.node_process import last_words, start_node
 from peermr.net.addresses import format_address, is_loopback, parse_address
 from peermr.storage.files import write_atomically
+from peermr.storage.output.decisions import pack_claim
 from peermr.storage.state_folder import state_folder
 
 # Chosen by the caller, who can so end a node even if it never heard that the node had started.
@@ -44,6 +45,7 @@ class Answer(msgspec.Struct, frozen=True):
     version: Literal[1]
     node: BackgroundNode | None  # the one that was started, or was running and has been ended
     last_words: str = ""
+    claims: tuple[bytes, ...] = ()  # of the jobs that the ended node still held
 
 
 def answer(request_json: bytes) -> Answer:
@@ -114,10 +116,11 @@ def _stop(folder: Path) -> Answer:
         _stop_mark(folder).touch()
         return Answer(1, None)
     with open(node.log, "a+b") as log:
-        stopped = Answer(1, node if node.is_running() else None, last_words(log))
+        running, words = node if node.is_running() else None, last_words(log)
     end_nodes([node])
+    claims = tuple(map(pack_claim, node.folder.claims()))
     _delete(folder)
-    return stopped
+    return Answer(1, running, words, claims)
 
 
 def _stop_mark(folder: Path) -> Path:

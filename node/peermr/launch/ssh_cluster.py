@@ -13,6 +13,8 @@ from peermr.launch.hosts_file import Host, read_hosts
 from peermr.launch.ssh import NotRun, Ssh
 from peermr.launch.ssh_agent import Answer, Start, Stop
 from peermr.net.addresses import DEFAULT_PORT, format_address, parse_address
+from peermr.storage.output.decisions import unpack_record
+from peermr_protocol.records.spec import Claim
 
 # By default sshd starts to drop logins at ten unfinished ones, and all may pass one jump host.
 _CALLS_AT_ONCE = 8
@@ -88,10 +90,19 @@ def start_nodes(
     return [answer.node for answer in answers.values() if answer.node]
 
 
-def stop_nodes(cluster: SshCluster, *, forget: bool = False) -> dict[SshNode, Answer]:
-    """End the nodes and remove their folders. Those out of reach stay in the record."""
+def stop_nodes(
+    cluster: SshCluster, cancel: Callable[[Claim], None], *, forget: bool = False
+) -> dict[SshNode, Answer]:
+    """End the nodes, remove their folders, and cancel the jobs they leave.
+
+    The nodes that are out of reach stay in the record.
+    """
     answers, failures = _ask_each(cluster.ssh, cluster.nodes, lambda node: Stop(1, node.name))
     _keep(cluster, () if forget else failures)
+    for node, answer in answers.items():
+        for data in answer.claims:
+            if claim := unpack_record(data, Claim, f"a claim from {node.host}"):
+                cancel(claim)
     if failures and not forget:
         raise NodeError(
             f"{_describe('cannot end every node', failures)}\n"

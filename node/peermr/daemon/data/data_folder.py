@@ -26,14 +26,15 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from peermr.errors import Refused
 from peermr.storage.files import JOB_ID, UNIQUE_NAME, checksum_of, is_temporary
-from peermr_protocol.records.spec import BLOCK_BYTES
+from peermr_protocol.records.spec import BLOCK_BYTES, Claim, JobSpec
 
 RECORD_VERSION = 1
-# Version 1 has the same shape, but its release would drop the newer options of a stored job.
-_LAYOUT_VERSION = 2
+# Earlier versions have the same shape, but their releases cannot read a newer job whole.
+_LAYOUT_VERSION = 3
 _LAYOUT = b"peermr data folder, version %d\n" % _LAYOUT_VERSION
 _ANY_LAYOUT = re.compile(rb"peermr data folder, version (\d+)\n")
 _OWN_NAMES = {
@@ -136,9 +137,16 @@ class DataFolder:
             return isinstance(error, BlockingIOError)
         return False
 
+    def ended_jobs(self) -> set[str]:
+        return _jobs_in(self.outcomes)
+
     def unfinished_jobs(self) -> set[str]:
-        ended = {path.name for path in self.outcomes.glob("*")}
-        return {path.name for path in self.specs.glob("*") if "." not in path.name} - ended
+        return _jobs_in(self.specs) - self.ended_jobs()
+
+    def claims(self) -> list[Claim]:
+        """Those of all the jobs whose specs lie here."""
+        specs = (read_record(self.specs / job, JobSpec) for job in sorted(_jobs_in(self.specs)))
+        return [spec.claim for spec in specs if spec is not None]
 
     def delete(self) -> None:
         """For a folder that peermr made, once its node has ended. What a user added to it stays."""
@@ -214,6 +222,20 @@ class DataFolder:
             with path.open("rb") as block:
                 return path.stat().st_size <= BLOCK_BYTES and checksum_of(block) == path.name
         return True
+
+
+def read_record(path: Path, kind: Any) -> Any:
+    """None if it cannot be read."""
+    from peermr_protocol import wire
+
+    try:
+        return wire.unpack(path.read_bytes(), kind, RECORD_VERSION)
+    except (OSError, wire.PeerError):
+        return None
+
+
+def _jobs_in(folder: Path) -> set[str]:
+    return {path.name for path in folder.glob("*") if re.fullmatch(JOB_ID, path.name)}
 
 
 def _shown(folder: Path) -> list[Path]:

@@ -16,9 +16,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder, remove, remove_if_empty
+from peermr.daemon.data.data_folder import (
+    RECORD_VERSION,
+    DataFolder,
+    read_record,
+    remove,
+    remove_if_empty,
+)
 from peermr.errors import NodeError
 from peermr.storage.files import UNIQUE_NAME, unique_name
 from peermr.storage.outages import brief_patience
@@ -138,9 +143,10 @@ class KeptWork:
         """The folders that `keep` made: each is named for the claim that it holds."""
         for entry in _list(self._root) if _is_private(self._root) else ():
             named = re.fullmatch(f"(.+)-{UNIQUE_NAME}", entry.name)
-            claim = _read(entry / "claim", Claim) if named and not entry.is_symlink() else None
-            if named and claim and claim.job == named[1]:
-                yield entry, claim
+            if named and not entry.is_symlink():
+                claim = read_record(entry / "claim", Claim)
+                if claim and claim.job == named[1]:
+                    yield entry, claim
 
     def _remove_if_empty(self) -> None:
         if self._is_shared:
@@ -160,12 +166,10 @@ def _is_private(folder: Path) -> bool:
 def remove_own_node(root: Path) -> None:
     """Such a node never returns to learn how its jobs ended, so their output stores are asked."""
     folder = DataFolder(root)
-    for path in _list(folder.specs):
-        spec = _read(path, JobSpec)
-        if spec is not None and spec.claim.resumable is not None:
-            with suppress(NodeError), brief_patience():
-                if open_output(spec.claim).keeps_work():
-                    KeptWork.of_own_nodes(root.parent).keep(folder, spec.claim)
+    for claim in folder.claims():
+        with suppress(NodeError), brief_patience():
+            if claim.resumable is not None and open_output(claim).keeps_work():
+                KeptWork.of_own_nodes(root.parent).keep(folder, claim)
     remove(root)
 
 
@@ -180,7 +184,7 @@ def _take_maps(
 ) -> Iterator[MapOutput]:
     folder.maps(spec.id).mkdir(exist_ok=True)
     for record in kept.glob("*.done"):
-        runs, found = record.with_suffix(".runs"), _read(record, MapOutput)
+        runs, found = record.with_suffix(".runs"), read_record(record, MapOutput)
         if found and runs.exists() and (output := reuse(found, earlier, spec)):
             runs.rename(folder.map_runs(spec.id, output.attempt.id))
             packed = wire.pack(output, RECORD_VERSION)
@@ -193,7 +197,7 @@ def _take_receipts(
 ) -> Iterator[Receipt]:
     """Their parts are blocks, which are of use only to a job whose nodes cannot see its claim."""
     for path in () if spec.claim_visible else _list(kept):
-        if (found := _read(path, Receipt)) and (receipt := reuse(found, earlier, spec)):
+        if (found := read_record(path, Receipt)) and (receipt := reuse(found, earlier, spec)):
             folder.receipts(spec.id).mkdir(exist_ok=True)
             (folder.receipts(spec.id) / path.name).write_bytes(wire.pack(receipt, RECORD_VERSION))
             yield receipt
@@ -204,10 +208,3 @@ def _list(folder: Path) -> list[Path]:
         return sorted(folder.iterdir())
     except OSError:
         return []
-
-
-def _read(path: Path, kind: Any) -> Any:
-    try:
-        return wire.unpack(path.read_bytes(), kind, RECORD_VERSION)
-    except (OSError, wire.PeerError):
-        return None

@@ -6,11 +6,12 @@ from typing import TypeVar
 from peermr.errors import NodeError
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure, Verdict
-from peermr_protocol.records.spec import Id, Record
+from peermr_protocol.records.spec import CONTROL_FOLDER, Claim, Id, Record
 
 FORMAT_VERSION = 1
-# Of a decision with folders or files, which a reader of version 1 would publish as ordinary parts.
-_VERSION_WITH_PLACES = 2
+# Of a decision with folders or files, and of a claim in a user's own control folder. All other
+# records stay at version 1, so that earlier releases can still take turns at an output.
+_EXTENDED_VERSION = 2
 
 R = TypeVar("R", bound=Record)
 
@@ -24,9 +25,14 @@ def decision_to_fail(message: str) -> Decision:
     return Decision(Verdict("failed", failure=Failure("input", message)))
 
 
+def pack_claim(claim: Claim) -> bytes:
+    is_usual = claim.control == CONTROL_FOLDER
+    return wire.pack(claim, FORMAT_VERSION if is_usual else _EXTENDED_VERSION)
+
+
 def pack_decision(decision: Decision) -> bytes:
     has_places = any(part.place for part in decision.verdict.parts)
-    return wire.pack(decision, _VERSION_WITH_PLACES if has_places else FORMAT_VERSION)
+    return wire.pack(decision, _EXTENDED_VERSION if has_places else FORMAT_VERSION)
 
 
 def unpack_record(data: bytes | None, kind: type[R], path: str) -> R | None:
@@ -35,6 +41,6 @@ def unpack_record(data: bytes | None, kind: type[R], path: str) -> R | None:
     try:
         with contextlib.suppress(wire.OtherRelease):
             return wire.unpack(data, kind, FORMAT_VERSION)
-        return wire.unpack(data, kind, _VERSION_WITH_PLACES)
+        return wire.unpack(data, kind, _EXTENDED_VERSION)
     except wire.PeerError as error:
         raise NodeError(f"cannot read {path}: {error}") from error
