@@ -16,7 +16,6 @@ from peermr_protocol.records.attempts import Part, Verdict
 
 # Reading this much back takes milliseconds, and also finds damage that left no trace in a stamp.
 READ_BACK_BYTES = 16 << 20
-_OCCUPIED = ".occupied"
 
 
 class FolderOutput(OutputStore):
@@ -54,7 +53,7 @@ class FolderOutput(OutputStore):
         return True
 
     def _added_to(self, output: str) -> list[str]:
-        """The paths in an output that its `_SUCCESS` does not list. None, if it has none."""
+        """The paths in an output that its `_SUCCESS` does not list. Empty without that file."""
         listing = decode_success(self._store.read(f"{output}/{SUCCESS_NAME}"))
         if listing is None:
             return []
@@ -137,21 +136,22 @@ class FolderOutput(OutputStore):
                     raise
         # Even if the old output had vanished, `old` must be occupied before the new one is shown.
         # Otherwise a repeat of the rename above would carry the new one away.
-        for path in (old, f"{old}/{_OCCUPIED}"):
-            with contextlib.suppress(FileExistsError, FileNotFoundError):
-                self._store.make_folder(path)
+        if not self._store.names(old):
+            for path in (old, f"{old}/.occupied"):
+                with contextlib.suppress(FileExistsError, FileNotFoundError):
+                    self._store.make_folder(path)
 
     def _carry_over_added_files(self) -> None:
         """Move what users had added to the old output to the same place in the new one."""
         old = f"{self._staging}/old"
         for path in self._added_to(old):
-            if path != _OCCUPIED and self._store.size(f"{self.claim.output}/{path}") is None:
+            if self._store.size(f"{self.claim.output}/{path}") is None:
                 self._try_to_rename(f"{old}/{path}", f"{self.claim.output}/{path}")
 
     def _remove_remains(self, path: str) -> bool:
-        """An old output with added files that found no place in the new one is put beside that."""
+        """But an old output that still holds added files is put beside the new one."""
         old = f"{path}/old"
-        if set(self._added_to(old)) - {_OCCUPIED}:
+        if self._added_to(old):
             job = posixpath.basename(path).split(".")[1]
             self._try_to_rename(old, f"{self.claim.output}.before-{job}")
             if self._store.size(old) is not None:
