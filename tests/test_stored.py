@@ -1,10 +1,11 @@
-"""What version 1 of each format stored still opens whole. Never rewrite the files in stored/1."""
+"""What each version of a format has stored still opens whole. Never rewrite a file in stored/."""
 
 import shutil
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
 
+import pytest
 from msgspec.structs import replace
 
 from peermr.daemon.data.data_folder import DataFolder
@@ -12,6 +13,7 @@ from peermr.daemon.data.ledger_files import LedgerFiles
 from peermr.engine.sort import Merge, Region, find_regions
 from peermr.formats.records import read_records
 from peermr.storage.output.claims import open_output
+from peermr.storage.state_folder import recall_sources
 from peermr_protocol.records.attempts import (
     Attempt,
     Failure,
@@ -106,3 +108,19 @@ def test_a_claim_with_its_receipt_and_decision(tmp_path):
     assert store.survey() == Survey(VERDICT)
     (control / "0.live.decision").unlink()
     assert store.survey() == Survey(None, (RECEIPT,))
+
+
+def test_a_claim_in_a_users_own_control_folder(tmp_path):
+    shutil.copytree(STORED.parent / "2" / "own-control", tmp_path / ".peermr-5002" / "out")
+    store = open_output(replace(CLAIM, output=str(tmp_path / "out"), control=".peermr-5002"))
+    assert store.survey() == Survey(None)
+
+
+@pytest.mark.parametrize(
+    ("version", "news"),
+    [("1", {}), ("2", {"folder_columns": (("year", 2023),), "may_be": ("parquet",)})],
+)
+def test_the_sources_that_a_client_may_have_to_send_again(tmp_path, monkeypatch, version, news):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    shutil.copytree(STORED.parent / version / "sources", tmp_path / "peermr" / "sources")
+    assert recall_sources("live") == [replace(SPEC.sources[0], **news)]

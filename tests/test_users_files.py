@@ -100,7 +100,7 @@ def as_an_earlier_node_left_it(folder, version=2):
 
 
 @settings(max_examples=120)
-@given(st.data(), st.sampled_from([None, 1, 2]), st.integers(0, 1000))
+@given(st.data(), st.sampled_from([None, 1, 2, 3]), st.integers(0, 1000))
 def test_a_nodes_housekeeping_spares_them_in_any_folder_that_it_takes(data, version, seed):
     names = ANYWHERE + IN_A_DATA_FOLDER + (IN_A_NEW_FOLDER * 5 if version is None else [])
     with tempfile.TemporaryDirectory() as name:
@@ -137,7 +137,7 @@ def test_the_commands_that_clean_up_spare_them(tmp_path, monkeypatch):
     run = ("run", job, write("words.txt", "a b a\n"), "-o", "out", "--overwrite")
 
     peermr(*run)
-    mine.plant(work / "out", [".env", ".git/config", ".occupied.txt", "._part-00000"])
+    mine.plant(work / "out", [".env", ".git/config", ".occupied", "._part-00000"])
     peermr(*run, "--sequential")
     gate = Gate(work)
     peermr("cluster", "up", "-n", 1, "--slots", 1)

@@ -1,25 +1,29 @@
-"""A job that the first release left unfinished ends right on a node of this one.
+"""A job that any release left unfinished ends right on a node of this one.
 
-In stored/1-running a node of that release was killed in the last reducer of a job of two steps. It
-has step 1's parts, step 2's map outputs, and one of step 2's two parts. Only its paths were edited.
+In stored/N-running, a node with a data folder of version N was killed in the last reducer of a job
+of two steps. It has step 1's parts, step 2's map outputs, and one of step 2's two parts. Only paths
+and the host's name were edited. From version 2 on, the job has a module, a side file and a param.
 """
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import msgpack
+import pytest
 
 from tests.support.command import finish
 from tests.support.nodes import ProcessCluster
 
-STORED = Path(__file__).parents[1] / "stored" / "1-running"
+STORED = Path(__file__).parents[1] / "stored"
+BYTECODE = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="pickled by Python 3.11")
 
 
-def move_into(folder, spec_path, claim_path):
+def move_into(folder, sample, spec_path, claim_path):
     """As plain data, so that both records keep just the fields that they were written with."""
     version, spec = msgpack.unpackb(spec_path.read_bytes())
-    text = Path(shutil.copy(STORED / "in.txt", folder))
+    text = Path(shutil.copy(sample / "in.txt", folder))
     pin = f"{text.stat().st_mtime_ns}-{text.stat().st_ino}"
     spec["sources"][0] |= {"path": str(text), "version": pin}
     spec["claim"]["output"] = str(folder / "out")
@@ -27,14 +31,18 @@ def move_into(folder, spec_path, claim_path):
     claim_path.write_bytes(msgpack.packb((version, spec["claim"])))
 
 
-def test_a_job_in_an_old_ledger_ends_right(tmp_path):
-    control = shutil.copytree(STORED / "control", tmp_path / ".peermr" / "out")
+@pytest.mark.parametrize(
+    "name", ["1-running", "2-running", pytest.param("2-running-functions", marks=BYTECODE)]
+)
+def test_a_job_in_a_stored_ledger_ends_right(tmp_path, name):
+    sample = STORED / name
+    control = shutil.copytree(sample / "control", tmp_path / ".peermr" / "out")
     with ProcessCluster(tmp_path / "cluster") as cluster:
         node = cluster.add()
-        shutil.copytree(STORED / "node", node.data_dir)
+        shutil.copytree(sample / "node", node.data_dir)
         (node.data_dir / "layout").rename(node.data_dir / "peermr.lock")
         [spec_path] = (node.data_dir / "ledger" / "specs").iterdir()
-        move_into(tmp_path, spec_path, control / "0.claim")
+        move_into(tmp_path, sample, spec_path, control / "0.claim")
         node.start()
         finish(cluster.launch("wait", spec_path.name))
     assert [path.read_text() for path in sorted(tmp_path.glob("out/part-*"))] == [

@@ -19,7 +19,7 @@ import platformdirs
 from peermr.storage.files import JOB_ID, write_atomically
 from peermr_protocol.records.spec import Source
 
-_SOURCES_VERSION = 1
+_SOURCES_VERSION = 2  # version 1 had no columns from folders, and no formats to choose from
 _KEPT_FILES = 200
 
 
@@ -67,11 +67,11 @@ def remember_sources(job_id: str, sources: Sequence[Source]) -> None:
 def recall_sources(job_id: str) -> list[Source]:
     from peermr_protocol import wire
 
-    try:
-        data = (state_folder() / "sources" / job_id).read_bytes()
-        return list(wire.unpack(data, list[Source], _SOURCES_VERSION))
-    except (OSError, wire.PeerError):
-        return []
+    for version in range(_SOURCES_VERSION, 0, -1):
+        with suppress(OSError, wire.PeerError):
+            data = (state_folder() / "sources" / job_id).read_bytes()
+            return list(wire.unpack(data, list[Source], version))
+    return []
 
 
 def forget_sources(job_id: str) -> None:

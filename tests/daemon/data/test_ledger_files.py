@@ -106,6 +106,6 @@ def test_a_folder_that_is_not_ours_is_refused(tmp_path):
     (tmp_path / "jobs" / "mine").mkdir(parents=True)
     with pytest.raises(Refused, match="not a peermr data folder"), DataFolder(tmp_path).locked():
         pass
-    (tmp_path / "peermr.lock").write_text("peermr data folder, version 3\n")
+    (tmp_path / "peermr.lock").write_text("peermr data folder, version 4\n")
     with pytest.raises(Refused, match="another version"), DataFolder(tmp_path).locked():
         pass

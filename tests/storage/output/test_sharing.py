@@ -10,7 +10,7 @@ import pytest
 
 from peermr.errors import Refused
 from peermr.storage.output.claims import discard_kept_parts, open_output
-from peermr_protocol import wire
+from peermr.storage.output.decisions import unpack_record
 from peermr_protocol.records.spec import Claim
 from tests.storage.helpers import claim_output, publish, success
 
@@ -89,7 +89,7 @@ def test_neither_user_can_touch_the_others_job_or_output(shared, owner, other):
                 folder.rename(folder.with_name("stolen"))
 
     def finish():
-        store = open_output(wire.unpack(claim_path.read_bytes(), Claim, 1))
+        store = open_output(unpack_record(claim_path.read_bytes(), Claim, claim_path))
         assert store.conclude(success(store, b"whole")).state == "succeeded"
 
     as_user(other, meddle)

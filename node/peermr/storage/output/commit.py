@@ -32,9 +32,9 @@ from msgspec.structs import replace
 from peermr.errors import InputError, NodeError, Refused
 from peermr.storage.files import describe_error, is_disk_full, is_temporary, unique_name
 from peermr.storage.output.decisions import (
-    FORMAT_VERSION,
     Decision,
     decision_to_fail,
+    pack_claim,
     pack_decision,
     unpack_record,
 )
@@ -51,7 +51,6 @@ from peermr.storage.store_errors import (
     StoreUnavailable,
     explain,
 )
-from peermr_protocol import wire
 from peermr_protocol.records.attempts import Part, Receipt, Survey, Verdict
 from peermr_protocol.records.resuming import continues, reuse
 from peermr_protocol.records.spec import Claim, JobSpec, Note, Resumable
@@ -143,7 +142,7 @@ class OutputStore(ABC):
         try:
             # Staging comes first, so that nothing ever has to make it once the claim is known.
             self._make_staging()
-            self._store.create(self._claim_path, wire.pack(self.claim, FORMAT_VERSION))
+            self._store.create(self._claim_path, pack_claim(self.claim))
             is_won = self._load_claim(self._claim_path) == self.claim
         except OSError as error:
             if error.errno not in NO_ANSWER:
