@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import peermr
-from peermr.client.cluster import pace, real_surroundings
+from peermr.client.cluster import pace, real_surroundings, upload
 from peermr.client.cluster.upload import group_blocks
 from peermr.net.remote import Remote
 from peermr.storage import state_folder
@@ -29,7 +29,9 @@ def cluster(nodes, monkeypatch):
         return False, [False] * len(sources)
 
     monkeypatch.setattr(Remote, "sees", sees_nothing)
-    monkeypatch.setattr(pace, "LATE_MARGIN_SECONDS", 60)  # on a busy machine any node may seem slow
+    # On a busy machine any node may seem slow.
+    monkeypatch.setattr(pace, "LATE_MARGIN_SECONDS", 60)
+    monkeypatch.setattr(upload, "LAST_COPIES_SECONDS", 60)
     with peermr.connect(nodes.addresses) as cluster:
         yield cluster
 

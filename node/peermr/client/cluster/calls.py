@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 
 from peermr.errors import ClusterUnreachable
 from peermr.net.live_calls import LiveCalls
@@ -87,6 +87,13 @@ async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[None]], at_o
                 group.create_task(work())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
+
+
+async def stop(*tasks: asyncio.Task[Any]) -> None:
+    """Cancel them, and wait until they have ended in whatever way."""
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def in_thread(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
+from peermr.client.cluster.calls import stop
 from peermr.errors import ClusterUnreachable, Refused
 from peermr.net.link import Link, pack_message
 from peermr.net.remote import CONNECT_SECONDS, Remote
@@ -290,9 +291,7 @@ class Conversation:
     async def _hang_up(self) -> None:
         link, self._link = self._link, None
         if link is not None:
-            for task in self._sending:
-                task.cancel()
-            await asyncio.gather(*self._sending, return_exceptions=True)
+            await stop(*self._sending)
             await link.close()
 
 

@@ -1,6 +1,7 @@
 """Fetching the parts that the nodes hold as blocks, into the staging that only this client sees."""
 
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -79,7 +80,7 @@ class _Download:
         while left:
             node = left.pop(0)
             with suppress(ClusterUnreachable, TooSlow):
-                call = self._nodes.remote.get_block(node, id, unheard)
+                call = partial(self._nodes.remote.get_block, node, id, unheard)
                 data = await self._pace.transfer(node, size, call, left)
                 if data is not None:
                     return data

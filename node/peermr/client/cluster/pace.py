@@ -9,9 +9,10 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Self, TypeVar
 
-from peermr.client.cluster.calls import LiveNodes
+from peermr.client.cluster.calls import LiveNodes, stop
 from peermr.errors import ClusterUnreachable
 
 T = TypeVar("T")
@@ -41,9 +42,11 @@ class Pace:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await _stop(*self._padding.values())
+        await stop(*self._padding.values())
 
-    async def transfer(self, node: str, size: int, call: Awaitable[T], others: Sequence[str]) -> T:
+    async def transfer(
+        self, node: str, size: int, call: Callable[[], Awaitable[T]], others: Sequence[str]
+    ) -> T:
         """Move bytes to or from a node. TooSlow if one of the `others` is far quicker."""
         began_at = time.monotonic()
         result = await self._unless_late(
@@ -54,7 +57,7 @@ class Pace:
         return result
 
     async def copy(
-        self, node: str, size: int, call: Awaitable[None], others: Sequence[str]
+        self, node: str, size: int, call: Callable[[], Awaitable[None]], others: Sequence[str]
     ) -> None:
         """Have a node copy bytes from another. TooSlow if the client sends them far quicker."""
         await self._unless_late(node, size, call, others, lambda: self._quickest([node, *others]))
@@ -63,12 +66,12 @@ class Pace:
         self,
         node: str,
         size: int,
-        call: Awaitable[T],
+        call: Callable[[], Awaitable[T]],
         others: Sequence[str],
         standard: Callable[[], float],
     ) -> T:
         began_at = time.monotonic()
-        task = asyncio.ensure_future(self._nodes.call(node, call))
+        task = asyncio.create_task(self._call(node, call))
         try:
             while not (await asyncio.wait([task], timeout=_LOOK_SECONDS))[0]:
                 if self._quickest(others) == math.inf:
@@ -80,8 +83,11 @@ class Pace:
                     raise TooSlow
         finally:
             if not task.done():
-                await _stop(task)
+                await stop(task)
         return task.result()
+
+    async def _call(self, node: str, call: Callable[[], Awaitable[T]]) -> T:
+        return await self._nodes.call(node, call())
 
     def _quickest(self, nodes: Sequence[str]) -> float:
         return min((self._seconds_per_byte.get(node, math.inf) for node in nodes), default=math.inf)
@@ -93,15 +99,10 @@ class Pace:
 
     def _send_padding(self, nodes: Sequence[str]) -> None:
         async def pad(node: str) -> None:
+            padding = partial(self._pad, node, _PADDING_BYTES)
             with suppress(ClusterUnreachable):
-                await self.transfer(node, _PADDING_BYTES, self._pad(node, _PADDING_BYTES), ())
+                await self.transfer(node, _PADDING_BYTES, padding, ())
 
         for node in nodes:
             if node not in self._padding:
                 self._padding[node] = asyncio.create_task(pad(node))
-
-
-async def _stop(*tasks: "asyncio.Future[T]") -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

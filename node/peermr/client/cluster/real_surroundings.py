@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from peermr.client.cluster.calls import LiveNodes, in_thread
+from peermr.client.cluster.calls import LiveNodes, in_thread, stop
 from peermr.client.cluster.connection import Conversation
 from peermr.client.cluster.download import download
 from peermr.client.cluster.surroundings import Transfer
@@ -51,8 +51,7 @@ class RealSurroundings:
 
     async def stop(self, transfer: Transfer) -> None:
         assert isinstance(transfer, asyncio.Task)
-        transfer.cancel()
-        await asyncio.gather(transfer, return_exceptions=True)
+        await stop(transfer)
 
     def open_output(self, claim: Claim) -> OutputStore:
         return open_output(claim)

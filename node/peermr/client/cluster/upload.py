@@ -3,12 +3,13 @@
 import asyncio
 import io
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
-from peermr.client.cluster.calls import LiveNodes, for_each, in_thread
+from peermr.client.cluster.calls import LiveNodes, for_each, in_thread, stop
 from peermr.client.cluster.pace import Pace, TooSlow
 from peermr.client.observer import Observer
 from peermr.errors import ClusterUnreachable, NodeError
@@ -27,6 +28,13 @@ _FILE_BYTES = 16 << 10  # making a block's file takes about as long as sending t
 # A round that lost a node is followed by another, once the roster has had time to show the loss.
 _ROUNDS = 5
 _ROUND_PAUSE_SECONDS = 0.5
+# Nodes copy blocks among themselves while the client sends more. At the end it waits for as long as
+# copies keep coming, and leaves the rest to the coordinator.
+_BATCHES_BEING_COPIED = 6
+LAST_COPIES_SECONDS = 0.5
+
+_Call = Callable[[], Awaitable[None]]
+_Paced = Callable[[str, int, _Call, Sequence[str]], Awaitable[None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,6 +191,7 @@ class _Round:
         self._bulk = bulk
         self._pace = Pace(nodes, nodes.remote.send_padding)
         self._usable: list[str] = []
+        self._copying: set[asyncio.Task[None]] = set()
         self._holders: defaultdict[str, list[str]] = defaultdict(list)
         self._load_bytes: Counter[str] = Counter()
         self._total_bytes = 0
@@ -197,7 +206,12 @@ class _Round:
                 self._holders[id].append(node)
         self._total_bytes = sum(size for id, size in sizes.items() if not self._holders[id])
         async with self._pace:
-            await for_each(groups, self._place, _GROUPS_AT_ONCE)
+            try:
+                await for_each(groups, self._place, _GROUPS_AT_ONCE)
+                while self._copying and await self._await_a_copy(LAST_COPIES_SECONDS):
+                    pass
+            finally:
+                await stop(*self._copying)
 
     def is_whole(self, groups: Sequence[Sequence[Block]]) -> bool:
         return all(self._live_holders(block) for group in groups for block in group)
@@ -211,42 +225,67 @@ class _Round:
         for home in ranked[:BLOCK_COPIES]:
             self._load_bytes[home] += sum(block.size for block in group)
         for batch in _batches(group):
-            # A node beyond the first BLOCK_COPIES gets a copy only if an earlier one failed.
             for node in ranked:
                 if node in self._usable:
-                    await self._copy(batch, node)
+                    await self._send([b for b in batch if not self._live_holders(b)], node)
+            while len(self._copying) >= _BATCHES_BEING_COPIED:
+                await self._await_a_copy(None)
+            self._copying.add(asyncio.create_task(self._copy_on(batch, ranked)))
 
-    async def _copy(self, batch: Sequence[Block], node: str) -> None:
-        by_holder: defaultdict[str | None, list[Block]] = defaultdict(list)
-        for block in batch:
-            holders = self._live_holders(block)
-            if node not in holders and len(holders) < BLOCK_COPIES:
-                by_holder[holders[-1] if holders else None].append(block)
-        remote = self._nodes.remote
-        for holder, blocks in by_holder.items():
-            size = sum(block.size + _FILE_BYTES for block in blocks)
-            others = [other for other in self._usable if other != node]
-            try:
-                if holder is None:
-                    data = await in_thread(_read_blocks, blocks, self._bulk)
-                    await self._pace.transfer(node, size, remote.put_blocks(node, data), others)
-                    self.sent_bytes += sum(map(len, data))
-                    self._total_bytes = max(self._total_bytes, self.sent_bytes)
-                    self._observer.on_transfer("upload", self.sent_bytes, self._total_bytes)
-                else:
-                    pull = remote.pull_blocks(node, [block.id for block in blocks], holder)
-                    await self._pace.copy(node, size, self._nodes.call(holder, pull), others)
-            except TooSlow:
-                if node in self._nodes.slow and node in self._usable:
-                    self._usable.remove(node)
-                return
-            except ClusterUnreachable as error:
-                self.causes.append(str(error))
+    async def _send(self, blocks: Sequence[Block], node: str) -> None:
+        if not blocks:
+            return
+        data = await in_thread(_read_blocks, blocks, self._bulk)
+        put = partial(self._nodes.remote.put_blocks, node, data)
+        if await self._move(self._pace.transfer, put, blocks, node):
+            self.sent_bytes += sum(map(len, data))
+            self._total_bytes = max(self._total_bytes, self.sent_bytes)
+            self._observer.on_transfer("upload", self.sent_bytes, self._total_bytes)
+
+    async def _copy_on(self, batch: Sequence[Block], ranked: Sequence[str]) -> None:
+        """A node beyond the first BLOCK_COPIES gets a copy only if an earlier one failed."""
+        for node in ranked:
+            by_holder: defaultdict[str, list[Block]] = defaultdict(list)
+            for block in batch:
+                holders = self._live_holders(block)
+                if node not in holders and 0 < len(holders) < BLOCK_COPIES:
+                    by_holder[holders[-1]].append(block)
+            for holder, blocks in by_holder.items():
                 if node in self._usable:
-                    self._usable.remove(node)
-                return
+                    pull = partial(self._pull, node, blocks, holder)
+                    await self._move(self._pace.copy, pull, blocks, node)
+
+    async def _pull(self, node: str, blocks: Sequence[Block], holder: str) -> None:
+        ids = [block.id for block in blocks]
+        await self._nodes.call(holder, self._nodes.remote.pull_blocks(node, ids, holder))
+
+    async def _move(self, paced: _Paced, call: _Call, blocks: Sequence[Block], node: str) -> bool:
+        """Returns whether the blocks have reached the node. If not, it may be passed over."""
+        size = sum(block.size + _FILE_BYTES for block in blocks)
+        try:
+            await paced(node, size, call, [other for other in self._usable if other != node])
+        except TooSlow:
+            is_unusable = node in self._nodes.slow
+        except ClusterUnreachable as error:
+            self.causes.append(str(error))
+            is_unusable = True
+        else:
             for block in blocks:
                 self._holders[block.id].append(node)
+            return True
+        if is_unusable and node in self._usable:
+            self._usable.remove(node)
+        return False
+
+    async def _await_a_copy(self, seconds: float | None) -> bool:
+        """Returns whether any batch got its copies in that time."""
+        done, _ = await asyncio.wait(
+            self._copying, timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+        )
+        self._copying -= done
+        for task in done:
+            task.result()
+        return bool(done)
 
 
 def _batches(group: Sequence[Block]) -> Iterator[list[Block]]:
