@@ -50,7 +50,10 @@ RESTART_SETTLE_SECONDS = 3.0
 MAX_SETTLE_SECONDS = 4.0
 # A coordinator that no node has dialled asks one to. With no answer by then, it hands over.
 DIAL_BACK_SECONDS = 4.0
-# So does one that has waited this long for a block. Every order would queue behind its blocks.
+# While it has no link that another node opened, it asks again after this long.
+REDIAL_SECONDS = 30.0
+# A coordinator also hands over when it has waited this long for a block, since every order
+# would queue behind its blocks.
 HAND_OVER_SECONDS = 1.5
 # A roster lists every node and goes to every node. The pause between two grows with their number.
 ROSTER_SECONDS_PER_NODE = 0.005

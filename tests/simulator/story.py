@@ -121,8 +121,12 @@ class Story:
         )
 
     def _expect_prompt_service(self):
-        """A new job with large code is accepted soon, and ends though it has no backups."""
+        """A new job with large code is accepted soon, loses no node, and needs no backup to end."""
         world = self._world
+        world.run_for(15.0)  # for the last pauses to end
+        world.settle()
+        for machine in world.machines:
+            machine.log.clear()
         plan = JobPlan(task_seconds=4.0, detach=True, backups=False, max_parallel=1)
         plan.code_bytes, plan.block_bytes = LARGE_CODE_BYTES, LARGE_CODE_BYTES // 2
         plan.claim_visible = self._random.random() < 0.5
@@ -131,6 +135,10 @@ class Story:
         world.run_until(lambda: job.id in world.referee.stored or job.client.is_done, 600.0, 0.1)
         world.run_until(lambda: job.client.is_done, 15.0, what="the job to be accepted")
         world.settle(within_seconds=200.0)
+        silent = [
+            line for machine in world.machines for line in machine.log if "answer for" in line
+        ]
+        assert not silent, f"a living node was taken for dead: {silent[0]}"
 
     def _bring_clients_back(self):
         """Only to the jobs that may need them. The others must end by themselves."""
@@ -153,11 +161,16 @@ class Story:
         ballot = coordinator.node.ballot
         world.run_for(5.0)
         assert coordinator.node.ballot == ballot, "a healed cluster changed its coordinator"
-        for machine in world.machines:
+
+        def has_spare_links(machine):
             links = [end for end in machine.links.values() if end.has_spoken]
             due = len(machine.node.peers) if machine is coordinator else 1
-            among_nodes = [end for end in links if end.peer.host in world.machines]
-            assert len(among_nodes) <= due, f"{machine} keeps {len(among_nodes)} links"
+            return sum(end.peer.host in world.machines for end in links) > due
+
+        # A routine dial may be under way.
+        world.run_until(
+            lambda: not any(map(has_spare_links, world.machines)), 5.0, what="links to close"
+        )
 
     def _add_machine(self):
         world, random = self._world, self._random

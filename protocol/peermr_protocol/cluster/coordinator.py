@@ -39,7 +39,7 @@ class Coordinator:
         self._members: dict[LinkId, Member] = {}
         self._lost: dict[str, NodeInfo] = {}
         self._problems: dict[str, str | None] = {}
-        self.reachability = Reachability(context, membership, links, self._scheduler.nodes)
+        self.reachability = Reachability(context, membership, links, self._scheduler)
         self._hearsay: dict[str, float] = {}
         self._roster_version = -1  # of the membership that all followers were last sent
         self._expected: set[str] = set()

@@ -1,8 +1,8 @@
 """A coordinator's knowledge of which nodes can be dialled, itself among them.
 
 A link shows only that its far end can be dialled. A node behind NAT or a firewall opens links like
-any other, and is *hidden*. So the coordinator dials each node that came to it, and has one of those
-that it went to dial back.
+any other, and is *hidden*. So the coordinator dials each node that came to it, and if none did, it
+has one dial back. It does that again now and then, since its machine may move to another network.
 """
 
 from peermr_protocol import timing
@@ -10,20 +10,22 @@ from peermr_protocol.cluster.membership import Membership
 from peermr_protocol.cluster.peer_links import PeerLinks
 from peermr_protocol.context import LOCAL, Context
 from peermr_protocol.records import messages
-from peermr_protocol.scheduler.node_table import Member, NodeTable
+from peermr_protocol.scheduler.node_table import Member
+from peermr_protocol.scheduler.scheduler import Scheduler
 
 
 class Reachability:
     def __init__(
-        self, context: Context, membership: Membership, links: PeerLinks, nodes: NodeTable
+        self, context: Context, membership: Membership, links: PeerLinks, scheduler: Scheduler
     ) -> None:
         self._links = links
         self._context = context
         self._membership = membership
-        self._nodes = nodes
+        self._nodes = scheduler.nodes
+        self._blocks = scheduler.blocks
         self.in_doubt: dict[str, float] = {}  # the members to dial, each with since when
         self.problems: dict[str, str] = {}
-        self._diallers: set[str] = set()  # the members that have dialled this node
+        self._dialled_at: float | None = None  # None if a later link has put that in doubt
         self._dialling_back: Member | None = None
         self._dial_back_by = context.now
 
@@ -32,7 +34,9 @@ class Reachability:
             return
         link = self._links.open[member.link]
         if link.has_dialled:
-            self.on_dialled(member.address)
+            self.on_dialled()
+        else:
+            self._dialled_at = None
         if link.dialled is None:
             self.in_doubt[member.address] = self._context.now
         assert link.their_view
@@ -42,14 +46,11 @@ class Reachability:
         self.in_doubt.pop(member.address, None)
         self.problems.pop(member.address, None)
         self._membership.set_hidden(member.address, False)
-        self._diallers.discard(member.address)  # this machine may have moved to another network
         if member is self._dialling_back:
             self._dialling_back = None
 
-    def on_dialled(self, peer: str) -> None:
-        if peer in self._nodes.members:
-            self._diallers.add(peer)
-            self._dialling_back = None
+    def on_dialled(self) -> None:
+        self._dialled_at, self._dialling_back = self._context.now, None
 
     def on_answer(self, address: str) -> None:
         if self.in_doubt.pop(address, None) is not None:
@@ -73,11 +74,10 @@ class Reachability:
             member, _ = self._nodes.unheard.popitem()
             if member.link != LOCAL:
                 self.in_doubt.setdefault(member.address, now)
-        if not (self._diallers or self._dialling_back) and (dialable := self.dialable()):
-            self._dialling_back = member = min(dialable, key=self._dial_seconds)
-            slowness = timing.LAG_FACTOR * self._dial_seconds(member)
-            self._dial_back_by = now + timing.DIAL_BACK_SECONDS + slowness
-            self._context.send(member.link, messages.DialBack())
+        is_recent = self._dialled_at is not None and now < self._dialled_at + timing.REDIAL_SECONDS
+        has_proof = is_recent or any(member.link < 0 for member in self._nodes.members.values())
+        if not (has_proof or self._dialling_back):
+            self._ask_to_dial_back()
 
     def dialable(self) -> list[Member]:
         """The other members that have answered a dial."""
@@ -89,8 +89,16 @@ class Reachability:
         is_due = self._context.now >= self._context.patience(self._dial_back_by)
         return self._dialling_back if is_due else None
 
-    def _dial_seconds(self, member: Member) -> float:
-        return self._links.open[member.link].dial_seconds
+    def _ask_to_dial_back(self) -> None:
+        """A dial that is only slow must not pass for one that cannot get through."""
+        member = min(self.dialable(), key=self._blocks.is_behind, default=None)
+        if member is not None:
+            seconds = timing.DIAL_BACK_SECONDS if self._dialled_at is None else timing.DIAL_SECONDS
+            if self._blocks.is_behind(member):
+                seconds = timing.REDIAL_SECONDS
+            seconds += timing.LAG_FACTOR * self._links.open[member.link].dial_seconds
+            self._dialling_back, self._dial_back_by = member, self._context.now + seconds
+            self._context.send(member.link, messages.DialBack())
 
     def _set_hidden(self, member: Member, is_hidden: bool) -> None:
         member.is_hidden = is_hidden

@@ -137,7 +137,7 @@ class Role:
         link.hello, link.their_view = hello, View(hello.term, hello.follows, hello.is_hidden)
         if link.dialled is None:
             if peer != self._context.address:
-                self._on_dialled(peer)
+                self._on_dialled()
             self._say_hello(link)
         else:
             self._membership.resolve(link.dialled, peer)
@@ -158,10 +158,10 @@ class Role:
             self._context.send(link.id, messages.Bye())
         self._tend(link)
 
-    def _on_dialled(self, peer: str) -> None:
+    def _on_dialled(self) -> None:
         self._membership.set_hidden(self._context.address, False)
         if self.coordinating:
-            self.coordinating.reachability.on_dialled(peer)
+            self.coordinating.reachability.on_dialled()
 
     def on_view(self, link: PeerLink, view: View) -> None:
         if link.id in self._links.probes:

@@ -89,6 +89,21 @@ def test_a_coordinator_that_becomes_hidden_hands_over(world):
     world.settle(within_seconds=1)
 
 
+def test_a_coordinator_that_opened_all_its_links_notices_when_it_becomes_hidden(world):
+    first = world.add_machine(1, ["n1"])
+    first.start()
+    world.run_for(2)
+    second = world.add_machine(1, [])
+    world.network.hidden.add(first.address)
+    second.start()
+    world.settle()
+    world.network.hidden.clear()
+    world.run_for(15)
+    assert world.coordinators == [second]
+    world.network.hide(second)
+    world.run_until(lambda: world.coordinators == [first], within_seconds=45)
+
+
 def test_a_coordinator_that_has_only_dialled_stays_if_it_can_be_dialled(world):
     first = world.add_machine(1, ["n1"])
     first.start()

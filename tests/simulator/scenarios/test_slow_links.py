@@ -123,7 +123,7 @@ def test_a_coordinator_that_was_cut_off_does_not_take_a_job_back_from_its_client
     assert roles(world)[0] is other
 
 
-def test_if_code_travels_in_the_spec_and_only_whole_messages_count_no_cluster_settles(monkeypatch):
+def test_if_code_travels_in_the_spec_and_only_whole_messages_count_nodes_are_lost(monkeypatch):
     handle = Node._on_event
 
     def ignore_pieces(node, event):
@@ -133,4 +133,4 @@ def test_if_code_travels_in_the_spec_and_only_whole_messages_count_no_cluster_se
     monkeypatch.setattr(Node, "_on_event", ignore_pieces)
     monkeypatch.setattr(timing, "BULK_BYTES", 1 << 30)
     monkeypatch.setattr(Faults, "_KINDS", (Faults._throttle,) * 5)
-    expect_failure("no rest")
+    expect_failure("a living node was taken for dead")
