@@ -44,7 +44,7 @@ class Context:
             self.lag_seconds = min(seconds, most)
 
     def share_lag(self, seconds: float) -> None:
-        """Take on the lag that the coordinator has measured, if that is greater."""
+        """Take on a lag that the coordinator or the daemon has found, if that is greater."""
         self.lag_seconds = max(self.lag_seconds, min(seconds, timing.MAX_LAG_SECONDS))
 
     def patience(self, seconds: float) -> float:

@@ -38,6 +38,8 @@ class Saved(Record, frozen=True):
 class Tick(Record, frozen=True):
     """Due at the start, and then every `timing.TICK_SECONDS`."""
 
+    is_congested: bool = False  # a transfer crawls, and messages may queue behind it for seconds
+
 
 class Received(Record, frozen=True):
     link: LinkId
@@ -45,7 +47,7 @@ class Received(Record, frozen=True):
 
 
 class Heard(Record, frozen=True):
-    """A piece of a long message has arrived, or word that a piece of this node's has."""
+    """Bytes have arrived that are no whole message: a piece of one, or a sign of life."""
 
     link: LinkId
 

@@ -8,10 +8,11 @@ import math
 from collections import deque
 
 from peermr.net.link import PIECE_BYTES, TELL_SECONDS
-from peermr.net.remote import STALL_SECONDS
 from peermr_protocol import wire
 from tests.simulator.bandwidth import Bandwidth
 from tests.simulator.clock import Process, sleep
+
+REQUEST_SECONDS = 7.0  # until a call that gets no answer is given up
 
 _HANG_UP = object()
 
@@ -88,7 +89,7 @@ class Network:
         if address in self.choked:
             return None
         if not self.responsive(caller, address) and not self._refuses(caller, address):
-            sleep(STALL_SECONDS)
+            sleep(REQUEST_SECONDS)
         return self.responsive(caller, address)
 
     def carry(self, sender, receiver, size):

@@ -61,7 +61,7 @@ class Driver:
         self._events: deque[events.Event] = deque()
         self._handling = False
         self._stopped = False
-        self._live_calls = remote.live_calls
+        self._remote = remote
         # Apart, so that neither an output store that hangs nor the removal of a large folder holds
         # up the ledger or the shuffle.
         self._ledger_thread = Threads(1)
@@ -263,9 +263,10 @@ class Driver:
 
     async def _tick(self) -> None:
         while True:
-            self.feed(events.Tick())
-            if self._live_calls:
-                self._live_calls.keep_only(set(self._node.peers))
+            self.feed(events.Tick(self._remote.incoming.is_crawling()))
+            self._links.keep_talking()
+            if self._remote.live_calls:
+                self._remote.live_calls.keep_only(set(self._node.peers))
             await asyncio.sleep(TICK_SECONDS)
 
 

@@ -3,20 +3,24 @@
 import asyncio
 import itertools
 import logging
+import math
+import time
 from collections import deque
 from collections.abc import Callable
 
 from peermr.daemon.concurrency import Tasks
 from peermr.errors import ClusterUnreachable, Refused
-from peermr.net.link import CLOSE_SECONDS, Link, pack_message
+from peermr.net.link import CLOSE_SECONDS, SIGN_OF_LIFE, Link, pack_message
 from peermr.net.remote import Remote
 from peermr_protocol.events import Event, Heard, LinkClosed, Received
 from peermr_protocol.records.messages import Message
+from peermr_protocol.timing import HEARTBEAT_SECONDS
 from peermr_protocol.wire import MAX_MESSAGE_BYTES
 
 log = logging.getLogger(__name__)
 
 MAX_QUEUED_BYTES = MAX_MESSAGE_BYTES + (64 << 20)
+_QUIET_SECONDS = 2 * HEARTBEAT_SECONDS
 _REPEAT_WARNING_SECONDS = 60.0  # a node of another release is probed every few seconds
 
 
@@ -27,6 +31,7 @@ class _Outbox:
         self.queue: deque[bytes] = deque()
         self.queued_bytes = 0
         self.wakeup = asyncio.Event()
+        self.wrote_at = math.inf
         self.closing = False
         self.complaint = ""
         self.task: asyncio.Task[None]
@@ -67,6 +72,15 @@ class OpenLinks:
         outbox.wakeup.set()
         if outbox.queued_bytes > MAX_QUEUED_BYTES:
             self._drop(number, "messages are not being read")
+
+    def keep_talking(self) -> None:
+        """Much that a node says is an answer, and the question may be held up on a slow link."""
+        limit = time.monotonic() - _QUIET_SECONDS
+        for outbox in self._outboxes.values():
+            if outbox.wrote_at < limit and not outbox.queued_bytes:
+                outbox.wrote_at = math.inf
+                outbox.queue.append(SIGN_OF_LIFE)
+                outbox.wakeup.set()
 
     def close(self, number: int, complaint: str = "") -> None:
         """Close a link after what is queued on it. The state machine hears no more of it."""
@@ -142,4 +156,5 @@ class OpenLinks:
             except ClusterUnreachable:
                 return  # the reading side learns why
             outbox.queued_bytes -= len(data)
+            outbox.wrote_at = time.monotonic()
         await link.close(outbox.complaint)

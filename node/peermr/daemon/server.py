@@ -16,6 +16,7 @@ from peermr.daemon.open_links import OpenLinks
 from peermr.daemon.shuffle.region_stream import read_batches
 from peermr.errors import PeermrError
 from peermr.net import routes
+from peermr.net.incoming import Incoming
 from peermr.net.link import Link
 from peermr.net.remote import Remote
 from peermr.storage.folders import sees_folder
@@ -66,7 +67,7 @@ class Server:
         self.app.router.add_post(routes.GetRegions.path, self._regions)
         self.app.router.add_post(routes.GetBlock.path, self._block)
         for kind, answer in answers.items():
-            self.app.router.add_post(kind.path, _handler(kind, answer))
+            self.app.router.add_post(kind.path, _handler(kind, answer, remote.incoming))
 
     async def _link(self, request: web.Request) -> web.StreamResponse:
         transport = request.transport
@@ -132,10 +133,11 @@ class Server:
 
 
 def _handler(
-    kind: type[routes.Call], answer: Callable[[Any], Awaitable[object]]
+    kind: type[routes.Call], answer: Callable[[Any], Awaitable[object]], incoming: Incoming
 ) -> Callable[[web.Request], Awaitable[web.Response]]:
     async def handle(request: web.Request) -> web.Response:
-        call = await _read_call(request, kind)
+        with incoming.watching(request.content):
+            call = await _read_call(request, kind)
         try:
             return web.Response(body=wire.pack(await answer(call)))
         except (OSError, PeermrError) as error:

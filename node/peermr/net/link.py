@@ -5,7 +5,7 @@ from a dead one:
 
     0x00 bytes    a piece, with more to follow
     0x01 bytes    the last piece
-    (empty)       from the receiver, now and then: pieces are arriving
+    (empty)       a sign of life: now and then while pieces arrive, or on a link that is quiet
 """
 
 import asyncio
@@ -28,6 +28,7 @@ _MAX_REASON_BYTES = 123  # all that a close frame holds
 
 PIECE_BYTES = 4096
 TELL_SECONDS = 0.25
+SIGN_OF_LIFE = b""
 _MORE, _LAST = b"\x00", b"\x01"  # a whole message begins with neither
 
 
@@ -74,7 +75,7 @@ class Link:
     async def receive(self, on_heard: Callable[[], None] = lambda: None) -> Message | None:
         """The next message, or None when the link has closed.
 
-        `on_heard` is called now and then while a long message travels, in either direction.
+        `on_heard` is called for signs of life, and now and then while a long message arrives.
         """
         self._told_at = time.monotonic()
         while (frame := await self._socket.receive()).type is WSMsgType.BINARY:
@@ -125,7 +126,7 @@ class Link:
         self._told_at = time.monotonic()
         if not self._sending.locked():  # else the other end hears this one anyway
             with suppress(ClusterUnreachable):
-                await self.send_packed(b"")
+                await self.send_packed(SIGN_OF_LIFE)
 
     def _note(self, reason: str, *, broke_protocol: bool = False) -> None:
         if not self.reason:

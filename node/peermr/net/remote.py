@@ -1,18 +1,20 @@
 """The calling side of every route, for nodes and clients alike."""
 
 import asyncio
-import io
 import os
 import socket
 import ssl
+import struct
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from typing import Any, Self
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 
 from peermr.errors import ClusterUnreachable
 from peermr.net import routes
+from peermr.net.incoming import Incoming
 from peermr.net.link import Link
 from peermr.net.live_calls import LiveCalls
 from peermr.net.routes import LogPiece
@@ -25,10 +27,13 @@ CONNECT_SECONDS = 5.0  # with the handshake, on a busy machine that may still be
 READ_SECONDS = 5.0  # of silence, from a node that need only read its own disk
 SLOW_CALL_SECONDS = 60.0  # for one that writes, or waits for another machine
 # The system breaks a connection whose far machine has acknowledged nothing for this long. Machines
-# acknowledge at once, however slow their link or disk is.
-STALL_SECONDS = 6
-_KEEP_ALIVE_SECONDS = 2
+# acknowledge however slow their disk is, but a slow link may queue seconds of data before that.
+_STALL_SECONDS = 15
+_KEEP_ALIVE_SECONDS = 3
+_DIAL_RETRIES = 2  # after 1 s and 3 s, and the last is given up after 7 s
 _READ_BUFFER_BYTES = 512 << 10
+_WRITE_BYTES = 256 << 10
+_NO_LINGER = struct.pack("ii", 1, 0)
 
 
 class Remote:
@@ -37,6 +42,7 @@ class Remote:
     def __init__(self, token: str, live_calls: LiveCalls | None = None) -> None:
         self._tls = client_context(token)
         self.live_calls = live_calls
+        self.incoming = Incoming()
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
@@ -114,20 +120,21 @@ class Remote:
 
         `silence_seconds` is None for one that is answered only after blocks have travelled.
         """
-        body = wire.pack(call)
-        timeout = aiohttp.ClientTimeout(connect=STALL_SECONDS, sock_read=silence_seconds)
+        body = _Body(wire.pack(call))
+        timeout = aiohttp.ClientTimeout(
+            connect=silence_seconds or SLOW_CALL_SECONDS, sock_read=silence_seconds
+        )
+        url = f"https://{address}{call.path}"
         async with nullcontext() if self.live_calls is None else self.live_calls.to(address):
-            with _explained(address):
-                async with self._session.post(
-                    f"https://{address}{call.path}",
-                    data=io.BytesIO(body) if len(body) > _READ_BUFFER_BYTES else body,
-                    timeout=timeout,
-                    allow_redirects=False,
-                ) as response:
+            with _explained(address), body.reset_if_cancelled():
+                post = self._session.post(url, data=body, timeout=timeout, allow_redirects=False)
+                async with post as response:
+                    response.content.on_eof(body.release)
                     if response.status != 200:
                         reason = (await response.content.read(1000)).decode(errors="replace")
                         raise ClusterUnreachable(f"{address}: {reason}")
-                    yield response.content
+                    with self.incoming.watching(response.content):
+                        yield response.content
 
     async def _call(
         self,
@@ -140,6 +147,43 @@ class Remote:
             return wire.unpack(await answer.read(), kind)
 
 
+class _Body(aiohttp.Payload):
+    """A call's bytes, and the connection that they went out on."""
+
+    _autoclose = True  # it holds nothing that must be closed
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self._size = len(data)
+        self._transport: Any = None
+        self._socket: Any = None
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        self._transport = transport = getattr(writer, "transport", None)
+        self._socket = transport and transport.get_extra_info("socket")
+        for start in range(0, len(self._value), _WRITE_BYTES):
+            await writer.write(self._value[start : start + _WRITE_BYTES])
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        raise TypeError("a call is not text")
+
+    def release(self) -> None:
+        """The answer is whole, and the connection may now be another call's."""
+        self._socket = None
+
+    @contextmanager
+    def reset_if_cancelled(self) -> Iterator[None]:
+        """An orderly close would first move all that is buffered, over a link that may be slow."""
+        try:
+            yield
+        except asyncio.CancelledError:
+            if self._socket is not None:
+                with suppress(OSError):  # it has closed already
+                    self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
+                    self._transport.abort()
+            raise
+
+
 def _watched_socket(address: tuple[Any, ...]) -> socket.socket:
     made = socket.socket(*address[:3])
     made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -147,8 +191,9 @@ def _watched_socket(address: tuple[Any, ...]) -> socket.socket:
         "TCP_KEEPIDLE": _KEEP_ALIVE_SECONDS,
         "TCP_KEEPALIVE": _KEEP_ALIVE_SECONDS,  # macOS's name for it
         "TCP_KEEPINTVL": _KEEP_ALIVE_SECONDS,
-        "TCP_KEEPCNT": STALL_SECONDS // _KEEP_ALIVE_SECONDS,
-        "TCP_USER_TIMEOUT": STALL_SECONDS * 1000,
+        "TCP_KEEPCNT": _STALL_SECONDS // _KEEP_ALIVE_SECONDS,
+        "TCP_SYNCNT": _DIAL_RETRIES,
+        "TCP_USER_TIMEOUT": _STALL_SECONDS * 1000,
     }
     for name, value in options.items():
         with suppress(AttributeError, OSError):  # no system has them all

@@ -127,9 +127,10 @@ class Scheduler:
 
     def better_connected(self, candidates: Callable[[], list[Member]]) -> Member | None:
         """A node that holds more of the jobs' input, if this one has long waited for a block."""
-        context = self.nodes.context
+        context, seconds = self.nodes.context, timing.HAND_OVER_SECONDS
         own = self.members[context.address]
-        if self.blocks.waited_seconds(own) < context.patience(timing.HAND_OVER_SECONDS):
+        # The slow link causes lag too, so lag may not put this off for long.
+        if self.blocks.waited_seconds(own) < min(context.patience(seconds), 2 * seconds):
             return None
         inputs = [block for job in self._jobs.values() for block in job.input_blocks]
         others = (m for m in candidates() if m.takes_orders and not self.blocks.is_behind(m))

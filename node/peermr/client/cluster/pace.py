@@ -9,7 +9,6 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Self, TypeVar
 
 from peermr.client.cluster.calls import LiveNodes, stop
@@ -21,7 +20,9 @@ T = TypeVar("T")
 _LATE_FACTOR = 4.0
 LATE_MARGIN_SECONDS = 0.5
 _LOOK_SECONDS = 0.2
-_PADDING_BYTES = 256 << 10  # the time of a smaller transfer is mostly its round trip
+# The time of a smaller transfer is mostly its round trip, and says little about a large one.
+_TELLING_BYTES = 256 << 10
+_PADDING_SHARE = 16  # where the client's own link is slow, padding only adds to its load
 _PADDED_NODES = 3
 
 
@@ -52,7 +53,7 @@ class Pace:
         result = await self._unless_late(
             node, size, call, others, lambda: self._quicker(node, others)
         )
-        if size >= _PADDING_BYTES:
+        if size >= _TELLING_BYTES:
             self._seconds_per_byte[node] = (time.monotonic() - began_at) / size
         return result
 
@@ -74,8 +75,8 @@ class Pace:
         task = asyncio.create_task(self._call(node, call))
         try:
             while not (await asyncio.wait([task], timeout=_LOOK_SECONDS))[0]:
-                if self._quickest(others) == math.inf:
-                    self._send_padding(others[:_PADDED_NODES])
+                if size >= _TELLING_BYTES and self._quickest(others) == math.inf:
+                    self._send_padding(others[:_PADDED_NODES], size // _PADDING_SHARE)
                 allowed = LATE_MARGIN_SECONDS + _LATE_FACTOR * max(size, 1) * standard()
                 if time.monotonic() - began_at > allowed:
                     if self._quicker(node, others) < math.inf:
@@ -97,11 +98,12 @@ class Pace:
         best = self._quickest(others)
         return best if best < self._quickest([node]) else math.inf
 
-    def _send_padding(self, nodes: Sequence[str]) -> None:
+    def _send_padding(self, nodes: Sequence[str], size: int) -> None:
         async def pad(node: str) -> None:
-            padding = partial(self._pad, node, _PADDING_BYTES)
+            began_at = time.monotonic()
             with suppress(ClusterUnreachable):
-                await self.transfer(node, _PADDING_BYTES, padding, ())
+                await self._nodes.call(node, self._pad(node, size))
+                self._seconds_per_byte.setdefault(node, (time.monotonic() - began_at) / size)
 
         for node in nodes:
             if node not in self._padding:
