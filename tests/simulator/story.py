@@ -131,9 +131,12 @@ class Story:
         plan.code_bytes, plan.block_bytes = LARGE_CODE_BYTES, LARGE_CODE_BYTES // 2
         plan.claim_visible = self._random.random() < 0.5
         job = world.submit(plan)
+        client = job.client
         # An output store that has stayed ill may delay it, or refuse it.
-        world.run_until(lambda: job.id in world.referee.stored or job.client.is_done, 600.0, 0.1)
-        world.run_until(lambda: job.client.is_done, 15.0, what="the job to be accepted")
+        world.run_until(lambda: job.id in world.referee.stored or client.is_done, 600.0, 0.1)
+        world.run_until(
+            lambda: client.is_accepted or client.is_done, 15.0, what="the job to be accepted"
+        )
         world.settle(within_seconds=200.0)
         silent = [
             line for machine in world.machines for line in machine.log if "answer for" in line

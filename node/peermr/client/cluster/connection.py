@@ -35,6 +35,7 @@ _REDIAL_CONNECT_SECONDS = 15.0  # a new coordinator has a handshake with every n
 _REDIAL_SECONDS = 0.25
 _ASK_AGAIN_SECONDS = 0.05  # during an election
 _UNPACKED_BYTES_PER_SECOND = 1_000_000
+_NEXT_SECONDS = 0.1  # before the next status is due, and after a quick job has ended
 _SHOWN_CAUSES = 5
 
 NODES = Watch(nodes_only=True)
@@ -218,6 +219,7 @@ class Conversation:
         self._silence_seconds = SILENCE_SECONDS
         self._busy_seconds = 0.0
         self._sending: set[asyncio.Task[None]] = set()
+        self._next: asyncio.TimerHandle | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -252,7 +254,7 @@ class Conversation:
             else:
                 self._busy_seconds = 0.0
             if isinstance(reply, Status):
-                self._send(_NEXT)
+                self._ask_for_next_soon()
             elif isinstance(reply, Accepted):
                 self._connection.expect_another_job(self._link.peer)
             if not isinstance(reply, Redirect):
@@ -262,7 +264,8 @@ class Conversation:
         was_only_slow, self._ballot = status.ballot == self._ballot, status.ballot
         longer = min(2 * self._silence_seconds, _MAX_SILENCE_SECONDS)
         self._silence_seconds = longer if was_only_slow else SILENCE_SECONDS
-        for packed in (_NEXT, *self._open_requests.values()):
+        self._ask_for_next_soon()
+        for packed in self._open_requests.values():
             self._send(packed)
         return status
 
@@ -270,6 +273,13 @@ class Conversation:
         while True:
             if isinstance(reply := await self.receive(), Status) and reply.settled:
                 return reply
+
+    def _ask_for_next_soon(self) -> None:
+        def ask() -> None:
+            self._next = None
+            self._send(_NEXT)
+
+        self._next = self._next or asyncio.get_running_loop().call_later(_NEXT_SECONDS, ask)
 
     def _send(self, packed: bytes) -> None:
         """In the background, for as long as it takes: only `receive` can tell if the link lives."""
