@@ -133,6 +133,8 @@ OFFER_SECONDS = 3.0
 
 COPY_SECONDS = 10.0
 COPIES_PER_NODE = 16
+# Finding which maps are local to which node is done anew at most this often, as blocks move.
+LOCALITY_SECONDS_PER_MAP = 0.0001
 # A node that waits longer than this for a block is behind. That is 4 MiB at 33 Mbit/s.
 BEHIND_SECONDS = 1.0
 

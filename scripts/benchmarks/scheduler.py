@@ -33,6 +33,10 @@ from peermr_protocol.records.status import JobStatus, NodeInfo
 SLOTS = 2
 
 
+def hello(address: str) -> messages.Hello:
+    return messages.Hello(NodeInfo(address, "i", SLOTS), 0, None, (), (), ())
+
+
 class StandIns:
     """Every node but the coordinator, which has no slots of its own."""
 
@@ -48,8 +52,7 @@ class StandIns:
         self.outcome: JobStatus | None = None
         self.post(0.0, events.Tick())
         for link in range(-1, -nodes - 1, -1):
-            hello = messages.Hello(NodeInfo(f"node{-link}:1", "i", SLOTS), 0, None, (), (), ())
-            self.post(0.0, events.Received(link, hello))
+            self.post(0.0, events.Received(link, hello(f"node{-link}:1")))
             self.post(0.0, events.Received(link, messages.Report()))
         self.post(1.0, events.Received(-nodes - 1, messages.Submit(self.spec())))
 
@@ -73,6 +76,11 @@ class StandIns:
         match effect:
             case events.Send(link, message):
                 self.receive(link, message)
+            case events.Dial(link, address):
+                self.post(0.001, events.Received(link, hello(address)))
+                self.post(0.001, events.Received(link, messages.Bye()))
+            case events.CheckDisk():
+                self.post(0.001, events.DiskAnswered())
             case events.StartAttempt(_, order):
                 self.post(0.01, events.AttemptEnded(order.attempt.id, self.result(order)))
             case events.StoreOutcome(outcome):

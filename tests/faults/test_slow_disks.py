@@ -53,6 +53,17 @@ def test_jobs_are_accepted_beside_a_hung_disk_and_the_status_names_its_node(tmp_
         wait_until(lambda: not problems(nodes), "the problem to go")
 
 
+def test_an_upload_passes_over_a_node_whose_disk_hangs(tmp_path):
+    with ProcessCluster(tmp_path) as nodes:
+        nodes.start()
+        hung, switch = start_hanging_node(nodes, "open", "/blocks/")
+        with peermr.connect(nodes.addresses) as client:
+            model = os.urandom(5_000_000)  # two blocks, so that one goes to each node
+            assert list(client.map(lambda n: model[n], [0, 1])) == list(model[:2])
+        assert not os.listdir(hung.data_dir / "blocks")
+        switch.unlink()
+
+
 def test_regions_that_are_slow_to_read_cost_only_time(cluster, job):
     cluster.start(2)
     job.hold("fetch")

@@ -1,7 +1,7 @@
 """Which nodes hold which blocks, and how soon they get those that they are sent."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from peermr_protocol import timing
@@ -29,10 +29,6 @@ class BlockIndex:
         self._shelves: dict[str, _Shelf] = {}  # by node
         self._turn = 0
         self.version = 0  # rises whenever a node gets blocks
-
-    @property
-    def are_awaited(self) -> bool:
-        return any(shelf.awaited for shelf in self._shelves.values())
 
     def holders(self, block: str | None) -> tuple[str, ...]:
         return () if block is None else self._holders.get(block, ())
@@ -135,12 +131,21 @@ class BlockIndex:
         for holder, ids in given.items():
             self._nodes.send(self._nodes.members[holder], messages.Give(member.address, tuple(ids)))
 
+    def on_tick(self) -> None:
+        """A copy that is overdue may be ordered again. Perhaps its holders cannot be dialled."""
+        for shelf in self._shelves.values():
+            for block, until in shelf.awaited.items():
+                if -math.inf < until <= self._context.now:
+                    shelf.awaited[block] = -math.inf
+                    for node in self.holders(block)[:BLOCK_COPIES]:
+                        self._nodes.unheard[self._nodes.members[node]] = None
+
     def replicate(self, needed: dict[str, bool]) -> bool:
         """Order some of the copies that are lacking. Returns whether any are.
 
         `needed` says of each block whether every node should hold it.
         """
-        self._review_awaited(needed)
+        self._forget_awaited(needed)
         members = [m for m in self._nodes.members.values() if m.stalled_since is None]
         coming = {member: self.under_way(member) for member in members}
         takers: dict[str, list[Member]] = {}
@@ -148,7 +153,11 @@ class BlockIndex:
             for block in blocks:
                 takers.setdefault(block, []).append(member)
         lacking = False
+        all_answer = all(member.answers_calls for member in self._nodes.members.values())
+        enough = min(BLOCK_COPIES, len(members)) if all_answer else math.inf
         for block, is_for_all in needed.items():
+            if not is_for_all and len(self.holders(block)) >= enough:  # as for nearly all
+                continue
             short = self.copies_lacking(block, is_for_all)
             if short <= 0 or block not in self._holders:
                 continue
@@ -174,12 +183,7 @@ class BlockIndex:
         is_elsewhere = bool(holders) and member.address not in holders
         return is_elsewhere and (not member.is_hidden or bool(self.sources(block)))
 
-    def _review_awaited(self, needed: dict[str, bool]) -> None:
+    def _forget_awaited(self, needed: Container[str]) -> None:
         for shelf in self._shelves.values():
-            for block, until in list(shelf.awaited.items()):
-                if block not in needed or block not in self._holders:
-                    del shelf.awaited[block]
-                elif -math.inf < until <= self._context.now:
-                    shelf.awaited[block] = -math.inf
-                    for node in self.holders(block)[:BLOCK_COPIES]:
-                        self._nodes.unheard[self._nodes.members[node]] = None
+            for block in [b for b in shelf.awaited if b not in needed or b not in self._holders]:
+                del shelf.awaited[block]

@@ -4,8 +4,10 @@ A map runs where its blocks are. A node with a free slot and no such map is sent
 that waits, and holds no task meanwhile. So no job waits for a block to cross a slow link.
 """
 
+from collections import deque
 from itertools import islice
 
+from peermr_protocol import timing
 from peermr_protocol.records.lineage import input_of_map
 from peermr_protocol.records.spec import BLOCK_BYTES
 from peermr_protocol.scheduler.block_index import BlockIndex
@@ -24,6 +26,8 @@ class Locality:
         self._run = run
         self._blocks = blocks
         self._seen_version = blocks.version
+        self._review_at = 0.0
+        self._sent: dict[Member, deque[ScheduledTask]] = {}  # whose blocks it was sent last
         self._turn = 0
 
     def main_block(self, task: ScheduledTask) -> str | None:
@@ -50,19 +54,30 @@ class Locality:
         self, member: Member, first: ScheduledTask, fit: list[Member]
     ) -> ScheduledTask | None:
         """A map for a node that does not have the `first` in the queue at hand."""
-        maps = self._run.maps
-        local = maps.next_local(member, self.holders)
-        if local is None and self._seen_version != self._blocks.version:
-            self._seen_version = self._blocks.version
-            maps.forget_locality()
-            local = maps.next_local(member, self.holders)
+        local = self._next_local(member)
         if local and self.is_at_hand(member, local):
             return local
         if not any(self.is_at_hand(other, first) for other in fit):
             return first
         if len(self._blocks.under_way(member)) < member.info.slots - member.busy:
-            self._blocks.send(member, self._all_blocks(local or self._late_map()))
+            task = local or self._late_map()
+            self._sent.setdefault(member, deque(maxlen=member.info.slots)).append(task)
+            self._blocks.send(member, self._all_blocks(task))
         return None
+
+    def _next_local(self, member: Member) -> ScheduledTask | None:
+        """A waiting map whose main block is on the node."""
+        maps, now = self._run.maps, self._run.nodes.context.now
+        for task in self._sent.get(member, ()):
+            if task in maps.fresh and member.address in self.holders(task):
+                return task
+        local = maps.next_local(member, self.holders)
+        if local is None and self._seen_version != self._blocks.version and now >= self._review_at:
+            self._seen_version = self._blocks.version
+            self._review_at = now + len(maps.fresh) * timing.LOCALITY_SECONDS_PER_MAP
+            maps.forget_locality()
+            local = maps.next_local(member, self.holders)
+        return local
 
     def _late_map(self) -> ScheduledTask:
         """Another each time, so that idle nodes do not all wait for the same."""

@@ -109,7 +109,7 @@ class Scheduler:
             case messages.Holds(added, removed):
                 lost = self.blocks.remove(member.address, removed)
                 found = self.blocks.add(member.address, added)
-                self._copies_due = True
+                self._copies_due |= bool(removed)
                 self.nodes.freed[member] = None
                 if lost or found:
                     self._review_blocks(parts_too=lost)
@@ -144,7 +144,8 @@ class Scheduler:
         for job in self._jobs.values():
             if job.placement:
                 job.placement.on_tick()
-        if self.settled and (self._copies_due or self.blocks.are_awaited):
+        self.blocks.on_tick()
+        if self._copies_due and self.settled:
             jobs = self._jobs.values()
             needed = {block: True for job in jobs for block in job.side_files}
             needed |= {b: b in needed for job in jobs for b in job.needed_blocks()}

@@ -124,7 +124,7 @@ class Connection:
         self._has_met = True
         if isinstance(reply, Status):
             self._members = tuple(node.address for node in reply.nodes)
-            self._live = tuple(node.address for node in reply.nodes if node.alive)
+            self._live = tuple(n.address for n in reply.nodes if n.alive and n.answers_calls)
         else:
             self._members = tuple(dict.fromkeys((*self._members, *reply.members)))
             self._coordinator = reply.coordinator or self._coordinator

@@ -75,8 +75,9 @@ class Pace:
         task = asyncio.create_task(self._call(node, call))
         try:
             while not (await asyncio.wait([task], timeout=_LOOK_SECONDS))[0]:
-                if size >= _TELLING_BYTES and self._quickest(others) == math.inf:
-                    self._send_padding(others[:_PADDED_NODES], size // _PADDING_SHARE)
+                if self._quickest(others) == math.inf:
+                    padding_bytes = max(size, _TELLING_BYTES) // _PADDING_SHARE
+                    self._send_padding(others[:_PADDED_NODES], padding_bytes)
                 allowed = LATE_MARGIN_SECONDS + _LATE_FACTOR * max(size, 1) * standard()
                 if time.monotonic() - began_at > allowed:
                     if self._quicker(node, others) < math.inf:

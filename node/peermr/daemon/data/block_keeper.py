@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from peermr.daemon.concurrency import Tasks, Threads
 from peermr.errors import BlockUnavailable, ClusterUnreachable
-from peermr.net.remote import Remote
+from peermr.net.remote import SLOW_CALL_SECONDS, Remote
 from peermr.storage.blocks import BlockStore
 from peermr.storage.files import sync_folder
 from peermr_protocol.events import BlocksChanged
@@ -61,7 +61,11 @@ class BlockKeeper:
 
     async def put(self, blocks: Sequence[bytes]) -> None:
         for data in blocks:
-            block = await self._disk.run(self._store.put, data)
+            try:
+                async with asyncio.timeout(SLOW_CALL_SECONDS):  # the caller has no deadline
+                    block = await self._disk.run(self._store.put, data)
+            except TimeoutError:
+                raise OSError(f"the disk of {self._store.folder} does not answer") from None
             self._spare([block])
             self._changed(added=[block])
 
