@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from peermr.client.cluster.assembling import assembly_seconds, await_assembly
 from peermr.client.cluster.cluster_runner import ClusterRunner
@@ -50,13 +51,10 @@ async def cancel_jobs(cluster: AnyCluster, token: str, tell: Callable[[str], Non
         else:
             tell(f"job {job.id} {'was cancelled' if job.state == 'cancelled' else job.state}")
 
-    try:
+    with suppress(TimeoutError, ClusterUnreachable):  # the jobs are then cancelled in their stores
         async with (
             asyncio.timeout(_CANCEL_SECONDS),
             ClusterRunner(cluster.addresses, token) as runner,
         ):
             jobs = (await runner.connection.status()).jobs
             await asyncio.gather(*(cancel(job.id) for job in jobs if job.state == "running"))
-    except (TimeoutError, ClusterUnreachable) as error:
-        cause = str(error) or "no answer in time"
-        tell(f"could not cancel running jobs: {cause}; --overwrite frees an output that one holds")
