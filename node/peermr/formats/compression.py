@@ -108,10 +108,10 @@ _CODEC_START = re.compile(b"|".join(b"(?P<%b>%b)" % (c.name.encode(), c.start) f
 
 def suffix_of(path: str) -> str:
     """The last suffix of a file's name, in lower case."""
-    name = path.rpartition("/")[2]
-    if path.startswith(("http://", "https://")):
-        name = path.partition("?")[0].rpartition("/")[2]
-    return name[name.rindex(".") :].lower() if "." in name else ""
+    if "?" in path and path.startswith(("http://", "https://")):
+        path = path.partition("?")[0]
+    _, dot, suffix = path.rpartition(".")
+    return dot + suffix.lower() if dot and "/" not in suffix else ""
 
 
 def codec_of(path: str) -> Codec | None:

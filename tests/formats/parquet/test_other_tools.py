@@ -100,6 +100,41 @@ def test_an_index_can_be_chosen_and_copied_and_is_passed_over_if_rows_are_gone()
     assert values(parquet(pq.read_table("in.parquet")[1:]), "parquet") == [{"n": 8}]
 
 
+@pytest.mark.parametrize(
+    "index",
+    [pd.Index([7, 3]), pd.Index(["a", "b"]), pd.RangeIndex(5, 7, name="id"), pd.RangeIndex(2)],
+    ids=["unnamed numbers", "labels", "ids", "none"],
+)
+def test_the_schema_of_a_pandas_file_takes_its_rows_in_any_order(index):
+    frame = pd.DataFrame({"n": [2, 1]}, index=index)
+    frame.to_parquet("in.parquet")
+    by_n = peermr.Job(
+        mapper=lambda _, row: [(row["n"], row)],
+        reducer=lambda _, rows: [(None, row) for row in rows],
+        output_schema=pq.read_schema("in.parquet"),
+    )
+    copy = run(by_n, "in.parquet", output_format="parquet", reducers=1)
+    rows = list(rows_of(frame))[::-1]
+    assert values_of(copy.output) == rows
+    assert pd.read_parquet(copy.output).reset_index(drop=True).to_dict("records") == rows
+
+
+def test_an_index_that_is_left_out_can_be_asked_for():
+    pd.DataFrame({"n": [2, 1]}, index=[7, 3]).to_parquet("in.parquet")
+    name = "__index_level_0__"
+    assert values_of("in.parquet", columns=name) == [{name: 7}, {name: 3}]
+
+
+def test_folders_with_different_columns_make_one_table():
+    def mapper(_, number):
+        peermr.emit("a", None, {"n": number})
+        peermr.emit("a/b", None, {"s": "x"})
+        return []
+
+    result = run(peermr.Job(mapper=mapper), pairs_input([(0, 1)]), output_format="parquet")
+    assert result.folder("a").to_arrow().to_pydict() == {"n": [1, None], "s": [None, "x"]}
+
+
 def test_a_copy_keeps_the_columns_of_folders_and_they_can_be_chosen():
     rows = [{"n": 1, "year": 2023, "city": "a/b"}, {"n": 2, "year": None, "city": "7"}]
     pq.write_to_dataset(pa.Table.from_pylist(rows), "sales", partition_cols=["year", "city"])

@@ -5,7 +5,6 @@ them. Planning moves the cuts to where row groups begin.
 """
 
 import io
-import json
 from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -13,19 +12,18 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import pyarrow
-from pyarrow import types
 
 from peermr.errors import InputError, shorten
 from peermr.formats.arrow.from_python import to_array
-from peermr.formats.arrow.rows import are_same, index_columns, rows_from
+from peermr.formats.arrow.rows import are_same, rows_from
 from peermr.formats.arrow.to_python import to_values
 from peermr.formats.interface import Batch, InputFile
 from peermr.formats.parquet.decoding import Decoder
 from peermr.formats.parquet.folder_columns import columns_as_written
 from peermr.formats.parquet.int96 import add_nanoseconds
+from peermr.formats.parquet.pandas_index import with_index
 
 _CUT_ANYWHERE_BYTES = 4 << 20  # in so small a file, a task may decode rows only to pass over them
-_UNNAMED_BY_DASK = "__null_dask_index__"
 
 # Where a column's values come from: a name in the file, a range, or one Arrow scalar for all rows.
 _Origin = Any
@@ -112,22 +110,11 @@ class ParquetTable:
         return pyarrow.field(name, pyarrow.int64() if isinstance(origin, range) else origin.type)
 
     def _all_columns(self) -> dict[str, _Origin]:
-        names = self._decoder.schema.names
-        own = columns_as_written(self._decoder.metadata, names) or self._with_pandas_index(names)
+        schema, rows = self._decoder.schema, self._first_rows[-1]
+        own = columns_as_written(self._decoder.metadata, schema.names)
+        own = own or with_index(schema, rows, self._are_equal)
         added = self._given.folder_columns
         return own | {name: to_array(name, [added[name]])[0] for name in added if name not in own}
-
-    def _with_pandas_index(self, names: list[str]) -> dict[str, _Origin]:
-        levels = _index_levels(self._decoder.schema, self._first_rows[-1])
-        origins = [origin for _, origin in levels]
-        columns = [name for name in names if name not in origins]
-        index = index_columns(
-            [name for name, _ in levels],
-            columns,
-            is_whole_numbers=all(types.is_integer(self._field("", o).type) for o in origins),
-            is_copy=lambda level: self._are_equal(*levels[level]),
-        )
-        return {name: origins[level] for name, level in index.items()} | {n: n for n in columns}
 
     def _are_equal(self, one: _Origin, other: _Origin) -> bool:
         for _, (these, those), _ in self._batches([one, other], 0, self._size):
@@ -137,8 +124,10 @@ class ParquetTable:
 
     def _chosen(self, origins: dict[str, _Origin]) -> dict[str, _Origin]:
         chosen = self._given.options.columns or origins
+        # What is left out or renamed, as an unnamed index is, can still be asked for.
+        choices = {name: name for name in self._decoder.schema.names} | origins
         for name in chosen:
-            origin = origins.get(name)
+            origin = choices.get(name)
             is_repeated = (
                 isinstance(origin, str) and self._decoder.schema.get_field_index(origin) < 0
             )
@@ -146,7 +135,7 @@ class ParquetTable:
                 problem = "several columns" if is_repeated else "no column"
                 known = shorten(", ".join(origins), 300)
                 raise InputError(f"the file has {problem} named {name!r}; its columns are {known}")
-        return {name: origins[name] for name in chosen}
+        return {name: choices[name] for name in chosen}
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -169,24 +158,3 @@ def _array_of(origin: _Origin, stored: Any, rows: range) -> Any:
     if isinstance(origin, range):
         return to_array("", origin[rows.start : rows.stop])
     return pyarrow.repeat(origin, len(rows))
-
-
-def _index_levels(schema: Any, rows: int) -> list[tuple[str | None, _Origin]]:
-    """The name and origin of each level of the index that pandas has described in the footer.
-
-    Tools copy that description when they choose rows or columns. What no longer fits is left out.
-    """
-    levels: list[tuple[Any, _Origin]] = []
-    try:
-        described = json.loads((schema.metadata or {})[b"pandas"])
-        names = {each.get("field_name"): each["name"] for each in described["columns"]}
-        for level in described["index_columns"]:
-            if isinstance(level, dict):
-                numbers = range(level["start"], level["stop"], level["step"])
-                if len(numbers) == rows:
-                    levels.append((level["name"], numbers))
-            elif schema.get_field_index(level) >= 0:
-                levels.append((names.get(level, level), level))
-    except (KeyError, TypeError, ValueError):
-        return []
-    return [(None if name in (None, _UNNAMED_BY_DASK) else str(name), at) for name, at in levels]

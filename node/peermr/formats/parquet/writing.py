@@ -29,6 +29,7 @@ from peermr.formats.csv.header import make_distinct
 from peermr.formats.folders.columns import columns_in
 from peermr.formats.interface import Column, Write, WriteOptions, Writer
 from peermr.formats.parquet.folder_columns import footer_for, says_the_same, stored_names
+from peermr.formats.parquet.pandas_index import for_output
 from peermr.showing import show
 from peermr_protocol.records.spec import Layout
 
@@ -52,7 +53,7 @@ def check_schema(schema: object) -> None:
 class DraftWriter(Writer):
     def __init__(self, write: Write, options: WriteOptions) -> None:
         self._write, self._options = write, options
-        self._chosen = None if options.schema is None else fields_of(options.schema)
+        self._chosen = None if options.schema is None else fields_of(for_output(options.schema)[0])
         self._earlier = fields_of(_decode(options.input_types))
         self._types: dict[str, Any] = {}
         in_folders = columns_in(options.folder).items()
@@ -85,7 +86,7 @@ class DraftWriter(Writer):
         if self._chosen is None:
             return to_array(name, values, self._earlier.get(name, NULL))
         if name not in self._chosen:
-            raise InputError(f"OUTPUT_SCHEMA has no column {name!r}")
+            raise InputError(f"OUTPUT_SCHEMA has no column {name!r}; add it, or drop it in the job")
         return to_array_as(name, values, self._chosen[name])
 
 
@@ -163,8 +164,9 @@ def write_parquet(
             # Some readers refuse a file with no column. An empty output gets its input's, or one.
             schema = pyarrow.schema(columns or earlier or {"value": NULL})
         else:
-            fields = (f for f in options.schema if f.name in sided or f.name not in in_folders)
-            schema = pyarrow.schema(fields, options.schema.metadata)
+            chosen, spare = for_output(options.schema)
+            unused = spare.union(in_folders) - set(sided)
+            schema = pyarrow.schema((f for f in chosen if f.name not in unused), chosen.metadata)
         needless = {
             name
             for name in in_folders

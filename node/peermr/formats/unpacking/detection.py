@@ -19,7 +19,7 @@ def candidates(*, has_mapper: bool) -> tuple[str, ...]:
 def format_by_name(path: str, may_be: tuple[str, ...]) -> str:
     """Lines, unless the suffix is of a format in `may_be`. A codec's suffix is passed over."""
     suffix = suffix_of(path)
-    if codec_of(path):
+    if codec_of(suffix):
         suffix = suffix_of(path[: path.lower().rindex(suffix)])
     named = registry.input_with_suffix(suffix)
     if named in may_be:

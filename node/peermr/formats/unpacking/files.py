@@ -81,14 +81,14 @@ def format_of(unpacked: InputFile, of_input: InputFormat) -> InputFormat:
     return registry.input_format(unpacked.found_format) if unpacked.found_format else of_input
 
 
-def _with_format(plain: InputFile) -> InputFile:
+def _with_format(plain: InputFile, *, may_be_parquet: bool = True) -> InputFile:
     """Planning has seen the name of each input, but not its bytes, nor the names of its members."""
     if not plain.may_be or plain.layout:
         return plain
     found = format_by_name(plain.path, plain.may_be) if plain.in_archive else None
-    if found != registry.PARQUET and is_parquet(plain.file):
+    if may_be_parquet and found != registry.PARQUET and is_parquet(plain.file):
         found = registry.PARQUET
-    return replace(plain, found_format=found)
+    return replace(plain, found_format=found) if found else plain
 
 
 def _unpack(
@@ -133,7 +133,7 @@ def _unpack(
 
         members = zip_members(given, allowance, packed.start, packed.end)
     else:
-        yield packed._replace(given=_with_format(given))
+        yield Unpacked(_with_format(given, may_be_parquet=may_be_parquet), *packed[1:])
         return
     for member in members:
         file = replace(
