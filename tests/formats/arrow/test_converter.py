@@ -245,6 +245,22 @@ def test_a_chosen_type_refuses_what_it_would_change(kind, value):
         to_array_as("a", [value], kind)
 
 
+@pytest.mark.parametrize(
+    "value", [True, "é", b"ab", NOON, Decimal("1.5"), [[1], None], np.ones(2), np.eye(2)], ids=repr
+)
+def test_gaps_change_neither_a_columns_type_nor_its_other_values(value):
+    values = [None, value, *[None] * 7, value]
+    for like in (NULL, to_array("a", [value]).type, pa.binary(2)):
+        column = stored([values], like)
+        assert column.type == stored([[value]], like).type
+        assert meaning(to_values("a", column)) == meaning(values)
+
+
+def test_an_empty_list_does_not_become_a_tuple_of_gaps():
+    with pytest.raises(CannotHold):
+        stored([[[]], [("word", 3)]])
+
+
 def test_a_value_that_python_would_cut_is_refused():
     fine = pa.array([[1000], [1]], pa.list_(pa.time64("ns")))
     assert to_values("a", fine[:1]) == [[time(microsecond=1)]]

@@ -127,12 +127,12 @@ def _by_groups(name: str, values: Values, kind: Any, build: Build) -> Any:
 
 
 def _by_classes(name: str, values: Values, classes: set[type], kind: Any, build: Build) -> Any:
-    present = classes - {NoneType}
-    if len(present) == 1 and present <= _PLAIN:
-        if NoneType not in classes:
-            return build(name, values, kind)
-        if not isinstance(kind, pyarrow.BaseExtensionType) and not types.is_fixed_size_binary(kind):
-            return _with_gaps(name, values, kind, build)
+    if len(classes) == 1 and classes <= _PLAIN:
+        return build(name, values, kind)
+    if len(classes) == 2 and NoneType in classes and (filler := _filler(values, kind)) is not None:
+        # The commonest mix is not taken apart: the filler stands in for each gap, and is masked.
+        filled = build(name, [filler if value is None else value for value in values], kind)
+        return _masked(filled, bytes(map(is_not, values, repeat(None))))
     labels: dict[Any, Any] = {each: _label_of(each) for each in sorted(classes, key=str)}
     keys: Iterable[Any] = map(type, values)
     if times := {c for c in classes if is_numpy_scalar(c) and kind_of(c) in (datetime, timedelta)}:
@@ -154,15 +154,23 @@ def _by_classes(name: str, values: Values, classes: set[type], kind: Any, build:
     return _interleave([convert(name, each, merged) for each in arrays], numbers)
 
 
-def _with_gaps(name: str, values: Values, kind: Any, build: Build) -> Any:
-    """The commonest mix is not taken apart: a value stands in for each gap, and is then masked."""
-    filler = next(value for value in values if value is not None)
-    if isinstance(filler, str | bytes):
-        filler = filler[:0]
-    filled = build(name, [filler if value is None else value for value in values], kind)
-    digits = bytes(map(is_not, values, repeat(None))).translate(_BINARY_DIGITS)
-    mask = pyarrow.py_buffer(int(digits[::-1], 2).to_bytes(len(values) // 8 + 1, "little"))
-    return pyarrow.Array.from_buffers(filled.type, len(values), [mask, *filled.buffers()[1:]])
+def _filler(values: Values, kind: Any) -> Any:
+    """A value of the others' class that does not change their type, or else None."""
+    value = next(value for value in values if value is not None)
+    if type(value) is list or (_is_numpy_array(value) and value.ndim):
+        return value[:0] if types.is_null(kind) or types.is_list(kind) else None
+    if type(value) not in _PLAIN or isinstance(kind, pyarrow.BaseExtensionType):
+        return None
+    may_be_empty = isinstance(value, str | bytes) and not types.is_fixed_size_binary(kind)
+    return value[:0] if may_be_empty else value
+
+
+def _masked(array: Any, is_present: bytes) -> Any:
+    digits = is_present.translate(_BINARY_DIGITS)[::-1]
+    mask = pyarrow.py_buffer(int(digits, 2).to_bytes(len(array) // 8 + 1, "little"))
+    children = [array.values] if types.is_list(array.type) else None
+    buffers = array.buffers()[1 : 2 if children else None]
+    return pyarrow.Array.from_buffers(array.type, len(array), [mask, *buffers], children=children)
 
 
 def _label_of(given: type) -> type:
@@ -272,7 +280,7 @@ def _structs_as(name: str, values: Values, kind: Any) -> Any:
 
 def _named_cells(name: str, value: Any, kind: Any, names: Collection[str]) -> dict[str, Any]:
     """A struct's cells, from a list of its fields' names and values, or from its values in turn."""
-    is_pairs = not isinstance(value, tuple) and _are_pairs([value])
+    is_pairs = not (isinstance(value, tuple) or is_tuple(kind)) and _are_pairs([value])
     if is_pairs and all(isinstance(each, str) and each in names for each, _ in value):
         if len(cells := dict(value)) == len(value):
             return cells
