@@ -181,6 +181,19 @@ def test_a_job_with_a_final_hook_shares_the_tests_mocks_and_its_list_of_calls():
     assert (calls, held, service.call_count) == (list("abc"), [], 3)
 
 
+def test_a_module_that_a_task_imports_is_fresh_in_each_task(tmp_path, monkeypatch):
+    write_job(tmp_path, "held = []", "imported_late.py")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def held():
+        from imported_late import held
+
+        return held
+
+    job = peermr.Job(mapper=lambda *pair: held().append(pair), mapper_final=held)
+    assert peermr.testing.run(job, enumerate("abc")) == list(enumerate("abc"))
+
+
 def test_what_cannot_be_copied_is_shared_between_fresh_loads():
     loop, local = asyncio.new_event_loop(), threading.local()
     local.waiting = queue.Queue()

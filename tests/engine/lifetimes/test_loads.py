@@ -176,6 +176,38 @@ def test_memory_that_the_source_does_not_show_is_found_as_the_job_runs(run):
     assert list(run(DISGUISED, maps=2)[0]) == [("a", 1), ("b", 1)] * 2
 
 
+@pytest.mark.parametrize(
+    ("top", "call", "name"),
+    [
+        ("import array\nbins = array.array('d', [0])", "operator.setitem(bins, 0, 1)", "bins"),
+        ("class C: __slots__ = 'n'\nc = C()\nc.n = 0", "setattr(c, 'n', c.n + 1)", "n"),
+        ("remember = set().add", "remember(line)", "remember"),
+        ("n = [0]\ndef reducer(*_): pass\nreducer_final = lambda: []", "n.insert(0, 1)", "n"),
+        ("", "from numbering import number; number(line)", "n"),
+    ],
+    ids=["an array", "a slot", "a bound method", "beside a final hook", "a module imported late"],
+)
+def test_such_memory_is_found_wherever_it_lies(run, tmp_path, top, call, name):
+    write_job(tmp_path, "n = 0\ndef number(line):\n global n\n n += 1", "numbering.py")
+    with pytest.raises(peermr.JobFailed, match=f"the mapper changed `{name}`"):
+        run(f"import operator\n{top}\ndef mapper(key, line): {call}")
+
+
+def test_what_an_init_hook_or_a_late_import_changes_is_not_the_mappers_memory(run, tmp_path):
+    write_job(tmp_path, "KINDS = {'a': 1}", "kinds.py")
+    write_job(tmp_path, "import kinds\nkinds.KINDS['b'] = 2", "plugin.py")
+    text = """
+        import kinds
+        OPTIONS = {"factor": 1}
+        def configure(given): given["factor"] *= 10
+        def mapper_init(): configure(OPTIONS)
+        def mapper(key, line):
+            import plugin
+            yield line, kinds.KINDS[line] * OPTIONS["factor"]
+        """
+    assert list(run(text)[0]) == [("a", 10), ("b", 20)] * 4
+
+
 @pytest.mark.parametrize("count", ["ranks.append(1)", "getattr(ranks, 'append')(1)"])
 def test_a_reducer_that_remembers_starts_afresh_in_each_task(run, count):
     text = f"""
@@ -231,6 +263,32 @@ def test_the_summary_says_when_loading_took_a_large_share(run):
     text = "import time\ntime.sleep(0.1)\ndef mapper(k, v): pass\ndef mapper_final(): pass"
     with pytest.warns(peermr.PeermrWarning, match="(?s)loading the job.*per_worker"):
         run(text, maps=3)
+
+
+SLOW_MODELS = {
+    "mapper_init": "def model(): pass\ndef mapper_init(): time.sleep(0.15)",
+    "model": "@functools.cache\ndef model(name='a'): time.sleep(0.15)",
+    "m": "m = None\ndef model():\n global m\n if m is None: m = [time.sleep(0.15)]",
+}
+USES_A_MODEL = "import functools, time\n{}\ndef mapper(k, v): model()\ndef mapper_final(): pass"
+
+
+@pytest.mark.parametrize("name", SLOW_MODELS)
+def test_it_names_a_model_that_each_task_loads_again(run, name):
+    with pytest.warns(peermr.PeermrWarning, match=f"(?s)loading the job.*`{name}`.*per_worker"):
+        run(USES_A_MODEL.format(SLOW_MODELS[name]), maps=2)
+
+
+@pytest.mark.parametrize("top", ["", "@peermr.per_worker\n"], ids=["a slow call", "per_worker"])
+def test_it_names_nothing_that_is_slow_for_another_reason(run, top):
+    result, _ = run(USES_A_MODEL.format(top + "def model(): time.sleep(0.06)"), maps=2)
+    assert not any(note.examples for note in result.notes.values())
+
+
+def test_an_error_in_a_second_load_says_why_there_was_one(run):
+    text = "import multiprocessing as m\nm.set_start_method('spawn')\ndef mapper_final(): pass"
+    with pytest.raises(peermr.JobFailed, match=r"(?s)already been set.*before.*per_worker"):
+        run(text, maps=2, sequential=True)
 
 
 def test_a_worker_whose_attempt_failed_is_never_used_again(run):

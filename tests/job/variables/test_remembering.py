@@ -1,4 +1,6 @@
+import json
 import runpy
+import sys
 import textwrap
 
 import pytest
@@ -34,6 +36,12 @@ REMEMBERING = [
     ("class C:\n n = 0\n def __call__(self): self.n += 1\nc = C()", "c()", "n"),
     ("class C:\n n = 0\n def __init__(self): C.n += 1", "C()", "n"),
     ("n = [0]\ndef f(): n[0] += 1\nBY_KIND = {'a': f}", "BY_KIND[line]()", "n"),
+    ("def number(x, n=[0]): n[0] += 1", "number(line)", "n"),
+    ("n = 0\ndef number():\n global n\n n = int(n + 1)", "number()", "n"),
+    ("n = 0\ndef number():\n global n\n old = n\n n = old + 1", "number()", "n"),
+    ("last = []", "last.insert(0, line)", "last"),
+    ("last = []", "mine = last\nmine.append(line)", "last"),
+    ("class C:\n __slots__ = 'n'\nc = C()\nc.n = []", "heapq.heappush(c.n, line)", "n"),
 ]
 ORDINARY = [
     ("STOP = {'a'}", "words = line.split()\nwords.append(1)\nyield set(words) - STOP"),
@@ -48,6 +56,15 @@ ORDINARY = [
     ("class C:\n def get(self):\n  if not self.m: self.m = load()\nc = C()", "c.get()"),
     ("class C:\n def add(self, x): self.n.append(x)", "c = C()\nc.add(line)\nyield c.n"),
     ("import sqlite3\nrows = sqlite3.connect(':memory:').cursor()", "yield rows.execute(line)"),
+    ("STOP, SKIP = set(), []", "yield set(line) - STOP, line in STOP or len(SKIP) or [*SKIP]"),
+    ("def width(x, options={}): return options.get(x, options.keys())", "yield width(line), 1"),
+    (
+        "import dataclasses\nOptions = dataclasses.make_dataclass('Options', ['skip'])\n"
+        "Options.__module__ = '__main__'\noptions = Options([])",
+        "yield line in options.skip, 1",
+    ),
+    ("def tagged(x, tags=('a',)): tags += (x,)", "tagged(line)"),
+    ("m = None\ndef get():\n global m\n if m is None: m = {n: n for n in 'ab'}", "get()"),
 ]
 
 
@@ -72,6 +89,19 @@ def test_a_table_that_an_init_hook_fills_is_no_memory_of_the_mappers():
     table = {}
     job = Job(mapper=lambda _, word: [table[word]], mapper_init=lambda: table.update(a=(1, 2)))
     assert memory_of(job, {}).mappers == {}
+
+
+def test_params_are_no_memory_when_none_are_given():
+    params = {}
+    assert memory_of(Job(mapper=lambda _, word: [(word, json.dumps(params))]), params).mappers == {}
+
+
+def test_a_module_that_the_mapper_imports_for_itself_is_searched(tmp_path, monkeypatch):
+    (tmp_path / "numbering.py").write_text("ids = {}\ndef id_of(x): return ids.setdefault(x, 1)")
+    monkeypatch.syspath_prepend(tmp_path)
+    job = job_of(tmp_path, "import numbering as _", "from numbering import id_of\nid_of(line)")
+    assert memory_of(job, {}).mappers == {0: "ids"}
+    del sys.modules["numbering"]
 
 
 def test_with_no_source_whatever_a_mapper_assigns_is_memory():

@@ -18,13 +18,14 @@ from typing import Any
 from peermr.engine.lifetimes.digests import LOCKS, can_be_pickled
 from peermr.engine.lifetimes.per_worker import PerWorker
 from peermr.job.loading import LoadedJob
+from peermr.job.travel.modules import is_own_module, modules_since
 from peermr.job.variables.generators import shared_generators
 from peermr.job.variables.looking import attributes_of, globals_in, is_a
 from peermr.job.variables.named import CACHED, CONTAINERS, Named, is_users
 
 _UNSET = object()
 _CODE = (type, FunctionType, ModuleType, CACHED, PerWorker, classmethod, staticmethod, property)
-_HOLDERS = (*CONTAINERS, MethodType, partial, SimpleNamespace, threading.local)
+_HOLDERS = (*CONTAINERS, bytearray, MethodType, partial, SimpleNamespace, threading.local)
 _PLAIN = (str, int, float, bytes, tuple, list, dict, set, bool, type(None))
 
 Place = tuple[Any, str]  # a dict and a key, or another object and an attribute
@@ -41,6 +42,7 @@ def on_copies(loaded: LoadedJob, shared: Iterable[object] = ()) -> Iterator[Load
     job = copy.copy(loaded.job)
     vars(job).update(held)
     with ExitStack() as undo:
+        undo.callback(_forget_own_modules, set(sys.modules))
         for place, value in zip(places, values, strict=True):
             undo.callback(_set, *place, _get(*place))
             _set(*place, value)
@@ -48,6 +50,15 @@ def on_copies(loaded: LoadedJob, shared: Iterable[object] = ()) -> Iterator[Load
             cache.cache_clear()
             undo.callback(cache.cache_clear)
         yield LoadedJob(job, params)
+
+
+def _forget_own_modules(before: set[str]) -> None:
+    """Those that a task has imported, whose variables got no copies."""
+    for name, module in modules_since(before).items():
+        if is_own_module(name, module):
+            del sys.modules[name]
+            parent, _, last = name.rpartition(".")
+            getattr(sys.modules.get(parent), "__dict__", {}).pop(last, None)
 
 
 def _copy(value: object, kept: list[object]) -> Any:

@@ -1,14 +1,18 @@
 """The variables that a job's functions name, directly or through the user's code that they call."""
 
+import builtins
 import gc
 import sys
+import zlib
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cache, cached_property, partial
 from itertools import chain, islice
 from types import (
     BuiltinFunctionType,
     FunctionType,
+    MemberDescriptorType,
     MethodType,
     ModuleType,
     SimpleNamespace,
@@ -19,13 +23,14 @@ from peermr.job.tracebacks import is_library, is_users_code
 from peermr.job.travel.modules import is_reserved
 from peermr.job.variables.looking import attributes_of, classes_of, globals_in, is_a, names_in
 
-CONTAINERS = (dict, list, set, deque, bytearray, tuple)
+CONTAINERS = (dict, list, set, deque, tuple)
 CACHED = type(cache(len))
-_WRAPPERS = (MethodType, partial, classmethod, staticmethod, property, cached_property)
+_METHODS = (MethodType, BuiltinFunctionType, classmethod, staticmethod, property, cached_property)
 _USED_UNNAMED = "call init contains getitem setitem missing next enter wrapped"
 # A table's first items stand for the rest, so that a large one takes no longer to look at.
 _ITEMS_OF_EACH = 100
 _ITEMS_IN_ALL = 10_000
+_BYTES_OF_EACH = 256 << 10  # of an array
 
 
 class Variable(NamedTuple):
@@ -39,7 +44,13 @@ class Variable(NamedTuple):
 
 
 class Named:
+    """All that some functions lead to by the names in their code, and in the code that it leads to.
+
+    It searches the user's modules, classes and objects, and stops at those of a library.
+    """
+
     def __init__(self, roots: Iterable[object], params: Mapping[str, object]) -> None:
+        self.params = params
         self.functions: list[FunctionType] = []
         self.lasting: list[object] = []  # cached and per_worker functions: it follows neither
         self.variables: list[Variable] = []
@@ -78,17 +89,24 @@ class Named:
             self.variables.append(Variable(name, value, read))
             self._room = max(self._room - len(items := read()), 0)
             self._waiting += ((name, item) for item in items if gc.is_tracked(item))
-        if is_a(value, _WRAPPERS):
+        elif _checksum_of(value):
+            self.variables.append(Variable(name, value, partial(_checksum_of, value)))
+        if is_a(value, (*_METHODS, partial)):
             self._waiting += ((name, part) for part in gc.get_referents(value))
         elif id(value) not in self.owners:
-            is_module = is_a(value, ModuleType)
-            own = [each for each in ([value] if is_module else classes_of(value)) if is_users(each)]
-            holders = [each for each in own if id(each) not in self.owners]
-            self.owners |= {id(each): each for each in own}
-            if not (is_module or is_a(value, type)) and (own or type(value) is SimpleNamespace):
-                self.classes |= {each.__qualname__ for each in own}
-                holders.append(value)
-            self._holders += [(attributes_of(each), set()) for each in holders]
+            self._open_attributes(value)
+
+    def _open_attributes(self, value: Any) -> None:
+        """An instance's own come first, since they hide those of its classes."""
+        is_module = is_a(value, ModuleType)
+        own = [each for each in ([value] if is_module else classes_of(value)) if is_users(each)]
+        holders: list[Mapping[str, Any]] = []
+        if not (is_module or is_a(value, type)) and (own or type(value) is SimpleNamespace):
+            self.classes |= {each.__qualname__ for each in own}
+            holders += [attributes_of(value), _Slots(value, own)]
+        holders += [attributes_of(each) for each in own if id(each) not in self.owners]
+        self.owners |= {id(each): each for each in own}
+        self._holders += [(each, set()) for each in holders]
 
     def _open_function(self, function: FunctionType) -> None:
         code = function.__code__
@@ -103,10 +121,21 @@ class Named:
             defaults, parameters = function.__defaults__ or (), code.co_varnames[: code.co_argcount]
             given = dict(zip(reversed(parameters), reversed(defaults), strict=False))
             self._add_all(given | (function.__kwdefaults__ or {}))
+            for name in globals_in(code) - function.__globals__.keys() - vars(builtins).keys():
+                imported = self._modules.get(name.rpartition(".")[2], ())  # inside the function
+                self._waiting += (("", module) for module in imported)
             for name, read in reads.items():
                 self._add(name, read)
         elif is_library(code.co_filename):  # a decorator leads to the function that it wraps
             self._waiting += (("", f) for read in reads.values() for f in read() if callable(f))
+
+    @cached_property
+    def _modules(self) -> dict[str, list[object]]:
+        """Those that have been imported, by the last part of their names."""
+        found = defaultdict[str, list[object]](list)
+        for name, module in list(sys.modules.items()):
+            found[name.rpartition(".")[2]].append(module)
+        return found
 
     def _add_all(self, holder: Mapping[str, Any], names: set[str] | None = None) -> None:
         for name in sorted(holder if names is None else names):
@@ -116,6 +145,20 @@ class Named:
         for value in read():
             self.variables.append(Variable(name, value, read))
             self._waiting.append((name, value))
+
+
+class _Slots(dict[str, Any]):
+    """An object's `__slots__`, for which `get` gives what they hold at present."""
+
+    def __init__(self, value: object, classes: list[Any]) -> None:
+        members = (pair for each in classes for pair in attributes_of(each).items())
+        super().__init__(pair for pair in members if type(pair[1]) is MemberDescriptorType)
+        self._value = value
+
+    def get(self, name: str, default: Any = None) -> Any:
+        with suppress(AttributeError):
+            return self[name].__get__(self._value)
+        return default
 
 
 def is_users(value: object) -> bool:
@@ -129,6 +172,13 @@ def is_users(value: object) -> bool:
 
 def _home_of(function: FunctionType) -> str:
     return str(function.__globals__.get("__name__"))
+
+
+def _checksum_of(value: Any) -> list[object]:
+    """Of an array that can be written to. Nothing for any other value."""
+    with suppress(TypeError, ValueError, BufferError), memoryview(value) as view:
+        return [] if view.readonly else [zlib.crc32(view.cast("B")[:_BYTES_OF_EACH])]
+    return []
 
 
 def _content_of(kind: Any, container: Any, most: int, items: int) -> list[object]:
