@@ -52,7 +52,6 @@ def test_other_names_are_the_users_own(tmp_path, source):
     [
         ("def steps(): ...", r"add `STEPS = steps\(\)`, or name it `_steps`"),
         ("import operator\npartitioner = operator.mod", "call it in a function"),
-        ("from json import dumps, load as reader", "`reader`: peermr calls nothing from"),
     ],
 )
 def test_what_peermr_would_never_call_is_refused(tmp_path, source, cure):

@@ -17,16 +17,13 @@ _OTHERS_WORDS |= {f"{r}_{a}": f"{r}_{b}" for r in ("mapper", "reducer") for a, b
 def check_spelling(tree: ast.Module, defined: Mapping[str, object]) -> None:
     """Refuse a name that the file never uses, and that is nearly one that it lacks."""
     used = {n.id for n in ast.walk(tree) if type(n) is ast.Name and type(n.ctx) is ast.Load}
-    aliases = [alias for each in tree.body if type(each) is ast.ImportFrom for alias in each.names]
-    for statement in [*tree.body, *aliases]:
+    for statement in tree.body:
         match statement:
             case ast.FunctionDef() | ast.AsyncFunctionDef() if "STEPS" not in defined:
                 name, known, spelling = statement.name, FUNCTION_NAMES, statement.name.lower()
                 used |= {name} if statement.decorator_list else set()
             case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
                 known, spelling = SETTING_NAMES, name.upper()
-            case ast.alias(asname=str(name)) if name in FUNCTION_NAMES:
-                known, spelling = FUNCTION_NAMES, name
             case _:
                 continue
         if name in used or name.startswith("_"):

@@ -117,11 +117,12 @@ def _outer_names(function: FunctionType, named: Named) -> set[str]:
     """The names by which a function reaches what outlasts its call."""
     code = function.__code__
     owner, _, method = code.co_qualname.rpartition(".")
-    has_lasting_self = owner in named.classes and method != "__init__"
-    outer = {*code.co_varnames[:1]} & {"cls", "self" * has_lasting_self}
-    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    outer |= {name for name in parameters if is_a(named.values.get(name), CONTAINERS)}
-    return outer | {*globals_in(code), *code.co_freevars}
+    outer = {*globals_in(code), *code.co_freevars}
+    if method != "__init__":
+        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        outer |= {*parameters[:1]} & ({"cls", "self"} if owner in named.classes else {"cls"})
+        outer |= {name for name in parameters if is_a(named.values.get(name), CONTAINERS)}
+    return outer
 
 
 def _loads_in(function: FunctionType, named: Named) -> Iterator[ast.Assign]:
