@@ -58,7 +58,8 @@ def test_a_copy_of_a_tools_file_has_its_rows_and_types(tool):
     assert duckdb.read_parquet(part).fetchall() == [tuple(row.values()) for row in ROWS]
 
 
-def test_int96_times_keep_far_years_and_nanoseconds():
+@pytest.mark.parametrize("padding", [0, 100_000], ids=["read at once", "read by ranges"])
+def test_int96_times_keep_far_years_and_nanoseconds(padding):
     options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
     for times in (
         [datetime(9999, 12, 31), None, datetime(1, 1, 1), datetime(2024, 1, 2, 3, 4, 5, 6)],
@@ -66,7 +67,9 @@ def test_int96_times_keep_far_years_and_nanoseconds():
     ):
         at = pa.array(times, pa.timestamp("ns" if len(times) == 3 else "us"))
         table = pa.table({"at": at, "inside": pa.ListArray.from_arrays(range(len(at) + 1), at)})
-        rows = [{"at": each, "inside": [each]} for each in times]
+        noise = random.Random(1).randbytes(padding)
+        table = table.append_column("noise", [[noise] * len(at)])
+        rows = [{"at": each, "inside": [each], "noise": noise} for each in times]
         assert values(parquet(table, **options), "parquet", maps=2) == rows
 
 
@@ -117,6 +120,15 @@ def test_the_schema_of_a_pandas_file_takes_its_rows_in_any_order(index):
     rows = list(rows_of(frame))[::-1]
     assert values_of(copy.output) == rows
     assert pd.read_parquet(copy.output).reset_index(drop=True).to_dict("records") == rows
+
+
+def test_a_data_frame_is_the_same_from_parquet_as_from_records():
+    rows = [ROWS[0] | {"gap": 2**62 + 1, "on": date(2024, 1, 2)}, ROWS[1] | {"gap": None}]
+    for pairs in ([(None, row) for row in rows], [("a", 1), ("b", 2)], []):
+        job = peermr.Job(mapper=lambda _, pair: [pair])
+        given = pairs_input(list(enumerate(pairs)))
+        frames = [run(job, given, output_format=f).to_pandas() for f in ("parquet", "records")]
+        pd.testing.assert_frame_equal(*frames)
 
 
 def test_an_index_that_is_left_out_can_be_asked_for():

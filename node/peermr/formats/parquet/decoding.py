@@ -1,5 +1,6 @@
 """The columns that a Parquet file stores, as Arrow batches of a bounded size."""
 
+import io
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import repeat
@@ -21,6 +22,7 @@ _BYTES_PER_VALUE = 8
 # The columns are read in turn, and share this much buffer. With none, a row group is read whole.
 _BUFFERS_BYTES = 16 << 20
 _LEAST_BUFFER_BYTES, _MOST_BUFFER_BYTES = 256 << 10, 4 << 20
+_FOOTER_READ_BYTES = 64 << 10  # pyarrow reads this much of a file's end to find its footer
 _SHARED_PREFIXES = "DELTA_BYTE_ARRAY"
 _MICROSECONDS: dict[str, Any] = {"coerce_int96_timestamp_unit": "us"}  # see int96.py
 _CHECKED = {"pre_buffer": False, "page_checksum_verification": True}
@@ -29,7 +31,12 @@ _CHECKED = {"pre_buffer": False, "page_checksum_verification": True}
 class Decoder:
     def __init__(self, given: InputFile) -> None:
         self._given = given
-        self._whole = pyarrow.parquet.ParquetFile(given.file, **_MICROSECONDS, **_CHECKED)
+        self._in_memory = None  # a small file, which then needs no fetcher and no second reader
+        if given.file.seek(0, io.SEEK_END) <= _FOOTER_READ_BYTES:
+            given.file.seek(0)
+            self._in_memory = pyarrow.BufferReader(given.file.read())
+        file = self._in_memory or given.file
+        self._whole = pyarrow.parquet.ParquetFile(file, **_MICROSECONDS, **_CHECKED)
         self.metadata, self.schema = self._whole.metadata, self._whole.schema_arrow
         self._tops = [path[0] for path in self._whole.reader.column_paths]  # of each leaf
 
@@ -42,17 +49,17 @@ class Decoder:
         leaves = [leaf for leaf, top in enumerate(self._tops) if top in wanted]
         described = self.metadata.schema.column
         times = {self._tops[n]: None for n in leaves if described(n).physical_type == "INT96"}
-        share = _BUFFERS_BYTES // max(len(leaves), 1)
-        buffer_bytes = min(max(share, _LEAST_BUFFER_BYTES), _MOST_BUFFER_BYTES)
-        all_chunks = (g.column(n) for g in map(self.metadata.row_group, groups) for n in leaves)
-        fetcher = Fetcher(self._given, all_chunks, buffer_bytes)
-        open_reader = partial(self._open, fetcher, buffer_bytes)
-        reader = open_reader(**_MICROSECONDS)
+        if self._in_memory:
+            fetcher, reader = None, self._whole
+        else:
+            fetcher = self._fetcher(groups, leaves)
+            reader = self._open(fetcher, **_MICROSECONDS)
+        open_reader = partial(self._open, fetcher)
         fine_reader = open_reader(goes_ahead=True) if times else None
         for index in groups:
             group = self.metadata.row_group(index)
             chunks = {leaf: group.column(leaf) for leaf in leaves}
-            if index != groups[0]:
+            if fetcher:
                 fetcher.forget_before(min((place_of(c).start for c in chunks.values()), default=0))
             longest = partial(_longest_value, open_reader, index)
             rows = self._rows_at_once(group.num_rows, chunks, longest)
@@ -60,10 +67,15 @@ class Decoder:
             for fine, batch in zip(finer, _read(reader, rows, index, names), strict=False):
                 yield batch, fine
 
-    def _open(
-        self, fetcher: Fetcher, buffer_bytes: int, goes_ahead: bool = False, **options: Any
-    ) -> Any:
-        file = FetchedFile(fetcher, goes_ahead=goes_ahead)
+    def _fetcher(self, groups: Sequence[int], leaves: Sequence[int]) -> Fetcher:
+        share = _BUFFERS_BYTES // max(len(leaves), 1)
+        buffer_bytes = min(max(share, _LEAST_BUFFER_BYTES), _MOST_BUFFER_BYTES)
+        chunks = (group.column(n) for group in map(self.metadata.row_group, groups) for n in leaves)
+        return Fetcher(self._given, chunks, buffer_bytes)
+
+    def _open(self, fetcher: Fetcher | None, goes_ahead: bool = False, **options: Any) -> Any:
+        file = FetchedFile(fetcher, goes_ahead=goes_ahead) if fetcher else self._in_memory
+        buffer_bytes = fetcher.buffer_bytes if fetcher else 0
         return pyarrow.parquet.ParquetFile(
             file, metadata=self.metadata, buffer_size=buffer_bytes, **_CHECKED, **options
         )

@@ -19,13 +19,15 @@ def place_of(chunk: Any) -> range:
 class Fetcher:
     """Fetches neighbouring chunks together if they are small, and otherwise just what is read."""
 
-    def __init__(self, given: InputFile, chunks: Iterable[Any], small_bytes: int) -> None:
+    def __init__(self, given: InputFile, chunks: Iterable[Any], buffer_bytes: int) -> None:
+        """`buffer_bytes` is what the reader of each column asks for at a time."""
+        self.buffer_bytes = buffer_bytes
         self.size = given.file.seek(0, io.SEEK_END)
         self._given = given
         self._spans: list[range] = []
         self._held: dict[range, bytes] = {}
         for place in sorted(map(place_of, chunks), key=lambda place: place.start):
-            if len(place) <= small_bytes:
+            if len(place) <= buffer_bytes:
                 last = self._spans[-1] if self._spans else None
                 is_near = last and place.start - last.stop <= _MAX_GAP_BYTES
                 if last and is_near and place.stop - last.start <= _MAX_SPAN_BYTES:
