@@ -7,6 +7,8 @@ import pytest
 from peermr import Job
 from peermr.engine.lifetimes.digests import Digest
 from peermr.engine.lifetimes.randomness import Generators
+from peermr.engine.lifetimes.reachable import reachable
+from peermr.job.variables.generators import generator_kind
 from peermr.job.variables.remembering import memory_of
 
 
@@ -70,3 +72,15 @@ def test_a_table_with_a_generator_at_an_end_is_searched_whole():
     table[100_000], table[-1] = random.Random(1), random.Random(2)
     first, second, again = first_draws(table, table[100_000])
     assert first == again != second
+
+
+def test_the_search_does_not_follow_an_exception_into_the_stack():
+    def caught(generator):
+        try:
+            fail()
+        except RuntimeError as error:
+            return error
+
+    generator = random.Random(1)
+    assert reachable([caught(generator)], generator_kind) == []
+    assert reachable([RuntimeError(generator)], generator_kind) == [generator]

@@ -11,7 +11,7 @@ from peermr.engine.lifetimes.randomness import Generators
 
 @dataclass
 class Results:
-    """Those of one function, for as long as its code and the globals that it uses are the same."""
+    """One function's results, while its code and the globals that it uses stay the same."""
 
     name: str
     load: object  # the last that used them
@@ -46,7 +46,10 @@ def as_a_new_worker() -> Iterator[None]:
 
 
 def drawing_aside(seed: int | None = None) -> AbstractContextManager[None]:
-    """Other threads draw in an order that varies anyway, and must not be made to repeat a draw."""
+    """Keep what is drawn inside from changing the task's random numbers.
+
+    It does nothing in other threads, which draw in an order that varies anyway.
+    """
     if _generators is None or _generators[1] != threading.get_ident():
         return nullcontext()
     return _generators[0].aside(seed)

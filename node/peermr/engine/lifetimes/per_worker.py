@@ -147,7 +147,10 @@ class PerWorker:
                         future.set_result(_FAILED)
 
     def _find_results(self, own: lasting.Results | None = None) -> None:
-        """After a call, give `own`: what the function itself did to its globals is no change."""
+        """Find the results that are kept for the function as it is now.
+
+        After a call, `own` are its results: what it did to its globals is no reason to run again.
+        """
         with lasting.drawing_aside():
             digest = Digest(self._function)
         name = f"{self.__module__}.{getattr(self, '__qualname__', '')}"

@@ -111,7 +111,7 @@ class Generators:
 
 
 class _SeedsAtImport:
-    """To import NumPy only to seed it would slow every job of a script that has imported it."""
+    """Seeds a module's generator when the job imports it, so that none is imported for that."""
 
     def __init__(self, seeds: Mapping[str, int], generators: Generators) -> None:
         self._seeds = seeds

@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Callable, Iterable
 from itertools import islice
+from types import FrameType
 from typing import Any
 
 from peermr.job.tracebacks import is_library
@@ -77,7 +78,9 @@ def ends_of_table(value: Any) -> list[object]:
 
 
 def _is_shared(value: Any) -> bool:
-    """Whether this is a library's globals, or a class of Python's or of peermr's."""
+    """Whether this is a library's globals, a class of Python's or of peermr's, or a stack frame."""
+    if type(value) is FrameType:  # through an exception's, the search would reach the whole program
+        return True
     if type(value) is dict:
         if "__spec__" not in value:
             return False

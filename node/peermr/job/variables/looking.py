@@ -11,12 +11,12 @@ from typing import Any
 
 
 def is_a(value: object, kinds: Any) -> bool:
-    """`isinstance` would ask the value for its `__class__`."""
+    """Like `isinstance`, but it never asks the value for its `__class__`."""
     return issubclass(type(value), kinds)
 
 
 def attributes_of(value: Any) -> Mapping[str, Any]:
-    """Its own, without those of its class."""
+    """An object's own attributes, without those of its class."""
     if is_a(value, type):
         return vars(type)["__dict__"].__get__(value)  # type: ignore[no-any-return]
     with suppress(Exception):  # it has none, or its class has made `__dict__` a property
@@ -26,7 +26,7 @@ def attributes_of(value: Any) -> Mapping[str, Any]:
 
 
 def classes_of(value: object) -> tuple[type, ...]:
-    """Those in which its attributes are looked up."""
+    """The classes in which an object's attributes are looked up."""
     kind = value if is_a(value, type) else type(value)
     return tuple(vars(type)["__mro__"].__get__(kind))
 

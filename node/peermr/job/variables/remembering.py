@@ -57,7 +57,7 @@ def loading_lines(job: Job, params: Mapping[str, object]) -> dict[tuple[str, int
 
 
 def _remembered(named: Named, filled: set[str]) -> str:
-    """`filled` are the variables that start out empty only until a hook or a loader has run."""
+    """A variable in which the functions remember, or "". A hook or a loader fills `filled`."""
     changed = {name for name, is_loaded in _changes(named) if not is_loaded}
     made_to_change = {name for name, value in named.values.items() if _changes_when_read(value)}
     made_to_change |= {name for name in _handed_on(named) if _is_empty(named.values.get(name))}
