@@ -23,6 +23,7 @@ class Context:
         self._ids = 0
         self._ticked_at = wall
         self.lag_seconds = 0.0  # how late ticks and heartbeats have lately been
+        self.crawl_rate: float | None = None  # bytes a second, while transfers to this node crawl
         self._starting_until = min(
             max(start_delay_seconds, timing.MIN_START_DELAY_SECONDS), timing.MAX_START_DELAY_SECONDS
         )
@@ -44,8 +45,13 @@ class Context:
             self.lag_seconds = min(seconds, most)
 
     def share_lag(self, seconds: float) -> None:
-        """Take on a lag that the coordinator or the daemon has found, if that is greater."""
+        """Take on the lag that the coordinator has measured, if that is greater."""
         self.lag_seconds = max(self.lag_seconds, min(seconds, timing.MAX_LAG_SECONDS))
+
+    def note_incoming(self, rate: float | None) -> None:
+        self.crawl_rate = rate if rate and rate < timing.CRAWL_BYTES_PER_SECOND else None
+        if rate is not None and rate < timing.CONGESTED_BYTES_PER_SECOND:
+            self.lag_seconds = timing.MAX_LAG_SECONDS
 
     def patience(self, seconds: float) -> float:
         """A wait for another node, or its end, drawn out by the slowness that this one sees."""

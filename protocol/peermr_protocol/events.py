@@ -38,7 +38,7 @@ class Saved(Record, frozen=True):
 class Tick(Record, frozen=True):
     """Due at the start, and then every `timing.TICK_SECONDS`."""
 
-    is_congested: bool = False  # a transfer crawls, and messages may queue behind it for seconds
+    incoming_rate: float | None = None  # bytes a second, of the long transfers to this node
 
 
 class Received(Record, frozen=True):

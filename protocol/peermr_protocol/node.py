@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from peermr_protocol import events, timing
+from peermr_protocol import events
 from peermr_protocol.cluster.coordinator import Coordinator
 from peermr_protocol.cluster.ledger import Ledger
 from peermr_protocol.cluster.membership import Membership
@@ -79,9 +79,8 @@ class Node:
                     complaint = f"bad message: {error}"
                     self._context.emit(events.Close(link, complaint))
                     self._on_link_closed(events.LinkClosed(link, complaint, broke_protocol=True))
-            case events.Tick(is_congested):
-                if is_congested:
-                    self._context.share_lag(timing.MAX_LAG_SECONDS)
+            case events.Tick(incoming_rate):
+                self._context.note_incoming(incoming_rate)
                 self._on_tick()
             case events.Heard(link):
                 if link in self._links.open:

@@ -16,6 +16,11 @@ RECENT_SHARE = 0.5
 LARGE_MESSAGE_BYTES = 64 << 10
 # Code and params beyond this size travel as blocks. Below it, that would take longer on a LAN.
 BULK_BYTES = 256 << 10
+# The speed of a transfer is judged once it has lasted this long. Below the first rate it crawls.
+# Below the second it may queue seconds of data in front of every heartbeat, which counts as lag.
+LONG_TRANSFER_SECONDS = 1.0
+CRAWL_BYTES_PER_SECOND = 500_000
+CONGESTED_BYTES_PER_SECOND = 50_000
 
 # On a busy machine, ticks and heartbeats come late. Every wait for another node grows by this many
 # times that lag, since an answer needs several turns on a core. The lag fades when the load ends.

@@ -11,7 +11,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
@@ -75,11 +75,21 @@ def with_input(cluster: peermr.Cluster, home: Path, seconds: float) -> int:
     return total(cluster.run(job_file(home, seconds), home / "input.txt", maps=MAPS))
 
 
+def with_shuffle(cluster: peermr.Cluster, home: Path, seconds: float) -> int:
+    def mapper(key: object, item: int) -> Iterator[tuple[int, bytes]]:
+        time.sleep(seconds)
+        yield item, os.urandom(CARRIED_BYTES // MAPS)
+
+    job = peermr.Job(mapper=mapper, reducer=lambda key, values: [(key, len(list(values)))])
+    return total(cluster.run(job, range=MAPS, maps=MAPS))
+
+
 RUNS: dict[str, Run] = {
     "code": with_code,
     "params": with_params,
     "side-file": with_side_file,
     "input": with_input,
+    "shuffle": with_shuffle,
 }
 
 

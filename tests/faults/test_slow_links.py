@@ -60,3 +60,18 @@ def test_a_job_of_12_mb_ends_before_a_slow_node_has_one_block_of_it(tmp_path, sl
             assert list(weigh(client, site.home, 12_000_000, backups=False)) == [(12_000_000, 8)]
         assert site.nodes[slow].cached_bytes() < 1_000_000
         assert site.nodes[1 - slow].cached_bytes() > 12_000_000
+
+
+@needs_namespaces
+def test_map_output_that_crawls_is_made_again(tmp_path):
+    def mapper(key, number):
+        yield from ((reducer, os.urandom(1_000_000)) for reducer in range(8))
+
+    job = peermr.Job(mapper=mapper, reducer=lambda key, values: [(key, len(list(values)))])
+    with Site(tmp_path, 2) as site:
+        limit(site.network, site.network.machines[1], "1mbit")
+        for _ in range(2):
+            site.start()
+        with peermr.connect(site.addresses) as client, pytest.warns(match="too slow"):
+            result = client.run(job, range=2, maps=2, reducers=2)
+            assert dict(result) == dict.fromkeys(range(8), 2)

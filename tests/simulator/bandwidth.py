@@ -31,6 +31,9 @@ class Bandwidth:
         ways = self._limited_ways(sender, receiver)
         return QUEUE_SECONDS if any(self._transfers[way] for way in ways) else 0.0
 
+    def rate(self, sender, receiver):
+        return min((self._rates[way] for way in self._limited_ways(sender, receiver)), default=None)
+
     def share(self, sender, receiver):
         """The rate that one more flow gets beside the transfers under way."""
         ways = self._limited_ways(sender, receiver)

@@ -20,7 +20,7 @@ class JobPlan:
     split_bytes: int = BLOCK_BYTES
     # What things weigh on a slow link.
     block_bytes: int = BLOCK_BYTES
-    region_bytes: int = 1000
+    region_bytes: int = 1
     code_bytes: int = 0
     backups: bool = True
     random: tuple[str, ...] = ()  # the kinds of task that come out differently each time

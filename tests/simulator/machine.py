@@ -234,7 +234,8 @@ class Machine:
 
     def _tick(self):
         self.process.after(timing.TICK_SECONDS, self._compute, cpu.TICK_SECONDS, self._tick)
-        self.feed(_TICK)
+        rate = self.world.network.incoming_rate(self.address)
+        self.feed(_TICK if rate is None else events.Tick(rate))
 
     def feed(self, event):
         effects = self.node.handle(event, self.world.clock.now + self.clock_error_seconds)

@@ -8,7 +8,7 @@ import math
 from collections import deque
 
 from peermr.net.link import PIECE_BYTES, TELL_SECONDS
-from peermr_protocol import wire
+from peermr_protocol import timing, wire
 from tests.simulator.bandwidth import Bandwidth
 from tests.simulator.clock import Process, sleep
 
@@ -39,6 +39,7 @@ class Network:
         self._random = clock.random.random
         self._wires = Process(clock)
         self._held_up = []
+        self._incoming = {}  # by address: the rate of its last long transfer, and when that moved
         self.hosts = {}
         self.cuts = set()  # (sender, receiver)
         self.choked = set()  # hosts whose links work, but which serve no regions or blocks
@@ -96,10 +97,18 @@ class Network:
         """Spend the time that a request's bytes take between two hosts. False if it breaks off."""
         one, other, lives = sender.address, receiver.address, (sender.process, receiver.process)
 
+        long_from = self._clock.now + timing.LONG_TRANSFER_SECONDS
+
         def goes_on():
+            if self._clock.now >= long_from:
+                self._incoming[other] = self.bandwidth.rate(one, other), self._clock.now
             return self.is_connected(one, other) and all(life.alive for life in lives)
 
         return self.bandwidth.transfer(one, other, size, goes_on)
+
+    def incoming_rate(self, address):
+        rate, at = self._incoming.get(address, (None, 0.0))
+        return rate if self._clock.now - at < 0.6 else None
 
     def dial(self, host, number, address):
         end = End(host, number)

@@ -203,6 +203,7 @@ class Story:
             max_parallel=random.choice([None, None, None, 1, 3]),
             task_timeout_seconds=random.choice([None, None, None, 8.0]),
             block_bytes=random.choice([50_000, 200_000]),
+            region_bytes=random.choice([1000, 1000, 100_000]),
             code_bytes=random.choice([0, 0, 0, 100_000, 400_000]),
             backups=random.random() < 0.8,
         )

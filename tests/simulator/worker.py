@@ -134,7 +134,8 @@ class SimulatedWorker:
         times = machine.wall_time - began_at, machine.wall_time
         self._world.referee.on_finish(machine, attempt)
         if attempt.kind == "map" and stage.reducers:
-            output = MapOutput(attempt, content.decode(), tally, *times, (1,) * stage.reducers)
+            heat = (job.plan.region_bytes,) * stage.reducers
+            output = MapOutput(attempt, content.decode(), tally, *times, heat)
             machine.folder.outputs[attempt.id] = output, content
             return output
         part = self._write_part(store, attempt, content)

@@ -263,7 +263,7 @@ class Driver:
 
     async def _tick(self) -> None:
         while True:
-            self.feed(events.Tick(self._remote.incoming.is_crawling()))
+            self.feed(events.Tick(self._remote.incoming.bytes_per_second()))
             self._links.keep_talking()
             if self._remote.live_calls:
                 self._remote.live_calls.keep_only(set(self._node.peers))

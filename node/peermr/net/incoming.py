@@ -1,8 +1,4 @@
-"""Noticing that a large transfer to this process crawls.
-
-Such a transfer fills the queue of a very slow link with seconds of data, and every heartbeat has to
-wait its turn behind them.
-"""
+"""How fast the long transfers to this process move, which shows a slow link."""
 
 import time
 from collections.abc import Iterator
@@ -10,8 +6,7 @@ from contextlib import contextmanager
 
 from aiohttp import StreamReader
 
-_CRAWL_BYTES_PER_SECOND = 50_000  # above this, even a long queue empties between two heartbeats
-_CRAWL_SECONDS = 1.0
+from peermr_protocol.timing import LONG_TRANSFER_SECONDS
 
 
 class Incoming:
@@ -27,11 +22,12 @@ class Incoming:
         finally:
             self._began_at.pop(body, None)  # all empty bodies are one object
 
-    def is_crawling(self) -> bool:
+    def bytes_per_second(self) -> float | None:
+        """Of all together, or None if there is none."""
         now = time.monotonic()
         rates = [
             body.total_bytes / (now - began_at)
             for body, began_at in self._began_at.items()
-            if now - began_at > _CRAWL_SECONDS and not body.is_eof()
+            if now - began_at > LONG_TRANSFER_SECONDS and not body.is_eof()
         ]
-        return bool(rates) and sum(rates) < _CRAWL_BYTES_PER_SECOND
+        return sum(rates) if rates else None

@@ -86,7 +86,8 @@ class Executor:
             self._context.send(self._link, message)
 
     def pulse(self) -> None:
-        self.tell(messages.Pulse({id: len(g.fetched) for id, g in self._gathering.items()}))
+        regions = {id: len(gathering.fetched) for id, gathering in self._gathering.items()}
+        self.tell(messages.Pulse(regions, self._crawl()))
 
     def needed_blocks(self) -> set[str]:
         needed = {block for r in self._receipts.values() for block in r.blocks}
@@ -199,6 +200,13 @@ class Executor:
         self._receipts = {id: r for id, r in self._receipts.items() if r.attempt.job != job}
         self._locations = {key: at for key, at in self._locations.items() if key[0] != job}
         self._crash_log.end_job(job)
+
+    def _crawl(self) -> messages.Crawl | None:
+        rate, now = self._context.crawl_rate, self._context.now
+        if rate is None:
+            return None
+        sources = {node for each in self._gathering.values() for node in each.slow_sources(now)}
+        return messages.Crawl(tuple(sorted(sources)), rate) if sources else None
 
     def _tell_problem(self) -> None:
         if self._problems.worst != self._told_problem:

@@ -25,7 +25,7 @@ class Gathering:
         self._maps = maps
         self._targets: dict[int, Location] = {}
         self._wanted: dict[str, dict[int, Location]] = {}  # by source
-        self._busy: set[str] = set()
+        self._busy: dict[str, float] = {}  # by source: since when
         self._failing: dict[str, _FailingSource] = {}
 
     @property
@@ -71,14 +71,18 @@ class Gathering:
             if source not in self._busy and (failing is None or failing.retry_at <= now):
                 via = relay if failing and failing.relay and relay != source else None
                 fetches.append(Fetch(self.attempt, source, tuple(wanted.values()), via))
-                self._busy.add(source)
+                self._busy[source] = now
         return fetches
+
+    def slow_sources(self, now: float) -> list[str]:
+        since = now - timing.LONG_TRANSFER_SECONDS
+        return [node for node, at in self._busy.items() if at < since and node in self._wanted]
 
     def on_fetch_ended(
         self, event: FetchEnded, now: float, patience_seconds: float
     ) -> tuple[Location, ...]:
         """Returns the locations that have now been out of reach for too long."""
-        self._busy.discard(event.source)
+        self._busy.pop(event.source, None)
         self.size += event.size
         for location in event.fetched:
             target = self._targets.get(location.index)

@@ -102,10 +102,18 @@ class Report(_Message, frozen=True):
     sent_at: float | None = None  # by the clock that dated the outputs
 
 
+class Crawl(Record, frozen=True):
+    """The nodes from which regions come slowly, and how slowly."""
+
+    sources: tuple[Address, ...]
+    bytes_per_second: Annotated[float, msgspec.Meta(gt=0)]
+
+
 class Pulse(_Message, frozen=True):
     """The answer to a `Heartbeat`, with the number of regions that each reducer has."""
 
     regions: dict[Id, Count] = {}
+    crawl: Crawl | None = None
 
 
 class Problem(_Message, frozen=True):

@@ -25,6 +25,8 @@ class Member:
     exclusive: bool = False  # it runs a task that must run alone
     is_hidden: bool = False  # it can dial, but not be dialled
     stalled_since: float | None = None  # when it said that its disk does not answer
+    crawl: messages.Crawl | None = None  # as its last pulse said
+    crawling_pulses: int = 0  # in a row
     unanswered_heartbeats: int = 0
     awaited_pulses: int = 0  # until a large spec is known to have reached it
 
@@ -107,6 +109,8 @@ class NodeTable:
     def on_pulse(self, member: Member, pulse: messages.Pulse) -> None:
         for attempt_id in pulse.regions.keys() & member.work.keys():
             member.work[attempt_id].regions = pulse.regions[attempt_id]
+        member.crawl = pulse.crawl
+        member.crawling_pulses = member.crawling_pulses + 1 if pulse.crawl else 0
         member.unanswered_heartbeats = max(member.unanswered_heartbeats - 1, 0)
         if member.awaited_pulses:
             member.awaited_pulses -= 1

@@ -13,6 +13,7 @@ from peermr_protocol.records.lineage import map_order, reduce_order
 from peermr_protocol.scheduler.block_index import BlockIndex
 from peermr_protocol.scheduler.locality import Locality
 from peermr_protocol.scheduler.node_table import Member, Work
+from peermr_protocol.scheduler.slow_shuffle import node_to_do_without
 from peermr_protocol.scheduler.stage_run import StageRun
 from peermr_protocol.scheduler.task_queue import Phase, ScheduledTask
 
@@ -36,6 +37,9 @@ class Placement:
     def on_tick(self) -> None:
         run = self.run
         run.outputs.push()
+        if run.spec.backups and (slow := node_to_do_without(run)):
+            self._blame.avoid(slow, "its link is too slow for the job's shuffle")
+            run.give_up_on(slow)
         for member, reducers in run.reducers_on.items():
             if not self._blame.may_work(member):
                 for work in [work for work in reducers if work.state == "gathering"]:
@@ -244,7 +248,7 @@ class Placement:
         seconds = self._context.now - max(work.since, run.progress_at)
         allowed = run.reduces.longest_seconds * timing.STRAGGLER_FACTOR
         is_late = run.reduces.done > 0 and seconds > allowed + timing.STRAGGLER_MARGIN_SECONDS
-        return is_late or self._blocks.is_behind(work.member)
+        return is_late or work.member.crawl is not None or self._blocks.is_behind(work.member)
 
 
 def _may_back_up(member: Member, task: ScheduledTask) -> bool:

@@ -41,6 +41,30 @@ def test_a_slow_node_adds_little_to_a_job_that_carries_much(world, size, slow, c
     assert repeated(started(world)) == losses(world) == []
 
 
+@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize("slow", [0, -1], ids=["coordinator", "follower"])
+@pytest.mark.parametrize("reducers", [1, 4])
+def test_a_slow_node_adds_little_to_a_job_that_shuffles_much(world, size, slow, reducers):
+    region_bytes = 24_000_000 // 16 // reducers
+    plan = JobPlan(16, (reducers,), task_seconds=1.5 * (size - 1), region_bytes=region_bytes)
+    with World() as without:
+        without.start_cluster(size - 1, slots=1)
+        seconds_without = seconds_for(without, plan)
+    machines = world.start_cluster(size, slots=1)
+    world.network.bandwidth.limit(machines[slow].address, MEGABIT)
+    assert seconds_for(world, plan) <= 1.2 * seconds_without
+
+
+@pytest.mark.parametrize(
+    "settings", [{"task_seconds": 30.0}, {"backups": False}], ids=["long maps", "no backups"]
+)
+def test_map_output_crosses_a_slow_link_if_making_it_again_is_slower_or_forbidden(world, settings):
+    _, slow = world.start_cluster(2, slots=1)
+    world.network.bandwidth.limit(slow.address, MEGABIT)
+    seconds_for(world, JobPlan(4, (2,), region_bytes=500_000, **settings))
+    assert repeated(started(world, "map")) == []
+
+
 def test_a_slow_node_helps_once_it_has_the_code(world):
     _, slow = world.start_cluster(2, slots=1)
     world.network.bandwidth.limit(slow.address, MEGABIT)
