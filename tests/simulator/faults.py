@@ -153,6 +153,8 @@ class Faults:
             id = self._random.choice(list(outputs))
             self._world.note(machine, f"has map output {id} spoiled")
             outputs[id] = outputs[id][0], CORRUPT
+            attempt = outputs[id][0].attempt
+            self._world.jobs[attempt.job].mishaps[attempt.task] += 1
             if self._random.random() < 0.5:
                 del outputs[id]
 

@@ -106,6 +106,8 @@ class SimulatedWorker:
         machine, order, attempt = self._machine, start.order, start.order.attempt
         job = self._world.jobs[attempt.job]
         began_at = machine.wall_time
+        if job.plan.task_timeout_seconds:  # which also counts the waits for disks and blocks
+            job.mishaps[attempt.task] += 1
         machine.await_disk()
         if attempt.job not in self._has_code:
             self._borrow(bulk_blocks(start.spec), ())
@@ -148,7 +150,7 @@ class SimulatedWorker:
         seconds = job.plan.task_seconds * self._world.random.uniform(0.8, 1.2)
         seconds *= self._machine.slowness
         mishap = job.plan.mishap(self._machine, attempt)
-        if mishap or job.plan.task_timeout_seconds:
+        if mishap:
             job.mishaps[attempt.task] += 1
         sleep(HANG_SECONDS if mishap == "hang" else seconds)
         if mishap == "poison":

@@ -53,11 +53,15 @@ class Locality:
     def choose(
         self, member: Member, first: ScheduledTask, fit: list[Member]
     ) -> ScheduledTask | None:
-        """A map for a node that does not have the `first` in the queue at hand."""
+        """A map for a node that does not have the `first` in the queue at hand.
+
+        It borrows that map's blocks only if none of the `fit` nodes could run it instead.
+        """
         local = self._next_local(member)
         if local and self.is_at_hand(member, local):
             return local
-        if not any(self.is_at_hand(other, first) for other in fit):
+        can_borrow = bool(self._blocks.sources(self.main_block(first)))
+        if can_borrow and not any(self.is_at_hand(other, first) for other in fit):
             return first
         if len(self._blocks.under_way(member)) < member.info.slots - member.busy:
             task = local or self._late_map()

@@ -38,7 +38,9 @@ class Placement:
         run = self.run
         run.outputs.push()
         if run.spec.backups and (slow := node_to_do_without(run)):
-            self._blame.avoid(slow, "its link is too slow for the job's shuffle")
+            self._blame.avoid(
+                slow, "the link between it and the others is too slow for the shuffle"
+            )
             run.give_up_on(slow)
         for member, reducers in run.reducers_on.items():
             if not self._blame.may_work(member):
