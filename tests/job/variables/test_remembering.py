@@ -63,6 +63,7 @@ ORDINARY = [
         "Options.__module__ = '__main__'\noptions = Options([])",
         "yield line in options.skip, 1",
     ),
+    ("m = {'tried': 1}", "global m\nif m is None: m = {'a': 1}\nyield m[line], 1"),
     ("def tagged(x, tags=('a',)): tags += (x,)", "tagged(line)"),
     ("m = None\ndef get():\n global m\n if m is None: m = {n: n for n in 'ab'}", "get()"),
 ]

@@ -133,14 +133,15 @@ def _loads_in(function: FunctionType, named: Named) -> Iterator[ast.Assign]:
         match node:
             case ast.Assign(targets=[target]) if gets_nothing:
                 load = node
-            case ast.If(body=[ast.Assign(targets=[target]) as load], orelse=[]) if not gets_nothing:
+                is_unset = named.values.get(_variable_of(target, outer, named)) is None
+            case ast.If(body=[ast.Assign(targets=[target]) as load], orelse=[]):
                 names = {each.id for each in ast.walk(load) if type(each) is ast.Name}
                 if ast.unparse(node.test) != f"{ast.unparse(target)} is None" or names - outer:
                     continue
+                is_unset = True
             case _:
                 continue
         value = load.value.value if type(load.value) is ast.Await else load.value
-        is_unset = named.values.get(_variable_of(target, outer, named)) is None
         is_made = type(value) is ast.Call or (is_unset and type(value) is not ast.Constant)
         used = (ast.unparse(each) for each in ast.walk(value) if type(each) is type(target))
         if is_made and ast.unparse(target) not in used:
