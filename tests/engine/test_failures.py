@@ -2,7 +2,7 @@
 
 import pytest
 
-from peermr.engine.sort import runs
+from peermr.formats import runs
 from peermr.job.definition import Job
 from tests.support.engine import listed, run
 

@@ -20,6 +20,8 @@ from peermr.core.rules import CorruptData
 _LZ4 = 1
 _FIELDS = struct.Struct("<BQI")
 _CRC_BYTES = 4
+_HEADER_BYTES = _FIELDS.size + _CRC_BYTES
+_CRC_OF_SEALED = 0x2144DF1C  # of any bytes that are followed by their own CRC, and of no others
 
 
 class Readable(Protocol):
@@ -36,8 +38,13 @@ def sealed_size(layout: struct.Struct) -> int:
 
 
 def read_sealed(file: Readable, layout: struct.Struct) -> tuple[int, ...]:
-    data = _read_exactly(file, sealed_size(layout))
-    if seal(data[: layout.size]) != data:
+    return unseal(file.read(layout.size + _CRC_BYTES), layout)
+
+
+def unseal(data: bytes, layout: struct.Struct) -> tuple[int, ...]:
+    if len(data) != layout.size + _CRC_BYTES:
+        raise CorruptData("it is cut short")
+    if crc32(data) != _CRC_OF_SEALED:
         raise CorruptData("a checksum does not match")
     return layout.unpack_from(data)
 
@@ -54,8 +61,9 @@ def make_chunk(payload: bytes, *, compress: bool = False) -> tuple[bytes, bytes]
 
 def read_chunk(file: Readable) -> bytes:
     """The payload of the chunk at the file's position."""
-    flags, size, checksum = read_sealed(file, _FIELDS)
-    payload = _read_exactly(file, size)
+    flags, size, checksum = unseal(file.read(_HEADER_BYTES), _FIELDS)
+    if len(payload := file.read(size)) != size:
+        raise CorruptData("it is cut short")
     if crc32(payload) != checksum:
         raise CorruptData("a checksum does not match")
     if flags & _LZ4:
@@ -68,10 +76,3 @@ def read_chunk(file: Readable) -> bytes:
 def skip_chunk(file: IO[bytes]) -> int:
     """Go past the chunk at the file's position, and return the new position."""
     return file.seek(read_sealed(file, _FIELDS)[1], io.SEEK_CUR)
-
-
-def _read_exactly(file: Readable, size: int) -> bytes:
-    data = file.read(size)
-    if len(data) != size:
-        raise CorruptData("it is cut short")
-    return data

@@ -18,8 +18,8 @@ from peermr.core.rules import CorruptData
 from peermr.core.sorting import encode_key
 from peermr.engine.sort.collector import Batcher, Collector, Sink
 from peermr.engine.sort.merge import Merge
-from peermr.engine.sort.runs import Region, RegionLost, find_regions
 from peermr.engine.sort.spill import MapSorter, MemorySorter
+from peermr.formats.runs import Region, RegionLost, find_regions
 
 __all__ = [
     "Batcher",

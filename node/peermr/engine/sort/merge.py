@@ -13,7 +13,7 @@ from peermr.core.sorting import Merger
 from peermr.engine.position import Position
 from peermr.engine.sort.collector import Batch, Collector
 from peermr.engine.sort.idioms import is_identity
-from peermr.engine.sort.runs import (
+from peermr.formats.runs import (
     ATTACHMENT_MARK,
     SCRATCH,
     Region,

@@ -9,7 +9,7 @@ from peermr.core.sorting import Merger, SortBuffer, UnsortedRun, encode_key
 from peermr.engine.position import Position
 from peermr.engine.sort.collector import Batch, Collector
 from peermr.engine.sort.idioms import is_sum
-from peermr.engine.sort.runs import RunWriter
+from peermr.formats.runs import RunWriter
 from peermr.job.definition import Step
 
 _MIN_BUFFER_BYTES = 64 << 10  # a run costs an entry for each reducer, however little it holds

@@ -11,10 +11,11 @@ A region checks itself, so it can be copied anywhere:
 
 A last run may hold attachments: regions that begin with a marking chunk, and whose other chunks are
 no business of the sort's. Each travels to its reducer as any region does.
+
+Nodes serve and fetch regions. They import this alone, and start sooner without the sort.
 """
 
 import hashlib
-import io
 import os
 import struct
 from array import array
@@ -33,6 +34,7 @@ from peermr.formats.chunks import (
     read_sealed,
     seal,
     sealed_size,
+    unseal,
 )
 from peermr_protocol.records.spec import Record
 
@@ -42,6 +44,7 @@ _VERSION = 2
 _ENTRY = struct.Struct("<QQ")
 _FOOTER = struct.Struct("<BII")
 _TRAILER = struct.Struct("<BQQ")
+_ENTRY_BYTES, _FOOTER_BYTES, _TRAILER_BYTES = map(sealed_size, (_ENTRY, _FOOTER, _TRAILER))
 
 # lz4 is given up for the rest of a run once it leaves more than this share of a chunk.
 _WORTH_COMPRESSING = 0.75
@@ -87,7 +90,7 @@ class RunWriter:
         self._compresses = True
         sizes = [0] * len(self.region_bytes)
         for reducer, region in groupby(chunks, itemgetter(0)):
-            sizes[reducer] = self._write_region(map(itemgetter(1), region))
+            sizes[reducer] = self._write_region(region)
             self.region_bytes[reducer] += sizes[reducer]
         self._offsets.extend(accumulate(sizes, initial=self._offsets.pop()))
 
@@ -114,18 +117,19 @@ class RunWriter:
         self._checksums.update(offsets)
         return self._checksums.hexdigest()
 
-    def _write_region(self, payloads: Iterable[bytes]) -> int:
-        size = largest = 0
-        for payload in payloads:
-            fits = _MIN_COMPRESSED_BYTES <= len(payload) <= _MAX_COMPRESSED_BYTES
-            tried = self._compresses and fits
+    def _write_region(self, chunks: Iterable[tuple[int, bytes]]) -> int:
+        write, size, largest = self._file.write, 0, 0
+        for _, payload in chunks:
+            length = len(payload)
+            tried = self._compresses and _MIN_COMPRESSED_BYTES <= length <= _MAX_COMPRESSED_BYTES
             header, stored = make_chunk(payload, compress=tried)
-            if tried and len(stored) > _WORTH_COMPRESSING * len(payload):
+            if tried and len(stored) > _WORTH_COMPRESSING * length:
                 self._compresses = False
             self._checksums.update(header)
-            size += self._file.write(header) + self._file.write(stored)
-            largest = max(largest, len(payload))
-        return size + self._file.write(seal(_TRAILER.pack(_VERSION, size, largest)))
+            size += write(header) + write(stored)
+            if length > largest:
+                largest = length
+        return size + write(seal(_TRAILER.pack(_VERSION, size, largest)))
 
 
 class _Cursor:
@@ -134,43 +138,43 @@ class _Cursor:
     A shuffle comes here several times for each pair of a map and a reducer.
     """
 
-    def __init__(self, path: str | Path, offset: int = 0) -> None:
-        self.descriptor = os.open(path, os.O_RDONLY)
+    def __init__(self, descriptor: int, offset: int) -> None:
+        self.descriptor = descriptor
         self.offset = offset
 
-    def __enter__(self) -> "_Cursor":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        os.close(self.descriptor)
-
     def read(self, size: int) -> bytes:
-        data = os.pread(self.descriptor, min(size, _MAX_READ_BYTES), self.offset)
-        self.offset += len(data)
-        return data + self.read(size - len(data)) if 0 < len(data) < size else data
+        most = size if size < _MAX_READ_BYTES else _MAX_READ_BYTES
+        data = os.pread(self.descriptor, most, self.offset)
+        self.offset += (got := len(data))
+        return data + self.read(size - got) if 0 < got < size else data
 
 
 def find_regions(path: str | Path, reducer: int) -> list[tuple[int, int]]:
     """The offset and size of each region that a map's output holds for a reducer, in run order."""
-    with _Cursor(path) as file:
-        index_end = os.lseek(file.descriptor, 0, os.SEEK_END) - sealed_size(_FOOTER)
-        file.offset = max(0, index_end)
-        version, reducers, runs = read_sealed(file, _FOOTER)
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        index_end = max(0, os.lseek(descriptor, 0, os.SEEK_END) - _FOOTER_BYTES)
+        version, reducers, runs = unseal(os.pread(descriptor, _FOOTER_BYTES, index_end), _FOOTER)
         _check_version(version)
         if not 0 <= reducer < reducers:
             raise CorruptData(f"it has regions for {reducers} reducers, and none for {reducer}")
-        row_bytes = runs * sealed_size(_ENTRY)
-        file.offset = max(0, index_end - (reducers - reducer) * row_bytes)
-        row = io.BytesIO(file.read(row_bytes))
-    entries = [read_sealed(row, _ENTRY) for _ in range(runs)]
-    return [(offset, size) for offset, size in entries if size]
+        row_bytes = runs * _ENTRY_BYTES
+        row = os.pread(descriptor, row_bytes, max(0, index_end - (reducers - reducer) * row_bytes))
+    finally:
+        os.close(descriptor)
+    regions = []
+    for start in range(0, row_bytes, _ENTRY_BYTES):
+        offset, size = unseal(row[start : start + _ENTRY_BYTES], _ENTRY)
+        if size:
+            regions.append((offset, size))
+    return regions
 
 
 def largest_payload(region: Region) -> int:
     """At least the size of the region's largest chunk, decompressed."""
     if region.size <= _MAX_COMPRESSED_BYTES:
         return min(region.size * _MAX_LZ4_RATIO, _MAX_COMPRESSED_BYTES)
-    chunk_bytes = region.size - sealed_size(_TRAILER)
+    chunk_bytes = region.size - _TRAILER_BYTES
 
     def read_trailer(file: Readable) -> int:
         version, size, largest = read_sealed(file, _TRAILER)
@@ -184,7 +188,7 @@ def largest_payload(region: Region) -> int:
 
 def read_region(region: Region) -> Iterator[bytes]:
     """The payloads of its chunks."""
-    offset, end = region.offset, region.offset + region.size - sealed_size(_TRAILER)
+    offset, end = region.offset, region.offset + region.size - _TRAILER_BYTES
     while offset < end:
         payload, offset = _read_at(region, offset, read_chunk)
         yield payload
@@ -193,8 +197,11 @@ def read_region(region: Region) -> Iterator[bytes]:
 def _read_at(region: Region, offset: int, read: Callable[[Readable], T]) -> tuple[T, int]:
     """What is read and where it ends. No file stays open, so a merge may have any width."""
     try:
-        with _Cursor(region.path, offset) as file:
+        file = _Cursor(os.open(region.path, os.O_RDONLY), offset)
+        try:
             return read(file), file.offset
+        finally:
+            os.close(file.descriptor)
     except (OSError, CorruptData) as error:
         if region.map_index == SCRATCH:
             raise NodeError(f"cannot read back {region.path}: {error}") from error
