@@ -2,6 +2,7 @@ import asyncio
 import sys
 import threading
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
@@ -250,3 +251,9 @@ def test_map_awaits_what_a_lambda_returns():
         for concurrency in (None, 4):
             doubled = cluster.map(lambda n: times(n, 2), range(9), concurrency=concurrency, maps=2)
             assert list(doubled) == list(range(0, 18, 2))
+
+
+def test_a_future_of_another_loop_is_refused_with_the_cure():
+    with closing(asyncio.new_event_loop()) as other:
+        failure = run(Job(mapper=lambda key, line: other.create_future()), "a").failure
+    assert "make the function an `async def`" in failure.message

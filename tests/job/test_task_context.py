@@ -10,6 +10,7 @@ from multiprocessing.pool import ThreadPool
 import pytest
 
 import peermr
+from peermr.engine import mapping
 from peermr.errors import InputError
 from peermr.job.definition import Job
 from tests.support.engine import run, summed
@@ -131,7 +132,8 @@ def test_a_pools_thread_is_told_the_file_only_if_there_is_one():
 
 
 @pytest.mark.parametrize("call", [lambda: peermr.count("n"), lambda: peermr.emit("a", 0, 0)])
-def test_a_thread_that_outlives_its_task_fails_the_job(call):
+def test_a_thread_that_outlives_its_task_fails_the_job(call, monkeypatch):
+    monkeypatch.setattr(mapping, "_STRAGGLER_SECONDS", 0.01)
     go = threading.Event()
 
     def linger():
@@ -151,7 +153,8 @@ def test_a_thread_that_outlives_its_task_fails_the_job(call):
     assert "in linger" in failure.traceback
 
 
-def test_a_coroutine_that_outlives_its_task_fails_the_job():
+def test_a_coroutine_that_outlives_its_task_fails_the_job(monkeypatch):
+    monkeypatch.setattr(mapping, "_STRAGGLER_SECONDS", 0.01)
     go, lingering = asyncio.Event(), []
 
     async def linger():
@@ -166,6 +169,40 @@ def test_a_coroutine_that_outlives_its_task_fails_the_job():
             await lingering[0]
 
     assert "after its task had ended" in run(Job(mapper=mapper), "first", "second").failure.message
+
+
+@pytest.mark.parametrize("final", [None, lambda: None])
+def test_a_task_waits_for_what_its_calls_have_started_and_forgotten(final):
+    async def later(line):
+        await asyncio.sleep(0.05)
+        audit(line)
+
+    async def with_a_coroutine(offset, line):
+        asyncio.create_task(later(line))  # noqa: RUF006
+
+    def with_a_thread(offset, line):
+        threading.Timer(0.05, audit, [line]).start()
+
+    for mapper in (with_a_coroutine, with_a_thread):
+        assert sorted(audited(run(Job(mapper=mapper, mapper_final=final), LINES))) == [*range(20)]
+
+
+def test_a_task_does_not_wait_for_what_its_init_hook_has_started(monkeypatch):
+    monkeypatch.setattr(mapping, "_STRAGGLER_SECONDS", 3600)
+    stop, started = threading.Event(), []
+
+    async def idle():
+        await asyncio.Event().wait()
+
+    async def init():
+        started.append(asyncio.create_task(idle()))
+        threading.Thread(target=lambda: stop.wait()).start()
+
+    try:
+        assert run(Job(mapper=lambda k, line: [(line, 0)], mapper_init=init), "a").pairs
+    finally:
+        stop.set()
+        started[0].get_loop().call_soon_threadsafe(started[0].cancel)
 
 
 def test_the_calls_of_a_failed_attempt_raise_and_leave_the_next_alone():

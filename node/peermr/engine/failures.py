@@ -2,6 +2,7 @@
 
 import os
 import re
+import traceback
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
@@ -82,9 +83,13 @@ def _blame(error: BaseException) -> Blame:
 
 def _lacks_a_side_file(error: BaseException, folder: Path) -> bool:
     name = error.filename if isinstance(error, FileNotFoundError) else None
-    if not isinstance(name, str) or os.path.realpath(folder) != os.getcwd():
+    if not isinstance(name, str) or (os.path.isabs(name) and not name.startswith(f"{folder}/")):
         return False
-    return not os.path.isabs(name) or name.startswith(f"{folder}/")
+    # A job file that fails to load has left the folder by now.
+    codes = (frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
+    return os.path.realpath(folder) == os.getcwd() or any(
+        code.co_name == "<module>" and Path(code.co_filename).parent == folder for code in codes
+    )
 
 
 def _takes_a_line_for_a_row(error: BaseException, record: str | None) -> bool:

@@ -10,6 +10,7 @@ from copy import copy
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from threading import Thread
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from peermr.engine.extras.skipped_files import SkippedFiles
@@ -32,6 +33,8 @@ Arguments = tuple[Any, Any]
 # Calls that have ended wait for an earlier one that has not. With room for this many times
 # CONCURRENCY, one call may take that many times as long as the others, and hold none of them up.
 _WINDOW = 8
+# What a call has started and not waited for may yet emit or count, but may also never end.
+_STRAGGLER_SECONDS = 5.0
 
 
 class _Pending(NamedTuple):
@@ -61,6 +64,7 @@ class Mapper:
         self._window = 0  # how many calls may be pending; 0 while they are made one at a time
         self._pending: deque[_Pending] = deque()
         self._info: TaskInfo | None = None  # of the file that the last of those is for
+        self._helpers: set[Thread] = set()
         if step.is_async or step.calls_at_once > 1:
             self._overlap_calls(step.calls_at_once)
 
@@ -94,7 +98,11 @@ class Mapper:
                 self._collector.feed(hook())
             except NeedsAwaiting as returned:
                 self._await(returned)
-        scopes.adopt_new_threads(self._attempt)
+        if hook is self._step.mapper_final:
+            self._wait_for_stragglers()
+        else:  # what it has started is there to serve the calls
+            self._helpers = scopes.threads_of(self._attempt)
+            self._attempt.coroutines.clear()
 
     def in_turn(self, action: Callable[[], None]) -> None:
         """Do this once the records so far have been mapped."""
@@ -108,6 +116,8 @@ class Mapper:
         while self._pending:
             self._take_oldest()
         self._spare_scope.keep()  # a pool's thread may have been just too late for the last call
+        if self._step.mapper_final is None:
+            self._wait_for_stragglers()
 
     def close(self) -> None:
         """Give up the calls that are in flight."""
@@ -119,6 +129,16 @@ class Mapper:
         if len(self.skipped) >= self._skips:
             raise self._noted(error)
         self.skipped.append(SkippedRecord(error.path or "", error.offset, summarize(error)))
+
+    def _wait_for_stragglers(self) -> None:
+        """For the threads and coroutines that calls have started, as long as these keep ending."""
+        if self._slow_calls is not None and self._attempt.coroutines:
+            self._run_on_loop(partial(self._slow_calls.outwait_coroutines, _STRAGGLER_SECONDS))
+        for thread in scopes.threads_of(self._attempt) - self._helpers:
+            if not thread.daemon and thread.is_alive():
+                thread.join(_STRAGGLER_SECONDS)
+                if thread.is_alive():
+                    return
 
     def _counted(self, pairs: Iterable[Any]) -> Iterator[Arguments]:
         for pair in self._until_the_reader_fails(pairs):

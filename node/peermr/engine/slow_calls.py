@@ -14,8 +14,10 @@ from typing import Any
 from peermr.core.sorting import PairBatcher
 from peermr.engine.profiling import CALL_THREADS
 from peermr.engine.sort import NeedsAwaiting
+from peermr.errors import InputError
 from peermr.job import scopes
 from peermr.job.scopes import AttemptScope, CallScope, current_scope
+from peermr.job.tracebacks import is_library
 
 # No further call starts while the results that wait for an earlier one weigh this much.
 _HELD_BYTES = 32 << 20
@@ -95,6 +97,12 @@ class SlowCalls:
             self._held_bytes -= call.held_bytes
             self._start_more()
 
+    async def outwait_coroutines(self, seconds: float) -> None:
+        """Until those that the attempt has now are done, or none of them has ended for so long."""
+        ended = left = set(self._attempt.coroutines)
+        while ended and left:
+            ended, left = await asyncio.wait(left, timeout=seconds)
+
     def close(self) -> None:
         """After a failure, some calls may never end, and the error must not wait for them."""
         with self._lock:
@@ -148,6 +156,11 @@ class SlowCalls:
     ) -> None:
         try:
             result = function(*arguments)
+            if asyncio.isfuture(result) and result.get_loop() is not asyncio.get_running_loop():
+                raise InputError(
+                    "a future was returned that was made outside of the mapper's event loop; "
+                    "make the function an `async def`, and await the future in it"
+                )
             while result is not None and type(result) is not list and inspect.isawaitable(result):
                 result = await result
             if isinstance(result, AsyncIterable):
@@ -188,6 +201,15 @@ def _in_callers_context(run_in_executor: Callable[..., Any]) -> Callable[..., An
     return run
 
 
+def _make_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
+    task, scope = asyncio.Task(coroutine, loop=loop, **options), current_scope.get()
+    code = getattr(coroutine, "cr_code", None)
+    if scope and scope.attempt.job is not None and code and not is_library(code.co_filename):
+        scope.attempt.coroutines.add(task)
+        task.add_done_callback(scope.attempt.coroutines.discard)
+    return task
+
+
 def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
     """A loop stops at `sys.exit` in any of its tasks. Nothing that waits for it would ever end."""
     while not loop.is_closed():
@@ -213,6 +235,7 @@ def _start_loop(pid: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
     It outlasts tasks, for what the job's globals have bound to it.
     """
     loop = asyncio.new_event_loop()
+    loop.set_task_factory(_make_task)
     vars(loop)["run_in_executor"] = _in_callers_context(loop.run_in_executor)
     thread = threading.Thread(target=_keep_running, args=[loop], name=CALL_THREADS, daemon=True)
     with scopes.outlasting_tasks():

@@ -61,6 +61,8 @@ class AttemptScope(Scope):
         self.counters = {}
         self.only_call: CallScope | None = None
         """The call in progress on the task's own thread, if it has a scope."""
+        self.coroutines: set[Any] = set()
+        """The unfinished asyncio tasks that its own code has started."""
         self.has_ended = self.is_forked = False
         self.fault: BaseException | None = None
         """What went wrong outside the task's own thread, which is to raise it."""
@@ -189,6 +191,13 @@ def adopt_new_threads(scope: Scope) -> None:
     for thread in threading.enumerate():
         if thread not in _threads:
             _adopt(thread, scope)
+
+
+def threads_of(owner: AttemptScope) -> set[threading.Thread]:
+    """The living threads that belong to it, or to one of its calls."""
+    adopt_new_threads(owner)
+    scopes = {thread: _threads.get(thread) for thread in threading.enumerate()}
+    return {thread for thread, scope in scopes.items() if scope and scope.attempt is owner}
 
 
 def _adopt(thread: threading.Thread, scope: Scope) -> None:
