@@ -14,8 +14,8 @@ from peermr.daemon.logs.capture import AttemptLog, LogFolder
 from peermr.daemon.shuffle.fetcher import RegionFetcher
 from peermr.daemon.workers.channel import TaskResult, WorkerOrder
 from peermr.daemon.workers.pool import WorkerPool
-from peermr.engine.sort import Region
 from peermr.errors import BlockUnavailable
+from peermr.formats.runs import Region
 from peermr.storage.outages import brief_patience
 from peermr.storage.output.claims import open_output
 from peermr.storage.store_errors import StoreError

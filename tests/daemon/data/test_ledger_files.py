@@ -1,11 +1,11 @@
 from pathlib import Path
 
 import pytest
-from peermr.engine.sort.runs import RunWriter
 
 from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder
 from peermr.daemon.data.ledger_files import LedgerFiles
 from peermr.errors import Refused
+from peermr.formats.runs import RunWriter
 from peermr_protocol import wire
 from peermr_protocol.events import Saved, StoreUnfinished
 from peermr_protocol.records.attempts import Attempt, MapOutput, Part, Receipt, Tally

@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+from peermr.core.rules import CorruptData
 from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder, remove
-from peermr.engine.sort import CorruptData, find_regions
+from peermr.formats.runs import find_regions
 from peermr.storage.files import ATTEMPT_ID, JOB_ID, is_temporary, unique_name, write_atomically
 from peermr_protocol import wire
 from peermr_protocol.events import Saved, StoreUnfinished

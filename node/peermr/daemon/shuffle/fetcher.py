@@ -10,8 +10,8 @@ from pathlib import Path
 from peermr.daemon.concurrency import Threads
 from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.shuffle.region_stream import BATCH_BYTES, Extents, index_stream, look_up
-from peermr.engine.sort import Region
 from peermr.errors import ClusterUnreachable
+from peermr.formats.runs import Region
 from peermr.net.remote import Remote
 from peermr.net.routes import GetRegions
 from peermr.storage.files import describe_scratch_error

@@ -14,7 +14,8 @@ import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from peermr.engine.sort import CorruptData, find_regions
+from peermr.core.rules import CorruptData
+from peermr.formats.runs import find_regions
 
 Extents = list[tuple[int, int]]  # offset and size of each region
 

@@ -6,7 +6,7 @@ each with a result, and may first send any number of `Borrow`, each answered by 
 
 import struct
 
-from peermr.engine.sort import Region
+from peermr.formats.runs import Region
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure, MapOutput, Order, Receipt
 from peermr_protocol.records.spec import Id, Record

@@ -42,12 +42,18 @@ class ServerProcess:
             self.process.wait(timeout_seconds)
 
 
+# Imports make no garbage, and looking for it slows them.
+_RUN_FORK_SERVER = (
+    "import gc; gc.disable(); from peermr.daemon.workers.fork_server import main; main()"
+)
+
+
 def start_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerProcess:
     environment = {name: value for name, value in os.environ.items() if name != TOKEN_VARIABLE}
     ours, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "peermr.daemon.workers.fork_server", str(data_dir)],
+            [sys.executable, "-P", "-c", _RUN_FORK_SERVER, str(data_dir)],
             stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=log,

@@ -180,9 +180,6 @@ def main() -> None:
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     gc.freeze()  # the collector then leaves these pages shared, and skips them in every worker
+    gc.enable()
     ForkServer(control, DataFolder(Path(sys.argv[1]))).run()
     os._exit(0)  # the node waits for this, and there is nothing to tidy
-
-
-if __name__ == "__main__":
-    main()
