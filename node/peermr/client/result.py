@@ -14,7 +14,7 @@ from peermr.client.finished_outputs import (
 )
 from peermr.client.outputs.resuming import describe_kept
 from peermr.client.temporary import TemporaryPlace
-from peermr.client.values.tables import to_arrow, to_pandas
+from peermr.client.values.tables import table_to_pandas, to_arrow, to_pandas
 from peermr.errors import JobFailed, Refused
 from peermr.formats.interface import OutputPart
 from peermr.formats.registry import output_format
@@ -143,13 +143,17 @@ class Result:
 
     def to_pandas(self) -> "pandas.DataFrame":
         """All the pairs as a DataFrame. Dicts become columns; other pairs, `key` and `value`."""
-        return to_pandas(self._records())
+        table = self._table()
+        return table_to_pandas(table) if table else to_pandas(self._records())
 
     def to_arrow(self) -> "pyarrow.Table":
         """All the pairs as an Arrow table, with the columns of `to_pandas`."""
-        parts = self._parts()
-        table = output_format(self.format).read_table(parts) if parts else None
+        table = self._table()
         return to_arrow(self._records()) if table is None else table
+
+    def _table(self) -> Any | None:
+        parts = self._parts()
+        return output_format(self.format).read_table(parts) if parts else None
 
     def _records(self) -> Iterator[tuple[Any, Any]]:
         for part in self._parts():
