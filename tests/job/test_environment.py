@@ -139,8 +139,10 @@ def test_libraries_get_one_thread_in_a_sequential_run_that_has_planned_with_them
 def test_the_users_thread_counts_reach_a_running_cluster(
     node, monkeypatch, clients, given, expected
 ):
+    names = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"]
+    for name in names:
+        monkeypatch.delenv(name, raising=False)
     for name, value in clients.items():
         monkeypatch.setenv(name, value)
-    names = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"]
     with api.connect(node.address) as cluster:
         assert list(cluster.map(os.getenv, names, env=given)) == expected

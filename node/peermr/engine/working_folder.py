@@ -25,7 +25,7 @@ def copy_job_files(spec: JobSpec, workspace: Workspace, own: Path) -> None:
     if not place_in(workspace.job_folder, spec.code.entry).exists():
         _unpack(spec, workspace)
     shutil.rmtree(own, ignore_errors=True)
-    shutil.copytree(workspace.job_folder, own, symlinks=True, copy_function=_copy)
+    shutil.copytree(workspace.job_folder, own, copy_function=_copy)
 
 
 def _copy(source: str, copy: str) -> None:
@@ -46,8 +46,7 @@ def _unpack(spec: JobSpec, workspace: Workspace) -> None:
         for name in (*code.files, *code.large_files):
             _unpack_one(spec, workspace, name, place_in(draft, name))
         for name in code.executables:
-            if not (file := place_in(draft, name)).is_symlink():
-                file.chmod(0o755)
+            place_in(draft, name).chmod(0o755)
         try:
             draft.rename(folder)
         except OSError:
@@ -66,13 +65,12 @@ def _unpack_one(spec: JobSpec, workspace: Workspace, name: str, path: Path) -> N
     # Only a cluster's files are sealed.
     key = workspace.environment.get(KEY_VARIABLE) if name in code.sealed else None
     with (
-        open_source(source, workspace.block_path) if source else io.BytesIO(code.files[name])
-    ) as content:
-        if source and source.blocks is None and name in code.linked and not key:
-            path.symlink_to(source.path)
-            return
-        with open(path, "wb") as copy:
-            unseal_file(content, copy, key) if key else shutil.copyfileobj(content, copy)
+        open(path, "wb") as copy,
+        (
+            open_source(source, workspace.block_path) if source else io.BytesIO(code.files[name])
+        ) as content,
+    ):
+        unseal_file(content, copy, key) if key else shutil.copyfileobj(content, copy)
 
 
 class LeftFiles:

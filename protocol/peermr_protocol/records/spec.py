@@ -116,7 +116,6 @@ class Code(Record, frozen=True):
     digest: str = ""  # of pickled steps, without what differs between two runs of one script
     folder: Folder | None = None  # the caller's, where tasks run; None gives each worker its own
     sealed: tuple[str, ...] = ()  # files that lie encrypted in a cluster's specs and blocks
-    linked: tuple[str, ...] = ()  # large files that a node need not copy, if it sees them
     origins: dict[str, str] = {}  # the client's file or folder of each own top-level module
     stand_ins: tuple[str, ...] = ()  # modules that pickles rebuild, and whose source must not run
 

@@ -127,3 +127,12 @@ def test_a_very_large_file_that_the_node_sees_is_not_copied(home):
         file.truncate(32 << 20)
     path = job(home, "open('model.bin').close()", "os.path.realpath('model.bin')")
     assert run(path, "a").pairs == [(0, str(home / "model.bin"))]
+
+
+def test_a_task_that_rewrites_a_large_file_leaves_the_users_own_alone(home, tmp_path):
+    size = 40 << 20
+    with open(home / "cache.bin", "wb") as cache:
+        cache.truncate(size)
+    text = job(home, "open('cache.bin').close()", "pathlib.Path('cache.bin').write_text('new')")
+    assert run(tmp_path, text, "a\n").pairs == [(0, 3)]
+    assert (home / "cache.bin").stat().st_size == size

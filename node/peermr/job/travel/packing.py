@@ -21,9 +21,9 @@ from peermr_protocol.records.spec import Code
 
 # A spec lies in every node's ledger, and crosses every link. Larger side files go as inputs do.
 MAX_EMBEDDED_BYTES = 2 << 20
-_MIN_LINKED_BYTES = 32 << 20
 _MAX_UNNAMED_FILES = 50_000
 _MAX_TESTED_FILES = 1_000
+_MAX_TESTED_BYTES = 32 << 20
 _PICKLE_NAME = ".peermr-job"
 
 Packed = tuple[Code, dict[str, Path]]
@@ -52,7 +52,7 @@ def _whole_if_small(folder: Path) -> list[Path]:
     """A job that finds a folder takes its files to be there too, so it never arrives empty."""
     files = list(islice(_visible_files(folder), _MAX_TESTED_FILES + 1))
     is_small = len(files) <= _MAX_TESTED_FILES and (
-        sum(file.stat().st_size for file in files) < _MIN_LINKED_BYTES
+        sum(file.stat().st_size for file in files) < _MAX_TESTED_BYTES
     )
     return [folder, *files] if is_small else []
 
@@ -180,14 +180,8 @@ def _add_files(
     code: Code, named: dict[str, Path], unnamed: dict[str, Path], at_any_size: Container[str] = ()
 ) -> Packed:
     embedded, large, executables = embed_files(named | unnamed | named, at_any_size)
-    linked = (name for name, file in large.items() if file.stat().st_size >= _MIN_LINKED_BYTES)
-    code = replace(
-        code,
-        files=embedded | code.files,
-        executables=(*code.executables, *executables),
-        linked=(*code.linked, *(name for name in linked if name not in named)),
-    )
-    return code, large
+    executables = (*code.executables, *executables)
+    return replace(code, files=embedded | code.files, executables=executables), large
 
 
 def _package_files(folder: Path, name: str) -> dict[str, Path]:
