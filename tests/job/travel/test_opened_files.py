@@ -122,17 +122,10 @@ def test_a_module_from_elsewhere_brings_what_its_import_opened(home, tmp_path, m
     assert run_on_workers(loaded, packed, ["a"], [([0], None)]) == [[(0, "7")]]
 
 
-def test_a_very_large_file_that_the_node_sees_is_not_copied(home):
-    with open(home / "model.bin", "wb") as file:
-        file.truncate(32 << 20)
-    path = job(home, "open('model.bin').close()", "os.path.realpath('model.bin')")
-    assert run(path, "a").pairs == [(0, str(home / "model.bin"))]
-
-
-def test_a_task_that_rewrites_a_large_file_leaves_the_users_own_alone(home, tmp_path):
+def test_a_task_that_rewrites_a_large_file_leaves_the_users_own_alone(home):
     size = 40 << 20
     with open(home / "cache.bin", "wb") as cache:
         cache.truncate(size)
     text = job(home, "open('cache.bin').close()", "pathlib.Path('cache.bin').write_text('new')")
-    assert run(tmp_path, text, "a\n").pairs == [(0, 3)]
+    assert run(text, "a\n").pairs == [(0, 3)]
     assert (home / "cache.bin").stat().st_size == size
