@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import quick
 from tests.support.isolation import AuditWatch, KernelWatch, isolate
 
 # First of all, so that every thread and process of the tests is born there.
 WATCH = AuditWatch() if isolate() else KernelWatch()
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
-QUICK_FOLDERS = {"core", "engine", "formats", "job", "net", "protocol"}
 
 settings.register_profile(
     "seeded",
@@ -23,10 +23,19 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only the tests that need no process")
+
+
+def pytest_configure(config):
+    if config.getoption("quick"):
+        config.pluginmanager.register(quick.QuickTier())
+
+
 def pytest_collection_modifyitems(items):
     """Quick tests come last, so that no worker idles while another ends a long module."""
     tests = Path(__file__).parent
-    items.sort(key=lambda item: item.path.relative_to(tests).parts[0] in QUICK_FOLDERS)
+    items.sort(key=lambda item: item.path.relative_to(tests).parts[0] in quick.FOLDERS)
 
 
 def pytest_collection_finish():
