@@ -50,9 +50,7 @@ class Pace:
     ) -> T:
         """Move bytes to or from a node. TooSlow if one of the `others` is far quicker."""
         began_at = time.monotonic()
-        result = await self._unless_late(
-            node, size, call, others, lambda: self._quicker(node, others)
-        )
+        result = await self._unless_late(node, size, call, others, math.inf)
         if size >= _TELLING_BYTES:
             self._seconds_per_byte[node] = (time.monotonic() - began_at) / size
         return result
@@ -61,7 +59,7 @@ class Pace:
         self, node: str, size: int, call: Callable[[], Awaitable[None]], others: Sequence[str]
     ) -> None:
         """Have a node copy bytes from another. TooSlow if the client sends them far quicker."""
-        await self._unless_late(node, size, call, others, lambda: self._quickest([node, *others]))
+        await self._unless_late(node, size, call, others, self._quickest([node]))
 
     async def _unless_late(
         self,
@@ -69,20 +67,24 @@ class Pace:
         size: int,
         call: Callable[[], Awaitable[T]],
         others: Sequence[str],
-        standard: Callable[[], float],
+        own_pace: float,
     ) -> T:
+        """A node is noted as slow only beside one that is not, so one is always left."""
         began_at = time.monotonic()
         task = asyncio.create_task(self._call(node, call))
         try:
             while not (await asyncio.wait([task], timeout=_LOOK_SECONDS))[0]:
-                if self._quickest(others) == math.inf:
-                    padding_bytes = max(size, _TELLING_BYTES) // _PADDING_SHARE
-                    self._send_padding(others[:_PADDED_NODES], padding_bytes)
-                allowed = LATE_MARGIN_SECONDS + _LATE_FACTOR * max(size, 1) * standard()
-                if time.monotonic() - began_at > allowed:
-                    if self._quicker(node, others) < math.inf:
-                        self._nodes.slow.add(node)
+                rivals = [other for other in others if other not in self._nodes.slow]
+                seconds = time.monotonic() - began_at - LATE_MARGIN_SECONDS
+                pace = seconds / _LATE_FACTOR / max(size, 1)
+                if pace > own_pace:  # it is the other end that is slow
                     raise TooSlow
+                if pace > self._quickest(rivals):
+                    self._nodes.slow.add(node)
+                    raise TooSlow
+                if self._quickest(rivals) == math.inf:
+                    padding_bytes = max(size, _TELLING_BYTES) // _PADDING_SHARE
+                    self._send_padding(rivals[:_PADDED_NODES], padding_bytes)
         finally:
             if not task.done():
                 await stop(task)
@@ -93,11 +95,6 @@ class Pace:
 
     def _quickest(self, nodes: Sequence[str]) -> float:
         return min((self._seconds_per_byte.get(node, math.inf) for node in nodes), default=math.inf)
-
-    def _quicker(self, node: str, others: Sequence[str]) -> float:
-        """The pace of the quickest of the others. Infinite unless that beats the node's own."""
-        best = self._quickest(others)
-        return best if best < self._quickest([node]) else math.inf
 
     def _send_padding(self, nodes: Sequence[str], size: int) -> None:
         async def pad(node: str) -> None:
