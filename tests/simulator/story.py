@@ -10,6 +10,7 @@ from tests.simulator.world import World
 
 SLOW_LINK_BYTES_PER_SECOND = 125_000
 LARGE_CODE_BYTES = 2_000_000
+MAX_HANDOVERS = 8
 
 
 def run_seed(seed, transcript=None):
@@ -134,9 +135,15 @@ class Story:
         client = job.client
         # An output store that has stayed ill may delay it, or refuse it.
         world.run_until(lambda: job.id in world.referee.stored or client.is_done, 600.0, 0.1)
-        world.run_until(
-            lambda: client.is_accepted or client.is_done, 15.0, what="the job to be accepted"
-        )
+        # A coordinator may hand over meanwhile, even to a node that turns out to be hidden.
+        for _ in range(MAX_HANDOVERS + 1):
+            before = world.coordinators
+
+            def has_news(before=before):
+                return client.is_accepted or client.is_done or world.coordinators != before
+
+            world.run_until(has_news, 15.0, what="the job to be accepted")
+        assert client.is_accepted or client.is_done, "coordinators hand over without end"
         world.settle(within_seconds=200.0)
         silent = [
             line for machine in world.machines for line in machine.log if "answer for" in line
