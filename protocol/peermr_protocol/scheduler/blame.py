@@ -127,15 +127,17 @@ class JobBlame:
             self.fail(Failure("region", cause, task=attempt.task))
 
     def check_nodes_left(self, *, others_absent: Callable[[], bool]) -> Failure | None:
-        """Returns the job's failure if every node is benched, and no absent one may return."""
-        members = self._nodes.members
+        """Returns the job's failure if every node is benched or hangs, and none may return."""
+        members, now = self._nodes.members, self._nodes.context.now
         if self._avoided and not any(self.able()):
             self._avoided.clear()
             self._nodes.work_added = True
-        if not self.benched or any(node not in self.benched for node in members):
+        is_hope = not self.benched or any(
+            node not in self.benched and not member.is_hung(now) for node, member in members.items()
+        )
+        if is_hope or self.benched.keys().isdisjoint(members):
             self._all_benched_since = None
             return None
-        now = self._nodes.context.now
         if self._all_benched_since is None:
             self._all_benched_since = now
         if others_absent() and now - self._all_benched_since < timing.GRACE_SECONDS:

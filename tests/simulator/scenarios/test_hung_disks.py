@@ -56,6 +56,13 @@ def test_a_disk_that_answers_at_last_costs_only_time(world, size, seconds):
     assert repeated(started(world)) == []
 
 
+def test_a_job_fails_when_one_disk_hangs_and_the_other_node_cannot_run_it(world):
+    hung, blind = world.start_cluster(2)
+    hung.disk_hangs, blind.sees_shared_disk, blind.has_been_ill = True, False, True
+    status = outcome(world, world.submit(JobPlan()), timing.DISK_HUNG_SECONDS + 5)
+    assert "no node is left" in status.failure.message
+
+
 def test_a_job_is_refused_when_every_disk_hangs(world):
     for machine in world.start_cluster(2):
         machine.disk_hangs = True
