@@ -30,9 +30,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from peermr.storage.output.decisions import FORMAT_VERSION, Decision
 from peermr_protocol import wire
+from scripts.benchmarks.outage_proxy import KINDS, Outage, OutageProxy
 from tests.support import command
 from tests.support.nodes import ProcessCluster
-from tests.support.outage_proxy import KINDS, Outage, OutageProxy
 
 # The first request of each step.
 STEPS = {

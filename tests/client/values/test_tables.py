@@ -16,7 +16,7 @@ from hypothesis import given, settings
 import peermr
 from peermr.client.values.tables import rows_of, to_arrow, to_pandas
 from peermr.formats.arrow.kinds import without_nan_gaps
-from tests.support.cells import kept_columns, meaning
+from tests.formats.arrow.cells import kept_columns, meaning
 
 COLUMNS = {"city": ["Bern", "Chur"], "people": [134_000, 38_000]}
 ROWS = [{"city": "Bern", "people": 134_000}, {"city": "Chur", "people": 38_000}]

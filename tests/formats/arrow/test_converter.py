@@ -24,7 +24,7 @@ from peermr.formats.arrow.frames import series_of_array, to_series
 from peermr.formats.arrow.from_python import convert, to_array, to_array_as, to_whole_column
 from peermr.formats.arrow.kinds import CannotHold
 from peermr.formats.arrow.to_python import to_values
-from tests.support.cells import any_columns, kept_columns, meaning
+from tests.formats.arrow.cells import any_columns, kept_columns, meaning
 
 OSLO = ZoneInfo("Europe/Oslo")
 NOON = datetime(2024, 1, 2, 12)
