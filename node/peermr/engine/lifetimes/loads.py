@@ -11,7 +11,7 @@ from types import FunctionType, ModuleType
 from peermr.engine.lifetimes import lasting
 from peermr.engine.lifetimes.randomness import Generators
 from peermr.engine.lifetimes.slow_loads import SlowLoads
-from peermr.engine.lifetimes.watching import Watch
+from peermr.engine.lifetimes.watching import VariableWatch
 from peermr.errors import InputError
 from peermr.job.definition import Job, Step
 from peermr.job.loading import LoadedJob
@@ -41,7 +41,7 @@ class Loads:
         self._load = load
         self._unload = ExitStack()
         self._loaded: LoadedJob | None = None
-        self._watch: Watch | None = None
+        self._watch: VariableWatch | None = None
         self._is_as_loaded = False
         self._load_seconds = math.inf  # the least, which says most on a busy machine
         self._slow_loads: dict[tuple[int, str], SlowLoads] = {}  # by stage and kind of task
@@ -63,7 +63,7 @@ class Loads:
             raise
         is_fresh = self._is_fresh_for(attempt)
         if self._watch is None and (not is_fresh or self._must_not_remember(attempt)):
-            self._watch = Watch(loaded, set(self._spec.freshness.watched))
+            self._watch = VariableWatch(loaded, set(self._spec.freshness.watched))
         if is_fresh or self._is_reloaded:
             if (key := (attempt.stage, attempt.kind)) not in self._slow_loads:
                 self._slow_loads[key] = SlowLoads(loaded)

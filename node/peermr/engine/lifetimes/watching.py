@@ -12,7 +12,7 @@ from peermr.job.variables.remembering import memory_of
 _SCALARS = (int, float, str, bytes)
 
 
-class Watch:
+class VariableWatch:
     """Which of a loaded job's variables of these names have changed since it was made."""
 
     def __init__(self, loaded: LoadedJob, names: Container[str]) -> None:
