@@ -4,7 +4,7 @@ import os
 
 import peermr
 from peermr_protocol import timing
-from tests.support.nodes import ProcessCluster, kill_at_once
+from tests.support.nodes import ProcessCluster, kill_at_once, wait_until
 
 JOB = """
 import os, time, peermr
@@ -33,3 +33,18 @@ def test_a_detached_job_outlives_its_client_and_all_but_one_restarted_node(tmp_p
         nodes.coordinator()
         with peermr.connect(last.address) as client:
             assert list(client.job(id).wait()) == [(weight[-8:].hex(), "s")]
+
+
+def test_they_leave_the_nodes_when_their_job_ends(tmp_path):
+    (tmp_path / "job.py").write_text(JOB)
+    weight, go = os.urandom(2 * timing.BULK_BYTES), tmp_path / "go"
+    options = {"params": {"weight": weight, "go": str(go)}, "env": {"SECRET": "s"}}
+    with ProcessCluster(tmp_path) as nodes, peermr.connect(nodes.start(2)[0].address) as client:
+        out = tmp_path / "out"
+        job = client.run(tmp_path / "job.py", range=1, output=out, detach=True, **options)
+        blocks = tmp_path.glob("node-*/data/blocks/*")
+        copies = [path for path in blocks if path.stat().st_size > len(weight)]
+        assert copies
+        go.touch()
+        job.wait()
+        wait_until(lambda: not any(path.exists() for path in copies), "the blocks to go", 10)

@@ -94,6 +94,7 @@ class Driver:
             disk=disk,
             removals=removals,
         )
+        self._blocks.never_cache(block for spec in saved.specs for block in bulk_blocks(spec))
         self._attempts = AttemptRunner(
             feed=self.feed,
             folder=folder,
@@ -210,6 +211,7 @@ class Driver:
         self._claims[spec.id] = spec.claim
         self._blocks.stop_sparing(input_blocks(spec))
         if code := bulk_blocks(spec):
+            self._blocks.never_cache(code)
             self._write(self._blocks.sync, code)
         written = self._write(self._ledger.store_spec, spec)
         taken = self._ledger_thread.run(self._kept.take, self._folder, spec)

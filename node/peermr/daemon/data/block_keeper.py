@@ -53,6 +53,8 @@ class BlockKeeper:
         self._disk = disk
         self._removals = removals
         self._spared: dict[str, float] = {}  # blocks that no job names yet, and since when
+        self._uncached: set[str] = set()  # blocks that go as soon as no job needs them
+        self._evictable: set[str] = set()  # the eviction under way sees changes to this
         self._writing_since: list[float] = []  # for each running task
         self._copying: dict[str, asyncio.Task[None]] = {}
         self._giving: set[tuple[str, str]] = set()  # node and block
@@ -165,6 +167,11 @@ class BlockKeeper:
         """A job names these blocks now, and they may go when it ends."""
         for block in ids:
             self._spared.pop(block, None)
+            self._evictable.discard(block)
+
+    def never_cache(self, ids: Iterable[str]) -> None:
+        """These hold a job's code and params, which must not outlast it."""
+        self._uncached.update(ids)
 
     def sweep_soon(self) -> None:
         self._sweep_due.set()
@@ -191,9 +198,15 @@ class BlockKeeper:
         oldest = min([time.monotonic() - SPARE_SECONDS, *self._writing_since])
         self._spared = {block: since for block, since in self._spared.items() if since >= oldest}
         self._changed(added=found, removed=before - found)
-        if found:
-            keep = self._node.needed_blocks() | self._spared.keys()
-            evicted = await self._removals.run(self._store.evict, self._limit_bytes, found - keep)
+        if self._uncached:
+            await self._evict(found & self._uncached, 0)
+            self._uncached &= self._held | self._node.needed_blocks()
+        await self._evict(found, self._limit_bytes)
+
+    async def _evict(self, blocks: set[str], limit_bytes: int) -> None:
+        if blocks:
+            self._evictable = blocks - self._node.needed_blocks() - self._spared.keys()
+            evicted = await self._removals.run(self._store.evict, limit_bytes, self._evictable)
             self._changed(removed=evicted)
 
     def _begin_copy(self, block: str, get: _Getter) -> asyncio.Task[None]:
@@ -217,7 +230,9 @@ class BlockKeeper:
                 del self._copying[block]
 
     def _spare(self, ids: Iterable[str]) -> None:
-        self._spared.update(dict.fromkeys(ids, time.monotonic()))
+        spared = dict.fromkeys(ids, time.monotonic())
+        self._spared.update(spared)
+        self._evictable.difference_update(spared)
 
     def _mark_missing(self, block: str) -> None:
         """A block could not be read. If it was corrupt, the store has deleted it."""
