@@ -31,3 +31,18 @@ def test_it_hands_over_and_its_parts_arrive_with_and_without_a_shared_disk(tmp_p
             job, text = write(folder / "job.py", JOB), write(folder / "text", "a b\nb\n")
             site.peermr("run", job, text, "-o", folder / "out", "-r", 1, "--cluster", idle.address)
             assert read_parts(folder / "out") == [b"a\t1\nb\t2\n"]
+
+
+@needs_namespaces
+def test_a_job_ends_if_only_a_node_with_no_slots_sees_its_files(tmp_path):
+    with Site(tmp_path, 2) as site:
+        hide(site.network.machines[1])
+        idle, hidden = site.add(flags=["--slots", "0"]), site.add()
+        idle.view = site.home
+        idle.start()
+        wait_until(lambda: "coordinating" in idle.log(), "the first node to stand")
+        hidden.start()
+        wait_until(lambda: "cannot reach this node" in hidden.log(), "it to be told")
+        job, text = write(site.home / "job.py", JOB), write(site.home / "text", "a b\nb\n")
+        done = site.peermr("run", job, text, "-o", "out", "--cluster", idle.address, status=1)
+    assert "no node is left that can run the job" in done.stderr

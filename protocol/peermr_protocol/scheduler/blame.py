@@ -133,7 +133,8 @@ class JobBlame:
             self._avoided.clear()
             self._nodes.work_added = True
         is_hope = not self.benched or any(
-            node not in self.benched and not member.is_hung(now) for node, member in members.items()
+            member.info.slots > 0 and node not in self.benched and not member.is_hung(now)
+            for node, member in members.items()
         )
         if is_hope or self.benched.keys().isdisjoint(members):
             self._all_benched_since = None
