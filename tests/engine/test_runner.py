@@ -3,7 +3,7 @@ import gc
 import os
 import sys
 import weakref
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -28,10 +28,20 @@ from tests.support.engine import (
     write_job,
 )
 
+OPEN_RUNNERS = ExitStack()
+
+
+@pytest.fixture(autouse=True)
+def close_runners():
+    """An open one keeps its environment variables set."""
+    with OPEN_RUNNERS:
+        yield
+
 
 def runner_for(job, data, folder, **settings):
     spec = make_spec(job, [write_input(folder / "in", data)], **settings)
-    return TaskRunner(spec, Workspace(folder / "code", folder, make_staging(folder)), job)
+    runner = TaskRunner(spec, Workspace(folder / "code", folder, make_staging(folder)), job)
+    return OPEN_RUNNERS.enter_context(closing(runner))
 
 
 def order(kind, number=0):
@@ -174,7 +184,8 @@ def test_a_pickle_from_another_python_benches_the_node(tmp_path):
     spec = make_spec(Job(reducer=each), [write_input(tmp_path / "in", "line")])
     spec = replace(spec, code=replace(spec.code, python="3.8"))
     runner = TaskRunner(spec, Workspace(tmp_path / "code", tmp_path, make_staging(tmp_path)))
-    failure = runner.run_map(order("map"), tmp_path / "runs")
+    with closing(runner):
+        failure = runner.run_map(order("map"), tmp_path / "runs")
     assert failure.blame == "node"
     assert "3.8" in failure.message
     assert f"3.{sys.version_info.minor}" in failure.message

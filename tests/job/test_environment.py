@@ -140,8 +140,6 @@ def test_the_users_thread_counts_reach_a_running_cluster(
     node, monkeypatch, clients, given, expected
 ):
     names = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"]
-    for name in names:
-        monkeypatch.delenv(name, raising=False)
     for name, value in clients.items():
         monkeypatch.setenv(name, value)
     with api.connect(node.address) as cluster:

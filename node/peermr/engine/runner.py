@@ -97,7 +97,8 @@ class TaskRunner:
         spec, workspace, attempt = self._spec, self._workspace, order.attempt
         position = Position(workspace.on_input)
         thresholds = gc.get_threshold()
-        gc.set_threshold(*_GC_THRESHOLDS)
+        if thresholds[2]:  # else it is 3.14's incremental collector, which these would all but stop
+            gc.set_threshold(*_GC_THRESHOLDS)
         try:
             workspace.staging.check()
             loaded = self._loads.begin_task(attempt)

@@ -161,7 +161,10 @@ def _isolate(log: int) -> None:
         open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         for descriptor in (1, 2)
     )
-    faulthandler.enable(all_threads=False)
+    if sys.version_info >= (3, 14):  # the C stack would push the job's own out of the log's end
+        faulthandler.enable(all_threads=False, c_stack=False)
+    else:
+        faulthandler.enable(all_threads=False)
 
 
 def _kill_worker(pid: int) -> None:

@@ -28,6 +28,7 @@ from peermr.storage.ranges import Tail
 from peermr.storage.store_errors import NO_ANSWER
 from peermr_protocol.records.spec import Source
 
+_BUFFER_BYTES = 8 << 10  # Python 3.14's default would fetch 128 KiB past the end of every split
 _Found = tuple[str, os.stat_result]
 
 
@@ -180,7 +181,7 @@ def _open_url(source: Source, tail: Tail | None) -> Iterator[BinaryIO]:
     with remote.open_url(source) as reader:
         reader.tail = tail
         try:
-            yield io.BufferedReader(reader)
+            yield io.BufferedReader(reader, _BUFFER_BYTES)
         finally:
             # The job's own reader may have caught it, and taken it for the end of the file.
             if reader.error is not None:
