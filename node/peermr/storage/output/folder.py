@@ -67,8 +67,8 @@ class FolderOutput(OutputStore):
                 if path in folders:
                     stamp = self._store.stamps(place, [name]).get(name)
                     yield from [path] if stamp and stamp.is_link else search(path)
-                elif path not in paths:
-                    yield path
+                elif path not in paths or self._store.names(f"{place}/{name}"):
+                    yield path  # also a folder that has taken the name of a part
 
         return list(search(""))
 
