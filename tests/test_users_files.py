@@ -20,6 +20,7 @@ from peermr.daemon.logs import task_logs
 from peermr.errors import Refused
 from peermr.storage.blocks import BlockStore
 from peermr_protocol.records.attempts import Attempt
+from tests.storage.helpers import publish
 from tests.support.command import WORDCOUNT, Gate, peermr, read_parts, write
 from tests.support.nodes import ProcessCluster
 
@@ -124,6 +125,16 @@ def test_a_nodes_housekeeping_spares_them_in_any_folder_that_it_takes(data, vers
         assert mine.changed() == []
 
 
+def test_a_folder_that_has_taken_the_name_of_a_part_is_not_overwritten(tmp_path):
+    publish(tmp_path / "out", "one", b"old")
+    [part] = tmp_path.glob("out/part-*")
+    part.unlink()
+    part.mkdir()
+    write(part / "thesis.tex", "mine")
+    with pytest.raises(Refused, match=f"also holds {part.name}"):
+        publish(tmp_path / "out", "two", b"new", overwrite=True)
+
+
 def test_the_commands_that_clean_up_spare_them(tmp_path, monkeypatch):
     mine = UsersFiles(tmp_path / "elsewhere", random.Random(1))
     work, temp, state = tmp_path / "work", tmp_path / "temp", tmp_path / "state" / "peermr"
@@ -144,7 +155,7 @@ def test_the_commands_that_clean_up_spare_them(tmp_path, monkeypatch):
     try:
         (cluster_folder,) = {path.parent for path in state.glob("cluster-*/node-*.log")}
         for folder in (cluster_folder, *cluster_folder.glob("node-*/")):
-            mine.plant(folder, ANYWHERE + [name for name in IN_A_DATA_FOLDER if JOB not in name])
+            mine.plant(folder, ANYWHERE + IN_A_DATA_FOLDER)
         stopped = peermr("run", gate.job, *run[2:], "--detach", *gate.flags).stdout.strip()
         peermr("cancel", stopped)
         peermr("clean")

@@ -263,7 +263,14 @@ def _delete_cluster(cluster: BackgroundCluster) -> None:
 
 
 def delete_node(data_dir: str, log: str) -> None:
-    DataFolder(Path(data_dir)).delete()
+    from peermr.daemon.data.kept_work import KeptWork
+    from peermr.daemon.logs.task_logs import prune_logs
+
+    folder = DataFolder(Path(data_dir))
+    if not folder.is_in_use():
+        KeptWork.of_node(folder, is_own=False).discard(lambda claim: True)
+        prune_logs(folder.logs, kept_jobs=0)
+        folder.delete()
     remove(log, f"{log}.1")
 
 

@@ -29,7 +29,7 @@ from pathlib import Path
 from typing import Any
 
 from peermr.errors import Refused
-from peermr.storage.files import JOB_ID, UNIQUE_NAME, checksum_of, is_temporary
+from peermr.storage.files import ATTEMPT_ID, JOB_ID, UNIQUE_NAME, checksum_of, is_temporary
 from peermr_protocol.records.spec import BLOCK_BYTES, Claim, JobSpec
 
 RECORD_VERSION = 1
@@ -37,10 +37,12 @@ RECORD_VERSION = 1
 _LAYOUT_VERSION = 3
 _LAYOUT = b"peermr data folder, version %d\n" % _LAYOUT_VERSION
 _ANY_LAYOUT = re.compile(rb"peermr data folder, version (\d+)\n")
+_MEMBERS = r"members(\.unreadable.*)?"
+_BLOCK = "[0-9a-f]{64}"
 _OWN_NAMES = {
-    "ledger": r"specs|outcomes|members(\.unreadable.*)?",
+    "ledger": f"specs|outcomes|{_MEMBERS}",
     "jobs": JOB_ID,
-    "blocks": r"[0-9a-f]{64}",
+    "blocks": _BLOCK,
     "logs": f"job-{JOB_ID}",
     "kept": f"{JOB_ID}-{UNIQUE_NAME}",
 }
@@ -148,18 +150,37 @@ class DataFolder:
         specs = (read_record(self.specs / job, JobSpec) for job in sorted(_jobs_in(self.specs)))
         return [spec.claim for spec in specs if spec is not None]
 
+    def has_work(self, job: str) -> bool:
+        """Whether this folder of jobs/ holds files with names that only a node's tasks give."""
+        path = self.job(job)
+        if not re.fullmatch(JOB_ID, job) or path.is_symlink():
+            return False
+        work = (
+            file for place in ("maps", "receipts", "scratch") for file in path.glob(f"{place}/*")
+        )
+        own_name = rf"{ATTEMPT_ID}(\.runs)?|worker\.\d+(\.input)?"
+        return any(re.fullmatch(own_name, file.name) for file in work)
+
     def delete(self) -> None:
-        """For a folder that peermr made, once its node has ended. What a user added to it stays."""
-        if self.is_in_use():
-            return
-        for folder in (self.specs, self.outcomes, *(self.root / name for name in _OWN_NAMES)):
-            own = _OWN_NAMES.get(folder.name, rf"{JOB_ID}(\.unreadable.*)?")
-            for path in set(folder.glob("*")) - {self.specs, self.outcomes}:
+        """The rest of an ended node's folder, after its kept work and logs. Added files stay."""
+        known = _jobs_in(self.specs) | self.ended_jobs()
+        remove(
+            *(self.job(job) for job in _jobs_in(self.jobs) if job in known or self.has_work(job))
+        )
+        record = rf"{JOB_ID}(\.unreadable.*)?"
+        names = {
+            self.ledger: _MEMBERS,
+            self.blocks: _BLOCK,
+            self.specs: record,
+            self.outcomes: record,
+        }
+        for folder, own in names.items():
+            for path in folder.glob("*"):
                 if re.fullmatch(own, path.name) or is_temporary(path.name):
                     remove(path)
-            remove_if_empty(folder)
         remove(self._lock_path)
-        remove_if_empty(self.root)
+        for folder in (*reversed(self._folders), self.kept, self.root):
+            remove_if_empty(folder)
 
     def _unlock(self) -> None:
         lock, self._lock = self._lock, None

@@ -1,14 +1,13 @@
 """The ledger on disk, and what else a node finds again after a restart. Every call blocks."""
 
 import logging
-import re
 from pathlib import Path
 from typing import Any
 
 from peermr.core.rules import CorruptData
 from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder, remove
 from peermr.formats.runs import find_regions
-from peermr.storage.files import ATTEMPT_ID, JOB_ID, is_temporary, unique_name, write_atomically
+from peermr.storage.files import is_temporary, unique_name, write_atomically
 from peermr_protocol import wire
 from peermr_protocol.events import Saved, StoreUnfinished
 from peermr_protocol.records.attempts import Attempt, MapOutput, Receipt
@@ -92,16 +91,7 @@ class LedgerFiles:
 
     def _is_orphan(self, job: str) -> bool:
         """Whether a node worked in this folder of jobs/, for a job that its ledger has lost."""
-        path = self._folder.job(job)
-        if not re.fullmatch(JOB_ID, job) or path.is_symlink():
-            return False
-        if self._folder.specs / job in self._unreadable:
-            return False
-        work = (
-            file for place in ("maps", "receipts", "scratch") for file in path.glob(f"{place}/*")
-        )
-        own_name = rf"{ATTEMPT_ID}(\.runs)?|worker\.\d+(\.input)?"
-        return any(re.fullmatch(own_name, file.name) for file in work)
+        return self._folder.specs / job not in self._unreadable and self._folder.has_work(job)
 
     def _finished_maps(self, job: str) -> list[MapOutput]:
         outputs = []

@@ -60,16 +60,16 @@ def append_log(log_dir: Path, attempt: Attempt, writer: str, data: bytes) -> Non
     folder = _job_folder(log_dir, attempt.job)
     if not folder.exists():
         log_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _prune(log_dir, KEPT_JOBS - 1)
+        prune_logs(log_dir, KEPT_JOBS - 1)
         folder.mkdir(mode=0o700, exist_ok=True)
     with (folder / f"{attempt.task}.{attempt.number}.{attempt.id}.{writer}.log").open("ab") as file:
         file.write(data)
 
 
-def _prune(log_dir: Path, kept_jobs: int) -> None:
+def prune_logs(log_dir: Path, kept_jobs: int) -> None:
     # Another node may be pruning too, and the folder may hold files that are not ours.
     ages = {}
-    for folder in log_dir.iterdir():
+    for folder in log_dir.glob("job-*"):
         with suppress(OSError):
             if re.fullmatch(f"job-{JOB_ID}", folder.name) and not folder.is_symlink():
                 ages[folder] = folder.stat().st_mtime_ns
