@@ -55,7 +55,8 @@ def start_time(pid: int) -> float:
     """Seconds after boot, which tell a process from a later one with the same pid."""
     import psutil
 
-    return float(psutil.Process(pid).create_time() - psutil.boot_time())
+    booted = psutil.boot_time()  # first: psutil up to 7.0 reckons from its last reading of it
+    return float(psutil.Process(pid).create_time() - booted)
 
 
 def is_same_process(pid: int, started: float) -> bool:
