@@ -32,7 +32,8 @@ os.uname = lambda real=os.uname(): os.uname_result((real[0], os.environ["NAME"],
 WITHOUT_LINUX = """
 import os
 for name in ("sched_getaffinity", "posix_fadvise", "pidfd_open", "memfd_create", "eventfd"):
-    delattr(os, name)
+    vars(os).pop(name, None)
+os.process_cpu_count = os.cpu_count
 import psutil, uvloop, sys  # these two choose their compiled halves by the platform
 sys.platform = "freebsd"
 """

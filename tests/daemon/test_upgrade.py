@@ -32,7 +32,8 @@ def move_into(folder, sample, spec_path, claim_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["1-running", "2-running", pytest.param("2-running-functions", marks=BYTECODE)]
+    "name",
+    ["1-running", "2-running", pytest.param("2-running-functions", marks=BYTECODE), "3-running"],
 )
 def test_a_job_in_a_stored_ledger_ends_right(tmp_path, name):
     sample = STORED / name
