@@ -84,7 +84,7 @@ class Lab:
     def start_sshd(self):
         log = self.folder / "sshd.log"
         log.write_text("")
-        private = [*self.site.network.hub.prefix, "unshare", "--mount", "sh", "-c", SERVE]
+        private = ["unshare", "--mount", "sh", "-c", SERVE]
         sshd = [SSHD, "-D", "-f", self.folder / "sshd_config", "-E", log]
         self.sshd = subprocess.Popen([*private, self.site.home, *sshd])
         wait_until(lambda: "listening" in log.read_text(), "sshd to listen")
@@ -129,7 +129,7 @@ def lab(tmp_path, monkeypatch):
 def test_nodes_outlive_ssh_and_down_ends_exactly_those(lab):
     site, host = lab.site, lab.site.network.hub.host
     hosts = f"Lab address={host} slots=2\nroot@127.0.0.1:2222 address={host}:7471\n"
-    launch = [*site.network.hub.prefix, sys.executable, LAUNCH, *lab.flags(hosts), "--slots", "1"]
+    launch = [sys.executable, LAUNCH, *lab.flags(hosts), "--slots", "1"]
     printed = subprocess.check_output(launch, text=True)
     assert printed == f"export PEERMR_CLUSTER={host}:7470,{host}:7471\n"
     wait_until(lambda: not psutil.Process(lab.sshd.pid).children(), "the ssh sessions to end")
