@@ -84,7 +84,12 @@ def test_a_killed_clients_processes_end_though_a_fork_of_it_lives_on(tmp_path, w
 
 def test_a_node_closes_its_clients_files_without_asking_how_many_there_could_be(tmp_path):
     # As on macOS with no limit, where the answer fits no C int.
-    write(tmp_path / "sitecustomize.py", "import os; os.sysconf = lambda name: 2**63 - 1")
+    stand_in = """
+        import os
+        sysconf = os.sysconf
+        os.sysconf = lambda name: 2**63 - 1 if name == "SC_OPEN_MAX" else sysconf(name)
+        """
+    write(tmp_path / "sitecustomize.py", stand_in)
     job = write(tmp_path / "job.py", OPEN_IN_THE_NODE)
     with open(tmp_path / "inherited", "w") as file:
         options = {"env": {"PYTHONPATH": str(tmp_path)}, "pass_fds": [file.fileno()]}
