@@ -7,6 +7,7 @@ import pytest
 import peermr
 from peermr.client.cluster.connection import Conversation
 from peermr_protocol import timing
+from peermr_protocol.records.spec import BLOCK_BYTES
 from tests.support.links import limit
 from tests.support.namespaces import needs_namespaces
 from tests.support.nodes import ProcessCluster, wait_until
@@ -58,8 +59,9 @@ def test_a_job_of_12_mb_ends_before_a_slow_node_has_one_block_of_it(tmp_path, sl
             site.start()
         with peermr.connect(site.addresses) as client:
             assert list(weigh(client, site.home, 12_000_000, backups=False)) == [(12_000_000, 8)]
-        assert site.nodes[slow].cached_bytes() < 1_000_000
-        assert site.nodes[1 - slow].cached_bytes() > 12_000_000
+        received = [machine.received_bytes() for machine in site.network.machines]
+        assert received[slow] < BLOCK_BYTES
+        assert received[1 - slow] > 12_000_000
 
 
 @needs_namespaces

@@ -53,6 +53,10 @@ class Namespace:
     def nft(self, *commands: str) -> None:
         feed([*self.prefix, "nft", "-f", "-"], commands)
 
+    def received_bytes(self) -> int:
+        rows = map(str.split, Path(f"/proc/{self.pid}/net/dev").read_text().splitlines())
+        return next(int(row[1]) for row in rows if row[0] == "eth0:")
+
 
 def _hold_a_namespace(stack: ExitStack) -> int:
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}

@@ -62,7 +62,7 @@ class SimulatedStore:
 
     def names(self, folder):
         self._operate("names", folder)
-        return list(self.peek(folder) or ())
+        return list(found) if isinstance(found := self.peek(folder), dict) else []
 
     def stamps(self, folder, names):
         self._operate("stamps", folder)
