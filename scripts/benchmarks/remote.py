@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from scripts.benchmarks.workloads import JOBS, records
 from tests.support.isolation import isolate
-from tests.support.network import BridgedNetwork, Namespace
+from tests.support.network import BridgedNetwork
 from tests.support.watched import WatchedCluster
 
 MB = 1_000_000
@@ -45,7 +45,7 @@ class RemoteRun:
 
 def run_job(cluster: WatchedCluster, job: str) -> RemoteRun:
     nodes = [psutil.Process(node.pid) for node in cluster.nodes]
-    sent_before, started = _sent_bytes(cluster.network.hub), time.monotonic()
+    sent_before, started = cluster.network.hub.traffic("hub").sent_bytes, time.monotonic()
     client_bytes = worker_bytes = 0
     with (cluster.folder / "client.log").open("w") as log:
         command = ["run", JOBS / f"{job}.py", "input", "-o", job, "--json"]
@@ -62,7 +62,7 @@ def run_job(cluster: WatchedCluster, job: str) -> RemoteRun:
         seconds,
         attempts["local_maps"],
         attempts["block_maps"],
-        _sent_bytes(cluster.network.hub) - sent_before,
+        cluster.network.hub.traffic("hub").sent_bytes - sent_before,
         client_bytes,
         max(_peak_bytes(node.pid) for node in nodes),
         worker_bytes,
@@ -95,12 +95,6 @@ def _peak_bytes(pid: int) -> int:
             if line.startswith("VmHWM:"):
                 return int(line.split()[1]) * 1024
     return 0
-
-
-def _sent_bytes(hub: Namespace) -> int:
-    """What the bridge itself has sent, which leaves out what it only passed on."""
-    rows = map(str.split, Path(f"/proc/{hub.pid}/net/dev").read_text().splitlines())
-    return next(int(row[9]) for row in rows if row[0] == "hub:")
 
 
 def measure_blocks(sizes_mb: list[int]) -> None:

@@ -59,7 +59,7 @@ def test_a_job_of_12_mb_ends_before_a_slow_node_has_one_block_of_it(tmp_path, sl
             site.start()
         with peermr.connect(site.addresses) as client:
             assert list(weigh(client, site.home, 12_000_000, backups=False)) == [(12_000_000, 8)]
-        received = [machine.received_bytes() for machine in site.network.machines]
+        received = [machine.traffic().received_bytes for machine in site.network.machines]
         assert received[slow] < BLOCK_BYTES
         assert received[1 - slow] > 12_000_000
 

@@ -10,7 +10,7 @@ import subprocess
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from tests.support.isolation import feed, is_isolated
 
@@ -38,6 +38,11 @@ def seeing(stand_ins: Mapping[Path, Path]) -> list[str]:
     return ["unshare", "--mount", "sh", "-c", _MOUNT_AND_RUN, "sh", *pairs, "--"]
 
 
+class Traffic(NamedTuple):
+    received_bytes: int
+    sent_bytes: int
+
+
 class Namespace:
     """One machine's network; with no `holder`, this process's own."""
 
@@ -53,9 +58,10 @@ class Namespace:
     def nft(self, *commands: str) -> None:
         feed([*self.prefix, "nft", "-f", "-"], commands)
 
-    def received_bytes(self) -> int:
+    def traffic(self, device: str = "eth0") -> Traffic:
+        """For the bridge, that leaves out what it only passed on."""
         rows = map(str.split, Path(f"/proc/{self.pid}/net/dev").read_text().splitlines())
-        return next(int(row[1]) for row in rows if row[0] == "eth0:")
+        return next(Traffic(int(row[1]), int(row[9])) for row in rows if row[0] == f"{device}:")
 
 
 def _hold_a_namespace(stack: ExitStack) -> int:

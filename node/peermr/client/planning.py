@@ -142,9 +142,8 @@ def plan_job(
     with taking_notes() as notes:
         listed = list_sources(job, gathered, options, for_one or {})
         sources, maps = listed.sources, options.get("maps")
-        weighed = (
-            [] if options.get("limit") else sources
-        )  # a trial is small, whatever its files are
+        # A trial is small, whatever its files are.
+        weighed = [] if options.get("limit") else sources
         input_bytes = sum(source.size for source in weighed)
         single = set() if maps else single_maps(job, input_bytes)
         splits = _plan_maps(job, listed, 1 if 0 in single else maps, options.get("limit"))

@@ -27,17 +27,21 @@ def losses(world):
     return [line for machine in world.machines for line in machine.log if "no answer for" in line]
 
 
-@pytest.mark.parametrize("size", [2, 5])
-@pytest.mark.parametrize("slow", [0, -1], ids=["coordinator", "follower"])
-@pytest.mark.parametrize("carried", [CODE, INPUT], ids=["code", "input"])
-def test_a_slow_node_adds_little_to_a_job_that_carries_much(world, size, slow, carried):
-    plan = JobPlan(16, task_seconds=1.5 * (size - 1), backups=False, **carried)
+def check_that_a_slow_node_adds_little(world, size, slow, plan):
     with World() as without:
         without.start_cluster(size - 1, slots=1)
         seconds_without = seconds_for(without, plan)
     machines = world.start_cluster(size, slots=1)
     world.network.bandwidth.limit(machines[slow].address, MEGABIT)
     assert seconds_for(world, plan) <= 1.2 * seconds_without
+
+
+@pytest.mark.parametrize("size", [2, 5])
+@pytest.mark.parametrize("slow", [0, -1], ids=["coordinator", "follower"])
+@pytest.mark.parametrize("carried", [CODE, INPUT], ids=["code", "input"])
+def test_a_slow_node_adds_little_to_a_job_that_carries_much(world, size, slow, carried):
+    plan = JobPlan(16, task_seconds=1.5 * (size - 1), backups=False, **carried)
+    check_that_a_slow_node_adds_little(world, size, slow, plan)
     assert repeated(started(world)) == losses(world) == []
 
 
@@ -47,12 +51,7 @@ def test_a_slow_node_adds_little_to_a_job_that_carries_much(world, size, slow, c
 def test_a_slow_node_adds_little_to_a_job_that_shuffles_much(world, size, slow, reducers):
     region_bytes = 24_000_000 // 16 // reducers
     plan = JobPlan(16, (reducers,), task_seconds=1.5 * (size - 1), region_bytes=region_bytes)
-    with World() as without:
-        without.start_cluster(size - 1, slots=1)
-        seconds_without = seconds_for(without, plan)
-    machines = world.start_cluster(size, slots=1)
-    world.network.bandwidth.limit(machines[slow].address, MEGABIT)
-    assert seconds_for(world, plan) <= 1.2 * seconds_without
+    check_that_a_slow_node_adds_little(world, size, slow, plan)
 
 
 @pytest.mark.parametrize(
