@@ -83,7 +83,7 @@ class AttemptRunner:
     def end_job(self, job: str) -> None:
         self._cancel([attempt for attempt in self._active if attempt.job == job])
         self._shuffle.forget_job(job)
-        self._pool.end_job(job)
+        self._pool.end_program(job)
         self._whole_specs.pop(job, None)
         self._reading_bulk.pop(job, None)
 
@@ -172,10 +172,7 @@ class AttemptRunner:
         result = None
         try:
             result = await self._pool.run(
-                spec,
-                WorkerOrder(order, tuple(regions)),
-                log,
-                lambda block: self._blocks.borrow(block, order.holders),
+                spec, WorkerOrder(order, tuple(regions)), log, self._blocks.lender(order.holders)
             )
         finally:
             self._open_logs.pop(attempt, None)

@@ -15,7 +15,7 @@ from peermr.job.travel.finder import ELSEWHERE
 from peermr.notes import note
 from peermr.storage.input.sources import open_source
 from peermr.storage.sealed_files import KEY_VARIABLE, unseal_file
-from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.spec import Code, JobSpec
 
 _MAX_COPIED_BYTES = 64 << 10
 
@@ -26,6 +26,18 @@ def copy_job_files(spec: JobSpec, workspace: Workspace, own: Path) -> None:
         _unpack(spec, workspace)
     shutil.rmtree(own, ignore_errors=True)
     shutil.copytree(workspace.job_folder, own, copy_function=_copy)
+
+
+def write_code(code: Code, own: Path) -> None:
+    """The same for the code of calls, which holds all its files."""
+    shutil.rmtree(own, ignore_errors=True)
+    for name, content in code.files.items():
+        path = place_in(own, name)
+        (path if name.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
+        if not name.endswith("/"):
+            path.write_bytes(content)
+    for name in code.executables:
+        place_in(own, name).chmod(0o755)
 
 
 def _copy(source: str, copy: str) -> None:

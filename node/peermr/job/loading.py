@@ -1,7 +1,7 @@
 """A worker's side of a job's code: loading it."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from peermr.job.travel.modules import inside
 from peermr.job.travel.packing import python_version
 from peermr.job.travel.params import PackedParams, unpack_params
 from peermr.storage.folders import sees_folder
-from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.spec import Code, JobSpec
 
 
 @dataclass
@@ -31,50 +31,76 @@ class LoadedJob:
         note_key_classes()
 
 
-@contextmanager
 def loaded_job(
     spec: JobSpec, folder: Path, slot: int, around_import: AroundImport
-) -> Iterator[LoadedJob]:
+) -> AbstractContextManager[LoadedJob]:
     """The job in `folder`, with its modules importable. That or its caller's is current."""
-    if spec.code.python not in (None, python_version()):
+    packed = PackedParams(spec.params, spec.pickled_params)
+    return _loaded_job(spec.code, packed, folder, slot, around_import)
+
+
+@contextmanager
+def _loaded_job(
+    code: Code, packed: PackedParams, folder: Path, slot: int, around_import: AroundImport
+) -> Iterator[LoadedJob]:
+    if code.kind == "stream":
+        entry = place_in(folder, code.entry)
+        with chdir(entry.parent):
+            yield LoadedJob(load_stream_job(entry), dict(packed.strings))
+        return
+    with code_in_place(code, packed, folder, slot, around_import) as entry, ExitStack() as undo:
+        value, params = run_entry(code, packed, entry, slot, undo)
+        if code.kind == "file":
+            yield LoadedJob(job_from_module(value), params)
+        else:
+            steps, reader, *for_output = value  # the first release had only two
+            yield LoadedJob(Job(steps=steps, reader=reader, **dict(*for_output)), params)
+
+
+@contextmanager
+def code_in_place(
+    code: Code, packed: PackedParams, folder: Path, slot: int, around_import: AroundImport
+) -> Iterator[Path]:
+    """The entry of the code in `folder`, while its modules are importable. Nothing has run yet."""
+    if code.python not in (None, python_version()):
         raise NodeError(
-            f"the job's functions were pickled by Python {spec.code.python}, and this node runs "
+            f"the job's functions were pickled by Python {code.python}, and this node runs "
             f"{python_version()}; a job file runs on any version"
         )
-    entry = place_in(folder, spec.code.entry)
-    packed = PackedParams(spec.params, spec.pickled_params)
-    if spec.code.kind == "stream":
-        with chdir(entry.parent):
-            yield LoadedJob(load_stream_job(entry), dict(spec.params))
-        return
+    entry = place_in(folder, code.entry)
     with (
         inside(entry.parent),
-        own_modules_first(entry.parent, spec.code, around_import),
+        own_modules_first(entry.parent, code, around_import),
         ExitStack() as undo,
     ):
         main = home_of("__main__")
-        main.__spec__ = MainSpec(main, spec, folder, slot)
-        if callers := spec.code.folder:
+        main.__spec__ = MainSpec(main, code, packed, folder, slot)
+        if callers := code.folder:
             if not sees_folder(callers, may_have_restarted=True):
                 raise NodeError(f"the job runs in {callers.path}, which this node does not see")
             undo.enter_context(chdir(callers.path))
-        if spec.code.kind == "file":
-            note = entry.with_name(PACKAGE_NOTE)
-            package = note.read_text("utf-8") if note.exists() else ""
-            module, params = run_job_file(entry, package, packed, slot)
-            job = job_from_module(module)
-            if spec.code.input_classes:
-                from peermr.job.travel.pickled import unpickle_param
+        yield entry
 
-                unpickle_param(spec.code.input_classes, module)
-        else:
-            from peermr.job.travel.pickled import unpickle_job
 
-            params = {}
-            unpack_params(packed, params, None)
-            with running(TaskInfo(params=params, slot=slot)):
-                job = unpickle_job(entry, undo)
-        yield LoadedJob(job, params)
+def run_entry(
+    code: Code, packed: PackedParams, entry: Path, slot: int, undo: ExitStack
+) -> tuple[Any, dict[str, Any]]:
+    """The module of a job file, or else what was pickled; and the params."""
+    if code.kind == "file":
+        note = entry.with_name(PACKAGE_NOTE)
+        package = note.read_text("utf-8") if note.exists() else ""
+        module, params = run_job_file(entry, package, packed, slot)
+        if code.input_classes:
+            from peermr.job.travel.pickled import unpickle_param
+
+            unpickle_param(code.input_classes, module)
+        return module, params
+    from peermr.job.travel.pickled import unpickle_code
+
+    params = {}
+    unpack_params(packed, params, None)
+    with running(TaskInfo(params=params, slot=slot)):
+        return unpickle_code(entry, undo), params
 
 
 def place_in(folder: Path, name: str) -> Path:

@@ -93,9 +93,9 @@ def test_a_process_that_user_code_forks_does_not_answer_for_its_worker(node, tmp
 
 def test_user_code_that_garbles_its_workers_answers_costs_only_that_worker(node, tmp_path):
     code = """
-        from peermr.daemon.workers import worker
-        frame = worker.frame
-        worker.frame = lambda result: frame(result) * 2
+        from peermr.daemon.workers import seat
+        frame = seat.frame
+        seat.frame = lambda result: frame(result) * 2
         def mapper(key, line): yield line, None
     """
     job = HandMadeJob(tmp_path, code, ["a\n", "b\n"])

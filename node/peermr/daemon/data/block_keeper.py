@@ -11,6 +11,7 @@ from functools import partial
 from typing import BinaryIO
 
 from peermr.daemon.concurrency import Tasks, Threads
+from peermr.daemon.workers.channel import Borrow
 from peermr.errors import BlockUnavailable, ClusterUnreachable
 from peermr.net.remote import SLOW_CALL_SECONDS, Remote
 from peermr.storage.blocks import BlockStore
@@ -109,6 +110,20 @@ class BlockKeeper:
             others = [node for node in nodes if node != self._address]
             return await self._ask(block, [coordinator], relay_to=others)
         return data
+
+    def lender(self, holders: Sequence[str] = ()) -> Callable[[Borrow], Awaitable[bytes | None]]:
+        """What answers a worker that lacks a block. It asks `holders` first."""
+
+        async def lend(wish: Borrow) -> bytes | None:
+            if not wish.to_map:
+                return await self.borrow(wish.block, holders)
+            self._mark_missing(wish.block)
+            self.never_cache([wish.block])
+            copy = self._begin_copy(wish.block, partial(self.borrow, wish.block, holders))
+            await asyncio.wait([copy])
+            return b"" if wish.block in self._held else None
+
+        return lend
 
     async def read(self, block: str) -> bytes:
         """A block from here or from any node. BlockUnavailable if none has it."""

@@ -9,8 +9,9 @@ jobs/<job>/maps/<attempt>.runs   a finished map's regions
 jobs/<job>/maps/<attempt>.done   its record, written last
 jobs/<job>/receipts/<attempt>    for parts that are blocks
 jobs/<job>/unfinished            the attempts under way, once the node has restarted mid-job
-jobs/<job>/scratch/<name>/       an attempt's fetched regions, or a worker's merge files
-jobs/<job>/code/                 the job's code, and the working folder of its workers
+jobs/<job>/scratch/<name>/       an attempt's fetched regions
+jobs/<job>/code/                 the job's code
+workers/<name>/                  a worker's working folder, and its merge files
 kept/                            finished work of jobs that stopped early; see kept_work.py
 blocks/
 logs/                            task logs, unless the node was given another place
@@ -39,10 +40,12 @@ _LAYOUT = b"peermr data folder, version %d\n" % _LAYOUT_VERSION
 _ANY_LAYOUT = re.compile(rb"peermr data folder, version (\d+)\n")
 _MEMBERS = r"members(\.unreadable.*)?"
 _BLOCK = "[0-9a-f]{64}"
+_WORKER = rf"worker\.{UNIQUE_NAME}"
 _OWN_NAMES = {
     "ledger": f"specs|outcomes|{_MEMBERS}",
     "jobs": JOB_ID,
     "blocks": _BLOCK,
+    "workers": _WORKER,
     "logs": f"job-{JOB_ID}",
     "kept": f"{JOB_ID}-{UNIQUE_NAME}",
 }
@@ -59,6 +62,7 @@ class DataFolder:
         self.blocks = root / "blocks"
         self.logs = root / "logs"
         self.kept = root / "kept"
+        self.workers = root / "workers"
         self._folders = (self.ledger, self.specs, self.outcomes, self.jobs, self.blocks, self.logs)
         self._lock_path = root / "peermr.lock"
         self._lock: int | None = None
@@ -94,6 +98,7 @@ class DataFolder:
     def locked(self) -> Iterator[None]:
         """Set the folder up, and keep other nodes out of it."""
         self.set_up()
+        remove(*(path for path in self.workers.glob("*") if re.fullmatch(_WORKER, path.name)))
         try:
             yield
         finally:
@@ -158,7 +163,7 @@ class DataFolder:
         work = (
             file for place in ("maps", "receipts", "scratch") for file in path.glob(f"{place}/*")
         )
-        own_name = rf"{ATTEMPT_ID}(\.runs)?|worker\.\d+(\.input)?"
+        own_name = rf"{ATTEMPT_ID}(\.runs)?|worker\.\d+(\.input)?|{_WORKER}\.input"
         return any(re.fullmatch(own_name, file.name) for file in work)
 
     def delete(self) -> None:
@@ -171,6 +176,7 @@ class DataFolder:
         names = {
             self.ledger: _MEMBERS,
             self.blocks: _BLOCK,
+            self.workers: _WORKER,
             self.specs: record,
             self.outcomes: record,
         }
@@ -179,7 +185,7 @@ class DataFolder:
                 if re.fullmatch(own, path.name) or is_temporary(path.name):
                     remove(path)
         remove(self._lock_path)
-        for folder in (*reversed(self._folders), self.kept, self.root):
+        for folder in (*reversed(self._folders), self.kept, self.workers, self.root):
             remove_if_empty(folder)
 
     def _unlock(self) -> None:

@@ -1,7 +1,9 @@
 """What a node and its worker say to each other: packed records, each after its length.
 
-The node sends the job's `JobSpec` once, and then one `WorkerOrder` at a time. The worker answers
-each with a result, and may first send any number of `Borrow`, each answered by the block or None.
+A worker runs one program at a time, which is a job or a client's calls. The node sends `Begin`,
+and then for a job one `WorkerOrder` at a time, each answered by a result. The worker may first send
+any number of `Borrow`, each answered by `Lent`. At `End` it unloads the program, and either answers
+`Unloaded` or exits.
 """
 
 import struct
@@ -9,31 +11,44 @@ import struct
 from peermr.formats.runs import Region
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure, MapOutput, Order, Receipt
-from peermr_protocol.records.spec import Id, Record
+from peermr_protocol.records.spec import Id, JobSpec, Record
 
 LENGTH = struct.Struct("<Q")
 
 
-class WorkerOrder(Record, frozen=True):
+class Begin(Record, frozen=True, tag=True):
+    scratch: str  # the name of the worker's folder. It and the slot are the same for all programs
+    slot: int
+    environment: dict[str, str]
+    spec: JobSpec | None  # None for calls
+
+
+class WorkerOrder(Record, frozen=True, tag=True):
     order: Order
     regions: tuple[Region, ...] = ()
-    # The pool fills these in. They are the same for all of a worker's tasks.
-    slot: int = 0
-    environment: dict[str, str] = {}  # noqa: RUF012
+
+
+class End(Record, frozen=True, tag=True):
+    pass
+
+
+class Unloaded(Record, frozen=True, tag=True):
+    pass
 
 
 class Borrow(Record, frozen=True, tag=True):
     block: Id
+    to_map: bool = False  # the node is to store it, since its workers map the one file
+
+
+class Lent(Record, frozen=True, tag=True):
+    data: bytes | None  # None if no node has the block, and empty if it has been stored
 
 
 TaskResult = MapOutput | Receipt | Failure
-FromWorker = TaskResult | Borrow
+ToWorker = Begin | WorkerOrder | End | Lent
 
 
 def frame(record: object) -> bytes:
     data = wire.pack(record)
     return LENGTH.pack(len(data)) + data
-
-
-def scratch_name(worker: int) -> str:
-    return f"worker.{worker}"  # with a dot, which no attempt's id has

@@ -1,143 +1,48 @@
-"""The node's workers: made on demand, and reused for one job's tasks until an attempt fails."""
+"""The node's workers. Each belongs to one client and one environment, and is made on demand.
+
+A worker ends when an attempt fails in it, when its client has gone, when it has long been idle, or
+to make room for another.
+"""
 
 import asyncio
-import os
-import socket
-from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import count
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from peermr.daemon.concurrency import Tasks, Threads
 from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.logs.capture import AttemptLog
-from peermr.daemon.workers.channel import (
-    LENGTH,
-    Borrow,
-    FromWorker,
-    TaskResult,
-    WorkerOrder,
-    frame,
-    scratch_name,
-)
+from peermr.daemon.workers.channel import Begin, End, TaskResult, Unloaded, WorkerOrder
 from peermr.daemon.workers.forks import Forks
-from peermr.daemon.workers.input_note import read_note
-from peermr.errors import PeermrError
-from peermr.job.environment import Environment, SecretFilter, unseal
-from peermr_protocol import wire
+from peermr.daemon.workers.input_note import note_path, read_note
+from peermr.daemon.workers.worker_process import Lender, WorkerProcess
+from peermr.errors import NodeError
+from peermr.job.environment import Environment, unseal
+from peermr.storage.files import unique_name
+from peermr.storage.sealed_files import KEY_VARIABLE
 from peermr_protocol.records.attempts import Failure
 from peermr_protocol.records.spec import JobSpec
 
-Lender = Callable[[str], Awaitable[bytes | None]]
-
-_PIPE_BYTES = 1 << 20  # the most that a pipe holds, so one read empties it
+IDLE_SECONDS = 300.0  # as long as a person may think between two cells of a notebook
 _DEATH_SECONDS = 2.0  # a killed process that takes longer is stuck in the kernel
+_UNLOAD_SECONDS = 10.0  # an object's finalizer may hang
 
 
+@dataclass(eq=False)
 class _Worker:
-    """One process, with the channel to it and the pipe that carries its output."""
-
-    def __init__(self, job: str, slot: int, environment: Environment, forks: Forks) -> None:
-        self.job = job
-        self.slot = slot  # for life, as the job may have loaded a model onto that slot's GPU
-        self._environment = environment
-        self._secrets = SecretFilter(environment)
-        self.busy = False
-        self.killed = False
-        self._forks = forks
-        self._log: AttemptLog | None = None
-        self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
-        with ExitStack() as theirs, ExitStack() as ours:
-            self._channel, channel = socket.socketpair()
-            ours.enter_context(self._channel)
-            theirs.enter_context(channel)
-            self._output, output = os.pipe()
-            ours.callback(os.close, self._output)
-            theirs.callback(os.close, output)
-            self.child = forks.fork(channel.fileno(), output)
-            ours.pop_all()
-        os.set_blocking(self._output, False)
-        asyncio.get_running_loop().add_reader(self._output, self._read_output)
-        self.child.ended.add_done_callback(self._on_death)
-
-    async def run(
-        self, spec: JobSpec, work: WorkerOrder, log: AttemptLog, lend: Lender
-    ) -> TaskResult:
-        self.busy, self._log = True, log
-        try:
-            return await self._converse(spec, work, lend)
-        except (OSError, EOFError, wire.PeerError):
-            # It has died, or user code has closed or written to its channel.
-            self.kill()
-            return await asyncio.shield(self.child.ended)
-        except asyncio.CancelledError:
-            self.kill()
-            raise
-        finally:
-            self._read_output()
-            if rest := self._secrets.rest():
-                log.add(rest)
-            self.busy, self._log = False, None
-
-    def kill(self) -> None:
-        self.killed = True
-        self._forks.kill(self.child)
-
-    async def _converse(self, spec: JobSpec, work: WorkerOrder, lend: Lender) -> TaskResult:
-        if self._streams is None:
-            self._streams = await asyncio.open_unix_connection(sock=self._channel.dup())
-            self._streams[1].write(frame(spec))
-        reader, writer = self._streams
-        message: WorkerOrder | bytes | None
-        message = replace(work, slot=self.slot, environment=self._environment)
-        while True:
-            if writer.is_closing():
-                raise EOFError
-            writer.write(frame(message))
-            answer = await _receive(reader)
-            if isinstance(answer, Borrow):
-                message = await lend(answer.block)
-            elif isinstance(answer, Failure) or answer.attempt == work.order.attempt:
-                return answer
-            else:  # the state machine trusts its own node's results
-                raise wire.PeerError("the result of another attempt")
-
-    def _read_output(self) -> None:
-        if self._output < 0:
-            return
-        try:
-            data = os.read(self._output, _PIPE_BYTES)
-        except BlockingIOError:
-            return
-        if not data:
-            self._close_output()
-        elif self._log is not None:
-            self._log.add(self._secrets.filter(data))
-
-    def _close_output(self) -> None:
-        if self._output >= 0:
-            asyncio.get_running_loop().remove_reader(self._output)
-            os.close(self._output)
-            self._output = -1
-
-    def _on_death(self, _: object) -> None:
-        self.killed = True
-        self._read_output()
-        self._close_output()
-        self._channel.close()
-        if self._streams is not None:
-            # A process that it forked may still hold the other end open.
-            self._streams[1].transport.abort()
-
-
-async def _receive(reader: asyncio.StreamReader) -> FromWorker:
-    (size,) = LENGTH.unpack(await reader.readexactly(LENGTH.size))
-    if size > wire.MAX_MESSAGE_BYTES:
-        raise wire.PeerError("oversized")
-    answer: FromWorker = wire.unpack(await reader.readexactly(size), FromWorker)
-    return answer
+    process: WorkerProcess
+    client: str
+    environment: Environment
+    slot: int  # for life, as it may have loaded a model onto that slot's GPU
+    scratch: str = field(default_factory=lambda: f"worker.{unique_name()}")
+    program: str | None = None
+    has_a_job: bool = False  # its program is a job that has not ended
+    busy: bool = False
+    preparing: asyncio.Task[None] | None = None  # connecting, or unloading its last program
+    idle_timer: asyncio.TimerHandle | None = None
 
 
 class WorkerPool:
@@ -145,12 +50,13 @@ class WorkerPool:
         self, slots: int, forks: Forks, folder: DataFolder, tasks: Tasks, disk: Threads, token: str
     ) -> None:
         self._token = token
-        self._limit = 2 * slots  # so that two jobs can share the slots and keep their workers
+        self._limit = 2 * slots  # so that two programs can share the slots and keep their workers
         self._forks = forks
         self._folder = folder
         self._tasks = tasks
         self._disk = disk
         self._workers: list[_Worker] = []  # the least recently used first
+        self._environments: dict[str, Environment] = {}  # by job
 
     async def run(
         self, spec: JobSpec, work: WorkerOrder, log: AttemptLog, lend: Lender
@@ -158,57 +64,172 @@ class WorkerPool:
         """Run a map or a reduce. Cancelling it kills its worker."""
         for _ in range(2):  # a fork server may have just died, and its successor do better
             try:
-                worker = self._take(spec)
-            except (OSError, PeermrError) as error:
-                return Failure("node", f"cannot start a worker: {error}")
-            result = await worker.run(spec, work, log, lend)
-            if worker.child.pid is not None or not worker.killed:
-                if isinstance(result, Failure):
-                    worker.kill()  # or a retry would meet the failed attempt's globals and threads
+                environment = self._environment_of(spec)
+                worker = await self._take(spec.id, environment, spec.id, spec)
+            except NodeError as error:
+                return Failure("node", str(error))
+            async with self._leased(worker, log.add, lend) as process:
+                result = await _attempt(process, work)
+            if process.child.pid is not None or not process.killed:
                 return await self._with_input(result, worker, work)
         return Failure("node", "cannot start a worker; the node's log may say why")
 
-    def end_job(self, job: str) -> None:
+    @asynccontextmanager
+    async def lease(
+        self,
+        client: str,
+        environment: Environment,
+        program: str,
+        on_output: Callable[[bytes], object],
+        lend: Lender,
+    ) -> AsyncIterator[WorkerProcess]:
+        """A worker for a client's calls. An exception kills it. NodeError if none can start."""
+        worker = await self._take(client, environment, program)
+        async with self._leased(worker, on_output, lend) as process:
+            yield process
+
+    def end_program(self, program: str) -> None:
+        """Have its workers unload it. Those that belong to the program alone end with it."""
+        self._environments.pop(program, None)
+        self.end_client(program)
         for worker in self._workers:
-            if worker.job == job:
-                worker.kill()
+            if worker.program == program and not (worker.busy or worker.process.killed):
+                self._unload(worker)
+
+    def end_client(self, client: str) -> None:
+        for worker in self._workers:
+            if worker.client == client:
+                worker.process.kill()
 
     async def wait_for_deaths(self, job: str) -> None:
         """Wait until the job's killed workers can write no more."""
-        dying = [each.child.ended for each in self._workers if each.job == job and each.killed]
-        if dying:
+        own = (worker.process for worker in self._workers if worker.program == job)
+        if dying := [process.child.ended for process in own if process.killed]:
             await asyncio.wait(dying, timeout=_DEATH_SECONDS)
+
+    def _environment_of(self, spec: JobSpec) -> Environment:
+        if spec.sealed_env and spec.id not in self._environments:
+            self._environments[spec.id] = unseal(spec.sealed_env, self._token, spec.id)
+        return self._environments.get(spec.id, {})
 
     async def _with_input(
         self, result: TaskResult, worker: _Worker, work: WorkerOrder
     ) -> TaskResult:
         if not (isinstance(result, Failure) and result.blame == "died"):
             return result
-        path = await self._disk.run(read_note, self._scratch(worker), work.order.attempt.id)
-        return replace(result, path=path)
+        attempt = work.order.attempt
+        note = note_path(self._folder.scratch(attempt.job), worker.scratch)
+        return replace(result, path=await self._disk.run(read_note, note, attempt.id))
 
-    def _scratch(self, worker: _Worker) -> Path:
-        return self._folder.scratch(worker.job) / scratch_name(worker.child.number)
-
-    def _take(self, spec: JobSpec) -> _Worker:
-        living = [worker for worker in self._workers if not worker.killed]
-        idle = [worker for worker in living if not worker.busy]
-        taken = {worker.slot for worker in living if worker.busy}
-        fitting = (w for w in reversed(idle) if w.job == spec.id and w.slot not in taken)
-        worker = next(fitting, None)
-        if worker is None:
-            for unwanted in idle[: max(0, len(living) + 1 - self._limit)]:
-                unwanted.kill()
-            slot = next(slot for slot in count() if slot not in taken)
-            environment = unseal(spec.sealed_env, self._token, spec.id) if spec.sealed_env else {}
-            worker = _Worker(spec.id, slot, environment, self._forks)
-            self._tasks.start(self._bury(worker))
-        else:
+    async def _take(
+        self, client: str, environment: Environment, program: str, spec: JobSpec | None = None
+    ) -> _Worker:
+        """A worker that has begun the program."""
+        # Each job has a key of its own for its files, which no library reads.
+        lasting = {name: value for name, value in environment.items() if name != KEY_VARIABLE}
+        while True:
+            is_warm = bool(worker := self._idle_worker(client, lasting, program))
+            worker = worker or self._new_worker(client, lasting)
             self._workers.remove(worker)
-        self._workers.append(worker)
+            self._workers.append(worker)
+            worker.busy, worker.process.is_new_to_program = True, worker.program != program
+            if worker.idle_timer is not None:
+                worker.idle_timer.cancel()
+            if worker.program == program:
+                return worker
+            if worker.program is not None:
+                self._unload(worker)
+            try:
+                if worker.preparing is not None and not worker.preparing.done():
+                    await asyncio.wait([worker.preparing])
+            except asyncio.CancelledError:
+                self._release(worker)
+                raise
+            if not (is_warm and worker.process.killed):
+                break
+        worker.program, worker.has_a_job = program, spec is not None
+        worker.process.hide(environment)
+        worker.process.send(Begin(worker.scratch, worker.slot, environment, spec))
         return worker
 
+    @asynccontextmanager
+    async def _leased(
+        self, worker: _Worker, on_output: Callable[[bytes], object], lend: Lender
+    ) -> AsyncIterator[WorkerProcess]:
+        try:
+            with worker.process.working(on_output, lend):
+                yield worker.process
+        except BaseException:
+            worker.process.kill()
+            raise
+        finally:
+            self._release(worker)
+
+    def _release(self, worker: _Worker) -> None:
+        worker.busy = False
+        if not worker.process.killed:
+            loop = asyncio.get_running_loop()
+            worker.idle_timer = loop.call_later(IDLE_SECONDS, worker.process.kill)
+
+    def _living(self) -> list[_Worker]:
+        return [worker for worker in self._workers if not worker.process.killed]
+
+    def _idle_worker(self, client: str, environment: Environment, program: str) -> _Worker | None:
+        """One that has the program, or else has no job. Another job's only if there is no room."""
+        living = self._living()
+        taken = {worker.slot for worker in living if worker.busy}
+        fitting = [
+            worker
+            for worker in reversed(living)
+            if worker.client == client
+            and worker.slot not in taken
+            and worker.environment == environment
+            and (worker.program == program or not worker.has_a_job or len(living) >= self._limit)
+        ]
+        return min(fitting, key=lambda w: (w.program != program, w.has_a_job), default=None)
+
+    def _new_worker(self, client: str, environment: Environment) -> _Worker:
+        living = self._living()
+        idle = sorted((w for w in living if not w.busy), key=lambda worker: worker.has_a_job)
+        for unwanted in idle[: max(0, len(living) + 1 - self._limit)]:
+            unwanted.process.kill()
+        taken = {worker.slot for worker in living if worker.busy}
+        try:
+            process = WorkerProcess(self._forks)
+        except OSError as error:
+            raise NodeError(f"cannot start a worker: {error}") from error
+        worker = _Worker(process, client, environment, next(n for n in count() if n not in taken))
+        worker.preparing = self._tasks.start(process.connect())
+        self._workers.append(worker)
+        self._tasks.start(self._bury(worker))
+        return worker
+
+    def _unload(self, worker: _Worker) -> None:
+        worker.program, worker.has_a_job = None, False
+        worker.process.send(End())
+        worker.preparing = self._tasks.start(_await_unloading(worker.process))
+
     async def _bury(self, worker: _Worker) -> None:
-        await asyncio.shield(worker.child.ended)
+        await asyncio.shield(worker.process.child.ended)
         self._workers.remove(worker)
-        await self._disk.run(remove, self._scratch(worker))
+        if worker.idle_timer is not None:
+            worker.idle_timer.cancel()
+        await self._disk.run(remove, self._folder.workers / worker.scratch)
+
+
+async def _attempt(process: WorkerProcess, work: WorkerOrder) -> TaskResult:
+    process.send(work)
+    result: TaskResult = await process.receive(TaskResult)
+    if isinstance(result, Failure):
+        process.kill()  # or a retry would meet the failed attempt's globals and threads
+    elif result.attempt != work.order.attempt:  # the state machine trusts its own node's results
+        result = await process.end()
+    return result
+
+
+async def _await_unloading(process: WorkerProcess) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_UNLOAD_SECONDS):
+            await process.receive(Unloaded)
+            return
+    process.kill()

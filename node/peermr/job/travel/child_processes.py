@@ -13,20 +13,25 @@ from types import ModuleType
 
 from msgspec.structs import replace
 
+from peermr.job.travel.params import PackedParams
 from peermr.storage.files import unique_name
 from peermr_protocol import wire
-from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.spec import Code
 
 NOTE_FOR_CHILDREN = ".peermr-for-children"
+
+_Loading = tuple[Code, PackedParams, str, int]
 
 
 class MainSpec(ModuleSpec):
     """Leaves a note for children once it is asked for its name, which most jobs never cause."""
 
-    def __init__(self, main: ModuleType, spec: JobSpec, folder: Path, slot: int) -> None:
+    def __init__(
+        self, main: ModuleType, code: Code, packed: PackedParams, folder: Path, slot: int
+    ) -> None:
         super().__init__(__name__, None)
         self._main = main
-        self._loading = spec, folder, slot
+        self._loading = code, packed, folder, slot
 
     @property
     def parent(self) -> str:
@@ -34,11 +39,10 @@ class MainSpec(ModuleSpec):
 
     @property
     def name(self) -> str:
-        spec, folder, slot = self._loading
-        if not (note := (folder / spec.code.entry).with_name(NOTE_FOR_CHILDREN)).exists():
-            bare = replace(spec, code=replace(spec.code, files={}))
+        code, packed, folder, slot = self._loading
+        if not (note := (folder / code.entry).with_name(NOTE_FOR_CHILDREN)).exists():
             draft = note.with_suffix(f".{unique_name()}")
-            draft.write_bytes(wire.pack((bare, str(folder), slot)))
+            draft.write_bytes(wire.pack((replace(code, files={}), packed, str(folder), slot)))
             draft.replace(note)
         return __name__
 
@@ -48,13 +52,14 @@ class MainSpec(ModuleSpec):
 
 
 def _load_the_job() -> ExitStack:
-    from peermr.job.loading import loaded_job
+    from peermr.job.loading import code_in_place, run_entry
 
     note = next(filter(Path.exists, (Path(entry, NOTE_FOR_CHILDREN) for entry in sys.path)))
-    loading: tuple[JobSpec, str, int] = wire.unpack(note.read_bytes(), tuple[JobSpec, str, int])
-    spec, folder, slot = loading
+    loading: _Loading = wire.unpack(note.read_bytes(), _Loading)
+    code, packed, folder, slot = loading
     loaded, working_folder = ExitStack(), os.getcwd()
-    loaded.enter_context(loaded_job(spec, Path(folder), slot, lambda module: nullcontext()))
+    in_place = code_in_place(code, packed, Path(folder), slot, lambda module: nullcontext())
+    run_entry(code, packed, loaded.enter_context(in_place), slot, loaded)
     os.chdir(working_folder)
     return loaded
 

@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -18,6 +19,9 @@ from peermr.job.travel.imports import OwnModules, Search, find_top_level, module
 from peermr.job.travel.opened_files import Observed
 from peermr.storage.folders import pin_folder
 from peermr_protocol.records.spec import Code
+
+if TYPE_CHECKING:
+    from peermr.job.travel.pickled import PickledCode
 
 # A spec lies in every node's ledger, and crosses every link. Larger side files go as inputs do.
 MAX_EMBEDDED_BYTES = 2 << 20
@@ -70,10 +74,16 @@ def pack_job_file(path: str | os.PathLike[str], job: Job) -> Packed:
 
 def pack_job(job: Job) -> Packed:
     """The same for a job's functions, with their globals as they are now."""
-    from peermr.job.travel.changed_settings import changed_settings
     from peermr.job.travel.pickled import pickle_job
 
-    pickled, scripts_folder = pickle_job(job), Path(os.path.abspath(sys.path[0]))
+    return pack_pickled(pickle_job(job), job.files)
+
+
+def pack_pickled(pickled: "PickledCode", files: Iterable[str] = ()) -> Packed:
+    """Pickled functions with the modules that they import, and with these side files."""
+    from peermr.job.travel.changed_settings import changed_settings
+
+    scripts_folder = Path(os.path.abspath(sys.path[0]))
     search = Search(scripts_folder)
     for function in pickled.functions:
         search.read_function(function)
@@ -98,7 +108,7 @@ def pack_job(job: Job) -> Packed:
         origins={top: str(at[0]) for top in sorted(tops) if (at := _places_of(top))},
         stand_ins=tuple(sorted(pickled.modules - imported.keys())),
     )
-    return _pack(code, Path.cwd(), scripts_folder, modules, job.files)
+    return _pack(code, Path.cwd(), scripts_folder, modules, files)
 
 
 def _places_of(top: str) -> list[Path]:

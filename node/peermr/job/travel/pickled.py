@@ -37,7 +37,7 @@ from peermr.stored_pickles import StoredUnpickler
 _CACHED = type(functools.cache(len))
 _FOR_OUTPUT = ("writer", "output_suffix", "output_schema")
 _OF_THE_IMPORT = ("__builtins__", "__cached__", "__loader__", "__path__", "__spec__")
-_UNPICKLABLE = (pickle.PicklingError, TypeError, ValueError, AttributeError, RuntimeError)
+UNPICKLABLE = (pickle.PicklingError, TypeError, ValueError, AttributeError, RuntimeError)
 # cloudpickle's list of the modules to pickle by value belongs to the whole process.
 _by_value_lock = threading.RLock()
 
@@ -63,6 +63,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.definitions: list[Any] = []
         self.functions: list[FunctionType] = []  # the user's
         self.homes: dict[str, _Call] = {}  # the modules that it rebuilds
+        self.libraries: dict[str, None] = {}  # the other modules that it names, in order
         self.class_ids: list[bytes] = []  # cloudpickle's, which differ in each process
 
     def dump(self, value: object) -> None:
@@ -95,6 +96,10 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             value
         ):
             return self._reduce_own(value)
+        if isinstance(value, ModuleType | type | FunctionType):
+            self.libraries[
+                value.__name__ if isinstance(value, ModuleType) else value.__module__
+            ] = None
         return super().reducer_override(value)
 
     def _is_own(self, value: Any) -> bool:
@@ -156,46 +161,55 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 @dataclass(frozen=True)
-class PickledJob:
+class PickledCode:
     data: bytes
     functions: list[FunctionType]  # the user's
     modules: set[str]  # those that it rebuilds, and the packages around them
+    libraries: tuple[str, ...]  # the other modules that it names
     digest: str
+    names: Names  # under which a worker has the user's classes and functions
 
 
-def pickle_job(job: Job) -> PickledJob:
-    pickler = JobPickler(own_module_names())
+def pickle_job(job: Job) -> PickledCode:
+    for_output = {name: getattr(job, name) for name in _FOR_OUTPUT}
     try:
-        pickler.dump((job.steps, job.reader, {name: getattr(job, name) for name in _FOR_OUTPUT}))
-        inherited, own = job.classes, list(pickler.definitions)
-        pickler.dump(inherited)
-        own += [each for each in pickler.definitions[len(own) :] if each not in inherited]
-        names = name_all(own, inherited)
-        pickler.dump({"names": names})
-    except _UNPICKLABLE as error:
+        pickled = pickle_code((job.steps, job.reader, for_output), job.classes)
+    except UNPICKLABLE as error:
         raise Refused(
             f"the job's functions, or a global that they use, cannot be pickled: {error}. "
             "Make such an object in mapper_init or reducer_init instead"
         ) from error
-    job.classes, job.modules = tuple(names.values()), modules_for_results(names)
+    job.classes, job.modules = tuple(pickled.names.values()), modules_for_results(pickled.names)
+    return pickled
+
+
+def pickle_code(value: object, inherited: tuple[Any, ...] = ()) -> PickledCode:
+    """Functions, with their globals as they are now. `inherited` are classes in their input."""
+    pickler = JobPickler(own_module_names())
+    pickler.dump(value)
+    own = list(pickler.definitions)
+    pickler.dump(inherited)
+    own += [each for each in pickler.definitions[len(own) :] if each not in inherited]
+    names = name_all(own, inherited)
+    pickler.dump({"names": names})
     data = same_in_each_run = pickler.file.getvalue()
     for class_id in pickler.class_ids:
         same_in_each_run = same_in_each_run.replace(class_id, b"")
     parts = (name.split(".") for name in pickler.homes if name != "__main__")
     modules = {".".join(each[: n + 1]) for each in parts for n in range(len(each))}
     digest = hashlib.sha256(same_in_each_run).hexdigest()
-    return PickledJob(data, pickler.functions, modules, digest)
+    return PickledCode(data, pickler.functions, modules, tuple(pickler.libraries), digest, names)
 
 
-def unpickle_job(path: Path, undo: ExitStack) -> Job:
+def unpickle_code(path: Path, undo: ExitStack) -> Any:
     with path.open("rb") as file:
         unpickler = StoredUnpickler(file)
-        (steps, reader, *for_output), definitions = unpickler.load(), unpickler.load()
+        value, definitions = unpickler.load(), unpickler.load()
         extras = unpickler.load() if file.peek(1) else {}  # the first release had none
     for each in _put_in_their_modules(extras.get("names", definitions)):
         if isinstance(each, type):  # cloudpickle gives the same class again, if it still exists
             undo.callback(_remove_added, each, set(vars(each)))
-    return Job(steps=steps, reader=reader, **dict(*for_output))
+    return value
 
 
 def _remove_added(kind: type, names: set[str]) -> None:
@@ -226,7 +240,7 @@ def pickle_param(name: str, value: object, job_file: str | os.PathLike[str] | No
     pickler = JobPickler(own_module_names()) if job_file is None else _ParamPickler(job_file)
     try:
         return pickler.with_names(value)
-    except _UNPICKLABLE as error:
+    except UNPICKLABLE as error:
         raise Refused(f"the param {name!r} cannot be pickled: {error}") from error
 
 

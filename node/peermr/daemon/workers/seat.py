@@ -1,0 +1,71 @@
+"""What a program finds in its worker: the channel to the node, a slot and a folder."""
+
+import os
+import select
+import socket
+import threading
+from collections import deque
+from contextlib import ExitStack
+from pathlib import Path
+
+from peermr.daemon.data.data_folder import DataFolder
+from peermr.daemon.workers.channel import LENGTH, Begin, Borrow, Lent, ToWorker, frame
+from peermr.errors import BlockUnavailable
+from peermr.job.environment import Environment
+from peermr_protocol import wire
+
+
+class Seat:
+    def __init__(self, channel: socket.socket, folder: DataFolder) -> None:
+        self.folder = folder
+        self.slot = 0
+        self.scratch = Path()
+        """The same path for all programs, so that one can use what `per_worker` kept of another."""
+        self.environment: Environment = {}
+        self.until_program_ends = ExitStack()
+        self._channel = channel
+        self._readable = select.poll()
+        self._readable.register(channel, select.POLLIN)
+        self._early: deque[ToWorker] = deque()  # came while a block was awaited
+        self._reading = threading.Lock()  # a task's threads may borrow too
+        self._writing = threading.Lock()
+
+    def begin(self, begin: Begin) -> None:
+        self.slot, self.environment = begin.slot, begin.environment
+        self.scratch = self.folder.workers / begin.scratch
+
+    def send(self, record: object) -> None:
+        data = frame(record)
+        with self._writing:
+            self._channel.sendall(data)
+
+    def has_message(self, within_seconds: float = 0.0) -> bool:
+        return bool(self._early or self._readable.poll(within_seconds * 1000))
+
+    def receive(self) -> ToWorker:
+        with self._reading:
+            return self._early.popleft() if self._early else self._read_message()
+
+    def borrow(self, block: str, *, to_map: bool = False) -> bytes:
+        with self._reading:
+            self.send(Borrow(block, to_map))
+            while not isinstance(answer := self._read_message(), Lent):
+                self._early.append(answer)
+        if answer.data is None:
+            raise BlockUnavailable(f"no node could supply block {block}")
+        return answer.data
+
+    def _read_message(self) -> ToWorker:
+        message: ToWorker = wire.unpack(
+            self._read(*LENGTH.unpack(self._read(LENGTH.size))), ToWorker
+        )
+        return message
+
+    def _read(self, size: int) -> bytes:
+        pieces = []
+        while size:
+            pieces.append(piece := self._channel.recv(size, socket.MSG_WAITALL))
+            if not piece:
+                os._exit(0)  # the node is gone, or done with this worker
+            size -= len(piece)
+        return b"".join(pieces)

@@ -1,0 +1,124 @@
+"""The node's end of one worker: the process, the channel to it and the pipe for its output."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from peermr.daemon.workers.channel import LENGTH, Borrow, Lent, frame
+from peermr.daemon.workers.forks import Forks
+from peermr.job.environment import Environment, SecretFilter
+from peermr_protocol import wire
+
+Lender = Callable[[Borrow], Awaitable[bytes | None]]
+
+_PIPE_BYTES = 1 << 20  # the most that a pipe holds, so one read empties it
+
+
+class WorkerProcess:
+    def __init__(self, forks: Forks) -> None:
+        self.killed = False
+        self.is_new_to_program = True
+        """Whether this lease is its first since it began the program."""
+        self._forks = forks
+        self._secrets = SecretFilter({})
+        self._on_output: Callable[[bytes], object] | None = None
+        self._lend: Lender | None = None
+        self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+        with ExitStack() as theirs, ExitStack() as ours:
+            self._channel, channel = socket.socketpair()
+            ours.enter_context(self._channel)
+            theirs.enter_context(channel)
+            self._output, output = os.pipe()
+            ours.callback(os.close, self._output)
+            theirs.callback(os.close, output)
+            self.child = forks.fork(channel.fileno(), output)
+            ours.pop_all()
+        os.set_blocking(self._output, False)
+        asyncio.get_running_loop().add_reader(self._output, self.flush_output)
+        self.child.ended.add_done_callback(self._on_death)
+
+    async def connect(self) -> None:
+        try:
+            self._streams = await asyncio.open_unix_connection(sock=self._channel.dup())
+        except OSError:
+            self.kill()
+        if self.killed and self._streams is not None:
+            self._streams[1].transport.abort()
+
+    def hide(self, environment: Environment) -> None:
+        self._secrets = SecretFilter(environment)
+
+    @contextmanager
+    def working(self, on_output: Callable[[bytes], object], lend: Lender) -> Iterator[None]:
+        self._on_output, self._lend = on_output, lend
+        try:
+            yield
+        finally:
+            self.flush_output()
+            if rest := self._secrets.rest():
+                on_output(rest)
+            self._on_output = self._lend = None
+
+    def send(self, record: object) -> None:
+        """If the worker has died, `receive` says so."""
+        if self._streams is not None and not self._streams[1].is_closing():
+            self._streams[1].write(frame(record))
+
+    async def receive(self, kind: Any) -> Any:
+        """Its next record, of this tagged kind or union. A Failure if it dies first."""
+        try:
+            while isinstance(answer := await self._read(kind | Borrow), Borrow):
+                self.send(Lent(await self._lend(answer) if self._lend else None))
+        except (OSError, EOFError, wire.PeerError):
+            # It has died, or user code has closed or written to its channel.
+            return await self.end()
+        return answer
+
+    def kill(self) -> None:
+        self.killed = True
+        self._forks.kill(self.child)
+
+    async def end(self) -> Any:
+        """Kill it, and give the Failure that says how it ended."""
+        self.kill()
+        return await asyncio.shield(self.child.ended)
+
+    def flush_output(self) -> None:
+        """Pass on what it has printed so far."""
+        if self._output < 0:
+            return
+        try:
+            data = os.read(self._output, _PIPE_BYTES)
+        except BlockingIOError:
+            return
+        if not data:
+            self._close_output()
+        elif self._on_output is not None:
+            self._on_output(self._secrets.filter(data))
+
+    async def _read(self, kind: Any) -> Any:
+        if self._streams is None:
+            raise EOFError
+        reader = self._streams[0]
+        (size,) = LENGTH.unpack(await reader.readexactly(LENGTH.size))
+        if size > wire.MAX_MESSAGE_BYTES:
+            raise wire.PeerError("oversized")
+        return wire.unpack(await reader.readexactly(size), kind)
+
+    def _close_output(self) -> None:
+        if self._output >= 0:
+            asyncio.get_running_loop().remove_reader(self._output)
+            os.close(self._output)
+            self._output = -1
+
+    def _on_death(self, _: object) -> None:
+        self.killed = True
+        self.flush_output()
+        self._close_output()
+        self._channel.close()
+        if self._streams is not None:
+            # A process that it forked may still hold the other end open.
+            self._streams[1].transport.abort()
