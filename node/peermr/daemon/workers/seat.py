@@ -8,7 +8,7 @@ from collections import deque
 from contextlib import ExitStack
 from pathlib import Path
 
-from peermr.daemon.data.data_folder import DataFolder
+from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.workers.channel import LENGTH, Begin, Borrow, Lent, ToWorker, frame
 from peermr.errors import BlockUnavailable
 from peermr.job.environment import Environment
@@ -33,6 +33,12 @@ class Seat:
     def begin(self, begin: Begin) -> None:
         self.slot, self.environment = begin.slot, begin.environment
         self.scratch = self.folder.workers / begin.scratch
+
+    def end(self) -> bool:
+        """Unload the program. Returns whether the process is fit for another."""
+        self.until_program_ends.close()
+        remove(self.scratch)
+        return True
 
     def send(self, record: object) -> None:
         data = frame(record)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import msgspec
 
-from peermr.daemon.data.data_folder import DataFolder, remove
+from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.workers.channel import Begin, End, ToWorker, Unloaded, WorkerOrder
 from peermr.daemon.workers.job_attempts import JobAttempts
 from peermr.daemon.workers.seat import Seat
@@ -35,7 +35,8 @@ class Worker:
                     assert self._job is not None
                     self._answer(self._job.run(work))
                 case End():
-                    if not self._end():
+                    self._job = None
+                    if not self._seat.end():
                         return
                     self._answer(Unloaded())
 
@@ -44,12 +45,6 @@ class Worker:
         if begin.spec is not None:
             self._job = JobAttempts(begin.spec, self._seat)
             self._seat.until_program_ends.callback(self._job.close)
-
-    def _end(self) -> bool:
-        self._job = None
-        self._seat.until_program_ends.close()
-        remove(self._seat.scratch)
-        return True
 
     def _answer(self, answer: object) -> None:
         if os.getpid() != self._pid:  # it must not answer for this worker, or take its next task
