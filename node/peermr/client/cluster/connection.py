@@ -12,6 +12,7 @@ from peermr.errors import ClusterUnreachable, Refused
 from peermr.net.link import Link, pack_message
 from peermr.net.remote import CONNECT_SECONDS, Remote
 from peermr.net.routes import LogPiece
+from peermr.storage.files import unique_name
 from peermr_protocol.records.messages import (
     Accepted,
     Ballot,
@@ -54,6 +55,8 @@ class Connection:
         self, addresses: Sequence[str], token: str, check_nodes: Callable[[], None] | None = None
     ) -> None:
         self.remote = Remote(token)
+        self.client = unique_name()
+        """The id under which the nodes keep its workers and its shared values."""
         self._given = tuple(addresses)
         self._members: tuple[str, ...] = ()
         self._live: tuple[str, ...] = ()
