@@ -34,6 +34,10 @@ class Collector:
         """Take the pairs of `function`, called with each of these arguments in turn."""
         self._target.map(function, calls)
 
+    def take(self, batcher: PairBatcher) -> None:
+        """Take the pairs that it holds."""
+        batcher.pass_to(self._target)
+
     def flush(self) -> None:
         """Pass on the pairs so far, if this kind of collector passes them on."""
 
