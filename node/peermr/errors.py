@@ -73,6 +73,18 @@ class BlockUnavailable(PeermrError):
     """No node could supply a block."""
 
 
+class CallFailed(PeermrError):
+    """A call has neither a result nor an exception of its own: it keeps killing its worker, say."""
+
+
+class Unfit(PeermrError):
+    """This node cannot run a call. If no other can either, `outcome` is the call's result."""
+
+    def __init__(self, outcome: bytes) -> None:
+        super().__init__(outcome)
+        self.outcome = outcome
+
+
 class JobFailed(PeermrError):
     """A job failed or was cancelled. The message holds the remote traceback.
 

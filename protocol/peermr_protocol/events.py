@@ -11,6 +11,7 @@ from peermr_protocol.records.attempts import (
     Order,
     Receipt,
 )
+from peermr_protocol.records.calls import Batch
 from peermr_protocol.records.messages import Message
 from peermr_protocol.records.spec import JobSpec, Record
 from peermr_protocol.records.status import JobStatus
@@ -97,6 +98,23 @@ class BlocksChanged(Record, frozen=True):
     removed: tuple[str, ...] = ()
 
 
+class BatchOutput(Record, frozen=True):
+    """What a batch's worker has written or printed, in at most `timing.CALL_MESSAGE_BYTES` each."""
+
+    batch: str
+    seconds: float  # since it began
+    data: bytes = b""
+    printed: bytes = b""
+    kept: int | None = None  # it was late, and will begin no more than this many calls in all
+    is_last: bool = False
+    failure: Failure | None = None
+
+
+class BatchFed(Record, frozen=True):
+    batch: str
+    count: int
+
+
 class ProblemChanged(Record, frozen=True):
     """The daemon has a problem that `peermr status` should show, or has it no more."""
 
@@ -114,6 +132,7 @@ class Shutdown(Record, frozen=True):
 Event = (
     (Tick | Received | Heard | LinkClosed)
     | (SpecStored | DiskAnswered | AttemptEnded | FetchEnded | BlocksChanged)
+    | (BatchOutput | BatchFed)
     | (ProblemChanged | DataLost | Shutdown)
 )
 
@@ -220,6 +239,31 @@ class GiveBlocks(Record, frozen=True):
     blocks: tuple[str, ...]
 
 
+class StartBatch(Record, frozen=True):
+    """Answered by any number of `BatchOutput`."""
+
+    batch: Batch
+
+
+class FeedBatch(Record, frozen=True):
+    """More bytes for a batch's worker. A `count` is answered by `BatchFed` once it has them."""
+
+    batch: str
+    data: bytes
+    count: int | None = None
+
+
+class PauseBatch(Record, frozen=True):
+    """While it is paused, there is no `BatchOutput`, and its worker may have to wait."""
+
+    batch: str
+    is_paused: bool
+
+
+class KillBatch(Record, frozen=True):
+    batch: str
+
+
 class Log(Record, frozen=True):
     text: str
     level: Literal["debug", "info", "warning"] = "info"
@@ -229,5 +273,6 @@ Effect = (
     (Dial | Send | Close)
     | (StoreSpec | StoreOutcome | ForgetOutcome | StoreMembers | StoreReceipt | StoreUnfinished)
     | (StartAttempt | FailAttempt | DropAttempt | Fetch | CopyBlocks | GiveBlocks)
+    | (StartBatch | FeedBatch | PauseBatch | KillBatch)
     | (CheckDisk | Log)
 )

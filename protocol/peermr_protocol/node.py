@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from peermr_protocol import events
+from peermr_protocol.calls.host import BatchHost
 from peermr_protocol.cluster.coordinator import Coordinator
 from peermr_protocol.cluster.ledger import Ledger
 from peermr_protocol.cluster.membership import Membership
@@ -11,7 +12,7 @@ from peermr_protocol.cluster.role import Role
 from peermr_protocol.context import LOCAL, Context
 from peermr_protocol.events import Effect, Event, LinkId
 from peermr_protocol.executor.executor import Executor
-from peermr_protocol.records import messages
+from peermr_protocol.records import calls, messages
 from peermr_protocol.records.messages import Ballot, Entries, Hello, Message
 from peermr_protocol.records.status import NodeInfo
 from peermr_protocol.wire import PeerError
@@ -32,8 +33,14 @@ class Node:
         self._membership = Membership(self._context, join, saved.members)
         self._links = PeerLinks(self._context, self._ledger)
         self._executor = Executor(self._context, self._ledger, saved)
+        self._batches = BatchHost(self._context)
         self._role = Role(
-            self._context, self._ledger, self._membership, self._links, self._executor
+            self._context,
+            self._ledger,
+            self._membership,
+            self._links,
+            self._executor,
+            self._batches,
         )
         self._stopped = False
 
@@ -85,6 +92,8 @@ class Node:
             case events.Heard(link):
                 if link in self._links.open:
                     self._links.heard(self._links.open[link])
+                elif self._role.coordinating:
+                    self._role.coordinating.calls.on_heard(link)
             case events.LinkClosed():
                 self._on_link_closed(event)
             case events.SpecStored(job, error):
@@ -98,6 +107,10 @@ class Node:
                 self._executor.on_fetch_ended(event)
             case events.BlocksChanged():
                 self._executor.on_blocks_changed(event)
+            case events.BatchOutput():
+                self._batches.on_output(event)
+            case events.BatchFed():
+                self._batches.on_fed(event)
             case events.ProblemChanged(text):
                 self._executor.on_problem(text)
             case events.DataLost():
@@ -158,6 +171,13 @@ class Node:
         following = link is self._role.upstream
         leading = self._role.leading(link)
         match message:
+            # Where one of these two has no place, a handover has overtaken it.
+            case _ if isinstance(message, calls.FromHost):
+                if leading:
+                    leading.on_batch_message(link.id, message)
+            case _ if isinstance(message, calls.ToHost):
+                if following:
+                    self._batches.on_message(message)
             case Entries():
                 self._merge(link.id, message)
             case messages.Next():
@@ -197,7 +217,11 @@ class Node:
                 raise PeerError(f"{type(message).__name__} has no place on this link")
 
     def _on_local(self, coordinating: Coordinator, message: Message) -> None:
-        if isinstance(message, Entries):
+        if isinstance(message, calls.ToHost):
+            self._batches.on_message(message)
+        elif isinstance(message, calls.FromHost):
+            coordinating.on_batch_message(LOCAL, message)
+        elif isinstance(message, Entries):
             self._merge(LOCAL, message)
         elif isinstance(message, messages.Report):
             coordinating.admit(LOCAL, self._context.info, message)
@@ -211,7 +235,11 @@ class Node:
             coordinating.on_message(LOCAL, message)
 
     def _on_request(self, link: LinkId, message: Message) -> None:
-        if not isinstance(message, messages.Request):
+        if self._role.coordinating and isinstance(message, calls.FromCaller):
+            if isinstance(message, calls.Attach) and message.batches:
+                self._role.on_job_watched()
+            self._role.coordinating.calls.on_request(link, message)
+        elif not isinstance(message, messages.Request):
             # A link that this node has just closed may still deliver; closing again is harmless.
             self._context.emit(events.Close(link))
             self._on_link_closed(events.LinkClosed(link))

@@ -114,6 +114,34 @@ TINY_MAP_BYTES = 16 << 10
 TINY_MAP_SLOTS = 2
 TINY_PHASE_SECONDS = 0.2
 
+# With two batches of calls under way for each slot, one that frees finds the next waiting. The
+# other calls stay with their client, where they can be cancelled.
+BATCHES_PER_SLOT = 2
+MAX_BATCH_CALLS = 1000
+MAX_BATCH_BYTES = 1 << 20  # of arguments, unless it is one call
+# A batch of calls is late after twice the time that it should take, and this much.
+LATE_MARGIN_SECONDS = 0.01
+# A node holds a result back this long at most, so that quick ones share a message.
+LINGER_SECONDS = 0.01
+# All that an order has to wait for behind calls, on a link that is not yet congested.
+CALL_MESSAGE_BYTES = LARGE_MESSAGE_BYTES
+# The bytes of one client's calls that may be on their way in each direction, and of one batch.
+CALLER_WINDOW_BYTES = 64 << 20
+MAX_WINDOW_BYTES = 2 << 20
+# Only the call that was running is charged with a worker's death, whatever the cause.
+MAX_CALL_DEATHS = 4
+# A client looks for another coordinator after this much silence, when the nodes have done so too.
+CALLER_PATIENCE_SECONDS = 4.0
+CALLER_TICK_SECONDS = 0.25
+# It gives its calls up when it has found none for this long, in which a machine can reboot.
+CALLER_SEARCH_SECONDS = 60.0
+# A client whose link closed has this long to open another, before its calls are stopped.
+CALLER_RETURN_SECONDS = 2.0
+# A client says nothing while one of its threads holds the GIL. So it may be silent for long, and
+# longer still if nothing else waits for its slots.
+CALLER_SILENCE_SECONDS = 15.0
+LONE_CALLER_SILENCE_SECONDS = 30.0
+
 # An exception or a timeout costs 2, so the fourth ends the job. A worker's death more often has
 # its cause outside the task, and costs 1.
 MAX_CHARGE = 8

@@ -12,6 +12,7 @@ from typing import Any, assert_never
 
 from peermr.daemon import allocator
 from peermr.daemon.attempt_runner import AttemptRunner, use_store
+from peermr.daemon.calls.batch_runner import BatchRunner
 from peermr.daemon.concurrency import Tasks, Threads
 from peermr.daemon.config import NodeConfig
 from peermr.daemon.data.block_keeper import BlockKeeper
@@ -95,10 +96,12 @@ class Driver:
             removals=removals,
         )
         self._blocks.never_cache(block for spec in saved.specs for block in bulk_blocks(spec))
+        pool = WorkerPool(info.slots, self._forks, folder, tasks, removals, token=token)
+        self._batches = BatchRunner(self.feed, pool, self._blocks.lender(), tasks)
         self._attempts = AttemptRunner(
             feed=self.feed,
             folder=folder,
-            pool=WorkerPool(info.slots, self._forks, folder, tasks, removals, token=token),
+            pool=pool,
             shuffle=RegionFetcher(info.address, folder, remote, disk),
             blocks=self._blocks,
             logs=self._logs,
@@ -172,6 +175,10 @@ class Driver:
         match effect:
             case events.Send(link, message):
                 self._links.send(link, message)
+            case events.StartBatch(batch):
+                self._batches.start(batch)
+            case events.FeedBatch() | events.PauseBatch() | events.KillBatch():
+                self._batches.steer(effect)
             case events.Dial(link, address):
                 self._links.dial(link, address)
             case events.Close(link, complaint):

@@ -13,6 +13,7 @@ from peermr.errors import ClusterUnreachable, Refused
 from peermr.net.link import CLOSE_SECONDS, SIGN_OF_LIFE, Link, pack_message
 from peermr.net.remote import Remote
 from peermr_protocol.events import Event, Heard, LinkClosed, Received
+from peermr_protocol.records.calls import CallMessage
 from peermr_protocol.records.messages import Message
 from peermr_protocol.timing import HEARTBEAT_SECONDS
 from peermr_protocol.wire import MAX_MESSAGE_BYTES
@@ -29,12 +30,17 @@ class _Outbox:
 
     def __init__(self) -> None:
         self.queue: deque[bytes] = deque()
+        self.calls: deque[bytes] = deque()  # these go only while `queue` is empty
         self.queued_bytes = 0
         self.wakeup = asyncio.Event()
         self.wrote_at = math.inf
         self.closing = False
         self.complaint = ""
         self.task: asyncio.Task[None]
+
+    def clear(self) -> None:
+        self.queue.clear()
+        self.calls.clear()
 
 
 class OpenLinks:
@@ -67,7 +73,7 @@ class OpenLinks:
         except Refused as error:
             self._drop(number, str(error))
             return
-        outbox.queue.append(data)
+        (outbox.calls if isinstance(message, CallMessage) else outbox.queue).append(data)
         outbox.queued_bytes += len(data)
         outbox.wakeup.set()
         if outbox.queued_bytes > MAX_QUEUED_BYTES:
@@ -102,7 +108,7 @@ class OpenLinks:
     def _drop(self, number: int, complaint: str) -> None:
         """Close a link for a fault, and tell both the other side and the state machine."""
         if (outbox := self._outboxes.get(number)) is not None:
-            outbox.queue.clear()
+            outbox.clear()
             self._lose(LinkClosed(number, complaint), complaint)
 
     def _lose(self, closed: LinkClosed, complaint: str = "") -> None:
@@ -137,7 +143,7 @@ class OpenLinks:
                 while (message := await link.receive(on_heard)) is not None:
                     if not outbox.closing:
                         self._feed(Received(number, message))
-                outbox.queue.clear()
+                outbox.clear()
                 self._lose(LinkClosed(number, link.reason, link.broke_protocol))
         finally:
             await link.close(outbox.complaint)
@@ -145,12 +151,12 @@ class OpenLinks:
                 self._warn(link)
 
     async def _write(self, outbox: _Outbox, link: Link) -> None:
-        while outbox.queue or not outbox.closing:
-            if not outbox.queue:
+        while (queue := outbox.queue or outbox.calls) or not outbox.closing:
+            if not queue:
                 outbox.wakeup.clear()
                 await outbox.wakeup.wait()
                 continue
-            data = outbox.queue.popleft()
+            data = queue.popleft()
             try:
                 await link.send_packed(data)
             except ClusterUnreachable:

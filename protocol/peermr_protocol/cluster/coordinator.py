@@ -13,6 +13,7 @@ from peermr_protocol.cluster.submissions import Submissions
 from peermr_protocol.context import LOCAL, Context
 from peermr_protocol.events import Close, LinkClosed, LinkId
 from peermr_protocol.records import messages
+from peermr_protocol.records.calls import FromHost
 from peermr_protocol.records.messages import Ballot, Entries
 from peermr_protocol.records.outcomes import with_few_skips
 from peermr_protocol.records.spec import JobSpec
@@ -36,6 +37,7 @@ class Coordinator:
         self._membership = membership
         self._links = links
         self._scheduler = Scheduler(context)
+        self.calls = self._scheduler.calls
         self._members: dict[LinkId, Member] = {}
         self._lost: dict[str, NodeInfo] = {}
         self._problems: dict[str, str | None] = {}
@@ -67,7 +69,7 @@ class Coordinator:
     def resign(self) -> None:
         for link in self._members:
             self._links.close(link)
-        for client in sorted({*self._watchers, *self._submissions.clients}):
+        for client in sorted({*self._watchers, *self._submissions.clients, *self.calls.links}):
             self._context.emit(Close(client))
 
     def decide(self) -> None:
@@ -187,6 +189,9 @@ class Coordinator:
         if isinstance(message, messages.Stored):
             self._submissions.on_stored(self._members[link], message)
 
+    def on_batch_message(self, link: LinkId, message: FromHost) -> None:
+        self.calls.on_node_message(self._members[link], message)
+
     def on_entries(self, link: LinkId, news: Entries) -> None:
         for spec in news.specs:
             self._context.log(f"job {spec.id} ({spec.name!r}) is running")
@@ -266,6 +271,7 @@ class Coordinator:
         self._watchers.pop(client, None)
         self._have_read.pop(client, None)
         self._submissions.on_client_gone(client)
+        self.calls.on_link_closed(client)
 
     def _forget(self, request: messages.Forget) -> messages.Forgotten:
         address = request.address
@@ -315,7 +321,8 @@ class Coordinator:
         jobs = () if watch.nodes_only else self._jobs(watch.job)
         ages = {job.id: self._ledger.age_seconds(job.id) for job in jobs if job.state == "running"}
         settled, wall = self._scheduler.settled, self._context.wall
-        return messages.Status(self.ballot, tuple(nodes), jobs, settled, wall, ages)
+        callers = () if watch.nodes_only or watch.job else self.calls.statuses()
+        return messages.Status(self.ballot, tuple(nodes), jobs, settled, wall, ages, callers)
 
     def _detail(self, job: str, cursor: int) -> messages.Detail:
         outcome = self._ledger.outcomes.get(job)

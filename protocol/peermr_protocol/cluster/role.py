@@ -7,6 +7,7 @@ each end tells the other its `View`. The end that dialled closes it, once it see
 from msgspec.structs import replace
 
 from peermr_protocol import timing
+from peermr_protocol.calls.host import BatchHost
 from peermr_protocol.cluster.coordinator import Coordinator
 from peermr_protocol.cluster.election import Election
 from peermr_protocol.cluster.ledger import Ledger
@@ -29,12 +30,14 @@ class Role:
         membership: Membership,
         links: PeerLinks,
         executor: Executor,
+        batches: BatchHost,
     ) -> None:
         self._context = context
         self._ledger = ledger
         self._membership = membership
         self._links = links
         self._executor = executor
+        self._batches = batches
         self._probes = Probes(context)
         # The highest term seen. It is not stored: terms only rank the coordinators that are alive.
         self._term = 0
@@ -88,7 +91,7 @@ class Role:
         self._has_roster_from_upstream = True
 
     def on_job_watched(self) -> None:
-        """A client has come here for its job, so this node is not the one that was cut off."""
+        """A client has come here for its work, so this node is not the one that was cut off."""
         if self.coordinating and self.coordinating.ballot.term == 0 and self._term:
             self._raise_term(self.coordinating)
 
@@ -328,6 +331,7 @@ class Role:
         self._report(link.id, ballot)
 
     def _report(self, link: LinkId, ballot: Ballot) -> None:
+        self._batches.attach(link)
         self._executor.attach(link, ballot.node)
         self._tend_probes()
 
@@ -342,6 +346,7 @@ class Role:
         if self.upstream:
             self._links.close(self.upstream.id)
         self._executor.detach()
+        self._batches.detach()
         self._context.local.clear()
         self._context.stop_starting()
         self._election = self.upstream = self.coordinating = self.ballot = None

@@ -1,10 +1,11 @@
-"""Everything that is said on a link.
+"""What is said on a link.
 
 Whoever dials speaks first. A node says `Hello`, and gets one back; both then send the ledger
 `Entries` that the other lacks, and keep each other up to date with `View`. If one of them
 coordinates, the other may send its `Report` and so follow it on this link; every order on the link
 then counts under that coordinator's ballot.
 A client starts with a request. A node that does not coordinate answers each with `Redirect`.
+The messages that carry calls are in `calls.py`.
 """
 
 from typing import Annotated, Literal
@@ -21,10 +22,16 @@ from peermr_protocol.records.attempts import (
     SkippedRecord,
     Verdict,
 )
+from peermr_protocol.records.calls import CallMessage, HostedBatch, Seconds
 from peermr_protocol.records.spec import Address, Count, Id, JobSpec, Record
-from peermr_protocol.records.status import AttemptRecord, JobStatus, NodeInfo, NodeStatus, Skew
-
-Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+from peermr_protocol.records.status import (
+    AttemptRecord,
+    CallerStatus,
+    JobStatus,
+    NodeInfo,
+    NodeStatus,
+    Skew,
+)
 
 
 class Ballot(Record, frozen=True, array_like=True):
@@ -100,6 +107,7 @@ class Report(_Message, frozen=True):
     blocks: tuple[Id, ...] = ()
     lost: tuple[Attempt, ...] = ()  # those that it died under in earlier lives
     sent_at: float | None = None  # by the clock that dated the outputs
+    batches: tuple[HostedBatch, ...] = ()
 
 
 class Crawl(Record, frozen=True):
@@ -302,6 +310,7 @@ class Status(_Message, frozen=True):
     settled: bool  # False while a new coordinator waits for reports, and may lack jobs
     sent_at: float = 0.0  # by the clock that dates the attempts in a `Detail`
     ages: dict[Id, float] = {}  # in seconds, of the running jobs
+    callers: tuple[CallerStatus, ...] = ()
 
 
 class Detail(_Message, frozen=True):
@@ -325,4 +334,5 @@ Message = (
     | (Report | Problem | Heartbeat | Roster | DialBack | Handover | Warn)
     | (ToCoordinator | ToNode)
     | (Request | Reply)
+    | CallMessage
 )

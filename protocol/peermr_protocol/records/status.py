@@ -32,6 +32,16 @@ class NodeStatus(Record, frozen=True):
     answers_calls: bool = True  # False if it cannot be dialled, or its disk does not answer
 
 
+class CallerStatus(Record, frozen=True):
+    """A client that makes calls."""
+
+    id: Id
+    name: str  # its program, process and machine
+    slots: Count  # that its calls hold now
+    unfinished: Count
+    done: Count
+
+
 class Progress(Record, frozen=True):
     total: Count = 0
     done: Count = 0

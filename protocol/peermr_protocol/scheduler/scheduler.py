@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from peermr_protocol import timing
+from peermr_protocol.calls.router import AttachedClient, CallRouter
 from peermr_protocol.context import Context
 from peermr_protocol.events import LinkId
 from peermr_protocol.records import messages
@@ -27,6 +28,7 @@ class Scheduler:
         self.settled = False
         self.has_new_offer = False
         self.blocks = BlockIndex(self.nodes)
+        self.calls = CallRouter(self.nodes)
         self._jobs: dict[str, JobRun] = {}
         self._histories: dict[str, AttemptHistory] = {}  # of the jobs that ended last
         self._slots_given = 0
@@ -40,6 +42,7 @@ class Scheduler:
     def settle(self) -> None:
         """Start scheduling: the nodes have reported, or have had their time to."""
         self.settled = True
+        self.calls.settle()
 
     def add_job(self, spec: JobSpec) -> None:
         self._jobs[spec.id] = JobRun(spec, self.nodes, self.blocks)
@@ -68,7 +71,9 @@ class Scheduler:
 
     def add_node(self, info: NodeInfo, link: LinkId, report: messages.Report) -> Member:
         self._check(report)
+        self.calls.check(report.batches)
         member = self.nodes.add(info, link, report)
+        self.calls.on_node_added(member, report.batches)
         for work in list(member.work.values()):
             if work.attempt.job not in self._jobs:  # its outcome is on the way to the node
                 self.nodes.release(work)
@@ -79,6 +84,7 @@ class Scheduler:
 
     def remove_node(self, member: Member, *, on_purpose: bool) -> None:
         self.nodes.remove(member)
+        self.calls.on_node_gone(member)
         self.blocks.remove_node(member.address)
         for job in self._jobs.values():
             job.on_node_gone(member, on_purpose=on_purpose)
@@ -144,6 +150,7 @@ class Scheduler:
         for job in self._jobs.values():
             if job.placement:
                 job.placement.on_tick()
+        self.calls.on_tick(jobs_wait=bool(self._jobs))
         self.blocks.on_tick()
         if self._copies_due and self.settled:
             jobs = self._jobs.values()
@@ -232,17 +239,22 @@ class Scheduler:
             for job in jobs:
                 if job.placement:
                     job.placement.name_reducers(members)
+            rivals: list[JobRun | AttachedClient] = [*jobs, *self.calls.contenders()]
             for backup in (False, True):
                 # Each node fills one slot in turn, so that few tasks spread over many nodes.
-                taking = members if jobs else []
+                taking = members if rivals else []
                 while taking:
-                    taking = [m for m in taking if m.has_slot and self._fill_slot(m, jobs, backup)]
+                    taking = [
+                        m for m in taking if m.has_slot and self._fill_slot(m, rivals, backup)
+                    ]
 
-    def _fill_slot(self, member: Member, jobs: list[JobRun], backup: bool) -> bool:
-        """The job that runs the fewest tasks chooses first, then the one that waited longest."""
-        for job in sorted(jobs, key=lambda job: (job.running, job.last_slot)):
-            if job.start(member, backup=backup):
+    def _fill_slot(
+        self, member: Member, rivals: list[JobRun | AttachedClient], backup: bool
+    ) -> bool:
+        """Whoever has the fewest slots chooses first, then the one that waited longest."""
+        for rival in sorted(rivals, key=lambda rival: (rival.running, rival.last_slot)):
+            if rival.start(member, backup=backup):
                 self._slots_given += 1
-                job.last_slot = self._slots_given
+                rival.last_slot = self._slots_given
                 return True
         return False

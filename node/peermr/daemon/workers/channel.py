@@ -4,6 +4,9 @@ A worker runs one program at a time, which is a job or a client's calls. The nod
 and then for a job one `WorkerOrder` at a time, each answered by a result. The worker may first send
 any number of `Borrow`, each answered by `Lent`. At `End` it unloads the program, and either answers
 `Unloaded` or exits.
+
+For calls the node sends one `RunBatch` at a time, which is answered by `BatchRan`. The calls and
+their results go through pipes of their own (`daemon/calls/pipes.py`).
 """
 
 import struct
@@ -28,6 +31,22 @@ class WorkerOrder(Record, frozen=True, tag=True):
     regions: tuple[Region, ...] = ()
 
 
+class RunBatch(Record, frozen=True, tag=True):
+    pass
+
+
+class WantsPipes(Record, frozen=True, tag=True):
+    """Before a worker's first batch. Answered by one byte, with the descriptors."""
+
+
+class PipeFilled(Record, frozen=True, tag=True):
+    """The worker waits until the node has read its results."""
+
+
+class BatchRan(Record, frozen=True, tag=True):
+    pass
+
+
 class End(Record, frozen=True, tag=True):
     pass
 
@@ -46,7 +65,7 @@ class Lent(Record, frozen=True, tag=True):
 
 
 TaskResult = MapOutput | Receipt | Failure
-ToWorker = Begin | WorkerOrder | End | Lent
+ToWorker = Begin | WorkerOrder | RunBatch | End | Lent
 
 
 def frame(record: object) -> bytes:

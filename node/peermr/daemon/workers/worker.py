@@ -3,12 +3,20 @@
 import os
 import socket
 import sys
-from contextlib import suppress
 
 import msgspec
 
+from peermr.daemon.calls.batch_loop import BatchLoop
 from peermr.daemon.data.data_folder import DataFolder
-from peermr.daemon.workers.channel import Begin, End, ToWorker, Unloaded, WorkerOrder
+from peermr.daemon.workers.channel import (
+    BatchRan,
+    Begin,
+    End,
+    RunBatch,
+    ToWorker,
+    Unloaded,
+    WorkerOrder,
+)
 from peermr.daemon.workers.job_attempts import JobAttempts
 from peermr.daemon.workers.seat import Seat
 from peermr.formats.compression import codec_in
@@ -24,6 +32,7 @@ class Worker:
         self._seat = Seat(channel, folder)
         self._pid = os.getpid()
         self._job: JobAttempts | None = None
+        self._batches = BatchLoop(self._seat, channel, self._finish)
 
     def serve(self) -> None:
         """Returns if a program has left the process unfit for another."""
@@ -34,6 +43,9 @@ class Worker:
                 case WorkerOrder() as work:
                     assert self._job is not None
                     self._answer(self._job.run(work))
+                case RunBatch():
+                    self._batches.run()
+                    self._answer(BatchRan())
                 case End():
                     self._job = None
                     if not self._seat.end():
@@ -47,15 +59,21 @@ class Worker:
             self._seat.until_program_ends.callback(self._job.close)
 
     def _answer(self, answer: object) -> None:
-        if os.getpid() != self._pid:  # it must not answer for this worker, or take its next task
-            raise RuntimeError("a process that the job forked did not end with os._exit")
-        flush_output()
+        self._finish()
         self._seat.send(answer)
+
+    def _finish(self) -> None:
+        """Comes between users' code and its result."""
+        if os.getpid() != self._pid:  # it must not answer for this worker, or take its next task
+            raise RuntimeError("a process that users' code forked did not end with os._exit")
+        flush_output()
 
 
 def flush_output() -> None:
     """Get what the task printed into its log before the node hears that it ended."""
     for stream in (sys.stdout, sys.stderr):
         # User code may have closed or replaced either.
-        with suppress(OSError, ValueError, AttributeError):
+        try:  # noqa: SIM105 (`suppress` would cost more than a light call)
             stream.flush()
+        except (OSError, ValueError, AttributeError):
+            pass

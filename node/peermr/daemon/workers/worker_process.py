@@ -4,7 +4,7 @@ import asyncio
 import os
 import socket
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from peermr.daemon.workers.channel import LENGTH, Borrow, Lent, frame
@@ -66,6 +66,11 @@ class WorkerProcess:
         """If the worker has died, `receive` says so."""
         if self._streams is not None and not self._streams[1].is_closing():
             self._streams[1].write(frame(record))
+
+    def send_descriptors(self, descriptors: list[int]) -> None:
+        """Only while the worker waits for them, so that nothing else is on its way."""
+        with suppress(OSError):  # it has died, and `receive` says so
+            socket.send_fds(self._channel, [b"\0"], descriptors)
 
     async def receive(self, kind: Any) -> Any:
         """Its next record, of this tagged kind or union. A Failure if it dies first."""

@@ -1,0 +1,263 @@
+"""The coordinator's part in calls: it gives batches their slots, and passes their bytes on."""
+
+from dataclasses import dataclass, field
+
+from peermr_protocol import timing
+from peermr_protocol.events import Close, LinkId
+from peermr_protocol.records import calls as said
+from peermr_protocol.records.status import CallerStatus
+from peermr_protocol.scheduler.node_table import Member, NodeTable
+from peermr_protocol.wire import PeerError
+
+
+@dataclass(slots=True, eq=False)
+class _Route:
+    """A batch that holds a slot."""
+
+    client: "AttachedClient"
+    member: Member
+    is_dropped: bool = False  # its node has yet to say that it has ended
+
+
+@dataclass(slots=True, eq=False)
+class AttachedClient:
+    """A client that makes calls. It takes turns at the slots as a job does."""
+
+    id: str
+    router: "CallRouter"
+    heard_at: float
+    name: str = ""
+    link: LinkId | None = None
+    has_attached: bool = False  # to this coordinator; else only nodes have told of it
+    counts: said.CallCounts = field(default_factory=said.CallCounts)
+    # Each batch without a slot, and what has come for it meanwhile.
+    waiting: dict[str, tuple[said.Batch, list[said.ToHost]]] = field(default_factory=dict)
+    sought: dict[str, None] = field(default_factory=dict)  # its batches that no node has reported
+    running: int = 0
+    last_slot: int = 0
+
+    def start(self, member: Member, *, backup: bool) -> bool:
+        return not backup and self.router.start(self, member)
+
+
+class CallRouter:
+    def __init__(self, nodes: NodeTable) -> None:
+        self._nodes = nodes
+        self._context = nodes.context
+        self._clients: dict[str, AttachedClient] = {}
+        self._links: dict[LinkId, AttachedClient] = {}
+        self._routes: dict[str, _Route] = {}
+        self._is_settled = False
+
+    @property
+    def links(self) -> list[LinkId]:
+        return list(self._links)
+
+    def contenders(self) -> list[AttachedClient]:
+        return [client for client in self._clients.values() if client.waiting]
+
+    def statuses(self) -> tuple[CallerStatus, ...]:
+        return tuple(
+            CallerStatus(c.id, c.name, c.running, c.counts.unfinished, c.counts.done)
+            for c in self._clients.values()
+        )
+
+    def settle(self) -> None:
+        self._is_settled = True
+        for client in self._clients.values():
+            self._give_up_seeking(client)
+
+    def start(self, client: AttachedClient, member: Member) -> bool:
+        """Give a free slot the client's first batch that may run there."""
+        fitting = (id for id, (b, _) in client.waiting.items() if member.address not in b.avoid)
+        if (id := next(fitting, None)) is None:
+            return False
+        batch, later = client.waiting.pop(id)
+        self._add_route(id, client, member)
+        for message in (batch, *later):
+            self._order(member, message)
+        return True
+
+    def on_tick(self, *, jobs_wait: bool) -> None:
+        context = self._context
+        for client in list(self._clients.values()):
+            if client.link is None and client.has_attached:
+                seconds = timing.CALLER_RETURN_SECONDS
+            elif jobs_wait or any(other is not client for other in self.contenders()):
+                seconds = timing.CALLER_SILENCE_SECONDS
+            else:
+                seconds = timing.LONE_CALLER_SILENCE_SECONDS
+            if context.now - client.heard_at > context.patience(seconds):
+                if client.running:
+                    context.log(f"stopped the calls of client {client.id}, which is gone or silent")
+                self._remove(client)
+            elif self._is_settled:
+                self._return_homeless(client)
+
+    # Nodes
+
+    def on_node_added(self, member: Member, batches: tuple[said.HostedBatch, ...]) -> None:
+        for batch in batches:
+            client = self._client(batch.client)
+            route = self._add_route(batch.id, client, member)
+            if batch.id in client.sought:
+                del client.sought[batch.id]
+                self._resume(batch.id, route)
+            elif client.has_attached:
+                self._drop(batch.id, route)
+
+    def check(self, batches: tuple[said.HostedBatch, ...]) -> None:
+        ids = {batch.id for batch in batches}
+        if len(ids) < len(batches) or not ids.isdisjoint(self._routes):
+            raise PeerError("a report names a batch that is known already")
+
+    def on_node_gone(self, member: Member) -> None:
+        for id, route in list(self._routes.items()):
+            if route.member is member:
+                self._release(id, route)
+                if not route.is_dropped:
+                    self._tell(route.client, said.Lost(id))
+
+    def on_node_message(self, member: Member, message: said.FromHost) -> None:
+        route = self._routes.get(message.batch)
+        has_ended = isinstance(message, said.OutputBytes) and message.end is not None
+        if route is None or route.member is not member:  # it was said before a handover
+            if not has_ended:
+                self._order(member, said.DropBatch(message.batch))
+            return
+        if not route.is_dropped:
+            self._tell(route.client, message)
+        if has_ended:
+            self._release(message.batch, route)
+
+    # Clients
+
+    def on_request(self, link: LinkId, message: said.FromCaller) -> None:
+        if isinstance(message, said.Attach):
+            self._attach(link, message)
+            return
+        if (client := self._links.get(link)) is None:  # it has been given up, and must attach anew
+            self._context.emit(Close(link))
+            return
+        client.heard_at = self._context.now
+        match message:
+            case said.Batch():
+                self._queue(client, message)
+            case said.CallCounts():
+                client.counts = message
+            case said.Detach():
+                self._remove(client)
+            case _:
+                self._pass_on(client, message)
+
+    def on_heard(self, link: LinkId) -> None:
+        if client := self._links.get(link):
+            client.heard_at = self._context.now
+
+    def on_link_closed(self, link: LinkId) -> None:
+        if client := self._links.pop(link, None):
+            client.link, client.heard_at = None, self._context.now
+            client.waiting.clear()
+            client.sought.clear()
+
+    def _attach(self, link: LinkId, attach: said.Attach) -> None:
+        if link in self._links:
+            raise PeerError("a client attaches once on each link")
+        client = self._client(attach.client)
+        self._hang_up(client)
+        self._links[link] = client
+        client.link, client.name, client.has_attached = link, attach.name, True
+        client.heard_at, client.sought = self._context.now, dict.fromkeys(attach.batches)
+        for id, route in self._routes_of(client):
+            if id in client.sought:
+                del client.sought[id]
+                self._resume(id, route)
+            else:
+                self._drop(id, route)
+        if self._is_settled:
+            self._give_up_seeking(client)
+
+    def _queue(self, client: AttachedClient, batch: said.Batch) -> None:
+        if batch.client != client.id or batch.id in client.waiting or batch.id in self._routes:
+            raise PeerError("a batch that is not new, or not this client's")
+        # Behind a batch that any node may run, there is no free slot to look for.
+        if all(earlier.avoid for earlier, _ in client.waiting.values()):
+            self._nodes.work_added = True
+        client.waiting[batch.id] = batch, []
+
+    def _pass_on(
+        self, client: AttachedClient, message: said.InputBytes | said.OutputTaken | said.DropBatch
+    ) -> None:
+        id, is_drop = message.batch, isinstance(message, said.DropBatch)
+        route = self._routes.get(id)
+        if route is not None and route.client is client and not route.is_dropped:
+            route.is_dropped = is_drop
+            self._order(route.member, message)
+        elif is_drop:
+            client.waiting.pop(id, None)
+            client.sought.pop(id, None)
+        elif id in client.waiting:
+            client.waiting[id][1].append(message)
+
+    def _return_homeless(self, client: AttachedClient) -> None:
+        """The client decides anew about a batch whose last fit node has gone."""
+        members = self._nodes.members.values()
+        for id, (batch, _) in list(client.waiting.items()):
+            if not any(m.info.slots and m.address not in batch.avoid for m in members):
+                del client.waiting[id]
+                self._tell(client, said.Lost(id, may_have_run=False))
+
+    def _give_up_seeking(self, client: AttachedClient) -> None:
+        for id in client.sought:
+            self._tell(client, said.Lost(id))
+        client.sought.clear()
+
+    def _remove(self, client: AttachedClient) -> None:
+        self._hang_up(client)
+        for id, route in self._routes_of(client):
+            self._drop(id, route)
+        del self._clients[client.id]
+
+    def _hang_up(self, client: AttachedClient) -> None:
+        if client.link is not None:
+            self._context.emit(Close(client.link))
+            self.on_link_closed(client.link)
+
+    def _client(self, id: str) -> AttachedClient:
+        if id not in self._clients:
+            self._clients[id] = AttachedClient(id, self, self._context.now)
+        return self._clients[id]
+
+    def _routes_of(self, client: AttachedClient) -> list[tuple[str, _Route]]:
+        return [
+            (id, r) for id, r in self._routes.items() if r.client is client and not r.is_dropped
+        ]
+
+    def _add_route(self, id: str, client: AttachedClient, member: Member) -> _Route:
+        route = self._routes[id] = _Route(client, member)
+        client.running += 1
+        member.busy += 1
+        return route
+
+    def _release(self, id: str, route: _Route) -> None:
+        del self._routes[id]
+        route.client.running -= 1
+        route.member.busy -= 1
+        if self._nodes.members.get(route.member.address) is route.member:
+            self._nodes.freed[route.member] = None
+
+    def _resume(self, id: str, route: _Route) -> None:
+        self._order(route.member, said.Resume(id))
+        self._tell(route.client, said.Resume(id))
+
+    def _drop(self, id: str, route: _Route) -> None:
+        route.is_dropped = True
+        self._order(route.member, said.DropBatch(id))
+
+    def _order(self, member: Member, message: said.ToHost) -> None:
+        self._nodes.flush()  # what was dropped to make room goes first
+        self._context.send(member.link, message)
+
+    def _tell(self, client: AttachedClient, message: said.ToCaller) -> None:
+        if client.link is not None:
+            self._context.send(client.link, message)
