@@ -16,6 +16,7 @@ from tests.core.halves import (
     COMPILED,
     EDGES,
     PLAIN,
+    Point,
     each_half,
     keys,
     merger,
@@ -203,3 +204,117 @@ def test_a_sorted_value_may_hold_one_part_many_times():
     assert runs == spill(PLAIN, pairs, sort_values=True)
     ends = reduce(COMPILED, runs, lambda _, values: [(v[0], v[2:]) for v in values], True)
     assert ends == [(1, ()), (1, [0]), (1, [1]), (2, ())]
+
+
+def run_of(core, pairs, *, sums=False, combiner=None):
+    buffer = core.SortBuffer(False, sums, 1 << 30, None)
+    buffer.feed(pairs)
+    run = buffer.take()
+    if combiner:
+        run.combine(combiner)
+    return run
+
+
+def absorbed(core, runs, *, sums=False):
+    """The chunks of one run that is made of these, with its weight and its number of pairs."""
+    buffer = core.SortBuffer(False, sums, 0, None)
+    for run in runs:
+        buffer.absorb(run)
+    weight, whole = buffer.weight, buffer.take()
+    whole.partition(1, None, None)
+    return list(whole.chunks()), weight, whole.pairs
+
+
+@patch("peermr.core.rules.CHUNK_BYTES", 50)
+@settings(max_examples=40)
+@given(pairs_of(values), st.integers(0, 150), st.sampled_from([None, each, lambda *_: None]))
+def test_absorbed_runs_give_what_their_merge_gives(pairs, cut, combiner):
+    def runs(core):
+        return [run_of(core, some, combiner=combiner) for some in (pairs[:cut], pairs[cut:])]
+
+    in_both(lambda core: [run.checksum() for run in runs(core)])
+    chunks, _, count = in_both(lambda core: absorbed(core, runs(core)))
+    apart = [spill(COMPILED, some, combiner=combiner)[0] for some in (pairs[:cut], pairs[cut:])]
+    assert repr(reduce(COMPILED, [chunks], listed)) == repr(reduce(COMPILED, apart, listed))
+    assert count == len(pairs)
+
+
+@each_half
+def test_a_checksum_tells_keys_forms_values_and_their_order_apart(core):
+    variants = [[(1, 2), (3, 4)], [(3, 4), (1, 2)], [(1.0, 2), (3, 4)], [(1, 2), (3, 5)], []]
+    assert len({run_of(core, pairs).checksum() for pairs in variants * 2}) == len(variants)
+
+
+addends = st.lists(st.sampled_from([1, -7, True, 0.1, 2.0**53, 2**62, -(2**63), 2**64]), min_size=1)
+
+
+def reduced_as(core, runs, idiom):
+    found = []
+    output = core.PairBatcher(lambda _, values: found.extend(values), False)
+    merger(core, runs).reduce(summed, output, False, idiom)
+    output.flush()
+    return found
+
+
+@settings(max_examples=60)
+@given(addends, st.sampled_from([120, 1 << 30]))
+def test_a_reducer_that_is_known_to_sum_gives_what_sum_gives(numbers, limit):
+    runs = spill(COMPILED, [("key", number) for number in numbers], limit=limit)
+    assert repr(in_both(lambda core: reduced_as(core, runs, "sum"))) == repr([sum(numbers)])
+
+
+@settings(max_examples=60)
+@given(addends, st.integers(0, 9))
+def test_a_sum_of_sums_does_not_depend_on_which_runs_were_absorbed_together(numbers, cut):
+    def total(core, *ranges):
+        ranges = [[run_of(core, [("key", number)]) for number in some] for some in ranges]
+        runs = [absorbed(core, some, sums=True)[0] for some in ranges]
+        return reduced_as(core, runs, "sum of sums")
+
+    together = in_both(lambda core: total(core, numbers))
+    assert repr(in_both(lambda core: total(core, numbers[:cut], numbers[cut:]))) == repr(together)
+
+
+@each_half
+def test_a_buffer_calls_back_once_soon_after_a_weight(core):
+    yielded, calls = [], []
+    buffer = core.SortBuffer(False, False, 1 << 30, None)
+    buffer.call_at(100 * 120, lambda: calls.append(len(yielded)))
+    buffer.feed((yielded.append(number) or number, None) for number in range(1000))
+    [call] = calls
+    assert 100 <= call <= 170
+
+
+@each_half
+def test_texts_of_each_length_with_an_odd_byte_in_each_place(core):
+    texts = [
+        ("abcdefghijklmnopqrstuvwxyz"[:place] + odd).ljust(size, "z")
+        for size in range(20)
+        for place in range(size + 1)
+        for odd in ("", "\0", "\1", "é")
+    ]
+    pairs = [(key, key) for key in (*texts, *map(str.encode, texts))]
+    runs = spill(core, pairs, limit=20_000)
+    assert runs == spill(PLAIN, pairs, limit=20_000)
+    assert reduce(core, runs, each) == sorted(pairs, key=lambda pair: rank(pair[0]))
+
+
+@each_half
+@pytest.mark.parametrize("size", [4092, 4093, 4094])
+def test_a_large_first_value_keeps_its_place(core, size):
+    pairs = [("alone", "x" * size), ("first", "y" * size), ("first", 1), ("last", 2)]
+    assert reduce(core, spill(core, pairs, combiner=each), each) == pairs
+
+
+@each_half
+@pytest.mark.parametrize(
+    "holder",
+    [tuple, iter, lambda pairs: dict(pairs).items(), lambda pairs: map(list, pairs)],
+)
+def test_pairs_come_from_any_iterable(core, holder):
+    pairs, found = [("a", 1), Point("b", 2)], []
+    batcher = core.PairBatcher(lambda *batch: found.extend(zip(*batch, strict=True)), False)
+    batcher.feed(zip("z", [0], strict=True))
+    batcher.map(holder, [(pairs,), (pairs,)])
+    batcher.flush()
+    assert found == [("z", 0), *pairs, *pairs]

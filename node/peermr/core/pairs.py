@@ -10,6 +10,7 @@ from collections.abc import (
     Mapping,
 )
 from functools import lru_cache
+from itertools import groupby
 from types import GeneratorType
 from typing import Any
 
@@ -68,11 +69,9 @@ def check_returned(returned: object) -> None:
 
 def each_of(result: Any) -> Generator[Any, None, None]:
     """All that one call of a user's function yields or returns."""
-    if type(result) is GeneratorType:
-        if (returned := (yield from result)) is not None:
-            check_returned(returned)
-    else:
-        yield from as_pairs(result)
+    pairs = result if type(result) is GeneratorType else as_pairs(result)
+    if (returned := (yield from pairs)) is not None:
+        check_returned(returned)
 
 
 def yields_of(function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
@@ -94,3 +93,19 @@ def with_plain_key(result: Any, given: Any) -> Iterator[Pair]:
     plain = plain_key(given)
     for key, value in map(as_pair, each_of(result)):
         yield plain if key is given else key, value
+
+
+def with_ints_added(reducer: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """The reducer, given each stretch of ints as their sum.
+
+    How floats among them round then does not depend on which of the ints were added up earlier.
+    """
+
+    def added(values: Iterable[Any]) -> Iterator[Any]:
+        for kind, stretch in groupby(values, type):
+            if kind is int:
+                yield sum(stretch)
+            else:
+                yield from stretch
+
+    return lambda key, values: reducer(key, added(values))

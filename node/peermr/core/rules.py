@@ -44,6 +44,10 @@ def out_of_order() -> RuntimeError:
     return RuntimeError("a run is combined, partitioned and cut in that order, one step at a time")
 
 
+def not_grouped() -> RuntimeError:
+    return RuntimeError("pairs whose values are sorted are not grouped, and cannot be absorbed")
+
+
 def changed_size(container: object) -> RuntimeError:
     return RuntimeError(f"a {type(container).__name__} changed size while it was being copied")
 

@@ -13,5 +13,6 @@ SortBuffer = buffer.SortBuffer
 UnsortedRun = run.UnsortedRun
 Merger = merger.Merger
 encode_key = keys.encode_key
+encode_pair = values.encode_pair
 encode_pairs = values.encode_pairs
 decode_pairs = values.decode_pairs

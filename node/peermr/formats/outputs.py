@@ -44,7 +44,7 @@ class PairWriter:
 
     Unless `options` say to write None as a key, the first batch decides: if it has no other key,
     values stand alone. A key that comes later spoils the part. Its layout shows that, and the task
-    is run again (`lacking_keys`).
+    is run again (see the protocol's agreement.py).
     """
 
     def __init__(

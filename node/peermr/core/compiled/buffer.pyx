@@ -6,21 +6,48 @@ buffer that is nearly full none waits, so it spills at the very same moment as i
 """
 
 cimport cython
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport SIZE_MAX, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcmp
 
 from peermr.core.compiled.entries cimport Entry
 from peermr.core.compiled.intake cimport Intake
-from peermr.core.compiled.keys cimport EXACT, RARE, put_form, put_key, put_order
-from peermr.core.compiled.memory cimport Arena, Span, padded_word, prefetch, release
-from peermr.core.compiled.table cimport Group, GroupPlace, Slot, Table, group_at
-from peermr.core.compiled.values cimport MAX_INT_BYTES, as_int64, put_value, write_int
+from peermr.core.compiled.keys cimport (
+    EXACT,
+    RARE,
+    STR,
+    put_form,
+    put_key,
+    put_order,
+    put_short_text,
+)
+from peermr.core.compiled.memory cimport (
+    Arena,
+    Span,
+    add_overflows,
+    padded_word,
+    prefetch,
+    release,
+    take_sized,
+    unlikely,
+)
+from peermr.core.compiled.objects cimport PyUnicode_IS_COMPACT_ASCII, as_int64, ascii_of
+from peermr.core.compiled.run cimport COMBINED, UnsortedRun
+from peermr.core.compiled.table cimport (
+    FIRST_PLACE,
+    HAS_TOTAL,
+    IS_RARE,
+    Group,
+    GroupPlace,
+    Slot,
+    Table,
+    form_of_group,
+    group_at,
+    key_of,
+    next_place,
+)
+from peermr.core.compiled.values cimport MAX_INT_BYTES, put_value, read_int, write_int
 
 from peermr.core import rules
-from peermr.core.compiled.run import UnsortedRun
-
-
-cdef extern from *:
-    bint add_overflows "__builtin_add_overflow"(int64_t a, int64_t b, int64_t* sum) noexcept
 
 
 cdef enum:
@@ -44,16 +71,18 @@ cdef struct QueuedPair:  # its bytes are the key, the value and the order, from 
     size_t value_size  # 0 for an int that may be added to a total, which is in `number`
     size_t order_size
     int64_t number
+    uint64_t[2] words  # the start of the key, which for most keys is all of it
     uint32_t hash
+    GroupPlace likely_place
     bint is_partial
     bint is_rare
 
 
 @cython.final
 cdef class SortBuffer(Intake):
-    cdef object sort_values, spill
+    cdef object sort_values, spill, alarm
     cdef bint groups_keys, sums
-    cdef size_t limit_bytes, held_bytes
+    cdef size_t limit_bytes, held_bytes, alarm_bytes
     cdef Table table
     cdef Arena queued_bytes, form
     cdef QueuedPair[QUEUED_PAIRS] queue
@@ -63,7 +92,7 @@ cdef class SortBuffer(Intake):
         self.sort_values, self.groups_keys = sort_values, not sort_values
         self.sums = sums and self.groups_keys
         self.limit_bytes, self.spill = limit_bytes, spill
-        self.table = Table()
+        self.table, self.alarm_bytes = Table(), SIZE_MAX
 
     def __dealloc__(self):
         release(&self.queued_bytes)
@@ -77,6 +106,46 @@ cdef class SortBuffer(Intake):
     def take(self):
         self.catch_up()
         return self.take_table()
+
+    def call_at(self, size_t weight, callback):
+        self.alarm_bytes, self.alarm = weight, callback
+
+    def absorb(self, UnsortedRun run not None):
+        if not self.groups_keys or run.sort_values:
+            raise rules.not_grouped()
+        self.catch_up()
+        run.begin(run.progress <= COMBINED)
+        cdef GroupPlace place = FIRST_PLACE
+        cdef size_t index, count, left = run.table.count
+        cdef Group* groups[QUEUED_PAIRS]
+        while left:
+            count = min(left, <size_t>QUEUED_PAIRS)
+            for index in range(count):
+                groups[index] = group_at(run.table, place)
+                self.queue[index].start = key_of(groups[index]).data - run.table.groups.data
+                self.queue[index].key_size = groups[index].key_size
+                place = next_place(run.table, place)
+            self.fetch_groups(count, run.table.groups.data)
+            for index in range(count):
+                self.absorb_group(&self.queue[index], groups[index], run.values_of(groups[index]))
+            left -= count
+        self.table.pairs += run.table.pairs
+
+    cdef inline int absorb_group(self, QueuedPair* pair, Group* group, Span values) except -1:
+        cdef Entry entry
+        entry.key, entry.form = key_of(group), form_of_group(group)
+        entry.order, entry.is_partial = Span(entry.key.data, 0), False
+        pair.is_rare, pair.is_partial = group.state & IS_RARE != 0, False
+        cdef GroupPlace place = find_group(self.table, pair, entry.key.data)
+        while values.size:
+            take_sized(&values, &entry.values)
+            if self.sums and read_int(entry.values, &pair.number):
+                entry.values.size = 0
+            if place:
+                self.add_value(place, pair, entry.values)
+            else:
+                place = self.add_group(pair, &entry)
+        return 0
 
     cdef int catch_up(self) except -1:
         if self.busy:
@@ -95,7 +164,10 @@ cdef class SortBuffer(Intake):
         cdef Arena* arena = &self.queued_bytes
         cdef QueuedPair* pair = &self.queue[self.queued]
         pair.start = arena.size
-        cdef int outcome = put_key(arena, key)
+        cdef int outcome = EXACT
+        cdef bint is_ascii = type(key) is str and PyUnicode_IS_COMPACT_ASCII(key)
+        if not (is_ascii and put_short_text(arena, STR, ascii_of(key))):
+            outcome = put_key(arena, key)
         pair.is_rare = outcome == RARE
         pair.key_size = arena.size - pair.start
         if not (self.sums and type(value) is int and as_int64(value, &pair.number)):
@@ -119,106 +191,132 @@ cdef class SortBuffer(Intake):
         cdef size_t index, count = self.queued
         self.queued = 0
         if self.groups_keys:
-            self.fetch_groups(count)
+            self.fetch_groups(count, self.queued_bytes.data)
         for index in range(count):
             self.insert(&self.queue[index], inexact_key if index == count - 1 else None)
         if self.queued_bytes.size > 16 * QUEUED_BYTES:
             release(&self.queued_bytes)  # a huge value is not held twice
         self.queued_bytes.size = 0
+        self.table.pairs += count
+        if count and self.held_bytes >= self.alarm_bytes:
+            alarm, self.alarm, self.alarm_bytes = self.alarm, None, SIZE_MAX
+            alarm()
         if count and self.held_bytes >= self.limit_bytes:
             self.spill(self.take_table())
         return 0
 
-    cdef inline void fetch_groups(self, size_t count) noexcept:
+    cdef inline void fetch_groups(self, size_t count, const uint8_t* arena) noexcept:
         cdef Slot* slots = self.table.slots
-        cdef size_t index, at, mask = self.table.mask
+        cdef size_t index, mask = self.table.mask
         cdef QueuedPair* pair
         cdef Group* group
         for index in range(count):
             pair = &self.queue[index]
-            pair.hash = hash_bytes(self.queued_bytes.data + pair.start, pair.key_size)
+            hash_pair(pair, arena + pair.start)
             prefetch(&slots[pair.hash & mask])
         for index in range(count):
             pair = &self.queue[index]
-            at = pair.hash & mask
-            while slots[at].hash != pair.hash and slots[at].place:
-                at = (at + 1) & mask
-            group = group_at(self.table, slots[at].place)
+            # Most groups are in one of two slots, and to choose between those takes no branch.
+            pair.likely_place = slots[
+                (pair.hash + (slots[pair.hash & mask].hash != pair.hash)) & mask
+            ].place
+            group = group_at(self.table, pair.likely_place)
             prefetch(&group.values_size)
-            prefetch(<uint8_t*>(group + 1) + 16)
+            prefetch(<uint8_t*>(group + 1) + 15)
 
     cdef inline int insert(self, QueuedPair* pair, inexact_key) except -1:
         cdef Span key = Span(self.queued_bytes.data + pair.start, pair.key_size)
         cdef Span value = Span(key.data + key.size, pair.value_size)
-        cdef GroupPlace place = find_group(self.table, key, pair.hash) if self.groups_keys else 0
+        cdef GroupPlace place = find_group(self.table, pair, key.data) if self.groups_keys else 0
+        if place:
+            return self.add_value(place, pair, value)
+        cdef Entry entry
+        self.form.size = 0
+        if inexact_key is not None:
+            put_form(&self.form, inexact_key)
+        entry.key, entry.values, entry.is_partial = key, value, pair.is_partial
+        entry.form = Span(self.form.data, self.form.size)
+        entry.order = Span(value.data + value.size, pair.order_size)
+        self.add_group(pair, &entry)
+        return 0
+
+    cdef inline int add_value(self, GroupPlace place, QueuedPair* pair, Span value) except -1:
+        """An empty value stands for the pair's number, here and in `add_group`."""
         cdef uint8_t[MAX_INT_BYTES] number
-        if not place:
-            place = self.add_group(pair, key, inexact_key)
         if not value.size:
             if add_to_total(group_at(self.table, place), pair.number):
                 return 0
             value.data, value.size = number, write_int(number, pair.number)
         self.table.add_value(place, value)
-        self.held_bytes += VALUE_WEIGHT
-        self.held_bytes += (DECODED_COPIES if pair.is_partial else VALUE_COPIES) * value.size
+        self.held_bytes += weight_of(pair, value)
         return 0
 
-    cdef GroupPlace add_group(self, QueuedPair* pair, Span key, inexact_key) except 0:
-        cdef Entry entry
-        self.form.size = 0
-        if inexact_key is not None:
-            put_form(&self.form, inexact_key)
-        entry.key, entry.is_partial = key, pair.is_partial
-        entry.form = Span(self.form.data, self.form.size)
-        entry.order = Span(key.data + key.size + pair.value_size, pair.order_size)
-        cdef size_t size = key.size + entry.form.size + entry.order.size
+    cdef GroupPlace add_group(self, QueuedPair* pair, Entry* entry) except 0:
+        cdef size_t size = entry.key.size + entry.form.size + entry.order.size
         if size > MAX_KEY_BYTES:
             raise rules.key_too_long()
-        cdef GroupPlace place = self.table.add_group(&entry)
-        group_at(self.table, place).is_rare = pair.is_rare
+        cdef GroupPlace place = self.table.add_group(entry, pair.is_rare)
         if self.groups_keys:
             self.table.index_group(pair.hash, place)
         self.held_bytes += GROUP_WEIGHT + size
+        if entry.values.size:
+            self.held_bytes += weight_of(pair, entry.values)
+        else:
+            group_at(self.table, place).total = pair.number
         return place
 
 
-cdef inline uint32_t hash_bytes(const uint8_t* data, size_t size) noexcept:
-    """For the table alone. `data` is in an arena."""
-    cdef uint64_t hash = size
-    cdef size_t at = 0
-    while at < size:
-        hash = (hash ^ padded_word(data + at, size - at)) * 0x9E3779B97F4A7C15ULL
-        hash ^= hash >> 32
+cdef inline size_t weight_of(QueuedPair* pair, Span value) noexcept:
+    return VALUE_WEIGHT + (DECODED_COPIES if pair.is_partial else VALUE_COPIES) * value.size
+
+
+cdef inline void hash_pair(QueuedPair* pair, const uint8_t* key) noexcept:
+    """Set its words, and a hash that is for the table alone."""
+    cdef size_t at = 16
+    pair.words[0] = padded_word(key, pair.key_size)
+    pair.words[1] = padded_word(key + 8, pair.key_size - 8)
+    cdef uint64_t hash = mix(mix(pair.words[0]) ^ pair.words[1])
+    while at < pair.key_size:
+        hash = mix(hash ^ padded_word(key + at, pair.key_size - at))
         at += 8
-    return (hash * 0x9E3779B97F4A7C15ULL) >> 32
+    pair.hash = (hash * 0x9E3779B97F4A7C15ULL) >> 32
 
 
-cdef inline GroupPlace find_group(Table table, Span key, uint32_t hash) noexcept:
+cdef inline uint64_t mix(uint64_t word) noexcept:
+    word = (word ^ word >> 32) * 0x9E3779B97F4A7C15ULL
+    return word ^ word >> 29
+
+
+cdef inline GroupPlace find_group(Table table, QueuedPair* pair, const uint8_t* key) noexcept:
     """0 if there is none."""
-    cdef size_t index = hash & table.mask
-    cdef Group* group
+    if pair.likely_place and has_key(group_at(table, pair.likely_place), pair, key):
+        return pair.likely_place
+    cdef size_t index = pair.hash & table.mask
     while table.slots[index].place:
-        if table.slots[index].hash == hash:
-            group = group_at(table, table.slots[index].place)
-            if group.key_size == key.size and starts_with(<uint8_t*>(group + 1), key):
+        if table.slots[index].hash == pair.hash:
+            if has_key(group_at(table, table.slots[index].place), pair, key):
                 break
         index = (index + 1) & table.mask
     return table.slots[index].place
 
 
-cdef inline bint starts_with(const uint8_t* data, Span key) noexcept:
-    """Both are in arenas. For a short key, this is quicker than a call of memcmp."""
-    cdef size_t at = 0
-    while at < key.size:
-        if padded_word(data + at, key.size - at) != padded_word(key.data + at, key.size - at):
-            return False
-        at += 8
-    return True
+cdef inline bint has_key(Group* group, QueuedPair* pair, const uint8_t* key) noexcept:
+    cdef const uint8_t* held = <const uint8_t*>(group + 1)
+    cdef size_t size = pair.key_size
+    if (
+        (padded_word(held, size) ^ pair.words[0])
+        | (padded_word(held + 8, size - 8) ^ pair.words[1])
+        | (group.key_size ^ size)
+    ):
+        return False
+    return size <= 16 or memcmp(held + 16, key + 16, size - 16) == 0
 
 
 cdef inline bint add_to_total(Group* group, int64_t number) noexcept:
     cdef int64_t total
-    if group.count > group.has_total or add_overflows(group.total, number, &total):
+    if unlikely(not group.state & HAS_TOTAL or group.has_several):
         return False
-    group.total, group.has_total, group.count = total, True, 1
+    if add_overflows(group.total, number, &total):
+        return False
+    group.total = total
     return True

@@ -1,6 +1,7 @@
 from libc.stdint cimport uint64_t
 
 from peermr.core.compiled.memory cimport Arena, Span, corrupt, take, take_sized, take_varint
+from peermr.core.compiled.values cimport take_value
 
 
 cdef struct Entry:
@@ -34,3 +35,12 @@ cdef inline int take_entry(Span* rest, Entry* entry) except -1:
     entry.order, entry.is_partial = Span(take(rest, order >> 1), order >> 1), order & 1
     take_sized(rest, &entry.values)
     return 0 if entry.values.size else corrupt("it is cut short")
+
+
+cdef inline take_next(Values values):
+    """`values.rest` must not be empty."""
+    cdef Span value
+    # Decoding may run other code, which may move this iterator on to another chunk.
+    _owner = values.owner
+    take_sized(&values.rest, &value)
+    return take_value(&value)

@@ -3,9 +3,17 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
+from libc.stdint cimport uint8_t
 
-from peermr.core.compiled.memory cimport bytes_of, put, put_sized, put_varint, release
-from peermr.core.compiled.values cimport take_value
+from peermr.core.compiled.memory cimport (
+    MAX_VARINT_BYTES,
+    bytes_of,
+    copy,
+    release,
+    reserve,
+    write_sized,
+    write_varint,
+)
 
 from peermr.core import rules
 from peermr.core.passes import check_further_pass, only_compares
@@ -124,14 +132,6 @@ cdef inline bint has_next(Values values) except -1:
     return values.rest.size > 0 or values.refill()
 
 
-cdef inline take_next(Values values):
-    cdef Span value
-    # Decoding may run other code, which may move this iterator on to another chunk.
-    _owner = values.owner
-    take_sized(&values.rest, &value)
-    return take_value(&value)
-
-
 cdef int put_piece(Arena* chunk, Entry* entry, size_t chunk_bytes) except -1:
     """Write the entry with about a chunk of its values at most, and leave it the others."""
     cdef Span value, piece = entry.values
@@ -140,11 +140,12 @@ cdef int put_piece(Arena* chunk, Entry* entry, size_t chunk_bytes) except -1:
     while entry.values.size and piece.size - entry.values.size < chunk_bytes:
         take_sized(&entry.values, &value)
     piece.size -= entry.values.size
-    put_sized(chunk, entry.key)
-    put_sized(chunk, entry.form)
-    put_varint(chunk, 2 * entry.order.size + entry.is_partial)
-    put(chunk, entry.order.data, entry.order.size)
-    return put_sized(chunk, piece)
+    cdef size_t size = entry.key.size + entry.form.size + entry.order.size + piece.size
+    cdef uint8_t* to = reserve(chunk, size + 4 * MAX_VARINT_BYTES)
+    to = write_sized(write_sized(to, entry.key), entry.form)
+    to += write_varint(to, 2 * entry.order.size + entry.is_partial)
+    chunk.size = write_sized(copy(to, entry.order.data, entry.order.size), piece) - chunk.data
+    return 0
 
 
 cdef bytes finish_chunk(Arena* chunk):

@@ -6,7 +6,8 @@ from cpython.ref cimport Py_DECREF
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 
 from peermr.core.compiled.memory cimport Arena, Span, release
-from peermr.core.compiled.values cimport PyUnicode_GET_LENGTH, put_value, take_value
+from peermr.core.compiled.objects cimport PyUnicode_GET_LENGTH
+from peermr.core.compiled.values cimport put_value, take_value
 
 from peermr.core import rules
 from peermr.core.pairs import as_pair, as_pairs, check_returned
@@ -14,51 +15,82 @@ from peermr.core.subclasses import as_yielded
 
 
 cdef extern from "Python.h":
+    """
+    #define sender_of(iterator) \\
+        (PyGen_CheckExact(iterator) ? PyGen_Type.tp_as_async->am_send : PyIter_Send)
+    """
+    ctypedef int (*Sender "sendfunc")(object iterator, object sent, PyObject** result) except -1
+    Sender sender_of(object iterator) noexcept  # a generator's own spares a call for each pair
     bint PyGen_CheckExact(object item) noexcept
-    int PyIter_Send(object generator, object sent, PyObject** result) except -1
     enum: PYGEN_RETURN
 
 
 cdef class Intake:
     def map(self, function, calls):
         for arguments in calls:
-            self.add_pairs(function(*arguments))
+            result = function(*arguments)
+            arguments = None  # so that `zip` may use the tuple again
+            self.add_pairs(result)
+            result = None
 
     def feed(self, result):
         self.add_pairs(result)
 
-    cdef add_pairs(self, result):
-        cdef PyObject* sent
-        cdef int state
+    cdef int add_pairs(self, result) except -1:
         if PyGen_CheckExact(result):
-            # Unlike a `for` loop, this shows what the generator returns.
-            while True:
-                state = PyIter_Send(result, None, &sent)
-                pair = <object>sent
-                Py_DECREF(pair)  # `pair` holds a reference of its own
-                if state == PYGEN_RETURN:
-                    return None if pair is None else check_returned(pair)
-                self.add_pair(pair)
-        if result is not None:
-            for pair in result if type(result) is list else as_pairs(result):
-                self.add_pair(pair)
+            return add_each(self, result)
+        if type(result) is list or type(result) is tuple:
+            for pair in result:
+                add_pair(self, pair)
+        elif result is not None:
+            if type(result) is not self.usual_kind:
+                self.usual_kind = as_pairs(result).__class__
+            add_each(self, iter(result))
+        return 0
 
-    cdef int add_pair(self, pair) except -1:
-        if self.busy:
-            raise rules.in_use("a task's pairs")
-        if type(pair) is not tuple or PyTuple_GET_SIZE(pair) != 2:
-            pair = as_pair(pair)
-        self.pairs += 1
-        if self.pairs % 1024 == 0:  # Ctrl-C must also stop pairs that no Python code makes
-            PyErr_CheckSignals()
-        self.busy = True
-        try:
-            return self.add(<object>PyTuple_GET_ITEM(pair, 0), <object>PyTuple_GET_ITEM(pair, 1))
-        finally:
-            self.busy = False
+    cdef int add_guarded(self, key, value) except -1:
+        return add_guarded(self, key, value)
 
     cdef int add(self, key, value) except -1:
         raise NotImplementedError
+
+
+cdef inline int add_each(Intake intake, iterator) except -1:
+    """Unlike a `for` loop, this sees what a generator returns."""
+    cdef Sender send = sender_of(iterator)
+    cdef PyObject* sent
+    cdef int state
+    while True:
+        state = send(iterator, None, &sent)
+        pair = <object>sent
+        Py_DECREF(pair)  # `pair` holds a reference of its own
+        if state == PYGEN_RETURN:
+            break
+        add_pair(intake, pair)
+        pair = None  # so that `zip` and a dict's items may use the tuple again
+    if pair is not None:
+        check_returned(pair)
+    return 0
+
+
+cdef inline int add_pair(Intake intake, pair) except -1:
+    if type(pair) is not tuple or PyTuple_GET_SIZE(pair) != 2:
+        is_pair = isinstance(pair, (tuple, list)) and len(pair) == 2
+        pair = (pair[0], pair[1]) if is_pair else as_pair(pair)
+    return add_guarded(intake, <object>PyTuple_GET_ITEM(pair, 0), <object>PyTuple_GET_ITEM(pair, 1))
+
+
+cdef inline int add_guarded(Intake intake, key, value) except -1:
+    if intake.busy:
+        raise rules.in_use("a task's pairs")
+    intake.pairs += 1
+    if intake.pairs % 1024 == 0:  # Ctrl-C must also stop pairs that no Python code makes
+        PyErr_CheckSignals()
+    intake.busy = True
+    try:
+        return intake.add(key, value)
+    finally:
+        intake.busy = False
 
 
 cdef class PairBatcher(Intake):
@@ -66,7 +98,7 @@ cdef class PairBatcher(Intake):
     cdef bint shuffled
     cdef list keys, values
     cdef Py_ssize_t weight, most_pairs, most_bytes
-    cdef readonly Py_ssize_t flushed_bytes
+    cdef readonly Py_ssize_t flushed_bytes, taken_bytes
     cdef Arena copied
 
     def __cinit__(self, sink, bint shuffled):
@@ -88,7 +120,7 @@ cdef class PairBatcher(Intake):
         cdef list keys = self.keys, values = self.values
         self.clear()
         for index in range(len(keys)):
-            other.add_pair((keys[index], values[index]))
+            add_guarded(other, keys[index], values[index])
 
     cpdef clear(self):
         self.keys, self.values, self.weight = [], [], 0
@@ -104,6 +136,7 @@ cdef class PairBatcher(Intake):
         self.keys.append(key)
         self.values.append(value)
         self.weight += weight + value_weight
+        self.taken_bytes += weight + value_weight
         if len(self.keys) >= self.most_pairs or self.weight >= self.most_bytes:
             self.flush()
         return 0

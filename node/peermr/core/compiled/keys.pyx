@@ -7,32 +7,29 @@ from cpython.datetime cimport datetime_fold, datetime_tzinfo, import_datetime
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.object cimport Py_TYPE, PyTypeObject
 from libc.math cimport floor
-from libc.stdint cimport SIZE_MAX, int64_t, uint8_t, uint64_t
+from libc.stdint cimport SIZE_MAX, int64_t
 from libc.string cimport memchr, memcpy
 
 from peermr.core.compiled.memory cimport (
     bytes_of,
     corrupt,
-    first_word,
+    has_below,
     leading_zeros,
     put,
     put_byte,
     put_word,
     release,
-    reserve,
     span_of,
     take,
 )
+from peermr.core.compiled.objects cimport as_int64, text_of, utf8_of
 from peermr.core.compiled.values cimport (
-    as_int64,
     microseconds_of_day,
     packed_date,
     put_value,
     take_value,
-    text_of,
     unpacked_date,
     unpacked_datetime,
-    utf8_of,
 )
 
 import math
@@ -101,11 +98,11 @@ cdef int put_all(Arena* arena, bytes data) except -1:
     return put(arena, <const char*>data, len(data))
 
 
-cdef int put_item(Arena* arena, item, int depth, size_t limit) except -1:
+cdef inline int put_item(Arena* arena, item, int depth, size_t limit) except -1:
     cdef int64_t number
     cdef Span text
     if type(item) is str:
-        _owner = utf8_of(item, &text)
+        _owner = utf8_of(item, &text, "surrogatepass")
         put_terminated(arena, STR, text)
         return EXACT
     if type(item) is int and as_int64(item, &number):
@@ -137,7 +134,7 @@ cdef int put_other_item(Arena* arena, item, int depth, size_t limit) except -1:
         put_integer(arena, number)
         return INEXACT
     elif isinstance(item, str) and orders_as(item, str):
-        _owner = utf8_of(item, &text)
+        _owner = utf8_of(item, &text, "surrogatepass")
         put_terminated(arena, STR, text)
         return INEXACT
     elif isinstance(item, tuple) and orders_as(item, tuple):
@@ -174,24 +171,17 @@ cdef int put_tuple(Arena* arena, tuple items, int depth, size_t limit) except -1
 
 
 cdef inline int put_terminated(Arena* arena, KeyTag tag, Span text) except -1:
-    cdef uint8_t* to = reserve(arena, text.size + 2)
-    cdef size_t index = 0
-    to[0], to[text.size + 1] = tag, 0
-    if text.size <= 16:  # for a short word, this loop is quicker than the two calls
-        while index < text.size and text.data[index]:
-            to[index + 1] = text.data[index]
-            index += 1
-    elif memchr(text.data, 0, text.size) == NULL:
-        memcpy(to + 1, text.data, text.size)
-        index = text.size
-    if index == text.size:
-        arena.size += text.size + 2
+    cdef size_t index
+    if put_short_text(arena, tag, text):
         return 0
     put_byte(arena, tag)
-    for index in range(text.size):
-        put_byte(arena, text.data[index])
-        if text.data[index] == 0:
-            put_byte(arena, MORE)
+    if has_below(text, 1):
+        for index in range(text.size):
+            put_byte(arena, text.data[index])
+            if text.data[index] == 0:
+                put_byte(arena, MORE)
+    else:
+        put(arena, text.data, text.size)
     return put_byte(arena, 0)
 
 
@@ -264,13 +254,13 @@ cdef take_terminated(Span* rest, bint is_text):
     cdef Span piece
     take_to_zero(rest, &piece)
     if not rest.size or rest.data[0] != MORE:
-        return text_of(piece) if is_text else bytes_of(piece)
+        return text_of(piece, "surrogatepass") if is_text else bytes_of(piece)
     pieces = [bytes_of(piece)]
     while take_if(rest, MORE):
         take_to_zero(rest, &piece)
         pieces.append(bytes_of(piece))
     data = b"\0".join(pieces)
-    return text_of(span_of(data)) if is_text else data
+    return text_of(span_of(data), "surrogatepass") if is_text else data
 
 
 cdef take_number(Span* rest, bint is_negative):

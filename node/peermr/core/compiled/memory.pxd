@@ -1,5 +1,5 @@
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
 
@@ -7,11 +7,14 @@ cdef extern from *:
     void prefetch "__builtin_prefetch"(const void* address) noexcept
     int leading_zeros "__builtin_clzll"(uint64_t word) noexcept
     uint64_t swap_bytes "__builtin_bswap64"(uint64_t word) noexcept
+    bint add_overflows "__builtin_add_overflow"(int64_t a, int64_t b, int64_t* sum) noexcept
     const bint LITTLE_ENDIAN "PY_LITTLE_ENDIAN"
+    bint unlikely(bint condition) noexcept
 
 
 cdef enum:
-    SPARE_BYTES = 16  # always allocated past an arena's end, so that a whole word can be read there
+    SPARE_BYTES = 16  # always allocated past an arena's end, so that two words can be read there
+    MAX_VARINT_BYTES = 10
 
 
 cdef struct Arena:  # bytes that grow at their end; all zero when empty
@@ -32,7 +35,7 @@ cdef int corrupt(str what) except -1
 
 cdef inline uint8_t* reserve(Arena* arena, size_t more) except NULL:
     """Room at the arena's end. Pointers into the arena are void after this."""
-    if more + SPARE_BYTES > arena.capacity - arena.size:
+    if unlikely(more + SPARE_BYTES > arena.capacity - arena.size):
         grow(arena, more)
     return arena.data + arena.size
 
@@ -44,9 +47,23 @@ cdef inline uint8_t* extend(Arena* arena, size_t more) except NULL:
     return start
 
 
+cdef inline uint8_t* copy(uint8_t* to, const uint8_t* data, size_t size) noexcept:
+    """Returns the copy's end. A few bytes take two moves that overlap, and no call."""
+    if size > 16:
+        memcpy(to, data, size)
+    elif size >= 8:
+        memcpy(to, data, 8)
+        memcpy(to + size - 8, data + size - 8, 8)
+    elif size >= 4:
+        memcpy(to, data, 4)
+        memcpy(to + size - 4, data + size - 4, 4)
+    elif size:
+        to[0], to[size >> 1], to[size - 1] = data[0], data[size >> 1], data[size - 1]
+    return to + size
+
+
 cdef inline int put(Arena* arena, const void* data, size_t size) except -1:
-    if size:
-        memcpy(extend(arena, size), data, size)
+    copy(extend(arena, size), <const uint8_t*>data, size)
     return 0
 
 
@@ -66,22 +83,32 @@ cdef inline size_t write_varint(uint8_t* to, uint64_t number) noexcept:
 
 
 cdef inline int put_varint(Arena* arena, uint64_t number) except -1:
-    cdef size_t size = write_varint(reserve(arena, 10), number)
+    cdef size_t size = write_varint(reserve(arena, MAX_VARINT_BYTES), number)
     arena.size += size
     return 0
 
 
+cdef inline uint8_t* write_sized(uint8_t* to, Span span) noexcept:
+    """Returns the end of what was written."""
+    return copy(to + write_varint(to, span.size), span.data, span.size)
+
+
 cdef inline int put_sized(Arena* arena, Span span) except -1:
-    put_varint(arena, span.size)
-    return put(arena, span.data, span.size)
+    cdef uint8_t* end = write_sized(reserve(arena, MAX_VARINT_BYTES + span.size), span)
+    arena.size = end - arena.data
+    return 0
+
+
+cdef inline void write_word(uint8_t* to, uint64_t word) noexcept:
+    """Big-endian."""
+    if LITTLE_ENDIAN:
+        word = swap_bytes(word)
+    memcpy(to, &word, 8)
 
 
 cdef inline int put_word(Arena* arena, uint64_t word, size_t size) except -1:
-    """The word's last `size` bytes, from 1 to 8, big-endian."""
-    word <<= 8 * (8 - size)
-    if LITTLE_ENDIAN:
-        word = swap_bytes(word)
-    memcpy(extend(arena, size), &word, 8)
+    """The word's last `size` bytes, from 1 to 8."""
+    write_word(extend(arena, size), word << 8 * (8 - size))
     return 0
 
 
@@ -95,7 +122,7 @@ cdef inline bytes bytes_of(Span span):
 
 cdef inline const uint8_t* take(Span* rest, uint64_t size) except NULL:
     """The next bytes of a span that is being read."""
-    if size > rest.size:
+    if unlikely(size > rest.size):
         corrupt("it is cut short")
     rest.data += size
     rest.size -= size
@@ -106,6 +133,8 @@ cdef inline uint64_t take_varint(Span* rest) except? 0xFFFFFFFFFFFFFFFF:
     cdef uint64_t number = 0
     cdef uint8_t byte
     cdef int shift
+    if rest.size and rest.data[0] < 0x80:
+        return take(rest, 1)[0]
     for shift in range(0, 64, 7):
         byte = take(rest, 1)[0]
         number |= <uint64_t>(byte & 0x7F) << shift
@@ -132,10 +161,54 @@ cdef inline uint64_t first_word(const uint8_t* data, size_t size) noexcept:
     return word
 
 
-cdef inline uint64_t padded_word(const uint8_t* data, size_t size) noexcept:
-    """A quicker `first_word`, for at least one byte where 8 can be read, as in an arena."""
-    cdef uint64_t word = first_word(data, 8)
-    return word if size >= 8 else word & ~(~0ULL >> 8 * size)
+cdef inline uint64_t padded_word(const uint8_t* data, Py_ssize_t size) noexcept:
+    """A quicker `first_word`, for where 8 bytes can be read, as in an arena. It has no branch."""
+    cdef size_t half = 4 * min(max(size, 0), 8)  # C cannot shift by 64 at once
+    return first_word(data, 8) & ~(~0ULL >> half >> half)
+
+
+cdef inline uint64_t word_at(const uint8_t* data) noexcept:
+    """In the processor's own byte order."""
+    cdef uint64_t word
+    memcpy(&word, data, 8)
+    return word
+
+
+cdef inline uint64_t last_word(Span span) noexcept:
+    """A word that holds the last 8 bytes, or each of 1 to 7, in any order and with no others."""
+    cdef const uint8_t* data = span.data
+    cdef uint32_t first, last
+    if span.size >= 8:
+        return word_at(data + span.size - 8)
+    if span.size >= 4:
+        memcpy(&first, data, 4)
+        memcpy(&last, data + span.size - 4, 4)
+    else:
+        first = last = data[0] * 0x0101U | data[span.size >> 1] << 16 | (
+            <uint32_t>data[span.size - 1] << 24
+        )
+    return <uint64_t>first << 32 | last
+
+
+cdef inline uint64_t bytes_below(uint64_t word, uint8_t limit) noexcept:
+    """Not zero if one of the word's bytes is below the limit, which is at most 128."""
+    return (word - 0x0101010101010101ULL * limit) & ~word & 0x8080808080808080ULL
+
+
+cdef inline bint has_below(Span span, uint8_t limit) noexcept:
+    cdef uint64_t found = bytes_below(last_word(span), limit) if span.size else 0
+    cdef size_t index
+    for index in range(span.size >> 3):
+        found |= bytes_below(word_at(span.data + 8 * index), limit)
+    return found != 0
+
+
+cdef inline bint is_ascii(Span span) noexcept:
+    cdef uint64_t bits = last_word(span) if span.size else 0
+    cdef size_t index
+    for index in range(span.size >> 3):
+        bits |= word_at(span.data + 8 * index)
+    return not bits & 0x8080808080808080ULL
 
 
 cdef inline int compare(Span a, Span b) noexcept:

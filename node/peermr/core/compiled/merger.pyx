@@ -6,7 +6,7 @@ entry, it need only play again those on its way to the final.
 
 cimport cython
 from cpython.ref cimport Py_REFCNT
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcmp
 
 from peermr.core.compiled cimport values as value_tags
@@ -17,12 +17,14 @@ from peermr.core.compiled.entries cimport (
     put_piece,
     sorted_by,
     take_entry,
+    take_next,
 )
 from peermr.core.compiled.intake cimport Intake
 from peermr.core.compiled.keys cimport decode_key
 from peermr.core.compiled.memory cimport (
     Arena,
     Span,
+    add_overflows,
     compare,
     extend,
     first_word,
@@ -31,12 +33,15 @@ from peermr.core.compiled.memory cimport (
     release,
     span_of,
     take_sized,
+    unlikely,
 )
-from peermr.core.compiled.values cimport take_value
+from peermr.core.compiled.values cimport read_int, take_value
+
+from itertools import chain
 
 from peermr.core import rules
 from peermr.core.ordering import precedes
-from peermr.core.pairs import with_plain_key
+from peermr.core.pairs import with_ints_added, with_plain_key
 
 
 cdef enum:
@@ -44,7 +49,8 @@ cdef enum:
 
 
 cdef struct Head:  # where a run has got to
-    uint64_t[2] words  # the start of the key, which decides most matches
+    # The key's first 15 bytes and then its size, up to 16. These decide most matches.
+    uint64_t[2] words
     Entry entry
     Span rest  # of its chunk
     bint has_ended
@@ -72,24 +78,32 @@ cdef class Merger:
         release(&self.memory)
         release(&self.chunk)
 
-    def reduce(self, reducer, Intake output not None, bint plain_keys, bint is_identity=False):
-        cdef Entry first
+    def reduce(self, reducer, Intake output not None, bint plain_keys, idiom=None):
+        cdef bint is_identity = idiom == "identity", is_sum = idiom in ("sum", "sum of sums")
+        cdef Head* head
+        cdef Span form
         cdef MergedValues values = None
+        if idiom == "sum of sums":
+            reducer = with_ints_added(reducer)
         self.start()
         while not self.heads[self.winner].has_ended:
-            first = self.heads[self.winner].entry
+            head = &self.heads[self.winner]
             # Where most keys have one value, a new iterator for each is a seventh of this loop.
             if values is None or Py_REFCNT(values) > 1:
                 values = MergedValues.__new__(MergedValues)
             values.was_cut_short, values.first_code = False, None
-            values.merger, values.key, values.rest = self, first.key, first.values
+            values.merger, values.key, values.rest = self, head.entry.key, head.entry.values
+            values.words[0], values.words[1], form = head.words[0], head.words[1], head.entry.form
             values.owner = values.key_owner = self.held_chunks[self.winner]
-            key = self.key = decode_key(first.key, first.form)
-            if plain_keys and may_hold_subclass(first.form):
+            key = self.key = decode_key(values.key, form)
+            if plain_keys and may_hold_subclass(form):
                 output.add_pairs(with_plain_key(reducer(key, values), key))
             elif is_identity:
                 while values.rest.size or values.refill():
-                    output.add_pair((key, next(values)))
+                    output.add_guarded(key, take_next(values))
+                continue
+            elif is_sum:
+                add_sum(reducer, key, values, output)
             else:
                 output.add_pairs(reducer(key, values))
             values.close()
@@ -151,14 +165,30 @@ cdef class Merger:
         return winner
 
     cdef int advance(self) except -1:
-        cdef size_t winner = self.winner, match = (self.count + winner) // 2
+        cdef size_t winner = self.winner, match = (self.count + winner) >> 1
+        cdef size_t other, is_beaten, swap
+        cdef uint64_t first, second, other_first, other_second
         self.read_entry(winner)
+        first, second = self.heads[winner].words[0], self.heads[winner].words[1]
         while match:
-            if self.beats(self.losers[match], winner):
-                winner, self.losers[match] = self.losers[match], winner
-            match //= 2
+            other = self.losers[match]
+            other_first, other_second = self.heads[other].words[0], self.heads[other].words[1]
+            # Who wins cannot be predicted, so that is worked out with no branch.
+            is_beaten = (other_second < second) | (other_second == second) & (other < winner)
+            is_beaten = (other_first < first) | (other_first == first) & is_beaten
+            if unlikely(not (other_first ^ first | other_second ^ second | self.is_whole(second))):
+                is_beaten = self.beats(other, winner)
+            swap = (other ^ winner) & -is_beaten
+            winner, self.losers[match] = winner ^ swap, other ^ swap
+            first ^= (first ^ other_first) & -<uint64_t>is_beaten
+            second ^= (second ^ other_second) & -<uint64_t>is_beaten
+            match >>= 1
         self.winner = winner
         return 0
+
+    cdef inline uint64_t is_whole(self, uint64_t second_word) noexcept:
+        """Whether a head's words are all that it is sorted by."""
+        return (<uint8_t>second_word < WORDS_BYTES) & (self.sort_values is False)
 
     cdef inline int read_entry(self, size_t run) except -1:
         cdef Head* head = &self.heads[run]
@@ -170,19 +200,20 @@ cdef class Merger:
             head.rest = span_of(<bytes?>chunk)
         take_entry(&head.rest, &head.entry)
         cdef Span key = head.entry.key
-        if key.size and head.rest.size >= WORDS_BYTES:
+        if key.data + WORDS_BYTES <= head.rest.data + head.rest.size:
             head.words[0] = padded_word(key.data, key.size)
-            head.words[1] = padded_word(key.data + 8, key.size - 8) if key.size > 8 else 0
+            head.words[1] = padded_word(key.data + 8, key.size - 8)
         else:
             head.words[0] = first_word(key.data, key.size)
             head.words[1] = first_word(key.data + 8, key.size - 8) if key.size > 8 else 0
+        head.words[1] = head.words[1] & ~0xFFULL | min(key.size, <size_t>WORDS_BYTES)
         prefetch(head.rest.data + 64)  # the processor cannot follow so many runs by itself
         prefetch(head.rest.data + 128)
         if self.sort_values is not False:
             self.compared[run] = None
         return 0
 
-    cdef inline bint beats(self, size_t run, size_t other) except -1:
+    cdef bint beats(self, size_t run, size_t other) except -1:
         cdef Head* a = &self.heads[run]
         cdef Head* b = &self.heads[other]
         if a.words[0] != b.words[0]:
@@ -192,7 +223,7 @@ cdef class Merger:
         if a.has_ended or b.has_ended:
             return b.has_ended
         cdef int order = 0
-        if a.entry.key.size > WORDS_BYTES or a.entry.key.size != b.entry.key.size:
+        if a.entry.key.size >= WORDS_BYTES:
             order = compare(a.entry.key, b.entry.key)
         if order == 0 and self.sort_values is not False:
             if (a.entry.is_partial or b.entry.is_partial) and is_tied(a.entry.order, b.entry.order):
@@ -215,6 +246,7 @@ cdef class MergedValues(Values):
 
     cdef Merger merger  # None once the key has ended
     cdef Span key
+    cdef uint64_t[2] words
     cdef object key_owner, error
     cdef bint busy
 
@@ -234,11 +266,26 @@ cdef class MergedValues(Values):
         finally:
             self.busy = False
         cdef Head* head = &self.merger.heads[self.merger.winner]
-        if head.has_ended or compare(head.entry.key, self.key) != 0:
+        if head.words[0] ^ self.words[0] | head.words[1] ^ self.words[1] or (
+            self.key.size >= WORDS_BYTES and compare(head.entry.key, self.key) != 0
+        ):
             self.merger = None
             return False
         self.rest, self.owner = head.entry.values, self.merger.held_chunks[self.merger.winner]
         return True
+
+
+cdef int add_sum(reducer, key, MergedValues values, Intake output) except -1:
+    """Add up the first values while they are ints of 64 bits. The reducer is for any others."""
+    cdef int64_t number, more, total = 0
+    cdef Span rest, value
+    while values.rest.size or values.refill():
+        rest = values.rest
+        take_sized(&rest, &value)
+        if not read_int(value, &number) or add_overflows(total, number, &more):
+            return output.add_pairs(reducer(key, chain([total], values)))
+        total, values.rest = more, rest
+    return output.add_guarded(key, total)
 
 
 cdef inline bint may_hold_subclass(Span form) noexcept:

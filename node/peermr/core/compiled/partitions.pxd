@@ -1,7 +1,13 @@
 from libc.stdint cimport int64_t
 
-from peermr.core.compiled.memory cimport Span
+from peermr.core.compiled.memory cimport Arena, Span
 
 
 cdef int64_t hash_encoded(Span key) except -1
-cdef Py_ssize_t find_range(Span key, list boundaries) except -1
+
+
+cdef class Ranges:
+    cdef tuple boundaries
+    cdef Arena words  # the first word of each boundary
+
+    cdef size_t find(self, Span key) noexcept

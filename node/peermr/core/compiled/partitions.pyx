@@ -3,7 +3,16 @@
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 from peermr.core.compiled cimport keys
-from peermr.core.compiled.memory cimport compare, first_word, span_of, take
+from peermr.core.compiled.memory cimport (
+    compare,
+    first_word,
+    padded_word,
+    put,
+    release,
+    span_of,
+    take,
+    unlikely,
+)
 
 from peermr.core import partitions
 
@@ -31,19 +40,36 @@ cdef int64_t hash_encoded(Span key) except -1:
     return hash_item(&key)
 
 
-cdef Py_ssize_t find_range(Span key, list boundaries) except -1:
-    cdef Py_ssize_t half, low = 0, count = len(boundaries) + 1
-    cdef uint64_t other, word = first_word(key.data, key.size)
-    cdef Span boundary
-    cdef bint is_past
-    while count > 1:
-        half = count >> 1
-        boundary = span_of(<bytes?>boundaries[low + half - 1])
-        other = first_word(boundary.data, boundary.size)
-        is_past = word > other if word != other else compare(key, boundary) >= 0
-        low += half * is_past  # a branch here would be mispredicted every other time
-        count -= half
-    return low
+cdef class Ranges:
+    """The ranges of a step in total order, which begin at these encoded keys."""
+
+    def __cinit__(self, tuple boundaries not None):
+        cdef uint64_t word
+        cdef Span key
+        self.boundaries = boundaries
+        for boundary in boundaries:
+            key = span_of(<bytes?>boundary)
+            word = first_word(key.data, key.size)
+            put(&self.words, &word, 8)
+
+    def __dealloc__(self):
+        release(&self.words)
+
+    cdef size_t find(self, Span key) noexcept:
+        """The key is in an arena."""
+        cdef size_t half, at, low = 0, count = self.words.size // 8 + 1
+        cdef uint64_t* words = <uint64_t*>self.words.data
+        cdef uint64_t word = padded_word(key.data, key.size)
+        cdef size_t is_past
+        while count > 1:
+            half = count >> 1
+            at = low + half - 1
+            is_past = word > words[at]
+            if unlikely(word == words[at]):
+                is_past = compare(key, span_of(<bytes>self.boundaries[at])) >= 0
+            low += half & -is_past  # a branch here would be mispredicted every other time
+            count -= half
+        return low
 
 
 cdef int64_t hash_item(Span* rest) except -1:

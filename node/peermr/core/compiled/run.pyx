@@ -17,15 +17,19 @@ from peermr.core.compiled.memory cimport (
     release,
     span_of,
 )
-from peermr.core.compiled.partitions cimport find_range, hash_encoded
+from peermr.core.compiled.partitions cimport Ranges, hash_encoded
 from peermr.core.compiled.radix cimport Item, sort_items
 from peermr.core.compiled.table cimport (
     FIRST_PLACE,
+    IS_PARTIAL,
+    IS_RARE,
     Group,
     GroupPlace,
     Table,
+    first_value_of,
     form_of_group,
     group_at,
+    holds_only_value,
     key_of,
     next_place,
 )
@@ -36,23 +40,15 @@ from peermr.core.keys import plain_key
 from peermr.core.ordering import sorted_places
 from peermr.core.pairs import check_same_key
 from peermr.core.partitions import checked_partition, hash_key
+from peermr.core.plain.run import chunk_checksum
 
 cdef enum:
     AHEAD = 8  # how many groups early one's values are fetched; the group itself, twice as early
 
 
-# Each step holds pointers that another would move. One that fails leaves the run BUSY for good.
-cdef enum Progress:
-    GATHERED, COMBINED, PARTITIONED, BUSY
-
-
 @cython.final
-@cython.internal
 cdef class Combined(Intake):
     """The values that a combiner yields."""
-
-    cdef object key
-    cdef Arena values, value
 
     def __dealloc__(self):
         release(&self.values)
@@ -68,16 +64,6 @@ cdef class Combined(Intake):
 
 @cython.final
 cdef class UnsortedRun:
-    cdef readonly object key
-    cdef object sort_values
-    cdef Table table
-    cdef bytes gathered
-    cdef Combined combined  # None unless it holds the values of each group that had several
-    cdef Arena items, spare, chunk
-    cdef Arena choices  # each item's reducer, until the items are in the reducers' order
-    cdef Arena region_ends  # of `items`, for each reducer
-    cdef Progress progress
-
     def __cinit__(self, Table table not None, sort_values):
         self.table, self.sort_values = table, sort_values
         self.gathered = table.gather_values()
@@ -91,6 +77,10 @@ cdef class UnsortedRun:
 
     def __len__(self):
         return self.table.count
+
+    @property
+    def pairs(self):
+        return self.table.pairs
 
     cdef int begin(self, bint is_due) except -1:
         if not is_due:
@@ -108,7 +98,7 @@ cdef class UnsortedRun:
         for _ in range(self.table.count):
             group = group_at(self.table, place)
             place = next_place(self.table, place)
-            if group.count < 2:
+            if not group.has_several:
                 continue
             self.key = combined.key = self.key_in(group)
             values = Values.__new__(Values)
@@ -119,9 +109,29 @@ cdef class UnsortedRun:
             group.values_start, group.values_size = start, combined.values.size - start
         self.combined, self.progress = combined, COMBINED
 
+    def checksum(self):
+        cdef Progress before = self.progress
+        self.begin(before <= COMBINED)
+        cdef size_t _, chunk_bytes = rules.CHUNK_BYTES
+        cdef GroupPlace place = FIRST_PLACE
+        cdef Entry entry
+        sums = []
+        for _ in range(self.table.count):
+            entry = self.entry_of(group_at(self.table, place))
+            place = next_place(self.table, place)
+            while entry.values.size:
+                put_piece(&self.chunk, &entry, chunk_bytes)
+                if self.chunk.size >= chunk_bytes:
+                    sums.append(chunk_checksum(finish_chunk(&self.chunk)))
+        if self.chunk.size:
+            sums.append(chunk_checksum(finish_chunk(&self.chunk)))
+        self.progress = before
+        return b"".join(sums)
+
     def partition(self, uint32_t reducers, partitioner, list boundaries):
         self.begin(self.progress <= COMBINED)
-        if reducers < 1 + (len(boundaries) if boundaries else 0):
+        cdef Ranges ranges = None if boundaries is None else Ranges(tuple(boundaries))
+        if reducers < 1 + (len(ranges.boundaries) if ranges else 0):
             raise ValueError("there are more ranges than reducers")
         cdef Item* found = <Item*>extend(&self.spare, self.table.count * sizeof(Item))
         cdef Item* items = <Item*>extend(&self.items, self.table.count * sizeof(Item))
@@ -133,10 +143,10 @@ cdef class UnsortedRun:
         memset(ends, 0, 4 * <size_t>reducers)
         for _ in range(self.table.count):
             group = group_at(self.table, place)
-            if group.values_size:
+            if self.values_of(group).size:
                 size = group.key_size + group.order_size
                 found[count] = Item(padded_word(key_of(group).data, size), place, size)
-                chosen[count] = self.choose(group, reducers, partitioner, boundaries)
+                chosen[count] = self.choose(group, reducers, partitioner, ranges)
                 ends[chosen[count]] += 1
                 count += 1
             place = next_place(self.table, place)
@@ -150,15 +160,15 @@ cdef class UnsortedRun:
         release(&self.choices)
         self.progress = PARTITIONED
 
-    cdef inline Py_ssize_t choose(
-        self, Group* group, uint32_t reducers, partitioner, list boundaries
+    cdef Py_ssize_t choose(
+        self, Group* group, uint32_t reducers, partitioner, Ranges ranges
     ) except -1:
-        if boundaries is not None:
-            return min(find_range(key_of(group), boundaries), <Py_ssize_t>reducers - 1)
+        if ranges is not None:
+            return ranges.find(key_of(group))
         if partitioner is None:
             if reducers == 1:
                 return 0
-            if group.is_rare:
+            if group.state & IS_RARE:
                 return hash_key(plain_key(self.key_in(group))) % reducers
             return <uint32_t>hash_encoded(key_of(group)) % reducers
         self.key = self.key_in(group)
@@ -177,7 +187,7 @@ cdef class UnsortedRun:
             for index in range(start, end):
                 if index + 2 * AHEAD < end:
                     self.fetch(items + index)
-                entry = self.entry_of(items[index])
+                entry = self.entry_of(group_at(self.table, items[index].place))
                 while entry.values.size:
                     put_piece(&self.chunk, &entry, chunk_bytes)
                     if self.chunk.size >= chunk_bytes:
@@ -191,7 +201,7 @@ cdef class UnsortedRun:
         sort_items(items, <Item*>self.spare.data, count, self.table.groups.data + sizeof(Group))
         while self.sort_values and start < count:
             end = start + 1
-            if group_at(self.table, items[start].place).is_partial:
+            if group_at(self.table, items[start].place).state & IS_PARTIAL:
                 while end < count and self.starts_with(items[end], items[start]):
                     end += 1
                 if end > start + 1:
@@ -218,7 +228,7 @@ cdef class UnsortedRun:
             items[index].place = places[chosen]
         return 0
 
-    cdef inline void fetch(self, Item* item) noexcept:
+    cdef void fetch(self, Item* item) noexcept:
         cdef Group* later = group_at(self.table, item[2 * AHEAD].place)
         prefetch(later)
         prefetch(<uint8_t*>(later + 1) + item[2 * AHEAD].size // 2)
@@ -231,15 +241,16 @@ cdef class UnsortedRun:
     cdef key_in(self, Group* group):
         return decode_key(key_of(group), form_of_group(group))
 
-    cdef inline Span values_of(self, Group* group) noexcept:
-        if group.count > 1 and self.combined is not None:
+    cdef Span values_of(self, Group* group) noexcept:
+        if holds_only_value(group):
+            return first_value_of(group)
+        if group.has_several and self.combined is not None:
             return Span(self.combined.values.data + group.values_start, group.values_size)
         return Span(span_of(self.gathered).data + group.values_start, group.values_size)
 
-    cdef inline Entry entry_of(self, Item item) noexcept:
-        cdef Group* group = group_at(self.table, item.place)
+    cdef Entry entry_of(self, Group* group) noexcept:
         cdef Entry entry
         entry.key, entry.form = key_of(group), form_of_group(group)
         entry.order = Span(entry.key.data + entry.key.size, group.order_size)
-        entry.is_partial, entry.values = group.is_partial, self.values_of(group)
+        entry.is_partial, entry.values = group.state & IS_PARTIAL != 0, self.values_of(group)
         return entry

@@ -1,28 +1,31 @@
 """A buffer's groups, the hash table that finds them, and their values.
 
-Values are only appended to a log. They are sorted into their groups once, at the spill, which costs
-fewer cache misses than keeping a list for each group.
+A group holds its first value itself, so a key that comes once costs no more than that. Later values
+are only appended to a log. They are sorted into their groups once, at the spill, which costs fewer
+cache misses than keeping a list for each group.
 """
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from peermr.core.compiled.memory cimport (
+    MAX_VARINT_BYTES,
+    copy,
     extend,
     prefetch,
-    put,
-    put_sized,
     release,
     reserve,
     take,
     take_sized,
+    write_sized,
 )
 from peermr.core.compiled.values cimport MAX_INT_BYTES, write_int
 
 cdef enum:
     FIRST_SLOTS = 256
     SCATTERED_VALUES = 64
+    LARGEST_FIRST_VALUE = 4 << 10
 
 
 cdef class Table:
@@ -35,22 +38,37 @@ cdef class Table:
         release(&self.log)
         PyMem_RawFree(self.slots)
 
-    cdef GroupPlace add_group(self, Entry* entry) except 0:
+    cdef GroupPlace add_group(self, Entry* entry, bint is_rare) except 0:
+        """`entry.values` is its first value, not sized; or empty, if it starts with a total."""
+        cdef Span value = entry.values
+        cdef bint holds_value = 0 < value.size <= LARGEST_FIRST_VALUE
         cdef size_t place = self.groups.size // 8
-        cdef size_t words = words_of(entry.key.size + entry.order.size + entry.form.size)
-        if place + words > <GroupPlace>-1:
+        cdef size_t room = sizeof(Group) + entry.key.size + entry.order.size + entry.form.size
+        room += MAX_VARINT_BYTES + value.size * holds_value
+        if place + room // 8 >= <GroupPlace>-1:
             raise MemoryError
-        cdef Group* group = <Group*>extend(&self.groups, 8 * words)
-        memset(group, 0, sizeof(Group))
-        group.key_size, group.order_size = entry.key.size, entry.order.size
-        group.form_size, group.is_partial = entry.form.size, entry.is_partial
-        cdef uint8_t* to = <uint8_t*>(group + 1)
-        memcpy(to, entry.key.data, entry.key.size)
-        if entry.order.size:
-            memcpy(to + entry.key.size, entry.order.data, entry.order.size)
-        if entry.form.size:
-            memcpy(to + entry.key.size + entry.order.size, entry.form.data, entry.form.size)
+        cdef Group* group = <Group*>reserve(&self.groups, room)
+        cdef uint8_t* to = copy(<uint8_t*>(group + 1), entry.key.data, entry.key.size)
+        to = copy(to, entry.order.data, entry.order.size)
+        to = copy(to, entry.form.data, entry.form.size)
+        group[0] = Group(
+            values_start=0,
+            values_size=0,
+            total=0,
+            key_size=entry.key.size,
+            order_size=entry.order.size,
+            form_size=entry.form.size,
+            first_size=write_sized(to, value) - to if holds_value else 0,
+            state=IS_PARTIAL * entry.is_partial | IS_RARE * is_rare,
+            has_several=False,
+        )
+        self.groups.size = 8 * <size_t>next_place(self, place)
         self.count += 1
+        if not value.size:
+            group.state |= HAS_TOTAL
+            self.gathered_bytes += 1 + MAX_INT_BYTES
+        elif not holds_value:
+            self.add_value(place, value)
         return place
 
     cdef int index_group(self, uint32_t hash, GroupPlace place) except -1:
@@ -68,35 +86,32 @@ cdef class Table:
 
     cdef int add_value(self, GroupPlace place, Span value) except -1:
         cdef Group* group = group_at(self, place)
-        cdef size_t start = self.log.size + sizeof(GroupPlace)
-        reserve(&self.log, sizeof(GroupPlace) + 10 + value.size)  # so that it is all or nothing
-        put(&self.log, &place, sizeof(GroupPlace))
-        put_sized(&self.log, value)
-        group.values_size += self.log.size - start
-        group.count = min(group.count + 1, 2)
+        cdef uint8_t* to = reserve(&self.log, sizeof(GroupPlace) + MAX_VARINT_BYTES + value.size)
+        memcpy(to, &place, sizeof(GroupPlace))
+        to += sizeof(GroupPlace)
+        cdef size_t size = write_sized(to, value) - to
+        self.log.size += sizeof(GroupPlace) + size
+        self.gathered_bytes += size + group.first_size * (not group.has_several)
+        group.has_several = (group.first_size | group.values_size | group.state & HAS_TOTAL) != 0
+        group.values_size += size
         return 0
 
     cdef bytes gather_values(self):
-        """All values, each group's together. Nothing can be added after this."""
-        cdef uint8_t[1 + MAX_INT_BYTES] total
-        cdef size_t _, size = 0
+        """Each group's values together, unless it holds its only one. Add nothing after this."""
+        cdef size_t _, logged, start = 0
         cdef GroupPlace place = FIRST_PLACE
         cdef Group* group
         PyMem_RawFree(self.slots)
         self.slots = NULL
-        for _ in range(self.count):
-            group = group_at(self, place)
-            group.values_start = size
-            size += group.values_size + write_total(group, total)
-            place = next_place(self, place)
-
-        gathered = PyBytes_FromStringAndSize(NULL, size)
+        gathered = PyBytes_FromStringAndSize(NULL, self.gathered_bytes)
         cdef uint8_t* data = <uint8_t*>PyBytes_AS_STRING(gathered)
-        place = FIRST_PLACE
-        for _ in range(self.count):
+        for _ in range(self.count if self.gathered_bytes else 0):
             group = group_at(self, place)
-            group.values_size = write_total(group, data + group.values_start)
             place = next_place(self, place)
+            if not holds_only_value(group):
+                group.values_start, logged = start, group.values_size
+                group.values_size = write_first(group, data + start)
+                start += group.values_size + logged
 
         cdef Span rest = Span(self.log.data, self.log.size)
         while rest.size:
@@ -124,7 +139,7 @@ cdef class Table:
             groups[index].values_size += values[index].size
             prefetch(targets[index])
         for index in range(count):
-            memcpy(targets[index], values[index].data, values[index].size)
+            copy(targets[index], values[index].data, values[index].size)
         return 0
 
 
@@ -142,9 +157,9 @@ cdef inline void put_slot(Slot* slots, size_t mask, Slot slot) noexcept:
     slots[index] = slot
 
 
-cdef inline size_t write_total(Group* group, uint8_t* to) noexcept:
-    """The group's total, if it has one, as a sized value."""
-    if not group.has_total:
-        return 0
+cdef inline size_t write_first(Group* group, uint8_t* to) noexcept:
+    """The value that the group holds or its total, if it has either, sized."""
+    if not group.state & HAS_TOTAL:
+        return copy(to, first_value_of(group).data, group.first_size) - to
     to[0] = write_int(to + 1, group.total)
     return 1 + to[0]

@@ -1,7 +1,10 @@
 """Blocks of whole UTF-8 lines, as texts or as CSV rows. plain/text_reading.py has the rules."""
 
-from cpython.unicode cimport PyUnicode_DATA, PyUnicode_DecodeUTF8, PyUnicode_New
-from libc.string cimport memchr, memcpy
+from libc.stdint cimport uint8_t
+from libc.string cimport memchr
+
+from peermr.core.compiled.memory cimport Span, is_ascii, span_of
+from peermr.core.compiled.objects cimport text_of, text_of_ascii
 
 from peermr.core.plain.text_reading import MAX_ROWS_BYTES, check_delimiter
 
@@ -15,6 +18,7 @@ def cut_lines(bytes data not None, long long offset):
     cdef const char* lf = find(first, end, c'\n')
     cdef const char* cr = find(first, end, c'\r')
     cdef list offsets = [offset], texts = []
+    cdef bint all_ascii = is_ascii(span_of(data))
     try:
         while start < end:
             if lf < start:
@@ -22,7 +26,7 @@ def cut_lines(bytes data not None, long long offset):
             if cr < start:
                 cr = find(start, end, c'\r')
             stop = lf if lf < cr else cr
-            texts.append(decode(start, stop))
+            texts.append(text_of_ascii(between(start, stop)) if all_ascii else decode(start, stop))
             start = past_line_end(stop, end)
             offsets.append(offset + (start - first))
     except UnicodeDecodeError:
@@ -143,15 +147,9 @@ cdef inline const char* past_line_end(const char* at, const char* end) noexcept:
     return at + 1 if at < end else end
 
 
+cdef inline Span between(const char* start, const char* stop) noexcept:
+    return Span(<const uint8_t*>start, stop - start)
+
+
 cdef inline str decode(const char* start, const char* stop):
-    # Copying ASCII spares the decoder's set-up, which on short texts is most of its time. Python
-    # shares the texts of one character, so those are left to it.
-    cdef Py_ssize_t i, size = stop - start
-    cdef unsigned char bits = 0
-    for i in range(size):
-        bits |= <unsigned char>start[i]
-    if size < 2 or bits & 0x80:
-        return PyUnicode_DecodeUTF8(start, size, NULL)
-    cdef str text = PyUnicode_New(size, 127)
-    memcpy(PyUnicode_DATA(text), start, size)
-    return text
+    return text_of(between(start, stop), NULL)

@@ -1,14 +1,22 @@
 """Batches of plain pairs as lines of UTF-8. plain/text_writing.py has the rules."""
 
 from cpython.conversion cimport PyOS_double_to_string
-from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free
-from cpython.unicode cimport PyUnicode_DATA
 from libc.math cimport isfinite
-from libc.stdint cimport uint8_t
+from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memchr, strlen
 
-from peermr.core.compiled.memory cimport Arena, Span, bytes_of, put, put_byte, release, span_of
+from peermr.core.compiled.memory cimport (
+    Arena,
+    Span,
+    bytes_of,
+    has_below,
+    put,
+    put_byte,
+    release,
+    span_of,
+)
+from peermr.core.compiled.objects cimport as_int64, utf8_of
 
 import json
 from datetime import date, datetime
@@ -19,7 +27,6 @@ from peermr.core.plain.text_writing import NotPlain, check_lengths
 
 
 cdef extern from "Python.h":
-    bint PyUnicode_IS_COMPACT_ASCII(object text)
     const int Py_DTSF_ADD_DOT_0
 
 
@@ -28,8 +35,8 @@ cdef tuple JSON_ESCAPES = tuple([json.dumps(chr(code))[1:-1].encode() for code i
 
 
 def text_lines(list keys not None, list values not None):
-    cdef bint has_keys = any([key is not None for key in keys])
-    cdef bint has_values = not has_keys or any([value is not None for value in values])
+    cdef bint has_keys = has_items(keys)
+    cdef bint has_values = not has_keys or has_items(values)
     return TextLines(has_keys, has_values).join(keys, values)
 
 
@@ -41,6 +48,13 @@ def csv_lines(list keys not None, list values not None, key_shape, value_shape, 
     return CsvLines(key_shape, value_shape, odd_cell).join(keys, values)
 
 
+cdef bint has_items(list column) noexcept:
+    for item in column:
+        if item is not None:
+            return True
+    return False
+
+
 cdef class LineJoiner:
     cdef Arena out
 
@@ -48,6 +62,7 @@ cdef class LineJoiner:
         release(&self.out)
 
     def join(self, list keys, list values):
+        cdef Py_ssize_t i
         check_lengths(keys, values)
         try:
             for i in range(len(keys)):
@@ -82,11 +97,12 @@ cdef class TextLines(LineJoiner):
         if type(item) is not str:
             return put_json(&self.out, item, 0)
         cdef Span text
-        _owner = as_utf8(item, &text)
+        _owner = utf8_of(item, &text, NULL)
         if text.size and text.data[0] == c'"':
             raise NotPlain
-        if holds(text, c'\n') or holds(text, c'\r') or (before_tab and holds(text, c'\t')):
-            raise NotPlain
+        if has_below(text, c'\r' + 1):
+            if holds(text, c'\n') or holds(text, c'\r') or (before_tab and holds(text, c'\t')):
+                raise NotPlain
         return put(&self.out, text.data, text.size)
 
 
@@ -157,11 +173,11 @@ cdef class CsvLines(LineJoiner):
         if item is None:
             raise TypeError("a cell's text must be a str")
         cdef Span text
-        _owner = as_utf8(item, &text)
+        _owner = utf8_of(item, &text, NULL)
         cdef size_t i
         for i in range(text.size):
             if text.data[i] in b',"\r\n':
-                _owner = as_utf8('"' + item.replace('"', '""') + '"', &text)
+                _owner = utf8_of('"' + item.replace('"', '""') + '"', &text, NULL)
                 break
         return put(&self.out, text.data, text.size)
 
@@ -209,7 +225,7 @@ cdef int put_json(Arena* out, item, int depth) except -1:
 
 cdef int put_json_string(Arena* out, str item) except -1:
     cdef Span text, escape
-    _owner = as_utf8(item, &text)
+    _owner = utf8_of(item, &text, NULL)
     cdef size_t i, written = 0
     cdef uint8_t byte
     put_byte(out, c'"')
@@ -253,9 +269,8 @@ cdef int put_printed(Arena* out, number) except -1:
 
 
 cdef int put_int(Arena* out, item) except -1:
-    cdef int overflow
-    cdef long long number = PyLong_AsLongLongAndOverflow(item, &overflow)
-    if overflow:
+    cdef int64_t number
+    if not as_int64(item, &number):
         return put_printed(out, item)
     cdef unsigned long long rest = -<unsigned long long>number if number < 0 else number
     cdef char[20] digits  # enough for the lowest number and its sign
@@ -284,14 +299,3 @@ cdef inline int put_ascii(Arena* out, const char* text) except -1:
 
 cdef inline bint holds(Span text, char byte) noexcept:
     return memchr(text.data, byte, text.size) != NULL
-
-
-cdef inline object as_utf8(str text, Span* span):
-    """Points the span at the text's UTF-8, and returns the object that owns those bytes."""
-    # Python's own call for this would keep a second copy inside the user's string.
-    if PyUnicode_IS_COMPACT_ASCII(text):
-        span[0] = Span(<const uint8_t*>PyUnicode_DATA(text), len(text))
-        return text
-    cdef bytes encoded = text.encode()
-    span[0] = span_of(encoded)
-    return encoded

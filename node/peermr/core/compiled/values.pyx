@@ -12,10 +12,10 @@ from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
-from cpython.unicode cimport PyUnicode_AsEncodedString
 from libc.string cimport memcmp, memcpy
 
 from peermr.core.compiled.memory cimport (
+    MAX_VARINT_BYTES,
     bytes_of,
     corrupt,
     first_word,
@@ -29,6 +29,16 @@ from peermr.core.compiled.memory cimport (
     take,
     take_sized,
     take_varint,
+    write_sized,
+)
+from peermr.core.compiled.objects cimport (
+    PyUnicode_DATA,
+    PyUnicode_GET_LENGTH,
+    PyUnicode_IS_COMPACT_ASCII,
+    as_int64,
+    ascii_of,
+    text_of,
+    utf8_of,
 )
 
 import pickle
@@ -57,6 +67,16 @@ cdef enum:
     KNOWN_KEYS = 256
     LONGEST_KNOWN_KEY = 64
 cdef list known_keys = [""] * KNOWN_KEYS
+
+
+def encode_pair(key, value):
+    cdef Arena arena = Arena(NULL, 0, 0)
+    try:
+        put_value(&arena, key)
+        put_value(&arena, value)
+        return bytes_of(Span(arena.data, arena.size))
+    finally:
+        release(&arena)
 
 
 def encode_pairs(list keys not None, list values not None):
@@ -93,28 +113,26 @@ cdef take_value(Span* rest):
     return take_item(rest, 0, task_classes)
 
 
-cdef utf8_of(text, Span* span):
-    """Point `span` at the text's UTF-8, and return the object that must be kept meanwhile."""
-    if PyUnicode_IS_COMPACT_ASCII(text):
-        span[0] = Span(<const uint8_t*>PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text))
-        return text
-    data = PyUnicode_AsEncodedString(text, "utf-8", "surrogatepass")
-    span[0] = span_of(data)
-    return data
-
-
-cdef bint put_item(Arena* arena, item, int depth, size_t limit) except -1:
+cdef inline bint put_item(Arena* arena, item, int depth, size_t limit) except -1:
     """False if the whole value must be pickled instead."""
     cdef int64_t number
-    cdef double fraction
-    cdef uint64_t bits
     cdef size_t size
-    cdef Span text
     if type(item) is int and as_int64(item, &number):
         size = write_int(reserve(arena, MAX_INT_BYTES), number)
         arena.size += size
-    elif type(item) is str:
-        _owner = utf8_of(item, &text)
+    elif type(item) is str and PyUnicode_IS_COMPACT_ASCII(item):
+        put_tagged(arena, STR, ascii_of(item))
+    elif not put_other_item(arena, item, depth, limit):
+        return False
+    return depth == 0 or arena.size <= limit
+
+
+cdef bint put_other_item(Arena* arena, item, int depth, size_t limit) except -1:
+    cdef double fraction
+    cdef uint64_t bits
+    cdef Span text
+    if type(item) is str:
+        _owner = utf8_of(item, &text, "surrogatepass")
         put_tagged(arena, STR, text)
     elif item is None or type(item) is bool:
         put_byte(arena, NONE if item is None else TRUE if item is True else FALSE)
@@ -124,12 +142,10 @@ cdef bint put_item(Arena* arena, item, int depth, size_t limit) except -1:
         put_byte(arena, FLOAT)
         put_word(arena, bits, 8)
     elif type(item) is tuple or type(item) is list or type(item) is dict:
-        if depth == MAX_TREE_DEPTH or not put_container(arena, item, depth + 1, limit):
-            return False
+        return depth < MAX_TREE_DEPTH and put_container(arena, item, depth + 1, limit)
     elif not put_rarer_item(arena, item):
-        if depth == MAX_TREE_DEPTH or not put_object(arena, item, depth + 1, limit):
-            return False
-    return depth == 0 or arena.size <= limit
+        return depth < MAX_TREE_DEPTH and put_object(arena, item, depth + 1, limit)
+    return True
 
 
 cdef inline bint put_container(Arena* arena, container, int depth, size_t limit) except -1:
@@ -207,21 +223,26 @@ cdef inline int put_counted(Arena* arena, ValueTag tag, uint64_t count) except -
 
 
 cdef inline int put_tagged(Arena* arena, ValueTag tag, Span data) except -1:
-    put_byte(arena, tag)
-    return put_sized(arena, data)
+    cdef uint8_t* to = reserve(arena, 1 + MAX_VARINT_BYTES + data.size)
+    to[0] = tag
+    arena.size = write_sized(to + 1, data) - arena.data
+    return 0
 
 
-cdef take_item(Span* rest, int depth, classes):
+cdef inline take_item(Span* rest, int depth, classes):
     cdef uint8_t tag = take(rest, 1)[0]
-    cdef uint64_t bits
-    cdef double fraction
     cdef Span text
     if tag == INT:
-        bits = take_varint(rest)
-        return <int64_t>(bits >> 1) ^ -<int64_t>(bits & 1)
+        return signed_of(take_varint(rest))
     if tag == STR:
         take_sized(rest, &text)
-        return text_of(text)
+        return text_of(text, "surrogatepass")
+    return take_other_item(rest, tag, depth, classes)
+
+
+cdef take_other_item(Span* rest, uint8_t tag, int depth, classes):
+    cdef uint64_t bits
+    cdef double fraction
     if tag == NONE:
         return None
     if tag == FALSE or tag == TRUE:
@@ -285,7 +306,7 @@ cdef inline take_dict_key(Span* rest, int depth, classes):
     if <size_t>PyUnicode_GET_LENGTH(key) == text.size:
         if memcmp(PyUnicode_DATA(key), text.data, text.size) == 0:
             return key
-    key = text_of(text)
+    key = text_of(text, "surrogatepass")
     if PyUnicode_IS_COMPACT_ASCII(key):
         known_keys[place] = key
     return key

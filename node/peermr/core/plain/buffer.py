@@ -1,6 +1,7 @@
 """A mapper's pairs between spills: encoded, grouped by key and weighed."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from peermr.core import rules
@@ -9,7 +10,7 @@ from peermr.core.plain.entries import Entry
 from peermr.core.plain.intake import Intake
 from peermr.core.plain.keys import encode_key, encode_order, form_of
 from peermr.core.plain.run import UnsortedRun
-from peermr.core.plain.values import encode_value, fits_64_bits
+from peermr.core.plain.values import INT, decode_value, encode_value, fits_64_bits
 
 
 class SortBuffer(Intake):
@@ -30,6 +31,7 @@ class SortBuffer(Intake):
         self._sums = sums and not sort_values
         self._limit_bytes = limit_bytes
         self._spill = spill
+        self._alarm: tuple[int, Callable[[], None]] | None = None
         self._start()
 
     @property
@@ -40,43 +42,59 @@ class SortBuffer(Intake):
         """Empty the buffer."""
         for key, total in self._totals.items():
             self._entries[key].values.insert(0, encode_value(total))
-        run = UnsortedRun(list(self._entries.values()), self._sort_values)
+        run = UnsortedRun(list(self._entries.values()), self._sort_values, self._pairs)
         self._start()
         return run
+
+    def call_at(self, weight: int, callback: Callable[[], None]) -> None:
+        """Call it once, when a pair takes the buffer to this weight, or a few pairs later."""
+        self._alarm = weight, callback
+
+    def absorb(self, run: UnsortedRun) -> None:
+        """Add the pairs of a run that is not yet partitioned, which uses it up. Never spills."""
+        if self._sort_values or run.sort_values:
+            raise rules.not_grouped()
+        for taken in run.take_entries():
+            entry = self._entries.get(taken.key) or self._add_entry(replace(taken, values=[]))
+            for data in taken.values:
+                self._add_value(entry, data)
+        self._pairs += run.pairs
 
     def _start(self) -> None:
         self._entries: dict[bytes | int, Entry] = {}
         self._totals: dict[bytes, int] = {}
-        self._weight = 0
+        self._weight = self._pairs = 0
 
     def _add(self, key: Any, value: Any) -> None:
         key_data, data = encode_key(key), encode_value(value)
-        entry = self._entry_for(key, key_data, value)
-        if not (self._sums and self._add_to_total(entry, value)):
-            entry.values.append(data)
-            copies = rules.DECODED_COPIES if entry.is_partial else rules.VALUE_COPIES
-            self._weight += rules.VALUE_WEIGHT + copies * len(data)
-        if self._weight >= self._limit_bytes:
-            self._spill(self.take())
-
-    def _entry_for(self, key: Any, key_data: bytes, value: Any) -> Entry:
-        place = len(self._entries) if self._sort_values else key_data
-        if place not in self._entries:
+        entry = None if self._sort_values else self._entries.get(key_data)
+        if entry is None:
             order, is_partial = b"", False
             if by := self._sort_values:
                 order, is_partial = encode_order(by(value) if callable(by) else value)
-            form = form_of(key)
-            size = len(key_data) + len(form) + len(order)
-            if size > rules.MAX_KEY_BYTES:
-                raise rules.key_too_long()
-            self._entries[place] = Entry(key_data, form, order, is_partial, [])
-            self._weight += rules.GROUP_WEIGHT + size
-        return self._entries[place]
+            entry = self._add_entry(Entry(key_data, form_of(key), order, is_partial, []))
+        self._add_value(entry, data)
+        self._pairs += 1
+        if self._alarm and self._weight >= self._alarm[0]:
+            (_, callback), self._alarm = self._alarm, None
+            callback()
+        if self._weight >= self._limit_bytes:
+            self._spill(self.take())
 
-    def _add_to_total(self, entry: Entry, value: Any) -> bool:
-        if entry.values or type(value) is not int or not fits_64_bits(value):
-            return False
-        if not fits_64_bits(total := self._totals.get(entry.key, 0) + value):
-            return False
-        self._totals[entry.key] = total
-        return True
+    def _add_entry(self, entry: Entry) -> Entry:
+        size = len(entry.key) + len(entry.form) + len(entry.order)
+        if size > rules.MAX_KEY_BYTES:
+            raise rules.key_too_long()
+        self._entries[len(self._entries) if self._sort_values else entry.key] = entry
+        self._weight += rules.GROUP_WEIGHT + size
+        return entry
+
+    def _add_value(self, entry: Entry, data: bytes) -> None:
+        if self._sums and data[0] == INT and not entry.values:
+            total = self._totals.get(entry.key, 0) + decode_value(data)
+            if fits_64_bits(total):
+                self._totals[entry.key] = total
+                return
+        entry.values.append(data)
+        copies = rules.DECODED_COPIES if entry.is_partial else rules.VALUE_COPIES
+        self._weight += rules.VALUE_WEIGHT + copies * len(data)

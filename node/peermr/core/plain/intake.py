@@ -45,6 +45,8 @@ class PairBatcher(Intake):
         self._shuffled = shuffled
         self.flushed_bytes = 0
         """The weight of all that the sink has had."""
+        self.taken_bytes = 0
+        """The weight of all pairs so far, whatever has become of them."""
         self.clear()
 
     def flush(self) -> None:
@@ -75,6 +77,7 @@ class PairBatcher(Intake):
         self._keys.append(key)
         self._values.append(value)
         self._weight += key_weight + value_weight
+        self.taken_bytes += key_weight + value_weight
         if len(self._keys) >= rules.BATCH_PAIRS or self._weight >= rules.BATCH_BYTES:
             self.flush()
 

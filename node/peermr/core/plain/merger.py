@@ -3,15 +3,19 @@
 import heapq
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby
-from typing import Any
+from typing import Any, Literal
 
 from peermr.core import rules
 from peermr.core.ordering import SortValues
-from peermr.core.pairs import with_plain_key
+from peermr.core.pairs import with_ints_added, with_plain_key
 from peermr.core.plain.entries import ByOrder, Values, chunks_of, entries_of
 from peermr.core.plain.intake import Intake
 from peermr.core.plain.keys import decode_key, may_hold_subclass
 from peermr.core.plain.values import decode_value
+
+# What a reducer does. It yields each value with its key; or it yields their `sum`; or it does that
+# to what such combiners have yielded, and so may be given neighbouring ints as one.
+Idiom = Literal["identity", "sum", "sum of sums"]
 
 
 class Merger:
@@ -29,12 +33,14 @@ class Merger:
         reducer: Callable[[Any, Any], Any],
         output: Intake,
         plain_keys: bool,
-        is_identity: bool = False,
+        idiom: Idiom | None = None,
     ) -> None:
         """With `plain_keys`, a subclass that the reducer passes on as its key is made plain.
 
-        `is_identity` says that it only yields each value with its key, and so need not be called.
+        `idiom` says what the reducer does, so that it need not be called.
         """
+        if idiom == "sum of sums":
+            reducer = with_ints_added(reducer)
         for _, entries in groupby(self._entries, lambda entry: entry.key):
             first = next(entries)
             key = self.key = decode_key(first.key, first.form)

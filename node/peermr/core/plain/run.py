@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any
 
+from zlib_ng.zlib_ng import crc32
+
 from peermr.core import rules
 from peermr.core.keys import plain_key
 from peermr.core.ordering import SortValues
@@ -19,16 +21,22 @@ Partitioner = Callable[[Any, int], int]
 _GATHERED, _COMBINED, _PARTITIONED, _BUSY = range(4)
 
 
+def chunk_checksum(chunk: bytes) -> bytes:
+    return crc32(chunk).to_bytes(4)
+
+
 class UnsortedRun:
     """Call `combine` if there is a combiner, then `partition`, and then `chunks`."""
 
-    def __init__(self, entries: list[Entry], sort_values: SortValues) -> None:
+    def __init__(self, entries: list[Entry], sort_values: SortValues, pairs: int) -> None:
         self._entries = entries
-        self._sort_values = sort_values
+        self.sort_values = sort_values
         self._reducers = [0] * len(entries)
         self._progress = _GATHERED
         self.key: Any = None
         """The key that user code was last called with."""
+        self.pairs = pairs
+        """How many the buffer was given, before any were added up or combined."""
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -50,6 +58,18 @@ class UnsortedRun:
                     entry.values.append(encode_value(value))
                 values.close()
         self._progress = _COMBINED
+
+    def checksum(self) -> bytes:
+        """Four bytes for each chunk's worth of the pairs, as they are now. Before `partition`."""
+        before = self._progress
+        self._begin(before <= _COMBINED)
+        self._progress = before
+        return b"".join(map(chunk_checksum, chunks_of(self._entries)))
+
+    def take_entries(self) -> list[Entry]:
+        """For `SortBuffer.absorb`, in the place of `partition`."""
+        self._begin(self._progress <= _COMBINED)
+        return [entry for entry in self._entries if entry.values]
 
     def partition(
         self, reducers: int, partitioner: Partitioner | None, boundaries: list[bytes] | None
@@ -73,7 +93,7 @@ class UnsortedRun:
         """Each chunk in order, with its reducer."""
         self._begin(self._progress == _PARTITIONED)
         placed = sorted(
-            (reducer, entry.key, ByOrder(entry, self._sort_values))
+            (reducer, entry.key, ByOrder(entry, self.sort_values))
             for reducer, entry in zip(self._reducers, self._entries, strict=True)
             if entry.values
         )

@@ -63,6 +63,10 @@ def decode_value(data: bytes) -> Any:
     return _take(ByteReader(data), 0, class_finder)
 
 
+def encode_pair(key: Any, value: Any) -> bytes:
+    return encode_value(key) + encode_value(value)
+
+
 def encode_pairs(keys: list[Any], values: list[Any]) -> bytes:
     """Each key and then its value, all encoded as values."""
     return b"".join(encode_value(item) for pair in zip(keys, values, strict=True) for item in pair)
