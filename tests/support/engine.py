@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from peermr.client.local.stage_loop import run_sequentially
 from peermr.formats.records import RecordsWriter, read_records
-from peermr.formats.splits import plan_splits
 from peermr.job.definition import Job
 from peermr.job.stages import plan_stages
 from peermr.job.travel.job_file import load_job_file
 from peermr.job.travel.packing import pack_job_file
+from peermr.plan.splits import plan_splits
 from peermr.storage.blocks import BlockStaging, BlockStore
 from peermr.storage.input.sources import open_source, pin
 from peermr_protocol.records.attempts import Verdict

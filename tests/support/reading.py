@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from peermr.client.finished_outputs import output_parts
 from peermr.formats.interface import raise_error
+from peermr.formats.job_inputs import JobInputs
 from peermr.formats.registry import input_format
-from peermr.formats.splits import JobInputs, plan_splits
 from peermr.formats.unpacking.files import format_of, unpack
+from peermr.plan.splits import plan_splits
 from peermr_protocol.records.spec import ReadOptions, Source
 
 MB = 1 << 20

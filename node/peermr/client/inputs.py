@@ -26,11 +26,11 @@ from peermr.client.table_folders import (
 from peermr.client.values.spooling import Items, SavedStdin, Spool
 from peermr.errors import NodeError, Refused
 from peermr.formats import registry
-from peermr.formats.splits import with_found_format
 from peermr.formats.unpacking.detection import candidates, format_by_name
 from peermr.job.definition import Job
 from peermr.job.stream_job import StreamJob
 from peermr.notes import note
+from peermr.plan.splits import with_found_format
 from peermr.storage.files import absolute_path
 from peermr.storage.input.sources import open_source
 from peermr.storage.urls import is_url, without_file_scheme

@@ -23,8 +23,6 @@ from peermr.client.options import (
 from peermr.client.outputs.choice import choose_output, with_finishing
 from peermr.client.outputs.resuming import resumable, take_over
 from peermr.errors import InputError, NodeError, Refused
-from peermr.formats.splits import plan_splits
-from peermr.formats.task_counts import FILLED_SLOTS, default_parts, default_reducers
 from peermr.job.definition import Job
 from peermr.job.environment import Environment, applied, read_environment
 from peermr.job.stages import filling_maps, plan_stages, single_maps, wants_many_maps
@@ -35,6 +33,8 @@ from peermr.job.travel.params import PackedParams, pack_params
 from peermr.job.variables.generators import draw_shared_seeds
 from peermr.job.variables.remembering import memory_of
 from peermr.notes import note, taking_notes
+from peermr.plan.splits import plan_splits
+from peermr.plan.task_counts import FILLED_SLOTS, default_parts, default_reducers
 from peermr.storage.files import absolute_path
 from peermr.storage.input.sources import open_source, pin
 from peermr.storage.output.claims import make_claim

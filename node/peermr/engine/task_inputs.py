@@ -11,8 +11,8 @@ from peermr.engine.limit import RecordLimit
 from peermr.engine.sort import as_pair, yields_of
 from peermr.formats import registry
 from peermr.formats.interface import Batch, InputFile, InputFormat, OnBad
+from peermr.formats.job_inputs import JobInputs
 from peermr.formats.sampling import Sample, pairs_of, sample_range, thin
-from peermr.formats.splits import JobInputs
 from peermr.formats.unpacking.files import Unpacked, format_of, unpack
 from peermr.job.definition import Job
 from peermr.storage.blocks import BlockPath

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Container
 
 from peermr.errors import Refused
-from peermr.formats.task_counts import FILLED_SLOTS, MAX_DEFAULT_REDUCERS, MOST_PARTS_OF_A_FOLDER
 from peermr.job.definition import Job, Step
 from peermr.job.stream_job import StreamJob
 from peermr.notes import note
+from peermr.plan.task_counts import FILLED_SLOTS, MAX_DEFAULT_REDUCERS, MOST_PARTS_OF_A_FOLDER
 from peermr_protocol.records.spec import MAX_MAPS, MAX_REDUCERS, Stage
 
 # Every map reads every sample, and a sample grows with the number of reducers.

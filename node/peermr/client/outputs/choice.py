@@ -12,8 +12,8 @@ from peermr.errors import InputError, NodeError, Refused
 from peermr.formats import registry
 from peermr.formats.compression import codec_of, suffix_of
 from peermr.formats.interface import WriteOptions
+from peermr.formats.job_inputs import JobInputs
 from peermr.formats.outputs import part_suffix
-from peermr.formats.splits import JobInputs
 from peermr.formats.unpacking.files import format_of, unpack
 from peermr.job.definition import Job
 from peermr.job.stream_job import StreamJob

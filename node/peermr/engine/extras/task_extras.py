@@ -20,9 +20,9 @@ from peermr.engine.extras.emitting import emitting_to
 from peermr.engine.extras.spool import PairSpool
 from peermr.engine.task import Task
 from peermr.errors import InputError
-from peermr.formats.task_counts import INPUT_BYTES_FOR_A_PART, MOST_PARTS_OF_A_FOLDER
 from peermr.job import scopes
 from peermr.job.definition import Job
+from peermr.plan.task_counts import INPUT_BYTES_FOR_A_PART, MOST_PARTS_OF_A_FOLDER
 from peermr.storage.output.places import fault_of_new_name, fault_of_path
 from peermr_protocol.records.attempts import EXTRA_MARK, FILES_FOLDER, Part, Tally
 from peermr_protocol.records.tally_limits import MAX_EXTRA_FILES

@@ -3,8 +3,8 @@ import io
 
 import pytest
 
-from peermr.formats.splits import plan_splits
-from peermr.formats.task_counts import default_maps, default_parts, default_reducers
+from peermr.plan.splits import plan_splits
+from peermr.plan.task_counts import default_maps, default_parts, default_reducers
 from peermr_protocol.records.spec import MAX_MAPS, MAX_REDUCERS, ReadOptions, Source
 from tests.support.reading import MB, sources_of
 

@@ -1,6 +1,5 @@
 """Checking a job's sources, and dividing them into the splits of its map tasks."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
@@ -12,43 +11,16 @@ from msgspec import structs
 from peermr.errors import InputError, NodeError, Refused
 from peermr.formats.compression import codec_of
 from peermr.formats.interface import InputFile
+from peermr.formats.job_inputs import JobInputs
 from peermr.formats.registry import input_format
-from peermr.formats.task_counts import choose_cuts, default_maps, group_splits
 from peermr.formats.unpacking.files import can_cut, format_of, is_cut_by_members, unpack
 from peermr.notes import taking_notes
+from peermr.plan.task_counts import choose_cuts, default_maps, group_splits
 from peermr_protocol.records.spec import MAX_MAPS, ReadOptions, Source, Split
 
 OpenSource = Callable[[Source], AbstractContextManager[BinaryIO]]
 
 CHECKED_FILES = 8  # opened up front; a fault in a later file is reported by its map
-
-
-class JobInputs:
-    """A job's sources together: each one's options, and how advice can name it alone."""
-
-    def __init__(self, sources: Sequence[Source], options: ReadOptions) -> None:
-        self._options = options
-        self._names = Counter(source.name for source in sources)
-        self._readings = Counter((source.format, source.read) for source in sources)
-
-    def options_of(self, source: Source) -> ReadOptions:
-        return source.read or self._options
-
-    def describe(self, source: Source, file: BinaryIO) -> InputFile:
-        scope = source.name if source.name and self._names[source.name] == 1 else source.path
-        if source.spooled:
-            scope = source.name or "-"
-        return InputFile(
-            file,
-            source.label,
-            self.options_of(source),
-            layout=source.layout,
-            scope=scope if self._names.total() > 1 or source.read else None,
-            shares_options=self._readings[source.format, source.read] > 1,
-            seeks_cheaply=source.seekable,
-            folder_columns=dict(source.folder_columns),
-            may_be=source.may_be,
-        )
 
 
 def plan_splits(

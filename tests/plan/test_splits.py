@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peermr.errors import InputError, Refused
-from peermr.formats.splits import CHECKED_FILES, plan_splits
+from peermr.plan.splits import CHECKED_FILES, plan_splits
 from peermr_protocol.records.spec import MAX_MAPS, ReadOptions, Source
 from tests.support.reading import MB, plan, plan_sizes, sources_of
 
