@@ -25,7 +25,16 @@ from peermr_protocol.records.attempts import (
     Tally,
     Verdict,
 )
-from peermr_protocol.records.spec import Claim, Code, JobSpec, ReadOptions, Source, Split, Stage
+from peermr_protocol.records.spec import (
+    Claim,
+    Code,
+    JobSpec,
+    ReadOptions,
+    Source,
+    Split,
+    Stage,
+    StageInput,
+)
 from peermr_protocol.records.status import AttemptCounts, JobStatus, Progress, Skew
 from tests.support.reading import part_paths
 
@@ -36,6 +45,7 @@ CLAIM = Claim("live", "/out", 0, "host", True, "1 2.00 -", ".records")
 TALLY = Tally({"n": 1, "x": 0.5}, (SkippedRecord("/in", 3, "bad"),), 4, 5)
 PART = Part("a2", 4, "checksum", 3, ("block",))
 FAILURE = Failure("raised", "boom", "Traceback", "/in", 3, "'0'", "log", "map-0", 0)
+SPLITS = StageInput((0, 1), splits=(0, 1))
 SPEC = JobSpec(
     "live",
     "job.py",
@@ -43,7 +53,10 @@ SPEC = JobSpec(
     Code("file", "job.py", {"job.py": b"pass"}, ("job.py",), {"big": 0}, "3.11"),
     (Source("/in", 5, "version", "csv", "name", ("block",)),),
     ((Split(0, 0, 5),),),
-    (Stage(0, 1, 0, sampling=True), Stage(0, 1, 1)),
+    (
+        Stage(0, 1, 0, (SPLITS,), "sampling"),
+        Stage(0, 1, 1, (SPLITS, StageInput((0, 1), 0, whole=True))),
+    ),
     CLAIM,
     claim_visible=False,
     read=ReadOptions("cp1252", ";", 1, True, True),

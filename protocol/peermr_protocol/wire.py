@@ -1,6 +1,7 @@
 """Records as msgpack: the pair `[version, value]`, checked against the record's type when read."""
 
 import re
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgpack
@@ -12,6 +13,11 @@ PROTOCOL_VERSION = 3
 MAX_MESSAGE_BYTES = 256 << 20
 
 T = TypeVar("T")
+
+_FAULTS = (
+    *(ValueError, TypeError, LookupError, AttributeError),
+    *(msgpack.UnpackException, msgspec.MsgspecError),
+)
 
 
 class PeerError(Exception):
@@ -29,13 +35,21 @@ def pack(value: object, version: int = PROTOCOL_VERSION) -> bytes:
     return packed
 
 
-def unpack(data: bytes, kind: type[T] | Any, version: int = PROTOCOL_VERSION) -> T:
+def unpack(
+    data: bytes,
+    kind: type[T] | Any,
+    version: int = PROTOCOL_VERSION,
+    upgrade: Callable[[Any], None] | None = None,
+) -> T:
+    """`upgrade` may change the plain data, before it is checked."""
     try:
         found, plain = msgpack.unpackb(data, strict_map_key=False, unicode_errors="surrogatepass")
         if msgspec.convert(found, int) != version:
             raise OtherRelease(f"version {found} where this peermr speaks {version}")
+        if upgrade:
+            upgrade(plain)
         value: T = msgspec.convert(plain, kind, builtin_types=(bytes,))
-    except (ValueError, TypeError, msgpack.UnpackException, msgspec.MsgspecError) as error:
+    except _FAULTS as error:
         if field := re.match(r"Object contains unknown field (`.{,40}`)", str(error)):
             raise OtherRelease(f"unknown field {field[1]}") from error
         raise PeerError(f"malformed: {error!s:.200}") from error

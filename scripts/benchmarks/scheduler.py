@@ -27,7 +27,7 @@ from peermr_protocol.records.attempts import (
     Tally,
 )
 from peermr_protocol.records.lineage import digest_of
-from peermr_protocol.records.spec import Claim, Code, JobSpec, Source, Split, Stage
+from peermr_protocol.records.spec import Claim, Code, JobSpec, Source, Split, Stage, StageInput
 from peermr_protocol.records.status import JobStatus, NodeInfo
 
 SLOTS = 2
@@ -59,7 +59,8 @@ class StandIns:
     def spec(self) -> JobSpec:
         splits = tuple((Split(0, i << 26, (i + 1) << 26),) for i in range(self.maps))
         sources = (Source("/in", self.maps << 26, "v"),)
-        stages = (Stage(0, self.maps, self.reducers),)
+        read = StageInput((0, self.maps), splits=(0, self.maps))
+        stages = (Stage(0, self.maps, self.reducers, (read,)),)
         code, claim = Code("file", "job.py", {}), Claim("job", "/out", 0, "host")
         return JobSpec("job", "job", 0.0, code, sources, splits, stages, claim)
 

@@ -20,7 +20,8 @@ from peermr_protocol.records.messages import (
     Submit,
     Watch,
 )
-from peermr_protocol.records.spec import Code, JobSpec, Split, Stage
+from peermr_protocol.records.spec import Code, JobSpec, Split
+from tests.protocol.stages import only_stage
 from tests.support.nodes import PATIENCE_SECONDS, wait_until
 from tests.support.reading import part_paths
 
@@ -57,7 +58,7 @@ class HandMadeJob:
             Code("file", "job.py", {"job.py": (PRELUDE + textwrap.dedent(code)).encode()}),
             tuple(sources),
             tuple((Split(number, 0, each.size),) for number, each in enumerate(sources)),
-            (Stage(0, len(sources), reducers),),
+            only_stage(len(sources), reducers),
             make_claim(job, output, sources=[], overwrite=False, owned=False, part_suffix=""),
             params={"folder": str(self.folder)},
         )

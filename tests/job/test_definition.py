@@ -102,7 +102,7 @@ def test_an_unknown_keyword_is_refused():
 
 def test_the_flag_overrides_the_jobs_reducers_but_not_one_steps():
     def plan(job, flag):
-        return [(s.maps, s.reducers, s.sampling) for s in plan_stages(job, 9, 5, flag)]
+        return [(s.maps, s.reducers, s.kind == "sampling") for s in plan_stages(job, 9, 5, flag)]
 
     assert plan(Job(reducer=each), None) == [(9, 5, False)]
     assert plan(Job(reducer=each, reducers=2), 3) == [(9, 3, False)]

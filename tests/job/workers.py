@@ -45,9 +45,7 @@ def run_on_workers(job, packed, inputs, workers, **settings):
                     assert receipts.setdefault(index, receipt).part.sha256 == receipt.part.sha256
             if library:
                 _forget(before, library)
-        verdict = advance(
-            Basis(), spec.stages[0], [receipts[i] for i in sorted(receipts)]
-        ).verdict()
+        verdict = advance(spec, Basis(), [receipts[i] for i in sorted(receipts)]).verdict()
         parts = Parts()
         parts.notes = verdict.tally.notes
         for part in verdict.parts:

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from peermr.daemon.data.data_folder import unpack_record
 from peermr_protocol import timing, wire
 from peermr_protocol.records.bulk import (
     bulk_blocks,
@@ -11,7 +12,8 @@ from peermr_protocol.records.bulk import (
     pack_bulk,
     side_file_blocks,
 )
-from peermr_protocol.records.spec import Claim, Code, JobSpec, Source, Split, Stage
+from peermr_protocol.records.spec import Claim, Code, JobSpec, Source, Split
+from tests.protocol.stages import only_stage
 
 STORED = Path(__file__).parents[1] / "stored" / "1-bulk"
 LARGE = bytes(timing.BULK_BYTES)
@@ -22,7 +24,7 @@ SPEC = JobSpec(
     Code("file", "job.py", {"job.py": b"code"}, large_files={"model": 1}),
     (Source("/in", 10, "v"), Source("/model", 5, "v", blocks=("model",))),
     ((Split(0, 0, 10),),),
-    (Stage(0, 1, 2),),
+    only_stage(1, 2),
     Claim("job", "/out", 0, "host"),
     params={"short": "text"},
     pickled_params={"number": b"pickle"},
@@ -55,6 +57,6 @@ def test_an_outline_is_small_and_its_bulk_makes_it_whole(large):
 
 
 def test_a_stored_outline_and_bulk_still_open():
-    short = wire.unpack((STORED / "spec").read_bytes(), JobSpec, 1)
+    short = unpack_record((STORED / "spec").read_bytes(), JobSpec)
     assert bulk_blocks(short) == ("a",)
     assert made_whole(short, (STORED / "bulk").read_bytes()) == SPEC

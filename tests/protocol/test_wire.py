@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from peermr_protocol import wire
 from peermr_protocol.records import messages
-from peermr_protocol.records.spec import Claim, Code, JobSpec, Source, Split, Stage
+from peermr_protocol.records.spec import Claim, Code, JobSpec, Source, Split
+from tests.protocol.stages import only_stage
 
 SPEC = JobSpec(
     "job-1",
@@ -14,7 +15,7 @@ SPEC = JobSpec(
     Code("file", "count.py", {"count.py": b"\xff"}),
     (Source("/in/caf\udce9.txt", 10, "v"),),
     ((Split(0, 0, 10),),),
-    (Stage(0, 1, 2),),
+    only_stage(1, 2),
     Claim("job-1", "/out", 0, "host"),
 )
 

@@ -3,12 +3,32 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Tally
-from peermr_protocol.records.spec import BLOCK_BYTES, Code, JobSpec, Resumable, Source, Split, Stage
+from peermr_protocol.records.spec import (
+    BLOCK_BYTES,
+    Code,
+    JobSpec,
+    Resumable,
+    Source,
+    Split,
+    Stage,
+    StageInput,
+)
+
+
+class Read(NamedTuple):
+    """One input of a step: an earlier step's parts, or with None the job's source."""
+
+    step: int | None
+    # "own": it has maps of its own. "whole": all the step's maps read all of it. "beside": it
+    # shares the maps of the input before it, if it can be dealt among them.
+    how: str = "own"
 
 
 @dataclass
@@ -17,6 +37,8 @@ class JobPlan:
     reducers: tuple[int, ...] = (2,)  # for each step; 0 makes it map-only
     sampled: tuple[int, ...] = ()  # the steps with a sampling stage
     shares: int = 1  # maps for each part of the step before; with no reducer, they are joined
+    # By step, if it reads anything but the step before it. Its first input has maps of its own.
+    reads: dict[int, tuple[Read, ...]] = field(default_factory=dict)
     split_bytes: int = BLOCK_BYTES
     # What things weigh on a slow link.
     block_bytes: int = BLOCK_BYTES
@@ -47,8 +69,9 @@ class Datum(NamedTuple):
     stage: int
     kind: str
     index: int
-    inputs: tuple[bytes, ...]
-    samples: tuple[bytes, ...]
+    # Each is an input's number, a part or None for the source, a start and an end.
+    inputs: tuple[tuple[int, bytes | None, int, int], ...]
+    regions: tuple[bytes, ...]
     counters: tuple
     dice: int
 
@@ -108,11 +131,11 @@ class FakeJob:
             task_timeout_seconds=plan.task_timeout_seconds,
         )
 
-    def compute(self, order, inputs, samples):
+    def compute(self, order, inputs, regions):
         """A task's content, and its tally. Equal work gives equal bytes, unless it throws dice."""
         attempt = order.attempt
         dice = next(self._dice) if attempt.kind in self.plan.random else 0
-        seen = tuple(inputs), tuple(samples), tuple(sorted(order.counters.items()))
+        seen = tuple(inputs), tuple(regions), tuple(sorted(order.counters.items()))
         datum = Datum(attempt.stage, attempt.kind, attempt.index, *seen, dice)
         content = self._contents.setdefault(datum, f"{self.id}-d{len(self._contents)}".encode())
         self._data[content] = datum
@@ -122,7 +145,7 @@ class FakeJob:
         """Assert that the parts are the whole result of one run. Returns that run's counters."""
         run = self._trace_back(parts)
         totals = Counter()
-        inputs = samples = ()
+        made = []  # the parts of each stage
         for number, stage in enumerate(self.stages):
             counters = tuple(sorted(totals.items()))
             maps = tuple(run.get((number, "map", n)) for n in range(stage.maps))
@@ -130,18 +153,36 @@ class FakeJob:
             assert None not in maps + reduces, f"a task of stage {number} is left out"
             for content in maps + reduces:
                 datum = self._data[content]
-                due = (maps, ())
+                due = (), maps
                 if datum.kind == "map":
-                    due = inputs[datum.index :: stage.maps], samples
-                    if 0 < len(inputs) < stage.maps:
-                        due = (inputs[datum.index * len(inputs) // stage.maps],), samples
-                assert (datum.inputs, datum.samples) == due, f"{datum} read the wrong input"
+                    due = tuple(self._due_inputs(stage, datum.index, made)), ()
+                assert (datum.inputs, datum.regions) == due, f"{datum} read the wrong input"
                 assert datum.counters == counters, f"{datum} saw another run's counters"
-                if not stage.sampling:
+                if stage.kind != "sampling":
                     totals.update(datum.tally.counters)
-            inputs, samples = (inputs, maps) if stage.sampling else (reduces or maps, ())
-        assert tuple(parts) == inputs, "the output is not the last stage's parts, in order"
+            made.append(reduces or maps)
+        assert tuple(parts) == made[-1], "the output is not the last stage's parts, in order"
         return dict(totals)
+
+    def _due_inputs(self, stage, index, made):
+        """Worked out apart from the protocol's own way of dealing."""
+        for number, given in enumerate(stage.inputs):
+            readers = list(range(*given.maps))
+            if index not in readers:
+                continue
+            if given.stage is None:
+                starts = (n * BLOCK_BYTES for n in range(*given.splits))
+                pieces = [(None, start, start + self.plan.split_bytes) for start in starts]
+            else:
+                shares = 1 if given.whole else max(len(readers) // len(made[given.stage]), 1)
+                pieces = [
+                    (part, len(part) * n // shares, len(part) * (n + 1) // shares)
+                    for part in made[given.stage]
+                    for n in range(shares)
+                ]
+            for piece, reader in zip(pieces, itertools.cycle(readers)):
+                if given.whole or reader == index:
+                    yield number, *piece
 
     def _trace_back(self, parts):
         run = {}
@@ -153,20 +194,54 @@ class FakeJob:
             task = datum.stage, datum.kind, datum.index
             if task not in run:
                 run[task] = content
-                pending += datum.inputs + datum.samples
+                pending += [*datum.regions, *(part for _, part, _, _ in datum.inputs if part)]
             assert run[task] == content, f"the output mixes two runs of task {task}"
         return run
 
 
 def _stages(plan):
-    inputs = plan.maps
+    stages, stage_of = [], {}
     for step, reducers in enumerate(plan.reducers):
+        inputs, samples, maps, units = [], [], 0, 0
+        for read in plan.reads.get(step, [Read(step - 1 if step else None)]):
+            if read.step is None:
+                given, count, shares = {"splits": (0, plan.maps)}, plan.maps, 1
+            else:
+                given, shares = {"stage": stage_of[read.step]}, plan.shares
+                count = stages[given["stage"]].parts
+            if read.how == "whole":
+                inputs.append(StageInput((0, 0), **given, whole=True))
+                continue
+            if read.how == "beside" and len(range(*inputs[-1].maps)) == count * shares:
+                inputs.append(StageInput(inputs[-1].maps, **given))
+            else:
+                inputs.append(StageInput((maps, maps + count * shares), **given))
+                maps, units = maps + count * shares, units + count
+            samples.append(StageInput((0, min(count, 2)), **given))
         if step in plan.sampled and reducers > 1:
-            yield Stage(step, min(inputs, 2), 0, sampling=True)
-        maps = inputs * plan.shares if step else inputs
-        joins = not reducers and maps > inputs
-        yield Stage(step, maps, inputs if joins else reducers, joins=joins)
-        inputs = reducers or inputs
+            inputs.append(StageInput((0, 0), len(stages), whole=True))
+            tasks = max(each.maps[1] for each in samples)
+            stages.append(Stage(step, tasks, 0, tuple(samples), "sampling"))
+        inputs = tuple(replace(each, maps=(0, maps)) if each.whole else each for each in inputs)
+        stage_of[step] = len(stages)
+        if not reducers and maps > units:
+            stages.append(Stage(step, maps, units, inputs, "joining"))
+        else:
+            stages.append(Stage(step, maps, reducers, inputs))
+    return stages
+
+
+def random_reads(random, steps):
+    """Inputs for each later step, such that the last one's parts follow from all the others'."""
+    reads, unread = {}, {0}
+    for step in range(1, steps):
+        chosen = random.sample([None, *range(step)], random.randint(1, min(step + 1, 3)))
+        if step == steps - 1:
+            chosen += sorted(unread - set(chosen))
+        others = (Read(each, random.choice(["own", "whole", "beside"])) for each in chosen[1:])
+        reads[step] = Read(chosen[0]), *others
+        unread = unread - set(chosen) | {step}
+    return reads
 
 
 def blocks_of(content):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tests.simulator.cpu import Cpu
 from tests.simulator.faults import Faults
-from tests.simulator.jobs import JobPlan
+from tests.simulator.jobs import JobPlan, random_reads
 from tests.simulator.stores.faults import StoreFaults
 from tests.simulator.world import World
 
@@ -193,7 +193,7 @@ class Story:
 
     def _submit(self):
         random = self._random
-        steps = random.choice([1, 1, 2, 3])
+        steps = random.choice([1, 1, 1, 2, 3, 3])
         claim_visible = random.random() < 0.65
         plan = JobPlan(
             maps=random.randint(1, 7),
@@ -214,6 +214,8 @@ class Story:
             code_bytes=random.choice([0, 0, 0, 100_000, 400_000]),
             backups=random.random() < 0.8,
         )
+        if random.random() < 0.5:
+            plan.reads = random_reads(random, steps)
         if random.random() < 0.15:  # quick maps, which are handed out in batches
             plan.maps, plan.task_seconds = random.randint(8, 30), random.choice([0.001, 0.01])
             plan.split_bytes = random.choice([100, plan.split_bytes])

@@ -9,6 +9,7 @@ from peermr.storage.store_errors import StoreError
 from peermr_protocol import events
 from peermr_protocol.records.attempts import Failure, MapOutput, Part, Receipt
 from peermr_protocol.records.bulk import bulk_blocks
+from peermr_protocol.records.spec import BLOCK_BYTES
 from tests.simulator.clock import Process, sleep
 from tests.simulator.jobs import blocks_of, content_of
 
@@ -114,14 +115,11 @@ class SimulatedWorker:
             self._has_code.add(attempt.job)
         if store:
             store.check()
-        inputs = [self._read_part(store, order, part) for part in order.parts]
-        samples = [self._read_part(store, order, part) for part in order.samples]
-        stage = job.stages[attempt.stage]
-        if attempt.kind == "map" and stage.step == 0:
-            self._borrow(job.input_blocks[attempt.index :: stage.maps], order.holders)
+        stage, regions = job.stages[attempt.stage], []
+        inputs = self._read_inputs(start, store) if attempt.kind == "map" else ()
         for location in start.locations:
-            inputs.append(self._read_region(attempt, location))
-            if inputs[-1] == CORRUPT:
+            regions.append(self._read_region(attempt, location))
+            if regions[-1] == CORRUPT:
                 job.mishaps[attempt.task] += 1
                 return Failure(
                     "region", "bad checksum", task=attempt.task, map_index=location.index
@@ -132,7 +130,7 @@ class SimulatedWorker:
         if machine.is_full:
             raise NodeError("No space left on device")
 
-        content, tally = job.compute(order, inputs, samples)
+        content, tally = job.compute(order, inputs, regions)
         times = machine.wall_time - began_at, machine.wall_time
         self._world.referee.on_finish(machine, attempt)
         if attempt.kind == "map" and stage.reducers:
@@ -145,6 +143,18 @@ class SimulatedWorker:
         if store:
             store.add_receipt(receipt)
         return receipt
+
+    def _read_inputs(self, start, store):
+        spec, order, attempt = start.spec, start.order, start.order.attempt
+        inputs = [
+            (piece.input, self._read_part(store, order, piece.part), piece.start, piece.end)
+            for piece in order.pieces
+        ]
+        for number, [split] in spec.splits_of(spec.stages[attempt.stage], attempt.index):
+            if blocks := spec.sources[split.source].blocks:
+                self._borrow([blocks[split.start // BLOCK_BYTES]], order.holders)
+            inputs.append((number, None, split.start, split.end))
+        return sorted(inputs, key=lambda each: each[0])
 
     def _spend_time(self, job, attempt):
         seconds = job.plan.task_seconds * self._world.random.uniform(0.8, 1.2)

@@ -15,6 +15,7 @@ from peermr.daemon.shuffle.fetcher import RegionFetcher
 from peermr.daemon.workers.channel import TaskResult, WorkerOrder
 from peermr.daemon.workers.pool import WorkerPool
 from peermr.errors import BlockUnavailable
+from peermr.formats.agreement import with_terms
 from peermr.formats.runs import Region
 from peermr.storage.outages import brief_patience
 from peermr.storage.output.claims import open_output
@@ -188,7 +189,9 @@ def use_store(claim: Claim, verdict: Verdict | None, decision_only: bool = False
         with brief_patience():
             store = open_output(claim)
             if verdict is None:
-                return store.survey(decision_only=decision_only)
+                survey = store.survey(decision_only=decision_only)
+                # Those of an earlier release have none.
+                return replace(survey, receipts=tuple(map(with_terms, survey.receipts)))
             return store.conclude(verdict)
     except StoreError as error:
         return error.failure()

@@ -14,11 +14,12 @@ from peermr.engine.sort import Batcher, Collector
 from peermr.engine.task import Task
 from peermr.errors import InputError
 from peermr.formats import registry
+from peermr.formats.agreement import must_write_keys, table_of
 from peermr.formats.interface import Write, WriteOptions
 from peermr.formats.outputs import PairWriter, own_codec
 from peermr.job.definition import Job
 from peermr_protocol.records.attempts import Part, Tally
-from peermr_protocol.records.lineage import add_tallies, table_of
+from peermr_protocol.records.lineage import add_tallies
 from peermr_protocol.records.spec import Layout
 
 Produce = Callable[[Collector], Tally]
@@ -26,7 +27,8 @@ Produce = Callable[[Collector], Tally]
 
 def write_parts(task: Task[Job], extras: TaskExtras, produce: Produce) -> tuple[list[Part], Tally]:
     """Stage all that the task makes, its own part first."""
-    is_last = not task.stage.sampling and task.stage.step == len(task.job.steps) - 1
+    is_sampling = task.stage.kind == "sampling"
+    is_last = not is_sampling and task.stage.step == len(task.job.steps) - 1
     # A draft is cut only when it is finished.
     writes_drafts = registry.output_format(task.output_format).writes_drafts
     limit_bytes = None if writes_drafts else task.spec.max_part_bytes
@@ -34,10 +36,10 @@ def write_parts(task: Task[Job], extras: TaskExtras, produce: Produce) -> tuple[
         tally = _feed(task, produce, extras.hold_pairs)
         _stage_held_pairs(task, extras, MAIN, limit_bytes)
     else:
-        writes_null = MAIN in task.order.keyed_tables
+        writes_null = must_write_keys(task.order.findings, MAIN)
         opener = partial(_open_writer, task, MAIN, writes_null) if is_last else _open_exact_writer
         tally = _stage_directly(task, extras, produce, opener)
-    if not task.stage.sampling:  # a sample's records are mapped again, and count only then
+    if not is_sampling:  # a sample's records are mapped again, and count only then
         for folder in filter(None, extras.spool.folders()):
             _stage_held_pairs(task, extras, folder, limit_bytes)
         extras.stage_users_files()
@@ -48,9 +50,9 @@ def write_parts(task: Task[Job], extras: TaskExtras, produce: Produce) -> tuple[
 def finish_parts(task: Task[Job], extras: TaskExtras) -> tuple[list[Part], Tally]:
     """The work of a finishing stage's task: from staged drafts to the parts that are published."""
     order, limit_bytes = task.order, task.spec.max_part_bytes
-    drafts = [*order.parts, *order.extras]
+    drafts = [piece.part for piece in order.pieces]
     for draft in drafts:
-        schemas = order.folder_schemas[table_of(draft.place)] if draft.place else order.schemas
+        schemas = order.findings[table_of(draft.place)]
         with ExitStack() as stack:
             source = stack.enter_context(task.workspace.staging.open_part(draft))
             if limit_bytes:  # it will be read many times over
@@ -110,7 +112,7 @@ def _stage_held_pairs(
     task: Task[Job], extras: TaskExtras, place: str, limit_bytes: int | None
 ) -> None:
     spool = extras.spool
-    writes_null = spool.has_keys(place) or table_of(place) in task.order.keyed_tables
+    writes_null = spool.has_keys(place) or must_write_keys(task.order.findings, place)
 
     def write_file(write: Write, rows: range) -> Layout:
         writer = _open_writer(task, place, writes_null, write)

@@ -19,11 +19,13 @@ Hook = Callable[[], Any]
 
 class PythonTask(Task[Job]):
     def map(self, output: Collector) -> Tally:
-        if self.stage.sampling:
+        if self.stage.kind == "sampling":
             return self._sample(output)
         inputs, singly = self.inputs(), self.step.batch_mapper is None
+        from_parts = 0  # records
         with self._mapper(inputs, output, self.spec.skip_bad_records) as mapper:
             for each in inputs:
+                before = mapper.records
                 with self._files_of(each) as files:
                     for file in files:
                         if each.format.uses_job_reader:
@@ -32,8 +34,9 @@ class PythonTask(Task[Job]):
                         for keys, values in file.batches(mapper.skip_unreadable, small=singly):
                             mapper.map_batch(keys, values)
                             self.position.leave_record()
-        read = (0, 0) if self.stage.step else (mapper.records, sum(each.size for each in inputs))
-        return Tally({}, tuple(mapper.skipped), *read)
+                from_parts += 0 if each.source else mapper.records - before
+        size = sum(each.size for each in inputs if each.source)
+        return Tally({}, tuple(mapper.skipped), mapper.records - from_parts, size)
 
     def reduce(self, merge: Merge, output: Collector) -> Tally:
         assert self.step.reducer is not None
@@ -113,8 +116,8 @@ class PythonTask(Task[Job]):
         return file
 
     def _describe(self, each: TaskInput) -> None:
-        if each.source:
-            self.info.input_path, self.info.input_name = each.source.label, each.source.name
+        self.info.input_path = each.source.label if each.source else None
+        self.info.input_name = (each.source or self.stage.inputs[each.number]).name
 
     def _run_hook(self, hook: Hook | None, run: Callable[[Hook], None]) -> None:
         self.position.enter(None)

@@ -25,6 +25,7 @@ from peermr.engine.task import Task, Workspace
 from peermr.engine.total_order import choose_boundaries
 from peermr.engine.versions import Versions
 from peermr.engine.working_folder import LeftFiles, copy_job_files
+from peermr.formats.agreement import with_terms
 from peermr.formats.records import read_records
 from peermr.job.definition import Job
 from peermr.job.environment import applied
@@ -137,15 +138,16 @@ class TaskRunner:
 
     def _map(self, output_path: Path, task: Task[Job], extras: TaskExtras) -> MapOutput | Receipt:
         reducers, started = task.stage.reducers, time.monotonic()
-        if task.stage.finishes:
+        if task.stage.kind == "finishing":
             return self._add_receipt(task, *finish_parts(task, extras), started)
         if not reducers:
             return self._stage_parts(task, extras, task.map)
-        boundaries = self._boundaries(task.order.samples, reducers)
+        boundaries = self._boundaries(task.samples, reducers)
         with open(output_path, "wb") as file, taking_notes() as notes:
-            step = joining_step(task) if task.stage.joins else task.step
+            joins = task.stage.kind == "joining"
+            step = joining_step(task) if joins else task.step
             sorter = MapSorter(step, file, reducers, boundaries, task.spill_bytes, task.position)
-            tally = map_in_batches(task, sorter) if task.stage.joins else task.map(sorter)
+            tally = map_in_batches(task, sorter) if joins else task.map(sorter)
             checksum = sorter.finish(extras.attachments())
             tally = _final_tally(task, tally, notes)
             digest = digest_of([checksum, ascii(tally)])
@@ -163,7 +165,8 @@ class TaskRunner:
                 merge = Merge(regions, task.step.sort_values, task.spec.memory_bytes, folder)
                 for attachment in merge.attachments():
                     extras.receive(attachment)
-                return (join_batches if task.stage.joins else task.reduce)(merge, output)
+                joins = task.stage.kind == "joining"
+                return (join_batches if joins else task.reduce)(merge, output)
             finally:
                 shutil.rmtree(folder, ignore_errors=True)
 
@@ -183,7 +186,7 @@ class TaskRunner:
         receipt = Receipt(
             task.attempt, order.digest, parts[0], tally, order.map_tally, seconds, time.time()
         )
-        receipt = replace(receipt, extras=tuple(parts[1:]))
+        receipt = with_terms(replace(receipt, extras=tuple(parts[1:])))
         task.workspace.staging.add_receipt(receipt)
         return receipt
 
@@ -200,7 +203,7 @@ class TaskRunner:
 
 def _seed_of(spec: JobSpec, attempt: Attempt) -> int:
     stage = spec.stages[attempt.stage]
-    kind = 2 if stage.sampling else int(attempt.kind == "reduce")
+    kind = 2 if stage.kind == "sampling" else int(attempt.kind == "reduce")
     number = (stage.step * 3 + kind) * MAX_MAPS + attempt.index
     # Multiplying by an odd number scatters the numbers, and leaves no two equal.
     return (number + 1) * 0x61C88647 % (1 << 31)
@@ -209,7 +212,7 @@ def _seed_of(spec: JobSpec, attempt: Attempt) -> int:
 def _final_tally(task: Task[Job], tally: Tally, notes: Notes) -> Tally:
     """Once the last of the job's functions has returned, which may be its combiner or writer."""
     counters = end_attempt()
-    if task.stage.sampling:  # its records are mapped again, and count only then
+    if task.stage.kind == "sampling":  # its records are mapped again, and count only then
         counters = {}
     is_first = (task.stage.step, task.attempt.kind, task.attempt.index) == (0, "map", 0)
     planned = task.spec.notes if is_first else {}

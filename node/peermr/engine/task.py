@@ -12,13 +12,13 @@ from typing import Generic, TypeVar
 
 from peermr.engine.position import Position
 from peermr.engine.sort import Collector, Merge
-from peermr.engine.task_inputs import TaskInput, inputs_of
+from peermr.engine.task_inputs import TaskInput, inputs_of, is_sample
 from peermr.job.definition import Job
 from peermr.job.environment import Environment
 from peermr.job.task_info import TaskInfo
 from peermr.storage.blocks import BlockPath
 from peermr.storage.output.staging import Staging
-from peermr_protocol.records.attempts import Order, Tally
+from peermr_protocol.records.attempts import Order, Part, Tally
 from peermr_protocol.records.spec import JobSpec
 
 AnyJob = TypeVar("AnyJob", bound=Job, covariant=True)
@@ -49,7 +49,7 @@ class Task(ABC, Generic[AnyJob]):
     def __post_init__(self) -> None:
         self.attempt = self.order.attempt
         self.stage = self.spec.stages[self.attempt.stage]
-        self.step = self.job.steps[-1 if self.stage.finishes else self.stage.step]
+        self.step = self.job.steps[-1 if self.stage.kind == "finishing" else self.stage.step]
 
     @abstractmethod
     def map(self, output: Collector) -> Tally:
@@ -68,6 +68,11 @@ class Task(ABC, Generic[AnyJob]):
     def spill_bytes(self) -> int:
         """The memory for the sort buffer behind a map's output."""
         return self.spec.memory_bytes
+
+    @property
+    def samples(self) -> tuple[Part, ...]:
+        """What this step's sampling stage wrote."""
+        return tuple(p.part for p in self.order.pieces if is_sample(self.spec, self.stage, p))
 
     def inputs(self) -> list[TaskInput]:
         staging, block_path = self.workspace.staging, self.workspace.block_path

@@ -1,10 +1,11 @@
-"""A task's inputs: splits of the job's sources in the first step, and staged parts after that."""
+"""A task's inputs: splits of the job's sources, and pieces of earlier stages' parts."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
+from operator import attrgetter
 from typing import Any, BinaryIO
 
 from peermr.engine.limit import RecordLimit
@@ -18,8 +19,8 @@ from peermr.job.definition import Job
 from peermr.storage.blocks import BlockPath
 from peermr.storage.input.read_ahead import ReadAhead
 from peermr.storage.output.staging import Staging
-from peermr_protocol.records.attempts import Order
-from peermr_protocol.records.spec import JobSpec, ReadOptions, Source
+from peermr_protocol.records.attempts import Order, Piece
+from peermr_protocol.records.spec import JobSpec, ReadOptions, Source, Stage
 
 # So few lines are still in the processor's cache when they are mapped, and when they are freed.
 _SMALL_BATCH_BYTES = 32 << 10
@@ -30,6 +31,7 @@ class TaskInput:
     """A range of a source's bytes, or of a staged part's."""
 
     job: Job
+    number: int  # of the stage's input that it belongs to
     source: Source | None
     format: InputFormat
     start: int
@@ -96,26 +98,50 @@ class OpenInput:
         return sample_range(self.format, *self.content, records)
 
 
+def is_sample(spec: JobSpec, stage: Stage, piece: Piece) -> bool:
+    earlier = stage.inputs[piece.input].stage
+    return earlier is not None and spec.stages[earlier].kind == "sampling"
+
+
 def inputs_of(
     spec: JobSpec, job: Job, order: Order, staging: Staging, block_path: BlockPath | None
 ) -> list[TaskInput]:
+    """All that a map is to map, in the order of its stage's inputs."""
     stage = spec.stages[order.attempt.stage]
-    if stage.step:
-        format = registry.input_format(registry.EXACT)
-        label = f"the output of step {stage.step}"
-        describe = partial(InputFile, path=label, options=ReadOptions())
-        return [
-            TaskInput(job, None, format, start, end, partial(staging.open_part, part), describe)
-            for part in order.parts
-            for start, end in [order.part_range or (0, part.size)]
-        ]
+    pieces = (piece for piece in order.pieces if not is_sample(spec, stage, piece))
+    inputs = [_of_part(spec, job, stage, piece, staging) for piece in pieces]
+    if stage.reads_sources:
+        inputs += _of_sources(spec, job, order, block_path)
+    return sorted(inputs, key=attrgetter("number"))
+
+
+def _of_part(spec: JobSpec, job: Job, stage: Stage, piece: Piece, staging: Staging) -> TaskInput:
+    earlier = stage.inputs[piece.input].stage
+    assert earlier is not None
+    label = f"the output of step {spec.stages[earlier].step + 1}"
+    return TaskInput(
+        job,
+        piece.input,
+        None,
+        registry.input_format(registry.EXACT),
+        piece.start,
+        piece.end,
+        partial(staging.open_part, piece.part),
+        partial(InputFile, path=label, options=ReadOptions()),
+    )
+
+
+def _of_sources(
+    spec: JobSpec, job: Job, order: Order, block_path: BlockPath | None
+) -> list[TaskInput]:
     sources = JobInputs(spec.sources[: len(spec.sources) - len(spec.code.large_files)], spec.read)
-    own_splits = spec.splits[order.attempt.index :: stage.maps]
-    in_order = (spec.sources[split.source] for splits in own_splits for split in splits)
+    own_splits = list(spec.splits_of(spec.stages[order.attempt.stage], order.attempt.index))
+    in_order = (spec.sources[split.source] for _, splits in own_splits for split in splits)
     ahead = ReadAhead(spec.id, in_order, block_path)
     return [
         TaskInput(
             job,
+            number,
             source,
             registry.input_format(source.format),
             split.start,
@@ -124,7 +150,7 @@ def inputs_of(
             partial(sources.describe, source),
             limit,
         )
-        for splits in own_splits
+        for number, splits in own_splits
         for limit in [None if spec.limit is None else RecordLimit(spec.limit)]
         for split in splits
         for source in [spec.sources[split.source]]

@@ -3,12 +3,14 @@
 import inspect
 from collections.abc import Container
 
+from msgspec.structs import replace
+
 from peermr.errors import Refused
 from peermr.job.definition import Job, Step
 from peermr.job.stream_job import StreamJob
 from peermr.notes import note
 from peermr.plan.task_counts import FILLED_SLOTS, MAX_DEFAULT_REDUCERS, MOST_PARTS_OF_A_FOLDER
-from peermr_protocol.records.spec import MAX_MAPS, MAX_REDUCERS, Stage
+from peermr_protocol.records.spec import MAX_MAPS, MAX_REDUCERS, Stage, StageInput
 
 # Every map reads every sample, and a sample grows with the number of reducers.
 _MIN_SAMPLING_TASKS = 4
@@ -92,7 +94,9 @@ def plan_stages(
     the step before it equally, so that it has at least `later_maps` maps. None fills the slots.
     A later step that is in `single` is given one part.
     """
-    stages = []
+    stages: list[Stage] = []
+    read: tuple[StageInput, ...]
+    source = StageInput((0, maps), splits=(0, maps))
     inputs, parts_are_chosen = maps, False
     for index, step in enumerate(job.steps):
         if index:
@@ -112,7 +116,10 @@ def plan_stages(
             count = min(count, MAX_DEFAULT_REDUCERS) if gathers and not parts else count
             joins = (count < maps or gathers) and count <= MAX_REDUCERS
             maps = maps if joins else inputs
-            stages.append(Stage(index, maps, count if joins else 0, joins=joins))
+            read = (replace(source, maps=(0, maps)),)
+            stages.append(
+                Stage(index, maps, count, read, "joining") if joins else Stage(index, maps, 0, read)
+            )
         else:
             own = step.reducers if len(job.steps) > 1 else None
             own = 1 if index + 1 in single else own
@@ -126,11 +133,15 @@ def plan_stages(
                 raise Refused(
                     f"a job with a reducer needs 1 to {MAX_REDUCERS:,} reducers, not {count}"
                 )
+            read = (replace(source, maps=(0, maps)),)
             if step.total_order and count > 1:
                 tasks = min(max(count // 4, _MIN_SAMPLING_TASKS), _MAX_SAMPLING_TASKS, inputs)
-                stages.append(Stage(index, tasks, 0, sampling=True))
-            stages.append(Stage(index, maps, count))
+                read += (StageInput((0, maps), len(stages), whole=True),)
+                sampled = replace(source, maps=(0, tasks))
+                stages.append(Stage(index, tasks, 0, (sampled,), "sampling"))
+            stages.append(Stage(index, maps, count, read))
         inputs = stages[-1].parts
+        source = StageInput((0, inputs), len(stages) - 1)
     return tuple(stages)
 
 

@@ -52,7 +52,7 @@ class Tally(Record, frozen=True):
 
     counters: Counters = {}
     skipped: tuple[SkippedRecord, ...] = ()
-    input_records: Count = 0  # read by the first step's maps
+    input_records: Count = 0  # read from the sources
     input_bytes: Count = 0
     notes: Notes = {}
     shuffle_bytes: Count = 0  # only in the sum over a stage's map outputs
@@ -60,6 +60,17 @@ class Tally(Record, frozen=True):
     versions: dict[str, tuple[str, ...]] = {}
     extra_files: Count = 0  # the `extras` that are to be published
     profile: dict[str, float] = {}  # with --profile: the seconds in each of the user's functions
+
+
+class Terms(Record, frozen=True, array_like=True):
+    """What a part should have in common with the others of its group. See agreement.py."""
+
+    group: str
+    found: bytes
+    stands: Literal["always", "if_agreed", "never"]  # whether the part can be published as it is
+
+
+Findings = dict[str, tuple[bytes, ...]]  # by group: all that its parts have found, in their order
 
 
 class Part(Record, frozen=True):
@@ -74,6 +85,7 @@ class Part(Record, frozen=True):
     layout: Layout | None = None
     # The folder of the output that it belongs in. For a file from `output_dir`, its whole path.
     place: str = ""
+    terms: Terms | None = None
 
     @property
     def attempt(self) -> str:
@@ -82,6 +94,15 @@ class Part(Record, frozen=True):
     @property
     def is_users_file(self) -> bool:
         return self.place.startswith(f"{FILES_FOLDER}/")
+
+
+class Piece(Record, frozen=True, array_like=True):
+    """The records of an earlier stage's part that begin in the bytes from `start` up to `end`."""
+
+    input: Count  # its number among the stage's inputs
+    part: Part
+    start: Count
+    end: Count
 
 
 class MapOutput(Record, frozen=True, tag=True):
@@ -187,15 +208,10 @@ class Order(Record, frozen=True):
 
     attempt: Attempt
     counters: Counters = {}  # the earlier steps' totals
-    parts: tuple[Part, ...] = ()  # map: its input, after the first step
-    samples: tuple[Part, ...] = ()  # map: what this step's sampling stage wrote
-    part_range: tuple[Count, Count] | None = None  # map: its share of the bytes of its one part
+    pieces: tuple[Piece, ...] = ()  # map: what it reads of earlier stages
     holders: tuple[Address, ...] = ()  # map: the nodes to ask first for its blocks
     digest: str = ""  # reduce: for the receipt
     map_tally: Tally = Tally()  # reduce: for the receipt
     verdict: Verdict | None = None  # commit
     decision_only: bool = False  # survey: leave the receipts unread
-    schemas: tuple[bytes, ...] = ()  # in a finishing stage: those of all the drafts
-    extras: tuple[Part, ...] = ()  # in a finishing stage: its share of the drafts in folders
-    folder_schemas: dict[str, tuple[bytes, ...]] = {}  # by `table_of` their folders
-    keyed_tables: tuple[str, ...] = ()  # `table_of` the places in which None is written as a key
+    findings: Findings = {}  # of the groups whose parts have failed to agree

@@ -1,4 +1,4 @@
-"""How one stage's result becomes the next one's input, and how mixed runs are told apart.
+"""How a stage's result becomes the input of later ones, and how mixed runs are told apart.
 
 A stage's basis is a hash over the results of all stages before it. Every map output and receipt
 names its basis, and only those with the same one are combined. So two coordinators that chose
@@ -7,16 +7,19 @@ decision file of its own.
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from peermr_protocol.records.agreement import disputes, files_of, tasks_to_repeat
 from peermr_protocol.records.attempts import (
     Attempt,
     Counters,
+    Findings,
     MapOutput,
     Order,
     Part,
+    Piece,
     Receipt,
     SkippedRecord,
     StepTotals,
@@ -28,17 +31,17 @@ from peermr_protocol.records.spec import NOTE_EXAMPLES, JobSpec, Note, Notes, Re
 
 _PROFILED_FUNCTIONS = 100
 
+ByteRange = tuple[tuple[str, ...], int, int]  # a file's blocks, if it has any; a start; an end
+
 
 class Basis(Record, frozen=True):
     """What the finished stages hand on. The default is the job's start."""
 
     id: str = ""
     tally: Tally = Tally()
-    parts: tuple[Part, ...] = ()
-    samples: tuple[Part, ...] = ()
+    parts: dict[int, tuple[Part, ...]] = {}  # by stage: the last, and those still to be read
     steps: tuple[StepTotals, ...] = ()
-    keyed_tables: tuple[str, ...] = ()  # see `with_keyed_tables`
-    schemas: tuple[bytes, ...] = ()
+    findings: Findings = {}  # see agreement.py
     extras: tuple[Part, ...] = ()  # what all steps so far have for the output's folders
 
     def verdict(self) -> Verdict:
@@ -50,7 +53,13 @@ class Basis(Record, frozen=True):
         if differing:
             notes["differing_versions"] = Note(len(differing), tuple(differing[:NOTE_EXAMPLES]))
         tally = replace(self.tally, notes=notes, versions={})
-        return Verdict("succeeded", self.parts + self.extras, tally, steps=self.steps)
+        files = self.parts[max(self.parts)] + self.extras
+        parts = tuple(replace(part, terms=None) for part in files)
+        return Verdict("succeeded", parts, tally, steps=self.steps)
+
+    def needs(self, stage: Stage) -> bool:
+        """Whether the next stage has anything to do."""
+        return stage.kind != "finishing" or bool(self.findings)
 
 
 class MapTotals(Record, frozen=True):
@@ -98,102 +107,77 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
     )
 
 
-def advance(basis: Basis, stage: Stage, receipts: Sequence[Receipt]) -> Basis:
+def advance(spec: JobSpec, basis: Basis, receipts: Sequence[Receipt]) -> Basis:
     """Pass a stage, given one receipt for each of its parts, in order."""
+    number = receipts[0].attempt.stage
+    stage, later = spec.stages[number], spec.stages[number + 1 :]
     assert [receipt.attempt.index for receipt in receipts] == list(range(stage.parts))
     assert len({receipt.digest for receipt in receipts}) == 1, "parts of two runs are mixed"
-    assert not lacking_keys(receipts), "a part has left out keys that the output needs"
-    files = [part for receipt in receipts for part in (receipt.part, *receipt.extras)]
+    assert not tasks_to_repeat(spec, receipts), "parts do not agree"
+    files = list(files_of(receipts))
     parts = tuple(part for part in files if not part.place)
     checksums = [part.sha256 for part in parts]
-    if stage.sampling:
-        return replace(basis, id=digest_of([basis.id, *checksums]), samples=parts)
+    wanted = {each.stage for reader in later for each in reader.inputs}
+    by_stage = {n: kept for n, kept in basis.parts.items() if n in wanted} | {number: parts}
+    if stage.kind == "sampling":
+        return replace(basis, id=digest_of([basis.id, *checksums]), parts=by_stage)
     tally = add_tallies([basis.tally, receipts[0].map_tally, *(r.tally for r in receipts)])
     totals = StepTotals(
         sum(part.records for part in parts),
         sum(part.size for part in parts),
-        0 if stage.joins else receipts[0].map_tally.shuffle_bytes,
+        receipts[0].map_tally.shuffle_bytes if stage.users_reducers else 0,
         max(receipt.finished_at for receipt in receipts),
     )
-    basis_id = digest_of([basis.id, ascii(tally.counters), *checksums])
-    # A finishing stage replaces the drafts in the folders too.
-    kept = [part for part in basis.extras if part.is_users_file or not stage.finishes]
+    kept = [part for part in basis.extras if not (part.terms and stage.kind == "finishing")]
+    extras = (*kept, *(part for part in files if part.place))
     return Basis(
-        basis_id,
+        digest_of([basis.id, ascii(tally.counters), *checksums]),
         tally,
-        parts,
+        by_stage,
         steps=(*basis.steps, totals),
-        schemas=_schemas_of(parts),
-        extras=(*kept, *(part for part in files if part.place)),
+        findings=disputes(parts + extras) if later and later[0].kind == "finishing" else {},
+        extras=extras,
     )
 
 
-def _schemas_of(drafts: Iterable[Part]) -> tuple[bytes, ...]:
-    return tuple(dict.fromkeys(p.layout.schema for p in drafts if p.layout and p.layout.schema))
+def with_findings(basis: Basis, receipts: Sequence[Receipt]) -> Basis:
+    """The same basis, for the `tasks_to_repeat`."""
+    return replace(basis, findings=basis.findings | disputes(files_of(receipts)))
 
 
-def table_of(folder: str) -> str:
-    """Other tools read folders such as `lang=de` and `lang=en` as one table, so they must agree."""
-    return "/".join(name.partition("=")[0] + "=" * ("=" in name) for name in folder.split("/"))
+def pieces_of(basis: Basis, stage: Stage, index: int) -> Iterator[Piece]:
+    """What a map reads of earlier stages."""
+    for number, each in enumerate(stage.inputs):
+        if each.stage is not None:
+            parts = basis.parts[each.stage]
+            units, share, shares = each.dealt(len(parts), index)
+            for unit in units:
+                size = parts[unit].size
+                start, end = size * share // shares, size * (share + 1) // shares
+                yield Piece(number, parts[unit], start, end)
 
 
-def lacking_keys(receipts: Sequence[Receipt]) -> list[int]:
-    """The tasks that must run again, since they took None for no key and other pairs have keys.
-
-    Values stand alone only if all of a table's pairs have the key None, which no one task can know.
-    """
-    mixed = _mixed_tables(receipts)
-    return [r.attempt.index for r in receipts if mixed and mixed & _tables([r], keyless=True)]
-
-
-def with_keyed_tables(basis: Basis, receipts: Sequence[Receipt]) -> Basis:
-    """The same basis, on which the tasks that were `lacking_keys` write None as a key."""
-    return replace(
-        basis, keyed_tables=tuple(sorted({*basis.keyed_tables, *_mixed_tables(receipts)}))
-    )
-
-
-def _mixed_tables(receipts: Sequence[Receipt]) -> set[str]:
-    return _tables(receipts, keyless=True) & _tables(receipts, keyless=False)
-
-
-def _tables(receipts: Iterable[Receipt], *, keyless: bool) -> set[str]:
-    """Those with a pair that was written without a key, or with one. The job's own is ""."""
-    return {
-        table_of(part.place)
-        for receipt in receipts
-        for part in (receipt.part, *receipt.extras)
-        if part.layout and (part.layout.keyless if keyless else part.records - part.layout.keyless)
-    }
-
-
-def _with_share_of_extras(order: Order, basis: Basis, maps: int) -> Order:
-    drafts = [part for part in basis.extras if not part.is_users_file]
-    start, end = (len(drafts) * (order.attempt.index + n) // maps for n in (0, 1))
-    tables: dict[str, list[Part]] = {table_of(part.place): [] for part in drafts[start:end]}
-    for part in drafts:
-        tables.get(table_of(part.place), []).append(part)
-    schemas = {table: _schemas_of(parts) for table, parts in tables.items()}
-    return replace(order, extras=tuple(drafts[start:end]), folder_schemas=schemas)
-
-
-def input_of_map(basis: Basis, stage: Stage, index: int) -> tuple[Part, int, int]:
-    """The part that a map of a later step reads, and the start and end of its share of that."""
-    shares = stage.maps // len(basis.parts)
-    part, share = basis.parts[index // shares], index % shares
-    return part, part.size * share // shares, part.size * (share + 1) // shares
+def own_ranges(spec: JobSpec, basis: Basis, stage: Stage, index: int) -> list[list[ByteRange]]:
+    """For each part or entry of `splits` that a map reads, unless all maps do: its bytes."""
+    found = [
+        [(spec.sources[split.source].blocks or (), split.start, split.end) for split in splits]
+        for number, splits in spec.splits_of(stage, index)
+        if not stage.inputs[number].whole
+    ]
+    pieces = (p for p in pieces_of(basis, stage, index) if not stage.inputs[p.input].whole)
+    return found + [[(piece.part.blocks, piece.start, piece.end)] for piece in pieces]
 
 
 def map_order(spec: JobSpec, basis: Basis, attempt: Attempt) -> Order:
-    stage = spec.stages[attempt.stage]
-    order = Order(attempt, basis.tally.counters, samples=basis.samples)
-    order = replace(order, schemas=basis.schemas, keyed_tables=basis.keyed_tables)
-    if stage.finishes:
-        order = _with_share_of_extras(order, basis, stage.maps)
-    if not 0 < len(basis.parts) < stage.maps:
-        return replace(order, parts=basis.parts[attempt.index :: stage.maps])
-    part, start, end = input_of_map(basis, stage, attempt.index)
-    return replace(order, parts=(part,), part_range=(start, end))
+    stage, findings = spec.stages[attempt.stage], basis.findings
+    pieces = list(pieces_of(basis, stage, attempt.index))
+    if stage.kind == "finishing":  # which also shares out what lies in the output's folders
+        extras = [part for part in basis.extras if part.terms]
+        start, end = (len(extras) * (attempt.index + n) // stage.maps for n in (0, 1))
+        pieces += [Piece(0, part, 0, part.size) for part in extras[start:end]]
+        groups = [piece.part.terms.group for piece in pieces if piece.part.terms]
+        findings = {group: findings[group] for group in groups if group in findings}
+    return Order(attempt, basis.tally.counters, tuple(pieces), findings=findings)
 
 
 def map_totals(outputs: Sequence[MapOutput]) -> MapTotals:
@@ -213,5 +197,5 @@ def reduce_order(basis: Basis, attempt: Attempt, maps: MapTotals) -> Order:
         basis.tally.counters,
         digest=maps.digest,
         map_tally=map_tally,
-        keyed_tables=basis.keyed_tables,
+        findings=basis.findings,
     )

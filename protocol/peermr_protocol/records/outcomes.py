@@ -11,7 +11,7 @@ LISTED_SKIPS = 100
 
 def is_users_step(stage: Stage) -> bool:
     """The stages that peermr adds before and after a step are not counted in a job's progress."""
-    return not stage.sampling and not stage.finishes
+    return stage.kind in ("step", "joining")
 
 
 def initial_status(spec: JobSpec) -> JobStatus:

@@ -53,7 +53,7 @@ def reuse(work: Finished, earlier: Claim, spec: JobSpec) -> Finished | None:
     tally = work.tally
     if attempt.kind == "map":
         tally = marked(tally, REUSED_MAPS, 1)
-    elif not stage.joins:
+    elif stage.users_reducers:
         tally = marked(tally, REUSED_REDUCES, 1)
     if isinstance(work, Receipt) and (attempt.kind, attempt.index) == ("reduce", 0):
         work = replace(work, map_tally=marked(work.map_tally, REUSED_MAPS, stage.maps))

@@ -1,5 +1,6 @@
 """What a job is. A spec is immutable, and lies in every node's ledger under its field names."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Za-z][0-9A-Za-z_-]{0,99}\Z")]
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Address = Annotated[str, msgspec.Meta(min_length=1, max_length=300)]
+Span = tuple[Count, Count]  # the first of some numbers, and the one after the last
 
 MAX_MAPS = 200_000
 MAX_REDUCERS = 20_000
@@ -39,7 +41,10 @@ Notes = dict[str, Note]  # by kind
 
 
 class Layout(Record, frozen=True):
-    """What the reader of an output's part must know, and its bytes do not say."""
+    """What the reader of an output's part must know, and its bytes do not say.
+
+    The protocol carries it from writers to readers, and reads none of it.
+    """
 
     format: str
     keyless: Count = 0  # pairs that are written as their value alone
@@ -47,6 +52,7 @@ class Layout(Record, frozen=True):
     guarded: Count = 0  # CSV cells that were given a ' in front
     escaped_from: Count | None = None  # text: the first line with a string written as JSON
     schema: bytes = b""  # the types of the columns, in a format whose parts must agree on them
+    complete: bool = False  # with a schema: it is a file of its format, and not a draft of one
 
 
 class ReadOptions(Record, frozen=True):
@@ -118,25 +124,63 @@ class Code(Record, frozen=True):
     sealed: tuple[str, ...] = ()  # files that lie encrypted in a cluster's specs and blocks
     origins: dict[str, str] = {}  # the client's file or folder of each own top-level module
     stand_ins: tuple[str, ...] = ()  # modules that pickles rebuild, and whose source must not run
+    libraries: tuple[str, ...] = ()  # modules that a worker may import before it loads the code
+
+
+class StageInput(Record, frozen=True):
+    """What some of a stage's maps read: an earlier stage's parts, or some of the job's splits.
+
+    In a union or a join, each input has maps of its own. Inputs may also share maps, each of which
+    then reads from all of them, in their order.
+    """
+
+    maps: Span
+    stage: Count | None = None  # None: it is `splits`
+    splits: Span = (0, 0)  # of `JobSpec.splits`
+    whole: bool = False  # each of the maps reads all of it, as they do a sample of keys
+    name: str | None = None  # what `task().input_name` calls a stage's parts
+
+    def dealt(self, units: int, index: int) -> tuple[range, int, int]:
+        """Which of its parts or splits a map reads, and which of how many equal shares of each."""
+        first, stop = self.maps
+        if not first <= index < stop:
+            return range(0), 0, 1
+        if self.whole:
+            return range(units), 0, 1
+        if units >= stop - first:
+            return range(index - first, units, stop - first), 0, 1
+        shares = (stop - first) // units
+        unit, share = divmod(index - first, shares)
+        return range(unit, unit + 1), share, shares
+
+
+#   step        the maps and reducers of one of the user's steps
+#   joining     a step with no reducer, in which each reduce task joins some maps' pairs
+#   sampling    it reads a little of what the next stage reads, and writes the keys that come out
+#   finishing   it follows the last step and makes the parts agree, unless they do (agreement.py)
+StageKind = Literal["step", "joining", "sampling", "finishing"]
 
 
 class Stage(Record, frozen=True):
-    """One round of tasks that ends in a complete set of parts: a step, or a step's sampling."""
+    """One round of tasks that ends in a complete set of parts."""
 
     step: Count
     maps: Annotated[int, msgspec.Meta(ge=1, le=MAX_MAPS)]
     reducers: Annotated[int, msgspec.Meta(ge=0, le=MAX_REDUCERS)]  # 0: each map writes a part
-    sampling: bool = False  # task i then samples the inputs of the next stage's maps i::maps
-    joins: bool = False  # the step has no reducer, and each reduce task joins some maps' pairs
-    finishes: bool = False  # it follows the job's last step, and makes a part of each draft
+    inputs: tuple[StageInput, ...]
+    kind: StageKind = "step"
 
     @property
     def users_reducers(self) -> int:
-        return 0 if self.joins else self.reducers
+        return 0 if self.kind == "joining" else self.reducers
 
     @property
     def parts(self) -> int:
         return self.reducers or self.maps
+
+    @property
+    def reads_sources(self) -> bool:
+        return any(each.stage is None for each in self.inputs)
 
 
 class Freshness(Record, frozen=True):
@@ -180,7 +224,7 @@ class JobSpec(Record, frozen=True):
     submitted_at: float
     code: Code
     sources: tuple[Source, ...]
-    splits: tuple[tuple[Split, ...], ...]  # for each map task of the first step
+    splits: tuple[tuple[Split, ...], ...]  # for each map that reads sources
     stages: tuple[Stage, ...]
     claim: Claim
     claim_visible: bool = True  # False: parts stay on the nodes as blocks, for the client to fetch
@@ -199,24 +243,51 @@ class JobSpec(Record, frozen=True):
     backups: bool = True
     sealed_env: bytes = b""  # the tasks' environment variables, encrypted under the token
     profile: bool = False
-    limit: Count | None = None  # records; each map of the first step then reads one whole input
+    limit: Count | None = None  # records; each map that reads sources then has one whole input
     notes: Notes = {}  # made while planning; the job's first map counts them
     freshness: Freshness = Freshness()
     seeds: dict[str, Count] = {}  # by module, for its shared random generator
+    client: str = ""  # the connection whose workers run it; if empty, they end with the job
+    shared: tuple[Id, ...] = ()  # blocks of the shared and large values that its pickles refer to
+    bulk: tuple[Id, ...] = ()  # blocks that hold its code and params, if this is an outline
 
     def __post_init__(self) -> None:
-        if not 1 <= len(self.stages) <= MAX_STAGES or self.stages[-1].sampling:
+        if not 1 <= len(self.stages) <= MAX_STAGES or self.stages[-1].kind == "sampling":
             raise ValueError(f"a job has 1 to {MAX_STAGES} stages, and ends in a step")
-        inputs = len(self.splits)
-        if not inputs:
-            raise ValueError("a job has at least one map")
-        for stage in self.stages:
-            if not stage.sampling:
-                if stage.maps % inputs or (stage.step == 0 and stage.maps != len(self.splits)):
-                    raise ValueError(f"step {stage.step} needs equally many maps for each input")
-                inputs = stage.parts
         if self.stages[0].step != 0:
             raise ValueError("a job starts with step 0")
+        for number, stage in enumerate(self.stages):
+            if not stage.inputs:
+                raise ValueError(f"stage {number} has no input")
+            for each in stage.inputs:
+                self._check_input(number, each)
         named = [split.source for splits in self.splits for split in splits]
         if max([*named, *self.code.large_files.values()], default=-1) >= len(self.sources):
             raise ValueError("a split or side file names a source that the job does not have")
+
+    def splits_of(self, stage: Stage, index: int) -> Iterator[tuple[int, tuple[Split, ...]]]:
+        """What a map reads of the sources: each entry of `splits`, with its input's number."""
+        for number, each in enumerate(stage.inputs):
+            if each.stage is None:
+                first, stop = each.splits
+                for unit in each.dealt(stop - first, index)[0]:
+                    yield number, self.splits[first + unit]
+
+    def _check_input(self, number: int, given: StageInput) -> None:
+        stage, (first, stop) = self.stages[number], given.splits
+        if given.stage is None and first < stop <= len(self.splits):
+            units = stop - first
+        elif given.stage is not None and given.stage < number:
+            units = self.stages[given.stage].parts
+        else:
+            raise ValueError(f"stage {number} reads neither the job's splits nor an earlier stage")
+        first, stop = given.maps
+        if not first < stop <= stage.maps:
+            raise ValueError(f"stage {number} gives an input to maps that it does not have")
+        maps = stop - first
+        if stage.kind == "sampling":
+            fits = maps <= units
+        else:  # which keeps the input's order
+            fits = maps == units if given.stage is None else maps % units == 0
+        if not fits and not given.whole:
+            raise ValueError(f"stage {number} cannot share {units} pieces among {maps} maps")

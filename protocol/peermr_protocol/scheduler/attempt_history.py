@@ -25,8 +25,9 @@ class AttemptHistory:
     def __init__(self, context: Context, spec: JobSpec) -> None:
         self._context = context
         self._job = spec.id
-        self._shapes = {s.step: (s.maps, s.users_reducers) for s in spec.stages if not s.sampling}
-        self._stages = {s.step: number for number, s in enumerate(spec.stages) if not s.sampling}
+        stages = {number: s for number, s in enumerate(spec.stages) if s.kind != "sampling"}
+        self._shapes = {s.step: (s.maps, s.users_reducers) for s in stages.values()}
+        self._stages = {s.step: number for number, s in stages.items()}
         self._ended: deque[AttemptRecord] = deque(maxlen=timing.KEPT_ATTEMPTS)
         self._cursor = 0
         self._heat: dict[int, list[list[int]]] = {}

@@ -1,6 +1,7 @@
 """One job's way: survey what is already there, run the stages in turn, and commit a verdict."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 from peermr_protocol import timing
 from peermr_protocol.records import messages
@@ -13,7 +14,7 @@ from peermr_protocol.records.attempts import (
     Verdict,
 )
 from peermr_protocol.records.bulk import input_blocks, side_file_blocks
-from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.spec import JobSpec, Stage
 from peermr_protocol.scheduler.attempt_history import AttemptHistory
 from peermr_protocol.scheduler.blame import JobBlame
 from peermr_protocol.scheduler.block_index import BlockIndex
@@ -301,11 +302,16 @@ class JobRun:
             elif work.attempt.takes_slot and (run or work.state != "held"):
                 self._nodes.drop(work)
 
+    def _blocks_read_by(self, stage: Stage) -> Iterator[str]:
+        """Those of the sources. A job whose client has left needs no others to go on."""
+        if self.input_blocks:
+            entries = (e for each in stage.inputs for e in self.spec.splits[slice(*each.splits)])
+            for source in dict.fromkeys(split.source for splits in entries for split in splits):
+                yield from self.spec.sources[source].blocks or ()
+
     def _find_missing_blocks(self) -> None:
         self._review_due = False
-        needed: Iterable[str] = ()
-        if self.run:
-            needed = self.side_files if self.run.stage.step else self.input_blocks
+        needed = chain(self._blocks_read_by(self.run.stage), self.side_files) if self.run else ()
         missing = tuple(block for block in needed if not self._blocks.holders(block))
         if missing != self.missing_blocks:
             self.missing_blocks = missing

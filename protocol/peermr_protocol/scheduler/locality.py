@@ -8,14 +8,12 @@ from collections import deque
 from itertools import islice
 
 from peermr_protocol import timing
-from peermr_protocol.records.lineage import input_of_map
+from peermr_protocol.records.lineage import ByteRange
 from peermr_protocol.records.spec import BLOCK_BYTES
 from peermr_protocol.scheduler.block_index import BlockIndex
 from peermr_protocol.scheduler.node_table import Member
 from peermr_protocol.scheduler.stage_run import StageRun
 from peermr_protocol.scheduler.task_queue import ScheduledTask
-
-_Range = tuple[tuple[str, ...], int, int]  # a file's blocks, and the bytes of it that a map reads
 
 # A node is sent the blocks of one of the last few maps, which the holders would run last.
 _LAST_MAPS = 256
@@ -97,16 +95,9 @@ class Locality:
             for block in blocks[max(start - 1, 0) // BLOCK_BYTES : end // BLOCK_BYTES + 1]
         ]
 
-    def _ranges(self, task: ScheduledTask) -> list[_Range]:
-        """A sampling task goes by the first of the maps that it samples."""
-        run = self._run
-        if run.stage.step:
-            stage = run.spec.stages[run.number + run.stage.sampling]
-            part, start, end = input_of_map(run.basis, stage, task.index % stage.maps)
-            return [(part.blocks, start, end)] if part.blocks else []
-        splits = run.spec.splits[task.index % len(run.spec.splits)]
-        return [
-            (blocks, split.start, split.end)
-            for split in splits
-            if (blocks := run.spec.sources[split.source].blocks)
-        ]
+    def _ranges(self, task: ScheduledTask) -> list[ByteRange]:
+        """Those that are blocks. A sampling task goes by the first part or map that it samples."""
+        units = self._run.ranges_of(task.index)
+        if self._run.stage.kind == "sampling":
+            units = units[:1]
+        return [each for ranges in units for each in ranges if each[0]]

@@ -101,7 +101,7 @@ class Placement:
     def _wants_slot(self) -> bool:
         """Whether another slot for the maps is worth the start of its worker."""
         run = self.run
-        if not self._has_tiny_maps or run.stage.sampling:
+        if not self._has_tiny_maps or run.stage.kind == "sampling":
             return True
         is_moving = self._context.now - run.progress_at < timing.BATCH_SECONDS
         # A worker's first map is several times slower than its others, and must not be the median.
@@ -197,7 +197,7 @@ class Placement:
         order = map_order(self.run.spec, self.run.basis, self._attempt("map", task))
         if block := self._locality.main_block(task):
             order = replace(order, holders=self._blocks.sources(block))
-            if not self.run.stage.sampling:
+            if self.run.stage.kind != "sampling":
                 self.run.history.on_block_map(local=member.address in self._blocks.holders(block))
         return order
 

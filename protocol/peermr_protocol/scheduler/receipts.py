@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
+from peermr_protocol.records.agreement import tasks_to_repeat
 from peermr_protocol.records.attempts import Failure, Receipt
-from peermr_protocol.records.lineage import Basis, advance, lacking_keys, with_keyed_tables
+from peermr_protocol.records.lineage import Basis, advance, with_findings
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.tally_limits import TallyLimits
 
@@ -39,18 +40,21 @@ class Receipts:
         has_discarded = False
         while self.passed < len(self._spec.stages):
             stage = self._spec.stages[self.passed]
+            if not self.basis.needs(stage):
+                self.passed += 1
+                continue
             sets = self.sets(self.passed, self.basis.id).values()
             complete = next((found for found in sets if len(found) == stage.parts), None)
             if complete is None:
                 break
             receipts = [complete[index] for index in range(stage.parts)]
-            if lacking := lacking_keys(receipts):
-                self.basis = with_keyed_tables(self.basis, receipts)
-                has_discarded |= self.discard([complete.pop(index).attempt.id for index in lacking])
+            if again := tasks_to_repeat(self._spec, receipts):
+                self.basis = with_findings(self.basis, receipts)
+                has_discarded |= self.discard([complete.pop(index).attempt.id for index in again])
                 for receipt in self.all.values():  # an earlier coordinator may have had them redone
                     self._add_to_set(receipt)
                 continue
-            self.basis = advance(self.basis, stage, receipts)
+            self.basis = advance(self._spec, self.basis, receipts)
             self.passed += 1
             self.over_limit = TallyLimits(self._spec).add(self.basis.tally)
         return has_discarded

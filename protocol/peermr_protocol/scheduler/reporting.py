@@ -30,7 +30,7 @@ def describe(job: JobRun) -> JobStatus:
         maps, skips = _plus(maps, run.maps), run.limits.skips
         tallies.append(run.tally())
         shuffle_bytes += run.shuffle_bytes
-        if not run.stage.joins:
+        if run.stage.users_reducers:
             reduces = _plus(reduces, run.reduces)
             regions += run.reduces.done * run.stage.maps + sum(
                 run.stage.maps if task.running else max(work.regions for work in task.attempts)

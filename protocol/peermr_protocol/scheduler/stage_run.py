@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from peermr_protocol import timing
 from peermr_protocol.records import messages
 from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Receipt, Tally
-from peermr_protocol.records.lineage import Basis, add_tallies, input_of_map
+from peermr_protocol.records.lineage import Basis, ByteRange, add_tallies, own_ranges
 from peermr_protocol.records.resuming import is_reused
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import IdleSlots
@@ -60,6 +60,9 @@ class StageRun:
     def phase_and_task(self, attempt: Attempt) -> tuple[Phase, ScheduledTask]:
         phase = self.reduces if attempt.kind == "reduce" else self.maps
         return phase, phase.tasks[attempt.index]
+
+    def ranges_of(self, index: int) -> list[list[ByteRange]]:
+        return own_ranges(self.spec, self.basis, self.stage, index)
 
     def needs_maps(self) -> bool:
         """A lost map output is made again only while some reducer has yet to fetch it."""
@@ -132,7 +135,7 @@ class StageRun:
         for task in [*self.maps.active, *self.reduces.active]:
             for work in list(task.attempts):
                 self.stop(work)
-        if not self.stage.sampling:
+        if self.stage.kind != "sampling":
             self._note_idle_slots()
 
     def on_returned(self, work: Work) -> None:
@@ -174,7 +177,7 @@ class StageRun:
     def on_gathered(self, work: Work, message: messages.Gathered) -> None:
         work.digest, work.regions = message.digest, self.stage.maps
         self.reduces.tasks[work.attempt.index].size = message.size
-        if not self.stage.joins:
+        if self.stage.kind != "joining":
             self.history.on_gathered(work.attempt, message.size)
         self.nodes.freed[work.member] = None
 
@@ -209,23 +212,20 @@ class StageRun:
         self.maps.forget_locality()
 
     def _input_bytes(self, index: int) -> int:
-        if self.stage.sampling:
+        if self.stage.kind == "sampling":
             return 0
-        if self.stage.step:
-            _, start, end = input_of_map(self.basis, self.stage, index)
-            return end - start
-        return sum(split.end - split.start for split in self.spec.splits[index])
+        return sum(end - start for ranges in self.ranges_of(index) for _, start, end in ranges)
 
     def _note_idle_slots(self) -> None:
         slots = sum(m.info.slots for m in self.nodes.members.values() if self.blame.may_work(m))
         slots = min(slots, self.spec.max_parallel or slots)
         step, maps, reduces = self.stage.step, self.maps, self.reduces
         # More maps do not help if some were empty, or if each had a single record.
-        could_divide = step or self.tally().input_records > self.stage.maps
+        could_divide = not self.stage.reads_sources or self.tally().input_records > self.stage.maps
         if could_divide and maps.with_work == self.stage.maps:
             idle = IdleSlots(step, "map", self.stage.maps, slots, maps.longest_seconds)
             self.history.on_phase_ended(idle)
-        if not self.stage.joins and reduces.with_work == self.stage.reducers:
+        if self.stage.kind != "joining" and reduces.with_work == self.stage.reducers:
             idle = IdleSlots(step, "reduce", self.stage.reducers, slots, reduces.longest_seconds)
             self.history.on_phase_ended(idle)
 
@@ -258,7 +258,7 @@ class StageRun:
         phase.note_duration(
             task, result.seconds, had_work=bool(wrote or result.tally.input_records)
         )
-        if not self.stage.sampling:
+        if self.stage.kind != "sampling":
             self._tallies.append(replace(result.tally, skipped=()))
             if failure := self.limits.add(result.tally):
                 self.blame.fail(failure)
@@ -266,7 +266,7 @@ class StageRun:
     def _use_output(self, work: Work, output: MapOutput) -> None:
         task = self.maps.tasks[output.attempt.index]
         task.started = max(task.started, output.attempt.number + 1)
-        if not self.outputs.has_seen(task.index) and not self.stage.joins:
+        if not self.outputs.has_seen(task.index) and self.stage.kind != "joining":
             self.shuffle_bytes += sum(output.heat)
             self.history.on_first_output(self.stage, output)
         digest = self.outputs.digest

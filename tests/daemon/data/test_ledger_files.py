@@ -9,8 +9,9 @@ from peermr.formats.runs import RunWriter
 from peermr_protocol import wire
 from peermr_protocol.events import Saved, StoreUnfinished
 from peermr_protocol.records.attempts import Attempt, MapOutput, Part, Receipt, Tally
-from peermr_protocol.records.spec import Claim, Code, JobSpec, Stage
+from peermr_protocol.records.spec import Claim, Code, JobSpec
 from peermr_protocol.records.status import JobStatus
+from tests.protocol.stages import only_stage
 
 
 @pytest.fixture
@@ -22,9 +23,7 @@ def folder(tmp_path):
 
 def spec(job):
     claim = Claim(job, "/out", 0, "host")
-    return JobSpec(
-        job, "name", 1.0, Code("file", "job.py", {}), (), ((),), (Stage(0, 1, 1),), claim
-    )
+    return JobSpec(job, "name", 1.0, Code("file", "job.py", {}), (), ((),), only_stage(1, 1), claim)
 
 
 def outcome(job):

@@ -66,6 +66,6 @@ def with_an_emit_of_its_own(offset, line):
 def test_only_maps_that_work_out_their_folders_pay_for_a_shuffle(mapper, is_shuffled):
     job = Job(mapper=mapper)
     job.memory = memory_of(job, {})
-    assert plan_stages(job, 64, 64)[0].joins == is_shuffled
+    assert (plan_stages(job, 64, 64)[0].kind == "joining") == is_shuffled
     assert plan_stages(job, 64, 64)[0].parts == 64
-    assert not plan_stages(job, 16, 64)[0].joins
+    assert plan_stages(job, 16, 64)[0].kind == "step"

@@ -9,13 +9,14 @@ from peermr_protocol.context import Context
 from peermr_protocol.events import ForgetOutcome, Saved
 from peermr_protocol.records.attempts import SkippedRecord, StepTotals, Tally
 from peermr_protocol.records.messages import Entries
-from peermr_protocol.records.spec import Claim, Code, JobSpec, Stage
+from peermr_protocol.records.spec import Claim, Code, JobSpec
 from peermr_protocol.records.status import JobStatus, NodeInfo
+from tests.protocol.stages import only_stage
 
 
 def spec(job):
     claim = Claim(job, "/out", 0, "host")
-    return JobSpec(job, job, 0.0, Code("file", "j.py", {}), (), ((),), (Stage(0, 1, 1),), claim)
+    return JobSpec(job, job, 0.0, Code("file", "j.py", {}), (), ((),), only_stage(1, 1), claim)
 
 
 def outcome(job, finished_at=1.0):

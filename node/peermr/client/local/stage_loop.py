@@ -15,6 +15,7 @@ from peermr.engine.sort import Region, find_regions
 from peermr.job.definition import Job
 from peermr.job.environment import Environment
 from peermr.storage.output.staging import Staging
+from peermr_protocol.records.agreement import tasks_to_repeat
 from peermr_protocol.records.attempts import (
     Attempt,
     Failure,
@@ -26,11 +27,10 @@ from peermr_protocol.records.attempts import (
 from peermr_protocol.records.lineage import (
     Basis,
     advance,
-    lacking_keys,
     map_order,
     map_totals,
     reduce_order,
-    with_keyed_tables,
+    with_findings,
 )
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.tally_limits import TallyLimits
@@ -42,13 +42,15 @@ RunStage = Callable[[int, Basis], list[Receipt] | Failure]
 def run_stages(spec: JobSpec, run_stage: RunStage) -> Verdict:
     basis = Basis()
     for number, stage in enumerate(spec.stages):
+        if not basis.needs(stage):
+            continue
         receipts = run_stage(number, basis)
-        while not isinstance(receipts, Failure) and lacking_keys(receipts):
-            basis = with_keyed_tables(basis, receipts)
+        while not isinstance(receipts, Failure) and tasks_to_repeat(spec, receipts):
+            basis = with_findings(basis, receipts)
             receipts = run_stage(number, basis)
         if isinstance(receipts, Failure):
             return Verdict("failed", failure=receipts)
-        basis = advance(basis, stage, receipts)
+        basis = advance(spec, basis, receipts)
         if failure := TallyLimits(spec).add(basis.tally):
             return Verdict("failed", failure=failure)
     return basis.verdict()
@@ -79,7 +81,7 @@ def _run_stage(
     stage = spec.stages[number]
 
     def attempt(kind: TaskKind, index: int) -> Attempt:
-        name = f"s{number}-{kind}-{index}-{len(basis.keyed_tables)}"  # a stage may run again
+        name = f"s{number}-{kind}-{index}-{len(basis.findings)}"  # a stage may run again
         return Attempt(name, spec.id, kind, number, index, basis=basis.id)
 
     paths = [folder / f"map-{index}" for index in range(stage.maps)]

@@ -19,7 +19,7 @@ from peermr.job.definition import Job
 from peermr.job.stream_job import StreamJob
 from peermr.notes import taking_notes
 from peermr.storage.input.sources import open_source
-from peermr_protocol.records.spec import JobSpec, Stage
+from peermr_protocol.records.spec import JobSpec, Stage, StageInput
 
 _OWN_SUFFIX = re.compile(r"(?:\.[0-9A-Za-z_-]+){1,4}")
 
@@ -69,7 +69,8 @@ def with_finishing(spec: JobSpec) -> JobSpec:
     if not registry.output_format(spec.output_format).writes_drafts:
         return spec
     last = spec.stages[-1]
-    stages = (*spec.stages, Stage(last.step + 1, last.parts, 0, finishes=True))
+    parts = StageInput((0, last.parts), len(spec.stages) - 1)
+    stages = (*spec.stages, Stage(last.step + 1, last.parts, 0, (parts,), "finishing"))
     return replace(spec, stages=stages, input_types=_input_types(spec))
 
 

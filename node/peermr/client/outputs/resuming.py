@@ -26,7 +26,7 @@ _OUTPUT_FIELDS = ("output_format", "output_compression", "raw_csv", "max_part_by
 _NOT_INPUT = (
     *("id", "name", "submitted_at", "code", "stages", "claim", "notes", *_OUTPUT_FIELDS),
     *("memory_bytes", "skip_bad_records", "task_timeout_seconds", "max_parallel", "backups"),
-    *("sealed_env", "profile", "freshness", "seeds"),
+    *("sealed_env", "profile", "freshness", "seeds", "client"),
 )
 _KEY_VERSION = 2
 _PROGRAM_SUFFIXES = (".py", ".so", ".sh", ".awk", ".sed", ".pl", ".rb", ".js", ".R")
@@ -42,9 +42,9 @@ def resumable(spec: JobSpec, job: Job, environment: Environment, *, resumes: boo
     output += [ascii(job.output_schema), spec.claim.part_suffix, job.writer and code]
     orderings = [_ordering_of(step, code) for step in job.steps]
     for number, stage in enumerate(spec.stages):
-        sampled = spec.stages[number + 1] if stage.sampling else None
+        sampled = spec.stages[number + 1] if stage.kind == "sampling" else None
         maps_key = _hash(key, stage, sampled, orderings[stage.step : stage.step + 1])
-        writes_output = stage.step >= len(job.steps) - 1 and not stage.sampling
+        writes_output = stage.step >= len(job.steps) - 1 and not sampled
         key = _hash(maps_key, output if writes_output else None)
         keys += [maps_key, key]
     keeps_from = 0.0 if resumes else spec.submitted_at + KEEP_AFTER_SECONDS

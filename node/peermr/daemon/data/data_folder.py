@@ -251,12 +251,19 @@ class DataFolder:
         return True
 
 
+def unpack_record(data: bytes, kind: Any) -> Any:
+    """A record that this release or an earlier one has stored. Raises PeerError."""
+    from peermr.daemon.data.older_records import unpack_any_release
+
+    return unpack_any_release(data, kind, RECORD_VERSION)
+
+
 def read_record(path: Path, kind: Any) -> Any:
     """None if it cannot be read."""
     from peermr_protocol import wire
 
     try:
-        return wire.unpack(path.read_bytes(), kind, RECORD_VERSION)
+        return unpack_record(path.read_bytes(), kind)
     except (OSError, wire.PeerError):
         return None
 

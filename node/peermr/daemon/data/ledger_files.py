@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from peermr.core.rules import CorruptData
-from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder, remove
+from peermr.daemon.data.data_folder import RECORD_VERSION, DataFolder, remove, unpack_record
 from peermr.formats.runs import find_regions
 from peermr.storage.files import is_temporary, unique_name, write_atomically
 from peermr_protocol import wire
@@ -115,7 +115,7 @@ class LedgerFiles:
 
     def _read(self, path: Path, kind: Any) -> Any:
         try:
-            return wire.unpack(path.read_bytes(), kind, RECORD_VERSION)
+            return unpack_record(path.read_bytes(), kind)
         except (OSError, wire.PeerError) as error:
             log.warning("cannot read %s, and will go on without it: %s", path, error)
             self._unreadable.add(path)

@@ -104,8 +104,8 @@ class Loads:
     def _must_not_remember(self, attempt: Attempt) -> bool:
         """Whether it is one of several maps, which the job's author has not reckoned with."""
         freshness, stage = self._spec.freshness, self._spec.stages[attempt.stage]
-        is_cut = attempt.kind == "map" and stage.maps > 1 and not stage.finishes
-        gets_whole_parts = stage.step > 0 and stage.step in freshness.steps
+        is_cut = attempt.kind == "map" and stage.maps > 1 and stage.kind != "finishing"
+        gets_whole_parts = not stage.reads_sources and stage.step in freshness.steps
         is_chosen = freshness.maps_are_chosen or gets_whole_parts
         return is_cut and not is_chosen and self._step_of(attempt).mapper_final is None
 
@@ -117,7 +117,7 @@ class Loads:
 
     def _is_fresh_for(self, attempt: Attempt) -> bool:
         stage = self._spec.stages[attempt.stage]
-        return not stage.finishes and (
+        return stage.kind != "finishing" and (
             stage.step in self._spec.freshness.steps or self._step_of(attempt).has_final
         )
 

@@ -1,9 +1,9 @@
-"""Scenarios of an output in which one task has only the key None, and the others have keys."""
+"""Scenarios of an output in which one task finds no keys, and the others do."""
 
 import pytest
 from msgspec.structs import replace
 
-from peermr_protocol.records.spec import Layout
+from peermr_protocol.records.attempts import Terms
 from tests.simulator.jobs import JobPlan
 from tests.simulator.scenes import finished, outcome, repeated, roles
 from tests.simulator.worker import SimulatedWorker
@@ -20,9 +20,10 @@ def first_part_has_no_keys(monkeypatch):
         start(worker, effect)
 
     def writing(worker, store, attempt, content):
-        is_keyless = attempt.index == 0 and not orders[attempt.id].keyed_tables
-        part = write_part(worker, store, attempt, content)
-        return replace(part, layout=Layout("text", keyless=int(is_keyless)))
+        terms = Terms("", b"keys", "always")
+        if attempt.index == 0 and not orders[attempt.id].findings:
+            terms = Terms("", b"no keys", "if_agreed")
+        return replace(write_part(worker, store, attempt, content), terms=terms)
 
     monkeypatch.setattr(SimulatedWorker, "start", starting)
     monkeypatch.setattr(SimulatedWorker, "_write_part", writing)
