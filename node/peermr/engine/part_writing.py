@@ -2,8 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -14,10 +13,11 @@ from peermr.engine.sort import Batcher, Collector
 from peermr.engine.task import Task
 from peermr.errors import InputError
 from peermr.formats import registry
-from peermr.formats.agreement import must_write_keys, table_of
+from peermr.formats.agreement import must_write_keys
 from peermr.formats.interface import Write, WriteOptions
 from peermr.formats.outputs import PairWriter, own_codec
 from peermr.job.definition import Job
+from peermr.storage.files import checksum_of
 from peermr_protocol.records.attempts import Part, Tally
 from peermr_protocol.records.lineage import add_tallies
 from peermr_protocol.records.spec import Layout
@@ -29,9 +29,9 @@ def write_parts(task: Task[Job], extras: TaskExtras, produce: Produce) -> tuple[
     """Stage all that the task makes, its own part first."""
     is_sampling = task.stage.kind == "sampling"
     is_last = not is_sampling and task.stage.step == len(task.job.steps) - 1
-    # A draft is cut only when it is finished.
-    writes_drafts = registry.output_format(task.output_format).writes_drafts
-    limit_bytes = None if writes_drafts else task.spec.max_part_bytes
+    # Such a part is cut only when it is finished.
+    is_finished_later = registry.output_format(task.output_format).may_need_finishing
+    limit_bytes = None if is_finished_later else task.spec.max_part_bytes
     if is_last and limit_bytes:
         tally = _feed(task, produce, extras.hold_pairs)
         _stage_held_pairs(task, extras, MAIN, limit_bytes)
@@ -48,34 +48,28 @@ def write_parts(task: Task[Job], extras: TaskExtras, produce: Produce) -> tuple[
 
 
 def finish_parts(task: Task[Job], extras: TaskExtras) -> tuple[list[Part], Tally]:
-    """The work of a finishing stage's task: from staged drafts to the parts that are published."""
-    order, limit_bytes = task.order, task.spec.max_part_bytes
-    drafts = [piece.part for piece in order.pieces]
-    for draft in drafts:
-        schemas = order.findings[table_of(draft.place)]
-        with ExitStack() as stack:
-            source = stack.enter_context(task.workspace.staging.open_part(draft))
-            if limit_bytes:  # it will be read many times over
-                copy = stack.enter_context(tempfile.TemporaryFile(dir=task.workspace.scratch))
+    """The work of a finishing stage's task: from staged parts to ones that agree."""
+    for part in (piece.part for piece in task.order.pieces):
+        with tempfile.TemporaryFile(dir=task.workspace.scratch) as copy:  # it is read out of order
+            with task.workspace.staging.open_part(part) as source:
                 shutil.copyfileobj(source, copy)
-                source = copy
-            write = partial(_finish, task, draft.place, source, schemas)
-            extras.stage_records(draft.place, write, draft.records, limit_bytes)
+                copy.seek(0)
+                if checksum_of(copy) != part.sha256:
+                    raise InputError(f"the staged part {part.name} is damaged")
+            copy.seek(0)
+            write = partial(_finish, task, part, copy)
+            extras.stage_records(part.place, write, part.records, task.spec.max_part_bytes)
     parts = extras.parts()
-    return parts, Tally(extra_files=len(parts) - len(drafts))
+    return parts, Tally(extra_files=len(parts) - len(task.order.pieces))
 
 
-def _finish(
-    task: Task[Job],
-    place: str,
-    source: BinaryIO,
-    schemas: Sequence[bytes],
-    write: Write,
-    rows: range,
-) -> Layout:
-    format, options = task.output_format, _options(task, place)
-    has_keys = registry.output_format(format).finish(source, rows, write, schemas, options)
-    return Layout(format, keyless=0 if has_keys else len(rows))
+def _finish(task: Task[Job], part: Part, source: BinaryIO, write: Write, rows: range) -> Layout:
+    assert part.terms is not None
+    own = None if part.terms.stands == "never" else part.terms.found
+    schemas = task.order.findings.get(part.terms.group, (part.terms.found,))
+    format, options = registry.output_format(task.output_format), _options(task, part.place)
+    has_keys = format.finish(source, rows, write, own, schemas, options)
+    return Layout(task.output_format, keyless=0 if has_keys else len(rows))
 
 
 def _stage_directly(
@@ -149,4 +143,5 @@ def _options(task: Task[Job], place: str, *, writes_null: bool = False) -> Write
         job_writer=task.job.writer,
         scratch=task.workspace.scratch,
         folder=place,
+        will_be_cut=spec.max_part_bytes is not None,
     )

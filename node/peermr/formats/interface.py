@@ -106,6 +106,7 @@ class WriteOptions:
     job_writer: Callable[[BinaryIO, Iterator[tuple[Any, Any]]], object] | None = None
     scratch: Path | None = None  # for temporary files
     folder: str = ""  # where in the output the part lies, if it was emitted
+    will_be_cut: bool = False  # by `finish`, which then needs a draft
 
 
 class Writer(ABC):
@@ -141,9 +142,9 @@ class OutputFormat(ABC):
     is_utf8 = False
     # Its names for the codecs that it applies inside a part. None: any codec wraps the whole part.
     own_codecs: Mapping[str, str] | None = None
-    # Whether its parts must agree on something. Its writer then makes drafts, and says in each
-    # one's Layout.schema what it has met, and the job gets a last stage that calls `finish`.
-    writes_drafts = False
+    # Whether its parts must agree on their columns. Its writer then says in Layout.schema what it
+    # has met, and the job gets a last stage that calls `finish` unless they all say the same.
+    may_need_finishing = False
 
     def check(self, options: WriteOptions) -> None:  # noqa: B027 (most formats always work)
         """Raise, before the job begins, if it cannot be written here or with these options."""
@@ -167,15 +168,17 @@ class OutputFormat(ABC):
 
     def finish(
         self,
-        draft: BinaryIO,
+        part: BinaryIO,
         rows: range,
         write: Write,
+        own_schema: bytes | None,
         schemas: Sequence[bytes],
         options: WriteOptions,
     ) -> bool:
-        """If it `writes_drafts`: write some rows as a part, given the schemas of all the drafts.
+        """If it `may_need_finishing`: write a part again, given the schemas of all in its table.
 
-        Returns whether any of those drafts has keys.
+        With no `own_schema` the part is a draft, and `rows` may be only some of its rows.
+        Returns whether any of the table's parts has keys.
         """
         raise NotImplementedError
 

@@ -65,8 +65,8 @@ def _named_by(output: str) -> tuple[str | None, str | None]:
 
 
 def with_finishing(spec: JobSpec) -> JobSpec:
-    """If the format is written as drafts, add the stage that finishes them."""
-    if not registry.output_format(spec.output_format).writes_drafts:
+    """If the format's parts may have to be finished, add the stage that does so."""
+    if not registry.output_format(spec.output_format).may_need_finishing:
         return spec
     last = spec.stages[-1]
     parts = StageInput((0, last.parts), len(spec.stages) - 1)

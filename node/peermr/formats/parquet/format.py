@@ -61,7 +61,7 @@ class ParquetOutput(OutputFormat):
     suffix = ".parquet"
     printable = False
     next_input = "parquet"
-    writes_drafts = True
+    may_need_finishing = True
     own_codecs = MappingProxyType({"gzip": "gzip", "zstd": "zstd", "lz4": "lz4"})
 
     def check(self, options: WriteOptions) -> None:
@@ -73,22 +73,23 @@ class ParquetOutput(OutputFormat):
 
     def open_writer(self, write: Write, options: WriteOptions) -> Writer:
         _need_pyarrow()
-        from peermr.formats.parquet.writing import DraftWriter
+        from peermr.formats.parquet.writing import ParquetPartWriter
 
-        return DraftWriter(write, options)
+        return ParquetPartWriter(write, options)
 
     def finish(
         self,
-        draft: BinaryIO,
+        part: BinaryIO,
         rows: range,
         write: Write,
+        own_schema: bytes | None,
         schemas: Sequence[bytes],
         options: WriteOptions,
     ) -> bool:
         _need_pyarrow()
-        from peermr.formats.parquet.writing import write_parquet
+        from peermr.formats.parquet.writing import finish_part
 
-        return write_parquet(draft, rows, write, schemas, options)
+        return finish_part(part, rows, write, own_schema, schemas, options)
 
     def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
         with _opened_part(part) as table:

@@ -1,8 +1,10 @@
-"""Pairs as Parquet, in two passes, so that all of an output's parts have one schema.
+"""Pairs as Parquet, such that all the parts of a table have one schema.
 
-A task cannot know the types that other tasks meet: its column may hold only None. So it writes a
-draft, in which each batch is an Arrow stream of its own, and reports the types that it has seen. A
-last stage casts every draft to the types that hold them all.
+A task cannot know the types that other tasks meet: its column may hold only None. So it gathers a
+draft, in which each batch is an Arrow stream of its own, and reports the types that it has seen. It
+then writes its part with those types. If the reports of a table differ, the job's finishing stage
+casts its parts to the types that hold them all. Where a file would not give back just what the
+draft holds, the task stages the draft itself, and leaves the file to that stage.
 
 In a draft, a column's name begins with the side of the pair that it is from, as in "key:" or
 "value:". That keeps apart the columns that would share a name. The metadata of the reported schema
@@ -10,25 +12,32 @@ has a key for each such name whose cells all repeat the name of the draft's fold
 """
 
 import io
+import shutil
 import struct
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import NoneType
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import pyarrow
 import pyarrow.parquet
 from msgspec.structs import replace
 
 from peermr.errors import InputError, Refused
-from peermr.formats.arrow.column_types import NULL, fields_of, merge_fields, settle
+from peermr.formats.arrow.column_types import NULL, SMALL_UINT64, fields_of, merge_fields, settle
 from peermr.formats.arrow.from_python import convert, to_array, to_array_as
 from peermr.formats.arrow.kinds import CannotHold, kinds_in
 from peermr.formats.arrow.rows import columns_from
 from peermr.formats.csv.header import make_distinct
 from peermr.formats.folders.columns import columns_in
 from peermr.formats.interface import Column, Write, WriteOptions, Writer
-from peermr.formats.parquet.folder_columns import footer_for, says_the_same, stored_names
+from peermr.formats.parquet.folder_columns import (
+    columns_as_written,
+    footer_for,
+    says_the_same,
+    stored_names,
+)
 from peermr.formats.parquet.pandas_index import for_output
 from peermr.showing import show
 from peermr_protocol.records.spec import Layout
@@ -50,12 +59,16 @@ def check_schema(schema: object) -> None:
         raise Refused(f"OUTPUT_SCHEMA has a type that Parquet lacks: {error}") from None
 
 
-class DraftWriter(Writer):
+class ParquetPartWriter(Writer):
     def __init__(self, write: Write, options: WriteOptions) -> None:
         self._write, self._options = write, options
         self._chosen = None if options.schema is None else fields_of(for_output(options.schema)[0])
         self._earlier = fields_of(_decode(options.input_types))
+        self._draft = tempfile.SpooledTemporaryFile(ROW_GROUP_BYTES, dir=options.scratch)  # noqa: SIM115
+        self._rows = 0
         self._types: dict[str, Any] = {}
+        self._met: set[tuple[str, Any]] = set()  # each column's name with each type that it had
+        self._table: _Table | None = None  # once the part is a Parquet file
         in_folders = columns_in(options.folder).items()
         self._repeating = {side + name: text for side in _SIDES for name, text in in_folders}
 
@@ -76,11 +89,34 @@ class DraftWriter(Writer):
             if says_the_same(text, columns.get(name, [None]))
         }
         data = stream.getvalue().to_pybytes()
-        self._write(_SIZES.pack(len(data), len(keys)) + data)
+        self._draft.write(_SIZES.pack(len(data), len(keys)) + data)
+        self._met.update(fields_of(batch.schema).items())
+        self._rows += len(keys)
+
+    def close(self) -> None:
+        with self._draft:
+            if self._options.will_be_cut or not self._file_keeps_all():
+                self._draft.seek(0)
+                shutil.copyfileobj(self._draft, _Sink(self._write))
+                return
+            with _explaining(self._options):
+                self._table = _Table([self._report()], self._options)
+                self._table.write(_read_draft(self._draft, range(self._rows)), self._write)
 
     def describe(self, layout: Layout) -> Layout:
+        layout = replace(layout, schema=self._report())
+        if self._table is None:
+            return layout
+        return replace(layout, complete=True, keyless=0 if self._table.has_keys else self._rows)
+
+    def _report(self) -> bytes:
         schema = pyarrow.schema(self._types, dict.fromkeys(self._repeating, "") or None)
-        return replace(layout, schema=bytes(schema.serialize()))
+        return bytes(schema.serialize())
+
+    def _file_keeps_all(self) -> bool:
+        """Whether no value is cast on its way into the file, so that none is ever cast twice."""
+        filled = [(name, kind) for name, kind in self._met if kind != NULL]
+        return all(kind == self._types[name] and _is_read_back(kind) for name, kind in filled)
 
     def _to_array(self, name: str, values: Column) -> Any:
         if self._chosen is None:
@@ -148,34 +184,88 @@ def _decode(schema: bytes) -> Any:
     return pyarrow.ipc.read_schema(pyarrow.py_buffer(schema)) if schema else pyarrow.schema([])
 
 
-def write_parquet(
-    draft: BinaryIO, rows: range, write: Write, schemas: Sequence[bytes], options: WriteOptions
-) -> bool:
-    """`schemas` are those of all the drafts. Returns whether keys are among the columns."""
-    reports, earlier = list(map(_decode, schemas)), fields_of(_decode(options.input_types))
-    types: dict[str, Any] = {}
-    with _explaining(options):
+def _is_read_back(kind: Any) -> bool:
+    """Whether Parquet stores the values of this type as they are, whatever other parts hold."""
+    if pyarrow.types.is_nested(kind):
+        inner = [kind.field(n).type for n in range(kind.num_fields)]
+        # Some releases of pyarrow cannot read a list of a fixed size that is null.
+        is_fixed = pyarrow.types.is_fixed_size_list(kind)
+        return bool(inner) and not is_fixed and all(map(_is_read_back, inner))
+    return kind not in (NULL, SMALL_UINT64)
+
+
+class _Table:
+    """The columns of a table whose parts have made these reports."""
+
+    def __init__(self, schemas: Sequence[bytes], options: WriteOptions) -> None:
+        self._codec = options.codec or "snappy"
+        reports, earlier = list(map(_decode, schemas)), fields_of(_decode(options.input_types))
+        self._types: dict[str, Any] = {}
         for report in reports:
-            types = _merge(types, fields_of(report), earlier)
-        sided = dict(zip(_names(types), types, strict=True))
+            self._types = _merge(self._types, fields_of(report), earlier)
+        self.has_keys = any(name.startswith("key:") for name in self._types)
+        sided = self._sided = dict(zip(_names(self._types), self._types, strict=True))
         in_folders = list(columns_in(options.folder))
         if options.schema is None:
-            columns = {name: settle(types[sided[name]], earlier.get(name, NULL)) for name in sided}
+            columns = {n: settle(self._types[sided[n]], earlier.get(n, NULL)) for n in sided}
             # Some readers refuse a file with no column. An empty output gets its input's, or one.
-            schema = pyarrow.schema(columns or earlier or {"value": NULL})
+            self._schema = pyarrow.schema(columns or earlier or {"value": NULL})
         else:
             chosen, spare = for_output(options.schema)
             unused = spare.union(in_folders) - set(sided)
-            schema = pyarrow.schema((f for f in chosen if f.name not in unused), chosen.metadata)
+            fields = (field for field in chosen if field.name not in unused)
+            self._schema = pyarrow.schema(fields, chosen.metadata)
         needless = {
             name
             for name in in_folders
             if name in sided and all(sided[name].encode() in (r.metadata or ()) for r in reports)
         }
-        batches = (_conform(batch, schema, sided) for batch in _read_draft(draft, rows))
-        stored = stored_names(schema.names, in_folders, needless)
-        _write_file(_Sink(write), batches, schema, stored, options.codec or "snappy")
-    return any(name.startswith("key:") for name in types)
+        self._stored = stored_names(self._schema.names, in_folders, needless)
+
+    def write(self, draft: Iterator[Any], write: Write) -> None:
+        batches = (_conform(batch, self._schema, self._sided) for batch in draft)
+        _write_file(_Sink(write), batches, self._schema, self._stored, self._codec)
+
+    def is_written_like(self, wider: "_Table") -> bool:
+        return (
+            self._schema.equals(wider._schema, check_metadata=True)
+            and self._stored == wider._stored
+            and self._sided.items() <= wider._sided.items()
+        )
+
+    def draft_of(self, part: BinaryIO) -> Iterator[Any]:
+        """The batches that `write` has made this part of, joined into one for each row group."""
+        file = pyarrow.parquet.ParquetFile(part)
+        places = columns_as_written(file.metadata, file.schema_arrow.names) or {}
+        for group in range(file.num_row_groups):
+            for batch in file.read_row_group(group, use_threads=False).to_batches():
+                columns = {"": pyarrow.nulls(len(batch))}
+                for name, sided in self._sided.items():
+                    if (kind := self._types[sided]) != NULL:
+                        at = places.get(name, name)
+                        cells = batch[at] if isinstance(at, str) else pyarrow.repeat(at, len(batch))
+                        columns[sided] = convert(name, cells, kind)
+                yield pyarrow.record_batch(list(columns.values()), list(columns))
+
+
+def finish_part(
+    part: BinaryIO,
+    rows: range,
+    write: Write,
+    own_schema: bytes | None,
+    schemas: Sequence[bytes],
+    options: WriteOptions,
+) -> bool:
+    """Returns whether keys are among the columns."""
+    with _explaining(options):
+        table = _Table(schemas, options)
+        if own_schema is None:
+            table.write(_read_draft(part, rows), write)
+        elif (own := _Table([own_schema], options)).is_written_like(table):
+            shutil.copyfileobj(part, _Sink(write))
+        else:
+            table.write(own.draft_of(part), write)
+    return table.has_keys
 
 
 def _write_file(
@@ -201,7 +291,7 @@ def _write_file(
             writer.add_key_value_metadata(footer_for(stored, values, rows))
 
 
-def _read_draft(draft: BinaryIO, rows: range) -> Iterator[Any]:
+def _read_draft(draft: IO[bytes], rows: range) -> Iterator[Any]:
     options = pyarrow.ipc.IpcReadOptions(use_threads=False)
     draft.seek(0)
     first = 0
