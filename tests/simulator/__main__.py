@@ -6,7 +6,8 @@ import time
 import traceback
 from collections import Counter
 
-from tests.simulator.story import run_seed
+from tests.simulator.calls.story import CallStory
+from tests.simulator.story import Story, run_seed
 
 
 def parse_seeds(text):
@@ -18,12 +19,14 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulator", description=__doc__)
     parser.add_argument("--seeds", type=parse_seeds, required=True, help="N, or A:B without B")
     parser.add_argument("--transcript", action="store_true", help="print all that happens")
+    parser.add_argument("--calls", action="store_true", help="have clients make calls too")
     options = parser.parse_args()
+    story = CallStory if options.calls else Story
     failures = steps = 0
-    outcomes = Counter()
+    outcomes, calls = Counter(), Counter()
     for seed in options.seeds:
         try:
-            world = run_seed(seed, print if options.transcript else None)
+            world = run_seed(seed, print if options.transcript else None, story)
         except AssertionError as error:
             failures += 1
             if options.transcript:
@@ -32,9 +35,11 @@ def main():
         else:
             steps += world.clock.steps
             outcomes.update(state for state, _ in world.referee.outcomes.values())
+            calls.update(call.state for call in world.calls.values())
     print(
         f"{len(options.seeds)} seeds, {failures} failed; {steps} steps in "
         f"{time.process_time():.1f} s of CPU; jobs: {dict(outcomes)}"
+        + (f"; calls: {dict(calls)}" if calls else "")
     )
     return 1 if failures else 0
 

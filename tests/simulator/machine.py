@@ -10,6 +10,7 @@ from peermr_protocol.node import Node
 from peermr_protocol.records.resuming import reuse
 from peermr_protocol.records.status import NodeInfo
 from tests.simulator import cpu
+from tests.simulator.calls.batches import SimulatedBatches
 from tests.simulator.clock import Process, sleep
 from tests.simulator.worker import SimulatedWorker
 
@@ -83,11 +84,12 @@ class Machine:
         self.sees_shared_disk = True
         self.has_been_ill = False  # in either of these two ways
         self.disk_hangs = False  # its own
+        self.lacks_package = False  # one that some calls need
         self.is_restarting = False
         self.is_gone = False  # for good
         self.process = Process(world.clock)
         self.process.kill()
-        self.node = self.worker = None
+        self.node = self.worker = self.batches = None
         self.links = {}
         self._writes = deque()
         self.live_jobs = set()
@@ -109,6 +111,7 @@ class Machine:
         self.process = Process(self.world.clock)
         self.is_powered, self.is_restarting = True, False
         self.worker = SimulatedWorker(self)
+        self.batches = SimulatedBatches(self)
         self._accepted = itertools.count(-1, -1)
         self._writes = deque()
         self.live_jobs = set(self.folder.specs)
@@ -264,6 +267,10 @@ class Machine:
                 self.log.append(text)
             case events.StartAttempt():
                 self.worker.start(effect)
+            case (
+                events.StartBatch() | events.FeedBatch() | events.PauseBatch() | events.KillBatch()
+            ):
+                self.batches.perform(effect)
             case events.Fetch():
                 self.worker.fetch(effect)
             case events.FailAttempt(attempt, failure):

@@ -9,12 +9,17 @@ from collections import deque
 
 from peermr.net.link import PIECE_BYTES, TELL_SECONDS
 from peermr_protocol import timing, wire
+from peermr_protocol.records.calls import CallMessage
 from tests.simulator.bandwidth import Bandwidth
 from tests.simulator.clock import Process, sleep
 
 REQUEST_SECONDS = 7.0  # until a call that gets no answer is given up
 
 _HANG_UP = object()
+
+
+def _is_of_calls(message):
+    return isinstance(message, CallMessage)
 
 
 class End:
@@ -152,7 +157,11 @@ class Network:
             self._hand_over(end, message)
             return
         size = 0 if message is _HANG_UP else len(wire.pack(message))
-        end.crawling.append([message, size])
+        place = len(end.crawling)
+        if end.address in self.hosts and not (message is _HANG_UP or _is_of_calls(message)):
+            while place > 1 and _is_of_calls(end.crawling[place - 1][0]):  # as in a node's outbox
+                place -= 1
+        end.crawling.insert(place, [message, size])
         if len(end.crawling) == 1:
             self._crawl(end)
 

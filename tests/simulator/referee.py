@@ -29,7 +29,11 @@ class Referee:
 
     def on_start(self, machine, attempt):
         self.started.append(Sighting(self._world.clock.now, machine, attempt))
-        assert len(machine.worker.running) <= machine.slots, f"{machine} exceeds its slots"
+        self.check_slots(machine)
+
+    def check_slots(self, machine):
+        busy = len(machine.worker.running) + len(machine.batches.running)
+        assert busy <= machine.slots, f"{machine} exceeds its slots"
 
     def on_finish(self, machine, attempt):
         self.finished.append(Sighting(self._world.clock.now, machine, attempt))

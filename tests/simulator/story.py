@@ -13,24 +13,25 @@ LARGE_CODE_BYTES = 2_000_000
 MAX_HANDOVERS = 8
 
 
-def run_seed(seed, transcript=None):
+def run_seed(seed, transcript=None, story=None):
     """Returns the world as it ended. AssertionError, with how to replay it, if anything broke."""
+    story = story or Story
     with World(seed, transcript) as world:
         try:
-            Story(world).tell()
+            story(world).tell()
         except Exception as error:
             raise AssertionError(
                 f"seed {seed} failed at {world.clock.now:.3f} s: {type(error).__name__}: {error}\n"
-                f"replay it with: python -m tests.simulator --seeds {seed} --transcript"
+                f"replay it with: python -m tests.simulator --seeds {seed} --transcript{story.flag}"
             ) from error
     return world
 
 
-def expect_failure(symptom, seeds=2000):
+def expect_failure(symptom, seeds=2000, story=None):
     """For tests that break a rule on purpose, to show that the stories would notice."""
     for seed in range(seeds):
         try:
-            run_seed(seed)
+            run_seed(seed, story=story)
         except AssertionError as error:
             assert f"python -m tests.simulator --seeds {seed} " in str(error)
             if symptom in str(error):
@@ -39,6 +40,8 @@ def expect_failure(symptom, seeds=2000):
 
 
 class Story:
+    flag = ""  # of the command that replays it
+
     def __init__(self, world):
         self._world = world
         self._random = random = world.random

@@ -6,7 +6,7 @@ from collections import Counter
 from peermr.storage.output.folder import FolderOutput
 from peermr.storage.output.s3 import S3Output
 from peermr_protocol import events, timing
-from peermr_protocol.records import messages
+from peermr_protocol.records import calls, messages
 from tests.simulator.client import Client
 from tests.simulator.clock import Clock, Process
 from tests.simulator.jobs import FakeJob
@@ -21,7 +21,7 @@ SMALL_BLOCK_BYTES = 2000  # half a part
 
 _ROUTINE = (
     *(events.Tick, events.Heard, events.CheckDisk, events.DiskAnswered),
-    *(messages.Heartbeat, messages.Pulse, messages.Status, messages.Next),
+    *(messages.Heartbeat, messages.Pulse, messages.Status, messages.Next, calls.CallCounts),
 )
 
 
@@ -38,6 +38,8 @@ class World:
         self.holders = SimulatedHolders(self)
         self.machines = []
         self.jobs = {}
+        self.callers = []
+        self.calls = {}  # by name
         self.fetches = []
         self.block_sizes = {}  # of inputs and code
         self.dials = Counter()  # those of nodes, by the address dialled

@@ -331,8 +331,7 @@ class Role:
         self._report(link.id, ballot)
 
     def _report(self, link: LinkId, ballot: Ballot) -> None:
-        self._batches.attach(link)
-        self._executor.attach(link, ballot.node)
+        self._executor.attach(link, ballot.node, self._batches.attach(link))
         self._tend_probes()
 
     def adopt(self, ballot: Ballot) -> Ballot:

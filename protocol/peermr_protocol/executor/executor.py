@@ -24,6 +24,7 @@ from peermr_protocol.records.attempts import (
     Receipt,
 )
 from peermr_protocol.records.bulk import input_blocks
+from peermr_protocol.records.calls import HostedBatch
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.wire import PeerError
 
@@ -55,7 +56,7 @@ class Executor:
         self._problems = Problems(context, ledger)
         self._told_problem = NO_PROBLEM
 
-    def attach(self, link: LinkId, coordinator: str) -> None:
+    def attach(self, link: LinkId, coordinator: str, batches: tuple[HostedBatch, ...]) -> None:
         """Start taking orders on a link, with a full report."""
         self._link = link
         self._relay = None if link == LOCAL else coordinator
@@ -74,7 +75,9 @@ class Executor:
         outputs, receipts = tuple(self._outputs.values()), tuple(self._reportable_receipts())
         blocks, lost = tuple(self._blocks), self._crash_log.lost
         wall = self._context.wall
-        self.tell(messages.Report(running, gatherings, outputs, receipts, blocks, lost, wall))
+        self.tell(
+            messages.Report(running, gatherings, outputs, receipts, blocks, lost, wall, batches)
+        )
         self._told_problem = NO_PROBLEM
         self._tell_problem()
 
