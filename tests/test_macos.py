@@ -16,7 +16,7 @@ import pytest
 from peermr.daemon import main
 from peermr.daemon.concurrency import Threads
 from peermr.daemon.machine_limits import allow_open_files
-from peermr.daemon.workers import forks
+from peermr.daemon.workers import fork_link, forks
 from peermr.daemon.workers.fork_control import start_fork_server
 from peermr.net.token import load_token
 from peermr.storage import owners
@@ -94,7 +94,7 @@ async def test_descriptors_wait_for_room_and_stay_open_until_they_arrive(
         return os.path.exists(f"/dev/fd/{descriptor}")
 
     monkeypatch.setattr(socket, "send_fds", send_when_there_is_room)
-    monkeypatch.setattr(forks, "_HOLDS_SENT_DESCRIPTORS", True)
+    monkeypatch.setattr(fork_link, "_HOLDS_SENT_DESCRIPTORS", True)
     still_open = asyncio.get_running_loop().create_future()
     server = forks.Forks(start_fork_server(tmp_path), tmp_path, Threads(1))
     ours, theirs = socket.socketpair()

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from peermr.net.token import TOKEN_VARIABLE
+from peermr_protocol.records.spec import Folder, Record
 
 NOTE = struct.Struct("<BQi")  # kind, the worker's number, value
 
@@ -21,10 +22,21 @@ class NoteKind(IntEnum):
     # To the server
     FORK = 1  # comes with two descriptors: the worker's channel and its log
     KILL = 2
+    BRANCH = 6  # for a template; comes with its socket, and a file that holds its `Imports`
     # To the node
     FORKED = 3  # value: the pid
     NOT_FORKED = 4  # value: errno
     EXITED = 5  # value: the exit status, or minus the signal
+    READY = 7  # a template's first note
+
+
+class Imports(Record, frozen=True):
+    """What a template imports, and the surroundings in which a worker would do that."""
+
+    modules: tuple[str, ...]  # each may end in a name from its module, as in `from a import b`
+    environment: dict[str, str]
+    own_modules: tuple[str, ...]  # the top-level names that the job brings along
+    folder: Folder | None  # the current one; None: each worker has its own
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,8 @@
 """The process that forks a node's workers, and kills them all when the node is gone.
 
 It has the engine imported and no threads, so a fork is safe and takes a few milliseconds.
-Its standard input is the socket to the node.
+Its standard input is the socket to the node. A fork of it may import some libraries, and then be a
+fork server too: a template.
 """
 
 import ctypes
@@ -14,6 +15,7 @@ import socket
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -23,19 +25,29 @@ import peermr.formats.text
 import peermr.job.travel.pickled  # noqa: F401
 from peermr.daemon.allocator import keep_free_memory
 from peermr.daemon.data.data_folder import DataFolder
-from peermr.daemon.workers.fork_control import NOTE, NoteKind, kill_group
+from peermr.daemon.workers.fork_control import NOTE, Imports, NoteKind, kill_group
 from peermr.daemon.workers.worker import Worker, flush_output
+from peermr_protocol import wire
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_HANDLED = (signal.SIGCHLD, signal.SIGTERM)
 _STRAY_SECONDS = 0.25  # looking for strays reads the whole process table, so do it once for many
 _EXIT_SECONDS = 5.0
+_MAX_PRINTED_BYTES = 16 << 10
+
+_Life = Callable[[int, socket.socket, int], None]  # takes a fork's number and its descriptors
 
 
 class ForkServer:
-    def __init__(self, control: socket.socket, folder: DataFolder) -> None:
+    def __init__(
+        self, control: socket.socket, folder: DataFolder, prepare: Callable[[], None] = lambda: None
+    ) -> None:
+        """`prepare` is called in each fork, to make it as if it had done the imports itself."""
         self._control = control
         self._folder = folder
+        self._prepare = prepare
+        self._handlers = {each: signal.getsignal(each) for each in _HANDLED}
         self._pids: dict[int, int] = {}  # by the worker's number
         self._strays_due: float | None = None
         self._signals, self._wakeup = socket.socketpair()
@@ -45,10 +57,12 @@ class ForkServer:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)
         self._wakeup.setblocking(False)
         signal.set_wakeup_fd(self._wakeup.fileno(), warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
         # Only the node's end ends us, also when a service manager signals every process.
-        signal.signal(signal.SIGTERM, lambda *_: None)
+        for each in _HANDLED:
+            signal.signal(each, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        gc.freeze()  # the collector then leaves these pages shared, and skips them in every worker
+        gc.enable()
         try:
             with suppress(ConnectionError, EOFError):
                 while True:
@@ -68,42 +82,69 @@ class ForkServer:
                 raise EOFError
             kind, number, _ = NOTE.unpack(data)
             if kind == NoteKind.FORK:
-                self._fork(number, *descriptors)
+                self._fork(self._be_worker, number, *descriptors)
+            elif kind == NoteKind.BRANCH:
+                self._fork(self._be_template, number, *descriptors)
             elif number in self._pids:
                 _kill_worker(self._pids[number])
         if self._strays_due is not None and time.monotonic() >= self._strays_due:
             self._kill_strays()
 
-    def _fork(self, number: int, channel: int, log: int) -> None:
+    def _fork(self, life: _Life, number: int, channel: int, file: int) -> None:
         try:
             pid = os.fork()
         except OSError as error:
             note = NOTE.pack(NoteKind.NOT_FORKED, number, error.errno)
         else:
             if pid == 0:
-                self._become_worker(number, channel, log)
+                self._live(life, number, channel, file)
             self._pids[number] = pid
             note = NOTE.pack(NoteKind.FORKED, number, pid)
         os.close(channel)
-        os.close(log)
+        os.close(file)
         self._control.sendall(note)
 
-    def _become_worker(self, number: int, channel: int, log: int) -> NoReturn:
+    def _live(self, life: _Life, number: int, channel: int, file: int) -> NoReturn:
         try:
             signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            for each, handler in self._handlers.items():
+                signal.signal(each, handler)
             for inherited in (self._control, self._signals, self._wakeup):
                 inherited.close()
-            _isolate(log)
+            _isolate()
             os.set_inheritable(channel, False)
-            keep_free_memory()
-            Worker(socket.socket(fileno=channel), self._folder, number).serve()
+            life(number, socket.socket(fileno=channel), file)
         except BaseException:
             traceback.print_exc()
             flush_output()
         finally:
             os._exit(1)
+
+    def _be_worker(self, number: int, channel: socket.socket, log: int) -> None:
+        _print_to(log)
+        self._prepare()
+        keep_free_memory()
+        Worker(channel, self._folder, number).serve()
+
+    def _be_template(self, number: int, control: socket.socket, order: int) -> None:
+        """It just ends if anything is amiss. Each worker then meets that in its own import."""
+        from peermr.daemon.workers.shared_imports import import_for_forks
+
+        imports: Imports = wire.unpack(os.pread(order, os.fstat(order).st_size, 0), Imports)
+        os.close(order)
+        _print_to(os.memfd_create("printed"))
+        self._prepare()
+        gc.disable()  # imports make no garbage, and looking for it slows them
+        with import_for_forks(imports, self._folder.root) as reseed:
+            flush_output()
+            printed = os.pread(1, _MAX_PRINTED_BYTES, 0)
+
+            def prepare() -> None:
+                reseed()
+                os.write(2, printed)
+
+            control.sendall(NOTE.pack(NoteKind.READY, number, 0))
+            ForkServer(control, self._folder, prepare).run()
 
     def _reap(self) -> bool:
         """Collect the children that have ended. Returns whether any child is left."""
@@ -146,25 +187,19 @@ class ForkServer:
                 self._kill_strays()
 
 
-def _isolate(log: int) -> None:
-    """Give a new worker its own process group and output. `random` reseeds itself in a fork."""
+def _isolate() -> None:
+    """Give a new fork its own process group. `random` reseeds itself in a fork."""
     os.setpgid(0, 0)
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    os.dup2(log, 1)
-    os.dup2(log, 2)
-    os.close(log)
-    # By lines, so that a log can be followed, and is whole after a crash.
-    sys.stdout, sys.stderr = (
-        open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
-        for descriptor in (1, 2)
-    )
-    if sys.version_info >= (3, 14):  # the C stack would push the job's own out of the log's end
-        faulthandler.enable(all_threads=False, c_stack=False)
-    else:
-        faulthandler.enable(all_threads=False)
+
+
+def _print_to(file: int) -> None:
+    os.dup2(file, 1)
+    os.dup2(file, 2)
+    os.close(file)
 
 
 def _kill_worker(pid: int) -> None:
@@ -182,7 +217,16 @@ def main() -> None:
     control = socket.socket(fileno=os.dup(0))
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
-    gc.freeze()  # the collector then leaves these pages shared, and skips them in every worker
-    gc.enable()
+    # By lines, so that a worker's log can be followed, and is whole after a crash.
+    sys.stdout, sys.stderr = (
+        open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+        for descriptor in (1, 2)
+    )
+    if sys.version_info >= (3, 14):  # the C stack would push the job's own out of the log's end
+        faulthandler.enable(all_threads=False, c_stack=False)
+    else:
+        faulthandler.enable(all_threads=False)
+    for each in _HANDLED:
+        signal.signal(each, signal.SIG_DFL)
     ForkServer(control, DataFolder(Path(sys.argv[1]))).run()
     os._exit(0)  # the node waits for this, and there is nothing to tidy

@@ -1,170 +1,210 @@
-"""The node's side of the fork server: it asks for processes, and hears how they end."""
+"""Where a node's workers come from: its fork server, and the templates that branch from it.
+
+A template is a fork server that has imported one more library than the one it was forked from. A
+worker is forked from the last template on the way to its libraries. If a library fails, crashes or
+is not safe in a fork, the way ends before it, and each worker imports the rest itself.
+"""
 
 import asyncio
-import errno
 import logging
 import os
-import signal
 import socket
 import sys
-from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count, groupby
 from pathlib import Path
 
 from peermr.daemon.concurrency import Threads
-from peermr.daemon.workers.fork_control import (
-    NOTE,
-    NoteKind,
-    ServerProcess,
-    kill_group,
-    start_fork_server,
-)
+from peermr.daemon.workers.fork_control import Imports, NoteKind, ServerProcess, start_fork_server
+from peermr.daemon.workers.fork_link import LOST, Child, ForkLink
+from peermr.job.travel.libraries import OF_THE_FORMATS, own_top_names
+from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure
+from peermr_protocol.records.spec import Code
 
 log = logging.getLogger(__name__)
 
 _EXIT_SECONDS = 2.0
-# macOS may drop a descriptor that its sender closes before it has arrived.
-_HOLDS_SENT_DESCRIPTORS = sys.platform != "linux"
-# These too mean that the socket has no room, though it may still count as writable.
-_NO_ROOM = (errno.EMSGSIZE, errno.ENOBUFS, errno.ETOOMANYREFS)
-_NO_ROOM_SECONDS = 0.01
+_IDLE_SECONDS = 5.0  # a template outlasts its last worker for the retry, or the client's next job
+_MAX_DEPTH = 8  # the last template on a way imports all that is left
+_MAX_IDLE_TEMPLATES = 16
+
+_Step = tuple[str, bytes]  # whose template it is, and its packed `Imports`
 
 
-@dataclass(slots=True)
-class Child:
-    number: int
-    ended: asyncio.Future[Failure]  # what its end means for an attempt that it was running
-    pid: int | None = None
-    descriptors: list[int] = field(default_factory=list)  # our copies, until the server has its own
+@dataclass(frozen=True)
+class Template:
+    """Asks for a worker that has the libraries of `code` imported, as far as that is safe."""
 
-    def close_descriptors(self) -> None:
-        while self.descriptors:
-            os.close(self.descriptors.pop())
+    owner: str  # no two share a template, so a new client or command sees an upgraded library
+    environment: Mapping[str, str]
+    code: Code
+
+    def steps(self) -> list[_Step]:
+        names = [name for name in self.code.libraries if name != OF_THE_FORMATS]
+        if not names or sys.platform != "linux":  # macOS's own libraries are not safe in a fork
+            return []
+        groups = [tuple(group) for _, group in groupby(names, lambda name: name.partition(".")[0])]
+        groups[_MAX_DEPTH - 1 :] = filter(None, [sum(groups[_MAX_DEPTH - 1 :], ())])
+        around = dict(sorted(self.environment.items())), own_top_names(self.code), self.code.folder
+        return [(self.owner, wire.pack(Imports(group, *around))) for group in groups]
+
+
+class _Server:
+    """The fork server, or a template."""
+
+    def __init__(self, control: socket.socket, numbers: Iterator[int]) -> None:
+        self.link = ForkLink(control, self._on_ready, self._on_lost)
+        self.branches: dict[_Step, _Branch] = {}
+        self._numbers = numbers
+
+    def place(self, child: Child, steps: Sequence[_Step]) -> None:
+        """Fork it as far along `steps` as can be."""
+        if not self.link.is_open:
+            child.end(LOST)
+        elif steps and (branch := self.branches.get(steps[0]) or self._branch(steps[0])):
+            branch.take(child, steps[1:])
+        else:
+            self.link.start(NoteKind.FORK, child)
+
+    def close(self, failure: Failure) -> None:
+        self.link.close(failure)
+        for branch in list(self.branches.values()):
+            branch.drop(failure)
+
+    def _branch(self, step: _Step) -> "_Branch | None":
+        for idle in [each for each in self.branches.values() if each.is_idle][
+            :-_MAX_IDLE_TEMPLATES
+        ]:
+            idle.drop(LOST)
+        process = Child(next(self._numbers), asyncio.get_running_loop().create_future())
+        try:
+            process.descriptors.append(os.memfd_create("imports"))  # `--env` stays off the disk
+            os.write(process.descriptors[0], step[1])
+            ours, theirs = socket.socketpair()
+        except OSError:
+            process.close_descriptors()
+            return None
+        process.descriptors.insert(0, theirs.detach())
+        self.link.start(NoteKind.BRANCH, process)
+        self.branches[step] = _Branch(ours, self._numbers, self, step, process)
+        return self.branches[step]
+
+    def _on_ready(self) -> None:
+        pass
+
+    def _on_lost(self) -> None:
+        log.warning("the fork server died, and its workers with it; the next task starts another")
+        self.close(LOST)
+
+
+class _Branch(_Server):
+    """A template. One that has failed is kept for a while too, so that it is not tried again."""
+
+    def __init__(
+        self,
+        control: socket.socket,
+        numbers: Iterator[int],
+        parent: _Server,
+        step: _Step,
+        process: Child,
+    ) -> None:
+        super().__init__(control, numbers)
+        self._control = control
+        self._parent = parent
+        self._step = step
+        self._process = process
+        self._is_ready = False
+        self._waiting: dict[Child, Sequence[_Step]] = {}  # for its import
+        self._is_wanted = True  # since the last look
+        self._look()
+        # A process that the import started may hold the socket open.
+        process.ended.add_done_callback(lambda _: self._on_lost())
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.link.children and not self._waiting
+
+    def take(self, child: Child, steps: Sequence[_Step]) -> None:
+        self._is_wanted = True
+        if not self.link.is_open:
+            self._parent.place(child, ())
+        elif self._is_ready:
+            self.place(child, steps)
+        else:
+            self._waiting[child] = steps
+            child.kill = lambda: self._give_up(child)
+
+    def drop(self, failure: Failure) -> None:
+        self._timer.cancel()
+        del self._parent.branches[self._step]
+        self.close(failure)
+        while self._waiting:
+            self._waiting.popitem()[0].end(failure)
+
+    def close(self, failure: Failure) -> None:
+        if self.link.is_open:
+            super().close(failure)
+            self._control.close()
+            if not self._process.ended.done():
+                self._process.kill()
+
+    def _give_up(self, child: Child) -> None:
+        del self._waiting[child]
+        child.end(Failure("died", "the worker was killed while its libraries were imported"))
+        if not self._waiting:  # the import may hang, and a retry must not wait for the same one
+            self.drop(LOST)
+
+    def _look(self) -> None:
+        if self.is_idle and not self._is_wanted:
+            self.drop(LOST)
+        else:
+            self._is_wanted = False
+            self._timer = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._look)
+
+    def _on_ready(self) -> None:
+        self._is_ready = True
+        self._pass_on()
+
+    def _on_lost(self) -> None:
+        self.close(LOST)
+        self._pass_on()
+
+    def _pass_on(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        for child, steps in waiting.items():
+            self.take(child, steps)
 
 
 class Forks:
     def __init__(self, server: ServerProcess, data_dir: Path, threads: Threads) -> None:
         self._data_dir = data_dir
         self._threads = threads
-        self._loop = asyncio.get_running_loop()
-        self._children: dict[int, Child] = {}
-        self._last_number = 0
-        self._unsent: deque[tuple[NoteKind, Child]] = deque()  # waiting for room in the socket
-        self._server: ServerProcess | None = self._watch(server)
+        self._numbers = count(1)
+        self._process, self._root = server, _Server(server.control, self._numbers)
 
-    def fork(self, channel: int, output: int) -> Child:
+    def fork(self, channel: int, output: int, template: Template | None = None) -> Child:
         """Start a worker on these descriptors, which the caller then closes. Raises OSError."""
-        if self._server is None:
-            self._server = self._watch(start_fork_server(self._data_dir))
-        self._last_number += 1
-        child = Child(self._last_number, self._loop.create_future())
+        if not self._root.link.is_open:
+            lost, self._process = self._process, start_fork_server(self._data_dir)
+            self._root = _Server(self._process.control, self._numbers)
+            self._threads.run(lost.end, _EXIT_SECONDS)
+        child = Child(next(self._numbers), asyncio.get_running_loop().create_future())
         try:
             child.descriptors.append(os.dup(channel))
             child.descriptors.append(os.dup(output))
         except OSError:
             child.close_descriptors()
             raise
-        self._children[child.number] = child
-        self._send(NoteKind.FORK, child)
+        self._root.place(child, template.steps() if template else ())
         return child
 
     def kill(self, child: Child) -> None:
-        # Only its parent knows that the pid is still the worker's.
         if not child.ended.done():
-            self._send(NoteKind.KILL, child)
+            child.kill()
 
     async def close(self) -> None:
-        """End the fork server, and so every worker."""
-        for child in list(self._children.values()):
-            self._end(child, Failure("node", "the node shut down"))
-        if (server := self._unwatch()) is not None:
-            await self._threads.run(server.end, _EXIT_SECONDS)
-
-    def _watch(self, server: ServerProcess) -> ServerProcess:
-        server.control.setblocking(False)
-        self._loop.add_reader(server.control.fileno(), self._on_note, server.control)
-        return server
-
-    def _unwatch(self) -> ServerProcess | None:
-        server, self._server = self._server, None
-        if server is not None:
-            self._loop.remove_reader(server.control.fileno())
-            self._loop.remove_writer(server.control.fileno())
-        self._unsent.clear()
-        return server
-
-    def _send(self, kind: NoteKind, child: Child) -> None:
-        self._unsent.append((kind, child))
-        if len(self._unsent) == 1:
-            self._flush()
-
-    def _flush(self) -> None:
-        if self._server is None:
-            return  # it was lost while a note waited
-        control = self._server.control
-        self._loop.remove_writer(control.fileno())
-        try:
-            while self._unsent:
-                _send_note(control, *self._unsent[0])
-                self._unsent.popleft()
-        except BlockingIOError:  # hundreds of tasks start faster than the server can fork
-            self._loop.add_writer(control.fileno(), self._flush)
-        except OSError as error:
-            if error.errno in _NO_ROOM:
-                self._loop.call_later(_NO_ROOM_SECONDS, self._flush)
-            else:
-                self._on_server_lost()
-
-    def _on_note(self, control: socket.socket) -> None:
-        try:
-            data = control.recv(NOTE.size)
-        except BlockingIOError:
-            return
-        except ConnectionError:
-            data = b""
-        if not data:
-            self._on_server_lost()
-            return
-        kind, number, value = NOTE.unpack(data)
-        child = self._children[number]
-        if kind == NoteKind.FORKED:
-            child.pid = value
-            child.close_descriptors()
-        elif kind == NoteKind.NOT_FORKED:
-            self._end(child, Failure("node", f"cannot start a worker: {os.strerror(value)}"))
-        else:
-            self._end(child, Failure("died", f"the worker {_describe_exit(value)}"))
-
-    def _on_server_lost(self) -> None:
-        log.warning("the fork server died, and its workers with it; the next task starts another")
-        if (server := self._unwatch()) is not None:
-            self._threads.run(server.end, _EXIT_SECONDS)
-        for child in list(self._children.values()):
-            if child.pid is not None:
-                kill_group(child.pid)
-            self._end(child, Failure("died", "the worker was lost with its node's fork server"))
-
-    def _end(self, child: Child, failure: Failure) -> None:
-        del self._children[child.number]
-        child.close_descriptors()
-        child.ended.set_result(failure)
-
-
-def _send_note(control: socket.socket, kind: NoteKind, child: Child) -> None:
-    note = NOTE.pack(kind, child.number, 0)
-    if kind != NoteKind.FORK:
-        control.send(note)
-        return
-    socket.send_fds(control, [note], child.descriptors)
-    if not _HOLDS_SENT_DESCRIPTORS:
-        child.close_descriptors()
-
-
-def _describe_exit(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    if -status == signal.SIGKILL:
-        return "was killed by SIGKILL, perhaps because the machine ran out of memory"
-    names = {member.value: member.name for member in signal.Signals}
-    return f"was killed by {names.get(-status, f'signal {-status}')}"
+        """End the fork server, and so every template and worker."""
+        self._root.close(Failure("node", "the node shut down"))
+        await self._threads.run(self._process.end, _EXIT_SECONDS)

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from peermr.daemon.workers.channel import LENGTH, Borrow, Lent, frame
-from peermr.daemon.workers.forks import Forks
+from peermr.daemon.workers.forks import Forks, Template
 from peermr.job.environment import Environment, SecretFilter
 from peermr_protocol import wire
 
@@ -18,7 +18,7 @@ _PIPE_BYTES = 1 << 20  # the most that a pipe holds, so one read empties it
 
 
 class WorkerProcess:
-    def __init__(self, forks: Forks) -> None:
+    def __init__(self, forks: Forks, template: Template | None = None) -> None:
         self.killed = False
         self.is_new_to_program = True
         """Whether this lease is its first since it began the program."""
@@ -34,7 +34,7 @@ class WorkerProcess:
             self._output, output = os.pipe()
             ours.callback(os.close, self._output)
             theirs.callback(os.close, output)
-            self.child = forks.fork(channel.fileno(), output)
+            self.child = forks.fork(channel.fileno(), output, template)
             ours.pop_all()
         os.set_blocking(self._output, False)
         asyncio.get_running_loop().add_reader(self._output, self.flush_output)

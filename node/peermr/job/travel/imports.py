@@ -32,6 +32,7 @@ class OwnModules:
     opened: dict[str, Path] = field(default_factory=dict)  # by their names in a worker's folder
     too_large: list[Path] = field(default_factory=list)  # folders that the import only tested for
     package: str = ""  # the job file's, if it has relative imports
+    libraries: tuple[str, ...] = ()  # see libraries.py
     # Each file that a module of the standard library hides, with a file that imports that name.
     hidden: list[tuple[Path, Path]] = field(default_factory=list)
 

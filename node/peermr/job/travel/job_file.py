@@ -15,6 +15,7 @@ from peermr.job.scopes import running
 from peermr.job.task_info import TaskInfo
 from peermr.job.tracebacks import summarize, user_traceback
 from peermr.job.travel.imports import Search, parse_file
+from peermr.job.travel.libraries import LeadingImports, first_function
 from peermr.job.travel.modules import (
     inside,
     is_own_module,
@@ -75,6 +76,11 @@ def imported_job(
         own = job.own_modules = search.finish()
         own.beside[file.name], own.package = file, package
         own.opened = opened_by_name(observed, file.parent, own)
+        if not observed.by_libraries.intersection(map(str, own.opened.values())):
+            leading = LeadingImports(own)
+            leading.read_file(file, package)
+            leading.read_function(first_function(job))
+            own.libraries = leading.libraries()
         job.memory = memory_of(job, params)
         yield job, params
 

@@ -11,7 +11,7 @@ from importlib.util import source_from_cache
 from types import FrameType
 from typing import Any
 
-from peermr.job.tracebacks import is_users_code
+from peermr.job.tracebacks import is_library, is_users_code
 
 _EVENTS = {
     *("open", "sqlite3.connect", "ctypes.dlopen", "os.mkdir", "os.listdir", "os.scandir"),
@@ -26,6 +26,7 @@ class Observed:
 
     def __init__(self, folder: str) -> None:
         self.tested_folders: set[str] = set()
+        self.by_libraries: set[str] = set()  # what their own imports touched, such as matplotlibrc
         self._is_read: dict[str, bool] = {}  # False: the import wrote it first
         self._absent: set[str] = set()  # when first touched; a node's import makes these again
         self._patterns: list[str] = []
@@ -83,7 +84,10 @@ class Observed:
 
     def _opens(self, path: str, *, reads: bool = True) -> None:
         if self._is_among_those or not self._not_the_jobs.match(path):
-            self._is_read.setdefault(os.path.join(os.getcwd(), path), self._finds(path) and reads)
+            whole = os.path.join(os.getcwd(), path)
+            self._is_read.setdefault(whole, self._finds(path) and reads)
+            if is_users_code(whole) and is_in_a_librarys_import(sys._getframe()):
+                self.by_libraries.add(whole)
 
     def _finds(self, path: str) -> bool:
         if not _exists(plain := os.path.abspath(path)):
@@ -101,6 +105,13 @@ class Observed:
 def _exists(path: str, access: Callable[[str, int], bool] = os.access) -> bool:
     """Unlike `os.path.exists`, this goes unheard."""
     return access(path, os.F_OK)
+
+
+def is_in_a_librarys_import(frame: FrameType | None) -> bool:
+    """Whether the innermost module whose top level is running is an installed one."""
+    while frame is not None and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame is not None and is_library(frame.f_code.co_filename)
 
 
 def _is_the_users_listing(frame: FrameType) -> bool:

@@ -16,6 +16,7 @@ from peermr.errors import PeermrWarning, Refused
 from peermr.job.definition import Job
 from peermr.job.travel.finder import ELSEWHERE, PACKAGE_NOTE, SETTINGS_NOTE
 from peermr.job.travel.imports import OwnModules, Search, find_top_level, module_name, parse_file
+from peermr.job.travel.libraries import LeadingImports, first_function
 from peermr.job.travel.opened_files import Observed
 from peermr.storage.folders import pin_folder
 from peermr_protocol.records.spec import Code
@@ -69,18 +70,22 @@ def pack_job_file(path: str | os.PathLike[str], job: Job) -> Packed:
     """A job file's source and all that travels with it; and the files too large to embed."""
     file, modules = Path(path).resolve(), job.own_modules
     made = {PACKAGE_NOTE: modules.package.encode()} if modules.package else {}
-    return _pack(Code("file", file.name, made), file.parent, file.parent, modules, job.files)
+    code = Code("file", file.name, made, libraries=modules.libraries)
+    return _pack(code, file.parent, file.parent, modules, job.files)
 
 
 def pack_job(job: Job) -> Packed:
     """The same for a job's functions, with their globals as they are now."""
     from peermr.job.travel.pickled import pickle_job
 
-    return pack_pickled(pickle_job(job), job.files)
+    return pack_pickled(pickle_job(job), job.files, first_function(job))
 
 
-def pack_pickled(pickled: "PickledCode", files: Iterable[str] = ()) -> Packed:
-    """Pickled functions with the modules that they import, and with these side files."""
+def pack_pickled(pickled: "PickledCode", files: Iterable[str] = (), first: object = None) -> Packed:
+    """Pickled functions with the modules that they import, and with these side files.
+
+    `first` is the function that is called before all others, if that is known.
+    """
     from peermr.job.travel.changed_settings import changed_settings
 
     scripts_folder = Path(os.path.abspath(sys.path[0]))
@@ -96,6 +101,11 @@ def pack_pickled(pickled: "PickledCode", files: Iterable[str] = ()) -> Packed:
                 settings[name] = changed
     if settings:
         made[SETTINGS_NOTE] = marshal.dumps(settings, 2)  # a version with no references
+    leading = LeadingImports(modules)
+    for name in sorted(pickled.modules & imported.keys()):  # these run as the pickle is loaded
+        leading.read_module(name)
+    leading.add_unordered(pickled.libraries)
+    leading.read_function(pickled.functions[0] if len(pickled.functions) == 1 else first)
     imported |= {module_name(str(name)): at for at, name in modules.packages.items()}
     tops = {name.partition(".")[0] for name in (*pickled.modules, *imported)}
     code = Code(
@@ -107,6 +117,7 @@ def pack_pickled(pickled: "PickledCode", files: Iterable[str] = ()) -> Packed:
         folder=pin_folder(os.getcwd()),
         origins={top: str(at[0]) for top in sorted(tops) if (at := _places_of(top))},
         stand_ins=tuple(sorted(pickled.modules - imported.keys())),
+        libraries=leading.libraries(),
     )
     return _pack(code, Path.cwd(), scripts_folder, modules, files)
 
