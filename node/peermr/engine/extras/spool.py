@@ -25,7 +25,7 @@ class _Folder:
         self.pieces: list[_Piece] = []
         self.held = bytearray()
         self.held_pairs = 0
-        self.pairs = 0
+        self.written_pairs = 0
         self.has_keys = False
 
 
@@ -50,7 +50,8 @@ class PairSpool:
         return sorted(self._folders)
 
     def count(self, folder: str) -> int:
-        return self._folders[folder].pairs if folder in self._folders else 0
+        found = self._folders.get(folder)
+        return found.written_pairs + found.held_pairs if found else 0
 
     def has_keys(self, folder: str) -> bool:
         """Whether some pair's key is not None."""
@@ -61,8 +62,8 @@ class PairSpool:
             target = self._folders[folder] = _Folder()
         target.held += encoded
         target.held_pairs += pairs
-        target.pairs += pairs
-        target.has_keys |= has_keys
+        if has_keys:
+            target.has_keys = True
         self._held_bytes += len(encoded)
         if len(target.held) >= _PIECE_BYTES:
             self._write_out(target)
@@ -102,4 +103,5 @@ class PairSpool:
         folder.pieces.append(_Piece(self._file.seek(0, 2), folder.held_pairs))
         self._file.writelines(make_chunk(bytes(folder.held)))
         self._held_bytes -= len(folder.held)
+        folder.written_pairs += folder.held_pairs
         folder.held, folder.held_pairs = bytearray(), 0
