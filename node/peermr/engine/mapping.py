@@ -11,11 +11,11 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 from threading import Thread
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from peermr.engine.extras.skipped_files import SkippedFiles
 from peermr.engine.failures import is_records_fault
-from peermr.engine.position import Position
+from peermr.engine.position import Place, Position
 from peermr.engine.sort import Collector, NeedsAwaiting, as_pair
 from peermr.errors import InputError
 from peermr.job import scopes, task_info
@@ -37,11 +37,9 @@ _WINDOW = 8
 _STRAGGLER_SECONDS = 5.0
 
 
-class _Pending(NamedTuple):
-    call: "SlowCall"
-    place: Position
-    batch: Arguments | None  # a batch's records, to map them one by one if it fails
-    afterwards: list[Callable[[], None]]
+# A call; its place; its record, unless it has a batch; and the batch, to map it record by record if
+# it fails. There is one for each record, and a plain tuple is the quickest to make.
+_Pending = tuple["SlowCall", Place, Arguments | None, Arguments | None]
 
 
 class Mapper:
@@ -63,6 +61,7 @@ class Mapper:
         self._slow_calls: SlowCalls | None = None
         self._window = 0  # how many calls may be pending; 0 while they are made one at a time
         self._pending: deque[_Pending] = deque()
+        self._afterwards: dict[SlowCall, list[Callable[[], None]]] = {}
         self._info: TaskInfo | None = None  # of the file that the last of those is for
         self._helpers: set[Thread] = set()
         if step.is_async or step.calls_at_once > 1:
@@ -92,7 +91,7 @@ class Mapper:
     def run_hook(self, hook: Callable[[], Any]) -> None:
         """An async mapper's hooks run on its loop, which a client session needs to be made on."""
         if self._step.is_async:
-            self._collector.feed(self._run_on_loop(hook))
+            self._run_on_loop(hook)
         else:
             try:
                 self._collector.feed(hook())
@@ -107,14 +106,14 @@ class Mapper:
     def in_turn(self, action: Callable[[], None]) -> None:
         """Do this once the records so far have been mapped."""
         if self._pending:
-            self._pending[-1].afterwards.append(action)
+            self._afterwards.setdefault(self._pending[-1][0], []).append(action)
         else:
             action()
 
     def finish(self) -> None:
         """Wait until the records so far have been mapped."""
-        while self._pending:
-            self._take_oldest()
+        if self._pending:
+            self._take_pending(leaving=0)
         self._spare_scope.keep()  # a pool's thread may have been just too late for the last call
         if self._step.mapper_final is None:
             self._wait_for_stragglers()
@@ -174,11 +173,13 @@ class Mapper:
                     self._collector.map(mapper, records)
             except NeedsAwaiting as returned:
                 self._await_mapper(returned)
-        for record in records:
-            if self._window:
-                self._start(mapper, record, None)
-            elif (error := self._try(mapper, record)) is not None:
+        for record in () if self._window else records:
+            if (error := self._try(mapper, record)) is not None:
                 self._skip(error)
+            if self._window:
+                break
+        if self._window:
+            self._start_each(mapper, records)
 
     def _map_together(
         self, batch_mapper: Callable[..., Any], keys: list[Any], values: list[Any]
@@ -186,7 +187,11 @@ class Mapper:
         self._position.at_batch(keys[0], values[0], len(keys))
         arguments = (keys.copy(), values.copy()) if self._skips else (keys, values)
         if self._window:
-            self._start(batch_mapper, arguments, (keys, values) if self._skips else None)
+            scope = CallScope(self._attempt, self._file_info())
+            call = self._calls().start(batch_mapper, arguments, scope)
+            batch = (keys, values) if self._skips else None
+            self._pending.append((call, self._position.pinned(), None, batch))
+            self._take_pending(leaving=self._window)
         elif not self._skips:
             self._feed(batch_mapper(*arguments))
         elif self._try(batch_mapper, arguments) is not None:
@@ -214,7 +219,7 @@ class Mapper:
     def _await(self, returned: NeedsAwaiting) -> None:
         if self._position.is_aside:  # it is the combiner's
             raise returned
-        self._collector.feed(self._run_on_loop(lambda: returned.result))
+        self._run_on_loop(lambda: returned.result)
 
     def _try(self, function: Callable[..., Any], arguments: Arguments) -> Exception | None:
         """Collect all that a call makes, or none of it and return its error."""
@@ -259,30 +264,33 @@ class Mapper:
         self._window = _WINDOW * most
         self._calls().allow(most, in_threads=not (on_loop or self._step.is_async))
 
-    def _run_on_loop(self, function: Callable[[], Any]) -> list[Arguments]:
-        """Call it there, as part of whatever this thread is doing, and wait for its pairs."""
+    def _run_on_loop(self, function: Callable[[], Any]) -> None:
+        """Call it there, as part of whatever this thread is doing, and take its pairs."""
         own = None if self._attempt.only_call else CallScope(self._attempt, self._attempt.info)
         call = self._calls().start(function, (), own, on_loop=True)
         self._wait(call)
         if own is not None:
             own.info = None  # what it has started goes on for other records
             own.keep()
-        return call.result()
+        self._calls().take(call, self._collector)
 
     def _wait(self, call: "SlowCall") -> None:
         self._calls().wait(call)
+        self._raise_fault()
+
+    def _raise_fault(self) -> None:
         if self._attempt.fault is not None:
             self._position.enter(None)
             raise self._attempt.fault
 
-    def _start(
-        self, function: Callable[..., Any], arguments: Arguments, batch: Arguments | None
-    ) -> None:
-        call = self._calls().start(function, arguments, CallScope(self._attempt, self._file_info()))
-        pending = self._pending
-        pending.append(_Pending(call, self._position.pinned(), batch, []))
-        while pending and (pending[0].call.has_ended or len(pending) > self._window):
-            self._take_oldest()
+    def _start_each(self, mapper: Callable[..., Any], records: Iterator[Arguments]) -> None:
+        """The records are of one file."""
+        start, pending, window = self._calls().start, self._pending, self._window
+        attempt, info, place = self._attempt, self._file_info(), self._position.pinned()
+        for record in records:
+            pending.append((start(mapper, record, CallScope(attempt, info)), place, record, None))
+            if len(pending) > window or pending[0][0].has_ended:
+                self._take_pending(leaving=window)
 
     def _file_info(self) -> TaskInfo:
         """A copy of `task()` that stays at the current file."""
@@ -294,17 +302,29 @@ class Mapper:
             last = self._info = copy(now)
         return last
 
-    def _take_oldest(self) -> None:
-        call, place, batch, _ = self._pending[0]
-        self._wait(call)
-        with self._position.back_at(place):
-            if (error := self._take(call)) is not None:
-                if batch is None:
-                    self._skip(error)
-                else:
-                    self._map_one_by_one(partial(self._repeat, call), *batch)
-        for action in self._pending.popleft().afterwards:
-            action()
+    def _take_pending(self, *, leaving: int) -> None:
+        """Take the oldest calls: those that have ended, and more until so many are left."""
+        pending, position, calls = self._pending, self._position, self._calls()
+        current = position.pinned()
+        while pending and (pending[0][0].has_ended or len(pending) > leaving):
+            call, place, record, batch = pending.popleft()
+            if not call.has_ended:
+                self._wait(call)
+            position.return_to(place, record)
+            if not self._skips:
+                calls.take(call, self._collector)
+                assert call.scope is not None
+                call.scope.keep()
+            elif (error := self._take(call)) is not None and batch is not None:
+                self._map_one_by_one(partial(self._repeat, call), *batch)
+            elif error is not None:
+                self._skip(error)
+            if self._afterwards:
+                for action in self._afterwards.pop(call, ()):
+                    action()
+        position.return_to(current)
+        calls.fill()
+        self._raise_fault()
 
     def _repeat(self, failed: "SlowCall", arguments: Arguments) -> Exception | None:
         assert failed.scope is not None
@@ -316,13 +336,9 @@ class Mapper:
     def _take(self, call: "SlowCall") -> Exception | None:
         """As `_try`, for a call that has ended."""
         assert call.scope is not None
-        if not self._skips:
-            self._collector.feed(call.result())
-            call.scope.keep()
-            return None
         self._collector.begin(self._scratch)
         try:
-            self._collector.feed(call.result())
+            self._calls().take(call, self._collector)
         except Exception as error:
             return self._drop(call.scope, error, was_alone=False)
         call.scope.keep()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from operator import length_hint
 from typing import Any
 
@@ -9,6 +10,7 @@ from peermr.showing import show
 
 # The offset, if there is one; what is said before the record or key; and that itself.
 _Found = tuple[int | None, str, Any]
+Place = tuple[str | None, bool, Callable[[], _Found] | None]
 
 
 class Position:
@@ -40,9 +42,7 @@ class Position:
 
         def find() -> _Found:
             index = len(values) - length_hint(rest) - 1
-            if self._has_offsets:
-                return keys[index], "", values[index]
-            return None, "", (keys[index], values[index])
+            return _found(self._has_offsets, keys[index], values[index])
 
         self._find = find
         return zip(keys, rest, strict=False)
@@ -57,24 +57,15 @@ class Position:
         offset, first = (key, value) if self._has_offsets else (None, (key, value))
         self._find = lambda: (offset, f"one in the batch of {size} that starts with ", first)
 
-    def pinned(self) -> "Position":
-        """A copy that stays at the current record, for work on it that ends later."""
-        pinned = Position()
-        pinned.path, pinned._has_offsets = self.path, self._has_offsets
-        if self._find is not None:
-            found = self._find()
-            pinned._find = lambda: found
-        return pinned
+    def pinned(self) -> Place:
+        """The current place, to come back to."""
+        return self.path, self._has_offsets, self._find
 
-    @contextmanager
-    def back_at(self, pinned: "Position") -> Iterator[None]:
-        with self.aside():
-            self.path, self._has_offsets, self._find = (
-                pinned.path,
-                pinned._has_offsets,
-                pinned._find,
-            )
-            yield
+    def return_to(self, place: Place, record: tuple[Any, Any] | None = None) -> None:
+        """With `record`, to that one of the place's file."""
+        self.path, self._has_offsets, self._find = place
+        if record is not None:
+            self._find = partial(_found, self._has_offsets, *record)
 
     @contextmanager
     def aside(self) -> Iterator[None]:
@@ -89,3 +80,7 @@ class Position:
                 self.path, self._has_offsets, self._find, _ = saved
             raise
         self.path, self._has_offsets, self._find, self.is_aside = saved
+
+
+def _found(has_offsets: bool, key: Any, value: Any) -> _Found:
+    return (key, "", value) if has_offsets else (None, "", (key, value))

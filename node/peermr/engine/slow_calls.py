@@ -9,11 +9,12 @@ from collections.abc import AsyncIterable, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache
+from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
 from peermr.core.sorting import PairBatcher
 from peermr.engine.profiling import CALL_THREADS
-from peermr.engine.sort import NeedsAwaiting
+from peermr.engine.sort import Collector, NeedsAwaiting
 from peermr.errors import InputError
 from peermr.job import scopes
 from peermr.job.scopes import AttemptScope, CallScope, current_scope
@@ -21,10 +22,17 @@ from peermr.job.tracebacks import is_library
 
 # No further call starts while the results that wait for an earlier one weigh this much.
 _HELD_BYTES = 32 << 20
+# The usual types are named, since the checks for an abstract one take as long as a quick call.
+_NEVER_AWAITED = (AsyncGeneratorType, list, type(None))
+_ASYNC_ITERABLES = (AsyncGeneratorType, AsyncIterable)
 
 
 class SlowCall:
     """One call of a function, and what it yielded or raised. With no scope, it has its caller's."""
+
+    error: BaseException | None = None
+    held_bytes = 0
+    has_ended = False
 
     def __init__(
         self,
@@ -40,17 +48,10 @@ class SlowCall:
         self.context = copy_context()
         if scope is not None:
             self.context.run(current_scope.set, scope)
-        self._pairs = pairs = list[tuple[Any, Any]]()
+        full_batches: list[tuple[list[Any], list[Any]]] = []
+        self.full_batches = full_batches
         # It copies each pair as it is yielded.
-        self.gatherer = PairBatcher(lambda *batch: pairs.extend(zip(*batch, strict=True)), False)
-        self.error: BaseException | None = None
-        self.held_bytes = 0
-        self.is_awaited = self.has_ended = False
-
-    def result(self) -> list[tuple[Any, Any]]:
-        if self.error is not None:
-            raise self.error
-        return self._pairs
+        self.gatherer = PairBatcher(lambda *batch: full_batches.append(batch), False)
 
 
 class SlowCalls:
@@ -63,9 +64,12 @@ class SlowCalls:
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
         self._waiting: deque[SlowCall] = deque()
-        self._in_flight = self._held_bytes = 0
+        self._in_flight = 0
+        self._ended_bytes = self._taken_bytes = 0  # only the task's own thread writes the second
         self._tasks: dict[SlowCall, asyncio.Task[None]] = {}
+        self._awaited: SlowCall | None = None
         self._is_closed = False
+        self._loop: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
         attempt.on_fault = self._wake
 
     def allow(self, most: int, *, in_threads: bool) -> None:
@@ -82,20 +86,37 @@ class SlowCalls:
         first: bool = False,
     ) -> SlowCall:
         call = SlowCall(function, arguments, scope, on_loop or self._pool is None)
-        with self._lock:
-            self._waiting.insert(0 if first else len(self._waiting), call)
-            self._start_more()
+        if first:
+            with self._lock:
+                self._waiting.appendleft(call)
+        else:
+            self._waiting.append(call)  # with no lock: a call that ends after this sees it
+        if self._in_flight < self._most:
+            self.fill()
         return call
+
+    def fill(self) -> None:
+        """Start the calls that there is room for."""
+        with self._lock:
+            self._start_more()
 
     def wait(self, call: SlowCall) -> None:
         """Until the call has ended, or the attempt has a fault."""
         with self._lock:
-            call.is_awaited = True
             while not call.has_ended and self._attempt.fault is None:
+                self._awaited = call
                 self._start_more()
                 self._changed.wait()
-            self._held_bytes -= call.held_bytes
-            self._start_more()
+            self._awaited = None
+
+    def take(self, call: SlowCall, collector: Collector) -> None:
+        """Pass on the pairs of a call that has ended, or raise its error."""
+        self._taken_bytes += call.held_bytes
+        if call.error is not None:
+            raise call.error
+        for keys, values in call.full_batches:
+            collector.feed(zip(keys, values, strict=True))
+        collector.take(call.gatherer)
 
     async def outwait_coroutines(self, seconds: float) -> None:
         """Until those that the attempt has now are done, or none of them has ended for so long."""
@@ -120,7 +141,8 @@ class SlowCalls:
     def _start_more(self) -> None:
         waiting = self._waiting
         while waiting and self._in_flight < self._most:
-            if self._held_bytes >= _HELD_BYTES and not waiting[0].is_awaited:
+            held_bytes = self._ended_bytes - self._taken_bytes
+            if held_bytes >= _HELD_BYTES and waiting[0] is not self._awaited:
                 return
             call = waiting.popleft()
             self._in_flight += 1
@@ -144,7 +166,7 @@ class SlowCalls:
     def _hand_to_loop(
         self, call: SlowCall, function: Callable[..., Any], arguments: tuple[Any, ...]
     ) -> None:
-        loop, thread = _loop_of(os.getpid())
+        loop, thread = self._loop = self._loop or _loop_of(os.getpid())
         if threading.get_ident() != thread.ident:
             loop.call_soon_threadsafe(self._hand_to_loop, call, function, arguments)
         elif not self._is_closed:
@@ -156,14 +178,16 @@ class SlowCalls:
     ) -> None:
         try:
             result = function(*arguments)
-            if asyncio.isfuture(result) and result.get_loop() is not asyncio.get_running_loop():
-                raise InputError(
-                    "a future was returned that was made outside of the mapper's event loop; "
-                    "make the function an `async def`, and await the future in it"
-                )
-            while result is not None and type(result) is not list and inspect.isawaitable(result):
+            if type(result) is CoroutineType:
                 result = await result
-            if isinstance(result, AsyncIterable):
+            while type(result) not in _NEVER_AWAITED and inspect.isawaitable(result):
+                if asyncio.isfuture(result) and result.get_loop() is not asyncio.get_running_loop():
+                    raise InputError(
+                        "a future was returned that was made outside of the mapper's event loop; "
+                        "make the function an `async def`, and await the future in it"
+                    )
+                result = await result
+            if type(result) is not list and isinstance(result, _ASYNC_ITERABLES):
                 async for pair in result:
                     call.gatherer.feed([pair])
             else:
@@ -176,17 +200,22 @@ class SlowCalls:
         self._end(call)
 
     def _end(self, call: SlowCall) -> None:
-        call.gatherer.flush()
-        call.arguments, call.held_bytes = (), call.gatherer.flushed_bytes
+        call.arguments, call.held_bytes = (), call.gatherer.taken_bytes
         if call.scope is not None:
             call.scope.close()
             call.held_bytes += call.scope.deferred_bytes
         with self._lock:
             call.has_ended = True
             self._in_flight -= 1
-            self._held_bytes += call.held_bytes
+            self._ended_bytes += call.held_bytes
             self._start_more()
-            if call.is_awaited:
+            if (awaited := self._awaited) is None or not awaited.has_ended:
+                return
+            # To wake the task's thread costs more than a quick call does. So it sleeps on while
+            # there are enough calls to start, and then takes many results at once.
+            has_enough = len(self._waiting) >= self._in_flight == self._most
+            if not has_enough or awaited.error is not None or call.error is not None:
+                self._awaited = None
                 self._changed.notify()
 
 
