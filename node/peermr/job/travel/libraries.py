@@ -153,3 +153,11 @@ def own_top_names(code: Code) -> tuple[str, ...]:
     paths = (os.path.relpath(name, home).removeprefix(f"{ELSEWHERE}/") for name in files)
     names = (*paths, *code.origins, *code.stand_ins)
     return tuple(sorted({name.partition("/")[0].partition(".")[0] for name in names}))
+
+
+def only_libraries(code: Code) -> Code | None:
+    """As little of the code as a node needs to import its libraries. None if it has none."""
+    if set(code.libraries) <= {OF_THE_FORMATS}:
+        return None
+    own = own_top_names(code)
+    return Code(code.kind, "", {}, folder=code.folder, stand_ins=own, libraries=code.libraries)
