@@ -25,6 +25,7 @@ _MODULES = {
     "job.task_info": ("TaskInfo",),
     "engine.extras.emitting": ("emit",),
     "engine.lifetimes.per_worker": ("per_worker",),
+    "job.sharing.shared": ("Shared",),
     "job.definition": ("Job", "Step"),
     "job.travel.finder": ("home_of",),  # only for pickles
     "errors": ("ClusterUnreachable", "JobFailed", "PeermrError", "PeermrWarning", "Refused"),
@@ -45,6 +46,7 @@ __all__ = [
     "Refused",
     "Result",
     "RunOptions",
+    "Shared",
     "Step",
     "TaskInfo",
     "connect",
@@ -69,6 +71,7 @@ if TYPE_CHECKING:
     from peermr.engine.lifetimes.per_worker import per_worker
     from peermr.errors import ClusterUnreachable, JobFailed, PeermrError, PeermrWarning, Refused
     from peermr.job.definition import Job, Step
+    from peermr.job.sharing.shared import Shared
     from peermr.job.task_context import count, task
     from peermr.job.task_info import TaskInfo
 else:

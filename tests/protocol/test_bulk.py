@@ -7,6 +7,7 @@ from peermr.daemon.data.data_folder import unpack_record
 from peermr_protocol import timing, wire
 from peermr_protocol.records.bulk import (
     bulk_blocks,
+    input_blocks,
     made_whole,
     outline,
     pack_bulk,
@@ -50,10 +51,15 @@ def test_a_small_spec_stays_whole():
 def test_an_outline_is_small_and_its_bulk_makes_it_whole(large):
     spec = replace(SPEC, **large)
     data = pack_bulk(spec)
-    short = outline(spec, len(data), ("a", "b"))
+    short = outline(spec, ("a", "b"))
     assert len(wire.pack(short)) < 1000
     assert (bulk_blocks(short), side_file_blocks(short)) == (("a", "b"), ("model", "a", "b"))
     assert made_whole(short, data) == spec
+
+
+def test_every_node_needs_the_blocks_of_shared_values():
+    spec = replace(SPEC, shared=("value",))
+    assert side_file_blocks(spec) == input_blocks(spec) == ("model", "value")
 
 
 def test_a_stored_outline_and_bulk_still_open():

@@ -20,6 +20,8 @@ from peermr.client.values.mapping import mapping_job
 from peermr.client.values.spooling import as_items
 from peermr.errors import Refused
 from peermr.job.definition import Job
+from peermr.job.sharing.shared import Shared, share
+from peermr.job.sharing.stored import collecting
 from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import JobStatus
 
@@ -163,9 +165,10 @@ class Cluster:
         fails or is cancelled. Ctrl-C cancels the job. What the command would point out, such as
         files that were left out, comes as a PeermrWarning.
         """
-        packed = pack(job, options, inputs)
+        with collecting() as stored:
+            packed = pack(job, options, inputs)
         screen = self._cluster._screen(options.get("progress"))
-        prepared = prepare(packed, inputs, options, screen, detach)
+        prepared = prepare(packed, inputs, options, screen, detach, stored)
         if options.get("sequential"):
             return prepared.result(ChildRun(prepared.plan).run(), screen)
         if detach:
@@ -190,6 +193,17 @@ class Cluster:
         job = mapping_job(function, concurrency, options)
         result = self.run(job, as_items(iterable), **options_of_map(options))
         return (value for _, value in result)
+
+    def share(self, value: T) -> Shared[T]:
+        """A small handle on the value as it is now, for any job or call to read as `.value`.
+
+            points = cluster.share(numpy.load("points.npy"))
+            sums = cluster.map(lambda column: points.value[:, column].sum(), range(16))
+
+        The value is sent once, at its first use. Its arrays are mapped read-only, and once for
+        each node. The nodes keep it until the handle or the connection is gone.
+        """
+        return share(value)
 
     def job(self, id: str) -> "JobHandle":
         """The handle of a job that any client submitted. Refused if the cluster knows none."""

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self, Unpack, overload
+from typing import Any, Literal, Self, TypeVar, Unpack, overload
 
 from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.cluster_runner import ClusterRunner
 from peermr.client.connecting import ClientSetup
-from peermr.client.inputs import AnyInput
+from peermr.client.inputs import AnyInput, flatten
 from peermr.client.local.sequential import ChildRun
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import PackedJob, Plan, pack, plan_job
@@ -16,13 +16,18 @@ from peermr.client.reporting.python_caller import PythonScreen, called_from_pyth
 from peermr.client.result import Result
 from peermr.client.temporary import TemporaryPlace
 from peermr.client.values.mapping import mapping_job
-from peermr.client.values.spooling import as_items
+from peermr.client.values.spooling import Items, as_items
 from peermr.errors import Refused
 from peermr.formats import registry
 from peermr.job.definition import Job
+from peermr.job.sharing.shared import Shared, share
+from peermr.job.sharing.stored import Stored, collecting
 from peermr.net.token import load_token
+from peermr.storage.files import unique_name
 from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import JobStatus
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Prepared:
     plan: Plan
     packed: PackedJob
     temporary: TemporaryPlace | None
+    stored: list[Stored]
 
     def result(self, status: JobStatus, screen: PythonScreen) -> Result:
         screen.on_end(status)
@@ -46,7 +52,11 @@ def prepare(
     options: RunOptions,
     screen: PythonScreen,
     detach: bool,
+    stored: list[Stored],
 ) -> Prepared:
+    """`stored` are the shared and large values that were met in packing."""
+    spooled = (each.path for each in flatten(inputs) if isinstance(each.path, Items))
+    stored = list(dict.fromkeys([*stored, *(each for items in spooled for each in items.stored)]))
     if detach and options.get("sequential"):
         raise Refused("a sequential run cannot be detached")
     output, temporary = options.get("output"), None
@@ -56,7 +66,7 @@ def prepare(
         options = {**options, "output_format": registry.EXACT, "output_compression": "none"}
     try:
         return Prepared(
-            screen.announce(plan_job(packed, inputs, output, options)), packed, temporary
+            screen.announce(plan_job(packed, inputs, output, options)), packed, temporary, stored
         )
     except BaseException:
         if temporary is not None:
@@ -98,7 +108,9 @@ class AsyncCluster:
             self._setup.start()
             embedded = self._setup.embedded
             token = embedded.token if embedded else load_token()
-            self._open_runner = await ClusterRunner(self.addresses, token, embedded).__aenter__()
+            self._open_runner = await ClusterRunner(
+                self.addresses, token, embedded, client=unique_name()
+            ).__aenter__()
             await self._runner.assemble()
         except BaseException:
             await self.close()
@@ -151,12 +163,13 @@ class AsyncCluster:
         **options: Unpack[RunOptions],
     ) -> "Result | AsyncJobHandle":
         """See `Cluster.run`. Cancelling the call cancels the job."""
-        if isinstance(job, Job):  # on this thread, so that no task changes a global meanwhile
-            packed = pack(job, options, inputs)
-        else:
-            packed = await asyncio.to_thread(pack, job, options, inputs)
+        with collecting() as stored:
+            if isinstance(job, Job):  # on this thread, so that no task changes a global meanwhile
+                packed = pack(job, options, inputs)
+            else:
+                packed = await asyncio.to_thread(pack, job, options, inputs)
         screen = self._screen(options.get("progress"))
-        prepared = await asyncio.to_thread(prepare, packed, inputs, options, screen, detach)
+        prepared = await asyncio.to_thread(prepare, packed, inputs, options, screen, detach, stored)
         if options.get("sequential"):
             return prepared.result(await _run_in_a_child(prepared.plan), screen)
         if detach:
@@ -178,6 +191,10 @@ class AsyncCluster:
         result = await self.run(job, items, **options_of_map(options))
         return (value for _, value in result)
 
+    def share(self, value: T) -> Shared[T]:
+        """See `Cluster.share`."""
+        return share(value)
+
     def _screen(self, progress: bool | None) -> PythonScreen:
         return PythonScreen(self._setup.progress if progress is None else progress)
 
@@ -186,7 +203,9 @@ class AsyncCluster:
     ) -> JobStatus:
         plan, outlives = prepared.plan, detach or prepared.temporary is None
         with screen:
-            return await self._runner.run(plan, screen, detach=detach, outlives=outlives)
+            return await self._runner.run(
+                plan, screen, detach=detach, outlives=outlives, stored=prepared.stored
+            )
 
     async def _detach(self, prepared: Prepared, screen: PythonScreen) -> "AsyncJobHandle":
         job = await self._run(prepared, screen, detach=True)

@@ -29,7 +29,7 @@ from peermr_protocol.records.attempts import (
     Receipt,
     Verdict,
 )
-from peermr_protocol.records.bulk import bulk_blocks, made_whole
+from peermr_protocol.records.bulk import made_whole
 from peermr_protocol.records.spec import Claim, JobSpec
 from peermr_protocol.wire import PeerError
 
@@ -149,7 +149,7 @@ class AttemptRunner:
     async def _whole_spec(self, outline: JobSpec) -> JobSpec:
         async with self._reading_bulk[outline.id]:
             if outline.id not in self._whole_specs:
-                pieces = [await self._blocks.read(block) for block in bulk_blocks(outline)]
+                pieces = [await self._blocks.read(block) for block in outline.bulk]
                 self._whole_specs[outline.id] = made_whole(outline, b"".join(pieces))
             return self._whole_specs[outline.id]
 
@@ -163,7 +163,7 @@ class AttemptRunner:
                 return Failure("region", message, map_index=location.index)
             regions += fetched
         try:
-            spec = await self._whole_spec(start.spec) if bulk_blocks(start.spec) else start.spec
+            spec = await self._whole_spec(start.spec) if start.spec.bulk else start.spec
         except BlockUnavailable as error:
             return Failure("block", str(error))
         except (OSError, PeerError) as error:

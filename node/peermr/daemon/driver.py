@@ -113,6 +113,7 @@ class Driver:
             folder=folder,
             links=self._links,
             blocks=self._blocks,
+            pool=pool,
             kept=self._kept,
             logs=self._logs,
             remote=remote,
@@ -219,7 +220,8 @@ class Driver:
         self._blocks.stop_sparing(input_blocks(spec))
         if code := bulk_blocks(spec):
             self._blocks.never_cache(code)
-            self._write(self._blocks.sync, code)
+            if spec.claim.owner is None:  # else its client is there to send them again
+                self._write(self._blocks.sync, code)
         written = self._write(self._ledger.store_spec, spec)
         taken = self._ledger_thread.run(self._kept.take, self._folder, spec)
         taken.add_done_callback(

@@ -7,6 +7,7 @@ from typing import Any
 
 from aiohttp import web
 
+from peermr.daemon.clients import Clients
 from peermr.daemon.concurrency import Threads
 from peermr.daemon.data.block_keeper import BlockKeeper
 from peermr.daemon.data.data_folder import DataFolder
@@ -14,6 +15,7 @@ from peermr.daemon.data.kept_work import KeptWork
 from peermr.daemon.logs.capture import LogFolder
 from peermr.daemon.open_links import OpenLinks
 from peermr.daemon.shuffle.region_stream import read_batches
+from peermr.daemon.workers.pool import WorkerPool
 from peermr.errors import PeermrError
 from peermr.net import routes
 from peermr.net.incoming import Incoming
@@ -38,6 +40,7 @@ class Server:
         folder: DataFolder,
         links: OpenLinks,
         blocks: BlockKeeper,
+        pool: WorkerPool,
         kept: KeptWork,
         logs: LogFolder,
         remote: Remote,
@@ -64,6 +67,7 @@ class Server:
         }
         self.app = web.Application(client_max_size=wire.MAX_MESSAGE_BYTES)
         self.app.router.add_get(routes.LINK_PATH, self._link)
+        self.app.router.add_get(routes.HOLD_PATH, Clients(pool, blocks).serve)
         self.app.router.add_post(routes.GetRegions.path, self._regions)
         self.app.router.add_post(routes.GetBlock.path, self._block)
         for kind, answer in answers.items():

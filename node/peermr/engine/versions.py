@@ -13,15 +13,24 @@ from peermr.job.variables.looking import attributes_of
 
 _MAX_VERSIONS = 200  # they are in the tally of every task
 
+_before_tasks: set[str] = set()
+_installed: dict[str, tuple[str, str]] = {}  # by top-level module, for all of a worker's jobs
+
+
+def count_later_imports() -> None:
+    """For a process that forks workers, which may have libraries before their job begins."""
+    _before_tasks.update(sys.modules)
+
 
 class Versions:
-    """Covers Python, and the modules imported since this was made from outside of `job_folder`."""
+    """Covers Python, and the modules from outside of `job_folder` that tasks may have imported."""
 
     def __init__(self, job_folder: Path) -> None:
         self._job_folder = job_folder
-        self._seen = set(sys.modules)
+        self._seen = _before_tasks or set(sys.modules)
         self._versions: dict[str, tuple[str, ...]] = {"Python": (platform.python_version(),)}
-        self._installed: set[str] = set()
+        self._versions |= {name: (version,) for name, version in _installed.values()}
+        self._installed = set(_installed)
 
     def so_far(self) -> dict[str, tuple[str, ...]]:
         if len(sys.modules) != len(self._seen):
@@ -31,16 +40,18 @@ class Versions:
         return dict(self._versions)
 
     def _version_of(self, name: str) -> Iterator[tuple[str, str]]:
-        module = sys.modules.get(name)
-        names = attributes_of(module)
-        file, top = names.get("__file__"), name.partition(".")[0]
-        if is_reserved(name) or top in self._installed or not isinstance(file, str):
+        if (top := name.partition(".")[0]) in self._installed or is_reserved(name):
+            return
+        names = attributes_of(module := sys.modules.get(name))
+        if not isinstance(file := names.get("__file__"), str):
             return
         source = getattr(names.get("__loader__"), "source", file)
         if Path(source).is_relative_to(self._job_folder) or not (root := root_of(name, module)):
             return
         if distribution := distribution_of(root, os.path.relpath(file, root)):
             self._installed.add(top)
+            if _before_tasks:
+                _installed[top] = distribution
             yield distribution
         elif isinstance(version := attributes_of(sys.modules.get(top)).get("__version__"), str):
             self._installed.add(top)

@@ -2,16 +2,19 @@
 
 import io
 import os
+import pickle
 import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from peermr.engine.task import Workspace
+from peermr.engine.warm import origins
 from peermr.errors import InputError
 from peermr.job.loading import place_in
 from peermr.job.travel.child_processes import NOTE_FOR_CHILDREN
 from peermr.job.travel.finder import ELSEWHERE
+from peermr.job.travel.packing import STORED_NOTE
 from peermr.notes import note
 from peermr.storage.input.sources import open_source
 from peermr.storage.sealed_files import KEY_VARIABLE, unseal_file
@@ -26,12 +29,21 @@ def copy_job_files(spec: JobSpec, workspace: Workspace, own: Path) -> None:
         _unpack(spec, workspace)
     shutil.rmtree(own, ignore_errors=True)
     shutil.copytree(workspace.job_folder, own, copy_function=_copy)
+    if origins.brought is None or origins.brought.code is not spec.code:
+        large = {name: spec.sources[index] for name, index in spec.code.large_files.items()}
+        pins = {
+            name: each.blocks or (each.path, each.size, each.version)
+            for name, each in large.items()
+        }
+        origins.brought = origins.Brought(spec.code, own, pins)
 
 
 def write_code(code: Code, own: Path) -> None:
     """The same for the code of calls, which holds all its files."""
     shutil.rmtree(own, ignore_errors=True)
-    for name, content in code.files.items():
+    stored = pickle.loads(code.files[STORED_NOTE]) if STORED_NOTE in code.files else {}
+    origins.brought = origins.Brought(code, own, {n: each.blocks for n, each in stored.items()})
+    for name, content in (code.files | {n: each.view() for n, each in stored.items()}).items():
         path = place_in(own, name)
         (path if name.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
         if not name.endswith("/"):

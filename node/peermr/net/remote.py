@@ -64,6 +64,20 @@ class Remote:
                 websocket = await self._session.ws_connect(url, max_msg_size=wire.MAX_MESSAGE_BYTES)
         return Link(websocket, address)
 
+    @asynccontextmanager
+    async def hold(
+        self, address: str, client: str
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        """While this socket is open, the node keeps the client's workers and blocks."""
+        with _explained(address):
+            async with asyncio.timeout(SLOW_CALL_SECONDS):
+                websocket = await self._session.ws_connect(
+                    f"https://{address}{routes.HOLD_PATH.format(client=client)}",
+                    timeout=aiohttp.ClientWSTimeout(ws_close=0.0),  # a frozen node never answers
+                )
+            async with websocket:
+                yield websocket
+
     async def sees(
         self, address: str, claim: Claim, sources: Iterable[Source]
     ) -> tuple[bool, list[bool]]:
@@ -185,7 +199,12 @@ class _Body(aiohttp.Payload):
 
 
 def _watched_socket(address: tuple[Any, ...]) -> socket.socket:
-    made = socket.socket(*address[:3])
+    watch_socket(made := socket.socket(*address[:3]))
+    return made
+
+
+def watch_socket(made: Any) -> None:
+    """Have the system break its connection if the far machine stops answering."""
     made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     options = {
         "TCP_KEEPIDLE": _KEEP_ALIVE_SECONDS,
@@ -198,7 +217,6 @@ def _watched_socket(address: tuple[Any, ...]) -> socket.socket:
     for name, value in options.items():
         with suppress(AttributeError, OSError):  # no system has them all
             made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return made
 
 
 @contextmanager

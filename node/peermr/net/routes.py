@@ -16,12 +16,20 @@ from peermr_protocol.records.spec import (
 )
 
 LINK_PATH = "/link"
+HOLD_PATH = "/hold/{client}"
 
 Offset = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
 
 
 class Call(Record, frozen=True):
     path: ClassVar[str]
+
+
+class Hold(Record, frozen=True):
+    """On a client's WebSocket at HOLD_PATH: the change in the blocks of its shared values."""
+
+    added: tuple[Id, ...] = ()
+    removed: tuple[Id, ...] = ()
 
 
 class Sees(Call, frozen=True):

@@ -38,7 +38,7 @@ ABANDONED_SECONDS = 3600
 _BLOCK_ID = re.compile(r"[0-9a-f]{64}")
 
 
-def block_id(data: bytes) -> str:
+def block_id(data: bytes | bytearray | memoryview) -> str:
     return hashlib.sha256(data).hexdigest()
 
 

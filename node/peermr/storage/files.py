@@ -29,7 +29,7 @@ def is_temporary(name: str) -> bool:
     return re.fullmatch(rf".+\.{UNIQUE_NAME}\{TEMPORARY_SUFFIX}", name) is not None
 
 
-def write_file(path: str, data: bytes, *, sync: bool) -> None:
+def write_file(path: str, data: bytes | bytearray | memoryview, *, sync: bool) -> None:
     with open(path, "wb") as file:
         file.write(data)
         if sync:
@@ -55,7 +55,9 @@ def discard(path: str | os.PathLike[str]) -> None:
         os.unlink(path)
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes, *, sync: bool) -> None:
+def write_atomically(
+    path: str | os.PathLike[str], data: bytes | bytearray | memoryview, *, sync: bool
+) -> None:
     """Replace a file in one step. With `sync`, the new content also outlasts a power cut."""
     temporary = temporary_path(path)
     try:

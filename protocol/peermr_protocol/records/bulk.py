@@ -1,17 +1,16 @@
-"""A job's bulk: its code and params, where they are large enough to travel as blocks.
+"""A job's bulk: its files and params, where together they are large enough to travel as blocks.
 
 The spec that nodes pass around is then only an outline, which is all that scheduling needs. The
-bulk is the outline's last source, and counts as a side file. A node puts the two together again
-before it hands a task to a worker.
+bulk is stored and sent as a shared value is. A node puts the two together again before it hands a
+task to a worker.
 """
 
 from msgspec.structs import replace
 
 from peermr_protocol import timing, wire
-from peermr_protocol.records.spec import Code, JobSpec, Record, Source
+from peermr_protocol.records.spec import Code, JobSpec, Record
 
 _VERSION = 1
-_SIDE_FILE = ""  # no real one has this name
 _SHORT_PARAM_CHARACTERS = 1000
 
 
@@ -30,13 +29,12 @@ def pack_bulk(spec: JobSpec) -> bytes | None:
     return data if len(data) > timing.BULK_BYTES else None
 
 
-def outline(spec: JobSpec, size: int, blocks: tuple[str, ...]) -> JobSpec:
+def outline(spec: JobSpec, blocks: tuple[str, ...]) -> JobSpec:
     """The spec without its bulk, which lies in these blocks. Short params stay, to be shown."""
-    side_files = spec.code.large_files | {_SIDE_FILE: len(spec.sources)}
     return replace(
         spec,
-        code=replace(spec.code, files={}, input_classes=b"", large_files=side_files),
-        sources=(*spec.sources, Source("code", size, "", blocks=blocks, spooled=True)),
+        code=replace(spec.code, files={}, input_classes=b""),
+        bulk=blocks,
         params={k: v for k, v in spec.params.items() if len(v) <= _SHORT_PARAM_CHARACTERS},
         pickled_params={},
         sealed_env=b"",
@@ -44,8 +42,8 @@ def outline(spec: JobSpec, size: int, blocks: tuple[str, ...]) -> JobSpec:
 
 
 def bulk_blocks(spec: JobSpec) -> tuple[str, ...]:
-    """Empty for a spec that is whole."""
-    return (spec.sources[-1].blocks or ()) if _SIDE_FILE in spec.code.large_files else ()
+    """The blocks of its code and of the values that this refers to. They do not outlast it."""
+    return spec.bulk + spec.shared
 
 
 def made_whole(spec: JobSpec, data: bytes) -> JobSpec:
@@ -54,7 +52,7 @@ def made_whole(spec: JobSpec, data: bytes) -> JobSpec:
     return replace(
         spec,
         code=bulk.code,
-        sources=spec.sources[:-1],
+        bulk=(),
         params=bulk.params,
         pickled_params=bulk.pickled_params,
         sealed_env=bulk.sealed_env,
@@ -63,10 +61,11 @@ def made_whole(spec: JobSpec, data: bytes) -> JobSpec:
 
 def input_blocks(spec: JobSpec) -> tuple[str, ...]:
     """All that the client has uploaded for the job."""
-    return tuple(block for source in spec.sources for block in source.blocks or ())
+    files = tuple(block for source in spec.sources for block in source.blocks or ())
+    return files + bulk_blocks(spec)
 
 
 def side_file_blocks(spec: JobSpec) -> tuple[str, ...]:
     """The blocks that every task of the job needs."""
     sources = (spec.sources[index] for index in spec.code.large_files.values())
-    return tuple(block for source in sources for block in source.blocks or ())
+    return tuple(block for source in sources for block in source.blocks or ()) + bulk_blocks(spec)

@@ -54,7 +54,7 @@ def cluster():
 @pytest.mark.parametrize("form", ["file", "own module", "functions"])
 @pytest.mark.parametrize("engine", ["cluster", "sequential", "testing"])
 def test_a_result_outlasts_fresh_loads_of_the_job(cluster, tmp_path, form, engine):
-    job = write_job(tmp_path, JOB, "models.py")
+    job = write_job(tmp_path, JOB.replace("loading", form), "models.py")  # the worker is warm
     if form == "own module":
         job = write_job(tmp_path, "from models import mapper, mapper_final")
     elif form == "functions":

@@ -227,11 +227,14 @@ class SimulatedSurroundings:
         job = self._job
         await self.upload(spec.sources, (*job.input_blocks, *job.code_blocks))
         if job.code_blocks:
-            job.spec = spec = bulk.outline(spec, job.plan.code_bytes, job.code_blocks)
+            job.spec = spec = bulk.outline(spec, job.code_blocks)
         return spec
 
     def recall_sources(self, job):
         return list(self._job.spec.sources)
+
+    def stored_sources(self, blocks):
+        return []
 
     def forget_sources(self, job):
         """They are kept with the job."""

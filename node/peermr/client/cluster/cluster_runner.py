@@ -1,21 +1,26 @@
 """Running planned jobs on one cluster. The command line and both Python APIs go through here."""
 
 import asyncio
+import dataclasses
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from typing import Self
+
+from msgspec.structs import replace
 
 from peermr.client.cluster.assembling import await_assembly
 from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.connection import NODES, Connection, Conversation
 from peermr.client.cluster.fitting import fit_to_nodes
 from peermr.client.cluster.following import Follower, unknown_job
+from peermr.client.cluster.holding import Holding
 from peermr.client.cluster.real_surroundings import RealSurroundings
 from peermr.client.observer import Observer
 from peermr.client.options import checked_job_id
 from peermr.client.planning import Plan
 from peermr.errors import ClusterUnreachable, LostTouch, Refused
+from peermr.job.sharing.stored import Stored, blocks_of
 from peermr.launch.embedded import EmbeddedCluster
 from peermr.storage.output.claims import shows_output
 from peermr.storage.owners import this_host
@@ -30,27 +35,64 @@ _LOOK_AGAIN_SECONDS = 0.1
 
 class ClusterRunner:
     def __init__(
-        self, addresses: Sequence[str], token: str, embedded: EmbeddedCluster | None = None
+        self,
+        addresses: Sequence[str],
+        token: str,
+        embedded: EmbeddedCluster | None = None,
+        *,
+        client: str = "",
     ) -> None:
+        """With a `client`, the nodes keep workers and values under that id until this exits."""
+        self._addresses = addresses
+        self._client = client
+        self._values: Holding | None = None
         self._embedded = embedded
         self._token = token
         self._has_assembled = embedded is None
         self.connection = Connection(addresses, token, self._check_nodes if embedded else None)
+        self.connection.client = client or self.connection.client
+
+    @property
+    def values(self) -> Holding:
+        assert self._values is not None
+        return self._values
+
+    def twin(self) -> "ClusterRunner":
+        """Another of the same client, not yet entered, for another event loop."""
+        twin = ClusterRunner(self._addresses, self._token, self._embedded, client=self._client)
+        twin._has_assembled = self._has_assembled
+        return twin
 
     async def __aenter__(self) -> Self:
         await self.connection.__aenter__()
+        if self._client:
+            self._values = Holding(self.connection)
+            self.connection.on_nodes = self._values.follow
         return self
 
     async def __aexit__(self, *exception: object) -> None:
+        if self._values is not None:
+            await self._values.close()
         await self.connection.__aexit__(*exception)
 
     async def run(
-        self, plan: Plan, observer: Observer, *, detach: bool = False, outlives: bool = True
+        self,
+        plan: Plan,
+        observer: Observer,
+        *,
+        detach: bool = False,
+        outlives: bool = True,
+        stored: Sequence[Stored] = (),
     ) -> JobStatus:
         """Claim, submit and, unless detached, wait. Cancelling this call cancels the job.
 
         If the cluster goes away, a job that `outlives` its client is left for a later `wait`.
+        `stored` are the shared and large values that its pickles refer to.
         """
+        if self._values is not None:
+            self._values.hold(stored)
+        draft = replace(plan.draft, client=self._client, shared=blocks_of(stored))
+        plan = dataclasses.replace(plan, draft=draft)
         owned = self._embedded is not None or not outlives
 
         def make_claim(job_states: Mapping[str, str]) -> JobSpec:

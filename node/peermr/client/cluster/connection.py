@@ -57,6 +57,8 @@ class Connection:
         self.remote = Remote(token)
         self.client = unique_name()
         """The id under which the nodes keep its workers and its shared values."""
+        self.on_nodes: Callable[[Sequence[str]], None] = lambda nodes: None
+        """Hears of the nodes that can be called, at each status."""
         self._given = tuple(addresses)
         self._members: tuple[str, ...] = ()
         self._live: tuple[str, ...] = ()
@@ -128,6 +130,7 @@ class Connection:
         if isinstance(reply, Status):
             self._members = tuple(node.address for node in reply.nodes)
             self._live = tuple(n.address for n in reply.nodes if n.alive and n.answers_calls)
+            self.on_nodes(self._live)
         else:
             self._members = tuple(dict.fromkeys((*self._members, *reply.members)))
             self._coordinator = reply.coordinator or self._coordinator

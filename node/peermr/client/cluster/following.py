@@ -264,6 +264,7 @@ class Follower:
     async def _resend(self, job: JobStatus) -> None:
         sources = list(self._spec.sources) if self._spec else self._around.recall_sources(job.id)
         missing = set(job.missing_blocks)
+        sources += self._around.stored_sources(missing)
         if not sources and job.claim.host != self._around.host:
             raise wrong_host(job.claim, "send its input again")
         try:

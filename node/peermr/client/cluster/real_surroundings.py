@@ -9,8 +9,9 @@ from peermr.client.cluster.calls import LiveNodes, in_thread, stop
 from peermr.client.cluster.connection import Conversation
 from peermr.client.cluster.download import download
 from peermr.client.cluster.surroundings import Transfer
-from peermr.client.cluster.upload import group_blocks, place_inputs, upload
+from peermr.client.cluster.upload import group_blocks, place_inputs, stored_sources, upload
 from peermr.client.observer import Observer
+from peermr.job.sharing.stored import Stored
 from peermr.net.remote import Remote
 from peermr.storage import state_folder
 from peermr.storage.output.claims import open_output
@@ -31,7 +32,7 @@ class RealSurroundings:
         self.holders = LocalHolders()
         self.nodes = LiveNodes(remote)
         self._observer = observer
-        self._bulk: dict[str, bytes] = {}  # kept in case the nodes that hold it are lost
+        self._bulk: list[Stored] = []
 
     def now(self) -> float:
         return time.monotonic()
@@ -64,20 +65,22 @@ class RealSurroundings:
 
     async def place_inputs(self, spec: JobSpec) -> JobSpec:
         spec = await place_inputs(spec, self.nodes, self._observer, self._bulk)
-        files = spec.sources[:-1] if self._bulk else spec.sources
-        if cut := [source for source in files if source.blocks]:
+        if cut := [source for source in spec.sources if source.blocks]:
             await in_thread(state_folder.remember_sources, spec.id, cut)
         return spec
 
     def recall_sources(self, job: str) -> list[Source]:
         return state_folder.recall_sources(job)
 
+    def stored_sources(self, blocks: set[str]) -> list[Source]:
+        return stored_sources(blocks)
+
     def forget_sources(self, job: str) -> None:
         state_folder.forget_sources(job)
 
     async def upload(self, sources: list[Source], blocks: set[str]) -> None:
         groups = [group for group in group_blocks(sources) if group[0].id in blocks]
-        await upload(groups, self.nodes, self._observer, self._bulk)
+        await upload(groups, self.nodes, self._observer)
 
     async def download(self, store: OutputStore, offer: Verdict) -> Verdict:
         return await download(store, offer, self.nodes, self._observer)

@@ -79,6 +79,9 @@ class Surroundings(Protocol):
     def recall_sources(self, job: str) -> list[Source]:
         """Those that `place_inputs` has cut into blocks on this machine."""
 
+    def stored_sources(self, blocks: set[str]) -> list[Source]:
+        """For those of the blocks that are of this client's shared values, or of a job's bulk."""
+
     def forget_sources(self, job: str) -> None: ...
 
     async def upload(self, sources: list[Source], blocks: set[str]) -> None: ...

@@ -1,9 +1,8 @@
 """Getting a job's input to nodes that cannot see it: as blocks, sent once and copied onward."""
 
 import asyncio
-import io
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,11 +12,12 @@ from peermr.client.cluster.calls import LiveNodes, for_each, in_thread, stop
 from peermr.client.cluster.pace import Pace, TooSlow
 from peermr.client.observer import Observer
 from peermr.errors import ClusterUnreachable, NodeError
+from peermr.job.sharing.stored import Stored, own_block, store
 from peermr.storage.blocks import block_id, cut_blocks
 from peermr.storage.input.sources import check_pin, open_source, speakers
 from peermr.storage.output.claims import open_output
 from peermr.storage.urls import is_url
-from peermr_protocol.records.bulk import outline, pack_bulk
+from peermr_protocol.records.bulk import bulk_blocks, outline, pack_bulk
 from peermr_protocol.records.spec import BLOCK_BYTES, BLOCK_COPIES, Claim, JobSpec, Source, Split
 
 # These three together bound the client's memory, whatever the input's size.
@@ -49,11 +49,11 @@ class Block:
 
 
 async def place_inputs(
-    spec: JobSpec, nodes: LiveNodes, observer: Observer, bulk: dict[str, bytes]
+    spec: JobSpec, nodes: LiveNodes, observer: Observer, keep: list[Stored]
 ) -> JobSpec:
     """Find out what all the nodes see, upload the rest, and return the spec that says so.
 
-    The blocks of large code and params are in no file, and are put into `bulk`.
+    The job's bulk, if it has one, is stored and added to `keep`, in case the nodes lose it.
     """
     claim_visible, unseen = await _ask_nodes(spec, nodes)
     if await in_thread(_check_urls, None if claim_visible else spec.claim, unseen):
@@ -62,7 +62,7 @@ async def place_inputs(
         await in_thread(_check_urls, None if claim_visible else spec.claim, unseen)
     spec = replace(spec, claim_visible=claim_visible)
     packed = pack_bulk(spec)
-    if not unseen and packed is None:
+    if not unseen and packed is None and not spec.shared:
         return spec
     if files := sum(not source.spooled for source in unseen):
         observer.on_note(f"not every node sees {files:,} of the input files: they go as blocks")
@@ -71,10 +71,10 @@ async def place_inputs(
         spec, sources=tuple(replace(each, blocks=ids.get(each)) for each in spec.sources)
     )
     if packed is not None:
-        blocks = await in_thread(lambda: list(cut_blocks(io.BytesIO(packed))))
-        bulk.update(blocks)
-        spec = outline(spec, len(packed), tuple(id for id, _ in blocks))
-    if not await upload(group_blocks(spec.sources, spec.splits), nodes, observer, bulk) and files:
+        keep.append(await in_thread(store, [packed]))
+        spec = outline(spec, keep[-1].blocks)
+    groups = group_blocks([*spec.sources, *stored_sources(bulk_blocks(spec))], spec.splits)
+    if not await upload(groups, nodes, observer) and files:
         observer.on_note("uploaded nothing: the nodes hold every block already")
     return spec
 
@@ -129,6 +129,12 @@ async def _find_block_ids(
     return ids
 
 
+def stored_sources(blocks: Iterable[str]) -> list[Source]:
+    """A source for each of these blocks that this process has stored."""
+    paths = filter(None, map(own_block, blocks))
+    return [Source(str(p), p.stat().st_size, "", blocks=(p.name,), spooled=True) for p in paths]
+
+
 def group_blocks(
     sources: Sequence[Source], tasks: Iterable[Sequence[Split]] = ()
 ) -> list[list[Block]]:
@@ -153,7 +159,6 @@ async def upload(
     groups: Sequence[Sequence[Block]],
     nodes: LiveNodes,
     observer: Observer,
-    bulk: Mapping[str, bytes],
 ) -> int:
     """Give every block its copies, and return the bytes that this client had to send.
 
@@ -166,7 +171,7 @@ async def upload(
         if number:
             await asyncio.sleep(_ROUND_PAUSE_SECONDS)
         nodes.slow.clear()
-        attempt = _Round(nodes, observer, bulk)
+        attempt = _Round(nodes, observer)
         try:
             await attempt.run(groups)
         except ClusterUnreachable as error:
@@ -183,12 +188,11 @@ async def upload(
 class _Round:
     """One try at placing all blocks, starting from what the nodes say they hold."""
 
-    def __init__(self, nodes: LiveNodes, observer: Observer, bulk: Mapping[str, bytes]) -> None:
+    def __init__(self, nodes: LiveNodes, observer: Observer) -> None:
         self.sent_bytes = 0
         self.causes: list[str] = []
         self._nodes = nodes
         self._observer = observer
-        self._bulk = bulk
         self._pace = Pace(nodes, nodes.remote.send_padding)
         self._usable: list[str] = []
         self._copying: set[asyncio.Task[None]] = set()
@@ -235,7 +239,7 @@ class _Round:
     async def _send(self, blocks: Sequence[Block], node: str) -> None:
         if not blocks:
             return
-        data = await in_thread(_read_blocks, blocks, self._bulk)
+        data = await in_thread(_read_blocks, blocks)
         put = partial(self._nodes.remote.put_blocks, node, data)
         if await self._move(self._pace.transfer, put, blocks, node):
             self.sent_bytes += sum(map(len, data))
@@ -300,11 +304,11 @@ def _batches(group: Sequence[Block]) -> Iterator[list[Block]]:
     yield batch
 
 
-def _read_blocks(blocks: Sequence[Block], bulk: Mapping[str, bytes]) -> list[bytes]:
+def _read_blocks(blocks: Sequence[Block]) -> list[bytes]:
     contents = []
     for block in blocks:
-        if block.id in bulk:
-            contents.append(bulk[block.id])
+        if path := own_block(block.id):
+            contents.append(path.read_bytes())
             continue
         with open_source(block.source) as file:
             file.seek(block.offset)

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from peermr.client.temporary import TemporaryPlace
 from peermr.client.values.tables import rows_of
 from peermr.errors import Refused
+from peermr.job.sharing.stored import collecting
 from peermr.job.travel.modules import is_own_module
 
 
@@ -53,7 +54,7 @@ class Items(Spool):
         from peermr.formats.items.writing import write_items
 
         super().__init__("items")
-        with self._writing() as file:
+        with self._writing() as file, collecting() as self.stored:
             self._count, classes = write_items(file, iterable)
         self.classes = [kind for kind in classes if _is_users(kind.__module__)]
 

@@ -5,7 +5,8 @@ import io
 import logging
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import BinaryIO
@@ -55,6 +56,7 @@ class BlockKeeper:
         self._removals = removals
         self._spared: dict[str, float] = {}  # blocks that no job names yet, and since when
         self._uncached: set[str] = set()  # blocks that go as soon as no job needs them
+        self._clients = Counter[str]()  # for each block of a shared value, how many hold it
         self._evictable: set[str] = set()  # the eviction under way sees changes to this
         self._writing_since: list[float] = []  # for each running task
         self._copying: dict[str, asyncio.Task[None]] = {}
@@ -119,6 +121,8 @@ class BlockKeeper:
                 return await self.borrow(wish.block, holders)
             self._mark_missing(wish.block)
             self.never_cache([wish.block])
+            if wish.block not in self._clients:  # as on a node that its client cannot dial
+                self._spare([wish.block])
             copy = self._begin_copy(wish.block, partial(self.borrow, wish.block, holders))
             await asyncio.wait([copy])
             return b"" if wish.block in self._held else None
@@ -155,7 +159,7 @@ class BlockKeeper:
     def stop_needless_copies(self) -> None:
         """A job has ended, and its blocks must not keep a slow link busy."""
         if self._copying:
-            for block in self._copying.keys() - self._node.needed_blocks() - self._spared.keys():
+            for block in self._copying.keys() - self._wanted():
                 self._copying.pop(block).cancel()
 
     def sync(self, ids: Iterable[str]) -> None:
@@ -185,8 +189,20 @@ class BlockKeeper:
             self._evictable.discard(block)
 
     def never_cache(self, ids: Iterable[str]) -> None:
-        """These hold a job's code and params, which must not outlast it."""
+        """These hold a job's code, params or shared values, which must not outlast it."""
         self._uncached.update(ids)
+
+    def hold(self, ids: Collection[str]) -> None:
+        """Keep these for a client, also if they come only later."""
+        self._clients.update(ids)
+        self._evictable.difference_update(ids)
+        self.never_cache(ids)
+
+    def release(self, ids: Collection[str]) -> None:
+        if ids:
+            self._clients -= Counter(ids)
+            self.stop_sparing(ids)
+            self.sweep_soon()
 
     def sweep_soon(self) -> None:
         self._sweep_due.set()
@@ -215,14 +231,17 @@ class BlockKeeper:
         self._changed(added=found, removed=before - found)
         if self._uncached:
             await self._evict(found & self._uncached, 0)
-            self._uncached &= self._held | self._node.needed_blocks()
+            self._uncached &= self._held | self._wanted()
         await self._evict(found, self._limit_bytes)
 
     async def _evict(self, blocks: set[str], limit_bytes: int) -> None:
         if blocks:
-            self._evictable = blocks - self._node.needed_blocks() - self._spared.keys()
+            self._evictable = blocks - self._wanted()
             evicted = await self._removals.run(self._store.evict, limit_bytes, self._evictable)
             self._changed(removed=evicted)
+
+    def _wanted(self) -> set[str]:
+        return self._node.needed_blocks() | self._spared.keys() | self._clients.keys()
 
     def _begin_copy(self, block: str, get: _Getter) -> asyncio.Task[None]:
         """Or join the one that is under way."""

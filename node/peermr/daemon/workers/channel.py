@@ -55,6 +55,10 @@ class Unloaded(Record, frozen=True, tag=True):
     pass
 
 
+class StartOver(Record, frozen=True, tag=True):
+    """In place of a job's first result: what earlier programs did makes the worker unfit for it."""
+
+
 class Borrow(Record, frozen=True, tag=True):
     block: Id
     to_map: bool = False  # the node is to store it, since its workers map the one file

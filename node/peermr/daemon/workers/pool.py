@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from peermr.daemon.concurrency import Tasks, Threads
 from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.logs.capture import AttemptLog
-from peermr.daemon.workers.channel import Begin, End, TaskResult, Unloaded, WorkerOrder
+from peermr.daemon.workers.channel import Begin, End, StartOver, TaskResult, Unloaded, WorkerOrder
 from peermr.daemon.workers.forks import Forks
 from peermr.daemon.workers.input_note import note_path, read_note
 from peermr.daemon.workers.worker_process import Lender, WorkerProcess
@@ -27,6 +27,8 @@ from peermr_protocol.records.attempts import Failure
 from peermr_protocol.records.spec import JobSpec
 
 IDLE_SECONDS = 300.0  # as long as a person may think between two cells of a notebook
+_LEFT_SECONDS = 1.0  # if its client has left. One that only this node has lost may send more
+_REMEMBERED_CLIENTS = 1000
 _DEATH_SECONDS = 2.0  # a killed process that takes longer is stuck in the kernel
 _UNLOAD_SECONDS = 10.0  # an object's finalizer may hang
 
@@ -57,19 +59,24 @@ class WorkerPool:
         self._disk = disk
         self._workers: list[_Worker] = []  # the least recently used first
         self._environments: dict[str, Environment] = {}  # by job
+        self._gone: dict[str, None] = {}  # the latest clients that have left
 
     async def run(
         self, spec: JobSpec, work: WorkerOrder, log: AttemptLog, lend: Lender
     ) -> TaskResult:
         """Run a map or a reduce. Cancelling it kills its worker."""
-        for _ in range(2):  # a fork server may have just died, and its successor do better
+        tries = 2  # a fork server may have just died, and its successor do better
+        while tries:
             try:
                 environment = self._environment_of(spec)
-                worker = await self._take(spec.id, environment, spec.id, spec)
+                worker = await self._take(spec.client or spec.id, environment, spec.id, spec)
             except NodeError as error:
                 return Failure("node", str(error))
             async with self._leased(worker, log.add, lend) as process:
                 result = await _attempt(process, work)
+            if isinstance(result, StartOver):
+                continue
+            tries -= 1
             if process.child.pid is not None or not process.killed:
                 return await self._with_input(result, worker, work)
         return Failure("node", "cannot start a worker; the node's log may say why")
@@ -91,14 +98,24 @@ class WorkerPool:
     def end_program(self, program: str) -> None:
         """Have its workers unload it. Those that belong to the program alone end with it."""
         self._environments.pop(program, None)
-        self.end_client(program)
         for worker in self._workers:
-            if worker.program == program and not (worker.busy or worker.process.killed):
+            if program not in (worker.program, worker.client):
+                continue
+            if worker.client == program or worker.client in self._gone:
+                worker.process.kill()
+            elif not (worker.busy or worker.process.killed):
                 self._unload(worker)
 
+    def expect_client(self, client: str) -> None:
+        self._gone.pop(client, None)
+
     def end_client(self, client: str) -> None:
+        """Its workers end as soon as they have finished their job, or their batch of calls."""
+        self._gone[client] = None
+        if len(self._gone) > _REMEMBERED_CLIENTS:
+            del self._gone[next(iter(self._gone))]
         for worker in self._workers:
-            if worker.client == client:
+            if worker.client == client and not (worker.busy or worker.has_a_job):
                 worker.process.kill()
 
     async def wait_for_deaths(self, job: str) -> None:
@@ -168,8 +185,9 @@ class WorkerPool:
     def _release(self, worker: _Worker) -> None:
         worker.busy = False
         if not worker.process.killed:
-            loop = asyncio.get_running_loop()
-            worker.idle_timer = loop.call_later(IDLE_SECONDS, worker.process.kill)
+            is_left = worker.client in self._gone and not worker.has_a_job
+            seconds = _LEFT_SECONDS if is_left else IDLE_SECONDS
+            worker.idle_timer = asyncio.get_running_loop().call_later(seconds, worker.process.kill)
 
     def _living(self) -> list[_Worker]:
         return [worker for worker in self._workers if not worker.process.killed]
@@ -217,10 +235,10 @@ class WorkerPool:
         await self._disk.run(remove, self._folder.workers / worker.scratch)
 
 
-async def _attempt(process: WorkerProcess, work: WorkerOrder) -> TaskResult:
+async def _attempt(process: WorkerProcess, work: WorkerOrder) -> TaskResult | StartOver:
     process.send(work)
-    result: TaskResult = await process.receive(TaskResult)
-    if isinstance(result, Failure):
+    result: TaskResult | StartOver = await process.receive(TaskResult | StartOver)
+    if isinstance(result, Failure | StartOver):
         process.kill()  # or a retry would meet the failed attempt's globals and threads
     elif result.attempt != work.order.attempt:  # the state machine trusts its own node's results
         result = await process.end()

@@ -6,13 +6,19 @@ import socket
 import threading
 from collections import deque
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from peermr.daemon.data.data_folder import DataFolder, remove
-from peermr.daemon.workers.channel import LENGTH, Begin, Borrow, Lent, ToWorker, frame
+from peermr.daemon.workers.channel import LENGTH, Begin, Borrow, Lent, StartOver, ToWorker, frame
+from peermr.engine.warm import origins
+from peermr.engine.warm.process import WarmProcess
 from peermr.errors import BlockUnavailable
 from peermr.job.environment import Environment
+from peermr.job.sharing.stored import forget_freed, read_from_node
 from peermr_protocol import wire
+
+_TIDY_SECONDS = 0.5
 
 
 class Seat:
@@ -23,22 +29,28 @@ class Seat:
         """The same path for all programs, so that one can use what `per_worker` kept of another."""
         self.environment: Environment = {}
         self.until_program_ends = ExitStack()
+        self._process: WarmProcess | None = None
         self._channel = channel
         self._readable = select.poll()
         self._readable.register(channel, select.POLLIN)
         self._early: deque[ToWorker] = deque()  # came while a block was awaited
         self._reading = threading.Lock()  # a task's threads may borrow too
         self._writing = threading.Lock()
+        read_from_node(folder.blocks, partial(self.borrow, to_map=True))
 
     def begin(self, begin: Begin) -> None:
         self.slot, self.environment = begin.slot, begin.environment
         self.scratch = self.folder.workers / begin.scratch
+        if begin.spec is None or begin.spec.client:
+            self._process = self._process or WarmProcess(self._start_over)
+            self._process.begin(begin.environment)
 
     def end(self) -> bool:
         """Unload the program. Returns whether the process is fit for another."""
         self.until_program_ends.close()
         remove(self.scratch)
-        return True
+        brought, origins.brought = origins.brought, None
+        return self._process is not None and self._process.end(brought.sources() if brought else [])
 
     def send(self, record: object) -> None:
         data = frame(record)
@@ -49,6 +61,12 @@ class Seat:
         return bool(self._early or self._readable.poll(within_seconds * 1000))
 
     def receive(self) -> ToWorker:
+        """A worker that has to wait for it frees what it can meanwhile."""
+        while self._process is not None and not self.has_message(_TIDY_SECONDS):
+            keeps_values = forget_freed()
+            self._process.collect()
+            if not keeps_values:
+                break
         with self._reading:
             return self._early.popleft() if self._early else self._read_message()
 
@@ -60,6 +78,10 @@ class Seat:
         if answer.data is None:
             raise BlockUnavailable(f"no node could supply block {block}")
         return answer.data
+
+    def _start_over(self) -> None:
+        self.send(StartOver())
+        os._exit(0)
 
     def _read_message(self) -> ToWorker:
         message: ToWorker = wire.unpack(

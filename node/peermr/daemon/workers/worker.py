@@ -19,12 +19,14 @@ from peermr.daemon.workers.channel import (
 )
 from peermr.daemon.workers.job_attempts import JobAttempts
 from peermr.daemon.workers.seat import Seat
+from peermr.engine.versions import count_later_imports
 from peermr.formats.compression import codec_in
 
 # Both prepare what they need at their first use, which takes milliseconds. Done here, in the fork
 # server, that is not repeated in every worker.
 msgspec.msgpack.Decoder(ToWorker)
 codec_in(b"")
+count_later_imports()
 
 
 class Worker:

@@ -1,20 +1,30 @@
 """A digest of a function with all that it uses, or of arguments, that two loads of a job share."""
 
+import builtins
 import copyreg
 import gc
 import hashlib
 import io
 import pickle
 import threading
+from pathlib import PurePath
 from types import CodeType, FunctionType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
 
 from peermr.job.task_context import task
 from peermr.job.tracebacks import is_users_code
-from peermr.job.variables.looking import attributes_of, classes_of, globals_in, is_a, names_in
+from peermr.job.variables.looking import (
+    attributes_of,
+    classes_of,
+    codes_in,
+    globals_in,
+    is_a,
+    names_in,
+)
 from peermr.job.variables.named import CACHED, is_users
 
 LOCKS = (type(threading.Lock()), type(threading.RLock()))
+_PATH_LENGTH = 4096
 _WRAPPERS = (classmethod, staticmethod, property)
 
 
@@ -29,6 +39,9 @@ class Digest(pickle.Pickler):
         super().__init__(SimpleNamespace(write=digest.update), pickle.HIGHEST_PROTOCOL)
         self.held: list[object] = []  # those that count by their id, which must stay theirs
         self.has_classes = False  # of the user's
+        self.imports: set[str] = set()  # what the user's functions may import as they run
+        self.texts: list[str] = []  # the paths, and the strings that those functions name
+        self.per_workers: list[Any] = []
         self._names: set[str] = set()
         self._modules: list[ModuleType] = []
         try:
@@ -59,6 +72,12 @@ class Digest(pickle.Pickler):
             self._names |= names_in(code)
             names = sorted(value.__globals__.keys() & globals_in(code))
             used = {name: value.__globals__[name] for name in names}
+            constants = [each for inner in codes_in(code) for each in inner.co_consts]
+            named = (*constants, *used.values(), *cells, *(value.__defaults__ or ()))
+            self.texts += (texts := [s for s in named if type(s) is str and len(s) < _PATH_LENGTH])
+            imports = [*(globals_in(code) - used.keys() - vars(builtins).keys())]
+            imports += texts if {"import_module", "__import__"} & names_in(code) else ()
+            self.imports.update(part for name in imports for part in name.split("."))
             return code, used, cells, value.__defaults__, value.__kwdefaults__
         if is_a(value, ModuleType):
             self._modules += [value] * is_users(value)
@@ -69,6 +88,10 @@ class Digest(pickle.Pickler):
             self.has_classes = True
             own = {k: v for k, v in attributes_of(value).items() if _is_written(k, v)}
             return value.__qualname__, classes_of(value)[1:], own
+        if is_a(value, PurePath):
+            self.texts.append(str(value))
+        elif type(value).__name__ == "PerWorker":
+            self.per_workers.append(value)
         if is_a(value, CACHED):
             return (value.__wrapped__,)
         if is_a(value, _WRAPPERS):

@@ -2,11 +2,26 @@
 
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 from peermr.engine.lifetimes.randomness import Generators
+from peermr.engine.warm import origins
+from peermr.engine.warm.origins import Origins
+
+_OLDER_RESULTS = 16
+
+
+@dataclass
+class Kept:
+    """The result of one call."""
+
+    future: "Future[Any]"
+    load: object  # the last that used it
+    held: list[object]  # whatever the digest of its arguments names by its id
+    origins: Origins = field(default_factory=Origins)
 
 
 @dataclass
@@ -15,8 +30,18 @@ class Results:
 
     name: str
     load: object  # the last that used them
-    by_arguments: dict[bytes, Any] = field(default_factory=dict)
-    held: list[object] = field(default_factory=list)  # whatever a digest names by its id
+    by_arguments: dict[bytes, Kept] = field(default_factory=dict)
+    held: dict[int, object] = field(default_factory=dict)  # whatever a digest names by its id
+
+    def forget_oldest(self) -> None:
+        """Keep those of this program and of the last that used any, and a few more."""
+        programs = (each.origins.program for each in reversed(self.by_arguments.values()))
+        latest = (origins.brought, next((p for p in programs if p is not origins.brought), None))
+        older = [
+            key for key, each in self.by_arguments.items() if each.origins.program not in latest
+        ]
+        for key in older[:-_OLDER_RESULTS]:
+            del self.by_arguments[key]
 
 
 kept: dict[bytes, Results] = {}  # by the function's digest

@@ -12,6 +12,7 @@ from peermr.engine.lifetimes import lasting
 from peermr.engine.lifetimes.randomness import Generators
 from peermr.engine.lifetimes.slow_loads import SlowLoads
 from peermr.engine.lifetimes.watching import VariableWatch
+from peermr.engine.warm import process
 from peermr.errors import InputError
 from peermr.job.definition import Job, Step
 from peermr.job.loading import LoadedJob
@@ -131,6 +132,8 @@ class Loads:
                 from peermr.engine.lifetimes.copies import on_copies
 
                 loaded = unload.enter_context(on_copies(loaded))
+            if process.current is not None:
+                process.current.check_load()
             self.generators.add([loaded.job, loaded.params, *modules_since(before).values()])
             self._unload = unload.pop_all()
         self._load_seconds = min(self._load_seconds, time.monotonic() - started)

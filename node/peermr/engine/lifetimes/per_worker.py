@@ -34,7 +34,8 @@ def per_worker(function: F) -> F:
         def model(name):
             return load(name)
 
-    It runs again only for other arguments, or if its code or a global that it uses has changed.
+    Its result is kept for the connection's later jobs and calls too. It runs again only for other
+    arguments, or if its code, a global that it uses or a file that it has read has changed.
     Threads and coroutines that call it meanwhile wait for the first. An error is not kept.
     """
     if not callable(function) or is_a(function, type):
@@ -62,7 +63,7 @@ class PerWorker:
         self._cells = getattr(function, "__closure__", None) or ()
         self._known = _Known(None, (), [], {})
         self._results = lasting.Results("", None)
-        self._has_classes = False
+        self._digest: Any = None
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if self._is_async:
@@ -127,24 +128,32 @@ class PerWorker:
             if not self._is_unchanged():
                 self._find_results()
             results, arguments = self._results, Digest((args, sorted(keywords.items())))
-            future, load = results.by_arguments.get(arguments.bytes, (None, None))
-            is_old = future and future.done() and load is not lasting.load
-            if is_old and (self._has_classes or arguments.has_classes):
-                future = future if _adopt_classes(future.result()) else None
-            if is_ours := future is None:
-                future = Future()
-                future.set_running_or_notify_cancel()  # so that no waiter can cancel it
-                results.held += arguments.held
-            results.by_arguments[arguments.bytes] = future, lasting.load
+            kept, used = results.by_arguments.pop(arguments.bytes, None), self._digest
+            if kept and kept.future.done() and kept.load is not lasting.load:
+                has_classes = used.has_classes or arguments.has_classes
+                is_usable = not has_classes or _adopt_classes(kept.future.result())
+                kept = kept if is_usable and kept.origins.still_hold() else None
+            if is_ours := kept is None:
+                kept = lasting.Kept(Future(), lasting.load, arguments.held)
+                kept.future.set_running_or_notify_cancel()  # so that no waiter can cancel it
+            assert kept is not None
+            kept.load, results.by_arguments[arguments.bytes] = lasting.load, kept
+        if not is_ours:
+            yield kept.future, None
+            return
+        given = (each for each in (*args, *keywords.values()) if type(each) is str)
         try:
-            yield future, int.from_bytes(arguments.bytes[:4]) if is_ours else None
+            with kept.origins.observing(used.imports, [*used.texts, *arguments.texts, *given]):
+                yield kept.future, int.from_bytes(arguments.bytes[:4])
         finally:
-            if is_ours:
-                with _lock:
-                    self._find_results(results)
-                    if not future.done():
-                        del results.by_arguments[arguments.bytes]
-                        future.set_result(_FAILED)
+            with _lock:
+                self._find_results(results)
+                for other in used.per_workers:  # which may have read its files earlier
+                    for each in other._results.by_arguments.values():
+                        kept.origins.files |= each.origins.files
+                if not kept.future.done():
+                    results.by_arguments.pop(arguments.bytes, None)
+                    kept.future.set_result(_FAILED)
 
     def _find_results(self, own: lasting.Results | None = None) -> None:
         """Find the results that are kept for the function as it is now.
@@ -161,12 +170,14 @@ class PerWorker:
                 if each.name == name and each.load is not lasting.load:
                     del lasting.kept[key]
             results = lasting.Results(name, lasting.load)
+        if results.load is not lasting.load:
+            results.forget_oldest()
         results.load, lasting.kept[digest.bytes] = lasting.load, results
-        results.held += digest.held
+        results.held |= {id(each): each for each in digest.held}
         code = getattr(self._function, "__code__", None)
         names = tuple(self._globals.keys() & globals_in(code)) if code else ()
         recalled = self._known.results if own is self._results else {}
-        self._results, self._has_classes = results, digest.has_classes
+        self._results, self._digest = results, digest
         self._known = _Known(lasting.load, names, self._values(names), recalled)
 
 

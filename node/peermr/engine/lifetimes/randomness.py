@@ -6,14 +6,19 @@ had at loading and from the task. That is the same on every worker, and differen
 """
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from importlib.machinery import ModuleSpec, PathFinder
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from types import ModuleType
 from typing import Any
 
+from peermr.engine.lifetimes.library_imports import around_imports
 from peermr.engine.lifetimes.reachable import reachable
 from peermr.job.variables.generators import Controls, controls, generator_kind, shared_generators
+
+
+def _shared_states() -> dict[str, Any]:
+    return {name: controls(each).get() for name, each in shared_generators().items()}
 
 
 class Generators:
@@ -45,12 +50,29 @@ class Generators:
         shared = shared_generators()
         for name in seeds.keys() & shared.keys():
             controls(shared[name]).seed(seeds[name])
-        finder = _SeedsAtImport({name: seeds[name] for name in seeds if name not in shared}, self)
-        sys.meta_path.insert(0, finder)
-        try:
+        later = {name: seed for name, seed in seeds.items() if name not in shared}
+        thread = threading.get_ident()
+        states: list[dict[str, Any]] = []  # for each library whose import is under way
+
+        @contextmanager
+        def importing(module: ModuleType) -> Iterator[None]:
+            """What a library draws is undone, since another worker may have imported it before."""
+            name = module.__name__
+            states.append(saved := _shared_states() if threading.get_ident() == thread else {})
+            try:
+                with self.importing(module) if name in later else nullcontext():
+                    yield
+                    if name in later and (generator := shared_generators().get(name)):
+                        controls(generator).seed(later[name])
+            finally:
+                states.pop()
+            for each, state in saved.items():
+                controls(shared_generators()[each]).set(state)
+            for outer in filter(None, states):
+                outer |= _shared_states() | outer
+
+        with around_imports(importing, later.__contains__):
             yield
-        finally:
-            sys.meta_path.remove(finder)
 
     @contextmanager
     def in_task(self, task_seed: int) -> Iterator[None]:
@@ -108,29 +130,3 @@ class Generators:
     def _rewind(self) -> None:
         for generator, state, _ in self._known.values():
             generator.set(state)
-
-
-class _SeedsAtImport:
-    """Seeds a module's generator when the job imports it, so that none is imported for that."""
-
-    def __init__(self, seeds: Mapping[str, int], generators: Generators) -> None:
-        self._seeds = seeds
-        self._generators = generators
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name not in self._seeds or not (spec := PathFinder.find_spec(name, path)):
-            return None
-        loader: Any = spec.loader
-
-        def execute(module: ModuleType) -> None:
-            del loader.exec_module
-            with self._generators.importing(module):
-                loader.exec_module(module)
-                if generator := shared_generators().get(name):
-                    controls(generator).seed(self._seeds[name])
-
-        if loader is not None:
-            loader.exec_module = execute
-        return spec

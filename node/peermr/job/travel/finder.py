@@ -7,6 +7,7 @@ a pickle has the same globals as the module that `import` gives.
 
 import filecmp
 import functools
+import linecache
 import marshal
 import os
 import sys
@@ -38,6 +39,15 @@ def own_modules_first(folder: Path, code: Code, around_import: AroundImport) -> 
             finders.insert(0, finder)
             finder.undo.callback(finders.remove, finder)
         yield
+
+
+def forget_loads() -> None:
+    """Between two programs, which may have other files at the same paths, and changed classes."""
+    _is_copy.cache_clear()
+    filecmp.clear_cache()
+    linecache.clearcache()
+    if pickler := sys.modules.get("cloudpickle.cloudpickle"):  # or it would reuse the old classes
+        pickler._DYNAMIC_CLASS_TRACKER_BY_ID.clear()
 
 
 def is_in_a_worker() -> bool:

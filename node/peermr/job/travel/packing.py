@@ -19,7 +19,7 @@ from peermr.job.travel.imports import OwnModules, Search, find_top_level, module
 from peermr.job.travel.libraries import LeadingImports, first_function
 from peermr.job.travel.opened_files import Observed
 from peermr.storage.folders import pin_folder
-from peermr_protocol.records.spec import Code
+from peermr_protocol.records.spec import BLOCK_BYTES, Code
 
 if TYPE_CHECKING:
     from peermr.job.travel.pickled import PickledCode
@@ -29,6 +29,7 @@ MAX_EMBEDDED_BYTES = 2 << 20
 _MAX_UNNAMED_FILES = 50_000
 _MAX_TESTED_FILES = 1_000
 _MAX_TESTED_BYTES = 32 << 20
+STORED_NOTE = ".peermr-stored"
 _PICKLE_NAME = ".peermr-job"
 
 Packed = tuple[Code, dict[str, Path]]
@@ -195,6 +196,20 @@ def add_packages(code: Code, names: Iterable[str]) -> Packed:
         on_node = os.path.join(os.path.dirname(code.entry), ELSEWHERE, name)
         files |= _package_files(Path(code.origins[name]), on_node)
     return _add_files(code, {}, files)
+
+
+def with_large_files(code: Code, large: Mapping[str, Path]) -> Code:
+    """For calls, which have no sources: each file that is too large to embed is stored instead."""
+    import pickle
+
+    from peermr.job.sharing.stored import store
+
+    def pieces(path: Path) -> Iterator[bytes]:
+        with path.open("rb") as file:
+            yield from iter(lambda: file.read(BLOCK_BYTES), b"")
+
+    note = pickle.dumps({name: store(pieces(path)) for name, path in large.items()})
+    return replace(code, files=code.files | {STORED_NOTE: note}) if large else code
 
 
 def _add_files(

@@ -1,9 +1,11 @@
-"""A job's params. Strings travel as they are, and other values as pickles."""
+"""A job's params. Strings travel as they are, and long ones and other values as pickles."""
 
 import os
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
+
+_LONG_CHARACTERS = 256 << 10  # more than a command line takes
 
 
 class PackedParams(NamedTuple):
@@ -18,7 +20,7 @@ def pack_params(
 ) -> PackedParams:
     packed = PackedParams({}, {})
     for name, value in (params or {}).items():
-        if type(value) is str:
+        if type(value) is str and len(value) < _LONG_CHARACTERS:
             packed.strings[str(name)] = value
         else:
             from peermr.job.travel.pickled import pickle_param

@@ -6,18 +6,22 @@ pickled by the plain pickle, which finds a class by its module and name.
 """
 
 import functools
+import gc
 import hashlib
 import importlib
 import io
 import marshal
+import math
 import os
 import pickle
 import sys
 import threading
 import typing
+from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from operator import attrgetter, getitem
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -27,19 +31,26 @@ import cloudpickle
 
 from peermr.errors import Refused
 from peermr.job.definition import Job
+from peermr.job.sharing.large import LARGE_BYTES, open_pickles, reduce_large, stored_pickles
+from peermr.job.sharing.stored import is_collecting
 from peermr.job.tracebacks import is_users_code
 from peermr.job.travel.class_names import Names, has_its_name, modules_for_results, name_all, put_in
 from peermr.job.travel.finder import home_of, is_in_a_worker, move_clients_paths
 from peermr.job.travel.modules import is_own_module
-from peermr.job.variables.generators import advance, shared_generators
+from peermr.job.variables.generators import advance, generator_kind, shared_generators
+from peermr.job.variables.looking import attributes_of, globals_in, is_a
 from peermr.stored_pickles import StoredUnpickler
 
 _CACHED = type(functools.cache(len))
 _FOR_OUTPUT = ("writer", "output_suffix", "output_schema")
 _OF_THE_IMPORT = ("__builtins__", "__cached__", "__loader__", "__path__", "__spec__")
 UNPICKLABLE = (pickle.PicklingError, TypeError, ValueError, AttributeError, RuntimeError)
+_MAX_TRIED_VARIABLES = 200
+_SMALL_KINDS = (int, float, bool, type(None))
 # cloudpickle's list of the modules to pickle by value belongs to the whole process.
 _by_value_lock = threading.RLock()
+
+_Met = dict[int, tuple[object, Any]]  # by id: a generator or a large array, and how to pickle it
 
 
 class _Call:
@@ -52,12 +63,29 @@ class _Call:
         return self._call
 
 
-class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Pickles by value what is defined in `modules` and in the script."""
+class _TooLarge(Exception):
+    pass
 
-    def __init__(self, modules: Iterable[str]) -> None:
-        self.file = io.BytesIO()
+
+class _File(io.BytesIO):
+    limit_bytes = math.inf
+
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes >= self.limit_bytes:
+            raise _TooLarge
+        return super().write(data)
+
+
+class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles by value what is defined in `modules` and in the script.
+
+    With `met`, it stores large arrays apart. That is shared by all tries at one value.
+    """
+
+    def __init__(self, modules: Iterable[str], met: _Met | None = None) -> None:
+        self.file = _File()
         super().__init__(self.file)
+        self._met = met
         self._modules = set(modules)
         self._shared = {id(each): name for name, each in shared_generators().items()}
         self.definitions: list[Any] = []
@@ -73,18 +101,33 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
             super().dump(value)
 
+    def dump_if_small(self, value: object) -> bool:
+        """If it is not, the pickler is of no further use."""
+        self.file.limit_bytes = math.inf if self._met is None else LARGE_BYTES
+        try:
+            self.dump(value)
+        except _TooLarge:
+            return False
+        self.file.limit_bytes = math.inf
+        return True
+
     def with_names(self, value: object) -> bytes:
         """A pickle that `unpickle_param` reads."""
         self.dump(value)
         self.dump(name_all(self.definitions))
-        return self.file.getvalue()
+        return (
+            self.file.getvalue() if self._met is None else stored_pickles((), self.file.getbuffer())
+        )
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle drops the file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(value),)
         if id(value) in self._shared:  # as after `from random import choice`
             return _shared_generator, (self._shared[id(value)],)
-        advance(value)
+        if self._met is None:
+            advance(value)
+        elif (reduced := self._meet(value, self._met)) is not None:
+            return reduced
         if type(value) is ModuleType and value.__name__ in self._modules:
             names = {k: v for k, v in vars(value).items() if k not in _OF_THE_IMPORT}
             return getitem, ([self._home_of(value)], 0), names  # which then fill its __dict__
@@ -101,6 +144,14 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 value.__name__ if isinstance(value, ModuleType) else value.__module__
             ] = None
         return super().reducer_override(value)
+
+    def _meet(self, value: Any, met: _Met) -> Any:
+        if id(value) in met:
+            return met[id(value)][1]
+        if (reduced := reduce_large(value)) is not None or generator_kind(type(value)):
+            met[id(value)] = value, reduced
+            advance(value)
+        return reduced
 
     def _is_own(self, value: Any) -> bool:
         module = getattr(value, "__module__", None)
@@ -185,14 +236,16 @@ def pickle_job(job: Job) -> PickledCode:
 
 def pickle_code(value: object, inherited: tuple[Any, ...] = ()) -> PickledCode:
     """Functions, with their globals as they are now. `inherited` are classes in their input."""
-    pickler = JobPickler(own_module_names())
-    pickler.dump(value)
+    pickler, ends = _pickle_large_first(value)
     own = list(pickler.definitions)
     pickler.dump(inherited)
     own += [each for each in pickler.definitions[len(own) :] if each not in inherited]
     names = name_all(own, inherited)
     pickler.dump({"names": names})
-    data = same_in_each_run = pickler.file.getvalue()
+    whole = pickler.file.getvalue()
+    *first, rest = (memoryview(whole)[a:b] for a, b in pairwise([0, *ends, len(whole)]))
+    data = stored_pickles(first, rest) if is_collecting() else whole
+    same_in_each_run = whole if pickler.class_ids else data
     for class_id in pickler.class_ids:
         same_in_each_run = same_in_each_run.replace(class_id, b"")
     parts = (name.split(".") for name in pickler.homes if name != "__main__")
@@ -201,11 +254,60 @@ def pickle_code(value: object, inherited: tuple[Any, ...] = ()) -> PickledCode:
     return PickledCode(data, pickler.functions, modules, tuple(pickler.libraries), digest, names)
 
 
+def _pickle_large_first(value: object) -> tuple[JobPickler, list[int]]:
+    """A pickler that has dumped each large variable, and then the value; and where those end.
+
+    So a large one's pickle stays the same, whatever becomes of the others. The memo keeps what
+    they share.
+    """
+    modules, ends = own_module_names(), list[int]()
+    met: _Met | None = {} if is_collecting() else None
+    if (trial := JobPickler(modules, met)).dump_if_small(value):
+        return trial, ends
+    pickler = JobPickler(modules, met)
+    for each in _variables_of(trial.functions, modules):
+        if not JobPickler(modules, met).dump_if_small(each):
+            pickler.dump(each)
+            ends.append(pickler.file.tell())
+    pickler.dump(value)
+    return pickler, ends
+
+
+def _variables_of(functions: list[FunctionType], modules: set[str]) -> list[object]:
+    """The data that these take along: in globals, closures and defaults, also of their helpers."""
+    waiting, found, data = deque[Any](functions), set[int](), list[object]()
+    while waiting and len(found) < _MAX_TRIED_VARIABLES:
+        each = waiting.popleft()
+        if id(each) in found or type(each) in _SMALL_KINDS:
+            continue
+        found.add(id(each))
+        if type(each) is FunctionType and each.__module__ in ("__main__", *modules):
+            names = sorted(each.__globals__.keys() & globals_in(each.__code__))
+            waiting += [*map(each.__globals__.get, names), *(each.__defaults__ or ())]
+            waiting += gc.get_referents(*each.__closure__ or ())
+        elif type(each) is ModuleType and each.__name__ in modules:
+            waiting += (v for k, v in vars(each).items() if k not in _OF_THE_IMPORT)
+        elif type(wrapped := attributes_of(each).get("__wrapped__")) is FunctionType:
+            waiting.append(wrapped)
+        elif not is_a(each, type | ModuleType | FunctionType):
+            data.append(each)
+    return data
+
+
+def unpickler_of(data: bytes, kind: type[pickle.Unpickler]) -> pickle.Unpickler:
+    """For what `stored_pickles` gave."""
+    passed_over, pickles = open_pickles(data)
+    unpickler = kind(io.BytesIO(pickles))
+    for _ in range(passed_over):
+        unpickler.load()
+    return unpickler
+
+
 def unpickle_code(path: Path, undo: ExitStack) -> Any:
-    with path.open("rb") as file:
-        unpickler = StoredUnpickler(file)
-        value, definitions = unpickler.load(), unpickler.load()
-        extras = unpickler.load() if file.peek(1) else {}  # the first release had none
+    unpickler = unpickler_of(path.read_bytes(), StoredUnpickler)
+    value, definitions, extras = unpickler.load(), unpickler.load(), {}
+    with suppress(EOFError):  # the first release had none
+        extras = unpickler.load()
     for each in _put_in_their_modules(extras.get("names", definitions)):
         if isinstance(each, type):  # cloudpickle gives the same class again, if it still exists
             undo.callback(_remove_added, each, set(vars(each)))
@@ -224,8 +326,8 @@ class NotDefinedYet(Exception):
 class _ParamPickler(JobPickler):
     """For a job file, whose own modules travel: its params must be of the classes that it sees."""
 
-    def __init__(self, job_file: str | os.PathLike[str]) -> None:
-        super().__init__(())
+    def __init__(self, job_file: str | os.PathLike[str], met: _Met | None) -> None:
+        super().__init__((), met)
         self._job_file = os.path.realpath(job_file)
 
     def persistent_id(self, value: Any) -> str | None:
@@ -237,7 +339,10 @@ class _ParamPickler(JobPickler):
 
 
 def pickle_param(name: str, value: object, job_file: str | os.PathLike[str] | None) -> bytes:
-    pickler = JobPickler(own_module_names()) if job_file is None else _ParamPickler(job_file)
+    met: _Met | None = {} if is_collecting() else None
+    pickler = (
+        JobPickler(own_module_names(), met) if job_file is None else _ParamPickler(job_file, met)
+    )
     try:
         return pickler.with_names(value)
     except UNPICKLABLE as error:
@@ -252,7 +357,7 @@ def unpickle_param(data: bytes, job_module: ModuleType | None) -> Any:
             except AttributeError:
                 raise NotDefinedYet(name) from None
 
-    unpickler = Unpickler(io.BytesIO(data))
+    unpickler = unpickler_of(data, Unpickler)
     value, definitions = unpickler.load(), unpickler.load()
     _put_in_their_modules(definitions)
     return value

@@ -1,0 +1,1 @@
+"""What lets a worker run one program after another, and give each the results of a new worker."""

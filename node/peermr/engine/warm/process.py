@@ -1,0 +1,153 @@
+"""Putting a worker's process back as it was, after each program, for the client's next one.
+
+What the import of a library does is part of "as it was", since that import is not repeated. What a
+`per_worker` function does is undone too, and done again when its result is next used.
+"""
+
+import gc
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from traceback import walk_stack
+from types import FunctionType, ModuleType
+from weakref import WeakSet
+
+from peermr.engine.lifetimes.library_imports import around_imports
+from peermr.engine.warm.patches import Patches
+from peermr.engine.warm.settings import Settings, changes, read_settings, write_settings
+from peermr.job.environment import Environment, thread_counts
+from peermr.job.sharing.shared import close_values
+from peermr.job.tracebacks import is_users_code
+from peermr.job.travel.finder import forget_loads
+from peermr.job.travel.modules import is_own_module, modules_since
+from peermr.job.variables.generators import controls, shared_generators
+
+_COLLECTING_SHARE = 0.05  # of a worker's time
+_OF_ONE_PROGRAM = ("finders", "streams", "alarm")
+
+
+class WarmProcess:
+    """A worker has one, unless it is to end with its job. `start_over` does not return."""
+
+    def __init__(self, start_over: Callable[[], object]) -> None:
+        global current
+        current = self
+        self._start_over = start_over
+        self._for_good = ExitStack()
+        self._for_good.enter_context(around_imports(self._importing))
+        self._settings = read_settings()
+        self._patches = Patches()
+        self._patches.add_new_modules()
+        self._modules: set[str] = set()
+        self._given: Environment = {}
+        self._set_by_loads: Settings | None = None  # the variables that earlier programs set
+        self._is_loaded = True
+        self._lasting_threads: WeakSet[threading.Thread] = WeakSet()
+        self._has_lasting_children = False
+        self._has_garbage = False
+        self._collected_at, self._collect_seconds = time.monotonic(), 0.0
+
+    def begin(self, environment: Environment) -> None:
+        self._modules, self._is_loaded = set(sys.modules), False
+        self._given = environment | thread_counts(environment)
+
+    def check_load(self) -> None:
+        """Libraries read variables at their import, so all of a worker's jobs must set the same."""
+        if self._is_loaded:
+            return
+        changed = changes(self._settings, read_settings()).items()
+        own = {k: v for k, v in changed if k[0] == "environ" and v != self._given.get(k[1])}
+        if self._set_by_loads not in (None, own):
+            self._start_over()
+        self._set_by_loads, self._is_loaded = own, True
+
+    def end(self, sources: list[bytes]) -> bool:
+        """Once the program is unloaded. False if it has left something that cannot be undone."""
+        self._set_by_loads = self._set_by_loads or {}
+        own = {n: m for n, m in modules_since(self._modules).items() if is_own_module(n, m)}
+        if (
+            any(str(getattr(each, "__file__", "")).endswith(".so") for each in own.values())
+            or self._has_users_thread()
+            or (_has_children() and not self._has_lasting_children)
+            or self._patches.has_any(sources)
+        ):
+            return False
+        try:
+            write_settings(changes(read_settings(), self._settings))
+        except Exception:  # such as a limit that cannot be raised again
+            return False
+        for name in own:
+            del sys.modules[name]
+        for generator in shared_generators().values():
+            controls(generator).seed(int.from_bytes(os.urandom(16)))
+        close_values()
+        forget_loads()
+        self._has_garbage = True
+        if self._collect_seconds <= _COLLECTING_SHARE * (time.monotonic() - self._collected_at):
+            self.collect()
+        return not (sys.stdout.closed or sys.stderr.closed)
+
+    def collect(self) -> None:
+        """Free the programs that have ended. Their modules are cycles, and may hold much."""
+        if self._has_garbage:
+            started, self._has_garbage = time.monotonic(), False
+            gc.collect()
+            self._collected_at = time.monotonic()
+            self._collect_seconds = self._collected_at - started
+
+    @contextmanager
+    def making_what_lasts(self) -> Iterator[Settings]:
+        """Around a `per_worker` function. It gives the settings that it changes."""
+        threads, had_children, made = threading.enumerate(), _has_children(), Settings()
+        before = changes(self._settings, read_settings())
+        yield made
+        after = changes(self._settings, read_settings())
+        after = {key: value for key, value in after.items() if key[0] not in _OF_ONE_PROGRAM}
+        made |= {k: value for k, value in after.items() if k not in before or before[k] != value}
+        self._lasting_threads.update(set(threading.enumerate()).difference(threads))
+        self._has_lasting_children |= _has_children() and not had_children
+
+    @contextmanager
+    def _importing(self, _: ModuleType) -> Iterator[None]:
+        before = read_settings()
+        try:
+            yield
+        finally:
+            self._adopt(before, read_settings())
+            self._patches.add_new_modules()
+
+    def _adopt(self, before: Settings, after: Settings) -> None:
+        known = {name for name, _ in self._settings}
+        self._settings |= {key: value for key, value in after.items() if key[0] not in known}
+        for key, value in changes(before, after).items():
+            if key[0] in ("finders", "warnings"):  # without those that the program has added
+                value = tuple(v for v in value if v in self._settings[key] or v not in before[key])
+            self._settings[key] = value
+
+    def _has_users_thread(self) -> bool:
+        frames = sys._current_frames()
+        for thread in set(threading.enumerate()) - {threading.current_thread()}:
+            if thread not in self._lasting_threads and (top := frames.get(thread.ident or 0)):
+                codes = [frame.f_code for frame, _ in walk_stack(top)]
+                codes += [f.__code__ for f in vars(thread).values() if type(f) is FunctionType]
+                if any(is_users_code(code.co_filename) for code in codes):
+                    return True
+        return False
+
+
+current: WarmProcess | None = None
+
+
+def _has_children() -> bool:
+    try:
+        if hasattr(os, "waitid"):
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            return True
+        import psutil  # on macOS, before Python 3.13
+
+        return bool(psutil.Process().children())
+    except ChildProcessError:
+        return False

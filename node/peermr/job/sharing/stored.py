@@ -1,0 +1,223 @@
+"""Bytes that lie in blocks, and whose pickle only names those.
+
+A client writes the blocks into a temporary folder, from which it can send them at any time. They
+go with the last reference to their `Stored`. A worker finds them in its node's folder. Any other
+process, such as that of a sequential run, inherits the folder's name in a variable.
+"""
+
+import os
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from peermr.errors import BlockUnavailable, Refused
+from peermr.storage.blocks import BlockStore, block_id
+from peermr.storage.files import describe_error, discard, write_atomically
+from peermr_protocol.records.spec import BLOCK_BYTES
+
+FOLDERS_VARIABLE = "PEERMR_BLOCK_FOLDERS"
+_MAX_KEPT = 256  # in a worker
+
+Buffer = bytes | bytearray | memoryview
+
+
+class Stored:
+    """A process has one of these for each content. Make it with `store`."""
+
+    def __init__(self, blocks: tuple[str, ...], size: int) -> None:
+        self.blocks = blocks
+        self.size = size
+        self.is_own = False
+        """Whether this process has written the blocks, and so can send them."""
+        self.is_shared = False
+        """Whether it is of `cluster.share`, and so is to last no longer than its handle."""
+        self._checked: dict[str, Path] = {}
+
+    def __reduce__(self) -> Any:
+        use(self)
+        return _arrived, (self.blocks, self.size)
+
+    def view(self, *, writable: bool = False) -> memoryview:
+        """The bytes, mapped. What is written to a `writable` one changes no other."""
+        from peermr.job.sharing.mapping import map_blocks
+
+        return map_blocks(map(self._path_of, self.blocks), self.size, writable=writable)
+
+    def _path_of(self, block: str) -> Path:
+        if self.is_own:
+            return _own.path_of(block)
+        if block not in self._checked or not self._checked[block].exists():
+            self._checked[block] = _find(block)
+        return self._checked[block]
+
+
+_lock = threading.RLock()  # a finalizer may run while it is held
+_all: weakref.WeakValueDictionary[tuple[str, ...], Stored] = weakref.WeakValueDictionary()
+_used: ContextVar[list[Stored] | None] = ContextVar("used", default=None)
+
+
+def store(pieces: Iterable[Buffer]) -> Stored:
+    """Store the pieces as one content, which must not be empty. Raises Refused."""
+    blocks: list[str] = []
+    size = 0
+    try:
+        for data in _cut(pieces):
+            blocks.append(block := block_id(data))
+            size += len(data)
+            _own.add(block, data)
+        with _lock:
+            stored = _named(tuple(blocks), size)
+            if not stored.is_own:
+                stored.is_own, blocks = True, []
+                weakref.finalize(stored, _own.remove, stored.blocks).atexit = False
+        return stored
+    except OSError as error:
+        raise Refused(
+            f"cannot save a shared or large value in the temp folder: {describe_error(error)}; "
+            "set TMPDIR to a folder with more room"
+        ) from error
+    finally:
+        _own.remove(blocks)
+
+
+def own_block(block: str) -> Path | None:
+    """The file of a block that this process has stored."""
+    return _own.path_of(block) if block in _own.users else None
+
+
+@contextmanager
+def collecting() -> Iterator[list[Stored]]:
+    """All that is pickled in here, and must therefore be sent along. One may come twice."""
+    outer = _used.set(used := list[Stored]())
+    try:
+        yield used
+    finally:
+        _used.reset(outer)
+
+
+def is_collecting() -> bool:
+    return _used.get() is not None
+
+
+def use(*stored: Stored) -> None:
+    if (used := _used.get()) is not None:
+        used += stored
+
+
+def blocks_of(stored: Iterable[Stored]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(block for each in stored for block in each.blocks))
+
+
+def _named(blocks: tuple[str, ...], size: int) -> Stored:
+    with _lock:
+        return _all.setdefault(blocks, Stored(blocks, size))
+
+
+def _cut(pieces: Iterable[Buffer]) -> Iterator[Buffer]:
+    """Blocks. Only those that span two pieces are copied."""
+    begun = bytearray()
+    for each in pieces:
+        piece = memoryview(each)
+        while piece:
+            room = BLOCK_BYTES - len(begun)
+            if room == BLOCK_BYTES <= len(piece):
+                yield piece[:room]
+            else:
+                begun += piece[:room]
+            piece = piece[room:]
+            if len(begun) == BLOCK_BYTES:
+                yield begun
+                begun = bytearray()
+    if begun:
+        yield begun
+
+
+class _OwnBlocks:
+    """The files of the blocks that this process has stored."""
+
+    def __init__(self) -> None:
+        self.users = Counter[str]()
+        self._pid = os.getpid()
+        self._place: Any = None
+
+    def path_of(self, block: str) -> Path:
+        return Path(self._place.path, block)
+
+    def add(self, block: str, data: Buffer) -> None:
+        from peermr.storage.temporary import TemporaryPlace
+
+        with _lock:
+            self.users[block] += 1
+            self._place = self._place or TemporaryPlace()
+            if self._place.path not in (folders := _folders()):
+                os.environ[FOLDERS_VARIABLE] = os.pathsep.join([*folders, self._place.path])
+        if not (path := self.path_of(block)).exists():
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_atomically(path, data, sync=False)
+
+    def remove(self, blocks: Iterable[str]) -> None:
+        with _lock:
+            for block in blocks:
+                self.users[block] -= 1
+                if not self.users[block]:
+                    del self.users[block]
+                    if self._place and os.getpid() == self._pid:  # a fork leaves its parent's
+                        discard(self.path_of(block))
+
+
+_own = _OwnBlocks()
+
+
+def _folders() -> list[str]:
+    return list(filter(None, os.environ.get(FOLDERS_VARIABLE, "").split(os.pathsep)))
+
+
+_fetch: Callable[[str], object] | None = None
+_kept: dict[Stored, None] = {}  # the least recently used first
+
+
+def read_from_node(folder: Path, fetch: Callable[[str], object]) -> None:
+    """Make this a worker. `fetch` has its node store a block, or raises BlockUnavailable."""
+    global _fetch
+    os.environ[FOLDERS_VARIABLE], _fetch = str(folder), fetch
+
+
+def forget_freed() -> bool:
+    """Let go of what the node has deleted. Returns whether this worker keeps anything else."""
+    with _lock:
+        freed = [each for each in _kept if not all(map(Path.exists, each._checked.values()))]
+        for each in freed:
+            del _kept[each]
+        return bool(_kept)
+
+
+def _arrived(blocks: tuple[str, ...], size: int) -> Stored:
+    """A worker gets the blocks at once, so that users' code cannot catch the error of a loss."""
+    stored = _all.get(blocks) or _named(blocks, size)
+    if _fetch is not None:
+        if stored not in _kept:
+            for block in blocks:
+                stored._path_of(block)
+        with _lock:
+            _kept.pop(stored, None)
+            _kept[stored] = None
+            if len(_kept) > _MAX_KEPT:
+                del _kept[next(iter(_kept))]
+    return stored
+
+
+def _find(block: str) -> Path:
+    for is_fetched in (False, True):
+        for folder in filter(os.path.isdir, _folders()):
+            if path := BlockStore(folder).path(block):
+                return path
+        if _fetch is not None and not is_fetched:
+            _fetch(block)
+    raise BlockUnavailable(
+        "a shared value is gone; it lasts as long as the handle that `cluster.share` returned"
+    )
