@@ -12,7 +12,7 @@ from peermr.net.token import load_token
 
 if TYPE_CHECKING:
     from peermr_protocol.records.messages import Status
-    from peermr_protocol.records.status import JobStatus, NodeStatus
+    from peermr_protocol.records.status import CallerStatus, JobStatus, NodeStatus
 
 _SHOWN_ENDED_JOBS = 10
 
@@ -21,7 +21,7 @@ _SHOWN_ENDED_JOBS = 10
 @cluster_flag
 @json_flag
 def status(cluster: str | None, json: bool) -> None:
-    """Show the nodes, the coordinator and the recent jobs."""
+    """Show the nodes, the coordinator, the clients that make calls, and the recent jobs."""
     from peermr.cli.output.to_json import print_json, status_json
     from peermr.client.cluster.connection import Connection
 
@@ -121,6 +121,9 @@ def status_lines(status: "Status") -> list[str]:
         *describe_plain_core(status),
         "",
     ]
+    if status.callers:
+        heads = "CALLER", "SLOTS", "CALLS DONE", "UNFINISHED"
+        lines += [*table([heads, *map(_caller_row, status.callers)]), ""]
     if not status.jobs:
         return [*lines, "no jobs"]
     ended = [job.id for job in status.jobs if job.state != "running"]
@@ -151,6 +154,10 @@ def _node_row(node: "NodeStatus", coordinator: str) -> tuple[str, ...]:
         return node.address, state, "", "", "", ""
     busy = f"{node.busy_slots}/{info.slots}"
     return node.address, state, busy, str(info.pid), info.python, info.peermr
+
+
+def _caller_row(caller: "CallerStatus") -> tuple[str, ...]:
+    return caller.name or caller.id, str(caller.slots), f"{caller.done:,}", f"{caller.unfinished:,}"
 
 
 def _job_row(job: "JobStatus") -> tuple[str, ...]:

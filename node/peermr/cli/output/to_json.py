@@ -24,6 +24,7 @@ def status_json(status: Status) -> dict[str, Any]:
         "term": status.ballot.term,
         "nodes": [_node_json(node) for node in status.nodes],
         "jobs": [job_json(job, is_brief=True) for job in status.jobs],
+        "callers": [asdict(caller) for caller in status.callers],
     }
 
 
