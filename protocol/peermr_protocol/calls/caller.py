@@ -14,6 +14,8 @@ from peermr_protocol.records.attempts import Failure
 from peermr_protocol.records.calls import InputBytes, OutputBytes
 from peermr_protocol.records.messages import Message, Next, Status
 
+_UNFIT_SECONDS = 30.0
+
 
 class _Flight:
     """A batch that is under way."""
@@ -83,12 +85,12 @@ class Caller:
         self._queue.add(calls)
 
     def drop_unwanted(self) -> None:
-        """Stop the batches whose calls are all wanted no more."""
-        for flight in list(self._flights.values()):
+        """Stop the batches whose calls are all wanted no more, those without a slot first."""
+        for flight in reversed(list(self._flights.values())):
             self._drop_if_unwanted(flight)
 
     def fail_all(self, error: Callable[[], Exception]) -> None:
-        for flight in list(self._flights.values()):
+        for flight in reversed(list(self._flights.values())):
             self._drop(flight)
         for call in self._queue.take_all():
             self._fail(call, error())
@@ -151,13 +153,15 @@ class Caller:
 
     def _launch(self, calls: list[QueuedCall]) -> None:
         first, setup = calls[0], calls[0].setup
-        if self._nodes <= setup.unfit:  # it may be only some of its calls that no node can run
+        # It may be only some of its calls that no node can run.
+        if self._nodes <= setup.unfit or self._now > setup.unfit_until:
             setup.unfit = frozenset()
         avoid = setup.unfit
         if first.record and first.record.unfit:
             avoid = first.record.unfit
             if self._nodes <= avoid:
-                self._give_up(first, first.record.refusal)
+                for call in calls:
+                    self._give_up(call, _record(call).refusal)
                 return
         share = timing.CALLER_WINDOW_BYTES // (timing.BATCHES_PER_SLOT * self.slots)
         window_bytes = min(max(share, timing.CALL_MESSAGE_BYTES), timing.MAX_WINDOW_BYTES)
@@ -168,9 +172,8 @@ class Caller:
         setup.is_new = False
         late_seconds = 2 * len(calls) * (setup.seconds_each or 0.0) + timing.LATE_MARGIN_SECONDS
         data, nodes = flight.next_bytes(), tuple(sorted(avoid))
-        self._outbox.append(
-            said.Batch(id, self._client, data, len(calls), late_seconds, window_bytes, nodes)
-        )
+        limits = len(calls), late_seconds, window_bytes
+        self._outbox.append(said.Batch(id, self._client, data, *limits, nodes, setup.libraries))
         self._send_bytes(flight)
 
     def _send_bytes(self, flight: _Flight) -> None:
@@ -244,6 +247,7 @@ class Caller:
             record.unfit, record.refusal = record.unfit | {end.node}, refusal
         if flight.unfit:
             flight.setup.unfit |= {end.node}
+            flight.setup.unfit_until = self._now + _UNFIT_SECONDS
             self._queue.put_back([call for call, _ in flight.unfit])
 
     def _on_lost(self, flight: _Flight, *, may_have_run: bool) -> None:

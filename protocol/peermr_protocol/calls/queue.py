@@ -8,19 +8,24 @@ from typing import Any, Protocol
 
 from peermr_protocol import timing
 from peermr_protocol.batching import batch_size
+from peermr_protocol.records.spec import Code
+
+_LEAST_SECONDS = 0.001
 
 
 class Setup:
     """The code that some calls share, and what their client has learned of it."""
 
-    __slots__ = ("data", "id", "is_new", "seconds_each", "unfit")
+    __slots__ = ("data", "id", "is_new", "libraries", "seconds_each", "unfit", "unfit_until")
 
-    def __init__(self, id: str, data: bytes) -> None:
+    def __init__(self, id: str, data: bytes, libraries: Code | None = None) -> None:
         self.id = id
         self.data = data
+        self.libraries = libraries  # for a node to import once, before it forks the workers
         self.is_new = True  # no batch has had it yet
         self.seconds_each: float | None = None
         self.unfit: frozenset[str] = frozenset()  # the nodes that could not run one of its calls
+        self.unfit_until = 0.0
 
 
 class QueuedCall:
@@ -46,9 +51,11 @@ class Mishaps:
         self.unfit: frozenset[str] = frozenset()
         self.refusal: bytes | str = ""  # of the last unfit node: a result, or the text of an error
 
-    @property
-    def runs_alone(self) -> bool:
-        return bool(self.unfit) or self.losses >= timing.LOSSES_BEFORE_ALONE
+
+def _company(call: QueuedCall) -> object:
+    """Equal for calls with a record that may share a batch."""
+    assert call.record is not None
+    return call if call.record.losses >= timing.LOSSES_BEFORE_ALONE else call.record.unfit or None
 
 
 class Listener(Protocol):
@@ -102,19 +109,22 @@ class CallQueue:
         setup = heapq.heappop(self._turns)[2]
         line, may_leave = self._lines[setup], self._listener.may_leave
         size = batch_size(setup.seconds_each, self._length, slots, timing.MAX_BATCH_CALLS)
+        if setup.seconds_each:
+            size = max(size, min(int(_LEAST_SECONDS / setup.seconds_each), timing.MAX_BATCH_CALLS))
         room = timing.MAX_BATCH_BYTES
         batch: list[QueuedCall] = []
+        company = None
         self._length -= len(line)
         while line and size:
             call = line[0]
-            is_alone = call.record is not None and call.record.runs_alone
+            own = call.record and _company(call)
             room -= len(call.payload)
-            if batch and (is_alone or room < 0):
+            if batch and (own != company or room < 0):
                 break
             line.popleft()
             if call.is_wanted and (call.record is not None or may_leave(call)):
                 batch.append(call)
-                size = 0 if is_alone else size - 1
+                size, company = size - 1, own
         self._length += len(line)
         if line:
             self._give_turn(line[0])

@@ -9,7 +9,7 @@ import msgspec
 
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Failure
-from peermr_protocol.records.spec import Address, Count, Id, Record
+from peermr_protocol.records.spec import Address, Code, Count, Id, Record
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 
@@ -53,6 +53,7 @@ class Batch(_Message, frozen=True):
     late_seconds: Seconds  # after this long, it gives back the calls that it has not begun
     window_bytes: Annotated[int, msgspec.Meta(ge=1, le=timing.MAX_WINDOW_BYTES)]
     avoid: tuple[Address, ...] = ()  # the nodes that cannot run its calls
+    libraries: Code | None = None
 
 
 class DropBatch(_Message, frozen=True):

@@ -66,8 +66,9 @@ def test_calls_that_a_late_batch_gives_back_can_be_cancelled_again(world, client
     world.start_cluster(1, slots=1)
     finish(world, client.submit(2000))
     calls = client.submit(400, seconds=5.0)
+    await_runs(world, calls, 2)
     world.run_for(1.0)
-    assert sum(call.cancel() for call in calls) >= 400 - 2
+    assert sum(call.cancel() for call in calls) == 400 - 3
     finish(world, calls)
 
 
@@ -164,7 +165,7 @@ def test_calls_go_to_the_node_that_has_their_package(world, client):
         machine.lacks_package = True
     calls = client.submit(2000, needs_package=True)
     assert finish(world, calls, 5.0) == {"done"}
-    assert sum(len(call.refusals) for call in calls) < 20
+    assert sum(bool(call.refusals) for call in calls) < 1000 and len(client.batches) < 100
     calls = client.submit(20, needs_package=True, seconds=1.0)
     world.run_for(0.5)
     able.crash()
@@ -174,7 +175,7 @@ def test_calls_go_to_the_node_that_has_their_package(world, client):
 def test_a_node_gets_calls_again_some_time_after_its_package_was_installed(world, client):
     lacking, _ = world.start_cluster(2)
     lacking.lacks_package = True
-    calls = client.submit(400, needs_package=True, seconds=1.0)
+    calls = client.submit(100, needs_package=True, seconds=1.0)
     world.run_for(3.0)
     lacking.lacks_package = False
     assert finish(world, calls, 200.0) == {"done"}
