@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from peermr.client.local.sequential import ChildRun, run_here
 from peermr.client.options import Input, RunOptions, StrPath, check_options
-from peermr.client.planning import PackedJob, Plan, plan_job
+from peermr.client.planning import PackedJob, PlannedJob, plan_job
 from peermr.client.reporting.python_caller import PythonScreen, called_from_python
 from peermr.client.result import Result
 from peermr.engine.lifetimes.copies import on_copies
@@ -29,9 +29,9 @@ from peermr.engine.sort import as_pair
 from peermr.errors import InputError, JobFailed, Refused
 from peermr.formats.records import RecordsWriter
 from peermr.formats.registry import EXACT
+from peermr.job.as_plan import plan_of
 from peermr.job.definition import Job, job_from_module
 from peermr.job.loading import LoadedJob
-from peermr.job.stages import plan_stages, single_maps
 from peermr.job.travel.class_names import has_its_name, name_all, put_in
 from peermr.job.travel.finder import AroundImport
 from peermr.job.travel.job_file import imported_job
@@ -41,6 +41,7 @@ from peermr.job.variables.generators import advance, generator_kind
 from peermr.job.variables.looking import codes_in, is_a
 from peermr.job.variables.named import Named
 from peermr.job.variables.remembering import memory_of
+from peermr.plan.stages import plan_stages, single_maps
 from peermr_protocol.records.attempts import Counters
 from peermr_protocol.records.spec import Code, Split
 
@@ -98,19 +99,22 @@ def run(
             loaded = LoadedJob(*stack.enter_context(imported_job(job, pickled)))
         if own_process:
             code = pack_job_file(path, loaded.job) if path else pack_job(loaded.job)
-            packed = PackedJob(_NAME, loaded.job, *code, pickled)
+            packed = PackedJob(_NAME, plan_of(loaded.job), *code, pickled)
             status = ChildRun(screen.announce(_plan(packed, named, Path(name), options))).run()
         else:
             if isinstance(job, Job):
                 _as_if_it_travelled(Named(loaded.job.functions(), loaded.params), stack)
             load = partial(_import_again, path, pickled) if path else _reload(loaded)
-            packed = PackedJob(_NAME, loaded.job, Code("pickle", "", {}), {}, pack_params({}))
+            packed = PackedJob(
+                _NAME, plan_of(loaded.job), Code("pickle", "", {}), {}, pack_params({})
+            )
             status = run_here(screen.announce(_plan(packed, named, Path(name), options)), load)
         screen.on_end(status)
         if (failure := status.failure) and (failure.path or "").startswith(name):
             # The input file is a temporary one, and would tell the user nothing.
             raise JobFailed(status.id, replace(failure, path=None))
-        output = Output(result := Result(status, job=loaded.job if own_process else None))
+        own = (loaded.job.modules, loaded.job.classes) if own_process else ({}, ())
+        output = Output(result := Result(status, None, *own))
         output.folders = {name: list(result.folder(name)) for name in result.folders}
         output.counters = status.tally.counters
         return output
@@ -172,13 +176,15 @@ def _as_if_it_travelled(named: Named, stack: ExitStack) -> None:
             stack.callback(delattr, sys.modules[module], name)
 
 
-def _plan(packed: PackedJob, named: dict[Any, Any], folder: Path, options: RunOptions) -> Plan:
+def _plan(
+    packed: PackedJob, named: dict[Any, Any], folder: Path, options: RunOptions
+) -> PlannedJob:
     chosen = options["maps"]
-    single = set() if chosen else single_maps(packed.job, 0)
+    single = set() if chosen else single_maps(packed.plan, 0)
     maps = chosen or _DEFAULT_MAPS
     inputs: list[Input] = []
     for name, given in named.items():
-        if isinstance(given, list) and packed.job.reader is not None:
+        if isinstance(given, list) and packed.plan.has_reader:
             raise Refused(
                 "this job has a reader, which a list of pairs would not go through; "
                 "pass a file's bytes or its path"
@@ -199,10 +205,14 @@ def _plan(packed: PackedJob, named: dict[Any, Any], folder: Path, options: RunOp
         pieces = plan.draft.sources[: len(inputs)]
         splits = tuple((Split(i, 0, source.size),) for i, source in enumerate(pieces))
     stages = plan_stages(
-        packed.job, len(splits), _DEFAULT_REDUCERS, options["reducers"], single=single
+        packed.plan,
+        {(0, None): (0, len(splits))},
+        _DEFAULT_REDUCERS,
+        options["reducers"],
+        single=single,
     )
     freshness = replace(plan.draft.freshness, maps_are_chosen=chosen is not None)
-    return Plan(
+    return PlannedJob(
         replace(plan.draft, splits=splits, stages=stages, freshness=freshness), overwrite=False
     )
 

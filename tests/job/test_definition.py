@@ -2,9 +2,8 @@ import pytest
 
 from peermr.errors import Refused
 from peermr.job.definition import Job, Step
-from peermr.job.stages import plan_stages
 from peermr.job.travel.job_file import load_job_file
-from tests.support.engine import each, write_job
+from tests.support.engine import each, stages_of, write_job
 
 MAPPER = "def mapper(key, value): pass\n"
 REDUCER = "def reducer(key, values): pass\n"
@@ -102,7 +101,7 @@ def test_an_unknown_keyword_is_refused():
 
 def test_the_flag_overrides_the_jobs_reducers_but_not_one_steps():
     def plan(job, flag):
-        return [(s.maps, s.reducers, s.kind == "sampling") for s in plan_stages(job, 9, 5, flag)]
+        return [(s.maps, s.reducers, s.kind == "sampling") for s in stages_of(job, 9, 5, flag)]
 
     assert plan(Job(reducer=each), None) == [(9, 5, False)]
     assert plan(Job(reducer=each, reducers=2), 3) == [(9, 3, False)]

@@ -4,9 +4,12 @@ import shutil
 
 import pytest
 
+import peermr
+from tests.plan.graph import Shop, planned_as_a_graph
 from tests.remote.jobs import EXAMPLES, HeldJob, local_parts, write_books
 from tests.support.command import finish, read_parts, staged
 from tests.support.namespaces import needs_namespaces
+from tests.support.nodes import wait_until
 
 pytestmark = needs_namespaces
 
@@ -69,3 +72,18 @@ def test_offered_parts_that_are_lost_are_made_again(site, folder):
             path.write_bytes(b"rotten")
     site.peermr("wait", job)
     assert read_parts(output) == local_parts("tfidf", books, folder / "here")
+
+
+def test_a_join_finds_the_parts_of_early_steps_after_two_kills(site, folder, tmp_path, monkeypatch):
+    planned_as_a_graph(monkeypatch)
+    shop, gate = Shop(folder), tmp_path / "gate"
+    coordinator = site.coordinator()
+    options = {"output": folder / "out", "output_format": "jsonl", "maps": 3}
+    with peermr.connect(site.addresses) as cluster:
+        job = cluster.run(shop.job, shop.inputs, params={"gate": str(gate)}, detach=True, **options)
+        wait_until(gate.with_suffix(".reached").exists, "the last step")
+        for node in sorted(site.nodes, key=lambda node: node is not coordinator)[:2]:
+            node.kill()
+        gate.touch()
+        assert list(job.wait()) == shop.pairs
+    assert any(node.blocks() for node in site.nodes)

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from peermr.client.local.stage_loop import run_sequentially
 from peermr.formats.records import RecordsWriter, read_records
+from peermr.job.as_plan import plan_of
 from peermr.job.definition import Job
-from peermr.job.stages import plan_stages
 from peermr.job.travel.job_file import load_job_file
 from peermr.job.travel.packing import pack_job_file
 from peermr.plan.splits import plan_splits
+from peermr.plan.stages import plan_stages
 from peermr.storage.blocks import BlockStaging, BlockStore
 from peermr.storage.input.sources import open_source, pin
 from peermr_protocol.records.attempts import Verdict
@@ -61,6 +62,10 @@ def make_staging(folder):
     return BlockStaging(store, store.path)
 
 
+def stages_of(job, maps, *arguments, **options):
+    return plan_stages(plan_of(job), {(0, None): (0, maps)}, *arguments, **options)
+
+
 def make_spec(job, sources, *, maps=None, reducers=None, packed=None, **settings):
     code, large = packed or (Code("pickle", "", {}), {})
     splits = plan_splits(sources, ReadOptions(), maps or len(sources), open_source)
@@ -71,7 +76,7 @@ def make_spec(job, sources, *, maps=None, reducers=None, packed=None, **settings
         code=replace(code, large_files={name: len(sources) + i for i, name in enumerate(large)}),
         sources=(*sources, *(pin(str(path)) for path in large.values())),
         splits=splits,
-        stages=plan_stages(job, len(splits), 1, reducers),
+        stages=stages_of(job, len(splits), 1, reducers),
         claim=Claim("job", "", 0, ""),
         **{"output_format": "records", **settings},
     )

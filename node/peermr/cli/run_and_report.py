@@ -12,7 +12,7 @@ from peermr.cli.output.terminal import emit_lines, reserve_stdout
 from peermr.cli.output.to_json import job_json, print_json
 from peermr.client.finished_outputs import with_unprinted_files_noted
 from peermr.client.options import Engine
-from peermr.client.planning import Plan, pack, plan_job
+from peermr.client.planning import PlannedJob, pack, plan_job
 from peermr.client.reporting.screen import Screen
 from peermr.client.reporting.terminal import say
 from peermr.client.temporary import TemporaryPlace
@@ -44,7 +44,7 @@ def run_and_report(code: str | Job, request: Request, destination: Destination) 
             temporary = TemporaryPlace()
             stack.callback(temporary.remove)
             output = temporary.path
-            format = options.get("output_format") or packed.job.output_format
+            format = options.get("output_format") or packed.plan.output_format
             if format and not registry.output_format(format, chosen=True).printable:
                 format = registry.DEFAULT_OUTPUT
             options = {**options, "output_format": format, "output_compression": "none"}
@@ -66,7 +66,12 @@ def run_and_report(code: str | Job, request: Request, destination: Destination) 
 
 
 def _execute(
-    plan: Plan, command: CommandOptions, destination: Destination, screen: Screen, *, outlives: bool
+    plan: PlannedJob,
+    command: CommandOptions,
+    destination: Destination,
+    screen: Screen,
+    *,
+    outlives: bool,
 ) -> JobStatus:
     if destination.engine == "spark":
         from peermr.client.local import spark

@@ -11,7 +11,7 @@ from peermr.client.connecting import ClientSetup
 from peermr.client.inputs import AnyInput, flatten
 from peermr.client.local.sequential import ChildRun
 from peermr.client.options import RunOptions, StrPath
-from peermr.client.planning import PackedJob, Plan, pack, plan_job
+from peermr.client.planning import PackedJob, PlannedJob, pack, plan_job
 from peermr.client.reporting.python_caller import PythonScreen, called_from_python
 from peermr.client.result import Result
 from peermr.client.temporary import TemporaryPlace
@@ -34,7 +34,7 @@ T = TypeVar("T")
 class Prepared:
     """A planned job, with what must stay alive until it ends and while its result is read."""
 
-    plan: Plan
+    plan: PlannedJob
     packed: PackedJob
     temporary: TemporaryPlace | None
     stored: list[Stored]
@@ -43,7 +43,7 @@ class Prepared:
         screen.on_end(status)
         if self.temporary is not None and status.state != "succeeded":
             self.temporary.remove()
-        return Result(status, self.temporary, self.packed.job)
+        return Result(status, self.temporary, self.packed.modules, self.packed.classes)
 
 
 def prepare(
@@ -79,7 +79,7 @@ def options_of_map(options: RunOptions) -> RunOptions:
     return {**options, "backups": False} if options.get("backups") is None else options
 
 
-async def _run_in_a_child(plan: Plan) -> JobStatus:
+async def _run_in_a_child(plan: PlannedJob) -> JobStatus:
     child = ChildRun(plan)
     running = asyncio.ensure_future(asyncio.to_thread(child.run))
     try:

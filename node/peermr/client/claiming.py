@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from peermr.client.planning import Plan
+from peermr.client.planning import PlannedJob
 from peermr.errors import NodeError, Refused
 from peermr.storage.input.pins import UNPROVEN_COPY, with_checksum
 from peermr.storage.outages import brief_patience, patiently
@@ -24,7 +24,7 @@ from peermr_protocol.records.status import JobStatus
 _MAX_RUNS = 3
 
 
-def run_plan(plan: Plan, work: Callable[[JobSpec], Verdict]) -> JobStatus:
+def run_plan(plan: PlannedJob, work: Callable[[JobSpec], Verdict]) -> JobStatus:
     """Claim the output, do the work, and publish or discard what it staged."""
     try:
         spec = patiently(lambda: plan.claim(owned=True))

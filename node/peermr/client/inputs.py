@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -27,9 +27,9 @@ from peermr.client.values.spooling import Items, SavedStdin, Spool
 from peermr.errors import NodeError, Refused
 from peermr.formats import registry
 from peermr.formats.unpacking.detection import candidates, format_by_name
-from peermr.job.definition import Job
-from peermr.job.stream_job import StreamJob
 from peermr.notes import note
+from peermr.plan.division import ListedInputs
+from peermr.plan.plans import Plan
 from peermr.plan.splits import with_found_format
 from peermr.storage.files import absolute_path
 from peermr.storage.input.sources import open_source
@@ -81,14 +81,8 @@ def classes_in(inputs: Iterable[AnyInput], *, for_job_file: bool) -> tuple[Any, 
     return (*earlier, *classes)
 
 
-class ListedInputs(NamedTuple):
-    sources: list[Source]
-    read: ReadOptions  # for the sources that have no options of their own
-    input_numbers: list[int]  # for each source, which of the inputs it is from
-
-
 def list_sources(
-    job: Job, inputs: Sequence[Input], options: RunOptions, for_one: ForOneInput
+    plan: Plan, inputs: Sequence[Input], options: RunOptions, for_one: ForOneInput
 ) -> ListedInputs:
     """The inputs' files, in order.
 
@@ -104,8 +98,8 @@ def list_sources(
     input_numbers = []
     hidden: list[str] = []
     named: set[str] = set()
-    earlier, first = EarlierOutputs(), job.steps[0]
-    may_be = candidates(has_mapper=bool(first.mapper or first.batch_mapper))
+    earlier, first = EarlierOutputs(), plan.steps[0]
+    may_be = candidates(has_mapper=first.has_mapper)
     for number, given in enumerate(inputs):
         own = _own_settings(given)
         check_options(own, "cluster")
@@ -114,7 +108,7 @@ def list_sources(
             if target and target in for_one:
                 own |= for_one[target]
                 unused.pop(target, None)
-        for_input = _fields(job, for_all | own, None if "encoding" in own else read)
+        for_input = _fields(plan, for_all | own, None if "encoding" in own else read)
         if isinstance(given.path, Items):
             if own:
                 raise Refused(f"items are no file, so they take no {OPTIONS[min(own)].flag}")
@@ -126,7 +120,7 @@ def list_sources(
         for source in with_folder_columns(path, earlier.list_files(given.path, left_out.append)):
             fields = for_input
             if file := by_file.get(source.path):
-                fields = _fields(job, for_all | own | dict(for_one[file]), None)
+                fields = _fields(plan, for_all | own | dict(for_one[file]), None)
                 unused.pop(file, None)
             if fields["format"] is None:
                 fields = fields | _unchosen_format(source.path, may_be)
@@ -174,13 +168,13 @@ def _own_settings(given: Input) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def _fields(job: Job, settings: Mapping[str, Any], for_all: ReadOptions | None) -> dict[str, Any]:
+def _fields(plan: Plan, settings: Mapping[str, Any], for_all: ReadOptions | None) -> dict[str, Any]:
     """The fields of a Source that say how it is read.
 
     With no `for_all`, it keeps options that equal the job's, to show that they are its own.
     """
     read = _read_options(settings)
-    return {"format": _format(job, settings), "read": None if read == for_all else read}
+    return {"format": _format(plan, settings), "read": None if read == for_all else read}
 
 
 def _read_options(settings: Mapping[str, Any]) -> ReadOptions:
@@ -192,13 +186,13 @@ def _read_options(settings: Mapping[str, Any]) -> ReadOptions:
     return ReadOptions(**given)
 
 
-def _format(job: Job, settings: Mapping[str, Any]) -> str | None:
+def _format(plan: Plan, settings: Mapping[str, Any]) -> str | None:
     """None if nobody has chosen one, so that each file's name or content does."""
-    if isinstance(job, StreamJob) and settings["encoding"]:
+    if plan.runs_commands and settings["encoding"]:
         return registry.STREAM_TEXT
-    if job.reader and not settings["input_format"]:
+    if plan.has_reader and not settings["input_format"]:
         return registry.JOB_READER
-    name: str | None = settings["input_format"] or job.input_format
+    name: str | None = settings["input_format"] or plan.input_format
     if name:
         registry.input_format(name, chosen=True)
     return name

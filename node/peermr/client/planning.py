@@ -5,12 +5,13 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from msgspec.structs import replace
 
-from peermr.client.inputs import AnyInput, ListedInputs, classes_in, gather_inputs, list_sources
+from peermr.client.inputs import AnyInput, classes_in, gather_inputs, list_sources
 from peermr.client.option_kinds import parse_size
 from peermr.client.options import (
     DEFAULT_MEMORY,
@@ -20,28 +21,30 @@ from peermr.client.options import (
     StrPath,
     check_options,
 )
-from peermr.client.outputs.choice import choose_output, with_finishing
+from peermr.client.outputs.choice import choose_output
 from peermr.client.outputs.resuming import resumable, take_over
-from peermr.errors import InputError, NodeError, Refused
+from peermr.errors import Refused
+from peermr.job.as_plan import plan_of
 from peermr.job.definition import Job
 from peermr.job.environment import Environment, applied, read_environment
-from peermr.job.stages import filling_maps, plan_stages, single_maps, wants_many_maps
 from peermr.job.stream_job import StreamJob, pack_stream_job
 from peermr.job.travel.job_file import load_job_file
+from peermr.job.travel.libraries import with_format_libraries
 from peermr.job.travel.packing import pack_job, pack_job_file
 from peermr.job.travel.params import PackedParams, pack_params
 from peermr.job.variables.generators import draw_shared_seeds
 from peermr.job.variables.remembering import memory_of
-from peermr.notes import note, taking_notes
-from peermr.plan.splits import plan_splits
-from peermr.plan.task_counts import FILLED_SLOTS, default_parts, default_reducers
+from peermr.notes import taking_notes
+from peermr.plan.division import divide
+from peermr.plan.finishing import with_finishing
+from peermr.plan.plans import Plan
 from peermr.storage.files import absolute_path
-from peermr.storage.input.sources import open_source, pin
+from peermr.storage.input.sources import pin
 from peermr.storage.output.claims import make_claim
 from peermr.storage.owners import this_host
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol import wire
-from peermr_protocol.records.spec import Claim, Code, Freshness, JobSpec, Split
+from peermr_protocol.records.spec import Claim, Code, Freshness, JobSpec
 
 # Leaves room for the message around the spec, and for block ids.
 _MAX_SPEC_BYTES = wire.MAX_MESSAGE_BYTES * 3 // 4
@@ -49,17 +52,21 @@ _MAX_SPEC_BYTES = wire.MAX_MESSAGE_BYTES * 3 // 4
 
 @dataclass(frozen=True)
 class PackedJob:
-    """A job's settings, and its code as it was when packed."""
+    """A job's plan, and its code as it was when packed."""
 
     name: str
-    job: Job
+    plan: Plan
     code: Code
     large_files: dict[str, Path]
     params: PackedParams
+    environment: Environment = field(default_factory=dict, repr=False)
+    # What its result's pairs may be made of: a job file's modules, and the caller's classes.
+    modules: Mapping[str, ModuleType] = field(default_factory=dict)
+    classes: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)
-class Plan:
+class PlannedJob:
     """A job that lacks only its claim, which is made last because it leaves files behind."""
 
     draft: JobSpec
@@ -104,28 +111,31 @@ def pack(
     params = pack_params(options.get("params"), None if isinstance(job, Job) else job)
     environment = read_environment(options.get("env"))
     if isinstance(job, StreamJob):
-        return PackedJob(job.name, job, *pack_stream_job(job), params)
+        return PackedJob(job.name, plan_of(job), *pack_stream_job(job), params, environment)
+    classes = classes_in(inputs, for_job_file=not isinstance(job, Job))
     if isinstance(job, Job):
         job = copy.copy(job)
-        job.classes = classes_in(inputs, for_job_file=False)
+        job.classes = classes
         job.memory = memory_of(job, options.get("params") or {})
-        return PackedJob(_name_of(job), job, *pack_job(job), params)
+        packed = pack_job(job)  # which gives it its modules, and adds to its classes
+        return PackedJob(
+            _name_of(job), plan_of(job), *packed, params, environment, job.modules, job.classes
+        )
     path = Path(job)
     if owns_process:
         with applied(environment):
             loaded = load_job_file(path, options.get("params") or {})
+        plan, packed, modules = plan_of(loaded), pack_job_file(path, loaded), loaded.modules
     else:
-        from peermr.job.travel.apart import load_job_file_apart
+        from peermr.job.travel.apart import pack_job_file_apart
 
-        loaded = load_job_file_apart(path, params, environment)
-    code, large_files = pack_job_file(path, loaded)
-    if classes := classes_in(inputs, for_job_file=True):
+        plan, packed, modules = pack_job_file_apart(path, params, environment)
+    code, large_files = packed
+    if classes:
         from peermr.job.travel.pickled import pickle_param
 
         code = replace(code, input_classes=pickle_param("inputs", classes, path))
-        loaded = copy.copy(loaded)
-        loaded.classes = classes  # its result may hold them too
-    return PackedJob(path.name, loaded, code, large_files, params)
+    return PackedJob(path.name, plan, code, large_files, params, environment, modules, classes)
 
 
 def plan_job(
@@ -134,19 +144,16 @@ def plan_job(
     output: StrPath,
     options: RunOptions,
     for_one: ForOneInput | None = None,
-) -> Plan:
+) -> PlannedJob:
     """Pin and split the inputs, and lay out the stages. Raises Refused."""
-    job = packed.job
-    output_format, compression, suffix = choose_output(job, os.fspath(output), options)
+    plan, maps, limit = packed.plan, options.get("maps"), options.get("limit")
+    output_format, compression, suffix = choose_output(plan, os.fspath(output), options)
     gathered = gather_inputs(inputs, options)
     with taking_notes() as notes:
-        listed = list_sources(job, gathered, options, for_one or {})
-        sources, maps = listed.sources, options.get("maps")
-        # A trial is small, whatever its files are.
-        weighed = [] if options.get("limit") else sources
-        input_bytes = sum(source.size for source in weighed)
-        single = set() if maps else single_maps(job, input_bytes)
-        splits = _plan_maps(job, listed, 1 if 0 in single else maps, options.get("limit"))
+        listed = list_sources(plan, gathered, options, for_one or {})
+        division = divide(plan, listed, maps=maps, reducers=options.get("reducers"), limit=limit)
+    sources = listed.sources
+    fresh_steps = tuple(n for n, step in enumerate(plan.steps) if step.needs_fresh_loads)
     large_files = {name: len(sources) + i for i, name in enumerate(packed.large_files)}
     timeout, part_size = options.get("task_timeout"), options.get("max_part_size")
     job_id = os.urandom(6).hex()
@@ -156,17 +163,8 @@ def plan_job(
         submitted_at=time.time(),
         code=replace(packed.code, large_files=large_files),
         sources=(*sources, *(pin(str(path)) for path in packed.large_files.values())),
-        splits=splits,
-        stages=plan_stages(
-            job,
-            len(splits),
-            default_reducers(weighed),
-            options.get("reducers"),
-            parts=maps or default_parts(weighed),
-            later_maps=maps,
-            input_bytes=input_bytes,
-            single=single,
-        ),
+        splits=division.splits,
+        stages=division.stages,
         claim=Claim(job_id, _absolute(os.fspath(output)), 0, this_host(), part_suffix=suffix),
         read=listed.read,
         output_format=output_format,
@@ -180,44 +178,20 @@ def plan_job(
         task_timeout_seconds=None if timeout is None else float(timeout),
         max_parallel=options.get("max_parallel"),
         backups=options.get("backups") in (None, True),
-        limit=options.get("limit"),
+        limit=limit,
         notes=notes,
         profile=bool(options.get("profile")),
-        freshness=Freshness(job.memory.steps, job.memory.constants, maps is not None),
+        freshness=Freshness(fresh_steps, plan.constants, maps is not None),
         seeds=draw_shared_seeds(),
     )
-    draft = with_finishing(draft)
+    draft = with_format_libraries(with_finishing(draft))
     _check_size(draft)
-    environment = read_environment(options.get("env"))
     if options.get("output") is not None:
-        marks = resumable(draft, job, environment, resumes=bool(options.get("resume")))
+        marks = resumable(draft, plan, packed.environment, resumes=bool(options.get("resume")))
         draft = replace(draft, claim=replace(draft.claim, resumable=marks))
     elif options.get("resume"):
         raise Refused("--resume needs -o, since work is kept for an output")
-    return Plan(
-        draft,
-        bool(options.get("overwrite")),
-        gathered,
-        environment=environment,
-    )
-
-
-def _plan_maps(
-    job: Job, listed: ListedInputs, maps: int | None, limit: int | None
-) -> tuple[tuple[Split, ...], ...]:
-    sources, read, input_numbers = listed
-    try:
-        if limit is None:
-            filling = filling_maps(job.steps[0], sum(source.size for source in sources))
-            maps = maps or (filling if filling < FILLED_SLOTS else None)
-            return plan_splits(sources, read, maps, open_source, many=wants_many_maps(job))
-        (files,) = plan_splits(sources, read, 1, open_source)
-    except (InputError, NodeError) as error:
-        raise Refused(str(error)) from error
-    note("limit", limit)
-    # Only a task that reads an input from its start can count its records.
-    inputs = groupby(files, lambda split: input_numbers[split.source])
-    return tuple(tuple(splits) for _, splits in inputs) or ((),)
+    return PlannedJob(draft, bool(options.get("overwrite")), gathered, packed.environment)
 
 
 def _name_of(job: Job) -> str:

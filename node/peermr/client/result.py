@@ -2,7 +2,8 @@
 
 import copy
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from peermr.client.finished_outputs import (
@@ -18,7 +19,6 @@ from peermr.client.values.tables import table_to_pandas, to_arrow, to_pandas
 from peermr.errors import JobFailed, Refused
 from peermr.formats.interface import OutputPart
 from peermr.formats.registry import output_format
-from peermr.job.definition import Job
 from peermr.storage.output.places import fault_of_folder
 from peermr_protocol.records.attempts import SkippedRecord
 from peermr_protocol.records.spec import Notes
@@ -45,7 +45,8 @@ class Result:
         self,
         status: JobStatus,
         temporary: TemporaryPlace | None = None,
-        job: Job | None = None,
+        modules: Mapping[str, ModuleType] | None = None,
+        classes: tuple[Any, ...] = (),
     ) -> None:
         if status.state != "succeeded":
             raise JobFailed(status.id, status.failure, describe_kept(status))
@@ -53,8 +54,8 @@ class Result:
         """The job's final task counts, sizes and times."""
         self._temporary = temporary
         self._folder = ""
-        self._job_modules = job.modules if job else {}
-        self._job_classes = job.classes if job else ()
+        self._job_modules = {} if modules is None else modules
+        self._job_classes = classes
 
     @property
     def id(self) -> str:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from peermr.client.outputs.resuming import resumable
 from peermr.client.planning import pack, plan_job
+from peermr.job.as_plan import plan_of
 from peermr.job.stream_job import Commands, StreamJob
 from tests.support.command import finish, start, write
 
@@ -85,7 +86,7 @@ def test_an_input_with_no_version_is_never_taken_for_the_same():
     job = StreamJob(Commands("cat"))
     spec = plan(job)
     spec = replace(spec, sources=(replace(spec.sources[0], version=""),))
-    first, second = (resumable(spec, job, {}, resumes=True).keys for _ in range(2))
+    first, second = (resumable(spec, plan_of(job), {}, resumes=True).keys for _ in range(2))
     assert set(first).isdisjoint(second)
 
 

@@ -5,9 +5,8 @@ import pytest
 import peermr
 from peermr.engine.extras import task_extras
 from peermr.job.definition import Job
-from peermr.job.stages import plan_stages
 from peermr.job.variables.remembering import memory_of
-from tests.support.engine import run, summed
+from tests.support.engine import run, stages_of, summed
 
 
 @pytest.mark.parametrize(("bytes_for_a_part", "parts"), [(1 << 20, 1), (300, 3), (1, 8)])
@@ -66,6 +65,6 @@ def with_an_emit_of_its_own(offset, line):
 def test_only_maps_that_work_out_their_folders_pay_for_a_shuffle(mapper, is_shuffled):
     job = Job(mapper=mapper)
     job.memory = memory_of(job, {})
-    assert (plan_stages(job, 64, 64)[0].kind == "joining") == is_shuffled
-    assert plan_stages(job, 64, 64)[0].parts == 64
-    assert plan_stages(job, 16, 64)[0].kind == "step"
+    assert (stages_of(job, 64, 64)[0].kind == "joining") == is_shuffled
+    assert stages_of(job, 64, 64)[0].parts == 64
+    assert stages_of(job, 16, 64)[0].kind == "step"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import peermr
 from peermr.client import planning
-from peermr.job import stages
+from peermr.plan import stages
 from tests.job.workers import packed_file, run_on_workers
 from tests.support.command import read_parts
 from tests.support.engine import write_job

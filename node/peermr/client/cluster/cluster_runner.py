@@ -18,7 +18,7 @@ from peermr.client.cluster.holding import Holding
 from peermr.client.cluster.real_surroundings import RealSurroundings
 from peermr.client.observer import Observer
 from peermr.client.options import checked_job_id
-from peermr.client.planning import Plan
+from peermr.client.planning import PlannedJob
 from peermr.errors import ClusterUnreachable, LostTouch, Refused
 from peermr.job.sharing.stored import Stored, blocks_of
 from peermr.launch.embedded import EmbeddedCluster
@@ -77,7 +77,7 @@ class ClusterRunner:
 
     async def run(
         self,
-        plan: Plan,
+        plan: PlannedJob,
         observer: Observer,
         *,
         detach: bool = False,

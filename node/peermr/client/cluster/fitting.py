@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from msgspec.structs import replace
 
 from peermr.client.cluster.calls import LiveNodes, in_thread
-from peermr.client.planning import Plan
+from peermr.client.planning import PlannedJob
 from peermr.client.temporary import TemporaryPlace
 from peermr.errors import NodeError, Refused
 from peermr.job.environment import seal
@@ -20,7 +20,9 @@ from peermr.storage.sealed_files import KEY_VARIABLE, new_key, seal_file
 from peermr_protocol.records.spec import Folder, JobSpec, Source
 
 
-async def fit_to_nodes(plan: Plan, nodes: LiveNodes | None, token: str, keep: ExitStack) -> Plan:
+async def fit_to_nodes(
+    plan: PlannedJob, nodes: LiveNodes | None, token: str, keep: ExitStack
+) -> PlannedJob:
     """The plan as a cluster may store it. With no `nodes`, they are the client's own, and see all.
 
     The temporary files that it names last until `keep` is closed.

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from peermr.client.claiming import run_plan
-from peermr.client.planning import Plan
+from peermr.client.planning import PlannedJob
 from peermr.client.temporary import TemporaryPlace
 from peermr.job.environment import Environment
 from peermr.storage.output.claims import open_output
@@ -31,7 +31,7 @@ _SPEC_NAME = "spec"
 _VERDICT_NAME = "verdict"
 
 
-def run_here(plan: Plan, load: "Load | None" = None) -> JobStatus:
+def run_here(plan: PlannedJob, load: "Load | None" = None) -> JobStatus:
     """For a process that is ours: the job enters its folder, and its prints go to stderr."""
     return _run(plan, partial(_in_this_process, plan.environment, load=load))
 
@@ -42,7 +42,7 @@ class ChildRun:
     The child shares stdin and stderr, so that `breakpoint()` works.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: PlannedJob) -> None:
         self._plan = plan
         self._child: subprocess.Popen[bytes] | None = None
         self._is_cancelled = False
@@ -87,7 +87,7 @@ class ChildRun:
             return Verdict("failed", failure=Failure("raised", cause))
 
 
-def _run(plan: Plan, work: Callable[[JobSpec, Path], Verdict]) -> JobStatus:
+def _run(plan: PlannedJob, work: Callable[[JobSpec, Path], Verdict]) -> JobStatus:
     scratch = TemporaryPlace()
     try:
         return run_plan(plan, lambda spec: work(spec, Path(scratch.path)))

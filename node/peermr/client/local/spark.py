@@ -13,7 +13,7 @@ from typing import Any
 from peermr.client.claiming import run_plan
 from peermr.client.local import spark_tasks
 from peermr.client.local.stage_loop import run_stages
-from peermr.client.planning import Plan
+from peermr.client.planning import PlannedJob
 from peermr.errors import Refused
 from peermr_protocol.records.attempts import Failure, Receipt, Verdict
 from peermr_protocol.records.lineage import Basis
@@ -53,7 +53,7 @@ def is_local(context: Any) -> bool:
     return bool(context.master.startswith("local"))
 
 
-def run_on_spark(plan: Plan, context: Any) -> JobStatus:
+def run_on_spark(plan: PlannedJob, context: Any) -> JobStatus:
     return run_plan(plan, partial(_run_job, context))
 
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import asdict, replace
 
 from peermr.errors import Refused
-from peermr.job.definition import Job, Step
 from peermr.job.environment import Environment
 from peermr.net.token import load_token
+from peermr.plan.plans import Plan
 from peermr.storage.files import checksum_of, unique_name
 from peermr.storage.output.claims import open_output
 from peermr_protocol import wire
@@ -32,19 +32,19 @@ _KEY_VERSION = 2
 _PROGRAM_SUFFIXES = (".py", ".so", ".sh", ".awk", ".sed", ".pl", ".rb", ".js", ".R")
 
 
-def resumable(spec: JobSpec, job: Job, environment: Environment, *, resumes: bool) -> Resumable:
+def resumable(spec: JobSpec, plan: Plan, environment: Environment, *, resumes: bool) -> Resumable:
     """Whoever resumes a job vouches for its code, but the work of two partitioners, two orders of
     values or two writers is never right together. So there the code is part of the key.
     """
     key, keys = _input_key(spec), []
     code = _hash(_digest_of(spec.code), _keyed_hash(environment))
     output = [getattr(spec, name) for name in _OUTPUT_FIELDS]
-    output += [ascii(job.output_schema), spec.claim.part_suffix, job.writer and code]
-    orderings = [_ordering_of(step, code) for step in job.steps]
+    output += [ascii(plan.output_schema), spec.claim.part_suffix, plan.has_writer and code]
+    orderings = [(s.orders_by_code and code, s.sorts_values, s.total_order) for s in plan.steps]
     for number, stage in enumerate(spec.stages):
         sampled = spec.stages[number + 1] if stage.kind == "sampling" else None
         maps_key = _hash(key, stage, sampled, orderings[stage.step : stage.step + 1])
-        writes_output = stage.step >= len(job.steps) - 1 and not sampled
+        writes_output = stage.step >= len(plan.steps) - 1 and not sampled
         key = _hash(maps_key, output if writes_output else None)
         keys += [maps_key, key]
     keeps_from = 0.0 if resumes else spec.submitted_at + KEEP_AFTER_SECONDS
@@ -112,11 +112,6 @@ def _hash_of_files(code: Code, files: Iterable[tuple[str, bytes]]) -> str:
     plain = dict(files)
     secrets = {name: plain.pop(name) for name in code.sealed if name in plain}
     return _hash(sorted(plain.items()), _keyed_hash(secrets))
-
-
-def _ordering_of(step: Step, code: str) -> object:
-    ordering = step.partitioner, step.sort_values, step.total_order
-    return [code if callable(each) else each for each in ordering]
 
 
 def _input_key(spec: JobSpec) -> str:

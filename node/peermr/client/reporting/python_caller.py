@@ -25,7 +25,7 @@ from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import JobStatus
 
 if TYPE_CHECKING:
-    from peermr.client.planning import Plan
+    from peermr.client.planning import PlannedJob
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -128,7 +128,7 @@ class PythonScreen(Screen):
         self._line = _callers_line.get() or _find_callers_line()
         self._raised: PeermrWarning | None = None
 
-    def announce(self, plan: "Plan") -> "Plan":
+    def announce(self, plan: "PlannedJob") -> "PlannedJob":
         plan = super().announce(plan)
         self._raise_warning()
         return plan

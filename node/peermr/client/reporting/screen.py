@@ -17,7 +17,7 @@ from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import JobStatus
 
 if TYPE_CHECKING:
-    from peermr.client.planning import Plan
+    from peermr.client.planning import PlannedJob
     from peermr.client.reporting.bars import Bars
 
 
@@ -55,7 +55,7 @@ class Screen(Observer):
         if close := getattr(self._display, "close", None):
             close()
 
-    def announce(self, plan: "Plan") -> "Plan":
+    def announce(self, plan: "PlannedJob") -> "PlannedJob":
         """Say what is to be known before the job starts. The plan that comes back tells the rest,
         which shows only when the output is claimed."""
         self._on_spec(plan.draft)

@@ -16,10 +16,10 @@ from peermr.engine.warm import process
 from peermr.errors import InputError
 from peermr.job.definition import Job, Step
 from peermr.job.loading import LoadedJob
-from peermr.job.stages import WAYS_TO_CUT
 from peermr.job.tracebacks import is_library
 from peermr.job.travel.finder import AroundImport
 from peermr.job.travel.modules import modules_since
+from peermr.plan.stages import WAYS_TO_CUT
 from peermr_protocol.records.attempts import Attempt
 from peermr_protocol.records.spec import JobSpec
 

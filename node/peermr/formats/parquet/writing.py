@@ -64,7 +64,8 @@ class ParquetPartWriter(Writer):
         self._write, self._options = write, options
         self._chosen = None if options.schema is None else fields_of(for_output(options.schema)[0])
         self._earlier = fields_of(_decode(options.input_types))
-        self._draft = tempfile.SpooledTemporaryFile(ROW_GROUP_BYTES, dir=options.scratch)  # noqa: SIM115
+        folder = None if options.scratch is None else str(options.scratch)
+        self._draft = tempfile.SpooledTemporaryFile(ROW_GROUP_BYTES, dir=folder)  # noqa: SIM115
         self._rows = 0
         self._types: dict[str, Any] = {}
         self._met: set[tuple[str, Any]] = set()  # each column's name with each type that it had

@@ -6,10 +6,8 @@ Starting Python takes longer than a small job does, so a helper stays, and has a
 """
 
 import atexit
-import copy
 import gc
 import importlib.util
-import inspect
 import mmap
 import os
 import pickle
@@ -25,11 +23,13 @@ from types import FunctionType, ModuleType
 from typing import IO, Any, NoReturn
 
 from peermr.errors import InputError, Refused
-from peermr.job.definition import Job, is_async
+from peermr.job.as_plan import plan_of
 from peermr.job.environment import Environment, SecretFilter, applied
 from peermr.job.travel.imports import module_name
 from peermr.job.travel.job_file import imported_job
+from peermr.job.travel.packing import Packed, pack_job_file
 from peermr.job.travel.params import PackedParams
+from peermr.plan.plans import Plan
 
 _HELPER = "import peermr.job.travel.apart as a; a.helper_main()"
 _ASKED = b"?"  # a child that ends without it got no request, and must cause no reply
@@ -39,14 +39,12 @@ _idle_helpers: list[subprocess.Popen[bytes]] = []
 os.register_at_fork(after_in_child=_idle_helpers.clear)
 
 
-def load_job_file_apart(
-    path: str | os.PathLike[str], params: PackedParams, environment: Environment | None = None
-) -> Job:
-    """The job's settings, with a stand-in for each function. Raises Refused."""
-    outline: tuple[Job, dict[str, bool]] = _in_a_child(environment or {}, _outline, path, params)
-    job, names = outline
-    job.modules = _Definitions(os.path.abspath(path), params, environment or {}, names)
-    return job
+def pack_job_file_apart(
+    path: str | os.PathLike[str], params: PackedParams, environment: Environment
+) -> tuple[Plan, Packed, Mapping[str, ModuleType]]:
+    """The job's plan, its code, and the modules that its result may need. Raises Refused."""
+    plan, packed, names = _in_a_child(environment, _plan_and_pack, path, params)
+    return plan, packed, _Definitions(os.path.abspath(path), params, environment, names)
 
 
 class _Definitions(Mapping[str, ModuleType]):
@@ -194,40 +192,13 @@ def _answer_next_request(printed: IO[bytes], answer: IO[bytes]) -> NoReturn:
             os._exit(1)  # the job may have started threads that never end
 
 
-def _outline(path: str, params: PackedParams) -> tuple[Job, dict[str, bool]]:
+def _plan_and_pack(path: str, params: PackedParams) -> tuple[Plan, Packed, dict[str, bool]]:
     with imported_job(path, params) as (job, _):
         names = dict.fromkeys(job.modules, True)
         for file in job.own_modules.elsewhere:
             if file.endswith(".py"):
                 names[module_name(file)] = False
-    outline = _without_functions(job)
-    outline.steps, outline.modules = tuple(map(_without_functions, job.steps)), {}
-    return outline, names
-
-
-def _without_functions(holder: Any) -> Any:
-    bare = copy.copy(holder)
-    vars(bare).update(
-        {name: _stand_in(value) for name, value in vars(holder).items() if callable(value)}
-    )
-    return bare
-
-
-def _stand_in(function: object) -> object:
-    """Planning calls no function, but asks what kind each is."""
-    if inspect.isgeneratorfunction(function):
-        return _generator
-    return _coroutine if is_async(function) else _plain
-
-
-def _plain() -> None: ...
-
-
-async def _coroutine() -> None: ...
-
-
-def _generator() -> Iterator[None]:
-    yield
+    return plan_of(job), pack_job_file(path, job), names
 
 
 def _pickled_definitions(path: str, params: PackedParams, names: list[str]) -> bytes:

@@ -1,7 +1,9 @@
 import pytest
 
+from peermr.job.as_plan import plan_of
 from peermr.job.definition import Job, Step
-from peermr.job.stages import filling_maps, plan_stages, wants_many_maps
+from peermr.plan.stages import filling_maps, wants_many_maps
+from tests.support.engine import stages_of
 
 
 def same(key, value):
@@ -17,7 +19,7 @@ def yielding_hook():
 
 
 def stages(*steps, maps=64, **options):
-    planned = plan_stages(Job(steps=steps), maps, 2, **{"parts": 1, "later_maps": None} | options)
+    planned = stages_of(Job(steps=steps), maps, 2, **{"parts": 1, "later_maps": None} | options)
     return tuple((stage.maps, stage.reducers, stage.kind) for stage in planned)
 
 
@@ -55,7 +57,8 @@ def test_hooks_see_a_whole_part_where_the_user_chose_the_parts():
     ],
 )
 def test_a_small_input_is_not_cut_finely_if_each_map_may_add_to_the_output(step, many):
-    assert wants_many_maps(Job(mapper=same, **step)) == many
+    plan = plan_of(Job(mapper=same, **step))
+    assert wants_many_maps(plan, plan.steps[0]) == many
 
 
 @pytest.mark.parametrize(
@@ -73,10 +76,10 @@ def test_maps_that_overlap_their_calls_are_few_enough_to_have_calls_to_overlap(
     concurrency, input_bytes, maps
 ):
     step = Step(mapper=same, concurrency=concurrency)
-    assert filling_maps(step, input_bytes) == maps
-    assert stages(Step(reducer=same, reducers=1), step, input_bytes=input_bytes)[1].maps == maps
+    assert filling_maps(plan_of(Job(steps=[step])).steps[0], input_bytes) == maps
+    assert stages(Step(reducer=same, reducers=1), step, input_bytes=input_bytes)[1][0] == maps
 
 
 def test_a_combiner_needs_few_reducers_where_no_user_sees_their_parts():
     job = Job(steps=[Step(combiner=same, reducer=same)] * 2)
-    assert [stage.reducers for stage in plan_stages(job, 64, 64)] == [8, 64]
+    assert [stage.reducers for stage in stages_of(job, 64, 64)] == [8, 64]

@@ -1,0 +1,63 @@
+"""A plan: all that must be known of a job to lay out its tasks. It holds none of its functions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class StepInput:
+    """What a step reads: the parts of an earlier step, or files.
+
+    A step with several inputs maps them all, one after the other. Without a reducer that is their
+    union, and with one it can be their join: a key's values come in the order of the inputs.
+    """
+
+    step: int | None = None  # None: files
+    # Of files: only those of the job's inputs that have this name. Tasks see it as `input_name`.
+    name: str | None = None
+    whole: bool = False  # each of the step's maps reads all of it, as the small side of a join
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepPlan:
+    inputs: tuple[StepInput, ...]
+    has_mapper: bool = False
+    has_combiner: bool = False
+    has_reducer: bool = False
+    has_map_hooks: bool = False
+    reducers: int | None = None
+    total_order: bool = False
+    sorts_values: bool = False
+    orders_by_code: bool = False  # a function chooses the partitions, or the order of the values
+    calls_at_once: int = 1  # of the mapper, in one task
+    records_per_call: int = 1
+    shows_its_tasks: bool = False  # each map may add something of its own to the output
+    remembers_in: str = ""  # a variable that its mapper carries from one record to the next
+    needs_fresh_loads: bool = False  # one of its functions changes a variable
+    scatters: bool = False  # it has no reducer, and may emit to many folders
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """A job's steps, in the order in which they run, and its settings. The last step's parts are
+    the output. A setting that is None is left to the options, and then to a default.
+    """
+
+    steps: tuple[StepPlan, ...]
+    reducers: int | None = None  # for the steps that set none
+    runs_commands: bool = False
+    has_reader: bool = False
+    has_writer: bool = False
+    input_format: str | None = None
+    output_format: str | None = None
+    output_compression: str | None = None
+    output_suffix: str | None = None
+    output_schema: Any = None  # a pyarrow.Schema
+    constants: tuple[str, ...] = ()  # the names of the variables that seem never to change
+
+    def __post_init__(self) -> None:
+        for index, step in enumerate(self.steps):
+            if all(each.whole for each in step.inputs):
+                raise ValueError(f"step {index + 1} has no input to divide among its maps")
+            if not all(each.step is None or 0 <= each.step < index for each in step.inputs):
+                raise ValueError(f"step {index + 1} reads a step that does not come before it")
