@@ -104,6 +104,11 @@ def is_collecting() -> bool:
     return _used.get() is not None
 
 
+def collected() -> list[Stored] | None:
+    """The list of the enclosing `collecting`."""
+    return _used.get()
+
+
 def use(*stored: Stored) -> None:
     if (used := _used.get()) is not None:
         used += stored
