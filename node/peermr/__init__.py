@@ -17,6 +17,7 @@ __version__ = VERSION
 _MODULES = {
     "client.async_api": ("AsyncCluster", "AsyncJobHandle", "connect_async"),
     "client.api": ("Cluster", "JobHandle"),
+    "calls.executor": ("Executor",),
     "client.connecting": ("connect",),
     "client.options": ("Input", "RunOptions"),
     "client.result": ("Result",),
@@ -28,14 +29,23 @@ _MODULES = {
     "job.sharing.shared": ("Shared",),
     "job.definition": ("Job", "Step"),
     "job.travel.finder": ("home_of",),  # only for pickles
-    "errors": ("ClusterUnreachable", "JobFailed", "PeermrError", "PeermrWarning", "Refused"),
+    "errors": (
+        "CallFailed",
+        "ClusterUnreachable",
+        "JobFailed",
+        "PeermrError",
+        "PeermrWarning",
+        "Refused",
+    ),
 }
 
 __all__ = [
     "AsyncCluster",
     "AsyncJobHandle",
+    "CallFailed",
     "Cluster",
     "ClusterUnreachable",
+    "Executor",
     "Input",
     "Items",
     "Job",
@@ -61,6 +71,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from peermr import testing
+    from peermr.calls.executor import Executor
     from peermr.client.api import Cluster, JobHandle
     from peermr.client.async_api import AsyncCluster, AsyncJobHandle, connect_async
     from peermr.client.connecting import connect
@@ -69,7 +80,14 @@ if TYPE_CHECKING:
     from peermr.client.values.spooling import Items, items
     from peermr.engine.extras.emitting import emit
     from peermr.engine.lifetimes.per_worker import per_worker
-    from peermr.errors import ClusterUnreachable, JobFailed, PeermrError, PeermrWarning, Refused
+    from peermr.errors import (
+        CallFailed,
+        ClusterUnreachable,
+        JobFailed,
+        PeermrError,
+        PeermrWarning,
+        Refused,
+    )
     from peermr.job.definition import Job, Step
     from peermr.job.sharing.shared import Shared
     from peermr.job.task_context import count, task

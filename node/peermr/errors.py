@@ -104,6 +104,10 @@ class JobFailed(PeermrError):
         return printable(f"job {self.job_id} {end}" + (f"\n{self.kept}" if self.kept else ""))
 
 
+class RemoteTraceback(Exception):
+    """Where a worker raised an exception. It is that one's cause, so that Python prints it."""
+
+
 def printable(text: str) -> str:
     """The text with an escape sequence for each character that a terminal would act on."""
     return re.sub(_UNSAFE, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
@@ -140,7 +144,11 @@ def describe_failure(failure: Failure) -> str:
 
 
 def describe_traceback(failure: Failure) -> str:
-    return _FRAME_WITHOUT_SOURCE.sub(_add_source, failure.traceback.rstrip())
+    return with_source_lines(failure.traceback)
+
+
+def with_source_lines(traceback: str) -> str:
+    return _FRAME_WITHOUT_SOURCE.sub(_add_source, traceback.rstrip())
 
 
 def _add_source(frame: re.Match[str]) -> str:

@@ -2,92 +2,31 @@
 
 import asyncio
 import atexit
-import concurrent.futures
-import os
-import threading
-from collections.abc import Callable, Coroutine, Iterable, Iterator
-from typing import Any, Literal, Self, TypeVar, Unpack, overload
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from peermr.client.async_api import AsyncCluster, AsyncJobHandle, options_of_map, prepare
 from peermr.client.connecting import ClientSetup
 from peermr.client.inputs import AnyInput
 from peermr.client.local.sequential import ChildRun
+from peermr.client.loop_thread import LoopThread
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import pack
 from peermr.client.reporting.python_caller import called_from_python
 from peermr.client.result import Result
 from peermr.client.values.mapping import mapping_job
 from peermr.client.values.spooling import as_items
-from peermr.errors import Refused
 from peermr.job.definition import Job
 from peermr.job.sharing.shared import Shared, share
 from peermr.job.sharing.stored import collecting
 from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import JobStatus
 
+if TYPE_CHECKING:
+    from peermr.calls.executor import Executor
+    from peermr.calls.joblib_backend import JoblibBackend
+
 T = TypeVar("T")
-
-
-class _LoopThread:
-    """Runs coroutines for any thread, also for one whose own loop is running, as in Jupyter."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="peermr", daemon=True)
-        self._thread.start()
-        self._pid = os.getpid()
-
-    @property
-    def is_inherited(self) -> bool:
-        """Whether this process is a fork of the one that has the thread."""
-        return os.getpid() != self._pid
-
-    @property
-    def is_closed(self) -> bool:
-        return self._loop.is_closed()
-
-    def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """An interrupted call is cancelled, and has cleaned up before the interrupt goes on."""
-        if self.is_inherited:
-            coroutine.close()
-            raise Refused("a forked process cannot use its parent's cluster; let it connect anew")
-        if self.is_closed:
-            coroutine.close()
-            raise Refused("the cluster is closed; use it inside its `with` block")
-        tasks: list[asyncio.Task[T]] = []
-        ended: concurrent.futures.Future[asyncio.Task[T]] = concurrent.futures.Future()
-
-        def start() -> None:
-            tasks.append(self._loop.create_task(coroutine))
-            tasks[0].add_done_callback(ended.set_result)
-
-        self._loop.call_soon_threadsafe(start)
-        try:
-            ended.result()
-        except BaseException:
-            self._loop.call_soon_threadsafe(lambda: tasks[0].cancel())
-            ended.result()
-            raise
-        if tasks[0].cancelled():
-            raise Refused("the cluster was closed during the call")
-        return tasks[0].result()
-
-    def close(self, last: Coroutine[Any, Any, None]) -> None:
-        """Cancel other threads' calls, run `last`, and stop."""
-
-        async def finish() -> None:
-            others = asyncio.all_tasks() - {asyncio.current_task()}
-            for task in others:
-                task.cancel()
-            await asyncio.gather(*others, return_exceptions=True)
-            await last
-
-        try:
-            self.call(finish())
-        finally:
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
 
 
 class Cluster:
@@ -95,8 +34,8 @@ class Cluster:
 
     def __init__(self, setup: ClientSetup) -> None:
         self._setup = setup
-        self._cluster = AsyncCluster(setup)
-        self._loop = _LoopThread()
+        self._loop = LoopThread()
+        self._cluster = AsyncCluster(setup, self._loop)
         try:
             self._loop.call(self._cluster.__aenter__())
         except BaseException:
@@ -119,11 +58,12 @@ class Cluster:
         return self._cluster.addresses
 
     def close(self) -> None:
-        """Disconnect. A cluster of its own is removed, and its running jobs are cancelled."""
+        """Disconnect, and end all calls. A cluster of its own is removed, with its running jobs."""
         atexit.unregister(self.close)
         if self._loop.is_inherited:  # the connection and the processes are the parent's
             return
         if not self._loop.is_closed:
+            self._cluster._calls.close()
             self._loop.close(self._cluster._disconnect())
         self._setup.end()  # on this thread: an exiting Python starts no other
 
@@ -188,7 +128,7 @@ class Cluster:
 
         `iterable` is whatever `peermr.items` takes. The function may be async. `concurrency` is as
         in a `Job`, and the other keywords are those of `run`. A slow call is made a second time
-        only with `backups=True`.
+        only with `backups=True`. To get each result as soon as it is ready, use `imap`.
         """
         job = mapping_job(function, concurrency, options)
         result = self.run(job, as_items(iterable), **options_of_map(options))
@@ -205,6 +145,74 @@ class Cluster:
         """
         return share(value)
 
+    def executor(
+        self,
+        max_workers: int | None = None,
+        *,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+    ) -> "Executor":
+        """A `concurrent.futures.Executor` whose calls run on the nodes.
+
+        At most `max_workers` of its calls run at once; by default, one in each slot. A worker calls
+        `initializer(*initargs)` before its first call, and again if the code has changed.
+
+        >>> with cluster.executor() as executor:
+        ...     future = executor.submit(divmod, 17, 5)
+        >>> future.result()
+        (3, 2)
+        """
+        return self._cluster.executor(max_workers, initializer=initializer, initargs=initargs)
+
+    def imap(
+        self,
+        function: Callable[..., Any],
+        *iterables: Iterable[Any],
+        return_exceptions: bool = False,
+        concurrency: int | None = None,
+    ) -> Generator[Any, None, None]:
+        """Call `function` on every item, and give each result as soon as those before it are in.
+
+        Another thread reads the iterables as needed, so they may be slow or endless. A call's
+        exception is raised in its turn, or with `return_exceptions` given in place of its result.
+        Of an async function, each slot keeps `concurrency` calls in flight (default 32). The calls
+        stop when the generator ends, is closed or is dropped.
+
+        >>> list(cluster.imap(int, ["1", "two"], return_exceptions=True))
+        [1, ValueError("invalid literal for int() with base 10: 'two'")]
+        """
+        from peermr.calls.iterating import imap
+
+        dispatcher = self._cluster._calls.dispatcher
+        return imap(dispatcher, function, iterables, return_exceptions, concurrency=concurrency)
+
+    def imap_unordered(
+        self,
+        function: Callable[..., Any],
+        *iterables: Iterable[Any],
+        return_exceptions: bool = False,
+        concurrency: int | None = None,
+    ) -> Generator[Any, None, None]:
+        """Like `imap`, but no result waits for that of an earlier item.
+
+        >>> sorted(cluster.imap_unordered(pow, [2, 3], [5, 2]))
+        [9, 32]
+        """
+        from peermr.calls.iterating import imap
+
+        dispatcher, options = self._cluster._calls.dispatcher, {"concurrency": concurrency}
+        return imap(dispatcher, function, iterables, return_exceptions, is_ordered=False, **options)
+
+    def joblib_backend(self) -> "JoblibBackend":
+        """A back end for joblib, and so for scikit-learn. With it, `n_jobs=-1` is the default.
+
+        >>> import joblib
+        >>> with joblib.parallel_config(backend=cluster.joblib_backend()):
+        ...     joblib.Parallel()(joblib.delayed(pow)(n, 2) for n in range(4))
+        [0, 1, 4, 9]
+        """
+        return self._cluster.joblib_backend()
+
     def job(self, id: str) -> "JobHandle":
         """The handle of a job that any client submitted. Refused if the cluster knows none."""
         return JobHandle(self._loop, self._loop.call(self._cluster.job(id)))
@@ -217,7 +225,7 @@ class Cluster:
 class JobHandle:
     """A job that runs without its client, from `run(..., detach=True)` or `Cluster.job`."""
 
-    def __init__(self, loop: _LoopThread, handle: AsyncJobHandle) -> None:
+    def __init__(self, loop: LoopThread, handle: AsyncJobHandle) -> None:
         self.id = handle.id
         """What `peermr wait`, `peermr cancel` and `Cluster.job` take."""
         self._loop = loop

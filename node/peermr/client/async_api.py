@@ -1,15 +1,17 @@
 """The Python API for programs that run an event loop."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
+from peermr.client.calling import Calls
 from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.cluster_runner import ClusterRunner
 from peermr.client.connecting import ClientSetup
 from peermr.client.inputs import AnyInput, flatten
 from peermr.client.local.sequential import ChildRun
+from peermr.client.loop_thread import LoopThread
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import PackedJob, PlannedJob, pack, plan_job
 from peermr.client.reporting.python_caller import PythonScreen, called_from_python
@@ -26,6 +28,10 @@ from peermr.net.token import load_token
 from peermr.storage.files import unique_name
 from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import JobStatus
+
+if TYPE_CHECKING:
+    from peermr.calls.executor import Executor
+    from peermr.calls.joblib_backend import JoblibBackend
 
 T = TypeVar("T")
 
@@ -93,8 +99,10 @@ async def _run_in_a_child(plan: PlannedJob) -> JobStatus:
 class AsyncCluster:
     """`Cluster`, with `await`. It connects in `async with`."""
 
-    def __init__(self, setup: ClientSetup) -> None:
+    def __init__(self, setup: ClientSetup, loop: LoopThread | None = None) -> None:
         self._setup = setup
+        self._loop = loop  # that of a `Cluster`, on which this runs
+        self._calls = Calls(lambda: self._runner, loop)
         self._open_runner: ClusterRunner | None = None
         self._detached: dict[str, AsyncJobHandle] = {}
 
@@ -104,6 +112,7 @@ class AsyncCluster:
         return self._setup.addresses
 
     async def __aenter__(self) -> Self:
+        self._calls = Calls(lambda: self._runner, self._loop)
         try:
             self._setup.start()
             embedded = self._setup.embedded
@@ -121,7 +130,8 @@ class AsyncCluster:
         await self.close()
 
     async def close(self) -> None:
-        """Disconnect. A cluster of its own is removed, and its running jobs are cancelled."""
+        """Disconnect, and end all calls. A cluster of its own is removed, with its running jobs."""
+        await in_thread(self._calls.close)
         await self._disconnect()
         await in_thread(self._setup.end)
 
@@ -194,6 +204,50 @@ class AsyncCluster:
     def share(self, value: T) -> Shared[T]:
         """See `Cluster.share`."""
         return share(value)
+
+    def executor(
+        self,
+        max_workers: int | None = None,
+        *,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+    ) -> "Executor":
+        """See `Cluster.executor`. It is for `loop.run_in_executor`, and for `async with`."""
+        from peermr.calls.executor import Executor
+
+        return Executor(self._calls.dispatcher, max_workers, initializer, initargs)
+
+    def imap(
+        self,
+        function: Callable[..., Any],
+        *iterables: Iterable[Any] | AsyncIterable[Any],
+        return_exceptions: bool = False,
+        concurrency: int | None = None,
+    ) -> AsyncGenerator[Any, None]:
+        """`Cluster.imap`, for `async for`. The iterables may be async too."""
+        from peermr.calls.iterating import imap_async
+
+        dispatcher, options = self._calls.dispatcher, {"concurrency": concurrency}
+        return imap_async(dispatcher, function, iterables, return_exceptions, **options)
+
+    def imap_unordered(
+        self,
+        function: Callable[..., Any],
+        *iterables: Iterable[Any] | AsyncIterable[Any],
+        return_exceptions: bool = False,
+        concurrency: int | None = None,
+    ) -> AsyncGenerator[Any, None]:
+        """Like `imap`, but no result waits for that of an earlier item."""
+        from peermr.calls.iterating import imap_async
+
+        options = {"concurrency": concurrency, "is_ordered": False}
+        return imap_async(self._calls.dispatcher, function, iterables, return_exceptions, **options)
+
+    def joblib_backend(self) -> "JoblibBackend":
+        """See `Cluster.joblib_backend`. joblib blocks, so run it with `asyncio.to_thread`."""
+        from peermr.calls.joblib_backend import JoblibBackend
+
+        return JoblibBackend(self._calls.dispatcher)
 
     def _screen(self, progress: bool | None) -> PythonScreen:
         return PythonScreen(self._setup.progress if progress is None else progress)

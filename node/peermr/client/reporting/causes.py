@@ -9,15 +9,11 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from peermr.errors import describe_traceback, printable
+from peermr.errors import RemoteTraceback, describe_traceback, printable
 from peermr_protocol.records.attempts import Failure
 
 _HINT = r" +\([^()]*(?:--skip-bad-records \d+ allows|To get dicts|FILES = )[^()]*\)"
 _EXCEPTION_LINE = rf"(?s)[\w.<>]+(?:: .*?)?(?=(?:{_HINT})*\Z)"
-
-
-class RemoteTraceback(Exception):
-    """Where a task raised an exception. It is that exception's cause, so that Python prints it."""
 
 
 class _StandIn(BaseException):

@@ -27,7 +27,7 @@ def changed_settings(module: ModuleType, tree: ast.Module, sources: Set[str]) ->
     names = vars(module)
     changed = {
         name: names[name]
-        for name, first in _settings_in(tree)
+        for name, first in settings_in(tree)
         if name in names and not _is_same(names[name], first)
     }
     if changed and 0 < len(data := _pickle_of(changed, sources)) <= _MAX_BYTES:
@@ -57,7 +57,7 @@ def _pickle_of(value: object, sources: Set[str]) -> bytes:
     return b""
 
 
-def _settings_in(tree: ast.Module) -> Iterator[tuple[str, Any]]:
+def settings_in(tree: ast.Module) -> Iterator[tuple[str, Any]]:
     names = list(_top_level_names(tree))
     uses = Counter(name.id for name in names)
     stores = Counter(name.id for name in names if type(name.ctx) is not ast.Load)

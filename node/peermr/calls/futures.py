@@ -1,0 +1,78 @@
+"""One call, and the future that stands for it."""
+
+from concurrent.futures import Future, InvalidStateError
+from concurrent.futures._base import CANCELLED_AND_NOTIFIED, PENDING, RUNNING
+from contextlib import suppress
+from typing import Any
+
+from peermr.calls.lanes import Lane, Work
+from peermr.calls.outcomes import opened
+from peermr.calls.payloads import Payloads
+from peermr.calls.setups import ClientsSetup, Setups
+from peermr.job.sharing.stored import Stored
+from peermr_protocol.calls.queue import QueuedCall, Setup
+
+
+class Submitter:
+    """Sends single calls down a lane, from any thread."""
+
+    def __init__(self, lane: Lane, payloads: Payloads, setups: Setups) -> None:
+        self._lane, self._payloads, self._setups = lane, payloads, setups
+        self._last: tuple[ClientsSetup | None, Setup] = None, Setup("", b"")
+
+    def submit(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[Any]:
+        future: Future[Any] = Future()
+        try:
+            data, definitions, stored = self._payloads.of_call(function, args, kwargs)
+            setup = self._setups.having(definitions)
+        except Exception as error:
+            future.set_exception(error)
+            return future
+        last, for_link = self._last
+        if setup is not last:
+            for_link = setup.for_link()
+            self._last = setup, for_link
+        elif self._lane.is_idle:  # slow calls may follow quick ones, and should not be batched
+            for_link.seconds_each = None
+        self._lane.send(_FuturesWork(setup, stored, future), QueuedCall(for_link, data))
+        return future
+
+
+class _FuturesWork(Work):
+    """A future offers no way back from running to pending, and so this sets its state."""
+
+    __slots__ = ("_future",)
+
+    def __init__(self, setup: ClientsSetup, stored: list[Stored], future: Future[Any]) -> None:
+        self.setup, self.stored, self.resends = setup, stored, 0
+        self._future = future
+
+    def may_leave(self) -> bool:
+        future = self._future
+        with future._condition:
+            if future._state == PENDING:
+                future._state = RUNNING
+            elif future.cancelled() and future._state != CANCELLED_AND_NOTIFIED:
+                future.set_running_or_notify_cancel()  # which wakes `wait` and `as_completed`
+            return future._state == RUNNING
+
+    def on_back(self) -> None:
+        with self._future._condition:
+            if self._future._state == RUNNING:
+                self._future._state = PENDING
+
+    def cancel(self) -> None:
+        if self._future.cancel():
+            self.may_leave()
+
+    def on_outcome(self, outcome: bytes) -> None:
+        result, error = opened(outcome, self.setup.modules)
+        if error is None:
+            self._future.set_result(result)
+        else:
+            self.on_error(error)
+
+    def on_error(self, error: BaseException) -> None:
+        if self.may_leave():
+            with suppress(InvalidStateError):  # its holder has set it
+                self._future.set_exception(error)

@@ -1,0 +1,153 @@
+"""A stream's results, for `for` and for `async for`."""
+
+import asyncio
+import contextvars
+import threading
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from peermr.calls.chunks import Piece, RaisedByCall
+from peermr.calls.dispatcher import Dispatcher
+from peermr.calls.streams import End, Stream
+
+Pieces = SimpleQueue[Piece | End]
+
+
+def imap(
+    dispatcher: Dispatcher,
+    function: Any,
+    iterables: tuple[Iterable[Any], ...],
+    return_exceptions: bool,
+    **options: Any,
+) -> Generator[Any, None, None]:
+    """Its calls begin at once, and end when the generator is closed or dropped."""
+
+    def started() -> Generator[Any, None, None]:
+        pieces: Pieces = SimpleQueue()
+        stream = _stream_of(dispatcher, function, iterables, pieces.put, options)
+        try:
+            _start_reading(stream)
+            yield
+            yield from results_of(stream, pieces, return_exceptions=return_exceptions)
+        finally:
+            stream.stop()
+
+    next(generator := started())
+    return generator
+
+
+async def imap_async(
+    dispatcher: Dispatcher,
+    function: Any,
+    iterables: tuple[Iterable[Any] | AsyncIterable[Any], ...],
+    return_exceptions: bool,
+    **options: Any,
+) -> AsyncGenerator[Any, None]:
+    loop = asyncio.get_running_loop()
+    pieces: asyncio.Queue[Piece | End] = asyncio.Queue()
+
+    def deliver(piece: Piece | End) -> None:
+        with suppress(RuntimeError):  # the loop is closed
+            loop.call_soon_threadsafe(pieces.put_nowait, piece)
+
+    bridges = {n: _Bridge(each) for n, each in enumerate(iterables) if hasattr(each, "__aiter__")}
+    inputs: Any = tuple(bridges.get(n, each) for n, each in enumerate(iterables))
+    stream = _stream_of(dispatcher, function, inputs, deliver, options)
+    try:
+        _start_reading(stream)
+        while not isinstance(piece := await pieces.get(), End):
+            for value in _values_of(piece, return_exceptions):
+                yield value
+            stream.consumed(piece)
+        if piece.error is not None:
+            raise piece.error
+    finally:
+        stream.stop()
+        for bridge in bridges.values():
+            bridge.close()
+
+
+def results_of(
+    stream: Stream,
+    pieces: Pieces,
+    *,
+    return_exceptions: bool = False,
+    deadline: float | None = None,
+) -> Generator[Any, None, None]:
+    def next_piece() -> Piece | End:
+        try:
+            return pieces.get(timeout=deadline and max(0, deadline - time.monotonic()))
+        except Empty:
+            raise TimeoutError from None
+
+    try:
+        while not isinstance(piece := next_piece(), End):
+            yield from _values_of(piece, return_exceptions)
+            stream.consumed(piece)
+        if piece.error is not None:
+            raise piece.error
+    finally:
+        stream.stop()
+
+
+def _values_of(piece: Piece, return_exceptions: bool) -> Iterable[Any]:
+    return _with_errors(piece, return_exceptions) if piece.has_errors else piece.values
+
+
+def _with_errors(piece: Piece, return_exceptions: bool) -> Iterator[Any]:
+    for value in piece.values:
+        if type(value) is not RaisedByCall:
+            yield value
+        elif return_exceptions:
+            yield value.error
+        else:
+            raise value.error
+
+
+def _stream_of(
+    dispatcher: Dispatcher,
+    function: Any,
+    iterables: tuple[Iterable[Any], ...],
+    deliver: Callable[[Piece | End], object],
+    options: dict[str, Any],
+) -> Stream:
+    if not iterables:
+        raise TypeError("imap takes a function and at least one iterable")
+    return Stream(dispatcher.new_lane(), dispatcher.setups, function, iterables, deliver, **options)
+
+
+def _start_reading(stream: Stream) -> None:
+    run = contextvars.copy_context().run
+    threading.Thread(target=run, args=(stream.read_all,), name="peermr-imap", daemon=True).start()
+
+
+class _Bridge:
+    """An async iterable, for a thread that is not its loop's."""
+
+    def __init__(self, items: Any) -> None:
+        self._items = aiter(items)
+        self._loop = asyncio.get_running_loop()
+        self._taking: asyncio.Task[Any] | None = None
+        self._is_closed = False
+
+    def __iter__(self) -> Iterator[Any]:
+        while True:
+            taken: Future[list[Any]] = asyncio.run_coroutine_threadsafe(self._take(), self._loop)
+            if not (items := taken.result()):
+                return
+            yield from items
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._taking is not None:
+            self._taking.cancel()
+
+    async def _take(self) -> list[Any]:
+        self._taking = asyncio.current_task()
+        with suppress(StopAsyncIteration):
+            return [] if self._is_closed else [await anext(self._items)]
+        return []

@@ -1,0 +1,118 @@
+"""`cluster.joblib_backend()`."""
+
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from joblib.parallel import (
+    AutoBatchingMixin,
+    FallbackToBackend,
+    ParallelBackendBase,
+    SequentialBackend,
+)
+
+from peermr.calls.dispatcher import Dispatcher
+from peermr.calls.futures import Submitter
+from peermr.engine.calls.threads import with_threads
+from peermr.job.sharing.large import reduce_large
+
+
+class JoblibBackend(ParallelBackendBase):  # type: ignore[misc]
+    """What users hold. It gives each `Parallel` a back end of its own, as several may run."""
+
+    default_n_jobs = -1
+    supports_retrieve_callback = True
+    supports_inner_max_num_threads = True
+
+    def __init__(self, dispatcher: Dispatcher, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._dispatcher = dispatcher
+
+    def __reduce__(self) -> Any:
+        """A `Parallel` that travels in a call does its work in that call's worker."""
+        return SequentialBackend, (self.nesting_level,)
+
+    def effective_n_jobs(self, n_jobs: int | None) -> int:
+        """With 1, joblib calls the functions in the client. So a lone slot counts as 2."""
+        if n_jobs == 0:
+            raise ValueError("n_jobs == 0 in Parallel has no meaning")
+        if n_jobs is not None and n_jobs > 0:
+            return n_jobs
+        return max(2, self._dispatcher.slots + 1 + (n_jobs or -1))
+
+    def configure(self, n_jobs: int = 1, parallel: Any = None, **_: Any) -> int:
+        settings = {"nesting_level": self.nesting_level}
+        settings["inner_max_num_threads"] = self.inner_max_num_threads
+        raise FallbackToBackend(_OneParallel(self._dispatcher, **settings))
+
+
+class _OneParallel(AutoBatchingMixin, JoblibBackend):  # type: ignore[misc]
+    """Each of joblib's batches is one call."""
+
+    def __init__(self, dispatcher: Dispatcher, **settings: Any) -> None:
+        super().__init__(dispatcher=dispatcher, **settings)
+
+    def configure(self, n_jobs: int = 1, parallel: Any = None, **_: Any) -> int:
+        self.parallel, self._n_jobs = parallel, n_jobs
+        return self.effective_n_jobs(n_jobs)
+
+    def start_call(self) -> None:
+        dispatcher = self._dispatcher
+        self._lane = dispatcher.new_lane(
+            None if self._n_jobs == -1 else self.effective_n_jobs(self._n_jobs)
+        )
+        self._large = _LargeOnce()
+        payloads = dispatcher.payloads.reducing_with(self._large.reduce)
+        self._submitter = Submitter(self._lane, payloads, dispatcher.setups)
+        # joblib's callback reads the user's generator, which may itself wait for calls.
+        self._callbacks = ThreadPoolExecutor(1, "peermr-joblib")
+
+    def submit(self, func: Callable[[], Any], callback: Callable[..., object]) -> Future[Any]:
+        if self.inner_max_num_threads is not None:
+            func = partial(with_threads, self.inner_max_num_threads, func)
+        try:
+            future = self._submitter.submit(func, (), {})
+        except Exception as error:  # in joblib's callback, it would leave `Parallel` waiting
+            (future := Future()).set_exception(error)
+        future.add_done_callback(partial(_hand_on, self._callbacks, callback))
+        return future
+
+    def retrieve_result_callback(self, out: Future[Any]) -> Any:
+        return out.result()
+
+    def stop_call(self) -> None:
+        self._callbacks.shutdown(wait=False)
+        self._large.forget()
+
+    def terminate(self) -> None:
+        self.reset_batch_stats()
+
+    def abort_everything(self, ensure_ready: bool = True) -> None:
+        self._dispatcher.post(self._lane.abandon)
+
+
+def _hand_on(thread: ThreadPoolExecutor, callback: Callable[..., object], done: object) -> None:
+    with suppress(RuntimeError):  # `Parallel` has given up
+        thread.submit(callback, done)
+
+
+class _LargeOnce:
+    """Looks at a large array only once in a run of `Parallel`, as joblib's own back ends do."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[weakref.ref[Any], Any]] = {}
+
+    def forget(self) -> None:
+        self._known.clear()
+
+    def reduce(self, value: Any) -> Any:
+        known, number = self._known, id(value)
+        if number in known and known[number][0]() is value:
+            return known[number][1]
+        if (reduced := reduce_large(value)) is not None:
+            with suppress(TypeError):
+                known[number] = weakref.ref(value, lambda _: known.pop(number, None)), reduced
+        return reduced

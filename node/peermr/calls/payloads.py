@@ -1,0 +1,185 @@
+"""Pickling a call's function and arguments, without the user's definitions and large values."""
+
+import pickle
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from types import CellType, FunctionType
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from peermr.calls.repeats import Repeats
+from peermr.calls.snapshots import DEFINITIONS, is_own
+from peermr.engine.calls.forms import PROTOCOL, Failing, defined, fill_sibling, sibling_of
+from peermr.job.sharing.large import LARGE_BYTES, reduce_large, stored_pickles
+from peermr.job.sharing.stored import Stored, collecting
+from peermr.job.tracebacks import is_users_code
+from peermr.job.travel.class_names import has_its_name
+from peermr.job.travel.pickled import JobPickler
+from peermr.job.variables.generators import generator_kind, shared_generators
+from peermr.job.variables.looking import is_a
+
+Definitions = dict[int, Any]
+"""Functions, classes and modules of the user's, each by its `id`."""
+ReduceLarge = Callable[[Any], Any]
+
+_MAX_FAMILIES = 256
+
+
+class Payload(NamedTuple):
+    data: bytes
+    definitions: Definitions  # which its setup must bring
+    stored: list[Stored]  # the shared and large values that it refers to
+
+
+class Payloads:
+    """Makes payloads, on any thread."""
+
+    def __init__(self) -> None:
+        self._repeats = Repeats()
+        self._reduce_large: ReduceLarge = self._repeats.reduce_array
+        self._families = _Families()
+        self._idle: list[_Pickler] = []  # to make a pickler costs more than most calls' pickles
+
+    def reducing_with(self, reduce_large: ReduceLarge) -> "Payloads":
+        other = Payloads()
+        other._families, other._reduce_large = self._families, reduce_large
+        return other
+
+    def of_call(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Payload:
+        """Its large arguments lie in blocks, if they seem to serve many calls."""
+        payload = self.of(call := (function, args, kwargs))
+        if len(payload.data) < LARGE_BYTES:
+            return payload
+        with collecting() as stored:
+            pickler = _Pickler(self._families, reduce_large)
+            parts = [pickler.add(each) for each in (function, *args, *kwargs.values())]
+            if not any([self._repeats.is_worth_storing(each) for each in parts]):
+                return payload
+            rest, definitions = pickler.take(call)
+            return Payload(stored_pickles(parts, rest), definitions, stored)
+
+    def of_function(self, function: object) -> Payload:
+        """For all the chunks of a stream."""
+        data, definitions, stored = self.reducing_with(reduce_large).of(function)
+        with collecting() as large:
+            return Payload(stored_pickles((), data), definitions, stored + large)
+
+    def of_error(self, error: Exception) -> bytes:
+        """A pickle that raises the error, in place of an item that has none."""
+        kind = type(error) if type(error).__module__ == "builtins" else pickle.PicklingError
+        return pickle.dumps(Failing(kind, str(error), getattr(error, "__notes__", [])), PROTOCOL)
+
+    def of(self, value: object) -> Payload:
+        try:
+            pickler = self._idle.pop()
+        except IndexError:
+            pickler = _Pickler(self._families, self._reduce_large)
+        try:
+            with collecting() as stored:
+                data, definitions = pickler.take(value)
+        except Exception as error:
+            error.add_note("The call's function or one of its arguments cannot be pickled.")
+            raise
+        self._idle.append(pickler)
+        return Payload(data, definitions, stored)
+
+
+class _Pieces(list[bytes]):
+    write = list.append
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, families: "_Families", reduce_large: ReduceLarge) -> None:
+        self._pieces = _Pieces()
+        super().__init__(self._pieces, PROTOCOL)
+        self._families = families
+        self._reduce_large = reduce_large
+        self._definitions: Definitions = {}
+
+    def add(self, value: object) -> bytes:
+        """A pickle to which later ones may refer."""
+        pickle.Pickler.dump(self, value)
+        pieces = self._pieces
+        data = pieces[0] if len(pieces) == 1 else b"".join(map(_flat, pieces))
+        pieces.clear()
+        return data
+
+    def take(self, value: object) -> tuple[bytes, Definitions]:
+        """The last pickle of a series, and the definitions in all of it."""
+        data = self.add(value)
+        definitions, self._definitions = self._definitions, {}
+        self.memo = {}  # `clear_memo` would keep the size of the largest pickle so far
+        self.globals_ref.clear()
+        return data, definitions
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is defined:
+            return NotImplemented
+        if not is_a(value, DEFINITIONS):
+            if generator_kind(type(value)) and value in shared_generators().values():
+                return JobPickler(()).reducer_override(value)  # as in `submit(random.random)`
+            return self._reduce_large(value) or NotImplemented
+        if not is_own(value):
+            return super().reducer_override(value)
+        if type(value) is FunctionType and not has_its_name(value):
+            if not is_users_code(value.__code__.co_filename):  # a library has wrapped one of theirs
+                return super().reducer_override(value)
+            if template := self._families.template_of(value):
+                return sibling_of, (template,), _state_of(value), None, None, fill_sibling
+        self._definitions[id(value)] = value
+        return defined, (id(value),)
+
+
+def _flat(piece: Any) -> Any:
+    return piece.raw() if type(piece) is pickle.PickleBuffer else piece
+
+
+class _Families:
+    """The functions that one `lambda` or inner `def` has made.
+
+    The first is a definition like any other. If there are more, as in a loop, each would need a
+    new setup. So they share one template, and a call brings only its closure and defaults.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[int, int], tuple[weakref.ref[FunctionType], FunctionType]] = {}
+        self._lock = threading.Lock()
+
+    def template_of(self, function: FunctionType) -> FunctionType | None:
+        code, names = function.__code__, function.__globals__
+        with self._lock:
+            if (key := (id(code), id(names))) not in self._known:
+                if len(self._known) == _MAX_FAMILIES:
+                    del self._known[next(iter(self._known))]
+                cells = tuple(CellType() for _ in code.co_freevars)
+                self._known[key] = weakref.ref(function), FunctionType(code, names, closure=cells)
+            first, template = self._known[key]
+        if function is first() or function is template or _holds_a_generator(function):
+            return None
+        return template
+
+
+def _cells_of(function: FunctionType) -> dict[int, Any]:
+    contents = {}
+    for index, cell in enumerate(function.__closure__ or ()):
+        with suppress(ValueError):  # it is empty
+            contents[index] = cell.cell_contents
+    return contents
+
+
+def _holds_a_generator(function: FunctionType) -> bool:
+    """A worker seeds those of a definition, whereas every call's copy would draw the same."""
+    held = (
+        getattr(each, "bit_generator", each)
+        for each in _cells_of(function).values()
+        if type(each).__module__.startswith(("random", "numpy.random", "torch._C"))
+    )
+    return any(generator_kind(type(each)) for each in held)
+
+
+def _state_of(function: FunctionType) -> tuple[dict[int, Any], dict[str, Any]]:
+    names = ("__defaults__", "__kwdefaults__", "__name__", "__qualname__", "__module__", "__doc__")
+    return _cells_of(function), {name: getattr(function, name) for name in names} | vars(function)

@@ -1,0 +1,138 @@
+"""Making setups: the user's definitions, packed as a job's functions are.
+
+A setup has the definitions of recent calls, and not only those of the next. So a worker need not
+load code again, or run an initializer again, when calls of several functions take turns.
+"""
+
+import os
+import threading
+import warnings
+from dataclasses import dataclass, field
+from types import ModuleType
+
+from peermr.calls.payloads import Definitions, Payload
+from peermr.calls.snapshots import Snapshot
+from peermr.engine.calls.forms import PackedSetup
+from peermr.errors import PeermrWarning
+from peermr.job.environment import read_environment
+from peermr.job.sharing.stored import Stored, collecting
+from peermr.job.travel.class_names import modules_for_results
+from peermr.job.travel.packing import pack_pickled
+from peermr.job.travel.pickled import UNPICKLABLE, pickle_code
+from peermr_protocol import wire
+from peermr_protocol.calls.queue import Setup
+from peermr_protocol.records.spec import Code
+
+# Whatever a setup carries over is packed again with each new definition.
+_MAX_CARRIED = 64
+_MAX_CARRIED_SECONDS = 0.005  # of checking, unless that saves running an initializer again
+_SLOW_CHECK_SECONDS = 0.001
+_WARN_AFTER_SECONDS = 2.0
+
+
+@dataclass(eq=False)
+class ClientsSetup:
+    """A setup, with what its client keeps for as long as a call uses it."""
+
+    packed: PackedSetup
+    data: bytes
+    folder: str
+    definitions: Definitions
+    snapshots: dict[int, Snapshot]  # one for each of those
+    stored: list[Stored]
+    modules: dict[str, ModuleType] = field(repr=False)  # in which a result's classes are found
+    is_new: bool = True
+
+    def for_link(self) -> Setup:
+        """The link measures the calls of each such object, and batches them by that."""
+        setup = Setup(f"{self.packed.lineage}-{self.packed.generation}", self.data)
+        setup.is_new, self.is_new = self.is_new, False
+        return setup
+
+
+class Setups:
+    """Gives calls their setups, on any thread."""
+
+    def __init__(self, initializer: Payload | None) -> None:
+        self._initializer = initializer
+        self._always = initializer.definitions if initializer else {}
+        self._environment = read_environment(None)
+        self._latest: ClientsSetup | None = None
+        self._lock = threading.RLock()
+        self._slow_seconds = 0.0
+
+    def having(self, needed: Definitions) -> ClientsSetup:
+        """A setup with these definitions as they are now."""
+        if self._always:
+            needed = self._always | needed
+        if (latest := self._latest) is not None and self._is_current(latest, needed):
+            return latest
+        with self._lock:
+            if self._latest is latest or not self._is_current(self._latest, needed):
+                self._latest = self._next(self._latest, needed)
+            assert self._latest is not None
+            return self._latest
+
+    def _is_current(self, setup: ClientsSetup | None, needed: Definitions) -> bool:
+        if setup is None or setup.folder != os.getcwd():
+            return False
+        for number in needed:
+            if (snapshot := setup.snapshots.get(number)) is None or not snapshot.is_current():
+                return False
+            if snapshot.seconds > _SLOW_CHECK_SECONDS:
+                self._note_slow_check(needed[number], snapshot.seconds)
+        return True
+
+    def _next(self, last: ClientsSetup | None, needed: Definitions) -> ClientsSetup:
+        if last is not None and not self._can_carry_over(last, needed):
+            last = None
+        definitions = (last.definitions if last else {}) | needed
+        # Before they are pickled, so that a change by another thread shows at the next call.
+        snapshots = dict(last.snapshots) if last else {}
+        snapshots |= {n: Snapshot(each) for n, each in needed.items() if n not in snapshots}
+        folder = os.getcwd()
+        with collecting() as stored:
+            try:
+                pickled = pickle_code(definitions)
+            except UNPICKLABLE as error:
+                error.add_note(
+                    "The call's function, or a global that it uses, cannot be pickled. Make such "
+                    "an object in the function, or in one that is marked peermr.per_worker."
+                )
+                raise
+            code, _ = pack_pickled(pickled)
+        lineage, generation = os.urandom(8).hex(), 0
+        if last is not None and _beside_entry(last.packed.code) == _beside_entry(code):
+            lineage, generation = last.packed.lineage, last.packed.generation + 1
+        modules = ("__main__", *sorted(pickled.modules))
+        initializer = self._initializer.data if self._initializer else None
+        packed = PackedSetup(code, lineage, generation, modules, initializer, self._environment)
+        stored = [*stored, *(self._initializer.stored if self._initializer else ())]
+        for_results = modules_for_results(pickled.names)
+        return ClientsSetup(
+            packed, wire.pack(packed), folder, definitions, snapshots, stored, for_results
+        )
+
+    def _can_carry_over(self, last: ClientsSetup, needed: Definitions) -> bool:
+        others = [each for number, each in last.snapshots.items() if number not in needed]
+        is_light = sum(each.seconds for each in others) < _MAX_CARRIED_SECONDS
+        return (
+            len(others) < _MAX_CARRIED
+            and (is_light or self._initializer is not None)
+            and last.folder == os.getcwd()
+            and all(each.is_current() for each in last.snapshots.values())
+        )
+
+    def _note_slow_check(self, definition: object, seconds: float) -> None:
+        before, self._slow_seconds = self._slow_seconds, self._slow_seconds + seconds
+        if before < _WARN_AFTER_SECONDS <= self._slow_seconds:
+            text = (
+                f"each call that is submitted takes {seconds * 1000:.0f} ms to see whether the "
+                f"globals of {getattr(definition, '__name__', 'its function')} have changed; give "
+                "a large one to cluster.share, or use map or imap, which look once"
+            )
+            warnings.warn(text, PeermrWarning, stacklevel=5)
+
+
+def _beside_entry(code: Code) -> object:
+    return code.files | {code.entry: b""}, code.large_files

@@ -1,0 +1,72 @@
+"""A connection's calls: opening their link at their first use, and closing it."""
+
+import threading
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
+
+from peermr.client.cluster.cluster_runner import ClusterRunner
+from peermr.client.loop_thread import LoopThread
+from peermr.errors import Refused
+
+if TYPE_CHECKING:
+    from peermr.calls.dispatcher import Dispatcher
+
+
+class Calls:
+    """The link needs a loop that no caller blocks, as one does that waits for a future.
+
+    Give it the `loop` of a connection that has such a one. Otherwise it makes its own, and on that
+    a twin of the connection.
+    """
+
+    def __init__(self, runner: Callable[[], ClusterRunner], loop: LoopThread | None) -> None:
+        self._runner = runner
+        self._loop = loop
+        self._has_own_loop = loop is None
+        self._opened = AsyncExitStack()
+        self._dispatcher: Dispatcher | None = None
+        self._lock = threading.Lock()
+        self._is_closed = False
+
+    @property
+    def dispatcher(self) -> "Dispatcher":
+        """Not for the thread of the link's loop."""
+        if self._dispatcher is None:
+            with self._lock:
+                if self._is_closed:
+                    raise Refused("the cluster is closed; use it inside its `with` block")
+                if self._dispatcher is None:
+                    runner, self._loop = self._runner(), self._loop or LoopThread()
+                    self._dispatcher = self._loop.call(self._open(runner))
+        return self._dispatcher
+
+    def close(self) -> None:
+        """Stop the calls that are left, and fail them."""
+        with self._lock:
+            was_closed, self._is_closed = self._is_closed, True
+        if was_closed or self._loop is None:
+            return
+        try:
+            if self._has_own_loop:
+                self._loop.close(self._opened.aclose())
+            elif self._dispatcher is not None:
+                self._loop.call(self._opened.aclose())
+        finally:
+            if self._dispatcher is not None:
+                self._dispatcher.close()
+
+    async def _open(self, runner: ClusterRunner) -> "Dispatcher":
+        from peermr.calls.dispatcher import Dispatcher  # which jobs need not wait for
+        from peermr.client.cluster.call_link import CallLink
+
+        async with AsyncExitStack() as opening:
+            if self._has_own_loop:
+                runner = await opening.enter_async_context(runner.twin())
+            dispatcher = Dispatcher(runner.values.send)
+            dispatcher.link = link = CallLink(runner.connection, dispatcher)
+            opening.push_async_callback(link.close)
+            await link.open()
+            dispatcher.start()
+            self._opened = opening.pop_all()
+        return dispatcher

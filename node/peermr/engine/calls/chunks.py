@@ -1,0 +1,145 @@
+"""Running a chunk: many items of an `imap` in one call, which saves most of the cost of each.
+
+The client sizes a chunk by the items before it, and so one may turn out slow. A thread watches for
+that. It reports the results so far and gives back the items that have not begun, so that neither
+waits for the slow item.
+"""
+
+import pickle
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from peermr.engine.calls.awaiting import result_of, run_all
+from peermr.engine.calls.forms import (
+    ASYNC_CHUNK_SECONDS,
+    CHUNK_BYTES,
+    CHUNK_SECONDS,
+    LOST,
+    NUMBERS,
+    REPORT,
+    STRINGS,
+    Chunk,
+    packed,
+)
+from peermr.engine.calls.outcomes import raised, returned
+from peermr.engine.calls.seeding import SharedSeeds
+from peermr.engine.calls.telling import Teller
+
+
+class ChunkRun:
+    def __init__(self, chunk: Chunk, function: Callable[..., Any], seeds: SharedSeeds) -> None:
+        self._chunk = chunk
+        self._function = (lambda item: function(*item)) if chunk.takes_tuples else function
+        self._seeds = seeds
+        self._waiting: Iterator[Any] = iter(chunk.entries)
+        self._begun = len(chunk.entries)  # once the others have been given back
+        self._results: list[Any] = []
+        self._told: list[Any] = []
+        self._bytes = 0
+        self._started = time.monotonic()
+
+    def run(self) -> bytes:
+        if self._chunk.concurrency:
+            self._waiting = enumerate(self._chunk.entries)
+            self._results = [...] * self._begun
+            calls = min(self._chunk.concurrency, self._begun)
+            run_all([self._await_in_turn() for _ in range(calls)])
+        else:
+            self._call_in_turn()
+        return LOST if (LOST,) in self._results else self._report(self._results)
+
+    def news(self) -> bytes | None:
+        """On the watching thread: a report, if the client should not wait for the last one."""
+        expected = ASYNC_CHUNK_SECONDS if self._chunk.concurrency else CHUNK_SECONDS
+        seconds = time.monotonic() - self._started
+        if seconds < 2 * CHUNK_SECONDS:
+            return None
+        has_given_back = seconds > 2 * expected and self._give_back()
+        results = self._results + [...] * (self._begun - len(self._results))
+        told, self._told = self._told or [...] * len(results), results
+        fresh = [now if before is ... else ... for now, before in zip(results, told, strict=False)]
+        has_results = any(each is not ... for each in fresh)
+        return self._report(fresh) if has_given_back or has_results else None
+
+    def _call_in_turn(self) -> None:
+        function, append, after_call = self._function, self._results.append, self._seeds.after_call
+        for entry in self._waiting:
+            try:
+                result = function(_item_of(entry) if type(entry) is tuple else entry)
+                if type(result) not in NUMBERS:
+                    result = self._entry_of(result_of(result))
+            except BaseException as error:
+                result = (raised(error),)
+            append(result)
+            after_call()
+
+    async def _await_in_turn(self) -> None:
+        for index, entry in self._waiting:
+            try:
+                item = _item_of(entry) if type(entry) is tuple else entry
+                self._results[index] = self._entry_of(await self._function(item))
+            except BaseException as error:
+                self._results[index] = (raised(error),)
+            self._seeds.after_call()
+
+    def _entry_of(self, result: Any) -> Any:
+        if type(result) in NUMBERS:
+            return result
+        entry: Any = result if type(result) in STRINGS else (returned(result),)
+        self._bytes += len(entry[0] if type(entry) is tuple else entry)
+        if self._bytes > 4 * CHUNK_BYTES:
+            self._give_back()
+        return entry
+
+    def _give_back(self) -> bool:
+        rest = len(list(self._waiting))  # no other thread runs in the middle of `list`
+        self._begun -= rest
+        return rest > 0
+
+    def _report(self, results: list[Any]) -> bytes:
+        begun = len(results) if not self._chunk.concurrency else self._begun
+        return packed(REPORT, (results[:begun], time.monotonic() - self._started))
+
+
+def _item_of(entry: tuple[Any, ...]) -> Any:
+    return pickle.loads(entry[0]) if len(entry) == 1 else entry
+
+
+class ChunkWatch:
+    """The thread that watches a worker's chunks. It sleeps while there are none."""
+
+    def __init__(self, teller: Teller) -> None:
+        self._teller = teller
+        self._run: ChunkRun | None = None
+        self._is_needed, self._is_closed = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="peermr-chunks", daemon=True)
+        self._thread.start()
+
+    @contextmanager
+    def watching(self, run: ChunkRun) -> Iterator[None]:
+        self._run = run
+        if not self._is_needed.is_set():
+            self._is_needed.set()
+        try:
+            yield
+        finally:
+            with self._teller.lock:
+                self._run = None
+
+    def close(self) -> None:
+        self._is_closed.set()
+        self._is_needed.set()
+        self._thread.join()
+
+    def _watch(self) -> None:
+        while self._is_needed.wait() and not self._is_closed.wait(CHUNK_SECONDS / 2):
+            with self._teller.lock:
+                if self._run is not None and (report := self._run.news()):
+                    self._teller.send(report)
+            if self._run is None:
+                self._is_needed.clear()
+                if self._run is not None or self._is_closed.is_set():  # it came just then
+                    self._is_needed.set()

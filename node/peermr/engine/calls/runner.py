@@ -1,0 +1,110 @@
+"""Making a client's calls, one at a time, in the process that may run its code."""
+
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, redirect_stderr
+from pathlib import Path
+from typing import Any
+
+from peermr.engine.calls.awaiting import result_of
+from peermr.engine.calls.chunks import ChunkRun, ChunkWatch
+from peermr.engine.calls.forms import CHUNK, Chunk, PackedSetup, unpacked, unpickled
+from peermr.engine.calls.outcomes import raised, returned
+from peermr.engine.calls.seeding import SharedSeeds
+from peermr.engine.calls.setups import InitializerError, LoadedSetup
+from peermr.engine.calls.telling import Tell, Teller
+from peermr.errors import CallFailed, NodeError, Unfit
+from peermr.job.environment import Environment
+from peermr.job.tracebacks import summarize
+from peermr_protocol import wire
+
+_KEPT = 4  # setups, and functions of streams, so that those of a pipeline can take turns
+
+
+class CallRunner:
+    def __init__(self, scratch: Path, slot: int, environment: Environment) -> None:
+        self._loaded = LoadedSetup(scratch, slot, environment)
+        self._setups: dict[str, PackedSetup] = {}
+        self._unloaded: PackedSetup | None = None  # that of the batch, until a call has loaded it
+        self._functions: dict[str, Callable[..., Any]] = {}
+        self._seeds = SharedSeeds()
+        self._teller = Teller()
+        self._watch: ChunkWatch | None = None
+        self._undo = ExitStack()
+        self._undo.enter_context(redirect_stderr(self._teller.as_text()))
+        self._undo.callback(self._loaded.close)
+
+    def has(self, setup_id: str) -> bool:
+        return setup_id in self._setups
+
+    def use(self, setup_id: str, data: bytes | None) -> None:
+        """Name the setup of the next calls. `data` may be None if the runner `has` it."""
+        setup = self._setups.pop(setup_id) if data is None else wire.unpack(data, PackedSetup)
+        _keep(self._setups, setup_id, setup)
+        self._unloaded = None if self._loaded.covers(setup) else setup
+
+    def run(self, payload: bytes, tell: Tell) -> bytes:
+        """The call's outcome. Raises Unfit if another node might do better."""
+        teller = self._teller
+        teller.tell_client = tell
+        try:
+            return self._run(payload)
+        finally:
+            self._seeds.after_call()
+            try:  # noqa: SIM105 (`suppress` takes a microsecond)
+                sys.stderr.flush()
+            except (OSError, ValueError, AttributeError):  # the call has closed or replaced it
+                pass
+            with teller.lock:
+                teller.tell_client = None
+
+    def close(self) -> None:
+        self._functions.clear()
+        self._undo.close()
+
+    def _run(self, payload: bytes) -> bytes:
+        try:
+            if self._unloaded is not None:
+                self._load(self._unloaded)
+            if payload.startswith(CHUNK):
+                return self._run_chunk(Chunk(*unpacked(payload)))
+            function, args, kwargs = unpickled(payload)
+        except InitializerError as error:
+            assert error.__cause__ is not None
+            failed = CallFailed(f"the executor's initializer raised {summarize(error.__cause__)}")
+            failed.__cause__ = error.__cause__
+            return raised(failed)
+        except BaseException as error:
+            error.add_note("A worker could not unpickle the call's function or its arguments.")
+            if isinstance(error, ImportError | NodeError):
+                raise Unfit(raised(error)) from None
+            return raised(error)
+        try:
+            result = result_of(function(*args, **kwargs))
+        except BaseException as error:
+            return raised(error)
+        return returned(result)
+
+    def _load(self, setup: PackedSetup) -> None:
+        self._functions.clear()
+        self._loaded.load(setup)
+        self._unloaded = None
+        self._seeds.renew()
+
+    def _run_chunk(self, chunk: Chunk) -> bytes:
+        if chunk.stream not in self._functions:
+            _keep(self._functions, chunk.stream, unpickled(chunk.function))
+        run = ChunkRun(chunk, self._functions[chunk.stream], self._seeds)
+        if len(chunk.entries) == 1:
+            return run.run()
+        if self._watch is None:
+            self._watch = ChunkWatch(self._teller)
+            self._undo.callback(self._watch.close)
+        with self._watch.watching(run):
+            return run.run()
+
+
+def _keep(recent: dict[str, Any], key: str, value: object) -> None:
+    recent[key] = value
+    if len(recent) > _KEPT:
+        del recent[next(iter(recent))]

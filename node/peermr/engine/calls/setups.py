@@ -1,0 +1,100 @@
+"""Loading a setup in a worker: the user's definitions, and then the executor's initializer."""
+
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from peermr.engine.calls import forms
+from peermr.engine.calls.awaiting import result_of
+from peermr.engine.calls.forms import PackedSetup
+from peermr.engine.calls.seeding import new_seed
+from peermr.engine.lifetimes.programs import loaded_code
+from peermr.engine.lifetimes.randomness import Generators
+from peermr.errors import BlockUnavailable
+from peermr.job.environment import Environment
+from peermr.job.scopes import running
+from peermr.job.task_info import TaskInfo
+from peermr.job.travel.pickled import unpickle_code
+from peermr.storage.folders import sees_folder
+
+
+class InitializerError(Exception):
+    """Its cause is what the initializer raised."""
+
+
+class LoadedSetup:
+    def __init__(self, scratch: Path, slot: int, environment: Environment) -> None:
+        self._scratch, self._slot, self._environment = scratch, slot, environment
+        self._setup: PackedSetup | None = None
+        self._unload, self._seeded = ExitStack(), ExitStack()
+        self._generators = Generators()
+
+    def covers(self, setup: PackedSetup) -> bool:
+        return self._is_kin_of(setup) and setup.generation <= self._generation
+
+    def load(self, setup: PackedSetup) -> None:
+        try:
+            if self._is_kin_of(setup):
+                self._add(setup)
+            else:
+                self.close()
+                self._load_afresh(setup)
+        except BaseException:
+            self.close()
+            raise
+        self._setup, self._generation = setup, setup.generation
+
+    def close(self) -> None:
+        self._setup, self._generators = None, Generators()
+        forms.definitions.clear()
+        self._seeded.close()
+        self._unload.close()
+
+    def _is_kin_of(self, setup: PackedSetup) -> bool:
+        return self._setup is not None and self._setup.lineage == setup.lineage
+
+    def _load_afresh(self, setup: PackedSetup) -> None:
+        code, environment = setup.code, self._environment | setup.environment
+        if code.folder and not sees_folder(code.folder, may_have_restarted=True):
+            code = replace(code, folder=None)
+        entry = self._unload.enter_context(
+            loaded_code(code, self._scratch, self._slot, environment, self._generators)
+        )
+        self._unload.enter_context(running(TaskInfo(slot=self._slot)))
+        forms.definitions.update(unpickle_code(entry, self._unload))
+        if setup.initializer is not None:
+            function, args, _ = forms.unpickled(setup.initializer)
+            self._seed(setup)
+            try:
+                result_of(function(*args))
+            except BlockUnavailable:
+                raise
+            except BaseException as error:
+                raise InitializerError from error
+        self._seed(setup)
+
+    def _add(self, setup: PackedSetup) -> None:
+        """Take in more definitions. What the initializer and earlier calls have set stays."""
+        assert self._setup is not None
+        (entry := self._scratch / "added").write_bytes(setup.code.files[setup.code.entry])
+        modules = [sys.modules[name] for name in self._setup.modules if name in sys.modules]
+        values = [*forms.definitions.values(), *(v for m in modules for v in vars(m).values())]
+        own = self._setup.modules
+        classes = [each for each in values if isinstance(each, type) and each.__module__ in own]
+        before: list[tuple[Any, dict[str, Any]]] = [(e, dict(vars(e))) for e in modules + classes]
+        forms.definitions.update(unpickle_code(entry, self._unload) | forms.definitions)
+        for holder, attributes in before:
+            assign = type.__setattr__ if isinstance(holder, type) else setattr
+            for name, value in attributes.items():
+                if vars(holder).get(name) is not value:
+                    assign(holder, name, value)
+        self._seed(setup)
+
+    def _seed(self, setup: PackedSetup) -> None:
+        """Every worker has the same copy of a generator that is among the user's globals."""
+        self._seeded.close()
+        self._generators.add([*forms.definitions.values(), *map(sys.modules.get, setup.modules)])
+        self._seeded.enter_context(self._generators.in_task(new_seed()))
