@@ -56,7 +56,7 @@ class Payloads:
         with collecting() as stored:
             pickler = _Pickler(self._families, reduce_large)
             parts = [pickler.add(each) for each in (function, *args, *kwargs.values())]
-            if not any([self._repeats.is_worth_storing(each) for each in parts]):
+            if not sum(map(self._repeats.is_worth_storing, parts)):
                 return payload
             rest, definitions = pickler.take(call)
             return Payload(stored_pickles(parts, rest), definitions, stored)

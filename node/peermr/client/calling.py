@@ -63,7 +63,7 @@ class Calls:
         async with AsyncExitStack() as opening:
             if self._has_own_loop:
                 runner = await opening.enter_async_context(runner.twin())
-            dispatcher = Dispatcher(runner.values.send)
+            dispatcher = Dispatcher(runner.holding.send)
             dispatcher.link = link = CallLink(runner.connection, dispatcher)
             opening.push_async_callback(link.close)
             await link.open()
