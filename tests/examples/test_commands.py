@@ -173,6 +173,17 @@ def test_components(run):
     assert table(run("components")) == dict(zip("123456789", "111116669", strict=True))
 
 
+def test_kmeans(run):
+    found = [float(cell) for line in run("kmeans") for cell in line.split()]
+    assert found == pytest.approx([-6, 0, 0, 6, 6, 0], abs=0.05)
+
+
+def test_parameter_search(run):
+    best = table(run("parameter_search"))
+    assert best.keys() == {"svc__C", "svc__gamma", "accuracy"}
+    assert float(best["accuracy"]) > 0.97  # the worst of the grid gets 0.4
+
+
 def test_monte_carlo(run):
     rows = list(csv.DictReader(run("monte_carlo")))
     assert [row["size"] for row in rows] == ["10", "23", "40", "60"]
