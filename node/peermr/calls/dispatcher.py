@@ -20,7 +20,7 @@ from weakref import WeakSet
 
 from peermr.calls.lanes import Lane, Work
 from peermr.calls.payloads import Payloads
-from peermr.calls.setups import Setups
+from peermr.calls.setups import IsSeen, Setups
 from peermr.engine.calls.forms import LOST, STDERR
 from peermr.errors import CallFailed, Refused
 from peermr.job.sharing.stored import Stored
@@ -52,9 +52,9 @@ class Dispatcher:
 
     link: Link
 
-    def __init__(self, send_values: SendValues) -> None:
+    def __init__(self, send_values: SendValues, is_seen: IsSeen) -> None:
         self.payloads = Payloads()
-        self.setups = Setups(None)
+        self.setups = Setups(is_seen)
         """For all calls that have no initializer."""
         self._send_values = send_values
         self._loop = asyncio.get_running_loop()

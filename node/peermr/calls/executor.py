@@ -12,7 +12,6 @@ from typing import Any, ParamSpec, Self, TypeVar
 from peermr.calls.dispatcher import Dispatcher
 from peermr.calls.futures import Submitter
 from peermr.calls.iterating import Pieces, results_of
-from peermr.calls.setups import Setups
 from peermr.calls.streams import Stream
 
 P = ParamSpec("P")
@@ -37,7 +36,7 @@ class Executor(concurrent.futures.Executor):
         self._setups = dispatcher.setups
         if initializer is not None:
             payload = dispatcher.payloads.of_call(initializer, tuple(initargs), {})
-            self._setups = Setups(payload)
+            self._setups = dispatcher.setups.with_initializer(payload)
         self._lane = dispatcher.new_lane(max_workers)
         self._lane.is_awaited_at_exit = True
         self._submitter = Submitter(self._lane, dispatcher.payloads, self._setups)

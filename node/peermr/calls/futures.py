@@ -23,14 +23,14 @@ class Submitter:
     def submit(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[Any]:
         future: Future[Any] = Future()
         try:
-            data, definitions, stored = self._payloads.of_call(function, args, kwargs)
+            data, definitions, libraries, stored = self._payloads.of_call(function, args, kwargs)
             setup = self._setups.having(definitions)
         except Exception as error:
             future.set_exception(error)
             return future
         last, for_link = self._last
         if setup is not last:
-            for_link = setup.for_link()
+            for_link = setup.for_link(libraries)
             self._last = setup, for_link
         elif self._lane.is_idle:  # slow calls may follow quick ones, and should not be batched
             for_link.seconds_each = None

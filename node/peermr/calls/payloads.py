@@ -31,6 +31,7 @@ _MAX_FAMILIES = 256
 class Payload(NamedTuple):
     data: bytes
     definitions: Definitions  # which its setup must bring
+    libraries: dict[str, None]  # the installed modules that it names, in order
     stored: list[Stored]  # the shared and large values that it refers to
 
 
@@ -58,14 +59,14 @@ class Payloads:
             parts = [pickler.add(each) for each in (function, *args, *kwargs.values())]
             if not sum(map(self._repeats.is_worth_storing, parts)):
                 return payload
-            rest, definitions = pickler.take(call)
-            return Payload(stored_pickles(parts, rest), definitions, stored)
+            rest, definitions, libraries = pickler.take(call)
+            return Payload(stored_pickles(parts, rest), definitions, libraries, stored)
 
     def of_function(self, function: object) -> Payload:
         """For all the chunks of a stream."""
-        data, definitions, stored = self.reducing_with(reduce_large).of(function)
+        data, definitions, libraries, stored = self.reducing_with(reduce_large).of(function)
         with collecting() as large:
-            return Payload(stored_pickles((), data), definitions, stored + large)
+            return Payload(stored_pickles((), data), definitions, libraries, stored + large)
 
     def of_error(self, error: Exception) -> bytes:
         """A pickle that raises the error, in place of an item that has none."""
@@ -79,12 +80,12 @@ class Payloads:
             pickler = _Pickler(self._families, self._reduce_large)
         try:
             with collecting() as stored:
-                data, definitions = pickler.take(value)
+                data, definitions, libraries = pickler.take(value)
         except Exception as error:
             error.add_note("The call's function or one of its arguments cannot be pickled.")
             raise
         self._idle.append(pickler)
-        return Payload(data, definitions, stored)
+        return Payload(data, definitions, libraries, stored)
 
 
 class _Pieces(list[bytes]):
@@ -98,6 +99,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._families = families
         self._reduce_large = reduce_large
         self._definitions: Definitions = {}
+        self._libraries: dict[str, None] = {}
 
     def add(self, value: object) -> bytes:
         """A pickle to which later ones may refer."""
@@ -107,13 +109,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         pieces.clear()
         return data
 
-    def take(self, value: object) -> tuple[bytes, Definitions]:
-        """The last pickle of a series, and the definitions in all of it."""
+    def take(self, value: object) -> tuple[bytes, Definitions, dict[str, None]]:
+        """The last pickle of a series, and the definitions and libraries in all of it."""
         data = self.add(value)
         definitions, self._definitions = self._definitions, {}
+        libraries, self._libraries = self._libraries, {}
         self.memo = {}  # `clear_memo` would keep the size of the largest pickle so far
         self.globals_ref.clear()
-        return data, definitions
+        return data, definitions, libraries
 
     def reducer_override(self, value: Any) -> Any:
         if value is defined:
@@ -123,6 +126,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return JobPickler(()).reducer_override(value)  # as in `submit(random.random)`
             return self._reduce_large(value) or NotImplemented
         if not is_own(value):
+            self._libraries[getattr(value, "__module__", None) or value.__name__] = None
             return super().reducer_override(value)
         if type(value) is FunctionType and not has_its_name(value):
             if not is_users_code(value.__code__.co_filename):  # a library has wrapped one of theirs

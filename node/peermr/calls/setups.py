@@ -7,8 +7,12 @@ load code again, or run an initializer again, when calls of several functions ta
 import os
 import threading
 import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import ModuleType
+
+from msgspec.structs import replace
 
 from peermr.calls.payloads import Definitions, Payload
 from peermr.calls.snapshots import Snapshot
@@ -17,11 +21,21 @@ from peermr.errors import PeermrWarning
 from peermr.job.environment import read_environment
 from peermr.job.sharing.stored import Stored, collecting
 from peermr.job.travel.class_names import modules_for_results
-from peermr.job.travel.packing import pack_pickled
+from peermr.job.travel.libraries import only_libraries
+from peermr.job.travel.modules import is_reserved
+from peermr.job.travel.packing import (
+    add_packages,
+    pack_pickled,
+    packages_left_behind,
+    with_large_files,
+)
 from peermr.job.travel.pickled import UNPICKLABLE, pickle_code
+from peermr.storage.folders import pin_folder
 from peermr_protocol import wire
 from peermr_protocol.calls.queue import Setup
-from peermr_protocol.records.spec import Code
+from peermr_protocol.records.spec import Code, Folder
+
+IsSeen = Callable[[Folder], bool]
 
 # Whatever a setup carries over is packed again with each new definition.
 _MAX_CARRIED = 64
@@ -43,9 +57,15 @@ class ClientsSetup:
     modules: dict[str, ModuleType] = field(repr=False)  # in which a result's classes are found
     is_new: bool = True
 
-    def for_link(self) -> Setup:
-        """The link measures the calls of each such object, and batches them by that."""
-        setup = Setup(f"{self.packed.lineage}-{self.packed.generation}", self.data)
+    def for_link(self, libraries: Iterable[str]) -> Setup:
+        """The link measures the calls of each such object, and batches them by that.
+
+        A new worker is forked with the code's libraries and these already imported.
+        """
+        code, name = self.packed.code, f"{self.packed.lineage}-{self.packed.generation}"
+        names = [*(name for name in libraries if not is_reserved(name)), *code.libraries]
+        code = replace(code, libraries=tuple(dict.fromkeys(names)))
+        setup = Setup(name, self.data, only_libraries(code))
         setup.is_new, self.is_new = self.is_new, False
         return setup
 
@@ -53,13 +73,17 @@ class ClientsSetup:
 class Setups:
     """Gives calls their setups, on any thread."""
 
-    def __init__(self, initializer: Payload | None) -> None:
+    def __init__(self, is_seen: IsSeen, initializer: Payload | None = None) -> None:
+        self._is_seen = is_seen
         self._initializer = initializer
         self._always = initializer.definitions if initializer else {}
         self._environment = read_environment(None)
         self._latest: ClientsSetup | None = None
         self._lock = threading.RLock()
         self._slow_seconds = 0.0
+
+    def with_initializer(self, initializer: Payload) -> "Setups":
+        return Setups(self._is_seen, initializer)
 
     def having(self, needed: Definitions) -> ClientsSetup:
         """A setup with these definitions as they are now."""
@@ -100,7 +124,7 @@ class Setups:
                     "an object in the function, or in one that is marked peermr.per_worker."
                 )
                 raise
-            code, _ = pack_pickled(pickled)
+            code = self._with_files(*pack_pickled(pickled))
         lineage, generation = os.urandom(8).hex(), 0
         if last is not None and _beside_entry(last.packed.code) == _beside_entry(code):
             lineage, generation = last.packed.lineage, last.packed.generation + 1
@@ -112,6 +136,13 @@ class Setups:
         return ClientsSetup(
             packed, wire.pack(packed), folder, definitions, snapshots, stored, for_results
         )
+
+    def _with_files(self, code: Code, large: dict[str, Path]) -> Code:
+        """The user's packages come along whole, unless the nodes find their data where it is."""
+        packages = packages_left_behind(code).items()
+        unseen = [name for name, path in packages if not self._is_seen(pin_folder(path))]
+        code, more = add_packages(code, unseen)
+        return with_large_files(code, large | more)
 
     def _can_carry_over(self, last: ClientsSetup, needed: Definitions) -> bool:
         others = [each for number, each in last.snapshots.items() if number not in needed]
@@ -135,4 +166,4 @@ class Setups:
 
 
 def _beside_entry(code: Code) -> object:
-    return code.files | {code.entry: b""}, code.large_files
+    return code.files | {code.entry: b""}

@@ -76,9 +76,10 @@ class Stream:
             zip(*iterables, strict=False) if self._takes_tuples else iter(iterables[0])
         )
         self._id = os.urandom(8).hex()
-        self._function, self._needed, self._stored = self._payloads.of_function(function)
+        payload = self._payloads.of_function(function)
+        self._function, self._needed, self._libraries, self._stored = payload
         self._setup = setups.having(self._needed)
-        self._for_link = self._setup, self._setup.for_link()
+        self._for_link = self._setup, self._setup.for_link(self._libraries)
         # The reader adds to these, and the thread takes from them.
         self._ready: list[Any] = []
         self._stored_by_item: dict[int, list[Stored]] = {}
@@ -150,7 +151,7 @@ class Stream:
 
     def _pickle_of(self, item: Any) -> bytes:
         try:
-            data, definitions, stored = self._payloads.of(item)
+            data, definitions, _, stored = self._payloads.of(item)
             if definitions and not definitions.keys() <= self._needed.keys():
                 self._setup = self._setups.having(self._needed | definitions)
                 self._needed |= definitions
@@ -288,7 +289,7 @@ class Stream:
         for index in range(start, start + len(entries)) if self._stored_by_item else ():
             stored += self._stored_by_item.get(index, ())
         if (setup := self._setup) is not self._for_link[0]:
-            self._for_link = setup, setup.for_link()
+            self._for_link = setup, setup.for_link(self._libraries)
         chunk = Chunk(self._id, self._function, self._takes_tuples, self._concurrency, entries)
         self._chunks.add(work := ChunkWork(setup, stored, self, start, entries))
         self.lane.send(work, QueuedCall(self._for_link[1], forms.packed(CHUNK, chunk)))

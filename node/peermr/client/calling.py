@@ -3,11 +3,15 @@
 import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import TYPE_CHECKING
 
+from peermr.client.cluster.calls import LiveNodes
 from peermr.client.cluster.cluster_runner import ClusterRunner
+from peermr.client.cluster.fitting import unseen_by
 from peermr.client.loop_thread import LoopThread
 from peermr.errors import Refused
+from peermr_protocol.records.spec import Folder
 
 if TYPE_CHECKING:
     from peermr.calls.dispatcher import Dispatcher
@@ -26,6 +30,7 @@ class Calls:
         self._has_own_loop = loop is None
         self._opened = AsyncExitStack()
         self._dispatcher: Dispatcher | None = None
+        self._seen: dict[Folder, bool] = {}
         self._lock = threading.Lock()
         self._is_closed = False
 
@@ -56,6 +61,19 @@ class Calls:
             if self._dispatcher is not None:
                 self._dispatcher.close()
 
+    def _is_seen(self, runner: ClusterRunner, folder: Folder) -> bool:
+        """Whether all the nodes see a folder of the client's."""
+
+        async def ask() -> bool:
+            nodes = LiveNodes(runner.connection.remote)
+            nodes.update(await runner.connection.status())
+            return not await unseen_by(nodes, [folder], [])
+
+        assert self._loop is not None
+        if folder not in self._seen:
+            self._seen[folder] = self._loop.call(ask())
+        return self._seen[folder]
+
     async def _open(self, runner: ClusterRunner) -> "Dispatcher":
         from peermr.calls.dispatcher import Dispatcher  # which jobs need not wait for
         from peermr.client.cluster.call_link import CallLink
@@ -63,7 +81,7 @@ class Calls:
         async with AsyncExitStack() as opening:
             if self._has_own_loop:
                 runner = await opening.enter_async_context(runner.twin())
-            dispatcher = Dispatcher(runner.holding.send)
+            dispatcher = Dispatcher(runner.values.send, partial(self._is_seen, runner))
             dispatcher.link = link = CallLink(runner.connection, dispatcher)
             opening.push_async_callback(link.close)
             await link.open()

@@ -33,7 +33,7 @@ async def fit_to_nodes(
         packages = {name: pin_folder(path) for name, path in packages_left_behind(code).items()}
         folders = [*packages.values(), *filter(None, [code.folder])]
         large = (code.large_files[name] for name in code.sealed if name in code.large_files)
-        unseen = await _unseen(nodes, folders, [spec.sources[index] for index in large])
+        unseen = await unseen_by(nodes, folders, [spec.sources[index] for index in large])
         if code.folder in unseen:
             spec = replace(spec, code=replace(code, folder=None))
         if names := [name for name, folder in packages.items() if folder in unseen]:
@@ -45,7 +45,7 @@ async def fit_to_nodes(
     return dataclasses.replace(plan, draft=spec)
 
 
-async def _unseen(
+async def unseen_by(
     nodes: LiveNodes, folders: Sequence[Folder], sources: Sequence[Source]
 ) -> set[Folder | Source]:
     asked: list[Folder | Source] = [*folders, *sources]
