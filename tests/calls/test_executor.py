@@ -132,13 +132,17 @@ def test_map_with_a_buffersize_reads_only_that_far_ahead(executor):
 
 
 def test_slow_calls_behind_quick_ones_can_still_be_cancelled(executor, gate):
-    calls = [executor.submit(lambda n: n < 3000 or gate(n), n) for n in range(3400)]
-    wait_until(lambda: len(gate.arrivals()) == 2 and sum(e.running() for e in calls) <= 4)
+    def uneven(n):
+        return n < 3000 or (gate(n), time.sleep(0.1))
+
+    calls = [executor.submit(uneven, n) for n in range(3400)]
+    wait_until(lambda: len(gate.arrivals()) == 2)
     executor.shutdown(wait=False, cancel_futures=True)
     gate.open()
     executor.shutdown()
-    assert sum(each.cancelled() for each in calls) >= 390
-    assert len(gate.arrivals()) <= 10
+    begun = {int(name) for name in gate.arrivals()}
+    assert len(begun) < 50
+    assert {n for n in range(3000, 3400) if not calls[n].cancelled()} == begun
 
 
 def test_a_callback_may_use_the_cluster_and_shut_its_executor_down(cluster, executor, gate):

@@ -6,6 +6,7 @@ import os
 import queue
 import signal
 import threading
+import time
 
 import pytest
 
@@ -107,20 +108,19 @@ def test_neighbouring_slow_items_go_to_different_slots(cluster, gate):
 
 @pytest.mark.parametrize(
     ("item", "function", "most"),
-    [(0, abs, 400_000), (bytes(1 << 20), len, 600), (1 << 20, bytes, 600)],
-    ids=["light", "large items", "large results"],
+    [(0, abs, 400_000), (1 << 20, bytes, 200), (bytes(1 << 20), lambda _: time.sleep(1000), 50)],
+    ids=["light", "large results", "large items"],
 )
 def test_an_endless_input_is_read_only_so_far_ahead(cluster, item, function, most):
-    read = itertools.count()
-    results = cluster.imap(function, (item for _ in read))
-    next(results)
-    with cluster.executor() as executor:
-        readings = []
-        while len(readings) < 10 or readings[-1] != readings[-10]:  # until it has come to rest
-            executor.submit(abs, 0).result()
-            readings.append(repr(read))
-            assert int(readings[-1][6:-1]) < most
-    assert len(list(itertools.islice(results, 50))) == 50
+    read = []
+    results = cluster.imap(function, (read.append(n) or item for n in itertools.count()))
+    readings = []
+    while len(readings) < 10 or readings[-1] != readings[-10]:  # until it has come to rest
+        cluster.status()
+        readings.append(len(read))
+        assert readings[-1] < most
+    assert readings[-1] >= 2
+    results.close()
 
 
 def test_dropping_the_generator_stops_its_calls_and_its_reading(cluster, gate):

@@ -50,10 +50,7 @@ class ChunkWork(Work):
         self._is_open = bytearray(b"\1") * len(entries)  # whether each still waits for this chunk
 
     def may_leave(self) -> bool:
-        if self.lane.is_cancelled or self._stream.has_ended:
-            self.lane.dispatcher.post(self._stream.on_chunk_ended, self)
-            return False
-        return True
+        return not self._stream.has_ended
 
     def on_told(self, data: bytes) -> None:
         results, _ = unpacked(data)

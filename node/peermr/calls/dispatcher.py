@@ -13,6 +13,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, Protocol
@@ -133,9 +134,10 @@ class Dispatcher:
         work: Work | None = call.ticket  # None once it has ended here
         if work is None:
             return False
-        if not (may := work.may_leave()):
-            self.post(work.lane.drop, work)
-        return may
+        if not work.lane.is_cancelled and work.may_leave():
+            return True
+        self.post(work.lane.fail, work, CancelledError())
+        return False
 
     def on_back(self, calls: list[QueuedCall]) -> None:
         for work in filter(None, [call.ticket for call in calls]):

@@ -35,7 +35,7 @@ class Work:
         """On the loop: it was sent, has not begun, and waits again."""
 
     def cancel(self) -> None:
-        """Its lane has been cancelled, and it is to end unless it has been sent."""
+        """Unless it has been sent."""
 
     def on_told(self, data: bytes) -> None:
         pass
@@ -103,6 +103,8 @@ class Lane:
     def fail(self, work: Work, error: BaseException) -> None:
         if work in self._unfinished:
             try:
+                if isinstance(error, CancelledError):
+                    work.cancel()
                 work.on_error(as_callers_expect(error))
             finally:
                 self.drop(work)
@@ -141,8 +143,6 @@ class Lane:
             if ending and self._closed_by is None:
                 self.dispatcher.link.abandon([work.call for work in ending])
         for work in works:
-            if isinstance(error, CancelledError):
-                work.cancel()
             self.fail(work, error)
 
     def _let_through(self) -> None:

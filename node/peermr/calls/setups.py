@@ -162,7 +162,7 @@ class Setups:
                 f"globals of {getattr(definition, '__name__', 'its function')} have changed; give "
                 "a large one to cluster.share, or use map or imap, which look once"
             )
-            warnings.warn(text, PeermrWarning, stacklevel=5)
+            warnings.warn(text, PeermrWarning, stacklevel=6)
 
 
 def _beside_entry(code: Code) -> object:
