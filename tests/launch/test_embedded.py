@@ -31,7 +31,7 @@ OPEN_IN_THE_NODE = """
 import psutil
 
 def mapper(offset, line):
-    client = psutil.Process().parent().parent()
+    client = next(each for each in psutil.Process().parents() if "run" in each.cmdline())
     for child in client.children():
         for file in child.open_files():
             yield file.path.rpartition("/")[2], None

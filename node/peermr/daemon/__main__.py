@@ -1,5 +1,7 @@
 """`python -m peermr.daemon CONFIG`: a node without the command line's imports. CONFIG is JSON."""
 
+import logging
+import os
 import sys
 
 import msgspec
@@ -17,7 +19,7 @@ def main() -> int:
             config = msgspec.json.decode(sys.argv[1], type=NodeConfig)
         except msgspec.DecodeError as error:
             raise Refused(f"the node's settings are wrong: {error}") from error
-        run_node(config)
+        run_node(config, may_fork=not sys.flags.hash_randomization)
     except Refused as error:
         print(f"peermr: {error}", file=sys.stderr)
         return 2
@@ -25,4 +27,6 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    status = main()
+    logging.shutdown()
+    os._exit(status)  # its owner waits for this, and taking the modules apart takes a while

@@ -25,4 +25,5 @@ class NodeConfig(Record, frozen=True, forbid_unknown_fields=True):
     listen_fd: int | None = None  # an inherited, bound socket, used in place of `listen`
     # A pipe or socket to read. At its end the node cancels its jobs, removes its data and exits.
     lifeline_fd: int | None = None
+    helper_fd: int | None = None  # a socket on which a fork imports job files for the owner
     owner_pid: int | None = None  # the parent whose death ends the lifeline, whoever else holds it

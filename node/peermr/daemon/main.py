@@ -1,8 +1,10 @@
 """Starts a node. What can be refused is refused before anything heavy is imported."""
 
 import gc
+import os
 import signal
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,20 +12,24 @@ from msgspec.structs import replace
 from peermr.daemon import allocator
 from peermr.daemon.config import NodeConfig
 from peermr.daemon.data.data_folder import DataFolder
+from peermr.daemon.forked import Forked, redirect
 from peermr.daemon.listener import advertised_address, open_listener
 from peermr.daemon.logs.node_log import start_log
 from peermr.daemon.machine_limits import allow_open_files, default_slots
-from peermr.daemon.workers.fork_control import ServerProcess, start_fork_server
+from peermr.daemon.workers.fork_control import ServerProcess, fork_fork_server, start_fork_server
 from peermr.net.addresses import parse_addresses
 from peermr.net.token import load_token
 from peermr.storage.owners import end_with_parent, first_host_name
 from peermr.storage.state_folder import state_folder
 
 
-def run_node(config: NodeConfig, fork_server: ServerProcess | None = None) -> None:
+def run_node(
+    config: NodeConfig, fork_server: ServerProcess | None = None, *, may_fork: bool = False
+) -> None:
     """Be a node until SIGTERM or SIGINT. Raises Refused for a busy port or data folder.
 
-    A `fork_server` that is given was started for this node's data folder, to save time.
+    A `fork_server` that is given was started for this node's data folder, to save time. With
+    `may_fork`, this process is fit to be copied into workers, and it forks its fork server.
     """
     idle_before = _idle_clock()
     token = load_token()
@@ -35,7 +41,9 @@ def run_node(config: NodeConfig, fork_server: ServerProcess | None = None) -> No
         address = advertised_address(config, host, port)
         root = Path(config.data_dir or _default_data_dir(port)).absolute()
         folder = DataFolder(root, is_temporary=config.lifeline_fd is not None)
-        with folder.locked():
+        with folder.locked(), ExitStack() as forks:
+            if may_fork:
+                fork_server = _fork_for_users_code(config, folder.root, forks)
             # Before any thread starts. The signals then wait until the loop can handle them.
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT])
             allocator.share_one_heap()
@@ -56,6 +64,28 @@ def run_node(config: NodeConfig, fork_server: ServerProcess | None = None) -> No
                 from peermr.daemon.data.kept_work import remove_own_node
 
                 remove_own_node(folder.root)
+
+
+def _fork_for_users_code(config: NodeConfig, data_dir: Path, forks: ExitStack) -> ServerProcess:
+    """Load what a node has in common with these processes, and then start them."""
+    gc.disable()
+    import peermr.daemon.data.kept_work
+    import peermr.daemon.workers.channel
+    import peermr.job.travel.libraries
+    import peermr.storage.input.sources  # noqa: F401
+
+    if (helper_fd := config.helper_fd) is not None:
+
+        def help_the_owner() -> None:
+            redirect(helper_fd, helper_fd, 2)
+            os.close(helper_fd)
+            from peermr.job.travel.helper import helper_main
+
+            helper_main()
+
+        forks.callback(Forked(help_the_owner, [helper_fd]).poll)  # its owner ends it
+        os.close(helper_fd)
+    return fork_fork_server(data_dir)
 
 
 def import_the_rest() -> None:

@@ -11,17 +11,15 @@ import subprocess
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from peermr.daemon.config import NodeConfig
+from peermr.daemon.forked import Forked
 from peermr.daemon.workers.fork_control import ServerProcess, start_fork_server
 from peermr.errors import Refused
 from peermr.launch.node_process import address_of, last_words, listen, share_slots, start_node
 from peermr.net.token import TOKEN_VARIABLE, load_token
 from peermr.storage.state_folder import task_log_folder
-
-if TYPE_CHECKING:
-    from peermr.launch.forked_node import ForkedNode
 
 _EXIT_SECONDS = 3.0  # then a node counts as frozen, and is killed
 
@@ -30,26 +28,34 @@ class EmbeddedCluster:
     """Node processes that hold a lifeline from this one, and clean up and exit when it closes.
 
     They share `slots` between them. With `forks`, they are copies of this process, which is
-    quicker, but only for a caller that has no threads and has loaded no user code.
+    quicker, but only for a caller that has no threads and has loaded no user code. Without,
+    the first node starts a helper on the socket `helper`, to import job files.
     """
 
-    def __init__(self, nodes: int = 1, slots: int | None = None, *, forks: bool = False) -> None:
+    def __init__(
+        self,
+        nodes: int = 1,
+        slots: int | None = None,
+        *,
+        forks: bool = False,
+        helper: socket.socket | None = None,
+    ) -> None:
         self.token = load_token() if TOKEN_VARIABLE in os.environ else os.urandom(32).hex()
         self.addresses: list[str] = []
-        self.processes: list[subprocess.Popen[bytes] | ForkedNode] = []
+        self.processes: list[subprocess.Popen[bytes] | Forked] = []
         self.has_worked = False
         """Until a job is submitted, the nodes have nothing to finish and can just be killed."""
         self._resources = ExitStack()
         self._owner = os.getpid()
         try:
-            self._start(share_slots(nodes, slots), forks)
+            self._start(share_slots(nodes, slots), forks, helper)
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
                 raise Refused(f"cannot start a node: {error}") from error
             raise
 
-    def _start(self, slots: list[int], forks: bool) -> None:
+    def _start(self, slots: list[int], forks: bool, helper: socket.socket | None) -> None:
         self._log = self._resources.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
         # One folder each, with no parent, since each node removes its own if this process dies.
         folders = [tempfile.mkdtemp(prefix="peermr-node-") for _ in slots]
@@ -57,6 +63,10 @@ class EmbeddedCluster:
             self._resources.callback(_remove_folder, Path(folder))
         # These start while this process imports what the nodes need.
         servers = [self._start_fork_server(folder) for folder in folders] if forks else []
+        if forks:
+            from peermr.launch.forked_node import fork_node, load_what_is_shared
+
+            load_what_is_shared(self.token, nodes=len(slots))
         our_end, lifeline = socket.socketpair()
         self._resources.callback(self._end_nodes, our_end)
         with lifeline, ExitStack() as inherited:
@@ -71,12 +81,11 @@ class EmbeddedCluster:
                     log_dir=str(log_dir) if log_dir.is_dir() else None,
                     log_level="warning",
                     lifeline_fd=lifeline.fileno(),
+                    helper_fd=helper.fileno() if helper and index == 0 else None,
                     owner_pid=self._owner,
                 )
                 if forks:
-                    from peermr.launch.forked_node import ForkedNode
-
-                    node = ForkedNode(config, listener, self.token, self._log, servers[index])
+                    node = fork_node(config, listener, self.token, self._log, servers[index])
                     self.processes.append(node)
                 else:
                     self.processes.append(start_node(config, listener, self.token, self._log))
@@ -89,6 +98,7 @@ class EmbeddedCluster:
     def _end_fork_server(self, server: ServerProcess) -> None:
         """Its node has ended by now. If that was killed, the server is still killing workers."""
         server.control.close()
+        assert isinstance(server.process, subprocess.Popen)
         server.process.send_signal(signal.SIGCONT if self.has_worked else signal.SIGKILL)
         with suppress(subprocess.TimeoutExpired):
             server.process.wait(_EXIT_SECONDS)

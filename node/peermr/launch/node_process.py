@@ -49,13 +49,15 @@ def start_node(
     config: NodeConfig, listener: socket.socket, token: str, log: IO[bytes]
 ) -> subprocess.Popen[bytes]:
     config = on_listener(config, listener)
+    descriptors = config.listen_fd, config.lifeline_fd, config.helper_fd
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "peermr.daemon", msgspec.json.encode(config)],
         stdin=subprocess.DEVNULL,
         stdout=log,
         stderr=log,
-        pass_fds=[fd for fd in (config.listen_fd, config.lifeline_fd) if fd is not None],
-        env={**os.environ, TOKEN_VARIABLE: token},
+        pass_fds=[fd for fd in descriptors if fd is not None],
+        # With the workers' hash seed, the node can fork its fork server.
+        env={**os.environ, TOKEN_VARIABLE: token, "PYTHONHASHSEED": "0"},
         start_new_session=True,  # Ctrl-C is for the client, which still needs the nodes to cancel
     )
 

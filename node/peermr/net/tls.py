@@ -28,6 +28,7 @@ _CERTIFICATE = f"3081f5 {{signed_part}} {_ED25519} 034100 {{signature}}"
 _KEY = f"302e 020100 {_ED25519} 04220420 {{seed}}"
 
 
+@functools.lru_cache(maxsize=1)
 def server_context(token: str) -> ssl.SSLContext:
     context = _context(ssl.PROTOCOL_TLS_SERVER, token)
     context.num_tickets = 0  # no caller resumes a session

@@ -12,6 +12,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import IO
 
+from peermr.daemon.forked import Forked, redirect
 from peermr.net.token import TOKEN_VARIABLE
 from peermr_protocol.records.spec import Folder, Record
 
@@ -41,17 +42,17 @@ class Imports(Record, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class ServerProcess:
-    process: subprocess.Popen[bytes]
+    process: subprocess.Popen[bytes] | Forked
     control: socket.socket
 
     def end(self, timeout_seconds: float) -> None:
         """Hang up, and wait until the server has killed its workers. It may be another's child."""
-        with self.control, suppress(OSError, subprocess.TimeoutExpired):
+        with self.control, suppress(OSError):
             self.control.settimeout(timeout_seconds)
             self.control.shutdown(socket.SHUT_WR)
             while self.control.recv(4096):
                 pass
-            self.process.wait(timeout_seconds)
+            self.process.wait()  # only its exit closes the socket
 
 
 # Imports make no garbage, and looking for it slows them.
@@ -74,6 +75,23 @@ def start_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerPro
             start_new_session=True,
         )
     return ServerProcess(process, ours)
+
+
+def fork_fork_server(data_dir: Path) -> ServerProcess:
+    """The same as a fork of this process, which has the workers' hash seed and no threads."""
+    ours, theirs = socket.socketpair()
+
+    def life() -> None:
+        redirect(theirs.fileno(), None, 2)
+        theirs.close()
+        os.environ.pop(TOKEN_VARIABLE, None)
+        sys.argv[:] = ["-c", str(data_dir)]
+        from peermr.daemon.workers.fork_server import main
+
+        main()
+
+    with theirs:
+        return ServerProcess(Forked(life, [theirs.fileno()]), ours)
 
 
 def kill_group(leader: int) -> None:

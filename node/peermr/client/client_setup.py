@@ -1,0 +1,64 @@
+"""What `connect` starts. It imports little, so that they start while the caller loads the rest."""
+
+import socket
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from peermr.client.option_kinds import Switch, WholeNumber
+from peermr.errors import Refused
+from peermr.launch.embedded import EmbeddedCluster
+from peermr.net.addresses import parse_addresses
+
+
+class ClientSetup:
+    """The nodes that a client is to use, and the processes that it starts for itself."""
+
+    def __init__(
+        self,
+        address: str | Sequence[str] | None,
+        nodes: int | None,
+        slots: int | None,
+        progress: bool | None = None,
+    ) -> None:
+        if progress is not None:
+            Switch().check(progress, "`progress`")
+        self.progress = progress
+        for name, size in (("nodes", nodes), ("slots", slots)):
+            if size is not None:
+                WholeNumber(1).check(size, f"`{name}`")
+                if address is not None:
+                    raise Refused(
+                        f"`{name}` sizes a cluster of your own, and not one at an address"
+                    )
+        self.addresses: list[str] = []
+        if address is not None:
+            self.addresses = parse_addresses(
+                address if isinstance(address, str) else ",".join(address)
+            )
+            if not self.addresses:
+                raise Refused("the cluster's address is empty")
+        self.embedded: EmbeddedCluster | None = None
+        self._is_own = address is None
+        self._nodes, self._slots = nodes or 1, slots
+
+    def start(self) -> None:
+        """Start those that are not running, and wait for none."""
+        helper = None
+        if self._is_own and self.embedded is None:
+            helper, theirs = socket.socketpair()
+            with theirs, ExitStack() as on_error:
+                on_error.enter_context(helper)
+                self.embedded = EmbeddedCluster(self._nodes, self._slots, helper=theirs)
+                on_error.pop_all()
+            self.addresses = self.embedded.addresses
+        from peermr.job.travel.helper import have_a_helper
+
+        have_a_helper(helper)
+
+    def end(self) -> None:
+        from peermr.job.travel.helper import end_helpers
+
+        end_helpers()
+        if self.embedded is not None:
+            self.embedded.close()
+            self.embedded = None
