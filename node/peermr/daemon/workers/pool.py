@@ -16,7 +16,7 @@ from peermr.daemon.concurrency import Tasks, Threads
 from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.logs.capture import AttemptLog
 from peermr.daemon.workers.channel import Begin, End, StartOver, TaskResult, Unloaded, WorkerOrder
-from peermr.daemon.workers.forks import Forks
+from peermr.daemon.workers.forks import Forks, Template
 from peermr.daemon.workers.input_note import note_path, read_note
 from peermr.daemon.workers.worker_process import Lender, WorkerProcess
 from peermr.errors import NodeError
@@ -24,7 +24,7 @@ from peermr.job.environment import Environment, unseal
 from peermr.storage.files import unique_name
 from peermr.storage.sealed_files import KEY_VARIABLE
 from peermr_protocol.records.attempts import Failure
-from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.spec import Code, JobSpec
 
 IDLE_SECONDS = 300.0  # as long as a person may think between two cells of a notebook
 _LEFT_SECONDS = 1.0  # if its client has left. One that only this node has lost may send more
@@ -69,7 +69,9 @@ class WorkerPool:
         while tries:
             try:
                 environment = self._environment_of(spec)
-                worker = await self._take(spec.client or spec.id, environment, spec.id, spec)
+                worker = await self._take(
+                    spec.client or spec.id, environment, spec.id, spec.code, spec
+                )
             except NodeError as error:
                 return Failure("node", str(error))
             async with self._leased(worker, log.add, lend) as process:
@@ -89,9 +91,10 @@ class WorkerPool:
         program: str,
         on_output: Callable[[bytes], object],
         lend: Lender,
+        code: Code | None = None,
     ) -> AsyncIterator[WorkerProcess]:
         """A worker for a client's calls. An exception kills it. NodeError if none can start."""
-        worker = await self._take(client, environment, program)
+        worker = await self._take(client, environment, program, code)
         async with self._leased(worker, on_output, lend) as process:
             yield process
 
@@ -139,14 +142,19 @@ class WorkerPool:
         return replace(result, path=await self._disk.run(read_note, note, attempt.id))
 
     async def _take(
-        self, client: str, environment: Environment, program: str, spec: JobSpec | None = None
+        self,
+        client: str,
+        environment: Environment,
+        program: str,
+        code: Code | None,
+        spec: JobSpec | None = None,
     ) -> _Worker:
         """A worker that has begun the program."""
         # Each job has a key of its own for its files, which no library reads.
         lasting = {name: value for name, value in environment.items() if name != KEY_VARIABLE}
         while True:
             is_warm = bool(worker := self._idle_worker(client, lasting, program))
-            worker = worker or self._new_worker(client, lasting)
+            worker = worker or self._new_worker(client, lasting, code)
             self._workers.remove(worker)
             self._workers.append(worker)
             worker.busy, worker.process.is_new_to_program = True, worker.program != program
@@ -206,14 +214,16 @@ class WorkerPool:
         ]
         return min(fitting, key=lambda w: (w.program != program, w.has_a_job), default=None)
 
-    def _new_worker(self, client: str, environment: Environment) -> _Worker:
+    def _new_worker(self, client: str, environment: Environment, code: Code | None) -> _Worker:
         living = self._living()
         idle = sorted((w for w in living if not w.busy), key=lambda worker: worker.has_a_job)
         for unwanted in idle[: max(0, len(living) + 1 - self._limit)]:
             unwanted.process.kill()
         taken = {worker.slot for worker in living if worker.busy}
         try:
-            process = WorkerProcess(self._forks)
+            process = WorkerProcess(
+                self._forks, Template(client, environment, code) if code else None
+            )
         except OSError as error:
             raise NodeError(f"cannot start a worker: {error}") from error
         worker = _Worker(process, client, environment, next(n for n in count() if n not in taken))
