@@ -50,7 +50,7 @@ class Seat:
         self.until_program_ends.close()
         remove(self.scratch)
         brought, origins.brought = origins.brought, None
-        return self._process is not None and self._process.end(brought.sources() if brought else [])
+        return self._process is not None and self._process.end(brought.source() if brought else b"")
 
     def send(self, record: object) -> None:
         data = frame(record)

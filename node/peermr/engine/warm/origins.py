@@ -43,8 +43,10 @@ class Brought:
                 stamps[name] = checksum_of(file)
         return stamps
 
-    def sources(self) -> list[bytes]:
-        return [data for n, data in self.code.files.items() if n == self.code.entry or _is_code(n)]
+    def source(self) -> bytes:
+        """Of its modules, and its job file or pickle."""
+        files = self.code.files
+        return b"".join(files[name] for name in files if name == self.code.entry or _is_code(name))
 
     def has_module(self, names: set[str]) -> bool:
         home = os.path.dirname(self.code.entry)

@@ -1,7 +1,8 @@
 """Noticing that a job has assigned to an attribute of a library's module or class."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import FunctionType, ModuleType
 from typing import Any
@@ -13,12 +14,14 @@ from peermr.job.variables.looking import attributes_of, is_a
 _HEAP_TYPE = 1 << 9  # only such a class can be assigned to
 _UNSET = object()
 _OF_THE_WORKER = ("peermr", "peermr_protocol", "__main__", "sys")  # see also settings.py
+_SEARCHED_BYTES = 16 << 10  # in a longer source, finding the names takes longer than it saves
 
 
 class Patches:
     def __init__(self) -> None:
         self._seen: set[str] = set()
-        self._holders: dict[int, tuple[Mapping[str, Any], dict[str, Any]]] = {}  # and a copy
+        self._holders: dict[int, tuple[Mapping[str, Any], dict[str, Any]]] = {}  # each with a copy
+        self._by_name = defaultdict[bytes, set[int]](set)
 
     def add_new_modules(self) -> None:
         for name in sys.modules.keys() - self._seen:
@@ -27,26 +30,43 @@ class Patches:
                 self._seen.add(name)
             elif is_a(module, ModuleType) and not is_own_module(name, module):
                 self._seen.add(name)
-                values = list(attributes_of(module).values())
-                classes = (each for each in values if is_a(each, type))
-                for each in (module, *(each for each in classes if each.__flags__ & _HEAP_TYPE)):
-                    if id(each) not in self._holders:
-                        self._holders[id(each)] = attributes_of(each), dict(attributes_of(each))
+                self._add(name.rpartition(".")[2], module)
+                for key, value in list(attributes_of(module).items()):
+                    if is_a(value, type) and value.__flags__ & _HEAP_TYPE:
+                        self._add(key, value)
 
-    def has_any(self, sources: Iterable[bytes]) -> bool:
-        """Libraries assign too, so a change counts if it is to a name in the job or to its code."""
-        names: set[bytes] = set()
-        for attributes, copy in self._holders.values():
-            with suppress(Exception):  # a new value's own way of comparing may raise anything
-                if attributes == copy:
-                    continue
-            now = dict(attributes)
-            for name in now.keys() | copy.keys():
-                if (value := now.get(name, _UNSET)) is not copy.get(name, _UNSET):
-                    if type(value) is FunctionType and is_users_code(value.__code__.co_filename):
-                        return True
-                    if name in copy:
-                        names.add(str(name).encode(errors="replace"))
-            copy.clear()
-            copy.update(now)
-        return any(name in source for source in sources for name in names)
+    def has_any(self, source: bytes) -> bool:
+        """Libraries assign too, so a change counts if the job's source or its code is in it."""
+        names = filter(
+            source.__contains__ if len(source) < _SEARCHED_BYTES else None, self._by_name
+        )
+        for number in set[int]().union(*map(self._by_name.__getitem__, names)):
+            for name, value, was_there in _take_changes(*self._holders[number]):
+                if type(value) is FunctionType and is_users_code(value.__code__.co_filename):
+                    return True
+                if was_there and _encoded(name) in source:
+                    return True
+        return False
+
+    def _add(self, name: str, holder: object) -> None:
+        self._by_name[_encoded(name)].add(id(holder))
+        if id(holder) not in self._holders:
+            self._holders[id(holder)] = attributes_of(holder), dict(attributes_of(holder))
+
+
+def _take_changes(
+    attributes: Mapping[str, Any], copy: dict[str, Any]
+) -> Iterator[tuple[str, object, bool]]:
+    with suppress(Exception):  # a new value's own way of comparing may raise anything
+        if attributes == copy:
+            return
+    before = copy.copy()
+    copy.clear()
+    copy.update(attributes)
+    for name in before.keys() | copy.keys():
+        if (value := copy.get(name, _UNSET)) is not before.get(name, _UNSET):
+            yield name, value, name in before
+
+
+def _encoded(name: object) -> bytes:
+    return str(name).encode(errors="replace")

@@ -64,7 +64,7 @@ class WarmProcess:
             self._start_over()
         self._set_by_loads, self._is_loaded = own, True
 
-    def end(self, sources: list[bytes]) -> bool:
+    def end(self, source: bytes) -> bool:
         """Once the program is unloaded. False if it has left something that cannot be undone."""
         self._set_by_loads = self._set_by_loads or {}
         own = {n: m for n, m in modules_since(self._modules).items() if is_own_module(n, m)}
@@ -72,7 +72,7 @@ class WarmProcess:
             any(str(getattr(each, "__file__", "")).endswith(".so") for each in own.values())
             or self._has_users_thread()
             or (_has_children() and not self._has_lasting_children)
-            or self._patches.has_any(sources)
+            or self._patches.has_any(source)
         ):
             return False
         try:
