@@ -13,13 +13,13 @@ from peermr.job.variables.looking import attributes_of
 
 _MAX_VERSIONS = 200  # they are in the tally of every task
 
-_before_tasks: set[str] = set()
+_settled: set[str] = set()  # in a worker, the modules that no job need look at
 _installed: dict[str, tuple[str, str]] = {}  # by top-level module, for all of a worker's jobs
 
 
 def count_later_imports() -> None:
     """For a process that forks workers, which may have libraries before their job begins."""
-    _before_tasks.update(sys.modules)
+    _settled.update(sys.modules)
 
 
 class Versions:
@@ -27,16 +27,22 @@ class Versions:
 
     def __init__(self, job_folder: Path) -> None:
         self._job_folder = job_folder
-        self._seen = _before_tasks or set(sys.modules)
+        self._seen = set(_settled or sys.modules)
         self._versions: dict[str, tuple[str, ...]] = {"Python": (platform.python_version(),)}
         self._versions |= {name: (version,) for name, version in _installed.values()}
         self._installed = set(_installed)
+        self._count = 0
 
     def so_far(self) -> dict[str, tuple[str, ...]]:
-        if len(sys.modules) != len(self._seen):
-            fresh, self._seen = sys.modules.keys() - self._seen, set(sys.modules)
+        if len(sys.modules) != self._count:
+            fresh, self._count = sys.modules.keys() - self._seen, len(sys.modules)
+            self._seen |= fresh
             for module in sorted(fresh):
                 self._versions |= {name: (version,) for name, version in self._version_of(module)}
+            if _settled:
+                _settled.update(
+                    m for m in fresh if m.partition(".")[0] in _installed or is_reserved(m)
+                )
         return dict(self._versions)
 
     def _version_of(self, name: str) -> Iterator[tuple[str, str]]:
@@ -50,7 +56,7 @@ class Versions:
             return
         if distribution := distribution_of(root, os.path.relpath(file, root)):
             self._installed.add(top)
-            if _before_tasks:
+            if _settled:
                 _installed[top] = distribution
             yield distribution
         elif isinstance(version := attributes_of(sys.modules.get(top)).get("__version__"), str):

@@ -5,6 +5,8 @@ What the import of a library does is part of "as it was", since that import is n
 """
 
 import gc
+import math
+import mmap
 import os
 import sys
 import threading
@@ -17,7 +19,14 @@ from weakref import WeakSet
 
 from peermr.engine.lifetimes.library_imports import around_imports
 from peermr.engine.warm.patches import Patches
-from peermr.engine.warm.settings import Settings, changes, read_settings, write_settings
+from peermr.engine.warm.settings import (
+    UNSET,
+    Settings,
+    changes,
+    read_settings,
+    read_variables,
+    write_settings,
+)
 from peermr.job.environment import Environment, thread_counts
 from peermr.job.sharing.shared import close_values
 from peermr.job.tracebacks import is_users_code
@@ -25,8 +34,9 @@ from peermr.job.travel.finder import forget_loads
 from peermr.job.travel.modules import is_own_module, modules_since
 from peermr.job.variables.generators import controls, shared_generators
 
-_COLLECTING_SHARE = 0.05  # of a worker's time
-_OF_ONE_PROGRAM = ("finders", "streams", "alarm")
+_COLLECTING_SHARE = 0.01  # of a worker's time, unless its memory grows by this much:
+_GARBAGE_BYTES = 32 << 20
+_OF_ONE_PROGRAM = {"finders", "streams", "alarm"}
 
 
 class WarmProcess:
@@ -49,6 +59,7 @@ class WarmProcess:
         self._has_lasting_children = False
         self._has_garbage = False
         self._collected_at, self._collect_seconds = time.monotonic(), 0.0
+        self._collected_bytes = 0.0
 
     def begin(self, environment: Environment) -> None:
         self._modules, self._is_loaded = set(sys.modules), False
@@ -58,8 +69,10 @@ class WarmProcess:
         """Libraries read variables at their import, so all of a worker's jobs must set the same."""
         if self._is_loaded:
             return
-        changed = changes(self._settings, read_settings()).items()
-        own = {k: v for k, v in changed if k[0] == "environ" and v != self._given.get(k[1])}
+        given = {os.fsencode(name): os.fsencode(value) for name, value in self._given.items()}
+        own = changes(
+            {"environ": {**self._settings["environ"], **given}}, {"environ": read_variables()}
+        )
         if self._set_by_loads not in (None, own):
             self._start_over()
         self._set_by_loads, self._is_loaded = own, True
@@ -86,7 +99,11 @@ class WarmProcess:
         close_values()
         forget_loads()
         self._has_garbage = True
-        if self._collect_seconds <= _COLLECTING_SHARE * (time.monotonic() - self._collected_at):
+        affordable = _COLLECTING_SHARE * (time.monotonic() - self._collected_at)
+        if (
+            self._collect_seconds <= affordable
+            or _own_bytes() >= self._collected_bytes + _GARBAGE_BYTES
+        ):
             self.collect()
         return not (sys.stdout.closed or sys.stderr.closed)
 
@@ -96,7 +113,10 @@ class WarmProcess:
             started, self._has_garbage = time.monotonic(), False
             gc.collect()
             self._collected_at = time.monotonic()
-            self._collect_seconds = self._collected_at - started
+            self._collect_seconds, self._collected_bytes = (
+                self._collected_at - started,
+                _own_bytes(),
+            )
 
     @contextmanager
     def making_what_lasts(self) -> Iterator[Settings]:
@@ -105,8 +125,9 @@ class WarmProcess:
         before = changes(self._settings, read_settings())
         yield made
         after = changes(self._settings, read_settings())
-        after = {key: value for key, value in after.items() if key[0] not in _OF_ONE_PROGRAM}
-        made |= {k: value for k, value in after.items() if k not in before or before[k] != value}
+        for name in after.keys() - _OF_ONE_PROGRAM:
+            old = before.get(name, {})
+            made[name] = {k: v for k, v in after[name].items() if k not in old or old[k] != v}
         self._lasting_threads.update(set(threading.enumerate()).difference(threads))
         self._has_lasting_children |= _has_children() and not had_children
 
@@ -120,12 +141,13 @@ class WarmProcess:
             self._patches.add_new_modules()
 
     def _adopt(self, before: Settings, after: Settings) -> None:
-        known = {name for name, _ in self._settings}
-        self._settings |= {key: value for key, value in after.items() if key[0] not in known}
-        for key, value in changes(before, after).items():
-            if key[0] in ("finders", "warnings"):  # without those that the program has added
-                value = tuple(v for v in value if v in self._settings[key] or v not in before[key])
-            self._settings[key] = value
+        self._settings = after | self._settings
+        for name, changed in changes(before, after).items():
+            values = {**self._settings[name], **changed}
+            if name in ("finders", "warnings"):  # lists, to which the program may have added
+                added = [v for v in before[name][None] if v not in self._settings[name][None]]
+                values[None] = tuple(v for v in values[None] if v not in added)
+            self._settings[name] = {k: v for k, v in values.items() if v is not UNSET}
 
     def _has_users_thread(self) -> bool:
         frames = sys._current_frames()
@@ -139,6 +161,15 @@ class WarmProcess:
 
 
 current: WarmProcess | None = None
+
+
+def _own_bytes() -> float:
+    """The memory of this process, without that of mapped files."""
+    if sys.platform != "linux":
+        return math.inf
+    with open("/proc/self/statm", "rb") as file:
+        _, resident, shared, *_ = map(int, file.read().split())
+    return (resident - shared) * mmap.PAGESIZE
 
 
 def _has_children() -> bool:

@@ -2,12 +2,13 @@
 
 import contextlib
 import os
+import posix
 import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-Settings = dict[tuple[str, Any], Any]  # by the name in the table below, and a key
+Settings = dict[str, Mapping[Any, Any]]  # by the name in the table below, and then by a key
 
 UNSET = object()
 
@@ -25,21 +26,28 @@ def read_settings() -> Settings:
     for name, setting in _SETTINGS.items():
         if module := sys.modules.get(setting.module):
             with contextlib.suppress(Exception):  # of another version, or half imported
-                found |= {(name, key): value for key, value in setting.read(module).items()}
+                found[name] = setting.read(module)
     return found
 
 
 def write_settings(settings: Settings) -> None:
-    for (name, key), value in settings.items():
-        _SETTINGS[name].write(sys.modules[_SETTINGS[name].module], key, value)
+    for name, values in settings.items():
+        for key, value in values.items():
+            _SETTINGS[name].write(sys.modules[_SETTINGS[name].module], key, value)
 
 
 def changes(before: Settings, after: Settings) -> Settings:
     """What must be written to get from one to the other, in the modules that both know."""
-    known = {name for name, _ in before} & {name for name, _ in after}
-    keys = (key for key in before | after if key[0] in known)
-    pairs = ((key, before.get(key, UNSET), after.get(key, UNSET)) for key in keys)
-    return {key: new for key, old, new in pairs if old is not new and old != new}
+    found: Settings = {}
+    for name, old in before.items():
+        if (new := after.get(name, old)) != old:
+            keys = (k for k in {**old, **new} if old.get(k, UNSET) != new.get(k, UNSET))
+            found[name] = {key: new.get(key, UNSET) for key in keys}
+    return found
+
+
+def read_variables() -> dict[bytes, bytes]:
+    return posix.environ.copy()  # what `os.environ` keeps, and would take far longer to decode
 
 
 def _one(module: str, read: Callable[[Any], Any], write: Callable[[Any, Any], object]) -> _Setting:
@@ -60,11 +68,11 @@ def _mapping(module: str, name: str) -> _Setting:
     def write(m: Any, key: Any, value: Any) -> None:
         getattr(m, name).pop(key) if value is UNSET else getattr(m, name).update({key: value})
 
-    return _Setting(module, lambda m: {None: None} | dict.copy(getattr(m, name)), write)
+    return _Setting(module, lambda m: dict.copy(getattr(m, name)), write)
 
 
-def _write_variable(_: object, name: str, value: Any) -> None:
-    os.environ.pop(name, None) if value is UNSET else os.environ.update({name: value})
+def _write_variable(_: object, name: bytes, value: Any) -> None:
+    os.environb.pop(name, None) if value is UNSET else os.environb.update({name: value})
     time.tzset()
 
 
@@ -115,7 +123,7 @@ def _write_dialect(csv: Any, name: str, dialect: Any) -> None:
 
 _LIMITS = ("RLIMIT_AS", "RLIMIT_CPU", "RLIMIT_DATA", "RLIMIT_FSIZE", "RLIMIT_NOFILE")
 _SETTINGS = {
-    "environ": _Setting("os", lambda _: {"": "", **os.environ}, _write_variable),
+    "environ": _Setting("os", lambda _: read_variables(), _write_variable),
     "umask": _one("os", _read_umask, lambda _, mask: os.umask(mask)),
     "niceness": _one(
         "os", lambda _: os.nice(0), lambda _, n: os.setpriority(os.PRIO_PROCESS, 0, n)
@@ -127,8 +135,8 @@ _SETTINGS = {
         lambda m, name, limit: m.setrlimit(getattr(m, name), limit),
     ),
     "signals": _Setting(
-        "signal",
-        lambda m: {number: m.getsignal(number) for number in m.Signals},
+        "_signal",  # `signal` makes an enum of each answer
+        lambda m: {number: m.getsignal(number) for number in range(1, 32)},
         lambda m, number, handler: m.signal(number, handler),
     ),
     "alarm": _one(

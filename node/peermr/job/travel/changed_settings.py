@@ -13,7 +13,8 @@ from types import ModuleType
 from typing import Any
 
 from peermr.errors import PeermrWarning
-from peermr.job.travel.pickled import JobPickler, own_module_names
+from peermr.job.travel.modules import own_module_names
+from peermr.job.travel.pickled import JobPickler
 
 _MAX_BYTES = 8 << 20
 _CHANGEABLE = (ast.List, ast.Dict, ast.Set, ast.Call)  # the only call in a literal is `set()`

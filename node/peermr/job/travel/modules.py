@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 import threading
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Set
 from contextlib import chdir, contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -21,6 +21,7 @@ _STANDARD_PATH = [
 ]
 # The current folder and the import path belong to the whole process.
 _lock = threading.RLock()
+_not_own: dict[str, object] = {}
 
 
 @contextmanager
@@ -46,13 +47,13 @@ def inside(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def modules_hidden(names: Container[str]) -> Iterator[None]:
+def modules_hidden(names: Set[str]) -> Iterator[None]:
     """A loaded module of such a name, from elsewhere or from before an edit, must not stand in."""
-    hidden = _take_modules([name for name in sys.modules if _top_name(name) in names])
+    hidden = _take_modules(_loaded_under(names))
     try:
         yield
     finally:
-        _take_modules([name for name in sys.modules if _top_name(name) in names])
+        _take_modules(_loaded_under(names))
         sys.modules.update(hidden)
 
 
@@ -110,6 +111,19 @@ def is_own_module(name: str, module: object) -> bool:
     return root is not None and not is_installed(Path(os.path.relpath(file, root)), Path(file))
 
 
+def own_module_names() -> set[str]:
+    """Of the loaded modules that are the user's. A thousand of libraries' are looked at once."""
+    own = set()
+    for name, module in list(sys.modules.items()):
+        if _not_own.get(name) is module:
+            continue
+        if is_own_module(name, module) and getattr(module, "__name__", None) == name:
+            own.add(name)
+        elif is_reserved(name) or is_library(str(getattr(module, "__dict__", {}).get("__file__"))):
+            _not_own[name] = module
+    return own
+
+
 def is_installed(name: Path, file: Path) -> bool:
     """Whether a file, of this name from its entry of the import path, is part of a distribution."""
     if is_library(str(file)):
@@ -156,6 +170,15 @@ def _is_module(entry: str) -> bool:
 
 def _top_name(name: str) -> str:
     return name.partition(".")[0]
+
+
+def _loaded_under(tops: Set[str]) -> list[str]:
+    starts = tuple(f"{top}." for top in tops)
+    return (
+        [name for name in list(sys.modules) if name in tops or name.startswith(starts)]
+        if tops
+        else []
+    )
 
 
 def _take_modules(names: list[str]) -> dict[str, ModuleType]:

@@ -36,7 +36,7 @@ from peermr.job.sharing.stored import is_collecting
 from peermr.job.tracebacks import is_users_code
 from peermr.job.travel.class_names import Names, has_its_name, modules_for_results, name_all, put_in
 from peermr.job.travel.finder import home_of, is_in_a_worker, move_clients_paths
-from peermr.job.travel.modules import is_own_module
+from peermr.job.travel.modules import own_module_names
 from peermr.job.variables.generators import advance, generator_kind, shared_generators
 from peermr.job.variables.looking import attributes_of, globals_in, is_a
 from peermr.stored_pickles import StoredUnpickler
@@ -361,14 +361,6 @@ def unpickle_param(data: bytes, job_module: ModuleType | None) -> Any:
     value, definitions = unpickler.load(), unpickler.load()
     _put_in_their_modules(definitions)
     return value
-
-
-def own_module_names() -> set[str]:
-    return {
-        name
-        for name, module in list(sys.modules.items())
-        if is_own_module(name, module) and getattr(module, "__name__", None) == name
-    }
 
 
 def _shared_generator(module: str) -> Any:

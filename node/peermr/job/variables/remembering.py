@@ -9,6 +9,7 @@ import builtins
 import dis
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
@@ -164,4 +165,9 @@ def _variable_of(node: ast.AST | None, outer: set[str], named: Named) -> str:
 
 
 def _nodes_of(function: FunctionType) -> list[ast.AST]:
-    return [node for each in source_of(function) for node in ast.walk(each)]
+    return [node for each in source_of(function) for node in _walked(each)]
+
+
+@lru_cache(maxsize=256)
+def _walked(definition: ast.AST) -> list[ast.AST]:
+    return list(ast.walk(definition))
