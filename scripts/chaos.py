@@ -9,6 +9,7 @@ Needs Linux.
     chaos.py --runs 100 --seed 0                 seeds 0 to 99, over all examples and modes
     chaos.py --example sort --mode survivor
     chaos.py -n 64 --mode coordinator
+    chaos.py --mode calls                        an executor's calls, each of which is checked
     chaos.py -- run job.py data/ -m 24 -r 6      your own job, without -o
     chaos.py -- stream --mapper 'tr a-z A-Z' data/ -m 24
 """
@@ -34,7 +35,7 @@ from peermr.core import COMPILED
 from tests.support.chaos import checks, disks
 from tests.support.chaos.examples import EXAMPLES, PAUSE_VARIABLE, prepare_example
 from tests.support.chaos.faults import MODES, plan_faults
-from tests.support.chaos.storm import Storm
+from tests.support.chaos.storm import CallStorm, Storm
 from tests.support.command import COMMAND
 from tests.support.isolation import isolate
 from tests.support.network import MAX_MACHINES
@@ -86,6 +87,10 @@ def parse_options() -> argparse.Namespace:
             "--plain-nodes takes 0 to --nodes, and all of them if the core is not compiled"
         )
     options.modes = [options.mode] if options.mode else list(MODES)
+    if "calls" in options.modes and (options.command or options.example):
+        if options.mode:
+            parser.error("the mode calls takes no job")
+        options.modes.remove("calls")
     for mode, find_obstacle in (("partition", isolate), ("disk", disks.hide_mounts)):
         if mode in options.modes and (reason := find_obstacle()):
             if options.mode:
@@ -124,26 +129,29 @@ def make_cluster(
 
 
 def run_seed(
-    seed: int, mode: str, reference: Reference, options: argparse.Namespace, folder: Path
+    seed: int, mode: str, reference: Reference | None, options: argparse.Namespace, folder: Path
 ) -> int:
-    """Returns how many faults landed."""
+    """Returns how many faults landed. Calls need no reference."""
     output = folder / "output"
     with ExitStack() as stack:
         stack.callback(checks.check_no_processes)
         cluster = stack.enter_context(make_cluster(seed, mode, options, folder))
-        storm = Storm(
-            cluster, plan_faults(Random(seed), mode, options.faults, options.nodes), output
-        )
-        storm.run(reference.command, options.timeout)
-        checks.check_output(output, reference.output, any_order=options.any_order)
+        faults = plan_faults(Random(seed), mode, options.faults, options.nodes)
+        storm = (Storm if reference else CallStorm)(cluster, faults, output)
+        storm.run(reference.command if reference else (), options.timeout)
+        if reference:
+            checks.check_output(output, reference.output, any_order=options.any_order)
         if not storm.landed:
             raise Trouble("the job ended before any fault landed; give it more input, or more -m")
         # Nodes that were away must clear up too.
         cluster.assemble()
+        if not reference:
+            checks.check_calls(cluster, output)
         checks.check_no_files(cluster, output)
         leave_at_once(cluster.nodes)
     same = "lines" if options.any_order else "bytes"
-    storm.tell(f"the same {same} as the sequential run, and nothing left behind")
+    found = f"the same {same} as the sequential run" if reference else "every call's own outcome"
+    storm.tell(f"{found}, and nothing left behind")
     return storm.landed
 
 
@@ -167,12 +175,12 @@ def main() -> int:
         for seed in range(options.seed, options.seed + options.runs):
             mode = options.modes[seed % len(options.modes)]
             example = options.example or Random(f"example {seed}").choice(list(EXAMPLES))
-            name = "your job" if options.command else example
+            name = "calls" if mode == "calls" else "your job" if options.command else example
             nodes = f"{options.nodes} nodes, {options.plain_nodes} with the plain core"
             print(f"seed {seed}: {name} on {nodes}, mode {mode}", flush=True)
             shutil.rmtree(folder / "run", ignore_errors=True)
             try:
-                reference = make_reference(name, options, folder)
+                reference = None if mode == "calls" else make_reference(name, options, folder)
                 landed += run_seed(seed, mode, reference, options, folder / "run")
             except Trouble as trouble:
                 cleanup.pop_all()

@@ -59,6 +59,12 @@ def test_an_example_gives_the_same_bytes(chaos, example, mode, seed, fault):
     assert "the same bytes" in story
 
 
+def test_calls_get_their_own_outcomes(chaos):
+    story = chaos("--mode", "calls", "--seed", "5")
+    assert "SIGKILL" in story
+    assert "every call's own outcome" in story
+
+
 @needs_namespaces
 def test_a_full_disk_and_a_deleted_data_folder_change_no_byte(chaos):
     story = chaos("--example", "wordcount", "--mode", "disk", "--seed", "1")

@@ -42,10 +42,10 @@ def write(path, text):
     return str(path)
 
 
-def start(*arguments, env=None, prefix=(), **options):
+def start(*arguments, env=None, prefix=(), program=COMMAND, **options):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(
-        [*prefix, *COMMAND, *map(str, arguments)],
+        [*prefix, *program, *map(str, arguments)],
         env={**os.environ, **(env or {})},
         **{**pipes, "text": True, **options},
     )

@@ -76,9 +76,9 @@ class WatchedCluster:
         since = time.monotonic()
         wait_until(lambda: self._is_whole(self.status(since)), "a coordinator of all the nodes")
 
-    def start_client(self, *arguments):
+    def start_client(self, *arguments, **options):
         with (self.folder / "client.log").open("ab") as log:
-            return self.processes.launch(*arguments, stdout=log, stderr=log, cwd=None)
+            return self.processes.launch(*arguments, stdout=log, stderr=log, cwd=None, **options)
 
     def check_client(self, client):
         if client.wait() != 0:

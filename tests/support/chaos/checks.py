@@ -1,6 +1,7 @@
 """What must hold after a job, whatever happened to it: the right output, and nothing else left."""
 
 import json
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -29,6 +30,19 @@ def check_output(output: Path, expected: Path, *, any_order: bool) -> None:
             raise Trouble(f"{output / name} differs from {expected / name}")
     if _counters(output) != _counters(expected):
         raise Trouble(f"the counters are {_counters(output)}, not {_counters(expected)}")
+
+
+def check_calls(cluster: WatchedCluster, output: Path) -> None:
+    """What the client of the mode `calls` has found, and that its slots are free."""
+    if complaints := output.read_text():
+        raise Trouble(complaints[:2000])
+    since = time.monotonic()
+
+    def busy() -> list[object]:
+        status = cluster.status(since)
+        return [node for node in status.nodes if node.busy_slots] if status else ["unknown"]
+
+    _check_empty(busy, "busy slots")
 
 
 def _file_names(folder: Path) -> list[str]:

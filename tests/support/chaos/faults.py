@@ -1,10 +1,12 @@
 """Which faults a seed stands for, and what each does to a cluster."""
 
 import shutil
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from random import Random
+from subprocess import Popen
 
 from tests.support.chaos import disks
 from tests.support.network import BridgedNetwork
@@ -17,9 +19,11 @@ MODES = {
     "resume": "interrupt the client, run it again with --resume, and hurt any nodes as well",
     "partition": "cut and heal links between network namespaces, and restart nodes; needs root",
     "disk": "fill nodes' disks, and delete their data folders under them; needs root",
+    "calls": "calls in place of a job, with the faults of the first three, and a stopped client",
 }
 _NODE_FAULTS = ("kill", "kill", "restart", "restart", "restart", "stop", "stop", "leave")
 INTERRUPT = "interrupt"
+STOP_CLIENT = "stop the client"
 _DISK_FAULTS = ("fill", "delete")
 _CUTS = ("split", "split", "one-way", "bridged")
 # The longest outlasts the silence after which a node counts as lost. The others go unnoticed.
@@ -48,6 +52,12 @@ Blow = tuple[str, Cure | None]  # what happened, and how it is to end
 
 
 def plan_faults(random: Random, mode: str, count: int, nodes: int) -> list[Fault]:
+    if mode == "calls":
+        faults = plan_faults(
+            random, random.choice(["mixed", "coordinator", "survivor"]), count, nodes
+        )
+        faults.append(Fault(STOP_CLIENT, random.random(), False, random.getrandbits(32)))
+        return sorted(faults, key=lambda fault: fault.progress)
     if mode == "survivor":
         kinds = ["wipe-out"]
     elif mode == "partition":
@@ -94,6 +104,13 @@ class Striker:
             self._with_bad_disk.append(node)
             return _hurt_disk(fault.kind, node, name, random)
         return _signal(fault.kind, node, name, random, is_last=len(up) == 1)
+
+
+def stop_client(fault: Fault, client: Popen[str]) -> Blow:
+    client.send_signal(signal.SIGSTOP)
+    seconds = Random(fault.seed).choice(_PAUSE_SECONDS)
+    wake = partial(client.send_signal, signal.SIGCONT)
+    return "SIGSTOP the client", Cure(seconds, "SIGCONT the client", wake)
 
 
 def _signal(kind: str, node: NodeProcess, name: str, random: Random, *, is_last: bool) -> Blow:

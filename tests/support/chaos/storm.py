@@ -1,19 +1,24 @@
-"""One job under faults: strikes as the job gets on, cures in time, and tells the story."""
+"""A job or calls under faults: strikes as the work gets on, cures in time, and tells the story."""
 
 import signal
+import sys
 import time
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
+from subprocess import Popen
 
 from peermr_protocol.records.messages import Ballot, Status
 from peermr_protocol.records.status import JobStatus
-from tests.support.chaos.faults import INTERRUPT, Cure, Fault, Striker
+from tests.support.chaos import calling
+from tests.support.chaos.faults import INTERRUPT, STOP_CLIENT, Cure, Fault, Striker, stop_client
 from tests.support.nodes import POLL_SECONDS, Trouble
 from tests.support.watched import WatchedCluster, running_job
 
 
 class Storm:
+    _work = "the job"
+
     def __init__(self, cluster: WatchedCluster, faults: list[Fault], output: Path) -> None:
         self.landed = 0
         self._cluster = cluster
@@ -30,9 +35,8 @@ class Storm:
         print(f"{time.monotonic() - self._started_at:7.2f} s  {line}", flush=True)
 
     def run(self, command: Sequence[str], timeout_seconds: float) -> None:
-        resumes = any(fault.kind == INTERRUPT for fault in self._faults)
-        arguments = [*command, "-o", self._output, *["--resume"] * resumes]
-        self._client = self._cluster.start_client(*arguments)
+        self._resumes = any(fault.kind == INTERRUPT for fault in self._faults)
+        self._client = self._start_client(command)
         while self._client.poll() is None or self._is_interrupted:
             if self._client.poll() is not None:
                 self._is_interrupted = False
@@ -40,13 +44,10 @@ class Storm:
                     self._cure(float("inf"))
                     return
                 self.tell("run it again with --resume")
-                self._client, self._struck_at = (
-                    self._cluster.start_client(*arguments),
-                    time.monotonic(),
-                )
+                self._client, self._struck_at = self._start_client(command), time.monotonic()
             now = time.monotonic()
             if now > self._started_at + timeout_seconds:
-                raise Trouble(f"the job did not end in {timeout_seconds:g} s")
+                raise Trouble(f"{self._work} did not end in {timeout_seconds:g} s")
             self._cluster.check_nodes()
             self._cure(now)
             if status := self._cluster.status(self._struck_at):
@@ -54,8 +55,18 @@ class Storm:
                 self._strike_if_due(status)
             time.sleep(POLL_SECONDS / 2)
         self._cluster.check_client(self._client)
-        self.tell("the job succeeded")
+        self.tell(f"{self._work} succeeded")
         self._cure(float("inf"))
+
+    def _start_client(self, command: Sequence[str]) -> Popen[str]:
+        flags = "-o", self._output, *["--resume"] * self._resumes
+        return self._cluster.start_client(*command, *flags)
+
+    def _progress(self, status: Status) -> tuple[int, int, str] | None:
+        """How much of how much is done, and the same in words."""
+        if (job := running_job(status)) is None:
+            return None
+        return job.maps.done + job.reduces.done, job.maps.total + job.reduces.total, _describe(job)
 
     def _cure(self, now: float) -> None:
         for cure in [cure for cure, due_at in self._cures.items() if due_at <= now]:
@@ -75,12 +86,12 @@ class Storm:
         self._ballot, self._alive = status.ballot, alive
 
     def _strike_if_due(self, status: Status) -> None:
-        job, coordinator = running_job(status), self._cluster.coordinator(status)
-        if not self._faults or job is None or not coordinator.is_awake or self._output.exists():
+        progress, coordinator = self._progress(status), self._cluster.coordinator(status)
+        if not self._faults or not progress or not coordinator.is_awake or self._output.exists():
             return
         if self._is_interrupted:
             return
-        done, total = job.maps.done + job.reduces.done, job.maps.total + job.reduces.total
+        done, total, words = progress
         if done < int(self._faults[0].progress * total):
             return
         up = [node for node in self._cluster.nodes if node.is_awake]
@@ -88,15 +99,32 @@ class Storm:
         if fault.kind == INTERRUPT:
             self._client.send_signal(signal.SIGINT)
             self._is_interrupted = True
+        elif fault.kind == STOP_CLIENT:
+            story, cure = stop_client(fault, self._client)
         else:
             story, cure = self._striker.strike(fault, up, coordinator)
         # Looked at afterwards, since the status may be out of date.
         has_landed = not self._output.exists()
         self.landed += has_landed
         self._struck_at = time.monotonic()
-        self.tell(f"{story} ({_describe(job) if has_landed else 'too late: the output is there'})")
+        self.tell(f"{story} ({words if has_landed else 'too late: the output is there'})")
         if cure is not None:
             self._cures[cure] = self._struck_at + cure.after_seconds
+
+
+class CallStorm(Storm):
+    _work = "the client"
+
+    def _start_client(self, command: Sequence[str]) -> Popen[str]:
+        arguments = self._output.parent, len(self._cluster.nodes)
+        return self._cluster.start_client(*arguments, program=[sys.executable, calling.__file__])
+
+    def _progress(self, status: Status) -> tuple[int, int, str] | None:
+        if not status.callers:
+            return None
+        total = calling.CALLS_PER_ROUND * calling.ROUNDS_PER_NODE * len(self._cluster.nodes)
+        (caller,) = status.callers
+        return caller.done, total, f"calls {caller.done}/{total}, on {caller.slots} slots"
 
 
 def _describe(job: JobStatus) -> str:
