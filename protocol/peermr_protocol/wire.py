@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 import msgpack
@@ -48,12 +49,18 @@ def unpack(
             raise OtherRelease(f"version {found} where this peermr speaks {version}")
         if upgrade:
             upgrade(plain)
-        value: T = msgspec.convert(plain, kind, builtin_types=(bytes,))
+        value: T = msgspec.convert([plain], _holder(kind), builtin_types=(bytes,)).value
     except _FAULTS as error:
         if field := re.match(r"Object contains unknown field (`.{,40}`)", str(error)):
             raise OtherRelease(f"unknown field {field[1]}") from error
-        raise PeerError(f"malformed: {error!s:.200}") from error
+        raise PeerError(f"malformed: {str(error).replace('`$[0]', '`$'):.200}") from error
     return value
+
+
+@cache
+def _holder(kind: Any) -> Any:
+    """msgspec studies a struct once, but a union at each use: that would be 100 µs a message."""
+    return msgspec.defstruct("Holder", [("value", kind)], array_like=True)
 
 
 def unpack_message(data: bytes) -> Message:
