@@ -27,6 +27,9 @@ CLOSE_SECONDS = 0.5  # a frozen peer never answers a close
 _MAX_REASON_BYTES = 123  # all that a close frame holds
 
 PIECE_BYTES = 4096
+# A piece may be this share of what a link has carried in the last second or so. It is small, since
+# the buffers in front of a slow link take a few MB at once.
+_PIECE_SHARE = 1 / 256
 TELL_SECONDS = 0.25
 SIGN_OF_LIFE = b""
 _MORE, _LAST = b"\x00", b"\x01"  # a whole message begins with neither
@@ -52,7 +55,7 @@ class Link:
         """Whether it closed because one end could not accept what the other sent."""
         self._sending = asyncio.Lock()
         self._pieces = bytearray()
-        self._told_at = 0.0
+        self._told_at = self._sent_at = self._recent_bytes = 0.0
 
     async def send(self, message: Message) -> None:
         """Raises ClusterUnreachable on a closed link, and Refused for an oversized message."""
@@ -62,11 +65,11 @@ class Link:
         """Messages leave in the order of the calls. Cancelling one spoils the link."""
         try:
             async with self._sending:
-                if len(data) <= PIECE_BYTES:
+                if len(data) <= PIECE_BYTES or len(data) <= (size := self._piece_bytes(len(data))):
                     await self._socket.send_bytes(data)
                     return
-                for start in range(0, len(data), PIECE_BYTES):
-                    end = start + PIECE_BYTES
+                for start in range(0, len(data), size):
+                    end = start + size
                     mark = _MORE if end < len(data) else _LAST
                     await self._socket.send_bytes(mark + data[start:end])
         except (ClientError, OSError) as error:
@@ -108,6 +111,13 @@ class Link:
         with suppress(TimeoutError, ClientError, OSError):
             async with asyncio.timeout(CLOSE_SECONDS):
                 await self._socket.close(code=code, message=text.encode())
+
+    def _piece_bytes(self, message_bytes: int) -> int:
+        """Small pieces cost more than their bytes do, and a quick link needs none."""
+        now = time.monotonic()
+        recent_bytes = self._recent_bytes * 0.5 ** (now - self._sent_at)
+        self._recent_bytes, self._sent_at = recent_bytes + message_bytes, now
+        return max(PIECE_BYTES, int(recent_bytes * _PIECE_SHARE))
 
     def _take(self, frame: bytes) -> bytes | None:
         """The message that this frame completes, if any."""
