@@ -83,7 +83,7 @@ def complaints(cluster, folder, rounds):
 def main(folder, nodes):
     import peermr
 
-    with peermr.connect() as cluster:
+    with peermr.connect(os.environ["PEERMR_CLUSTER"]) as cluster:
         found = [f"{line}\n" for line in complaints(cluster, folder, ROUNDS_PER_NODE * nodes)]
         (folder / "output").write_text("".join(found))
 
