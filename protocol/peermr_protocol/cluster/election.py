@@ -73,7 +73,10 @@ class Election:
         self._failed.add(dialled)
         self.unreachable.add(dialled)
 
-    def on_link_closed(self, link: LinkId) -> None:
+    def on_link_closed(self, link: LinkId, dialled: str | None = None) -> None:
+        """A link that was open already may have been standing in for a new dial."""
+        if dialled is not None:
+            self._end_dial(dialled)
         self._seekers_ahead.discard(link)
         self._named.pop(link, None)
 

@@ -242,7 +242,7 @@ class Role:
                     link.dialled, closed.reason, broke_protocol=closed.broke_protocol
                 )
         elif self._election:
-            self._election.on_link_closed(link.id)
+            self._election.on_link_closed(link.id, link.dialled)
 
     # Changes of state
 
