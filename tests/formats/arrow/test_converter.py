@@ -269,12 +269,40 @@ def test_a_value_that_python_would_cut_is_refused():
             to_values("a", array)
 
 
-def test_numbers_and_strings_need_no_pandas():
+def _counts(kind, plain, low, high):
+    cells = st.lists(st.integers(low, high) | st.none(), max_size=6)
+    return cells.map(lambda counts: pa.array(counts, plain).view(kind))
+
+
+_COLUMNS = st.one_of(
+    *(
+        _counts(pa.timestamp(unit, zone), pa.int64(), -(6 * 10**10) * scale, 2 * 10**11 * scale)
+        for unit, scale in (("s", 1), ("ms", 10**3), ("us", 10**6))
+        for zone in (None, "UTC", "Europe/Oslo", "-03:30")
+    ),
+    _counts(pa.timestamp("s", "Europe/Oslo"), pa.int64(), 1_698_535_000, 1_698_546_000),  # a fold
+    _counts(pa.date32(), pa.int32(), -719_162, 2_932_896),
+    _counts(pa.decimal64(18, 9), pa.int64(), -(10**17), 10**17),
+    _counts(pa.decimal64(18, -2), pa.int64(), -999, 999),
+    st.lists(st.text(max_size=1) | st.none()).map(lambda v: pa.array(v, "str").dictionary_encode()),
+)
+
+
+@given(_COLUMNS, st.integers(0, 2))
+def test_values_are_those_that_pyarrow_gives(array, start):
+    for column in (array[start:], pa.chunked_array([array, array[start:]])):
+        assert repr(to_values("a", column)) == repr(column.to_pylist())
+
+
+def test_numbers_strings_and_times_need_no_pandas():
     code = """if True:
-        import sys, numpy
+        import sys, numpy, datetime as d, zoneinfo
         from peermr.formats.arrow.from_python import to_array
         from peermr.formats.arrow.to_python import to_values
         rows = [{"n": 1, "s": ["é", None], "v": numpy.ones(2)}, {"n": 0.5, "b": True}, None]
+        zoned = d.datetime.now(zoneinfo.ZoneInfo("Europe/Oslo"))
+        for time in (zoned, d.datetime.now(), d.date.today(), d.timedelta(1)):
+            assert to_values("a", to_array("a", [time, None])) == [time, None]
         print(to_values("a", to_array("a", rows))[0]["s"], "pandas" in sys.modules)
     """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['é', None] False\n"

@@ -1,6 +1,6 @@
 """Arrays of single values that are all of one kind, and none of them None.
 
-Numbers and strings are laid out here, because `pyarrow.array` imports pandas if it is installed,
+Numbers, strings and times are laid out here, because `pyarrow.array` imports pandas if it is installed,
 which takes each worker longer than a small job does.
 """
 
@@ -8,12 +8,12 @@ import struct
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import MAXYEAR, MINYEAR, date, datetime, time, timedelta
+from datetime import MAXYEAR, MINYEAR, UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache, reduce
-from itertools import accumulate
+from itertools import accumulate, repeat
 from numbers import Integral
-from operator import attrgetter
+from operator import attrgetter, floordiv, sub
 from typing import Any
 from uuid import UUID
 
@@ -22,9 +22,11 @@ from pyarrow import types
 
 from peermr.formats.arrow.column_types import FAULTS, NULL, SMALL_UINT64, are_one_kind, merge
 from peermr.formats.arrow.kinds import CannotHold, is_numpy_scalar, kind_of
+from peermr.formats.arrow.to_python import EPOCH
 from peermr.showing import show
 
 _MAX_SMALL_OFFSET = 2**31 - 1
+_PROBED_STRINGS = 32  # a column that is not all ASCII mostly shows it in these
 # NumPy's units that Arrow lacks, and one that holds the same times.
 _NEXT_UNIT = {"Y": "D", "M": "D", "W": "D", "h": "s", "m": "s"}
 
@@ -62,7 +64,10 @@ def scalar_array(name: str, values: Sequence[Any], like: Any = NULL) -> Any:
             data = b"".join(value.bytes for value in values)
             return pyarrow.uuid().wrap_array(from_buffers(pyarrow.binary(16), len(values), data))
         if kind in (datetime, timedelta):
-            return pyarrow.array(values, _type_of_times(name, values))
+            return _times(values, _type_of_times(name, values))
+        if kind is date:
+            days = map(sub, map(date.toordinal, values), repeat(EPOCH.toordinal()))
+            return from_buffers(pyarrow.date32(), len(values), _packed("i", len(values), days))
         if kind is time and (zoned := [value for value in values if value.tzinfo]):
             raise CannotHold(name, f"{show(zoned[0])} (a time of day can have no zone there)")
         if kind is Decimal and types.is_decimal(like):
@@ -72,7 +77,7 @@ def scalar_array(name: str, values: Sequence[Any], like: Any = NULL) -> Any:
     except FAULTS as error:
         cause = type(first).__name__ if kind is object else str(error)
         raise CannotHold(name, f"values such as {show(first)} ({cause})") from None
-    is_exact = kind in (Decimal, date, time) or isinstance(first, pyarrow.Scalar)
+    is_exact = kind in (Decimal, time) or isinstance(first, pyarrow.Scalar)
     if not is_exact and (types.is_nested(array.type) or array.to_pylist() != list(values)):
         raise CannotHold(name, f"{show(first)} ({type(first).__name__})")
     return array
@@ -104,15 +109,30 @@ def _whole_numbers(name: str, values: Sequence[int]) -> Any:
 def _strings(values: Sequence[Any]) -> Any:
     if isinstance(values[0], str):
         small, large = pyarrow.string(), pyarrow.large_string()
-        text = "".join(values)
-        values = values if text.isascii() else list(map(str.encode, values))
-        data = text.encode() if text.isascii() else b"".join(values)
+        if all(map(str.isascii, values[:_PROBED_STRINGS])) and (text := "".join(values)).isascii():
+            data = text.encode()
+        else:
+            values = list(map(str.encode, values))
+            data = b"".join(values)
     else:
         small, large = pyarrow.binary(), pyarrow.large_binary()
         data = b"".join(values)
     is_large = len(data) > _MAX_SMALL_OFFSET
     offsets = offsets_of(values, large=is_large)
     return from_buffers(large if is_large else small, len(values), offsets, data)
+
+
+def _times(values: Sequence[Any], kind: Any) -> Any:
+    if not set(map(type, values)) <= {datetime, timedelta}:
+        return pyarrow.array(values, kind)
+    spans: Iterable[timedelta] = values
+    if types.is_timestamp(kind):
+        spans = map(sub, values, repeat(EPOCH.replace(tzinfo=UTC) if kind.tz else EPOCH))
+    try:
+        counts = _packed("q", len(values), map(floordiv, spans, repeat(timedelta.resolution)))
+    except struct.error:
+        raise OverflowError("its microseconds do not fit in 64 bits") from None
+    return from_buffers(kind, len(values), counts)
 
 
 def _type_of_times(name: str, values: Sequence[Any]) -> Any:
@@ -137,8 +157,7 @@ def _type_of_times(name: str, values: Sequence[Any]) -> Any:
 def _name_of_zone(zone: Any) -> str | None:
     """UTC for a zone that has no name by which it could be read back."""
     try:
-        name = pyarrow.infer_type([datetime(2000, 1, 1, tzinfo=zone)]).tz
-        return name and _usual_name(name)
+        return None if zone is None else _usual_name(pyarrow.lib.tzinfo_to_string(zone))
     except (*FAULTS, LookupError):
         return "UTC"
 
@@ -146,8 +165,7 @@ def _name_of_zone(zone: Any) -> str | None:
 @lru_cache(maxsize=64)
 def _usual_name(zone: str) -> str:
     """The name of the zone that times get when they are read from a column with this one."""
-    read_back = pyarrow.scalar(0, pyarrow.timestamp("us", zone)).as_py()
-    return str(pyarrow.infer_type([read_back]).tz)
+    return str(pyarrow.lib.tzinfo_to_string(pyarrow.lib.string_to_tzinfo(zone)))
 
 
 def marked_if_small(array: Any) -> Any:

@@ -1,6 +1,10 @@
 """From Arrow arrays to Python values."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from itertools import chain, repeat
+from operator import add, mul
 from typing import Any
 
 import pyarrow
@@ -9,6 +13,10 @@ from pyarrow import types
 from peermr.errors import InputError
 from peermr.formats.arrow.column_types import EMPTY_DICTS, FAULTS, is_list, is_tuple
 from peermr.formats.arrow.rows import rows_from
+
+EPOCH = datetime(1970, 1, 1)
+# Times in nanoseconds are left to pyarrow, which makes pandas' classes of them.
+_UNITS = {"s": timedelta(seconds=1), "ms": timedelta(milliseconds=1), "us": timedelta.resolution}
 
 _FINE_TIME = pyarrow.time64("ns")
 
@@ -27,12 +35,49 @@ def to_values(name: str, array: Any) -> list[Any]:
             for leaf in leaves_of(array):
                 if leaf.type == _FINE_TIME:
                     leaf.cast(pyarrow.time64("us"))
-        values: list[Any] = array.to_pylist()
+        values = _values_of(array)
     except FAULTS as error:
         raise InputError(f"a value in the column {name!r} has no Python form ({error})") from None
     if any(is_tuple(kind) or kind == EMPTY_DICTS for kind in inner_types):
         return [_as_written(value, array.type) for value in values]
     return values
+
+
+def _values_of(array: Any) -> list[Any]:
+    """What `to_pylist` gives. For these types it takes 3 to 30 times as long, or imports pandas."""
+    kind = array.type
+    if isinstance(array, pyarrow.ChunkedArray):
+        return list(chain.from_iterable(map(_values_of, array.chunks)))
+    if types.is_timestamp(kind) and kind.unit in _UNITS:
+        return _converted(array.view(pyarrow.int64()), lambda counts: _times(counts, kind))
+    if types.is_date32(kind):
+        return _converted(array.view(pyarrow.int32()), _dates)
+    if types.is_decimal(kind):
+        return _converted(array.cast(pyarrow.string()), lambda texts: map(Decimal, texts))
+    if types.is_dictionary(kind) and kind.value_type in (pyarrow.string(), pyarrow.large_string()):
+        array = array.dictionary.cast(pyarrow.large_string()).take(array.indices)
+    values: list[Any] = array.to_pylist()
+    return values
+
+
+def _converted(plain: Any, convert: Callable[[list[Any]], Iterable[Any]]) -> list[Any]:
+    values = plain.to_pylist()
+    if not plain.null_count:
+        return list(convert(values))
+    present = iter(convert([value for value in values if value is not None]))
+    return [None if value is None else next(present) for value in values]
+
+
+def _times(counts: list[int], kind: Any) -> Iterable[datetime]:
+    zone = pyarrow.lib.string_to_tzinfo(kind.tz) if kind.tz else None
+    times = map(
+        add, repeat(EPOCH.replace(tzinfo=zone)), map(mul, repeat(_UNITS[kind.unit]), counts)
+    )
+    return map(zone.fromutc, times) if zone else times
+
+
+def _dates(days: list[int]) -> Iterable[date]:
+    return map(date.fromordinal, map(add, repeat(EPOCH.toordinal()), days))
 
 
 def leaves_of(array: Any) -> Iterator[Any]:
