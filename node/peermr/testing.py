@@ -41,6 +41,7 @@ from peermr.job.variables.generators import advance, generator_kind
 from peermr.job.variables.looking import codes_in, is_a
 from peermr.job.variables.named import Named
 from peermr.job.variables.remembering import memory_of
+from peermr.plan.scans import splits_and_scans, with_scans
 from peermr.plan.stages import plan_stages, single_maps
 from peermr_protocol.records.attempts import Counters
 from peermr_protocol.records.spec import Code, Split
@@ -200,7 +201,7 @@ def _plan(
     options = {**options, "maps": None if single else maps}
     options = {**options, "output_format": EXACT, "output_compression": "none"}
     plan = plan_job(packed, inputs, folder / "output", options)
-    splits = plan.draft.splits
+    splits, scans = splits_and_scans(plan.draft)
     if 0 not in single and all(isinstance(given, list) for given in named.values()):
         pieces = plan.draft.sources[: len(inputs)]
         splits = tuple((Split(i, 0, source.size),) for i, source in enumerate(pieces))
@@ -211,6 +212,7 @@ def _plan(
         options["reducers"],
         single=single,
     )
+    splits, stages = with_scans(splits, stages, scans)
     freshness = replace(plan.draft.freshness, maps_are_chosen=chosen is not None)
     return PlannedJob(
         replace(plan.draft, splits=splits, stages=stages, freshness=freshness), overwrite=False

@@ -25,7 +25,7 @@ from tests.support.reading import MB, sources_of
 def test_defaults(sizes, suffix, maps, reducers, parts):
     sources = sources_of(sizes, suffix)
     start = gzip.compress(b"\n") if suffix else b"\n" * 1000
-    tasks = plan_splits(sources, ReadOptions(), None, lambda _: io.BytesIO(start), many=True)
+    tasks = plan_splits(sources, ReadOptions(), None, lambda _: io.BytesIO(start), many=True).splits
     assert (len(tasks), default_reducers(sources), default_parts(sources)) == (
         maps,
         reducers,
@@ -52,6 +52,6 @@ def test_a_small_input_is_cut_between_its_records_however_long_they_are(files, r
     def open_source(source):
         return io.BytesIO(data[sources.index(source)])
 
-    tasks = plan_splits(sources, ReadOptions(), None, open_source, many=True)
+    tasks = plan_splits(sources, ReadOptions(), None, open_source, many=True).splits
     counts = [sum(data[s.source][s.start : s.end].count(b"\n") for s in task) for task in tasks]
     assert counts == records_of_tasks

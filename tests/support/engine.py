@@ -13,6 +13,7 @@ from peermr.job.as_plan import plan_of
 from peermr.job.definition import Job
 from peermr.job.travel.job_file import load_job_file
 from peermr.job.travel.packing import pack_job_file
+from peermr.plan.scans import with_scans
 from peermr.plan.splits import plan_splits
 from peermr.plan.stages import plan_stages
 from peermr.storage.blocks import BlockStaging, BlockStore
@@ -68,7 +69,8 @@ def stages_of(job, maps, *arguments, **options):
 
 def make_spec(job, sources, *, maps=None, reducers=None, packed=None, **settings):
     code, large = packed or (Code("pickle", "", {}), {})
-    splits = plan_splits(sources, ReadOptions(), maps or len(sources), open_source)
+    splits, scans = plan_splits(sources, ReadOptions(), maps or len(sources), open_source)
+    splits, stages = with_scans(splits, stages_of(job, len(splits), 1, reducers), scans)
     return JobSpec(
         id="job",
         name="job",
@@ -76,7 +78,7 @@ def make_spec(job, sources, *, maps=None, reducers=None, packed=None, **settings
         code=replace(code, large_files={name: len(sources) + i for i, name in enumerate(large)}),
         sources=(*sources, *(pin(str(path)) for path in large.values())),
         splits=splits,
-        stages=stages_of(job, len(splits), 1, reducers),
+        stages=stages,
         claim=Claim("job", "", 0, ""),
         **{"output_format": "records", **settings},
     )

@@ -1,13 +1,18 @@
 """Plan and read files that lie in memory, as the map tasks of a job would."""
 
 import io
+import tarfile
+from collections import defaultdict
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 from peermr.client.finished_outputs import output_parts
 from peermr.formats.interface import raise_error
 from peermr.formats.job_inputs import JobInputs
 from peermr.formats.registry import input_format
-from peermr.formats.unpacking.files import format_of, unpack
+from peermr.formats.scans.scanning import Scan, files_of_split, scan
+from peermr.formats.unpacking.files import format_of
 from peermr.plan.splits import plan_splits
 from peermr_protocol.records.spec import ReadOptions, Source
 
@@ -19,29 +24,70 @@ def sources_of(sizes, suffix=""):
 
 
 def plan_sizes(sources, maps=None):
-    return plan_splits(sources, ReadOptions(), maps, lambda source: io.BytesIO())
+    return plan_splits(sources, ReadOptions(), maps, lambda _: io.BytesIO(), copies=False).splits
 
 
-def plan(files, format="lines", maps=None, layout=None, **options):
-    """`files` maps paths to their bytes. Returns the sources and each task's splits."""
+def archive_of(members):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
+        for name, data in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return file.getvalue()
+
+
+def divide(files, format="lines", maps=None, layout=None, **options):
+    """`files` maps paths to their bytes. Returns the sources, each task's splits, and the scans."""
     sources = [Source(path, len(data), "1", format, layout=layout) for path, data in files.items()]
-    tasks = plan_splits(sources, ReadOptions(**options), maps, lambda s: io.BytesIO(files[s.path]))
-    return sources, tasks
+    read = ReadOptions(**options)
+    return sources, *plan_splits(
+        sources, read, maps, lambda s: io.BytesIO(files[s.path]), many=True
+    )
 
 
-def read_files(files, format="lines", maps=1, on_bad=raise_error, layout=None, **options):
-    sources, tasks = plan(files, format, maps, layout, **options)
+def plan(*arguments, **options):
+    return divide(*arguments, **options)[:2]
+
+
+def scan_files(files, sources, tasks, scans, **options):
+    """The part of each scan."""
+    inputs, parts = JobInputs(sources, ReadOptions(**options)), []
+    for scanned in scans:
+        source, part = sources[scanned.source], io.BytesIO()
+        stored = inputs.describe(source, io.BytesIO(files[source.path]))
+        scan(input_format(source.format), stored, scanned, chain(*tasks), part.write)
+        parts.append(part.getvalue())
+    return parts
+
+
+def read_tasks(files, format="lines", maps=1, on_bad=raise_error, layout=None, **options):
+    """The records of each task, as one worker that runs them all would read them."""
+    sources, tasks, scans = divide(files, format, maps, layout, **options)
     inputs, reader = JobInputs(sources, ReadOptions(**options)), input_format(format)
-    records = []
-    for task in tasks:
-        for split in task:
-            source = sources[split.source]
-            file = io.BytesIO(files[source.path])
-            given = replace(inputs.describe(source, file), on_bad=on_bad)
-            for unpacked in unpack(reader, given, split.start, split.end):
-                for keys, values in format_of(unpacked.given, reader).read(*unpacked):
-                    records += zip(keys, values, strict=True)
-    return records
+    parts = scan_files(files, sources, tasks, scans, **options)
+    kept = defaultdict(dict)
+
+    def read_split(split):
+        source = sources[split.source]
+        own = [
+            Scan(range(scanned.start, scanned.end), str(scanned), partial(io.BytesIO, part))
+            for scanned, part in zip(scans, parts, strict=True)
+            if scanned.source == split.source
+        ]
+        open, describe = partial(io.BytesIO, files[source.path]), partial(inputs.describe, source)
+        ends = range(split.start, split.end)
+        with files_of_split(reader, open, describe, ends, own, kept[split.source]) as found:
+            for given, start, end in found:
+                for batch in format_of(given, reader).read(
+                    replace(given, on_bad=on_bad), start, end
+                ):
+                    yield from zip(*batch, strict=True)
+
+    return [[record for split in task for record in read_split(split)] for task in tasks]
+
+
+def read_files(*arguments, **options):
+    return list(chain.from_iterable(read_tasks(*arguments, **options)))
 
 
 def read(data, format="lines", maps=1, path="/in", **options):

@@ -19,6 +19,7 @@ from peermr.engine.part_writing import Produce, finish_parts, write_parts
 from peermr.engine.position import Position
 from peermr.engine.profiling import Profiler
 from peermr.engine.python_task import PythonTask
+from peermr.engine.reading.scanning import run_scan
 from peermr.engine.sort import Collector, MapSorter, Merge, Region
 from peermr.engine.stream.stream_task import StreamTask
 from peermr.engine.task import Task, Workspace
@@ -84,6 +85,8 @@ class TaskRunner:
 
     def run_map(self, order: Order, output_path: Path) -> MapOutput | Receipt | Failure:
         """A map-only or sampling task stages a part, and leaves `output_path` alone."""
+        if self._spec.stages[order.attempt.stage].kind == "scan":
+            return run_scan(self._spec, self._workspace, order)
         return self._run(order, partial(self._map, output_path))
 
     def run_reduce(self, order: Order, regions: Sequence[Region]) -> Receipt | Failure:

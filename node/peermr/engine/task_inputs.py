@@ -1,20 +1,21 @@
 """A task's inputs: splits of the job's sources, and pieces of earlier stages' parts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import takewhile
 from operator import attrgetter
 from typing import Any, BinaryIO
 
-from peermr.engine.limit import RecordLimit
+from peermr.engine.reading.limit import RecordLimit
 from peermr.engine.sort import as_pair, yields_of
 from peermr.formats import registry
 from peermr.formats.interface import Batch, InputFile, InputFormat, OnBad
 from peermr.formats.job_inputs import JobInputs
 from peermr.formats.sampling import Sample, pairs_of, sample_range, thin
-from peermr.formats.unpacking.files import Unpacked, format_of, unpack
+from peermr.formats.scans.scanning import Scan, files_of_split
+from peermr.formats.unpacking.files import Unpacked, format_of
 from peermr.job.definition import Job
 from peermr.storage.blocks import BlockPath
 from peermr.storage.input.read_ahead import ReadAhead
@@ -39,6 +40,8 @@ class TaskInput:
     open: Callable[[], AbstractContextManager[BinaryIO]]
     describe: Callable[[BinaryIO], InputFile]
     limit: RecordLimit | None = None  # shared by the files of one input
+    scans: Sequence[Scan] = ()
+    kept: Callable[[], dict[str, Any]] = dict
 
     @property
     def size(self) -> int:
@@ -50,8 +53,10 @@ class TaskInput:
         if not self._is_wanted():
             yield iter(())
             return
-        with self.open() as file:
-            found = unpack(self.format, self.describe(file), self.start, self.end)
+        split, kept = range(self.start, self.end), self.kept()
+        with files_of_split(
+            self.format, self.open, self.describe, split, self.scans, kept
+        ) as found:
             yield (OpenInput(self, unpacked) for unpacked in takewhile(self._is_wanted, found))
 
     def _is_wanted(self, _: object = None) -> bool:
@@ -111,7 +116,7 @@ def inputs_of(
     pieces = (piece for piece in order.pieces if not is_sample(spec, stage, piece))
     inputs = [_of_part(spec, job, stage, piece, staging) for piece in pieces]
     if stage.reads_sources:
-        inputs += _of_sources(spec, job, order, block_path)
+        inputs += _of_sources(spec, job, order, staging, block_path)
     return sorted(inputs, key=attrgetter("number"))
 
 
@@ -131,10 +136,27 @@ def _of_part(spec: JobSpec, job: Job, stage: Stage, piece: Piece, staging: Stagi
     )
 
 
+def described_sources(spec: JobSpec) -> JobInputs:
+    return JobInputs(spec.sources[: len(spec.sources) - len(spec.code.large_files)], spec.read)
+
+
+@lru_cache(maxsize=1)
+def _kept(job_id: str, source: int) -> dict[str, Any]:
+    """See `InputFile.kept`."""
+    return {}
+
+
 def _of_sources(
-    spec: JobSpec, job: Job, order: Order, block_path: BlockPath | None
+    spec: JobSpec, job: Job, order: Order, staging: Staging, block_path: BlockPath | None
 ) -> list[TaskInput]:
-    sources = JobInputs(spec.sources[: len(spec.sources) - len(spec.code.large_files)], spec.read)
+    sources = described_sources(spec)
+    scans: dict[int, list[Scan]] = {}
+    for each in order.scans:
+        scanned, open = (
+            range(each.split.start, each.split.end),
+            partial(staging.open_part, each.part),
+        )
+        scans.setdefault(each.split.source, []).append(Scan(scanned, each.part.name, open))
     own_splits = list(spec.splits_of(spec.stages[order.attempt.stage], order.attempt.index))
     in_order = (spec.sources[split.source] for _, splits in own_splits for split in splits)
     ahead = ReadAhead(spec.id, in_order, block_path)
@@ -149,6 +171,8 @@ def _of_sources(
             partial(ahead.open, source),
             partial(sources.describe, source),
             limit,
+            scans.get(split.source, ()),
+            partial(_kept, spec.id, split.source),
         )
         for number, splits in own_splits
         for limit in [None if spec.limit is None else RecordLimit(spec.limit)]

@@ -2,6 +2,7 @@
 
 import shlex
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -20,6 +21,16 @@ Batch = tuple[Sequence[Any], Sequence[Any]]  # keys, and as many values
 Column = list[Any]
 OnBad = Callable[[InputError], None]
 Write = Callable[[bytes], object]
+
+
+def nearest_borders(borders: Sequence[int], cuts: Sequence[int], within: range) -> list[int]:
+    """Move each cut to the nearest of the ascending borders, and drop those that then meet."""
+    nearest = (
+        min(borders[max(n - 1, 0) : n + 1], key=lambda at: abs(at - cut))
+        for cut in cuts
+        for n in [bisect_left(borders, cut)]
+    )
+    return sorted({border for border in nearest if within.start < border < within.stop})
 
 
 def raise_error(error: InputError) -> None:
@@ -43,10 +54,13 @@ class InputFile:
     scope: str | None = None  # in a job of several files, what a flag names to mean this one alone
     shares_options: bool = False  # with another of the job's files
     in_archive: bool = False
+    in_input: range | None = None  # of a member: the archive's bytes that are this file as it is
     seeks_cheaply: bool = True  # False: going back means decompressing or fetching it all again
     folder_columns: FolderColumns = field(default_factory=dict)  # a format of rows adds them
     may_be: tuple[str, ...] = ()  # as in its Source
     found_format: str | None = None  # the one that its name or content chose, once it is unpacked
+    # What a format leaves here, it may find again when the worker's next task reads the same file.
+    kept: dict[str, Any] = field(default_factory=dict)
 
     def will_read(self, start: int, end: int) -> None:
         """Say which bytes come next, so that a file at a URL is fetched up to `end` and no more."""
@@ -61,6 +75,16 @@ class InputFile:
         if self.in_archive:
             return f"{text} (which is for the whole archive; unpack it if its files differ)"
         return text
+
+
+class Quotes(ABC):
+    """The rules by which one file's `"` put line breaks inside its records."""
+
+    start: int  # of the first record
+
+    @abstractmethod
+    def are_open_after(self, offset: int, lines: bytes, were_open: bool) -> bool:
+        """Whether a record is unfinished after these whole lines, which begin at `offset`."""
 
 
 class InputFormat(ABC):
@@ -86,6 +110,14 @@ class InputFormat(ABC):
     def find_borders(self, given: InputFile, start: int, cuts: list[int]) -> list[int]:
         """Move the ascending cuts to where `read` can begin, as it can at `start`, or drop them."""
         return cuts
+
+    def begins_anywhere(self) -> bool:
+        """Whether `read` can also begin at a cut outside `quotes` that was not moved."""
+        return type(self).find_borders is InputFormat.find_borders
+
+    def quotes(self, given: InputFile) -> Quotes | None:
+        """None if no record of the file can go on past a line's end."""
+        return None
 
     @abstractmethod
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:

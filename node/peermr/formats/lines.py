@@ -42,13 +42,18 @@ def longest_line(given: InputFile) -> int:
     return WHOLE_FILE if given.layout else MAX_LINE_BYTES
 
 
-def read_blocks(given: InputFile, start: int, end: int) -> Iterator[tuple[int, bytes]]:
-    """The lines that begin from `start` up to `end`, as (offset, bytes of whole lines)."""
+def read_blocks(
+    given: InputFile, start: int, end: int, *, may_stop: bool = False
+) -> Iterator[tuple[int, bytes]]:
+    """The lines that begin from `start` up to `end`, as (offset, bytes of whole lines).
+
+    If the caller `may_stop` after the first few, little is fetched ahead.
+    """
     if start >= end:
         return
     # The line that holds the byte before `start` is the previous range's.
     before = max(start - 1, 0)
-    given.will_read(before, end + OVERRUN_BYTES)
+    given.will_read(before, (start if may_stop else end) + OVERRUN_BYTES)
     given.file.seek(before)
     for offset, data in _cut_blocks(given, before, end):
         if offset < start:

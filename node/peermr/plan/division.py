@@ -1,7 +1,8 @@
 """Dividing a plan's work into tasks: the splits of its files, and the stages of its steps."""
 
+from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,13 +10,12 @@ from msgspec.structs import replace
 from peermr.errors import InputError, NodeError, Refused
 from peermr.notes import note
 from peermr.plan.plans import Plan, StepPlan
-from peermr.plan.splits import plan_splits
+from peermr.plan.scans import Splits, with_scans
+from peermr.plan.splits import Cutting, plan_splits
 from peermr.plan.stages import filling_maps, plan_stages, single_maps, wants_many_maps
 from peermr.plan.task_counts import FILLED_SLOTS, default_parts, default_reducers
 from peermr.storage.input.sources import open_source
 from peermr_protocol.records.spec import ReadOptions, Source, Span, Split, Stage
-
-Splits = tuple[tuple[Split, ...], ...]  # for each map
 
 
 class ListedInputs(NamedTuple):
@@ -43,12 +43,21 @@ def divide(
     single = set() if maps else single_maps(plan, input_bytes)
     splits: list[tuple[Split, ...]] = []
     spans: dict[tuple[int, str | None], Span] = {}
-    for index, step in enumerate(plan.steps):
-        for name in dict.fromkeys(each.name for each in step.inputs if each.step is None):
-            chosen = [n for n, source in enumerate(listed.sources) if name in (None, source.name)]
-            own = _splits_of(plan, step, listed, chosen, 1 if index in single else maps, limit)
-            spans[index, name] = len(splits), len(splits) + len(own)
-            splits += own
+    scans: list[Split] = []
+    reads = {
+        (index, each.name): [n for n, s in enumerate(listed.sources) if each.name in (None, s.name)]
+        for index, step in enumerate(plan.steps)
+        for each in step.inputs
+        if each.step is None
+    }
+    readers = Counter(chain.from_iterable(reads.values()))
+    for (index, name), chosen in reads.items():
+        may_scan = all(readers[number] == 1 for number in chosen)  # a scan fits one set of cuts
+        count = 1 if index in single else maps
+        own = _splits_of(plan, plan.steps[index], listed, chosen, count, limit, may_scan)
+        spans[index, name] = len(splits), len(splits) + len(own.splits)
+        splits += own.splits
+        scans += own.scans
     if limit is not None:
         note("limit", limit)
     stages = plan_stages(
@@ -61,7 +70,7 @@ def divide(
         input_bytes=input_bytes,
         single=single,
     )
-    return Division(tuple(splits), stages)
+    return Division(*with_scans(tuple(splits), stages, scans))
 
 
 def _splits_of(
@@ -71,21 +80,26 @@ def _splits_of(
     chosen: Sequence[int],
     maps: int | None,
     limit: int | None,
-) -> Splits:
+    may_scan: bool,
+) -> Cutting:
     """For a step that reads the sources with the `chosen` numbers."""
     sources = [listed.sources[number] for number in chosen]
+    # Such a job may count on getting each compressed file whole, as it would from Hadoop.
+    copies = maps is not None or not step.shows_its_tasks
     filling = filling_maps(step, sum(source.size for source in sources))
     maps = 1 if limit is not None else maps or (filling if filling < FILLED_SLOTS else None)
     try:
-        found = plan_splits(
-            sources, listed.read, maps, open_source, many=wants_many_maps(plan, step)
+        many = wants_many_maps(plan, step)
+        found, scans = plan_splits(
+            sources, listed.read, maps, open_source, many=many, copies=copies, may_scan=may_scan
         )
     except (InputError, NodeError) as error:
         raise Refused(str(error)) from error
     if len(chosen) < len(listed.sources):
         found = tuple(tuple(replace(s, source=chosen[s.source]) for s in each) for each in found)
+        scans = tuple(replace(scan, source=chosen[scan.source]) for scan in scans)
     if limit is None:
-        return found
+        return Cutting(found, scans)
     # Only a task that reads an input from its start can count its records.
     inputs = groupby(found[0], lambda split: listed.input_numbers[split.source])
-    return tuple(tuple(splits) for _, splits in inputs) or ((),)
+    return Cutting(tuple(tuple(splits) for _, splits in inputs) or ((),))

@@ -3,24 +3,35 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from msgspec import structs
 
 from peermr.errors import InputError, NodeError, Refused
 from peermr.formats.compression import codec_of
-from peermr.formats.interface import InputFile
+from peermr.formats.interface import InputFile, nearest_borders
 from peermr.formats.job_inputs import JobInputs
 from peermr.formats.registry import input_format
-from peermr.formats.unpacking.files import can_cut, format_of, is_cut_by_members, unpack
+from peermr.formats.unpacking.files import can_cut, format_of, is_cut_by_members, is_packed, unpack
 from peermr.notes import taking_notes
-from peermr.plan.task_counts import choose_cuts, default_maps, group_splits
-from peermr_protocol.records.spec import MAX_MAPS, ReadOptions, Source, Split
+from peermr.plan.task_counts import choose_cuts, default_maps, group_splits, worth_cutting
+from peermr_protocol.records.spec import MAX_MAPS, ReadOptions, Source, Span, Split
 
 OpenSource = Callable[[Source], AbstractContextManager[BinaryIO]]
 
 CHECKED_FILES = 8  # opened up front; a fault in a later file is reported by its map
+FOLLOWED_BYTES = 4 << 20  # in so little of the input, planning follows the quotes itself
+# A scan of quotes takes so many splits, or more if a file would have too many scans, all of which
+# its last map must read.
+_SPLITS_OF_A_SCAN = 16
+_SCANS_OF_A_FILE = 64
+
+
+class Cutting(NamedTuple):
+    splits: tuple[tuple[Split, ...], ...]  # of each map. There is one at least, which may have none
+    scans: tuple[Split, ...] = ()  # what must be scanned before those can be read
 
 
 def plan_splits(
@@ -30,23 +41,32 @@ def plan_splits(
     open_source: OpenSource,
     *,
     many: bool = False,
-) -> tuple[tuple[Split, ...], ...]:
-    """The splits of each map task. There is at least one task, though it may have none.
+    copies: bool = True,
+    may_scan: bool = True,
+) -> Cutting:
+    """With `many`, a small input too is cut into enough tasks to fill the slots.
 
-    With `many`, a small input too is cut into enough tasks to fill the slots.
+    Without `copies`, a packed file stays whole. Without `may_scan`, quotes are also followed here.
     """
     inputs = JobInputs(sources, options)
     _check_settings(sources, {options, *map(inputs.options_of, sources)}, maps)
     formats = {name: input_format(name) for name in {source.format for source in sources}}
     used = {i: s for i, s in enumerate(sources) if s.size or formats[s.format].reads_empty_files}
     if not used:
-        return ((),)
-    splittable = {
-        index
-        for index, source in used.items()
-        if source.seekable
-        and can_cut(formats[source.format], source.path, inputs.options_of(source))
-    }
+        return Cutting(((),))
+    count, asked = maps or default_maps(sources, many=many), maps is not None
+    copies &= may_scan
+    is_large = worth_cutting(sources, count, asked=asked)
+
+    def is_splittable(source: Source) -> bool:
+        format, read = formats[source.format], inputs.options_of(source)
+        if source.seekable and can_cut(format, source.path, read):
+            return True
+        is_in_the_way = not source.seekable or is_packed(format, source.path)
+        may_copy = copies and is_in_the_way and not format.uses_job_reader
+        return may_copy and is_large(source, source.size)
+
+    splittable = {index for index, source in used.items() if is_splittable(source)}
 
     @contextmanager
     def opened(source: Source) -> Iterator[InputFile]:
@@ -60,16 +80,21 @@ def plan_splits(
             return _record_starts(used[index], given)
         return None
 
-    count = maps or default_maps(sources, many=many)
-    cuts = choose_cuts(used, splittable, count, asked=maps is not None, record_starts=record_starts)
-    pieces = []
+    cuts = choose_cuts(used, splittable, count, asked=asked, record_starts=record_starts)
+    follows = (
+        not may_scan or sum(used[index].size for index in cuts if cuts[index]) <= FOLLOWED_BYTES
+    )
+    pieces, scans = [], []
     for rank, (index, source) in enumerate(used.items()):
         borders = cuts.get(index, [])
         if borders or rank < CHECKED_FILES:
-            with opened(source) as given:
-                borders = _inspect(source, given, borders)
+            with opened(source) as stored:
+                first = _check(source, stored)
+                settle = partial(_settle, source, stored, is_large=is_large, follows=follows)
+                borders, scanned = settle(first, borders, copies) if first and borders else ([], [])
+            scans += [Split(index, *ends) for ends in scanned]
         pieces += [Split(index, *ends) for ends in pairwise([0, *borders, source.size])]
-    return group_splits(pieces, sources, count)
+    return Cutting(group_splits(pieces, sources, count), tuple(scans))
 
 
 def with_found_format(source: Source, options: ReadOptions, open_source: OpenSource) -> Source:
@@ -96,17 +121,59 @@ def _record_starts(source: Source, stored: InputFile) -> list[int] | None:
     return [key for keys, _ in format.read(*first) for key in keys]
 
 
-def _inspect(source: Source, stored: InputFile, cuts: list[int]) -> list[int]:
-    """Raise for what the start of the first file in it shows to be wrong, and settle the cuts."""
+def _check(source: Source, stored: InputFile) -> InputFile | None:
+    """Raise for what the start of the first file in it shows to be wrong, and return that file."""
     format = input_format(source.format)
     for given, _, _ in unpack(format, stored, 0, source.size):
         format = format_of(given, format)
-        if source.seekable or not format.has_column_types:  # those lie at a file's far end
+        is_small = source.seekable and source.size <= FOLLOWED_BYTES
+        if given.seeks_cheaply or is_small or not format.has_column_types:  # at a file's far end
             format.check(given)
-        if given.file is stored.file:
-            return cuts and format.find_borders(given, 0, cuts)
-        break
-    return cuts if is_cut_by_members(stored) else []
+        return given
+    return None
+
+
+def _settle(
+    source: Source,
+    stored: InputFile,
+    first: InputFile,
+    cuts: list[int],
+    copies: bool,
+    *,
+    is_large: Callable[[Source, int], bool],
+    follows: bool,
+) -> tuple[list[int], list[Span]]:
+    """Where a source is really cut, and the ranges of it to scan."""
+    format, size = format_of(first, input_format(source.format)), source.size
+    is_plain = first.file is stored.file and source.seekable
+    can_split = format.can_split(first.path, first.options)
+    has_ranges = can_split and format.begins_anywhere()
+    if is_plain and not can_split:
+        return [], []
+    if is_plain and format.quotes(first):
+        return (format.find_borders(first, 0, cuts), []) if follows else (cuts, _spans(cuts, size))
+    if is_plain:
+        borders, may_cut = format.find_borders(first, 0, cuts), has_ranges
+    elif source.seekable and is_cut_by_members(stored):
+        from peermr.formats.unpacking.zip import member_starts
+
+        borders = nearest_borders([*member_starts(stored), size], cuts, range(size))
+        may_cut = copies and has_ranges
+    else:
+        borders, may_cut = [], copies and (has_ranges or first.in_archive)
+    scans = []
+    for start, end in pairwise([0, *borders, size]) if may_cut and borders != cuts else ():
+        shares = (end - start + 1) * (len(cuts) + 1) // size
+        if shares > 1 and is_large(source, end - start):
+            even = [start + (end - start) * n // shares for n in range(1, shares)]
+            borders = sorted({*borders, *(cuts if end - start == size else even)} - {0})
+            scans += [] if is_plain else [(start, end)]
+    return borders, scans
+
+
+def _spans(cuts: list[int], size: int) -> list[Span]:
+    step = max(_SPLITS_OF_A_SCAN, len(cuts) // _SCANS_OF_A_FILE + 1)
+    return list(pairwise([*[0, *cuts][::step], size]))
 
 
 def _check_settings(

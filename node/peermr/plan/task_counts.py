@@ -25,6 +25,9 @@ MAX_DEFAULT_REDUCERS = 1024
 # fewer, one reducer would be long at a large folder. With more, many folders would be many files.
 INPUT_BYTES_FOR_A_PART = 64 << 20
 MOST_PARTS_OF_A_FOLDER = 16
+# A packed file or a row group takes extra work to cut, and so is cut only if it is more than this
+# share of the input. So many of them keep enough slots busy as they are.
+UNCUT_SHARE = 1 / 16
 # Up to this size, the input is read while the job is planned, and is cut between its records.
 READ_AHEAD_BYTES = 256 << 10
 READ_AHEAD_FILES = 8
@@ -81,8 +84,20 @@ def choose_cuts(
     }
 
 
+def worth_cutting(
+    sources: Sequence[Source], maps: int, *, asked: bool
+) -> Callable[[Source, int], bool]:
+    """The test for whether so many bytes of a source are too much to leave to one map."""
+    least = _total_weight(sources) * max(1.5 / maps, 0 if asked else UNCUT_SHARE)
+    return lambda source, size: _weight(source, source.size) * size > least * source.size
+
+
+def _ratio(source: Source) -> int:
+    return COMPRESSION_RATIO if codec_of(source.path) else 1
+
+
 def _weight(source: Source, size: int) -> int:
-    return FILE_WEIGHT + size * (COMPRESSION_RATIO if codec_of(source.path) else 1)
+    return FILE_WEIGHT + size * _ratio(source)
 
 
 def _total_weight(sources: Sequence[Source]) -> int:
@@ -114,7 +129,8 @@ def _cut_across_files(
     for index, source in sources.items():
         if index in splittable:
             first = -(position + margin) % share + margin
-            cuts[index] = list(range(first, source.size - margin, share))
+            ratio = _ratio(source)
+            cuts[index] = [at // ratio for at in range(first, source.size * ratio - margin, share)]
         position += weights[index]
     return cuts
 

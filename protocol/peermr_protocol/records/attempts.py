@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from peermr_protocol.records.spec import Address, Count, Id, JobSpec, Layout, Notes, Record
+from peermr_protocol.records.spec import Address, Count, Id, JobSpec, Layout, Notes, Record, Split
 
 # A survey reads a job's decision and receipts; a commit decides and publishes.
 TaskKind = Literal["map", "reduce", "survey", "commit"]
@@ -103,6 +103,13 @@ class Piece(Record, frozen=True, array_like=True):
     part: Part
     start: Count
     end: Count
+
+
+class Scanned(Record, frozen=True, array_like=True):
+    """What a scan stage has made of a range of a source."""
+
+    split: Split
+    part: Part
 
 
 class MapOutput(Record, frozen=True, tag=True):
@@ -209,6 +216,7 @@ class Order(Record, frozen=True):
     attempt: Attempt
     counters: Counters = {}  # the earlier steps' totals
     pieces: tuple[Piece, ...] = ()  # map: what it reads of earlier stages
+    scans: tuple[Scanned, ...] = ()  # map: those of its sources, up to its own splits
     holders: tuple[Address, ...] = ()  # map: the nodes to ask first for its blocks
     digest: str = ""  # reduce: for the receipt
     map_tally: Tally = Tally()  # reduce: for the receipt

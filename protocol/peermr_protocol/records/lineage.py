@@ -21,13 +21,14 @@ from peermr_protocol.records.attempts import (
     Part,
     Piece,
     Receipt,
+    Scanned,
     SkippedRecord,
     StepTotals,
     Tally,
     Verdict,
 )
 from peermr_protocol.records.resuming import NOTHING_REUSED, is_reused
-from peermr_protocol.records.spec import NOTE_EXAMPLES, JobSpec, Note, Notes, Record, Stage
+from peermr_protocol.records.spec import NOTE_EXAMPLES, JobSpec, Note, Notes, Record, Split, Stage
 
 _PROFILED_FUNCTIONS = 100
 
@@ -43,6 +44,7 @@ class Basis(Record, frozen=True):
     steps: tuple[StepTotals, ...] = ()
     findings: Findings = {}  # see agreement.py
     extras: tuple[Part, ...] = ()  # what all steps so far have for the output's folders
+    scans: dict[int, tuple[Scanned, ...]] = {}  # by source
 
     def verdict(self) -> Verdict:
         """The job's success, once every stage has been passed."""
@@ -122,6 +124,11 @@ def advance(spec: JobSpec, basis: Basis, receipts: Sequence[Receipt]) -> Basis:
     if stage.kind == "sampling":
         return replace(basis, id=digest_of([basis.id, *checksums]), parts=by_stage)
     tally = add_tallies([basis.tally, receipts[0].map_tally, *(r.tally for r in receipts)])
+    if stage.kind == "scan":
+        scans: dict[int, tuple[Scanned, ...]] = {}
+        for (split,), part in zip(spec.splits[slice(*stage.inputs[0].splits)], parts, strict=True):
+            scans[split.source] = (*scans.get(split.source, ()), Scanned(split, part))
+        return Basis(digest_of([basis.id, *checksums]), tally, scans=scans)
     totals = StepTotals(
         sum(part.records for part in parts),
         sum(part.size for part in parts),
@@ -137,6 +144,7 @@ def advance(spec: JobSpec, basis: Basis, receipts: Sequence[Receipt]) -> Basis:
         steps=(*basis.steps, totals),
         findings=disputes(parts + extras) if later and later[0].kind == "finishing" else {},
         extras=extras,
+        scans=basis.scans,
     )
 
 
@@ -160,12 +168,29 @@ def pieces_of(basis: Basis, stage: Stage, index: int) -> Iterator[Piece]:
 def own_ranges(spec: JobSpec, basis: Basis, stage: Stage, index: int) -> list[list[ByteRange]]:
     """For each part or entry of `splits` that a map reads, unless all maps do: its bytes."""
     found = [
-        [(spec.sources[split.source].blocks or (), split.start, split.end) for split in splits]
+        [_bytes_of(spec, basis, split) for split in splits]
         for number, splits in spec.splits_of(stage, index)
         if not stage.inputs[number].whole
     ]
     pieces = (p for p in pieces_of(basis, stage, index) if not stage.inputs[p.input].whole)
     return found + [[(piece.part.blocks, piece.start, piece.end)] for piece in pieces]
+
+
+def _bytes_of(spec: JobSpec, basis: Basis, split: Split) -> ByteRange:
+    """A scan's part of about the size of its split is a copy, which maps read instead."""
+    for each in basis.scans.get(split.source, ()):
+        start, size, part = each.split.start, each.split.end - each.split.start, each.part
+        if 0 <= split.start - start < size < 2 * part.size:
+            low, high = ((at - start) * part.size // size for at in (split.start, split.end))
+            return part.blocks, low, high
+    return spec.sources[split.source].blocks or (), split.start, split.end
+
+
+def _scans_for(spec: JobSpec, basis: Basis, stage: Stage, index: int) -> tuple[Scanned, ...]:
+    entries = spec.splits_of(stage, index) if basis.scans else ()
+    ends = {split.source: split.end for _, splits in entries for split in splits}
+    scans = (each for source in ends for each in basis.scans.get(source, ()))
+    return tuple(each for each in scans if each.split.start < ends[each.split.source])
 
 
 def map_order(spec: JobSpec, basis: Basis, attempt: Attempt) -> Order:
@@ -177,7 +202,8 @@ def map_order(spec: JobSpec, basis: Basis, attempt: Attempt) -> Order:
         pieces += [Piece(0, part, 0, part.size) for part in extras[start:end]]
         groups = [piece.part.terms.group for piece in pieces if piece.part.terms]
         findings = {group: findings[group] for group in groups if group in findings}
-    return Order(attempt, basis.tally.counters, tuple(pieces), findings=findings)
+    scans = _scans_for(spec, basis, stage, attempt.index)
+    return Order(attempt, basis.tally.counters, tuple(pieces), scans, findings=findings)
 
 
 def map_totals(outputs: Sequence[MapOutput]) -> MapTotals:

@@ -51,7 +51,7 @@ def reuse(work: Finished, earlier: Claim, spec: JobSpec) -> Finished | None:
         return replace(tally, notes=notes)
 
     tally = work.tally
-    if attempt.kind == "map":
+    if attempt.kind == "map" and stage.kind != "scan":
         tally = marked(tally, REUSED_MAPS, 1)
     elif stage.users_reducers:
         tally = marked(tally, REUSED_REDUCES, 1)

@@ -156,9 +156,10 @@ class StageInput(Record, frozen=True):
 
 #   step        the maps and reducers of one of the user's steps
 #   joining     a step with no reducer, in which each reduce task joins some maps' pairs
+#   scan        it is the first, and makes a part by which maps can begin inside one of its splits
 #   sampling    it reads a little of what the next stage reads, and writes the keys that come out
 #   finishing   it follows the last step and makes the parts agree, unless they do (agreement.py)
-StageKind = Literal["step", "joining", "sampling", "finishing"]
+StageKind = Literal["step", "joining", "scan", "sampling", "finishing"]
 
 
 class Stage(Record, frozen=True):
@@ -252,7 +253,7 @@ class JobSpec(Record, frozen=True):
     bulk: tuple[Id, ...] = ()  # blocks that hold its code and params, if this is an outline
 
     def __post_init__(self) -> None:
-        if not 1 <= len(self.stages) <= MAX_STAGES or self.stages[-1].kind == "sampling":
+        if not 1 <= len(self.stages) <= MAX_STAGES or self.stages[-1].kind in ("scan", "sampling"):
             raise ValueError(f"a job has 1 to {MAX_STAGES} stages, and ends in a step")
         if self.stages[0].step != 0:
             raise ValueError("a job starts with step 0")

@@ -8,11 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from peermr.errors import InputError
-from peermr.formats.csv.borders import find_borders
 from peermr.formats.csv.dialect import MAX_FIELD_CHARACTERS, Dialect
 from peermr.formats.csv.header import Header
+from peermr.formats.csv.quotes import CsvQuotes
 from peermr.formats.csv.rows import RowReader
 from peermr.formats.interface import InputFile
+from peermr.formats.scans.quoted import find_borders
 from peermr.notes import taking_notes
 from peermr_protocol.records.spec import ReadOptions
 from tests.support.reading import read, values
@@ -52,7 +53,7 @@ def test_any_split_gives_what_an_unsplit_read_gives(body, spaced, split_bytes, b
     data = b"a,b\n" + body.encode()
     targets = range(split_bytes, len(data), split_bytes)
     file = InputFile(io.BytesIO(data), "", ReadOptions(), batch_bytes=block_bytes)
-    borders = find_borders(file, header, 0, targets)
+    borders = find_borders(file, CsvQuotes(file, header), 0, targets)
     whole, notes = outcome(data, header, [], 1000)
     assert outcome(data, header, borders, block_bytes) == (whole, notes)
     for target, border in zip(targets, borders, strict=True):

@@ -2,6 +2,7 @@ import io
 import math
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -19,8 +20,11 @@ from hypothesis import strategies as st
 
 import peermr
 from peermr.errors import InputError
-from peermr.formats.parquet import reading
-from tests.support.reading import plan, read
+from peermr.formats.interface import InputFile
+from peermr.formats.parquet import decoding, reading
+from peermr.formats.registry import input_format
+from peermr_protocol.records.spec import ReadOptions
+from tests.support.reading import read, read_tasks
 from tests.support.running import COPY, pairs_input, run, values_of
 from tests.support.s3 import s3, s3_server  # noqa: F401
 
@@ -52,6 +56,10 @@ def parquet(table, **options):
     return file.getvalue()
 
 
+PARQUET = input_format("parquet")
+NUMBERS = parquet(pa.table({"n": range(20_000)}), row_group_size=7000)
+
+
 @settings(max_examples=40)
 @given(st.integers(0, 50), st.integers(1, 20), st.integers(1, 30))
 def test_any_split_gives_each_row_once_with_its_number(rows, group_rows, maps):
@@ -59,12 +67,32 @@ def test_any_split_gives_each_row_once_with_its_number(rows, group_rows, maps):
     assert read(data, "parquet", maps) == [(n, {"n": n}) for n in range(rows)]
 
 
-def test_a_large_file_is_cut_between_row_groups(monkeypatch):
+def test_a_large_file_is_cut_between_row_groups_unless_one_is_a_large_share(monkeypatch):
     monkeypatch.setattr(reading, "_CUT_ANYWHERE_BYTES", 0)
-    data = parquet(pa.table({"n": range(40)}), row_group_size=10)
-    starts = [task[0].start for task in plan({"/in": data}, "parquet", 64)[1]]
-    assert starts == [len(data) * n // 4 for n in range(4)]
-    assert [n for n, _ in read(data, "parquet", 64)] == list(range(40))
+    for group_rows, rows_of_tasks in [(32, [32] * 20), (640, [10] * 64), (320, [10] * 64)]:
+        data = parquet(pa.table({"n": range(640)}), row_group_size=group_rows)
+        tasks = read_tasks({"/in": data}, "parquet", None)
+        assert list(map(len, tasks)) == rows_of_tasks
+        assert [row["n"] for task in tasks for _, row in task] == list(range(640))
+
+
+@settings(max_examples=30)
+@given(st.lists(st.tuples(st.integers(0, 99), st.integers(1, 30)), max_size=8))
+def test_a_worker_reads_any_ranges_in_any_order(ranges):
+    data, kept = NUMBERS, {}
+    for first, count in ranges:
+        start, end = (len(data) * min(n, 100) // 100 for n in (first, first + count))
+        file = InputFile(io.BytesIO(data), "/in", ReadOptions(), kept=kept)
+        fresh = replace(file, file=io.BytesIO(data), kept={})
+        with file.file:
+            assert list(PARQUET.read(file, start, end)) == list(PARQUET.read(fresh, start, end))
+
+
+def test_a_worker_decodes_a_row_group_once_for_all_its_maps(monkeypatch):
+    groups, batches = [], decoding._read
+    monkeypatch.setattr(decoding, "_read", lambda *args: groups.append(args[2]) or batches(*args))
+    assert len(read(NUMBERS, "parquet", 64)) == 20_000
+    assert groups == [0, 1, 2]
 
 
 def test_a_parquet_file_needs_no_flag_and_columns_can_be_chosen():

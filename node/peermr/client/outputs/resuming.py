@@ -44,7 +44,7 @@ def resumable(spec: JobSpec, plan: Plan, environment: Environment, *, resumes: b
     for number, stage in enumerate(spec.stages):
         sampled = spec.stages[number + 1] if stage.kind == "sampling" else None
         maps_key = _hash(key, stage, sampled, orderings[stage.step : stage.step + 1])
-        writes_output = stage.step >= len(plan.steps) - 1 and not sampled
+        writes_output = stage.step >= len(plan.steps) - 1 and stage.kind not in ("scan", "sampling")
         key = _hash(maps_key, output if writes_output else None)
         keys += [maps_key, key]
     keeps_from = 0.0 if resumes else spec.submitted_at + KEEP_AFTER_SECONDS

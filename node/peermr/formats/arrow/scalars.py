@@ -1,7 +1,7 @@
 """Arrays of single values that are all of one kind, and none of them None.
 
-Numbers, strings and times are laid out here, because `pyarrow.array` imports pandas if it is installed,
-which takes each worker longer than a small job does.
+Numbers, strings and times are laid out here, because `pyarrow.array` imports pandas if it is
+installed, which takes each worker longer than a small job does.
 """
 
 import struct

@@ -46,10 +46,13 @@ class Dialect(NamedTuple):
     def _without_backslashes(self, lines: Iterable[str]) -> Iterable[str]:
         """The csv module's `escapechar` would also eat the backslash in an unquoted C:\\temp."""
         start = rf"(?<![^{re.escape(self.delimiter)}\r\n]){' *' * self.spaced}"
-        quoted = re.compile(rf'{start}"(?:[^"\\]++|\\.?|"")*+(?:"|\Z)', re.DOTALL)
+        # After text that follows a closing quote, the parser drops the rest of the line.
+        dropped = rf"(?:[^{re.escape(self.delimiter)}\r\n][^\r\n]*+)?"
+        quoted = re.compile(rf'({start}"(?:[^"\\]++|\\.?|"")*+(?:"|\Z))({dropped})', re.DOTALL)
 
         def respell(field: re.Match[str]) -> str:
-            return _ESCAPE.sub(lambda escape: '""' if escape[1] == '"' else "\\", field[0])
+            text = _ESCAPE.sub(lambda escape: '""' if escape[1] == '"' else "\\", field[1])
+            return text + field[2]
 
         return io.StringIO(quoted.sub(respell, "".join(lines)), newline="")
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from peermr.formats.csv.borders import find_borders
 from peermr.formats.csv.dialect import NO_FIELD_LIMIT, Dialect, field_limit
 from peermr.formats.csv.guards import unguard
-from peermr.formats.csv.header import read_header
+from peermr.formats.csv.header import Header, read_header
+from peermr.formats.csv.quotes import CsvQuotes
 from peermr.formats.csv.rows import RowReader
 from peermr.formats.csv.writing import CsvWriter, encode_rows
 from peermr.formats.encodings import is_bytewise
@@ -18,10 +18,12 @@ from peermr.formats.interface import (
     InputFormat,
     OutputFormat,
     OutputPart,
+    Quotes,
     Write,
     WriteOptions,
     Writer,
 )
+from peermr.formats.scans.quoted import find_borders
 from peermr.formats.text import written_lines
 from peermr_protocol.records.spec import ReadOptions
 
@@ -44,19 +46,22 @@ class CsvInput(InputFormat):
     def can_split(self, path: str, options: ReadOptions) -> bool:
         return is_bytewise(options.encoding)
 
+    def begins_anywhere(self) -> bool:
+        return True
+
     def check(self, given: InputFile) -> None:
-        read_header(given)
+        _header_of(given)
+
+    def quotes(self, given: InputFile) -> Quotes | None:
+        header = _header_of(given)
+        return CsvQuotes(given, header) if header and header.dialect.quoting != "none" else None
 
     def find_borders(self, given: InputFile, start: int, cuts: list[int]) -> list[int]:
-        header = read_header(given)
-        if header is None or header.dialect.quoting == "none":
-            return cuts
-        if header.dialect.quoting == "backslash" or not header.dialect.delimiter.isascii():
-            return [cut for cut in cuts if cut == start]  # the scan knows neither
-        return find_borders(given, header, start, cuts)
+        quotes = self.quotes(given)
+        return find_borders(given, quotes, start, cuts) if quotes else cuts
 
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
-        if header := read_header(given):
+        if header := _header_of(given):
             cells = {k: v if v is None else str(v) for k, v in given.folder_columns.items()}
             for offsets, rows in RowReader(given, header).read(start, end):
                 add_columns(rows, cells)
@@ -102,6 +107,13 @@ class CsvOutput(OutputFormat):
                 rows = (dict(zip(header, row, strict=True)) for row in islice(_rows(part), 1, None))
                 while some := list(islice(rows, _ROWS_AT_ONCE)):
                     yield encode_rows([[row.get(name, "") for name in names] for row in some])
+
+
+def _header_of(given: InputFile) -> Header | None:
+    if "header" not in given.kept:
+        given.kept["header"] = read_header(given)
+    header: Header | None = given.kept["header"]
+    return header
 
 
 def _rows(part: OutputPart) -> Iterator[list[str]]:

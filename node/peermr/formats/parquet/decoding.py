@@ -4,7 +4,9 @@ import io
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import repeat
-from typing import Any
+from operator import sub
+from typing import Any, Literal
+from weakref import WeakSet
 
 import pyarrow
 import pyarrow.parquet
@@ -31,6 +33,7 @@ _CHECKED = {"pre_buffer": False, "page_checksum_verification": True}
 class Decoder:
     def __init__(self, given: InputFile) -> None:
         self._given = given
+        self._fetchers: WeakSet[Fetcher] = WeakSet()  # of the readings under way
         self._in_memory = None  # a small file, which then needs no fetcher and no second reader
         if given.file.seek(0, io.SEEK_END) <= _FOOTER_READ_BYTES:
             given.file.seek(0)
@@ -39,6 +42,12 @@ class Decoder:
         self._whole = pyarrow.parquet.ParquetFile(file, **_MICROSECONDS, **_CHECKED)
         self.metadata, self.schema = self._whole.metadata, self._whole.schema_arrow
         self._tops = [path[0] for path in self._whole.reader.column_paths]  # of each leaf
+
+    def read_from(self, given: InputFile) -> None:
+        """Go on with the same file, which has been opened again."""
+        self._given = given
+        for fetcher in self._fetchers:
+            fetcher.given = given
 
     def read_whole(self) -> Any:
         return self._whole.read()
@@ -53,6 +62,7 @@ class Decoder:
             fetcher, reader = None, self._whole
         else:
             fetcher = self._fetcher(groups, leaves)
+            self._fetchers.add(fetcher)
             reader = self._open(fetcher, **_MICROSECONDS)
         open_reader = partial(self._open, fetcher)
         fine_reader = open_reader(goes_ahead=True) if times else None
@@ -113,8 +123,6 @@ def _may_repeat(chunk: Any) -> bool:
 
 def _longest_value(open_reader: Callable[..., Any], group: int, leaf: int, chunk: Any) -> int:
     """The bytes of the longest in the chunk's dictionary, or else among its first values."""
-    from pyarrow import compute
-
     as_dictionary = [] if _SHARED_PREFIXES in chunk.encodings else [leaf]
     reader = open_reader(goes_ahead=True, read_dictionary=as_dictionary)
     for batch in _read(reader, _PROBED_ROWS, group, [chunk.path_in_schema]):
@@ -122,8 +130,14 @@ def _longest_value(open_reader: Callable[..., Any], group: int, leaf: int, chunk
             values = array.dictionary if types.is_dictionary(array.type) else array
             values = getattr(values, "storage", values)
             if len(values) > values.null_count:
-                if not is_text(values.type) and not is_bytes(values.type):
-                    return 0
-                lengths = compute.binary_length(values.cast(pyarrow.large_binary()))
-                return int(compute.max(lengths).as_py())
+                return _longest_in(values) if is_text(values.type) or is_bytes(values.type) else 0
     return 0
+
+
+def _longest_in(values: Any) -> int:
+    """Importing `pyarrow.compute` for this would take each worker longer than most of its tasks."""
+    if values.type not in (pyarrow.string(), pyarrow.binary()):
+        values = values.cast(pyarrow.large_binary())
+    code: Literal["q", "i"] = "q" if values.type == pyarrow.large_binary() else "i"
+    ends = memoryview(values.buffers()[1]).cast(code)[values.offset :][: len(values) + 1]
+    return int(max(map(sub, ends[1:], ends)))

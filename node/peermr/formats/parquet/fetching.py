@@ -23,7 +23,7 @@ class Fetcher:
         """`buffer_bytes` is what the reader of each column asks for at a time."""
         self.buffer_bytes = buffer_bytes
         self.size = given.file.seek(0, io.SEEK_END)
-        self._given = given
+        self.given = given
         self._spans: list[range] = []
         self._held: dict[range, bytes] = {}
         for place in sorted(map(place_of, chunks), key=lambda place: place.start):
@@ -46,9 +46,9 @@ class Fetcher:
 
     def _fetch(self, place: range, *, hold: bool) -> bytes:
         if (data := self._held.pop(place, None)) is None:
-            self._given.will_read(place.start, place.stop)
-            self._given.file.seek(place.start)
-            data = self._given.file.read(len(place))
+            self.given.will_read(place.start, place.stop)
+            self.given.file.seek(place.start)
+            data = self.given.file.read(len(place))
         if hold:
             self._held[place] = data
         return data

@@ -40,6 +40,9 @@ class ParquetInput(InputFormat):
     def can_split(self, path: str, options: ReadOptions) -> bool:
         return True
 
+    def begins_anywhere(self) -> bool:
+        return True
+
     def check(self, given: InputFile) -> None:
         with _opened(given):
             pass
@@ -125,7 +128,12 @@ def _opened(given: InputFile) -> Iterator["ParquetTable"]:
     from peermr.formats.parquet.reading import ParquetTable
 
     if given.seeks_cheaply:
-        yield ParquetTable(given)
+        # It is put back only after a task that went well, and only while it is inside a row group.
+        table = given.kept.pop("table", None) or ParquetTable(given)
+        table.read_from(given)
+        yield table
+        if table.is_inside_group:
+            given.kept["table"] = table
         return
     with tempfile.TemporaryFile() as copy:  # its columns are read in turn, after its end
         given.file.seek(0)

@@ -1,15 +1,15 @@
 """The rows of a Parquet file, with the columns that its footer and its folders add.
 
 The rows count as spread evenly over the file's bytes, so that any range of bytes stands for some of
-them. Planning moves the cuts to where row groups begin.
+them. Planning moves the cuts to where row groups begin, unless a group is a large share of the job.
+A group can be decoded only from its start, so a worker's next task goes on where the last stopped.
 """
 
 import io
-from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from itertools import accumulate, pairwise
-from typing import Any
+from itertools import accumulate, chain, pairwise
+from typing import Any, NamedTuple
 
 import pyarrow
 
@@ -17,7 +17,7 @@ from peermr.errors import InputError, shorten
 from peermr.formats.arrow.from_python import to_array
 from peermr.formats.arrow.rows import are_same, rows_from
 from peermr.formats.arrow.to_python import to_values
-from peermr.formats.interface import Batch, InputFile
+from peermr.formats.interface import Batch, InputFile, nearest_borders
 from peermr.formats.parquet.decoding import Decoder
 from peermr.formats.parquet.folder_columns import columns_as_written
 from peermr.formats.parquet.int96 import add_nanoseconds
@@ -29,9 +29,19 @@ _CUT_ANYWHERE_BYTES = 4 << 20  # in so small a file, a task may decode rows only
 _Origin = Any
 
 
+class _Paused(NamedTuple):
+    """The decoding of a row group, where a range of rows ended."""
+
+    group: int
+    first: int  # the number of the first row in `batch`
+    batch: tuple[Any, Any]
+    rest: Iterator[tuple[Any, Any]]
+
+
 class ParquetTable:
     def __init__(self, given: InputFile) -> None:
         self._given = given
+        self._paused: _Paused | None = None
         self._size = given.file.seek(0, io.SEEK_END)
         with self._explaining():
             self._decoder = Decoder(given)
@@ -44,17 +54,21 @@ class ParquetTable:
     def schema(self) -> Any:
         return pyarrow.schema(map(self._field, self._origins, self._origins.values()))
 
+    @property
+    def is_inside_group(self) -> bool:
+        return self._paused is not None
+
+    def read_from(self, given: InputFile) -> None:
+        """Go on with the same file, which has been opened again."""
+        self._given = given
+        self._decoder.read_from(given)
+
     def find_borders(self, start: int, cuts: list[int]) -> list[int]:
         rows = self._first_rows[-1]
         if not rows or sum(group.total_byte_size for group in self._groups) < _CUT_ANYWHERE_BYTES:
             return cuts
         places = [first * self._size // rows for first in self._first_rows]
-        nearest = (
-            min(places[max(n - 1, 0) : n + 1], key=lambda at: abs(at - cut))
-            for cut in cuts
-            for n in [bisect_left(places, cut)]
-        )
-        return sorted({place for place in nearest if start < place < self._size})
+        return nearest_borders(places, cuts, range(start, self._size))
 
     def read(self, start: int, end: int) -> Iterator[Batch]:
         names = list(self._origins)
@@ -88,9 +102,21 @@ class ParquetTable:
         names = [origin for origin in origins if isinstance(origin, str)]
         ends = enumerate(pairwise(self._first_rows))
         groups = [group for group, (first, last) in ends if max(low, first) < min(high, last)]
-        first = self._first_rows[groups[0]] if groups else 0
+        if not groups:
+            return
+        paused, self._paused = self._paused, None
+        if paused and paused.group == groups[0] and paused.first <= low:
+            first, again = paused.first, [paused.batch]
+            later = self._decoder.batches(groups[1:], names)
+            rest = chain(paused.rest, later) if groups[1:] else paused.rest
+        else:
+            first, again = self._first_rows[groups[0]], []
+            rest = self._decoder.batches(groups, names)
         with self._explaining():
-            for stored, finer in self._decoder.batches(groups, names):
+            for stored, finer in chain(again, rest):
+                if first + len(stored) <= low:
+                    first += len(stored)
+                    continue
                 # Its values may be longer than the file's sizes showed, so it may be cut again.
                 step = len(stored) * self._given.batch_bytes // (stored.nbytes + 1) * 2 + 1
                 stop = min(high, first + len(stored))
@@ -100,9 +126,11 @@ class ParquetTable:
                     few = stored[cut]
                     arrays = [_array_of(origin, few, rows) for origin in origins]
                     yield rows, arrays, None if finer is None else finer[cut]
-                first += len(stored)
-                if first >= high:
+                if stop == high:
+                    if high < self._first_rows[groups[-1] + 1]:
+                        self._paused = _Paused(groups[-1], first, (stored, finer), rest)
                     return
+                first += len(stored)
 
     def _field(self, name: str, origin: _Origin) -> Any:
         if isinstance(origin, str):

@@ -51,14 +51,17 @@ class Unpacked(NamedTuple):
     end: int = WHOLE_FILE
 
 
+def is_packed(format: InputFormat, path: str) -> bool:
+    """Whether the input is compressed or a tar archive, as far as its name tells."""
+    suffix, is_compressed = suffix_of(path), codec_of(path) and not format.compresses_itself
+    return bool(is_compressed) or suffix == ".tar" or suffix in _SHORT_SUFFIXES
+
+
 def can_cut(format: InputFormat, path: str, options: ReadOptions) -> bool:
-    """Whether ranges of the input can be read apart, as far as its name tells."""
-    suffix = suffix_of(path)
-    if suffix == ".zip":
+    """Whether ranges of the input can be read apart without a copy, as far as its name tells."""
+    if suffix_of(path) == ".zip":
         return not format.uses_job_reader
-    is_compressed = codec_of(path) and not format.compresses_itself
-    is_packed = is_compressed or suffix == ".tar" or suffix in _SHORT_SUFFIXES
-    return not is_packed and format.can_split(path, options)
+    return not is_packed(format, path) and format.can_split(path, options)
 
 
 def is_cut_by_members(stored: InputFile) -> bool:
@@ -117,7 +120,7 @@ def _unpack(
         if given.in_archive:
             content = io.BufferedReader(MemberContent(content, allowance=allowance))
         inner = name[: name.lower().rindex(suffix)] if codec else name
-        plain = Unpacked(replace(given, file=content, seeks_cheaply=False))
+        plain = Unpacked(replace(given, file=content, seeks_cheaply=False, in_input=None))
         yield from _unpack(format, plain, inner, allowance, layers - 1)
         return
     if is_empty or format.uses_job_reader:
@@ -127,21 +130,23 @@ def _unpack(
     if suffix == ".tar" or _TAR_START.match(head):
         from peermr.formats.unpacking.tar import tar_members
 
-        members = tar_members(given.file, given.path, allowance)
+        members = tar_members(given, allowance)
     elif suffix == ".zip" or (not suffix and head.startswith(_ZIP_START)):  # not .xlsx or .jar
         from peermr.formats.unpacking.zip import zip_members
 
         members = zip_members(given, allowance, packed.start, packed.end)
     else:
-        yield Unpacked(_with_format(given, may_be_parquet=may_be_parquet), *packed[1:])
+        yield packed._replace(given=_with_format(given, may_be_parquet=may_be_parquet))
         return
     for member in members:
         file = replace(
             given,
-            file=io.BufferedReader(member.content),
+            file=member.content,
             path=member.path,
             in_archive=True,
-            seeks_cheaply=False,
+            seeks_cheaply=member.place is not None,
+            in_input=None if given.in_archive else member.place,
+            kept={},
             folder_columns=member.names.columns_of(member.path, given.folder_columns),
         )
         for unpacked in _unpack(format, Unpacked(file), member.path, allowance, layers - 1):

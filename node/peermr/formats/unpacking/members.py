@@ -8,7 +8,7 @@ from collections import UserDict
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, BinaryIO, NamedTuple
 
 from peermr.errors import InputError
 from peermr.formats.folders.columns import FolderColumns, columns_of_files
@@ -103,8 +103,9 @@ class MemberNames:
 
 class ArchiveMember(NamedTuple):
     path: str
-    content: "MemberContent"
+    content: BinaryIO
     names: MemberNames
+    place: range | None = None  # set if it is read straight from these bytes of the archive
 
 
 class MemberContent(io.RawIOBase):

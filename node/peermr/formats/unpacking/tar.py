@@ -1,12 +1,14 @@
 """The files in a tar archive."""
 
+import io
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 from peermr.errors import InputError
+from peermr.formats.interface import InputFile
 from peermr.formats.unpacking.members import (
     Allowance,
     ArchiveMember,
@@ -14,12 +16,16 @@ from peermr.formats.unpacking.members import (
     MemberNames,
     member_path,
 )
+from peermr.formats.unpacking.windows import window_on
 from peermr.notes import note
 
 _MAX_HEADER_BYTES = 16 << 20  # tarfile reads a long name or a list of attributes whole
 
 
-def tar_members(file: BinaryIO, path: str, allowance: Allowance) -> Iterator[ArchiveMember]:
+def tar_members(given: InputFile, allowance: Allowance) -> Iterator[ArchiveMember]:
+    file, path = given.file, given.path
+    size = file.seek(0, io.SEEK_END) if given.seeks_cheaply else 0
+    file.seek(0)
     guard = partial(_explaining, path)
     headers = _strict_headers(path, allowance)
     # Reading on past the blocks of zeros finds archives that were joined, and a codec's checksum.
@@ -36,6 +42,11 @@ def tar_members(file: BinaryIO, path: str, allowance: Allowance) -> Iterator[Arc
             if not (member.isreg() or member.islnk()):
                 note("special_members", example=inner)
                 continue
+            place = range(member.offset_data, member.offset_data + member.size)
+            if member.isreg() and not member.issparse() and place.stop <= size:
+                allowance.spend(len(place))
+                yield ArchiveMember(inner, window_on(given, place), names, place)
+                continue
             try:
                 content = archive.extractfile(member)
             except (KeyError, RecursionError):
@@ -43,7 +54,7 @@ def tar_members(file: BinaryIO, path: str, allowance: Allowance) -> Iterator[Arc
             if content is None:
                 raise InputError("this hard link leads to no file in the archive", inner)
             allowance.spend(content.raw.size)  # type: ignore[attr-defined]
-            yield ArchiveMember(inner, MemberContent(content, guard), names)
+            yield ArchiveMember(inner, io.BufferedReader(MemberContent(content, guard)), names)
 
 
 @contextmanager

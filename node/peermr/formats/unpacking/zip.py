@@ -5,9 +5,11 @@ import stat
 import struct
 import zipfile
 import zlib
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from operator import attrgetter
 from typing import BinaryIO
 
 from peermr.errors import InputError, PeermrError
@@ -30,22 +32,39 @@ _END_RECORD_BYTES = 22 + 0xFFFF  # with the longest comment
 _MANY = 0xFFFF  # in place of a count that needs more than two bytes
 
 
+class _Listing:
+    """A worker keeps it for its next task, since a long list takes longer to read than a split."""
+
+    def __init__(self, given: InputFile) -> None:
+        with _explaining(given.path):
+            self.archive = zipfile.ZipFile(given.file)
+            _check_listing(given.file, self.archive.infolist())
+        members = self.members = sorted(self.archive.infolist(), key=attrgetter("header_offset"))
+        self.starts = [member.header_offset for member in members]
+        self.unpacked_bytes = sum(member.file_size for member in members)
+        self.names = MemberNames(given.path, lambda: map(_name_of, filter(_is_file, members)))
+
+
+def _listing_of(given: InputFile) -> _Listing:
+    listing: _Listing = given.kept.get("zip") or given.kept.setdefault("zip", _Listing(given))
+    listing.archive.fp = given.file
+    return listing
+
+
+def member_starts(given: InputFile) -> list[int]:
+    return _listing_of(given).starts
+
+
 def zip_members(
     given: InputFile, allowance: Allowance, start: int, end: int
 ) -> Iterator[ArchiveMember]:
     """Those that begin from `start` up to `end`, in the order in which they are stored."""
-    path = given.path
-    with _explaining(path):
-        archive = zipfile.ZipFile(given.file)
-        _check_listing(given.file, archive.infolist())
-    members = sorted(archive.infolist(), key=lambda member: member.header_offset)
-    allowance.spend(sum(member.file_size for member in members))
-    names = MemberNames(path, lambda: map(_name_of, filter(_is_file, members)))
-    following = (member.header_offset for member in members if member.header_offset >= end)
-    given.will_read(start, next(following, WHOLE_FILE))
-    for member in members:
-        if not (start <= member.header_offset < end and _is_file(member)):
-            continue
+    path, listing = given.path, _listing_of(given)
+    archive, names, starts = listing.archive, listing.names, listing.starts
+    allowance.spend(listing.unpacked_bytes)
+    first, stop = bisect_left(starts, start), bisect_left(starts, end)
+    given.will_read(start, starts[stop] if stop < len(starts) else WHOLE_FILE)
+    for member in filter(_is_file, listing.members[first:stop]):
         if (inner := member_path(path, _name_of(member))) is None:
             continue
         if stat.S_ISLNK(member.external_attr >> 16):
@@ -56,7 +75,7 @@ def zip_members(
         guard = partial(_explaining, inner)
         with guard():
             content = archive.open(member)
-        yield ArchiveMember(inner, MemberContent(content, guard), names)
+        yield ArchiveMember(inner, io.BufferedReader(MemberContent(content, guard)), names)
 
 
 def _is_file(member: zipfile.ZipInfo) -> bool:

@@ -1,0 +1,35 @@
+"""A task of a scan stage. It runs none of the job's code."""
+
+import time
+
+from peermr.engine.failures import failure_of
+from peermr.engine.position import Position
+from peermr.engine.task import Workspace
+from peermr.engine.task_inputs import described_sources
+from peermr.formats import registry
+from peermr.formats.scans.scanning import scan
+from peermr.notes import taking_notes
+from peermr.storage.input.sources import open_source
+from peermr_protocol.records.attempts import Failure, Order, Receipt, Tally
+from peermr_protocol.records.spec import JobSpec
+
+
+def run_scan(spec: JobSpec, workspace: Workspace, order: Order) -> Receipt | Failure:
+    attempt, staging, started = order.attempt, workspace.staging, time.monotonic()
+    ((_, (scanned,)),) = spec.splits_of(spec.stages[attempt.stage], attempt.index)
+    source, position = spec.sources[scanned.source], Position(workspace.on_input)
+    try:
+        staging.check()
+        position.enter(source.label)
+        with taking_notes() as notes, staging.create_part(attempt.id) as writer:
+            with open_source(source, workspace.block_path) as file:
+                stored = described_sources(spec).describe(source, file)
+                splits = (split for splits in spec.splits for split in splits)
+                scan(registry.input_format(source.format), stored, scanned, splits, writer.write)
+            part = writer.finish(0)
+        seconds = time.monotonic() - started
+        receipt = Receipt(attempt, "", part, Tally(notes=notes), Tally(), seconds, time.time())
+        staging.add_receipt(receipt)
+    except Exception as error:
+        return failure_of(error, position, workspace.scratch, attempt.task)
+    return receipt

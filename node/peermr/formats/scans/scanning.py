@@ -1,0 +1,131 @@
+"""A scan of a range of an input, and reading a split with what the scans have found.
+
+A packed input is copied (copies.py). In a plain one, the quotes are followed (quoted.py). The part
+of a scan ends with a chunk that holds a `Copy` or `Crossings` in msgpack, and then its size.
+"""
+
+import io
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from functools import cache, partial
+from itertools import chain, pairwise
+from typing import Any, BinaryIO, NamedTuple
+
+import msgspec
+
+from peermr.core.rules import CorruptData
+from peermr.errors import InputError
+from peermr.formats.chunks import make_chunk, read_chunk, read_sealed, seal, sealed_size
+from peermr.formats.interface import InputFile, InputFormat, Write
+from peermr.formats.scans.copies import Copy, CopyReader, write_copy
+from peermr.formats.scans.quoted import EITHER, Mark, follow_range, whole_records
+from peermr.formats.unpacking.files import Unpacked, format_of, unpack
+from peermr_protocol.records.spec import Split
+
+Open = Callable[[], AbstractContextManager[BinaryIO]]
+
+_END = struct.Struct("<Q")
+
+
+class Crossings(msgspec.Struct, tag=True):
+    """For the end of each split: are quotes open there, if they were not at its start, or were?"""
+
+    ends: list[tuple[int, tuple[bool, ...]]]
+
+
+class Scan(NamedTuple):
+    """A finished scan of the input that a split is from."""
+
+    scanned: range
+    name: str  # of its part
+    open: Open
+
+
+def scan(
+    format: InputFormat, stored: InputFile, scanned: Split, splits: Iterable[Split], write: Write
+) -> None:
+    """Write the part for those of the job's `splits` that lie in the `scanned` one."""
+    files = unpack(format, stored, scanned.start, scanned.end)
+    first = next(files, None)
+    found: Copy | Crossings
+    if first and first.given.file is stored.file and stored.seeks_cheaply:
+        given, quotes = first.given, format_of(first.given, format).quotes(first.given)
+        assert quotes is not None, "planning scans a plain file only for its quotes"
+        starts = {split.start for split in splits if split.source == scanned.source}
+        ranges = pairwise(
+            [*sorted(s for s in starts if scanned.start <= s < scanned.end), scanned.end]
+        )
+        found = Crossings([(b, follow_range(given, quotes, a, b, EITHER)) for a, b in ranges])
+    else:
+        found = write_copy(format, chain([first] if first else [], files), write)
+    chunk = b"".join(make_chunk(msgspec.msgpack.encode(found)))
+    write(chunk + seal(_END.pack(len(chunk))))
+
+
+@contextmanager
+def files_of_split(
+    format: InputFormat,
+    open_input: Open,
+    describe: Callable[[BinaryIO], InputFile],
+    split: range,
+    scans: Sequence[Scan],
+    kept: dict[str, Any],
+) -> Iterator[Iterator[Unpacked]]:
+    """The plain files in a split, each with the range to read.
+
+    `scans` are in the input's order. `kept` is shared with the other splits of that input.
+    """
+    with ExitStack() as stack:
+
+        def opened(open: Open) -> InputFile:
+            return replace(describe(stack.enter_context(open())), kept=kept)
+
+        own = next((each for each in scans if split.start in each.scanned), None)
+        if own is None:
+            yield unpack(format, opened(open_input), split.start, split.stop)
+            return
+        found = _findings(own, kept)
+        if isinstance(found, Crossings):
+            if "marks" not in kept or kept["marks"][-1][0] < split.stop:
+                kept["marks"] = _marks(scans[: scans.index(own) + 1], kept)
+            ((given, *_),) = unpack(format, opened(open_input), split.start, split.stop)
+            ends = split.start, split.stop
+            yield iter([whole_records(format_of(given, format), given, kept["marks"], *ends)])
+            return
+        reader = CopyReader(
+            found, opened(partial(_checked, own)), cache(partial(opened, open_input))
+        )
+        low, high = (reader.place_at(offset, own.scanned) for offset in (split.start, split.stop))
+        yield reader.files(format, low, high)
+
+
+def _marks(scans: Sequence[Scan], kept: dict[str, Any]) -> list[Mark]:
+    marks = [(0, False)]
+    for each in scans:
+        found = _findings(each, kept)
+        assert isinstance(found, Crossings)
+        for end, after in found.ends:
+            marks.append((end, after[marks[-1][1]]))
+    return marks
+
+
+def _findings(scan: Scan, kept: dict[str, Any]) -> Copy | Crossings:
+    found: dict[str, Copy | Crossings] = kept.setdefault("scans", {})
+    if scan.name not in found:
+        with _checked(scan) as file:
+            end = file.seek(max(file.seek(0, io.SEEK_END) - sealed_size(_END), 0))
+            file.seek(end - read_sealed(file, _END)[0])
+            found[scan.name] = msgspec.msgpack.decode(read_chunk(file), type=Copy | Crossings)
+    return found[scan.name]
+
+
+@contextmanager
+def _checked(scan: Scan) -> Iterator[BinaryIO]:
+    """An InputError makes staging check the part, which is made again if it is damaged."""
+    with scan.open() as file:
+        try:
+            yield file
+        except CorruptData as error:
+            raise InputError(f"it is damaged: {error}", "the scan of an input") from error
