@@ -64,6 +64,17 @@ def test_a_corrupt_block_is_deleted_and_can_be_put_again(store):
     assert store.path(id).read_bytes() == b"sound"
 
 
+def test_an_unchanged_block_is_trusted_for_a_moment_only(store, monkeypatch):
+    path = store.path(id := store.put(b"sound"))
+    before = path.stat().st_mtime_ns
+    path.write_bytes(b"s0und")  # as a disk would spoil it: with no new time
+    os.utime(path, ns=(before, before))
+    monkeypatch.setattr(blocks, "_TRUST_SECONDS", 3600)
+    assert store.path(id) == path
+    monkeypatch.setattr(blocks, "_TRUST_SECONDS", -1)
+    assert store.path(id) is None
+
+
 def test_only_a_checksum_names_a_block(store, tmp_path):
     (tmp_path / "secret").write_text("x")
     assert not store.has("../secret")

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 Pieces = AsyncGenerator[tuple[bytes | bytearray, bool], None]  # each with whether more follow
 
-_BLOCK_PIECE_BYTES = 512 << 10
+_BLOCK_PIECE_BYTES = 1 << 20
 
 
 class Server:

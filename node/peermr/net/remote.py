@@ -114,7 +114,7 @@ class Remote:
         call = routes.GetBlock(id, tuple(ask))
         async with self.stream(address, call, None if ask else SLOW_CALL_SECONDS) as answer:
             data = await answer.read()
-        return data if block_id(data) == id else None
+        return data if await asyncio.to_thread(block_id, data) == id else None
 
     async def discard_kept(self, address: str, place: str) -> list[tuple[str, int]]:
         return list(await self._call(address, routes.DiscardKept(place), list[tuple[str, int]]))

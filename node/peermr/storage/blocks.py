@@ -35,6 +35,11 @@ MAX_BLOCKS = 200_000
 # No live process takes this long to write one block.
 ABANDONED_SECONDS = 3600
 
+# A block is mostly used several times in a row: copied on, or read by neighbouring maps. It is not
+# checked again for this long, unless its file changes.
+_TRUST_SECONDS = 2.0
+_TRUSTED_BLOCKS = 1024
+
 _BLOCK_ID = re.compile(r"[0-9a-f]{64}")
 
 
@@ -94,6 +99,8 @@ class BlockStore:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
+        # By block: when it was last known to be sound, and its modification time since then.
+        self._checked: dict[str, tuple[float, int]] = {}
 
     def ids(self) -> list[str]:
         return sorted(filter(_BLOCK_ID.fullmatch, os.listdir(self.folder)))
@@ -101,33 +108,45 @@ class BlockStore:
     def has(self, id: str) -> bool:
         return bool(_BLOCK_ID.fullmatch(id)) and (self.folder / id).is_file()
 
-    def put(self, data: bytes) -> str:
-        id = block_id(data)
+    def put(self, data: bytes | memoryview, id: str | None = None) -> str:
+        """Give the `id` only if the data has just been checked against it."""
+        id = id or block_id(data)
         # No sync: a block torn by a power cut fails its checksum, and is then copied again.
         write_atomically(self.folder / id, data, sync=False)
+        self._note_use(id, time.monotonic())
         return id
 
     def path(self, id: str) -> Path | None:
         """The block's file, if it is here and sound. A corrupt one is deleted."""
         if not _BLOCK_ID.fullmatch(id):
             return None
-        path = self.folder / id
+        path, now = self.folder / id, time.monotonic()
+        checked_at, modified_ns = self._checked.get(id, (0.0, None))
         try:
             with open(path, "rb") as file:
-                checksum = checksum_of(file)
+                is_unchanged = os.fstat(file.fileno()).st_mtime_ns == modified_ns
+                if not is_unchanged or now - checked_at > _TRUST_SECONDS:
+                    if checksum_of(file) != id:
+                        discard(path)
+                        return None
+                    checked_at = now
         except FileNotFoundError:
             return None
-        if checksum != id:
-            discard(path)
-            return None
-        self.touch([id])
+        self._note_use(id, checked_at)
         return path
 
-    def touch(self, ids: Iterable[str]) -> None:
+    def _note_use(self, id: str, checked_at: float) -> None:
+        if len(self._checked) >= _TRUSTED_BLOCKS:
+            self._checked = {}
+        self._checked[id] = checked_at, self.touch([id])
+
+    def touch(self, ids: Iterable[str]) -> int:
+        """Returns the modification time that it has given them."""
         now = time.time_ns()  # finer than the clock that file systems use by themselves
         for id in filter(_BLOCK_ID.fullmatch, ids):
             with contextlib.suppress(OSError):
                 os.utime(self.folder / id, ns=(now, now))
+        return now
 
     def _files(self) -> Iterator[tuple[str, os.stat_result]]:
         for name in os.listdir(self.folder):
@@ -168,12 +187,13 @@ class _BlockPartWriter(PartWriter):
     def _append(self, data: bytes) -> None:
         self._pending += data
         while len(self._pending) >= BLOCK_BYTES:
-            self._ids.append(self._store.put(bytes(self._pending[:BLOCK_BYTES])))
+            with memoryview(self._pending)[:BLOCK_BYTES] as block:
+                self._ids.append(self._store.put(block))
             del self._pending[:BLOCK_BYTES]
 
     def _seal(self) -> tuple[str, ...]:
         if self._pending:
-            self._ids.append(self._store.put(bytes(self._pending)))
+            self._ids.append(self._store.put(memoryview(self._pending)))
         return tuple(self._ids)
 
     def _error(self, error: OSError) -> NodeError:

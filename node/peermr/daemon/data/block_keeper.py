@@ -66,13 +66,7 @@ class BlockKeeper:
 
     async def put(self, blocks: Sequence[bytes]) -> None:
         for data in blocks:
-            try:
-                async with asyncio.timeout(SLOW_CALL_SECONDS):  # the caller has no deadline
-                    block = await self._disk.run(self._store.put, data)
-            except TimeoutError:
-                raise OSError(f"the disk of {self._store.folder} does not answer") from None
-            self._spare([block])
-            self._changed(added=[block])
+            await self._keep(data)
 
     async def held(self, ids: Iterable[str], *, spare: bool) -> list[str]:
         """Those of the blocks that are here, which can then be spared like new ones."""
@@ -243,6 +237,15 @@ class BlockKeeper:
     def _wanted(self) -> set[str]:
         return self._node.needed_blocks() | self._spared.keys() | self._clients.keys()
 
+    async def _keep(self, data: bytes, checked_id: str | None = None) -> None:
+        try:
+            async with asyncio.timeout(SLOW_CALL_SECONDS):  # the caller has no deadline
+                block = await self._disk.run(self._store.put, data, checked_id)
+        except TimeoutError:
+            raise OSError(f"the disk of {self._store.folder} does not answer") from None
+        self._spare([block])
+        self._changed(added=[block])
+
     def _begin_copy(self, block: str, get: _Getter) -> asyncio.Task[None]:
         """Or join the one that is under way."""
         if block not in self._copying:
@@ -254,7 +257,7 @@ class BlockKeeper:
             async with self._copy_turns:
                 if block not in self._held and (data := await get()) is not None:
                     is_for_a_job_to_come = block in self._spared
-                    await self.put([data])
+                    await self._keep(data, block)
                     if not is_for_a_job_to_come:
                         self.stop_sparing([block])
         except OSError as error:
