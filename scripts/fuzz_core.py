@@ -15,11 +15,13 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build" / "sanitized"
@@ -27,7 +29,10 @@ FLAGS = "-O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-saniti
 
 SCALARS = [None, True, 0, -1, 255, 2**63, -(2**63), 2**70, 0.5, -1.0, 1e300, float("nan")]
 SCALARS += ["", "a\0b", "é\ud800", "x" * 70, b"\0\xff", Decimal("0.1"), date(2020, 2, 29)]
-SCALARS += [datetime(9999, 12, 31, 23, 59)]
+SCALARS += [datetime(9999, 12, 31, 23, 59), datetime(1, 1, 2, tzinfo=UTC), np.int8(-1), np.True_]
+SCALARS += ["abcdefghijklmnopq"[:size] for size in (1, 3, 7, 8, 12, 13, 14, 16, 17)]
+OBJECTS = [timedelta(-1, 2), Counter("aab"), np.eye(2, 3, dtype="f2").T, np.arange(4)[::2]]
+OBJECTS += [np.zeros((0, 2)), np.datetime64("2020"), np.array([b"ab"]), np.complex64(1j)]
 TEXT = [b"a", b"bc", b",", b",", b'"', b'""', b"\n", b"\n", b"\r\n", b"\r", b" ", b"'=", b"\0"]
 TEXT += ["é".encode(), "\U0001f600".encode(), b"\\", b"\t"]
 
@@ -48,7 +53,8 @@ class Fuzzer:
 
     def item(self, kinds: tuple[type, ...], levels: int = 3) -> Any:
         if not levels or self.random.random() < 0.6:
-            return self.random.choice([*SCALARS, self.random.randrange(-999, 999)])
+            others = OBJECTS if dict in kinds else []
+            return self.random.choice([*SCALARS, *others, self.random.randrange(-999, 999)])
         items = [self.item(kinds, levels - 1) for _ in range(self.random.randrange(4))]
         kind = self.random.choice(kinds)
         return {f"k{n}": item for n, item in enumerate(items)} if kind is dict else kind(items)
@@ -61,7 +67,7 @@ class Fuzzer:
         changed = bytearray(data)
         for _ in range(self.random.randrange(4)):
             start = self.random.randrange(len(changed) + 1)
-            some = self.random.choices([*range(20), 0x7F, 0x80, 0xC3, 0xFF], k=9)
+            some = self.random.choices([*range(28), 0x7F, 0x80, 0xC3, 0xFF], k=9)
             changed[start : start + self.random.randrange(3)] = some[
                 : self.random.randrange(4) ** 2
             ]
@@ -73,9 +79,9 @@ class Fuzzer:
         return lambda core: core.decode_pairs(data, lambda pickled: tuple)
 
     def try_chunks(self) -> Any:
-        [chunk] = runs_of(self.compiled, self.pairs(6), False, 1 << 30)[0]
+        [chunk, *_] = runs_of(self.compiled, self.pairs(6), False, 1 << 30)[0]
         # Without the tags that lead to unpickling, as a damaged pickle may do anything.
-        data = self.damaged(chunk).translate(bytes.maketrans(b"\x0e\x11\x12\x13", b"\x0d" * 4))
+        data = self.damaged(chunk).translate(bytes.maketrans(b"\x0e\x11\x12\x13\x14", b"\x0d" * 5))
         return lambda core: list(core.Merger([[data]], False).batches())
 
     def try_text(self) -> Any:
@@ -116,6 +122,10 @@ def runs_of(core: SimpleNamespace, pairs: list[Any], by: Any, limit: int) -> lis
 
     buffer = core.SortBuffer(by, True, limit, spill)
     buffer.feed(pairs)
+    if not by:
+        other = core.SortBuffer(by, True, 1 << 30, spill)
+        other.feed(pairs)
+        buffer.absorb(other.take())
     spill(buffer.take())
     return runs
 

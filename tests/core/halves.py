@@ -4,11 +4,12 @@ import dataclasses
 import enum
 import importlib
 import math
-from collections import namedtuple
+from collections import Counter, namedtuple
 from datetime import UTC, timedelta, timezone
 from decimal import Decimal
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import strategies as st
 
@@ -38,9 +39,12 @@ EDGES = [None, 0, 1, True, 1.0, -0.0, Decimal(1), "", "us", "\ud800", "a\0", b"\
 EDGES += [Land.US, Level.LOW, Point(1, "us"), 0.1, Decimal("0.1"), Decimal("1e-999"), 2**53 + 1]
 EDGES += [sign * n for sign in (1, -1) for n in (255, 256, 2**56, 2**63 - 1, 2**63, 2.0**63)]
 EDGES += [sign * n for sign in (1, -1) for n in (10**600 - 1, 10**600, Decimal("1e600"), math.inf)]
+NUMPYS = [np.float64(0.5), np.float64(2), np.float32(0.1), np.int8(-1), np.uint64(2**64 - 1)]
+NUMPYS += [np.True_, np.str_("us"), np.float16("nan"), np.datetime64("2020-02-29")]
 
 scalars = st.one_of(
     st.sampled_from(EDGES),
+    st.sampled_from(NUMPYS),
     st.integers(),
     st.floats(),
     st.decimals().filter(lambda number: not number.is_snan()),
@@ -53,7 +57,10 @@ keys = st.recursive(
     scalars, lambda inner: st.lists(inner, max_size=2) | st.tuples(inner, inner), max_leaves=3
 )
 values = st.recursive(
-    scalars | st.sampled_from([timedelta(1), 1j, bytearray(b"a"), {1, 9}, frozenset([(2,)])]),
+    scalars
+    | st.timedeltas()
+    | st.sampled_from([Counter("aab"), np.eye(2), Box, len])
+    | st.sampled_from([timedelta(1), 1j, bytearray(b"a"), {1, 9}, frozenset([(2,)])]),
     lambda inner: (
         st.lists(inner, max_size=3)
         | st.tuples(inner)

@@ -4,13 +4,24 @@ import copyreg
 import dataclasses
 import enum
 import pickle
+import re
 import sys
+import threading
+from collections import Counter, OrderedDict, defaultdict, deque
+from datetime import UTC, datetime, time, timedelta
+from fractions import Fraction
+from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
+from uuid import UUID
+from zoneinfo import ZoneInfo
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from peermr.core.classes import class_names
+from peermr.core.plain.values import PICKLE
 from peermr.errors import InputError
 from peermr.job.definition import Job
 from tests.core.halves import Box, Land, Point, each_half
@@ -62,17 +73,31 @@ class Slotted:
     number: int
 
 
+class Stateless(Shown):
+    def __getstate__(self):
+        return 0
+
+    def __setstate__(self, state):
+        self.state = state
+
+
 Mode = enum.Flag("Mode", "READ WRITE")
 copyreg.pickle(Registered, lambda _: (str, ("registered",)))
 PLAIN = [Row("a", [1]), Point(1, Box(2)), Shown(a=1), Shown(), Land.US, Mode.READ | Mode.WRITE]
 OTHERS = [Forgetful(a=1), Reduced(), Registered(), Listed([1]), Noted(1, 2), Slotted(1)]
 OTHERS += [ValueError("x"), Shown, len, range(3), Columns((1, 2))]
+OTHERS += [Counter("aab"), defaultdict(list, a=[1]), OrderedDict(b=1, a=2), deque([1, 2], 3)]
+OTHERS += [time(1, 2, tzinfo=UTC), timedelta.min, timedelta.max, UUID(int=5), Fraction(1, 3), 1j]
+OTHERS += [datetime(2020, 10, 25, 2, fold=1), datetime.max.replace(tzinfo=UTC), Path("a"), Land]
+OTHERS += [datetime(2020, 10, 25, 2, fold=1, tzinfo=ZoneInfo("Europe/Paris")), re.compile("a")]
+OTHERS += [pd.Timestamp(5), pd.Series([0.5]), Stateless(), bytearray(b"a")]
 
 
 @each_half
 @pytest.mark.parametrize("value", PLAIN + OTHERS, ids=lambda value: type(value).__name__)
 def test_an_instance_comes_back_as_from_pickle(core, value):
-    _, [copy] = core.decode_pairs(core.encode_pairs([0], [value]))
+    _, [copy] = core.decode_pairs(data := core.encode_pairs([0], [value]))
+    assert data[2] != PICKLE
     expected = pickle.loads(pickle.dumps(value))
     assert (type(copy), repr(copy)) == (type(expected), repr(expected))
     assert (class_names[type(value)] is not None) == any(value is plain for plain in PLAIN)
@@ -103,3 +128,25 @@ def test_two_jobs_may_have_classes_of_one_name(monkeypatch):
         job = Job(mapper=lambda *_, kind=module.Item: [(0, kind())], reducer=each)
         [(_, item)] = run(job, "x").pairs
         assert type(item) is module.Item
+
+
+@each_half
+@pytest.mark.parametrize("value", [type(None), ..., [iter([1])], {1: 2}.get, np.add])
+def test_what_only_pickle_can_name_comes_back_too(core, value):
+    _, [copy] = core.decode_pairs(core.encode_pairs([0], [value]))
+    assert type(copy) is type(value)
+
+
+@each_half
+@pytest.mark.parametrize("value", [lambda: 0, threading.Lock(), defaultdict(lambda: 0)])
+def test_what_pickle_refuses_is_refused(core, value):
+    with pytest.raises(InputError, match="cannot be pickled"):
+        core.encode_pairs([0], [(1, value)])
+
+
+@each_half
+def test_a_reduced_object_may_hold_itself(core):
+    loop = deque()
+    loop.append(loop)
+    _, [copy] = core.decode_pairs(core.encode_pairs([0], [loop]))
+    assert copy[0] is copy

@@ -1,11 +1,12 @@
 import io
 import sys
 from collections import Counter
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -50,12 +51,23 @@ def test_version_1_still_opens():
     assert decode(data) == [("a", (1, 2.5))]
 
 
-def test_the_bytes_of_version_2_are_fixed():
-    data = (Path(__file__).parents[1] / "stored" / "2" / "pairs.records").read_bytes()
-    pairs = [(None, (True, False)), (-1, [2**70, 2.5]), ("é", {b"b": Decimal("1.50")})]
-    pairs += [(date(2020, 1, 2), datetime(2020, 1, 2, 3, 4, 5, 6)), (0, {1})]
-    assert encode(pairs) == data
-    assert repr(decode(data)) == repr(pairs)
+STORED = Path(__file__).parents[1] / "stored"
+PAIRS = [(None, (True, False)), (-1, [2**70, 2.5]), ("é", {b"b": Decimal("1.50")})]
+PAIRS += [(date(2020, 1, 2), datetime(2020, 1, 2, 3, 4, 5, 6)), (0, {1})]
+# Version 2 has a pickle for each of these, and version 3 a tag.
+OBJECTS = [(np.float32(0.5), np.arange(6, dtype=">i2").reshape(2, 3).T), (len, Counter("aab"))]
+OBJECTS += [(timedelta(-1, 2, 3), datetime(2020, 1, 2, tzinfo=UTC)), (1j, time(1, 2))]
+
+
+def test_version_2_still_opens():
+    assert repr(decode((STORED / "2" / "pairs.records").read_bytes())) == repr(PAIRS)
+    assert repr(decode((STORED / "2" / "objects.records").read_bytes())) == repr(OBJECTS)
+
+
+def test_the_bytes_of_version_3_are_fixed():
+    data = (STORED / "3" / "pairs.records").read_bytes()
+    assert encode(PAIRS + OBJECTS) == data
+    assert repr(decode(data)) == repr(PAIRS + OBJECTS)
 
 
 def test_a_value_that_shares_its_parts_stays_small():

@@ -12,11 +12,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from peermr.core.keys import KEY_BASES
-from peermr.core.rules import MAX_TREE_BYTES
+from peermr.core.rules import MAX_TREE_BYTES, PICKLE_PROTOCOL
 from peermr.errors import InputError
 from peermr.showing import show
 
-PROTOCOL = 5  # which every Python since 3.8 reads
 _FROZENSET = pickle.FROZENSET[0]
 
 _loaded_classes: dict[tuple[str, str], type] = {}
@@ -28,7 +27,7 @@ def pickled(value: object) -> bytes:
     try:
         if tree := as_tree(value, MAX_TREE_BYTES):
             return tree
-        _Pickler(shared := io.BytesIO(), PROTOCOL).dump(value)
+        _Pickler(shared := io.BytesIO(), PICKLE_PROTOCOL).dump(value)
         return as_tree(value, MAX_TREE_BYTES + 2 * shared.tell()) or shared.getvalue()
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{show(value)} was yielded, but cannot be pickled: {error}") from None
@@ -117,14 +116,14 @@ def as_tree(value: object, limit_bytes: int) -> bytes | None:
     try:
         pickler, file = _idle.pop()
     except IndexError:
-        pickler = _Pickler(file := _Pieces(), PROTOCOL)
+        pickler = _Pickler(file := _Pieces(), PICKLE_PROTOCOL)
     # Without the memo, CPython's C pickler loses count of its depth at each frozenset, and raises
     # KeyError after 50. So one is reused only if it met none, and did not fail.
     try:
         try:
             data = _dump(pickler, file, value, limit_bytes)
         except KeyError:
-            return _dump(_SlowPickler(file, PROTOCOL), file, value, limit_bytes)
+            return _dump(_SlowPickler(file, PICKLE_PROTOCOL), file, value, limit_bytes)
     except (_TooLarge, ValueError, RecursionError):  # the last two are how a cycle shows
         return None
     if _FROZENSET not in data:

@@ -5,7 +5,8 @@
     chunks of pairs, as core/plain/values.py encodes them
     a chunk of the number of pairs, pickled, which shows that the file is whole
 
-In version 1, a chunk of pairs was a pickle of two lists: the keys, and the values.
+In version 1, a chunk of pairs was a pickle of two lists: the keys, and the values. Version 2
+lacks the tags from GLOBAL on, and has pickles in their place.
 
 Reading a file may unpickle values, so it must come from someone who may run code on the reader's
 machine.
@@ -18,8 +19,7 @@ from itertools import pairwise
 from types import ModuleType
 from typing import IO, Any
 
-from peermr.core.pickling import PROTOCOL
-from peermr.core.rules import CorruptData
+from peermr.core.rules import PICKLE_PROTOCOL, CorruptData
 from peermr.core.sorting import decode_pairs, encode_pairs
 from peermr.errors import InputError
 from peermr.formats.chunks import make_chunk, read_chunk, skip_chunk
@@ -38,7 +38,7 @@ from peermr.stored_pickles import StoredUnpickler
 from peermr_protocol.records.spec import ReadOptions
 
 _MAGIC = b"peermr records\n"
-_VERSION = 2
+_VERSION = 3
 _CHUNK_PAIRS = 8192
 
 
@@ -82,7 +82,7 @@ class RecordsWriter(Writer):
         self._count += len(keys)
 
     def close(self) -> None:
-        self._write_chunk(pickle.dumps(self._count, PROTOCOL))
+        self._write_chunk(pickle.dumps(self._count, PICKLE_PROTOCOL))
 
     def _write_chunk(self, payload: bytes) -> None:
         # Never compressed: the bytes would then depend on the version of lz4.

@@ -49,7 +49,7 @@ cdef class Intake:
         return 0
 
     cdef int add_guarded(self, key, value) except -1:
-        return add_guarded(self, key, value)
+        return add_unless_busy(self, key, value)
 
     cdef int add(self, key, value) except -1:
         raise NotImplementedError
@@ -77,10 +77,12 @@ cdef inline int add_pair(Intake intake, pair) except -1:
     if type(pair) is not tuple or PyTuple_GET_SIZE(pair) != 2:
         is_pair = isinstance(pair, (tuple, list)) and len(pair) == 2
         pair = (pair[0], pair[1]) if is_pair else as_pair(pair)
-    return add_guarded(intake, <object>PyTuple_GET_ITEM(pair, 0), <object>PyTuple_GET_ITEM(pair, 1))
+    return add_unless_busy(
+        intake, <object>PyTuple_GET_ITEM(pair, 0), <object>PyTuple_GET_ITEM(pair, 1)
+    )
 
 
-cdef inline int add_guarded(Intake intake, key, value) except -1:
+cdef inline int add_unless_busy(Intake intake, key, value) except -1:
     if intake.busy:
         raise rules.in_use("a task's pairs")
     intake.pairs += 1
@@ -98,7 +100,7 @@ cdef class PairBatcher(Intake):
     cdef bint shuffled
     cdef list keys, values
     cdef Py_ssize_t weight, most_pairs, most_bytes
-    cdef readonly Py_ssize_t flushed_bytes, taken_bytes
+    cdef readonly Py_ssize_t taken_bytes
     cdef Arena copied
 
     def __cinit__(self, sink, bint shuffled):
@@ -111,7 +113,6 @@ cdef class PairBatcher(Intake):
 
     cpdef flush(self):
         keys, values = self.keys, self.values
-        self.flushed_bytes += self.weight
         self.clear()
         if keys:
             self.sink(keys, values)
@@ -120,7 +121,7 @@ cdef class PairBatcher(Intake):
         cdef list keys = self.keys, values = self.values
         self.clear()
         for index in range(len(keys)):
-            add_guarded(other, keys[index], values[index])
+            other.add_guarded(keys[index], values[index])
 
     cpdef clear(self):
         self.keys, self.values, self.weight = [], [], 0

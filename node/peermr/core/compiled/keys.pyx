@@ -3,13 +3,21 @@
 The usual kinds are encoded here, and the rare ones, such as Decimal, are left to the twin.
 """
 
-from cpython.datetime cimport datetime_fold, datetime_tzinfo, import_datetime
+from cpython.datetime cimport (
+    datetime_fold,
+    datetime_tzinfo,
+    import_datetime,
+    timedelta_days,
+    timedelta_microseconds,
+    timedelta_seconds,
+)
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.object cimport Py_TYPE, PyTypeObject
 from libc.math cimport floor
 from libc.stdint cimport SIZE_MAX, int64_t
 from libc.string cimport memchr, memcpy
 
+from peermr.core.compiled.arrays cimport may_be_numpys, plain_numbers
 from peermr.core.compiled.memory cimport (
     bytes_of,
     corrupt,
@@ -32,8 +40,8 @@ from peermr.core.compiled.values cimport (
     unpacked_datetime,
 )
 
+import datetime as datetimes
 import math
-from datetime import date, datetime
 
 from peermr.core import rules
 from peermr.core.keys import plain_key
@@ -42,6 +50,8 @@ from peermr.core.subclasses import key_from_stored, key_to_store
 
 import_datetime()
 
+cdef object date = datetimes.date, datetime = datetimes.datetime
+cdef object EPOCH = datetime(1970, 1, 1, tzinfo=datetimes.UTC)
 cdef int MAX_KEY_DEPTH = rules.MAX_KEY_DEPTH
 cdef size_t MAX_KEY_ITEMS = rules.MAX_KEY_ITEMS
 cdef size_t MAX_TREE_BYTES = rules.MAX_TREE_BYTES
@@ -58,7 +68,7 @@ def encode_key(key):
 
 
 cdef int put_key(Arena* arena, key) except -1:
-    """Returns an outcome. RARE is for bytes that `take_key` may not be able to read."""
+    """Returns an outcome. RARE is for bytes that `hash_encoded` may not be able to read."""
     cdef size_t start = arena.size
     # An item takes at least a byte, so only a longer key needs `plain_key` to count its items.
     cdef int outcome = put_item(arena, key, 0, start + MAX_KEY_ITEMS)
@@ -130,6 +140,10 @@ cdef int put_other_item(Arena* arena, item, int depth, size_t limit) except -1:
         put_word(arena, <uint64_t>NAIVE << 24 | packed_date(item), 4)
         put_word(arena, microseconds_of_day(item), 5)
         return INEXACT if datetime_fold(item) else EXACT
+    elif type(item) is datetime and item.utcoffset() is not None:
+        put_byte(arena, AWARE)
+        put_word(arena, <uint64_t>microseconds_in(item - EPOCH) ^ SIGN_BIT, 8)
+        return INEXACT
     elif isinstance(item, int) and orders_as(item, int) and as_int64(item, &number):
         put_integer(arena, number)
         return INEXACT
@@ -139,9 +153,17 @@ cdef int put_other_item(Arena* arena, item, int depth, size_t limit) except -1:
         return INEXACT
     elif isinstance(item, tuple) and orders_as(item, tuple):
         return max(put_copy(arena, item, depth, limit), <int>INEXACT)
+    elif may_be_numpys(item):  # a number becomes Python's for good
+        plain = plain_numbers(item, False)
+        return RARE if plain is item else put_item(arena, plain, depth, limit)
     else:
         return UNORDERED if type(item) is dict else RARE
     return EXACT
+
+
+cdef inline int64_t microseconds_in(duration) noexcept:
+    cdef int64_t seconds = timedelta_days(duration) * 86_400LL + timedelta_seconds(duration)
+    return seconds * 1_000_000 + timedelta_microseconds(duration)
 
 
 cdef inline bint orders_as(item, type base) noexcept:

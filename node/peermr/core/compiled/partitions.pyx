@@ -75,6 +75,7 @@ cdef class Ranges:
 cdef int64_t hash_item(Span* rest) except -1:
     cdef uint8_t tag = rest.data[0]
     cdef int64_t total = 0
+    cdef object item
     if tag == keys.STR or tag == keys.BYTES:
         return hash_terminated(rest)
     if tag == keys.TUPLE:
@@ -83,8 +84,11 @@ cdef int64_t hash_item(Span* rest) except -1:
             total = (total * MULTIPLIER + hash_item(rest)) % PRIME
         take(rest, 1)
         return total
-    item = keys.take_key(rest, 0)
-    if tag == keys.NEGATIVE or tag == keys.POSITIVE:
+    if tag == keys.AWARE:
+        item = <int64_t>(first_word(take(rest, 9) + 1, 8) ^ 1ULL << 63)
+    else:
+        item = keys.take_key(rest, 0)
+    if tag == keys.NEGATIVE or tag == keys.POSITIVE or tag == keys.AWARE:
         return <int64_t>hash(item) % PRIME * MULTIPLIER % PRIME
     return partitions.hash_key(item)
 

@@ -8,7 +8,6 @@ from peermr.core.compiled.entries cimport Entry, Values, finish_chunk, put_piece
 from peermr.core.compiled.intake cimport Intake
 from peermr.core.compiled.keys cimport decode_key
 from peermr.core.compiled.memory cimport (
-    Arena,
     Span,
     extend,
     padded_word,

@@ -37,7 +37,7 @@ cdef class Table:
     cdef Slot* slots
     cdef size_t mask, count
     cdef size_t pairs  # that its buffer was given
-    cdef size_t gathered_bytes  # room for the values of all groups but those that hold their only one
+    cdef size_t gathered_bytes  # room for all values but those that are a group's only one
 
     cdef GroupPlace add_group(self, Entry* entry, bint is_rare) except 0
     cdef int index_group(self, uint32_t hash, GroupPlace place) except -1

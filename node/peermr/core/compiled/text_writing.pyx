@@ -2,10 +2,11 @@
 
 from cpython.conversion cimport PyOS_double_to_string
 from cpython.mem cimport PyMem_Free
-from libc.math cimport isfinite
+from libc.math cimport fabs, isfinite
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memchr, strlen
 
+from peermr.core.compiled.arrays cimport may_be_numpys, plain_numbers
 from peermr.core.compiled.memory cimport (
     Arena,
     Span,
@@ -18,9 +19,11 @@ from peermr.core.compiled.memory cimport (
 )
 from peermr.core.compiled.objects cimport as_int64, utf8_of
 
+import datetime as datetimes
+import decimal
 import json
-from datetime import date, datetime
-from decimal import Decimal
+
+import msgspec
 
 from peermr.core.plain import text_writing as rules
 from peermr.core.plain.text_writing import NotPlain, check_lengths
@@ -30,6 +33,9 @@ cdef extern from "Python.h":
     const int Py_DTSF_ADD_DOT_0
 
 
+# As C variables, these need not be looked up for each item.
+cdef object Decimal = decimal.Decimal, date = datetimes.date, datetime = datetimes.datetime
+cdef object encode_json = msgspec.json.encode
 cdef int MAX_DEPTH = rules.MAX_DEPTH
 cdef tuple JSON_ESCAPES = tuple([json.dumps(chr(code))[1:-1].encode() for code in range(128)])
 
@@ -159,11 +165,12 @@ cdef class CsvLines(LineJoiner):
 
     cdef int put_cell(self, item) except -1:
         """The cell, and a comma."""
+        plain = plain_numbers(item, True) if may_be_numpys(item) else item
         if type(item) is str and not may_need_guard(item):
             self.put_text(item)
         elif is_date(item):
             self.put_text(item.isoformat())
-        elif item is not None and not put_scalar(&self.out, item):
+        elif item is not None and not put_scalar(&self.out, plain):
             if self.odd_cell is None:
                 raise NotPlain
             self.put_text(self.odd_cell(item))
@@ -216,11 +223,14 @@ cdef int put_json(Arena* out, item, int depth) except -1:
             put_json(out, member, depth + 1)
             separator = b", "
         return put_byte(out, c']')
+    if put_scalar(out, item):
+        return 0
     if is_date(item):
         return put_json_string(out, item.isoformat())
-    if not put_scalar(out, item):
+    plain = plain_numbers(item, True) if may_be_numpys(item) else item
+    if plain is item:
         raise NotPlain
-    return 0
+    return put_json(out, plain, depth)
 
 
 cdef int put_json_string(Arena* out, str item) except -1:
@@ -286,6 +296,9 @@ cdef int put_int(Arena* out, item) except -1:
 
 
 cdef int put_float(Arena* out, double number) except -1:
+    if 1e-4 <= fabs(number) < 1e16:  # here msgspec gives what `repr` does, several times as fast
+        digits = encode_json(number)
+        return put(out, span_of(digits).data, span_of(digits).size)
     cdef char* text = PyOS_double_to_string(number, c'r', 0, Py_DTSF_ADD_DOT_0, NULL)
     try:
         return put_ascii(out, text)

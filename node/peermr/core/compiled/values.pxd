@@ -15,6 +15,7 @@ from peermr.core.compiled.memory cimport Arena, Span, take_varint, write_varint
 cdef enum ValueTag:
     NONE, FALSE, TRUE, INT, BIG_INT, FLOAT, STR, BYTES, DECIMAL
     TUPLE, LIST, DICT, DATE, DATETIME, PICKLE, SET, FROZENSET, NAMED_TUPLE, INSTANCE, ENUM
+    GLOBAL, REDUCED, TIMEDELTA, ZONED, UTC, NUMPY_SCALAR, NUMPY_ARRAY, COUNTER
 
 
 cdef enum:
@@ -24,12 +25,16 @@ cdef enum:
 cdef int put_value(Arena* arena, value) except -1
 cdef take_value(Span* rest)
 cdef unpacked_date(uint64_t day)
-cdef unpacked_datetime(uint64_t day, uint64_t microseconds)
+cdef unpacked_datetime(uint64_t day, uint64_t microseconds, zone=*, bint fold=*)
 
 
 cdef inline size_t write_int(uint8_t* to, int64_t number) noexcept:
     to[0] = INT
-    return 1 + write_varint(to + 1, (<uint64_t>number << 1) ^ <uint64_t>(number >> 63))
+    return 1 + write_varint(to + 1, unsigned_of(number))
+
+
+cdef inline uint64_t unsigned_of(int64_t number) noexcept:
+    return (<uint64_t>number << 1) ^ <uint64_t>(number >> 63)
 
 
 cdef inline int64_t signed_of(uint64_t varint) noexcept:

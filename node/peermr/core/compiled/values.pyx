@@ -7,20 +7,25 @@ from cpython.datetime cimport (
     datetime_new,
     datetime_tzinfo,
     import_datetime,
+    timedelta_days,
+    timedelta_microseconds,
+    timedelta_new,
+    timedelta_seconds,
 )
+from cpython.dict cimport PyDict_GetItemWithError, PyDict_Update
 from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.string cimport memcmp, memcpy
 
+from peermr.core.compiled.arrays cimport may_be_numpys, put_numpy, take_array, take_scalar
 from peermr.core.compiled.memory cimport (
     MAX_VARINT_BYTES,
     bytes_of,
     corrupt,
     first_word,
     put_byte,
-    put_sized,
     put_varint,
     put_word,
     release,
@@ -41,12 +46,22 @@ from peermr.core.compiled.objects cimport (
     utf8_of,
 )
 
+import collections
+import datetime as datetimes
+import decimal
 import pickle
-from datetime import date, datetime
-from decimal import Decimal
 
 from peermr.core import rules
-from peermr.core.classes import ClassFinder, class_finder, class_names, instance_of
+from peermr.core.classes import (
+    ClassFinder,
+    class_finder,
+    class_names,
+    global_names,
+    instance_of,
+    is_global,
+    rebuilt,
+    reduced,
+)
 from peermr.core.pickling import pickled
 
 
@@ -61,6 +76,9 @@ import_datetime()
 cdef int MAX_TREE_DEPTH = rules.MAX_TREE_DEPTH
 cdef size_t MAX_TREE_BYTES = rules.MAX_TREE_BYTES
 cdef object task_classes = class_finder
+# As C variables, these need not be looked up for each value.
+cdef object Decimal = decimal.Decimal, date = datetimes.date, datetime = datetimes.datetime
+cdef object timedelta = datetimes.timedelta, utc = datetimes.UTC, Counter = collections.Counter
 
 # Dicts mostly have the same few keys. Decoding each just once saves making and hashing it again.
 cdef enum:
@@ -162,9 +180,9 @@ cdef inline bint put_container(Arena* arena, container, int depth, size_t limit)
             left -= 1
             if not put_item(arena, item, depth, limit):
                 return False
-    elif type(container) is dict:
+    elif isinstance(container, dict):
         left = len(<dict>container)
-        put_counted(arena, DICT, left)
+        put_counted(arena, DICT if type(container) is dict else COUNTER, left)
         for key, item in (<dict>container).items():
             left -= 1
             if not (put_item(arena, key, depth, limit) and put_item(arena, item, depth, limit)):
@@ -182,11 +200,16 @@ cdef inline bint put_container(Arena* arena, container, int depth, size_t limit)
 
 
 cdef bint put_object(Arena* arena, item, int depth, size_t limit) except -1:
-    if type(item) is set or type(item) is frozenset:
+    if type(item) is set or type(item) is frozenset or type(item) is Counter:
         return put_container(arena, item, depth, limit)
-    name = class_names[type(item)]
+    if type(item) is datetime:
+        put_counted(arena, ZONED, packed_date(item))
+        put_varint(arena, microseconds_of_day(item))
+        put_varint(arena, datetime_fold(item))
+        return put_item(arena, datetime_tzinfo(item), depth, limit)
+    name = cached(class_names, type(item))
     if name is None:
-        return False
+        return put_as_pickle_would(arena, item, depth, limit)
     cdef ValueTag tag
     if type(type(item)) is not type:  # of the classes with a name, only enums have a metaclass
         tag, content = ENUM, item._value_
@@ -196,6 +219,23 @@ cdef bint put_object(Arena* arena, item, int depth, size_t limit) except -1:
         tag, content = INSTANCE, item.__dict__
     put_tagged(arena, tag, span_of(name))
     return put_item(arena, content, depth, limit)
+
+
+cdef bint put_as_pickle_would(Arena* arena, item, int depth, size_t limit) except -1:
+    if type(item) is type or (callable(item) and is_global(item)):
+        name = cached(global_names, item)
+        if name is not None:
+            put_tagged(arena, GLOBAL, span_of(name))
+        return name is not None
+    parts = reduced(item)
+    put_byte(arena, REDUCED)
+    return parts is not None and put_item(arena, parts, depth, limit)
+
+
+cdef inline cached(cache, key):
+    """`cache[key]` of a dict's subclass, which Python looks up by way of a method."""
+    cdef PyObject* found = PyDict_GetItemWithError(cache, key)
+    return <object>found if found else cache[key]
 
 
 cdef bint put_rarer_item(Arena* arena, item) except -1:
@@ -212,8 +252,13 @@ cdef bint put_rarer_item(Arena* arena, item) except -1:
     elif type(item) is datetime and datetime_tzinfo(item) is None and not datetime_fold(item):
         put_counted(arena, DATETIME, packed_date(item))
         put_varint(arena, microseconds_of_day(item))
+    elif type(item) is timedelta:
+        put_counted(arena, TIMEDELTA, unsigned_of(timedelta_days(item)))
+        put_varint(arena, timedelta_seconds(item) * 1_000_000ULL + timedelta_microseconds(item))
+    elif item is utc:
+        put_byte(arena, UTC)
     else:
-        return False
+        return may_be_numpys(item) and put_numpy(arena, item, NUMPY_SCALAR, NUMPY_ARRAY)
     return True
 
 
@@ -255,7 +300,7 @@ cdef take_other_item(Span* rest, uint8_t tag, int depth, classes):
         return take_container(rest, tag, depth + 1, classes)
     if tag == PICKLE and depth == 0:
         return classes.loads(take_bytes(rest))
-    if SET <= tag <= ENUM and depth < MAX_TREE_DEPTH:
+    if (SET <= tag <= REDUCED or tag == ZONED or tag == COUNTER) and depth < MAX_TREE_DEPTH:
         return take_object(rest, tag, depth + 1, classes)
     return take_rarer_item(rest, tag)
 
@@ -316,15 +361,47 @@ cdef take_object(Span* rest, uint8_t tag, int depth, classes):
     if tag == SET or tag == FROZENSET:
         members = take_container(rest, LIST, depth, classes)
         return set(members) if tag == SET else frozenset(members)
-    kind = classes[take_bytes(rest)]
+    if tag == COUNTER:  # its own `__init__` would take several times as long
+        counter = Counter.__new__(Counter)
+        PyDict_Update(counter, take_container(rest, DICT, depth, classes))
+        return counter
+    if tag == ZONED:
+        return take_zoned(rest, depth, classes)
+    if tag == REDUCED:
+        return rebuilt(*take_item(rest, depth, classes))
+    kind = cached(classes, take_bytes(rest))
+    if tag == GLOBAL:
+        return kind
     content = take_item(rest, depth, classes)
     if tag == NAMED_TUPLE:
         return kind.__new__(kind, *content)
     return kind(content) if tag == ENUM else instance_of(kind, content)
 
 
+cdef take_zoned(Span* rest, int depth, classes):
+    cdef uint64_t day = take_varint(rest), microseconds = take_varint(rest)
+    cdef bint fold = take_varint(rest) & 1
+    return unpacked_datetime(day, microseconds, take_item(rest, depth, classes), fold)
+
+
+cdef take_timedelta(Span* rest):
+    cdef int64_t days = signed_of(take_varint(rest))
+    cdef uint64_t microseconds = take_varint(rest)
+    if not -999_999_999 <= days <= 999_999_999 or microseconds >= 86_400_000_000ULL:
+        corrupt("a time is out of range")
+    return timedelta_new(days, microseconds // 1_000_000, microseconds % 1_000_000)
+
+
 cdef take_rarer_item(Span* rest, uint8_t tag):
     cdef uint64_t day
+    if tag == NUMPY_SCALAR:
+        return take_scalar(rest)
+    if tag == NUMPY_ARRAY:
+        return take_array(rest)
+    if tag == TIMEDELTA:
+        return take_timedelta(rest)
+    if tag == UTC:
+        return utc
     if tag == BYTES:
         return take_bytes(rest)
     if tag == BIG_INT:
@@ -351,11 +428,11 @@ cdef unpacked_date(uint64_t day):
     return date_new(day >> 9, day >> 5 & 15, day & 31)
 
 
-cdef unpacked_datetime(uint64_t day, uint64_t microseconds):
+cdef unpacked_datetime(uint64_t day, uint64_t microseconds, zone=None, bint fold=False):
     if day >> 9 > 9999 or microseconds >= 86_400_000_000ULL:
         corrupt("a time is out of range")
     cdef int seconds = microseconds // 1_000_000
     return datetime_new(
         day >> 9, day >> 5 & 15, day & 31,
-        seconds // 3600, seconds // 60 % 60, seconds % 60, microseconds % 1_000_000, None,
+        seconds // 3600, seconds // 60 % 60, seconds % 60, microseconds % 1_000_000, zone, fold,
     )

@@ -43,15 +43,12 @@ class PairBatcher(Intake):
     def __init__(self, sink: Callable[[list[Any], list[Any]], None], shuffled: bool) -> None:
         self._sink = sink
         self._shuffled = shuffled
-        self.flushed_bytes = 0
-        """The weight of all that the sink has had."""
         self.taken_bytes = 0
         """The weight of all pairs so far, whatever has become of them."""
         self.clear()
 
     def flush(self) -> None:
         keys, values = self._keys, self._values
-        self.flushed_bytes += self._weight
         self.clear()
         if keys:
             self._sink(keys, values)

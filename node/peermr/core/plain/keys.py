@@ -42,6 +42,7 @@ STR, BYTES, DATE, NAIVE, AWARE, TUPLE = (bytes([n]) for n in range(8, 14))
 MORE = b"\xff"
 
 _GIANT = 10**600  # above every float; from here on, a size would not fit its byte
+_GIANT_DECIMAL = Decimal(_GIANT)
 _INVERTED = bytes(range(255, -1, -1))
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -124,7 +125,8 @@ def _number(number: Any) -> bytes:
         return NAN
     if number in (-math.inf, math.inf):
         return INFINITY if number > 0 else MINUS_INFINITY
-    if not -_GIANT < number < _GIANT:
+    # To compare a Decimal with so large an int would take longer than all the rest.
+    if number.copy_abs() >= _GIANT_DECIMAL if type(number) is Decimal else abs(number) >= _GIANT:
         return (POSITIVE + b"\xff" if number > 0 else NEGATIVE + b"\0") + _digits(Decimal(number))
     floor: int = math.floor(number)
     size = (floor.bit_length() + 7) // 8

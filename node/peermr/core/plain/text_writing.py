@@ -2,6 +2,7 @@
 
 A plain item is None, a bool, an int, a finite float or Decimal, a str without surrogates, a date or
 datetime, or a list, tuple or dict of plain items whose names are strs. No subclass is plain.
+A NumPy number counts as Python's, and in JSON an array of them as a list.
 """
 
 import json
@@ -11,6 +12,8 @@ from collections.abc import Callable, Iterator
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
+
+from peermr.core.arrays import plain_numbers
 
 MAX_DEPTH = 100  # of a plain item, which also rules out one that holds itself
 
@@ -98,7 +101,7 @@ def _field(item: Any, *, before_tab: bool = False) -> str:
 
 
 def _json(item: Any, depth: int = 0) -> str:
-    kind = type(item)
+    kind = type(item := plain_numbers(item))
     if depth > MAX_DEPTH:
         raise NotPlain
     if kind is list or kind is tuple:
@@ -146,7 +149,7 @@ def _cell(item: Any, odd_cell: OddCell | None) -> str:
         return item
     if type(item) is date or type(item) is datetime:
         return item.isoformat()
-    if (text := _scalar(item)) is not None:
+    if (text := _scalar(plain_numbers(item))) is not None:
         return text
     if odd_cell is None:
         raise NotPlain
