@@ -74,10 +74,16 @@ class DiskAnswered(Record, frozen=True):
 
 
 class AttemptEnded(Record, frozen=True):
-    """Ignored for an attempt that was dropped."""
+    """Ignored for an attempt that was dropped. The rest of its range goes on, unless it failed."""
 
     attempt: str
     result: AttemptResult
+
+
+class MapsReturned(Record, frozen=True):
+    """These maps of a range will have no result: it was cut, or a later one has failed."""
+
+    attempts: tuple[str, ...]
 
 
 class FetchEnded(Record, frozen=True):
@@ -131,7 +137,7 @@ class Shutdown(Record, frozen=True):
 
 Event = (
     (Tick | Received | Heard | LinkClosed)
-    | (SpecStored | DiskAnswered | AttemptEnded | FetchEnded | BlocksChanged)
+    | (SpecStored | DiskAnswered | AttemptEnded | MapsReturned | FetchEnded | BlocksChanged)
     | (BatchOutput | BatchFed)
     | (ProblemChanged | DataLost | Shutdown)
 )
@@ -202,6 +208,13 @@ class StartAttempt(Record, frozen=True):
     spec: JobSpec
     order: Order
     locations: tuple[Location, ...] = ()
+    then: tuple[Order, ...] = ()  # the further maps of a range. Their results come in order
+
+
+class CutRange(Record, frozen=True):
+    """Answered by `MapsReturned`, if any maps after this first one have not begun."""
+
+    attempt: Attempt
 
 
 class FailAttempt(Record, frozen=True):
@@ -272,7 +285,7 @@ class Log(Record, frozen=True):
 Effect = (
     (Dial | Send | Close)
     | (StoreSpec | StoreOutcome | ForgetOutcome | StoreMembers | StoreReceipt | StoreUnfinished)
-    | (StartAttempt | FailAttempt | DropAttempt | Fetch | CopyBlocks | GiveBlocks)
+    | (StartAttempt | CutRange | FailAttempt | DropAttempt | Fetch | CopyBlocks | GiveBlocks)
     | (StartBatch | FeedBatch | PauseBatch | KillBatch)
     | (CheckDisk | Log)
 )

@@ -103,6 +103,8 @@ class Node:
                 self._executor.on_disk_answered()
             case events.AttemptEnded(attempt, result):
                 self._executor.on_attempt_ended(attempt, result)
+            case events.MapsReturned(attempts):
+                self._executor.on_maps_returned(attempts)
             case events.FetchEnded():
                 self._executor.on_fetch_ended(event)
             case events.BlocksChanged():

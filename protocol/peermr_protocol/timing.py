@@ -104,16 +104,22 @@ STRAGGLER_MARGIN_SECONDS = 1.5
 FIRST_BACKUP_SECONDS = 20.0
 MAX_PARALLEL_ATTEMPTS = 3
 
-# Quick maps are handed out in batches of about this much work, so that a slot does not wait for
-# the coordinator after each. A node gives back those that it has not started after twice as long.
-BATCH_SECONDS = 0.05
-MAX_BATCH_TASKS = 16
-# Starting a worker costs more than many tiny maps. So maps of at most this much input keep to a few
-# slots, for as long as one finishes every BATCH_SECONDS and those left add up to little.
-TINY_MAP_BYTES = 16 << 10
-TINY_MAP_SLOTS = 2
-TINY_PHASE_SECONDS = 0.2
+# A range of maps is to take about this long. Longer ones gain little, and a lost node loses more.
+RANGE_SECONDS = 1.0
+# Less work than this is not worth the start of another worker.
+SHORTEST_RANGE_SECONDS = 0.02
+# A range is cut once it has run for the first time and a slot is idle, or else after the second.
+CUT_FOR_IDLE_SECONDS = 0.05
+CUT_SECONDS = 1.5
+# What a map takes at best.
+QUICKEST_MAP_SECONDS = 0.0001
+QUICKEST_MAP_BYTES_PER_SECOND = 50 << 20
+# A range is one message each way, with the earlier steps' counters in the order of every map.
+MAX_RANGE_MAPS = 128
+MAX_RANGE_COUNTERS = 20_000
 
+# Calls go in batches of about this much work, so that a slot does not wait after each.
+BATCH_SECONDS = 0.05
 # With two batches of calls under way for each slot, one that frees finds the next waiting. The
 # other calls stay with their client, where they can be cancelled.
 BATCHES_PER_SLOT = 2

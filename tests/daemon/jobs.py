@@ -42,7 +42,7 @@ def pause(note=""):
 class HandMadeJob:
     """One map for each of `inputs`."""
 
-    def __init__(self, folder, code, inputs=("line\n",), reducers=0):
+    def __init__(self, folder, code, inputs=("line\n",), reducers=0, **settings):
         job = os.urandom(6).hex()
         self.folder = Path(folder) / job
         self.folder.mkdir()
@@ -61,6 +61,7 @@ class HandMadeJob:
             only_stage(len(sources), reducers),
             make_claim(job, output, sources=[], overwrite=False, owned=False, part_suffix=""),
             params={"folder": str(self.folder)},
+            **settings,
         )
         self.id = job
 

@@ -123,9 +123,9 @@ def test_a_second_job_gets_half_of_the_slots_as_they_come_free(cluster, job, tmp
         def started():
             return len(job.arrivals("map")) + len(second.arrivals("map"))
 
-        for index in range(5 * SLOTS):
-            job.let_through(f"map-{index}")
-            wait_until(lambda index=index: started() == SLOTS + index + 1, "the slot to be taken")
+        for count in range(8 * SLOTS):
+            job.let_through(job.arrivals("map")[count].gate)
+            wait_until(lambda count=count: started() == SLOTS + count + 1, "the slot to be taken")
         assert len(second.arrivals("map")) == SLOTS // 2
         job.release()
         second.release()

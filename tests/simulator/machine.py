@@ -271,6 +271,8 @@ class Machine:
                 events.StartBatch() | events.FeedBatch() | events.PauseBatch() | events.KillBatch()
             ):
                 self.batches.perform(effect)
+            case events.CutRange(attempt):
+                self.worker.cut(attempt)
             case events.Fetch():
                 self.worker.fetch(effect)
             case events.FailAttempt(attempt, failure):

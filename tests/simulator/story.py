@@ -219,7 +219,7 @@ class Story:
         )
         if random.random() < 0.5:
             plan.reads = random_reads(random, steps)
-        if random.random() < 0.15:  # quick maps, which are handed out in batches
+        if random.random() < 0.3:  # quick maps, which run in ranges
             plan.maps, plan.task_seconds = random.randint(8, 30), random.choice([0.001, 0.01])
             plan.split_bytes = random.choice([100, plan.split_bytes])
         flaw = random.choice(["raise", "die", "bad input"]) if random.random() < 0.06 else None

@@ -2,12 +2,16 @@
 
 import hashlib
 from collections import deque
+from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
+from peermr.engine.sort.map_range import HOLD_SECONDS
 from peermr.errors import BlockUnavailable, NodeError
 from peermr.net.remote import SLOW_CALL_SECONDS
 from peermr.storage.store_errors import StoreError
 from peermr_protocol import events
-from peermr_protocol.records.attempts import Failure, MapOutput, Part, Receipt
+from peermr_protocol.records.attempts import Failure, FinishedMap, MapOutput, Part, Receipt
 from peermr_protocol.records.bulk import bulk_blocks
 from peermr_protocol.records.spec import BLOCK_BYTES
 from tests.simulator.clock import Process, sleep
@@ -20,13 +24,24 @@ COPIES_AT_ONCE = 2
 _BLAME = {"raise": "raised", "die": "died", "bad input": "input", "store": "store"}
 
 
+@dataclass(eq=False)
+class Slot:
+    """A task, or a range of maps."""
+
+    unreported: list  # the attempts that the node has no result of
+    waiting: list  # the orders that have not begun
+    current: object = None  # the attempt that was begun last
+    finished: list = field(default_factory=list)  # maps whose output is yet to be delivered
+    thread: object = None
+
+
 class SimulatedWorker:
     def __init__(self, machine):
         self._machine = machine
         self._world = machine.world
         self._node_process = machine.process
         self.process = Process(machine.world.clock)  # goes on when only the node is stopped
-        self.running = {}  # by attempt id, those that take a slot
+        self._slots = []
         self.regions = {}  # by the reduce's attempt id, then the map's
         self._threads = {}  # by attempt id: its job, and the threads that a drop ends
         self._copying = set()
@@ -34,14 +49,26 @@ class SimulatedWorker:
         self._copiers = 0
         self._has_code = set()  # the jobs whose bulk has been read
 
+    @property
+    def running(self):
+        """By id, the attempt that each busy slot has begun last."""
+        return {slot.current.id: slot.current for slot in self._slots}
+
     def start(self, start):
         attempt = start.order.attempt
         if attempt.takes_slot:
-            self.running[attempt.id] = attempt
+            attempts = [order.attempt for order in (start.order, *start.then)]
+            self._slots.append(slot := Slot(attempts, list(start.then), attempt))
             self._world.referee.on_start(self._machine, attempt)
-            self._spawn(self.process, attempt, self._run, start)
+            slot.thread = self.process.spawn(self._run_in_slot, slot, start)
         else:  # in a thread of the node's, which nothing can stop
-            self._node_process.spawn(self._run, start)
+            self._node_process.spawn(self._use_store, start)
+
+    def cut(self, attempt):
+        for slot in self._slots:
+            if slot.unreported[0] == attempt:
+                returned, slot.waiting = [order.attempt for order in slot.waiting], []
+                self._give_back(slot, returned)
 
     def fetch(self, fetch):
         self._world.fetches.append(fetch)
@@ -59,11 +86,18 @@ class SimulatedWorker:
 
     def drop(self, attempt):
         self._stop(attempt.id)
+        self._empty_slots(attempt.__eq__)
         self._machine.folder.outputs.pop(attempt.id, None)
 
     def end_job(self, job):
         for id in [id for id, (owner, _) in self._threads.items() if owner == job]:
             self._stop(id)
+        self._empty_slots(lambda attempt: attempt.job == job)
+
+    def _empty_slots(self, is_meant):
+        for slot in [slot for slot in self._slots if is_meant(slot.unreported[0])]:
+            self._slots.remove(slot)
+            slot.thread.cancel()
 
     def _spawn(self, process, attempt, action, effect):
         _, threads = self._threads.setdefault(attempt.id, (attempt.job, []))
@@ -72,8 +106,66 @@ class SimulatedWorker:
     def _stop(self, id):
         for thread in self._threads.pop(id, (None, []))[1]:
             thread.cancel()
-        self.running.pop(id, None)
         self.regions.pop(id, None)
+
+    def _use_store(self, start):
+        ended = events.AttemptEnded(start.order.attempt.id, self._run(start))
+        self._node_process.after(0.0, self._machine.feed, ended)
+
+    def _run_in_slot(self, slot, start):
+        while True:
+            result = self._run(start)
+            if isinstance(result, FinishedMap):
+                slot.finished.append(result)
+                self.process.after(HOLD_SECONDS, self._deliver_if_stuck, slot, start.spec, result)
+            if start.spec.task_timeout_seconds or isinstance(result, Failure) or not slot.waiting:
+                if isinstance(result, Failure) and result.blame == "died":
+                    slot.finished.clear()
+                self._deliver(slot, start.spec)
+            if not isinstance(result, FinishedMap):
+                self._node_process.after(0.0, self._report, slot, slot.current, result)
+            if isinstance(result, Failure) or not slot.waiting:
+                return
+            start = replace(start, order=slot.waiting.pop(0))
+            slot.current = start.order.attempt
+            self._world.referee.on_start(self._machine, slot.current)
+
+    def _deliver_if_stuck(self, slot, spec, last):
+        # The thread that does this may be held up, so the protocol must do without it too.
+        if slot in self._slots and slot.finished[-1:] == [last] and last.attempt.index % 4:
+            self._deliver(slot, spec)
+
+    def _deliver(self, slot, spec):
+        if slot.finished:
+            (first, *then), slot.finished = slot.finished, []
+            size = self._world.jobs[spec.id].plan.region_bytes * (1 + len(then))
+            heat = (size,) * spec.stages[first.attempt.stage].reducers
+            fields = first.attempt, first.digest, first.tally, first.seconds
+            output = MapOutput(*fields, self._machine.wall_time, heat, then=tuple(then))
+            content = " ".join(each.digest for each in output.maps).encode()
+            self._machine.folder.outputs[first.attempt.id] = output, content
+            self._node_process.after(0.0, self._report, slot, first.attempt, output)
+
+    def _give_back(self, slot, attempts):
+        if attempts:
+            slot.unreported = [each for each in slot.unreported if each not in attempts]
+            self._machine.feed(events.MapsReturned(tuple(each.id for each in attempts)))
+
+    def _report(self, slot, attempt, result):
+        if slot not in self._slots:
+            return
+        has_died = isinstance(result, Failure) and result.blame == "died"
+        if slot.unreported[0] != attempt and not has_died:
+            # A node that was paused wakes to its events in any order, but a channel keeps theirs.
+            self._node_process.after(0.001, self._report, slot, attempt, result)
+            return
+        self._give_back(slot, slot.unreported[: slot.unreported.index(attempt)])
+        del slot.unreported[: len(result.maps) if isinstance(result, MapOutput) else 1]
+        if isinstance(result, Failure) or not slot.unreported:
+            self._slots.remove(slot)
+        if isinstance(result, Receipt):
+            self._machine.add_blocks(result.part.blocks)
+        self._machine.feed(events.AttemptEnded(attempt.id, result))
 
     def _run(self, start):
         attempt = start.order.attempt
@@ -94,14 +186,7 @@ class SimulatedWorker:
             result = Failure("node", str(error), task=attempt.task)
         except BlockUnavailable as error:
             result = Failure("block", str(error), task=attempt.task)
-        self._node_process.after(0.0, self._report, attempt, result)
-
-    def _report(self, attempt, result):
-        if attempt.takes_slot and self.running.pop(attempt.id, None) is None:
-            return
-        if isinstance(result, Receipt):
-            self._machine.add_blocks(result.part.blocks)
-        self._machine.feed(events.AttemptEnded(attempt.id, result))
+        return result
 
     def _run_task(self, start, store):
         machine, order, attempt = self._machine, start.order, start.order.attempt
@@ -118,7 +203,7 @@ class SimulatedWorker:
         stage, regions = job.stages[attempt.stage], []
         inputs = self._read_inputs(start, store) if attempt.kind == "map" else ()
         for location in start.locations:
-            regions.append(self._read_region(attempt, location))
+            regions += self._read_region(attempt, location).split()
             if regions[-1] == CORRUPT:
                 job.mishaps[attempt.task] += 1
                 return Failure(
@@ -134,10 +219,7 @@ class SimulatedWorker:
         times = machine.wall_time - began_at, machine.wall_time
         self._world.referee.on_finish(machine, attempt)
         if attempt.kind == "map" and stage.reducers:
-            heat = (job.plan.region_bytes,) * stage.reducers
-            output = MapOutput(attempt, content.decode(), tally, *times, heat)
-            machine.folder.outputs[attempt.id] = output, content
-            return output
+            return FinishedMap(attempt, content.decode(), tally, times[0])
         part = self._write_part(store, attempt, content)
         receipt = Receipt(attempt, order.digest, part, tally, order.map_tally, *times)
         if store:
@@ -203,7 +285,8 @@ class SimulatedWorker:
         source = self._reach(fetch.source, fetch.via)
         attempt = fetch.attempt
         self._machine.await_disk()
-        size = self._world.jobs[attempt.job].plan.region_bytes * len(fetch.locations)
+        size = self._world.jobs[attempt.job].plan.region_bytes
+        size *= sum(len(location.maps) for location in fetch.locations)
         if source and not self._receive(source, size):
             source = None
         if self._machine.is_full and source is not self._machine:

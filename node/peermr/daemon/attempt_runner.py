@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
+from contextlib import closing
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,8 +11,9 @@ from msgspec.structs import replace
 from peermr.daemon.concurrency import Tasks, Threads
 from peermr.daemon.data.block_keeper import BlockKeeper
 from peermr.daemon.data.data_folder import DataFolder, remove
-from peermr.daemon.logs.capture import AttemptLog, LogFolder
+from peermr.daemon.logs.capture import LogFolder
 from peermr.daemon.shuffle.fetcher import RegionFetcher
+from peermr.daemon.workers.assignment import Assignment
 from peermr.daemon.workers.channel import TaskResult, WorkerOrder
 from peermr.daemon.workers.pool import WorkerPool
 from peermr.errors import BlockUnavailable
@@ -25,8 +27,6 @@ from peermr_protocol.records.attempts import (
     Attempt,
     AttemptResult,
     Failure,
-    MapOutput,
-    Receipt,
     Verdict,
 )
 from peermr_protocol.records.bulk import made_whole
@@ -58,31 +58,52 @@ class AttemptRunner:
         self._removals = removals
         self._stores = stores
         self._active: dict[Attempt, set[asyncio.Task[None]]] = {}
-        self._open_logs: dict[Attempt, AttemptLog] = {}
+        self._assignments: dict[asyncio.Task[None], Assignment] = {}
         self._dropped: dict[str, dict[str, list[asyncio.Task[None]]]] = {}  # by job and attempt
         self._whole_specs: dict[str, JobSpec] = {}  # of the jobs whose bulk has been read
         self._reading_bulk: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def start(self, start: StartAttempt) -> None:
-        self._begin(start.order.attempt, self._run(start))
+        attempt = start.order.attempt
+        if not attempt.takes_slot:
+            self._begin(attempt, self._use_store(start))
+            return
+        regions: list[Region] = []
+        for location in start.locations:
+            fetched = self._shuffle.regions(attempt.job, attempt.id, location)
+            if fetched is None:
+                message = f"the output of map {location.index} was not fetched"
+                failure = Failure("region", message, task=attempt.task, map_index=location.index)
+                self._feed(AttemptEnded(attempt.id, failure))
+                return
+            regions += fetched
+        order = WorkerOrder(start.order, tuple(regions), start.then)
+        work = Assignment(order, self._logs, self._feed, self._adopt)
+        task = self._tasks.start(self._run(start, work))
+        self._assignments[task] = work
+        task.add_done_callback(self._assignments.pop)
+
+    def cut(self, attempt: Attempt) -> None:
+        for work in list(self._assignments.values()):
+            if work.first == attempt:
+                work.cut()
 
     def fetch(self, fetch: Fetch) -> None:
         self._begin(fetch.attempt, self._fetch(fetch))
 
     def fail(self, attempt: Attempt, failure: Failure) -> None:
-        if log := self._open_logs.get(attempt):
-            failure = replace(failure, log_tail=log.last_lines())
-        self._feed(AttemptEnded(attempt.id, failure))
+        own = [work for work in self._assignments.values() if work.first == attempt]
+        self._feed(AttemptEnded(attempt.id, own[0].with_logs(failure) if own else failure))
 
     def drop(self, attempt: Attempt) -> None:
         self._shuffle.forget_attempt(attempt.job, attempt.id)
         # The end of a stage drops all its map outputs at once, and one thread removes them all.
         if attempt.job not in self._dropped:
             self._tasks.start(self._remove_files(attempt.job))
-        self._dropped.setdefault(attempt.job, {})[attempt.id] = self._cancel([attempt])
+        self._dropped.setdefault(attempt.job, {})[attempt.id] = self._cancel(attempt.__eq__)
 
     def end_job(self, job: str) -> None:
-        self._cancel([attempt for attempt in self._active if attempt.job == job])
+        self._cancel(lambda attempt: attempt.job == job)
         self._shuffle.forget_job(job)
         self._pool.end_program(job)
         self._whole_specs.pop(job, None)
@@ -90,8 +111,7 @@ class AttemptRunner:
 
     async def wait_until_still(self, job: str) -> None:
         """Wait until nothing writes to the files of a job that has ended."""
-        attempts = [attempt for attempt in self._active if attempt.job == job]
-        await self._wait_for(job, self._cancel(attempts))
+        await self._wait_for(job, self._cancel(lambda attempt: attempt.job == job))
 
     def _begin(self, attempt: Attempt, work: Coroutine[Any, Any, None]) -> None:
         task = self._tasks.start(work)
@@ -103,8 +123,10 @@ class AttemptRunner:
         if not self._active[attempt]:
             del self._active[attempt]
 
-    def _cancel(self, attempts: Sequence[Attempt]) -> list[asyncio.Task[None]]:
-        tasks = [task for attempt in attempts for task in self._active.get(attempt, ())]
+    def _cancel(self, is_meant: Callable[[Attempt], bool]) -> list[asyncio.Task[None]]:
+        """A range goes by the attempt whose result comes next."""
+        tasks = [task for attempt, own in self._active.items() if is_meant(attempt) for task in own]
+        tasks += (task for task, work in self._assignments.items() if is_meant(work.first))
         for task in tasks:
             if not task.cancelling():
                 task.cancel()
@@ -130,21 +152,12 @@ class AttemptRunner:
     async def _fetch(self, fetch: Fetch) -> None:
         self._feed(await self._shuffle.fetch(fetch))
 
-    async def _run(self, start: StartAttempt) -> None:
-        attempt = start.order.attempt
-        result: AttemptResult
-        if attempt.takes_slot:
-            with self._blocks.worker_writing():
-                result = await self._run_in_worker(start)
-                if isinstance(result, Receipt) and result.blocks:
-                    await self._blocks.adopt(result.blocks)
-                    self._blocks.stop_sparing(result.blocks)
-        else:
-            claim, order = start.spec.claim, start.order
-            result = await self._stores.run(use_store, claim, order.verdict, order.decision_only)
+    async def _use_store(self, start: StartAttempt) -> None:
+        claim, order = start.spec.claim, start.order
+        result = await self._stores.run(use_store, claim, order.verdict, order.decision_only)
         if isinstance(result, Failure):
-            result = replace(result, task=attempt.task)
-        self._feed(AttemptEnded(attempt.id, result))
+            result = replace(result, task=order.attempt.task)
+        self._feed(AttemptEnded(order.attempt.id, result))
 
     async def _whole_spec(self, outline: JobSpec) -> JobSpec:
         async with self._reading_bulk[outline.id]:
@@ -153,34 +166,24 @@ class AttemptRunner:
                 self._whole_specs[outline.id] = made_whole(outline, b"".join(pieces))
             return self._whole_specs[outline.id]
 
-    async def _run_in_worker(self, start: StartAttempt) -> TaskResult:
-        order, attempt = start.order, start.order.attempt
-        regions: list[Region] = []
-        for location in start.locations:
-            fetched = self._shuffle.regions(attempt.job, attempt.id, location)
-            if fetched is None:
-                message = f"the output of map {location.index} was not fetched"
-                return Failure("region", message, map_index=location.index)
-            regions += fetched
+    async def _adopt(self, blocks: tuple[str, ...]) -> None:
+        await self._blocks.adopt(blocks)
+        self._blocks.stop_sparing(blocks)
+
+    async def _run(self, start: StartAttempt, work: Assignment) -> None:
+        with closing(work), self._blocks.worker_writing():
+            result = work.with_logs(await self._run_in_worker(start, work))
+        self._feed(AttemptEnded(work.first.id, result))
+
+    async def _run_in_worker(self, start: StartAttempt, work: Assignment) -> TaskResult:
         try:
             spec = await self._whole_spec(start.spec) if start.spec.bulk else start.spec
         except BlockUnavailable as error:
             return Failure("block", str(error))
         except (OSError, PeerError) as error:
             return Failure("node", f"cannot read the job's code: {error}")
-
-        log = self._open_logs[attempt] = AttemptLog(self._logs, attempt)
-        result = None
-        try:
-            result = await self._pool.run(
-                spec, WorkerOrder(order, tuple(regions)), log, self._blocks.lender(order.holders)
-            )
-        finally:
-            self._open_logs.pop(attempt, None)
-            log.close(failed=not isinstance(result, MapOutput | Receipt))
-        if isinstance(result, Failure):
-            return replace(result, log_tail=log.last_lines())
-        return replace(result, printed=bool(log.last_lines()))
+        holders = {node: None for order in (start.order, *start.then) for node in order.holders}
+        return await self._pool.run(spec, work, self._blocks.lender(tuple(holders)))
 
 
 def use_store(claim: Claim, verdict: Verdict | None, decision_only: bool = False) -> AttemptResult:

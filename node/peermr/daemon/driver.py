@@ -186,6 +186,8 @@ class Driver:
                 self._links.close(link, complaint)
             case events.StartAttempt():
                 self._attempts.start(effect)
+            case events.CutRange(attempt):
+                self._attempts.cut(attempt)
             case events.Fetch():
                 self._attempts.fetch(effect)
             case events.FailAttempt(attempt, failure):

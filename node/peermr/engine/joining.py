@@ -13,13 +13,13 @@ from peermr.engine.task import Task
 from peermr.job.definition import Job, Step
 from peermr_protocol.records.attempts import Tally
 
+# A part is a range of the maps' indexes.
+JOINING_STEP = Step(reducer=lambda index, batches: None, total_order=True)
 
-def joining_step(task: Task[Job]) -> Step:
-    """The step by which a map's sort sends all its batches to one part."""
-    maps = task.stage.maps
-    return Step(
-        partitioner=lambda index, parts: index * parts // maps, reducer=lambda index, batches: None
-    )
+
+def first_maps_of_parts(maps: int, parts: int) -> list[int]:
+    """Of all parts but the first."""
+    return [-(-part * maps // parts) for part in range(1, parts)]
 
 
 def map_in_batches(task: Task[Job], sorter: Collector) -> Tally:

@@ -39,10 +39,9 @@ class PythonTask(Task[Job]):
         return Tally({}, tuple(mapper.skipped), mapper.records - from_parts, size)
 
     def reduce(self, merge: Merge, output: Collector) -> Tally:
-        assert self.step.reducer is not None
         self._run_hook(self.step.reducer_init, lambda hook: output.feed(hook()))
         is_last = self.attempt.stage == len(self.spec.stages) - 1
-        merge.reduce(self.step.reducer, output, self.position, plain_keys=is_last)
+        merge.reduce(self.step, output, self.position, plain_keys=is_last)
         self._run_hook(self.step.reducer_final, lambda hook: output.feed(hook()))
         return Tally()
 

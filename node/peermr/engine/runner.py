@@ -3,31 +3,30 @@
 import gc
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from peermr.engine.boundaries import Boundaries
 from peermr.engine.extras.task_extras import TaskExtras, empty_output_dir, gathering_extras
 from peermr.engine.failures import failure_of
-from peermr.engine.joining import join_batches, joining_step, map_in_batches
+from peermr.engine.joining import JOINING_STEP, join_batches, map_in_batches
 from peermr.engine.lifetimes.loads import Load, Loads
 from peermr.engine.part_writing import Produce, finish_parts, write_parts
 from peermr.engine.position import Position
 from peermr.engine.profiling import Profiler
 from peermr.engine.python_task import PythonTask
 from peermr.engine.reading.scanning import run_scan
-from peermr.engine.sort import Collector, MapSorter, Merge, Region
+from peermr.engine.sort import Collector, MapRange, MapSorter, Merge, Region
 from peermr.engine.stream.stream_task import StreamTask
 from peermr.engine.task import Task, Workspace
-from peermr.engine.total_order import choose_boundaries
 from peermr.engine.versions import Versions
 from peermr.engine.working_folder import LeftFiles, copy_job_files
 from peermr.formats.agreement import with_terms
-from peermr.formats.records import read_records
 from peermr.job.definition import Job
 from peermr.job.environment import applied
 from peermr.job.loading import LoadedJob, loaded_job
@@ -35,11 +34,10 @@ from peermr.job.scopes import end_attempt, running
 from peermr.job.task_info import TaskInfo
 from peermr.job.travel.finder import AroundImport
 from peermr.notes import taking_notes
-from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import (
-    HEAT_COLUMNS,
     Attempt,
     Failure,
+    FinishedMap,
     MapOutput,
     Order,
     Part,
@@ -80,14 +78,45 @@ class TaskRunner:
         self._working_folder = (self._own_folder / spec.code.entry).parent
         self._versions = Versions(self._own_folder) if job is None else None
         self._left_files: LeftFiles | None = None
-        # All of a stage's maps have the same samples, and choosing may take longer than a map.
-        self._boundaries = lru_cache(maxsize=1)(partial(_read_boundaries, workspace.staging))
+        self._boundaries = Boundaries()
+
+    def run_maps(
+        self,
+        orders: Iterable[Order],
+        path_of: Callable[[Attempt], Path],
+        report: Callable[[MapOutput | Receipt | Failure], None],
+        *,
+        watched: bool = False,
+    ) -> None:
+        """Run neighbouring maps until one fails, and report their results in order.
+
+        One output may hold several maps, and lies at `path_of` the first. A map-only or sampling
+        task stages a part instead. With `watched`, a slow map does not hold back the output of
+        those before it, which is then reported from another thread.
+        """
+        maps = MapRange(path_of, report)
+        result: Receipt | Failure | None = None
+        with closing(maps), maps.watched() if watched else nullcontext():
+            for order in orders:
+                if self._spec.stages[order.attempt.stage].kind == "scan":
+                    result = run_scan(self._spec, self._workspace, order)
+                else:
+                    result = self._run(order, partial(self._map, maps))
+                if isinstance(result, Receipt):
+                    report(result)
+                elif result is None and self._spec.task_timeout_seconds:
+                    result = self._deliver(maps, order)  # a map is timed from the last result
+                if isinstance(result, Failure):
+                    break
+            result = self._deliver(maps, order) or result
+        if isinstance(result, Failure):
+            report(result)
 
     def run_map(self, order: Order, output_path: Path) -> MapOutput | Receipt | Failure:
-        """A map-only or sampling task stages a part, and leaves `output_path` alone."""
-        if self._spec.stages[order.attempt.stage].kind == "scan":
-            return run_scan(self._spec, self._workspace, order)
-        return self._run(order, partial(self._map, output_path))
+        """A range of one."""
+        results: list[MapOutput | Receipt | Failure] = []
+        self.run_maps([order], lambda _: output_path, results.append)
+        return results[0]
 
     def run_reduce(self, order: Order, regions: Sequence[Region]) -> Receipt | Failure:
         return self._run(order, partial(self._reduce, regions))
@@ -139,26 +168,30 @@ class TaskRunner:
             self._left_files = LeftFiles(watched, self._working_folder, allowed=allowed)
             yield loaded
 
-    def _map(self, output_path: Path, task: Task[Job], extras: TaskExtras) -> MapOutput | Receipt:
-        reducers, started = task.stage.reducers, time.monotonic()
-        if task.stage.kind == "finishing":
+    def _deliver(self, maps: MapRange, order: Order) -> Failure | None:
+        try:
+            maps.deliver()
+        except Exception as error:
+            return failure_of(error, Position(), self._working_folder, order.attempt.task)
+        return None
+
+    def _map(self, maps: MapRange, task: Task[Job], extras: TaskExtras) -> Receipt | None:
+        stage, started = task.stage, time.monotonic()
+        if stage.kind == "finishing":
             return self._add_receipt(task, *finish_parts(task, extras), started)
-        if not reducers:
+        if not stage.reducers:
             return self._stage_parts(task, extras, task.map)
-        boundaries = self._boundaries(task.samples, reducers)
-        with open(output_path, "wb") as file, taking_notes() as notes:
-            joins = task.stage.kind == "joining"
-            step = joining_step(task) if joins else task.step
-            sorter = MapSorter(step, file, reducers, boundaries, task.spill_bytes, task.position)
+        joins = stage.kind == "joining"
+        step = JOINING_STEP if joins else task.step
+        maps.begin(task.attempt, step, stage.reducers, self._boundaries.of(task))
+        with taking_notes() as notes:
+            sorter = MapSorter(step, maps, task.spill_bytes, task.position)
             tally = map_in_batches(task, sorter) if joins else task.map(sorter)
             checksum = sorter.finish(extras.attachments())
             tally = _final_tally(task, tally, notes)
-            digest = digest_of([checksum, ascii(tally)])
-        heat = [0] * min(reducers, HEAT_COLUMNS)
-        for reducer, size in enumerate(sorter.region_bytes):
-            heat[reducer * len(heat) // reducers] += size
-        tally, seconds = self._with_this_worker(tally), time.monotonic() - started
-        return MapOutput(task.attempt, digest, tally, seconds, time.time(), tuple(heat))
+        digest, tally = digest_of([checksum, ascii(tally)]), self._with_this_worker(tally)
+        sorter.commit_as(FinishedMap(task.attempt, digest, tally, time.monotonic() - started))
+        return None
 
     def _reduce(self, regions: Sequence[Region], task: Task[Job], extras: TaskExtras) -> Receipt:
         def produce(output: Collector) -> Tally:
@@ -220,12 +253,3 @@ def _final_tally(task: Task[Job], tally: Tally, notes: Notes) -> Tally:
     is_first = (task.stage.step, task.attempt.kind, task.attempt.index) == (0, "map", 0)
     planned = task.spec.notes if is_first else {}
     return add_tallies([Tally(notes=planned), tally, Tally(counters, notes=notes)])
-
-
-def _read_boundaries(staging: Staging, samples: tuple[Part, ...], reducers: int) -> list[Any]:
-    sample: list[tuple[Any, float]] = []
-    for part in samples:
-        with staging.open_part(part) as file:
-            for keys, weights in read_records(file, "the sample of keys"):
-                sample += zip(keys, weights, strict=True)
-    return choose_boundaries(sample, reducers)

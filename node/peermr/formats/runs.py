@@ -1,4 +1,4 @@
-"""A map's output file: its sorted runs, each cut into one region per reducer.
+"""The output file of one or more maps: sorted runs, each cut into one region per reducer.
 
     regions    those of the first run, then those of the second, ...; empty ones are left out
     index      for each reducer, for each run: u64 offset, u64 size, CRC
@@ -9,8 +9,8 @@ A region checks itself, so it can be copied anywhere:
     chunks     see formats/chunks.py; each holds entries: see core/plain/entries.py
     trailer    u8 version, u64 size of the chunks, u64 largest payload, CRC
 
-A last run may hold attachments: regions that begin with a marking chunk, and whose other chunks are
-no business of the sort's. Each travels to its reducer as any region does.
+A run may instead hold attachments: regions that begin with a marking chunk, and whose other chunks
+are no business of the sort's. Each travels to its reducer as any region does.
 
 Nodes serve and fetch regions. They import this alone, and start sooner without the sort.
 """
@@ -61,9 +61,9 @@ SCRATCH = -1  # the `map_index` of a region that a reducer made while merging
 
 
 class Region(Record, frozen=True):
-    """What one run of one map holds for one reducer."""
+    """What one run holds for one reducer."""
 
-    map_index: int
+    map_index: int  # of the first map in its file
     path: str
     offset: int
     size: int
@@ -80,42 +80,54 @@ class RegionLost(Exception):
 class RunWriter:
     def __init__(self, file: BinaryIO, reducers: int) -> None:
         self._file = file
+        self._reducers = reducers
         self._offsets = array("Q", [0])  # where each region starts, and where the last one ends
+        self._attached: set[int] = set()  # the runs that hold attachments
         self._checksums = hashlib.sha256()
         self._compresses = True
-        self.region_bytes = [0] * reducers
 
-    def write_run(self, chunks: Iterable[tuple[int, bytes]]) -> None:
-        """`chunks` are in order, each with its reducer."""
-        self._compresses = True
-        sizes = [0] * len(self.region_bytes)
+    @property
+    def runs(self) -> int:
+        return (len(self._offsets) - 1) // self._reducers
+
+    @property
+    def region_bytes(self) -> list[int]:
+        """How much has been written for each reducer, without attachments."""
+        offsets, sizes = self._offsets, [0] * self._reducers
+        for run in set(range(self.runs)) - self._attached:
+            for reducer, at in enumerate(range(run * len(sizes), (run + 1) * len(sizes))):
+                sizes[reducer] += offsets[at + 1] - offsets[at]
+        return sizes
+
+    def write_run(self, chunks: Iterable[tuple[int, bytes]]) -> str:
+        """Write chunks that are in order, each with its reducer. Returns a digest of the run."""
+        self._compresses, self._checksums = True, hashlib.sha256()
+        sizes = array("Q", bytes(8 * self._reducers))
         for reducer, region in groupby(chunks, itemgetter(0)):
             sizes[reducer] = self._write_region(region)
-            self.region_bytes[reducer] += sizes[reducer]
         self._offsets.extend(accumulate(sizes, initial=self._offsets.pop()))
+        self._file.flush()  # or a process that the job forks might write the rest too
+        self._checksums.update(sizes)
+        return self._checksums.hexdigest()
 
-    def attach(self, payloads: Iterable[tuple[int, bytes]]) -> None:
-        """`payloads` are in order, each with its reducer. They do not count in `region_bytes`."""
-        marked = (
+    def attach(self, payloads: Iterable[tuple[int, bytes]]) -> str:
+        """Like `write_run`, for a run of attachments."""
+        self._attached.add(self.runs)
+        return self.write_run(
             chunk
             for reducer, region in groupby(payloads, itemgetter(0))
             for chunk in chain([(reducer, ATTACHMENT_MARK)], region)
         )
-        if (first := next(marked, None)) is not None:
-            sorted_bytes = self.region_bytes.copy()
-            self.write_run(chain([first], marked))
-            self.region_bytes[:] = sorted_bytes
 
-    def finish(self) -> str:
-        """Write the index, and return a digest of the whole file."""
-        offsets, reducers = self._offsets, len(self.region_bytes)
-        regions = len(offsets) - 1
+    def finish(self, runs: int | None = None) -> None:
+        """Write the index of all runs, or of the first so many."""
+        offsets, reducers = self._offsets, self._reducers
+        if runs is not None:
+            del offsets[runs * reducers + 1 :]
         for reducer in range(reducers):
-            for i in range(reducer, regions, reducers):
+            for i in range(reducer, len(offsets) - 1, reducers):
                 self._file.write(seal(_ENTRY.pack(offsets[i], offsets[i + 1] - offsets[i])))
-        self._file.write(seal(_FOOTER.pack(_VERSION, reducers, regions // reducers)))
-        self._checksums.update(offsets)
-        return self._checksums.hexdigest()
+        self._file.write(seal(_FOOTER.pack(_VERSION, reducers, self.runs)))
 
     def _write_region(self, chunks: Iterable[tuple[int, bytes]]) -> int:
         write, size, largest = self._file.write, 0, 0

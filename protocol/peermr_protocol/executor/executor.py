@@ -34,10 +34,16 @@ _REPORTED_SKIPS = 1000
 
 @dataclass(slots=True)
 class _Running:
+    """What runs in one slot."""
+
     order: Order
     since: float
     locations: tuple[Location, ...]
-    then: list[Order]  # the maps that wait for this attempt's slot
+    then: list[Order]  # the further maps of its range
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        return [order.attempt for order in (self.order, *self.then)]
 
 
 class Executor:
@@ -60,16 +66,17 @@ class Executor:
         """Start taking orders on a link, with a full report."""
         self._link = link
         self._relay = None if link == LOCAL else coordinator
-        self._locations.clear()
+        for known in self._locations.values():
+            known.clear()
         for gathering in self._gathering.values():
             gathering.restart()
         # The new coordinator orders its own surveys and commits. They are safe to repeat.
         self._running = {id: r for id, r in self._running.items() if r.order.attempt.takes_slot}
-        for each in self._running.values():
-            each.then.clear()  # it does not know of these, and hands them out again
+        now = self._context.now
         running = tuple(
-            messages.RunningAttempt(r.order.attempt, self._context.now - r.since, r.order.digest)
+            messages.RunningAttempt(first, now - r.since, r.order.digest, tuple(then))
             for r in self._running.values()
+            for first, *then in [r.attempts]
         )
         gatherings = tuple(gathering.attempt for gathering in self._gathering.values())
         outputs, receipts = tuple(self._outputs.values()), tuple(self._reportable_receipts())
@@ -107,11 +114,10 @@ class Executor:
             case messages.Locations():
                 self._on_locations(message)
             case messages.Drop(attempts):
-                dropped = set(attempts)
-                for running in self._running.values():
-                    running.then = [o for o in running.then if o.attempt.id not in dropped]
-                for attempt_id in attempts:
-                    self._drop(attempt_id)
+                self._drop(attempts)
+            case messages.Cut(attempt_id):
+                for running in self._ranges_with({attempt_id}):
+                    self._context.emit(events.CutRange(running.order.attempt))
             case messages.Keep(blocks, receipts):
                 for receipt in receipts:
                     self._keep(receipt)
@@ -135,9 +141,6 @@ class Executor:
             self._fetch(gathering)
         for running in self._running.values():
             attempt = running.order.attempt
-            if running.then and self._context.now - running.since > 2 * timing.BATCH_SECONDS:
-                self.tell(messages.Returned(tuple(order.attempt.id for order in running.then)))
-                running.then.clear()
             limit = self._ledger.specs[attempt.job].task_timeout_seconds
             if limit and attempt.takes_slot and self._context.now - running.since > limit:
                 cause = f"the task ran longer than --task-timeout ({limit:g} s)"
@@ -156,20 +159,32 @@ class Executor:
         running = self._running.pop(attempt_id, None)
         if running is None:
             return
-        attempt = running.order.attempt
+        attempt, rest = running.order.attempt, running.then
         assert getattr(result, "attempt", attempt) == attempt
-        self._note_running(attempt.job)
         if isinstance(result, MapOutput):
             self._outputs[attempt_id] = result
+            rest = rest[len(result.then) :]
         elif attempt.takes_slot:
             self._context.emit(events.DropAttempt(attempt))
         if isinstance(result, Receipt):
             self._keep(result)
         elif isinstance(result, Failure) and result.map_index is not None:
-            spoiled = running.locations[result.map_index : result.map_index + 1]
+            spoiled = tuple(at for at in running.locations if at.index == result.map_index)
             self.tell(messages.Unfetchable(attempt, spoiled, "missing"))
+        if isinstance(result, Failure):
+            self._give_back([order.attempt for order in rest])
+        else:
+            self._go_on(rest, self._context.now)
+        self._note_running(attempt.job)
         self.tell(messages.Ended(attempt, result))
-        self._run_next(running)
+
+    def on_maps_returned(self, attempt_ids: tuple[str, ...]) -> None:
+        returned = set(attempt_ids)
+        for running in self._ranges_with(returned):
+            del self._running[running.order.attempt.id]
+            orders = (running.order, *running.then)
+            self._go_on([o for o in orders if o.attempt.id not in returned], running.since)
+            self._give_back([o.attempt for o in orders if o.attempt.id in returned])
 
     def on_fetch_ended(self, event: events.FetchEnded) -> None:
         gathering = self._gathering.get(event.attempt)
@@ -230,18 +245,28 @@ class Executor:
             raise PeerError(f"job {spec.id} has no task {attempt.task}")
         return spec
 
-    def _run_next(self, ended: _Running) -> None:
-        if ended.then:
-            self._start(ended.then[0], (), ended.then[1:])
+    def _ranges_with(self, attempt_ids: set[str]) -> list[_Running]:
+        return [r for r in self._running.values() if any(a.id in attempt_ids for a in r.attempts)]
+
+    def _go_on(self, orders: list[Order], since: float) -> None:
+        """The worker is at these maps already."""
+        if orders:
+            self._running[orders[0].attempt.id] = _Running(orders[0], since, (), orders[1:])
+
+    def _give_back(self, attempts: list[Attempt]) -> None:
+        for attempt in attempts:  # one that the worker died after may have left a file
+            self._context.emit(events.DropAttempt(attempt))
+        if attempts:
+            self.tell(messages.Returned(tuple(attempt.id for attempt in attempts)))
 
     def _run(self, order: Order, then: tuple[Order, ...]) -> None:
         attempt = order.attempt
         new = [each.attempt.id for each in (order, *then)]
         self._check_ids_are_new(new, may_be_gathering=attempt.kind == "reduce")
-        for later in (each.attempt for each in then):
-            if (later.job, later.kind, attempt.kind) != (attempt.job, "map", "map"):
-                raise PeerError("only maps of one job run in a batch")
-            self._spec(later)
+        if not attempt.is_followed_by(each.attempt for each in then):
+            raise PeerError("only neighbouring maps run as a range")
+        if then:
+            self._spec(then[-1].attempt)
         spec = self._spec(attempt)
         if spec is None:
             return
@@ -254,13 +279,9 @@ class Executor:
                 self._abandon(attempt, Failure("region", "a map output was replaced"))
                 return
             locations = self._gathering.pop(attempt.id).locations()
-        self._start(order, locations, list(then))
-
-    def _start(self, order: Order, locations: tuple[Location, ...], then: list[Order]) -> None:
-        attempt = order.attempt
-        self._running[attempt.id] = _Running(order, self._context.now, locations, then)
+        self._running[attempt.id] = _Running(order, self._context.now, locations, list(then))
         self._note_running(attempt.job)
-        self._context.emit(events.StartAttempt(self._ledger.specs[attempt.job], order, locations))
+        self._context.emit(events.StartAttempt(spec, order, locations, then))
 
     def _note_running(self, job: str) -> None:
         self._crash_log.note(job, (running.order.attempt for running in self._running.values()))
@@ -281,21 +302,25 @@ class Executor:
         if attempt.kind != "reduce":
             raise PeerError("only a reducer gathers")
         if spec := self._spec(attempt):
-            gathering = Gathering(attempt, spec.stages[attempt.stage].maps)
+            known = self._locations.setdefault(_stage_key(attempt), {})
+            gathering = Gathering(attempt, spec.stages[attempt.stage].maps, known)
             self._gathering[attempt.id] = gathering
-            gathering.want(self._locations.get(_stage_key(attempt), {}).values())
+            gathering.want(index for index, at in known.items() if at.index == index)
             self._fetch(gathering)
 
     def _on_locations(self, message: messages.Locations) -> None:
-        last = max((location.index for location in message.locations), default=0)
+        last = max((location.maps[-1] for location in message.locations), default=0)
         if not self._spec(Attempt("0", message.job, "map", message.stage, last)):
             return
         key = message.job, message.stage, message.basis
         known = self._locations.setdefault(key, {})
-        known.update((location.index, location) for location in message.locations)
+        for location in message.locations:
+            for index in location.maps:
+                _forget(known, known.get(index))
+            known.update(dict.fromkeys(location.maps, location))
         for gathering in self._gathering.values():
             if _stage_key(gathering.attempt) == key:
-                gathering.want(message.locations)
+                gathering.want(location.index for location in message.locations)
                 self._fetch(gathering)
 
     def _fetch(self, gathering: Gathering) -> None:
@@ -313,32 +338,36 @@ class Executor:
                 self._context.emit(events.StoreReceipt(receipt))
 
     def _abandon(self, attempt: Attempt, failure: Failure) -> None:
-        self._drop(attempt.id)
+        self._drop((attempt.id,))
         self.tell(messages.Ended(attempt, failure))
 
-    def _drop(self, attempt_id: str) -> None:
-        if running := self._running.pop(attempt_id, None):
-            self._context.emit(events.DropAttempt(running.order.attempt))
+    def _drop(self, attempt_ids: tuple[str, ...]) -> None:
+        for running in self._ranges_with(set(attempt_ids)):
+            del self._running[running.order.attempt.id]
+            for attempt in running.attempts:
+                self._context.emit(events.DropAttempt(attempt))
             self._note_running(running.order.attempt.job)
-            self._run_next(running)
-        elif gathering := self._gathering.pop(attempt_id, None):
-            self._context.emit(events.DropAttempt(gathering.attempt))
-        elif output := self._outputs.pop(attempt_id, None):
-            self._context.emit(events.DropAttempt(output.attempt))
-            self._forget_location(output.attempt)
+        for attempt_id in attempt_ids:
+            if gathering := self._gathering.pop(attempt_id, None):
+                self._context.emit(events.DropAttempt(gathering.attempt))
+            elif output := self._outputs.pop(attempt_id, None):
+                self._context.emit(events.DropAttempt(output.attempt))
+                self._forget_location(output.attempt)
 
     def _forget_location(self, output: Attempt) -> None:
         """Point this node's reducers away from a map output that it has deleted."""
         known = self._locations.get(_stage_key(output), {})
         if output.index in known and known[output.index].attempt == output.id:
-            del known[output.index]
+            _forget(known, known[output.index])
         for gathering in self._gathering.values():
             if _stage_key(gathering.attempt) == _stage_key(output):
                 gathering.forget_output(output)
-                # Another node may hold an equal output, which was not fetched while this one was
-                # here.
-                gathering.want([known[output.index]] if output.index in known else [])
                 self._fetch(gathering)
+
+
+def _forget(known: dict[int, Location], location: Location | None) -> None:
+    for index in location.maps if location else ():
+        del known[index]
 
 
 def _stage_key(attempt: Attempt) -> _StageKey:

@@ -1,6 +1,6 @@
 """One reducer's fetches: which regions it still lacks, and how it tries to get them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from peermr_protocol import timing
@@ -17,14 +17,18 @@ class _FailingSource:
 
 
 class Gathering:
-    def __init__(self, attempt: Attempt, maps: int) -> None:
+    """A location may hold several maps, and is fetched and given up as a whole."""
+
+    def __init__(self, attempt: Attempt, maps: int, known: Mapping[int, Location]) -> None:
+        """`known` has, at any time, the latest location of each map. No two of them overlap."""
         self.attempt = attempt
         self.size = 0
         self.announced = False
-        self.fetched: dict[int, Location] = {}
+        self.fetched: dict[int, Location] = {}  # by map, as the targets are
+        self._known = known
         self._maps = maps
         self._targets: dict[int, Location] = {}
-        self._wanted: dict[str, dict[int, Location]] = {}  # by source
+        self._wanted: dict[str, dict[int, Location]] = {}  # by source, and by first map
         self._busy: dict[str, float] = {}  # by source: since when
         self._failing: dict[str, _FailingSource] = {}
 
@@ -34,24 +38,30 @@ class Gathering:
 
     def locations(self) -> tuple[Location, ...]:
         assert self.complete
-        return tuple(self.fetched[index] for index in range(self._maps))
+        in_order = map(self.fetched.__getitem__, range(self._maps))
+        return tuple(at for index, at in enumerate(in_order) if at.index == index)
 
     def digest(self) -> str:
-        return digest_of(location.digest for location in self.locations())
+        return digest_of(digest for location in self.locations() for digest in location.digests)
 
-    def want(self, locations: Iterable[Location]) -> None:
-        for location in locations:
-            have = self.fetched.get(location.index)
-            if have is None or have.digest != location.digest:
-                self._mark_missing(location.index)
-                self._targets[location.index] = location
-                self._wanted.setdefault(location.node, {})[location.index] = location
+    def want(self, maps: Iterable[int]) -> None:
+        """Fetch the known locations of these maps, unless equal outputs have been fetched."""
+        pending = list(maps)
+        for index in pending:
+            location = self._known.get(index)
+            if location is None or self._targets.get(index) is location or self._has(location):
+                continue
+            # What overlaps it is given up, and its other maps may be known to lie elsewhere.
+            pending += self._mark_missing(location.maps)
+            self._targets.update(dict.fromkeys(location.maps, location))
+            self._wanted.setdefault(location.node, {})[location.index] = location
 
     def forget_output(self, output: Attempt) -> None:
         """A map output on this node is deleted. Its regions were to be read in place."""
         have = self.fetched.get(output.index)
         if have is not None and have.attempt == output.id:
-            self._mark_missing(output.index)
+            # Another node may hold equal outputs, which were not fetched while this one was here.
+            self.want(self._mark_missing(have.maps))
         # The coordinator cannot know whether this reducer depended on that output. It now takes
         # the reducer as not ready, until it is told again.
         self.announced = False
@@ -86,12 +96,12 @@ class Gathering:
         self.size += event.size
         for location in event.fetched:
             target = self._targets.get(location.index)
-            if target is not None and target.digest == location.digest:
-                self._stop_fetching(location.index)
-                self.fetched[location.index] = location
+            if target and (target.index, target.digests) == (location.index, location.digests):
+                self._stop_fetching(target)
+                self.fetched.update(dict.fromkeys(location.maps, location))
         for location in event.missing:
             if self._targets.get(location.index) == location:
-                self._stop_fetching(location.index)
+                self._stop_fetching(location)
         if event.fetched or event.missing:
             if event.source in self._failing:  # stay on the route that worked
                 self._failing[event.source].since = now
@@ -104,13 +114,29 @@ class Gathering:
         failing.since = now
         return tuple(self._wanted.get(event.source, {}).values())
 
-    def _mark_missing(self, index: int) -> None:
-        self.fetched.pop(index, None)
-        self._stop_fetching(index)
-        self.announced = False
+    def _has(self, location: Location) -> bool:
+        return all(
+            (have := self.fetched.get(index)) and have.digest_of(index) == digest
+            for index, digest in enumerate(location.digests, location.index)
+        )
 
-    def _stop_fetching(self, index: int) -> None:
-        if target := self._targets.pop(index, None):
-            del self._wanted[target.node][index]
-            if not self._wanted[target.node]:
-                del self._wanted[target.node]
+    def _mark_missing(self, maps: range) -> list[int]:
+        """Give up every location that holds one of these. Returns all the maps that they held."""
+        self.announced = False
+        missing: list[int] = []
+        for index in maps:
+            if have := self.fetched.get(index):
+                missing += have.maps
+                for each in have.maps:
+                    del self.fetched[each]
+            elif target := self._targets.get(index):
+                missing += target.maps
+                self._stop_fetching(target)
+        return missing
+
+    def _stop_fetching(self, target: Location) -> None:
+        for index in target.maps:
+            del self._targets[index]
+        del self._wanted[target.node][target.index]
+        if not self._wanted[target.node]:
+            del self._wanted[target.node]

@@ -1,5 +1,6 @@
 """Tasks, the attempts that run them, and what an attempt leaves behind."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from peermr_protocol.records.spec import Address, Count, Id, JobSpec, Layout, Notes, Record, Split
@@ -32,6 +33,14 @@ class Attempt(Record, frozen=True):
     @property
     def takes_slot(self) -> bool:
         return self.kind in ("map", "reduce")
+
+    def is_followed_by(self, later: Iterable["Attempt"]) -> bool:
+        """Whether it is a map and they are the next maps, so that together they are a range."""
+        return all(
+            (each.job, each.stage, each.basis) == (self.job, self.stage, self.basis)
+            and (self.kind, each.kind, each.index) == ("map", "map", index)
+            for index, each in enumerate(later, self.index + 1)
+        )
 
     def fits(self, spec: JobSpec) -> bool:
         """Whether the job has such a task."""
@@ -112,25 +121,55 @@ class Scanned(Record, frozen=True, array_like=True):
     part: Part
 
 
-class MapOutput(Record, frozen=True, tag=True):
-    """A finished map's regions, on its node's own disk."""
+class FinishedMap(Record, frozen=True, array_like=True):
+    """One of the maps in a `MapOutput`. Its digest and tally are the same in any range."""
 
     attempt: Attempt
-    digest: str  # of the whole output and the tally: equal digests are interchangeable
+    digest: str  # of its pairs and its tally: equal digests are interchangeable
     tally: Tally
     seconds: float
-    finished_at: float
-    heat: tuple[Count, ...] = ()  # bytes; region r adds to column r * len(heat) // R
-    printed: bool = False  # its log has something in it
 
 
 class Location(Record, frozen=True, array_like=True):
-    """Where reducers find one map's output."""
+    """Where reducers find the output of one map, or of a range."""
 
     index: Count
     attempt: Id
     node: Address
     digest: str
+    then: tuple[str, ...] = ()  # the digests of the further maps
+
+    @property
+    def maps(self) -> range:
+        return range(self.index, self.index + 1 + len(self.then))
+
+    @property
+    def digests(self) -> tuple[str, ...]:
+        return self.digest, *self.then
+
+    def digest_of(self, index: int) -> str:
+        return self.digest if index == self.index else self.then[index - self.index - 1]
+
+
+class MapOutput(Record, frozen=True, tag=True):
+    """A file of regions on a node's own disk. It begins with the fields of its first map."""
+
+    attempt: Attempt
+    digest: str
+    tally: Tally
+    seconds: float
+    finished_at: float
+    heat: tuple[Count, ...] = ()  # bytes; region r adds to column r * len(heat) // R
+    printed: bool = False  # a log of its maps has something in it
+    then: tuple[FinishedMap, ...] = ()  # the further maps of a range
+
+    @property
+    def maps(self) -> tuple[FinishedMap, ...]:
+        return FinishedMap(self.attempt, self.digest, self.tally, self.seconds), *self.then
+
+    def location(self, node: str) -> Location:
+        then = tuple(each.digest for each in self.then)
+        return Location(self.attempt.index, self.attempt.id, node, self.digest, then)
 
 
 class Receipt(Record, frozen=True, tag=True):

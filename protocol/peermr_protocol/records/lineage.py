@@ -16,6 +16,7 @@ from peermr_protocol.records.attempts import (
     Attempt,
     Counters,
     Findings,
+    FinishedMap,
     MapOutput,
     Order,
     Part,
@@ -207,12 +208,15 @@ def map_order(spec: JobSpec, basis: Basis, attempt: Attempt) -> Order:
 
 
 def map_totals(outputs: Sequence[MapOutput]) -> MapTotals:
-    """`outputs` has one output of each of the stage's maps, in order."""
-    assert [output.attempt.index for output in outputs] == list(range(len(outputs)))
-    digest = digest_of(output.digest for output in outputs)
-    tally = add_tallies(output.tally for output in outputs)
-    shuffle_bytes = sum(sum(output.heat) for output in outputs)
-    return MapTotals(digest, replace(tally, shuffle_bytes=shuffle_bytes))
+    """`outputs` hold each of the stage's maps once, in order."""
+    maps = [each for output in outputs for each in output.maps]
+    return totals_of(maps, sum(sum(output.heat) for output in outputs))
+
+
+def totals_of(maps: Sequence[FinishedMap], shuffle_bytes: int) -> MapTotals:
+    assert [each.attempt.index for each in maps] == list(range(len(maps)))
+    tally = replace(add_tallies(each.tally for each in maps), shuffle_bytes=shuffle_bytes)
+    return MapTotals(digest_of(each.digest for each in maps), tally)
 
 
 def reduce_order(basis: Basis, attempt: Attempt, maps: MapTotals) -> Order:

@@ -97,6 +97,7 @@ class RunningAttempt(Record, frozen=True):
     attempt: Attempt
     seconds: float
     digest: str = ""
+    then: tuple[Attempt, ...] = ()  # the further maps of its range
 
 
 class Report(_Message, frozen=True):
@@ -145,7 +146,7 @@ class Ended(_Message, frozen=True):
 
 
 class Returned(_Message, frozen=True):
-    """These maps have waited too long for their turn in a slot, and will not be run here."""
+    """These maps of a range will have no result here, and are not to blame for that."""
 
     attempts: tuple[Id, ...]
 
@@ -202,7 +203,13 @@ class Warn(_Message, frozen=True):
 
 class Run(_Message, frozen=True):
     order: Order
-    then: tuple[Order, ...] = ()  # quick maps, to run one after another in the same slot
+    then: tuple[Order, ...] = ()  # the further maps of a range, to run in turn in the same slot
+
+
+class Cut(_Message, frozen=True):
+    """Give back the maps of this attempt's range that have not begun."""
+
+    attempt: Id
 
 
 class Gather(_Message, frozen=True):
@@ -215,7 +222,7 @@ class Locations(_Message, frozen=True):
     job: Id
     stage: Count
     basis: str
-    locations: tuple[Location, ...]  # a later one for a map replaces an earlier one
+    locations: tuple[Location, ...]  # a later one replaces all earlier ones that it overlaps
 
 
 class Drop(_Message, frozen=True):
@@ -326,7 +333,7 @@ class Detail(_Message, frozen=True):
 
 
 ToCoordinator = Pulse | Stored | Ended | Returned | Gathered | Unfetchable | Holds
-ToNode = Run | Gather | Locations | Drop | Keep | Give
+ToNode = Run | Cut | Gather | Locations | Drop | Keep | Give
 Request = Submit | Cancel | Collected | Watch | Next | Inspect | Forget
 Reply = Redirect | Accepted | Rejected | Forgotten | Status | Detail
 Message = (

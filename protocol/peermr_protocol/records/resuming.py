@@ -57,5 +57,12 @@ def reuse(work: Finished, earlier: Claim, spec: JobSpec) -> Finished | None:
         tally = marked(tally, REUSED_REDUCES, 1)
     if isinstance(work, Receipt) and (attempt.kind, attempt.index) == ("reduce", 0):
         work = replace(work, map_tally=marked(work.map_tally, REUSED_MAPS, stage.maps))
+    if isinstance(work, MapOutput):
+        then = (
+            replace(each, attempt=attempt, tally=marked(each.tally, REUSED_MAPS, 1))
+            for each in work.then
+            for attempt in [replace(each.attempt, job=spec.id)]
+        )
+        work = replace(work, then=tuple(then))
     attempt = replace(attempt, job=spec.id)
     return replace(work, attempt=attempt, tally=tally, finished_at=spec.submitted_at)

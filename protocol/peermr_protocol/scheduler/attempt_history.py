@@ -37,7 +37,8 @@ class AttemptHistory:
         self.idle: IdleSlots | None = None
 
     def on_start(self, work: Work) -> None:
-        self._counts.update(started=1, backups=int(work.backup))
+        self._counts["started"] += 1
+        self._counts["backups"] += work.backup
 
     def on_end(self, work: Work, ending: Ending, failure: Failure | None = None) -> None:
         if work.state == "running" or failure:
@@ -48,11 +49,13 @@ class AttemptHistory:
     def on_never_started(self) -> None:
         self._counts["started"] -= 1
 
+    def on_output(self, work: Work, output: MapOutput) -> None:
+        self._add_maps(work.member.address, output, self._context.wall, backup=work.backup)
+
     def on_found(self, node: str, output: MapOutput) -> None:
-        """A map that finished before this coordinator's time."""
-        started_at = output.finished_at - output.seconds
-        self._counts["started"] += 1
-        self._add(AttemptRecord(output.attempt, node, "won", started_at, output.finished_at))
+        """Maps that finished before this coordinator's time."""
+        self._counts["started"] += 1 + len(output.then)
+        self._add_maps(node, output, output.finished_at)
 
     def on_printed(self) -> None:
         self._counts["printed"] += 1
@@ -65,9 +68,13 @@ class AttemptHistory:
             columns = min(stage.reducers, HEAT_COLUMNS)
             self._heat[stage.step] = [[0] * columns for _ in range(min(stage.maps, HEAT_COLUMNS))]
         rows = self._heat[stage.step]
-        row = rows[output.attempt.index * len(rows) // stage.maps]
-        for column, size in enumerate(output.heat[: len(row)]):
-            row[column] += size
+        # The maps of a range have written their regions together, and are shown with equal shares.
+        first, count = output.attempt.index, 1 + len(output.then)
+        in_row = Counter(index * len(rows) // stage.maps for index in range(first, first + count))
+        for number, maps in in_row.items():
+            row = rows[number]
+            for column, size in enumerate(output.heat[: len(row)]):
+                row[column] += -(-size * maps // count)
 
     def on_phase_ended(self, found: IdleSlots) -> None:
         if found.tasks < found.slots and found.seconds >= _IDLE_SECONDS:
@@ -113,6 +120,15 @@ class AttemptHistory:
             self._stages,
             self._fullest(),
         )
+
+    def _add_maps(
+        self, node: str, output: MapOutput, ended_at: float, *, backup: bool = False
+    ) -> None:
+        maps = output.maps
+        at = ended_at - sum(each.seconds for each in maps)
+        for each in maps:
+            self._add(AttemptRecord(each.attempt, node, "won", at, at + each.seconds, backup))
+            at += each.seconds
 
     def _add(self, record: AttemptRecord) -> None:
         self._ended.append(record)

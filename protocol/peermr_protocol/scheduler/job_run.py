@@ -204,7 +204,15 @@ class JobRun:
         fitting = isinstance(result, Failure) or (
             work.state == "running" and isinstance(result, expected)
         )
-        if not fitting or work.state == "held" or getattr(result, "attempt", attempt) != attempt:
+        if isinstance(result, MapOutput) and result.then:
+            ordered = [each.attempt for each in work.with_range[1 : 1 + len(result.then)]]
+            fitting &= ordered == [each.attempt for each in result.then]
+        if (
+            not fitting
+            or work.is_waiting
+            or work.state == "held"
+            or getattr(result, "attempt", attempt) != attempt
+        ):
             raise PeerError(f"{type(result).__name__} is no result of attempt {attempt.id}")
 
     def _on_store_task_ended(self, work: Work, result: AttemptResult) -> None:
@@ -297,6 +305,8 @@ class JobRun:
         """With no stage under way, map outputs stay: the job may keep them for `--resume`."""
         run = self.run
         for work in found:
+            if work.is_waiting or work.attempt.id not in work.member.work:
+                continue  # it goes with the first of its range
             if run and run.owns(work.attempt):
                 run.adopt(work)
             elif work.attempt.takes_slot and (run or work.state != "held"):

@@ -1,8 +1,8 @@
 """One stage's map outputs: where they lie, what they add up to, and who has been told."""
 
 from peermr_protocol.records import messages
-from peermr_protocol.records.attempts import Location, MapOutput
-from peermr_protocol.records.lineage import MapTotals, map_totals
+from peermr_protocol.records.attempts import FinishedMap, Location, MapOutput
+from peermr_protocol.records.lineage import MapTotals, totals_of
 from peermr_protocol.scheduler.node_table import Member, NodeTable, Work
 
 
@@ -11,9 +11,10 @@ class MapOutputs:
         self._nodes = nodes
         self._key = job, stage, basis
         self._maps = maps
-        self.held: dict[int, Work] = {}
+        self.held: dict[int, Work] = {}  # by map, so a range's output is there several times
         # A lost output is remembered, since reducers that already have its regions can still run.
-        self._latest: dict[int, MapOutput] = {}
+        self._latest: dict[int, FinishedMap] = {}
+        self.shuffle_bytes = 0  # of each map's first output
         self.totals: MapTotals | None = None  # None until every map has finished once
         # Locations are appended to one log, and `_told` has how much of it each node was sent.
         # So the cost of a finished map does not grow with the number of nodes.
@@ -28,14 +29,19 @@ class MapOutputs:
         return index in self._latest
 
     def add(self, work: Work, output: MapOutput) -> None:
-        index = output.attempt.index
-        assert index not in self.held, "only one output of a map is in use at a time"
-        earlier = self._latest.get(index)
-        self.held[index] = work
-        self._latest[index] = output
-        self._log.append(Location(index, output.attempt.id, work.member.address, output.digest))
-        if len(self._latest) == self._maps and (not earlier or earlier.digest != output.digest):
-            self.totals = map_totals([self._latest[index] for index in range(self._maps)])
+        maps, unseen, is_news = output.maps, 0, False
+        for each in maps:
+            index = each.attempt.index
+            assert index not in self.held, "only one output of a map is in use at a time"
+            earlier = self._latest.get(index)
+            unseen += earlier is None
+            is_news |= earlier is None or earlier.digest != each.digest
+            self.held[index], self._latest[index] = work, each
+        self.shuffle_bytes += sum(output.heat) * unseen // len(maps)
+        self._log.append(output.location(work.member.address))
+        if is_news and len(self._latest) == self._maps:
+            in_order = [self._latest[index] for index in range(self._maps)]
+            self.totals = totals_of(in_order, self.shuffle_bytes)
         if len(self.held) == self._maps:
             self.push()
 

@@ -59,15 +59,31 @@ class Work:
     digest: str | None = None  # of the map outputs that a reducer has
     regions: int = 0
     output: MapOutput | None = None
-    batch: "list[Work] | None" = None  # maps that share one slot: the first runs, the others wait
+    range: "Range | None" = None
 
     @property
     def is_waiting(self) -> bool:
-        return self.batch is not None and self.batch[0] is not self
+        return self.range is not None and self.range.works[0] is not self
 
     @property
     def takes_slot(self) -> bool:
         return self.state == "running" and self.attempt.takes_slot
+
+    @property
+    def with_range(self) -> "list[Work]":
+        """It and the others of its range. None of them can be stopped without the others."""
+        return list(self.range.works) if self.range else [self]
+
+
+@dataclass(slots=True, eq=False)
+class Range:
+    """Neighbouring maps that share one slot, as far as they have no result yet.
+
+    The first counts as running and the others as waiting, although the node may be further on.
+    """
+
+    since: float
+    works: list[Work] = field(default_factory=list)
 
 
 class NodeTable:
@@ -87,7 +103,10 @@ class NodeTable:
         now = self.context.now
         for running in report.running:
             since = now - running.seconds
-            self._track(Work(running.attempt, member, "running", since, digest=running.digest))
+            if running.then:
+                self._track_range(member, [running.attempt, *running.then], since)
+            else:
+                self._track(Work(running.attempt, member, "running", since, digest=running.digest))
         for attempt in report.gathering:
             self._track(Work(attempt, member, "gathering", now))
         for output in report.outputs:
@@ -136,22 +155,23 @@ class NodeTable:
         self.send(member, messages.Run(order))
         return self._track(work)
 
-    def run_batch(self, member: Member, orders: Sequence[Order]) -> list[Work]:
-        batch: list[Work] = []
-        for order in orders:
-            work = Work(order.attempt, member, "running", self.context.now, batch=batch)
-            member.work[order.attempt.id] = work
-            batch.append(work)
-        member.busy += 1
+    def run_range(self, member: Member, orders: Sequence[Order]) -> list[Work]:
         self.send(member, messages.Run(orders[0], tuple(orders[1:])))
-        return list(batch)
+        return self._track_range(member, [order.attempt for order in orders], self.context.now)
+
+    def cut(self, maps: Range) -> None:
+        """Have the node give back those that it has not begun."""
+        last = maps.works[-1]
+        self.send(last.member, messages.Cut(last.attempt.id))
 
     def gather(self, member: Member, attempt: Attempt) -> Work:
         self.send(member, messages.Gather(attempt))
         return self._track(Work(attempt, member, "gathering", self.context.now))
 
     def hold(self, work: Work, output: MapOutput) -> None:
-        self.release(work)
+        """The work of the output's first map then stands for them all."""
+        for each in work.with_range[: 1 + len(output.then)]:
+            self.release(each)
         work.state, work.output = "held", output
         self._track(work)
 
@@ -160,12 +180,14 @@ class NodeTable:
         member = work.member
         if member.work.pop(work.attempt.id, None) is None:
             return
-        batch, work.batch = work.batch, None
-        if batch is not None and len(batch) > 1:
-            if batch[0] is work:
-                batch[1].since = self.context.now
-            batch.remove(work)
-            return
+        maps, work.range = work.range, None
+        if maps is not None:
+            was_first = maps.works[0] is work
+            maps.works.remove(work)
+            if maps.works:
+                if was_first:
+                    maps.works[0].since = self.context.now
+                return
         if work.takes_slot:
             assert member.busy > 0
             member.busy -= 1
@@ -176,9 +198,10 @@ class NodeTable:
     def drop(self, work: Work) -> None:
         """Order a node to give work up."""
         member = work.member
-        if work.attempt.id in member.work and self.members.get(member.address) is member:
-            self._drops.setdefault(member, []).append(work.attempt.id)
-        self.release(work)
+        for each in work.with_range:
+            if each.attempt.id in member.work and self.members.get(member.address) is member:
+                self._drops.setdefault(member, []).append(each.attempt.id)
+            self.release(each)
 
     def flush(self) -> None:
         for member in list(self._drops):
@@ -187,6 +210,13 @@ class NodeTable:
     def _send_drops(self, member: Member) -> None:
         if attempts := self._drops.pop(member, None):
             self.context.send(member.link, messages.Drop(tuple(attempts)))
+
+    def _track_range(self, member: Member, attempts: list[Attempt], since: float) -> list[Work]:
+        maps = Range(since)
+        maps.works += (Work(each, member, "running", since, range=maps) for each in attempts)
+        member.work.update((work.attempt.id, work) for work in maps.works)
+        member.busy += 1
+        return list(maps.works)
 
     def _track(self, work: Work) -> Work:
         work.member.work[work.attempt.id] = work

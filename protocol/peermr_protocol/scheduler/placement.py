@@ -1,12 +1,12 @@
 """What a stage gives to a node: maps near their blocks, reducer roles, and backup attempts."""
 
 from collections.abc import Callable, Iterable
-from itertools import islice
 from typing import Literal
 
 from msgspec.structs import replace
 
 from peermr_protocol import timing
+from peermr_protocol.batching import range_size
 from peermr_protocol.records.attempts import Attempt, Order
 from peermr_protocol.records.bulk import side_file_blocks
 from peermr_protocol.records.lineage import map_order, reduce_order
@@ -30,13 +30,13 @@ class Placement:
         self._context = run.nodes.context
         self._locality = Locality(run, blocks)
         self._side_files = side_file_blocks(run.spec)
-        self._has_tiny_maps = all(task.size <= timing.TINY_MAP_BYTES for task in run.maps.tasks)
         self._late_maps: list[ScheduledTask] = []
         self._delayed_reduces: list[ScheduledTask] = []
 
     def on_tick(self) -> None:
         run = self.run
         run.outputs.push()
+        run.cut_ranges(timing.CUT_SECONDS)
         if run.spec.backups and (slow := node_to_do_without(run)):
             self._blame.avoid(
                 slow, "the link between it and the others is too slow for the shuffle"
@@ -69,10 +69,12 @@ class Placement:
 
     def start_task(self, member: Member, *, maps_too: bool) -> bool:
         """Give a free slot a task that nobody runs."""
-        if maps_too and self.run.maps.waiting and self.run.needs_maps() and self._wants_slot():
+        if maps_too and self.run.maps.waiting and self.run.needs_maps():
             task = self._next_map(member) if self._may_map(member) else None
             if task is not None:
                 return self._start_map(member, task)
+        elif maps_too and self.run.uncut and self._may_map(member):
+            self.run.cut_ranges(timing.CUT_FOR_IDLE_SECONDS)
         for work in self.run.reducers_on.get(member, ()):
             if self._is_ready(work) and not self.run.reduces.tasks[work.attempt.index].running:
                 return self._start_reduce(work)
@@ -98,34 +100,25 @@ class Placement:
                     break
         return False
 
-    def _wants_slot(self) -> bool:
-        """Whether another slot for the maps is worth the start of its worker."""
-        run = self.run
-        if not self._has_tiny_maps or run.stage.kind == "sampling":
-            return True
-        is_moving = self._context.now - run.progress_at < timing.BATCH_SECONDS
-        # A worker's first map is several times slower than its others, and must not be the median.
-        is_known = run.maps.with_work > 2 * timing.TINY_MAP_SLOTS
-        seconds_left = len(run.maps.fresh) * run.maps.median_seconds if is_known else 0.0
-        if not is_moving or seconds_left > timing.TINY_PHASE_SECONDS:
-            self._has_tiny_maps, self._nodes.work_added = False, True
-            return True
-        running = sum(not work.is_waiting for task in run.maps.active for work in task.attempts)
-        return running < timing.TINY_MAP_SLOTS
+    def _range(self, member: Member, first: ScheduledTask) -> list[ScheduledTask]:
+        """The maps for one slot: `first`, and those after it if they are likely to be quick."""
+        maps, tasks = self.run.maps, [first]
+        if first in maps.fresh and not (first.was_in_lost_range or self.run.has_crashes):
+            for task in maps.tasks[first.index + 1 : first.index + self._range_size(first)]:
+                is_free = task in maps.fresh and not task.was_in_lost_range
+                if not (is_free and self._locality.is_at_hand(member, task)):
+                    break
+                tasks.append(task)
+        return tasks
 
-    def _batch(self, member: Member, first: ScheduledTask) -> list[ScheduledTask]:
-        """The maps to hand out for one slot: `first`, and more if they are likely to be quick."""
-        maps, seconds = self.run.maps, self.run.maps.recent_seconds
-        if seconds is None or first not in maps.fresh or self.run.spec.max_parallel is not None:
-            return [first]
-        count = min(int(timing.BATCH_SECONDS / max(seconds, 1e-6)), timing.MAX_BATCH_TASKS)
-        if count < 2:
-            return [first]
-        # Batches shrink towards the end, so that the slots finish together.
-        slots = timing.TINY_MAP_SLOTS if self._has_tiny_maps else self._nodes.slots
-        count = min(count, -(-len(maps.fresh) // (2 * slots)))
-        others = islice((task for task in maps.fresh if task is not first), count - 1)
-        return [first, *(task for task in others if self._locality.is_at_hand(member, task))]
+    def _range_size(self, first: ScheduledTask) -> int:
+        run, maps = self.run, self.run.maps
+        if maps.recent_seconds is None and run.stage.kind in ("sampling", "scan"):
+            return 1  # its time does not follow from a size
+        slots = min(self._nodes.slots, run.spec.max_parallel or self._nodes.slots)
+        share = (len(maps.fresh) + len(maps.active)) // slots
+        most = timing.MAX_RANGE_COUNTERS // (1 + len(run.basis.tally.counters))
+        return range_size(maps.recent_seconds, first.size, share, min(most, timing.MAX_RANGE_MAPS))
 
     def _next_map(self, member: Member) -> ScheduledTask | None:
         maps = self.run.maps
@@ -184,11 +177,11 @@ class Placement:
     def _start_map(self, member: Member, task: ScheduledTask) -> bool:
         if task.runs_alone and member.busy:
             return False
-        orders = [self._map_order(member, each) for each in self._batch(member, task)]
+        orders = [self._map_order(member, each) for each in self._range(member, task)]
         if len(orders) == 1:
             self.run.add_attempt(self._start(member, task, orders[0]))
             return True
-        for work in self._nodes.run_batch(member, orders):
+        for work in self._nodes.run_range(member, orders):
             self.run.note_start(work)
             self.run.add_attempt(work)
         return True

@@ -45,6 +45,9 @@ class Scheduler:
         self.calls.settle()
 
     def add_job(self, spec: JobSpec) -> None:
+        for job in self._jobs.values():
+            if job.run:
+                job.run.cut_ranges(0.0)  # so that the new job soon gets its share of the slots
         self._jobs[spec.id] = JobRun(spec, self.nodes, self.blocks)
         self._copies_due = True
 
@@ -102,7 +105,7 @@ class Scheduler:
             case messages.Returned(attempts):
                 for attempt_id in attempts:
                     work = member.work.get(attempt_id)
-                    if work and work.batch is not None:
+                    if work and work.range is not None:
                         self._jobs[work.attempt.job].on_returned(work)
             case messages.Gathered(attempt):
                 self._on_gathered(member, message)
@@ -201,8 +204,9 @@ class Scheduler:
     def _check(self, report: messages.Report) -> None:
         attempts = [
             *(item.attempt for item in report.running),
+            *(attempt for item in report.running for attempt in item.then),
             *report.gathering,
-            *(item.attempt for item in report.outputs),
+            *(each.attempt for item in report.outputs for each in item.maps),
         ]
         if len({attempt.id for attempt in attempts}) < len(attempts):
             raise PeerError("a report names an attempt twice")
@@ -210,6 +214,11 @@ class Scheduler:
             output.attempt.kind != "map" for output in report.outputs
         ):
             raise PeerError("a report mistakes the kind of an attempt")
+        if not all(item.attempt.is_followed_by(item.then) for item in report.running) or not all(
+            item.attempt.is_followed_by(each.attempt for each in item.then)
+            for item in report.outputs
+        ):
+            raise PeerError("a report has a range of maps that are no neighbours")
         for attempt in [*attempts, *report.lost, *(receipt.attempt for receipt in report.receipts)]:
             job = self._job_of(attempt)
             if job and not (attempt.takes_slot and attempt.fits(job.spec)):

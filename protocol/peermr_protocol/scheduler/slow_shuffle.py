@@ -26,6 +26,6 @@ def node_to_do_without(run: StageRun) -> Member | None:
         return None
     outputs = [w.output for w in suspect.work.values() if w.output and run.owns(w.attempt)]
     fetch_seconds = sum(sum(output.heat) for output in outputs) / max(partners[suspect].values())
-    map_seconds = sum(output.seconds for output in outputs) / slots
+    map_seconds = sum(each.seconds for output in outputs for each in output.maps) / slots
     is_worth_it = fetch_seconds > map_seconds + timing.STRAGGLER_MARGIN_SECONDS
     return suspect if is_worth_it else None

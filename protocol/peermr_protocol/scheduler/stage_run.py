@@ -4,7 +4,14 @@ from msgspec.structs import replace
 
 from peermr_protocol import timing
 from peermr_protocol.records import messages
-from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Receipt, Tally
+from peermr_protocol.records.attempts import (
+    Attempt,
+    Failure,
+    FinishedMap,
+    MapOutput,
+    Receipt,
+    Tally,
+)
 from peermr_protocol.records.lineage import Basis, ByteRange, add_tallies, own_ranges
 from peermr_protocol.records.resuming import is_reused
 from peermr_protocol.records.spec import JobSpec
@@ -13,7 +20,7 @@ from peermr_protocol.records.tally_limits import TallyLimits
 from peermr_protocol.scheduler.attempt_history import AttemptHistory, Ending
 from peermr_protocol.scheduler.blame import JobBlame
 from peermr_protocol.scheduler.map_outputs import MapOutputs
-from peermr_protocol.scheduler.node_table import Member, NodeTable, Work
+from peermr_protocol.scheduler.node_table import Member, NodeTable, Range, Work
 from peermr_protocol.scheduler.receipts import ReceiptSets
 from peermr_protocol.scheduler.task_queue import Phase, ScheduledTask
 
@@ -39,15 +46,25 @@ class StageRun:
         self.reduces = Phase([0] * self.stage.reducers)
         self.outputs = MapOutputs(nodes, spec.id, number, basis.id, self.stage.maps)
         self.reducers_on: dict[Member, list[Work]] = {}
-        self.running = 0
-        self.shuffle_bytes = 0
+        self.uncut: dict[Range, None] = {}  # ranges that may have maps to give back, oldest first
+        self.has_crashes = False  # a node has died under it, and cannot say at which map of a range
         self.progress_at = nodes.context.now  # when the stage began, or a task last finished
         self.limits = TallyLimits(spec)
         self.limits.add(basis.tally)
         self._tallies: list[Tally] = []  # of the finished tasks; added up only when asked for
+        self._in_slots: dict[Range | Work, int] = {}  # with the number of its attempts
         self._counted: set[tuple[str, int]] = set()
         self._sets: ReceiptSets = {}
         self._target: str | None = None  # the digest whose set of receipts is being completed
+
+    @property
+    def running(self) -> int:
+        """How many slots it takes."""
+        return len(self._in_slots)
+
+    @property
+    def shuffle_bytes(self) -> int:
+        return self.outputs.shuffle_bytes if self.stage.users_reducers else 0
 
     def tally(self) -> Tally:
         """What the finished tasks have counted, without their skipped records."""
@@ -80,23 +97,26 @@ class StageRun:
 
     def adopt(self, work: Work) -> None:
         """Take over what a node did for an earlier coordinator, or before its link broke."""
-        _, task = self.phase_and_task(work.attempt)
-        if task.done:
+        tasks = work.output.maps if work.output else work.with_range
+        if any(self.phase_and_task(each.attempt)[1].done for each in tasks):
             self.nodes.drop(work)
         elif work.output is not None:
             if not is_reused(work.output.tally):
                 self.history.on_found(work.member.address, work.output)
             self._use_output(work, work.output)
         else:
-            self.add_attempt(work)
-            if work.state == "running":
-                # If this attempt was counted as lost, only its node's link had broken.
-                task.losses = tuple(id for id in task.losses if id != work.attempt.id)
-                self.note_start(work)
+            for each in work.with_range:
+                self.add_attempt(each)
+                if each.state == "running":
+                    # If this attempt was counted as lost, only its node's link had broken.
+                    _, task = self.phase_and_task(each.attempt)
+                    task.losses = tuple(id for id in task.losses if id != each.attempt.id)
+                    self.note_start(each)
 
     def adopt_loss(self, attempt: Attempt) -> None:
         """A node says that it died under this attempt, perhaps in an earlier coordinator's time."""
         _, task = self.phase_and_task(attempt)
+        self.has_crashes = True
         if not task.done:
             self.blame.count_loss(task, attempt)
 
@@ -109,12 +129,26 @@ class StageRun:
             self.outputs.subscribe(work.member)
 
     def note_start(self, work: Work) -> None:
-        self.running += 1
+        slot = work.range or work
+        self._in_slots[slot] = self._in_slots.get(slot, 0) + 1
+        if work.range:
+            self.uncut[work.range] = None
         self.history.on_start(work)
 
     def stop(self, work: Work) -> None:
-        self._end(work, "stopped")
+        """Stop the attempt, and with it the others of its range."""
+        for each in work.with_range:
+            if each in self.phase_and_task(each.attempt)[1].attempts:
+                self._end(each, "stopped")
+        self.nodes.work_added |= work.range is not None
         self.nodes.drop(work)
+
+    def cut_ranges(self, older_than_seconds: float) -> None:
+        since = self.nodes.context.now - older_than_seconds
+        while (oldest := next(iter(self.uncut), None)) and oldest.since <= since:
+            del self.uncut[oldest]
+            if len(oldest.works) > 1:
+                self.nodes.cut(oldest)
 
     def give_up_outputs(self, member: Member) -> None:
         """Have the maps whose outputs lie on this node run again."""
@@ -139,13 +173,20 @@ class StageRun:
             self._note_idle_slots()
 
     def on_returned(self, work: Work) -> None:
+        """Those that stay in its range are still at work, so they take at least that long."""
+        assert work.range is not None
+        task, works = self.maps.tasks[work.attempt.index], work.range.works
         self._end(work, None)
-        # One of this phase's tasks is slow, so the next are handed out singly.
-        self.maps.recent_seconds = timing.BATCH_SECONDS
+        if task.started == work.attempt.number + 1:
+            task.started -= 1
+        seconds = (self.nodes.context.now - works[0].since) / max(len(works) - 1, 1)
+        self.maps.recent_seconds = max(seconds, self.maps.recent_seconds or 0.0)
         self.nodes.work_added = True
 
     def on_output(self, work: Work, output: MapOutput) -> None:
-        self._end(work, "won")
+        self.history.on_output(work, output)
+        for each in work.with_range[: 1 + len(output.then)]:
+            self._remove(each)
         self.nodes.hold(work, output)
         self._use_output(work, output)
 
@@ -204,8 +245,11 @@ class StageRun:
                 # Map output lives on the mapper's own disk, so even its finished maps are gone.
                 self._lose_output(work)
                 continue
-            if work.state == "running" and not work.is_waiting and not on_purpose:
-                self.blame.count_loss(self.phase_and_task(work.attempt)[1], work.attempt)
+            if work.state == "running" and not on_purpose:
+                _, task = self.phase_and_task(work.attempt)
+                task.was_in_lost_range |= work.range is not None
+                if not work.is_waiting:
+                    self.blame.count_loss(task, work.attempt)
             self._end(work, "lost")
         self.outputs.unsubscribe(member)
         self.reducers_on.pop(member, None)
@@ -231,21 +275,29 @@ class StageRun:
 
     def _end(self, work: Work, ending: Ending | None, failure: Failure | None = None) -> None:
         """`ending` is None for a map that never got its turn."""
-        phase, task = self.phase_and_task(work.attempt)
-        phase.remove_attempt(task, work)
         if ending is None or work.is_waiting:
             self.history.on_never_started()
-            if task.started == work.attempt.number + 1:
-                task.started -= 1
         else:
             self.history.on_end(work, ending, failure)
-        self.running -= work.state == "running"
-        assert self.running >= 0
+        self._remove(work)
+
+    def _remove(self, work: Work) -> None:
+        phase, task = self.phase_and_task(work.attempt)
+        phase.remove_attempt(task, work)
+        if work.state == "running":
+            slot = work.range or work
+            self._in_slots[slot] -= 1
+            if not self._in_slots[slot]:
+                del self._in_slots[slot]
+                if work.range:
+                    self.uncut.pop(work.range, None)
         self.nodes.work_added |= self.spec.max_parallel is not None
         if work.attempt.kind == "reduce":
             self.reducers_on[work.member].remove(work)
 
-    def _finish(self, phase: Phase, task: ScheduledTask, result: MapOutput | Receipt) -> None:
+    def _finish(
+        self, phase: Phase, task: ScheduledTask, result: FinishedMap | Receipt, wrote: bool = False
+    ) -> None:
         """The first result wins, and the other attempts are stopped."""
         phase.set_done(task, True)
         for loser in list(task.attempts):
@@ -254,7 +306,7 @@ class StageRun:
         if (result.attempt.kind, task.index) in self._counted:
             return
         self._counted.add((result.attempt.kind, task.index))
-        wrote = any(result.heat) if isinstance(result, MapOutput) else result.part.records
+        wrote = result.part.records > 0 if isinstance(result, Receipt) else wrote
         phase.note_duration(
             task, result.seconds, had_work=bool(wrote or result.tally.input_records)
         )
@@ -264,20 +316,22 @@ class StageRun:
                 self.blame.fail(failure)
 
     def _use_output(self, work: Work, output: MapOutput) -> None:
-        task = self.maps.tasks[output.attempt.index]
-        task.started = max(task.started, output.attempt.number + 1)
-        if not self.outputs.has_seen(task.index) and self.stage.kind != "joining":
-            self.shuffle_bytes += sum(output.heat)
+        if not self.outputs.has_seen(output.attempt.index) and self.stage.users_reducers:
             self.history.on_first_output(self.stage, output)
-        digest = self.outputs.digest
+        digest, is_first, wrote = self.outputs.digest, not self.outputs.held, any(output.heat)
         self.outputs.add(work, output)
-        self._finish(self.maps, task, output)
+        for each in output.maps:
+            task = self.maps.tasks[each.attempt.index]
+            task.started = max(task.started, each.attempt.number + 1)
+            self._finish(self.maps, task, each, wrote)
         self._choose_digest()
-        self.nodes.work_added |= len(self.outputs.held) == 1 or digest != self.outputs.digest
+        self.nodes.work_added |= is_first or digest != self.outputs.digest
 
     def _lose_output(self, work: Work) -> None:
-        del self.outputs.held[work.attempt.index]
-        self.maps.set_done(self.maps.tasks[work.attempt.index], False)
+        assert work.output is not None
+        for each in work.output.maps:
+            del self.outputs.held[each.attempt.index]
+            self.maps.set_done(self.maps.tasks[each.attempt.index], False)
         self.nodes.work_added = True
         # Reducers on the same node made no copy of its regions, so they are no longer ready.
         for reducer in self.reducers_on.get(work.member, ()):

@@ -22,6 +22,7 @@ class ScheduledTask:
     charge: int = 0
     failed_on: tuple[str, ...] = ()
     losses: tuple[str, ...] = ()  # the attempts that nodes were lost under
+    was_in_lost_range: bool = False  # so it may be what killed the node, and gets no range again
     damaged_outputs: int = 0
     unanswered_since: float | None = None  # when a store first did not answer it
 
@@ -131,7 +132,7 @@ class Phase:
         # the median task and the largest one each give an estimate, and the lower is used.
         paces = (self._sizes[middle], self._seconds[middle]), self._largest
         scaled = min(seconds * max(1.0, task.size / (size or 1)) for size, seconds in paces)
-        expected = max(scaled, self.median_seconds)
+        expected = max(scaled, self.median_seconds) * (len(work.range.works) if work.range else 1)
         margin = timing.STRAGGLER_MARGIN_SECONDS
         return now - work.since > expected * timing.STRAGGLER_FACTOR + margin
 

@@ -35,7 +35,9 @@ def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     with ProcessCluster(folder) as cluster:
         (node,) = cluster.start()
-        job = HandMadeJob(folder, CODE, ["0\n", "10\n", "6000\n"], reducers=2).submit(node)
+        inputs = ["0\n", "10\n", "6000\n"]
+        # With a timeout, each map has a file of its own.
+        job = HandMadeJob(folder, CODE, inputs, reducers=2, task_timeout_seconds=600).submit(node)
         job.paused()
         maps = DataFolder(node.data_dir).maps(job.id)
         node.outputs = sorted(maps.glob("*.runs"), key=os.path.getsize)

@@ -2,7 +2,8 @@ import asyncio
 
 from peermr.daemon.concurrency import Tasks, Threads
 from peermr.daemon.data.data_folder import DataFolder
-from peermr.daemon.logs.capture import AttemptLog, LogFolder
+from peermr.daemon.logs.capture import LogFolder
+from peermr.daemon.workers.assignment import Assignment
 from peermr.daemon.workers.channel import WorkerOrder
 from peermr.daemon.workers.fork_control import start_fork_server
 from peermr.daemon.workers.forks import Forks
@@ -22,10 +23,8 @@ async def test_one_slot_keeps_the_workers_of_the_two_latest_jobs(tmp_path):
 
     async def pid_for(job):
         attempt = Attempt("attempt", job.id, "map")
-        log = AttemptLog(LogFolder(folder.logs, None), attempt)
-        return (await pool.run(job.spec, WorkerOrder(Order(attempt)), log, None)).tally.counters[
-            "pid"
-        ]
+        work = Assignment(WorkerOrder(Order(attempt)), LogFolder(folder.logs, None), None, None)
+        return (await pool.run(job.spec, work, None)).tally.counters["pid"]
 
     try:
         pids = [await pid_for(job) for job in (a, b, a, c, a)]

@@ -6,6 +6,7 @@ import tracemalloc
 
 import pytest
 
+from peermr.client.local import stage_loop
 from peermr.engine.sort import merge
 from peermr.job.definition import Job
 from tests.support.engine import listed, run
@@ -34,6 +35,7 @@ def test_500_runs_merge_in_several_passes(few_files, monkeypatch, memory_bytes):
 
     monkeypatch.setattr(merge, "Merger", noting_width)
     monkeypatch.setattr(merge, "MAX_FAN_IN", 128)
+    monkeypatch.setattr(stage_loop, "_RANGE_MAPS", 1)
     job = Job(mapper=lambda _, line: [(int(line) % 3, int(line))], reducer=listed)
     text = "".join(f"{n:03}\n" for n in range(500))
     ran = run(job, text, maps=500, memory_bytes=memory_bytes)

@@ -35,6 +35,9 @@ from peermr_protocol.records.lineage import (
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.tally_limits import TallyLimits
 
+# A job that has counted or skipped too much fails within so many maps.
+_RANGE_MAPS = 16
+
 # From a stage's number and its basis to a receipt for each of its parts, in order.
 RunStage = Callable[[int, Basis], list[Receipt] | Failure]
 
@@ -84,27 +87,33 @@ def _run_stage(
         name = f"s{number}-{kind}-{index}-{len(basis.findings)}"  # a stage may run again
         return Attempt(name, spec.id, kind, number, index, basis=basis.id)
 
-    paths = [folder / f"map-{index}" for index in range(stage.maps)]
+    def path_of(first: Attempt) -> Path:
+        return folder / f"map-{first.index}"
+
     outputs: list[MapOutput] = []
     receipts: list[Receipt] = []
     limits = TallyLimits(spec)
     limits.add(basis.tally)
-    for index, path in enumerate(paths):
-        result = runner.run_map(map_order(spec, basis, attempt("map", index)), path)
-        if isinstance(result, Failure):
-            return result
-        if failure := limits.add(result.tally):
-            return failure
-        if isinstance(result, MapOutput):
-            outputs.append(result)
-        else:
-            receipts.append(result)
+    for start in range(0, stage.maps, _RANGE_MAPS):
+        indexes = range(start, min(start + _RANGE_MAPS, stage.maps))
+        results: list[MapOutput | Receipt | Failure] = []
+        orders = (map_order(spec, basis, attempt("map", index)) for index in indexes)
+        runner.run_maps(orders, path_of, results.append)
+        for result in results:
+            if isinstance(result, Failure):
+                return result
+            for each in result.maps if isinstance(result, MapOutput) else [result]:
+                if failure := limits.add(each.tally):
+                    return failure
+        outputs += (result for result in results if isinstance(result, MapOutput))
+        receipts += (result for result in results if isinstance(result, Receipt))
 
     totals = map_totals(outputs)
+    paths = {output.attempt.index: path_of(output.attempt) for output in outputs}
     for reducer in range(stage.reducers):
         regions = [
             Region(index, str(path), offset, size)
-            for index, path in enumerate(paths)
+            for index, path in paths.items()
             for offset, size in find_regions(path, reducer)
         ]
         order = reduce_order(basis, attempt("reduce", reducer), totals)
@@ -112,6 +121,6 @@ def _run_stage(
         if isinstance(receipt, Failure):
             return receipt
         receipts.append(receipt)
-    for path in paths:
+    for path in paths.values():
         path.unlink(missing_ok=True)
     return receipts

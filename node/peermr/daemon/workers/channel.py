@@ -5,10 +5,15 @@ and then for a job one `WorkerOrder` at a time, each answered by a result. The w
 any number of `Borrow`, each answered by `Lent`. At `End` it unloads the program, and either answers
 `Unloaded` or exits.
 
+An order may be for a range of maps, whose results come in order. Before each map but the first, the
+worker writes a `mark` among what it prints, and then looks for a `Hold`. So a node that sends
+`Hold` and then reads the marks knows every map that may have begun. It names the last in a `Limit`.
+
 For calls the node sends one `RunBatch` at a time, which is answered by `BatchRan`. The calls and
 their results go through pipes of their own (`daemon/calls/pipes.py`).
 """
 
+import re
 import struct
 
 from peermr.formats.runs import Region
@@ -17,6 +22,7 @@ from peermr_protocol.records.attempts import Failure, MapOutput, Order, Receipt
 from peermr_protocol.records.spec import Id, JobSpec, Record
 
 LENGTH = struct.Struct("<Q")
+MARK = re.compile(rb"\0peermr begins ([\w-]+)\0")
 
 
 class Begin(Record, frozen=True, tag=True):
@@ -29,6 +35,15 @@ class Begin(Record, frozen=True, tag=True):
 class WorkerOrder(Record, frozen=True, tag=True):
     order: Order
     regions: tuple[Region, ...] = ()
+    then: tuple[Order, ...] = ()
+
+
+class Hold(Record, frozen=True, tag=True):
+    """Begin no further map before the `Limit` that follows."""
+
+
+class Limit(Record, frozen=True, tag=True):
+    last_index: int
 
 
 class RunBatch(Record, frozen=True, tag=True):
@@ -69,9 +84,14 @@ class Lent(Record, frozen=True, tag=True):
 
 
 TaskResult = MapOutput | Receipt | Failure
-ToWorker = Begin | WorkerOrder | RunBatch | End | Lent
+ToWorker = Begin | WorkerOrder | Hold | Limit | RunBatch | End | Lent
 
 
 def frame(record: object) -> bytes:
     data = wire.pack(record)
     return LENGTH.pack(len(data)) + data
+
+
+def mark(attempt_id: str) -> bytes:
+    """A pipe never cuts so few bytes in two."""
+    return b"\0peermr begins %s\0" % attempt_id.encode()

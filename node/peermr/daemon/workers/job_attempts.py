@@ -1,10 +1,12 @@
 """A worker's attempts at the tasks of one job."""
 
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from peermr.daemon.data.data_folder import RECORD_VERSION, remove
-from peermr.daemon.workers.channel import TaskResult, WorkerOrder
+from peermr.daemon.workers.channel import Limit, TaskResult, WorkerOrder
 from peermr.daemon.workers.input_note import note_path, write_note
 from peermr.daemon.workers.seat import Seat
 from peermr.engine.runner import TaskRunner, Workspace
@@ -15,7 +17,7 @@ from peermr.storage.outages import task_patience
 from peermr.storage.output.claims import open_output
 from peermr.storage.store_errors import StoreError
 from peermr_protocol import wire
-from peermr_protocol.records.attempts import Failure, MapOutput
+from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Order
 from peermr_protocol.records.spec import JobSpec
 
 MAX_BORROWED_BLOCKS = 8
@@ -31,20 +33,26 @@ class JobAttempts:
         self._store = BlockStore(seat.folder.blocks)
         self._borrowed: list[Path] = []
         self._attempt_id = ""
+        self._unanswered: list[Order] = []
+        self._last_index = 0  # of the maps that are to run
+        self._is_spoiled = False
         self._runner: TaskRunner | None = None
         self._opened = ExitStack()
 
-    def run(self, work: WorkerOrder) -> TaskResult:
-        result = self._attempt(work)
-        for _ in range(_TRIES_AFTER_DELETION):
-            if self._has_its_folders():
+    def run(
+        self, work: WorkerOrder, answer: Callable[[TaskResult], None], mark: Callable[[str], None]
+    ) -> None:
+        """Answer the order with results, until all its tasks have one or one has failed."""
+        self._unanswered = [work.order, *work.then]
+        self._last_index = self._unanswered[-1].attempt.index
+        for tries_left in reversed(range(_TRIES_AFTER_DELETION + 1)):
+            self._is_spoiled = False
+            self._attempt(work, partial(self._report, answer, tries_left > 0), mark)
+            if not self._is_spoiled:
                 break
-            # The data folder was deleted, and with it the job's side files: trust no result.
             self.close()
-            result = self._attempt(work)
         remove(*self._borrowed)
         self._borrowed.clear()
-        return result
 
     def close(self) -> None:
         self._runner = None
@@ -53,26 +61,55 @@ class JobAttempts:
     def _has_its_folders(self) -> bool:
         return self._scratch.exists() and self._folder.maps(self._spec.id).exists()
 
-    def _attempt(self, work: WorkerOrder) -> TaskResult:
+    def _report(
+        self, answer: Callable[[TaskResult], None], may_retry: bool, result: TaskResult
+    ) -> None:
+        # If the data folder was deleted, so were the job's side files: trust no result.
+        self._is_spoiled |= may_retry and not self._has_its_folders()
+        if self._is_spoiled:
+            return
+        if isinstance(result, MapOutput):
+            record = self._folder.map_record(self._spec.id, result.attempt.id)
+            record.write_bytes(wire.pack(result, RECORD_VERSION))
+        del self._unanswered[: len(result.maps) if isinstance(result, MapOutput) else 1]
+        answer(result)
+
+    def _attempt(
+        self, work: WorkerOrder, report: Callable[[TaskResult], None], mark: Callable[[str], None]
+    ) -> None:
         try:
             with task_patience(self._spec.task_timeout_seconds):
-                return self._run(work)
+                self._runner = runner = self._runner or self._prepare()
+                self._attempt_id = work.order.attempt.id
+                if work.order.attempt.kind == "reduce":
+                    report(runner.run_reduce(work.order, work.regions))
+                else:
+                    runner.run_maps(self._maps(mark), self._path, report, watched=bool(work.then))
         except StoreError as error:
-            return error.failure()
+            report(error.failure())
         except (OSError, NodeError) as error:
-            return Failure("node", describe_scratch_error(error, self._folder.root))
+            report(Failure("node", describe_scratch_error(error, self._folder.root)))
 
-    def _run(self, work: WorkerOrder) -> TaskResult:
-        self._runner = runner = self._runner or self._prepare()
-        attempt = work.order.attempt
-        self._attempt_id = attempt.id
-        if attempt.kind == "reduce":
-            return runner.run_reduce(work.order, work.regions)
-        result = runner.run_map(work.order, Path(self._folder.map_runs(attempt.job, attempt.id)))
-        if isinstance(result, MapOutput):
-            record = self._folder.map_record(attempt.job, attempt.id)
-            record.write_bytes(wire.pack(result, RECORD_VERSION))
-        return result
+    def _maps(self, mark: Callable[[str], None]) -> Iterator[Order]:
+        first, *then = self._unanswered
+        self._attempt_id = first.attempt.id
+        yield first
+        for order in then:
+            if self._is_spoiled or order.attempt.index > self._last_index:
+                return
+            mark(order.attempt.id)
+            if self._seat.has_message():
+                self._seat.receive()  # a Hold
+                limit = self._seat.receive()
+                assert isinstance(limit, Limit)
+                self._last_index = limit.last_index
+                if order.attempt.index > self._last_index:
+                    return
+            self._attempt_id = order.attempt.id
+            yield order
+
+    def _path(self, attempt: Attempt) -> Path:
+        return Path(self._folder.map_runs(attempt.job, attempt.id))
 
     def _prepare(self) -> TaskRunner:
         spec, seat = self._spec, self._seat

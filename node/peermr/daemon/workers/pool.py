@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from peermr.daemon.concurrency import Tasks, Threads
 from peermr.daemon.data.data_folder import DataFolder, remove
-from peermr.daemon.logs.capture import AttemptLog
-from peermr.daemon.workers.channel import Begin, End, StartOver, TaskResult, Unloaded, WorkerOrder
+from peermr.daemon.workers.assignment import Assignment
+from peermr.daemon.workers.channel import Begin, End, StartOver, TaskResult, Unloaded
 from peermr.daemon.workers.forks import Forks, Template
 from peermr.daemon.workers.input_note import note_path, read_note
 from peermr.daemon.workers.worker_process import Lender, WorkerProcess
@@ -61,10 +61,8 @@ class WorkerPool:
         self._environments: dict[str, Environment] = {}  # by job
         self._gone: dict[str, None] = {}  # the latest clients that have left
 
-    async def run(
-        self, spec: JobSpec, work: WorkerOrder, log: AttemptLog, lend: Lender
-    ) -> TaskResult:
-        """Run a map or a reduce. Cancelling it kills its worker."""
+    async def run(self, spec: JobSpec, work: Assignment, lend: Lender) -> TaskResult:
+        """Run maps or a reduce, and give the last result. Cancelling it kills its worker."""
         tries = 2  # a fork server may have just died, and its successor do better
         while tries:
             try:
@@ -74,8 +72,8 @@ class WorkerPool:
                 )
             except NodeError as error:
                 return Failure("node", str(error))
-            async with self._leased(worker, log.add, lend) as process:
-                result = await _attempt(process, work)
+            async with self._leased(worker, work.add_output, lend) as process:
+                result = await work.run(process)
             if isinstance(result, StartOver):
                 continue
             tries -= 1
@@ -133,11 +131,11 @@ class WorkerPool:
         return self._environments.get(spec.id, {})
 
     async def _with_input(
-        self, result: TaskResult, worker: _Worker, work: WorkerOrder
+        self, result: TaskResult, worker: _Worker, work: Assignment
     ) -> TaskResult:
         if not (isinstance(result, Failure) and result.blame == "died"):
             return result
-        attempt = work.order.attempt
+        attempt = work.first
         note = note_path(self._folder.scratch(attempt.job), worker.scratch)
         return replace(result, path=await self._disk.run(read_note, note, attempt.id))
 
@@ -243,16 +241,6 @@ class WorkerPool:
         if worker.idle_timer is not None:
             worker.idle_timer.cancel()
         await self._disk.run(remove, self._folder.workers / worker.scratch)
-
-
-async def _attempt(process: WorkerProcess, work: WorkerOrder) -> TaskResult | StartOver:
-    process.send(work)
-    result: TaskResult | StartOver = await process.receive(TaskResult | StartOver)
-    if isinstance(result, Failure | StartOver):
-        process.kill()  # or a retry would meet the failed attempt's globals and threads
-    elif result.attempt != work.order.attempt:  # the state machine trusts its own node's results
-        result = await process.end()
-    return result
 
 
 async def _await_unloading(process: WorkerProcess) -> None:

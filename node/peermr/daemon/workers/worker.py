@@ -16,6 +16,7 @@ from peermr.daemon.workers.channel import (
     ToWorker,
     Unloaded,
     WorkerOrder,
+    mark,
 )
 from peermr.daemon.workers.job_attempts import JobAttempts
 from peermr.daemon.workers.seat import Seat
@@ -33,6 +34,7 @@ class Worker:
     def __init__(self, channel: socket.socket, folder: DataFolder, number: int) -> None:
         self._seat = Seat(channel, folder)
         self._pid = os.getpid()
+        self._output = os.dup(1)  # users' code may point 1 elsewhere
         self._job: JobAttempts | None = None
         self._batches = BatchLoop(self._seat, channel, self._finish)
 
@@ -44,7 +46,7 @@ class Worker:
                     self._begin(begin)
                 case WorkerOrder() as work:
                     assert self._job is not None
-                    self._answer(self._job.run(work))
+                    self._job.run(work, self._answer, self._mark)
                 case RunBatch():
                     self._batches.run()
                     self._answer(BatchRan())
@@ -63,6 +65,10 @@ class Worker:
     def _answer(self, answer: object) -> None:
         self._finish()
         self._seat.send(answer)
+
+    def _mark(self, attempt_id: str) -> None:
+        self._finish()
+        os.write(self._output, mark(attempt_id))
 
     def _finish(self) -> None:
         """Comes between users' code and its result."""

@@ -5,9 +5,10 @@ import os
 import socket
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import zip_longest
 from typing import Any
 
-from peermr.daemon.workers.channel import LENGTH, Borrow, Lent, frame
+from peermr.daemon.workers.channel import LENGTH, MARK, Borrow, Lent, frame
 from peermr.daemon.workers.forks import Forks, Template
 from peermr.job.environment import Environment, SecretFilter
 from peermr_protocol import wire
@@ -15,6 +16,7 @@ from peermr_protocol import wire
 Lender = Callable[[Borrow], Awaitable[bytes | None]]
 
 _PIPE_BYTES = 1 << 20  # the most that a pipe holds, so one read empties it
+_MARKS_SECONDS = 0.005  # marks pile up for this long, so that each does not wake the node
 
 
 class WorkerProcess:
@@ -22,6 +24,8 @@ class WorkerProcess:
         self.killed = False
         self.is_new_to_program = True
         """Whether this lease is its first since it began the program."""
+        self.on_mark: Callable[[str], None] | None = None
+        """Hears of each map of a range as it begins, until the lease ends."""
         self._forks = forks
         self._secrets = SecretFilter({})
         self._on_output: Callable[[bytes], object] | None = None
@@ -37,7 +41,7 @@ class WorkerProcess:
             self.child = forks.fork(channel.fileno(), output, template)
             ours.pop_all()
         os.set_blocking(self._output, False)
-        asyncio.get_running_loop().add_reader(self._output, self.flush_output)
+        self._listen()
         self.child.ended.add_done_callback(self._on_death)
 
     async def connect(self) -> None:
@@ -60,12 +64,22 @@ class WorkerProcess:
             self.flush_output()
             if rest := self._secrets.rest():
                 on_output(rest)
-            self._on_output = self._lend = None
+            self._on_output = self._lend = self.on_mark = None
 
     def send(self, record: object) -> None:
         """If the worker has died, `receive` says so."""
         if self._streams is not None and not self._streams[1].is_closing():
             self._streams[1].write(frame(record))
+
+    def send_at_once(self, record: object) -> bool:
+        """Put a small record where the worker can see it now. False if others wait before it."""
+        if self._streams is None or self._streams[1].transport.get_write_buffer_size():
+            return False
+        try:
+            self._channel.send(frame(record))
+        except OSError:
+            return False
+        return True
 
     def send_descriptors(self, descriptors: list[int]) -> None:
         """Only while the worker waits for them, so that nothing else is on its way."""
@@ -91,18 +105,36 @@ class WorkerProcess:
         self.kill()
         return await asyncio.shield(self.child.ended)
 
-    def flush_output(self) -> None:
-        """Pass on what it has printed so far."""
+    def flush_output(self) -> bool:
+        """Pass on what it has printed so far. Returns whether that was nothing but marks."""
         if self._output < 0:
-            return
+            return False
         try:
             data = os.read(self._output, _PIPE_BYTES)
         except BlockingIOError:
-            return
+            return False
         if not data:
             self._close_output()
-        elif self._on_output is not None:
-            self._on_output(self._secrets.filter(data))
+            return False
+        pieces = MARK.split(data)
+        for printed, attempt_id in zip_longest(pieces[::2], pieces[1::2]):
+            if self._on_output is not None and printed:
+                self._on_output(self._secrets.filter(printed))
+            if self._on_output is not None and self.on_mark is not None and attempt_id:
+                if rest := self._secrets.rest():
+                    self._on_output(rest)
+                self.on_mark(attempt_id.decode())
+        return not any(pieces[::2])
+
+    def _on_readable(self) -> None:
+        if self.flush_output():
+            loop = asyncio.get_running_loop()
+            loop.remove_reader(self._output)
+            loop.call_later(_MARKS_SECONDS, self._listen)
+
+    def _listen(self) -> None:
+        if self._output >= 0:
+            asyncio.get_running_loop().add_reader(self._output, self._on_readable)
 
     async def _read(self, kind: Any) -> Any:
         if self._streams is None:

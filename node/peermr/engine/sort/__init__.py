@@ -5,8 +5,9 @@ files and memory budgets, and leave each loop over pairs to `peermr.core`.
 
     Collector      takes the pairs that user code yields. There are three kinds:
       Batcher        hands them to a `Sink` in batches, in the order yielded
-      MapSorter      combines, partitions and sorts them, and writes a map's output file
+      MapSorter      combines, partitions and sorts one map's pairs
       MemorySorter   holds them, and gives them back sorted
+    MapRange       the output file that the MapSorters of neighbouring maps share
     Region         what one run of a map's output holds for one reducer: see `find_regions`
                    (a map may also attach other bytes for reducers: see `Merge.attachments`)
     Merge          merges regions, and feeds them to a reducer
@@ -17,6 +18,7 @@ from peermr.core.pairs import NeedsAwaiting, as_pair, yields_of
 from peermr.core.rules import CorruptData
 from peermr.core.sorting import encode_key
 from peermr.engine.sort.collector import Batcher, Collector, Sink
+from peermr.engine.sort.map_range import MapRange
 from peermr.engine.sort.merge import Merge
 from peermr.engine.sort.spill import MapSorter, MemorySorter
 from peermr.formats.runs import Region, RegionLost, find_regions
@@ -25,6 +27,7 @@ __all__ = [
     "Batcher",
     "Collector",
     "CorruptData",
+    "MapRange",
     "MapSorter",
     "MemorySorter",
     "Merge",

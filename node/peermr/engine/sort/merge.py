@@ -6,13 +6,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import Any
 
 from peermr.core.ordering import SortValues, UnsortableValues
 from peermr.core.sorting import Merger
 from peermr.engine.position import Position
 from peermr.engine.sort.collector import Batch, Collector
-from peermr.engine.sort.idioms import is_identity
+from peermr.engine.sort.idioms import idiom_of
 from peermr.formats.runs import (
     ATTACHMENT_MARK,
     SCRATCH,
@@ -21,6 +20,7 @@ from peermr.formats.runs import (
     largest_payload,
     read_region,
 )
+from peermr.job.definition import Step
 
 # Much beyond this, the chunks' heads no longer fit the cache, and two passes are quicker.
 MAX_FAN_IN = 1024
@@ -48,17 +48,13 @@ class Merge:
             yield islice(read_region(region), 1, None)
 
     def reduce(
-        self,
-        reducer: Callable[..., Any],
-        output: Collector,
-        position: Position,
-        *,
-        plain_keys: bool = False,
+        self, step: Step, output: Collector, position: Position, *, plain_keys: bool = False
     ) -> None:
         """With `plain_keys`, a subclass that the reducer passes on as its key is made plain."""
+        assert step.reducer is not None
         position.follow_key(lambda: self._merger.key)
         try:
-            self._merger.reduce(reducer, output.intake, plain_keys, is_identity(reducer))
+            self._merger.reduce(step.reducer, output.intake, plain_keys, idiom_of(step))
         except UnsortableValues:
             position.leave_record()  # the merge looks ahead, so they may be a later key's
             raise

@@ -2,48 +2,69 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO
+from itertools import chain
+from typing import Any
 
 from peermr.core.pairs import Pair, as_pair, check_same_key, each_of
-from peermr.core.sorting import Merger, SortBuffer, UnsortedRun, encode_key
+from peermr.core.sorting import Merger, SortBuffer, UnsortedRun
 from peermr.engine.position import Position
 from peermr.engine.sort.collector import Batch, Collector
 from peermr.engine.sort.idioms import is_sum
-from peermr.formats.runs import RunWriter
+from peermr.engine.sort.map_range import MapRange
 from peermr.job.definition import Step
+from peermr_protocol.records.attempts import FinishedMap
 
 _MIN_BUFFER_BYTES = 64 << 10  # a run costs an entry for each reducer, however little it holds
 _MAX_BUFFER_BYTES = 4 << 30  # well within what the compiled core can address
+# Pouring a map's table into its range's is a copy. It pays where the map's own regions would be
+# small, or where keys repeat, so that far fewer are sorted and merged.
+_SMALL_REGION_BYTES = 32 << 10
+_REPEATED_KEYS = 1.25  # pairs for each key
+_SHARED_SHARE = 4  # a table that fills more of the buffer than one in so many is too large to copy
 
 
 class MapSorter(Collector):
-    """`boundaries`, for a step in total order, are the first keys of reducers 1, 2, ..."""
+    """The pairs of the map that `output` has begun."""
 
-    def __init__(
-        self,
-        step: Step,
-        file: BinaryIO,
-        reducers: int,
-        boundaries: list[Any],
-        memory_bytes: int,
-        position: Position,
-    ) -> None:
-        self._writer = RunWriter(file, reducers)
-        self.region_bytes = self._writer.region_bytes
-        """How much has been written for each reducer."""
+    def __init__(self, step: Step, output: MapRange, memory_bytes: int, position: Position) -> None:
+        self._output = output
         # The other half is for what a combiner yields, and for the allocator's waste.
-        limit_bytes = min(max(memory_bytes // 2, _MIN_BUFFER_BYTES), _MAX_BUFFER_BYTES)
+        self._limit_bytes = min(max(memory_bytes // 2, _MIN_BUFFER_BYTES), _MAX_BUFFER_BYTES)
         # Not a method: a buffer that referred to its owner would be freed only by the collector.
-        self._spill = _Spill(step, self._writer, boundaries, position)
-        self._buffer = SortBuffer(step.sort_values, is_sum(step.combiner), limit_bytes, self._spill)
+        self._spill = _Spill(step, output, position)
+        sums = is_sum(step.combiner)
+        self._buffer = SortBuffer(step.sort_values, sums, self._limit_bytes, self._spill)
+        if output.held_bytes:
+            self._buffer.call_at(max(self._limit_bytes - output.held_bytes, 0), output.write_held)
+        self._has_own_order = bool(step.sort_values or step.partitioner)
+        self._shared: UnsortedRun | None = None
+        self._weight = 0
         super().__init__(self._buffer, shuffled=True)
 
     def finish(self, attachments: Iterable[tuple[int, bytes]] = ()) -> str:
-        """Write what is left, and return a digest of the whole file."""
+        """Call the last of the job's functions, and return a digest of all the map's output."""
+        self._weight, digests = self._buffer.weight, self._spill.digests
         if run := self._buffer.take():
-            self._spill(run)
-        self._writer.attach(attachments)
-        return self._writer.finish()
+            if self._is_worth_sharing(run):
+                self._shared = self._spill.combined(run)
+                digests.append(self._shared.checksum().hex())
+            else:
+                self._spill.write(run)
+        attachments = iter(attachments)
+        if (first := next(attachments, None)) is not None:
+            digests.append(self._output.writer().attach(chain([first], attachments)))
+        return " ".join(digests)
+
+    def commit_as(self, finished: FinishedMap) -> None:
+        """The map has succeeded."""
+        self._output.add(finished, self._shared, self._weight)
+
+    def _is_worth_sharing(self, run: UnsortedRun) -> bool:
+        """It decides the digest, and so goes by the map's own pairs alone."""
+        if self._has_own_order or self._weight > self._limit_bytes // _SHARED_SHARE:
+            return False
+        is_small = self._weight < self._output.reducers * _SMALL_REGION_BYTES
+        return is_small or run.pairs >= _REPEATED_KEYS * len(run)
 
 
 class MemorySorter(Collector):
@@ -62,25 +83,34 @@ class MemorySorter(Collector):
 
 
 class _Spill:
-    def __init__(
-        self, step: Step, writer: RunWriter, boundaries: list[Any], position: Position
-    ) -> None:
+    def __init__(self, step: Step, output: MapRange, position: Position) -> None:
         self._step = step
-        self._writer = writer
-        self._boundaries = list(map(encode_key, boundaries)) if step.total_order else None
+        self._output = output
         self._position = position
+        self.digests: list[str] = []
 
     def __call__(self, run: UnsortedRun) -> None:
-        step, position = self._step, self._position
+        if not self.digests:  # a map that fills its buffer may take long, and gets its own file
+            self._output.deliver()
+        self.write(run)
+
+    def write(self, run: UnsortedRun) -> None:
+        run, output, position = self.combined(run), self._output, self._position
         with position.aside():
-            if step.combiner is not None and step.sort_values:
-                run = self._combined_in_order(step.combiner, run)
             position.follow_key(lambda: run.key)
-            if step.combiner is not None and not step.sort_values:
-                run.combine(step.combiner)
-            run.partition(len(self._writer.region_bytes), step.partitioner, self._boundaries)
+            run.partition(output.reducers, self._step.partitioner, output.boundaries)
             position.leave_record()
-            self._writer.write_run(run.chunks())
+            self.digests.append(output.writer().write_run(run.chunks()))
+
+    def combined(self, run: UnsortedRun) -> UnsortedRun:
+        if (combiner := self._step.combiner) is None:
+            return run
+        with self._position.aside():
+            if self._step.sort_values:
+                return self._combined_in_order(combiner, run)
+            self._position.follow_key(lambda: run.key)
+            run.combine(combiner)
+            return run
 
     def _combined_in_order(
         self, combiner: Callable[[Any, Any], Any], run: UnsortedRun

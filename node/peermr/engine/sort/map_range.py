@@ -1,0 +1,156 @@
+"""The output of a range: neighbouring maps that one worker runs in turn, into one file.
+
+Which maps form a range depends on timing, so nothing that a job can see may depend on it. Each map
+therefore has a buffer of its own, with its own spill points, and its combiner and partitioner are
+called for it alone. Only what is left after that is shared: a map's combined pairs are poured into
+one table, which is partitioned, sorted and written once. A reducer gets the same values in the same
+order as if each map had written a file, and each map keeps its own digest and tally.
+"""
+
+import _thread
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from peermr.core.sorting import SortBuffer, UnsortedRun
+from peermr.engine.sort.idioms import idiom_of
+from peermr.formats.runs import RunWriter
+from peermr.job.definition import Step
+from peermr_protocol.records.attempts import HEAT_COLUMNS, Attempt, FinishedMap, MapOutput
+
+# Finished maps wait this long for the one after them. Then they are delivered without it.
+HOLD_SECONDS = 0.5
+
+
+class MapRange:
+    """Call `begin` before each map, `add` after each that succeeds, and `deliver` at the end.
+
+    `on_output` gets each finished file, perhaps in another thread. `path_of` names a file after the
+    first of its maps.
+    """
+
+    def __init__(
+        self, path_of: Callable[[Attempt], Path], on_output: Callable[[MapOutput], None]
+    ) -> None:
+        self._path_of = path_of
+        self._on_output = on_output
+        self._lock = _thread.RLock()
+        self._finished: list[FinishedMap] = []
+        self._file: BinaryIO | None = None
+        self._writer: RunWriter | None = None
+        self._runs_before: int | None = None  # set once the running map has written to the file
+        self._held: UnsortedRun | SortBuffer | None = None
+        self._added_at = 0.0
+        self._pid = os.getpid()
+        self._error: Exception | None = None
+        self.held_bytes = 0
+
+    def begin(self, attempt: Attempt, step: Step, reducers: int, boundaries: list[bytes]) -> None:
+        """`boundaries`, for a step in total order, are the first keys of reducers 1, 2, ..."""
+        self._attempt, self._step, self.reducers = attempt, step, reducers
+        self.boundaries = boundaries if step.total_order else None
+
+    def writer(self) -> RunWriter:
+        """For the running map's own runs, which follow all pairs of the maps before it."""
+        with self._lock:
+            self.write_held()
+            writer = self._open()
+            if self._runs_before is None:
+                self._runs_before = writer.runs
+            return writer
+
+    def add(self, finished: FinishedMap, pairs: UnsortedRun | None, weight: int) -> None:
+        """The running map has finished. `pairs` are those that it has combined and not written."""
+        with self._lock:
+            if pairs is not None:
+                self._hold(pairs, weight)
+            self._finished.append(finished)
+            self._runs_before, self._added_at = None, time.monotonic()
+
+    def write_held(self) -> None:
+        with self._lock:
+            if self._error is not None:
+                raise self._error
+            held, self._held, self.held_bytes = self._held, None, 0
+            if held is not None:
+                with self._spoiled_by_error():
+                    run = held.take() if isinstance(held, SortBuffer) else held
+                    run.partition(self.reducers, None, self.boundaries)
+                    self._open().write_run(run.chunks())
+
+    def deliver(self) -> None:
+        """End the file with the maps that have finished. What another has written is left out."""
+        with self._lock, self._spoiled_by_error():
+            if not self._finished:
+                return
+            self.write_held()
+            writer = self._open()
+            writer.finish(self._runs_before)
+            assert self._file is not None
+            self._file.close()
+            heat = [0] * min(self.reducers, HEAT_COLUMNS)
+            for reducer, size in enumerate(writer.region_bytes):
+                heat[reducer * len(heat) // self.reducers] += size
+            first, *then = self._finished
+            fields = first.attempt, first.digest, first.tally, first.seconds, time.time()
+            self._on_output(MapOutput(*fields, tuple(heat), then=tuple(then)))
+            self._finished, self._file, self._writer, self._runs_before = [], None, None, None
+
+    def close(self) -> None:
+        with self._lock, suppress(OSError):
+            self._finished = []
+            if self._file is not None:
+                self._file.close()
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """Deliver the finished maps when a slow one keeps them waiting.
+
+        `threading` does not know of the thread, so a job that lists its threads never meets it.
+        """
+        running = _thread.allocate_lock()
+
+        def watch() -> None:
+            while not running.acquire(timeout=HOLD_SECONDS / 4):
+                with self._lock, suppress(Exception):  # which the next write raises
+                    is_slow = time.monotonic() - self._added_at > HOLD_SECONDS
+                    if is_slow and self._runs_before is None:
+                        self.deliver()
+
+        with running:
+            _thread.start_new_thread(watch, ())
+            yield
+
+    @contextmanager
+    def _spoiled_by_error(self) -> Iterator[None]:
+        """After such an error the file may lack pairs of finished maps, and is never delivered."""
+        try:
+            yield
+        except Exception as error:
+            self._error = error
+            raise
+
+    def _hold(self, pairs: UnsortedRun, weight: int) -> None:
+        if self._held is None:  # a lone map's table needs no copy
+            self._held, self.held_bytes = pairs, weight
+            return
+        with self._spoiled_by_error():
+            if not isinstance(table := self._held, SortBuffer):
+                sums = idiom_of(self._step) == "sum of sums"
+                first, table = table, SortBuffer(False, sums, sys.maxsize, lambda run: None)
+                table.absorb(first)
+            table.absorb(pairs)
+            self._held, self.held_bytes = table, table.weight
+
+    def _open(self) -> RunWriter:
+        if os.getpid() != self._pid:
+            raise RuntimeError("a process that the job forked did not end with os._exit")
+        if self._writer is None:
+            first = self._finished[0].attempt if self._finished else self._attempt
+            self._file = open(self._path_of(first), "wb")  # noqa: SIM115 (until it is delivered)
+            self._writer = RunWriter(self._file, self.reducers)
+        return self._writer
