@@ -8,7 +8,7 @@ from collections import deque
 
 from peermr.errors import BlockUnavailable, ClusterUnreachable
 from peermr_protocol.records import bulk, messages
-from peermr_protocol.records.spec import BLOCK_COPIES
+from peermr_protocol.records.spec import BLOCK_COPIES, Source
 from tests.simulator.clock import sleep, this_thread
 from tests.simulator.jobs import content_of
 
@@ -234,7 +234,8 @@ class SimulatedSurroundings:
         return list(self._job.spec.sources)
 
     def stored_sources(self, blocks):
-        return []
+        own = tuple(block for block in self._job.code_blocks if block in blocks)
+        return [Source("code", self._job.plan.code_bytes, "", blocks=own)] if own else []
 
     def forget_sources(self, job):
         """They are kept with the job."""
