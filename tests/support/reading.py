@@ -2,7 +2,6 @@
 
 import io
 import tarfile
-from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -65,7 +64,6 @@ def read_tasks(files, format="lines", maps=1, on_bad=raise_error, layout=None, *
     sources, tasks, scans = divide(files, format, maps, layout, **options)
     inputs, reader = JobInputs(sources, ReadOptions(**options)), input_format(format)
     parts = scan_files(files, sources, tasks, scans, **options)
-    kept = defaultdict(dict)
 
     def read_split(split):
         source = sources[split.source]
@@ -74,9 +72,10 @@ def read_tasks(files, format="lines", maps=1, on_bad=raise_error, layout=None, *
             for scanned, part in zip(scans, parts, strict=True)
             if scanned.source == split.source
         ]
-        open, describe = partial(io.BytesIO, files[source.path]), partial(inputs.describe, source)
+        open = partial(io.BytesIO, files[source.path])
+        describe = partial(inputs.describe, source)
         ends = range(split.start, split.end)
-        with files_of_split(reader, open, describe, ends, own, kept[split.source]) as found:
+        with files_of_split(reader, open, describe, ends, own, inputs.kept_for(source)) as found:
             for given, start, end in found:
                 for batch in format_of(given, reader).read(
                     replace(given, on_bad=on_bad), start, end

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import takewhile
 from operator import attrgetter
 from typing import Any, BinaryIO
@@ -78,11 +78,10 @@ class OpenInput:
 
     def batches(self, on_bad: OnBad, *, small: bool = False) -> Iterator[Batch]:
         (given, start, end), format = self.content, self.format
-        if small and format.keyed_by_offset:
-            given = replace(given, batch_bytes=_SMALL_BATCH_BYTES)
+        size = _SMALL_BATCH_BYTES if small and format.keyed_by_offset else given.batch_bytes
 
         def read(on_bad: OnBad) -> Iterator[Batch]:
-            return format.read(replace(given, on_bad=on_bad), start, end)
+            return format.read(replace(given, on_bad=on_bad, batch_bytes=size), start, end)
 
         if self.of.limit is None:
             return read(on_bad)
@@ -136,14 +135,17 @@ def _of_part(spec: JobSpec, job: Job, stage: Stage, piece: Piece, staging: Stagi
     )
 
 
+_described: tuple[tuple[Source, ...], JobInputs] | None = None
+
+
 def described_sources(spec: JobSpec) -> JobInputs:
-    return JobInputs(spec.sources[: len(spec.sources) - len(spec.code.large_files)], spec.read)
-
-
-@lru_cache(maxsize=1)
-def _kept(job_id: str, source: int) -> dict[str, Any]:
-    """See `InputFile.kept`."""
-    return {}
+    """A worker's tasks share it, and with it what their formats have kept."""
+    global _described
+    last = _described
+    if last is None or last[0] is not spec.sources:
+        own = spec.sources[: len(spec.sources) - len(spec.code.large_files)]
+        last = _described = spec.sources, JobInputs(own, spec.read)
+    return last[1]
 
 
 def _of_sources(
@@ -172,7 +174,7 @@ def _of_sources(
             partial(sources.describe, source),
             limit,
             scans.get(split.source, ()),
-            partial(_kept, spec.id, split.source),
+            partial(sources.kept_for, source),
         )
         for number, splits in own_splits
         for limit in [None if spec.limit is None else RecordLimit(spec.limit)]

@@ -103,6 +103,7 @@ CODECS = (
 )
 CODEC_BY_NAME = {name: codec for codec in CODECS for name in (codec.name, codec.suffix[1:])}
 _CODEC_BY_SUFFIX = {suffix: codec for codec in CODECS for suffix in codec.suffixes}
+_SUFFIXES = tuple(_CODEC_BY_SUFFIX)
 _CODEC_START = re.compile(b"|".join(b"(?P<%b>%b)" % (c.name.encode(), c.start) for c in CODECS))
 
 
@@ -115,6 +116,8 @@ def suffix_of(path: str) -> str:
 
 
 def codec_of(path: str) -> Codec | None:
+    if "?" not in path and not path.lower().endswith(_SUFFIXES):  # which is told four times as fast
+        return None
     return _CODEC_BY_SUFFIX.get(suffix_of(path))
 
 

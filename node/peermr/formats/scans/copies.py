@@ -212,7 +212,7 @@ class CopyReader:
                 if kept.get("file", ())[:2] != (file.path, file.place):
                     kept["file"] = file.path, file.place, {}
                 given = self._open(file, kept["file"][2])
-                yield whole_records(format_of(given, format), given, file.marks, start, end)
+                yield whole_records(format_of(given, format), given, start, end, file.marks)
 
     def _listed(self, low: int, high: int) -> Iterator[CopiedFile]:
         listings = self._copy.listings if low < high else []

@@ -13,6 +13,7 @@ from peermr.formats.lines import LINE_END, line_offsets, read_blocks
 from peermr.formats.unpacking.files import Unpacked
 
 LOOK_BACK_BYTES = 4 << 10
+_BLOCK_BYTES = 96 << 10  # larger ones would each be given fresh pages, at twice the cost
 
 # An offset, and whether quotes are open where the first line from there on begins.
 Mark = tuple[int, bool]
@@ -46,7 +47,7 @@ def follow_range(
         after = follow_range(given, quotes, end - LOOK_BACK_BYTES, end, EITHER)
         if after[0] == after[1]:
             return after[:1] * len(before)
-    for offset, lines in read_blocks(given, start, end):
+    for offset, lines in read_blocks(replace(given, batch_bytes=_BLOCK_BYTES), start, end):
         before = follow_lines(quotes, offset, lines, before)
     return tuple(before)
 
@@ -68,7 +69,7 @@ def border_at(given: InputFile, quotes: Quotes, known: Mark, cut: int, end: int)
 
 
 def whole_records(
-    format: InputFormat, given: InputFile, marks: Sequence[Mark], start: int, end: int
+    format: InputFormat, given: InputFile, start: int, end: int, marks: Sequence[Mark]
 ) -> Unpacked:
     """The range of the records that begin from `start` up to `end`. `marks` are ascending."""
     quotes = format.quotes(given)

@@ -8,8 +8,7 @@ import io
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from itertools import chain, pairwise
 from typing import Any, BinaryIO, NamedTuple
 
@@ -75,30 +74,25 @@ def files_of_split(
 ) -> Iterator[Iterator[Unpacked]]:
     """The plain files in a split, each with the range to read.
 
-    `scans` are in the input's order. `kept` is shared with the other splits of that input.
+    `scans` are in the input's order. `kept` is the one that `describe` gives to each file.
     """
-    with ExitStack() as stack:
-
-        def opened(open: Open) -> InputFile:
-            return replace(describe(stack.enter_context(open())), kept=kept)
-
-        own = next((each for each in scans if split.start in each.scanned), None)
-        if own is None:
-            yield unpack(format, opened(open_input), split.start, split.stop)
-            return
-        found = _findings(own, kept)
-        if isinstance(found, Crossings):
-            if "marks" not in kept or kept["marks"][-1][0] < split.stop:
-                kept["marks"] = _marks(scans[: scans.index(own) + 1], kept)
-            ((given, *_),) = unpack(format, opened(open_input), split.start, split.stop)
-            ends = split.start, split.stop
-            yield iter([whole_records(format_of(given, format), given, kept["marks"], *ends)])
-            return
-        reader = CopyReader(
-            found, opened(partial(_checked, own)), cache(partial(opened, open_input))
-        )
-        low, high = (reader.place_at(offset, own.scanned) for offset in (split.start, split.stop))
-        yield reader.files(format, low, high)
+    own = next((each for each in scans if split.start in each.scanned), None)
+    found = own and _findings(own, kept)
+    if own and isinstance(found, Copy):
+        with _checked(own) as part, ExitStack() as stack:
+            stored = cache(lambda: describe(stack.enter_context(open_input())))
+            reader = CopyReader(found, describe(part), stored)
+            low, high = (reader.place_at(at, own.scanned) for at in (split.start, split.stop))
+            yield reader.files(format, low, high)
+        return
+    if own and ("marks" not in kept or kept["marks"][-1][0] < split.stop):
+        kept["marks"] = _marks(scans[: scans.index(own) + 1], kept)
+    with open_input() as file:
+        files = unpack(format, describe(file), split.start, split.stop)
+        if own:
+            marks = kept["marks"]
+            files = (whole_records(format_of(f.given, format), *f, marks) for f in files)
+        yield files
 
 
 def _marks(scans: Sequence[Scan], kept: dict[str, Any]) -> list[Mark]:

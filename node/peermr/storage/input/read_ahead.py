@@ -1,10 +1,13 @@
-"""Sparing a task round trips: the next small objects are fetched while it reads this one."""
+"""Sparing a task round trips: the next small files are fetched while it reads this one."""
 
 import contextlib
 import functools
 import io
+import os
+import resource
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from itertools import islice
 from typing import TYPE_CHECKING, BinaryIO
 
 from peermr.errors import NodeError
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 
 SMALL_BYTES = 1 << 20
 AT_ONCE = 8
+HINTED_FILES = 64
 
 
 class ReadAhead:
@@ -27,13 +31,18 @@ class ReadAhead:
         self, job_id: str, sources: Iterable[Source], block_path: BlockPath | None
     ) -> None:
         """`sources` are in the order in which they will be opened."""
-        small = (s for s in sources if s.size <= SMALL_BYTES and not s.blocks and is_url(s.path))
-        self._waiting = {source.path: source for source in small}
+        small = {s.path: s for s in sources if s.size <= SMALL_BYTES and not s.blocks}
+        self._waiting = {path: source for path, source in small.items() if is_url(path)}
+        self._local = dict.fromkeys(path for path in small if path not in self._waiting)
+        self._disk_reads: int | None = None
         self._fetching: dict[str, Future[bytes | None]] = {}
         self._job_id, self._block_path = job_id, block_path
         self._pool: Executor | None = None  # its threads end when it is dropped
 
     def open(self, source: Source) -> AbstractContextManager[BinaryIO]:
+        if source.path in self._local:
+            del self._local[source.path]
+            self._hint_if_the_disk_is_read()
         fetch = self._fetching.pop(source.path, None)
         self._waiting.pop(source.path, None)
         while self._waiting and len(self._fetching) < AT_ONCE:
@@ -45,6 +54,22 @@ class ReadAhead:
         if fetch is not None and (data := fetch.result()) is not None:
             return io.BufferedReader(io.BytesIO(data))
         return open_source(source, self._block_path, _tail_of(self._job_id, source))
+
+    def _hint_if_the_disk_is_read(self) -> None:
+        """For a file that is in memory already, a hint would only cost time."""
+        before, self._disk_reads = (
+            self._disk_reads,
+            resource.getrusage(resource.RUSAGE_SELF).ru_inblock,
+        )
+        if before not in (None, self._disk_reads) and hasattr(os, "posix_fadvise"):
+            for path in list(islice(self._local, HINTED_FILES)):
+                del self._local[path]
+                with contextlib.suppress(OSError):
+                    file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+                    try:
+                        os.posix_fadvise(file, 0, SMALL_BYTES, os.POSIX_FADV_WILLNEED)
+                    finally:
+                        os.close(file)
 
 
 @functools.lru_cache(maxsize=1)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import posixpath
+import stat
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
@@ -147,6 +148,7 @@ def _resolve(output: str) -> str:
 def _refuse_inputs_within(output: str, sources: Sequence[Source]) -> None:
     if not os.path.exists(output):
         return
+    own = os.stat(output)
     checked: set[str] = set()
     for source in sources:
         if urls.is_url(source.path):
@@ -154,11 +156,16 @@ def _refuse_inputs_within(output: str, sources: Sequence[Source]) -> None:
         # Replacing the output would take away a link on the way to the input, or its target.
         paths = [source.path]
         while paths:
-            if (path := paths.pop()) in checked or not os.path.exists(path):
+            if (path := paths.pop()) in checked:
                 continue
             checked.add(path)
-            if os.path.samefile(path, output):
+            try:
+                is_link = stat.S_ISLNK((status := os.lstat(path)).st_mode)
+                status = os.stat(path) if is_link else status
+            except OSError:
+                continue
+            if os.path.samestat(status, own):
                 raise Refused(f"output {output} is or holds the job's own input {source.path}")
             paths.append(os.path.dirname(path))
-            if os.path.islink(path):
+            if is_link:
                 paths.append(os.path.realpath(path))
