@@ -172,6 +172,11 @@ OFFER_SECONDS = 3.0
 
 COPY_SECONDS = 10.0
 COPIES_PER_NODE = 16
+# A job's last parts are needed only until its client has fetched them, and copying them moves twice
+# what that does. So their copies wait, for longer the more they cost. A part that is lost
+# meanwhile is made again.
+LAST_PART_SECONDS_PER_BYTE = 2e-6
+MAX_LAST_PART_SECONDS = 10.0
 # Finding which maps are local to which node is done anew at most this often, as blocks move.
 LOCALITY_SECONDS_PER_MAP = 0.0001
 # A node that waits longer than this for a block is behind. That is 4 MiB at 33 Mbit/s.

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 from peermr_protocol import timing
 from peermr_protocol.records import messages
-from peermr_protocol.records.spec import BLOCK_COPIES
+from peermr_protocol.records.agreement import files_of
+from peermr_protocol.records.attempts import Receipt
+from peermr_protocol.records.spec import BLOCK_COPIES, JobSpec
 from peermr_protocol.scheduler.node_table import Member, NodeTable
 
 
@@ -27,6 +29,7 @@ class BlockIndex:
         self._context = nodes.context
         self._holders: dict[str, tuple[str, ...]] = {}
         self._shelves: dict[str, _Shelf] = {}  # by node
+        self._not_before: dict[str, float] = {}  # by block: when its copies may be ordered
         self._turn = 0
         self.version = 0  # rises whenever a node gets blocks
 
@@ -97,6 +100,7 @@ class BlockIndex:
     def remove_node(self, node: str) -> None:
         self.freeze(node)
         del self._shelves[node]
+        self._not_before.clear()  # another loss may follow
 
     def freeze(self, node: str) -> bool:
         """Take its blocks for lost, until `thaw`. Returns whether it had any."""
@@ -131,6 +135,13 @@ class BlockIndex:
         for holder, ids in given.items():
             self._nodes.send(self._nodes.members[holder], messages.Give(member.address, tuple(ids)))
 
+    def delay_copies_of(self, receipt: Receipt, spec: JobSpec) -> None:
+        """If no step reads its parts, the job may well have ended before they are copied."""
+        if all(stage.kind == "finishing" for stage in spec.stages[receipt.attempt.stage + 1 :]):
+            seconds = timing.LAST_PART_SECONDS_PER_BYTE * sum(p.size for p in files_of([receipt]))
+            until = self._context.now + min(seconds, timing.MAX_LAST_PART_SECONDS)
+            self._not_before.update(dict.fromkeys(receipt.blocks, until))
+
     def on_tick(self) -> None:
         """A copy that is overdue may be ordered again. Perhaps its holders cannot be dialled."""
         for shelf in self._shelves.values():
@@ -152,8 +163,10 @@ class BlockIndex:
         for member, blocks in coming.items():
             for block in blocks:
                 takers.setdefault(block, []).append(member)
-        lacking = False
+        lacking, now = False, self._context.now
+        self._not_before = {b: at for b, at in self._not_before.items() if at > now and b in needed}
         all_answer = all(member.answers_calls for member in self._nodes.members.values())
+        is_any_behind = any(map(self.is_behind, members))
         enough = min(BLOCK_COPIES, len(members)) if all_answer else math.inf
         for block, is_for_all in needed.items():
             if not is_for_all and len(self.holders(block)) >= enough:  # as for nearly all
@@ -162,6 +175,8 @@ class BlockIndex:
             if short <= 0 or block not in self._holders:
                 continue
             lacking = True
+            if block in self._not_before and all_answer and not is_any_behind:
+                continue
             taken = takers.setdefault(block, [])
             # Start with another node each time, so that one with a full disk is not always asked.
             self._turn += 1

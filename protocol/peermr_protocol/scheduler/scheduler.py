@@ -101,7 +101,9 @@ class Scheduler:
                     self._jobs[work.attempt.job].on_ended(work, result)
                 elif job and isinstance(result, Receipt):
                     job.on_late_receipt(result)
-                self._copies_due |= isinstance(result, Receipt) and bool(result.blocks)
+                if job and isinstance(result, Receipt) and result.blocks:
+                    self._copies_due = True
+                    self.blocks.delay_copies_of(result, job.spec)
             case messages.Returned(attempts):
                 for attempt_id in attempts:
                     work = member.work.get(attempt_id)

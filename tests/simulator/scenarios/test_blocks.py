@@ -1,5 +1,7 @@
 """Scenarios with no shared disk."""
 
+import pytest
+
 from peermr_protocol import timing
 from peermr_protocol.records.spec import BLOCK_COPIES
 from tests.simulator.jobs import JobPlan
@@ -99,3 +101,33 @@ def test_a_block_out_of_reach_is_asked_for_at_a_steady_pace(world):
     world.network.heal()
     job.client.come_back()
     assert outcome(world, job).state == "succeeded"
+
+
+@pytest.fixture
+def large_parts(monkeypatch):
+    monkeypatch.setattr(timing, "LAST_PART_SECONDS_PER_BYTE", 1000.0)
+
+
+def copies_of_parts(world, stage):
+    receipts = {id: r for m in world.machines for id, r in m.folder.receipts.items()}
+    parts = (r.part for r in receipts.values() if r.attempt.stage == stage)
+    return {len(holders(world, part.blocks[0])) for part in parts}
+
+
+def test_large_parts_of_the_last_step_are_copied_only_if_nobody_fetches_them(world, large_parts):
+    world.start_cluster(3)
+    world.submit(apart(reducers=(3, 3), detach=True))
+    world.run_for(timing.MAX_LAST_PART_SECONDS / 2)
+    assert (copies_of_parts(world, 0), copies_of_parts(world, 1)) == ({BLOCK_COPIES}, {1})
+    world.run_for(timing.MAX_LAST_PART_SECONDS)
+    assert copies_of_parts(world, 1) == {BLOCK_COPIES}
+
+
+def test_a_part_that_is_lost_before_its_copies_is_made_again(world, large_parts):
+    world.start_cluster(3)
+    job = world.submit(apart(reducers=(6,), random=("map",), detach=True))
+    world.run_for(timing.MAX_LAST_PART_SECONDS / 2)
+    roles(world)[1].crash(wipe=True)
+    job.client.come_back()
+    assert outcome(world, job).state == "succeeded"
+    assert repeated(finished(world, "reduce"))
