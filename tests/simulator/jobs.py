@@ -39,6 +39,7 @@ class JobPlan:
     shares: int = 1  # maps for each part of the step before; with no reducer, they are joined
     # By step, if it reads anything but the step before it. Its first input has maps of its own.
     reads: dict[int, tuple[Read, ...]] = field(default_factory=dict)
+    finishing: str | None = None  # for a finishing stage: "needed" or "needless"
     split_bytes: int = BLOCK_BYTES
     # What things weigh on a slow link.
     block_bytes: int = BLOCK_BYTES
@@ -146,7 +147,8 @@ class FakeJob:
         run = self._trace_back(parts)
         totals = Counter()
         made = []  # the parts of each stage
-        for number, stage in enumerate(self.stages):
+        stages = self.stages[:-1] if self.plan.finishing == "needless" else self.stages
+        for number, stage in enumerate(stages):
             counters = tuple(sorted(totals.items()))
             maps = tuple(run.get((number, "map", n)) for n in range(stage.maps))
             reduces = tuple(run.get((number, "reduce", n)) for n in range(stage.reducers))
@@ -228,6 +230,9 @@ def _stages(plan):
             stages.append(Stage(step, maps, units, inputs, "joining"))
         else:
             stages.append(Stage(step, maps, reducers, inputs))
+    if plan.finishing:
+        last = StageInput((0, stages[-1].parts), len(stages) - 1)
+        stages.append(Stage(len(plan.reducers), stages[-1].parts, 0, (last,), "finishing"))
     return stages
 
 

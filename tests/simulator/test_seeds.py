@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from peermr_protocol.records import lineage
+from peermr_protocol.records.attempts import Piece
 from tests.simulator.stores.disk import MemoryDisk
 from tests.simulator.story import expect_failure, run_seed
 
@@ -43,3 +45,8 @@ def test_without_create_if_absent_a_job_has_two_outcomes(monkeypatch):
 
     monkeypatch.setattr(MemoryDisk, "create", last_decision_wins)
     expect_failure("two outcomes")
+
+
+def test_a_piece_that_is_taken_for_another_inputs_is_noticed(monkeypatch):
+    monkeypatch.setattr(lineage, "Piece", lambda number, *rest: Piece(0, *rest))
+    expect_failure("read the wrong input")

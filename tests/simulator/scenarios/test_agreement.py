@@ -47,3 +47,16 @@ def test_the_next_coordinator_does_not_take_the_part_without_keys(world, place, 
     roles(world)[0].crash()
     assert outcome(world, job).state == "succeeded"
     assert "reduce-0" in repeated(finished(world))
+
+
+@pytest.mark.parametrize("place", PLACES, ids=["folder", "s3", "blocks"])
+@pytest.mark.parametrize(("reducers", "finishing"), [(1, "needless"), (3, "needed")])
+def test_a_finishing_stage_runs_only_if_parts_differ(world, place, reducers, finishing):
+    world.start_cluster(3)
+    job = world.submit(JobPlan(4, (reducers,), finishing=finishing, **place))
+    world.run_until(lambda: len(finished(world, "reduce")) == reducers)
+    if finishing == "needed":
+        roles(world)[0].crash()
+    assert outcome(world, job).state == "succeeded"
+    finishers = {each.attempt.index for each in finished(world) if each.attempt.stage}
+    assert finishers == ({0, 1, 2} if finishing == "needed" else set())
