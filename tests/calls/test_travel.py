@@ -1,9 +1,11 @@
 """How a call's code gets to a worker, and that each change to it is seen."""
 
 import functools
+import multiprocessing
 import sys
 import types
 from collections import namedtuple
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ import dataclasses, enum, functools, random, re
 import numpy as np
 
 number, table, nested, array = 1, {"a": 1}, ([1],), np.zeros(100_000)
+large = dict.fromkeys(range(1000), "a")
 pattern, generator = re.compile("a"), random.Random(1)
 
 class Colour(enum.Enum):
@@ -63,13 +66,19 @@ in_base = in_property = in_cached = in_helper = in_table = unused = 1
 
 def function():
     return (number, table, nested, array, pattern, generator, Colour, config, cached, dispatched,
-        closure, helper, by_name, not_yet_defined)
+        closure, helper, by_name, large, not_yet_defined)
 """
 CHANGES = """\
 number = 2
 number = 1.0
 table["a"] = True
 table["b"] = 1
+large[500] = "b"
+large[500] = []
+large.update({500: "b"})
+large.popitem()
+large[0] = large.pop(0)
+large.clear()
 nested[0].append(2)
 array[77_777] = 1
 config.size = 2
@@ -118,6 +127,15 @@ def test_a_snapshot_overlooks_what_does_not_travel(cell):
 def executor(cluster):
     with cluster.executor() as executor:
         yield executor
+
+
+def square(n):
+    return n * n
+
+
+def squares_in_a_child():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+        return list(child.map(square, [2]))
 
 
 @pytest.fixture
@@ -176,18 +194,39 @@ def test_a_function_that_cannot_be_pickled_harms_no_other(executor):
     assert (first.result(), executor.submit(lambda: 2).result()) == (1, 2)
 
 
-def test_a_module_that_no_node_has_is_named(executor, monkeypatch):
+def test_a_function_may_spawn_processes_that_use_its_helpers(executor):
+    assert executor.submit(lambda: 1).result() == 1  # so that the next is added to loaded code
+    assert executor.submit(squares_in_a_child).result(PATIENCE_SECONDS) == [4]
+
+
+def test_a_new_executor_finds_nothing_that_calls_have_left_in_globals(cluster):
+    seen = []
+
+    def note():
+        seen.append(0)
+        return len(seen)
+
+    for _ in range(3):
+        with cluster.executor() as executor:
+            assert executor.submit(note).result() == 1
+
+
+def test_a_module_that_no_node_has_is_named(cluster, executor, monkeypatch):
     library = types.ModuleType("only_on_the_client")
     library.__file__ = np.__file__
     monkeypatch.setitem(sys.modules, library.__name__, library)
     with pytest.raises(ModuleNotFoundError, match="only_on_the_client"):
         executor.submit(lambda: library.__name__).result()
+    results = cluster.imap(
+        lambda n: n or __import__("nowhere"), range(-50, 50), return_exceptions=True
+    )
+    assert [n for n, each in enumerate(results) if isinstance(each, ModuleNotFoundError)] == [50]
 
 
 def test_a_large_global_that_slows_every_submit_is_pointed_out(cluster, monkeypatch):
     monkeypatch.setattr(setups, "_SLOW_CHECK_SECONDS", -1)
     monkeypatch.setattr(setups, "_WARN_AFTER_SECONDS", 1e-9)
-    table = dict.fromkeys(range(20_000))
+    table = list(range(20_000))
 
     def look_up(n):
         return table[n]

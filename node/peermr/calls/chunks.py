@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from itertools import groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from peermr.calls.lanes import Work
-from peermr.calls.outcomes import opened
+from peermr.calls.outcomes import all_returned, opened
 from peermr.calls.setups import ClientsSetup
 from peermr.engine.calls.forms import LOST, REPORT, unpacked
 from peermr.errors import CallFailed
@@ -83,6 +84,11 @@ class ChunkWork(Work):
             if tuple not in kinds and type(...) not in kinds:
                 self._settle(start, values, False, size * len(values) // len(results))
                 continue
+            if kinds == {tuple} and (
+                quick := all_returned([*map(itemgetter(0), values)], self.setup.renamed)
+            ):
+                self._settle(start, quick, False, size * len(values) // len(results))
+                continue
             for has_news, group in groupby(values, _is_news):
                 entries = list(group)
                 if has_news:
@@ -90,10 +96,10 @@ class ChunkWork(Work):
                 start += len(entries)
 
     def _open(self, start: int, entries: list[Any], size: int) -> None:
-        has_errors, modules = False, self.setup.modules
+        has_errors, renamed = False, self.setup.renamed
         for index, entry in enumerate(entries):
             if type(entry) is tuple:
-                entries[index], error = opened(entry[0], modules)
+                entries[index], error = opened(entry[0], renamed)
                 if error is not None:
                     entries[index], has_errors = RaisedByCall(error), True
         self._settle(start, entries, has_errors, size)

@@ -56,7 +56,7 @@ class Dispatcher:
     def __init__(self, send_values: SendValues, is_seen: IsSeen) -> None:
         self.payloads = Payloads()
         self.setups = Setups(is_seen)
-        """For all calls that have no initializer."""
+        """For `imap` and joblib."""
         self._send_values = send_values
         self._loop = asyncio.get_running_loop()
         self._pid = os.getpid()

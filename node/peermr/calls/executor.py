@@ -33,10 +33,8 @@ class Executor(concurrent.futures.Executor):
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
         self._dispatcher = dispatcher
-        self._setups = dispatcher.setups
-        if initializer is not None:
-            payload = dispatcher.payloads.of_call(initializer, tuple(initargs), {})
-            self._setups = dispatcher.setups.with_initializer(payload)
+        first = initializer and dispatcher.payloads.of_call(initializer, tuple(initargs), {})
+        self._setups = dispatcher.setups.apart(first or None)
         self._lane = dispatcher.new_lane(max_workers)
         self._lane.is_awaited_at_exit = True
         self._submitter = Submitter(self._lane, dispatcher.payloads, self._setups)

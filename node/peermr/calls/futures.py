@@ -66,7 +66,7 @@ class _FuturesWork(Work):
             self.may_leave()
 
     def on_outcome(self, outcome: bytes) -> None:
-        result, error = opened(outcome, self.setup.modules)
+        result, error = opened(outcome, self.setup.renamed)
         if error is None:
             self._future.set_result(result)
         else:

@@ -2,13 +2,13 @@
 
 import io
 import pickle
-from collections.abc import Mapping
 from concurrent.futures.process import BrokenProcessPool
-from types import ModuleType
+from contextlib import suppress
 from typing import Any
 
 from peermr.engine.calls.forms import RAISED, Raised, unpacked
 from peermr.errors import CallFailed, RemoteTraceback, printable, with_source_lines
+from peermr.job.travel.class_names import Names
 
 
 class BrokenCall(CallFailed, BrokenProcessPool):
@@ -19,44 +19,52 @@ def as_callers_expect(error: BaseException) -> BaseException:
     return BrokenCall(*error.args) if type(error) is CallFailed else error
 
 
-def opened(outcome: bytes, modules: Mapping[str, ModuleType]) -> tuple[Any, BaseException | None]:
+def opened(outcome: bytes, renamed: Names) -> tuple[Any, BaseException | None]:
     """The result and None, or None and the exception."""
     if outcome.startswith(RAISED):
-        return None, _exception_of(Raised(*unpacked(outcome)), modules)
+        return None, _exception_of(Raised(*unpacked(outcome)), renamed)
     try:
-        return _unpickled(outcome, modules), None
+        return _unpickled(outcome, renamed), None
     except BaseException as error:
         error.add_note("The call ran, but its result cannot be unpickled here.")
         return None, error
 
 
-def _exception_of(raised: Raised, modules: Mapping[str, ModuleType]) -> BaseException:
+def all_returned(outcomes: list[bytes], renamed: Names) -> list[Any] | None:
+    """A quick way to the results of many calls. None if any has to be `opened`."""
+    with suppress(Exception):
+        if not renamed and min(outcomes).startswith(pickle.PROTO):  # the letters sort before it
+            return list(map(pickle.loads, outcomes))
+    return None
+
+
+def _exception_of(raised: Raised, renamed: Names) -> BaseException:
     error: BaseException
     try:
-        error = as_callers_expect(_unpickled(raised.pickle, modules))
-    except BaseException as cause:
+        error = as_callers_expect(_unpickled(raised.pickle, renamed))
+    except BaseException as why:
         error = pickle.UnpicklingError(
-            printable(f"the call raised {raised.line}, which cannot be unpickled here: {cause}")
+            printable(f"the call raised {raised.line}, which cannot be unpickled here: {why}")
         )
     cause = RemoteTraceback(f"\n{printable(with_source_lines(raised.traceback))}")
     object.__setattr__(error, "__cause__", cause)  # its class may be frozen
     return error
 
 
-def _unpickled(data: bytes, modules: Mapping[str, ModuleType]) -> Any:
-    if pickle.STACK_GLOBAL not in data:  # it names no class
+def _unpickled(data: bytes, renamed: Names) -> Any:
+    if not renamed or pickle.STACK_GLOBAL not in data:
         return pickle.loads(data)
     unpickler = _Unpickler(io.BytesIO(data))
-    unpickler.modules = modules
+    unpickler.renamed = renamed
     return unpickler.load()
 
 
 class _Unpickler(pickle.Unpickler):
     """Finds the user's classes under the names that they have in a worker."""
 
-    modules: Mapping[str, ModuleType]
+    renamed: Names
 
     def find_class(self, module: str, name: str, /) -> Any:
-        if module in self.modules and name in (names := vars(self.modules[module])):
-            return names[name]
+        if (module, name) in self.renamed:
+            return self.renamed[module, name]
         return super().find_class(module, name)

@@ -25,13 +25,14 @@ Definitions = dict[int, Any]
 """Functions, classes and modules of the user's, each by its `id`."""
 ReduceLarge = Callable[[Any], Any]
 
-_MAX_FAMILIES = 256
+_MAX_FAMILIES = _MAX_BY_NAME = 256
+_UNPICKLABLE = "The call's function or one of its arguments cannot be pickled."
 
 
 class Payload(NamedTuple):
     data: bytes
     definitions: Definitions  # which its setup must bring
-    libraries: dict[str, None]  # the installed modules that it names, in order
+    libraries: dict[str, None]  # the installed modules that it or earlier payloads name
     stored: list[Stored]  # the shared and large values that it refers to
 
 
@@ -42,7 +43,7 @@ class Payloads:
         self._repeats = Repeats()
         self._reduce_large: ReduceLarge = self._repeats.reduce_array
         self._families = _Families()
-        self._idle: list[_Pickler] = []  # to make a pickler costs more than most calls' pickles
+        self._idle: list[CallPickler] = []  # to make a pickler costs more than most calls' pickles
 
     def reducing_with(self, reduce_large: ReduceLarge) -> "Payloads":
         other = Payloads()
@@ -55,7 +56,7 @@ class Payloads:
         if len(payload.data) < LARGE_BYTES:
             return payload
         with collecting() as stored:
-            pickler = _Pickler(self._families, reduce_large)
+            pickler = CallPickler(self._families, reduce_large)
             parts = [pickler.add(each) for each in (function, *args, *kwargs.values())]
             if not sum(map(self._repeats.is_worth_storing, parts)):
                 return payload
@@ -68,21 +69,24 @@ class Payloads:
         with collecting() as large:
             return Payload(stored_pickles((), data), definitions, libraries, stored + large)
 
+    def new_pickler(self) -> "CallPickler":
+        return CallPickler(self._families, self._reduce_large)
+
     def of_error(self, error: Exception) -> bytes:
         """A pickle that raises the error, in place of an item that has none."""
         kind = type(error) if type(error).__module__ == "builtins" else pickle.PicklingError
-        return pickle.dumps(Failing(kind, str(error), getattr(error, "__notes__", [])), PROTOCOL)
+        return pickle.dumps(Failing(kind, str(error), [_UNPICKLABLE]), PROTOCOL)
 
     def of(self, value: object) -> Payload:
         try:
             pickler = self._idle.pop()
         except IndexError:
-            pickler = _Pickler(self._families, self._reduce_large)
+            pickler = self.new_pickler()
         try:
             with collecting() as stored:
                 data, definitions, libraries = pickler.take(value)
         except Exception as error:
-            error.add_note("The call's function or one of its arguments cannot be pickled.")
+            error.add_note(_UNPICKLABLE)
             raise
         self._idle.append(pickler)
         return Payload(data, definitions, libraries, stored)
@@ -92,14 +96,17 @@ class _Pieces(list[bytes]):
     write = list.append
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    memo: Any
+
     def __init__(self, families: "_Families", reduce_large: ReduceLarge) -> None:
         self._pieces = _Pieces()
         super().__init__(self._pieces, PROTOCOL)
         self._families = families
         self._reduce_large = reduce_large
-        self._definitions: Definitions = {}
+        self.definitions: Definitions = {}
         self._libraries: dict[str, None] = {}
+        self._by_name: dict[int, Any] = {id(defined): defined}  # found so, and quick to find again
 
     def add(self, value: object) -> bytes:
         """A pickle to which later ones may refer."""
@@ -109,32 +116,45 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         pieces.clear()
         return data
 
+    def alone(self, value: object) -> bytes:
+        """A pickle that stands by itself. `definitions` goes on growing."""
+        try:
+            return self.add(value)
+        except BaseException:
+            self._pieces.clear()
+            raise
+        finally:
+            self.memo = {}  # `clear_memo` would keep the size of the largest pickle so far
+
     def take(self, value: object) -> tuple[bytes, Definitions, dict[str, None]]:
         """The last pickle of a series, and the definitions and libraries in all of it."""
-        data = self.add(value)
-        definitions, self._definitions = self._definitions, {}
-        libraries, self._libraries = self._libraries, {}
-        self.memo = {}  # `clear_memo` would keep the size of the largest pickle so far
+        data = self.alone(value)
+        definitions, self.definitions = self.definitions, {}
         self.globals_ref.clear()
-        return data, definitions, libraries
+        return data, definitions, self._libraries
 
     def reducer_override(self, value: Any) -> Any:
-        if value is defined:
+        if (number := id(value)) in self._by_name:
             return NotImplemented
+        if number in self.definitions:
+            return defined, (number,)
         if not is_a(value, DEFINITIONS):
             if generator_kind(type(value)) and value in shared_generators().values():
                 return JobPickler(()).reducer_override(value)  # as in `submit(random.random)`
             return self._reduce_large(value) or NotImplemented
         if not is_own(value):
             self._libraries[getattr(value, "__module__", None) or value.__name__] = None
-            return super().reducer_override(value)
+            reduced = super().reducer_override(value)
+            if reduced is NotImplemented and len(self._by_name) < _MAX_BY_NAME:
+                self._by_name[number] = value
+            return reduced
         if type(value) is FunctionType and not has_its_name(value):
             if not is_users_code(value.__code__.co_filename):  # a library has wrapped one of theirs
                 return super().reducer_override(value)
             if template := self._families.template_of(value):
                 return sibling_of, (template,), _state_of(value), None, None, fill_sibling
-        self._definitions[id(value)] = value
-        return defined, (id(value),)
+        self.definitions[number] = value
+        return defined, (number,)
 
 
 def _flat(piece: Any) -> Any:

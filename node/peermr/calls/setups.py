@@ -8,9 +8,8 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 
 from msgspec.structs import replace
 
@@ -20,7 +19,7 @@ from peermr.engine.calls.forms import PackedSetup
 from peermr.errors import PeermrWarning
 from peermr.job.environment import read_environment
 from peermr.job.sharing.stored import Stored, collecting
-from peermr.job.travel.class_names import modules_for_results
+from peermr.job.travel.class_names import Names, has_its_name
 from peermr.job.travel.libraries import only_libraries
 from peermr.job.travel.modules import is_reserved
 from peermr.job.travel.packing import (
@@ -54,7 +53,7 @@ class ClientsSetup:
     definitions: Definitions
     snapshots: dict[int, Snapshot]  # one for each of those
     stored: list[Stored]
-    modules: dict[str, ModuleType] = field(repr=False)  # in which a result's classes are found
+    renamed: Names  # the classes and functions that have a name only in a worker
     is_new: bool = True
 
     def for_link(self, libraries: Iterable[str]) -> Setup:
@@ -63,7 +62,7 @@ class ClientsSetup:
         A new worker is forked with the code's libraries and these already imported.
         """
         code, name = self.packed.code, f"{self.packed.lineage}-{self.packed.generation}"
-        names = [*(name for name in libraries if not is_reserved(name)), *code.libraries]
+        names = [*(name for name in list(libraries) if not is_reserved(name)), *code.libraries]
         code = replace(code, libraries=tuple(dict.fromkeys(names)))
         setup = Setup(name, self.data, only_libraries(code))
         setup.is_new, self.is_new = self.is_new, False
@@ -82,7 +81,8 @@ class Setups:
         self._lock = threading.RLock()
         self._slow_seconds = 0.0
 
-    def with_initializer(self, initializer: Payload) -> "Setups":
+    def apart(self, initializer: Payload | None) -> "Setups":
+        """For an executor, whose calls find nothing that other calls have left in globals."""
         return Setups(self._is_seen, initializer)
 
     def having(self, needed: Definitions) -> ClientsSetup:
@@ -132,9 +132,9 @@ class Setups:
         initializer = self._initializer.data if self._initializer else None
         packed = PackedSetup(code, lineage, generation, modules, initializer, self._environment)
         stored = [*stored, *(self._initializer.stored if self._initializer else ())]
-        for_results = modules_for_results(pickled.names)
+        renamed = {name: each for name, each in pickled.names.items() if not has_its_name(each)}
         return ClientsSetup(
-            packed, wire.pack(packed), folder, definitions, snapshots, stored, for_results
+            packed, wire.pack(packed), folder, definitions, snapshots, stored, renamed
         )
 
     def _with_files(self, code: Code, large: dict[str, Path]) -> Code:

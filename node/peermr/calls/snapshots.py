@@ -5,6 +5,7 @@ is mostly never changed in place: code, modules, numbers and strings. For those 
 see that each name still has the same object. Only the rest, such as a list, is pickled again.
 """
 
+import ctypes
 import dis
 import functools
 import gc
@@ -15,6 +16,7 @@ import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from operator import is_
 from pathlib import Path
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
@@ -36,6 +38,8 @@ DEFINITIONS = (type, FunctionType, ModuleType, _CACHED, NewType)
 
 _NEVER_CHANGING = frozenset((int, float, complex, bool, type(None), str, bytes, range, re.Pattern))
 _IMPORT = dis.opmap["IMPORT_NAME"]
+_TABLE_ITEMS = 100
+_VERSION_OFFSET = object.__basicsize__ + 8  # of a dict's `ma_version_tag`
 
 
 def is_own(definition: Any) -> bool:
@@ -58,6 +62,7 @@ class Snapshot:
         self._names: list[str] = []  # one for each of those
         self._holders: list[object] = []  # all that these refer to is compared
         self._mutable: list[object] = []
+        self._tables: list[ctypes.c_uint64] = []  # the versions of large dicts
         self._sources: list[Path] = []
         self._importers: list[FunctionType] = []
         self._seen: dict[int, object] = {}
@@ -77,7 +82,7 @@ class Snapshot:
         objects = self._objects_now()
         if len(objects) != len(self._objects) or not all(map(is_, objects, self._objects)):
             return False
-        if self._sources and self._stamps_now() != self._stamps:
+        if (self._sources or self._tables) and self._stamps_now() != self._stamps:
             return False
         if not self._mutable:
             return self._content is not None
@@ -89,9 +94,10 @@ class Snapshot:
     def _objects_now(self) -> list[object]:
         return [*map(dict.get, self._namespaces, self._names), *gc.get_referents(*self._holders)]
 
-    def _stamps_now(self) -> list[tuple[int, int]] | None:
+    def _stamps_now(self) -> list[object] | None:
         with suppress(OSError):
-            return [(each.st_mtime_ns, each.st_size) for each in map(os.stat, self._sources)]
+            files = ((each.st_mtime_ns, each.st_size) for each in map(os.stat, self._sources))
+            return [*files, *(version.value for version in self._tables)]
         return None
 
     def _read_all(self) -> None:
@@ -102,7 +108,7 @@ class Snapshot:
             elif self._importers:
                 self._read_imports()
             else:
-                _content_of(self._mutable[looked_into:], inside := [])
+                _content_of(self._mutable[looked_into:], inside := list[object]())
                 looked_into = len(self._mutable)
                 self._take_all(inside)
 
@@ -118,7 +124,10 @@ class Snapshot:
     def _read(self, value: Any) -> None:
         kind = type(value)
         if kind is tuple or kind is frozenset:
-            self._take_all(value)
+            if not _NEVER_CHANGING.issuperset(map(type, value)):
+                self._take_all(value)
+        elif kind is dict and _is_a_table(value):
+            self._tables.append(ctypes.c_uint64.from_address(id(value) + _VERSION_OFFSET))
         elif kind is FunctionType:
             if is_own(value) or not has_its_name(value):
                 self._read_function(value)
@@ -187,6 +196,15 @@ class Snapshot:
         self._namespaces.append(namespace)
         self._names.append(name)
         return namespace.get(name)
+
+
+def _is_a_table(items: dict[Any, Any]) -> bool:
+    """Whether it is a large dict whose version number (PEP 509) tells of every change to it."""
+    return (
+        sys.version_info < (3, 14)
+        and len(items) >= _TABLE_ITEMS
+        and _NEVER_CHANGING.issuperset(map(type, chain(items, items.values())))
+    )
 
 
 class _ContentPickler(cloudpickle.Pickler):  # type: ignore[misc]

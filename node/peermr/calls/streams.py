@@ -12,6 +12,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -30,15 +31,19 @@ from peermr.engine.calls.forms import (
 )
 from peermr.errors import Refused
 from peermr.job.definition import DEFAULT_ASYNC_CONCURRENCY, is_async
-from peermr.job.sharing.stored import Stored
+from peermr.job.sharing.stored import Stored, collecting
 from peermr.showing import show
 from peermr_protocol.calls.queue import QueuedCall
 
 _MAX_CHUNK_ITEMS = 8192
-_GROWTH = 8  # from one chunk to the next, so that a few quick items do not stand for thousands
+_GROWTH = 32  # from one chunk to the next, so that a few quick items do not stand for thousands
 _CHUNKS_PER_SLOT = 4
 _RESULTS_PER_SLOT = 256  # that may wait for the consumer, or behind a slow item, beside the chunks
 _MAX_WAITING_BYTES = 32 << 20  # of items that are ready, and of results
+_MAX_LAST_SIZES = _MAX_FIRST_CHUNK_ITEMS = 256
+
+_last_sizes: dict[int, int] = {}
+"""A guess at the first chunk's size for a function that was mapped before, as in many rounds."""
 
 
 class End(NamedTuple):
@@ -81,16 +86,19 @@ class Stream:
         self._setup = setups.having(self._needed)
         self._for_link = self._setup, self._setup.for_link(self._libraries)
         # The reader adds to these, and the thread takes from them.
+        self._pickler, self._definitions = self._payloads.new_pickler(), 0  # how many it has met
+        self._stored_of_item: list[Stored] = []
         self._ready: list[Any] = []
         self._stored_by_item: dict[int, list[Stored]] = {}
         self._read = self._read_bytes = 0
         self._end_of_input: End | None = None
         self._is_hungry = True  # whether the reader is to say when it has more
         self._has_room = threading.Event()
-        self._most_read = 2 * lane.slots * max(1, self._concurrency)
+        self._size_key = _key_of(function)
+        self._size = max(_last_sizes.get(self._size_key, 1), self._concurrency)  # of a chunk
+        self._most_read = 2 * lane.slots * self._size
         self._most_read_bytes = _MAX_WAITING_BYTES
         # The thread's own.
-        self._size = max(1, self._concurrency)
         self._chunks: set[ChunkWork] = set()
         self._again: list[tuple[int, list[Any]]] = []  # a heap of chunks that were given back
         self._sent = self._sent_bytes = self._delivered = self._consumed = self._held_bytes = 0
@@ -126,40 +134,45 @@ class Stream:
 
     def _read_from(self, items: Iterator[Any]) -> None:
         append, is_bounded = self._ready.append, not self._is_eager
-        for item in items:
-            append(item if type(item) in NUMBERS else self._entry_of(item))
-            self._read = read = self._read + 1
-            if self._is_hungry:
-                self._is_hungry = False
-                self._post(self.pump)
-            if read >= self._most_read and is_bounded and not self._wait_for_room():
-                return
+        with collecting() as self._stored_of_item:
+            for item in items:
+                append(item if type(item) in NUMBERS else self._entry_of(item))
+                self._read = read = self._read + 1
+                if self._is_hungry:
+                    self._is_hungry = False
+                    self._post(self.pump)
+                if read >= self._most_read and is_bounded and not self._wait_for_room():
+                    return
 
     def _entry_of(self, item: Any) -> Any:
         """It is pickled at once, because an iterator may change one object and yield it again."""
         if type(item) in STRINGS:
-            entry, size = item, len(item)
+            entry = data = item
         elif type(item) is tuple and len(item) > 1 and NUMBERS.issuperset(map(type, item)):
             return item
         else:
-            entry = (self._pickle_of(item),)
-            size = len(entry[0])
-        self._read_bytes += size
-        if self._read_bytes > self._most_read_bytes:
+            try:
+                data = self._pickler.alone(item)
+                if self._stored_of_item or len(self._pickler.definitions) > self._definitions:
+                    self._take_references()
+            except Exception as error:
+                data, self._definitions = self._payloads.of_error(error), 0
+                self._pickler.definitions.clear()
+            entry = (data,)
+        self._read_bytes = read_bytes = self._read_bytes + len(data)
+        if read_bytes > self._most_read_bytes:
             self._most_read = 0
         return entry
 
-    def _pickle_of(self, item: Any) -> bytes:
-        try:
-            data, definitions, _, stored = self._payloads.of(item)
-            if definitions and not definitions.keys() <= self._needed.keys():
-                self._setup = self._setups.having(self._needed | definitions)
-                self._needed |= definitions
-        except Exception as error:
-            return self._payloads.of_error(error)
-        if stored:
-            self._stored_by_item[self._read] = stored
-        return data
+    def _take_references(self) -> None:
+        """Note the stored values and the definitions that the last item refers to."""
+        if stored := self._stored_of_item:
+            self._stored_by_item[self._read] = stored.copy()
+            stored.clear()
+        if not (definitions := self._pickler.definitions).keys() <= self._needed.keys():
+            self._setup = self._setups.having(self._needed | definitions)
+            self._needed = self._needed | definitions
+        self._definitions = len(definitions)
 
     def _wait_for_room(self) -> bool:
         while True:
@@ -222,6 +235,9 @@ class Stream:
         fitting = items * min(target / max(seconds, 1e-9), CHUNK_BYTES / size)
         most = min(max(_GROWTH * items, self._size), _MAX_CHUNK_ITEMS)
         self._size = max(1, self._concurrency, int(min(fitting, most)))
+        if len(_last_sizes) > _MAX_LAST_SIZES:
+            _last_sizes.clear()
+        _last_sizes[self._size_key] = min(self._size, _MAX_FIRST_CHUNK_ITEMS)
 
     def on_chunk_ended(self, chunk: ChunkWork) -> None:
         self._chunks.discard(chunk)
@@ -293,6 +309,11 @@ class Stream:
         chunk = Chunk(self._id, self._function, self._takes_tuples, self._concurrency, entries)
         self._chunks.add(work := ChunkWork(setup, stored, self, start, entries))
         self.lane.send(work, QueuedCall(self._for_link[1], forms.packed(CHUNK, chunk)))
+
+
+def _key_of(function: Any) -> int:
+    function = function.func if type(function) is partial else function
+    return id(getattr(function, "__code__", function))
 
 
 def _size_of(entry: Any) -> int:

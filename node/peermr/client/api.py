@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from peermr.client.async_api import AsyncCluster, AsyncJobHandle, options_of_map, prepare
-from peermr.client.connecting import ClientSetup
+from peermr.client.client_setup import ClientSetup
 from peermr.client.inputs import AnyInput
 from peermr.client.local.sequential import ChildRun
 from peermr.client.loop_thread import LoopThread

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from peermr.client.calling import Calls
+from peermr.client.client_setup import ClientSetup
 from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.cluster_runner import ClusterRunner
-from peermr.client.connecting import ClientSetup
 from peermr.client.inputs import AnyInput, flatten
 from peermr.client.local.sequential import ChildRun
 from peermr.client.loop_thread import LoopThread

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import CoroutineType
 from typing import Any
 
 from peermr.engine.calls.awaiting import result_of, run_all
@@ -27,21 +28,27 @@ from peermr.engine.calls.forms import (
 from peermr.engine.calls.outcomes import raised, returned
 from peermr.engine.calls.seeding import SharedSeeds
 from peermr.engine.calls.telling import Teller
+from peermr.errors import Unfit
 
 
 class ChunkRun:
     def __init__(self, chunk: Chunk, function: Callable[..., Any], seeds: SharedSeeds) -> None:
         self._chunk = chunk
-        self._function = (lambda item: function(*item)) if chunk.takes_tuples else function
+        self._function: Callable[[Any], Any] = (
+            (lambda item: function(*item)) if chunk.takes_tuples else function
+        )
         self._seeds = seeds
         self._waiting: Iterator[Any] = iter(chunk.entries)
         self._begun = len(chunk.entries)  # once the others have been given back
         self._results: list[Any] = []
         self._told: list[Any] = []
         self._bytes = 0
+        self._has_lost = False  # a block, for which the client has to send the chunk again
+        self._lacks_a_module = False
         self._started = time.monotonic()
 
     def run(self) -> bytes:
+        """Its outcome. Raises Unfit if another node might do better."""
         if self._chunk.concurrency:
             self._waiting = enumerate(self._chunk.entries)
             self._results = [...] * self._begun
@@ -49,7 +56,11 @@ class ChunkRun:
             run_all([self._await_in_turn() for _ in range(calls)])
         else:
             self._call_in_turn()
-        return LOST if (LOST,) in self._results else self._report(self._results)
+        if self._has_lost:
+            return LOST
+        if self._lacks_a_module:
+            raise Unfit(self._report(self._results))
+        return self._report(self._results)
 
     def news(self) -> bytes | None:
         """On the watching thread: a report, if the client should not wait for the last one."""
@@ -66,33 +77,47 @@ class ChunkRun:
 
     def _call_in_turn(self) -> None:
         function, append, after_call = self._function, self._results.append, self._seeds.after_call
+        loads, entry_of = pickle.loads, self._entry_of
         for entry in self._waiting:
             try:
-                result = function(_item_of(entry) if type(entry) is tuple else entry)
+                is_pickled = type(entry) is tuple and len(entry) == 1
+                result = function(loads(entry[0]) if is_pickled else entry)
                 if type(result) not in NUMBERS:
-                    result = self._entry_of(result_of(result))
+                    result = entry_of(
+                        result_of(result) if type(result) is CoroutineType else result
+                    )
             except BaseException as error:
-                result = (raised(error),)
+                result = self._entry_of_error(error)
             append(result)
             after_call()
 
     async def _await_in_turn(self) -> None:
         for index, entry in self._waiting:
             try:
-                item = _item_of(entry) if type(entry) is tuple else entry
+                item = pickle.loads(entry[0]) if type(entry) is tuple and len(entry) == 1 else entry
                 self._results[index] = self._entry_of(await self._function(item))
             except BaseException as error:
-                self._results[index] = (raised(error),)
+                self._results[index] = self._entry_of_error(error)
             self._seeds.after_call()
 
     def _entry_of(self, result: Any) -> Any:
-        if type(result) in NUMBERS:
+        if type(result) in STRINGS:
+            entry = data = result
+        elif type(result) in NUMBERS:
             return result
-        entry: Any = result if type(result) in STRINGS else (returned(result),)
-        self._bytes += len(entry[0] if type(entry) is tuple else entry)
+        else:
+            entry = (data := returned(result),)
+        self._bytes += len(data)
         if self._bytes > 4 * CHUNK_BYTES:
             self._give_back()
         return entry
+
+    def _entry_of_error(self, error: BaseException) -> tuple[bytes]:
+        self._has_lost |= (outcome := raised(error)) == LOST
+        self._lacks_a_module |= isinstance(error, ModuleNotFoundError)
+        if self._has_lost or self._lacks_a_module:
+            self._give_back()
+        return (outcome,)
 
     def _give_back(self) -> bool:
         rest = len(list(self._waiting))  # no other thread runs in the middle of `list`
@@ -102,10 +127,6 @@ class ChunkRun:
     def _report(self, results: list[Any]) -> bytes:
         begun = len(results) if not self._chunk.concurrency else self._begun
         return packed(REPORT, (results[:begun], time.monotonic() - self._started))
-
-
-def _item_of(entry: tuple[Any, ...]) -> Any:
-    return pickle.loads(entry[0]) if len(entry) == 1 else entry
 
 
 class ChunkWatch:

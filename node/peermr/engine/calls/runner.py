@@ -69,20 +69,20 @@ class CallRunner:
             if payload.startswith(CHUNK):
                 return self._run_chunk(Chunk(*unpacked(payload)))
             function, args, kwargs = unpickled(payload)
+        except Unfit:
+            raise
         except InitializerError as error:
-            assert error.__cause__ is not None
-            failed = CallFailed(f"the executor's initializer raised {summarize(error.__cause__)}")
-            failed.__cause__ = error.__cause__
-            return raised(failed)
+            cause = error.__cause__ or error
+            failed = CallFailed(f"the executor's initializer raised {summarize(cause)}")
+            failed.__cause__ = cause
+            return _outcome_of(failed, is_unfit=isinstance(cause, ModuleNotFoundError))
         except BaseException as error:
             error.add_note("A worker could not unpickle the call's function or its arguments.")
-            if isinstance(error, ImportError | NodeError):
-                raise Unfit(raised(error)) from None
-            return raised(error)
+            return _outcome_of(error, is_unfit=isinstance(error, ImportError | NodeError))
         try:
             result = result_of(function(*args, **kwargs))
         except BaseException as error:
-            return raised(error)
+            return _outcome_of(error, is_unfit=isinstance(error, ModuleNotFoundError))
         return returned(result)
 
     def _load(self, setup: PackedSetup) -> None:
@@ -102,6 +102,12 @@ class CallRunner:
             self._undo.callback(self._watch.close)
         with self._watch.watching(run):
             return run.run()
+
+
+def _outcome_of(error: BaseException, *, is_unfit: bool) -> bytes:
+    if is_unfit:
+        raise Unfit(raised(error)) from None
+    return raised(error)
 
 
 def _keep(recent: dict[str, Any], key: str, value: object) -> None:

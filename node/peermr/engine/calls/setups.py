@@ -60,7 +60,7 @@ class LoadedSetup:
         code, environment = setup.code, self._environment | setup.environment
         if code.folder and not sees_folder(code.folder, may_have_restarted=True):
             code = replace(code, folder=None)
-        entry = self._unload.enter_context(
+        self._entry = entry = self._unload.enter_context(
             loaded_code(code, self._scratch, self._slot, environment, self._generators)
         )
         self._unload.enter_context(running(TaskInfo(slot=self._slot)))
@@ -79,7 +79,8 @@ class LoadedSetup:
     def _add(self, setup: PackedSetup) -> None:
         """Take in more definitions. What the initializer and earlier calls have set stays."""
         assert self._setup is not None
-        (entry := self._scratch / "added").write_bytes(setup.code.files[setup.code.entry])
+        (entry := self._entry).unlink()  # processes that calls spawn read it too
+        entry.write_bytes(setup.code.files[setup.code.entry])
         modules = [sys.modules[name] for name in self._setup.modules if name in sys.modules]
         values = [*forms.definitions.values(), *(v for m in modules for v in vars(m).values())]
         own = self._setup.modules
