@@ -51,15 +51,34 @@ def test_a_deeply_nested_message_is_a_peer_error():
         wire.unpack_message(b"\x92" + b"\x91" * 1000 + b"\x01\x01")
 
 
+FIRST = {"step": 0, "maps": 1, "reducers": 2, "inputs": [{"maps": [0, 1], "splits": [0, 1]}]}
+
+
+@pytest.mark.parametrize(
+    ("inputs", "cause"),
+    [
+        ([], "has no input"),
+        ([{"maps": [0, 4], "stage": 1}], "nor an earlier stage"),
+        ([{"maps": [0, 2], "splits": [0, 2]}], "neither the job's splits"),
+        ([{"maps": [2, 6], "stage": 0}], "maps that it does not have"),
+        ([{"maps": [0, 3], "stage": 0}], "cannot share 2 pieces among 3 maps"),
+        ([{"maps": [0, 2], "splits": [0, 1]}], "cannot share 1 pieces among 2 maps"),
+    ],
+)
+def test_a_stage_whose_inputs_do_not_fit_is_refused(inputs, cause):
+    second = {"step": 1, "maps": 4, "reducers": 0, "inputs": inputs}
+    with pytest.raises(wire.PeerError, match=cause):
+        wire.unpack_message(altered_submit(stages=[FIRST, second]))
+
+
 @pytest.mark.parametrize(
     "changes",
     [
         {"id": "../elsewhere"},
         {"id": "job\n"},
         {"stages": []},
-        {"stages": [{"step": 0, "maps": 2, "reducers": 1}]},
-        {"stages": [{"step": 1, "maps": 1, "reducers": 1}]},
-        {"stages": [{"step": 0, "maps": 1, "reducers": 10**9}]},
+        {"stages": [FIRST | {"step": 1}]},
+        {"stages": [FIRST | {"reducers": 10**9}]},
         {"splits": [[[1, 0, 10]]]},
         {"memory_bytes": "much"},
     ],
