@@ -75,6 +75,16 @@ class TestParallel:
 
         assert {len(each) for each in Parallel()(delayed(outer)(3) for _ in range(6))} == {1}
 
+    def test_calls_write_to_a_memmap_and_read_one(self, tmp_path):
+        def copy(source, target, n):
+            target[:] = source[n]
+
+        np.save(tmp_path / "source.npy", np.arange(100_000))
+        source = np.load(tmp_path / "source.npy", mmap_mode="r")
+        target = np.memmap(tmp_path / "target", int, "w+", shape=(4, 2))
+        Parallel()(delayed(copy)(source, target[n], n) for n in range(4))
+        assert target.tolist() == [[n, n] for n in range(4)]
+
     def test_a_large_array_is_stored_once_and_again_after_a_change(self, monkeypatch):
         stored, reduce_large = [], joblib_backend.reduce_large
 

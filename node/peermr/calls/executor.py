@@ -13,6 +13,7 @@ from peermr.calls.dispatcher import Dispatcher
 from peermr.calls.futures import Submitter
 from peermr.calls.iterating import Pieces, results_of
 from peermr.calls.streams import Stream
+from peermr.job.definition import is_async
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,6 +39,7 @@ class Executor(concurrent.futures.Executor):
         self._lane = dispatcher.new_lane(max_workers)
         self._lane.is_awaited_at_exit = True
         self._submitter = Submitter(self._lane, dispatcher.payloads, self._setups)
+        self._has_limit = max_workers is not None
         self._is_shut_down = False
 
     @property
@@ -80,7 +82,16 @@ class Executor(concurrent.futures.Executor):
         self._check()
         deadline = None if timeout is None else time.monotonic() + timeout
         pieces: Pieces = SimpleQueue()
-        stream = Stream(self._lane, self._setups, fn, iterables, pieces.put, is_eager=True)
+        concurrency = 1 if self._has_limit and is_async(fn) else None
+        stream = Stream(
+            self._lane,
+            self._setups,
+            fn,
+            iterables,
+            pieces.put,
+            is_eager=True,
+            concurrency=concurrency,
+        )
         results = results_of(stream, pieces, deadline=deadline)
         if buffersize is None:
             stream.read_now()

@@ -1,12 +1,15 @@
 """`cluster.joblib_backend()`."""
 
+import sys
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from queue import Queue
 from typing import Any
 
+from joblib._memmapping_reducer import _get_backing_memmap, _reduce_memmap_backed
 from joblib.parallel import (
     AutoBatchingMixin,
     FallbackToBackend,
@@ -18,6 +21,7 @@ from peermr.calls.dispatcher import Dispatcher
 from peermr.calls.futures import Submitter
 from peermr.engine.calls.threads import with_threads
 from peermr.job.sharing.large import reduce_large
+from peermr.job.variables.looking import is_a
 
 
 class JoblibBackend(ParallelBackendBase):  # type: ignore[misc]
@@ -60,6 +64,8 @@ class _OneParallel(AutoBatchingMixin, JoblibBackend):  # type: ignore[misc]
         return self.effective_n_jobs(n_jobs)
 
     def start_call(self) -> None:
+        # joblib keeps the batches that a failed run had prepared, and would mix them into this one.
+        self.parallel._ready_batches = Queue()
         dispatcher = self._dispatcher
         self._lane = dispatcher.new_lane(
             None if self._n_jobs == -1 else self.effective_n_jobs(self._n_jobs)
@@ -112,7 +118,15 @@ class _LargeOnce:
         known, number = self._known, id(value)
         if number in known and known[number][0]() is value:
             return known[number][1]
-        if (reduced := reduce_large(value)) is not None:
+        is_array = is_a(value, getattr(sys.modules.get("numpy"), "ndarray", ()))
+        if (
+            is_array
+            and (mapped := _get_backing_memmap(value)) is not None
+            and mapped.mode in ("r+", "w+")
+        ):
+            return _reduce_memmap_backed(value, mapped)  # joblib's users collect results so
+        plain = value.__array__() if type(value).__name__ == "memmap" else value
+        if (reduced := reduce_large(plain)) is not None:
             with suppress(TypeError):
                 known[number] = weakref.ref(value, lambda _: known.pop(number, None)), reduced
         return reduced

@@ -10,10 +10,12 @@ wait to be taken, so each part of the way has a bound.
 import heapq
 import os
 import threading
+from bisect import bisect
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from functools import partial
-from itertools import islice
+from itertools import accumulate, islice, repeat, starmap
 from typing import Any, NamedTuple
 
 from peermr.calls.chunks import ChunkWork, Piece
@@ -88,7 +90,7 @@ class Stream:
         # The reader adds to these, and the thread takes from them.
         self._pickler, self._definitions = self._payloads.new_pickler(), 0  # how many it has met
         self._stored_of_item: list[Stored] = []
-        self._ready: list[Any] = []
+        self._ready: deque[Any] = deque()
         self._stored_by_item: dict[int, list[Stored]] = {}
         self._read = self._read_bytes = 0
         self._end_of_input: End | None = None
@@ -100,7 +102,7 @@ class Stream:
         self._most_read_bytes = _MAX_WAITING_BYTES
         # The thread's own.
         self._chunks: set[ChunkWork] = set()
-        self._again: list[tuple[int, list[Any]]] = []  # a heap of chunks that were given back
+        self._again: list[tuple[int, list[Any]]] = []  # a heap of items that were given back
         self._sent = self._sent_bytes = self._delivered = self._consumed = self._held_bytes = 0
         self._early: dict[int, Piece] = {}
         self.has_ended = False
@@ -222,13 +224,14 @@ class Stream:
             self._deliver(next_piece)
 
     def on_given_back(self, start: int, entries: list[Any], *, alone: bool) -> None:
-        """What made their chunk late may well lie in the first of them too."""
-        done = 0
-        while done < len(entries) and not self.has_ended:
-            size = 1 if alone or done < 2 * self.lane.slots else min(done, self._size)
-            size = max(size, 0 if alone else self._concurrency)
-            heapq.heappush(self._again, (start + done, entries[done : done + size]))
-            done += size
+        """The first go alone in any case, since slow items tend to be neighbours."""
+        if self.has_ended:
+            return
+        singles = len(entries) if alone else 0 if self._concurrency else 2 * self.lane.slots
+        for index, entry in enumerate(entries[:singles], start):
+            heapq.heappush(self._again, (index, [entry]))
+        if rest := entries[singles:]:
+            heapq.heappush(self._again, (start + singles, rest))
 
     def on_measured(self, items: int, seconds: float, size: int) -> None:
         target = ASYNC_CHUNK_SECONDS if self._concurrency else CHUNK_SECONDS
@@ -260,7 +263,7 @@ class Stream:
         slots = self.lane.slots
         room = _CHUNKS_PER_SLOT * slots
         while self._again and len(self._chunks) < room:
-            self._send(*heapq.heappop(self._again))
+            self._send_again()
         share = -(-len(self._ready) // slots)
         while self._ready and len(self._chunks) < room and self._may_send_more(slots):
             is_full = len(self._ready) >= self._size or self._read >= self._most_read
@@ -286,19 +289,23 @@ class Stream:
         if self._read < self._most_read:
             self._has_room.set()
 
+    def _send_again(self) -> None:
+        start, entries = heapq.heappop(self._again)
+        if rest := entries[self._size :]:
+            heapq.heappush(self._again, (start + self._size, rest))
+        self._send(start, entries[: self._size])
+
     def _send_ready(self, count: int) -> None:
-        entries = self._ready[:count]
+        count = min(count, len(self._ready))
+        entries = list(starmap(self._ready.popleft, repeat((), count)))
         if self._read_bytes > self._sent_bytes:
-            size = 0
-            for taken, entry in enumerate(entries, 1):
-                size += _size_of(entry)
-                if size > CHUNK_BYTES:
-                    del entries[taken:]
-                    break
-            self._sent_bytes += size
-        del self._ready[: len(entries)]
-        self._sent += len(entries)
-        self._send(self._sent - len(entries), entries)
+            sizes = list(accumulate(map(_size_of, entries)))
+            count = min(count, bisect(sizes, CHUNK_BYTES) + 1)
+            self._ready.extendleft(reversed(entries[count:]))
+            self._sent_bytes += sizes[count - 1]
+            self._size = max(count, self._concurrency) if count < len(entries) else self._size
+        self._sent += count
+        self._send(self._sent - count, entries[:count])
 
     def _send(self, start: int, entries: list[Any]) -> None:
         stored = list(self._stored)

@@ -12,7 +12,7 @@ from peermr.engine.calls.forms import CHUNK, Chunk, PackedSetup, unpacked, unpic
 from peermr.engine.calls.outcomes import raised, returned
 from peermr.engine.calls.seeding import SharedSeeds
 from peermr.engine.calls.setups import InitializerError, LoadedSetup
-from peermr.engine.calls.telling import Tell, Teller
+from peermr.engine.calls.telling import Tell, workers_teller
 from peermr.errors import CallFailed, NodeError, Unfit
 from peermr.job.environment import Environment
 from peermr.job.tracebacks import summarize
@@ -28,7 +28,7 @@ class CallRunner:
         self._unloaded: PackedSetup | None = None  # that of the batch, until a call has loaded it
         self._functions: dict[str, Callable[..., Any]] = {}
         self._seeds = SharedSeeds()
-        self._teller = Teller()
+        self._teller = workers_teller()
         self._watch: ChunkWatch | None = None
         self._undo = ExitStack()
         self._undo.enter_context(redirect_stderr(self._teller.as_text()))

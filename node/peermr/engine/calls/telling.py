@@ -1,5 +1,6 @@
 """What a call tells its client before it ends: its stderr, and reports on a chunk."""
 
+import functools
 import io
 import os
 import threading
@@ -46,3 +47,9 @@ class Teller(io.RawIOBase):
 
     def as_text(self) -> io.TextIOWrapper:
         return io.TextIOWrapper(self, "utf-8", "backslashreplace", line_buffering=True)
+
+
+@functools.cache
+def workers_teller() -> Teller:
+    """One for life, since a log handler keeps the stderr that it found."""
+    return Teller()
