@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from peermr.plan.scans import with_scans
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Tally
 from peermr_protocol.records.spec import (
@@ -20,6 +21,8 @@ from peermr_protocol.records.spec import (
     Stage,
     StageInput,
 )
+
+SCAN = -1  # in place of an input's number
 
 
 class Read(NamedTuple):
@@ -36,6 +39,7 @@ class JobPlan:
     maps: int = 4
     reducers: tuple[int, ...] = (2,)  # for each step; 0 makes it map-only
     sampled: tuple[int, ...] = ()  # the steps with a sampling stage
+    scanned: bool = False  # each of the source's splits is scanned first, and read with its scan
     shares: int = 1  # maps for each part of the step before; with no reducer, they are joined
     # By step, if it reads anything but the step before it. Its first input has maps of its own.
     reads: dict[int, tuple[Read, ...]] = field(default_factory=dict)
@@ -88,7 +92,11 @@ class FakeJob:
         parent, name = "s3://bucket" if plan.on_s3 else "/shared", plan.output or id
         self.output, self.control = f"{parent}/{name}", f"{parent}/.peermr/{name}"
         self.has_lost_its_claim = False
-        self.stages = tuple(_stages(plan))
+        starts = range(0, plan.maps * BLOCK_BYTES, BLOCK_BYTES)
+        splits = [Split(0, start, start + plan.split_bytes) for start in starts]
+        self._splits, self.stages = with_scans(
+            tuple(zip(splits)), _stages(plan), splits if plan.scanned else ()
+        )
         self.input_blocks = () if plan.input_visible else tuple(f"in-{n}" for n in range(plan.maps))
         self.code_blocks = ()
         if plan.code_bytes > timing.BULK_BYTES:
@@ -115,15 +123,13 @@ class FakeJob:
     def make_spec(self, now, claim):
         plan = self.plan
         source = Source("/in", plan.maps * BLOCK_BYTES, "1", blocks=self.input_blocks or None)
-        starts = range(0, source.size, BLOCK_BYTES)
-        splits = [(Split(0, start, start + plan.split_bytes),) for start in starts]
         self.spec = JobSpec(
             self.id,
             self.id,
             now,
             Code("file", "job.py", {"job.py": bytes(plan.code_bytes)}),
             (source,),
-            tuple(splits),
+            self._splits,
             self.stages,
             claim,
             claim_visible=plan.claim_visible,
@@ -157,7 +163,12 @@ class FakeJob:
                 datum = self._data[content]
                 due = (), maps
                 if datum.kind == "map":
-                    due = tuple(self._due_inputs(stage, datum.index, made)), ()
+                    inputs = list(self._due_inputs(stage, datum.index, made))
+                    starts = [start for _, part, start, _ in inputs if part is None]
+                    if self.plan.scanned and number and starts:
+                        scans = made[0][: max(starts) // BLOCK_BYTES + 1]
+                        inputs[:0] = [(SCAN, part, 0, 0) for part in scans]
+                    due = tuple(inputs), ()
                 assert (datum.inputs, datum.regions) == due, f"{datum} read the wrong input"
                 assert datum.counters == counters, f"{datum} saw another run's counters"
                 if stage.kind != "sampling":
@@ -173,7 +184,7 @@ class FakeJob:
             if index not in readers:
                 continue
             if given.stage is None:
-                starts = (n * BLOCK_BYTES for n in range(*given.splits))
+                starts = (n % self.plan.maps * BLOCK_BYTES for n in range(*given.splits))
                 pieces = [(None, start, start + self.plan.split_bytes) for start in starts]
             else:
                 shares = 1 if given.whole else max(len(readers) // len(made[given.stage]), 1)

@@ -202,6 +202,7 @@ class Story:
             maps=random.randint(1, 7),
             reducers=tuple(random.choice([0, 1, 2, 3, 5, 9]) for _ in range(steps)),
             sampled=tuple(step for step in range(steps) if random.random() < 0.3),
+            scanned=random.random() < 0.15,
             random=random.choice([(), (), ("map",), ("map",), ("reduce",), ("map", "reduce")]),
             task_seconds=min(self._seconds / steps * random.choice([0.02, 0.1, 0.2]), 2.0),
             shares=random.choice([1, 1, 2]),

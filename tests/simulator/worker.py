@@ -15,7 +15,7 @@ from peermr_protocol.records.attempts import Failure, FinishedMap, MapOutput, Pa
 from peermr_protocol.records.bulk import bulk_blocks
 from peermr_protocol.records.spec import BLOCK_BYTES
 from tests.simulator.clock import Process, sleep
-from tests.simulator.jobs import blocks_of, content_of
+from tests.simulator.jobs import SCAN, blocks_of, content_of
 
 CORRUPT = b"corrupt"
 HANG_SECONDS = 1e6
@@ -232,6 +232,7 @@ class SimulatedWorker:
             (piece.input, self._read_part(store, order, piece.part), piece.start, piece.end)
             for piece in order.pieces
         ]
+        inputs += [(SCAN, self._read_part(store, order, each.part), 0, 0) for each in order.scans]
         for number, [split] in spec.splits_of(spec.stages[attempt.stage], attempt.index):
             if blocks := spec.sources[split.source].blocks:
                 self._borrow([blocks[split.start // BLOCK_BYTES]], order.holders)

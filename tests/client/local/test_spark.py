@@ -1,6 +1,7 @@
 """`run --engine spark`. The tests that are marked share one Spark, on loopback."""
 
 import ast
+import gzip
 import json
 import shlex
 import shutil
@@ -131,6 +132,14 @@ def test_an_example_writes_the_same_bytes(on_spark, name):
     docstring = ast.get_docstring(ast.parse((EXAMPLES / f"{name}.py").read_bytes()))
     _, _, *arguments = shlex.split(docstring.splitlines()[-1])
     assert_same_as_on_peermr(on_spark, *arguments, "-m", "3", "-r", "2")
+
+
+@pytest.mark.spark
+def test_one_compressed_file_is_split(on_spark):
+    Path("in.gz").write_bytes(gzip.compress(b"".join(b"w%d x\n" % n for n in range(9999))))
+    write("upper.py", "def mapper(offset, line):\n    yield offset, line.upper()\n")
+    assert_same_as_on_peermr(on_spark, "upper.py", "in.gz", "-m", "4")
+    assert [bool(part) for part in read_parts("theirs")] == [True] * 4
 
 
 @pytest.mark.spark

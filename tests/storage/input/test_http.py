@@ -13,6 +13,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+import peermr
 from peermr.errors import NodeError, Refused
 from peermr.storage import outages, ranges
 from peermr.storage.input.sources import is_visible, list_inputs, open_source
@@ -241,3 +242,15 @@ def test_a_job_fetches_what_it_reads_about_once(
     assert values_of(f"{site.url}/{name}", **options) == values_of(name, **options)
     assert sum(site.sent) < (share + 0.2) * len(site.data)
     assert len(site.sent) < 80
+
+
+def test_a_file_that_comes_only_whole_is_split_after_one_task_has_fetched_it(site, tmp_path):
+    site.habits = set()
+    site.data = b"a,b\n" + b'1,"x\n2,y"\n' * 500
+    output, flags = tmp_path / "out", {"input_format": "csv", "output_format": "jsonl"}
+    job = peermr.Job(mapper=lambda offset, row: [(offset, row["b"])])
+    with peermr.connect(slots=2) as cluster:
+        result = cluster.run(job, f"{site.url}/a.csv", output=output, maps=20, **flags)
+    assert list(result) == [(4 + 10 * n, "x\n2,y") for n in range(500)]
+    assert len(list(output.glob("part-*"))) == 20
+    assert len(site.sent) < 10

@@ -1,4 +1,8 @@
+import itertools
+import os
+import resource
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -32,3 +36,18 @@ def test_small_objects_are_fetched_once_each_and_together_and_a_change_is_still_
         file.read()
     assert sorted(requests) == [f"GET {name}" for name in [*names, names[-1]]]
     assert not together.broken
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="this system takes no hints")
+@pytest.mark.parametrize(("disk_reads", "hints"), [(0, 0), (8, 3)])
+def test_later_files_are_hinted_at_once_the_disk_is_read(tmp_path, monkeypatch, disk_reads, hints):
+    for number in range(5):
+        (tmp_path / str(number)).write_text("a")
+    sources, hinted, counts = list_inputs(str(tmp_path)), [], itertools.count(0, disk_reads)
+    monkeypatch.setattr(resource, "getrusage", lambda _: SimpleNamespace(ru_inblock=next(counts)))
+    monkeypatch.setattr(os, "posix_fadvise", lambda *arguments: hinted.append(arguments))
+    ahead = ReadAhead("job", sources, None)
+    for source in sources:
+        with ahead.open(source) as file:
+            assert file.read() == b"a"
+    assert len(hinted) == hints
