@@ -20,6 +20,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from msgspec.structs import asdict
+
 # Nearly every job needs these two, so they load once here, and not in each worker.
 import peermr.formats.text
 import peermr.job.travel.pickled  # noqa: F401
@@ -128,14 +130,14 @@ class ForkServer:
 
     def _be_template(self, number: int, control: socket.socket, order: int) -> None:
         """It just ends if anything is amiss. Each worker then meets that in its own import."""
-        from peermr.daemon.workers.shared_imports import import_for_forks
+        from peermr.job.shared_imports import import_for_forks
 
         imports: Imports = wire.unpack(os.pread(order, os.fstat(order).st_size, 0), Imports)
         os.close(order)
         _print_to(os.memfd_create("printed"))
         self._prepare()
         gc.disable()  # imports make no garbage, and looking for it slows them
-        with import_for_forks(imports, self._folder.root) as reseed:
+        with import_for_forks(**asdict(imports), spare_folder=self._folder.root) as reseed:
             flush_output()
             printed = os.pread(1, _MAX_PRINTED_BYTES, 0)
 

@@ -2,6 +2,9 @@
 
 Starting Python takes longer than a small job does, so a helper stays, and has a child waiting.
 Its standard input and output are a socket to the client, on which it first says its pid.
+
+A child first imports the libraries that the job file begins with. If it is then still safe to fork,
+it serves in the helper's place, for as long as the requests need just those.
 """
 
 import atexit
@@ -17,13 +20,27 @@ import tempfile
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Any, NoReturn
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from peermr.errors import Refused
 from peermr.job.environment import Environment, SecretFilter, applied
 
+if TYPE_CHECKING:
+    from peermr.job.travel.apart import Preimport
+
 _HELPER = "import gc; gc.disable(); import peermr.job.travel.helper as h; h.helper_main()"
 _ASKED = b"?"  # a child that ends without it got no request, and must cause no reply
+_ASK_AGAIN = b"!"
+
+
+class _Request(NamedTuple):
+    folder: str
+    search_path: list[str]
+    variables: dict[str, str]  # the client's
+    environment: Environment  # the job's
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]  # the first is the job file
+    may_preimport: bool = True
 
 
 class _Helper:
@@ -93,10 +110,12 @@ def in_a_child(
 ) -> Any:
     """`function(path, *more)`, in the caller's folder and with its variables and import path."""
     search_path = [os.path.abspath(entry) for entry in sys.path]
-    process = (os.getcwd(), search_path, dict(os.environ), environment)
+    arguments = (os.fspath(path), *more)
+    request = _Request(os.getcwd(), search_path, dict(os.environ), environment, function, arguments)
     helper = _take_a_helper()
     try:
-        status, printed, answer = helper.ask((*process, function, (os.fspath(path), *more)))
+        requests = (request, request, request._replace(may_preimport=False))
+        status, printed, answer = next(filter(None, map(helper.ask, requests)))
     except BaseException as error:
         helper.end()
         if isinstance(error, OSError | EOFError):
@@ -127,39 +146,66 @@ def helper_main() -> None:
     """Serve one request at a time, until the client hangs up."""
     import peermr.job.travel.apart  # noqa: F401 (what is asked for)
 
-    gc.freeze()  # or each child's collector would touch, and so copy, all of these pages
-    gc.enable()
     with suppress(ConnectionError):
         os.write(1, pickle.dumps(os.getpid()))
-        while True:
-            # Files and not pipes, which a process that the job starts could hold open.
-            with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as answer:
-                if (pid := os.fork()) == 0:
-                    _answer_next_request(printed, answer)
-                status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-                printed.seek(0)
-                answer.seek(0)
-                if answer.read(len(_ASKED)) != _ASKED:
-                    return
-                pickle.dump((status, printed.read(), answer.read()), sys.stdout.buffer)
-                sys.stdout.flush()
+        _serve()
 
 
-def _answer_next_request(printed: IO[bytes], answer: IO[bytes]) -> NoReturn:
+def _serve(imported: "Preimport | None" = None, first: _Request | None = None) -> None:
+    """With libraries `imported`, it returns at the first request that they do not fit."""
+    gc.freeze()  # or each child's collector would touch, and so copy, all of these pages
+    gc.enable()
+    while True:
+        # Files and not pipes, which a process that the job starts could hold open.
+        with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as answer:
+            if (pid := os.fork()) == 0:
+                _answer_next_request(printed, answer, imported, first)
+            first, status = None, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            printed.seek(0)
+            answer.seek(0)
+            mark = answer.read(len(_ASKED))
+            if not mark or (mark == _ASK_AGAIN and imported):
+                return
+            reply = (status, printed.read(), answer.read()) if mark == _ASKED else None
+            pickle.dump(reply, sys.stdout.buffer)
+            sys.stdout.flush()
+
+
+def _answer_next_request(
+    printed: IO[bytes], answer: IO[bytes], imported: "Preimport | None", request: _Request | None
+) -> NoReturn:
+    from peermr.job.travel.apart import Preimport
+
     try:
         os.dup2(printed.fileno(), 1)
         os.dup2(printed.fileno(), 2)
-        request = pickle.load(sys.stdin.buffer)
+        request = request or pickle.load(sys.stdin.buffer)
         os.write(answer.fileno(), _ASKED)
-        folder, sys.path[:], clients_environment, environment, function, arguments = request
+        channel, path = os.dup(0), request.arguments[0]
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.chdir(folder)
-        if os.environ != clients_environment:
+        os.chdir(request.folder)
+        sys.path[:] = request.search_path
+        if os.environ != request.variables and not imported:
             os.environ.clear()
-            os.environ.update(clients_environment)
+            os.environ.update(request.variables)
+        needed = Preimport(path, request.search_path, request.variables, request.environment)
+        if imported:
+            if not imported.fits(needed):
+                _have_it_asked_again(answer)
+            imported.reseed()
+        elif request.may_preimport and (sharing := needed.run()) != "not shared":
+            if sharing == "shared":
+                os.pwrite(answer.fileno(), _ASK_AGAIN, 0)
+                sys.stdout.flush()
+                os.dup2(channel, 0)
+                os.dup2(channel, 1)
+                os.close(channel)
+                _serve(needed, request)
+            _have_it_asked_again(answer)
+        os.close(channel)
         try:
-            with applied(environment):
-                outcome = function(*arguments)
+            with applied(request.environment):
+                outcome = request.function(*request.arguments)
         except Refused as error:
             outcome = error
         answer.write(pickle.dumps(outcome))
@@ -172,3 +218,8 @@ def _answer_next_request(printed: IO[bytes], answer: IO[bytes]) -> NoReturn:
             sys.stderr.flush()
         finally:
             os._exit(1)  # the job may have started threads that never end
+
+
+def _have_it_asked_again(answer: IO[bytes]) -> NoReturn:
+    os.pwrite(answer.fileno(), _ASK_AGAIN, 0)
+    os._exit(1)

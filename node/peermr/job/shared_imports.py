@@ -12,19 +12,19 @@ import random
 import signal
 import sys
 import tempfile
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from peermr.daemon.workers.fork_control import Imports
 from peermr.job import scopes
-from peermr.job.environment import applied
+from peermr.job.environment import Environment, applied
 from peermr.job.travel.modules import is_reserved
 from peermr.job.variables.generators import controls, generator_kind
 from peermr.storage.files import unique_name
 from peermr.storage.folders import sees_folder
+from peermr_protocol.records.spec import Folder
 
 # Arrow's allocator has this one on some machines, and does without it in a fork.
 _HARMLESS_THREAD = "jemalloc_bg_thd\n"
@@ -40,12 +40,18 @@ class NotShared(Exception):
 
 
 @contextmanager
-def import_for_forks(imports: Imports, spare_folder: Path) -> Iterator[Callable[[], None]]:
+def import_for_forks(
+    modules: Iterable[str],
+    environment: Environment,
+    own_modules: Container[str],
+    folder: Folder | None,
+    spare_folder: Path,
+) -> Iterator[Callable[[], None]]:
     """Gives a function that each fork must call. Raises NotShared, or what an import raises."""
-    with applied(imports.environment):
-        before, watch = _held(), _Watch(imports.own_modules)
-        with watch.watching(), _working_folder(imports, spare_folder):
-            for name in imports.modules:
+    with applied(environment):
+        before, watch = _held(), _Watch(own_modules)
+        with watch.watching(), _working_folder(folder, spare_folder):
+            for name in modules:
                 module, _, last = name.rpartition(".")
                 __import__(module, fromlist=[last]) if module else importlib.import_module(name)
         generators = watch.unseeded_generators()
@@ -88,11 +94,11 @@ def _try_a_fork() -> None:
 
 
 @contextmanager
-def _working_folder(imports: Imports, spare_folder: Path) -> Iterator[None]:
-    if imports.folder is not None:
-        if not sees_folder(imports.folder, may_have_restarted=True):
+def _working_folder(folder: Folder | None, spare_folder: Path) -> Iterator[None]:
+    if folder is not None:
+        if not sees_folder(folder, may_have_restarted=True):
             raise NotShared("the caller's folder is out of sight")
-        with chdir(imports.folder.path):
+        with chdir(folder.path):
             yield
         return
     # Each worker will have a folder of its own. This one holds nothing and takes nothing, and a
