@@ -80,6 +80,10 @@ class WarmProcess:
     def end(self, source: bytes) -> bool:
         """Once the program is unloaded. False if it has left something that cannot be undone."""
         self._set_by_loads = self._set_by_loads or {}
+        try:
+            write_settings(changes(read_settings(), self._settings))
+        except Exception:  # such as a limit that cannot be raised again
+            return False
         own = {n: m for n, m in modules_since(self._modules).items() if is_own_module(n, m)}
         if (
             any(str(getattr(each, "__file__", "")).endswith(".so") for each in own.values())
@@ -87,10 +91,6 @@ class WarmProcess:
             or (_has_children() and not self._has_lasting_children)
             or self._patches.has_any(source)
         ):
-            return False
-        try:
-            write_settings(changes(read_settings(), self._settings))
-        except Exception:  # such as a limit that cannot be raised again
             return False
         for name in own:
             del sys.modules[name]

@@ -1,0 +1,214 @@
+"""Jobs of one connection share workers, and each gives what it would give in a new one."""
+
+import os
+import sys
+import textwrap
+
+import psutil
+import pytest
+
+import peermr
+from tests.support.engine import write_job
+from tests.support.nodes import is_alive, wait_until
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with peermr.connect(slots=1) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def run(cluster, tmp_path):
+    """Run a job file that ends in an expression. Gives its worker's pid, and that value."""
+
+    def run(code, **options):
+        *top, last = textwrap.dedent(code).strip().splitlines()
+        text = "\n".join(["import os, sys, peermr", *top, ""])
+        text += f"def mapper(key, item): yield os.getpid(), ({last})\n"
+        (pair,) = cluster.run(write_job(tmp_path, text), peermr.items([0]), **options)
+        return pair
+
+    return run
+
+
+MODEL = """
+    import os, helper
+    SIZE = 1
+    @peermr.per_worker
+    def model(name):
+        return os.urandom(8), SIZE, helper.used()
+    model("a")
+"""
+HELPER = "def used(): return 1\ndef other(): return 1\n"
+
+
+def test_a_result_lasts_while_its_code_globals_and_arguments_are_the_same(run, tmp_path):
+    write_job(tmp_path, HELPER, "helper.py")
+    pid, first = run(MODEL)
+    write_job(tmp_path, HELPER.replace("other(): return 1", "other(): return 2"), "helper.py")
+    assert run(MODEL + "    [model('a')][0]") == (pid, first)
+    _, other_argument = run(MODEL.replace('"a"', '"b"'))
+    assert other_argument != first
+    assert run(MODEL) == (pid, first)
+    assert run(MODEL.replace("SIZE = 1", "SIZE = 2"))[1][1:] == (2, 1)
+    write_job(tmp_path, HELPER.replace("used(): return 1", "used(): return 3"), "helper.py")
+    again, last = run(MODEL)
+    assert (again, last[1:]) == (pid, (1, 3))
+
+
+@pytest.mark.parametrize(
+    ("top", "reading"),
+    [
+        ("", "open(os.path.join('{folder}', 'data.txt')).read()"),
+        ("FILES = ['data.txt']", "os.popen('cat data.txt').read()"),
+        ("DATA = '{folder}/data.txt'", "os.popen('cat ' + DATA).read()"),
+        ("", "__import__('data').TEXT"),
+    ],
+    ids=["opened", "side file", "named", "imported"],
+)
+def test_a_result_is_made_again_when_a_file_behind_it_changes(run, tmp_path, top, reading):
+    code = f"{top}\n@peermr.per_worker\ndef read(): return {reading}, os.urandom(8)\nread()"
+    results = []
+    for text in ("one", "one", "two"):
+        if not results or text != results[-1][1][0]:
+            (tmp_path / "data.txt").write_text(text)
+            (tmp_path / "data.py").write_text(f"TEXT = {text!r}")
+        results.append(run(code.format(folder=tmp_path)))
+    assert results[0] == results[1]
+    assert (results[2][0], results[2][1][0]) == (results[0][0], "two")
+
+
+def test_a_file_that_the_function_writes_to_is_no_reason_to_run_it_again(run, tmp_path):
+    code = f"""
+        LOG = "{tmp_path}/log"
+        @peermr.per_worker
+        def model(): print("ran", file=open(LOG, "a"), flush=True)
+        model()
+    """
+    run(code)
+    with open(tmp_path / "log", "a") as log:
+        print("another worker", file=log)
+    run(code)
+    assert (tmp_path / "log").read_text() == "ran\nanother worker\n"
+
+
+def test_changed_functions_globals_and_classes_of_a_script_are_seen(cluster):
+    class Scale:
+        factor, gone = 2, True
+
+    offset = 0
+
+    def function(item):
+        return os.getpid(), item * Scale.factor + offset, hasattr(Scale, "gone")
+
+    ((pid, *first),) = cluster.map(function, [1])
+    Scale.factor, offset = 3, 10
+    del Scale.gone
+    assert (first, *cluster.map(function, [1])) == ([2, True], (pid, 13, False))
+
+
+CHANGES = {
+    "os.environ.update(LEFT='x', TZ='Asia/Tokyo'), time.tzset()": "os.getenv('LEFT'), time.tzname",
+    "os.chdir('/')": "os.getcwd() == '/'",
+    "sys.path.append('/left')": "'/left' in sys.path",
+    "sys.setrecursionlimit(77_777)": "sys.getrecursionlimit()",
+    "os.umask(0o123)": "os.umask(0o22)",
+    "signal.signal(signal.SIGALRM, print), signal.alarm(600)": "signal.alarm(0), signal.getsignal(14)",
+    "setattr(sys, 'stdout', None)": "sys.stdout is None",
+    "warnings.simplefilter('error')": "warnings.filters[0][0]",
+    "logging.basicConfig(level=5)": "logging.root.level, len(logging.root.handlers)",
+    "setattr(decimal.getcontext(), 'prec', 3)": "str(decimal.Decimal(1) / 3)",
+    "csv.register_dialect('left')": "csv.list_dialects()",
+    "multiprocessing.set_start_method('spawn')": "multiprocessing.get_start_method(True)",
+    "numpy.set_printoptions(precision=1), numpy.seterr(all='raise')": "repr(numpy.ones(1) / 3), numpy.geterr()",  # noqa: E501
+    "pandas.set_option('display.max_rows', 2)": "str(pandas.Series(range(9)))",
+}
+
+
+def test_what_a_job_does_to_the_process_is_undone(run):
+    pytest.importorskip("pandas")
+    top = "import csv, decimal, logging, multiprocessing, signal, time, warnings, numpy, pandas\n"
+    looking = top + ", ".join(CHANGES.values())
+    _, before = run(looking)
+    pid, changed = run(f"{top}[{', '.join(CHANGES)}] and ({', '.join(CHANGES.values())})")
+    assert [value for value, old in zip(changed, before, strict=True) if value == old] == []
+    assert run(looking) == (pid, before)
+
+
+def test_a_seeded_generator_is_not_left_to_the_next_job(run, monkeypatch):
+    pytest.importorskip("numpy")
+    monkeypatch.delitem(sys.modules, "numpy.random.mtrand", raising=False)  # so it sends no seed
+    code = "import numpy.random\n{}\nnumpy.random.rand()"
+    pid, seeded = run(code.format("numpy.random.seed(1)"))
+    (again, first), (_, second) = run(code.format("")), run(code.format(""))
+    assert (again, len({seeded, first, second})) == (pid, 3)
+    assert run(code.format("numpy.random.seed(1)")) == (pid, seeded)
+
+
+def test_what_a_library_draws_at_its_import_moves_no_job(cluster, run, tmp_path_factory):
+    library = tmp_path_factory.mktemp("library") / "site-packages"
+    library.mkdir()
+    (library / "drawing.py").write_text("import random; random.random()")
+    code = f"import random; random.seed(1); sys.path.append('{library}'); import drawing\n"
+    code += "FIRST = random.random()\nFIRST"
+    assert run(code) == run(code)
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        "setattr(json, 'dumps', lambda value: 'patched')",
+        "setattr(json.JSONEncoder, 'item_separator', ';')",
+        "threading.Thread(target=lambda: time.sleep(600), daemon=True).start()",
+        "subprocess.Popen(['sleep', '600']).pid",
+        "os.nice(1), resource.setrlimit(resource.RLIMIT_CORE, (0, 0)), sys.stderr.close()",
+    ],
+    ids=["module", "class", "thread", "child", "closed stream"],
+)
+def test_a_worker_ends_if_a_job_leaves_what_cannot_be_undone(run, action):
+    pid, _ = run(f"import json, resource, subprocess, threading, time\n{action}")
+    wait_until(lambda: not is_alive(pid), "the worker to end")
+    assert run("import json\njson.dumps([1, 2])")[1] == "[1, 2]"
+
+
+def test_what_a_per_worker_function_sets_up_holds_for_the_jobs_that_use_it(run):
+    code = """
+        import decimal, subprocess, threading, time
+        @peermr.per_worker
+        def set_up():
+            decimal.getcontext().prec = 3
+            threading.Thread(target=lambda: time.sleep(600), daemon=True).start()
+            return subprocess.Popen(["sleep", "600"]).pid
+        {}, decimal.getcontext().prec
+    """
+    pid, (child, precision) = run(code.format("set_up()"), env={"OWN": "worker"})
+    assert run(code.format("None"), env={"OWN": "worker"}) == (pid, (None, 28))
+    assert run(code.format("set_up()"), env={"OWN": "worker"}) == (pid, (child, precision))
+    assert precision == 3
+
+
+def test_jobs_that_set_other_variables_get_other_workers(run):
+    code = "os.environ['DEVICE'] = '{}'\nos.getenv('GIVEN')"
+    first, second, third = (run(code.format(device))[0] for device in "aab")
+    assert first == second != third
+    other, given = run(code.format("b"), env={"GIVEN": "x"})
+    assert (other != third, given) == (True, "x")
+    assert run(code.format("b")) == (third, None)
+
+
+def test_a_worker_whose_attempt_failed_ends(run):
+    pid, _ = run("None")
+    with pytest.raises(peermr.JobFailed):
+        run("1 / 0")
+    assert run("None")[0] != pid
+    assert not is_alive(pid)
+
+
+def test_many_rounds_leave_no_files_or_descriptors_in_a_worker(cluster):
+    def look(_):
+        return os.getpid(), len(os.listdir("/proc/self/fd")), len(sys.modules), len(sys.meta_path)
+
+    rounds = [next(cluster.map(look, [0])) for _ in range(8)]
+    assert len(set(rounds[2:])) == 1
+    assert psutil.Process(rounds[0][0]).is_running()

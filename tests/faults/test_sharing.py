@@ -1,0 +1,194 @@
+"""Warm workers and shared values on real nodes: whose they are, when they go, and their loss."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import peermr
+from peermr.net.remote import Remote
+from tests.support.engine import write_job
+from tests.support.nodes import ProcessCluster, is_alive, kill_at_once, wait_until
+
+numpy = pytest.importorskip("numpy")
+
+
+@pytest.fixture(scope="module")
+def two_nodes(tmp_path_factory):
+    with ProcessCluster(tmp_path_factory.mktemp("nodes")) as nodes:
+        nodes.start(2, slots=1)
+        yield nodes
+
+
+@pytest.fixture
+def nodes(two_nodes):
+    two_nodes.revive()
+    wait_until(lambda: not blocks(two_nodes), "earlier blocks to go")
+    return two_nodes
+
+
+@pytest.fixture
+def client(nodes):
+    with peermr.connect(nodes.addresses) as client:
+        yield client
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The size of each block that this process uploads."""
+    sizes, put = [], Remote.put_blocks
+
+    def counting(self, address, blocks):
+        sizes.extend(map(len, blocks))
+        return put(self, address, blocks)
+
+    monkeypatch.setattr(Remote, "put_blocks", counting)
+    return sizes
+
+
+def blocks(nodes):
+    return [path for node in nodes.nodes for path in (node.data_dir / "blocks").iterdir()]
+
+
+def mapped_file(array):
+    address = array.ctypes.data
+    with open("/proc/self/maps") as maps:
+        for place, access, *_, path in map(str.split, maps):
+            start, end = (int(number, 16) for number in place.split("-"))
+            if start <= address < end:
+                return access, path
+
+
+def test_a_value_is_sent_once_is_mapped_from_the_node_and_goes_with_its_handle(client, nodes, sent):
+    def look(item):
+        handle, index = item
+        return int(handle.value[index]), mapped_file(handle.value)
+
+    handle = client.share(numpy.arange(1_000_000))
+    for index in (1, 999_999):
+        ((number, (access, path)),) = client.map(look, [(handle, index)])
+        assert (number, access) == (index, "r--p")
+        assert path in map(str, blocks(nodes))
+    assert next(client.map(look, [(handle, 5)], sequential=True))[0] == 5
+    assert 8_000_000 < sum(sent) < 8_001_000
+    del handle
+    wait_until(lambda: not blocks(nodes), "the blocks to go")
+
+    def is_mapped():
+        workers = (process for node in nodes.nodes for process in node.descendants())
+        return any("/blocks/" in each.path for worker in workers for each in worker.memory_maps())
+
+    wait_until(lambda: not is_mapped(), "the workers to let go")
+
+
+def test_a_large_global_is_sent_once_may_be_written_to_and_is_seen_to_change(client, sent):
+    array, table, turn = numpy.arange(100_000), {n: str(n) for n in range(50_000)}, 0
+
+    def change(_):
+        found = int(array[0]), table[0], turn
+        array[0] = table[0] = -1
+        return found
+
+    assert list(client.map(change, [0])) == [(0, "0", 0)]
+    assert len(sent) == 2
+    turn = 1
+    assert list(client.map(change, [0])) == [(0, "0", 1)]
+    assert len(sent) == 2
+    array[0] = 7
+    assert list(client.map(change, [0])) == [(7, "0", 1)]
+    assert sent[2:] == [array.nbytes]
+
+
+def test_a_job_files_large_and_shared_params_are_sent_once(client, sent, tmp_path):
+    code = """
+        import peermr
+        params = peermr.task().params
+        SIZES = len(params["text"]), len(params["array"]), params["handle"].value
+        def mapper(key, item): yield None, SIZES
+    """
+    params = {"text": "x" * 300_000, "array": numpy.ones(50_000), "handle": client.share("small")}
+    for _ in range(2):
+        result = client.run(write_job(tmp_path, code), peermr.items([0]), params=params)
+        assert (list(result), len(sent)) == ([(None, (300_000, 50_000, "small"))], 3)
+
+
+def test_a_shared_object_has_its_class_as_it_is_now(client):
+    class Model:
+        factor = 2
+
+    handle = client.share(Model())
+    Model.factor = 3
+    seen = client.map(lambda _: (type(handle.value) is Model, handle.value.factor), [0])
+    assert list(seen) == [(True, 3)]
+
+
+def test_a_client_sends_a_value_again_if_all_nodes_lose_it_during_a_job(client, nodes, tmp_path):
+    handle, gate = client.share(numpy.arange(100_000)), tmp_path / "gate"
+
+    def mapper(key, item):
+        wait_for(gate)
+        yield key, int(handle.value[item])
+
+    job = client.run(peermr.Job(mapper=mapper), peermr.items([7]), detach=True)
+    kill_at_once(nodes.nodes)
+    for block in blocks(nodes):
+        block.unlink()
+    nodes.revive()
+    gate.touch()
+    assert list(job.wait()) == [(0, 7)]
+
+
+def test_a_detached_job_keeps_its_values_and_outlives_its_client_and_coordinator(nodes, tmp_path):
+    gate, large = tmp_path / "gate", numpy.arange(100_000)
+    with peermr.connect(nodes.addresses) as client:
+        handle = client.share("shared")
+
+        def mapper(key, item):
+            wait_for(gate)
+            yield handle.value, int(large[item])
+
+        job = peermr.Job(mapper=mapper)
+        id = client.run(job, peermr.items([7]), output=tmp_path / "out", detach=True).id
+    handle = None
+    nodes.coordinator().kill()
+    gate.touch()
+    with peermr.connect(nodes.addresses) as client:
+        client.job(id).wait()
+    assert [path.read_text() for path in (tmp_path / "out").glob("part*")] == ["shared\t7\n"]
+    for path in [path for path in blocks(nodes) if path.stat().st_size < 1000]:
+        path.unlink(missing_ok=True)  # the items, which are cached as any input is
+
+
+def wait_for(path):
+    import time
+
+    while not path.exists():
+        time.sleep(0.01)
+
+
+KILLED_CLIENT = """
+import os, sys, peermr
+client = peermr.connect(sys.argv[1:])
+handle = client.share(b"value")
+print(*set(client.map(lambda _: handle.value and os.getpid(), range(8), maps=8)), flush=True)
+input()
+"""
+
+
+def test_two_clients_share_no_worker_and_a_killed_one_leaves_nothing(client, nodes):
+    command = [sys.executable, "-c", KILLED_CLIENT, *nodes.addresses]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        theirs = set(map(int, other.stdout.readline().split()))
+        ours = set(client.map(lambda _: os.getpid(), range(8), maps=8))
+        assert (theirs & ours, all(map(is_alive, theirs)), bool(blocks(nodes))) == (
+            set(),
+            True,
+            True,
+        )
+        other.kill()
+    wait_until(lambda: not any(map(is_alive, theirs)), "its workers to end")
+    wait_until(lambda: not blocks(nodes), "its blocks to go")
+    assert all(map(is_alive, ours))
+    client.close()
+    wait_until(lambda: not any(map(is_alive, ours)), "our workers to end")
