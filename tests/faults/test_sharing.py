@@ -47,6 +47,12 @@ def sent(monkeypatch):
     return sizes
 
 
+@pytest.fixture
+def seven(tmp_path):
+    (path := tmp_path / "input").write_text("7\n")
+    return path
+
+
 def blocks(nodes):
     return [path for node in nodes.nodes for path in (node.data_dir / "blocks").iterdir()]
 
@@ -123,14 +129,16 @@ def test_a_shared_object_has_its_class_as_it_is_now(client):
     assert list(seen) == [(True, 3)]
 
 
-def test_a_client_sends_a_value_again_if_all_nodes_lose_it_during_a_job(client, nodes, tmp_path):
+def test_a_client_sends_a_value_again_if_all_nodes_lose_it_during_a_job(
+    client, nodes, tmp_path, seven
+):
     handle, gate = client.share(numpy.arange(100_000)), tmp_path / "gate"
 
     def mapper(key, item):
         wait_for(gate)
-        yield key, int(handle.value[item])
+        yield key, int(handle.value[int(item)])
 
-    job = client.run(peermr.Job(mapper=mapper), peermr.items([7]), detach=True)
+    job = client.run(peermr.Job(mapper=mapper), seven, detach=True)
     kill_at_once(nodes.nodes)
     for block in blocks(nodes):
         block.unlink()
@@ -139,25 +147,25 @@ def test_a_client_sends_a_value_again_if_all_nodes_lose_it_during_a_job(client, 
     assert list(job.wait()) == [(0, 7)]
 
 
-def test_a_detached_job_keeps_its_values_and_outlives_its_client_and_coordinator(nodes, tmp_path):
+def test_a_detached_job_keeps_its_values_and_outlives_its_client_and_coordinator(
+    nodes, tmp_path, seven
+):
     gate, large = tmp_path / "gate", numpy.arange(100_000)
     with peermr.connect(nodes.addresses) as client:
         handle = client.share("shared")
 
         def mapper(key, item):
             wait_for(gate)
-            yield handle.value, int(large[item])
+            yield handle.value, int(large[int(item)])
 
         job = peermr.Job(mapper=mapper)
-        id = client.run(job, peermr.items([7]), output=tmp_path / "out", detach=True).id
+        id = client.run(job, seven, output=tmp_path / "out", detach=True).id
     handle = None
     nodes.coordinator().kill()
     gate.touch()
     with peermr.connect(nodes.addresses) as client:
         client.job(id).wait()
     assert [path.read_text() for path in (tmp_path / "out").glob("part*")] == ["shared\t7\n"]
-    for path in [path for path in blocks(nodes) if path.stat().st_size < 1000]:
-        path.unlink(missing_ok=True)  # the items, which are cached as any input is
 
 
 def wait_for(path):
