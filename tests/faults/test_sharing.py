@@ -64,6 +64,7 @@ def mapped_file(array):
             start, end = (int(number, 16) for number in place.split("-"))
             if start <= address < end:
                 return access, path
+    return None
 
 
 def test_a_value_is_sent_once_is_mapped_from_the_node_and_goes_with_its_handle(client, nodes, sent):

@@ -114,7 +114,7 @@ CHANGES = {
     "sys.path.append('/left')": "'/left' in sys.path",
     "sys.setrecursionlimit(77_777)": "sys.getrecursionlimit()",
     "os.umask(0o123)": "os.umask(0o22)",
-    "signal.signal(signal.SIGALRM, print), signal.alarm(600)": "signal.alarm(0), signal.getsignal(14)",
+    "signal.signal(14, print), signal.alarm(600)": "signal.alarm(0), signal.getsignal(14)",
     "setattr(sys, 'stdout', None)": "sys.stdout is None",
     "warnings.simplefilter('error')": "warnings.filters[0][0]",
     "logging.basicConfig(level=5)": "logging.root.level, len(logging.root.handlers)",

@@ -80,7 +80,7 @@ def test_a_change_to_a_value_does_not_outlast_its_program():
 
 
 def test_errors_name_their_cause():
-    with pytest.raises(peermr.Refused, match="value to share cannot be pickled.*generator"):
+    with pytest.raises(peermr.Refused, match=r"value to share cannot be pickled.*generator"):
         share(n for n in ())
     data = pickle.dumps(share("gone"))
     gc.collect()
