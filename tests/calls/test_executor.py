@@ -212,6 +212,16 @@ def test_an_argument_is_taken_as_it_is_at_submit_and_each_call_has_its_own(execu
     assert [each.result() for each in calls] == [(2, 200_001)] * 3 + [(7, 200_001)]
 
 
+def test_a_large_array_that_is_given_again_may_have_been_reshaped_or_changed(executor):
+    array = np.asfortranarray(np.arange(100_000).reshape(1000, 100))
+    flat, times = np.arange(100_000), np.arange(100_000).astype("M8[s]")
+    for each in (array, array[::2], flat, times):
+        for step in range(4):
+            each[-1] += step // 2
+            flat.shape = (100, 1000) if step == 3 else (-1,)
+            assert np.array_equal(executor.submit(np.copy, each).result(), each)
+
+
 def test_a_shared_value_may_be_an_argument_a_global_or_an_item(cluster, executor):
     shared = cluster.share(np.arange(100_000))
     assert executor.submit(lambda each: int(each.value[7]), shared).result() == 7

@@ -10,7 +10,7 @@ import pytest
 from joblib import Parallel, delayed
 
 import peermr
-from peermr.calls import joblib_backend
+from peermr.calls import repeats
 from tests.calls import work
 from tests.support.nodes import ProcessCluster, is_alive, kill_at_once, wait_until
 
@@ -86,15 +86,15 @@ class TestParallel:
         assert target.tolist() == [[n, n] for n in range(4)]
 
     def test_a_large_array_is_stored_once_and_again_after_a_change(self, monkeypatch):
-        stored, reduce_large = [], joblib_backend.reduce_large
+        stored, reduce_large = [], repeats.reduce_large
 
         def counting(value):
             stored.append(reduced := reduce_large(value))
             return reduced
 
-        monkeypatch.setattr(joblib_backend, "reduce_large", counting)
+        monkeypatch.setattr(repeats, "reduce_large", counting)
         array = np.zeros(300_000)
-        for array[:] in (1, 2):
+        for array[:] in (1, 1, 2):
             sums = Parallel(batch_size=1)(delayed(np.sum)(array) for _ in range(20))
             assert sums == [array.sum()] * 20
         assert sum(each is not None for each in stored) == 2

@@ -217,9 +217,12 @@ def test_a_module_that_no_node_has_is_named(cluster, executor, monkeypatch):
     monkeypatch.setitem(sys.modules, library.__name__, library)
     with pytest.raises(ModuleNotFoundError, match="only_on_the_client"):
         executor.submit(lambda: library.__name__).result()
-    results = cluster.imap(
-        lambda n: n or __import__("nowhere"), range(-50, 50), return_exceptions=True
-    )
+
+    def import_for_0(n):
+        if n == 0:
+            import nowhere  # noqa: F401
+
+    results = cluster.imap(import_for_0, range(-50, 50), return_exceptions=True)
     assert [n for n, each in enumerate(results) if isinstance(each, ModuleNotFoundError)] == [50]
 
 

@@ -108,8 +108,15 @@ class Executor(concurrent.futures.Executor):
             try:
                 self._lane.wait()
             except KeyboardInterrupt:
-                self._abandon()
+                self.kill_workers()
                 raise
+
+    def kill_workers(self) -> None:
+        """Shut down, and end all calls, even the running ones. They raise CancelledError."""
+        self._is_shut_down = True
+        self._dispatcher.post(self._lane.abandon)
+
+    terminate_workers = kill_workers
 
     def __exit__(
         self,
@@ -118,7 +125,7 @@ class Executor(concurrent.futures.Executor):
         traceback: TracebackType | None,
     ) -> None:
         if isinstance(error, KeyboardInterrupt):  # which a process pool's workers would get too
-            self._abandon()
+            self.kill_workers()
         self.shutdown()
 
     async def __aenter__(self) -> Self:
@@ -127,21 +134,17 @@ class Executor(concurrent.futures.Executor):
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """As `with`, but the loop runs during the wait. Cancelling ends the calls."""
         if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
-            self._abandon()
+            self.kill_workers()
         try:
             await asyncio.to_thread(self.shutdown)
         except asyncio.CancelledError:
-            self._abandon()
+            self.kill_workers()
             raise
 
     def _check(self) -> None:
         if self._is_shut_down:
             raise RuntimeError("cannot schedule new futures after shutdown")
         self._dispatcher.check()
-
-    def _abandon(self) -> None:
-        self._is_shut_down = True
-        self._dispatcher.post(self._lane.abandon)
 
     def _refilling(self, stream: Stream, results: Iterator[T]) -> Iterator[T]:
         for result in results:

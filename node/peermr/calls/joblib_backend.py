@@ -1,12 +1,13 @@
 """`cluster.joblib_backend()`."""
 
 import sys
+import threading
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from queue import Queue
+from queue import Queue, SimpleQueue
 from typing import Any
 
 from joblib._memmapping_reducer import _get_backing_memmap, _reduce_memmap_backed
@@ -20,7 +21,6 @@ from joblib.parallel import (
 from peermr.calls.dispatcher import Dispatcher
 from peermr.calls.futures import Submitter
 from peermr.engine.calls.threads import with_threads
-from peermr.job.sharing.large import reduce_large
 from peermr.job.variables.looking import is_a
 
 
@@ -70,11 +70,13 @@ class _OneParallel(AutoBatchingMixin, JoblibBackend):  # type: ignore[misc]
         self._lane = dispatcher.new_lane(
             None if self._n_jobs == -1 else self.effective_n_jobs(self._n_jobs)
         )
-        self._large = _LargeOnce()
+        self._large = _LargeOnce(dispatcher.payloads.reduce_at_once)
         payloads = dispatcher.payloads.reducing_with(self._large.reduce)
         self._submitter = Submitter(self._lane, payloads, dispatcher.setups)
         # joblib's callback reads the user's generator, which may itself wait for calls.
-        self._callbacks = ThreadPoolExecutor(1, "peermr-joblib")
+        self._callbacks = SimpleQueue[Callable[[], object] | None]()
+        serving = partial(_call_in_turn, self._callbacks)
+        threading.Thread(target=serving, name="peermr-joblib", daemon=True).start()
 
     def submit(self, func: Callable[[], Any], callback: Callable[..., object]) -> Future[Any]:
         if self.inner_max_num_threads is not None:
@@ -83,14 +85,15 @@ class _OneParallel(AutoBatchingMixin, JoblibBackend):  # type: ignore[misc]
             future = self._submitter.submit(func, (), {})
         except Exception as error:  # in joblib's callback, it would leave `Parallel` waiting
             (future := Future()).set_exception(error)
-        future.add_done_callback(partial(_hand_on, self._callbacks, callback))
+        put = self._callbacks.put
+        future.add_done_callback(lambda done: put(partial(callback, done)))
         return future
 
     def retrieve_result_callback(self, out: Future[Any]) -> Any:
         return out.result()
 
     def stop_call(self) -> None:
-        self._callbacks.shutdown(wait=False)
+        self._callbacks.put(None)
         self._large.forget()
 
     def terminate(self) -> None:
@@ -100,15 +103,16 @@ class _OneParallel(AutoBatchingMixin, JoblibBackend):  # type: ignore[misc]
         self._dispatcher.post(self._lane.abandon)
 
 
-def _hand_on(thread: ThreadPoolExecutor, callback: Callable[..., object], done: object) -> None:
-    with suppress(RuntimeError):  # `Parallel` has given up
-        thread.submit(callback, done)
+def _call_in_turn(callbacks: SimpleQueue[Callable[[], object] | None]) -> None:
+    for callback in iter(callbacks.get, None):
+        callback()
 
 
 class _LargeOnce:
     """Looks at a large array only once in a run of `Parallel`, as joblib's own back ends do."""
 
-    def __init__(self) -> None:
+    def __init__(self, reduce_large: Callable[[Any], Any]) -> None:
+        self._reduce_large = reduce_large
         self._known: dict[int, tuple[weakref.ref[Any], Any]] = {}
 
     def forget(self) -> None:
@@ -126,7 +130,7 @@ class _LargeOnce:
         ):
             return _reduce_memmap_backed(value, mapped)  # joblib's users collect results so
         plain = value.__array__() if type(value).__name__ == "memmap" else value
-        if (reduced := reduce_large(plain)) is not None:
+        if (reduced := self._reduce_large(plain)) is not None:
             with suppress(TypeError):
                 known[number] = weakref.ref(value, lambda _: known.pop(number, None)), reduced
         return reduced

@@ -13,7 +13,7 @@ import cloudpickle
 from peermr.calls.repeats import Repeats
 from peermr.calls.snapshots import DEFINITIONS, is_own
 from peermr.engine.calls.forms import PROTOCOL, Failing, defined, fill_sibling, sibling_of
-from peermr.job.sharing.large import LARGE_BYTES, reduce_large, stored_pickles
+from peermr.job.sharing.large import LARGE_BYTES, stored_pickles
 from peermr.job.sharing.stored import Stored, collecting
 from peermr.job.tracebacks import is_users_code
 from peermr.job.travel.class_names import has_its_name
@@ -41,13 +41,18 @@ class Payloads:
 
     def __init__(self) -> None:
         self._repeats = Repeats()
-        self._reduce_large: ReduceLarge = self._repeats.reduce_array
+        self._reduce_large: ReduceLarge = self._repeats.reduce
         self._families = _Families()
         self._idle: list[CallPickler] = []  # to make a pickler costs more than most calls' pickles
 
+    def reduce_at_once(self, value: Any) -> Any:
+        """How to pickle a large array that is known to serve many calls. Else None."""
+        return self._repeats.reduce(value, at_once=True)
+
     def reducing_with(self, reduce_large: ReduceLarge) -> "Payloads":
         other = Payloads()
-        other._families, other._reduce_large = self._families, reduce_large
+        other._families, other._repeats = self._families, self._repeats
+        other._reduce_large = reduce_large
         return other
 
     def of_call(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Payload:
@@ -56,7 +61,7 @@ class Payloads:
         if len(payload.data) < LARGE_BYTES:
             return payload
         with collecting() as stored:
-            pickler = CallPickler(self._families, reduce_large)
+            pickler = CallPickler(self._families, self.reduce_at_once)
             parts = [pickler.add(each) for each in (function, *args, *kwargs.values())]
             if not sum(map(self._repeats.is_worth_storing, parts)):
                 return payload
@@ -65,7 +70,7 @@ class Payloads:
 
     def of_function(self, function: object) -> Payload:
         """For all the chunks of a stream."""
-        data, definitions, libraries, stored = self.reducing_with(reduce_large).of(function)
+        data, definitions, libraries, stored = self.reducing_with(self.reduce_at_once).of(function)
         with collecting() as large:
             return Payload(stored_pickles((), data), definitions, libraries, stored + large)
 

@@ -6,7 +6,6 @@ see that each name still has the same object. Only the rest, such as a list, is 
 """
 
 import ctypes
-import dis
 import functools
 import gc
 import os
@@ -30,14 +29,13 @@ from peermr.job.travel.class_names import has_its_name
 from peermr.job.travel.imports import Search, module_name, parse_file
 from peermr.job.travel.modules import is_own_module
 from peermr.job.variables.generators import generator_kind
-from peermr.job.variables.looking import codes_in, globals_in, is_a
+from peermr.job.variables.looking import globals_in, is_a
 
 _CACHED = type(functools.cache(len))
 DEFINITIONS = (type, FunctionType, ModuleType, _CACHED, NewType)
 """The kinds of object that are pickled by value if they are the user's, and else by name."""
 
 _NEVER_CHANGING = frozenset((int, float, complex, bool, type(None), str, bytes, range, re.Pattern))
-_IMPORT = dis.opmap["IMPORT_NAME"]
 _TABLE_ITEMS = 100
 _VERSION_OFFSET = object.__basicsize__ + 8  # of a dict's `ma_version_tag`
 
@@ -64,7 +62,7 @@ class Snapshot:
         self._mutable: list[object] = []
         self._tables: list[ctypes.c_uint64] = []  # the versions of large dicts
         self._sources: list[Path] = []
-        self._importers: list[FunctionType] = []
+        self._unsearched: list[FunctionType] = []
         self._seen: dict[int, object] = {}
         self._unread: list[object] = []
         self._content: list[bytes | int] | None = None
@@ -102,10 +100,10 @@ class Snapshot:
 
     def _read_all(self) -> None:
         looked_into = 0
-        while self._unread or self._importers or looked_into < len(self._mutable):
+        while self._unread or self._unsearched or looked_into < len(self._mutable):
             if self._unread:
                 self._read(self._unread.pop())
-            elif self._importers:
+            elif self._unsearched:
                 self._read_imports()
             else:
                 _content_of(self._mutable[looked_into:], inside := list[object]())
@@ -160,10 +158,7 @@ class Snapshot:
         self._take_all(gc.get_referents(*cells))
         for name in globals_in(function.__code__):
             self._take(self._watch_name(function.__globals__, name))
-        if any(_IMPORT in code.co_code[::2] for code in codes_in(function.__code__)) or (
-            "import_module" in function.__code__.co_names
-        ):
-            self._importers.append(function)
+        self._unsearched.append(function)
 
     def _read_namespace(self, holder: Any) -> None:
         """Names such as `__dataclass_fields__` and `_abc_impl` are Python's own records."""
@@ -179,8 +174,8 @@ class Snapshot:
     def _read_imports(self) -> None:
         """A module that a function imports travels as its source, and its changed settings."""
         search = Search(Path(os.path.abspath(sys.path[0])))
-        while self._importers:
-            search.read_function(self._importers.pop())
+        while self._unsearched:
+            search.read_function(self._unsearched.pop())
         found = search.finish()
         for name, file in (found.beside | found.elsewhere).items():
             self._sources.append(file)
