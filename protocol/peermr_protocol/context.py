@@ -24,6 +24,7 @@ class Context:
         self._ticked_at = wall
         self.lag_seconds = 0.0  # how late ticks and heartbeats have lately been
         self.crawl_rate: float | None = None  # bytes a second, while transfers to this node crawl
+        self.runs_calls = False
         self._starting_until = min(
             max(start_delay_seconds, timing.MIN_START_DELAY_SECONDS), timing.MAX_START_DELAY_SECONDS
         )

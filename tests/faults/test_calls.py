@@ -16,7 +16,6 @@ from peermr_protocol import timing
 from tests.calls.work import Gate
 from tests.support import command
 from tests.support.nodes import PATIENCE_SECONDS, ProcessCluster, is_alive, wait_until
-from tests.support.throttle import Throttle
 
 WAITS_FOR_EVER = """
 import os, sys, time, peermr

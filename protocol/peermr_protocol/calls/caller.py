@@ -63,15 +63,21 @@ class Caller:
         self._numbers = count()
         self._outbox: list[Message] = []
         self._has_link = False
-        self._nodes: frozenset[str] = frozenset()  # those with slots
+        self._nodes: frozenset[str] = frozenset()  # those that can be given calls
         self.slots = 0
         self.knows_nodes = False
         self._done = 0
-        self._now = self._heard_at = self._pulse_at = self._had_slots_at = 0.0
+        self._now = self._heard_at = self._pulse_at = 0.0
+        self._had_slots_at = self._sought_since = 0.0
 
     @property
     def has_calls(self) -> bool:
         return bool(self._queue or self._flights)
+
+    @property
+    def is_out_of_patience(self) -> bool:
+        """Whether it has looked for a coordinator for long enough."""
+        return self._now - self._sought_since > timing.CALLER_SEARCH_SECONDS
 
     @property
     def is_link_silent(self) -> bool:
@@ -103,7 +109,8 @@ class Caller:
         self.on_message(status)
 
     def on_link_lost(self) -> None:
-        self._has_link = False
+        """Also when a search begins anew."""
+        self._has_link, self._sought_since = False, self._now
 
     def on_heard(self) -> None:
         self._heard_at = self._now
@@ -111,7 +118,7 @@ class Caller:
     def on_tick(self, seconds: float) -> None:
         """`seconds` have passed. A stall of this process does not count against the cluster."""
         self._now += min(seconds, timing.STALL_SECONDS)
-        if self._now >= self._pulse_at:
+        if self._has_link and self._now >= self._pulse_at:
             self._pulse_at = self._now + timing.HEARTBEAT_SECONDS
             sent = sum(len(flight.calls) for flight in self._flights.values())
             self._outbox += [said.CallCounts(len(self._queue) + sent, self._done), Next()]
@@ -147,9 +154,9 @@ class Caller:
 
     def _on_status(self, status: Status) -> None:
         if status.settled:
-            slots = {n.address: n.info.slots for n in status.nodes if n.alive and n.info}
-            self._nodes = frozenset(node for node in slots if slots[node])
-            self.slots, self.knows_nodes = sum(slots.values()), True
+            slots = [(node, node.info.slots) for node in status.nodes if node.alive and node.info]
+            self._nodes = frozenset(node.address for node, n in slots if n and not node.is_hung)
+            self.slots, self.knows_nodes = sum(n for _, n in slots), True
 
     def _launch(self, calls: list[QueuedCall]) -> None:
         first, setup = calls[0], calls[0].setup

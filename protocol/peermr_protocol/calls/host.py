@@ -42,6 +42,7 @@ class BatchHost:
             if message.id in self._batches:
                 raise PeerError("an order reuses the id of a batch")
             self._batches[message.id] = _Hosted(message.client, StreamEnd(message.window_bytes))
+            self._context.runs_calls = True
             self._context.emit(events.StartBatch(message))
             return
         id = message.batch
@@ -61,7 +62,7 @@ class BatchHost:
                     self._tell(earlier)
                 self._forget_if_ended(id, batch)
             case said.DropBatch():
-                del self._batches[id]
+                self._forget(id)
                 if not batch.has_ended:
                     self._context.emit(events.KillBatch(id))
                 self._tell(OutputBytes(id, batch.stream.sent, end=BatchEnd(self._context.address)))
@@ -93,7 +94,11 @@ class BatchHost:
 
     def _forget_if_ended(self, id: str, batch: _Hosted) -> None:
         if batch.has_ended:
-            del self._batches[id]
+            self._forget(id)
+
+    def _forget(self, id: str) -> None:
+        del self._batches[id]
+        self._context.runs_calls = bool(self._batches)
 
     def _tell(self, message: said.FromHost) -> None:
         if self._link is not None:

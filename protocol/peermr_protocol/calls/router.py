@@ -1,5 +1,6 @@
 """The coordinator's part in calls: it gives batches their slots, and passes their bytes on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from peermr_protocol import timing
@@ -93,6 +94,7 @@ class CallRouter:
                 self._remove(client)
             elif self._is_settled:
                 self._return_homeless(client)
+        self._leave_hung_nodes()
 
     # Nodes
 
@@ -201,11 +203,21 @@ class CallRouter:
 
     def _return_homeless(self, client: AttachedClient) -> None:
         """The client decides anew about a batch whose last fit node has gone."""
-        members = self._nodes.members.values()
         for id, (batch, _) in list(client.waiting.items()):
-            if not any(m.info.slots and m.address not in batch.avoid for m in members):
+            if batch.avoid and all(member.address in batch.avoid for member in self._able()):
                 del client.waiting[id]
                 self._tell(client, said.Lost(id, may_have_run=False))
+
+    def _leave_hung_nodes(self) -> None:
+        now = self._context.now
+        for id, route in self._routes.items():
+            if route.member.is_hung(now) and not route.is_dropped and any(self._able()):
+                self._drop(id, route)
+                self._tell(route.client, said.Lost(id))
+
+    def _able(self) -> Iterator[Member]:
+        members, now = self._nodes.members.values(), self._context.now
+        return (member for member in members if member.info.slots and not member.is_hung(now))
 
     def _give_up_seeking(self, client: AttachedClient) -> None:
         for id in client.sought:

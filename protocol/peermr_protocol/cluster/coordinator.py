@@ -310,6 +310,7 @@ class Coordinator:
                 member.busy,
                 self._problem(member.address),
                 member.answers_calls,
+                member.is_hung(self._context.now),
             )
             for member in self._members.values()
         ]

@@ -30,7 +30,9 @@ class Problems:
             if seconds > self._context.patience(timing.DISK_STALLED_SECONDS):
                 self._set_stalled(True)
         elif seconds >= timing.DISK_CHECK_SECONDS and (
-            self._ledger.specs or self._ledger.added_jobs > self._checked_jobs
+            self._ledger.specs
+            or self._ledger.added_jobs > self._checked_jobs
+            or self._context.runs_calls
         ):
             self._is_checking, self._checked_at = True, self._context.now
             self._checked_jobs = self._ledger.added_jobs

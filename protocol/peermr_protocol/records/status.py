@@ -30,6 +30,7 @@ class NodeStatus(Record, frozen=True):
     busy_slots: Count = 0
     problem: str | None = None
     answers_calls: bool = True  # False if it cannot be dialled, or its disk does not answer
+    is_hung: bool = False  # its disk has not answered for so long that it has lost its work
 
 
 class CallerStatus(Record, frozen=True):

@@ -115,6 +115,7 @@ class _Run:
                 self._write(frames.WANTS_SETUP, b"")
                 (data,) = frames.read_list(self._read)
             assert data.startswith(setup), "a worker got another setup"
+            self._machine.await_disk()
             self._batches.setups.add(setup)
             sleep(START_SECONDS)
         self._owed_seconds = 0.0

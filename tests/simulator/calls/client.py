@@ -78,7 +78,7 @@ class CallingClient:
         self._caller = Caller(self.name, self.name, self, CallFailed)
         self.end = None
         self._dials = {}  # each end with when it was dialled
-        self._ticked_at = self._sought_since = world.clock.now
+        self._ticked_at = world.clock.now
         self._seeks = False
         self._alive = set()  # the nodes, as last heard
         self.process.after(timing.CALLER_TICK_SECONDS, self._tick)
@@ -179,7 +179,8 @@ class CallingClient:
                 self.batches.append(calls)
             self._world.network.send(self.end, message)
         if not (self.end or self._seeks) and self._caller.has_calls:
-            self._seeks, self._sought_since = True, self._world.clock.now
+            self._seeks = True
+            self._caller.on_link_lost()
             self._seek()
 
     def _seek(self):
@@ -189,7 +190,7 @@ class CallingClient:
                 self._hang_up(end)
         if self.end:
             self._seeks = False
-        elif now - self._sought_since > timing.CALLER_SEARCH_SECONDS:
+        elif self._caller.is_out_of_patience:
             self._seeks = False
             self._caller.fail_all(lambda: ClusterUnreachable("no node coordinates"))
         else:
@@ -220,7 +221,9 @@ class CallingClient:
     def on_message(self, end, message):
         is_status = isinstance(message, messages.Status)
         if is_status and message.settled and self.end in (end, None):
-            self._alive = {node.address for node in message.nodes if node.alive}
+            self._alive = {
+                node.address for node in message.nodes if node.alive and not node.is_hung
+            }
         if end is self.end:
             self._caller.on_message(message)
         elif is_status and not self.end:

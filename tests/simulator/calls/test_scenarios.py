@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from peermr.errors import ClusterUnreachable
 from peermr_protocol import events, timing
 from peermr_protocol.records import calls as said
 from peermr_protocol.records import messages
@@ -268,6 +269,27 @@ def test_large_calls_on_a_slow_link_hold_up_no_job_and_lose_no_node(world, clien
     assert all(call.is_open for call in calls)
     assert finish(world, calls, 200.0) == {"done"}
     assert not [line for m in world.machines for line in m.log if "lost" in line]
+
+
+def test_calls_leave_a_node_whose_disk_hangs(world, client):
+    _, hung = world.start_cluster(2)
+    hung.disk_hangs = True
+    calls = client.submit(8, seconds=1.0)
+    assert finish(world, calls, timing.DISK_HUNG_SECONDS + 5) == {"done"}
+    assert not hung.batches.running
+
+
+def test_calls_fail_a_minute_after_the_last_node_but_not_while_the_client_is_stalled(world, client):
+    (machine,) = world.start_cluster(1)
+    (call,) = client.submit(seconds=10.0)
+    await_runs(world, [call], 1)
+    machine.crash()
+    world.run_for(1.0)
+    client.pause(100.0)
+    world.run_for(100.0 + timing.CALLER_SEARCH_SECONDS - 5)
+    assert call.is_open
+    finish(world, [call], 10.0)
+    assert isinstance(call.error, ClusterUnreachable)
 
 
 def test_a_hidden_node_runs_calls(world, client):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from peermr.client.cluster.calls import stop
-from peermr.client.cluster.connection import NODES, Connection
+from peermr.client.cluster.connection import NODES, PATIENCE_SECONDS, Connection
 from peermr.errors import CallFailed, ClusterUnreachable, Refused
 from peermr.net.link import CLOSE_SECONDS, Link
 from peermr.storage.owners import this_host
@@ -35,7 +35,7 @@ class CallLink:
         self._is_woken = self._is_closed = False
         self._keeping: asyncio.Task[None] | None = None
         self._outbox: deque[Message] = deque()
-        self._has_mail = asyncio.Event()
+        self._has_mail, self._fell_silent = asyncio.Event(), asyncio.Event()
         self._opening: list[asyncio.Future[None]] = []
 
     @property
@@ -107,9 +107,11 @@ class CallLink:
 
     async def _keep(self) -> None:
         """Serve one link after another. Whatever ends that fails the calls."""
+        self._caller.on_link_lost()
+        ticking = self._loop.create_task(self._tick())
         try:
             while True:
-                link, status = await self._connection.find(NODES, timing.CALLER_SEARCH_SECONDS)
+                link, status = await self._find()
                 self._caller.on_link(status)
                 await self._serve(link)
                 if link.broke_protocol:  # saying the same again would end the same way
@@ -120,11 +122,25 @@ class CallLink:
             cause = error
             self._caller.fail_all(lambda: copy.copy(cause))
             self._end_opening(cause)
+        finally:
+            ticking.cancel()
+
+    async def _find(self) -> tuple[Link, Status]:
+        """The time in which this process was stalled does not use up its patience."""
+        while True:
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            try:
+                return await self._connection.find(NODES, PATIENCE_SECONDS)
+            except ClusterUnreachable:
+                is_hopeless = time.monotonic() < deadline  # its own nodes have all exited, say
+                if is_hopeless or self._caller.is_out_of_patience:
+                    raise
 
     async def _serve(self, link: Link) -> None:
         self._outbox.clear()
+        self._fell_silent.clear()
         self._post()
-        work = [self._read(link), self._write(link), self._tick()]
+        work = [self._read(link), self._write(link), self._fell_silent.wait()]
         tasks = [self._loop.create_task(each) for each in work]
         try:
             ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -160,13 +176,14 @@ class CallLink:
             self._has_mail.clear()
 
     async def _tick(self) -> None:
-        """Returns when the coordinator has been silent for too long."""
         ticked_at = time.monotonic()
-        while not self._caller.is_link_silent:
+        while True:
             await asyncio.sleep(timing.CALLER_TICK_SECONDS)
             now = time.monotonic()
             self._caller.on_tick(now - ticked_at)
             ticked_at = now
+            if self._caller.is_link_silent:
+                self._fell_silent.set()
             self._post()
 
 

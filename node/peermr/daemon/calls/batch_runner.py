@@ -48,7 +48,9 @@ class BatchRunner:
         failure: Failure | None
         try:
             for _ in range(2):  # a fork server may have just died, and its successor do better
-                lease = self._pool.lease(batch.client, {}, _PROGRAM, pump.add_printed, self._lend)
+                lease = self._pool.lease(
+                    batch.client, {}, _PROGRAM, pump.add_printed, self._lend, batch.libraries
+                )
                 async with lease as worker:
                     failure = await self._converse(worker, pump)
                 if pump.has_begun:
