@@ -1,9 +1,9 @@
 """Records as msgpack: the pair `[version, value]`, checked against the record's type when read."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgpack
 import msgspec
@@ -43,13 +43,14 @@ def unpack(
     upgrade: Callable[[Any], None] | None = None,
 ) -> T:
     """`upgrade` may change the plain data, before it is checked."""
+    holder = _holder(cast(Hashable, kind))
     try:
         found, plain = msgpack.unpackb(data, strict_map_key=False, unicode_errors="surrogatepass")
         if msgspec.convert(found, int) != version:
             raise OtherRelease(f"version {found} where this peermr speaks {version}")
         if upgrade:
             upgrade(plain)
-        value: T = msgspec.convert([plain], _holder(kind), builtin_types=(bytes,)).value
+        value: T = msgspec.convert([plain], holder, builtin_types=(bytes,)).value
     except _FAULTS as error:
         if field := re.match(r"Object contains unknown field (`.{,40}`)", str(error)):
             raise OtherRelease(f"unknown field {field[1]}") from error

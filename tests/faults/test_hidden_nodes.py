@@ -1,5 +1,10 @@
-"""A node that can dial but not be dialled, as behind NAT."""
+"""Nodes that can dial but not be dialled, as behind NAT or at the far end of a tunnel."""
 
+import os
+
+import peermr
+from peermr.net.addresses import DEFAULT_PORT
+from tests.calls.work import Gate
 from tests.support.command import read_parts, write
 from tests.support.links import hide
 from tests.support.namespaces import needs_namespaces
@@ -46,3 +51,33 @@ def test_a_job_ends_if_only_a_node_with_no_slots_sees_its_files(tmp_path):
         job, text = write(site.home / "job.py", JOB), write(site.home / "text", "a b\nb\n")
         done = site.peermr("run", job, text, "-o", "out", "--cluster", idle.address, status=1)
     assert "no node is left that can run the job" in done.stderr
+
+
+@needs_namespaces
+def test_a_client_that_reaches_only_one_follower_runs_calls_and_jobs_on_all_nodes(tmp_path):
+    with Site(tmp_path, 3) as site:
+        first, second, third = site.network.machines
+        entrance, client = f"{second.host}0", site.network.hub.host
+        second.ip(f"address add {entrance}/24 dev eth0")
+        second.nft(f"add rule ip links input ip saddr {client} ip daddr {second.host} drop")
+        site.network.cut([site.network.hub], [first, third])
+        hide(third)
+        coordinator = site.add().start()
+        wait_until(lambda: "coordinating" in coordinator.log(), "the first node to stand")
+        listen = ["--listen", f"0.0.0.0:{DEFAULT_PORT}"]
+        site.add(flags=[*listen, "--advertise", f"{second.host}:{DEFAULT_PORT}"]).start()
+        site.add().start()
+        wait_until(lambda: coordinator.log().count("joined") == 2, "the others to join")
+
+        with peermr.connect(f"{entrance}:{DEFAULT_PORT}") as cluster:
+            data = os.urandom(3 << 20)
+            shared, executor, gate = (
+                cluster.share(data),
+                cluster.executor(),
+                Gate(tmp_path / "gate"),
+            )
+            futures = [executor.submit(lambda n: (gate(n), shared.value), n) for n in "abc"]
+            wait_until(lambda: len(gate.arrivals()) == 3, "a call on each node")
+            gate.open()
+            assert [future.result() for future in futures] == [(n, data) for n in "abc"]
+            assert list(cluster.map(abs, [-1, -2])) == [1, 2]

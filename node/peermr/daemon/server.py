@@ -14,6 +14,7 @@ from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.data.kept_work import KeptWork
 from peermr.daemon.logs.capture import LogFolder
 from peermr.daemon.open_links import OpenLinks
+from peermr.daemon.relay import Relay
 from peermr.daemon.shuffle.region_stream import read_batches
 from peermr.daemon.workers.pool import WorkerPool
 from peermr.errors import PeermrError
@@ -21,6 +22,7 @@ from peermr.net import routes
 from peermr.net.incoming import Incoming
 from peermr.net.link import Link
 from peermr.net.remote import Remote
+from peermr.net.tunnel import RELAY_PATH
 from peermr.storage.folders import sees_folder
 from peermr.storage.input.sources import are_visible
 from peermr.storage.output.claims import lies_in, sees_claim
@@ -68,6 +70,7 @@ class Server:
         self.app = web.Application(client_max_size=wire.MAX_MESSAGE_BYTES)
         self.app.router.add_get(routes.LINK_PATH, self._link)
         self.app.router.add_get(routes.HOLD_PATH, Clients(pool, blocks).serve)
+        self.app.router.add_route("*", RELAY_PATH + "/{path:.+}", Relay(remote).serve)
         self.app.router.add_post(routes.GetRegions.path, self._regions)
         self.app.router.add_post(routes.GetBlock.path, self._block)
         for kind, answer in answers.items():

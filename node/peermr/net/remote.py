@@ -6,7 +6,13 @@ import socket
 import ssl
 import struct
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from typing import Any, Self
 
 import aiohttp
@@ -19,6 +25,7 @@ from peermr.net.link import Link
 from peermr.net.live_calls import LiveCalls
 from peermr.net.routes import LogPiece
 from peermr.net.tls import client_context
+from peermr.net.tunnel import Tunnel
 from peermr.storage.blocks import block_id
 from peermr_protocol import wire
 from peermr_protocol.records.spec import Claim, Folder, Source
@@ -31,6 +38,7 @@ SLOW_CALL_SECONDS = 60.0  # for one that writes, or waits for another machine
 _STALL_SECONDS = 15
 _KEEP_ALIVE_SECONDS = 3
 _DIAL_RETRIES = 2  # after 1 s and 3 s, and the last is given up after 7 s
+_TUNNEL_SECONDS = 2.0  # for a node that has just answered at another address
 _READ_BUFFER_BYTES = 512 << 10
 _WRITE_BYTES = 256 << 10
 _NO_LINGER = struct.pack("ii", 1, 0)
@@ -43,9 +51,10 @@ class Remote:
         self._tls = client_context(token)
         self.live_calls = live_calls
         self.incoming = Incoming()
+        self.tunnel = Tunnel(self._answers_at)
 
     async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(
+        self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=self._tls, limit=0, socket_factory=_watched_socket),
             timeout=aiohttp.ClientTimeout(),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -55,13 +64,14 @@ class Remote:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._session.close()
+        await self.tunnel.close()
+        await self.session.close()
 
     async def link(self, address: str, timeout_seconds: float | None = CONNECT_SECONDS) -> Link:
-        with _explained(address):
+        url = await self.tunnel.url(address, routes.LINK_PATH)
+        with _explained(address), self.tunnel.using(url):
             async with asyncio.timeout(timeout_seconds):
-                url = f"https://{address}{routes.LINK_PATH}"
-                websocket = await self._session.ws_connect(url, max_msg_size=wire.MAX_MESSAGE_BYTES)
+                websocket = await self.session.ws_connect(url, max_msg_size=wire.MAX_MESSAGE_BYTES)
         return Link(websocket, address)
 
     @asynccontextmanager
@@ -69,10 +79,11 @@ class Remote:
         self, address: str, client: str
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
         """While this socket is open, the node keeps the client's workers and blocks."""
+        url = await self.tunnel.url(address, routes.HOLD_PATH.format(client=client))
         with _explained(address):
             async with asyncio.timeout(SLOW_CALL_SECONDS):
-                websocket = await self._session.ws_connect(
-                    f"https://{address}{routes.HOLD_PATH.format(client=client)}",
+                websocket = await self.session.ws_connect(
+                    url,
                     timeout=aiohttp.ClientWSTimeout(ws_close=0.0),  # a frozen node never answers
                 )
             async with websocket:
@@ -138,10 +149,10 @@ class Remote:
         timeout = aiohttp.ClientTimeout(
             connect=silence_seconds or SLOW_CALL_SECONDS, sock_read=silence_seconds
         )
-        url = f"https://{address}{call.path}"
-        async with nullcontext() if self.live_calls is None else self.live_calls.to(address):
-            with _explained(address), body.reset_if_cancelled():
-                post = self._session.post(url, data=body, timeout=timeout, allow_redirects=False)
+        url = await self.tunnel.url(address, call.path)
+        async with self.while_alive(address):
+            with _explained(address), self.tunnel.using(url), body.reset_if_cancelled():
+                post = self.session.post(url, data=body, timeout=timeout, allow_redirects=False)
                 async with post as response:
                     response.content.on_eof(body.release)
                     if response.status != 200:
@@ -149,6 +160,21 @@ class Remote:
                         raise ClusterUnreachable(f"{address}: {reason}")
                     with self.incoming.watching(response.content):
                         yield response.content
+
+    def while_alive(self, address: str) -> AbstractAsyncContextManager[None]:
+        """In a node, this raises ClusterUnreachable once the other is off the roster."""
+        return nullcontext() if self.live_calls is None else self.live_calls.to(address)
+
+    async def _answers_at(self, address: str) -> bool:
+        url, data = f"https://{address}{routes.Padding.path}", wire.pack(routes.Padding())
+        with suppress(aiohttp.ClientError, TimeoutError, UnicodeError):
+            async with (
+                asyncio.timeout(_TUNNEL_SECONDS),
+                self.session.post(url, data=data) as answer,
+            ):
+                await answer.read()
+                return True
+        return False
 
     async def _call(
         self,

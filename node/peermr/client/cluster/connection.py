@@ -197,6 +197,9 @@ class Connection:
                 reply = await _receive(link, seconds)
                 if not isinstance(reply, Status | Redirect):
                     raise ClusterUnreachable(f"{address}: it sent a {type(reply).__name__}")
+                names = (reply.ballot.node,) if isinstance(reply, Status) else reply.members
+                if address in self._given and names:
+                    self.remote.tunnel.on_answer(address, advertised=names[0])
                 self.learn(reply)
                 answered.add(address)
                 if isinstance(reply, Status):
