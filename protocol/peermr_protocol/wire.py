@@ -52,7 +52,7 @@ def unpack(
             upgrade(plain)
         value: T = msgspec.convert([plain], holder, builtin_types=(bytes,)).value
     except _FAULTS as error:
-        if field := re.match(r"Object contains unknown field (`.{,40}`)", str(error)):
+        if field := re.match(r"Object contains unknown field (`[^`]{,40}`)", str(error)):
             raise OtherRelease(f"unknown field {field[1]}") from error
         raise PeerError(f"malformed: {str(error).replace('`$[0]', '`$'):.200}") from error
     return value
