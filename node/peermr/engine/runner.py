@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from peermr.engine.boundaries import Boundaries
-from peermr.engine.extras.task_extras import TaskExtras, empty_output_dir, gathering_extras
+from peermr.engine.extras.task_extras import TaskExtras, emptied, gathering_extras
 from peermr.engine.failures import failure_of
 from peermr.engine.joining import JOINING_STEP, join_batches, map_in_batches
 from peermr.engine.lifetimes.loads import Load, Loads
@@ -79,6 +79,7 @@ class TaskRunner:
         self._versions = Versions(self._own_folder) if job is None else None
         self._left_files: LeftFiles | None = None
         self._boundaries = Boundaries()
+        self._output_dir = workspace.scratch.absolute() / "output"
 
     def run_maps(
         self,
@@ -97,11 +98,11 @@ class TaskRunner:
         maps = MapRange(path_of, report)
         result: Receipt | Failure | None = None
         with closing(maps), maps.watched() if watched else nullcontext():
-            for order in orders:
+            for number, order in enumerate(orders):
                 if self._spec.stages[order.attempt.stage].kind == "scan":
                     result = run_scan(self._spec, self._workspace, order)
                 else:
-                    result = self._run(order, partial(self._map, maps))
+                    result = self._run(order, partial(self._map, maps), checks_staging=not number)
                 if isinstance(result, Receipt):
                     report(result)
                 elif result is None and self._spec.task_timeout_seconds:
@@ -126,14 +127,17 @@ class TaskRunner:
         self._loads.close()
         self._restore.close()
 
-    def _run(self, order: Order, work: Callable[[Task[Job], TaskExtras], T]) -> T | Failure:
+    def _run(
+        self, order: Order, work: Callable[[Task[Job], TaskExtras], T], checks_staging: bool = True
+    ) -> T | Failure:
         spec, workspace, attempt = self._spec, self._workspace, order.attempt
         position = Position(workspace.on_input)
         thresholds = gc.get_threshold()
         if thresholds[2]:  # else it is 3.14's incremental collector, which these would all but stop
             gc.set_threshold(*_GC_THRESHOLDS)
         try:
-            workspace.staging.check()
+            if checks_staging:
+                workspace.staging.check()
             loaded = self._loads.begin_task(attempt)
             info = TaskInfo(
                 params=dict(loaded.params),
@@ -142,7 +146,7 @@ class TaskRunner:
                 attempt=attempt.number,
                 seed=_seed_of(spec, attempt),
                 slot=workspace.slot,
-                output_dir=empty_output_dir(workspace.scratch),
+                output_dir=emptied(self._output_dir),
             )
             self._profiler = Profiler() if spec.profile else None
             with (
@@ -234,6 +238,8 @@ class TaskRunner:
                 self._left_files.check()
         versions = self._versions.so_far() if self._versions else {}
         profile = self._profiler.stop() if self._profiler else {}
+        if not (notes or profile or tally.versions):  # adding takes a tenth of a tiny map
+            return replace(tally, versions=versions)
         return add_tallies([tally, Tally(notes=notes, versions=versions, profile=profile)])
 
 
@@ -252,4 +258,6 @@ def _final_tally(task: Task[Job], tally: Tally, notes: Notes) -> Tally:
         counters = {}
     is_first = (task.stage.step, task.attempt.kind, task.attempt.index) == (0, "map", 0)
     planned = task.spec.notes if is_first else {}
+    if not (planned or counters or notes or tally.counters or tally.notes):
+        return tally
     return add_tallies([Tally(notes=planned), tally, Tally(counters, notes=notes)])

@@ -51,9 +51,8 @@ def gathering_extras(task: Task[Job]) -> Iterator["TaskExtras"]:
         extras.spool.close()
 
 
-def empty_output_dir(scratch: Path) -> Path:
-    """An attempt that failed, or only sampled, may have left files in it."""
-    folder = scratch.absolute() / "output"
+def emptied(folder: Path) -> Path:
+    """A task's `output_dir`, in which one that failed or only sampled may have left files."""
     try:
         if not os.listdir(folder):
             return folder
@@ -80,6 +79,8 @@ class TaskExtras:
 
     def attachments(self) -> Iterator[tuple[int, bytes]]:
         """All that a map has, in the order of the reducers that will `receive` it."""
+        if not self.spool.folders() and not _has_files(scopes.attempt.output_dir):
+            return iter(())
         pieces = heapq.merge(self._attached_pairs(), self._attached_files(), key=itemgetter(0))
         return ((reducer, msgspec.msgpack.encode(piece)) for reducer, piece in pieces)
 
@@ -151,7 +152,7 @@ class TaskExtras:
     def _users_files(self) -> Iterator[tuple[str, Iterator[bytes]]]:
         """The place and content of each. The folder is deleted after the last."""
         root = scopes.attempt.output_dir
-        if root is None or not (root.is_dir() and os.listdir(root)):
+        if root is None or not _has_files(root):
             return
         for path in sorted(root.rglob("*")):
             name = path.relative_to(root).as_posix()
@@ -165,6 +166,13 @@ class TaskExtras:
             with path.open("rb") as file:
                 yield place, _pieces_of(file)
         shutil.rmtree(root)
+
+
+def _has_files(folder: Path | None) -> bool:
+    try:
+        return folder is not None and bool(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return False
 
 
 def _writers_of_folders(task: Task[Job]) -> range:
