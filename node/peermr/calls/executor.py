@@ -93,11 +93,12 @@ class Executor(concurrent.futures.Executor):
             concurrency=concurrency,
         )
         results = results_of(stream, pieces, deadline=deadline)
-        if buffersize is None:
-            stream.read_now()
-            return results
-        stream.read_now(buffersize * chunksize)
-        return self._refilling(stream, results)
+        try:
+            stream.reader.read_now(buffersize and buffersize * chunksize)
+        except BaseException:
+            stream.stop()
+            raise
+        return results if buffersize is None else _refilling(stream, results)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. Ctrl-C during the wait ends the running ones too."""
@@ -146,7 +147,11 @@ class Executor(concurrent.futures.Executor):
             raise RuntimeError("cannot schedule new futures after shutdown")
         self._dispatcher.check()
 
-    def _refilling(self, stream: Stream, results: Iterator[T]) -> Iterator[T]:
+
+def _refilling(stream: Stream, results: Iterator[T]) -> Iterator[T]:
+    try:
         for result in results:
             yield result
-            stream.read_now(1)
+            stream.reader.read_now(1)
+    finally:
+        stream.stop()

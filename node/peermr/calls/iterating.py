@@ -12,7 +12,8 @@ from typing import Any
 
 from peermr.calls.chunks import Piece, RaisedByCall
 from peermr.calls.dispatcher import Dispatcher
-from peermr.calls.streams import End, Stream
+from peermr.calls.reading import End
+from peermr.calls.streams import Stream
 
 Pieces = SimpleQueue[Piece | End]
 
@@ -122,7 +123,9 @@ def _stream_of(
 
 def _start_reading(stream: Stream) -> None:
     run = contextvars.copy_context().run
-    threading.Thread(target=run, args=(stream.read_all,), name="peermr-imap", daemon=True).start()
+    threading.Thread(
+        target=run, args=(stream.reader.read_as_needed,), name="peermr-imap", daemon=True
+    ).start()
 
 
 class _Bridge:

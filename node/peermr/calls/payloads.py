@@ -1,10 +1,12 @@
 """Pickling a call's function and arguments, without the user's definitions and large values."""
 
+import math
 import pickle
 import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
@@ -47,7 +49,7 @@ class Payloads:
 
     def reduce_at_once(self, value: Any) -> Any:
         """How to pickle a large array that is known to serve many calls. Else None."""
-        return self._repeats.reduce(value, at_once=True)
+        return self._repeats.reduce(value, at_once_bytes=0)
 
     def reducing_with(self, reduce_large: ReduceLarge) -> "Payloads":
         other = Payloads()
@@ -74,8 +76,9 @@ class Payloads:
         with collecting() as large:
             return Payload(stored_pickles((), data), definitions, libraries, stored + large)
 
-    def new_pickler(self) -> "CallPickler":
-        return CallPickler(self._families, self._reduce_large)
+    def pickler_for_items(self) -> "CallPickler":
+        """An item serves one call, and so is stored at no size unless it comes again."""
+        return CallPickler(self._families, partial(self._repeats.reduce, at_once_bytes=math.inf))
 
     def of_error(self, error: Exception) -> bytes:
         """A pickle that raises the error, in place of an item that has none."""
@@ -86,7 +89,7 @@ class Payloads:
         try:
             pickler = self._idle.pop()
         except IndexError:
-            pickler = self.new_pickler()
+            pickler = CallPickler(self._families, self._reduce_large)
         try:
             with collecting() as stored:
                 data, definitions, libraries = pickler.take(value)

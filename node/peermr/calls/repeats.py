@@ -32,7 +32,7 @@ class Repeats:
         self._checksums: deque[int] = deque(maxlen=_REMEMBERED)
         self._lock = threading.RLock()
 
-    def reduce(self, value: Any, *, at_once: bool = False) -> Any:
+    def reduce(self, value: Any, *, at_once_bytes: float = _ALWAYS_STORED_BYTES) -> Any:
         """As `reduce_large`. To see that an array is unchanged takes a sixth of storing it."""
         if type(value) is not getattr(sys.modules.get("numpy"), "ndarray", None):
             return reduce_large(value)
@@ -40,7 +40,7 @@ class Repeats:
             return None
         if (met := self._arrays.get(id(value))) is None or met.array() is not value:
             met = self._remember(value)
-            if not at_once and value.nbytes < _ALWAYS_STORED_BYTES:
+            if value.nbytes < at_once_bytes:
                 return None
         if not value.flags.forc:
             return reduce_large(value)
