@@ -1,7 +1,7 @@
 """The second half of `run` and `stream`: plan the job, run it, and show the outcome."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 
 from peermr.cli.common import run_interruptibly
@@ -10,17 +10,18 @@ from peermr.cli.output.outcome import exit_unless_succeeded, report
 from peermr.cli.output.printing import print_result, print_result_as_json
 from peermr.cli.output.terminal import emit_lines, reserve_stdout
 from peermr.cli.output.to_json import job_json, print_json
+from peermr.client.ahead.previews import Announce
 from peermr.client.finished_outputs import with_unprinted_files_noted
 from peermr.client.options import Engine
 from peermr.client.planning import PlannedJob, pack, plan_job
 from peermr.client.reporting.screen import Screen
 from peermr.client.reporting.terminal import say
-from peermr.client.temporary import TemporaryPlace
 from peermr.errors import Refused
 from peermr.formats import registry
 from peermr.job.definition import Job
 from peermr.launch.embedded import EmbeddedCluster
 from peermr.net.token import load_token
+from peermr.storage.temporary import TemporaryPlace
 from peermr_protocol.records.status import JobStatus
 
 
@@ -36,10 +37,11 @@ class Destination:
 def run_and_report(code: str | Job, request: Request, destination: Destination) -> None:
     options, command = request.options, request.command
     reserve_stdout()
-    packed = pack(code, options, owns_process=True)
     output = options.get("output")
     prints, detach = output is None, command.get("detach")
     with ExitStack() as stack:
+        announce = stack.enter_context(_announcing(destination))
+        packed = pack(code, options, owns_process=True, announce=announce)
         if output is None:
             temporary = TemporaryPlace()
             stack.callback(temporary.remove)
@@ -63,6 +65,19 @@ def run_and_report(code: str | Job, request: Request, destination: Destination) 
     else:
         report(job, has_output=not prints, cluster=screen.cluster)
         exit_unless_succeeded(job)
+
+
+def _announcing(destination: Destination) -> AbstractContextManager[Announce | None]:
+    if destination.engine != "cluster":
+        return nullcontext()
+    from peermr.net.quick_import import import_aiohttp
+
+    import_aiohttp()
+    from peermr.client.ahead.announcing import announcing_from_a_fork
+
+    if own := destination.embedded:
+        return announcing_from_a_fork(own.addresses, own.token, are_all=True)
+    return announcing_from_a_fork(destination.addresses, load_token(), are_all=False)
 
 
 def _execute(
@@ -92,9 +107,6 @@ def _execute(
 
         return run_here(plan)
 
-    from peermr.net.quick_import import import_aiohttp
-
-    import_aiohttp()
     from peermr.client.cluster.cluster_runner import ClusterRunner
 
     embedded, detach = destination.embedded, command.get("detach", False)

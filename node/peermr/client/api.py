@@ -105,15 +105,18 @@ class Cluster:
         fails or is cancelled. Ctrl-C cancels the job. What the command would point out, such as
         files that were left out, comes as a PeermrWarning.
         """
-        with collecting() as stored:
-            packed = pack(job, options, inputs)
-        screen = self._cluster._screen(options.get("progress"))
-        prepared = prepare(packed, inputs, options, screen, detach, stored)
-        if options.get("sequential"):
-            return prepared.result(ChildRun(prepared.plan).run(), screen)
-        if detach:
-            return JobHandle(self._loop, self._loop.call(self._cluster._detach(prepared, screen)))
-        return prepared.result(self._loop.call(self._cluster._run(prepared, screen)), screen)
+        with self._cluster._announcing() as announce:
+            with collecting() as stored:
+                packed = pack(job, options, inputs, announce=announce)
+            screen = self._cluster._screen(options.get("progress"))
+            prepared = prepare(packed, inputs, options, screen, detach, stored)
+            if options.get("sequential"):
+                return prepared.result(ChildRun(prepared.plan).run(), screen)
+            if detach:
+                return JobHandle(
+                    self._loop, self._loop.call(self._cluster._detach(prepared, screen))
+                )
+            return prepared.result(self._loop.call(self._cluster._run(prepared, screen)), screen)
 
     @called_from_python
     def map(

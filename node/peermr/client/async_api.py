@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
+from peermr.client.ahead.previews import Announce
 from peermr.client.calling import Calls
 from peermr.client.client_setup import ClientSetup
 from peermr.client.cluster.calls import in_thread
@@ -16,7 +18,6 @@ from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import PackedJob, PlannedJob, pack, plan_job
 from peermr.client.reporting.python_caller import PythonScreen, called_from_python
 from peermr.client.result import Result
-from peermr.client.temporary import TemporaryPlace
 from peermr.client.values.mapping import mapping_job
 from peermr.client.values.spooling import Items, as_items
 from peermr.errors import Refused
@@ -26,6 +27,7 @@ from peermr.job.sharing.shared import Shared, share
 from peermr.job.sharing.stored import Stored, collecting
 from peermr.net.token import load_token
 from peermr.storage.files import unique_name
+from peermr.storage.temporary import TemporaryPlace
 from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import JobStatus
 
@@ -173,18 +175,21 @@ class AsyncCluster:
         **options: Unpack[RunOptions],
     ) -> "Result | AsyncJobHandle":
         """See `Cluster.run`. Cancelling the call cancels the job."""
-        with collecting() as stored:
-            if isinstance(job, Job):  # on this thread, so that no task changes a global meanwhile
-                packed = pack(job, options, inputs)
-            else:
-                packed = await asyncio.to_thread(pack, job, options, inputs)
-        screen = self._screen(options.get("progress"))
-        prepared = await asyncio.to_thread(prepare, packed, inputs, options, screen, detach, stored)
-        if options.get("sequential"):
-            return prepared.result(await _run_in_a_child(prepared.plan), screen)
-        if detach:
-            return await self._detach(prepared, screen)
-        return prepared.result(await self._run(prepared, screen), screen)
+        with self._announcing() as announce:
+            with collecting() as stored:
+                if isinstance(job, Job):  # on this thread, so that no task changes a global
+                    packed = pack(job, options, inputs)
+                else:
+                    packed = await asyncio.to_thread(pack, job, options, inputs, announce=announce)
+            screen = self._screen(options.get("progress"))
+            prepared = await asyncio.to_thread(
+                prepare, packed, inputs, options, screen, detach, stored
+            )
+            if options.get("sequential"):
+                return prepared.result(await _run_in_a_child(prepared.plan), screen)
+            if detach:
+                return await self._detach(prepared, screen)
+            return prepared.result(await self._run(prepared, screen), screen)
 
     @called_from_python
     async def map(
@@ -248,6 +253,9 @@ class AsyncCluster:
         from peermr.calls.joblib_backend import JoblibBackend
 
         return JoblibBackend(self._calls.dispatcher)
+
+    def _announcing(self) -> AbstractContextManager[Announce | None]:
+        return nullcontext() if self._open_runner is None else self._open_runner.announcing()
 
     def _screen(self, progress: bool | None) -> PythonScreen:
         return PythonScreen(self._setup.progress if progress is None else progress)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from peermr.client.client_setup import ClientSetup as ClientSetup
+from peermr.client.client_setup import ClientSetup
 
 if TYPE_CHECKING:
     from peermr.client.api import Cluster

@@ -4,6 +4,7 @@ import copy
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -11,6 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from peermr.client.ahead.previews import Announce, Importing
 from peermr.client.inputs import AnyInput, classes_in, gather_inputs, list_sources
 from peermr.client.option_kinds import parse_size
 from peermr.client.options import (
@@ -48,6 +50,11 @@ from peermr_protocol.records.spec import Claim, Code, Freshness, JobSpec
 
 # Leaves room for the message around the spec, and for block ids.
 _MAX_SPEC_BYTES = wire.MAX_MESSAGE_BYTES * 3 // 4
+_WITH_A_GENERATOR = ("numpy.random", "torch")
+
+
+def _new_id() -> str:
+    return os.urandom(6).hex()
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,8 @@ class PackedJob:
     # What its result's pairs may be made of: a job file's modules, and the caller's classes.
     modules: Mapping[str, ModuleType] = field(default_factory=dict)
     classes: tuple[Any, ...] = ()
+    id: str = field(default_factory=_new_id)
+    seeds: dict[str, int] = field(default_factory=draw_shared_seeds)
 
 
 @dataclass(frozen=True)
@@ -100,10 +109,12 @@ def pack(
     inputs: Iterable[AnyInput] = (),
     *,
     owns_process: bool = False,
+    announce: Announce | None = None,
 ) -> PackedJob:
     """Import a job file, or take a snapshot of a job's functions and their globals.
 
     The import takes a process of its own, unless this one runs nothing of the user's but the job.
+    `announce` hears of it first, so that workers may load the job meanwhile.
     """
     check_options(options, "sequential" if options.get("sequential") else "cluster")
     if not isinstance(job, str | os.PathLike | Job):
@@ -121,21 +132,32 @@ def pack(
         return PackedJob(
             _name_of(job), plan_of(job), *packed, params, environment, job.modules, job.classes
         )
-    path = Path(job)
-    if owns_process:
-        with applied(environment):
-            loaded = load_job_file(path, options.get("params") or {})
-        plan, packed, modules = plan_of(loaded), pack_job_file(path, loaded), loaded.modules
-    else:
-        from peermr.job.travel.apart import pack_job_file_apart
+    path, job_id = Path(job), _new_id()
+    # The job may import a library that has a generator, and all workers must draw alike at loading.
+    seeds = {
+        name: int.from_bytes(os.urandom(7)) for name in _WITH_A_GENERATOR
+    } | draw_shared_seeds()
+    most_tasks = min(filter(None, (options.get("max_parallel"), options.get("maps"))), default=None)
+    importing = Importing(job_id, path.resolve(), params, environment, seeds, most_tasks)
+    if announce is not None and not options.get("sequential") and not classes:
+        announce(importing)
+    with closing(importing):
+        if owns_process:
+            with applied(environment):
+                loaded = load_job_file(path, options.get("params") or {})
+            plan, packed, modules = plan_of(loaded), pack_job_file(path, loaded), loaded.modules
+        else:
+            from peermr.job.travel.apart import pack_job_file_apart
 
-        plan, packed, modules = pack_job_file_apart(path, params, environment)
+            plan, packed, modules = pack_job_file_apart(path, params, environment)
     code, large_files = packed
     if classes:
         from peermr.job.travel.pickled import pickle_param
 
         code = replace(code, input_classes=pickle_param("inputs", classes, path))
-    return PackedJob(path.name, plan, code, large_files, params, environment, modules, classes)
+    return PackedJob(
+        path.name, plan, code, large_files, params, environment, modules, classes, job_id, seeds
+    )
 
 
 def plan_job(
@@ -156,16 +178,15 @@ def plan_job(
     fresh_steps = tuple(n for n, step in enumerate(plan.steps) if step.needs_fresh_loads)
     large_files = {name: len(sources) + i for i, name in enumerate(packed.large_files)}
     timeout, part_size = options.get("task_timeout"), options.get("max_part_size")
-    job_id = os.urandom(6).hex()
     draft = JobSpec(
-        id=job_id,
+        id=packed.id,
         name=packed.name,
         submitted_at=time.time(),
         code=replace(packed.code, large_files=large_files),
         sources=(*sources, *(pin(str(path)) for path in packed.large_files.values())),
         splits=division.splits,
         stages=division.stages,
-        claim=Claim(job_id, _absolute(os.fspath(output)), 0, this_host(), part_suffix=suffix),
+        claim=Claim(packed.id, _absolute(os.fspath(output)), 0, this_host(), part_suffix=suffix),
         read=listed.read,
         output_format=output_format,
         output_compression=compression,
@@ -182,7 +203,7 @@ def plan_job(
         notes=notes,
         profile=bool(options.get("profile")),
         freshness=Freshness(fresh_steps, plan.constants, maps is not None),
-        seeds=draw_shared_seeds(),
+        seeds=packed.seeds,
     )
     draft = with_format_libraries(with_finishing(draft))
     _check_size(draft)

@@ -14,12 +14,12 @@ from peermr.client.finished_outputs import (
     skipped_records,
 )
 from peermr.client.outputs.resuming import describe_kept
-from peermr.client.temporary import TemporaryPlace
 from peermr.client.values.tables import table_to_pandas, to_arrow, to_pandas
 from peermr.errors import JobFailed, Refused
 from peermr.formats.interface import OutputPart
 from peermr.formats.registry import output_format
 from peermr.storage.output.places import fault_of_folder
+from peermr.storage.temporary import TemporaryPlace
 from peermr_protocol.records.attempts import SkippedRecord
 from peermr_protocol.records.spec import Notes
 from peermr_protocol.records.status import JobStatus

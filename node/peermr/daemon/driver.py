@@ -22,11 +22,13 @@ from peermr.daemon.data.kept_work import KeptWork
 from peermr.daemon.data.ledger_files import LedgerFiles
 from peermr.daemon.logs.capture import LogFolder
 from peermr.daemon.open_links import OpenLinks
+from peermr.daemon.previews import Previews
 from peermr.daemon.server import Server
 from peermr.daemon.shuffle.fetcher import RegionFetcher
 from peermr.daemon.workers.fork_control import ServerProcess
 from peermr.daemon.workers.forks import Forks
 from peermr.daemon.workers.pool import WorkerPool
+from peermr.net import routes
 from peermr.net.remote import Remote
 from peermr.storage.blocks import BlockStore
 from peermr_protocol import events
@@ -121,6 +123,8 @@ class Driver:
             removals=removals,
             stores=stores,
         )
+        previews = Previews(pool, folder, tasks, removals)
+        self.server.app.router.add_get(routes.PREVIEW_PATH, previews.serve)
 
     def start(self) -> None:
         asyncio.get_running_loop().set_exception_handler(_on_loop_error)

@@ -60,7 +60,7 @@ class Forked:
         return self._status
 
 
-def redirect(stdin: int | None, stdout: int | None, stderr: int) -> None:
+def redirect(stdin: int | None, stdout: int | None, stderr: int | None) -> None:
     """Set the standard streams. None stands for the null device."""
     with open(os.devnull, "r+b", buffering=0) as nothing:
         for stream, descriptor in enumerate((stdin, stdout, stderr)):

@@ -25,10 +25,18 @@ _MAX_COPIED_BYTES = 64 << 10
 
 def copy_job_files(spec: JobSpec, workspace: Workspace, own: Path) -> None:
     """Give a worker a folder of its own, so that no two running tasks share a relative name."""
+    unpack_once(spec, workspace)
+    shutil.rmtree(own, ignore_errors=True)
+    shutil.copytree(workspace.job_folder, own, copy_function=copy_file)
+    note_what_is_brought(spec, own)
+
+
+def unpack_once(spec: JobSpec, workspace: Workspace) -> None:
     if not place_in(workspace.job_folder, spec.code.entry).exists():
         _unpack(spec, workspace)
-    shutil.rmtree(own, ignore_errors=True)
-    shutil.copytree(workspace.job_folder, own, copy_function=_copy)
+
+
+def note_what_is_brought(spec: JobSpec, own: Path) -> None:
     if origins.brought is None or origins.brought.code is not spec.code:
         large = {name: spec.sources[index] for name, index in spec.code.large_files.items()}
         pins = {
@@ -52,7 +60,7 @@ def write_code(code: Code, own: Path) -> None:
         place_in(own, name).chmod(0o755)
 
 
-def _copy(source: str, copy: str) -> None:
+def copy_file(source: str, copy: str) -> None:
     """A large file is only linked. A small one is copied, as a task may write to it."""
     if os.path.getsize(source) > _MAX_COPIED_BYTES:
         with suppress(OSError):  # not every file system has links
@@ -104,6 +112,10 @@ class LeftFiles:
         self._root = root
         self._working_folder = working_folder
         self._allowed = allowed
+        self._before = self._scan()
+
+    def accept(self) -> None:
+        """What lies there now came with the job."""
         self._before = self._scan()
 
     def check(self) -> None:

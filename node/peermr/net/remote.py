@@ -74,12 +74,17 @@ class Remote:
                 websocket = await self.session.ws_connect(url, max_msg_size=wire.MAX_MESSAGE_BYTES)
         return Link(websocket, address)
 
-    @asynccontextmanager
-    async def hold(
+    def hold(
         self, address: str, client: str
-    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+    ) -> AbstractAsyncContextManager[aiohttp.ClientWebSocketResponse]:
         """While this socket is open, the node keeps the client's workers and blocks."""
-        url = await self.tunnel.url(address, routes.HOLD_PATH.format(client=client))
+        return self.open_socket(address, routes.HOLD_PATH.format(client=client))
+
+    @asynccontextmanager
+    async def open_socket(
+        self, address: str, path: str
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        url = await self.tunnel.url(address, path)
         with _explained(address):
             async with asyncio.timeout(SLOW_CALL_SECONDS):
                 websocket = await self.session.ws_connect(

@@ -11,12 +11,14 @@ from peermr_protocol.records.spec import (
     Count,
     Folder,
     Id,
+    JobSpec,
     Record,
     Source,
 )
 
 LINK_PATH = "/link"
 HOLD_PATH = "/hold/{client}"
+PREVIEW_PATH = "/preview"
 
 Offset = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
 
@@ -30,6 +32,14 @@ class Hold(Record, frozen=True):
 
     added: tuple[Id, ...] = ()
     removed: tuple[Id, ...] = ()
+
+
+class Preview(Record, frozen=True):
+    """On a client's WebSocket at PREVIEW_PATH: a job that it is still importing."""
+
+    spec: JobSpec
+    origin: Folder  # the job file's
+    most_tasks: Annotated[int, msgspec.Meta(ge=1)] | None = None  # at once
 
 
 class Sees(Call, frozen=True):

@@ -4,11 +4,13 @@ import asyncio
 import dataclasses
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from typing import Self
 
 from msgspec.structs import replace
 
+from peermr.client.ahead.announcing import announcing_on
+from peermr.client.ahead.previews import Announce
 from peermr.client.cluster.assembling import await_assembly
 from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.connection import NODES, Connection, Conversation
@@ -63,7 +65,12 @@ class ClusterRunner:
         twin._has_assembled = self._has_assembled
         return twin
 
+    def announcing(self) -> AbstractContextManager[Announce]:
+        """Around a job, from before its import. For any thread."""
+        return announcing_on(self._loop, self.connection, self._token)
+
     async def __aenter__(self) -> Self:
+        self._loop = asyncio.get_running_loop()
         await self.connection.__aenter__()
         if self._client:
             self._values = Holding(self.connection)

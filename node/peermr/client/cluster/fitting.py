@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from peermr.client.cluster.calls import LiveNodes, in_thread
 from peermr.client.planning import PlannedJob
-from peermr.client.temporary import TemporaryPlace
 from peermr.errors import NodeError, Refused
 from peermr.job.environment import seal
 from peermr.job.travel.packing import add_packages, packages_left_behind
 from peermr.storage.folders import pin_folder
 from peermr.storage.input.sources import open_source, pin
 from peermr.storage.sealed_files import KEY_VARIABLE, new_key, seal_file
+from peermr.storage.temporary import TemporaryPlace
 from peermr_protocol.records.spec import Folder, JobSpec, Source
 
 

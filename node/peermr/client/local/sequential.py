@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING
 
 from peermr.client.claiming import run_plan
 from peermr.client.planning import PlannedJob
-from peermr.client.temporary import TemporaryPlace
 from peermr.job.environment import Environment
 from peermr.storage.output.claims import open_output
 from peermr.storage.owners import end_with_parent
+from peermr.storage.temporary import TemporaryPlace
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure, Verdict
 from peermr_protocol.records.spec import JobSpec

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from peermr.client.temporary import TemporaryPlace
 from peermr.client.values.tables import rows_of
 from peermr.errors import Refused
 from peermr.job.sharing.stored import collecting
 from peermr.job.travel.modules import is_own_module
+from peermr.storage.temporary import TemporaryPlace
 
 
 class Spool:

@@ -12,6 +12,7 @@ jobs/<job>/unfinished            the attempts under way, once the node has resta
 jobs/<job>/scratch/<name>/       an attempt's fetched regions
 jobs/<job>/code/                 the job's code
 workers/<name>/                  a worker's working folder, and its merge files
+workers/preview.<job>/           the files of a job that workers load ahead
 kept/                            finished work of jobs that stopped early; see kept_work.py
 blocks/
 logs/                            task logs, unless the node was given another place
@@ -40,7 +41,7 @@ _LAYOUT = b"peermr data folder, version %d\n" % _LAYOUT_VERSION
 _ANY_LAYOUT = re.compile(rb"peermr data folder, version (\d+)\n")
 _MEMBERS = r"members(\.unreadable.*)?"
 _BLOCK = "[0-9a-f]{64}"
-_WORKER = rf"worker\.{UNIQUE_NAME}"
+_WORKER = rf"worker\.{UNIQUE_NAME}|preview\.{JOB_ID}"
 _OWN_NAMES = {
     "ledger": f"specs|outcomes|{_MEMBERS}",
     "jobs": JOB_ID,
@@ -90,6 +91,9 @@ class DataFolder:
 
     def scratch(self, job: str) -> Path:
         return self.jobs / job / "scratch"
+
+    def preview(self, job: str) -> Path:
+        return self.workers / f"preview.{job}"
 
     def code(self, job: str) -> Path:
         return self.jobs / job / "code"

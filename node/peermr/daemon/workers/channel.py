@@ -19,7 +19,7 @@ import struct
 from peermr.formats.runs import Region
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure, MapOutput, Order, Receipt
-from peermr_protocol.records.spec import Id, JobSpec, Record
+from peermr_protocol.records.spec import Folder, Id, JobSpec, Record
 
 LENGTH = struct.Struct("<Q")
 MARK = re.compile(rb"\0peermr begins ([\w-]+)\0")
@@ -30,6 +30,7 @@ class Begin(Record, frozen=True, tag=True):
     slot: int
     environment: dict[str, str]
     spec: JobSpec | None  # None for calls
+    origin: Folder | None = None  # for a preview: the job file's folder. The job has its own Begin
 
 
 class WorkerOrder(Record, frozen=True, tag=True):

@@ -28,6 +28,7 @@ class Child:
     ended: asyncio.Future[Failure]  # what its end means for an attempt that it was running
     pid: int | None = None
     descriptors: list[int] = field(default_factory=list)  # our copies, until the server has its own
+    has_started: asyncio.Event = field(default_factory=asyncio.Event)  # or never will
     kill: Callable[[], None] = lambda: None  # set by whoever has it at present
 
     def close_descriptors(self) -> None:
@@ -36,6 +37,7 @@ class Child:
 
     def end(self, failure: Failure) -> None:
         self.close_descriptors()
+        self.has_started.set()
         self.ended.set_result(failure)
 
 
@@ -105,6 +107,7 @@ class ForkLink:
             self._lose()
         elif kind == NoteKind.FORKED:
             self.children[number].pid = value
+            self.children[number].has_started.set()
             self.children[number].close_descriptors()
         elif kind == NoteKind.NOT_FORKED:
             failure = Failure("node", f"cannot start a worker: {os.strerror(value)}")

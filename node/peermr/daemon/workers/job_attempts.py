@@ -1,16 +1,19 @@
 """A worker's attempts at the tasks of one job."""
 
+import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 from peermr.daemon.data.data_folder import RECORD_VERSION, remove
-from peermr.daemon.workers.channel import Limit, TaskResult, WorkerOrder
+from peermr.daemon.workers.channel import Begin, Limit, StartOver, TaskResult, ToWorker, WorkerOrder
 from peermr.daemon.workers.input_note import note_path, write_note
 from peermr.daemon.workers.seat import Seat
 from peermr.engine.runner import TaskRunner, Workspace
-from peermr.errors import NodeError
+from peermr.errors import NodeError, PeermrError
 from peermr.storage.blocks import BlockStaging, BlockStore
 from peermr.storage.files import describe_scratch_error
 from peermr.storage.outages import task_patience
@@ -18,7 +21,7 @@ from peermr.storage.output.claims import open_output
 from peermr.storage.store_errors import StoreError
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Order
-from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.spec import Folder, JobSpec
 
 MAX_BORROWED_BLOCKS = 8
 _TRIES_AFTER_DELETION = 3  # a deletion that is still going on takes the new folders too
@@ -38,6 +41,7 @@ class JobAttempts:
         self._is_spoiled = False
         self._runner: TaskRunner | None = None
         self._opened = ExitStack()
+        self._takes_job: Callable[[JobSpec, Workspace], bool] = lambda *_: False
 
     def run(
         self, work: WorkerOrder, answer: Callable[[TaskResult], None], mark: Callable[[str], None]
@@ -53,6 +57,35 @@ class JobAttempts:
             self.close()
         remove(*self._borrowed)
         self._borrowed.clear()
+
+    def load_ahead(self, origin: Folder) -> None:
+        """Load the job from its preview, which is the spec so far. `take_job` is to follow."""
+        from peermr.daemon.workers.loading_ahead import RunnerAhead
+
+        seat, code = self._seat, self._folder.preview(self._spec.id) / "code"
+        staging = BlockStaging(self._store, self._block_path)
+        workspace = Workspace(code, self._scratch, staging, self._block_path, slot=seat.slot)
+        workspace = replace(workspace, environment=seat.environment)
+        runner = RunnerAhead(self._spec, workspace, origin, lambda: self.take_job(seat.receive()))
+        self._runner, self._takes_job = runner, runner.take_job
+        self._opened.callback(runner.close)
+        if not runner.load():
+            self._start_over()
+
+    def take_job(self, message: ToWorker) -> None:
+        """Go on with the job that the preview stood for, or leave it to a new worker."""
+        if not isinstance(message, Begin) or message.spec is None:
+            os._exit(0)  # it will not come, and a load cannot be left in the middle
+        self._spec, self._seat.environment = message.spec, message.environment
+        with suppress(OSError, PeermrError):
+            if self._takes_job(self._spec, self._workspace()):
+                return
+        self._start_over()
+
+    def _start_over(self) -> NoReturn:
+        self._seat.receive()  # the first order, which this answers
+        self._seat.send(StartOver())
+        os._exit(0)
 
     def close(self) -> None:
         self._runner = None
@@ -112,6 +145,11 @@ class JobAttempts:
         return Path(self._folder.map_runs(attempt.job, attempt.id))
 
     def _prepare(self) -> TaskRunner:
+        runner = TaskRunner(self._spec, self._workspace())
+        self._opened.callback(runner.close)
+        return runner
+
+    def _workspace(self) -> Workspace:
         spec, seat = self._spec, self._seat
         for folder in (self._scratch, self._folder.maps(spec.id), self._folder.scratch(spec.id)):
             folder.mkdir(parents=True, exist_ok=True)
@@ -126,7 +164,7 @@ class JobAttempts:
         def on_input(path: str) -> None:
             write_note(note.fileno(), self._attempt_id, path)
 
-        workspace = Workspace(
+        return Workspace(
             self._folder.code(spec.id),
             self._scratch,
             staging,
@@ -135,9 +173,6 @@ class JobAttempts:
             seat.slot,
             seat.environment,
         )
-        runner = TaskRunner(spec, workspace)
-        self._opened.callback(runner.close)
-        return runner
 
     def _block_path(self, block: str) -> Path:
         borrowed = self._scratch / f"{block}.block"

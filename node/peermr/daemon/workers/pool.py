@@ -5,6 +5,7 @@ to make room for another.
 """
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ from peermr.job.environment import Environment, unseal
 from peermr.storage.files import unique_name
 from peermr.storage.sealed_files import KEY_VARIABLE
 from peermr_protocol.records.attempts import Failure
-from peermr_protocol.records.spec import Code, JobSpec
+from peermr_protocol.records.spec import Code, Folder, JobSpec
 
 IDLE_SECONDS = 300.0  # as long as a person may think between two cells of a notebook
 _LEFT_SECONDS = 1.0  # if its client has left. One that only this node has lost may send more
@@ -42,6 +43,7 @@ class _Worker:
     scratch: str = field(default_factory=lambda: f"worker.{unique_name()}")
     program: str | None = None
     has_a_job: bool = False  # its program is a job that has not ended
+    is_ahead: bool = False  # it has only the preview of that job
     busy: bool = False
     preparing: asyncio.Task[None] | None = None  # connecting, or unloading its last program
     idle_timer: asyncio.TimerHandle | None = None
@@ -52,6 +54,7 @@ class WorkerPool:
         self, slots: int, forks: Forks, folder: DataFolder, tasks: Tasks, disk: Threads, token: str
     ) -> None:
         self._token = token
+        self._slots = slots
         self._limit = 2 * slots  # so that two programs can share the slots and keep their workers
         self._forks = forks
         self._folder = folder
@@ -60,6 +63,8 @@ class WorkerPool:
         self._workers: list[_Worker] = []  # the least recently used first
         self._environments: dict[str, Environment] = {}  # by job
         self._gone: dict[str, None] = {}  # the latest clients that have left
+        # The client and name of jobs whose previews did not fit, and cost warm workers their lives.
+        self._misfits: deque[tuple[str, str]] = deque(maxlen=_REMEMBERED_CLIENTS)
 
     async def run(self, spec: JobSpec, work: Assignment, lend: Lender) -> TaskResult:
         """Run maps or a reduce, and give the last result. Cancelling it kills its worker."""
@@ -75,6 +80,7 @@ class WorkerPool:
             async with self._leased(worker, work.add_output, lend) as process:
                 result = await work.run(process)
             if isinstance(result, StartOver):
+                self._misfits.append((spec.client or spec.id, spec.name))
                 continue
             tries -= 1
             if process.child.pid is not None or not process.killed:
@@ -95,6 +101,40 @@ class WorkerPool:
         worker = await self._take(client, environment, program, code)
         async with self._leased(worker, on_output, lend) as process:
             yield process
+
+    def load_ahead(self, preview: JobSpec, origin: Folder, most: int | None) -> list[WorkerProcess]:
+        """Have a worker in each free slot load a job from its preview. Raises NodeError."""
+        client, job = preview.client or preview.id, preview.id
+        own = [worker for worker in self._living() if worker.program == job]
+        if (client, preview.name) in self._misfits or not all(each.is_ahead for each in own):
+            return []
+        environment = unseal(preview.sealed_env, self._token, job) if preview.sealed_env else {}
+        taken = {worker.slot for worker in self._living() if worker.busy or worker in own}
+        for slot in sorted(set(range(self._slots)) - taken)[: (most or self._slots) - len(own)]:
+            warm = (
+                worker
+                for worker in self._living()
+                if (worker.client, worker.environment, worker.slot) == (client, environment, slot)
+                and not worker.has_a_job
+            )
+            worker = next(warm, None) or self._new_worker(client, environment, preview.code, slot)
+            if worker.program is not None:
+                self._unload(worker)
+            if worker.idle_timer is not None:
+                worker.idle_timer.cancel()
+            worker.program, worker.has_a_job, worker.is_ahead = job, True, True
+            begin = Begin(worker.scratch, slot, environment, preview, origin)
+            worker.preparing = self._tasks.start(
+                _send_after(worker.preparing, worker.process, begin)
+            )
+            own.append(worker)
+        return [worker.process for worker in own]
+
+    def drop_preview(self, job: str) -> None:
+        for worker in self._living():
+            if worker.program == job and worker.is_ahead and not worker.busy:
+                self._unload(worker)
+                self._release(worker)
 
     def end_program(self, program: str) -> None:
         """Have its workers unload it. Those that belong to the program alone end with it."""
@@ -158,9 +198,9 @@ class WorkerPool:
             worker.busy, worker.process.is_new_to_program = True, worker.program != program
             if worker.idle_timer is not None:
                 worker.idle_timer.cancel()
-            if worker.program == program:
+            if worker.program == program and not worker.is_ahead:
                 return worker
-            if worker.program is not None:
+            if worker.program not in (None, program):
                 self._unload(worker)
             try:
                 if worker.preparing is not None and not worker.preparing.done():
@@ -170,7 +210,7 @@ class WorkerPool:
                 raise
             if not (is_warm and worker.process.killed):
                 break
-        worker.program, worker.has_a_job = program, spec is not None
+        worker.program, worker.has_a_job, worker.is_ahead = program, spec is not None, False
         worker.process.hide(environment)
         worker.process.send(Begin(worker.scratch, worker.slot, environment, spec))
         return worker
@@ -212,7 +252,9 @@ class WorkerPool:
         ]
         return min(fitting, key=lambda w: (w.program != program, w.has_a_job), default=None)
 
-    def _new_worker(self, client: str, environment: Environment, code: Code | None) -> _Worker:
+    def _new_worker(
+        self, client: str, environment: Environment, code: Code | None, slot: int | None = None
+    ) -> _Worker:
         living = self._living()
         idle = sorted((w for w in living if not w.busy), key=lambda worker: worker.has_a_job)
         for unwanted in idle[: max(0, len(living) + 1 - self._limit)]:
@@ -224,14 +266,19 @@ class WorkerPool:
             )
         except OSError as error:
             raise NodeError(f"cannot start a worker: {error}") from error
-        worker = _Worker(process, client, environment, next(n for n in count() if n not in taken))
+        slot = next(n for n in count(slot or 0) if n not in taken)
+        worker = _Worker(process, client, environment, slot)
         worker.preparing = self._tasks.start(process.connect())
         self._workers.append(worker)
         self._tasks.start(self._bury(worker))
         return worker
 
     def _unload(self, worker: _Worker) -> None:
-        worker.program, worker.has_a_job = None, False
+        was_ahead = worker.is_ahead
+        worker.program, worker.has_a_job, worker.is_ahead = None, False, False
+        if was_ahead and worker.preparing is not None and not worker.preparing.done():
+            worker.process.kill()  # it has not even got the preview
+            return
         worker.process.send(End())
         worker.preparing = self._tasks.start(_await_unloading(worker.process))
 
@@ -243,7 +290,17 @@ class WorkerPool:
         await self._disk.run(remove, self._folder.workers / worker.scratch)
 
 
+async def _send_after(
+    preparing: asyncio.Task[None] | None, process: WorkerProcess, preview: Begin
+) -> None:
+    if preparing is not None:
+        await asyncio.wait([preparing])
+    process.hold_output()
+    process.send(preview)
+
+
 async def _await_unloading(process: WorkerProcess) -> None:
+    process.read_output()
     with suppress(TimeoutError):
         async with asyncio.timeout(_UNLOAD_SECONDS):
             await process.receive(Unloaded)

@@ -57,10 +57,15 @@ class Worker:
                     self._answer(Unloaded())
 
     def _begin(self, begin: Begin) -> None:
+        if self._job is not None:
+            self._job.take_job(begin)
+            return
         self._seat.begin(begin)
         if begin.spec is not None:
             self._job = JobAttempts(begin.spec, self._seat)
             self._seat.until_program_ends.callback(self._job.close)
+            if begin.origin is not None:
+                self._job.load_ahead(begin.origin)
 
     def _answer(self, answer: object) -> None:
         self._finish()

@@ -27,6 +27,7 @@ class WorkerProcess:
         self.on_mark: Callable[[str], None] | None = None
         """Hears of each map of a range as it begins, until the lease ends."""
         self._forks = forks
+        self._holds_output = False
         self._secrets = SecretFilter({})
         self._on_output: Callable[[bytes], object] | None = None
         self._lend: Lender | None = None
@@ -52,12 +53,25 @@ class WorkerProcess:
         if self.killed and self._streams is not None:
             self._streams[1].transport.abort()
 
+    def hold_output(self) -> None:
+        """Leave what it prints in the pipe, for its next lease."""
+        self._holds_output = True
+        if self._output >= 0:
+            asyncio.get_running_loop().remove_reader(self._output)
+
+    def read_output(self) -> None:
+        """Stop holding it."""
+        if self._holds_output:
+            self._holds_output = False
+            self._listen()
+
     def hide(self, environment: Environment) -> None:
         self._secrets = SecretFilter(environment)
 
     @contextmanager
     def working(self, on_output: Callable[[bytes], object], lend: Lender) -> Iterator[None]:
         self._on_output, self._lend = on_output, lend
+        self.read_output()
         try:
             yield
         finally:
@@ -133,7 +147,7 @@ class WorkerProcess:
             loop.call_later(_MARKS_SECONDS, self._listen)
 
     def _listen(self) -> None:
-        if self._output >= 0:
+        if self._output >= 0 and not self._holds_output:
             asyncio.get_running_loop().add_reader(self._output, self._on_readable)
 
     async def _read(self, kind: Any) -> Any:

@@ -43,15 +43,26 @@ class Loads:
         self._unload = ExitStack()
         self._loaded: LoadedJob | None = None
         self._watch: VariableWatch | None = None
-        self._is_as_loaded = False
+        self._is_as_loaded = self._is_ahead = False
         self._load_seconds = math.inf  # the least, which says most on a busy machine
         self._slow_loads: dict[tuple[int, str], SlowLoads] = {}  # by stage and kind of task
         self._timing: SlowLoads | None = None  # for the running task
         self._collected_at = self._collect_seconds = 0.0
 
+    def load_ahead(self) -> None:
+        """Load it for the first task, which is yet to come."""
+        self._loaded, self._is_ahead = self._load_afresh(), True
+
+    def take_spec(self, spec: JobSpec) -> None:
+        """The job has come, in place of the preview that it was loaded from."""
+        self._spec = spec
+        if self._loaded is not None and self._is_installed_with_state(self._loaded.job):
+            self.close()
+
     def begin_task(self, attempt: Attempt) -> LoadedJob:
         self._attempt, self._started, self._is_reloaded = attempt, time.monotonic(), False
-        if self._loaded is not None and (not self._is_as_loaded or self._is_fresh_for(attempt)):
+        is_used, self._is_ahead = self._loaded is not None and not self._is_ahead, False
+        if is_used and (not self._is_as_loaded or self._is_fresh_for(attempt)):
             self._is_reloaded = True
             self.close()
             self._collect()

@@ -52,8 +52,9 @@ def parse_file(file: Path) -> ast.Module:
 class Search:
     """Finds what some code may import. It searches the import path, and imports nothing."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, is_on_the_path: bool = True) -> None:
         self._folder = folder
+        self._is_on_the_path = is_on_the_path
         self._found = OwnModules()
         self._unread: list[tuple[Path, Path]] = []
         self._followed: set[str] = set()
@@ -122,7 +123,7 @@ class Search:
         if module in self._followed or is_reserved(module) or not parts[0].isidentifier():
             return
         self._followed.add(module)
-        file, folders = find_top_level(parts[0])
+        file, folders = self._find_top_level(parts[0])
         for depth, part in enumerate(parts):
             if not part.isidentifier():
                 return
@@ -135,6 +136,12 @@ class Search:
                 is_own = not is_installed(name / "__init__.py", folder / "__init__.py")
                 if is_own and (file or any(folder.glob("*.py"))):
                     self._found.packages[folder] = name
+
+    def _find_top_level(self, name: str) -> tuple[Path | None, list[Path]]:
+        if self._is_on_the_path:
+            return find_top_level(name)
+        beside = _inside([self._folder], name)
+        return beside if beside[0] or not any(found := find_top_level(name)) else found
 
     def _add(self, name: Path, file: Path) -> None:
         if file == self._folder / name:

@@ -17,6 +17,13 @@ _EVENTS = {
     *("open", "sqlite3.connect", "ctypes.dlopen", "os.mkdir", "os.listdir", "os.scandir"),
     *("glob.glob/2", "pathlib.Path.glob", "pathlib.Path.rglob"),
 }
+# Through these a process changes something, or reaches another. So does an `open` for writing.
+EFFECTS = {
+    *("os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.link", "os.symlink", "os.truncate"),
+    *("os.chmod", "os.utime", "os.fork", "os.forkpty", "os.exec", "os.posix_spawn", "os.system"),
+    *("subprocess.Popen", "os.kill", "socket.connect", "socket.bind", "socket.sendto"),
+    *("sqlite3.connect", "fcntl.flock", "fcntl.lockf"),
+}
 _WITH_NO_EVENT = ("stat", "lstat", "access")  # of `os`; `os.path` and `pathlib` test through them
 _TESTS = ("exists", "lexists", "isdir", "is_dir", "stat", "lstat")
 
@@ -49,6 +56,8 @@ class Observed:
                 yield path
 
     def hear(self, event: str, arguments: tuple[Any, ...], caller: FrameType) -> None:
+        if event in EFFECTS and event not in _EVENTS:
+            return
         path = os.fsdecode(arguments[0] or ".")
         if event == "stat":
             self._tests(path, caller)
@@ -68,7 +77,7 @@ class Observed:
             self._lists(os.fsdecode(arguments[2] or ""), path)
         elif event.startswith("pathlib"):
             self._lists(path, f"{'**/' * event.endswith('rglob')}{arguments[1]}")
-        elif _is_the_users_listing(caller):
+        elif is_the_users_listing(caller):
             self._opens(path)
             self._lists(path, "*")
 
@@ -78,7 +87,7 @@ class Observed:
             return
         if not _exists(f"{path}/."):
             self._opens(path)
-        elif _is_the_users_test(caller):
+        elif is_the_users_test(caller):
             self._opens(path)
             self.tested_folders.add(os.path.abspath(path))
 
@@ -114,7 +123,7 @@ def is_in_a_librarys_import(frame: FrameType | None) -> bool:
     return frame is not None and is_library(frame.f_code.co_filename)
 
 
-def _is_the_users_listing(frame: FrameType) -> bool:
+def is_the_users_listing(frame: FrameType) -> bool:
     """The import system and libraries list folders to search them, and a glob has its own event."""
     while frame.f_back and frame.f_code.co_name != "_scandir":
         if frame.f_globals.get("__name__", "").partition(".")[0] not in ("os", "pathlib"):
@@ -123,41 +132,52 @@ def _is_the_users_listing(frame: FrameType) -> bool:
     return is_users_code(frame.f_code.co_filename)
 
 
-def _is_the_users_test(frame: FrameType) -> bool:
+def is_the_users_test(frame: FrameType) -> bool:
     while frame.f_back and frame.f_code.co_name in _TESTS:
         frame = frame.f_back
     return is_users_code(frame.f_code.co_filename)
 
 
-_observing: list[Observed] = []
+Listener = Callable[[str, tuple[Any, ...], FrameType], None]  # an event, its arguments, its caller
+
+_listeners: list[Listener] = []
 
 
 @contextmanager
 def observing(folder: str) -> Iterator[Observed]:
+    with listening((observed := Observed(folder)).hear):
+        yield observed
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Tell it of each use of a file, and of each effect, before that happens."""
     _add_the_hook()
     unheard = {name: getattr(os, name) for name in _WITH_NO_EVENT}
-    _observing.append(Observed(folder))
+    _listeners.append(listener)
     vars(os).update({name: _Heard(function) for name, function in unheard.items()})
     try:
-        yield _observing[-1]
+        yield
     finally:
         vars(os).update(unheard)
-        _observing.pop()
+        _listeners.pop()
 
 
 @functools.cache  # a hook cannot be removed
 def _add_the_hook() -> None:
+    heard = _EVENTS | EFFECTS
+
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS:
+        if event in heard:
             _tell(event, arguments)
 
     sys.addaudithook(hook)
 
 
 def _tell(event: str, arguments: tuple[Any, ...]) -> None:
-    if _observing:
+    if _listeners:
         with suppress(OSError, TypeError, ValueError):  # such as a descriptor for a path
-            _observing[-1].hear(event, arguments, sys._getframe(2))
+            _listeners[-1](event, arguments, sys._getframe(2))
 
 
 class _Heard:

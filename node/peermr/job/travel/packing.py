@@ -69,10 +69,13 @@ def _name_on_node(folder: Path, name: Path, path: Path) -> str:
 
 def pack_job_file(path: str | os.PathLike[str], job: Job) -> Packed:
     """A job file's source and all that travels with it; and the files too large to embed."""
-    file, modules = Path(path).resolve(), job.own_modules
+    return pack_sources(Path(path).resolve(), job.own_modules, job.files)
+
+
+def pack_sources(file: Path, modules: OwnModules, files: Iterable[str]) -> Packed:
     made = {PACKAGE_NOTE: modules.package.encode()} if modules.package else {}
     code = Code("file", file.name, made, libraries=modules.libraries)
-    return _pack(code, file.parent, file.parent, modules, job.files)
+    return _pack(code, file.parent, file.parent, modules, files)
 
 
 def pack_job(job: Job) -> Packed:

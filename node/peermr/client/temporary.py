@@ -1,5 +1,0 @@
-"""See storage/temporary.py."""
-
-from peermr.storage.temporary import TemporaryPlace
-
-__all__ = ["TemporaryPlace"]
