@@ -148,6 +148,25 @@ def test_a_client_sends_a_value_again_if_all_nodes_lose_it_during_a_job(
     assert list(job.wait()) == [(0, 7)]
 
 
+def test_calls_share_a_jobs_worker_and_get_a_value_again_after_its_loss(client, nodes, sent):
+    handle, executor = client.share(numpy.arange(100_000)), client.executor()
+
+    @peermr.per_worker
+    def model():
+        return os.getpid(), os.urandom(8)
+
+    of_jobs = dict(client.map(lambda _: model(), range(8), maps=8))
+    pid, token = executor.submit(model).result()
+    assert of_jobs.get(pid, token) == token
+    assert [executor.submit(lambda h: h.value[5], handle).result() for _ in range(3)] == [5] * 3
+    assert len(sent) == 1
+    kill_at_once(nodes.nodes)
+    for block in blocks(nodes):
+        block.unlink()
+    nodes.revive()
+    assert executor.submit(lambda h: h.value[6], handle).result() == 6
+
+
 def test_a_detached_job_keeps_its_values_and_outlives_its_client_and_coordinator(
     nodes, tmp_path, seven
 ):

@@ -91,6 +91,19 @@ def test_a_chained_result_uploads_nothing(site, folder, monkeypatch):
         assert sum(count for _, count in lengths) == 4 * 300 * 8
 
 
+def test_shared_and_large_values_reach_jobs_and_calls_on_every_machine(site):
+    large = bytes(range(256)) * 20_000
+    with peermr.connect(site.addresses) as cluster:
+        handle = cluster.share(list(range(1000)))
+
+        def look(n):
+            return handle.value[n] + large[n]
+
+        expected = [2 * n for n in range(12)]
+        assert list(cluster.map(look, range(12), maps=12)) == expected
+        assert list(cluster.imap(look, range(12))) == expected
+
+
 def test_wait_collects_a_detached_job(site, folder):
     books, output = write_books(folder / "books"), folder / "out"
     job = site.peermr("run", WORDCOUNT, books, "-o", output, "--detach").stdout.strip()

@@ -268,6 +268,9 @@ class BlockKeeper:
 
     def _spare(self, ids: Iterable[str]) -> None:
         spared = dict.fromkeys(ids, time.monotonic())
+        if of_code := self._uncached.intersection(spared):
+            for block in of_code & self._node.needed_blocks():  # sent again, and to go with its job
+                del spared[block]
         self._spared.update(spared)
         self._evictable.difference_update(spared)
 
