@@ -197,7 +197,7 @@ def wait_for(path):
 
 KILLED_CLIENT = """
 import os, sys, peermr
-client = peermr.connect(sys.argv[1:])
+client = peermr.connect(sys.argv[1])
 handle = client.share(b"value")
 print(*set(client.map(lambda _: handle.value and os.getpid(), range(8), maps=8)), flush=True)
 input()
@@ -205,7 +205,7 @@ input()
 
 
 def test_two_clients_share_no_worker_and_a_killed_one_leaves_nothing(client, nodes):
-    command = [sys.executable, "-c", KILLED_CLIENT, *nodes.addresses]
+    command = [sys.executable, "-c", KILLED_CLIENT, nodes.addresses]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         theirs = set(map(int, other.stdout.readline().split()))
         ours = set(client.map(lambda _: os.getpid(), range(8), maps=8))

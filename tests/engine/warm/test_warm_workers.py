@@ -160,14 +160,16 @@ def test_what_a_library_draws_at_its_import_moves_no_job(cluster, run, tmp_path_
     [
         "setattr(json, 'dumps', lambda value: 'patched')",
         "setattr(json.JSONEncoder, 'item_separator', ';')",
+        "setattr(__import__('builtins'), 'LEFT', 1)",
+        "sys.modules.update(json=None)",
         "threading.Thread(target=lambda: time.sleep(600), daemon=True).start()",
         "subprocess.Popen(['sleep', '600']).pid",
-        "os.nice(1), resource.setrlimit(resource.RLIMIT_CORE, (0, 0)), sys.stderr.close()",
+        "sys.stderr.close()",
     ],
-    ids=["module", "class", "thread", "child", "closed stream"],
+    ids=["module", "class", "new name", "stand-in", "thread", "child", "closed stream"],
 )
 def test_a_worker_ends_if_a_job_leaves_what_cannot_be_undone(run, action):
-    pid, _ = run(f"import json, resource, subprocess, threading, time\n{action}")
+    pid, _ = run(f"import json, subprocess, threading, time\n{action}")
     wait_until(lambda: not is_alive(pid), "the worker to end")
     assert run("import json\njson.dumps([1, 2])")[1] == "[1, 2]"
 

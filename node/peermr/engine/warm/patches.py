@@ -1,5 +1,6 @@
 """Noticing that a job has assigned to an attribute of a library's module or class."""
 
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -41,10 +42,13 @@ class Patches:
             source.__contains__ if len(source) < _SEARCHED_BYTES else None, self._by_name
         )
         for number in set[int]().union(*map(self._by_name.__getitem__, names)):
-            for name, value, was_there in _take_changes(*self._holders[number]):
+            attributes, copy = self._holders[number]
+            for name, value, is_new in _take_changes(attributes, copy):
                 if type(value) is FunctionType and is_users_code(value.__code__.co_filename):
                     return True
-                if was_there and _encoded(name) in source:
+                # Python and lazy packages add what the job only reads.
+                is_lazy = name.startswith("__") or is_a(value, ModuleType) or "__getattr__" in copy
+                if not (is_new and is_lazy) and _is_named(name, source):
                     return True
         return False
 
@@ -52,6 +56,15 @@ class Patches:
         self._by_name[_encoded(name)].add(id(holder))
         if id(holder) not in self._holders:
             self._holders[id(holder)] = attributes_of(holder), dict(attributes_of(holder))
+
+
+def has_stand_in(before: Mapping[str, object], source: bytes) -> bool:
+    """Whether the job has put something that no import made into `sys.modules`."""
+    return any(
+        attributes_of(module).get("__spec__") is None and _is_named(name, source)
+        for name, module in list(sys.modules.items())
+        if before.get(name, _UNSET) is not module
+    )
 
 
 def _take_changes(
@@ -65,7 +78,12 @@ def _take_changes(
     copy.update(attributes)
     for name in before.keys() | copy.keys():
         if (value := copy.get(name, _UNSET)) is not before.get(name, _UNSET):
-            yield name, value, name in before
+            yield str(name), value, name not in before
+
+
+def _is_named(name: str, source: bytes) -> bool:
+    """In a pickle, a letter may follow a name."""
+    return bool(re.search(rb"(?<![A-Za-z_])" + re.escape(_encoded(name)), source))
 
 
 def _encoded(name: object) -> bytes:

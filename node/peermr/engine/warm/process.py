@@ -18,7 +18,7 @@ from types import FunctionType, ModuleType
 from weakref import WeakSet
 
 from peermr.engine.lifetimes.library_imports import around_imports
-from peermr.engine.warm.patches import Patches
+from peermr.engine.warm.patches import Patches, has_stand_in
 from peermr.engine.warm.settings import (
     UNSET,
     Settings,
@@ -51,7 +51,7 @@ class WarmProcess:
         self._settings = read_settings()
         self._patches = Patches()
         self._patches.add_new_modules()
-        self._modules: set[str] = set()
+        self._modules: dict[str, object] = {}
         self._given: Environment = {}
         self._set_by_loads: Settings | None = None  # the variables that earlier programs set
         self._is_loaded = True
@@ -62,7 +62,7 @@ class WarmProcess:
         self._collected_bytes = 0.0
 
     def begin(self, environment: Environment) -> None:
-        self._modules, self._is_loaded = set(sys.modules), False
+        self._modules, self._is_loaded = dict(sys.modules), False
         self._given = environment | thread_counts(environment)
 
     def check_load(self) -> None:
@@ -90,6 +90,7 @@ class WarmProcess:
             or self._has_users_thread()
             or (_has_children() and not self._has_lasting_children)
             or self._patches.has_any(source)
+            or has_stand_in(self._modules, source)
         ):
             return False
         for name in own:
@@ -132,11 +133,13 @@ class WarmProcess:
         self._has_lasting_children |= _has_children() and not had_children
 
     @contextmanager
-    def _importing(self, _: ModuleType) -> Iterator[None]:
-        before = read_settings()
+    def _importing(self, module: ModuleType) -> Iterator[None]:
+        before, modules = read_settings(), set(sys.modules)
         try:
             yield
         finally:
+            made = modules_since(modules - {module.__name__}).items()
+            self._modules |= {name: each for name, each in made if not is_own_module(name, each)}
             self._adopt(before, read_settings())
             self._patches.add_new_modules()
 

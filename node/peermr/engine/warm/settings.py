@@ -121,6 +121,7 @@ def _write_dialect(csv: Any, name: str, dialect: Any) -> None:
     csv.unregister_dialect(name) if dialect is UNSET else csv.register_dialect(name, dialect)
 
 
+_OF_SYS = ("stdin", "stdout", "stderr", "argv", "excepthook")
 _LIMITS = ("RLIMIT_AS", "RLIMIT_CPU", "RLIMIT_DATA", "RLIMIT_FSIZE", "RLIMIT_NOFILE")
 _SETTINGS = {
     "environ": _Setting("os", lambda _: read_variables(), _write_variable),
@@ -142,9 +143,7 @@ _SETTINGS = {
     "alarm": _one(
         "signal", lambda m: m.getitimer(m.ITIMER_REAL), lambda m, v: m.setitimer(m.ITIMER_REAL, *v)
     ),
-    "streams": _Setting(
-        "sys", lambda m: {n: getattr(m, n) for n in ("stdin", "stdout", "stderr")}, setattr
-    ),
+    "streams": _Setting("sys", lambda m: {n: getattr(m, n) for n in _OF_SYS}, setattr),
     "finders": _one(
         "sys", lambda m: tuple(m.meta_path), lambda m, v: m.meta_path.__setitem__(slice(None), v)
     ),
@@ -155,6 +154,7 @@ _SETTINGS = {
     "collector": _one(
         "gc", lambda m: m.isenabled(), lambda m, on: m.enable() if on else m.disable()
     ),
+    "temp folder": _Setting("tempfile", lambda m: {"tempdir": m.tempdir}, setattr),
     "timeout": _called("socket", "getdefaulttimeout", "setdefaulttimeout"),
     "locale": _one(
         "locale", lambda m: m.setlocale(m.LC_ALL), lambda m, v: m.setlocale(m.LC_ALL, v)
