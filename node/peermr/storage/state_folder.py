@@ -9,6 +9,7 @@ A job runs without any of these, so a folder that cannot be written is no error.
 """
 
 import fcntl
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -99,8 +100,8 @@ def forget_holder(job_id: str) -> None:
 def _new_path(kind: str, job_id: str) -> Path:
     folder = state_folder() / kind
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    paths = [path for path in folder.iterdir() if re.fullmatch(JOB_ID, path.name)]
-    if len(paths) >= 2 * _KEPT_FILES:
+    if len(names := os.listdir(folder)) >= 2 * _KEPT_FILES:
+        paths = [folder / name for name in names if re.fullmatch(JOB_ID, name)]
         with suppress(OSError):  # another client is pruning too
             for path in sorted(paths, key=lambda path: path.stat().st_mtime)[:-_KEPT_FILES]:
                 path.unlink()

@@ -319,11 +319,14 @@ class Coordinator:
             for node in self._membership.lost_at
         ]
         nodes.sort(key=lambda node: node.address)
-        jobs = () if watch.nodes_only else self._jobs(watch.job)
+        jobs = () if watch.nodes_only else self._jobs(watch)
         ages = {job.id: self._ledger.age_seconds(job.id) for job in jobs if job.state == "running"}
         settled, wall = self._scheduler.settled, self._context.wall
         callers = () if watch.nodes_only or watch.job else self.calls.statuses()
-        return messages.Status(self.ballot, tuple(nodes), jobs, settled, wall, ages, callers)
+        ended = (
+            {id: job.state for id, job in self._ledger.outcomes.items()} if watch.brief else None
+        )
+        return messages.Status(self.ballot, tuple(nodes), jobs, settled, wall, ages, callers, ended)
 
     def _detail(self, job: str, cursor: int) -> messages.Detail:
         outcome = self._ledger.outcomes.get(job)
@@ -333,11 +336,14 @@ class Coordinator:
     def _problem(self, node: str) -> str | None:
         return self._problems.get(node) or self.reachability.problems.get(node)
 
-    def _jobs(self, job: str | None) -> tuple[JobStatus, ...]:
-        if job is not None:
+    def _jobs(self, watch: messages.Watch) -> tuple[JobStatus, ...]:
+        if (job := watch.job) is not None:
             status = self._ledger.outcomes.get(job) or self._scheduler.status(job)
             return (status,) if status else ()
-        statuses = [*self._ledger.outcomes.values(), *self._scheduler.statuses()]
+        statuses = [
+            *(() if watch.brief else self._ledger.outcomes.values()),
+            *self._scheduler.statuses(),
+        ]
         statuses.sort(key=lambda status: (status.submitted_at, status.id))
         return tuple(
             replace(

@@ -273,6 +273,7 @@ class Watch(_Message, frozen=True):
 
     job: Id | None = None  # None: all jobs, without offers, missing blocks and skipped records
     nodes_only: bool = False
+    brief: bool = False  # of the jobs that have ended, only `Status.ended`
 
 
 class Forget(_Message, frozen=True):
@@ -318,6 +319,7 @@ class Status(_Message, frozen=True):
     sent_at: float = 0.0  # by the clock that dates the attempts in a `Detail`
     ages: dict[Id, float] = {}  # in seconds, of the running jobs
     callers: tuple[CallerStatus, ...] = ()
+    ended: dict[str, str] | None = None  # for a brief `Watch`: the state of each such job
 
 
 class Detail(_Message, frozen=True):

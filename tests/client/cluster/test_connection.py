@@ -1,24 +1,20 @@
-import asyncio
 import subprocess
 import sys
 
 import peermr
 
 
-async def test_a_client_that_runs_many_jobs_has_its_next_connections_ready(monkeypatch):
-    loop, dials = asyncio.get_running_loop(), []
-    dial = loop.create_connection
-    monkeypatch.setattr(loop, "create_connection", lambda *a, **k: dials.append(a) or dial(*a, **k))
+async def test_a_job_goes_on_the_last_ones_link_or_on_a_new_one_if_that_has_closed(monkeypatch):
+    monkeypatch.setattr("peermr.client.cluster.connection._SPARE_SECONDS", 600)
     async with peermr.connect_async(slots=1) as cluster:
-        for _ in range(2):
-            await cluster.map(abs, [-1])
-        connection = cluster._runner.connection
-        await connection._dialling_ahead
-        monkeypatch.setattr(connection, "expect_another_job", lambda coordinator: None)
-        assert dials
-        dials.clear()
-        assert list(await cluster.map(abs, [-1])) == [1]
-        assert not dials
+        spare = cluster._runner.connection._spare_links
+        await cluster.map(abs, [-1])
+        (first,) = spare
+        assert list(await cluster.map(abs, [-2])) == [2]
+        assert list(spare) == [first]
+        await first.close()
+        assert list(await cluster.map(abs, [-3])) == [3]
+        assert first not in spare
 
 
 def test_own_nodes_start_before_the_heavy_imports_and_end_if_those_fail():
@@ -37,4 +33,4 @@ def test_own_nodes_start_before_the_heavy_imports_and_end_if_those_fail():
         except KeyboardInterrupt:
             print(len(psutil.Process().children()))
         """
-    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"2", b"0"]
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"1", b"0"]

@@ -13,7 +13,7 @@ from peermr.client.ahead.announcing import announcing_on
 from peermr.client.ahead.previews import Announce
 from peermr.client.cluster.assembling import await_assembly
 from peermr.client.cluster.calls import in_thread
-from peermr.client.cluster.connection import NODES, Connection, Conversation
+from peermr.client.cluster.connection import BRIEF, NODES, Connection, Conversation
 from peermr.client.cluster.fitting import fit_to_nodes
 from peermr.client.cluster.following import Follower, unknown_job
 from peermr.client.cluster.holding import Holding
@@ -89,13 +89,14 @@ class ClusterRunner:
         *,
         detach: bool = False,
         outlives: bool = True,
-        stored: Sequence[Stored] = (),
+        stored: list[Stored] | None = None,
     ) -> JobStatus:
         """Claim, submit and, unless detached, wait. Cancelling this call cancels the job.
 
         If the cluster goes away, a job that `outlives` its client is left for a later `wait`.
-        `stored` are the shared and large values that its pickles refer to.
+        `stored` are the shared and large values that its pickles refer to. Its bulk joins them.
         """
+        stored = [] if stored is None else stored
         if self._values is not None:
             self._values.hold(stored)
         draft = replace(plan.draft, client=self._client, shared=blocks_of(stored))
@@ -103,11 +104,13 @@ class ClusterRunner:
         owned = self._embedded is not None or not outlives
 
         def make_claim(job_states: Mapping[str, str]) -> JobSpec:
-            return plan.claim(owned=owned, job_states=job_states, keeps_work=True)
+            states = {**(status.ended or {}), **job_states}
+            return plan.claim(owned=owned, job_states=states, keeps_work=True)
 
-        async with self._following(Watch(), observer) as (follower, around):
+        async with self._following(BRIEF, observer) as (follower, around):
             status = await self._assembled(around.line)
             around.see_nodes(status)
+            around.stored = stored
             observer.on_cluster(status)
             _check_python(plan.draft.code, status)
             with ExitStack() as marks:
@@ -125,6 +128,8 @@ class ClusterRunner:
                 except (Exception, asyncio.CancelledError):
                     await follower.interrupt()
                     raise
+            if follower.is_accepted:
+                around.line.leave_link()
         await _await_output(job)
         return job
 

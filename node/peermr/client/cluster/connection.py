@@ -14,7 +14,6 @@ from peermr.net.remote import CONNECT_SECONDS, Remote
 from peermr.net.routes import LogPiece
 from peermr.storage.files import unique_name
 from peermr_protocol.records.messages import (
-    Accepted,
     Ballot,
     Forget,
     Forgotten,
@@ -38,8 +37,10 @@ _ASK_AGAIN_SECONDS = 0.05  # during an election
 _UNPACKED_BYTES_PER_SECOND = 1_000_000
 _NEXT_SECONDS = 0.1  # before the next status is due, and after a quick job has ended
 _SHOWN_CAUSES = 5
+_SPARE_SECONDS = 2.0  # nothing reads a spare link. After a longer pause, a handshake matters little
 
 NODES = Watch(nodes_only=True)
+BRIEF = Watch(brief=True)
 _NEXT = pack_message(Next())
 
 
@@ -65,28 +66,27 @@ class Connection:
         self._coordinator: str | None = None
         self._has_met = False
         self._check_nodes = check_nodes
-        self._has_submitted = False
-        self._dialling_ahead: asyncio.Future[list[set[str] | BaseException]] | None = None
+        self._spare_links: dict[Link, asyncio.Task[None]] = {}
 
     async def __aenter__(self) -> Self:
         await self.remote.__aenter__()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        if self._dialling_ahead is not None:
-            self._dialling_ahead.cancel()
-            await asyncio.wait([self._dialling_ahead])
+        await stop(*self._spare_links.values())
         await self.remote.__aexit__(*exception)
 
-    def expect_another_job(self, coordinator: str) -> None:
-        """From a client's second job on, make the next one's handshake while this one runs.
+    def keep_for_a_while(self, link: Link) -> None:
+        """A job has ended on this link, and the next may need no handshake."""
 
-        A job needs two connections, and its link uses one up. Two calls at once leave two open.
-        """
-        if self._has_submitted and (self._dialling_ahead is None or self._dialling_ahead.done()):
-            calls = (self.remote.held_blocks(coordinator, ()) for _ in range(2))
-            self._dialling_ahead = asyncio.gather(*calls, return_exceptions=True)
-        self._has_submitted = True
+        async def close_later() -> None:
+            try:
+                await asyncio.sleep(_SPARE_SECONDS)
+            finally:
+                if self._spare_links.pop(link, None):
+                    await link.close()
+
+        self._spare_links[link] = asyncio.create_task(close_later())
 
     async def status(self, watch: Watch = Watch()) -> Status:  # noqa: B008 (it is immutable)
         """The cluster's state, from a coordinator that has heard its nodes' reports."""
@@ -190,6 +190,8 @@ class Connection:
 
     async def _greet(self, address: str, watch: Watch, answered: set[str]) -> tuple[Link, Status]:
         seconds = _REDIAL_CONNECT_SECONDS if self._has_met else CONNECT_SECONDS
+        if watch.brief and (found := await self._greet_on_spare_link(address)):
+            return found
         link = await self.remote.link(address, seconds)
         try:
             while True:
@@ -210,6 +212,24 @@ class Connection:
         except BaseException:
             await link.close()
             raise
+
+    async def _greet_on_spare_link(self, address: str) -> tuple[Link, Status] | None:
+        link = next((link for link in self._spare_links if link.peer == address), None)
+        if link is None:
+            return None
+        self._spare_links.pop(link).cancel()
+        found = None
+        try:
+            with suppress(ClusterUnreachable):
+                await link.send(BRIEF)
+                while not isinstance(reply := await _receive(link, SILENCE_SECONDS), Redirect):
+                    if isinstance(reply, Status) and reply.ended is not None:  # else the last job's
+                        self.learn(reply)
+                        return (found := (link, reply))
+        finally:
+            if found is None:
+                await link.close()
+        return None
 
 
 class Conversation:
@@ -247,6 +267,12 @@ class Conversation:
             self._open_requests[type(request)] = packed
         self._send(packed)
 
+    def leave_link(self) -> None:
+        """End it, and leave the link to the next job. Its last `Watch` must have been answered."""
+        if self._link is not None and not self._sending:
+            self._connection.keep_for_a_while(self._link)
+            self._link = None
+
     def withdraw(self, kind: type[Request]) -> None:
         self._open_requests.pop(kind, None)
 
@@ -264,8 +290,6 @@ class Conversation:
                 self._busy_seconds = 0.0
             if isinstance(reply, Status):
                 self._ask_for_next_soon()
-            elif isinstance(reply, Accepted):
-                self._connection.expect_another_job(self._link.peer)
             if not isinstance(reply, Redirect):
                 return reply
             await self._hang_up()

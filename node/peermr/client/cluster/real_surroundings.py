@@ -32,7 +32,8 @@ class RealSurroundings:
         self.holders = LocalHolders()
         self.nodes = LiveNodes(remote)
         self._observer = observer
-        self._bulk: list[Stored] = []
+        self.stored: list[Stored] = []
+        """The job's bulk is added to this, and can be sent again for as long as it is kept."""
 
     def now(self) -> float:
         return time.monotonic()
@@ -64,7 +65,7 @@ class RealSurroundings:
         self.nodes.update(status)
 
     async def place_inputs(self, spec: JobSpec) -> JobSpec:
-        spec = await place_inputs(spec, self.nodes, self._observer, self._bulk)
+        spec = await place_inputs(spec, self.nodes, self._observer, self.stored)
         if cut := [source for source in spec.sources if source.blocks]:
             await in_thread(state_folder.remember_sources, spec.id, cut)
         return spec
