@@ -5,7 +5,7 @@ import logging
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from peermr.client.local import spark_tasks
 from peermr.client.local.stage_loop import run_stages
 from peermr.client.planning import PlannedJob
 from peermr.errors import Refused
+from peermr.job.sharing.stored import Stored, blocks_of, own_block
 from peermr_protocol.records.attempts import Failure, Receipt, Verdict
 from peermr_protocol.records.lineage import Basis
 from peermr_protocol.records.spec import JobSpec
@@ -53,7 +54,10 @@ def is_local(context: Any) -> bool:
     return bool(context.master.startswith("local"))
 
 
-def run_on_spark(plan: PlannedJob, context: Any) -> JobStatus:
+def run_on_spark(plan: PlannedJob, context: Any, stored: Iterable[Stored] = ()) -> JobStatus:
+    """`stored` are the shared and large values that the job's pickles refer to."""
+    for path in filter(None, map(own_block, blocks_of(stored))):
+        context.addFile(str(path))  # which each executor fetches once
     return run_plan(plan, partial(_run_job, context))
 
 

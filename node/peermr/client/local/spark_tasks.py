@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from peermr.engine.runner import TaskRunner, Workspace
 from peermr.engine.sort import Region, find_regions
+from peermr.job.sharing.stored import look_in
 from peermr.storage.output.claims import open_output
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Receipt, TaskKind
@@ -66,7 +67,10 @@ class StageTasks:
 
     @contextmanager
     def _runner(self) -> Iterator[tuple[TaskRunner, Path]]:
+        from pyspark import SparkFiles
+
         spec = self.shared_spec.value
+        look_in(SparkFiles.getRootDirectory())
         # Spark sweeps this folder, also after a task that it has killed.
         local = os.environ["SPARK_LOCAL_DIRS"].split(",")[0]
         with tempfile.TemporaryDirectory(prefix="peermr-", dir=local) as name:

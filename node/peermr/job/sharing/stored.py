@@ -159,8 +159,7 @@ class _OwnBlocks:
         with _lock:
             self.users[block] += 1
             self._place = self._place or TemporaryPlace()
-            if self._place.path not in (folders := _folders()):
-                os.environ[FOLDERS_VARIABLE] = os.pathsep.join([*folders, self._place.path])
+            look_in(self._place.path)
         if not (path := self.path_of(block)).exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_atomically(path, data, sync=False)
@@ -176,6 +175,12 @@ class _OwnBlocks:
 
 
 _own = _OwnBlocks()
+
+
+def look_in(folder: str) -> None:
+    """Have this process, and those that it starts, find blocks there too."""
+    if folder not in (folders := _folders()):
+        os.environ[FOLDERS_VARIABLE] = os.pathsep.join([*folders, folder])
 
 
 def _folders() -> list[str]:
