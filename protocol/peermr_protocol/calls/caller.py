@@ -261,6 +261,7 @@ class Caller:
         del self._flights[flight.id]
         calls = [*(call for call, _ in flight.unfit), *flight.calls]
         if not may_have_run:
+            flight.setup.seconds_each = None
             self._take_back(calls)
             return
         for call in calls:

@@ -10,6 +10,8 @@ from peermr_protocol.records.status import CallerStatus
 from peermr_protocol.scheduler.node_table import Member, NodeTable
 from peermr_protocol.wire import PeerError
 
+_STUCK_SECONDS = 0.2
+
 
 @dataclass(slots=True, eq=False)
 class _Route:
@@ -34,6 +36,7 @@ class AttachedClient:
     # Each batch without a slot, and what has come for it meanwhile.
     waiting: dict[str, tuple[said.Batch, list[said.ToHost]]] = field(default_factory=dict)
     sought: dict[str, None] = field(default_factory=dict)  # its batches that no node has reported
+    moved_at: float = 0.0  # when a batch last got a slot, or became the first to wait
     running: int = 0
     last_slot: int = 0
 
@@ -74,6 +77,7 @@ class CallRouter:
         if (id := next(fitting, None)) is None:
             return False
         batch, later = client.waiting.pop(id)
+        client.moved_at = self._context.now
         self._add_route(id, client, member)
         for message in (batch, *later):
             self._order(member, message)
@@ -93,7 +97,7 @@ class CallRouter:
                     context.log(f"stopped the calls of client {client.id}, which is gone or silent")
                 self._remove(client)
             elif self._is_settled:
-                self._return_homeless(client)
+                self._return_waiting(client)
         self._leave_hung_nodes()
 
     # Nodes
@@ -185,6 +189,8 @@ class CallRouter:
         # Behind a batch that any node may run, there is no free slot to look for.
         if all(earlier.avoid for earlier, _ in client.waiting.values()):
             self._nodes.work_added = True
+        if not client.waiting:
+            client.moved_at = self._context.now
         client.waiting[batch.id] = batch, []
 
     def _pass_on(
@@ -201,10 +207,15 @@ class CallRouter:
         elif id in client.waiting:
             client.waiting[id][1].append(message)
 
-    def _return_homeless(self, client: AttachedClient) -> None:
-        """The client decides anew about a batch whose last fit node has gone."""
+    def _return_waiting(self, client: AttachedClient) -> None:
+        """The client decides anew about a batch whose last fit node has gone.
+
+        It also gets back many calls that are stuck behind slow ones, so that they can be cancelled.
+        """
+        is_stuck = self._context.now - client.moved_at > _STUCK_SECONDS
         for id, (batch, _) in list(client.waiting.items()):
-            if batch.avoid and all(member.address in batch.avoid for member in self._able()):
+            is_homeless = batch.avoid and all(m.address in batch.avoid for m in self._able())
+            if is_homeless or (is_stuck and batch.calls > 1):
                 del client.waiting[id]
                 self._tell(client, said.Lost(id, may_have_run=False))
 

@@ -63,13 +63,12 @@ def test_idle_slots_take_slow_calls_from_a_batch_that_has_begun(world, client):
     assert {len(call.runs) for call in client.calls} == {1}
 
 
-def test_calls_that_a_late_batch_gives_back_can_be_cancelled_again(world, client):
+def test_slow_calls_that_were_taken_for_quick_ones_can_soon_be_cancelled_again(world, client):
     world.start_cluster(1, slots=1)
     finish(world, client.submit(2000))
     calls = client.submit(400, seconds=5.0)
-    await_runs(world, calls, 2)
     world.run_for(1.0)
-    assert sum(call.cancel() for call in calls) == 400 - 3
+    assert sum(call.cancel() for call in calls) == 400 - 2
     finish(world, calls)
 
 

@@ -1,12 +1,13 @@
 """A worker's side of a batch: it runs the calls in order, for as long as it gets tickets."""
 
 import socket
+import time
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from peermr.daemon.calls.pipes import WorkerPipes
-from peermr.daemon.workers.channel import PipeFilled, WantsPipes
+from peermr.daemon.workers.channel import BatchRan, PipeFilled, WantsPipes
 from peermr.daemon.workers.seat import Seat
 from peermr.errors import Unfit
 from peermr_protocol.calls import frames
@@ -27,11 +28,12 @@ class BatchLoop:
         self._seat.send(WantsPipes())
         return WorkerPipes(self._channel, partial(self._seat.send, PipeFilled()))
 
-    def run(self) -> None:
+    def run(self) -> BatchRan:
         pipes = self._pipes
         setup, data, *payloads = frames.read_list(pipes.read)
         run, tell = self._set_up(setup.decode(), data).run, partial(pipes.write, frames.TOLD)
         payloads.reverse()
+        began_at = time.perf_counter()
         while True:
             try:
                 kind, outcome = frames.RESULT, run(payloads.pop(), tell)
@@ -40,7 +42,7 @@ class BatchLoop:
             self._after_call()
             pipes.write(kind, outcome)
             if not (payloads and pipes.take_ticket()):
-                return
+                return BatchRan(time.perf_counter() - began_at)
 
     def _set_up(self, setup: str, data: bytes) -> "CallRunner":
         seat = self._seat

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from peermr.daemon.calls.pipes import NodePipes
+from peermr.daemon.workers.channel import BatchRan
 from peermr.daemon.workers.worker_process import WorkerProcess
 from peermr_protocol import events, timing
 from peermr_protocol.records.attempts import Failure
@@ -63,8 +64,9 @@ class BatchPump:
             pass
         self._connected = None
 
-    async def finish(self, failure: Failure | None) -> None:
-        seconds = time.monotonic() - self._began_at
+    async def finish(self, end: BatchRan | Failure) -> None:
+        seconds = end.seconds if isinstance(end, BatchRan) else time.monotonic() - self._began_at
+        failure = end if isinstance(end, Failure) else None
         while True:
             await self._may_send.wait()
             if max(len(self._output), len(self._printed)) <= _MESSAGE_BYTES:

@@ -45,23 +45,23 @@ class BatchRunner:
                 task.cancel()
 
     async def _run(self, batch: Batch, pump: BatchPump) -> None:
-        failure: Failure | None
+        end: BatchRan | Failure
         try:
             for _ in range(2):  # a fork server may have just died, and its successor do better
                 lease = self._pool.lease(
                     batch.client, {}, _PROGRAM, pump.add_printed, self._lend, batch.libraries
                 )
                 async with lease as worker:
-                    failure = await self._converse(worker, pump)
+                    end = await self._converse(worker, pump)
                 if pump.has_begun:
                     break
             else:
                 raise NodeError("cannot start a worker; the node's log may say why")
         except NodeError as error:
-            failure = Failure("node", str(error))
-        await pump.finish(failure)
+            end = Failure("node", str(error))
+        await pump.finish(end)
 
-    async def _converse(self, worker: WorkerProcess, pump: BatchPump) -> Failure | None:
+    async def _converse(self, worker: WorkerProcess, pump: BatchPump) -> BatchRan | Failure:
         pipes = self._pipes.pop(worker, None)
         try:
             worker.send(RunBatch())
@@ -73,7 +73,7 @@ class BatchRunner:
                 elif pipes is None:
                     pipes = self._open_pipes(worker)
                     pump.connect(pipes, worker)
-            return answer if isinstance(answer, Failure) else None
+            return answer
         finally:
             if pipes is not None:
                 pump.disconnect()

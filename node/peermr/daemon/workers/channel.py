@@ -19,6 +19,7 @@ import struct
 from peermr.formats.runs import Region
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure, MapOutput, Order, Receipt
+from peermr_protocol.records.calls import Seconds
 from peermr_protocol.records.spec import Folder, Id, JobSpec, Record
 
 LENGTH = struct.Struct("<Q")
@@ -60,7 +61,7 @@ class PipeFilled(Record, frozen=True, tag=True):
 
 
 class BatchRan(Record, frozen=True, tag=True):
-    pass
+    seconds: Seconds  # that its calls took
 
 
 class End(Record, frozen=True, tag=True):

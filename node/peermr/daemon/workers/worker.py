@@ -9,7 +9,6 @@ import msgspec
 from peermr.daemon.calls.batch_loop import BatchLoop
 from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.workers.channel import (
-    BatchRan,
     Begin,
     End,
     RunBatch,
@@ -48,8 +47,7 @@ class Worker:
                     assert self._job is not None
                     self._job.run(work, self._answer, self._mark)
                 case RunBatch():
-                    self._batches.run()
-                    self._answer(BatchRan())
+                    self._answer(self._batches.run())
                 case End():
                     self._job = None
                     if not self._seat.end():
