@@ -17,6 +17,7 @@ from peermr.cli.app import app
 from peermr.client.local import spark
 from peermr.errors import Refused
 from peermr.storage.input import pins
+from tests.plan.graph import Shop, planned_as_a_graph
 from tests.support.command import WORDCOUNT, peermr, read_parts, staged, write
 
 EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
@@ -250,3 +251,13 @@ def test_a_task_starts_afresh_and_a_per_worker_result_lasts(on_spark):
     rows = [line.split() for line in on_spark("held.py", "eight.txt", "-m", "8").out.splitlines()]
     assert [count for count, _ in rows] == ["1"] * 8
     assert len({token for _, token in rows}) < 8
+
+
+@pytest.mark.spark
+def test_a_union_and_a_join_of_earlier_steps(on_spark, tmp_path, monkeypatch):
+    planned_as_a_graph(monkeypatch)
+    shop = Shop(tmp_path)
+    inputs = [f"--input={each.name}={each.path}" for each in shop.inputs]
+    on_spark(shop.job, *inputs, "-m2", "-o", "out.jsonl")
+    rows = map(json.loads, b"".join(read_parts("out.jsonl")).splitlines())
+    assert [(row["key"], row["value"]) for row in rows] == shop.pairs
