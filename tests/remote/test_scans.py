@@ -4,7 +4,7 @@
 
 import gzip
 
-from peermr.plan.splits import FOLLOWED_BYTES
+from peermr.formats.unpacking.files import LOOKED_THROUGH_BYTES
 from tests.remote.jobs import EXAMPLES, local_parts, write_books
 from tests.support.command import peermr, read_parts, write
 from tests.support.namespaces import needs_namespaces
@@ -17,7 +17,7 @@ WORDCOUNT = EXAMPLES / "wordcount.py"
 @needs_namespaces
 def test_with_no_shared_disk(site, folder):
     cell = "2,not a row\n" * 999
-    rows = FOLLOWED_BYTES // len(cell) + 1
+    rows = LOOKED_THROUGH_BYTES // len(cell) + 1
     text = ("n,text\n" + "".join(f'{n},"{cell}"\n' for n in range(rows))).encode()
     files = {"a.csv": text, "b.csv.gz": gzip.compress(text), "c.tar": archive_of({"d.csv": text})}
     job = write(folder / "job.py", "def mapper(offset, row):\n    yield row['n'], offset\n")

@@ -18,6 +18,15 @@ from peermr_protocol.records.spec import ReadOptions, Source
 MB = 1 << 20
 
 
+class CountingFile(io.BytesIO):
+    count = 0  # of the bytes read
+
+    def read(self, size=-1):
+        data = super().read(size)
+        self.count += len(data)
+        return data
+
+
 def sources_of(sizes, suffix=""):
     return [Source(f"/{index}{suffix}", size, "1") for index, size in enumerate(sizes)]
 

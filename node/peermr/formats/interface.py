@@ -55,6 +55,7 @@ class InputFile:
     shares_options: bool = False  # with another of the job's files
     in_archive: bool = False
     in_input: range | None = None  # of a member: the archive's bytes that are this file as it is
+    checks_names: bool = True  # of an archive's members, even if all must be unpacked for that
     seeks_cheaply: bool = True  # False: going back means decompressing or fetching it all again
     folder_columns: FolderColumns = field(default_factory=dict)  # a format of rows adds them
     may_be: tuple[str, ...] = ()  # as in its Source

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from peermr.errors import InputError, NodeError
 from peermr.formats import registry
 from peermr.formats.job_inputs import JobInputs
-from peermr.formats.unpacking.files import format_of, unpack
+from peermr.formats.unpacking.files import first_file, format_of
 from peermr.notes import taking_notes
 from peermr.storage.input.sources import open_source
 from peermr_protocol.records.spec import JobSpec, Stage, StageInput
@@ -33,7 +33,7 @@ def _input_types(spec: JobSpec) -> bytes:
         format = registry.input_format(source.format)
         # Its map says what is wrong with it, and what it leaves out.
         with suppress(InputError, NodeError), taking_notes(), open_source(source) as file:
-            files = unpack(format, inputs.describe(source, file), 0, source.size)
-            if (first := next(files, None)) and format_of(first.given, format).has_column_types:
-                return format_of(first.given, format).column_types(first.given)
+            first = first_file(format, inputs.describe(source, file), source.size)
+            if first and format_of(first, format).has_column_types:
+                return format_of(first, format).column_types(first)
     return b""

@@ -14,15 +14,27 @@ from peermr.formats.compression import codec_of
 from peermr.formats.interface import InputFile, nearest_borders
 from peermr.formats.job_inputs import JobInputs
 from peermr.formats.registry import input_format
-from peermr.formats.unpacking.files import can_cut, format_of, is_cut_by_members, is_packed, unpack
+from peermr.formats.unpacking.files import (
+    LOOKED_THROUGH_BYTES,
+    can_cut,
+    first_file,
+    format_of,
+    is_cut_by_members,
+    is_packed,
+)
 from peermr.notes import taking_notes
-from peermr.plan.task_counts import choose_cuts, default_maps, group_splits, worth_cutting
+from peermr.plan.task_counts import (
+    READ_AHEAD_BYTES,
+    choose_cuts,
+    default_maps,
+    group_splits,
+    worth_cutting,
+)
 from peermr_protocol.records.spec import MAX_MAPS, ReadOptions, Source, Span, Split
 
 OpenSource = Callable[[Source], AbstractContextManager[BinaryIO]]
 
 CHECKED_FILES = 8  # opened up front; a fault in a later file is reported by its map
-FOLLOWED_BYTES = 4 << 20  # in so little of the input, planning follows the quotes itself
 # A scan of quotes takes so many splits, or more if a file would have too many scans, all of which
 # its last map must read.
 _SPLITS_OF_A_SCAN = 16
@@ -81,9 +93,8 @@ def plan_splits(
         return None
 
     cuts = choose_cuts(used, splittable, count, asked=asked, record_starts=record_starts)
-    follows = (
-        not may_scan or sum(used[index].size for index in cuts if cuts[index]) <= FOLLOWED_BYTES
-    )
+    cut_bytes = sum(used[index].size for index in cuts if cuts[index])
+    follows = not may_scan or cut_bytes <= LOOKED_THROUGH_BYTES  # the quotes, without a scan
     pieces, scans = [], []
     for rank, (index, source) in enumerate(used.items()):
         borders = cuts.get(index, [])
@@ -104,33 +115,37 @@ def with_found_format(source: Source, options: ReadOptions, open_source: OpenSou
     # What is wrong with the file is for its check or its map to report.
     with suppress(InputError), taking_notes(), open_source(source) as file:
         stored = JobInputs([source], options).describe(source, file)
-        for given, _, _ in unpack(input_format(source.format), stored, 0, source.size):
+        if given := first_file(input_format(source.format), stored, source.size):
             found = structs.replace(source, format=given.found_format or source.format)
             return found if given.in_archive else structs.replace(found, may_be=())
     return source
 
 
 def _record_starts(source: Source, stored: InputFile) -> list[int] | None:
+    """Of a small input. In a packed one, its lines count as spread evenly, as in its copy."""
     format, stored = input_format(source.format), replace(stored, on_bad=lambda error: None)
-    first = next(unpack(format, stored, 0, source.size), None)
-    if first is None or first.given.file is not stored.file:
+    first = first_file(format, stored, source.size)
+    if first is None or first.in_archive or not format_of(first, format).keyed_by_offset:
         return None
-    format = format_of(first.given, format)
-    if not format.keyed_by_offset:
+    if first.file is stored.file and source.seekable:
+        batches = format_of(first, format).read(first, 0, source.size)
+        return [key for keys, _ in batches for key in keys]
+    start = first.file.read(READ_AHEAD_BYTES)
+    if first.file.read(1):
         return None
-    return [key for keys, _ in format.read(*first) for key in keys]
+    count = min(len(start.splitlines()), source.size)
+    return [source.size * n // count for n in range(count)]
 
 
 def _check(source: Source, stored: InputFile) -> InputFile | None:
     """Raise for what the start of the first file in it shows to be wrong, and return that file."""
     format = input_format(source.format)
-    for given, _, _ in unpack(format, stored, 0, source.size):
-        format = format_of(given, format)
-        is_small = source.seekable and source.size <= FOLLOWED_BYTES
-        if given.seeks_cheaply or is_small or not format.has_column_types:  # at a file's far end
-            format.check(given)
-        return given
-    return None
+    if first := first_file(format, stored, source.size):
+        format = format_of(first, format)
+        is_small = source.seekable and source.size <= LOOKED_THROUGH_BYTES
+        if first.seeks_cheaply or is_small or not format.has_column_types:  # at a file's far end
+            format.check(first)
+    return first
 
 
 def _settle(

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import random
 import zipfile
 
 import pyarrow as pa
@@ -15,7 +16,17 @@ from peermr.errors import InputError
 from peermr.formats.compression import CODECS, Compressor
 from peermr.formats.scans import copies
 from peermr.notes import taking_notes
-from tests.support.reading import MB, archive_of, divide, read_files, read_tasks, scan_files
+from peermr.plan.splits import plan_splits
+from peermr_protocol.records.spec import ReadOptions, Source
+from tests.support.reading import (
+    MB,
+    CountingFile,
+    archive_of,
+    divide,
+    read_files,
+    read_tasks,
+    scan_files,
+)
 
 LINES = [json.dumps({"n": n, "text": "é" * (n % 7)}).encode() for n in range(640)]
 TEXT = b"\r\n".join(LINES)
@@ -108,6 +119,21 @@ def test_parquet_inside(path):
     assert [record for task in tasks for record in task] == [(n, {"n": n}) for n in range(50_000)]
     assert len(tasks) == 10
     assert all(tasks)
+
+
+@pytest.mark.parametrize("lines", [0, 1, 3, 40, 64])
+def test_a_few_lines_get_a_map_each(lines):
+    tasks = read_tasks({"/in.gz": gzip.compress(b"\n".join(LINES[:lines]))}, maps=None)
+    assert [len(task) for task in tasks] == ([1] * lines or [0])
+
+
+def test_planning_does_not_unpack_a_large_archive_of_tables():
+    pq.write_table(pa.table({"n": [random.Random(0).randbytes(MB)]}), table := io.BytesIO())
+    members = {f"k={n}/a.parquet": table.getvalue() for n in range(12)}
+    file = CountingFile(gzip.compress(archive_of(members), 0))
+    source = Source("/in.tgz", len(file.getbuffer()), "1", "parquet")
+    assert len(plan_splits([source], ReadOptions(), 12, lambda _: file).splits) == 12
+    assert file.count < 2 * MB
 
 
 def test_only_a_large_share_of_the_input_is_copied():

@@ -1,10 +1,9 @@
 """A scanned CSV file gives the rows, the bad rows and the errors of an unsplit one."""
 
 import gzip
-import io
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from peermr.errors import InputError
@@ -13,7 +12,7 @@ from peermr.formats.scans import copies, quoted
 from peermr.notes import taking_notes
 from peermr.plan import splits
 from peermr_protocol.records.spec import ReadOptions, Source
-from tests.support.reading import MB, archive_of, divide, read_files
+from tests.support.reading import MB, CountingFile, archive_of, divide, read_files
 
 PIECES = [*'x ,,"""\n\r\\;', ", ", "é", '"\n"', "\r\n", '\\"', '"x",', "\ufeff"]
 bodies = st.lists(st.sampled_from(PIECES), max_size=40).map("".join)
@@ -27,7 +26,7 @@ PACKINGS = {
 @pytest.fixture(autouse=True, scope="module")
 def _scan_small_files():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(splits, "FOLLOWED_BYTES", 0)
+        patch.setattr(splits, "LOOKED_THROUGH_BYTES", 0)
         yield
 
 
@@ -52,6 +51,7 @@ def outcome(files, maps, **options):
     st.integers(2, 40),
     st.integers(1, 9),
 )
+@example("a,b\n", '"x"x,"\n\\\\,x\n', "backslash", ",", False, "/in.csv", 40, 1)
 def test_any_split_of_any_text(head, body, quoting, delimiter, no_header, path, maps, step):
     data = (head + body).replace(",", delimiter).replace(";", ",").encode()
     files, title = {path: PACKINGS[path](data)}, head.startswith("say")
@@ -82,18 +82,9 @@ def test_an_unclosed_quote_is_named_at_its_row():
     assert "offset 8: a field is longer" in outcome(files, 64)
 
 
-class Counting(io.BytesIO):
-    count = 0
-
-    def read(self, size=-1):
-        data = super().read(size)
-        self.count += len(data)
-        return data
-
-
 @pytest.mark.parametrize("row", [b"1,x\n", b'1,"x\n"\n'])
 def test_planning_reads_only_the_start(row):
-    file = Counting(b"a,b\n" + row * (10 * MB))
+    file = CountingFile(b"a,b\n" + row * (10 * MB))
     source = Source("/in.csv", len(file.getbuffer()), "1", "csv")
     tasks, scans = splits.plan_splits([source], ReadOptions(), None, lambda _: file, many=True)
     assert (len(tasks), len(scans)) == (64, 4)

@@ -13,6 +13,7 @@ chosen before anything is known of the content.
 """
 
 import io
+import struct
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -43,6 +44,7 @@ MARK_BYTES = 4 << 20
 # Compressing is as slow as unpacking, so it goes on beside that.
 _THREADS = 3
 _PENDING_CHUNKS = 16
+_OFFSET = struct.Struct("<Q")
 
 
 class CopiedFile(msgspec.Struct, array_like=True):
@@ -62,7 +64,7 @@ class Copy(msgspec.Struct, tag=True):
     """Where in the part a copy's chunks lie."""
 
     places: int
-    content: list[int]
+    content: bytearray  # an `_OFFSET` for each chunk
     listings: list[tuple[int, int]]  # the first file's place, and the chunk's offset
     starts: list[int]  # in a small copy, the places at which a line or a whole file begins
 
@@ -80,7 +82,7 @@ def write_copy(format: InputFormat, files: Iterable[Unpacked], write: Write) -> 
 class _CopyWriter:
     def __init__(self, write: Write, pool: "Executor") -> None:
         self._write, self._pool = write, pool
-        self._copy = Copy(0, [], [], [])
+        self._copy = Copy(0, bytearray(), [], [])
         self._written = self._content_bytes = 0
         self._held = bytearray()
         self._pending: deque[Future[tuple[bytes, bytes]]] = deque()
@@ -152,7 +154,7 @@ class _CopyWriter:
 
     def _write_content(self, *, keep: int) -> None:
         while len(self._pending) > keep:
-            self._copy.content.append(self._write_chunk(self._pending.popleft().result()))
+            self._copy.content += _OFFSET.pack(self._write_chunk(self._pending.popleft().result()))
 
     def _write_listing(self) -> None:
         # Unlike msgspec, msgpack can hold the name of a member that is not in UTF-8.
@@ -244,14 +246,17 @@ class CopyReader:
             kept=kept,
         )
 
+    def _offset_of(self, chunk: int) -> int:
+        content, at = self._copy.content, chunk * _OFFSET.size
+        return int(_OFFSET.unpack_from(content, at)[0]) if at < len(content) else WHOLE_FILE
+
     def _expect(self, start: int, end: int) -> None:
-        content = self._copy.content
-        numbers = start // CHUNK_BYTES, end // CHUNK_BYTES + 1
-        self._stored.will_read(*(content[n] if n < len(content) else WHOLE_FILE for n in numbers))
+        chunks = start // CHUNK_BYTES, end // CHUNK_BYTES + 1
+        self._stored.will_read(*map(self._offset_of, chunks))
 
     def _read_at(self, offset: int, size: int) -> memoryview:
         number, start = divmod(offset, CHUNK_BYTES)
         if number != self._chunk_number:
-            self._stored.file.seek(self._copy.content[number])
+            self._stored.file.seek(self._offset_of(number))
             self._chunk, self._chunk_number = read_chunk(self._stored.file), number
         return memoryview(self._chunk)[start : start + size]

@@ -19,6 +19,7 @@ from peermr.formats.unpacking.members import Allowance, MemberContent
 from peermr_protocol.records.spec import ReadOptions
 
 MAX_LAYERS = 6  # a .tar.gz has two
+LOOKED_THROUGH_BYTES = 4 << 20  # a client reads no larger input to its end
 
 _HEAD_BYTES = 512
 _FIRST_BYTES = 32 << 10  # enough for a check of the file's start
@@ -77,6 +78,12 @@ def unpack(format: InputFormat, given: InputFile, start: int, end: int) -> Itera
         return
     allowance = Allowance(given.path, given.file.seek(0, io.SEEK_END))
     yield from _unpack(format, Unpacked(given, start, end), given.path, allowance, MAX_LAYERS)
+
+
+def first_file(format: InputFormat, stored: InputFile, size: int) -> InputFile | None:
+    """For a look at an input. Only a small one is unpacked to its end for the names in it."""
+    looked_at = replace(stored, checks_names=size <= LOOKED_THROUGH_BYTES)
+    return next((file.given for file in unpack(format, looked_at, 0, size)), None)
 
 
 def format_of(unpacked: InputFile, of_input: InputFormat) -> InputFormat:
@@ -150,7 +157,8 @@ def _unpack(
             folder_columns=member.names.columns_of(member.path, given.folder_columns),
         )
         for unpacked in _unpack(format, Unpacked(file), member.path, allowance, layers - 1):
-            if format_of(unpacked.given, format).has_column_types:
+            checks = given.checks_names or given.seeks_cheaply
+            if checks and format_of(unpacked.given, format).has_column_types:
                 member.names.refuse_logged_table(unpacked.given.path)
             yield unpacked
 
