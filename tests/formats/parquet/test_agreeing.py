@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 import peermr
 from peermr.engine import part_writing
-from peermr.errors import InputError
+from peermr.errors import InputError, JobFailed
 from peermr.formats.interface import WriteOptions
 from peermr.formats.outputs import PairWriter
 from peermr.formats.parquet import writing
+from peermr.storage.output.commit import OutputStore
 from tests.formats.arrow.cells import any_columns, kept_columns
 from tests.support.running import COPY, pairs_input, run
 
@@ -96,3 +97,12 @@ def test_only_the_parts_that_differ_are_encoded_again(finished, monkeypatch):
     result = written([{"n": 0.5}], [{"n": 2}, {"n": 3}])
     assert [str(pq.read_schema(part).field("n").type) for part in result.parts] == ["double"] * 2
     assert (finished, cast) == ([1, 2], [[{"n": 2}, {"n": 3}]])
+
+
+def test_a_part_that_reads_back_wrong_is_not_copied_into_the_output(monkeypatch):
+    def spoiled(store, part):
+        return io.BytesIO(bytes(part.size))
+
+    monkeypatch.setattr(OutputStore, "open_part", spoiled)
+    with pytest.raises(JobFailed, match="is damaged"):
+        written([{"n": 1}], [])

@@ -15,6 +15,7 @@ import io
 import shutil
 import struct
 import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import NoneType
@@ -44,6 +45,7 @@ from peermr_protocol.records.spec import Layout
 
 ROW_GROUP_BYTES = 32 << 20  # as Arrow holds them
 
+_HELD_DRAFT_BYTES = 4 << 20  # a larger draft goes to the disk
 _SIZES = struct.Struct("<QQ")  # before each batch of a draft: its bytes and its rows
 _SIDES = ("key:", "value:")
 
@@ -65,7 +67,8 @@ class ParquetPartWriter(Writer):
         self._chosen = None if options.schema is None else fields_of(for_output(options.schema)[0])
         self._earlier = fields_of(_decode(options.input_types))
         folder = None if options.scratch is None else str(options.scratch)
-        self._draft = tempfile.SpooledTemporaryFile(ROW_GROUP_BYTES, dir=folder)  # noqa: SIM115
+        self._draft = tempfile.SpooledTemporaryFile(_HELD_DRAFT_BYTES, dir=folder)  # noqa: SIM115
+        weakref.finalize(self, self._draft.close)  # a task that fails never closes its writer
         self._rows = 0
         self._types: dict[str, Any] = {}
         self._met: set[tuple[str, Any]] = set()  # each column's name with each type that it had
