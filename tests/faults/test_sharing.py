@@ -120,6 +120,18 @@ def test_a_job_files_large_and_shared_params_are_sent_once(client, sent, tmp_pat
         assert (list(result), len(sent)) == ([(None, (300_000, 50_000, "small"))], 3)
 
 
+def test_a_handle_in_a_result_works_until_the_original_is_gone(client, nodes):
+    handle = client.share("value")
+    result = client.run(peermr.Job(mapper=lambda key, item: [(key, item)]), peermr.items([handle]))
+    opening = peermr.Job(mapper=lambda key, item: [(key, item.value)])
+    assert list(result) == [(0, handle)]
+    assert list(client.run(opening, result)) == [(0, "value")]
+    del handle
+    wait_until(lambda: not blocks(nodes), "the blocks to go")
+    with pytest.raises(peermr.JobFailed, match="lasts as long as the handle"):
+        client.run(opening, result, env={"NEW": "workers"})
+
+
 def test_a_shared_object_has_its_class_as_it_is_now(client):
     class Model:
         factor = 2

@@ -6,17 +6,17 @@ import socket
 import threading
 from collections import deque
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.workers.channel import LENGTH, Begin, Borrow, Lent, StartOver, ToWorker, frame
 from peermr.engine.warm import origins
 from peermr.engine.warm.process import WarmProcess
-from peermr.errors import BlockUnavailable
+from peermr.errors import BlockUnavailable, InputError
 from peermr.job.environment import Environment
-from peermr.job.sharing.stored import forget_freed, read_from_node
+from peermr.job.sharing.stored import GONE, forget_freed, read_from_node
 from peermr_protocol import wire
+from peermr_protocol.records.spec import JobSpec
 
 _TIDY_SECONDS = 0.5
 
@@ -29,6 +29,7 @@ class Seat:
         """The same path for all programs, so that one can use what `per_worker` kept of another."""
         self.environment: Environment = {}
         self.until_program_ends = ExitStack()
+        self._spec: JobSpec | None = None
         self._process: WarmProcess | None = None
         self._channel = channel
         self._readable = select.poll()
@@ -36,10 +37,11 @@ class Seat:
         self._early: deque[ToWorker] = deque()  # came while a block was awaited
         self._reading = threading.Lock()  # a task's threads may borrow too
         self._writing = threading.Lock()
-        read_from_node(folder.blocks, partial(self.borrow, to_map=True))
+        read_from_node(folder.blocks, self._fetch)
 
     def begin(self, begin: Begin) -> None:
         self.slot, self.environment = begin.slot, begin.environment
+        self._spec = begin.spec
         self.scratch = self.folder.workers / begin.scratch
         if begin.spec is None or begin.spec.client:
             self._process = self._process or WarmProcess(self._start_over)
@@ -78,6 +80,14 @@ class Seat:
         if answer.data is None:
             raise BlockUnavailable(f"no node could supply block {block}")
         return answer.data
+
+    def _fetch(self, block: str) -> None:
+        try:
+            self.borrow(block, to_map=True)
+        except BlockUnavailable:
+            if self._spec is None or block in self._spec.shared:
+                raise
+            raise InputError(GONE) from None  # it came in an input, and nobody will send it again
 
     def _start_over(self) -> None:
         self.send(StartOver())

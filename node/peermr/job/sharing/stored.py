@@ -21,6 +21,7 @@ from peermr.storage.files import describe_error, discard, write_atomically
 from peermr_protocol.records.spec import BLOCK_BYTES
 
 FOLDERS_VARIABLE = "PEERMR_BLOCK_FOLDERS"
+GONE = "a shared value is gone; it lasts as long as the handle that `cluster.share` returned"
 _MAX_KEPT = 256  # in a worker
 
 Buffer = bytes | bytearray | memoryview
@@ -50,7 +51,7 @@ class Stored:
 
     def _path_of(self, block: str) -> Path:
         if self.is_own:
-            return _own.path_of(block)
+            return _own.paths[block]
         if block not in self._checked or not self._checked[block].exists():
             self._checked[block] = _find(block)
         return self._checked[block]
@@ -87,7 +88,7 @@ def store(pieces: Iterable[Buffer]) -> Stored:
 
 def own_block(block: str) -> Path | None:
     """The file of a block that this process has stored."""
-    return _own.path_of(block) if block in _own.users else None
+    return _own.paths.get(block)
 
 
 @contextmanager
@@ -146,32 +147,32 @@ class _OwnBlocks:
     """The files of the blocks that this process has stored."""
 
     def __init__(self) -> None:
-        self.users = Counter[str]()
-        self._pid = os.getpid()
-        self._place: Any = None
-
-    def path_of(self, block: str) -> Path:
-        return Path(self._place.path, block)
+        self.paths: dict[str, Path] = {}
+        self._users = Counter[str]()
+        self._places: dict[int, Any] = {}  # by pid: a fork neither writes nor deletes its parent's
 
     def add(self, block: str, data: Buffer) -> None:
         from peermr.storage.temporary import TemporaryPlace
 
         with _lock:
-            self.users[block] += 1
-            self._place = self._place or TemporaryPlace()
-            look_in(self._place.path)
-        if not (path := self.path_of(block)).exists():
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._users[block] += 1
+            if os.getpid() not in self._places:
+                self._places[os.getpid()] = TemporaryPlace()
+            look_in(folder := self._places[os.getpid()].path)
+            self.paths[block] = path = Path(folder, block)
+        if not path.exists():
+            path.parent.mkdir(mode=0o700, exist_ok=True)
             write_atomically(path, data, sync=False)
 
     def remove(self, blocks: Iterable[str]) -> None:
         with _lock:
             for block in blocks:
-                self.users[block] -= 1
-                if not self.users[block]:
-                    del self.users[block]
-                    if self._place and os.getpid() == self._pid:  # a fork leaves its parent's
-                        discard(self.path_of(block))
+                self._users[block] -= 1
+                if not self._users[block]:
+                    del self._users[block]
+                    self.paths.pop(block, None)
+                    if place := self._places.get(os.getpid()):
+                        discard(Path(place.path, block))
 
 
 _own = _OwnBlocks()
@@ -228,6 +229,4 @@ def _find(block: str) -> Path:
                 return path
         if _fetch is not None and not is_fetched:
             _fetch(block)
-    raise BlockUnavailable(
-        "a shared value is gone; it lasts as long as the handle that `cluster.share` returned"
-    )
+    raise BlockUnavailable(GONE)
