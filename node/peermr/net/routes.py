@@ -27,7 +27,7 @@ class Call(Record, frozen=True):
     path: ClassVar[str]
 
 
-class Hold(Record, frozen=True):
+class HeldValues(Record, frozen=True):
     """On a client's WebSocket at HOLD_PATH: the change in the blocks of its shared values."""
 
     added: tuple[Id, ...] = ()

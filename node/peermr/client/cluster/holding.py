@@ -101,7 +101,7 @@ class Holding:
                     while not closed.done():
                         changed.clear()
                         if (held := set(blocks_of(self._held))) != told:
-                            change = routes.Hold(tuple(held - told), tuple(told - held))
+                            change = routes.HeldValues(tuple(held - told), tuple(told - held))
                             await socket.send_bytes(wire.pack(change))
                             told = held
                             await asyncio.sleep(_PAUSE_SECONDS)

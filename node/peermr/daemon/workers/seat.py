@@ -51,8 +51,8 @@ class Seat:
         """Unload the program. Returns whether the process is fit for another."""
         self.until_program_ends.close()
         remove(self.scratch)
-        brought, origins.brought = origins.brought, None
-        return self._process is not None and self._process.end(brought.source() if brought else b"")
+        origins.take_away()
+        return self._process is not None and self._process.end()
 
     def send(self, record: object) -> None:
         data = frame(record)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from peermr.engine.lifetimes import lasting
 from peermr.engine.lifetimes.randomness import Generators
+from peermr.engine.warm import origins
 from peermr.engine.working_folder import write_code
 from peermr.job.environment import Environment, applied
 from peermr.job.loading import code_in_place
@@ -21,6 +22,7 @@ def loaded_code(
     """The path of the code's entry, while its folder is current and its modules are importable."""
     folder = scratch / "working" / "job"
     forget_loads()
+    origins.take_away()
     write_code(code, folder)
     with (
         applied(environment),

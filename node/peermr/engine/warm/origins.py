@@ -58,6 +58,14 @@ class Brought:
 brought: Brought | None = None
 
 
+def take_away() -> None:
+    """The code that was brought has been unloaded."""
+    global brought
+    if brought is not None and process.current is not None:
+        process.current.has_run(brought.source())
+    brought = None
+
+
 def _is_code(name: str) -> bool:
     return name.endswith((".py", SETTINGS_NOTE))
 

@@ -29,6 +29,7 @@ from peermr.engine.warm.settings import (
 )
 from peermr.job.environment import Environment, thread_counts
 from peermr.job.sharing.shared import close_values
+from peermr.job.sharing.stored import forget_freed
 from peermr.job.tracebacks import is_users_code
 from peermr.job.travel.finder import forget_loads
 from peermr.job.travel.modules import is_own_module, modules_since
@@ -36,6 +37,7 @@ from peermr.job.variables.generators import controls, shared_generators
 
 _COLLECTING_SHARE = 0.01  # of a worker's time, unless its memory grows by this much:
 _GARBAGE_BYTES = 32 << 20
+_MAX_SOURCE_BYTES = 256 << 10
 _OF_ONE_PROGRAM = {"finders", "streams", "alarm"}
 
 
@@ -54,6 +56,8 @@ class WarmProcess:
         self._modules: dict[str, object] = {}
         self._given: Environment = {}
         self._set_by_loads: Settings | None = None  # the variables that earlier programs set
+        self._source = b""
+        self._is_patched = False
         self._is_loaded = True
         self._lasting_threads: WeakSet[threading.Thread] = WeakSet()
         self._has_lasting_children = False
@@ -77,20 +81,26 @@ class WarmProcess:
             self._start_over()
         self._set_by_loads, self._is_loaded = own, True
 
-    def end(self, source: bytes) -> bool:
+    def has_run(self, source: bytes) -> None:
+        """Note code that has been unloaded. Calls may bring other code any number of times."""
+        self._source += source
+        if len(self._source) > _MAX_SOURCE_BYTES:
+            self._look_for_patches()
+
+    def end(self) -> bool:
         """Once the program is unloaded. False if it has left something that cannot be undone."""
         self._set_by_loads = self._set_by_loads or {}
         try:
             write_settings(changes(read_settings(), self._settings))
         except Exception:  # such as a limit that cannot be raised again
             return False
+        self._look_for_patches()
         own = {n: m for n, m in modules_since(self._modules).items() if is_own_module(n, m)}
         if (
             any(str(getattr(each, "__file__", "")).endswith(".so") for each in own.values())
             or self._has_users_thread()
             or (_has_children() and not self._has_lasting_children)
-            or self._patches.has_any(source)
-            or has_stand_in(self._modules, source)
+            or self._is_patched
         ):
             return False
         for name in own:
@@ -98,6 +108,7 @@ class WarmProcess:
         for generator in shared_generators().values():
             controls(generator).seed(int.from_bytes(os.urandom(16)))
         close_values()
+        forget_freed()
         forget_loads()
         self._has_garbage = True
         affordable = _COLLECTING_SHARE * (time.monotonic() - self._collected_at)
@@ -142,6 +153,10 @@ class WarmProcess:
             self._modules |= {name: each for name, each in made if not is_own_module(name, each)}
             self._adopt(before, read_settings())
             self._patches.add_new_modules()
+
+    def _look_for_patches(self) -> None:
+        source, self._source = self._source, b""
+        self._is_patched |= self._patches.has_any(source) or has_stand_in(self._modules, source)
 
     def _adopt(self, before: Settings, after: Settings) -> None:
         self._settings = after | self._settings

@@ -7,6 +7,7 @@ process, such as that of a sequential run, inherits the folder's name in a varia
 
 import os
 import threading
+import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -23,6 +24,7 @@ from peermr_protocol.records.spec import BLOCK_BYTES
 FOLDERS_VARIABLE = "PEERMR_BLOCK_FOLDERS"
 GONE = "a shared value is gone; it lasts as long as the handle that `cluster.share` returned"
 _MAX_KEPT = 256  # in a worker
+_LOOK_SECONDS = 0.25
 
 Buffer = bytes | bytearray | memoryview
 
@@ -190,6 +192,7 @@ def _folders() -> list[str]:
 
 _fetch: Callable[[str], object] | None = None
 _kept: dict[Stored, None] = {}  # the least recently used first
+_looked_at = 0.0
 
 
 def read_from_node(folder: Path, fetch: Callable[[str], object]) -> None:
@@ -200,10 +203,12 @@ def read_from_node(folder: Path, fetch: Callable[[str], object]) -> None:
 
 def forget_freed() -> bool:
     """Let go of what the node has deleted. Returns whether this worker keeps anything else."""
+    global _looked_at
     with _lock:
-        freed = [each for each in _kept if not all(map(Path.exists, each._checked.values()))]
-        for each in freed:
-            del _kept[each]
+        if time.monotonic() >= _looked_at + _LOOK_SECONDS:
+            _looked_at = time.monotonic()
+            for each in [s for s in _kept if not all(map(Path.exists, s._checked.values()))]:
+                del _kept[each]
         return bool(_kept)
 
 
@@ -212,6 +217,7 @@ def _arrived(blocks: tuple[str, ...], size: int) -> Stored:
     stored = _all.get(blocks) or _named(blocks, size)
     if _fetch is not None:
         if stored not in _kept:
+            forget_freed()
             for block in blocks:
                 stored._path_of(block)
         with _lock:
