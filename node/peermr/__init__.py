@@ -7,11 +7,11 @@ Inside a job, `peermr.count` adds to a counter and `peermr.task` describes the r
 """
 
 import importlib
-from typing import TYPE_CHECKING
 
 from peermr.version import VERSION
 
 __version__ = VERSION
+TYPE_CHECKING = False  # the command restarts itself, so it first imports as little as it can
 
 # Every worker and command imports this package, so a name's module loads at the name's first use.
 _MODULES = {
