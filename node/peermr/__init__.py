@@ -17,7 +17,7 @@ TYPE_CHECKING = False  # the command restarts itself, so it first imports as lit
 _MODULES = {
     "client.async_api": ("AsyncCluster", "AsyncJobHandle", "connect_async"),
     "client.api": ("Cluster", "JobHandle"),
-    "calls.executor": ("Executor",),
+    "calls.executor": ("ClusterExecutor",),
     "client.connecting": ("connect",),
     "client.options": ("Input", "RunOptions"),
     "client.result": ("Result",),
@@ -44,8 +44,8 @@ __all__ = [
     "AsyncJobHandle",
     "CallFailed",
     "Cluster",
+    "ClusterExecutor",
     "ClusterUnreachable",
-    "Executor",
     "Input",
     "Items",
     "Job",
@@ -71,7 +71,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from peermr import testing
-    from peermr.calls.executor import Executor
+    from peermr.calls.executor import ClusterExecutor
     from peermr.client.api import Cluster, JobHandle
     from peermr.client.async_api import AsyncCluster, AsyncJobHandle, connect_async
     from peermr.client.connecting import connect

@@ -5,7 +5,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from peermr.calls.lanes import Work
+from peermr.calls.lanes import LaneWork
 from peermr.calls.outcomes import all_returned, opened
 from peermr.calls.setups import ClientsSetup
 from peermr.engine.calls.forms import LOST, REPORT, unpacked
@@ -22,7 +22,7 @@ class RaisedByCall(NamedTuple):
     error: BaseException
 
 
-class Piece(NamedTuple):
+class ResultRange(NamedTuple):
     """The results of neighbouring items."""
 
     start: int
@@ -35,7 +35,7 @@ class Piece(NamedTuple):
         return self.start + len(self.values)
 
 
-class ChunkWork(Work):
+class ChunkWork(LaneWork):
     """After a loss it runs again, and so two reports may tell of one item. The first one counts."""
 
     def __init__(
@@ -106,7 +106,7 @@ class ChunkWork(Work):
 
     def _settle(self, start: int, values: list[Any], has_errors: bool, size: int) -> None:
         self._is_open[start : start + len(values)] = bytes(len(values))
-        self._stream.on_piece(Piece(self._start + start, values, has_errors, size))
+        self._stream.on_piece(ResultRange(self._start + start, values, has_errors, size))
 
     def _give_back(self, first: int, *, alone: bool = False) -> None:
         for start, stop in list(self._open_ranges(first, len(self._entries))):

@@ -19,7 +19,7 @@ from queue import SimpleQueue
 from typing import Any, Protocol
 from weakref import WeakSet
 
-from peermr.calls.lanes import Lane, Work
+from peermr.calls.lanes import Lane, LaneWork
 from peermr.calls.payloads import Payloads
 from peermr.calls.setups import IsSeen, Setups
 from peermr.engine.calls.forms import LOST, STDERR
@@ -33,7 +33,7 @@ _MAX_RESENDS = 5
 _MAX_UNWRITTEN_BYTES = 32 << 20
 
 
-class Link(Protocol):
+class _Link(Protocol):
     @property
     def slots(self) -> int: ...
 
@@ -51,7 +51,7 @@ class SendValues(Protocol):
 class Dispatcher:
     """Make it on the loop, give it its `link`, and `start` it."""
 
-    link: Link
+    link: _Link
 
     def __init__(self, send_values: SendValues, is_seen: IsSeen) -> None:
         self.payloads = Payloads()
@@ -63,7 +63,7 @@ class Dispatcher:
         self._lock = threading.Lock()
         self._lanes: WeakSet[Lane] = WeakSet()
         self._is_closed = False
-        self._unsent: deque[Work] = deque()  # whose values have to reach the nodes first
+        self._unsent: deque[LaneWork] = deque()  # whose values have to reach the nodes first
         self._is_sending = False
         self._sending: asyncio.Task[None] | None = None
         self._outputs = _Output("stdout"), _Output("stderr")
@@ -107,7 +107,7 @@ class Dispatcher:
             self.post((done := threading.Event()).set)
         done.wait()
 
-    def submit(self, work: Work) -> None:
+    def submit(self, work: LaneWork) -> None:
         if not (work.stored or work.setup.stored):
             self.link.submit(work.call)
             return
@@ -131,7 +131,7 @@ class Dispatcher:
     # The link calls these, on the loop.
 
     def may_leave(self, call: QueuedCall) -> bool:
-        work: Work | None = call.ticket  # None once it has ended here
+        work: LaneWork | None = call.ticket  # None once it has ended here
         if work is None:
             return False
         if not work.lane.is_cancelled and work.may_leave():
@@ -207,7 +207,7 @@ class Dispatcher:
                 log.exception("a callback raised an exception")
             work.lane.drop(work)
 
-    def _resend(self, work: Work) -> None:
+    def _resend(self, work: LaneWork) -> None:
         """A value that it needs is on no node any more."""
         work.resends += 1
         if work.resends > _MAX_RESENDS or not (work.stored or work.setup.stored):

@@ -19,7 +19,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Executor(concurrent.futures.Executor):
+class ClusterExecutor(concurrent.futures.Executor):
     """A `concurrent.futures.Executor` whose calls run on a cluster, from `Cluster.executor`."""
 
     def __init__(

@@ -5,7 +5,7 @@ from concurrent.futures._base import CANCELLED_AND_NOTIFIED, PENDING, RUNNING
 from contextlib import suppress
 from typing import Any
 
-from peermr.calls.lanes import Lane, Work
+from peermr.calls.lanes import Lane, LaneWork
 from peermr.calls.outcomes import opened
 from peermr.calls.payloads import Payloads
 from peermr.calls.setups import ClientsSetup, Setups
@@ -38,7 +38,7 @@ class Submitter:
         return future
 
 
-class _FuturesWork(Work):
+class _FuturesWork(LaneWork):
     """A future offers no way back from running to pending, and so this sets its state."""
 
     __slots__ = ("_future",)

@@ -10,12 +10,12 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from peermr.calls.chunks import Piece, RaisedByCall
+from peermr.calls.chunks import RaisedByCall, ResultRange
 from peermr.calls.dispatcher import Dispatcher
-from peermr.calls.reading import End
+from peermr.calls.reading import StreamEnding
 from peermr.calls.streams import Stream
 
-Pieces = SimpleQueue[Piece | End]
+Pieces = SimpleQueue[ResultRange | StreamEnding]
 
 
 def imap(
@@ -49,9 +49,9 @@ async def imap_async(
     **options: Any,
 ) -> AsyncGenerator[Any, None]:
     loop = asyncio.get_running_loop()
-    pieces: asyncio.Queue[Piece | End] = asyncio.Queue()
+    pieces: asyncio.Queue[ResultRange | StreamEnding] = asyncio.Queue()
 
-    def deliver(piece: Piece | End) -> None:
+    def deliver(piece: ResultRange | StreamEnding) -> None:
         with suppress(RuntimeError):  # the loop is closed
             loop.call_soon_threadsafe(pieces.put_nowait, piece)
 
@@ -60,7 +60,7 @@ async def imap_async(
     stream = _stream_of(dispatcher, function, inputs, deliver, options)
     try:
         _start_reading(stream)
-        while not isinstance(piece := await pieces.get(), End):
+        while not isinstance(piece := await pieces.get(), StreamEnding):
             for value in _values_of(piece, return_exceptions):
                 yield value
             stream.consumed(piece)
@@ -79,14 +79,14 @@ def results_of(
     return_exceptions: bool = False,
     deadline: float | None = None,
 ) -> Generator[Any, None, None]:
-    def next_piece() -> Piece | End:
+    def next_piece() -> ResultRange | StreamEnding:
         try:
             return pieces.get(timeout=deadline and max(0, deadline - time.monotonic()))
         except Empty:
             raise TimeoutError from None
 
     try:
-        while not isinstance(piece := next_piece(), End):
+        while not isinstance(piece := next_piece(), StreamEnding):
             yield from _values_of(piece, return_exceptions)
             stream.consumed(piece)
         if piece.error is not None:
@@ -95,11 +95,11 @@ def results_of(
         stream.stop()
 
 
-def _values_of(piece: Piece, return_exceptions: bool) -> Iterable[Any]:
+def _values_of(piece: ResultRange, return_exceptions: bool) -> Iterable[Any]:
     return _with_errors(piece, return_exceptions) if piece.has_errors else piece.values
 
 
-def _with_errors(piece: Piece, return_exceptions: bool) -> Iterator[Any]:
+def _with_errors(piece: ResultRange, return_exceptions: bool) -> Iterator[Any]:
     for value in piece.values:
         if type(value) is not RaisedByCall:
             yield value
@@ -113,7 +113,7 @@ def _stream_of(
     dispatcher: Dispatcher,
     function: Any,
     iterables: tuple[Iterable[Any], ...],
-    deliver: Callable[[Piece | End], object],
+    deliver: Callable[[ResultRange | StreamEnding], object],
     options: dict[str, Any],
 ) -> Stream:
     if not iterables:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from peermr.calls.dispatcher import Dispatcher
 
 
-class Work:
+class LaneWork:
     """One call of the link, for a future or for a chunk. The `on_` methods run on the thread."""
 
     __slots__ = ("call", "lane", "resends", "setup", "stored")
@@ -56,8 +56,8 @@ class Lane:
         self._max_workers = max_workers
         self._lock = threading.RLock()
         self._emptied = threading.Condition(self._lock)
-        self._unfinished: dict[Work, None] = {}  # in order
-        self._held_back: deque[Work] = deque()
+        self._unfinished: dict[LaneWork, None] = {}  # in order
+        self._held_back: deque[LaneWork] = deque()
         self._closed_by: BaseException | None = None
 
     @property
@@ -68,7 +68,7 @@ class Lane:
     def slots(self) -> int:
         return min(self.dispatcher.slots, self._max_workers or self.dispatcher.slots)
 
-    def send(self, work: Work, call: QueuedCall) -> None:
+    def send(self, work: LaneWork, call: QueuedCall) -> None:
         work.lane, work.call, call.ticket = self, call, work
         with self._lock:
             if self._closed_by is not None:
@@ -90,7 +90,7 @@ class Lane:
     def remove_stream(self, end: Callable[[BaseException], None]) -> None:
         self._streams.discard(end)
 
-    def drop(self, work: Work) -> None:
+    def drop(self, work: LaneWork) -> None:
         """It has ended."""
         with self._lock:
             self._unfinished.pop(work, None)
@@ -100,7 +100,7 @@ class Lane:
                 self._let_through()
         work.call.ticket = None  # or the two would keep each other, and a result, in memory
 
-    def fail(self, work: Work, error: BaseException) -> None:
+    def fail(self, work: LaneWork, error: BaseException) -> None:
         if work in self._unfinished:
             try:
                 if isinstance(error, CancelledError):
@@ -114,7 +114,7 @@ class Lane:
         for work in reversed(self._all()):  # so that none moves up and begins meanwhile
             work.cancel()
 
-    def abandon(self, works: Iterable[Work] | None = None) -> None:
+    def abandon(self, works: Iterable[LaneWork] | None = None) -> None:
         """On the thread: end these calls, or all, even if they are running."""
         self.is_cancelled |= works is None
         self._end(self._all() if works is None else list(works), CancelledError())
@@ -132,11 +132,11 @@ class Lane:
         with self._lock:
             self._emptied.wait_for(lambda: not self._unfinished)
 
-    def _all(self) -> list[Work]:
+    def _all(self) -> list[LaneWork]:
         with self._lock:
             return list(self._unfinished)
 
-    def _end(self, works: list[Work], error: BaseException) -> None:
+    def _end(self, works: list[LaneWork], error: BaseException) -> None:
         with self._lock:
             ending = {work for work in works if work in self._unfinished}
             self._held_back = deque(work for work in self._held_back if work not in ending)

@@ -15,7 +15,7 @@ from peermr.job.sharing.stored import Stored, collecting
 MAX_WAITING_BYTES = 32 << 20
 
 
-class End(NamedTuple):
+class StreamEnding(NamedTuple):
     """Of the items, or of the results."""
 
     error: BaseException | None
@@ -36,7 +36,7 @@ class ItemReader:
         """It serves the function, and all the items so far."""
         self.ready: deque[Any] = deque()
         self.read = self.taken = 0
-        self.end: End | None = None
+        self.end: StreamEnding | None = None
         self.is_awaited = True
         """Whether to `wake` at the next item."""
         self.has_large_values = False
@@ -57,16 +57,16 @@ class ItemReader:
             before = self.read
             self._read_from(islice(self._items, count), is_bounded=False)
             if count is None or self.read - before < count:
-                self.end = End(None)
+                self.end = StreamEnding(None)
             self._wake()
 
     def read_as_needed(self) -> None:
         """For a thread of its own, so that no result waits for an input that is slow."""
         try:
             self._read_from(self._items, is_bounded=True)
-            self.end = End(None)
+            self.end = StreamEnding(None)
         except BaseException as error:
-            self.end = End(error)
+            self.end = StreamEnding(error)
         self._items = iter(())  # a generator may have a file to close
         self._wake()
 

@@ -14,9 +14,9 @@ from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
 
-from peermr.calls.chunks import ChunkWork, Piece
+from peermr.calls.chunks import ChunkWork, ResultRange
 from peermr.calls.lanes import Lane
-from peermr.calls.reading import MAX_WAITING_BYTES, End, ItemReader
+from peermr.calls.reading import MAX_WAITING_BYTES, ItemReader, StreamEnding
 from peermr.calls.setups import ClientsSetup, Setups
 from peermr.engine.calls import forms
 from peermr.engine.calls.forms import (
@@ -50,7 +50,7 @@ class Stream:
         setups: Setups,
         function: Callable[..., Any],
         iterables: tuple[Iterable[Any], ...],
-        deliver: Callable[[Piece | End], object],
+        deliver: Callable[[ResultRange | StreamEnding], object],
         *,
         is_eager: bool = False,
         is_ordered: bool = True,
@@ -77,12 +77,12 @@ class Stream:
         self._chunks: set[ChunkWork] = set()
         self._again: list[tuple[int, list[Any]]] = []  # a heap of items that were given back
         self._delivered = self._consumed = self._held_bytes = 0
-        self._early: dict[int, Piece] = {}
+        self._early: dict[int, ResultRange] = {}
         self.has_ended = False
         self.reader.allow(2 * lane.slots * self._size)
         lane.add_stream(self.end)
 
-    def consumed(self, piece: Piece) -> None:
+    def consumed(self, piece: ResultRange) -> None:
         if not self._is_eager:
             self._post(self._on_consumed, len(piece.values), piece.size)
 
@@ -100,11 +100,11 @@ class Stream:
         self.reader.close()
         self._again.clear()
         self._early.clear()
-        self._deliver(End(error))
+        self._deliver(StreamEnding(error))
         if not self._is_eager:
             self.lane.abandon(self._chunks)
 
-    def on_piece(self, piece: Piece) -> None:
+    def on_piece(self, piece: ResultRange) -> None:
         if self.has_ended:
             return
         self._held_bytes += piece.size

@@ -23,7 +23,7 @@ from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import JobStatus
 
 if TYPE_CHECKING:
-    from peermr.calls.executor import Executor
+    from peermr.calls.executor import ClusterExecutor
     from peermr.calls.joblib_backend import JoblibBackend
 
 T = TypeVar("T")
@@ -154,7 +154,7 @@ class Cluster:
         *,
         initializer: Callable[..., object] | None = None,
         initargs: Iterable[Any] = (),
-    ) -> "Executor":
+    ) -> "ClusterExecutor":
         """A `concurrent.futures.Executor` whose calls run on the nodes.
 
         At most `max_workers` of its calls run at once; by default, one in each slot. A worker calls

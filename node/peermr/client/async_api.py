@@ -32,7 +32,7 @@ from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import JobStatus
 
 if TYPE_CHECKING:
-    from peermr.calls.executor import Executor
+    from peermr.calls.executor import ClusterExecutor
     from peermr.calls.joblib_backend import JoblibBackend
 
 T = TypeVar("T")
@@ -216,11 +216,11 @@ class AsyncCluster:
         *,
         initializer: Callable[..., object] | None = None,
         initargs: Iterable[Any] = (),
-    ) -> "Executor":
+    ) -> "ClusterExecutor":
         """See `Cluster.executor`. It is for `loop.run_in_executor`, and for `async with`."""
-        from peermr.calls.executor import Executor
+        from peermr.calls.executor import ClusterExecutor
 
-        return Executor(self._calls.dispatcher, max_workers, initializer, initargs)
+        return ClusterExecutor(self._calls.dispatcher, max_workers, initializer, initargs)
 
     def imap(
         self,
