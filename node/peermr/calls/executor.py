@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 from peermr.calls.dispatcher import Dispatcher
 from peermr.calls.futures import Submitter
 from peermr.calls.iterating import Pieces, results_of
-from peermr.calls.streams import Stream
+from peermr.calls.sweeps import Sweep
 from peermr.job.definition import is_async
 
 P = ParamSpec("P")
@@ -83,7 +83,7 @@ class ClusterExecutor(concurrent.futures.Executor):
         deadline = None if timeout is None else time.monotonic() + timeout
         pieces: Pieces = SimpleQueue()
         concurrency = 1 if self._has_limit and is_async(fn) else None
-        stream = Stream(
+        sweep = Sweep(
             self._lane,
             self._setups,
             fn,
@@ -92,13 +92,13 @@ class ClusterExecutor(concurrent.futures.Executor):
             is_eager=True,
             concurrency=concurrency,
         )
-        results = results_of(stream, pieces, deadline=deadline)
+        results = results_of(sweep, pieces, deadline=deadline)
         try:
-            stream.reader.read_now(buffersize and buffersize * chunksize)
+            sweep.reader.read_now(buffersize and buffersize * chunksize)
         except BaseException:
-            stream.stop()
+            sweep.stop()
             raise
-        return results if buffersize is None else _refilling(stream, results)
+        return results if buffersize is None else _refilling(sweep, results)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. Ctrl-C during the wait ends the running ones too."""
@@ -148,10 +148,10 @@ class ClusterExecutor(concurrent.futures.Executor):
         self._dispatcher.check()
 
 
-def _refilling(stream: Stream, results: Iterator[T]) -> Iterator[T]:
+def _refilling(sweep: Sweep, results: Iterator[T]) -> Iterator[T]:
     try:
         for result in results:
             yield result
-            stream.reader.read_now(1)
+            sweep.reader.read_now(1)
     finally:
-        stream.stop()
+        sweep.stop()

@@ -1,4 +1,4 @@
-"""A stream's results, for `for` and for `async for`."""
+"""A sweep's results, for `for` and for `async for`."""
 
 import asyncio
 import contextvars
@@ -10,12 +10,12 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from peermr.calls.chunks import RaisedByCall, ResultRange
+from peermr.calls.bundles import RaisedByCall, ResultRange
 from peermr.calls.dispatcher import Dispatcher
-from peermr.calls.reading import StreamEnding
-from peermr.calls.streams import Stream
+from peermr.calls.reading import SweepEnding
+from peermr.calls.sweeps import Sweep
 
-Pieces = SimpleQueue[ResultRange | StreamEnding]
+Pieces = SimpleQueue[ResultRange | SweepEnding]
 
 
 def imap(
@@ -29,13 +29,13 @@ def imap(
 
     def started() -> Generator[Any, None, None]:
         pieces: Pieces = SimpleQueue()
-        stream = _stream_of(dispatcher, function, iterables, pieces.put, options)
+        sweep = _sweep_of(dispatcher, function, iterables, pieces.put, options)
         try:
-            _start_reading(stream)
+            _start_reading(sweep)
             yield
-            yield from results_of(stream, pieces, return_exceptions=return_exceptions)
+            yield from results_of(sweep, pieces, return_exceptions=return_exceptions)
         finally:
-            stream.stop()
+            sweep.stop()
 
     next(generator := started())
     return generator
@@ -49,50 +49,50 @@ async def imap_async(
     **options: Any,
 ) -> AsyncGenerator[Any, None]:
     loop = asyncio.get_running_loop()
-    pieces: asyncio.Queue[ResultRange | StreamEnding] = asyncio.Queue()
+    pieces: asyncio.Queue[ResultRange | SweepEnding] = asyncio.Queue()
 
-    def deliver(piece: ResultRange | StreamEnding) -> None:
+    def deliver(piece: ResultRange | SweepEnding) -> None:
         with suppress(RuntimeError):  # the loop is closed
             loop.call_soon_threadsafe(pieces.put_nowait, piece)
 
     bridges = {n: _Bridge(each) for n, each in enumerate(iterables) if hasattr(each, "__aiter__")}
     inputs: Any = tuple(bridges.get(n, each) for n, each in enumerate(iterables))
-    stream = _stream_of(dispatcher, function, inputs, deliver, options)
+    sweep = _sweep_of(dispatcher, function, inputs, deliver, options)
     try:
-        _start_reading(stream)
-        while not isinstance(piece := await pieces.get(), StreamEnding):
+        _start_reading(sweep)
+        while not isinstance(piece := await pieces.get(), SweepEnding):
             for value in _values_of(piece, return_exceptions):
                 yield value
-            stream.consumed(piece)
+            sweep.consumed(piece)
         if piece.error is not None:
             raise piece.error
     finally:
-        stream.stop()
+        sweep.stop()
         for bridge in bridges.values():
             bridge.close()
 
 
 def results_of(
-    stream: Stream,
+    sweep: Sweep,
     pieces: Pieces,
     *,
     return_exceptions: bool = False,
     deadline: float | None = None,
 ) -> Generator[Any, None, None]:
-    def next_piece() -> ResultRange | StreamEnding:
+    def next_piece() -> ResultRange | SweepEnding:
         try:
             return pieces.get(timeout=deadline and max(0, deadline - time.monotonic()))
         except Empty:
             raise TimeoutError from None
 
     try:
-        while not isinstance(piece := next_piece(), StreamEnding):
+        while not isinstance(piece := next_piece(), SweepEnding):
             yield from _values_of(piece, return_exceptions)
-            stream.consumed(piece)
+            sweep.consumed(piece)
         if piece.error is not None:
             raise piece.error
     finally:
-        stream.stop()
+        sweep.stop()
 
 
 def _values_of(piece: ResultRange, return_exceptions: bool) -> Iterable[Any]:
@@ -109,22 +109,22 @@ def _with_errors(piece: ResultRange, return_exceptions: bool) -> Iterator[Any]:
             raise value.error
 
 
-def _stream_of(
+def _sweep_of(
     dispatcher: Dispatcher,
     function: Any,
     iterables: tuple[Iterable[Any], ...],
-    deliver: Callable[[ResultRange | StreamEnding], object],
+    deliver: Callable[[ResultRange | SweepEnding], object],
     options: dict[str, Any],
-) -> Stream:
+) -> Sweep:
     if not iterables:
         raise TypeError("imap takes a function and at least one iterable")
-    return Stream(dispatcher.new_lane(), dispatcher.setups, function, iterables, deliver, **options)
+    return Sweep(dispatcher.new_lane(), dispatcher.setups, function, iterables, deliver, **options)
 
 
-def _start_reading(stream: Stream) -> None:
+def _start_reading(sweep: Sweep) -> None:
     run = contextvars.copy_context().run
     threading.Thread(
-        target=run, args=(stream.reader.read_as_needed,), name="peermr-imap", daemon=True
+        target=run, args=(sweep.reader.read_as_needed,), name="peermr-imap", daemon=True
     ).start()
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class LaneWork:
-    """One call of the link, for a future or for a chunk. The `on_` methods run on the thread."""
+    """One call of the link, for a future or for a bundle. The `on_` methods run on the thread."""
 
     __slots__ = ("call", "lane", "resends", "setup", "stored")
     call: QueuedCall
@@ -52,7 +52,7 @@ class Lane:
         self.dispatcher = dispatcher
         self.is_awaited_at_exit = False
         self.is_cancelled = False
-        self._streams: set[Callable[[BaseException], None]] = set()
+        self._sweeps: set[Callable[[BaseException], None]] = set()
         self._max_workers = max_workers
         self._lock = threading.RLock()
         self._emptied = threading.Condition(self._lock)
@@ -80,15 +80,15 @@ class Lane:
                 self._held_back.append(work)
                 self._let_through()
 
-    def add_stream(self, end: Callable[[BaseException], None]) -> None:
-        """A stream may have no call under way when the lane closes, and must hear of that too."""
+    def add_sweep(self, end: Callable[[BaseException], None]) -> None:
+        """A sweep may have no call under way when the lane closes, and must hear of that too."""
         with self._lock:
             if self._closed_by is not None:
                 raise self._closed_by
-            self._streams.add(end)
+            self._sweeps.add(end)
 
-    def remove_stream(self, end: Callable[[BaseException], None]) -> None:
-        self._streams.discard(end)
+    def remove_sweep(self, end: Callable[[BaseException], None]) -> None:
+        self._sweeps.discard(end)
 
     def drop(self, work: LaneWork) -> None:
         """It has ended."""
@@ -122,7 +122,7 @@ class Lane:
     def close(self, error: BaseException) -> None:
         with self._lock:
             self._closed_by = error
-        for callback in list(self._streams):
+        for callback in list(self._sweeps):
             callback(error)
         self._end(self._all(), error)
 

@@ -71,7 +71,7 @@ class Payloads:
             return Payload(stored_pickles(parts, rest), definitions, libraries, stored)
 
     def of_function(self, function: object) -> Payload:
-        """For all the chunks of a stream."""
+        """For all the bundles of a sweep."""
         data, definitions, libraries, stored = self.reducing_with(self.reduce_at_once).of(function)
         with collecting() as large:
             return Payload(stored_pickles((), data), definitions, libraries, stored + large)

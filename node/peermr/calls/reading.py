@@ -1,4 +1,4 @@
-"""Reading a stream's items, and holding them until they go into chunks."""
+"""Reading a sweep's items, and holding them until they go into bundles."""
 
 import threading
 from bisect import bisect
@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from peermr.calls.payloads import Definitions, Payloads
 from peermr.calls.setups import Setups
-from peermr.engine.calls.forms import CHUNK_BYTES, NUMBERS, STRINGS
+from peermr.engine.calls.forms import BUNDLE_BYTES, NUMBERS, STRINGS
 from peermr.job.sharing.stored import Stored, collecting
 
 MAX_WAITING_BYTES = 32 << 20
 
 
-class StreamEnding(NamedTuple):
+class SweepEnding(NamedTuple):
     """Of the items, or of the results."""
 
     error: BaseException | None
@@ -36,7 +36,7 @@ class ItemReader:
         """It serves the function, and all the items so far."""
         self.ready: deque[Any] = deque()
         self.read = self.taken = 0
-        self.end: StreamEnding | None = None
+        self.end: SweepEnding | None = None
         self.is_awaited = True
         """Whether to `wake` at the next item."""
         self.has_large_values = False
@@ -57,16 +57,16 @@ class ItemReader:
             before = self.read
             self._read_from(islice(self._items, count), is_bounded=False)
             if count is None or self.read - before < count:
-                self.end = StreamEnding(None)
+                self.end = SweepEnding(None)
             self._wake()
 
     def read_as_needed(self) -> None:
         """For a thread of its own, so that no result waits for an input that is slow."""
         try:
             self._read_from(self._items, is_bounded=True)
-            self.end = StreamEnding(None)
+            self.end = SweepEnding(None)
         except BaseException as error:
-            self.end = StreamEnding(error)
+            self.end = SweepEnding(error)
         self._items = iter(())  # a generator may have a file to close
         self._wake()
 
@@ -82,12 +82,12 @@ class ItemReader:
             self._has_room.set()
 
     def take(self, most: int) -> list[Any]:
-        """The next entries, as many as fit into a chunk."""
+        """The next entries, as many as fit into a bundle."""
         count = min(most, len(self.ready))
         entries = list(starmap(self.ready.popleft, repeat((), count)))
         if self._read_bytes > self._taken_bytes:
             sizes = list(accumulate(map(_size_of, entries)))
-            count = min(count, bisect(sizes, CHUNK_BYTES) + 1)
+            count = min(count, bisect(sizes, BUNDLE_BYTES) + 1)
             self.ready.extendleft(reversed(entries[count:]))
             self._taken_bytes += sizes[count - 1]
         self.taken += count

@@ -2,11 +2,11 @@
 
 The first byte tells the forms apart. A pickle's is 0x80, and each of the others has a letter.
 
-    payload   a pickle of (function, args, kwargs), or CHUNK and a `Chunk`
-    outcome   a pickle of the result, or RAISED and a `Raised`, or LOST; of a chunk, a report
-    told      while a call runs: STDERR and what it wrote there, or a report on its chunk
+    payload   a pickle of (function, args, kwargs), or BUNDLE and a `Bundle`
+    outcome   a pickle of the result, or RAISED and a `Raised`, or LOST; of a bundle, a report
+    told      while a call runs: STDERR and what it wrote there, or a report on its bundle
 
-A chunk is many items for one function. In it and in its reports, an *entry* is a tuple of one
+A bundle is many items for one function. In it and in its reports, an *entry* is a tuple of one
 pickle or outcome. Only a number, a string or a longer tuple of numbers stands for itself. A report
 is REPORT and `(entries, seconds)`. It has an entry for each item that has begun, and `...` for one
 with no news. The other items are given back: this run will not begin them.
@@ -23,15 +23,15 @@ from peermr.job.travel.pickled import unpickler_of
 from peermr_protocol.records.spec import Code, Record
 
 PROTOCOL = 5
-CHUNK, RAISED, LOST, REPORT, STDERR = b"C", b"E", b"L", b"R", b"S"
+BUNDLE, RAISED, LOST, REPORT, STDERR = b"B", b"E", b"L", b"R", b"S"
 NUMBERS = frozenset((int, float, bool, type(None)))
 STRINGS = frozenset((str, bytes))  # whose size counts
 
-CHUNK_SECONDS = 0.02
-"""What a chunk should take. It is late after twice as long."""
-ASYNC_CHUNK_SECONDS = 1.0
-"""The same for an async function. Its slot is only partly used while a chunk's last calls end."""
-CHUNK_BYTES = 1 << 20
+BUNDLE_SECONDS = 0.02
+"""What a bundle should take. It is late after twice as long."""
+ASYNC_BUNDLE_SECONDS = 1.0
+"""The same for an async function. Its slot is only partly used while a bundle's last calls end."""
+BUNDLE_BYTES = 1 << 20
 """What its items, or its results, should come to."""
 
 definitions: dict[int, Any] = {}
@@ -49,8 +49,8 @@ class PackedSetup(Record, frozen=True):
     environment: dict[str, str]
 
 
-class Chunk(NamedTuple):
-    stream: str  # the same for all chunks of one `imap`, which share a copy of the function
+class Bundle(NamedTuple):
+    sweep: str  # the same for all bundles of one `imap`, which share a copy of the function
     function: bytes
     takes_tuples: bool  # whether an item is a tuple of arguments
     concurrency: int  # of an async function; else 0

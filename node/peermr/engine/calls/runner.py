@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from peermr.engine.calls.awaiting import result_of
-from peermr.engine.calls.chunks import ChunkRun, ChunkWatch
-from peermr.engine.calls.forms import CHUNK, Chunk, PackedSetup, unpacked, unpickled
+from peermr.engine.calls.bundles import BundleRun, BundleWatch
+from peermr.engine.calls.forms import BUNDLE, Bundle, PackedSetup, unpacked, unpickled
 from peermr.engine.calls.outcomes import raised, returned
 from peermr.engine.calls.seeding import SharedSeeds
 from peermr.engine.calls.setups import InitializerError, LoadedSetup
@@ -18,7 +18,7 @@ from peermr.job.environment import Environment
 from peermr.job.tracebacks import summarize
 from peermr_protocol import wire
 
-_KEPT = 4  # setups, and functions of streams, so that those of a pipeline can take turns
+_KEPT = 4  # setups, and functions of sweeps, so that those of a pipeline can take turns
 
 
 class CallRunner:
@@ -29,7 +29,7 @@ class CallRunner:
         self._functions: dict[str, Callable[..., Any]] = {}
         self._seeds = SharedSeeds()
         self._teller = workers_teller()
-        self._watch: ChunkWatch | None = None
+        self._watch: BundleWatch | None = None
         self._undo = ExitStack()
         self._undo.enter_context(redirect_stderr(self._teller.as_text()))
         self._undo.callback(self._loaded.close)
@@ -66,8 +66,8 @@ class CallRunner:
         try:
             if self._unloaded is not None:
                 self._load(self._unloaded)
-            if payload.startswith(CHUNK):
-                return self._run_chunk(Chunk(*unpacked(payload)))
+            if payload.startswith(BUNDLE):
+                return self._run_bundle(Bundle(*unpacked(payload)))
             function, args, kwargs = unpickled(payload)
         except Unfit:
             raise
@@ -91,14 +91,14 @@ class CallRunner:
         self._unloaded = None
         self._seeds.renew()
 
-    def _run_chunk(self, chunk: Chunk) -> bytes:
-        if chunk.stream not in self._functions:
-            _keep(self._functions, chunk.stream, unpickled(chunk.function))
-        run = ChunkRun(chunk, self._functions[chunk.stream], self._seeds)
-        if len(chunk.entries) == 1:
+    def _run_bundle(self, bundle: Bundle) -> bytes:
+        if bundle.sweep not in self._functions:
+            _keep(self._functions, bundle.sweep, unpickled(bundle.function))
+        run = BundleRun(bundle, self._functions[bundle.sweep], self._seeds)
+        if len(bundle.entries) == 1:
             return run.run()
         if self._watch is None:
-            self._watch = ChunkWatch(self._teller)
+            self._watch = BundleWatch(self._teller)
             self._undo.callback(self._watch.close)
         with self._watch.watching(run):
             return run.run()

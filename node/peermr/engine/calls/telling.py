@@ -1,4 +1,4 @@
-"""What a call tells its client before it ends: its stderr, and reports on a chunk."""
+"""What a call tells its client before it ends: its stderr, and reports on a bundle."""
 
 import functools
 import io

@@ -1,4 +1,4 @@
-"""A chunk that has been sent: taking in the reports on it."""
+"""A bundle that has been sent: taking in the reports on it."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -13,7 +13,7 @@ from peermr.errors import CallFailed
 from peermr.job.sharing.stored import Stored
 
 if TYPE_CHECKING:
-    from peermr.calls.streams import Stream
+    from peermr.calls.sweeps import Sweep
 
 
 class RaisedByCall(NamedTuple):
@@ -35,39 +35,39 @@ class ResultRange(NamedTuple):
         return self.start + len(self.values)
 
 
-class ChunkWork(LaneWork):
+class BundleWork(LaneWork):
     """After a loss it runs again, and so two reports may tell of one item. The first one counts."""
 
     def __init__(
         self,
         setup: ClientsSetup,
         stored: list[Stored],
-        stream: "Stream",
+        sweep: "Sweep",
         start: int,
         entries: list[Any],
     ) -> None:
         super().__init__(setup, stored)
-        self._stream, self._start, self._entries = stream, start, entries
-        self._is_open = bytearray(b"\1") * len(entries)  # whether each still waits for this chunk
+        self._sweep, self._start, self._entries = sweep, start, entries
+        self._is_open = bytearray(b"\1") * len(entries)  # whether each still waits for this bundle
 
     def may_leave(self) -> bool:
-        return not self._stream.has_ended
+        return not self._sweep.has_ended
 
     def on_told(self, data: bytes) -> None:
         results, _ = unpacked(data)
         self._take(results, len(data))
         self._give_back(len(results))
-        self._stream.pump()
+        self._sweep.pump()
 
     def on_outcome(self, outcome: bytes) -> None:
         if not outcome.startswith(REPORT):  # the function could not be loaded
             self._take([(outcome,)] * len(self._entries), len(outcome))
         else:
             results, seconds = unpacked(outcome)
-            self._stream.on_measured(len(results), seconds, len(outcome))
+            self._sweep.on_measured(len(results), seconds, len(outcome))
             self._take(results, len(outcome))
             self._give_back(0)
-        self._stream.on_chunk_ended(self)
+        self._sweep.on_bundle_ended(self)
 
     def on_error(self, error: BaseException) -> None:
         if isinstance(error, CallFailed) and len(self._entries) > 1:  # one of them is to blame
@@ -75,7 +75,7 @@ class ChunkWork(LaneWork):
         else:
             for start, stop in list(self._open_ranges(0, len(self._entries))):
                 self._settle(start, [RaisedByCall(error)] * (stop - start), True, 0)
-        self._stream.on_chunk_ended(self)
+        self._sweep.on_bundle_ended(self)
 
     def _take(self, results: list[Any], size: int) -> None:
         kinds = set(map(type, results))
@@ -106,12 +106,12 @@ class ChunkWork(LaneWork):
 
     def _settle(self, start: int, values: list[Any], has_errors: bool, size: int) -> None:
         self._is_open[start : start + len(values)] = bytes(len(values))
-        self._stream.on_piece(ResultRange(self._start + start, values, has_errors, size))
+        self._sweep.on_piece(ResultRange(self._start + start, values, has_errors, size))
 
     def _give_back(self, first: int, *, alone: bool = False) -> None:
         for start, stop in list(self._open_ranges(first, len(self._entries))):
             self._is_open[start:stop] = bytes(stop - start)
-            self._stream.on_given_back(self._start + start, self._entries[start:stop], alone=alone)
+            self._sweep.on_given_back(self._start + start, self._entries[start:stop], alone=alone)
 
     def _open_ranges(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         while (start := self._is_open.find(1, start, end)) >= 0:

@@ -1,6 +1,6 @@
-"""A stream: the calls of one function on many items, for `imap` and `Executor.map`.
+"""A sweep: the calls of one function on many items, for `imap` and `Executor.map`.
 
-    reader --ready--> chunks --> link --> pieces --> put in order --> consumer
+    reader --ready--> bundles --> link --> pieces --> put in order --> consumer
 
 The reader pickles items as it reads them, and waits while enough are ready. All from there to the
 consumer's queue happens on the dispatcher's thread. That sends new items only while few results
@@ -14,34 +14,34 @@ from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
 
-from peermr.calls.chunks import ChunkWork, ResultRange
+from peermr.calls.bundles import BundleWork, ResultRange
 from peermr.calls.lanes import Lane
-from peermr.calls.reading import MAX_WAITING_BYTES, ItemReader, StreamEnding
+from peermr.calls.reading import MAX_WAITING_BYTES, ItemReader, SweepEnding
 from peermr.calls.setups import ClientsSetup, Setups
 from peermr.engine.calls import forms
 from peermr.engine.calls.forms import (
-    ASYNC_CHUNK_SECONDS,
-    CHUNK,
-    CHUNK_BYTES,
-    CHUNK_SECONDS,
-    Chunk,
+    ASYNC_BUNDLE_SECONDS,
+    BUNDLE,
+    BUNDLE_BYTES,
+    BUNDLE_SECONDS,
+    Bundle,
 )
 from peermr.errors import Refused
 from peermr.job.definition import DEFAULT_ASYNC_CONCURRENCY, is_async
 from peermr.showing import show
 from peermr_protocol.calls.queue import QueuedCall, Setup
 
-_MAX_CHUNK_ITEMS = 8192
-_GROWTH = 32  # from one chunk to the next, so that a few quick items do not stand for thousands
-_CHUNKS_PER_SLOT = 4
-_RESULTS_PER_SLOT = 256  # that may wait for the consumer, or behind a slow item, beside the chunks
-_MAX_LAST_SIZES = _MAX_FIRST_CHUNK_ITEMS = 256
+_MAX_BUNDLE_ITEMS = 8192
+_GROWTH = 32  # from one bundle to the next, so that a few quick items do not stand for thousands
+_BUNDLES_PER_SLOT = 4
+_RESULTS_PER_SLOT = 256  # that may wait for the consumer, or behind a slow item, beside the bundles
+_MAX_LAST_SIZES = _MAX_FIRST_BUNDLE_ITEMS = 256
 
 _last_sizes: dict[int, int] = {}
-"""A guess at the first chunk's size for a function that was mapped before, as in many rounds."""
+"""A guess at the first bundle's size for a function that was mapped before, as in many rounds."""
 
 
-class Stream:
+class Sweep:
     """`is_eager` lifts the bounds, for an executor: its calls run with or without a consumer."""
 
     def __init__(
@@ -50,7 +50,7 @@ class Stream:
         setups: Setups,
         function: Callable[..., Any],
         iterables: tuple[Iterable[Any], ...],
-        deliver: Callable[[ResultRange | StreamEnding], object],
+        deliver: Callable[[ResultRange | SweepEnding], object],
         *,
         is_eager: bool = False,
         is_ordered: bool = True,
@@ -73,14 +73,14 @@ class Stream:
         self.reader = ItemReader(items, payloads, setups, self._function.definitions, wake)
         self._for_link: tuple[ClientsSetup, Setup] | None = None
         self._size_key = _key_of(function)
-        self._size = max(_last_sizes.get(self._size_key, 1), self._concurrency)  # of a chunk
-        self._chunks: set[ChunkWork] = set()
+        self._size = max(_last_sizes.get(self._size_key, 1), self._concurrency)  # of a bundle
+        self._bundles: set[BundleWork] = set()
         self._again: list[tuple[int, list[Any]]] = []  # a heap of items that were given back
         self._delivered = self._consumed = self._held_bytes = 0
         self._early: dict[int, ResultRange] = {}
         self.has_ended = False
         self.reader.allow(2 * lane.slots * self._size)
-        lane.add_stream(self.end)
+        lane.add_sweep(self.end)
 
     def consumed(self, piece: ResultRange) -> None:
         if not self._is_eager:
@@ -96,13 +96,13 @@ class Stream:
         if self.has_ended:
             return
         self.has_ended = True
-        self.lane.remove_stream(self.end)
+        self.lane.remove_sweep(self.end)
         self.reader.close()
         self._again.clear()
         self._early.clear()
-        self._deliver(StreamEnding(error))
+        self._deliver(SweepEnding(error))
         if not self._is_eager:
-            self.lane.abandon(self._chunks)
+            self.lane.abandon(self._bundles)
 
     def on_piece(self, piece: ResultRange) -> None:
         if self.has_ended:
@@ -125,16 +125,16 @@ class Stream:
             heapq.heappush(self._again, (start + singles, rest))
 
     def on_measured(self, items: int, seconds: float, size: int) -> None:
-        target = ASYNC_CHUNK_SECONDS if self._concurrency else CHUNK_SECONDS
-        fitting = items * min(target / max(seconds, 1e-9), CHUNK_BYTES / size)
-        most = min(max(_GROWTH * items, self._size), _MAX_CHUNK_ITEMS)
+        target = ASYNC_BUNDLE_SECONDS if self._concurrency else BUNDLE_SECONDS
+        fitting = items * min(target / max(seconds, 1e-9), BUNDLE_BYTES / size)
+        most = min(max(_GROWTH * items, self._size), _MAX_BUNDLE_ITEMS)
         self._size = max(1, self._concurrency, int(min(fitting, most)))
         if len(_last_sizes) > _MAX_LAST_SIZES:
             _last_sizes.clear()
-        _last_sizes[self._size_key] = min(self._size, _MAX_FIRST_CHUNK_ITEMS)
+        _last_sizes[self._size_key] = min(self._size, _MAX_FIRST_BUNDLE_ITEMS)
 
-    def on_chunk_ended(self, chunk: ChunkWork) -> None:
-        self._chunks.discard(chunk)
+    def on_bundle_ended(self, bundle: BundleWork) -> None:
+        self._bundles.discard(bundle)
         self.pump()
 
     def _on_consumed(self, items: int, size: int) -> None:
@@ -143,7 +143,7 @@ class Stream:
         self.pump()
 
     def pump(self) -> None:
-        """Send what there is room for, and see whether the stream has ended."""
+        """Send what there is room for, and see whether the sweep has ended."""
         reader, slots = self.reader, self.lane.slots
         reader.is_awaited, end = True, reader.end  # first, as it goes on reading meanwhile
         if self.has_ended:
@@ -151,23 +151,23 @@ class Stream:
         if end is not None and self._delivered == reader.read:
             self.end(end.error)
         elif not self.lane.is_cancelled:
-            self._send_chunks(slots, is_all_read=end is not None)
-            if reader.ready and len(self._chunks) >= slots:
-                reader.is_awaited = False  # a chunk's end will do
+            self._send_bundles(slots, is_all_read=end is not None)
+            if reader.ready and len(self._bundles) >= slots:
+                reader.is_awaited = False  # a bundle's end will do
             reader.allow(2 * slots * self._size)
-        elif not self._chunks:
+        elif not self._bundles:
             self.end(CancelledError())
 
-    def _send_chunks(self, slots: int, *, is_all_read: bool) -> None:
-        """A chunk goes before it is full if a slot may be idle, or if no more items can come."""
-        reader, room = self.reader, _CHUNKS_PER_SLOT * slots
+    def _send_bundles(self, slots: int, *, is_all_read: bool) -> None:
+        """A bundle goes before it is full if a slot may be idle, or if no more items can come."""
+        reader, room = self.reader, _BUNDLES_PER_SLOT * slots
         if reader.has_large_values:
             self._size = 1
-        while self._again and len(self._chunks) < room:
+        while self._again and len(self._bundles) < room:
             self._send_again()
         share = max(1, -(-len(reader.ready) // slots))
-        while reader.ready and len(self._chunks) < room and self._may_send_more(slots):
-            is_due = len(self._chunks) < slots or reader.is_full or is_all_read
+        while reader.ready and len(self._bundles) < room and self._may_send_more(slots):
+            is_due = len(self._bundles) < slots or reader.is_full or is_all_read
             if len(reader.ready) < self._size and not is_due:
                 break
             wanted = min(self._size, share, len(reader.ready))
@@ -177,7 +177,7 @@ class Stream:
 
     def _may_send_more(self, slots: int) -> bool:
         waiting = self.reader.taken - self._consumed
-        most = slots * (_RESULTS_PER_SLOT + 2 * _CHUNKS_PER_SLOT * self._size)
+        most = slots * (_RESULTS_PER_SLOT + 2 * _BUNDLES_PER_SLOT * self._size)
         is_small = self._held_bytes < MAX_WAITING_BYTES or waiting < 2 * slots
         return self._is_eager or (waiting < most and is_small)
 
@@ -192,9 +192,9 @@ class Stream:
         stored = function.stored + self.reader.stored_of(range(start, start + len(entries)))
         if self._for_link is None or self._for_link[0] is not setup:
             self._for_link = setup, setup.for_link(function.libraries)
-        chunk = Chunk(self._id, function.data, self._takes_tuples, self._concurrency, entries)
-        self._chunks.add(work := ChunkWork(setup, stored, self, start, entries))
-        self.lane.send(work, QueuedCall(self._for_link[1], forms.packed(CHUNK, chunk)))
+        bundle = Bundle(self._id, function.data, self._takes_tuples, self._concurrency, entries)
+        self._bundles.add(work := BundleWork(setup, stored, self, start, entries))
+        self.lane.send(work, QueuedCall(self._for_link[1], forms.packed(BUNDLE, bundle)))
 
 
 def _key_of(function: Any) -> int:

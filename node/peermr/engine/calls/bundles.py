@@ -1,6 +1,6 @@
-"""Running a chunk: many items of an `imap` in one call, which saves most of the cost of each.
+"""Running a bundle: many items of an `imap` in one call, which saves most of the cost of each.
 
-The client sizes a chunk by the items before it, and so one may turn out slow. A thread watches for
+The client sizes a bundle by the items before it, and so one may turn out slow. A thread watches for
 that. It reports the results so far and gives back the items that have not begun, so that neither
 waits for the slow item.
 """
@@ -15,14 +15,14 @@ from typing import Any
 
 from peermr.engine.calls.awaiting import result_of, run_all
 from peermr.engine.calls.forms import (
-    ASYNC_CHUNK_SECONDS,
-    CHUNK_BYTES,
-    CHUNK_SECONDS,
+    ASYNC_BUNDLE_SECONDS,
+    BUNDLE_BYTES,
+    BUNDLE_SECONDS,
     LOST,
     NUMBERS,
     REPORT,
     STRINGS,
-    Chunk,
+    Bundle,
     packed,
 )
 from peermr.engine.calls.outcomes import raised, returned
@@ -31,28 +31,28 @@ from peermr.engine.calls.telling import Teller
 from peermr.errors import Unfit
 
 
-class ChunkRun:
-    def __init__(self, chunk: Chunk, function: Callable[..., Any], seeds: SharedSeeds) -> None:
-        self._chunk = chunk
+class BundleRun:
+    def __init__(self, bundle: Bundle, function: Callable[..., Any], seeds: SharedSeeds) -> None:
+        self._bundle = bundle
         self._function: Callable[[Any], Any] = (
-            (lambda item: function(*item)) if chunk.takes_tuples else function
+            (lambda item: function(*item)) if bundle.takes_tuples else function
         )
         self._seeds = seeds
-        self._waiting: Iterator[Any] = iter(chunk.entries)
-        self._begun = len(chunk.entries)  # once the others have been given back
+        self._waiting: Iterator[Any] = iter(bundle.entries)
+        self._begun = len(bundle.entries)  # once the others have been given back
         self._results: list[Any] = []
         self._told: list[Any] = []
         self._bytes = 0
-        self._has_lost = False  # a block, for which the client has to send the chunk again
+        self._has_lost = False  # a block, for which the client has to send the bundle again
         self._lacks_a_module = False
         self._started = time.monotonic()
 
     def run(self) -> bytes:
         """Its outcome. Raises Unfit if another node might do better."""
-        if self._chunk.concurrency:
-            self._waiting = enumerate(self._chunk.entries)
+        if self._bundle.concurrency:
+            self._waiting = enumerate(self._bundle.entries)
             self._results = [...] * self._begun
-            calls = min(self._chunk.concurrency, self._begun)
+            calls = min(self._bundle.concurrency, self._begun)
             run_all([self._await_in_turn() for _ in range(calls)])
         else:
             self._call_in_turn()
@@ -64,9 +64,9 @@ class ChunkRun:
 
     def news(self) -> bytes | None:
         """On the watching thread: a report, if the client should not wait for the last one."""
-        expected = ASYNC_CHUNK_SECONDS if self._chunk.concurrency else CHUNK_SECONDS
+        expected = ASYNC_BUNDLE_SECONDS if self._bundle.concurrency else BUNDLE_SECONDS
         seconds = time.monotonic() - self._started
-        if seconds < 2 * CHUNK_SECONDS:
+        if seconds < 2 * BUNDLE_SECONDS:
             return None
         has_given_back = seconds > 2 * expected and self._give_back()
         results = self._results + [...] * (self._begun - len(self._results))
@@ -108,7 +108,7 @@ class ChunkRun:
         else:
             entry = (data := returned(result),)
         self._bytes += len(data)
-        if self._bytes > 4 * CHUNK_BYTES:
+        if self._bytes > 4 * BUNDLE_BYTES:
             self._give_back()
         return entry
 
@@ -125,22 +125,22 @@ class ChunkRun:
         return rest > 0
 
     def _report(self, results: list[Any]) -> bytes:
-        begun = len(results) if not self._chunk.concurrency else self._begun
+        begun = len(results) if not self._bundle.concurrency else self._begun
         return packed(REPORT, (results[:begun], time.monotonic() - self._started))
 
 
-class ChunkWatch:
-    """The thread that watches a worker's chunks. It sleeps while there are none."""
+class BundleWatch:
+    """The thread that watches a worker's bundles. It sleeps while there are none."""
 
     def __init__(self, teller: Teller) -> None:
         self._teller = teller
-        self._run: ChunkRun | None = None
+        self._run: BundleRun | None = None
         self._is_needed, self._is_closed = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._watch, name="peermr-chunks", daemon=True)
+        self._thread = threading.Thread(target=self._watch, name="peermr-bundles", daemon=True)
         self._thread.start()
 
     @contextmanager
-    def watching(self, run: ChunkRun) -> Iterator[None]:
+    def watching(self, run: BundleRun) -> Iterator[None]:
         self._run = run
         if not self._is_needed.is_set():
             self._is_needed.set()
@@ -156,7 +156,7 @@ class ChunkWatch:
         self._thread.join()
 
     def _watch(self) -> None:
-        while self._is_needed.wait() and not self._is_closed.wait(CHUNK_SECONDS / 2):
+        while self._is_needed.wait() and not self._is_closed.wait(BUNDLE_SECONDS / 2):
             with self._teller.lock:
                 if self._run is not None and (report := self._run.news()):
                     self._teller.send(report)
