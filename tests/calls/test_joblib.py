@@ -11,6 +11,7 @@ from joblib import Parallel, delayed
 
 import peermr
 from peermr.calls import repeats
+from peermr.job.sharing import large
 from tests.calls import work
 from tests.support.nodes import ProcessCluster, is_alive, kill_at_once, wait_until
 
@@ -84,6 +85,14 @@ class TestParallel:
         target = np.memmap(tmp_path / "target", int, "w+", shape=(4, 2))
         Parallel()(delayed(copy)(source, target[n], n) for n in range(4))
         assert target.tolist() == [[n, n] for n in range(4)]
+
+    def test_a_large_list_is_the_same_blocks_for_all_calls(self, monkeypatch):
+        blocks, store = [], large.store
+        monkeypatch.setattr(large, "store", lambda data: blocks.append(store(data)) or blocks[-1])
+        texts = [f"text {n}" for n in range(50_000)]
+        picked = Parallel(batch_size=1)(delayed(list.__getitem__)(texts, n) for n in range(10))
+        assert picked == texts[:10]
+        assert (len(blocks), len(set(blocks))) == (9, 1)
 
     def test_a_large_array_is_stored_once_and_again_after_a_change(self, monkeypatch):
         stored, reduce_large = [], repeats.reduce_large

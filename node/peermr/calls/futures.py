@@ -1,5 +1,6 @@
 """One call, and the future that stands for it."""
 
+from collections.abc import Iterable
 from concurrent.futures import Future, InvalidStateError
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, PENDING, RUNNING
 from contextlib import suppress
@@ -20,10 +21,18 @@ class Submitter:
         self._lane, self._payloads, self._setups = lane, payloads, setups
         self._last: tuple[ClientsSetup | None, Setup] = None, Setup("", b"")
 
-    def submit(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[Any]:
+    def submit(
+        self,
+        function: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        inner: Iterable[object] = (),
+    ) -> Future[Any]:
         future: Future[Any] = Future()
         try:
-            data, definitions, libraries, stored = self._payloads.of_call(function, args, kwargs)
+            data, definitions, libraries, stored = self._payloads.of_call(
+                function, args, kwargs, inner
+            )
             setup = self._setups.having(definitions)
         except Exception as error:
             future.set_exception(error)

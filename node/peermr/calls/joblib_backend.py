@@ -78,11 +78,12 @@ class _OneParallel(AutoBatchingMixin, JoblibBackend):  # type: ignore[misc]
         serving = partial(_call_in_turn, self._callbacks)
         threading.Thread(target=serving, name="peermr-joblib", daemon=True).start()
 
-    def submit(self, func: Callable[[], Any], callback: Callable[..., object]) -> Future[Any]:
+    def submit(self, func: Any, callback: Callable[..., object]) -> Future[Any]:
+        inner = (each for _, args, kwargs in func.items for each in (*args, *kwargs.values()))
         if self.inner_max_num_threads is not None:
             func = partial(with_threads, self.inner_max_num_threads, func)
         try:
-            future = self._submitter.submit(func, (), {})
+            future = self._submitter.submit(func, (), {}, inner)
         except Exception as error:  # in joblib's callback, it would leave `Parallel` waiting
             (future := Future()).set_exception(error)
         put = self._callbacks.put

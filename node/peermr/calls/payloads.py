@@ -4,7 +4,7 @@ import math
 import pickle
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from types import CellType, FunctionType
@@ -57,14 +57,23 @@ class Payloads:
         other._reduce_large = reduce_large
         return other
 
-    def of_call(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Payload:
-        """Its large arguments lie in blocks, if they seem to serve many calls."""
+    def of_call(
+        self,
+        function: object,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        inner: Iterable[object] = (),
+    ) -> Payload:
+        """Its large arguments lie in blocks, if they seem to serve many calls.
+
+        If the function makes several calls, `inner` are the arguments of those.
+        """
         payload = self.of(call := (function, args, kwargs))
         if len(payload.data) < LARGE_BYTES:
             return payload
         with collecting() as stored:
             pickler = CallPickler(self._families, self.reduce_at_once)
-            parts = [pickler.add(each) for each in (function, *args, *kwargs.values())]
+            parts = [pickler.add(each) for each in (*inner, function, *args, *kwargs.values())]
             if not sum(map(self._repeats.is_worth_storing, parts)):
                 return payload
             rest, definitions, libraries = pickler.take(call)
