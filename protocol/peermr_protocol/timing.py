@@ -105,14 +105,14 @@ FIRST_BACKUP_SECONDS = 20.0
 MAX_PARALLEL_ATTEMPTS = 3
 
 # A range of maps is to take about this long. Longer ones gain little, and a lost node loses more.
-RANGE_SECONDS = 1.0
+RANGE_SECONDS = 2.0
 # Less work than this is not worth the start of another worker.
-SHORTEST_RANGE_SECONDS = 0.02
+SHORTEST_RANGE_SECONDS = 0.007
 # A range is cut once it has run for the first time and a slot is idle, or else after the second.
 CUT_FOR_IDLE_SECONDS = 0.05
-CUT_SECONDS = 1.5
+CUT_SECONDS = 2.5
 # What a map takes at best.
-QUICKEST_MAP_SECONDS = 0.0001
+QUICKEST_MAP_SECONDS = 0.0002
 QUICKEST_MAP_BYTES_PER_SECOND = 50 << 20
 # A range is one message each way, with the earlier steps' counters in the order of every map.
 MAX_RANGE_MAPS = 128

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -31,6 +32,8 @@ class OtherRelease(PeerError):
 
 def pack(value: object, version: int = PROTOCOL_VERSION) -> bytes:
     """Whatever is stored or hashed needs a version of its own, which outlasts the protocol's."""
+    with suppress(UnicodeEncodeError):  # only the slower library takes a lone surrogate
+        return msgspec.msgpack.encode((version, value))
     plain = msgspec.to_builtins(value, builtin_types=(bytes,))
     packed: bytes = msgpack.packb((version, plain), unicode_errors="surrogatepass")
     return packed
@@ -43,6 +46,11 @@ def unpack(
     upgrade: Callable[[Any], None] | None = None,
 ) -> T:
     """`upgrade` may change the plain data, before it is checked."""
+    if upgrade is None:
+        with suppress(*_FAULTS, RecursionError):  # the slower way may do, or says what is wrong
+            found, direct = _decoder(cast(Hashable, kind)).decode(data)
+            if found == version:
+                return cast(T, direct)
     holder = _holder(cast(Hashable, kind))
     try:
         found, plain = msgpack.unpackb(data, strict_map_key=False, unicode_errors="surrogatepass")
@@ -56,6 +64,11 @@ def unpack(
             raise OtherRelease(f"unknown field {field[1]}") from error
         raise PeerError(f"malformed: {str(error).replace('`$[0]', '`$'):.200}") from error
     return value
+
+
+@cache
+def _decoder(kind: Any) -> Any:
+    return msgspec.msgpack.Decoder(tuple[int, kind])
 
 
 @cache

@@ -96,7 +96,9 @@ class AttemptRunner:
         self._feed(AttemptEnded(attempt.id, own[0].with_logs(failure) if own else failure))
 
     def drop(self, attempt: Attempt) -> None:
-        self._shuffle.forget_attempt(attempt.job, attempt.id)
+        if not self._shuffle.forget_attempt(attempt.job, attempt.id) and attempt.kind == "reduce":
+            self._cancel(attempt.__eq__)
+            return
         # The end of a stage drops all its map outputs at once, and one thread removes them all.
         if attempt.job not in self._dropped:
             self._tasks.start(self._remove_files(attempt.job))

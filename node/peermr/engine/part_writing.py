@@ -38,7 +38,7 @@ def write_parts(task: Task[Job], extras: TaskExtras, produce: Produce) -> tuple[
     else:
         writes_null = must_write_keys(task.order.findings, MAIN)
         opener = partial(_open_writer, task, MAIN, writes_null) if is_last else _open_exact_writer
-        tally = _stage_directly(task, extras, produce, opener)
+        tally = _stage_directly(task, extras, produce, opener, is_last)
     if not is_sampling:  # a sample's records are mapped again, and count only then
         for folder in filter(None, extras.spool.folders()):
             _stage_held_pairs(task, extras, folder, limit_bytes)
@@ -73,7 +73,11 @@ def _finish(task: Task[Job], part: Part, source: BinaryIO, write: Write, rows: r
 
 
 def _stage_directly(
-    task: Task[Job], extras: TaskExtras, produce: Produce, opener: Callable[[Write], PairWriter]
+    task: Task[Job],
+    extras: TaskExtras,
+    produce: Produce,
+    opener: Callable[[Write], PairWriter],
+    is_last: bool,
 ) -> Tally:
     records = 0
 
@@ -87,7 +91,7 @@ def _stage_directly(
         tally = _feed(task, produce, write)
         with task.position.aside():
             layout = writer.close()
-        extras.staged.append(replace(file.finish(records), layout=layout))
+        extras.staged.append(replace(file.finish(records, is_interim=not is_last), layout=layout))
     return tally
 
 

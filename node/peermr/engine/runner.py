@@ -1,5 +1,6 @@
 """Running a job's tasks, one at a time, in the process that may run its code."""
 
+import dataclasses
 import gc
 import shutil
 import time
@@ -21,6 +22,7 @@ from peermr.engine.position import Position
 from peermr.engine.profiling import Profiler
 from peermr.engine.python_task import PythonTask
 from peermr.engine.reading.scanning import run_scan
+from peermr.engine.reading.small_parts import KeepsSmallPart
 from peermr.engine.sort import Collector, MapRange, MapSorter, Merge, Region
 from peermr.engine.stream.stream_task import StreamTask
 from peermr.engine.task import Task, Workspace
@@ -66,7 +68,7 @@ class TaskRunner:
 
     def __init__(self, spec: JobSpec, workspace: Workspace, job: Job | Load | None = None) -> None:
         self._spec = spec
-        self._workspace = workspace
+        self._workspace = dataclasses.replace(workspace, staging=KeepsSmallPart(workspace.staging))
         if isinstance(given := job, Job):
             self._loads = Loads(spec, lambda _: nullcontext(LoadedJob(given, dict(spec.params))))
         else:
@@ -199,7 +201,7 @@ class TaskRunner:
 
     def _reduce(self, regions: Sequence[Region], task: Task[Job], extras: TaskExtras) -> Receipt:
         def produce(output: Collector) -> Tally:
-            # Few merges make this folder. Removing even an empty one may wait for the disk.
+            # Few merges make this folder.
             folder = task.workspace.scratch / f"merge.{task.attempt.id}"
             try:
                 merge = Merge(regions, task.step.sort_values, task.spec.memory_bytes, folder)
@@ -208,7 +210,8 @@ class TaskRunner:
                 joins = task.stage.kind == "joining"
                 return (join_batches if joins else task.reduce)(merge, output)
             finally:
-                shutil.rmtree(folder, ignore_errors=True)
+                if folder.exists():
+                    shutil.rmtree(folder, ignore_errors=True)
 
         return self._stage_parts(task, extras, produce)
 

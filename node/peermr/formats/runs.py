@@ -163,23 +163,36 @@ class _Cursor:
 
 def find_regions(path: str | Path, reducer: int) -> list[tuple[int, int]]:
     """The offset and size of each region that a map's output holds for a reducer, in run order."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        index_end = max(0, os.lseek(descriptor, 0, os.SEEK_END) - _FOOTER_BYTES)
-        version, reducers, runs = unseal(os.pread(descriptor, _FOOTER_BYTES, index_end), _FOOTER)
-        _check_version(version)
-        if not 0 <= reducer < reducers:
-            raise CorruptData(f"it has regions for {reducers} reducers, and none for {reducer}")
-        row_bytes = runs * _ENTRY_BYTES
-        row = os.pread(descriptor, row_bytes, max(0, index_end - (reducers - reducer) * row_bytes))
-    finally:
-        os.close(descriptor)
-    regions = []
-    for start in range(0, row_bytes, _ENTRY_BYTES):
-        offset, size = unseal(row[start : start + _ENTRY_BYTES], _ENTRY)
-        if size:
-            regions.append((offset, size))
-    return regions
+    return RunIndex(path, reducer).regions(reducer)
+
+
+class RunIndex:
+    """The index of a map's output, for one reducer. If it is at most `whole_bytes`, for all."""
+
+    def __init__(self, path: str | Path, reducer: int, whole_bytes: int = 0) -> None:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            end = max(0, os.lseek(descriptor, 0, os.SEEK_END) - _FOOTER_BYTES)
+            version, reducers, runs = unseal(os.pread(descriptor, _FOOTER_BYTES, end), _FOOTER)
+            _check_version(version)
+            self._row_bytes = runs * _ENTRY_BYTES
+            if not 0 <= reducer < reducers:
+                raise CorruptData(f"it has regions for {reducers} reducers, and none for {reducer}")
+            is_whole = reducers * self._row_bytes <= whole_bytes
+            self.reducers = range(reducers) if is_whole else range(reducer, reducer + 1)
+            start = max(0, end - (reducers - self.reducers.start) * self._row_bytes)
+            self._rows = os.pread(descriptor, len(self.reducers) * self._row_bytes, start)
+        finally:
+            os.close(descriptor)
+
+    def regions(self, reducer: int) -> list[tuple[int, int]]:
+        first = self.reducers.index(reducer) * self._row_bytes
+        regions = []
+        for start in range(first, first + self._row_bytes, _ENTRY_BYTES):
+            offset, size = unseal(self._rows[start : start + _ENTRY_BYTES], _ENTRY)
+            if size:
+                regions.append((offset, size))
+        return regions
 
 
 def largest_payload(region: Region) -> int:

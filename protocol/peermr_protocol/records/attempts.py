@@ -95,6 +95,7 @@ class Part(Record, frozen=True):
     # The folder of the output that it belongs in. For a file from `output_dir`, its whole path.
     place: str = ""
     terms: Terms | None = None
+    is_synced: bool = True  # if not, a power cut may have damaged it without a trace
 
     @property
     def attempt(self) -> str:

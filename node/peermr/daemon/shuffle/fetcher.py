@@ -9,7 +9,8 @@ from pathlib import Path
 
 from peermr.daemon.concurrency import Threads
 from peermr.daemon.data.data_folder import DataFolder, remove
-from peermr.daemon.shuffle.region_stream import BATCH_BYTES, Extents, index_stream, look_up
+from peermr.daemon.shuffle.own_indexes import OwnIndexes
+from peermr.daemon.shuffle.region_stream import BATCH_BYTES, Extents, index_stream
 from peermr.errors import ClusterUnreachable
 from peermr.formats.runs import Region
 from peermr.net.remote import Remote
@@ -42,8 +43,8 @@ class RegionFetcher:
         self._remote = remote
         self._disk = disk
         self._turns = asyncio.Semaphore(MAX_FETCHES)
-        # Two threads that make short system calls spend most of their time handing over the GIL.
-        self._looking_up = asyncio.Lock()
+        self._own_indexes = OwnIndexes(disk)
+        self._with_files: dict[str, set[str]] = {}  # by job, the attempts that have downloaded
         self._routes: dict[tuple[str, str | None], _Route] = {}
         self._file_numbers = itertools.count()
         # By job, the reduce's attempt and the map's attempt.
@@ -53,9 +54,9 @@ class RegionFetcher:
         attempt = fetch.attempt
         if fetch.source == self._address:
             paths = [self._folder.map_runs(attempt.job, each.attempt) for each in fetch.locations]
-            async with self._looking_up:
-                found = await self._disk.run(lambda: [look_up(at, attempt.index) for at in paths])
+            found = await self._own_indexes.look_up(fetch, paths)
             return self._record(fetch, paths, found)
+        self._with_files.setdefault(attempt.job, set()).add(attempt.id)
         path = self._folder.scratch(attempt.job) / attempt.id / f"{next(self._file_numbers)}"
         try:
             found = await self._download_in_turn(fetch, path)
@@ -69,11 +70,19 @@ class RegionFetcher:
         """What the attempt has fetched from one map output."""
         return self._regions.get(job, {}).get(attempt, {}).get(location.attempt)
 
-    def forget_attempt(self, job: str, attempt: str) -> None:
+    def forget_attempt(self, job: str, attempt: str) -> bool:
+        """Returns whether it has downloaded anything."""
         self._regions.get(job, {}).pop(attempt, None)
+        self._own_indexes.forget(job, attempt)
+        with_files = self._with_files.get(job, set())
+        has_files = attempt in with_files
+        with_files.discard(attempt)
+        return has_files
 
     def forget_job(self, job: str) -> None:
         self._regions.pop(job, None)
+        self._with_files.pop(job, None)
+        self._own_indexes.forget_job(job)
 
     def _record(
         self, fetch: Fetch, paths: Sequence[str], found: Sequence[Extents | None]

@@ -143,7 +143,9 @@ class _FilePartWriter(PartWriter):
 
     def _seal(self) -> tuple[str, ...]:
         self._file.flush()
-        os.fsync(self._file.fileno())
+        self._is_synced = not self._may_skip_sync
+        if self._is_synced:
+            os.fsync(self._file.fileno())
         self._file.close()
         os.rename(self._temporary, self._path)
         if stamp := _stamp(self._path):

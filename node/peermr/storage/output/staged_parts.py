@@ -31,7 +31,10 @@ class StagedParts:
             with contextlib.suppress(wire.PeerError):
                 receipts.append(wire.unpack(data, Receipt, FORMAT_VERSION))
         stamps = self.stamps([receipt.part for receipt in receipts])
-        staged = (receipt for receipt, stamp in zip(receipts, stamps, strict=True) if stamp)
+        unsynced = [receipt.part for receipt in receipts if not receipt.part.is_synced]
+        torn = {part.name for part in self.damaged(unsynced, read_all=True)} if unsynced else ()
+        stamped = zip(receipts, stamps, strict=True)
+        staged = (each for each, stamp in stamped if stamp and each.part.name not in torn)
         return sorted(staged, key=lambda receipt: (receipt.finished_at, receipt.attempt.id))
 
     def part_path(self, name: str) -> str:

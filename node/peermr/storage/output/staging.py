@@ -9,6 +9,9 @@ from peermr.errors import NodeError
 from peermr.storage.store_errors import explain
 from peermr_protocol.records.attempts import Part, Receipt
 
+# To check such a part after a failover costs less than to sync it every time.
+_UNSYNCED_BYTES = 512 << 10
+
 
 class PartWriter(ABC):
     """Writes one part. Leaving the `with` block without `finish` removes what was written."""
@@ -19,6 +22,8 @@ class PartWriter(ABC):
         self._size = 0
         self._checksum = hashlib.sha256()
         self._finished = False
+        self._may_skip_sync = False
+        self._is_synced = True  # unless `_seal` says otherwise
         self._version = ""  # set by `_seal`, if the store has a name for this very content
 
     def __enter__(self) -> Self:
@@ -36,14 +41,24 @@ class PartWriter(ABC):
         self._size += len(data)
         self._checksum.update(data)
 
-    def finish(self, records: int) -> Part:
+    def finish(self, records: int, *, is_interim: bool = False) -> Part:
+        """An interim part is only for a later stage, and is never published."""
+        self._may_skip_sync = is_interim and self._size <= _UNSYNCED_BYTES
         try:
             blocks = self._seal()
         except OSError as error:
             raise self._error(error) from error
         self._finished = True
         checksum = self._checksum.hexdigest()
-        return Part(self._name, self._size, checksum, records, blocks, version=self._version)
+        return Part(
+            self._name,
+            self._size,
+            checksum,
+            records,
+            blocks,
+            self._version,
+            is_synced=self._is_synced,
+        )
 
     def _error(self, error: OSError) -> NodeError:
         return explain(f"write a part in {self._place}", error)
