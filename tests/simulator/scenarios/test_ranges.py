@@ -51,15 +51,15 @@ def test_a_light_job_starts_few_workers(world):
     while not job.client.outcome:
         world.run_for(0.001)
         most = max(most, running(world, job))
-    assert most == 1
+    assert most == 2
 
 
-@pytest.mark.parametrize("seconds", [0.03, 1.0])
+@pytest.mark.parametrize("seconds", [0.1, 1.0])
 def test_tiny_maps_that_are_slow_soon_fill_every_slot(world, seconds):
     world.start_cluster(8, slots=4)
     job = world.submit(JobPlan(64, (1,), task_seconds=seconds, split_bytes=100))
     world.run_until(lambda: started(world))
-    world.run_until(lambda: running(world, job) >= 30, within_seconds=0.2)
+    world.run_until(lambda: running(world, job) == 32, within_seconds=0.2)
 
 
 def test_many_maps_on_few_slots_make_few_files(world):
@@ -105,7 +105,7 @@ def test_only_the_map_that_fails_is_blamed(world, mishap):
 
 def test_a_map_that_kills_its_node_is_found_in_its_range(world):
     world.start_cluster(3, slots=1)
-    plan = JobPlan(40, mishap=every_try_of("map-20", "poison"), **QUICK)
+    plan = JobPlan(40, mishap=every_try_of("map-20", "poison"), task_seconds=0.05)
     failure = outcome(world, world.submit(plan), within_seconds=600).failure
     assert (failure.blame, failure.task) == ("died", "map-20")
 

@@ -262,6 +262,17 @@ def test_a_full_disk_is_the_nodes_fault(out, monkeypatch):
     assert store.survey().decision is None
 
 
+def test_a_survey_reads_the_parts_that_were_not_synced(out):
+    store, receipts = claim_output(out), []
+    for name in "ab":
+        with store.create_part(name) as writer:
+            writer.write(b"pairs")
+            receipts.append(receipt_for(writer.finish(1, is_interim=True)))
+        store.add_receipt(receipts[-1])
+    (staging_of(out) / "b.part").write_bytes(bytes(5))  # as a power cut may leave it
+    assert store.survey() == Survey(None, (receipts[0],))
+
+
 def test_a_survey_gives_sound_receipts_oldest_first_and_then_the_decision(out):
     store = claim_output(out)
     receipts = [receipt_for(stage(store, name, b"x"), at) for at, name in enumerate("cabde")]
