@@ -318,3 +318,35 @@ def test_pairs_come_from_any_iterable(core, holder):
     batcher.map(holder, [(pairs,), (pairs,)])
     batcher.flush()
     assert found == [("z", 0), *pairs, *pairs]
+
+
+@each_half
+def test_a_batch_holds_each_value_as_it_was_when_it_was_yielded(core):
+    def pairs():
+        inner = []
+        deep = shallow = {"a": (1, inner), "b": [inner, {2: inner}]}
+        for number in range(12):
+            inner.append(number)
+            deep = [deep]
+            expected.extend([repr(shallow), repr(deep)])
+            yield from [(None, shallow), (None, deep)]
+
+    expected, found = [], []
+    batcher = core.PairBatcher(lambda _, values: found.extend(values), False)
+    batcher.feed(pairs())
+    batcher.flush()
+    assert list(map(repr, found)) == expected
+
+
+@each_half
+def test_a_batch_holds_a_value_that_holds_itself_or_one_part_many_times(core):
+    loop, wide = [], [""] * 100
+    loop.append(loop)
+    for _ in range(6):
+        wide = [wide] * 100
+    found = []
+    batcher = core.PairBatcher(lambda keys, values: found.extend(keys + values), False)
+    batcher.feed([(loop, wide)])
+    batcher.flush()
+    assert found[0][0] is found[0] is not loop
+    assert found[1][0] is found[1][1] is not wide[0]

@@ -19,6 +19,7 @@ MAX_KEY_BYTES = 1 << 30
 # A deeper or larger value may hold itself, or one part many times, and so is pickled.
 MAX_TREE_DEPTH = 32
 MAX_TREE_BYTES = 1 << 20
+MAX_SIMPLE_DEPTH = 8  # a deeper value is copied by way of its bytes
 PICKLE_PROTOCOL = 5  # which every Python since 3.8 reads
 
 # What the compiled buffer needs beside the encoded bytes, at its peak during a spill.

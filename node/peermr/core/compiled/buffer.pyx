@@ -1,7 +1,7 @@
 """A mapper's pairs between spills: encoded, grouped by key and weighed.
 
 A large table is mostly out of the processor's cache. So encoded pairs wait in a short queue while
-their slots and groups are fetched, all at once. They are then added one by one, in order. In a
+first their slots and then their groups are fetched. They are then added one by one, in order. In a
 buffer that is nearly full none waits, so it spills at the very same moment as its twin.
 """
 
@@ -38,7 +38,6 @@ from peermr.core.compiled.table cimport (
     IS_RARE,
     Group,
     GroupPlace,
-    Slot,
     Table,
     form_of_group,
     group_at,
@@ -53,6 +52,7 @@ from peermr.core import rules
 cdef enum:
     QUEUED_PAIRS = 64
     QUEUED_BYTES = 64 << 10
+    FETCH_PAIRS = 16  # how many pairs go by while a slot or a group is fetched
 
 cdef size_t MAX_KEY_BYTES = rules.MAX_KEY_BYTES
 cdef size_t GROUP_WEIGHT = rules.GROUP_WEIGHT
@@ -87,6 +87,7 @@ cdef class SortBuffer(Intake):
     cdef Arena queued_bytes, form
     cdef QueuedPair[QUEUED_PAIRS] queue
     cdef size_t queued
+    cdef size_t with_slot, with_group  # how many of those have had each fetched
 
     def __cinit__(self, sort_values, bint sums, size_t limit_bytes, spill):
         self.sort_values, self.groups_keys = sort_values, not sort_values
@@ -116,19 +117,22 @@ cdef class SortBuffer(Intake):
         self.catch_up()
         run.begin(run.progress <= COMBINED)
         cdef GroupPlace place = FIRST_PLACE
-        cdef size_t index, count, left = run.table.count
-        cdef Group* groups[QUEUED_PAIRS]
-        while left:
-            count = min(left, <size_t>QUEUED_PAIRS)
-            for index in range(count):
-                groups[index] = group_at(run.table, place)
-                self.queue[index].start = key_of(groups[index]).data - run.table.groups.data
-                self.queue[index].key_size = groups[index].key_size
+        cdef size_t index, count = run.table.count
+        cdef const uint8_t* arena = run.table.groups.data
+        cdef QueuedPair* pair
+        cdef Group* group
+        for index in range(count + 2 * FETCH_PAIRS):  # the queue serves as a ring
+            if index < count:
+                pair, group = &self.queue[index % QUEUED_PAIRS], group_at(run.table, place)
+                pair.start, pair.key_size = key_of(group).data - arena, group.key_size
+                fetch_slot(self.table, pair, arena)
                 place = next_place(run.table, place)
-            self.fetch_groups(count, run.table.groups.data)
-            for index in range(count):
-                self.absorb_group(&self.queue[index], groups[index], run.values_of(groups[index]))
-            left -= count
+            if FETCH_PAIRS <= index < count + FETCH_PAIRS:
+                fetch_group(self.table, &self.queue[(index - FETCH_PAIRS) % QUEUED_PAIRS])
+            if index >= 2 * FETCH_PAIRS:
+                pair = &self.queue[(index - 2 * FETCH_PAIRS) % QUEUED_PAIRS]
+                group = <Group*>(arena + pair.start) - 1
+                self.absorb_group(pair, group, run.values_of(group))
         self.table.pairs += run.table.pairs
 
     cdef inline int absorb_group(self, QueuedPair* pair, Group* group, Span values) except -1:
@@ -178,6 +182,8 @@ cdef class SortBuffer(Intake):
             pair.is_partial = put_order(arena, value if by is True else by(value))
             pair.order_size = arena.size - pair.start - pair.key_size - pair.value_size
         self.queued += 1
+        if self.groups_keys and self.queued % FETCH_PAIRS == 0:
+            self.fetch(self.queued)
         if outcome != EXACT:  # only a new group needs a form, but a key may change as it waits
             return self.drain_queue(key)
         if self.queued == QUEUED_PAIRS or arena.size > QUEUED_BYTES:
@@ -191,7 +197,9 @@ cdef class SortBuffer(Intake):
         cdef size_t index, count = self.queued
         self.queued = 0
         if self.groups_keys:
-            self.fetch_groups(count, self.queued_bytes.data)
+            self.fetch(count)
+            self.fetch(count)
+            self.with_slot = self.with_group = 0
         for index in range(count):
             self.insert(&self.queue[index], inexact_key if index == count - 1 else None)
         if self.queued_bytes.size > 16 * QUEUED_BYTES:
@@ -205,24 +213,14 @@ cdef class SortBuffer(Intake):
             self.spill(self.take_table())
         return 0
 
-    cdef inline void fetch_groups(self, size_t count, const uint8_t* arena) noexcept:
-        cdef Slot* slots = self.table.slots
-        cdef size_t index, mask = self.table.mask
-        cdef QueuedPair* pair
-        cdef Group* group
-        for index in range(count):
-            pair = &self.queue[index]
-            hash_pair(pair, arena + pair.start)
-            prefetch(&slots[pair.hash & mask])
-        for index in range(count):
-            pair = &self.queue[index]
-            # Most groups are in one of two slots, and to choose between those takes no branch.
-            pair.likely_place = slots[
-                (pair.hash + (slots[pair.hash & mask].hash != pair.hash)) & mask
-            ].place
-            group = group_at(self.table, pair.likely_place)
-            prefetch(&group.values_size)
-            prefetch(<uint8_t*>(group + 1) + 15)
+    cdef void fetch(self, size_t count) noexcept:
+        """The groups of the pairs whose slots were fetched last time, and the others' slots."""
+        cdef size_t index
+        for index in range(self.with_group, self.with_slot):
+            fetch_group(self.table, &self.queue[index])
+        for index in range(self.with_slot, count):
+            fetch_slot(self.table, &self.queue[index], self.queued_bytes.data)
+        self.with_group, self.with_slot = self.with_slot, count
 
     cdef inline int insert(self, QueuedPair* pair, inexact_key) except -1:
         cdef Span key = Span(self.queued_bytes.data + pair.start, pair.key_size)
@@ -270,21 +268,31 @@ cdef inline size_t weight_of(QueuedPair* pair, Span value) noexcept:
     return VALUE_WEIGHT + (DECODED_COPIES if pair.is_partial else VALUE_COPIES) * value.size
 
 
-cdef inline void hash_pair(QueuedPair* pair, const uint8_t* key) noexcept:
-    """Set its words, and a hash that is for the table alone."""
+cdef inline void fetch_slot(Table table, QueuedPair* pair, const uint8_t* arena) noexcept:
+    """Also sets the pair's words, and a hash that is for the table alone."""
+    cdef const uint8_t* key = arena + pair.start
     cdef size_t at = 16
     pair.words[0] = padded_word(key, pair.key_size)
     pair.words[1] = padded_word(key + 8, pair.key_size - 8)
-    cdef uint64_t hash = mix(mix(pair.words[0]) ^ pair.words[1])
+    cdef uint64_t hash = mix(pair.words[0]) ^ pair.words[1]
     while at < pair.key_size:
-        hash = mix(hash ^ padded_word(key + at, pair.key_size - at))
+        hash = mix(hash) ^ padded_word(key + at, pair.key_size - at)
         at += 8
-    pair.hash = (hash * 0x9E3779B97F4A7C15ULL) >> 32
+    pair.hash = mix(hash) >> 32
+    prefetch(&table.slots[pair.hash & table.mask])
+
+
+cdef inline void fetch_group(Table table, QueuedPair* pair) noexcept:
+    # Most groups are in one of two slots, and to choose between those takes no branch.
+    cdef bint is_later = table.slots[pair.hash & table.mask].hash != pair.hash
+    pair.likely_place = table.slots[(pair.hash + is_later) & table.mask].place
+    cdef Group* group = group_at(table, pair.likely_place)
+    prefetch(&group.values_size)
+    prefetch(<uint8_t*>(group + 1) + 15)
 
 
 cdef inline uint64_t mix(uint64_t word) noexcept:
-    word = (word ^ word >> 32) * 0x9E3779B97F4A7C15ULL
-    return word ^ word >> 29
+    return (word ^ word >> 32) * 0x9E3779B97F4A7C15ULL
 
 
 cdef inline GroupPlace find_group(Table table, QueuedPair* pair, const uint8_t* key) noexcept:

@@ -23,7 +23,7 @@ cdef class Values:
     cdef int close(self) except -1
 
 
-cdef int put_piece(Arena* chunk, Entry* entry, size_t chunk_bytes) except -1
+cdef int put_piece(Arena* chunk, Entry* entry, size_t chunk_bytes, bint is_padded) except -1
 cdef bytes finish_chunk(Arena* chunk)
 cdef sorted_by(Span values, sort_values)
 

@@ -11,6 +11,7 @@ from peermr.core.compiled.memory cimport (
     copy,
     release,
     reserve,
+    write_padded,
     write_sized,
     write_varint,
 )
@@ -132,8 +133,11 @@ cdef inline bint has_next(Values values) except -1:
     return values.rest.size > 0 or values.refill()
 
 
-cdef int put_piece(Arena* chunk, Entry* entry, size_t chunk_bytes) except -1:
-    """Write the entry with about a chunk of its values at most, and leave it the others."""
+cdef int put_piece(Arena* chunk, Entry* entry, size_t chunk_bytes, bint is_padded) except -1:
+    """Write the entry with about a chunk of its values at most, and leave it the others.
+
+    `is_padded` says that its bytes are in arenas.
+    """
     cdef Span value, piece = entry.values
     if piece.size <= chunk_bytes:
         entry.values.size = 0
@@ -142,9 +146,11 @@ cdef int put_piece(Arena* chunk, Entry* entry, size_t chunk_bytes) except -1:
     piece.size -= entry.values.size
     cdef size_t size = entry.key.size + entry.form.size + entry.order.size + piece.size
     cdef uint8_t* to = reserve(chunk, size + 4 * MAX_VARINT_BYTES)
-    to = write_sized(write_sized(to, entry.key), entry.form)
+    to = write_padded(to, entry.key) if is_padded else write_sized(to, entry.key)
+    to = write_sized(to, entry.form)
     to += write_varint(to, 2 * entry.order.size + entry.is_partial)
-    chunk.size = write_sized(copy(to, entry.order.data, entry.order.size), piece) - chunk.data
+    to = copy(to, entry.order.data, entry.order.size)
+    chunk.size = (write_padded(to, piece) if is_padded else write_sized(to, piece)) - chunk.data
     return 0
 
 

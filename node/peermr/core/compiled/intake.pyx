@@ -1,5 +1,6 @@
 """Where the pairs of user code enter the engine."""
 
+from cpython.datetime cimport datetime_tzinfo
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF
@@ -8,6 +9,8 @@ from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from peermr.core.compiled.memory cimport Arena, Span, release
 from peermr.core.compiled.objects cimport PyUnicode_GET_LENGTH
 from peermr.core.compiled.values cimport put_value, take_value
+
+import datetime as datetimes
 
 from peermr.core import rules
 from peermr.core.pairs import as_pair, as_pairs, check_returned
@@ -23,6 +26,11 @@ cdef extern from "Python.h":
     Sender sender_of(object iterator) noexcept  # a generator's own spares a call for each pair
     bint PyGen_CheckExact(object item) noexcept
     enum: PYGEN_RETURN
+
+
+cdef object date = datetimes.date, datetime = datetimes.datetime
+cdef int MAX_SIMPLE_DEPTH = rules.MAX_SIMPLE_DEPTH
+cdef Py_ssize_t MAX_TREE_BYTES = rules.MAX_TREE_BYTES
 
 
 cdef class Intake:
@@ -143,6 +151,10 @@ cdef class PairBatcher(Intake):
         return 0
 
     cdef copy(self, item, Py_ssize_t* weight):
+        weight[0] = 0
+        copied = simple_copy(item, 0, weight)
+        if copied is not None:
+            return copied
         self.copied.size = 0
         put_value(&self.copied, item)
         weight[0] = self.copied.size
@@ -153,8 +165,49 @@ cdef class PairBatcher(Intake):
         return item
 
 
+cdef simple_copy(item, int depth, Py_ssize_t* weight):
+    """Adds to the weight. None unless it is a small dict, list or tuple of scalars and of those."""
+    cdef Py_ssize_t index, name_weight
+    if depth == MAX_SIMPLE_DEPTH:
+        return None
+    weight[0] += 8
+    if type(item) is dict:
+        copied = (<dict>item).copy()
+        for name, member in (<dict>copied).items():
+            name_weight = weigh_scalar(name)
+            weight[0] += name_weight
+            if name_weight < 0:
+                return None
+            if not add_weight(member, weight):
+                member = simple_copy(member, depth + 1, weight)
+                if member is None:
+                    return None
+                (<dict>copied)[name] = member
+    elif type(item) is list or type(item) is tuple:
+        copied = list(item)
+        for index in range(len(<list>copied)):
+            member = (<list>copied)[index]
+            if not add_weight(member, weight):
+                member = simple_copy(member, depth + 1, weight)
+                if member is None:
+                    return None
+                (<list>copied)[index] = member
+    else:
+        return None
+    if weight[0] > MAX_TREE_BYTES:
+        return None
+    return tuple(<list>copied) if type(item) is tuple else copied
+
+
+cdef inline bint add_weight(item, Py_ssize_t* weight) except -1:
+    """False if it is no scalar. Even an empty string weighs something, which bounds the work."""
+    cdef Py_ssize_t more = weigh_scalar(item)
+    weight[0] += more + 1
+    return more >= 0
+
+
 cdef inline Py_ssize_t weigh_immutable(item) except -2:
-    """For a number, a string or a flat tuple of those, which need no copy; otherwise -1."""
+    """For a number, a string, a date or a flat tuple of those, which need no copy; otherwise -1."""
     cdef Py_ssize_t weight, total = 0
     if type(item) is not tuple:
         return weigh_scalar(item)
@@ -170,5 +223,7 @@ cdef inline Py_ssize_t weigh_scalar(item) except -2:
     if type(item) is str:
         return PyUnicode_GET_LENGTH(item)
     if item is None or type(item) is int or type(item) is float or type(item) is bool:
+        return 8
+    if type(item) is date or (type(item) is datetime and datetime_tzinfo(item) is None):
         return 8
     return len(<bytes>item) if type(item) is bytes else -1

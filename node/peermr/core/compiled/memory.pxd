@@ -62,6 +62,15 @@ cdef inline uint8_t* copy(uint8_t* to, const uint8_t* data, size_t size) noexcep
     return to + size
 
 
+cdef inline uint8_t* copy_padded(uint8_t* to, Span span) noexcept:
+    """A quicker `copy`, from where 16 bytes can be read to where they may be written."""
+    if span.size > 16:
+        memcpy(to, span.data, span.size)
+    else:
+        memcpy(to, span.data, 16)
+    return to + span.size
+
+
 cdef inline int put(Arena* arena, const void* data, size_t size) except -1:
     copy(extend(arena, size), <const uint8_t*>data, size)
     return 0
@@ -91,6 +100,11 @@ cdef inline int put_varint(Arena* arena, uint64_t number) except -1:
 cdef inline uint8_t* write_sized(uint8_t* to, Span span) noexcept:
     """Returns the end of what was written."""
     return copy(to + write_varint(to, span.size), span.data, span.size)
+
+
+cdef inline uint8_t* write_padded(uint8_t* to, Span span) noexcept:
+    """The same for `write_sized`."""
+    return copy_padded(to + write_varint(to, span.size), span)
 
 
 cdef inline int put_sized(Arena* arena, Span span) except -1:

@@ -136,7 +136,7 @@ cdef class Merger:
         while not self.heads[self.winner].has_ended:
             entry = self.heads[self.winner].entry
             while entry.values.size:
-                put_piece(&self.chunk, &entry, chunk_bytes)
+                put_piece(&self.chunk, &entry, chunk_bytes, False)
                 if self.chunk.size >= chunk_bytes:
                     yield finish_chunk(&self.chunk)
             self.advance()

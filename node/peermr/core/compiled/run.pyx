@@ -119,7 +119,7 @@ cdef class UnsortedRun:
             entry = self.entry_of(group_at(self.table, place))
             place = next_place(self.table, place)
             while entry.values.size:
-                put_piece(&self.chunk, &entry, chunk_bytes)
+                put_piece(&self.chunk, &entry, chunk_bytes, True)
                 if self.chunk.size >= chunk_bytes:
                     sums.append(chunk_checksum(finish_chunk(&self.chunk)))
         if self.chunk.size:
@@ -188,7 +188,7 @@ cdef class UnsortedRun:
                     self.fetch(items + index)
                 entry = self.entry_of(group_at(self.table, items[index].place))
                 while entry.values.size:
-                    put_piece(&self.chunk, &entry, chunk_bytes)
+                    put_piece(&self.chunk, &entry, chunk_bytes, True)
                     if self.chunk.size >= chunk_bytes:
                         yield reducer, finish_chunk(&self.chunk)
             if self.chunk.size:

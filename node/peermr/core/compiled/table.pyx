@@ -11,13 +11,16 @@ from libc.string cimport memcpy
 
 from peermr.core.compiled.memory cimport (
     MAX_VARINT_BYTES,
+    SPARE_BYTES,
     copy,
+    copy_padded,
     extend,
     prefetch,
     release,
     reserve,
     take,
     take_sized,
+    write_padded,
     write_sized,
 )
 from peermr.core.compiled.values cimport MAX_INT_BYTES, write_int
@@ -26,12 +29,16 @@ cdef enum:
     FIRST_SLOTS = 256
     SCATTERED_VALUES = 64
     LARGEST_FIRST_VALUE = 4 << 10
+    MOST_FIRST_SLOTS = 256 << 10
+
+# A worker's tables are much alike, and one that starts at the last one's size need not grow.
+cdef size_t usual_slots = FIRST_SLOTS
 
 
 cdef class Table:
     def __cinit__(self):
         extend(&self.groups, 8 * FIRST_PLACE)
-        self.slots, self.mask = new_slots(FIRST_SLOTS), FIRST_SLOTS - 1
+        self.slots, self.mask = new_slots(usual_slots), usual_slots - 1
 
     def __dealloc__(self):
         release(&self.groups)
@@ -39,7 +46,10 @@ cdef class Table:
         PyMem_RawFree(self.slots)
 
     cdef GroupPlace add_group(self, Entry* entry, bint is_rare) except 0:
-        """`entry.values` is its first value, not sized; or empty, if it starts with a total."""
+        """`entry.values` is its first value, not sized; or empty, if it starts with a total.
+
+        That and the key are in arenas.
+        """
         cdef Span value = entry.values
         cdef bint holds_value = 0 < value.size <= LARGEST_FIRST_VALUE
         cdef size_t place = self.groups.size // 8
@@ -48,7 +58,7 @@ cdef class Table:
         if place + room // 8 >= <GroupPlace>-1:
             raise MemoryError
         cdef Group* group = <Group*>reserve(&self.groups, room)
-        cdef uint8_t* to = copy(<uint8_t*>(group + 1), entry.key.data, entry.key.size)
+        cdef uint8_t* to = copy_padded(<uint8_t*>(group + 1), entry.key)
         to = copy(to, entry.order.data, entry.order.size)
         to = copy(to, entry.form.data, entry.form.size)
         group[0] = Group(
@@ -58,7 +68,7 @@ cdef class Table:
             key_size=entry.key.size,
             order_size=entry.order.size,
             form_size=entry.form.size,
-            first_size=write_sized(to, value) - to if holds_value else 0,
+            first_size=write_padded(to, value) - to if holds_value else 0,
             state=IS_PARTIAL * entry.is_partial | IS_RARE * is_rare,
             has_several=False,
         )
@@ -101,9 +111,13 @@ cdef class Table:
         cdef size_t _, logged, start = 0
         cdef GroupPlace place = FIRST_PLACE
         cdef Group* group
+        global usual_slots
+        usual_slots = FIRST_SLOTS
+        while usual_slots <= min(2 * self.count, self.mask, <size_t>MOST_FIRST_SLOTS - 1):
+            usual_slots *= 2
         PyMem_RawFree(self.slots)
         self.slots = NULL
-        gathered = PyBytes_FromStringAndSize(NULL, self.gathered_bytes)
+        gathered = PyBytes_FromStringAndSize(NULL, self.gathered_bytes + SPARE_BYTES)
         cdef uint8_t* data = <uint8_t*>PyBytes_AS_STRING(gathered)
         for _ in range(self.count if self.gathered_bytes else 0):
             group = group_at(self, place)

@@ -6,6 +6,8 @@ from libc.string cimport memchr
 from peermr.core.compiled.memory cimport Span, is_ascii, span_of
 from peermr.core.compiled.objects cimport text_of, text_of_ascii
 
+import sys
+
 from peermr.core.plain.text_reading import MAX_ROWS_BYTES, check_delimiter
 
 
@@ -48,6 +50,7 @@ def plain_rows(
         return offsets, rows, 0
     cdef const char* first = data
     cdef Scanner scanner = Scanner(first, first + len(data), ord(delimiter), quotes, line_breaks)
+    names = list(map(sys.intern, names))  # so that `row["name"]` need compare no text
     cdef dict template = dict.fromkeys(names)  # a copy of it is cheaper than a dict that grows
     cdef Py_ssize_t used = 0
     try:

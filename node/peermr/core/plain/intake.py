@@ -1,6 +1,8 @@
 """Where the pairs of user code enter the engine."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import date, datetime
 from typing import Any
 
 from peermr.core import rules
@@ -83,15 +85,44 @@ def _copy(item: Any) -> tuple[Any, int]:
     """The item as it is now, and its weight."""
     if (weight := _weigh_immutable(item)) is not None:
         return item, weight
+    with suppress(_NotSimple):
+        return _simple_copy(item, 0, 0)
     data = encode_value(item)
     return decode_value(data), len(data)
 
 
+class _NotSimple(Exception):
+    pass
+
+
+def _simple_copy(item: Any, depth: int, weight: int) -> tuple[Any, int]:
+    """For a small dict, list or tuple of scalars and of those. It adds to the weight so far."""
+    kind = type(item)
+    if depth == rules.MAX_SIMPLE_DEPTH or kind not in (dict, list, tuple):
+        raise _NotSimple
+    weight += 8
+    copy = item.copy() if kind is dict else list(item)
+    for place, member in copy.items() if kind is dict else enumerate(copy):
+        if (name_weight := _weigh_scalar(place) if kind is dict else 0) is None:
+            raise _NotSimple
+        if (more := _weigh_scalar(member)) is None:
+            copy[place], weight = _simple_copy(member, depth + 1, weight + name_weight)
+        else:
+            weight += name_weight + more + 1
+    if weight > rules.MAX_TREE_BYTES:
+        raise _NotSimple
+    return tuple(copy) if kind is tuple else copy, weight
+
+
 def _weigh_immutable(item: Any) -> int | None:
-    """For a number, a string or a flat tuple of those, which need no copy."""
-    weight = 0
-    for each in item if type(item) is tuple else [item]:
-        if each is not None and type(each) not in (str, bytes, int, float, bool):
-            return None
-        weight += len(each) if type(each) in (str, bytes) else 8
-    return weight
+    """For a number, a string, a date or a flat tuple of those, which need no copy."""
+    weights = list(map(_weigh_scalar, item if type(item) is tuple else [item]))
+    return None if None in weights else sum(filter(None, weights))
+
+
+def _weigh_scalar(item: Any) -> int | None:
+    kind = type(item)
+    if kind is str or kind is bytes:
+        return len(item)
+    is_fixed = item is None or kind in (int, float, bool, date)
+    return 8 if is_fixed or (kind is datetime and item.tzinfo is None) else None
