@@ -268,4 +268,4 @@ class Node:
         if link == LOCAL or (self._role.upstream and self._role.upstream.id == link):
             for spec in entries.specs:
                 if spec.id not in self._ledger.storing:
-                    self._executor.tell(messages.Stored(spec.id))
+                    self._executor.tell(messages.JobStored(spec.id))

@@ -186,7 +186,7 @@ class Coordinator:
 
     def on_message(self, link: LinkId, message: messages.ToCoordinator) -> None:
         self._scheduler.on_message(self._members[link], message)
-        if isinstance(message, messages.Stored):
+        if isinstance(message, messages.JobStored):
             self._submissions.on_stored(self._members[link], message)
 
     def on_batch_message(self, link: LinkId, message: FromHost) -> None:

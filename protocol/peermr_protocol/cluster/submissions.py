@@ -47,7 +47,7 @@ class Submissions:
         for submission in self._open.values():
             submission.waiting_for.discard(member)
 
-    def on_stored(self, member: Member, message: messages.Stored) -> None:
+    def on_stored(self, member: Member, message: messages.JobStored) -> None:
         for (_, job), submission in self._open.items():
             if job == message.job:
                 submission.waiting_for.discard(member)

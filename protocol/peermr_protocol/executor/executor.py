@@ -149,11 +149,11 @@ class Executor:
 
     def on_spec_stored(self, event: events.SpecStored) -> None:
         if event.job not in self._ledger.specs:
-            self.tell(messages.Stored(event.job, event.error))
+            self.tell(messages.JobStored(event.job, event.error))
             return
         self._outputs.update((output.attempt.id, output) for output in event.outputs)
         self._receipts.update((receipt.attempt.id, receipt) for receipt in event.receipts)
-        self.tell(messages.Stored(event.job, event.error, event.outputs, event.receipts))
+        self.tell(messages.JobStored(event.job, event.error, event.outputs, event.receipts))
 
     def on_attempt_ended(self, attempt_id: str, result: AttemptResult) -> None:
         running = self._running.pop(attempt_id, None)

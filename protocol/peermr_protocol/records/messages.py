@@ -132,7 +132,7 @@ class Problem(_Message, frozen=True):
     is_stalled: bool = False  # its disk does not answer
 
 
-class Stored(_Message, frozen=True):
+class JobStored(_Message, frozen=True):
     job: Id
     error: str | None = None
     # What the node kept of an earlier job, and this one resumes.
@@ -334,7 +334,7 @@ class Detail(_Message, frozen=True):
     skipped: tuple[SkippedRecord, ...] = ()  # the first few, once the job has ended
 
 
-ToCoordinator = Pulse | Stored | Ended | Returned | Gathered | Unfetchable | Holds
+ToCoordinator = Pulse | JobStored | Ended | Returned | Gathered | Unfetchable | Holds
 ToNode = Run | Cut | Gather | Locations | Drop | Keep | Give
 Request = Submit | Cancel | Collected | Watch | Next | Inspect | Forget
 Reply = Redirect | Accepted | Rejected | Forgotten | Status | Detail

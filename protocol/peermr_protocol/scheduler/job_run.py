@@ -143,7 +143,7 @@ class JobRun:
         if self.placement or self.verdict:
             self._adopt([member])
 
-    def on_stored(self, member: Member, message: messages.Stored) -> None:
+    def on_stored(self, member: Member, message: messages.JobStored) -> None:
         self._awaited.discard(member)
         if message.error is not None:
             self.blame.bench(member, Failure("node", message.error))

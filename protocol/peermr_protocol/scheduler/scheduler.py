@@ -124,7 +124,7 @@ class Scheduler:
                 self.nodes.freed[member] = None
                 if lost or found:
                     self._review_blocks(parts_too=lost)
-            case messages.Stored(job_id, _, outputs, receipts) if job_id in self._jobs:
+            case messages.JobStored(job_id, _, outputs, receipts) if job_id in self._jobs:
                 self._check(messages.Report(outputs=outputs, receipts=receipts))
                 reused = [o.attempt for o in outputs] + [r.attempt for r in receipts]
                 if any(each.job != job_id or each.id in member.work for each in reused):
