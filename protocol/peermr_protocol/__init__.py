@@ -3,7 +3,8 @@
 Nothing in this package touches a socket, a file, a clock or a random number. The daemon feeds it
 real events and performs its effects. The simulator does the same with seeded fake ones, so a fault
 that it finds can be replayed. `events.py` lists what goes in and comes out, `records/messages.py`
-what nodes say to each other, and `timing.py` every wait and cap, each with its reason.
+what nodes say to each other, and `timing.py` every wait and cap, each with its reason. This page is
+about the cluster and its jobs; `calls/` tells the way of a call.
 
 
 States
