@@ -34,7 +34,7 @@ class Clients:
             with suppress(ConnectionError, wire.PeerError):
                 await socket.prepare(request)
                 while (message := await socket.receive()).type == WSMsgType.BINARY:
-                    change: routes.HeldValues = wire.unpack(message.data, routes.Hold)
+                    change: routes.HeldValues = wire.unpack(message.data, routes.HeldValues)
                     self._blocks.hold(set(change.added) - held)
                     held.update(change.added)
                     self._blocks.release(held.intersection(change.removed))
