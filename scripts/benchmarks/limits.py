@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measure peermr at its extremes: idle nodes, one huge key, many tasks, many jobs."""
+"""Measure peermr at its extremes: idle nodes, one huge key, many tasks, jobs and calls."""
 
 import argparse
 import tempfile
@@ -82,11 +82,25 @@ def many_jobs(folder: Path) -> None:
             assert dict(cluster.run(WORDCOUNT, source, reducers=3))["be"] == 2
             if number % 100 == 0:
                 time.sleep(0.5)  # the last job's files are deleted after it has ended
-                memory = max(node.memory_info().rss for node in nodes)
-                files = max(node.num_fds() for node in nodes)
-                disk = max(map(disk_bytes, nodes))
-                print(f"after {number} jobs, the worst node:", end=" ")
-                print(f"{memory / MB:.1f} MB, {files} open files, {disk / 1000:.0f} kB on disk")
+                print_worst(f"{number} jobs", nodes)
+
+
+def many_calls(folder: Path) -> None:
+    with peermr.connect(nodes=2) as cluster, cluster.executor() as executor:
+        nodes = nodes_of(cluster)
+        for done in range(10_000, 1_000_001, 10_000):
+            futures = [executor.submit(abs, -number) for number in range(10_000)]
+            assert [future.result() for future in futures] == list(range(10_000))
+            if done % 200_000 == 0:
+                print_worst(f"{done:,} calls", nodes)
+
+
+def print_worst(after: str, nodes: list[psutil.Process]) -> None:
+    memory = max(node.memory_info().rss for node in nodes)
+    files = max(node.num_fds() for node in nodes)
+    disk = max(map(disk_bytes, nodes))
+    print(f"after {after}, the worst node:", end=" ")
+    print(f"{memory / MB:.1f} MB, {files} open files, {disk / 1000:.0f} kB on disk", flush=True)
 
 
 def disk_bytes(node: psutil.Process) -> int:
@@ -95,7 +109,7 @@ def disk_bytes(node: psutil.Process) -> int:
 
 
 def main() -> None:
-    measures = {each.__name__: each for each in (idle, hot_key, many_tasks, many_jobs)}
+    measures = {each.__name__: each for each in (idle, hot_key, many_tasks, many_jobs, many_calls)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=measures, default=list(measures))
     for name in parser.parse_args().only:
