@@ -7,9 +7,9 @@ from typing import Any
 
 from aiohttp import web
 
-from peermr.daemon.clients import Clients
 from peermr.daemon.concurrency import Threads
 from peermr.daemon.data.block_keeper import BlockKeeper
+from peermr.daemon.data.clients import Clients
 from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.data.kept_work import KeptWork
 from peermr.daemon.logs.capture import LogFolder
