@@ -1,4 +1,4 @@
-"""Inputs that are scanned before their maps begin, where nodes share no disk with the client."""
+"""Inputs that are scanned before their maps begin: with no shared disk, on S3, and under faults."""
 
 # ruff: noqa: F811
 
@@ -7,6 +7,7 @@ import gzip
 from peermr.formats.unpacking.files import LOOKED_THROUGH_BYTES
 from tests.remote.jobs import EXAMPLES, local_parts, write_books
 from tests.support.command import peermr, read_parts, write
+from tests.support.gated import GatedCluster, GatedJob
 from tests.support.namespaces import needs_namespaces
 from tests.support.reading import archive_of
 from tests.support.s3 import s3, s3_server  # noqa: F401
@@ -47,3 +48,21 @@ def test_a_gz_on_s3_is_fetched_by_one_task_and_its_copy_is_removed(s3, tmp_path)
     assert [s3.get("out/part-00000")] == local_parts("wordcount", books, tmp_path / "o", reducers=1)
     assert not [key for key in s3.keys("") if key.endswith(".part")]
     assert len(data) <= sum(fetched) <= 3 * len(data)  # the client looks twice at its first 4 MB
+
+
+def test_a_gz_fills_the_slots_and_outlives_the_coordinator_and_damage_to_its_copy(tmp_path):
+    with GatedCluster(tmp_path) as cluster, GatedJob(tmp_path, cluster) as job:
+        cluster.start(3)
+        job.input.write_bytes(gzip.compress(job.input.read_bytes()))
+        job.hold("map")
+        job.submit(9, 2)
+        assert len({each.node for each in job.await_arrivals("map", 3)}) == 3
+        (copy,) = (tmp_path / ".peermr").rglob("*.part")
+        data = bytearray(copy.read_bytes())
+        data[100] ^= 1
+        copy.write_bytes(data)
+        cluster.coordinator().kill()
+        job.release()
+        status = job.finish()
+    assert (status.maps.total, status.tally.input_records) == (9, 600)
+    assert status.tally.input_bytes == job.input.stat().st_size

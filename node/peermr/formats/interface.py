@@ -99,6 +99,7 @@ class InputFormat(ABC):
     has_column_types = False
     compresses_itself = False  # so a codec's suffix, as in a.parquet.gzip, may be only a label
     takes_any_bytes = False  # so that only a file's name can say that it is packed
+    decoded_as: str | None = None  # the format of what `decode` gives, if it has that
     options: tuple[str, ...] = ()  # the fields of ReadOptions that only such a format honours
 
     def can_split(self, path: str, options: ReadOptions) -> bool:
@@ -123,6 +124,10 @@ class InputFormat(ABC):
     @abstractmethod
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
         """The records that begin from `start` up to `end`, which may lie past the file's end."""
+
+    def decode(self, given: InputFile, start: int, end: int) -> Iterator[bytes]:
+        """The records of a range, as a file in which it costs less to begin anywhere."""
+        raise NotImplementedError
 
     def column_types(self, given: InputFile) -> bytes:
         """If it `has_column_types`: the file's, as a serialized Arrow schema."""

@@ -23,8 +23,10 @@ STREAM_TEXT = "lines"
 STREAM_BYTES = "bytes"
 STREAM_OUTPUT = "raw"
 ITEMS = "items"  # the temporary file behind peermr.items
+DECODED_PARQUET = "decoded parquet"  # a scan's copy of a large row group
 
-_INTERNAL = (JOB_READER, JOB_WRITER, STREAM_OUTPUT, ITEMS)  # peermr chooses these, and no user can
+# peermr chooses these, and no user can.
+_INTERNAL = (JOB_READER, JOB_WRITER, STREAM_OUTPUT, ITEMS, DECODED_PARQUET)
 _PART_SUFFIX = r"/part-\d+(\.\w+)(?:\.\w+)?$"
 
 F = TypeVar("F")
@@ -126,4 +128,5 @@ register("records", input="records.RecordsInput", output="records.RecordsOutput"
 register("writer", output="job_writer.JobWriterOutput")
 register("reader", input="whole_files.JobReaderInput")
 register("items", input="items.reading.ItemsInput")
+register(DECODED_PARQUET, input="parquet.decoded.DecodedInput")
 register("raw", output="text.RawOutput")

@@ -39,6 +39,8 @@ CHECKED_FILES = 8  # opened up front; a fault in a later file is reported by its
 # its last map must read.
 _SPLITS_OF_A_SCAN = 16
 _SCANS_OF_A_FILE = 64
+# With fewer maps in a row group, it costs less that each of their workers decodes it.
+_MAPS_OF_A_DECODED_GROUP = 16
 
 
 class Cutting(NamedTuple):
@@ -182,7 +184,10 @@ def _settle(
         if shares > 1 and is_large(source, end - start):
             even = [start + (end - start) * n // shares for n in range(1, shares)]
             borders = sorted({*borders, *(cuts if end - start == size else even)} - {0})
-            scans += [] if is_plain else [(start, end)]
+            if not is_plain or (
+                copies and format.decoded_as and shares >= _MAPS_OF_A_DECODED_GROUP
+            ):
+                scans.append((start, end))
     return borders, scans
 
 

@@ -21,6 +21,7 @@ from peermr.formats.interface import (
     WriteOptions,
     Writer,
 )
+from peermr.formats.registry import DECODED_PARQUET
 from peermr_protocol.records.spec import ReadOptions
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class ParquetInput(InputFormat):
     options = ("columns",)
     has_column_types = True
     compresses_itself = True
+    decoded_as = DECODED_PARQUET
 
     def can_split(self, path: str, options: ReadOptions) -> bool:
         return True
@@ -54,6 +56,12 @@ class ParquetInput(InputFormat):
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
         with _opened(given) as table:
             yield from table.read(start, end)
+
+    def decode(self, given: InputFile, start: int, end: int) -> Iterator[bytes]:
+        with _opened(given) as table:
+            from peermr.formats.parquet.decoded import decode
+
+            yield from decode(table, start, end)
 
     def column_types(self, given: InputFile) -> bytes:
         with _opened(given) as table:

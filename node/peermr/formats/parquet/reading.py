@@ -3,6 +3,7 @@
 The rows count as spread evenly over the file's bytes, so that any range of bytes stands for some of
 them. Planning moves the cuts to where row groups begin, unless a group is a large share of the job.
 A group can be decoded only from its start, so a worker's next task goes on where the last stopped.
+One that many maps share is decoded for them by a scan (decoded.py).
 """
 
 import io
@@ -27,6 +28,26 @@ _CUT_ANYWHERE_BYTES = 4 << 20  # in so small a file, a task may decode rows only
 
 # Where a column's values come from: a name in the file, a range, or one Arrow scalar for all rows.
 _Origin = Any
+
+
+class Columns(NamedTuple):
+    """Some rows, as Arrow holds them."""
+
+    numbers: range
+    arrays: list[Any]
+    finer: dict[str, Any]  # by name: the columns of INT96 times once more, in nanoseconds
+
+
+def rows_of(given: InputFile, names: list[str], columns: Columns) -> Batch:
+    numbers, arrays, finer = columns
+    try:
+        rows = rows_from(names, list(map(to_values, names, arrays)), len(numbers))
+        for name, fine in finer.items():
+            add_nanoseconds(rows, name, arrays[names.index(name)], fine)
+    except InputError as error:
+        advice = f"{given.flag('--columns', 'a,b')} reads only the columns that it names"
+        raise InputError(f"{error.message}; {advice}", given.path) from None
+    return numbers, rows
 
 
 class _Paused(NamedTuple):
@@ -72,18 +93,17 @@ class ParquetTable:
 
     def read(self, start: int, end: int) -> Iterator[Batch]:
         names = list(self._origins)
+        return (rows_of(self._given, names, columns) for columns in self.columns(start, end))
+
+    def columns(self, start: int, end: int) -> Iterator[Columns]:
         for numbers, arrays, finer in self._batches(self._origins.values(), start, end):
-            try:
-                rows = rows_from(names, list(map(to_values, names, arrays)), len(numbers))
-                if finer is not None:
-                    for (name, origin), array in zip(self._origins.items(), arrays, strict=True):
-                        if isinstance(origin, str) and origin in finer.schema.names:
-                            add_nanoseconds(rows, name, array, finer[origin])
-            except InputError as error:
-                flag = self._given.flag("--columns", "a,b")
-                advice = f"{flag} reads only the columns that it names"
-                raise InputError(f"{error.message}; {advice}", self._given.path) from None
-            yield numbers, rows
+            stored = () if finer is None else finer.schema.names
+            origins = self._origins.items() if stored else ()
+            yield Columns(
+                numbers,
+                arrays,
+                {name: finer[at] for name, at in origins if isinstance(at, str) and at in stored},
+            )
 
     def read_table(self) -> Any:
         """All of a part that peermr wrote."""

@@ -16,7 +16,8 @@ import io
 import struct
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -69,17 +70,15 @@ class Copy(msgspec.Struct, tag=True):
     starts: list[int]  # in a small copy, the places at which a line or a whole file begins
 
 
-def write_copy(format: InputFormat, files: Iterable[Unpacked], write: Write) -> Copy:
+@contextmanager
+def copy_writer(write: Write) -> Iterator["CopyWriter"]:
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(_THREADS) as pool:
-        writer = _CopyWriter(write, pool)
-        for file in files:
-            writer.add(format_of(file.given, format), file.given)
-        return writer.finish()
+        yield CopyWriter(write, pool)
 
 
-class _CopyWriter:
+class CopyWriter:
     def __init__(self, write: Write, pool: "Executor") -> None:
         self._write, self._pool = write, pool
         self._copy = Copy(0, bytearray(), [], [])
@@ -105,9 +104,19 @@ class _CopyWriter:
             at = self._content_bytes
             marks = self._take(given, quotes_of)
             size = self._content_bytes - at
+        self._list(given, at, size, can_cut, marks)
+
+    def add_decoded(self, format: InputFormat, given: InputFile, start: int, end: int) -> None:
+        at = self._content_bytes
+        for piece in format.decode(given, start, end):
+            self._append(piece)
+        decoded = replace(given, found_format=format.decoded_as)
+        self._list(decoded, at, self._content_bytes - at, True, [])
+
+    def _list(self, given: InputFile, at: int, size: int, can_cut: bool, marks: list[Mark]) -> None:
+        where = self._copy.places, size, at, given.in_input is not None
         names = given.path, given.in_archive, given.found_format, dict(given.folder_columns)
-        is_in_input = given.in_input is not None
-        self._listed.append(CopiedFile(place, size, at, is_in_input, *names, can_cut, marks))
+        self._listed.append(CopiedFile(*where, *names, can_cut, marks))
         self._copy.places += size + 1
         if len(self._listed) == LISTED_FILES:
             self._write_listing()

@@ -1,7 +1,8 @@
 """A scan of a range of an input, and reading a split with what the scans have found.
 
-A packed input is copied (copies.py). In a plain one, the quotes are followed (quoted.py). The part
-of a scan ends with a chunk that holds a `Copy` or `Crossings` in msgpack, and then its size.
+A packed input is copied (copies.py), and so is a large row group once it is decoded. In a CSV file,
+the quotes are followed (quoted.py). The part of a scan ends with a chunk that holds a `Copy` or
+`Crossings` in msgpack, and then its size.
 """
 
 import io
@@ -18,7 +19,7 @@ from peermr.core.rules import CorruptData
 from peermr.errors import InputError
 from peermr.formats.chunks import make_chunk, read_chunk, read_sealed, seal, sealed_size
 from peermr.formats.interface import InputFile, InputFormat, Write
-from peermr.formats.scans.copies import Copy, CopyReader, write_copy
+from peermr.formats.scans.copies import Copy, CopyReader, copy_writer
 from peermr.formats.scans.quoted import EITHER, Mark, follow_range, whole_records
 from peermr.formats.unpacking.files import Unpacked, format_of, unpack
 from peermr_protocol.records.spec import Split
@@ -48,17 +49,21 @@ def scan(
     """Write the part for those of the job's `splits` that lie in the `scanned` one."""
     files = unpack(format, stored, scanned.start, scanned.end)
     first = next(files, None)
+    is_plain = first is not None and first.given.file is stored.file and stored.seeks_cheaply
     found: Copy | Crossings
-    if first and first.given.file is stored.file and stored.seeks_cheaply:
-        given, quotes = first.given, format_of(first.given, format).quotes(first.given)
-        assert quotes is not None, "planning scans a plain file only for its quotes"
+    if first and is_plain and (quotes := format_of(first.given, format).quotes(first.given)):
         starts = {split.start for split in splits if split.source == scanned.source}
-        ranges = pairwise(
-            [*sorted(s for s in starts if scanned.start <= s < scanned.end), scanned.end]
-        )
-        found = Crossings([(b, follow_range(given, quotes, a, b, EITHER)) for a, b in ranges])
+        borders = [*sorted(at for at in starts if scanned.start <= at < scanned.end), scanned.end]
+        ends = [(b, follow_range(first.given, quotes, a, b, EITHER)) for a, b in pairwise(borders)]
+        found = Crossings(ends)
     else:
-        found = write_copy(format, chain([first] if first else [], files), write)
+        with copy_writer(write) as writer:
+            for given, start, end in chain([first] if first else [], files):
+                if is_plain:
+                    writer.add_decoded(format_of(given, format), given, start, end)
+                else:
+                    writer.add(format_of(given, format), given)
+            found = writer.finish()
     chunk = b"".join(make_chunk(msgspec.msgpack.encode(found)))
     write(chunk + seal(_END.pack(len(chunk))))
 

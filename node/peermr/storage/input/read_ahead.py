@@ -42,7 +42,8 @@ class ReadAhead:
     def open(self, source: Source) -> AbstractContextManager[BinaryIO]:
         if source.path in self._local:
             del self._local[source.path]
-            self._hint_if_the_disk_is_read()
+            if self._local:
+                self._hint_if_the_disk_is_read()
         fetch = self._fetching.pop(source.path, None)
         self._waiting.pop(source.path, None)
         while self._waiting and len(self._fetching) < AT_ONCE:
