@@ -111,9 +111,9 @@ class TaskRunner:
                     result = self._deliver(maps, order)  # a map is timed from the last result
                 if isinstance(result, Failure):
                     break
-            result = self._deliver(maps, order) or result
-        if isinstance(result, Failure):
-            report(result)
+            undelivered = self._deliver(maps, order)
+        if failure := result if isinstance(result, Failure) else undelivered:
+            report(failure)
 
     def run_map(self, order: Order, output_path: Path) -> MapOutput | Receipt | Failure:
         """A range of one."""

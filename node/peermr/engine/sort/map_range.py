@@ -8,6 +8,7 @@ order as if each map had written a file, and each map keeps its own digest and t
 """
 
 import _thread
+import math
 import os
 import sys
 import time
@@ -44,7 +45,8 @@ class MapRange:
         self._writer: RunWriter | None = None
         self._runs_before: int | None = None  # set once the running map has written to the file
         self._held: UnsortedRun | SortBuffer | None = None
-        self._added_at = 0.0
+        # Not while the job is loaded afresh, since to partition a key may need its class.
+        self._begun_at = math.inf
         self._pid = os.getpid()
         self._error: Exception | None = None
         self.held_bytes = 0
@@ -53,6 +55,7 @@ class MapRange:
         """`boundaries`, for a step in total order, are the first keys of reducers 1, 2, ..."""
         self._attempt, self._step, self.reducers = attempt, step, reducers
         self.boundaries = boundaries if step.total_order else None
+        self._begun_at = time.monotonic()
 
     def writer(self) -> RunWriter:
         """For the running map's own runs, which follow all pairs of the maps before it."""
@@ -69,7 +72,7 @@ class MapRange:
             if pairs is not None:
                 self._hold(pairs, weight)
             self._finished.append(finished)
-            self._runs_before, self._added_at = None, time.monotonic()
+            self._runs_before, self._begun_at = None, math.inf
 
     def write_held(self) -> None:
         with self._lock:
@@ -117,7 +120,7 @@ class MapRange:
         def watch() -> None:
             while not running.acquire(timeout=HOLD_SECONDS / 4):
                 with self._lock, suppress(Exception):  # which the next write raises
-                    is_slow = time.monotonic() - self._added_at > HOLD_SECONDS
+                    is_slow = time.monotonic() - self._begun_at > HOLD_SECONDS
                     if is_slow and self._runs_before is None:
                         self.deliver()
 
