@@ -31,7 +31,7 @@ OPEN_IN_THE_NODE = """
 import psutil
 
 def mapper(offset, line):
-    client = next(each for each in psutil.Process().parents() if "run" in each.cmdline())
+    *_, client = (each for each in psutil.Process().parents() if "run" in each.cmdline())
     for child in client.children():
         for file in child.open_files():
             yield file.path.rpartition("/")[2], None
@@ -135,3 +135,19 @@ def test_a_full_temp_folder_is_named_with_the_way_out_and_leaves_no_staging(tmp_
     assert done.returncode == 1
     assert re.search(rf"in {temp}/\S+: No space left on device; make room .* TMPDIR", done.stderr)
     assert (staged(tmp_path / "out"), (tmp_path / "out").exists()) == ([], False)
+
+
+def test_a_worker_that_is_forked_from_the_command_is_set_up_as_any_other(tmp_path):
+    text = """
+        import atexit, os, sys
+        atexit.register(print, "the client has tidied up", file=sys.stderr)
+        def mapper(offset, line):
+            seen = sys.flags.hash_randomization, sys.argv[0], "PEERMR_TOKEN" in os.environ
+            yield None, repr((*seen, line in sys.path, sys.stdin.read()))
+        """
+    (tmp_path / "jobs").mkdir()
+    job, source = write(tmp_path / "jobs/job.py", text), write(tmp_path / "in", f"{tmp_path}\n")
+    words = [sys.executable, "-m", "peermr", "run", job, source]
+    done = subprocess.run(words, cwd=tmp_path, input="typed", capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "(0, '-c', False, False, '')\n")
+    assert done.stderr.endswith("the client has tidied up\n")

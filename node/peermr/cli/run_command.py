@@ -4,14 +4,16 @@ Those nodes are forks of this process, so they start before the job's code is lo
 runs. The rest is in run_and_report.py.
 """
 
+import atexit
 import os
 import sys
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from peermr.cli import is_this_process_the_command, take_the_workers_hash_seed
 from peermr.cli.common import named_addresses
 from peermr.cli.job_flags import (
     COMMAND_OPTIONS,
@@ -61,10 +63,12 @@ def launch(job: "str | Job", flags: Mapping[str, Any]) -> None:
     if sequential:
         from peermr.job.environment import read_environment, thread_counts
 
-        _take_the_workers_hash_seed()
+        take_the_workers_hash_seed()  # so that sets iterate alike
+        if sys.flags.hash_randomization:
+            raise Refused("--sequential must set PYTHONHASHSEED=0, which python -E and -I ignore")
         # Tasks run in this process, where planning may import NumPy or Arrow before they do.
         os.environ.update(thread_counts(read_environment(options.get("env"))))
-    with ExitStack() as stack:
+    with _quick_exit() if engine == "cluster" else nullcontext(), ExitStack() as stack:
         embedded = None
         if engine == "cluster" and not addresses:
             nodes, slots = command.get("nodes", 1), command.get("slots")
@@ -122,10 +126,22 @@ def _check_request(options: RunOptions, *, detach: bool, has_cluster: bool) -> N
             raise Refused("--output-compression needs -o")
 
 
-def _take_the_workers_hash_seed() -> None:
-    """Restart this command under the hash seed that workers have, so that sets iterate alike."""
-    if not sys.flags.hash_randomization:
-        return
-    if sys.flags.ignore_environment:
-        raise Refused("--sequential must set PYTHONHASHSEED=0, which python -E and -I ignore")
-    os.execve(sys.executable, sys.orig_argv, {**os.environ, "PYTHONHASHSEED": "0"})
+@contextmanager
+def _quick_exit() -> Iterator[None]:
+    """After a success, skip taking the modules apart, which takes long if the job has libraries.
+
+    All threads have ended by then, and whatever the job has registered with `atexit` has run.
+    """
+
+    def leave() -> None:
+        if has_succeeded:
+            with suppress(OSError, ValueError):  # Python's own exit will report it
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(0)
+
+    has_succeeded = False
+    if is_this_process_the_command():
+        atexit.register(leave)
+    yield
+    has_succeeded = True

@@ -33,7 +33,10 @@ def connect(
 
             import_aiohttp()
             from peermr.client.api import Cluster
+            from peermr_protocol import wire
+            from peermr_protocol.records.messages import Next
 
+            wire.unpack_message(wire.pack(Next()))  # the first is slow, and the node is not up yet
         return Cluster(setup)
     except BaseException:
         setup.end()
@@ -48,5 +51,8 @@ def _not_collecting() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # count what is new as old, so it is not searched at once
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()

@@ -8,6 +8,7 @@ import msgspec
 
 from peermr.daemon.config import NodeConfig
 from peermr.daemon.main import run_node
+from peermr.daemon.workers.fork_control import is_like_a_worker
 from peermr.errors import Refused
 
 
@@ -19,7 +20,7 @@ def main() -> int:
             config = msgspec.json.decode(sys.argv[1], type=NodeConfig)
         except msgspec.DecodeError as error:
             raise Refused(f"the node's settings are wrong: {error}") from error
-        run_node(config, may_fork=not sys.flags.hash_randomization)
+        run_node(config, may_fork=is_like_a_worker())
     except Refused as error:
         print(f"peermr: {error}", file=sys.stderr)
         return 2

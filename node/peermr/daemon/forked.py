@@ -3,11 +3,14 @@
 import os
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable, Container
 from contextlib import suppress
 
 from peermr.errors import Refused
+
+_POLL_SECONDS = 0.001
 
 
 class Forked:
@@ -42,12 +45,19 @@ class Forked:
     def poll(self) -> int | None:
         return self._collect(os.WNOHANG)
 
-    def wait(self) -> None:
-        self._collect(0)
+    def wait(self, timeout: float | None = None) -> None:
+        deadline = time.monotonic() + (timeout or 0)
+        while self._collect(0 if timeout is None else os.WNOHANG) is None:
+            if time.monotonic() > deadline:
+                return
+            time.sleep(_POLL_SECONDS)
+
+    def send_signal(self, number: int) -> None:
+        if self.poll() is None:  # until it is collected, the pid is nobody else's
+            os.kill(self.pid, number)
 
     def kill(self) -> None:
-        if self._status is None:  # until it is collected, the pid is nobody else's
-            os.kill(self.pid, signal.SIGKILL)
+        self.send_signal(signal.SIGKILL)
 
     def _collect(self, options: int) -> int | None:
         if self._status is None:

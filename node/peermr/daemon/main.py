@@ -67,13 +67,8 @@ def run_node(
 
 
 def _fork_for_users_code(config: NodeConfig, data_dir: Path, forks: ExitStack) -> ServerProcess:
-    """Load what a node has in common with these processes, and then start them."""
     gc.disable()
-    import peermr.daemon.data.kept_work
-    import peermr.daemon.workers.channel
-    import peermr.job.travel.libraries
-    import peermr.storage.input.sources  # noqa: F401
-
+    server = fork_fork_server(data_dir)  # first, as it loads much that the helper needs too
     if (helper_fd := config.helper_fd) is not None:
 
         def help_the_owner() -> None:
@@ -85,7 +80,7 @@ def _fork_for_users_code(config: NodeConfig, data_dir: Path, forks: ExitStack) -
 
         forks.callback(Forked(help_the_owner, [helper_fd]).poll)  # its owner ends it
         os.close(helper_fd)
-    return fork_fork_server(data_dir)
+    return server
 
 
 def import_the_rest() -> None:

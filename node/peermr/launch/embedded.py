@@ -15,7 +15,12 @@ from typing import Self
 
 from peermr.daemon.config import NodeConfig
 from peermr.daemon.forked import Forked
-from peermr.daemon.workers.fork_control import ServerProcess, start_fork_server
+from peermr.daemon.workers.fork_control import (
+    ServerProcess,
+    fork_fork_server,
+    is_like_a_worker,
+    start_fork_server,
+)
 from peermr.errors import Refused
 from peermr.launch.node_process import address_of, last_words, listen, share_slots, start_node
 from peermr.net.token import TOKEN_VARIABLE, load_token
@@ -91,14 +96,14 @@ class EmbeddedCluster:
                     self.processes.append(start_node(config, listener, self.token, self._log))
 
     def _start_fork_server(self, folder: str) -> ServerProcess:
-        server = start_fork_server(Path(folder).absolute(), self._log)
+        start = fork_fork_server if is_like_a_worker() else start_fork_server
+        server = start(Path(folder).absolute(), self._log)
         self._resources.callback(self._end_fork_server, server)
         return server
 
     def _end_fork_server(self, server: ServerProcess) -> None:
         """Its node has ended by now. If that was killed, the server is still killing workers."""
         server.control.close()
-        assert isinstance(server.process, subprocess.Popen)
         server.process.send_signal(signal.SIGCONT if self.has_worked else signal.SIGKILL)
         with suppress(subprocess.TimeoutExpired):
             server.process.wait(_EXIT_SECONDS)

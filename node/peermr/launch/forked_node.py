@@ -19,9 +19,12 @@ def load_what_is_shared(token: str, *, nodes: int) -> None:
     import_aiohttp()
     import peermr.net.remote  # noqa: F401
     from peermr.net.tls import client_context, server_context
+    from peermr_protocol import wire
+    from peermr_protocol.records.messages import Next
 
     client_context(token)  # both are kept, so all these processes make them once between them
     server_context(token)
+    wire.unpack_message(wire.pack(Next()))  # msgspec studies every message at the first
     if nodes > 1:
         from peermr.daemon.main import import_the_rest
 

@@ -53,6 +53,10 @@ def _machine_id() -> str:
 
 def start_time(pid: int) -> float:
     """Seconds after boot, which tell a process from a later one with the same pid."""
+    if pid == os.getpid():
+        with contextlib.suppress(OSError):  # every job asks, and importing psutil takes a while
+            ticks = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[19]
+            return int(ticks) / os.sysconf("SC_CLK_TCK")
     import psutil
 
     booted = psutil.boot_time()  # first: psutil up to 7.0 reckons from its last reading of it

@@ -2,16 +2,18 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from peermr.client.options import RunOptions
 from peermr.errors import Refused
 from peermr.job.definition import Job, is_async
 from peermr.showing import show
 
+if TYPE_CHECKING:  # every worker of a `map` imports this module
+    from peermr.client.options import RunOptions
+
 
 def mapping_job(
-    function: Callable[[Any], Any], concurrency: int | None, options: RunOptions
+    function: Callable[[Any], Any], concurrency: int | None, options: "RunOptions"
 ) -> Job:
     if not callable(function):
         raise Refused(f"map takes a function and then the items, not {show(function)}")

@@ -1,5 +1,6 @@
 """How a node starts its fork server, and the fixed-size notes that the two exchange."""
 
+import gc
 import os
 import signal
 import socket
@@ -77,21 +78,39 @@ def start_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerPro
     return ServerProcess(process, ours)
 
 
-def fork_fork_server(data_dir: Path) -> ServerProcess:
-    """The same as a fork of this process, which has the workers' hash seed and no threads."""
+def is_like_a_worker() -> bool:
+    """Whether this interpreter runs code as the one that `start_fork_server` starts does."""
+    return not (sys.flags.hash_randomization or sys.flags.optimize)
+
+
+def fork_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerProcess:
+    """The same as a fork of this process, which must be like a worker, with no threads or job."""
+    # The node and the fork server both need these.
+    import peermr.daemon.data.kept_work
+    import peermr.daemon.workers.channel
+    import peermr.job.environment
+    import peermr.job.travel.libraries
+    import peermr.storage.folders
+    import peermr.storage.input.sources  # noqa: F401
+
     ours, theirs = socket.socketpair()
+    streams = theirs.fileno(), None, 2 if log is None else log.fileno()
 
     def life() -> None:
-        redirect(theirs.fileno(), None, 2)
-        theirs.close()
+        redirect(*streams)
+        for each in filter(None, (theirs, log)):
+            each.close()
         os.environ.pop(TOKEN_VARIABLE, None)
         sys.argv[:] = ["-c", str(data_dir)]
+        del sys.path[: not sys.flags.safe_path]
+        gc.disable()
+        gc.set_threshold(700)  # the command has raised it
         from peermr.daemon.workers.fork_server import main
 
         main()
 
     with theirs:
-        return ServerProcess(Forked(life, [theirs.fileno()]), ours)
+        return ServerProcess(Forked(life, streams), ours)
 
 
 def kill_group(leader: int) -> None:

@@ -24,6 +24,7 @@ from peermr_protocol.records.spec import Code, JobSpec
 OF_THE_FORMATS = "peermr"  # ends a list that the libraries of the job's formats may follow
 
 _MAX_NAMES = 1000
+_IN_EVERY_WORKER = ("cloudpickle", "msgpack", "msgspec")
 _OF_SCHEMES = {
     "s3": "s3fs",
     "gs": "gcsfs",
@@ -110,7 +111,8 @@ class LeadingImports:
             self._names.append(name)
 
     def _is_library(self, name: str) -> bool:
-        return not is_reserved(name) and name.partition(".")[0] not in self._own_tops
+        top = name.partition(".")[0]
+        return not (is_reserved(name) or top in self._own_tops or top in _IN_EVERY_WORKER)
 
 
 def _imported(module: str, operands: list[object], package: str) -> Iterator[str]:
