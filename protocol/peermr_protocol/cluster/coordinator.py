@@ -323,7 +323,7 @@ class Coordinator:
         ages = {job.id: self._ledger.age_seconds(job.id) for job in jobs if job.state == "running"}
         settled, wall = self._scheduler.settled, self._context.wall
         callers = () if watch.nodes_only or watch.job else self.calls.statuses()
-        ended = (
+        ended: dict[str, str] | None = (
             {id: job.state for id, job in self._ledger.outcomes.items()} if watch.brief else None
         )
         return messages.Status(self.ballot, tuple(nodes), jobs, settled, wall, ages, callers, ended)
