@@ -178,6 +178,16 @@ def test_a_load_is_dropped_if_the_job_has_more_than_its_preview_showed(job, clus
     assert job.run(cluster, top, "NAME") == (False, "found")
 
 
+def test_a_load_is_dropped_if_a_library_turns_out_to_read_the_jobs_folder(job, cluster, installed):
+    reads = "import os\nCOLOUR = open('colour').read() if os.path.exists('colour') else 'grey'"
+    (installed / "painter.py").write_text(reads)
+    (job.folder / "jobs" / "colour").write_text("green")
+    path = job.write("MEET", "painter.COLOUR")
+    path.write_text(f"import painter\n{path.read_text()}")
+    ((_, colour),) = cluster.run(path, job.source, env={"NO_WARM_WORKER": "1"})
+    assert colour == "green"
+
+
 def test_a_load_that_fails_only_ahead_costs_no_attempt(job, cluster):
     (job.folder / "note").touch()
     top = """
