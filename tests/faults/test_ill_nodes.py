@@ -43,8 +43,10 @@ def test_a_node_with_a_full_disk_is_benched_and_serves_the_next_job(cluster, job
 
 def test_a_corrupt_region_is_made_again(cluster, job):
     cluster.start(2)
-    job.hold("fetch")
-    job.submit(4, 2)
+    job.hold("fetch", "map")
+    job.submit(4, 2, task_timeout=600)  # with which each map has a file of its own
+    job.await_arrivals("map", 2)
+    job.release("map")
     job.await_status(lambda status: status.maps.done == 4)
     for node in cluster.nodes:
         with min(node.data_dir.glob("jobs/*/maps/*.runs")).open("r+b") as runs:
