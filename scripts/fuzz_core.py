@@ -15,6 +15,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -76,13 +77,25 @@ class Fuzzer:
     def try_values(self) -> Any:
         keys, values = map(list, zip(*self.pairs(4), strict=True))
         data = self.damaged(self.plain.encode_pairs(keys, values))
-        return lambda core: core.decode_pairs(data, lambda pickled: tuple)
+
+        def work(core: SimpleNamespace) -> Any:
+            with suppress(Exception):  # only the compiled half steps over what it does not want
+                core.decode_pairs(data, lambda pickled: tuple, lambda count: slice(1, 2))
+            return core.decode_pairs(data, lambda pickled: tuple)
+
+        return work
 
     def try_chunks(self) -> Any:
         [chunk, *_] = runs_of(self.compiled, self.pairs(6), False, 1 << 30)[0]
         # Without the tags that lead to unpickling, as a damaged pickle may do anything.
         data = self.damaged(chunk).translate(bytes.maketrans(b"\x0e\x11\x12\x13\x14", b"\x0d" * 5))
-        return lambda core: list(core.Merger([[data]], False).batches())
+
+        def work(core: SimpleNamespace) -> Any:
+            with suppress(Exception):  # only the compiled half gives any
+                list(core.Merger([[data]], False).lines())
+            return list(core.Merger([[data]], False).batches())
+
+        return work
 
     def try_text(self) -> Any:
         data = self.damaged(b"".join(self.random.choices(TEXT, k=self.random.randrange(30))))

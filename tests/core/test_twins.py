@@ -12,10 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from peermr.core.keys import plain_key, rank
+from peermr.core.plain.text_writing import text_lines
 from tests.core.halves import (
     COMPILED,
     EDGES,
     PLAIN,
+    Land,
     Point,
     each_half,
     keys,
@@ -350,3 +352,38 @@ def test_a_batch_holds_a_value_that_holds_itself_or_one_part_many_times(core):
     batcher.flush()
     assert found[0][0] is found[0] is not loop
     assert found[1][0] is found[1][1] is not wide[0]
+
+
+@given(st.lists(values, max_size=6), st.integers(0, 7), st.integers(0, 7))
+def test_a_share_of_the_pairs_is_decoded(items, start, stop):
+    data = COMPILED.encode_pairs(items, items)
+    found = in_both(lambda core: core.decode_pairs(data, share=lambda n: slice(start, n - stop)))
+    assert repr(found) == repr((items[start : len(items) - stop],) * 2)
+
+
+fields = st.text('ab\t\n\r"\0é\ud800\ud7ff', max_size=2) | st.text("ab", max_size=20)
+
+
+@patch("peermr.core.rules.CHUNK_BYTES", 10)
+@given(
+    st.lists(
+        st.tuples(fields | st.just(Land.US), fields | st.none() | st.integers() | st.just(0.5))
+    )
+)
+def test_the_first_pairs_of_a_merge_may_be_taken_as_lines(pairs):
+    runs = spill(COMPILED, pairs, limit=500)
+    expected, rest = reduce(PLAIN, runs, each), []
+    merging = merger(COMPILED, runs)
+    pieces = list(merging.lines())
+    output = COMPILED.PairBatcher(lambda *batch: rest.extend(zip(*batch, strict=True)), False)
+    merging.reduce(each, output, False, "identity")
+    output.flush()
+    count = sum(count for _, count in pieces)
+    assert rest == expected[count:]
+    lines = [text_lines([key], [value]) for key, value in expected[:count]]
+    assert b"".join(data for data, _ in pieces) == b"".join(lines)
+
+
+def test_usual_pairs_are_all_taken_as_lines():
+    runs = spill(COMPILED, [("b", -1), ("a\tb", None), ("é", "x\ty"), ("b", "")])
+    assert list(merger(COMPILED, runs).lines()) == [("a\tb\nb\t-1\nb\t\né\tx\ty\n".encode(), 4)]

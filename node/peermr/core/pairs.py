@@ -12,13 +12,16 @@ from collections.abc import (
 from functools import lru_cache
 from itertools import groupby
 from types import GeneratorType
-from typing import Any
+from typing import Any, Literal
 
 from peermr.core.keys import plain_key, rank
 from peermr.errors import InputError
 from peermr.showing import show
 
 Pair = tuple[Any, Any]
+# What a reducer does. It yields each value with its key; or it yields their `sum`; or it does that
+# to what such combiners have yielded, and so may be given neighbouring ints as one.
+Idiom = Literal["identity", "sum", "sum of sums"]
 
 
 class NeedsAwaiting(InputError):

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from msgspec.structs import replace
 
 from peermr.engine.extras.task_extras import MAIN, TaskExtras
-from peermr.engine.sort import Batcher, Collector
+from peermr.engine.sort import Batcher, Collector, Sink
 from peermr.engine.task import Task
 from peermr.errors import InputError
 from peermr.formats import registry
@@ -86,21 +86,32 @@ def _stage_directly(
         records += len(keys)
         writer.write(keys, values)
 
+    def write_lines(data: bytes, count: int) -> None:
+        nonlocal records
+        records += count
+        writer.write_lines(data, count)
+
     with task.workspace.staging.create_part(task.attempt.id) as file:
         writer = opener(file.write)
-        tally = _feed(task, produce, write)
+        tally = _feed(task, produce, write, write_lines if writer.takes_lines else None)
         with task.position.aside():
             layout = writer.close()
         extras.staged.append(replace(file.finish(records, is_interim=not is_last), layout=layout))
     return tally
 
 
-def _feed(task: Task[Job], produce: Produce, sink: Callable[[list[Any], list[Any]], None]) -> Tally:
+def _feed(
+    task: Task[Job],
+    produce: Produce,
+    sink: Sink,
+    write_lines: Callable[[bytes, int], None] | None = None,
+) -> Tally:
     def write(keys: list[Any], values: list[Any]) -> None:
         with task.position.aside():
             sink(keys, values)
 
     output = Batcher(write)
+    output.write_lines = write_lines
     tally = produce(output)
     output.flush()
     return tally

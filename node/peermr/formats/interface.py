@@ -152,6 +152,10 @@ class Writer(ABC):
     def write(self, keys: Column, values: Column) -> None:
         """Raises InputError for a pair that the format cannot hold."""
 
+    def write_lines(self, data: bytes, count: int) -> None:
+        """If the format `takes_lines`: a part's first pairs, as `text_lines` has written them."""
+        raise NotImplementedError
+
     def close(self) -> None:  # noqa: B027 (most writers hold nothing back)
         """Write whatever is still held back."""
 
@@ -176,6 +180,7 @@ class OutputFormat(ABC):
 
     suffix = ""
     printable = True
+    takes_lines = False  # see `Writer.write_lines`
     drops_null_keys = False  # whether it heeds WriteOptions.writes_null
     is_utf8 = False
     # Its names for the codecs that it applies inside a part. None: any codec wraps the whole part.

@@ -63,6 +63,8 @@ class PairWriter:
         self._writer: Writer | None = None
         self._keyless = 0
         self._is_spoiled = False
+        # Lines come in other pieces than batches do, which may change a compressor's bytes.
+        self.takes_lines = self._format.takes_lines and compression is None
 
     def write(self, keys: Column, values: Column) -> None:
         """Raises InputError, which names the pair, if the format cannot hold one."""
@@ -82,6 +84,12 @@ class PairWriter:
         except InputError:
             _blame_a_pair(writer, keys, values)
             raise
+
+    def write_lines(self, data: bytes, count: int) -> None:
+        """If it `takes_lines`: the part's first pairs, whose keys are not None, already as text."""
+        if not self._options.writes_null:
+            self._options = replace(self._options, writes_null=True)
+        self._opened().write_lines(data, count)
 
     def close(self) -> Layout:
         writer = self._opened()

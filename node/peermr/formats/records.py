@@ -14,7 +14,8 @@ machine.
 
 import io
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import pairwise
 from types import ModuleType
 from typing import IO, Any
@@ -126,14 +127,18 @@ def _read_range(file: IO[bytes], path: str, start: int, end: int, size: int) -> 
         for position, (first, last) in zip(starts, pairwise(borders), strict=False):
             if first < end and start < last:
                 file.seek(position)
-                if type(content := _decode(read_chunk(file), path, {})) is not tuple:
+                share = partial(_share, start - first, end - first, last - first)
+                if type(content := _decode(read_chunk(file), path, {}, share)) is not tuple:
                     raise CorruptData("more data follows its end")
-                keys, values = content
-                low, high = (-((first - at) * len(keys) // (last - first)) for at in (start, end))
-                if taken := keys[max(low, 0) : high]:
-                    yield taken, values[max(low, 0) : high]
+                if content[0]:
+                    yield content
     except CorruptData as error:
         raise _damaged(path, error) from error
+
+
+def _share(start: int, end: int, size: int, count: int) -> slice:
+    """Of a chunk's pairs, those that count as lying in this range of its bytes."""
+    return slice(*(max(-(-at * count // size), 0) for at in (start, end)))
 
 
 def _damaged(path: str, error: CorruptData) -> InputError:
@@ -149,14 +154,23 @@ def _check_start(start: bytes, path: str) -> None:
         )
 
 
-def _decode(payload: bytes, path: str, modules: Mapping[str, ModuleType]) -> Any:
+def _decode(
+    payload: bytes,
+    path: str,
+    modules: Mapping[str, ModuleType],
+    share: Callable[[int], slice] | None = None,
+) -> Any:
     """A chunk's keys and values, or the number of pairs. No value's tag starts a pickle."""
 
     def loads(data: bytes) -> Any:
         return _Unpickler(data, modules).load()
 
     try:
-        return loads(payload) if payload.startswith(pickle.PROTO) else decode_pairs(payload, loads)
+        if not payload.startswith(pickle.PROTO):
+            return decode_pairs(payload, loads, share)
+        if type(content := loads(payload)) is tuple and share:
+            return tuple(column[share(len(column))] for column in content)
+        return content
     except (ImportError, AttributeError) as error:
         message = f"its pairs are of a class that cannot be imported here: {error}"
         raise InputError(message, path) from error

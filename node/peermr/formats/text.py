@@ -62,6 +62,7 @@ class BytesInput(InputFormat):
 
 
 class TextOutput(OutputFormat):
+    takes_lines = True
     drops_null_keys = True
     is_utf8 = True
 
@@ -80,6 +81,7 @@ class TextOutput(OutputFormat):
 class RawOutput(TextOutput):
     """For stream jobs, whose keys are whole lines of bytes."""
 
+    takes_lines = False
     drops_null_keys = False
     is_utf8 = False
 
@@ -132,8 +134,11 @@ class _TextWriter(Writer):
         self._escaped_from: int | None = None
 
     def write(self, keys: Column, values: Column) -> None:
-        self._write(self._encode(keys, values))
-        self._lines += len(keys)
+        self.write_lines(self._encode(keys, values), len(keys))
+
+    def write_lines(self, data: bytes, count: int) -> None:
+        self._write(data)
+        self._lines += count
 
     def close(self) -> None:
         note("escaped_strings", self._escaped)

@@ -35,6 +35,7 @@ from peermr.core.compiled.memory cimport (
     take_sized,
     unlikely,
 )
+from peermr.core.compiled.text_writing cimport put_line
 from peermr.core.compiled.values cimport read_int, take_value
 
 from itertools import chain
@@ -65,7 +66,7 @@ cdef class Merger:
     cdef Head* heads
     cdef size_t* losers  # match n is between the winners of 2n and 2n + 1; run r plays as count + r
     cdef size_t count, winner
-    cdef bint has_started
+    cdef bint has_played, is_in_use
 
     def __cinit__(self, runs, sort_values):
         self.runs = [iter(run) for run in runs] or [iter(())]
@@ -108,6 +109,30 @@ cdef class Merger:
                 output.add_pairs(reducer(key, values))
             values.close()
 
+    def lines(self):
+        cdef size_t size, count = 0, counted, chunk_bytes = rules.CHUNK_BYTES
+        cdef Span value, rest
+        cdef Entry* entry
+        self.start()
+        while not self.heads[self.winner].has_ended:
+            entry = &self.heads[self.winner].entry
+            rest, size, counted = entry.values, self.chunk.size, count
+            while rest.size:
+                take_sized(&rest, &value)
+                if entry.form.size or not put_line(&self.chunk, entry.key, value):
+                    self.chunk.size, count = size, counted
+                    break
+                count += 1
+            if count == counted:
+                break
+            if self.chunk.size >= 4 * chunk_bytes:
+                yield finish_chunk(&self.chunk), count
+                count = 0
+            self.advance()
+        if count:
+            yield finish_chunk(&self.chunk), count
+        self.is_in_use = False
+
     def batches(self):
         cdef size_t most_pairs = rules.BATCH_PAIRS, most_bytes = rules.BATCH_BYTES, weight = 0
         cdef list keys = [], values = []
@@ -145,9 +170,12 @@ cdef class Merger:
 
     cdef int start(self) except -1:
         cdef size_t run
-        if self.has_started:
+        if self.is_in_use:
             raise rules.in_use("a merge's pairs")
-        self.has_started = True
+        self.is_in_use = True
+        if self.has_played:
+            return 0
+        self.has_played = True
         for run in range(self.count):
             self.heads[run].rest.size, self.heads[run].has_ended = 0, False
             self.read_entry(run)

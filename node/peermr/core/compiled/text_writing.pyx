@@ -6,18 +6,21 @@ from libc.math cimport fabs, isfinite
 from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memchr, strlen
 
+from peermr.core.compiled cimport keys as key_tags, values as value_tags
 from peermr.core.compiled.arrays cimport may_be_numpys, plain_numbers
 from peermr.core.compiled.memory cimport (
-    Arena,
-    Span,
     bytes_of,
     has_below,
+    is_ascii,
     put,
     put_byte,
     release,
     span_of,
+    take,
+    take_sized,
 )
 from peermr.core.compiled.objects cimport as_int64, utf8_of
+from peermr.core.compiled.values cimport read_int
 
 import datetime as datetimes
 import decimal
@@ -104,12 +107,54 @@ cdef class TextLines(LineJoiner):
             return put_json(&self.out, item, 0)
         cdef Span text
         _owner = utf8_of(item, &text, NULL)
-        if text.size and text.data[0] == c'"':
+        if not fits_a_line(text, before_tab):
             raise NotPlain
-        if has_below(text, c'\r' + 1):
-            if holds(text, c'\n') or holds(text, c'\r') or (before_tab and holds(text, c'\t')):
-                raise NotPlain
         return put(&self.out, text.data, text.size)
+
+
+cdef inline bint fits_a_line(Span text, bint before_tab) noexcept:
+    if text.size and text.data[0] == c'"':
+        return False
+    if not has_below(text, c'\r' + 1):
+        return True
+    return not (holds(text, c'\n') or holds(text, c'\r') or (before_tab and holds(text, c'\t')))
+
+
+cdef bint put_line(Arena* out, Span key, Span value) except -1:
+    """The line of an encoded pair: see `Merger.lines`. If False, a part of it may be written."""
+    cdef int64_t number
+    cdef Span text
+    cdef bint is_alone = value.size == 1 and value.data[0] == value_tags.NONE
+    if key.size < 2 or key.data[0] != key_tags.STR:
+        return False
+    key = Span(key.data + 1, key.size - 2)
+    if not (is_utf8(key) and fits_a_line(key, not is_alone)):
+        return False
+    put(out, key.data, key.size)
+    if not is_alone:
+        put_byte(out, c'\t')
+        if read_int(value, &number):
+            put_digits(out, number)
+        elif take(&value, 1)[0] == value_tags.STR:
+            take_sized(&value, &text)
+            if not (is_utf8(text) and fits_a_line(text, False)):
+                return False
+            put(out, text.data, text.size)
+        else:
+            return False
+    put_byte(out, c'\n')
+    return True
+
+
+cdef inline bint is_utf8(Span text) noexcept:
+    """For encoded text, in which a surrogate starts at 0xED 0xA0, and 0xFF follows a key's zero."""
+    cdef size_t at
+    for at in range(0 if is_ascii(text) else text.size):
+        if text.data[at] == 0xFF:
+            return False
+        if at and text.data[at - 1] == 0xED and text.data[at] >= 0xA0:
+            return False
+    return True
 
 
 cdef class JsonLines(LineJoiner):
@@ -280,8 +325,10 @@ cdef int put_printed(Arena* out, number) except -1:
 
 cdef int put_int(Arena* out, item) except -1:
     cdef int64_t number
-    if not as_int64(item, &number):
-        return put_printed(out, item)
+    return put_digits(out, number) if as_int64(item, &number) else put_printed(out, item)
+
+
+cdef int put_digits(Arena* out, int64_t number) except -1:
     cdef unsigned long long rest = -<unsigned long long>number if number < 0 else number
     cdef char[20] digits  # enough for the lowest number and its sign
     cdef int first = 20

@@ -108,14 +108,52 @@ def encode_pairs(list keys not None, list values not None):
         release(&arena)
 
 
-def decode_pairs(bytes data not None, loads=pickle.loads):
-    cdef Span rest = span_of(data)
+def decode_pairs(bytes data not None, loads=pickle.loads, share=None):
+    cdef Span rest = span_of(data) if share is None else share_of(span_of(data), share)
     cdef list keys = [], values = []
     classes = ClassFinder(loads)
     while rest.size:
         keys.append(take_item(&rest, 0, classes))
         values.append(take_item(&rest, 0, classes))
     return keys, values
+
+
+cdef Span share_of(Span pairs, share) except *:
+    cdef Span rest = pairs
+    cdef size_t count = 0, start, stop
+    while rest.size:
+        skip_items(&rest, 2)
+        count += 1
+    start, stop, _ = share(count).indices(count)
+    skip_items(&pairs, 2 * start)
+    rest = pairs
+    skip_items(&rest, 2 * (max(start, stop) - start))
+    return Span(pairs.data, pairs.size - rest.size)
+
+
+cdef int skip_items(Span* rest, uint64_t left) except -1:
+    cdef uint8_t tag
+    cdef uint64_t _
+    cdef Span sized
+    while left:
+        tag = take(rest, 1)[0]
+        left += (tag in (NAMED_TUPLE, INSTANCE, ENUM, REDUCED, ZONED)) - 1
+        if tag in (TUPLE, LIST, SET, FROZENSET, DICT, COUNTER):
+            left += min(take_varint(rest), <uint64_t>rest.size + 1) << (tag in (DICT, COUNTER))
+        elif tag in (INT, DATE, DATETIME, TIMEDELTA, ZONED):
+            for _ in range(<uint64_t>(1 if tag in (INT, DATE) else 3 if tag == ZONED else 2)):
+                take_varint(rest)
+        elif tag == FLOAT:
+            take(rest, 8)
+        elif tag not in (NONE, FALSE, TRUE, UTC, REDUCED):
+            take_sized(rest, &sized)
+            if tag == NUMPY_ARRAY:
+                take_varint(rest)
+                for _ in range(take_varint(rest)):
+                    take_varint(rest)
+            if tag in (NUMPY_SCALAR, NUMPY_ARRAY):
+                take_sized(rest, &sized)
+    return 0
 
 
 cdef int put_value(Arena* arena, value) except -1:

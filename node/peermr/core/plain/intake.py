@@ -101,7 +101,7 @@ def _simple_copy(item: Any, depth: int, weight: int) -> tuple[Any, int]:
     if depth == rules.MAX_SIMPLE_DEPTH or kind not in (dict, list, tuple):
         raise _NotSimple
     weight += 8
-    copy = item.copy() if kind is dict else list(item)
+    copy: Any = item.copy() if kind is dict else list(item)
     for place, member in copy.items() if kind is dict else enumerate(copy):
         if (name_weight := _weigh_scalar(place) if kind is dict else 0) is None:
             raise _NotSimple

@@ -3,23 +3,22 @@
 import heapq
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby
-from typing import Any, Literal
+from typing import Any
 
 from peermr.core import rules
 from peermr.core.ordering import SortValues
-from peermr.core.pairs import with_ints_added, with_plain_key
+from peermr.core.pairs import Idiom, with_ints_added, with_plain_key
 from peermr.core.plain.entries import ByOrder, Values, chunks_of, entries_of
 from peermr.core.plain.intake import Intake
 from peermr.core.plain.keys import decode_key, may_hold_subclass
 from peermr.core.plain.values import decode_value
 
-# What a reducer does. It yields each value with its key; or it yields their `sum`; or it does that
-# to what such combiners have yielded, and so may be given neighbouring ints as one.
-Idiom = Literal["identity", "sum", "sum of sums"]
-
 
 class Merger:
-    """Each run is an iterable of chunks. Ties keep the runs' order. Call one method, once."""
+    """Each run is an iterable of chunks. Ties keep the runs' order. Call one method, once.
+
+    Only `lines` may come before that.
+    """
 
     def __init__(self, runs: Iterable[Iterable[bytes]], sort_values: SortValues) -> None:
         self._entries = heapq.merge(
@@ -50,6 +49,14 @@ class Merger:
                 result = with_plain_key(result, key)
             output.feed(result)
             values.close()
+
+    def lines(self) -> Iterator[tuple[bytes, int]]:
+        """Take some of the first pairs as `text_lines` would write them, with how many each time.
+
+        It may stop at any entry. The compiled half spares decoding the pairs for as long as each
+        has a str key and a value that is a str, an int or None. This half has nothing to spare.
+        """
+        return iter(())
 
     def batches(self) -> Iterator[tuple[list[Any], list[Any]]]:
         """Keys and their values, with a key repeated for each of its values."""

@@ -95,12 +95,16 @@ def encode_pairs(keys: list[Any], values: list[Any]) -> bytes:
     return b"".join(encode_value(item) for pair in zip(keys, values, strict=True) for item in pair)
 
 
-def decode_pairs(data: bytes, loads: Loads = pickle.loads) -> tuple[list[Any], list[Any]]:
+def decode_pairs(
+    data: bytes, loads: Loads = pickle.loads, share: Callable[[int], slice] | None = None
+) -> tuple[list[Any], list[Any]]:
+    """`share` says which are wanted, given how many there are. The others need not be decoded."""
     reader, classes, keys, values = ByteReader(data), ClassFinder(loads), [], []
     while reader:
         keys.append(_take(reader, 0, classes))
         values.append(_take(reader, 0, classes))
-    return keys, values
+    wanted = share(len(keys)) if share else slice(None)
+    return keys[wanted], values[wanted]
 
 
 def fits_64_bits(number: int) -> bool:

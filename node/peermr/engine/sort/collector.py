@@ -25,6 +25,8 @@ class Collector:
         self.intake = self._target = intake
         self._shuffled = shuffled
         self._held: _HeldPairs | None = None
+        self.write_lines: Callable[[bytes, int], None] | None = None
+        """Set if the first pairs may go to their part as lines of text, with their number."""
 
     def feed(self, result: Any) -> None:
         """Take what one call of a user's function returned."""

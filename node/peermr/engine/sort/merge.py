@@ -52,9 +52,13 @@ class Merge:
     ) -> None:
         """With `plain_keys`, a subclass that the reducer passes on as its key is made plain."""
         assert step.reducer is not None
-        position.follow_key(lambda: self._merger.key)
+        idiom = idiom_of(step)
         try:
-            self._merger.reduce(step.reducer, output.intake, plain_keys, idiom_of(step))
+            if output.write_lines and idiom == "identity" and step.reducer_init is None:
+                for data, count in self._merger.lines():
+                    output.write_lines(data, count)
+            position.follow_key(lambda: self._merger.key)
+            self._merger.reduce(step.reducer, output.intake, plain_keys, idiom)
         except UnsortableValues:
             position.leave_record()  # the merge looks ahead, so they may be a later key's
             raise
