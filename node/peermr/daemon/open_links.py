@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from peermr.daemon import allocator
 from peermr.daemon.concurrency import Tasks
 from peermr.errors import ClusterUnreachable, Refused
 from peermr.net.link import CLOSE_SECONDS, SIGN_OF_LIFE, Link, pack_message
@@ -21,6 +22,7 @@ from peermr_protocol.wire import MAX_MESSAGE_BYTES
 log = logging.getLogger(__name__)
 
 MAX_QUEUED_BYTES = MAX_MESSAGE_BYTES + (64 << 20)
+_CALL_MESSAGES_PER_TRIM = 1000  # their buffers leave holes in the heap, 4 MB for a million calls
 _QUIET_SECONDS = 2 * HEARTBEAT_SECONDS
 _REPEAT_WARNING_SECONDS = 60.0  # a node of another release is probed every few seconds
 
@@ -52,6 +54,7 @@ class OpenLinks:
         self._flushing: set[asyncio.Task[None]] = set()
         self._warned: set[tuple[str, str]] = set()
         self._accepted = itertools.count(-1, -1)
+        self._call_messages = itertools.count(1)
 
     def dial(self, number: int, address: str) -> None:
         outbox = self._outboxes[number] = _Outbox()
@@ -73,7 +76,12 @@ class OpenLinks:
         except Refused as error:
             self._drop(number, str(error))
             return
-        (outbox.calls if isinstance(message, CallMessage) else outbox.queue).append(data)
+        if isinstance(message, CallMessage):
+            outbox.calls.append(data)
+            if next(self._call_messages) % _CALL_MESSAGES_PER_TRIM == 0:
+                allocator.release_free_memory()
+        else:
+            outbox.queue.append(data)
         outbox.queued_bytes += len(data)
         outbox.wakeup.set()
         if outbox.queued_bytes > MAX_QUEUED_BYTES:
