@@ -127,6 +127,10 @@ MAX_BATCH_CALLS = 1000
 MAX_BATCH_BYTES = 1 << 20  # of arguments, unless it is one call
 # A batch of calls is late after twice the time that it should take, and this much.
 LATE_MARGIN_SECONDS = 0.01
+# Batches shrink towards the end, but less work than this is not worth a message.
+SHORTEST_BATCH_SECONDS = 0.001
+# If none of a client's batches has got a slot for this long, those that wait were sized wrongly.
+STUCK_SECONDS = 0.2
 # A node holds a result back this long at most, so that quick ones share a message.
 LINGER_SECONDS = 0.01
 # All that an order has to wait for behind calls, on a link that is not yet congested.
@@ -134,6 +138,8 @@ CALL_MESSAGE_BYTES = LARGE_MESSAGE_BYTES
 # The bytes of one client's calls that may be on their way in each direction, and of one batch.
 CALLER_WINDOW_BYTES = 64 << 20
 MAX_WINDOW_BYTES = 2 << 20
+# A node that could not run a call gets no others of its kind for this long. It may be mended.
+UNFIT_SECONDS = 30.0
 # Only the call that was running is charged with a worker's death, whatever the cause.
 MAX_CALL_DEATHS = 4
 # A client looks for another coordinator after this much silence, when the nodes have done so too.

@@ -14,8 +14,6 @@ from peermr_protocol.records.attempts import Failure
 from peermr_protocol.records.calls import InputBytes, OutputBytes
 from peermr_protocol.records.messages import Message, Next, Status
 
-_UNFIT_SECONDS = 30.0
-
 
 class _Flight:
     """A batch that is under way."""
@@ -254,7 +252,7 @@ class Caller:
             record.unfit, record.refusal = record.unfit | {end.node}, refusal
         if flight.unfit:
             flight.setup.unfit |= {end.node}
-            flight.setup.unfit_until = self._now + _UNFIT_SECONDS
+            flight.setup.unfit_until = self._now + timing.UNFIT_SECONDS
             self._queue.put_back([call for call, _ in flight.unfit])
 
     def _on_lost(self, flight: _Flight, *, may_have_run: bool) -> None:

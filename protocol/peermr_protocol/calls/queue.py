@@ -10,8 +10,6 @@ from peermr_protocol import timing
 from peermr_protocol.batching import batch_size
 from peermr_protocol.records.spec import Code
 
-_LEAST_SECONDS = 0.001
-
 
 class Setup:
     """The code that some calls share, and what their client has learned of it."""
@@ -110,7 +108,8 @@ class CallQueue:
         line, may_leave = self._lines[setup], self._listener.may_leave
         size = batch_size(setup.seconds_each, self._length, slots, timing.MAX_BATCH_CALLS)
         if setup.seconds_each:
-            size = max(size, min(int(_LEAST_SECONDS / setup.seconds_each), timing.MAX_BATCH_CALLS))
+            shortest = timing.SHORTEST_BATCH_SECONDS / setup.seconds_each
+            size = max(size, int(min(shortest, timing.MAX_BATCH_CALLS)))
         room = timing.MAX_BATCH_BYTES
         batch: list[QueuedCall] = []
         company = None

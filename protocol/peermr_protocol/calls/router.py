@@ -10,8 +10,6 @@ from peermr_protocol.records.status import CallerStatus
 from peermr_protocol.scheduler.node_table import Member, NodeTable
 from peermr_protocol.wire import PeerError
 
-_STUCK_SECONDS = 0.2
-
 
 @dataclass(slots=True, eq=False)
 class _Route:
@@ -212,7 +210,7 @@ class CallRouter:
 
         It also gets back many calls that are stuck behind slow ones, so that they can be cancelled.
         """
-        is_stuck = self._context.now - client.moved_at > _STUCK_SECONDS
+        is_stuck = self._context.now - client.moved_at > timing.STUCK_SECONDS
         for id, (batch, _) in list(client.waiting.items()):
             is_homeless = batch.avoid and all(m.address in batch.avoid for m in self._able())
             if is_homeless or (is_stuck and batch.calls > 1):

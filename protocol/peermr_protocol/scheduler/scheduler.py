@@ -45,9 +45,7 @@ class Scheduler:
         self.calls.settle()
 
     def add_job(self, spec: JobSpec) -> None:
-        for job in self._jobs.values():
-            if job.run:
-                job.run.cut_ranges(0.0)  # so that the new job soon gets its share of the slots
+        self._make_room()
         self._jobs[spec.id] = JobRun(spec, self.nodes, self.blocks)
         self._copies_due = True
 
@@ -175,6 +173,8 @@ class Scheduler:
                 job.decide(others_absent=partial(others_absent, job.spec.id))
                 self.has_new_offer |= job.offer is not None and not had_offer
         self._fill_free_slots()
+        if self._jobs and not all(client.running for client in self.calls.contenders()):
+            self._make_room()
         self.nodes.flush()
         return [describe_outcome(job, job.decided) for job in self._jobs.values() if job.decided]
 
@@ -190,6 +190,12 @@ class Scheduler:
         if history is None:
             return messages.Detail(job_id, 0, (), (), {}, {})
         return history.detail(cursor, self.nodes.work_of(job_id))
+
+    def _make_room(self) -> None:
+        """So that a new job, or a client without a slot, soon gets its share."""
+        for job in self._jobs.values():
+            if job.run:
+                job.run.cut_ranges(0.0)
 
     def _give_up_on(self, member: Member) -> None:
         """Its disk hangs. What no other node could do in its place is left with it."""
