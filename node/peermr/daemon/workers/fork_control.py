@@ -98,8 +98,9 @@ def fork_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerProc
 
     def life() -> None:
         redirect(*streams)
-        for each in filter(None, (theirs, log)):
-            each.close()
+        theirs.close()
+        if log is not None:
+            log.close()
         os.environ.pop(TOKEN_VARIABLE, None)
         sys.argv[:] = ["-c", str(data_dir)]
         del sys.path[: not sys.flags.safe_path]
