@@ -8,12 +8,10 @@ import dis
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from peermr.core.pairs import Idiom
 from peermr.job.definition import Step
-
-if TYPE_CHECKING:
-    from peermr.core.plain.merger import Idiom
 
 
 def _yield_sum(key: Any, values: Iterable[int]) -> Iterator[tuple[Any, int]]:
@@ -36,7 +34,7 @@ def is_sum(function: object) -> bool:
     return not shadowed and _does_as(function, _yield_sum, _return_sum)
 
 
-def idiom_of(step: Step) -> "Idiom | None":
+def idiom_of(step: Step) -> Idiom | None:
     """What its reducer does. A sum of sums is the same however its ints were added up before."""
     if is_sum(step.reducer):
         return "sum of sums" if is_sum(step.combiner) and not step.sort_values else "sum"
