@@ -36,6 +36,12 @@ def gate(tmp_path):
     gate.open()
 
 
+@pytest.fixture
+def cluster(tmp_path):
+    with ProcessCluster(tmp_path) as cluster:
+        yield cluster
+
+
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory):
     """Two nodes of one slot. Only the second has the package `rare`."""
