@@ -149,7 +149,24 @@ def test_a_range_writes_each_key_once(tmp_path):
         stage.map(0, MAPS)
     one, whole = stage.results
     assert len(find_regions(stage.path_of(whole.attempt), 0)) == 1
-    assert sum(whole.heat) < 2 * sum(one.heat)
+    assert sum(whole.heat) < MAPS / 2 * sum(one.heat)
+
+
+def test_a_sum_adds_the_maps_totals_one_by_one(tmp_path):
+    def mapper(offset, line):
+        yield "key", 0 if offset else 1e16
+
+    def mapper_final():
+        yield "key", 1
+
+    def spelled_out(key, values):
+        yield key, sum(list(values))
+
+    def parts(reducer):
+        step = Step(mapper=mapper, mapper_final=mapper_final, combiner=summed, reducer=reducer)
+        return outcome_of(step, tmp_path, [0, MAPS])[MAPS:]
+
+    assert parts(summed) == parts(spelled_out)
 
 
 @pytest.mark.parametrize("sort_values", [False, True])

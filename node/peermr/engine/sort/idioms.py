@@ -35,9 +35,9 @@ def is_sum(function: object) -> bool:
 
 
 def idiom_of(step: Step) -> Idiom | None:
-    """What its reducer does. A sum of sums is the same however its ints were added up before."""
+    """What its reducer does."""
     if is_sum(step.reducer):
-        return "sum of sums" if is_sum(step.combiner) and not step.sort_values else "sum"
+        return "sum"
     return "identity" if is_identity(step.reducer) else None
 
 

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from peermr.core.sorting import SortBuffer, UnsortedRun
-from peermr.engine.sort.idioms import idiom_of
 from peermr.formats.runs import RunWriter
 from peermr.job.definition import Step
 from peermr_protocol.records.attempts import HEAT_COLUMNS, Attempt, FinishedMap, MapOutput
@@ -53,7 +52,7 @@ class MapRange:
 
     def begin(self, attempt: Attempt, step: Step, reducers: int, boundaries: list[bytes]) -> None:
         """`boundaries`, for a step in total order, are the first keys of reducers 1, 2, ..."""
-        self._attempt, self._step, self.reducers = attempt, step, reducers
+        self._attempt, self.reducers = attempt, reducers
         self.boundaries = boundaries if step.total_order else None
         self._begun_at = time.monotonic()
 
@@ -143,8 +142,8 @@ class MapRange:
             return
         with self._spoiled_by_error():
             if not isinstance(table := self._held, SortBuffer):
-                sums = idiom_of(self._step) == "sum of sums"
-                first, table = table, SortBuffer(False, sums, sys.maxsize, lambda run: None)
+                # It adds up no ints: after an earlier map's float, their sum would round otherwise.
+                first, table = table, SortBuffer(False, False, sys.maxsize, lambda run: None)
                 table.absorb(first)
             table.absorb(pairs)
             self._held, self.held_bytes = table, table.weight
