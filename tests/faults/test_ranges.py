@@ -100,6 +100,7 @@ def test_each_map_has_its_own_log(cluster, tmp_path):
             assert re.match(rf"map-{number}\.", log.name)
             logged[kind] += 1
     assert logged == {"python": 13, "native": 10}
+    assert status.attempts.printed == 21
 
 
 @pytest.mark.parametrize("mishap", ["1 / 0", "import os; os._exit(1)"])

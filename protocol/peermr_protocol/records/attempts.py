@@ -161,7 +161,7 @@ class MapOutput(Record, frozen=True, tag=True):
     seconds: float
     finished_at: float
     heat: tuple[Count, ...] = ()  # bytes; region r adds to column r * len(heat) // R
-    printed: bool = False  # a log of its maps has something in it
+    printed: Count = 0  # how many of its maps have something in their logs
     then: tuple[FinishedMap, ...] = ()  # the further maps of a range
 
     @property

@@ -39,6 +39,7 @@ class AttemptHistory:
     def on_start(self, work: Work) -> None:
         self._counts["started"] += 1
         self._counts["backups"] += work.backup
+        self._count_block_map(work, 1)
 
     def on_end(self, work: Work, ending: Ending, failure: Failure | None = None) -> None:
         if work.state == "running" or failure:
@@ -46,8 +47,9 @@ class AttemptHistory:
             if ending in ("failed", "lost"):
                 self._counts[ending] += 1
 
-    def on_never_started(self) -> None:
+    def on_never_started(self, work: Work) -> None:
         self._counts["started"] -= 1
+        self._count_block_map(work, -1)
 
     def on_output(self, work: Work, output: MapOutput) -> None:
         self._add_maps(work.member.address, output, self._context.wall, backup=work.backup)
@@ -57,11 +59,8 @@ class AttemptHistory:
         self._counts["started"] += 1 + len(output.then)
         self._add_maps(node, output, output.finished_at)
 
-    def on_printed(self) -> None:
-        self._counts["printed"] += 1
-
-    def on_block_map(self, *, local: bool) -> None:
-        self._counts.update(block_maps=1, local_maps=int(local))
+    def on_printed(self, attempts: int) -> None:
+        self._counts["printed"] += attempts
 
     def on_first_output(self, stage: Stage, output: MapOutput) -> None:
         if stage.step not in self._heat:
@@ -120,6 +119,10 @@ class AttemptHistory:
             self._stages,
             self._fullest(),
         )
+
+    def _count_block_map(self, work: Work, amount: int) -> None:
+        if work.holds_block is not None:
+            self._counts.update(block_maps=amount, local_maps=amount * work.holds_block)
 
     def _add_maps(
         self, node: str, output: MapOutput, ended_at: float, *, backup: bool = False

@@ -164,8 +164,8 @@ class JobRun:
         self._check(work, result)
         if not isinstance(result, Failure):
             self.blame.on_finished(work.member, work.attempt)
-        if isinstance(result, MapOutput | Receipt) and result.printed:
-            self.history.on_printed()
+        if isinstance(result, MapOutput | Receipt):
+            self.history.on_printed(result.printed)
         run = self.run if self.run and self.run.owns(work.attempt) else None
         if isinstance(result, MapOutput):
             if run:

@@ -56,6 +56,7 @@ class Work:
     state: Literal["gathering", "running", "held"]
     since: float
     backup: bool = False
+    holds_block: bool | None = None  # whether its node held the block that it maps, if there is one
     digest: str | None = None  # of the map outputs that a reducer has
     regions: int = 0
     output: MapOutput | None = None

@@ -103,9 +103,9 @@ class Placement:
     def _range(self, member: Member, first: ScheduledTask) -> list[ScheduledTask]:
         """The maps for one slot: `first`, and those after it if they are likely to be quick."""
         maps, tasks = self.run.maps, [first]
-        if first in maps.fresh and not (first.was_in_lost_range or self.run.has_crashes):
+        if first in maps.fresh and not (first.avoids_ranges or self.run.has_crashes):
             for task in maps.tasks[first.index + 1 : first.index + self._range_size(first)]:
-                is_free = task in maps.fresh and not task.was_in_lost_range
+                is_free = task in maps.fresh and not task.avoids_ranges
                 if not (is_free and self._locality.is_at_hand(member, task)):
                     break
                 tasks.append(task)
@@ -177,22 +177,19 @@ class Placement:
     def _start_map(self, member: Member, task: ScheduledTask) -> bool:
         if task.runs_alone and member.busy:
             return False
-        orders = [self._map_order(member, each) for each in self._range(member, task)]
-        if len(orders) == 1:
-            self.run.add_attempt(self._start(member, task, orders[0]))
-            return True
-        for work in self._nodes.run_range(member, orders):
+        tasks = self._range(member, task)
+        blocks = list(map(self._locality.main_block, tasks))
+        orders = list(map(self._map_order, tasks, blocks))
+        for work, block in zip(self._start(member, task, orders), blocks, strict=True):
+            if block and self.run.stage.kind != "sampling":
+                work.holds_block = member.address in self._blocks.holders(block)
             self.run.note_start(work)
             self.run.add_attempt(work)
         return True
 
-    def _map_order(self, member: Member, task: ScheduledTask) -> Order:
+    def _map_order(self, task: ScheduledTask, block: str | None) -> Order:
         order = map_order(self.run.spec, self.run.basis, self._attempt("map", task))
-        if block := self._locality.main_block(task):
-            order = replace(order, holders=self._blocks.sources(block))
-            if self.run.stage.kind != "sampling":
-                self.run.history.on_block_map(local=member.address in self._blocks.holders(block))
-        return order
+        return replace(order, holders=self._blocks.sources(block)) if block else order
 
     def _start_reduce(self, work: Work) -> bool:
         run = self.run
@@ -203,19 +200,22 @@ class Placement:
         work.attempt = replace(work.attempt, number=task.started)
         task.started += 1
         assert run.outputs.totals and work.digest == run.outputs.digest
-        self._start(work.member, task, reduce_order(run.basis, work.attempt, run.outputs.totals))
+        self._start(work.member, task, [reduce_order(run.basis, work.attempt, run.outputs.totals)])
+        run.note_start(work)
         for other in [other for other in task.attempts if other.state == "gathering"]:
             run.stop(other)
         return True
 
-    def _start(self, member: Member, task: ScheduledTask, order: Order) -> Work:
+    def _start(self, member: Member, task: ScheduledTask, orders: list[Order]) -> list[Work]:
+        """Fill a slot with the task, and with any further maps of its range."""
         assert member.has_slot and not task.done
+        if len(orders) > 1:
+            return self._nodes.run_range(member, orders)
         backup = bool(task.running)
-        work = self._nodes.run(member, order)
+        work = self._nodes.run(member, orders[0])
         work.backup = backup
         member.exclusive = task.runs_alone
-        self.run.note_start(work)
-        return work
+        return [work]
 
     def _is_ready(self, work: Work) -> bool:
         return work.state == "gathering" and self.run.has_regions(work)

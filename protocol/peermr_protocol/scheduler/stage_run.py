@@ -173,15 +173,19 @@ class StageRun:
             self._note_idle_slots()
 
     def on_returned(self, work: Work) -> None:
-        """Those that stay in its range are still at work, so they take at least that long."""
         assert work.range is not None
+        self.nodes.work_added = True
+        if not work.is_waiting:  # it has run, and its output went with a worker that died later
+            self._end(work, "stopped")
+            return
         task, works = self.maps.tasks[work.attempt.index], work.range.works
-        self._end(work, None)
+        self.history.on_never_started(work)
+        self._remove(work)
         if task.started == work.attempt.number + 1:
             task.started -= 1
-        seconds = (self.nodes.context.now - works[0].since) / max(len(works) - 1, 1)
+        # Those that stay in its range are still at work, so they take at least this long.
+        seconds = (self.nodes.context.now - works[0].since) / (len(works) - 1)
         self.maps.recent_seconds = max(seconds, self.maps.recent_seconds or 0.0)
-        self.nodes.work_added = True
 
     def on_output(self, work: Work, output: MapOutput) -> None:
         self.history.on_output(work, output)
@@ -245,11 +249,8 @@ class StageRun:
                 # Map output lives on the mapper's own disk, so even its finished maps are gone.
                 self._lose_output(work)
                 continue
-            if work.state == "running" and not on_purpose:
-                _, task = self.phase_and_task(work.attempt)
-                task.was_in_lost_range |= work.range is not None
-                if not work.is_waiting:
-                    self.blame.count_loss(task, work.attempt)
+            if work.state == "running" and not (on_purpose or work.is_waiting):
+                self.blame.count_loss(self.phase_and_task(work.attempt)[1], work.attempt)
             self._end(work, "lost")
         self.outputs.unsubscribe(member)
         self.reducers_on.pop(member, None)
@@ -273,10 +274,11 @@ class StageRun:
             idle = IdleSlots(step, "reduce", self.stage.reducers, slots, reduces.longest_seconds)
             self.history.on_phase_ended(idle)
 
-    def _end(self, work: Work, ending: Ending | None, failure: Failure | None = None) -> None:
-        """`ending` is None for a map that never got its turn."""
-        if ending is None or work.is_waiting:
-            self.history.on_never_started()
+    def _end(self, work: Work, ending: Ending, failure: Failure | None = None) -> None:
+        if work.range and ending != "won":
+            self.maps.tasks[work.attempt.index].avoids_ranges = True
+        if work.is_waiting:
+            self.history.on_never_started(work)
         else:
             self.history.on_end(work, ending, failure)
         self._remove(work)

@@ -22,7 +22,8 @@ class ScheduledTask:
     charge: int = 0
     failed_on: tuple[str, ...] = ()
     losses: tuple[str, ...] = ()  # the attempts that nodes were lost under
-    was_in_lost_range: bool = False  # so it may be what killed the node, and gets no range again
+    # It was in a range that broke off. It may be the cause, and must not take others with it again.
+    avoids_ranges: bool = False
     damaged_outputs: int = 0
     unanswered_since: float | None = None  # when a store first did not answer it
 

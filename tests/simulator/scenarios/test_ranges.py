@@ -1,5 +1,7 @@
 """Scenarios of many cheap maps: ranges, few workers for tiny inputs, and joined parts."""
 
+from collections import Counter
+
 import pytest
 
 from peermr_protocol import timing
@@ -101,6 +103,35 @@ def test_only_the_map_that_fails_is_blamed(world, mishap):
     assert (status.state, status.failure.task) == ("failed", "map-20")
     assert len(started(world, index=20)) == status.attempts.failed
     assert mishap == "die" or repeated(started(world)) == ["map-20"]
+
+
+def test_maps_that_went_with_their_worker_know_that_they_run_again(world):
+    world.start_cluster(1, slots=1)
+    status = outcome(
+        world, world.submit(JobPlan(40, mishap=first_try_of("map-20", "die"), **QUICK))
+    )
+    runs = Counter(s.attempt.index for s in started(world, "map"))
+    assert runs[19] == 2
+    for index, count in runs.items():
+        assert [s.attempt.number for s in started(world, "map", index=index)] == [*range(count)]
+    assert status.attempts.started == len(started(world))
+
+
+def test_a_slow_map_is_stopped_only_once_for_those_that_it_holds_back(world):
+    world.start_cluster(2, slots=1)
+
+    def holds_the_gil(machine, attempt):  # the simulator delivers nothing after every fourth map
+        sleep(10.0 * (attempt.task == "map-21"))
+
+    status = outcome(world, world.submit(JobPlan(40, mishap=holds_the_gil, **QUICK)))
+    assert status.state == "succeeded"
+    assert len(started(world, "map", index=21)) <= 3  # the third is its own backup
+
+
+def test_maps_that_are_given_back_count_once_among_the_local_ones(world):
+    world.start_cluster(4, slots=1)
+    plan = JobPlan(40, task_seconds=0.5, split_bytes=100, input_visible=False)
+    assert outcome(world, world.submit(plan)).attempts.block_maps == 40
 
 
 def test_a_map_that_kills_its_node_is_found_in_its_range(world):

@@ -93,10 +93,10 @@ class Assignment:
     def with_logs(self, result: TaskResult) -> TaskResult:
         """Close the logs of the attempts that the result ends, and note in it what they hold."""
         count = len(result.maps) if isinstance(result, MapOutput) else 1
-        lines = self._close_logs(self._open[:count], failed=isinstance(result, Failure))
+        tails = self._close_logs(self._open[:count], failed=isinstance(result, Failure))
         if isinstance(result, Failure):
-            return replace(result, log_tail=lines, task=self.first.task)
-        return replace(result, printed=bool(lines))
+            return replace(result, log_tail="".join(tails), task=self.first.task)
+        return replace(result, printed=len(tails) if isinstance(result, MapOutput) else bool(tails))
 
     def close(self) -> None:
         self._close_logs(self._open, failed=True)
@@ -126,11 +126,11 @@ class Assignment:
             self._close_logs(returned, failed=False)
             self._feed(MapsReturned(tuple(order.attempt.id for order in returned)))
 
-    def _close_logs(self, orders: list[Order], *, failed: bool) -> str:
-        """Returns the last lines of the last that has any."""
-        lines = ""
+    def _close_logs(self, orders: list[Order], *, failed: bool) -> list[str]:
+        """Returns the last lines of each that has any."""
+        tails = []
         for order in orders if self._open_logs else ():
             if log := self._open_logs.pop(order.attempt.id, None):
                 log.close(failed=failed)
-                lines = log.last_lines() or lines
-        return lines
+                tails.append(log.last_lines())
+        return list(filter(None, tails))
