@@ -67,7 +67,7 @@ class MemoryDisk(SimulatedStore):
         self._operate("remove", path, unlink)
         return True
 
-    def make_folder(self, path):
+    def make_folder(self, path, private=False):
         self._operate("make_folder", path, lambda: self._add(path, {}))
 
     def link(self, source, target):

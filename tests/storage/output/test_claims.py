@@ -424,3 +424,14 @@ def test_a_client_waits_for_an_output_that_it_does_not_see_yet_but_not_for_a_del
     store.conclude(success(store, b"new"))
     shutil.rmtree(out)
     assert shows_output(store.claim)
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o700), (0o002, 0o770)], ids=oct)
+def test_only_those_who_may_write_to_staging_can_read_it(out, umask, mode):
+    before = os.umask(umask)
+    try:
+        claim_output(out)
+    finally:
+        os.umask(before)
+    (staging,) = out.parent.rglob("*.staging")
+    assert stat.S_IMODE(staging.stat().st_mode) == mode

@@ -76,13 +76,14 @@ class FolderOutput(OutputStore):
         return self._listing() is not None
 
     def _make_staging(self) -> None:
-        self._make_folders(self._staging)
+        # It may hold a copy of an input, which is not for everyone who may read the output.
+        self._make_folders(self._staging, private=True)
 
-    def _make_folders(self, path: str) -> None:
+    def _make_folders(self, path: str, *, private: bool = False) -> None:
         if self._store.size(path) is None:
             self._make_folders(posixpath.dirname(path))
             with contextlib.suppress(FileExistsError):
-                self._store.make_folder(path)
+                self._store.make_folder(path, private=private)
 
     def _has_staging(self) -> bool:
         return self._store.size(self._staging) is not None

@@ -90,8 +90,10 @@ class LocalDisk:
     def open(self, path: str, size: int) -> BinaryIO:
         return open(path, "rb")
 
-    def make_folder(self, path: str) -> None:
-        os.mkdir(path)
+    def make_folder(self, path: str, *, private: bool = False) -> None:
+        beside = os.stat(os.path.dirname(path)).st_mode if private else 0o777
+        group, others = beside & stat.S_IWGRP and 0o070, beside & stat.S_IWOTH and 0o007
+        os.mkdir(path, 0o700 | group | others)
 
     def link(self, source: str, target: str) -> None:
         try:

@@ -61,7 +61,8 @@ class Store(Protocol):
 class Disk(Store, Protocol):
     """What only a file system can do."""
 
-    def make_folder(self, path: str) -> None: ...
+    def make_folder(self, path: str, *, private: bool = False) -> None:
+        """Only those who may write beside a `private` folder can look into it."""
 
     def link(self, source: str, target: str) -> None: ...
 
