@@ -161,3 +161,30 @@ def test_damage_is_reported_as_without_a_copy(path):
     for maps in (1, 8):
         with pytest.raises(InputError, match=f"{path}: the {codec.name} data is cut short"):
             read_files({path: data[:-9]}, maps=maps)
+
+
+def test_a_worker_keeps_the_copies_of_one_input_apart():
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("a.csv", b"a,b\n" + b"1,2\n" * 99)
+        with pytest.warns(UserWarning, match="Duplicate"):
+            archive.writestr("a.csv", b"c,d\n" + b"3,4\n" * 99)
+    numbers = [random.Random(n).randbytes(1 << 14 + n // 100) for n in range(200)]
+    pq.write_table(pa.table({"n": numbers}), table := io.BytesIO(), row_group_size=100)
+    for path, data, format in [("/in.zip", file, "csv"), ("/in", table, "parquet")]:
+        files = {path: data.getvalue()}
+        assert len(divide(files, format, 40)[2]) == 2
+        assert read_files(files, format, 40) == read_files(files, format, 1)
+
+
+@pytest.mark.parametrize("path", ["/in.xz", "/in.zip"])
+def test_an_input_whose_copy_grows_too_large_is_left_to_one_map(monkeypatch, path):
+    monkeypatch.setattr(copies, "ALWAYS_COPIED_BYTES", 0)
+    monkeypatch.setattr(copies, "CHUNK_BYTES", 1000)
+    text = b"\n".join(LINES[:50] * 999)
+    data = zipped({"a": text, "b": text}) if path == "/in.zip" else compressed(text, CODECS[2])
+    files = {path: data}
+    parts = scan_files(files, *divide(files, maps=8))
+    assert sum(map(len, parts)) < (copies.MAX_GROWTH + 1) * len(data)
+    tasks = read_tasks(files, maps=8)
+    assert [record for task in tasks for record in task] == read_files(files)
+    assert sum(map(bool, tasks)) == len(parts)

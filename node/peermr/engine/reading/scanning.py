@@ -7,9 +7,10 @@ from peermr.engine.position import Position
 from peermr.engine.task import Workspace
 from peermr.engine.task_inputs import described_sources
 from peermr.formats import registry
-from peermr.formats.scans.scanning import scan
+from peermr.formats.scans.scanning import NoCopy, scan
 from peermr.notes import taking_notes
 from peermr.storage.input.sources import open_source
+from peermr.storage.store_errors import StoreFull
 from peermr_protocol.records.attempts import Failure, Order, Receipt, Tally
 from peermr_protocol.records.spec import JobSpec
 
@@ -25,11 +26,16 @@ def run_scan(spec: JobSpec, workspace: Workspace, order: Order) -> Receipt | Fai
             with open_source(source, workspace.block_path) as file:
                 stored = described_sources(spec).describe(source, file)
                 splits = (split for splits in spec.splits for split in splits)
-                scan(registry.input_format(source.format), stored, scanned, splits, writer.write)
+                format = registry.input_format(source.format)
+                if isinstance(scan(format, stored, scanned, splits, writer.write), NoCopy):
+                    notes.clear()  # a map will count them
             part = writer.finish(0)
         seconds = time.monotonic() - started
         receipt = Receipt(attempt, "", part, Tally(notes=notes), Tally(), seconds, time.time())
         staging.add_receipt(receipt)
+    except StoreFull as error:
+        advice = f"the job first unpacks {source.label} there, unless you pass -m 1"
+        return StoreFull(f"{error} ({advice})").failure(attempt.task)
     except Exception as error:
         return failure_of(error, position, workspace.scratch, attempt.task)
     return receipt

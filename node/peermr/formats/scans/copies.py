@@ -42,6 +42,9 @@ LISTED_FILES = 256
 # Up to this size, maps get equally many lines, so that a few slow records get a map each.
 SMALL_COPY_BYTES = 256 << 10
 MARK_BYTES = 4 << 20
+# A copy may take the larger of these. That of usual text is 2 to 6 times its compressed size.
+ALWAYS_COPIED_BYTES = 1 << 30
+MAX_GROWTH = 16
 # Compressing is as slow as unpacking, so it goes on beside that.
 _THREADS = 3
 _PENDING_CHUNKS = 16
@@ -70,17 +73,21 @@ class Copy(msgspec.Struct, tag=True):
     starts: list[int]  # in a small copy, the places at which a line or a whole file begins
 
 
+class CopyTooLarge(Exception):
+    pass
+
+
 @contextmanager
-def copy_writer(write: Write) -> Iterator["CopyWriter"]:
+def copy_writer(write: Write, stored_bytes: int) -> Iterator["CopyWriter"]:
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(_THREADS) as pool:
-        yield CopyWriter(write, pool)
+        yield CopyWriter(write, pool, max(ALWAYS_COPIED_BYTES, MAX_GROWTH * stored_bytes))
 
 
 class CopyWriter:
-    def __init__(self, write: Write, pool: "Executor") -> None:
-        self._write, self._pool = write, pool
+    def __init__(self, write: Write, pool: "Executor", most_bytes: int) -> None:
+        self._write, self._pool, self._most_bytes = write, pool, most_bytes
         self._copy = Copy(0, bytearray(), [], [])
         self._written = self._content_bytes = 0
         self._held = bytearray()
@@ -173,7 +180,8 @@ class CopyWriter:
         self._listed = []
 
     def _write_chunk(self, chunk: tuple[bytes, bytes]) -> int:
-        offset = self._written
+        if (offset := self._written) + sum(map(len, chunk)) > self._most_bytes:
+            raise CopyTooLarge
         for piece in chunk:
             self._write(piece)
             self._written += len(piece)
@@ -200,13 +208,16 @@ def _marks(given: InputFile, quotes: Quotes, size: int) -> list[Mark]:
 class CopyReader:
     """`stored` describes the input, and has the copy's part for its file."""
 
-    def __init__(self, copy: Copy, stored: InputFile, open_input: Callable[[], InputFile]) -> None:
-        self._copy, self._stored, self._open_input = copy, stored, open_input
+    def __init__(
+        self, copy: Copy, scanned: range, stored: InputFile, open_input: Callable[[], InputFile]
+    ) -> None:
+        self._copy, self._scanned = copy, scanned
+        self._stored, self._open_input = stored, open_input
         self._chunk, self._chunk_number = b"", -1
 
-    def place_at(self, offset: int, scanned: range) -> int:
+    def place_at(self, offset: int) -> int:
         """The place that an offset in the input stands for."""
-        copy, share = self._copy, offset - scanned.start
+        copy, scanned, share = self._copy, self._scanned, offset - self._scanned.start
         if not copy.starts or share in (0, len(scanned)):
             return share * copy.places // len(scanned)
         nearest = (2 * share * len(copy.starts) + len(scanned)) // (2 * len(scanned))
@@ -220,8 +231,8 @@ class CopyReader:
                 yield Unpacked(self._open(file, {}))
             elif file.can_cut and start < end:
                 kept = self._stored.kept
-                if kept.get("file", ())[:2] != (file.path, file.place):
-                    kept["file"] = file.path, file.place, {}
+                if kept.get("file", ())[:2] != (self._scanned, file.place):
+                    kept["file"] = self._scanned, file.place, {}
                 given = self._open(file, kept["file"][2])
                 yield whole_records(format_of(given, format), given, start, end, file.marks)
 

@@ -1,14 +1,14 @@
 """A scan of a range of an input, and reading a split with what the scans have found.
 
 A packed input is copied (copies.py), and so is a large row group once it is decoded. In a CSV file,
-the quotes are followed (quoted.py). The part of a scan ends with a chunk that holds a `Copy` or
-`Crossings` in msgpack, and then its size.
+the quotes are followed (quoted.py). The part of a scan ends with a chunk that holds its `Findings`
+in msgpack, and then its size.
 """
 
 import io
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache
 from itertools import chain, pairwise
 from typing import Any, BinaryIO, NamedTuple
@@ -19,7 +19,7 @@ from peermr.core.rules import CorruptData
 from peermr.errors import InputError
 from peermr.formats.chunks import make_chunk, read_chunk, read_sealed, seal, sealed_size
 from peermr.formats.interface import InputFile, InputFormat, Write
-from peermr.formats.scans.copies import Copy, CopyReader, copy_writer
+from peermr.formats.scans.copies import Copy, CopyReader, CopyTooLarge, copy_writer
 from peermr.formats.scans.quoted import EITHER, Mark, follow_range, whole_records
 from peermr.formats.unpacking.files import Unpacked, format_of, unpack
 from peermr_protocol.records.spec import Split
@@ -35,6 +35,13 @@ class Crossings(msgspec.Struct, tag=True):
     ends: list[tuple[int, tuple[bool, ...]]]
 
 
+class NoCopy(msgspec.Struct, tag=True):
+    """The copy grew past its limit. So the first split stands for all that was scanned."""
+
+
+Findings = Copy | Crossings | NoCopy
+
+
 class Scan(NamedTuple):
     """A finished scan of the input that a split is from."""
 
@@ -45,19 +52,19 @@ class Scan(NamedTuple):
 
 def scan(
     format: InputFormat, stored: InputFile, scanned: Split, splits: Iterable[Split], write: Write
-) -> None:
+) -> Findings:
     """Write the part for those of the job's `splits` that lie in the `scanned` one."""
     files = unpack(format, stored, scanned.start, scanned.end)
     first = next(files, None)
     is_plain = first is not None and first.given.file is stored.file and stored.seeks_cheaply
-    found: Copy | Crossings
+    found: Findings = NoCopy()
     if first and is_plain and (quotes := format_of(first.given, format).quotes(first.given)):
         starts = {split.start for split in splits if split.source == scanned.source}
         borders = [*sorted(at for at in starts if scanned.start <= at < scanned.end), scanned.end]
         ends = [(b, follow_range(first.given, quotes, a, b, EITHER)) for a, b in pairwise(borders)]
         found = Crossings(ends)
     else:
-        with copy_writer(write) as writer:
+        with suppress(CopyTooLarge), copy_writer(write, scanned.end - scanned.start) as writer:
             for given, start, end in chain([first] if first else [], files):
                 if is_plain:
                     writer.add_decoded(format_of(given, format), given, start, end)
@@ -66,6 +73,7 @@ def scan(
             found = writer.finish()
     chunk = b"".join(make_chunk(msgspec.msgpack.encode(found)))
     write(chunk + seal(_END.pack(len(chunk))))
+    return found
 
 
 @contextmanager
@@ -86,10 +94,14 @@ def files_of_split(
     if own and isinstance(found, Copy):
         with _checked(own) as part, ExitStack() as stack:
             stored = cache(lambda: describe(stack.enter_context(open_input())))
-            reader = CopyReader(found, describe(part), stored)
-            low, high = (reader.place_at(at, own.scanned) for at in (split.start, split.stop))
-            yield reader.files(format, low, high)
+            reader = CopyReader(found, own.scanned, describe(part), stored)
+            yield reader.files(format, reader.place_at(split.start), reader.place_at(split.stop))
         return
+    if own and isinstance(found, NoCopy):
+        if split.start > own.scanned.start:
+            yield iter(())
+            return
+        split, own = own.scanned, None
     if own and ("marks" not in kept or kept["marks"][-1][0] < split.stop):
         kept["marks"] = _marks(scans[: scans.index(own) + 1], kept)
     with open_input() as file:
@@ -110,13 +122,13 @@ def _marks(scans: Sequence[Scan], kept: dict[str, Any]) -> list[Mark]:
     return marks
 
 
-def _findings(scan: Scan, kept: dict[str, Any]) -> Copy | Crossings:
-    found: dict[str, Copy | Crossings] = kept.setdefault("scans", {})
+def _findings(scan: Scan, kept: dict[str, Any]) -> Findings:
+    found: dict[str, Findings] = kept.setdefault("scans", {})
     if scan.name not in found:
         with _checked(scan) as file:
             end = file.seek(max(file.seek(0, io.SEEK_END) - sealed_size(_END), 0))
             file.seek(end - read_sealed(file, _END)[0])
-            found[scan.name] = msgspec.msgpack.decode(read_chunk(file), type=Copy | Crossings)
+            found[scan.name] = msgspec.msgpack.decode(read_chunk(file), type=Findings)
     return found[scan.name]
 
 
