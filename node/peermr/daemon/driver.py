@@ -23,6 +23,7 @@ from peermr.daemon.data.ledger_files import LedgerFiles
 from peermr.daemon.logs.capture import LogFolder
 from peermr.daemon.open_links import OpenLinks
 from peermr.daemon.previews import Previews
+from peermr.daemon.relay import Relay
 from peermr.daemon.server import Server
 from peermr.daemon.shuffle.fetcher import RegionFetcher
 from peermr.daemon.workers.fork_control import ServerProcess
@@ -119,6 +120,7 @@ class Driver:
             kept=self._kept,
             logs=self._logs,
             remote=remote,
+            relay=Relay(remote, lambda: self._node.peers),
             disk=disk,
             removals=removals,
             stores=stores,

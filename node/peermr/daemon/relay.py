@@ -1,6 +1,7 @@
 """Passing a client's requests on to the other nodes, if it can reach only this one."""
 
 import asyncio
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 import aiohttp
@@ -15,11 +16,14 @@ _Socket = aiohttp.ClientWebSocketResponse | web.WebSocketResponse
 
 
 class Relay:
-    def __init__(self, remote: Remote) -> None:
+    def __init__(self, remote: Remote, peers: Callable[[], Collection[str]]) -> None:
         self._remote = remote
+        self._peers = peers
 
     async def serve(self, request: web.Request) -> web.StreamResponse:
         node, path = request.match_info["node"], request.match_info["path"]
+        if node not in self._peers():
+            return web.Response(status=503, text="it is not one of the cluster's living nodes")
         if request.transport is not None:
             watch_socket(request.transport.get_extra_info("socket"))
         near = (

@@ -46,6 +46,7 @@ class Server:
         kept: KeptWork,
         logs: LogFolder,
         remote: Remote,
+        relay: Relay,
         disk: Threads,
         removals: Threads,
         stores: Threads,
@@ -70,7 +71,7 @@ class Server:
         self.app = web.Application(client_max_size=wire.MAX_MESSAGE_BYTES)
         self.app.router.add_get(routes.LINK_PATH, self._link)
         self.app.router.add_get(routes.HOLD_PATH, Clients(pool, blocks).serve)
-        self.app.router.add_route("*", RELAY_PATH + "/{path:.+}", Relay(remote).serve)
+        self.app.router.add_route("*", RELAY_PATH + "/{path:.+}", relay.serve)
         self.app.router.add_post(routes.GetRegions.path, self._regions)
         self.app.router.add_post(routes.GetBlock.path, self._block)
         for kind, answer in answers.items():
