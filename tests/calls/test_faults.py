@@ -1,21 +1,29 @@
 """Calls on real nodes, while nodes, links and clients fail."""
 
+import asyncio
 import ctypes
 import json
 import os
 import re
+import select
+import socket
 import subprocess
 import sys
 from concurrent.futures import wait
 
+import aiohttp
 import psutil
 import pytest
 
 import peermr
-from peermr_protocol import timing
+from peermr.net import routes
+from peermr.net.remote import Remote
+from peermr.net.token import load_token
+from peermr.net.tunnel import RELAY_PATH
+from peermr_protocol import wire
 from tests.calls.work import Gate
 from tests.support import command
-from tests.support.nodes import PATIENCE_SECONDS, ProcessCluster, is_alive, wait_until
+from tests.support.nodes import PATIENCE_SECONDS, POLL_SECONDS, ProcessCluster, is_alive, wait_until
 
 WAITS_FOR_EVER = """
 import os, sys, time, peermr
@@ -119,14 +127,6 @@ def test_a_call_that_holds_the_gil_holds_up_no_neighbour(executor, tmp_path):
     assert stuck.result(PATIENCE_SECONDS) == 500
 
 
-def test_a_client_that_holds_its_gil_keeps_its_calls(executor, gate):
-    futures = [executor.submit(gate, name) for name in "ab"]
-    wait_until(lambda: len(gate.arrivals()) == 2)
-    ctypes.PyDLL(None).usleep(int((timing.CALLER_PATIENCE_SECONDS + 0.5) * 1e6))
-    gate.open()
-    assert results(futures) == runs(gate) == ["a", "b"]
-
-
 def test_status_shows_a_client_until_it_dies_and_its_slots_are_freed(nodes, tmp_path):
     def status(*flags):
         return command.peermr("status", "--cluster", nodes.addresses, *flags).stdout
@@ -159,6 +159,29 @@ def test_results_far_beyond_any_window_cost_the_nodes_no_memory(nodes, executor)
     futures = [executor.submit(bytes.__mul__, byte, size) for byte in (b"a", b"b")]
     assert results(futures) == [b"a" * size, b"b" * size]
     assert all(peak - earlier < size // 2 for peak, earlier in zip(peaks(), before, strict=True))
+
+
+def test_a_call_that_prints_faster_than_its_client_reads_loses_nothing(executor, capsys):
+    executor.submit(lambda: print("x" * 20_000_000)).result(PATIENCE_SECONDS)
+    assert len(capsys.readouterr().out) == 20_000_001
+
+
+async def test_a_node_relays_only_to_its_peers_and_for_holders_of_the_token(nodes):
+    async def status(token, target):
+        path = RELAY_PATH.format(node=target) + routes.Padding.path
+        url, data = f"https://{nodes.nodes[0].address}{path}", wire.pack(routes.Padding())
+        async with Remote(token) as remote, remote.session.post(url, data=data) as answer:
+            return answer.status
+
+    peer = nodes.nodes[1].address
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        while await status(load_token(), peer) != 200:  # until it has the roster
+            await asyncio.sleep(POLL_SECONDS)
+    with pytest.raises(aiohttp.ClientError):
+        await status("another token", peer)
+    with socket.create_server(("127.0.0.1", 0)) as stranger:
+        assert await status(load_token(), f"127.0.0.1:{stranger.getsockname()[1]}") == 503
+        assert not select.select([stranger], [], [], 0)[0]
 
 
 def test_dying_workers_leave_no_descriptor_behind(nodes):

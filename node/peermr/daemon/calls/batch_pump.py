@@ -14,8 +14,7 @@ from peermr_protocol import events, timing
 from peermr_protocol.records.attempts import Failure
 from peermr_protocol.records.calls import Batch
 
-_MAX_PRINTED_BYTES = 4 << 20  # that wait for a slow client
-_LEFT_OUT = b"\n[peermr: left out %d bytes that calls printed faster than their client read]\n"
+_MAX_PRINTED_BYTES = 1 << 20  # that wait for the client. Then the worker waits too
 _MESSAGE_BYTES = timing.CALL_MESSAGE_BYTES
 
 Feed = Callable[[events.Event], None]
@@ -33,7 +32,6 @@ class BatchPump:
         self._awaits_room = self._awaits_output = False
         self._output = bytearray()
         self._printed = bytearray()
-        self._left_out_bytes = 0
         self._kept: int | None = None  # to be told
         self._may_send = asyncio.Event()
         self._may_send.set()
@@ -42,7 +40,7 @@ class BatchPump:
 
     @property
     def _has_news(self) -> bool:
-        return bool(self._output or self._printed or self._left_out_bytes or self._kept)
+        return bool(self._output or self._printed or self._kept)
 
     def connect(self, pipes: NodePipes, worker: WorkerProcess) -> None:
         self._connected, self.has_begun, self._began_at = (pipes, worker), True, time.monotonic()
@@ -54,10 +52,12 @@ class BatchPump:
 
     def disconnect(self) -> None:
         assert self._connected is not None
-        pipes = self._connected[0]
+        pipes, worker = self._connected
         self._stop_looking()
+        worker.read_output()
         if self._late is not None:
             self._late.cancel()
+            pipes.take_tickets()  # a client may have counted its calls wrongly
         if self._awaits_room:
             self._loop.remove_writer(pipes.input)
         while self._read_output(pipes) == _MESSAGE_BYTES:
@@ -80,10 +80,9 @@ class BatchPump:
             self._write_input()
 
     def add_printed(self, data: bytes) -> None:
-        if self._left_out_bytes or len(self._printed) + len(data) > _MAX_PRINTED_BYTES:
-            self._left_out_bytes += len(data)
-        else:
-            self._printed += data
+        self._printed += data
+        if len(self._printed) >= _MAX_PRINTED_BYTES and self._connected is not None:
+            self._connected[1].hold_output()
         self._look_soon()
 
     def pause(self, is_paused: bool) -> None:
@@ -101,8 +100,11 @@ class BatchPump:
         self._stop_looking()
         if not self._may_send.is_set():
             return
-        is_open = bool(self._output) or self._read_output(pipes) != 0
-        worker.flush_output()  # all that was printed before those results
+        is_open = True
+        if not (self._output or self._printed):
+            is_open = self._read_output(pipes) != 0
+            worker.read_output()
+            worker.flush_output()  # all that was printed before those results
         if self._has_news:
             self._look_soon()
             while self._may_send.is_set() and self._has_news:
@@ -115,9 +117,6 @@ class BatchPump:
         self, seconds: float, *, is_last: bool = False, failure: Failure | None = None
     ) -> None:
         printed = _take(self._printed)
-        if self._left_out_bytes and not self._printed:
-            printed += _LEFT_OUT % self._left_out_bytes
-            self._left_out_bytes = 0
         data = b"" if self._printed else _take(self._output)
         kept, self._kept = self._kept, None
         self._feed(
