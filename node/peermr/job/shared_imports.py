@@ -2,37 +2,37 @@
 
 Each fork must be as if it had done the imports itself. So they may leave nothing that a fork loses
 (a thread, a timer, a child) or that forks would share (an open file or socket, shared memory, a
-random name). CUDA, and every lock between processes, show as one of those. This needs Linux.
+random number, a pid). CUDA, and every lock between processes, show as one of those. This needs
+Linux.
 """
 
 import gc
 import importlib
 import os
 import random
+import re
 import signal
 import sys
-import tempfile
 from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import ExitStack, chdir, contextmanager, suppress
-from pathlib import Path
-from types import FrameType
+from contextlib import chdir, contextmanager, suppress
+from pathlib import Path, PurePath
+from traceback import walk_stack
 from typing import Any
 
 from peermr.job import scopes
 from peermr.job.environment import Environment, applied
 from peermr.job.travel.modules import is_reserved
-from peermr.job.variables.generators import controls, generator_kind
+from peermr.job.variables.generators import controls, generator_kind, shared_generators
 from peermr.storage.files import unique_name
 from peermr.storage.folders import sees_folder
 from peermr_protocol.records.spec import Folder
 
 # Arrow's allocator has this one on some machines, and does without it in a fork.
 _HARMLESS_THREAD = "jemalloc_bg_thd\n"
-_DIFFER_IN_EACH_WORKER = (
-    *((os, "urandom"), (random.SystemRandom, "randbytes")),  # as for a UUID
-    *((tempfile, "mkdtemp"), (tempfile, "mkstemp")),
-    (scopes, "callers_info"),  # `peermr.task()`
-)
+# These draw examples for their docstrings, or name a probe, and never use that again.
+_DISCARDING = ("scipy.stats.", "joblib.")
+
+_unseeded: list[object] = []  # of the libraries in this template, also those that it began with
 
 
 class NotShared(Exception):
@@ -54,16 +54,17 @@ def import_for_forks(
             for name in modules:
                 module, _, last = name.rpartition(".")
                 __import__(module, fromlist=[last]) if module else importlib.import_module(name)
-        generators = watch.unseeded_generators()
+        watch.check_generators()
+        watch.check_pids()
         _try_a_fork()  # first, since a library may end its threads for a fork, as OpenBLAS does
         if left := watch.hindrances | (_held() - before):
             raise NotShared(", ".join(sorted(left)))
+        yield _reseed
 
-        def reseed() -> None:
-            for generator in generators:
-                controls(generator).seed(int.from_bytes(os.urandom(16)))
 
-        yield reseed
+def _reseed() -> None:
+    for generator in _unseeded:
+        controls(generator).seed(int.from_bytes(os.urandom(16)))
 
 
 def _held() -> set[str]:
@@ -115,56 +116,102 @@ class _Watch:
     def __init__(self, own_modules: Container[str]) -> None:
         self.hindrances: set[str] = set()
         self._own_modules = own_modules
-        self._unseeded: dict[int, random.Random] = {}
-        self._entropy: list[int] = []
+        self._earlier = [(g, _next_draw(g)) for g in _unseeded]
+        self._new: dict[int, tuple[object, int]] = {}  # unseeded, with their first draws
+        self._entropy: dict[int, str] = {}  # each number, and the library that drew it
+        self._asked_for_pid: set[str] = set()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            for owner, name in _DIFFER_IN_EACH_WORKER:
-                stack.enter_context(_replaced(owner, name, self._hinder))
-            stack.enter_context(_replaced(random, "_urandom", self._draw))
-            stack.enter_context(_replaced(random.Random, "seed", self._seed))
+        with (
+            _replaced(os, "urandom", self._hinder),  # as for a UUID
+            _replaced(scopes, "callers_info", self._hinder),  # `peermr.task()`
+            _replaced(os, "getpid", self._give_pid),
+            _replaced(random, "_urandom", self._draw),
+            _replaced(random.Random, "seed", self._seed),
+        ):
             sys.meta_path.insert(0, self)
-            stack.callback(sys.meta_path.remove, self)
-            yield
+            try:
+                yield
+            finally:
+                sys.meta_path.remove(self)
 
     def find_spec(self, name: str, *_: object) -> None:
         if name in self._own_modules:
             self.hindrances.add(f"the job's module {name}")
 
-    def unseeded_generators(self) -> list[object]:
-        """The new generators that began from the system's randomness, and so differ in workers."""
-        found: list[object] = [*self._unseeded.values()]
-        if "numpy.random" in sys.modules:
-            new = gc.get_objects()  # all earlier ones are frozen
-            kinds = {id(kind): kind for kind in map(type, new)}  # not all are hashable
-            wanted = {number for number, kind in kinds.items() if generator_kind(kind)}
-            for each in (each for each in new if id(type(each)) in wanted):
-                entropy = getattr(getattr(each, "seed_seq", None), "entropy", None)
-                if type(entropy) is int and entropy in self._entropy:
-                    found.append(each)
-        return found
+    def check_generators(self) -> None:
+        """Imports may make unseeded generators, which each fork seeds anew, but draw from none."""
+        drawn = {number for number, by in self._entropy.items() if not by.startswith(_DISCARDING)}
+        overwritten = 0
+        shared = getattr(shared_generators().get("numpy.random"), "_bit_generator", None)
+        for each in _new_bit_generators():
+            if each.seed_seq is None:  # `RandomState(7)` draws before it seeds
+                overwritten += 1
+            elif type(entropy := each.seed_seq.entropy) is int and entropy in self._entropy:
+                drawn.discard(entropy)
+                if each is not shared:  # which each job seeds
+                    self._new[id(each)] = each, _next_draw(type(each)(each.seed_seq))
+        firsts = (*self._earlier, *self._new.values())
+        if len(drawn) > overwritten or any(_next_draw(each) != first for each, first in firsts):
+            self.hindrances.add("a random number")
+        _unseeded.extend(generator for generator, _ in self._new.values())
 
-    def _hinder(self, make: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and frame.f_code.co_name != "<module>":
-            frame = frame.f_back
-        if frame is not None and not is_reserved(module := frame.f_globals.get("__name__", "")):
+    def check_pids(self) -> None:
+        """Many ask for the pid only to notice a fork. Others keep it, or a name that holds it."""
+        for module in self._asked_for_pid & sys.modules.keys():
+            values = (*vars(sys.modules[module]).values(), *os.environ.values())
+            texts = (str(each) for each in values if issubclass(type(each), int | str | PurePath))
+            if any(str(os.getpid()) in re.findall(r"\d+", text) for text in texts):
+                self.hindrances.add(f"the pid in {module}")
+
+    def _hinder(self, make: Callable[..., Any], *arguments: Any) -> Any:
+        if module := _importing_library():
             self.hindrances.add(f"{make.__name__} in {module}")
-        return make(*arguments, **keywords)
+        return make(*arguments)
+
+    def _give_pid(self, getpid: Callable[[], int]) -> int:
+        module, caller = _importing_library(), sys._getframe(2).f_globals.get("__name__")
+        if not (module.startswith(_DISCARDING) or is_reserved(str(caller))):
+            self._asked_for_pid.add(module)
+        return getpid()
 
     def _draw(self, urandom: Callable[[int], bytes], size: int) -> bytes:
-        self._entropy.append(int.from_bytes(drawn := urandom(size)))
+        drawn = urandom(size)
+        if module := _importing_library():
+            self._entropy[int.from_bytes(drawn)] = module
         return drawn
 
     def _seed(
         self, seed: Callable[..., None], generator: random.Random, a: Any = None, version: int = 2
     ) -> None:
-        self._unseeded.pop(id(generator), None)
-        if a is None and generator_kind(type(generator)):
-            self._unseeded[id(generator)] = generator
         seed(generator, a, version)
+        self._new.pop(id(generator), None)
+        # To find the temp folder, Python tries a file of a random name there.
+        callers = (frame.f_code.co_name for frame, _ in walk_stack(sys._getframe()))
+        is_probe = "gettempdir" in callers or _importing_library().startswith(_DISCARDING)
+        if a is None and generator_kind(type(generator)) and not is_probe:
+            self._new[id(generator)] = generator, _next_draw(generator)
+
+
+def _new_bit_generators() -> list[Any]:
+    """Each of NumPy's generators has one. The collector lists none from before the last freeze."""
+    kind = getattr(sys.modules.get("numpy.random"), "BitGenerator", None)
+    return [each for each in gc.get_objects() if issubclass(type(each), kind)] if kind else []
+
+
+def _next_draw(generator: object) -> int:
+    state = (each := controls(generator)).get()
+    drawn = each.draw()
+    each.set(state)
+    return drawn
+
+
+def _importing_library() -> str:
+    """The innermost module whose top level is running, unless it is Python's or peermr's."""
+    tops = (frame for frame, _ in walk_stack(sys._getframe()) if frame.f_code.co_name == "<module>")
+    module = next((str(frame.f_globals.get("__name__")) for frame in tops), "__main__")
+    return "" if is_reserved(module) else module
 
 
 @contextmanager

@@ -26,9 +26,9 @@ def mapper(offset, line):
     yield os.getpid(), {expression}
 """
 LIBRARY = """
-import os, sys
-IMPORTER = os.getpid()
-IS_ON_A_NODE = not sys.flags.hash_randomization
+import os
+IMPORTER = int(os.readlink("/proc/self"))  # `os.getpid` would keep it from being shared
+IS_ON_A_NODE = "PYTHONHASHSEED" in os.environ
 """
 
 
@@ -112,6 +112,11 @@ UNSAFE = {
     "child": "import subprocess\nCHILD = IS_ON_A_NODE and subprocess.Popen(['sleep', '600'])",
     "timer": "import signal\nIS_ON_A_NODE and signal.alarm(600)",
     "random name": "import uuid\nNAME = uuid.uuid4()",
+    "pid": "SCRATCH = f'/tmp/scratch-{os.getpid()}'",
+    "secret": "import secrets\nSALT = secrets.randbits(128)",
+    "own generator": "import random\nSALT = random.Random().random()",
+    "own NumPy generator": "import numpy\nSALT = (G := numpy.random.default_rng()).random()",
+    "temp file": "import tempfile\ntempfile.NamedTemporaryFile().close()",
     "temp folder": "import tempfile\nos.rmdir(tempfile.mkdtemp())",
     "fork that fails": "os.register_at_fork(after_in_child=lambda: IS_ON_A_NODE and os._exit(1))",
     "slot": "import peermr\nSLOT = peermr.task().slot",
@@ -128,11 +133,12 @@ def test_each_worker_imports_what_is_not_safe_in_a_fork_but_shares_what_came_bef
 
 def test_a_librarys_generators_differ_between_workers_unless_it_seeded_them(bench):
     text = """
-        import random, numpy
+        import random, numpy, tempfile
+        tempfile.gettempdir()
         FREE = [random.Random(), numpy.random.default_rng(), numpy.random.RandomState()]
         SEEDED = [random.Random(7), numpy.random.default_rng(2**127), numpy.random.RandomState(7)]
         """
-    top = f"import {bench.library(text)} as a\n"
+    top = f"import {bench.library(text)} as a\nimport {bench.library()}\n"
     top += "DRAWN = [float(each.random()) for each in a.FREE + a.SEEDED]\n"
     found = bench.run(top, "(a.IMPORTER, *DRAWN)")
     assert [len(set(each)) for each in zip(*found.values(), strict=True)] == [1, 3, 3, 3, 1, 1, 1]
@@ -197,16 +203,18 @@ def test_a_function_shares_the_libraries_that_it_uses(bench):
     assert is_shared(dict(bench.cluster.map(importer, range(3), env={"NO_WARM_WORKER": "yes"})))
 
 
-@pytest.mark.parametrize("library", ["pandas", "sklearn.ensemble"])
+@pytest.mark.parametrize("library", ["pandas", "sklearn.ensemble", "s3fs"])
 def test_the_common_libraries_are_found_safe(bench, library):
     top = f"import {library}\nimport {bench.library()} as after\n"
     assert is_shared(bench.run(top, "after.IMPORTER", slots=2))
 
 
 def test_pyarrow_is_imported_once_for_a_parquet_output(bench):
-    parents = "'pyarrow' in open(f'/proc/{os.getppid()}/maps').read()"
-    job = bench.folder / "job.py"
-    job.write_text(f"import os\ndef mapper(key, value):\n    yield None, {{'a': {parents}}}\n")
+    def mapper(key, value):
+        with open(f"/proc/{os.getppid()}/maps") as parents:
+            yield None, {"a": "pyarrow" in parents.read()}
+
+    job = peermr.Job(mapper=mapper)  # a file's first worker may be there before its output is known
     output = bench.folder / "out.parquet"
     result = bench.cluster.run(job, peermr.items([1]), output=output, env={"NO_WARM_WORKER": "1"})
     assert result.to_arrow().to_pylist() == [{"a": True}]
