@@ -1,6 +1,7 @@
 """The previews of jobs that their clients are still importing, which workers load ahead.
 
-A client sends one on a WebSocket, and keeps that open for as long as the job may come.
+A client sends one on a WebSocket, and keeps that open for as long as the job may come. With an
+empty message it says that its import has ended.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ from peermr.net import routes
 from peermr.net.remote import watch_socket
 from peermr_protocol import wire
 
-# If the job has not come this long after its libraries were imported here, it is not only they
+# If the client's import goes on this long after that of its libraries here, it is not only they
 # that are slow. Until then one worker is enough, and the others will have more from a template.
 _OTHERS_SECONDS = 0.05
 _GRACE_SECONDS = 2.0  # a client that detaches has gone before its first task begins
@@ -40,7 +41,8 @@ class Previews:
                 preview: routes.Preview = wire.unpack(message.data, routes.Preview)
                 loading = self._tasks.start(self._load(preview))
                 try:
-                    await socket.receive()
+                    async for _ in socket:
+                        loading.cancel()
                 finally:
                     loading.cancel()
                     self._tasks.start(self._drop(preview.spec.id))

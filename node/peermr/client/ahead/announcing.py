@@ -19,6 +19,7 @@ from peermr.storage.folders import pin_folder
 from peermr_protocol import wire
 
 _SLOW_SECONDS = 0.05  # a shorter import is over before a worker could have begun
+_LOOK_SECONDS = 0.01
 _MAX_PREVIEW_BYTES = 4 << 20
 
 
@@ -78,13 +79,16 @@ async def _announce(
         with suppress(PeermrError, OSError):
             async with connection.remote.open_socket(node, routes.PREVIEW_PATH) as socket:
                 await socket.send_bytes(message)
+                while job.goes_on:  # noqa: ASYNC110 (another process may say so)
+                    await asyncio.sleep(_LOOK_SECONDS)
+                await socket.send_bytes(b"")
                 await socket.receive()  # the node says nothing
 
     with suppress(PeermrError, OSError, SyntaxError, ValueError, TypeError):
         spec = await in_thread(job.preview)
         spec = replace(spec, client=client, sealed_env=seal(job.environment, token, spec.id))
         message = wire.pack(routes.Preview(spec, pin_folder(str(job.path.parent)), job.most_tasks))
-        if len(message) <= _MAX_PREVIEW_BYTES:
+        if len(message) <= _MAX_PREVIEW_BYTES and job.goes_on:
             roster = () if nodes else (await connection.status(NODES)).nodes
             live = [node.address for node in roster if node.alive and node.answers_calls]
             await asyncio.gather(*map(tell, nodes or live))
