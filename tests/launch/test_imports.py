@@ -67,3 +67,19 @@ def test_connect_starts_one_more_interpreter(imports_of):
     interpreters = imports_of(sys.executable, "-c", SCRIPT)
     assert len(interpreters) == 2
     check(interpreters)
+
+
+SEES_ITS_PYTHON = """
+import sys, tempfile
+def mapper(offset, line):
+    yield None, f"{tempfile.gettempdir()} {sys.warnoptions} {sys.getprofile()}"
+"""
+
+
+@pytest.mark.parametrize("flags", ["-P", "-W ignore", "-m cProfile -o /dev/null"])
+def test_a_task_gets_nothing_from_the_commands_own_python(tmp_path, monkeypatch, flags):
+    monkeypatch.setenv("PYTHONHASHSEED", "0")
+    job, source = write(tmp_path / "job.py", SEES_ITS_PYTHON), write(tmp_path / "in.txt", "x\n")
+    command = sys.executable, *flags.split(), "-m", "peermr", "run", job, source, "--slots", "1"
+    done = run([*command, "--env", f"TMPDIR={tmp_path}"], capture_output=True, text=True)
+    assert done.stdout == f"{tmp_path} [] None\n"

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from peermr.cli import is_this_process_the_command, take_the_workers_hash_seed
 from peermr.cli.common import named_addresses
 from peermr.cli.job_flags import (
     COMMAND_OPTIONS,
@@ -26,6 +25,7 @@ from peermr.client.options import Engine, RunOptions, check_options
 from peermr.client.reporting.terminal import say
 from peermr.errors import Refused
 from peermr.formats import registry
+from peermr.interpreter import runs_peermr_alone, take_the_workers_hash_seed
 from peermr.launch.background import live_cluster
 from peermr.launch.embedded import EmbeddedCluster
 
@@ -141,7 +141,7 @@ def _quick_exit() -> Iterator[None]:
                 os._exit(0)
 
     has_succeeded = False
-    if is_this_process_the_command():
+    if runs_peermr_alone():
         atexit.register(leave)
     yield
     has_succeeded = True

@@ -8,8 +8,8 @@ import msgspec
 
 from peermr.daemon.config import NodeConfig
 from peermr.daemon.main import run_node
-from peermr.daemon.workers.fork_control import is_like_a_worker
 from peermr.errors import Refused
+from peermr.interpreter import is_like_a_worker
 
 
 def main() -> int:

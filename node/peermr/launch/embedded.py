@@ -15,13 +15,9 @@ from typing import Self
 
 from peermr.daemon.config import NodeConfig
 from peermr.daemon.forked import Forked
-from peermr.daemon.workers.fork_control import (
-    ServerProcess,
-    fork_fork_server,
-    is_like_a_worker,
-    start_fork_server,
-)
+from peermr.daemon.workers.fork_control import ServerProcess, fork_fork_server, start_fork_server
 from peermr.errors import Refused
+from peermr.interpreter import is_like_a_worker
 from peermr.launch.node_process import address_of, last_words, listen, share_slots, start_node
 from peermr.net.token import TOKEN_VARIABLE, load_token
 from peermr.storage.state_folder import task_log_folder

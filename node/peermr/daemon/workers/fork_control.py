@@ -7,6 +7,7 @@ import socket
 import struct
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
@@ -78,11 +79,6 @@ def start_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerPro
     return ServerProcess(process, ours)
 
 
-def is_like_a_worker() -> bool:
-    """Whether this interpreter runs code as the one that `start_fork_server` starts does."""
-    return not (sys.flags.hash_randomization or sys.flags.optimize)
-
-
 def fork_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerProcess:
     """The same as a fork of this process, which must be like a worker, with no threads or job."""
     # The node and the fork server both need these.
@@ -104,6 +100,7 @@ def fork_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerProc
         os.environ.pop(TOKEN_VARIABLE, None)
         sys.argv[:] = ["-c", str(data_dir)]
         del sys.path[: not sys.flags.safe_path]
+        tempfile.tempdir = None  # a job's TMPDIR may name another
         gc.disable()
         gc.set_threshold(700)  # the command has raised it
         from peermr.daemon.workers.fork_server import main
