@@ -142,6 +142,8 @@ MAX_WINDOW_BYTES = 2 << 20
 UNFIT_SECONDS = 30.0
 # Only the call that was running is charged with a worker's death, whatever the cause.
 MAX_CALL_DEATHS = 4
+# All the calls on a lost node are charged. From here on they take turns, so that only one fails.
+LOSSES_BEFORE_SUSPECT = 8
 # A client looks for another coordinator after this much silence, when the nodes have done so too.
 CALLER_PATIENCE_SECONDS = 4.0
 CALLER_TICK_SECONDS = 0.25

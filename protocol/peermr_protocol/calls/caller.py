@@ -23,6 +23,7 @@ class _Flight:
         self.setup = calls[0].setup
         self.calls = deque(calls)  # those without an answer; the first is the one that runs
         self.answered = 0
+        self.is_cut_off = False  # by a break of the client's link, which its coordinator outlived
         self.unfit: list[tuple[QueuedCall, bytes | str]] = []
         self.stream: StreamEnd[InputBytes] = StreamEnd(window_bytes)
         self.reader = frames.FrameReader()
@@ -61,6 +62,8 @@ class Caller:
         self._numbers = count()
         self._outbox: list[Message] = []
         self._has_link = False
+        self._is_wary = False  # a call may be killing nodes, so one batch is under way at a time
+        self._coordinator: object = None
         self._nodes: frozenset[str] = frozenset()  # those that can be given calls
         self.slots = 0
         self.knows_nodes = False
@@ -102,6 +105,13 @@ class Caller:
     def on_link(self, status: Status) -> None:
         """There is a new link, on which a coordinator has sent this."""
         self._has_link, self._had_slots_at = True, self._now
+        coordinator = (
+            status.ballot,
+            [n.info for n in status.nodes if n.address == status.ballot.node],
+        )
+        for flight in self._flights.values():
+            flight.is_cut_off = coordinator == self._coordinator
+        self._coordinator = coordinator
         self._outbox = [said.Attach(self._client, self._name, tuple(self._flights))]
         self._pulse_at = self._now
         self.on_message(status)
@@ -120,7 +130,7 @@ class Caller:
             self._pulse_at = self._now + timing.HEARTBEAT_SECONDS
             sent = sum(len(flight.calls) for flight in self._flights.values())
             self._outbox += [said.CallCounts(len(self._queue) + sent, self._done), Next()]
-        if self.slots or not (self._has_link and self._queue):
+        if self.slots or not (self._has_link and self.has_calls):
             self._had_slots_at = self._now
         elif self._now - self._had_slots_at > timing.GRACE_SECONDS:
             self.fail_all(lambda: self._error("no node of the cluster has a slot for the call"))
@@ -137,6 +147,7 @@ class Caller:
                     flight.stream.on_taken(taken)
                     self._send_bytes(flight)
                 case said.Resume():
+                    flight.is_cut_off = False
                     self._answer(flight)
                     self._outbox += flight.stream.untaken
                 case said.Lost(_, may_have_run):
@@ -144,7 +155,7 @@ class Caller:
 
     def take_messages(self) -> list[Message]:
         most = timing.BATCHES_PER_SLOT * self.slots if self._has_link else 0
-        while self._queue and len(self._flights) < most:
+        while self._queue and len(self._flights) < (min(most, 1) if self._is_wary else most):
             if calls := self._queue.take_batch(self.slots):
                 self._launch(calls)
         messages, self._outbox = self._outbox, []
@@ -158,6 +169,7 @@ class Caller:
 
     def _launch(self, calls: list[QueuedCall]) -> None:
         first, setup = calls[0], calls[0].setup
+        self._is_wary = _is_suspect(first)
         # It may be only some of its calls that no node can run.
         if self._nodes <= setup.unfit or self._now > setup.unfit_until:
             setup.unfit = frozenset()
@@ -263,7 +275,8 @@ class Caller:
             self._take_back(calls)
             return
         for call in calls:
-            _record(call).losses += 1
+            _record(call).losses += not flight.is_cut_off
+            self._is_wary |= _is_suspect(call)
         if len(calls) == 1 and (losses := _record(calls[0]).losses) >= timing.MAX_LOSSES:
             self._give_up(calls[0], f"the call lost its node {losses} times, and may be the cause")
         else:
@@ -298,6 +311,10 @@ class Caller:
         if call.is_wanted:
             self._done += 1
             self._listener.on_failed(call, error)
+
+
+def _is_suspect(call: QueuedCall) -> bool:
+    return call.record is not None and call.record.losses >= timing.LOSSES_BEFORE_SUSPECT
 
 
 def _record(call: QueuedCall) -> Mishaps:

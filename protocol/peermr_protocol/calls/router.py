@@ -1,6 +1,6 @@
 """The coordinator's part in calls: it gives batches their slots, and passes their bytes on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from peermr_protocol import timing
@@ -50,6 +50,8 @@ class CallRouter:
         self._links: dict[LinkId, AttachedClient] = {}
         self._routes: dict[str, _Route] = {}
         self._is_settled = False
+        self.on_hung_up: Callable[[LinkId], None] = self.on_link_closed
+        """Hears of each link that this closes, for which no `LinkClosed` comes."""
 
     @property
     def links(self) -> list[LinkId]:
@@ -141,7 +143,7 @@ class CallRouter:
             self._attach(link, message)
             return
         if (client := self._links.get(link)) is None:  # it has been given up, and must attach anew
-            self._context.emit(Close(link))
+            self._hang_up(link)
             return
         client.heard_at = self._context.now
         match message:
@@ -168,7 +170,7 @@ class CallRouter:
         if link in self._links:
             raise PeerError("a client attaches once on each link")
         client = self._client(attach.client)
-        self._hang_up(client)
+        self._hang_up(client.link)
         self._links[link] = client
         client.link, client.name, client.has_attached = link, attach.name, True
         client.heard_at, client.sought = self._context.now, dict.fromkeys(attach.batches)
@@ -182,7 +184,8 @@ class CallRouter:
             self._give_up_seeking(client)
 
     def _queue(self, client: AttachedClient, batch: said.Batch) -> None:
-        if batch.client != client.id or batch.id in client.waiting or batch.id in self._routes:
+        waits = any(batch.id in each.waiting for each in self._clients.values())
+        if batch.client != client.id or waits or batch.id in self._routes:
             raise PeerError("a batch that is not new, or not this client's")
         # Behind a batch that any node may run, there is no free slot to look for.
         if all(earlier.avoid for earlier, _ in client.waiting.values()):
@@ -208,9 +211,9 @@ class CallRouter:
     def _return_waiting(self, client: AttachedClient) -> None:
         """The client decides anew about a batch whose last fit node has gone.
 
-        It also gets back many calls that are stuck behind slow ones, so that they can be cancelled.
+        It also gets back many calls that are stuck behind its slow ones, to let them be cancelled.
         """
-        is_stuck = self._context.now - client.moved_at > timing.STUCK_SECONDS
+        is_stuck = client.running and self._context.now - client.moved_at > timing.STUCK_SECONDS
         for id, (batch, _) in list(client.waiting.items()):
             is_homeless = batch.avoid and all(m.address in batch.avoid for m in self._able())
             if is_homeless or (is_stuck and batch.calls > 1):
@@ -234,15 +237,15 @@ class CallRouter:
         client.sought.clear()
 
     def _remove(self, client: AttachedClient) -> None:
-        self._hang_up(client)
+        self._hang_up(client.link)
         for id, route in self._routes_of(client):
             self._drop(id, route)
         del self._clients[client.id]
 
-    def _hang_up(self, client: AttachedClient) -> None:
-        if client.link is not None:
-            self._context.emit(Close(client.link))
-            self.on_link_closed(client.link)
+    def _hang_up(self, link: LinkId | None) -> None:
+        if link is not None:
+            self._context.emit(Close(link))
+            self.on_hung_up(link)
 
     def _client(self, id: str) -> AttachedClient:
         if id not in self._clients:

@@ -38,6 +38,7 @@ class Coordinator:
         self._links = links
         self._scheduler = Scheduler(context)
         self.calls = self._scheduler.calls
+        self.calls.on_hung_up = self.on_client_gone
         self._members: dict[LinkId, Member] = {}
         self._lost: dict[str, NodeInfo] = {}
         self._problems: dict[str, str | None] = {}

@@ -23,6 +23,7 @@ class Member:
     work: dict[str, "Work"] = field(default_factory=dict)
     busy: int = 0
     exclusive: bool = False  # it runs a task that must run alone
+    is_draining: bool = False  # such a task waits for it to be empty
     is_hidden: bool = False  # it can dial, but not be dialled
     stalled_since: float | None = None  # when it said that its disk does not answer
     crawl: messages.Crawl | None = None  # as its last pulse said

@@ -175,7 +175,7 @@ class Placement:
         self.run.add_attempt(self._nodes.gather(member, self._attempt("reduce", task)))
 
     def _start_map(self, member: Member, task: ScheduledTask) -> bool:
-        if task.runs_alone and member.busy:
+        if self._waits_to_be_alone(member, task):
             return False
         tasks = self._range(member, task)
         blocks = list(map(self._locality.main_block, tasks))
@@ -194,7 +194,7 @@ class Placement:
     def _start_reduce(self, work: Work) -> bool:
         run = self.run
         task = run.reduces.tasks[work.attempt.index]
-        if task.runs_alone and work.member.busy:
+        if self._waits_to_be_alone(work.member, task):
             return False
         # An attempt is numbered only when it runs, so that users see 0 for a task's first run.
         work.attempt = replace(work.attempt, number=task.started)
@@ -216,6 +216,13 @@ class Placement:
         work.backup = backup
         member.exclusive = task.runs_alone
         return [work]
+
+    def _waits_to_be_alone(self, member: Member, task: ScheduledTask) -> bool:
+        """One node at a time is emptied for such tasks."""
+        waits = task.runs_alone and member.busy > 0
+        if waits and not any(each.is_draining for each in self._nodes.members.values()):
+            member.is_draining = True
+        return waits
 
     def _is_ready(self, work: Work) -> bool:
         return work.state == "gathering" and self.run.has_regions(work)

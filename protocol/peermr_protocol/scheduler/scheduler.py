@@ -269,7 +269,11 @@ class Scheduler:
         self, member: Member, rivals: list[JobRun | AttachedClient], backup: bool
     ) -> bool:
         """Whoever has the fewest slots chooses first, then the one that waited longest."""
+        if not backup:
+            member.is_draining = False
         for rival in sorted(rivals, key=lambda rival: (rival.running, rival.last_slot)):
+            if member.is_draining and isinstance(rival, AttachedClient):  # calls may have no end
+                continue
             if rival.start(member, backup=backup):
                 self._slots_given += 1
                 rival.last_slot = self._slots_given

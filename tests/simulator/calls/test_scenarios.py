@@ -1,6 +1,7 @@
 """Calls under one fault at a time."""
 
 import math
+from unittest import mock
 
 import pytest
 
@@ -89,6 +90,28 @@ def test_calls_and_a_job_share_the_slots_evenly(world, client):
     assert outcome(world, job).state == "succeeded"
 
 
+def test_calls_that_take_turns_with_a_jobs_long_tasks_keep_their_large_batches(world, client):
+    world.start_cluster(1, slots=1)
+    job = world.submit(JobPlan(maps=60, task_seconds=3.0, backups=False))
+    world.run_until(lambda: running(world, job))
+    assert finish(world, client.submit(3000), 60.0) == {"done"}
+
+
+def test_calls_make_room_for_a_task_that_must_run_alone(world, client):
+    world.start_cluster(1, slots=3)
+    await_runs(world, [client.submit(seconds=20.0 + n)[0] for n in range(3)], 3)
+    job = world.submit(JobPlan(maps=1, task_seconds=2.0))
+    for _ in range(timing.LOSSES_BEFORE_ALONE):
+        (doomed := world.add_machine(1, ["n0"])).start()
+        world.run_until(lambda: running(world, job))
+        world.run_for(0.1)
+        doomed.crash()
+    calls = client.submit(30, seconds=5.0)
+    assert outcome(world, job).state == "succeeded"
+    assert calls[-1].is_open
+    assert finish(world, calls) == {"done"}
+
+
 def test_two_clients_share_the_slots_evenly(world, client):
     world.start_cluster(2)
     first = client.submit(100, seconds=1.0)
@@ -139,6 +162,15 @@ def test_a_broken_link_of_the_client_repeats_no_call(world, client):
     assert (client.links, {len(call.runs) for call in calls}) == (2, {1})
 
 
+def test_a_link_that_keeps_breaking_is_not_blamed_on_a_call(world, client):
+    world.start_cluster(1, slots=1)
+    calls = client.submit(2, seconds=30.0)
+    for _ in range(timing.MAX_LOSSES + 1):
+        world.run_for(1.0)
+        world.network.reset(client.end)
+    assert finish(world, calls) == {"done"}
+
+
 def test_a_call_that_kills_its_worker_fails_alone(world, client):
     world.start_cluster(2)
     calls = client.submit(3000)
@@ -150,9 +182,10 @@ def test_a_call_that_kills_its_worker_fails_alone(world, client):
     assert [call for call in calls if len(call.runs) > 1] == [killer, unlucky]
 
 
-def test_a_call_that_kills_its_node_fails_alone(world, client):
-    world.start_cluster(3, slots=1)
-    calls = client.submit(300)
+@pytest.mark.parametrize(("nodes", "slots"), [(1, 2), (3, 1)])
+def test_a_call_that_kills_its_node_fails_alone(world, client, nodes, slots):
+    world.start_cluster(nodes, slots=slots)
+    calls = client.submit(149) + client.submit(seconds=10.0) + client.submit(150)
     calls[150].kills_node = True
     finish(world, calls, 300.0)
     assert [call for call in calls if call.state != "done"] == [calls[150]]
@@ -196,6 +229,31 @@ def test_calls_fail_when_no_node_has_a_slot(world, client):
     (call,) = client.submit()
     finish(world, [call], timing.GRACE_SECONDS + 2)
     assert "no node of the cluster has a slot" in str(call.error)
+
+
+def test_a_call_that_waits_for_a_slot_fails_when_the_last_one_goes(world, client):
+    world.add_machine(0, ["n0"]).start()
+    world.settle()
+    (last := world.add_machine(1, ["n0"])).start()
+    world.settle()
+    await_runs(world, CallingClient(world).submit(seconds=1000.0), 1)
+    (call,) = client.submit()
+    world.run_for(1.0)
+    last.crash()
+    finish(world, [call], timing.GRACE_SECONDS + 2)
+    assert "no node of the cluster has a slot" in str(call.error)
+
+
+def test_a_client_that_has_closed_is_sent_no_more_statuses(world, client):
+    (machine,) = world.start_cluster(1)
+    finish(world, client.submit())
+    link = client.end.peer.number
+    client.close()
+    world.run_for(1.0)
+    with mock.patch.object(machine, "_perform", wraps=machine._perform) as perform:
+        outcome(world, world.submit(JobPlan()))
+    sent = [call.args[0] for call in perform.mock_calls if isinstance(call.args[0], events.Send)]
+    assert sent and all(effect.link != link for effect in sent)
 
 
 @pytest.mark.parametrize(
@@ -306,4 +364,14 @@ def test_a_batch_that_is_not_new_or_not_its_senders_costs_the_link(world, client
     await_runs(world, client.submit(seconds=10.0), 1)
     batch = said.Batch("caller0-0", client_id, b"", 1, 1.0, 1000)
     effects = machine.node.handle(events.Received(client.end.peer.number, batch), machine.wall_time)
+    assert [type(effect) for effect in effects] == [events.Close]
+
+
+def test_a_batch_with_the_id_of_another_clients_costs_the_link(world, client):
+    (machine,) = world.start_cluster(1, slots=1)
+    other = CallingClient(world)
+    finish(world, other.submit())
+    await_runs(world, client.submit(2, seconds=10.0), 1)
+    batch = said.Batch("caller0-1", other.name, b"", 1, 1.0, 1000)
+    effects = machine.node.handle(events.Received(other.end.peer.number, batch), machine.wall_time)
     assert [type(effect) for effect in effects] == [events.Close]
