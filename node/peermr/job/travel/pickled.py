@@ -42,6 +42,7 @@ from peermr.job.variables.looking import attributes_of, globals_in, is_a
 from peermr.stored_pickles import StoredUnpickler
 
 _CACHED = type(functools.cache(len))
+_ALIAS: Any = getattr(typing, "TypeAliasType", None)  # what `type X = ...` makes, from Python 3.12
 _FOR_OUTPUT = ("writer", "output_suffix", "output_schema")
 _OF_THE_IMPORT = ("__builtins__", "__cached__", "__loader__", "__path__", "__spec__")
 UNPICKLABLE = (pickle.PicklingError, TypeError, ValueError, AttributeError, RuntimeError)
@@ -133,6 +134,9 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return getitem, ([self._home_of(value)], 0), names  # which then fill its __dict__
         if isinstance(value, _CACHED) and not self._is_own(value) and not has_its_name(value):
             return _cached, (value.__wrapped__, value.cache_parameters())  # as in `cache(urlparse)`
+        if type(value) is _ALIAS and self._is_own(value):
+            make = functools.partial(_ALIAS, type_params=value.__type_params__)
+            return make, (value.__name__, value.__value__)
         if isinstance(value, functools.cached_property):  # it holds a lock
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
         if isinstance(value, type | FunctionType | _CACHED | typing.NewType) and self._is_own(
@@ -201,6 +205,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.functions.append(value)
         if isinstance(value, FunctionType):
             self._share_globals_of(value)
+            settle_annotations(value)
         reduced = super().reducer_override(value)
         if isinstance(value, type) and reduced is not NotImplemented:
             self.class_ids += [each.encode() for each in reduced[1][-2:] if type(each) is str]
@@ -209,6 +214,15 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             if module and module.__name__ != "__main__" and has_its_name(value):
                 return _class_in, (self._home_of(module), name, *reduced[:2]), *reduced[2:]
         return reduced
+
+
+def settle_annotations(function: FunctionType) -> None:
+    """Python 3.14 evaluates them at their first use. Those that only a checker can, become text."""
+    try:
+        function.__annotations__  # noqa: B018
+    except NameError:
+        library = importlib.import_module("annotationlib")
+        function.__annotations__ = library.get_annotations(function, format=library.Format.STRING)
 
 
 @dataclass(frozen=True)
