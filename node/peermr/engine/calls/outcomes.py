@@ -54,13 +54,17 @@ class _NamesFirst(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _pickled_error(error: BaseException) -> bytes:
     """Pickle calls the class with the exception's `args`, for which many classes are not made."""
-    with suppress(Exception):
-        copy = pickle.loads(data := _pickled(error))
-        if type(copy) is type(error) and _line_of(copy) == _line_of(error):
-            return data
-    args = tuple(each if _can_pickle(each) else object.__repr__(each) for each in error.args)
+    given = error.args
+    if isinstance(error, BaseExceptionGroup):
+        given = error.message, [_Made(pickle.loads, _pickled_error(e)) for e in error.exceptions]
+    else:
+        with suppress(Exception):
+            copy = pickle.loads(data := _pickled(error))
+            if type(copy) is type(error) and _line_of(copy) == _line_of(error):
+                return data
+    args = tuple(each if _can_pickle(each) else object.__repr__(each) for each in given)
     state = {name: each for name, each in vars(error).items() if _can_pickle(each)}
-    lost = [f"args[{n}]" for n, each in enumerate(error.args) if each is not args[n]]
+    lost = [f"args[{n}]" for n, each in enumerate(given) if each is not args[n]]
     if lost := lost + sorted(vars(error).keys() - state.keys()):
         note = f"The call's exception came without {', '.join(lost)}, which cannot be pickled."
         state["__notes__"] = [*state.get("__notes__", ()), note]
@@ -68,16 +72,18 @@ def _pickled_error(error: BaseException) -> bytes:
         state |= {name: getattr(error, name) for name in ("errno", "strerror") if error.errno}
         state |= {"filename": error.filename} if error.filename else {}
     with suppress(Exception):
-        return _pickled(_Parts(type(error), args, state))
+        return _pickled(_Made(_without_init, type(error), args, state))
     return _pickled(pickle.PicklingError(f"the call's {_line_of(error)} cannot be pickled"))
 
 
-class _Parts:
-    def __init__(self, *parts: object) -> None:
-        self._parts = parts
+class _Made:
+    """In a pickle, it stands for what a function makes of these parts."""
+
+    def __init__(self, make: object, *parts: object) -> None:
+        self._make, self._parts = make, parts
 
     def __reduce__(self) -> Any:
-        return _without_init, self._parts
+        return self._make, self._parts
 
 
 def _without_init(
