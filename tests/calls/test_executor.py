@@ -58,6 +58,10 @@ def test_an_exception_that_pickle_would_garble_arrives_whole(executor):
     picky = executor.submit(fail, Picky, 404, reason="gone").exception()
     assert (type(picky), str(picky), picky.code) == (Picky, "404: gone", 404)
     assert str(executor.submit(fail, Prefixed, "x").exception()) == "no such user: x"
+    group = executor.submit(
+        lambda: fail(ExceptionGroup, "both", [Picky(1, reason="a"), Prefixed("x")])
+    )
+    assert [*map(str, group.exception().exceptions)] == ["1: a", "no such user: x"]
     missing = executor.submit(open, "/no/such/file").exception()
     assert (type(missing), missing.filename) == (FileNotFoundError, "/no/such/file")
 
@@ -245,14 +249,29 @@ def test_ctrl_c_in_the_block_ends_the_running_calls(cluster, gate):
 def test_python_exits_only_when_the_calls_have_ended(script, tmp_path):
     program = script("""
         import pathlib, time
-        executor = cluster.executor()
+        executor = cluster.executor(max_workers=1)
         for n in range(6):
-            executor.submit(lambda n: (time.sleep(0.05), print("ran", n)), n)
+            large = cluster.share(bytes([n]) * 1_000_000)  # which is sent while Python exits
+            executor.submit(lambda data: (time.sleep(0.05), print("ran", data.value[0])), large)
         endless = cluster.imap(time.sleep, iter(lambda: 100, None))
         endless.close()
         """)
     out, err = program.communicate(timeout=PATIENCE_SECONDS)
     assert (out.count("ran"), err, program.returncode) == (6, "", 0)
+
+
+def test_a_fork_leaves_the_block_without_its_parents_calls(script):
+    program = script("""
+        import os, signal, sys
+        with cluster.executor() as executor:
+            call, results = executor.submit(abs, -1), cluster.imap(abs, range(10**6))
+            if os.fork() == 0:
+                signal.alarm(20)
+                sys.exit()
+            print(os.wait()[1], call.result(), executor.submit(abs, -2).result())
+        """)
+    out, err = program.communicate(timeout=PATIENCE_SECONDS)
+    assert (out, "Traceback" in err) == ("0 1 2\n", False), err
 
 
 def test_ctrl_c_ends_a_program_that_waits_for_a_call(script):

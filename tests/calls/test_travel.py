@@ -3,6 +3,7 @@
 import functools
 import multiprocessing
 import sys
+import threading
 import types
 from collections import namedtuple
 from concurrent.futures import ProcessPoolExecutor
@@ -30,10 +31,13 @@ class Base:
     def inherited(self):
         return in_base
 
+Base.last = 1
+
 @dataclasses.dataclass
 class Config(Base):
     size: int = 1
     limits = [1]
+    __registry__ = {}
 
     @property
     def doubled(self):
@@ -84,6 +88,9 @@ array[77_777] = 1
 config.size = 2
 Config.limits.append(2)
 Config.added = 1
+Config.__registry__["a"] = 1
+Config.__bases__ = (type("Other", (), {}),)
+del Base.last; Base.renamed = 1
 Base.inherited = lambda self: 2
 in_base = 2
 in_property = 2
@@ -241,6 +248,74 @@ def test_a_large_global_that_slows_every_submit_is_pointed_out(cluster, monkeypa
         for n in range(3):
             executor.submit(look_up, n)
     assert [each.filename for each in caught] == [__file__]
+
+
+def test_imap_keeps_its_globals_when_an_item_brings_a_class(cluster):
+    factor, has_changed = 1, threading.Event()
+
+    def items():
+        has_changed.wait(PATIENCE_SECONDS)
+        for name in ("First", "Second"):
+            yield namedtuple(name, "n")(10)
+
+    results = cluster.imap(lambda item: (item, item.n * factor), items())
+    factor = 2
+    has_changed.set()
+    assert [(type(item).__name__, n) for item, n in results] == [("First", 10), ("Second", 10)]
+
+
+def test_a_name_that_was_given_anew_means_the_new_thing(script):
+    program = script(
+        """
+        import helpers
+        from helpers import first, second
+
+        executor = cluster.executor()
+        call = lambda *args: executor.submit(*args).result()
+
+        def helper(): return "old"
+        call(helper)
+        def helper(): return "new"
+        print(call(lambda: helper()))
+
+        class Box: pass
+        call(id, old := Box())
+        class Box: kind = "new"
+        print(call(lambda: Box.kind), type(call(lambda box: box, old)) is type(old))
+
+        def late():
+            import helpers
+
+        helpers.MADE = "set"
+        print([call(each) for each in (late, first, second)][-1])
+        """,
+        helpers="MADE = str(1)\ndef first(): pass\ndef second(): return MADE",
+    )
+    out, err = program.communicate(timeout=PATIENCE_SECONDS)
+    assert out.splitlines() == ["new", "new True", "set"], err
+
+
+NEWER_SYNTAX = {
+    (3, 12): "type Pair[T] = tuple[T, T]\ndef function(pair: Pair[int]): return pair",
+    (3, 14): """
+import dataclasses
+
+@dataclasses.dataclass
+class Box:
+    value: OnlyForCheckers
+
+def function(value: OnlyForCheckers): return Box(value).value
+""",
+}
+
+
+@pytest.mark.parametrize("version", NEWER_SYNTAX)
+def test_the_annotations_of_newer_pythons_travel(version, executor, packings):
+    if sys.version_info < version:
+        pytest.skip("this Python is older")
+    exec(NEWER_SYNTAX[version], names := {"__name__": "__main__"})
+    assert [executor.submit(names["function"], n).result() for n in range(3)] == [0, 1, 2]
+    assert len(packings) == 1
 
 
 def test_a_script_and_its_modules(script):

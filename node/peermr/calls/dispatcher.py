@@ -5,8 +5,8 @@ and a callback may well use the cluster. On the loop they would silence the clie
 """
 
 import asyncio
-import atexit
 import codecs
+import concurrent.futures.thread  # noqa: F401 (see the end of this file)
 import logging
 import os
 import sys
@@ -73,7 +73,7 @@ class Dispatcher:
 
     def start(self) -> None:
         self._thread.start()
-        atexit.register(self._finish_at_exit)
+        _started.add(self)
 
     @property
     def slots(self) -> int:
@@ -82,6 +82,11 @@ class Dispatcher:
     @property
     def is_on_its_thread(self) -> bool:
         return threading.current_thread() is self._thread
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork, which has neither the thread nor the calls."""
+        return os.getpid() != self._pid
 
     def check(self) -> None:
         if os.getpid() != self._pid:
@@ -117,9 +122,15 @@ class Dispatcher:
             with suppress(RuntimeError):  # the loop is closed, and the lane is about to hear so
                 self._loop.call_soon_threadsafe(self._start_sending)
 
+    def wait_for_executors(self) -> None:
+        with self._lock:
+            lanes = [lane for lane in self._lanes if lane.is_awaited_at_exit]
+        for lane in lanes:
+            lane.wait()
+
     def close(self) -> None:
         """Fail the calls that are left. Call it once the link is closed."""
-        atexit.unregister(self._finish_at_exit)
+        _started.discard(self)
         with self._lock:
             self._is_closed, lanes = True, list(self._lanes)
         for lane in lanes:
@@ -216,15 +227,6 @@ class Dispatcher:
             work.call = QueuedCall(work.call.setup, work.call.payload, work)
             self.submit(work)
 
-    def _finish_at_exit(self) -> None:
-        """Python waits for any executor's calls before it exits, unless Ctrl-C has ended it."""
-        is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-        if os.getpid() == self._pid and not is_interrupted:
-            with self._lock:
-                lanes = [lane for lane in self._lanes if lane.is_awaited_at_exit]
-            for lane in lanes:
-                lane.wait()
-
 
 class _Output:
     """What calls print, on its way to one of the client's streams. That may be slow to take it."""
@@ -250,3 +252,17 @@ class _Output:
             stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
             stream.flush()
         self._written += len(data)
+
+
+def _finish_at_exit() -> None:
+    """Python waits for any executor's calls before it exits, unless Ctrl-C has ended it."""
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        for dispatcher in list(_started):
+            dispatcher.wait_for_executors()
+
+
+_started: set[Dispatcher] = set()
+os.register_at_fork(after_in_child=_started.clear)
+# As the standard executors do. By the time of `atexit`, no thread could read a large value to send
+# it. The hook that ends their pool was registered earlier, and so runs later.
+threading._register_atexit(_finish_at_exit)  # type: ignore[attr-defined]

@@ -103,6 +103,8 @@ class ClusterExecutor(concurrent.futures.Executor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. Ctrl-C during the wait ends the running ones too."""
         self._is_shut_down = True
+        if self._dispatcher.is_inherited:
+            return
         if cancel_futures:
             self._lane.cancel_waiting()
         if wait and not self._dispatcher.is_on_its_thread:  # a callback cannot wait for itself

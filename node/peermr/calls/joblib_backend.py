@@ -50,11 +50,11 @@ class JoblibBackend(ParallelBackendBase):  # type: ignore[misc]
     def configure(self, n_jobs: int = 1, parallel: Any = None, **_: Any) -> int:
         settings = {"nesting_level": self.nesting_level}
         settings["inner_max_num_threads"] = self.inner_max_num_threads
-        raise FallbackToBackend(_OneParallel(self._dispatcher, **settings))
+        raise FallbackToBackend(PeermrBackend(self._dispatcher, **settings))
 
 
-class _OneParallel(AutoBatchingMixin, JoblibBackend):  # type: ignore[misc]
-    """Each of joblib's batches is one call."""
+class PeermrBackend(AutoBatchingMixin, JoblibBackend):  # type: ignore[misc]
+    """For one `Parallel`, which prints this name. Each of its batches is one call."""
 
     def __init__(self, dispatcher: Dispatcher, **settings: Any) -> None:
         super().__init__(dispatcher=dispatcher, **settings)

@@ -145,7 +145,7 @@ class ItemReader:
             self.has_large_values |= not all(each.is_shared for each in stored)
             stored.clear()
         if not (definitions := self._pickler.definitions).keys() <= self._needed.keys():
-            self.setup = self._setups.having(self._needed | definitions)
+            self.setup = self._setups.adding(self.setup, self._needed | definitions)
             self._needed = self._needed | definitions
         self._known_definitions = len(definitions)
 

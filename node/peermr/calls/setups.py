@@ -97,6 +97,23 @@ class Setups:
             assert self._latest is not None
             return self._latest
 
+    def adding(self, setup: ClientsSetup, needed: Definitions) -> ClientsSetup:
+        """Like `having`, but the definitions that `setup` has stay as they are there."""
+        fresh = self.having(needed)
+        if fresh.packed.lineage == setup.packed.lineage:
+            return fresh
+        old, new = setup.packed, fresh.packed
+        packed = replace(
+            new,
+            code=replace(new.code, files=new.code.files | _entry_of(old.code)),
+            lineage=os.urandom(8).hex(),
+            modules=tuple(dict.fromkeys(old.modules + new.modules)),
+            added=(*old.added, new.code.files[new.code.entry]),
+        )
+        definitions, stored = fresh.definitions | setup.definitions, fresh.stored + setup.stored
+        renamed = fresh.renamed | setup.renamed
+        return ClientsSetup(packed, wire.pack(packed), "", definitions, {}, stored, renamed)
+
     def _is_current(self, setup: ClientsSetup | None, needed: Definitions) -> bool:
         if setup is None or setup.folder != os.getcwd():
             return False
@@ -126,7 +143,12 @@ class Setups:
                 raise
             code = self._with_files(*pack_pickled(pickled))
         lineage, generation = os.urandom(8).hex(), 0
-        if last is not None and _beside_entry(last.packed.code) == _beside_entry(code):
+        if (
+            last is not None
+            and _beside_entry(last.packed.code) == _beside_entry(code)
+            and pickled.modules <= set(code.stand_ins)  # whose globals all come from the client
+            and self._can_carry_over(last, needed)  # even now, whatever other threads have done
+        ):
             lineage, generation = last.packed.lineage, last.packed.generation + 1
         modules = ("__main__", *sorted(pickled.modules))
         initializer = self._initializer.data if self._initializer else None
@@ -163,6 +185,10 @@ class Setups:
                 "a large one to cluster.share, or use map or imap, which look once"
             )
             warnings.warn(text, PeermrWarning, stacklevel=6)
+
+
+def _entry_of(code: Code) -> dict[str, bytes]:
+    return {code.entry: code.files[code.entry]}
 
 
 def _beside_entry(code: Code) -> object:

@@ -28,6 +28,7 @@ from peermr.job.travel.changed_settings import settings_in
 from peermr.job.travel.class_names import has_its_name
 from peermr.job.travel.imports import Search, module_name, parse_file
 from peermr.job.travel.modules import is_own_module
+from peermr.job.travel.pickled import settle_annotations
 from peermr.job.variables.generators import generator_kind
 from peermr.job.variables.looking import globals_in, is_a
 
@@ -36,6 +37,11 @@ DEFINITIONS = (type, FunctionType, ModuleType, _CACHED, NewType)
 """The kinds of object that are pickled by value if they are the user's, and else by name."""
 
 _NEVER_CHANGING = frozenset((int, float, complex, bool, type(None), str, bytes, range, re.Pattern))
+_RECORDS = re.compile(
+    r"_abc_impl|_(value2)?member_\w+_|__(dataclass|attrs|pydantic)_\w+__"
+    r"|__(annotations|builtins|dict|loader|orig_bases|parameters|spec|weakref)__"
+)
+"""What Python and libraries note in a class or a module. It changes only along with the rest."""
 _TABLE_ITEMS = 100
 _VERSION_OFFSET = object.__basicsize__ + 8  # of a dict's `ma_version_tag`
 
@@ -59,6 +65,7 @@ class Snapshot:
         self._namespaces: list[dict[str, Any]] = []
         self._names: list[str] = []  # one for each of those
         self._holders: list[object] = []  # all that these refer to is compared
+        self._keyed: list[Iterable[str]] = []  # dicts among those, which do not refer to their keys
         self._mutable: list[object] = []
         self._tables: list[ctypes.c_uint64] = []  # the versions of large dicts
         self._sources: list[Path] = []
@@ -90,7 +97,8 @@ class Snapshot:
             return False
 
     def _objects_now(self) -> list[object]:
-        return [*map(dict.get, self._namespaces, self._names), *gc.get_referents(*self._holders)]
+        named = map(dict.get, self._namespaces, self._names)
+        return [*named, *gc.get_referents(*self._holders), *chain(*self._keyed)]
 
     def _stamps_now(self) -> list[object] | None:
         with suppress(OSError):
@@ -121,6 +129,8 @@ class Snapshot:
 
     def _read(self, value: Any) -> None:
         kind = type(value)
+        if is_a(value, DEFINITIONS) and is_own(value):
+            self._watch_its_name(value)
         if kind is tuple or kind is frozenset:
             if not _NEVER_CHANGING.issuperset(map(type, value)):
                 self._take_all(value)
@@ -150,10 +160,11 @@ class Snapshot:
             self._holders += gc.get_referents(registry := attributes["registry"])
             self._take_all(registry.values())  # of `singledispatch`, whose closure is a cache
             return
-        function.__annotations__  # noqa: B018 (it is made at its first use)
+        settle_annotations(function)  # or to pickle it would change it
         cells: tuple[CellType, ...] = function.__closure__ or ()
         keywords = function.__kwdefaults__ or {}
         self._holders += (function, attributes, keywords, *cells)
+        self._keyed += filter(None, (attributes, keywords))
         self._take_all([function.__defaults__, *attributes.values(), *keywords.values()])
         self._take_all(gc.get_referents(*cells))
         for name in globals_in(function.__code__):
@@ -161,14 +172,14 @@ class Snapshot:
         self._unsearched.append(function)
 
     def _read_namespace(self, holder: Any) -> None:
-        """Names such as `__dataclass_fields__` and `_abc_impl` are Python's own records."""
         names = vars(holder)
         self._holders += [names] if type(names) is dict else gc.get_referents(names)
+        self._keyed.append(names)
         for name, value in list(names.items()):
-            is_record = name.startswith("_abc_") or name[:1] == name[-1:] == "_"
-            if not is_record or is_a(value, FunctionType | classmethod | staticmethod):
+            if is_a(value, FunctionType | classmethod) or not _RECORDS.fullmatch(name):
                 self._take(value)
         if is_a(holder, type):
+            self._holders.append(holder)  # for its bases
             self._take_all((*holder.__bases__, type(holder)))
 
     def _read_imports(self) -> None:
@@ -186,6 +197,12 @@ class Snapshot:
                         with suppress(Exception):  # such as a connection, which does not travel
                             _content_of([value], [])
                             self._take(value)
+
+    def _watch_its_name(self, definition: Any) -> None:
+        """A worker has it under its name, which a notebook may since have given to another."""
+        if (is_named := has_its_name(definition)) or is_a(definition, type):
+            name = definition.__qualname__.partition(".")[0] if is_named else definition.__name__
+            self._watch_name(getattr(sys.modules.get(definition.__module__), "__dict__", {}), name)
 
     def _watch_name(self, namespace: dict[str, Any], name: str) -> Any:
         self._namespaces.append(namespace)

@@ -79,6 +79,7 @@ class Sweep:
         self._delivered = self._consumed = self._held_bytes = 0
         self._early: dict[int, ResultRange] = {}
         self.has_ended = False
+        self._stopped = CancelledError()  # `stop` may come when an exiting Python has no globals
         self.reader.allow(2 * lane.slots * self._size)
         lane.add_sweep(self.end)
 
@@ -88,7 +89,7 @@ class Sweep:
 
     def stop(self) -> None:
         """The results are wanted no more. An executor's running calls go on, and others' do not."""
-        self._post(self.end, CancelledError())
+        self._post(self.end, self._stopped)
 
     # The rest runs on the dispatcher's thread.
 

@@ -38,10 +38,12 @@ class LoadedSetup:
     def load(self, setup: PackedSetup) -> None:
         try:
             if self._is_kin_of(setup):
-                self._add(setup)
+                assert self._setup is not None
+                self._add(setup.code.files[setup.code.entry], self._setup.modules)
             else:
                 self.close()
                 self._load_afresh(setup)
+            self._seed(setup)
         except BaseException:
             self.close()
             raise
@@ -74,16 +76,15 @@ class LoadedSetup:
                 raise
             except BaseException as error:
                 raise InitializerError from error
-        self._seed(setup)
+        for added in setup.added:
+            self._add(added, setup.modules)
 
-    def _add(self, setup: PackedSetup) -> None:
+    def _add(self, data: bytes, own: tuple[str, ...]) -> None:
         """Take in more definitions. What the initializer and earlier calls have set stays."""
-        assert self._setup is not None
         (entry := self._entry).unlink()  # processes that calls spawn read it too
-        entry.write_bytes(setup.code.files[setup.code.entry])
-        modules = [sys.modules[name] for name in self._setup.modules if name in sys.modules]
+        entry.write_bytes(data)
+        modules = [sys.modules[name] for name in own if name in sys.modules]
         values = [*forms.definitions.values(), *(v for m in modules for v in vars(m).values())]
-        own = self._setup.modules
         classes = [each for each in values if isinstance(each, type) and each.__module__ in own]
         before: list[tuple[Any, dict[str, Any]]] = [(e, dict(vars(e))) for e in modules + classes]
         forms.definitions.update(unpickle_code(entry, self._unload) | forms.definitions)
@@ -92,7 +93,6 @@ class LoadedSetup:
             for name, value in attributes.items():
                 if vars(holder).get(name) is not value:
                     assign(holder, name, value)
-        self._seed(setup)
 
     def _seed(self, setup: PackedSetup) -> None:
         """Every worker has the same copy of a generator that is among the user's globals."""
