@@ -111,6 +111,12 @@ def fork_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerProc
         return ServerProcess(Forked(life, streams), ours)
 
 
+def memory_file() -> int:
+    """For what may hold `--env`, and so stays off the disk. Some Pythons lack `memfd_create`."""
+    with tempfile.TemporaryFile(dir="/dev/shm") as file:
+        return os.dup(file.fileno())
+
+
 def kill_group(leader: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, signal.SIGKILL)

@@ -27,7 +27,7 @@ import peermr.formats.text
 import peermr.job.travel.pickled  # noqa: F401
 from peermr.daemon.allocator import keep_free_memory
 from peermr.daemon.data.data_folder import DataFolder
-from peermr.daemon.workers.fork_control import NOTE, Imports, NoteKind, kill_group
+from peermr.daemon.workers.fork_control import NOTE, Imports, NoteKind, kill_group, memory_file
 from peermr.daemon.workers.worker import Worker, flush_output
 from peermr_protocol import wire
 
@@ -134,7 +134,7 @@ class ForkServer:
 
         imports: Imports = wire.unpack(os.pread(order, os.fstat(order).st_size, 0), Imports)
         os.close(order)
-        _print_to(os.memfd_create("printed"))
+        _print_to(memory_file())
         self._prepare()
         gc.disable()  # imports make no garbage, and looking for it slows them
         with import_for_forks(**asdict(imports), spare_folder=self._folder.root) as reseed:

@@ -16,7 +16,13 @@ from itertools import count, groupby
 from pathlib import Path
 
 from peermr.daemon.concurrency import Threads
-from peermr.daemon.workers.fork_control import Imports, NoteKind, ServerProcess, start_fork_server
+from peermr.daemon.workers.fork_control import (
+    Imports,
+    NoteKind,
+    ServerProcess,
+    memory_file,
+    start_fork_server,
+)
 from peermr.daemon.workers.fork_link import LOST, Child, ForkLink
 from peermr.job.travel.libraries import OF_THE_FORMATS, own_top_names
 from peermr_protocol import wire
@@ -80,7 +86,7 @@ class _Server:
             idle.drop(LOST)
         process = Child(next(self._numbers), asyncio.get_running_loop().create_future())
         try:
-            process.descriptors.append(os.memfd_create("imports"))  # `--env` stays off the disk
+            process.descriptors.append(memory_file())
             os.write(process.descriptors[0], step[1])
             ours, theirs = socket.socketpair()
         except OSError:
