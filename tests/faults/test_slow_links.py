@@ -1,6 +1,7 @@
 """Links that are slow, but move. scripts/benchmarks/slow_link.py times the same."""
 
 import os
+import time
 
 import pytest
 
@@ -67,6 +68,9 @@ def test_a_job_of_12_mb_ends_before_a_slow_node_has_one_block_of_it(tmp_path, sl
 @needs_namespaces
 def test_map_output_that_crawls_is_made_again(tmp_path):
     def mapper(key, number):
+        (tmp_path / f"map-{number}").touch()
+        while not (tmp_path / f"map-{1 - number}").exists():  # so each node runs one of the two
+            time.sleep(0.02)
         yield from ((reducer, os.urandom(1_000_000)) for reducer in range(8))
 
     job = peermr.Job(mapper=mapper, reducer=lambda key, values: [(key, len(list(values)))])
