@@ -127,6 +127,24 @@ def test_an_error_does_not_wait_for_calls_that_hang():
         release.set()
 
 
+def test_nor_does_one_that_came_before_an_earlier_call_ended():
+    release, has_failed = threading.Event(), threading.Event()
+
+    def mapper(offset, line):
+        if line == "0":
+            has_failed.wait()
+            return
+        if line == "1":
+            raise ValueError
+        has_failed.set()  # this call has the failed one's place
+        release.wait()
+
+    try:
+        assert run(Job(mapper=mapper, concurrency=2), NUMBERS).failure.record == "'1'"
+    finally:
+        release.set()
+
+
 def test_a_call_that_is_cancelled_fails_its_record():
     async def mapper(offset, line):
         raise asyncio.CancelledError

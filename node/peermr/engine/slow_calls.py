@@ -22,6 +22,8 @@ from peermr.job.tracebacks import is_library
 
 # No further call starts while the results that wait for an earlier one weigh this much.
 _HELD_BYTES = 32 << 20
+# A call that has ended waits no longer than this to be taken, since those after it may never end.
+_NAP_SECONDS = 0.1
 # The usual types are named, since the checks for an abstract one take as long as a quick call.
 _NEVER_AWAITED = (AsyncGeneratorType, list, type(None))
 _ASYNC_ITERABLES = (AsyncGeneratorType, AsyncIterable)
@@ -106,7 +108,7 @@ class SlowCalls:
             while not call.has_ended and self._attempt.fault is None:
                 self._awaited = call
                 self._start_more()
-                self._changed.wait()
+                self._changed.wait(_NAP_SECONDS)
             self._awaited = None
 
     def take(self, call: SlowCall, collector: Collector) -> None:
@@ -213,8 +215,7 @@ class SlowCalls:
                 return
             # To wake the task's thread costs more than a quick call does. So it sleeps on while
             # there are enough calls to start, and then takes many results at once.
-            has_enough = len(self._waiting) >= self._in_flight == self._most
-            if not has_enough or awaited.error is not None or call.error is not None:
+            if self._in_flight < self._most or len(self._waiting) < self._most:
                 self._awaited = None
                 self._changed.notify()
 
