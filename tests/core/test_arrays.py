@@ -42,6 +42,7 @@ LAYOUTS = [
     lambda flat: flat.reshape(4, 6)[:0].T,
     lambda flat: flat.reshape(2, 3, 4).transpose(1, 0, 2),
     lambda flat: np.broadcast_to(flat, (2, 24)),
+    lambda flat: np.broadcast_arrays(flat, np.ones((1, 24)))[0],
     lambda flat: frozen(flat),
     lambda flat: frozen(flat.reshape(4, 6).T),
     lambda flat: frozen(flat[::2]),

@@ -82,6 +82,7 @@ class Stateless(Shown):
 
 
 Mode = enum.Flag("Mode", "READ WRITE")
+Mark = enum.Enum("Mark", {"END": object()})
 copyreg.pickle(Registered, lambda _: (str, ("registered",)))
 PLAIN = [Row("a", [1]), Point(1, Box(2)), Shown(a=1), Shown(), Land.US, Mode.READ | Mode.WRITE]
 OTHERS = [Forgetful(a=1), Reduced(), Registered(), Listed([1]), Noted(1, 2), Slotted(1)]
@@ -91,6 +92,7 @@ OTHERS += [time(1, 2, tzinfo=UTC), timedelta.min, timedelta.max, UUID(int=5), Fr
 OTHERS += [datetime(2020, 10, 25, 2, fold=1), datetime.max.replace(tzinfo=UTC), Path("a"), Land]
 OTHERS += [datetime(2020, 10, 25, 2, fold=1, tzinfo=ZoneInfo("Europe/Paris")), re.compile("a")]
 OTHERS += [pd.Timestamp(5), pd.Series([0.5]), Stateless(), bytearray(b"a")]
+OTHERS += [pickle.PickleBuffer(b"a"), pickle.PickleBuffer(np.arange(6).reshape(2, 3).T)]
 
 
 @each_half
@@ -98,9 +100,17 @@ OTHERS += [pd.Timestamp(5), pd.Series([0.5]), Stateless(), bytearray(b"a")]
 def test_an_instance_comes_back_as_from_pickle(core, value):
     _, [copy] = core.decode_pairs(data := core.encode_pairs([0], [value]))
     assert data[2] != PICKLE
-    expected = pickle.loads(pickle.dumps(value))
+    expected = pickle.loads(pickle.dumps(value, 5))
     assert (type(copy), repr(copy)) == (type(expected), repr(expected))
     assert (class_names[type(value)] is not None) == any(value is plain for plain in PLAIN)
+
+
+@each_half
+def test_an_enum_that_is_pickled_by_name_may_have_any_value(core, monkeypatch):
+    # As all are, in the first releases of Python 3.11.
+    monkeypatch.setattr(enum.Enum, "__reduce_ex__", lambda mark, _: (getattr, (Mark, mark.name)))
+    monkeypatch.setattr(Mark, "__reduce_ex__", enum.Enum.__reduce_ex__)
+    assert core.decode_pairs(core.encode_pairs([0], [Mark.END]))[1] == [Mark.END]
 
 
 @each_half

@@ -1,7 +1,7 @@
 """NumPy's scalars and arrays, which are encoded as the name of their dtype and their bytes.
 
 They come back as they would from a pickle. NumPy is imported only to decode one. Subclasses, and
-dtypes that have fields, objects, metadata or long doubles, are left to their `__reduce__`.
+dtypes that have fields, objects, metadata or long doubles, are left to `__reduce__` or pickle.
 """
 
 import re

@@ -13,7 +13,8 @@ from enum import Enum
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from peermr.core.rules import PICKLE_PROTOCOL
+from peermr.core.arrays import is_numpys
+from peermr.core.rules import MAX_TREE_BYTES, PICKLE_PROTOCOL
 
 _HOOKS = {"__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__getnewargs_ex__"}
 _HOOKS |= {"__getattr__", "__getattribute__", "__next__"}
@@ -91,8 +92,10 @@ def is_global(item: Any) -> bool:
 def reduced(item: Any) -> tuple[Any, ...] | None:
     """The arguments for `rebuilt`, or None if the item is left to pickle, which may refuse it."""
     kind = type(item)
-    reduce: Any = copyreg.dispatch_table.get(kind)
+    reduce: Any = _in_band if kind is pickle.PickleBuffer else copyreg.dispatch_table.get(kind)
     if isinstance(item, Iterator) or (reduce is None and issubclass(kind, type)):
+        return None
+    if is_numpys(kind) and item.dtype.names:  # pickle is quicker with its many dtypes
         return None
     try:
         parts = reduce(item) if reduce else item.__reduce_ex__(PICKLE_PROTOCOL)
@@ -132,11 +135,19 @@ def rebuilt(
     return made
 
 
+def _in_band(buffer: pickle.PickleBuffer) -> tuple[Any, ...] | None:
+    view = memoryview(buffer)
+    if view.nbytes > MAX_TREE_BYTES or not view.contiguous:
+        return None
+    return bytes if view.readonly else bytearray, (buffer.raw().tobytes(),)
+
+
 def _name_of(kind: type) -> bytes | None:
     if kind in copyreg.dispatch_table:
         return None
     if issubclass(kind, Enum):
         is_plain = kind.__reduce_ex__ is Enum.__reduce_ex__
+        is_plain &= all(type(each._value_) in (int, str) for each in kind.__members__.values())
     elif type(kind) is not type:
         is_plain = False
     elif kind.__bases__ == (tuple,):

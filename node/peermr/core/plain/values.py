@@ -212,7 +212,8 @@ def _numpy(value: Any) -> bytes | None:
         return bytes([NUMPY_SCALAR]) + sized(name) + sized(value.tobytes())
     if (array := arrays.in_one_piece(value)) is None:
         return None
-    flags = _FORTRAN * array.flags.fnc | _READ_ONLY * (not array.flags.writeable)
+    _, is_read_only = array.__array_interface__["data"]  # as its buffer is, and a pickle's
+    flags = _FORTRAN * array.flags.fnc | _READ_ONLY * is_read_only
     layout = b"".join(map(varint, (flags, array.ndim, *array.shape)))
     return bytes([NUMPY_ARRAY]) + sized(name) + layout + sized(array.tobytes("A"))
 
