@@ -136,9 +136,9 @@ def runs_of(core: SimpleNamespace, pairs: list[Any], by: Any, limit: int) -> lis
     buffer = core.SortBuffer(by, True, limit, spill)
     buffer.feed(pairs)
     if not by:
-        other = core.SortBuffer(by, True, 1 << 30, spill)
-        other.feed(pairs)
-        buffer.absorb(other.take())
+        first, buffer = buffer.take(), core.SortBuffer(by, False, limit, spill)
+        buffer.feed(pairs)
+        buffer.absorb(first)
     spill(buffer.take())
     return runs
 

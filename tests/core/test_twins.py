@@ -208,18 +208,18 @@ def test_a_sorted_value_may_hold_one_part_many_times():
     assert ends == [(1, ()), (1, [0]), (1, [1]), (2, ())]
 
 
-def run_of(core, pairs, *, sums=False, combiner=None):
+def run_of(core, pairs, *, sums=False, combiner=None, least_bytes=0):
     buffer = core.SortBuffer(False, sums, 1 << 30, None)
     buffer.feed(pairs)
     run = buffer.take()
     if combiner:
-        run.combine(combiner)
+        run.combine(combiner, least_bytes)
     return run
 
 
-def absorbed(core, runs, *, sums=False):
+def absorbed(core, runs):
     """The chunks of one run that is made of these, with its weight and its number of pairs."""
-    buffer = core.SortBuffer(False, sums, 0, None)
+    buffer = core.SortBuffer(False, False, 0, None)
     for run in runs:
         buffer.absorb(run)
     weight, whole = buffer.weight, buffer.take()
@@ -239,6 +239,15 @@ def test_absorbed_runs_give_what_their_merge_gives(pairs, cut, combiner):
     apart = [spill(COMPILED, some, combiner=combiner)[0] for some in (pairs[:cut], pairs[cut:])]
     assert repr(reduce(COMPILED, [chunks], listed)) == repr(reduce(COMPILED, apart, listed))
     assert count == len(pairs)
+
+
+@each_half
+@pytest.mark.parametrize("sums", [False, True])
+def test_values_of_few_bytes_may_be_left_uncombined(core, sums):
+    pairs = [("few", 1), ("many", 1), ("few", 0.5), ("one", 1), ("many", 0.5), ("many", 0.5)]
+    run = run_of(core, pairs, sums=sums, combiner=summed, least_bytes=23)
+    groups = reduce(core, [absorbed(core, [run])[0]], listed)
+    assert groups == [("few", [1, 0.5]), ("many", [2.0]), ("one", [1])]
 
 
 @each_half
@@ -263,18 +272,6 @@ def reduced_as(core, runs, idiom):
 def test_a_reducer_that_is_known_to_sum_gives_what_sum_gives(numbers, limit):
     runs = spill(COMPILED, [("key", number) for number in numbers], limit=limit)
     assert repr(in_both(lambda core: reduced_as(core, runs, "sum"))) == repr([sum(numbers)])
-
-
-@settings(max_examples=60)
-@given(addends, st.integers(0, 9))
-def test_a_sum_of_sums_does_not_depend_on_which_runs_were_absorbed_together(numbers, cut):
-    def total(core, *ranges):
-        ranges = [[run_of(core, [("key", number)]) for number in some] for some in ranges]
-        runs = [absorbed(core, some, sums=True)[0] for some in ranges]
-        return reduced_as(core, runs, "sum of sums")
-
-    together = in_both(lambda core: total(core, numbers))
-    assert repr(in_both(lambda core: total(core, numbers[:cut], numbers[cut:]))) == repr(together)
 
 
 @each_half
@@ -387,3 +384,9 @@ def test_the_first_pairs_of_a_merge_may_be_taken_as_lines(pairs):
 def test_usual_pairs_are_all_taken_as_lines():
     runs = spill(COMPILED, [("b", -1), ("a\tb", None), ("é", "x\ty"), ("b", "")])
     assert list(merger(COMPILED, runs).lines()) == [("a\tb\nb\t-1\nb\t\né\tx\ty\n".encode(), 4)]
+
+
+def test_a_long_key_with_many_values_is_taken_in_small_pieces():
+    pieces = list(merger(COMPILED, spill(COMPILED, [("k" * 999, None)] * 5000)).lines())
+    assert sum(count for _, count in pieces) == 5000
+    assert max(len(data) for data, _ in pieces) < 1 << 20

@@ -10,7 +10,6 @@ from collections.abc import (
     Mapping,
 )
 from functools import lru_cache
-from itertools import groupby
 from types import GeneratorType
 from typing import Any, Literal
 
@@ -19,9 +18,7 @@ from peermr.errors import InputError
 from peermr.showing import show
 
 Pair = tuple[Any, Any]
-# What a reducer does. It yields each value with its key; or it yields their `sum`; or it does that
-# to what such combiners have yielded, and so may be given neighbouring ints as one.
-Idiom = Literal["identity", "sum", "sum of sums"]
+Idiom = Literal["identity", "sum"]  # a reducer yields each value with its key, or their `sum`
 
 
 class NeedsAwaiting(InputError):
@@ -96,19 +93,3 @@ def with_plain_key(result: Any, given: Any) -> Iterator[Pair]:
     plain = plain_key(given)
     for key, value in map(as_pair, each_of(result)):
         yield plain if key is given else key, value
-
-
-def with_ints_added(reducer: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """The reducer, given each stretch of ints as their sum.
-
-    How floats among them round then does not depend on which of the ints were added up earlier.
-    """
-
-    def added(values: Iterable[Any]) -> Iterator[Any]:
-        for kind, stretch in groupby(values, type):
-            if kind is int:
-                yield sum(stretch)
-            else:
-                yield from stretch
-
-    return lambda key, values: reducer(key, added(values))

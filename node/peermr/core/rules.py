@@ -46,8 +46,8 @@ def out_of_order() -> RuntimeError:
     return RuntimeError("a run is combined, partitioned and cut in that order, one step at a time")
 
 
-def not_grouped() -> RuntimeError:
-    return RuntimeError("pairs whose values are sorted are not grouped, and cannot be absorbed")
+def cannot_absorb() -> RuntimeError:
+    return RuntimeError("only grouped pairs can be absorbed, by a buffer that adds none up")
 
 
 def changed_size(container: object) -> RuntimeError:

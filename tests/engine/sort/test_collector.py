@@ -146,3 +146,14 @@ def test_a_small_part_that_a_value_holds_twice_arrives_as_two():
     part = [{1}]
     job = Job(mapper=lambda *_: [("k", [part, part]), ("k", [[1]] * 2)], reducer=each)
     assert [first is second for _, (first, second) in run(job, "line").pairs] == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("keys", "hot", "of_rare"), [(4000, 100, [2]), (5000, 100, [1, 1]), (5000, 6000, [2])]
+)
+def test_a_combiner_that_can_save_little_is_called_only_for_keys_with_much(keys, hot, of_rare):
+    def mapper(offset, line):
+        return [(key, 1) for key in ["rare"] * 2 + ["hot"] * hot + list(range(keys))]
+
+    job = Job(mapper=mapper, combiner=lambda key, ones: [(key, len(list(ones)))], reducer=listed)
+    assert run(job, "line").pairs[-2:] == [("hot", [hot]), ("rare", of_rare)]

@@ -44,7 +44,7 @@ from peermr.core.compiled.table cimport (
     key_of,
     next_place,
 )
-from peermr.core.compiled.values cimport MAX_INT_BYTES, put_value, read_int, write_int
+from peermr.core.compiled.values cimport MAX_INT_BYTES, put_value, write_int
 
 from peermr.core import rules
 
@@ -112,8 +112,8 @@ cdef class SortBuffer(Intake):
         self.alarm_bytes, self.alarm = weight, callback
 
     def absorb(self, UnsortedRun run not None):
-        if not self.groups_keys or run.sort_values:
-            raise rules.not_grouped()
+        if self.sums or self.sort_values or run.sort_values:
+            raise rules.cannot_absorb()
         self.catch_up()
         run.begin(run.progress <= COMBINED)
         cdef GroupPlace place = FIRST_PLACE
@@ -143,8 +143,6 @@ cdef class SortBuffer(Intake):
         cdef GroupPlace place = find_group(self.table, pair, entry.key.data)
         while values.size:
             take_sized(&values, &entry.values)
-            if self.sums and read_int(entry.values, &pair.number):
-                entry.values.size = 0
             if place:
                 self.add_value(place, pair, entry.values)
             else:

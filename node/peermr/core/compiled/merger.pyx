@@ -42,7 +42,7 @@ from itertools import chain
 
 from peermr.core import rules
 from peermr.core.ordering import precedes
-from peermr.core.pairs import with_ints_added, with_plain_key
+from peermr.core.pairs import with_plain_key
 
 
 cdef enum:
@@ -80,12 +80,10 @@ cdef class Merger:
         release(&self.chunk)
 
     def reduce(self, reducer, Intake output not None, bint plain_keys, idiom=None):
-        cdef bint is_identity = idiom == "identity", is_sum = idiom in ("sum", "sum of sums")
+        cdef bint is_identity = idiom == "identity", is_sum = idiom == "sum"
         cdef Head* head
         cdef Span form
         cdef MergedValues values = None
-        if idiom == "sum of sums":
-            reducer = with_ints_added(reducer)
         self.start()
         while not self.heads[self.winner].has_ended:
             head = &self.heads[self.winner]
@@ -110,25 +108,23 @@ cdef class Merger:
             values.close()
 
     def lines(self):
-        cdef size_t size, count = 0, counted, chunk_bytes = rules.CHUNK_BYTES
+        cdef size_t size, count = 0, chunk_bytes = rules.CHUNK_BYTES
         cdef Span value, rest
         cdef Entry* entry
         self.start()
         while not self.heads[self.winner].has_ended:
             entry = &self.heads[self.winner].entry
-            rest, size, counted = entry.values, self.chunk.size, count
-            while rest.size:
-                take_sized(&rest, &value)
-                if entry.form.size or not put_line(&self.chunk, entry.key, value):
-                    self.chunk.size, count = size, counted
-                    break
-                count += 1
-            if count == counted:
+            rest, size = entry.values, self.chunk.size
+            take_sized(&rest, &value)
+            if entry.form.size or not put_line(&self.chunk, entry.key, value):
+                self.chunk.size = size
                 break
+            entry.values, count = rest, count + 1
             if self.chunk.size >= 4 * chunk_bytes:
                 yield finish_chunk(&self.chunk), count
                 count = 0
-            self.advance()
+            if not rest.size:
+                self.advance()
         if count:
             yield finish_chunk(&self.chunk), count
         self.is_in_use = False

@@ -12,6 +12,7 @@ from peermr.core.compiled.memory cimport (
     extend,
     padded_word,
     prefetch,
+    put,
     put_sized,
     release,
     span_of,
@@ -87,10 +88,11 @@ cdef class UnsortedRun:
         self.progress = BUSY
         return 0
 
-    def combine(self, combiner):
+    def combine(self, combiner, size_t least_bytes=0):
         cdef GroupPlace place = FIRST_PLACE
         cdef Group* group
         cdef Values values
+        cdef Span held
         cdef size_t _, start
         cdef Combined combined = Combined()
         self.begin(self.progress == GATHERED)
@@ -99,12 +101,15 @@ cdef class UnsortedRun:
             place = next_place(self.table, place)
             if not group.has_several:
                 continue
-            self.key = combined.key = self.key_in(group)
-            values = Values.__new__(Values)
-            values.owner, values.rest = self.gathered, self.values_of(group)
-            start = combined.values.size
-            combined.add_pairs(combiner(self.key, values))
-            values.close()
+            start, held = combined.values.size, self.values_of(group)
+            if held.size < least_bytes:
+                put(&combined.values, held.data, held.size)
+            else:
+                self.key = combined.key = self.key_in(group)
+                values = Values.__new__(Values)
+                values.owner, values.rest = self.gathered, held
+                combined.add_pairs(combiner(self.key, values))
+                values.close()
             group.values_start, group.values_size = start, combined.values.size - start
         self.combined, self.progress = combined, COMBINED
 

@@ -52,8 +52,8 @@ class SortBuffer(Intake):
 
     def absorb(self, run: UnsortedRun) -> None:
         """Add the pairs of a run that is not yet partitioned, which uses it up. Never spills."""
-        if self._sort_values or run.sort_values:
-            raise rules.not_grouped()
+        if self._sums or self._sort_values or run.sort_values:
+            raise rules.cannot_absorb()
         for taken in run.take_entries():
             entry = self._entries.get(taken.key) or self._add_entry(replace(taken, values=[]))
             for data in taken.values:

@@ -7,7 +7,7 @@ from typing import Any
 
 from peermr.core import rules
 from peermr.core.ordering import SortValues
-from peermr.core.pairs import Idiom, with_ints_added, with_plain_key
+from peermr.core.pairs import Idiom, with_plain_key
 from peermr.core.plain.entries import ByOrder, Values, chunks_of, entries_of
 from peermr.core.plain.intake import Intake
 from peermr.core.plain.keys import decode_key, may_hold_subclass
@@ -36,10 +36,8 @@ class Merger:
     ) -> None:
         """With `plain_keys`, a subclass that the reducer passes on as its key is made plain.
 
-        `idiom` says what the reducer does, so that it need not be called.
+        `idiom` says what the reducer does, so that the compiled half need not call it.
         """
-        if idiom == "sum of sums":
-            reducer = with_ints_added(reducer)
         for _, entries in groupby(self._entries, lambda entry: entry.key):
             first = next(entries)
             key = self.key = decode_key(first.key, first.form)
@@ -53,7 +51,7 @@ class Merger:
     def lines(self) -> Iterator[tuple[bytes, int]]:
         """Take some of the first pairs as `text_lines` would write them, with how many each time.
 
-        It may stop at any entry. The compiled half spares decoding the pairs for as long as each
+        It may stop at any pair. The compiled half spares decoding the pairs for as long as each
         has a str key and a value that is a str, an int or None. This half has nothing to spare.
         """
         return iter(())

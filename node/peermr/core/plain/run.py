@@ -14,6 +14,7 @@ from peermr.core.pairs import as_pair, check_same_key, each_of
 from peermr.core.partitions import checked_partition, hash_key
 from peermr.core.plain.entries import ByOrder, Entry, Values, chunks_of
 from peermr.core.plain.keys import decode_key
+from peermr.core.plain.memory import sized
 from peermr.core.plain.values import encode_value
 
 Partitioner = Callable[[Any, int], int]
@@ -46,11 +47,11 @@ class UnsortedRun:
             raise rules.out_of_order()
         self._progress = _BUSY
 
-    def combine(self, combiner: Callable[[Any, Any], Any]) -> None:
-        """Replace the values of each key that has several."""
+    def combine(self, combiner: Callable[[Any, Any], Any], least_bytes: int = 0) -> None:
+        """Replace the values of each key that has several, unless they take fewer bytes."""
         self._begin(self._progress == _GATHERED)
         for entry in self._entries:
-            if len(entry.values) > 1:
+            if len(entry.values) > 1 and sum(map(len, map(sized, entry.values))) >= least_bytes:
                 key = self.key = decode_key(entry.key, entry.form)
                 values, entry.values = Values(iter(entry.values)), []
                 for yielded, value in map(as_pair, each_of(combiner(key, values))):

@@ -21,6 +21,10 @@ _MAX_BUFFER_BYTES = 4 << 30  # well within what the compiled core can address
 _SMALL_REGION_BYTES = 32 << 10
 _REPEATED_KEYS = 1.25  # pairs for each key
 _SHARED_SHARE = 4  # a table that fills more of the buffer than one in so many is too large to copy
+# Where a combiner could not halve a large run, a call for a few bytes costs more than it saves.
+# A small run is always combined, so that a small test shows a wrong combiner.
+_MANY_KEYS = 4096
+_FEW_BYTES = 128
 
 
 class MapSorter(Collector):
@@ -109,7 +113,8 @@ class _Spill:
             if self._step.sort_values:
                 return self._combined_in_order(combiner, run)
             self._position.follow_key(lambda: run.key)
-            run.combine(combiner)
+            is_sparse = len(run) >= _MANY_KEYS and run.pairs < 2 * len(run)
+            run.combine(combiner, _FEW_BYTES if is_sparse else 0)
             return run
 
     def _combined_in_order(
