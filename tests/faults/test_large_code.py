@@ -35,16 +35,19 @@ def test_a_detached_job_outlives_its_client_and_all_but_one_restarted_node(tmp_p
             assert list(client.job(id).wait()) == [(weight[-8:].hex(), "s")]
 
 
-def test_they_leave_the_nodes_when_their_job_ends(tmp_path):
-    (tmp_path / "job.py").write_text(JOB)
+def test_code_leaves_the_nodes_with_its_job_and_a_param_with_its_client(tmp_path):
+    (tmp_path / "job.py").write_text(JOB + "#" * 4 * timing.BULK_BYTES)
     weight, go = os.urandom(2 * timing.BULK_BYTES), tmp_path / "go"
     options = {"params": {"weight": weight, "go": str(go)}, "env": {"SECRET": "s"}}
     with ProcessCluster(tmp_path) as nodes, peermr.connect(nodes.start(2)[0].address) as client:
         out = tmp_path / "out"
         job = client.run(tmp_path / "job.py", range=1, output=out, detach=True, **options)
-        blocks = tmp_path.glob("node-*/data/blocks/*")
-        copies = [path for path in blocks if path.stat().st_size > len(weight)]
-        assert copies
+        found = tmp_path.glob("node-*/data/blocks/*")
+        blocks = [path for path in found if path.stat().st_size > len(weight)]
+        code = [path for path in blocks if path.stat().st_size > 2 * len(weight)]
+        assert 0 < len(code) < len(blocks)
         go.touch()
         job.wait()
-        wait_until(lambda: not any(path.exists() for path in copies), "the blocks to go", 10)
+        wait_until(lambda: not any(path.exists() for path in code), "the code to go", 10)
+        client.close()
+        wait_until(lambda: not any(path.exists() for path in blocks), "the param to go", 10)

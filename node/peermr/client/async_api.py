@@ -49,6 +49,7 @@ class Prepared:
 
     def result(self, status: JobStatus, screen: PythonScreen) -> Result:
         screen.on_end(status)
+        self.stored.clear()  # a job's handle may be kept for long
         if self.temporary is not None and status.state != "succeeded":
             self.temporary.remove()
         return Result(status, self.temporary, self.packed.modules, self.packed.classes)

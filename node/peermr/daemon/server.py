@@ -59,7 +59,9 @@ class Server:
         answers: dict[type[routes.Call], Callable[[Any], Awaitable[object]]] = {
             routes.Sees: lambda call: stores.run(_sees, call),
             routes.SeesFiles: lambda call: stores.run(_sees_files, call),
-            routes.HeldBlocks: lambda call: blocks.held(call.ids, spare=call.spare),
+            routes.HeldBlocks: lambda call: blocks.held(
+                call.ids, spare=call.spare, folder=call.folder
+            ),
             routes.PutBlocks: lambda call: blocks.put(call.blocks),
             routes.PullBlocks: lambda call: blocks.pull(call.ids, call.source),
             routes.DiscardKept: lambda call: removals.run(

@@ -108,9 +108,12 @@ class Remote:
         call = routes.SeesFiles(tuple(folders), tuple(sources))
         return list(await self._call(address, call, list[bool]))
 
-    async def held_blocks(self, address: str, ids: Iterable[str], spare: bool = False) -> set[str]:
+    async def held_blocks(
+        self, address: str, ids: Iterable[str], spare: bool = False, folder: str = ""
+    ) -> set[str]:
         """Those of the blocks that the node holds. It can `spare` them for a job to come."""
-        return set(await self._call(address, routes.HeldBlocks(tuple(ids), spare), list[str]))
+        call = routes.HeldBlocks(tuple(ids), spare, folder)
+        return set(await self._call(address, call, list[str]))
 
     async def put_blocks(self, address: str, blocks: Sequence[bytes]) -> None:
         await self._call(address, routes.PutBlocks(tuple(blocks)), None, None)

@@ -64,6 +64,7 @@ class HeldBlocks(Call, frozen=True):
     path = "/blocks/held"
     ids: tuple[Id, ...]
     spare: bool = False  # from eviction, for a job that is about to be submitted
+    folder: str = ""  # the client's own blocks, to which a node on its disk makes hard links
 
 
 class PutBlocks(Call, frozen=True):

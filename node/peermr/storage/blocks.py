@@ -116,6 +116,12 @@ class BlockStore:
         self._note_use(id, time.monotonic())
         return id
 
+    def link_from(self, folder: str, ids: Iterable[str]) -> None:
+        """Take in those that lie there, if it is on this file system. `path` will check them."""
+        for id in filter(_BLOCK_ID.fullmatch, ids):
+            with contextlib.suppress(OSError, ValueError):
+                os.link(os.path.join(folder, id), self.folder / id)
+
     def path(self, id: str) -> Path | None:
         """The block's file, if it is here and sound. A corrupt one is deleted."""
         if not _BLOCK_ID.fullmatch(id):

@@ -36,8 +36,13 @@ def client(nodes):
 
 @pytest.fixture
 def sent(monkeypatch):
-    """The size of each block that this process uploads."""
-    sizes, put = [], Remote.put_blocks
+    """The size of each block that this process uploads, as if the nodes had other disks."""
+    sizes, put, held = [], Remote.put_blocks, Remote.held_blocks
+
+    def with_no_folder(*arguments, folder="", **keywords):
+        return held(*arguments, **keywords)
+
+    monkeypatch.setattr(Remote, "held_blocks", with_no_folder)
 
     def counting(self, address, blocks):
         sizes.extend(map(len, blocks))
@@ -87,6 +92,12 @@ def test_a_value_is_sent_once_is_mapped_from_the_node_and_goes_with_its_handle(c
         return any("/blocks/" in each.path for worker in workers for each in worker.memory_maps())
 
     wait_until(lambda: not is_mapped(), "the workers to let go")
+
+
+def test_nodes_on_the_clients_disk_all_map_its_own_file(client, nodes):
+    handle = client.share(numpy.arange(100_000))
+    assert list(client.map(lambda index: int(handle.value[index]), [7])) == [7]
+    assert [path.stat().st_nlink for path in blocks(nodes)] == [3, 3]
 
 
 def test_a_large_global_is_sent_once_may_be_written_to_and_is_seen_to_change(client, sent):

@@ -203,7 +203,10 @@ class _Round:
     async def run(self, groups: Sequence[Sequence[Block]]) -> None:
         sizes = {block.id: block.size for group in groups for block in group}
         remote = self._nodes.remote
-        held = await self._nodes.ask_all(lambda node: remote.held_blocks(node, sizes, spare=True))
+        folder = next((str(path.parent) for path in map(own_block, sizes) if path), "")
+        held = await self._nodes.ask_all(
+            partial(remote.held_blocks, ids=sizes, spare=True, folder=folder)
+        )
         self._usable = sorted(held)
         for node in self._usable:
             for id in held[node]:

@@ -68,10 +68,13 @@ class BlockKeeper:
         for data in blocks:
             await self._keep(data)
 
-    async def held(self, ids: Iterable[str], *, spare: bool) -> list[str]:
-        """Those of the blocks that are here, which can then be spared like new ones."""
+    async def held(self, ids: Iterable[str], *, spare: bool, folder: str = "") -> list[str]:
+        """Those of the blocks that are here or in `folder`. They can be spared like new ones."""
         wanted = list(ids)
-        if spare:
+        if folder:
+            self._spare(wanted)
+            await self._disk.run(self._store.link_from, folder, wanted)
+        elif spare:
             self._spare(block for block in wanted if block in self._held)
         found = await self._disk.run(self._touch, wanted)
         self._changed(added=found)
