@@ -51,12 +51,12 @@ class ClientSetup:
                 self.embedded = EmbeddedCluster(self._nodes, self._slots, helper=theirs)
                 on_error.pop_all()
             self.addresses = self.embedded.addresses
-        from peermr.job.travel.helper import have_a_helper
+        from peermr.engine.warm.helper import have_a_helper
 
         have_a_helper(helper)
 
     def end(self) -> None:
-        from peermr.job.travel.helper import end_helpers
+        from peermr.engine.warm.helper import end_helpers
 
         end_helpers()
         if self.embedded is not None:

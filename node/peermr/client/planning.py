@@ -147,7 +147,7 @@ def pack(
                 loaded = load_job_file(path, options.get("params") or {})
             plan, packed, modules = plan_of(loaded), pack_job_file(path, loaded), loaded.modules
         else:
-            from peermr.job.travel.apart import pack_job_file_apart
+            from peermr.engine.warm.apart import pack_job_file_apart
 
             plan, packed, modules = pack_job_file_apart(path, params, environment)
     code, large_files = packed

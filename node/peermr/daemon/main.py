@@ -74,7 +74,7 @@ def _fork_for_users_code(config: NodeConfig, data_dir: Path, forks: ExitStack) -
         def help_the_owner() -> None:
             redirect(helper_fd, helper_fd, 2)
             os.close(helper_fd)
-            from peermr.job.travel.helper import helper_main
+            from peermr.engine.warm.helper import helper_main
 
             helper_main()
 

@@ -3,6 +3,7 @@
 import os
 import sys
 import textwrap
+from pathlib import Path
 
 import psutil
 import pytest
@@ -77,6 +78,109 @@ def test_a_result_is_made_again_when_a_file_behind_it_changes(run, tmp_path, top
         results.append(run(code.format(folder=tmp_path)))
     assert results[0] == results[1]
     assert (results[2][0], results[2][1][0]) == (results[0][0], "two")
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "os.popen('cat ' + os.path.join(DATA, 'new' + SUFFIX)).read()",
+        "os.listdir(DATA.strip())",
+        "os.path.exists('{data}/new.txt')",
+    ],
+    ids=["in a named folder", "listed", "absent"],
+)
+def test_a_result_is_made_again_when_a_file_appears(run, tmp_path, reading):
+    (data := tmp_path / "data").mkdir()
+    name = f"{data} " if "listdir" in reading else str(data)
+    code = f"DATA, SUFFIX = {name!r}, '.txt'\n@peermr.per_worker\n"
+    code += f"def read(): return {reading.format(data=data)}, os.urandom(8)\nread()"
+    first = run(code)
+    assert run(code) == first
+    (data / "new.txt").write_text("new")
+    pid, (found, _) = run(code)
+    assert (pid, bool(first[1][0]), bool(found)) == (first[0], False, True)
+
+
+def test_a_result_is_not_for_a_job_with_other_side_files_or_in_another_folder(
+    cluster, run, tmp_path, monkeypatch
+):
+    (tmp_path / "key").write_text("secret")
+    code = "@peermr.per_worker\ndef read(): return os.popen('cat key').read()\nread()"
+    pid, key = run(f"FILES = ['key']\n{code}")
+    assert (key, run(code)) == ("secret", (pid, ""))
+
+    @peermr.per_worker
+    def read():
+        return Path("name").read_text()
+
+    for name in "ab":
+        monkeypatch.chdir(write_job(tmp_path, name, f"{name}/name").parent)
+        assert list(cluster.map(lambda _: read(), [0])) == [name]
+
+
+@pytest.fixture
+def registry(tmp_path_factory):
+    """The beginning of a job that imports a library in which a name can be taken only once."""
+    (library := tmp_path_factory.mktemp("library") / "site-packages").mkdir()
+    text = "names = set()\ndef take(name):\n    assert name not in names\n    names.add(name)"
+    (library / "registry.py").write_text(text)
+    return f"import sys; sys.path.append('{library}'); import registry\n"
+
+
+def test_a_load_that_fails_for_what_an_earlier_job_left_is_done_in_a_new_process(
+    cluster, registry, tmp_path
+):
+    code = registry + "import peermr; registry.take('load')\n"
+    job = write_job(tmp_path, code + "def mapper(key, item): yield key, peermr.task().attempt")
+    for _ in range(3):
+        assert list(cluster.run(job, peermr.items([0]))) == [(0, 0)]
+
+
+def test_a_task_does_not_spend_all_its_tries_in_used_workers(registry, tmp_path):
+    code = registry + textwrap.dedent(f"""
+        import os, time
+        def mapper(key, count):
+            registry.take("task")
+            open(f"{tmp_path}/{{os.getpid()}}.pid", "w").close()
+            while sum(name.endswith(".pid") for name in os.listdir("{tmp_path}")) < count:
+                time.sleep(0.01)
+            yield key, count
+    """)
+    with peermr.connect(slots=5) as cluster:
+        cluster.run(job := write_job(tmp_path, code), peermr.items([5] * 5), maps=5)
+        assert list(cluster.run(job, peermr.items([1]))) == [(0, 1)]
+
+
+def test_a_lock_that_a_jobs_global_holds_goes_with_the_job(run, tmp_path):
+    code = f"import fcntl\nLOCK = open('{tmp_path}/lock', 'w')\n"
+    code += "fcntl.flock(LOCK, fcntl.LOCK_EX)\nNone"
+    assert len({run(code, task_timeout=10) for _ in range(4)}) == 1
+
+
+def test_a_job_files_libraries_are_imported_once_for_its_client(run, tmp_path_factory, capfd):
+    (library := tmp_path_factory.mktemp("library") / "site-packages").mkdir()
+    (library / "loud.py").write_text(
+        "import threading, time\n"
+        "threading.Thread(target=time.sleep, args=[600], daemon=True).start()\n"
+        "print('imported')"
+    )
+    code = f"sys.path.append('{library}'); import loud\nprint('round {{}}')\nNone"
+    for number in range(3):
+        run(code.format(number))
+    lines = capfd.readouterr().err.splitlines()
+    assert [line for line in lines if line[:5] in ("impor", "round")] == [
+        *("imported", "round 0", "round 1", "round 2")
+    ]
+
+
+def test_a_file_that_a_library_reads_only_once_travels_with_each_job(run, tmp_path):
+    (library := tmp_path / "elsewhere" / "site-packages").mkdir(parents=True)
+    (library / "once.py").write_text(
+        "import functools\nread = functools.cache(lambda name: open(name).read())"
+    )
+    (tmp_path / "words").write_text("a b")
+    code = f"sys.path.append('{library}'); import once\nonce.read('words')\nos.listdir()"
+    assert ["words" in run(code)[1] for _ in range(2)] == [True, True]
 
 
 def test_a_file_that_the_function_writes_to_is_no_reason_to_run_it_again(run, tmp_path):

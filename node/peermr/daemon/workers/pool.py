@@ -31,6 +31,7 @@ IDLE_SECONDS = 300.0  # as long as a person may think between two cells of a not
 _LEFT_SECONDS = 1.0  # if its client has left. One that only this node has lost may send more
 _REMEMBERED_CLIENTS = 1000
 _DEATH_SECONDS = 2.0  # a killed process that takes longer is stuck in the kernel
+_TRIES_IN_USED_WORKERS = 2  # a task may fail for what an earlier program left in a library
 _UNLOAD_SECONDS = 10.0  # an object's finalizer may hang
 
 
@@ -44,6 +45,7 @@ class _Worker:
     program: str | None = None
     has_a_job: bool = False  # its program is a job that has not ended
     is_ahead: bool = False  # it has only the preview of that job
+    is_used: bool = False  # by an earlier program
     busy: bool = False
     preparing: asyncio.Task[None] | None = None  # connecting, or unloading its last program
     idle_timer: asyncio.TimerHandle | None = None
@@ -71,10 +73,9 @@ class WorkerPool:
         tries = 2  # a fork server may have just died, and its successor do better
         while tries:
             try:
-                environment = self._environment_of(spec)
-                worker = await self._take(
-                    spec.client or spec.id, environment, spec.id, spec.code, spec
-                )
+                client, environment = spec.client or spec.id, self._environment_of(spec)
+                unused = work.first.number >= _TRIES_IN_USED_WORKERS
+                worker = await self._take(client, environment, spec.id, spec.code, spec, unused)
             except NodeError as error:
                 return Failure("node", str(error))
             async with self._leased(worker, work.add_output, lend) as process:
@@ -186,12 +187,13 @@ class WorkerPool:
         program: str,
         code: Code | None,
         spec: JobSpec | None = None,
+        unused: bool = False,
     ) -> _Worker:
-        """A worker that has begun the program."""
+        """A worker that has begun the program. An `unused` one has had no other."""
         # Each job has a key of its own for its files, which no library reads.
         lasting = {name: value for name, value in environment.items() if name != KEY_VARIABLE}
         while True:
-            is_warm = bool(worker := self._idle_worker(client, lasting, program))
+            is_warm = bool(worker := self._idle_worker(client, lasting, program, unused))
             worker = worker or self._new_worker(client, lasting, code)
             self._workers.remove(worker)
             self._workers.append(worker)
@@ -238,7 +240,9 @@ class WorkerPool:
     def _living(self) -> list[_Worker]:
         return [worker for worker in self._workers if not worker.process.killed]
 
-    def _idle_worker(self, client: str, environment: Environment, program: str) -> _Worker | None:
+    def _idle_worker(
+        self, client: str, environment: Environment, program: str, unused: bool
+    ) -> _Worker | None:
         """One that has the program, or else has no job. Another job's only if there is no room."""
         living = self._living()
         taken = {worker.slot for worker in living if worker.busy}
@@ -248,6 +252,7 @@ class WorkerPool:
             if worker.client == client
             and worker.slot not in taken
             and worker.environment == environment
+            and not (unused and (worker.is_used or worker.program != program))
             and (worker.program == program or not worker.has_a_job or len(living) >= self._limit)
         ]
         return min(fitting, key=lambda w: (w.program != program, w.has_a_job), default=None)
@@ -274,7 +279,7 @@ class WorkerPool:
         return worker
 
     def _unload(self, worker: _Worker) -> None:
-        was_ahead = worker.is_ahead
+        was_ahead, worker.is_used = worker.is_ahead, True
         worker.program, worker.has_a_job, worker.is_ahead = None, False, False
         if was_ahead and worker.preparing is not None and not worker.preparing.done():
             worker.process.kill()  # it has not even got the preview

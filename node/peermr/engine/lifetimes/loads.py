@@ -72,6 +72,8 @@ class Loads:
         except Exception as error:
             if self._is_reloaded:
                 error.add_note(_LOADED_AGAIN)
+            elif process.current is not None:
+                process.current.doubt_error()
             raise
         is_fresh = self._is_fresh_for(attempt)
         if self._watch is None and (not is_fresh or self._must_not_remember(attempt)):

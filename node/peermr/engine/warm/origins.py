@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from glob import escape, iglob
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,8 @@ from peermr_protocol.records.spec import Code
 
 _NOT_DATA = ("/proc/", "/sys/", "/dev/")
 _MAX_FILES = 10_000
+_MAX_IN_A_FOLDER = 1000
+_EVENTS = {"open", "sqlite3.connect", "os.mkdir", "os.listdir", "os.scandir"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +47,6 @@ class Brought:
                 stamps[name] = checksum_of(file)
         return stamps
 
-    def source(self) -> bytes:
-        """Of its modules, and its job file or pickle."""
-        files = self.code.files
-        return b"".join(files[name] for name in files if name == self.code.entry or _is_code(name))
-
     def has_module(self, names: set[str]) -> bool:
         home = os.path.dirname(self.code.entry)
         files = (os.path.relpath(name, home) for name in self.stamps if name.endswith(".py"))
@@ -62,8 +61,13 @@ def take_away() -> None:
     """The code that was brought has been unloaded."""
     global brought
     if brought is not None and process.current is not None:
-        process.current.has_run(brought.source())
+        process.current.has_run(source_of(brought.code))
     brought = None
+
+
+def source_of(code: Code) -> bytes:
+    """Of its modules, and its job file or pickle."""
+    return b"".join(data for n, data in code.files.items() if n == code.entry or _is_code(n))
 
 
 def _is_code(name: str) -> bool:
@@ -76,16 +80,21 @@ class Origins:
 
     program: Brought | None = field(default_factory=lambda: brought)  # the last that used it
     stamps: dict[str, object] = field(default_factory=dict)  # of the files that it brought
-    files: dict[str, object] = field(default_factory=dict)  # any others, by path
+    files: dict[str, object] = field(default_factory=dict)  # others, also folders and absent ones
+    folder: str = ""  # the current one
     settings: Settings = field(default_factory=dict)  # that the function has changed
 
     def still_hold(self) -> bool:
         """If they do, the running program finds the settings as the function left them."""
         if brought is None or self.program is brought:
             return True
-        if any(brought.stamps.get(name, stamp) != stamp for name, stamp in self.stamps.items()):
-            return False
-        if any(_stamp_of(path) != stamp for path, stamp in self.files.items()):
+        before, now = self.stamps, brought.stamps
+        names = (n for n in before | now if not _is_code(n) or (n in before and n in now))
+        if (
+            self.folder != os.getcwd()
+            or any(before.get(name) != now.get(name) for name in names)
+            or any(_stamp_of(path) != stamp for path, stamp in self.files.items())
+        ):
             return False
         self.program = brought
         with suppress(ValueError):  # only the main thread may set a signal's handler
@@ -98,19 +107,46 @@ class Origins:
         if process.current is None or brought is None:
             yield
             return
+        self.folder = os.getcwd()
         with process.current.making_what_lasts() as self.settings, _opened_files() as opened:
             yield
         with_code = bool(imports) and brought.has_module(imports)
         self.stamps = {n: s for n, s in brought.stamps.items() if with_code or not _is_code(n)}
-        for path in {*map(os.path.abspath, texts), *opened}:
-            is_data = is_users_code(path) and not path.startswith((*_NOT_DATA, str(brought.folder)))
-            if is_data and not opened.get(path) and (stamp := _stamp_of(path)):
-                self.files[path] = stamp
+        written = {path for path, writes in opened.items() if writes}
+        for path in {*_named_by(set(texts), opened, written), *opened}:
+            if _is_data(path) and not _is_around(path, written):
+                self.files[path] = _stamp_of(path)
+
+
+def _named_by(texts: set[str], opened: Iterable[str], written: set[str]) -> Iterator[str]:
+    """Each text as a path, and what a library may have read in the folders among them."""
+    paths = set(map(os.path.abspath, texts))
+    folders = {path for path in paths if os.path.isdir(path) and _is_data(path)}
+    yield from paths - folders
+    for folder in folders:
+        joined = [*filter(os.path.isfile, (os.path.normpath(f"{folder}/{t}") for t in texts))]
+        yield from joined
+        if _is_around(folder, [os.getcwd(), *written]):
+            continue
+        if _is_around(folder, [*joined, *opened]):  # so its other folders may be outputs
+            found: Iterator[str] = filter(os.path.isfile, iglob(f"{escape(folder)}/*"))
+        else:
+            found = map(os.path.normpath, iglob(f"{escape(folder)}/**", recursive=True))
+        yield from (path for path in islice(found, _MAX_IN_A_FOLDER) if not _is_code(path))
+
+
+def _is_data(path: str) -> bool:
+    assert brought is not None
+    return is_users_code(path) and not f"{path}/".startswith((*_NOT_DATA, f"{brought.folder}/"))
+
+
+def _is_around(folder: str, paths: Iterable[str]) -> bool:
+    return any(f"{path}/".startswith(os.path.join(folder, "")) for path in paths)
 
 
 def _stamp_of(path: str) -> object:
     with suppress(OSError, ValueError):
-        if stat.S_ISREG((status := os.stat(path)).st_mode):
+        if stat.S_ISREG(mode := (status := os.stat(path)).st_mode) or stat.S_ISDIR(mode):
             return status.st_ino, status.st_size, status.st_mtime_ns
     return None
 
@@ -121,7 +157,7 @@ _lock = threading.Lock()
 
 @contextmanager
 def _opened_files() -> Iterator[dict[str, bool]]:
-    """The paths that any thread opens, each with whether that was for writing."""
+    """The paths that any thread opens or lists, each with whether that was for writing."""
     with _lock:
         _listen()
     opened: dict[str, bool] = {}
@@ -135,10 +171,11 @@ def _opened_files() -> Iterator[dict[str, bool]]:
 @cache
 def _listen() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if _observers and event in ("open", "sqlite3.connect"):
+        if _observers and event in _EVENTS:
             with suppress(TypeError, OSError):  # a descriptor, or no current folder
-                path = os.path.abspath(os.fsdecode(arguments[0]))
-                writes = event != "open" or bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
+                path = os.path.abspath(os.fsdecode(arguments[0] or "."))
+                flags = arguments[2] if event == "open" else 0
+                writes = event == "os.mkdir" or bool(flags & (os.O_WRONLY | os.O_RDWR))
                 for opened in list(_observers.values()):
                     if len(opened) < _MAX_FILES:
                         opened[path] = writes or opened.get(path, False)

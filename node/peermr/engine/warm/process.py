@@ -63,7 +63,8 @@ class WarmProcess:
         self._has_lasting_children = False
         self._has_garbage = False
         self._collected_at, self._collect_seconds = time.monotonic(), 0.0
-        self._collected_bytes = 0.0
+        self._collected_bytes, self._collected_descriptors = 0.0, count_descriptors()
+        self._is_used = False
 
     def begin(self, environment: Environment) -> None:
         self._modules, self._is_loaded = dict(sys.modules), False
@@ -81,6 +82,11 @@ class WarmProcess:
             self._start_over()
         self._set_by_loads, self._is_loaded = own, True
 
+    def doubt_error(self) -> None:
+        """A load may fail for what an earlier one left in a library, such as a name in use."""
+        if self._is_used:
+            self._start_over()
+
     def has_run(self, source: bytes) -> None:
         """Note code that has been unloaded. Calls may bring other code any number of times."""
         self._source += source
@@ -89,7 +95,7 @@ class WarmProcess:
 
     def end(self) -> bool:
         """Once the program is unloaded. False if it has left something that cannot be undone."""
-        self._set_by_loads = self._set_by_loads or {}
+        self._set_by_loads, self._is_used = self._set_by_loads or {}, True
         try:
             write_settings(changes(read_settings(), self._settings))
         except Exception:  # such as a limit that cannot be raised again
@@ -115,6 +121,7 @@ class WarmProcess:
         if (
             self._collect_seconds <= affordable
             or _own_bytes() >= self._collected_bytes + _GARBAGE_BYTES
+            or count_descriptors() > self._collected_descriptors  # which may hold a lock or a port
         ):
             self.collect()
         return not (sys.stdout.closed or sys.stderr.closed)
@@ -125,10 +132,8 @@ class WarmProcess:
             started, self._has_garbage = time.monotonic(), False
             gc.collect()
             self._collected_at = time.monotonic()
-            self._collect_seconds, self._collected_bytes = (
-                self._collected_at - started,
-                _own_bytes(),
-            )
+            self._collect_seconds = self._collected_at - started
+            self._collected_bytes, self._collected_descriptors = _own_bytes(), count_descriptors()
 
     @contextmanager
     def making_what_lasts(self) -> Iterator[Settings]:
@@ -179,6 +184,10 @@ class WarmProcess:
 
 
 current: WarmProcess | None = None
+
+
+def count_descriptors() -> int:
+    return len(os.listdir("/dev/fd"))
 
 
 def _own_bytes() -> float:

@@ -9,29 +9,29 @@ import mmap
 import os
 import pickle
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import Any, Literal
+from typing import Any
 
+from peermr.engine.lifetimes.lasting import as_a_new_worker
+from peermr.engine.warm import process
+from peermr.engine.warm.helper import NeedsNewProcess, end_helpers, in_a_child
+from peermr.engine.warm.origins import source_of
 from peermr.errors import InputError, Refused
 from peermr.job.as_plan import plan_of
 from peermr.job.environment import Environment
 from peermr.job.sharing.stored import collected
-from peermr.job.travel.helper import end_helpers, in_a_child
-from peermr.job.travel.imports import Search, module_name, parse_file
+from peermr.job.travel.imports import module_name
 from peermr.job.travel.job_file import imported_job
-from peermr.job.travel.libraries import OF_THE_FORMATS, LeadingImports
-from peermr.job.travel.modules import inside
-from peermr.job.travel.opened_files import observing
 from peermr.job.travel.packing import Packed, pack_job_file
 from peermr.job.travel.params import PackedParams
 from peermr.plan.plans import Plan
-from peermr.storage.folders import pin_folder
 
 _MAX_GLOBAL_BYTES = 32 << 20
+
+_opened: set[Path] = set()  # by the job files that this process has imported
 
 
 def pack_job_file_apart(
@@ -40,51 +40,6 @@ def pack_job_file_apart(
     """The job's plan, its code, and the modules that its result may need. Raises Refused."""
     plan, packed, names = in_a_child(environment, _plan_and_pack, path, params)
     return plan, packed, _Definitions(os.path.abspath(path), params, environment, names)
-
-
-class Preimport:
-    """The libraries that a job file begins with, and the surroundings of their import."""
-
-    def __init__(
-        self, path: str, search_path: list[str], variables: dict[str, str], environment: Environment
-    ) -> None:
-        self.reseed: Callable[[], None] = lambda: None
-        """Each fork must call this."""
-        self._folder = (file := Path(path).resolve()).parent
-        self._environment = environment
-        self._modules: tuple[str, ...] = ()
-        self._own: set[str] = set()
-        with suppress(OSError, SyntaxError, ValueError, Refused), inside(self._folder):
-            (search := Search(self._folder)).read_source(file, parse_file(file), "")
-            (leading := LeadingImports(own := search.finish())).read_file(file, "")
-            self._modules = tuple(name for name in leading.libraries() if name != OF_THE_FORMATS)
-            self._own = {module_name(name).partition(".")[0] for name in own.beside | own.elsewhere}
-        self._key = self._folder, search_path, variables, environment, self._modules
-
-    def fits(self, needed: "Preimport") -> bool:
-        return self._key == needed._key and not needed._own & sys.modules.keys()
-
-    def run(self) -> Literal["shared", "not shared", "must be observed"]:
-        """The last: they have used the job's files, which only the job's own import may find."""
-        from peermr.job.shared_imports import import_for_forks
-
-        if not self._modules or sys.platform != "linux":
-            return "not shared"
-        folder, is_shared = self._folder, False
-        importing = import_for_forks(
-            self._modules, self._environment, self._own, pin_folder(str(folder)), folder
-        )
-        # The job's own import meets the same error, and explains it.
-        with (
-            inside(folder),
-            observing(str(folder)) as observed,
-            suppress(Exception),
-            importing as reseed,
-        ):
-            self.reseed, is_shared = reseed, True
-        if any(observed.paths_in(str(folder))):
-            return "must be observed"
-        return "shared" if is_shared else "not shared"
 
 
 class _Definitions(Mapping[str, ModuleType]):
@@ -133,18 +88,25 @@ def _is_missing(module: str) -> bool:
 
 
 def _plan_and_pack(path: str, params: PackedParams) -> tuple[Plan, Packed, dict[str, bool]]:
-    with imported_job(path, params) as (job, _):
+    with as_a_new_worker(), imported_job(path, params) as (job, _):
         names = dict.fromkeys(job.modules, True)
         for file in job.own_modules.elsewhere:
             if file.endswith(".py"):
                 names[module_name(file)] = False
-    return plan_of(job), pack_job_file(path, job), names
+    # A library may read a file only once, and a later job would then be sent without it.
+    if not _opened <= (opened := set(job.own_modules.opened.values())):
+        raise NeedsNewProcess
+    _opened.update(opened)
+    code, large_files = pack_job_file(path, job)
+    assert process.current is not None
+    process.current.has_run(source_of(code))
+    return plan_of(job), (code, large_files), names
 
 
 def _pickled_definitions(path: str, params: PackedParams, names: list[str]) -> bytes:
     from peermr.job.travel.pickled import JobPickler
 
-    with imported_job(path, params):
+    with as_a_new_worker(), imported_job(path, params):
         definitions: dict[str, dict[str, Any]] = {}
         for name in names:
             module = vars(importlib.import_module(name))

@@ -1,10 +1,10 @@
-"""Calling a function in a new process, for a client that must not run it in its own.
+"""Importing job files in another process, for a client that must not do that in its own.
 
 Starting Python takes longer than a small job does, so a helper stays, and has a child waiting.
 Its standard input and output are a socket to the client, on which it first says its pid.
 
-A child first imports the libraries that the job file begins with. If it is then still safe to fork,
-it serves in the helper's place, for as long as the requests need just those.
+The child is warm, as a worker is: it keeps its libraries, and undoes the rest after each request.
+If it cannot, it ends. The helper then replies for it, and forks another.
 """
 
 import atexit
@@ -18,17 +18,14 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import IO, Any, NamedTuple, NoReturn
 
 from peermr.errors import Refused
 from peermr.job.environment import Environment, SecretFilter, applied
 
-if TYPE_CHECKING:
-    from peermr.job.travel.apart import Preimport
-
-_HELPER = "import gc; gc.disable(); import peermr.job.travel.helper as h; h.helper_main()"
+_HELPER = "import gc; gc.disable(); import peermr.engine.warm.helper as h; h.helper_main()"
 _ASKED = b"?"  # a child that ends without it got no request, and must cause no reply
 _ASK_AGAIN = b"!"
 
@@ -40,7 +37,16 @@ class _Request(NamedTuple):
     environment: Environment  # the job's
     function: Callable[..., Any]
     arguments: tuple[Any, ...]  # the first is the job file
-    may_preimport: bool = True
+
+    @property
+    def surroundings(self) -> object:
+        """What a library may read at its import."""
+        folder = os.path.dirname(os.path.realpath(os.path.join(self.folder, self.arguments[0])))
+        return folder, self.search_path, self.variables, self.environment
+
+
+class NeedsNewProcess(BaseException):
+    """Earlier requests may have changed the outcome of this one."""
 
 
 class _Helper:
@@ -114,8 +120,7 @@ def in_a_child(
     request = _Request(os.getcwd(), search_path, dict(os.environ), environment, function, arguments)
     helper = _take_a_helper()
     try:
-        requests = (request, request, request._replace(may_preimport=False))
-        status, printed, answer = next(filter(None, map(helper.ask, requests)))
+        status, printed, answer = helper.ask(request) or helper.ask(request)
     except BaseException as error:
         helper.end()
         if isinstance(error, OSError | EOFError):
@@ -144,82 +149,96 @@ def _take_a_helper() -> _Helper:
 
 def helper_main() -> None:
     """Serve one request at a time, until the client hangs up."""
-    import peermr.job.travel.apart  # noqa: F401 (what is asked for)
+    import peermr.engine.warm.apart  # noqa: F401 (what is asked for)
 
-    with suppress(ConnectionError):
-        os.write(1, pickle.dumps(os.getpid()))
-        _serve()
-
-
-def _serve(imported: "Preimport | None" = None, first: _Request | None = None) -> None:
-    """With libraries `imported`, it returns at the first request that they do not fit."""
     gc.freeze()  # or each child's collector would touch, and so copy, all of these pages
     gc.enable()
-    while True:
-        # Files and not pipes, which a process that the job starts could hold open.
-        with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as answer:
-            if (pid := os.fork()) == 0:
-                _answer_next_request(printed, answer, imported, first)
-            first, status = None, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-            printed.seek(0)
-            answer.seek(0)
-            mark = answer.read(len(_ASKED))
-            if not mark or (mark == _ASK_AGAIN and imported):
-                return
-            reply = (status, printed.read(), answer.read()) if mark == _ASKED else None
-            pickle.dump(reply, sys.stdout.buffer)
-            sys.stdout.flush()
+    with suppress(ConnectionError):
+        os.write(1, pickle.dumps(os.getpid()))
+        while True:
+            # Files and not pipes, which a process that the job starts could hold open.
+            with tempfile.TemporaryFile("w+b", 0) as printed, tempfile.TemporaryFile() as answer:
+                if (pid := os.fork()) == 0:
+                    _be_the_child(printed, answer)
+                status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+                if not _reply(sys.stdout.buffer, status, printed, answer):
+                    return
 
 
-def _answer_next_request(
-    printed: IO[bytes], answer: IO[bytes], imported: "Preimport | None", request: _Request | None
-) -> NoReturn:
-    from peermr.job.travel.apart import Preimport
+def _reply(channel: IO[bytes], status: int, printed: IO[bytes], answer: IO[bytes]) -> bool:
+    """Send what the files hold, and empty them. False if there was no request."""
+    text, data = _take(printed), _take(answer)
+    if data:
+        pickle.dump((status, text, data[1:]) if data.startswith(_ASKED) else None, channel)
+        channel.flush()
+    return bool(data)
 
+
+def _take(file: IO[bytes]) -> bytes:
+    file.seek(0)
+    data = file.read()
+    file.seek(0)
+    file.truncate()
+    return data
+
+
+def _be_the_child(printed: IO[bytes], answer: IO[bytes]) -> NoReturn:
     try:
-        os.dup2(printed.fileno(), 1)
-        os.dup2(printed.fileno(), 2)
-        request = request or pickle.load(sys.stdin.buffer)
-        os.write(answer.fileno(), _ASKED)
-        channel, path = os.dup(0), request.arguments[0]
+        channel = socket.socket(fileno=os.dup(0)).makefile("rwb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.chdir(request.folder)
-        sys.path[:] = request.search_path
-        if os.environ != request.variables and not imported:
-            os.environ.clear()
-            os.environ.update(request.variables)
-        needed = Preimport(path, request.search_path, request.variables, request.environment)
-        if imported:
-            if not imported.fits(needed):
-                _have_it_asked_again(answer)
-            imported.reseed()
-        elif request.may_preimport and (sharing := needed.run()) != "not shared":
-            if sharing == "shared":
-                os.pwrite(answer.fileno(), _ASK_AGAIN, 0)
-                sys.stdout.flush()
-                os.dup2(channel, 0)
-                os.dup2(channel, 1)
-                os.close(channel)
-                _serve(needed, request)
-            _have_it_asked_again(answer)
-        os.close(channel)
-        try:
-            with applied(request.environment):
-                outcome = request.function(*request.arguments)
-        except Refused as error:
-            outcome = error
-        answer.write(pickle.dumps(outcome))
-        answer.flush()
+        for _ in _answers(channel, printed, answer):
+            _reply(channel, 0, printed, answer)
+    except NeedsNewProcess:
+        os.pwrite(answer.fileno(), _ASK_AGAIN, 0)
     except BaseException:
         traceback.print_exc()
     finally:
         try:
-            sys.stdout.flush()
-            sys.stderr.flush()
+            _flush()
         finally:
             os._exit(1)  # the job may have started threads that never end
 
 
-def _have_it_asked_again(answer: IO[bytes]) -> NoReturn:
-    os.pwrite(answer.fileno(), _ASK_AGAIN, 0)
-    os._exit(1)
+def _answers(channel: IO[bytes], printed: IO[bytes], answer: IO[bytes]) -> Iterator[None]:
+    """Answer requests, and yield after each that leaves this process fit for another."""
+    from peermr.engine.warm.process import WarmProcess, count_descriptors
+
+    process, surroundings, descriptors = None, None, count_descriptors()
+    while True:
+        os.dup2(printed.fileno(), 1)
+        os.dup2(printed.fileno(), 2)
+        request: _Request = pickle.load(channel)
+        os.write(answer.fileno(), _ASKED)
+        os.chdir(request.folder)
+        sys.path[:] = request.search_path
+        surroundings = surroundings or request.surroundings
+        if request.surroundings != surroundings:
+            raise NeedsNewProcess
+        if process is None and os.environ != request.variables:
+            os.environ.clear()
+            os.environ.update(request.variables)
+        process = process or WarmProcess(_ask_for_a_new_process)
+        process.begin(request.environment)
+        try:
+            with applied(request.environment):
+                outcome = request.function(*request.arguments)
+                process.check_load()
+        except Refused as error:
+            process.doubt_error()
+            outcome = error
+        answer.write(pickle.dumps(outcome))
+        answer.flush()
+        _flush()
+        # What is still open may be a lock or a GPU, which the workers are about to need.
+        if isinstance(outcome, Refused) or not process.end() or count_descriptors() > descriptors:
+            return
+        yield
+
+
+def _ask_for_a_new_process() -> NoReturn:
+    raise NeedsNewProcess
+
+
+def _flush() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
