@@ -12,7 +12,7 @@ import pytest
 import peermr
 from peermr.job.variables.generators import draw_shared_seeds
 from tests.support.engine import write_job
-from tests.support.nodes import wait_until
+from tests.support.nodes import is_alive, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +109,15 @@ def test_a_result_holds_the_job_files_own_classes(cluster, tmp_path):
 def test_a_job_file_that_ends_its_process_is_refused(cluster, tmp_path):
     with pytest.raises(peermr.Refused, match="ended early, with status 3"):
         cluster.run(write_job(tmp_path, "import os\nos._exit(3)"), "in")
+
+
+def test_an_import_ends_with_its_killed_client(tmp_path):
+    job = "import os, time\nos.symlink(str(os.getpid()), 'pid')\ntime.sleep(600)"
+    script = f"import peermr\npeermr.connect().run('{write_job(tmp_path, job)}', 'in')"
+    with subprocess.Popen([sys.executable, "-c", script]) as client:
+        wait_until(Path("pid").is_symlink, "the import to begin")
+        client.kill()
+    wait_until(lambda: not is_alive(int(os.readlink("pid"))), "the import to end")
 
 
 def test_params_arrive_as_the_values_themselves(tmp_path):

@@ -28,6 +28,7 @@ from peermr.job.environment import Environment, SecretFilter, applied
 _HELPER = "import gc; gc.disable(); import peermr.engine.warm.helper as h; h.helper_main()"
 _ASKED = b"?"  # a child that ends without it got no request, and must cause no reply
 _ASK_AGAIN = b"!"
+_LOOK_SECONDS = 1.0
 
 
 class _Request(NamedTuple):
@@ -70,7 +71,7 @@ class _Helper:
             self._pid = self._pid or pickle.load(self._file)
         except (OSError, EOFError):
             return False
-        return not self._has_hung_up()
+        return not _has_hung_up(self._descriptor)
 
     def ask(self, request: object) -> Any:
         pickle.dump(request, self._file)
@@ -79,7 +80,8 @@ class _Helper:
 
     def end(self) -> None:
         """One that has not said its pid has had no request, and ends when it is hung up on."""
-        pid = self._process.pid if self._process else None if self._has_hung_up() else self._pid
+        pid = None if _has_hung_up(self._descriptor) else self._pid
+        pid = self._process.pid if self._process else pid
         if pid is not None:
             with suppress(OSError):
                 os.killpg(pid, signal.SIGKILL)
@@ -88,10 +90,11 @@ class _Helper:
         if self._process is not None:
             self._process.wait()
 
-    def _has_hung_up(self) -> bool:
-        poll = select.poll()
-        poll.register(self._descriptor, select.POLLIN)
-        return any(events & select.POLLHUP for _, events in poll.poll(0))
+
+def _has_hung_up(descriptor: int) -> bool:
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return any(events & select.POLLHUP for _, events in poll.poll(0))
 
 
 _idle_helpers: list[_Helper] = []
@@ -153,6 +156,9 @@ def helper_main() -> None:
 
     gc.freeze()  # or each child's collector would touch, and so copy, all of these pages
     gc.enable()
+    # A child in a long import would not notice that the client has died.
+    signal.signal(signal.SIGALRM, lambda *_: _has_hung_up(0) and os.killpg(0, signal.SIGKILL))
+    signal.setitimer(signal.ITIMER_REAL, _LOOK_SECONDS, _LOOK_SECONDS)
     with suppress(ConnectionError):
         os.write(1, pickle.dumps(os.getpid()))
         while True:
@@ -184,6 +190,7 @@ def _take(file: IO[bytes]) -> bytes:
 
 def _be_the_child(printed: IO[bytes], answer: IO[bytes]) -> NoReturn:
     try:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
         channel = socket.socket(fileno=os.dup(0)).makefile("rwb")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for _ in _answers(channel, printed, answer):
