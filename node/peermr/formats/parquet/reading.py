@@ -81,6 +81,8 @@ class ParquetTable:
 
     def read_from(self, given: InputFile) -> None:
         """Go on with the same file, which has been opened again."""
+        if given.batch_bytes != self._given.batch_bytes:
+            self._paused = None  # a map's batches must not depend on what its worker ran before
         self._given = given
         self._decoder.read_from(given)
 
