@@ -25,8 +25,8 @@ MAX_DEFAULT_REDUCERS = 1024
 # fewer, one reducer would be long at a large folder. With more, many folders would be many files.
 INPUT_BYTES_FOR_A_PART = 64 << 20
 MOST_PARTS_OF_A_FOLDER = 16
-# A packed file or a row group takes extra work to cut, and so is cut only if it is more than this
-# share of the input. So many of them keep enough slots busy as they are.
+# A packed file or a row group takes extra work to cut. In a large input, where that work would be
+# felt, it is cut only if it is more than this share. So many keep enough slots busy as they are.
 UNCUT_SHARE = 1 / 16
 # Up to this size, the input is read while the job is planned, and is cut between its records.
 READ_AHEAD_BYTES = 256 << 10
@@ -88,7 +88,9 @@ def worth_cutting(
     sources: Sequence[Source], maps: int, *, asked: bool
 ) -> Callable[[Source, int], bool]:
     """The test for whether so many bytes of a source are too much to leave to one map."""
-    least = _total_weight(sources) * max(1.5 / maps, 0 if asked else UNCUT_SHARE)
+    total = _total_weight(sources)
+    is_small = total < SMALL_OUTPUTS[-1][0]
+    least = total * max(1.5 / maps, 0 if asked or is_small else UNCUT_SHARE)
     return lambda source, size: _weight(source, source.size) * size > least * source.size
 
 

@@ -15,7 +15,7 @@ import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import peermr
@@ -23,6 +23,7 @@ from peermr.errors import InputError
 from peermr.formats.interface import InputFile
 from peermr.formats.parquet import decoding, reading
 from peermr.formats.registry import input_format
+from peermr.plan import task_counts
 from peermr_protocol.records.spec import ReadOptions
 from tests.support.reading import divide, read, read_tasks
 from tests.support.running import COPY, pairs_input, run, values_of
@@ -69,6 +70,7 @@ def test_any_split_gives_each_row_once_with_its_number(rows, group_rows, maps):
 
 def test_a_large_file_is_cut_between_row_groups_unless_one_is_a_large_share(monkeypatch):
     monkeypatch.setattr(reading, "_CUT_ANYWHERE_BYTES", 0)
+    monkeypatch.setattr(task_counts, "SMALL_OUTPUTS", [(0, 1)])
     for group_rows, rows_of_tasks in [(32, [32] * 20), (640, [10] * 64), (320, [10] * 64)]:
         data = parquet(pa.table({"n": range(640)}), row_group_size=group_rows)
         tasks = read_tasks({"/in": data}, "parquet", None)
@@ -77,12 +79,14 @@ def test_a_large_file_is_cut_between_row_groups_unless_one_is_a_large_share(monk
 
 
 @settings(max_examples=30)
-@given(st.lists(st.tuples(st.integers(0, 99), st.integers(1, 30)), max_size=8))
+@given(st.lists(st.tuples(st.integers(0, 99), st.integers(1, 30), st.booleans()), max_size=8))
+@example([(0, 5, True), (9, 5, False)])
 def test_a_worker_reads_any_ranges_in_any_order(ranges):
     data, kept = NUMBERS, {}
-    for first, count in ranges:
+    for first, count, is_sample in ranges:
         start, end = (len(data) * min(n, 100) // 100 for n in (first, first + count))
         file = InputFile(io.BytesIO(data), "/in", ReadOptions(), kept=kept)
+        file = replace(file, batch_bytes=999) if is_sample else file
         fresh = replace(file, file=io.BytesIO(data), kept={})
         with file.file:
             assert list(PARQUET.read(file, start, end)) == list(PARQUET.read(fresh, start, end))

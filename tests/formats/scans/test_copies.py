@@ -16,6 +16,7 @@ from peermr.errors import InputError
 from peermr.formats.compression import CODECS, Compressor
 from peermr.formats.scans import copies
 from peermr.notes import taking_notes
+from peermr.plan import task_counts
 from peermr.plan.splits import plan_splits
 from peermr_protocol.records.spec import ReadOptions, Source
 from tests.support.reading import (
@@ -136,10 +137,17 @@ def test_planning_does_not_unpack_a_large_archive_of_tables():
     assert file.count < 2 * MB
 
 
-def test_only_a_large_share_of_the_input_is_copied():
+@pytest.mark.parametrize("count", [17, 30])
+def test_some_small_files_fill_the_slots(count):
+    tasks = read_tasks({f"/{n}.gz": PACKED["/in.gz"] for n in range(count)}, maps=None)
+    assert sum(map(bool, tasks)) == 64
+
+
+def test_only_a_large_share_of_a_large_input_is_copied(monkeypatch):
     def scanned(files):
         return [scan.source for scan in divide(files)[2]]
 
+    monkeypatch.setattr(task_counts, "SMALL_OUTPUTS", [(0, 1)])
     assert scanned({f"/{n}.gz": PACKED["/in.gz"] for n in range(16)}) == []
     assert scanned({"/0.gz": gzip.compress(b"a"), "/1.gz": gzip.compress(TEXT * 99)}) == [1]
     assert scanned({"/in.zip": zipped({str(n): TEXT for n in range(200)})}) == []
