@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from peermr.daemon.calls.pipes import NodePipes
+from peermr.daemon.calls.pipes import WIDE_BYTES, NodePipes
 from peermr.daemon.workers.channel import BatchRan
 from peermr.daemon.workers.worker_process import WorkerProcess
 from peermr_protocol import events, timing
@@ -60,8 +60,7 @@ class BatchPump:
             pipes.take_tickets()  # a client may have counted its calls wrongly
         if self._awaits_room:
             self._loop.remove_writer(pipes.input)
-        while self._read_output(pipes) == _MESSAGE_BYTES:
-            pass
+        self._read_output(pipes)
         self._connected = None
 
     async def finish(self, end: BatchRan | Failure) -> None:
@@ -102,7 +101,7 @@ class BatchPump:
             return
         is_open = True
         if not (self._output or self._printed):
-            is_open = self._read_output(pipes) != 0
+            is_open = self._read_output(pipes)
             worker.read_output()
             worker.flush_output()  # all that was printed before those results
         if self._has_news:
@@ -123,12 +122,14 @@ class BatchPump:
             events.BatchOutput(self._batch.id, seconds, data, printed, kept, is_last, failure)
         )
 
-    def _read_output(self, pipes: NodePipes) -> int | None:
-        """How many bytes there were: 0 if the worker has closed the pipe, None if it is empty."""
+    def _read_output(self, pipes: NodePipes) -> bool:
+        """Read as much as the pipe can hold. False if the worker has closed it."""
         with suppress(BlockingIOError):
-            self._output += (data := os.read(pipes.output, _MESSAGE_BYTES))
-            return len(data)
-        return None
+            for _ in range(3 * WIDE_BYTES // _MESSAGE_BYTES):
+                self._output += (data := os.read(pipes.output, _MESSAGE_BYTES))
+                if len(data) < _MESSAGE_BYTES:
+                    return bool(data)
+        return True
 
     def _write_input(self) -> None:
         if self._connected is None:
@@ -140,7 +141,7 @@ class BatchPump:
                 view = view[os.write(descriptor, view) :]
             except BlockingIOError:
                 pass
-            except BrokenPipeError:  # the worker has died
+            except ConnectionError:  # the worker has died
                 self._input.clear()
                 break
             if view:

@@ -18,14 +18,15 @@ from contextlib import ExitStack, suppress
 from peermr_protocol import timing
 from peermr_protocol.calls.frames import FRAME_HEAD
 
+WIDE_BYTES = 256 << 10  # that the input or the output holds. Linux may double it
 _COPIED_BYTES = 16 << 10  # a longer result is not joined to its head
 
 
 class NodePipes:
     def __init__(self) -> None:
         with ExitStack() as opened:
-            their_input, self.input = _pipe(opened)
-            self.output, their_output = _pipe(opened)
+            their_input, self.input = _wide_pipe(opened)
+            self.output, their_output = _wide_pipe(opened)
             self._tickets, self._new_tickets = _pipe(opened)
             opened.pop_all()
         for descriptor in (self.input, self.output, their_output, self._tickets):
@@ -101,6 +102,16 @@ class WorkerPipes:
             data = memoryview(data)[written:]
             self._on_full()
             self._writable.poll()
+
+
+def _wide_pipe(opened: ExitStack) -> tuple[int, int]:
+    """Sockets, since a user may have only a few pipes that hold more than 64 KiB."""
+    reading, writing = map(opened.enter_context, socket.socketpair())
+    writing.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, WIDE_BYTES)
+    ends = reading.detach(), writing.detach()
+    for end in ends:
+        opened.callback(os.close, end)
+    return ends
 
 
 def _pipe(opened: ExitStack) -> tuple[int, int]:
