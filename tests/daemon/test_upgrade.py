@@ -3,6 +3,7 @@
 In stored/N-running, a node with a data folder of version N was killed in the last reducer of a job
 of two steps. It has step 1's parts, step 2's map outputs, and one of step 2's two parts. Only paths
 and the host's name were edited. From version 2 on, the job has a module, a side file and a param.
+In version 3, the map outputs are those of one range, and step 1's parts were not synced.
 
 In 2-running-parquet and 2-running-keys, it was killed in the second of two last maps. The first had
 staged a part that does not agree with the second's: a draft of ints, and values with no keys.
