@@ -188,6 +188,8 @@ def test_calls_share_a_jobs_worker_and_get_a_value_again_after_its_loss(client, 
         block.unlink()
     nodes.revive()
     assert executor.submit(lambda h: h.value[6], handle).result() == 6
+    del handle
+    wait_until(lambda: not blocks(nodes), "the restarted nodes to free the value")
 
 
 def test_a_detached_job_keeps_its_values_and_outlives_its_client_and_coordinator(

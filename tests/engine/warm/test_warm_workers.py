@@ -118,6 +118,27 @@ def test_a_result_is_not_for_a_job_with_other_side_files_or_in_another_folder(
         assert list(cluster.map(lambda _: read(), [0])) == [name]
 
 
+def test_an_unpickled_result_is_of_the_users_class_as_it_is_now(run, tmp_path_factory, tmp_path):
+    (file := tmp_path_factory.mktemp("model") / "pickle").write_bytes(b"cmodels\nModel\n)R.")
+    code = f"""
+        import models, pickle
+        @peermr.per_worker
+        def model(): return pickle.load(open("{file}", "rb")), os.urandom(8)
+        type(model()[0]) is models.Model and model()[0].size, model()[1]
+    """
+    results = []
+    for size in (1, 1, 2):
+        write_job(tmp_path, f"class Model:\n  def __init__(self): self.size = {size}", "models.py")
+        results.append(run(code)[1])
+    assert (results[0], results[0][0], results[2][0]) == (results[1], 1, 2)
+
+
+def test_a_result_is_made_again_for_another_value_of_a_variable_that_it_names(run):
+    code = "@peermr.per_worker\ndef read(): return os.environ['NAME']\n"
+    code += "os.environ.update(NAME='{}') or read()"
+    assert [run(code.format(name))[1] for name in "ab"] == ["a", "b"]
+
+
 @pytest.fixture
 def registry(tmp_path_factory):
     """The beginning of a job that imports a library in which a name can be taken only once."""

@@ -30,14 +30,19 @@ class Holding:
         self._pid = os.getpid()
         self._held = weakref.WeakKeyDictionary[Stored, bool]()  # whether each has been sent
         self._tasks: dict[str, asyncio.Task[None]] = {}  # by node
+        self._live: set[str] = set()
+        self._listed = asyncio.Event()  # a status has come
         self._changes: set[asyncio.Event] = set()
         self._sending = asyncio.Lock()
 
     def follow(self, nodes: Iterable[str]) -> None:
         """These are alive, and can be dialled."""
         self._tasks = {node: task for node, task in self._tasks.items() if not task.done()}
-        for node in set(nodes) - self._tasks.keys():
-            self._tasks[node] = asyncio.create_task(self._hold_on(node))
+        self._live = set(nodes)
+        self._listed.set()
+        self._listed.clear()
+        for node in self._live - self._tasks.keys():
+            self._tasks[node] = asyncio.create_task(self._keep_holding(node))
 
     def hold(self, used: Iterable[Stored]) -> None:
         """Have nodes keep the blocks of these once they get them, until each is freed here."""
@@ -89,8 +94,16 @@ class Holding:
         for changed in self._changes:
             changed.set()
 
+    async def _keep_holding(self, node: str) -> None:
+        """A node that has restarted may be listed again at once, or never be seen to be away."""
+        while node in self._live:
+            await self._hold_on(node)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RETRY_SECONDS):
+                    await self._listed.wait()
+
     async def _hold_on(self, node: str) -> None:
-        """Until the socket closes. The next status that shows the node has another opened."""
+        """Until the socket closes."""
         with suppress(ClusterUnreachable):
             async with self._connection.remote.hold(node, self._connection.client) as socket:
                 told: set[str] = set()
@@ -109,4 +122,3 @@ class Holding:
                 finally:
                     self._changes.remove(changed)
                     await stop(closed)
-        await asyncio.sleep(_RETRY_SECONDS)

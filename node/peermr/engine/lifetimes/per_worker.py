@@ -130,7 +130,9 @@ class PerWorker:
             results, arguments = self._results, Digest((args, sorted(keywords.items())))
             kept, used = results.by_arguments.pop(arguments.bytes, None), self._digest
             if kept and kept.future.done() and kept.load is not lasting.load:
-                has_classes = used.has_classes or arguments.has_classes
+                has_classes = (
+                    used.has_classes or arguments.has_classes or kept.origins.has_own_modules
+                )
                 is_usable = not has_classes or _adopt_classes(kept.future.result())
                 kept = kept if is_usable and kept.origins.still_hold() else None
             if is_ours := kept is None:
@@ -143,14 +145,14 @@ class PerWorker:
             return
         given = (each for each in (*args, *keywords.values()) if type(each) is str)
         try:
-            with kept.origins.observing(used.imports, [*used.texts, *arguments.texts, *given]):
+            with kept.origins.observing(used.imports, {*used.texts, *arguments.texts, *given}):
                 yield kept.future, int.from_bytes(arguments.bytes[:4])
         finally:
             with _lock:
                 self._find_results(results)
                 for other in used.per_workers:  # which may have read its files earlier
                     for each in other._results.by_arguments.values():
-                        kept.origins.files |= each.origins.files
+                        kept.origins.add(each.origins)
                 if not kept.future.done():
                     results.by_arguments.pop(arguments.bytes, None)
                     kept.future.set_result(_FAILED)

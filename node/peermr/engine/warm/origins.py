@@ -21,6 +21,7 @@ from peermr.engine.warm.settings import Settings, write_settings
 from peermr.job.tracebacks import is_users_code
 from peermr.job.travel.finder import ELSEWHERE, SETTINGS_NOTE
 from peermr.job.travel.imports import module_name
+from peermr.job.travel.modules import is_own_module
 from peermr.job.travel.packing import STORED_NOTE
 from peermr.storage.files import checksum_of
 from peermr_protocol.records.spec import Code
@@ -82,6 +83,8 @@ class Origins:
     stamps: dict[str, object] = field(default_factory=dict)  # of the files that it brought
     files: dict[str, object] = field(default_factory=dict)  # others, also folders and absent ones
     folder: str = ""  # the current one
+    variables: dict[str, str | None] = field(default_factory=dict)  # that it may have read
+    has_own_modules: bool = False  # it imported the user's, or unpickled their classes
     settings: Settings = field(default_factory=dict)  # that the function has changed
 
     def still_hold(self) -> bool:
@@ -92,6 +95,7 @@ class Origins:
         names = (n for n in before | now if not _is_code(n) or (n in before and n in now))
         if (
             self.folder != os.getcwd()
+            or any(os.environ.get(name) != value for name, value in self.variables.items())
             or any(before.get(name) != now.get(name) for name in names)
             or any(_stamp_of(path) != stamp for path, stamp in self.files.items())
         ):
@@ -101,19 +105,29 @@ class Origins:
             write_settings(self.settings)
         return True
 
+    def add(self, inner: "Origins") -> None:
+        """Those of another function's result, which this one may be made of."""
+        self.stamps = inner.stamps | self.stamps
+        self.files |= inner.files
+        self.has_own_modules |= inner.has_own_modules
+
     @contextmanager
-    def observing(self, imports: set[str], texts: Iterable[str]) -> Iterator[None]:
+    def observing(self, imports: set[str], texts: set[str]) -> Iterator[None]:
         """Around the call. A library may open a file unseen, so any text may be a file's name."""
         if process.current is None or brought is None:
             yield
             return
-        self.folder = os.getcwd()
-        with process.current.making_what_lasts() as self.settings, _opened_files() as opened:
+        self.folder, modules = os.getcwd(), set(sys.modules)
+        self.variables = {name: os.environ.get(name) for name in texts if name.isidentifier()}
+        with process.current.making_what_lasts() as self.settings, _hearing() as heard:
             yield
-        with_code = bool(imports) and brought.has_module(imports)
+        used = heard.modules | (sys.modules.keys() - modules)
+        used = {n for n in used if n == "__main__" or is_own_module(n, sys.modules.get(n))}
+        self.has_own_modules, opened = bool(used), heard.paths
+        with_code = bool(used) or (bool(imports) and brought.has_module(imports))
         self.stamps = {n: s for n, s in brought.stamps.items() if with_code or not _is_code(n)}
         written = {path for path, writes in opened.items() if writes}
-        for path in {*_named_by(set(texts), opened, written), *opened}:
+        for path in {*_named_by(texts, opened, written), *opened}:
             if _is_data(path) and not _is_around(path, written):
                 self.files[path] = _stamp_of(path)
 
@@ -151,32 +165,41 @@ def _stamp_of(path: str) -> object:
     return None
 
 
-_observers: dict[int, dict[str, bool]] = {}
+@dataclass
+class _Heard:
+    paths: dict[str, bool] = field(default_factory=dict)  # each with whether it was written to
+    modules: set[str] = field(default_factory=set)  # in which a pickle found something
+
+
+_observers: dict[int, _Heard] = {}
 _lock = threading.Lock()
 
 
 @contextmanager
-def _opened_files() -> Iterator[dict[str, bool]]:
-    """The paths that any thread opens or lists, each with whether that was for writing."""
+def _hearing() -> Iterator[_Heard]:
+    """What any thread opens, lists or unpickles."""
     with _lock:
         _listen()
-    opened: dict[str, bool] = {}
-    _observers[id(opened)] = opened
+    heard = _Heard()
+    _observers[id(heard)] = heard
     try:
-        yield opened
+        yield heard
     finally:
-        del _observers[id(opened)]
+        del _observers[id(heard)]
 
 
 @cache
 def _listen() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if _observers and event in _EVENTS:
+        if _observers and event == "pickle.find_class":
+            for heard in list(_observers.values()):
+                heard.modules.add(arguments[0])
+        elif _observers and event in _EVENTS:
             with suppress(TypeError, OSError):  # a descriptor, or no current folder
                 path = os.path.abspath(os.fsdecode(arguments[0] or "."))
                 flags = arguments[2] if event == "open" else 0
                 writes = event == "os.mkdir" or bool(flags & (os.O_WRONLY | os.O_RDWR))
-                for opened in list(_observers.values()):
+                for opened in [heard.paths for heard in list(_observers.values())]:
                     if len(opened) < _MAX_FILES:
                         opened[path] = writes or opened.get(path, False)
 
