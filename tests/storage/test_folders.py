@@ -1,11 +1,14 @@
 """Tasks may save files in the caller's folder, so a look-alike must never pass for it."""
 
+import os
+
+import psutil
 import pytest
 from msgspec.structs import replace
 
 from peermr.storage import folders
 from peermr.storage.folders import pin_folder, sees_folder
-from peermr.storage.mounts import Mount
+from peermr.storage.mounts import Mount, mount_of
 
 
 def test_a_folder_is_seen_while_files_are_saved_in_it_and_not_once_it_is_replaced(tmp_path):
@@ -37,3 +40,10 @@ def test_a_network_mount_is_known_by_its_source_or_its_inode(
     here = pin_folder(str(tmp_path))
     clients = replace(here, boot="another", share=clients_share, inode=here.inode + inode_offset)
     assert sees_folder(clients) == is_seen
+
+
+def test_the_mounts_are_those_that_psutil_lists():
+    listed = {each.mountpoint: each for each in psutil.disk_partitions(all=True)}
+    for place, each in listed.items():
+        if os.path.realpath(place) == place and not each.device.endswith(("root", "rootfs")):
+            assert mount_of(place) == Mount(each.fstype, each.device)

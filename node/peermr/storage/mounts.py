@@ -28,14 +28,23 @@ class Mount(NamedTuple):
 
 def mount_of(path: str) -> Mount:
     """The mount that holds the path, or would if the path existed."""
+    path = os.path.join(os.path.realpath(path), "")
+    mounts = {os.path.join(place, ""): Mount(kind, source) for source, place, kind in _mounts()}
+    return mounts.get(max(filter(path.startswith, mounts), key=len, default=""), Mount("", ""))
+
+
+def _mounts() -> list[list[str]]:
+    """The source, place and kind of each. Every job asks, and importing psutil takes a while."""
+    with contextlib.suppress(OSError), open("/proc/self/mounts", "rb") as table:
+        rows = (line[4:] if line.startswith(b"none ") else line for line in table)
+        return [[_unescaped(word) for word in row.split(b" ")[:3]] for row in rows]
     import psutil
 
-    path = os.path.join(os.path.realpath(path), "")
-    mounts = {
-        os.path.join(entry.mountpoint, ""): Mount(entry.fstype, entry.device)
-        for entry in psutil.disk_partitions(all=True)
-    }
-    return mounts.get(max(filter(path.startswith, mounts), key=len, default=""), Mount("", ""))
+    return [[one.device, one.mountpoint, one.fstype] for one in psutil.disk_partitions(all=True)]
+
+
+def _unescaped(word: bytes) -> str:
+    return os.fsdecode(word.decode("unicode_escape").encode("latin-1"))  # a space is in octal
 
 
 def exists_after_all(path: str) -> bool:
