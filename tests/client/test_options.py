@@ -1,9 +1,10 @@
 import inspect
 import re
-from dataclasses import astuple, fields
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from msgspec.structs import astuple
 
 import peermr
 from peermr.cli.job_flags import COMMAND_OPTIONS, read_flags

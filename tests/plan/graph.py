@@ -3,9 +3,10 @@
 Users cannot write such a plan yet, so `planned_as_a_graph` puts the steps' inputs into it.
 """
 
-import dataclasses
 import random
 from collections import defaultdict
+
+from msgspec import structs
 
 import peermr
 from peermr.client import planning
@@ -77,8 +78,8 @@ RATE = 3
 def planned_as_a_graph(monkeypatch):
     def dividing(plan, *arguments, **options):
         steps = zip(plan.steps, INPUTS, strict=True)
-        steps = tuple(dataclasses.replace(step, inputs=inputs) for step, inputs in steps)
-        return divide(dataclasses.replace(plan, steps=steps), *arguments, **options)
+        steps = tuple(structs.replace(step, inputs=inputs) for step, inputs in steps)
+        return divide(structs.replace(plan, steps=steps), *arguments, **options)
 
     monkeypatch.setattr(planning, "divide", dividing)
 

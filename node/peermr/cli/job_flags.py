@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Annotated, Any, TypedDict, cast
 
 import click
+from msgspec import Struct
 
 from peermr.cli.common import CLUSTER_VARIABLE
 from peermr.client.option_kinds import Settings, Switch, Variables, WholeNumber
@@ -63,8 +63,7 @@ class CommandOptions(TypedDict, total=False):
 COMMAND_OPTIONS = table_of(CommandOptions)
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True):
     """What the flags of a command ask for. A flag that was not given is left out."""
 
     inputs: list[Input]

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from peermr.cli.common import run_interruptibly
 from peermr.cli.job_flags import CommandOptions, Request
@@ -25,8 +26,7 @@ from peermr.storage.temporary import TemporaryPlace
 from peermr_protocol.records.status import JobStatus
 
 
-@dataclass(frozen=True)
-class Destination:
+class Destination(Struct, frozen=True):
     """Where a job runs. A cluster is either at `addresses`, or the command's own."""
 
     engine: Engine

@@ -4,7 +4,9 @@ import math
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import ClassVar
+
+from msgspec import Struct
 
 from peermr.errors import Refused
 
@@ -12,10 +14,10 @@ LARGEST = (1 << 63) - 1  # that the wire holds
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(?:([KMGT])i?)?B?", re.IGNORECASE)
 
 
-class Kind:
+class Kind(Struct, frozen=True):
     """Text, unless a subclass says otherwise."""
 
-    flag_type: type = str  # what the command line turns the flag's text into
+    flag_type: ClassVar[type] = str  # what the command line turns the flag's text into
 
     def check(self, value: object, flag: str) -> None:
         """Raise Refused if the option cannot have this value."""
@@ -23,14 +25,13 @@ class Kind:
             raise Refused(f"{flag} must be text, not {value!r:.80}")
 
 
-class PathOrUrl(Kind):
+class PathOrUrl(Kind, frozen=True):
     def check(self, value: object, flag: str) -> None:
         if not isinstance(value, str | os.PathLike):
             raise Refused(f"{flag} must be a path or a URL, not {value!r:.80}")
 
 
-@dataclass(frozen=True)
-class Choice(Kind):
+class Choice(Kind, frozen=True):
     choices: tuple[str, ...]
 
     def check(self, value: object, flag: str) -> None:
@@ -38,7 +39,7 @@ class Choice(Kind):
             raise Refused(f"{flag} cannot be {value!r}; choose from {', '.join(self.choices)}")
 
 
-class Names(Kind):
+class Names(Kind, frozen=True):
     """A list of names, or one text with commas between them."""
 
     def check(self, value: object, flag: str) -> None:
@@ -47,7 +48,7 @@ class Names(Kind):
             raise Refused(f"{flag} must be one or more names, not {value!r:.80}")
 
 
-class Switch(Kind):
+class Switch(Kind, frozen=True):
     flag_type = bool
 
     def check(self, value: object, flag: str) -> None:
@@ -55,14 +56,14 @@ class Switch(Kind):
             raise Refused(f"{flag} must be True or False, not {value!r:.80}")
 
 
-class Variables(Kind):
+class Variables(Kind, frozen=True):
     """A dict, or a list of `K=V` and `K`."""
 
     def check(self, value: object, flag: str) -> None:
         """Planning does it, with messages that show no value."""
 
 
-class Settings(Kind):
+class Settings(Kind, frozen=True):
     """A dict. On the command line, the flag is repeated with one `K=V` each time."""
 
     def check(self, value: object, flag: str) -> None:
@@ -70,8 +71,7 @@ class Settings(Kind):
             raise Refused(f"{flag} must be a dict, not {value!r}")
 
 
-@dataclass(frozen=True)
-class WholeNumber(Kind):
+class WholeNumber(Kind, frozen=True):
     least: int
     most: int = LARGEST
     flag_type = int
@@ -83,7 +83,7 @@ class WholeNumber(Kind):
             raise Refused(f"{flag} can be at most {self.most:,}")
 
 
-class Seconds(Kind):
+class Seconds(Kind, frozen=True):
     flag_type = float
 
     def check(self, value: object, flag: str) -> None:
@@ -91,8 +91,7 @@ class Seconds(Kind):
             raise Refused(f"{flag} must be a number of seconds above 0, not {value!r}")
 
 
-@dataclass(frozen=True)
-class Size(Kind):
+class Size(Kind, frozen=True):
     least: str
 
     def check(self, value: object, flag: str) -> None:

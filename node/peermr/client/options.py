@@ -6,10 +6,12 @@ docs/reference.md. One that is `per_input` is also a field of `Input` and of the
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Literal, TypedDict, get_args
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from peermr.client.option_kinds import (
     Choice,
@@ -47,11 +49,10 @@ _REFUSALS: dict[Engine, str] = {
 }
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(Struct, frozen=True):
     help: str
     metavar: str | None = None
-    kind: Kind = field(default_factory=Kind)
+    kind: Kind = Kind()
     engines: frozenset[Engine] = ON_FILES  # those that honour it; the others refuse it
     flag: str = ""  # by default, the keyword with dashes. A switch named --no-X sets X to False.
     short_flag: str | None = None

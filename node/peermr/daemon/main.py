@@ -1,6 +1,7 @@
 """Starts a node. What can be refused is refused before anything heavy is imported."""
 
 import gc
+import mimetypes
 import os
 import signal
 import time
@@ -52,6 +53,7 @@ def run_node(
                 end_with_parent(config.lifeline_fd, config.owner_pid)
             fork_server = fork_server or start_fork_server(folder.root)
 
+            mimetypes.knownfiles.clear()  # aiohttp would read them all, for files that it serves
             import_the_rest()  # only now, so that the two processes import at the same time
             import uvloop
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from operator import attrgetter
 from typing import Any, BinaryIO
+
+from msgspec import Struct
 
 from peermr.engine.reading.limit import RecordLimit
 from peermr.engine.sort import as_pair, yields_of
@@ -27,8 +29,7 @@ from peermr_protocol.records.spec import JobSpec, ReadOptions, Source, Stage
 _SMALL_BATCH_BYTES = 32 << 10
 
 
-@dataclass(frozen=True)
-class TaskInput:
+class TaskInput(Struct, frozen=True):
     """A range of a source's bytes, or of a staged part's."""
 
     job: Job
@@ -63,8 +64,7 @@ class TaskInput:
         return self.limit is None or self.limit.left > 0
 
 
-@dataclass(frozen=True)
-class OpenInput:
+class OpenInput(Struct, frozen=True):
     of: TaskInput
     content: Unpacked
 

@@ -10,6 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, BinaryIO
 
+from msgspec import Struct
+
 from peermr.errors import InputError
 from peermr.formats.folders.columns import FolderColumns
 from peermr_protocol.records.spec import Layout, ReadOptions
@@ -134,8 +136,7 @@ class InputFormat(ABC):
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
-class WriteOptions:
+class WriteOptions(Struct, frozen=True):
     writes_null: bool = False  # whether None is written as a key; else its value stands alone
     raw_csv: bool = False
     codec: str | None = None  # one of the format's `own_codecs`
@@ -164,8 +165,7 @@ class Writer(ABC):
         return layout
 
 
-@dataclass(frozen=True)
-class OutputPart:
+class OutputPart(Struct, frozen=True):
     """One part of a finished output."""
 
     open: Callable[[], AbstractContextManager[BinaryIO]]  # gives it decompressed

@@ -1,7 +1,8 @@
 """Writing one part, in any format and compression."""
 
-from dataclasses import replace
 from types import NoneType
+
+from msgspec.structs import replace
 
 from peermr.errors import InputError, NodeError, Refused
 from peermr.formats.compression import CODEC_BY_NAME, Compressor

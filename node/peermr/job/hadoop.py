@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from peermr.errors import Refused
 from peermr_protocol.records.spec import Record
@@ -55,8 +56,7 @@ class KeyRules(Record, frozen=True):
     sort_by: tuple[KeyRange, ...] = ()  # none: by the key's bytes
 
 
-@dataclass(frozen=True)
-class HadoopSettings:
+class HadoopSettings(Struct, frozen=True):
     keys: KeyRules
     maps: int | None
     reducers: int | None

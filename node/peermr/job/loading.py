@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from peermr.core.pickling import note_key_classes
 from peermr.errors import InputError, NodeError
@@ -22,8 +23,7 @@ from peermr.storage.folders import sees_folder
 from peermr_protocol.records.spec import Code, JobSpec
 
 
-@dataclass
-class LoadedJob:
+class LoadedJob(Struct):
     job: Job
     params: dict[str, Any]
 

@@ -1,11 +1,11 @@
 """A plan: all that must be known of a job to lay out its tasks. It holds none of its functions."""
 
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 
-@dataclass(frozen=True)
-class StepInput:
+
+class StepInput(Struct, frozen=True):
     """What a step reads: the parts of an earlier step, or files.
 
     A step with several inputs maps them all, one after the other. Without a reducer that is their
@@ -18,8 +18,7 @@ class StepInput:
     whole: bool = False  # each of the step's maps reads all of it, as the small side of a join
 
 
-@dataclass(frozen=True, kw_only=True)
-class StepPlan:
+class StepPlan(Struct, frozen=True, kw_only=True):
     inputs: tuple[StepInput, ...]
     has_mapper: bool = False
     has_combiner: bool = False
@@ -37,8 +36,7 @@ class StepPlan:
     scatters: bool = False  # it has no reducer, and may emit to many folders
 
 
-@dataclass(frozen=True, kw_only=True)
-class Plan:
+class Plan(Struct, frozen=True, kw_only=True):
     """A job's steps, in the order in which they run, and its settings. The last step's parts are
     the output. A setting that is None is left to the options, and then to a default.
     """

@@ -1,7 +1,8 @@
 """The open links to other nodes: who is at the far end, and how long it may stay silent."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from peermr_protocol import timing, wire
 from peermr_protocol.cluster.ledger import Ledger
@@ -11,8 +12,7 @@ from peermr_protocol.records.messages import Entries, Hello, View
 from peermr_protocol.records.spec import JobSpec
 
 
-@dataclass(slots=True)
-class PeerLink:
+class PeerLink(Struct):
     id: LinkId
     dialled: str | None  # None if the peer dialled
     heard_at: float

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from peermr_protocol import timing
 from peermr_protocol.context import Context
 
 
-@dataclass(slots=True)
-class BackOff:
+class BackOff(Struct):
     """The dials to one address, with a pause between them that doubles up to a bound."""
 
     next_at: float = -math.inf

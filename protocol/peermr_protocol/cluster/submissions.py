@@ -4,7 +4,7 @@ A job is accepted once every node has stored it, and its blocks have their copie
 waited for only briefly, as long as one node has stored it.
 """
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from peermr_protocol import timing
 from peermr_protocol.context import Context
@@ -16,8 +16,7 @@ from peermr_protocol.scheduler.block_index import BlockIndex
 from peermr_protocol.scheduler.node_table import Member
 
 
-@dataclass(slots=True)
-class _Submission:
+class _Submission(Struct):
     since: float
     blocks: dict[str, bool]  # that may lack copies, each with whether every node should hold it
     waiting_for: set[Member]

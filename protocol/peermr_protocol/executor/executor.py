@@ -4,7 +4,8 @@ Attempts go on during an election. The next coordinator learns of them from the 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from peermr_protocol import events, timing
 from peermr_protocol.cluster.ledger import Ledger
@@ -32,8 +33,7 @@ _StageKey = tuple[str, int, str]  # job, stage, basis
 _REPORTED_SKIPS = 1000
 
 
-@dataclass(slots=True)
-class _Running:
+class _Running(Struct):
     """What runs in one slot."""
 
     order: Order

@@ -1,7 +1,8 @@
 """One reducer's fetches: which regions it still lacks, and how it tries to get them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from peermr_protocol import timing
 from peermr_protocol.events import Fetch, FetchEnded
@@ -9,8 +10,7 @@ from peermr_protocol.records.attempts import Attempt, Location
 from peermr_protocol.records.lineage import digest_of
 
 
-@dataclass(slots=True)
-class _FailingSource:
+class _FailingSource(Struct):
     since: float
     retry_at: float = 0.0
     relay: bool = False

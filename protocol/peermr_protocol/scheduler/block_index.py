@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from peermr_protocol import timing
 from peermr_protocol.records import messages
@@ -12,8 +13,7 @@ from peermr_protocol.records.spec import BLOCK_COPIES, JobSpec
 from peermr_protocol.scheduler.node_table import Member, NodeTable
 
 
-@dataclass(slots=True)
-class _Shelf:
+class _Shelf(Struct):
     """One node's blocks."""
 
     held: set[str] = field(default_factory=set)

@@ -1,8 +1,9 @@
 """The coordinator's mirror of what each node runs and holds, and the orders that change it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct, field
 
 from peermr_protocol import timing
 from peermr_protocol.context import Context
@@ -12,8 +13,7 @@ from peermr_protocol.records.attempts import Attempt, MapOutput, Order
 from peermr_protocol.records.status import NodeInfo
 
 
-@dataclass(slots=True, eq=False)
-class Member:
+class Member(Struct, eq=False):
     """A node that follows this coordinator."""
 
     info: NodeInfo
@@ -48,8 +48,7 @@ class Member:
         return self.stalled_since is not None and now - self.stalled_since >= seconds
 
 
-@dataclass(slots=True, eq=False)
-class Work:
+class Work(Struct, eq=False):
     """An attempt on a node. A reducer gathers before it runs; a map's output is held after."""
 
     attempt: Attempt
@@ -77,8 +76,7 @@ class Work:
         return list(self.range.works) if self.range else [self]
 
 
-@dataclass(slots=True, eq=False)
-class Range:
+class Range(Struct, eq=False):
     """Neighbouring maps that share one slot, as far as they have no result yet.
 
     The first counts as running and the others as waiting, although the node may be further on.

@@ -3,7 +3,8 @@
 from bisect import insort
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from peermr_protocol import timing
 from peermr_protocol.scheduler.node_table import Member, Work
@@ -12,8 +13,7 @@ _DURATION_SAMPLES = 200
 _RECENT_WEIGHT = 0.5
 
 
-@dataclass(slots=True, eq=False)
-class ScheduledTask:
+class ScheduledTask(Struct, eq=False):
     index: int
     size: int = 0  # bytes of input, where known
     done: bool = False

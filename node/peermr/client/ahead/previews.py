@@ -5,9 +5,9 @@ import mmap
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from peermr.job.environment import Environment
@@ -21,8 +21,7 @@ from peermr_protocol.records.spec import Claim, JobSpec, Stage, StageInput
 _ANY_STAGE = Stage(0, 1, 0, (StageInput((0, 1), splits=(0, 1)),))
 
 
-@dataclass
-class Importing:
+class Importing(Struct):
     """A job file whose import has begun."""
 
     id: str  # the job's

@@ -3,9 +3,9 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from peermr.client.cluster.calls import LiveNodes, for_each, in_thread, stop
@@ -37,8 +37,7 @@ _Call = Callable[[], Awaitable[None]]
 _Paced = Callable[[str, int, _Call, Sequence[str]], Awaitable[None]]
 
 
-@dataclass(frozen=True, slots=True)
-class Block:
+class Block(Struct, frozen=True):
     id: str
     source: Source
     offset: int

@@ -4,8 +4,9 @@ import asyncio
 import itertools
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from peermr.daemon.concurrency import Threads
 from peermr.daemon.data.data_folder import DataFolder, remove
@@ -25,8 +26,7 @@ MAX_FETCHES = 8
 MAX_FETCHES_PER_SOURCE = 2  # so that a frozen source leaves room for the others
 
 
-@dataclass(slots=True)
-class _Route:
+class _Route(Struct):
     """The fetches that run or wait for one source, directly or through one relay."""
 
     turns: asyncio.Semaphore = field(

@@ -9,10 +9,11 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 from typing import IO
+
+from msgspec import Struct
 
 from peermr.daemon.forked import Forked, redirect
 from peermr.net.token import TOKEN_VARIABLE
@@ -42,8 +43,7 @@ class Imports(Record, frozen=True):
     folder: Folder | None  # the current one; None: each worker has its own
 
 
-@dataclass(frozen=True, slots=True)
-class ServerProcess:
+class ServerProcess(Struct, frozen=True):
     process: subprocess.Popen[bytes] | Forked
     control: socket.socket
 
@@ -82,6 +82,9 @@ def start_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerPro
 def fork_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerProcess:
     """The same as a fork of this process, which must be like a worker, with no threads or job."""
     # The node and the fork server both need these.
+    import concurrent.futures  # noqa: F401 (and so logging)
+
+    import peermr.daemon.allocator
     import peermr.daemon.data.kept_work
     import peermr.daemon.workers.channel
     import peermr.job.environment

@@ -8,7 +8,8 @@ import socket
 import sys
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from peermr.daemon.workers.fork_control import NOTE, NoteKind, kill_group
 from peermr_protocol.records.attempts import Failure
@@ -22,8 +23,7 @@ _NO_ROOM = (errno.EMSGSIZE, errno.ENOBUFS, errno.ETOOMANYREFS)
 _NO_ROOM_SECONDS = 0.01
 
 
-@dataclass(slots=True, eq=False)
-class Child:
+class Child(Struct, eq=False):
     number: int
     ended: asyncio.Future[Failure]  # what its end means for an attempt that it was running
     pid: int | None = None

@@ -11,9 +11,10 @@ import os
 import socket
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import count, groupby
 from pathlib import Path
+
+from msgspec import Struct
 
 from peermr.daemon.concurrency import Threads
 from peermr.daemon.workers.fork_control import (
@@ -39,8 +40,7 @@ _MAX_IDLE_TEMPLATES = 16
 _Step = tuple[str, bytes]  # whose template it is, and its packed `Imports`
 
 
-@dataclass(frozen=True)
-class Template:
+class Template(Struct, frozen=True):
     """Asks for a worker that has the libraries of `code` imported, as far as that is safe."""
 
     owner: str  # no two share a template, so a new client or command sees an upgraded library

@@ -4,8 +4,9 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from peermr.engine.lifetimes.randomness import Generators
 from peermr.engine.warm import origins
@@ -14,8 +15,7 @@ from peermr.engine.warm.origins import Origins
 _OLDER_RESULTS = 16
 
 
-@dataclass
-class Kept:
+class Kept(Struct):
     """The result of one call."""
 
     future: "Future[Any]"
@@ -24,8 +24,7 @@ class Kept:
     origins: Origins = field(default_factory=Origins)
 
 
-@dataclass
-class Results:
+class Results(Struct):
     """One function's results, while its code and the globals that it uses stay the same."""
 
     name: str

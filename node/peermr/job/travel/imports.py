@@ -12,9 +12,10 @@ import sys
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, FunctionType
+
+from msgspec import Struct, field
 
 from peermr.job.travel.modules import is_installed, is_reserved, source_at
 from peermr.job.variables.looking import codes_in
@@ -22,8 +23,7 @@ from peermr.job.variables.looking import codes_in
 _IMPORTS_BY_NAME = {"import_module", "__import__", "iter_modules", "walk_packages"}
 
 
-@dataclass
-class OwnModules:
+class OwnModules(Struct):
     """Files and folders, by their names from the entry of the import path in which they lie."""
 
     beside: dict[str, Path] = field(default_factory=dict)  # in the job's folder

@@ -20,7 +20,6 @@ import typing
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from itertools import pairwise
 from operator import attrgetter, getitem
 from pathlib import Path
@@ -28,6 +27,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+from msgspec import Struct
 
 from peermr.errors import Refused
 from peermr.job.definition import Job
@@ -225,8 +225,7 @@ def settle_annotations(function: FunctionType) -> None:
         function.__annotations__ = library.get_annotations(function, format=library.Format.STRING)
 
 
-@dataclass(frozen=True)
-class PickledCode:
+class PickledCode(Struct, frozen=True):
     data: bytes
     functions: list[FunctionType]  # the user's
     modules: set[str]  # those that it rebuilds, and the packages around them
