@@ -97,6 +97,7 @@ class PlannedJob:
             part_suffix=self.draft.claim.part_suffix,
             job_states=job_states,
             resumable=self.draft.claim.resumable if keeps_work else None,
+            is_temporary=self.draft.claim.is_temporary,
         )
         spec = take_over(replace(self.draft, claim=claim))
         self.on_claim(spec)
@@ -212,6 +213,8 @@ def plan_job(
         draft = replace(draft, claim=replace(draft.claim, resumable=marks))
     elif options.get("resume"):
         raise Refused("--resume needs -o, since work is kept for an output")
+    else:
+        draft = replace(draft, claim=replace(draft.claim, is_temporary=True))
     return PlannedJob(draft, bool(options.get("overwrite")), gathered, packed.environment)
 
 

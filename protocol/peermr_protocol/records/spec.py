@@ -217,6 +217,7 @@ class Claim(Record, frozen=True):
     part_suffix: str = ""
     resumable: Resumable | None = None
     control: str = CONTROL_FOLDER  # the folder beside the output in which the claim lies
+    is_temporary: bool = False  # the output goes with its client, so it need not be synced
 
 
 class JobSpec(Record, frozen=True):

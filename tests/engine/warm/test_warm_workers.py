@@ -332,6 +332,15 @@ def test_a_worker_whose_attempt_failed_ends(run):
     assert not is_alive(pid)
 
 
+def test_only_an_output_that_outlasts_its_client_is_synced(cluster, tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", synced.append)
+    job = peermr.Job(mapper=lambda key, item: [(key, item)])
+    assert (list(cluster.run(job, peermr.items([1]))), synced) == ([(0, 1)], [])
+    cluster.run(job, peermr.items([1]), output=tmp_path / "out")
+    assert synced
+
+
 def test_many_rounds_leave_no_files_or_descriptors_in_a_worker(cluster):
     def look(_):
         return os.getpid(), len(os.listdir("/proc/self/fd")), len(sys.modules), len(sys.meta_path)

@@ -33,6 +33,7 @@ def make_claim(
     part_suffix: str,
     job_states: Mapping[str, str] | None = None,
     resumable: Resumable | None = None,
+    is_temporary: bool = False,
 ) -> Claim:
     """Win the right to write an output. With `owned`, the job ends when this process does.
 
@@ -42,9 +43,8 @@ def make_claim(
     if not urls.is_url(output):
         _refuse_inputs_within(output, sources)
     owner = this_process() if owned else None
-    draft = Claim(
-        job_id, output, 0, this_host(), owner=owner, part_suffix=part_suffix, resumable=resumable
-    )
+    draft = Claim(job_id, output, 0, this_host(), owner=owner, part_suffix=part_suffix)
+    draft = replace(draft, resumable=resumable, is_temporary=is_temporary)
     check = partial(is_abandoned, LocalHolders(), job_states or {})
 
     def acquire(control: str) -> Claim:
@@ -73,7 +73,7 @@ def open_output(claim: Claim) -> OutputStore:
         from peermr.storage.output.s3 import S3Output
 
         return S3Output(Bucket(), claim)
-    return FolderOutput(LocalDisk(), claim)
+    return FolderOutput(LocalDisk(syncs=not claim.is_temporary), claim)
 
 
 def sees_claim(claim: Claim) -> bool:

@@ -20,6 +20,9 @@ _NO_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 class LocalDisk:
+    def __init__(self, *, syncs: bool = True) -> None:
+        self._syncs = syncs
+
     def read(self, path: str) -> bytes | None:
         if self.size(path) is None:
             return None
@@ -30,13 +33,13 @@ class LocalDisk:
             return None
 
     def write(self, path: str, data: bytes, *, sync: bool) -> None:
-        files.write_file(path, data, sync=sync)
+        files.write_file(path, data, sync=sync and self._syncs)
 
     def create(self, path: str, data: bytes) -> None:
         # Opening with "x" would show an empty file first.
         temporary = files.temporary_path(path)
         try:
-            files.write_file(temporary, data, sync=True)
+            files.write_file(temporary, data, sync=self._syncs)
             self.link(temporary, path)
         except OSError:
             if self.size(path) is None:
@@ -82,10 +85,11 @@ class LocalDisk:
         return host == this_host() or mount_of(path).is_shared
 
     def sync_folder(self, path: str) -> None:
-        files.sync_folder(path)
+        if self._syncs:
+            files.sync_folder(path)
 
     def create_part(self, name: str, path: str) -> PartWriter:
-        return _FilePartWriter(name, path)
+        return _FilePartWriter(name, path, self._syncs)
 
     def open(self, path: str, size: int) -> BinaryIO:
         return open(path, "rb")
@@ -127,8 +131,9 @@ def _stamp(path: str) -> Stamp | None:
 
 
 class _FilePartWriter(PartWriter):
-    def __init__(self, name: str, path: str) -> None:
+    def __init__(self, name: str, path: str, syncs: bool) -> None:
         super().__init__(name, os.path.dirname(path))
+        self._syncs = syncs
         self._path = path
         # Two clients may download the same part, while a third has linked it into the output.
         self._temporary = files.temporary_path(path)
@@ -138,7 +143,7 @@ class _FilePartWriter(PartWriter):
     def _append(self, data: bytes) -> None:
         self._file.write(data)
         unsent = self._size - self._sent
-        if unsent >= _WRITE_BACK_BYTES and sys.platform == "linux":
+        if self._syncs and unsent >= _WRITE_BACK_BYTES and sys.platform == "linux":
             # This starts writing them out, so that the task need not idle through a long fsync.
             os.posix_fadvise(self._file.fileno(), self._sent, unsent, os.POSIX_FADV_DONTNEED)
             self._sent = self._size
@@ -146,7 +151,7 @@ class _FilePartWriter(PartWriter):
     def _seal(self) -> tuple[str, ...]:
         self._file.flush()
         self._is_synced = not self._may_skip_sync
-        if self._is_synced:
+        if self._is_synced and self._syncs:
             os.fsync(self._file.fileno())
         self._file.close()
         os.rename(self._temporary, self._path)
