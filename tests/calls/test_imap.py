@@ -1,13 +1,16 @@
 """`imap` and `imap_unordered`."""
 
 import asyncio
+import functools
 import itertools
 import os
 import queue
+import random
 import signal
 import threading
 import time
 
+import numpy as np
 import pytest
 
 import peermr
@@ -137,6 +140,17 @@ def test_dropping_the_generator_stops_its_calls_and_its_reading(cluster, gate):
     del results
     wait_until(closed.is_set)
     wait_until(lambda: not any(map(is_alive, gate.arrivals().values())))
+
+
+@pytest.mark.parametrize("make", [random.Random, np.random.default_rng, np.random.RandomState])
+def test_no_two_workers_draw_the_same_from_the_functions_own_generator(cluster, gate, make):
+    def draw(generator, name):
+        return gate(name), generator.random()
+
+    results = cluster.imap(functools.partial(draw, make(1)), "ab")
+    wait_until(lambda: len(gate.arrivals()) == 2)
+    gate.open()
+    assert len({number for _, number in results}) == 2
 
 
 def test_one_imap_may_feed_another(cluster):

@@ -15,6 +15,7 @@ import cloudpickle
 from peermr.calls.repeats import Repeats
 from peermr.calls.snapshots import DEFINITIONS, is_own
 from peermr.engine.calls.forms import PROTOCOL, Failing, defined, fill_sibling, sibling_of
+from peermr.engine.calls.seeding import seeded_anew
 from peermr.job.sharing.large import LARGE_BYTES, stored_pickles
 from peermr.job.sharing.stored import Stored, collecting
 from peermr.job.tracebacks import is_users_code
@@ -80,8 +81,14 @@ class Payloads:
             return Payload(stored_pickles(parts, rest), definitions, libraries, stored)
 
     def of_function(self, function: object) -> Payload:
-        """For all the bundles of a sweep."""
-        data, definitions, libraries, stored = self.reducing_with(self.reduce_at_once).of(function)
+        """For all the bundles of a sweep. Each worker seeds the generators in its copy."""
+
+        def reduce(value: Any) -> Any:
+            if generator_kind(type(value)):
+                return seeded_anew, (cloudpickle.dumps(value),)
+            return self.reduce_at_once(value)
+
+        data, definitions, libraries, stored = self.reducing_with(reduce).of(function)
         with collecting() as large:
             return Payload(stored_pickles((), data), definitions, libraries, stored + large)
 

@@ -6,6 +6,7 @@ before every call would cost more than a light call does, so that is noticed and
 """
 
 import os
+import pickle
 import sys
 from typing import Any
 
@@ -14,6 +15,11 @@ from peermr.job.variables.generators import controls, shared_generators
 
 def new_seed() -> int:
     return int.from_bytes(os.urandom(16))
+
+
+def seeded_anew(pickled_generator: bytes) -> Any:
+    controls(generator := pickle.loads(pickled_generator)).seed(new_seed())
+    return generator
 
 
 class SharedSeeds:
