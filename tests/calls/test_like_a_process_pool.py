@@ -269,3 +269,9 @@ async def test_asyncio_awaits_and_cancels_calls(executor, gate, tmp_path):
 def test_nothing_keeps_a_result_that_was_dropped(executor):
     result = weakref.ref(executor.submit(work.Point, 1, 2).result())
     wait_until(lambda: result() is None, "the result to be freed")
+
+
+def test_map_keeps_no_result_that_it_has_given(executor):
+    results = executor.map(work.mirror, [work.Point(1, 2)] * 3)
+    given = weakref.ref(next(results))
+    wait_until(lambda: given() is None)

@@ -90,10 +90,10 @@ class BundleWork(LaneWork):
                 self._settle(start, quick, False, size * len(values) // len(results))
                 continue
             for has_news, group in groupby(values, _is_news):
-                entries = list(group)
+                count = len(entries := list(group))  # which the consumer may empty at once
                 if has_news:
-                    self._open(start, entries, size * len(entries) // len(results))
-                start += len(entries)
+                    self._open(start, entries, size * count // len(results))
+                start += count
 
     def _open(self, start: int, entries: list[Any], size: int) -> None:
         has_errors, renamed = False, self.setup.renamed

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
+from itertools import repeat, starmap
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -61,9 +62,10 @@ async def imap_async(
     try:
         _start_reading(sweep)
         while not isinstance(piece := await pieces.get(), SweepEnding):
+            count = len(piece.values)
             for value in _values_of(piece, return_exceptions):
                 yield value
-            sweep.consumed(piece)
+            sweep.consumed(count, piece.size)
         if piece.error is not None:
             raise piece.error
     finally:
@@ -87,8 +89,9 @@ def results_of(
 
     try:
         while not isinstance(piece := next_piece(), SweepEnding):
+            count = len(piece.values)
             yield from _values_of(piece, return_exceptions)
-            sweep.consumed(piece)
+            sweep.consumed(count, piece.size)
         if piece.error is not None:
             raise piece.error
     finally:
@@ -96,11 +99,14 @@ def results_of(
 
 
 def _values_of(piece: ResultRange, return_exceptions: bool) -> Iterable[Any]:
-    return _with_errors(piece, return_exceptions) if piece.has_errors else piece.values
+    """It empties the piece, so that a result which the consumer drops is freed."""
+    piece.values.reverse()
+    values = starmap(piece.values.pop, repeat((), len(piece.values)))
+    return _with_errors(values, return_exceptions) if piece.has_errors else values
 
 
-def _with_errors(piece: ResultRange, return_exceptions: bool) -> Iterator[Any]:
-    for value in piece.values:
+def _with_errors(values: Iterable[Any], return_exceptions: bool) -> Iterator[Any]:
+    for value in values:
         if type(value) is not RaisedByCall:
             yield value
         elif return_exceptions:

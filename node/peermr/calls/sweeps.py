@@ -83,9 +83,9 @@ class Sweep:
         self.reader.allow(2 * lane.slots * self._size)
         lane.add_sweep(self.end)
 
-    def consumed(self, piece: ResultRange) -> None:
+    def consumed(self, items: int, size: int) -> None:
         if not self._is_eager:
-            self._post(self._on_consumed, len(piece.values), piece.size)
+            self._post(self._on_consumed, items, size)
 
     def stop(self) -> None:
         """The results are wanted no more. An executor's running calls go on, and others' do not."""
