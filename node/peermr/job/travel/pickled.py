@@ -42,7 +42,7 @@ from peermr.job.variables.looking import attributes_of, globals_in, is_a
 from peermr.stored_pickles import StoredUnpickler
 
 _CACHED = type(functools.cache(len))
-_ALIAS: Any = getattr(typing, "TypeAliasType", None)  # what `type X = ...` makes, from Python 3.12
+_ALIAS: Any = getattr(typing, "TypeAliasType", ())  # what `type X = ...` makes, from Python 3.12
 _FOR_OUTPUT = ("writer", "output_suffix", "output_schema")
 _OF_THE_IMPORT = ("__builtins__", "__cached__", "__loader__", "__path__", "__spec__")
 UNPICKLABLE = (pickle.PicklingError, TypeError, ValueError, AttributeError, RuntimeError)
@@ -134,7 +134,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return getitem, ([self._home_of(value)], 0), names  # which then fill its __dict__
         if isinstance(value, _CACHED) and not self._is_own(value) and not has_its_name(value):
             return _cached, (value.__wrapped__, value.cache_parameters())  # as in `cache(urlparse)`
-        if type(value) is _ALIAS and self._is_own(value):
+        if is_a(value, _ALIAS) and self._is_own(value):
             make = functools.partial(_ALIAS, type_params=value.__type_params__)
             return make, (value.__name__, value.__value__)
         if isinstance(value, functools.cached_property):  # it holds a lock
