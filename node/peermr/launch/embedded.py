@@ -100,7 +100,7 @@ class EmbeddedCluster:
     def _end_fork_server(self, server: ServerProcess) -> None:
         """Its node has ended by now. If that was killed, the server is still killing workers."""
         server.control.close()
-        server.process.send_signal(signal.SIGCONT if self.has_worked else signal.SIGKILL)
+        server.process.send_signal(signal.SIGCONT)
         with suppress(subprocess.TimeoutExpired):
             server.process.wait(_EXIT_SECONDS)
 

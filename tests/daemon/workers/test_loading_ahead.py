@@ -220,6 +220,18 @@ def test_a_kept_result_follows_a_side_file_that_the_preview_lacks(job, cluster):
         assert job.run(cluster, top, "TABLE") == (True, text)
 
 
+def test_a_refused_command_leaves_no_process_that_a_load_ahead_started(job, installed):
+    starts = f"""
+        import os, subprocess
+        if "/working/job" in os.getcwd():
+            os.symlink(str(subprocess.Popen(["sleep", "60"]).pid), "{job.folder}/child")
+        """
+    (installed / "starter.py").write_text(textwrap.dedent(starts))
+    path = job.write("__import__('starter')\nMEET\nassert not IN_THE_CLIENT")
+    command.peermr("run", path, job.source, "--slots", 1, status=2)
+    assert not is_alive(int(os.readlink(job.folder / "child")))
+
+
 def test_the_node_drops_the_preview_of_an_import_that_fails(job, node):
     path = job.write("MEET\nassert not IN_THE_CLIENT")
     command.peermr("run", path, job.source, "--cluster", node.address, status=2)
