@@ -25,6 +25,7 @@ from peermr.client.options import (
 )
 from peermr.client.outputs.choice import choose_output
 from peermr.client.outputs.resuming import resumable, take_over
+from peermr.engine.lifetimes.randomness import Generators
 from peermr.errors import Refused
 from peermr.job.as_plan import plan_of
 from peermr.job.definition import Job
@@ -144,14 +145,15 @@ def pack(
         announce(importing)
     with closing(importing):
         if owns_process:
-            with applied(environment):
+            with applied(environment), (generators := Generators()).seeded(seeds):
                 loaded = load_job_file(path, options.get("params") or {})
             plan, packed, modules = plan_of(loaded), pack_job_file(path, loaded), loaded.modules
+            set_seeds = generators.library_seeds
         else:
             from peermr.engine.warm.apart import pack_job_file_apart
 
-            plan, packed, modules = pack_job_file_apart(path, params, environment)
-    code, large_files = packed
+            plan, packed, modules, set_seeds = pack_job_file_apart(path, params, environment, seeds)
+    (code, large_files), seeds = packed, seeds | set_seeds
     if classes:
         from peermr.job.travel.pickled import pickle_param
 

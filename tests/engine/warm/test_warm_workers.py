@@ -280,6 +280,20 @@ def test_what_a_library_draws_at_its_import_moves_no_job(cluster, run, tmp_path_
     assert run(code) == run(code)
 
 
+@pytest.mark.parametrize("module", ["random", "numpy.random"])
+def test_a_seed_that_a_library_sets_at_its_import_makes_a_job_repeatable(
+    run, tmp_path_factory, module
+):
+    pytest.importorskip(module)
+    (library := tmp_path_factory.mktemp("library") / "site-packages").mkdir()
+    name = f"seeding_{len(module)}"
+    (library / f"{name}.py").write_text(f"import {module} as r; r.seed(1); r.random()")
+    code = f"sys.path.append('{library}'); import {{}}, {module} as r\nr.random()"
+    seeded = {run(code.format(name), sequential=alone)[1] for alone in (False, False, True)}
+    assert len(seeded) == 1
+    assert len({*seeded, *(run(code.format("json"))[1] for _ in range(2))}) == 3
+
+
 @pytest.mark.parametrize(
     "action",
     [

@@ -114,6 +114,7 @@ class _Watch:
             (code.entry, code.origins, code.input_classes)
             != (previewed.entry, previewed.origins, b"")
             or any(real.get(name) != guessed.get(name) for name in (real | guessed).keys() - opened)
+            or spec.seeds != self._preview.seeds
             or code.libraries[: len(previewed.libraries)] != previewed.libraries
             or not self._fetched <= real.keys()
             or any(name.rstrip("/") in self._missed for name in real)

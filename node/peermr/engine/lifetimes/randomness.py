@@ -16,6 +16,21 @@ from peermr.engine.lifetimes.library_imports import around_imports
 from peermr.engine.lifetimes.reachable import reachable
 from peermr.job.variables.generators import Controls, controls, generator_kind, shared_generators
 
+_SPARE = 0.0  # as `random`'s spare normal number, which `seed` drops
+
+
+def _take_back(name: str, state: Any) -> int | None:
+    """Give a shared generator its earlier state. If it was seeded since, give a draw from that."""
+    generator = shared_generators()[name]
+    own, torch_seed = controls(generator), getattr(generator, "initial_seed", int)
+    seed, is_seeded = torch_seed(), getattr(generator, "gauss_next", _SPARE) is not _SPARE
+    is_seeded |= name == "numpy.random" and generator._bit_generator.seed_seq is None
+    drawn = own.draw()
+    own.set(state)
+    is_seeded = (is_seeded or seed != torch_seed()) and drawn != own.draw()
+    own.set(state)
+    return drawn % (1 << 63) if is_seeded else None
+
 
 def _shared_states() -> dict[str, Any]:
     return {name: controls(each).get() for name, each in shared_generators().items()}
@@ -27,6 +42,8 @@ class Generators:
     def __init__(self) -> None:
         # By id: each with its state at loading, and a number drawn from that state.
         self._known: dict[int, tuple[Controls, Any, int]] = {}
+        self.library_seeds: dict[str, int] = {}
+        """What stands for the seeds that libraries have set at their import, which are undone."""
         self._task_seed: int | None = None
         self._imported: list[ModuleType] | None = None
 
@@ -56,9 +73,11 @@ class Generators:
 
         @contextmanager
         def importing(module: ModuleType) -> Iterator[None]:
-            """What a library draws is undone, since another worker may have imported it before."""
+            """What a library does is undone, since another worker may have imported it before."""
             name = module.__name__
             states.append(saved := _shared_states() if threading.get_ident() == thread else {})
+            if saved:
+                shared["random"].gauss_next = _SPARE
             try:
                 with self.importing(module) if name in later else nullcontext():
                     yield
@@ -66,8 +85,9 @@ class Generators:
                         controls(generator).seed(later[name])
             finally:
                 states.pop()
-            for each, state in saved.items():
-                controls(shared_generators()[each]).set(state)
+                for each, state in saved.items():
+                    if (seed := _take_back(each, state)) is not None:
+                        self.library_seeds[each] = seed
             for outer in filter(None, states):
                 outer |= _shared_states() | outer
 

@@ -11,11 +11,11 @@ import pickle
 import sys
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 from peermr.engine.lifetimes.lasting import as_a_new_worker
+from peermr.engine.lifetimes.randomness import Generators
 from peermr.engine.warm import process
 from peermr.engine.warm.helper import NeedsNewProcess, end_helpers, in_a_child
 from peermr.engine.warm.origins import source_of
@@ -31,15 +31,17 @@ from peermr.plan.plans import Plan
 
 _MAX_GLOBAL_BYTES = 32 << 20
 
-_opened: set[Path] = set()  # by the job files that this process has imported
+Seeds = dict[str, int]
+
+_observed: set[object] = set()  # in this process's imports: files, and seeds that libraries set
 
 
 def pack_job_file_apart(
-    path: str | os.PathLike[str], params: PackedParams, environment: Environment
-) -> tuple[Plan, Packed, Mapping[str, ModuleType]]:
-    """The job's plan, its code, and the modules that its result may need. Raises Refused."""
-    plan, packed, names = in_a_child(environment, _plan_and_pack, path, params)
-    return plan, packed, _Definitions(os.path.abspath(path), params, environment, names)
+    path: str | os.PathLike[str], params: PackedParams, environment: Environment, seeds: Seeds
+) -> tuple[Plan, Packed, Mapping[str, ModuleType], Seeds]:
+    """Its plan, its code, the modules that its result may need, and the seeds of its libraries."""
+    plan, packed, names, seeds = in_a_child(environment, _plan_and_pack, path, params, seeds)
+    return plan, packed, _Definitions(os.path.abspath(path), params, environment, names), seeds
 
 
 class _Definitions(Mapping[str, ModuleType]):
@@ -87,20 +89,23 @@ def _is_missing(module: str) -> bool:
     return top not in sys.modules and importlib.util.find_spec(top) is None
 
 
-def _plan_and_pack(path: str, params: PackedParams) -> tuple[Plan, Packed, dict[str, bool]]:
-    with as_a_new_worker(), imported_job(path, params) as (job, _):
+def _plan_and_pack(
+    path: str, params: PackedParams, seeds: Seeds
+) -> tuple[Plan, Packed, dict[str, bool], Seeds]:
+    generators = Generators()
+    with as_a_new_worker(), generators.seeded(seeds), imported_job(path, params) as (job, _):
         names = dict.fromkeys(job.modules, True)
         for file in job.own_modules.elsewhere:
             if file.endswith(".py"):
                 names[module_name(file)] = False
-    # A library may read a file only once, and a later job would then be sent without it.
-    if not _opened <= (opened := set(job.own_modules.opened.values())):
+    # A library may do either only once, and a later job would then be sent without it.
+    if not _observed <= (found := {*job.own_modules.opened.values(), *generators.library_seeds}):
         raise NeedsNewProcess
-    _opened.update(opened)
+    _observed.update(found)
     code, large_files = pack_job_file(path, job)
     assert process.current is not None
     process.current.has_run(source_of(code))
-    return plan_of(job), (code, large_files), names
+    return plan_of(job), (code, large_files), names, generators.library_seeds
 
 
 def _pickled_definitions(path: str, params: PackedParams, names: list[str]) -> bytes:

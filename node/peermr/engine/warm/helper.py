@@ -20,7 +20,7 @@ import tempfile
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import IO, Any, NamedTuple, NoReturn
+from typing import IO, Any, NamedTuple, NoReturn, cast
 
 from peermr.errors import Refused
 from peermr.job.environment import Environment, SecretFilter, applied
@@ -156,8 +156,7 @@ def helper_main() -> None:
 
     gc.freeze()  # or each child's collector would touch, and so copy, all of these pages
     gc.enable()
-    # A child in a long import would not notice that the client has died.
-    signal.signal(signal.SIGALRM, lambda *_: _has_hung_up(0) and os.killpg(0, signal.SIGKILL))
+    signal.signal(signal.SIGALRM, _end_if_left)
     signal.setitimer(signal.ITIMER_REAL, _LOOK_SECONDS, _LOOK_SECONDS)
     with suppress(ConnectionError):
         os.write(1, pickle.dumps(os.getpid()))
@@ -169,6 +168,12 @@ def helper_main() -> None:
                 status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
                 if not _reply(sys.stdout.buffer, status, printed, answer):
                     return
+
+
+def _end_if_left(*_: object) -> None:
+    """A child in a long import would not notice that the client has died."""
+    if _has_hung_up(0):
+        os.killpg(0, signal.SIGKILL)
 
 
 def _reply(channel: IO[bytes], status: int, printed: IO[bytes], answer: IO[bytes]) -> bool:
@@ -191,7 +196,7 @@ def _take(file: IO[bytes]) -> bytes:
 def _be_the_child(printed: IO[bytes], answer: IO[bytes]) -> NoReturn:
     try:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        channel = socket.socket(fileno=os.dup(0)).makefile("rwb")
+        channel = cast(IO[bytes], socket.socket(fileno=os.dup(0)).makefile("rwb"))
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for _ in _answers(channel, printed, answer):
             _reply(channel, 0, printed, answer)
