@@ -120,6 +120,18 @@ def test_an_import_ends_with_its_killed_client(tmp_path):
     wait_until(lambda: not is_alive(int(os.readlink("pid"))), "the import to end")
 
 
+def test_a_large_param_is_no_side_file_of_a_job_that_lies_in_the_temp_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    write_job(tmp_path, "import os\ndef mapper(key, line): yield key, os.listdir()")
+    script = """
+        import peermr
+        with peermr.connect() as cluster:
+            result = cluster.run("job.py", peermr.items([0]), params={"large": bytes(1 << 20)})
+            assert list(result) == [(0, ["job.py"])], list(result)
+        """
+    run_script(tmp_path, script)
+
+
 def test_params_arrive_as_the_values_themselves(tmp_path):
     write_job(tmp_path, "import enum\nclass Unit(enum.Enum): METRE = 1", "units.py")
     job = """

@@ -182,11 +182,11 @@ _own = _OwnBlocks()
 
 def look_in(folder: str) -> None:
     """Have this process, and those that it starts, find blocks there too."""
-    if folder not in (folders := _folders()):
+    if folder not in (folders := block_folders()):
         os.environ[FOLDERS_VARIABLE] = os.pathsep.join([*folders, folder])
 
 
-def _folders() -> list[str]:
+def block_folders() -> list[str]:
     return list(filter(None, os.environ.get(FOLDERS_VARIABLE, "").split(os.pathsep)))
 
 
@@ -230,7 +230,7 @@ def _arrived(blocks: tuple[str, ...], size: int) -> Stored:
 
 def _find(block: str) -> Path:
     for is_fetched in (False, True):
-        for folder in filter(os.path.isdir, _folders()):
+        for folder in filter(os.path.isdir, block_folders()):
             if path := BlockStore(folder).path(block):
                 return path
         if _fetch is not None and not is_fetched:

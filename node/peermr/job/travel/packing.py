@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from peermr.errors import PeermrWarning, Refused
 from peermr.job.definition import Job
+from peermr.job.sharing.stored import block_folders, store
 from peermr.job.travel.finder import ELSEWHERE, PACKAGE_NOTE, SETTINGS_NOTE
 from peermr.job.travel.imports import OwnModules, Search, find_top_level, module_name, parse_file
 from peermr.job.travel.libraries import LeadingImports, first_function
@@ -40,10 +41,13 @@ def opened_by_name(observed: Observed, folder: Path, modules: OwnModules) -> dic
     places = {folder: ""} | {at: _name_on_node(folder, n, at) for at, n in modules.packages.items()}
     places |= {at.parent: ELSEWHERE for name, at in modules.elsewhere.items() if "/" not in name}
     sources, opened = {*modules.beside.values(), *modules.elsewhere.values()}, {}
+    stores = [Path(each).parent for each in block_folders()]  # a job file may lie in /tmp
     for place, name in [*places.items(), (folder, "")]:
         for given in observed.paths_in(str(place)):
             path = Path(os.path.normpath(given))
             if path in sources or (name and not path.is_relative_to(place)):
+                continue
+            if any(path.is_relative_to(each) for each in stores):
                 continue
             found = [Path(given)]
             is_tested = str(path) in observed.tested_folders and not place.is_relative_to(path)
@@ -204,8 +208,6 @@ def add_packages(code: Code, names: Iterable[str]) -> Packed:
 def with_large_files(code: Code, large: Mapping[str, Path]) -> Code:
     """For calls, which have no sources: each file that is too large to embed is stored instead."""
     import pickle
-
-    from peermr.job.sharing.stored import store
 
     def pieces(path: Path) -> Iterator[bytes]:
         with path.open("rb") as file:
