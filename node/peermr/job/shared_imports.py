@@ -2,8 +2,7 @@
 
 Each fork must be as if it had done the imports itself. So they may leave nothing that a fork loses
 (a thread, a timer, a child) or that forks would share (an open file or socket, shared memory, a
-random number, a pid). CUDA, and every lock between processes, show as one of those. This needs
-Linux.
+random number, a pid). CUDA, and every lock between processes, show as one of those. It needs Linux.
 """
 
 import gc
@@ -222,10 +221,11 @@ def _replaced(owner: object, name: str, stand_in: Callable[..., Any]) -> Iterato
     def call(*arguments: Any, **keywords: Any) -> Any:
         return stand_in(real, *arguments, **keywords) if is_on else real(*arguments, **keywords)
 
-    setattr(owner, name, call)
+    # A built-in function does not become a method in a class that keeps it.
+    setattr(owner, name, put := call if isinstance(owner, type) else staticmethod(call))
     try:
         yield
     finally:
         is_on = False
-        if getattr(owner, name) is call:
+        if getattr(owner, name) is put:
             setattr(owner, name, real)

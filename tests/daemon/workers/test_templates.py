@@ -151,6 +151,11 @@ def test_a_library_that_keeps_the_current_folder_has_each_workers_own(bench):
     assert all(each[1] for each in found.values())
 
 
+def test_a_library_may_keep_a_watched_function_in_a_class(bench):
+    top = f"import {bench.library('class Salts: draw = os.urandom')} as a\n"
+    assert len(set(bench.run(top, "a.Salts().draw(8)", slots=2).values())) == 2
+
+
 def test_a_library_gets_the_settings_and_modules_that_lie_beside_the_job(bench):
     (bench.folder / "colour.conf").write_text("green")
     (bench.folder / "local_settings.py").write_text("COLOUR = 'green'")
