@@ -92,8 +92,10 @@ class EmbeddedCluster:
                     self.processes.append(start_node(config, listener, self.token, self._log))
 
     def _start_fork_server(self, folder: str) -> ServerProcess:
-        start = fork_fork_server if is_like_a_worker() else start_fork_server
-        server = start(Path(folder).absolute(), self._log)
+        if is_like_a_worker():
+            server = fork_fork_server(Path(folder).absolute(), self._log, for_one_job=True)
+        else:
+            server = start_fork_server(Path(folder).absolute(), self._log)
         self._resources.callback(self._end_fork_server, server)
         return server
 

@@ -79,7 +79,9 @@ def start_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerPro
     return ServerProcess(process, ours)
 
 
-def fork_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerProcess:
+def fork_fork_server(
+    data_dir: Path, log: IO[bytes] | None = None, *, for_one_job: bool = False
+) -> ServerProcess:
     """The same as a fork of this process, which must be like a worker, with no threads or job."""
     # The node and the fork server both need these.
     import concurrent.futures  # noqa: F401 (and so logging)
@@ -108,7 +110,7 @@ def fork_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerProc
         gc.set_threshold(700)  # the command has raised it
         from peermr.daemon.workers.fork_server import main
 
-        main()
+        main(for_one_job=for_one_job)
 
     with theirs:
         return ServerProcess(Forked(life, streams), ours)

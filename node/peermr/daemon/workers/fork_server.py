@@ -29,6 +29,7 @@ from peermr.daemon.allocator import keep_free_memory
 from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.workers.fork_control import NOTE, Imports, NoteKind, kill_group, memory_file
 from peermr.daemon.workers.worker import Worker, flush_output
+from peermr.engine.warm import patches
 from peermr_protocol import wire
 
 _PR_SET_PDEATHSIG = 1
@@ -43,11 +44,16 @@ _Life = Callable[[int, socket.socket, int], None]  # takes a fork's number and i
 
 class ForkServer:
     def __init__(
-        self, control: socket.socket, folder: DataFolder, prepare: Callable[[], None] = lambda: None
+        self,
+        control: socket.socket,
+        folder: DataFolder,
+        for_one_job: bool,
+        prepare: Callable[[], None] = lambda: None,
     ) -> None:
         """`prepare` is called in each fork, to make it as if it had done the imports itself."""
         self._control = control
         self._folder = folder
+        self._for_one_job = for_one_job
         self._prepare = prepare
         self._handlers = {each: signal.getsignal(each) for each in _HANDLED}
         self._pids: dict[int, int] = {}  # by the worker's number
@@ -63,6 +69,8 @@ class ForkServer:
         for each in _HANDLED:
             signal.signal(each, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        if not self._for_one_job:
+            patches.of_this_process.add_new_modules()
         gc.freeze()  # the collector then leaves these pages shared, and skips them in every worker
         gc.enable()
         try:
@@ -146,7 +154,7 @@ class ForkServer:
                 os.write(2, printed)
 
             control.sendall(NOTE.pack(NoteKind.READY, number, 0))
-            ForkServer(control, self._folder, prepare).run()
+            ForkServer(control, self._folder, self._for_one_job, prepare).run()
 
     def _reap(self) -> bool:
         """Collect the children that have ended. Returns whether any child is left."""
@@ -215,7 +223,7 @@ def _prctl(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
 
 
-def main() -> None:
+def main(*, for_one_job: bool = False) -> None:
     control = socket.socket(fileno=os.dup(0))
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
@@ -230,5 +238,5 @@ def main() -> None:
         faulthandler.enable(all_threads=False)
     for each in _HANDLED:
         signal.signal(each, signal.SIG_DFL)
-    ForkServer(control, DataFolder(Path(sys.argv[1]))).run()
+    ForkServer(control, DataFolder(Path(sys.argv[1])), for_one_job).run()
     os._exit(0)  # the node waits for this, and there is nothing to tidy

@@ -58,6 +58,9 @@ class Patches:
             self._holders[id(holder)] = attributes_of(holder), dict(attributes_of(holder))
 
 
+of_this_process = Patches()  # a fork server fills it once for all its workers
+
+
 def has_stand_in(before: Mapping[str, object], source: bytes) -> bool:
     """Whether the job has put something that no import made into `sys.modules`."""
     return any(

@@ -18,7 +18,7 @@ from types import FunctionType, ModuleType
 from weakref import WeakSet
 
 from peermr.engine.lifetimes.library_imports import around_imports
-from peermr.engine.warm.patches import Patches, has_stand_in
+from peermr.engine.warm.patches import has_stand_in, of_this_process
 from peermr.engine.warm.settings import (
     UNSET,
     Settings,
@@ -51,7 +51,7 @@ class WarmProcess:
         self._for_good = ExitStack()
         self._for_good.enter_context(around_imports(self._importing))
         self._settings = read_settings()
-        self._patches = Patches()
+        self._patches = of_this_process
         self._patches.add_new_modules()
         self._modules: dict[str, object] = {}
         self._given: Environment = {}
