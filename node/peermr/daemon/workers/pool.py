@@ -8,9 +8,9 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
 from itertools import count
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from peermr.daemon.concurrency import Tasks, Threads
@@ -35,8 +35,7 @@ _TRIES_IN_USED_WORKERS = 2  # a task may fail for what an earlier program left i
 _UNLOAD_SECONDS = 10.0  # an object's finalizer may hang
 
 
-@dataclass(eq=False)
-class _Worker:
+class _Worker(Struct, eq=False):
     process: WorkerProcess
     client: str
     environment: Environment
