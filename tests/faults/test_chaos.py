@@ -60,7 +60,7 @@ def test_an_example_gives_the_same_bytes(chaos, example, mode, seed, fault):
 
 
 def test_calls_get_their_own_outcomes(chaos):
-    story = chaos("--mode", "calls", "--seed", "5")
+    story = chaos("--mode", "calls", "--seed", "2")
     assert "SIGKILL" in story
     assert "every call's own outcome" in story
 

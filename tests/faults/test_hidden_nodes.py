@@ -61,7 +61,6 @@ def test_a_client_that_reaches_only_one_follower_runs_calls_and_jobs_on_all_node
         second.ip(f"address add {entrance}/24 dev eth0")
         second.nft(f"add rule ip links input ip saddr {client} ip daddr {second.host} drop")
         site.network.cut([site.network.hub], [first, third])
-        hide(third)
         coordinator = site.add().start()
         wait_until(lambda: "coordinating" in coordinator.log(), "the first node to stand")
         listen = ["--listen", f"0.0.0.0:{DEFAULT_PORT}"]

@@ -127,7 +127,7 @@ class _Run:
 
     def _call(self, payload):
         """Returns whether the worker lives."""
-        call = self._machine.world.calls[payload.rstrip()]
+        call = self._machine.world.calls[payload[: payload.index(b".") + 1]]
         assert payload == call.payload, f"the arguments of {call} changed on their way"
         if call.needs_package and self._machine.lacks_package:
             call.refusals.add(self._machine)

@@ -1,6 +1,7 @@
 """A client that makes calls: the real Caller, and the invariants of what it tells its program."""
 
 from dataclasses import dataclass, field
+from hashlib import shake_128
 
 from peermr.errors import CallFailed, ClusterUnreachable
 from peermr_protocol import timing
@@ -40,11 +41,12 @@ class FakeCall:
 
     @property
     def payload(self):
-        return self.name.ljust(self.payload_bytes)
+        return self.name + shake_128(self.name).digest(self.payload_bytes)
 
     @property
     def result(self):
-        return self.name[::-1] * (1 + self.result_bytes // len(self.name))
+        """With no pattern that could hide pieces in the wrong order."""
+        return shake_128(self.name).digest(8 + self.result_bytes)
 
     @property
     def is_open(self):

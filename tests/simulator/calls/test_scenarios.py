@@ -35,6 +35,13 @@ def busy_slots(world):
     return sum(len(m.batches.running) for m in world.machines if m.process.alive)
 
 
+def add_to_a_coordinator_without_slots(world, slots):
+    for own_slots in (0, slots):
+        (machine := world.add_machine(own_slots, ["n0"])).start()
+        world.settle()
+    return machine
+
+
 def test_quick_calls_go_in_large_batches_and_run_once(world, client):
     world.start_cluster(3)
     calls = client.submit(20_000)
@@ -71,6 +78,15 @@ def test_slow_calls_that_were_taken_for_quick_ones_can_soon_be_cancelled_again(w
     world.run_for(1.0)
     assert sum(call.cancel() for call in calls) == 400 - 2
     finish(world, calls)
+
+
+def test_no_more_is_heard_of_the_abandoned_calls_of_a_batch_that_goes_on(world, client):
+    world.start_cluster(1, slots=1)
+    calls = client.submit(200, seconds=0.001)
+    await_runs(world, calls, 20)
+    client.abandon(calls[::2])
+    assert finish(world, calls) == {"done", "abandoned"}
+    assert {len(call.runs) for call in calls[1::2]} == {1}
 
 
 def test_calls_and_a_job_share_the_slots_evenly(world, client):
@@ -137,7 +153,7 @@ def test_only_the_lost_coordinators_own_calls_run_again(world, client, fault):
 
 def test_calls_end_on_the_last_node(world, client):
     *doomed, last = world.start_cluster(4)
-    calls = client.submit(3000, seconds=0.01)
+    calls = client.submit(1200, seconds=0.02)
     for machine in doomed:
         world.run_for(1.0)
         machine.crash()
@@ -160,6 +176,18 @@ def test_a_broken_link_of_the_client_repeats_no_call(world, client):
     world.network.reset(client.end)
     assert finish(world, calls) == {"done"}
     assert (client.links, {len(call.runs) for call in calls}) == (2, {1})
+
+
+def test_results_that_were_on_their_way_when_a_link_broke_arrive_whole(world, client):
+    slow = add_to_a_coordinator_without_slots(world, 1)
+    world.network.bandwidth.limit(slow.address, 2 * MB)
+    (call,) = client.submit(result_bytes=10 * MB)
+    await_runs(world, [call], 1)
+    world.run_for(1.0)
+    world.network.reset(client.end)
+    client.pause(0.3)
+    assert finish(world, [call]) == {"done"}
+    assert (client.links, len(call.runs)) == (2, 1)
 
 
 def test_a_link_that_keeps_breaking_is_not_blamed_on_a_call(world, client):
@@ -232,10 +260,7 @@ def test_calls_fail_when_no_node_has_a_slot(world, client):
 
 
 def test_a_call_that_waits_for_a_slot_fails_when_the_last_one_goes(world, client):
-    world.add_machine(0, ["n0"]).start()
-    world.settle()
-    (last := world.add_machine(1, ["n0"])).start()
-    world.settle()
+    last = add_to_a_coordinator_without_slots(world, 1)
     await_runs(world, CallingClient(world).submit(seconds=1000.0), 1)
     (call,) = client.submit()
     world.run_for(1.0)
@@ -313,12 +338,19 @@ def test_results_wait_in_their_workers_for_a_client_that_does_not_read(world, cl
     assert finish(world, calls) == {"done"}
 
 
+def test_arguments_wait_with_their_client_while_their_call_has_no_slot(world, client):
+    world.start_cluster(1, slots=1)
+    await_runs(world, client.submit(seconds=5.0), 1)
+    with mock.patch.object(world.network, "send", wraps=world.network.send) as send:
+        calls = client.submit(payload_bytes=20 * MB)
+        world.run_for(2.0)
+    sent = sum(len(getattr(call.args[1], "data", b"")) for call in send.mock_calls)
+    assert MB < sent <= timing.MAX_WINDOW_BYTES + 2 * timing.CALL_MESSAGE_BYTES
+    assert finish(world, calls) == {"done"}
+
+
 def test_large_calls_on_a_slow_link_hold_up_no_job_and_lose_no_node(world, client):
-    world.add_machine(0, ["n0"]).start()
-    world.settle()
-    slow = world.add_machine(4, ["n0"])
-    slow.start()
-    world.settle()
+    slow = add_to_a_coordinator_without_slots(world, 4)
     world.network.bandwidth.limit(slow.address, 125_000)
     calls = client.submit(2, payload_bytes=3 * MB, result_bytes=3 * MB)
     world.run_for(2.0)

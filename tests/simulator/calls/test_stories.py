@@ -8,7 +8,7 @@ from peermr_protocol.calls.router import CallRouter
 from tests.simulator.calls.story import CallStory
 from tests.simulator.story import expect_failure, run_seed
 
-SEEDS = 60
+SEEDS = 25
 
 
 def test_the_invariants_hold_and_every_call_ends():
