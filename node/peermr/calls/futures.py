@@ -20,6 +20,7 @@ class Submitter:
     def __init__(self, lane: Lane, payloads: Payloads, setups: Setups) -> None:
         self._lane, self._payloads, self._setups = lane, payloads, setups
         self._last: tuple[ClientsSetup | None, Setup] = None, Setup("", b"")
+        self._last_code = 0
 
     def submit(
         self,
@@ -38,11 +39,12 @@ class Submitter:
             future.set_exception(error)
             return future
         last, for_link = self._last
+        last_code, self._last_code = self._last_code, id(getattr(function, "__code__", function))
         if setup is not last:
             for_link = setup.for_link(libraries)
             self._last = setup, for_link
-        elif self._lane.is_idle:  # slow calls may follow quick ones, and should not be batched
-            for_link.seconds_each = None
+        elif self._last_code != last_code and self._lane.is_idle:
+            for_link.seconds_each = None  # its calls may be slow, and should then not be batched
         self._lane.send(_FuturesWork(setup, stored, future), QueuedCall(for_link, data))
         return future
 
