@@ -98,8 +98,9 @@ def _plan_and_pack(
         for file in job.own_modules.elsewhere:
             if file.endswith(".py"):
                 names[module_name(file)] = False
-    # A library may do either only once, and a later job would then be sent without it.
-    if not _observed <= (found := {*job.own_modules.opened.values(), *generators.library_seeds}):
+    # A library may read a file or set a seed only once, and a later job would then lack it.
+    files = filter(os.path.isfile, job.own_modules.opened.values())
+    if not _observed <= (found := {*files, *generators.library_seeds}):
         raise NeedsNewProcess
     _observed.update(found)
     code, large_files = pack_job_file(path, job)

@@ -14,6 +14,7 @@ import pickle
 import select
 import signal
 import socket
+import stat
 import subprocess
 import sys
 import tempfile
@@ -213,9 +214,9 @@ def _be_the_child(printed: IO[bytes], answer: IO[bytes]) -> NoReturn:
 
 def _answers(channel: IO[bytes], printed: IO[bytes], answer: IO[bytes]) -> Iterator[None]:
     """Answer requests, and yield after each that leaves this process fit for another."""
-    from peermr.engine.warm.process import WarmProcess, count_descriptors
+    from peermr.engine.warm.process import WarmProcess
 
-    process, surroundings, descriptors = None, None, count_descriptors()
+    process, surroundings, descriptors = None, None, _count_open()
     while True:
         os.dup2(printed.fileno(), 1)
         os.dup2(printed.fileno(), 2)
@@ -242,9 +243,18 @@ def _answers(channel: IO[bytes], printed: IO[bytes], answer: IO[bytes]) -> Itera
         answer.flush()
         _flush()
         # What is still open may be a lock or a GPU, which the workers are about to need.
-        if isinstance(outcome, Refused) or not process.end() or count_descriptors() > descriptors:
+        if isinstance(outcome, Refused) or not process.end() or _count_open() > descriptors:
             return
         yield
+
+
+def _count_open() -> int:
+    """Files, devices and sockets. A library's event loop, which has none, hinders nobody."""
+    count = 0
+    for name in os.listdir("/dev/fd"):
+        with suppress(OSError):  # that of the listing
+            count += bool(stat.S_IFMT(os.fstat(int(name)).st_mode))
+    return count
 
 
 def _ask_for_a_new_process() -> NoReturn:
