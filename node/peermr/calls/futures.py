@@ -20,7 +20,6 @@ class Submitter:
     def __init__(self, lane: Lane, payloads: Payloads, setups: Setups) -> None:
         self._lane, self._payloads, self._setups = lane, payloads, setups
         self._last: tuple[ClientsSetup | None, Setup] = None, Setup("", b"")
-        self._last_code = 0
 
     def submit(
         self,
@@ -39,12 +38,12 @@ class Submitter:
             future.set_exception(error)
             return future
         last, for_link = self._last
-        last_code, self._last_code = self._last_code, id(getattr(function, "__code__", function))
         if setup is not last:
             for_link = setup.for_link(libraries)
             self._last = setup, for_link
-        elif self._last_code != last_code and self._lane.is_idle:
-            for_link.seconds_each = None  # its calls may be slow, and should then not be batched
+        elif self._lane.is_idle:
+            # Slow calls may follow quick ones, and in a batch they could not be cancelled.
+            for_link.seconds_each = None
         self._lane.send(_FuturesWork(setup, stored, future), QueuedCall(for_link, data))
         return future
 

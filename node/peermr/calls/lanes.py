@@ -62,7 +62,8 @@ class Lane:
 
     @property
     def is_idle(self) -> bool:
-        return not self._unfinished
+        """Whether no call is under way. Its waiter may wake before a call has been dropped."""
+        return len(self._unfinished) <= 1
 
     @property
     def slots(self) -> int:
