@@ -139,7 +139,8 @@ def pack(
     seeds = {
         name: int.from_bytes(os.urandom(7)) for name in _WITH_A_GENERATOR
     } | draw_shared_seeds()
-    most_tasks = min(filter(None, (options.get("max_parallel"), options.get("maps"))), default=None)
+    maps = 1 if options.get("limit") else options.get("maps")
+    most_tasks = min(filter(None, (options.get("max_parallel"), maps)), default=None)
     importing = Importing(job_id, path.resolve(), params, environment, seeds, most_tasks)
     if announce is not None and not options.get("sequential") and not classes:
         announce(importing)

@@ -6,6 +6,7 @@ import textwrap
 import pytest
 
 import peermr
+from peermr.client.planning import pack
 from tests.support import command
 from tests.support.nodes import ProcessCluster, is_alive, wait_until
 
@@ -218,6 +219,12 @@ def test_a_kept_result_follows_a_side_file_that_the_preview_lacks(job, cluster):
     for text in ("first", "second"):
         (job.folder / "jobs" / "table").write_text(text)
         assert job.run(cluster, top, "TABLE") == (True, text)
+
+
+def test_a_trial_is_loaded_by_one_worker(job):
+    heard = []
+    pack(job.write(""), {"limit": 10}, announce=heard.append)
+    assert [importing.most_tasks for importing in heard] == [1]
 
 
 def test_a_refused_command_leaves_no_process_that_a_load_ahead_started(job, installed):
