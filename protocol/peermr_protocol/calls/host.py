@@ -1,6 +1,6 @@
 """The batches that a node runs. They go on during an election, but keep their output till after."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from peermr_protocol import events
 from peermr_protocol.calls.stream import StreamEnd
@@ -11,8 +11,7 @@ from peermr_protocol.records.calls import BatchEnd, InputTaken, OutputBytes
 from peermr_protocol.wire import PeerError
 
 
-@dataclass(slots=True)
-class _Hosted:
+class _Hosted(Struct):
     client: str
     stream: StreamEnd[OutputBytes]
     fed: int = 0  # as the client was last told

@@ -1,7 +1,8 @@
 """The coordinator's part in calls: it gives batches their slots, and passes their bytes on."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from peermr_protocol import timing
 from peermr_protocol.events import Close, LinkId
@@ -11,8 +12,7 @@ from peermr_protocol.scheduler.node_table import Member, NodeTable
 from peermr_protocol.wire import PeerError
 
 
-@dataclass(slots=True, eq=False)
-class _Route:
+class _Route(Struct, eq=False):
     """A batch that holds a slot."""
 
     client: "AttachedClient"
@@ -20,8 +20,7 @@ class _Route:
     is_dropped: bool = False  # its node has yet to say that it has ended
 
 
-@dataclass(slots=True, eq=False)
-class AttachedClient:
+class AttachedClient(Struct, eq=False):
     """A client that makes calls. It takes turns at the slots as a job does."""
 
     id: str
