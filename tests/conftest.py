@@ -72,3 +72,12 @@ def public_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the public data sets are not beside this checkout")
     return SHARED_DATA
+
+
+@pytest.fixture
+def no_links(monkeypatch):
+    """Nodes cannot link to this process's blocks, as if they had other disks."""
+    from peermr.net.remote import Remote
+
+    held = Remote.held_blocks
+    monkeypatch.setattr(Remote, "held_blocks", lambda *a, folder="", **k: held(*a, **k))

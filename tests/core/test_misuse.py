@@ -21,6 +21,7 @@ from peermr.core.classes import class_names
 from peermr.core.rules import CorruptData
 from peermr.errors import InputError
 from tests.core.halves import COMPILED, PLAIN, Box, Land, Point, each_half, merger, reduce, spill
+from tests.core.leaks import held_bytes
 from tests.support.engine import each, listed, summed
 
 SAMPLE = [
@@ -227,9 +228,7 @@ def test_the_compiled_core_leaks_nothing_whether_it_ends_well_or_not():
     def held_after(rounds):
         for _ in range(rounds):
             work()
-        gc.collect()
-        sys._clear_type_cache()  # it keeps the names that unpickling looks up
-        return tracemalloc.get_traced_memory()[0], [sys.getrefcount(x) for p in SAMPLE for x in p]
+        return held_bytes(), [sys.getrefcount(x) for p in SAMPLE for x in p]
 
     tracemalloc.start()
     try:

@@ -2,7 +2,6 @@
 
 import csv
 import enum
-import gc
 import io
 import json
 import sys
@@ -25,6 +24,7 @@ from peermr.errors import InputError
 from peermr.formats.interface import WriteOptions
 from peermr.formats.registry import output_format
 from peermr_protocol.records.spec import Layout
+from tests.core.leaks import held_bytes
 
 needs_compiled = pytest.mark.skipif(not COMPILED, reason="the core is not compiled")
 
@@ -264,8 +264,7 @@ def test_nothing_leaks(call):
     def held_after(calls):
         for _ in range(calls):
             call()
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0], sys.getrefcount(TEXT), sys.getrefcount(NAME)
+        return held_bytes(), sys.getrefcount(TEXT), sys.getrefcount(NAME)
 
     tracemalloc.start()
     try:

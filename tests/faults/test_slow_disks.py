@@ -53,7 +53,7 @@ def test_jobs_are_accepted_beside_a_hung_disk_and_the_status_names_its_node(tmp_
         wait_until(lambda: not problems(nodes), "the problem to go")
 
 
-def test_an_upload_passes_over_a_node_whose_disk_hangs(tmp_path):
+def test_an_upload_passes_over_a_node_whose_disk_hangs(tmp_path, no_links):
     with ProcessCluster(tmp_path) as nodes:
         nodes.start()
         hung, switch = start_hanging_node(nodes, "open", "/blocks/")

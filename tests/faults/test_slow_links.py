@@ -53,7 +53,7 @@ def test_a_spec_that_travels_for_longer_than_any_silence_loses_no_link(tmp_path,
 
 @needs_namespaces
 @pytest.mark.parametrize("slow", [0, 1], ids=["coordinator", "follower"])
-def test_a_job_of_12_mb_ends_before_a_slow_node_has_one_block_of_it(tmp_path, slow):
+def test_a_job_of_12_mb_ends_before_a_slow_node_has_one_block_of_it(tmp_path, slow, no_links):
     with Site(tmp_path, 2) as site:
         limit(site.network, site.network.machines[slow], "500kbit")
         for _ in range(2):

@@ -91,9 +91,7 @@ def test_a_chained_result_uploads_nothing(site, folder, monkeypatch):
         assert sum(count for _, count in lengths) == 4 * 300 * 8
 
 
-def test_shared_and_large_values_reach_jobs_and_calls_on_every_machine(site, monkeypatch):
-    held = Remote.held_blocks  # the nodes may see this process's temp folder
-    monkeypatch.setattr(Remote, "held_blocks", lambda *a, folder="", **k: held(*a, **k))
+def test_shared_and_large_values_reach_jobs_and_calls_on_every_machine(site, no_links):
     large = bytes(range(256)) * 20_000
     with peermr.connect(site.addresses) as cluster:
         handle = cluster.share(list(range(1000)))

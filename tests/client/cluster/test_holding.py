@@ -35,14 +35,9 @@ def client(nodes):
 
 
 @pytest.fixture
-def sent(monkeypatch):
-    """The size of each block that this process uploads, as if the nodes had other disks."""
-    sizes, put, held = [], Remote.put_blocks, Remote.held_blocks
-
-    def with_no_folder(*arguments, folder="", **keywords):
-        return held(*arguments, **keywords)
-
-    monkeypatch.setattr(Remote, "held_blocks", with_no_folder)
+def sent(monkeypatch, no_links):
+    """The size of each block that this process uploads."""
+    sizes, put = [], Remote.put_blocks
 
     def counting(self, address, blocks):
         sizes.extend(map(len, blocks))

@@ -78,6 +78,9 @@ class BlockKeeper:
             self._spare(block for block in wanted if block in self._held)
         found = await self._disk.run(self._touch, wanted)
         self._changed(added=found)
+        if folder:  # a worker that loads a job ahead may have asked other nodes for them already
+            for block in self._copying.keys() & set(found):
+                self._copying.pop(block).cancel()
         return found
 
     async def pull(self, ids: Iterable[str], source: str) -> None:
@@ -116,6 +119,8 @@ class BlockKeeper:
         async def lend(wish: Borrow) -> bytes | None:
             if not wish.to_map:
                 return await self.borrow(wish.block, holders)
+            if await self.held([wish.block], spare=False):  # it has come since the worker looked
+                return b""
             self._mark_missing(wish.block)
             self.never_cache([wish.block])
             if wish.block not in self._clients:  # as on a node that its client cannot dial
