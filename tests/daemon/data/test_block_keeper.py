@@ -1,11 +1,14 @@
 import os
+import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
 
 from peermr.errors import ClusterUnreachable
 from peermr.storage.blocks import block_id
+from peermr_protocol import timing
 from tests.daemon.jobs import HandMadeJob, call
 from tests.support.nodes import wait_until
 
@@ -80,3 +83,14 @@ __main__.main()
         wait_until(lambda: not swept.exists(), "a sweep")
     job.go()
     assert job.wait(node).attempts.started == 1
+
+
+def test_a_link_to_the_clients_block_ends_the_copy_that_was_under_way(node, tmp_path):
+    block = block_id(b"linked")
+    (tmp_path / block).write_bytes(b"linked")
+    with ThreadPoolExecutor() as threads, socket.create_server(("127.0.0.1", 0)) as silent:
+        source = f"127.0.0.1:{silent.getsockname()[1]}"
+        pulling = threads.submit(call, "pull_blocks", node, [block], source)
+        with silent.accept()[0]:
+            assert call("held_blocks", node, [block], True, str(tmp_path)) == {block}
+            assert pulling.result(timing.SILENCE_SECONDS) is None
