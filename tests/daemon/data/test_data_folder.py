@@ -98,3 +98,12 @@ def test_only_a_runs_own_node_is_cleared_out_of_the_temp_folder(tmp_path, is_tem
         assert folder.root.exists()
     KeptWork.of_own_nodes(tmp_path).keep_from_orphans()
     assert folder.root.exists() != is_temporary
+
+
+def test_the_empty_log_folder_of_a_known_job_is_deleted(tmp_path):
+    folder = DataFolder(tmp_path / "data")
+    with folder.locked():
+        (folder.specs / "0123456789ab").touch()
+        (folder.logs / "job-0123456789ab").mkdir()
+    folder.delete()
+    assert not folder.root.exists()

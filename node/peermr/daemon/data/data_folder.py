@@ -176,6 +176,8 @@ class DataFolder:
         remove(
             *(self.job(job) for job in _jobs_in(self.jobs) if job in known or self.has_work(job))
         )
+        for job in known:  # its node may have been killed before it had made the first log
+            remove_if_empty(self.logs / f"job-{job}")
         record = rf"{JOB_ID}(\.unreadable.*)?"
         names = {
             self.ledger: _MEMBERS,
