@@ -228,7 +228,11 @@ def test_the_compiled_core_leaks_nothing_whether_it_ends_well_or_not():
     def held_after(rounds):
         for _ in range(rounds):
             work()
-        return held_bytes(), [sys.getrefcount(x) for p in SAMPLE for x in p]
+        return held_bytes(), [sys.getrefcount(x) for x in own]
+
+    # Other threads use such objects as None and the small ints too.
+    own = [x for pair in SAMPLE for x in pair if sys.getrefcount(x) < 10]
+    assert len(own) > len(SAMPLE)
 
     tracemalloc.start()
     try:

@@ -243,7 +243,7 @@ def test_a_format_writes_the_same_with_and_without_the_core(format, module, batc
     assert written(True) == written(False)
 
 
-NAME, TEXT = "name", 'é, "long" ' * 20
+NAME, TEXT = "a name of its own", 'é, "long" ' * 20
 BLOCK = b'a,"b ""c"""\r\n\xc3\xa9e,ff\n' * 20
 CALLS = [
     lambda: FAST.cut_lines(BLOCK, 1000),
