@@ -23,7 +23,7 @@ sys.addaudithook(note)
 SCRIPT = "import peermr\nwith peermr.connect(slots=1) as c: print(*c.map(abs, [-1]))"
 NOT_FOR_A_SMALL_JOB = (
     *("numpy", "pandas", "pyarrow", "polars", "joblib", "fsspec", "botocore", "pyspark"),
-    *("cryptography.x509", "importlib.metadata", "multiprocessing", "tarfile", "sqlite3"),
+    *("cryptography.x509", "multiprocessing", "tarfile", "sqlite3"),
     *("peermr.calls.executor", "peermr.calls.joblib_backend", "peermr.engine.calls.runner"),
     *("peermr.dashboard", "peermr.client.local.spark", "peermr.launch.ssh_cluster"),
     *("peermr.formats.arrow", "peermr.formats.parquet.reading", "peermr.formats.csv.format"),

@@ -129,7 +129,7 @@ class ClusterRunner:
                     await follower.interrupt()
                     raise
             if follower.is_accepted:
-                around.line.leave_link()
+                await around.line.leave_link()
         await _await_output(job)
         return job
 

@@ -267,9 +267,13 @@ class Conversation:
             self._open_requests[type(request)] = packed
         self._send(packed)
 
-    def leave_link(self) -> None:
+    async def leave_link(self) -> None:
         """End it, and leave the link to the next job. Its last `Watch` must have been answered."""
-        if self._link is not None and not self._sending:
+        if self._next is not None:
+            self._next.cancel()
+        if self._sending:  # a `Next` may be on its way out
+            await asyncio.wait(self._sending, timeout=_NEXT_SECONDS)
+        if self._link is not None and all(task.done() for task in self._sending):
             self._connection.keep_for_a_while(self._link)
             self._link = None
 
