@@ -4,7 +4,7 @@ import pytest
 
 import peermr
 from peermr.client import planning
-from peermr.client.option_kinds import parse_size
+from peermr.sizes import parse_size
 from tests.support.command import write
 
 

@@ -6,11 +6,11 @@ import click
 
 from peermr.cli.common import chosen_cluster, cluster_flag, run_interruptibly
 from peermr.cli.output.terminal import emit_lines
-from peermr.client.option_kinds import parse_size
 from peermr.client.reporting.terminal import say
 from peermr.daemon.config import DEFAULT_CACHE_BYTES, DEFAULT_LISTEN, NodeConfig
 from peermr.net.addresses import format_address, parse_address, parse_addresses
 from peermr.net.token import load_token
+from peermr.sizes import parse_size
 
 
 @click.command()

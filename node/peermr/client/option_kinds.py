@@ -2,16 +2,13 @@
 
 import math
 import os
-import re
 from collections.abc import Mapping
 from typing import ClassVar
 
 from msgspec import Struct
 
 from peermr.errors import Refused
-
-LARGEST = (1 << 63) - 1  # that the wire holds
-_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) ?(?:([KMGT])i?)?B?", re.IGNORECASE)
+from peermr.sizes import LARGEST, parse_size
 
 
 class Kind(Struct, frozen=True):
@@ -95,14 +92,4 @@ class Size(Kind, frozen=True):
     least: str
 
     def check(self, value: object, flag: str) -> None:
-        if (size_bytes := parse_size(value, flag)) < parse_size(self.least, flag):
-            raise Refused(f"{flag} {value} is {size_bytes:,} bytes; the least is {self.least}")
-
-
-def parse_size(size: object, flag: str) -> int:
-    """Bytes, from a number with an optional K, M, G or T: powers of 1,024."""
-    match = _SIZE.fullmatch(str(size).strip())
-    if match is None:
-        raise Refused(f"{flag} must be a size such as 256M or 2G, not {size!r}")
-    size_bytes = int(float(match[1]) * (1 << 10 * " KMGT".index((match[2] or " ").upper())))
-    return min(size_bytes, LARGEST)
+        parse_size(value, flag, self.least)

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from peermr.client.ahead.previews import Announce, Importing
 from peermr.client.inputs import AnyInput, classes_in, gather_inputs, list_sources
-from peermr.client.option_kinds import parse_size
 from peermr.client.options import (
     DEFAULT_MEMORY,
     ForOneInput,
@@ -41,6 +40,7 @@ from peermr.notes import taking_notes
 from peermr.plan.division import divide
 from peermr.plan.finishing import with_finishing
 from peermr.plan.plans import Plan
+from peermr.sizes import parse_size
 from peermr.storage.files import absolute_path
 from peermr.storage.input.sources import pin
 from peermr.storage.output.claims import make_claim

@@ -21,8 +21,9 @@ from typing import Any, BinaryIO, NamedTuple
 
 from peermr.errors import Refused
 from peermr.job.travel.imports import OwnModules
+from peermr.plan.needs import NEEDS_KEYWORDS, parse_needs
 from peermr.showing import show
-from peermr_protocol.records.spec import MAX_REDUCERS, MAX_STAGES
+from peermr_protocol.records.spec import MAX_REDUCERS, MAX_STAGES, Needs
 
 Yielded = Iterable[Any] | None
 MaybeAsync = Yielded | Awaitable[Yielded] | AsyncIterable[Any]
@@ -38,7 +39,7 @@ _ARGUMENTS = {
     "reducer_init": (),
     "reducer_final": (),
 }
-_STEP_SETTINGS = ("total_order", "sort_values", "batch_size", "concurrency")
+_STEP_SETTINGS = ("total_order", "sort_values", "batch_size", "concurrency", *NEEDS_KEYWORDS)
 _JOB_SETTINGS = (
     "reducers",
     "input_format",
@@ -82,6 +83,14 @@ class Step:
     sort_values: bool | Callable[[Any], Any] = False
     batch_size: int = 4096
     concurrency: int | None = None
+    cpus: int | None = None
+    task_memory: int | str | None = None
+    gpus: int | None = None
+
+    @property
+    def needs(self) -> Needs:
+        """What a task holds while it runs the step's functions."""
+        return parse_needs(self.cpus, self.task_memory, self.gpus, spelling=str.upper)
 
     @cached_property
     def is_async(self) -> bool:
@@ -107,6 +116,7 @@ class Step:
             _check_function("SORT_VALUES", self.sort_values, ("value",))
         if not isinstance(self.total_order, bool):
             raise Refused(f"TOTAL_ORDER must be True or False, not {show(self.total_order)}")
+        _ = self.needs
         _check_number("BATCH_SIZE", self.batch_size, 1, 1 << 30)
         if self.reducers is not None:
             _check_number("REDUCERS", self.reducers, int(self.reducer is not None), MAX_REDUCERS)
@@ -138,8 +148,8 @@ class Memory(NamedTuple):
 class Job:
     """A job made of functions: `Job(mapper=f, reducer=g)`, or `Job(steps=[Step(...), ...])`.
 
-    It takes every field of `Step`. With `steps`, `reducers` is for those that set none.
-    `files` are side files, relative to the current folder.
+    It takes every field of `Step`. With `steps`, each of `reducers`, `cpus`, `task_memory` and
+    `gpus` is for those that set none. `files` are side files, relative to the current folder.
     """
 
     def __init__(
@@ -160,6 +170,7 @@ class Job:
         known = [field.name for field in dataclasses.fields(Step)]
         if unknown := [name for name in step if name not in known]:
             raise Refused(f"a job has no {unknown[0]!r}; a step takes {', '.join(known)}")
+        needs = {name: step.pop(name) for name in NEEDS_KEYWORDS if name in step}
         if steps is None:
             if not (
                 step or reader or writer or input_format or output_format or output_compression
@@ -169,6 +180,9 @@ class Job:
         elif step:
             raise Refused(f"{_in_file(next(iter(step)))} belongs in one of the STEPS")
         _check_steps(steps)
+        if needs:
+            parse_needs(**needs, spelling=str.upper)
+            steps = [_with_defaults(each, needs) for each in steps]
         if reducers is not None:
             fewest = int(any(each.reducer is not None for each in steps))
             _check_number("REDUCERS", reducers, fewest, MAX_REDUCERS)
@@ -239,6 +253,11 @@ def is_pythons(value: object) -> bool:
 
 def _in_file(field: str) -> str:
     return field if field in FUNCTION_NAMES else field.upper()
+
+
+def _with_defaults(step: Step, defaults: Mapping[str, Any]) -> Step:
+    unset = {name: value for name, value in defaults.items() if getattr(step, name) is None}
+    return dataclasses.replace(step, **unset)
 
 
 def _check_steps(steps: object) -> None:

@@ -4,6 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from peermr_protocol.records.spec import ONE_SLOT, Needs
+
 
 class StepInput(Struct, frozen=True):
     """What a step reads: the parts of an earlier step, or files.
@@ -34,6 +36,8 @@ class StepPlan(Struct, frozen=True, kw_only=True):
     remembers_in: str = ""  # a variable that its mapper carries from one record to the next
     needs_fresh_loads: bool = False  # one of its functions changes a variable
     scatters: bool = False  # it has no reducer, and may emit to many folders
+    map_needs: Needs = ONE_SLOT  # of each of its maps, whichever input that reads
+    reduce_needs: Needs = ONE_SLOT  # of each task that writes a part after a shuffle
 
 
 class Plan(Struct, frozen=True, kw_only=True):

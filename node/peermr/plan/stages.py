@@ -136,14 +136,14 @@ def _with_reducers(
     if not 1 <= reducers <= MAX_REDUCERS:
         raise Refused(f"a job with a reducer needs 1 to {MAX_REDUCERS:,} reducers, not {reducers}")
     if not step.total_order or reducers == 1:
-        return [_stage(index, inputs, shares, reducers)]
+        return [_stage(index, step, inputs, shares, reducers)]
     most = max(each.maps[1] for each in inputs if not each.whole)
     tasks = min(max(reducers // 4, _MIN_SAMPLING_TASKS), _MAX_SAMPLING_TASKS, most)
     sampled = (replace(e, maps=(0, tasks if e.whole else min(tasks, e.maps[1]))) for e in inputs)
     sample = StageInput((0, tasks), number, whole=True)
     return [
-        Stage(index, tasks, 0, tuple(sampled), "sampling"),
-        _stage(index, [*inputs, sample], shares, reducers),
+        Stage(index, tasks, 0, tuple(sampled), "sampling", step.map_needs),
+        _stage(index, step, [*inputs, sample], shares, reducers),
     ]
 
 
@@ -162,8 +162,8 @@ def _with_no_reducer(
     gathers = step.scatters and maps > MOST_PARTS_OF_A_FOLDER
     parts = min(parts, MAX_DEFAULT_REDUCERS) if gathers and not parts_of_files else parts
     if (parts < maps or gathers) and parts <= MAX_REDUCERS:
-        return replace(_stage(index, inputs, shares, parts), kind="joining")
-    return _stage(index, inputs, 1, 0)
+        return replace(_stage(index, step, inputs, shares, parts), kind="joining")
+    return _stage(index, step, inputs, 1, 0)
 
 
 def _maps_of(inputs: Sequence[StageInput], shares: int = 1) -> int:
@@ -171,7 +171,9 @@ def _maps_of(inputs: Sequence[StageInput], shares: int = 1) -> int:
     return sum(e.maps[1] * (1 if e.stage is None else shares) for e in inputs if not e.whole)
 
 
-def _stage(index: int, inputs: Sequence[StageInput], shares: int, reducers: int) -> Stage:
+def _stage(
+    index: int, step: StepPlan, inputs: Sequence[StageInput], shares: int, reducers: int
+) -> Stage:
     """Each input gets the maps after those of the one before it."""
     maps, first, placed = _maps_of(inputs, shares), 0, []
     if maps > MAX_MAPS:
@@ -180,4 +182,5 @@ def _stage(index: int, inputs: Sequence[StageInput], shares: int, reducers: int)
         stop = first + _maps_of([each], shares)
         placed.append(replace(each, maps=(0, maps) if each.whole else (first, stop)))
         first = stop
-    return Stage(index, maps, reducers, tuple(placed))
+    stage = Stage(index, maps, reducers, tuple(placed), map_needs=step.map_needs)
+    return replace(stage, reduce_needs=step.reduce_needs) if reducers else stage

@@ -14,6 +14,8 @@ Span = tuple[Count, Count]  # the first of some numbers, and the one after the l
 MAX_MAPS = 200_000
 MAX_REDUCERS = 20_000
 MAX_STAGES = 1_000
+MAX_CPUS = 4_096
+MAX_GPUS = 64
 BLOCK_BYTES = 4 << 20
 BLOCK_COPIES = 3
 NOTE_EXAMPLES = 5
@@ -154,6 +156,17 @@ class StageInput(Record, frozen=True):
         return range(unit, unit + 1), share, shares
 
 
+class Needs(Record, frozen=True):
+    """What a task, or a batch of calls, holds on its node while it runs."""
+
+    cpus: Annotated[int, msgspec.Meta(ge=1, le=MAX_CPUS)] = 1  # slots
+    memory_bytes: Count = 0
+    gpus: Annotated[int, msgspec.Meta(ge=0, le=MAX_GPUS)] = 0
+
+
+ONE_SLOT = Needs()  # of a task that declares nothing
+
+
 #   step        the maps and reducers of one of the user's steps
 #   joining     a step with no reducer, in which each reduce task joins some maps' pairs
 #   scan        it is the first, and makes a part by which maps can begin inside one of its splits
@@ -170,6 +183,8 @@ class Stage(Record, frozen=True):
     reducers: Annotated[int, msgspec.Meta(ge=0, le=MAX_REDUCERS)]  # 0: each map writes a part
     inputs: tuple[StageInput, ...]
     kind: StageKind = "step"
+    map_needs: Needs = ONE_SLOT
+    reduce_needs: Needs = ONE_SLOT
 
     @property
     def users_reducers(self) -> int:
