@@ -17,7 +17,6 @@ from peermr.client.options import Engine
 from peermr.client.planning import PlannedJob, pack, plan_job
 from peermr.client.reporting.screen import Screen
 from peermr.client.reporting.terminal import say
-from peermr.errors import Refused
 from peermr.formats import registry
 from peermr.job.definition import Job
 from peermr.launch.embedded import EmbeddedCluster
@@ -89,18 +88,14 @@ def _execute(
     outlives: bool,
 ) -> JobStatus:
     if destination.engine == "spark":
+        import logging
+
         from peermr.client.local import spark
 
         spec = plan.draft
         with spark.spark_context(command.get("master"), spec.name, backups=spec.backups) as context:
-            if not outlives and not spark.is_local(context):
-                raise Refused(f"on {context.master}, a job needs -o: a place that executors see")
-            if any(source.spooled for source in spec.sources) and not spark.is_local(context):
-                raise Refused(
-                    f"on {context.master}, --range and stdin do not work: executors cannot see "
-                    "this machine's temp folder"
-                )
-            return spark.run_on_spark(plan, context)
+            logging.disable(logging.ERROR)  # py4j would log its own traceback at Ctrl-C
+            return spark.SparkRun(plan, context).run()
 
     if destination.engine == "sequential":
         from peermr.client.local.sequential import run_here

@@ -50,7 +50,8 @@ class Cluster:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<peermr.Cluster at {','.join(self.addresses)}>"
+        place = "on Spark" if self._setup.is_on_spark else f"at {','.join(self.addresses)}"
+        return f"<peermr.Cluster {place}>"
 
     @property
     def addresses(self) -> list[str]:
@@ -105,7 +106,7 @@ class Cluster:
         fails or is cancelled. Ctrl-C cancels the job. What the command would point out, such as
         files that were left out, comes as a PeermrWarning.
         """
-        with self._cluster._announcing() as announce:
+        with self._cluster._announcing(options) as announce:
             with collecting() as stored:
                 packed = pack(job, options, inputs, announce=announce)
             screen = self._cluster._screen(options.get("progress"))

@@ -15,7 +15,7 @@ from peermr.client.cluster.cluster_runner import ClusterRunner
 from peermr.client.inputs import AnyInput, flatten
 from peermr.client.local.sequential import ChildRun
 from peermr.client.loop_thread import LoopThread
-from peermr.client.options import RunOptions, StrPath
+from peermr.client.options import RunOptions, StrPath, check_options
 from peermr.client.planning import PackedJob, PlannedJob, pack, plan_job
 from peermr.client.reporting.python_caller import PythonScreen, called_from_python
 from peermr.client.result import Result
@@ -35,6 +35,7 @@ from peermr_protocol.records.status import JobStatus
 if TYPE_CHECKING:
     from peermr.calls.executor import ClusterExecutor
     from peermr.calls.joblib_backend import JoblibBackend
+    from peermr.client.local.spark import SparkRun
 
 T = TypeVar("T")
 
@@ -88,13 +89,12 @@ def options_of_map(options: RunOptions) -> RunOptions:
     return {**options, "backups": False} if options.get("backups") is None else options
 
 
-async def _run_in_a_child(plan: PlannedJob) -> JobStatus:
-    child = ChildRun(plan)
-    running = asyncio.ensure_future(asyncio.to_thread(child.run))
+async def _run_in_a_thread(run: "ChildRun | SparkRun") -> JobStatus:
+    running = asyncio.ensure_future(asyncio.to_thread(run.run))
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
-        child.cancel()
+        run.cancel()
         await running
         raise
 
@@ -118,6 +118,8 @@ class AsyncCluster:
         self._calls = Calls(lambda: self._runner, self._loop)
         try:
             self._setup.start()
+            if self._setup.is_on_spark:
+                return self
             embedded = self._setup.embedded
             token = embedded.token if embedded else load_token()
             self._open_runner = await ClusterRunner(
@@ -145,6 +147,8 @@ class AsyncCluster:
 
     @property
     def _runner(self) -> ClusterRunner:
+        if self._setup.spark_context is not None:
+            raise Refused("calls, `detach`, `job` and `status` do not work on Spark")
         if self._open_runner is None:
             raise Refused("the cluster is not connected; use it inside its `with` block")
         return self._open_runner
@@ -176,7 +180,7 @@ class AsyncCluster:
         **options: Unpack[RunOptions],
     ) -> "Result | AsyncJobHandle":
         """See `Cluster.run`. Cancelling the call cancels the job."""
-        with self._announcing() as announce:
+        with self._announcing(options) as announce:
             with collecting() as stored:
                 if isinstance(job, Job):  # on this thread, so that no task changes a global
                     packed = pack(job, options, inputs)
@@ -187,7 +191,7 @@ class AsyncCluster:
                 prepare, packed, inputs, options, screen, detach, stored
             )
             if options.get("sequential"):
-                return prepared.result(await _run_in_a_child(prepared.plan), screen)
+                return prepared.result(await _run_in_a_thread(ChildRun(prepared.plan)), screen)
             if detach:
                 return await self._detach(prepared, screen)
             return prepared.result(await self._run(prepared, screen), screen)
@@ -255,7 +259,10 @@ class AsyncCluster:
 
         return JoblibBackend(self._calls.dispatcher)
 
-    def _announcing(self) -> AbstractContextManager[Announce | None]:
+    def _announcing(self, options: RunOptions) -> AbstractContextManager[Announce | None]:
+        """The first step of every run."""
+        if self._setup.is_on_spark:
+            check_options(options, "spark")
         return nullcontext() if self._open_runner is None else self._open_runner.announcing()
 
     def _screen(self, progress: bool | None) -> PythonScreen:
@@ -265,6 +272,10 @@ class AsyncCluster:
         self, prepared: Prepared, screen: PythonScreen, *, detach: bool = False
     ) -> JobStatus:
         plan, outlives = prepared.plan, detach or prepared.temporary is None
+        if (context := self._setup.spark_context) is not None and not detach:
+            from peermr.client.local.spark import SparkRun
+
+            return await _run_in_a_thread(SparkRun(plan, context, prepared.stored))
         with screen:
             return await self._runner.run(
                 plan, screen, detach=detach, outlives=outlives, stored=prepared.stored
@@ -330,6 +341,8 @@ def connect_async(
     nodes: int | None = None,
     slots: int | None = None,
     progress: bool | None = None,
+    engine: Literal["cluster", "spark"] = "cluster",
+    master: str | None = None,
 ) -> AsyncCluster:
     """`connect`, for `async with`."""
-    return AsyncCluster(ClientSetup(address, nodes, slots, progress))
+    return AsyncCluster(ClientSetup(address, nodes, slots, progress, engine=engine, master=master))

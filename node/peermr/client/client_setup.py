@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import Any
 
 from peermr.client.option_kinds import Switch, WholeNumber
 from peermr.errors import Refused
@@ -19,7 +20,19 @@ class ClientSetup:
         nodes: int | None,
         slots: int | None,
         progress: bool | None = None,
+        *,
+        engine: str = "cluster",
+        master: str | None = None,
     ) -> None:
+        if engine not in ("cluster", "spark"):
+            raise Refused(f'`engine` is "cluster" or "spark", not {engine!r:.80}')
+        if master is not None and engine != "spark":
+            raise Refused('`master` names a Spark cluster, and needs engine="spark"')
+        if engine == "spark" and (address, nodes, slots) != (None, None, None):
+            raise Refused('engine="spark" takes a `master`, and no `address`, `nodes` or `slots`')
+        self.is_on_spark, self._master = engine == "spark", master
+        self.spark_context: Any = None
+        self._spark = ExitStack()
         if progress is not None:
             Switch().check(progress, "`progress`")
         self.progress = progress
@@ -44,7 +57,13 @@ class ClientSetup:
     def start(self) -> None:
         """Start those that are not running, and wait for none."""
         helper = None
-        if self._is_own and self.embedded is None:
+        if self.is_on_spark:
+            from peermr.client.local.spark import spark_context
+
+            if self.spark_context is None:  # `map` wants no backups, and the setting is for all
+                starting = spark_context(self._master, "connection", backups=False)
+                self.spark_context = self._spark.enter_context(starting)
+        elif self._is_own and self.embedded is None:
             helper, theirs = socket.socketpair()
             with theirs, ExitStack() as on_error:
                 on_error.enter_context(helper)
@@ -59,6 +78,8 @@ class ClientSetup:
         from peermr.engine.warm.helper import end_helpers
 
         end_helpers()
+        self.spark_context = None
+        self._spark.close()
         if self.embedded is not None:
             self.embedded.close()
             self.embedded = None

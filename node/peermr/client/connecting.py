@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from peermr.client.client_setup import ClientSetup
 
@@ -17,15 +17,18 @@ def connect(
     nodes: int | None = None,
     slots: int | None = None,
     progress: bool | None = None,
+    engine: Literal["cluster", "spark"] = "cluster",
+    master: str | None = None,
 ) -> "Cluster":
     """Connect to the cluster at `address`: "host:7470", or several of those.
 
     With no address, start one on this machine, which ends with the connection: `nodes` nodes
     (default 1) that run `slots` tasks at once between them (default: one for each core).
     `progress` is for the jobs that do not say: by default, bars on a terminal or in a notebook.
+    With `engine="spark"`, jobs and datasets run on the Spark cluster that `master` names.
     Raises ClusterUnreachable if no node answers.
     """
-    setup = ClientSetup(address, nodes, slots, progress)
+    setup = ClientSetup(address, nodes, slots, progress, engine=engine, master=master)
     try:
         with _not_collecting():
             setup.start()

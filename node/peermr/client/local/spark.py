@@ -1,10 +1,10 @@
 """Running a planned job on Spark: the driver's side. Spark schedules and shuffles, and no more."""
 
 import importlib.util
-import logging
 import os
 import shutil
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -22,22 +22,29 @@ from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import JobStatus
 
 _SHOWN_CHARACTERS = 500
+_CANCEL_SECONDS = 0.1
 
 
 @contextmanager
 def spark_context(master: str | None, name: str, *, backups: bool = True) -> Iterator[Any]:
-    """A SparkContext. With no `master`, Spark's own configuration names it."""
+    """A SparkContext. With no `master`, that of the program's SparkSession, if it has one.
+
+    Otherwise Spark's own configuration names the master.
+    """
     _check_installed()
     from pyspark import SparkConf, SparkContext
+    from pyspark.sql import SparkSession
 
+    if master is None and (session := SparkSession.getActiveSession()) is not None:
+        yield session.sparkContext
+        return
     settings = SparkConf().set("spark.ui.showConsoleProgress", str(sys.stderr.isatty()).lower())
     if not backups:
         settings.set("spark.speculation", "false")
     try:
         context = SparkContext(master, f"peermr {name}", conf=settings)
-    except _spark_errors() as error:
+    except (*_spark_errors(), ValueError) as error:
         raise Refused(f"Spark did not start: {_gist(error)}") from None
-    logging.disable(logging.ERROR)  # py4j would log its own traceback at Ctrl-C
     try:
         if not context.getConf().contains("spark.log.level"):
             context.setLogLevel("OFF")  # or each failed task buries its error in Java's frames
@@ -47,25 +54,63 @@ def spark_context(master: str | None, name: str, *, backups: bool = True) -> Ite
         yield context
     finally:
         context.stop()
-        logging.disable(logging.NOTSET)
 
 
 def is_local(context: Any) -> bool:
     return bool(context.master.startswith("local"))
 
 
-def run_on_spark(plan: PlannedJob, context: Any, stored: Iterable[Stored] = ()) -> JobStatus:
-    """`stored` are the shared and large values that the job's pickles refer to."""
-    for path in filter(None, map(own_block, blocks_of(stored))):
-        context.addFile(str(path))  # which each executor fetches once
-    return run_plan(plan, partial(_run_job, context))
+class SparkRun:
+    """One job on Spark. `stored` are the shared and large values that its pickles refer to."""
 
+    def __init__(self, plan: PlannedJob, context: Any, stored: Iterable[Stored] = ()) -> None:
+        self._plan, self._context, self._stored = plan, context, stored
+        self._is_cancelled = False
+        self._has_ended = threading.Event()
 
-def _run_job(context: Any, spec: JobSpec) -> Verdict:
-    try:
-        return run_stages(spec, partial(_run_stage, context, context.broadcast(spec)))
-    except _spark_errors() as error:
-        return Verdict("failed", failure=_failure_of(error))
+    def run(self) -> JobStatus:
+        try:
+            self._check_what_executors_see()
+            for path in filter(None, map(own_block, blocks_of(self._stored))):
+                self._context.addFile(str(path))  # which each executor fetches once
+            return run_plan(self._plan, self._run_stages)
+        finally:
+            self._has_ended.set()
+
+    def cancel(self) -> None:
+        """Make `run` return soon. Any thread may call this."""
+        self._is_cancelled = True
+        threading.Thread(target=self._cancel_until_ended, daemon=True).start()
+
+    def _cancel_until_ended(self) -> None:
+        """Spark cancels only the stage that it has, and the next may be on its way there."""
+        while not self._has_ended.wait(_CANCEL_SECONDS):
+            self._context.cancelJobsWithTag(self._plan.draft.id)
+
+    def _check_what_executors_see(self) -> None:
+        spec, master = self._plan.draft, self._context.master
+        if is_local(self._context):
+            return
+        if spec.claim.is_temporary:
+            raise Refused(f"on {master}, a job needs -o: a place that executors see")
+        if any(source.spooled for source in spec.sources):
+            raise Refused(
+                f"on {master}, items, --range and stdin do not work: executors cannot see "
+                "this machine's temp folder"
+            )
+
+    def _run_stages(self, spec: JobSpec) -> Verdict:
+        self._context.addJobTag(spec.id)  # for this thread
+        shared_spec = self._context.broadcast(spec)
+        try:
+            return run_stages(spec, partial(_run_stage, self._context, shared_spec))
+        except _spark_errors() as error:
+            if self._is_cancelled:
+                return Verdict("cancelled")
+            return Verdict("failed", failure=_failure_of(error))
+        finally:
+            self._context.removeJobTag(spec.id)
+            shared_spec.destroy()
 
 
 def _run_stage(

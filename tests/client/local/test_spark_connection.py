@@ -1,0 +1,77 @@
+"""`connect(engine="spark")`."""
+
+import asyncio
+import time
+from contextlib import nullcontext
+
+import pytest
+
+import peermr
+from peermr.client.local import spark
+from tests.client.local.test_spark import loopback  # noqa: F401
+from tests.support.command import staged
+
+
+@pytest.fixture
+def shared_spark(loopback, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(spark, "spark_context", lambda *_, backups: nullcontext(loopback))
+
+
+@pytest.fixture
+def cluster(shared_spark):
+    with peermr.connect(engine="spark", master="local[2]") as cluster:
+        yield cluster
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"engine": "ray"}, 'is "cluster" or "spark", not \'ray\''),
+        ({"master": "local"}, 'needs engine="spark"'),
+        ({"engine": "spark", "slots": 2}, "takes a `master`"),
+    ],
+)
+def test_keywords_of_the_other_engine_are_refused(keywords, message):
+    with pytest.raises(peermr.Refused, match=message):
+        peermr.connect(**keywords)
+
+
+@pytest.mark.spark
+def test_map_gets_shared_and_large_values_job_after_job(cluster):
+    handle, large = cluster.share("shared"), "x" * 300_000
+    for _ in range(2):
+        found = cluster.map(lambda n: (handle.value, len(large) + n), [0, 1], maps=2)
+        assert list(found) == [("shared", 300_000), ("shared", 300_001)]
+
+
+@pytest.mark.spark
+def test_what_needs_nodes_is_refused(cluster):
+    job, one = peermr.Job(mapper=lambda index, item: None), peermr.items([1])
+    for call in (cluster.executor, cluster.status, lambda: cluster.run(job, one, detach=True)):
+        with pytest.raises(peermr.Refused, match="do not work on Spark"):
+            call()
+    with pytest.raises(peermr.Refused, match=r"task_timeout.* does not work"):
+        cluster.map(str, [1], task_timeout=5)
+
+
+@pytest.mark.spark
+def test_an_error_comes_back_with_its_cause(cluster):
+    with pytest.raises(peermr.JobFailed) as caught:
+        cluster.map(lambda n: 1 // n, [1, 0], maps=1)
+    assert isinstance(caught.value.__cause__, ZeroDivisionError)
+
+
+@pytest.mark.spark
+async def test_cancelling_the_call_cancels_the_job(shared_spark, tmp_path):
+    begun, output = tmp_path / "begun", tmp_path / "out"
+    job = peermr.Job(mapper=lambda index, item: begun.touch() or time.sleep(600))
+    async with peermr.connect_async(engine="spark") as cluster:
+        running = asyncio.ensure_future(cluster.run(job, peermr.items([0]), output=output))
+        while not begun.exists():
+            assert not running.done(), running.result()
+            await asyncio.sleep(0.05)
+        running.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await running
+    assert not output.exists()
+    assert not staged(output)
