@@ -2,14 +2,23 @@
 
 import inspect
 
-from peermr.job.definition import Job
+from peermr.job.definition import DEFAULT_ASYNC_CONCURRENCY, Job, is_async
+from peermr.job.operations.chain import ItemCalls, MapBatches
+from peermr.job.operations.exchanges import (
+    Aggregate,
+    CountGroups,
+    Distinct,
+    Grouping,
+    ReduceGroups,
+    Sort,
+)
+from peermr.job.operations.steps import DatasetJob, DatasetStep
 from peermr.job.stream_job import StreamJob
 from peermr.plan.plans import Plan, StepInput, StepPlan
 from peermr_protocol.records.spec import ONE_SLOT
 
 
 def plan_of(job: Job) -> Plan:
-    """A chain: the first step reads the files, and each other step the one before it."""
     return Plan(
         steps=tuple(_step_plan(job, index) for index in range(len(job.steps))),
         reducers=job.reducers,
@@ -26,6 +35,9 @@ def plan_of(job: Job) -> Plan:
 
 
 def _step_plan(job: Job, index: int) -> StepPlan:
+    """But for a dataset's, the first step reads the files, and each other the one before it."""
+    if isinstance(job, DatasetJob):
+        return _dataset_step_plan(job.dataset_steps[index])
     step = job.steps[index]
     has_final = step.mapper_final is not None
     hooks_yield = has_final or inspect.isgeneratorfunction(step.mapper_init)
@@ -55,3 +67,30 @@ def _step_plan(job: Job, index: int) -> StepPlan:
         map_needs=step.needs if maps_call or step.reducer is None else ONE_SLOT,
         reduce_needs=step.needs if any(map(callable, (step.reducer, writer))) else ONE_SLOT,
     )
+
+
+def _dataset_step_plan(step: DatasetStep) -> StepPlan:
+    exchange = step.exchange
+    links = [link for each in step.inputs for link in each.chain]
+    calls = [link for link in links if isinstance(link, ItemCalls | MapBatches)]
+    return StepPlan(
+        inputs=tuple(
+            StepInput(each.source, whole=each.whole)
+            if isinstance(each.source, int)
+            else StepInput(name=each.source.name, whole=each.whole)
+            for each in step.inputs
+        ),
+        has_mapper=True,
+        has_combiner=isinstance(exchange, CountGroups | ReduceGroups | Aggregate | Distinct),
+        has_reducer=exchange is not None,
+        reducers=step.reducers,
+        map_needs=step.map_needs,
+        reduce_needs=step.reduce_needs,
+        total_order=isinstance(exchange, Sort),
+        sorts_values=isinstance(exchange, Grouping) and exchange.order_by is not None,
+        calls_at_once=max(map(_calls_at_once, calls), default=1),
+    )
+
+
+def _calls_at_once(link: ItemCalls | MapBatches) -> int:
+    return link.concurrency or (DEFAULT_ASYNC_CONCURRENCY if is_async(link.function) else 1)

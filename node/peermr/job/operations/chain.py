@@ -1,0 +1,95 @@
+"""The operations that need no shuffle. A task runs a chain of them, and keeps the items' order."""
+
+from peermr.job.operations.exchanges import Join
+from peermr.job.operations.origins import BatchFormat, Function, ItemKey, Operation
+
+
+class ItemCalls(Operation, frozen=True, kw_only=True):
+    """A function that is called for each item. It may be async."""
+
+    function: Function
+    concurrency: int | None = None  # calls in flight in a task; None is as for a mapper
+
+
+class Map(ItemCalls, frozen=True, kw_only=True):
+    pass
+
+
+class FlatMap(ItemCalls, frozen=True, kw_only=True):
+    pass
+
+
+class Filter(ItemCalls, frozen=True, kw_only=True):
+    pass
+
+
+class MapBatches(Operation, frozen=True, kw_only=True):
+    function: Function  # or a class, of which each worker makes one instance
+    batch_size: int | None = None  # None: the engine chooses
+    batch_format: BatchFormat = "list"
+    concurrency: int | None = None
+
+
+class Select(Operation, frozen=True, kw_only=True):
+    """Rows of these columns alone, in this order. A missing one is an error."""
+
+    columns: tuple[str, ...]
+
+
+class DropColumns(Operation, frozen=True, kw_only=True):
+    """Rows without these columns. A missing one is passed over."""
+
+    columns: tuple[str, ...]
+
+
+class Rename(Operation, frozen=True, kw_only=True):
+    """Each column keeps its place. A missing one is passed over, and two of one name an error."""
+
+    names: dict[str, str]  # from old to new
+
+
+class BroadcastJoin(Operation, frozen=True, kw_only=True):
+    """A join of the chain's items, on the left, with all of another input. It is only in maps."""
+
+    join: Join  # never "outer"
+    right: int  # the number of one of the step's inputs, which is `whole`
+
+
+class Take(Operation, frozen=True, kw_only=True):
+    """The task's first items. It fails on no item that comes after them."""
+
+    count: int
+
+
+class CountItems(Operation, frozen=True, kw_only=True):
+    """One item for the task: how many it had."""
+
+
+class Fold(Operation, frozen=True, kw_only=True):
+    """One item for the task, as `functools.reduce` makes it, or none if it had none."""
+
+    function: Function
+
+
+class Top(Operation, frozen=True, kw_only=True):
+    """The task's largest items, the largest first. Equal ones keep their order."""
+
+    count: int
+    key: ItemKey | None = None
+
+
+Link = (
+    Map
+    | FlatMap
+    | Filter
+    | MapBatches
+    | Select
+    | DropColumns
+    | Rename
+    | BroadcastJoin
+    | Take
+    | CountItems
+    | Fold
+    | Top
+)
+Chain = tuple[Link, ...]
