@@ -69,6 +69,7 @@ def measure(row: Row, size: int, arguments: argparse.Namespace, scratch: Path) -
     cpu = "" if row.is_warm else f"{median(run.cpu_seconds for run in runs[OURS]):.2f}"
     text = f"{row.name:<46}{size:>10,}{ours:9.4f}{cpu:>7}{seconds[best]:9.4f}"
     text += f"{ours / seconds[best]:7.2f}  {best}"
+    text += "".join(f"; {name} takes {seconds[name]:.3f}" for name in row.instead if name != best)
     if OTHER in seconds:
         text += f"; {OTHER} takes {seconds[OTHER]:.3f}, or {seconds[OTHER] / ours:.2f}×"
     return Line(ours / seconds[best], text)

@@ -73,3 +73,28 @@ def sales_parquet(path: Path, count: int) -> None:
     import pyarrow.parquet
 
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(list(_sales(count))), path)
+
+
+def shop_tables(path: Path, count: int) -> None:
+    """`orders.parquet`, and `customers.parquet` with a tenth as many rows, both in no order."""
+    import numpy as np
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    seeded, customers = np.random.default_rng(14), count // 10
+
+    def names(prefix: str, kinds: int, rows: int) -> Any:
+        return pa.array([f"{prefix} {n}" for n in range(kinds)]).take(seeded.choice(kinds, rows))
+
+    path.mkdir()
+    orders = {
+        "id": seeded.permutation(count),
+        "customer": seeded.integers(0, customers, count),
+        "shop": names("shop", 1000, count),
+        "item": names("item", 50_000, count),
+        "cents": seeded.integers(0, 100_000, count),
+        "weight": seeded.random(count),
+    }
+    pyarrow.parquet.write_table(pa.table(orders), path / "orders.parquet")
+    people = {"customer": seeded.permutation(customers), "city": names("city", 3000, customers)}
+    pyarrow.parquet.write_table(pa.table(people), path / "customers.parquet")

@@ -63,6 +63,10 @@ def _digest(output: Path) -> tuple[int, int]:
     for path in output.rglob("*"):
         if path.is_file() and not path.name.startswith(("_", ".")):
             folder = crc32(bytes(path.parent.relative_to(output)))
+            if path.suffix == ".parquet":
+                rows, hashes = _parquet_digest(path, folder)
+                count, total = count + rows, total + hashes
+                continue
             for record in _records(path):
                 count, total = count + 1, total + crc32(record, folder)
     if not count:
@@ -70,12 +74,15 @@ def _digest(output: Path) -> tuple[int, int]:
     return count, total
 
 
-def _records(path: Path) -> Iterator[bytes]:
-    if path.suffix == ".parquet":
-        from pyarrow.parquet import read_table
+def _parquet_digest(path: Path, folder: int) -> tuple[int, int]:
+    import duckdb
 
-        yield from (repr(row).encode() for row in read_table(path).to_pylist())
-        return
+    rows = "read_parquet($1, hive_partitioning = false) AS each"
+    query = f"SELECT count(*), coalesce(sum(hash(each::VARCHAR, $2::BIGINT)), 0) FROM {rows}"
+    return duckdb.execute(query, [str(path), folder]).fetchone()
+
+
+def _records(path: Path) -> Iterator[bytes]:
     with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
         if path.suffix == ".csv":
             file.readline()  # each part repeats the header
