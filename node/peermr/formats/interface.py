@@ -17,10 +17,13 @@ from peermr.formats.folders.columns import FolderColumns
 from peermr_protocol.records.spec import Layout, ReadOptions
 
 BATCH_BYTES = 1 << 20
+BATCH_ROWS = 2048  # of a table whose rows are made into dicts
 WHOLE_FILE = 1 << 62  # an end that no file reaches
 
 Batch = tuple[Sequence[Any], Sequence[Any]]  # keys, and as many values
+ItemBatch = tuple[Sequence[Any], Any]  # keys, and a list of as many items or a pyarrow.RecordBatch
 Column = list[Any]
+CellTypes = Mapping[str, Callable[[str], Any]]  # by column
 OnBad = Callable[[InputError], None]
 Write = Callable[[bytes], object]
 
@@ -52,6 +55,8 @@ class InputFile:
     options: ReadOptions
     on_bad: OnBad = raise_error
     batch_bytes: int = BATCH_BYTES
+    batch_rows: int = BATCH_ROWS  # at most, of a file that stores columns
+    types: CellTypes = field(default_factory=dict)  # for a format whose cells are all text
     layout: Layout | None = None  # if peermr wrote it
     scope: str | None = None  # in a job of several files, what a flag names to mean this one alone
     shares_options: bool = False  # with another of the job's files
@@ -126,6 +131,17 @@ class InputFormat(ABC):
     @abstractmethod
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
         """The records that begin from `start` up to `end`, which may lie past the file's end."""
+
+    def read_items(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
+        """As `read`, but each value is a dataset's item. The keys only say where those lie."""
+        return self.read(given, start, end)
+
+    def read_tables(self, given: InputFile, start: int, end: int) -> Iterator[ItemBatch]:
+        """As `read_items`, with an Arrow batch in the place of rows wherever that costs less.
+
+        A table that has no rows may give one empty batch, which still has its columns.
+        """
+        return self.read_items(given, start, end)
 
     def decode(self, given: InputFile, start: int, end: int) -> Iterator[bytes]:
         """The records of a range, as a file in which it costs less to begin anywhere."""

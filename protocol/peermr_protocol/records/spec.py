@@ -66,6 +66,8 @@ class ReadOptions(Record, frozen=True):
     no_header: bool = False
     quoting: str | None = None  # None: standard, but refused where the file could mean otherwise
     columns: tuple[str, ...] | None = None
+    # The columns that a dataset uses, if it is known. A reader may leave out the others.
+    needed: tuple[str, ...] | None = None
 
 
 class Source(Record, frozen=True):
