@@ -7,12 +7,15 @@ from pathlib import Path
 from types import ModuleType
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from peermr.errors import InputError
-from peermr.formats.records import RecordsWriter, read_records
+from peermr.formats.interface import WHOLE_FILE, InputFile
+from peermr.formats.records import RecordsWriter, read_records, read_stored
+from peermr_protocol.records.spec import ReadOptions
 from tests.support import reading
 
 
@@ -126,3 +129,53 @@ def test_a_file_that_is_cut_short_is_noticed_in_ranges_too():
     for size in range(1, len(data)):
         with pytest.raises(InputError):
             reading.read(data[:size], "records", 3)
+
+
+TABLE = pa.record_batch(
+    {
+        "n": pa.array([1, None, 3], pa.int16()),
+        "word": pa.array(["a", "b", "a"]).dictionary_encode(),
+        "at": pa.array([0, 1, None], pa.timestamp("s", "UTC")),
+    }
+)
+
+
+def mixed(*batches):
+    file = io.BytesIO()
+    writer = RecordsWriter(file.write)
+    for batch in batches:
+        if isinstance(batch, list):
+            writer.write([None] * len(batch), batch)
+        else:
+            writer.write_table(batch)
+    writer.close()
+    return file.getvalue()
+
+
+def stored(data):
+    return list(read_stored(InputFile(io.BytesIO(data), "part", ReadOptions()), 0, WHOLE_FILE))
+
+
+def test_the_tables_of_version_3_open_as_tables_and_as_pairs():
+    data = (STORED / "3" / "tables.records").read_bytes()
+    assert stored(data) == [([None], ["before"]), TABLE, ([None], ["after"])]
+    assert decode(data) == [(None, item) for item in ["before", *TABLE.to_pylist(), "after"]]
+
+
+@pytest.mark.parametrize("maps", [1, 2, 7, 300])
+def test_ranges_give_each_row_of_a_table_once(maps):
+    data = mixed(TABLE, ["between"], TABLE, TABLE.select(["n"]))
+    rows = [*TABLE.to_pylist(), "between", *TABLE.to_pylist(), {"n": 1}, {"n": None}, {"n": 3}]
+    assert reading.read(data, "records", maps) == [(None, row) for row in rows]
+
+
+def test_the_bytes_do_not_depend_on_how_a_table_came():
+    table = pa.record_batch({"n": range(100_000), "text": ["x" * (n % 90) for n in range(100_000)]})
+    pieces = [table[start : start + 777] for start in range(0, len(table), 777)]
+    assert mixed(*pieces) == mixed(table)
+    assert len(stored(mixed(table))) == 3
+
+
+def test_only_a_part_with_no_rows_keeps_an_empty_table():
+    assert stored(mixed(TABLE[:0], TABLE[:0])) == [TABLE[:0]]
+    assert stored(mixed(TABLE[:0], ["item"])) == [([None], ["item"])]

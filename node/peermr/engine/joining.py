@@ -3,16 +3,20 @@
 A small input is cut into many maps, to fill the slots, but should give few parts. So each map sends
 its pairs through the shuffle, in batches under its own index as their key, and a reduce task writes
 those of neighbouring maps with the ordinary writer. A header, a compressed stream and any framing
-are then those of one part, in every format and on every store.
+are then those of one part, in every format and on every store. Tables travel as Arrow streams.
 
 A step whose maps emit to many folders takes this way at any size, so that a folder has few parts.
 """
 
+from typing import Any
+
 from peermr.engine.sort import Batcher, Collector, Merge
 from peermr.engine.task import Task
+from peermr.formats.records import TABLE_ROWS
 from peermr.job.definition import Job, Step
 from peermr_protocol.records.attempts import Tally
 
+_PIECE_BYTES = 512 << 10  # a merge holds one of every map
 # A part is a range of the maps' indexes.
 JOINING_STEP = Step(reducer=lambda index, batches: None, total_order=True)
 
@@ -23,7 +27,14 @@ def first_maps_of_parts(maps: int, parts: int) -> list[int]:
 
 
 def map_in_batches(task: Task[Job], sorter: Collector) -> Tally:
+    def send_table(batch: Any) -> None:
+        from peermr.formats.arrow.batches import in_slices, pack
+
+        for few in in_slices(batch, _PIECE_BYTES, TABLE_ROWS) if len(batch) else [batch]:
+            sorter.feed([(task.attempt.index, pack(few))])
+
     output = Batcher(lambda keys, values: sorter.feed([(task.attempt.index, (keys, values))]))
+    output.write_table = send_table
     tally = task.map(output)
     output.flush()
     return tally
@@ -31,6 +42,11 @@ def map_in_batches(task: Task[Job], sorter: Collector) -> Tally:
 
 def join_batches(merge: Merge, output: Collector) -> Tally:
     for _, batches in merge.batches():
-        for keys, values in batches:
-            output.feed(zip(keys, values, strict=True))
+        for batch in batches:
+            if type(batch) is bytes:
+                from peermr.formats.arrow.batches import unpack
+
+                output.feed_table(unpack(batch))
+            else:
+                output.feed(zip(*batch, strict=True))
     return Tally()

@@ -33,7 +33,7 @@ def write_parts(task: Task[Job], extras: TaskExtras, produce: Produce) -> tuple[
     is_finished_later = registry.output_format(task.output_format).may_need_finishing
     limit_bytes = None if is_finished_later else task.spec.max_part_bytes
     if is_last and limit_bytes:
-        tally = _feed(task, produce, extras.hold_pairs)
+        tally = _feed(task, produce, extras.hold_pairs, partial(extras.spool.add_table, MAIN))
         _stage_held_pairs(task, extras, MAIN, limit_bytes)
     else:
         writes_null = must_write_keys(task.order.findings, MAIN)
@@ -86,6 +86,11 @@ def _stage_directly(
         records += len(keys)
         writer.write(keys, values)
 
+    def write_table(batch: Any) -> None:
+        nonlocal records
+        records += len(batch)
+        writer.write_table(batch)
+
     def write_lines(data: bytes, count: int) -> None:
         nonlocal records
         records += count
@@ -93,7 +98,8 @@ def _stage_directly(
 
     with task.workspace.staging.create_part(task.attempt.id) as file:
         writer = opener(file.write)
-        tally = _feed(task, produce, write, write_lines if writer.takes_lines else None)
+        lines = write_lines if writer.takes_lines else None
+        tally = _feed(task, produce, write, write_table, lines)
         with task.position.aside():
             layout = writer.close()
         extras.staged.append(replace(file.finish(records, is_interim=not is_last), layout=layout))
@@ -104,14 +110,19 @@ def _feed(
     task: Task[Job],
     produce: Produce,
     sink: Sink,
+    table_sink: Callable[[Any], None],
     write_lines: Callable[[bytes, int], None] | None = None,
 ) -> Tally:
     def write(keys: list[Any], values: list[Any]) -> None:
         with task.position.aside():
             sink(keys, values)
 
+    def write_table(batch: Any) -> None:
+        with task.position.aside():
+            table_sink(batch)
+
     output = Batcher(write)
-    output.write_lines = write_lines
+    output.write_lines, output.write_table = write_lines, write_table
     tally = produce(output)
     output.flush()
     return tally
@@ -125,8 +136,11 @@ def _stage_held_pairs(
 
     def write_file(write: Write, rows: range) -> Layout:
         writer = _open_writer(task, place, writes_null, write)
-        for keys, values in spool.batches(place, rows):
-            writer.write(keys, values)
+        for batch in spool.batches(place, rows):
+            if type(batch) is tuple:
+                writer.write(*batch)
+            else:
+                writer.write_table(batch)
         return writer.close()
 
     try:

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
 from typing import Any, BinaryIO
@@ -18,12 +19,14 @@ from peermr_protocol.records.spec import Layout, ReadOptions
 
 BATCH_BYTES = 1 << 20
 BATCH_ROWS = 2048  # of a table whose rows are made into dicts
+_PAIRS_AT_ONCE = 8192
 WHOLE_FILE = 1 << 62  # an end that no file reaches
 
 Batch = tuple[Sequence[Any], Sequence[Any]]  # keys, and as many values
 ItemBatch = tuple[Sequence[Any], Any]  # keys, and a list of as many items or a pyarrow.RecordBatch
 Column = list[Any]
 CellTypes = Mapping[str, Callable[[str], Any]]  # by column
+Stored = Any  # a tuple of keys and values, or a pyarrow.RecordBatch of rows that have no keys
 OnBad = Callable[[InputError], None]
 Write = Callable[[bytes], object]
 
@@ -169,6 +172,10 @@ class Writer(ABC):
     def write(self, keys: Column, values: Column) -> None:
         """Raises InputError for a pair that the format cannot hold."""
 
+    def write_table(self, batch: Any) -> None:
+        """If the format `takes_tables`: a pyarrow.RecordBatch, as the pairs (None, row)."""
+        raise NotImplementedError
+
     def write_lines(self, data: bytes, count: int) -> None:
         """If the format `takes_lines`: a part's first pairs, as `text_lines` has written them."""
         raise NotImplementedError
@@ -197,6 +204,7 @@ class OutputFormat(ABC):
     suffix = ""
     printable = True
     takes_lines = False  # see `Writer.write_lines`
+    takes_tables = False  # see `Writer.write_table`
     drops_null_keys = False  # whether it heeds WriteOptions.writes_null
     is_utf8 = False
     # Its names for the codecs that it applies inside a part. None: any codec wraps the whole part.
@@ -220,6 +228,12 @@ class OutputFormat(ABC):
     def read_records(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
         """One pair for each record, to be converted: a header only names the others' cells."""
         return self.read_back(part)
+
+    def read_batches(self, part: OutputPart) -> Iterator[Stored]:
+        """What `read_records` gives, many at a time, and as tables where the part has tables."""
+        pairs = self.read_records(part)
+        while some := list(islice(pairs, _PAIRS_AT_ONCE)):
+            yield [key for key, _ in some], [value for _, value in some]
 
     def read_table(self, parts: Sequence[OutputPart]) -> Any | None:
         """The parts as one Arrow table, if they hold the types of their columns and agree."""

@@ -1,12 +1,14 @@
 """Writing one part, in any format and compression."""
 
 from types import NoneType
+from typing import Any
 
 from msgspec.structs import replace
 
 from peermr.errors import InputError, NodeError, Refused
 from peermr.formats.compression import CODEC_BY_NAME, Compressor
 from peermr.formats.interface import Column, Write, WriteOptions, Writer
+from peermr.formats.records import as_pairs
 from peermr.formats.registry import output_format
 from peermr.showing import show
 from peermr_protocol.records.spec import Layout
@@ -85,6 +87,14 @@ class PairWriter:
         except InputError:
             _blame_a_pair(writer, keys, values)
             raise
+
+    def write_table(self, batch: Any) -> None:
+        """The rows of a pyarrow.RecordBatch, as pairs with the key None."""
+        if self._format.takes_tables:
+            self._opened().write_table(batch)
+            return
+        for keys, values in as_pairs([batch]):
+            self.write(keys, values)
 
     def write_lines(self, data: bytes, count: int) -> None:
         """If it `takes_lines`: the part's first pairs, whose keys are not None, already as text."""

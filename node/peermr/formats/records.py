@@ -2,11 +2,13 @@
 
     "peermr records\\n"
     u8 version
-    chunks of pairs, as core/plain/values.py encodes them
+    chunks, each of one of these kinds:
+        pairs, as core/plain/values.py encodes them
+        an Arrow IPC stream of one batch, whose rows are the pairs (None, row)
     a chunk of the number of pairs, pickled, which shows that the file is whole
 
 In version 1, a chunk of pairs was a pickle of two lists: the keys, and the values. Version 2
-lacks the tags from GLOBAL on, and has pickles in their place.
+lacks the tags from GLOBAL on, and has pickles in their place. Neither has Arrow batches.
 
 Reading a file may unpickle values, so it must come from someone who may run code on the reader's
 machine.
@@ -14,23 +16,28 @@ machine.
 
 import io
 import pickle
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import pairwise
+from importlib.util import find_spec
+from itertools import chain, pairwise, repeat, starmap
+from operator import is_not
 from types import ModuleType
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from peermr.core.rules import PICKLE_PROTOCOL, CorruptData
 from peermr.core.sorting import decode_pairs, encode_pairs
-from peermr.errors import InputError
+from peermr.errors import InputError, NodeError
 from peermr.formats.chunks import make_chunk, read_chunk, skip_chunk
 from peermr.formats.interface import (
+    BATCH_BYTES,
     WHOLE_FILE,
     Batch,
     InputFile,
     InputFormat,
+    ItemBatch,
     OutputFormat,
     OutputPart,
+    Stored,
     Write,
     WriteOptions,
     Writer,
@@ -38,9 +45,15 @@ from peermr.formats.interface import (
 from peermr.stored_pickles import StoredUnpickler
 from peermr_protocol.records.spec import ReadOptions
 
+if TYPE_CHECKING:
+    from peermr.formats.arrow.batches import Recutter
+
 _MAGIC = b"peermr records\n"
 _VERSION = 3
 _CHUNK_PAIRS = 8192
+ARROW_START = b"\xff"
+TABLE_BYTES = 2 << 20  # in one chunk
+TABLE_ROWS = 1 << 16
 
 
 class RecordsInput(InputFormat):
@@ -48,57 +61,116 @@ class RecordsInput(InputFormat):
         return "://" not in path  # each task steps through the chunks before its range
 
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
-        file = given.file
-        size = WHOLE_FILE if end == WHOLE_FILE else file.seek(0, io.SEEK_END)
-        file.seek(0)
-        if start == 0 and end >= size:
-            return read_records(file, given.path)
-        return _read_range(file, given.path, start, end, size)
+        return as_pairs(read_stored(given, start, end))
+
+    def read_items(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
+        return starmap(_as_items, self.read(given, start, end))
+
+    def read_tables(self, given: InputFile, start: int, end: int) -> Iterator[ItemBatch]:
+        for batch in read_stored(given, start, end):
+            yield _as_items(*batch) if type(batch) is tuple else ([None] * len(batch), batch)
 
 
 class RecordsOutput(OutputFormat):
     suffix = ".records"
     printable = False
+    takes_tables = True
     next_input = "records"
 
     def open_writer(self, write: Write, options: WriteOptions) -> Writer:
         return RecordsWriter(write)
 
     def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
+        return chain.from_iterable(starmap(zip, as_pairs(self.read_batches(part))))
+
+    def read_batches(self, part: OutputPart) -> Iterator[Stored]:
         with part.open() as file:
-            for keys, values in read_records(file, part.path, part.modules):
-                yield from zip(keys, values, strict=True)
+            yield from _read_whole(file, part.path, part.modules)
 
 
 class RecordsWriter(Writer):
     def __init__(self, write: Write) -> None:
         self._write = write
         self._count = 0
+        self._recutter: Recutter | None = None
+        self._empty: Any = None  # the first table with no rows, which shows the columns
         write(_MAGIC + bytes([_VERSION]))
 
     def write(self, keys: list[Any], values: list[Any]) -> None:
+        self._write_tables(self._recutter.flush() if self._recutter else ())
         for start in range(0, len(keys), _CHUNK_PAIRS):
             end = start + _CHUNK_PAIRS
             self._write_chunk(encode_pairs(keys[start:end], values[start:end]))
         self._count += len(keys)
 
+    def write_table(self, batch: Any) -> None:
+        from peermr.formats.arrow.batches import Recutter
+
+        self._recutter = self._recutter or Recutter(TABLE_BYTES, TABLE_ROWS)
+        self._write_tables(self._recutter.add(batch))
+        self._count += len(batch)
+        if not self._count and self._empty is None:
+            self._empty = batch
+
     def close(self) -> None:
+        if self._recutter:
+            self._write_tables(self._recutter.flush() if self._count else [self._empty])
         self._write_chunk(pickle.dumps(self._count, PICKLE_PROTOCOL))
+
+    def _write_tables(self, batches: Iterable[Any]) -> None:
+        for batch in batches:
+            from peermr.formats.arrow.batches import pack
+
+            self._write_chunk(pack(batch))
 
     def _write_chunk(self, payload: bytes) -> None:
         # Never compressed: the bytes would then depend on the version of lz4.
         self._write(b"".join(make_chunk(payload)))
 
 
+def read_stored(given: InputFile, start: int, end: int) -> Iterator[Stored]:
+    """The chunks of a range, in the form in which each was written. A table may have no rows."""
+    file = given.file
+    size = WHOLE_FILE if end == WHOLE_FILE else file.seek(0, io.SEEK_END)
+    file.seek(0)
+    if start == 0 and end >= size:
+        return _read_whole(file, given.path, {})
+    return _read_range(file, given.path, start, end, size)
+
+
 def read_records(
     file: IO[bytes], path: str, modules: Mapping[str, ModuleType] | None = None
 ) -> Iterator[tuple[list[Any], list[Any]]]:
     """Yield batches of keys and values. Classes are sought in `modules` first, then imported."""
+    return as_pairs(_read_whole(file, path, modules or {}))
+
+
+def as_pairs(batches: Iterable[Stored]) -> Iterator[tuple[list[Any], list[Any]]]:
+    """The rows of each table become pairs, a few at a time."""
+    for batch in batches:
+        if type(batch) is tuple:
+            yield batch
+            continue
+        from peermr.formats.arrow.batches import in_slices
+        from peermr.formats.arrow.to_python import to_rows
+
+        for few in in_slices(batch, BATCH_BYTES, _CHUNK_PAIRS):
+            yield [None] * len(few), to_rows(few)
+
+
+def _as_items(keys: Sequence[Any], values: Sequence[Any]) -> Batch:
+    """A dataset's item is the value where the key is None, and otherwise the pair."""
+    if any(map(is_not, keys, repeat(None))):
+        values = [v if k is None else (k, v) for k, v in zip(keys, values, strict=True)]
+    return keys, values
+
+
+def _read_whole(file: IO[bytes], path: str, modules: Mapping[str, ModuleType]) -> Iterator[Stored]:
     _check_start(file.read(len(_MAGIC) + 1), path)
     count = 0
     try:
-        while type(content := _decode(read_chunk(file), path, modules or {})) is tuple:
-            count += len(content[0])
+        while type(content := _decode(read_chunk(file), path, modules)) is not int:
+            count += len(content[0] if type(content) is tuple else content)
             yield content
         if content != count:
             raise CorruptData(f"it holds {count} pairs of {content}")
@@ -108,7 +180,7 @@ def read_records(
         raise _damaged(path, error) from error
 
 
-def _read_range(file: IO[bytes], path: str, start: int, end: int, size: int) -> Iterator[Batch]:
+def _read_range(file: IO[bytes], path: str, start: int, end: int, size: int) -> Iterator[Stored]:
     """A chunk's pairs count as spread evenly over its bytes, so a range may hold part of a chunk.
 
     The first chunk also takes the bytes before it, and the last chunk of pairs those after it.
@@ -128,9 +200,9 @@ def _read_range(file: IO[bytes], path: str, start: int, end: int, size: int) -> 
             if first < end and start < last:
                 file.seek(position)
                 share = partial(_share, start - first, end - first, last - first)
-                if type(content := _decode(read_chunk(file), path, {}, share)) is not tuple:
+                if type(content := _decode(read_chunk(file), path, {}, share)) is int:
                     raise CorruptData("more data follows its end")
-                if content[0]:
+                if type(content) is not tuple or content[0]:
                     yield content
     except CorruptData as error:
         raise _damaged(path, error) from error
@@ -160,7 +232,17 @@ def _decode(
     modules: Mapping[str, ModuleType],
     share: Callable[[int], slice] | None = None,
 ) -> Any:
-    """A chunk's keys and values, or the number of pairs. No value's tag starts a pickle."""
+    """A chunk's keys and values, its table, or the number of pairs.
+
+    No value's tag starts a pickle or an Arrow stream.
+    """
+    if payload.startswith(ARROW_START):
+        if find_spec("pyarrow") is None:
+            raise NodeError(f"{path} holds tables, which need pyarrow; install peermr[parquet]")
+        from peermr.formats.arrow.batches import unpack
+
+        batch = unpack(payload)
+        return batch[share(len(batch))] if share else batch
 
     def loads(data: bytes) -> Any:
         return _Unpickler(data, modules).load()

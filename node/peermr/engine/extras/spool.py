@@ -1,4 +1,4 @@
-"""Pairs for any number of folders, held in one scratch file until the task has made them all."""
+"""Pairs and tables for any number of folders, held in one scratch file until they are all made."""
 
 import tempfile
 from collections.abc import Iterator
@@ -7,9 +7,9 @@ from typing import IO, Any, NamedTuple
 
 from peermr.core.sorting import decode_pairs
 from peermr.formats.chunks import make_chunk, read_chunk
+from peermr.formats.interface import Stored
+from peermr.formats.records import ARROW_START, TABLE_BYTES, TABLE_ROWS
 from peermr.job import scopes
-
-Batch = tuple[list[Any], list[Any]]
 
 _PIECE_BYTES = 256 << 10
 _HELD_BYTES = 8 << 20
@@ -71,11 +71,22 @@ class PairSpool:
             for each in self._folders.values():
                 self._write_out(each)
 
+    def add_table(self, folder: str, batch: Any) -> None:
+        """One with no rows is kept only as a folder's first, to show its columns."""
+        from peermr.formats.arrow.batches import in_slices, pack
+
+        with scopes.lock:  # the job's threads may be emitting
+            empty = [] if folder in self._folders else [batch]
+            target = self._folders.setdefault(folder, _Folder())
+            self._write_out(target)
+            for few in in_slices(batch, TABLE_BYTES, TABLE_ROWS) if len(batch) else empty:
+                self._append(target, pack(few), len(few))
+
     def pieces(self, folder: str, start: int = 0) -> Iterator[tuple[bytes, int, int]]:
         """From the one with pair `start` on: encoded pairs, the first's number, and how many."""
         source, first = self._folders.get(folder) or _Folder(), 0
         for offset, pairs in source.pieces:
-            if first + pairs > start:
+            if first + pairs > start or not pairs:
                 assert self._file is not None
                 self._file.seek(offset)
                 yield read_chunk(self._file), first, pairs
@@ -83,25 +94,32 @@ class PairSpool:
         if source.held_pairs:
             yield bytes(source.held), first, source.held_pairs
 
-    def batches(self, folder: str, rows: range) -> Iterator[Batch]:
-        for encoded, first, _ in self.pieces(folder, rows.start):
-            if first >= rows.stop:
+    def batches(self, folder: str, rows: range) -> Iterator[Stored]:
+        for encoded, first, pairs in self.pieces(folder, rows.start):
+            if pairs and first >= rows.stop:
                 return
-            keys, values = decode_pairs(encoded)
             wanted = slice(max(0, rows.start - first), rows.stop - first)
-            yield keys[wanted], values[wanted]
+            if encoded.startswith(ARROW_START):
+                from peermr.formats.arrow.batches import unpack
+
+                yield unpack(encoded)[wanted]
+            else:
+                keys, values = decode_pairs(encoded)
+                yield keys[wanted], values[wanted]
 
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
 
     def _write_out(self, folder: _Folder) -> None:
-        if not folder.held_pairs:
-            return
+        if folder.held_pairs:
+            self._append(folder, bytes(folder.held), folder.held_pairs)
+            self._held_bytes -= len(folder.held)
+            folder.held, folder.held_pairs = bytearray(), 0
+
+    def _append(self, folder: _Folder, encoded: bytes, pairs: int) -> None:
         if self._file is None:
             self._file = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
-        folder.pieces.append(_Piece(self._file.seek(0, 2), folder.held_pairs))
-        self._file.writelines(make_chunk(bytes(folder.held)))
-        self._held_bytes -= len(folder.held)
-        folder.written_pairs += folder.held_pairs
-        folder.held, folder.held_pairs = bytearray(), 0
+        folder.pieces.append(_Piece(self._file.seek(0, 2), pairs))
+        self._file.writelines(make_chunk(encoded))
+        folder.written_pairs += pairs

@@ -10,6 +10,7 @@ from peermr.core.keys import plain_key
 from peermr.core.sorting import Intake, PairBatcher, decode_pairs, encode_pairs
 from peermr.core.subclasses import key_from_stored, key_to_store
 from peermr.formats.chunks import make_chunk, read_chunk
+from peermr.formats.records import as_pairs
 
 Batch = tuple[list[Any], list[Any]]  # some keys, and their values
 Sink = Callable[[list[Any], list[Any]], None]
@@ -27,6 +28,8 @@ class Collector:
         self._held: _HeldPairs | None = None
         self.write_lines: Callable[[bytes, int], None] | None = None
         """Set if the first pairs may go to their part as lines of text, with their number."""
+        self.write_table: Callable[[Any], None] | None = None
+        """Set if the pairs go to a part, and so can stay a table."""
 
     def feed(self, result: Any) -> None:
         """Take what one call of a user's function returned."""
@@ -35,6 +38,15 @@ class Collector:
     def map(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> None:
         """Take the pairs of `function`, called with each of these arguments in turn."""
         self._target.map(function, calls)
+
+    def feed_table(self, batch: Any) -> None:
+        """Take the rows of a pyarrow.RecordBatch, as pairs with the key None."""
+        if self.write_table is None:
+            for keys, values in as_pairs([batch]):
+                self.feed(zip(keys, values, strict=True))
+        else:
+            self.flush()
+            self.write_table(batch)
 
     def take(self, batcher: PairBatcher) -> None:
         """Take the pairs that it holds."""
