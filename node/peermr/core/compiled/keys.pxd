@@ -1,6 +1,16 @@
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
-from peermr.core.compiled.memory cimport Arena, Span, bytes_below, first_word, reserve, write_word
+from peermr.core.compiled.memory cimport (
+    Arena,
+    Span,
+    bytes_below,
+    first_word,
+    leading_zeros,
+    put_byte,
+    put_word,
+    reserve,
+    write_word,
+)
 
 
 cdef enum KeyTag:
@@ -20,8 +30,19 @@ cdef enum Outcome:  # of encoding an item; a tuple's is the highest of its items
 cdef int put_key(Arena* arena, key) except -1
 cdef int put_form(Arena* arena, key) except -1
 cdef bint put_order(Arena* arena, item) except -1
+cdef int put_escaped(Arena* arena, KeyTag tag, Span text) except -1
+cdef int put_float(Arena* arena, double number) except -1
 cdef take_key(Span* rest, int depth)
 cdef decode_key(Span key, Span form)
+
+
+cdef inline int put_integer(Arena* arena, int64_t number) except -1:
+    cdef uint64_t magnitude = -<uint64_t>number if number < 0 else <uint64_t>number
+    cdef uint64_t inverter = ~0ULL if number < 0 else 0
+    cdef size_t size = 8 - (leading_zeros(magnitude) >> 3) if magnitude else 0
+    put_byte(arena, NEGATIVE if number < 0 else POSITIVE)
+    put_byte(arena, size ^ inverter)
+    return put_word(arena, magnitude ^ inverter, size) if size else 0
 
 
 cdef inline bint put_short_text(Arena* arena, KeyTag tag, Span text) except -1:

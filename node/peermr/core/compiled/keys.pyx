@@ -22,7 +22,6 @@ from peermr.core.compiled.memory cimport (
     bytes_of,
     corrupt,
     has_below,
-    leading_zeros,
     put,
     put_byte,
     put_word,
@@ -193,9 +192,11 @@ cdef int put_tuple(Arena* arena, tuple items, int depth, size_t limit) except -1
 
 
 cdef inline int put_terminated(Arena* arena, KeyTag tag, Span text) except -1:
+    return 0 if put_short_text(arena, tag, text) else put_escaped(arena, tag, text)
+
+
+cdef int put_escaped(Arena* arena, KeyTag tag, Span text) except -1:
     cdef size_t index
-    if put_short_text(arena, tag, text):
-        return 0
     put_byte(arena, tag)
     if has_below(text, 1):
         for index in range(text.size):
@@ -205,15 +206,6 @@ cdef inline int put_terminated(Arena* arena, KeyTag tag, Span text) except -1:
     else:
         put(arena, text.data, text.size)
     return put_byte(arena, 0)
-
-
-cdef inline int put_integer(Arena* arena, int64_t number) except -1:
-    cdef uint64_t magnitude = -<uint64_t>number if number < 0 else <uint64_t>number
-    cdef uint64_t inverter = ~0ULL if number < 0 else 0
-    cdef size_t size = 8 - (leading_zeros(magnitude) >> 3) if magnitude else 0
-    put_byte(arena, NEGATIVE if number < 0 else POSITIVE)
-    put_byte(arena, size ^ inverter)
-    return put_word(arena, magnitude ^ inverter, size) if size else 0
 
 
 cdef int put_float(Arena* arena, double number) except -1:

@@ -81,20 +81,15 @@ cdef class Merger:
 
     def reduce(self, reducer, Intake output not None, bint plain_keys, idiom=None):
         cdef bint is_identity = idiom == "identity", is_sum = idiom == "sum"
-        cdef Head* head
         cdef Span form
         cdef MergedValues values = None
         self.start()
         while not self.heads[self.winner].has_ended:
-            head = &self.heads[self.winner]
             # Where most keys have one value, a new iterator for each is a seventh of this loop.
             if values is None or Py_REFCNT(values) > 1:
                 values = MergedValues.__new__(MergedValues)
-            values.was_cut_short, values.first_code = False, None
-            values.merger, values.key, values.rest = self, head.entry.key, head.entry.values
-            values.words[0], values.words[1], form = head.words[0], head.words[1], head.entry.form
-            values.owner = values.key_owner = self.held_chunks[self.winner]
-            key = self.key = decode_key(values.key, form)
+            form = self.heads[self.winner].entry.form
+            key = self.begin_key(values)
             if plain_keys and may_hold_subclass(form):
                 output.add_pairs(with_plain_key(reducer(key, values), key))
             elif is_identity:
@@ -105,6 +100,14 @@ cdef class Merger:
                 add_sum(reducer, key, values, output)
             else:
                 output.add_pairs(reducer(key, values))
+            values.close()
+
+    def groups(self):
+        cdef MergedValues values
+        self.start()
+        while not self.heads[self.winner].has_ended:
+            values = MergedValues.__new__(MergedValues)
+            yield self.begin_key(values), values
             values.close()
 
     def lines(self):
@@ -163,6 +166,16 @@ cdef class Merger:
             self.advance()
         if self.chunk.size:
             yield finish_chunk(&self.chunk)
+
+    cdef inline begin_key(self, MergedValues values):
+        """Point `values` at the winner's, and return its key."""
+        cdef Head* head = &self.heads[self.winner]
+        values.was_cut_short, values.first_code = False, None
+        values.merger, values.key, values.rest = self, head.entry.key, head.entry.values
+        values.words[0], values.words[1] = head.words[0], head.words[1]
+        values.owner = values.key_owner = self.held_chunks[self.winner]
+        self.key = decode_key(values.key, head.entry.form)
+        return self.key
 
     cdef int start(self) except -1:
         cdef size_t run

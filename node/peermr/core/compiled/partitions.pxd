@@ -1,9 +1,10 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint32_t
 
 from peermr.core.compiled.memory cimport Arena, Span
 
 
 cdef int64_t hash_encoded(Span key) except -1
+cdef uint32_t crc_of(Span text) noexcept
 
 
 cdef class Ranges:

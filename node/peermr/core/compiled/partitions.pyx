@@ -1,6 +1,6 @@
 """Which reducer gets an encoded key. The hash is `hash_key`, of ../partitions.py."""
 
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 
 from peermr.core.compiled cimport keys
 from peermr.core.compiled.memory cimport (
@@ -38,6 +38,14 @@ fill_crc_table()
 cdef int64_t hash_encoded(Span key) except -1:
     """Only for keys that this process has encoded, which are whole, and that are not rare."""
     return hash_item(&key)
+
+
+cdef uint32_t crc_of(Span text) noexcept:
+    cdef uint32_t crc = 0xFFFFFFFFU
+    cdef size_t at
+    for at in range(text.size):
+        crc = crc_table[<uint8_t>crc ^ text.data[at]] ^ crc >> 8
+    return crc ^ 0xFFFFFFFFU
 
 
 cdef class Ranges:

@@ -26,6 +26,7 @@ class Merger:
         )
         self.key: Any = None
         """The key that the reducer was last called with."""
+        self._form = b""
 
     def reduce(
         self,
@@ -38,14 +39,19 @@ class Merger:
 
         `idiom` says what the reducer does, so that the compiled half need not call it.
         """
-        for _, entries in groupby(self._entries, lambda entry: entry.key):
-            first = next(entries)
-            key = self.key = decode_key(first.key, first.form)
-            values = Values(data for entry in chain([first], entries) for data in entry.values)
+        for key, values in self.groups():
             result = reducer(key, values)
-            if plain_keys and may_hold_subclass(first.form):
+            if plain_keys and may_hold_subclass(self._form):
                 result = with_plain_key(result, key)
             output.feed(result)
+
+    def groups(self) -> Iterator[tuple[Any, Iterator[Any]]]:
+        """Each key with its values, which are good until the next key is asked for."""
+        for _, entries in groupby(self._entries, lambda entry: entry.key):
+            first = next(entries)
+            self.key, self._form = decode_key(first.key, first.form), first.form
+            values = Values(data for entry in chain([first], entries) for data in entry.values)
+            yield self.key, values
             values.close()
 
     def lines(self) -> Iterator[tuple[bytes, int]]:

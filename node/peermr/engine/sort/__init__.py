@@ -3,10 +3,11 @@
 This is its whole interface. Nothing outside imports the modules behind it. Those handle
 files and memory budgets, and leave each loop over pairs to `peermr.core`.
 
-    Collector      takes the pairs that user code yields. There are three kinds:
+    Collector      takes the pairs that user code yields. There are four kinds:
       Batcher        hands them to a `Sink` in batches, in the order yielded
       MapSorter      combines, partitions and sorts one map's pairs
       MemorySorter   holds them, and gives them back sorted
+      DiskSorter     sorts any number of them inside one task, and gives a Merge
     MapRange       the output file that the MapSorters of neighbouring maps share
     Region         what one run of a map's output holds for one reducer: see `find_regions`
                    (a map may also attach other bytes for reducers: see `Merge.attachments`)
@@ -20,13 +21,14 @@ from peermr.core.sorting import encode_key
 from peermr.engine.sort.collector import Batcher, Collector, Sink
 from peermr.engine.sort.map_range import MapRange
 from peermr.engine.sort.merge import Merge
-from peermr.engine.sort.spill import MapSorter, MemorySorter
+from peermr.engine.sort.spill import DiskSorter, MapSorter, MemorySorter
 from peermr.formats.runs import Region, RegionLost, find_regions
 
 __all__ = [
     "Batcher",
     "Collector",
     "CorruptData",
+    "DiskSorter",
     "MapRange",
     "MapSorter",
     "MemorySorter",

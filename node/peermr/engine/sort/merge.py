@@ -3,9 +3,10 @@
 import os
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice, repeat
 from pathlib import Path
+from typing import Any
 
 from peermr.core.ordering import SortValues, UnsortableValues
 from peermr.core.sorting import Merger
@@ -64,6 +65,15 @@ class Merge:
             raise
         position.leave_record()
 
+    def groups(self) -> Iterator[tuple[Any, Iterator[Any]]]:
+        """Each key with its values, which are good until the next key is asked for."""
+        return self._merger.groups()
+
+    @property
+    def key(self) -> Any:
+        """The last that `groups` gave."""
+        return self._merger.key
+
     def batches(self) -> Iterator[Batch]:
         """Keys and their values, with a key repeated for each of its values."""
         return self._merger.batches()
@@ -108,12 +118,18 @@ def _few_enough(
 
 
 def _merge_to_file(regions: list[Region], merger: Merger, scratch: Path) -> Region:
-    scratch.mkdir(exist_ok=True)
-    descriptor, path = tempfile.mkstemp(dir=scratch)
-    with open(descriptor, "wb") as file:
-        writer = RunWriter(file, 1)
-        writer.write_run(zip(repeat(0), merger.chunks()))
+    merged = scratch_region(merger.chunks(), scratch)
     for region in regions:
         if region.map_index == SCRATCH:
             os.unlink(region.path)
+    return merged
+
+
+def scratch_region(chunks: Iterable[bytes], scratch: Path) -> Region:
+    """Write sorted chunks to a new file in that folder."""
+    scratch.mkdir(parents=True, exist_ok=True)
+    descriptor, path = tempfile.mkstemp(dir=scratch)
+    with open(descriptor, "wb") as file:
+        writer = RunWriter(file, 1)
+        writer.write_run(zip(repeat(0), chunks))
     return Region(SCRATCH, path, 0, writer.region_bytes[0])

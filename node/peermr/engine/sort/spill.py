@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from peermr.core.pairs import Pair, as_pair, check_same_key, each_of
@@ -11,6 +12,8 @@ from peermr.engine.position import Position
 from peermr.engine.sort.collector import Batch, Collector
 from peermr.engine.sort.idioms import is_sum
 from peermr.engine.sort.map_range import MapRange
+from peermr.engine.sort.merge import Merge, scratch_region
+from peermr.formats.runs import Region
 from peermr.job.definition import Step
 from peermr_protocol.records.attempts import FinishedMap
 
@@ -32,8 +35,7 @@ class MapSorter(Collector):
 
     def __init__(self, step: Step, output: MapRange, memory_bytes: int, position: Position) -> None:
         self._output = output
-        # The other half is for what a combiner yields, and for the allocator's waste.
-        self._limit_bytes = min(max(memory_bytes // 2, _MIN_BUFFER_BYTES), _MAX_BUFFER_BYTES)
+        self._limit_bytes = _buffer_bytes(memory_bytes)
         # Not a method: a buffer that referred to its owner would be freed only by the collector.
         self._spill = _Spill(step, output, position)
         sums = is_sum(step.combiner)
@@ -86,6 +88,30 @@ class MemorySorter(Collector):
         return Merger([_sorted_chunks(self._buffer.take())], False).batches()
 
 
+class DiskSorter(Collector):
+    """A sort inside one task, as the step's maps and one reducer would do it, with no combiner.
+
+    Its files lie in the folder `scratch`, which it makes. The caller removes it.
+    """
+
+    def __init__(self, step: Step, memory_bytes: int, scratch: Path) -> None:
+        self._sort_values, self._memory_bytes = step.sort_values, memory_bytes
+        self._scratch = scratch
+        regions: list[Region] = []
+
+        def spill(run: UnsortedRun) -> None:
+            regions.append(scratch_region(_sorted_chunks(run), scratch))
+
+        self._regions, self._spill = regions, spill
+        self._buffer = SortBuffer(step.sort_values, False, _buffer_bytes(memory_bytes), spill)
+        super().__init__(self._buffer, shuffled=True)
+
+    def merge(self) -> Merge:
+        if run := self._buffer.take():
+            self._spill(run)
+        return Merge(self._regions, self._sort_values, self._memory_bytes, self._scratch)
+
+
 class _Spill:
     def __init__(self, step: Step, output: MapRange, position: Position) -> None:
         self._step = step
@@ -132,6 +158,11 @@ class _Spill:
         self._position.follow_key(lambda: merger.key)
         merger.reduce(combine, combined, False)
         return combined.take()
+
+
+def _buffer_bytes(memory_bytes: int) -> int:
+    """The other half is for what a combiner yields, and for the allocator's waste."""
+    return min(max(memory_bytes // 2, _MIN_BUFFER_BYTES), _MAX_BUFFER_BYTES)
 
 
 def _unlimited_buffer(sort_values: bool | Callable[[Any], Any]) -> SortBuffer:

@@ -1,0 +1,117 @@
+"""Tables in the types in which they are cut, sent and joined. No change here alters a row."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import pyarrow
+from pyarrow import types
+
+from peermr.formats.arrow.batches import in_slices
+from peermr.formats.arrow.column_types import is_bytes, is_list, is_text, list_like
+from peermr.formats.arrow.from_python import convert
+
+MOST_TABLE_BYTES = 1 << 30  # an ordinary column of strings holds less than 2 GiB
+_MOST_ROWS = 1 << 30
+_VIEWS = {pyarrow.string_view(): pyarrow.string(), pyarrow.binary_view(): pyarrow.binary()}
+_LARGE = {pyarrow.string(): pyarrow.large_string(), pyarrow.binary(): pyarrow.large_binary()}
+
+
+def plain(table: Any) -> Any:
+    """Without dictionaries and views, whose every slice would carry all of their values."""
+    if table.schema.metadata:
+        table = table.replace_schema_metadata(None)
+    for index, kind in enumerate(table.schema.types):
+        if _plain_type(kind) != kind:
+            array = plain_array(table.column(index))
+            table = table.set_column(index, table.field(index).with_type(array.type), array)
+    return table
+
+
+def plain_array(array: Any) -> Any:
+    if (kind := _plain_type(array.type)) == array.type:
+        return array
+    if types.is_run_end_encoded(array.type):
+        from pyarrow import compute
+
+        return plain_array(compute.run_end_decode(array))
+    if kind in _LARGE:  # its text may be too long for the small type
+        if types.is_dictionary(array.type):
+            array = array.dictionary.cast(_LARGE[kind]).take(array.indices)
+        array = array.cast(_LARGE[kind])
+        return array.cast(kind) if array.nbytes < MOST_TABLE_BYTES else array
+    if types.is_dictionary(array.type):
+        return plain_array(array.dictionary).take(array.indices)
+    return convert("", array, kind)
+
+
+@lru_cache(maxsize=256)
+def _is_flat(kind: Any) -> bool:
+    return not (kind.num_fields or types.is_dictionary(kind) or kind in _VIEWS)
+
+
+def _plain_type(kind: Any) -> Any:
+    def of(field: Any) -> Any:
+        return field.with_type(_plain_type(field.type))
+
+    if isinstance(kind, pyarrow.BaseExtensionType) or _is_flat(kind):
+        return kind
+    if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
+        return _plain_type(kind.value_type)
+    if types.is_struct(kind):
+        return pyarrow.struct(map(of, kind))
+    if types.is_map(kind):
+        return pyarrow.map_(of(kind.key_field), of(kind.item_field), kind.keys_sorted)
+    if is_list(kind):
+        return list_like(kind, of(kind.value_field))
+    return kind if kind.num_fields else _VIEWS[kind]
+
+
+def common_schema(one: Any, other: Any) -> Any | None:
+    """The schema in which the rows of both stay as they are, if there is one."""
+    if one == other:
+        return one
+    if one.names != other.names:
+        return None
+    kinds = list(map(_common_type, one.types, other.types))
+    if any(kind is None for kind in kinds):
+        return None
+    return pyarrow.schema(zip(one.names, kinds, strict=True))
+
+
+def _common_type(one: Any, other: Any) -> Any | None:
+    both = (one, other)
+    if one == other or types.is_null(other):
+        return one
+    if types.is_null(one):
+        return other
+    if all(map(types.is_integer, both)) and pyarrow.uint64() not in both:
+        return pyarrow.int64()
+    if all(map(types.is_floating, both)):
+        return pyarrow.float64()
+    if all(map(is_text, both)):
+        return pyarrow.large_string()
+    if all(map(is_bytes, both)):
+        return pyarrow.large_binary()
+    if all(map(types.is_list, both)):
+        items = _common_type(one.value_type, other.value_type)
+        return None if items is None else pyarrow.list_(items)
+    return None
+
+
+def widened(table: Any, schema: Any) -> Any:
+    """In a schema that `common_schema` has made of its own."""
+    if table.schema == schema:
+        return table
+    columns = list(map(convert, schema.names, table.columns, schema.types))
+    return pyarrow.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def joined(tables: Sequence[Any]) -> Any:
+    """One table of several that have one schema."""
+    return tables[0] if len(tables) == 1 else pyarrow.concat_batches(tables)
+
+
+def slices(table: Any, most_bytes: int) -> Iterator[Any]:
+    """Each ends with the row that brings it to that size."""
+    return in_slices(table, max(min(most_bytes, MOST_TABLE_BYTES), 1), _MOST_ROWS)
