@@ -5,7 +5,9 @@ import tarfile
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from pathlib import Path
 
+import peermr
 from peermr.client.finished_outputs import output_parts
 from peermr.formats.interface import raise_error
 from peermr.formats.job_inputs import JobInputs
@@ -68,7 +70,23 @@ def scan_files(files, sources, tasks, scans, **options):
     return parts
 
 
-def read_tasks(files, format="lines", maps=1, on_bad=raise_error, layout=None, **options):
+def records_in(format, given, start, end):
+    return format.read(given, start, end)
+
+
+def rows_of_tables(format, given, start, end):
+    """For `how`: the records, by way of Arrow batches where the format has them."""
+    for keys, batch in format.read_tables(given, start, end):
+        if not isinstance(batch, list):
+            from peermr.formats.arrow.to_python import to_rows
+
+            batch = to_rows(batch)
+        yield keys, batch
+
+
+def read_tasks(
+    files, format="lines", maps=1, on_bad=raise_error, layout=None, how=records_in, **options
+):
     """The records of each task, as one worker that runs them all would read them."""
     sources, tasks, scans = divide(files, format, maps, layout, **options)
     inputs, reader = JobInputs(sources, ReadOptions(**options)), input_format(format)
@@ -86,9 +104,8 @@ def read_tasks(files, format="lines", maps=1, on_bad=raise_error, layout=None, *
         ends = range(split.start, split.end)
         with files_of_split(reader, open, describe, ends, own, inputs.kept_for(source)) as found:
             for given, start, end in found:
-                for batch in format_of(given, reader).read(
-                    replace(given, on_bad=on_bad), start, end
-                ):
+                own_format = format_of(given, reader)
+                for batch in how(own_format, replace(given, on_bad=on_bad), start, end):
                     yield from zip(*batch, strict=True)
 
     return [[record for split in task for record in read_split(split)] for task in tasks]
@@ -104,6 +121,12 @@ def read(data, format="lines", maps=1, path="/in", **options):
 
 def values(data, format="lines", **options):
     return [value for _, value in read(data, format, **options)]
+
+
+def rows_of(given):
+    """What a job gets of `peermr.items(given)`."""
+    saved = peermr.items(given)
+    return values(Path(saved).read_bytes(), "items", maps=2)
 
 
 def part_paths(output):

@@ -26,7 +26,7 @@ from peermr_protocol.records.attempts import Order, Piece
 from peermr_protocol.records.spec import JobSpec, ReadOptions, Source, Stage
 
 # So few lines are still in the processor's cache when they are mapped, and when they are freed.
-_SMALL_BATCH_BYTES = 32 << 10
+SMALL_BATCH_BYTES = 32 << 10
 
 
 class TaskInput(Struct, frozen=True):
@@ -78,7 +78,7 @@ class OpenInput(Struct, frozen=True):
 
     def batches(self, on_bad: OnBad, *, small: bool = False) -> Iterator[Batch]:
         (given, start, end), format = self.content, self.format
-        size = _SMALL_BATCH_BYTES if small and format.keyed_by_offset else given.batch_bytes
+        size = SMALL_BATCH_BYTES if small and format.keyed_by_offset else given.batch_bytes
 
         def read(on_bad: OnBad) -> Iterator[Batch]:
             return format.read(replace(given, on_bad=on_bad, batch_bytes=size), start, end)

@@ -12,6 +12,7 @@ from peermr.core import COMPILED
 from peermr.core.text import text_lines
 from peermr.formats.encodings import START_BYTES, check_start, is_bytewise
 from peermr.formats.interface import (
+    WHOLE_FILE,
     Batch,
     Column,
     InputFile,
@@ -48,6 +49,16 @@ class LinesInput(InputFormat):
             offsets, texts = _drop_undecodable(lines, given.on_bad)
             if texts:
                 yield offsets, texts
+
+    def read_items(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
+        """In a text part of peermr's own, a string that was escaped is that string again."""
+        plain_lines = given.layout.escaped_from if given.layout else None
+        if plain_lines is None:
+            yield from self.read(given, start, end)
+        elif not start:  # only from there can the lines be counted
+            for offsets, texts in self.read(given, 0, WHOLE_FILE):
+                yield offsets, [*texts[:plain_lines], *map(_unescape_line, texts[plain_lines:])]
+                plain_lines = max(plain_lines - len(texts), 0)
 
 
 class BytesInput(InputFormat):
@@ -217,3 +228,7 @@ def _looks_escaped(text: str) -> bool:
 
 def _unescape(text: str) -> str:
     return str(json.loads(text)) if _looks_escaped(text) else text
+
+
+def _unescape_line(line: str) -> str:
+    return "\t".join(map(_unescape, line.split("\t", 1)))

@@ -11,7 +11,13 @@ from peermr.notes import note
 MAX_FILE_BYTES = 512 << 20  # a whole file is held as one value
 
 
-class FilesInput(InputFormat):
+class _WholeFiles(InputFormat):
+    def read_items(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
+        for paths, contents in self.read(given, start, end):
+            yield paths, list(zip(paths, contents, strict=True))
+
+
+class FilesInput(_WholeFiles):
     decodes = True
     reads_empty_files = True  # to count them
 
@@ -29,7 +35,7 @@ class FilesInput(InputFormat):
             note("empty_files", example=given.path)
 
 
-class BinaryInput(InputFormat):
+class BinaryInput(_WholeFiles):
     reads_empty_files = True
     takes_any_bytes = True
 

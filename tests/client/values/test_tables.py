@@ -14,9 +14,10 @@ import pytest
 from hypothesis import given, settings
 
 import peermr
-from peermr.client.values.tables import rows_of, to_arrow, to_pandas
+from peermr.client.values.tables import to_arrow, to_pandas
 from peermr.formats.arrow.kinds import without_nan_gaps
 from tests.formats.arrow.cells import kept_columns, meaning
+from tests.support.reading import rows_of
 
 COLUMNS = {"city": ["Bern", "Chur"], "people": [134_000, 38_000]}
 ROWS = [{"city": "Bern", "people": 134_000}, {"city": "Chur", "people": 38_000}]
@@ -84,8 +85,9 @@ def test_data_frames_need_no_pyarrow():
     code = """if True:
         import sys
         sys.modules["pyarrow"] = None
-        from peermr.client.values.tables import rows_of, to_pandas
-        print(list(rows_of(to_pandas([("a", 2**62 + 1), ("b", None)]))))
+        from peermr.client.values.given_tables import pieces_of
+        from peermr.client.values.tables import to_pandas
+        print(*pieces_of(to_pandas([("a", 2**62 + 1), ("b", None)])))
     """
     rows = [{"key": "a", "value": 2**62 + 1}, {"key": "b", "value": None}]
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == f"{rows}\n"

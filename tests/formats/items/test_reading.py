@@ -19,7 +19,7 @@ ranges = st.builds(range, st.integers(-9, 9), st.integers(-99, 999), st.sampled_
 
 def saved(items):
     with TemporaryFile() as file:
-        writing.write_items(file, items)
+        writing.write_items(file, [items])
         file.seek(0)
         return file.read()
 
@@ -65,7 +65,7 @@ def test_a_generator_is_saved_in_bounded_memory():
     with TemporaryFile() as file:
         tracemalloc.start()
         try:
-            writing.write_items(file, ({"text": f"{n:10000}"} for n in range(5000)))
+            writing.write_items(file, [({"text": f"{n:10000}"} for n in range(5000))])
             _, peak_bytes = tracemalloc.get_traced_memory()
         finally:
             tracemalloc.stop()

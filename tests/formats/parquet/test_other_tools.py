@@ -16,13 +16,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import peermr
-from peermr.client.values.tables import rows_of
 from peermr.formats.interface import WHOLE_FILE, InputFile
 from peermr.formats.parquet.decoding import Decoder
 from peermr.formats.parquet.format import ParquetInput
 from peermr.storage.ranges import BlockwiseReader
 from peermr_protocol.records.spec import ReadOptions
-from tests.support.reading import values
+from tests.support.reading import rows_of, values
 from tests.support.running import pairs_input, run, values_of
 
 pytestmark = pytest.mark.usefixtures("folder")

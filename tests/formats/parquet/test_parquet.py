@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -20,6 +21,7 @@ from hypothesis import strategies as st
 
 import peermr
 from peermr.errors import InputError
+from peermr.formats import job_inputs
 from peermr.formats.interface import InputFile
 from peermr.formats.parquet import decoding, reading
 from peermr.formats.registry import input_format
@@ -96,7 +98,7 @@ def test_a_worker_reads_any_ranges_in_any_order(ranges):
 @pytest.mark.parametrize("columns", [None, ("at", "id")])
 def test_a_row_group_that_many_maps_share_is_decoded_by_a_scan(monkeypatch, options, columns):
     monkeypatch.setattr(reading, "_CUT_ANYWHERE_BYTES", 0)
-    monkeypatch.setattr(decoding, "_MAX_BATCH_ROWS", 7)
+    monkeypatch.setattr(job_inputs, "InputFile", partial(InputFile, batch_rows=7))
     table = pa.concat_tables([TYPES] * 20)
     table = table.append_column("kind", pa.array(["a", None, "b"] * 20).dictionary_encode())
     index = pa.Schema.from_pandas(pandas.DataFrame(index=pandas.RangeIndex(5, 65, name="id")))

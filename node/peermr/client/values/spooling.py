@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from peermr.client.values.tables import rows_of
+from peermr.client.values.given_tables import pieces_of
 from peermr.errors import Refused
 from peermr.job.sharing.stored import collecting
 from peermr.job.travel.modules import is_own_module
@@ -55,7 +55,7 @@ class Items(Spool):
 
         super().__init__("items")
         with self._writing() as file, collecting() as self.stored:
-            self._count, classes = write_items(file, iterable)
+            self._count, classes = write_items(file, pieces_of(iterable))
         self.classes = [kind for kind in classes if _is_users(kind.__module__)]
 
     def __len__(self) -> int:
@@ -79,7 +79,7 @@ def items(iterable: Iterable[Any]) -> Items:
         raise Refused(f"peermr.items takes a list or the like, not the string {iterable!r:.80}")
     if isinstance(iterable, Mapping):
         raise Refused("a dict would give only its keys; pass its .items(), .values() or .keys()")
-    return Items(rows_of(iterable))
+    return Items(iterable)
 
 
 def as_items(given: Iterable[Any] | Items) -> Items:

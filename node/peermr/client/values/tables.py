@@ -1,70 +1,10 @@
-"""Between tables and pairs. A library is imported only for a user who asks for its type."""
+"""From pairs to tables. A library is imported only for a user who asks for its type."""
 
 import importlib
 import itertools
-import sys
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from types import ModuleType, NoneType
 from typing import Any
-
-from peermr.errors import InputError, Refused
-
-_ROWS_AT_ONCE = 8192
-
-
-def rows_of(given: Any) -> Iterable[Any]:
-    """A table's rows as dicts, where iterating would give its columns. Anything else as it is."""
-    if _is_a(given, "polars", "LazyFrame"):
-        raise Refused("peermr.items takes a DataFrame; call .collect() on the LazyFrame")
-    if _is_a(given, "pandas", "DataFrame") or _is_a(given, "polars", "DataFrame", "Series"):
-        return _refusing(_frame_values(given))
-    if _is_a(
-        given, "pyarrow", "Table", "RecordBatch", "RecordBatchReader", "Array", "ChunkedArray"
-    ):
-        return _refusing(_arrow_values(given))
-    return given  # type: ignore[no-any-return]
-
-
-def _is_a(given: object, library: str, *names: str) -> bool:
-    module = sys.modules.get(library)
-    return module is not None and isinstance(given, tuple(getattr(module, n) for n in names))
-
-
-def _refusing(values: Iterator[Any]) -> Iterator[Any]:
-    try:
-        yield from values
-    except InputError as error:
-        raise Refused(error.message) from None
-
-
-def _frame_values(given: Any) -> Iterator[Any]:
-    from peermr.formats.arrow.frames import pandas_rows, polars_cells, polars_rows
-
-    if _is_a(given, "polars", "Series"):
-        for start in range(0, len(given), _ROWS_AT_ONCE):
-            yield from polars_cells(given.slice(start, _ROWS_AT_ONCE))
-    else:
-        _check_names(given.columns)
-        rows = pandas_rows if _is_a(given, "pandas", "DataFrame") else polars_rows
-        yield from rows(given, _ROWS_AT_ONCE)
-
-
-def _arrow_values(given: Any) -> Iterator[Any]:
-    from peermr.formats.arrow.to_python import to_rows, to_values
-
-    if has_rows := hasattr(given, "schema"):
-        _check_names(given.schema.names)
-    for piece in given if _is_a(given, "pyarrow", "RecordBatchReader") else [given]:
-        for start in range(0, len(piece), _ROWS_AT_ONCE):
-            few = piece.slice(start, _ROWS_AT_ONCE)
-            yield from to_rows(few) if has_rows else to_values("value", few)
-
-
-def _check_names(names: Sequence[Any]) -> None:
-    for name, times in Counter(names).items():
-        if times > 1:
-            raise Refused(f"the table has {times} columns named {name!r}, and a dict can hold one")
 
 
 def to_pandas(pairs: Iterable[tuple[Any, Any]]) -> Any:

@@ -1,7 +1,8 @@
 """Between Python values and the columns of pandas and Polars, which both work without pyarrow."""
 
 from array import array
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from importlib.util import find_spec
@@ -20,24 +21,36 @@ from peermr.formats.arrow.rows import are_same, index_columns, rows_from
 _MAX_EXACT_FLOAT = 2**53
 
 
-def pandas_rows(frame: Any, at_once: int) -> Iterator[dict[Any, Any]]:
+def check_names(names: Sequence[Any]) -> None:
+    for name, times in Counter(names).items():
+        if times > 1:
+            raise InputError(
+                f"the table has {times} columns named {name!r}, and a dict can hold one"
+            )
+
+
+def pandas_columns(frame: Any) -> dict[Any, Any]:
+    """Those that its index adds, and then its own. Raises InputError if two have one name."""
+    check_names(frame.columns)
     index = frame.index
 
     def is_copy(level: int) -> bool:
         both = index.get_level_values(level), frame[index.names[level]]
-        return are_same(*map(_pandas_cells, both))
+        return are_same(*map(pandas_cells, both))
 
     added = index_columns(
         index.names, list(frame.columns), is_whole_numbers=index.dtype.kind in "iu", is_copy=is_copy
     )
-    for start in range(0, len(frame), at_once):
-        piece = frame.iloc[start : start + at_once]
-        levels = map(piece.index.get_level_values, added.values())
-        columns = list(map(_pandas_cells, [*levels, *(cells for _, cells in piece.items())]))
-        yield from rows_from([*added, *frame.columns], columns, len(piece))
+    levels = {name: index.get_level_values(level).to_series() for name, level in added.items()}
+    return levels | dict(frame.items())
 
 
-def _pandas_cells(column: Any) -> list[Any]:
+def pandas_rows(columns: dict[Any, Any], rows: range) -> list[dict[Any, Any]]:
+    cells = [pandas_cells(column.iloc[rows.start : rows.stop]) for column in columns.values()]
+    return rows_from(list(columns), cells, len(rows))
+
+
+def pandas_cells(column: Any) -> list[Any]:
     """pandas marks a gap with NaT, NA or NaN. Only among floats is NaN a value of the column."""
     cells: list[Any] = column.tolist()
     if numpys := set(filter(_is_numpy_number, set(map(type, cells)))):
@@ -54,9 +67,8 @@ def _is_numpy_number(given: type) -> bool:
     return is_numpy_scalar(given) and kind_of(given) in (bool, int, float)
 
 
-def polars_rows(frame: Any, at_once: int) -> Iterator[dict[str, Any]]:
-    for piece in frame.iter_slices(at_once):
-        yield from rows_from(piece.columns, list(map(polars_cells, piece)), len(piece))
+def polars_rows(frame: Any) -> list[dict[str, Any]]:
+    return rows_from(frame.columns, list(map(polars_cells, frame)), len(frame))
 
 
 def polars_cells(column: Any) -> list[Any]:

@@ -29,7 +29,7 @@ def to_rows(table: Any) -> list[dict[str, Any]]:
 
 def to_values(name: str, array: Any) -> list[Any]:
     """Raises InputError for a value that Python cannot hold, such as the year 10000."""
-    inner_types = list(_types_in(array.type))
+    inner_types = list(types_in(array.type))
     try:
         if _FINE_TIME in inner_types:  # pyarrow would cut its nanoseconds, which a cast refuses
             for leaf in leaves_of(array):
@@ -98,10 +98,10 @@ def leaves_of(array: Any) -> Iterator[Any]:
         yield from leaves_of(each)
 
 
-def _types_in(kind: Any) -> Iterator[Any]:
+def types_in(kind: Any) -> Iterator[Any]:
     yield kind
     for index in range(kind.num_fields):
-        yield from _types_in(kind.field(index).type)
+        yield from types_in(kind.field(index).type)
 
 
 def _as_written(value: Any, kind: Any) -> Any:

@@ -1,14 +1,17 @@
 """The `csv` format, as the registry sees it."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
+from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 
+from peermr.formats.csv.cell_types import converted
 from peermr.formats.csv.dialect import NO_FIELD_LIMIT, Dialect, field_limit
 from peermr.formats.csv.guards import unguard
 from peermr.formats.csv.header import Header, read_header
 from peermr.formats.csv.quotes import CsvQuotes
-from peermr.formats.csv.rows import RowReader
+from peermr.formats.csv.rows import RowReader, ToTable
 from peermr.formats.csv.writing import CsvWriter, encode_rows
 from peermr.formats.encodings import is_bytewise
 from peermr.formats.folders.columns import add_columns
@@ -16,6 +19,7 @@ from peermr.formats.interface import (
     Batch,
     InputFile,
     InputFormat,
+    ItemBatch,
     OutputFormat,
     OutputPart,
     Quotes,
@@ -61,11 +65,22 @@ class CsvInput(InputFormat):
         return find_borders(given, quotes, start, cuts) if quotes else cuts
 
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
-        if header := _header_of(given):
-            cells = {k: v if v is None else str(v) for k, v in given.folder_columns.items()}
-            for offsets, rows in RowReader(given, header).read(start, end):
-                add_columns(rows, cells)
-                yield offsets, rows
+        header = _header_of(given)
+        return _read(given, header, start, end) if header else iter(())
+
+    def read_tables(self, given: InputFile, start: int, end: int) -> Iterator[ItemBatch]:
+        header = _header_of(given)
+        if header is None or not _has_pyarrow():
+            yield from self.read(given, start, end)
+            return
+        from peermr.formats.csv.tables import TableReader
+
+        tables, is_empty = TableReader(given, header, _folder_cells(given)), True
+        for batch in _read(given, header, start, end, tables.read_block):
+            is_empty = False
+            yield batch
+        if is_empty and not start:
+            yield (), tables.empty()
 
 
 class CsvOutput(OutputFormat):
@@ -107,6 +122,27 @@ class CsvOutput(OutputFormat):
                 rows = (dict(zip(header, row, strict=True)) for row in islice(_rows(part), 1, None))
                 while some := list(islice(rows, _ROWS_AT_ONCE)):
                     yield encode_rows([[row.get(name, "") for name in names] for row in some])
+
+
+def _read(
+    given: InputFile, header: Header, start: int, end: int, to_table: ToTable | None = None
+) -> Iterator[ItemBatch]:
+    cells = _folder_cells(given)
+    for offsets, items in RowReader(given, header).read(start, end, to_table):
+        if isinstance(items, list):
+            add_columns(items, cells)
+            offsets, items = converted(given, offsets, items)
+        if len(items):
+            yield offsets, items
+
+
+def _folder_cells(given: InputFile) -> dict[str, str | None]:
+    return {k: v if v is None else str(v) for k, v in given.folder_columns.items()}
+
+
+@cache
+def _has_pyarrow() -> bool:
+    return find_spec("pyarrow") is not None
 
 
 def _header_of(given: InputFile) -> Header | None:

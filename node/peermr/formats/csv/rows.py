@@ -2,7 +2,7 @@
 
 import csv
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import compress, zip_longest
 from operator import itemgetter
 from typing import Any
@@ -22,7 +22,7 @@ from peermr.formats.csv.dialect import (
 from peermr.formats.csv.guards import unguard
 from peermr.formats.csv.header import Header, make_distinct, numbered_columns, own_layout
 from peermr.formats.encodings import BOM, is_bytewise, is_utf8
-from peermr.formats.interface import Batch, InputFile
+from peermr.formats.interface import Batch, InputFile, ItemBatch
 from peermr.formats.lines import (
     MAX_LINE_BYTES,
     Lines,
@@ -34,6 +34,9 @@ from peermr.formats.lines import (
 from peermr.notes import note
 
 _UNCLOSED_HINT = "is a closing quote missing?"
+
+# From an offset and the lines there to an Arrow batch, or to None if they are to be parsed here.
+ToTable = Callable[[int, bytes], ItemBatch | None]
 
 
 class RowReader:
@@ -47,14 +50,26 @@ class RowReader:
         self._offsets: list[int] = []
         self._rows: list[dict[str, Any]] = []
 
-    def read(self, start: int, end: int) -> Iterator[Batch]:
+    def read(self, start: int, end: int, to_table: ToTable | None = None) -> Iterator[ItemBatch]:
         """`start` is where a row begins, or lies before the header's end."""
+        try:
+            yield from self._read(start, end, to_table)
+        except InputError:
+            yield from self._batch()  # the rows before the fault may be all that is wanted
+            raise
+
+    def _read(self, start: int, end: int, to_table: ToTable | None) -> Iterator[ItemBatch]:
         given, first = self._given, max(start, self._header.end)
         if start == 0 < end:
             note("empty_rows", self._header.empty_rows, given.path)
         if is_bytewise(given.options.encoding):
             for offset, data in read_blocks(given, first, end):
-                if (used := self._take_plain_rows(offset, data)) < len(data):
+                is_usual = self._is_usual(offset, data)
+                if is_usual and to_table and (table := to_table(offset, data)):
+                    yield table
+                    continue
+                used = self._take_plain_rows(offset, data) if is_usual and COMPILED else 0
+                if used < len(data):
                     self._add(decode_block(given, offset + used, data[used:], keep_ends=True))
                 yield from self._batch()
         else:
@@ -86,19 +101,22 @@ class RowReader:
             first = first[1:].strip('"')
         return [first, *others] == self._header.names
 
-    def _take_plain_rows(self, offset: int, data: bytes) -> int:
-        """Let the core convert the rows to which no rule below applies. Returns their size."""
+    def _is_usual(self, offset: int, data: bytes) -> bool:
+        """Whether a row begins here, in a dialect that the quicker parsers know."""
         header, dialect = self._header, self._dialect
-        is_usual = (
-            COMPILED
-            and is_utf8(self._given.options.encoding)
+        return (
+            is_utf8(self._given.options.encoding)
             and len(header.names) == header.width > 0
             and dialect.delimiter.isascii()
             and dialect.quoting != "backslash"
             and not dialect.spaced
+            and not self._held.texts
+            and (offset > 0 or data[:1].isascii())
         )
-        if not is_usual or self._held.texts or (offset == 0 and not data[:1].isascii()):
-            return 0
+
+    def _take_plain_rows(self, offset: int, data: bytes) -> int:
+        """Let the core convert the rows to which no rule below applies. Returns their size."""
+        header, dialect = self._header, self._dialect
         quotes, line_breaks = dialect.quoting != "none", not dialect.doubts_quotes
         self._offsets, self._rows, used = plain_rows(
             data, offset, dialect.delimiter, header.names, quotes, line_breaks

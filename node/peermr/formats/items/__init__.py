@@ -1,7 +1,7 @@
 """The temporary file behind `peermr.items`: Python values, numbered from 0.
 
     u8  version, u64 the offset of the index, and their CRC
-    chunks, each a `range` or a list of pickles, one for each item
+    chunks, each a pickle of a `range`, of a list with a pickle for each item, or of `TableRows`
     the index: a chunk of the number of items, and each chunk's first number and offset
     zeros, if the file would otherwise be too small to stand for the work in it
 
@@ -10,6 +10,14 @@ item i counts as beginning at byte `i * size // count`, wherever it really lies.
 """
 
 import struct
+from typing import Any, NamedTuple
 
-VERSION = 1
+VERSION = 2
 START = struct.Struct("<BQ")
+
+
+class TableRows(NamedTuple):
+    """Items that are the rows of a table."""
+
+    batch: Any  # a pyarrow.RecordBatch, or in the file its bytes
+    pandas_times: dict[str, Any]  # the dtypes of the columns whose cells are of pandas' classes

@@ -6,12 +6,13 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from peermr.core.rules import CorruptData
-from peermr.errors import InputError
+from peermr.errors import InputError, NodeError
 from peermr.formats.chunks import read_chunk, read_sealed
-from peermr.formats.interface import Batch, InputFile, InputFormat
-from peermr.formats.items import START, VERSION
+from peermr.formats.interface import BATCH_ROWS, Batch, InputFile, InputFormat, ItemBatch
+from peermr.formats.items import START, VERSION, TableRows
 from peermr_protocol.records.spec import ReadOptions
 
 _BATCH_ITEMS = 8192
@@ -44,18 +45,72 @@ class ItemsInput(InputFormat):
         return [cut for number, cut in by_number.items() if least < number < index.count]
 
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
-        with _explained(given.path):
-            index = _read_index(given)
-            number, stop = index.first_from(start), min(index.first_from(end), index.count)
-            while number < stop:
-                chunk = bisect_right(index.firsts, number) - 1
-                given.file.seek(index.offsets[chunk])
-                first = index.firsts[chunk]
-                stored = pickle.loads(read_chunk(given.file))[number - first : stop - first]
-                while piece := stored[:_BATCH_ITEMS]:
-                    items = list(piece if isinstance(piece, range) else map(pickle.loads, piece))
-                    yield list(range(number, number + len(items))), items
-                    number, stored = number + len(items), stored[_BATCH_ITEMS:]
+        return ((list(numbers), items) for numbers, items in self.read_items(given, start, end))
+
+    def read_items(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
+        return _read(given, start, end, tables=False)
+
+    def read_tables(self, given: InputFile, start: int, end: int) -> Iterator[ItemBatch]:
+        return _read(given, start, end, tables=True)
+
+
+def _read(given: InputFile, start: int, end: int, *, tables: bool) -> Iterator[ItemBatch]:
+    with _explained(given.path):
+        index = _read_index(given)
+        number, stop = index.first_from(start), min(index.first_from(end), index.count)
+        if tables and not index.count and not start and index.offsets:
+            given.file.seek(index.offsets[0])
+            if isinstance(stored := pickle.loads(read_chunk(given.file)), TableRows):
+                yield (), _batch_of(given, stored)
+        while number < stop:
+            chunk = bisect_right(index.firsts, number) - 1
+            given.file.seek(index.offsets[chunk])
+            first, stored = index.firsts[chunk], pickle.loads(read_chunk(given.file))
+            cut = slice(number - first, stop - first)
+            if not isinstance(stored, TableRows):
+                batches = _unpickled(stored[cut])
+            elif tables:
+                batches = iter([_batch_of(given, stored)[cut]])
+            else:
+                batches = _rows(_batch_of(given, stored)[cut], stored.pandas_times)
+            for items in batches:
+                yield range(number, number + len(items)), items
+                number += len(items)
+
+
+def _unpickled(stored: range | list[bytes]) -> Iterator[Any]:
+    for start in range(0, len(stored), _BATCH_ITEMS):
+        some = stored[start : start + _BATCH_ITEMS]
+        yield list(some if isinstance(some, range) else map(pickle.loads, some))
+
+
+def _batch_of(given: InputFile, stored: TableRows) -> Any:
+    try:
+        from peermr.formats.arrow.batches import unpack
+    except ModuleNotFoundError:
+        raise NodeError(
+            "the items are a table, which needs pyarrow here as the client has it; "
+            "install peermr[parquet]"
+        ) from None
+    batch, needed = unpack(stored.batch), given.options.needed
+    names = batch.schema.names
+    return batch if needed is None else batch.select([name for name in names if name in needed])
+
+
+def _rows(batch: Any, pandas_times: dict[str, Any]) -> Iterator[Any]:
+    from peermr.formats.arrow.frames import pandas_cells
+    from peermr.formats.arrow.rows import rows_from
+    from peermr.formats.arrow.to_python import to_values
+
+    def cells_of(name: str, array: Any) -> list[Any]:
+        if name in pandas_times:
+            return pandas_cells(array.to_pandas().astype(pandas_times[name]))
+        return to_values(name, array)
+
+    names = batch.schema.names
+    for start in range(0, len(batch), BATCH_ROWS):
+        few = batch[start : start + BATCH_ROWS]
+        yield rows_from(names, list(map(cells_of, names, few.columns)), len(few))
 
 
 def _read_index(given: InputFile) -> _Index:

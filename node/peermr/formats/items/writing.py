@@ -11,7 +11,7 @@ import cloudpickle
 
 from peermr.errors import Refused
 from peermr.formats.chunks import make_chunk, seal, sealed_size
-from peermr.formats.items import START, VERSION
+from peermr.formats.items import START, VERSION, TableRows
 
 _PROTOCOL = 5
 _CHUNK_BYTES = 256 << 10
@@ -20,7 +20,11 @@ _LEAST_ITEM_BYTES = 8
 _MAX_PADDED_BYTES = 64 << 20
 _PLAIN_TYPES = (int, float, str, bytes)
 
-_Chunk = range | list[bytes]
+_TABLE_BYTES = 1 << 20
+_TABLE_ROWS = 16 << 10
+
+Piece = Iterable[Any] | TableRows  # some of the items
+_Chunk = range | list[bytes] | TableRows
 
 
 class _ItemPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -50,16 +54,16 @@ class _ItemPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._file.getvalue()
 
 
-def write_items(file: BinaryIO, items: Iterable[Any]) -> tuple[int, list[type]]:
+def write_items(file: BinaryIO, pieces: Iterable[Piece]) -> tuple[int, list[type]]:
     """Returns the number of items, and the classes that their reader must be able to find."""
     pickler = _ItemPickler()
-    chunks: Iterable[_Chunk] = [items] if isinstance(items, range) else _chunks(items, pickler)
     count, firsts, offsets = 0, [], []
     file.seek(sealed_size(START))
-    for chunk in chunks:
-        firsts.append(count)
-        offsets.append(_write_chunk(file, chunk))
-        count += len(chunk)
+    for piece in pieces:
+        for chunk, length in _chunks(piece, count, pickler):
+            firsts.append(count)
+            offsets.append(_write_chunk(file, chunk))
+            count += length
     index_offset = _write_chunk(file, (count, firsts, offsets))
     file.truncate(max(file.tell(), min(count * _LEAST_ITEM_BYTES, _MAX_PADDED_BYTES)))
     file.seek(0)
@@ -67,9 +71,22 @@ def write_items(file: BinaryIO, items: Iterable[Any]) -> tuple[int, list[type]]:
     return count, list(pickler.classes)
 
 
-def _chunks(items: Iterable[Any], pickler: _ItemPickler) -> Iterator[list[bytes]]:
+def _chunks(piece: Piece, first: int, pickler: _ItemPickler) -> Iterator[tuple[_Chunk, int]]:
+    """Each with the number of its items."""
+    if isinstance(piece, TableRows):
+        from peermr.formats.arrow.batches import in_slices, pack
+
+        batch = piece.batch
+        for few in in_slices(batch, _TABLE_BYTES, _TABLE_ROWS) if len(batch) else [batch]:
+            yield piece._replace(batch=pack(few)), len(few)
+    else:
+        for chunk in [piece] if isinstance(piece, range) else _pickles(piece, first, pickler):
+            yield chunk, len(chunk)
+
+
+def _pickles(items: Iterable[Any], first: int, pickler: _ItemPickler) -> Iterator[list[bytes]]:
     chunk, size = [], 0
-    for number, item in enumerate(items):
+    for number, item in enumerate(items, first):
         # Each is pickled at once and alone: a generator may yield one object again and again, and
         # two items that share an object must not depend on being read by one task.
         try:

@@ -34,6 +34,8 @@ class JsonlInput(LinesInput):
             if values:
                 yield offsets, values
 
+    read_items = read
+
 
 class JsonlOutput(OutputFormat):
     suffix = ".jsonl"

@@ -17,8 +17,8 @@ import msgspec
 import pyarrow
 from pyarrow import types
 
-from peermr.formats.interface import Batch, InputFile, InputFormat
-from peermr.formats.parquet.reading import Columns, ParquetTable, rows_of
+from peermr.formats.interface import Batch, InputFile, InputFormat, ItemBatch
+from peermr.formats.parquet.reading import Columns, ParquetTable, rows_of, table_of
 from peermr_protocol.records.spec import ReadOptions
 
 _SIZE = struct.Struct("<Q")
@@ -56,6 +56,13 @@ class DecodedInput(InputFormat):
         return True
 
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
+        return (rows_of(given, *found) for found in self._columns(given, start, end))
+
+    def read_tables(self, given: InputFile, start: int, end: int) -> Iterator[ItemBatch]:
+        return (table_of(given, *found) for found in self._columns(given, start, end))
+
+    def _columns(self, given: InputFile, start: int, end: int) -> Iterator[tuple[Any, Columns]]:
+        """Each batch's schema, and its rows."""
         size = given.file.seek(0, io.SEEK_END)
         if "index" not in given.kept:
             at = given.file.seek(size - _SIZE.size)
@@ -79,4 +86,4 @@ class DecodedInput(InputFormat):
                 streams.append(batch[cut])
             batch, *finer = streams
             times = {name: each[name] for each in finer for name in each.schema.names}
-            yield rows_of(given, batch.schema.names, Columns(rows, batch.columns, times))
+            yield batch.schema, Columns(rows, batch.columns, times)

@@ -17,7 +17,6 @@ from peermr.formats.arrow.to_python import leaves_of
 from peermr.formats.interface import InputFile
 from peermr.formats.parquet.fetching import FetchedFile, Fetcher, place_of
 
-_MAX_BATCH_ROWS = 2048
 _MAX_BATCH_BYTES = 32 << 20  # even if every value is as long as its column's longest
 _PROBED_ROWS = 64
 _BYTES_PER_VALUE = 8
@@ -94,7 +93,8 @@ class Decoder:
         self, count: int, chunks: dict[int, Any], longest: Callable[[int, Any], int]
     ) -> int:
         usual_bytes = sum(map(self._usual_bytes, chunks, chunks.values()))
-        rows = min(self._given.batch_bytes * count // (usual_bytes + 1) + 1, _MAX_BATCH_ROWS, count)
+        given = self._given
+        rows = min(given.batch_bytes * count // (usual_bytes + 1) + 1, given.batch_rows, count)
         # A value that repeats is stored once, so the file does not say what a column decodes to.
         # No value is longer than its chunk, and so a small chunk needs no closer look.
         harmless_bytes = _MAX_BATCH_BYTES * count // (rows * len(chunks) + 1)

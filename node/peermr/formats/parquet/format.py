@@ -15,6 +15,7 @@ from peermr.formats.interface import (
     Batch,
     InputFile,
     InputFormat,
+    ItemBatch,
     OutputFormat,
     OutputPart,
     Write,
@@ -56,6 +57,10 @@ class ParquetInput(InputFormat):
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
         with _opened(given) as table:
             yield from table.read(start, end)
+
+    def read_tables(self, given: InputFile, start: int, end: int) -> Iterator[ItemBatch]:
+        with _opened(given) as table:
+            yield from table.read_tables(start, end)
 
     def decode(self, given: InputFile, start: int, end: int) -> Iterator[bytes]:
         with _opened(given) as table:

@@ -15,12 +15,12 @@ from peermr.formats.arrow.to_python import leaves_of, to_values
 
 def add_nanoseconds(rows: list[dict[str, Any]], name: str, coarse: Any, fine: Any) -> None:
     """`rows` have this column from the array `coarse`, and `fine` is the second reading."""
-    if _has_nanoseconds(coarse, fine):
+    if has_nanoseconds(coarse, fine):
         for row, cell in zip(rows, to_values(name, fine), strict=True):
             row[name] = _with_nanoseconds(row[name], cell)
 
 
-def _has_nanoseconds(coarse: Any, fine: Any) -> bool:
+def has_nanoseconds(coarse: Any, fine: Any) -> bool:
     """Whether INT96 times differ when read in each unit. The products wrap around as `fine` has."""
     from pyarrow import compute
 

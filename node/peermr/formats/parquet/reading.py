@@ -9,6 +9,7 @@ One that many maps share is decoded for them by a scan (decoded.py).
 import io
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
@@ -18,10 +19,10 @@ from peermr.errors import InputError, shorten
 from peermr.formats.arrow.from_python import to_array
 from peermr.formats.arrow.rows import are_same, rows_from
 from peermr.formats.arrow.to_python import to_values
-from peermr.formats.interface import Batch, InputFile, nearest_borders
+from peermr.formats.interface import Batch, InputFile, ItemBatch, nearest_borders
 from peermr.formats.parquet.decoding import Decoder
 from peermr.formats.parquet.folder_columns import columns_as_written
-from peermr.formats.parquet.int96 import add_nanoseconds
+from peermr.formats.parquet.int96 import add_nanoseconds, has_nanoseconds
 from peermr.formats.parquet.pandas_index import with_index
 
 _CUT_ANYWHERE_BYTES = 4 << 20  # in so small a file, a task may decode rows only to pass over them
@@ -38,8 +39,8 @@ class Columns(NamedTuple):
     finer: dict[str, Any]  # by name: the columns of INT96 times once more, in nanoseconds
 
 
-def rows_of(given: InputFile, names: list[str], columns: Columns) -> Batch:
-    numbers, arrays, finer = columns
+def rows_of(given: InputFile, schema: Any, columns: Columns) -> Batch:
+    (numbers, arrays, finer), names = columns, schema.names
     try:
         rows = rows_from(names, list(map(to_values, names, arrays)), len(numbers))
         for name, fine in finer.items():
@@ -48,6 +49,16 @@ def rows_of(given: InputFile, names: list[str], columns: Columns) -> Batch:
         advice = f"{given.flag('--columns', 'a,b')} reads only the columns that it names"
         raise InputError(f"{error.message}; {advice}", given.path) from None
     return numbers, rows
+
+
+def table_of(given: InputFile, schema: Any, columns: Columns) -> ItemBatch:
+    """An Arrow batch, or else rows if INT96 times have nanoseconds: no unit holds all of those."""
+    numbers, arrays, finer = columns
+    if any(has_nanoseconds(arrays[schema.names.index(name)], finer[name]) for name in finer):
+        return rows_of(given, schema, columns)
+    if not arrays:  # only this way does a batch with no columns get a length
+        return numbers, pyarrow.record_batch([pyarrow.nulls(len(numbers))], [""]).select([])
+    return numbers, pyarrow.record_batch(arrays, schema=schema)
 
 
 class _Paused(NamedTuple):
@@ -81,7 +92,8 @@ class ParquetTable:
 
     def read_from(self, given: InputFile) -> None:
         """Go on with the same file, which has been opened again."""
-        if given.batch_bytes != self._given.batch_bytes:
+        last = self._given
+        if (given.batch_bytes, given.batch_rows) != (last.batch_bytes, last.batch_rows):
             self._paused = None  # a map's batches must not depend on what its worker ran before
         self._given = given
         self._decoder.read_from(given)
@@ -94,8 +106,13 @@ class ParquetTable:
         return nearest_borders(places, cuts, range(start, self._size))
 
     def read(self, start: int, end: int) -> Iterator[Batch]:
-        names = list(self._origins)
-        return (rows_of(self._given, names, columns) for columns in self.columns(start, end))
+        return map(partial(rows_of, self._given, self.schema), self.columns(start, end))
+
+    def read_tables(self, start: int, end: int) -> Iterator[ItemBatch]:
+        schema, found = self.schema, self.columns(start, end)
+        if not start and not self._first_rows[-1]:
+            found = iter([Columns(range(0), [pyarrow.nulls(0, kind) for kind in schema.types], {})])
+        return map(partial(table_of, self._given, schema), found)
 
     def columns(self, start: int, end: int) -> Iterator[Columns]:
         for numbers, arrays, finer in self._batches(self._origins.values(), start, end):
@@ -173,7 +190,8 @@ class ParquetTable:
         return True
 
     def _chosen(self, origins: dict[str, _Origin]) -> dict[str, _Origin]:
-        chosen = self._given.options.columns or origins
+        options = self._given.options
+        chosen = options.columns or origins
         # What is left out or renamed, as an unnamed index is, can still be asked for.
         choices = {name: name for name in self._decoder.schema.names} | origins
         for name in chosen:
@@ -185,7 +203,8 @@ class ParquetTable:
                 problem = "several columns" if is_repeated else "no column"
                 known = shorten(", ".join(origins), 300)
                 raise InputError(f"the file has {problem} named {name!r}; its columns are {known}")
-        return {name: choices[name] for name in chosen}
+        needed = chosen if options.needed is None else options.needed
+        return {name: choices[name] for name in chosen if name in needed}
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
