@@ -93,3 +93,28 @@ def with_plain_key(result: Any, given: Any) -> Iterator[Pair]:
     plain = plain_key(given)
     for key, value in map(as_pair, each_of(result)):
         yield plain if key is given else key, value
+
+
+def items_in(result: Any) -> Iterable[Any]:
+    """What the function of a `flat_map` has returned."""
+    if result is None:
+        return ()
+    if _holds_pairs(result.__class__):
+        return result  # type: ignore[no-any-return]
+    raise InputError(
+        f"expected a list or other iterable of items, but {show(result)} was returned; "
+        "for one item, use `map`, or return it in a list"
+    )
+
+
+def weigh_object(item: Any, depth: int = 0) -> int:
+    """Roughly the bytes of what is no built-in scalar, by its content: an array, or its fields."""
+    if type(size := getattr(item, "nbytes", None)) is int:
+        return size
+    if isinstance(item, str | bytes | bytearray):
+        return len(item)
+    members = getattr(item, "__dict__", item)
+    if depth == 2 or not isinstance(members, dict | list | tuple):
+        return 8 * len(item) if isinstance(item, dict | list | tuple | set | frozenset) else 8
+    values = members.values() if isinstance(members, dict) else members
+    return sum(weigh_object(value, depth + 1) for value in values)

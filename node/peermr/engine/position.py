@@ -53,6 +53,23 @@ class Position:
     def at_record(self, pair: tuple[Any, Any]) -> None:
         self._find = lambda: (None, "", pair)
 
+    def at_item(self, item: Any, offset: int | None = None, label: str = "") -> None:
+        self._find = lambda: (offset, label, item)
+
+    def follow_items(self, offsets: Sequence[Any] | None, items: list[Any]) -> Iterator[Any]:
+        """As `follow_records`, for a dataset."""
+        rest = iter(items)
+
+        def find() -> _Found:
+            index = len(items) - length_hint(rest) - 1
+            return None if offsets is None else offsets[index], "", items[index]
+
+        self._find = find if items else None
+        return rest
+
+    def offset(self) -> int | None:
+        return None if self._find is None else self._find()[0]
+
     def at_batch(self, key: Any, value: Any, size: int) -> None:
         offset, first = (key, value) if self._has_offsets else (None, (key, value))
         self._find = lambda: (offset, f"one in the batch of {size} that starts with ", first)

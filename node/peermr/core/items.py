@@ -1,0 +1,9 @@
+"""A dataset's loops, from the half that is in use. `plain/` says what each of them does."""
+
+from peermr.core.plain import items
+
+mapped = items.mapped
+filtered = items.filtered
+flattened = items.flattened
+keyed = items.keyed
+take_items = items.take_items

@@ -1,0 +1,107 @@
+"""The loops that call a dataset's functions for each item, as lazy iterators.
+
+Each gives `on_error(error, item)` what its function raises, and goes on if that returns.
+Each that takes `on_async(item, result)` ends at a result that only an event loop can finish.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from types import AsyncGeneratorType, CoroutineType
+from typing import Any
+
+from peermr.core import rules
+from peermr.core.pairs import items_in, weigh_object
+
+Function = Callable[[Any], Any]
+OnError = Callable[[Exception, Any], None]
+OnAsync = Callable[[Any, Any], None]
+
+
+def mapped(
+    function: Function, items: Iterable[Any], on_error: OnError, on_async: OnAsync
+) -> Iterator[Any]:
+    for item in items:
+        try:
+            result = function(item)
+        except Exception as error:
+            on_error(error, item)
+            continue
+        if type(result) is CoroutineType:
+            on_async(item, result)
+            return
+        yield result
+
+
+def filtered(
+    function: Function, items: Iterable[Any], on_error: OnError, on_async: OnAsync
+) -> Iterator[Any]:
+    for item in items:
+        try:
+            if type(result := function(item)) is not CoroutineType and not result:
+                continue
+        except Exception as error:
+            on_error(error, item)
+            continue
+        if type(result) is CoroutineType:
+            on_async(item, result)
+            return
+        yield item
+
+
+def flattened(
+    function: Function, items: Iterable[Any], on_error: OnError, on_async: OnAsync
+) -> Iterator[Any]:
+    for item in items:
+        try:
+            if type(result := function(item)) not in (CoroutineType, AsyncGeneratorType):
+                yield from items_in(result)
+                continue
+        except Exception as error:
+            on_error(error, item)
+            continue
+        on_async(item, result)
+        return
+
+
+def keyed(
+    function: Function | None, items: Iterable[Any], on_error: OnError, value: Any = ...
+) -> Iterator[tuple[Any, Any]]:
+    """Pairs. With no `function` an item is its own key, and with no `value` its own value."""
+    for item in items:
+        try:
+            key = item if function is None else function(item)
+        except Exception as error:
+            on_error(error, item)
+            continue
+        yield key, item if value is ... else value
+
+
+def take_items(items: Iterator[Any], most: int, most_bytes: int) -> tuple[list[Any], int]:
+    """The next items, until there are so many or they weigh so much, and their weight.
+
+    Their dicts and lists are copies, since a generator may change what it has yielded.
+    """
+    taken, weight = [], 0
+    for item in items:
+        copy, more = _snapshot(item, 0, 0)
+        taken.append(copy)
+        weight += more
+        if len(taken) >= most or weight >= most_bytes:
+            break
+    return taken, weight
+
+
+def _snapshot(item: Any, depth: int, weight: int) -> tuple[Any, int]:
+    """`weight` is that of the whole item so far. Past a limit, it may hold itself."""
+    kind, weight = type(item), weight + 8
+    if kind is str or kind is bytes:
+        return item, weight + len(item)
+    if item is None or kind in (int, float, bool):
+        return item, weight
+    if kind not in (dict, list, tuple):
+        return item, weight + weigh_object(item)
+    if depth == rules.MAX_SIMPLE_DEPTH or weight > rules.MAX_TREE_BYTES:
+        return item, weight + 8 * len(item)
+    copy = item.copy() if kind is dict else list(item)
+    for place, member in copy.items() if kind is dict else enumerate(copy):
+        copy[place], weight = _snapshot(member, depth + 1, weight)
+    return tuple(copy) if kind is tuple else copy, weight
