@@ -156,7 +156,7 @@ class TaskRunner:
                 self._loads.generators.in_task(info.seed),
                 self._profiler or nullcontext(),
             ):
-                kind = _KINDS[spec.code.kind]
+                kind = _kind_of_task(spec, loaded.job)
                 task = kind(spec, loaded.job, workspace, order, position, info)
                 with gathering_extras(task) as extras:
                     return work(task, extras)
@@ -244,6 +244,14 @@ class TaskRunner:
         if not (notes or profile or tally.versions):  # adding takes a tenth of a tiny map
             return replace(tally, versions=versions)
         return add_tallies([tally, Tally(notes=notes, versions=versions, profile=profile)])
+
+
+def _kind_of_task(spec: JobSpec, job: Job) -> type[Task[Any]]:
+    if not hasattr(job, "dataset_steps"):
+        return _KINDS[spec.code.kind]
+    from peermr.engine.datasets.task import DatasetTask  # so that other jobs start sooner
+
+    return DatasetTask
 
 
 def _seed_of(spec: JobSpec, attempt: Attempt) -> int:

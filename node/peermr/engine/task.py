@@ -5,14 +5,16 @@ A task only turns its input into pairs. Where those go is the same for every kin
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from peermr.engine.position import Position
 from peermr.engine.sort import Collector, Merge
-from peermr.engine.task_inputs import TaskInput, inputs_of, is_sample
+from peermr.engine.task_inputs import OpenInput, TaskInput, inputs_of, is_sample
+from peermr.engine.total_order import KeySampler, sample_size
 from peermr.job.definition import Job
 from peermr.job.environment import Environment
 from peermr.job.task_info import TaskInfo
@@ -77,3 +79,27 @@ class Task(ABC, Generic[AnyJob]):
     def inputs(self) -> list[TaskInput]:
         staging, block_path = self.workspace.staging, self.workspace.block_path
         return inputs_of(self.spec, self.job, self.order, staging, block_path)
+
+    def key_sampler(self, inputs: list[TaskInput]) -> KeySampler:
+        """For a sampling stage's task."""
+        wanted = sample_size(self.spec.stages[self.attempt.stage + 1].reducers) // self.stage.maps
+        total_bytes = sum(each.size for each in inputs)
+        return KeySampler(wanted, total_bytes, combines=self.step.combiner is not None)
+
+    @contextmanager
+    def files_of(self, each: TaskInput) -> Iterator[Iterator[OpenInput]]:
+        """Each file in turn, with `task()` and errors naming it."""
+        self.describe(each)
+        self.position.enter(each.source.label if each.source else None)
+        with each.files() as files:
+            yield map(self._enter, files)
+
+    def _enter(self, file: OpenInput) -> OpenInput:
+        if file.of.source:
+            self.info.input_path = file.path
+        self.position.enter(file.path, has_offsets=file.format.keyed_by_offset)
+        return file
+
+    def describe(self, each: TaskInput) -> None:
+        self.info.input_path = each.source.label if each.source else None
+        self.info.input_name = (each.source or self.stage.inputs[each.number]).name

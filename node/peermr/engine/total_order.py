@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from peermr.engine.sort import encode_key, plain_key
+from peermr.engine.sort import Batcher, encode_key, plain_key
 
 Weighted = list[tuple[Any, float]]
 
@@ -51,6 +51,49 @@ class Sketch:
                 kept.append((key, carried))
                 carried = 0.0
         return kept
+
+
+class KeySampler:
+    """Weighs the keys that `collector` is given while a task maps samples of its inputs."""
+
+    def __init__(self, wanted: int, total_bytes: int, *, combines: bool) -> None:
+        self.collector = Batcher(self._note, shuffled=True)
+        self._wanted = wanted
+        self._total_bytes = total_bytes
+        self._combines = combines
+        self._whole = self._target = Sketch(wanted)
+        self._weight = 1
+        self._size = self._records = 0  # of the current input
+
+    def begin(self, size: int) -> int:
+        """An input of so many bytes comes next. Gives how many of its records to sample."""
+        self.end()
+        self._target, self._size = Sketch(self._wanted), size
+        return max(1, self._wanted * size // max(1, self._total_bytes))
+
+    def weigh(self, records: int, stands_for: int) -> None:
+        """The keys that follow are of so many records, and each stands for so many of the input."""
+        self.collector.flush()
+        self._weight = stands_for
+        self._records += records * stands_for
+
+    def end(self) -> None:
+        """The input has ended."""
+        self.weigh(0, 1)
+        if self._target is not self._whole:
+            for key, count in self._target.summary():
+                self._whole.add(key, count * self._size / max(self._records, 1))
+        self._target, self._records = self._whole, 0
+
+    def summary(self) -> Weighted:
+        self.end()
+        return self._whole.summary()
+
+    def _note(self, keys: list[Any], _: list[Any]) -> None:
+        for key in keys:
+            # A combiner leaves about one pair of a key, however often it comes.
+            if not self._combines or key not in self._target:
+                self._target.add(key, self._weight)
 
 
 def choose_boundaries(sample: Iterable[tuple[Any, float]], reducers: int) -> list[Any]:

@@ -1,0 +1,79 @@
+"""A batch of a dataset's items: a `pyarrow.RecordBatch` of rows, or any iterable of items.
+
+The iterable may be a lazy iterator, whose functions run as it is read. So a batch is read once, and
+to its end before the next is asked for. A table with no rows is passed on, for its columns.
+"""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from peermr.core import rules
+from peermr.core.items import take_items
+from peermr.errors import InputError
+from peermr.formats.arrow.kinds import CannotHold
+from peermr.formats.arrow.rows import columns_from
+from peermr.showing import show
+
+Table = Any  # pyarrow.RecordBatch
+Batch = Iterable[Any] | Table
+
+
+def is_table(batch: Batch) -> bool:
+    """It does not import pyarrow."""
+    return isinstance(batch, getattr(sys.modules.get("pyarrow"), "RecordBatch", ()))
+
+
+def rows_of(batch: Batch) -> Iterable[Any]:
+    """Its items. A table's rows are made a few at a time."""
+    return chain.from_iterable(lists_of(batch)) if is_table(batch) else batch
+
+
+def lists_of(batch: Batch) -> Iterator[list[Any]]:
+    """Its items, in lists that are not empty and are quick to hold."""
+    if type(batch) is list:
+        yield from filter(None, [batch])
+    elif is_table(batch):
+        from peermr.formats.arrow.batches import in_slices
+        from peermr.formats.arrow.to_python import to_rows
+
+        yield from map(to_rows, in_slices(batch, rules.BATCH_BYTES, rules.BATCH_PAIRS))
+    else:
+        items = iter(batch)
+        while few := take_items(items, rules.BATCH_PAIRS, rules.BATCH_BYTES)[0]:
+            yield few
+
+
+def table_of(rows: Sequence[Any], like: Any = None) -> Table:
+    """Raises CannotHold. `like` is a schema, whose types are kept for the values that fit them."""
+    import pyarrow
+
+    from peermr.formats.arrow.column_types import NULL, fields_of, settle
+    from peermr.formats.arrow.from_python import convert, to_array
+
+    likes, arrays = fields_of(like), {}
+    for name, cells in columns_of(rows).items():
+        array = to_array(name, cells, likes.get(name, NULL))
+        arrays[name] = convert(name, array, settle(array.type, likes.get(name, NULL)))
+    if rows and not arrays:
+        return pyarrow.RecordBatch.from_struct_array(pyarrow.nulls(len(rows), pyarrow.struct([])))
+    return pyarrow.record_batch(arrays)
+
+
+def columns_of(rows: Sequence[Any]) -> dict[str, list[Any]]:
+    """A column for each name in any of the rows, with None where one lacks it."""
+    if not all(issubclass(kind, dict) for kind in set(map(type, rows))):
+        raise NotRows(next(row for row in rows if not isinstance(row, dict)))
+    columns = columns_from(rows)
+    for name in columns:
+        if not isinstance(name, str):
+            raise CannotHold(name, "values, since its name is no str")
+    return columns
+
+
+class NotRows(CannotHold):
+    """An item has no columns."""
+
+    def __init__(self, item: Any) -> None:
+        InputError.__init__(self, f"a table's rows are dicts, and {show(item)} is none")

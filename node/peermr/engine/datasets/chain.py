@@ -1,0 +1,99 @@
+"""Running a chain of operations on an iterator of batches."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from peermr.engine.datasets.batches import Batch, is_table
+from peermr.engine.datasets.columns import change_columns
+from peermr.engine.datasets.item_calls import call_for_items
+from peermr.engine.datasets.registry import runner_of
+from peermr.job.operations.chain import (
+    Chain,
+    CountItems,
+    DropColumns,
+    Filter,
+    FlatMap,
+    Fold,
+    ItemCalls,
+    Map,
+    MapBatches,
+    Rename,
+    Select,
+    Take,
+)
+
+if TYPE_CHECKING:
+    from peermr.engine.datasets.task import DatasetTask
+
+_NOTHING: Any = object()
+
+
+def chained(
+    task: "DatasetTask", links: Chain, batches: Iterator[Batch], *, wants_rows: bool = False
+) -> Iterator[Batch]:
+    """Nothing runs until the result is read. `wants_rows` is as for `needs_rows`' `at_end`."""
+    for number, link in enumerate(links):
+        if isinstance(link, ItemCalls):
+            later = links[number + 1 :]
+            # A table is filtered as a whole, and `Take` must not fail on the rows that it leaves.
+            is_cut = any(isinstance(each, Take) for each in later)
+            keeps_tables = not (is_cut or needs_rows(later, at_end=wants_rows))
+            batches = call_for_items(task, link, batches, keeps_tables=keeps_tables)
+        elif isinstance(link, Select | DropColumns | Rename):
+            batches = change_columns(task.faults, link, batches)
+        else:
+            batches = (_OWN_LINKS.get(type(link)) or runner_of(link))(task, link, batches)
+        batches = task.faults.blamed(link, batches)
+    return batches
+
+
+def needs_rows(links: Chain, *, at_end: bool) -> bool:
+    """Whether a table would only be made into rows. `at_end` says that of what follows them."""
+    for link in links:
+        if isinstance(link, MapBatches):
+            return link.batch_format == "list"
+        if not isinstance(link, Filter | Take):
+            return isinstance(link, Map | FlatMap | Fold)
+    return at_end
+
+
+def _take(task: "DatasetTask", link: Take, batches: Iterator[Batch]) -> Iterator[Batch]:
+    left = link.count
+
+    def counted(items: Iterator[Any]) -> Iterator[Any]:
+        nonlocal left
+        for item in islice(items, left):
+            left -= 1
+            yield item
+
+    for batch in batches:
+        if is_table(batch):
+            first = batch.slice(0, left)
+            left -= len(first)
+            task.faults.place_table(first, task.faults.offsets_of(batch))
+            yield first
+        else:
+            yield counted(iter(batch))
+        if not left:
+            break
+    task.position.enter(None)
+
+
+def _count(task: "DatasetTask", link: CountItems, batches: Iterator[Batch]) -> Iterator[Batch]:
+    yield [sum(len(batch) if is_table(batch) else sum(1 for _ in batch) for batch in batches)]
+
+
+def _fold(task: "DatasetTask", link: Fold, batches: Iterator[Batch]) -> Iterator[Batch]:
+    total, function, on_error = _NOTHING, link.function, task.faults.on_error(link)
+    for batch in batches:
+        for item in task.faults.items_of(batch):
+            try:
+                total = item if total is _NOTHING else function(total, item)
+            except Exception as error:
+                on_error(error, item)
+    if total is not _NOTHING:
+        yield [total]
+
+
+_OWN_LINKS: dict[type, Any] = {Take: _take, CountItems: _count, Fold: _fold}

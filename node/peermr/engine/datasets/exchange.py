@@ -1,0 +1,55 @@
+"""What an operation with a shuffle must do, on both sides of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from peermr.core.items import keyed
+from peermr.engine.datasets.batches import Batch
+from peermr.engine.datasets.inputs import ChainedInput
+from peermr.engine.sort import Collector, Merge
+from peermr.job.definition import Step
+from peermr.job.operations.origins import Function, Operation
+
+if TYPE_CHECKING:
+    from peermr.engine.datasets.task import DatasetTask
+
+AnyOperation = TypeVar("AnyOperation", bound=Operation)
+
+
+class Exchange(ABC, Generic[AnyOperation]):
+    """It serves one task. An error that leaves it is named after its operation."""
+
+    def __init__(self, task: "DatasetTask", operation: AnyOperation) -> None:
+        self.task = task
+        self.operation = operation
+
+    def step(self) -> Step:
+        """The step whose combiner, partitioner and `sort_values` the sort is to use."""
+        return self.task.step
+
+    @abstractmethod
+    def send(self, inputs: list[ChainedInput], output: Collector) -> None:
+        """In a map: give the sort pairs for the items of the inputs, which are in order."""
+
+    @abstractmethod
+    def receive(self, merge: Merge) -> Iterator[Batch]:
+        """In a reduce: the operation's items."""
+
+    def write(self, merge: Merge, output: Collector) -> None:
+        """In a reduce that has no chain after it: give its part the items, with the key None."""
+        self.task.write(self.receive(merge), output)
+
+    def sample(self, inputs: list[ChainedInput], output: Collector) -> None:
+        """In a sampling stage, the inputs give some of their items, and `output` notes the keys."""
+        self.send(inputs, output)
+
+    def pairs_of(
+        self, batch: Batch, key: Function | None, value: Any = ...
+    ) -> Iterator[tuple[Any, Any]]:
+        """`(key(item), item)`, or with this `value`. With no `key`, an item is its own.
+
+        An item that `key` fails on is named in the error, or is skipped.
+        """
+        faults = self.task.faults
+        return keyed(key, faults.items_of(batch), faults.on_error(self.operation), value)

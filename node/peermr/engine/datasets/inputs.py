@@ -1,0 +1,68 @@
+"""The inputs of a dataset's map: their files' items, after the chain of each."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from peermr.engine.datasets.batches import Batch, is_table
+from peermr.engine.datasets.chain import chained, needs_rows
+from peermr.engine.reading.items import item_batches
+from peermr.engine.task_inputs import OpenInput, TaskInput
+from peermr.formats.interface import ItemBatch
+from peermr.formats.sampling import pairs_of, thin
+from peermr.job.operations.steps import ReadSource
+
+if TYPE_CHECKING:
+    from peermr.engine.datasets.task import DatasetTask
+
+
+class ChainedInput:
+    """What one map has of one of the step's inputs."""
+
+    def __init__(self, task: "DatasetTask", number: int, pieces: list[TaskInput]) -> None:
+        self.number = number
+        self.given = task.operations.inputs[number]
+        self.side = self.given.side
+        self.pieces = pieces
+        self._task = task
+        source = self.given.source
+        self._source = source if isinstance(source, ReadSource) else None
+        self._types = self._source.types if self._source else None
+
+    def batches(self, *, wants_rows: bool = False) -> Iterator[Batch]:
+        """`wants_rows` says that the caller would only make rows of a table."""
+        links = self.given.chain
+        tables = not needs_rows(links, at_end=wants_rows)
+        read = self._task.faults.blamed(self._source, self._read(tables))
+        return chained(self._task, links, read, wants_rows=wants_rows)
+
+    def _read(self, tables: bool) -> Iterator[Batch]:
+        task, position = self._task, self._task.position
+        sampler = None if self.given.whole else task.sampler
+        for piece in self.pieces:
+            share = sampler.begin(piece.size) if sampler else 0
+            with task.files_of(piece) as files:
+                for file in files:
+                    has_offsets = file.format.keyed_by_offset
+                    read = self._samples(file, share) if share else self._items(file, tables)
+                    for keys, batch in read:
+                        if piece.source and not self.given.whole:
+                            task.records += len(batch)
+                        offsets = keys if has_offsets else None
+                        if is_table(batch):
+                            task.faults.place_table(batch, offsets)
+                            yield batch
+                        else:
+                            yield position.follow_items(offsets, list(batch))
+                        position.leave_record()
+        position.enter(None)
+
+    def _items(self, file: OpenInput, tables: bool) -> Iterator[ItemBatch]:
+        on_bad = self._task.faults.skip_unreadable
+        return item_batches(file, on_bad, types=self._types, tables=tables)
+
+    def _samples(self, file: OpenInput, records: int) -> Iterator[ItemBatch]:
+        assert self._task.sampler is not None
+        rows = item_batches(file, lambda error: None, types=self._types, tables=False)
+        for (keys, items), stands_for in thin(pairs_of(rows), records):
+            self._task.sampler.weigh(len(items), stands_for)
+            yield keys, items

@@ -1,0 +1,19 @@
+"""Which code runs each operation that the chain does not run itself. It is imported when used."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+from peermr.job.operations.origins import Operation
+
+# By the name of the operation's class. An exchange is a subclass of `Exchange`. A link of a chain
+# is a function of the task, the operation and an iterator of batches, and gives another iterator.
+_RUN_BY = {
+    "MapBatches": "peermr.engine.datasets.map_batches:map_batches",
+    # Groups.
+    # Joins and orders.
+    # Outputs.
+}
+
+
+def runner_of(operation: Operation) -> Any:
+    return resolve_name(_RUN_BY[type(operation).__name__])

@@ -1,0 +1,95 @@
+"""A task that runs the operations of a dataset's step."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import chain, groupby, repeat
+from operator import attrgetter
+from typing import Any
+
+from peermr.engine.datasets.batches import Batch, is_table
+from peermr.engine.datasets.blaming import Faults
+from peermr.engine.datasets.chain import chained
+from peermr.engine.datasets.exchange import Exchange
+from peermr.engine.datasets.inputs import ChainedInput
+from peermr.engine.datasets.registry import runner_of
+from peermr.engine.sort import Collector, Merge
+from peermr.engine.task import Task
+from peermr.engine.total_order import KeySampler
+from peermr.job.operations.steps import DatasetJob, DatasetStep
+from peermr_protocol.records.attempts import Tally
+
+
+class DatasetTask(Task[DatasetJob]):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_finishing, is_sampling = self.stage.kind == "finishing", self.stage.kind == "sampling"
+        self.operations: DatasetStep = self.job.dataset_steps[
+            -1 if is_finishing else self.stage.step
+        ]
+        # A sample's bad item is left for the map that reads it to report.
+        skips = self.spec.skip_bad_records
+        self.faults = Faults(self.position, math.inf if skips and is_sampling else skips)
+        self.blaming = self.faults.blaming
+        self.cleanup = ExitStack()
+        """It is closed when the operations have ended, or one has failed."""
+        self.records = 0
+        self.sampler: KeySampler | None = None
+        self.exchange: Exchange[Any] | None = None
+        if (operation := self.operations.exchange) is not None and not is_finishing:
+            self.exchange = runner_of(operation)(self, operation)
+            self.step = self.exchange.step()
+
+    def map(self, output: Collector) -> Tally:
+        inputs = [each for each in self._chained_inputs.values() if not each.given.whole]
+        pieces = [piece for each in inputs for piece in each.pieces]
+        with self.cleanup, self.blaming(self.operations.exchange):
+            if self.exchange is None:
+                self.write(chain.from_iterable(each.batches() for each in inputs), output)
+            elif self.stage.kind == "sampling":
+                self.sampler = self.key_sampler(pieces)
+                self.exchange.sample(inputs, self.sampler.collector)
+                output.feed(self.sampler.summary())
+                return Tally()
+            else:
+                self.exchange.send(inputs, output)
+        self.position.enter(None)
+        size = sum(piece.size for piece in pieces if piece.source)
+        return Tally({}, tuple(self.faults.skipped), self.records, size)
+
+    def reduce(self, merge: Merge, output: Collector) -> Tally:
+        assert self.exchange is not None
+        operation, after = self.operations.exchange, self.operations.after
+        with self.cleanup:
+            if after:
+                received = self.faults.blamed(operation, self._received(merge))
+                self.write(chained(self, after, received), output)
+            else:
+                with self.blaming(operation):
+                    self.exchange.write(merge, output)
+        self.position.enter(None)
+        return Tally({}, tuple(self.faults.skipped))
+
+    def whole_input(self, number: int) -> ChainedInput:
+        """One that every map reads all of."""
+        return self._chained_inputs.get(number) or ChainedInput(self, number, [])
+
+    def write(self, batches: Iterable[Batch], output: Collector) -> None:
+        """Give the task's part these items."""
+        for batch in batches:
+            with self.blaming(None):
+                if is_table(batch):
+                    output.feed_table(batch)
+                else:
+                    output.feed(zip(repeat(None), batch))
+
+    def _received(self, merge: Merge) -> Iterator[Batch]:
+        assert self.exchange is not None
+        yield from self.exchange.receive(merge)
+        self.position.leave_record()
+
+    @cached_property
+    def _chained_inputs(self) -> dict[int, ChainedInput]:
+        by_input = groupby(self.inputs(), attrgetter("number"))
+        return {number: ChainedInput(self, number, list(pieces)) for number, pieces in by_input}
