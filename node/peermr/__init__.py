@@ -19,6 +19,9 @@ _MODULES = {
     "client.api": ("Cluster", "JobHandle"),
     "calls.executor": ("ClusterExecutor",),
     "client.connecting": ("connect",),
+    "dataset.datasets": ("Dataset",),
+    "dataset.async_datasets": ("AsyncDataset",),
+    "dataset.grouped": ("GroupedDataset",),
     "client.options": ("Input", "RunOptions"),
     "client.result": ("Result",),
     "client.values.spooling": ("Items", "items"),
@@ -41,11 +44,14 @@ _MODULES = {
 
 __all__ = [
     "AsyncCluster",
+    "AsyncDataset",
     "AsyncJobHandle",
     "CallFailed",
     "Cluster",
     "ClusterExecutor",
     "ClusterUnreachable",
+    "Dataset",
+    "GroupedDataset",
     "Input",
     "Items",
     "Job",
@@ -78,6 +84,9 @@ if TYPE_CHECKING:
     from peermr.client.options import Input, RunOptions
     from peermr.client.result import Result
     from peermr.client.values.spooling import Items, items
+    from peermr.dataset.async_datasets import AsyncDataset
+    from peermr.dataset.datasets import Dataset
+    from peermr.dataset.grouped import GroupedDataset
     from peermr.engine.extras.emitting import emit
     from peermr.engine.lifetimes.per_worker import per_worker
     from peermr.errors import (

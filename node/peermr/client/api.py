@@ -2,7 +2,7 @@
 
 import asyncio
 import atexit
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from peermr.client.async_api import AsyncCluster, AsyncJobHandle, options_of_map, prepare
@@ -25,6 +25,7 @@ from peermr_protocol.records.status import JobStatus
 if TYPE_CHECKING:
     from peermr.calls.executor import ClusterExecutor
     from peermr.calls.joblib_backend import JoblibBackend
+    from peermr.dataset.datasets import Dataset
 
 T = TypeVar("T")
 
@@ -137,6 +138,47 @@ class Cluster:
         job = mapping_job(function, concurrency, options)
         result = self.run(job, as_items(iterable), **options_of_map(options))
         return (value for _, value in result)
+
+    @called_from_python
+    def read(
+        self,
+        *inputs: AnyInput,
+        format: str | None = None,
+        where: Callable[[dict[str, Any]], object] | None = None,
+        types: Mapping[str, Callable[[str], Any]] | None = None,
+        **options: Any,
+    ) -> "Dataset[Any]":
+        """A dataset of the inputs' lines, or of their rows as dicts. Nothing is read until it runs.
+
+        Each file's format follows from its name or its `_SUCCESS`; "files" and "binary" give
+        `(path, content)`. `where` gets a file's `key=value` folders as a dict, and chooses the
+        files. `types` converts CSV cells. The other keywords are those of `Input`.
+
+        >>> _ = cluster.dataset([{"user": "ada", "cents": 250}]).write("orders.csv")
+        >>> cluster.read("orders.csv", types={"cents": int}).collect()
+        [{'user': 'ada', 'cents': 250}]
+        """
+        from peermr.dataset.datasets import Dataset
+        from peermr.dataset.sources import node_of_read
+
+        return Dataset(self.run, node_of_read(inputs, format, where, types, options))
+
+    @overload
+    def dataset(self, values: Sequence[T] | Iterator[T] | Set[T]) -> "Dataset[T]": ...
+
+    @overload
+    def dataset(self, values: object) -> "Dataset[Any]": ...
+
+    def dataset(self, values: Any) -> "Dataset[Any]":
+        """A dataset of whatever `peermr.items` takes, such as a list or a DataFrame, as it is now.
+
+        >>> cluster.dataset(range(4)).map(lambda n: n * n).collect()
+        [0, 1, 4, 9]
+        """
+        from peermr.dataset.datasets import Dataset
+        from peermr.dataset.sources import node_of_values
+
+        return Dataset(self.run, node_of_values(values))
 
     def share(self, value: T) -> Shared[T]:
         """A small handle on the value as it is now, for any job or call to read as `.value`.

@@ -1,7 +1,16 @@
 """The Python API for programs that run an event loop."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+    Set,
+)
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
@@ -36,6 +45,7 @@ if TYPE_CHECKING:
     from peermr.calls.executor import ClusterExecutor
     from peermr.calls.joblib_backend import JoblibBackend
     from peermr.client.local.spark import SparkRun
+    from peermr.dataset.async_datasets import AsyncDataset
 
 T = TypeVar("T")
 
@@ -210,6 +220,34 @@ class AsyncCluster:
         items = await asyncio.to_thread(as_items, iterable)
         result = await self.run(job, items, **options_of_map(options))
         return (value for _, value in result)
+
+    @called_from_python
+    def read(
+        self,
+        *inputs: AnyInput,
+        format: str | None = None,
+        where: Callable[[dict[str, Any]], object] | None = None,
+        types: Mapping[str, Callable[[str], Any]] | None = None,
+        **options: Any,
+    ) -> "AsyncDataset[Any]":
+        """See `Cluster.read`."""
+        from peermr.dataset.async_datasets import AsyncDataset
+        from peermr.dataset.sources import node_of_read
+
+        return AsyncDataset(self.run, node_of_read(inputs, format, where, types, options))
+
+    @overload
+    def dataset(self, values: Sequence[T] | Iterator[T] | Set[T]) -> "AsyncDataset[T]": ...
+
+    @overload
+    def dataset(self, values: object) -> "AsyncDataset[Any]": ...
+
+    def dataset(self, values: Any) -> "AsyncDataset[Any]":
+        """See `Cluster.dataset`."""
+        from peermr.dataset.async_datasets import AsyncDataset
+        from peermr.dataset.sources import node_of_values
+
+        return AsyncDataset(self.run, node_of_values(values))
 
     def share(self, value: T) -> Shared[T]:
         """See `Cluster.share`."""

@@ -29,6 +29,7 @@ from peermr.errors import Refused
 from peermr.job.as_plan import plan_of
 from peermr.job.definition import Job
 from peermr.job.environment import Environment, applied, read_environment
+from peermr.job.operations.steps import DatasetJob
 from peermr.job.stream_job import StreamJob, pack_stream_job
 from peermr.job.travel.job_file import load_job_file
 from peermr.job.travel.libraries import with_format_libraries
@@ -129,7 +130,8 @@ def pack(
     if isinstance(job, Job):
         job = copy.copy(job)
         job.classes = classes
-        job.memory = memory_of(job, options.get("params") or {})
+        if not isinstance(job, DatasetJob):  # whose functions depend on their arguments alone
+            job.memory = memory_of(job, options.get("params") or {})
         packed = pack_job(job)  # which gives it its modules, and adds to its classes
         return PackedJob(
             _name_of(job), plan_of(job), *packed, params, environment, job.modules, job.classes
@@ -222,6 +224,9 @@ def plan_job(
 
 
 def _name_of(job: Job) -> str:
+    if isinstance(job, DatasetJob):
+        methods = (each.origin.method for step in job.dataset_steps for each in step.operations())
+        return ".".join(dict.fromkeys(methods))[:80]
     functions = [f for s in job.steps for f in (s.mapper, s.batch_mapper, s.reducer) if f]
     names = (getattr(function, "__name__", type(function).__name__) for function in functions)
     return "+".join(dict.fromkeys(names))[:80] or "job"

@@ -2,8 +2,8 @@
 
 import inspect
 
-from peermr.job.definition import DEFAULT_ASYNC_CONCURRENCY, Job, is_async
-from peermr.job.operations.chain import ItemCalls, MapBatches
+from peermr.job.definition import Job
+from peermr.job.operations.chain import calls_at_once
 from peermr.job.operations.exchanges import (
     Aggregate,
     CountGroups,
@@ -72,7 +72,6 @@ def _step_plan(job: Job, index: int) -> StepPlan:
 def _dataset_step_plan(step: DatasetStep) -> StepPlan:
     exchange = step.exchange
     links = [link for each in step.inputs for link in each.chain]
-    calls = [link for link in links if isinstance(link, ItemCalls | MapBatches)]
     return StepPlan(
         inputs=tuple(
             StepInput(each.source, whole=each.whole)
@@ -84,13 +83,10 @@ def _dataset_step_plan(step: DatasetStep) -> StepPlan:
         has_combiner=isinstance(exchange, CountGroups | ReduceGroups | Aggregate | Distinct),
         has_reducer=exchange is not None,
         reducers=step.reducers,
+        keeps_its_reducers=True,
         map_needs=step.map_needs,
         reduce_needs=step.reduce_needs,
         total_order=isinstance(exchange, Sort),
         sorts_values=isinstance(exchange, Grouping) and exchange.order_by is not None,
-        calls_at_once=max(map(_calls_at_once, calls), default=1),
+        calls_at_once=max(map(calls_at_once, links), default=1),
     )
-
-
-def _calls_at_once(link: ItemCalls | MapBatches) -> int:
-    return link.concurrency or (DEFAULT_ASYNC_CONCURRENCY if is_async(link.function) else 1)

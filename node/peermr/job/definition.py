@@ -62,7 +62,7 @@ _NEED_A_REDUCER = (
 )
 _MAP_SIDE = ("mapper", "batch_mapper", "mapper_init", "mapper_final")
 DEFAULT_ASYNC_CONCURRENCY = 32
-_MAX_CONCURRENCY = {True: 100_000, False: 2_000}  # coroutines, and threads
+MAX_CONCURRENCY = {True: 100_000, False: 2_000}  # coroutines, and threads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +109,7 @@ class Step:
         for name, arguments in _ARGUMENTS.items():
             _check_function(name, getattr(self, name), arguments, may_be_async=name in _MAP_SIDE)
         if self.concurrency is not None:
-            _check_number("CONCURRENCY", self.concurrency, 1, _MAX_CONCURRENCY[self.is_async])
+            _check_number("CONCURRENCY", self.concurrency, 1, MAX_CONCURRENCY[self.is_async])
             if self.mapper is None and self.batch_mapper is None:
                 raise Refused("CONCURRENCY needs a mapper: a reducer gets one key at a time")
         if not isinstance(self.sort_values, bool):

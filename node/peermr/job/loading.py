@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from peermr.core.pickling import note_key_classes
 from peermr.errors import InputError, NodeError
-from peermr.job.definition import Job, job_from_module
+from peermr.job.definition import Job, Step, job_from_module
 from peermr.job.scopes import running
 from peermr.job.stream_job import load_stream_job
 from peermr.job.task_info import TaskInfo
@@ -54,7 +54,15 @@ def _loaded_job(
             yield LoadedJob(job_from_module(value), params)
         else:
             steps, reader, *for_output = value  # the first release had only two
-            yield LoadedJob(Job(steps=steps, reader=reader, **dict(*for_output)), params)
+            yield LoadedJob(_job_of(steps, reader=reader, **dict(*for_output)), params)
+
+
+def _job_of(steps: tuple[Any, ...], **settings: Any) -> Job:
+    if isinstance(steps[0], Step):
+        return Job(steps=steps, **settings)
+    from peermr.job.operations.steps import DatasetJob
+
+    return DatasetJob(steps, **settings)
 
 
 @contextmanager

@@ -27,6 +27,7 @@ class StepPlan(Struct, frozen=True, kw_only=True):
     has_reducer: bool = False
     has_map_hooks: bool = False
     reducers: int | None = None
+    keeps_its_reducers: bool = False  # no option overrides them, even in a job of one step
     total_order: bool = False
     sorts_values: bool = False
     orders_by_code: bool = False  # a function chooses the partitions, or the order of the values

@@ -119,7 +119,8 @@ def _chosen_reducers(plan: Plan, step: StepPlan, option: int | None) -> int | No
     """`-r` overrides the job's REDUCERS, but not the number that one of several steps asks for:
     such a step (the last of a top-k, say) is right only with that number.
     """
-    choices = (step.reducers if len(plan.steps) > 1 else None, option, step.reducers, plan.reducers)
+    is_kept = step.keeps_its_reducers or len(plan.steps) > 1
+    choices = (step.reducers if is_kept else None, option, step.reducers, plan.reducers)
     return next((choice for choice in choices if choice is not None), None)
 
 

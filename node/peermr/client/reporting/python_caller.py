@@ -41,7 +41,10 @@ class _CallersLine(NamedTuple):
 _callers_line: ContextVar[_CallersLine | None] = ContextVar("callers_line", default=None)
 
 
-def _find_callers_line() -> _CallersLine:
+def callers_line() -> _CallersLine:
+    """The line of the user's program that has called the API."""
+    if line := _callers_line.get():
+        return line
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(_OWN_CODE):
         frame = frame.f_back
@@ -53,7 +56,7 @@ def called_from_python(function: F) -> F:
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        line = _callers_line.get() or _find_callers_line()
+        line = callers_line()
         context = _calling(line, [*arguments, *keywords.values()])
         if not inspect.iscoroutinefunction(function):
             with context:
@@ -125,7 +128,7 @@ class PythonScreen(Screen):
         if progress is None:
             progress = is_terminal() or in_notebook()
         super().__init__(shows_progress=progress and sys.stderr is not None)
-        self._line = _callers_line.get() or _find_callers_line()
+        self._line = callers_line()
         self._raised: PeermrWarning | None = None
 
     def announce(self, plan: "PlannedJob") -> "PlannedJob":

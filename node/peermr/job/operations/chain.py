@@ -1,5 +1,6 @@
 """The operations that need no shuffle. A task runs a chain of them, and keeps the items' order."""
 
+from peermr.job.definition import DEFAULT_ASYNC_CONCURRENCY, is_async
 from peermr.job.operations.exchanges import Join
 from peermr.job.operations.origins import BatchFormat, Function, ItemKey, Operation
 
@@ -93,3 +94,10 @@ Link = (
     | Top
 )
 Chain = tuple[Link, ...]
+
+
+def calls_at_once(link: Link) -> int:
+    """How many calls of its function a task has in flight."""
+    if not isinstance(link, ItemCalls | MapBatches):
+        return 1
+    return link.concurrency or (DEFAULT_ASYNC_CONCURRENCY if is_async(link.function) else 1)

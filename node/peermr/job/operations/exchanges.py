@@ -63,7 +63,7 @@ class Join(Operation, frozen=True, kw_only=True):
 
 class Sort(Operation, frozen=True, kw_only=True):
     key: ItemKey | None = None  # None: the item itself
-    descending: bool = False
+    descending: bool | tuple[bool, ...] = False  # for all of the key, or for each column
 
 
 class Shuffle(Operation, frozen=True, kw_only=True):

@@ -29,7 +29,7 @@ class DatasetInput(Struct, frozen=True, kw_only=True):
 
     source: ReadSource | int  # files, or the number of an earlier step
     chain: Chain = ()
-    side: int = 0  # 1 for a join's right, whose inputs come last. Those of a side are a union.
+    side: int = 0  # 1 for a join's right, whose inputs come first. Those of a side are a union.
     whole: bool = False  # it has no maps of its own: a `BroadcastJoin` reads all of it
     columns: tuple[str, ...] | None = None  # those that are needed of the source
     carried: tuple[str, ...] | None = None  # those that are needed after the chain

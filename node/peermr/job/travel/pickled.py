@@ -31,6 +31,7 @@ from msgspec import Struct
 
 from peermr.errors import Refused
 from peermr.job.definition import Job
+from peermr.job.operations.steps import DatasetJob
 from peermr.job.sharing.large import LARGE_BYTES, open_pickles, reduce_large, stored_pickles
 from peermr.job.sharing.stored import is_collecting
 from peermr.job.tracebacks import is_users_code
@@ -236,15 +237,30 @@ class PickledCode(Struct, frozen=True):
 
 def pickle_job(job: Job) -> PickledCode:
     for_output = {name: getattr(job, name) for name in _FOR_OUTPUT}
+    steps = job.dataset_steps if isinstance(job, DatasetJob) else job.steps
     try:
-        pickled = pickle_code((job.steps, job.reader, for_output), job.classes)
+        pickled = pickle_code((steps, job.reader, for_output), job.classes)
     except UNPICKLABLE as error:
+        if isinstance(job, DatasetJob):
+            _check_operations(job)
         raise Refused(
             f"the job's functions, or a global that they use, cannot be pickled: {error}. "
             "Make such an object in mapper_init or reducer_init instead"
         ) from error
     job.classes, job.modules = tuple(pickled.names.values()), modules_for_results(pickled.names)
     return pickled
+
+
+def _check_operations(job: DatasetJob) -> None:
+    """Refuse, by its name, the first operation that cannot be pickled."""
+    for operation in (each for step in job.dataset_steps for each in step.operations()):
+        try:
+            pickle_code(operation)
+        except UNPICKLABLE as error:
+            raise Refused(
+                f"the function of {operation.origin}, or a global that it uses, cannot be pickled: "
+                f"{error}. Make such an object in a peermr.per_worker function instead"
+            ) from error
 
 
 def pickle_code(value: object, inherited: tuple[Any, ...] = ()) -> PickledCode:

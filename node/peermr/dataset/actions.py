@@ -1,0 +1,140 @@
+"""The ways to run a dataset, written once for `Cluster` and `AsyncCluster`.
+
+Each is an action: a generator that yields the jobs it needs, is sent their results, and returns
+the answer. So it runs nothing itself, and whoever drives it may block or await.
+"""
+
+import dataclasses
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+
+from peermr.client.options import Input, RunOptions, StrPath
+from peermr.client.result import Result
+from peermr.dataset import arguments as check
+from peermr.dataset.columns import union_of
+from peermr.dataset.graph import DatasetNode
+from peermr.dataset.planning import plan_steps
+from peermr.errors import Refused
+from peermr.job.operations.chain import CountItems, Fold, Link, Take, Top
+from peermr.job.operations.exchanges import Partition, Repartition
+from peermr.job.operations.origins import Origin
+from peermr.job.operations.steps import DatasetJob, ReadSource
+
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
+
+T = TypeVar("T")
+
+Runner = Callable[..., Any]
+"""The `run` of a `Cluster` or an `AsyncCluster`."""
+
+
+class Launch(NamedTuple):
+    """The arguments of one call of a `Runner`."""
+
+    job: DatasetJob
+    inputs: Sequence[Input]
+    options: RunOptions
+
+    def on(self, runner: Runner) -> Any:
+        return runner(self.job, *self.inputs, **self.options)
+
+
+Action = Generator[Launch, Result, T]
+
+
+def launch_of(node: DatasetNode, options: RunOptions, **settings: Any) -> Launch:
+    """`settings` are those of a `Job`."""
+    if options.get("range") is not None:
+        raise Refused("a dataset has its inputs already; use cluster.dataset(range(n))")
+    steps, files = plan_steps(node)
+    needed = dict[str, Any]()
+    for each in (each for step in steps for each in step.inputs):
+        if isinstance(each.source, ReadSource):
+            needed[each.source.name] = union_of([needed.get(each.source.name, ()), each.columns])
+    inputs = [_named(each, name, needed[name]) for name in files for each in files[name]]
+    return Launch(DatasetJob(steps, **settings), inputs, options)
+
+
+def _named(given: Input, name: str, needed: tuple[str, ...] | None) -> Input:
+    fields: Any = {"needed": needed} if hasattr(given, "needed") else {}
+    return dataclasses.replace(given, name=name, **fields)
+
+
+def run(node: DatasetNode, options: RunOptions) -> Action[Result]:
+    """Into a temporary output, in which the items keep their types."""
+    for name in ("output", "output_format", "output_compression", "detach", "resume"):
+        if options.get(name):
+            raise Refused(f"`{name}` is for a dataset's write() alone")
+    if node.stored is not None and not options:
+        return node.stored
+    return (yield launch_of(node, options))
+
+
+def items_of(result: Result) -> Iterator[Any]:
+    return (item for _, item in result)
+
+
+def collect(node: DatasetNode, options: RunOptions) -> Action[list[Any]]:
+    return list(items_of((yield from run(node, options))))
+
+
+def to_pandas(node: DatasetNode, options: RunOptions) -> Action["pandas.DataFrame"]:
+    return (yield from run(node, options)).to_pandas()
+
+
+def to_arrow(node: DatasetNode, options: RunOptions) -> Action["pyarrow.Table"]:
+    return (yield from run(node, options)).to_arrow()
+
+
+def cache(node: DatasetNode, origin: Origin, options: RunOptions) -> Action[DatasetNode]:
+    result = yield from run(node, options)
+    return DatasetNode(ReadSource(origin=origin), files=(Input(result),), stored=result)
+
+
+def count(node: DatasetNode, origin: Origin, options: RunOptions) -> Action[int]:
+    if node.stored is not None and not options:
+        return len(node.stored)
+    return sum((yield from collect(node.then(CountItems(origin=origin)), options)))
+
+
+def reduce(node: DatasetNode, function: object, origin: Origin, options: RunOptions) -> Action[Any]:
+    fold = Fold(origin=origin, function=check.checked_function("reduce", function, "a", "b"))
+    values = yield from collect(_over_all(node, fold), options)
+    if not values:
+        raise ValueError("reduce() of a dataset that has no items")
+    return values[0]
+
+
+def top(
+    node: DatasetNode, n: object, key: object, origin: Origin, options: RunOptions
+) -> Action[list[Any]]:
+    n, key = check.checked_number("top's n", n, 0), check.checked_optional_key("top's key", key)
+    return (yield from collect(_over_all(node, Top(origin=origin, count=n, key=key)), options))
+
+
+def first_items(node: DatasetNode, count: int, origin: Origin) -> DatasetNode:
+    return _over_all(node, Take(origin=origin, count=count))
+
+
+def _over_all(node: DatasetNode, link: Link) -> DatasetNode:
+    """The link in each task, and then once more on what they all gave, in their order."""
+    return node.then(link).then(Repartition(origin=link.origin, partitions=1)).then(link)
+
+
+def write(
+    node: DatasetNode,
+    path: StrPath | None,
+    partition_by: object,
+    origin: Origin,
+    options: dict[str, Any],
+) -> Action[Result]:
+    output, schema = options.pop("output", path), options.pop("output_schema", None)
+    if output is None or path not in (None, output):
+        raise Refused("write needs one output: a new folder, or an s3:// URL")
+    if partition_by is not None:
+        columns = check.checked_columns("partition_by", [partition_by])
+        node = node.then(Partition(origin=origin, columns=columns))
+    all_options = cast(RunOptions, options | {"output": output})
+    return (yield launch_of(node, all_options, output_schema=schema))

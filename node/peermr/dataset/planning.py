@@ -1,0 +1,209 @@
+"""From a dataset's graph to the steps of one job.
+
+An operation joins the tasks of the one before it. A new step begins only after a shuffle, where a
+dataset is used twice, or where a function needs other tasks than its neighbour.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple, cast
+
+from msgspec.structs import replace
+
+from peermr.client.options import Input
+from peermr.dataset.columns import with_needed_columns
+from peermr.dataset.graph import Concatenation, DatasetNode, parents_first
+from peermr.errors import Refused
+from peermr.job.operations.chain import (
+    BroadcastJoin,
+    DropColumns,
+    Link,
+    MapBatches,
+    Rename,
+    Select,
+    Take,
+    calls_at_once,
+)
+from peermr.job.operations.exchanges import (
+    ExchangeOperation,
+    Join,
+    MapGroupBatches,
+    MapGroups,
+    Repartition,
+)
+from peermr.job.operations.steps import DatasetInput, DatasetStep, ReadSource
+from peermr_protocol.records.spec import MAX_STAGES, ONE_SLOT, Needs
+
+MAX_STEPS = MAX_STAGES // 2 - 1  # each may need a sampling stage, and the job two more
+
+
+class PlannedDataset(NamedTuple):
+    steps: tuple[DatasetStep, ...]
+    files: dict[str, tuple[Input, ...]]  # by the name of their source
+
+
+@dataclass
+class _OpenInput:
+    source: ReadSource | int
+    # Until the step is closed, a broadcast join's `right` is the number of a step.
+    chain: list[Link] = field(default_factory=list)
+    side: int = 0
+
+
+@dataclass
+class _OpenStep:
+    """A step that may take further operations."""
+
+    inputs: list[_OpenInput]
+    exchange: ExchangeOperation | None = None
+    after: list[Link] = field(default_factory=list)
+    map_needs: Needs | None = None  # None: it calls no function there, so far
+    reduce_needs: Needs | None = None
+
+    @property
+    def only_reads(self) -> bool:
+        """Whether to do it twice costs no more than to store its items and read them twice."""
+        links = (link for each in self.inputs for link in each.chain)
+        return self.exchange is None and all(
+            isinstance(link, Select | DropColumns | Rename) for link in links
+        )
+
+
+def plan_steps(last: DatasetNode) -> PlannedDataset:
+    """Raises Refused if there would be too many."""
+    nodes = list(parents_first(last))
+    uses = Counter(parent for node in nodes for parent in node.parents)
+    planner, opened = _Planner(), dict[DatasetNode, _OpenStep]()
+    for node in nodes:
+        parents = [_copy(opened[p]) if uses[p] > 1 else opened.pop(p) for p in node.parents]
+        step = planner.add(node, parents)
+        opened[node] = planner.stored(step) if uses[node] > 1 and not step.only_reads else step
+    planner.close(opened[last])
+    return PlannedDataset(with_needed_columns(planner.steps), planner.files)
+
+
+def _copy(step: _OpenStep) -> _OpenStep:
+    return _OpenStep([_OpenInput(each.source, [*each.chain]) for each in step.inputs])
+
+
+class _Planner:
+    def __init__(self) -> None:
+        self.steps: list[DatasetStep] = []
+        self.files: dict[str, tuple[Input, ...]] = {}
+
+    def add(self, node: DatasetNode, parents: list[_OpenStep]) -> _OpenStep:
+        """The step that ends in the node's operation. It may be one of the `parents`."""
+        operation = node.operation
+        needs = node.needs if operation.functions() else None
+        if isinstance(operation, ReadSource):
+            name = f"input {len(self.files) + 1}"
+            self.files[name] = node.files
+            return _OpenStep([_OpenInput(replace(operation, name=name))])
+        if isinstance(operation, Concatenation):
+            return self._side_by_side(parents, None)
+        if isinstance(operation, Join) and node.broadcast:
+            left, right = parents
+            link = BroadcastJoin(origin=operation.origin, join=operation, right=self._number(right))
+            return self._in_maps(left, link, needs)
+        if isinstance(operation, ExchangeOperation):
+            return self._shuffled(parents, operation, needs)
+        link, (step,) = cast(Link, operation), parents  # type: ignore[assignment]
+        if step.exchange is None or not _suits_reduces(step, link, needs):
+            return self._in_maps(step, link, needs)
+        step.after.append(link)
+        step.reduce_needs = needs or step.reduce_needs
+        return step
+
+    def _in_maps(self, step: _OpenStep, link: Link, needs: Needs | None) -> _OpenStep:
+        if step.exchange is not None or _differ(step.map_needs, needs):
+            step = self.stored(step)
+        for each in step.inputs:
+            each.chain.append(link)
+        step.map_needs = needs or step.map_needs
+        return step
+
+    def _shuffled(
+        self, parents: list[_OpenStep], exchange: ExchangeOperation, needs: Needs | None
+    ) -> _OpenStep:
+        # Only the function of whole groups has needs of its own. The others run in the maps too.
+        of_groups = exchange.function if isinstance(exchange, MapGroups | MapGroupBatches) else None
+        maps_call = any(function is not of_groups for function in exchange.functions())
+        step = self._side_by_side(parents, ONE_SLOT if maps_call else None, are_sides=True)
+        step.exchange, step.reduce_needs = exchange, needs
+        return step
+
+    def _side_by_side(
+        self, parents: list[_OpenStep], needs: Needs | None, *, are_sides: bool = False
+    ) -> _OpenStep:
+        """One step with the inputs of all. Its maps have the same needs, whichever they read."""
+        parents = [self.stored(each) if each.exchange else each for each in parents]
+        if len({each.map_needs or ONE_SLOT for each in parents} | ({needs} - {None})) > 1:
+            parents = [self.stored(p) if _differ(p.map_needs, ONE_SLOT) else p for p in parents]
+        if are_sides and len(parents) == 2:  # so that a key's right items come before its left
+            parents.reverse()
+            for each in parents[0].inputs:
+                each.side = 1
+        first, *others = parents
+        for other in others:
+            first.inputs += other.inputs
+            first.map_needs = first.map_needs or other.map_needs
+        return first
+
+    def stored(self, step: _OpenStep) -> _OpenStep:
+        """A new step that reads this one's parts."""
+        return _OpenStep([_OpenInput(self.close(step))])
+
+    def _number(self, step: _OpenStep) -> int:
+        """Of a closed step whose parts hold this one's items."""
+        match step:
+            case _OpenStep([_OpenInput(int(number), [])], None):
+                return number
+        return self.close(step)
+
+    def close(self, step: _OpenStep) -> int:
+        if len(self.steps) == MAX_STEPS:
+            raise Refused(
+                f"the dataset would take more than {MAX_STEPS} steps; "
+                "cache() it part of the way, and go on from what that returns"
+            )
+        rights: dict[int, int] = {}  # the number of the input, by that of its step
+
+        def placed(link: Link) -> Link:
+            if not isinstance(link, BroadcastJoin):
+                return link
+            return replace(
+                link, right=rights.setdefault(link.right, len(step.inputs) + len(rights))
+            )
+
+        inputs = [
+            DatasetInput(source=each.source, chain=tuple(map(placed, each.chain)), side=each.side)
+            for each in step.inputs
+        ]
+        exchange = step.exchange
+        self.steps.append(
+            DatasetStep(
+                inputs=(*inputs, *(DatasetInput(source=n, whole=True) for n in rights)),
+                exchange=exchange,
+                after=tuple(step.after),
+                reducers=exchange.partitions if isinstance(exchange, Repartition) else None,
+                map_needs=step.map_needs or ONE_SLOT,
+                reduce_needs=step.reduce_needs or ONE_SLOT,
+            )
+        )
+        return len(self.steps) - 1
+
+
+def _differ(one: Needs | None, other: Needs | None) -> bool:
+    return one is not None and other is not None and one != other
+
+
+def _suits_reduces(step: _OpenStep, link: Link, needs: Needs | None) -> bool:
+    """A small input has few reduces. A function that is declared slow gets maps, which are many."""
+    if needs is None:
+        return True
+    if _differ(step.reduce_needs, needs):
+        return False
+    if isinstance(step.exchange, Repartition):  # the user has chosen the tasks, but for a `limit`
+        return not any(isinstance(each, Take) for each in step.after)
+    is_model = isinstance(link, MapBatches) and isinstance(link.function, type)
+    return needs == ONE_SLOT and calls_at_once(link) == 1 and not is_model
