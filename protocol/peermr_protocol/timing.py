@@ -96,6 +96,14 @@ UNREACHABLE_SECONDS = 6.0
 # With one role gathering for each that runs, a freed slot finds its regions ready.
 REDUCERS_PER_SLOT = 2
 
+# Room is kept this long for a task that does not fit yet. Several ranges end in that time.
+KEEP_ROOM_SECONDS = 10.0
+# A turn lasts this many times as long again as its first task, which may have loaded a model.
+TURN_FACTOR = 3.0
+MAX_TURN_SECONDS = 60.0
+# When no node is left that could hold a task, one has this long to join, or to reboot.
+LARGE_NODE_SECONDS = 60.0
+
 # A straggler has run twice as long as its like, plus a margin for loading the job.
 STRAGGLER_FACTOR = 2.0
 STRAGGLER_MARGIN_SECONDS = 1.5
@@ -142,6 +150,8 @@ MAX_WINDOW_BYTES = 2 << 20
 UNFIT_SECONDS = 30.0
 # Only the call that was running is charged with a worker's death, whatever the cause.
 MAX_CALL_DEATHS = 4
+# Calls may wait for each other, so one runs alone only when memory has run out under it this often.
+CALL_SHORTAGES_BEFORE_ALONE = 2
 # All the calls on a lost node are charged. From here on they take turns, so that only one fails.
 LOSSES_BEFORE_SUSPECT = 8
 # A client looks for another coordinator after this much silence, when the nodes have done so too.

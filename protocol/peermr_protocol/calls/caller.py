@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from itertools import count
+from itertools import count, groupby
+from operator import attrgetter
 
 from peermr_protocol import timing
 from peermr_protocol.batching import full_batch_size
@@ -13,13 +14,29 @@ from peermr_protocol.records import calls as said
 from peermr_protocol.records.attempts import Failure
 from peermr_protocol.records.calls import InputBytes, OutputBytes
 from peermr_protocol.records.messages import Message, Next, Status
+from peermr_protocol.records.needs import places, shortfall
+from peermr_protocol.records.spec import ONE_SLOT, Needs
+from peermr_protocol.records.status import NodeInfo
+
+
+class _Line:
+    """The calls that have the same needs. Those that wait for a GPU hold up no others."""
+
+    def __init__(self, listener: Listener, needs: Needs, now: float) -> None:
+        self.needs = needs
+        self.queue = CallQueue(listener)
+        self.flights = 0
+        self.places = 0  # how many of its batches the cluster can hold at once
+        self.nodes: frozenset[str] = frozenset()  # those that can be given its calls
+        self.had_places_at = now
 
 
 class _Flight:
     """A batch that is under way."""
 
-    def __init__(self, id: str, calls: list[QueuedCall], window_bytes: int) -> None:
+    def __init__(self, id: str, line: _Line, calls: list[QueuedCall], window_bytes: int) -> None:
         self.id = id
+        self.line = line
         self.setup = calls[0].setup
         self.calls = deque(calls)  # those without an answer; the first is the one that runs
         self.answered = 0
@@ -57,23 +74,24 @@ class Caller:
         self._name = name
         self._listener = listener
         self._error = error
-        self._queue = CallQueue(listener)
+        self._lines: dict[Needs, _Line] = {}
         self._flights: dict[str, _Flight] = {}
         self._numbers = count()
         self._outbox: list[Message] = []
         self._has_link = False
         self._is_wary = False  # a call may be killing nodes, so one batch is under way at a time
         self._coordinator: object = None
-        self._nodes: frozenset[str] = frozenset()  # those that can be given calls
+        self.nodes: list[NodeInfo] = []  # those that are alive
+        self._hung: set[str] = set()
         self.slots = 0
         self.knows_nodes = False
         self._done = 0
         self._now = self._heard_at = self._pulse_at = 0.0
-        self._had_slots_at = self._sought_since = 0.0
+        self._sought_since = 0.0
 
     @property
     def has_calls(self) -> bool:
-        return bool(self._queue or self._flights)
+        return bool(self._flights) or any(line.queue for line in self._lines.values())
 
     @property
     def is_out_of_patience(self) -> bool:
@@ -84,12 +102,18 @@ class Caller:
     def is_link_silent(self) -> bool:
         return self._has_link and self._now - self._heard_at > timing.CALLER_PATIENCE_SECONDS
 
+    def places(self, needs: Needs) -> int:
+        """How many such calls the cluster can run at once."""
+        return self.slots if needs == ONE_SLOT else sum(places(node, needs) for node in self.nodes)
+
     def appetite(self, setup: Setup) -> int:
         """How many unfinished calls keep all slots busy."""
-        return 4 * max(self.slots, 1) * full_batch_size(setup.seconds_each, timing.MAX_BATCH_CALLS)
+        slots = max(self.places(setup.needs), 1)
+        return 4 * slots * full_batch_size(setup.seconds_each, timing.MAX_BATCH_CALLS)
 
     def submit(self, calls: Iterable[QueuedCall]) -> None:
-        self._queue.add(calls)
+        for setup, own in groupby(calls, attrgetter("setup")):
+            self._line(setup.needs).queue.add(own)
 
     def drop_unwanted(self) -> None:
         """Stop the batches whose calls are all wanted no more, those without a slot first."""
@@ -97,14 +121,14 @@ class Caller:
             self._drop_if_unwanted(flight)
 
     def fail_all(self, error: Callable[[], Exception]) -> None:
-        for flight in reversed(list(self._flights.values())):
-            self._drop(flight)
-        for call in self._queue.take_all():
-            self._fail(call, error())
+        for line in list(self._lines.values()):
+            self._fail_line(line, error)
 
     def on_link(self, status: Status) -> None:
         """There is a new link, on which a coordinator has sent this."""
-        self._has_link, self._had_slots_at = True, self._now
+        self._has_link = True
+        for line in self._lines.values():
+            line.had_places_at = self._now
         coordinator = (
             status.ballot,
             [n.info for n in status.nodes if n.address == status.ballot.node],
@@ -129,11 +153,10 @@ class Caller:
         if self._has_link and self._now >= self._pulse_at:
             self._pulse_at = self._now + timing.HEARTBEAT_SECONDS
             sent = sum(len(flight.calls) for flight in self._flights.values())
-            self._outbox += [said.CallCounts(len(self._queue) + sent, self._done), Next()]
-        if self.slots or not (self._has_link and self.has_calls):
-            self._had_slots_at = self._now
-        elif self._now - self._had_slots_at > timing.GRACE_SECONDS:
-            self.fail_all(lambda: self._error("no node of the cluster has a slot for the call"))
+            queued = sum(len(line.queue) for line in self._lines.values())
+            self._outbox += [said.CallCounts(queued + sent, self._done), Next()]
+        for line in list(self._lines.values()):
+            self._check_places(line)
 
     def on_message(self, message: Message) -> None:
         self._heard_at = self._now
@@ -154,43 +177,82 @@ class Caller:
                     self._on_lost(flight, may_have_run=may_have_run)
 
     def take_messages(self) -> list[Message]:
-        most = timing.BATCHES_PER_SLOT * self.slots if self._has_link else 0
-        while self._queue and len(self._flights) < (min(most, 1) if self._is_wary else most):
-            if calls := self._queue.take_batch(self.slots):
-                self._launch(calls)
+        for line in self._lines.values() if self._has_link else ():
+            most = timing.BATCHES_PER_SLOT * line.places
+            while line.queue and line.flights < most and not (self._is_wary and self._flights):
+                if calls := line.queue.take_batch(line.places):
+                    self._launch(line, calls)
         messages, self._outbox = self._outbox, []
         return messages if self._has_link else []
 
     def _on_status(self, status: Status) -> None:
         if status.settled:
-            slots = [(node, node.info.slots) for node in status.nodes if node.alive and node.info]
-            self._nodes = frozenset(node.address for node, n in slots if n and not node.is_hung)
-            self.slots, self.knows_nodes = sum(n for _, n in slots), True
+            self.nodes = [node.info for node in status.nodes if node.alive and node.info]
+            self._hung = {node.address for node in status.nodes if node.is_hung}
+            self.slots, self.knows_nodes = sum(node.slots for node in self.nodes), True
+            for line in self._lines.values():
+                self._measure(line)
 
-    def _launch(self, calls: list[QueuedCall]) -> None:
+    def _line(self, needs: Needs) -> _Line:
+        if needs not in self._lines:
+            lines = self._lines.items()
+            self._lines = {each: line for each, line in lines if line.queue or line.flights}
+            self._lines[needs] = _Line(self._listener, needs, self._now)
+            self._measure(self._lines[needs])
+        return self._lines[needs]
+
+    def _measure(self, line: _Line) -> None:
+        line.places = self.places(line.needs)
+        line.nodes = frozenset(n.address for n in self.nodes if places(n, line.needs)) - self._hung
+
+    def _check_places(self, line: _Line) -> None:
+        seconds = self._now - line.had_places_at
+        if line.places or not (self._has_link and (line.queue or line.flights)):
+            line.had_places_at = self._now
+        elif seconds > (timing.LARGE_NODE_SECONDS if self.slots else timing.GRACE_SECONDS):
+            cause = self.slots and shortfall(self.nodes, line.needs)
+            text = cause or "no node of the cluster has a slot for the call"
+            self._fail_line(line, lambda: self._error(text))
+
+    def _fail_line(self, line: _Line, error: Callable[[], Exception]) -> None:
+        for flight in reversed(list(self._flights.values())):
+            if flight.line is line:
+                self._drop(flight)
+        for call in line.queue.take_all():
+            self._fail(call, error())
+
+    def _land(self, flight: _Flight) -> None:
+        del self._flights[flight.id]
+        flight.line.flights -= 1
+
+    def _launch(self, line: _Line, calls: list[QueuedCall]) -> None:
         first, setup = calls[0], calls[0].setup
         self._is_wary = _is_suspect(first)
         # It may be only some of its calls that no node can run.
-        if self._nodes <= setup.unfit or self._now > setup.unfit_until:
+        if line.nodes <= setup.unfit or self._now > setup.unfit_until:
             setup.unfit = frozenset()
         avoid = setup.unfit
         if first.record and first.record.unfit:
             avoid = first.record.unfit
-            if self._nodes <= avoid:
+            if line.nodes <= avoid:
                 for call in calls:
                     self._give_up(call, _record(call).refusal)
                 return
         share = timing.CALLER_WINDOW_BYTES // (timing.BATCHES_PER_SLOT * self.slots)
         window_bytes = min(max(share, timing.CALL_MESSAGE_BYTES), timing.MAX_WINDOW_BYTES)
         id = f"{self._client}-{next(self._numbers)}"
-        flight = self._flights[id] = _Flight(id, calls, window_bytes)
+        flight = self._flights[id] = _Flight(id, line, calls, window_bytes)
+        line.flights += 1
         payloads = [call.payload for call in calls]
         flight.write([setup.id.encode(), setup.data if setup.is_new else b"", *payloads])
         setup.is_new = False
         late_seconds = 2 * len(calls) * (setup.seconds_each or 0.0) + timing.LATE_MARGIN_SECONDS
         data, nodes = flight.next_bytes(), tuple(sorted(avoid))
         limits = len(calls), late_seconds, window_bytes
-        self._outbox.append(said.Batch(id, self._client, data, *limits, nodes, setup.libraries))
+        holds = line.needs, first.record is not None and first.record.runs_alone
+        self._outbox.append(
+            said.Batch(id, self._client, data, *limits, nodes, setup.libraries, *holds)
+        )
         self._send_bytes(flight)
 
     def _send_bytes(self, flight: _Flight) -> None:
@@ -213,7 +275,7 @@ class Caller:
         if message.kept is not None:
             flight.setup.seconds_each = message.seconds / max(message.kept, 1)
             surplus = min(flight.answered + len(flight.calls) - message.kept, len(flight.calls))
-            self._take_back([flight.calls.pop() for _ in range(surplus)][::-1])
+            self._take_back(flight, [flight.calls.pop() for _ in range(surplus)][::-1])
         if message.end:
             self._on_end(flight, message.end, message.seconds)
             return
@@ -243,7 +305,7 @@ class Caller:
             self._listener.on_results(results)
 
     def _on_end(self, flight: _Flight, end: said.BatchEnd, seconds: float) -> None:
-        del self._flights[flight.id]
+        self._land(flight)
         calls, failure = flight.calls, end.failure or Failure("died", "its worker gave no result")
         if flight.answered:
             flight.setup.seconds_each = seconds / flight.answered
@@ -251,13 +313,15 @@ class Caller:
             flight.unfit += [(call, f"node {end.node}: {failure.message}") for call in calls]
         elif calls:
             suspect = calls.popleft()
-            self._take_back(list(calls))
+            self._take_back(flight, list(calls))
             record = _record(suspect)
             record.deaths += 1
+            record.shortages += failure.lacked_memory
             if record.deaths < timing.MAX_CALL_DEATHS:
-                self._queue.put_back([suspect])
+                flight.line.queue.put_back([suspect])
             else:
                 cause = f"the last time on node {end.node}: {failure.message}"
+                cause += "; `task_memory=` declares what a call needs" * failure.lacked_memory
                 self._give_up(suspect, f"the call lost its worker {record.deaths} times; {cause}")
         for call, refusal in flight.unfit:
             record = _record(call)
@@ -265,14 +329,14 @@ class Caller:
         if flight.unfit:
             flight.setup.unfit |= {end.node}
             flight.setup.unfit_until = self._now + timing.UNFIT_SECONDS
-            self._queue.put_back([call for call, _ in flight.unfit])
+            flight.line.queue.put_back([call for call, _ in flight.unfit])
 
     def _on_lost(self, flight: _Flight, *, may_have_run: bool) -> None:
-        del self._flights[flight.id]
+        self._land(flight)
         calls = [*(call for call, _ in flight.unfit), *flight.calls]
         if not may_have_run:
             flight.setup.seconds_each = None
-            self._take_back(calls)
+            self._take_back(flight, calls)
             return
         for call in calls:
             _record(call).losses += not flight.is_cut_off
@@ -280,11 +344,11 @@ class Caller:
         if len(calls) == 1 and (losses := _record(calls[0]).losses) >= timing.MAX_LOSSES:
             self._give_up(calls[0], f"the call lost its node {losses} times, and may be the cause")
         else:
-            self._queue.put_back(calls)
+            flight.line.queue.put_back(calls)
 
-    def _take_back(self, calls: list[QueuedCall]) -> None:
+    def _take_back(self, flight: _Flight, calls: list[QueuedCall]) -> None:
         """These have not begun in the batch that had them."""
-        self._queue.put_back(calls)
+        flight.line.queue.put_back(calls)
         if fresh := [call for call in calls if call.record is None and call.is_wanted]:
             self._listener.on_back(fresh)
 
@@ -293,12 +357,12 @@ class Caller:
             self._drop(flight)
 
     def _drop(self, flight: _Flight) -> None:
-        del self._flights[flight.id]
+        self._land(flight)
         self._outbox.append(said.DropBatch(flight.id))
         calls = [*(call for call, _ in flight.unfit), *flight.calls]
         for call in calls:
             _record(call)
-        self._queue.put_back(calls)
+        flight.line.queue.put_back(calls)
 
     def _give_up(self, call: QueuedCall, refusal: bytes | str) -> None:
         if isinstance(refusal, str):

@@ -12,7 +12,7 @@ from peermr_protocol.wire import PeerError
 
 
 class _Hosted(Struct):
-    client: str
+    reported: said.HostedBatch
     stream: StreamEnd[OutputBytes]
     fed: int = 0  # as the client was last told
     is_routed: bool = True  # the coordinator has a way to its client
@@ -29,7 +29,7 @@ class BatchHost:
     def attach(self, link: LinkId) -> tuple[said.HostedBatch, ...]:
         """Start taking batches on a link. Returns those to report."""
         self._link = link
-        return tuple(said.HostedBatch(id, batch.client) for id, batch in self._batches.items())
+        return tuple(batch.reported for batch in self._batches.values())
 
     def detach(self) -> None:
         self._link = None
@@ -40,7 +40,8 @@ class BatchHost:
         if isinstance(message, said.Batch):
             if message.id in self._batches:
                 raise PeerError("an order reuses the id of a batch")
-            self._batches[message.id] = _Hosted(message.client, StreamEnd(message.window_bytes))
+            reported = said.HostedBatch(message.id, message.client, message.needs, message.is_alone)
+            self._batches[message.id] = _Hosted(reported, StreamEnd(message.window_bytes))
             self._context.runs_calls = True
             self._context.emit(events.StartBatch(message))
             return

@@ -8,18 +8,30 @@ from typing import Any, Protocol
 
 from peermr_protocol import timing
 from peermr_protocol.batching import batch_size
-from peermr_protocol.records.spec import Code
+from peermr_protocol.records.spec import ONE_SLOT, Code, Needs
 
 
 class Setup:
     """The code that some calls share, and what their client has learned of it."""
 
-    __slots__ = ("data", "id", "is_new", "libraries", "seconds_each", "unfit", "unfit_until")
+    __slots__ = (
+        "data",
+        "id",
+        "is_new",
+        "libraries",
+        "needs",
+        "seconds_each",
+        "unfit",
+        "unfit_until",
+    )
 
-    def __init__(self, id: str, data: bytes, libraries: Code | None = None) -> None:
+    def __init__(
+        self, id: str, data: bytes, libraries: Code | None = None, needs: Needs = ONE_SLOT
+    ) -> None:
         self.id = id
         self.data = data
         self.libraries = libraries  # for a node to import once, before it forks the workers
+        self.needs = needs
         self.is_new = True  # no batch has had it yet
         self.seconds_each: float | None = None
         self.unfit: frozenset[str] = frozenset()  # the nodes that could not run one of its calls
@@ -45,15 +57,21 @@ class Mishaps:
 
     def __init__(self) -> None:
         self.deaths = 0  # of its worker
+        self.shortages = 0  # those deaths that may have been for lack of memory
         self.losses = 0  # of its node
         self.unfit: frozenset[str] = frozenset()
         self.refusal: bytes | str = ""  # of the last unfit node: a result, or the text of an error
+
+    @property
+    def runs_alone(self) -> bool:
+        return self.shortages >= timing.CALL_SHORTAGES_BEFORE_ALONE
 
 
 def _company(call: QueuedCall) -> object:
     """Equal for calls with a record that may share a batch."""
     assert call.record is not None
-    return call if call.record.losses >= timing.LOSSES_BEFORE_ALONE else call.record.unfit or None
+    is_apart = call.record.losses >= timing.LOSSES_BEFORE_ALONE or call.record.runs_alone
+    return call if is_apart else call.record.unfit or None
 
 
 class Listener(Protocol):

@@ -7,6 +7,8 @@ from msgspec import Struct, field
 from peermr_protocol import timing
 from peermr_protocol.events import Close, LinkId
 from peermr_protocol.records import calls as said
+from peermr_protocol.records.needs import held_on
+from peermr_protocol.records.spec import Needs
 from peermr_protocol.records.status import CallerStatus
 from peermr_protocol.scheduler.node_table import Member, NodeTable
 from peermr_protocol.wire import PeerError
@@ -15,30 +17,51 @@ from peermr_protocol.wire import PeerError
 class _Route(Struct, eq=False):
     """A batch that holds a slot."""
 
-    client: "AttachedClient"
+    line: "CallLine"
     member: Member
+    slots: int
     is_dropped: bool = False  # its node has yet to say that it has ended
+
+    @property
+    def client(self) -> "AttachedClient":
+        return self.line.client
+
+
+class CallLine(Struct, eq=False):
+    """A client's batches that have the same needs. It takes turns at the slots as a job does."""
+
+    router: "CallRouter"
+    client: "AttachedClient"
+    needs: Needs
+    # Each batch without a slot, and what has come for it meanwhile.
+    waiting: dict[str, tuple[said.Batch, list[said.ToHost]]] = field(default_factory=dict)
+    moved_at: float = 0.0  # when a batch last got a slot, or became the first to wait
+    slots: int = 0
+    last_slot: int = 0
+
+    def start(self, member: Member, *, backup: bool) -> bool:
+        return not backup and self.router.start(self, member)
 
 
 class AttachedClient(Struct, eq=False):
-    """A client that makes calls. It takes turns at the slots as a job does."""
+    """A client that makes calls."""
 
     id: str
-    router: "CallRouter"
     heard_at: float
     name: str = ""
     link: LinkId | None = None
     has_attached: bool = False  # to this coordinator; else only nodes have told of it
     counts: said.CallCounts = field(default_factory=said.CallCounts)
-    # Each batch without a slot, and what has come for it meanwhile.
-    waiting: dict[str, tuple[said.Batch, list[said.ToHost]]] = field(default_factory=dict)
+    lines: dict[Needs, CallLine] = field(default_factory=dict)
     sought: dict[str, None] = field(default_factory=dict)  # its batches that no node has reported
-    moved_at: float = 0.0  # when a batch last got a slot, or became the first to wait
-    running: int = 0
-    last_slot: int = 0
 
-    def start(self, member: Member, *, backup: bool) -> bool:
-        return not backup and self.router.start(self, member)
+    @property
+    def slots(self) -> int:
+        return sum(line.slots for line in self.lines.values())
+
+    def line_with(self, batch: str) -> CallLine | None:
+        """The one in which it waits."""
+        return next((line for line in self.lines.values() if batch in line.waiting), None)
 
 
 class CallRouter:
@@ -56,12 +79,12 @@ class CallRouter:
     def links(self) -> list[LinkId]:
         return list(self._links)
 
-    def contenders(self) -> list[AttachedClient]:
-        return [client for client in self._clients.values() if client.waiting]
+    def contenders(self) -> list[CallLine]:
+        return [line for c in self._clients.values() for line in c.lines.values() if line.waiting]
 
     def statuses(self) -> tuple[CallerStatus, ...]:
         return tuple(
-            CallerStatus(c.id, c.name, c.running, c.counts.unfinished, c.counts.done)
+            CallerStatus(c.id, c.name, c.slots, c.counts.unfinished, c.counts.done)
             for c in self._clients.values()
         )
 
@@ -70,14 +93,17 @@ class CallRouter:
         for client in self._clients.values():
             self._give_up_seeking(client)
 
-    def start(self, client: AttachedClient, member: Member) -> bool:
-        """Give a free slot the client's first batch that may run there."""
-        fitting = (id for id, (b, _) in client.waiting.items() if member.address not in b.avoid)
-        if (id := next(fitting, None)) is None:
+    def start(self, line: CallLine, member: Member) -> bool:
+        """Give a free slot the line's first batch that may run there."""
+        fitting = (id for id, (b, _) in line.waiting.items() if member.address not in b.avoid)
+        if not member.could_hold(line.needs) or (id := next(fitting, None)) is None:
             return False
-        batch, later = client.waiting.pop(id)
-        client.moved_at = self._context.now
-        self._add_route(id, client, member)
+        batch, later = line.waiting[id]
+        if not member.room.admits(held_on(member.info, line.needs, is_alone=batch.is_alone)):
+            return False
+        del line.waiting[id]
+        line.moved_at = self._context.now
+        self._add_route(batch, line, member)
         for message in (batch, *later):
             self._order(member, message)
         return True
@@ -87,16 +113,17 @@ class CallRouter:
         for client in list(self._clients.values()):
             if client.link is None and client.has_attached:
                 seconds = timing.CALLER_RETURN_SECONDS
-            elif jobs_wait or any(other is not client for other in self.contenders()):
+            elif jobs_wait or any(line.client is not client for line in self.contenders()):
                 seconds = timing.CALLER_SILENCE_SECONDS
             else:
                 seconds = timing.LONE_CALLER_SILENCE_SECONDS
             if context.now - client.heard_at > context.patience(seconds):
-                if client.running:
+                if client.slots:
                     context.log(f"stopped the calls of client {client.id}, which is gone or silent")
                 self._remove(client)
             elif self._is_settled:
-                self._return_waiting(client)
+                for line in client.lines.values():
+                    self._return_waiting(line)
         self._leave_hung_nodes()
 
     # Nodes
@@ -104,7 +131,7 @@ class CallRouter:
     def on_node_added(self, member: Member, batches: tuple[said.HostedBatch, ...]) -> None:
         for batch in batches:
             client = self._client(batch.client)
-            route = self._add_route(batch.id, client, member)
+            route = self._add_route(batch, self._line(client, batch.needs), member)
             if batch.id in client.sought:
                 del client.sought[batch.id]
                 self._resume(batch.id, route)
@@ -162,7 +189,8 @@ class CallRouter:
     def on_link_closed(self, link: LinkId) -> None:
         if client := self._links.pop(link, None):
             client.link, client.heard_at = None, self._context.now
-            client.waiting.clear()
+            for line in client.lines.values():
+                line.waiting.clear()
             client.sought.clear()
 
     def _attach(self, link: LinkId, attach: said.Attach) -> None:
@@ -183,15 +211,16 @@ class CallRouter:
             self._give_up_seeking(client)
 
     def _queue(self, client: AttachedClient, batch: said.Batch) -> None:
-        waits = any(batch.id in each.waiting for each in self._clients.values())
+        waits = any(each.line_with(batch.id) for each in self._clients.values())
         if batch.client != client.id or waits or batch.id in self._routes:
             raise PeerError("a batch that is not new, or not this client's")
+        line = self._line(client, batch.needs)
         # Behind a batch that any node may run, there is no free slot to look for.
-        if all(earlier.avoid for earlier, _ in client.waiting.values()):
+        if all(earlier.avoid for earlier, _ in line.waiting.values()):
             self._nodes.work_added = True
-        if not client.waiting:
-            client.moved_at = self._context.now
-        client.waiting[batch.id] = batch, []
+        if not line.waiting:
+            line.moved_at = self._context.now
+        line.waiting[batch.id] = batch, []
 
     def _pass_on(
         self, client: AttachedClient, message: said.InputBytes | said.OutputTaken | said.DropBatch
@@ -202,33 +231,42 @@ class CallRouter:
             route.is_dropped = is_drop
             self._order(route.member, message)
         elif is_drop:
-            client.waiting.pop(id, None)
             client.sought.pop(id, None)
-        elif id in client.waiting:
-            client.waiting[id][1].append(message)
+            if line := client.line_with(id):
+                del line.waiting[id]
+                self._nodes.work_added = True  # it may have held up others
+        elif line := client.line_with(id):
+            line.waiting[id][1].append(message)
 
-    def _return_waiting(self, client: AttachedClient) -> None:
+    def _return_waiting(self, line: CallLine) -> None:
         """The client decides anew about a batch whose last fit node has gone.
 
         It also gets back many calls that are stuck behind its slow ones, to let them be cancelled.
         """
-        is_stuck = client.running and self._context.now - client.moved_at > timing.STUCK_SECONDS
-        for id, (batch, _) in list(client.waiting.items()):
-            is_homeless = batch.avoid and all(m.address in batch.avoid for m in self._able())
+        is_stuck = line.slots and self._context.now - line.moved_at > timing.STUCK_SECONDS
+        for id, (batch, _) in list(line.waiting.items()):
+            able = self._able(line.needs)
+            is_homeless = batch.avoid and all(member.address in batch.avoid for member in able)
             if is_homeless or (is_stuck and batch.calls > 1):
-                del client.waiting[id]
-                self._tell(client, said.Lost(id, may_have_run=False))
+                del line.waiting[id]
+                self._tell(line.client, said.Lost(id, may_have_run=False))
 
     def _leave_hung_nodes(self) -> None:
         now = self._context.now
         for id, route in self._routes.items():
-            if route.member.is_hung(now) and not route.is_dropped and any(self._able()):
+            if (
+                route.member.is_hung(now)
+                and not route.is_dropped
+                and any(self._able(route.line.needs))
+            ):
                 self._drop(id, route)
                 self._tell(route.client, said.Lost(id))
 
-    def _able(self) -> Iterator[Member]:
+    def _able(self, needs: Needs) -> Iterator[Member]:
         members, now = self._nodes.members.values(), self._context.now
-        return (member for member in members if member.info.slots and not member.is_hung(now))
+        return (
+            member for member in members if member.could_hold(needs) and not member.is_hung(now)
+        )
 
     def _give_up_seeking(self, client: AttachedClient) -> None:
         for id in client.sought:
@@ -248,24 +286,34 @@ class CallRouter:
 
     def _client(self, id: str) -> AttachedClient:
         if id not in self._clients:
-            self._clients[id] = AttachedClient(id, self, self._context.now)
+            self._clients[id] = AttachedClient(id, self._context.now)
         return self._clients[id]
+
+    def _line(self, client: AttachedClient, needs: Needs) -> CallLine:
+        if needs not in client.lines:
+            lines = client.lines.items()
+            client.lines = {each: line for each, line in lines if line.waiting or line.slots}
+            client.lines[needs] = CallLine(self, client, needs)
+        return client.lines[needs]
 
     def _routes_of(self, client: AttachedClient) -> list[tuple[str, _Route]]:
         return [
             (id, r) for id, r in self._routes.items() if r.client is client and not r.is_dropped
         ]
 
-    def _add_route(self, id: str, client: AttachedClient, member: Member) -> _Route:
-        route = self._routes[id] = _Route(client, member)
-        client.running += 1
-        member.busy += 1
+    def _add_route(
+        self, batch: said.Batch | said.HostedBatch, line: CallLine, member: Member
+    ) -> _Route:
+        held = held_on(member.info, line.needs, is_alone=batch.is_alone)
+        route = self._routes[batch.id] = _Route(line, member, held.cpus)
+        line.slots += held.cpus
+        member.room.take(route, held)
         return route
 
     def _release(self, id: str, route: _Route) -> None:
         del self._routes[id]
-        route.client.running -= 1
-        route.member.busy -= 1
+        route.line.slots -= route.slots
+        route.member.room.give_back(route)
         if self._nodes.members.get(route.member.address) is route.member:
             self._nodes.freed[route.member] = None
 

@@ -312,6 +312,8 @@ class Coordinator:
                 self._problem(member.address),
                 member.answers_calls,
                 member.is_hung(self._context.now),
+                busy_memory_bytes=member.info.memory_bytes - member.room.free_bytes,
+                busy_gpus=member.info.gpus - member.room.free_gpus,
             )
             for member in self._members.values()
         ]

@@ -26,7 +26,8 @@ from peermr_protocol.records.attempts import (
 )
 from peermr_protocol.records.bulk import input_blocks
 from peermr_protocol.records.calls import HostedBatch
-from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.needs import held_on, needs_of
+from peermr_protocol.records.spec import JobSpec, Needs
 from peermr_protocol.wire import PeerError
 
 _StageKey = tuple[str, int, str]  # job, stage, basis
@@ -74,7 +75,9 @@ class Executor:
         self._running = {id: r for id, r in self._running.items() if r.order.attempt.takes_slot}
         now = self._context.now
         running = tuple(
-            messages.RunningAttempt(first, now - r.since, r.order.digest, tuple(then))
+            messages.RunningAttempt(
+                first, now - r.since, r.order.digest, tuple(then), self._held(r)
+            )
             for r in self._running.values()
             for first, *then in [r.attempts]
         )
@@ -218,6 +221,11 @@ class Executor:
         self._receipts = {id: r for id, r in self._receipts.items() if r.attempt.job != job}
         self._locations = {key: at for key, at in self._locations.items() if key[0] != job}
         self._crash_log.end_job(job)
+
+    def _held(self, running: _Running) -> Needs:
+        order = running.order
+        needs = needs_of(self._ledger.specs[order.attempt.job], order.attempt)
+        return held_on(self._context.info, needs, is_alone=order.is_alone)
 
     def _crawl(self) -> messages.Crawl | None:
         rate, now = self._context.crawl_rate, self._context.now

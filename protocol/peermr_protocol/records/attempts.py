@@ -217,6 +217,7 @@ class Failure(Record, frozen=True, tag=True):
     task: str | None = None
     map_index: Count | None = None
     parts: tuple[Id, ...] = ()
+    lacked_memory: bool = False  # as far as can be told
 
 
 class StepTotals(Record, frozen=True):
@@ -263,3 +264,4 @@ class Order(Record, frozen=True):
     verdict: Verdict | None = None  # commit
     decision_only: bool = False  # survey: leave the receipts unread
     findings: Findings = {}  # of the groups whose parts have failed to agree
+    is_alone: bool = False  # nothing else runs on its node meanwhile

@@ -9,7 +9,7 @@ import msgspec
 
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Failure
-from peermr_protocol.records.spec import Address, Code, Count, Id, Record
+from peermr_protocol.records.spec import ONE_SLOT, Address, Code, Count, Id, Needs, Record
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 
@@ -54,6 +54,8 @@ class Batch(_Message, frozen=True):
     window_bytes: Annotated[int, msgspec.Meta(ge=1, le=timing.MAX_WINDOW_BYTES)]
     avoid: tuple[Address, ...] = ()  # the nodes that cannot run its calls
     libraries: Code | None = None
+    needs: Needs = ONE_SLOT
+    is_alone: bool = False  # nothing else runs on its node meanwhile
 
 
 class DropBatch(_Message, frozen=True):
@@ -125,6 +127,8 @@ class HostedBatch(Record, frozen=True):
 
     id: Id
     client: Id
+    needs: Needs = ONE_SLOT
+    is_alone: bool = False
 
 
 FromCaller = Attach | CallCounts | Detach | Batch | DropBatch | InputBytes | OutputTaken

@@ -23,7 +23,7 @@ from peermr_protocol.records.attempts import (
     Verdict,
 )
 from peermr_protocol.records.calls import CallMessage, HostedBatch, Seconds
-from peermr_protocol.records.spec import Address, Count, Id, JobSpec, Record
+from peermr_protocol.records.spec import ONE_SLOT, Address, Count, Id, JobSpec, Needs, Record
 from peermr_protocol.records.status import (
     AttemptRecord,
     CallerStatus,
@@ -98,6 +98,7 @@ class RunningAttempt(Record, frozen=True):
     seconds: float
     digest: str = ""
     then: tuple[Attempt, ...] = ()  # the further maps of its range
+    holds: Needs = ONE_SLOT
 
 
 class Report(_Message, frozen=True):

@@ -56,6 +56,7 @@ def ended_status(job: JobStatus, verdict: Verdict, finished_at: float | None) ->
         offer=None,
         missing_blocks=(),
         waiting_for=None,
+        lacks_node=None,
     )
 
 

@@ -21,6 +21,8 @@ class NodeInfo(Record, frozen=True):
     peermr: str = ""
     pid: int = 0
     plain_core: bool = False  # it lacks the compiled core, and is slower
+    memory_bytes: Count = 0  # that it offers to the tasks that declare theirs
+    gpus: Count = 0
 
 
 class NodeStatus(Record, frozen=True):
@@ -31,6 +33,8 @@ class NodeStatus(Record, frozen=True):
     problem: str | None = None
     answers_calls: bool = True  # False if it cannot be dialled, or its disk does not answer
     is_hung: bool = False  # its disk has not answered for so long that it has lost its work
+    busy_memory_bytes: Count = 0
+    busy_gpus: Count = 0
 
 
 class CallerStatus(Record, frozen=True):
@@ -104,6 +108,7 @@ class JobStatus(Record, frozen=True):
     skew: Skew | None = None
     idle: IdleSlots | None = None
     waiting_for: str | None = None  # what a store that does not answer said last
+    lacks_node: str | None = None  # it waits for a node that can hold its tasks, and this says why
     benched: dict[Address, str] = {}  # the nodes that take no part, and why
     failure: Failure | None = None
     keeps_work: bool = False  # it stopped early, and `--resume` can use what it finished

@@ -5,18 +5,23 @@ A node is benched when it cannot run the job at all, and the job fails when ever
 is only avoided when its map outputs or blocks cause trouble: that may pass, or be another node's
 fault, so avoided nodes are used again when no others are left.
 
+A node that is too small for a task does not count for it. When no other is left, the job waits
+for one, and fails after `timing.LARGE_NODE_SECONDS`.
+
 A store that does not answer is nobody's fault. Nodes back off, and the job fails only when one
 task has been without an answer for `timing.STORE_PATIENCE_SECONDS`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Attempt, Failure
+from peermr_protocol.records.needs import shortfall
+from peermr_protocol.records.spec import ONE_SLOT, Needs
 from peermr_protocol.scheduler.block_index import BlockIndex
-from peermr_protocol.scheduler.node_table import Member, NodeTable
+from peermr_protocol.scheduler.node_table import Member, NodeTable, Work
 from peermr_protocol.scheduler.task_queue import ScheduledTask
 
 
@@ -33,6 +38,9 @@ class JobBlame:
         self._damage_reports = 0
         self._all_benched_since: float | None = None
         self.unanswered: Failure | None = None  # from a store, since a task last finished
+        self.needs: Sequence[Needs] = ()  # of the stage's tasks that have yet to run
+        self.lacks_node: str | None = None
+        self._lacks_node_since = 0.0
 
     def may_work(self, member: Member) -> bool:
         return member.address not in self.benched and member.address not in self._avoided
@@ -41,15 +49,18 @@ class JobBlame:
         """Whether the job's tasks can be left to this node."""
         return self.may_work(member) and member.info.slots > 0 and member.stalled_since is None
 
-    def able(self) -> Iterator[Member]:
-        return filter(self.is_able, self._nodes.members.values())
+    def able(self, needs: Needs = ONE_SLOT) -> Iterator[Member]:
+        able = filter(self.is_able, self._nodes.members.values())
+        return able if needs == ONE_SLOT else (m for m in able if m.could_hold(needs))
 
     def has_others(self, node: str) -> bool:
-        return any(member.address != node for member in self.able())
+        """Whether they can run all that this node can."""
+        own = (ONE_SLOT, *filter(self._nodes.members[node].could_hold, self.needs))
+        return all(any(member.address != node for member in self.able(needs)) for needs in own)
 
-    def can_retry_elsewhere(self, node: str) -> bool:
+    def can_retry_elsewhere(self, node: str, needs: Needs) -> bool:
         """A task that has failed does not wait for a node that is behind or cannot be dialled."""
-        others = (member for member in self.able() if member.address != node)
+        others = (member for member in self.able(needs) if member.address != node)
         return any(not (other.is_hidden or self._blocks.is_behind(other)) for other in others)
 
     def reasons(self) -> dict[str, str]:
@@ -79,6 +90,7 @@ class JobBlame:
 
     def charge(self, task: ScheduledTask, member: Member, failure: Failure) -> None:
         task.charge += 2 if failure.blame in ("raised", "timeout") else 1
+        task.lacked_memory |= failure.lacked_memory
         tried_enough = self._note_failure(task, member)
         if failure.blame == "input" or (task.charge >= timing.MAX_CHARGE and tried_enough):
             self.fail(failure)
@@ -101,11 +113,20 @@ class JobBlame:
             task.unanswered_since = now
         if now - task.unanswered_since < timing.STORE_PATIENCE_SECONDS:
             return
-        able = (member.address for member in self.able())
+        able = (member.address for member in self.able(task.needs))
         if node not in self._has_finished and not self._has_finished.isdisjoint(able):
             self.bench(member, failure)  # it may be only this node that cannot reach the store
         elif tried_enough:
             self.fail(failure)
+
+    def on_out_of_reach(self, task: ScheduledTask, output: Work, fetcher: Member) -> None:
+        """A reducer cannot fetch from the only node that can run the map. So the reducer moves."""
+        if not self.is_able(fetcher):
+            return
+        if self.has_others(fetcher.address):
+            self.avoid(fetcher, f"it cannot fetch the map outputs of node {output.member.address}")
+        else:
+            self.count_damaged_output(task, output.attempt)
 
     def count_damaged_parts(self, failure: Failure) -> None:
         self._damage_reports += 1
@@ -127,27 +148,44 @@ class JobBlame:
             self.fail(Failure("region", cause, task=attempt.task))
 
     def check_nodes_left(self, *, others_absent: Callable[[], bool]) -> Failure | None:
-        """Returns the job's failure if every node is benched or hangs, and none may return."""
-        members, now = self._nodes.members, self._nodes.context.now
-        if self._avoided and not any(self.able()):
+        """Returns the job's failure if no node is left for some task, and none may return."""
+        if self._avoided and not all(any(self.able(needs)) for needs in (ONE_SLOT, *self.needs)):
             self._avoided.clear()
             self._nodes.work_added = True
-        is_hope = not self.benched or any(
-            member.info.slots > 0 and node not in self.benched and not member.is_hung(now)
-            for node, member in members.items()
-        )
-        if is_hope or self.benched.keys().isdisjoint(members):
+        return self._check_sizes() or self._check_benched(others_absent)
+
+    def _check_sizes(self) -> Failure | None:
+        members, now = self._nodes.members.values(), self._nodes.context.now
+        if self.lacks_node is None:
+            self._lacks_node_since = now
+        self.lacks_node = None
+        for needs in self.needs:
+            if needs != ONE_SLOT and not any(member.could_hold(needs) for member in members):
+                self.lacks_node = shortfall([member.info for member in members], needs, str.upper)
+        if self.lacks_node is None or now - self._lacks_node_since < timing.LARGE_NODE_SECONDS:
+            return None
+        waited = f"and none has joined in {timing.LARGE_NODE_SECONDS:g} s"
+        return Failure("node", f"{self.lacks_node}, {waited}")
+
+    def _check_benched(self, others_absent: Callable[[], bool]) -> Failure | None:
+        members, now = self._nodes.members, self._nodes.context.now
+        failure = None
+        for needs in (self.needs or [ONE_SLOT]) if self.benched else ():
+            fit = [node for node, member in members.items() if member.could_hold(needs)]
+            if all(node in self.benched or members[node].is_hung(now) for node in fit):
+                counted = members if needs == ONE_SLOT else fit
+                failure = next((f for n, f in self.benched.items() if n in counted), failure)
+        if failure is None:
             self._all_benched_since = None
             return None
         if self._all_benched_since is None:
             self._all_benched_since = now
         if others_absent() and now - self._all_benched_since < timing.GRACE_SECONDS:
             return None
-        failure = next(iter(self.benched.values()))
         return replace(failure, message=f"{failure.message} (no node is left that can run the job)")
 
     def _note_failure(self, task: ScheduledTask, member: Member) -> bool:
         """Returns whether the task has now failed on two nodes, or on the only one."""
         if member.address not in task.failed_on:
             task.failed_on += (member.address,)
-        return len(task.failed_on) > 1 or not self.can_retry_elsewhere(member.address)
+        return len(task.failed_on) > 1 or not self.can_retry_elsewhere(member.address, task.needs)

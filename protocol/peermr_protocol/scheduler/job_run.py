@@ -14,7 +14,7 @@ from peermr_protocol.records.attempts import (
     Verdict,
 )
 from peermr_protocol.records.bulk import input_blocks, side_file_blocks
-from peermr_protocol.records.spec import JobSpec, Stage
+from peermr_protocol.records.spec import ONE_SLOT, JobSpec, Stage
 from peermr_protocol.scheduler.attempt_history import AttemptHistory
 from peermr_protocol.scheduler.blame import JobBlame
 from peermr_protocol.scheduler.block_index import BlockIndex
@@ -47,6 +47,7 @@ class JobRun:
         self._given_verdict: Verdict | None = None  # a cancellation, or the stored decision
         self.input_blocks = input_blocks(spec)
         self.side_files = side_file_blocks(spec)
+        self._has_needs = any({s.map_needs, s.reduce_needs} != {ONE_SLOT} for s in spec.stages)
         self._review_due = True
         self.missing_blocks: tuple[str, ...] = ()
         self.placement: Placement | None = None  # of the stage under way
@@ -62,6 +63,10 @@ class JobRun:
     @property
     def running(self) -> int:
         return self.placement.run.running if self.placement else 0
+
+    @property
+    def slots(self) -> int:
+        return self.placement.run.slots if self.placement else 0
 
     @property
     def offer(self) -> Verdict | None:
@@ -107,6 +112,8 @@ class JobRun:
         final = self._given_verdict or self._own_verdict()
         if final or is_informed:
             self._enter_stage(None if final else self.receipts.passed)
+        if self._has_needs:
+            self.blame.needs = self.run.needs_left if self.run else ()
         no_node = None if final else self.blame.check_nodes_left(others_absent=others_absent)
         self.verdict = Verdict("failed", failure=no_node) if no_node else final
         if self.verdict and self.spec.claim_visible:

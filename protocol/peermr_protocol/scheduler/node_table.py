@@ -10,7 +10,10 @@ from peermr_protocol.context import Context
 from peermr_protocol.events import LinkId
 from peermr_protocol.records import messages
 from peermr_protocol.records.attempts import Attempt, MapOutput, Order
+from peermr_protocol.records.needs import places
+from peermr_protocol.records.spec import ONE_SLOT, Needs
 from peermr_protocol.records.status import NodeInfo
+from peermr_protocol.room import Room
 
 
 class Member(Struct, eq=False):
@@ -20,10 +23,8 @@ class Member(Struct, eq=False):
     link: LinkId
     address: str
     lost: tuple[Attempt, ...]  # the attempts that it was running when it crashed earlier
+    room: Room
     work: dict[str, "Work"] = field(default_factory=dict)
-    busy: int = 0
-    exclusive: bool = False  # it runs a task that must run alone
-    is_draining: bool = False  # such a task waits for it to be empty
     is_hidden: bool = False  # it can dial, but not be dialled
     stalled_since: float | None = None  # when it said that its disk does not answer
     crawl: messages.Crawl | None = None  # as its last pulse said
@@ -40,8 +41,15 @@ class Member(Struct, eq=False):
         return self.stalled_since is None and not self.is_hidden
 
     @property
+    def busy(self) -> int:
+        return self.info.slots - self.room.free_slots
+
+    @property
     def has_slot(self) -> bool:
-        return self.busy < self.info.slots and not self.exclusive and self.takes_orders
+        return self.room.free_slots > 0 and self.takes_orders
+
+    def could_hold(self, needs: Needs) -> bool:
+        return places(self.info, needs) > 0
 
     def is_hung(self, now: float) -> bool:
         seconds = timing.DISK_HUNG_SECONDS - timing.DISK_STALLED_SECONDS
@@ -98,21 +106,29 @@ class NodeTable:
         self._drops: dict[Member, list[str]] = {}
 
     def add(self, info: NodeInfo, link: LinkId, report: messages.Report) -> Member:
-        member = self.members[info.address] = Member(info, link, info.address, report.lost)
+        member = Member(info, link, info.address, report.lost, Room(info))
+        self.members[info.address] = member
         self.slots += info.slots
         now = self.context.now
         for running in report.running:
             since = now - running.seconds
             if running.then:
-                self._track_range(member, [running.attempt, *running.then], since)
+                self._track_range(member, [running.attempt, *running.then], since, running.holds)
             else:
-                self._track(Work(running.attempt, member, "running", since, digest=running.digest))
+                work = Work(running.attempt, member, "running", since, digest=running.digest)
+                self._track(work, running.holds)
         for attempt in report.gathering:
             self._track(Work(attempt, member, "gathering", now))
         for output in report.outputs:
             self.add_output(member, output)
         self.work_added = True
         return member
+
+    def places(self, needs: Needs) -> int:
+        """How many such tasks all members can hold at once."""
+        if needs == ONE_SLOT:
+            return self.slots
+        return sum(places(member.info, needs) for member in self.members.values())
 
     def add_output(self, member: Member, output: MapOutput) -> Work:
         return self._track(Work(output.attempt, member, "held", self.context.now, output=output))
@@ -148,16 +164,17 @@ class NodeTable:
         self._send_drops(member)
         self.context.send(member.link, message)
 
-    def run(self, member: Member, order: Order) -> Work:
+    def run(self, member: Member, order: Order, holds: Needs = ONE_SLOT) -> Work:
         work = member.work.get(order.attempt.id) or Work(order.attempt, member, "running", 0.0)
         assert work.attempt.id not in member.work or work.state == "gathering"
         work.state, work.since = "running", self.context.now
         self.send(member, messages.Run(order))
-        return self._track(work)
+        return self._track(work, holds)
 
-    def run_range(self, member: Member, orders: Sequence[Order]) -> list[Work]:
+    def run_range(self, member: Member, orders: Sequence[Order], holds: Needs) -> list[Work]:
         self.send(member, messages.Run(orders[0], tuple(orders[1:])))
-        return self._track_range(member, [order.attempt for order in orders], self.context.now)
+        attempts = [order.attempt for order in orders]
+        return self._track_range(member, attempts, self.context.now, holds)
 
     def cut(self, maps: Range) -> None:
         """Have the node give back those that it has not begun."""
@@ -189,9 +206,7 @@ class NodeTable:
                     maps.works[0].since = self.context.now
                 return
         if work.takes_slot:
-            assert member.busy > 0
-            member.busy -= 1
-            member.exclusive = False
+            member.room.give_back(maps or work)
         if self.members.get(member.address) is member:
             self.freed[member] = None
 
@@ -211,14 +226,17 @@ class NodeTable:
         if attempts := self._drops.pop(member, None):
             self.context.send(member.link, messages.Drop(tuple(attempts)))
 
-    def _track_range(self, member: Member, attempts: list[Attempt], since: float) -> list[Work]:
+    def _track_range(
+        self, member: Member, attempts: list[Attempt], since: float, holds: Needs
+    ) -> list[Work]:
         maps = Range(since)
         maps.works += (Work(each, member, "running", since, range=maps) for each in attempts)
         member.work.update((work.attempt.id, work) for work in maps.works)
-        member.busy += 1
+        member.room.take(maps, holds)
         return list(maps.works)
 
-    def _track(self, work: Work) -> Work:
+    def _track(self, work: Work, holds: Needs = ONE_SLOT) -> Work:
         work.member.work[work.attempt.id] = work
-        work.member.busy += work.takes_slot
+        if work.takes_slot:
+            work.member.room.take(work, holds)
         return work

@@ -10,6 +10,8 @@ from peermr_protocol.batching import range_size
 from peermr_protocol.records.attempts import Attempt, Order
 from peermr_protocol.records.bulk import side_file_blocks
 from peermr_protocol.records.lineage import map_order, reduce_order
+from peermr_protocol.records.needs import held_on, places
+from peermr_protocol.records.spec import Needs
 from peermr_protocol.scheduler.block_index import BlockIndex
 from peermr_protocol.scheduler.locality import Locality
 from peermr_protocol.scheduler.node_table import Member, Work
@@ -47,7 +49,7 @@ class Placement:
                 for work in [work for work in reducers if work.state == "gathering"]:
                     run.stop(work)
         if hidden := [member for member in self._nodes.members.values() if member.is_hidden]:
-            mappers = self._fittest(self._drawbacks_for_maps)
+            mappers = self._fittest_for_maps()
             if mappers and not mappers[0].is_hidden:
                 for member in hidden:
                     run.give_up_outputs(member)
@@ -73,7 +75,7 @@ class Placement:
             task = self._next_map(member) if self._may_map(member) else None
             if task is not None:
                 return self._start_map(member, task)
-        elif maps_too and self.run.uncut and self._may_map(member):
+        elif maps_too and self.run.uncut and self._has_room_for_a_map(member):
             self.run.cut_ranges(timing.CUT_FOR_IDLE_SECONDS)
         for work in self.run.reducers_on.get(member, ()):
             if self._is_ready(work) and not self.run.reduces.tasks[work.attempt.index].running:
@@ -93,7 +95,8 @@ class Placement:
             task = run.reduces.tasks[work.attempt.index]
             if self._is_ready(work) and self._is_late(run.reduces, task):
                 return self._start_reduce(work)
-        if len(reducers) < member.info.slots and self._delayed_reduces and self._may_reduce(member):
+        has_room = self._delayed_reduces and len(reducers) < places(member.info, run.reduces.needs)
+        if has_room and self._may_reduce(member):
             for task in self._delayed_reduces:
                 if _may_back_up(member, task) and self._needs_another_node(task):
                     self._gather(member, task)
@@ -115,7 +118,8 @@ class Placement:
         run, maps = self.run, self.run.maps
         if maps.recent_seconds is None and run.stage.kind in ("sampling", "scan"):
             return 1  # its time does not follow from a size
-        slots = min(self._nodes.slots, run.spec.max_parallel or self._nodes.slots)
+        slots = self._nodes.places(maps.needs)
+        slots = min(slots, run.spec.max_parallel or slots)
         share = (len(maps.fresh) + len(maps.active)) // slots
         most = timing.MAX_RANGE_COUNTERS // (1 + len(run.basis.tally.counters))
         return range_size(maps.recent_seconds, first.size, share, min(most, timing.MAX_RANGE_MAPS))
@@ -127,7 +131,7 @@ class Placement:
         task = maps.next_fresh()
         if task is None or self._locality.is_at_hand(member, task):
             return task
-        return self._locality.choose(member, task, self._fittest(self._drawbacks_for_maps))
+        return self._locality.choose(member, task, self._fittest_for_maps())
 
     def _drawbacks_for_maps(self, member: Member) -> _Drawbacks:
         """Nobody can fetch the map outputs of a node that cannot be dialled."""
@@ -139,26 +143,38 @@ class Placement:
     def _lacks(self, member: Member) -> int:
         return len(self._blocks.lacking(member, self._side_files)) if self._side_files else 0
 
-    def _fittest(self, drawbacks: Callable[[Member], _Drawbacks]) -> list[Member]:
-        found = {member: drawbacks(member) for member in self._blame.able()}
+    def _fittest_for_maps(self) -> list[Member]:
+        return self._fittest(self._drawbacks_for_maps, self.run.maps.needs)
+
+    def _fittest(self, drawbacks: Callable[[Member], _Drawbacks], needs: Needs) -> list[Member]:
+        found = {member: drawbacks(member) for member in self._blame.able(needs)}
         least = min(found.values(), default=None)
         return [member for member, own in found.items() if own == least]
 
-    def _is_fit(self, member: Member, drawbacks: Callable[[Member], _Drawbacks]) -> bool:
-        """A node with a drawback gets tasks only if every other has it too."""
-        return not any(drawbacks(member)) or member in self._fittest(drawbacks)
+    def _is_fit(
+        self, member: Member, drawbacks: Callable[[Member], _Drawbacks], needs: Needs
+    ) -> bool:
+        """A node with a drawback gets tasks only if every other that could hold them has it too."""
+        return member.could_hold(needs) and (
+            not any(drawbacks(member)) or member in self._fittest(drawbacks, needs)
+        )
 
     def _may_map(self, member: Member) -> bool:
-        return self._is_fit(member, self._drawbacks_for_maps)
+        return self._is_fit(member, self._drawbacks_for_maps, self.run.maps.needs)
+
+    def _has_room_for_a_map(self, member: Member) -> bool:
+        return member.room.has(self.run.maps.needs) and self._may_map(member)
 
     def _may_reduce(self, member: Member) -> bool:
         is_allowed = member.takes_orders and self._blame.may_work(member)
-        return is_allowed and self._is_fit(member, self._drawbacks_for_reducers)
+        return is_allowed and self._is_fit(
+            member, self._drawbacks_for_reducers, self.run.reduces.needs
+        )
 
     def _name_reducer(self, member: Member, depth: int) -> bool:
-        if len(self.run.reducers_on.get(member, ())) >= depth * member.info.slots:
-            return False
         reduces = self.run.reduces
+        if len(self.run.reducers_on.get(member, ())) >= depth * places(member.info, reduces.needs):
+            return False
         task = reduces.next_retry(member, self._blame.can_retry_elsewhere) or reduces.next_fresh()
         if task is not None:
             self._gather(member, task)
@@ -175,7 +191,7 @@ class Placement:
         self.run.add_attempt(self._nodes.gather(member, self._attempt("reduce", task)))
 
     def _start_map(self, member: Member, task: ScheduledTask) -> bool:
-        if self._waits_to_be_alone(member, task):
+        if not member.room.admits(_held_by(task, member)):
             return False
         tasks = self._range(member, task)
         blocks = list(map(self._locality.main_block, tasks))
@@ -194,7 +210,7 @@ class Placement:
     def _start_reduce(self, work: Work) -> bool:
         run = self.run
         task = run.reduces.tasks[work.attempt.index]
-        if self._waits_to_be_alone(work.member, task):
+        if not work.member.room.admits(_held_by(task, work.member)):
             return False
         # An attempt is numbered only when it runs, so that users see 0 for a task's first run.
         work.attempt = replace(work.attempt, number=task.started)
@@ -210,19 +226,12 @@ class Placement:
         """Fill a slot with the task, and with any further maps of its range."""
         assert member.has_slot and not task.done
         if len(orders) > 1:
-            return self._nodes.run_range(member, orders)
+            return self._nodes.run_range(member, orders, task.needs)
         backup = bool(task.running)
-        work = self._nodes.run(member, orders[0])
+        order = replace(orders[0], is_alone=True) if task.runs_alone else orders[0]
+        work = self._nodes.run(member, order, _held_by(task, member))
         work.backup = backup
-        member.exclusive = task.runs_alone
         return [work]
-
-    def _waits_to_be_alone(self, member: Member, task: ScheduledTask) -> bool:
-        """One node at a time is emptied for such tasks."""
-        waits = task.runs_alone and member.busy > 0
-        if waits and not any(each.is_draining for each in self._nodes.members.values()):
-            member.is_draining = True
-        return waits
 
     def _is_ready(self, work: Work) -> bool:
         return work.state == "gathering" and self.run.has_regions(work)
@@ -237,7 +246,8 @@ class Placement:
         """Whether one more node should gather for a reducer."""
         run = self.run
         gathering = [work for work in task.attempts if work.state == "gathering"]
-        if any(work.member.has_slot and not self._gathers_slowly(work) for work in gathering):
+        with_room = (w for w in gathering if w.member.has_slot and w.member.room.has(task.needs))
+        if not all(map(self._gathers_slowly, with_room)):
             return False
         if task.running:
             return self._is_late(run.reduces, task)
@@ -251,6 +261,10 @@ class Placement:
         allowed = run.reduces.longest_seconds * timing.STRAGGLER_FACTOR
         is_late = run.reduces.done > 0 and seconds > allowed + timing.STRAGGLER_MARGIN_SECONDS
         return is_late or work.member.crawl is not None or self._blocks.is_behind(work.member)
+
+
+def _held_by(task: ScheduledTask, member: Member) -> Needs:
+    return held_on(member.info, task.needs, is_alone=task.runs_alone)
 
 
 def _may_back_up(member: Member, task: ScheduledTask) -> bool:

@@ -47,6 +47,7 @@ def describe(job: JobRun) -> JobStatus:
         finished_steps=basis.steps[: status.steps],
         shuffle_bytes=shuffle_bytes,
         waiting_for=job.unanswered.message if job.unanswered else None,
+        lacks_node=job.blame.lacks_node,
         attempts=job.history.counts(),
         skew=job.history.skew(),
         benched=job.commit.reasons() | job.blame.reasons(),

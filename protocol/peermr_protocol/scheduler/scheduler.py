@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from peermr_protocol import timing
-from peermr_protocol.calls.router import AttachedClient, CallRouter
+from peermr_protocol.calls.router import CallLine, CallRouter
 from peermr_protocol.context import Context
 from peermr_protocol.events import LinkId
 from peermr_protocol.records import messages
@@ -112,7 +112,7 @@ class Scheduler:
             case messages.Unfetchable(attempt):
                 job = self._job_of(attempt)
                 if job and job.run and job.run.owns(attempt):
-                    job.run.on_unfetchable(message)
+                    job.run.on_unfetchable(member, message)
             case messages.Pulse():
                 self.nodes.on_pulse(member, message)
             case messages.Holds(added, removed):
@@ -173,7 +173,7 @@ class Scheduler:
                 job.decide(others_absent=partial(others_absent, job.spec.id))
                 self.has_new_offer |= job.offer is not None and not had_offer
         self._fill_free_slots()
-        if self._jobs and not all(client.running for client in self.calls.contenders()):
+        if self._jobs and not all(line.slots for line in self.calls.contenders()):
             self._make_room()
         self.nodes.flush()
         return [describe_outcome(job, job.decided) for job in self._jobs.values() if job.decided]
@@ -256,26 +256,28 @@ class Scheduler:
             for job in jobs:
                 if job.placement:
                     job.placement.name_reducers(members)
-            rivals: list[JobRun | AttachedClient] = [*jobs, *self.calls.contenders()]
+            rivals: list[JobRun | CallLine] = [*jobs, *self.calls.contenders()]
             for backup in (False, True):
-                # Each node fills one slot in turn, so that few tasks spread over many nodes.
-                taking = members if rivals else []
+                # Each node starts one task in turn, so that few tasks spread over many nodes.
+                taking, is_first = members if rivals else [], True
                 while taking:
                     taking = [
-                        m for m in taking if m.has_slot and self._fill_slot(m, rivals, backup)
+                        m for m in taking if m.has_slot and self._fill(m, rivals, backup, is_first)
                     ]
+                    is_first = False
 
-    def _fill_slot(
-        self, member: Member, rivals: list[JobRun | AttachedClient], backup: bool
+    def _fill(
+        self, member: Member, rivals: list[JobRun | CallLine], backup: bool, is_first: bool
     ) -> bool:
-        """Whoever has the fewest slots chooses first, then the one that waited longest."""
-        if not backup:
-            member.is_draining = False
-        for rival in sorted(rivals, key=lambda rival: (rival.running, rival.last_slot)):
-            if member.is_draining and isinstance(rival, AttachedClient):  # calls may have no end
-                continue
-            if rival.start(member, backup=backup):
-                self._slots_given += 1
-                rival.last_slot = self._slots_given
-                return True
-        return False
+        def start(rival: JobRun | CallLine) -> bool:
+            return rival.start(member, backup=backup)
+
+        room, now = member.room, self.nodes.context.now
+        if backup:
+            taker = room.offer_rest(rivals, start, now)
+        else:
+            taker = room.offer(rivals, start, now, is_first=is_first)
+        if taker is not None:
+            self._slots_given += 1
+            taker.last_slot = self._slots_given
+        return taker is not None

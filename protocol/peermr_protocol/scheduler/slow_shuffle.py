@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from peermr_protocol import timing
 from peermr_protocol.context import LOCAL
+from peermr_protocol.records.needs import places
 from peermr_protocol.scheduler.node_table import Member
 from peermr_protocol.scheduler.stage_run import StageRun
 
@@ -21,8 +22,9 @@ def node_to_do_without(run: StageRun) -> Member | None:
     suspect = max(
         partners, key=lambda m: (len(partners[m]), not m.crawl, m.link != LOCAL), default=None
     )
-    slots = sum(member.info.slots for member in run.blame.able() if member is not suspect)
-    if suspect is None or not slots:
+    others = (member for member in run.blame.able() if member is not suspect)
+    slots = sum(places(member.info, run.maps.needs) for member in others)
+    if suspect is None or not slots or not run.blame.has_others(suspect.address):
         return None
     outputs = [w.output for w in suspect.work.values() if w.output and run.owns(w.attempt)]
     fetch_seconds = sum(sum(output.heat) for output in outputs) / max(partners[suspect].values())

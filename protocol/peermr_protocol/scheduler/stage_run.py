@@ -13,8 +13,9 @@ from peermr_protocol.records.attempts import (
     Tally,
 )
 from peermr_protocol.records.lineage import Basis, ByteRange, add_tallies, own_ranges
+from peermr_protocol.records.needs import places
 from peermr_protocol.records.resuming import is_reused
-from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.spec import JobSpec, Needs
 from peermr_protocol.records.status import IdleSlots
 from peermr_protocol.records.tally_limits import TallyLimits
 from peermr_protocol.scheduler.attempt_history import AttemptHistory, Ending
@@ -42,8 +43,8 @@ class StageRun:
         self.nodes = nodes
         self.blame = blame
         self.history = history
-        self.maps = Phase(self._input_bytes(index) for index in range(self.stage.maps))
-        self.reduces = Phase([0] * self.stage.reducers)
+        self.maps = Phase(map(self._input_bytes, range(self.stage.maps)), self.stage.map_needs)
+        self.reduces = Phase([0] * self.stage.reducers, self.stage.reduce_needs)
         self.outputs = MapOutputs(nodes, spec.id, number, basis.id, self.stage.maps)
         self.reducers_on: dict[Member, list[Work]] = {}
         self.uncut: dict[Range, None] = {}  # ranges that may have maps to give back, oldest first
@@ -59,8 +60,18 @@ class StageRun:
 
     @property
     def running(self) -> int:
-        """How many slots it takes."""
+        """How many of its tasks or ranges run."""
         return len(self._in_slots)
+
+    @property
+    def slots(self) -> int:
+        return self.running * (self.maps if self.maps.active else self.reduces).needs.cpus
+
+    @property
+    def needs_left(self) -> list[Needs]:
+        """Those of the tasks that have yet to run."""
+        has_maps = self.maps.done < self.stage.maps and self.needs_maps()
+        return [self.maps.needs] * has_maps + [self.reduces.needs] * bool(self.stage.reducers)
 
     @property
     def shuffle_bytes(self) -> int:
@@ -226,7 +237,7 @@ class StageRun:
             self.history.on_gathered(work.attempt, message.size)
         self.nodes.freed[work.member] = None
 
-    def on_unfetchable(self, message: messages.Unfetchable) -> None:
+    def on_unfetchable(self, fetcher: Member, message: messages.Unfetchable) -> None:
         for location in message.locations:
             work = self.outputs.held.get(location.index)
             if work is None or work.attempt.id != location.attempt:
@@ -234,6 +245,7 @@ class StageRun:
             task = self.maps.tasks[location.index]
             if message.cause == "unreachable":
                 if not self.blame.has_others(work.member.address):
+                    self.blame.on_out_of_reach(task, work, fetcher)
                     continue  # a rerun could only go to the same node
                 self.blame.avoid(work.member, "other nodes cannot fetch its map outputs")
             else:
@@ -262,16 +274,21 @@ class StageRun:
         return sum(end - start for ranges in self.ranges_of(index) for _, start, end in ranges)
 
     def _note_idle_slots(self) -> None:
-        slots = sum(m.info.slots for m in self.nodes.members.values() if self.blame.may_work(m))
-        slots = min(slots, self.spec.max_parallel or slots)
+        def slots(phase: Phase) -> int:
+            members = filter(self.blame.may_work, self.nodes.members.values())
+            count = sum(places(member.info, phase.needs) for member in members)
+            return min(count, self.spec.max_parallel or count)
+
         step, maps, reduces = self.stage.step, self.maps, self.reduces
         # More maps do not help if some were empty, or if each had a single record.
         could_divide = not self.stage.reads_sources or self.tally().input_records > self.stage.maps
         if could_divide and maps.with_work == self.stage.maps:
-            idle = IdleSlots(step, "map", self.stage.maps, slots, maps.longest_seconds)
+            idle = IdleSlots(step, "map", self.stage.maps, slots(maps), maps.longest_seconds)
             self.history.on_phase_ended(idle)
         if self.stage.kind != "joining" and reduces.with_work == self.stage.reducers:
-            idle = IdleSlots(step, "reduce", self.stage.reducers, slots, reduces.longest_seconds)
+            idle = IdleSlots(
+                step, "reduce", reduces.with_work, slots(reduces), reduces.longest_seconds
+            )
             self.history.on_phase_ended(idle)
 
     def _end(self, work: Work, ending: Ending, failure: Failure | None = None) -> None:

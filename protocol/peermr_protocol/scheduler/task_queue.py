@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from msgspec import Struct, field
 
 from peermr_protocol import timing
+from peermr_protocol.records.spec import ONE_SLOT, Needs
 from peermr_protocol.scheduler.node_table import Member, Work
 
 _DURATION_SAMPLES = 200
@@ -16,6 +17,7 @@ _RECENT_WEIGHT = 0.5
 class ScheduledTask(Struct, eq=False):
     index: int
     size: int = 0  # bytes of input, where known
+    needs: Needs = ONE_SLOT
     done: bool = False
     attempts: list[Work] = field(default_factory=list)  # those under way
     started: int = 0
@@ -24,12 +26,13 @@ class ScheduledTask(Struct, eq=False):
     losses: tuple[str, ...] = ()  # the attempts that nodes were lost under
     # It was in a range that broke off. It may be the cause, and must not take others with it again.
     avoids_ranges: bool = False
+    lacked_memory: bool = False
     damaged_outputs: int = 0
     unanswered_since: float | None = None  # when a store first did not answer it
 
     @property
     def runs_alone(self) -> bool:
-        return len(self.losses) >= timing.LOSSES_BEFORE_ALONE
+        return self.lacked_memory or len(self.losses) >= timing.LOSSES_BEFORE_ALONE
 
     @property
     def running(self) -> list[Work]:
@@ -39,8 +42,9 @@ class ScheduledTask(Struct, eq=False):
 class Phase:
     """A stage's maps, or its reducers. Each task is done, active, or in one of two queues."""
 
-    def __init__(self, sizes: Iterable[int]) -> None:
-        self.tasks = [ScheduledTask(index, size) for index, size in enumerate(sizes)]
+    def __init__(self, sizes: Iterable[int], needs: Needs) -> None:
+        self.needs = needs
+        self.tasks = [ScheduledTask(index, size, needs) for index, size in enumerate(sizes)]
         self.done = 0
         self.active: dict[ScheduledTask, None] = {}  # with an attempt under way
         self._fresh = OrderedDict.fromkeys(self.tasks)
@@ -84,12 +88,13 @@ class Phase:
         task.done, task.unanswered_since = done, None
         self._requeue(task)
 
-    def next_retry(self, member: Member, has_others: Callable[[str], bool]) -> ScheduledTask | None:
+    def next_retry(
+        self, member: Member, has_others: Callable[[str, Needs], bool]
+    ) -> ScheduledTask | None:
         """A task that has failed on one node only is left to another, where there is one."""
         node = member.address
-        return next(
-            (t for t in self._retries if t.failed_on != (node,) or not has_others(node)), None
-        )
+        own = (t for t in self._retries if t.failed_on != (node,) or not has_others(node, t.needs))
+        return next(own, None)
 
     def next_fresh(self) -> ScheduledTask | None:
         return next(iter(self._fresh), None)
