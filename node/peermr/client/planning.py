@@ -24,6 +24,7 @@ from peermr.client.options import (
 )
 from peermr.client.outputs.choice import choose_output
 from peermr.client.outputs.resuming import resumable, take_over
+from peermr.client.outputs.signatures import with_signatures
 from peermr.engine.lifetimes.randomness import Generators
 from peermr.errors import Refused
 from peermr.job.as_plan import plan_of
@@ -133,8 +134,11 @@ def pack(
         if not isinstance(job, DatasetJob):  # whose functions depend on their arguments alone
             job.memory = memory_of(job, options.get("params") or {})
         packed = pack_job(job)  # which gives it its modules, and adds to its classes
+        plan = plan_of(job)
+        if isinstance(job, DatasetJob) and options.get("output") is not None:
+            plan = with_signatures(plan, job)
         return PackedJob(
-            _name_of(job), plan_of(job), *packed, params, environment, job.modules, job.classes
+            _name_of(job), plan, *packed, params, environment, job.modules, job.classes
         )
     path, job_id = Path(job), _new_id()
     # The job may import a library that has a generator, and all workers must draw alike at loading.

@@ -122,7 +122,8 @@ def inputs_of(
 def _of_part(spec: JobSpec, job: Job, stage: Stage, piece: Piece, staging: Staging) -> TaskInput:
     earlier = stage.inputs[piece.input].stage
     assert earlier is not None
-    label = f"the output of step {spec.stages[earlier].step + 1}"
+    made_by = spec.stages[earlier]
+    label = f"the output of step {made_by.step + 1}" + f" ({made_by.label})" * bool(made_by.label)
     return TaskInput(
         job,
         piece.input,

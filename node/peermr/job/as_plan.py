@@ -3,7 +3,8 @@
 import inspect
 
 from peermr.job.definition import Job
-from peermr.job.operations.chain import calls_at_once
+from peermr.job.operations.chain import Chain, MapBatches, calls_at_once
+from peermr.job.operations.describing import label_of
 from peermr.job.operations.exchanges import (
     Aggregate,
     CountGroups,
@@ -11,8 +12,10 @@ from peermr.job.operations.exchanges import (
     Grouping,
     ReduceGroups,
     Sort,
+    functions_of_maps,
 )
-from peermr.job.operations.steps import DatasetJob, DatasetStep
+from peermr.job.operations.origins import Operation
+from peermr.job.operations.steps import DatasetInput, DatasetJob, DatasetStep
 from peermr.job.stream_job import StreamJob
 from peermr.plan.plans import Plan, StepInput, StepPlan
 from peermr_protocol.records.spec import ONE_SLOT
@@ -73,16 +76,13 @@ def _dataset_step_plan(step: DatasetStep) -> StepPlan:
     exchange = step.exchange
     links = [link for each in step.inputs for link in each.chain]
     return StepPlan(
-        inputs=tuple(
-            StepInput(each.source, whole=each.whole)
-            if isinstance(each.source, int)
-            else StepInput(name=each.source.name, whole=each.whole)
-            for each in step.inputs
-        ),
+        inputs=tuple(_dataset_input(step, each) for each in step.inputs),
+        label=label_of(step),
         has_mapper=True,
         has_combiner=isinstance(exchange, CountGroups | ReduceGroups | Aggregate | Distinct),
         has_reducer=exchange is not None,
         reducers=step.reducers,
+        has_quick_reduces=not _calling(step.after) and not hasattr(exchange, "function"),
         keeps_its_reducers=True,
         map_needs=step.map_needs,
         reduce_needs=step.reduce_needs,
@@ -90,3 +90,20 @@ def _dataset_step_plan(step: DatasetStep) -> StepPlan:
         sorts_values=isinstance(exchange, Grouping) and exchange.order_by is not None,
         calls_at_once=max(map(calls_at_once, links), default=1),
     )
+
+
+def _dataset_input(step: DatasetStep, given: DatasetInput) -> StepInput:
+    calling, batch_items = _calling(given.chain), 0
+    if step.exchange is not None and functions_of_maps(step.exchange):
+        calling.append(step.exchange)
+    match calling:
+        case [MapBatches(batch_size=int(size))]:
+            batch_items = size
+    source = given.source
+    number, name = (source, None) if isinstance(source, int) else (None, source.name)
+    return StepInput(number, name, given.whole, is_quick=not calling, batch_items=batch_items)
+
+
+def _calling(chain: Chain) -> list[Operation]:
+    """Those of its operations that call a function of the user's."""
+    return [link for link in chain if link.functions()]

@@ -18,13 +18,18 @@ class StepInput(Struct, frozen=True):
     # Of files: only those of the job's inputs that have this name. Tasks see it as `input_name`.
     name: str | None = None
     whole: bool = False  # each of the step's maps reads all of it, as the small side of a join
+    is_quick: bool = False  # its maps call none of the user's functions, so its size tells the time
+    batch_items: int = 0  # its maps do nothing but call a function on batches of this size
 
 
 class StepPlan(Struct, frozen=True, kw_only=True):
     inputs: tuple[StepInput, ...]
+    label: str = ""  # what the user has asked of it, in a few words
+    signature: str = ""  # work that was kept under another is not this step's
     has_mapper: bool = False
     has_combiner: bool = False
     has_reducer: bool = False
+    has_quick_reduces: bool = False  # they call none of the user's functions
     has_map_hooks: bool = False
     reducers: int | None = None
     keeps_its_reducers: bool = False  # no option overrides them, even in a job of one step

@@ -6,9 +6,14 @@ from msgspec.structs import replace
 
 from peermr.errors import Refused
 from peermr.notes import note
-from peermr.plan.plans import Plan, StepPlan
-from peermr.plan.task_counts import FILLED_SLOTS, MAX_DEFAULT_REDUCERS, MOST_PARTS_OF_A_FOLDER
-from peermr_protocol.records.spec import MAX_MAPS, MAX_REDUCERS, Span, Stage, StageInput
+from peermr.plan.plans import Plan, StepInput, StepPlan
+from peermr.plan.task_counts import (
+    FILLED_SLOTS,
+    MAX_DEFAULT_REDUCERS,
+    MOST_PARTS_OF_A_FOLDER,
+    quick_tasks,
+)
+from peermr_protocol.records.spec import MAX_MAPS, MAX_REDUCERS, Source, Span, Stage, StageInput
 
 # Every map reads every sample, and a sample grows with the number of reducers.
 _MIN_SAMPLING_TASKS = 4
@@ -16,6 +21,7 @@ _MAX_SAMPLING_TASKS = 16
 # A map that overlaps its calls should have records for this many rounds of them.
 _ROUNDS = 4
 _GUESSED_RECORD_BYTES = 256
+_SHORT_RECORD_BYTES = 64
 # A combiner leaves the reducers little to do, and every one of them reads a region of each map.
 _COMBINED_SHARE = 8
 MAX_SINGLE_MAP_BYTES = 256 << 20
@@ -59,6 +65,20 @@ def filling_maps(step: StepPlan, input_bytes: int) -> int:
     return min(1 << (wanted.bit_length() - 1), FILLED_SLOTS)
 
 
+def most_maps(step: StepPlan, given: StepInput, sources: Sequence[Source]) -> int:
+    """A bound on the default number of maps for one of a step's inputs of files."""
+    by_size = quick_tasks(sources)
+    if given.is_quick:
+        return by_size
+    # The inputs of a union fill the slots together.
+    filling = FILLED_SLOTS // max(sum(not (e.is_quick or e.whole) for e in step.inputs), 1)
+    if given.batch_items:  # with more, even short records would fill no batch
+        size = sum(source.size for source in sources)
+        filling = min(filling, size // (given.batch_items * _SHORT_RECORD_BYTES))
+        return max(filling, 1) if by_size <= FILLED_SLOTS else by_size
+    return max(filling, by_size)
+
+
 def plan_stages(
     plan: Plan,
     splits: Mapping[tuple[int, str | None], Span],
@@ -69,12 +89,14 @@ def plan_stages(
     later_maps: int | None = 1,
     input_bytes: int = 0,
     single: Container[int] = (),
+    most_quick: int = MAX_MAPS,
 ) -> tuple[Stage, ...]:
     """`splits` has those of each input of files, by its step and name. `reducers` is the user's -r.
 
     A step with no reducer joins the maps that read files into `parts` parts. The parts of earlier
     steps are cut equally, so that a step has at least `later_maps` maps. None fills the slots.
-    A step that feeds one in `single` writes one part.
+    A step that feeds one in `single` writes one part. Where tasks call no function, no default
+    is above `most_quick`.
     """
     stages: list[Stage] = []
     stage_of: dict[int, int] = {}
@@ -98,10 +120,14 @@ def plan_stages(
         shares = 1
         if step.has_mapper and not keeps_parts and not step.shows_its_tasks:
             uncut, wanted = _maps_of(inputs), later_maps or filling_maps(step, input_bytes)
+            if not later_maps and all(each.is_quick or each.whole for each in step.inputs):
+                wanted = min(wanted, most_quick)
             shares = max(min(-(-wanted // uncut), MAX_MAPS // uncut), 1)
         if step.has_reducer:
             chosen = 1 if index in feed_single else _chosen_reducers(plan, step, reducers)
-            count = _default_reducers(plan, index, default_reducers) if chosen is None else chosen
+            default = _default_reducers(plan, index, default_reducers)
+            default = min(default, most_quick) if step.has_quick_reduces else default
+            count = default if chosen is None else chosen
             stages += _with_reducers(index, step, inputs, shares, count, len(stages))
             has_chosen_parts = chosen is not None
         else:
@@ -143,7 +169,7 @@ def _with_reducers(
     sampled = (replace(e, maps=(0, tasks if e.whole else min(tasks, e.maps[1]))) for e in inputs)
     sample = StageInput((0, tasks), number, whole=True)
     return [
-        Stage(index, tasks, 0, tuple(sampled), "sampling", step.map_needs),
+        Stage(index, tasks, 0, tuple(sampled), "sampling", step.map_needs, label=step.label),
         _stage(index, step, [*inputs, sample], shares, reducers),
     ]
 
@@ -183,5 +209,5 @@ def _stage(
         stop = first + _maps_of([each], shares)
         placed.append(replace(each, maps=(0, maps) if each.whole else (first, stop)))
         first = stop
-    stage = Stage(index, maps, reducers, tuple(placed), map_needs=step.map_needs)
+    stage = Stage(index, maps, reducers, tuple(placed), map_needs=step.map_needs, label=step.label)
     return replace(stage, reduce_needs=step.reduce_needs) if reducers else stage

@@ -18,6 +18,9 @@ MAP_WEIGHT = 64 << 20
 FILLED_SLOTS = 64
 # (weight below which, parts of a job with no reducer). From the last on, each map writes a part.
 SMALL_OUTPUTS = ((256 << 10, 1), (1 << 20, 2), (4 << 20, 4), (32 << 20, 8))
+# (weight below which, tasks that call no function of the user's). Their time follows from the
+# input's size, and each has a fixed cost, as has each piece of a table that it sends or gets.
+QUICK_TASKS = (*SMALL_OUTPUTS, (64 << 20, 8), (256 << 20, 16), (1 << 30, 32))
 # Each reducer writes a part and reads a region of every map, so a small input gets few of them.
 REDUCER_WEIGHT = 512 << 10
 MAX_DEFAULT_REDUCERS = 1024
@@ -53,6 +56,12 @@ def default_parts(sources: Sequence[Source]) -> int | None:
     """The parts of a job with no reducer; None for one from each map."""
     weight = _total_weight(sources)
     return next((parts for limit, parts in SMALL_OUTPUTS if weight < limit), None)
+
+
+def quick_tasks(sources: Sequence[Source]) -> int:
+    """The most maps, or reducers, that are worth having if they call no function of the user's."""
+    weight = _total_weight(sources)
+    return next((tasks for limit, tasks in QUICK_TASKS if weight < limit), MAX_MAPS)
 
 
 def choose_cuts(

@@ -187,6 +187,7 @@ class Stage(Record, frozen=True):
     kind: StageKind = "step"
     map_needs: Needs = ONE_SLOT
     reduce_needs: Needs = ONE_SLOT
+    label: str = ""  # of a dataset's step: the user's operations, in a few words
 
     @property
     def users_reducers(self) -> int:

@@ -40,7 +40,10 @@ def resumable(spec: JobSpec, plan: Plan, environment: Environment, *, resumes: b
     code = _hash(_digest_of(spec.code), _keyed_hash(environment))
     output = [getattr(spec, name) for name in _OUTPUT_FIELDS]
     output += [ascii(plan.output_schema), spec.claim.part_suffix, plan.has_writer and code]
-    orderings = [(s.orders_by_code and code, s.sorts_values, s.total_order) for s in plan.steps]
+    orderings = [
+        (s.signature or (s.orders_by_code and code), s.sorts_values, s.total_order)
+        for s in plan.steps
+    ]
     for number, stage in enumerate(spec.stages):
         sampled = spec.stages[number + 1] if stage.kind == "sampling" else None
         maps_key = _hash(key, stage, sampled, orderings[stage.step : stage.step + 1])
@@ -62,6 +65,8 @@ def take_over(spec: JobSpec) -> JobSpec:
     reason = "no work was kept for this output"
     if earlier is not None and earlier.keys != marks.keys:
         reason = "the input, parameters, partitioning or output format have changed"
+        if any(stage.label for stage in spec.stages):
+            reason = reason.replace("the input,", "the input, operations,")
     return replace(spec, notes={**spec.notes, NOTHING_REUSED: Note(1, (reason,))})
 
 

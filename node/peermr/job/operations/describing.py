@@ -4,7 +4,10 @@ from functools import partial
 
 from peermr.job.operations import chain, exchanges
 from peermr.job.operations.origins import Operation
-from peermr.showing import show
+from peermr.job.operations.steps import DatasetStep
+from peermr.showing import shorten, show
+
+_LABEL_CHARACTERS = 60
 
 
 def describe(operation: Operation) -> str:
@@ -13,6 +16,15 @@ def describe(operation: Operation) -> str:
         return call
     order = "" if operation.order_by is None else f", order_by={name_of(operation.order_by)}"
     return f"group_by({name_of(operation.key)}{order}).{call}"
+
+
+def label_of(step: DatasetStep) -> str:
+    """A few words for a step: `read, filter, group_by.count`."""
+    names = (
+        "group_by." * isinstance(each, exchanges.Grouping) + each.origin.method
+        for each in step.operations()
+    )
+    return shorten(", ".join(dict.fromkeys(names)), _LABEL_CHARACTERS)
 
 
 def name_of(value: object) -> str:

@@ -95,3 +95,9 @@ ExchangeOperation = (
     | Repartition
     | Partition
 )
+
+
+def functions_of_maps(exchange: ExchangeOperation) -> list[Function]:
+    """Those of its functions that maps may call: all but one that gets whole groups."""
+    of_groups = exchange.function if isinstance(exchange, MapGroups | MapGroupBatches) else None
+    return [function for function in exchange.functions() if function is not of_groups]
