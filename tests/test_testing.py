@@ -236,3 +236,10 @@ def test_each_task_and_each_run_draws_its_own_numbers_from_the_callers_generator
     assert len(dict(first + second)) == 6
     rng.seed(1)
     assert peermr.testing.run(job, enumerate("abc")) == first
+
+
+@pytest.mark.parametrize("own_process", [False, True])
+def test_items_are_an_input_as_they_are_in_a_real_run(own_process):
+    job = peermr.Job(mapper=lambda number, row: [(number, row["n"])])
+    rows = peermr.items([{"n": 5}, {"n": 7}])
+    assert peermr.testing.run(job, rows, own_process=own_process) == [(0, 5), (1, 7)]

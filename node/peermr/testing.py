@@ -16,11 +16,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from peermr.client.inputs import classes_in
 from peermr.client.local.sequential import ChildRun, run_here
 from peermr.client.options import Input, RunOptions, StrPath, check_options
 from peermr.client.planning import PackedJob, PlannedJob, plan_job
 from peermr.client.reporting.python_caller import PythonScreen, called_from_python
 from peermr.client.result import Result
+from peermr.client.values.spooling import Items
 from peermr.engine.lifetimes.copies import on_copies
 from peermr.engine.lifetimes.lasting import as_a_new_worker
 from peermr.engine.lifetimes.loads import Load
@@ -54,6 +56,7 @@ _DEFAULT_REDUCERS = 3
 
 Pair = tuple[Any, Any]
 OneInput = Iterable[Pair] | bytes | StrPath
+_Given = list[Pair] | bytes | StrPath
 
 
 class Output(list[Pair]):
@@ -79,8 +82,8 @@ def run(
 
     The pairs are cut among several maps, encoded, shuffled to several reducers (3 of each, unless
     the job or the keywords say otherwise) and decoded as on a cluster, so that wrong assumptions
-    show. In the place of pairs, a path or a file's bytes are read as a real run reads them. A dict
-    stands for named inputs. Raises `peermr.JobFailed`.
+    show. In the place of pairs, a path, a file's bytes or `peermr.items` are read as a real run
+    reads them. A dict stands for named inputs. Raises `peermr.JobFailed`.
 
     The job runs in this process, where mocks reach it. With `own_process` it runs in one that has
     the workers' hash seed, so that sets iterate as they do on a cluster.
@@ -99,6 +102,8 @@ def run(
         else:
             loaded = LoadedJob(*stack.enter_context(imported_job(job, pickled)))
         if own_process:
+            saved = [given for given in named.values() if isinstance(given, Items | Result)]
+            loaded.job.classes += classes_in(saved, for_job_file=False)
             code = pack_job_file(path, loaded.job) if path else pack_job(loaded.job)
             packed = PackedJob(_NAME, plan_of(loaded.job), *code, pickled)
             status = ChildRun(screen.announce(_plan(packed, named, Path(name), options))).run()
@@ -121,7 +126,9 @@ def run(
         return output
 
 
-def _checked(given: Any) -> list[Pair] | bytes | str:
+def _checked(given: Any) -> _Given:
+    if isinstance(given, Items | Result):
+        return given
     if isinstance(given, str | os.PathLike):
         path = os.fsdecode(given)
         return path if "://" in path else os.path.abspath(path)  # before the job enters its folder
@@ -129,7 +136,8 @@ def _checked(given: Any) -> list[Pair] | bytes | str:
         return given if isinstance(given, bytes) else list(map(as_pair, given))
     except InputError:
         raise Refused(
-            "the input must be (key, value) pairs; for lines, pass enumerate(lines)"
+            "the input must be (key, value) pairs; for lines, pass enumerate(lines), and for "
+            "a table, peermr.items(table)"
         ) from None
 
 
@@ -197,7 +205,7 @@ def _plan(
             elif isinstance(piece, bytes):
                 path.write_bytes(piece)
             format = EXACT if isinstance(piece, list) else None
-            inputs.append(Input(piece if isinstance(piece, str) else path, name, format))
+            inputs.append(Input(path if isinstance(piece, list | bytes) else piece, name, format))
     options = {**options, "maps": None if single else maps}
     options = {**options, "output_format": EXACT, "output_compression": "none"}
     plan = plan_job(packed, inputs, folder / "output", options)
@@ -219,7 +227,7 @@ def _plan(
     )
 
 
-def _pieces(given: list[Pair] | bytes | str, maps: int) -> list[list[Pair] | bytes | str]:
+def _pieces(given: _Given, maps: int) -> list[_Given]:
     if not isinstance(given, list):
         return [given]
     return [

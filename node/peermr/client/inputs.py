@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,9 +19,10 @@ from peermr.client.options import (
 from peermr.client.outputs.as_input import EarlierOutputs
 from peermr.client.result import Result
 from peermr.client.table_folders import (
+    InputFolders,
+    Where,
     note_columns_left_out,
     refuse_logged_tables,
-    with_folder_columns,
 )
 from peermr.client.values.spooling import Items, SavedStdin, Spool
 from peermr.errors import NodeError, Refused
@@ -30,8 +31,9 @@ from peermr.formats.unpacking.detection import candidates, format_by_name
 from peermr.notes import note
 from peermr.plan.division import ListedInputs
 from peermr.plan.plans import Plan
-from peermr.plan.splits import with_found_format
+from peermr.plan.splits import CHECKED_FILES, with_found_format
 from peermr.storage.files import absolute_path
+from peermr.storage.input.patterns import Choose, OnHidden
 from peermr.storage.input.sources import open_source
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol.records.spec import ReadOptions, Source
@@ -39,6 +41,19 @@ from peermr_protocol.records.spec import ReadOptions, Source
 AnyInput = StrPath | Input | Result | Sequence[StrPath | Input | Result]
 
 STDIN = "-"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReadInput(Input):
+    """An input of a dataset. Those of one `read` have one name, and are checked together.
+
+    Each file's format follows from its name or its `_SUCCESS`, whatever the job does with it.
+    """
+
+    where: Where | None = None
+    typed: tuple[str, ...] = ()  # the columns of `types`
+    needed: tuple[str, ...] | None = None  # as in ReadOptions
+    window: Choose | None = None  # for `take`: of the files that are wanted, those to read now
 
 
 def flatten(inputs: Iterable[AnyInput]) -> Iterator[Input]:
@@ -98,9 +113,11 @@ def list_sources(
     input_numbers = []
     hidden: list[str] = []
     named: set[str] = set()
-    earlier, first = EarlierOutputs(), plan.steps[0]
-    may_be = candidates(has_mapper=first.has_mapper)
+    earlier, has_mapper = EarlierOutputs(), plan.steps[0].has_mapper
+    reads: dict[str | None, list[Source]] = {}  # of a dataset, by name
     for number, given in enumerate(inputs):
+        is_read = isinstance(given, ReadInput)
+        may_be = candidates(has_mapper=has_mapper and not is_read)
         own = _own_settings(given)
         check_options(own, "cluster")
         typed = STDIN if isinstance(given.path, SavedStdin) else os.fspath(given.path)
@@ -117,21 +134,29 @@ def list_sources(
         path = _as_listed(os.fspath(given.path) if typed == STDIN else typed)
         left_out: list[str] = []
         files = []
-        for source in with_folder_columns(path, earlier.list_files(given.path, left_out.append)):
+        for source in _files_of(given, path, earlier, left_out.append):
             fields = for_input
             if file := by_file.get(source.path):
                 fields = _fields(plan, for_all | own | dict(for_one[file]), None)
                 unused.pop(file, None)
+            if fields["format"] is None and is_read:
+                fields = fields | {"format": earlier.format_of(source.path)}
             if fields["format"] is None:
                 fields = fields | _unchosen_format(source.path, may_be)
             files.append(replace(source, name=given.name, spooled=is_spooled, **fields))
         # Tasks tell each file's format for themselves. Planning must know it to check the options.
-        if files and (number == 0 or files[0].read):
+        is_first = not reads.get(given.name) if is_read else number == 0
+        if files and (is_first or files[0].read):
             try:
                 files[0] = with_found_format(files[0], read, open_source)
             except NodeError as error:
                 raise Refused(str(error)) from error
         refuse_logged_tables(path, files, left_out)
+        if isinstance(given, ReadInput):
+            if given.needed is not None:
+                options_read = replace(for_input.get("read") or read, needed=given.needed)
+                files = [replace(source, read=options_read) for source in files]
+            reads.setdefault(given.name, []).extend(files)
         sources += files
         input_numbers += [number] * len(files)
         hidden += left_out
@@ -142,11 +167,27 @@ def list_sources(
             f"{flag} is given for {target!r}, which is neither the name of an input "
             "(from --input NAME=PATH) nor one of the job's files"
         )
-    _check_formats(sources, read)
+    _check_formats(sources, read, reads)
     note_columns_left_out(sources)
     for path in sorted(set(hidden) - named - {source.path for source in sources}):
         note("hidden_files", example=path)
-    return ListedInputs(earlier.checked(sources, read), read, input_numbers)
+    sources = earlier.checked(sources, read)
+    firsts = {g.name: g for g in reversed(inputs) if isinstance(g, ReadInput)}
+    for name, first in firsts.items():
+        _check_read(first, [source for source in sources if source.name == name], read)
+    may_stop = any(first.window for first in firsts.values())
+    return ListedInputs(sources, read, input_numbers, 1 if may_stop else CHECKED_FILES)
+
+
+def _files_of(
+    given: Input, path: str, earlier: EarlierOutputs, on_hidden: OnHidden
+) -> list[Source]:
+    where, window = (given.where, given.window) if isinstance(given, ReadInput) else (None, None)
+    folders = InputFolders(path, where)
+    found = earlier.list_files(
+        given.path, on_hidden, lambda paths: (window or list)(folders.choose(paths))
+    )
+    return list(map(folders.with_columns, found))
 
 
 def _unchosen_format(path: str, may_be: tuple[str, ...]) -> dict[str, Any]:
@@ -198,7 +239,9 @@ def _format(plan: Plan, settings: Mapping[str, Any]) -> str | None:
     return name
 
 
-def _check_formats(sources: Sequence[Source], for_all: ReadOptions) -> None:
+def _check_formats(
+    sources: Sequence[Source], for_all: ReadOptions, of_datasets: Container[str | None]
+) -> None:
     """Refuse what shows that an input would be read in another format than the user thinks."""
     honoured = {
         name: {"encoding", *registry.input_format(name).options}
@@ -207,11 +250,21 @@ def _check_formats(sources: Sequence[Source], for_all: ReadOptions) -> None:
     for name in _set_beyond(for_all, ReadOptions()):
         if not any(name in options for options in honoured.values()):
             raise Refused(_needs_format(name))
-    for source in sources:
+    for source in (source for source in sources if source.name not in of_datasets):
         registry.check_part_name(source.path, source.format)
         for name in _set_beyond(source.read, for_all) if source.read else ():
             if name not in honoured[source.format]:
                 raise Refused(f"{source.label}: {_needs_format(name)}")
+
+
+def _check_read(given: ReadInput, sources: Sequence[Source], for_all: ReadOptions) -> None:
+    """Refuse an option of a `read` that none of its files has a use for."""
+    is_whole = given.window is None  # or else a later file may have
+    formats = map(registry.input_format, {source.format for source in sources})
+    honoured = {"encoding"}.union(*(format.options for format in formats))
+    for read in {source.read for source in sources if source.read and is_whole}:
+        for name in set(_set_beyond(read, for_all)) - honoured:
+            raise Refused(_needs_format(name))
 
 
 def _set_beyond(read: ReadOptions, other: ReadOptions) -> list[str]:

@@ -1,12 +1,13 @@
 """What the folders around an input's files say: their columns, and whether a log rules them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
 from peermr.errors import Refused
 from peermr.formats import registry
-from peermr.formats.folders.columns import columns_in, columns_of_files
+from peermr.formats.folders.columns import FolderColumns, columns_in, columns_of_files
 from peermr.formats.folders.logged_tables import (
     ICEBERG_DATA,
     ICEBERG_LOG,
@@ -20,18 +21,47 @@ from peermr.storage.input.sources import names_in
 from peermr.storage.urls import is_url
 from peermr_protocol.records.spec import Source
 
+Where = Callable[[dict[str, Any]], object]
+
 _REQUESTS_AT_ONCE = 16
 
 
-def with_folder_columns(named: str, sources: list[Source]) -> list[Source]:
-    """`sources` are the files of the input `named`: an absolute path or glob, or a URL."""
-    if not any("=" in source.path for source in sources):
-        return sources
-    found = columns_of_files([split_below(named, source.path)[1] for source in sources])
-    return [
-        replace(source, folder_columns=tuple(columns.items()))
-        for source, columns in zip(sources, found, strict=True)
-    ]
+class InputFolders:
+    """The `key=value` folders of the input `named`: an absolute path or glob, or a URL."""
+
+    def __init__(self, named: str, where: Where | None = None) -> None:
+        self._named, self._where = named, where
+        self._columns: dict[str, FolderColumns] = {}  # by folder
+
+    def choose(self, paths: list[str]) -> list[str]:
+        """Of all its files, those that `where` wants. It has no say in the columns' types."""
+        folders = [path.rpartition("/")[0] for path in paths]
+        firsts = dict(zip(folders, paths, strict=True))
+        if not paths or (self._where is None and not any("=" in folder for folder in firsts)):
+            return paths
+        above, below = zip(*(split_below(self._named, p) for p in firsts.values()), strict=True)
+        self._columns = dict(zip(firsts, columns_of_files(below), strict=True))
+        if self._where is None:
+            return paths
+        # Those that the input spells out add no columns, but `where` may well ask for them.
+        (outer,) = columns_of_files([above[0] + "/" * bool(below[0])])
+        parts = {folder: {**outer, **columns} for folder, columns in self._columns.items()}
+        wanted = {folder for folder in parts if _is_wanted(self._where, parts[folder], folder)}
+        if not wanted:
+            note("no_files_chosen", example=f"{self._named}, such as {parts[folders[0]]}")
+        return [path for path, folder in zip(paths, folders, strict=True) if folder in wanted]
+
+    def with_columns(self, source: Source) -> Source:
+        columns = self._columns.get(source.path.rpartition("/")[0])
+        return replace(source, folder_columns=tuple(columns.items())) if columns else source
+
+
+def _is_wanted(where: Where, part: dict[str, Any], folder: str) -> bool:
+    try:
+        return bool(where(dict(part)))
+    except Exception as error:
+        error.add_note(f"`where` was given {part}, for the files in {folder}")
+        raise
 
 
 def note_columns_left_out(sources: Sequence[Source]) -> None:

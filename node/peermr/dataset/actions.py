@@ -8,6 +8,7 @@ import dataclasses
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
+from peermr.client.inputs import ReadInput
 from peermr.client.options import Input, RunOptions, StrPath
 from peermr.client.result import Result
 from peermr.dataset import arguments as check
@@ -53,13 +54,12 @@ def launch_of(node: DatasetNode, options: RunOptions, **settings: Any) -> Launch
     for each in (each for step in steps for each in step.inputs):
         if isinstance(each.source, ReadSource):
             needed[each.source.name] = union_of([needed.get(each.source.name, ()), each.columns])
-    inputs = [_named(each, name, needed[name]) for name in files for each in files[name]]
+    inputs = [
+        dataclasses.replace(each, name=name, needed=needed[name])
+        for name in files
+        for each in files[name]
+    ]
     return Launch(DatasetJob(steps, **settings), inputs, options)
-
-
-def _named(given: Input, name: str, needed: tuple[str, ...] | None) -> Input:
-    fields: Any = {"needed": needed} if hasattr(given, "needed") else {}
-    return dataclasses.replace(given, name=name, **fields)
 
 
 def run(node: DatasetNode, options: RunOptions) -> Action[Result]:
@@ -90,7 +90,7 @@ def to_arrow(node: DatasetNode, options: RunOptions) -> Action["pyarrow.Table"]:
 
 def cache(node: DatasetNode, origin: Origin, options: RunOptions) -> Action[DatasetNode]:
     result = yield from run(node, options)
-    return DatasetNode(ReadSource(origin=origin), files=(Input(result),), stored=result)
+    return DatasetNode(ReadSource(origin=origin), files=(ReadInput(result),), stored=result)
 
 
 def count(node: DatasetNode, origin: Origin, options: RunOptions) -> Action[int]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from peermr.client.options import Input
+from peermr.client.inputs import ReadInput
 from peermr.client.reporting.python_caller import callers_line
 from peermr.client.result import Result
 from peermr.job.operations.origins import Operation, Origin
@@ -22,7 +22,7 @@ class DatasetNode:
     parents: tuple["DatasetNode", ...] = ()
     needs: Needs = ONE_SLOT  # of the operation's function
     broadcast: bool = False  # of a join
-    files: tuple[Input, ...] = ()  # of a source
+    files: tuple[ReadInput, ...] = ()  # of a source
     stored: Result | None = None  # of a source that `cache` made: the items, ready to read
 
     def then(self, operation: Operation, needs: Needs = ONE_SLOT) -> "DatasetNode":

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
-from peermr.client.options import Input
+from peermr.client.inputs import ReadInput
 from peermr.dataset.columns import with_needed_columns
 from peermr.dataset.graph import Concatenation, DatasetNode, parents_first
 from peermr.errors import Refused
@@ -39,7 +39,7 @@ MAX_STEPS = MAX_STAGES // 2 - 1  # each may need a sampling stage, and the job t
 
 class PlannedDataset(NamedTuple):
     steps: tuple[DatasetStep, ...]
-    files: dict[str, tuple[Input, ...]]  # by the name of their source
+    files: dict[str, tuple[ReadInput, ...]]  # by the name of their source
 
 
 @dataclass
@@ -89,7 +89,7 @@ def _copy(step: _OpenStep) -> _OpenStep:
 class _Planner:
     def __init__(self) -> None:
         self.steps: list[DatasetStep] = []
-        self.files: dict[str, tuple[Input, ...]] = {}
+        self.files: dict[str, tuple[ReadInput, ...]] = {}
 
     def add(self, node: DatasetNode, parents: list[_OpenStep]) -> _OpenStep:
         """The step that ends in the node's operation. It may be one of the `parents`."""

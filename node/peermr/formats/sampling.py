@@ -17,24 +17,32 @@ Sample = tuple[Batch, int]
 
 
 def sample_range(
-    format: InputFormat, given: InputFile, start: int, end: int, records: int
+    format: InputFormat,
+    given: InputFile,
+    start: int,
+    end: int,
+    records: int,
+    *,
+    items: bool = False,
 ) -> Iterator[Sample]:
     """Some of the records that begin from `start` up to `end`, and no bad ones.
 
     About `records` of them, if the range can be entered in the middle. Else it is thinned.
+    With `items`, the values are a dataset's.
     """
+    read = format.read_items if items else format.read
     given, size = replace(given, on_bad=_ignore), end - start
     windows, starts = min(SAMPLE_WINDOWS, records), []
     if size > BATCH_BYTES and end != WHOLE_FILE and format.can_split(given.path, given.options):
         cuts = [start + size * n // windows for n in range(windows)]
         starts = format.find_borders(given, start, cuts)
     if len(starts) < windows:
-        yield from thin(pairs_of(format.read(given, start, end)), records)
+        yield from thin(pairs_of(read(given, start, end)), records)
         return
     given = replace(given, batch_bytes=SAMPLE_BLOCK_BYTES)
     for window in pairwise([*starts, end]):
         wanted = records // windows
-        for keys, values in format.read(given, *window):
+        for keys, values in read(given, *window):
             yield (keys[:wanted], values[:wanted]), 1
             wanted -= len(keys)
             if wanted <= 0:

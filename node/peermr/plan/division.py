@@ -11,7 +11,7 @@ from peermr.errors import InputError, NodeError, Refused
 from peermr.notes import note
 from peermr.plan.plans import Plan, StepPlan
 from peermr.plan.scans import Splits, with_scans
-from peermr.plan.splits import Cutting, plan_splits
+from peermr.plan.splits import CHECKED_FILES, Cutting, plan_splits
 from peermr.plan.stages import filling_maps, plan_stages, single_maps, wants_many_maps
 from peermr.plan.task_counts import FILLED_SLOTS, default_parts, default_reducers
 from peermr.storage.input.sources import open_source
@@ -22,6 +22,7 @@ class ListedInputs(NamedTuple):
     sources: list[Source]
     read: ReadOptions  # for the sources that have no options of their own
     input_numbers: list[int]  # for each source, which of the inputs it is from
+    checked_files: int = CHECKED_FILES  # of each step, before the job begins
 
 
 class Division(NamedTuple):
@@ -91,7 +92,14 @@ def _splits_of(
     try:
         many = wants_many_maps(plan, step)
         found, scans = plan_splits(
-            sources, listed.read, maps, open_source, many=many, copies=copies, may_scan=may_scan
+            sources,
+            listed.read,
+            maps,
+            open_source,
+            many=many,
+            copies=copies,
+            may_scan=may_scan,
+            checked_files=listed.checked_files,
         )
     except (InputError, NodeError) as error:
         raise Refused(str(error)) from error

@@ -57,6 +57,7 @@ def plan_splits(
     many: bool = False,
     copies: bool = True,
     may_scan: bool = True,
+    checked_files: int = CHECKED_FILES,
 ) -> Cutting:
     """With `many`, a small input too is cut into enough tasks to fill the slots.
 
@@ -100,7 +101,7 @@ def plan_splits(
     pieces, scans = [], []
     for rank, (index, source) in enumerate(used.items()):
         borders = cuts.get(index, [])
-        if borders or rank < CHECKED_FILES:
+        if borders or rank < checked_files:
             with opened(source) as stored:
                 first = _check(source, stored)
                 settle = partial(_settle, source, stored, is_large=is_large, follows=follows)

@@ -20,10 +20,10 @@ from peermr.client.options import StrPath
 from peermr.client.result import Result
 from peermr.errors import NodeError, Refused
 from peermr.formats import registry
-from peermr.formats.compression import codec_of
+from peermr.formats.compression import codec_of, suffix_of
 from peermr.notes import note
 from peermr.storage.files import absolute_path
-from peermr.storage.input.patterns import OnHidden, is_glob, is_hidden
+from peermr.storage.input.patterns import Choose, OnHidden, is_glob, is_hidden
 from peermr.storage.input.sources import list_inputs, open_source
 from peermr.storage.output.success import SUCCESS_NAME, ListedFile, ListedPart
 from peermr.storage.urls import is_url, without_file_scheme
@@ -45,19 +45,39 @@ class EarlierOutputs:
         # By output, and then by path without a codec's suffix: each file's path and its entry.
         self._outputs: dict[str, dict[str, tuple[str, ListedFile]]] = {}
         self._bytes_left = CHECKED_BYTES
+        self._listed: set[str] = set()  # the files that are there, wanted or not
 
-    def list_files(self, given: StrPath, on_hidden: OnHidden) -> list[Source]:
+    def list_files(self, given: StrPath, on_hidden: OnHidden, choose: Choose) -> list[Source]:
         """A Result stands for the parts that it iterates over, not for all in its folder."""
-        pattern = without_file_scheme(os.fspath(given))
+        pattern, parts = without_file_scheme(os.fspath(given)), None
+
+        def chosen(paths: list[str]) -> list[str]:
+            self._listed.update(paths)
+            return choose(paths if parts is None else [path for path in paths if path in parts])
+
         if isinstance(given, Result) and given.status.tally.extra_files:
             parts = set(given._parts_to_feed())
             self._patterns += parts
-            return [s for s in list_inputs(pattern) if s.path in parts] if parts else []
+            if not parts:
+                chosen([])  # so that it hears of every input
+            return list_inputs(pattern, choose=chosen) if parts else []
         self._patterns.append(pattern)
         if not is_url(pattern) and is_glob(folders := os.path.dirname(pattern)):
             for path in glob.iglob(f"{os.path.expanduser(folders)}/{SUCCESS_NAME}", recursive=True):
                 self._on_bookkeeping(absolute_path(path))
-        return list_inputs(pattern, on_hidden, self._on_bookkeeping)
+        return list_inputs(pattern, on_hidden, self._on_bookkeeping, chosen)
+
+    def format_of(self, path: str) -> str | None:
+        """The format that reads this file back, if it is a part of an output."""
+        found = self._find(os.path.realpath(path) if os.path.islink(path) else path)
+        layout = found[2].layout if found and isinstance(found[2], ListedPart) else None
+        if layout and layout.format in registry.output_names():
+            return registry.output_format(layout.format).next_input or registry.DEFAULT_INPUT
+        name = _uncompressed(path).rpartition("/")[2]
+        written = (
+            registry.output_with_suffix(suffix_of(name)) if PART_NAME.fullmatch(name) else None
+        )
+        return written and registry.output_format(written).next_input
 
     def checked(self, sources: Sequence[Source], read: ReadOptions) -> list[Source]:
         """The sources, each text part with its layout. Refused if an output is not whole."""
@@ -137,6 +157,8 @@ class EarlierOutputs:
     def _check_none_is_missing(self, present: set[str]) -> None:
         folders_read = {path.rpartition("/")[0] for path in present}
         for output, path in self._unread(present):
+            if path in self._listed:
+                continue
             is_gone = is_url(path) or not os.path.lexists(path)
             if is_gone and any(_stands_for(pattern, path) for pattern in self._patterns):
                 raise not_whole(output, path, "is missing")

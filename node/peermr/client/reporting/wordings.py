@@ -105,6 +105,12 @@ WORDINGS = {
         "quotes",
         at_start=True,
     ),
+    "no_files_chosen": Wording(
+        "input",
+        "`where` chose no file of {}",
+        "it gets ints for a folder whose values are all plain whole numbers, and else strings",
+        at_start=True,
+    ),
     "empty_files": Wording("empty file", "left out {}"),
     "limit": Wording(
         "record", "read at most {} of each input", "without --limit, all of it is read"

@@ -53,6 +53,8 @@ def needs_rows(links: Chain, *, at_end: bool) -> bool:
     for link in links:
         if isinstance(link, MapBatches):
             return link.batch_format == "list"
+        if isinstance(link, Take) and link.as_rows:
+            return True
         if not isinstance(link, Filter | Take):
             return isinstance(link, Map | FlatMap | Fold)
     return at_end
@@ -72,7 +74,7 @@ def _take(task: "DatasetTask", link: Take, batches: Iterator[Batch]) -> Iterator
             first = batch.slice(0, left)
             left -= len(first)
             task.faults.place_table(first, task.faults.offsets_of(batch))
-            yield first
+            yield task.faults.items_of(first) if link.as_rows else first
         else:
             yield counted(iter(batch))
         if not left:

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING
 
 from peermr.engine.datasets.batches import Batch, is_table
 from peermr.engine.datasets.chain import chained, needs_rows
-from peermr.engine.reading.items import item_batches
+from peermr.engine.reading.items import item_batches, item_samples
 from peermr.engine.task_inputs import OpenInput, TaskInput
 from peermr.formats.interface import ItemBatch
-from peermr.formats.sampling import pairs_of, thin
 from peermr.job.operations.steps import ReadSource
 
 if TYPE_CHECKING:
@@ -62,7 +61,6 @@ class ChainedInput:
 
     def _samples(self, file: OpenInput, records: int) -> Iterator[ItemBatch]:
         assert self._task.sampler is not None
-        rows = item_batches(file, lambda error: None, types=self._types, tables=False)
-        for (keys, items), stands_for in thin(pairs_of(rows), records):
+        for (keys, items), stands_for in item_samples(file, records, self._types):
             self._task.sampler.weigh(len(items), stands_for)
             yield keys, items

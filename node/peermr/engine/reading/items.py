@@ -3,10 +3,12 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain, repeat
 
 from peermr.engine.task_inputs import SMALL_BATCH_BYTES, OpenInput
 from peermr.errors import InputError
 from peermr.formats.interface import CellTypes, ItemBatch, OnBad
+from peermr.formats.sampling import Sample, sample_range, thin
 
 # An Arrow batch is large, since a call of pyarrow costs as much as thousands of its rows do.
 _TABLE_BYTES = 4 << 20
@@ -36,6 +38,25 @@ def item_batches(
     if limit is not None:
         return limit.of_batches(read, on_bad, has_offsets=format.keyed_by_offset)
     return _in_order(read, on_bad) if format.keyed_by_offset else read(on_bad)
+
+
+def item_samples(file: OpenInput, records: int, types: CellTypes | None) -> Iterator[Sample]:
+    """About so many items from all over the file's range, and no bad ones."""
+    given, start, end = file.content
+    if file.format.keyed_by_offset and not file.of.limit:
+        typed = replace(given, types=types or {})
+        yield from sample_range(file.format, typed, start, end, records, items=True)
+        return
+    # Only the rows that are chosen are made.
+    batches = item_batches(file, lambda error: None, types=types)
+    places = chain.from_iterable(zip(repeat(each), range(len(each[1]))) for each in batches)
+    for (((keys, items),), (at,)), stands_for in thin(places, records):
+        one = items[at : at + 1]
+        if not isinstance(one, list):
+            from peermr.formats.arrow.to_python import to_rows
+
+            one = to_rows(one)
+        yield (keys[at : at + 1], one), stands_for
 
 
 def _in_order(read: Callable[[OnBad], Iterator[ItemBatch]], on_bad: OnBad) -> Iterator[ItemBatch]:

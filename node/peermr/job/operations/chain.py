@@ -60,6 +60,7 @@ class Take(Operation, frozen=True, kw_only=True):
     """The task's first items. It fails on no item that comes after them."""
 
     count: int
+    as_rows: bool = False  # they are wanted as Python values, so no table need be made
 
 
 class CountItems(Operation, frozen=True, kw_only=True):

@@ -6,6 +6,8 @@ from itertools import takewhile
 
 # Called with each file or folder that is left out for its name.
 OnHidden = Callable[[str], None]
+# From the paths of all an input's files to those that are wanted, before any is looked at.
+Choose = Callable[[list[str]], list[str]]
 
 # What programs keep beside data. Nobody takes these for input, so leaving them out is no news.
 _BOOKKEEPING = (
@@ -29,6 +31,8 @@ def is_glob(pattern: str) -> bool:
 
 def hidden_part(path: str, asked: tuple[str, ...] = ()) -> str | None:
     """The path up to its first hidden name that matches no pattern in `asked`, if it has one."""
+    if not is_hidden(path) and "/_" not in path and "/." not in path:
+        return None
     names = path.split("/")
     for index, name in enumerate(names):
         if is_hidden(name) and not any(fnmatch.fnmatchcase(name, wish) for wish in asked):

@@ -9,7 +9,14 @@ from typing import Any
 from peermr.errors import Refused
 from peermr.storage import s3_objects, urls
 from peermr.storage.input import http
-from peermr.storage.input.patterns import OnHidden, by_name, glob_filter, hidden_part, is_glob
+from peermr.storage.input.patterns import (
+    Choose,
+    OnHidden,
+    by_name,
+    glob_filter,
+    hidden_part,
+    is_glob,
+)
 from peermr.storage.input.pins import changed, reading
 from peermr.storage.outages import NoAnswer, first_contact
 from peermr.storage.ranges import BlockwiseReader
@@ -39,18 +46,19 @@ def refuse_chain(pattern: str) -> None:
         )
 
 
-def list_url(url: str, on_hidden: OnHidden) -> list[Source]:
+def list_url(url: str, on_hidden: OnHidden, choose: Choose) -> list[Source]:
     urls.refuse_credentials(url)
     with reading(url), first_contact():
         if urls.scheme_of(url) in urls.HTTP_SCHEMES:
-            return [http.pin(url)]
+            return list(map(http.pin, choose([url])))
         files, hidden = urls.request(url, lambda system: _find_files(system, url))
     for name in sorted(hidden):
         on_hidden(name)
-    for name, details in files.items():
-        if details["size"] is None:
+    chosen = choose(sorted(files, key=by_name))
+    for name in chosen:
+        if files[name]["size"] is None:
             raise Refused(f"the server does not tell the size of input {name}; download it first")
-    return [_pin(name, files[name]) for name in sorted(files, key=by_name)]
+    return [_pin(name, files[name]) for name in chosen]
 
 
 def _pin(url: str, details: dict[str, Any]) -> Source:

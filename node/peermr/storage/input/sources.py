@@ -1,6 +1,7 @@
 """Finding a job's input files, and opening them as they were when they were found."""
 
 import contextlib
+import functools
 import glob
 import io
 import os
@@ -15,6 +16,7 @@ from peermr.storage.blocks import BlockPath, open_blocks
 from peermr.storage.files import absolute_path, describe_error
 from peermr.storage.input import pins, remote
 from peermr.storage.input.patterns import (
+    Choose,
     OnHidden,
     by_name,
     glob_filter,
@@ -29,11 +31,13 @@ from peermr.storage.store_errors import NO_ANSWER
 from peermr_protocol.records.spec import Source
 
 _BUFFER_BYTES = 8 << 10  # Python 3.14's default would fetch 128 KiB past the end of every split
-_Found = tuple[str, os.stat_result]
 
 
 def list_inputs(
-    pattern: str, on_hidden: OnHidden | None = None, on_bookkeeping: OnHidden | None = None
+    pattern: str,
+    on_hidden: OnHidden | None = None,
+    on_bookkeeping: OnHidden | None = None,
+    choose: Choose = list,
 ) -> list[Source]:
     """The files that a path, folder, glob or URL stands for, in input order.
 
@@ -41,19 +45,25 @@ def list_inputs(
     `on_bookkeeping` hears of the others, such as `_SUCCESS`.
     """
     hidden: list[str] = []
+
+    def chosen(paths: list[str]) -> list[str]:
+        if not paths:
+            raise Refused(
+                f"input {pattern} holds no files (names that start with _ or . are left out)"
+            )
+        return choose(paths)
+
     try:
         if os.path.lexists(pattern):
-            sources = pins.pin_files(list(_walk(absolute_path(pattern), hidden.append)))
+            sources = _pin_all(chosen(list(_walk(absolute_path(pattern), hidden.append))))
         else:
             remote.refuse_chain(pattern)
             if urls.is_url(path := urls.without_file_scheme(pattern)):
-                sources = remote.list_url(path, hidden.append)
+                sources = remote.list_url(path, hidden.append, chosen)
             else:
-                sources = pins.pin_files(_find_matches(os.path.expanduser(path), hidden.append))
+                sources = _pin_all(chosen(_find_matches(os.path.expanduser(path), hidden.append)))
     except NodeError as error:
         raise Refused(str(error)) from error
-    if not sources:
-        raise Refused(f"input {pattern} holds no files (names that start with _ or . are left out)")
     if on_hidden and hidden:
         taken = {source.path for source in sources}
         for path in dict.fromkeys(hidden):
@@ -63,7 +73,7 @@ def list_inputs(
     return sources
 
 
-def _find_matches(pattern: str, on_hidden: OnHidden) -> list[_Found]:
+def _find_matches(pattern: str, on_hidden: OnHidden) -> list[str]:
     if os.path.lexists(pattern) or (pattern and exists_after_all(absolute_path(pattern))):
         return list(_walk(absolute_path(pattern), on_hidden))
     if not is_glob(pattern):
@@ -72,32 +82,54 @@ def _find_matches(pattern: str, on_hidden: OnHidden) -> list[_Found]:
     if not matches:
         raise Refused(f"input {pattern} matches no files")
     is_wanted = glob_filter(pattern, lambda path: on_hidden(absolute_path(path)))
+    files_in = functools.cache(_files_in)
     # `**` matches a folder and also what is in it.
-    found: dict[str, os.stat_result] = {}
+    found: dict[str, None] = {}
     for match in filter(is_wanted, sorted(matches, key=by_name)):
-        if (path := absolute_path(match)) not in found:
-            found.update(_walk(path, on_hidden))
-    return list(found.items())
+        folder, slash, name = match.rpartition("/")
+        if path := files_in(folder + slash).get(name):
+            found[path] = None
+        else:
+            found.update(dict.fromkeys(_walk(absolute_path(match), on_hidden)))
+    return list(found)
+
+
+def _files_in(folder: str) -> dict[str, str]:
+    """The absolute paths of a folder's files by name, which spares a look at each of them."""
+    with contextlib.suppress(OSError), os.scandir(absolute_path(folder)) as entries:
+        return {entry.name: entry.path for entry in entries if entry.is_file()}
+    return {}
 
 
 def _walk(
     path: str, on_hidden: OnHidden, ancestors: tuple[tuple[int, int], ...] = ()
-) -> Iterator[_Found]:
+) -> Iterator[str]:
     try:
         status = os.stat(path)
-        names = os.listdir(path) if stat.S_ISDIR(status.st_mode) else None
+        if not stat.S_ISDIR(status.st_mode):
+            yield path
+            return
+        with os.scandir(path) as entries:
+            are_folders = {entry.name: _is_folder(entry) for entry in entries}
     except OSError as error:
         raise _unreadable(path, error) from error
-    if names is None:
-        yield _readable(path, status)
-    elif (identity := (status.st_dev, status.st_ino)) not in ancestors:
+    if (identity := (status.st_dev, status.st_ino)) not in ancestors:
         # A folder that is its own ancestor was reached by a link, which would loop for ever.
         prefix = os.path.join(path, "")
-        for name in sorted(names):
+        for name in sorted(are_folders):
             if is_hidden(name):
                 on_hidden(prefix + name)
-            else:
+            elif are_folders[name]:
                 yield from _walk(prefix + name, on_hidden, (*ancestors, identity))
+            else:
+                yield prefix + name
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:
+        return False  # it is a link, whose fault is told if it is wanted
 
 
 def names_in(folder: str) -> list[str]:
@@ -112,18 +144,23 @@ def names_in(folder: str) -> list[str]:
 
 def pin(path: str) -> Source:
     """One local file as it is now."""
+    return _pin_all([absolute_path(path)])[0]
+
+
+def _pin_all(paths: list[str]) -> list[Source]:
+    return pins.pin_files([(path, _readable(path)) for path in paths])
+
+
+def _readable(path: str) -> os.stat_result:
     try:
-        return pins.pin_files([_readable(absolute_path(path), os.stat(path))])[0]
+        status = os.stat(path)
     except OSError as error:
         raise _unreadable(path, error) from error
-
-
-def _readable(path: str, status: os.stat_result) -> _Found:
     if not stat.S_ISREG(status.st_mode):
         raise Refused(f"input {path} is not a regular file, and a task may need to read it twice")
     if not os.access(path, os.R_OK):
         raise Refused(f"cannot read input {path}: Permission denied")
-    return path, status
+    return status
 
 
 def _unreadable(path: str, error: OSError) -> Refused:
