@@ -27,9 +27,8 @@ from peermr.job.operations.chain import (
 from peermr.job.operations.exchanges import (
     ExchangeOperation,
     Join,
-    MapGroupBatches,
-    MapGroups,
     Repartition,
+    functions_of_maps,
 )
 from peermr.job.operations.steps import DatasetInput, DatasetStep, ReadSource
 from peermr_protocol.records.spec import MAX_STAGES, ONE_SLOT, Needs
@@ -125,10 +124,8 @@ class _Planner:
     def _shuffled(
         self, parents: list[_OpenStep], exchange: ExchangeOperation, needs: Needs | None
     ) -> _OpenStep:
-        # Only the function of whole groups has needs of its own. The others run in the maps too.
-        of_groups = exchange.function if isinstance(exchange, MapGroups | MapGroupBatches) else None
-        maps_call = any(function is not of_groups for function in exchange.functions())
-        step = self._side_by_side(parents, ONE_SLOT if maps_call else None, are_sides=True)
+        of_maps = ONE_SLOT if functions_of_maps(exchange) else None
+        step = self._side_by_side(parents, of_maps, are_sides=True)
         step.exchange, step.reduce_needs = exchange, needs
         return step
 

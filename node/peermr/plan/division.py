@@ -1,19 +1,19 @@
 """Dividing a plan's work into tasks: the splits of its files, and the stages of its steps."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain, groupby
+from itertools import groupby
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from peermr.errors import InputError, NodeError, Refused
 from peermr.notes import note
-from peermr.plan.plans import Plan, StepPlan
+from peermr.plan.plans import Plan, StepInput, StepPlan
 from peermr.plan.scans import Splits, with_scans
 from peermr.plan.splits import CHECKED_FILES, Cutting, plan_splits
-from peermr.plan.stages import filling_maps, plan_stages, single_maps, wants_many_maps
-from peermr.plan.task_counts import FILLED_SLOTS, default_parts, default_reducers
+from peermr.plan.stages import filling_maps, most_maps, plan_stages, single_maps, wants_many_maps
+from peermr.plan.task_counts import FILLED_SLOTS, default_parts, default_reducers, quick_tasks
 from peermr.storage.input.sources import open_source
 from peermr_protocol.records.spec import ReadOptions, Source, Span, Split, Stage
 
@@ -45,18 +45,17 @@ def divide(
     splits: list[tuple[Split, ...]] = []
     spans: dict[tuple[int, str | None], Span] = {}
     scans: list[Split] = []
-    reads = {
-        (index, each.name): [n for n, s in enumerate(listed.sources) if each.name in (None, s.name)]
-        for index, step in enumerate(plan.steps)
-        for each in step.inputs
-        if each.step is None
-    }
-    readers = Counter(chain.from_iterable(reads.values()))
-    for (index, name), chosen in reads.items():
-        may_scan = all(readers[number] == 1 for number in chosen)  # a scan fits one set of cuts
+    numbers = defaultdict[str | None, list[int]](list)
+    for number, source in enumerate(listed.sources):
+        for name in {None, source.name}:
+            numbers[name].append(number)
+    for name, readers in _readers_of(plan).items():
+        # The steps that read the same files share their cuts, since a scan fits only one set.
+        sources = [listed.sources[number] for number in numbers[name]]
+        most, index = max((most_maps(plan.steps[n], given, sources), n) for n, given in readers)
         count = 1 if index in single else maps
-        own = _splits_of(plan, plan.steps[index], listed, chosen, count, limit, may_scan)
-        spans[index, name] = len(splits), len(splits) + len(own.splits)
+        own = _splits_of(plan, plan.steps[index], listed, numbers[name], count, most, limit)
+        spans |= {(n, name): (len(splits), len(splits) + len(own.splits)) for n, _ in readers}
         splits += own.splits
         scans += own.scans
     if limit is not None:
@@ -70,8 +69,19 @@ def divide(
         later_maps=maps,
         input_bytes=input_bytes,
         single=single,
+        most_quick=quick_tasks(weighed),
     )
     return Division(*with_scans(tuple(splits), stages, scans))
+
+
+def _readers_of(plan: Plan) -> dict[str | None, list[tuple[int, StepInput]]]:
+    """The inputs of files, with their steps' numbers, by their name."""
+    readers = defaultdict(list)
+    for index, step in enumerate(plan.steps):
+        for each in step.inputs:
+            if each.step is None:
+                readers[each.name].append((index, each))
+    return readers
 
 
 def _splits_of(
@@ -80,10 +90,10 @@ def _splits_of(
     listed: ListedInputs,
     chosen: Sequence[int],
     maps: int | None,
+    most: int,
     limit: int | None,
-    may_scan: bool,
 ) -> Cutting:
-    """For a step that reads the sources with the `chosen` numbers."""
+    """For a step that reads the sources with the `chosen` numbers. `most` bounds a default."""
     sources = [listed.sources[number] for number in chosen]
     # Such a job may count on getting each compressed file whole, as it would from Hadoop.
     copies = maps is not None or not step.shows_its_tasks
@@ -98,7 +108,7 @@ def _splits_of(
             open_source,
             many=many,
             copies=copies,
-            may_scan=may_scan,
+            most=most,
             checked_files=listed.checked_files,
         )
     except (InputError, NodeError) as error:

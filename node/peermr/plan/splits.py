@@ -56,12 +56,12 @@ def plan_splits(
     *,
     many: bool = False,
     copies: bool = True,
-    may_scan: bool = True,
+    most: int = MAX_MAPS,
     checked_files: int = CHECKED_FILES,
 ) -> Cutting:
     """With `many`, a small input too is cut into enough tasks to fill the slots.
 
-    Without `copies`, a packed file stays whole. Without `may_scan`, quotes are also followed here.
+    Without `copies`, a packed file stays whole. `most` bounds the default for `maps`.
     """
     inputs = JobInputs(sources, options)
     _check_settings(sources, {options, *map(inputs.options_of, sources)}, maps)
@@ -69,8 +69,7 @@ def plan_splits(
     used = {i: s for i, s in enumerate(sources) if s.size or formats[s.format].reads_empty_files}
     if not used:
         return Cutting(((),))
-    count, asked = maps or default_maps(sources, many=many), maps is not None
-    copies &= may_scan
+    count, asked = maps or min(default_maps(sources, many=many), most), maps is not None
     is_large = worth_cutting(sources, count, asked=asked)
 
     def is_splittable(source: Source) -> bool:
@@ -97,7 +96,7 @@ def plan_splits(
 
     cuts = choose_cuts(used, splittable, count, asked=asked, record_starts=record_starts)
     cut_bytes = sum(used[index].size for index in cuts if cuts[index])
-    follows = not may_scan or cut_bytes <= LOOKED_THROUGH_BYTES  # the quotes, without a scan
+    follows = cut_bytes <= LOOKED_THROUGH_BYTES  # the quotes, without a scan
     pieces, scans = [], []
     for rank, (index, source) in enumerate(used.items()):
         borders = cuts.get(index, [])

@@ -55,6 +55,9 @@ class BroadcastJoin(Operation, frozen=True, kw_only=True):
     join: Join  # never "outer"
     right: int  # the number of one of the step's inputs, which is `whole`
 
+    def functions(self) -> list[Function]:
+        return self.join.functions()
+
 
 class Take(Operation, frozen=True, kw_only=True):
     """The task's first items. It fails on no item that comes after them."""
