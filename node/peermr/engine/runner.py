@@ -204,7 +204,9 @@ class TaskRunner:
             # Few merges make this folder.
             folder = task.workspace.scratch / f"merge.{task.attempt.id}"
             try:
-                merge = Merge(regions, task.step.sort_values, task.spec.memory_bytes, folder)
+                sort_values, memory_bytes = task.step.sort_values, task.spec.memory_bytes
+                pieces = hasattr(task.job, "dataset_steps")
+                merge = Merge(regions, sort_values, memory_bytes, folder, may_hold_pieces=pieces)
                 for attachment in merge.attachments():
                     extras.receive(attachment)
                 joins = task.stage.kind == "joining"

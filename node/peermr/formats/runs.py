@@ -11,11 +11,13 @@ A region checks itself, so it can be copied anywhere:
 
 A run may instead hold attachments: regions that begin with a marking chunk, and whose other chunks
 are no business of the sort's. Each travels to its reducer as any region does.
+A run of pieces, from a shuffle of tables, is the same with another mark, which holds a number.
 
 Nodes serve and fetch regions. They import this alone, and start sooner without the sort.
 """
 
 import hashlib
+import io
 import os
 import struct
 from array import array
@@ -56,6 +58,8 @@ _MAX_LZ4_RATIO = 255
 _MAX_READ_BYTES = 1 << 30  # systems cut short or refuse a read of 2 GiB
 
 ATTACHMENT_MARK = b"what follows in this region is an attachment"
+PIECES_MARK = b"what follows in this region are pieces, number "
+_MARKED_BYTES = 96  # more than a marking chunk takes
 
 SCRATCH = -1  # the `map_index` of a region that a reducer made while merging
 
@@ -113,10 +117,13 @@ class RunWriter:
     def attach(self, payloads: Iterable[tuple[int, bytes]]) -> str:
         """Like `write_run`, for a run of attachments."""
         self._attached.add(self.runs)
+        return self.write_marked(ATTACHMENT_MARK, payloads)
+
+    def write_marked(self, mark: bytes, payloads: Iterable[tuple[int, bytes]]) -> str:
         return self.write_run(
             chunk
             for reducer, region in groupby(payloads, itemgetter(0))
-            for chunk in chain([(reducer, ATTACHMENT_MARK)], region)
+            for chunk in chain([(reducer, mark)], region)
         )
 
     def finish(self, runs: int | None = None) -> None:
@@ -209,6 +216,15 @@ def largest_payload(region: Region) -> int:
         return largest
 
     return _read_at(region, region.offset + chunk_bytes, read_trailer)[0]
+
+
+def mark_of(region: Region) -> bytes:
+    """Its first payload if that is short enough for a mark, and otherwise nothing."""
+    start, _ = _read_at(region, region.offset, lambda file: file.read(_MARKED_BYTES))
+    try:
+        return read_chunk(io.BytesIO(start))
+    except CorruptData:  # if it is damaged, and not only longer, that is found when it is merged
+        return b""
 
 
 def read_region(region: Region) -> Iterator[bytes]:

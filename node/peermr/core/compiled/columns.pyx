@@ -106,7 +106,7 @@ cdef class Column:
     cdef inline bint is_null(self, size_t at) noexcept:
         return self.validity.size and not self.validity.data[at >> 3] >> (at & 7) & 1
 
-    cdef inline int put(self, Arena* arena, size_t at) except -1:
+    cdef inline int encode(self, Arena* arena, size_t at) except -1:
         cdef Span text
         cdef uint64_t word
         cdef int64_t days
@@ -320,7 +320,7 @@ def encode_rows(columns, size_t count, bint is_tuple):
                 put_byte(&arena, keys.TUPLE)
             for column in checked:
                 start = arena.size
-                column.put(&arena, column.first + row)
+                column.encode(&arena, column.first + row)
                 if column.descending:
                     put_byte(&arena, keys.END)
                     for at in range(start, arena.size):

@@ -10,7 +10,8 @@ files and memory budgets, and leave each loop over pairs to `peermr.core`.
       DiskSorter     sorts any number of them inside one task, and gives a Merge
     MapRange       the output file that the MapSorters of neighbouring maps share
     Region         what one run of a map's output holds for one reducer: see `find_regions`
-                   (a map may also attach other bytes for reducers: see `Merge.attachments`)
+                   (a map may also attach other bytes for reducers: see `Merge.attachments`,
+                   and send tables in pieces: see `Merge.pieces`)
     Merge          merges regions, and feeds them to a reducer
 """
 

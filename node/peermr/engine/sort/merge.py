@@ -4,7 +4,8 @@ import os
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice, repeat
+from itertools import chain, groupby, islice, repeat
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,12 @@ from peermr.engine.sort.collector import Batch, Collector
 from peermr.engine.sort.idioms import idiom_of
 from peermr.formats.runs import (
     ATTACHMENT_MARK,
+    PIECES_MARK,
     SCRATCH,
     Region,
     RunWriter,
     largest_payload,
+    mark_of,
     read_region,
 )
 from peermr.job.definition import Step
@@ -35,18 +38,55 @@ class Merge:
     """
 
     def __init__(
-        self, regions: Sequence[Region], sort_values: SortValues, memory_bytes: int, scratch: Path
+        self,
+        regions: Sequence[Region],
+        sort_values: SortValues,
+        memory_bytes: int,
+        scratch: Path,
+        *,
+        may_hold_pieces: bool = False,
     ) -> None:
         # The rest is for a chunk as it is read, for decoded values, and for the output.
-        budget = max(MAX_FAN_IN, memory_bytes // (6 if sort_values else 3))
+        self._budget = max(MAX_FAN_IN, memory_bytes // (6 if sort_values else 3))
         self._sort_values = sort_values
+        self.scratch = scratch
         self._attached: list[Region] = []
-        self._merger = self._merger_of(_few_enough(regions, budget, self._merger_of, scratch))
+        self._numbered: list[tuple[int | None, Region]] = []  # None for a region of pairs
+        for region in regions if may_hold_pieces else ():
+            if (mark := mark_of(region)) == ATTACHMENT_MARK:
+                self._attached.append(region)
+            else:
+                number = int(mark[len(PIECES_MARK) :]) if mark.startswith(PIECES_MARK) else None
+                self._numbered.append((number, region))
+        self.has_pairs = any(number is None for number, _ in self._numbered)
+        self.has_pieces = any(number is not None for number, _ in self._numbered)
+        if not self.has_pieces:
+            self._open([region for _, region in self._numbered] if may_hold_pieces else regions)
+
+    def pieces(self, number: int | None = None) -> Iterator[tuple[int, bytes]]:
+        """What `MapSorter.write_pieces` was given, by its numbers and then in input order.
+
+        With `number`, only that one's. They can be read again.
+        """
+        found = [(n, region) for n, region in self._numbered if n is not None]
+        for its_number, region in sorted(found, key=itemgetter(0)):
+            if number in (None, its_number):
+                yield from zip(repeat(its_number), _after_mark(region))
+
+    def sort_pieces(self, sort: Callable[[Iterator[bytes]], list[Region]]) -> None:
+        """Have pairs made of the pieces, which are merged with the other pairs in input order."""
+        if not self.has_pieces:
+            return
+        regions: list[Region] = []
+        for are_pairs, neighbours in groupby(self._numbered, lambda each: each[0] is None):
+            own = [region for _, region in neighbours]
+            regions += own if are_pairs else sort(chain.from_iterable(map(_after_mark, own)))
+        self._open(regions)
 
     def attachments(self) -> Iterator[Iterator[bytes]]:
         """The payloads of what each map has attached, in the maps' order."""
         for region in sorted(self._attached, key=lambda region: region.map_index):
-            yield islice(read_region(region), 1, None)
+            yield _after_mark(region)
 
     def reduce(
         self, step: Step, output: Collector, position: Position, *, plain_keys: bool = False
@@ -78,6 +118,10 @@ class Merge:
         """Keys and their values, with a key repeated for each of its values."""
         return self._merger.batches()
 
+    def _open(self, regions: Sequence[Region]) -> None:
+        few = _few_enough(regions, self._budget, self._merger_of, self.scratch)
+        self._merger: Merger = self._merger_of(few)
+
     def _merger_of(self, regions: list[Region]) -> Merger:
         """Attachments are set aside here, where each region's first chunk is read anyway."""
         runs = []
@@ -88,6 +132,10 @@ class Merge:
             else:
                 runs.append(chain(iter([first]), chunks))  # an iterator lets go of its list
         return Merger(runs, self._sort_values)
+
+
+def _after_mark(region: Region) -> Iterator[bytes]:
+    return islice(read_region(region), 1, None)
 
 
 def _few_enough(

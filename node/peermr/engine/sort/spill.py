@@ -13,7 +13,7 @@ from peermr.engine.sort.collector import Batch, Collector
 from peermr.engine.sort.idioms import is_sum
 from peermr.engine.sort.map_range import MapRange
 from peermr.engine.sort.merge import Merge, scratch_region
-from peermr.formats.runs import Region
+from peermr.formats.runs import PIECES_MARK, Region
 from peermr.job.definition import Step
 from peermr_protocol.records.attempts import FinishedMap
 
@@ -46,6 +46,13 @@ class MapSorter(Collector):
         self._shared: UnsortedRun | None = None
         self._weight = 0
         super().__init__(self._buffer, shuffled=True)
+
+    def write_pieces(self, number: int, pieces: Iterable[tuple[int, bytes]]) -> None:
+        """Bytes that pass the sort by, in the order of their reducers: see `Merge.pieces`."""
+        if run := self._buffer.take():
+            self._spill(run)
+        mark = b"%b%d" % (PIECES_MARK, number)
+        self._spill.digests.append(self._output.writer().write_marked(mark, pieces))
 
     def finish(self, attachments: Iterable[tuple[int, bytes]] = ()) -> str:
         """Call the last of the job's functions, and return a digest of all the map's output."""
@@ -106,10 +113,13 @@ class DiskSorter(Collector):
         self._buffer = SortBuffer(step.sort_values, False, _buffer_bytes(memory_bytes), spill)
         super().__init__(self._buffer, shuffled=True)
 
-    def merge(self) -> Merge:
+    def regions(self) -> list[Region]:
         if run := self._buffer.take():
             self._spill(run)
-        return Merge(self._regions, self._sort_values, self._memory_bytes, self._scratch)
+        return self._regions
+
+    def merge(self) -> Merge:
+        return Merge(self.regions(), self._sort_values, self._memory_bytes, self._scratch)
 
 
 class _Spill:

@@ -1,27 +1,32 @@
 """The shuffle of tables, through the same run files as pairs.
 
-A map cuts its batches into a piece for each reducer. A piece is a value under the key
-(partition, number): Arrow IPC bytes for a table, and a list for a list. The pair sort then keeps
-the pieces of one key in input order, and bounds the memory on both sides.
+A map cuts its batches into a piece for each reducer: Arrow IPC bytes for a table, and encoded items
+for a list. Pieces are not sorted. A reducer reads them in input order, one at a time.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate, chain, groupby
+from itertools import accumulate
 from typing import Any
 
+from peermr.core import rules
 from peermr.core.columns import rows_by_partition
-from peermr.engine.sort import Collector, Merge
+from peermr.core.sorting import decode_pairs, encode_pairs
+from peermr.engine.sort import Collector, MapSorter, Merge
 from peermr.engine.tables.keys import row_numbers
 from peermr.job.definition import Step
 
-TABLE_STEP = Step(reducer=lambda key, pieces: None, partitioner=lambda key, reducers: key[0])
+TABLE_STEP = Step(reducer=lambda key, values: None)  # for an exchange that sends only pieces
 
+_TABLE_START = b"\xff"
 # A smaller piece costs more for its schema and calls than for its rows. A larger table leaves the
 # processor's cache while it is cut.
 _USUAL_PIECE_BYTES = 256 << 10
 _LEAST_TABLE_BYTES = 2 << 20
-_LARGEST_PIECE_BYTES = 512 << 10  # a merge holds one of each map, and the core pickles 1 MB
-_SHARE_OF_MEMORY = 12  # a table is held, joined and reordered, beside the sort buffer's half
+_TABLE_SHARE = 8  # of the memory: a table is held, joined and reordered
+_PIECES_SHARE = 4
+# lz4 takes longer than all the rest of a shuffle, so it is used while it halves the pieces.
+_TRIAL_ROWS = 1024
 
 
 def send(
@@ -32,104 +37,122 @@ def send(
     reducers: int,
     memory_bytes: int,
 ) -> None:
-    """`partitions_of` is called for each batch in turn, and gives its rows' partitions as uint32.
-
-    If there are only empty tables, every reducer gets one, and so learns the columns.
-    """
-    tables: _Tables | None = None
+    """`partitions_of` gets each batch in turn, and gives its rows' partitions as uint32."""
+    sender = PieceSender(output, number, reducers, memory_bytes)
     for batch in batches:
-        if not isinstance(batch, list):
-            tables = tables or _Tables(output, number, partitions_of, reducers, memory_bytes)
-            tables.add(batch)
-        elif batch:
-            if tables:
-                tables.flush()
-            order, counts = rows_by_partition(partitions_of(batch), reducers)
-            rows = list(map(batch.__getitem__, memoryview(order).cast("I")))
-            output.feed(((n, number), rows[piece]) for n, piece in _pieces(counts))
-    if tables:
-        tables.finish()
+        sender.add(batch, partitions_of(batch))
+    sender.finish()
 
 
-def receive(merge: Merge) -> Iterator[tuple[int, Any]]:
-    """Each batch with the number that it was sent under: by those numbers, then in input order."""
-    for keys, values in merge.batches():
-        pieces = zip(keys, values, strict=True)
-        for (key, kind), group in groupby(pieces, lambda pair: (pair[0], type(pair[1]))):
-            if kind is list:
-                yield key[1], list(chain.from_iterable(rows for _, rows in group))
-            else:
-                from peermr.formats.arrow.batches import unpack
+def receive(merge: Merge, number: int | None = None) -> Iterator[tuple[int, Any]]:
+    """Each batch with the number that it was sent under: by those numbers, then in input order.
 
-                yield from ((key[1], unpack(data)) for _, data in group)
+    With `number`, only that one's. It can be called again.
+    """
+    for its_number, data in merge.pieces(number):
+        yield its_number, batch_in(data)
 
 
-def _pieces(counts: list[int]) -> Iterator[tuple[int, slice]]:
-    for partition, (count, end) in enumerate(zip(counts, accumulate(counts), strict=True)):
-        if count:
-            yield partition, slice(end - count, end)
+def batch_in(piece: bytes) -> Any:
+    if not piece.startswith(_TABLE_START):
+        return decode_pairs(piece)[1]
+    from peermr.formats.arrow.batches import unpack
+
+    return unpack(piece)
 
 
-class _Tables:
-    """Gathers small tables until their pieces are worth sending."""
+class PieceSender:
+    """If it gets only empty tables, every reducer gets one, and so learns the columns."""
 
-    def __init__(
-        self,
-        output: Collector,
-        number: int,
-        partitions_of: Callable[[Any], Any],
-        reducers: int,
-        memory_bytes: int,
-    ) -> None:
-        self._output, self._number = output, number
-        self._partitions_of, self._reducers = partitions_of, reducers
-        share = memory_bytes // _SHARE_OF_MEMORY
-        self._full_bytes = min(max(reducers * _USUAL_PIECE_BYTES, _LEAST_TABLE_BYTES), share)
-        self._piece_bytes = min(_LARGEST_PIECE_BYTES, share)
-        self._held: list[Any] = []
+    def __init__(self, output: Collector, number: int, reducers: int, memory_bytes: int) -> None:
+        assert isinstance(output, MapSorter)
+        self._output, self._number, self._reducers = output, number, reducers
+        usual = max(reducers * _USUAL_PIECE_BYTES, _LEAST_TABLE_BYTES)
+        self._most_table_bytes = min(usual, memory_bytes // _TABLE_SHARE)
+        self._most_piece_bytes = memory_bytes // _PIECES_SHARE
+        self._tables: list[Any] = []  # small ones, until their pieces are worth sending
         self._partitions: list[Any] = []
-        self._bytes = 0
+        self._pieces: dict[int, list[bytes]] = defaultdict(list)
+        self._table_bytes = self._piece_bytes = 0
         self._empty: Any = None
         self._has_rows = False
 
-    def add(self, table: Any) -> None:
+    def add(self, batch: Any, partitions: Any) -> None:
+        """A table or a list, and each row's partition as uint32."""
+        if isinstance(batch, list):
+            self._add_list(batch, partitions)
+        else:
+            self._add_table(batch, memoryview(partitions).cast("B"))
+        self._has_rows |= len(batch) > 0
+
+    def finish(self) -> None:
+        self._cut_tables()
+        if self._empty is not None and not self._has_rows:
+            from peermr.formats.arrow.batches import pack
+
+            self._pieces = dict.fromkeys(range(self._reducers), [pack(self._empty)])  # noqa: RUF024
+        self._write()
+
+    def _add_list(self, rows: list[Any], partitions: Any) -> None:
+        self._cut_tables()
+        order, counts = rows_by_partition(partitions, self._reducers)
+        rows = list(map(rows.__getitem__, memoryview(order).cast("I")))
+        for partition, own in _slices(counts):
+            pieces = self._pieces[partition]
+            data = encode_pairs([None] * counts[partition], rows[own])
+            self._piece_bytes += len(data)
+            if pieces and len(pieces[-1]) < rules.CHUNK_BYTES and pieces[-1][:1] != _TABLE_START:
+                data = pieces.pop() + data
+            pieces.append(data)
+        self._write_if_full()
+
+    def _add_table(self, table: Any, partitions: memoryview) -> None:
         from peermr.engine.tables.pieces import plain, slices
         from peermr.formats.arrow.batches import weight
 
-        partitions, start = memoryview(self._partitions_of(table)).cast("B"), 0
         if not len(table) and self._empty is None:
             self._empty = plain(table)
-        for part in map(plain, slices(table, self._full_bytes)):
-            if self._held and part.schema != self._held[0].schema:
-                self.flush()
-            self._held.append(part)
+        start = 0
+        for part in map(plain, slices(table, self._most_table_bytes)):
+            if self._tables and part.schema != self._tables[0].schema:
+                self._cut_tables()
+            self._tables.append(part)
             self._partitions.append(partitions[start : (start := start + 4 * len(part))])
-            self._bytes += weight(part)
-            if self._bytes >= self._full_bytes:
-                self.flush()
+            self._table_bytes += weight(part)
+            if self._table_bytes >= self._most_table_bytes:
+                self._cut_tables()
 
-    def flush(self) -> None:
-        from peermr.engine.tables.pieces import joined, slices
-
-        if not self._held:
+    def _cut_tables(self) -> None:
+        if not self._tables:
             return
-        table, size = joined(self._held), self._bytes
-        order, counts = rows_by_partition(b"".join(self._partitions), self._reducers)
-        self._held, self._partitions, self._bytes, self._has_rows = [], [], 0, True
-        if max(counts) < len(table):
-            table = table.take(row_numbers(order))
-        for partition, rows in _pieces(counts):
-            piece = table[rows]
-            for each in slices(piece, self._piece_bytes) if size > self._piece_bytes else [piece]:
-                self._feed(partition, each)
-
-    def finish(self) -> None:
-        self.flush()
-        if self._empty is not None and not self._has_rows:
-            for partition in range(self._reducers):
-                self._feed(partition, self._empty)
-
-    def _feed(self, partition: int, table: Any) -> None:
+        from peermr.engine.tables.pieces import joined
         from peermr.formats.arrow.batches import pack
 
-        self._output.feed([((partition, self._number), pack(table, compress=True))])
+        table = joined(self._tables)
+        order, counts = rows_by_partition(b"".join(self._partitions), self._reducers)
+        self._tables, self._partitions, self._table_bytes = [], [], 0
+        if max(counts) < len(table):
+            table = table.take(row_numbers(order))
+        trial = table[:_TRIAL_ROWS]
+        is_large = len(table) >= _TRIAL_ROWS * self._reducers // 4
+        compress = is_large and 2 * len(pack(trial, compress=True)) < len(pack(trial))
+        for partition, own in _slices(counts):
+            self._pieces[partition].append(data := pack(table[own], compress=compress))
+            self._piece_bytes += len(data)
+        self._write_if_full()
+
+    def _write_if_full(self) -> None:
+        if self._piece_bytes >= self._most_piece_bytes:
+            self._write()
+
+    def _write(self) -> None:
+        pieces, self._pieces, self._piece_bytes = self._pieces, defaultdict(list), 0
+        if pieces:
+            in_order = ((n, data) for n in sorted(pieces) for data in pieces[n])
+            self._output.write_pieces(self._number, in_order)
+
+
+def _slices(counts: list[int]) -> Iterator[tuple[int, slice]]:
+    for partition, (count, end) in enumerate(zip(counts, accumulate(counts), strict=True)):
+        if count:
+            yield partition, slice(end - count, end)
