@@ -1,6 +1,11 @@
 """A dataset's loops, from the half that is in use. `plain/` says what each of them does."""
 
-from peermr.core.plain import items
+from peermr.core import COMPILED
+
+if COMPILED:
+    from peermr.core.compiled import items
+else:
+    from peermr.core.plain import items  # type: ignore[no-redef]
 
 mapped = items.mapped
 filtered = items.filtered

@@ -6,6 +6,7 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 
+from peermr.core.compiled.items cimport keyed
 from peermr.core.compiled.memory cimport Arena, Span, release
 from peermr.core.compiled.objects cimport PyUnicode_GET_LENGTH
 from peermr.core.compiled.values cimport put_value, take_value
@@ -50,6 +51,9 @@ cdef class Intake:
         if type(result) is list or type(result) is tuple:
             for pair in result:
                 add_pair(self, pair)
+        elif type(result) is keyed:  # this spares a tuple for each pair
+            while (<keyed>result).advance():
+                add_unless_busy(self, (<keyed>result).key, (<keyed>result).value)
         elif result is not None:
             if type(result) is not self.usual_kind:
                 self.usual_kind = as_pairs(result).__class__

@@ -5,6 +5,7 @@ Each that takes `on_async(item, result)` ends at a result that only an event loo
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from datetime import date, datetime
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
@@ -95,7 +96,7 @@ def _snapshot(item: Any, depth: int, weight: int) -> tuple[Any, int]:
     kind, weight = type(item), weight + 8
     if kind is str or kind is bytes:
         return item, weight + len(item)
-    if item is None or kind in (int, float, bool):
+    if item is None or kind in (int, float, bool, date, datetime):
         return item, weight
     if kind not in (dict, list, tuple):
         return item, weight + weigh_object(item)

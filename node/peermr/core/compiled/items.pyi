@@ -1,0 +1,6 @@
+# The twin's signatures hold here too.
+from peermr.core.plain.items import filtered as filtered
+from peermr.core.plain.items import flattened as flattened
+from peermr.core.plain.items import keyed as keyed
+from peermr.core.plain.items import mapped as mapped
+from peermr.core.plain.items import take_items as take_items

@@ -1,0 +1,186 @@
+"""The loops that call a dataset's functions for each item, as lazy iterators."""
+
+cimport cython
+
+import datetime as datetimes
+from types import AsyncGeneratorType, CoroutineType
+
+from peermr.core import rules
+from peermr.core.pairs import items_in, weigh_object
+
+
+cdef extern from "Python.h":
+    bint PyGen_CheckExact(object item) noexcept
+
+
+cdef object END = object(), NO_ITEMS = iter(())
+cdef object date = datetimes.date, datetime = datetimes.datetime
+cdef object coroutine = CoroutineType, async_generator = AsyncGeneratorType
+cdef int MAX_SIMPLE_DEPTH = rules.MAX_SIMPLE_DEPTH
+cdef Py_ssize_t MAX_TREE_BYTES = rules.MAX_TREE_BYTES
+
+
+cdef class Calls:
+    cdef object function, items, on_error, on_async
+
+    def __cinit__(self, function, items, on_error, on_async):
+        self.function, self.items = function, iter(items)
+        self.on_error, self.on_async = on_error, on_async
+
+    def __iter__(self):
+        return self
+
+    cdef int end_at(self, item, result) except -1:
+        self.items = NO_ITEMS
+        self.on_async(item, result)
+        return 0
+
+
+@cython.final
+cdef class mapped(Calls):
+    def __next__(self):
+        while True:
+            item = next(self.items, END)
+            if item is END:
+                raise StopIteration
+            try:
+                result = self.function(item)
+            except Exception as error:
+                self.on_error(error, item)
+                continue
+            if type(result) is not coroutine:
+                return result
+            self.end_at(item, result)
+
+
+@cython.final
+cdef class filtered(Calls):
+    def __next__(self):
+        while True:
+            item = next(self.items, END)
+            if item is END:
+                raise StopIteration
+            try:
+                result = self.function(item)
+                if not result:
+                    continue
+            except Exception as error:
+                self.on_error(error, item)
+                continue
+            if type(result) is not coroutine:
+                return item
+            self.end_at(item, result)
+
+
+@cython.final
+cdef class flattened(Calls):
+    cdef object item, rest  # `rest` iterates over what was made of `item`, unless that is a list
+    cdef list made
+    cdef Py_ssize_t place
+
+    def __next__(self):
+        while True:
+            if self.made is not None:
+                if self.place < len(self.made):
+                    self.place += 1
+                    return self.made[self.place - 1]
+                self.made = None
+            elif self.rest is not None:
+                try:
+                    each = next(self.rest, END)
+                except Exception as error:
+                    each = END
+                    self.on_error(error, self.item)
+                if each is not END:
+                    return each
+                self.rest = None
+            self.item = next(self.items, END)
+            if self.item is END:
+                raise StopIteration
+            self.call()
+
+    cdef int call(self) except -1:
+        try:
+            result = self.function(self.item)
+            if type(result) is list:
+                self.made, self.place = <list>result, 0
+                return 0
+            if PyGen_CheckExact(result) or type(result) is tuple:
+                self.rest = iter(result)
+                return 0
+            if type(result) is not coroutine and type(result) is not async_generator:
+                self.rest = iter(items_in(result))
+                return 0
+        except Exception as error:
+            self.on_error(error, self.item)
+            return 0
+        return self.end_at(self.item, result)
+
+
+cdef class keyed:
+    def __cinit__(self, function, items, on_error, value=...):
+        self.function, self.items = function, iter(items)
+        self.on_error, self.given = on_error, value
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if not self.advance():
+            raise StopIteration
+        return self.key, self.value
+
+    cdef bint advance(self) except -1:
+        self.key = self.value = None
+        while True:
+            item = next(self.items, END)
+            if item is END:
+                return False
+            try:
+                self.key = item if self.function is None else self.function(item)
+            except Exception as error:
+                self.on_error(error, item)
+                continue
+            self.value = item if self.given is ... else self.given
+            return True
+
+
+def take_items(items, Py_ssize_t most, Py_ssize_t most_bytes):
+    cdef list taken = []
+    cdef Py_ssize_t weight = 0, more
+    for item in items:
+        more = 0
+        taken.append(snapshot(item, 0, &more))
+        weight += more
+        if len(taken) >= most or weight >= most_bytes:
+            break
+    return taken, weight
+
+
+cdef snapshot(item, int depth, Py_ssize_t* weight):
+    cdef Py_ssize_t index
+    weight[0] += 8
+    if type(item) is str or type(item) is bytes:
+        weight[0] += len(item)
+        return item
+    if item is None or type(item) is int or type(item) is float or type(item) is bool:
+        return item
+    if type(item) is date or type(item) is datetime:
+        return item
+    if type(item) is not dict and type(item) is not list and type(item) is not tuple:
+        weight[0] += <Py_ssize_t>weigh_object(item)
+        return item
+    if depth == MAX_SIMPLE_DEPTH or weight[0] > MAX_TREE_BYTES:
+        weight[0] += 8 * len(item)
+        return item
+    if type(item) is dict:
+        copied = (<dict>item).copy()
+        for name, member in (<dict>copied).items():
+            own = snapshot(member, depth + 1, weight)
+            if own is not member:
+                (<dict>copied)[name] = own
+        return copied
+    copied = list(item)
+    for index in range(len(<list>copied)):
+        (<list>copied)[index] = snapshot((<list>copied)[index], depth + 1, weight)
+    return tuple(<list>copied) if type(item) is tuple else copied
