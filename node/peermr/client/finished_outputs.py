@@ -72,17 +72,24 @@ def output_parts(
     modules: Mapping[str, ModuleType] | None = None,
     folder: str = "",
     job_id: str | None = None,
+    *,
+    with_folders: bool = False,
 ) -> list[OutputPart]:
     """The output's own parts, or those in one of its folders and in the folders inside that."""
-    return _checked_parts(output, _listed_in(output, read_listing(output, job_id), folder), modules)
+    listed = _listed_in(output, read_listing(output, job_id), folder, with_folders)
+    return _checked_parts(output, listed, modules)
 
 
-def _listed_in(output: str, listing: Listing, folder: str) -> dict[str, ListedPart]:
-    chosen = {"": listing.parts}
-    if folder:
-        inside = (name for name in listing.folders if f"{name}/".startswith(f"{folder}/"))
+def _listed_in(
+    output: str, listing: Listing, folder: str, with_folders: bool = False
+) -> dict[str, ListedPart]:
+    chosen = {} if folder else {"": listing.parts}
+    if folder or with_folders:
+        inside = (
+            name for name in listing.folders if not folder or f"{name}/".startswith(f"{folder}/")
+        )
         shown = (name for name in inside if not hidden_part(name[len(folder) :]))
-        chosen = {name: listing.folders[name] for name in sorted(shown, key=by_name)}
+        chosen |= {name: listing.folders[name] for name in sorted(shown, key=by_name)}
     return {os.path.join(output, f, p.name): p for f, parts in chosen.items() for p in parts}
 
 

@@ -199,6 +199,7 @@ def plan_job(
         claim=Claim(packed.id, _absolute(os.fspath(output)), 0, this_host(), part_suffix=suffix),
         read=listed.read,
         output_format=output_format,
+        partition_by=plan.partition_by,
         output_compression=compression,
         raw_csv=bool(options.get("raw_csv")),
         max_part_bytes=parse_size(part_size, "--max-part-size") if part_size else None,

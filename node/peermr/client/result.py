@@ -2,7 +2,8 @@
 
 import copy
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, starmap
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +15,11 @@ from peermr.client.finished_outputs import (
     skipped_records,
 )
 from peermr.client.outputs.resuming import describe_kept
-from peermr.client.values.tables import table_to_pandas, to_arrow, to_pandas
+from peermr.client.values.tables import to_arrow, to_pandas
 from peermr.errors import JobFailed, Refused
-from peermr.formats.interface import OutputPart
+from peermr.formats.folders.columns import add_columns, as_text, columns_of_files
+from peermr.formats.interface import OutputPart, Stored
+from peermr.formats.records import as_pairs
 from peermr.formats.registry import output_format
 from peermr.storage.output.places import fault_of_folder
 from peermr.storage.temporary import TemporaryPlace
@@ -35,7 +38,7 @@ class Result:
     With no `output`, or in the `records` format, the pairs have the types that the job yielded.
     The other formats give back what they hold: `text` the strings before and after the first tab
     (None if there is no tab), `jsonl` JSON values, and `csv` None and each row's cells, header rows
-    included.
+    included. The result of a dataset's `write(partition_by=...)` stands for all its folders.
 
     Reading raises Refused if a part is missing or has changed, or if a later job has replaced the
     output.
@@ -109,7 +112,8 @@ class Result:
         return inner
 
     def _parts(self) -> list[OutputPart]:
-        return output_parts(self.status.claim.output, self._job_modules, self._folder, self.id)
+        output, is_table = self.status.claim.output, bool(getattr(self.status, "partition_by", ()))
+        return output_parts(output, self._job_modules, self._folder, self.id, with_folders=is_table)
 
     def _parts_to_feed(self) -> list[str]:
         """For the next job, which would get nothing and not know why from one that only emitted."""
@@ -144,22 +148,41 @@ class Result:
 
     def to_pandas(self) -> "pandas.DataFrame":
         """All the pairs as a DataFrame. Dicts become columns; other pairs, `key` and `value`."""
-        table = self._table()
-        return table_to_pandas(table) if table else to_pandas(self._records())
+        return to_pandas(self._all_batches())
 
     def to_arrow(self) -> "pyarrow.Table":
         """All the pairs as an Arrow table, with the columns of `to_pandas`."""
-        table = self._table()
-        return to_arrow(self._records()) if table is None else table
+        return to_arrow(self._all_batches())
 
-    def _table(self) -> Any | None:
-        parts = self._parts()
-        return output_format(self.format).read_table(parts) if parts else None
+    def _all_batches(self) -> Iterable[Stored]:
+        format = output_format(self.format)
+        return self._with_folders() if self._needs_folders else format.read_all(self._parts())
 
-    def _records(self) -> Iterator[tuple[Any, Any]]:
-        for part in self._parts():
-            yield from output_format(self.format).read_records(part)
+    def _values(self) -> Iterator[Any]:
+        """Those of the pairs, which is how a dataset's items are stored."""
+        batches = chain.from_iterable(self._each_part(output_format(self.format).read_batches))
+        return chain.from_iterable(values for _, values in as_pairs(batches))
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        for part in self._parts():
-            yield from output_format(self.format).read_back(part)
+        if self._needs_folders:
+            return chain.from_iterable(starmap(zip, self._with_folders()))
+        return chain.from_iterable(self._each_part(output_format(self.format).read_back))
+
+    def _each_part(self, read: Callable[[OutputPart], Iterator[Any]]) -> Iterator[Iterator[Any]]:
+        """As a generator, it keeps this object alive, and so a temporary output too."""
+        yield from map(read, self._parts())
+
+    @property
+    def _needs_folders(self) -> bool:
+        """Whether its rows may lack the columns that their folders name."""
+        return bool(getattr(self.status, "partition_by", ())) and output_format(
+            self.format
+        ).is_left_to_folder(None)
+
+    def _with_folders(self) -> Iterator[Stored]:
+        format, parts = output_format(self.format), self._parts()
+        paths = [part.path.removeprefix(self.status.claim.output) for part in parts]
+        for part, columns in zip(parts, columns_of_files(paths), strict=True):
+            for keys, rows in format.read_batches(part):
+                add_columns(rows, as_text(columns) if format.gives_text else columns)
+                yield keys, rows

@@ -27,13 +27,12 @@ Produce = Callable[[Collector], Tally]
 
 def write_parts(task: Task[Job], extras: TaskExtras, produce: Produce) -> tuple[list[Part], Tally]:
     """Stage all that the task makes, its own part first."""
-    is_sampling = task.stage.kind == "sampling"
-    is_last = not is_sampling and task.stage.step == len(task.job.steps) - 1
+    is_sampling, is_last = task.stage.kind == "sampling", _is_last(task)
     # Such a part is cut only when it is finished.
     is_finished_later = registry.output_format(task.output_format).may_need_finishing
     limit_bytes = None if is_finished_later else task.spec.max_part_bytes
     if is_last and limit_bytes:
-        tally = _feed(task, produce, extras.hold_pairs, partial(extras.spool.add_table, MAIN))
+        tally = _feed(task, extras, produce, extras.hold_pairs, partial(extras.hold_rows, MAIN))
         _stage_held_pairs(task, extras, MAIN, limit_bytes)
     else:
         writes_null = must_write_keys(task.order.findings, MAIN)
@@ -61,6 +60,10 @@ def finish_parts(task: Task[Job], extras: TaskExtras) -> tuple[list[Part], Tally
             extras.stage_records(part.place, write, part.records, task.spec.max_part_bytes)
     parts = extras.parts()
     return parts, Tally(extra_files=len(parts) - len(task.order.pieces))
+
+
+def _is_last(task: Task[Job]) -> bool:
+    return task.stage.kind != "sampling" and task.stage.step == len(task.job.steps) - 1
 
 
 def _finish(task: Task[Job], part: Part, source: BinaryIO, write: Write, rows: range) -> Layout:
@@ -99,7 +102,7 @@ def _stage_directly(
     with task.workspace.staging.create_part(task.attempt.id) as file:
         writer = opener(file.write)
         lines = write_lines if writer.takes_lines else None
-        tally = _feed(task, produce, write, write_table, lines)
+        tally = _feed(task, extras, produce, write, write_table, lines)
         with task.position.aside():
             layout = writer.close()
         extras.staged.append(replace(file.finish(records, is_interim=not is_last), layout=layout))
@@ -108,21 +111,25 @@ def _stage_directly(
 
 def _feed(
     task: Task[Job],
+    extras: TaskExtras,
     produce: Produce,
     sink: Sink,
     table_sink: Callable[[Any], None],
     write_lines: Callable[[bytes, int], None] | None = None,
 ) -> Tally:
+    format = registry.output_format(task.output_format if _is_last(task) else registry.EXACT)
+
     def write(keys: list[Any], values: list[Any]) -> None:
         with task.position.aside():
-            sink(keys, values)
+            sink(*(format.pairs_of_items(values) if task.writes_items else (keys, values)))
 
     def write_table(batch: Any) -> None:
         with task.position.aside():
             table_sink(batch)
 
     output = Batcher(write)
-    output.write_lines, output.write_table = write_lines, write_table
+    output.write_lines, output.write_to_folder = write_lines, extras.hold_rows
+    output.write_table = write_table if format.takes_tables else None
     tally = produce(output)
     output.flush()
     return tally
@@ -172,5 +179,6 @@ def _options(task: Task[Job], place: str, *, writes_null: bool = False) -> Write
         job_writer=task.job.writer,
         scratch=task.workspace.scratch,
         folder=place,
+        partition_by=spec.partition_by,
         will_be_cut=spec.max_part_bytes is not None,
     )

@@ -67,6 +67,11 @@ class Task(ABC, Generic[AnyJob]):
         return self.spec.output_format
 
     @property
+    def writes_items(self) -> bool:
+        """Whether its pairs are a dataset's items, each with the key None."""
+        return self.stage.kind != "sampling" and hasattr(self.job, "dataset_steps")
+
+    @property
     def spill_bytes(self) -> int:
         """The memory for the sort buffer behind a map's output."""
         return self.spec.memory_bytes

@@ -3,10 +3,10 @@
 import shlex
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from types import ModuleType
 from typing import Any, BinaryIO
@@ -127,6 +127,10 @@ class InputFormat(ABC):
         """Whether `read` can also begin at a cut outside `quotes` that was not moved."""
         return type(self).find_borders is InputFormat.find_borders
 
+    def text_columns(self, given: InputFile) -> Sequence[str] | None:
+        """The columns that `given.types` can convert. None if the format has no such cells."""
+        return None
+
     def quotes(self, given: InputFile) -> Quotes | None:
         """None if no record of the file can go on past a line's end."""
         return None
@@ -164,6 +168,7 @@ class WriteOptions(Struct, frozen=True):
     job_writer: Callable[[BinaryIO, Iterator[tuple[Any, Any]]], object] | None = None
     scratch: Path | None = None  # for temporary files
     folder: str = ""  # where in the output the part lies, if it was emitted
+    partition_by: tuple[str, ...] = ()  # the columns whose values have chosen that folder
     will_be_cut: bool = False  # by `finish`, which then needs a draft
 
 
@@ -207,6 +212,7 @@ class OutputFormat(ABC):
     takes_tables = False  # see `Writer.write_table`
     drops_null_keys = False  # whether it heeds WriteOptions.writes_null
     is_utf8 = False
+    gives_text = False  # whatever a cell was, it is read back as a string
     # Its names for the codecs that it applies inside a part. None: any codec wraps the whole part.
     own_codecs: Mapping[str, str] | None = None
     # Whether its parts must agree on their columns. Its writer then says in Layout.schema what it
@@ -220,6 +226,14 @@ class OutputFormat(ABC):
 
     @abstractmethod
     def open_writer(self, write: Write, options: WriteOptions) -> Writer: ...
+
+    def pairs_of_items(self, items: Column) -> tuple[Column, Column]:
+        """The keys and values as which a dataset's items are written."""
+        return [None] * len(items), items
+
+    def is_left_to_folder(self, value: Any) -> bool:
+        """Whether rows are written without a column of this value, if their folder names it."""
+        return False
 
     @abstractmethod
     def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
@@ -235,9 +249,9 @@ class OutputFormat(ABC):
         while some := list(islice(pairs, _PAIRS_AT_ONCE)):
             yield [key for key, _ in some], [value for _, value in some]
 
-    def read_table(self, parts: Sequence[OutputPart]) -> Any | None:
-        """The parts as one Arrow table, if they hold the types of their columns and agree."""
-        return None
+    def read_all(self, parts: Sequence[OutputPart]) -> Iterable[Stored]:
+        """The batches of all the parts, for a caller that holds them all."""
+        return chain.from_iterable(map(self.read_batches, parts))
 
     def finish(
         self,

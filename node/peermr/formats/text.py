@@ -80,6 +80,12 @@ class TextOutput(OutputFormat):
     def open_writer(self, write: Write, options: WriteOptions) -> Writer:
         return _TextWriter(write, options)
 
+    def pairs_of_items(self, items: Column) -> tuple[Column, Column]:
+        """A tuple of two is a key and its value. A key with no value is written alone."""
+        from peermr.formats.arrow.rows import sides_of_items
+
+        return sides_of_items(items, as_keys=True)
+
     def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
         escaped_from = part.layout.escaped_from if part.layout else None
         for number, line in enumerate(written_lines(part)):

@@ -10,6 +10,7 @@ from peermr.job.operations.exchanges import (
     CountGroups,
     Distinct,
     Grouping,
+    Partition,
     ReduceGroups,
     Sort,
     functions_of_maps,
@@ -22,6 +23,7 @@ from peermr_protocol.records.spec import ONE_SLOT
 
 
 def plan_of(job: Job) -> Plan:
+    last = job.dataset_steps[-1].exchange if isinstance(job, DatasetJob) else None
     return Plan(
         steps=tuple(_step_plan(job, index) for index in range(len(job.steps))),
         reducers=job.reducers,
@@ -33,6 +35,7 @@ def plan_of(job: Job) -> Plan:
         output_compression=job.output_compression,
         output_suffix=job.output_suffix,
         output_schema=job.output_schema,
+        partition_by=last.columns if isinstance(last, Partition) else (),
         constants=job.memory.constants,
     )
 

@@ -61,6 +61,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     output_compression: str | None = None
     output_suffix: str | None = None
     output_schema: Any = None  # a pyarrow.Schema
+    partition_by: tuple[str, ...] = ()
     constants: tuple[str, ...] = ()  # the names of the variables that seem never to change
 
     def __post_init__(self) -> None:

@@ -250,6 +250,7 @@ class JobSpec(Record, frozen=True):
     claim_visible: bool = True  # False: parts stay on the nodes as blocks, for the client to fetch
     read: ReadOptions = ReadOptions()
     output_format: str = "text"
+    partition_by: tuple[str, ...] = ()  # the columns that name the folders of a dataset's output
     output_compression: str | None = None
     raw_csv: bool = False
     max_part_bytes: Annotated[int, msgspec.Meta(ge=1)] | None = None

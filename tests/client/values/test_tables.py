@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 
 import peermr
-from peermr.client.values.tables import to_arrow, to_pandas
+from peermr.client.values import tables
 from peermr.formats.arrow.kinds import without_nan_gaps
 from tests.formats.arrow.cells import kept_columns, meaning
 from tests.support.reading import rows_of
@@ -39,6 +39,18 @@ ROWS = [{"city": "Bern", "people": 134_000}, {"city": "Chur", "people": 38_000}]
 )
 def test_a_table_gives_its_rows_as_dicts_of_plain_values(table):
     assert repr(list(rows_of(table))) == repr(ROWS)
+
+
+def as_batches(pairs):
+    return [([key], [value]) for key, value in pairs]
+
+
+def to_arrow(pairs):
+    return tables.to_arrow(as_batches(pairs))
+
+
+def to_pandas(pairs):
+    return tables.to_pandas(as_batches(pairs))
 
 
 def test_a_gap_in_a_data_frame_is_none_unless_it_is_among_floats():
@@ -87,7 +99,7 @@ def test_data_frames_need_no_pyarrow():
         sys.modules["pyarrow"] = None
         from peermr.client.values.given_tables import pieces_of
         from peermr.client.values.tables import to_pandas
-        print(*pieces_of(to_pandas([("a", 2**62 + 1), ("b", None)])))
+        print(*pieces_of(to_pandas([(["a", "b"], [2**62 + 1, None])])))
     """
     rows = [{"key": "a", "value": 2**62 + 1}, {"key": "b", "value": None}]
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == f"{rows}\n"

@@ -1,4 +1,4 @@
-"""From pairs to tables. A library is imported only for a user who asks for its type."""
+"""From an output to one table. A library is imported only for a user who asks for its type."""
 
 import importlib
 import itertools
@@ -6,36 +6,83 @@ from collections.abc import Iterable
 from types import ModuleType, NoneType
 from typing import Any
 
+from peermr.formats.interface import Stored
+from peermr.formats.records import as_pairs
 
-def to_pandas(pairs: Iterable[tuple[Any, Any]]) -> Any:
+
+def to_pandas(batches: Iterable[Stored], *, of_items: bool = False) -> Any:
+    """A table's column gives what its values would. With `of_items`, they are a dataset's."""
     pandas = _import("pandas", "to_pandas")
-    from peermr.formats.arrow.frames import to_series
+    from peermr.formats.arrow.frames import series_of_arrays, to_series
 
-    return pandas.DataFrame({name: to_series(cells) for name, cells in _columns(pairs).items()})
-
-
-def table_to_pandas(table: Any) -> Any:
-    """What `to_pandas` makes of the rows of an Arrow table."""
-    pandas = _import("pandas", "to_pandas")
-    from peermr.formats.arrow.frames import series_of_array
-
-    return pandas.DataFrame({n: series_of_array(n, table[n]) for n in table.schema.names})
+    tables, cells = _tables_or_cells(batches, of_items)
+    series = {name: series_of_arrays(name, arrays) for name, arrays in _arrays_in(tables).items()}
+    series |= {name: to_series(cells.pop(name)) for name in list(cells)}
+    return pandas.DataFrame(series, copy=False)
 
 
-def to_arrow(pairs: Iterable[tuple[Any, Any]]) -> Any:
+def to_arrow(batches: Iterable[Stored], *, of_items: bool = False) -> Any:
+    """A table's column keeps its type, if that holds those of the other tables too."""
     pyarrow = _import("pyarrow", "to_arrow")
-    from peermr.formats.arrow.from_python import to_whole_column
+    from peermr.formats.arrow.from_python import to_one_column, to_whole_column
 
-    columns = _columns(pairs)
-    names = list(map(str, columns))
-    return pyarrow.table(list(map(to_whole_column, names, columns.values())), names=names)
+    tables, cells = _tables_or_cells(batches, of_items)
+    if tables and all(table.schema == tables[0].schema for table in tables):
+        return pyarrow.Table.from_batches(tables)
+    columns = [to_one_column(name, arrays) for name, arrays in _arrays_in(tables).items()]
+    columns += [to_whole_column(str(name), values) for name, values in cells.items()]
+    return pyarrow.table(columns, names=[*_names_in(tables), *map(str, cells)])
 
 
-def _columns(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
-    keys, values = [], []
-    for key, value in pairs:
-        keys.append(key)
-        values.append(value)
+def _tables_or_cells(
+    batches: Iterable[Stored], of_items: bool
+) -> tuple[list[Any], dict[Any, list[Any]]]:
+    """The batches if they are all tables, and otherwise the columns of all their pairs."""
+    tables: list[Any] = []
+    keys: list[Any] = []
+    values: list[Any] = []
+    for batch in batches:
+        if type(batch) is not tuple and not values:
+            tables.append(batch)
+            continue
+        for more_keys, more_values in as_pairs([*tables, batch]):
+            keys += more_keys
+            values += more_values
+        tables = []
+    if tables:
+        return [table for table in tables if len(table)] or tables, {}
+    if not of_items:
+        return [], _columns(keys, values)
+    from peermr.formats.arrow.rows import sides_of_items
+
+    keys, values = sides_of_items(values)
+    if set(map(type, values)) == {tuple} and len(set(map(len, values))) == 1:
+        names = [f"value_{number + 1}" for number in range(len(values[0]))]
+        values = [dict(zip(names, value, strict=True)) for value in values]
+    return [], _columns(keys, values, needs_key=False) if values else {}
+
+
+def _names_in(tables: list[Any]) -> list[str]:
+    return list(dict.fromkeys(name for table in tables for name in table.schema.names))
+
+
+def _arrays_in(tables: list[Any]) -> dict[str, list[Any]]:
+    """Each column's array in each table, with nulls where one lacks it."""
+    if not tables:
+        return {}
+    import pyarrow
+
+    found = [dict(zip(table.schema.names, table.columns, strict=True)) for table in tables]
+    return {
+        name: [
+            arrays[name] if name in arrays else pyarrow.nulls(len(table))
+            for table, arrays in zip(tables, found, strict=True)
+        ]
+        for name in _names_in(tables)
+    }
+
+
+def _columns(keys: list[Any], values: list[Any], *, needs_key: bool = True) -> dict[Any, list[Any]]:
     sides = {"key": keys, "value": values}
     spread = {label: _spread(cells) for label, cells in sides.items()}
     taken = {name for columns in spread.values() for name in columns}
@@ -43,7 +90,8 @@ def _columns(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
     for label, columns in spread.items():
         for name, cells in columns.items():
             table[_free_name(name, taken | set(table)) if name in table else name] = cells
-        if not columns and (not taken or any(cell is not None for cell in sides[label])):
+        is_needed = not taken and (needs_key or label == "value")
+        if not columns and (is_needed or set(map(type, sides[label])) - {NoneType}):
             table[_free_name(label, taken)] = sides[label]
     return table
 

@@ -12,6 +12,7 @@ _RUN_BY = {
     # Groups.
     # Joins and orders.
     # Outputs.
+    "Partition": "peermr.engine.datasets.partitioning:PartitionExchange",
 }
 
 

@@ -4,7 +4,7 @@ import heapq
 import os
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, groupby
 from operator import itemgetter
@@ -77,6 +77,15 @@ class TaskExtras:
         with scopes.lock:  # the job's threads may be emitting
             self.spool.add(MAIN, encoded, len(keys), has_keys)
 
+    def hold_rows(self, folder: str, rows: Any) -> None:
+        """A dataset's rows for a folder: a list of them, or a pyarrow.RecordBatch."""
+        if not isinstance(rows, list):
+            self.spool.add_table(folder, rows)
+            return
+        encoded = encode_pairs([None] * len(rows), rows)
+        with scopes.lock:
+            self.spool.add(folder, encoded, len(rows), False)
+
     def attachments(self) -> Iterator[tuple[int, bytes]]:
         """All that a map has, in the order of the reducers that will `receive` it."""
         if not self.spool.folders() and not _has_files(scopes.attempt.output_dir):
@@ -87,10 +96,8 @@ class TaskExtras:
     def _attached_pairs(self) -> Iterator[tuple[int, _Attached]]:
         if not (folders := self.spool.folders()):
             return
-        reducers = _writers_of_folders(self._task)
-        for reducer, folder in sorted(
-            (reducers[zlib.crc32(folder.encode()) % len(reducers)], folder) for folder in folders
-        ):
+        writers = map(writer_of_folder(self._task), folders)
+        for reducer, folder in sorted(zip(writers, folders, strict=True)):
             for data, _, pairs in self.spool.pieces(folder):
                 yield reducer, _Attached(folder, data, pairs, self.spool.has_keys(folder))
 
@@ -175,15 +182,16 @@ def _has_files(folder: Path | None) -> bool:
         return False
 
 
-def _writers_of_folders(task: Task[Job]) -> range:
-    """The reducers among which a map shares out its folders.
+def writer_of_folder(task: Task[Job]) -> Callable[[str], int]:
+    """Gives the reducer to which this map sends a folder.
 
-    Neighbouring maps have the same, and later maps later ones, so a folder stays in input order.
+    Neighbouring maps choose the same, and later maps later ones, so a folder stays in input order.
     """
     stage, input_bytes = task.stage, sum(source.size for source in task.spec.sources)
     bands = min(1 + input_bytes // INPUT_BYTES_FOR_A_PART, MOST_PARTS_OF_A_FOLDER, stage.reducers)
     band = task.attempt.index * bands // stage.maps
-    return range(band * stage.reducers // bands, (band + 1) * stage.reducers // bands)
+    reducers = range(band * stage.reducers // bands, (band + 1) * stage.reducers // bands)
+    return lambda folder: reducers[zlib.crc32(folder.encode()) % len(reducers)]
 
 
 def _pieces_of(file: Any) -> Iterator[bytes]:

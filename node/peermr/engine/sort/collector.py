@@ -30,6 +30,8 @@ class Collector:
         """Set if the first pairs may go to their part as lines of text, with their number."""
         self.write_table: Callable[[Any], None] | None = None
         """Set if the pairs go to a part, and so can stay a table."""
+        self.write_to_folder: Callable[[str, Any], None] | None = None
+        """Set in a task that writes parts. It takes a list of rows, or a table."""
 
     def feed(self, result: Any) -> None:
         """Take what one call of a user's function returned."""

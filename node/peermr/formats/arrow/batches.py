@@ -16,23 +16,29 @@ _LZ4 = pyarrow.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _SMALL_OFFSETS = (types.is_string, types.is_binary, types.is_list, types.is_map)
 _LARGE_OFFSETS = (types.is_large_string, types.is_large_binary, types.is_large_list)
 _SLOT_BYTES = 4  # of an offset or an index, whatever its width
+_FEW_WORDS = 128  # such a dictionary stays whole, so that categories do
 _LOOSE_BATCHES = 32  # so many are copied into one, since a small slice keeps all its source alive
 
 
 def pack(batch: Any, *, compress: bool = False) -> bytes:
     """An Arrow IPC stream of one batch. Its first byte is 0xFF."""
-    for index, kind in enumerate(batch.schema.types):
-        if types.is_dictionary(kind) and len(batch[index].dictionary) > len(batch):
-            batch = batch.set_column(index, batch.field(index), with_used_words(batch[index]))
     sink = pyarrow.BufferOutputStream()
     with pyarrow.ipc.new_stream(sink, batch.schema, options=_LZ4 if compress else _PLAIN) as writer:
-        writer.write_batch(batch)
+        writer.write_batch(trimmed(batch))
     data: bytes = sink.getvalue().to_pybytes()
     return data
 
 
 def unpack(data: bytes) -> Any:
     return pyarrow.ipc.open_stream(data, options=_READING).read_next_batch()
+
+
+def trimmed(batch: Any) -> Any:
+    """With no dictionary that is longer than the batch, as a slice of a large table may have."""
+    for index, kind in enumerate(batch.schema.types):
+        if types.is_dictionary(kind) and len(batch[index].dictionary) > max(len(batch), _FEW_WORDS):
+            batch = batch.set_column(index, batch.field(index), with_used_words(batch[index]))
+    return batch
 
 
 def with_used_words(array: Any) -> Any:

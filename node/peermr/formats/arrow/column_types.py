@@ -103,10 +103,26 @@ def merge(name: str, one: Any, other: Any, like: Any = NULL) -> Any:
             return pyarrow.int64()
         is_small = types.is_integer(rest) and rest != pyarrow.uint64()
         return SMALL_UINT64 if is_small else merge(name, pyarrow.uint64(), rest, like)
+    if types.is_dictionary(one) and types.is_dictionary(other):
+        words = merge(name, one.value_type, other.value_type)
+        return pyarrow.dictionary(pyarrow.int32(), words, one.ordered and other.ordered)
+    if (plain := (_plain(one), _plain(other))) != (one, other):
+        return merge(name, *plain, like)
     merge_by = _merge_nested if types.is_nested(one) else _merge_single
     if (merged := merge_by(name, one, other, like)) is None:
         raise CannotHold(name, f"both {one} and {other}")
     return merged
+
+
+def _plain(kind: Any) -> Any:
+    """The type of the same values in rows, where a table has a form of its own for them."""
+    if types.is_dictionary(kind):
+        return kind.value_type
+    if isinstance(kind, pyarrow.FixedShapeTensorType):
+        return kind.storage_type
+    if types.is_string_view(kind):
+        return pyarrow.large_string()
+    return pyarrow.large_binary() if types.is_binary_view(kind) else kind
 
 
 def merge_fields(

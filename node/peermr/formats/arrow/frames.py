@@ -134,27 +134,44 @@ def _whole_numbers(cells: list[int | None], *, has_gaps: bool) -> Any | None:
     return None
 
 
-def series_of_array(name: str, column: Any) -> Any:
-    """What `to_series` makes of the values in an Arrow column, where possible without them."""
-    import pandas
+def series_of_arrays(name: str, arrays: list[Any]) -> Any:
+    """What `to_series` makes of the values in a column's arrays, where possible without them."""
+    import pyarrow
+
+    from peermr.formats.arrow.from_python import convert
+    from peermr.formats.arrow.to_python import to_values
+
+    widest = {_widest(kind) for kind in {array.type for array in arrays} - {pyarrow.null()}}
+    is_all_null = sum(array.null_count for array in arrays) == sum(map(len, arrays)) > 0
+    if len(widest) == 1 and None not in widest and not is_all_null:
+        kind = widest.pop()
+        return _series_of(pyarrow.chunked_array([convert(name, a, kind) for a in arrays], kind))
+    return to_series([value for array in arrays for value in to_values(name, array)])
+
+
+def _widest(kind: Any) -> Any | None:
+    """The type of which pandas makes what it would of such values, if there is one."""
     import pyarrow
     from pyarrow import types
 
     from peermr.formats.arrow.column_types import is_text
-    from peermr.formats.arrow.to_python import to_values
 
-    kind = column.type
-    if column.null_count < len(column):
-        if types.is_integer(kind) and kind != pyarrow.uint64():
-            nullable = {pyarrow.int64(): pandas.Int64Dtype()} if column.null_count else {}
-            return column.cast(pyarrow.int64()).to_pandas(types_mapper=nullable.get)
-        if types.is_floating(kind):
-            return column.cast(pyarrow.float64()).to_pandas()
-        if types.is_timestamp(kind):
-            unit = "ns" if kind.unit == "ns" else "us"
-            return column.cast(pyarrow.timestamp(unit, kind.tz)).to_pandas()
-        if is_text(kind):
-            return column.cast(pyarrow.large_string()).to_pandas()
-        if types.is_boolean(kind) or types.is_date32(kind):
-            return column.to_pandas()
-    return to_series(to_values(name, column))
+    kind = kind.value_type if types.is_dictionary(kind) else kind
+    if types.is_integer(kind) and kind != pyarrow.uint64():
+        return pyarrow.int64()
+    if types.is_floating(kind):
+        return pyarrow.float64()
+    if types.is_timestamp(kind):
+        return pyarrow.timestamp("ns" if kind.unit == "ns" else "us", kind.tz)
+    if is_text(kind):
+        return pyarrow.large_string()
+    return kind if types.is_boolean(kind) or types.is_date32(kind) else None
+
+
+def _series_of(column: Any) -> Any:
+    import pandas
+    import pyarrow
+
+    nullable = {pyarrow.int64(): pandas.Int64Dtype()} if column.null_count else {}
+    series = column.to_pandas(types_mapper=nullable.get)
+    return series.copy() if column.num_chunks == 1 else series  # or it could not be changed

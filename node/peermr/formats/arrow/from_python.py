@@ -23,6 +23,7 @@ from peermr.formats.arrow.column_types import (
     FAULTS,
     NO_PAIRS,
     NULL,
+    are_one_kind,
     fields_of,
     is_list,
     is_tuple,
@@ -42,6 +43,7 @@ from peermr.formats.arrow.kinds import (
 )
 from peermr.formats.arrow.rows import columns_from
 from peermr.formats.arrow.scalars import (
+    checked_cast,
     from_buffers,
     marked_if_small,
     narrowed,
@@ -55,6 +57,7 @@ from peermr.showing import show
 Values = Sequence[Any]
 Build = Callable[[str, Values, Any], Any]
 
+_DOUBLE = pyarrow.float64()
 _MAX_GROUPS = 256  # a byte numbers them
 _PLAIN = {bool, int, float, str, bytes, Decimal, date, time, datetime, timedelta}
 _BINARY_DIGITS = bytes.maketrans(b"\0\1", b"01")
@@ -78,6 +81,13 @@ def to_whole_column(name: str, values: list[Any]) -> Any:
         return convert(name, array, settle(array.type, empty_dicts=pyarrow.struct([])))
 
 
+def to_one_column(name: str, arrays: Sequence[Any]) -> Any:
+    """A chunked array, in the type that holds the values of them all."""
+    with _refusing(name):
+        kind = reduce(lambda one, other: merge(name, one, other), (each.type for each in arrays))
+        return pyarrow.chunked_array([convert(name, each, kind) for each in arrays], kind)
+
+
 def to_array_as(name: str, values: Values, kind: Any) -> Any:
     """The column in exactly this type."""
     with _refusing(name):
@@ -96,6 +106,16 @@ def convert(name: str, array: Any, kind: Any) -> Any:
         return array.cast(kind)
     except FAULTS:  # Arrow has no such cast, or a value does not fit and is to be named
         return to_array_as(name, to_values(name, array), kind)
+
+
+def cast_as(name: str, array: Any, kind: Any) -> Any:
+    """An array in a type that the user chose, by the rules of `to_array_as`."""
+    if array.type == kind:
+        return array
+    if are_one_kind(array.type, kind) or (types.is_integer(array.type) and kind == _DOUBLE):
+        with suppress(*FAULTS):  # the values then show which of them does not fit
+            return checked_cast(array, kind)
+    return to_array_as(name, to_values(name, array), kind)
 
 
 @contextmanager

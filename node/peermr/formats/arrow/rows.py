@@ -1,8 +1,11 @@
 """Between a table's columns and its rows as dicts, and the columns that a pandas index adds."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from peermr.formats.csv.header import make_distinct
@@ -23,9 +26,41 @@ def _row_maker(width: int) -> Callable[..., list[Any]]:
 
 def columns_from(rows: Sequence[Any]) -> dict[Any, list[Any]]:
     """A column for each name in any of the dicts, with None where one lacks it."""
+    if set(map(type, rows)) == {dict} and len(set(map(len, rows))) == 1:
+        with suppress(KeyError):
+            return {name: list(map(itemgetter(name), rows)) for name in rows[0]}
     first_has_all = rows and len(set().union(*rows)) == len(rows[0])  # quicker than in order
     names = rows[0] if first_has_all else dict.fromkeys(chain.from_iterable(rows))
     return {name: [row.get(name) for row in rows] for name in names}
+
+
+def as_rows(items: list[Any]) -> list[Any]:
+    """A dataset's items, with a dict in the place of each dataclass and named tuple."""
+    names = {kind: found for kind in set(map(type, items)) if (found := _field_names(kind))}
+    if not names:
+        return items
+    return [
+        {name: getattr(item, name) for name in names[type(item)]} if type(item) in names else item
+        for item in items
+    ]
+
+
+def _field_names(kind: type) -> Sequence[str]:
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    return getattr(kind, "_fields", ()) if issubclass(kind, tuple) else ()
+
+
+def sides_of_items(items: list[Any], *, as_keys: bool = False) -> tuple[list[Any], list[Any]]:
+    """Keys and values. A tuple of two is both, and any other item is a value, or else a key."""
+    items, nothing = as_rows(items), [None] * len(items)
+    if tuple not in (kinds := set(map(type, items))):
+        return (items, nothing) if as_keys else (nothing, items)
+    if kinds != {tuple} or set(map(len, items)) != {2}:
+        alone = zip(items, nothing, strict=True) if as_keys else zip(nothing, items, strict=True)
+        both = zip(items, alone, strict=True)
+        items = [item if type(item) is tuple and len(item) == 2 else pair for item, pair in both]
+    return list(map(itemgetter(0), items)), list(map(itemgetter(1), items))
 
 
 def are_same(these: list[Any], those: list[Any]) -> bool:

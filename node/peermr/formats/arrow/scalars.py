@@ -207,10 +207,7 @@ def scalar_array_as(name: str, values: Sequence[Any], kind: Any) -> Any:
         except CannotHold:
             own = None
         if own is not None and (types.is_null(own.type) or are_one_kind(own.type, kind)):
-            array = own.cast(kind)
-            if not types.is_floating(kind) or _count_infinite(array) == _count_infinite(own):
-                return array
-            raise OverflowError("a number is too large")
+            return checked_cast(own, kind)
         array = pyarrow.array(values, kind)
         if types.is_integer(kind) or types.is_temporal(kind):
             for value, kept in zip(values, array.to_pylist(), strict=True):
@@ -222,6 +219,14 @@ def scalar_array_as(name: str, values: Sequence[Any], kind: Any) -> Any:
     except FAULTS as error:
         raise CannotHold(name, f"its values as {kind} ({error})") from None
     return array
+
+
+def checked_cast(array: Any, kind: Any) -> Any:
+    """Arrow's own cast checks all but that a float stays finite."""
+    cast = array.cast(kind)
+    if types.is_floating(kind) and _count_infinite(cast) != _count_infinite(array):
+        raise OverflowError("a number is too large")
+    return cast
 
 
 def _count_infinite(floats: Any) -> int:

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from itertools import islice
 from typing import Any
 
+from peermr.formats.arrow.rows import as_rows
 from peermr.formats.csv.cell_types import converted
 from peermr.formats.csv.dialect import NO_FIELD_LIMIT, Dialect, field_limit
 from peermr.formats.csv.guards import unguard
@@ -14,9 +15,10 @@ from peermr.formats.csv.quotes import CsvQuotes
 from peermr.formats.csv.rows import RowReader, ToTable
 from peermr.formats.csv.writing import CsvWriter, encode_rows
 from peermr.formats.encodings import is_bytewise
-from peermr.formats.folders.columns import add_columns
+from peermr.formats.folders.columns import add_columns, as_text
 from peermr.formats.interface import (
     Batch,
+    Column,
     InputFile,
     InputFormat,
     ItemBatch,
@@ -56,6 +58,10 @@ class CsvInput(InputFormat):
     def check(self, given: InputFile) -> None:
         _header_of(given)
 
+    def text_columns(self, given: InputFile) -> Sequence[str]:
+        header = _header_of(given)
+        return [*header.names, *given.folder_columns] if header else []
+
     def quotes(self, given: InputFile) -> Quotes | None:
         header = _header_of(given)
         return CsvQuotes(given, header) if header and header.dialect.quoting != "none" else None
@@ -75,7 +81,7 @@ class CsvInput(InputFormat):
             return
         from peermr.formats.csv.tables import TableReader
 
-        tables, is_empty = TableReader(given, header, _folder_cells(given)), True
+        tables, is_empty = TableReader(given, header, as_text(given.folder_columns)), True
         for batch in _read(given, header, start, end, tables.read_block):
             is_empty = False
             yield batch
@@ -88,9 +94,16 @@ class CsvOutput(OutputFormat):
     next_input = "csv"
     drops_null_keys = True
     is_utf8 = True
+    gives_text = True
 
     def open_writer(self, write: Write, options: WriteOptions) -> Writer:
         return CsvWriter(write, options)
+
+    def pairs_of_items(self, items: Column) -> tuple[Column, Column]:
+        return super().pairs_of_items(as_rows(items))
+
+    def is_left_to_folder(self, value: Any) -> bool:
+        return True
 
     def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
         rows = _rows(part)
@@ -127,17 +140,13 @@ class CsvOutput(OutputFormat):
 def _read(
     given: InputFile, header: Header, start: int, end: int, to_table: ToTable | None = None
 ) -> Iterator[ItemBatch]:
-    cells = _folder_cells(given)
+    cells = as_text(given.folder_columns)
     for offsets, items in RowReader(given, header).read(start, end, to_table):
         if isinstance(items, list):
             add_columns(items, cells)
             offsets, items = converted(given, offsets, items)
         if len(items):
             yield offsets, items
-
-
-def _folder_cells(given: InputFile) -> dict[str, str | None]:
-    return {k: v if v is None else str(v) for k, v in given.folder_columns.items()}
 
 
 @cache

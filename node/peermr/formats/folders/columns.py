@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
-NULL = "__HIVE_DEFAULT_PARTITION__"
+from peermr.storage.output.places import NULL_FOLDER as NULL
 
 FolderColumns = Mapping[str, str | int | None]
 
@@ -32,7 +32,7 @@ def columns_of_files(paths: Sequence[str]) -> list[FolderColumns]:
     folders = [path.rpartition("/")[0] for path in paths]
     texts = {folder: columns_in(folder) for folder in set(folders)}
     pairs = (pair for columns in texts.values() for pair in columns.items())
-    of_text = {key for key, text in pairs if text is not None and not _is_whole_number(text)}
+    of_text = {key for key, text in pairs if text is not None and not is_whole_number(text)}
     typed = {
         folder: {
             key: text if text is None or key in of_text else int(text)
@@ -41,6 +41,11 @@ def columns_of_files(paths: Sequence[str]) -> list[FolderColumns]:
         for folder, columns in texts.items()
     }
     return [typed[folder] for folder in folders]
+
+
+def as_text(columns: FolderColumns) -> FolderColumns:
+    """For a format whose cells are all text."""
+    return {key: value if value is None else str(value) for key, value in columns.items()}
 
 
 def add_columns(rows: Sequence[Any], columns: FolderColumns) -> None:
@@ -55,5 +60,5 @@ def _unescape(text: str) -> str:
     return unquote(text, errors="surrogateescape")
 
 
-def _is_whole_number(text: str) -> bool:
+def is_whole_number(text: str) -> bool:
     return _WHOLE_NUMBER.fullmatch(text) is not None and int(text) in _INT64

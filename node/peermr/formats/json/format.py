@@ -10,7 +10,7 @@ from peermr.core import COMPILED
 from peermr.core.text import jsonl_lines
 from peermr.errors import InputError, shorten
 from peermr.formats.encodings import BOM
-from peermr.formats.folders.columns import add_columns
+from peermr.formats.folders.columns import add_columns, is_whole_number
 from peermr.formats.interface import (
     Batch,
     Column,
@@ -45,6 +45,17 @@ class JsonlOutput(OutputFormat):
 
     def open_writer(self, write: Write, options: WriteOptions) -> Writer:
         return _JsonlWriter(write, options)
+
+    def pairs_of_items(self, items: Column) -> tuple[Column, Column]:
+        from peermr.formats.arrow.rows import as_rows
+
+        return super().pairs_of_items(as_rows(items))
+
+    def is_left_to_folder(self, value: Any) -> bool:
+        """Only if the folder's name gives back the same value."""
+        if type(value) in (str, int):
+            return is_whole_number(str(value)) == (type(value) is int)
+        return value is None
 
     def read_back(self, part: OutputPart) -> Iterator[tuple[Any, Any]]:
         has_keys = part.layout is None or part.layout.keyless < part.records

@@ -16,13 +16,19 @@ from types import NoneType
 from typing import Any
 
 import pyarrow
+from pyarrow import types
 
 from peermr.errors import InputError
+from peermr.formats.arrow.batches import joined, pack, with_used_words
 from peermr.formats.arrow.kinds import kinds_in
 from peermr.formats.csv.header import make_distinct
 
 _KEY = b"peermr"
 _VERSION = 1
+_PARSED_FROM_TEXT = (
+    *(types.is_integer, types.is_float32, types.is_float64, types.is_boolean),
+    *(types.is_date32, types.is_timestamp),
+)
 
 
 def says_the_same(text: str | None, cells: Sequence[Any]) -> bool:
@@ -46,11 +52,26 @@ def stored_names(
     }
 
 
+def hints_for_pandas(schema: Any, in_folders: Sequence[str]) -> dict[bytes, str]:
+    """Metadata that gives pandas the types of the folders' columns.
+
+    Without it, pandas makes categories of the folders' names, and fails if one stands for null.
+    """
+    columns = []
+    for name in filter(schema.names.__contains__, in_folders):
+        kind = schema.field(name).type
+        kind = kind.value_type if types.is_dictionary(kind) else kind
+        is_parsed = any(is_kind(kind) for is_kind in _PARSED_FROM_TEXT)
+        dtype = f"{kind if is_parsed else pyarrow.large_string()}[pyarrow]"
+        described = {"pandas_type": "object", "numpy_type": dtype, "metadata": None}
+        columns.append({"name": name, "field_name": name, **described})
+    return {b"pandas": json.dumps({"index_columns": [], "column_indexes": [], "columns": columns})}
+
+
 def footer_for(stored: Mapping[str, str | None], values: Any, rows: int) -> dict[bytes, str]:
-    stream = pyarrow.BufferOutputStream()
-    with pyarrow.ipc.new_stream(stream, values.schema) as writer:
-        writer.write_batch(values)
-    encoded = base64.b64encode(stream.getvalue()).decode()
+    columns = [with_used_words(c) if types.is_dictionary(c.type) else c for c in values.columns]
+    alone = joined([pyarrow.record_batch(columns, schema=values.schema)]) if columns else values
+    encoded = base64.b64encode(pack(alone)).decode()
     content = {"version": _VERSION, "rows": rows, "columns": stored, "values": encoded}
     return {_KEY: json.dumps(content)}
 

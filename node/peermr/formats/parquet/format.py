@@ -1,5 +1,6 @@
 """The `parquet` format, as the registry sees it. pyarrow is imported when a file is first used."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -10,14 +11,17 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from peermr.errors import NodeError
+from peermr.formats.arrow.rows import sides_of_items
 from peermr.formats.interface import (
     WHOLE_FILE,
     Batch,
+    Column,
     InputFile,
     InputFormat,
     ItemBatch,
     OutputFormat,
     OutputPart,
+    Stored,
     Write,
     WriteOptions,
     Writer,
@@ -27,6 +31,8 @@ from peermr_protocol.records.spec import ReadOptions
 
 if TYPE_CHECKING:
     from peermr.formats.parquet.reading import ParquetTable
+
+_MOST_THREADS = 8
 
 
 def _need_pyarrow() -> None:
@@ -77,6 +83,7 @@ class ParquetOutput(OutputFormat):
     suffix = ".parquet"
     printable = False
     next_input = "parquet"
+    takes_tables = True
     may_need_finishing = True
     own_codecs = MappingProxyType({"gzip": "gzip", "zstd": "zstd", "lz4": "lz4"})
 
@@ -92,6 +99,9 @@ class ParquetOutput(OutputFormat):
         from peermr.formats.parquet.writing import ParquetPartWriter
 
         return ParquetPartWriter(write, options)
+
+    def pairs_of_items(self, items: Column) -> tuple[Column, Column]:
+        return sides_of_items(items)
 
     def finish(
         self,
@@ -116,17 +126,22 @@ class ParquetOutput(OutputFormat):
                     (row["key"], row["value"]) if are_pairs else (None, row) for row in rows
                 )
 
-    def read_table(self, parts: Sequence[OutputPart]) -> Any:
-        _need_pyarrow()
+    def read_all(self, parts: Sequence[OutputPart]) -> list[Stored]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        # Checksums and decoding both release the GIL.
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+            return [batch for batches in pool.map(_batches_in, parts) for batch in batches]
+
+
+def _batches_in(part: OutputPart) -> list[Any]:
+    """A part with no rows gives one, which has its columns."""
+    with _opened_part(part) as opened:
         import pyarrow
 
-        tables = []
-        for part in parts:
-            with _opened_part(part) as table:
-                tables.append(table.read_table())
-        # Folders of one output may differ in their columns.
-        are_alike = all(table.schema == tables[0].schema for table in tables)
-        return pyarrow.concat_tables(tables) if are_alike else None
+        table = opened.read_table()
+    empty = [pyarrow.nulls(0, kind) for kind in table.schema.types]
+    return table.to_batches() if len(table) else [pyarrow.record_batch(empty, schema=table.schema)]
 
 
 @contextmanager

@@ -1,7 +1,7 @@
-"""Pairs as Parquet, such that all the parts of a table have one schema.
+"""Pairs and tables as Parquet, such that all the parts of a table have one schema.
 
 A task cannot know the types that other tasks meet: its column may hold only None. So it gathers a
-draft, in which each batch is an Arrow stream of its own, and reports the types that it has seen. It
+draft (drafts.py), in which each batch has types of its own, and reports those that it has seen. It
 then writes its part with those types. If the reports of a table differ, the job's finishing stage
 casts its parts to the types that hold them all. Where a file would not give back just what the
 draft holds, the task stages the draft itself, and leaves the file to that stage.
@@ -11,42 +11,38 @@ In a draft, a column's name begins with the side of the pair that it is from, as
 has a key for each such name whose cells all repeat the name of the draft's folder.
 """
 
-import io
 import shutil
-import struct
-import tempfile
-import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from types import NoneType
-from typing import IO, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow
 import pyarrow.parquet
 from msgspec.structs import replace
 
 from peermr.errors import InputError, Refused
+from peermr.formats.arrow.batches import widened
 from peermr.formats.arrow.column_types import NULL, SMALL_UINT64, fields_of, merge_fields, settle
-from peermr.formats.arrow.from_python import convert, to_array, to_array_as
+from peermr.formats.arrow.from_python import cast_as, convert, to_array, to_array_as
 from peermr.formats.arrow.kinds import CannotHold, kinds_in
 from peermr.formats.arrow.rows import columns_from
 from peermr.formats.csv.header import make_distinct
 from peermr.formats.folders.columns import columns_in
 from peermr.formats.interface import Column, Write, WriteOptions, Writer
+from peermr.formats.parquet.drafts import Draft, read_draft
 from peermr.formats.parquet.folder_columns import (
     columns_as_written,
     footer_for,
+    hints_for_pandas,
     says_the_same,
     stored_names,
 )
 from peermr.formats.parquet.pandas_index import for_output
+from peermr.formats.parquet.row_groups import RowGroups, Sink
 from peermr.showing import show
 from peermr_protocol.records.spec import Layout
 
-ROW_GROUP_BYTES = 32 << 20  # as Arrow holds them
-
-_HELD_DRAFT_BYTES = 4 << 20  # a larger draft goes to the disk
-_SIZES = struct.Struct("<QQ")  # before each batch of a draft: its bytes and its rows
 _SIDES = ("key:", "value:")
 
 
@@ -66,46 +62,40 @@ class ParquetPartWriter(Writer):
         self._write, self._options = write, options
         self._chosen = None if options.schema is None else fields_of(for_output(options.schema)[0])
         self._earlier = fields_of(_decode(options.input_types))
-        folder = None if options.scratch is None else str(options.scratch)
-        self._draft = tempfile.SpooledTemporaryFile(_HELD_DRAFT_BYTES, dir=folder)  # noqa: SIM115
-        weakref.finalize(self, self._draft.close)  # a task that fails never closes its writer
+        self._draft = Draft(options.scratch)
         self._rows = 0
+        self._schema: Any = None  # of the last batch
         self._types: dict[str, Any] = {}
         self._met: set[tuple[str, Any]] = set()  # each column's name with each type that it had
+        self._gapless: set[str] | None = None  # the columns that have had no null
+        self._words: dict[str, Any] = {}  # the first dictionary of each column that has one
         self._table: _Table | None = None  # once the part is a Parquet file
         in_folders = columns_in(options.folder).items()
         self._repeating = {side + name: text for side in _SIDES for name, text in in_folders}
 
     def write(self, keys: Column, values: Column) -> None:
         columns = _columns("key", keys) | _columns("value", values)
-        stream = pyarrow.BufferOutputStream()
-        options = pyarrow.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         with _explaining(self._options):
-            arrays = list(map(self._to_array, _names(columns), columns.values()))
-            # The column without a side holds the number of rows, even if they have no cells.
-            batch = pyarrow.record_batch([pyarrow.nulls(len(keys)), *arrays], ["", *columns])
-            self._types = _merge(self._types, fields_of(batch.schema), self._earlier)
-            with pyarrow.ipc.new_stream(stream, batch.schema, options=options) as writer:
-                writer.write_batch(batch)
+            arrays = map(self._to_array, _names(columns), columns.values())
+            self._add(len(keys), dict(zip(columns, arrays, strict=True)))
         self._repeating = {
             name: text
             for name, text in self._repeating.items()
-            if says_the_same(text, columns.get(name, [None]))
+            if self._options.partition_by or says_the_same(text, columns.get(name, [None]))
         }
-        data = stream.getvalue().to_pybytes()
-        self._draft.write(_SIZES.pack(len(data), len(keys)) + data)
-        self._met.update(fields_of(batch.schema).items())
-        self._rows += len(keys)
+
+    def write_table(self, batch: Any) -> None:
+        columns = zip(batch.schema.names, batch.columns, strict=True)
+        with _explaining(self._options):
+            self._add(len(batch), {f"value:{n}": self._fitted(n, array) for n, array in columns})
 
     def close(self) -> None:
-        with self._draft:
-            if self._options.will_be_cut or not self._file_keeps_all():
-                self._draft.seek(0)
-                shutil.copyfileobj(self._draft, _Sink(self._write))
-                return
-            with _explaining(self._options):
-                self._table = _Table([self._report()], self._options)
-                self._table.write(_read_draft(self._draft, range(self._rows)), self._write)
+        if self._options.will_be_cut or not self._file_keeps_all():
+            self._draft.stage(self._write)
+            return
+        with _explaining(self._options):
+            self._table = _Table([self._report()], self._options)
+            self._table.write(self._draft.take(), self._write)
 
     def describe(self, layout: Layout) -> Layout:
         layout = replace(layout, schema=self._report())
@@ -117,17 +107,51 @@ class ParquetPartWriter(Writer):
         schema = pyarrow.schema(self._types, dict.fromkeys(self._repeating, "") or None)
         return bytes(schema.serialize())
 
+    def _add(self, rows: int, arrays: dict[str, Any]) -> None:
+        # The column without a side holds the number of rows, even if they have no cells.
+        batch = pyarrow.record_batch([pyarrow.nulls(rows), *arrays.values()], ["", *arrays])
+        if batch.schema != self._schema:
+            self._types = _merge(self._types, fields_of(batch.schema), self._earlier)
+            self._met.update(fields_of(batch.schema).items())
+            self._schema = batch.schema
+        if rows:
+            gapless = {name for name, array in arrays.items() if not array.null_count}
+            self._gapless = gapless if self._gapless is None else gapless & self._gapless
+            self._draft.add(batch)
+            self._rows += rows
+
     def _file_keeps_all(self) -> bool:
         """Whether no value is cast on its way into the file, so that none is ever cast twice."""
-        filled = [(name, kind) for name, kind in self._met if kind != NULL]
-        return all(kind == self._types[name] and _is_read_back(kind) for name, kind in filled)
+        return all(
+            kind == self._types[name]
+            and _is_read_back(kind, has_nulls=self._rows > 0 and name not in (self._gapless or ()))
+            for name, kind in self._met
+            if kind != NULL
+        )
 
     def _to_array(self, name: str, values: Column) -> Any:
         if self._chosen is None:
             return to_array(name, values, self._earlier.get(name, NULL))
+        return to_array_as(name, values, self._chosen_type(name))
+
+    def _fitted(self, name: str, array: Any) -> Any:
+        if self._chosen is not None:
+            array = cast_as(name, array, self._chosen_type(name))
+        return self._joinable(name, array)
+
+    def _joinable(self, name: str, array: Any) -> Any:
+        """Narrow indices stay only while the dictionary does, since several might overflow them."""
+        if not pyarrow.types.is_dictionary(array.type) or not len(array):
+            return array
+        is_same = array.dictionary.equals(self._words.setdefault(name, array.dictionary))
+        stays = (is_same or self._chosen is not None) and not array.dictionary.null_count
+        return array if stays else widened(array)
+
+    def _chosen_type(self, name: str) -> Any:
+        assert self._chosen is not None
         if name not in self._chosen:
             raise InputError(f"OUTPUT_SCHEMA has no column {name!r}; add it, or drop it in the job")
-        return to_array_as(name, values, self._chosen[name])
+        return self._chosen[name]
 
 
 @contextmanager
@@ -188,13 +212,15 @@ def _decode(schema: bytes) -> Any:
     return pyarrow.ipc.read_schema(pyarrow.py_buffer(schema)) if schema else pyarrow.schema([])
 
 
-def _is_read_back(kind: Any) -> bool:
+def _is_read_back(kind: Any, *, has_nulls: bool = True) -> bool:
     """Whether Parquet stores the values of this type as they are, whatever other parts hold."""
+    if isinstance(kind, pyarrow.FixedShapeTensorType):
+        kind = kind.storage_type
     if pyarrow.types.is_nested(kind):
         inner = [kind.field(n).type for n in range(kind.num_fields)]
         # Some releases of pyarrow cannot read a list of a fixed size that is null.
-        is_fixed = pyarrow.types.is_fixed_size_list(kind)
-        return bool(inner) and not is_fixed and all(map(_is_read_back, inner))
+        is_unsafe = has_nulls and pyarrow.types.is_fixed_size_list(kind)
+        return bool(inner) and not is_unsafe and all(map(_is_read_back, inner))
     return kind not in (NULL, SMALL_UINT64)
 
 
@@ -225,10 +251,20 @@ class _Table:
             if name in sided and all(sided[name].encode() in (r.metadata or ()) for r in reports)
         }
         self._stored = stored_names(self._schema.names, in_folders, needless)
+        self._hints = hints_for_pandas(self._schema, in_folders) if options.partition_by else {}
 
     def write(self, draft: Iterator[Any], write: Write) -> None:
-        batches = (_conform(batch, self._schema, self._sided) for batch in draft)
-        _write_file(_Sink(write), batches, self._schema, self._stored, self._codec)
+        kept = {name: new for name, new in self._stored.items() if new is not None}
+        fields = (self._schema.field(name).with_name(new) for name, new in kept.items())
+        in_file = pyarrow.schema(fields, (self._schema.metadata or {}) | self._hints or None)
+        rows, footer = 0, {}
+        with closing(RowGroups(write, in_file, self._codec)) as file:
+            for batch in (_conform(each, self._schema, self._sided) for each in draft):
+                file.add(pyarrow.record_batch([batch[name] for name in kept], schema=in_file))
+                rows += len(batch)
+            if rows and in_file.names != self._schema.names:
+                footer = footer_for(self._stored, batch.drop_columns(list(kept))[:1], rows)
+            file.finish(footer)
 
     def is_written_like(self, wider: "_Table") -> bool:
         return (
@@ -264,49 +300,12 @@ def finish_part(
     with _explaining(options):
         table = _Table(schemas, options)
         if own_schema is None:
-            table.write(_read_draft(part, rows), write)
+            table.write(read_draft(part, rows), write)
         elif (own := _Table([own_schema], options)).is_written_like(table):
-            shutil.copyfileobj(part, _Sink(write))
+            shutil.copyfileobj(part, Sink(write))
         else:
             table.write(own.draft_of(part), write)
     return table.has_keys
-
-
-def _write_file(
-    sink: "_Sink", batches: Iterator[Any], schema: Any, stored: dict[str, str | None], codec: str
-) -> None:
-    kept = {name: new for name, new in stored.items() if new is not None}
-    fields = (schema.field(name).with_name(new) for name, new in kept.items())
-    in_file = pyarrow.schema(fields, schema.metadata)
-    settings = {"compression": codec, "write_page_checksum": True}
-    with pyarrow.parquet.ParquetWriter(sink, in_file, **settings) as writer:
-        held: list[Any] = []
-        held_bytes = rows = 0
-        for batch in batches:
-            held.append(pyarrow.record_batch([batch[name] for name in kept], schema=in_file))
-            held_bytes, rows = held_bytes + held[-1].nbytes, rows + len(batch)
-            if held_bytes >= ROW_GROUP_BYTES:
-                writer.write_table(pyarrow.Table.from_batches(held))
-                held, held_bytes = [], 0
-        if held:
-            writer.write_table(pyarrow.Table.from_batches(held))
-        if rows and in_file.names != schema.names:
-            values = batch.drop_columns(list(kept))[:1]
-            writer.add_key_value_metadata(footer_for(stored, values, rows))
-
-
-def _read_draft(draft: IO[bytes], rows: range) -> Iterator[Any]:
-    options = pyarrow.ipc.IpcReadOptions(use_threads=False)
-    draft.seek(0)
-    first = 0
-    while first < rows.stop:
-        size, count = _SIZES.unpack(draft.read(_SIZES.size))
-        if first + count <= rows.start:
-            draft.seek(size, io.SEEK_CUR)
-        else:
-            (batch,) = pyarrow.ipc.open_stream(draft.read(size), options=options)
-            yield batch[max(0, rows.start - first) : rows.stop - first]
-        first += count
 
 
 def _conform(batch: Any, schema: Any, sided: dict[str, str]) -> Any:
@@ -318,15 +317,3 @@ def _conform(batch: Any, schema: Any, sided: dict[str, str]) -> Any:
             raise InputError(f"OUTPUT_SCHEMA allows no None in the column {field.name!r}")
         arrays.append(array)
     return pyarrow.record_batch(arrays, schema=schema)
-
-
-class _Sink(io.RawIOBase):
-    def __init__(self, write: Write) -> None:
-        self._write = write
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        self._write(bytes(data))
-        return len(data)

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import islice
 
 from peermr_protocol.records.attempts import FILES_FOLDER, Part, Verdict
 from peermr_protocol.records.spec import Claim
@@ -9,11 +10,14 @@ from peermr_protocol.records.spec import Claim
 # With the output's own name and a part's, this stays within S3's 1,024 bytes for a key.
 MAX_PLACE_BYTES = 512
 MAX_NAME_BYTES = 255
+NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+_PLACEHOLDER = "0_0"  # no number to pyarrow, but one to `int`, which a `where` may call on it
 
 # These are not compiled here, which would cost every job a millisecond at its start.
 _UNPRINTABLE = r"[\x00-\x1f\x7f\\\ud800-\udfff]"
 # Outputs of release 0.2.0 may have these in their names, so only new names are held to this.
 _MISLEADING = "[\x80-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
+_NUMBER = r"-?0*[0-9]{1,10}|0[xX][0-9a-fA-F]{1,8}"
 _PEERMRS_OWN = rf"(?i)(?<![^/])(part-\d[^/]*|_SUCCESS|{FILES_FOLDER}|\.peermr)(?![^/])"
 
 
@@ -47,6 +51,7 @@ def final_names(claim: Claim, verdict: Verdict) -> dict[str, Part]:
     # A job that only emits has no parts of its own. Empty ones would spoil a table of folders.
     if not any(part.records for part in parts if not part.place) and any(p.records for p in parts):
         parts = tuple(part for part in parts if part.place)
+    parts = _without_needless_placeholders(parts)
     totals = Counter(part.place for part in parts)
     numbers: Counter[str] = Counter()
     named: dict[str, Part] = {}
@@ -59,6 +64,43 @@ def final_names(claim: Claim, verdict: Verdict) -> dict[str, Part]:
         named[f"{part.place}/{name}" if part.place else name] = part
         numbers[part.place] += 1
     return named
+
+
+def placeholders_for(folder: str) -> list[str]:
+    """The folders for empty parts that may be needed to read this one's name as it was meant.
+
+    pyarrow takes a column's type from its folders' names. It fails if they all stand for null, and
+    reads 007 as 7 if they all look like numbers. One more name, which is neither, prevents both.
+    """
+    names = folder.split("/")
+    return [
+        "/".join([*names[:level], f"{key}={_PLACEHOLDER}", *names[level + 1 :]])
+        for level, (key, _, text) in enumerate(name.partition("=") for name in names)
+        if text == NULL_FOLDER or _is_misread(text)
+    ]
+
+
+def _without_needless_placeholders(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+    """Only here are all the folders known. A column keeps at most one."""
+    empty = [part for part in parts if part.place and not part.records and not part.is_users_file]
+    if not empty:
+        return parts
+    filled = {part.place for part in parts if part.records}
+    names = {name for place in filled for name in place.split("/")}
+    needless = {part.name for part in empty}
+    for key in {name.partition("=")[0] for name in names}:
+        texts = {name[len(key) + 1 :] for name in names if name.startswith(f"{key}=")} - {
+            NULL_FOLDER
+        }
+        are_numbers = all(re.fullmatch(_NUMBER, text) for text in texts)
+        if are_numbers and (not texts or any(map(_is_misread, texts))):
+            own = (part for part in empty if f"{key}={_PLACEHOLDER}" in part.place.split("/"))
+            needless -= {part.name for part in islice(own, 1)}
+    return tuple(part for part in parts if part.name not in needless)
+
+
+def _is_misread(text: str) -> bool:
+    return bool(re.fullmatch(_NUMBER, text)) and ("x" in text.lower() or str(int(text)) != text)
 
 
 def folders_above(path: str) -> list[str]:

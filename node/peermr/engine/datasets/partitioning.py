@@ -1,0 +1,204 @@
+"""`write(partition_by=)`: a shuffle that brings each folder's rows to the few tasks that write it.
+
+A map sends a folder to one reducer, as it does a folder that it emits to. The reducer sorts its
+rows into its spool, from which each folder's part is written when they have all come.
+"""
+
+import struct
+from collections.abc import Callable, Iterator
+from datetime import date
+from itertools import accumulate, chain
+from types import NoneType
+from typing import Any, NamedTuple
+
+from peermr.core.columns import rows_by_partition
+from peermr.engine.datasets.batches import Batch, is_table, lists_of
+from peermr.engine.datasets.exchange import Exchange
+from peermr.engine.datasets.inputs import ChainedInput
+from peermr.engine.extras.task_extras import writer_of_folder
+from peermr.engine.sort import Collector, Merge
+from peermr.engine.tables import shuffle
+from peermr.engine.tables.keys import ColumnKey, column_of, row_numbers
+from peermr.errors import InputError
+from peermr.formats import registry
+from peermr.formats.arrow.rows import as_rows
+from peermr.formats.folders.naming import folder_name
+from peermr.job.definition import Step
+from peermr.job.operations.exchanges import Partition
+from peermr.showing import show
+from peermr.storage.output.places import fault_of_folder, placeholders_for
+from peermr_protocol.records.tally_limits import MAX_EXTRA_FILES
+
+# So much of a table is sorted into folders at a time. Less would give each folder tiny pieces.
+_SORTED_BYTES = 16 << 20
+_SORTED_ROWS = 1 << 20
+_EQUAL_IF_NAMED_ALIKE = {str, int, date, NoneType}  # unlike 1 and 1.0, or one time in two zones
+
+
+class _Placed(NamedTuple):
+    folders: list[str]
+    numbers: Any  # each row's place in that list: a list of ints, or an Arrow array of uint32
+
+
+class PartitionExchange(Exchange[Partition]):
+    def step(self) -> Step:
+        return shuffle.TABLE_STEP
+
+    def send(self, inputs: list[ChainedInput], output: Collector) -> None:
+        folders, task = _Folders(self.operation.columns), self.task
+        writer_of = writer_of_folder(task)
+
+        def reducers_of(batch: Any) -> Any:
+            names, numbers = folders.of(batch)
+            reducers = list(map(writer_of, names))
+            if not is_table(batch):
+                return _packed(list(map(reducers.__getitem__, numbers)))
+            return _data_of(row_numbers(_packed(reducers)).take(numbers))
+
+        batches = chain.from_iterable(each.batches() for each in inputs)
+        pieces = chain.from_iterable(map(_tables_or_rows, batches))
+        shuffle.send(output, 0, pieces, reducers_of, task.stage.reducers, task.spec.memory_bytes)
+
+    def receive(self, merge: Merge) -> Iterator[Batch]:
+        """Lists as they come, and tables joined into large ones."""
+        recutter = None
+        for _, batch in shuffle.receive(merge):
+            if is_table(batch) and len(batch):
+                from peermr.formats.arrow.batches import Recutter
+
+                recutter = recutter or Recutter(_SORTED_BYTES, _SORTED_ROWS)
+                yield from recutter.add(batch)
+            else:
+                yield from recutter.flush() if recutter and len(batch) else ()
+                yield batch
+        yield from recutter.flush() if recutter else ()
+
+    def write(self, merge: Merge, output: Collector) -> None:
+        assert output.write_to_folder is not None
+        columns, format = self.operation.columns, registry.output_format(self.task.output_format)
+        folders, begun = _Folders(columns), set()
+        for batch in self.receive(merge):
+            if not len(batch):  # if no row comes at all, this keeps the columns
+                output.feed_table(batch)
+                continue
+            for folder, rows in _by_folder(batch, folders.of(batch)):
+                if folder not in begun and format.may_need_finishing:
+                    begun.add(folder)
+                    for placeholder in placeholders_for(folder):
+                        output.write_to_folder(placeholder, rows[:0])
+                output.write_to_folder(folder, _without(rows, columns, format.is_left_to_folder))
+
+
+class _Folders:
+    """Finds the folder of each row."""
+
+    def __init__(self, columns: tuple[str, ...]) -> None:
+        self._columns = columns
+        self._names: list[dict[Any, str]] = [{} for _ in columns]  # of each one's simple values
+        self._checked: set[str] = set()
+
+    def of(self, batch: Any) -> _Placed:
+        """Raises InputError for a value that can name no folder."""
+        placed = self._of_table(batch) if is_table(batch) else None
+        if placed is None:
+            cells = (ColumnKey.of(column).of_batch(batch) for column in self._columns)
+            paths = self._paths(cells)
+            numbers = {path: number for number, path in enumerate(dict.fromkeys(paths))}
+            places = list(map(numbers.__getitem__, paths))
+            placed = _Placed(
+                list(numbers), row_numbers(_packed(places)) if is_table(batch) else places
+            )
+        if not self._checked.issuperset(placed.folders):
+            self._check([folder for folder in placed.folders if folder not in self._checked])
+        return placed
+
+    def _of_table(self, table: Any) -> _Placed | None:
+        """Only each folder's first row becomes Python values. None if Arrow cannot hash them."""
+        import pyarrow
+        from pyarrow import compute
+
+        from peermr.engine.tables.pieces import plain_array
+        from peermr.formats.arrow.scalars import scalar_array
+        from peermr.formats.arrow.to_python import to_values
+
+        arrays, numbers = [plain_array(column_of(table, name)) for name in self._columns], None
+        try:
+            for array in arrays:
+                coded = array.dictionary_encode(null_encoding="encode")
+                if numbers is not None:
+                    count = scalar_array("", [len(coded.dictionary)])[0]
+                    pairs = compute.add(compute.multiply(numbers, count), coded.indices)
+                    coded = pairs.dictionary_encode()
+                numbers = coded.indices
+        except pyarrow.ArrowNotImplementedError:
+            return None
+        assert numbers is not None
+        firsts = compute.index_in(numbers.unique(), numbers)
+        paths = self._paths(map(to_values, self._columns, (each.take(firsts) for each in arrays)))
+        return _Placed(paths, numbers.view(pyarrow.uint32()))
+
+    def _paths(self, columns: Iterator[list[Any]]) -> list[str]:
+        levels = []
+        for column, known, cells in zip(self._columns, self._names, columns, strict=True):
+            if set(map(type, cells)) <= _EQUAL_IF_NAMED_ALIKE:
+                known.update(
+                    (cell, folder_name(column, cell)) for cell in set(cells).difference(known)
+                )
+                levels.append(list(map(known.__getitem__, cells)))
+            else:
+                levels.append([folder_name(column, cell) for cell in cells])
+        return levels[0] if len(levels) == 1 else list(map("/".join, zip(*levels, strict=True)))
+
+    def _check(self, folders: list[str]) -> None:
+        for folder in folders:
+            if fault := fault_of_folder(folder):
+                raise InputError(
+                    f"there can be no folder {show(folder)}: {fault}; partition by another column, "
+                    "such as one with the start of this value"
+                )
+        self._checked.update(folders)
+        if len(self._checked) > MAX_EXTRA_FILES:
+            raise InputError(
+                f"{show(list(self._columns))} would make over {MAX_EXTRA_FILES:,} folders; "
+                "partition by a column with fewer values"
+            )
+
+
+def _tables_or_rows(batch: Batch) -> Iterator[Any]:
+    return iter([batch]) if is_table(batch) else map(as_rows, lists_of(batch))
+
+
+def _by_folder(batch: Any, placed: _Placed) -> Iterator[tuple[str, Any]]:
+    """The rows of each stay in their order."""
+    folders, numbers = placed
+    if len(folders) == 1:
+        yield folders[0], batch
+        return
+    order, counts = rows_by_partition(
+        _data_of(numbers) if is_table(batch) else _packed(numbers), len(folders)
+    )
+    if is_table(batch):
+        batch = batch.take(row_numbers(order))
+    else:
+        batch = list(map(batch.__getitem__, memoryview(order).cast("I")))
+    for folder, count, end in zip(folders, counts, accumulate(counts), strict=True):
+        yield folder, batch[end - count : end]
+
+
+def _without(rows: Any, columns: tuple[str, ...], is_left: Callable[[Any], bool]) -> Any:
+    """One folder's rows, less the columns that its name stands for. One always stays."""
+    if is_table(rows):
+        [first] = next(lists_of(rows.select(columns)[:1]))
+        left = [name for name in columns if is_left(first[name])]
+        return rows.drop_columns(left) if 0 < len(left) < rows.num_columns else rows
+    if left := [name for name in columns if is_left(rows[0][name])]:
+        return [{k: v for k, v in row.items() if k not in left} or row for row in rows]
+    return rows
+
+
+def _packed(numbers: list[int]) -> bytes:
+    return struct.pack(f"{len(numbers)}I", *numbers)
+
+
+def _data_of(numbers: Any) -> Any:
+    return numbers.buffers()[1][: 4 * len(numbers)] if len(numbers) else b""
