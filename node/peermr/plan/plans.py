@@ -65,6 +65,9 @@ class Plan(Struct, frozen=True, kw_only=True):
     constants: tuple[str, ...] = ()  # the names of the variables that seem never to change
 
     def __post_init__(self) -> None:
+        names = {each.name for step in self.steps for each in step.inputs if each.step is None}
+        if None in names and len(names) > 1:
+            raise ValueError("either all of the inputs of files have a name, or none has")
         for index, step in enumerate(self.steps):
             if all(each.whole for each in step.inputs):
                 raise ValueError(f"step {index + 1} has no input to divide among its maps")
