@@ -12,8 +12,8 @@ from peermr_protocol.records.attempts import (
     Receipt,
 )
 from peermr_protocol.records.calls import Batch
-from peermr_protocol.records.messages import Message
-from peermr_protocol.records.spec import JobSpec, Record
+from peermr_protocol.records.messages import BuildState, Message
+from peermr_protocol.records.spec import JobSpec, Packages, Record
 from peermr_protocol.records.status import JobStatus
 
 # A link delivers in order, or closes. The protocol numbers those that it dials from 1 up; the
@@ -67,6 +67,12 @@ class SpecStored(Record, frozen=True):
     # What the node kept of an earlier job, and now holds for this one.
     outputs: tuple[MapOutput, ...] = ()
     receipts: tuple[Receipt, ...] = ()
+
+
+class BuildChanged(Record, frozen=True):
+    """Ignored for a build that was dropped."""
+
+    state: BuildState
 
 
 class DiskAnswered(Record, frozen=True):
@@ -138,7 +144,7 @@ class Shutdown(Record, frozen=True):
 Event = (
     (Tick | Received | Heard | LinkClosed)
     | (SpecStored | DiskAnswered | AttemptEnded | MapsReturned | FetchEnded | BlocksChanged)
-    | (BatchOutput | BatchFed)
+    | (BatchOutput | BatchFed | BuildChanged)
     | (ProblemChanged | DataLost | Shutdown)
 )
 
@@ -200,6 +206,19 @@ class StoreUnfinished(Record, frozen=True):
 
 class CheckDisk(Record, frozen=True):
     """Answered by `DiskAnswered`, once the disk has done a write and all that came before."""
+
+
+class StartBuild(Record, frozen=True):
+    """Answered by `BuildChanged`: when it has ended, and before that if there is work to do."""
+
+    id: str
+    packages: Packages
+
+
+class DropBuild(Record, frozen=True):
+    """Its environment need be neither finished nor kept."""
+
+    id: str
 
 
 class StartAttempt(Record, frozen=True):
@@ -287,5 +306,5 @@ Effect = (
     | (StoreSpec | StoreOutcome | ForgetOutcome | StoreMembers | StoreReceipt | StoreUnfinished)
     | (StartAttempt | CutRange | FailAttempt | DropAttempt | Fetch | CopyBlocks | GiveBlocks)
     | (StartBatch | FeedBatch | PauseBatch | KillBatch)
-    | (CheckDisk | Log)
+    | (StartBuild | DropBuild | CheckDisk | Log)
 )

@@ -99,6 +99,8 @@ class Node:
             case events.SpecStored(job, error):
                 self._ledger.on_stored(job, error)
                 self._executor.on_spec_stored(event)
+            case events.BuildChanged(state):
+                self._executor.builds.on_changed(state)
             case events.DiskAnswered():
                 self._executor.on_disk_answered()
             case events.AttemptEnded(attempt, result):

@@ -139,6 +139,9 @@ LATE_MARGIN_SECONDS = 0.01
 SHORTEST_BATCH_SECONDS = 0.001
 # If none of a client's batches has got a slot for this long, those that wait were sized wrongly.
 STUCK_SECONDS = 0.2
+# After a client's last call that needed an environment, a slow node may still finish building it.
+# Later calls ask for it anew, and so try a failed build again.
+UNUSED_BUILD_SECONDS = 30.0
 # A node holds a result back this long at most, so that quick ones share a message.
 LINGER_SECONDS = 0.01
 # All that an order has to wait for behind calls, on a link that is not yet congested.

@@ -21,6 +21,7 @@ from peermr_protocol.records.spec import (
     Stage,
     StageInput,
 )
+from tests.simulator.stores.environments import packages
 
 SCAN = -1  # in place of an input's number
 
@@ -49,6 +50,7 @@ class JobPlan:
     block_bytes: int = BLOCK_BYTES
     region_bytes: int = 1
     code_bytes: int = 0
+    package: str | None = None  # which nodes must build an environment for
     backups: bool = True
     random: tuple[str, ...] = ()  # the kinds of task that come out differently each time
     task_seconds: float = 0.2
@@ -127,7 +129,12 @@ class FakeJob:
             self.id,
             self.id,
             now,
-            Code("file", "job.py", {"job.py": bytes(plan.code_bytes)}),
+            Code(
+                "file",
+                "job.py",
+                {"job.py": bytes(plan.code_bytes)},
+                packages=packages(plan.package),
+            ),
             (source,),
             self._splits,
             self.stages,

@@ -12,6 +12,7 @@ from peermr_protocol.records.status import NodeInfo
 from tests.simulator import cpu
 from tests.simulator.calls.batches import SimulatedBatches
 from tests.simulator.clock import Process, sleep
+from tests.simulator.stores.environments import SimulatedBuilds
 from tests.simulator.worker import SimulatedWorker
 
 WRITE_SECONDS = 0.003
@@ -31,6 +32,7 @@ class SimulatedFolder:
     kept: list = field(default_factory=list)  # for --resume: a claim, its outputs and receipts
     unfinished: dict = field(default_factory=dict)  # by job
     blocks: dict = field(default_factory=dict)  # by id: whether it is sound
+    environments: set = field(default_factory=set)
 
     def keep(self, claim):
         outputs = [found for found in self.outputs.values() if found[0].attempt.job == claim.job]
@@ -85,11 +87,14 @@ class Machine:
         self.has_been_ill = False  # in either of these two ways
         self.disk_hangs = False  # its own
         self.lacks_package = False  # one that some calls need
+        self.has_index = True  # without one, its builds fail
+        self.build_seconds = 1.0
+        self.builds_begun = 0
         self.is_restarting = False
         self.is_gone = False  # for good
         self.process = Process(world.clock)
         self.process.kill()
-        self.node = self.worker = self.batches = None
+        self.node = self.worker = self.batches = self.builds = None
         self.links = {}
         self._writes = deque()
         self.live_jobs = set()
@@ -112,6 +117,7 @@ class Machine:
         self.is_powered, self.is_restarting = True, False
         self.worker = SimulatedWorker(self)
         self.batches = SimulatedBatches(self)
+        self.builds = SimulatedBuilds(self)
         self._accepted = itertools.count(-1, -1)
         self._writes = deque()
         self.live_jobs = set(self.folder.specs)
@@ -153,7 +159,7 @@ class Machine:
         self.worker.process.kill()
 
     def recover(self):
-        self.is_full, self.sees_shared_disk = False, True
+        self.is_full, self.sees_shared_disk, self.has_index = False, True, True
 
     def mend_disk(self):
         self.disk_hangs = False
@@ -265,7 +271,11 @@ class Machine:
                     network.close(end)
             case events.Log(text):
                 self.log.append(text)
-            case events.StartAttempt():
+            case events.StartBuild() | events.DropBuild():
+                self.builds.perform(effect)
+            case events.StartAttempt(spec, order):
+                is_built = spec.code.packages in (None, *self.folder.environments)
+                assert is_built or not order.attempt.takes_slot, "a task comes before its build"
                 self.worker.start(effect)
             case (
                 events.StartBatch() | events.FeedBatch() | events.PauseBatch() | events.KillBatch()

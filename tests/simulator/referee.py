@@ -159,6 +159,8 @@ class Referee:
             folder, worker = machine.folder, machine.worker
             if jobs := machine.live_jobs | (set() if machine.disk_hangs else folder.specs.keys()):
                 return f"{machine} has jobs that do not end: {sorted(jobs)}"
+            if ended := machine.builds.wanted.keys() & world.jobs.keys():
+                return f"{machine} still keeps the environments of {sorted(ended)}"
             if machine.disk_hangs:
                 continue
             files = [*folder.outputs, *folder.receipts, *folder.unfinished, *worker.regions]

@@ -1,6 +1,7 @@
 """One seed's story: build a cluster, give it jobs, hurt it, heal it, and demand that they end."""
 
 from dataclasses import replace
+from random import Random
 
 from tests.simulator.cpu import Cpu
 from tests.simulator.faults import Faults
@@ -50,6 +51,8 @@ class Story:
         self._all_join_all = random.random() < 0.6
         self._mishap_chance = random.choice([0, 0, 0.05, 0.2])
         self._ambush_chance = random.choice([0, 0.05, 0.3])
+        self._building = Random(f"builds of {world.seed}")
+        self._has_packages = self._building.random() < 0.3
         self._faults = Faults(world, self._add_machine)
         self._store_faults = StoreFaults(world)
 
@@ -192,7 +195,13 @@ class Story:
             join = [random.choice(world.machines).address] if world.machines else []
         machine = world.add_machine(random.randint(1, 3), join)
         machine.clock_error_seconds = random.choice([0, 0, -1000, 1000]) * random.random()
+        machine.build_seconds = self._building.choice([0.01, 1, 5]) * self._building.random()
+        if self._has_packages and self._building.random() < 0.2:
+            machine.has_index, machine.has_been_ill = False, True
         return machine
+
+    def _some_package(self):
+        return self._building.choice([None, "a", "b"]) if self._has_packages else None
 
     def _submit(self):
         random = self._random
@@ -217,6 +226,7 @@ class Story:
             region_bytes=random.choice([1000, 1000, 100_000]),
             code_bytes=random.choice([0, 0, 0, 100_000, 400_000]),
             backups=random.random() < 0.8,
+            package=self._some_package(),
         )
         if random.random() < 0.5:
             plan.reads = random_reads(random, steps)

@@ -27,6 +27,7 @@ _ROUTINE = (
 
 class World:
     def __init__(self, seed=0, transcript=None, chance=None):
+        self.seed = seed
         self.random = chance or random.Random(seed)
         self.transcript = transcript
         """Called with a line for each thing that happens."""

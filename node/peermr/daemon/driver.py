@@ -26,6 +26,7 @@ from peermr.daemon.previews import Previews
 from peermr.daemon.relay import Relay
 from peermr.daemon.server import Server
 from peermr.daemon.shuffle.fetcher import RegionFetcher
+from peermr.daemon.workers.environments import Environments
 from peermr.daemon.workers.fork_control import ServerProcess
 from peermr.daemon.workers.forks import Forks
 from peermr.daemon.workers.pool import WorkerPool
@@ -99,7 +100,10 @@ class Driver:
             removals=removals,
         )
         self._blocks.never_cache(block for spec in saved.specs for block in bulk_blocks(spec))
-        pool = WorkerPool(info.slots, self._forks, folder, tasks, removals, token=token)
+        self._environments = Environments(self.feed, tasks)
+        pool = WorkerPool(
+            info.slots, self._forks, self._environments, folder, tasks, removals, token=token
+        )
         self._batches = BatchRunner(self.feed, pool, self._blocks.lender(), tasks)
         self._attempts = AttemptRunner(
             feed=self.feed,
@@ -125,7 +129,7 @@ class Driver:
             removals=removals,
             stores=stores,
         )
-        previews = Previews(pool, folder, tasks, removals)
+        previews = Previews(pool, self._environments, folder, tasks, removals)
         self.server.app.router.add_get(routes.PREVIEW_PATH, previews.serve)
 
     def start(self) -> None:
@@ -142,6 +146,7 @@ class Driver:
         ledger_flushed = self._ledger_thread.run(lambda: None)
         await self._links.close_all()
         await self._tasks.close(_FLUSH_SECONDS)
+        self._environments.close()
         await self._forks.close()
         logs_flushed = asyncio.create_task(self._logs.flush())
         await asyncio.wait([ledger_flushed, logs_flushed], timeout=_FLUSH_SECONDS)
@@ -204,6 +209,10 @@ class Driver:
                 self._blocks.copy(blocks)
             case events.GiveBlocks(node, given):
                 self._tasks.start(self._blocks.give(node, given))
+            case events.StartBuild(id, packages):
+                self._environments.start(id, packages)
+            case events.DropBuild(id):
+                self._environments.drop(id)
             case events.CheckDisk():
                 self._tasks.start(self._check_disk())
             case events.StoreSpec(spec):

@@ -11,6 +11,7 @@ from aiohttp import WSMsgType, web
 
 from peermr.daemon.concurrency import Tasks, Threads
 from peermr.daemon.data.data_folder import DataFolder, remove
+from peermr.daemon.workers.environments import Environments
 from peermr.daemon.workers.pool import WorkerPool
 from peermr.errors import NodeError
 from peermr.net import routes
@@ -24,8 +25,16 @@ _GRACE_SECONDS = 2.0  # a client that detaches has gone before its first task be
 
 
 class Previews:
-    def __init__(self, pool: WorkerPool, folder: DataFolder, tasks: Tasks, disk: Threads) -> None:
+    def __init__(
+        self,
+        pool: WorkerPool,
+        environments: Environments,
+        folder: DataFolder,
+        tasks: Tasks,
+        disk: Threads,
+    ) -> None:
         self._pool = pool
+        self._environments = environments
         self._folder = folder
         self._tasks = tasks
         self._disk = disk
@@ -50,10 +59,11 @@ class Previews:
 
     async def _load(self, preview: routes.Preview) -> None:
         with suppress(NodeError):  # the job will meet it too
-            if first := self._pool.load_ahead(preview.spec, preview.origin, 1):
+            site = await self._environments.site_of(preview.spec.code.packages)
+            if first := self._pool.load_ahead(preview.spec, site, preview.origin, 1):
                 await first[0].child.has_started.wait()
                 await asyncio.sleep(_OTHERS_SECONDS)
-                self._pool.load_ahead(preview.spec, preview.origin, preview.most_tasks)
+                self._pool.load_ahead(preview.spec, site, preview.origin, preview.most_tasks)
 
     async def _drop(self, job: str) -> None:
         await asyncio.sleep(_GRACE_SECONDS)

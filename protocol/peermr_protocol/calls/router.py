@@ -1,5 +1,6 @@
 """The coordinator's part in calls: it gives batches their slots, and passes their bytes on."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 
 from msgspec import Struct, field
@@ -8,7 +9,7 @@ from peermr_protocol import timing
 from peermr_protocol.events import Close, LinkId
 from peermr_protocol.records import calls as said
 from peermr_protocol.records.needs import held_on
-from peermr_protocol.records.spec import Needs
+from peermr_protocol.records.spec import Needs, Packages
 from peermr_protocol.records.status import CallerStatus
 from peermr_protocol.scheduler.node_table import Member, NodeTable
 from peermr_protocol.wire import PeerError
@@ -43,6 +44,13 @@ class CallLine(Struct, eq=False):
         return not backup and self.router.start(self, member)
 
 
+class _Build(Struct):
+    """An environment that a client's calls need."""
+
+    id: str
+    used_at: float
+
+
 class AttachedClient(Struct, eq=False):
     """A client that makes calls."""
 
@@ -54,6 +62,7 @@ class AttachedClient(Struct, eq=False):
     counts: said.CallCounts = field(default_factory=said.CallCounts)
     lines: dict[Needs, CallLine] = field(default_factory=dict)
     sought: dict[str, None] = field(default_factory=dict)  # its batches that no node has reported
+    builds: dict[Packages, _Build] = field(default_factory=dict)
 
     @property
     def slots(self) -> int:
@@ -82,6 +91,10 @@ class CallRouter:
     def contenders(self) -> list[CallLine]:
         return [line for c in self._clients.values() for line in c.lines.values() if line.waiting]
 
+    def wanted_packages(self) -> dict[str, Packages]:
+        """By the id of their build."""
+        return {b.id: each for c in self._clients.values() for each, b in c.builds.items()}
+
     def statuses(self) -> tuple[CallerStatus, ...]:
         return tuple(
             CallerStatus(c.id, c.name, c.slots, c.counts.unfinished, c.counts.done)
@@ -95,7 +108,7 @@ class CallRouter:
 
     def start(self, line: CallLine, member: Member) -> bool:
         """Give a free slot the line's first batch that may run there."""
-        fitting = (id for id, (b, _) in line.waiting.items() if member.address not in b.avoid)
+        fitting = (id for id, (b, _) in line.waiting.items() if _may_run(line.client, b, member))
         if not member.could_hold(line.needs) or (id := next(fitting, None)) is None:
             return False
         batch, later = line.waiting[id]
@@ -124,6 +137,7 @@ class CallRouter:
             elif self._is_settled:
                 for line in client.lines.values():
                     self._return_waiting(line)
+                self._forget_unused_builds(client)
         self._leave_hung_nodes()
 
     # Nodes
@@ -216,8 +230,14 @@ class CallRouter:
             raise PeerError("a batch that is not new, or not this client's")
         line = self._line(client, batch.needs)
         # Behind a batch that any node may run, there is no free slot to look for.
-        if all(earlier.avoid for earlier, _ in line.waiting.values()):
+        if all(earlier.avoid or earlier.packages for earlier, _ in line.waiting.values()):
             self._nodes.work_added = True
+        if (packages := batch.packages) in client.builds:
+            client.builds[packages].used_at = self._context.now
+        elif packages:
+            # Any coordinator gives it the same id, so that a build outlasts a failover.
+            id = hashlib.sha256(ascii((client.id, packages)).encode()).hexdigest()[:32]
+            client.builds[packages] = _Build(id, self._context.now)
         if not line.waiting:
             line.moved_at = self._context.now
         line.waiting[batch.id] = batch, []
@@ -250,6 +270,15 @@ class CallRouter:
             if is_homeless or (is_stuck and batch.calls > 1):
                 del line.waiting[id]
                 self._tell(line.client, said.Lost(id, may_have_run=False))
+
+    def _forget_unused_builds(self, client: AttachedClient) -> None:
+        waiting = (batch for line in client.lines.values() for batch, _ in line.waiting.values())
+        now, needed = self._context.now, {batch.packages for batch in waiting}
+        for packages, build in list(client.builds.items()):
+            if packages in needed:
+                build.used_at = now
+            elif now - build.used_at > timing.UNUSED_BUILD_SECONDS:
+                del client.builds[packages]
 
     def _leave_hung_nodes(self) -> None:
         now = self._context.now
@@ -332,3 +361,12 @@ class CallRouter:
     def _tell(self, client: AttachedClient, message: said.ToCaller) -> None:
         if client.link is not None:
             self._context.send(client.link, message)
+
+
+def _may_run(client: AttachedClient, batch: said.Batch, member: Member) -> bool:
+    """A node whose build has failed gets the batch too, and ends it with the reason."""
+    if member.address in batch.avoid:
+        return False
+    return not batch.packages or (
+        member.build_state(client.builds[batch.packages].id) in ("built", "failed")
+    )

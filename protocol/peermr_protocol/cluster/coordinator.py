@@ -314,6 +314,7 @@ class Coordinator:
                 member.is_hung(self._context.now),
                 busy_memory_bytes=member.info.memory_bytes - member.room.free_bytes,
                 busy_gpus=member.info.gpus - member.room.free_gpus,
+                builds=sum(build.state == "building" for build in member.builds.values()),
             )
             for member in self._members.values()
         ]

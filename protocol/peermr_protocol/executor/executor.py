@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from peermr_protocol import events, timing
+from peermr_protocol.builds import NodeBuilds
 from peermr_protocol.cluster.ledger import Ledger
 from peermr_protocol.context import LOCAL, Context
 from peermr_protocol.events import LinkId
@@ -62,6 +63,7 @@ class Executor:
         self._crash_log = CrashLog(context, saved)
         self._problems = Problems(context, ledger)
         self._told_problem = NO_PROBLEM
+        self.builds = NodeBuilds(context, self.tell)
 
     def attach(self, link: LinkId, coordinator: str, batches: tuple[HostedBatch, ...]) -> None:
         """Start taking orders on a link, with a full report."""
@@ -90,6 +92,7 @@ class Executor:
         )
         self._told_problem = NO_PROBLEM
         self._tell_problem()
+        self.builds.report()
 
     def detach(self) -> None:
         self._link = self._relay = None
@@ -112,6 +115,8 @@ class Executor:
         match message:
             case messages.Run(order, then):
                 self._run(order, then)
+            case messages.Build():
+                self.builds.on_order(message)
             case messages.Gather(attempt):
                 self._gather(attempt)
             case messages.Locations():

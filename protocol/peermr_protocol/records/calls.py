@@ -9,7 +9,7 @@ import msgspec
 
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Failure
-from peermr_protocol.records.spec import ONE_SLOT, Address, Code, Count, Id, Needs, Record
+from peermr_protocol.records.spec import ONE_SLOT, Address, Code, Count, Id, Needs, Packages, Record
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 
@@ -56,6 +56,10 @@ class Batch(_Message, frozen=True):
     libraries: Code | None = None
     needs: Needs = ONE_SLOT
     is_alone: bool = False  # nothing else runs on its node meanwhile
+
+    @property
+    def packages(self) -> Packages | None:
+        return self.libraries.packages if self.libraries else None
 
 
 class DropBatch(_Message, frozen=True):

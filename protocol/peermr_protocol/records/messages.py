@@ -23,7 +23,16 @@ from peermr_protocol.records.attempts import (
     Verdict,
 )
 from peermr_protocol.records.calls import CallMessage, HostedBatch, Seconds
-from peermr_protocol.records.spec import ONE_SLOT, Address, Count, Id, JobSpec, Needs, Record
+from peermr_protocol.records.spec import (
+    ONE_SLOT,
+    Address,
+    Count,
+    Id,
+    JobSpec,
+    Needs,
+    Packages,
+    Record,
+)
 from peermr_protocol.records.status import (
     AttemptRecord,
     CallerStatus,
@@ -141,6 +150,14 @@ class JobStored(_Message, frozen=True):
     receipts: tuple[Receipt, ...] = ()
 
 
+class BuildState(_Message, frozen=True):
+    """How far one of the node's builds is. All of them are told again after a `Report`."""
+
+    id: Id
+    state: Literal["asked", "building", "built", "failed"]
+    reason: str = ""  # of a failure
+
+
 class Ended(_Message, frozen=True):
     attempt: Attempt
     result: AttemptResult
@@ -200,6 +217,12 @@ class Handover(_Message, frozen=True):
 
 class Warn(_Message, frozen=True):
     text: str
+
+
+class Build(_Message, frozen=True):
+    """All the environments that the node is to have from now on."""
+
+    wanted: dict[Id, Packages]
 
 
 class Run(_Message, frozen=True):
@@ -335,8 +358,8 @@ class Detail(_Message, frozen=True):
     skipped: tuple[SkippedRecord, ...] = ()  # the first few, once the job has ended
 
 
-ToCoordinator = Pulse | JobStored | Ended | Returned | Gathered | Unfetchable | Holds
-ToNode = Run | Cut | Gather | Locations | Drop | Keep | Give
+ToCoordinator = Pulse | JobStored | BuildState | Ended | Returned | Gathered | Unfetchable | Holds
+ToNode = Build | Run | Cut | Gather | Locations | Drop | Keep | Give
 Request = Submit | Cancel | Collected | Watch | Next | Inspect | Forget
 Reply = Redirect | Accepted | Rejected | Forgotten | Status | Detail
 Message = (

@@ -57,6 +57,7 @@ def ended_status(job: JobStatus, verdict: Verdict, finished_at: float | None) ->
         missing_blocks=(),
         waiting_for=None,
         lacks_node=None,
+        building=(),
     )
 
 

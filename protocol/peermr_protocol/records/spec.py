@@ -113,6 +113,13 @@ class Folder(Record, frozen=True):
     share: str = ""  # the source of the network mount that it lies on, if any
 
 
+class Packages(Record, frozen=True):
+    """The exact versions of the packages that tasks get, before those of their node."""
+
+    pins: tuple[str, ...]  # each is "name==version" or "name @ URL", and may have a marker
+    python: str = ""  # the versions of Python that they are for, as in ">=3.12"
+
+
 class Code(Record, frozen=True):
     """The job's functions and the files that travel with them."""
 
@@ -129,6 +136,7 @@ class Code(Record, frozen=True):
     origins: dict[str, str] = {}  # the client's file or folder of each own top-level module
     stand_ins: tuple[str, ...] = ()  # modules that pickles rebuild, and whose source must not run
     libraries: tuple[str, ...] = ()  # modules that a worker may import before it loads the code
+    packages: Packages | None = None
 
 
 class StageInput(Record, frozen=True):

@@ -35,6 +35,7 @@ class NodeStatus(Record, frozen=True):
     is_hung: bool = False  # its disk has not answered for so long that it has lost its work
     busy_memory_bytes: Count = 0
     busy_gpus: Count = 0
+    builds: Count = 0  # the environments that it is building, for jobs and for calls
 
 
 class CallerStatus(Record, frozen=True):
@@ -109,6 +110,7 @@ class JobStatus(Record, frozen=True):
     idle: IdleSlots | None = None
     waiting_for: str | None = None  # what a store that does not answer said last
     lacks_node: str | None = None  # it waits for a node that can hold its tasks, and this says why
+    building: tuple[Address, ...] = ()  # the nodes that are building its environment
     benched: dict[Address, str] = {}  # the nodes that take no part, and why
     failure: Failure | None = None
     keeps_work: bool = False  # it stopped early, and `--resume` can use what it finished

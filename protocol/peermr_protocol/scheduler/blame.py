@@ -26,7 +26,9 @@ from peermr_protocol.scheduler.task_queue import ScheduledTask
 
 
 class JobBlame:
-    def __init__(self, nodes: NodeTable, blocks: BlockIndex) -> None:
+    def __init__(self, nodes: NodeTable, blocks: BlockIndex, build: str | None) -> None:
+        """`build` is the id of the job's environment, if it has one."""
+        self._build = build
         self._nodes = nodes
         self._blocks = blocks
         self.fatal: Failure | None = None
@@ -43,6 +45,8 @@ class JobBlame:
         self._lacks_node_since = 0.0
 
     def may_work(self, member: Member) -> bool:
+        if self._build is not None and member.build_state(self._build) != "built":
+            return False
         return member.address not in self.benched and member.address not in self._avoided
 
     def is_able(self, member: Member) -> bool:

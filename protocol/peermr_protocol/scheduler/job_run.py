@@ -31,7 +31,7 @@ class JobRun:
         self.spec = spec
         self._nodes = nodes
         self._blocks = blocks
-        self.blame = JobBlame(nodes, blocks)
+        self.blame = JobBlame(nodes, blocks, spec.id if spec.code.packages else None)
         self.history = AttemptHistory(nodes.context, spec)
         self.receipts = Receipts(spec, lambda receipt: blocks.has_all(receipt.blocks))
         self.commit = StoreTask(nodes, spec.id, "commit")
@@ -67,6 +67,12 @@ class JobRun:
     @property
     def slots(self) -> int:
         return self.placement.run.slots if self.placement else 0
+
+    @property
+    def building(self) -> tuple[str, ...]:
+        """The nodes that are building its environment."""
+        members = self._nodes.members.values() if self.spec.code.packages else ()
+        return tuple(m.address for m in members if m.build_state(self.spec.id) == "building")
 
     @property
     def offer(self) -> Verdict | None:

@@ -31,6 +31,7 @@ class Member(Struct, eq=False):
     crawling_pulses: int = 0  # in a row
     unanswered_heartbeats: int = 0
     awaited_pulses: int = 0  # until a large spec is known to have reached it
+    builds: dict[str, messages.BuildState] = field(default_factory=dict)
 
     @property
     def takes_orders(self) -> bool:
@@ -50,6 +51,9 @@ class Member(Struct, eq=False):
 
     def could_hold(self, needs: Needs) -> bool:
         return places(self.info, needs) > 0
+
+    def build_state(self, id: str) -> str:
+        return self.builds[id].state if id in self.builds else "asked"
 
     def is_hung(self, now: float) -> bool:
         seconds = timing.DISK_HUNG_SECONDS - timing.DISK_STALLED_SECONDS

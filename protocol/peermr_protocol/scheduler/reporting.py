@@ -50,6 +50,7 @@ def describe(job: JobRun) -> JobStatus:
         lacks_node=job.blame.lacks_node,
         attempts=job.history.counts(),
         skew=job.history.skew(),
+        building=job.building,
         benched=job.commit.reasons() | job.blame.reasons(),
         offer=job.offer,
         missing_blocks=job.missing_blocks,

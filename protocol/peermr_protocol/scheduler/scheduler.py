@@ -7,12 +7,13 @@ from collections.abc import Callable
 from functools import partial
 
 from peermr_protocol import timing
+from peermr_protocol.builds import BuildOrders
 from peermr_protocol.calls.router import CallLine, CallRouter
 from peermr_protocol.context import Context
 from peermr_protocol.events import LinkId
 from peermr_protocol.records import messages
-from peermr_protocol.records.attempts import Attempt, Receipt, Verdict
-from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.attempts import Attempt, Failure, Receipt, Verdict
+from peermr_protocol.records.spec import JobSpec, Packages
 from peermr_protocol.records.status import JobStatus, NodeInfo
 from peermr_protocol.scheduler.attempt_history import AttemptHistory
 from peermr_protocol.scheduler.block_index import BlockIndex
@@ -30,6 +31,8 @@ class Scheduler:
         self.blocks = BlockIndex(self.nodes)
         self.calls = CallRouter(self.nodes)
         self._jobs: dict[str, JobRun] = {}
+        self._builds = BuildOrders(self.nodes)
+        self._packages: dict[str, Packages] = {}  # of the jobs that have some
         self._histories: dict[str, AttemptHistory] = {}  # of the jobs that ended last
         self._slots_given = 0
         self._copies_due = False
@@ -47,6 +50,10 @@ class Scheduler:
     def add_job(self, spec: JobSpec) -> None:
         self._make_room()
         self._jobs[spec.id] = JobRun(spec, self.nodes, self.blocks)
+        if spec.code.packages:
+            self._packages[spec.id] = spec.code.packages
+            for member in self.members.values():
+                self._bench_if_build_failed(member, spec.id)
         self._copies_due = True
 
     def remove_job(self, job_id: str) -> bool:
@@ -54,6 +61,7 @@ class Scheduler:
         job = self._jobs.pop(job_id, None)
         if job is None:
             return False
+        self._packages.pop(job_id, None)
         for work in self.nodes.work_of(job_id):
             self.nodes.release(work)
         self._histories[job_id] = job.history
@@ -74,6 +82,7 @@ class Scheduler:
         self._check(report)
         self.calls.check(report.batches)
         member = self.nodes.add(info, link, report)
+        self._builds.on_node_added(member)
         self.calls.on_node_added(member, report.batches)
         for work in list(member.work.values()):
             if work.attempt.job not in self._jobs:  # its outcome is on the way to the node
@@ -113,6 +122,9 @@ class Scheduler:
                 job = self._job_of(attempt)
                 if job and job.run and job.run.owns(attempt):
                     job.run.on_unfetchable(member, message)
+            case messages.BuildState(id):
+                self._builds.on_state(member, message)
+                self._bench_if_build_failed(member, id)
             case messages.Pulse():
                 self.nodes.on_pulse(member, message)
             case messages.Holds(added, removed):
@@ -167,6 +179,7 @@ class Scheduler:
         self.has_new_offer = False
         if not self.settled:
             return []
+        self._builds.ask_for(self._packages | self.calls.wanted_packages())
         for job in self._jobs.values():
             if job.decided is None:
                 had_offer = job.offer is not None
@@ -205,6 +218,10 @@ class Scheduler:
         has_others = any(m.info.slots and m.stalled_since is None for m in self.members.values())
         if has_others and self.blocks.freeze(member.address):
             self._review_blocks(parts_too=True)
+
+    def _bench_if_build_failed(self, member: Member, id: str) -> None:
+        if id in self._packages and member.build_state(id) == "failed":
+            self._jobs[id].blame.bench(member, Failure("node", member.builds[id].reason))
 
     def _job_of(self, attempt: Attempt) -> JobRun | None:
         return self._jobs.get(attempt.job)

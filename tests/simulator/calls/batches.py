@@ -6,6 +6,7 @@ from peermr_protocol import events, timing
 from peermr_protocol.calls import frames
 from peermr_protocol.records.attempts import Failure
 from tests.simulator.clock import sleep, this_thread
+from tests.simulator.stores.environments import NO_INDEX
 
 UNFIT = b"a package is missing"
 START_SECONDS = 0.005  # of a client's first batch on a machine
@@ -109,6 +110,13 @@ class _Run:
 
     def _work(self):
         setup, data, *payloads = frames.read_list(self._read)
+        if self._batch.packages not in (None, *self._machine.folder.environments):
+            assert self._machine.builds.has_failed, "a batch comes before its build"
+            for payload in payloads:
+                self._call_of(payload).refusals.add(self._machine)
+            self._failure, self._has_ended = Failure("node", NO_INDEX), True
+            self.look_in(0.0)
+            return
         assert len(payloads) == self._batch.calls
         if setup not in self._batches.setups:
             if not data:
@@ -125,9 +133,12 @@ class _Run:
         self._has_ended = True
         self.look_in(0.0)
 
+    def _call_of(self, payload):
+        return self._machine.world.calls[payload[: payload.index(b".") + 1]]
+
     def _call(self, payload):
         """Returns whether the worker lives."""
-        call = self._machine.world.calls[payload[: payload.index(b".") + 1]]
+        call = self._call_of(payload)
         assert payload == call.payload, f"the arguments of {call} changed on their way"
         if call.needs_package and self._machine.lacks_package:
             call.refusals.add(self._machine)

@@ -9,8 +9,10 @@ from peermr_protocol.calls.caller import Caller
 from peermr_protocol.calls.queue import QueuedCall, Setup
 from peermr_protocol.records import messages
 from peermr_protocol.records.calls import Detach
+from peermr_protocol.records.spec import Code
 from tests.simulator.calls.batches import UNFIT
 from tests.simulator.clock import Process
+from tests.simulator.stores.environments import packages
 
 _DIAL_SECONDS = 0.1
 _WATCH = messages.Watch(nodes_only=True)
@@ -92,11 +94,12 @@ class CallingClient:
     def is_done(self):
         return not (self.process.alive and any(call.is_open for call in self.calls))
 
-    def submit(self, count=1, setup="f", **behaviour):
+    def submit(self, count=1, setup="f", package=None, **behaviour):
         calls = [FakeCall(**behaviour) for _ in range(count)]
         if setup not in self._setups:
             id = f"{self.name}.{setup}"
-            self._setups[setup] = Setup(id, id.encode().ljust(3000))
+            code = Code("pickle", "", {}, packages=packages(package)) if package else None
+            self._setups[setup] = Setup(id, id.encode().ljust(3000), code)
         for call in calls:
             call.name = f"call{len(self._world.calls)}.".encode()
             self._world.calls[call.name] = call

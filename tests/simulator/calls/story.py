@@ -8,6 +8,7 @@ from peermr.errors import ClusterUnreachable
 from peermr_protocol import timing
 from peermr_protocol.records import messages
 from tests.simulator.calls.client import CallingClient
+from tests.simulator.stores.environments import NO_INDEX
 from tests.simulator.story import Story
 
 # With these, small calls fill their windows and batches, and take many messages.
@@ -45,6 +46,7 @@ class CallStory(Story):
             calls = client.submit(
                 random.randint(1, 5 if size else most),
                 setup,
+                self._some_package(),
                 seconds=seconds,
                 payload_bytes=random.choice([0, size]),
                 result_bytes=random.choice([0, size]),
@@ -88,4 +90,5 @@ class CallStory(Story):
         world.run_until(holds_no_slot, 90.0, 0.5, "the calls' slots to be free")
         for call in world.calls.values():
             if call.error is not None and not isinstance(call.error, ClusterUnreachable):
-                assert call.kills_workers == math.inf, f"{call} failed: {call.error}"
+                may_fail = call.kills_workers == math.inf or NO_INDEX in str(call.error)
+                assert may_fail, f"{call} failed: {call.error}"

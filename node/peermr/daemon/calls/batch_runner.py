@@ -56,7 +56,8 @@ class BatchRunner:
                 if pump.has_begun:
                     break
             else:
-                raise NodeError("cannot start a worker; the node's log may say why")
+                if not (isinstance(end, Failure) and end.blame == "node"):
+                    raise NodeError("cannot start a worker; the node's log may say why")
         except NodeError as error:
             end = Failure("node", str(error))
         await pump.finish(end)

@@ -27,6 +27,7 @@ class NoteKind(IntEnum):
     FORK = 1  # comes with two descriptors: the worker's channel and its log
     KILL = 2
     BRANCH = 6  # for a template; comes with its socket, and a file that holds its `Imports`
+    ENTER = 8  # the same for a job's environment, with a file that holds its folder's name
     # To the node
     FORKED = 3  # value: the pid
     NOT_FORKED = 4  # value: errno
@@ -58,7 +59,7 @@ class ServerProcess(Struct, frozen=True):
 
 
 # Imports make no garbage, and looking for it slows them.
-_RUN_FORK_SERVER = (
+RUN_FORK_SERVER = (
     "import gc; gc.disable(); from peermr.daemon.workers.fork_server import main; main()"
 )
 
@@ -68,7 +69,7 @@ def start_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerPro
     ours, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _RUN_FORK_SERVER, str(data_dir)],
+            [sys.executable, "-P", "-c", RUN_FORK_SERVER, str(data_dir)],
             stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=log,

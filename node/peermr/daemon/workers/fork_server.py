@@ -2,7 +2,7 @@
 
 It has the engine imported and no threads, so a fork is safe and takes a few milliseconds.
 Its standard input is the socket to the node. A fork of it may import some libraries, and then be a
-fork server too: a template.
+fork server too: a template. Or it may enter a job's environment, and fork that job's workers.
 """
 
 import ctypes
@@ -27,7 +27,14 @@ import peermr.formats.text
 import peermr.job.travel.pickled  # noqa: F401
 from peermr.daemon.allocator import keep_free_memory
 from peermr.daemon.data.data_folder import DataFolder
-from peermr.daemon.workers.fork_control import NOTE, Imports, NoteKind, kill_group, memory_file
+from peermr.daemon.workers.fork_control import (
+    NOTE,
+    RUN_FORK_SERVER,
+    Imports,
+    NoteKind,
+    kill_group,
+    memory_file,
+)
 from peermr.daemon.workers.worker import Worker, flush_output
 from peermr.engine.warm import patches
 from peermr_protocol import wire
@@ -95,6 +102,8 @@ class ForkServer:
                 self._fork(self._be_worker, number, *descriptors)
             elif kind == NoteKind.BRANCH:
                 self._fork(self._be_template, number, *descriptors)
+            elif kind == NoteKind.ENTER:
+                self._fork(self._be_in_environment, number, *descriptors)
             elif number in self._pids:
                 _kill_worker(self._pids[number])
         if self._strays_due is not None and time.monotonic() >= self._strays_due:
@@ -155,6 +164,24 @@ class ForkServer:
 
             control.sendall(NOTE.pack(NoteKind.READY, number, 0))
             ForkServer(control, self._folder, self._for_one_job, prepare).run()
+
+    def _be_in_environment(self, number: int, control: socket.socket, file: int) -> None:
+        """If this fails, the node finds the traceback in the file."""
+        from peermr.packages import entering
+        from peermr.packages.cache import hold
+
+        site = os.fsdecode(os.pread(file, os.fstat(file).st_size, 0))
+        _print_to(file)
+        if (held := hold(Path(site).parent)) is None:
+            raise FileNotFoundError(f"{site} has been deleted")
+        if entering.can_enter(site):
+            entering.enter(site)
+            ForkServer(control, self._folder, self._for_one_job).run()
+            os._exit(0)
+        os.set_inheritable(held.fileno(), True)
+        os.dup2(control.fileno(), 0)
+        command = [*entering.python_command(site, RUN_FORK_SERVER), str(self._folder.root)]
+        os.execve(sys.executable, command, {**os.environ, "PYTHONHASHSEED": "0"})
 
     def _reap(self) -> bool:
         """Collect the children that have ended. Returns whether any child is left."""

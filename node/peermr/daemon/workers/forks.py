@@ -3,6 +3,9 @@
 A template is a fork server that has imported one more library than the one it was forked from. A
 worker is forked from the last template on the way to its libraries. If a library fails, crashes or
 is not safe in a fork, the way ends before it, and each worker imports the rest itself.
+
+For a job with an environment of its own, the way begins with a fork server that has entered that.
+No worker does without this step.
 """
 
 import asyncio
@@ -10,9 +13,11 @@ import logging
 import os
 import socket
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, groupby
 from pathlib import Path
+from typing import IO, Any
 
 from msgspec import Struct
 
@@ -37,7 +42,10 @@ _IDLE_SECONDS = 5.0  # a template outlasts its last worker for the retry, or the
 _MAX_DEPTH = 8  # the last template on a way imports all that is left
 _MAX_IDLE_TEMPLATES = 16
 
-_Step = tuple[str, bytes]  # whose template it is, and its packed `Imports`
+_ERROR_BYTES = 2000
+
+# Whose template it is, and its packed `Imports`. Or else None, and an environment's folder.
+_Step = tuple[str | None, bytes]
 
 
 class Template(Struct, frozen=True):
@@ -46,8 +54,13 @@ class Template(Struct, frozen=True):
     owner: str  # no two share a template, so a new client or command sees an upgraded library
     environment: Mapping[str, str]
     code: Code
+    site: str = ""  # the folder of its environment
 
     def steps(self) -> list[_Step]:
+        entering: list[_Step] = [(None, os.fsencode(self.site))] if self.site else []
+        return entering + self._importing()
+
+    def _importing(self) -> list[_Step]:
         names = [name for name in self.code.libraries if name != OF_THE_FORMATS]
         if not names or sys.platform != "linux":  # macOS's own libraries are not safe in a fork
             return []
@@ -71,6 +84,8 @@ class _Server:
             child.end(LOST)
         elif steps and (branch := self.branches.get(steps[0]) or self._branch(steps[0])):
             branch.take(child, steps[1:])
+        elif steps and steps[0][0] is None:
+            child.end(Failure("node", "cannot start a worker: no file or socket can be opened"))
         else:
             self.link.start(NoteKind.FORK, child)
 
@@ -85,16 +100,20 @@ class _Server:
         ]:
             idle.drop(LOST)
         process = Child(next(self._numbers), asyncio.get_running_loop().create_future())
+        said = None
         try:
-            process.descriptors.append(memory_file())
+            if step[0] is None:
+                said = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            process.descriptors.append(os.dup(said.fileno()) if said else memory_file())
             os.write(process.descriptors[0], step[1])
             ours, theirs = socket.socketpair()
         except OSError:
             process.close_descriptors()
             return None
         process.descriptors.insert(0, theirs.detach())
-        self.link.start(NoteKind.BRANCH, process)
-        self.branches[step] = _Branch(ours, self._numbers, self, step, process)
+        self.link.start(NoteKind.ENTER if said else NoteKind.BRANCH, process)
+        place = ours, self._numbers, self, step, process
+        self.branches[step] = _InEnvironment(said, *place) if said else _Branch(*place)
         return self.branches[step]
 
     def _on_ready(self) -> None:
@@ -181,6 +200,30 @@ class _Branch(_Server):
         waiting, self._waiting = self._waiting, {}
         for child, steps in waiting.items():
             self.take(child, steps)
+
+
+class _InEnvironment(_Branch):
+    """The fork server of an environment. If it is lost, the next worker gets a new one."""
+
+    def __init__(self, said: IO[bytes], *place: Any) -> None:
+        super().__init__(*place)
+        self._said = said
+        self._is_ready = True  # notes wait in its socket
+
+    def drop(self, failure: Failure) -> None:
+        self._said.close()
+        super().drop(failure)
+
+    def _on_lost(self) -> None:
+        if self._said.closed:
+            return
+        self._said.seek(max(0, self._said.seek(0, os.SEEK_END) - _ERROR_BYTES))
+        text = self._said.read().decode(errors="replace")
+        if '  File "' not in text:
+            self.drop(LOST)
+            return
+        cause = text.strip().rpartition("\n")[2]
+        self.drop(Failure("node", f"peermr does not start with the job's packages: {cause}"))
 
 
 class Forks:

@@ -17,6 +17,7 @@ from peermr.daemon.concurrency import Tasks, Threads
 from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.workers.assignment import Assignment
 from peermr.daemon.workers.channel import Begin, End, StartOver, TaskResult, Unloaded
+from peermr.daemon.workers.environments import Environments
 from peermr.daemon.workers.forks import Forks, Template
 from peermr.daemon.workers.input_note import note_path, read_note
 from peermr.daemon.workers.worker_process import Lender, WorkerProcess
@@ -39,6 +40,7 @@ class _Worker(Struct, eq=False):
     process: WorkerProcess
     client: str
     environment: Environment
+    site: str  # the folder of the packages that it has before the node's, if any
     slot: int  # for life, as it may have loaded a model onto that slot's GPU
     scratch: str = field(default_factory=lambda: f"worker.{unique_name()}")
     program: str | None = None
@@ -52,12 +54,20 @@ class _Worker(Struct, eq=False):
 
 class WorkerPool:
     def __init__(
-        self, slots: int, forks: Forks, folder: DataFolder, tasks: Tasks, disk: Threads, token: str
+        self,
+        slots: int,
+        forks: Forks,
+        sites: Environments,
+        folder: DataFolder,
+        tasks: Tasks,
+        disk: Threads,
+        token: str,
     ) -> None:
         self._token = token
         self._slots = slots
         self._limit = 2 * slots  # so that two programs can share the slots and keep their workers
         self._forks = forks
+        self._sites = sites
         self._folder = folder
         self._tasks = tasks
         self._disk = disk
@@ -83,7 +93,8 @@ class WorkerPool:
                 self._misfits.append((spec.client or spec.id, spec.name))
                 continue
             tries -= 1
-            if process.child.pid is not None or not process.killed:
+            is_told = isinstance(result, Failure) and result.blame == "node" and not tries
+            if process.child.pid is not None or not process.killed or is_told:
                 return await self._with_input(result, worker, work)
         return Failure("node", "cannot start a worker; the node's log may say why")
 
@@ -102,7 +113,9 @@ class WorkerPool:
         async with self._leased(worker, on_output, lend) as process:
             yield process
 
-    def load_ahead(self, preview: JobSpec, origin: Folder, most: int | None) -> list[WorkerProcess]:
+    def load_ahead(
+        self, preview: JobSpec, site: str, origin: Folder, most: int | None
+    ) -> list[WorkerProcess]:
         """Have a worker in each free slot load a job from its preview. Raises NodeError."""
         client, job = preview.client or preview.id, preview.id
         own = [worker for worker in self._living() if worker.program == job]
@@ -115,9 +128,12 @@ class WorkerPool:
                 worker
                 for worker in self._living()
                 if (worker.client, worker.environment, worker.slot) == (client, environment, slot)
+                and worker.site == site
                 and not worker.has_a_job
             )
-            worker = next(warm, None) or self._new_worker(client, environment, preview.code, slot)
+            worker = next(warm, None) or self._new_worker(
+                client, environment, site, preview.code, slot
+            )
             if worker.program is not None:
                 self._unload(worker)
             if worker.idle_timer is not None:
@@ -191,9 +207,10 @@ class WorkerPool:
         """A worker that has begun the program. An `unused` one has had no other."""
         # Each job has a key of its own for its files, which no library reads.
         lasting = {name: value for name, value in environment.items() if name != KEY_VARIABLE}
+        site = await self._sites.site_of(code.packages if code else None)
         while True:
-            is_warm = bool(worker := self._idle_worker(client, lasting, program, unused))
-            worker = worker or self._new_worker(client, lasting, code)
+            is_warm = bool(worker := self._idle_worker(client, lasting, site, program, unused))
+            worker = worker or self._new_worker(client, lasting, site, code)
             self._workers.remove(worker)
             self._workers.append(worker)
             worker.busy, worker.process.is_new_to_program = True, worker.program != program
@@ -240,7 +257,7 @@ class WorkerPool:
         return [worker for worker in self._workers if not worker.process.killed]
 
     def _idle_worker(
-        self, client: str, environment: Environment, program: str, unused: bool
+        self, client: str, environment: Environment, site: str, program: str, unused: bool
     ) -> _Worker | None:
         """One that has the program, or else has no job. Another job's only if there is no room."""
         living = self._living()
@@ -250,14 +267,19 @@ class WorkerPool:
             for worker in reversed(living)
             if worker.client == client
             and worker.slot not in taken
-            and worker.environment == environment
+            and (worker.environment, worker.site) == (environment, site)
             and not (unused and (worker.is_used or worker.program != program))
             and (worker.program == program or not worker.has_a_job or len(living) >= self._limit)
         ]
         return min(fitting, key=lambda w: (w.program != program, w.has_a_job), default=None)
 
     def _new_worker(
-        self, client: str, environment: Environment, code: Code | None, slot: int | None = None
+        self,
+        client: str,
+        environment: Environment,
+        site: str,
+        code: Code | None,
+        slot: int | None = None,
     ) -> _Worker:
         living = self._living()
         idle = sorted((w for w in living if not w.busy), key=lambda worker: worker.has_a_job)
@@ -266,12 +288,12 @@ class WorkerPool:
         taken = {worker.slot for worker in living if worker.busy}
         try:
             process = WorkerProcess(
-                self._forks, Template(client, environment, code) if code else None
+                self._forks, Template(client, environment, code, site) if code else None
             )
         except OSError as error:
             raise NodeError(f"cannot start a worker: {error}") from error
         slot = next(n for n in count(slot or 0) if n not in taken)
-        worker = _Worker(process, client, environment, slot)
+        worker = _Worker(process, client, environment, site, slot)
         worker.preparing = self._tasks.start(process.connect())
         self._workers.append(worker)
         self._tasks.start(self._bury(worker))

@@ -1,0 +1,85 @@
+"""The process that builds one environment: `python -m peermr.packages.builder FOLDER PIN...`.
+
+It leads a process group, in which a package's own build may run. It kills that group when it is
+done, or when its standard input ends, as that does when whoever started it dies. It prints why it
+failed, or nothing.
+"""
+
+import fcntl
+import os
+import shutil
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
+
+from peermr.errors import NodeError, PeermrError
+from peermr.packages import cache
+from peermr.packages.installed import distributions_in, lacking
+from peermr.packages.installers import install_command, run_installer
+
+_SYNCS_AT_ONCE = 16
+
+
+def build(folder: Path, pins: list[str]) -> None:
+    """One process at a time builds a folder, and those that have waited find it there."""
+    part = folder.with_suffix(".part")
+    with cache.make_and_hold(part, fcntl.LOCK_EX) as lock:
+        if not (folder / cache.SITE).exists():
+            cache.empty(part)
+            _install(part, pins, lock.fileno())
+            with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
+                size = sum(threads.map(_sync, cache.files_in(part / cache.SITE)))
+            lock.truncate(0)
+            lock.write(b"%d" % size)
+            shutil.rmtree(folder, ignore_errors=True)  # what is left if its packages were deleted
+            part.rename(folder)
+            fcntl.flock(lock, fcntl.LOCK_UN)  # also for whatever the installer has left running
+
+
+def _install(part: Path, pins: list[str], lock: int) -> None:
+    """The installer holds the lock too, so that no later build meets one that is still dying."""
+    (scratch := part / "scratch").mkdir()
+    (pins_file := part / "pins.txt").write_text("\n".join([*pins, ""]), "utf-8")
+    downloads = part.with_name(cache.DOWNLOADS)
+    variables = {"UV_CACHE_DIR": str(downloads), **os.environ, "TMPDIR": str(scratch)}
+    with cache.make_and_hold(downloads):
+        command = install_command(pins_file, part / cache.SITE)
+        run_installer(command, env=variables, pass_fds=[lock])
+    cache.empty(scratch)
+    from_indexes = (pin for pin in pins if "@" not in pin)
+    if missed := lacking(from_indexes, distributions_in([str(part / cache.SITE)])):
+        raise NodeError(f"the installer's settings have put something else in place of {missed[0]}")
+
+
+def _sync(file: Path) -> int:
+    """So that not even a power cut leaves a whole environment with empty files. Gives its size."""
+    with file.open("rb") as opened:
+        os.fsync(opened.fileno())
+        return os.fstat(opened.fileno()).st_size
+
+
+def main() -> None:
+    def end_with_the_parent() -> None:
+        os.read(0, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=end_with_the_parent, daemon=True).start()
+    try:
+        folder, most_bytes = Path(sys.argv[1]), cache.limit_bytes()
+        try:
+            build(folder, sys.argv[2:])
+        finally:
+            with cache.hold(folder) or nullcontext():
+                cache.trim(folder.parent, most_bytes)
+    except PeermrError as error:
+        print(error, flush=True)
+    except OSError as error:
+        print(f"{error}; XDG_CACHE_HOME moves the cache", flush=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""Getting a job's environment: from this Python's own packages, from the cache, or by a build."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from peermr.errors import NodeError
+from peermr.packages import cache
+from peermr.packages.installed import check_python, lacking, own_distributions
+from peermr.packages.installers import key_of
+from peermr_protocol.records.spec import Packages
+
+_TRIES = 3  # another process may trim a new environment away before this one holds it
+
+
+class PackageEnvironment:
+    """A job's packages on this machine. Between `open` and `close`, nothing removes them."""
+
+    def __init__(self, packages: Packages) -> None:
+        self.site = ""
+        """The folder to import from first. Empty if this Python's own packages fit."""
+        self._packages = packages
+        self._to_close: list[IO[bytes]] = []
+        self._is_closed = False
+        self._lock = threading.Lock()
+
+    def open(self, on_building: Callable[[], object], without_variable: str = "") -> None:
+        """This blocks while it builds. Raises NodeError."""
+        check_python(self._packages.python)
+        if not (pins := lacking(self._packages.pins, own_distributions())):
+            return
+        folder = cache.cache_folder() / key_of(pins)
+        try:
+            for _ in range(_TRIES):
+                if self._hold(folder):
+                    self.site = str(folder / cache.SITE)
+                    return
+                on_building()
+                if reason := self._build(folder, pins, without_variable):
+                    break
+        except OSError as error:
+            reason = f"{error}; XDG_CACHE_HOME moves the cache"
+        raise NodeError(f"cannot install the packages: {reason or 'the build was killed'}")
+
+    def close(self) -> None:
+        """This also stops a build. Any thread may call it."""
+        with self._lock:
+            self._is_closed = True
+            while self._to_close:
+                self._to_close.pop().close()
+
+    def _keep(self, file: IO[bytes]) -> None:
+        with self._lock:
+            if self._is_closed:
+                file.close()
+            else:
+                self._to_close.append(file)
+
+    def _hold(self, folder: Path) -> bool:
+        if lock := cache.hold(folder):
+            if (folder / cache.SITE).exists():
+                self._keep(lock)
+                return True
+            lock.close()
+        return False
+
+    def _build(self, folder: Path, pins: list[str], without_variable: str) -> str:
+        """Returns why it failed, if it says."""
+        if self._is_closed:
+            return "the build was stopped"
+        builder = subprocess.Popen(
+            [sys.executable, "-P", "-m", "peermr.packages.builder", str(folder), *pins],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={name: value for name, value in os.environ.items() if name != without_variable},
+            start_new_session=True,  # so that it outlives this process, to end its own group
+        )
+        assert builder.stdin and builder.stdout
+        with builder:
+            try:
+                self._keep(builder.stdin)
+                return builder.stdout.read().decode(errors="replace").strip()
+            finally:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(builder.pid, signal.SIGKILL)

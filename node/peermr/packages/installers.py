@@ -1,0 +1,113 @@
+"""Running uv, or pip where there is none, under this machine's own index settings."""
+
+import hashlib
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from peermr.errors import NodeError, shorten
+
+GET_UV = "install peermr with its extra, peermr[packages]"
+
+# No project's settings count, so that the result does not depend on the current folder.
+_UV_FLAGS = ("--project", "/", "--python", sys.executable, "--color", "never", "--no-progress")
+_SETTING = re.compile(r"(UV|PIP)_.*(INDEX|INDEX_URL|FIND_LINKS|CONFIG|_FILE|NEWER|TORCH_BACKEND)")
+_SECRET_SETTING = re.compile(r"UV_INDEX_.*_(USERNAME|PASSWORD)")
+_CREDENTIALS = re.compile(r"(https?://)(?![^/\s@]*\$\{\w+\}@)([^/\s\"]*)@")  # but not ${VARIABLE}
+_QUERY = re.compile(r"(https?://[^\s\"'?]*)\?[^\s\"']*")
+_PATH = re.compile(r"(https?://[^/\s]+)/[^\s`'\")]*")
+_CHATTER = ("Using ", "Resolved ", "Looking in ", "Processing ", "Collecting ", "Download", "Build")
+_MIN_SECRET_CHARACTERS = 4
+_MAX_REASON_CHARACTERS = 900
+
+
+def uv_command(verb: str) -> list[str] | None:
+    """`uv pip VERB` with the uv of the extra, or else with one on the PATH."""
+    try:
+        from uv import find_uv_bin
+
+        uv: str | None = find_uv_bin()
+    except (ImportError, FileNotFoundError):
+        uv = shutil.which("uv")
+    return [uv, "pip", verb, *_UV_FLAGS] if uv else None
+
+
+def install_command(pins_file: Path, target: Path) -> list[str]:
+    """The pins are exact and complete, so uv and pip install the same."""
+    what = ["--no-deps", "--target", str(target), "-r", str(pins_file)]
+    if uv := uv_command("install"):
+        return [*uv, "--compile-bytecode", *what]
+    if importlib.util.find_spec("pip"):
+        pip = ["-m", "pip"]
+    else:  # Python keeps a wheel of pip for new virtualenvs, and that runs as it is
+        bundled = Path(os.__file__).with_name("ensurepip") / "_bundled"
+        folder = Path(sysconfig.get_config_var("WHEEL_PKG_DIR") or bundled)
+        if (wheel := max(folder.glob("pip-*.whl"), default=None)) is None:
+            raise NodeError(f"it has neither uv nor pip; {GET_UV}")
+        pip = [f"{wheel}/pip"]
+    quiet = ["--quiet", "--no-input", "--disable-pip-version-check"]
+    return [sys.executable, "-P", *pip, "install", "--no-user", "--no-cache-dir", *quiet, *what]
+
+
+def run_installer(command: Sequence[str], text: str = "", **options: Any) -> str:
+    """What it writes, given this input. Raises NodeError with its reason."""
+    try:
+        ran = subprocess.run(command, input=text.encode(), capture_output=True, **options)
+    except OSError as error:
+        raise NodeError(f"cannot run {command[0]}: {error.strerror}") from None
+    if not ran.returncode:
+        return str(ran.stdout.decode())
+    lines = (line.strip(" ×│├╰─▶") for line in ran.stderr.decode(errors="replace").splitlines())
+    reason = shown(" ".join(line for line in lines if line and not line.startswith(_CHATTER)), text)
+    if len(reason) > _MAX_REASON_CHARACTERS:  # a package's build tells the cause last
+        half = _MAX_REASON_CHARACTERS // 2
+        reason = f"{shorten(reason, half)} {reason[-half:]}"
+    name = "pip" if command[0] == sys.executable else "uv"
+    raise NodeError(f"{name} says: {reason}" if reason else f"{name} ended with {ran.returncode}")
+
+
+def shown(text: str, given: str = "") -> str:
+    """Text that is safe to show. Some indexes have a token in their path, so only hosts stay."""
+    secrets = [value for name, value in os.environ.items() if _SECRET_SETTING.fullmatch(name)]
+    for _, credentials in _CREDENTIALS.findall(f"{_settings()}\n{given}"):
+        secret = credentials.partition(":")[2] or credentials
+        secrets += [secret, unquote(secret)]
+    text = _PATH.sub(r"\1", without_credentials(text, queries_too=True))
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, "****") if len(secret) >= _MIN_SECRET_CHARACTERS else text
+    return text
+
+
+def without_credentials(text: str, *, queries_too: bool = False) -> str:
+    text = _CREDENTIALS.sub(r"\1", text)
+    return _QUERY.sub(r"\1", text) if queries_too else text
+
+
+def key_of(*values: object) -> str:
+    """A name for what an installer makes of these here. Another index may have other packages."""
+    python = sys.implementation.cache_tag, sysconfig.get_config_var("SOABI"), sys.base_prefix
+    text = without_credentials(ascii((values, python, _settings())))
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def _settings() -> str:
+    """The variables and files that say where packages come from."""
+    found = [
+        f"{name}={os.environ[name]}" for name in sorted(os.environ) if _SETTING.fullmatch(name)
+    ]
+    home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    files = [f"{home}/uv/uv.toml", "/etc/uv/uv.toml", f"{home}/pip/pip.conf", "/etc/pip.conf"]
+    files += (os.environ.get(name, "") for name in ("UV_CONFIG_FILE", "PIP_CONFIG_FILE"))
+    for file in filter(os.path.isfile, files):
+        with suppress(OSError):
+            found.append(Path(file).read_text("utf-8", "replace"))
+    return "\n".join(found)

@@ -1,0 +1,145 @@
+"""What a job asks for: in its file's PEP 723 block, in a requirements file, or in a list."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from peermr.errors import Refused
+
+CLIENT = "client"
+GivenRequirements = str | os.PathLike[str] | Sequence[str]
+
+_BLOCK = re.compile(
+    rb"(?:^|\A\xef\xbb\xbf)# /// script[ \t]*\r?\n((?:#(?: .*|\r)?\n)*?)# ///[ \t]*\r?$",
+    re.MULTILINE,
+)
+_BLOCK_START = re.compile(rb"^# /// script[ \t]*\r?$", re.MULTILINE)
+_NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)(?<!\.whl)(?<!\.gz)(?<!\.zip)\s*(?:$|[\[(<>=!~;@])")
+_INCLUDE = re.compile(r"(?:-r|-c|--requirement|--constraint)[ =]*(\S.*)")
+_COMMENT = re.compile(r"(^|\s)#.*")
+
+
+class Requirements(Struct, frozen=True):
+    lines: tuple[str, ...] = ()  # as in a requirements file
+    files: tuple[str, ...] = ()  # those that hold more than names and versions, for uv to read
+    python: str = ""  # as in ">=3.12"
+    of_client: bool = False  # also the client's versions of whatever the code imports
+
+    def __bool__(self) -> bool:
+        return bool(self.lines or self.files or self.python or self.of_client)
+
+    def over(self, weaker: "Requirements") -> "Requirements":
+        """Both together. Where both name a package, only these count."""
+        names = set(filter(None, map(name_in, self.lines)))
+        lines = (*self.lines, *(line for line in weaker.lines if name_in(line) not in names))
+        files, of_client = self.files + weaker.files, self.of_client or weaker.of_client
+        return Requirements(lines, files, self.python or weaker.python, of_client)
+
+
+def name_in(line: str) -> str | None:
+    """The package that a requirement names. None for an option, a path or a bare URL."""
+    match = _NAMED.match(line)
+    return normal_name(match[1]) if match else None
+
+
+def normal_name(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def read_requirements(given: GivenRequirements | None) -> Requirements:
+    """From "client", the path of a file, or a list in which "client" may stand too."""
+    if given is None or given == CLIENT:
+        return Requirements(of_client=given is not None)
+    if isinstance(given, str | os.PathLike):
+        return _of_file(Path(os.path.abspath(os.path.expanduser(given))))
+    if not isinstance(given, list | tuple) or not all(isinstance(each, str) for each in given):
+        raise Refused('--requirements must be a list of strings, the path of a file, or "client"')
+    lines = tuple(_lines_in("\n".join(each for each in given if each != CLIENT)))
+    return Requirements(lines, of_client=CLIENT in given)
+
+
+def of_job_file(path: str | os.PathLike[str]) -> Requirements:
+    """What its `# /// script` block asks for."""
+    try:
+        source = Path(path).read_bytes()
+    except OSError:
+        return Requirements()  # its import will say so
+    blocks = _BLOCK.findall(source)
+    if len(blocks) > 1:
+        raise Refused(f"{path}: it has {len(blocks)} `# /// script` blocks, and may have one")
+    if not blocks:
+        if _BLOCK_START.search(source):
+            raise Refused(
+                f"{path}: its `# /// script` block must end in `# ///`, and each of its lines must "
+                "begin with `#` and a space"
+            )
+        return Requirements()
+    import tomllib
+
+    try:
+        table = tomllib.loads(re.sub(r"(?m)^# ?", "", blocks[0].decode()))
+    except ValueError as error:
+        raise Refused(f"{path}: its `# /// script` block is not TOML: {error}") from None
+    match table.get("dependencies", []), table.get("requires-python", ""):
+        case list(lines), str(python) if all(isinstance(line, str) for line in lines):
+            has_settings = isinstance(tools := table.get("tool"), dict) and "uv" in tools
+            files = (os.path.abspath(path),) if has_settings else ()
+            return Requirements(tuple(_lines_in("\n".join(lines))), files, python)
+    raise Refused(
+        f"{path}: in its `# /// script` block, dependencies must be a list of strings, and "
+        "requires-python a string"
+    )
+
+
+def with_plain_block(source: bytes) -> bytes:
+    """A job file without the credentials that the URLs in its block may hold."""
+    from peermr.packages.installers import without_credentials
+
+    def plain(block: re.Match[bytes]) -> bytes:
+        return without_credentials(block[0].decode(), queries_too=True).encode()
+
+    return _BLOCK.sub(plain, source)
+
+
+def lines_of_files(files: Iterable[str]) -> list[str]:
+    """The lines of these, and of the files that they include. Of a job file, its block's."""
+    waiting, lines = list(files), []
+    for file in waiting:
+        with suppress(OSError):  # uv will say so
+            if file.endswith(".py"):
+                lines += (block.decode() for block in _BLOCK.findall(Path(file).read_bytes()))
+                continue
+            lines += (own := list(_lines_in(_text_of(Path(file)))))
+            for match in filter(None, map(_INCLUDE.fullmatch, own)):
+                included = os.path.realpath(os.path.join(os.path.dirname(file), match[1]))
+                waiting += [included] if included not in waiting else []
+    return lines
+
+
+def _of_file(path: Path) -> Requirements:
+    try:
+        lines = tuple(_lines_in(_text_of(path)))
+    except OSError as error:
+        hint = '; it takes a file or "client", and from Python also a list of packages'
+        name = path.name if name_in(path.name) else "the file"  # a URL may hold a password
+        raise Refused(f"--requirements: cannot read {name}: {error.strerror}{hint}") from None
+    if path.suffix == ".py":
+        return of_job_file(path)
+    is_plain = path.suffix != ".toml" and all(name_in(line) and " -" not in line for line in lines)
+    return Requirements(lines) if is_plain else Requirements(files=(str(path),))
+
+
+def _text_of(path: Path) -> str:
+    data = path.read_bytes()
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell saves it
+    return data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+
+
+def _lines_in(text: str) -> Iterator[str]:
+    lines = "\n".join(_COMMENT.sub("", line) for line in text.splitlines()).replace("\\\n", " ")
+    return filter(None, map(str.strip, lines.splitlines()))
