@@ -23,6 +23,7 @@ def initial_status(spec: JobSpec) -> JobStatus:
         spec.claim,
         spec.submitted_at,
         output_format=spec.output_format,
+        partition_by=spec.partition_by,
         steps=len(steps),
         maps=Progress(sum(step.maps for step in steps)),
         shuffle=Progress(sum(step.maps * step.users_reducers for step in steps)),

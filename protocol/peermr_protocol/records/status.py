@@ -94,6 +94,7 @@ class JobStatus(Record, frozen=True):
     submitted_at: float
     finished_at: float | None = None
     output_format: str = "text"
+    partition_by: tuple[str, ...] = ()
     step: Count = 0
     steps: Count = 1
     maps: Progress = Progress()  # over all steps, sampling aside
