@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 from peermr.client.inputs import ReadInput
 from peermr.client.options import Input, RunOptions, StrPath
 from peermr.client.result import Result
+from peermr.client.values import tables
 from peermr.dataset import arguments as check
 from peermr.dataset.columns import union_of
 from peermr.dataset.graph import DatasetNode
@@ -73,7 +74,7 @@ def run(node: DatasetNode, options: RunOptions) -> Action[Result]:
 
 
 def items_of(result: Result) -> Iterator[Any]:
-    return (item for _, item in result)
+    return result._values()
 
 
 def collect(node: DatasetNode, options: RunOptions) -> Action[list[Any]]:
@@ -81,11 +82,13 @@ def collect(node: DatasetNode, options: RunOptions) -> Action[list[Any]]:
 
 
 def to_pandas(node: DatasetNode, options: RunOptions) -> Action["pandas.DataFrame"]:
-    return (yield from run(node, options)).to_pandas()
+    result = yield from run(node, options)
+    return tables.to_pandas(result._all_batches(), of_items=True)
 
 
 def to_arrow(node: DatasetNode, options: RunOptions) -> Action["pyarrow.Table"]:
-    return (yield from run(node, options)).to_arrow()
+    result = yield from run(node, options)
+    return tables.to_arrow(result._all_batches(), of_items=True)
 
 
 def cache(node: DatasetNode, origin: Origin, options: RunOptions) -> Action[DatasetNode]:
