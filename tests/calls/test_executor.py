@@ -34,7 +34,8 @@ def gate(tmp_path):
 
 
 @pytest.mark.parametrize("module", [api, executor_module])
-def test_the_examples_in_docstrings(module, cluster, executor):
+def test_the_examples_in_docstrings(module, cluster, executor, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = {"cluster": cluster, "executor": executor, "peermr": peermr}
     failed, tried = doctest.testmod(module, extraglobs=names)
     assert tried and not failed
