@@ -112,7 +112,7 @@ class Result:
         return inner
 
     def _parts(self) -> list[OutputPart]:
-        output, is_table = self.status.claim.output, bool(getattr(self.status, "partition_by", ()))
+        output, is_table = self.status.claim.output, bool(self.status.partition_by)
         return output_parts(output, self._job_modules, self._folder, self.id, with_folders=is_table)
 
     def _parts_to_feed(self) -> list[str]:
@@ -175,9 +175,7 @@ class Result:
     @property
     def _needs_folders(self) -> bool:
         """Whether its rows may lack the columns that their folders name."""
-        return bool(getattr(self.status, "partition_by", ())) and output_format(
-            self.format
-        ).is_left_to_folder(None)
+        return bool(self.status.partition_by) and output_format(self.format).is_left_to_folder(None)
 
     def _with_folders(self) -> Iterator[Stored]:
         format, parts = output_format(self.format), self._parts()
