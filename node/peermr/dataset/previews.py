@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from peermr.errors import printable
-from peermr.showing import shorten, show
+from peermr.errors import printable, shorten
+from peermr.showing import show
 
 _CELL_CHARACTERS = 40
 

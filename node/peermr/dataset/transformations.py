@@ -1,7 +1,18 @@
 """The methods that make one dataset of another. None of them runs anything."""
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, Self, TypeVar, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    NoReturn,
+    Self,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
 
 from peermr.dataset import arguments as check
 from peermr.dataset.actions import Runner, first_items
@@ -29,10 +40,11 @@ class Transformations(Generic[T_co]):
         self._runner = runner
         self._node = node
 
-    def _of(self, node: DatasetNode) -> Any:
-        return type(self)(self._runner, node)
+    def _of(self, node: DatasetNode) -> "Dataset[Any]":
+        """It is of this one's class. `AsyncDataset` tells type checkers so."""
+        return cast("Dataset[Any]", type(self)(self._runner, node))
 
-    def _then(self, operation: Operation, needs: Needs = ONE_SLOT) -> Any:
+    def _then(self, operation: Operation, needs: Needs = ONE_SLOT) -> "Dataset[Any]":
         return self._of(self._node.then(operation, needs))
 
     def _calling(
@@ -42,7 +54,7 @@ class Transformations(Generic[T_co]):
         function: object,
         concurrency: int | None,
         needs: NeedsOptions,
-    ) -> Any:
+    ) -> "Dataset[Any]":
         function = check.checked_function(method, function, "item", may_be_async=True)
         concurrency = check.checked_concurrency(method, concurrency, function)
         operation = kind(origin=called_here(method), function=function, concurrency=concurrency)
@@ -103,8 +115,7 @@ class Transformations(Generic[T_co]):
         >>> cluster.dataset(["to be", "or"]).flat_map(str.split).collect()
         ['to', 'be', 'or']
         """
-        made: Dataset[U] = self._calling(chain.FlatMap, "flat_map", function, concurrency, needs)
-        return made
+        return self._calling(chain.FlatMap, "flat_map", function, concurrency, needs)
 
     def filter(
         self,
@@ -118,8 +129,7 @@ class Transformations(Generic[T_co]):
         >>> cluster.dataset(range(7)).filter(lambda n: n % 3 == 0).collect()
         [0, 3, 6]
         """
-        made: Self = self._calling(chain.Filter, "filter", function, concurrency, needs)
-        return made
+        return cast(Self, self._calling(chain.Filter, "filter", function, concurrency, needs))
 
     def map_batches(
         self,
@@ -152,8 +162,7 @@ class Transformations(Generic[T_co]):
             batch_format=check.checked_choice("batch_format", batch_format, BatchFormat),
             concurrency=check.checked_concurrency("map_batches", concurrency, function),
         )
-        made: Dataset[Any] = self._then(operation, needs_of("map_batches", needs))
-        return made
+        return self._then(operation, needs_of("map_batches", needs))
 
     def select(self, *columns: str | Sequence[str]) -> "Dataset[Row]":
         """Rows of these columns alone, in this order. No others are read, where that can be helped.
@@ -162,8 +171,7 @@ class Transformations(Generic[T_co]):
         [{'c': 3, 'a': 1}]
         """
         names = check.checked_columns("select", columns)
-        made: Dataset[Row] = self._then(chain.Select(origin=called_here("select"), columns=names))
-        return made
+        return self._then(chain.Select(origin=called_here("select"), columns=names))
 
     def drop(self, *columns: str | Sequence[str]) -> "Dataset[Row]":
         """Rows without these columns. A row need not have them.
@@ -172,10 +180,7 @@ class Transformations(Generic[T_co]):
         [{'b': 2}]
         """
         names = check.checked_columns("drop", columns)
-        made: Dataset[Row] = self._then(
-            chain.DropColumns(origin=called_here("drop"), columns=names)
-        )
-        return made
+        return self._then(chain.DropColumns(origin=called_here("drop"), columns=names))
 
     def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> "Dataset[Row]":
         """Rows with other names for some columns, from old to new. A row need not have them.
@@ -189,8 +194,7 @@ class Transformations(Generic[T_co]):
         if not all(isinstance(name, str) for pair in pairs.items() for name in pair):
             raise Refused(f"rename takes a dict from old names to new ones, not {show(pairs)}")
         check.checked_columns("rename", pairs.values())
-        made: Dataset[Row] = self._then(chain.Rename(origin=called_here("rename"), names=pairs))
-        return made
+        return self._then(chain.Rename(origin=called_here("rename"), names=pairs))
 
     def limit(self, count: int) -> Self:
         """The first items, as a dataset. Each task stops once it has that many.
@@ -199,8 +203,7 @@ class Transformations(Generic[T_co]):
         [0, 1, 2]
         """
         count = check.checked_number("limit's count", count, 0)
-        made: Self = self._of(first_items(self._node, count, called_here("limit")))
-        return made
+        return cast(Self, self._of(first_items(self._node, count, called_here("limit"))))
 
     def union(self, *others: "Transformations[U]") -> "Dataset[T_co | U]":
         """These items, and then those of the others. Equal ones all stay.
@@ -209,10 +212,7 @@ class Transformations(Generic[T_co]):
         [1, 2, 2, 3]
         """
         parents = self._node, *(self._node_of("union", other) for other in others)
-        made: Dataset[T_co | U] = self._of(
-            DatasetNode(Concatenation(origin=called_here("union")), parents)
-        )
-        return made
+        return self._of(DatasetNode(Concatenation(origin=called_here("union")), parents))
 
     @overload
     def group_by(
@@ -266,7 +266,24 @@ class Transformations(Generic[T_co]):
     def join(
         self,
         other: "Transformations[U]",
-        on: tuple[Callable[[T_co], object], Callable[[U], object]] | Callable[[Any], object],
+        on: tuple[Callable[[T_co], object], Callable[[U], object]],
+        how: Literal["outer"],
+    ) -> "Dataset[tuple[T_co | None, U | None]]": ...
+
+    @overload
+    def join(
+        self,
+        other: "Transformations[U]",
+        on: tuple[Callable[[T_co], object], Callable[[U], object]],
+        how: Literal["semi", "anti"],
+        broadcast: bool = False,
+    ) -> Self: ...
+
+    @overload
+    def join(
+        self,
+        other: "Transformations[Any]",
+        on: Callable[[Any], object],
         how: exchanges.JoinKind = "inner",
         broadcast: bool = False,
     ) -> "Dataset[Any]": ...
@@ -304,8 +321,9 @@ class Transformations(Generic[T_co]):
         ['not', 'to']
         """
         checked = check.checked_optional_key("distinct's key", key)
-        made: Self = self._then(exchanges.Distinct(origin=called_here("distinct"), key=checked))
-        return made
+        return cast(
+            Self, self._then(exchanges.Distinct(origin=called_here("distinct"), key=checked))
+        )
 
     def sort(self, key: Key[T_co] | None = None, descending: bool | Sequence[bool] = False) -> Self:
         """The items in their own order, or in that of their keys. Equal ones keep theirs.
@@ -321,8 +339,7 @@ class Transformations(Generic[T_co]):
             key=checked,
             descending=check.checked_directions(descending, checked),
         )
-        made: Self = self._then(operation)
-        return made
+        return cast(Self, self._then(operation))
 
     def shuffle(self, seed: int) -> Self:
         """The items in a random order, which is the same for the same seed and input.
@@ -332,8 +349,7 @@ class Transformations(Generic[T_co]):
         True
         """
         seed = check.checked_number("shuffle's seed", seed, -1 << 63, (1 << 64) - 1)
-        made: Self = self._then(exchanges.Shuffle(origin=called_here("shuffle"), seed=seed))
-        return made
+        return cast(Self, self._then(exchanges.Shuffle(origin=called_here("shuffle"), seed=seed)))
 
     def repartition(self, n: int) -> Self:
         """The items in `n` parts, each of which has one task for the functions that follow.
@@ -342,10 +358,9 @@ class Transformations(Generic[T_co]):
         3
         """
         n = check.checked_number("repartition's number of parts", n, 1, MAX_REDUCERS)
-        made: Self = self._then(
-            exchanges.Repartition(origin=called_here("repartition"), partitions=n)
+        return cast(
+            Self, self._then(exchanges.Repartition(origin=called_here("repartition"), partitions=n))
         )
-        return made
 
     def explain(self) -> str:
         """The steps of the job that would make these items, as text. It reads no input.

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from msgspec.structs import replace
 
-import peermr
 from peermr.client.options import Input
 from peermr.client.reporting.notebook import in_notebook
 from peermr.client.reporting.screen import Screen
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OWN_CODE = os.path.dirname(peermr.__file__) + os.sep
+_OWN_CODE = str(PurePath(__file__).parents[2]) + os.sep
 
 
 class _CallersLine(NamedTuple):

@@ -2,10 +2,11 @@
 
 from functools import partial
 
+from peermr.errors import shorten
 from peermr.job.operations import chain, exchanges
 from peermr.job.operations.origins import Operation
 from peermr.job.operations.steps import DatasetStep
-from peermr.showing import shorten, show
+from peermr.showing import show
 
 _LABEL_CHARACTERS = 60
 

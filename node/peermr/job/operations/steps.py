@@ -60,7 +60,7 @@ class DatasetJob(Job):
 
     def __init__(self, dataset_steps: Sequence[DatasetStep], **settings: Any) -> None:
         # The engine asks a `Step` only whether it has a reducer. The operations do the work.
-        steps = [Step(reducer=each.exchange and _stand_in) for each in dataset_steps]
+        steps = [Step(reducer=_stand_in if each.exchange else None) for each in dataset_steps]
         super().__init__(steps=steps, **settings)
         self.dataset_steps = tuple(dataset_steps)
 
