@@ -48,7 +48,7 @@ TASK_PAUSE_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Reference:
-    """A `peermr` command without its output, and what it writes when run sequentially."""
+    """A command without its output, and what it writes when run sequentially."""
 
     command: Sequence[str]
     output: Path
@@ -102,10 +102,11 @@ def parse_options() -> argparse.Namespace:
 
 def make_reference(name: str, options: argparse.Namespace, folder: Path) -> Reference:
     """Runs the job sequentially, unless an earlier seed has."""
-    command = options.command or prepare_example(name, options.nodes, folder)
+    own = options.command and [*COMMAND, *options.command]
+    command = own or prepare_example(name, options.nodes, folder)
     output = folder / f"sequential-{name}"
     if not output.exists():
-        sequential = [*COMMAND, *command, "-o", output, "--sequential"]
+        sequential = [*command, "-o", output, "--sequential"]
         run = subprocess.run(sequential, capture_output=True)
         if run.returncode != 0:
             raise Trouble(f"the sequential run failed:\n{run.stderr.decode(errors='replace')}")

@@ -22,6 +22,7 @@ from tests.support.command import peermr
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 TEXTS = {path.name: path.read_text("utf-8") for path in sorted(EXAMPLES.glob("data/text/*"))}
+MODEL = Path(sys.prefix, "model")
 PROGRAMS = {"peermr": [sys.executable, "-m", "peermr"], "python": [sys.executable]}
 
 # Appended to corpus.py. Each task notes that it runs, and the very last one has a bug.
@@ -136,6 +137,47 @@ def test_join(run):
     ]
 
 
+def test_join_dataset(run, tmp_path):
+    run("join_dataset")
+    (part,) = (tmp_path / "joined.csv").glob("part*")
+    assert list(csv.reader(part.open(newline=""))) == list(csv.reader(run("join")))
+
+
+def test_logs(run, tmp_path):
+    duckdb = pytest.importorskip("duckdb")
+    run("logs")
+    columns = "user, country, session, page, cents"
+    query = f"SELECT {columns} FROM '{tmp_path}/sessions.parquet/*/*.parquet' ORDER BY user, time"
+    assert duckdb.sql(query).fetchall() == [
+        ("guest", None, 1, "/", None),
+        ("u1", "NO", 1, "/", None),
+        ("u1", "NO", 1, "/lamp", 6400),
+        ("u1", "NO", 2, "/rope", 1850),
+        ("u2", "CL", 1, "/", None),
+        ("u2", "CL", 2, "/rope", 1850),
+        ("u3", "NO", 1, "/", None),
+        ("u3", "NO", 1, "/lamp", 6400),  # after midnight, in another day's file
+    ]
+
+
+@pytest.mark.skipif(not MODEL.is_dir(), reason=".ci/run downloads the model")
+def test_embed(run, tmp_path):
+    import numpy as np
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    run("embed", "--model", MODEL)
+    found = pyarrow.parquet.read_table(tmp_path / "vectors.parquet")
+    lines = [(name, line) for name, text in TEXTS.items() for line in text.splitlines() if line]
+    assert found["text"].to_pylist() == [line for _, line in lines]
+    assert found["vector"].type == pa.list_(pa.float32(), 384)
+    vectors, names = np.array(found["vector"].to_pylist()), np.array([name for name, _ in lines])
+    likeness, of_one_file = vectors @ vectors.T, names[:, None] == names
+    assert likeness.diagonal() == pytest.approx(1, abs=1e-5)
+    np.fill_diagonal(likeness, np.nan)
+    assert np.nanmean(likeness[of_one_file]) > likeness[~of_one_file].mean() + 0.05
+
+
 def test_tfidf(run):
     files = {name: words(text.lower()) for name, text in TEXTS.items()}
     holders = Counter(word for found in files.values() for word in set(found))
@@ -167,6 +209,14 @@ def test_pagerank(run):
     assert sum(ranks.values()) == pytest.approx(1)
     assert max(ranks, key=ranks.get) == "3"
     assert ranks["4"] == ranks["9"] == min(ranks.values())  # nothing links to them
+
+
+def test_pagerank_dataset(run):
+    found, wanted = (
+        {vertex: float(rank) for vertex, rank in table(run(name, "--iterations", "3")).items()}
+        for name in ("pagerank_dataset", "pagerank")
+    )
+    assert found == pytest.approx(wanted)
 
 
 def test_components(run):

@@ -4,9 +4,13 @@ import gzip
 import json
 import shutil
 import string
+import sys
+from datetime import date, timedelta
 from importlib.util import find_spec
 from pathlib import Path
 from random import Random
+
+from tests.support.command import COMMAND
 
 FOLDER = Path(__file__).resolve().parents[3] / "examples"
 EXAMPLES = {
@@ -18,9 +22,10 @@ EXAMPLES = {
     "grep": ["--param", r"pattern=\b(\w+)\b.*\b\1\b"],  # a word twice
 }
 if find_spec("pyarrow"):
-    EXAMPLES["corpus"] = []
+    EXAMPLES |= {"corpus": [], "logs": []}
 LINES = 60_000
 DOCUMENTS = 2_400
+EVENTS, USERS = 24_000, 600
 PAUSE_VARIABLE = "CHAOS_PAUSE_SECONDS"
 
 # Appended to an example, so that a job lasts as long however fast the engine is. Each task pauses
@@ -39,6 +44,27 @@ if "STEPS" in globals():
 else:
     globals().update(_hooks(globals()))
 """
+# Takes the place of the end of logs.py, so that it has the flags of `peermr run` that chaos uses.
+_LOGS = f"""
+import os, time
+
+def sessionise(user, events, unpaced=sessionise):
+    if user.endswith("0"):
+        time.sleep(float(os.environ.get({PAUSE_VARIABLE!r}, 0)) / 2)
+    return unpaced(user, events)
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("site", type=Path)
+    parser.add_argument("-o", dest="output")
+    parser.add_argument("-m", dest="maps", type=int)
+    parser.add_argument("-r", dest="reducers", type=int)
+    parser.add_argument("--resume", action="store_true")
+    parser.add_argument("--sequential", action="store_true")
+    options = vars(parser.parse_args())
+    with peermr.connect(None if options["sequential"] else os.environ["PEERMR_CLUSTER"]) as cluster:
+        write_sessions(cluster, **options)
+"""
 
 
 def prepare_example(name: str, nodes: int, folder: Path) -> list[str]:
@@ -48,11 +74,16 @@ def prepare_example(name: str, nodes: int, folder: Path) -> list[str]:
     if not text.exists():
         _write_text(text, maps)
         write_corpus(corpus, maps)
+        write_site(folder / "site", maps)
         shutil.copytree(FOLDER, jobs)
     job = jobs / f"paced_{name}.py"
-    job.write_text((FOLDER / f"{name}.py").read_text() + _PACE)
-    flags = ["-m", str(maps), *([] if name == "grep" else ["-r", str(reducers)])]
-    return ["run", str(job), str(corpus if name == "corpus" else text), *flags, *EXAMPLES[name]]
+    source = (FOLDER / f"{name}.py").read_text()
+    flags = ["-m", str(maps), *([] if name == "grep" else ["-r", str(reducers)]), *EXAMPLES[name]]
+    if name == "logs":
+        job.write_text(source.partition("if __name__")[0] + _LOGS)
+        return [sys.executable, str(job), str(folder / "site"), *flags]
+    job.write_text(source + _PACE)
+    return [*COMMAND, "run", str(job), str(corpus if name == "corpus" else text), *flags]
 
 
 def _write_text(folder: Path, files: int) -> None:
@@ -84,3 +115,24 @@ def write_corpus(folder: Path, files: int) -> None:
     for number in range(files):
         data = "".join(lines[number::files]).encode()
         (folder / f"{number:03}.jsonl.gz").write_bytes(gzip.compress(data))
+
+
+def write_site(folder: Path, days: int) -> None:
+    """For logs.py. Some events have no time, an error's status, or an unknown page or user."""
+    random = Random(0)
+    for day in range(days):
+        events = folder / "events" / f"date={date(2026, 2, 27) + timedelta(day)}"
+        events.mkdir(parents=True)
+        with (events / "events.jsonl").open("w") as file:
+            for _ in range(EVENTS // days):
+                event = {
+                    "user": f"u{random.randrange(USERS + 20)}",
+                    "time": random.choice([None, *[day * 86_400 + random.randrange(9_000)] * 50]),
+                    "page": f"/{random.randrange(52)}",
+                    "status": random.choice([200] * 20 + [404]),
+                }
+                print(json.dumps(event), file=file)
+    pages = (f"/{number},{random.choice(['', number * 50])}\n" for number in range(50))
+    (folder / "pages.csv").write_text("page,cents\n" + "".join(pages))
+    users = (f"u{number},{random.choice(['NO', 'CL', 'n/a'])}\n" for number in range(USERS))
+    (folder / "users.csv").write_text("user,country\n" + "".join(users))

@@ -60,7 +60,7 @@ class Storm:
 
     def _start_client(self, command: Sequence[str]) -> Popen[str]:
         flags = "-o", self._output, *["--resume"] * self._resumes
-        return self._cluster.start_client(*command, *flags)
+        return self._cluster.start_client(*flags, program=command)
 
     def _progress(self, status: Status) -> tuple[int, int, str] | None:
         """How much of how much is done, and the same in words."""
