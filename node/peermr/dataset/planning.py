@@ -6,6 +6,7 @@ dataset is used twice, or where a function needs other tasks than its neighbour.
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, cast
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from peermr.job.operations.chain import (
     BroadcastJoin,
     DropColumns,
     Link,
+    Map,
     MapBatches,
     Rename,
     Select,
@@ -30,6 +32,7 @@ from peermr.job.operations.exchanges import (
     Repartition,
     functions_of_maps,
 )
+from peermr.job.operations.origins import with_key
 from peermr.job.operations.steps import DatasetInput, DatasetStep, ReadSource
 from peermr_protocol.records.spec import MAX_STAGES, ONE_SLOT, Needs
 
@@ -102,6 +105,11 @@ class _Planner:
             return self._side_by_side(parents, None)
         if isinstance(operation, Join) and node.broadcast:
             left, right = parents
+            if callable(operation.right_key):  # once for each item, and not in every worker
+                keyed = Map(
+                    origin=operation.origin, function=partial(with_key, operation.right_key)
+                )
+                right = self._in_maps(right, keyed, needs)
             link = BroadcastJoin(origin=operation.origin, join=operation, right=self._number(right))
             return self._in_maps(left, link, needs)
         if isinstance(operation, ExchangeOperation):

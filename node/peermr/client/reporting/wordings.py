@@ -131,6 +131,11 @@ WORDINGS = {
         "the nodes ran different versions of {}, so the result may depend on which ran what",
         "install the same versions on every node",
     ),
+    "unlike_keys": Wording(
+        "",
+        "a join's keys are of different kinds on its two sides, and such keys never match",
+        "convert one side; for a CSV file, read it with types=",
+    ),
     "guarded_cells": Wording(
         "cell",
         "put a ' before {} that a spreadsheet would take for a formula",

@@ -7,7 +7,7 @@ from peermr.core.items import mapped
 from peermr.engine.datasets.batches import Batch, is_table
 from peermr.engine.datasets.blaming import Faults
 from peermr.errors import InputError
-from peermr.job.operations.chain import DropColumns, Rename, Select
+from peermr.job.operations.chain import Chain, DropColumns, Rename, Select
 from peermr.showing import show
 
 Change = Select | DropColumns | Rename
@@ -28,6 +28,16 @@ def change_columns(faults: Faults, change: Change, batches: Iterator[Batch]) -> 
                 yield changed
                 continue
         yield mapped(of_row, faults.items_of(batch), faults.on_error(change), _never_async)
+
+
+def columns_after(links: Chain, names: Collection[Any]) -> Collection[Any]:
+    """Of a row with these columns, after links that make no new rows. Empty if it would fail."""
+    try:
+        for link in links:
+            names = _new_names(link, names) if isinstance(link, Change) else names
+    except InputError:
+        return ()
+    return names
 
 
 def _new_names(change: Change, names: Collection[Any]) -> dict[Any, Any]:

@@ -34,3 +34,8 @@ def key_columns(key: ItemKey | None) -> tuple[str, ...] | None:
     if isinstance(key, str):
         return (key,)
     return key if isinstance(key, tuple) else None
+
+
+def with_key(key: Function, item: Any) -> tuple[Any, Any]:
+    """What a join on functions broadcasts of each item."""
+    return key(item), item

@@ -1,0 +1,167 @@
+"""What a join must know of a whole side, of which a reducer has only a part, or nothing.
+
+Each map describes what it has of a side to every reducer. So all of them add the same columns to an
+unmatched row, and give the right's columns the same names.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, datetime
+from itertools import chain
+from types import NoneType
+from typing import Any
+
+from peermr.core.keys import rank
+from peermr.engine.datasets.batches import Table, is_table, table_of
+from peermr.engine.tables.keys import ColumnKey, column_of
+from peermr.errors import InputError
+from peermr.formats.arrow.kinds import CannotHold, classes_in
+from peermr.formats.arrow.rows import columns_from
+from peermr.job.operations.origins import Origin
+from peermr.notes import note
+from peermr.showing import show
+
+MAX_COLUMNS = 100_000
+_EXACT = {NoneType, bool, int, float, str, bytes, date, datetime}
+
+
+class JoinSide:
+    """Its dicts are sets that keep their order."""
+
+    def __init__(self) -> None:
+        self._columns: dict[Any, None] = {}  # of any row
+        self._declared: dict[Any, None] = {}  # the columns that are known without a row
+        self._schemas: dict[bytes, bool] = {}  # with whether a table of it had rows
+        self._keys: dict[tuple[int, int], str] = {}  # one of each place in a key and each kind
+        self._last_schema: Any = None
+
+    @property
+    def columns(self) -> list[Any]:
+        return list(self._columns or self._declared)
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._columns)
+
+    @property
+    def has_tables(self) -> bool:
+        return bool(self._schemas)
+
+    def described(self) -> tuple[Any, ...]:
+        """As plain values, for `add_described`."""
+        own = self._columns, self._declared, self._schemas, self._keys
+        return tuple(list(each.items()) for each in own)
+
+    def add_described(self, described: tuple[Any, ...]) -> None:
+        columns, declared, schemas, keys = described
+        self._columns.update(columns)
+        self._declared.update(declared)
+        self._schemas |= {data: any((has, self._schemas.get(data))) for data, has in schemas}
+        self._keys = dict(keys) | self._keys
+
+    def declare(self, columns: Iterable[Any]) -> None:
+        self._declared.update(dict.fromkeys(columns))
+
+    def seen_in(self, batches: Iterable[Any], key: ColumnKey) -> Iterator[Any]:
+        """The same tables and lists of rows, which it looks at on their way."""
+        for batch in batches:
+            if is_table(batch):
+                self._see_table(batch, key)
+            else:
+                self._see_rows(batch, key)
+            yield batch
+
+    def see_keys(self, place: int, keys: Sequence[Any]) -> None:
+        for key in dict(zip(map(type, keys), keys, strict=True)).values():
+            if key is not None:
+                kind = rank(0 if isinstance(key, float) else key)[0]  # NaN is a number too
+                self._keys.setdefault((place, kind), show(key))
+
+    def keys_seen_in(self, pairs: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+        """The same keys and items."""
+        classes = set()
+        for pair in pairs:
+            if type(pair[0]) not in classes:
+                classes.add(type(pair[0]))
+                self.see_keys(0, pair[:1])
+            yield pair
+
+    def schema(self, key: ColumnKey, own: Any) -> Any:
+        """The one with all its columns that holds its tables, and `own` if given. Or else None."""
+        import pyarrow
+
+        from peermr.engine.tables.pieces import common_schema
+
+        names = [*self.columns, *(name for name in key.names if name not in self.columns)]
+        if not all(isinstance(name, str) for name in names):
+            return None
+        stored = [data for data, has_rows in self._schemas.items() if has_rows or not self._columns]
+        schemas = [pyarrow.ipc.read_schema(pyarrow.py_buffer(data)) for data in stored]
+        common = pyarrow.schema((name, pyarrow.null()) for name in names)
+        for schema in schemas if own is None else [*schemas, own]:
+            if (common := common_schema(common, schema)) is None:
+                break
+        return common
+
+    def _see_rows(self, rows: list[Any], key: ColumnKey) -> None:
+        for place, name in enumerate(key.names):
+            self.see_keys(place, ColumnKey.of(name).of_batch(rows))
+        if not all(issubclass(kind, dict) for kind in classes_in(rows)):
+            odd = next(row for row in rows if not isinstance(row, dict))
+            raise InputError(f"a join on columns takes dicts, not {show(odd)}; use on=(f, g)")
+        if not self._columns.keys() >= set().union(*rows):
+            self._columns.update(dict.fromkeys(chain.from_iterable(rows)))
+            if len(self._columns) > MAX_COLUMNS:
+                raise InputError(f"a side has over {MAX_COLUMNS:,} columns; use on=(f, g)")
+
+    def _see_table(self, table: Table, key: ColumnKey) -> None:
+        from peermr.engine.tables.pieces import plain, plain_array
+        from peermr.formats.arrow.to_python import to_values
+
+        if table.schema == self._last_schema:
+            return
+        data = plain(table[:0]).schema.serialize().to_pybytes()
+        self._schemas[data] = self._schemas.get(data, False) or len(table) > 0
+        if not len(table):
+            self.declare(table.schema.names)
+            return
+        self._columns.update(dict.fromkeys(table.schema.names))
+        self._last_schema = table.schema
+        for place, name in enumerate(key.names):
+            cells = plain_array(column_of(table, name)).drop_null()[:1]
+            self.see_keys(place, to_values(name, cells))
+            if not len(cells):
+                self._last_schema = None
+
+
+def note_unlike_keys(left: JoinSide, right: JoinSide, origin: Origin) -> None:
+    """Tell the user if no key can match, for being text on one side and a number on the other."""
+    for place in sorted({place for place, _ in left._keys}):
+        own, other = (
+            {k: key for (p, k), key in s._keys.items() if p == place} for s in (left, right)
+        )
+        if other and own.keys().isdisjoint(other):
+            example = f"{own[min(own)]} on the left, and {other[min(other)]} on the right"
+            note("unlike_keys", 1, f"{example}, in {origin}")
+            return
+
+
+def as_tables(batches: Iterable[Any]) -> Iterator[Any]:
+    """Each list of rows becomes a table, if that would give exactly these rows back."""
+    for batch in batches:
+        table = _exact_table(batch) if isinstance(batch, list) else None
+        yield batch if table is None else table
+
+
+def _exact_table(rows: list[Any]) -> Table | None:
+    if classes_in(rows) != {dict} or len(set(map(tuple, rows))) > 1:
+        return None
+    for cells in columns_from(rows).values():
+        classes = classes_in(cells) - {NoneType}
+        if len(classes) > 1 or not classes <= _EXACT:
+            return None
+        if datetime in classes and any(cell.tzinfo or cell.fold for cell in cells if cell):
+            return None
+    try:
+        return table_of(rows)
+    except CannotHold:
+        return None

@@ -1,0 +1,125 @@
+"""`sort`. Each reducer takes a range of the keys, as a sampling stage has chosen them."""
+
+from collections.abc import Iterator
+from itertools import chain, count
+from typing import Any
+
+from peermr.engine.boundaries import Boundaries
+from peermr.engine.datasets.batches import Batch, lists_of
+from peermr.engine.datasets.exchange import Exchange
+from peermr.engine.datasets.inputs import ChainedInput
+from peermr.engine.datasets.task import DatasetTask
+from peermr.engine.ordering.in_task import sorted_pairs, sorted_tables
+from peermr.engine.ordering.keys import OWN_ORDER, SortKey, ascending_key, descending_key, listed
+from peermr.engine.ordering.sending import received, sendable
+from peermr.engine.sort import Collector, Merge
+from peermr.engine.tables import shuffle
+from peermr.job.definition import Step
+from peermr.job.operations.exchanges import Sort
+from peermr.job.operations.origins import key_columns
+
+_RANGES_STEP = Step(reducer=lambda key, values: None, total_order=True)
+_PLACES = 251  # a prime, so that no pattern in the input gives a key the same few
+_SAMPLED_KEY_BYTES = 1024
+
+
+def sorting(task: DatasetTask, operation: Sort) -> Exchange[Sort]:
+    return (SortOfItems if key_columns(operation.key) is None else SortByColumns)(task, operation)
+
+
+class SortOfItems(Exchange[Sort]):
+    """By a function or by themselves, in the pair sort. A str that is its own key has no value."""
+
+    def step(self) -> Step:
+        return _RANGES_STEP
+
+    def send(self, inputs: list[ChainedInput], output: Collector) -> None:
+        function: Any = self.operation.key
+        for each in inputs:
+            for batch in each.batches(wants_rows=True):
+                if self.operation.descending:
+                    output.feed(_descending(self.pairs_of(batch, function)))
+                elif function is None:
+                    output.feed(_by_themselves(self.task.faults.items_of(batch)))
+                else:
+                    output.feed(_ascending(self.pairs_of(batch, function)))
+
+    def receive(self, merge: Merge) -> Iterator[Batch]:
+        for keys, values in merge.batches():
+            if self.operation.key is not None or self.operation.descending:
+                yield values
+            elif type(keys[0]) is type(keys[-1]) is str:
+                yield keys
+            else:
+                yield [
+                    k if type(k) is str and v is None else v
+                    for k, v in zip(keys, values, strict=True)
+                ]
+
+
+def _by_themselves(items: Any) -> Iterator[tuple[Any, Any]]:
+    for item in items:
+        if type(item) is str:
+            yield item, None
+        else:
+            yield item if type(item) in OWN_ORDER else ascending_key(item), item
+
+
+def _ascending(pairs: Iterator[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+    for pair in pairs:
+        yield pair if type(pair[0]) in OWN_ORDER else (ascending_key(pair[0]), pair[1])
+
+
+def _descending(pairs: Iterator[tuple[Any, Any]]) -> Iterator[tuple[bytes, Any]]:
+    for key, item in pairs:
+        yield descending_key(key), item
+
+
+class SortByColumns(Exchange[Sort]):
+    """Maps only cut their batches into ranges, and reducers sort them.
+
+    A common key may fill several ranges. So a sampled key ends with a byte for a place among the
+    maps, and a boundary lies before its key for the maps from that place on, and after it for the
+    others. That keeps the sort stable.
+    """
+
+    def __init__(self, task: DatasetTask, operation: Sort) -> None:
+        super().__init__(task, operation)
+        self._key = SortKey.by(key_columns(operation.key) or (), operation.descending)
+
+    def step(self) -> Step:
+        return shuffle.TABLE_STEP
+
+    def sample(self, inputs: list[ChainedInput], output: Collector) -> None:
+        places = count(self.task.attempt.index)
+        for batch in sendable(inputs):
+            keys = listed(self._key.encoded(batch))
+            output.feed(
+                (k[:_SAMPLED_KEY_BYTES] + bytes([next(places) % _PLACES]), None) for k in keys
+            )
+
+    def send(self, inputs: list[ChainedInput], output: Collector) -> None:
+        task = self.task
+        place = task.attempt.index * _PLACES // task.stage.maps
+        sampled = map(_bytes_in, Boundaries().of(task))
+        boundaries = sorted(key[:-1] + b"\0" * (place < key[-1]) for key in sampled)
+
+        def partitions_of(batch: Any) -> bytes:
+            return self._key.encoded(batch).ranges(boundaries)
+
+        reducers, memory_bytes = task.stage.reducers, task.spec.memory_bytes
+        shuffle.send(output, 0, sendable(inputs), partitions_of, reducers, memory_bytes)
+
+    def receive(self, merge: Merge) -> Iterator[Batch]:
+        share, scratch = self.task.spec.memory_bytes * 2 // 3, merge.scratch
+        if (tables := sorted_tables(received(merge), self._key, share, scratch)) is not None:
+            yield from tables
+            return
+        lists = chain.from_iterable(map(lists_of, received(merge)))
+        pairs = (zip(listed(self._key.encoded(rows)), rows, strict=True) for rows in lists)
+        yield from (rows for _, rows in sorted_pairs(pairs, share, scratch))
+
+
+def _bytes_in(encoded: bytes) -> bytes:
+    """The reverse of `encode_key`, for a key of bytes."""
+    return encoded[1:-1].replace(b"\0\xff", b"\0")
