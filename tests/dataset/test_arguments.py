@@ -40,7 +40,7 @@ REFUSED = [
     (lambda d: d.map(len, concurrency=0), "map's concurrency must be at least 1, not 0"),
     (lambda d: d.map(len, cpus=0.5), "cpus must be a whole number"),
     (lambda d: d.map_batches(Uncallable), "the class has no __call__"),
-    (lambda d: d.map_batches(NeedsAName), "as NeedsAName(), but it takes (name)"),
+    (lambda d: d.map_batches(NeedsAName), "of a functools.partial, but it takes (name)"),
     (lambda d: d.map_batches(len, batch_size=True), "batch_size must be a whole number, not True"),
     (lambda d: d.map_batches(len, batch_format="pyarrow"), "'polars' or 'numpy', not 'pyarrow'"),
     (lambda d: d.select(), "select needs at least one column"),

@@ -1,5 +1,6 @@
 """From a dataset to its steps, columns and tasks. Nothing runs."""
 
+import functools
 import gzip
 import random
 from pathlib import Path
@@ -144,6 +145,11 @@ def test_a_function_is_not_fused_with_one_that_has_other_needs(build, needs):
 def test_a_slow_function_is_not_left_to_a_few_reduces(build):
     last = steps_of(build(read()))[-1]
     assert last.exchange is None and len(last.inputs[0].chain) == 1
+
+
+def test_a_slow_function_is_not_called_again_for_the_sample_of_a_sort():
+    first, second = steps_of(read().map_batches(functools.partial(Model)).sort())
+    assert (first.exchange, second.inputs[0].chain) == (None, ())
 
 
 def total(dataset, key="k", column="x"):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast, get_args
 from peermr.errors import Refused
 from peermr.job.definition import MAX_CONCURRENCY, is_async
 from peermr.job.operations.exchanges import AggregateColumn, AggregateKind
-from peermr.job.operations.origins import Function, ItemKey, key_columns
+from peermr.job.operations.origins import Function, ItemKey, class_of, key_columns
 from peermr.showing import show
 
 T = TypeVar("T")
@@ -30,16 +30,17 @@ def checked_function(
 
 def checked_batch_function(method: str, function: Any, *, may_be_async: bool = False) -> Function:
     """It may be a class, of which no instance is made here."""
-    if not isinstance(function, type):
+    if (kind := class_of(function)) is None:
         return checked_function(method, function, "batch", may_be_async=may_be_async)
-    if not any("__call__" in vars(each) for each in function.__mro__):
+    if not any("__call__" in vars(each) for each in kind.__mro__):
         raise Refused(
-            f"{method} makes an instance of {function.__name__} and calls that, "
-            "but the class has no __call__"
+            f"{method} makes an instance of {kind.__name__} and calls that, but the class has "
+            f"no __call__; to call the class itself, use lambda batch: {kind.__name__}(batch)"
         )
-    if inspect.isfunction(vars(function).get("__init__")):
-        _check_call(method, function, (), f"makes its instance as {function.__name__}()")
-    return function
+    if inspect.isfunction(vars(kind).get("__init__")):
+        what = f"makes its instance as {kind.__name__}(), with the arguments of a functools.partial"
+        _check_call(method, function, (), what)
+    return cast(Function, function)
 
 
 def _check_call(method: str, function: Function, arguments: tuple[str, ...], what: str) -> None:

@@ -30,9 +30,10 @@ from peermr.job.operations.exchanges import (
     ExchangeOperation,
     Join,
     Repartition,
+    Sort,
     functions_of_maps,
 )
-from peermr.job.operations.origins import with_key
+from peermr.job.operations.origins import class_of, with_key
 from peermr.job.operations.steps import DatasetInput, DatasetStep, ReadSource
 from peermr_protocol.records.spec import MAX_STAGES, ONE_SLOT, Needs
 
@@ -71,7 +72,7 @@ class _OpenStep:
         )
 
 
-def plan_steps(last: DatasetNode) -> PlannedDataset:
+def plan_steps(last: DatasetNode, *, may_read_twice: bool = True) -> PlannedDataset:
     """Raises Refused if there would be too many."""
     nodes = list(parents_first(last))
     uses = Counter(parent for node in nodes for parent in node.parents)
@@ -79,7 +80,9 @@ def plan_steps(last: DatasetNode) -> PlannedDataset:
     for node in nodes:
         parents = [_copy(opened[p]) if uses[p] > 1 else opened.pop(p) for p in node.parents]
         step = planner.add(node, parents)
-        opened[node] = planner.stored(step) if uses[node] > 1 and not step.only_reads else step
+        if uses[node] > 1 and not (may_read_twice and step.only_reads):
+            step = planner.stored(step)
+        opened[node] = step
     planner.close(opened[last])
     return PlannedDataset(with_needed_columns(planner.steps), planner.files)
 
@@ -132,6 +135,9 @@ class _Planner:
     def _shuffled(
         self, parents: list[_OpenStep], exchange: ExchangeOperation, needs: Needs | None
     ) -> _OpenStep:
+        links = (link for each in parents[0].inputs for link in each.chain)
+        if isinstance(exchange, Sort) and any(map(_is_declared_slow, links)):
+            parents = [self.stored(parents[0])]  # or its sample would call them a second time
         of_maps = ONE_SLOT if functions_of_maps(exchange) else None
         step = self._side_by_side(parents, of_maps, are_sides=True)
         step.exchange, step.reduce_needs = exchange, needs
@@ -210,5 +216,10 @@ def _suits_reduces(step: _OpenStep, link: Link, needs: Needs | None) -> bool:
         return False
     if isinstance(step.exchange, Repartition):  # the user has chosen the tasks, but for a `limit`
         return not any(isinstance(each, Take) for each in step.after)
-    is_model = isinstance(link, MapBatches) and isinstance(link.function, type)
-    return needs == ONE_SLOT and calls_at_once(link) == 1 and not is_model
+    return needs == ONE_SLOT and not _is_declared_slow(link)
+
+
+def _is_declared_slow(link: Link) -> bool:
+    """Whether its calls overlap, or it has a class, which is how a model is given."""
+    is_model = isinstance(link, MapBatches) and class_of(link.function) is not None
+    return is_model or calls_at_once(link) > 1

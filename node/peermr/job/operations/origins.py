@@ -1,6 +1,7 @@
 """What all operations have in common: the place in the user's code that asked for them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -39,3 +40,9 @@ def key_columns(key: ItemKey | None) -> tuple[str, ...] | None:
 def with_key(key: Function, item: Any) -> tuple[Any, Any]:
     """What a join on functions broadcasts of each item."""
     return key(item), item
+
+
+def class_of(function: object) -> type | None:
+    """The class that a function of batches stands for, perhaps with arguments in a `partial`."""
+    kind = function.func if isinstance(function, partial) else function
+    return kind if isinstance(kind, type) else None
