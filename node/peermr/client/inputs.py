@@ -32,6 +32,7 @@ from peermr.notes import note
 from peermr.plan.division import ListedInputs
 from peermr.plan.plans import Plan
 from peermr.plan.splits import CHECKED_FILES, with_found_format
+from peermr.plan.typed_columns import has_cells
 from peermr.storage.files import absolute_path
 from peermr.storage.input.patterns import Choose, OnHidden
 from peermr.storage.input.sources import open_source
@@ -175,8 +176,8 @@ def list_sources(
     firsts = {g.name: g for g in reversed(inputs) if isinstance(g, ReadInput)}
     for name, first in firsts.items():
         _check_read(first, [source for source in sources if source.name == name], read)
-    may_stop = any(first.window for first in firsts.values())
-    return ListedInputs(sources, read, input_numbers, 1 if may_stop else CHECKED_FILES)
+    may_stop = any(first.window for first in firsts.values())  # before a file that has a fault
+    return ListedInputs(sources, read, input_numbers, 0 if may_stop else CHECKED_FILES)
 
 
 def _files_of(
@@ -265,6 +266,11 @@ def _check_read(given: ReadInput, sources: Sequence[Source], for_all: ReadOption
     for read in {source.read for source in sources if source.read and is_whole}:
         for name in set(_set_beyond(read, for_all)) - honoured:
             raise Refused(_needs_format(name))
+    if given.typed and sources and not has_cells(given.typed, sources, for_all) and is_whole:
+        raise Refused(
+            f"`types` converts the cells of CSV files, and {sources[0].label} is read as "
+            f'{sources[0].format}; if it is CSV, pass format="csv"'
+        )
 
 
 def _set_beyond(read: ReadOptions, other: ReadOptions) -> list[str]:

@@ -6,6 +6,7 @@ the answer. So it runs nothing itself, and whoever drives it may block or await.
 
 import dataclasses
 from collections.abc import Callable, Generator, Iterator, Sequence
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from peermr.client.inputs import ReadInput
@@ -17,7 +18,7 @@ from peermr.dataset.columns import union_of
 from peermr.dataset.graph import DatasetNode
 from peermr.dataset.planning import plan_steps
 from peermr.errors import Refused
-from peermr.job.operations.chain import CountItems, Fold, Link, Take, Top
+from peermr.job.operations.chain import CountItems, Fold, Link, Tabulate, Take, Top
 from peermr.job.operations.exchanges import Partition, Repartition
 from peermr.job.operations.origins import Origin
 from peermr.job.operations.steps import DatasetJob, ReadSource
@@ -82,13 +83,20 @@ def collect(node: DatasetNode, options: RunOptions) -> Action[list[Any]]:
 
 
 def to_pandas(node: DatasetNode, options: RunOptions) -> Action["pandas.DataFrame"]:
-    result = yield from run(node, options)
+    result = yield from run(_tabulated(node, "to_pandas"), options)
     return tables.to_pandas(result._all_batches(), of_items=True)
 
 
 def to_arrow(node: DatasetNode, options: RunOptions) -> Action["pyarrow.Table"]:
-    result = yield from run(node, options)
+    result = yield from run(_tabulated(node, "to_arrow"), options)
     return tables.to_arrow(result._all_batches(), of_items=True)
+
+
+def _tabulated(node: DatasetNode, method: str) -> DatasetNode:
+    """The tasks make the columns, side by side, if the client can read them."""
+    if node.stored is not None or find_spec("pyarrow") is None:
+        return node
+    return node.then(Tabulate(origin=Origin(method)))
 
 
 def cache(node: DatasetNode, origin: Origin, options: RunOptions) -> Action[DatasetNode]:

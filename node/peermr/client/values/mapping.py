@@ -11,6 +11,9 @@ from peermr.showing import show
 if TYPE_CHECKING:  # every worker of a `map` imports this module
     from peermr.client.options import RunOptions
 
+# These are never awaited, and to ask takes as long as a quick function does.
+_PLAIN_TYPES = frozenset([type(None), bool, int, float, str, bytes, tuple, list, dict])
+
 
 def mapping_job(
     function: Callable[[Any], Any], concurrency: int | None, options: "RunOptions"
@@ -25,7 +28,9 @@ def mapping_job(
 
     def calling(index: int, item: Any) -> Any:
         result = function(item)
-        return _paired(index, result) if isinstance(result, Awaitable) else [(index, result)]
+        if type(result) in _PLAIN_TYPES or not isinstance(result, Awaitable):
+            return [(index, result)]
+        return _paired(index, result)
 
     async def awaiting(index: int, item: Any) -> list[tuple[int, Any]]:
         return await _paired(index, function(item))

@@ -9,8 +9,15 @@ from peermr.job.operations.origins import Operation
 # is a function of the task, the operation and an iterator of batches, and gives another iterator.
 _RUN_BY = {
     "MapBatches": "peermr.engine.datasets.map_batches:map_batches",
+    "Tabulate": "peermr.engine.datasets.tabulating:tabulate",
     # Groups.
     # Joins and orders.
+    "Join": "peermr.engine.joins.exchange:joining",
+    "BroadcastJoin": "peermr.engine.joins.broadcast:broadcast_join",
+    "Sort": "peermr.engine.ordering.sorting:sorting",
+    "Top": "peermr.engine.ordering.top:top",
+    "Shuffle": "peermr.engine.ordering.dealing:Shuffling",
+    "Repartition": "peermr.engine.ordering.dealing:Repartitioning",
     # Outputs.
     "Partition": "peermr.engine.datasets.partitioning:PartitionExchange",
 }

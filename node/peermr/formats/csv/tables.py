@@ -17,7 +17,6 @@ from typing import Any
 import pyarrow
 from pyarrow import compute, csv
 
-from peermr.core.plain.text_reading import MAX_ROWS_BYTES
 from peermr.core.text import plain_rows
 from peermr.errors import InputError
 from peermr.formats.arrow.from_python import to_array, to_array_as
@@ -41,6 +40,7 @@ _ALPHABETS = {int: b"-0123456789", float: b"-+.eE0123456789"}
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))  # what `str.strip` takes off
 _DECIMAL_DIGITS = 38
 _LEAST_UNTYPED_BYTES = 8 << 10  # fewer are parsed sooner than pyarrow begins
+_MOST_BYTES = 4 << 20  # a larger block has a long line, which may be past a limit of rows.py
 
 
 class TableReader:
@@ -74,7 +74,7 @@ class TableReader:
     def _is_worth_trying(self, data: bytes) -> bool:
         if not all(kind is str or is_known(kind) for kind in self._types.values()):
             return False  # what a function makes of a cell, no column may hold as it is
-        return (0 if self._types else _LEAST_UNTYPED_BYTES) <= len(data) <= MAX_ROWS_BYTES
+        return (0 if self._types else _LEAST_UNTYPED_BYTES) <= len(data) <= _MOST_BYTES
 
     def _is_well_formed(self, data: bytes) -> bool:
         if data.startswith(codecs.BOM_UTF8) or (self._is_guarded and b"'" in data):

@@ -66,6 +66,10 @@ class Take(Operation, frozen=True, kw_only=True):
     as_rows: bool = False  # they are wanted as Python values, so no table need be made
 
 
+class Tabulate(Operation, frozen=True, kw_only=True):
+    """The same items, as tables where columns hold them: the client is about to make one."""
+
+
 class CountItems(Operation, frozen=True, kw_only=True):
     """One item for the task: how many it had."""
 
@@ -93,6 +97,7 @@ Link = (
     | Rename
     | BroadcastJoin
     | Take
+    | Tabulate
     | CountItems
     | Fold
     | Top

@@ -1,0 +1,61 @@
+"""Making tables of a task's rows, for `to_pandas` and `to_arrow`."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date, datetime, timezone
+from importlib.util import find_spec
+from operator import itemgetter
+from types import NoneType
+from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
+
+from peermr.engine.datasets.batches import Batch, Table, is_table, lists_of
+from peermr.formats.arrow.kinds import CannotHold, classes_in
+from peermr.job.operations.chain import Tabulate
+
+if TYPE_CHECKING:
+    from peermr.engine.datasets.task import DatasetTask
+
+_PLAIN_CLASSES = [set(), {bool}, {int}, {float}, {str}, {bytes}, {date}]
+
+
+def tabulate(task: "DatasetTask", link: Tabulate, batches: Iterator[Batch]) -> Iterator[Batch]:
+    has_pyarrow = find_spec("pyarrow") is not None
+    for batch in batches:
+        if is_table(batch) or not has_pyarrow:
+            yield batch
+        else:
+            for items in lists_of(batch):
+                table = exact_table(items)
+                yield items if table is None else table
+
+
+def exact_table(items: list[Any]) -> Table | None:
+    """None unless all are dicts with the same names, and each column's cells of one plain class."""
+    if classes_in(items) != {dict} or len(set(map(len, items))) > 1:
+        return None
+    if classes_in(names := list(items[0])) != {str}:
+        return None
+    with suppress(KeyError, CannotHold):
+        columns = [list(map(itemgetter(name), items)) for name in names]
+        if all(map(_is_plain, columns)):
+            import pyarrow
+
+            from peermr.formats.arrow.from_python import to_array
+
+            return pyarrow.record_batch(list(map(to_array, names, columns)), names)
+    return None
+
+
+def _is_plain(cells: list[Any]) -> bool:
+    classes = classes_in(cells) - {NoneType}
+    if classes in _PLAIN_CLASSES:
+        return True
+    if not all(kind is datetime or _is_pandas_time(kind) for kind in classes):
+        return False
+    zone, *others = {id(cell.tzinfo): cell.tzinfo for cell in cells if cell is not None}.values()
+    return not others and isinstance(zone, timezone | ZoneInfo | None)
+
+
+def _is_pandas_time(kind: type) -> bool:
+    return (kind.__module__.partition(".")[0], kind.__name__) == ("pandas", "Timestamp")
