@@ -173,5 +173,5 @@ def _series_of(column: Any) -> Any:
     import pyarrow
 
     nullable = {pyarrow.int64(): pandas.Int64Dtype()} if column.null_count else {}
-    series = column.to_pandas(types_mapper=nullable.get)
-    return series.copy() if column.num_chunks == 1 else series  # or it could not be changed
+    # An array's own `to_pandas` makes an object of each string, and numbers that are read-only.
+    return pyarrow.table([column], ["cells"]).to_pandas(types_mapper=nullable.get)["cells"]
