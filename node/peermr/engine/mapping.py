@@ -32,7 +32,7 @@ Arguments = tuple[Any, Any]
 
 # Calls that have ended wait for an earlier one that has not. With room for this many times
 # CONCURRENCY, one call may take that many times as long as the others, and hold none of them up.
-_WINDOW = 8
+WINDOW = 8
 # What a call has started and not waited for may yet emit or count, but may also never end.
 _STRAGGLER_SECONDS = 5.0
 
@@ -261,7 +261,7 @@ class Mapper:
         return self._slow_calls
 
     def _overlap_calls(self, most: int, *, on_loop: bool = False) -> None:
-        self._window = _WINDOW * most
+        self._window = WINDOW * most
         self._calls().allow(most, in_threads=not (on_loop or self._step.is_async))
 
     def _run_on_loop(self, function: Callable[[], Any]) -> None:

@@ -53,8 +53,8 @@ class Position:
     def at_record(self, pair: tuple[Any, Any]) -> None:
         self._find = lambda: (None, "", pair)
 
-    def at_item(self, item: Any, offset: int | None = None, label: str = "") -> None:
-        self._find = lambda: (offset, label, item)
+    def follow(self, find: Callable[[], _Found]) -> None:
+        self._find = find
 
     def follow_items(self, offsets: Sequence[Any] | None, items: list[Any]) -> Iterator[Any]:
         """As `follow_records`, for a dataset."""

@@ -42,6 +42,7 @@ class SlowCall:
         arguments: tuple[Any, ...],
         scope: CallScope | None,
         on_loop: bool,
+        gatherer: Any = None,
     ) -> None:
         self.function = function
         self.arguments = arguments
@@ -53,7 +54,7 @@ class SlowCall:
         full_batches: list[tuple[list[Any], list[Any]]] = []
         self.full_batches = full_batches
         # It copies each pair as it is yielded.
-        self.gatherer = PairBatcher(lambda *batch: full_batches.append(batch), False)
+        self.gatherer = gatherer or PairBatcher(lambda *batch: full_batches.append(batch), False)
 
 
 class SlowCalls:
@@ -86,8 +87,10 @@ class SlowCalls:
         *,
         on_loop: bool = False,
         first: bool = False,
+        gatherer: Any = None,
     ) -> SlowCall:
-        call = SlowCall(function, arguments, scope, on_loop or self._pool is None)
+        """A `gatherer` takes the result in place of a PairBatcher: it has `feed`, `taken_bytes`."""
+        call = SlowCall(function, arguments, scope, on_loop or self._pool is None, gatherer)
         if first:
             with self._lock:
                 self._waiting.appendleft(call)
@@ -111,11 +114,15 @@ class SlowCalls:
                 self._changed.wait(_NAP_SECONDS)
             self._awaited = None
 
-    def take(self, call: SlowCall, collector: Collector) -> None:
-        """Pass on the pairs of a call that has ended, or raise its error."""
+    def settle(self, call: SlowCall) -> None:
+        """Stop holding a call that has ended, and raise its error."""
         self._taken_bytes += call.held_bytes
         if call.error is not None:
             raise call.error
+
+    def take(self, call: SlowCall, collector: Collector) -> None:
+        """Pass on the pairs of a call that has ended, or raise its error."""
+        self.settle(call)
         for keys, values in call.full_batches:
             collector.feed(zip(keys, values, strict=True))
         collector.take(call.gatherer)

@@ -4,16 +4,39 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from peermr.engine.datasets.batches import Batch, Table, is_table, lists_of
+from peermr.engine.extras.skipped_files import SkippedFiles
 from peermr.engine.failures import is_records_fault
 from peermr.engine.position import Position
 from peermr.errors import InputError
-from peermr.job import scopes
+from peermr.job import scopes, task_info
 from peermr.job.operations.origins import Operation
+from peermr.job.scopes import CallScope
+from peermr.job.task_info import TaskInfo
 from peermr.job.tracebacks import summarize
 from peermr_protocol.records.attempts import SkippedRecord
+
+_NO_ITEM: Any = object()
+_IS_NAMED = "_peermr_has_named_it"
+
+
+class Spot(NamedTuple):
+    """Where an item is from: its file, and what `peermr.task()` says there."""
+
+    path: str | None
+    info: TaskInfo
+    offsets: Sequence[Any] | None = None
+    number: int = 0  # of its own among them
+
+    @property
+    def offset(self) -> int | None:
+        is_known = self.offsets is not None and self.number < len(self.offsets)
+        return self.offsets[self.number] if self.offsets is not None and is_known else None
+
+    def after(self, items: int) -> "Spot":
+        return self._replace(number=self.number + items)
 
 
 class Faults:
@@ -23,9 +46,17 @@ class Faults:
         self.position = position
         self.skips = skips
         self.skipped: list[SkippedRecord] = []
-        self._named: BaseException | None = None
+        self._attempt = scopes.attempt
+        self._files: SkippedFiles | None = None
         self._table: Table = None
         self._offsets: Sequence[Any] | None = None
+
+    def __enter__(self) -> None:
+        self._files = SkippedFiles(self._attempt.output_dir) if self.skips else None
+
+    def __exit__(self, *_: object) -> None:
+        if self._files is not None:
+            self._files.close()
 
     @contextmanager
     def blaming(self, operation: Operation | None) -> Iterator[None]:
@@ -55,8 +86,11 @@ class Faults:
         cause = summarize(error) + ("" if offset is not None else f" (record: {record})")
         self.skipped.append(SkippedRecord(self.position.path or "", offset, cause))
 
+    def is_skippable(self, error: Exception) -> bool:
+        return bool(self.skips) and is_records_fault(error) and self._attempt.fault is None
+
     def may_skip(self, error: Exception) -> bool:
-        if not self.skips or not is_records_fault(error) or scopes.attempt.fault is not None:
+        if not self.is_skippable(error):
             return False
         if len(self.skipped) >= self.skips:
             error.add_note(f"(one more bad record than --skip-bad-records {self.skips} allows)")
@@ -66,6 +100,63 @@ class Faults:
         if not self.may_skip(error):
             raise error
         self.skipped.append(SkippedRecord(error.path or "", error.offset, summarize(error)))
+
+    def undoable(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """Where items may be skipped, a call that fails leaves no count, emit or file."""
+        if (files := self._files) is None:
+            return function
+        attempt, scope = self._attempt, CallScope(self._attempt, None)
+
+        def call(item: Any) -> Any:
+            nonlocal scope
+            if task_info.output_dir_is_known:
+                files.begin_only_call()
+            # A new scope for each item would take as long as a quick function does.
+            own, outer, attempt.only_call = scope, attempt.only_call, scope
+            try:
+                result = function(item)
+            except Exception as error:
+                own.is_bound = True
+                self.drop(own, error, was_alone=True)
+                raise
+            finally:
+                attempt.only_call = outer
+                if own.is_bound:
+                    own.close()
+                    scope = CallScope(attempt, None)
+            if own.counters or own.deferred:
+                own.keep()
+            return result
+
+        return call
+
+    def drop(self, call: CallScope, error: Exception, *, was_alone: bool) -> None:
+        """Remove the files of a call that has failed, if its item may be skipped."""
+        if self._files is not None and self.is_skippable(error):
+            try:
+                self._files.remove(call, error, was_alone=was_alone)
+            except Exception as refusal:
+                self._attempt.fail(refusal)
+
+    def here(self, offsets: Sequence[Any] | None = None) -> Spot:
+        """Of the item that was taken last, or with its `offsets` of a table's first row."""
+        offsets = [self.position.offset()] if offsets is None else offsets
+        return Spot(self.position.path, self._attempt.info, offsets)
+
+    def go_to(self, spot: Spot, item: Any = _NO_ITEM) -> None:
+        """What runs next works for that place."""
+        self._attempt.info = self._attempt.shared_info = spot.info
+        self.position.return_to((spot.path, False, None))
+        if item is not _NO_ITEM:
+            self.position.follow(lambda: (spot.offset, "", item))
+
+    @contextmanager
+    def elsewhere(self) -> Iterator[None]:
+        """Come back to the current place afterwards, unless there is an error."""
+        place, info = self.position.pinned(), self._attempt.info
+        yield
+        self.position.return_to(place)
+        self._attempt.info = self._attempt.shared_info = info
 
     def place_table(self, table: Table, offsets: Sequence[Any] | None) -> None:
         """Say where in the current file the rows of the table that is on its way lie."""
@@ -87,14 +178,13 @@ class Faults:
             start += len(rows)
 
     def _fail_at(self, operation: Operation, error: Exception, item: Any) -> None:
-        place = self.position.pinned()
-        self.position.at_item(item, self.position.offset())
-        self.skip_or_raise(operation, error)
-        self.position.return_to(place)
+        with self.elsewhere():
+            self.go_to(self.here(), item)
+            self.skip_or_raise(operation, error)
 
     def _name(self, operation: Operation | None, error: BaseException) -> None:
         if type(error) is RuntimeError and isinstance(error.__cause__, StopIteration):
             error = error.__cause__  # which is the one that is shown
-        if error is not self._named and operation is not None:
+        if operation is not None and _IS_NAMED not in vars(error):
             error.add_note(f"(in {operation.origin})")
-        self._named = error
+        vars(error)[_IS_NAMED] = True

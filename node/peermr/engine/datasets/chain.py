@@ -1,12 +1,13 @@
 """Running a chain of operations on an iterator of batches."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, repeat
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from peermr.engine.datasets.batches import Batch, is_table
 from peermr.engine.datasets.columns import change_columns
-from peermr.engine.datasets.item_calls import call_for_items
+from peermr.engine.datasets.item_calls import ItemCaller
 from peermr.engine.datasets.registry import runner_of
 from peermr.job.operations.chain import (
     Chain,
@@ -39,7 +40,7 @@ def chained(
             # A table is filtered as a whole, and `Take` must not fail on the rows that it leaves.
             is_cut = any(isinstance(each, Take) for each in later)
             keeps_tables = not (is_cut or needs_rows(later, at_end=wants_rows))
-            batches = call_for_items(task, link, batches, keeps_tables=keeps_tables)
+            batches = ItemCaller(task, link, keeps_tables=keeps_tables).results(batches)
         elif isinstance(link, Select | DropColumns | Rename):
             batches = change_columns(task.faults, link, batches)
         else:
@@ -83,7 +84,8 @@ def _take(task: "DatasetTask", link: Take, batches: Iterator[Batch]) -> Iterator
 
 
 def _count(task: "DatasetTask", link: CountItems, batches: Iterator[Batch]) -> Iterator[Batch]:
-    yield [sum(len(batch) if is_table(batch) else sum(1 for _ in batch) for batch in batches)]
+    sizes = (len(b) if is_table(b) else sum(map(itemgetter(1), zip(b, repeat(1)))) for b in batches)
+    yield [sum(sizes)]
 
 
 def _fold(task: "DatasetTask", link: Fold, batches: Iterator[Batch]) -> Iterator[Batch]:

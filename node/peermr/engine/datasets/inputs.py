@@ -1,9 +1,11 @@
 """The inputs of a dataset's map: their files' items, after the chain of each."""
 
 from collections.abc import Iterator
+from copy import copy
 from typing import TYPE_CHECKING
 
 from peermr.engine.datasets.batches import Batch, is_table
+from peermr.engine.datasets.blaming import Spot
 from peermr.engine.datasets.chain import chained, needs_rows
 from peermr.engine.reading.items import item_batches, item_samples
 from peermr.engine.task_inputs import OpenInput, TaskInput
@@ -41,11 +43,14 @@ class ChainedInput:
             share = sampler.begin(piece.size) if sampler else 0
             with task.files_of(piece) as files:
                 for file in files:
+                    # A copy, which stays with the items that a later operation holds back.
+                    spot = Spot(position.path, copy(task.info))
                     has_offsets = file.format.keyed_by_offset
                     read = self._samples(file, share) if share else self._items(file, tables)
                     for keys, batch in read:
                         if piece.source and not self.given.whole:
                             task.records += len(batch)
+                        task.faults.go_to(spot)
                         offsets = keys if has_offsets else None
                         if is_table(batch):
                             task.faults.place_table(batch, offsets)

@@ -1,28 +1,131 @@
 """`map`, `flat_map` and `filter`: a function that is called for each item."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+import sys
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain, groupby
+from operator import attrgetter
+from tempfile import TemporaryFile
+from typing import IO, TYPE_CHECKING, Any
 
-from peermr.core.items import filtered, flattened, mapped
-from peermr.core.pairs import NeedsAwaiting
-from peermr.engine.datasets.batches import Batch, is_table
+from peermr.core.items import filtered, flattened, mapped, take_items
+from peermr.core.pairs import items_in
+from peermr.core.sorting import decode_pairs, encode_pairs
+from peermr.engine.datasets.batches import Batch, is_table, lists_of
+from peermr.engine.datasets.overlapping import DatasetCall, Overlap, Yielded, needs_loop
+from peermr.errors import InputError
+from peermr.formats.chunks import make_chunk, read_chunk
+from peermr.job.definition import DEFAULT_ASYNC_CONCURRENCY, is_async
 from peermr.job.operations.chain import Filter, FlatMap, ItemCalls, Map
 
 if TYPE_CHECKING:
     from peermr.engine.datasets.task import DatasetTask
 
-_LOOPS = {Map: mapped, FlatMap: flattened, Filter: filtered}
+_LOOPS: dict[type, Any] = {Map: mapped, FlatMap: flattened, Filter: filtered}
+_HELD_BYTES = 8 << 20  # of the items that a call has yielded while it may yet fail
 
 
-def call_for_items(
-    task: "DatasetTask", link: ItemCalls, batches: Iterator[Batch], *, keeps_tables: bool
-) -> Iterator[Batch]:
-    def on_async(item: Any, result: Any) -> None:
-        raise NeedsAwaiting(result)
+class ItemCaller:
+    """With `keeps_tables`, what a filter leaves of a table is a table."""
 
-    faults, loop = task.faults, _LOOPS[type(link)]
-    for batch in batches:
-        if isinstance(link, Filter) and is_table(batch) and not len(batch):
-            yield batch
-        else:
-            yield loop(link.function, faults.items_of(batch), faults.on_error(link), on_async)
+    def __init__(self, task: "DatasetTask", link: ItemCalls, *, keeps_tables: bool) -> None:
+        self._task, self._faults, self._link = task, task.faults, link
+        self._filters = isinstance(link, Filter)
+        self._keeps_tables = keeps_tables
+        self._on_error = self._faults.on_error(link)
+        self._waiting: list[DatasetCall] = []  # the call that has shown the function to be async
+
+    def results(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        link = self._link
+        on_loop, rest = is_async(link.function), batches
+        if not on_loop and (link.concurrency or 1) == 1:
+            function = link.function
+            if self._faults.skips and isinstance(link, FlatMap):
+                function = self._all_or_none
+            function, loop = self._faults.undoable(function), _LOOPS[type(link)]
+
+            def run(items: Iterator[Any]) -> Any:
+                return loop(function, items, self._on_error, self._on_async)
+
+            for batch in batches:
+                if self._filters and is_table(batch) and (self._keeps_tables or not len(batch)):
+                    from peermr.engine.datasets.filtering import filter_table
+
+                    left = yield from filter_table(self._faults, batch, run, self._waiting)
+                else:
+                    left = [iter(self._faults.items_of(batch))]
+                    yield run(*left)
+                if self._waiting:
+                    on_loop, rest = True, chain(left, batches)
+                    break
+            else:
+                return
+        yield from self._overlapped(rest, on_loop)
+
+    def _on_async(self, item: Any, result: Any) -> None:
+        self._waiting.append(self._call(item, lambda: result))
+
+    def _all_or_none(self, item: Any) -> Any:
+        """A skipped item must leave nothing, so what is made of it is held until the call ends."""
+        result = self._link.function(item)
+        if type(result) is list or needs_loop(result):
+            return result
+        items = iter(items_in(result))
+        first, weight = take_items(items, sys.maxsize, _HELD_BYTES)
+        if weight < _HELD_BYTES:
+            return first
+        file = TemporaryFile(dir=self._task.workspace.scratch)  # noqa: SIM115
+        try:
+            for few in lists_of(items):
+                file.writelines(make_chunk(encode_pairs([None] * len(few), few)))
+        except BaseException:
+            file.close()
+            raise
+        return chain(first, _read_back(file))
+
+    def _overlapped(self, batches: Iterable[Batch], on_loop: bool) -> Iterator[Batch]:
+        """A batch for each file, since the calls go on from one batch to the next."""
+        most = self._link.concurrency or DEFAULT_ASYNC_CONCURRENCY
+        overlap = Overlap(self._faults, most, in_threads=not on_loop)
+        self._task.cleanup.enter_context(overlap)
+        function, items = self._link.function, chain.from_iterable(map(self._items_of, batches))
+        calls = (self._call(item, partial(function, item)) for item in items)
+        ended = overlap.in_order(chain(self._waiting, calls))
+        for _, of_file in groupby(ended, attrgetter("spot.path")):
+            yield self._items_made(of_file)
+
+    def _items_of(self, batch: Batch) -> Iterable[Any]:
+        return chain.from_iterable(_one_by_one(iter(self._faults.items_of(batch))))
+
+    def _items_made(self, calls: Iterator[DatasetCall]) -> Iterator[Any]:
+        for call in calls:
+            self._faults.go_to(call.spot, call.subject)
+            if call.error is None:
+                yield from call.made
+            else:
+                self._faults.skip_or_raise(self._link, call.error)
+
+    def _call(self, item: Any, function: Any) -> DatasetCall:
+        return DatasetCall(function, partial(self._gather, item), self._faults.here(), item)
+
+    def _gather(self, item: Any, result: Any) -> tuple[list[Any], int]:
+        if isinstance(self._link, FlatMap):
+            return take_items(iter(items_in(result)), sys.maxsize, sys.maxsize)
+        if isinstance(result, Yielded):
+            raise InputError("the function yields, where it must return; use `flat_map`")
+        if self._filters:
+            return [item] if result else [], 0
+        return take_items(iter([result]), 1, 1)
+
+
+def _one_by_one(items: Iterator[Any]) -> Iterator[list[Any]]:
+    """Copies, since a generator may change what it has yielded while a call waits."""
+    while one := take_items(items, 1, 1)[0]:
+        yield one
+
+
+def _read_back(file: IO[bytes]) -> Iterator[Any]:
+    with file:
+        end, _ = file.tell(), file.seek(0)
+        while file.tell() < end:
+            yield from decode_pairs(read_chunk(file))[1]

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import chain, groupby, repeat
 from operator import attrgetter
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from peermr.engine.datasets.batches import Batch, is_table
 from peermr.engine.datasets.blaming import Faults
@@ -19,6 +20,9 @@ from peermr.engine.task import Task
 from peermr.engine.total_order import KeySampler
 from peermr.job.operations.steps import DatasetJob, DatasetStep
 from peermr_protocol.records.attempts import Tally
+
+# For each load of a job: its worker's last stage, with that stage's basis, and what was kept there.
+_kept: WeakKeyDictionary[DatasetJob, tuple[object, dict[Any, Any]]] = WeakKeyDictionary()
 
 
 class DatasetTask(Task[DatasetJob]):
@@ -34,6 +38,10 @@ class DatasetTask(Task[DatasetJob]):
         self.blaming = self.faults.blaming
         self.cleanup = ExitStack()
         """It is closed when the operations have ended, or one has failed."""
+        stage, last = (self.attempt.stage, self.attempt.basis), _kept.get(self.job)
+        self.kept = last[1] if last and last[0] == stage else {}
+        """What is left here, the worker's next task finds if it is of the same stage."""
+        _kept[self.job] = stage, self.kept
         self.records = 0
         self.sampler: KeySampler | None = None
         self.exchange: Exchange[Any] | None = None
@@ -44,7 +52,7 @@ class DatasetTask(Task[DatasetJob]):
     def map(self, output: Collector) -> Tally:
         inputs = [each for each in self._chained_inputs.values() if not each.given.whole]
         pieces = [piece for each in inputs for piece in each.pieces]
-        with self.cleanup, self.blaming(self.operations.exchange):
+        with self.faults, self.cleanup, self.blaming(self.operations.exchange):
             if self.exchange is None:
                 self.write(chain.from_iterable(each.batches() for each in inputs), output)
             elif self.stage.kind == "sampling":
@@ -61,7 +69,7 @@ class DatasetTask(Task[DatasetJob]):
     def reduce(self, merge: Merge, output: Collector) -> Tally:
         assert self.exchange is not None
         operation, after = self.operations.exchange, self.operations.after
-        with self.cleanup:
+        with self.faults, self.cleanup:
             if after:
                 received = self.faults.blamed(operation, self._received(merge))
                 self.write(chained(self, after, received), output)

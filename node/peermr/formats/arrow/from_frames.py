@@ -25,7 +25,7 @@ def pandas_batch(columns: dict[Any, Any], rows: range) -> Any | None:
     """Some rows of what `pandas_columns` gives. Their times equal pandas', but are plain."""
     if columns and all(type(name) is str for name in columns):
         with suppress(InputError, *FAULTS):
-            arrays = [_array_of(each.iloc[rows.start : rows.stop]) for each in columns.values()]
+            arrays = [pandas_array(each.iloc[rows.start : rows.stop]) for each in columns.values()]
             return pyarrow.record_batch(arrays, list(columns))
     return None
 
@@ -35,13 +35,14 @@ def has_pandas_times(column: Any) -> bool:
     return column.dtype.kind in "mM" and not hasattr(column.dtype, "pyarrow_dtype")
 
 
-def _array_of(column: Any) -> Any:
+def pandas_array(column: Any) -> Any:
+    """Raises TypeError unless its cells are single values of one plain kind."""
     dtype = column.dtype
     if dtype.name == "category":
         if has_pandas_times(dtype.categories):
             raise TypeError("the categories are times")
         codes = column.cat.codes.to_numpy()
-        return _array_of(dtype.categories.to_series()).take(pyarrow.array(codes, mask=codes < 0))
+        return pandas_array(dtype.categories.to_series()).take(pyarrow.array(codes, mask=codes < 0))
     is_numpys = type(dtype).__module__.startswith("numpy")
     if has_pandas_times(column):
         return pyarrow.array(column)

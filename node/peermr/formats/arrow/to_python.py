@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from importlib.util import find_spec
 from itertools import chain, repeat
 from operator import add, mul
 from typing import Any
@@ -19,6 +20,12 @@ EPOCH = datetime(1970, 1, 1)
 _UNITS = {"s": timedelta(seconds=1), "ms": timedelta(milliseconds=1), "us": timedelta.resolution}
 
 _FINE_TIME = pyarrow.time64("ns")
+# On the items of a list that was a NumPy array in a dataset, and is one again in a row.
+VECTOR_MARK = {b"peermr": b"numpy"}
+
+
+def is_vector(kind: Any) -> bool:
+    return is_list(kind) and VECTOR_MARK.items() <= (kind.value_field.metadata or {}).items()
 
 
 def to_rows(table: Any) -> list[dict[str, Any]]:
@@ -48,6 +55,11 @@ def _values_of(array: Any) -> list[Any]:
     kind = array.type
     if isinstance(array, pyarrow.ChunkedArray):
         return list(chain.from_iterable(map(_values_of, array.chunks)))
+    if is_vector(kind) and find_spec("numpy"):
+        from peermr.formats.arrow.numpy_columns import numpy_of_array
+
+        if (vectors := numpy_of_array(array)) is not None:
+            return list(vectors)
     if types.is_timestamp(kind) and kind.unit in _UNITS:
         return _converted(array.view(pyarrow.int64()), lambda counts: _times(counts, kind))
     if types.is_date32(kind):
