@@ -123,6 +123,11 @@ def test_typed_cells_stay_columns_and_an_empty_one_is_none():
     assert some.to_pydict() == {"x": [1.5, None]}
 
 
+def test_a_whole_number_may_be_written_as_pandas_does_but_not_as_thousands_are():
+    found, bad, *_ = outcome(b"a\n12.0\n12.000\n12.5\n", rows_of_tables, {"a": int})
+    assert (repr(found), len(bad)) == ("[(2, {'a': 12})]", 2)
+
+
 def test_a_file_with_only_a_header_keeps_its_columns():
     (batch,) = batches(b"a,b\n", {"b": int})
     assert (len(batch), batch.schema) == (0, pa.schema({"a": pa.string(), "b": pa.int64()}))

@@ -20,6 +20,11 @@ _BOOLS = {
 }
 
 
+def _int(text: str) -> int:
+    """pandas writes 12.0 in a column that has gaps. 12.000 may mean twelve thousand."""
+    return int(text.strip().removesuffix(".0"))
+
+
 def _float(text: str) -> float:
     if math.isinf(number := float(text)) and "inf" not in text.lower():
         raise ValueError(text)
@@ -28,7 +33,7 @@ def _float(text: str) -> float:
 
 # For each type that is known here: how a cell is read, and what it may look like.
 _KNOWN: dict[Any, tuple[Convert, str]] = {
-    int: (int, "an int, such as -1234"),
+    int: (_int, "an int, such as -1234"),
     float: (_float, "a float, such as -1234.5"),
     Decimal: (Decimal, "a Decimal, such as -1234.50"),
     bool: (lambda text: _BOOLS[text.strip().lower()], "true, false, yes, no, 1 or 0"),
@@ -50,9 +55,12 @@ def values_of(kind: Convert, cells: Sequence[str | None]) -> list[Any]:
     """Raises whatever a cell that does not fit raises. For a known type, spaces are empty too."""
     if not is_known(kind):
         return [kind(cell) if cell else None for cell in cells]
+    if kind in (int, float):
+        with suppress(ValueError, TypeError):  # most columns of numbers need no rule
+            numbers = list(map(kind, cells))  # type: ignore[arg-type]
+            if kind is int or not any(map(math.isinf, numbers)):
+                return numbers
     convert = _KNOWN[kind][0]
-    with suppress(Exception):
-        return list(map(convert, cells))  # type: ignore[arg-type]
     return [convert(cell) if cell and not cell.isspace() else None for cell in cells]
 
 
