@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 # A shorter value is no secret, and taking every "1" out of a log would ruin it.
 _MIN_SECRET_CHARACTERS = 6
+GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"  # a node sets it for a task, and it is no secret
 
 _hidden: list[dict[str, str]] = []
 
@@ -36,6 +37,7 @@ def secrets_of(variables: Mapping[str, str]) -> dict[str, str]:
     found = {
         spelling: f"<{name}>"
         for name, value in variables.items()
+        if name != GPU_VARIABLE
         for piece in (value, *value.splitlines())
         if len(piece) >= _MIN_SECRET_CHARACTERS
         for spelling in _spellings(piece)

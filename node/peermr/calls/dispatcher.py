@@ -26,6 +26,7 @@ from peermr.engine.calls.forms import LOST, STDERR
 from peermr.errors import CallFailed, Refused
 from peermr.job.sharing.stored import Stored
 from peermr_protocol.calls.queue import QueuedCall, Setup
+from peermr_protocol.records.spec import ONE_SLOT, Needs
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,10 @@ _MAX_UNWRITTEN_BYTES = 32 << 20
 class _Link(Protocol):
     @property
     def slots(self) -> int: ...
+
+    def places(self, needs: Needs) -> int: ...
+
+    def shortfall(self, needs: Needs) -> str | None: ...
 
     def submit(self, call: QueuedCall) -> None: ...
 
@@ -75,9 +80,8 @@ class Dispatcher:
         self._thread.start()
         _started.add(self)
 
-    @property
-    def slots(self) -> int:
-        return max(1, self.link.slots)
+    def places(self, needs: Needs) -> int:
+        return max(1, self.link.places(needs))
 
     @property
     def is_on_its_thread(self) -> bool:
@@ -94,10 +98,13 @@ class Dispatcher:
         if self._is_closed:
             raise Refused("the cluster is closed; use it inside its `with` block")
 
-    def new_lane(self, max_workers: int | None = None) -> Lane:
+    def new_lane(self, max_workers: int | None, needs: Needs) -> Lane:
+        """Raises Refused if no node could hold one of its calls."""
+        if needs != ONE_SLOT and (cause := self.link.shortfall(needs)):
+            raise Refused(cause)
         with self._lock:
             self.check()
-            self._lanes.add(lane := Lane(self, max_workers))
+            self._lanes.add(lane := Lane(self, max_workers, needs))
         return lane
 
     def post(self, function: Callable[..., object], *arguments: Any) -> None:

@@ -14,6 +14,7 @@ from peermr.calls.futures import Submitter
 from peermr.calls.iterating import Pieces, results_of
 from peermr.calls.sweeps import Sweep
 from peermr.job.definition import is_async
+from peermr_protocol.records.spec import Needs
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,6 +29,7 @@ class ClusterExecutor(concurrent.futures.Executor):
         max_workers: int | None,
         initializer: Callable[..., object] | None,
         initargs: Iterable[Any],
+        needs: Needs,
     ) -> None:
         if max_workers is not None and max_workers <= 0:
             raise ValueError("max_workers must be greater than 0")
@@ -36,7 +38,7 @@ class ClusterExecutor(concurrent.futures.Executor):
         self._dispatcher = dispatcher
         first = initializer and dispatcher.payloads.of_call(initializer, tuple(initargs), {})
         self._setups = dispatcher.setups.apart(first or None)
-        self._lane = dispatcher.new_lane(max_workers)
+        self._lane = dispatcher.new_lane(max_workers, needs)
         self._lane.is_awaited_at_exit = True
         self._submitter = Submitter(self._lane, dispatcher.payloads, self._setups)
         self._has_limit = max_workers is not None

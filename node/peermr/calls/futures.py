@@ -39,7 +39,7 @@ class Submitter:
             return future
         last, for_link = self._last
         if setup is not last:
-            for_link = setup.for_link(libraries)
+            for_link = setup.for_link(libraries, self._lane.needs)
             self._last = setup, for_link
         elif self._lane.is_idle:
             # Slow calls may follow quick ones, and in a batch they could not be cancelled.

@@ -124,7 +124,8 @@ def _sweep_of(
 ) -> Sweep:
     if not iterables:
         raise TypeError("imap takes a function and at least one iterable")
-    return Sweep(dispatcher.new_lane(), dispatcher.setups, function, iterables, deliver, **options)
+    lane = dispatcher.new_lane(None, options.pop("needs"))
+    return Sweep(lane, dispatcher.setups, function, iterables, deliver, **options)
 
 
 def _start_reading(sweep: Sweep) -> None:

@@ -22,6 +22,7 @@ from peermr.calls.dispatcher import Dispatcher
 from peermr.calls.futures import Submitter
 from peermr.engine.calls.threads import with_threads
 from peermr.job.variables.looking import is_a
+from peermr_protocol.records.spec import Needs
 
 
 class JoblibBackend(ParallelBackendBase):  # type: ignore[misc]
@@ -31,8 +32,9 @@ class JoblibBackend(ParallelBackendBase):  # type: ignore[misc]
     supports_retrieve_callback = True
     supports_inner_max_num_threads = True
 
-    def __init__(self, dispatcher: Dispatcher, **settings: Any) -> None:
+    def __init__(self, dispatcher: Dispatcher, needs: Needs, **settings: Any) -> None:
         super().__init__(**settings)
+        self._needs = needs
         self._dispatcher = dispatcher
 
     def __reduce__(self) -> Any:
@@ -45,19 +47,19 @@ class JoblibBackend(ParallelBackendBase):  # type: ignore[misc]
             raise ValueError("n_jobs == 0 in Parallel has no meaning")
         if n_jobs is not None and n_jobs > 0:
             return n_jobs
-        return max(2, self._dispatcher.slots + 1 + (n_jobs or -1))
+        return max(2, self._dispatcher.places(self._needs) + 1 + (n_jobs or -1))
 
     def configure(self, n_jobs: int = 1, parallel: Any = None, **_: Any) -> int:
         settings = {"nesting_level": self.nesting_level}
         settings["inner_max_num_threads"] = self.inner_max_num_threads
-        raise FallbackToBackend(PeermrBackend(self._dispatcher, **settings))
+        raise FallbackToBackend(PeermrBackend(self._dispatcher, self._needs, **settings))
 
 
 class PeermrBackend(AutoBatchingMixin, JoblibBackend):  # type: ignore[misc]
     """For one `Parallel`, which prints this name. Each of its batches is one call."""
 
-    def __init__(self, dispatcher: Dispatcher, **settings: Any) -> None:
-        super().__init__(dispatcher=dispatcher, **settings)
+    def __init__(self, dispatcher: Dispatcher, needs: Needs, **settings: Any) -> None:
+        super().__init__(dispatcher=dispatcher, needs=needs, **settings)
 
     def configure(self, n_jobs: int = 1, parallel: Any = None, **_: Any) -> int:
         self.parallel, self._n_jobs = parallel, n_jobs
@@ -68,7 +70,7 @@ class PeermrBackend(AutoBatchingMixin, JoblibBackend):  # type: ignore[misc]
         self.parallel._ready_batches = Queue()
         dispatcher = self._dispatcher
         self._lane = dispatcher.new_lane(
-            None if self._n_jobs == -1 else self.effective_n_jobs(self._n_jobs)
+            None if self._n_jobs == -1 else self.effective_n_jobs(self._n_jobs), self._needs
         )
         self._large = _LargeOnce(dispatcher.payloads.reduce_at_once)
         payloads = dispatcher.payloads.reducing_with(self._large.reduce)

@@ -10,6 +10,7 @@ from peermr.calls.outcomes import as_callers_expect
 from peermr.calls.setups import ClientsSetup
 from peermr.job.sharing.stored import Stored
 from peermr_protocol.calls.queue import QueuedCall
+from peermr_protocol.records.spec import Needs
 
 if TYPE_CHECKING:
     from peermr.calls.dispatcher import Dispatcher
@@ -48,8 +49,9 @@ class LaneWork:
 
 
 class Lane:
-    def __init__(self, dispatcher: "Dispatcher", max_workers: int | None) -> None:
+    def __init__(self, dispatcher: "Dispatcher", max_workers: int | None, needs: Needs) -> None:
         self.dispatcher = dispatcher
+        self.needs = needs
         self.is_awaited_at_exit = False
         self.is_cancelled = False
         self._sweeps: set[Callable[[BaseException], None]] = set()
@@ -67,7 +69,9 @@ class Lane:
 
     @property
     def slots(self) -> int:
-        return min(self.dispatcher.slots, self._max_workers or self.dispatcher.slots)
+        """How many of its calls can run at once."""
+        places = self.dispatcher.places(self.needs)
+        return min(places, self._max_workers or places)
 
     def send(self, work: LaneWork, call: QueuedCall) -> None:
         work.lane, work.call, call.ticket = self, call, work

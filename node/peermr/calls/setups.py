@@ -32,7 +32,7 @@ from peermr.job.travel.pickled import UNPICKLABLE, pickle_code
 from peermr.storage.folders import pin_folder
 from peermr_protocol import wire
 from peermr_protocol.calls.queue import Setup
-from peermr_protocol.records.spec import Code, Folder
+from peermr_protocol.records.spec import Code, Folder, Needs
 
 IsSeen = Callable[[Folder], bool]
 
@@ -56,7 +56,7 @@ class ClientsSetup:
     renamed: Names  # the classes and functions that have a name only in a worker
     is_new: bool = True
 
-    def for_link(self, libraries: Iterable[str]) -> Setup:
+    def for_link(self, libraries: Iterable[str], needs: Needs) -> Setup:
         """The link measures the calls of each such object, and batches them by that.
 
         A new worker is forked with the code's libraries and these already imported.
@@ -64,7 +64,7 @@ class ClientsSetup:
         code, name = self.packed.code, f"{self.packed.lineage}-{self.packed.generation}"
         names = [*(name for name in list(libraries) if not is_reserved(name)), *code.libraries]
         code = replace(code, libraries=tuple(dict.fromkeys(names)))
-        setup = Setup(name, self.data, only_libraries(code))
+        setup = Setup(name, self.data, only_libraries(code), needs)
         setup.is_new, self.is_new = self.is_new, False
         return setup
 

@@ -192,7 +192,7 @@ class Sweep:
         function, setup = self._function, self.reader.setup
         stored = function.stored + self.reader.stored_of(range(start, start + len(entries)))
         if self._for_link is None or self._for_link[0] is not setup:
-            self._for_link = setup, setup.for_link(function.libraries)
+            self._for_link = setup, setup.for_link(function.libraries, self.lane.needs)
         bundle = Bundle(self._id, function.data, self._takes_tuples, self._concurrency, entries)
         self._bundles.add(work := BundleWork(setup, stored, self, start, entries))
         self.lane.send(work, QueuedCall(self._for_link[1], forms.packed(BUNDLE, bundle)))

@@ -7,7 +7,7 @@ import sys
 import click
 import msgspec
 
-from peermr.cli.common import CLUSTER_VARIABLE, run_interruptibly
+from peermr.cli.common import CLUSTER_VARIABLE, run_interruptibly, size_flags
 from peermr.cli.output.terminal import emit, emit_lines
 from peermr.client.reporting.terminal import counted, say, table
 from peermr.daemon.config import MAX_SLOTS
@@ -23,6 +23,7 @@ from peermr.launch.background import (
     start_cluster,
     stop_cluster,
 )
+from peermr.launch.node_process import NodeSize
 from peermr.launch.ssh import Ssh
 from peermr.net.token import load_token
 from peermr_protocol.records.spec import Claim
@@ -46,7 +47,8 @@ def cluster() -> None:
 @click.option(
     "--hosts",
     metavar="FILE",
-    help="One node over ssh for each line: [USER@]HOST[:SSH_PORT] [address=HOST:PORT] [slots=N].",
+    help="One node over ssh for each line: [USER@]HOST[:SSH_PORT] [address=HOST:PORT] [slots=N] "
+    "[memory=SIZE] [gpus=N].",
 )
 @click.option(
     "--slots",
@@ -54,6 +56,7 @@ def cluster() -> None:
     type=click.IntRange(1, MAX_SLOTS),
     help="For each node. Default: share the cores.",
 )
+@size_flags("Default: its share of the machine's.")
 @click.option(
     "--remote-command", metavar="CMD", help="How to run peermr on the hosts. Default: peermr."
 )
@@ -62,6 +65,8 @@ def up(
     nodes: int | None,
     hosts: str | None,
     slots: int | None,
+    memory: str | None,
+    gpus: int | None,
     remote_command: str | None,
     ssh_config: str | None,
 ) -> None:
@@ -69,15 +74,16 @@ def up(
 
     After a reboot, the nodes go on with the jobs that they held.
     """
+    size = NodeSize.parse(memory, gpus)
     if hosts is None:
         if remote_command is not None or ssh_config is not None:
             raise Refused("--remote-command and --ssh-config need --hosts")
-        started = _up_here(_DEFAULT_NODES if nodes is None else nodes, slots)
+        started = _up_here(_DEFAULT_NODES if nodes is None else nodes, slots, size)
     elif nodes is not None:
         raise Refused("-n and --hosts each say where the nodes run; choose one")
     else:
         command = "peermr" if remote_command is None else remote_command
-        started = _up_over_ssh(hosts, Ssh.from_flags(command, ssh_config), slots)
+        started = _up_over_ssh(hosts, Ssh.from_flags(command, ssh_config), slots, size)
     _say_started(started)
     emit_lines(
         [f"export {CLUSTER_VARIABLE}={shlex.quote(','.join(_existing_cluster().addresses))}"]
@@ -89,10 +95,10 @@ def _say_started(nodes: list[BackgroundNode]) -> None:
     say("\n".join([f"started {counted(len(nodes), 'node')}", *table(rows, "  ")]), "good")
 
 
-def _up_here(nodes: int, slots: int | None) -> list[BackgroundNode]:
+def _up_here(nodes: int, slots: int | None, size: NodeSize) -> list[BackgroundNode]:
     token = load_token()
     is_new = recorded_cluster() is None
-    cluster = start_cluster(nodes, slots, token)
+    cluster = start_cluster(nodes, slots, token, size)
     for job in sorted(cluster.unfinished_jobs()):
         say(f"job {job}, which the earlier nodes held when they died, goes on")
     try:
@@ -108,7 +114,7 @@ def _up_here(nodes: int, slots: int | None) -> list[BackgroundNode]:
     return list(cluster.nodes)
 
 
-def _up_over_ssh(hosts: str, ssh: Ssh, slots: int | None) -> list[BackgroundNode]:
+def _up_over_ssh(hosts: str, ssh: Ssh, slots: int | None, size: NodeSize) -> list[BackgroundNode]:
     from peermr.client.cluster.start_and_stop import await_nodes
     from peermr.launch.ssh_cluster import names_the_nodes, plan_cluster, start_nodes
 
@@ -119,7 +125,7 @@ def _up_over_ssh(hosts: str, ssh: Ssh, slots: int | None) -> list[BackgroundNode
         if revived:
             run_interruptibly(await_nodes(earlier, token, earlier.addresses))
             return revived
-    cluster = plan_cluster(hosts, ssh, slots)
+    cluster = plan_cluster(hosts, ssh, slots, size)
     try:
         started = start_nodes(cluster, cluster.nodes, token)
         run_interruptibly(await_nodes(cluster, token, cluster.addresses))
@@ -154,19 +160,22 @@ def _undo(*, shows_logs: bool) -> None:
     type=click.IntRange(1, MAX_SLOTS),
     help="For each new node. Default: as the last node has, or over ssh one for each core.",
 )
-def add(nodes: int | None, hosts: str | None, slots: int | None) -> None:
+@size_flags("Default: what the other nodes on its machine leave.")
+def add(
+    nodes: int | None, hosts: str | None, slots: int | None, memory: str | None, gpus: int | None
+) -> None:
     """Start more nodes for the cluster of `cluster up`. Running jobs use them at once."""
-    cluster, token = _existing_cluster(), load_token()
+    cluster, token, size = _existing_cluster(), load_token(), NodeSize.parse(memory, gpus)
     if isinstance(cluster, SshCluster):
         from peermr.launch.ssh_cluster import add_hosts
 
         if hosts is None or nodes is not None:
             raise Refused("this cluster runs over ssh: name its new machines with --hosts alone")
-        started = add_hosts(cluster, hosts, slots, token)
+        started = add_hosts(cluster, hosts, slots, token, size)
     elif hosts is not None:
         raise Refused("this cluster is on loopback, where other hosts cannot reach it; use -n")
     else:
-        started = add_nodes(1 if nodes is None else nodes, slots, token)
+        started = add_nodes(1 if nodes is None else nodes, slots, token, size)
     _await_joining(started, token)
 
 

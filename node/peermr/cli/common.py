@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from peermr.daemon.config import DEFAULT_LISTEN
 from peermr.errors import ClusterUnreachable, LostTouch, Refused
 from peermr.launch.background import live_cluster
 from peermr.net.addresses import parse_addresses
+from peermr_protocol.records.spec import MAX_GPUS
 
 T = TypeVar("T")
 
@@ -76,3 +77,17 @@ def run_interruptibly(coroutine: Coroutine[Any, Any, T]) -> T:
     finally:
         for number in numbers:
             signal.signal(number, signal.default_int_handler)
+
+
+def size_flags(default: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """`--memory` and `--gpus`, for a command that starts nodes."""
+    memory = click.option(
+        "--memory", metavar="SIZE", help=f"What a node offers for TASK_MEMORY. {default}"
+    )
+    gpus = click.option(
+        "--gpus",
+        metavar="N",
+        type=click.IntRange(0, MAX_GPUS),
+        help=f"What a node offers for GPUS. {default}",
+    )
+    return lambda command: memory(gpus(command))

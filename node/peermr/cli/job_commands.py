@@ -113,7 +113,7 @@ def status_lines(status: "Status") -> list[str]:
         "",
         *table(
             [
-                ("NODE", "STATE", "BUSY", "PID", "PYTHON", "PEERMR"),
+                ("NODE", "STATE", "BUSY", "MEMORY", "GPUS", "PID", "PYTHON", "PEERMR"),
                 *(_node_row(node, status.ballot.node) for node in status.nodes),
             ]
         ),
@@ -135,6 +135,8 @@ def status_lines(status: "Status") -> list[str]:
             lines += [f"job {job.id} benched {node}: {why}" for node, why in job.benched.items()]
             if job.waiting_for:
                 lines.append(f"job {job.id} waits for a store to answer: {job.waiting_for}")
+            if job.lacks_node:
+                lines.append(f"job {job.id} waits for a node to join: {job.lacks_node}")
             if job.missing_blocks:
                 lines.append(f"job {job.id} has lost input; `peermr wait` sends it again")
             elif not job.maps.running and not job.reduces.running and _has_all_parts(job):
@@ -149,11 +151,15 @@ def _has_all_parts(job: "JobStatus") -> bool:
 
 
 def _node_row(node: "NodeStatus", coordinator: str) -> tuple[str, ...]:
+    from peermr_protocol.records.needs import show_memory
+
     state = "coordinator" if node.address == coordinator else "alive" if node.alive else "lost"
     if (info := node.info) is None:
-        return node.address, state, "", "", "", ""
+        return node.address, state, *[""] * 6
     busy = f"{node.busy_slots}/{info.slots}"
-    return node.address, state, busy, str(info.pid), info.python, info.peermr
+    memory = f"{show_memory(node.busy_memory_bytes)}/{show_memory(info.memory_bytes)}"
+    gpus = f"{node.busy_gpus}/{info.gpus}"
+    return node.address, state, busy, memory, gpus, str(info.pid), info.python, info.peermr
 
 
 def _caller_row(caller: "CallerStatus") -> tuple[str, ...]:

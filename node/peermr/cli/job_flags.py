@@ -10,7 +10,7 @@ import click
 from msgspec import Struct
 
 from peermr.cli.common import CLUSTER_VARIABLE
-from peermr.client.option_kinds import Settings, Switch, Variables, WholeNumber
+from peermr.client.option_kinds import Settings, Size, Switch, Variables, WholeNumber
 from peermr.client.options import (
     ON_FILES,
     OPTIONS,
@@ -26,6 +26,7 @@ from peermr.client.options import (
 )
 from peermr.daemon.config import MAX_SLOTS
 from peermr.errors import Refused
+from peermr_protocol.records.spec import MAX_GPUS
 
 _ON_NODES = ON_FILES - {"spark"}
 _SWITCH_FOR_ONE = re.compile(".+=(yes|no|true|false|on|off|1|0)", re.IGNORECASE | re.DOTALL)
@@ -49,6 +50,11 @@ class CommandOptions(TypedDict, total=False):
     slots: Annotated[int, Option(
         "Tasks at once, on nodes of its own. Default: one for each core.", "N",
         WholeNumber(1, MAX_SLOTS), _ON_NODES - {"sequential"})]
+    node_memory: Annotated[str, Option(
+        "What each node of its own offers for TASK_MEMORY. Default: its share of the machine's.",
+        "SIZE", Size("1M"), _ON_NODES - {"sequential", "stream"})]
+    node_gpus: Annotated[int, Option(
+        "The same for GPUS.", "N", WholeNumber(0, MAX_GPUS), _ON_NODES - {"sequential", "stream"})]
     detach: Annotated[bool, Option(
         "Print the job's id, and leave it to the cluster.", None, Switch(), _ON_NODES)]
     engine: Annotated[str, Option(

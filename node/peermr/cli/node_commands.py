@@ -4,10 +4,11 @@ from typing import Literal
 
 import click
 
-from peermr.cli.common import chosen_cluster, cluster_flag, run_interruptibly
+from peermr.cli.common import chosen_cluster, cluster_flag, run_interruptibly, size_flags
 from peermr.cli.output.terminal import emit_lines
 from peermr.client.reporting.terminal import say
 from peermr.daemon.config import DEFAULT_CACHE_BYTES, DEFAULT_LISTEN, NodeConfig
+from peermr.daemon.machine_limits import find_gpus
 from peermr.net.addresses import format_address, parse_address, parse_addresses
 from peermr.net.token import load_token
 from peermr.sizes import parse_size
@@ -44,6 +45,7 @@ from peermr.sizes import parse_size
     type=click.IntRange(0, 4096),
     help="Tasks at once. Default: one for each core.",
 )
+@size_flags("Default: what it finds, within a container's limits.")
 @click.option(
     "--cache",
     metavar="SIZE",
@@ -65,6 +67,8 @@ def node(
     advertise: str | None,
     data_dir: str | None,
     slots: int | None,
+    memory: str | None,
+    gpus: int | None,
     cache: str,
     log_level: Literal["debug", "info", "warning", "error"],
 ) -> None:
@@ -80,6 +84,8 @@ def node(
         join=tuple(parse_addresses(",".join(join))),
         data_dir=data_dir,
         slots=slots,
+        memory_bytes=None if memory is None else parse_size(memory, "--memory", "1M"),
+        gpus=find_gpus(gpus),
         cache_bytes=parse_size(cache, "--cache"),
         log_level=log_level,
     )

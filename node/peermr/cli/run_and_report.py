@@ -93,14 +93,15 @@ def _execute(
         from peermr.client.local import spark
 
         spec = plan.draft
-        with spark.spark_context(command.get("master"), spec.name, backups=spec.backups) as context:
+        master, cpus = command.get("master"), spark.cpus_on_spark(spec)
+        with spark.spark_context(master, spec.name, backups=spec.backups, cpus=cpus) as context:
             logging.disable(logging.ERROR)  # py4j would log its own traceback at Ctrl-C
             return spark.SparkRun(plan, context).run()
 
     if destination.engine == "sequential":
-        from peermr.client.local.sequential import run_here
+        from peermr.client.local.sequential import check_gpus, run_here
 
-        return run_here(plan)
+        return run_here(check_gpus(plan))
 
     from peermr.client.cluster.cluster_runner import ClusterRunner
 

@@ -28,6 +28,7 @@ from peermr.formats import registry
 from peermr.interpreter import runs_peermr_alone, take_the_workers_hash_seed
 from peermr.launch.background import live_cluster
 from peermr.launch.embedded import EmbeddedCluster
+from peermr.launch.node_process import NodeSize
 
 if TYPE_CHECKING:
     from peermr.job.definition import Job
@@ -72,7 +73,8 @@ def launch(job: "str | Job", flags: Mapping[str, Any]) -> None:
         embedded = None
         if engine == "cluster" and not addresses:
             nodes, slots = command.get("nodes", 1), command.get("slots")
-            embedded = stack.enter_context(EmbeddedCluster(nodes, slots, forks=True))
+            size = NodeSize.parse(command.get("node_memory"), command.get("node_gpus"))
+            embedded = stack.enter_context(EmbeddedCluster(nodes, slots, size, forks=True))
         from peermr.cli.run_and_report import Destination, run_and_report
 
         run_and_report(job, request, Destination(engine, addresses, embedded))
@@ -91,10 +93,11 @@ def _choose_engine(options: RunOptions, command: CommandOptions) -> Engine:
 
 def _choose_cluster(command: CommandOptions, sequential: bool) -> list[str]:
     """The addresses of the running cluster to use, if any."""
-    has_own_nodes = "nodes" in command or "slots" in command
+    sizes = [name for name in ("nodes", "slots", "node_memory", "node_gpus") if name in command]
+    has_own_nodes = bool(sizes)
     wishes = {
         "--cluster": "cluster" in command,
-        "--nodes" if "nodes" in command else "--slots": has_own_nodes,
+        **{COMMAND_OPTIONS[name].flag: True for name in sizes[:1]},
         "--sequential": sequential,
     }
     given = [name for name, is_given in wishes.items() if is_given]

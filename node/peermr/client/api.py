@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 from peermr.client.async_api import AsyncCluster, AsyncJobHandle, options_of_map, prepare
 from peermr.client.client_setup import ClientSetup
 from peermr.client.inputs import AnyInput
-from peermr.client.local.sequential import ChildRun
+from peermr.client.local.sequential import ChildRun, check_gpus
 from peermr.client.loop_thread import LoopThread
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import pack
@@ -19,6 +19,7 @@ from peermr.client.values.spooling import as_items
 from peermr.job.definition import Job
 from peermr.job.sharing.shared import Shared, share
 from peermr.job.sharing.stored import collecting
+from peermr.plan.needs import NeedsOptions, needs_given
 from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import JobStatus
 
@@ -113,7 +114,7 @@ class Cluster:
             screen = self._cluster._screen(options.get("progress"))
             prepared = prepare(packed, inputs, options, screen, detach, stored)
             if options.get("sequential"):
-                return prepared.result(ChildRun(prepared.plan).run(), screen)
+                return prepared.result(ChildRun(check_gpus(prepared.plan)).run(), screen)
             if detach:
                 return JobHandle(
                     self._loop, self._loop.call(self._cluster._detach(prepared, screen))
@@ -127,15 +128,21 @@ class Cluster:
         iterable: Iterable[Any],
         *,
         concurrency: int | None = None,
+        cpus: int | None = None,
+        task_memory: int | str | None = None,
+        gpus: int | None = None,
         **options: Unpack[RunOptions],
     ) -> Iterator[Any]:
         """Call `function` on every item, as a job, and then give what it returned, in order.
 
-        `iterable` is whatever `peermr.items` takes. The function may be async. `concurrency` is as
-        in a `Job`, and the other keywords are those of `run`. A slow call is made a second time
-        only with `backups=True`. To get each result as soon as it is ready, use `imap`.
+        `iterable` is whatever `peermr.items` takes. The function may be async. `concurrency`,
+        `cpus`, `task_memory` and `gpus` are as in a `Job`, and the other keywords are those of
+        `run`. A slow call is made a second time only with `backups=True`. To get each result as
+        soon as it is ready, use `imap`.
         """
-        job = mapping_job(function, concurrency, options)
+        job = mapping_job(
+            function, concurrency, options, cpus=cpus, task_memory=task_memory, gpus=gpus
+        )
         result = self.run(job, as_items(iterable), **options_of_map(options))
         return (value for _, value in result)
 
@@ -197,18 +204,22 @@ class Cluster:
         *,
         initializer: Callable[..., object] | None = None,
         initargs: Iterable[Any] = (),
+        **needs: Unpack[NeedsOptions],
     ) -> "ClusterExecutor":
         """A `concurrent.futures.Executor` whose calls run on the nodes.
 
         At most `max_workers` of its calls run at once; by default, one in each slot. A worker calls
-        `initializer(*initargs)` before its first call, and again if the code has changed.
+        `initializer(*initargs)` before its first call, and again if the code has changed. Each call
+        holds `cpus`, `task_memory` and `gpus` while it runs.
 
         >>> with cluster.executor() as executor:
         ...     future = executor.submit(divmod, 17, 5)
         >>> future.result()
         (3, 2)
         """
-        return self._cluster.executor(max_workers, initializer=initializer, initargs=initargs)
+        return self._cluster.executor(
+            max_workers, initializer=initializer, initargs=initargs, **needs
+        )
 
     def imap(
         self,
@@ -216,6 +227,7 @@ class Cluster:
         *iterables: Iterable[Any],
         return_exceptions: bool = False,
         concurrency: int | None = None,
+        **needs: Unpack[NeedsOptions],
     ) -> Generator[Any, None, None]:
         """Call `function` on every item, and give each result as soon as those before it are in.
 
@@ -230,7 +242,8 @@ class Cluster:
         from peermr.calls.iterating import imap
 
         dispatcher = self._cluster._calls.dispatcher
-        return imap(dispatcher, function, iterables, return_exceptions, concurrency=concurrency)
+        options = {"concurrency": concurrency, "needs": needs_given("imap", needs)}
+        return imap(dispatcher, function, iterables, return_exceptions, **options)
 
     def imap_unordered(
         self,
@@ -238,6 +251,7 @@ class Cluster:
         *iterables: Iterable[Any],
         return_exceptions: bool = False,
         concurrency: int | None = None,
+        **needs: Unpack[NeedsOptions],
     ) -> Generator[Any, None, None]:
         """Like `imap`, but no result waits for that of an earlier item.
 
@@ -246,10 +260,11 @@ class Cluster:
         """
         from peermr.calls.iterating import imap
 
-        dispatcher, options = self._cluster._calls.dispatcher, {"concurrency": concurrency}
+        dispatcher = self._cluster._calls.dispatcher
+        options = {"concurrency": concurrency, "needs": needs_given("imap_unordered", needs)}
         return imap(dispatcher, function, iterables, return_exceptions, is_ordered=False, **options)
 
-    def joblib_backend(self) -> "JoblibBackend":
+    def joblib_backend(self, **needs: Unpack[NeedsOptions]) -> "JoblibBackend":
         """A back end for joblib, and so for scikit-learn. With it, `n_jobs=-1` is the default.
 
         >>> import joblib
@@ -257,7 +272,7 @@ class Cluster:
         ...     joblib.Parallel()(joblib.delayed(pow)(n, 2) for n in range(4))
         [0, 1, 4, 9]
         """
-        return self._cluster.joblib_backend()
+        return self._cluster.joblib_backend(**needs)
 
     def job(self, id: str) -> "JobHandle":
         """The handle of a job that any client submitted. Refused if the cluster knows none."""

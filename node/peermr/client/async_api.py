@@ -22,7 +22,7 @@ from peermr.client.client_setup import ClientSetup
 from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.cluster_runner import ClusterRunner
 from peermr.client.inputs import AnyInput, flatten
-from peermr.client.local.sequential import ChildRun
+from peermr.client.local.sequential import ChildRun, check_gpus
 from peermr.client.loop_thread import LoopThread
 from peermr.client.options import RunOptions, StrPath, check_options
 from peermr.client.planning import PackedJob, PlannedJob, pack, plan_job
@@ -36,6 +36,7 @@ from peermr.job.definition import Job
 from peermr.job.sharing.shared import Shared, share
 from peermr.job.sharing.stored import Stored, collecting
 from peermr.net.token import load_token
+from peermr.plan.needs import NeedsOptions, needs_given
 from peermr.storage.files import unique_name
 from peermr.storage.temporary import TemporaryPlace
 from peermr_protocol.records.messages import Status
@@ -201,7 +202,9 @@ class AsyncCluster:
                 prepare, packed, inputs, options, screen, detach, stored
             )
             if options.get("sequential"):
-                return prepared.result(await _run_in_a_thread(ChildRun(prepared.plan)), screen)
+                return prepared.result(
+                    await _run_in_a_thread(ChildRun(check_gpus(prepared.plan))), screen
+                )
             if detach:
                 return await self._detach(prepared, screen)
             return prepared.result(await self._run(prepared, screen), screen)
@@ -213,10 +216,15 @@ class AsyncCluster:
         iterable: Iterable[Any],
         *,
         concurrency: int | None = None,
+        cpus: int | None = None,
+        task_memory: int | str | None = None,
+        gpus: int | None = None,
         **options: Unpack[RunOptions],
     ) -> Iterator[Any]:
         """See `Cluster.map`."""
-        job = mapping_job(function, concurrency, options)
+        job = mapping_job(
+            function, concurrency, options, cpus=cpus, task_memory=task_memory, gpus=gpus
+        )
         items = await asyncio.to_thread(as_items, iterable)
         result = await self.run(job, items, **options_of_map(options))
         return (value for _, value in result)
@@ -259,11 +267,13 @@ class AsyncCluster:
         *,
         initializer: Callable[..., object] | None = None,
         initargs: Iterable[Any] = (),
+        **needs: Unpack[NeedsOptions],
     ) -> "ClusterExecutor":
         """See `Cluster.executor`. It is for `loop.run_in_executor`, and for `async with`."""
         from peermr.calls.executor import ClusterExecutor
 
-        return ClusterExecutor(self._calls.dispatcher, max_workers, initializer, initargs)
+        needed = needs_given("executor", needs)
+        return ClusterExecutor(self._calls.dispatcher, max_workers, initializer, initargs, needed)
 
     def imap(
         self,
@@ -271,12 +281,13 @@ class AsyncCluster:
         *iterables: Iterable[Any] | AsyncIterable[Any],
         return_exceptions: bool = False,
         concurrency: int | None = None,
+        **needs: Unpack[NeedsOptions],
     ) -> AsyncGenerator[Any, None]:
         """`Cluster.imap`, for `async for`. The iterables may be async too."""
         from peermr.calls.iterating import imap_async
 
-        dispatcher, options = self._calls.dispatcher, {"concurrency": concurrency}
-        return imap_async(dispatcher, function, iterables, return_exceptions, **options)
+        options = {"concurrency": concurrency, "needs": needs_given("imap", needs)}
+        return imap_async(self._calls.dispatcher, function, iterables, return_exceptions, **options)
 
     def imap_unordered(
         self,
@@ -284,18 +295,20 @@ class AsyncCluster:
         *iterables: Iterable[Any] | AsyncIterable[Any],
         return_exceptions: bool = False,
         concurrency: int | None = None,
+        **needs: Unpack[NeedsOptions],
     ) -> AsyncGenerator[Any, None]:
         """Like `imap`, but no result waits for that of an earlier item."""
         from peermr.calls.iterating import imap_async
 
-        options = {"concurrency": concurrency, "is_ordered": False}
+        needed = needs_given("imap_unordered", needs)
+        options = {"concurrency": concurrency, "needs": needed, "is_ordered": False}
         return imap_async(self._calls.dispatcher, function, iterables, return_exceptions, **options)
 
-    def joblib_backend(self) -> "JoblibBackend":
+    def joblib_backend(self, **needs: Unpack[NeedsOptions]) -> "JoblibBackend":
         """See `Cluster.joblib_backend`. joblib blocks, so run it with `asyncio.to_thread`."""
         from peermr.calls.joblib_backend import JoblibBackend
 
-        return JoblibBackend(self._calls.dispatcher)
+        return JoblibBackend(self._calls.dispatcher, needs_given("joblib_backend", needs))
 
     def _announcing(self, options: RunOptions) -> AbstractContextManager[Announce | None]:
         """The first step of every run."""
@@ -378,9 +391,15 @@ def connect_async(
     *,
     nodes: int | None = None,
     slots: int | None = None,
+    memory: int | str | None = None,
+    gpus: int | None = None,
     progress: bool | None = None,
     engine: Literal["cluster", "spark"] = "cluster",
     master: str | None = None,
 ) -> AsyncCluster:
     """`connect`, for `async with`."""
-    return AsyncCluster(ClientSetup(address, nodes, slots, progress, engine=engine, master=master))
+    return AsyncCluster(
+        ClientSetup(
+            address, nodes, slots, progress, memory=memory, gpus=gpus, engine=engine, master=master
+        )
+    )

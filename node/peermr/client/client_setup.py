@@ -5,10 +5,19 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from peermr.client.option_kinds import Switch, WholeNumber
+from peermr.client.option_kinds import Size, Switch, WholeNumber
 from peermr.errors import Refused
 from peermr.launch.embedded import EmbeddedCluster
+from peermr.launch.node_process import NodeSize
 from peermr.net.addresses import parse_addresses
+from peermr_protocol.records.spec import MAX_GPUS
+
+_SIZES = {
+    "nodes": WholeNumber(1),
+    "slots": WholeNumber(1),
+    "memory": Size("1M"),
+    "gpus": WholeNumber(0, MAX_GPUS),
+}
 
 
 class ClientSetup:
@@ -21,6 +30,8 @@ class ClientSetup:
         slots: int | None,
         progress: bool | None = None,
         *,
+        memory: int | str | None = None,
+        gpus: int | None = None,
         engine: str = "cluster",
         master: str | None = None,
     ) -> None:
@@ -28,6 +39,7 @@ class ClientSetup:
             raise Refused(f'`engine` is "cluster" or "spark", not {engine!r:.80}')
         if master is not None and engine != "spark":
             raise Refused('`master` names a Spark cluster, and needs engine="spark"')
+        sizes = {"nodes": nodes, "slots": slots, "memory": memory, "gpus": gpus}
         if engine == "spark" and (address, nodes, slots) != (None, None, None):
             raise Refused('engine="spark" takes a `master`, and no `address`, `nodes` or `slots`')
         self.is_on_spark, self._master = engine == "spark", master
@@ -36,10 +48,10 @@ class ClientSetup:
         if progress is not None:
             Switch().check(progress, "`progress`")
         self.progress = progress
-        for name, size in (("nodes", nodes), ("slots", slots)):
+        for name, size in sizes.items():
             if size is not None:
-                WholeNumber(1).check(size, f"`{name}`")
-                if address is not None:
+                _SIZES[name].check(size, f"`{name}`")
+                if address is not None or self.is_on_spark:
                     raise Refused(
                         f"`{name}` sizes a cluster of your own, and not one at an address"
                     )
@@ -53,6 +65,7 @@ class ClientSetup:
         self.embedded: EmbeddedCluster | None = None
         self._is_own = address is None
         self._nodes, self._slots = nodes or 1, slots
+        self._size = NodeSize.parse(memory, gpus)
 
     def start(self) -> None:
         """Start those that are not running, and wait for none."""
@@ -67,7 +80,7 @@ class ClientSetup:
             helper, theirs = socket.socketpair()
             with theirs, ExitStack() as on_error:
                 on_error.enter_context(helper)
-                self.embedded = EmbeddedCluster(self._nodes, self._slots, helper=theirs)
+                self.embedded = EmbeddedCluster(self._nodes, self._slots, self._size, helper=theirs)
                 on_error.pop_all()
             self.addresses = self.embedded.addresses
         from peermr.engine.warm.helper import have_a_helper

@@ -16,6 +16,8 @@ def connect(
     *,
     nodes: int | None = None,
     slots: int | None = None,
+    memory: int | str | None = None,
+    gpus: int | None = None,
     progress: bool | None = None,
     engine: Literal["cluster", "spark"] = "cluster",
     master: str | None = None,
@@ -23,12 +25,15 @@ def connect(
     """Connect to the cluster at `address`: "host:7470", or several of those.
 
     With no address, start one on this machine, which ends with the connection: `nodes` nodes
-    (default 1) that run `slots` tasks at once between them (default: one for each core).
+    (default 1) that run `slots` tasks at once between them (default: one for each core). Each
+    offers `memory` and `gpus` to the tasks that need them (default: its share of the machine's).
     `progress` is for the jobs that do not say: by default, bars on a terminal or in a notebook.
     With `engine="spark"`, jobs and datasets run on the Spark cluster that `master` names.
     Raises ClusterUnreachable if no node answers.
     """
-    setup = ClientSetup(address, nodes, slots, progress, engine=engine, master=master)
+    setup = ClientSetup(
+        address, nodes, slots, progress, memory=memory, gpus=gpus, engine=engine, master=master
+    )
     try:
         with _not_collecting():
             setup.start()

@@ -18,6 +18,8 @@ class NodeConfig(Record, frozen=True, forbid_unknown_fields=True):
     join: tuple[str, ...] = ()
     data_dir: str | None = None  # None: in the user's state folder, by host name and port
     slots: Count | None = None  # None: one for each core, within a container's limits
+    memory_bytes: Count | None = None  # for the tasks that declare theirs; None: what it finds
+    gpus: tuple[str, ...] | None = None  # as CUDA_VISIBLE_DEVICES names them; None: what it finds
     cache_bytes: Count = DEFAULT_CACHE_BYTES  # for blocks; those in use are kept beyond it
     log_dir: str | None = None  # for task logs; None: in the data folder
     log_level: LogLevel = "info"

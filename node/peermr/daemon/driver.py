@@ -29,6 +29,7 @@ from peermr.daemon.shuffle.fetcher import RegionFetcher
 from peermr.daemon.workers.environments import Environments
 from peermr.daemon.workers.fork_control import ServerProcess
 from peermr.daemon.workers.forks import Forks
+from peermr.daemon.workers.holdings import Holdings
 from peermr.daemon.workers.pool import WorkerPool
 from peermr.net import routes
 from peermr.net.remote import Remote
@@ -101,8 +102,16 @@ class Driver:
         )
         self._blocks.never_cache(block for spec in saved.specs for block in bulk_blocks(spec))
         self._environments = Environments(self.feed, tasks)
+        holdings = Holdings(info.memory_bytes, config.gpus or ())
         pool = WorkerPool(
-            info.slots, self._forks, self._environments, folder, tasks, removals, token=token
+            info.slots,
+            holdings,
+            self._forks,
+            self._environments,
+            folder,
+            tasks,
+            removals,
+            token=token,
         )
         self._batches = BatchRunner(self.feed, pool, self._blocks.lender(), tasks)
         self._attempts = AttemptRunner(

@@ -2,12 +2,16 @@
 
 import math
 import os
+import re
 import resource
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from peermr.errors import Refused
+from peermr.hiding import GPU_VARIABLE
+from peermr_protocol.records.spec import MAX_GPUS
 
 _SLOT_BYTES = 356 << 20  # the default --memory, and 100 MiB for the worker itself
 _NODE_BYTES = 100 << 20
@@ -25,10 +29,38 @@ def default_slots(root: Path = Path("/")) -> int:
         ):
             case [quota, period] if quota > 0:
                 limits.append(math.ceil(quota / period))
-    for group in _cgroups(root, "memory"):
-        for size in _numbers(group, "memory.max") or _numbers(group, "memory.limit_in_bytes"):
-            limits.append((size - _NODE_BYTES) // _SLOT_BYTES)
+    limits += ((size - _NODE_BYTES) // _SLOT_BYTES for size in _memory_limits(root))
     return max(1, min(limit or 1 for limit in limits))
+
+
+def default_memory(nodes: int = 1, root: Path = Path("/")) -> int:
+    """Each node's share of the machine's memory, or of its cgroups' limit, less its own needs."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return max(0, min([installed, *_memory_limits(root)]) // nodes - _NODE_BYTES)
+
+
+def find_gpus(count: int | None = None, root: Path = Path("/")) -> tuple[str, ...]:
+    """The GPUs that this process may use, or the first `count`, by the names that CUDA takes.
+
+    A `count` is believed, unless CUDA_VISIBLE_DEVICES names fewer. Raises Refused.
+    """
+    if (visible := os.environ.get(GPU_VARIABLE)) is None:
+        if count is None:  # a container has only its own, which CUDA numbers from 0
+            count = len(list(root.glob("dev/nvidia[0-9]*")))
+        return tuple(map(str, range(min(count, MAX_GPUS))))
+    # CUDA too stops at the first that is no name, such as -1.
+    names = takewhile(re.compile(r"\d+|(GPU|MIG)-.+").fullmatch, map(str.strip, visible.split(",")))
+    found = tuple(dict.fromkeys(names))[:MAX_GPUS]
+    if count is not None and count > len(found):
+        raise Refused(
+            f"{count} GPUs are to be offered, but {GPU_VARIABLE}={visible!r} names {len(found)}"
+        )
+    return found[:count]
+
+
+def _memory_limits(root: Path) -> Iterator[int]:
+    for group in _cgroups(root, "memory"):
+        yield from _numbers(group, "memory.max") or _numbers(group, "memory.limit_in_bytes")
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:

@@ -16,7 +16,7 @@ from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.forked import Forked, redirect
 from peermr.daemon.listener import advertised_address, open_listener
 from peermr.daemon.logs.node_log import start_log
-from peermr.daemon.machine_limits import allow_open_files, default_slots
+from peermr.daemon.machine_limits import allow_open_files, default_memory, default_slots, find_gpus
 from peermr.daemon.workers.fork_control import ServerProcess, fork_fork_server, start_fork_server
 from peermr.net.addresses import parse_addresses
 from peermr.net.token import load_token
@@ -37,6 +37,10 @@ def run_node(
     slots = default_slots() if config.slots is None else config.slots
     allow_open_files(slots)
     config = replace(config, slots=slots, join=tuple(parse_addresses(",".join(config.join))))
+    if config.memory_bytes is None:
+        config = replace(config, memory_bytes=default_memory())
+    if config.gpus is None:
+        config = replace(config, gpus=find_gpus())
     with open_listener(config) as listener:
         host, port = listener.getsockname()[:2]
         address = advertised_address(config, host, port)

@@ -48,6 +48,8 @@ async def serve(
         peermr=VERSION,
         pid=os.getpid(),
         plain_core=not core.COMPILED,
+        memory_bytes=config.memory_bytes or 0,
+        gpus=len(config.gpus or ()),
     )
     ending = _Ending(config.lifeline_fd)
     log.info(

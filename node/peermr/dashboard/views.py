@@ -100,6 +100,7 @@ def _describe_job(monitor: Monitor, job: JobStatus) -> View:
         "skew": to_builtins(job.skew),
         "benched": list(job.benched.items()),
         "waiting_for": job.waiting_for,
+        "lacks_node": job.lacks_node,
         "notes": [
             (kind, note.count, note.examples)
             for kind, note in job.tally.notes.items()

@@ -1,13 +1,13 @@
 """What `group_by` gives, and the types that it shares with a dataset's other methods."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 
 from peermr.dataset import arguments as check
 from peermr.dataset.graph import called_here
 from peermr.job.operations import exchanges
 from peermr.job.operations.origins import BatchFormat, ItemKey
-from peermr.plan.needs import NEEDS_KEYWORDS, parse_needs
+from peermr.plan.needs import NeedsOptions, needs_given
 from peermr_protocol.records.spec import ONE_SLOT, Needs
 
 if TYPE_CHECKING:
@@ -21,21 +21,6 @@ T_co = TypeVar("T_co", covariant=True)
 Row = dict[str, Any]
 Key = str | Sequence[str] | Callable[[T], Any]
 Aggregation = tuple[str | None, exchanges.AggregateKind] | Literal["count"]
-
-
-class NeedsOptions(TypedDict, total=False):
-    """What each task that calls a function holds while it runs."""
-
-    cpus: int | None
-    task_memory: int | str | None
-    gpus: int | None
-
-
-def needs_of(method: str, options: NeedsOptions) -> Needs:
-    for name in options:
-        if name not in NEEDS_KEYWORDS:
-            raise TypeError(f"{method}() got an unexpected keyword argument {name!r}")
-    return parse_needs(**options)
 
 
 class GroupedDataset(Generic[K_co, T_co]):
@@ -72,7 +57,7 @@ class GroupedDataset(Generic[K_co, T_co]):
         ['be+to', 'not']
         """
         checked = check.checked_function("map_groups", function, "key", "items")
-        needed = needs_of("map_groups", needs)
+        needed = needs_given("map_groups", needs)
         return self._made(exchanges.MapGroups, "map_groups", needed, function=checked)
 
     def count(self) -> "Dataset[tuple[K_co, int]]":
@@ -124,7 +109,7 @@ class GroupedDataset(Generic[K_co, T_co]):
         return self._made(
             exchanges.MapGroupBatches,
             "map_batches",
-            needs_of("map_batches", needs),
+            needs_given("map_batches", needs),
             function=check.checked_batch_function("map_batches", function),
             batch_format=check.checked_choice("batch_format", batch_format, BatchFormat),
         )

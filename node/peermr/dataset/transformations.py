@@ -18,10 +18,11 @@ from peermr.dataset import arguments as check
 from peermr.dataset.actions import Runner, first_items
 from peermr.dataset.explaining import explain, explain_as_html
 from peermr.dataset.graph import Concatenation, DatasetNode, called_here
-from peermr.dataset.grouped import GroupedDataset, Key, NeedsOptions, Row, needs_of
+from peermr.dataset.grouped import GroupedDataset, Key, Row
 from peermr.errors import Refused
 from peermr.job.operations import chain, exchanges
 from peermr.job.operations.origins import BatchFormat, Operation
+from peermr.plan.needs import NeedsOptions, needs_given
 from peermr.showing import show
 from peermr_protocol.records.spec import MAX_REDUCERS, ONE_SLOT, Needs
 
@@ -58,7 +59,7 @@ class Transformations(Generic[T_co]):
         function = check.checked_function(method, function, "item", may_be_async=True)
         concurrency = check.checked_concurrency(method, concurrency, function)
         operation = kind(origin=called_here(method), function=function, concurrency=concurrency)
-        return self._then(operation, needs_of(method, needs))
+        return self._then(operation, needs_given(method, needs))
 
     def _node_of(self, method: str, other: object) -> DatasetNode:
         if not isinstance(other, Transformations):
@@ -162,7 +163,7 @@ class Transformations(Generic[T_co]):
             batch_format=check.checked_choice("batch_format", batch_format, BatchFormat),
             concurrency=check.checked_concurrency("map_batches", concurrency, function),
         )
-        return self._then(operation, needs_of("map_batches", needs))
+        return self._then(operation, needs_given("map_batches", needs))
 
     def select(self, *columns: str | Sequence[str]) -> "Dataset[Row]":
         """Rows of these columns alone, in this order. No others are read, where that can be helped.

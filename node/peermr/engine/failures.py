@@ -61,6 +61,7 @@ def failure_of(error: BaseException, position: Position, folder: Path, task: str
         offset,
         record,
         task=task,
+        lacked_memory=isinstance(error, MemoryError),
     )
 
 

@@ -1,9 +1,12 @@
 """Which record user code is working on, found out only if it fails."""
 
+import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from operator import length_hint
+from types import FrameType
 from typing import Any
 
 from peermr.showing import show
@@ -11,6 +14,9 @@ from peermr.showing import show
 # The offset, if there is one; what is said before the record or key; and that itself.
 _Found = tuple[int | None, str, Any]
 Place = tuple[str | None, bool, Callable[[], _Found] | None]
+OnRecord = Callable[[str | None, int | None, str | None], None]  # a path, and what `find` gives
+
+_OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Position:
@@ -85,6 +91,22 @@ class Position:
             self._find = partial(_found, self._has_offsets, *record)
 
     @contextmanager
+    def telling(self, on_record: OnRecord) -> Iterator[None]:
+        """Tell the place before each call of users' code, since a killed process cannot. Slow."""
+
+        def on_call(frame: FrameType, *_: object) -> None:
+            if _is_own(frame.f_back) and not _is_own(frame):
+                with suppress(Exception):  # a loop that has not begun has no record
+                    on_record(self.path, *self.find())
+
+        before = sys.gettrace()
+        sys.settrace(on_call)
+        try:
+            yield
+        finally:
+            sys.settrace(before)
+
+    @contextmanager
     def aside(self) -> Iterator[None]:
         """Do work that the current record is not to blame for. A failure keeps its own position."""
         saved = self.path, self._has_offsets, self._find, self.is_aside
@@ -97,6 +119,10 @@ class Position:
                 self.path, self._has_offsets, self._find, _ = saved
             raise
         self.path, self._has_offsets, self._find, self.is_aside = saved
+
+
+def _is_own(frame: FrameType | None) -> bool:
+    return frame is not None and frame.f_code.co_filename.startswith(_OWN_FILES)
 
 
 def _found(has_offsets: bool, key: Any, value: Any) -> _Found:

@@ -134,6 +134,8 @@ class TaskRunner:
     ) -> T | Failure:
         spec, workspace, attempt = self._spec, self._workspace, order.attempt
         position = Position(workspace.on_input)
+        # Alone, most tasks have enough memory. So the first such try runs at full speed.
+        on_record = workspace.on_record if order.is_alone and attempt.number > 1 else None
         thresholds = gc.get_threshold()
         if thresholds[2]:  # else it is 3.14's incremental collector, which these would all but stop
             gc.set_threshold(*_GC_THRESHOLDS)
@@ -155,6 +157,7 @@ class TaskRunner:
                 running(info, spec),
                 self._loads.generators.in_task(info.seed),
                 self._profiler or nullcontext(),
+                position.telling(on_record) if on_record else nullcontext(),
             ):
                 kind = _kind_of_task(spec, loaded.job)
                 task = kind(spec, loaded.job, workspace, order, position, info)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from peermr.engine.position import Position
+from peermr.engine.position import OnRecord, Position
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.task_inputs import OpenInput, TaskInput, inputs_of, is_sample
 from peermr.engine.total_order import KeySampler, sample_size
@@ -35,6 +35,7 @@ class Workspace:
     on_input: Callable[[str], None] | None = None  # hears of each input, in case the worker dies
     slot: int = 0
     environment: Environment = field(default_factory=dict, repr=False)
+    on_record: OnRecord | None = None  # the same for each record, where a death is likely
 
 
 @dataclass

@@ -18,8 +18,8 @@ from peermr.job.operations.exchanges import (
 from peermr.job.operations.origins import Operation
 from peermr.job.operations.steps import DatasetInput, DatasetJob, DatasetStep
 from peermr.job.stream_job import StreamJob
+from peermr.plan.needs import only_to_load
 from peermr.plan.plans import Plan, StepInput, StepPlan
-from peermr_protocol.records.spec import ONE_SLOT
 
 
 def plan_of(job: Job) -> Plan:
@@ -47,11 +47,10 @@ def _step_plan(job: Job, index: int) -> StepPlan:
     step = job.steps[index]
     has_final = step.mapper_final is not None
     hooks_yield = has_final or inspect.isgeneratorfunction(step.mapper_init)
-    # A task that only sorts or joins pairs, and calls none of the user's functions, needs little.
     reader = job.reader if index == 0 else None
-    writer = job.writer if index == len(job.steps) - 1 else None
     in_maps = step.mapper, step.batch_mapper, step.mapper_init, step.mapper_final, step.combiner
     maps_call = any(map(callable, (*in_maps, reader, step.partitioner, step.sort_values)))
+    only_sorts = step.reducer is not None and not maps_call
     return StepPlan(
         inputs=(StepInput(index - 1 if index else None),),
         has_mapper=step.mapper is not None or step.batch_mapper is not None,
@@ -70,8 +69,8 @@ def _step_plan(job: Job, index: int) -> StepPlan:
         remembers_in="" if has_final else job.memory.mappers.get(index, ""),
         needs_fresh_loads=index in job.memory.steps,
         scatters=index in job.memory.scattering,
-        map_needs=step.needs if maps_call or step.reducer is None else ONE_SLOT,
-        reduce_needs=step.needs if any(map(callable, (step.reducer, writer))) else ONE_SLOT,
+        map_needs=only_to_load(step.needs) if only_sorts else step.needs,
+        reduce_needs=step.needs,
     )
 
 

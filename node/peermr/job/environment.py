@@ -8,12 +8,12 @@ import hmac
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from peermr.errors import NodeError, Refused
-from peermr.hiding import hiding, secrets_of
+from peermr.hiding import GPU_VARIABLE, hiding, secrets_of
 from peermr_protocol import wire
 
 Environment = dict[str, str]
@@ -68,8 +68,14 @@ def applied(environment: Environment) -> Iterator[None]:
         _set(before)
 
 
+def variables_for(cpus: int, gpus: Sequence[str]) -> Environment:
+    """Those that tell libraries which cores and GPUs a task has declared. They override others."""
+    variables = dict.fromkeys(_THREAD_COUNTS, str(cpus)) if cpus > 1 else {}
+    return variables | {GPU_VARIABLE: ",".join(gpus)} if gpus else variables
+
+
 def thread_counts(environment: Environment) -> Environment:
-    """A task has one core. So a library whose variable is not set gets one thread, or OpenMP's."""
+    """A library whose variable is not set gets one thread, or as many as OpenMP."""
     given = {name: environment.get(name) or os.environ.get(name, "") for name in _THREAD_COUNTS}
     default = given["OMP_NUM_THREADS"].partition(",")[0] or "1"
     return {name: count or default for name, count in given.items()}

@@ -19,10 +19,14 @@ from peermr.daemon.data.data_folder import DataFolder, remove, remove_if_empty
 from peermr.errors import Refused
 from peermr.launch.hosts_file import Host
 from peermr.launch.node_process import (
+    FOUND,
     LOOPBACK,
     MAX_LOCAL_NODES,
+    NodeSize,
+    Portion,
     address_of,
     listen,
+    share_machine,
     share_slots,
     start_node,
 )
@@ -44,10 +48,13 @@ class BackgroundNode(msgspec.Struct, frozen=True):
     data_dir: str
     log: str
     slots: int | None = None
+    portion: Portion | None = None  # the record of an earlier release has none
 
     @classmethod
-    def of(cls, pid: int, address: str, data_dir: str, log: str, slots: int | None) -> Self:
-        return cls(address, pid, start_time(pid), data_dir, log, slots)
+    def of(
+        cls, pid: int, address: str, data_dir: str, log: str, slots: int | None, portion: Portion
+    ) -> Self:
+        return cls(address, pid, start_time(pid), data_dir, log, slots, portion)
 
     def is_running(self) -> bool:
         """Whether the pid still is this very node, and not a later process."""
@@ -74,6 +81,10 @@ class BackgroundCluster(msgspec.Struct, frozen=True, tag="local"):
     @property
     def addresses(self) -> list[str]:
         return [node.address for node in self.nodes]
+
+    def portions(self) -> dict[BackgroundNode, Portion]:
+        shares = zip(self.nodes, share_machine([FOUND] * len(self.nodes)), strict=True)
+        return {node: node.portion or share for node, share in shares}
 
     def running(self) -> list[BackgroundNode]:
         return [node for node in self.nodes if node.is_running()]
@@ -146,7 +157,9 @@ def replace_record(old: AnyCluster, new: AnyCluster | None) -> None:
             _write_record(new)
 
 
-def start_cluster(nodes: int, slots: int | None, token: str) -> BackgroundCluster:
+def start_cluster(
+    nodes: int, slots: int | None, token: str, size: NodeSize = FOUND
+) -> BackgroundCluster:
     """Start the nodes and record them, without waiting for them to meet.
 
     They take over the folders of a cluster that has died, and so go on with its jobs.
@@ -159,6 +172,7 @@ def start_cluster(nodes: int, slots: int | None, token: str) -> BackgroundCluste
             undo.callback(shutil.rmtree, earlier.folder, ignore_errors=True)
         heirs = _worth_reviving(earlier.nodes, nodes)
         shares += [slots or 1] * (len(heirs) - nodes)
+        portions = share_machine([size] * len(shares))
         places: list[tuple[socket, str | None]] = []
         for node in heirs:
             remove(node.folder.members)  # it may name nodes and ports that will not return
@@ -168,7 +182,8 @@ def start_cluster(nodes: int, slots: int | None, token: str) -> BackgroundCluste
                 (listener,) = _listen_on_free_ports(1, taken=earlier.addresses)
             places.append((listener, node.data_dir))
         places += [(each, None) for each in _listen_on_free_ports(nodes - len(heirs), taken=())]
-        started = _start_nodes(BackgroundCluster(1, earlier.folder, ()), places, shares, token)
+        new = BackgroundCluster(1, earlier.folder, ())
+        started = _start_nodes(new, places, shares, portions, token)
         undo.pop_all()
         for node in set(earlier.nodes) - set(heirs):
             delete_node(node.data_dir, node.log)
@@ -186,7 +201,9 @@ def _worth_reviving(dead: Sequence[BackgroundNode], wanted: int) -> list[Backgro
     return chosen
 
 
-def add_nodes(count: int, slots: int | None, token: str) -> list[BackgroundNode]:
+def add_nodes(
+    count: int, slots: int | None, token: str, size: NodeSize = FOUND
+) -> list[BackgroundNode]:
     """Start more nodes, by default with as many slots as the cluster's last one."""
     with _locked():
         cluster = _local_cluster()
@@ -195,8 +212,10 @@ def add_nodes(count: int, slots: int | None, token: str) -> list[BackgroundNode]
                 f"one machine can run {MAX_LOCAL_NODES} nodes, so {count} cannot be added to "
                 f"these {len(cluster.nodes)}"
             )
+        portions = share_machine([size] * count, list(cluster.portions().values()))
         places = [(each, None) for each in _listen_on_free_ports(count, taken=cluster.addresses)]
-        return _start_nodes(cluster, places, [slots or cluster.nodes[-1].slots] * count, token)
+        counts = [slots or cluster.nodes[-1].slots] * count
+        return _start_nodes(cluster, places, counts, portions, token)
 
 
 def restart_nodes(token: str) -> list[BackgroundNode]:
@@ -205,7 +224,8 @@ def restart_nodes(token: str) -> list[BackgroundNode]:
         cluster = _local_cluster()
         dead = [node for node in cluster.nodes if not node.is_running()]
         places = [(sockets.enter_context(_listen_again(n.address)), n.data_dir) for n in dead]
-        return _start_nodes(cluster, places, [node.slots for node in dead], token)
+        slots, portions = [node.slots for node in dead], cluster.portions()
+        return _start_nodes(cluster, places, slots, [portions[node] for node in dead], token)
 
 
 def _local_cluster() -> BackgroundCluster:
@@ -219,6 +239,7 @@ def _start_nodes(
     cluster: BackgroundCluster,
     places: Sequence[tuple[socket, str | None]],
     slots: Sequence[int | None],
+    portions: Sequence[Portion],
     token: str,
 ) -> list[BackgroundNode]:
     """Start a node on each socket, with that data folder or a new one, and record it."""
@@ -227,13 +248,24 @@ def _start_nodes(
         addresses = [address_of(sockets.enter_context(listener)) for listener, _ in places]
         join = tuple(dict.fromkeys([*cluster.addresses, *addresses]))
         os.makedirs(cluster.folder, mode=0o700, exist_ok=True)
-        for (listener, given), address, count in zip(places, addresses, slots, strict=True):
+        for (listener, given), address, count, portion in zip(
+            places, addresses, slots, portions, strict=True
+        ):
             data_dir = given or _new_data_dir(cluster, listener.getsockname()[1])
             with open(f"{data_dir}.log", "ab") as log:
-                config = NodeConfig(join=join, data_dir=data_dir, slots=count, log_file=log.name)
+                config = NodeConfig(
+                    join=join,
+                    data_dir=data_dir,
+                    slots=count,
+                    memory_bytes=portion.memory_bytes,
+                    gpus=portion.gpus,
+                    log_file=log.name,
+                )
                 process = start_node(config, listener, token, log)
             undo.callback(process.kill)
-            started.append(BackgroundNode.of(process.pid, address, data_dir, log.name, count))
+            started.append(
+                BackgroundNode.of(process.pid, address, data_dir, log.name, count, portion)
+            )
         nodes = {node.address: node for node in (*cluster.nodes, *started)}
         _write_record(BackgroundCluster(1, cluster.folder, tuple(nodes.values())))
         undo.pop_all()

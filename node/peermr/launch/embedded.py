@@ -18,7 +18,17 @@ from peermr.daemon.forked import Forked
 from peermr.daemon.workers.fork_control import ServerProcess, fork_fork_server, start_fork_server
 from peermr.errors import Refused
 from peermr.interpreter import is_like_a_worker
-from peermr.launch.node_process import address_of, last_words, listen, share_slots, start_node
+from peermr.launch.node_process import (
+    FOUND,
+    NodeSize,
+    Portion,
+    address_of,
+    last_words,
+    listen,
+    share_machine,
+    share_slots,
+    start_node,
+)
 from peermr.net.token import TOKEN_VARIABLE, load_token
 from peermr.storage.state_folder import task_log_folder
 
@@ -28,15 +38,16 @@ _EXIT_SECONDS = 3.0  # then a node counts as frozen, and is killed
 class EmbeddedCluster:
     """Node processes that hold a lifeline from this one, and clean up and exit when it closes.
 
-    They share `slots` between them. With `forks`, they are copies of this process, which is
-    quicker, but only for a caller that has no threads and has loaded no user code. Without,
-    the first node starts a helper on the socket `helper`, to import job files.
+    They share `slots` between them, and each has the `size`. With `forks`, they are copies of
+    this process, which is quicker, but only for a caller that has no threads and has loaded no user
+    code. Without, the first node starts a helper on the socket `helper`, to import job files.
     """
 
     def __init__(
         self,
         nodes: int = 1,
         slots: int | None = None,
+        size: NodeSize = FOUND,
         *,
         forks: bool = False,
         helper: socket.socket | None = None,
@@ -49,14 +60,16 @@ class EmbeddedCluster:
         self._resources = ExitStack()
         self._owner = os.getpid()
         try:
-            self._start(share_slots(nodes, slots), forks, helper)
+            self._start(share_slots(nodes, slots), share_machine([size] * nodes), forks, helper)
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
                 raise Refused(f"cannot start a node: {error}") from error
             raise
 
-    def _start(self, slots: list[int], forks: bool, helper: socket.socket | None) -> None:
+    def _start(
+        self, slots: list[int], portions: list[Portion], forks: bool, helper: socket.socket | None
+    ) -> None:
         self._log = self._resources.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
         # One folder each, with no parent, since each node removes its own if this process dies.
         folders = [tempfile.mkdtemp(prefix="peermr-node-") for _ in slots]
@@ -79,6 +92,8 @@ class EmbeddedCluster:
                     join=tuple(self.addresses) if len(slots) > 1 else (),
                     data_dir=folders[index],
                     slots=slots[index],
+                    memory_bytes=portions[index].memory_bytes,
+                    gpus=portions[index].gpus,
                     log_dir=str(log_dir) if log_dir.is_dir() else None,
                     log_level="warning",
                     lifeline_fd=lifeline.fileno(),

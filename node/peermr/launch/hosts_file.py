@@ -1,6 +1,6 @@
 """The file that lists a cluster's machines, one a line:
 
-[USER@]HOST[:SSH_PORT] [address=HOST[:PORT]] [slots=N]   # a comment
+[USER@]HOST[:SSH_PORT] [address=HOST[:PORT]] [slots=N] [memory=SIZE] [gpus=N]   # a comment
 """
 
 import re
@@ -10,7 +10,10 @@ import msgspec
 
 from peermr.daemon.config import MAX_SLOTS
 from peermr.errors import Refused
+from peermr.launch.node_process import FOUND, NodeSize
 from peermr.net.addresses import format_address, is_wildcard, parse_address
+from peermr.sizes import parse_size
+from peermr_protocol.records.spec import MAX_GPUS
 
 # ssh would take a leading dash for an option, and may hand a name to a ProxyCommand's shell.
 _USER = re.compile(r"\w[\w.@-]*")
@@ -23,6 +26,7 @@ class Host(msgspec.Struct, frozen=True):
     ssh_port: int | None = None
     address: str | None = None  # of its node
     slots: int | None = None
+    size: NodeSize = FOUND
 
     def __str__(self) -> str:
         place = format_address(self.name, self.ssh_port) if self.ssh_port else self.name
@@ -57,18 +61,25 @@ def _parse_line(number: int, destination: str, *settings: str) -> Host:
     name, ssh_port = parse_address(place, default_port=0)
     if not place.startswith("["):
         name = place[: len(name)]  # ssh matches an alias by its case
-    address, slots = None, None
+    address, slots, memory_bytes, gpus = None, None, None, None
     for setting in settings:
         key, _, value = setting.partition("=")
         if key == "address":
             address = _node_address(value)
         elif key == "slots":
-            slots = _slots(value)
+            slots = _number(key, value, MAX_SLOTS)
+        elif key == "memory":
+            memory_bytes = parse_size(value, key, "1M")
+        elif key == "gpus":
+            gpus = _number(key, value, MAX_GPUS)
         else:
             raise Refused(
-                f"{setting!r} is neither address=HOST:PORT nor slots=N; write one host a line"
+                f"{setting!r} is none of address=HOST:PORT, slots=N, memory=SIZE and gpus=N; "
+                "write one host a line"
             )
-    return Host(number, name, user or None, ssh_port or None, address, slots)
+    return Host(
+        number, name, user or None, ssh_port or None, address, slots, NodeSize(memory_bytes, gpus)
+    )
 
 
 def _node_address(text: str) -> str:
@@ -78,7 +89,7 @@ def _node_address(text: str) -> str:
     return format_address(host, port)
 
 
-def _slots(text: str) -> int:
-    if not re.fullmatch("[0-9]{1,4}", text) or int(text) > MAX_SLOTS:
-        raise Refused(f"slots must be a number from 0 to {MAX_SLOTS:,}, not {text!r}")
+def _number(name: str, text: str, most: int) -> int:
+    if not re.fullmatch("[0-9]{1,4}", text) or int(text) > most:
+        raise Refused(f"{name} must be a number from 0 to {most:,}, not {text!r}")
     return int(text)

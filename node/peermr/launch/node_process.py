@@ -4,15 +4,17 @@ import os
 import socket
 import subprocess
 import sys
-from typing import IO
+from collections.abc import Sequence
+from typing import IO, Self
 
 import msgspec
 
 from peermr.daemon.config import MAX_SLOTS, NodeConfig
-from peermr.daemon.machine_limits import default_slots
+from peermr.daemon.machine_limits import default_memory, default_slots, find_gpus
 from peermr.errors import Refused
 from peermr.net.addresses import format_address
 from peermr.net.token import TOKEN_VARIABLE
+from peermr.sizes import parse_size
 
 LOOPBACK = "127.0.0.1"
 MAX_LOCAL_NODES = 256
@@ -30,6 +32,48 @@ def share_slots(nodes: int, slots: int | None = None) -> list[int]:
         )
     each, spare = divmod(slots or default_slots(), nodes)
     return [max(1, each + (index < spare)) for index in range(nodes)]
+
+
+class NodeSize(msgspec.Struct, frozen=True):
+    """The memory and GPUs that each node is asked to offer. None: its share of the machine's."""
+
+    memory_bytes: int | None = None
+    gpus: int | None = None
+
+    @classmethod
+    def parse(cls, memory: object, gpus: int | None) -> Self:
+        return cls(None if memory is None else parse_size(memory, "--memory", "1M"), gpus)
+
+
+class Portion(msgspec.Struct, frozen=True):
+    """What one of a machine's nodes has of its memory and GPUs."""
+
+    memory_bytes: int
+    gpus: tuple[str, ...]
+
+
+FOUND = NodeSize()
+
+
+def share_machine(sizes: Sequence[NodeSize], earlier: Sequence[Portion] = ()) -> list[Portion]:
+    """No GPU goes to two nodes. Those with no size share what the others, and `earlier`, leave."""
+    count, taken = len(sizes) + len(earlier), [gpu for each in earlier for gpu in each.gpus]
+    left_bytes = default_memory(count) * count
+    left_bytes -= sum(each.memory_bytes or 0 for each in (*sizes, *earlier))
+    share_bytes = max(left_bytes, 0) // (sum(size.memory_bytes is None for size in sizes) or 1)
+    asked = sum(size.gpus or 0 for size in sizes)
+    names = max(find_gpus(), find_gpus(len(taken) + asked) if asked else (), key=len)
+    gpus = [gpu for gpu in names if gpu not in taken]
+    spare, sharing = len(gpus) - asked, sum(size.gpus is None for size in sizes)
+    portions = []
+    for size in sizes:
+        if (own := size.gpus) is None:
+            own = -(-spare // sharing)
+            spare, sharing = spare - own, sharing - 1
+        memory_bytes = share_bytes if size.memory_bytes is None else size.memory_bytes
+        portions.append(Portion(memory_bytes, tuple(gpus[:own])))
+        del gpus[:own]
+    return portions
 
 
 def listen(port: int = 0) -> socket.socket:

@@ -17,7 +17,7 @@ from peermr.daemon.data.data_folder import remove, remove_if_empty
 from peermr.daemon.listener import advertised_address, open_listener
 from peermr.errors import Refused
 from peermr.launch.background import BackgroundNode, delete_node, end_nodes
-from peermr.launch.node_process import last_words, start_node
+from peermr.launch.node_process import FOUND, NodeSize, last_words, share_machine, start_node
 from peermr.net.addresses import format_address, is_loopback, parse_address
 from peermr.storage.files import write_atomically
 from peermr.storage.output.decisions import pack_claim
@@ -34,6 +34,8 @@ class Start(msgspec.Struct, frozen=True, tag=True):
     address: str
     join: tuple[str, ...]
     slots: int | None
+    sizes: tuple[NodeSize, ...] = (FOUND,)  # of all the nodes on its machine
+    place: int = 0  # its own among those
 
 
 class Stop(msgspec.Struct, frozen=True, tag=True):
@@ -75,12 +77,15 @@ def _start(request: Start, folder: Path) -> Answer:
     if not is_loopback(host):
         # Binding the name would not do: many machines resolve their own to a loopback address.
         host = "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
+    portion = share_machine(request.sizes)[request.place]
     config = NodeConfig(
         listen=format_address(host, port),
         advertise=request.address,
         join=request.join,
         data_dir=str(folder / "data"),
         slots=request.slots,
+        memory_bytes=portion.memory_bytes,
+        gpus=portion.gpus,
         log_file=str(folder / "node.log"),
     )
     try:
@@ -96,7 +101,7 @@ def _start(request: Start, folder: Path) -> Answer:
             process = start_node(config, listener, request.token, log)
         undo.callback(process.kill)
         node = BackgroundNode.of(
-            process.pid, address, str(folder / "data"), log.name, request.slots
+            process.pid, address, str(folder / "data"), log.name, request.slots, portion
         )
         started = Answer(1, node)
         write_atomically(folder / "node.json", msgspec.json.encode(started), sync=True)

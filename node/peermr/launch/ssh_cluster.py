@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from peermr.errors import NodeError, Refused
 from peermr.launch.background import BackgroundNode, SshCluster, SshNode, record_new, replace_record
 from peermr.launch.hosts_file import Host, read_hosts
+from peermr.launch.node_process import FOUND, NodeSize
 from peermr.launch.ssh import NotRun, Ssh
 from peermr.launch.ssh_agent import Answer, Start, Stop
 from peermr.net.addresses import DEFAULT_PORT, format_address, parse_address
@@ -21,23 +22,25 @@ _CALLS_AT_ONCE = 8
 _SHOWN_FAILURES = 10
 
 
-def plan_cluster(hosts_path: str, ssh: Ssh, slots: int | None) -> SshCluster:
+def plan_cluster(
+    hosts_path: str, ssh: Ssh, slots: int | None, size: NodeSize = FOUND
+) -> SshCluster:
     """Read the hosts file, and record the nodes that are about to be started."""
-    cluster = SshCluster(1, ssh, _plan_nodes(hosts_path, ssh, slots))
+    cluster = SshCluster(1, ssh, _plan_nodes(hosts_path, ssh, slots, size))
     record_new(cluster)
     return cluster
 
 
 def names_the_nodes(hosts_path: str, ssh: Ssh, cluster: SshCluster) -> bool:
-    planned = _plan_nodes(hosts_path, ssh, None)
+    planned = _plan_nodes(hosts_path, ssh, None, FOUND)
     return ssh == cluster.ssh and {node.address for node in planned} == set(cluster.addresses)
 
 
 def add_hosts(
-    cluster: SshCluster, hosts_path: str, slots: int | None, token: str
+    cluster: SshCluster, hosts_path: str, slots: int | None, token: str, size: NodeSize = FOUND
 ) -> list[BackgroundNode]:
     """Start a node for each line whose address is new. Those that start stay if others fail."""
-    planned = _plan_nodes(hosts_path, cluster.ssh, slots)
+    planned = _plan_nodes(hosts_path, cluster.ssh, slots, size)
     new = tuple(node for node in planned if node.address not in cluster.addresses)
     if not new:
         raise Refused(f"the cluster has every node of {hosts_path} already")
@@ -46,7 +49,9 @@ def add_hosts(
     return start_nodes(grown, new, token, keep=cluster.nodes)
 
 
-def _plan_nodes(hosts_path: str, ssh: Ssh, slots: int | None) -> tuple[SshNode, ...]:
+def _plan_nodes(
+    hosts_path: str, ssh: Ssh, slots: int | None, size: NodeSize
+) -> tuple[SshNode, ...]:
     mark = os.urandom(8).hex()
     nodes: dict[str, SshNode] = {}
     for host in read_hosts(hosts_path):
@@ -62,6 +67,8 @@ def _plan_nodes(hosts_path: str, ssh: Ssh, slots: int | None) -> tuple[SshNode, 
             )
         if host.slots is None:
             host = replace(host, slots=slots)
+        own = {name: each for name, each in asdict(host.size).items() if each is not None}
+        host = replace(host, size=replace(size, **own))
         nodes[address] = SshNode(f"cluster-{mark}-{host.line}", address, host)
     return tuple(nodes.values())
 
@@ -78,10 +85,19 @@ def start_nodes(
     If one fails, the record is left with `keep` and all the nodes that may have started.
     """
     join = tuple(cluster.addresses)
+
+    def request(node: SshNode) -> Start:
+        place = node.host.name, node.host.ssh_port
+        beside = [each for each in cluster.nodes if (each.host.name, each.host.ssh_port) == place]
+        sizes = tuple(each.host.size for each in beside)
+        return Start(
+            1, node.name, token, node.address, join, node.host.slots, sizes, beside.index(node)
+        )
+
     answers, failures = _ask_each(
         cluster.ssh,
         nodes,
-        lambda node: Start(1, node.name, token, node.address, join, node.host.slots),
+        request,
     )
     if failures:
         unknown = [node for node, error in failures.items() if not isinstance(error, NotRun)]

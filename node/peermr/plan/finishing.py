@@ -9,6 +9,7 @@ from peermr.formats import registry
 from peermr.formats.job_inputs import JobInputs
 from peermr.formats.unpacking.files import first_file, format_of
 from peermr.notes import taking_notes
+from peermr.plan.needs import only_to_load
 from peermr.storage.input.sources import open_source
 from peermr_protocol.records.spec import JobSpec, Stage, StageInput
 
@@ -19,7 +20,8 @@ def with_finishing(spec: JobSpec) -> JobSpec:
         return spec
     last = spec.stages[-1]
     parts = StageInput((0, last.parts), len(spec.stages) - 1)
-    stages = (*spec.stages, Stage(last.step + 1, last.parts, 0, (parts,), "finishing"))
+    needs = only_to_load(last.reduce_needs if last.reducers else last.map_needs)
+    stages = (*spec.stages, Stage(last.step + 1, last.parts, 0, (parts,), "finishing", needs))
     return replace(spec, stages=stages, input_types=_input_types(spec))
 
 

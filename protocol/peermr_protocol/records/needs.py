@@ -3,13 +3,19 @@
 from collections.abc import Callable, Collection
 
 from peermr_protocol.records.attempts import Attempt
-from peermr_protocol.records.spec import JobSpec, Needs
+from peermr_protocol.records.spec import ONE_SLOT, JobSpec, Needs
 from peermr_protocol.records.status import NodeInfo
 
 
 def needs_of(spec: JobSpec, attempt: Attempt) -> Needs:
     stage = spec.stages[attempt.stage]
     return stage.reduce_needs if attempt.kind == "reduce" else stage.map_needs
+
+
+def declared_needs(spec: JobSpec) -> list[Needs]:
+    """All that differ from the default."""
+    found = (needs for stage in spec.stages for needs in (stage.map_needs, stage.reduce_needs))
+    return [needs for needs in dict.fromkeys(found) if needs != ONE_SLOT]
 
 
 def places(node: NodeInfo, needs: Needs) -> int:
@@ -25,24 +31,25 @@ def held_on(node: NodeInfo, needs: Needs, *, is_alone: bool) -> Needs:
     return Needs(node.slots, node.memory_bytes, node.gpus) if is_alone else needs
 
 
-def shortfall(
-    nodes: Collection[NodeInfo], needs: Needs, spelling: Callable[[str], str] = str
-) -> str | None:
-    """Why none of the nodes can hold such a task, with its settings in the given `spelling`."""
+def shortfall(nodes: Collection[NodeInfo], needs: Needs) -> str | None:
+    """Why none of the nodes can hold such a task, if none can."""
     if any(places(node, needs) for node in nodes):
         return None
+    offers = [(node.slots, node.gpus, node.memory_bytes) for node in nodes]
+    slots, gpus, size = map(max, zip((0, 0, 0), *offers, strict=True))
     rows: list[tuple[str, str, int, int, Callable[[int], str]]] = [
-        ("cpus", "--slots", needs.cpus, max((n.slots for n in nodes), default=0), str),
-        ("gpus", "--gpus", needs.gpus, max((n.gpus for n in nodes), default=0), str),
+        ("cpus", "--slots", needs.cpus, slots, str),
+        ("gpus", "--gpus", needs.gpus, gpus, str),
+        ("task_memory", "--memory", needs.memory_bytes, size, show_memory),
     ]
-    most_bytes = max((node.memory_bytes for node in nodes), default=0)
-    rows.append(("task_memory", "--memory", needs.memory_bytes, most_bytes, show_memory))
     for name, flag, asked, most, show in rows:
         if asked > most:
-            setting = f"{spelling(name)}={show(asked)}"
-            return f"no node can hold {setting}: the most that one offers is {show(most)} ({flag})"
-    settings = (f"{spelling(name)}={show(asked)}" for name, _, asked, _, show in rows if asked)
-    return f"no node can hold {' and '.join(settings)} together"
+            return (
+                f"{name.upper()} is more than any node offers: a task needs {name}={show(asked)}, "
+                f"and the largest node has {show(most)} (see `peermr node {flag}`)"
+            )
+    settings = (f"{name}={show(asked)}" for name, _, asked, _, show in rows if asked)
+    return f"no one node offers a task's CPUS, GPUS and TASK_MEMORY: {', '.join(settings)}"
 
 
 def show_memory(size_bytes: int) -> str:

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Attempt, Failure
-from peermr_protocol.records.needs import shortfall
+from peermr_protocol.records.needs import shortfall, show_memory
 from peermr_protocol.records.spec import ONE_SLOT, Needs
 from peermr_protocol.scheduler.block_index import BlockIndex
 from peermr_protocol.scheduler.node_table import Member, NodeTable, Work
@@ -94,7 +94,9 @@ class JobBlame:
 
     def charge(self, task: ScheduledTask, member: Member, failure: Failure) -> None:
         task.charge += 2 if failure.blame in ("raised", "timeout") else 1
-        task.lacked_memory |= failure.lacked_memory
+        if failure.lacked_memory:
+            failure = _with_advice(failure, member, was_alone=task.runs_alone)
+            task.lacked_memory = True
         tried_enough = self._note_failure(task, member)
         if failure.blame == "input" or (task.charge >= timing.MAX_CHARGE and tried_enough):
             self.fail(failure)
@@ -165,11 +167,11 @@ class JobBlame:
         self.lacks_node = None
         for needs in self.needs:
             if needs != ONE_SLOT and not any(member.could_hold(needs) for member in members):
-                self.lacks_node = shortfall([member.info for member in members], needs, str.upper)
+                self.lacks_node = shortfall([member.info for member in members], needs)
         if self.lacks_node is None or now - self._lacks_node_since < timing.LARGE_NODE_SECONDS:
             return None
-        waited = f"and none has joined in {timing.LARGE_NODE_SECONDS:g} s"
-        return Failure("node", f"{self.lacks_node}, {waited}")
+        waited = f"no larger node has joined in {timing.LARGE_NODE_SECONDS:g} s"
+        return Failure("node", f"{self.lacks_node}; {waited}")
 
     def _check_benched(self, others_absent: Callable[[], bool]) -> Failure | None:
         members, now = self._nodes.members, self._nodes.context.now
@@ -193,3 +195,9 @@ class JobBlame:
         if member.address not in task.failed_on:
             task.failed_on += (member.address,)
         return len(task.failed_on) > 1 or not self.can_retry_elsewhere(member.address, task.needs)
+
+
+def _with_advice(failure: Failure, member: Member, *, was_alone: bool) -> Failure:
+    place = f"{'alone ' * was_alone}on a node that offers {show_memory(member.info.memory_bytes)}"
+    advice = "with TASK_MEMORY, or `task_memory=`, a task goes only where it has that much"
+    return replace(failure, message=f"{failure.message} (it ran {place}; {advice})")

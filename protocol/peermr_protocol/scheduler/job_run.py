@@ -14,7 +14,8 @@ from peermr_protocol.records.attempts import (
     Verdict,
 )
 from peermr_protocol.records.bulk import input_blocks, side_file_blocks
-from peermr_protocol.records.spec import ONE_SLOT, JobSpec, Stage
+from peermr_protocol.records.needs import declared_needs
+from peermr_protocol.records.spec import JobSpec, Stage
 from peermr_protocol.scheduler.attempt_history import AttemptHistory
 from peermr_protocol.scheduler.blame import JobBlame
 from peermr_protocol.scheduler.block_index import BlockIndex
@@ -47,7 +48,7 @@ class JobRun:
         self._given_verdict: Verdict | None = None  # a cancellation, or the stored decision
         self.input_blocks = input_blocks(spec)
         self.side_files = side_file_blocks(spec)
-        self._has_needs = any({s.map_needs, s.reduce_needs} != {ONE_SLOT} for s in spec.stages)
+        self._has_needs = bool(declared_needs(spec))
         self._review_due = True
         self.missing_blocks: tuple[str, ...] = ()
         self.placement: Placement | None = None  # of the stage under way

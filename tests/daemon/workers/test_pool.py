@@ -11,6 +11,7 @@ from peermr.daemon.workers.channel import WorkerOrder
 from peermr.daemon.workers.environments import Environments
 from peermr.daemon.workers.fork_control import start_fork_server
 from peermr.daemon.workers.forks import Forks
+from peermr.daemon.workers.holdings import Holdings
 from peermr.daemon.workers.pool import WorkerPool
 from peermr_protocol.records.attempts import Attempt, Order
 from tests.daemon.jobs import HandMadeJob
@@ -24,7 +25,8 @@ async def pid_for(tmp_path):
     """Runs a map of a job on a pool of one slot."""
     folder, tasks, disk = DataFolder(tmp_path / "data"), Tasks(), Threads(1)
     forks = Forks(start_fork_server(folder.root), folder.root, disk)
-    pool = WorkerPool(1, forks, Environments(print, tasks), folder, tasks, disk, token="unused")
+    sites = Environments(print, tasks)
+    pool = WorkerPool(1, Holdings(0, ()), forks, sites, folder, tasks, disk, token="unused")
 
     async def pid_for(job):
         attempt = Attempt("attempt", job.id, "map")

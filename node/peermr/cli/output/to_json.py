@@ -35,6 +35,10 @@ def _node_json(node: NodeStatus) -> dict[str, Any]:
         "alive": node.alive,
         "slots": info.slots if info else 0,
         "busy_slots": node.busy_slots,
+        "memory_bytes": info.memory_bytes if info else 0,
+        "busy_memory_bytes": node.busy_memory_bytes,
+        "gpus": info.gpus if info else 0,
+        "busy_gpus": node.busy_gpus,
         "pid": info and info.pid,
         "python": info and info.python,
         "peermr": info and info.peermr,
@@ -79,6 +83,7 @@ def job_json(job: JobStatus, *, has_output: bool = True, is_brief: bool = False)
         "skew": job.skew and asdict(job.skew),
         "idle": job.idle and {**asdict(job.idle), "step": job.idle.step + 1},
         "waiting_for": job.waiting_for,
+        "lacks_node": job.lacks_node,
         "benched": job.benched,
         "failure": job.failure and asdict(job.failure),
     }

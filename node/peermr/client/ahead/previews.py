@@ -10,11 +10,13 @@ from pathlib import Path
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from peermr.errors import Refused
 from peermr.job.environment import Environment
 from peermr.job.travel.imports import Search, parse_file
 from peermr.job.travel.libraries import OF_THE_FORMATS, LeadingImports
 from peermr.job.travel.packing import pack_sources
 from peermr.job.travel.params import PackedParams
+from peermr.plan.needs import NEEDS_KEYWORDS
 from peermr.storage.input.sources import pin
 from peermr_protocol.records.spec import Claim, JobSpec, Stage, StageInput
 
@@ -42,6 +44,8 @@ class Importing(Struct):
     def preview(self) -> JobSpec:
         """A spec with code, and nothing to run. Raises whatever a faulty job file causes."""
         tree, search = parse_file(self.path), Search(self.path.parent, is_on_the_path=False)
+        if _may_declare_needs(tree):
+            raise Refused("a job with needs of its own is loaded only where it has been given room")
         search.read_source(self.path, tree, "")
         own = search.finish()
         own.beside[self.path.name], own.hidden = self.path, []
@@ -66,6 +70,14 @@ class Importing(Struct):
 
 
 Announce = Callable[[Importing], object]
+
+
+def _may_declare_needs(tree: ast.Module) -> bool:
+    """After a miss, the nodes end the workers that have loaded the preview."""
+    names = (
+        getattr(node, field, None) for node in ast.walk(tree) for field in ("id", "arg", "name")
+    )
+    return any(isinstance(name, str) and name.lower() in NEEDS_KEYWORDS for name in names)
 
 
 def _named_files(tree: ast.Module) -> list[str]:

@@ -20,6 +20,8 @@ from peermr_protocol.calls.caller import Caller
 from peermr_protocol.calls.queue import Listener, QueuedCall, Setup
 from peermr_protocol.records.calls import Detach
 from peermr_protocol.records.messages import Message, Status
+from peermr_protocol.records.needs import shortfall
+from peermr_protocol.records.spec import Needs
 
 _CLOSED = "the cluster was closed before the call ended"
 
@@ -42,6 +44,14 @@ class CallLink:
     def slots(self) -> int:
         """Of the whole cluster; 0 until the link has been open."""
         return self._caller.slots
+
+    def places(self, needs: Needs) -> int:
+        return self._caller.places(needs)
+
+    def shortfall(self, needs: Needs) -> str | None:
+        """Why no node could hold such a call. With no link, the nodes are not known."""
+        is_open = self._keeping is not None and not self._keeping.done()
+        return shortfall(self._caller.nodes, needs) if is_open else None
 
     def appetite(self, setup: Setup) -> int:
         """How many unfinished calls keep all slots busy."""

@@ -28,6 +28,7 @@ from peermr.storage.output.claims import shows_output
 from peermr.storage.owners import this_host
 from peermr.storage.state_folder import running_own_job
 from peermr_protocol.records.messages import Status, Watch
+from peermr_protocol.records.needs import declared_needs, shortfall
 from peermr_protocol.records.spec import Code, JobSpec
 from peermr_protocol.records.status import JobStatus
 
@@ -113,6 +114,7 @@ class ClusterRunner:
             around.stored = stored
             observer.on_cluster(status)
             _check_python(plan.draft.code, status)
+            _check_needs(plan.draft, status)
             with ExitStack() as marks:
                 nodes = None if self._embedded else around.nodes
                 plan = await fit_to_nodes(plan, nodes, self._token, marks)
@@ -186,6 +188,13 @@ async def _await_output(job: JobStatus) -> None:
             if await in_thread(shows_output, job.claim):
                 return
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+
+
+def _check_needs(spec: JobSpec, status: Status) -> None:
+    nodes = [node.info for node in status.nodes if node.alive and node.info]
+    for needs in declared_needs(spec):
+        if cause := shortfall(nodes, needs):
+            raise Refused(cause)
 
 
 def _check_python(code: Code, status: Status) -> None:

@@ -14,12 +14,15 @@ from typing import TYPE_CHECKING
 
 from peermr.client.claiming import run_plan
 from peermr.client.planning import PlannedJob
+from peermr.daemon.machine_limits import find_gpus
+from peermr.errors import Refused
 from peermr.job.environment import Environment
 from peermr.storage.output.claims import open_output
 from peermr.storage.owners import end_with_parent
 from peermr.storage.temporary import TemporaryPlace
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure, Verdict
+from peermr_protocol.records.needs import declared_needs
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import JobStatus
 
@@ -85,6 +88,17 @@ class ChildRun:
         except (FileNotFoundError, wire.PeerError):
             cause = f"the job's process ended early, with status {status}"
             return Verdict("failed", failure=Failure("raised", cause))
+
+
+def check_gpus(plan: PlannedJob) -> PlannedJob:
+    """For `--sequential`. Its one task at a time has all the machine's cores and memory anyway."""
+    asked = max((needs.gpus for needs in declared_needs(plan.draft)), default=0)
+    if asked and asked > (found := len(find_gpus())):
+        raise Refused(
+            f"GPUS is more than --sequential can give: a task needs gpus={asked}, and this machine "
+            f"has {found}; CUDA_VISIBLE_DEVICES names those to use"
+        )
+    return plan
 
 
 def _run(plan: PlannedJob, work: Callable[[JobSpec, Path], Verdict]) -> JobStatus:

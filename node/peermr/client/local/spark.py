@@ -18,6 +18,7 @@ from peermr.errors import Refused
 from peermr.job.sharing.stored import Stored, blocks_of, own_block
 from peermr_protocol.records.attempts import Failure, Receipt, Verdict
 from peermr_protocol.records.lineage import Basis
+from peermr_protocol.records.needs import declared_needs
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.status import JobStatus
 
@@ -26,7 +27,9 @@ _CANCEL_SECONDS = 0.1
 
 
 @contextmanager
-def spark_context(master: str | None, name: str, *, backups: bool = True) -> Iterator[Any]:
+def spark_context(
+    master: str | None, name: str, *, backups: bool = True, cpus: int = 1
+) -> Iterator[Any]:
     """A SparkContext. With no `master`, that of the program's SparkSession, if it has one.
 
     Otherwise Spark's own configuration names the master.
@@ -41,10 +44,13 @@ def spark_context(master: str | None, name: str, *, backups: bool = True) -> Ite
     settings = SparkConf().set("spark.ui.showConsoleProgress", str(sys.stderr.isatty()).lower())
     if not backups:
         settings.set("spark.speculation", "false")
+    if cpus > 1:  # Spark would give that many threads also to the tasks that ask for one
+        settings.set("spark.task.cpus", str(cpus)).setExecutorEnv("OMP_NUM_THREADS", "1")
     try:
         context = SparkContext(master, f"peermr {name}", conf=settings)
     except (*_spark_errors(), ValueError) as error:
-        raise Refused(f"Spark did not start: {_gist(error)}") from None
+        setting = f" with spark.task.cpus={cpus}, for CPUS" * (cpus > 1)
+        raise Refused(f"Spark did not start{setting}: {_gist(error)}") from None
     try:
         if not context.getConf().contains("spark.log.level"):
             context.setLogLevel("OFF")  # or each failed task buries its error in Java's frames
@@ -54,6 +60,18 @@ def spark_context(master: str | None, name: str, *, backups: bool = True) -> Ite
         yield context
     finally:
         context.stop()
+
+
+def cpus_on_spark(spec: JobSpec) -> int:
+    """The most that a task needs. Raises Refused for the needs that Spark would not honour."""
+    for needs in (declared := declared_needs(spec)):
+        if needs.gpus or needs.memory_bytes:
+            name = "gpus" if needs.gpus else "task_memory"
+            raise Refused(
+                f"{name.upper()}, or `{name}=`, does not work on Spark, which gives memory and "
+                "GPUs to executors by its own configuration"
+            )
+    return max((needs.cpus for needs in declared), default=1)
 
 
 def is_local(context: Any) -> bool:
@@ -71,6 +89,7 @@ class SparkRun:
     def run(self) -> JobStatus:
         try:
             self._check_what_executors_see()
+            self._check_cpus()
             for path in filter(None, map(own_block, blocks_of(self._stored))):
                 self._context.addFile(str(path))  # which each executor fetches once
             return run_plan(self._plan, self._run_stages)
@@ -86,6 +105,14 @@ class SparkRun:
         """Spark cancels only the stage that it has, and the next may be on its way there."""
         while not self._has_ended.wait(_CANCEL_SECONDS):
             self._context.cancelJobsWithTag(self._plan.draft.id)
+
+    def _check_cpus(self) -> None:
+        given = int(self._context.getConf().get("spark.task.cpus", "1"))
+        if (cpus := cpus_on_spark(self._plan.draft)) > given:
+            raise Refused(
+                f"CPUS is more than Spark gives a task: one needs cpus={cpus}, and "
+                f"spark.task.cpus is {given}; set that in the SparkSession, before `connect`"
+            )
 
     def _check_what_executors_see(self) -> None:
         spec, master = self._plan.draft, self._context.master

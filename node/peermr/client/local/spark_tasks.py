@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from peermr.client.local.stage_loop import as_declared
 from peermr.engine.runner import TaskRunner, Workspace
 from peermr.engine.sort import Region, find_regions
 from peermr.job.sharing.stored import look_in
@@ -25,6 +26,7 @@ from peermr_protocol.records.lineage import (
     map_totals,
     reduce_order,
 )
+from peermr_protocol.records.spec import Needs
 
 T = TypeVar("T")
 
@@ -48,7 +50,7 @@ class StageTasks:
     def map(self, index: int) -> Iterator[Receipt | tuple[int, MapOutput | _Piece]]:
         """A receipt in a stage with no shuffle; else what goes to each reducer."""
         spec = self.shared_spec.value
-        with self._runner() as (runner, folder):
+        with self._runner(spec.stages[self.stage].map_needs) as (runner, folder):
             order = map_order(spec, self.basis, self._attempt("map", index))
             result: MapOutput | Receipt = _checked(runner.run_map(order, path := folder / "runs"))
             if isinstance(result, Receipt):
@@ -60,13 +62,14 @@ class StageTasks:
                     yield reducer, piece
 
     def reduce(self, index: int, items: Iterable[tuple[int, MapOutput | _Piece]]) -> list[Receipt]:
-        with self._runner() as (runner, folder):
+        needs = self.shared_spec.value.stages[self.stage].reduce_needs
+        with self._runner(needs) as (runner, folder):
             outputs, regions = _assemble((item for _, item in items), folder / "regions")
             order = reduce_order(self.basis, self._attempt("reduce", index), map_totals(outputs))
             return [_checked(runner.run_reduce(order, regions))]
 
     @contextmanager
-    def _runner(self) -> Iterator[tuple[TaskRunner, Path]]:
+    def _runner(self, needs: Needs) -> Iterator[tuple[TaskRunner, Path]]:
         from pyspark import SparkFiles
 
         spec = self.shared_spec.value
@@ -76,7 +79,7 @@ class StageTasks:
         with tempfile.TemporaryDirectory(prefix="peermr-", dir=local) as name:
             folder = Path(name).resolve()
             workspace = Workspace(folder / "code", folder, open_output(spec.claim))
-            with closing(TaskRunner(spec, workspace)) as runner:
+            with as_declared(needs), closing(TaskRunner(spec, workspace)) as runner:
                 yield runner, folder
 
     def _attempt(self, kind: TaskKind, index: int) -> Attempt:

@@ -4,16 +4,17 @@ An engine only says how a stage's tasks are run. All of them give the bytes that
 """
 
 import sys
-from collections.abc import Callable
-from contextlib import closing, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
 
+from peermr.daemon.machine_limits import find_gpus
 from peermr.engine.lifetimes.loads import Load
 from peermr.engine.runner import TaskRunner, Workspace
 from peermr.engine.sort import Region, find_regions
 from peermr.job.definition import Job
-from peermr.job.environment import Environment
+from peermr.job.environment import Environment, applied, thread_counts, variables_for
 from peermr.storage.output.staging import Staging
 from peermr_protocol.records.agreement import tasks_to_repeat
 from peermr_protocol.records.attempts import (
@@ -32,7 +33,7 @@ from peermr_protocol.records.lineage import (
     reduce_order,
     with_findings,
 )
-from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.spec import JobSpec, Needs
 from peermr_protocol.records.tally_limits import TallyLimits
 
 # A job that has counted or skipped too much fails within so many maps.
@@ -78,6 +79,26 @@ def run_sequentially(
         return run_stages(spec, partial(_run_stage, spec, runner, folder))
 
 
+@contextmanager
+def as_declared(needs: Needs) -> Iterator[None]:
+    """Give a task its threads and GPUs, in a process whose other tasks may have other needs."""
+    try:
+        with applied(variables_for(needs.cpus, find_gpus()[: needs.gpus] if needs.gpus else ())):
+            if needs.cpus > 1:
+                _set_threads_of_loaded_libraries()
+            yield
+    finally:
+        if needs.cpus > 1:
+            _set_threads_of_loaded_libraries()
+
+
+def _set_threads_of_loaded_libraries() -> None:
+    from threadpoolctl import threadpool_limits
+
+    count = thread_counts({})["OMP_NUM_THREADS"].partition(",")[0]
+    threadpool_limits(int(count) if count.isdecimal() else 1)
+
+
 def _run_stage(
     spec: JobSpec, runner: TaskRunner, folder: Path, number: int, basis: Basis
 ) -> list[Receipt] | Failure:
@@ -98,7 +119,8 @@ def _run_stage(
         indexes = range(start, min(start + _RANGE_MAPS, stage.maps))
         results: list[MapOutput | Receipt | Failure] = []
         orders = (map_order(spec, basis, attempt("map", index)) for index in indexes)
-        runner.run_maps(orders, path_of, results.append)
+        with as_declared(stage.map_needs):
+            runner.run_maps(orders, path_of, results.append)
         for result in results:
             if isinstance(result, Failure):
                 return result
@@ -117,7 +139,8 @@ def _run_stage(
             for offset, size in find_regions(path, reducer)
         ]
         order = reduce_order(basis, attempt("reduce", reducer), totals)
-        receipt = runner.run_reduce(order, regions)
+        with as_declared(stage.reduce_needs):
+            receipt = runner.run_reduce(order, regions)
         if isinstance(receipt, Failure):
             return receipt
         receipts.append(receipt)

@@ -85,6 +85,8 @@ class Screen(Observer):
             self._introduce(job, self.cluster)
         for address, reason in job.benched.items():
             self._point_out_once(Remark(f"node {address} is benched for this job", quoted=reason))
+        if job.lacks_node:
+            self._point_out_once(Remark("waiting for a node to join", quoted=job.lacks_node))
         if job.waiting_for and not self._is_waiting:
             self._point_out(Remark("waiting for a store to answer", quoted=job.waiting_for))
         self._is_waiting = job.waiting_for is not None

@@ -16,7 +16,7 @@ _PLAIN_TYPES = frozenset([type(None), bool, int, float, str, bytes, tuple, list,
 
 
 def mapping_job(
-    function: Callable[[Any], Any], concurrency: int | None, options: "RunOptions"
+    function: Callable[[Any], Any], concurrency: int | None, options: "RunOptions", **needs: Any
 ) -> Job:
     if not callable(function):
         raise Refused(f"map takes a function and then the items, not {show(function)}")
@@ -39,7 +39,7 @@ def mapping_job(
     mapper.__name__ = getattr(function, "__name__", type(function).__name__)  # names the job
     # The calls of a map stand alone, so what the function keeps is a cache. The search for what a
     # mapper remembers stops at peermr's own code, and so at this mapper.
-    return Job(mapper=mapper, concurrency=concurrency)
+    return Job(mapper=mapper, concurrency=concurrency, **needs)
 
 
 async def _paired(index: int, result: Awaitable[Any]) -> list[tuple[int, Any]]:

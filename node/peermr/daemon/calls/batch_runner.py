@@ -6,7 +6,7 @@ from peermr.daemon.calls.batch_pump import BatchPump, Feed
 from peermr.daemon.calls.pipes import NodePipes
 from peermr.daemon.concurrency import Tasks
 from peermr.daemon.workers.channel import BatchRan, PipeFilled, RunBatch, WantsPipes
-from peermr.daemon.workers.pool import WorkerPool
+from peermr.daemon.workers.pool import Demand, WorkerPool
 from peermr.daemon.workers.worker_process import Lender, WorkerProcess
 from peermr.errors import NodeError
 from peermr_protocol import events
@@ -49,7 +49,13 @@ class BatchRunner:
         try:
             for _ in range(2):  # a fork server may have just died, and its successor do better
                 lease = self._pool.lease(
-                    batch.client, {}, _PROGRAM, pump.add_printed, self._lend, batch.libraries
+                    batch.client,
+                    {},
+                    _PROGRAM,
+                    pump.add_printed,
+                    self._lend,
+                    batch.libraries,
+                    Demand(batch.needs, batch.is_alone),
                 )
                 async with lease as worker:
                     end = await self._converse(worker, pump)

@@ -41,6 +41,10 @@ class Assignment:
         """The attempt whose result comes next."""
         return self._open[0].attempt
 
+    @property
+    def is_alone(self) -> bool:
+        return self._work.order.is_alone
+
     def add_output(self, data: bytes) -> None:
         attempt = self._open[self._begun].attempt
         if attempt.id not in self._open_logs:

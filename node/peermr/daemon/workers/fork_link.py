@@ -113,7 +113,8 @@ class ForkLink:
             failure = Failure("node", f"cannot start a worker: {os.strerror(value)}")
             self.children.pop(number).end(failure)
         else:
-            self.children.pop(number).end(Failure("died", f"the worker {_describe_exit(value)}"))
+            cause, is_killed = f"the worker {_describe_exit(value)}", value == -signal.SIGKILL
+            self.children.pop(number).end(Failure("died", cause, lacked_memory=is_killed))
 
     def _lose(self) -> None:
         if self.is_open:

@@ -161,8 +161,10 @@ class JobAttempts:
         path = note_path(self._folder.scratch(spec.id), self._scratch.name)
         note = self._opened.enter_context(path.open("wb", buffering=0))
 
-        def on_input(path: str) -> None:
-            write_note(note.fileno(), self._attempt_id, path)
+        def on_input(
+            path: str | None, offset: int | None = None, record: str | None = None
+        ) -> None:
+            write_note(note.fileno(), self._attempt_id, path, offset, record)
 
         return Workspace(
             self._folder.code(spec.id),
@@ -172,6 +174,7 @@ class JobAttempts:
             on_input,
             seat.slot,
             seat.environment,
+            on_record=on_input,
         )
 
     def _block_path(self, block: str) -> Path:

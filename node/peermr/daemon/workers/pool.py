@@ -1,5 +1,7 @@
 """The node's workers. Each belongs to one client and one environment, and is made on demand.
 
+It keeps the needs of its first task for life, and with them its thread counts and GPUs.
+
 A worker ends when an attempt fails in it, when its client has gone, when it has long been idle, or
 to make room for another.
 """
@@ -11,7 +13,6 @@ from contextlib import asynccontextmanager, suppress
 from itertools import count
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from peermr.daemon.concurrency import Tasks, Threads
 from peermr.daemon.data.data_folder import DataFolder, remove
@@ -19,14 +20,16 @@ from peermr.daemon.workers.assignment import Assignment
 from peermr.daemon.workers.channel import Begin, End, StartOver, TaskResult, Unloaded
 from peermr.daemon.workers.environments import Environments
 from peermr.daemon.workers.forks import Forks, Template
-from peermr.daemon.workers.input_note import note_path, read_note
+from peermr.daemon.workers.holdings import Holdings
+from peermr.daemon.workers.input_note import note_path, with_note
 from peermr.daemon.workers.worker_process import Lender, WorkerProcess
 from peermr.errors import NodeError
-from peermr.job.environment import Environment, unseal
+from peermr.job.environment import Environment, unseal, variables_for
 from peermr.storage.files import unique_name
 from peermr.storage.sealed_files import KEY_VARIABLE
 from peermr_protocol.records.attempts import Failure
-from peermr_protocol.records.spec import Code, Folder, JobSpec
+from peermr_protocol.records.needs import needs_of
+from peermr_protocol.records.spec import ONE_SLOT, Code, Folder, JobSpec, Needs
 
 IDLE_SECONDS = 300.0  # as long as a person may think between two cells of a notebook
 _LEFT_SECONDS = 1.0  # if its client has left. One that only this node has lost may send more
@@ -34,14 +37,30 @@ _REMEMBERED_CLIENTS = 1000
 _DEATH_SECONDS = 2.0  # a killed process that takes longer is stuck in the kernel
 _TRIES_IN_USED_WORKERS = 2  # a task may fail for what an earlier program left in a library
 _UNLOAD_SECONDS = 10.0  # an object's finalizer may hang
+_FREEING_SECONDS = 60.0  # the kernel takes a while to free the memory of a large process
+
+
+class Demand(Struct, frozen=True):
+    """What a task or a batch asks of its worker."""
+
+    needs: Needs = ONE_SLOT
+    is_alone: bool = False  # it gets a new worker, and all idle ones end, since they hold memory
+
+
+class _Kind(Struct, frozen=True):
+    """All that a worker must have in common with a task, and has for life."""
+
+    client: str
+    environment: Environment
+    site: str  # the folder of the packages that it has before the node's, if any
+    needs: Needs = ONE_SLOT
 
 
 class _Worker(Struct, eq=False):
     process: WorkerProcess
-    client: str
-    environment: Environment
-    site: str  # the folder of the packages that it has before the node's, if any
+    kind: _Kind
     slot: int  # for life, as it may have loaded a model onto that slot's GPU
+    variables: Environment  # those that follow from its needs
     scratch: str = field(default_factory=lambda: f"worker.{unique_name()}")
     program: str | None = None
     has_a_job: bool = False  # its program is a job that has not ended
@@ -51,11 +70,16 @@ class _Worker(Struct, eq=False):
     preparing: asyncio.Task[None] | None = None  # connecting, or unloading its last program
     idle_timer: asyncio.TimerHandle | None = None
 
+    @property
+    def client(self) -> str:
+        return self.kind.client
+
 
 class WorkerPool:
     def __init__(
         self,
         slots: int,
+        holdings: Holdings,
         forks: Forks,
         sites: Environments,
         folder: DataFolder,
@@ -65,6 +89,8 @@ class WorkerPool:
     ) -> None:
         self._token = token
         self._slots = slots
+        self._holdings = holdings
+        self._released = asyncio.Event()
         self._limit = 2 * slots  # so that two programs can share the slots and keep their workers
         self._forks = forks
         self._sites = sites
@@ -80,11 +106,14 @@ class WorkerPool:
     async def run(self, spec: JobSpec, work: Assignment, lend: Lender) -> TaskResult:
         """Run maps or a reduce, and give the last result. Cancelling it kills its worker."""
         tries = 2  # a fork server may have just died, and its successor do better
+        demand = Demand(needs_of(spec, work.first), work.is_alone)
         while tries:
             try:
                 client, environment = spec.client or spec.id, self._environment_of(spec)
                 unused = work.first.number >= _TRIES_IN_USED_WORKERS
-                worker = await self._take(client, environment, spec.id, spec.code, spec, unused)
+                worker = await self._take(
+                    client, environment, spec.id, spec.code, demand, spec, unused
+                )
             except NodeError as error:
                 return Failure("node", str(error))
             async with self._leased(worker, work.add_output, lend) as process:
@@ -106,10 +135,11 @@ class WorkerPool:
         program: str,
         on_output: Callable[[bytes], object],
         lend: Lender,
-        code: Code | None = None,
+        code: Code | None,
+        demand: Demand,
     ) -> AsyncIterator[WorkerProcess]:
         """A worker for a client's calls. An exception kills it. NodeError if none can start."""
-        worker = await self._take(client, environment, program, code)
+        worker = await self._take(client, environment, program, code, demand)
         async with self._leased(worker, on_output, lend) as process:
             yield process
 
@@ -122,18 +152,15 @@ class WorkerPool:
         if (client, preview.name) in self._misfits or not all(each.is_ahead for each in own):
             return []
         environment = unseal(preview.sealed_env, self._token, job) if preview.sealed_env else {}
+        kind = _Kind(client, environment, site)
         taken = {worker.slot for worker in self._living() if worker.busy or worker in own}
         for slot in sorted(set(range(self._slots)) - taken)[: (most or self._slots) - len(own)]:
             warm = (
                 worker
                 for worker in self._living()
-                if (worker.client, worker.environment, worker.slot) == (client, environment, slot)
-                and worker.site == site
-                and not worker.has_a_job
+                if (worker.kind, worker.slot) == (kind, slot) and not worker.has_a_job
             )
-            worker = next(warm, None) or self._new_worker(
-                client, environment, site, preview.code, slot
-            )
+            worker = next(warm, None) or self._new_worker(kind, preview.code, slot)
             if worker.program is not None:
                 self._unload(worker)
             if worker.idle_timer is not None:
@@ -193,7 +220,7 @@ class WorkerPool:
             return result
         attempt = work.first
         note = note_path(self._folder.scratch(attempt.job), worker.scratch)
-        return replace(result, path=await self._disk.run(read_note, note, attempt.id))
+        return await self._disk.run(with_note, result, note, attempt.id)
 
     async def _take(
         self,
@@ -201,6 +228,7 @@ class WorkerPool:
         environment: Environment,
         program: str,
         code: Code | None,
+        demand: Demand,
         spec: JobSpec | None = None,
         unused: bool = False,
     ) -> _Worker:
@@ -208,9 +236,18 @@ class WorkerPool:
         # Each job has a key of its own for its files, which no library reads.
         lasting = {name: value for name, value in environment.items() if name != KEY_VARIABLE}
         site = await self._sites.site_of(code.packages if code else None)
+        kind = _Kind(client, lasting, site, demand.needs)
         while True:
-            is_warm = bool(worker := self._idle_worker(client, lasting, site, program, unused))
-            worker = worker or self._new_worker(client, lasting, site, code)
+            if demand.is_alone or demand.needs != ONE_SLOT:
+                self._end_idle(program, demand)
+            is_warm = bool(worker := self._idle_worker(kind, program, unused))
+            if worker is None:
+                idle = (each.process for each in self._workers if not each.busy)
+                if (gpus := self._holdings.make_room(demand.needs, idle)) is None:
+                    self._released.clear()
+                    await self._released.wait()
+                    continue
+                worker = self._new_worker(kind, code, gpus=gpus, is_alone=demand.is_alone)
             self._workers.remove(worker)
             self._workers.append(worker)
             worker.busy, worker.process.is_new_to_program = True, worker.program != program
@@ -230,7 +267,9 @@ class WorkerPool:
                 break
         worker.program, worker.has_a_job, worker.is_ahead = program, spec is not None, False
         worker.process.hide(environment)
-        worker.process.send(Begin(worker.scratch, worker.slot, environment, spec))
+        worker.process.send(
+            Begin(worker.scratch, worker.slot, environment | worker.variables, spec)
+        )
         return worker
 
     @asynccontextmanager
@@ -248,6 +287,7 @@ class WorkerPool:
 
     def _release(self, worker: _Worker) -> None:
         worker.busy = False
+        self._released.set()
         if not worker.process.killed:
             is_left = worker.client in self._gone and not worker.has_a_job
             seconds = _LEFT_SECONDS if is_left else IDLE_SECONDS
@@ -256,18 +296,22 @@ class WorkerPool:
     def _living(self) -> list[_Worker]:
         return [worker for worker in self._workers if not worker.process.killed]
 
-    def _idle_worker(
-        self, client: str, environment: Environment, site: str, program: str, unused: bool
-    ) -> _Worker | None:
+    def _end_idle(self, program: str, demand: Demand) -> None:
+        """A worker that has loaded the program's preview did so without its needs."""
+        for worker in self._living():
+            is_misfit = worker.is_ahead and worker.program == program
+            if not worker.busy and (demand.is_alone or is_misfit):
+                worker.process.kill()
+
+    def _idle_worker(self, kind: _Kind, program: str, unused: bool) -> _Worker | None:
         """One that has the program, or else has no job. Another job's only if there is no room."""
         living = self._living()
         taken = {worker.slot for worker in living if worker.busy}
         fitting = [
             worker
             for worker in reversed(living)
-            if worker.client == client
+            if worker.kind == kind
             and worker.slot not in taken
-            and (worker.environment, worker.site) == (environment, site)
             and not (unused and (worker.is_used or worker.program != program))
             and (worker.program == program or not worker.has_a_job or len(living) >= self._limit)
         ]
@@ -275,26 +319,35 @@ class WorkerPool:
 
     def _new_worker(
         self,
-        client: str,
-        environment: Environment,
-        site: str,
+        kind: _Kind,
         code: Code | None,
-        slot: int | None = None,
+        slot: int = 0,
+        *,
+        gpus: tuple[str, ...] = (),
+        is_alone: bool = False,
     ) -> _Worker:
         living = self._living()
         idle = sorted((w for w in living if not w.busy), key=lambda worker: worker.has_a_job)
         for unwanted in idle[: max(0, len(living) + 1 - self._limit)]:
             unwanted.process.kill()
         taken = {worker.slot for worker in living if worker.busy}
+        variables = variables_for(kind.needs.cpus, gpus)
         try:
             process = WorkerProcess(
-                self._forks, Template(client, environment, code, site) if code else None
+                self._forks,
+                Template(kind.client, kind.environment | variables, code, kind.site)
+                if code
+                else None,
             )
         except OSError as error:
             raise NodeError(f"cannot start a worker: {error}") from error
-        slot = next(n for n in count(slot or 0) if n not in taken)
-        worker = _Worker(process, client, environment, site, slot)
-        worker.preparing = self._tasks.start(process.connect())
+        slot = next(n for n in count(slot) if n not in taken)
+        worker = _Worker(process, kind, slot, variables)
+        self._holdings.add(process, kind.needs, gpus)
+        dying = self._holdings.dying_before(process)
+        if is_alone:
+            dying = [each.process for each in self._workers if each.process.killed]
+        worker.preparing = self._tasks.start(_connect_after(dying, process))
         self._workers.append(worker)
         self._tasks.start(self._bury(worker))
         return worker
@@ -314,6 +367,12 @@ class WorkerPool:
         if worker.idle_timer is not None:
             worker.idle_timer.cancel()
         await self._disk.run(remove, self._folder.workers / worker.scratch)
+
+
+async def _connect_after(dying: list[WorkerProcess], process: WorkerProcess) -> None:
+    await process.connect()
+    if dying:
+        await asyncio.wait([each.child.ended for each in dying], timeout=_FREEING_SECONDS)
 
 
 async def _send_after(

@@ -59,7 +59,7 @@ class LoadedSetup:
         return self._setup is not None and self._setup.lineage == setup.lineage
 
     def _load_afresh(self, setup: PackedSetup) -> None:
-        code, environment = setup.code, self._environment | setup.environment
+        code, environment = setup.code, setup.environment | self._environment
         if code.folder and not sees_folder(code.folder, may_have_restarted=True):
             code = replace(code, folder=None)
         self._entry = entry = self._unload.enter_context(

@@ -1,4 +1,4 @@
-"""joblib's `inner_max_num_threads`. Without it, a worker's libraries have one thread each."""
+"""joblib's `inner_max_num_threads`. Without it, a worker's libraries have one for each core."""
 
 from collections.abc import Callable
 from typing import Any

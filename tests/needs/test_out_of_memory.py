@@ -1,0 +1,112 @@
+"""Tasks that take more memory than there is."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+import peermr
+from tests.needs.stays import Stay, peak, stay
+from tests.support.nodes import ProcessCluster, wait_until
+
+LIMIT_BYTES = 400 << 20
+
+
+@pytest.fixture(scope="module")
+def small_cgroup():
+    """A memory cgroup inside this process's own, in version 1 or 2."""
+    lines = Path("/proc/self/cgroup").read_text().splitlines()
+    own = {controllers: name for _, controllers, name in (line.split(":", 2) for line in lines)}
+    if "memory" in own:
+        parent, limits = f"memory{own['memory']}", {"limit_in_bytes": LIMIT_BYTES, "swappiness": 0}
+    else:
+        parent, limits = f".{own.get('', '')}", {"max": LIMIT_BYTES, "swap.max": 0}
+    group = Path("/sys/fs/cgroup", parent, f"peermr-test-{os.getpid()}")
+    try:
+        group.mkdir()
+        for name, value in limits.items():
+            with (group / f"memory.{name}").open("r+") as file:
+                file.write(str(value))
+    except OSError as error:
+        if group.is_dir():
+            group.rmdir()
+        pytest.skip(f"cannot make a memory cgroup: {error}")
+    yield group
+    wait_until(lambda: not (group / "cgroup.procs").read_text(), "the cgroup to be empty")
+    group.rmdir()
+
+
+@pytest.fixture(scope="module")
+def node(small_cgroup, tmp_path_factory):
+    enter = ["sh", "-c", 'echo $$ > "$0" && exec "$@"', str(small_cgroup / "cgroup.procs")]
+    with ProcessCluster(tmp_path_factory.mktemp("small")) as nodes:
+        yield nodes.start(slots=2, prefix=enter)[0]
+
+
+def test_a_node_offers_no_more_than_its_cgroup_has(node):
+    assert LIMIT_BYTES // 2 < node.status().nodes[0].info.memory_bytes < LIMIT_BYTES
+
+
+def test_two_tasks_that_do_not_fit_together_end_one_by_one(node, tmp_path):
+    def mapper(index, _):
+        held = b"x" * (LIMIT_BYTES // 2)
+        while not (tmp_path / "killed").exists():
+            time.sleep(0.01)
+        yield index, (peermr.task().attempt, len(held))
+
+    with peermr.connect(node.address) as cluster:
+        job = cluster.run(peermr.Job(mapper=mapper), range=2, maps=2, detach=True)
+        wait_until(lambda: job.status().attempts.failed)
+        (tmp_path / "killed").touch()
+        assert sorted(attempt for _, (attempt, _) in job.wait()) == [0, 1]
+        assert job.status().attempts.failed == 1
+    assert node.running
+
+
+def test_the_error_names_the_record_that_no_memory_is_enough_for(node, tmp_path):
+    def mapper(offset, line):
+        yield line, len(b"x" * (2 * LIMIT_BYTES if line == "huge" else 1))
+
+    (tmp_path / "in.txt").write_text("small\n" * 500 + "huge\n" + "small\n" * 500)
+    with peermr.connect(node.address) as cluster, pytest.raises(peermr.JobFailed) as raised:
+        cluster.run(peermr.Job(mapper=mapper), tmp_path / "in.txt", maps=1)
+    text = str(raised.value)
+    assert all(word in text for word in ("in.txt", "3000", "'huge'", "alone", "TASK_MEMORY")), text
+    assert node.running
+
+
+# The kernel's signal is all that a node sees, so these need no cgroup.
+
+
+def die_at(bad, item):
+    if item == bad:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return item
+
+
+def test_a_killed_task_runs_again_with_nothing_beside_it(cluster):
+    def once(item):
+        return stay(0.05 if peermr.task().attempt else die_at(0, item) and 0.02)
+
+    with cluster.executor() as executor:
+        calls = [executor.submit(stay, 0.02) for _ in range(60)]
+        again, *others = (Stay(*each) for each in cluster.map(once, range(20), maps=20))
+    others += [Stay(*call.result()) for call in calls]
+    beside = [(each, 1) for each in others if each.node == again.node]
+    assert peak([(again, 100), *beside]) == 100
+
+
+def test_the_error_names_a_reducers_key_and_a_datasets_item(cluster):
+    job = peermr.Job(reducer=lambda key, _: [(die_at(7, key), 0)])
+    with pytest.raises(peermr.JobFailed, match=r"(?s)TASK_MEMORY.*key 7"):
+        cluster.run(job, range=20, reducers=1)
+    items = cluster.dataset([f"item {n}" for n in range(20)])
+    with pytest.raises(peermr.JobFailed, match=r"(?s)task_memory.*'item 13'"):
+        items.map(lambda item: die_at("item 13", item)).collect()
+
+
+def test_a_killed_calls_error_names_the_setting(cluster):
+    with pytest.raises(peermr.CallFailed, match="task_memory="):
+        cluster.executor().submit(die_at, 1, 1).result()
