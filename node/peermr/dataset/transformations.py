@@ -146,6 +146,7 @@ class Transformations(Generic[T_co]):
         A batch is a list, or else an "arrow", "pandas" or "polars" table, or for "numpy" a dict of
         arrays. The function may return any of them. Only a task's last batch has fewer than
         `batch_size` items. Of a class, each worker makes one instance, and calls that.
+        `functools.partial(Model, "small")` gives it arguments.
 
         >>> cluster.dataset([1, 2]).map_batches(lambda batch: [n * 10 for n in batch]).collect()
         [10, 20]
