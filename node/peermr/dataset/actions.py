@@ -33,6 +33,12 @@ Runner = Callable[..., Any]
 """The `run` of a `Cluster` or an `AsyncCluster`."""
 
 
+class DatasetOptions(RunOptions, total=False):
+    """The keywords of the methods that run a dataset."""
+
+    files: Sequence[StrPath]  # side files, as for a `Job`
+
+
 class Launch(NamedTuple):
     """The arguments of one call of a `Runner`."""
 
@@ -51,7 +57,8 @@ def launch_of(node: DatasetNode, options: RunOptions, **settings: Any) -> Launch
     """`settings` are those of a `Job`."""
     if options.get("range") is not None:
         raise Refused("a dataset has its inputs already; use cluster.dataset(range(n))")
-    steps, files = plan_steps(node)
+    # A bad record in a file that is read twice would be skipped, and counted, twice.
+    steps, files = plan_steps(node, may_read_twice=not options.get("skip_bad_records"))
     needed = dict[str, Any]()
     for each in (each for step in steps for each in step.inputs):
         if isinstance(each.source, ReadSource):
@@ -61,7 +68,8 @@ def launch_of(node: DatasetNode, options: RunOptions, **settings: Any) -> Launch
         for name in files
         for each in files[name]
     ]
-    return Launch(DatasetJob(steps, **settings), inputs, options)
+    of_run: Any = dict(options)
+    return Launch(DatasetJob(steps, files=of_run.pop("files", ()), **settings), inputs, of_run)
 
 
 def run(node: DatasetNode, options: RunOptions) -> Action[Result]:

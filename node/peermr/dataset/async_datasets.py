@@ -5,10 +5,11 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, I
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, cast, overload
 
-from peermr.client.options import RunOptions, StrPath
+from peermr.client.options import StrPath
 from peermr.client.reporting.python_caller import called_from_python
 from peermr.client.result import Result
 from peermr.dataset import actions, taking
+from peermr.dataset.actions import DatasetOptions
 from peermr.dataset.arguments import checked_number
 from peermr.dataset.graph import called_here
 from peermr.dataset.grouped import Key, Row
@@ -53,7 +54,7 @@ class AsyncDataset(Transformations[T_co]):
         return cast(R, step.value)
 
     @called_from_python
-    async def collect(self, **options: Unpack[RunOptions]) -> list[T_co]:
+    async def collect(self, **options: Unpack[DatasetOptions]) -> list[T_co]:
         """See `Dataset.collect`."""
         return await self._perform(actions.collect(self._node, options))
 
@@ -64,34 +65,34 @@ class AsyncDataset(Transformations[T_co]):
                 yield item
 
     @called_from_python
-    async def take(self, n: int, **options: Unpack[RunOptions]) -> list[T_co]:
+    async def take(self, n: int, **options: Unpack[DatasetOptions]) -> list[T_co]:
         """See `Dataset.take`."""
         n = checked_number("take's n", n, 0)
         return await self._perform(taking.take(self._node, n, called_here("take"), options))
 
     @called_from_python
-    async def show(self, n: int = 20, **options: Unpack[RunOptions]) -> None:
+    async def show(self, n: int = 20, **options: Unpack[DatasetOptions]) -> None:
         """See `Dataset.show`."""
         print(preview(await self.take(n, **options)))
 
     @called_from_python
-    async def to_pandas(self, **options: Unpack[RunOptions]) -> "pandas.DataFrame":
+    async def to_pandas(self, **options: Unpack[DatasetOptions]) -> "pandas.DataFrame":
         """See `Dataset.to_pandas`."""
         return await self._perform(actions.to_pandas(self._node, options))
 
     @called_from_python
-    async def to_arrow(self, **options: Unpack[RunOptions]) -> "pyarrow.Table":
+    async def to_arrow(self, **options: Unpack[DatasetOptions]) -> "pyarrow.Table":
         """See `Dataset.to_arrow`."""
         return await self._perform(actions.to_arrow(self._node, options))
 
     @called_from_python
-    async def count(self, **options: Unpack[RunOptions]) -> int:
+    async def count(self, **options: Unpack[DatasetOptions]) -> int:
         """See `Dataset.count`."""
         return await self._perform(actions.count(self._node, called_here("count"), options))
 
     @called_from_python
     async def reduce(
-        self, function: Callable[[T_co, T_co], Any], **options: Unpack[RunOptions]
+        self, function: Callable[[T_co, T_co], Any], **options: Unpack[DatasetOptions]
     ) -> T_co:
         """See `Dataset.reduce`."""
         action = actions.reduce(self._node, function, called_here("reduce"), options)
@@ -99,19 +100,19 @@ class AsyncDataset(Transformations[T_co]):
 
     @called_from_python
     async def top(
-        self, n: int, key: Key[T_co] | None = None, **options: Unpack[RunOptions]
+        self, n: int, key: Key[T_co] | None = None, **options: Unpack[DatasetOptions]
     ) -> list[T_co]:
         """See `Dataset.top`."""
         return await self._perform(actions.top(self._node, n, key, called_here("top"), options))
 
     @called_from_python
-    async def cache(self, **options: Unpack[RunOptions]) -> Self:
+    async def cache(self, **options: Unpack[DatasetOptions]) -> Self:
         """See `Dataset.cache`."""
         node = await self._perform(actions.cache(self._node, called_here("cache"), options))
         return type(self)(self._runner, node)
 
     @called_from_python
-    async def run(self, **options: Unpack[RunOptions]) -> Result:
+    async def run(self, **options: Unpack[DatasetOptions]) -> Result:
         """See `Dataset.run`."""
         return await self._perform(actions.run(self._node, options))
 
@@ -124,7 +125,7 @@ class AsyncDataset(Transformations[T_co]):
         *,
         output_schema: Any = None,
         detach: Literal[False] = False,
-        **options: Unpack[RunOptions],
+        **options: Unpack[DatasetOptions],
     ) -> Result: ...
 
     @overload
@@ -136,7 +137,7 @@ class AsyncDataset(Transformations[T_co]):
         *,
         output_schema: Any = None,
         detach: Literal[True],
-        **options: Unpack[RunOptions],
+        **options: Unpack[DatasetOptions],
     ) -> "AsyncJobHandle": ...
 
     @called_from_python

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, cast, overload
 
-from peermr.client.options import RunOptions, StrPath
+from peermr.client.options import StrPath
 from peermr.client.reporting.python_caller import called_from_python
 from peermr.client.result import Result
 from peermr.dataset import actions, taking
+from peermr.dataset.actions import DatasetOptions
 from peermr.dataset.arguments import checked_number
 from peermr.dataset.graph import called_here
 from peermr.dataset.grouped import Key
@@ -27,8 +28,8 @@ class Dataset(Transformations[T_co]):
     """Items that a job will make when asked. It comes from `cluster.read` or `cluster.dataset`.
 
     A method that changes it gives a new dataset, and runs nothing. One that runs it takes the
-    keywords of `Cluster.run`, and raises as that does. Each run reads the input again, and uses the
-    functions' globals as they are then.
+    keywords of `Cluster.run` and the `files` of a `Job`, and raises as `run` does. Each run reads
+    the input again, and uses the functions' globals as they are then.
 
     >>> words = cluster.dataset(["to be or", "not to be"]).flat_map(str.split)
     >>> words.group_by(str.lower).count().top(2, key=lambda pair: (pair[1], pair[0]))
@@ -45,7 +46,7 @@ class Dataset(Transformations[T_co]):
                 return cast(R, end.value)
             result = launch.on(self._runner)
 
-    def collect(self, **options: Unpack[RunOptions]) -> list[T_co]:
+    def collect(self, **options: Unpack[DatasetOptions]) -> list[T_co]:
         """All the items, as a list.
 
         >>> cluster.dataset(["1", "two", "3"]).map(int).collect(skip_bad_records=1)
@@ -61,7 +62,7 @@ class Dataset(Transformations[T_co]):
         """
         return actions.items_of(self.run())
 
-    def take(self, n: int, **options: Unpack[RunOptions]) -> list[T_co]:
+    def take(self, n: int, **options: Unpack[DatasetOptions]) -> list[T_co]:
         """The first `n` items. Before any shuffle, it reads only what it needs.
 
         >>> cluster.dataset(range(100)).take(2)
@@ -70,7 +71,7 @@ class Dataset(Transformations[T_co]):
         n = checked_number("take's n", n, 0)
         return self._perform(taking.take(self._node, n, called_here("take"), options))
 
-    def show(self, n: int = 20, **options: Unpack[RunOptions]) -> None:
+    def show(self, n: int = 20, **options: Unpack[DatasetOptions]) -> None:
         """Print the first `n` items. Rows are shown as a table.
 
         >>> cluster.dataset([{"name": "Ada", "cents": 250}, {"name": "Bo", "cents": 90}]).show()
@@ -80,7 +81,7 @@ class Dataset(Transformations[T_co]):
         """
         print(preview(self.take(n, **options)))
 
-    def to_pandas(self, **options: Unpack[RunOptions]) -> "pandas.DataFrame":
+    def to_pandas(self, **options: Unpack[DatasetOptions]) -> "pandas.DataFrame":
         """All the items as a DataFrame.
 
         >>> cluster.dataset([{"cents": 250}, {"cents": 90}]).to_pandas()
@@ -90,7 +91,7 @@ class Dataset(Transformations[T_co]):
         """
         return self._perform(actions.to_pandas(self._node, options))
 
-    def to_arrow(self, **options: Unpack[RunOptions]) -> "pyarrow.Table":
+    def to_arrow(self, **options: Unpack[DatasetOptions]) -> "pyarrow.Table":
         """All the items as an Arrow table.
 
         >>> cluster.dataset([{"cents": 250}, {"cents": 90}]).to_arrow().to_pydict()
@@ -98,7 +99,7 @@ class Dataset(Transformations[T_co]):
         """
         return self._perform(actions.to_arrow(self._node, options))
 
-    def count(self, **options: Unpack[RunOptions]) -> int:
+    def count(self, **options: Unpack[DatasetOptions]) -> int:
         """The number of items.
 
         >>> cluster.dataset(["to be", "or"]).flat_map(str.split).count()
@@ -106,7 +107,9 @@ class Dataset(Transformations[T_co]):
         """
         return self._perform(actions.count(self._node, called_here("count"), options))
 
-    def reduce(self, function: Callable[[T_co, T_co], Any], **options: Unpack[RunOptions]) -> T_co:
+    def reduce(
+        self, function: Callable[[T_co, T_co], Any], **options: Unpack[DatasetOptions]
+    ) -> T_co:
         """All the items combined into one by `function(a, b)`. ValueError if there are none.
 
         The function gets them in order, but in any nesting, so it must be associative.
@@ -118,7 +121,7 @@ class Dataset(Transformations[T_co]):
         return cast(T_co, self._perform(actions.reduce(self._node, function, origin, options)))
 
     def top(
-        self, n: int, key: Key[T_co] | None = None, **options: Unpack[RunOptions]
+        self, n: int, key: Key[T_co] | None = None, **options: Unpack[DatasetOptions]
     ) -> list[T_co]:
         """The `n` largest items, or those with the largest keys. The largest comes first.
 
@@ -127,7 +130,7 @@ class Dataset(Transformations[T_co]):
         """
         return self._perform(actions.top(self._node, n, key, called_here("top"), options))
 
-    def cache(self, **options: Unpack[RunOptions]) -> Self:
+    def cache(self, **options: Unpack[DatasetOptions]) -> Self:
         """Run it now, and give a dataset of the stored items.
 
         They lie in this machine's temp folder until no dataset is left that uses them.
@@ -139,7 +142,7 @@ class Dataset(Transformations[T_co]):
         node = self._perform(actions.cache(self._node, called_here("cache"), options))
         return type(self)(self._runner, node)
 
-    def run(self, **options: Unpack[RunOptions]) -> Result:
+    def run(self, **options: Unpack[DatasetOptions]) -> Result:
         """Run it, for its counters, skipped records or effects. The pairs are `(None, item)`.
 
         >>> cluster.dataset(["to", "be"]).map(lambda word: peermr.count("words")).run().counters
@@ -156,7 +159,7 @@ class Dataset(Transformations[T_co]):
         *,
         output_schema: Any = None,
         detach: Literal[False] = False,
-        **options: Unpack[RunOptions],
+        **options: Unpack[DatasetOptions],
     ) -> Result: ...
 
     @overload
@@ -168,7 +171,7 @@ class Dataset(Transformations[T_co]):
         *,
         output_schema: Any = None,
         detach: Literal[True],
-        **options: Unpack[RunOptions],
+        **options: Unpack[DatasetOptions],
     ) -> "JobHandle": ...
 
     def write(
