@@ -3,13 +3,15 @@
 A small input is cut into many maps, to fill the slots, but should give few parts. So each map sends
 its pairs through the shuffle, in batches under its own index as their key, and a reduce task writes
 those of neighbouring maps with the ordinary writer. A header, a compressed stream and any framing
-are then those of one part, in every format and on every store. Tables travel as Arrow streams.
+are then those of one part, in every format and on every store. Tables travel as Arrow streams,
+and so do the rows of a format that would make tables of them.
 
 A step whose maps emit to many folders takes this way at any size, so that a folder has few parts.
 """
 
 from typing import Any
 
+from peermr.engine.part_writing import table_maker
 from peermr.engine.sort import Batcher, Collector, Merge
 from peermr.engine.task import Task
 from peermr.formats.records import TABLE_ROWS
@@ -33,7 +35,14 @@ def map_in_batches(task: Task[Job], sorter: Collector) -> Tally:
         for few in in_slices(batch, _PIECE_BYTES, TABLE_ROWS) if len(batch) else [batch]:
             sorter.feed([(task.attempt.index, pack(few))])
 
-    output = Batcher(lambda keys, values: sorter.feed([(task.attempt.index, (keys, values))]))
+    def send_pairs(keys: list[Any], values: list[Any]) -> None:
+        if make_table and (batch := make_table(keys, values)) is not None:
+            send_table(batch)
+        else:
+            sorter.feed([(task.attempt.index, (keys, values))])
+
+    make_table = table_maker(task)
+    output = Batcher(send_pairs)
     output.write_table = send_table
     tally = task.map(output)
     output.flush()

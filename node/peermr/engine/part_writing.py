@@ -62,6 +62,12 @@ def finish_parts(task: Task[Job], extras: TaskExtras) -> tuple[list[Part], Tally
     return parts, Tally(extra_files=len(parts) - len(task.order.pieces))
 
 
+def table_maker(task: Task[Job]) -> Callable[[list[Any], list[Any]], Any | None] | None:
+    """For a map whose pairs a reducer only writes: see `OutputFormat.table_maker`."""
+    format = registry.output_format(task.output_format)
+    return format.table_maker(_options(task, MAIN)) if _is_last(task) else None
+
+
 def _is_last(task: Task[Job]) -> bool:
     return task.stage.kind != "sampling" and task.stage.step == len(task.job.steps) - 1
 

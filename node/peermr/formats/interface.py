@@ -231,6 +231,13 @@ class OutputFormat(ABC):
         """The keys and values as which a dataset's items are written."""
         return [None] * len(items), items
 
+    def table_maker(self, options: WriteOptions) -> Callable[[Column, Column], Any | None] | None:
+        """If its writer makes tables of rows anyway: a function that does so before a shuffle.
+
+        It gives what `write_table` writes as `write` would these pairs, or None if it cannot.
+        """
+        return None
+
     def is_left_to_folder(self, value: Any) -> bool:
         """Whether rows are written without a column of this value, if their folder names it."""
         return False

@@ -13,6 +13,7 @@ Counters = dict[str, int | float]
 HEAT_COLUMNS = 64
 EXTRA_MARK = "--"
 FILES_FOLDER = "_files"
+NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"  # after the `=` in a folder's name
 
 
 class Attempt(Record, frozen=True):

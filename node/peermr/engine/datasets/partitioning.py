@@ -16,6 +16,7 @@ from peermr.engine.datasets.batches import Batch, is_table, lists_of
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.extras.task_extras import writer_of_folder
+from peermr.engine.part_writing import table_maker
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle
 from peermr.engine.tables.keys import ColumnKey, column_of, row_numbers
@@ -56,7 +57,7 @@ class PartitionExchange(Exchange[Partition]):
             return _data_of(row_numbers(_packed(reducers)).take(numbers))
 
         batches = chain.from_iterable(each.batches() for each in inputs)
-        pieces = chain.from_iterable(map(_tables_or_rows, batches))
+        pieces = _tables_or_rows(batches, table_maker(task))
         shuffle.send(output, 0, pieces, reducers_of, task.stage.reducers, task.spec.memory_bytes)
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
@@ -164,8 +165,16 @@ class _Folders:
             )
 
 
-def _tables_or_rows(batch: Batch) -> Iterator[Any]:
-    return iter([batch]) if is_table(batch) else map(as_rows, lists_of(batch))
+def _tables_or_rows(
+    batches: Iterator[Batch], make_table: Callable[..., Any] | None
+) -> Iterator[Any]:
+    for batch in batches:
+        if is_table(batch):
+            yield batch
+            continue
+        for rows in map(as_rows, lists_of(batch)):
+            table = make_table and make_table([None] * len(rows), rows)
+            yield rows if table is None else table
 
 
 def _by_folder(batch: Any, placed: _Placed) -> Iterator[tuple[str, Any]]:

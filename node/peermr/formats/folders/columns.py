@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
-from peermr.storage.output.places import NULL_FOLDER as NULL
+from peermr_protocol.records.attempts import NULL_FOLDER as NULL
 
 FolderColumns = Mapping[str, str | int | None]
 

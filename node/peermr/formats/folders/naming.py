@@ -10,7 +10,7 @@ from uuid import UUID
 from peermr.errors import InputError
 from peermr.formats.arrow.kinds import kind_of
 from peermr.showing import show
-from peermr.storage.output.places import NULL_FOLDER as NULL
+from peermr_protocol.records.attempts import NULL_FOLDER as NULL
 
 # What Hive escapes, what Windows forbids, and the control and direction characters.
 _ESCAPED = re.compile(

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
@@ -102,6 +102,12 @@ class ParquetOutput(OutputFormat):
 
     def pairs_of_items(self, items: Column) -> tuple[Column, Column]:
         return sides_of_items(items)
+
+    def table_maker(self, options: WriteOptions) -> Callable[[Column, Column], Any | None]:
+        _need_pyarrow()
+        from peermr.formats.parquet.writing import ColumnMaker
+
+        return ColumnMaker(options).table_of
 
     def finish(
         self,

@@ -13,7 +13,7 @@ has a key for each such name whose cells all repeat the name of the draft's fold
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from types import NoneType
 from typing import Any, BinaryIO
 
@@ -25,7 +25,7 @@ from peermr.errors import InputError, Refused
 from peermr.formats.arrow.batches import widened
 from peermr.formats.arrow.column_types import NULL, SMALL_UINT64, fields_of, merge_fields, settle
 from peermr.formats.arrow.from_python import cast_as, convert, to_array, to_array_as
-from peermr.formats.arrow.kinds import CannotHold, kinds_in
+from peermr.formats.arrow.kinds import CannotHold, classes_in, kinds_in
 from peermr.formats.arrow.rows import columns_from
 from peermr.formats.csv.header import make_distinct
 from peermr.formats.folders.columns import columns_in
@@ -57,11 +57,44 @@ def check_schema(schema: object) -> None:
         raise Refused(f"OUTPUT_SCHEMA has a type that Parquet lacks: {error}") from None
 
 
+class ColumnMaker:
+    """Gives columns the types that OUTPUT_SCHEMA has for them, or else those of their values."""
+
+    def __init__(self, options: WriteOptions) -> None:
+        self._options = options
+        self._chosen = None if options.schema is None else fields_of(for_output(options.schema)[0])
+        self.earlier = fields_of(_decode(options.input_types))
+
+    def of_cells(self, name: str, cells: Column) -> Any:
+        if self._chosen is None:
+            return to_array(name, cells, self.earlier.get(name, NULL))
+        return to_array_as(name, cells, self._chosen_type(name))
+
+    def of_array(self, name: str, array: Any) -> Any:
+        return array if self._chosen is None else cast_as(name, array, self._chosen_type(name))
+
+    def table_of(self, keys: Column, values: Column) -> Any | None:
+        """None unless they are rows that can be written. If not, their writer names the fault."""
+        if classes_in(keys) != {NoneType} or classes_in(values) != {dict}:
+            return None
+        with suppress(InputError), _explaining(self._options):
+            columns = _columns("value", values)
+            if columns and (names := _names(columns)) == [n.partition(":")[2] for n in columns]:
+                return pyarrow.record_batch(
+                    list(map(self.of_cells, names, columns.values())), names
+                )
+        return None
+
+    def _chosen_type(self, name: str) -> Any:
+        assert self._chosen is not None
+        if name not in self._chosen:
+            raise InputError(f"OUTPUT_SCHEMA has no column {name!r}; add it, or drop it in the job")
+        return self._chosen[name]
+
+
 class ParquetPartWriter(Writer):
     def __init__(self, write: Write, options: WriteOptions) -> None:
-        self._write, self._options = write, options
-        self._chosen = None if options.schema is None else fields_of(for_output(options.schema)[0])
-        self._earlier = fields_of(_decode(options.input_types))
+        self._write, self._options, self._maker = write, options, ColumnMaker(options)
         self._draft = Draft(options.scratch)
         self._rows = 0
         self._schema: Any = None  # of the last batch
@@ -76,7 +109,7 @@ class ParquetPartWriter(Writer):
     def write(self, keys: Column, values: Column) -> None:
         columns = _columns("key", keys) | _columns("value", values)
         with _explaining(self._options):
-            arrays = map(self._to_array, _names(columns), columns.values())
+            arrays = map(self._maker.of_cells, _names(columns), columns.values())
             self._add(len(keys), dict(zip(columns, arrays, strict=True)))
         self._repeating = {
             name: text
@@ -111,7 +144,7 @@ class ParquetPartWriter(Writer):
         # The column without a side holds the number of rows, even if they have no cells.
         batch = pyarrow.record_batch([pyarrow.nulls(rows), *arrays.values()], ["", *arrays])
         if batch.schema != self._schema:
-            self._types = _merge(self._types, fields_of(batch.schema), self._earlier)
+            self._types = _merge(self._types, fields_of(batch.schema), self._maker.earlier)
             self._met.update(fields_of(batch.schema).items())
             self._schema = batch.schema
         if rows:
@@ -129,29 +162,14 @@ class ParquetPartWriter(Writer):
             if kind != NULL
         )
 
-    def _to_array(self, name: str, values: Column) -> Any:
-        if self._chosen is None:
-            return to_array(name, values, self._earlier.get(name, NULL))
-        return to_array_as(name, values, self._chosen_type(name))
-
     def _fitted(self, name: str, array: Any) -> Any:
-        if self._chosen is not None:
-            array = cast_as(name, array, self._chosen_type(name))
-        return self._joinable(name, array)
-
-    def _joinable(self, name: str, array: Any) -> Any:
-        """Narrow indices stay only while the dictionary does, since several might overflow them."""
+        """A dictionary keeps narrow indices only while it stays the same: others might overflow."""
+        array = self._maker.of_array(name, array)
         if not pyarrow.types.is_dictionary(array.type) or not len(array):
             return array
         is_same = array.dictionary.equals(self._words.setdefault(name, array.dictionary))
-        stays = (is_same or self._chosen is not None) and not array.dictionary.null_count
+        stays = (is_same or self._options.schema is not None) and not array.dictionary.null_count
         return array if stays else widened(array)
-
-    def _chosen_type(self, name: str) -> Any:
-        assert self._chosen is not None
-        if name not in self._chosen:
-            raise InputError(f"OUTPUT_SCHEMA has no column {name!r}; add it, or drop it in the job")
-        return self._chosen[name]
 
 
 @contextmanager

@@ -4,13 +4,12 @@ import re
 from collections import Counter
 from itertools import islice
 
-from peermr_protocol.records.attempts import FILES_FOLDER, Part, Verdict
+from peermr_protocol.records.attempts import FILES_FOLDER, NULL_FOLDER, Part, Verdict
 from peermr_protocol.records.spec import Claim
 
 # With the output's own name and a part's, this stays within S3's 1,024 bytes for a key.
 MAX_PLACE_BYTES = 512
 MAX_NAME_BYTES = 255
-NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _PLACEHOLDER = "0_0"  # no number to pyarrow, but one to `int`, which a `where` may call on it
 
 # These are not compiled here, which would cost every job a millisecond at its start.
