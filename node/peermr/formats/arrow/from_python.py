@@ -83,9 +83,11 @@ def to_whole_column(name: str, values: list[Any]) -> Any:
 
 def to_one_column(name: str, arrays: Sequence[Any]) -> Any:
     """A chunked array, in the type that holds the values of them all."""
-    with _refusing(name):
+    with suppress(CannotHold), _refusing(name):
         kind = reduce(lambda one, other: merge(name, one, other), (each.type for each in arrays))
         return pyarrow.chunked_array([convert(name, each, kind) for each in arrays], kind)
+    # NaN may mark the gaps in a column of another type.
+    return to_whole_column(name, [value for each in arrays for value in to_values(name, each)])
 
 
 def to_array_as(name: str, values: Values, kind: Any) -> Any:
