@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Race peermr against plain scripts, PySpark, Dask, Ray and DuckDB, and check that all agree.
 
-peermr is timed from a cold start; the other engines are timed once they are up. They and --chart
-come with `scripts/setup benchmark`, and those that are not installed are left out. PySpark needs
-Java 17, and the word counts Debian's package dict-gcide. Needs Linux.
+peermr is timed from a cold start; the other engines are timed once they are up, as are peermr's
+datasets and, to compare with those, `peermr-up`. The other engines and --chart come with
+`scripts/setup benchmark`, and those that are not installed are left out. PySpark needs Java 17,
+and the word counts Debian's package dict-gcide. Needs Linux.
 """
 
 import argparse
@@ -41,6 +42,8 @@ CONTENDERS = {
     "peermr": Contender("on_peermr", WORKLOADS),
     "peermr-3-nodes": Contender("on_peermr", WITH_RIVALS, environment={"RACE_NODES": "3"}),
     "peermr-no-compiler": Contender("on_peermr", MAIN, environment={"PEERMR_CORE": "plain"}),
+    "peermr-up": Contender("on_datasets", MAIN, environment={"RACE_JOB_FILES": "1"}),
+    "dataset": Contender("on_datasets", MAIN),
     "other": Contender("on_peermr", WORKLOADS),
     "floor": Contender("floor", MAIN),
     "same-functions": Contender("same_functions", WITH_RIVALS - {"wordcount_batch"}),

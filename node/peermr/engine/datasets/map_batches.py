@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from peermr.engine.datasets.batch_calls import BatchFunction, gathered
 from peermr.engine.datasets.batches import Batch, is_table, rows_of
 from peermr.engine.datasets.blaming import Spot
+from peermr.engine.datasets.formats.full_batches import FullBatch, full_batches
 from peermr.engine.datasets.formats.given import ColumnsBefore
-from peermr.engine.datasets.full_batches import FullBatch, full_batches
 from peermr.engine.datasets.overlapping import DatasetCall, Overlap
 from peermr.job.definition import DEFAULT_ASYNC_CONCURRENCY, is_async
 from peermr.job.operations.chain import MapBatches
