@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from peermr.plan.task_counts import FILLED_SLOTS
 from peermr_protocol.records.spec import ONE_SLOT, Needs
 
 
@@ -18,7 +19,7 @@ class StepInput(Struct, frozen=True):
     # Of files: only those of the job's inputs that have this name. Tasks see it as `input_name`.
     name: str | None = None
     whole: bool = False  # each of the step's maps reads all of it, as the small side of a join
-    is_quick: bool = False  # its maps call none of the user's functions, so its size tells the time
+    slots: int = FILLED_SLOTS  # that its maps may keep busy, however small it is
     batch_items: int = 0  # its maps do nothing but call a function on batches of this size
 
 

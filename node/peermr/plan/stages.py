@@ -68,10 +68,8 @@ def filling_maps(step: StepPlan, input_bytes: int) -> int:
 def most_maps(step: StepPlan, given: StepInput, sources: Sequence[Source]) -> int:
     """A bound on the default number of maps for one of a step's inputs of files."""
     by_size = quick_tasks(sources)
-    if given.is_quick:
-        return by_size
     # The inputs of a union fill the slots together.
-    filling = FILLED_SLOTS // max(sum(not (e.is_quick or e.whole) for e in step.inputs), 1)
+    filling = given.slots // max(sum(e.slots > 1 and not e.whole for e in step.inputs), 1)
     if given.batch_items:  # with more, even short records would fill no batch
         size = sum(source.size for source in sources)
         filling = min(filling, size // (given.batch_items * _SHORT_RECORD_BYTES))
@@ -120,8 +118,8 @@ def plan_stages(
         shares = 1
         if step.has_mapper and not keeps_parts and not step.shows_its_tasks:
             uncut, wanted = _maps_of(inputs), later_maps or filling_maps(step, input_bytes)
-            if not later_maps and all(each.is_quick or each.whole for each in step.inputs):
-                wanted = min(wanted, most_quick)
+            if not later_maps:
+                wanted = min(wanted, max(most_quick, *(each.slots for each in step.inputs)))
             shares = max(min(-(-wanted // uncut), MAX_MAPS // uncut), 1)
         if step.has_reducer:
             chosen = 1 if index in feed_single else _chosen_reducers(plan, step, reducers)
