@@ -7,6 +7,7 @@ if COMPILED:
 else:
     from peermr.core.plain import columns  # type: ignore[no-redef]
 
+Accumulator = columns.Accumulator
 KeyTable = columns.KeyTable
 encode_rows = columns.encode_rows
 hash_partitions = columns.hash_partitions

@@ -1,4 +1,5 @@
 # The twin's signatures hold here too.
+from peermr.core.plain.columns import Accumulator as Accumulator
 from peermr.core.plain.columns import KeyTable as KeyTable
 from peermr.core.plain.columns import encode_rows as encode_rows
 from peermr.core.plain.columns import first_rows as first_rows

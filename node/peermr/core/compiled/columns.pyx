@@ -11,7 +11,9 @@ from peermr.core.compiled cimport keys
 from peermr.core.compiled.memory cimport (
     Arena,
     Span,
+    add_overflows,
     bytes_of,
+    compare,
     copy,
     corrupt,
     extend,
@@ -24,6 +26,7 @@ from peermr.core.compiled.memory cimport (
     put_word,
     release,
     reserve,
+    span_of,
     word_at,
 )
 from peermr.core.compiled.partitions cimport Ranges, crc_of, hash_encoded
@@ -303,6 +306,127 @@ cdef class KeyTable:
                 (<Slot*>new.data)[index] = (<Slot*>old.data)[at]
         release(&old)
         return 0
+
+
+cdef enum Operation:
+    COUNT, SUM, MIN, MAX
+
+
+cdef struct Total:
+    int64_t value  # or a float's bits
+    int64_t state  # 1 once it has had a cell, plus twice the number of 2**64 that a sum has lost
+
+
+@cython.final
+cdef class Accumulator:
+    cdef Operation operation
+    cdef Kind kind
+    cdef Arena totals
+    cdef list texts
+    cdef readonly size_t text_bytes
+
+    def __cinit__(self, operation, kind):
+        self.operation = {"count": COUNT, "sum": SUM, "min": MIN, "max": MAX}[operation]
+        self.kind, self.texts = kind, []
+
+    def __dealloc__(self):
+        release(&self.totals)
+
+    def add(self, cells, numbers, size_t groups):
+        cdef View view = View(numbers)
+        cdef size_t row, at, count = view.span.size // 4, held = self.totals.size // sizeof(Total)
+        cdef const uint32_t* group = <const uint32_t*>view.span.data
+        cdef Column column = Column(cells, count)
+        cdef Total* totals
+        if self.operation != COUNT and column.kind != self.kind or groups > UINT32_MAX:
+            raise ValueError("these cells are not for this accumulator")
+        if groups > held:
+            totals = <Total*>extend(&self.totals, (groups - held) * sizeof(Total))
+            for row in range(groups - held):
+                totals[row] = Total(0, self.operation == COUNT)
+            if self.kind == BINARY:
+                self.texts += [None] * <Py_ssize_t>(groups - held)
+        totals = <Total*>self.totals.data
+        for row in range(count):
+            at = column.first + row
+            if group[row] >= groups:
+                raise IndexError("there is no such group")
+            if column.is_null(at):
+                continue
+            if self.operation == COUNT:
+                totals[group[row]].value += 1
+            elif self.kind == INT:
+                add_int(&totals[group[row]], self.operation, word_at(column.data.data + 8 * at))
+            elif self.kind == FLOAT:
+                add_float(&totals[group[row]], self.operation, word_at(column.data.data + 8 * at))
+            else:
+                self.add_text(group[row], column, at)
+
+    cdef int add_text(self, size_t group, Column column, size_t at) except -1:
+        cdef Span new, old = Span(NULL, 0)
+        if self.kind != BINARY:
+            raise ValueError("these cells are not for an accumulator")
+        span_at(column.offsets, column.data, at, &new)
+        if self.texts[group] is not None:
+            old = span_of(<bytes>self.texts[group])
+            if (compare(new, old) if self.operation == MIN else compare(old, new)) >= 0:
+                return 0
+        self.text_bytes += new.size - old.size
+        self.texts[group] = bytes_of(new)
+        return 0
+
+    def values(self):
+        if self.kind == BINARY:
+            return list(self.texts)
+        cdef Total total
+        cdef list values = []
+        for total in (<Total*>self.totals.data)[:self.totals.size // sizeof(Total)]:
+            if not total.state & 1:
+                values.append(None)
+            elif self.kind == FLOAT:
+                values.append(as_float(total.value))
+            else:
+                values.append(<object>total.value + (<object>(total.state >> 1) << 64))
+        return values
+
+    def buffers(self):
+        cdef size_t group, count = self.totals.size // sizeof(Total)
+        cdef Total* totals = <Total*>self.totals.data
+        cdef bytes validity = PyBytes_FromStringAndSize(NULL, (count + 7) // 8)
+        cdef bytes data = PyBytes_FromStringAndSize(NULL, 8 * count)
+        cdef uint8_t* bits = <uint8_t*>PyBytes_AS_STRING(validity)
+        memset(bits, 0, len(validity))
+        for group in range(count):
+            if totals[group].state >> 1:
+                raise OverflowError("a sum does not fit in 64 bits")
+            bits[group >> 3] |= totals[group].state << (group & 7)
+            (<int64_t*>PyBytes_AS_STRING(data))[group] = totals[group].value
+        return validity, data
+
+
+cdef inline void add_int(Total* total, Operation operation, int64_t number) noexcept:
+    if operation == SUM:
+        if add_overflows(total.value, number, &total.value):
+            total.state += 2 if number > 0 else -2
+    elif not total.state:
+        total.value = number
+    else:
+        total.value = min(total.value, number) if operation == MIN else max(total.value, number)
+    total.state |= 1
+
+
+cdef inline void add_float(Total* total, Operation operation, uint64_t word) noexcept:
+    cdef double old = as_float(total.value), new = as_float(word)
+    if operation == SUM:
+        new += old
+        memcpy(&total.value, &new, 8)
+    elif not total.state or (is_below(new, old) if operation == MIN else is_below(old, new)):
+        total.value = word
+    total.state = 1
+
+
+cdef inline bint is_below(double one, double other) noexcept:
+    return one < other or (one == one and other != other)
 
 
 def encode_rows(columns, size_t count, bint is_tuple):

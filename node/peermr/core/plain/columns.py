@@ -91,6 +91,56 @@ class KeyTable:
         return _numbers([self._numbers.get(key, len(self)) for key in _keys_in(offsets, data)])
 
 
+class Accumulator:
+    """One "count", "sum", "min" or "max" for each group, of the cells that are not null.
+
+    The cells are of one kind: INT or FLOAT, and for "min" and "max" also BINARY. A count reads only
+    their validity. NaN is above every number, and of equal cells the first is kept.
+    """
+
+    def __init__(self, operation: str, kind: CellKind) -> None:
+        self._operation, self._kind = operation, kind
+        self._values: list[Any] = []
+        self.text_bytes = 0
+        """The size of the BINARY values that it holds."""
+
+    def add(self, cells: Cells, numbers: Any, groups: int) -> None:
+        """`numbers` has each cell's group, and there are now `groups` of them."""
+        operation, values = self._operation, self._values
+        values += [0 if operation == "count" else None] * (groups - len(values))
+        for at, group in enumerate(array("I", bytes(numbers)), cells.first):
+            if _is_null(cells, at):
+                continue
+            old, new = values[group], 1 if operation == "count" else _value_at(cells, at)
+            if operation in ("count", "sum"):
+                values[group] = (old or 0) + new
+            elif old is None or (
+                _is_below(new, old) if operation == "min" else _is_below(old, new)
+            ):
+                values[group] = new
+                if self._kind == CellKind.BINARY:
+                    self.text_bytes += len(new) - len(old or b"")
+
+    def values(self) -> list[Any]:
+        """Each group's, or None if it has had no cell."""
+        return list(self._values)
+
+    def buffers(self) -> tuple[bytes, bytes]:
+        """Of numbers: their validity and data. Raises OverflowError for a sum past 64 bits."""
+        bits = sum(1 << group for group, value in enumerate(self._values) if value is not None)
+        code = "d" if self._kind == CellKind.FLOAT else "q"
+        data = array(code, [0 if value is None else value for value in self._values])
+        return bits.to_bytes((len(data) + 7) // 8, "little"), data.tobytes()
+
+
+def _is_below(one: Any, other: Any) -> bool:
+    return bool(one < other or (one == one and other != other))
+
+
+def _is_null(cells: Cells, at: int) -> bool:
+    return len(cells.validity) > 0 and not cells.validity[at // 8] >> at % 8 & 1
+
+
 def _encoded(key: Any, cells: Cells) -> bytes:
     data = encode_key(key)
     if cells.descending:
@@ -99,11 +149,8 @@ def _encoded(key: Any, cells: Cells) -> bytes:
 
 
 def _values_of(cells: Cells, count: int) -> list[Any]:
-    validity = bytes(cells.validity)
-    return [
-        _value_at(cells, at) if not validity or validity[at // 8] >> at % 8 & 1 else None
-        for at in range(cells.first, cells.first + count)
-    ]
+    places = range(cells.first, cells.first + count)
+    return [None if _is_null(cells, at) else _value_at(cells, at) for at in places]
 
 
 def _value_at(cells: Cells, at: int) -> Any:

@@ -11,6 +11,12 @@ _RUN_BY = {
     "MapBatches": "peermr.engine.datasets.map_batches:map_batches",
     "Tabulate": "peermr.engine.datasets.tabulating:tabulate",
     # Groups.
+    "MapGroups": "peermr.engine.groups.whole_groups:MapGroupsExchange",
+    "ReduceGroups": "peermr.engine.groups.whole_groups:ReduceGroupsExchange",
+    "MapGroupBatches": "peermr.engine.groups.whole_groups:GroupBatchesExchange",
+    "CountGroups": "peermr.engine.groups.aggregating:CountExchange",
+    "Aggregate": "peermr.engine.groups.aggregating:AggregateExchange",
+    "Distinct": "peermr.engine.groups.distinct:DistinctExchange",
     # Joins and orders.
     "Join": "peermr.engine.joins.exchange:joining",
     "BroadcastJoin": "peermr.engine.joins.broadcast:broadcast_join",

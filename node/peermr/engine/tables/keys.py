@@ -204,7 +204,11 @@ def _buffers_in(table: Any, name: str) -> Cells:
         found = None
     if found is None:
         return _objects_in(table, name)
-    kind, array = found
+    return cells_of(*found)
+
+
+def cells_of(kind: CellKind, array: Any) -> Cells:
+    """For an array in the type that this kind stands for."""
     validity, *buffers = (b"" if buffer is None else buffer for buffer in array.buffers())
     offsets = buffers[0] if len(buffers) == 2 else b""
     return Cells(kind, buffers[-1], offsets, validity if array.null_count else b"", array.offset)

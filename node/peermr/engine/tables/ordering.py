@@ -42,13 +42,16 @@ class TableSorter:
         self._bytes = 0
         self._runs: list[_Run] = []
         self._file: IO[bytes] | None = None
-        self._has_rows = False
+        self.has_rows = False
         self.schema: Any = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._held = []
         if self._file is not None:
             self._file.close()
@@ -65,14 +68,14 @@ class TableSorter:
         if not len(table):
             self.schema = table.schema if self.schema is None else self.schema
             return True
-        schema = common_schema(self.schema, table.schema) if self._has_rows else table.schema
+        schema = common_schema(self.schema, table.schema) if self.has_rows else table.schema
         if schema is None:
             return False
         try:
             keys = self._key.encoded(table)
         except InputError:
             return False
-        self.schema, self._has_rows = schema, True
+        self.schema, self.has_rows = schema, True
         self._held.append((table, keys))
         self._bytes += _cost(table, keys)
         if self._bytes >= self._limit_bytes:

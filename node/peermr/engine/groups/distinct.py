@@ -1,0 +1,184 @@
+"""`distinct`: the first item of each key."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Set
+from datetime import datetime, time, timedelta
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any
+from uuid import UUID
+
+from peermr.engine.datasets.batches import Batch, Table
+from peermr.engine.groups.exchange import GroupExchange, Pairs, Sender, key_function
+from peermr.engine.groups.repeats import Repeats
+from peermr.engine.sort import Collector, Merge, encode_key
+from peermr.engine.tables.keys import ColumnKey, KeyIndex
+from peermr.engine.tables.shuffle import PieceSender
+from peermr.errors import InputError
+from peermr.job.definition import Step
+from peermr.job.operations.exchanges import Distinct
+
+_SINGLE = frozenset({str, int, float, bool, bytes, type(None)})
+
+
+def _first(key: Any, items: Iterator[Any]) -> Pairs:
+    return [(key, next(items))]
+
+
+class DistinctExchange(GroupExchange[Distinct]):
+    """With no key, an item that is a single value travels as its key alone, with the value None."""
+
+    def step(self) -> Step:
+        return Step(combiner=_first, reducer=_first)
+
+    def table_sender(self, output: Collector) -> Sender | None:
+        if callable(self.operation.key):
+            return None
+        return _FirstRows(self, self.piece_sender(output))
+
+    def pairs(self, batch: Batch) -> Pairs:
+        if (key := self.operation.key) is not None:
+            return self.keyed_items(batch, key_function(key))
+        if self.task.faults.skips:
+            pairs = self.keyed_items(batch, key_of_item)
+            return ((key, None if type(item) in _SINGLE else item) for key, item in pairs)
+        return (
+            (item, None) if type(item) in _SINGLE else (key_of_item(item), item)
+            for item in self.task.faults.items_of(batch)
+        )
+
+    def of_groups(self, groups: Iterator[tuple[Any, Iterator[Any]]]) -> Iterator[Batch]:
+        if self.operation.key is not None:
+            yield (next(items) for _, items in groups)
+        else:
+            yield (key if (item := next(items)) is None else item for key, items in groups)
+
+    def key_of(self, table: Table) -> ColumnKey:
+        key = self.operation.key
+        assert not callable(key)
+        return ColumnKey.of(sorted(set(table.schema.names)) if key is None else key)
+
+    def partitions_of(self, table: Table) -> bytes:
+        """As `key_of_item` has it, a whole row's key ends with the mark of its names."""
+        import pyarrow
+
+        from peermr.formats.arrow.scalars import scalar_array
+
+        key, reducers = self.key_of(table), self.task.stage.reducers
+        if self.operation.key is not None:
+            return key.partitions(table, reducers)
+        name = "".join(key.names) + "."
+        marks = pyarrow.repeat(scalar_array(name, [_mark_of(key.names)])[0], len(table))
+        marked = table.append_column(name, marks)
+        return ColumnKey.of((*key.names, name)).partitions(marked, reducers)
+
+    def of_tables(self, tables: Iterator[Table], merge: Merge) -> Iterator[Batch] | None:
+        first = next(table for table in tables)
+        key = self.key_of(first)
+        sorter = self.table_sorter(key, merge)
+        if not (sorter.add(first) and all(map(sorter.add, tables))):
+            sorter.close()
+            return None
+        if sorter.schema.names != first.schema.names:  # the first has no rows
+            sorter.close()
+            return None
+        return _firsts(sorter.tables(), key, first[:0])
+
+
+def _firsts(tables: Iterator[Table], key: ColumnKey, empty: Table) -> Iterator[Table]:
+    last = None
+    for table in tables:
+        keys = key.encoded(table)
+        starts = keys.starts()[keys[0] == last :]
+        if len(starts):
+            yield table if len(starts) == len(table) else table.take(starts)
+        last = keys[-1]
+    if last is None:
+        yield empty
+
+
+class _FirstRows:
+    """Leaves out the rows whose key the map has sent lately."""
+
+    def __init__(self, exchange: DistinctExchange, pieces: PieceSender) -> None:
+        self._exchange, self._pieces = exchange, pieces
+        self._most_bytes = exchange.task.spec.memory_bytes // 4
+        self._key: ColumnKey | None = None
+        self._seen, self._repeats = KeyIndex(), Repeats()
+
+    def add(self, table: Table) -> Table | None:
+        from peermr.engine.tables.pieces import plain
+
+        if not table.num_columns:
+            return table
+        key, new = self._exchange.key_of(table), table
+        if key != self._key or self._seen.weight > self._most_bytes:
+            self._key, self._seen = key, KeyIndex()
+        try:
+            if not self._repeats.passes(len(table)):
+                _, rows = self._seen.add(key.encoded(table))
+                new = table if len(rows) == len(table) else plain(table).take(rows)
+                if self._repeats.are_seldom(len(table), len(rows)):
+                    self._seen = KeyIndex()
+            partitions = self._exchange.partitions_of(new)
+        except InputError:
+            return table
+        self._pieces.add(new, partitions)
+        return None
+
+    def finish(self) -> None:
+        self._seen = KeyIndex()
+        self._pieces.finish()
+
+
+def key_of_item(item: Any) -> Any:
+    """A key that is the same only for equal items, where a row and its cells need be no keys.
+
+    What is no key becomes a tuple of its parts, which ends with a mark of what it was.
+    """
+    if type(item) in _SINGLE:
+        return item
+    if isinstance(item, tuple | list):
+        return tuple(map(key_of_item, item))
+    if isinstance(item, dict | Mapping):
+        if (layout := _layout_of(tuple(item))) is None:
+            return (*sorted(map(key_of_item, item.items()), key=encode_key), _mark_of("dict"))
+        cells = [item[name] for name in layout[0]]
+        cells.append(layout[1])
+        return tuple(cells if _SINGLE.issuperset(map(type, cells)) else map(key_of_item, cells))
+    if (parts := _parts_of(item)) is None:
+        return item
+    return (*parts[1:], _mark_of(parts[0]))
+
+
+def _parts_of(item: Any) -> tuple[Any, ...] | None:
+    """What kind of value it is, and then its parts."""
+    if isinstance(item, Set):
+        return "set", *sorted(map(key_of_item, item), key=encode_key)
+    if isinstance(item, timedelta):
+        return "span", item.days, item.seconds, item.microseconds, getattr(item, "nanoseconds", 0)
+    if isinstance(item, datetime) and getattr(item, "nanosecond", 0) > 0:
+        return "instant", item.replace(nanosecond=0), item.nanosecond  # type: ignore[call-arg, attr-defined]
+    if isinstance(item, time):
+        return "time", datetime.combine(datetime(2000, 1, 2), item)
+    if isinstance(item, UUID):
+        return "uuid", item.bytes
+    if dataclasses.is_dataclass(item) and not isinstance(item, type):
+        fields = [getattr(item, each.name) for each in dataclasses.fields(item) if each.compare]
+        return f"class {type(item).__qualname__}", *map(key_of_item, fields)
+    if getattr(item, "ndim", 0) and hasattr(item, "tolist"):
+        return "array", key_of_item(item.tolist())
+    return None
+
+
+@lru_cache(maxsize=256)
+def _layout_of(names: tuple[Any, ...]) -> tuple[tuple[str, ...], bytes] | None:
+    """A row's names in order, and their mark. None unless they are all strings."""
+    if not all(isinstance(name, str) for name in names):
+        return None
+    return (ordered := tuple(sorted(names))), _mark_of(ordered)
+
+
+@lru_cache(maxsize=64)
+def _mark_of(what: Any) -> bytes:
+    return blake2b(encode_key(what), digest_size=12).digest()

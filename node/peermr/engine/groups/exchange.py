@@ -1,0 +1,167 @@
+"""What the exchanges of groups share: the choice between tables and rows, on both sides.
+
+A map sends tables for as long as it gets tables that can be grouped exactly, and pairs from then
+on. A reducer works on tables if it has only such tables, and otherwise makes pairs of them all. So
+the way of tables has no errors of its own: whatever it declines, the way of rows does or refuses.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from peermr.core.items import keyed
+from peermr.engine.datasets.batches import Batch, Table, is_table
+from peermr.engine.datasets.exchange import Exchange
+from peermr.engine.datasets.inputs import ChainedInput
+from peermr.engine.sort import Collector, DiskSorter, Merge, Region, plain_key
+from peermr.engine.tables.keys import ColumnKey, cell_of, column_of
+from peermr.engine.tables.shuffle import PieceSender, batch_in
+from peermr.errors import InputError
+from peermr.job.operations.exchanges import Distinct, Grouping
+from peermr.job.operations.origins import Function, ItemKey, key_columns
+
+if TYPE_CHECKING:
+    from peermr.engine.tables.ordering import TableSorter
+
+Grouped = TypeVar("Grouped", bound=Grouping | Distinct)
+Pairs = Iterable[tuple[Any, Any]]
+
+
+class Sender(Protocol):
+    def add(self, table: Table) -> Table | None:
+        """It returns the rows that it cannot send as a table, if there are any."""
+
+    def finish(self) -> None: ...
+
+
+class GroupExchange(Exchange[Grouped]):
+    @abstractmethod
+    def table_sender(self, output: Collector) -> Sender | None:
+        """None if the operation needs rows anyway."""
+
+    @abstractmethod
+    def pairs(self, batch: Batch) -> Pairs:
+        """What the sort gets for a map's items."""
+
+    def pairs_of_piece(self, table: Table) -> Pairs:
+        return self.pairs(table)
+
+    @abstractmethod
+    def of_groups(self, groups: Iterator[tuple[Any, Iterator[Any]]]) -> Iterator[Batch]:
+        """The result, from each key and its values."""
+
+    @abstractmethod
+    def of_tables(self, tables: Iterator[Table], merge: Merge) -> Iterator[Batch] | None:
+        """The result, from the pieces. None if they cannot be grouped exactly."""
+
+    def send(self, inputs: list[ChainedInput], output: Collector) -> None:
+        sender = self.table_sender(output)
+        batches = chain.from_iterable(each.batches(wants_rows=not sender) for each in inputs)
+        for batch in _after_tables(sender, batches) if sender else batches:
+            output.feed(self.pairs(batch))
+
+    def receive(self, merge: Merge) -> Iterator[Batch]:
+        task = self.task
+        if merge.has_pieces and not merge.has_pairs:
+            tables = (batch_in(data) for _, data in merge.pieces())
+            if (batches := self.of_tables(tables, merge)) is not None:
+                return batches
+
+        def sort(pieces: Iterator[bytes]) -> list[Region]:
+            sorter = DiskSorter(task.step, task.spec.memory_bytes, merge.scratch)
+            for piece in pieces:
+                sorter.feed(self.pairs_of_piece(batch_in(piece)))
+            return sorter.regions()
+
+        merge.sort_pieces(sort)
+        task.position.follow_key(lambda: merge.key)
+        return self.of_groups(merge.groups())
+
+    def keyed_items(self, batch: Batch, key: Function, value: Any = ...) -> Pairs:
+        """As `pairs_of`. Where bad items are skipped, so is one whose key can be no key."""
+
+        def checked(item: Any) -> Any:
+            plain_key(found := key(item))
+            return found
+
+        faults = self.task.faults
+        return keyed(checked if faults.skips else key, faults.items_of(batch), self.on_error, value)
+
+    def columns(self) -> tuple[str, ...]:
+        """Those that each item must have."""
+        return key_columns(self.operation.key) or ()
+
+    def on_error(self, error: Exception, item: Any) -> None:
+        """`itemgetter` is quick, but does not say what is wrong."""
+        try:
+            for name in self.columns():
+                cell_of(item, name)
+        except InputError as clearer:
+            error = clearer.with_traceback(None)
+            error.__context__ = None
+        self.task.faults.on_error(self.operation)(error, item)
+
+    def blamed(self, items: Iterable[Any]) -> Iterator[Any]:
+        """A lazy batch, which names the operation in its errors wherever it is read."""
+        return self.task.faults.blamed(self.operation, items)
+
+    def piece_sender(self, output: Collector) -> PieceSender:
+        return PieceSender(output, 0, self.task.stage.reducers, self.task.spec.memory_bytes)
+
+    def table_sorter(self, key: ColumnKey, merge: Merge) -> "TableSorter":
+        """It takes half of the memory."""
+        from peermr.engine.tables.ordering import TableSorter
+
+        sorter = TableSorter(key, self.task.spec.memory_bytes // 2, merge.scratch)
+        return self.task.cleanup.enter_context(sorter)
+
+
+def _after_tables(sender: Sender, batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Send the first batches as tables, and give the others."""
+    for batch in batches:
+        rest = sender.add(batch) if is_table(batch) else batch
+        if rest is not None and not ((is_table(rest) or type(rest) is list) and not len(rest)):
+            sender.finish()
+            return chain([rest], batches)
+    sender.finish()
+    return batches
+
+
+def key_function(key: ItemKey) -> Function:
+    if callable(key):
+        return key
+    if isinstance(key, str):
+        return itemgetter(key)
+    return itemgetter(*key) if len(key) > 1 else ColumnKey.of(key).of_row
+
+
+def are_flat(table: Table, names: Iterable[str]) -> bool:
+    """Whether it has these columns, and each holds single values. A key's lists become tuples."""
+    from pyarrow import types
+
+    try:
+        return not any(types.is_nested(column_of(table, name).type) for name in names)
+    except InputError:
+        return False
+
+
+class TableSender:
+    """Sends the tables for which `partitions_of` gives something, and does not raise InputError."""
+
+    def __init__(self, pieces: PieceSender, partitions_of: Callable[[Table], bytes | None]) -> None:
+        self._pieces, self._partitions_of = pieces, partitions_of
+
+    def add(self, table: Table) -> Table | None:
+        try:
+            partitions = self._partitions_of(table)
+        except InputError:
+            return table
+        if partitions is None:
+            return table
+        self._pieces.add(table, partitions)
+        return None
+
+    def finish(self) -> None:
+        self._pieces.finish()

@@ -1,0 +1,128 @@
+"""The totals of `aggregate`, on Python values. They say what each of them means.
+
+A group's *state* has a value for each total, which is None while it has had only nulls. A row is
+the state of a group of one, so maps and reducers do the same: they fold states into one.
+"""
+
+import decimal
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import reduce
+from itertools import islice
+from operator import add, ne
+from typing import Any, Literal, NamedTuple
+
+from peermr.core.keys import rank
+from peermr.errors import InputError
+from peermr.formats.arrow.kinds import is_numpy_scalar
+from peermr.job.operations.exchanges import AggregateColumn
+from peermr.showing import show
+
+EXACT = decimal.Context(decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN, traps=[])
+
+_FOLDED_STATES = 1024
+_PLAIN_SUMS = frozenset({int, float, type(None)})
+_EPOCHS = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Total(NamedTuple):
+    column: str | None  # None: it counts the rows
+    operation: Literal["count", "sum", "min", "max"]
+
+
+def totals_for(column: AggregateColumn) -> tuple[Total, ...]:
+    """A mean is its first total divided by its second."""
+    if column.kind == "mean":
+        return Total(column.column, "sum"), Total(column.column, "count")
+    return (Total(column.column, column.kind),)
+
+
+def state_maker(totals: Sequence[Total]) -> Callable[[Any], list[Any]]:
+    """A function from a row to its state."""
+    names = [total.column for total in totals]
+    sums = [at for at, total in enumerate(totals) if total.operation == "sum"]
+    counts = [at for at, total in enumerate(totals) if total.operation == "count"]
+
+    def state_of(row: Any) -> list[Any]:
+        state = [1 if name is None else row[name] for name in names]
+        for at in sums:
+            if type(state[at]) not in _PLAIN_SUMS:
+                state[at] = _summable(names[at], state[at])
+        for at in counts:
+            state[at] = 0 if state[at] is None else 1
+        return state
+
+    return state_of
+
+
+def folder(totals: Sequence[Total]) -> Callable[[Iterator[Any]], Sequence[Any]]:
+    """A function from any number of states to one."""
+    folds = [(total.column, _FOLDS[total.operation]) for total in totals]
+
+    def fold(states: Iterator[Any]) -> Sequence[Any]:
+        state: Sequence[Any] = next(states)
+        while more := list(islice(states, _FOLDED_STATES)):
+            columns = zip(state, *more, strict=True)
+            state = [of(name, cells) for (name, of), cells in zip(folds, columns, strict=True)]
+        return state
+
+    return fold
+
+
+def mean_of(total: Any, count: int) -> Any:
+    if total is None:
+        return None
+    return (float(total) if isinstance(total, decimal.Decimal) else total) / count
+
+
+def _summable(name: str | None, value: Any) -> Any:
+    """In a class of Python's own, since NumPy's sums wrap."""
+    if is_numpy_scalar(type(value)) and value.dtype.kind in "biuf":
+        value = value.item()
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    if isinstance(value, decimal.Decimal | timedelta):
+        return value
+    hint = f"; read it with types={{{name!r}: float}}, or convert it" * isinstance(value, str)
+    raise InputError(f"the column {name!r} has {show(value)}, which is no number to add up{hint}")
+
+
+def _sum(name: str | None, cells: Sequence[Any]) -> Any:
+    try:
+        if type(total := sum(cells)) in _PLAIN_SUMS:
+            return total
+    except (TypeError, ArithmeticError):
+        pass
+    if not (present := [cell for cell in cells if cell is not None]):
+        return None
+    try:
+        with decimal.localcontext(EXACT):
+            return reduce(add, present)
+    except TypeError as error:
+        raise InputError(f"the values in the column {name!r} do not add up ({error})") from None
+
+
+def _extreme(choose: Callable[..., Any]) -> Callable[[str | None, Sequence[Any]], Any]:
+    def extreme(name: str | None, cells: Sequence[Any]) -> Any:
+        try:
+            if type(best := choose(cells)) in (int, float, str) and not any(map(ne, cells, cells)):
+                return best
+        except (TypeError, ValueError, ArithmeticError):
+            pass
+        try:
+            return choose([cell for cell in cells if cell is not None], key=_place, default=None)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"the values in the column {name!r} have no order ({error})") from None
+
+    return extreme
+
+
+def _place(cell: Any) -> tuple[Any, ...]:
+    """In the order of keys, where NaN is above every number. A time may have nanoseconds."""
+    if isinstance(cell, datetime):
+        epoch = _EPOCHS[cell.utcoffset() is not None]
+        return rank(epoch)[0], cell - epoch
+    return rank(cell)
+
+
+_FOLDS = {"count": _sum, "sum": _sum, "min": _extreme(min), "max": _extreme(max)}

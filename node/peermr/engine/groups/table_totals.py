@@ -1,0 +1,208 @@
+"""The totals of `aggregate`, on tables. `row_totals` says what they mean.
+
+A table of *states* has the key's columns and then one for each total, under their numbers as names.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+import pyarrow
+from pyarrow import types
+
+from peermr.core.cells import CellKind, Cells
+from peermr.core.columns import Accumulator
+from peermr.engine.groups.row_totals import EXACT, Total
+from peermr.engine.tables.keys import ColumnKey, KeyIndex, cells_of, column_of
+from peermr.engine.tables.pieces import joined, plain, plain_array
+from peermr.errors import InputError
+from peermr.formats.arrow.batches import weight
+from peermr.formats.arrow.column_types import is_bytes, is_text
+from peermr.formats.arrow.from_python import to_array_as
+from peermr.formats.arrow.to_python import to_values
+
+_INT64 = pyarrow.int64()
+_DIGITS = 38
+_TOTAL_BYTES = 32  # for each group, with the room to grow
+_TEXT_BYTES = 64  # an object's, beside its text
+
+
+class NeedsRows(InputError):
+    """The totals of these rows cannot be kept in a table."""
+
+
+class StateLayout:
+    def __init__(self, key: ColumnKey, totals: Sequence[Total]) -> None:
+        self.totals, self._given_key = totals, key
+        self.names = list(map(str, range(len(key.names) + len(totals))))
+        self.key = ColumnKey(tuple(self.names[: len(key.names)]), key.is_tuple)
+
+    def states_of(self, table: Any) -> Any:
+        """Each row as a group of one. Raises InputError if that takes rows."""
+        from pyarrow import compute
+
+        columns = [column_of(table, name) for name in self._given_key.names]
+        for name, operation in self.totals:
+            array = columns[0] if name is None else plain_array(column_of(table, name))
+            if operation == "count" and (name is None or not array.null_count):
+                array = pyarrow.repeat(_one(), len(table))
+            elif operation == "count":
+                array = compute.is_valid(array).cast(_INT64)
+            elif operation == "sum":
+                array = _cast(array, _type_of_sum(array.type))
+            columns.append(array)
+        return pyarrow.RecordBatch.from_arrays(columns, self.names)
+
+    def pairs_of(self, states: Any) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+        columns = list(map(to_values, self.names, states.columns))[len(self.key.names) :]
+        cells = zip(*columns, strict=True) if columns else [()] * len(states)
+        return zip(self.key.of_batch(states), cells, strict=True)
+
+
+class TableTotals:
+    """Folds tables of states that have one schema, into one state for each key."""
+
+    def __init__(self, layout: StateLayout, schema: Any) -> None:
+        """Raises NeedsRows."""
+        self.schema, self._layout = schema, layout
+        self._index = KeyIndex()
+        self._keys: list[Any] = []  # each as it came first
+        self._key_bytes = 0
+        kinds = schema.types[len(layout.key.names) :]
+        self._columns = [
+            _Column("sum" if total.operation == "count" else total.operation, kind)
+            for total, kind in zip(layout.totals, kinds, strict=True)
+        ]
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    @property
+    def weight(self) -> int:
+        totals = sum(column.weight(len(self)) for column in self._columns)
+        return self._index.weight + 2 * self._key_bytes + totals
+
+    def add(self, states: Any) -> None:
+        """If it raises InputError, it has taken none of them."""
+        key = self._layout.key
+        arrays = states.columns[len(key.names) :]
+        cells = [
+            column.cells_of(array) for column, array in zip(self._columns, arrays, strict=True)
+        ]
+        numbers, new = self._index.add(key.encoded(states))
+        if len(new) or not self._keys:
+            self._keys.append(taken(states.select(key.names), new))
+            self._key_bytes += weight(self._keys[-1])
+        for column, own in zip(self._columns, cells, strict=True):
+            column.accumulator.add(own, numbers.buffers()[1], len(self))
+
+    def table(self) -> Any:
+        """Raises NeedsRows for a sum past 64 bits."""
+        columns = [*joined(self._keys).columns, *(column.array() for column in self._columns)]
+        return pyarrow.RecordBatch.from_arrays(columns, self._layout.names)
+
+    def pairs(self) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+        """The same as Python values, which hold any sum."""
+        columns = [column.values() for column in self._columns]
+        cells = zip(*columns, strict=True) if columns else [()] * len(self)
+        return zip(self._layout.key.of_batch(joined(self._keys)), cells, strict=True)
+
+
+def taken(table: Any, rows: Any) -> Any:
+    try:
+        return plain(table.take(rows))
+    except pyarrow.ArrowNotImplementedError:  # for views
+        return plain(table).take(rows)
+
+
+class _Column:
+    """One total. The core adds up and compares int64, float64 and bytes, which stand for all."""
+
+    def __init__(self, operation: str, kind: Any) -> None:
+        self._operation, self._type = operation, kind
+        self._kind, self._steps = _way_to_core(kind)
+        self.accumulator = Accumulator(operation, self._kind)
+
+    def weight(self, groups: int) -> int:
+        each = _TOTAL_BYTES + _TEXT_BYTES * (self._kind == CellKind.BINARY)
+        return groups * each + 2 * self.accumulator.text_bytes
+
+    def cells_of(self, array: Any) -> Cells:
+        for change, kind in self._steps:
+            array = change(array, kind)
+        return cells_of(self._kind, array)
+
+    def array(self) -> Any:
+        if self._kind == CellKind.BINARY:
+            array = to_array_as("", self.accumulator.values(), pyarrow.large_binary())
+        else:
+            try:
+                validity, data = map(pyarrow.py_buffer, self.accumulator.buffers())
+            except OverflowError as error:
+                raise NeedsRows(str(error)) from None
+            array = pyarrow.Array.from_buffers(self._steps[-1][1], data.size // 8, [validity, data])
+        if types.is_null(self._type):
+            return pyarrow.nulls(len(array))
+        before = [self._type, *(kind for _, kind in self._steps[:-1])]
+        for (change, _), kind in reversed(list(zip(self._steps, before, strict=True))):
+            array = change(array, kind)
+        return array
+
+    def values(self) -> list[Any]:
+        if self._operation != "sum":
+            return to_values("", self.array())
+        values = self.accumulator.values()
+        if not types.is_decimal(self._type):
+            return values
+        scale = -self._type.scale
+        return [None if value is None else Decimal(value).scaleb(scale, EXACT) for value in values]
+
+
+def _one() -> Any:
+    """`pyarrow.scalar` would import pandas."""
+    return to_array_as("", [1], _INT64)[0]
+
+
+def _type_of_sum(kind: Any) -> Any:
+    if types.is_integer(kind) or types.is_boolean(kind) or types.is_null(kind):
+        return _INT64
+    if types.is_floating(kind):
+        return pyarrow.float64()
+    if types.is_decimal(kind):
+        return pyarrow.decimal128(_DIGITS, kind.scale)
+    raise NeedsRows(f"{kind} has no sum")
+
+
+def _way_to_core(kind: Any) -> tuple[CellKind, list[tuple[Callable[[Any, Any], Any], Any]]]:
+    """The casts and views that lead there, each with its type. They lead back in reverse."""
+    if types.is_integer(kind) or types.is_boolean(kind) or types.is_null(kind):
+        return CellKind.INT, [(_cast, _INT64)]
+    if types.is_floating(kind):
+        return CellKind.FLOAT, [(_cast, pyarrow.float64())]
+    if is_text(kind) or is_bytes(kind):
+        return CellKind.BINARY, [(_cast, pyarrow.large_binary())]
+    if types.is_decimal(kind):
+        wide, whole = (pyarrow.decimal128(_DIGITS, scale) for scale in (kind.scale, 0))
+        return CellKind.INT, [(_cast, wide), (_view, whole), (_cast, _INT64)]
+    if types.is_temporal(kind) and not types.is_interval(kind):
+        counts = _INT64 if kind.bit_width == 64 else pyarrow.int32()
+        return CellKind.INT, [(_view, counts), (_cast, _INT64)]
+    raise NeedsRows(f"{kind} has no order")
+
+
+def _cast(array: Any, kind: Any) -> Any:
+    try:
+        return array if array.type == kind else array.cast(kind)
+    except pyarrow.ArrowException as error:
+        raise NeedsRows(str(error)) from None
+
+
+def _view(array: Any, kind: Any) -> Any:
+    return array.view(kind)
+
+
+def mean_of(totals: Any, counts: Any) -> Any:
+    from pyarrow import compute
+
+    floats = (array.cast(pyarrow.float64(), safe=False) for array in (totals, counts))
+    return compute.divide(*floats)

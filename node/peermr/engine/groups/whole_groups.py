@@ -1,0 +1,231 @@
+"""The operations that give the user's function all items of a group."""
+
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from itertools import chain, groupby, pairwise
+from operator import itemgetter
+from typing import Any, TypeVar
+
+from peermr.core import rules
+from peermr.core.items import take_items
+from peermr.core.pairs import items_in
+from peermr.core.passes import Site, check_further_pass, only_compares
+from peermr.engine.datasets.batches import Batch, Table
+from peermr.engine.groups.exchange import (
+    GroupExchange,
+    Pairs,
+    Sender,
+    TableSender,
+    are_flat,
+    key_function,
+)
+from peermr.engine.sort import Collector, Merge
+from peermr.engine.tables.keys import ColumnKey
+from peermr.errors import InputError
+from peermr.job.definition import Step
+from peermr.job.operations.exchanges import Grouping, MapGroupBatches, MapGroups, ReduceGroups
+from peermr.job.operations.origins import key_columns
+from peermr.showing import show
+
+AnyGrouping = TypeVar("AnyGrouping", bound=Grouping)
+Groups = Iterator[tuple[Any, Iterator[Any]]]
+
+_GROUPS_BATCH_BYTES = 4 << 20
+_OBJECT_COPIES = 4  # a row's objects take about so many times its weight
+
+
+class _WholeGroups(GroupExchange[AnyGrouping]):
+    def step(self) -> Step:
+        order_by = self.operation.order_by
+        if order_by is None:
+            return self.task.step
+        sort_values = order_by if callable(order_by) else ColumnKey.of(order_by).of_row
+        return Step(reducer=self.task.step.reducer, sort_values=sort_values)
+
+    def columns(self) -> tuple[str, ...]:
+        return super().columns() + (key_columns(self.operation.order_by) or ())
+
+    @property
+    def _key(self) -> ColumnKey:
+        assert not callable(self.operation.key)
+        return ColumnKey.of(self.operation.key)
+
+    def table_sender(self, output: Collector) -> Sender | None:
+        if callable(self.operation.key) or callable(self.operation.order_by):
+            return None
+        key, reducers = self._key, self.task.stage.reducers
+
+        def partitions_of(table: Table) -> bytes | None:
+            return key.partitions(table, reducers) if are_flat(table, self.columns()) else None
+
+        return TableSender(self.piece_sender(output), partitions_of)
+
+    def pairs(self, batch: Batch) -> Pairs:
+        key, order_by = key_function(self.operation.key), self.task.step.sort_values
+        if not (self.task.faults.skips and callable(order_by)):
+            return self.keyed_items(batch, key)
+
+        def key_of_sortable(item: Any) -> Any:
+            """The sort calls `order_by` where no item can be skipped."""
+            order_by(item)
+            return key(item)
+
+        return self.keyed_items(batch, key_of_sortable)
+
+    def of_tables(self, tables: Iterator[Table], merge: Merge) -> Iterator[Batch] | None:
+        order = ColumnKey(self.columns(), is_tuple=len(self.columns()) > 1)
+        sorter = self.table_sorter(order, merge)
+        if not all(map(sorter.add, tables)):
+            sorter.close()
+            return None
+        return self.of_sorted(sorter.tables())
+
+    def of_sorted(self, tables: Iterator[Table]) -> Iterator[Batch]:
+        return self.of_groups(self._groups_in(tables))
+
+    def _groups_in(self, tables: Iterator[Table]) -> Groups:
+        key = None
+        self.task.position.follow_key(lambda: key)
+        for _, pieces in groupby(_pieces_of_groups(tables, self._key), itemgetter(0)):
+            _, key, first = next(pieces)
+            rest = chain.from_iterable(map(itemgetter(2), pieces))  # noqa: B031
+            items = _GroupItems(chain(first, rest))
+            yield key, items
+            items.close()
+
+
+class MapGroupsExchange(_WholeGroups[MapGroups]):
+    def of_groups(self, groups: Groups) -> Iterator[Batch]:
+        def results() -> Iterator[Any]:
+            with self.task.blaming(self.operation):
+                for key, items in groups:
+                    yield from items_in(function(key, items))
+
+        function = self.operation.function
+        yield results()
+
+
+class ReduceGroupsExchange(_WholeGroups[ReduceGroups]):
+    """With `order_by`, a map's items of a key are no neighbours, and so are not combined."""
+
+    def step(self) -> Step:
+        if self.operation.order_by is not None:
+            return super().step()
+        function = self.operation.function
+
+        def combiner(key: Any, items: Iterator[Any]) -> Pairs:
+            try:
+                return [(key, reduce(function, items))]
+            except (Exception, SystemExit):
+                with self.task.blaming(self.operation):
+                    raise
+
+        return Step(combiner=combiner, reducer=combiner)
+
+    def table_sender(self, output: Collector) -> Sender | None:
+        return None if self.operation.order_by is None else super().table_sender(output)
+
+    def of_groups(self, groups: Groups) -> Iterator[Batch]:
+        function = self.operation.function
+        yield self.blamed((key, reduce(function, items)) for key, items in groups)
+
+
+class GroupBatchesExchange(_WholeGroups[MapGroupBatches]):
+    def of_groups(self, groups: Groups) -> Iterator[Batch]:
+        return self._called(self._lists(groups))
+
+    def of_sorted(self, tables: Iterator[Table]) -> Iterator[Batch]:
+        return self._called(self._tables(tables))
+
+    def _called(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        from peermr.engine.datasets.batch_calls import BatchFunction
+
+        function = BatchFunction(self.task, self.operation)
+        for batch in batches:
+            self.task.position.leave_record()
+            yield from function.call(batch)
+
+    def _lists(self, groups: Groups) -> Iterator[list[Any]]:
+        most_bytes = self.task.spec.memory_bytes // 2
+        full_bytes = min(_GROUPS_BATCH_BYTES, most_bytes // _OBJECT_COPIES)
+        held: list[Any] = []
+        held_bytes = 0
+        for key, items in groups:
+            group, size = take_items(items, sys.maxsize, most_bytes)
+            if size >= most_bytes:
+                raise self._too_large(key)
+            held += group
+            if (held_bytes := held_bytes + size) >= full_bytes:
+                yield held
+                held, held_bytes = [], 0
+        if held:
+            yield held
+
+    def _tables(self, tables: Iterator[Table]) -> Iterator[Table]:
+        from peermr.engine.tables.ordering import cut_at_keys
+
+        for table, is_whole in cut_at_keys(tables, self._key, self.task.spec.memory_bytes // 2):
+            if not is_whole:
+                raise self._too_large(self._key.of_batch(table[:1])[0])
+            yield table
+
+    def _too_large(self, key: Any) -> InputError:
+        self.task.position.leave_record()
+        return InputError(
+            f"the group {show(key)} is larger than half of a task's memory, and map_batches needs "
+            "each group whole; raise --memory, or use map_groups, which takes any size"
+        )
+
+
+def _pieces_of_groups(
+    tables: Iterable[Table], key: ColumnKey
+) -> Iterator[tuple[int, Any, list[Any]]]:
+    """Some neighbouring rows of one key at a time, after the key's number and the key."""
+    from peermr.formats.arrow.batches import in_slices
+    from peermr.formats.arrow.to_python import to_rows
+
+    number, last = 0, b""
+    key_of = key_function(key.names if key.is_tuple else key.names[0])
+    for whole in tables:
+        for table in in_slices(whole, rules.BATCH_BYTES, rules.BATCH_PAIRS):
+            keys, rows = key.encoded(table), to_rows(table)
+            number -= keys[0] == last
+            for start, end in pairwise([*keys.starts().to_pylist(), len(rows)]):
+                yield (number := number + 1), key_of(rows[start]), rows[start:end]
+            last = keys[-1]
+
+
+class _GroupItems:
+    """A group's rows, under the rules for a key's values: one pass, and only during the call."""
+
+    __slots__ = ("_first_pass", "_items", "_was_cut_short")
+
+    def __init__(self, items: Iterator[Any]) -> None:
+        self._items = items
+        self._first_pass: Site | None = None
+        self._was_cut_short = False
+
+    def __iter__(self) -> Iterator[Any]:
+        caller = sys._getframe(1)
+        if only_compares(caller.f_code, caller.f_lasti):
+            return self
+        return chain.from_iterable(self._pass((caller.f_code, caller.f_lasti, caller.f_globals)))
+
+    def __next__(self) -> Any:
+        if self._was_cut_short:
+            raise rules.values_kept()
+        return next(self._items)
+
+    def close(self) -> None:
+        self._was_cut_short = bool(deque(self._items, maxlen=1))
+
+    def _pass(self, site: Site) -> Iterator[Iterator[Any]]:
+        if self._first_pass is None:
+            self._first_pass = site
+        else:
+            check_further_pass(self._first_pass, site)
+        yield self._items
+        if self._was_cut_short:
+            raise rules.values_kept()
