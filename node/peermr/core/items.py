@@ -12,3 +12,5 @@ filtered = items.filtered
 flattened = items.flattened
 keyed = items.keyed
 take_items = items.take_items
+transposed = items.transposed
+laid_out = items.laid_out

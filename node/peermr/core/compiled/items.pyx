@@ -1,6 +1,13 @@
-"""The loops that call a dataset's functions for each item, as lazy iterators."""
+"""The loops that call a dataset's functions for each item, and those that make rows columns."""
 
 cimport cython
+from cpython.dict cimport PyDict_Next
+from cpython.object cimport PyObject
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
+from libc.stdint cimport INT32_MAX, int32_t, int64_t
+from libc.string cimport memset
+
+from peermr.core.compiled.memory cimport Arena, Span, bytes_of, extend, put, release
 
 import datetime as datetimes
 from types import AsyncGeneratorType, CoroutineType
@@ -184,3 +191,80 @@ cdef snapshot(item, int depth, Py_ssize_t* weight):
     for index in range(len(<list>copied)):
         (<list>copied)[index] = snapshot((<list>copied)[index], depth + 1, weight)
     return tuple(<list>copied) if type(item) is tuple else copied
+
+
+def transposed(list rows not None):
+    cdef Py_ssize_t row, column, position, count = len(rows)
+    cdef PyObject* name
+    cdef PyObject* cell
+    if not count or type(rows[0]) is not dict:
+        return None
+    cdef list names = list(<dict>rows[0])
+    if not all([type(each) is str for each in names]):
+        return None
+    cdef list columns = [[None] * count for _ in names]
+    for row in range(min(count, len(rows))):
+        item = rows[row]
+        if type(item) is not dict or len(<dict>item) != len(names):
+            return None
+        position = column = 0
+        while PyDict_Next(item, &position, &name, &cell):
+            if <object>name is not names[column] and (
+                type(<object>name) is not str or <str>name != <str>names[column]
+            ):
+                return None
+            (<list>columns[column])[row] = <object>cell
+            column += 1
+    return dict(zip(names, columns))
+
+
+def laid_out(list cells not None):
+    cdef Arena present = Arena(NULL, 0, 0), offsets = Arena(NULL, 0, 0), data = Arena(NULL, 0, 0)
+    cdef Py_ssize_t row, size, nulls = 0, count = len(cells)
+    cdef int32_t end = 0
+    cdef int64_t whole
+    cdef double real
+    cdef const char* text
+    kind = None
+    for cell in cells:
+        if cell is not None:
+            kind = type(cell)
+            break
+    if kind is not int and kind is not float and kind is not str:
+        return None
+    try:
+        memset(extend(&present, count // 8 + 1), 0, count // 8 + 1)
+        put(&offsets, &end, 4)
+        for row in range(count):
+            cell = cells[row]
+            if cell is None:
+                nulls += 1
+            elif type(cell) is kind:
+                present.data[row >> 3] |= 1 << (row & 7)
+            else:
+                return None
+            if kind is int:
+                whole = 0 if cell is None else cell
+                put(&data, &whole, 8)
+            elif kind is float:
+                real = 0.0 if cell is None else cell
+                put(&data, &real, 8)
+            else:
+                if cell is not None:
+                    text = PyUnicode_AsUTF8AndSize(cell, &size)
+                    if data.size + size > INT32_MAX:
+                        return None
+                    put(&data, text, size)
+                end = <int32_t>data.size
+                put(&offsets, &end, 4)
+        buffers = [bytes_of(Span(present.data, present.size)) if nulls else None]
+        if kind is str:
+            buffers.append(bytes_of(Span(offsets.data, offsets.size)))
+        buffers.append(bytes_of(Span(data.data, data.size)))
+        return kind, buffers
+    except (OverflowError, UnicodeEncodeError):
+        return None
+    finally:
+        release(&present)
+        release(&offsets)
+        release(&data)

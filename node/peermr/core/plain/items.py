@@ -1,12 +1,15 @@
-"""The loops that call a dataset's functions for each item, as lazy iterators.
+"""The loops that call a dataset's functions for each item, and those that make rows columns.
 
-Each gives `on_error(error, item)` what its function raises, and goes on if that returns.
+Each lazy iterator gives `on_error(error, item)` what its function raises, and goes on if that returns.
 Each that takes `on_async(item, result)` ends at a result that only an event loop can finish.
 """
 
+import struct
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date, datetime
-from types import AsyncGeneratorType, CoroutineType
+from itertools import accumulate, chain
+from operator import itemgetter
+from types import AsyncGeneratorType, CoroutineType, NoneType
 from typing import Any
 
 from peermr.core import rules
@@ -106,3 +109,38 @@ def _snapshot(item: Any, depth: int, weight: int) -> tuple[Any, int]:
     for place, member in copy.items() if kind is dict else enumerate(copy):
         copy[place], weight = _snapshot(member, depth + 1, weight)
     return tuple(copy) if kind is tuple else copy, weight
+
+
+def transposed(rows: list[Any]) -> dict[str, list[Any]] | None:
+    """The columns of plain dicts that all have the same strings as names, in one order."""
+    if set(map(type, rows)) != {dict} or len(set(map(tuple, rows))) != 1:
+        return None
+    if not set(map(type, chain.from_iterable(rows))) <= {str}:
+        return None
+    return {name: list(map(itemgetter(name), rows)) for name in rows[0]}
+
+
+def laid_out(cells: list[Any]) -> tuple[type, list[bytes | None]] | None:
+    """Their class, and their buffers as Arrow's int64, float64 or string.
+
+    None unless all but the Nones are of one of the three classes itself, and fit that type.
+    """
+    classes = set(map(type, cells))
+    if len(kinds := classes - {NoneType}) != 1 or not kinds <= {int, float, str}:
+        return None
+    kind, present = kinds.pop(), None
+    if NoneType in classes:
+        digits = "".join(["0" if cell is None else "1" for cell in reversed(cells)])
+        present = int(digits, 2).to_bytes(len(cells) // 8 + 1, "little")
+        cells = [kind() if cell is None else cell for cell in cells]
+    try:
+        if kind is not str:
+            return kind, [
+                present,
+                struct.pack(f"{len(cells)}{'q' if kind is int else 'd'}", *cells),
+            ]
+        cells = list(map(str.encode, cells))
+        offsets = struct.pack(f"{len(cells) + 1}i", *accumulate(map(len, cells), initial=0))
+    except (struct.error, UnicodeEncodeError):
+        return None
+    return kind, [present, offsets, b"".join(cells)]
