@@ -145,11 +145,11 @@ class _StateSender:
         if passes:
             self._send(states)
             return
-        if not self._totals:
-            self._totals = TableTotals(self._exchange.layout, states.schema)
-        before = len(self._totals)
-        self._totals.add(states)
-        self._repeats.are_seldom(len(states), len(self._totals) - before)
+        totals = self._totals or TableTotals(self._exchange.layout, states.schema)
+        before = len(totals)
+        totals.add(states)
+        self._totals = totals
+        self._repeats.are_seldom(len(states), len(totals) - before)
 
     def _flush(self) -> None:
         from peermr.engine.groups.table_totals import NeedsRows
