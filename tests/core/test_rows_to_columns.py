@@ -16,7 +16,8 @@ KINDS = [st.integers(-(2**63), 2**63 - 1), st.floats(allow_nan=False), st.text("
 
 @given(st.one_of(st.lists(st.none() | kind, max_size=20) for kind in KINDS))
 def test_the_buffers_are_those_of_the_cells(cells):
-    assert (found := items.laid_out(cells)) == plain.laid_out(cells)
+    found = items.laid_out(cells)
+    assert found == plain.laid_out(cells)
     if set(cells) <= {None}:
         assert found is None
         return

@@ -1,6 +1,6 @@
 """The loops that call a dataset's functions for each item, and those that make rows columns.
 
-Each lazy iterator gives `on_error(error, item)` what its function raises, and goes on if that returns.
+An iterator gives `on_error(error, item)` what its function raises, and goes on if that returns.
 Each that takes `on_async(item, result)` ends at a result that only an event loop can finish.
 """
 
