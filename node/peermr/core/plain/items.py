@@ -105,7 +105,7 @@ def _snapshot(item: Any, depth: int, weight: int) -> tuple[Any, int]:
         return item, weight + weigh_object(item)
     if depth == rules.MAX_SIMPLE_DEPTH or weight > rules.MAX_TREE_BYTES:
         return item, weight + 8 * len(item)
-    copy = item.copy() if kind is dict else list(item)
+    copy: Any = item.copy() if kind is dict else list(item)
     for place, member in copy.items() if kind is dict else enumerate(copy):
         copy[place], weight = _snapshot(member, depth + 1, weight)
     return tuple(copy) if kind is tuple else copy, weight

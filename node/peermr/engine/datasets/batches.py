@@ -17,7 +17,7 @@ from peermr.formats.arrow.rows import columns_from
 from peermr.showing import show
 
 Table = Any  # pyarrow.RecordBatch
-Batch = Iterable[Any] | Table
+Batch = Any  # an iterable or a Table, as `is_table` tells
 
 
 def is_table(batch: Batch) -> bool:
@@ -27,7 +27,8 @@ def is_table(batch: Batch) -> bool:
 
 def rows_of(batch: Batch) -> Iterable[Any]:
     """Its items. A table's rows are made a few at a time."""
-    return chain.from_iterable(lists_of(batch)) if is_table(batch) else batch
+    rows: Iterable[Any] = chain.from_iterable(lists_of(batch)) if is_table(batch) else batch
+    return rows
 
 
 def lists_of(batch: Batch) -> Iterator[list[Any]]:

@@ -13,7 +13,7 @@ from peermr.errors import NodeError
 from peermr.formats.arrow.kinds import classes_in
 from peermr.job.operations.origins import BatchFormat
 
-Piece = list[Any] | Table
+Piece = Any  # a list or a Table
 
 _LIBRARIES = {
     "list": (),

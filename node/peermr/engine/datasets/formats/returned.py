@@ -50,8 +50,8 @@ def _is_batch(value: Any) -> bool:
 
 
 def _is_column(value: Any) -> bool:
-    is_array = hasattr(value, "__array__") and getattr(value, "ndim", 1)
-    return isinstance(value, list | tuple | range) or bool(is_array)
+    is_array = hasattr(value, "__array__") and getattr(value, "ndim", None) != 0
+    return isinstance(value, list | tuple | range) or is_array
 
 
 def _is_a(value: Any, name: str) -> bool:
