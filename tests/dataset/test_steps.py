@@ -213,6 +213,8 @@ def test_tasks_that_call_no_function_are_few():
     Path("in.csv").write_text("k,x\n" + "12345,6789\n" * 800_000)  # a job would get 64 and 16
     assert shapes_of(total(read())) == [(8, 8)]
     assert shapes_of(total(read().map(dict))) == [(64, 8)]
+    assert shapes_of(read().map_batches(id, batch_format="arrow")) == [(8, 0)]
+    assert shapes_of(total(read().map_batches(Model, batch_format="arrow"))) == [(64, 8)]
     assert shapes_of(read().group_by("k").map_groups(max)) == [(8, 16)]
     assert shapes_of(total(total(read()))) == [(8, 8)] * 2
     assert shapes_of(total(read()), maps=3, reducers=5) == [(3, 5)]

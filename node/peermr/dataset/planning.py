@@ -20,11 +20,10 @@ from peermr.job.operations.chain import (
     DropColumns,
     Link,
     Map,
-    MapBatches,
     Rename,
     Select,
     Take,
-    calls_at_once,
+    is_declared_slow,
 )
 from peermr.job.operations.exchanges import (
     ExchangeOperation,
@@ -33,7 +32,7 @@ from peermr.job.operations.exchanges import (
     Sort,
     functions_of_maps,
 )
-from peermr.job.operations.origins import class_of, with_key
+from peermr.job.operations.origins import with_key
 from peermr.job.operations.steps import DatasetInput, DatasetStep, ReadSource
 from peermr_protocol.records.spec import MAX_STAGES, ONE_SLOT, Needs
 
@@ -136,7 +135,7 @@ class _Planner:
         self, parents: list[_OpenStep], exchange: ExchangeOperation, needs: Needs | None
     ) -> _OpenStep:
         links = (link for each in parents[0].inputs for link in each.chain)
-        if isinstance(exchange, Sort) and any(map(_is_declared_slow, links)):
+        if isinstance(exchange, Sort) and any(map(is_declared_slow, links)):
             parents = [self.stored(parents[0])]  # or its sample would call them a second time
         of_maps = ONE_SLOT if functions_of_maps(exchange) else None
         step = self._side_by_side(parents, of_maps, are_sides=True)
@@ -216,10 +215,4 @@ def _suits_reduces(step: _OpenStep, link: Link, needs: Needs | None) -> bool:
         return False
     if isinstance(step.exchange, Repartition):  # the user has chosen the tasks, but for a `limit`
         return not any(isinstance(each, Take) for each in step.after)
-    return needs == ONE_SLOT and not _is_declared_slow(link)
-
-
-def _is_declared_slow(link: Link) -> bool:
-    """Whether its calls overlap, or it has a class, which is how a model is given."""
-    is_model = isinstance(link, MapBatches) and class_of(link.function) is not None
-    return is_model or calls_at_once(link) > 1
+    return needs == ONE_SLOT and not is_declared_slow(link)

@@ -3,7 +3,7 @@
 import inspect
 
 from peermr.job.definition import Job
-from peermr.job.operations.chain import Chain, MapBatches, calls_at_once
+from peermr.job.operations.chain import Chain, MapBatches, calls_at_once, is_declared_slow
 from peermr.job.operations.describing import label_of
 from peermr.job.operations.exchanges import (
     Aggregate,
@@ -20,6 +20,8 @@ from peermr.job.operations.steps import DatasetInput, DatasetJob, DatasetStep
 from peermr.job.stream_job import StreamJob
 from peermr.plan.needs import only_to_load
 from peermr.plan.plans import Plan, StepInput, StepPlan
+from peermr.plan.task_counts import FILLED_SLOTS, SLOTS_FOR_TABLES
+from peermr_protocol.records.spec import ONE_SLOT
 
 
 def plan_of(job: Job) -> Plan:
@@ -103,7 +105,19 @@ def _dataset_input(step: DatasetStep, given: DatasetInput) -> StepInput:
             batch_items = size
     source = given.source
     number, name = (source, None) if isinstance(source, int) else (None, source.name)
-    return StepInput(number, name, given.whole, is_quick=not calling, batch_items=batch_items)
+    is_on_columns = step.map_needs == ONE_SLOT and all(map(_works_on_columns, calling))
+    slots = 1 if not calling else SLOTS_FOR_TABLES if is_on_columns else FILLED_SLOTS
+    return StepInput(number, name, given.whole, slots, batch_items)
+
+
+def _works_on_columns(operation: Operation) -> bool:
+    """Whether it takes whole tables, and nothing that the user has declared says it is slow."""
+    return (
+        isinstance(operation, MapBatches)
+        and operation.batch_format != "list"
+        and operation.batch_size is None
+        and not is_declared_slow(operation)
+    )
 
 
 def _calling(chain: Chain) -> list[Operation]:

@@ -16,6 +16,8 @@ FILE_WEIGHT = 4 << 10  # opening a file costs about as much as mapping this much
 MAP_WEIGHT = 64 << 20
 # Nobody can tell from the input how slow the functions are, so the defaults fill this many slots.
 FILLED_SLOTS = 64
+# A function of whole tables is mostly quick, and a map that begins inside a row group is not.
+SLOTS_FOR_TABLES = 8
 # (weight below which, parts of a job with no reducer). From the last on, each map writes a part.
 SMALL_OUTPUTS = ((256 << 10, 1), (1 << 20, 2), (4 << 20, 4), (32 << 20, 8))
 # (weight below which, tasks that call no function of the user's). Their time follows from the

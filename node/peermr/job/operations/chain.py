@@ -2,7 +2,7 @@
 
 from peermr.job.definition import DEFAULT_ASYNC_CONCURRENCY, is_async
 from peermr.job.operations.exchanges import Join
-from peermr.job.operations.origins import BatchFormat, Function, ItemKey, Operation
+from peermr.job.operations.origins import BatchFormat, Function, ItemKey, Operation, class_of
 
 
 class ItemCalls(Operation, frozen=True, kw_only=True):
@@ -110,3 +110,9 @@ def calls_at_once(link: Link) -> int:
     if not isinstance(link, ItemCalls | MapBatches):
         return 1
     return link.concurrency or (DEFAULT_ASYNC_CONCURRENCY if is_async(link.function) else 1)
+
+
+def is_declared_slow(link: Link) -> bool:
+    """Whether its calls overlap, or it has a class, which is how a model is given."""
+    is_model = isinstance(link, MapBatches) and class_of(link.function) is not None
+    return is_model or calls_at_once(link) > 1
