@@ -127,9 +127,9 @@ def test_a_dataclass_is_a_row(cluster, tmp_path):
         k: str
 
     sales = cluster.dataset(range(3)).map(lambda n: Sale(n, "ab"[n % 2]))
-    assert by_duckdb(sales.write(tmp_path / "o.parquet", partition_by="k").output) == numbered(
-        "aba"
-    )
+    assert by_duckdb(
+        sales.write(tmp_path / "parquet unasked", partition_by="k").output
+    ) == numbered("aba")
 
 
 @pytest.mark.parametrize(
@@ -137,6 +137,7 @@ def test_a_dataclass_is_a_row(cluster, tmp_path):
     [
         ({"k": "x" * 300}, "there can be no folder 'k=xxx.*255 between two slashes"),
         ({"k": [1]}, r"the column 'k' has \[1\], and only text"),
+        ("text", "partition_by needs rows, and 'text' is no dict"),
         ({"key": 1}, r"there is no column 'k' among \['key'\]"),
     ],
 )

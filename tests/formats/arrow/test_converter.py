@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 
 from peermr.errors import InputError
 from peermr.formats.arrow.column_types import NULL, merge, settle
-from peermr.formats.arrow.frames import series_of_arrays, to_series
+from peermr.formats.arrow.frames import series_of_arrays, series_of_values, to_series
 from peermr.formats.arrow.from_python import convert, to_array, to_array_as, to_whole_column
 from peermr.formats.arrow.kinds import CannotHold
 from peermr.formats.arrow.to_python import to_values
@@ -94,6 +94,8 @@ def test_a_pandas_column_keeps_any_values(values):
 def test_a_pandas_column_is_the_same_from_arrow_as_from_the_values(values):
     column = stored([values[:1], values[1:]])
     expected = to_series(to_values("a", column))
+    quick = series_of_values("a", values)
+    pd.testing.assert_series_equal(quick, to_series(values), check_names=False)
     pd.testing.assert_series_equal(series_of_arrays("a", [column]), expected, check_names=False)
 
 

@@ -31,7 +31,9 @@ def choose_output(plan: Plan, output: str, options: RunOptions) -> OutputChoice:
         format, own_suffix = registry.JOB_WRITER, _own_suffix(plan)
     else:
         format, named_codec = _named_by(output.rstrip("/"))
-        if format is None or plan.runs_commands:
+        if format is None and plan.partition_by:  # lines of text are no table to other tools
+            format = registry.PARQUET
+        elif format is None or plan.runs_commands:
             format, named_codec = registry.DEFAULT_OUTPUT, None
         compression = compression or named_codec
     compression = None if compression == "none" else compression

@@ -13,11 +13,11 @@ from peermr.formats.records import as_pairs
 def to_pandas(batches: Iterable[Stored], *, of_items: bool = False) -> Any:
     """A table's column gives what its values would. With `of_items`, they are a dataset's."""
     pandas = _import("pandas", "to_pandas")
-    from peermr.formats.arrow.frames import series_of_arrays, to_series
+    from peermr.formats.arrow.frames import series_of_arrays, series_of_values
 
     tables, cells = _tables_or_cells(batches, of_items)
     series = {name: series_of_arrays(name, arrays) for name, arrays in _arrays_in(tables).items()}
-    series |= {name: to_series(cells.pop(name)) for name in list(cells)}
+    series |= {name: series_of_values(name, cells.pop(name)) for name in list(cells)}
     return pandas.DataFrame(series, copy=False)
 
 

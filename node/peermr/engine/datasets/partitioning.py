@@ -173,6 +173,8 @@ def _tables_or_rows(
             yield batch
             continue
         for rows in map(as_rows, lists_of(batch)):
+            if others := [row for row in rows if not isinstance(row, dict)]:
+                raise InputError(f"partition_by needs rows, and {show(others[0])} is no dict")
             table = make_table and make_table([None] * len(rows), rows)
             yield rows if table is None else table
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime, timezone
 from importlib.util import find_spec
-from operator import itemgetter
 from types import NoneType
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
+from peermr.core.items import transposed
 from peermr.engine.datasets.batches import Batch, Table, is_table, lists_of
 from peermr.formats.arrow.kinds import CannotHold, classes_in
 from peermr.job.operations.chain import Tabulate
@@ -32,18 +32,20 @@ def tabulate(task: "DatasetTask", link: Tabulate, batches: Iterator[Batch]) -> I
 
 def exact_table(items: list[Any]) -> Table | None:
     """None unless all are dicts with the same names, and each column's cells of one plain class."""
-    if classes_in(items) != {dict} or len(set(map(len, items))) > 1:
+    if not (columns := transposed(items)):
         return None
-    if classes_in(names := list(items[0])) != {str}:
-        return None
-    with suppress(KeyError, CannotHold):
-        columns = [list(map(itemgetter(name), items)) for name in names]
-        if all(map(_is_plain, columns)):
-            import pyarrow
+    import pyarrow
 
-            from peermr.formats.arrow.from_python import to_array
+    from peermr.formats.arrow.from_python import to_array
+    from peermr.formats.arrow.scalars import usual_array
 
-            return pyarrow.record_batch(list(map(to_array, names, columns)), names)
+    arrays = []
+    with suppress(CannotHold):
+        for name, cells in columns.items():
+            if (array := usual_array(cells)) is None and not _is_plain(cells):
+                return None
+            arrays.append(to_array(name, cells) if array is None else array)
+        return pyarrow.record_batch(arrays, list(columns))
     return None
 
 

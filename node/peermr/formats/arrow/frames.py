@@ -1,5 +1,6 @@
 """Between Python values and the columns of pandas and Polars, which both work without pyarrow."""
 
+import sys
 from array import array
 from collections import Counter
 from collections.abc import Sequence
@@ -132,6 +133,16 @@ def _whole_numbers(cells: list[int | None], *, has_gaps: bool) -> Any | None:
                 return numbers
             return pandas.arrays.IntegerArray(numbers, numpy.array([c is None for c in cells]))
     return None
+
+
+def series_of_values(name: Any, values: list[Any]) -> Any:
+    """What `to_series` gives. The usual columns get there four times as fast through Arrow."""
+    if sys.modules.get("pyarrow") is not None:  # pandas imports it, if it is installed
+        from peermr.formats.arrow.scalars import usual_array
+
+        if (array := usual_array(values)) is not None:
+            return series_of_arrays(name, [array])
+    return to_series(values)
 
 
 def series_of_arrays(name: str, arrays: list[Any]) -> Any:

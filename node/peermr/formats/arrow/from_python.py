@@ -50,6 +50,7 @@ from peermr.formats.arrow.scalars import (
     offsets_of,
     scalar_array,
     scalar_array_as,
+    usual_array,
 )
 from peermr.formats.arrow.to_python import to_values
 from peermr.showing import show
@@ -75,6 +76,8 @@ def to_array(name: str, values: Values, like: Any = NULL) -> Any:
 
 def to_whole_column(name: str, values: list[Any]) -> Any:
     """A column that meets no other values and is not stored. NaN may mark its gaps."""
+    if (usual := usual_array(values)) is not None:
+        return usual
     values, classes = without_nan_gaps(values)
     with _refusing(name):
         array = _by_classes(name, values, classes, NULL, _group)
@@ -133,12 +136,15 @@ def _refusing(name: str) -> Iterator[None]:
 def _array(name: str, values: Values, like: Any) -> Any:
     if types.is_dictionary(like):
         like = like.value_type
-    return narrowed(_by_groups(name, values, like, _group), like)
+    usual = None if isinstance(like, pyarrow.BaseExtensionType) else usual_array(values)
+    return narrowed(_by_groups(name, values, like, _group) if usual is None else usual, like)
 
 
 def _array_as(name: str, values: Values, kind: Any) -> Any:
     if types.is_dictionary(kind):
         return _array_as(name, values, kind.value_type).dictionary_encode().cast(kind)
+    if (usual := usual_array(values)) is not None and usual.type == kind:
+        return usual
     return convert(name, _by_groups(name, values, kind, _group_as), kind)
 
 

@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
 from typing import Any
 
+from peermr.core.items import transposed
 from peermr.formats.csv.header import make_distinct
 
 
@@ -26,9 +26,8 @@ def _row_maker(width: int) -> Callable[..., list[Any]]:
 
 def columns_from(rows: Sequence[Any]) -> dict[Any, list[Any]]:
     """A column for each name in any of the dicts, with None where one lacks it."""
-    if set(map(type, rows)) == {dict} and len(set(map(len, rows))) == 1:
-        with suppress(KeyError):
-            return {name: list(map(itemgetter(name), rows)) for name in rows[0]}
+    if type(rows) is list and (columns := transposed(rows)) is not None:
+        return columns
     first_has_all = rows and len(set().union(*rows)) == len(rows[0])  # quicker than in order
     names = rows[0] if first_has_all else dict.fromkeys(chain.from_iterable(rows))
     return {name: [row.get(name) for row in rows] for name in names}

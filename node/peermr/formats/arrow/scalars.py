@@ -1,4 +1,4 @@
-"""Arrays of single values that are all of one kind, and none of them None.
+"""Arrays of single values that are all of one kind. Only `usual_array` takes None among them.
 
 Numbers, strings and times are laid out here, because `pyarrow.array` imports pandas if it is
 installed, which takes each worker longer than a small job does.
@@ -20,11 +20,13 @@ from uuid import UUID
 import pyarrow
 from pyarrow import types
 
+from peermr.core.items import laid_out
 from peermr.formats.arrow.column_types import FAULTS, NULL, SMALL_UINT64, are_one_kind, merge
 from peermr.formats.arrow.kinds import CannotHold, is_numpy_scalar, kind_of
 from peermr.formats.arrow.to_python import EPOCH
 from peermr.showing import show
 
+_USUAL_TYPES = {int: pyarrow.int64(), float: pyarrow.float64(), str: pyarrow.string()}
 _MAX_SMALL_OFFSET = 2**31 - 1
 _PROBED_STRINGS = 32  # a column that is not all ASCII mostly shows it in these
 # NumPy's units that Arrow lacks, and one that holds the same times.
@@ -43,6 +45,14 @@ def _packed(code: str, count: int, numbers: Iterable[Any]) -> bytes:
 
 def offsets_of(values: Sequence[Any], *, large: bool = False) -> bytes:
     return _packed("q" if large else "i", len(values) + 1, accumulate(map(len, values), initial=0))
+
+
+def usual_array(values: Sequence[Any]) -> Any | None:
+    """Ints, floats or strings, with or without Nones, in one pass. None for any other column."""
+    if type(values) is not list or (found := laid_out(values)) is None:
+        return None
+    buffers = [None if each is None else pyarrow.py_buffer(each) for each in found[1]]
+    return pyarrow.Array.from_buffers(_USUAL_TYPES[found[0]], len(values), buffers)
 
 
 def scalar_array(name: str, values: Sequence[Any], like: Any = NULL) -> Any:

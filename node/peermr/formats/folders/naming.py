@@ -21,6 +21,8 @@ _ESCAPED = re.compile(
 
 def folder_name(column: str, value: Any) -> str:
     """Raises InputError for a value that has no text."""
+    if not column:
+        raise InputError("a column with no name can name no folder")
     key = _escaped(column, also_first=column.startswith(("_", ".")))  # readers skip such folders
     if (text := _text_of(column, value)) is None:
         return f"{key}={NULL}"
