@@ -10,6 +10,11 @@ _FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.+)", line (\d+), in .+$(?!\n    
 # Control characters but for tab and line feed, overrides of the writing direction, and surrogates.
 _UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
+HOW_TO_ASK = (
+    "(Nodes install the packages that a job asks for: in a `# /// script` block, with "
+    '`--requirements FILE`, or from Python with `connect(requirements="client")`.)'
+)
+
 
 class PeermrWarning(UserWarning):
     """Something about a job that the command would have pointed out, such as skipped records."""

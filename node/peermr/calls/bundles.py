@@ -96,10 +96,10 @@ class BundleWork(LaneWork):
                 start += count
 
     def _open(self, start: int, entries: list[Any], size: int) -> None:
-        has_errors, renamed = False, self.setup.renamed
+        has_errors = False
         for index, entry in enumerate(entries):
             if type(entry) is tuple:
-                entries[index], error = opened(entry[0], renamed)
+                entries[index], error = opened(entry[0], self.setup)
                 if error is not None:
                     entries[index], has_errors = RaisedByCall(error), True
         self._settle(start, entries, has_errors, size)

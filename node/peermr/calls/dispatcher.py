@@ -21,10 +21,12 @@ from weakref import WeakSet
 
 from peermr.calls.lanes import Lane, LaneWork
 from peermr.calls.payloads import Payloads
+from peermr.calls.requirements import CallRequirements
 from peermr.calls.setups import IsSeen, Setups
 from peermr.engine.calls.forms import LOST, STDERR
 from peermr.errors import CallFailed, Refused
 from peermr.job.sharing.stored import Stored
+from peermr.packages.requirements import Requirements
 from peermr_protocol.calls.queue import QueuedCall, Setup
 from peermr_protocol.records.spec import ONE_SLOT, Needs
 
@@ -58,9 +60,10 @@ class Dispatcher:
 
     link: _Link
 
-    def __init__(self, send_values: SendValues, is_seen: IsSeen) -> None:
-        self.payloads = Payloads()
-        self.setups = Setups(is_seen)
+    def __init__(self, send_values: SendValues, is_seen: IsSeen, wanted: Requirements) -> None:
+        self.requirements = CallRequirements(wanted)
+        self.payloads = Payloads(self.requirements.modules)
+        self.setups = Setups(is_seen, self.requirements)
         """For `imap` and joblib."""
         self._send_values = send_values
         self._loop = asyncio.get_running_loop()

@@ -12,6 +12,7 @@ from peermr.calls.payloads import Payloads
 from peermr.calls.setups import ClientsSetup, Setups
 from peermr.job.sharing.stored import Stored
 from peermr_protocol.calls.queue import QueuedCall, Setup
+from peermr_protocol.records.spec import Packages
 
 
 class Submitter:
@@ -19,7 +20,7 @@ class Submitter:
 
     def __init__(self, lane: Lane, payloads: Payloads, setups: Setups) -> None:
         self._lane, self._payloads, self._setups = lane, payloads, setups
-        self._last: tuple[ClientsSetup | None, Setup] = None, Setup("", b"")
+        self._last: tuple[ClientsSetup | None, Packages | None, Setup] = None, None, Setup("", b"")
 
     def submit(
         self,
@@ -34,13 +35,14 @@ class Submitter:
                 function, args, kwargs, inner
             )
             setup = self._setups.having(definitions)
+            packages = setup.requirements.packages(stored)
         except Exception as error:
             future.set_exception(error)
             return future
-        last, for_link = self._last
-        if setup is not last:
-            for_link = setup.for_link(libraries, self._lane.needs)
-            self._last = setup, for_link
+        last, last_packages, for_link = self._last
+        if setup is not last or packages is not last_packages:
+            for_link = setup.for_link(libraries, self._lane.needs, packages)
+            self._last = setup, packages, for_link
         elif self._lane.is_idle:
             # Slow calls may follow quick ones, and in a batch they could not be cancelled.
             for_link.seconds_each = None
@@ -76,7 +78,7 @@ class _FuturesWork(LaneWork):
             self.may_leave()
 
     def on_outcome(self, outcome: bytes) -> None:
-        result, error = opened(outcome, self.setup.renamed)
+        result, error = opened(outcome, self.setup)
         if error is None:
             self._future.set_result(result)
         else:

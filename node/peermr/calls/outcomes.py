@@ -6,6 +6,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from typing import Any
 
+from peermr.calls.setups import ClientsSetup
 from peermr.engine.calls.forms import RAISED, Raised, unpacked
 from peermr.errors import CallFailed, RemoteTraceback, printable, with_source_lines
 from peermr.job.travel.class_names import Names
@@ -19,12 +20,12 @@ def as_callers_expect(error: BaseException) -> BaseException:
     return BrokenCall(*error.args) if type(error) is CallFailed else error
 
 
-def opened(outcome: bytes, renamed: Names) -> tuple[Any, BaseException | None]:
+def opened(outcome: bytes, setup: ClientsSetup) -> tuple[Any, BaseException | None]:
     """The result and None, or None and the exception."""
     if outcome.startswith(RAISED):
-        return None, _exception_of(Raised(*unpacked(outcome)), renamed)
+        return None, _exception_of(Raised(*unpacked(outcome)), setup)
     try:
-        return _unpickled(outcome, renamed), None
+        return _unpickled(outcome, setup), None
     except BaseException as error:
         error.add_note("The call ran, but its result cannot be unpickled here.")
         return None, error
@@ -38,10 +39,10 @@ def all_returned(outcomes: list[bytes], renamed: Names) -> list[Any] | None:
     return None
 
 
-def _exception_of(raised: Raised, renamed: Names) -> BaseException:
+def _exception_of(raised: Raised, setup: ClientsSetup) -> BaseException:
     error: BaseException
     try:
-        error = as_callers_expect(_unpickled(raised.pickle, renamed))
+        error = as_callers_expect(_unpickled(raised.pickle, setup))
     except BaseException as why:
         error = pickle.UnpicklingError(
             printable(f"the call raised {raised.line}, which cannot be unpickled here: {why}")
@@ -51,12 +52,17 @@ def _exception_of(raised: Raised, renamed: Names) -> BaseException:
     return error
 
 
-def _unpickled(data: bytes, renamed: Names) -> Any:
-    if not renamed or pickle.STACK_GLOBAL not in data:
-        return pickle.loads(data)
-    unpickler = _Unpickler(io.BytesIO(data))
-    unpickler.renamed = renamed
-    return unpickler.load()
+def _unpickled(data: bytes, setup: ClientsSetup) -> Any:
+    try:
+        if not setup.renamed or pickle.STACK_GLOBAL not in data:
+            return pickle.loads(data)
+        unpickler = _Unpickler(io.BytesIO(data))
+        unpickler.renamed = setup.renamed
+        return unpickler.load()
+    except ModuleNotFoundError as error:
+        if not setup.requirements.borrow(error.name or ""):
+            raise
+    return _unpickled(data, setup)
 
 
 class _Unpickler(pickle.Unpickler):

@@ -20,6 +20,7 @@ from peermr.job.sharing.large import LARGE_BYTES, stored_pickles
 from peermr.job.sharing.stored import Stored, collecting
 from peermr.job.tracebacks import is_users_code
 from peermr.job.travel.class_names import has_its_name
+from peermr.job.travel.named_modules import add_module_of
 from peermr.job.travel.pickled import JobPickler
 from peermr.job.variables.generators import generator_kind, shared_generators
 from peermr.job.variables.looking import is_a
@@ -42,7 +43,9 @@ class Payload(NamedTuple):
 class Payloads:
     """Makes payloads, on any thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, modules: set[str] | None = None) -> None:
+        """To `modules`, it adds those that the payloads name."""
+        self._modules = modules
         self._repeats = Repeats()
         self._reduce_large: ReduceLarge = self._repeats.reduce
         self._families = _Families()
@@ -53,7 +56,7 @@ class Payloads:
         return self._repeats.reduce(value, at_once_bytes=0)
 
     def reducing_with(self, reduce_large: ReduceLarge) -> "Payloads":
-        other = Payloads()
+        other = Payloads(self._modules)
         other._families, other._repeats = self._families, self._repeats
         other._reduce_large = reduce_large
         return other
@@ -73,7 +76,7 @@ class Payloads:
         if len(payload.data) < LARGE_BYTES:
             return payload
         with collecting() as stored:
-            pickler = CallPickler(self._families, self.reduce_at_once)
+            pickler = CallPickler(self._families, self.reduce_at_once, self._modules)
             parts = [pickler.add(each) for each in (*inner, function, *args, *kwargs.values())]
             if not sum(map(self._repeats.is_worth_storing, parts)):
                 return payload
@@ -94,7 +97,8 @@ class Payloads:
 
     def pickler_for_items(self) -> "CallPickler":
         """An item serves one call, and so is stored at no size unless it comes again."""
-        return CallPickler(self._families, partial(self._repeats.reduce, at_once_bytes=math.inf))
+        reduce_large = partial(self._repeats.reduce, at_once_bytes=math.inf)
+        return CallPickler(self._families, reduce_large, self._modules)
 
     def of_error(self, error: Exception) -> bytes:
         """A pickle that raises the error, in place of an item that has none."""
@@ -105,7 +109,7 @@ class Payloads:
         try:
             pickler = self._idle.pop()
         except IndexError:
-            pickler = CallPickler(self._families, self._reduce_large)
+            pickler = CallPickler(self._families, self._reduce_large, self._modules)
         try:
             with collecting() as stored:
                 data, definitions, libraries = pickler.take(value)
@@ -123,7 +127,10 @@ class _Pieces(list[bytes]):
 class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
     memo: Any
 
-    def __init__(self, families: "_Families", reduce_large: ReduceLarge) -> None:
+    def __init__(
+        self, families: "_Families", reduce_large: ReduceLarge, modules: set[str] | None
+    ) -> None:
+        self._modules = modules
         self._pieces = _Pieces()
         super().__init__(self._pieces, PROTOCOL)
         self._families = families
@@ -163,10 +170,14 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if number in self.definitions:
             return defined, (number,)
         if not is_a(value, DEFINITIONS):
+            if self._modules is not None and callable(value) and not is_own(type(value)):
+                add_module_of(value, self._modules)
             if generator_kind(type(value)) and value in shared_generators().values():
                 return JobPickler(()).reducer_override(value)  # as in `submit(random.random)`
             return self._reduce_large(value) or NotImplemented
         if not is_own(value):
+            if self._modules is not None:
+                add_module_of(value, self._modules)
             self._libraries[getattr(value, "__module__", None) or value.__name__] = None
             reduced = super().reducer_override(value)
             if reduced is NotImplemented and len(self._by_name) < _MAX_BY_NAME:

@@ -14,14 +14,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from peermr.calls.payloads import Definitions, Payload
+from peermr.calls.requirements import CallRequirements
 from peermr.calls.snapshots import Snapshot
 from peermr.engine.calls.forms import PackedSetup
 from peermr.errors import PeermrWarning
 from peermr.job.environment import read_environment
 from peermr.job.sharing.stored import Stored, collecting
 from peermr.job.travel.class_names import Names, has_its_name
-from peermr.job.travel.libraries import only_libraries
+from peermr.job.travel.libraries import only_libraries, own_top_names
 from peermr.job.travel.modules import is_reserved
+from peermr.job.travel.named_modules import naming_modules
 from peermr.job.travel.packing import (
     add_packages,
     pack_pickled,
@@ -32,7 +34,7 @@ from peermr.job.travel.pickled import UNPICKLABLE, pickle_code
 from peermr.storage.folders import pin_folder
 from peermr_protocol import wire
 from peermr_protocol.calls.queue import Setup
-from peermr_protocol.records.spec import Code, Folder, Needs
+from peermr_protocol.records.spec import Code, Folder, Needs, Packages
 
 IsSeen = Callable[[Folder], bool]
 
@@ -54,16 +56,17 @@ class ClientsSetup:
     snapshots: dict[int, Snapshot]  # one for each of those
     stored: list[Stored]
     renamed: Names  # the classes and functions that have a name only in a worker
+    requirements: CallRequirements
     is_new: bool = True
 
-    def for_link(self, libraries: Iterable[str], needs: Needs) -> Setup:
+    def for_link(self, libraries: Iterable[str], needs: Needs, packages: Packages | None) -> Setup:
         """The link measures the calls of each such object, and batches them by that.
 
         A new worker is forked with the code's libraries and these already imported.
         """
         code, name = self.packed.code, f"{self.packed.lineage}-{self.packed.generation}"
         names = [*(name for name in list(libraries) if not is_reserved(name)), *code.libraries]
-        code = replace(code, libraries=tuple(dict.fromkeys(names)))
+        code = replace(code, libraries=tuple(dict.fromkeys(names)), packages=packages)
         setup = Setup(name, self.data, only_libraries(code), needs)
         setup.is_new, self.is_new = self.is_new, False
         return setup
@@ -72,8 +75,11 @@ class ClientsSetup:
 class Setups:
     """Gives calls their setups, on any thread."""
 
-    def __init__(self, is_seen: IsSeen, initializer: Payload | None = None) -> None:
+    def __init__(
+        self, is_seen: IsSeen, requirements: CallRequirements, initializer: Payload | None = None
+    ) -> None:
         self._is_seen = is_seen
+        self._requirements = requirements
         self._initializer = initializer
         self._always = initializer.definitions if initializer else {}
         self._environment = read_environment(None)
@@ -83,7 +89,7 @@ class Setups:
 
     def apart(self, initializer: Payload | None) -> "Setups":
         """For an executor, whose calls find nothing that other calls have left in globals."""
-        return Setups(self._is_seen, initializer)
+        return Setups(self._is_seen, self._requirements, initializer)
 
     def having(self, needed: Definitions) -> ClientsSetup:
         """A setup with these definitions as they are now."""
@@ -112,7 +118,9 @@ class Setups:
         )
         definitions, stored = fresh.definitions | setup.definitions, fresh.stored + setup.stored
         renamed = fresh.renamed | setup.renamed
-        return ClientsSetup(packed, wire.pack(packed), "", definitions, {}, stored, renamed)
+        return ClientsSetup(
+            packed, wire.pack(packed), "", definitions, {}, stored, renamed, self._requirements
+        )
 
     def _is_current(self, setup: ClientsSetup | None, needed: Definitions) -> bool:
         if setup is None or setup.folder != os.getcwd():
@@ -132,7 +140,7 @@ class Setups:
         snapshots = dict(last.snapshots) if last else {}
         snapshots |= {n: Snapshot(each) for n, each in needed.items() if n not in snapshots}
         folder = os.getcwd()
-        with collecting() as stored:
+        with collecting() as stored, naming_modules() as named:
             try:
                 pickled = pickle_code(definitions)
             except UNPICKLABLE as error:
@@ -154,9 +162,20 @@ class Setups:
         initializer = self._initializer.data if self._initializer else None
         packed = PackedSetup(code, lineage, generation, modules, initializer, self._environment)
         stored = [*stored, *(self._initializer.stored if self._initializer else ())]
+        if (wanted := self._requirements.modules) is not None:
+            own = own_top_names(code)
+            wanted.update([name for name in named if name.partition(".")[0] not in own])
+            wanted.update(*(each.modules for each in stored))
         renamed = {name: each for name, each in pickled.names.items() if not has_its_name(each)}
         return ClientsSetup(
-            packed, wire.pack(packed), folder, definitions, snapshots, stored, renamed
+            packed,
+            wire.pack(packed),
+            folder,
+            definitions,
+            snapshots,
+            stored,
+            renamed,
+            self._requirements,
         )
 
     def _with_files(self, code: Code, large: dict[str, Path]) -> Code:

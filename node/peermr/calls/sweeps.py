@@ -30,6 +30,7 @@ from peermr.errors import Refused
 from peermr.job.definition import DEFAULT_ASYNC_CONCURRENCY, is_async
 from peermr.showing import show
 from peermr_protocol.calls.queue import QueuedCall, Setup
+from peermr_protocol.records.spec import Packages
 
 _MAX_BUNDLE_ITEMS = 8192
 _GROWTH = 32  # from one bundle to the next, so that a few quick items do not stand for thousands
@@ -71,7 +72,7 @@ class Sweep:
         self._function = payloads.of_function(function)
         wake = partial(self._post, self.pump)
         self.reader = ItemReader(items, payloads, setups, self._function.definitions, wake)
-        self._for_link: tuple[ClientsSetup, Setup] | None = None
+        self._for_link: tuple[ClientsSetup, Packages | None, Setup] | None = None
         self._size_key = _key_of(function)
         self._size = max(_last_sizes.get(self._size_key, 1), self._concurrency)  # of a bundle
         self._bundles: set[BundleWork] = set()
@@ -152,7 +153,11 @@ class Sweep:
         if end is not None and self._delivered == reader.read:
             self.end(end.error)
         elif not self.lane.is_cancelled:
-            self._send_bundles(slots, is_all_read=end is not None)
+            try:
+                self._send_bundles(slots, is_all_read=end is not None)
+            except Refused as error:  # its requirements cannot be met
+                self.end(error)
+                return
             if reader.ready and len(self._bundles) >= slots:
                 reader.is_awaited = False  # a bundle's end will do
             reader.allow(2 * slots * self._size)
@@ -191,11 +196,13 @@ class Sweep:
     def _send(self, start: int, entries: list[Any]) -> None:
         function, setup = self._function, self.reader.setup
         stored = function.stored + self.reader.stored_of(range(start, start + len(entries)))
-        if self._for_link is None or self._for_link[0] is not setup:
-            self._for_link = setup, setup.for_link(function.libraries, self.lane.needs)
+        packages = setup.requirements.packages(stored)
+        if self._for_link is None or self._for_link[:2] != (setup, packages):
+            for_link = setup.for_link(function.libraries, self.lane.needs, packages)
+            self._for_link = setup, packages, for_link
         bundle = Bundle(self._id, function.data, self._takes_tuples, self._concurrency, entries)
         self._bundles.add(work := BundleWork(setup, stored, self, start, entries))
-        self.lane.send(work, QueuedCall(self._for_link[1], forms.packed(BUNDLE, bundle)))
+        self.lane.send(work, QueuedCall(self._for_link[2], forms.packed(BUNDLE, bundle)))
 
 
 def _key_of(function: Any) -> int:

@@ -118,6 +118,11 @@ def status_lines(status: "Status") -> list[str]:
             ]
         ),
         *(f"node {node.address}: {node.problem}" for node in status.nodes if node.problem),
+        *(
+            f"node {node.address} is building {counted(node.builds, 'environment')}"
+            for node in status.nodes
+            if node.builds
+        ),
         *describe_plain_core(status),
         "",
     ]
@@ -133,6 +138,10 @@ def status_lines(status: "Status") -> list[str]:
     for job in jobs:
         if job.state == "running":
             lines += [f"job {job.id} benched {node}: {why}" for node, why in job.benched.items()]
+            if job.building:
+                lines.append(
+                    f"job {job.id} is building its environment on {', '.join(job.building)}"
+                )
             if job.waiting_for:
                 lines.append(f"job {job.id} waits for a store to answer: {job.waiting_for}")
             if job.lacks_node:

@@ -110,7 +110,8 @@ class Cluster:
         """
         with self._cluster._announcing(options) as announce:
             with collecting() as stored:
-                packed = pack(job, options, inputs, announce=announce)
+                wanted = self._setup.requirements
+                packed = pack(job, options, inputs, announce=announce, requirements=wanted)
             screen = self._cluster._screen(options.get("progress"))
             prepared = prepare(packed, inputs, options, screen, detach, stored)
             if options.get("sequential"):

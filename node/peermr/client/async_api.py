@@ -12,6 +12,7 @@ from collections.abc import (
     Set,
 )
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from msgspec import Struct
@@ -25,6 +26,7 @@ from peermr.client.inputs import AnyInput, flatten
 from peermr.client.local.sequential import ChildRun, check_gpus
 from peermr.client.loop_thread import LoopThread
 from peermr.client.options import RunOptions, StrPath, check_options
+from peermr.client.outputs.result_modules import ResultModules
 from peermr.client.planning import PackedJob, PlannedJob, pack, plan_job
 from peermr.client.reporting.python_caller import PythonScreen, called_from_python
 from peermr.client.result import Result
@@ -35,7 +37,9 @@ from peermr.formats import registry
 from peermr.job.definition import Job
 from peermr.job.sharing.shared import Shared, share
 from peermr.job.sharing.stored import Stored, collecting
+from peermr.job.travel.libraries import modules_of_formats
 from peermr.net.token import load_token
+from peermr.packages.requirements import GivenRequirements
 from peermr.plan.needs import NeedsOptions, needs_given
 from peermr.storage.files import unique_name
 from peermr.storage.temporary import TemporaryPlace
@@ -64,7 +68,10 @@ class Prepared(Struct, frozen=True):
         self.stored.clear()  # a job's handle may be kept for long
         if self.temporary is not None and status.state != "succeeded":
             self.temporary.remove()
-        return Result(status, self.temporary, self.packed.modules, self.packed.classes)
+        draft, packed = self.plan.draft, self.packed
+        named = packed.named | modules_of_formats(draft) if packed.requirements else packed.named
+        modules = ResultModules(packed.modules, draft.code.packages, named)
+        return Result(status, self.temporary, modules, packed.classes)
 
 
 def prepare(
@@ -116,7 +123,7 @@ class AsyncCluster:
     def __init__(self, setup: ClientSetup, loop: LoopThread | None = None) -> None:
         self._setup = setup
         self._loop = loop  # that of a `Cluster`, on which this runs
-        self._calls = Calls(lambda: self._runner, loop)
+        self._calls = Calls(lambda: self._runner, loop, setup.requirements)
         self._open_runner: ClusterRunner | None = None
         self._detached: dict[str, AsyncJobHandle] = {}
 
@@ -126,7 +133,7 @@ class AsyncCluster:
         return self._setup.addresses
 
     async def __aenter__(self) -> Self:
-        self._calls = Calls(lambda: self._runner, self._loop)
+        self._calls = Calls(lambda: self._runner, self._loop, self._setup.requirements)
         try:
             self._setup.start()
             if self._setup.is_on_spark:
@@ -192,11 +199,12 @@ class AsyncCluster:
     ) -> "Result | AsyncJobHandle":
         """See `Cluster.run`. Cancelling the call cancels the job."""
         with self._announcing(options) as announce:
+            packing = partial(pack, job, options, inputs, requirements=self._setup.requirements)
             with collecting() as stored:
                 if isinstance(job, Job):  # on this thread, so that no task changes a global
-                    packed = pack(job, options, inputs)
+                    packed = packing()
                 else:
-                    packed = await asyncio.to_thread(pack, job, options, inputs, announce=announce)
+                    packed = await asyncio.to_thread(packing, announce=announce)
             screen = self._screen(options.get("progress"))
             prepared = await asyncio.to_thread(
                 prepare, packed, inputs, options, screen, detach, stored
@@ -396,10 +404,19 @@ def connect_async(
     progress: bool | None = None,
     engine: Literal["cluster", "spark"] = "cluster",
     master: str | None = None,
+    requirements: GivenRequirements | None = None,
 ) -> AsyncCluster:
     """`connect`, for `async with`."""
     return AsyncCluster(
         ClientSetup(
-            address, nodes, slots, progress, memory=memory, gpus=gpus, engine=engine, master=master
+            address,
+            nodes,
+            slots,
+            progress,
+            memory=memory,
+            gpus=gpus,
+            engine=engine,
+            master=master,
+            requirements=requirements,
         )
     )

@@ -11,6 +11,7 @@ from peermr.client.cluster.cluster_runner import ClusterRunner
 from peermr.client.cluster.fitting import unseen_by
 from peermr.client.loop_thread import LoopThread
 from peermr.errors import Refused
+from peermr.packages.requirements import Requirements
 from peermr_protocol.records.spec import Folder
 
 if TYPE_CHECKING:
@@ -24,7 +25,13 @@ class Calls:
     a twin of the connection.
     """
 
-    def __init__(self, runner: Callable[[], ClusterRunner], loop: LoopThread | None) -> None:
+    def __init__(
+        self,
+        runner: Callable[[], ClusterRunner],
+        loop: LoopThread | None,
+        requirements: Requirements,
+    ) -> None:
+        self._requirements = requirements
         self._runner = runner
         self._loop = loop
         self._has_own_loop = loop is None
@@ -81,7 +88,9 @@ class Calls:
         async with AsyncExitStack() as opening:
             if self._has_own_loop:
                 runner = await opening.enter_async_context(runner.twin())
-            dispatcher = Dispatcher(runner.values.send, partial(self._is_seen, runner))
+            dispatcher = Dispatcher(
+                runner.values.send, partial(self._is_seen, runner), self._requirements
+            )
             dispatcher.link = link = CallLink(runner.connection, dispatcher)
             opening.push_async_callback(link.close)
             await link.open()

@@ -10,6 +10,7 @@ from peermr.errors import Refused
 from peermr.launch.embedded import EmbeddedCluster
 from peermr.launch.node_process import NodeSize
 from peermr.net.addresses import parse_addresses
+from peermr.packages.requirements import GivenRequirements, read_requirements
 from peermr_protocol.records.spec import MAX_GPUS
 
 _SIZES = {
@@ -34,6 +35,7 @@ class ClientSetup:
         gpus: int | None = None,
         engine: str = "cluster",
         master: str | None = None,
+        requirements: GivenRequirements | None = None,
     ) -> None:
         if engine not in ("cluster", "spark"):
             raise Refused(f'`engine` is "cluster" or "spark", not {engine!r:.80}')
@@ -42,6 +44,11 @@ class ClientSetup:
         sizes = {"nodes": nodes, "slots": slots, "memory": memory, "gpus": gpus}
         if engine == "spark" and (address, nodes, slots) != (None, None, None):
             raise Refused('engine="spark" takes a `master`, and no `address`, `nodes` or `slots`')
+        if engine == "spark" and requirements is not None:
+            raise Refused(
+                '`requirements` does not work with engine="spark", which installs nothing'
+            )
+        self.requirements = read_requirements(requirements, "`requirements`")
         self.is_on_spark, self._master = engine == "spark", master
         self.spark_context: Any = None
         self._spark = ExitStack()

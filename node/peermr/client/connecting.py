@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
 from peermr.client.client_setup import ClientSetup
+from peermr.packages.requirements import GivenRequirements
 
 if TYPE_CHECKING:
     from peermr.client.api import Cluster
@@ -21,6 +22,7 @@ def connect(
     progress: bool | None = None,
     engine: Literal["cluster", "spark"] = "cluster",
     master: str | None = None,
+    requirements: GivenRequirements | None = None,
 ) -> "Cluster":
     """Connect to the cluster at `address`: "host:7470", or several of those.
 
@@ -28,11 +30,21 @@ def connect(
     (default 1) that run `slots` tasks at once between them (default: one for each core). Each
     offers `memory` and `gpus` to the tasks that need them (default: its share of the machine's).
     `progress` is for the jobs that do not say: by default, bars on a terminal or in a notebook.
+    `requirements` are the packages that the nodes install for its jobs and calls: a list such as
+    `["numpy>=2"]`, a requirements file, or "client" for this Python's versions of what they import.
     With `engine="spark"`, jobs and datasets run on the Spark cluster that `master` names.
     Raises ClusterUnreachable if no node answers.
     """
     setup = ClientSetup(
-        address, nodes, slots, progress, memory=memory, gpus=gpus, engine=engine, master=master
+        address,
+        nodes,
+        slots,
+        progress,
+        memory=memory,
+        gpus=gpus,
+        engine=engine,
+        master=master,
+        requirements=requirements,
     )
     try:
         with _not_collecting():

@@ -17,6 +17,7 @@ from peermr.client.options import (
     check_options,
 )
 from peermr.client.outputs.as_input import EarlierOutputs
+from peermr.client.outputs.result_modules import ResultModules
 from peermr.client.result import Result
 from peermr.client.table_folders import (
     InputFolders,
@@ -95,6 +96,17 @@ def classes_in(inputs: Iterable[AnyInput], *, for_job_file: bool) -> tuple[Any, 
         return tuple(kind for kind in classes if kind.__module__ == "__main__")
     earlier = [kind for path in paths if isinstance(path, Result) for kind in path._job_classes]
     return (*earlier, *classes)
+
+
+def modules_in(inputs: Iterable[AnyInput]) -> set[str]:
+    """The modules that a task may need to read the inputs' values."""
+    modules: set[str] = set()
+    for path in (given.path for given in flatten(inputs)):
+        if isinstance(path, Items):
+            modules |= path.modules
+        elif isinstance(path, Result) and isinstance(path._job_modules, ResultModules):
+            modules |= path._job_modules.named
+    return modules
 
 
 def list_sources(

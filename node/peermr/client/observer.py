@@ -17,6 +17,8 @@ def progress_of(job: JobStatus) -> ProgressRows:
         for name, progress in phases.items()
         if progress.total
     }
+    if nodes := len(job.building):
+        rows = {"build": (0, nodes, f"on {nodes:,} node{'s' * (nodes > 1)}"), **rows}
     if job.steps == 1:
         return rows
     done = job.steps if job.state == "succeeded" else job.step

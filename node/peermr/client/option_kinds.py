@@ -60,6 +60,13 @@ class Variables(Kind, frozen=True):
         """Planning does it, with messages that show no value."""
 
 
+class PackageList(Kind, frozen=True):
+    """The path of a requirements file, "client", or from Python a list."""
+
+    def check(self, value: object, flag: str) -> None:
+        """Planning does it, with messages that show no URL's password."""
+
+
 class Settings(Kind, frozen=True):
     """A dict. On the command line, the flag is repeated with one `K=V` each time."""
 

@@ -17,6 +17,7 @@ from peermr.client.option_kinds import (
     Choice,
     Kind,
     Names,
+    PackageList,
     PathOrUrl,
     Seconds,
     Settings,
@@ -147,6 +148,9 @@ class RunOptions(TypedDict, total=False):
     env: Annotated[Mapping[str, str | None] | Sequence[str] | None, Option(
         "An environment variable for the tasks; with no value, this shell's. Repeatable.", "K[=V]",
         Variables(), ON_FILES - {"spark"})]
+    requirements: Annotated[StrPath | Sequence[str] | None, Option(
+        "Packages that the nodes install for the tasks, or `client` for this Python's versions of "
+        "those that the job imports.", "FILE", PackageList(), ON_FILES - {"spark"})]
     profile: Annotated[bool, Option(
         "Show the job's functions that took the most time.", None, Switch(), PYTHON_ON_FILES)]
     maps: Annotated[int | None, Option(

@@ -1,11 +1,13 @@
 """From a job, its inputs and its options to a spec. Planning writes nothing and asks no node."""
 
 import copy
+import dataclasses
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,7 +15,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from peermr.client.ahead.previews import Announce, Importing
-from peermr.client.inputs import AnyInput, classes_in, gather_inputs, list_sources
+from peermr.client.inputs import AnyInput, classes_in, gather_inputs, list_sources, modules_in
 from peermr.client.options import (
     DEFAULT_MEMORY,
     ForOneInput,
@@ -25,20 +27,30 @@ from peermr.client.options import (
 from peermr.client.outputs.choice import choose_output
 from peermr.client.outputs.resuming import resumable, take_over
 from peermr.client.outputs.signatures import with_signatures
+from peermr.client.reporting.terminal import is_terminal, say
 from peermr.engine.lifetimes.randomness import Generators
 from peermr.errors import Refused
 from peermr.job.as_plan import plan_of
 from peermr.job.definition import Job
 from peermr.job.environment import Environment, applied, read_environment
 from peermr.job.operations.steps import DatasetJob
+from peermr.job.sharing.stored import collected
 from peermr.job.stream_job import StreamJob, pack_stream_job
 from peermr.job.travel.job_file import load_job_file
-from peermr.job.travel.libraries import with_format_libraries
+from peermr.job.travel.libraries import modules_of_formats, own_top_names, with_format_libraries
+from peermr.job.travel.named_modules import naming_modules
 from peermr.job.travel.packing import pack_job, pack_job_file
 from peermr.job.travel.params import PackedParams, pack_params
 from peermr.job.variables.generators import draw_shared_seeds
 from peermr.job.variables.remembering import memory_of
 from peermr.notes import taking_notes
+from peermr.packages.requirements import (
+    NO_REQUIREMENTS,
+    Requirements,
+    of_job_file,
+    read_requirements,
+    with_packages,
+)
 from peermr.plan.division import divide
 from peermr.plan.finishing import with_finishing
 from peermr.plan.plans import Plan
@@ -49,7 +61,7 @@ from peermr.storage.output.claims import make_claim
 from peermr.storage.owners import this_host
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol import wire
-from peermr_protocol.records.spec import Claim, Code, Freshness, JobSpec
+from peermr_protocol.records.spec import Claim, Code, Freshness, JobSpec, Packages
 
 # Leaves room for the message around the spec, and for block ids.
 _MAX_SPEC_BYTES = wire.MAX_MESSAGE_BYTES * 3 // 4
@@ -75,6 +87,8 @@ class PackedJob:
     classes: tuple[Any, ...] = ()
     id: str = field(default_factory=_new_id)
     seeds: dict[str, int] = field(default_factory=draw_shared_seeds)
+    requirements: Requirements = NO_REQUIREMENTS
+    named: frozenset[str] = frozenset()  # the modules that its code, params and items name
 
 
 @dataclass(frozen=True)
@@ -114,15 +128,43 @@ def pack(
     *,
     owns_process: bool = False,
     announce: Announce | None = None,
+    requirements: Requirements = NO_REQUIREMENTS,
 ) -> PackedJob:
     """Import a job file, or take a snapshot of a job's functions and their globals.
 
     The import takes a process of its own, unless this one runs nothing of the user's but the job.
-    `announce` hears of it first, so that workers may load the job meanwhile.
+    `announce` hears of it first, so that workers may load the job meanwhile. `requirements` are
+    the connection's.
     """
     check_options(options, "sequential" if options.get("sequential") else "cluster")
     if not isinstance(job, str | os.PathLike | Job):
         raise Refused(f"a job is the path of a Python file, or a peermr.Job, not {job!r:.80}")
+    in_block = NO_REQUIREMENTS if isinstance(job, Job) else of_job_file(job)
+    if (given := options.get("requirements")) is None:
+        requirements = in_block.over(requirements)
+    else:
+        requirements = read_requirements(given).over(in_block)
+    if isinstance(job, StreamJob) and requirements.of_client:
+        raise Refused("--requirements client does not work with `peermr stream`; give it a file")
+    with naming_modules() as named:
+        packed = _pack(job, options, inputs, owns_process, announce, requirements)
+    named |= modules_in(inputs)
+    named.update(name for each in collected() or () for name in each.modules)
+    if isinstance(job, DatasetJob):
+        named |= job.modules_of_batches(named)
+    own = own_top_names(packed.code)
+    libraries = frozenset(name for name in named if name.partition(".")[0] not in own)
+    return dataclasses.replace(packed, requirements=requirements, named=libraries)
+
+
+def _pack(
+    job: StrPath | Job,
+    options: RunOptions,
+    inputs: Iterable[AnyInput],
+    owns_process: bool,
+    announce: Announce | None,
+    requirements: Requirements,
+) -> PackedJob:
     params = pack_params(options.get("params"), None if isinstance(job, Job) else job)
     environment = read_environment(options.get("env"))
     if isinstance(job, StreamJob):
@@ -147,10 +189,20 @@ def pack(
     } | draw_shared_seeds()
     maps = 1 if options.get("limit") else options.get("maps")
     most_tasks = min(filter(None, (options.get("max_parallel"), maps)), default=None)
-    importing = Importing(job_id, path.resolve(), params, environment, seeds, most_tasks)
-    if announce is not None and not options.get("sequential") and not classes:
-        announce(importing)
-    with closing(importing):
+    packages = _resolved(requirements)
+    importing = Importing(job_id, path.resolve(), params, environment, seeds, most_tasks, packages)
+    with ExitStack() as stack:
+        site = ""
+        if packages is not None:
+            from peermr.packages.on_client import enter_for_good, site_for
+
+            is_shown = options.get("progress") is not False and (owns_process or is_terminal())
+            on_building = partial(say, "building the job's environment here") if is_shown else str
+            site = stack.enter_context(site_for(packages, on_building))
+            owns_process = owns_process and enter_for_good(packages)
+        if announce is not None and not options.get("sequential") and not classes:
+            announce(importing)
+        stack.enter_context(closing(importing))
         if owns_process:
             with applied(environment), (generators := Generators()).seeded(seeds):
                 loaded = load_job_file(path, options.get("params") or {})
@@ -159,7 +211,9 @@ def pack(
         else:
             from peermr.engine.warm.apart import pack_job_file_apart
 
-            plan, packed, modules, set_seeds = pack_job_file_apart(path, params, environment, seeds)
+            plan, packed, modules, set_seeds = pack_job_file_apart(
+                path, params, environment, seeds, packages, site
+            )
     (code, large_files), seeds = packed, seeds | set_seeds
     if classes:
         from peermr.job.travel.pickled import pickle_param
@@ -217,6 +271,8 @@ def plan_job(
         seeds=packed.seeds,
     )
     draft = with_format_libraries(with_finishing(draft))
+    needed = packed.named | modules_of_formats(draft) if packed.requirements.of_client else ()
+    draft = replace(draft, code=with_packages(draft.code, _resolved(packed.requirements, needed)))
     _check_size(draft)
     if options.get("output") is not None:
         marks = resumable(draft, plan, packed.environment, resumes=bool(options.get("resume")))
@@ -226,6 +282,14 @@ def plan_job(
     else:
         draft = replace(draft, claim=replace(draft.claim, is_temporary=True))
     return PlannedJob(draft, bool(options.get("overwrite")), gathered, packed.environment)
+
+
+def _resolved(requirements: Requirements, modules: Iterable[str] = ()) -> Packages | None:
+    if not requirements:
+        return None
+    from peermr.packages.resolving import resolve
+
+    return resolve(requirements, modules)
 
 
 def _name_of(job: Job) -> str:

@@ -98,6 +98,7 @@ def _describe_job(monitor: Monitor, job: JobStatus) -> View:
         # As text, since a browser would round large integers.
         "counters": [(name, f"{amount:,}") for name, amount in job.tally.counters.items()],
         "skew": to_builtins(job.skew),
+        "building": job.building,
         "benched": list(job.benched.items()),
         "waiting_for": job.waiting_for,
         "lacks_node": job.lacks_node,

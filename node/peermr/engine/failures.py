@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from peermr.engine.position import Position
 from peermr.engine.sort import RegionLost
 from peermr.engine.stream.programs import ProgramFailed
-from peermr.errors import BlockUnavailable, InputError, NodeError
+from peermr.errors import HOW_TO_ASK, BlockUnavailable, InputError, NodeError
 from peermr.job.tracebacks import in_user_code, short_line, summarize, user_traceback
 from peermr.storage.files import describe_scratch_error, is_disk_full
 from peermr.storage.store_errors import StoreError
@@ -48,6 +48,8 @@ def failure_of(error: BaseException, position: Position, folder: Path, task: str
         error.add_note("(A job runs in a folder of its own. FILES = [...] puts files there.)")
     if isinstance(error, MemoryError):
         error.add_note(_OUT_OF_MEMORY)
+    elif isinstance(error, ModuleNotFoundError):
+        error.add_note(HOW_TO_ASK)
     elif isinstance(error, TypeError) and _VALUES_USED_AS_A_LIST.search(str(error)):
         error.add_note("(A key's values are an iterator. Start with `values = list(values)`.)")
     offset, record = position.find()

@@ -20,6 +20,7 @@ from peermr.packages import cache
 from peermr.packages.installed import distributions_in, lacking
 from peermr.packages.installers import install_command, run_installer
 
+_TARGET = "unfinished"
 _SYNCS_AT_ONCE = 16
 
 
@@ -31,10 +32,11 @@ def build(folder: Path, pins: list[str]) -> None:
             cache.empty(part)
             _install(part, pins, lock.fileno())
             with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
-                size = sum(threads.map(_sync, cache.files_in(part / cache.SITE)))
+                size = sum(threads.map(_sync, cache.files_in(part / _TARGET)))
             lock.truncate(0)
             lock.write(b"%d" % size)
             shutil.rmtree(folder, ignore_errors=True)  # what is left if its packages were deleted
+            (part / _TARGET).rename(part / cache.SITE)
             part.rename(folder)
             fcntl.flock(lock, fcntl.LOCK_UN)  # also for whatever the installer has left running
 
@@ -46,11 +48,11 @@ def _install(part: Path, pins: list[str], lock: int) -> None:
     downloads = part.with_name(cache.DOWNLOADS)
     variables = {"UV_CACHE_DIR": str(downloads), **os.environ, "TMPDIR": str(scratch)}
     with cache.make_and_hold(downloads):
-        command = install_command(pins_file, part / cache.SITE)
+        command = install_command(pins_file, part / _TARGET)
         run_installer(command, env=variables, pass_fds=[lock])
     cache.empty(scratch)
     from_indexes = (pin for pin in pins if "@" not in pin)
-    if missed := lacking(from_indexes, distributions_in([str(part / cache.SITE)])):
+    if missed := lacking(from_indexes, distributions_in([str(part / _TARGET)])):
         raise NodeError(f"the installer's settings have put something else in place of {missed[0]}")
 
 

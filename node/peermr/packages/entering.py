@@ -35,8 +35,8 @@ def enter(folder: str) -> None:
             folder,
             *(entry for entry in sys.path if entry not in (folder, *before)),
         ]
-        _put_first("PYTHONPATH", *_entered[folder])
-        _put_first("PATH", os.path.join(folder, "bin"))
+    _put_first("PYTHONPATH", *_entered[folder])
+    _put_first("PATH", os.path.join(folder, "bin"))
     standard = os.path.dirname(os.__file__)
     first = [entry for entry in sys.path if entry == standard or entry.endswith("lib-dynload")]
     sys.path[:] = dict.fromkeys([*first, *_entered[folder], *sys.path])

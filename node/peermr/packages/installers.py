@@ -67,7 +67,8 @@ def run_installer(command: Sequence[str], text: str = "", **options: Any) -> str
     if not ran.returncode:
         return str(ran.stdout.decode())
     lines = (line.strip(" ×│├╰─▶") for line in ran.stderr.decode(errors="replace").splitlines())
-    reason = shown(" ".join(line for line in lines if line and not line.startswith(_CHATTER)), text)
+    said = " ".join(line for line in lines if line and not line.startswith(_CHATTER))
+    reason = shown(said.removeprefix("error: ").replace(" cause: ", ": "), text)
     if len(reason) > _MAX_REASON_CHARACTERS:  # a package's build tells the cause last
         half = _MAX_REASON_CHARACTERS // 2
         reason = f"{shorten(reason, half)} {reason[-half:]}"

@@ -8,8 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from peermr.errors import Refused
+from peermr_protocol.records.spec import Code, Packages
 
 CLIENT = "client"
 GivenRequirements = str | os.PathLike[str] | Sequence[str]
@@ -41,6 +43,9 @@ class Requirements(Struct, frozen=True):
         return Requirements(lines, files, self.python or weaker.python, of_client)
 
 
+NO_REQUIREMENTS = Requirements()
+
+
 def name_in(line: str) -> str | None:
     """The package that a requirement names. None for an option, a path or a bare URL."""
     match = _NAMED.match(line)
@@ -51,14 +56,16 @@ def normal_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def read_requirements(given: GivenRequirements | None) -> Requirements:
+def read_requirements(
+    given: GivenRequirements | None, flag: str = "--requirements"
+) -> Requirements:
     """From "client", the path of a file, or a list in which "client" may stand too."""
     if given is None or given == CLIENT:
         return Requirements(of_client=given is not None)
     if isinstance(given, str | os.PathLike):
-        return _of_file(Path(os.path.abspath(os.path.expanduser(given))))
+        return _of_file(Path(os.path.abspath(os.path.expanduser(given))), flag)
     if not isinstance(given, list | tuple) or not all(isinstance(each, str) for each in given):
-        raise Refused('--requirements must be a list of strings, the path of a file, or "client"')
+        raise Refused(f'{flag} must be a list of strings, the path of a file, or "client"')
     lines = tuple(_lines_in("\n".join(each for each in given if each != CLIENT)))
     return Requirements(lines, of_client=CLIENT in given)
 
@@ -96,14 +103,16 @@ def of_job_file(path: str | os.PathLike[str]) -> Requirements:
     )
 
 
-def with_plain_block(source: bytes) -> bytes:
-    """A job file without the credentials that the URLs in its block may hold."""
-    from peermr.packages.installers import without_credentials
+def with_packages(code: Code, packages: Packages | None) -> Code:
+    """A job file then travels without the credentials that the URLs in its block may hold."""
 
     def plain(block: re.Match[bytes]) -> bytes:
+        from peermr.packages.installers import without_credentials
+
         return without_credentials(block[0].decode(), queries_too=True).encode()
 
-    return _BLOCK.sub(plain, source)
+    entry = {code.entry: _BLOCK.sub(plain, code.files[code.entry])} if code.kind == "file" else {}
+    return replace(code, files=code.files | entry, packages=packages)
 
 
 def lines_of_files(files: Iterable[str]) -> list[str]:
@@ -121,13 +130,15 @@ def lines_of_files(files: Iterable[str]) -> list[str]:
     return lines
 
 
-def _of_file(path: Path) -> Requirements:
+def _of_file(path: Path, flag: str) -> Requirements:
     try:
         lines = tuple(_lines_in(_text_of(path)))
     except OSError as error:
         hint = '; it takes a file or "client", and from Python also a list of packages'
-        name = path.name if name_in(path.name) else "the file"  # a URL may hold a password
-        raise Refused(f"--requirements: cannot read {name}: {error.strerror}{hint}") from None
+        name = path.name.partition("?")[0].rpartition("@")[2]  # a URL may hold a password
+        raise Refused(
+            f"{flag} names no file that can be read: {name!r}: {error.strerror}{hint}"
+        ) from None
     if path.suffix == ".py":
         return of_job_file(path)
     is_plain = path.suffix != ".toml" and all(name_in(line) and " -" not in line for line in lines)

@@ -39,6 +39,7 @@ def _node_json(node: NodeStatus) -> dict[str, Any]:
         "busy_memory_bytes": node.busy_memory_bytes,
         "gpus": info.gpus if info else 0,
         "busy_gpus": node.busy_gpus,
+        "building": node.builds,
         "pid": info and info.pid,
         "python": info and info.python,
         "peermr": info and info.peermr,
@@ -84,6 +85,7 @@ def job_json(job: JobStatus, *, has_output: bool = True, is_brief: bool = False)
         "idle": job.idle and {**asdict(job.idle), "step": job.idle.step + 1},
         "waiting_for": job.waiting_for,
         "lacks_node": job.lacks_node,
+        "building": list(job.building),
         "benched": job.benched,
         "failure": job.failure and asdict(job.failure),
     }

@@ -16,9 +16,10 @@ from peermr.job.travel.imports import Search, parse_file
 from peermr.job.travel.libraries import OF_THE_FORMATS, LeadingImports
 from peermr.job.travel.packing import pack_sources
 from peermr.job.travel.params import PackedParams
+from peermr.packages.requirements import with_packages
 from peermr.plan.needs import NEEDS_KEYWORDS
 from peermr.storage.input.sources import pin
-from peermr_protocol.records.spec import Claim, JobSpec, Stage, StageInput
+from peermr_protocol.records.spec import Claim, JobSpec, Packages, Stage, StageInput
 
 _ANY_STAGE = Stage(0, 1, 0, (StageInput((0, 1), splits=(0, 1)),))
 
@@ -32,6 +33,7 @@ class Importing(Struct):
     environment: Environment
     seeds: dict[str, int]
     most_tasks: int | None  # at once, if the options set a limit
+    packages: Packages | None = None
     _is_imported: mmap.mmap = field(default_factory=lambda: mmap.mmap(-1, 1))  # a fork sees it too
 
     @property
@@ -53,6 +55,7 @@ class Importing(Struct):
         leading.read_file(self.path, "")
         own.libraries = tuple(name for name in leading.libraries() if name != OF_THE_FORMATS)
         code, large = pack_sources(self.path, own, _named_files(tree))
+        code = with_packages(code, self.packages)
         return JobSpec(
             id=self.id,
             name=self.path.name,

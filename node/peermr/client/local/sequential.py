@@ -4,7 +4,6 @@ import os
 import pickle
 import socket
 import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +16,7 @@ from peermr.client.planning import PlannedJob
 from peermr.daemon.machine_limits import find_gpus
 from peermr.errors import Refused
 from peermr.job.environment import Environment
+from peermr.packages.entering import python_command
 from peermr.storage.output.claims import open_output
 from peermr.storage.owners import end_with_parent
 from peermr.storage.temporary import TemporaryPlace
@@ -36,6 +36,11 @@ _VERDICT_NAME = "verdict"
 
 def run_here(plan: PlannedJob, load: "Load | None" = None) -> JobStatus:
     """For a process that is ours: the job enters its folder, and its prints go to stderr."""
+    if (packages := plan.draft.code.packages) is not None:
+        from peermr.packages.on_client import enter_for_good
+
+        if not enter_for_good(packages):
+            return ChildRun(plan).run()
     return _run(plan, partial(_in_this_process, plan.environment, load=load))
 
 
@@ -51,7 +56,12 @@ class ChildRun:
         self._is_cancelled = False
 
     def run(self) -> JobStatus:
-        return _run(self._plan, self._in_a_child)
+        if (packages := self._plan.draft.code.packages) is None:
+            return _run(self._plan, partial(self._in_a_child, ""))
+        from peermr.packages.on_client import site_for
+
+        with site_for(packages) as site:
+            return _run(self._plan, partial(self._in_a_child, site))
 
     def cancel(self) -> None:
         """Make `run` return soon. Any thread may call this."""
@@ -59,14 +69,14 @@ class ChildRun:
         if self._child is not None:
             self._child.kill()
 
-    def _in_a_child(self, spec: JobSpec, folder: Path) -> Verdict:
+    def _in_a_child(self, site: str, spec: JobSpec, folder: Path) -> Verdict:
         folder.mkdir(exist_ok=True)
         (folder / _VERDICT_NAME).unlink(missing_ok=True)  # of an earlier run of this job
         (folder / _SPEC_NAME).write_bytes(wire.pack(spec))
         our_end, lifeline = socket.socketpair()
         with our_end, lifeline:
             child = self._child = subprocess.Popen(
-                [sys.executable, "-P", "-c", _CHILD, folder, str(lifeline.fileno())],
+                [*python_command(site, _CHILD), folder, str(lifeline.fileno())],
                 stdout=2,
                 pass_fds=[lifeline.fileno()],
                 env={**os.environ, "PYTHONHASHSEED": "0"},

@@ -88,6 +88,8 @@ class SparkRun:
 
     def run(self) -> JobStatus:
         try:
+            if reason := spark_tasks.unmet_packages(self._plan.draft):
+                raise Refused(reason)
             self._check_what_executors_see()
             self._check_cpus()
             for path in filter(None, map(own_block, blocks_of(self._stored))):

@@ -6,6 +6,7 @@ opaque pieces, so the order of keys and values, and with it the output's bytes, 
 
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -26,7 +27,7 @@ from peermr_protocol.records.lineage import (
     map_totals,
     reduce_order,
 )
-from peermr_protocol.records.spec import Needs
+from peermr_protocol.records.spec import JobSpec, Needs
 
 T = TypeVar("T")
 
@@ -73,6 +74,8 @@ class StageTasks:
         from pyspark import SparkFiles
 
         spec = self.shared_spec.value
+        if reason := unmet_packages(spec):
+            _checked(Failure("node", reason))
         look_in(SparkFiles.getRootDirectory())
         # Spark sweeps this folder, also after a task that it has killed.
         local = os.environ["SPARK_LOCAL_DIRS"].split(",")[0]
@@ -88,6 +91,20 @@ class StageTasks:
         task, job = TaskContext.get(), self.shared_spec.value.id
         name = f"spark-{task.taskAttemptId()}"
         return Attempt(name, job, kind, self.stage, index, task.attemptNumber(), self.basis.id)
+
+
+def unmet_packages(spec: JobSpec) -> str | None:
+    """Spark installs nothing, so the driver and each executor must have the job's packages."""
+    if spec.code.packages is None:
+        return None
+    from peermr.packages.installed import lacking, own_distributions
+
+    if missing := lacking(spec.code.packages.pins, own_distributions()):
+        return (
+            "on Spark, nothing installs the packages of a `# /// script` block, and "
+            f"{sys.executable} lacks {', '.join(missing)}"
+        )
+    return None
 
 
 def _pieces(path: Path, index: int, reducer: int) -> Iterator[_Piece]:

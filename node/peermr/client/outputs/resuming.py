@@ -125,6 +125,7 @@ def _input_key(spec: JobSpec) -> str:
     given["params"] = sorted(spec.params.items())
     given["pickled_params"] = sorted(spec.pickled_params.items())
     code = spec.code
+    given |= {"packages": code.packages} if code.packages else {}
     files = (file for file in code.files.items() if file[0] != code.entry)
     return _hash(given, _hash_of_files(code, (file for file in files if not _is_program(*file))))
 

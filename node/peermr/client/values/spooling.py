@@ -10,8 +10,10 @@ from typing import Any, BinaryIO
 
 from peermr.client.values.given_tables import pieces_of
 from peermr.errors import Refused
+from peermr.formats.items import TableRows
 from peermr.job.sharing.stored import collecting
 from peermr.job.travel.modules import is_own_module
+from peermr.job.travel.named_modules import add_module_of
 from peermr.storage.temporary import TemporaryPlace
 
 
@@ -54,9 +56,19 @@ class Items(Spool):
         from peermr.formats.items.writing import write_items
 
         super().__init__("items")
+        self.modules: set[str] = set()
+        """Those that a task needs to read them."""
         with self._writing() as file, collecting() as self.stored:
-            self._count, classes = write_items(file, pieces_of(iterable))
+            self._count, classes = write_items(file, map(self._note, pieces_of(iterable)))
+        for kind in classes:
+            add_module_of(kind, self.modules)
+        self.modules.update(name for each in self.stored for name in each.modules)
         self.classes = [kind for kind in classes if _is_users(kind.__module__)]
+
+    def _note(self, piece: Any) -> Any:
+        if isinstance(piece, TableRows):
+            self.modules.add("pyarrow")
+        return piece
 
     def __len__(self) -> int:
         return self._count

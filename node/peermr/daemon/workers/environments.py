@@ -9,6 +9,7 @@ from msgspec import Struct, field
 
 from peermr.daemon.concurrency import Tasks, Threads
 from peermr.errors import NodeError
+from peermr.job.tracebacks import summarize
 from peermr.net.token import TOKEN_VARIABLE
 from peermr.storage.files import unique_name
 from peermr_protocol.events import BuildChanged, Event
@@ -95,8 +96,12 @@ class Environments:
         on_building = partial(loop.call_soon_threadsafe, self._change, build, "building")
         try:
             await self._threads.run(build.environment.open, on_building, TOKEN_VARIABLE)
-        except (NodeError, ValueError) as error:  # a pin may not be a valid one
+        except NodeError as error:
             build.reason = str(error)
+        except (
+            Exception
+        ) as error:  # a pin, or what an installed package says of itself, is not valid
+            build.reason = f"cannot tell which packages are missing: {summarize(error)}"
         build.has_ended.set()
         self._change(build, "failed" if build.reason else "built")
 

@@ -143,8 +143,9 @@ function rates(job, now) {
     seconds > 0 ? Math.max(job[field] - (isRecent ? samples[0].job[field] : 0), 0) / seconds : 0;
 }
 
-function notes({ benched, skew, waiting_for, lacks_node }) {
+function notes({ benched, building, skew, waiting_for, lacks_node }) {
   const texts = benched.map(([node, reason]) => `${node} takes no part: ${reason}`);
+  if (building.length) texts.push(`Building its environment on ${building.join(", ")}.`);
   if (waiting_for) texts.push(`Waiting for a store: ${waiting_for}`);
   if (lacks_node) texts.push(`Waiting for a node to join: ${lacks_node}`);
   if (skew)

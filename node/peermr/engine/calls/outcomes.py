@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from peermr.engine.calls.forms import LOST, PROTOCOL, RAISED, Raised, packed
-from peermr.errors import BlockUnavailable
+from peermr.errors import HOW_TO_ASK, BlockUnavailable
 from peermr.job.tracebacks import short_line
 from peermr.job.travel.class_names import has_its_name
 
@@ -32,6 +32,8 @@ def raised(error: BaseException) -> bytes:
     while frames is not None and frames.tb_frame.f_code.co_filename.startswith(_OUR_FOLDER):
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
+    if isinstance(error, ModuleNotFoundError) and HOW_TO_ASK not in getattr(error, "__notes__", ()):
+        error.add_note(HOW_TO_ASK)
     return packed(RAISED, Raised(_pickled_error(error), _line_of(error), text))
 
 

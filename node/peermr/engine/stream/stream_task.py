@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -161,7 +162,11 @@ def _task_environment(
         "mapreduce_task_partition": str(attempt.index),
     }
     # The current folder holds the job's files. It comes last, so that none can hide a command.
-    environment["PATH"] = os.pathsep.join([*os.get_exec_path(environment), "."])
+    folders = [*os.get_exec_path(environment), "."]
+    if spec.code.packages:  # which are for this Python, so `python3` must be this one
+        own_programs = [folder for folder in folders if folder.endswith("/site-packages/bin")]
+        folders[:0] = *own_programs, os.path.dirname(sys.executable)
+    environment["PATH"] = os.pathsep.join(folders)
     return environment
 
 

@@ -25,9 +25,11 @@ from peermr.job.environment import Environment
 from peermr.job.sharing.stored import collected
 from peermr.job.travel.imports import module_name
 from peermr.job.travel.job_file import imported_job
+from peermr.job.travel.named_modules import naming_modules, note_modules
 from peermr.job.travel.packing import Packed, pack_job_file
 from peermr.job.travel.params import PackedParams
 from peermr.plan.plans import Plan
+from peermr_protocol.records.spec import Packages
 
 _MAX_GLOBAL_BYTES = 32 << 20
 
@@ -37,20 +39,34 @@ _observed: set[object] = set()  # in this process's imports: files, and seeds th
 
 
 def pack_job_file_apart(
-    path: str | os.PathLike[str], params: PackedParams, environment: Environment, seeds: Seeds
+    path: str | os.PathLike[str],
+    params: PackedParams,
+    environment: Environment,
+    seeds: Seeds,
+    packages: Packages | None,
+    site: str,
 ) -> tuple[Plan, Packed, Mapping[str, ModuleType], Seeds]:
     """Its plan, its code, the modules that its result may need, and the seeds of its libraries."""
-    plan, packed, names, seeds = in_a_child(environment, _plan_and_pack, path, params, seeds)
-    return plan, packed, _Definitions(os.path.abspath(path), params, environment, names), seeds
+    found = in_a_child(environment, _plan_and_pack, path, params, seeds, site=site)
+    plan, packed, names, seeds, named = found
+    note_modules(named)
+    definitions = _Definitions(os.path.abspath(path), params, environment, packages, names)
+    return plan, packed, definitions, seeds
 
 
 class _Definitions(Mapping[str, ModuleType]):
     """The job's modules with their classes and functions, fetched only if a result needs one."""
 
     def __init__(
-        self, path: str, params: PackedParams, environment: Environment, names: dict[str, bool]
+        self,
+        path: str,
+        params: PackedParams,
+        environment: Environment,
+        packages: Packages | None,
+        names: dict[str, bool],
     ) -> None:
         self._environment = environment
+        self._packages = packages
         self._path = path
         self._params = params
         self._stored = collected()  # the params' large values, which a later import needs too
@@ -70,10 +86,16 @@ class _Definitions(Mapping[str, ModuleType]):
 
     @cached_property
     def _modules(self) -> dict[str, ModuleType]:
+        from peermr.packages.on_client import borrow, site_for
+
+        arguments = self._path, self._params, self._names
         try:
-            data = in_a_child(
-                self._environment, _pickled_definitions, self._path, self._params, self._names
-            )
+            with site_for(self._packages) as site:
+                data, named = in_a_child(
+                    self._environment, _pickled_definitions, *arguments, site=site
+                )
+            for name in named:
+                borrow(self._packages, name)
         except Refused as error:
             raise InputError(f"the result holds classes of the job's, and {error}") from None
         finally:
@@ -91,9 +113,14 @@ def _is_missing(module: str) -> bool:
 
 def _plan_and_pack(
     path: str, params: PackedParams, seeds: Seeds
-) -> tuple[Plan, Packed, dict[str, bool], Seeds]:
+) -> tuple[Plan, Packed, dict[str, bool], Seeds, set[str]]:
     generators = Generators()
-    with as_a_new_worker(), generators.seeded(seeds), imported_job(path, params) as (job, _):
+    with (
+        naming_modules() as named,
+        as_a_new_worker(),
+        generators.seeded(seeds),
+        imported_job(path, params) as (job, _),
+    ):
         names = dict.fromkeys(job.modules, True)
         for file in job.own_modules.elsewhere:
             if file.endswith(".py"):
@@ -106,10 +133,12 @@ def _plan_and_pack(
     code, large_files = pack_job_file(path, job)
     assert process.current is not None
     process.current.has_run(source_of(code))
-    return plan_of(job), (code, large_files), names, generators.library_seeds
+    return plan_of(job), (code, large_files), names, generators.library_seeds, named
 
 
-def _pickled_definitions(path: str, params: PackedParams, names: list[str]) -> bytes:
+def _pickled_definitions(
+    path: str, params: PackedParams, names: list[str]
+) -> tuple[bytes, set[str]]:
     from peermr.job.travel.pickled import JobPickler
 
     with as_a_new_worker(), imported_job(path, params):
@@ -124,8 +153,9 @@ def _pickled_definitions(path: str, params: PackedParams, names: list[str]) -> b
                 elif key[:2] != "__" and not _has_a_small_pickle(value):
                     del module[key]
         pickler = JobPickler(names)
-        pickler.dump(definitions)
-        return pickler.file.getvalue()
+        with naming_modules() as named:
+            pickler.dump(definitions)
+        return pickler.file.getvalue(), named
 
 
 def _has_a_small_pickle(value: object) -> bool:

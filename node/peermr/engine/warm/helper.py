@@ -25,6 +25,7 @@ from typing import IO, Any, NamedTuple, NoReturn, cast
 
 from peermr.errors import Refused
 from peermr.job.environment import Environment, SecretFilter, applied
+from peermr.packages import entering
 
 _HELPER = "import gc; gc.disable(); import peermr.engine.warm.helper as h; h.helper_main()"
 _ASKED = b"?"  # a child that ends without it got no request, and must cause no reply
@@ -37,6 +38,7 @@ class _Request(NamedTuple):
     search_path: list[str]
     variables: dict[str, str]  # the client's
     environment: Environment  # the job's
+    site: str  # the folder of the job's packages, if any
     function: Callable[..., Any]
     arguments: tuple[Any, ...]  # the first is the job file
 
@@ -44,22 +46,26 @@ class _Request(NamedTuple):
     def surroundings(self) -> object:
         """What a library may read at its import."""
         folder = os.path.dirname(os.path.realpath(os.path.join(self.folder, self.arguments[0])))
-        return folder, self.search_path, self.variables, self.environment
+        return folder, self.search_path, self.variables, self.environment, self.site
 
 
 class NeedsNewProcess(BaseException):
     """Earlier requests may have changed the outcome of this one."""
 
 
-class _Helper:
-    """One that another process has started on `channel`, or else a new one."""
+class _Replaced(Exception):
+    """The job's packages replace one that the helper has imported."""
 
-    def __init__(self, channel: socket.socket | None = None) -> None:
+
+class _Helper:
+    """One that another process has started on `channel`, or else a new one that enters `site`."""
+
+    def __init__(self, channel: socket.socket | None = None, site: str = "") -> None:
         self._process = self._pid = None
         if channel is None:
             channel, theirs = socket.socketpair()
             with theirs:
-                command, end = [sys.executable, "-P", "-c", _HELPER], theirs.fileno()
+                command, end = entering.python_command(site, _HELPER), theirs.fileno()
                 self._process = subprocess.Popen(command, stdin=end, stdout=end, process_group=0)
         channel.setblocking(True)
         self._descriptor = channel.fileno()
@@ -116,13 +122,28 @@ def end_helpers() -> None:
 
 
 def in_a_child(
-    environment: Environment, function: Callable[..., Any], path: str | os.PathLike[str], *more: Any
+    environment: Environment,
+    function: Callable[..., Any],
+    path: str | os.PathLike[str],
+    *more: Any,
+    site: str = "",
 ) -> Any:
     """`function(path, *more)`, in the caller's folder and with its variables and import path."""
     search_path = [os.path.abspath(entry) for entry in sys.path]
     arguments = (os.fspath(path), *more)
-    request = _Request(os.getcwd(), search_path, dict(os.environ), environment, function, arguments)
-    helper = _take_a_helper()
+    surroundings = os.getcwd(), search_path, dict(os.environ), environment, site
+    request = _Request(*surroundings, function, arguments)
+    outcome = _ask(_take_a_helper(), request)
+    if isinstance(outcome, _Replaced):
+        (helper := _Helper(site=site)).is_alive()
+        outcome = _ask(helper, request, is_kept=False)
+    if isinstance(outcome, Refused):
+        raise outcome
+    return outcome
+
+
+def _ask(helper: _Helper, request: _Request, *, is_kept: bool = True) -> Any:
+    path = request.arguments[0]
     try:
         status, printed, answer = helper.ask(request) or helper.ask(request)
     except BaseException as error:
@@ -130,16 +151,14 @@ def in_a_child(
         if isinstance(error, OSError | EOFError):
             raise Refused(f"cannot load {path}: the process that imports it has ended") from None
         raise
-    _idle_helpers.append(helper)
+    _idle_helpers.append(helper) if is_kept else helper.end()
     if printed:
-        secrets = SecretFilter(environment)
+        secrets = SecretFilter(request.environment)
         text = (secrets.filter(printed) + secrets.rest()).decode(errors="backslashreplace")
         print(text, end="", file=sys.stderr)
     if not answer:
         raise Refused(f"cannot load {path}: its process ended early, with status {status}")
-    if isinstance(outcome := pickle.loads(answer), Refused):
-        raise outcome
-    return outcome
+    return pickle.loads(answer)
 
 
 def _take_a_helper() -> _Helper:
@@ -230,6 +249,12 @@ def _answers(channel: IO[bytes], printed: IO[bytes], answer: IO[bytes]) -> Itera
         if process is None and os.environ != request.variables:
             os.environ.clear()
             os.environ.update(request.variables)
+        if request.site and not entering.can_enter(request.site):
+            answer.write(pickle.dumps(_Replaced()))
+            answer.flush()
+            return
+        if request.site:
+            entering.enter(request.site)
         process = process or WarmProcess(_ask_for_a_new_process)
         process.begin(request.environment)
         try:

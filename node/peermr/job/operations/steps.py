@@ -68,6 +68,14 @@ class DatasetJob(Job):
         operations = [op for step in self.dataset_steps for op in step.operations()]
         return [function for op in operations for function in op.functions()]
 
+    def modules_of_batches(self, named: set[str]) -> set[str]:
+        """The libraries that its batches need, given the modules that its functions name."""
+        operations = [op for step in self.dataset_steps for op in step.operations()]
+        formats = {getattr(op, "batch_format", None) for op in operations} - {None}
+        frames = {name.partition(".")[0] for name in named} & {"pandas", "polars"}
+        libraries = {str(name) for name in formats - {"list"}} | (frames if formats else set())
+        return (libraries - {"arrow"}) | {"pyarrow"} if libraries else set()
+
 
 def _stand_in(key: object, values: object) -> None:
     raise AssertionError("a dataset's step has no reducer to call")

@@ -19,6 +19,7 @@ from weakref import WeakKeyDictionary
 from peermr.errors import Refused
 from peermr.job.sharing.stored import Buffer, Stored, store
 from peermr.job.travel.modules import is_own_module
+from peermr.job.travel.named_modules import naming_modules, note_pickled
 
 T = TypeVar("T")
 
@@ -69,11 +70,12 @@ def share(value: T) -> Shared[T]:
     from peermr.job.travel.pickled import UNPICKLABLE
 
     try:
-        buffers, references = _pickled(value)
+        with naming_modules() as modules:
+            buffers, references = _pickled(value)
     except UNPICKLABLE as error:
         raise Refused(f"the value to share cannot be pickled: {error}") from error
     stored = store(_laid_out(buffers))
-    stored.is_shared = True
+    stored.is_shared, stored.modules = True, modules
     return Shared(stored, references)
 
 
@@ -96,6 +98,7 @@ def _pickled(value: object) -> tuple[list[memoryview], tuple[Any, ...]]:
             if isinstance(each, Shared) or (is_code and is_users(each.__module__)):
                 references.append(each)
                 return _reference, (len(references) - 1,)
+            note_pickled(each)
             if type(each) in arrays and not each.dtype.hasobject:
                 return _reduce_array(numpy, each)
             return super().reducer_override(each)

@@ -39,6 +39,8 @@ class Stored:
         """Whether this process has written the blocks, and so can send them."""
         self.is_shared = False
         """Whether it is of `cluster.share`, and so is to last no longer than its handle."""
+        self.modules: set[str] = set()
+        """Those that a shared value's pickle names."""
         self._checked: dict[str, Path] = {}
 
     def __reduce__(self) -> Any:

@@ -18,6 +18,7 @@ from types import CodeType, FunctionType
 from msgspec import Struct, field
 
 from peermr.job.travel.modules import is_installed, is_reserved, source_at
+from peermr.job.travel.named_modules import note_modules
 from peermr.job.variables.looking import codes_in
 
 _IMPORTS_BY_NAME = {"import_module", "__import__", "iter_modules", "walk_packages"}
@@ -124,6 +125,7 @@ class Search:
             return
         self._followed.add(module)
         file, folders = self._find_top_level(parts[0])
+        note_modules([".".join(parts)])
         for depth, part in enumerate(parts):
             if not part.isidentifier():
                 return

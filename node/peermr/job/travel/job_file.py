@@ -33,6 +33,10 @@ _NOT_IN_A_PACKAGE = (
     "(A job file runs as a script does. To import from its package, use a relative import, or put "
     "the folder that holds the package on PYTHONPATH.)"
 )
+_HOW_TO_ASK = (
+    "(To have its package installed, here and on the nodes, name it in the job file's "
+    "`# /// script` block or in `--requirements FILE`.)"
+)
 
 
 def load_job_file(path: str | os.PathLike[str], params: Mapping[str, object]) -> Job:
@@ -64,6 +68,8 @@ def imported_job(
         except (Exception, SystemExit) as error:
             if isinstance(error, ImportError) and (file.parent / "__init__.py").exists():
                 error.add_note(_NOT_IN_A_PACKAGE)
+            elif isinstance(error, ModuleNotFoundError):
+                error.add_note(_HOW_TO_ASK)
             lines = (user_traceback(error, file.parent), summarize(error))
             raise Refused("\n".join([f"cannot load {path}:", *filter(None, lines)])) from None
         job.modules = modules_from(file.parent, before)

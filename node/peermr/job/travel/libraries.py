@@ -18,13 +18,13 @@ from peermr.job.definition import Job
 from peermr.job.travel.finder import ELSEWHERE
 from peermr.job.travel.imports import OwnModules, module_name
 from peermr.job.travel.modules import is_reserved
+from peermr.job.travel.named_modules import IN_EVERY_WORKER
 from peermr.storage.urls import is_url
 from peermr_protocol.records.spec import Code, JobSpec
 
 OF_THE_FORMATS = "peermr"  # ends a list that the libraries of the job's formats may follow
 
 _MAX_NAMES = 1000
-_IN_EVERY_WORKER = ("cloudpickle", "msgpack", "msgspec")
 _OF_SCHEMES = {
     "s3": "s3fs",
     "gs": "gcsfs",
@@ -112,7 +112,7 @@ class LeadingImports:
 
     def _is_library(self, name: str) -> bool:
         top = name.partition(".")[0]
-        return not (is_reserved(name) or top in self._own_tops or top in _IN_EVERY_WORKER)
+        return not (is_reserved(name) or top in self._own_tops or top in IN_EVERY_WORKER)
 
 
 def _imported(module: str, operands: list[object], package: str) -> Iterator[str]:
@@ -148,6 +148,18 @@ def with_format_libraries(spec: JobSpec) -> JobSpec:
     return replace(spec, code=replace(spec.code, libraries=tuple(names)))
 
 
+def modules_of_formats(spec: JobSpec) -> set[str]:
+    """The installed modules that peermr needs for the job's inputs and its output."""
+    formats = {spec.output_format, *(source.format for source in spec.sources)}
+    modules = {"pyarrow"} if "parquet" in formats else set()
+    places = (spec.claim.output, *(source.path for source in spec.sources))
+    if schemes := {place.partition(":")[0] for place in places if is_url(place)}:
+        from fsspec.registry import known_implementations as known
+
+        modules |= {known[each]["class"] for each in schemes & known.keys()}
+    return {module for module in modules if not module.startswith("fsspec.")}
+
+
 def own_top_names(code: Code) -> tuple[str, ...]:
     """The top-level modules that a job brings along, which win over a node's of the same name."""
     home = os.path.dirname(code.entry)
@@ -158,8 +170,9 @@ def own_top_names(code: Code) -> tuple[str, ...]:
 
 
 def only_libraries(code: Code) -> Code | None:
-    """As little of the code as a node needs to import its libraries. None if it has none."""
-    if set(code.libraries) <= {OF_THE_FORMATS}:
+    """As little of the code as a node needs to have its libraries. None if it has none."""
+    if set(code.libraries) <= {OF_THE_FORMATS} and code.packages is None:
         return None
     own = own_top_names(code)
-    return Code(code.kind, "", {}, folder=code.folder, stand_ins=own, libraries=code.libraries)
+    little = Code(code.kind, "", {}, folder=code.folder, stand_ins=own, libraries=code.libraries)
+    return replace(little, packages=code.packages)

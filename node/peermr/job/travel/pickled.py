@@ -38,6 +38,7 @@ from peermr.job.tracebacks import is_users_code
 from peermr.job.travel.class_names import Names, has_its_name, modules_for_results, name_all, put_in
 from peermr.job.travel.finder import home_of, is_in_a_worker, move_clients_paths
 from peermr.job.travel.modules import own_module_names
+from peermr.job.travel.named_modules import note_pickled
 from peermr.job.variables.generators import advance, generator_kind, shared_generators
 from peermr.job.variables.looking import attributes_of, globals_in, is_a
 from peermr.stored_pickles import StoredUnpickler
@@ -122,6 +123,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         )
 
     def reducer_override(self, value: Any) -> Any:
+        note_pickled(value)
         if isinstance(value, CodeType):  # cloudpickle drops the file's name, which tracebacks need
             return marshal.loads, (marshal.dumps(value),)
         if id(value) in self._shared:  # as after `from random import choice`

@@ -1,0 +1,106 @@
+"""The cache of environments: one build for each, its bounds, and builds that are killed."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from peermr.errors import NodeError
+from peermr.packages import cache
+from peermr.packages.building import PackageEnvironment
+from peermr.packages.entering import modules_in
+from peermr_protocol.records.spec import Packages
+from tests.packages.wheels import install
+from tests.support.nodes import is_alive, wait_until
+
+pytestmark = pytest.mark.usefixtures("own_index")
+
+
+def opened(*pins, on_building=str):
+    (environment := PackageEnvironment(Packages(pins))).open(on_building)
+    return environment
+
+
+def whole():
+    return sorted(cache.cache_folder().glob(f"*/{cache.SITE}"))
+
+
+class Gate:
+    """While it is closed, the package `slow` stays in its build."""
+
+    def __init__(self, monkeypatch):
+        self.path = Path("gate").absolute()
+        self.path.touch()
+        monkeypatch.setenv("BUILD_GATE", str(self.path))
+
+    def builders(self):
+        with suppress(FileNotFoundError):
+            return list(map(int, self.path.with_suffix(".pids").read_text().split()))
+
+
+def test_only_what_this_python_lacks_on_this_platform_is_built(own_packages):
+    install(own_packages, "fruit", "1.0")
+    assert opened("fruit==1.0", "lid==1.0 ; os_name == 'nt'", on_building=pytest.fail).site == ""
+    with closing(opened("fruit==1.0", "lid==1.0")) as environment:
+        assert modules_in(environment.site) == {"lid"}
+
+
+def test_those_that_build_the_same_at_once_share_one_build(monkeypatch):
+    gate, begun = Gate(monkeypatch), []
+    monkeypatch.setenv("UV_NO_CACHE", "1")
+    with ThreadPoolExecutor(2) as threads:
+        both = [
+            threads.submit(opened, "slow==1.0", on_building=lambda: begun.append(1)) for _ in "ab"
+        ]
+        wait_until(lambda: gate.builders() and len(begun) == 2)
+        gate.path.unlink()
+    assert {each.result().site for each in both} == set(map(str, whole()))
+    assert len(gate.builders()) == len(whole()) == 1
+
+
+def test_a_stopped_build_leaves_no_process_and_nothing_whole(monkeypatch):
+    gate, environment = Gate(monkeypatch), PackageEnvironment(Packages(("lid==1.0", "slow==1.0")))
+    with ThreadPoolExecutor(1) as thread:
+        building = thread.submit(environment.open, str)
+        (first,) = wait_until(gate.builders)
+        os.kill(os.getpgid(first), signal.SIGKILL)  # the builder alone, which is tried again
+        _, second = wait_until(lambda: len(gate.builders()) == 2 and gate.builders())
+        processes = psutil.Process(os.getpgid(second)).children(recursive=True)
+        environment.close()
+        assert isinstance(building.exception(), NodeError)
+    wait_until(lambda: not any(map(is_alive, [first, *processes])))
+    assert not whole()
+    opened("fruit==1.0").close()
+    assert not list(cache.cache_folder().glob("*.part"))
+
+
+def test_the_cache_is_bounded_and_keeps_what_is_in_use(monkeypatch):
+    monkeypatch.setenv(cache.SIZE_VARIABLE, "1")
+    with closing(opened("fruit==1.0")) as used:
+        opened("fruit==2.0").close()
+        (last := opened("lid==1.0")).close()
+        assert set(map(str, whole())) == {used.site, last.site}
+    assert not (cache.cache_folder() / cache.DOWNLOADS).exists()
+
+
+def test_the_environments_that_were_used_longest_ago_go_first(tmp_path):
+    folders = [tmp_path / f"{number:024x}" for number in range(cache.MAX_ENVIRONMENTS + 2)]
+    for number, folder in enumerate(folders):
+        with cache.make_and_hold(folder) as lock:
+            os.utime(lock.name, (number, number))
+    (tmp_path / "users").mkdir()
+    cache.hold(folders[0]).close()
+    cache.trim(tmp_path, 1 << 30)
+    assert set(tmp_path.iterdir()) == {tmp_path / "users", folders[0], *folders[3:]}
+
+
+def test_another_index_has_its_own_environments_and_a_new_password_has_not(monkeypatch):
+    sites = []
+    for index in ("a:one@127.0.0.1:9", "a:two@127.0.0.1:9", "127.0.0.2:9"):
+        monkeypatch.setenv("UV_INDEX", f"http://{index}")
+        sites.append(opened("lid==1.0").site)
+    assert sites[0] == sites[1] != sites[2]
