@@ -16,7 +16,6 @@ from peermr.client.planning import PlannedJob
 from peermr.daemon.machine_limits import find_gpus
 from peermr.errors import Refused
 from peermr.job.environment import Environment
-from peermr.packages.entering import python_command
 from peermr.storage.output.claims import open_output
 from peermr.storage.owners import end_with_parent
 from peermr.storage.temporary import TemporaryPlace
@@ -70,6 +69,8 @@ class ChildRun:
             self._child.kill()
 
     def _in_a_child(self, site: str, spec: JobSpec, folder: Path) -> Verdict:
+        from peermr.packages.entering import python_command
+
         folder.mkdir(exist_ok=True)
         (folder / _VERDICT_NAME).unlink(missing_ok=True)  # of an earlier run of this job
         (folder / _SPEC_NAME).write_bytes(wire.pack(spec))

@@ -25,7 +25,6 @@ from typing import IO, Any, NamedTuple, NoReturn, cast
 
 from peermr.errors import Refused
 from peermr.job.environment import Environment, SecretFilter, applied
-from peermr.packages import entering
 
 _HELPER = "import gc; gc.disable(); import peermr.engine.warm.helper as h; h.helper_main()"
 _ASKED = b"?"  # a child that ends without it got no request, and must cause no reply
@@ -63,6 +62,8 @@ class _Helper:
     def __init__(self, channel: socket.socket | None = None, site: str = "") -> None:
         self._process = self._pid = None
         if channel is None:
+            from peermr.packages import entering
+
             channel, theirs = socket.socketpair()
             with theirs:
                 command, end = entering.python_command(site, _HELPER), theirs.fileno()
@@ -249,11 +250,13 @@ def _answers(channel: IO[bytes], printed: IO[bytes], answer: IO[bytes]) -> Itera
         if process is None and os.environ != request.variables:
             os.environ.clear()
             os.environ.update(request.variables)
-        if request.site and not entering.can_enter(request.site):
-            answer.write(pickle.dumps(_Replaced()))
-            answer.flush()
-            return
         if request.site:
+            from peermr.packages import entering
+
+            if not entering.can_enter(request.site):
+                answer.write(pickle.dumps(_Replaced()))
+                answer.flush()
+                return
             entering.enter(request.site)
         process = process or WarmProcess(_ask_for_a_new_process)
         process.begin(request.environment)
