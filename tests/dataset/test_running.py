@@ -66,6 +66,13 @@ def test_limit_reduce_and_count_do_not_depend_on_the_tasks(cluster, options):
     assert numbers.count(**options) == 200
 
 
+def test_a_long_chain_of_all_kinds_of_link(cluster):
+    rows = cluster.dataset([{"n": 0}])
+    for _ in range(100):
+        rows = rows.map(lambda row: {"m": row["n"] + 1}).rename(m="n").map_batches(lambda all: all)
+    assert rows.collect(maps=1) == [{"n": 100}]
+
+
 def test_a_dataset_with_no_items(cluster):
     nothing = cluster.dataset([]).map(str)
     assert (nothing.collect(), nothing.count(), nothing.top(3), nothing.take(3)) == ([], 0, [], [])
@@ -160,8 +167,8 @@ with peermr.connect({cluster.addresses!r}) as cluster:
 
 async def test_async_datasets_run_side_by_side(cluster):
     async with peermr.connect_async(cluster.addresses) as connection:
-        numbers = await connection.dataset(range(2_000)).map(abs).cache()
-        counts = (numbers.filter(lambda n, k=k: n < k).count() for k in range(10))
+        numbers = await connection.dataset(range(2_000)).map(abs).cache(maps=2)
+        counts = (numbers.filter(lambda n, k=k: n < k).count(maps=2) for k in range(10))
         assert await asyncio.gather(*counts) == list(range(10))
         assert [n async for n in numbers] == list(range(2_000))
         assert await numbers.map(str).take(2) == ["0", "1"]

@@ -189,12 +189,17 @@ def test_a_shuffle_carries_only_what_is_needed_after_it():
     assert (step.inputs[0].columns, step.inputs[0].carried) == (None, ("s", "x"))
 
 
-def test_a_long_chain_is_one_step_and_too_many_shuffles_are_refused():
-    dataset = read()
-    for _ in range(5_000):
+def test_a_chain_may_be_longer_than_the_recursion_limit():
+    dataset = read().sort()
+    for _ in range(64 * 50):
         dataset = dataset.map(abs)
-    assert [len(step.inputs[0].chain) for step in steps_of(dataset)] == [5_000]
-    assert len(repr(dataset)) < 500
+    lengths = [len(step.inputs[0].chain + step.after) for step in steps_of(dataset)]
+    assert lengths == [64] * 50
+    assert len(repr(dataset)) < 10_000
+
+
+def test_too_many_shuffles_are_refused():
+    dataset = read()
     for _ in range(MAX_STEPS):
         dataset = dataset.sort()
     assert len(steps_of(dataset)) == MAX_STEPS

@@ -1,6 +1,6 @@
 """A job whose steps form no chain: three read files, one is a union, and the last is a join.
 
-Users cannot write such a plan yet, so `planned_as_a_graph` puts the steps' inputs into it.
+Only datasets give users such a plan, so `planned_as_a_graph` puts the steps' inputs into it.
 """
 
 import random

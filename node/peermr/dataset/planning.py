@@ -37,6 +37,7 @@ from peermr.job.operations.steps import DatasetInput, DatasetStep, ReadSource
 from peermr_protocol.records.spec import MAX_STAGES, ONE_SLOT, Needs
 
 MAX_STEPS = MAX_STAGES // 2 - 1  # each may need a sampling stage, and the job two more
+MAX_LINKS = 64  # in one chain: a task nests a few calls for each, within Python's recursion limit
 
 
 class PlannedDataset(NamedTuple):
@@ -124,7 +125,8 @@ class _Planner:
         return step
 
     def _in_maps(self, step: _OpenStep, link: Link, needs: Needs | None) -> _OpenStep:
-        if step.exchange is not None or _differ(step.map_needs, needs):
+        is_full = any(len(each.chain) >= MAX_LINKS for each in step.inputs)
+        if step.exchange is not None or is_full or _differ(step.map_needs, needs):
             step = self.stored(step)
         for each in step.inputs:
             each.chain.append(link)
@@ -209,6 +211,8 @@ def _differ(one: Needs | None, other: Needs | None) -> bool:
 
 def _suits_reduces(step: _OpenStep, link: Link, needs: Needs | None) -> bool:
     """A small input has few reduces. A function that is declared slow gets maps, which are many."""
+    if len(step.after) >= MAX_LINKS:
+        return False
     if needs is None:
         return True
     if _differ(step.reduce_needs, needs):
