@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from itertools import compress
+from operator import itemgetter
 from typing import Any
 
 from peermr.errors import InputError, NodeError, shorten
@@ -58,7 +59,7 @@ def values_of(kind: Convert, cells: Sequence[str | None]) -> list[Any]:
     if kind in (int, float):
         with suppress(ValueError, TypeError):  # most columns of numbers need no rule
             numbers = list(map(kind, cells))  # type: ignore[arg-type]
-            if kind is int or not any(map(math.isinf, numbers)):
+            if kind is int or math.isfinite(sum(numbers)):
                 return numbers
     convert = _KNOWN[kind][0]
     return [convert(cell) if cell and not cell.isspace() else None for cell in cells]
@@ -67,14 +68,13 @@ def values_of(kind: Convert, cells: Sequence[str | None]) -> list[Any]:
 def converted(given: InputFile, offsets: Sequence[int], rows: list[dict[str, Any]]) -> Batch:
     """The rows, changed in place, without those that have a cell that does not fit."""
     for name, kind in given.types.items():
-        having = [row for row in rows if name in row]
         try:
-            values = values_of(kind, [row[name] for row in having])
-        except Exception:
+            values = values_of(kind, list(map(itemgetter(name), rows)))
+        except Exception:  # a cell does not fit, or a row lacks the column
             fits = [_convert_cell(given, name, *each) for each in zip(offsets, rows, strict=True)]
             offsets, rows = list(compress(offsets, fits)), list(compress(rows, fits))
         else:
-            for row, value in zip(having, values, strict=True):
+            for row, value in zip(rows, values, strict=True):
                 row[name] = value
     return offsets, rows
 
