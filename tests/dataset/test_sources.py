@@ -77,14 +77,11 @@ def test_what_was_written_is_read_back(cluster, format, items):
     assert cluster.read("out").collect() == items
 
 
-def test_a_jobs_pairs_are_items_and_its_success_file_names_their_format(cluster):
+def test_a_jobs_pairs_are_items_unless_no_part_has_a_key(cluster):
     job = peermr.Job(mapper=lambda n, word: [(word, n)])
-    assert cluster.read(cluster.run(job, peermr.items(["a", "b"]))).collect() == [
-        ("a", 0),
-        ("b", 1),
-    ]
-    cluster.run(job, peermr.items(["a"]), output="out")
-    assert cluster.read("out").collect() == ["a\t0"]
+    keyed = cluster.run(job, peermr.items([None, "b"]), maps=2)
+    assert (len(keyed.parts), cluster.read(keyed).collect()) == (2, [(None, 0), ("b", 1)])
+    assert cluster.read(cluster.run(job, peermr.items([None, None]))).collect() == [0, 1]
 
 
 def test_where_chooses_files_before_any_is_looked_at(cluster):
@@ -151,6 +148,12 @@ def test_a_column_that_is_not_needed_is_not_read(cluster):
     assert cluster.read("a.parquet").count() == 50_000
     with pytest.raises(peermr.JobFailed, match="damaged"):
         cluster.read("a.parquet").collect()
+
+
+def test_a_misspelt_column_is_told_beside_all_that_there_are(cluster):
+    save({"a.csv": "id,city\n1,Bern\n"})
+    with pytest.raises(peermr.JobFailed, match=r"no column 'cty'.*'id', 'city'"):
+        cluster.read("a.csv", types={"id": int}).select("id", "cty").collect()
 
 
 def test_a_data_frame_stays_a_table(cluster):

@@ -55,6 +55,7 @@ class ReadInput(Input):
     where: Where | None = None
     typed: tuple[str, ...] = ()  # the columns of `types`
     needed: tuple[str, ...] | None = None  # as in ReadOptions
+    expected: tuple[str, ...] = ()  # likewise
     window: Choose | None = None  # for `take`: of the files that are wanted, those to read now
 
 
@@ -167,8 +168,9 @@ def list_sources(
         refuse_logged_tables(path, files, left_out)
         if isinstance(given, ReadInput):
             if given.needed is not None:
-                options_read = replace(for_input.get("read") or read, needed=given.needed)
-                files = [replace(source, read=options_read) for source in files]
+                own_read = for_input.get("read") or read
+                own_read = replace(own_read, needed=given.needed, expected=given.expected)
+                files = [replace(source, read=own_read) for source in files]
             reads.setdefault(given.name, []).extend(files)
         sources += files
         input_numbers += [number] * len(files)

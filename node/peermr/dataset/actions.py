@@ -14,7 +14,7 @@ from peermr.client.options import Input, RunOptions, StrPath
 from peermr.client.result import Result
 from peermr.client.values import tables
 from peermr.dataset import arguments as check
-from peermr.dataset.columns import union_of
+from peermr.dataset.columns import columns_of_sources
 from peermr.dataset.graph import DatasetNode
 from peermr.dataset.planning import plan_steps
 from peermr.errors import Refused
@@ -59,12 +59,9 @@ def launch_of(node: DatasetNode, options: RunOptions, **settings: Any) -> Launch
         raise Refused("a dataset has its inputs already; use cluster.dataset(range(n))")
     # A bad record in a file that is read twice would be skipped, and counted, twice.
     steps, files = plan_steps(node, may_read_twice=not options.get("skip_bad_records"))
-    needed = dict[str, Any]()
-    for each in (each for step in steps for each in step.inputs):
-        if isinstance(each.source, ReadSource):
-            needed[each.source.name] = union_of([needed.get(each.source.name, ()), each.columns])
+    columns = columns_of_sources(steps)
     inputs = [
-        dataclasses.replace(each, name=name, needed=needed[name])
+        dataclasses.replace(each, name=name, needed=columns[name][0], expected=columns[name][1])
         for name in files
         for each in files[name]
     ]

@@ -64,6 +64,19 @@ def with_needed_columns(steps: Sequence[DatasetStep]) -> tuple[DatasetStep, ...]
     return tuple(reversed(done))
 
 
+def columns_of_sources(steps: Sequence[DatasetStep]) -> dict[str, tuple[Needed, tuple[str, ...]]]:
+    """By each source's name: the columns that are needed, and those that it must surely have."""
+    found: dict[str, tuple[Needed, tuple[str, ...]]] = {}
+    for step in steps:
+        for each in step.inputs:
+            if isinstance(each.source, ReadSource):
+                first = each.chain[0] if each.chain else step.exchange
+                own = () if isinstance(first, Rename | None) else _before(first, (), each.side)
+                needed, expected = found.get(each.source.name, ((), ()))
+                found[each.source.name] = union_of([needed, each.columns]), expected + (own or ())
+    return found
+
+
 def union_of(all_needed: Iterable[Needed]) -> Needed:
     names: dict[str, None] = {}
     for needed in all_needed:

@@ -7,6 +7,7 @@ written again if the others show that it was wrong.
 
 from msgspec.structs import replace
 
+from peermr.formats.registry import EXACT
 from peermr_protocol.records.attempts import Findings, Part, Receipt, Terms
 
 _KEYS, _NO_KEYS = b"keys", b"no keys"
@@ -35,7 +36,7 @@ def _part_with_terms(part: Part) -> Part:
     if layout.schema:
         terms = Terms(table, layout.schema, "if_agreed" if layout.complete else "never")
         return replace(part, terms=terms, layout=replace(layout, schema=b"", complete=False))
-    if not part.records:
+    if not part.records or layout.format == EXACT:  # which writes None as it does any key
         return part
     if layout.keyless == part.records:
         return replace(part, terms=Terms(table, _NO_KEYS, "if_agreed"))

@@ -24,6 +24,8 @@ from operator import is_not
 from types import ModuleType
 from typing import IO, TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from peermr.core.rules import PICKLE_PROTOCOL, CorruptData
 from peermr.core.sorting import decode_pairs, encode_pairs
 from peermr.errors import InputError, NodeError
@@ -43,7 +45,7 @@ from peermr.formats.interface import (
     Writer,
 )
 from peermr.stored_pickles import StoredUnpickler
-from peermr_protocol.records.spec import ReadOptions
+from peermr_protocol.records.spec import Layout, ReadOptions
 
 if TYPE_CHECKING:
     from peermr.formats.arrow.batches import Recutter
@@ -64,11 +66,11 @@ class RecordsInput(InputFormat):
         return as_pairs(read_stored(given, start, end))
 
     def read_items(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
-        return starmap(_as_items, self.read(given, start, end))
+        return starmap(partial(_as_items, given), self.read(given, start, end))
 
     def read_tables(self, given: InputFile, start: int, end: int) -> Iterator[ItemBatch]:
         for batch in read_stored(given, start, end):
-            yield _as_items(*batch) if type(batch) is tuple else ([None] * len(batch), batch)
+            yield _as_items(given, *batch) if type(batch) is tuple else ([None] * len(batch), batch)
 
 
 class RecordsOutput(OutputFormat):
@@ -92,6 +94,7 @@ class RecordsWriter(Writer):
     def __init__(self, write: Write) -> None:
         self._write = write
         self._count = 0
+        self._has_keys = False
         self._recutter: Recutter | None = None
         self._empty: Any = None  # the first table with no rows, which shows the columns
         write(_MAGIC + bytes([_VERSION]))
@@ -102,6 +105,7 @@ class RecordsWriter(Writer):
             end = start + _CHUNK_PAIRS
             self._write_chunk(encode_pairs(keys[start:end], values[start:end]))
         self._count += len(keys)
+        self._has_keys = self._has_keys or any(map(is_not, keys, repeat(None)))
 
     def write_table(self, batch: Any) -> None:
         from peermr.formats.arrow.batches import Recutter
@@ -116,6 +120,9 @@ class RecordsWriter(Writer):
         if self._recutter:
             self._write_tables(self._recutter.flush() if self._count else [self._empty])
         self._write_chunk(pickle.dumps(self._count, PICKLE_PROTOCOL))
+
+    def describe(self, layout: Layout) -> Layout:
+        return replace(layout, keyless=0 if self._has_keys else self._count)
 
     def _write_tables(self, batches: Iterable[Any]) -> None:
         for batch in batches:
@@ -158,8 +165,13 @@ def as_pairs(batches: Iterable[Stored]) -> Iterator[tuple[list[Any], list[Any]]]
             yield [None] * len(few), to_rows(few)
 
 
-def _as_items(keys: Sequence[Any], values: Sequence[Any]) -> Batch:
-    """A dataset's item is the value where the key is None, and otherwise the pair."""
+def _as_items(given: InputFile, keys: Sequence[Any], values: Sequence[Any]) -> Batch:
+    """A dataset's item is the pair, or the value if its key is None.
+
+    A part has a layout if any pair of its output has a key. None is then a key like any other.
+    """
+    if given.layout:
+        return keys, list(zip(keys, values, strict=True))
     if any(map(is_not, keys, repeat(None))):
         values = [v if k is None else (k, v) for k, v in zip(keys, values, strict=True)]
     return keys, values

@@ -1,6 +1,6 @@
 """What a job is. A spec is immutable, and lies in every node's ledger under its field names."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Annotated, Literal
 
 import msgspec
@@ -49,7 +49,7 @@ class Layout(Record, frozen=True):
     """
 
     format: str
-    keyless: Count = 0  # pairs that are written as their value alone
+    keyless: Count = 0  # pairs that are written as their value alone, or in `records` with None
     header: bool = False  # CSV
     guarded: Count = 0  # CSV cells that were given a ' in front
     escaped_from: Count | None = None  # text: the first line with a string written as JSON
@@ -68,6 +68,13 @@ class ReadOptions(Record, frozen=True):
     columns: tuple[str, ...] | None = None
     # The columns that a dataset uses, if it is known. A reader may leave out the others.
     needed: tuple[str, ...] | None = None
+    expected: tuple[str, ...] = ()  # those of them whose lack is an error, which lists the others
+
+    def needed_of(self, names: Collection[str]) -> list[str]:
+        """Which of a file's columns to read."""
+        if self.needed is None or any(name not in names for name in self.expected):
+            return list(names)
+        return [name for name in names if name in self.needed]
 
 
 class Source(Record, frozen=True):

@@ -20,6 +20,7 @@ from peermr.client.options import StrPath
 from peermr.client.result import Result
 from peermr.errors import NodeError, Refused
 from peermr.formats import registry
+from peermr.formats.agreement import table_of
 from peermr.formats.compression import codec_of, suffix_of
 from peermr.notes import note
 from peermr.storage.files import absolute_path
@@ -45,6 +46,7 @@ class EarlierOutputs:
         # By output, and then by path without a codec's suffix: each file's path and its entry.
         self._outputs: dict[str, dict[str, tuple[str, ListedFile]]] = {}
         self._bytes_left = CHECKED_BYTES
+        self._keyed_tables: dict[str, set[str]] = {}  # by output: those in which a pair has a key
         self._listed: set[str] = set()  # the files that are there, wanted or not
 
     def list_files(self, given: StrPath, on_hidden: OnHidden, choose: Choose) -> list[Source]:
@@ -142,6 +144,9 @@ class EarlierOutputs:
                         check_content(output, path, file, listed)
                 except NodeError as error:
                     raise Refused(str(error)) from error
+        if isinstance(listed, ListedPart) and source.format == registry.EXACT:
+            has_keys = self._has_keys(output, table_of(listed_path.rpartition("/")[0]))
+            return replace(source, layout=listed.layout) if has_keys else source
         if not isinstance(listed, ListedPart) or not registry.input_format(source.format).decodes:
             return source
         if codec_of(path) != codec_of(source.path):  # a link's own name would hide the codec
@@ -153,6 +158,17 @@ class EarlierOutputs:
             return source
         read = replace(source.read or for_all, encoding="utf-8")
         return replace(source, layout=layout, read=None if read == for_all else read)
+
+    def _has_keys(self, output: str, table: str) -> bool:
+        if output not in self._keyed_tables:
+            self._keyed_tables[output] = {
+                table_of(path.rpartition("/")[0])
+                for path, part in self._outputs[output].values()
+                if isinstance(part, ListedPart)
+                and part.layout
+                and part.layout.keyless < part.records
+            }
+        return table in self._keyed_tables[output]
 
     def _check_none_is_missing(self, present: set[str]) -> None:
         folders_read = {path.rpartition("/")[0] for path in present}

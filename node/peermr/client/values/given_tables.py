@@ -1,5 +1,6 @@
 """The items of what `peermr.items` is given. A table's rows stay a table, if pyarrow is there."""
 
+import pickle
 import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -60,7 +61,9 @@ def _of_pandas(frame: Any) -> Iterator["Piece"]:
 
             if (batch := pandas_batch(columns, rows)) is not None:
                 times = {
-                    name: each.dtype for name, each in columns.items() if has_pandas_times(each)
+                    name: pickle.dumps(each.dtype)
+                    for name, each in columns.items()
+                    if has_pandas_times(each)
                 }
                 yield TableRows(batch, times)
                 continue

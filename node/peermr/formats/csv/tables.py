@@ -48,9 +48,9 @@ class TableReader:
         """`added` are the cells that the file's folders give to each row."""
         self._header, self._dialect = header, header.dialect
         self._added = {name: cell for name, cell in added.items() if name not in header.names}
-        names, needed = [*header.names, *self._added], given.options.needed
+        names = [*header.names, *self._added]
         self._types = {name: kind for name, kind in given.types.items() if name in names}
-        self._names = [name for name in names if needed is None or name in needed]
+        self._names = given.options.needed_of(names)
         self._is_guarded = bool((layout := own_layout(given)) and layout.guarded)
         # A cell that does not fit its type makes a bad record, whether it is needed or not.
         used = {*self._names, *self._types, *header.names[:1], *header.names[-1:]}

@@ -20,4 +20,5 @@ class TableRows(NamedTuple):
     """Items that are the rows of a table."""
 
     batch: Any  # a pyarrow.RecordBatch, or in the file its bytes
-    pandas_times: dict[str, Any]  # the dtypes of the columns whose cells are of pandas' classes
+    # The dtype of each column whose cells are pandas' own times. To unpickle one imports pandas.
+    pandas_times: dict[str, bytes]

@@ -92,19 +92,18 @@ def _batch_of(given: InputFile, stored: TableRows) -> Any:
             "the items are a table, which needs pyarrow here as the client has it; "
             "install peermr[parquet]"
         ) from None
-    batch, needed = unpack(stored.batch), given.options.needed
-    names = batch.schema.names
-    return batch if needed is None else batch.select([name for name in names if name in needed])
+    batch = unpack(stored.batch)
+    return batch.select(given.options.needed_of(batch.schema.names))
 
 
-def _rows(batch: Any, pandas_times: dict[str, Any]) -> Iterator[Any]:
+def _rows(batch: Any, pandas_times: dict[str, bytes]) -> Iterator[Any]:
     from peermr.formats.arrow.frames import pandas_cells
     from peermr.formats.arrow.rows import rows_from
     from peermr.formats.arrow.to_python import to_values
 
     def cells_of(name: str, array: Any) -> list[Any]:
         if name in pandas_times:
-            return pandas_cells(array.to_pandas().astype(pandas_times[name]))
+            return pandas_cells(array.to_pandas().astype(pickle.loads(pandas_times[name])))
         return to_values(name, array)
 
     names = batch.schema.names
