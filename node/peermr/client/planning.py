@@ -26,14 +26,12 @@ from peermr.client.options import (
 )
 from peermr.client.outputs.choice import choose_output
 from peermr.client.outputs.resuming import resumable, take_over
-from peermr.client.outputs.signatures import with_signatures
 from peermr.client.reporting.terminal import is_terminal, say
 from peermr.engine.lifetimes.randomness import Generators
 from peermr.errors import Refused
 from peermr.job.as_plan import plan_of
-from peermr.job.definition import Job
+from peermr.job.definition import Job, is_dataset
 from peermr.job.environment import Environment, applied, read_environment
-from peermr.job.operations.steps import DatasetJob
 from peermr.job.sharing.stored import collected
 from peermr.job.stream_job import StreamJob, pack_stream_job
 from peermr.job.travel.job_file import load_job_file
@@ -150,7 +148,7 @@ def pack(
         packed = _pack(job, options, inputs, owns_process, announce, requirements)
     named |= modules_in(inputs)
     named.update(name for each in collected() or () for name in each.modules)
-    if isinstance(job, DatasetJob):
+    if is_dataset(job):
         named |= job.modules_of_batches(named)
     own = own_top_names(packed.code)
     libraries = frozenset(name for name in named if name.partition(".")[0] not in own)
@@ -173,11 +171,13 @@ def _pack(
     if isinstance(job, Job):
         job = copy.copy(job)
         job.classes = classes
-        if not isinstance(job, DatasetJob):  # whose functions depend on their arguments alone
+        if not is_dataset(job):  # whose functions depend on their arguments alone
             job.memory = memory_of(job, options.get("params") or {})
         packed = pack_job(job)  # which gives it its modules, and adds to its classes
         plan = plan_of(job)
-        if isinstance(job, DatasetJob) and options.get("output") is not None:
+        if is_dataset(job) and options.get("output") is not None:
+            from peermr.client.outputs.signatures import with_signatures
+
             plan = with_signatures(plan, job)
         return PackedJob(
             _name_of(job), plan, *packed, params, environment, job.modules, job.classes
@@ -293,7 +293,7 @@ def _resolved(requirements: Requirements, modules: Iterable[str] = ()) -> Packag
 
 
 def _name_of(job: Job) -> str:
-    if isinstance(job, DatasetJob):
+    if is_dataset(job):
         methods = (each.origin.method for step in job.dataset_steps for each in step.operations())
         return ".".join(dict.fromkeys(methods))[:80]
     functions = [f for s in job.steps for f in (s.mapper, s.batch_mapper, s.reducer) if f]

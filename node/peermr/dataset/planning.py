@@ -1,7 +1,7 @@
 """From a dataset's graph to the steps of one job.
 
-An operation joins the tasks of the one before it. A new step begins only after a shuffle, where a
-dataset is used twice, or where a function needs other tasks than its neighbour.
+An operation joins the tasks of the one before it. A new step begins only at a second shuffle,
+for a dataset that is used twice or a function that needs other tasks, or after a long chain.
 """
 
 from collections import Counter

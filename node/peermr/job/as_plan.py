@@ -2,31 +2,14 @@
 
 import inspect
 
-from peermr.job.definition import Job
-from peermr.job.operations.chain import Chain, MapBatches, calls_at_once, is_declared_slow
-from peermr.job.operations.describing import label_of
-from peermr.job.operations.exchanges import (
-    Aggregate,
-    CountGroups,
-    Distinct,
-    Grouping,
-    Partition,
-    ReduceGroups,
-    Sort,
-    functions_of_maps,
-)
-from peermr.job.operations.origins import Operation
-from peermr.job.operations.steps import DatasetInput, DatasetJob, DatasetStep
+from peermr.job.definition import Job, is_dataset
 from peermr.job.stream_job import StreamJob
 from peermr.plan.needs import only_to_load
 from peermr.plan.plans import Plan, StepInput, StepPlan
-from peermr.plan.task_counts import FILLED_SLOTS, SLOTS_FOR_TABLES
-from peermr_protocol.records.spec import ONE_SLOT
 
 
 def plan_of(job: Job) -> Plan:
-    last = job.dataset_steps[-1].exchange if isinstance(job, DatasetJob) else None
-    return Plan(
+    plan = Plan(
         steps=tuple(_step_plan(job, index) for index in range(len(job.steps))),
         reducers=job.reducers,
         runs_commands=isinstance(job, StreamJob),
@@ -37,15 +20,17 @@ def plan_of(job: Job) -> Plan:
         output_compression=job.output_compression,
         output_suffix=job.output_suffix,
         output_schema=job.output_schema,
-        partition_by=last.columns if isinstance(last, Partition) else (),
         constants=job.memory.constants,
     )
+    if is_dataset(job):
+        from peermr.job.operations.step_plans import with_dataset_steps
+
+        return with_dataset_steps(plan, job)
+    return plan
 
 
 def _step_plan(job: Job, index: int) -> StepPlan:
-    """But for a dataset's, the first step reads the files, and each other the one before it."""
-    if isinstance(job, DatasetJob):
-        return _dataset_step_plan(job.dataset_steps[index])
+    """The first step reads the files, and each other step the one before it."""
     step = job.steps[index]
     has_final = step.mapper_final is not None
     hooks_yield = has_final or inspect.isgeneratorfunction(step.mapper_init)
@@ -74,52 +59,3 @@ def _step_plan(job: Job, index: int) -> StepPlan:
         map_needs=only_to_load(step.needs) if only_sorts else step.needs,
         reduce_needs=step.needs,
     )
-
-
-def _dataset_step_plan(step: DatasetStep) -> StepPlan:
-    exchange = step.exchange
-    links = [link for each in step.inputs for link in each.chain]
-    return StepPlan(
-        inputs=tuple(_dataset_input(step, each) for each in step.inputs),
-        label=label_of(step),
-        has_mapper=True,
-        has_combiner=isinstance(exchange, CountGroups | ReduceGroups | Aggregate | Distinct),
-        has_reducer=exchange is not None,
-        reducers=step.reducers,
-        has_quick_reduces=not _calling(step.after) and not hasattr(exchange, "function"),
-        keeps_its_reducers=True,
-        map_needs=step.map_needs,
-        reduce_needs=step.reduce_needs,
-        total_order=isinstance(exchange, Sort),
-        sorts_values=isinstance(exchange, Grouping) and exchange.order_by is not None,
-        calls_at_once=max(map(calls_at_once, links), default=1),
-    )
-
-
-def _dataset_input(step: DatasetStep, given: DatasetInput) -> StepInput:
-    calling, batch_items = _calling(given.chain), 0
-    if step.exchange is not None and functions_of_maps(step.exchange):
-        calling.append(step.exchange)
-    match calling:
-        case [MapBatches(batch_size=int(size))]:
-            batch_items = size
-    source = given.source
-    number, name = (source, None) if isinstance(source, int) else (None, source.name)
-    is_on_columns = step.map_needs == ONE_SLOT and all(map(_works_on_columns, calling))
-    slots = 1 if not calling else SLOTS_FOR_TABLES if is_on_columns else FILLED_SLOTS
-    return StepInput(number, name, given.whole, slots, batch_items)
-
-
-def _works_on_columns(operation: Operation) -> bool:
-    """Whether it takes whole tables, and nothing that the user has declared says it is slow."""
-    return (
-        isinstance(operation, MapBatches)
-        and operation.batch_format != "list"
-        and operation.batch_size is None
-        and not is_declared_slow(operation)
-    )
-
-
-def _calling(chain: Chain) -> list[Operation]:
-    """Those of its operations that call a function of the user's."""
-    return [link for link in chain if link.functions()]

@@ -17,13 +17,16 @@ from collections.abc import (
 from dataclasses import dataclass
 from functools import cached_property, partial
 from types import ModuleType
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeGuard
 
 from peermr.errors import Refused
 from peermr.job.travel.imports import OwnModules
 from peermr.plan.needs import NEEDS_KEYWORDS, parse_needs
 from peermr.showing import show
 from peermr_protocol.records.spec import MAX_REDUCERS, MAX_STAGES, Needs
+
+if TYPE_CHECKING:
+    from peermr.job.operations.steps import DatasetJob
 
 Yielded = Iterable[Any] | None
 MaybeAsync = Yielded | Awaitable[Yielded] | AsyncIterable[Any]
@@ -224,6 +227,11 @@ class Job:
 
 # Stored pickles name these by their public place, which outlasts any move.
 Step.__module__ = Job.__module__ = "peermr"
+
+
+def is_dataset(job: object) -> TypeGuard["DatasetJob"]:
+    """Unlike `isinstance`, it spares other jobs the import of all operations."""
+    return hasattr(job, "dataset_steps")
 
 
 def job_from_module(module: ModuleType) -> Job:

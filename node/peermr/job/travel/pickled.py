@@ -30,8 +30,7 @@ import cloudpickle
 from msgspec import Struct
 
 from peermr.errors import Refused
-from peermr.job.definition import Job
-from peermr.job.operations.steps import DatasetJob
+from peermr.job.definition import Job, is_dataset
 from peermr.job.sharing.large import LARGE_BYTES, open_pickles, reduce_large, stored_pickles
 from peermr.job.sharing.stored import is_collecting
 from peermr.job.tracebacks import is_users_code
@@ -239,12 +238,12 @@ class PickledCode(Struct, frozen=True):
 
 def pickle_job(job: Job) -> PickledCode:
     for_output = {name: getattr(job, name) for name in _FOR_OUTPUT}
-    steps = job.dataset_steps if isinstance(job, DatasetJob) else job.steps
+    steps = job.dataset_steps if is_dataset(job) else job.steps
     try:
         pickled = pickle_code((steps, job.reader, for_output), job.classes)
     except UNPICKLABLE as error:
-        if isinstance(job, DatasetJob):
-            _check_operations(job)
+        if is_dataset(job):
+            _check_operations(each for step in job.dataset_steps for each in step.operations())
         raise Refused(
             f"the job's functions, or a global that they use, cannot be pickled: {error}. "
             "Make such an object in mapper_init or reducer_init instead"
@@ -253,9 +252,9 @@ def pickle_job(job: Job) -> PickledCode:
     return pickled
 
 
-def _check_operations(job: DatasetJob) -> None:
+def _check_operations(operations: Iterable[Any]) -> None:
     """Refuse, by its name, the first operation that cannot be pickled."""
-    for operation in (each for step in job.dataset_steps for each in step.operations()):
+    for operation in operations:
         try:
             pickle_code(operation)
         except UNPICKLABLE as error:

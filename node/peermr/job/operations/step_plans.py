@@ -1,0 +1,80 @@
+"""From a dataset's steps to their plans, which say only what kind each of them is."""
+
+from msgspec.structs import replace
+
+from peermr.job.operations.chain import Chain, MapBatches, calls_at_once, is_declared_slow
+from peermr.job.operations.describing import label_of
+from peermr.job.operations.exchanges import (
+    Aggregate,
+    CountGroups,
+    Distinct,
+    Grouping,
+    Partition,
+    ReduceGroups,
+    Sort,
+    functions_of_maps,
+)
+from peermr.job.operations.origins import Operation
+from peermr.job.operations.steps import DatasetInput, DatasetJob, DatasetStep
+from peermr.plan.plans import Plan, StepInput, StepPlan
+from peermr.plan.task_counts import FILLED_SLOTS, SLOTS_FOR_TABLES
+from peermr_protocol.records.spec import ONE_SLOT
+
+
+def with_dataset_steps(plan: Plan, job: DatasetJob) -> Plan:
+    """`plan` has the job's settings, and its stand-ins for steps."""
+    last = job.dataset_steps[-1].exchange
+    return replace(
+        plan,
+        steps=tuple(map(_step_plan, job.dataset_steps)),
+        partition_by=last.columns if isinstance(last, Partition) else (),
+    )
+
+
+def _step_plan(step: DatasetStep) -> StepPlan:
+    exchange = step.exchange
+    links = [link for each in step.inputs for link in each.chain]
+    return StepPlan(
+        inputs=tuple(_step_input(step, each) for each in step.inputs),
+        label=label_of(step),
+        has_mapper=True,
+        has_combiner=isinstance(exchange, CountGroups | ReduceGroups | Aggregate | Distinct),
+        has_reducer=exchange is not None,
+        reducers=step.reducers,
+        has_quick_reduces=not _calling(step.after) and not hasattr(exchange, "function"),
+        keeps_its_reducers=True,
+        map_needs=step.map_needs,
+        reduce_needs=step.reduce_needs,
+        total_order=isinstance(exchange, Sort),
+        sorts_values=isinstance(exchange, Grouping) and exchange.order_by is not None,
+        calls_at_once=max(map(calls_at_once, links), default=1),
+    )
+
+
+def _step_input(step: DatasetStep, given: DatasetInput) -> StepInput:
+    calling, batch_items = _calling(given.chain), 0
+    if step.exchange is not None and functions_of_maps(step.exchange):
+        calling.append(step.exchange)
+    match calling:
+        case [MapBatches(batch_size=int(size))]:
+            batch_items = size
+    source = given.source
+    number, name = (source, None) if isinstance(source, int) else (None, source.name)
+    is_on_columns = step.map_needs == ONE_SLOT and all(map(_works_on_columns, calling))
+    slots = 1 if not calling else SLOTS_FOR_TABLES if is_on_columns else FILLED_SLOTS
+    return StepInput(number, name, given.whole, slots, batch_items)
+
+
+def _works_on_columns(operation: Operation) -> bool:
+    """Whether it takes whole tables, and nothing that the user has declared says it is slow."""
+    return (
+        isinstance(operation, MapBatches)
+        and operation.batch_format != "list"
+        and operation.batch_size is None
+        and not is_declared_slow(operation)
+    )
+
+
+def _calling(chain: Chain) -> list[Operation]:
+    """Those of its operations that call a function of the user's."""
+    return [link for link in chain if link.functions()]
