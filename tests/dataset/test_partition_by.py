@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import peermr
+from tests.support.s3 import s3, s3_server  # noqa: F401
 
 TEXTS = ["a/b", "x=y", "50%", "%2F", " two words ", "", None, "Zürich 東京", "..", "NULL", "7"]
 TEXTS += ["a\\b\n", "*?[", "true", "\u202e", "é" * 100]
@@ -118,6 +119,14 @@ def test_no_rows_leave_a_table_with_its_columns(cluster, tmp_path):
     nothing = cluster.dataset(table).map_batches(lambda rows: rows[:0], batch_format="arrow")
     result = nothing.write(tmp_path / "out.parquet", partition_by="k", reducers=2)
     assert pq.read_table(result.output) == table[:0]
+
+
+def test_folders_on_s3(s3):  # noqa: F811
+    table = pa.Table.from_pylist(numbered(["a/b +é", None, "*?["]))
+    with peermr.connect(slots=1) as own:  # its nodes must know of the server
+        result = own.dataset(table).write(f"{s3.url}/out.parquet", partition_by="k")
+        assert by_number(own.read(result.output).collect()) == table.to_pylist()
+    assert result.to_arrow().sort_by("n") == table
 
 
 def test_a_dataclass_is_a_row(cluster, tmp_path):

@@ -37,7 +37,7 @@ def pieces(batch, size):
 
 
 def test_the_bytes_depend_neither_on_the_batches_nor_on_the_disk(monkeypatch):
-    monkeypatch.setattr(row_groups, "ROW_GROUP_BYTES", 200_000)
+    monkeypatch.setattr(row_groups, "_BATCH_BYTES", 12_500)
     whole = written([TABLE])
     assert written(pieces(TABLE, 97)) == whole
     monkeypatch.setattr(drafts, "_HELD_BYTES", 1)

@@ -30,9 +30,9 @@ from peermr.showing import show
 from peermr.storage.output.places import fault_of_folder, placeholders_for
 from peermr_protocol.records.tally_limits import MAX_EXTRA_FILES
 
-# So much of a table is sorted into folders at a time. Less would give each folder tiny pieces.
-_SORTED_BYTES = 16 << 20
-_SORTED_ROWS = 1 << 20
+_SENT_BYTES = 2 << 20
+_SORTED_BYTES = 16 << 20  # into folders at a time; less would give each folder tiny pieces
+_MOST_ROWS = 1 << 20
 _EQUAL_IF_NAMED_ALIKE = {str, int, date, NoneType}  # unlike 1 and 1.0, or one time in two zones
 
 
@@ -57,22 +57,11 @@ class PartitionExchange(Exchange[Partition]):
             return _data_of(row_numbers(_packed(reducers)).take(numbers))
 
         batches = chain.from_iterable(each.batches() for each in inputs)
-        pieces = _tables_or_rows(batches, table_maker(task))
+        pieces = _with_tables_joined(_tables_or_rows(batches, table_maker(task)), _SENT_BYTES)
         shuffle.send(output, 0, pieces, reducers_of, task.stage.reducers, task.spec.memory_bytes)
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
-        """Lists as they come, and tables joined into large ones."""
-        recutter = None
-        for _, batch in shuffle.receive(merge):
-            if is_table(batch) and len(batch):
-                from peermr.formats.arrow.batches import Recutter
-
-                recutter = recutter or Recutter(_SORTED_BYTES, _SORTED_ROWS)
-                yield from recutter.add(batch)
-            else:
-                yield from recutter.flush() if recutter and len(batch) else ()
-                yield batch
-        yield from recutter.flush() if recutter else ()
+        return _with_tables_joined((batch for _, batch in shuffle.receive(merge)), _SORTED_BYTES)
 
     def write(self, merge: Merge, output: Collector) -> None:
         assert output.write_to_folder is not None
@@ -87,7 +76,9 @@ class PartitionExchange(Exchange[Partition]):
                     begun.add(folder)
                     for placeholder in placeholders_for(folder):
                         output.write_to_folder(placeholder, rows[:0])
-                output.write_to_folder(folder, _without(rows, columns, format.is_left_to_folder))
+                if format.is_left_to_folder(None):
+                    rows = _without(rows, columns, format.is_left_to_folder)
+                output.write_to_folder(folder, rows)
 
 
 class _Folders:
@@ -177,6 +168,21 @@ def _tables_or_rows(
                 raise InputError(f"partition_by needs rows, and {show(others[0])} is no dict")
             table = make_table and make_table([None] * len(rows), rows)
             yield rows if table is None else table
+
+
+def _with_tables_joined(batches: Iterator[Any], most_bytes: int) -> Iterator[Any]:
+    """Each table costs some time for every folder that it has rows of."""
+    recutter = None
+    for batch in batches:
+        if is_table(batch) and len(batch):
+            from peermr.formats.arrow.batches import Recutter
+
+            recutter = recutter or Recutter(most_bytes, _MOST_ROWS)
+            yield from recutter.add(batch)
+        else:
+            yield from recutter.flush() if recutter and len(batch) else ()
+            yield batch
+    yield from recutter.flush() if recutter else ()
 
 
 def _by_folder(batch: Any, placed: _Placed) -> Iterator[tuple[str, Any]]:

@@ -12,8 +12,11 @@ from pyarrow import types
 from peermr.formats.arrow.batches import Recutter, trimmed
 from peermr.formats.interface import Write
 
-ROW_GROUP_BYTES = 32 << 20  # as Arrow holds them
-ROW_GROUP_ROWS = 1 << 20
+# A row group has up to 32 MiB, as Arrow holds them, or a million rows. It is held in even batches,
+# since to join them would double the memory, and Parquet's pages depend on where they end.
+_BATCH_BYTES = 2 << 20
+_BATCH_ROWS = 1 << 16
+_GROUP_BATCHES = 16
 
 # A dictionary takes four times as long as plain values to write, and saves space only if they
 # repeat. With at most this share of distinct ones in the sample, there are under about 20,000.
@@ -22,18 +25,24 @@ _DISTINCT_SHARE = 0.9
 
 
 class RowGroups:
-    """Takes batches that have its schema. The first row group decides each column's encoding."""
+    """Takes batches that have its schema. The first rows decide each column's encoding."""
 
     def __init__(self, write: Write, schema: Any, codec: str) -> None:
         self._sink, self._schema, self._codec = Sink(write), schema, codec
-        self._recutter = Recutter(ROW_GROUP_BYTES, ROW_GROUP_ROWS)
+        self._recutter = Recutter(_BATCH_BYTES, _BATCH_ROWS)
+        self._held: list[Any] = []
         self._writer: Any = None
 
     def add(self, batch: Any) -> None:
-        self._write(self._recutter.add(batch))
+        for even in self._recutter.add(batch):
+            self._held.append(trimmed(even))
+            if len(self._held) == _GROUP_BATCHES:
+                self._write_group()
 
     def finish(self, footer: dict[bytes, str]) -> None:
-        self._write(self._recutter.flush())
+        self._held += map(trimmed, self._recutter.flush())
+        if self._held:
+            self._write_group()
         with closing(writer := self._writer or self._open(None)):
             if footer:
                 writer.add_key_value_metadata(footer)
@@ -44,13 +53,13 @@ class RowGroups:
         if self._writer is not None:
             self._writer.close()
 
-    def _write(self, groups: Iterable[Any]) -> None:
-        for group in groups:
-            self._writer = self._writer or self._open(group)
-            self._writer.write_batch(trimmed(group), row_group_size=len(group))
+    def _write_group(self) -> None:
+        self._writer = self._writer or self._open(self._held[0])
+        group, self._held = pyarrow.Table.from_batches(self._held).unify_dictionaries(), []
+        self._writer.write_table(group, row_group_size=len(group))
 
     def _open(self, first: Any) -> Any:
-        is_small = first is None or len(first) < _SAMPLED_VALUES
+        is_small = first is None or (len(first) < _SAMPLED_VALUES and len(self._held) == 1)
         return pyarrow.parquet.ParquetWriter(
             self._sink,
             self._schema,
