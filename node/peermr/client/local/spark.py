@@ -46,9 +46,10 @@ def spark_context(
         settings.set("spark.speculation", "false")
     if cpus > 1:  # Spark would give that many threads also to the tasks that ask for one
         settings.set("spark.task.cpus", str(cpus)).setExecutorEnv("OMP_NUM_THREADS", "1")
+    errors: tuple[type[Exception], ...] = (*_spark_errors(), ValueError)  # a second context
     try:
         context = SparkContext(master, f"peermr {name}", conf=settings)
-    except (*_spark_errors(), ValueError) as error:
+    except errors as error:
         setting = f" with spark.task.cpus={cpus}, for CPUS" * (cpus > 1)
         raise Refused(f"Spark did not start{setting}: {_gist(error)}") from None
     try:
