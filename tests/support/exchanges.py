@@ -45,7 +45,9 @@ KEY_TYPES = {
     pa.date32(): [date.min, _NOON.date()],
     pa.timestamp("us"): [datetime.max, _NOON.replace(tzinfo=None)],
     pa.timestamp("us", "UTC"): _INSTANTS,
-    pa.timestamp("ms", "Europe/Berlin"): [t.astimezone(ZoneInfo("Europe/Berlin")) for t in _INSTANTS],
+    pa.timestamp("ms", "Europe/Berlin"): [
+        t.astimezone(ZoneInfo("Europe/Berlin")) for t in _INSTANTS
+    ],
     pa.list_(pa.int64()): [[], [1], [1, 2]],
 }
 

@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from peermr.engine.joins import broadcast
+from peermr.engine.joins import rows
 from peermr.engine.joins.rows import right_names
-from peermr.engine.joins.tables import RightRows, TableJoin
-from peermr.engine.sort import encode_key
+from peermr.engine.joins.tables import RightRows
 from peermr.engine.tables.keys import ColumnKey
 from peermr.job.operations.chain import BroadcastJoin, Filter, Map, Rename
 from peermr.job.operations.exchanges import Join
@@ -85,7 +84,9 @@ def sides(draw, kinds, **more):
             "j": draw(columns(pa.string(), count, ["a", "b"])),
             "v": pa.array(range(first, first := first + count), pa.int16()),
         }
-        tables.append(pa.record_batch(cells | {n: draw(columns(k, count, v)) for n, (k, v) in more.items()}))
+        tables.append(
+            pa.record_batch(cells | {n: draw(columns(k, count, v)) for n, (k, v) in more.items()})
+        )
     return tables
 
 
@@ -113,6 +114,7 @@ def test_rows_and_tables_join_as_plain_python_does(both, on, how, memory, data):
     reducers = data.draw(st.sampled_from([1, 3]))
     on_tables = join(left, right, on, how, reducers=reducers, memory=memory)
     assert sorted(shown(on_tables.items)) == sorted(shown(expected))
+    assert reducers > 1 or shown(on_tables.items) == shown(expected)
     for other in (as_lists, mixed):
         assert shown(join(*other, on, how, reducers=reducers).items) == shown(on_tables.items)
     for each in (both, mixed) if how != "outer" else ():
@@ -153,9 +155,7 @@ def test_keys_with_more_rows_than_fit(how, form):
 def test_a_many_to_many_result_comes_in_bounded_batches():
     left = pa.record_batch({"k": [1] * 50, "text": ["x" * 50_000, *["x"] * 49]})
     right = pa.record_batch({"k": [1] * 400, "lists": [[["y" * 50_000]], *[[]] * 399]})
-    key = ColumnKey.of("k")
-    table_join = TableJoin(key, "inner", left.schema, right.schema, 16 << 20)
-    tables = list(table_join.probe(left, RightRows(right, key)))
+    tables = list(RightRows(right, ColumnKey.of("k"), "inner", 1 << 20).of(left))
     assert sum(map(len, tables)) == 50 * 400
     assert max(table.nbytes for table in tables) < 1.2 * (1 << 20)
     assert len(tables) < 30
@@ -240,9 +240,9 @@ def test_a_bad_key_is_named(run, left, message):
 
 
 def test_a_worker_prepares_a_broadcast_once_and_no_task_can_change_it(monkeypatch):
-    encoded = []
-    monkeypatch.setattr(broadcast, "encode_key", lambda k: encoded.append(k) or encode_key(k))
+    encoded, encode = [], rows.encode_pairs
+    monkeypatch.setattr(rows, "encode_pairs", lambda k, v: encoded.append(v) or encode(k, v))
     after = [Map(origin=HERE, function=lambda row: row["tags"].pop())]
     ran = broadcast_join([[{"k": 1}]] * 3, [[{"k": 1, "tags": ["a", "b"]}]], after=after)
     assert ran.items == ["b"] * 3
-    assert encoded == [1]
+    assert len(encoded) == 1

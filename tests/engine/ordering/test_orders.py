@@ -153,7 +153,7 @@ def test_every_order_of_a_shuffle_is_as_likely():
     assert sum((count - 75) ** 2 / 75 for count in counts.values()) < 50  # chi-square at 0.1%
 
 
-@pytest.mark.parametrize("sizes", [(3000, 0, 0), (1,) * 7, (4, 3)])
+@pytest.mark.parametrize("sizes", [(3000, 0, 0), (1,) * 7, (3, 4)])
 def test_repartition_makes_even_parts(sizes):
     batches = [pa.record_batch({"n": pa.array(range(size), pa.int16())}) for size in sizes]
     for parts in (7, 1):

@@ -18,7 +18,7 @@ _RUN_BY = {
     "Aggregate": "peermr.engine.groups.aggregating:AggregateExchange",
     "Distinct": "peermr.engine.groups.distinct:DistinctExchange",
     # Joins and orders.
-    "Join": "peermr.engine.joins.exchange:joining",
+    "Join": "peermr.engine.joins.exchange:Joining",
     "BroadcastJoin": "peermr.engine.joins.broadcast:broadcast_join",
     "Sort": "peermr.engine.ordering.sorting:sorting",
     "Top": "peermr.engine.ordering.top:top",

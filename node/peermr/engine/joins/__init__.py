@@ -1,11 +1,11 @@
-"""A dataset's joins.
+"""A dataset's joins. Each prepares its right side, and then streams the left past it.
 
-    sides       what the maps tell every reducer of a side: its columns, and its kinds of key
-    rows        joining items, which needs no pyarrow
-    tables      joining Arrow batches
-    exchange    the join through the shuffle, which chooses between those two for each partition
-    broadcast   the join in the maps
+    sides          what is known of a whole side: its columns, and its kinds of key
+    rows           joining items, which needs no pyarrow
+    table_join     joining Arrow batches: by `tables` in memory, or by `large_tables` on disk
+    exchange       the join through the shuffle, of one partition at a time
+    broadcast      the join in the maps
 
-Rows and tables give the same records in the same order. In a partition that is the order of the
-keys, then of the left side, then of the right. The right's unmatched rows come last.
+All ways give the same records: in the left's order, with each item's matches in the right's. In an
+outer join, a partition's unmatched right items follow.
 """

@@ -1,11 +1,11 @@
-"""A join through the shuffle. The right side's inputs come first, and so do its items."""
+"""A join through the shuffle. Maps only cut their batches into partitions."""
 
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from copy import copy
 from functools import partial
-from itertools import chain, groupby, islice, repeat
-from operator import attrgetter, itemgetter
+from itertools import chain, groupby, islice
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,82 +16,28 @@ from peermr.engine.datasets.columns import columns_after
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.datasets.task import DatasetTask
-from peermr.engine.joins import rows
-from peermr.engine.joins.sides import JoinSide, as_tables, note_unlike_keys
-from peermr.engine.joins.spool import Spool
-from peermr.engine.ordering.in_task import sorted_pairs, sorted_tables
-from peermr.engine.ordering.keys import listed
-from peermr.engine.ordering.sending import as_lists, received
-from peermr.engine.sort import Collector, Merge, encode_key
+from peermr.engine.joins.rows import OWN_KEY, PAIRS, RowJoin, Shape, merged_rows
+from peermr.engine.joins.sides import JoinSide, note_unlike_keys
+from peermr.engine.ordering.sending import Received, as_lists
+from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle
 from peermr.engine.tables.keys import ColumnKey
 from peermr.job.definition import Step
 from peermr.job.operations.chain import DropColumns, Filter, Rename, Select, Take
-from peermr.job.operations.exchanges import Join
+from peermr.job.operations.exchanges import Join, JoinKind
 
 _NOTES, _RIGHTS, _LEFTS = range(3)  # what pieces are sent under
-_HASHED_STEP = Step(reducer=lambda key, values: None)
 
 
-def joining(task: DatasetTask, operation: Join) -> Exchange[Join]:
-    return (JoinOfItems if callable(operation.left_key) else JoinOnColumns)(task, operation)
+def key_of(join: Join) -> ColumnKey:
+    return OWN_KEY if callable(join.left_key) else ColumnKey.of(join.left_key)
 
 
-def spooling(task: DatasetTask) -> Callable[[], Spool]:
-    return partial(Spool, task.spec.memory_bytes // 16, task.workspace.scratch)
-
-
-class JoinOfItems(Exchange[Join]):
-    """On functions, in the pair sort. The first reducer gets the kinds of key, under None."""
-
-    def step(self) -> Step:
-        return _HASHED_STEP
-
-    def send(self, inputs: list[ChainedInput], output: Collector) -> None:
-        join = self.operation
-        for each in inputs:
-            side, function = JoinSide(), join.right_key if each.side else join.left_key
-            assert callable(function)
-            for batch in each.batches(wants_rows=True):
-                pairs = side.keys_seen_in(self.pairs_of(batch, function))
-                output.feed(self._tagged(pairs, is_right=each.side == 1))
-            output.feed([(None, (each.side, side.described()))])
-
-    def _tagged(
-        self, pairs: Iterator[tuple[Any, Any]], *, is_right: bool
-    ) -> Iterator[tuple[bytes, tuple[int, Any]]]:
-        how = self.operation.how
-        keeps_lone = how == "outer" if is_right else how in rows.KEEPS_LONE_LEFT
-        tag, null_tag = (rows.RIGHT, rows.RIGHT_WITHOUT_KEY) if is_right else (rows.LEFT,) * 2
-        is_needed = not (is_right and how in rows.ONLY_FILTERS)
-        for key, item in pairs:
-            if not rows.is_null(key):
-                yield encode_key(key), (tag, item if is_needed else None)
-            elif keeps_lone:
-                yield encode_key(key), (null_tag, item)
-
-    def receive(self, merge: Merge) -> Iterator[Batch]:
-        sides, join = (JoinSide(), JoinSide()), self.operation
-
-        def without_notes() -> Iterator[tuple[list[Any], list[Any]]]:
-            for keys, values in merge.batches():
-                if count := keys.count(None) if keys[0] is None else 0:
-                    for side, described in values[:count]:
-                        sides[side].add_described(described)
-                if count < len(keys):
-                    yield keys[count:], values[count:]
-            note_unlike_keys(*sides, join.origin)
-
-        yield rows.join_sorted(without_notes(), join.how, rows.PAIRS, spooling(self.task))
-
-
-class JoinOnColumns(Exchange[Join]):
-    """Maps only cut their batches into partitions, and reducers sort and join them."""
-
+class Joining(Exchange[Join]):
     def __init__(self, task: DatasetTask, operation: Join) -> None:
         super().__init__(task, operation)
-        assert not callable(operation.left_key)
-        self._key = ColumnKey.of(operation.left_key)
+        self._key = key_of(operation)
+        self._memory_bytes = task.spec.memory_bytes * 3 // 4  # the rest is for what follows
 
     def step(self) -> Step:
         return shuffle.TABLE_STEP
@@ -112,6 +58,9 @@ class JoinOnColumns(Exchange[Join]):
 
     def _batches_of(self, each: ChainedInput, side: JoinSide) -> Iterator[Any]:
         """Rows that are all filtered out still show their columns, as a table's would."""
+        function = self.operation.right_key if each.side else self.operation.left_key
+        if callable(function):
+            return as_lists(self.pairs_of(b, function) for b in each.batches(wants_rows=True))
         links = each.given.chain
         cut = len(links)
         while cut and isinstance(links[cut - 1], Filter | Take | Select | DropColumns | Rename):
@@ -121,7 +70,9 @@ class JoinOnColumns(Exchange[Join]):
 
         def watched(batches: Iterator[Batch]) -> Iterator[Batch]:
             for batch in batches:
-                if not is_table(batch) and not side.columns:
+                if is_table(batch):
+                    side.declare(columns_after(links[cut:], batch.schema.names))
+                elif not side.columns:
                     batch = iter(batch)
                     first = list(islice(batch, 1))
                     if first and isinstance(first[0], dict):
@@ -134,53 +85,51 @@ class JoinOnColumns(Exchange[Join]):
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
         left, right = sides = JoinSide(), JoinSide()
-        for number, described in chain.from_iterable(received(merge, _NOTES)):
+        for number, described in chain.from_iterable(Received(merge, _NOTES)):
             sides[number].add_described(described)
         if not self.task.attempt.index:
             note_unlike_keys(left, right, self.operation.origin)
-        tables = (
-            self._of_tables(left, right, merge) if left.has_tables or right.has_tables else None
-        )
-        return iter([self._of_rows(left, right, merge)]) if tables is None else tables
+        tables = None
+        if left.has_tables or right.has_tables:
+            tables = self._of_tables(left, right, merge)
+        return self._of_rows(left, right, merge) if tables is None else tables
+
+    def _of_rows(self, left: JoinSide, right: JoinSide, merge: Merge) -> Iterator[Batch]:
+        key, how = self._key, self.operation.how
+        shape = PAIRS if key is OWN_KEY else merged_rows(left.columns, right.columns, key.names)
+
+        def joined(own: int, other: int, how: JoinKind, shape: Shape | None) -> Iterator[Batch]:
+            owns, others = (
+                chain.from_iterable(map(lists_of, Received(merge, n))) for n in (own, other)
+            )
+            join = RowJoin(others, key, how, self._memory_bytes, self.task.workspace.scratch)
+            return (join.of(rows, shape) for rows in owns)
+
+        yield from joined(_LEFTS, _RIGHTS, how, shape)
+        if how == "outer":
+            yield from (
+                map(shape.lone_right, rows) for rows in joined(_RIGHTS, _LEFTS, "anti", None)
+            )
 
     def _of_tables(self, left: JoinSide, right: JoinSide, merge: Merge) -> Iterator[Table] | None:
         """None if only rows can hold what the sides have."""
-        from peermr.engine.joins.tables import TableJoin
+        from peermr.engine.joins.table_join import TableJoin, lone_rights, with_common_keys
 
-        key, memory_bytes = self._key, self.task.spec.memory_bytes
-        sides = []
-        for number in (_RIGHTS, _LEFTS):
-            batches = as_tables(received(merge, number))
-            if (
-                tables := sorted_tables(batches, key, memory_bytes * 2 // 5, merge.scratch)
-            ) is None:
-                return None
-            sides.append(tables)
-        rights, lefts = sides
-        schemas = left.schema(key, lefts.schema), right.schema(key, rights.schema)
-        join = TableJoin.of_schemas(key, self.operation.how, *schemas, memory_bytes)
-        return join and join.or_empty(join.of_sorted(lefts, rights, spooling(self.task)))
+        key, how, scratch = self._key, self.operation.how, self.task.workspace.scratch
+        own = left.as_tables(Received(merge, _LEFTS), key, scratch)
+        other = own and right.as_tables(Received(merge, _RIGHTS), key, scratch)
+        if own is None or other is None:
+            return None
+        lefts, rights, schemas = own[0], other[0], (own[1], other[1])
+        if (common := with_common_keys(*schemas, key) if how == "outer" else schemas) is None:
+            return None
+        left_schema, right_schema = common
+        prepared = partial(TableJoin, key=key, memory_bytes=self._memory_bytes, scratch=scratch)
 
-    def _of_rows(self, left: JoinSide, right: JoinSide, merge: Merge) -> Iterator[Any]:
-        task, key, how = self.task, self._key, self.operation.how
-        rights, lefts = received(merge, _RIGHTS), received(merge, _LEFTS)
+        def joined() -> Iterator[Table]:
+            yield from prepared(rights, right_schema, how=how).of(lefts, left_schema)
+            if how == "outer":
+                for table in prepared(lefts, left_schema, how="anti").of(rights, right_schema):
+                    yield lone_rights(table, left_schema, key)
 
-        def tagged(batches: Iterable[Any], tag: int) -> Iterator[Iterator[tuple[bytes, Any]]]:
-            for some in chain.from_iterable(map(lists_of, batches)):
-                pairs = zip(listed(key.encoded(some)), zip(repeat(tag), some), strict=True)
-                if tag == rows.RIGHT and any(None in map(itemgetter(n), some) for n in key.names):
-                    yield self._without_nulls(pairs)
-                else:
-                    yield pairs
-
-        pairs = chain(tagged(rights, rows.RIGHT), tagged(lefts, rows.LEFT))
-        batches = sorted_pairs(pairs, task.spec.memory_bytes * 2 // 3, merge.scratch)
-        shape = rows.merged_rows(left.columns, right.columns, key.names)
-        return rows.join_sorted(batches, how, shape, spooling(task))
-
-    def _without_nulls(self, pairs: Iterator[tuple[bytes, Any]]) -> Iterator[tuple[bytes, Any]]:
-        for key, (tag, row) in pairs:
-            if all(row[name] is not None for name in self._key.names):
-                yield key, (tag, row)
-            elif self.operation.how == "outer":
-                yield key, (rows.RIGHT_WITHOUT_KEY, row)
+        return joined()

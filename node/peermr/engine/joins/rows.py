@@ -1,34 +1,37 @@
-"""Joining items that have been sorted by key, with each key's right items before its left ones."""
+"""Joining items, by looking up each left item's key in an index of the right side."""
 
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
 from itertools import chain
-from operator import or_
+from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import finalize
 
-from peermr.engine.joins.spool import Spool
+from peermr.core.sorting import decode_pairs, encode_pairs
+from peermr.engine.ordering.keys import listed
+from peermr.engine.tables.keys import ColumnKey
 from peermr.job.operations.exchanges import RIGHT_SUFFIX, JoinKind
 
-# What a sorted value says of its item.
-LEFT, RIGHT, RIGHT_WITHOUT_KEY = range(3)
 KEEPS_LONE_LEFT = ("left", "outer", "anti")
 ONLY_FILTERS = ("semi", "anti")
+OWN_KEY = ColumnKey((0,), False)  # type: ignore[arg-type]
+"""For a join on functions, whose rows are `(key, item)`."""
+
+_ITEM_BYTES = 250  # in a dict of lists, beside the bytes of the key and the item
 
 
 class Shape(NamedTuple):
-    """How a join's items are made. `both` gets what `ready` has made of the right item."""
+    """How a join's items are made of its rows."""
 
-    ready: Callable[[Any], Any]
     both: Callable[[Any, Any], Any]
     lone_left: Callable[[Any], Any]
     lone_right: Callable[[Any], Any]
 
 
 PAIRS = Shape(
-    lambda right: right,
-    lambda left, right: (left, right),
-    lambda left: (left, None),
-    lambda right: (None, right),
+    lambda left, right: (left[1], right[1]),
+    lambda left: (left[1], None),
+    lambda right: (None, right[1]),
 )
 
 
@@ -52,70 +55,98 @@ def merged_rows(left: Iterable[Any], right: Iterable[Any], keys: Sequence[str]) 
     no_left = dict.fromkeys(left)
     names = right_names(no_left, right, keys)
     no_right = dict.fromkeys(names.values())
+    renames = any(old != new for old, new in names.items())
 
-    def ready(row: dict[Any, Any]) -> dict[Any, Any]:
-        return {names[name]: cell for name, cell in row.items() if name in names}
+    def both(left: dict[Any, Any], right: dict[Any, Any]) -> dict[Any, Any]:
+        """`right` is a copy of its own."""
+        for name in keys:
+            del right[name]
+        return left | ({names[name]: cell for name, cell in right.items()} if renames else right)
 
     def lone_right(row: dict[Any, Any]) -> dict[Any, Any]:
-        return no_left | {name: row[name] for name in keys} | ready(row)
+        return both(no_left | {name: row[name] for name in keys}, row)
 
-    return Shape(ready, or_, lambda row: row | no_right, lone_right)
-
-
-def is_null(key: Any) -> bool:
-    """Of a function's key, or the tuple of several columns. As in SQL, one null part is enough."""
-    return key is None or (isinstance(key, tuple | list) and any(part is None for part in key))
+    return Shape(both, lambda row: row | no_right, lone_right)
 
 
-def join_sorted(
-    batches: Iterable[tuple[list[bytes], list[tuple[int, Any]]]],
-    how: JoinKind,
-    shape: Shape,
-    new_spool: Callable[[], Spool],
+class RowJoin:
+    """The right's rows are kept encoded, so no function can change what a later match finds.
+
+    If they take more than `memory_bytes`, they are kept on disk.
+    """
+
+    def __init__(
+        self,
+        rights: Iterable[list[Any]],
+        key: ColumnKey,
+        how: JoinKind,
+        memory_bytes: int,
+        scratch: Path,
+    ) -> None:
+        self._key, self._how = key, how
+        index: dict[bytes, list[bytes]] = {}
+        self._index: dict[bytes, list[bytes]] | _DiskIndex = index
+        size, entries = 0, chain.from_iterable(map(self._entries_of, rights))
+        for encoded, data in entries:
+            if data or encoded not in index:
+                index.setdefault(encoded, []).append(data)
+                if (size := size + len(encoded) + len(data) + _ITEM_BYTES) > memory_bytes:
+                    held = ((encoded, data) for encoded, found in index.items() for data in found)
+                    self._index = _DiskIndex(chain(held, entries), scratch)
+                    break
+
+    def of(self, lefts: list[Any], shape: Shape | None) -> Iterable[Any]:
+        """The items that these rows give, in their order. Without a shape it only chooses rows."""
+        matches = zip(lefts, map(self._index.get, listed(self._key.encoded(lefts))), strict=True)
+        if shape is not None and self._how not in ONLY_FILTERS:
+            return _joined(matches, shape, keeps_lone=self._how in KEEPS_LONE_LEFT)
+        kept = [row for row, found in matches if (found is None) == (self._how == "anti")]
+        return [item for _, item in kept] if shape is PAIRS else kept
+
+    def _entries_of(self, rows: list[Any]) -> Iterable[tuple[bytes, bytes]]:
+        """As in SQL, one null among a key's columns, or in a function's tuple, is enough."""
+        for name in self._key.names:
+            rows = [row for row in rows if row[name] is not None]
+        if self._key is OWN_KEY:
+            rows = [
+                row for row in rows if not (isinstance(row[0], tuple | list) and None in row[0])
+            ]
+        keys = listed(self._key.encoded(rows))
+        if self._how in ONLY_FILTERS:
+            return dict.fromkeys(keys, b"").items()
+        return zip(keys, (encode_pairs([None], [row]) for row in rows), strict=True)
+
+
+def _joined(
+    matches: Iterable[tuple[Any, Iterable[bytes] | None]], shape: Shape, *, keeps_lone: bool
 ) -> Iterator[Any]:
-    """`batches` have encoded keys, and `(LEFT, item)` and so on. Of them it holds two at most."""
-    ready, both, lone_left, lone_right = shape
-    filters, is_semi, keeps_left = how in ONLY_FILTERS, how == "semi", how in KEEPS_LONE_LEFT
-    current: bytes | None = None
-    rights: list[Any] = []  # of the current key, after those in `earlier`
-    readied: list[Any] | None = None  # None until a left item has matched them
-    lone: list[Any] = []
-    with closing(new_spool()) as earlier, closing(new_spool()) as all_lone:
-        has_earlier = False
-        for keys, values in chain(batches, [([b""], [(RIGHT, None)])]):  # which ends the last key
-            if keys[0] == keys[-1] == current and values[-1][0] == RIGHT and rights:
-                earlier.add(rights)
-                rights, has_earlier = [], True
-            for key, (side, item) in zip(keys, values, strict=True):
-                if key != current:
-                    if how == "outer" and readied is None:
-                        if has_earlier:
-                            for each in chain([lone], earlier):
-                                all_lone.add(each)
-                            lone = []
-                        lone += rights
-                    if has_earlier:
-                        earlier.clear()
-                    current, rights, readied, has_earlier = key, [], None, False
-                if side == RIGHT:
-                    if not (filters and rights):
-                        rights.append(item)
-                elif side == RIGHT_WITHOUT_KEY:
-                    lone.append(item)
-                elif not rights:
-                    if keeps_left:
-                        yield item if filters else lone_left(item)
-                elif filters:
-                    if is_semi:
-                        yield item
-                else:
-                    if readied is None:
-                        readied = list(map(ready, rights))
-                    if has_earlier:
-                        for right in chain.from_iterable(earlier):
-                            yield both(item, ready(right))
-                    for right in readied:
-                        yield both(item, right)
-            all_lone.add(lone)
-            lone = []
-        yield from map(lone_right, chain.from_iterable(all_lone))
+    both, lone_left, _ = shape
+    for row, found in matches:
+        if found is not None:
+            for data in found:
+                yield both(row, decode_pairs(data)[1][0])
+        elif keeps_lone:
+            yield lone_left(row)
+
+
+class _DiskIndex:
+    """Encoded items by their encoded keys. Its file has no name, and so goes with it."""
+
+    def __init__(self, entries: Iterable[tuple[bytes, bytes]], scratch: Path) -> None:
+        import sqlite3
+
+        with tempfile.NamedTemporaryFile(dir=scratch) as file:
+            self._store = store = sqlite3.connect(file.name, check_same_thread=False)
+            finalize(self, store.close)
+            store.executescript(
+                "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
+                "PRAGMA locking_mode = EXCLUSIVE;"
+                "CREATE TABLE items (key BLOB, item BLOB); CREATE INDEX by_key ON items (key)"
+            )
+            with store:
+                store.executemany("INSERT INTO items VALUES (?, ?)", entries)
+
+    def get(self, key: bytes) -> Iterator[bytes] | None:
+        found = self._store.execute("SELECT item FROM items WHERE key = ? ORDER BY rowid", (key,))
+        first = found.fetchone()
+        return None if first is None else (data for (data,) in chain([first], found))

@@ -5,23 +5,23 @@ unmatched row, and give the right's columns the same names.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import date, datetime
 from itertools import chain
-from types import NoneType
+from pathlib import Path
 from typing import Any
 
 from peermr.core.keys import rank
-from peermr.engine.datasets.batches import Table, is_table, table_of
+from peermr.engine.datasets.batches import Table, is_table
+from peermr.engine.datasets.tabulating import exact_table
+from peermr.engine.joins.batch_file import BatchFile
+from peermr.engine.joins.rows import OWN_KEY
 from peermr.engine.tables.keys import ColumnKey, column_of
 from peermr.errors import InputError
-from peermr.formats.arrow.kinds import CannotHold, classes_in
-from peermr.formats.arrow.rows import columns_from
+from peermr.formats.arrow.kinds import classes_in
 from peermr.job.operations.origins import Origin
 from peermr.notes import note
 from peermr.showing import show
 
 MAX_COLUMNS = 100_000
-_EXACT = {NoneType, bool, int, float, str, bytes, date, datetime}
 
 
 class JoinSide:
@@ -32,6 +32,7 @@ class JoinSide:
         self._declared: dict[Any, None] = {}  # the columns that are known without a row
         self._schemas: dict[bytes, bool] = {}  # with whether a table of it had rows
         self._keys: dict[tuple[int, int], str] = {}  # one of each place in a key and each kind
+        self._lists = False  # whether it has rows that are in no table
         self._last_schema: Any = None
 
     @property
@@ -49,10 +50,11 @@ class JoinSide:
     def described(self) -> tuple[Any, ...]:
         """As plain values, for `add_described`."""
         own = self._columns, self._declared, self._schemas, self._keys
-        return tuple(list(each.items()) for each in own)
+        return *(list(each.items()) for each in own), self._lists
 
     def add_described(self, described: tuple[Any, ...]) -> None:
-        columns, declared, schemas, keys = described
+        columns, declared, schemas, keys, lists = described
+        self._lists |= lists
         self._columns.update(columns)
         self._declared.update(declared)
         self._schemas |= {data: any((has, self._schemas.get(data))) for data, has in schemas}
@@ -70,23 +72,19 @@ class JoinSide:
                 self._see_rows(batch, key)
             yield batch
 
-    def see_keys(self, place: int, keys: Sequence[Any]) -> None:
+    def _see_keys(self, place: int, keys: Sequence[Any]) -> None:
         for key in dict(zip(map(type, keys), keys, strict=True)).values():
             if key is not None:
                 kind = rank(0 if isinstance(key, float) else key)[0]  # NaN is a number too
                 self._keys.setdefault((place, kind), show(key))
 
-    def keys_seen_in(self, pairs: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
-        """The same keys and items."""
-        classes = set()
-        for pair in pairs:
-            if type(pair[0]) not in classes:
-                classes.add(type(pair[0]))
-                self.see_keys(0, pair[:1])
-            yield pair
+    def as_tables(
+        self, batches: Iterable[Any], key: ColumnKey, scratch: Path
+    ) -> tuple[Iterable[Table], Any] | None:
+        """Some of its batches as tables, and a schema with all its columns that holds them.
 
-    def schema(self, key: ColumnKey, own: Any) -> Any:
-        """The one with all its columns that holds its tables, and `own` if given. Or else None."""
+        None if tables would not give exactly these rows. Tables are given back unread.
+        """
         import pyarrow
 
         from peermr.engine.tables.pieces import common_schema
@@ -94,17 +92,29 @@ class JoinSide:
         names = [*self.columns, *(name for name in key.names if name not in self.columns)]
         if not all(isinstance(name, str) for name in names):
             return None
-        stored = [data for data, has_rows in self._schemas.items() if has_rows or not self._columns]
-        schemas = [pyarrow.ipc.read_schema(pyarrow.py_buffer(data)) for data in stored]
         common = pyarrow.schema((name, pyarrow.null()) for name in names)
-        for schema in schemas if own is None else [*schemas, own]:
-            if (common := common_schema(common, schema)) is None:
-                break
-        return common
+        for data, has_rows in self._schemas.items():
+            schema = pyarrow.ipc.read_schema(pyarrow.py_buffer(data))
+            if (has_rows or not self.has_rows) and (
+                common := common_schema(common, schema)
+            ) is None:
+                return None
+        if self._lists:
+            tables = BatchFile(scratch)
+            for batch in batches:
+                table = batch if is_table(batch) else _exact_table(batch)
+                if table is None or (common := common_schema(common, table.schema)) is None:
+                    return None
+                tables.add(table)
+            batches = tables
+        return batches, pyarrow.schema(zip(names, common.types, strict=True))  # all may be null
 
     def _see_rows(self, rows: list[Any], key: ColumnKey) -> None:
         for place, name in enumerate(key.names):
-            self.see_keys(place, ColumnKey.of(name).of_batch(rows))
+            self._see_keys(place, ColumnKey((name,), False).of_batch(rows))
+        if key is OWN_KEY:
+            return
+        self._lists = True
         if not all(issubclass(kind, dict) for kind in classes_in(rows)):
             odd = next(row for row in rows if not isinstance(row, dict))
             raise InputError(f"a join on columns takes dicts, not {show(odd)}; use on=(f, g)")
@@ -128,7 +138,7 @@ class JoinSide:
         self._last_schema = table.schema
         for place, name in enumerate(key.names):
             cells = plain_array(column_of(table, name)).drop_null()[:1]
-            self.see_keys(place, to_values(name, cells))
+            self._see_keys(place, to_values(name, cells))
             if not len(cells):
                 self._last_schema = None
 
@@ -145,23 +155,6 @@ def note_unlike_keys(left: JoinSide, right: JoinSide, origin: Origin) -> None:
             return
 
 
-def as_tables(batches: Iterable[Any]) -> Iterator[Any]:
-    """Each list of rows becomes a table, if that would give exactly these rows back."""
-    for batch in batches:
-        table = _exact_table(batch) if isinstance(batch, list) else None
-        yield batch if table is None else table
-
-
 def _exact_table(rows: list[Any]) -> Table | None:
-    if classes_in(rows) != {dict} or len(set(map(tuple, rows))) > 1:
-        return None
-    for cells in columns_from(rows).values():
-        classes = classes_in(cells) - {NoneType}
-        if len(classes) > 1 or not classes <= _EXACT:
-            return None
-        if datetime in classes and any(cell.tzinfo or cell.fold for cell in cells if cell):
-            return None
-    try:
-        return table_of(rows)
-    except CannotHold:
-        return None
+    """None unless it would give exactly these rows back, with their columns in their order."""
+    return exact_table(rows) if len(set(map(tuple, rows))) == 1 else None

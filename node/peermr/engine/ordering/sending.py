@@ -1,6 +1,7 @@
 """A map's items as the shuffle of tables takes them, and a reducer's as it gives them."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -14,8 +15,15 @@ def sendable(inputs: Iterable[ChainedInput]) -> Iterator[Any]:
     return chain.from_iterable(as_lists(each.batches(), each.given.carried) for each in inputs)
 
 
-def received(merge: Merge, number: int = 0) -> Iterator[Any]:
-    return (batch for _, batch in shuffle.receive(merge, number))
+@dataclass
+class Received:
+    """The batches that were sent under one number. They can be read again."""
+
+    merge: Merge
+    number: int = 0
+
+    def __iter__(self) -> Iterator[Any]:
+        return (batch for _, batch in shuffle.receive(self.merge, self.number))
 
 
 def as_lists(batches: Iterable[Batch], carried: tuple[str, ...] | None = None) -> Iterator[Any]:

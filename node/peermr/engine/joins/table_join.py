@@ -1,0 +1,95 @@
+"""A join of Arrow batches as a whole: where its right side is kept, and the result's columns."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+
+from peermr.engine.datasets.batches import Table
+from peermr.engine.joins.large_tables import SortedRight
+from peermr.engine.joins.rows import ONLY_FILTERS, right_names
+from peermr.engine.joins.tables import RightRows
+from peermr.engine.ordering.in_task import null_table
+from peermr.engine.tables.keys import ColumnKey, column_of
+from peermr.engine.tables.pieces import MOST_TABLE_BYTES, common_schema, joined, widened
+from peermr.formats.arrow.batches import weight
+from peermr.job.operations.exchanges import JoinKind
+
+_ROW_BYTES = 100  # in the index, and while that is made
+_LARGEST_BATCH_BYTES = 8 << 20
+
+
+class TableJoin:
+    """It reads all the right's tables at once. They are in plain types, and fit `schema`."""
+
+    def __init__(
+        self,
+        rights: Iterable[Table],
+        schema: Any,
+        key: ColumnKey,
+        how: JoinKind,
+        memory_bytes: int,
+        scratch: Path,
+    ) -> None:
+        self._key, self._how, self._schema = key, how, schema
+        tables = (widened(table, self._schema) for table in rights)
+        if how in ONLY_FILTERS:
+            tables = (table.select(key.names) for table in tables)
+            schema = null_table(schema, 0).select(key.names).schema
+        held, size = [null_table(schema, 0)], 0
+        self._right: RightRows | SortedRight
+        for table in tables:
+            held.append(table)
+            size += (
+                2 * weight(table) + 2 * weight(table.select(key.names)) + _ROW_BYTES * len(table)
+            )
+            if len(table) and size > min(memory_bytes, MOST_TABLE_BYTES):
+                held.reverse()
+                freed = (held.pop() for _ in range(len(held)))
+                self._right = SortedRight(chain(freed, tables), key, how, memory_bytes, scratch)
+                return
+        held = [joined(held)]
+        self._right = RightRows(held.pop(), key, how, min(memory_bytes // 8, _LARGEST_BATCH_BYTES))
+
+    def of(self, lefts: Iterable[Table], schema: Any) -> Iterator[Table]:
+        """The rows that the left's tables give, or an empty table. They too fit their `schema`."""
+        lefts, right = (widened(table, schema) for table in lefts), self._right
+        if isinstance(right, SortedRight):
+            tables = right.of(lefts)
+        else:
+            tables = chain.from_iterable(map(right.of, lefts))
+        empty = self._merged(null_table(schema, 0), null_table(self._schema, 0))
+        names, table = empty.schema.names, None
+        for table in filter(len, tables):
+            yield pyarrow.record_batch(table.columns, names)
+        if table is None:
+            yield empty
+
+    def _merged(self, left: Table, right: Table) -> Table:
+        return merged(left, right.select([]) if self._how in ONLY_FILTERS else right, self._key)
+
+
+def merged(left: Table, right: Table, key: ColumnKey) -> Table:
+    names = right_names(left.schema.names, right.schema.names, key.names)
+    columns = [*left.columns, *(column_of(right, name) for name in names)]
+    return pyarrow.record_batch(columns, [*left.schema.names, *names.values()])
+
+
+def lone_rights(right: Table, left_schema: Any, key: ColumnKey) -> Table:
+    """An outer join's rows for these, which match nothing."""
+    left = null_table(left_schema, len(right))
+    for name in key.names:
+        left = left.set_column(left_schema.get_field_index(name), name, column_of(right, name))
+    return merged(left, right, key)
+
+
+def with_common_keys(left: Any, right: Any, key: ColumnKey) -> tuple[Any, Any] | None:
+    """The schemas for an outer join, whose key is one column. That cannot hold both 1 and 1.5."""
+    for name in key.names:
+        one, other = (pyarrow.schema([(name, each.field(name).type)]) for each in (left, right))
+        if (both := common_schema(one, other)) is None:
+            return None
+        left, right = (each.set(each.names.index(name), both[0]) for each in (left, right))
+    return left, right
