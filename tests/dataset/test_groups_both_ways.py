@@ -14,6 +14,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from peermr.client.local.sequential import ChildRun, run_here
 from peermr.core.keys import plain_key, rank
 from peermr.core.partitions import hash_key
 from peermr.engine.groups.distinct import key_of_item
@@ -117,10 +118,13 @@ def check(cluster):
             expected = expected_of([row for table in tables for row in to_rows(table)])
             for way in (sources, mixed, [each.map(dict) for each in sources]):
                 whole = reduce(lambda one, other: one.union(other), way)
-                assert shown(pipeline(whole).collect(reducers=REDUCERS)) == shown(expected)
+                assert shown(pipeline(whole).collect(reducers=REDUCERS, sequential=True)) == shown(
+                    expected
+                )
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("peermr.client.planning.JobSpec", with_memory)
+        patch.setattr(ChildRun, "run", lambda self: run_here(self._plan))  # far quicker
         yield check
 
 

@@ -8,10 +8,11 @@ else:
     from peermr.core.plain import columns  # type: ignore[no-redef]
 
 Accumulator = columns.Accumulator
+CodeTable = columns.CodeTable
 KeyTable = columns.KeyTable
 encode_rows = columns.encode_rows
 hash_partitions = columns.hash_partitions
 range_partitions = columns.range_partitions
 rows_by_partition = columns.rows_by_partition
 sorted_rows = columns.sorted_rows
-first_rows = columns.first_rows
+number_runs = columns.number_runs

@@ -59,6 +59,7 @@ class InputFile:
     on_bad: OnBad = raise_error
     batch_bytes: int = BATCH_BYTES
     batch_rows: int = BATCH_ROWS  # at most, of a file that stores columns
+    coded: tuple[str, ...] = ()  # columns that an Arrow batch may give as dictionaries
     types: CellTypes = field(default_factory=dict)  # for a format whose cells are all text
     layout: Layout | None = None  # if peermr wrote it
     scope: str | None = None  # in a job of several files, what a flag names to mean this one alone

@@ -32,6 +32,8 @@ from peermr.core.compiled.memory cimport (
 from peermr.core.compiled.partitions cimport Ranges, crc_of, hash_encoded
 from peermr.core.compiled.radix cimport Item, sort_items
 
+from math import prod
+
 from peermr.core import partitions as hashing
 from peermr.core.keys import plain_key
 
@@ -308,6 +310,56 @@ cdef class KeyTable:
         return 0
 
 
+@cython.final
+cdef class CodeTable:
+    """It has a slot for each row of codes, with its number plus 1. A null's code is the last."""
+
+    cdef Arena slots
+    cdef list sizes
+
+    def __cinit__(self, sizes):
+        self.sizes = list(sizes)
+        cdef uint32_t count = prod([size + 1 for size in self.sizes])
+        memset(extend(&self.slots, 4 * <size_t>count), 0, 4 * <size_t>count)
+
+    def __dealloc__(self):
+        release(&self.slots)
+
+    def find(self, columns, size_t count, ask):
+        cdef bytes result = new_numbers(count), new = new_numbers(count)
+        cdef uint32_t* places = numbers_in(result)
+        cdef uint32_t* slots = <uint32_t*>self.slots.data
+        cdef size_t row, size, found = 0
+        cdef uint64_t code
+        cdef Column column
+        cdef View asked
+        memset(places, 0, 4 * count)
+        for cells, size in zip(columns, self.sizes, strict=True):
+            column = Column(cells, count)
+            if column.kind != INT:
+                raise ValueError("these cells are no codes")
+            for row in range(count):
+                code = word_at(column.data.data + 8 * (column.first + row))
+                if column.is_null(column.first + row):
+                    code = size
+                elif code >= size:
+                    corrupt("a code is not in its dictionary")
+                places[row] = places[row] * (size + 1) + code
+        for row in range(count):
+            if not slots[places[row]]:
+                slots[places[row]], numbers_in(new)[found] = 1, row
+                found += 1
+        if found:
+            asked = View(ask(new[:4 * found]))
+            if asked.span.size != 4 * found:
+                raise ValueError("each new code needs a number")
+            for row in range(found):
+                slots[places[numbers_in(new)[row]]] = (<const uint32_t*>asked.span.data)[row] + 1
+        for row in range(count):
+            places[row] = slots[places[row]] - 1
+        return result
+
+
 cdef enum Operation:
     COUNT, SUM, MIN, MAX
 
@@ -338,6 +390,7 @@ cdef class Accumulator:
         cdef const uint32_t* group = <const uint32_t*>view.span.data
         cdef Column column = Column(cells, count)
         cdef Total* totals
+        cdef uint32_t largest = 0
         if self.operation != COUNT and column.kind != self.kind or groups > UINT32_MAX:
             raise ValueError("these cells are not for this accumulator")
         if groups > held:
@@ -346,19 +399,28 @@ cdef class Accumulator:
                 totals[row] = Total(0, self.operation == COUNT)
             if self.kind == BINARY:
                 self.texts += [None] * <Py_ssize_t>(groups - held)
+        for row in range(count):
+            largest = max(largest, group[row])
+        if count and largest >= groups:
+            raise IndexError("there is no such group")
+        # In locals, so that the compiler makes a loop for each kind.
+        cdef Operation operation = self.operation
+        cdef Kind kind = self.kind
+        cdef const uint8_t* data = column.data.data
+        cdef bint has_nulls = column.validity.size
+        cdef size_t first = column.first
         totals = <Total*>self.totals.data
         for row in range(count):
-            at = column.first + row
-            if group[row] >= groups:
-                raise IndexError("there is no such group")
-            if column.is_null(at):
+            prefetch(totals + group[min(row + 2 * AHEAD, count - 1)])
+            at = first + row
+            if has_nulls and column.is_null(at):
                 continue
-            if self.operation == COUNT:
+            if operation == COUNT:
                 totals[group[row]].value += 1
-            elif self.kind == INT:
-                add_int(&totals[group[row]], self.operation, word_at(column.data.data + 8 * at))
-            elif self.kind == FLOAT:
-                add_float(&totals[group[row]], self.operation, word_at(column.data.data + 8 * at))
+            elif kind == INT:
+                add_int(totals + group[row], operation, word_at(data + 8 * at))
+            elif kind == FLOAT:
+                add_float(totals + group[row], operation, word_at(data + 8 * at))
             else:
                 self.add_text(group[row], column, at)
 
@@ -417,16 +479,18 @@ cdef inline void add_int(Total* total, Operation operation, int64_t number) noex
 
 cdef inline void add_float(Total* total, Operation operation, uint64_t word) noexcept:
     cdef double old = as_float(total.value), new = as_float(word)
+    cdef uint64_t wins
     if operation == SUM:
         new += old
         memcpy(&total.value, &new, 8)
-    elif not total.state or (is_below(new, old) if operation == MIN else is_below(old, new)):
-        total.value = word
+    else:  # which wins cannot be predicted, so this has no branch
+        wins = (total.state == 0) | (is_below(new, old) if operation == MIN else is_below(old, new))
+        total.value ^= (total.value ^ word) & -wins
     total.state = 1
 
 
 cdef inline bint is_below(double one, double other) noexcept:
-    return one < other or (one == one and other != other)
+    return (one < other) | (one == one) & (other != other)
 
 
 def encode_rows(columns, size_t count, bint is_tuple):
@@ -559,10 +623,10 @@ def sorted_rows(offsets, data):
         release(&copies)
 
 
-def first_rows(offsets, data):
+def number_runs(offsets, data):
     cdef Keys given = Keys(offsets, data)
     cdef size_t row, found = 0, count = given.count
-    cdef bytes result = new_numbers(count)
+    cdef bytes result = new_numbers(count), numbers = new_numbers(count)
     cdef Span key, last = Span(NULL, 0)
     cdef uint64_t word, last_word = 0
     for row in range(count):
@@ -575,8 +639,8 @@ def first_rows(offsets, data):
             or key.size != last.size
             or (key.size > 8 and memcmp(key.data, last.data, key.size) != 0)
         )
-        last, last_word = key, word
-    return result[:4 * found]
+        numbers_in(numbers)[row], last, last_word = found - 1, key, word
+    return numbers, result[:4 * found]
 
 
 cdef inline int span_at(Span offsets, Span data, size_t at, Span* found) except -1:

@@ -6,7 +6,7 @@ are uint32. All are in the processor's byte order, so that Arrow can take them a
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from itertools import accumulate, pairwise
 from typing import Any
@@ -60,10 +60,12 @@ def sorted_rows(offsets: Any, data: Any) -> bytes:
     return _numbers(sorted(range(len(keys)), key=keys.__getitem__))
 
 
-def first_rows(offsets: Any, data: Any) -> bytes:
-    """The rows whose key is not that of the row before."""
+def number_runs(offsets: Any, data: Any) -> tuple[bytes, bytes]:
+    """For runs of equal keys: the number of each row's run, and the first row of each run."""
     keys = _keys_in(offsets, data)
-    return _numbers([row for row, key in enumerate(keys) if not row or key != keys[row - 1]])
+    is_new = [not row or key != keys[row - 1] for row, key in enumerate(keys)]
+    firsts = [row for row in range(len(keys)) if is_new[row]]
+    return _numbers([runs - 1 for runs in accumulate(is_new)]), _numbers(firsts)
 
 
 class KeyTable:
@@ -89,6 +91,28 @@ class KeyTable:
     def find(self, offsets: Any, data: Any) -> bytes:
         """Each row's number, or the table's length for a key that it lacks."""
         return _numbers([self._numbers.get(key, len(self)) for key in _keys_in(offsets, data)])
+
+
+class CodeTable:
+    """Remembers a number for each row of codes, which are places in dictionaries of these sizes."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        self._numbers: dict[tuple[int | None, ...], int] = {}
+
+    def find(self, columns: Sequence[Cells], count: int, ask: Callable[[bytes], Any]) -> bytes:
+        """Each row's number. `ask` gets the first row of each new code, and gives their numbers.
+
+        If that raises, the table is of no more use.
+        """
+        rows = list(zip(*(_values_of(cells, count) for cells in columns), strict=True))
+        new: dict[tuple[int | None, ...], int] = {}
+        for row, codes in enumerate(rows):
+            if codes not in self._numbers:
+                new.setdefault(codes, row)
+        if new:
+            numbers = array("I", bytes(ask(_numbers(list(new.values())))))
+            self._numbers.update(zip(new, numbers, strict=True))
+        return _numbers([self._numbers[codes] for codes in rows])
 
 
 class Accumulator:

@@ -29,14 +29,17 @@ class ChainedInput:
         self._source = source if isinstance(source, ReadSource) else None
         self._types = self._source.types if self._source else None
 
-    def batches(self, *, wants_rows: bool = False) -> Iterator[Batch]:
-        """`wants_rows` says that the caller would only make rows of a table."""
+    def batches(self, *, wants_rows: bool = False, coded: tuple[str, ...] = ()) -> Iterator[Batch]:
+        """`wants_rows` says that the caller would only make rows of a table.
+
+        `coded` are columns that it would rather have as dictionaries, which no function is to see.
+        """
         links = self.given.chain
         tables = not needs_rows(links, at_end=wants_rows)
-        read = self._task.faults.blamed(self._source, self._read(tables))
+        read = self._task.faults.blamed(self._source, self._read(tables, () if links else coded))
         return chained(self._task, links, read, wants_rows=wants_rows)
 
-    def _read(self, tables: bool) -> Iterator[Batch]:
+    def _read(self, tables: bool, coded: tuple[str, ...]) -> Iterator[Batch]:
         task, position = self._task, self._task.position
         sampler = None if self.given.whole else task.sampler
         for piece in self.pieces:
@@ -46,7 +49,7 @@ class ChainedInput:
                     # A copy, which stays with the items that a later operation holds back.
                     spot = Spot(position.path, copy(task.info))
                     has_offsets = file.format.keyed_by_offset
-                    read = self._samples(file, share) if share else self._items(file, tables)
+                    read = self._samples(file, share) if share else self._items(file, tables, coded)
                     for keys, batch in read:
                         if piece.source and not self.given.whole:
                             task.records += len(batch)
@@ -60,9 +63,9 @@ class ChainedInput:
                         position.leave_record()
         position.enter(None)
 
-    def _items(self, file: OpenInput, tables: bool) -> Iterator[ItemBatch]:
+    def _items(self, file: OpenInput, tables: bool, coded: tuple[str, ...]) -> Iterator[ItemBatch]:
         on_bad = self._task.faults.skip_unreadable
-        return item_batches(file, on_bad, types=self._types, tables=tables)
+        return item_batches(file, on_bad, types=self._types, tables=tables, coded=coded)
 
     def _samples(self, file: OpenInput, records: int) -> Iterator[ItemBatch]:
         assert self._task.sampler is not None

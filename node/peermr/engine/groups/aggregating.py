@@ -9,7 +9,6 @@ from peermr.core import rules
 from peermr.core.items import mapped
 from peermr.engine.datasets.batches import Batch, Table
 from peermr.engine.groups.exchange import GroupExchange, Pairs, Sender, are_flat, key_function
-from peermr.engine.groups.repeats import Repeats
 from peermr.engine.groups.row_totals import Total, folder, mean_of, state_maker, totals_for
 from peermr.engine.sort import Collector, Merge, plain_key
 from peermr.engine.tables.keys import ColumnKey
@@ -18,15 +17,15 @@ from peermr.job.definition import Step
 from peermr.job.operations.exchanges import Aggregate, CountGroups
 
 if TYPE_CHECKING:
-    from peermr.engine.groups.table_totals import StateLayout, TableTotals
+    from peermr.engine.groups.table_totals import Folder, StateLayout
 
 Totalling = TypeVar("Totalling", Aggregate, CountGroups)
 Groups = Iterator[tuple[Any, Iterator[Any]]]
 
-_FOLDED_ROWS = 1 << 16  # at a time, so that their keys and numbers stay in the processor's cache
-
 
 class _Totals(GroupExchange[Totalling]):
+    looks_keys_up = True
+
     @cached_property
     @abstractmethod
     def totals(self) -> list[Total]: ...
@@ -56,48 +55,35 @@ class _Totals(GroupExchange[Totalling]):
             yield from self.values_of(self.layout.pairs_of(states))
 
     def of_tables(self, tables: Iterator[Table], merge: Merge) -> Iterator[Batch] | None:
-        """States are folded by a hash table. Whenever that is full, they go to the sorter."""
-        sorter = self.table_sorter(self.layout.key, merge)
-        times = 0
+        from peermr.engine.groups.table_totals import Folder, NeedsRows
+
+        def sort(states: Table) -> None:
+            if not sorter.add(states):
+                raise NeedsRows("their types differ")
+
+        def decline(pairs: Pairs) -> None:
+            raise NeedsRows("a sum is too large")
+
+        sorter = self.table_sorter(self.layout.key, merge, 0.75)
+        folder = Folder(self.layout, self.task.spec.memory_bytes // 4, sort, decline)
         try:
-            for totals in self._folded(tables):
-                times += 1
-                if not sorter.add(totals.table()):
-                    raise InputError("their types differ")
+            for table in tables:
+                folder.add(table)
+            folder.flush()
         except InputError:
             sorter.close()
             return None
         if not sorter.has_rows:
-            return iter([self.finished(totals.table())])
-        return (
-            map(self.finished, sorter.tables()) if times == 1 else self._refolded(sorter.tables())
-        )
-
-    def _folded(self, tables: Iterable[Table]) -> Iterator["TableTotals"]:
-        from peermr.engine.groups.table_totals import TableTotals
-
-        most_bytes, totals = self.task.spec.memory_bytes // 4, None
-        for table in tables:
-            for states in _in_folds(table, most_bytes):
-                if totals is not None and len(totals) and not len(states):
-                    continue
-                if totals is None or totals.schema != states.schema or totals.weight > most_bytes:
-                    if totals is not None:
-                        yield totals
-                    totals = TableTotals(self.layout, states.schema)
-                totals.add(states)
-        assert totals is not None
-        yield totals
+            return iter([self.finished(table)])
+        if folder.times_given == 1:
+            return map(self.finished, sorter.tables())
+        return self._refolded(sorter.tables())
 
     def _refolded(self, tables: Iterator[Table]) -> Iterator[Batch]:
-        """The states are sorted, and a key may have several."""
-        from peermr.engine.groups.table_totals import NeedsRows, TableTotals
-        from peermr.engine.tables.ordering import cut_at_keys
-        from peermr.engine.tables.pieces import MOST_TABLE_BYTES
+        """The states are sorted, and a key may have any number of them."""
+        from peermr.engine.groups.table_totals import NeedsRows, sorted_totals
 
-        for states, _ in cut_at_keys(tables, self.layout.key, MOST_TABLE_BYTES):
-            totals = TableTotals(self.layout, states.schema)
-            totals.add(states)
+        for totals in sorted_totals(self.layout, tables):
             try:
                 table = totals.table()
             except NeedsRows:
@@ -108,72 +94,39 @@ class _Totals(GroupExchange[Totalling]):
 
 
 class _StateSender:
-    """Folds a map's tables, unless their keys seldom repeat."""
-
     def __init__(self, exchange: _Totals[Any], output: Collector) -> None:
         self._exchange, self._output = exchange, output
         self._pieces = exchange.piece_sender(output)
-        self._most_bytes = exchange.task.spec.memory_bytes // 4
-        self._totals: TableTotals | None = None
-        self._repeats = Repeats()
+        self._folder: Folder | None = None
 
     def add(self, table: Table) -> Table | None:
-        if not are_flat(table, GroupExchange.columns(self._exchange)):
+        from peermr.engine.groups.table_totals import Folder
+
+        exchange = self._exchange
+        if not are_flat(table, exchange.key_names):
             return table
-        done = 0
+        most_bytes = exchange.task.spec.memory_bytes // 4
+        folder = self._folder or Folder(exchange.layout, most_bytes, self._send, self._send_pairs)
+        self._folder, before = folder, folder.rows
         try:
-            for states in _in_folds(self._exchange.layout.states_of(table), self._most_bytes):
-                self._add(states)
-                done += len(states)
+            folder.add(exchange.layout.states_of(table))
         except InputError:
-            return table[done:] if done else table
+            return table if folder.rows == before else table[folder.rows - before :]
         return None
 
     def finish(self) -> None:
-        self._flush()
+        if self._folder:
+            self._folder.flush()
+        self._folder = None  # which refers to this
         self._pieces.finish()
-
-    def _add(self, states: Table) -> None:
-        from peermr.engine.groups.table_totals import TableTotals
-
-        totals = self._totals
-        passes = self._repeats.passes(len(states))
-        if totals and (
-            passes or totals.schema != states.schema or totals.weight > self._most_bytes
-        ):
-            self._flush()
-        if passes:
-            self._send(states)
-            return
-        totals = self._totals or TableTotals(self._exchange.layout, states.schema)
-        before = len(totals)
-        totals.add(states)
-        self._totals = totals
-        self._repeats.are_seldom(len(states), len(totals) - before)
-
-    def _flush(self) -> None:
-        from peermr.engine.groups.table_totals import NeedsRows
-
-        totals, self._totals = self._totals, None
-        if totals is None:
-            return
-        try:
-            table = totals.table()
-        except NeedsRows:
-            self._pieces.finish()
-            self._output.feed(self._exchange.values_of(totals.pairs()))
-        else:
-            self._send(table)
 
     def _send(self, states: Table) -> None:
         reducers = self._exchange.task.stage.reducers
         self._pieces.add(states, self._exchange.layout.key.partitions(states, reducers))
 
-
-def _in_folds(states: Table, most_bytes: int) -> Iterator[Table]:
-    """An empty table is given too, for its columns."""
-    rows = max(min(most_bytes // 512, _FOLDED_ROWS), 1)
-    return (states[start : start + rows] for start in range(0, max(len(states), 1), rows))
+    def _send_pairs(self, pairs: Pairs) -> None:
+        self._pieces.finish()
+        self._output.feed(self._exchange.values_of(pairs))
 
 
 def _add_up(key: Any, counts: Iterable[int]) -> Pairs:
@@ -258,7 +211,7 @@ class AggregateExchange(_Totals[Aggregate]):
 
         from peermr.engine.groups.table_totals import mean_of
 
-        names = GroupExchange.columns(self)
+        names = self.key_names
         columns, totals = (
             dict(zip(names, states.columns, strict=False)),
             states.columns[len(names) :],

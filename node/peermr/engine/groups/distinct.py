@@ -10,7 +10,7 @@ from uuid import UUID
 
 from peermr.engine.datasets.batches import Batch, Table
 from peermr.engine.groups.exchange import GroupExchange, Pairs, Sender, key_function
-from peermr.engine.groups.repeats import Repeats
+from peermr.engine.groups.repeats import KeyRepeats
 from peermr.engine.sort import Collector, Merge, encode_key
 from peermr.engine.tables.keys import ColumnKey, KeyIndex
 from peermr.engine.tables.shuffle import PieceSender
@@ -27,6 +27,8 @@ def _first(key: Any, items: Iterator[Any]) -> Pairs:
 
 class DistinctExchange(GroupExchange[Distinct]):
     """With no key, an item that is a single value travels as its key alone, with the value None."""
+
+    looks_keys_up = True
 
     def step(self) -> Step:
         return Step(combiner=_first, reducer=_first)
@@ -104,10 +106,10 @@ class _FirstRows:
         self._exchange, self._pieces = exchange, pieces
         self._most_bytes = exchange.task.spec.memory_bytes // 4
         self._key: ColumnKey | None = None
-        self._seen, self._repeats = KeyIndex(), Repeats()
+        self._seen, self._repeats = KeyIndex(), KeyRepeats()
 
     def add(self, table: Table) -> Table | None:
-        from peermr.engine.tables.pieces import plain
+        from peermr.engine.tables.pieces import taken
 
         if not table.num_columns:
             return table
@@ -116,8 +118,8 @@ class _FirstRows:
             self._key, self._seen = key, KeyIndex()
         try:
             if not self._repeats.passes(len(table)):
-                _, rows = self._seen.add(key.encoded(table))
-                new = table if len(rows) == len(table) else plain(table).take(rows)
+                _, rows = self._seen.add_rows(key, table)
+                new = taken(table, rows)
                 if self._repeats.are_seldom(len(table), len(rows)):
                     self._seen = KeyIndex()
             partitions = self._exchange.partitions_of(new)

@@ -37,6 +37,9 @@ class Sender(Protocol):
 
 
 class GroupExchange(Exchange[Grouped]):
+    looks_keys_up = False
+    """Whether a map finds each key in a hash table, which a dictionary of them spares."""
+
     @abstractmethod
     def table_sender(self, output: Collector) -> Sender | None:
         """None if the operation needs rows anyway."""
@@ -58,7 +61,10 @@ class GroupExchange(Exchange[Grouped]):
 
     def send(self, inputs: list[ChainedInput], output: Collector) -> None:
         sender = self.table_sender(output)
-        batches = chain.from_iterable(each.batches(wants_rows=not sender) for each in inputs)
+        coded = self.key_names if self.looks_keys_up else ()
+        batches = chain.from_iterable(
+            each.batches(wants_rows=not sender, coded=coded) for each in inputs
+        )
         for batch in _after_tables(sender, batches) if sender else batches:
             output.feed(self.pairs(batch))
 
@@ -89,9 +95,13 @@ class GroupExchange(Exchange[Grouped]):
         faults = self.task.faults
         return keyed(checked if faults.skips else key, faults.items_of(batch), self.on_error, value)
 
+    @property
+    def key_names(self) -> tuple[str, ...]:
+        return key_columns(self.operation.key) or ()
+
     def columns(self) -> tuple[str, ...]:
         """Those that each item must have."""
-        return key_columns(self.operation.key) or ()
+        return self.key_names
 
     def on_error(self, error: Exception, item: Any) -> None:
         """`itemgetter` is quick, but does not say what is wrong."""
@@ -110,11 +120,11 @@ class GroupExchange(Exchange[Grouped]):
     def piece_sender(self, output: Collector) -> PieceSender:
         return PieceSender(output, 0, self.task.stage.reducers, self.task.spec.memory_bytes)
 
-    def table_sorter(self, key: ColumnKey, merge: Merge) -> "TableSorter":
-        """It takes half of the memory."""
+    def table_sorter(self, key: ColumnKey, merge: Merge, share: float = 0.5) -> "TableSorter":
+        """It takes this share of the memory."""
         from peermr.engine.tables.ordering import TableSorter
 
-        sorter = TableSorter(key, self.task.spec.memory_bytes // 2, merge.scratch)
+        sorter = TableSorter(key, int(self.task.spec.memory_bytes * share), merge.scratch)
         return self.task.cleanup.enter_context(sorter)
 
 

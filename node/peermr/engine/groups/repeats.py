@@ -1,11 +1,11 @@
-"""Whether a map's keys repeat often enough to be worth combining before the shuffle."""
+"""Whether keys repeat often enough to be worth combining in a hash table."""
 
 _LEAST_KEYS = 8192
 _MANY_KEYS = 1 << 19  # a hash table of so many has left the processor's cache
 _PASSED_ROWS = 1 << 21
 
 
-class Repeats:
+class KeyRepeats:
     def __init__(self) -> None:
         self._rows = self._keys = self._to_pass = 0
 

@@ -3,7 +3,7 @@
 A table of *states* has the key's columns and then one for each total, under their numbers as names.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -12,9 +12,11 @@ from pyarrow import types
 
 from peermr.core.cells import CellKind, Cells
 from peermr.core.columns import Accumulator
+from peermr.engine.groups.repeats import KeyRepeats
 from peermr.engine.groups.row_totals import EXACT, Total
 from peermr.engine.tables.keys import ColumnKey, KeyIndex, cells_of, column_of
-from peermr.engine.tables.pieces import joined, plain, plain_array
+from peermr.engine.tables.ordering import cut_at_keys
+from peermr.engine.tables.pieces import joined, plain_array, taken
 from peermr.errors import InputError
 from peermr.formats.arrow.batches import weight
 from peermr.formats.arrow.column_types import is_bytes, is_text
@@ -23,6 +25,7 @@ from peermr.formats.arrow.to_python import to_values
 
 _INT64 = pyarrow.int64()
 _DIGITS = 38
+_FOLDED_ROWS = 1 << 16  # at a time, so that their keys and numbers stay in the processor's cache
 _TOTAL_BYTES = 32  # for each group, with the room to grow
 _TEXT_BYTES = 64  # an object's, beside its text
 
@@ -67,7 +70,7 @@ class TableTotals:
         self.schema, self._layout = schema, layout
         self._index = KeyIndex()
         self._keys: list[Any] = []  # each as it came first
-        self._key_bytes = 0
+        self._groups = self._key_bytes = 0
         kinds = schema.types[len(layout.key.names) :]
         self._columns = [
             _Column("sum" if total.operation == "count" else total.operation, kind)
@@ -75,22 +78,27 @@ class TableTotals:
         ]
 
     def __len__(self) -> int:
-        return len(self._index)
+        return self._groups
 
     @property
     def weight(self) -> int:
         totals = sum(column.weight(len(self)) for column in self._columns)
         return self._index.weight + 2 * self._key_bytes + totals
 
-    def add(self, states: Any) -> None:
+    def cells_in(self, states: Any) -> list[Cells]:
+        """Raises NeedsRows for a value that is too large for the core."""
+        arrays = states.columns[len(self._layout.key.names) :]
+        return [each.cells_of(array) for each, array in zip(self._columns, arrays, strict=True)]
+
+    def add(self, states: Any, *, are_all_sorted: bool = False) -> None:
         """If it raises InputError, it has taken none of them."""
-        key = self._layout.key
-        arrays = states.columns[len(key.names) :]
-        cells = [
-            column.cells_of(array) for column, array in zip(self._columns, arrays, strict=True)
-        ]
-        numbers, new = self._index.add(key.encoded(states))
+        key, cells = self._layout.key, self.cells_in(states)
+        if are_all_sorted:
+            numbers, new = key.encoded(states).runs()
+        else:
+            numbers, new = self._index.add_rows(key, states)
         if len(new) or not self._keys:
+            self._groups += len(new)
             self._keys.append(taken(states.select(key.names), new))
             self._key_bytes += weight(self._keys[-1])
         for column, own in zip(self._columns, cells, strict=True):
@@ -108,11 +116,83 @@ class TableTotals:
         return zip(self._layout.key.of_batch(joined(self._keys)), cells, strict=True)
 
 
-def taken(table: Any, rows: Any) -> Any:
-    try:
-        return plain(table.take(rows))
-    except pyarrow.ArrowNotImplementedError:  # for views
-        return plain(table).take(rows)
+class Folder:
+    """Folds tables of states while they fit `most_bytes`, and while their keys repeat.
+
+    It passes on states in their order: to `give` as a table, or else to `give_pairs`.
+    """
+
+    def __init__(
+        self,
+        layout: StateLayout,
+        most_bytes: int,
+        give: Callable[[Any], None],
+        give_pairs: Callable[[Iterator[tuple[Any, Any]]], None],
+    ) -> None:
+        self._layout, self._most_bytes = layout, most_bytes
+        self._give, self._give_pairs = give, give_pairs
+        self._totals: TableTotals | None = None
+        self._repeats = KeyRepeats()
+        self.rows = self.times_given = 0
+
+    def add(self, states: Any) -> None:
+        """If it raises InputError, `rows` tells how far it has got."""
+        if not len(states) and self._totals:
+            return
+        step = max(min(self._most_bytes // 512, _FOLDED_ROWS), 1)
+        for start in range(0, max(len(states), 1), step):  # an empty table has columns too
+            self._add(few := states[start : start + step])
+            self.rows += len(few)
+
+    def flush(self) -> None:
+        totals, self._totals = self._totals, None
+        if totals is None:
+            return
+        self.times_given += 1
+        try:
+            table = totals.table()
+        except NeedsRows:
+            self._give_pairs(totals.pairs())
+        else:
+            del totals
+            self._give(table)
+
+    def _add(self, states: Any) -> None:
+        passes, totals = self._repeats.passes(len(states)), self._totals
+        if totals and (
+            passes or totals.schema != states.schema or totals.weight > self._most_bytes
+        ):
+            del totals
+            self.flush()
+        totals = self._totals or TableTotals(self._layout, states.schema)
+        if passes:
+            totals.cells_in(states)
+            self.times_given += 1
+            self._give(states)
+            return
+        before = len(totals)
+        totals.add(states)
+        self._totals = totals
+        self._repeats.are_seldom(len(states), len(totals) - before)
+
+
+def sorted_totals(layout: StateLayout, tables: Iterable[Any]) -> Iterator[TableTotals]:
+    """The totals of sorted states. Each key is in one of them."""
+    large: TableTotals | None = None  # of one key, which comes in pieces
+    last = b""
+    for states, is_whole in cut_at_keys(tables, layout.key, 1 << 20):
+        first = layout.key.encoded(states[:1])[0]
+        if large and first != last:
+            yield large
+            large = None
+        totals = large or TableTotals(layout, states.schema)
+        totals.add(states, are_all_sorted=is_whole)
+        if is_whole:
+            yield totals
+        else:
+            large, last = totals, first
+    if large:
+        yield large
 
 
 class _Column:

@@ -17,7 +17,12 @@ _MAX_HELD_ERRORS = 100_000  # a file of nothing but bad records never ends a bat
 
 
 def item_batches(
-    file: OpenInput, on_bad: OnBad, *, types: CellTypes | None = None, tables: bool = True
+    file: OpenInput,
+    on_bad: OnBad,
+    *,
+    types: CellTypes | None = None,
+    tables: bool = True,
+    coded: tuple[str, ...] = (),
 ) -> Iterator[ItemBatch]:
     """Lists of items and, with `tables`, Arrow batches. Only an Arrow batch is ever empty.
 
@@ -25,7 +30,7 @@ def item_batches(
     never hears of a later one.
     """
     (given, start, end), format, limit = file.content, file.format, file.of.limit
-    given = replace(given, types=types or {})
+    given = replace(given, types=types or {}, coded=coded if tables else ())
     if tables and not format.keyed_by_offset:
         given = replace(given, batch_bytes=_TABLE_BYTES, batch_rows=_TABLE_ROWS)
     elif not tables and format.keyed_by_offset:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
+from math import prod
 from operator import itemgetter
 from typing import Any, Self, TypeVar
 
@@ -14,6 +15,7 @@ from peermr.showing import show
 
 T = TypeVar("T")
 
+_CODES_FOR_A_ROW = 16  # a table of more codes would take longer to clear than the rows to encode
 _SLOT_BYTES = 72  # for each key of an index: its offset, and the slots while they are doubled
 
 
@@ -95,7 +97,12 @@ class KeyBytes:
 
     def starts(self) -> Any:
         """Of sorted keys: the first row of each."""
-        return row_numbers(kernel.first_rows(self.offsets, self.data))
+        return self.runs()[1]
+
+    def runs(self) -> tuple[Any, Any]:
+        """Of sorted keys: what a new `KeyIndex` would give for them."""
+        numbers, firsts = kernel.number_runs(self.offsets, self.data)
+        return row_numbers(numbers), row_numbers(firsts)
 
     def ranges(self, boundaries: Sequence[bytes]) -> bytes:
         """Each row's partition, as uint32. `boundaries` are the first keys of partitions 1, ..."""
@@ -107,6 +114,7 @@ class KeyIndex:
 
     def __init__(self, keys: KeyBytes | None = None) -> None:
         self._table = kernel.KeyTable()
+        self._coded: tuple[list[Any], kernel.CodeTable] | None = None  # with its dictionaries
         if keys is not None:
             self._table.add(keys.offsets, keys.data)
 
@@ -122,6 +130,34 @@ class KeyIndex:
         """Each row's number, and the rows whose key was new."""
         numbers, new = self._table.add(keys.offsets, keys.data)
         return row_numbers(numbers), row_numbers(new)
+
+    def add_rows(self, key: "ColumnKey", table: Any) -> tuple[Any, Any]:
+        """As `add`, for a table. Of columns with dictionaries, it encodes only the new words."""
+        from pyarrow import int64, types
+
+        columns = [column_of(table, name) for name in key.names]
+        if not all(types.is_dictionary(column.type) for column in columns):
+            return self.add(key.encoded(table))
+        words = [column.dictionary for column in columns]
+        if self._coded is None or not all(map(_are_same_words, words, self._coded[0])):
+            if prod(len(each) + 1 for each in words) > _CODES_FOR_A_ROW * len(table):
+                return self.add(key.encoded(table))
+            self._coded = words, kernel.CodeTable(list(map(len, words)))
+        new = row_numbers(b"")
+
+        def ask(data: bytes) -> Any:
+            nonlocal new
+            rows = row_numbers(data)
+            few = type(table).from_arrays([column.take(rows) for column in columns], key.names)
+            numbers, new_of_few = self.add(key.encoded(few))
+            new = rows.take(new_of_few)
+            return numbers.buffers()[1]
+
+        coded, self._coded = self._coded, None
+        codes = [cells_of(CellKind.INT, column.indices.cast(int64())) for column in columns]
+        numbers = coded[1].find(codes, len(table), ask)
+        self._coded = coded
+        return row_numbers(numbers), new
 
     def find(self, keys: KeyBytes) -> Any:
         """Each row's number, or the index's length for a key that it lacks."""
@@ -178,6 +214,10 @@ class ColumnKey:
             with suppress(OverflowError):  # a year that Python lacks, which `to_values` names
                 return use_all(_buffers_in)
         return use_all(_objects_in)
+
+
+def _are_same_words(these: Any, those: Any) -> bool:
+    return bool(these.type == those.type and these.equals(those))
 
 
 def _values_in(batch: Any, name: str) -> list[Any]:

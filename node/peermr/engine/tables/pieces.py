@@ -112,6 +112,16 @@ def joined(tables: Sequence[Any]) -> Any:
     return tables[0] if len(tables) == 1 else pyarrow.concat_batches(tables)
 
 
+def taken(table: Any, rows: Any) -> Any:
+    """These rows, in plain types. Their numbers rise."""
+    if len(rows) == len(table):
+        return plain(table)
+    try:
+        return plain(table.take(rows))
+    except pyarrow.ArrowNotImplementedError:  # for views
+        return plain(table).take(rows)
+
+
 def slices(table: Any, most_bytes: int) -> Iterator[Any]:
     """Each ends with the row that brings it to that size."""
     return in_slices(table, max(min(most_bytes, MOST_TABLE_BYTES), 1), _MOST_ROWS)

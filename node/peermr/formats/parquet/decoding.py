@@ -20,6 +20,7 @@ from peermr.formats.parquet.fetching import FetchedFile, Fetcher, place_of
 _MAX_BATCH_BYTES = 32 << 20  # even if every value is as long as its column's longest
 _PROBED_ROWS = 64
 _BYTES_PER_VALUE = 8
+_CODED_BYTES = 4  # a string that is stored in full takes more than this
 # The columns are read in turn, and share this much buffer. With none, a row group is read whole.
 _BUFFERS_BYTES = 16 << 20
 _LEAST_BUFFER_BYTES, _MOST_BUFFER_BYTES = 256 << 10, 4 << 20
@@ -62,7 +63,7 @@ class Decoder:
         else:
             fetcher = self._fetcher(groups, leaves)
             self._fetchers.add(fetcher)
-            reader = self._open(fetcher, **_MICROSECONDS)
+            reader = self._open(fetcher, read_dictionary=self._coded(groups), **_MICROSECONDS)
         open_reader = partial(self._open, fetcher)
         fine_reader = open_reader(goes_ahead=True) if times else None
         for index in groups:
@@ -75,6 +76,19 @@ class Decoder:
             finer = _read(fine_reader, rows, index, list(times)) if times else repeat(None)
             for fine, batch in zip(finer, _read(reader, rows, index, names), strict=False):
                 yield batch, fine
+
+    def _coded(self, groups: Sequence[int]) -> list[int]:
+        """The leaves that may come as dictionaries, if all of them are stored as little else."""
+        leaves = [leaf for leaf, top in enumerate(self._tops) if top in self._given.coded]
+        chunks = (group.column(n) for group in map(self.metadata.row_group, groups) for n in leaves)
+        are_codes = (
+            _may_repeat(chunk)
+            and chunk.path_in_schema in self._given.coded
+            and _SHARED_PREFIXES not in chunk.encodings
+            and chunk.total_uncompressed_size < _CODED_BYTES * chunk.num_values
+            for chunk in chunks
+        )
+        return leaves if all(are_codes) else []
 
     def _fetcher(self, groups: Sequence[int], leaves: Sequence[int]) -> Fetcher:
         share = _BUFFERS_BYTES // max(len(leaves), 1)

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, chain, pairwise
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import pyarrow
@@ -58,6 +59,8 @@ def table_of(given: InputFile, schema: Any, columns: Columns) -> ItemBatch:
         return rows_of(given, schema, columns)
     if not arrays:  # only this way does a batch with no columns get a length
         return numbers, pyarrow.record_batch([pyarrow.nulls(len(numbers))], [""]).select([])
+    if given.coded:
+        return numbers, pyarrow.RecordBatch.from_arrays(arrays, schema.names)
     return numbers, pyarrow.record_batch(arrays, schema=schema)
 
 
@@ -92,8 +95,8 @@ class ParquetTable:
 
     def read_from(self, given: InputFile) -> None:
         """Go on with the same file, which has been opened again."""
-        last = self._given
-        if (given.batch_bytes, given.batch_rows) != (last.batch_bytes, last.batch_rows):
+        batching = attrgetter("batch_bytes", "batch_rows", "coded")
+        if batching(given) != batching(self._given):
             self._paused = None  # a map's batches must not depend on what its worker ran before
         self._given = given
         self._decoder.read_from(given)
