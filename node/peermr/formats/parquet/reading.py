@@ -206,8 +206,7 @@ class ParquetTable:
                 problem = "several columns" if is_repeated else "no column"
                 known = shorten(", ".join(origins), 300)
                 raise InputError(f"the file has {problem} named {name!r}; its columns are {known}")
-        needed = chosen if options.needed is None else options.needed
-        return {name: choices[name] for name in chosen if name in needed}
+        return {name: choices[name] for name in options.needed_of(chosen)}
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
