@@ -7,6 +7,7 @@ import traceback
 from collections import Counter
 
 from tests.simulator.calls.story import CallStory
+from tests.simulator.needs.crowding import CrowdingStory
 from tests.simulator.story import Story, run_seed
 
 
@@ -20,8 +21,9 @@ def main():
     parser.add_argument("--seeds", type=parse_seeds, required=True, help="N, or A:B without B")
     parser.add_argument("--transcript", action="store_true", help="print all that happens")
     parser.add_argument("--calls", action="store_true", help="have clients make calls too")
+    parser.add_argument("--crowding", action="store_true", help="endless work of all sizes")
     options = parser.parse_args()
-    story = CallStory if options.calls else Story
+    story = CrowdingStory if options.crowding else CallStory if options.calls else Story
     failures = steps = 0
     outcomes, calls = Counter(), Counter()
     for seed in options.seeds:

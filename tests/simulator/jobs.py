@@ -13,8 +13,10 @@ from peermr_protocol import timing
 from peermr_protocol.records.attempts import Tally
 from peermr_protocol.records.spec import (
     BLOCK_BYTES,
+    ONE_SLOT,
     Code,
     JobSpec,
+    Needs,
     Resumable,
     Source,
     Split,
@@ -45,6 +47,7 @@ class JobPlan:
     # By step, if it reads anything but the step before it. Its first input has maps of its own.
     reads: dict[int, tuple[Read, ...]] = field(default_factory=dict)
     finishing: str | None = None  # for a finishing stage: "needed" or "needless"
+    needs: tuple[Needs, Needs] = (ONE_SLOT, ONE_SLOT)  # of the maps and reducers of all its steps
     split_bytes: int = BLOCK_BYTES
     # What things weigh on a slow link.
     block_bytes: int = BLOCK_BYTES
@@ -65,8 +68,8 @@ class JobPlan:
     client_steps: int | None = None  # after which its client dies
     max_parallel: int | None = None
     task_timeout_seconds: float | None = None
-    # Given the machine and the attempt: None, "raise", "die", "hang", "bad input", "store" or
-    # "poison".
+    # Given the machine and the attempt: None, "raise", "die", "hang", "bad input", "store",
+    # "poison" or "out of memory".
     mishap: Callable = lambda machine, attempt: None
 
 
@@ -115,6 +118,16 @@ class FakeJob:
         for job in earlier:
             if plan.resumes is not None and job.plan.resumes == plan.resumes:
                 self._dice, self._contents, self._data = job._dice, job._contents, job._data
+
+    @property
+    def all_needs(self):
+        return [s.map_needs for s in self.stages] + [
+            s.reduce_needs for s in self.stages if s.reducers
+        ]
+
+    def needs_of(self, attempt):
+        is_scan = self.stages[attempt.stage].kind == "scan"
+        return ONE_SLOT if is_scan else self.plan.needs[attempt.kind == "reduce"]
 
     def resumable(self):
         if self.plan.resumes is None:
@@ -251,7 +264,11 @@ def _stages(plan):
     if plan.finishing:
         last = StageInput((0, stages[-1].parts), len(stages) - 1)
         stages.append(Stage(len(plan.reducers), stages[-1].parts, 0, (last,), "finishing"))
-    return stages
+    of_maps, of_reducers = plan.needs
+    return [
+        replace(stage, map_needs=of_maps, reduce_needs=of_reducers if stage.reducers else ONE_SLOT)
+        for stage in stages
+    ]
 
 
 def random_reads(random, steps):

@@ -77,6 +77,7 @@ class Machine:
         self.world = world
         self.address = address
         self.slots = slots
+        self.memory_bytes = self.gpus = 0
         self.join = join
         self.folder = SimulatedFolder()
         self.clock_error_seconds = 0.0
@@ -108,6 +109,14 @@ class Machine:
     def wall_time(self):
         return self.world.clock.now + self.clock_error_seconds
 
+    def could_hold(self, *all_needs):
+        """All at once. Worked out apart from the protocol's own sums."""
+        return (
+            sum(needs.cpus for needs in all_needs) <= self.slots
+            and sum(needs.memory_bytes for needs in all_needs) <= self.memory_bytes
+            and sum(needs.gpus for needs in all_needs) <= self.gpus
+        )
+
     def start(self, delay_seconds=0.0):
         """`delay_seconds` is how long the start is said to have waited for a core."""
         if self.process.alive or self.is_gone:
@@ -121,7 +130,13 @@ class Machine:
         self._accepted = itertools.count(-1, -1)
         self._writes = deque()
         self.live_jobs = set(self.folder.specs)
-        info = NodeInfo(self.address, f"{self.address}x{next(self._lives)}", self.slots)
+        info = NodeInfo(
+            self.address,
+            f"{self.address}x{next(self._lives)}",
+            self.slots,
+            memory_bytes=self.memory_bytes,
+            gpus=self.gpus,
+        )
         self.node = Node(info, self.join, self.folder.load(), self.wall_time, delay_seconds)
         self.process.after(0.0, self._tick)
 

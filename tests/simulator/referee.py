@@ -34,6 +34,13 @@ class Referee:
     def check_slots(self, machine):
         busy = len(machine.worker.running) + len(machine.batches.running)
         assert busy <= machine.slots, f"{machine} exceeds its slots"
+        held = [self._world.jobs[a.job].needs_of(a) for a in machine.worker.running.values()]
+        held += [run.batch.needs for run in machine.batches.running.values()]
+        assert machine.could_hold(*held), f"{machine} is overfilled with {held}"
+        is_alone = machine.worker.runs_one_alone or any(
+            run.batch.is_alone for run in machine.batches.running.values()
+        )
+        assert busy == 1 or not is_alone, f"{machine} runs more beside what should be alone"
 
     def on_finish(self, machine, attempt):
         self.finished.append(Sighting(self._world.clock.now, machine, attempt))
@@ -86,6 +93,10 @@ class Referee:
     def _may_fail(self, job, failure):
         if any(other.has_lost_its_claim for other in (job, *self._rivals(job))):
             return True
+        if failure.blame == "node" and "no larger node" in failure.message:
+            living = [m for m in self._world.machines if m.process.alive and not m.has_been_ill]
+            has_room = all(any(m.could_hold(needs) for m in living) for needs in job.all_needs)
+            return not has_room
         if failure.blame == "node":
             return any(machine.has_been_ill for machine in self._world.machines)
         if failure.blame == "input" and "space left" in failure.message:

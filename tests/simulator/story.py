@@ -3,6 +3,7 @@
 from dataclasses import replace
 from random import Random
 
+from peermr_protocol.records.spec import ONE_SLOT, Needs
 from tests.simulator.cpu import Cpu
 from tests.simulator.faults import Faults
 from tests.simulator.jobs import JobPlan, random_reads
@@ -40,6 +41,11 @@ def expect_failure(symptom, seeds=2000, story=None):
     raise AssertionError(f"no seed showed {symptom!r}")
 
 
+def needs_within(random, machine):
+    memory_bytes = machine.memory_bytes * random.choice([0, 1, 2, 3, 4]) // 4
+    return Needs(random.randint(1, machine.slots), memory_bytes, random.randint(0, machine.gpus))
+
+
 class Story:
     flag = ""  # of the command that replays it
 
@@ -52,6 +58,8 @@ class Story:
         self._mishap_chance = random.choice([0, 0, 0.05, 0.2])
         self._ambush_chance = random.choice([0, 0.05, 0.3])
         self._building = Random(f"builds of {world.seed}")
+        self._sizing = Random(f"needs of {world.seed}")
+        self._has_needs = self._sizing.random() < 0.4
         self._has_packages = self._building.random() < 0.3
         self._faults = Faults(world, self._add_machine)
         self._store_faults = StoreFaults(world)
@@ -195,10 +203,19 @@ class Story:
             join = [random.choice(world.machines).address] if world.machines else []
         machine = world.add_machine(random.randint(1, 3), join)
         machine.clock_error_seconds = random.choice([0, 0, -1000, 1000]) * random.random()
+        machine.memory_bytes = self._sizing.choice([2, 4, 8]) << 30
+        machine.gpus = self._sizing.choice([0, 0, 1, 2])
         machine.build_seconds = self._building.choice([0.01, 1, 5]) * self._building.random()
         if self._has_packages and self._building.random() < 0.2:
             machine.has_index, machine.has_been_ill = False, True
         return machine
+
+    def _some_needs(self):
+        """Those that at least one machine could hold."""
+        random = self._sizing
+        if not self._has_needs or random.random() < 0.3:
+            return ONE_SLOT
+        return needs_within(random, random.choice(self._world.machines))
 
     def _some_package(self):
         return self._building.choice([None, "a", "b"]) if self._has_packages else None
@@ -227,6 +244,7 @@ class Story:
             code_bytes=random.choice([0, 0, 0, 100_000, 400_000]),
             backups=random.random() < 0.8,
             package=self._some_package(),
+            needs=(self._some_needs(), self._some_needs()),
         )
         if random.random() < 0.5:
             plan.reads = random_reads(random, steps)
@@ -267,6 +285,8 @@ class Story:
         if random.random() < self._ambush_chance:  # just as the task ends
             seconds = plan.task_seconds * random.uniform(0.8, 1.5)
             self._world.after(seconds, self._faults.strike, machine)
+        if self._has_needs and self._sizing.random() < self._mishap_chance / 2:
+            return "out of memory"
         if random.random() < self._mishap_chance:
             return random.choice(
                 ["raise", "die", "store", "hang" if plan.task_timeout_seconds else "poison"]

@@ -33,6 +33,7 @@ class Slot:
     current: object = None  # the attempt that was begun last
     finished: list = field(default_factory=list)  # maps whose output is yet to be delivered
     thread: object = None
+    is_alone: bool = False
 
 
 class SimulatedWorker:
@@ -54,11 +55,16 @@ class SimulatedWorker:
         """By id, the attempt that each busy slot has begun last."""
         return {slot.current.id: slot.current for slot in self._slots}
 
+    @property
+    def runs_one_alone(self):
+        return any(slot.is_alone for slot in self._slots)
+
     def start(self, start):
         attempt = start.order.attempt
         if attempt.takes_slot:
             attempts = [order.attempt for order in (start.order, *start.then)]
             self._slots.append(slot := Slot(attempts, list(start.then), attempt))
+            slot.is_alone = start.order.is_alone
             self._world.referee.on_start(self._machine, attempt)
             slot.thread = self.process.spawn(self._run_in_slot, slot, start)
         else:  # in a thread of the node's, which nothing can stop
@@ -249,6 +255,8 @@ class SimulatedWorker:
         if mishap == "poison":
             self._machine.crash_and_restart()
             sleep(HANG_SECONDS)
+        if mishap == "out of memory":
+            return Failure("died", mishap, task=attempt.task, lacked_memory=True)
         return Failure(_BLAME[mishap], mishap, task=attempt.task) if mishap else None
 
     def _write_part(self, store, attempt, content):

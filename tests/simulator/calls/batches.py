@@ -37,7 +37,7 @@ class SimulatedBatches:
 
 class _Run:
     def __init__(self, batches, batch):
-        self._batches, self._batch = batches, batch
+        self._batches, self.batch = batches, batch
         self._machine = machine = batches.machine
         self._clock, self._node = machine.world.clock, machine.process
         self._began_at = self._clock.now
@@ -56,7 +56,7 @@ class _Run:
         self._input += data
         self._wake()
         if count is not None:
-            self._node.after(0.0, self._machine.feed, events.BatchFed(self._batch.id, count))
+            self._node.after(0.0, self._machine.feed, events.BatchFed(self.batch.id, count))
 
     def look_in(self, seconds):
         if self._clock.now + seconds < self._look_at:
@@ -65,11 +65,11 @@ class _Run:
 
     def _give_back(self):
         if self._tickets and not self._has_ended:
-            self._kept, self._tickets = self._batch.calls - self._tickets, 0
+            self._kept, self._tickets = self.batch.calls - self._tickets, 0
             self._send()
 
     def _send(self):
-        self._look_at, id, size = math.inf, self._batch.id, timing.CALL_MESSAGE_BYTES
+        self._look_at, id, size = math.inf, self.batch.id, timing.CALL_MESSAGE_BYTES
         while id in self._batches.running and not self.is_paused:
             if not (self._output or self._printed or self._kept or self._has_ended):
                 break
@@ -110,14 +110,14 @@ class _Run:
 
     def _work(self):
         setup, data, *payloads = frames.read_list(self._read)
-        if self._batch.packages not in (None, *self._machine.folder.environments):
+        if self.batch.packages not in (None, *self._machine.folder.environments):
             assert self._machine.builds.has_failed, "a batch comes before its build"
             for payload in payloads:
                 self._call_of(payload).refusals.add(self._machine)
             self._failure, self._has_ended = Failure("node", NO_INDEX), True
             self.look_in(0.0)
             return
-        assert len(payloads) == self._batch.calls
+        assert len(payloads) == self.batch.calls
         if setup not in self._batches.setups:
             if not data:
                 self._write(frames.WANTS_SETUP, b"")
@@ -157,7 +157,9 @@ class _Run:
             sleep(_FOR_EVER_SECONDS)
         if call.deaths < call.kills_workers:
             call.deaths += 1
-            self._failure = Failure("died", "the worker was killed")
+            self._failure = Failure(
+                "died", "the worker was killed", lacked_memory=call.lacks_memory
+            )
             return False
         self._write(frames.RESULT, call.result)
         return True

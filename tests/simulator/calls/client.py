@@ -9,7 +9,7 @@ from peermr_protocol.calls.caller import Caller
 from peermr_protocol.calls.queue import QueuedCall, Setup
 from peermr_protocol.records import messages
 from peermr_protocol.records.calls import Detach
-from peermr_protocol.records.spec import Code
+from peermr_protocol.records.spec import ONE_SLOT, Code, Needs
 from tests.simulator.calls.batches import UNFIT
 from tests.simulator.clock import Process
 from tests.simulator.stores.environments import packages
@@ -26,11 +26,13 @@ class FakeCall:
     payload_bytes: int = 0
     result_bytes: int = 0
     kills_workers: float = 0  # this many times
+    lacks_memory: bool = False  # which is how it does that
     kills_node: bool = False
     needs_package: bool = False
     prints: bool = False
 
     name: bytes = b""
+    needs: Needs = ONE_SLOT
     state: str = "waiting"  # or "left", "cancelled", "abandoned", "done", "unfit", "failed"
     runs: list = field(default_factory=list)  # each a time and a machine
     refusals: set = field(default_factory=set)  # the machines that lacked its package
@@ -94,12 +96,13 @@ class CallingClient:
     def is_done(self):
         return not (self.process.alive and any(call.is_open for call in self.calls))
 
-    def submit(self, count=1, setup="f", package=None, **behaviour):
-        calls = [FakeCall(**behaviour) for _ in range(count)]
+    def submit(self, count=1, setup="f", package=None, needs=ONE_SLOT, **behaviour):
+        setup = setup if needs == ONE_SLOT else f"{setup} with {needs}"
+        calls = [FakeCall(needs=needs, **behaviour) for _ in range(count)]
         if setup not in self._setups:
             id = f"{self.name}.{setup}"
             code = Code("pickle", "", {}, packages=packages(package)) if package else None
-            self._setups[setup] = Setup(id, id.encode().ljust(3000), code)
+            self._setups[setup] = Setup(id, id.encode().ljust(3000), code, needs)
         for call in calls:
             call.name = f"call{len(self._world.calls)}.".encode()
             self._world.calls[call.name] = call
@@ -151,6 +154,7 @@ class CallingClient:
             call = queued.ticket
             if data == UNFIT:
                 able = {m for m in self._world.machines if m.address in self._alive} - call.refusals
+                able = {machine for machine in able if machine.could_hold(call.needs)}
                 assert not able, f"{call} failed for a package, and was not tried on {able}"
                 self._end(call, "unfit")
             else:

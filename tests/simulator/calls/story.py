@@ -47,6 +47,7 @@ class CallStory(Story):
                 random.randint(1, 5 if size else most),
                 setup,
                 self._some_package(),
+                self._some_needs(),
                 seconds=seconds,
                 payload_bytes=random.choice([0, size]),
                 result_bytes=random.choice([0, size]),
@@ -54,6 +55,7 @@ class CallStory(Story):
             )
             odd = random.choice(calls)
             odd.kills_workers = random.choice([0, 0, 0, 1, math.inf])
+            odd.lacks_memory = self._has_needs
             for call in random.choice([(), (), (), [odd], calls[:20]]):
                 call.needs_package = True
 
@@ -91,4 +93,6 @@ class CallStory(Story):
         for call in world.calls.values():
             if call.error is not None and not isinstance(call.error, ClusterUnreachable):
                 may_fail = call.kills_workers == math.inf or NO_INDEX in str(call.error)
+                fit = (m for m in world.machines if m.process.alive and m.could_hold(call.needs))
+                may_fail |= "offers" in str(call.error) and not any(fit)
                 assert may_fail, f"{call} failed: {call.error}"
