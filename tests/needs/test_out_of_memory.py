@@ -110,3 +110,32 @@ def test_the_error_names_a_reducers_key_and_a_datasets_item(cluster):
 def test_a_killed_calls_error_names_the_setting(cluster):
     with pytest.raises(peermr.CallFailed, match="task_memory="):
         cluster.executor().submit(die_at, 1, 1).result()
+
+
+def test_a_job_is_resumed_with_the_memory_that_it_lacked(cluster, tmp_path):
+    (tmp_path / "in.txt").write_text("a\nb\n")
+
+    def run(reducer, **needs):
+        def mapper(offset, line):
+            (tmp_path / f"{line}-{len(needs)}").touch()
+            yield line, 1
+
+        job = peermr.Job(mapper=mapper, reducer=reducer, **needs)
+        return cluster.run(job, tmp_path / "in.txt", output=tmp_path / "out", resume=True)
+
+    with pytest.warns(peermr.PeermrWarning):
+        with pytest.raises(peermr.JobFailed, match="TASK_MEMORY"):
+            run(lambda key, _: [(key, bytes(1 << 60))])
+        assert dict(run(lambda key, _: [(key, 0)], task_memory="1G")) == {"a": "0", "b": "0"}
+    assert sorted(path.name for path in tmp_path.glob("?-?")) == ["a-0", "b-0"]
+
+
+def test_no_record_is_blamed_for_a_death_between_two(cluster, tmp_path):
+    def reader(file):
+        yield 0, "innocent"
+        die_at(1, 1)
+
+    (tmp_path / "in.txt").write_text("a")
+    with pytest.raises(peermr.JobFailed, match=r"in\.txt") as raised:
+        cluster.run(peermr.Job(reader=reader, mapper=lambda *_: None), tmp_path / "in.txt")
+    assert "innocent" not in str(raised.value)

@@ -94,8 +94,13 @@ class Position:
     def telling(self, on_record: OnRecord) -> Iterator[None]:
         """Tell the place before each call of users' code, since a killed process cannot. Slow."""
 
+        told = None
+
         def on_call(frame: FrameType, *_: object) -> None:
-            if _is_own(frame.f_back) and not _is_own(frame):
+            nonlocal told
+            has_left = told is not None and self._find is None
+            if has_left or (_is_own(frame.f_back) and not _is_own(frame)):
+                told = self._find
                 with suppress(Exception):  # a loop that has not begun has no record
                     on_record(self.path, *self.find())
 

@@ -59,7 +59,8 @@ def share_machine(sizes: Sequence[NodeSize], earlier: Sequence[Portion] = ()) ->
     """No GPU goes to two nodes. Those with no size share what the others, and `earlier`, leave."""
     count, taken = len(sizes) + len(earlier), [gpu for each in earlier for gpu in each.gpus]
     left_bytes = default_memory(count) * count
-    left_bytes -= sum(each.memory_bytes or 0 for each in (*sizes, *earlier))
+    left_bytes -= sum(each.memory_bytes for each in earlier)
+    left_bytes -= sum(size.memory_bytes or 0 for size in sizes)
     share_bytes = max(left_bytes, 0) // (sum(size.memory_bytes is None for size in sizes) or 1)
     asked = sum(size.gpus or 0 for size in sizes)
     names = max(find_gpus(), find_gpus(len(taken) + asked) if asked else (), key=len)

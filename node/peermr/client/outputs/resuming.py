@@ -15,7 +15,7 @@ from peermr.storage.files import checksum_of, unique_name
 from peermr.storage.output.claims import open_output
 from peermr_protocol import wire
 from peermr_protocol.records.resuming import NOTHING_REUSED
-from peermr_protocol.records.spec import Code, JobSpec, Note, Resumable, Source
+from peermr_protocol.records.spec import ONE_SLOT, Code, JobSpec, Note, Resumable, Source
 from peermr_protocol.records.status import JobStatus
 
 # A job that stops sooner has little to lose, and leaves nothing behind.
@@ -44,8 +44,10 @@ def resumable(spec: JobSpec, plan: Plan, environment: Environment, *, resumes: b
         (s.signature or (s.orders_by_code and code), s.sorts_values, s.total_order)
         for s in plan.steps
     ]
-    for number, stage in enumerate(spec.stages):
-        sampled = spec.stages[number + 1] if stage.kind == "sampling" else None
+    # A job that ran out of memory is resumed with other needs.
+    stages = [replace(each, map_needs=ONE_SLOT, reduce_needs=ONE_SLOT) for each in spec.stages]
+    for number, stage in enumerate(stages):
+        sampled = stages[number + 1] if stage.kind == "sampling" else None
         maps_key = _hash(key, stage, sampled, orderings[stage.step : stage.step + 1])
         writes_output = stage.step >= len(plan.steps) - 1 and stage.kind not in ("scan", "sampling")
         key = _hash(maps_key, output if writes_output else None)
