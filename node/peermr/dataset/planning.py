@@ -7,6 +7,7 @@ for a dataset that is used twice or a function that needs other tasks, or after 
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple, cast
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from peermr.errors import Refused
 from peermr.job.operations.chain import (
     BroadcastJoin,
     DropColumns,
+    Filter,
     Link,
     Map,
     Rename,
@@ -106,6 +108,10 @@ class _Planner:
             return _OpenStep([_OpenInput(replace(operation, name=name))])
         if isinstance(operation, Concatenation):
             return self._side_by_side(parents, None)
+        if isinstance(operation, Join) and not callable(operation.left_key):
+            for side in {"left": parents[1:], "outer": parents}.get(operation.how, ()):
+                for links in [side.after] if side.exchange else [e.chain for e in side.inputs]:
+                    _show_columns(links)
         if isinstance(operation, Join) and node.broadcast:
             left, right = parents
             if callable(operation.right_key):  # once for each item, and not in every worker
@@ -203,6 +209,16 @@ class _Planner:
             )
         )
         return len(self.steps) - 1
+
+
+def _show_columns(links: list[Link]) -> None:
+    """Have the first filter after which no new rows are made show its columns to a join."""
+    last = takewhile(
+        lambda at: isinstance(links[at], Filter | Take | Select | DropColumns | Rename),
+        reversed(range(len(links))),
+    )
+    if filters := [at for at in last if isinstance(links[at], Filter)]:
+        links[filters[-1]] = replace(links[filters[-1]], shows_columns=True)
 
 
 def _differ(one: Needs | None, other: Needs | None) -> bool:

@@ -11,7 +11,7 @@ from peermr.engine.joins import rows
 from peermr.engine.joins.rows import right_names
 from peermr.engine.joins.tables import RightRows
 from peermr.engine.tables.keys import ColumnKey
-from peermr.job.operations.chain import BroadcastJoin, Filter, Map, Rename
+from peermr.job.operations.chain import BroadcastJoin, Map
 from peermr.job.operations.exchanges import Join
 from peermr.job.operations.origins import with_key
 from peermr.job.operations.steps import DatasetInput, DatasetStep
@@ -193,14 +193,6 @@ def test_an_unmatched_row_gets_the_columns_of_all_the_other_side():
 def test_a_broadcast_refuses_to_put_both_sides_in_one_column():
     ran = broadcast_join([[{"k": 1}, {"k": 1, "b": 0}]], [[{"k": 1, "b": 2}]])
     assert "column 'b', whose name is taken in only some rows" in ran.verdict.failure.message
-
-
-@pytest.mark.parametrize("run", [join, broadcast_join])
-@pytest.mark.parametrize("form", [list, pa.RecordBatch.from_pylist])
-def test_a_side_that_is_all_filtered_out_keeps_its_columns(form, run):
-    chain = Filter(origin=HERE, function=lambda row: False), Rename(origin=HERE, names={"a": "b"})
-    ran = run([form([{"k": 1}])], [form([{"k": 1, "a": 2}])], how="left", chain=chain)
-    assert ran.items == [{"k": 1, "b": None}]
 
 
 def test_the_suffix_is_repeated_until_the_name_is_new():

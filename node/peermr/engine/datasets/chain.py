@@ -35,6 +35,10 @@ def chained(
 ) -> Iterator[Batch]:
     """Nothing runs until the result is read. `wants_rows` is as for `needs_rows`' `at_end`."""
     for number, link in enumerate(links):
+        if isinstance(link, Filter) and link.shows_columns:
+            from peermr.engine.joins.filtered import showing_columns
+
+            return showing_columns(task, links[number:], batches)
         if isinstance(link, ItemCalls):
             later = links[number + 1 :]
             # A table is filtered as a whole, and `Take` must not fail on the rows that it leaves.

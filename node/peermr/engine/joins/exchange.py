@@ -2,17 +2,12 @@
 
 from array import array
 from collections.abc import Iterator
-from copy import copy
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 from operator import attrgetter
 from typing import Any
 
-from msgspec.structs import replace
-
-from peermr.engine.datasets.batches import Batch, Table, is_table, lists_of
-from peermr.engine.datasets.chain import chained
-from peermr.engine.datasets.columns import columns_after
+from peermr.engine.datasets.batches import Batch, Table, lists_of
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.datasets.task import DatasetTask
@@ -23,7 +18,6 @@ from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle
 from peermr.engine.tables.keys import ColumnKey
 from peermr.job.definition import Step
-from peermr.job.operations.chain import DropColumns, Filter, Rename, Select, Take
 from peermr.job.operations.exchanges import Join, JoinKind
 
 _NOTES, _RIGHTS, _LEFTS = range(3)  # what pieces are sent under
@@ -47,7 +41,7 @@ class Joining(Exchange[Join]):
         partitions_of = partial(self._key.partitions, reducers=reducers)
         for number, of_side in groupby(inputs, attrgetter("side")):
             side = JoinSide()
-            batches = chain.from_iterable(self._batches_of(each, side) for each in of_side)
+            batches = chain.from_iterable(map(self._batches_of, of_side))
             with_rows = filter(len, side.seen_in(batches, self._key))
             sent_as = _RIGHTS if number else _LEFTS
             shuffle.send(output, sent_as, with_rows, partitions_of, reducers, memory_bytes)
@@ -56,32 +50,11 @@ class Joining(Exchange[Join]):
             sender.add(notes, to_all)
             sender.finish()
 
-    def _batches_of(self, each: ChainedInput, side: JoinSide) -> Iterator[Any]:
-        """Rows that are all filtered out still show their columns, as a table's would."""
+    def _batches_of(self, each: ChainedInput) -> Iterator[Any]:
         function = self.operation.right_key if each.side else self.operation.left_key
         if callable(function):
             return as_lists(self.pairs_of(b, function) for b in each.batches(wants_rows=True))
-        links = each.given.chain
-        cut = len(links)
-        while cut and isinstance(links[cut - 1], Filter | Take | Select | DropColumns | Rename):
-            cut -= 1
-        before = copy(each)
-        before.given = replace(each.given, chain=links[:cut])
-
-        def watched(batches: Iterator[Batch]) -> Iterator[Batch]:
-            for batch in batches:
-                if is_table(batch):
-                    side.declare(columns_after(links[cut:], batch.schema.names))
-                elif not side.columns:
-                    batch = iter(batch)
-                    first = list(islice(batch, 1))
-                    if first and isinstance(first[0], dict):
-                        side.declare(columns_after(links[cut:], first[0]))
-                    batch = chain(first, batch)
-                yield batch
-
-        batches = chained(self.task, links[cut:], watched(before.batches()))
-        return as_lists(batches, each.given.carried)
+        return as_lists(each.batches(), each.given.carried)
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
         left, right = sides = JoinSide(), JoinSide()

@@ -13,6 +13,7 @@ from peermr.core.keys import rank
 from peermr.engine.datasets.batches import Table, is_table
 from peermr.engine.datasets.tabulating import exact_table
 from peermr.engine.joins.batch_file import BatchFile
+from peermr.engine.joins.filtered import ShownColumns
 from peermr.engine.joins.rows import OWN_KEY
 from peermr.engine.tables.keys import ColumnKey, column_of
 from peermr.errors import InputError
@@ -60,15 +61,18 @@ class JoinSide:
         self._schemas |= {data: any((has, self._schemas.get(data))) for data, has in schemas}
         self._keys = dict(keys) | self._keys
 
-    def declare(self, columns: Iterable[Any]) -> None:
-        self._declared.update(dict.fromkeys(columns))
-
     def seen_in(self, batches: Iterable[Any], key: ColumnKey) -> Iterator[Any]:
         """The same tables and lists of rows, which it looks at on their way."""
         for batch in batches:
             if is_table(batch):
                 self._see_table(batch, key)
+            elif ShownColumns not in classes_in(batch):
+                self._see_rows(batch, key)
             else:
+                for shown in (each for each in batch if type(each) is ShownColumns):
+                    self._declared.update(dict.fromkeys(shown.names))
+                if not (batch := [each for each in batch if type(each) is not ShownColumns]):
+                    continue
                 self._see_rows(batch, key)
             yield batch
 
@@ -132,7 +136,7 @@ class JoinSide:
         data = plain(table[:0]).schema.serialize().to_pybytes()
         self._schemas[data] = self._schemas.get(data, False) or len(table) > 0
         if not len(table):
-            self.declare(table.schema.names)
+            self._declared.update(dict.fromkeys(table.schema.names))
             return
         self._columns.update(dict.fromkeys(table.schema.names))
         self._last_schema = table.schema

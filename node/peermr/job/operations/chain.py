@@ -21,7 +21,7 @@ class FlatMap(ItemCalls, frozen=True, kw_only=True):
 
 
 class Filter(ItemCalls, frozen=True, kw_only=True):
-    pass
+    shows_columns: bool = False  # to the join that its chain ends in, which may get no row of it
 
 
 class MapBatches(Operation, frozen=True, kw_only=True):

@@ -1,0 +1,49 @@
+from operator import itemgetter
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import peermr
+
+
+@pytest.mark.parametrize("broadcast", [False, True])
+@pytest.mark.parametrize("form", [list, pa.Table.from_pylist])
+def test_a_side_that_is_all_filtered_out_keeps_its_columns(cluster, form, broadcast):
+    left = cluster.dataset(form([{"k": 1}]))
+    right = cluster.dataset(form([{"k": 1, "a": 2, "b": 3}]))
+    for side in (right, right.sort("k")):
+        nothing = side.filter(lambda row: False).select("k", "b")
+        assert left.join(nothing, "k", "left", broadcast).collect() == [{"k": 1, "b": None}]
+
+
+def test_an_outer_join_of_filtered_rows_writes_one_schema(cluster):
+    left = cluster.dataset([{"k": n, "a": n} for n in range(9)]).filter(lambda row: row["k"] < 2)
+    right = cluster.dataset([{"k": n, "a": "x"} for n in range(9)]).filter(lambda r: r["k"] == 5)
+    left.join(right, on="k", how="outer").write("out", output_format="parquet", reducers=4)
+    assert sorted(pq.read_table("out").to_pylist(), key=itemgetter("k")) == [
+        {"k": 0, "a": 0, "a_right": None},
+        {"k": 1, "a": 1, "a_right": None},
+        {"k": 5, "a": None, "a_right": "x"},
+    ]
+
+
+def test_text_against_numbers_warns(cluster, folder):
+    (folder / "left.csv").write_text("k,a\n7,x\n")
+    pq.write_table(pa.table({"k": [7]}), "right.parquet")
+    right = cluster.read("right.parquet")
+    with pytest.warns(peermr.PeermrWarning, match="'7' on the left, and 7 on the right, in join"):
+        assert cluster.read("left.csv").join(right, on="k").collect() == []
+    assert cluster.read("left.csv", types={"k": int}).join(right, on="k").count() == 1
+
+
+def test_a_broadcast_side_s_function_is_called_once_for_each_item(cluster):
+    def counted(number):
+        peermr.count("keys")
+        return number
+
+    joined = cluster.dataset(range(50)).join(
+        cluster.dataset([3, 1]), (int, counted), broadcast=True
+    )
+    result = joined.write("out", maps=4)
+    assert (len(result), result.counters) == (2, {"keys": 2})
