@@ -51,7 +51,7 @@ def chaos(tmp_path):
 
 @pytest.mark.parametrize(
     ("example", "mode", "seed", "fault"),
-    [("sort", "coordinator", "4", ", the coordinator"), ("top_k", "survivor", "1", "every node")],
+    [("sort", "coordinator", "4", ", the coordinator"), ("logs", "survivor", "1", "every node")],
 )
 def test_an_example_gives_the_same_bytes(chaos, example, mode, seed, fault):
     story = chaos("--example", example, "--mode", mode, "--seed", seed)

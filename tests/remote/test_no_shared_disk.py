@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shutil
+import sys
 from hashlib import sha256
 
 import pytest
@@ -13,8 +14,8 @@ from peermr.net.remote import Remote
 from peermr_protocol.records.spec import BLOCK_BYTES
 from tests.remote.jobs import EXAMPLES, HeldJob, local_parts, write_books
 from tests.support.chaos.checks import check_output
-from tests.support.chaos.examples import write_corpus
-from tests.support.command import read_parts, staged, write
+from tests.support.chaos.examples import write_corpus, write_site
+from tests.support.command import finish, read_parts, staged, write
 from tests.support.namespaces import needs_namespaces
 from tests.support.nodes import wait_until
 
@@ -45,6 +46,16 @@ def test_the_corpus_pipeline_writes_a_sequential_runs_folders(site, folder):
     site.peermr(*command, folder / "here", "--sequential", env={"PEERMR_CLUSTER": ""})
     assert list((folder / "out").glob("lang=fr/*.parquet"))
     check_output(folder / "out", folder / "here", any_order=False)
+
+
+def test_the_logs_pipeline_writes_the_bytes_of_a_run_on_one_machine(site, folder):
+    pytest.importorskip("pyarrow")
+    write_site(folder / "site", days=6)
+    program = [sys.executable, EXAMPLES / "logs.py", folder / "site"]
+    finish(site.launch(folder / "out.parquet", "--cluster", site.addresses, program=program))
+    finish(site.launch(folder / "here.parquet", program=program))
+    assert list((folder / "out.parquet").glob("country=n%2Fa/part*"))
+    check_output(folder / "out.parquet", folder / "here.parquet", any_order=False)
 
 
 def test_a_different_file_at_the_same_path_is_neither_read_nor_written(site, folder):

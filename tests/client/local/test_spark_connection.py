@@ -1,6 +1,7 @@
 """`connect(engine="spark")`."""
 
 import asyncio
+import runpy
 import time
 from contextlib import nullcontext
 
@@ -8,7 +9,9 @@ import pytest
 
 import peermr
 from peermr.client.local import spark
-from tests.client.local.test_spark import loopback  # noqa: F401
+from tests.client.local.test_spark import EXAMPLES, loopback  # noqa: F401
+from tests.support.chaos.checks import check_output
+from tests.support.chaos.examples import write_site
 from tests.support.command import staged
 
 
@@ -42,6 +45,27 @@ def test_map_gets_shared_and_large_values_job_after_job(cluster):
     for _ in range(2):
         found = cluster.map(lambda n: (handle.value, len(large) + n), [0, 1], maps=2)
         assert list(found) == [("shared", 300_000), ("shared", 300_001)]
+
+
+@pytest.mark.spark
+def test_the_logs_pipeline_writes_the_bytes_that_nodes_write(cluster, tmp_path):
+    write_sessions = runpy.run_path(EXAMPLES / "logs.py")["write_sessions"]
+    write_site(site := tmp_path / "site", days=6)
+    write_sessions(cluster, site, tmp_path / "spark.parquet", maps=3, reducers=2)
+    with peermr.connect() as nodes:
+        write_sessions(nodes, site, tmp_path / "nodes.parquet", maps=3, reducers=2)
+    check_output(tmp_path / "spark.parquet", tmp_path / "nodes.parquet", any_order=False)
+
+
+@pytest.mark.spark
+def test_tables_are_joined_sorted_and_fetched(cluster):
+    import pyarrow as pa
+
+    numbers = cluster.dataset(pa.table({"n": range(6), "odd": [0, 1] * 3}))
+    names = cluster.dataset(pa.table({"odd": [1], "name": ["odd"]})).cache()
+    joined = numbers.join(names, on="odd", how="left").sort("n", descending=True)
+    assert joined.to_arrow(reducers=2)["name"].to_pylist() == ["odd", None] * 3
+    assert numbers.take(1) == [{"n": 0, "odd": 0}]
 
 
 @pytest.mark.spark

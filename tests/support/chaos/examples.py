@@ -63,7 +63,7 @@ if __name__ == "__main__":
     parser.add_argument("--sequential", action="store_true")
     options = vars(parser.parse_args())
     with peermr.connect(None if options["sequential"] else os.environ["PEERMR_CLUSTER"]) as cluster:
-        write_sessions(cluster, **options)
+        write_sessions(cluster, output_format="parquet", **options)
 """
 
 
