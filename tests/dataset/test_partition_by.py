@@ -1,6 +1,7 @@
 """`write(partition_by=)`, and what other tools make of its folders."""
 
 import json
+import random
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -114,6 +115,12 @@ def test_parts_of_a_folder_are_cut_to_size(cluster, tmp_path):
     assert by_pyarrow(output) == table.to_pylist()
 
 
+def test_one_large_folder_is_no_skew_to_warn_of(cluster, tmp_path):
+    table = pa.table({"k": ["all"] * 2000, "noise": [random.randbytes(1000) for _ in range(2000)]})
+    result = cluster.dataset(table).write(tmp_path / "out", partition_by="k", reducers=4)
+    assert (result.status.shuffle_bytes > 1 << 20, result.status.skew) == (True, None)
+
+
 def test_no_rows_leave_a_table_with_its_columns(cluster, tmp_path):
     table = pa.table({"n": [1], "k": ["a"]})
     nothing = cluster.dataset(table).map_batches(lambda rows: rows[:0], batch_format="arrow")
@@ -152,4 +159,4 @@ def test_a_dataclass_is_a_row(cluster, tmp_path):
 )
 def test_a_row_that_has_no_folder_is_named(cluster, tmp_path, row, message):
     with pytest.raises(peermr.JobFailed, match=message):
-        cluster.dataset([row]).write(tmp_path / "out.parquet", partition_by="k")
+        cluster.dataset([{"k": None}, row]).write(tmp_path / "out", partition_by="k", maps=1)

@@ -28,6 +28,9 @@ class AttemptHistory:
         stages = {number: s for number, s in enumerate(spec.stages) if s.kind != "sampling"}
         self._shapes = {s.step: (s.maps, s.users_reducers) for s in stages.values()}
         self._stages = {s.step: number for number, s in stages.items()}
+        # It gives each folder to few reducers on purpose, so it is never called skewed.
+        steps = [stage.step for stage in spec.stages if stage.kind == "step"]
+        self._partitioning_step = steps[-1] if spec.partition_by else None
         self._ended: deque[AttemptRecord] = deque(maxlen=timing.KEPT_ATTEMPTS)
         self._cursor = 0
         self._heat: dict[int, list[list[int]]] = {}
@@ -88,8 +91,9 @@ class AttemptHistory:
         return AttemptCounts(**self._counts)
 
     def skew(self) -> Skew | None:
-        for fullest in self._fullest().values():
-            if fullest.size > max(_SKEW_FACTOR * fullest.median_size, _SKEW_BYTES):
+        for step, fullest in self._fullest().items():
+            is_full = fullest.size > max(_SKEW_FACTOR * fullest.median_size, _SKEW_BYTES)
+            if is_full and step != self._partitioning_step:
                 return fullest
         return None
 

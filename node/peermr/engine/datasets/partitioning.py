@@ -57,7 +57,8 @@ class PartitionExchange(Exchange[Partition]):
             return _data_of(row_numbers(_packed(reducers)).take(numbers))
 
         batches = chain.from_iterable(each.batches() for each in inputs)
-        pieces = _with_tables_joined(_tables_or_rows(batches, table_maker(task)), _SENT_BYTES)
+        checked = _tables_or_rows(batches, self.operation.columns, table_maker(task))
+        pieces = _with_tables_joined(checked, _SENT_BYTES)
         shuffle.send(output, 0, pieces, reducers_of, task.stage.reducers, task.spec.memory_bytes)
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
@@ -157,7 +158,7 @@ class _Folders:
 
 
 def _tables_or_rows(
-    batches: Iterator[Batch], make_table: Callable[..., Any] | None
+    batches: Iterator[Batch], columns: tuple[str, ...], make_table: Callable[..., Any] | None
 ) -> Iterator[Any]:
     for batch in batches:
         if is_table(batch):
@@ -166,6 +167,8 @@ def _tables_or_rows(
         for rows in map(as_rows, lists_of(batch)):
             if others := [row for row in rows if not isinstance(row, dict)]:
                 raise InputError(f"partition_by needs rows, and {show(others[0])} is no dict")
+            for column in columns:  # a table would have nulls where some of the rows lack it
+                ColumnKey.of(column).of_batch(rows)
             table = make_table and make_table([None] * len(rows), rows)
             yield rows if table is None else table
 
