@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import peermr
+from peermr.client.values import given_tables
 from peermr.client.values.given_tables import pieces_of
 from peermr.formats.arrow.column_types import settle
 from peermr.formats.arrow.frames import pandas_columns, pandas_rows, polars_rows, to_series
@@ -156,6 +157,14 @@ def test_a_usual_pandas_column_stays_a_column(column):
 )
 def test_cells_that_a_column_would_change_stay_as_they_are(cells):
     assert not check_pandas(pd.DataFrame({"a": pd.Series(cells, dtype=object)}))
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame])
+def test_a_frame_of_large_cells_is_copied_a_little_at_a_time(make, monkeypatch):
+    monkeypatch.setattr(given_tables, "_TABLE_BYTES", 10_000)
+    lengths = [len(piece.batch) for piece in pieces_of(make({"image": [bytes(1000)] * 100}))]
+    assert sum(lengths) == 100
+    assert max(lengths) <= 11
 
 
 def test_usual_polars_columns_stay_columns():

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from peermr.formats.items.writing import Piece
 
 _ROWS_AT_ONCE = 8192  # that are made into Python values
-_TABLE_ROWS = 128 << 10
+# So much of a frame is made into Arrow at a time, which may be a copy. Its first rows are weighed.
+_TABLE_ROWS, _TABLE_BYTES, _WEIGHED_ROWS = 128 << 10, 64 << 20, 64
 
 
 def pieces_of(given: Any) -> Iterator["Piece"]:
@@ -50,12 +51,17 @@ def _slices(given: Any, rows: int = _ROWS_AT_ONCE) -> Iterator[Any]:
     return (given[start : start + rows] for start in range(0, len(given) or 1, rows))
 
 
+def _table_rows(weighed_bytes: float) -> int:
+    return min(int(_TABLE_BYTES * _WEIGHED_ROWS / (weighed_bytes + 1)) + 1, _TABLE_ROWS)
+
+
 def _of_pandas(frame: Any) -> Iterator["Piece"]:
     from peermr.formats.arrow.frames import pandas_columns, pandas_rows
     from peermr.formats.items import TableRows
 
     columns = pandas_columns(frame)
-    for rows in _slices(range(len(frame)), _TABLE_ROWS):
+    at_once = _table_rows(frame.iloc[:_WEIGHED_ROWS].memory_usage(index=False, deep=True).sum())
+    for rows in _slices(range(len(frame)), at_once):
         if find_spec("pyarrow"):
             from peermr.formats.arrow.from_frames import has_pandas_times, pandas_batch
 
@@ -73,7 +79,7 @@ def _of_pandas(frame: Any) -> Iterator["Piece"]:
 def _of_polars(frame: Any) -> Iterator["Piece"]:
     from peermr.formats.arrow.frames import polars_rows
 
-    for some in _slices(frame, _TABLE_ROWS):
+    for some in _slices(frame, _table_rows(frame[:_WEIGHED_ROWS].estimated_size())):
         if find_spec("pyarrow"):
             from peermr.formats.arrow.from_frames import polars_batches
 
