@@ -167,6 +167,12 @@ def test_a_frame_of_large_cells_is_copied_a_little_at_a_time(make, monkeypatch):
     assert max(lengths) <= 11
 
 
+def test_a_frame_names_pandas_as_needed_only_for_its_times():
+    assert peermr.items(pd.DataFrame({"a": [1]})).modules == {"pyarrow"}
+    for frame in (pd.DataFrame({"a": TIMES}), pa.table({"a": pa.array([1], pa.duration("ns"))})):
+        assert peermr.items(frame).modules == {"pyarrow", "pandas"}
+
+
 def test_usual_polars_columns_stay_columns():
     at = datetime(2026, 3, 29, 0, 30)
     row = {"at": at, "took": timedelta(1), "clock": time(1), "kind": "a", "price": Decimal("1.50")}

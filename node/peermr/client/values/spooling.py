@@ -68,6 +68,8 @@ class Items(Spool):
     def _note(self, piece: Any) -> Any:
         if isinstance(piece, TableRows):
             self.modules.add("pyarrow")
+            if piece.pandas_times or "[ns" in str(piece.batch.schema.types):
+                self.modules.add("pandas")  # whose classes such cells are of
         return piece
 
     def __len__(self) -> int:

@@ -43,7 +43,7 @@ def columns_of_files(paths: Sequence[str]) -> list[FolderColumns]:
     return [typed[folder] for folder in folders]
 
 
-def as_text(columns: FolderColumns) -> FolderColumns:
+def as_text(columns: FolderColumns) -> dict[str, str | None]:
     """For a format whose cells are all text."""
     return {key: value if value is None else str(value) for key, value in columns.items()}
 

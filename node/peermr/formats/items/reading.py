@@ -89,8 +89,8 @@ def _batch_of(given: InputFile, stored: TableRows) -> Any:
         from peermr.formats.arrow.batches import unpack
     except ModuleNotFoundError:
         raise NodeError(
-            "the items are a table, which needs pyarrow here as the client has it; "
-            "install peermr[parquet]"
+            "the items travel as an Arrow table, and this Python lacks pyarrow; "
+            "install peermr[parquet], or add pyarrow to the job's requirements"
         ) from None
     batch = unpack(stored.batch)
     return batch.select(given.options.needed_of(batch.schema.names))
