@@ -73,7 +73,7 @@ def loopback(tmp_path_factory):
 
 @pytest.fixture
 def on_spark(loopback, monkeypatch, capfd):
-    monkeypatch.setattr(spark, "spark_context", lambda *_, backups: nullcontext(loopback))
+    monkeypatch.setattr(spark, "spark_context", lambda *_, **__: nullcontext(loopback))
 
     def run(*arguments, status=0):
         with pytest.raises(SystemExit, match=f"^{status}$"):

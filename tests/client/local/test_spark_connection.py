@@ -17,7 +17,7 @@ from tests.support.command import staged
 
 @pytest.fixture
 def shared_spark(loopback, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(spark, "spark_context", lambda *_, backups: nullcontext(loopback))
+    monkeypatch.setattr(spark, "spark_context", lambda *_, **__: nullcontext(loopback))
 
 
 @pytest.fixture
