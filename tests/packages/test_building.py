@@ -1,5 +1,6 @@
 """The cache of environments: one build for each, its bounds, and builds that are killed."""
 
+import asyncio
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from peermr.daemon.concurrency import Tasks
+from peermr.daemon.workers import environments
 from peermr.errors import NodeError
 from peermr.packages import cache
 from peermr.packages.building import PackageEnvironment
@@ -104,3 +107,19 @@ def test_another_index_has_its_own_environments_and_a_new_password_has_not(monke
         monkeypatch.setenv("UV_INDEX", f"http://{index}")
         sites.append(opened("lid==1.0").site)
     assert sites[0] == sites[1] != sites[2]
+
+
+async def test_a_node_stops_a_build_that_nobody_wants_any_more(monkeypatch):
+    monkeypatch.setattr(environments, "_LINGER_SECONDS", 0)
+    gate, heard = Gate(monkeypatch), []
+    node = environments.Environments(heard.append, Tasks())
+    for job in ("one", "two"):
+        node.start(job, Packages(("slow==1.0",)))
+    (builder,) = await asyncio.to_thread(wait_until, gate.builders)
+    assert {(each.state.id, each.state.state) for each in heard} == {
+        ("one", "building"),
+        ("two", "building"),
+    }
+    node.drop("one")
+    node.drop("two")
+    await asyncio.to_thread(wait_until, lambda: not is_alive(builder))

@@ -12,6 +12,7 @@ from peermr.job.sharing.shared import share
 from peermr.job.sharing.stored import collecting
 from peermr.job.travel import libraries
 from peermr.packages.cache import cache_folder
+from peermr.packages.job_indexes import index_options_for
 from tests.packages.conftest import FRUIT
 from tests.packages.wheels import install, wheel
 from tests.support import command
@@ -53,6 +54,18 @@ def test_the_client_and_its_own_nodes_build_once_between_them(on_bare):
     assert len(list(cache_folder().glob("*/site-packages"))) == 1
     again = on_bare("run", "job.py", "--range", 1, "--sequential", has_uv=False)
     assert (again.stdout, "building" in again.stderr) == ("1.0\t1\n", False)
+
+
+def test_a_jobs_own_index_serves_this_machine_and_pip_builds_where_no_uv_is(on_bare):
+    wheel("project/index", "rare", "1.0")
+    Path("project/requirements.txt").write_text("--find-links index\nrare\n")
+    resolve = "import peermr.packages.resolving as r, peermr.packages.requirements as q; "
+    on_bare(program=["-c", resolve + "r.resolve(q.read_requirements('project/requirements.txt'))"])
+    command.write("job.py", "import rare\ndef mapper(*_): yield rare.VERSION, 1")
+    flags = "--range", 1, "--requirements", "project/requirements.txt"
+    assert on_bare("run", "job.py", *flags, has_uv=False).stdout == "1.0\t1\n"
+    (installer,) = cache_folder().glob("*/site-packages/*/INSTALLER")
+    assert installer.read_text().strip() == "pip"
 
 
 def test_a_job_may_replace_a_package_of_the_commands(on_bare, monkeypatch):
@@ -169,6 +182,9 @@ def test_a_blocks_credentials_reach_neither_the_spec_nor_the_cache():
     code = spec_of(command.write("job.py", job)).code
     assert code.packages.pins == ("fruit==2.0",)
     assert code.files["job.py"] == Path("job.py").read_bytes().replace(b"me:hunter22@", b"")
+    assert index_options_for(code.packages) == [
+        "--extra-index-url https://me:hunter22@127.0.0.1:9/simple"
+    ]
     files = [Path(at, name) for at, _, names in os.walk(cache_folder()) for name in names]
     assert files
     assert not [file for file in files if b"hunter22" in file.read_bytes()]

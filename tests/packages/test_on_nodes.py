@@ -12,8 +12,9 @@ import psutil
 import pytest
 
 import peermr
+from peermr.client.observer import progress_of
 from tests.packages.conftest import FRUIT
-from tests.packages.wheels import index_settings, install, wheel
+from tests.packages.wheels import index_settings, install, slow_to_build, wheel
 from tests.support import command
 from tests.support.nodes import ProcessCluster, is_alive, wait_until
 
@@ -38,14 +39,14 @@ def mapper(key, value):
 
 @pytest.fixture(scope="module")
 def nodes(tmp_path_factory, bare, wheels):
-    """Each has a cache and a folder of wheels of its own. The last has no uv."""
+    """Each has a cache and a folder of wheels of its own."""
     folder = tmp_path_factory.mktemp("nodes")
     with ProcessCluster(folder) as cluster:
         for number in range(3):
             index = shutil.copytree(wheels, folder / f"wheels-{number}")
             env = {n: v for n, v in os.environ.items() if not n.startswith(("UV_", "PIP_"))}
             env |= index_settings(index, folder / f"cache-{number}")
-            env |= bare.variables(has_uv=number < 2) | {"BUILD_GATE": str(index / "gate")}
+            env |= bare.variables() | {"BUILD_GATE": str(index / "gate")}
             cluster.add(env=env, prefix=bare.prefix).start()
         cluster.coordinator()
         yield cluster
@@ -77,20 +78,21 @@ def test_two_jobs_with_two_versions_run_at_once_and_no_node_changes(nodes, bare,
     assert sorted(os.listdir(bare.site)) == before
 
 
-def test_a_node_without_uv_builds_with_pip_and_the_others_are_benched(nodes):
-    *others, with_pip = nodes.nodes
-    wheel(index_of(with_pip), "rare", "1.0")
-    wheel("index", "rare", "1.0")
-    command.write("job.py", "def mapper(key, _):\n    import rare\n    yield key, rare.VERSION")
+def test_nodes_whose_own_index_lacks_a_package_are_benched(nodes):
+    *others, able = nodes.nodes
+    for index in ("index", index_of(able)):
+        slow_to_build(index, "rare", "1.0")
+    (gate := index_of(able) / "gate").touch()
     Path("requirements.txt").write_text("--find-links index\nrare\n")
-    flags = "--range", 1, "--requirements", "requirements.txt", "--cluster", nodes.addresses
-    ran = command.peermr(
-        "run", "job.py", *flags, "--json", "-o", "out", env={"UV_FIND_LINKS": "index"}
-    )
-    assert command.read_parts("out") == [b"0\t1.0\n"]
-    benched = json.loads(ran.stdout)["benched"]
-    assert benched.keys() == {node.address for node in others}
-    assert all("uv says" in reason and "rare" in reason for reason in benched.values())
+    job = peermr.Job(mapper=lambda key, _: [(key, __import__("rare").VERSION)])
+    with peermr.connect(nodes.addresses) as cluster:
+        handle = cluster.run(job, range=1, requirements="requirements.txt", detach=True)
+        wait_until(lambda: len(handle.status().benched) == 2, "two builds to fail")
+        gate.unlink()
+        assert list(result := handle.wait()) == [(0, "1.0")]
+    gate.with_suffix(".pids").unlink()
+    assert result.status.benched.keys() == {node.address for node in others}
+    assert all("uv says" in why and "rare" in why for why in result.status.benched.values())
 
 
 def test_a_job_and_calls_fail_with_the_reason_if_no_node_can_build(nodes, own_packages):
@@ -177,6 +179,7 @@ def test_a_dataset_ends_on_the_clients_versions_though_a_node_dies_in_its_build(
         job = vectors.write("vectors", output_format="records", detach=True, task_timeout=30)
         wait_until(lambda: builders.exists() and builders.read_text(), "the package's own build")
         wait_until(lambda: len(job.status().building) == 3, "all nodes to build")
+        assert progress_of(job.status())["build"] == (0, 3, "on 3 nodes")
         shown = command.peermr("status", "--cluster", nodes.addresses).stdout
         assert f"job {job.id} is building its environment on 127.0.0.1" in shown
         seen = json.loads(command.peermr("status", "--json", "--cluster", nodes.addresses).stdout)

@@ -7,8 +7,12 @@ import pytest
 
 from peermr import Refused
 from peermr.packages import resolving
+from peermr.packages.entering import modules_in
+from peermr.packages.installers import shown
+from peermr.packages.on_client import site_for
 from peermr.packages.requirements import Requirements, of_job_file, read_requirements
 from peermr.packages.resolving import resolve
+from peermr_protocol.records.spec import Packages
 from tests.packages.wheels import install, wheel
 
 pytestmark = pytest.mark.usefixtures("own_index")
@@ -63,6 +67,12 @@ def test_the_versions_hold_for_every_platform_and_leave_peermr_out():
     assert found == ("basket==1.0", "fruit==1.0", "lid==1.0 ; sys_platform == 'darwin'")
 
 
+def test_an_index_need_not_have_what_only_another_platform_needs(monkeypatch):
+    wheel("index", "bar", "1.0", requires=["colours; sys_platform == 'win32'"])
+    monkeypatch.setenv("UV_FIND_LINKS", "index")
+    assert pins(["bar"]) == ("bar==1.0",)
+
+
 def test_an_extra_of_peermrs_stands_for_its_packages():
     assert [pin.partition("==")[0] for pin in pins(["peermr[parquet]"])] == ["pyarrow"]
     assert resolve(read_requirements(["peermr"])) is None
@@ -93,6 +103,8 @@ def test_a_local_wheel_is_pinned_by_its_content():
     path = wheel("here", "mine", "1.0")
     (before,) = pins([str(path)])
     assert before.startswith(f"mine @ {path.absolute().as_uri()}#sha256=")
+    with site_for(Packages((before,))) as site:
+        assert modules_in(site) == {"mine"}
     wheel("here", "mine", "1.0", "CHANGED = True")
     assert pins([str(path)]) != (before,)
 
@@ -157,3 +169,8 @@ def test_no_refusal_shows_credentials(monkeypatch, url):
         with pytest.raises(Refused, match=r"127\.0\.0\.1:9") as refusal:
             pins(given)
         assert "hunter22" not in str(refusal.value)
+
+
+def test_a_password_may_hold_a_slash_and_a_commit_is_none():
+    assert shown("at https://me:hun/ter@host/simple.") == "at https://host"
+    assert shown("git+https://host:8443/x@ab") == "git+https://host:8443"

@@ -25,6 +25,7 @@ _OUT_OF_MEMORY = (
     "(The worker ran out of memory. A record or a pair is held whole, in up to four copies, so cut "
     "a huge one into pieces, or write it to a file in task().output_dir.)"
 )
+_LACKS_A_LIBRARY = re.compile(r"; install [\w\[\]]+$")
 _ROW_FORMATS = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 
 
@@ -37,7 +38,8 @@ def failure_of(error: BaseException, position: Position, folder: Path, task: str
         if isinstance(cause, StoreError):
             return cause.failure(task)
     if isinstance(error, NodeError | BlockUnavailable):
-        return Failure(_blame(error), short_line(str(error)), task=task)
+        hint = f" {HOW_TO_ASK}" if _LACKS_A_LIBRARY.search(str(error)) else ""
+        return Failure(_blame(error), short_line(f"{error}{hint}"), task=task)
     if isinstance(error, ProgramFailed):
         return Failure("raised", short_line(str(error)), path=position.path, task=task)
     if isinstance(error, InputError) and error.path is not None:

@@ -1,11 +1,13 @@
-"""The process that builds one environment: `python -m peermr.packages.builder FOLDER PIN...`.
+"""The process that builds one environment: `python -m peermr.packages.builder FOLDER`.
 
+The first line of its input is a JSON list of pins and index options, which may hold credentials.
 It leads a process group, in which a package's own build may run. It kills that group when it is
-done, or when its standard input ends, as that does when whoever started it dies. It prints why it
-failed, or nothing.
+done, or when its input ends, as that does when whoever started it dies. It prints why it failed, or
+nothing.
 """
 
 import fcntl
+import json
 import os
 import shutil
 import signal
@@ -19,6 +21,7 @@ from peermr.errors import NodeError, PeermrError
 from peermr.packages import cache
 from peermr.packages.installed import distributions_in, lacking
 from peermr.packages.installers import install_command, run_installer
+from peermr.packages.requirements import name_in
 
 _TARGET = "unfinished"
 _SYNCS_AT_ONCE = 16
@@ -44,14 +47,16 @@ def build(folder: Path, pins: list[str]) -> None:
 def _install(part: Path, pins: list[str], lock: int) -> None:
     """The installer holds the lock too, so that no later build meets one that is still dying."""
     (scratch := part / "scratch").mkdir()
-    (pins_file := part / "pins.txt").write_text("\n".join([*pins, ""]), "utf-8")
     downloads = part.with_name(cache.DOWNLOADS)
     variables = {"UV_CACHE_DIR": str(downloads), **os.environ, "TMPDIR": str(scratch)}
+    if not all(map(name_in, pins)):  # a job's own index need not have every pinned version
+        variables.setdefault("UV_INDEX_STRATEGY", "unsafe-first-match")
     with cache.make_and_hold(downloads):
-        command = install_command(pins_file, part / _TARGET)
-        run_installer(command, env=variables, pass_fds=[lock])
+        run_installer(
+            install_command(part / _TARGET), "\n".join(pins), env=variables, pass_fds=[lock]
+        )
     cache.empty(scratch)
-    from_indexes = (pin for pin in pins if "@" not in pin)
+    from_indexes = (pin for pin in pins if name_in(pin) and "@" not in pin)
     if missed := lacking(from_indexes, distributions_in([str(part / _TARGET)])):
         raise NodeError(f"the installer's settings have put something else in place of {missed[0]}")
 
@@ -68,11 +73,12 @@ def main() -> None:
         os.read(0, 1)
         os.killpg(0, signal.SIGKILL)
 
+    lines = json.loads(sys.stdin.buffer.readline())
     threading.Thread(target=end_with_the_parent, daemon=True).start()
     try:
         folder, most_bytes = Path(sys.argv[1]), cache.limit_bytes()
         try:
-            build(folder, sys.argv[2:])
+            build(folder, lines)
         finally:
             with cache.hold(folder) or nullcontext():
                 cache.trim(folder.parent, most_bytes)

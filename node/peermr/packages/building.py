@@ -1,5 +1,6 @@
 """Getting a job's environment: from this Python's own packages, from the cache, or by a build."""
 
+import json
 import os
 import signal
 import subprocess
@@ -14,6 +15,7 @@ from peermr.errors import NodeError
 from peermr.packages import cache
 from peermr.packages.installed import check_python, lacking, own_distributions
 from peermr.packages.installers import key_of
+from peermr.packages.job_indexes import index_options_for
 from peermr_protocol.records.spec import Packages
 
 _TRIES = 3  # another process may trim a new environment away before this one holds it
@@ -35,6 +37,7 @@ class PackageEnvironment:
         check_python(self._packages.python)
         if not (pins := lacking(self._packages.pins, own_distributions())):
             return
+        pins += index_options_for(self._packages)
         folder = cache.cache_folder() / key_of(pins)
         try:
             for _ in range(_TRIES):
@@ -44,9 +47,13 @@ class PackageEnvironment:
                 on_building()
                 if reason := self._build(folder, pins, without_variable):
                     break
+            else:
+                reason = "the build was killed"
         except OSError as error:
             reason = f"{error}; XDG_CACHE_HOME moves the cache"
-        raise NodeError(f"cannot install the packages: {reason or 'the build was killed'}")
+        raise NodeError(
+            f"cannot install the packages under this machine's index settings: {reason}"
+        )
 
     def close(self) -> None:
         """This also stops a build. Any thread may call it."""
@@ -75,7 +82,7 @@ class PackageEnvironment:
         if self._is_closed:
             return "the build was stopped"
         builder = subprocess.Popen(
-            [sys.executable, "-P", "-m", "peermr.packages.builder", str(folder), *pins],
+            [sys.executable, "-P", "-m", "peermr.packages.builder", str(folder)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={name: value for name, value in os.environ.items() if name != without_variable},
@@ -84,6 +91,8 @@ class PackageEnvironment:
         assert builder.stdin and builder.stdout
         with builder:
             try:
+                builder.stdin.write(json.dumps(pins).encode() + b"\n")
+                builder.stdin.flush()
                 self._keep(builder.stdin)
                 return builder.stdout.read().decode(errors="replace").strip()
             finally:

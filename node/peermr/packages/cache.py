@@ -26,8 +26,10 @@ SITE = "site-packages"  # by this name, peermr tells a library's files from the 
 SIZE_VARIABLE = "PEERMR_PACKAGE_CACHE"
 MAX_ENVIRONMENTS = 20
 DOWNLOADS = "downloads"
+RESOLVED = "resolved"
 
 _DEFAULT_SIZE = "20G"
+_MAX_RESOLVED = 500
 _LOCK = "held"  # a whole environment's has its size in it
 _OURS = re.compile(rf"([0-9a-f]{{24}}|{DOWNLOADS})(\.part)?")
 
@@ -61,6 +63,19 @@ def make_and_hold(folder: Path, how: int = fcntl.LOCK_SH) -> IO[bytes]:
     while (lock := hold(folder, how)) is None:
         folder.mkdir(exist_ok=True)
     return lock
+
+
+def keep(path: Path, data: bytes) -> None:
+    """Write a small file in `RESOLVED`, if that can be done."""
+    with suppress(OSError):
+        path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.parent.mkdir(exist_ok=True)
+        draft = path.with_suffix(f".{os.urandom(4).hex()}")
+        draft.write_bytes(data)
+        draft.rename(path)
+        if len(files := list(path.parent.iterdir())) > _MAX_RESOLVED:
+            for old in sorted(files, key=os.path.getmtime)[: _MAX_RESOLVED // 2]:
+                old.unlink()
 
 
 def empty(folder: Path) -> None:

@@ -4,9 +4,10 @@ import json
 import os
 import platform
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -132,13 +133,22 @@ def check_python(versions: str) -> None:
             raise NodeError(f"the job requires Python {versions}, and this is Python {own}")
 
 
-def providers(module: str, installed: Iterable[Installed]) -> list[Installed]:
-    """The distributions that an import of this dotted name needs. A namespace may have several."""
-    candidates, path = list(installed), b"\n"
+def providers(modules: Iterable[str], installed: Collection[Installed]) -> set[Installed]:
+    """The distributions that imports of these dotted names need."""
+    found: set[Installed] = set()
+    for top, names in groupby(sorted(modules), lambda name: name.partition(".")[0]):
+        candidates = [each for each in installed if os.fsencode(f"\n{top}") in each.files]
+        found.update(*(_providers(name, candidates) for name in names))
+    return found
+
+
+def _providers(module: str, candidates: list[Installed]) -> list[Installed]:
+    """A namespace package, such as `google`, may have several."""
+    path = b"\n"
     found: list[Installed] = []
     for part in module.split("."):
         path += os.fsencode(part)
         found += (each for each in candidates if any(path + end in each.files for end in _MODULES))
         path += b"/"
         candidates = [each for each in candidates if path in each.files]
-    return list(dict.fromkeys(found or candidates))
+    return found or candidates

@@ -21,8 +21,12 @@ GET_UV = "install peermr with its extra, peermr[packages]"
 # No project's settings count, so that the result does not depend on the current folder.
 _UV_FLAGS = ("--project", "/", "--python", sys.executable, "--color", "never", "--no-progress")
 _SETTING = re.compile(r"(UV|PIP)_.*(INDEX|INDEX_URL|FIND_LINKS|CONFIG|_FILE|NEWER|TORCH_BACKEND)")
+_SETTINGS_FILES = ("uv/uv.toml", "pip/pip.conf", "pip.conf")
 _SECRET_SETTING = re.compile(r"UV_INDEX_.*_(USERNAME|PASSWORD)")
-_CREDENTIALS = re.compile(r"(https?://)(?![^/\s@]*\$\{\w+\}@)([^/\s\"]*)@")  # but not ${VARIABLE}
+_CREDENTIALS = re.compile(
+    r"(https?://)(?![^/\s@]*\$\{\w+\}@)"  # a ${VARIABLE} in their place may stay
+    r"([^/\s\"]*|[^/\s\":\[]*:(?!\d+/)[^\s\"]*)@"  # a password may hold a slash
+)
 _QUERY = re.compile(r"(https?://[^\s\"'?]*)\?[^\s\"']*")
 _PATH = re.compile(r"(https?://[^/\s]+)/[^\s`'\")]*")
 _CHATTER = ("Using ", "Resolved ", "Looking in ", "Processing ", "Collecting ", "Download", "Build")
@@ -41,11 +45,11 @@ def uv_command(verb: str) -> list[str] | None:
     return [uv, "pip", verb, *_UV_FLAGS] if uv else None
 
 
-def install_command(pins_file: Path, target: Path) -> list[str]:
-    """The pins are exact and complete, so uv and pip install the same."""
-    what = ["--no-deps", "--target", str(target), "-r", str(pins_file)]
+def install_command(target: Path) -> list[str]:
+    """It reads pins from its input. Those are complete, so uv and pip install the same."""
+    what = ["--no-deps", "--target", str(target), "-r"]
     if uv := uv_command("install"):
-        return [*uv, "--compile-bytecode", *what]
+        return [*uv, "--compile-bytecode", *what, "-"]
     if importlib.util.find_spec("pip"):
         pip = ["-m", "pip"]
     else:  # Python keeps a wheel of pip for new virtualenvs, and that runs as it is
@@ -55,7 +59,8 @@ def install_command(pins_file: Path, target: Path) -> list[str]:
             raise NodeError(f"it has neither uv nor pip; {GET_UV}")
         pip = [f"{wheel}/pip"]
     quiet = ["--quiet", "--no-input", "--disable-pip-version-check"]
-    return [sys.executable, "-P", *pip, "install", "--no-user", "--no-cache-dir", *quiet, *what]
+    install = [sys.executable, "-P", *pip, "install", "--no-user", "--no-cache-dir"]
+    return [*install, *quiet, *what, "/dev/stdin"]
 
 
 def run_installer(command: Sequence[str], text: str = "", **options: Any) -> str:
@@ -106,7 +111,7 @@ def _settings() -> str:
         f"{name}={os.environ[name]}" for name in sorted(os.environ) if _SETTING.fullmatch(name)
     ]
     home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    files = [f"{home}/uv/uv.toml", "/etc/uv/uv.toml", f"{home}/pip/pip.conf", "/etc/pip.conf"]
+    files = [f"{at}/{name}" for at in (home, "/etc/xdg", "/etc") for name in _SETTINGS_FILES]
     files += (os.environ.get(name, "") for name in ("UV_CONFIG_FILE", "PIP_CONFIG_FILE"))
     for file in filter(os.path.isfile, files):
         with suppress(OSError):

@@ -58,8 +58,10 @@ def borrow(packages: Packages | None, module: str) -> bool:
     with _lock:
         if not top or importlib.util.find_spec(top):
             return False
-        folder = _for_good.enter_context(site_for(packages))
-        if folder and top in entering.modules_in(folder):
-            site.addsitedir(folder)
-            _borrowed.add(packages)
+        with ExitStack() as held:
+            folder = held.enter_context(site_for(packages))
+            if folder and top in entering.modules_in(folder):
+                site.addsitedir(folder)
+                _for_good.enter_context(held.pop_all())
+                _borrowed.add(packages)
         return packages in _borrowed

@@ -23,6 +23,8 @@ _BLOCK = re.compile(
 _BLOCK_START = re.compile(rb"^# /// script[ \t]*\r?$", re.MULTILINE)
 _NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)(?<!\.whl)(?<!\.gz)(?<!\.zip)\s*(?:$|[\[(<>=!~;@])")
 _INCLUDE = re.compile(r"(?:-r|-c|--requirement|--constraint)[ =]*(\S.*)")
+_INDEX_OPTION = re.compile(r"(-i|-f|--(?:extra-)?index-url|--find-links|--no-index)[ =]*(.*)")
+_INDEX_IN_BLOCK = re.compile(r"""(?m)^# \[\[tool\.uv\.index]][^[]*?\burl *= *["']([^"']+)""")
 _COMMENT = re.compile(r"(^|\s)#.*")
 
 
@@ -116,18 +118,36 @@ def with_packages(code: Code, packages: Packages | None) -> Code:
 
 
 def lines_of_files(files: Iterable[str]) -> list[str]:
-    """The lines of these, and of the files that they include. Of a job file, its block's."""
-    waiting, lines = list(files), []
+    """The lines of these, and of the files that they include. Of a job file, its block."""
+    return [line for _, line in _lines_with_folders(files)]
+
+
+def index_options_in(files: Iterable[str]) -> list[str]:
+    """As lines of a requirements file that may lie anywhere."""
+    options = []
+    for folder, line in _lines_with_folders(files):
+        if match := _INDEX_OPTION.fullmatch(line):
+            is_beside = match[2] and os.path.exists(place := os.path.join(folder, match[2]))
+            options.append(f"{match[1]} {Path(place).as_uri()}" if is_beside else line)
+        elif line.startswith("#"):
+            options += (f"--extra-index-url {url}" for url in _INDEX_IN_BLOCK.findall(line))
+    return options
+
+
+def _lines_with_folders(files: Iterable[str]) -> Iterator[tuple[str, str]]:
+    waiting = list(files)
     for file in waiting:
+        folder, lines = os.path.dirname(file), list[str]()
         with suppress(OSError):  # uv will say so
             if file.endswith(".py"):
                 lines += (block.decode() for block in _BLOCK.findall(Path(file).read_bytes()))
-                continue
-            lines += (own := list(_lines_in(_text_of(Path(file)))))
-            for match in filter(None, map(_INCLUDE.fullmatch, own)):
-                included = os.path.realpath(os.path.join(os.path.dirname(file), match[1]))
+            else:
+                lines += _lines_in(_text_of(Path(file)))
+        for line in lines:
+            yield folder, line
+            if match := _INCLUDE.fullmatch(line):
+                included = os.path.realpath(os.path.join(folder, match[1]))
                 waiting += [included] if included not in waiting else []
-    return lines
 
 
 def _of_file(path: Path, flag: str) -> Requirements:

@@ -26,12 +26,12 @@ from peermr.packages.installers import (
     uv_command,
     without_credentials,
 )
+from peermr.packages.job_indexes import note_files
 from peermr.packages.requirements import Requirements, lines_of_files, name_in
 from peermr_protocol import wire
 from peermr_protocol.records.spec import Packages
 
 _VERSION = 1
-_MAX_KEPT = 500
 _OLDEST_PYTHON = 11
 
 
@@ -41,7 +41,7 @@ def resolve(wanted: Requirements, modules: Iterable[str] = ()) -> Packages | Non
         return None
     modules, installed = sorted(modules if wanted.of_client else ()), own_distributions()
     of_files, own = lines_of_files(wanted.files), [each.folder for each in installed.values()]
-    kept = cache.cache_folder() / "resolved" / key_of(wanted, of_files, modules, own)
+    kept = cache.cache_folder() / cache.RESOLVED / key_of(wanted, of_files, modules, own)
     try:
         packages: Packages = wire.unpack(kept.read_bytes(), Packages, _VERSION)
     except (OSError, wire.PeerError):
@@ -53,7 +53,8 @@ def resolve(wanted: Requirements, modules: Iterable[str] = ()) -> Packages | Non
             raise Refused(f"cannot resolve the requirements: {reason}") from None
         packages = Packages(tuple(pins), wanted.python)
         if not may_change:
-            _keep(kept, packages)
+            cache.keep(kept, wire.pack(packages, _VERSION))
+    note_files(packages, wanted.files)
     return packages if packages.pins or packages.python else None
 
 
@@ -68,7 +69,7 @@ def _pins(
     lines = [line for line in wanted.lines if name_in(line) != "peermr"]
     lines += _of_peermrs_extras([*wanted.lines, *of_files], installed)
     named = {name_in(line) for line in (*lines, *of_files)}
-    imported = {each.name for module in modules for each in providers(module, installed.values())}
+    imported = {each.name for each in providers(modules, installed.values())}
     of_client = [Requirement(name) for name in sorted(imported - named)]
     if not wanted.files and all(map(name_in, lines)):
         asked = list(map(Requirement, lines))
@@ -76,7 +77,10 @@ def _pins(
             own = own_versions([*asked, *of_client], installed)
             return own.pins + _for_other_platforms(own.elsewhere, own.pins), False
     lines += (pin for pin in own_versions(of_client, installed).pins if name_in(pin) not in named)
-    found = _compile(lines, wanted.files, wanted.python)
+    try:
+        found = _compile(lines, wanted.files, _for_all_platforms(wanted.python))
+    except NodeError:  # a private index may well lack what only Windows needs
+        found = _compile(lines, wanted.files, [])
     # An editable install is the user's own code, and travels as that.
     pins = [_as_pin(line) for line in found if not line.startswith("-e ")]
     return pins, len(pins) < len(found) or any(" @ file:" in pin for pin in pins)
@@ -100,21 +104,29 @@ def _for_other_platforms(lines: list[str], pins: list[str]) -> list[str]:
     if lines:
         with suppress(NodeError):
             own = set(map(name_in, pins))
-            return [_as_pin(line) for line in _compile(lines) if name_in(line) not in own]
+            return [
+                _as_pin(line)
+                for line in _compile(lines, (), _for_all_platforms())
+                if name_in(line) not in own
+            ]
     return []
 
 
-def _compile(lines: Sequence[str], files: Sequence[str] = (), python: str = "") -> list[str]:
+def _for_all_platforms(python: str = "") -> list[str]:
+    """uv's flags. The oldest Python is the oldest that is allowed, or else this one."""
     from packaging.specifiers import SpecifierSet
 
-    if (command := uv_command("compile")) is None:
-        raise NodeError(f"this Python's packages do not satisfy them, so that takes uv; {GET_UV}")
     minor = sys.version_info.minor
     allowed = (n for n in range(_OLDEST_PYTHON, minor) if f"3.{n}.0" in SpecifierSet(python))
     oldest = f"3.{next(allowed, minor) if python else minor}"
     # With the fewest forks, every node that can have a package's chosen version has that one.
-    command += ["--universal", "--fork-strategy", "fewest", "--python-version", oldest]
-    command += ["--no-header", "--no-annotate", "--excludes"]
+    return ["--universal", "--fork-strategy", "fewest", "--python-version", oldest]
+
+
+def _compile(lines: Sequence[str], files: Sequence[str], flags: list[str]) -> list[str]:
+    if (command := uv_command("compile")) is None:
+        raise NodeError(f"it takes uv to find the versions that this Python lacks; {GET_UV}")
+    command += [*flags, "--no-header", "--no-annotate", "--excludes"]
     downloads = cache.cache_folder() / cache.DOWNLOADS
     variables = {"UV_CACHE_DIR": str(downloads), **os.environ}
     try:
@@ -144,15 +156,3 @@ def _as_pin(line: str) -> str:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     return f"{name} @ {path.as_uri()}#sha256={digest}{separator}{marker}"
-
-
-def _keep(path: Path, packages: Packages) -> None:
-    with suppress(OSError):
-        path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.parent.mkdir(exist_ok=True)
-        draft = path.with_suffix(f".{os.urandom(4).hex()}")
-        draft.write_bytes(wire.pack(packages, _VERSION))
-        draft.rename(path)
-        if len(files := list(path.parent.iterdir())) > _MAX_KEPT:
-            for old in sorted(files, key=os.path.getmtime)[: _MAX_KEPT // 2]:
-                old.unlink()

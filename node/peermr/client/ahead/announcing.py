@@ -90,5 +90,6 @@ async def _announce(
         message = wire.pack(routes.Preview(spec, pin_folder(str(job.path.parent)), job.most_tasks))
         if len(message) <= _MAX_PREVIEW_BYTES and job.goes_on:
             roster = () if nodes else (await connection.status(NODES)).nodes
-            live = [node.address for node in roster if node.alive and node.answers_calls]
+            working = (node for node in roster if node.alive and node.info and node.info.slots)
+            live = [node.address for node in working if node.answers_calls]
             await asyncio.gather(*map(tell, nodes or live))
