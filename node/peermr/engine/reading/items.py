@@ -1,14 +1,17 @@
 """A dataset's items, from one open file of a task."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import chain, repeat
+from random import Random
+
+from msgspec import structs
 
 from peermr.engine.task_inputs import SMALL_BATCH_BYTES, OpenInput
 from peermr.errors import InputError
 from peermr.formats.interface import CellTypes, ItemBatch, OnBad
-from peermr.formats.sampling import Sample, sample_range, thin
+from peermr.formats.sampling import Sample, sample_range
 
 # An Arrow batch is large, since a call of pyarrow costs as much as thousands of its rows do.
 _TABLE_BYTES = 4 << 20
@@ -45,23 +48,34 @@ def item_batches(
     return _in_order(read, on_bad) if format.keyed_by_offset else read(on_bad)
 
 
-def item_samples(file: OpenInput, records: int, types: CellTypes | None) -> Iterator[Sample]:
-    """About so many items from all over the file's range, and no bad ones."""
+def item_samples(
+    file: OpenInput, records: int, types: CellTypes | None, needed: tuple[str, ...] | None = None
+) -> Iterator[Sample]:
+    """About so many items from all over the file's range, and no bad ones. A table's are tables.
+
+    Columns that are not `needed` may be left out.
+    """
     given, start, end = file.content
     if file.format.keyed_by_offset and not file.of.limit:
         typed = replace(given, types=types or {})
         yield from sample_range(file.format, typed, start, end, records, items=True)
         return
-    # Only the rows that are chosen are made.
-    batches = item_batches(file, lambda error: None, types=types)
-    places = chain.from_iterable(zip(repeat(each), range(len(each[1]))) for each in batches)
-    for (((keys, items),), (at,)), stands_for in thin(places, records):
-        one = items[at : at + 1]
-        if not isinstance(one, list):
-            from peermr.formats.arrow.to_python import to_rows
+    if needed is not None:
+        given = replace(given, options=structs.replace(given.options, needed=needed))
+        file = structs.replace(file, content=file.content._replace(given=given))
+    chance, seen = Random(0), 0  # a fixed stride could fall in step with a pattern in the input
+    for keys, items in item_batches(file, lambda error: None, types=types):
+        seen += len(items)
+        count = min(len(items), math.ceil(len(items) * records / max(seen, 1)))
+        if not (places := sorted(chance.sample(range(len(items)), count))):
+            continue
+        if isinstance(items, list):
+            chosen = [items[at] for at in places]
+        else:
+            from peermr.formats.arrow.batches import joined
 
-            one = to_rows(one)
-        yield (keys[at : at + 1], one), stands_for
+            chosen = joined([items[at : at + 1] for at in places])
+        yield ([keys[at] for at in places], chosen), round(len(items) / count)
 
 
 def _in_order(read: Callable[[OnBad], Iterator[ItemBatch]], on_bad: OnBad) -> Iterator[ItemBatch]:
