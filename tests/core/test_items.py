@@ -42,9 +42,9 @@ def test_an_item_that_fails_is_told_and_left_out(half):
 
 @both
 def test_what_a_flat_map_may_return(half):
-    results = [[1], (2,), None, [], range(3, 4), "ab", {"a": 1}, 5]
+    results = [[1], (2,), None, [], range(3, 4), "4", {"a": 1}, 5]
     made, errors, _ = run(half.flattened, lambda result: result, results)
-    assert (made, errors) == ([1, 2, 3], [(InputError, each) for each in results[-3:]])
+    assert (made, errors) == ([1, 2, 3, "4"], [(InputError, each) for each in results[-2:]])
 
 
 @both

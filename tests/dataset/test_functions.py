@@ -86,6 +86,17 @@ def test_stop_iteration_does_not_end_the_items(numbers):
     assert failure_of(numbers.map(lambda word: next(iter(())))).message.startswith("StopIteration")
 
 
+def test_an_item_that_cannot_be_stored_names_the_function_that_made_it(numbers):
+    failure = failure_of(numbers.map(iter))
+    assert re.match(r"an iterator .* \(in map\(\) at ", failure.message)
+
+
+def test_a_timeout_names_the_input(cluster):
+    Path("a.txt").write_text("1\n")
+    with pytest.raises(peermr.JobFailed, match=r"ran longer.*\n  input: .*a.txt"):
+        cluster.read("a.txt").map(lambda line: time.sleep(600)).collect(task_timeout=0.5)
+
+
 def test_a_crash_names_the_input(numbers):
     failure = failure_of(numbers.map(lambda word: os._exit(3) if word == "5" else word))
     assert Path(failure.path).name == "b.txt"
@@ -245,7 +256,10 @@ def test_each_worker_makes_one_instance_for_all_its_jobs(cluster, folder):
     made = Path("made").read_text().splitlines()
     assert len(made) == len(set(made))
     assert str(os.getpid()) not in {line.split()[0] for line in made}
-    (row,) = cluster.read("out.parquet").take(1)
+    through_rows = cluster.read("out.parquet").map(lambda row: {"v": row["v"] * 2})
+    through_rows.write("again.parquet")
+    assert pq.read_table("again.parquet").schema == through_rows.to_arrow().schema == table.schema
+    (row,) = cluster.read("again.parquet").take(1)
     assert (row["v"].dtype, row["v"].shape) == ("float32", (2,))
 
 

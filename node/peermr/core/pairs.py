@@ -95,11 +95,11 @@ def with_plain_key(result: Any, given: Any) -> Iterator[Pair]:
         yield plain if key is given else key, value
 
 
-def items_in(result: Any) -> Iterable[Any]:
-    """What the function of a `flat_map` has returned."""
+def items_in(result: Any, *, takes_text: bool = True) -> Iterable[Any]:
+    """What the function of a `flat_map` has returned. A dict is more likely a row than its keys."""
     if result is None:
         return ()
-    if _holds_pairs(result.__class__):
+    if _holds_pairs(result.__class__) or (takes_text and isinstance(result, str | bytes)):
         return result  # type: ignore[no-any-return]
     raise InputError(
         f"expected a list or other iterable of items, but {show(result)} was returned; "

@@ -124,7 +124,9 @@ def test_vectors_and_matrices_keep_their_type_and_shape(batch_format):
     made = {"vector": np.ones((3, 4), "float32"), "matrix": np.ones((3, 2, 5), "int8")}
     (table,) = result_of(made)
     assert table.schema.types == [pa.list_(pa.float32(), 4), pa.list_(pa.list_(pa.int8(), 5), 2)]
-    for row in items_of(round_trip(batch_format, table)):
+    for row in items_of(
+        round_trip(batch_format, table) + round_trip(batch_format, items_of([table]))
+    ):
         assert (row["vector"].dtype, row["vector"].shape) == ("float32", (4,))
         assert (row["matrix"].dtype, row["matrix"].shape) == ("int8", (2, 5))
     for piece in (table, items_of([table])):

@@ -27,7 +27,7 @@ from peermr.errors import NodeError
 from peermr.job.environment import Environment, unseal, variables_for
 from peermr.storage.files import unique_name
 from peermr.storage.sealed_files import KEY_VARIABLE
-from peermr_protocol.records.attempts import Failure
+from peermr_protocol.records.attempts import Attempt, Failure
 from peermr_protocol.records.needs import needs_of
 from peermr_protocol.records.spec import ONE_SLOT, Code, Folder, JobSpec, Needs
 
@@ -207,6 +207,14 @@ class WorkerPool:
         own = (worker.process for worker in self._workers if worker.program == job)
         if dying := [process.child.ended for process in own if process.killed]:
             await asyncio.wait(dying, timeout=_DEATH_SECONDS)
+
+    async def with_place(self, failure: Failure, attempt: Attempt) -> Failure:
+        """The failure of an attempt that still runs, with the input that its worker is reading."""
+        scratch = self._folder.scratch(attempt.job)
+        own = [worker for worker in self._workers if worker.busy and worker.program == attempt.job]
+        for note in [note_path(scratch, worker.scratch) for worker in own]:
+            failure = await self._disk.run(with_note, failure, note, attempt.id)
+        return failure
 
     def _environment_of(self, spec: JobSpec) -> Environment:
         if spec.sealed_env and spec.id not in self._environments:

@@ -55,11 +55,25 @@ def table_of(rows: Sequence[Any], like: Any = None) -> Table:
 
     likes, arrays = fields_of(like), {}
     for name, cells in columns_of(rows).items():
-        array = to_array(name, cells, likes.get(name, NULL))
+        if (array := vectors_of(cells)) is None:
+            array = to_array(name, cells, likes.get(name, NULL))
         arrays[name] = convert(name, array, settle(array.type, likes.get(name, NULL)))
     if rows and not arrays:
         return pyarrow.RecordBatch.from_struct_array(pyarrow.nulls(len(rows), pyarrow.struct([])))
     return pyarrow.record_batch(arrays)
+
+
+def is_numpy_array(cell: Any) -> bool:
+    return type(cell) is getattr(sys.modules.get("numpy"), "ndarray", None)
+
+
+def vectors_of(cells: list[Any]) -> Any | None:
+    """An Arrow array of NumPy's vectors or matrices, if they have one type and shape."""
+    if not (is_numpy_array(cells[0]) and cells[0].ndim):
+        return None
+    from peermr.formats.arrow.numpy_columns import array_of_numpy, stacked
+
+    return None if (vectors := stacked(cells)) is None else array_of_numpy(vectors)
 
 
 def columns_of(rows: Sequence[Any]) -> dict[str, list[Any]]:

@@ -31,42 +31,44 @@ _NOTHING: Any = object()
 
 
 def chained(
-    task: "DatasetTask", links: Chain, batches: Iterator[Batch], *, wants_rows: bool = False
+    task: "DatasetTask", operations: Chain, batches: Iterator[Batch], *, wants_rows: bool = False
 ) -> Iterator[Batch]:
     """Nothing runs until the result is read. `wants_rows` is as for `needs_rows`' `at_end`."""
-    for number, link in enumerate(links):
-        if isinstance(link, Filter) and link.shows_columns:
+    for number, operation in enumerate(operations):
+        if isinstance(operation, Filter) and operation.shows_columns:
             from peermr.engine.joins.filtered import showing_columns
 
-            return showing_columns(task, links[number:], batches)
-        if isinstance(link, ItemCalls):
-            later = links[number + 1 :]
+            return showing_columns(task, operations[number:], batches)
+        if isinstance(operation, ItemCalls):
+            later = operations[number + 1 :]
             # A table is filtered as a whole, and `Take` must not fail on the rows that it leaves.
             is_cut = any(isinstance(each, Take) for each in later)
             keeps_tables = not (is_cut or needs_rows(later, at_end=wants_rows))
-            batches = ItemCaller(task, link, keeps_tables=keeps_tables).results(batches)
-        elif isinstance(link, Select | DropColumns | Rename):
-            batches = change_columns(task.faults, link, batches)
+            batches = ItemCaller(task, operation, keeps_tables=keeps_tables).results(batches)
+        elif isinstance(operation, Select | DropColumns | Rename):
+            batches = change_columns(task.faults, operation, batches)
         else:
-            batches = (_OWN_LINKS.get(type(link)) or runner_of(link))(task, link, batches)
-        batches = task.faults.blamed(link, batches)
+            batches = (_OWN_OPERATIONS.get(type(operation)) or runner_of(operation))(
+                task, operation, batches
+            )
+        batches = task.faults.blamed(operation, batches)
     return batches
 
 
-def needs_rows(links: Chain, *, at_end: bool) -> bool:
+def needs_rows(operations: Chain, *, at_end: bool) -> bool:
     """Whether a table would only be made into rows. `at_end` says that of what follows them."""
-    for link in links:
-        if isinstance(link, MapBatches):
-            return link.batch_format == "list"
-        if isinstance(link, Take) and link.as_rows:
+    for operation in operations:
+        if isinstance(operation, MapBatches):
+            return operation.batch_format == "list"
+        if isinstance(operation, Take) and operation.as_rows:
             return True
-        if not isinstance(link, Filter | Take):
-            return isinstance(link, Map | FlatMap | Fold)
+        if not isinstance(operation, Filter | Take):
+            return isinstance(operation, Map | FlatMap | Fold)
     return at_end
 
 
-def _take(task: "DatasetTask", link: Take, batches: Iterator[Batch]) -> Iterator[Batch]:
-    left = link.count
+def _take(task: "DatasetTask", operation: Take, batches: Iterator[Batch]) -> Iterator[Batch]:
+    left = operation.count
 
     def counted(items: Iterator[Any]) -> Iterator[Any]:
         nonlocal left
@@ -79,7 +81,7 @@ def _take(task: "DatasetTask", link: Take, batches: Iterator[Batch]) -> Iterator
             first = batch.slice(0, left)
             left -= len(first)
             task.faults.place_table(first, task.faults.offsets_of(batch))
-            yield task.faults.items_of(first) if link.as_rows else first
+            yield task.faults.items_of(first) if operation.as_rows else first
         else:
             yield counted(iter(batch))
         if not left:
@@ -87,13 +89,13 @@ def _take(task: "DatasetTask", link: Take, batches: Iterator[Batch]) -> Iterator
     task.position.enter(None)
 
 
-def _count(task: "DatasetTask", link: CountItems, batches: Iterator[Batch]) -> Iterator[Batch]:
+def _count(task: "DatasetTask", operation: CountItems, batches: Iterator[Batch]) -> Iterator[Batch]:
     sizes = (len(b) if is_table(b) else sum(map(itemgetter(1), zip(b, repeat(1)))) for b in batches)
     yield [sum(sizes)]
 
 
-def _fold(task: "DatasetTask", link: Fold, batches: Iterator[Batch]) -> Iterator[Batch]:
-    total, function, on_error = _NOTHING, link.function, task.faults.on_error(link)
+def _fold(task: "DatasetTask", operation: Fold, batches: Iterator[Batch]) -> Iterator[Batch]:
+    total, function, on_error = _NOTHING, operation.function, task.faults.on_error(operation)
     for batch in batches:
         for item in task.faults.items_of(batch):
             try:
@@ -104,4 +106,4 @@ def _fold(task: "DatasetTask", link: Fold, batches: Iterator[Batch]) -> Iterator
         yield [total]
 
 
-_OWN_LINKS: dict[type, Any] = {Take: _take, CountItems: _count, Fold: _fold}
+_OWN_OPERATIONS: dict[type, Any] = {Take: _take, CountItems: _count, Fold: _fold}

@@ -34,10 +34,12 @@ class ChainedInput:
 
         `coded` are columns that it would rather have as dictionaries, which no function is to see.
         """
-        links = self.given.chain
-        tables = not needs_rows(links, at_end=wants_rows)
-        read = self._task.faults.blamed(self._source, self._read(tables, () if links else coded))
-        return chained(self._task, links, read, wants_rows=wants_rows)
+        operations = self.given.chain
+        tables = not needs_rows(operations, at_end=wants_rows)
+        read = self._task.faults.blamed(
+            self._source, self._read(tables, () if operations else coded)
+        )
+        return chained(self._task, operations, read, wants_rows=wants_rows)
 
     def _read(self, tables: bool, coded: tuple[str, ...]) -> Iterator[Batch]:
         task, position = self._task, self._task.position

@@ -28,21 +28,21 @@ _HELD_BYTES = 8 << 20  # of the items that a call has yielded while it may yet f
 class ItemCaller:
     """With `keeps_tables`, what a filter leaves of a table is a table."""
 
-    def __init__(self, task: "DatasetTask", link: ItemCalls, *, keeps_tables: bool) -> None:
-        self._task, self._faults, self._link = task, task.faults, link
-        self._filters = isinstance(link, Filter)
+    def __init__(self, task: "DatasetTask", operation: ItemCalls, *, keeps_tables: bool) -> None:
+        self._task, self._faults, self._operation = task, task.faults, operation
+        self._filters = isinstance(operation, Filter)
         self._keeps_tables = keeps_tables
-        self._on_error = self._faults.on_error(link)
+        self._on_error = self._faults.on_error(operation)
         self._waiting: list[DatasetCall] = []  # the call that has shown the function to be async
 
     def results(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        link = self._link
-        on_loop, rest = is_async(link.function), batches
-        if not on_loop and (link.concurrency or 1) == 1:
-            function = link.function
-            if self._faults.skips and isinstance(link, FlatMap):
+        operation = self._operation
+        on_loop, rest = is_async(operation.function), batches
+        if not on_loop and (operation.concurrency or 1) == 1:
+            function = operation.function
+            if self._faults.skips and isinstance(operation, FlatMap):
                 function = self._all_or_none
-            function, loop = self._faults.undoable(function), _LOOPS[type(link)]
+            function, loop = self._faults.undoable(function), _LOOPS[type(operation)]
 
             def run(items: Iterator[Any]) -> Any:
                 return loop(function, items, self._on_error, self._on_async)
@@ -67,7 +67,7 @@ class ItemCaller:
 
     def _all_or_none(self, item: Any) -> Any:
         """A skipped item must leave nothing, so what is made of it is held until the call ends."""
-        result = self._link.function(item)
+        result = self._operation.function(item)
         if type(result) is list or needs_loop(result):
             return result
         items = iter(items_in(result))
@@ -85,10 +85,13 @@ class ItemCaller:
 
     def _overlapped(self, batches: Iterable[Batch], on_loop: bool) -> Iterator[Batch]:
         """A batch for each file, since the calls go on from one batch to the next."""
-        most = self._link.concurrency or DEFAULT_ASYNC_CONCURRENCY
+        most = self._operation.concurrency or DEFAULT_ASYNC_CONCURRENCY
         overlap = Overlap(self._faults, most, in_threads=not on_loop)
         self._task.cleanup.enter_context(overlap)
-        function, items = self._link.function, chain.from_iterable(map(self._items_of, batches))
+        function, items = (
+            self._operation.function,
+            chain.from_iterable(map(self._items_of, batches)),
+        )
         calls = (self._call(item, partial(function, item)) for item in items)
         ended = overlap.in_order(chain(self._waiting, calls))
         for _, of_file in groupby(ended, attrgetter("spot.path")):
@@ -103,13 +106,13 @@ class ItemCaller:
             if call.error is None:
                 yield from call.made
             else:
-                self._faults.skip_or_raise(self._link, call.error)
+                self._faults.skip_or_raise(self._operation, call.error)
 
     def _call(self, item: Any, function: Any) -> DatasetCall:
         return DatasetCall(function, partial(self._gather, item), self._faults.here(), item)
 
     def _gather(self, item: Any, result: Any) -> tuple[list[Any], int]:
-        if isinstance(self._link, FlatMap):
+        if isinstance(self._operation, FlatMap):
             return take_items(iter(items_in(result)), sys.maxsize, sys.maxsize)
         if isinstance(result, Yielded):
             raise InputError("the function yields, where it must return; use `flat_map`")

@@ -21,10 +21,14 @@ if TYPE_CHECKING:
 _SEVERAL_FILES = "came after a batch that is from several files; put it into the items before that"
 
 
-def map_batches(task: "DatasetTask", link: MapBatches, batches: Iterator[Batch]) -> Iterator[Batch]:
+def map_batches(
+    task: "DatasetTask", operation: MapBatches, batches: Iterator[Batch]
+) -> Iterator[Batch]:
     """The function never gets an empty batch. An empty result counts only if all are empty."""
     empty, has_items = None, False
-    for batch in _BatchCalls(task, link).results(full_batches(task.faults, link, batches)):
+    for batch in _BatchCalls(task, operation).results(
+        full_batches(task.faults, operation, batches)
+    ):
         if len(batch):
             has_items = True
             yield batch if is_table(batch) else task.position.follow_items(None, batch)
@@ -37,14 +41,17 @@ def map_batches(task: "DatasetTask", link: MapBatches, batches: Iterator[Batch])
 class _BatchCalls:
     _function: BatchFunction
 
-    def __init__(self, task: "DatasetTask", link: MapBatches) -> None:
-        self._task, self._faults, self._link = task, task.faults, link
+    def __init__(self, task: "DatasetTask", operation: MapBatches) -> None:
+        self._task, self._faults, self._operation = task, task.faults, operation
 
     def results(self, fulls: Iterator[FullBatch]) -> Iterator[Any]:
         """Lists and tables."""
         if (full := next(fulls, None)) is None:
             return
-        self._function, most = BatchFunction(self._task, self._link), self._link.concurrency
+        self._function, most = (
+            BatchFunction(self._task, self._operation),
+            self._operation.concurrency,
+        )
         on_loop = is_async(self._function.function)
         while full is not None and not on_loop and (most or 1) == 1:
             with self._faults.elsewhere():
@@ -105,7 +112,7 @@ class _BatchCalls:
                 yield from again(half)
         else:
             self._go_to(full)
-            self._faults.skip_or_raise(self._link, error)
+            self._faults.skip_or_raise(self._operation, error)
 
     def _go_to(self, full: FullBatch) -> None:
         """So that a failure names the batch."""

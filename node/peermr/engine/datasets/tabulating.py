@@ -1,15 +1,23 @@
-"""Making tables of a task's rows, for `to_pandas` and `to_arrow`."""
+"""Making tables of a task's rows, for `to_pandas` and `to_arrow`, and to keep vectors' shapes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date, datetime, timezone
 from importlib.util import find_spec
+from itertools import chain, islice
 from types import NoneType
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
 from peermr.core.items import transposed
-from peermr.engine.datasets.batches import Batch, Table, is_table, lists_of
+from peermr.engine.datasets.batches import (
+    Batch,
+    Table,
+    is_numpy_array,
+    is_table,
+    lists_of,
+    vectors_of,
+)
 from peermr.formats.arrow.kinds import CannotHold, classes_in
 from peermr.job.operations.chain import Tabulate
 
@@ -19,7 +27,7 @@ if TYPE_CHECKING:
 _PLAIN_CLASSES = [set(), {bool}, {int}, {float}, {str}, {bytes}, {date}]
 
 
-def tabulate(task: "DatasetTask", link: Tabulate, batches: Iterator[Batch]) -> Iterator[Batch]:
+def tabulate(task: "DatasetTask", operation: Tabulate, batches: Iterator[Batch]) -> Iterator[Batch]:
     has_pyarrow = find_spec("pyarrow") is not None
     for batch in batches:
         if is_table(batch) or not has_pyarrow:
@@ -30,8 +38,28 @@ def tabulate(task: "DatasetTask", link: Tabulate, batches: Iterator[Batch]) -> I
                 yield items if table is None else table
 
 
+def with_vectors_in_tables(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """From rows, Parquet's writer would make lists of any length of NumPy's arrays."""
+    for batch in batches:
+        if is_table(batch):
+            yield batch
+            continue
+        first = list(islice(rest := iter(batch), 1))
+        cells = first[0].values() if first and type(first[0]) is dict else ()
+        if not any(map(is_numpy_array, cells)):
+            yield first
+            yield rest
+            continue
+        for items in lists_of(chain(first, rest)):
+            table = exact_table(items)
+            yield items if table is None else table
+
+
 def exact_table(items: list[Any]) -> Table | None:
-    """None unless all are dicts with the same names, and each column's cells of one plain class."""
+    """None unless all are dicts with the same names, and each column's cells of one plain class.
+
+    They may also be vectors or matrices of one type and shape.
+    """
     if not (columns := transposed(items)):
         return None
     import pyarrow
@@ -42,7 +70,8 @@ def exact_table(items: list[Any]) -> Table | None:
     arrays = []
     with suppress(CannotHold):
         for name, cells in columns.items():
-            if (array := usual_array(cells)) is None and not _is_plain(cells):
+            array = vectors_of(cells) if is_numpy_array(cells[0]) else usual_array(cells)
+            if array is None and not _is_plain(cells):
                 return None
             arrays.append(to_array(name, cells) if array is None else array)
         return pyarrow.record_batch(arrays, list(columns))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
-from itertools import chain, groupby, repeat
+from itertools import groupby, repeat
 from operator import attrgetter
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,9 +15,11 @@ from peermr.engine.datasets.chain import chained
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.datasets.registry import runner_of
+from peermr.engine.datasets.tabulating import with_vectors_in_tables
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.task import Task
 from peermr.engine.total_order import KeySampler
+from peermr.job.operations.chain import Chain
 from peermr.job.operations.steps import DatasetJob, DatasetStep
 from peermr_protocol.records.attempts import Tally
 
@@ -54,7 +56,8 @@ class DatasetTask(Task[DatasetJob]):
         pieces = [piece for each in inputs for piece in each.pieces]
         with self.faults, self.cleanup, self.blaming(self.operations.exchange):
             if self.exchange is None:
-                self.write(chain.from_iterable(each.batches() for each in inputs), output)
+                for each in inputs:
+                    self.write(each.batches(), output, each.given.chain)
             elif self.stage.kind == "sampling":
                 self.sampler = self.key_sampler(pieces)
                 self.exchange.sample(inputs, self.sampler.collector)
@@ -72,7 +75,7 @@ class DatasetTask(Task[DatasetJob]):
         with self.faults, self.cleanup:
             if after:
                 received = self.faults.blamed(operation, self._received(merge))
-                self.write(chained(self, after, received), output)
+                self.write(chained(self, after, received), output, after)
             else:
                 with self.blaming(operation):
                     self.exchange.write(merge, output)
@@ -83,14 +86,21 @@ class DatasetTask(Task[DatasetJob]):
         """One that every map reads all of."""
         return self._chained_inputs.get(number) or ChainedInput(self, number, [])
 
-    def write(self, batches: Iterable[Batch], output: Collector) -> None:
-        """Give the task's part these items."""
+    def write(self, batches: Iterable[Batch], output: Collector, made_by: Chain = ()) -> None:
+        """Give the task's part these items. One that is no value is the last function's fault."""
+        last = next((each for each in reversed(made_by) if each.functions()), None)
+        is_output = self.stage.step == len(self.job.steps) - 1
+        if is_output and self.output_format == "parquet":
+            batches = with_vectors_in_tables(batches)
         for batch in batches:
-            with self.blaming(None):
+            try:
                 if is_table(batch):
                     output.feed_table(batch)
                 else:
                     output.feed(zip(repeat(None), batch))
+            except Exception:
+                with self.blaming(None if self.position.is_aside else last):
+                    raise
 
     def _received(self, merge: Merge) -> Iterator[Batch]:
         assert self.exchange is not None

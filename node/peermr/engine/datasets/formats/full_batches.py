@@ -39,10 +39,14 @@ class FullBatch:
         return first, second
 
 
-def full_batches(faults: Faults, link: MapBatches, batches: Iterator[Batch]) -> Iterator[FullBatch]:
+def full_batches(
+    faults: Faults, operation: MapBatches, batches: Iterator[Batch]
+) -> Iterator[FullBatch]:
     """Only the last has fewer than `batch_size` items. With no such size, bytes end one too."""
-    most = link.batch_size or (_LIST_ITEMS if link.batch_format == "list" else _TABLE_ROWS)
-    most_bytes = sys.maxsize if link.batch_size else _BATCH_BYTES
+    most = operation.batch_size or (
+        _LIST_ITEMS if operation.batch_format == "list" else _TABLE_ROWS
+    )
+    most_bytes = sys.maxsize if operation.batch_size else _BATCH_BYTES
     full = FullBatch()
     for batch in batches:
         rest = _TableRest(faults, batch) if is_table(batch) else _ItemsRest(faults, batch)
