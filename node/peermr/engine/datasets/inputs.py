@@ -10,6 +10,8 @@ from peermr.engine.datasets.chain import chained, needs_rows
 from peermr.engine.reading.items import item_batches, item_samples
 from peermr.engine.task_inputs import OpenInput, TaskInput
 from peermr.formats.interface import ItemBatch
+from peermr.job.operations.exchanges import Sort
+from peermr.job.operations.origins import key_columns
 from peermr.job.operations.steps import ReadSource
 
 if TYPE_CHECKING:
@@ -71,6 +73,8 @@ class ChainedInput:
 
     def _samples(self, file: OpenInput, records: int) -> Iterator[ItemBatch]:
         assert self._task.sampler is not None
-        for (keys, items), stands_for in item_samples(file, records, self._types):
+        sort = self._task.operations.exchange
+        needed = key_columns(sort.key) if isinstance(sort, Sort) and not self.given.chain else None
+        for (keys, items), stands_for in item_samples(file, records, self._types, needed):
             self._task.sampler.weigh(len(items), stands_for)
             yield keys, items

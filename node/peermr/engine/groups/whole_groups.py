@@ -101,7 +101,7 @@ class MapGroupsExchange(_WholeGroups[MapGroups]):
         def results() -> Iterator[Any]:
             with self.task.blaming(self.operation):
                 for key, items in groups:
-                    yield from items_in(function(key, items))
+                    yield from items_in(function(key, items), takes_text=False)
 
         function = self.operation.function
         yield results()
