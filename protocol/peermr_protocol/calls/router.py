@@ -265,8 +265,8 @@ class CallRouter:
         """
         is_stuck = line.slots and self._context.now - line.moved_at > timing.STUCK_SECONDS
         for id, (batch, _) in list(line.waiting.items()):
-            able = self._able(line.needs)
-            is_homeless = batch.avoid and all(member.address in batch.avoid for member in able)
+            avoid = batch.avoid
+            is_homeless = avoid and all(m.address in avoid for m in self._able(line.needs))
             if is_homeless or (is_stuck and batch.calls > 1):
                 del line.waiting[id]
                 self._tell(line.client, said.Lost(id, may_have_run=False))

@@ -158,6 +158,9 @@ class JobBlame:
         if self._avoided and not all(any(self.able(needs)) for needs in (ONE_SLOT, *self.needs)):
             self._avoided.clear()
             self._nodes.work_added = True
+        if not (self.needs or self.benched or self.lacks_node):  # as for nearly every event
+            self._all_benched_since = None
+            return None
         return self._check_sizes() or self._check_benched(others_absent)
 
     def _check_sizes(self) -> Failure | None:
