@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 from peermr.core import items as chosen
+from peermr.core import sorting
+from peermr.core.plain import buffer as plain_buffer
 from peermr.core.plain import items as plain
+from peermr.core.plain import merger as plain_merger
 from peermr.core.sorting import PairBatcher
 from peermr.errors import InputError
 
@@ -91,3 +94,54 @@ def test_both_halves_weigh_and_copy_alike():
         assert 800 < weight < 1000
         assert taken[3]["a"] is not items[3]["a"]
         assert half.take_items(iter(items[5:]), 1, sys.maxsize)[1] > 999
+
+
+@both
+def test_a_filter_sees_a_change_to_a_row_that_it_keeps(half):
+    names, columns = ["a", "b"], [[1, 2, 3], [4, 5, 6]]
+
+    def after(change):
+        rows = [dict(zip(names, cells, strict=True)) for cells in zip(*columns, strict=True)]
+        change(rows)
+        return half.kept_mask(rows, rows[::2], names, columns)
+
+    assert after(lambda rows: rows[1].clear()) == (b"\1\0\1", True)
+    assert after(lambda rows: rows[2].update(a=3.0)) == (b"\1\0\1", False)
+    assert after(lambda rows: rows[0].update(c=rows[0].pop("b"))) == (b"\1\0\1", False)
+    assert after(lambda rows: rows[0].pop("b")) == (b"\1\0\1", False)
+
+
+def test_a_value_that_begins_with_its_key_is_sorted_without_it():
+    key, loop = ("a long key" * 10, 1), []
+    loop += [key, loop]
+    pairs = [((key[0], 1.0), [key]), (key, (key, 2)), (key, ((key[0], True), 3)), ("", ("",))]
+    pairs += [(key, ()), ((), ((), ())), (key, loop)]
+
+    def sorted_by(buffer, merger):
+        def chunks():
+            held = buffer.SortBuffer(False, False, sys.maxsize, None)
+            held.feed(pairs)
+            run = held.take()
+            run.combine(lambda key, values: [(key, value) for value in values])
+            run.partition(1, None, None)
+            return [chunk for _, chunk in run.chunks()]
+
+        batched = [v for _, values in merger.Merger([chunks()], False).batches() for v in values]
+        grouped = [v for _, values in merger.Merger([chunks()], False).groups() for v in values]
+        assert sorted(map(repr, batched)) == sorted(repr(value) for _, value in pairs)
+        assert repr(grouped) == repr(batched)
+        return chunks()
+
+    assert sorted_by(sorting.buffer, sorting.merger) == sorted_by(plain_buffer, plain_merger)
+    pairs = [(key, (key, 1)), (key, [key, 2])]
+    (chunk,) = sorted_by(sorting.buffer, sorting.merger)
+    assert chunk.count(key[0].encode()) == 1
+
+
+def test_the_totals_of_a_merge():
+    held = sorting.SortBuffer(False, False, sys.maxsize, None)
+    held.feed([("b", 2**63 - 1), ("a", 1), ("b", 2)])
+    (run := held.take()).partition(1, None, None)
+    chunks = [chunk for _, chunk in run.chunks()]
+    for merger in (sorting.merger, plain_merger):
+        assert list(merger.Merger([chunks, chunks], False).totals()) == [("a", 2), ("b", 2**64 + 2)]

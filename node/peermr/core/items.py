@@ -10,6 +10,7 @@ else:
 mapped = items.mapped
 filtered = items.filtered
 flattened = items.flattened
+kept_mask = items.kept_mask
 keyed = items.keyed
 take_items = items.take_items
 transposed = items.transposed

@@ -44,7 +44,7 @@ from peermr.core.compiled.table cimport (
     key_of,
     next_place,
 )
-from peermr.core.compiled.values cimport MAX_INT_BYTES, put_value, write_int
+from peermr.core.compiled.values cimport MAX_INT_BYTES, put_value, put_value_of, write_int
 
 from peermr.core import rules
 
@@ -172,7 +172,9 @@ cdef class SortBuffer(Intake):
             outcome = put_key(arena, key)
         pair.is_rare = outcome == RARE
         pair.key_size = arena.size - pair.start
-        if not (self.sums and type(value) is int and as_int64(value, &pair.number)):
+        if self.groups_keys and (type(value) is tuple or type(value) is list):
+            put_value_of(arena, key, value)
+        elif not (self.sums and type(value) is int and as_int64(value, &pair.number)):
             put_value(arena, value)
         pair.value_size = arena.size - pair.start - pair.key_size
         if not self.groups_keys:

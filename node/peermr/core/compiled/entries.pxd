@@ -1,7 +1,8 @@
 from libc.stdint cimport uint64_t
 
+from peermr.core.compiled.keys cimport decode_key
 from peermr.core.compiled.memory cimport Arena, Span, corrupt, take, take_sized, take_varint
-from peermr.core.compiled.values cimport take_value
+from peermr.core.compiled.values cimport AFTER_KEY, take_after_key, take_value
 
 
 cdef struct Entry:
@@ -15,6 +16,9 @@ cdef struct Entry:
 cdef class Values:
     cdef object owner  # keeps the bytes of `rest` alive
     cdef Span rest
+    cdef Span key
+    cdef object key_owner
+    cdef object bare_key  # as its bytes give it, with no form; None until that is known
     cdef bint was_cut_short
     cdef object first_code, first_names  # the site of the first pass; None until there is one
     cdef int first_offset
@@ -43,4 +47,8 @@ cdef inline take_next(Values values):
     # Decoding may run other code, which may move this iterator on to another chunk.
     _owner = values.owner
     take_sized(&values.rest, &value)
-    return take_value(&value)
+    if not value.size or value.data[0] != AFTER_KEY:
+        return take_value(&value)
+    if values.bare_key is None:
+        values.bare_key = decode_key(values.key, Span(NULL, 0))
+    return take_after_key(value, values.bare_key)

@@ -3,6 +3,7 @@
 cimport cython
 from cpython.dict cimport PyDict_Next
 from cpython.object cimport PyObject
+from cpython.ref cimport Py_DECREF
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport INT32_MAX, int32_t, int64_t
 from libc.string cimport memset
@@ -17,7 +18,12 @@ from peermr.core.pairs import items_in, weigh_object
 
 
 cdef extern from "Python.h":
+    """
+    #define raise_pending() (-1)
+    """
     bint PyGen_CheckExact(object item) noexcept
+    PyObject* PyObject_CallOneArg(object function, object argument) noexcept
+    int raise_pending() except -1
 
 
 cdef object END = object(), NO_ITEMS = iter(())
@@ -25,6 +31,20 @@ cdef object date = datetimes.date, datetime = datetimes.datetime
 cdef object coroutine = CoroutineType, async_generator = AsyncGeneratorType
 cdef int MAX_SIMPLE_DEPTH = rules.MAX_SIMPLE_DEPTH
 cdef Py_ssize_t MAX_TREE_BYTES = rules.MAX_TREE_BYTES
+
+
+cdef inline called(function, item, on_error):
+    """The result, or END if the item is left out. A `try` would add a fifth to a quick call."""
+    cdef PyObject* made = PyObject_CallOneArg(function, item)
+    if made != NULL:
+        result = <object>made
+        Py_DECREF(result)  # `result` holds a reference of its own
+        return result
+    try:
+        raise_pending()
+    except Exception as error:
+        on_error(error, item)
+    return END
 
 
 cdef class Calls:
@@ -50,10 +70,8 @@ cdef class mapped(Calls):
             item = next(self.items, END)
             if item is END:
                 raise StopIteration
-            try:
-                result = self.function(item)
-            except Exception as error:
-                self.on_error(error, item)
+            result = called(self.function, item, self.on_error)
+            if result is END:
                 continue
             if type(result) is not coroutine:
                 return result
@@ -67,8 +85,12 @@ cdef class filtered(Calls):
             item = next(self.items, END)
             if item is END:
                 raise StopIteration
+            result = called(self.function, item, self.on_error)
+            if result is True:
+                return item
+            if result is False or result is END:
+                continue
             try:
-                result = self.function(item)
                 if not result:
                     continue
             except Exception as error:
@@ -107,11 +129,12 @@ cdef class flattened(Calls):
             self.call()
 
     cdef int call(self) except -1:
+        result = called(self.function, self.item, self.on_error)
+        if type(result) is list:
+            self.made, self.place = <list>result, 0
+        if type(result) is list or result is END:
+            return 0
         try:
-            result = self.function(self.item)
-            if type(result) is list:
-                self.made, self.place = <list>result, 0
-                return 0
             if PyGen_CheckExact(result) or type(result) is tuple:
                 self.rest = iter(result)
                 return 0
@@ -143,10 +166,8 @@ cdef class keyed:
             item = next(self.items, END)
             if item is END:
                 return False
-            try:
-                self.key = item if self.function is None else self.function(item)
-            except Exception as error:
-                self.on_error(error, item)
+            self.key = item if self.function is None else called(self.function, item, self.on_error)
+            if self.key is END:
                 continue
             self.value = item if self.given is ... else self.given
             return True
@@ -191,6 +212,25 @@ cdef snapshot(item, int depth, Py_ssize_t* weight):
     for index in range(len(<list>copied)):
         (<list>copied)[index] = snapshot((<list>copied)[index], depth + 1, weight)
     return tuple(<list>copied) if type(item) is tuple else copied
+
+
+def kept_mask(list rows not None, list kept not None, list names not None, list columns not None):
+    cdef Py_ssize_t row, column, position, found = 0
+    cdef PyObject* name
+    cdef PyObject* cell
+    cdef bytearray mask = bytearray(len(rows))
+    cdef bint is_unchanged = True
+    for row in range(len(rows)):
+        if found == len(kept) or rows[row] is not kept[found]:
+            continue
+        item, mask[row] = <dict?>kept[found], 1
+        found += 1
+        is_unchanged = is_unchanged and len(item) == len(names)
+        position = column = 0
+        while is_unchanged and PyDict_Next(item, &position, &name, &cell):
+            is_unchanged = <object>name is names[column] and <object>cell is columns[column][row]
+            column += 1
+    return bytes(mask), is_unchanged
 
 
 def transposed(list rows not None):

@@ -36,7 +36,7 @@ from peermr.core.compiled.memory cimport (
     unlikely,
 )
 from peermr.core.compiled.text_writing cimport put_line
-from peermr.core.compiled.values cimport read_int, take_value
+from peermr.core.compiled.values cimport read_int, take_after_key, take_value
 
 from itertools import chain
 
@@ -110,6 +110,15 @@ cdef class Merger:
             yield self.begin_key(values), values
             values.close()
 
+    def totals(self):
+        cdef MergedValues values = MergedValues.__new__(MergedValues)
+        self.start()
+        while not self.heads[self.winner].has_ended:
+            key, total = self.begin_key(values), <object>0
+            while values.rest.size or values.refill():
+                total = total + take_next(values)
+            yield key, total
+
     def lines(self):
         cdef size_t size, count = 0, chunk_bytes = rules.CHUNK_BYTES
         cdef Span value, rest
@@ -145,7 +154,11 @@ cdef class Merger:
                 take_sized(&entry.values, &value)
                 weight += entry.key.size + value.size
                 keys.append(key)
-                values.append(take_value(&value))
+                if value.size and value.data[0] == value_tags.AFTER_KEY:
+                    bare_key = decode_key(entry.key, Span(NULL, 0)) if entry.form.size else key
+                    values.append(take_after_key(value, bare_key))
+                else:
+                    values.append(take_value(&value))
                 if <size_t>len(keys) >= most_pairs or weight >= most_bytes:
                     yield keys, values
                     keys, values, weight = [], [], 0
@@ -175,6 +188,7 @@ cdef class Merger:
         values.words[0], values.words[1] = head.words[0], head.words[1]
         values.owner = values.key_owner = self.held_chunks[self.winner]
         self.key = decode_key(values.key, head.entry.form)
+        values.bare_key = None if head.entry.form.size else self.key
         return self.key
 
     cdef int start(self) except -1:
@@ -282,9 +296,8 @@ cdef class MergedValues(Values):
     """One key's values, which may go on through any number of entries and chunks."""
 
     cdef Merger merger  # None once the key has ended
-    cdef Span key
     cdef uint64_t[2] words
-    cdef object key_owner, error
+    cdef object error
     cdef bint busy
 
     cdef bint refill(self) except -1:

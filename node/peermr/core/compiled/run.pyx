@@ -33,7 +33,7 @@ from peermr.core.compiled.table cimport (
     key_of,
     next_place,
 )
-from peermr.core.compiled.values cimport put_value
+from peermr.core.compiled.values cimport put_value_of
 
 from peermr.core import rules
 from peermr.core.keys import plain_key
@@ -58,7 +58,7 @@ cdef class Combined(Intake):
         if key is not self.key:
             check_same_key(self.key, key)
         self.value.size = 0
-        put_value(&self.value, value)
+        put_value_of(&self.value, key, value)
         return put_sized(&self.values, Span(self.value.data, self.value.size))
 
 
@@ -107,7 +107,9 @@ cdef class UnsortedRun:
             else:
                 self.key = combined.key = self.key_in(group)
                 values = Values.__new__(Values)
-                values.owner, values.rest = self.gathered, held
+                values.owner, values.rest, values.key = self.gathered, held, key_of(group)
+                values.key_owner = self.table
+                values.bare_key = None if form_of_group(group).size else self.key
                 combined.add_pairs(combiner(self.key, values))
                 values.close()
             group.values_start, group.values_size = start, combined.values.size - start

@@ -15,7 +15,7 @@ from peermr.core.compiled.memory cimport Arena, Span, take_varint, write_varint
 cdef enum ValueTag:
     NONE, FALSE, TRUE, INT, BIG_INT, FLOAT, STR, BYTES, DECIMAL
     TUPLE, LIST, DICT, DATE, DATETIME, PICKLE, SET, FROZENSET, NAMED_TUPLE, INSTANCE, ENUM
-    GLOBAL, REDUCED, TIMEDELTA, ZONED, UTC, NUMPY_SCALAR, NUMPY_ARRAY, COUNTER
+    GLOBAL, REDUCED, TIMEDELTA, ZONED, UTC, NUMPY_SCALAR, NUMPY_ARRAY, COUNTER, AFTER_KEY
 
 
 cdef enum:
@@ -23,7 +23,9 @@ cdef enum:
 
 
 cdef int put_value(Arena* arena, value) except -1
+cdef int put_value_of(Arena* arena, key, value) except -1
 cdef take_value(Span* rest)
+cdef take_after_key(Span value, key)
 cdef unpacked_date(uint64_t day)
 cdef unpacked_datetime(uint64_t day, uint64_t microseconds, zone=*, bint fold=*)
 

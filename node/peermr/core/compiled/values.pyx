@@ -165,6 +165,42 @@ cdef int put_value(Arena* arena, value) except -1:
     return 0
 
 
+cdef int put_value_of(Arena* arena, key, value) except -1:
+    if type(value) is not tuple and type(value) is not list or not len(value):
+        return put_value(arena, value)
+    first = (<tuple>value)[0] if type(value) is tuple else (<list>value)[0]
+    if not (is_simple(key) and (first is key or is_simple(first) and first == key)):
+        return put_value(arena, value)
+    cdef tuple items = <tuple>value if type(value) is tuple else tuple(<list>value)
+    cdef size_t start = arena.size
+    cdef Py_ssize_t index
+    put_byte(arena, AFTER_KEY)
+    put_counted(arena, TUPLE if type(value) is tuple else LIST, len(items) - 1)
+    for index in range(1, len(items)):
+        if not put_item(arena, items[index], 1, start + MAX_TREE_BYTES):
+            arena.size = start
+            data = pickled(value)
+            return put_tagged(arena, PICKLE, span_of(data))
+    return 0
+
+
+cdef inline bint is_simple(key) except -1:
+    cdef int64_t number
+    if type(key) is not tuple:
+        return type(key) is str
+    for each in <tuple>key:
+        if type(each) is not str and not (type(each) is int and as_int64(each, &number)):
+            return False
+    return True
+
+
+cdef take_after_key(Span value, key):
+    cdef uint8_t tag = take(&value, 2)[1]
+    if tag != TUPLE and tag != LIST:
+        corrupt("it has an unknown tag")
+    return take_container(&value, tag, 1, task_classes, key)
+
+
 cdef take_value(Span* rest):
     return take_item(rest, 0, task_classes)
 
@@ -335,7 +371,7 @@ cdef take_other_item(Span* rest, uint8_t tag, int depth, classes):
         memcpy(&fraction, &bits, 8)
         return fraction
     if (tag == TUPLE or tag == LIST or tag == DICT) and depth < MAX_TREE_DEPTH:
-        return take_container(rest, tag, depth + 1, classes)
+        return take_container(rest, tag, depth + 1, classes, None)
     if tag == PICKLE and depth == 0:
         return classes.loads(take_bytes(rest))
     if (SET <= tag <= REDUCED or tag == ZONED or tag == COUNTER) and depth < MAX_TREE_DEPTH:
@@ -343,7 +379,8 @@ cdef take_other_item(Span* rest, uint8_t tag, int depth, classes):
     return take_rarer_item(rest, tag)
 
 
-cdef inline take_container(Span* rest, uint8_t tag, int depth, classes):
+cdef inline take_container(Span* rest, uint8_t tag, int depth, classes, first):
+    """Unless it is None, `first` comes before the items of a tuple or list."""
     cdef uint64_t count = take_varint(rest)
     cdef size_t _, index
     cdef dict mapping
@@ -356,13 +393,14 @@ cdef inline take_container(Span* rest, uint8_t tag, int depth, classes):
             key = take_dict_key(rest, depth, classes)
             mapping[key] = take_item(rest, depth, classes)
         return mapping
+    count += first is not None
     items = PyTuple_New(count) if tag == TUPLE else PyList_New(count)
     if not count:
         return items
     # Decoding may run other code, and the collector must not show that code the empty slots.
     PyObject_GC_UnTrack(<PyObject*>items)
     for index in range(count):
-        item = take_item(rest, depth, classes)
+        item = first if index == 0 and first is not None else take_item(rest, depth, classes)
         Py_INCREF(item)  # the container takes this reference over
         if tag == TUPLE:
             PyTuple_SET_ITEM(items, index, item)
@@ -397,11 +435,11 @@ cdef inline take_dict_key(Span* rest, int depth, classes):
 
 cdef take_object(Span* rest, uint8_t tag, int depth, classes):
     if tag == SET or tag == FROZENSET:
-        members = take_container(rest, LIST, depth, classes)
+        members = take_container(rest, LIST, depth, classes, None)
         return set(members) if tag == SET else frozenset(members)
     if tag == COUNTER:  # its own `__init__` would take several times as long
         counter = Counter.__new__(Counter)
-        PyDict_Update(counter, take_container(rest, DICT, depth, classes))
+        PyDict_Update(counter, take_container(rest, DICT, depth, classes, None))
         return counter
     if tag == ZONED:
         return take_zoned(rest, depth, classes)

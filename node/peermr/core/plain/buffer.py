@@ -10,7 +10,7 @@ from peermr.core.plain.entries import Entry
 from peermr.core.plain.intake import Intake
 from peermr.core.plain.keys import encode_key, encode_order, form_of
 from peermr.core.plain.run import UnsortedRun
-from peermr.core.plain.values import INT, decode_value, encode_value, fits_64_bits
+from peermr.core.plain.values import INT, decode_value, encode_value, encode_value_of, fits_64_bits
 
 
 class SortBuffer(Intake):
@@ -66,7 +66,8 @@ class SortBuffer(Intake):
         self._weight = self._pairs = 0
 
     def _add(self, key: Any, value: Any) -> None:
-        key_data, data = encode_key(key), encode_value(value)
+        key_data = encode_key(key)
+        data = encode_value(value) if self._sort_values else encode_value_of(key, value)
         entry = None if self._sort_values else self._entries.get(key_data)
         if entry is None:
             order, is_partial = b"", False

@@ -15,8 +15,9 @@ from typing import Any
 from peermr.core import rules
 from peermr.core.ordering import SortValues, precedes
 from peermr.core.passes import Site, check_further_pass, only_compares
+from peermr.core.plain.keys import decode_key
 from peermr.core.plain.memory import ByteReader, sized, varint
-from peermr.core.plain.values import decode_value
+from peermr.core.plain.values import AFTER_KEY, decode_after_key, decode_value
 
 
 @dataclass(slots=True)
@@ -53,7 +54,8 @@ class ByOrder:
 class Values:
     """The iterator that a reducer or combiner gets. It is good until `close`."""
 
-    def __init__(self, encoded: Iterator[bytes]) -> None:
+    def __init__(self, key: bytes, encoded: Iterator[bytes]) -> None:
+        self._key = key
         self._encoded = encoded
         self._busy = self._was_cut_short = False
         self._error: BaseException | None = None
@@ -70,7 +72,7 @@ class Values:
             raise rules.values_kept()
         if (data := self._next_encoded()) is None:
             raise StopIteration
-        return decode_value(data)
+        return value_of(self._key, data)
 
     def begin_pass(self, site: Site) -> None:
         if self._first_pass is None:
@@ -114,6 +116,13 @@ class Pass:
             self._values.begin_pass(self._site)
             self._has_begun = True
         return next(self._values)
+
+
+def value_of(key: bytes, data: bytes) -> Any:
+    """The form of an equal key that came first has no bearing on the key in this value."""
+    if data[:1] == bytes([AFTER_KEY]):
+        return decode_after_key(decode_key(key, b""), data)
+    return decode_value(data)
 
 
 def chunks_of(entries: Iterable[Entry]) -> Iterator[bytes]:

@@ -111,6 +111,18 @@ def _snapshot(item: Any, depth: int, weight: int) -> tuple[Any, int]:
     return tuple(copy) if kind is tuple else copy, weight
 
 
+def kept_mask(
+    rows: list[Any], kept: list[Any], names: list[Any], columns: list[list[Any]]
+) -> tuple[bytes, bool]:
+    """A byte for each row, 1 if it is kept, and whether those hold the very names and cells."""
+    mask = bytes(map(set(map(id, kept)).__contains__, map(id, rows)))
+    return mask, all(
+        [*map(id, row), *map(id, row.values())] == [*map(id, names), *(id(c[at]) for c in columns)]
+        for at, row in enumerate(rows)
+        if mask[at]
+    )
+
+
 def transposed(rows: list[Any]) -> dict[str, list[Any]] | None:
     """The columns of plain dicts that all have the same strings as names, in one order."""
     if set(map(type, rows)) != {dict} or len(set(map(tuple, rows))) != 1:

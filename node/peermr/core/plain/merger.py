@@ -8,10 +8,9 @@ from typing import Any
 from peermr.core import rules
 from peermr.core.ordering import SortValues
 from peermr.core.pairs import Idiom, with_plain_key
-from peermr.core.plain.entries import ByOrder, Values, chunks_of, entries_of
+from peermr.core.plain.entries import ByOrder, Values, chunks_of, entries_of, value_of
 from peermr.core.plain.intake import Intake
 from peermr.core.plain.keys import decode_key, may_hold_subclass
-from peermr.core.plain.values import decode_value
 
 
 class Merger:
@@ -50,9 +49,13 @@ class Merger:
         for _, entries in groupby(self._entries, lambda entry: entry.key):
             first = next(entries)
             self.key, self._form = decode_key(first.key, first.form), first.form
-            values = Values(data for entry in chain([first], entries) for data in entry.values)
+            values = Values(first.key, (v for each in chain([first], entries) for v in each.values))
             yield self.key, values
             values.close()
+
+    def totals(self) -> Iterator[tuple[Any, Any]]:
+        """Each key with the sum of its values."""
+        return ((key, sum(values)) for key, values in self.groups())
 
     def lines(self) -> Iterator[tuple[bytes, int]]:
         """Take some of the first pairs as `text_lines` would write them, with how many each time.
@@ -69,7 +72,7 @@ class Merger:
             key = decode_key(entry.key, entry.form)
             for data in entry.values:
                 keys.append(key)
-                values.append(decode_value(data))
+                values.append(value_of(entry.key, data))
                 weight += len(entry.key) + len(data)
                 if len(keys) >= rules.BATCH_PAIRS or weight >= rules.BATCH_BYTES:
                     yield keys, values

@@ -15,7 +15,7 @@ from peermr.core.partitions import checked_partition, hash_key
 from peermr.core.plain.entries import ByOrder, Entry, Values, chunks_of
 from peermr.core.plain.keys import decode_key
 from peermr.core.plain.memory import sized
-from peermr.core.plain.values import encode_value
+from peermr.core.plain.values import encode_value_of
 
 Partitioner = Callable[[Any, int], int]
 
@@ -53,10 +53,10 @@ class UnsortedRun:
         for entry in self._entries:
             if len(entry.values) > 1 and sum(map(len, map(sized, entry.values))) >= least_bytes:
                 key = self.key = decode_key(entry.key, entry.form)
-                values, entry.values = Values(iter(entry.values)), []
+                values, entry.values = Values(entry.key, iter(entry.values)), []
                 for yielded, value in map(as_pair, each_of(combiner(key, values))):
                     check_same_key(key, yielded)
-                    entry.values.append(encode_value(value))
+                    entry.values.append(encode_value_of(yielded, value))
                 values.close()
         self._progress = _COMBINED
 

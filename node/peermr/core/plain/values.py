@@ -22,6 +22,8 @@ A value is a tag of one byte, and then:
     NUMPY_ARRAY            that name; varints of its flags, its number of axes and each one's
                            length; and its bytes, sized
     PICKLE                 sized; only ever a whole value, so that its cycles stay whole
+    AFTER_KEY              a TUPLE or LIST that began with its pair's key, without that; only ever
+                           a whole value, in a sort
 
 "Sized" is a varint of the size, and then that many bytes. These types count only if they are exact.
 """
@@ -31,6 +33,7 @@ import pickle
 import struct
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC as _UTC
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -55,6 +58,7 @@ from peermr.core.rules import MAX_TREE_BYTES, MAX_TREE_DEPTH, CorruptData, chang
 NONE, FALSE, TRUE, INT, BIG_INT, FLOAT, STR, BYTES, DECIMAL = range(9)
 TUPLE, LIST, DICT, DATE, DATETIME, PICKLE, SET, FROZENSET, NAMED_TUPLE, INSTANCE = range(9, 19)
 ENUM, GLOBAL, REDUCED, TIMEDELTA, ZONED, UTC, NUMPY_SCALAR, NUMPY_ARRAY, COUNTER = range(19, 28)
+AFTER_KEY = 28
 _FORTRAN, _READ_ONLY = 1, 2  # an array's flags
 _CONTAINERS: dict[type, int] = {
     tuple: TUPLE,
@@ -80,6 +84,31 @@ def encode_value(value: Any) -> bytes:
     except _NeedsPickle:
         return bytes([PICKLE]) + sized(pickled(value))
     return bytes(data)
+
+
+def encode_value_of(key: Any, value: Any) -> bytes:
+    """A dataset's item is sorted whole, and mostly begins with its key."""
+    is_sequence = type(value) in (tuple, list) and value
+    if is_sequence and _is_simple(key) and _is_simple(value[0]) and value[0] == key:
+        with suppress(_NeedsPickle):
+            _put(data := bytearray([AFTER_KEY]), value[1:], 0)
+            return bytes(data)
+        return bytes([PICKLE]) + sized(pickled(value))
+    return encode_value(value)
+
+
+def _is_simple(key: Any) -> bool:
+    """Whether it is of a common kind that its bytes as a key give back."""
+    if type(key) is not tuple:
+        return type(key) is str
+    return all(type(each) is str or (type(each) is int and fits_64_bits(each)) for each in key)
+
+
+def decode_after_key(key: Any, data: bytes) -> Any:
+    if data[1:2] not in (bytes([TUPLE]), bytes([LIST])):
+        raise CorruptData("it has an unknown tag")
+    rest = decode_value(data[1:])
+    return type(rest)([key, *rest])
 
 
 def decode_value(data: bytes) -> Any:

@@ -3,12 +3,12 @@
 import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
 from itertools import compress, count
-from operator import is_, itemgetter
 from typing import Any
 
 import pyarrow
 
 from peermr.core import rules
+from peermr.core.items import kept_mask
 from peermr.engine.datasets.batches import Batch, Table
 from peermr.engine.datasets.blaming import Faults
 from peermr.formats.arrow.batches import in_slices
@@ -40,8 +40,8 @@ def filter_table(
         kept = list(run(rest := faults.position.follow_items(own, rows)))
         place = faults.position.pinned()
         faults.position.leave_record()
-        is_kept = bytes(map(set(map(id, kept)).__contains__, map(id, rows)))
-        if not waiting and _are_unchanged(kept, few, columns, is_kept):
+        is_kept, is_unchanged = kept_mask(rows, kept, names, columns)
+        if not waiting and is_unchanged and (not kept or _has_same_nested_cells(few, columns)):
             mask += is_kept
             continue
         yield passed_on()
@@ -60,21 +60,16 @@ def _kept(table: Table, mask: bytes | bytearray) -> Table:
     return table.filter(from_buffers(pyarrow.uint8(), len(mask), mask).cast(pyarrow.bool_()))
 
 
-def _are_unchanged(kept: list[Any], table: Table, columns: list[list[Any]], mask: bytes) -> bool:
-    if not kept:
-        return True
-    if set(map(len, kept)) != {len(columns)}:
+def _has_same_nested_cells(table: Table, columns: list[list[Any]]) -> bool:
+    """A list or a dict in a row may have been changed in place."""
+    try:
+        return all(
+            pickle.dumps(cells) == pickle.dumps(to_values("", array))
+            for array, cells in zip(table.columns, columns, strict=True)
+            if getattr(array.type, "storage_type", array.type).num_fields
+        )
+    except Exception:  # it has been given what no pickle holds
         return False
-    for name, array, cells in zip(table.schema.names, table.columns, columns, strict=True):
-        try:
-            if not all(map(is_, map(itemgetter(name), kept), compress(cells, mask))):
-                return False
-            is_nested = getattr(array.type, "storage_type", array.type).num_fields
-            if is_nested and pickle.dumps(cells) != pickle.dumps(to_values(name, array)):
-                return False
-        except Exception:  # the name is gone, or a list has been given what no pickle holds
-            return False
-    return True
 
 
 class _Chosen(Sequence[Any]):

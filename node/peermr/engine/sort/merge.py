@@ -109,6 +109,10 @@ class Merge:
         """Each key with its values, which are good until the next key is asked for."""
         return self._merger.groups()
 
+    def totals(self) -> Iterator[tuple[Any, Any]]:
+        """Each key with the sum of its values."""
+        return self._merger.totals()
+
     @property
     def key(self) -> Any:
         """The last that `groups` gave."""
