@@ -85,7 +85,9 @@ def shown(value):
 def groups_of(rows, key, order_by=None):
     """In the order of the partitions, and in each that of the keys."""
     found = {}
-    for row in sorted(rows, key=lambda row: rank(row[order_by])) if order_by else rows:
+    if order_by:
+        rows = sorted(rows, key=lambda row: (row[order_by] is None, rank(row[order_by])))
+    for row in rows:
         own = row[key] if isinstance(key, str) else tuple(row[name] for name in key)
         found.setdefault(rank(own), (as_key(own), []))[1].append(row)
     return sorted(found.values(), key=lambda g: (hash_key(plain_key(g[0])) % REDUCERS, rank(g[0])))

@@ -9,7 +9,7 @@ from peermr.core import rules
 from peermr.core.items import mapped
 from peermr.engine.datasets.batches import Batch, Table
 from peermr.engine.groups.exchange import GroupExchange, Pairs, Sender, are_flat, key_function
-from peermr.engine.groups.row_totals import Total, folder, mean_of, state_maker, totals_for
+from peermr.engine.groups.row_totals import Total, mean_of, state_folder, state_maker, totals_for
 from peermr.engine.sort import Collector, Merge, plain_key
 from peermr.engine.tables.keys import ColumnKey
 from peermr.errors import InputError
@@ -150,6 +150,9 @@ class CountExchange(_Totals[CountGroups]):
     def of_groups(self, groups: Groups) -> Iterator[Batch]:
         yield ((key, sum(counts)) for key, counts in groups)
 
+    def of_pairs(self, merge: Merge) -> Iterator[Batch]:
+        yield merge.totals()
+
     def finished(self, states: Table) -> Batch:
         return self.pairs_of_piece(states)
 
@@ -169,7 +172,7 @@ class AggregateExchange(_Totals[Aggregate]):
         return (*super().columns(), *(name for name, _ in self.totals if name is not None))
 
     def step(self) -> Step:
-        fold = folder(self.totals)
+        fold = state_folder(self.totals)
 
         def combiner(key: Any, states: Iterator[Any]) -> Pairs:
             try:
@@ -193,8 +196,13 @@ class AggregateExchange(_Totals[Aggregate]):
         return mapped(pair_of, faults.items_of(batch), self.on_error, lambda item, result: None)
 
     def of_groups(self, groups: Groups) -> Iterator[Batch]:
-        fold = folder(self.totals)
-        yield self.blamed(self._row_of(key, fold(states)) for key, states in groups)
+        def rows() -> Iterator[dict[str, Any]]:
+            with self.task.blaming(self.operation):
+                for key, states in groups:
+                    yield self._row_of(key, fold(states))
+
+        fold = state_folder(self.totals)
+        yield rows()
 
     def _row_of(self, key: Any, state: Sequence[Any]) -> dict[str, Any]:
         names = self.operation.key

@@ -83,6 +83,9 @@ class GroupExchange(Exchange[Grouped]):
 
         merge.sort_pieces(sort)
         task.position.follow_key(lambda: merge.key)
+        return self.of_pairs(merge)
+
+    def of_pairs(self, merge: Merge) -> Iterator[Batch]:
         return self.of_groups(merge.groups())
 
     def keyed_items(self, batch: Batch, key: Function, value: Any = ...) -> Pairs:
@@ -112,10 +115,6 @@ class GroupExchange(Exchange[Grouped]):
             error = clearer.with_traceback(None)
             error.__context__ = None
         self.task.faults.on_error(self.operation)(error, item)
-
-    def blamed(self, items: Iterable[Any]) -> Iterator[Any]:
-        """A lazy batch, which names the operation in its errors wherever it is read."""
-        return self.task.faults.blamed(self.operation, items)
 
     def piece_sender(self, output: Collector) -> PieceSender:
         return PieceSender(output, 0, self.task.stage.reducers, self.task.spec.memory_bytes)

@@ -55,7 +55,7 @@ def state_maker(totals: Sequence[Total]) -> Callable[[Any], list[Any]]:
     return state_of
 
 
-def folder(totals: Sequence[Total]) -> Callable[[Iterator[Any]], Sequence[Any]]:
+def state_folder(totals: Sequence[Total]) -> Callable[[Iterator[Any]], Sequence[Any]]:
     """A function from any number of states to one."""
     folds = [(total.column, _FOLDS[total.operation]) for total in totals]
 

@@ -3,9 +3,11 @@
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import reduce
 from itertools import chain, groupby, pairwise
 from operator import itemgetter
+from types import GeneratorType
 from typing import Any, TypeVar
 
 from peermr.core import rules
@@ -21,8 +23,9 @@ from peermr.engine.groups.exchange import (
     are_flat,
     key_function,
 )
+from peermr.engine.ordering.keys import OWN_ORDER, SortKey, ascending_key
 from peermr.engine.sort import Collector, Merge
-from peermr.engine.tables.keys import ColumnKey
+from peermr.engine.tables.keys import ColumnKey, KeyBytes
 from peermr.errors import InputError
 from peermr.job.definition import Step
 from peermr.job.operations.exchanges import Grouping, MapGroupBatches, MapGroups, ReduceGroups
@@ -36,13 +39,31 @@ _GROUPS_BATCH_BYTES = 4 << 20
 _OBJECT_COPIES = 4  # a row's objects take about so many times its weight
 
 
+@dataclass(frozen=True, kw_only=True)
+class _KeyThenOrder(ColumnKey):
+    then: SortKey
+
+    def encoded(self, batch: Table) -> KeyBytes:
+        from pyarrow import compute
+
+        nothing = KeyBytes(bytes(16), b"").array()[0]
+        halves = super().encoded(batch).array(), self.then.encoded(batch).array()
+        return KeyBytes.of_array(compute.binary_join_element_wise(*halves, nothing))
+
+
 class _WholeGroups(GroupExchange[AnyGrouping]):
     def step(self) -> Step:
         order_by = self.operation.order_by
         if order_by is None:
             return self.task.step
-        sort_values = order_by if callable(order_by) else ColumnKey.of(order_by).of_row
-        return Step(reducer=self.task.step.reducer, sort_values=sort_values)
+        find = order_by if callable(order_by) else ColumnKey.of(order_by).of_row
+
+        def place_of(item: Any) -> Any:
+            """As `sort` has it."""
+            found = find(item)
+            return found if type(found) in OWN_ORDER else ascending_key(found)
+
+        return Step(reducer=self.task.step.reducer, sort_values=place_of)
 
     def columns(self) -> tuple[str, ...]:
         return super().columns() + (key_columns(self.operation.order_by) or ())
@@ -75,7 +96,9 @@ class _WholeGroups(GroupExchange[AnyGrouping]):
         return self.keyed_items(batch, key_of_sortable)
 
     def of_tables(self, tables: Iterator[Table], merge: Merge) -> Iterator[Batch] | None:
-        order = ColumnKey(self.columns(), is_tuple=len(self.columns()) > 1)
+        order = self._key
+        if order_by := key_columns(self.operation.order_by):
+            order = _KeyThenOrder(order.names, order.is_tuple, then=SortKey.by(order_by, False))
         sorter = self.table_sorter(order, merge)
         if not all(map(sorter.add, tables)):
             sorter.close()
@@ -101,7 +124,9 @@ class MapGroupsExchange(_WholeGroups[MapGroups]):
         def results() -> Iterator[Any]:
             with self.task.blaming(self.operation):
                 for key, items in groups:
-                    yield from items_in(function(key, items), takes_text=False)
+                    made = function(key, items)
+                    is_generator = type(made) is GeneratorType
+                    yield from made if is_generator else items_in(made, takes_text=False)
 
         function = self.operation.function
         yield results()
@@ -128,8 +153,13 @@ class ReduceGroupsExchange(_WholeGroups[ReduceGroups]):
         return None if self.operation.order_by is None else super().table_sender(output)
 
     def of_groups(self, groups: Groups) -> Iterator[Batch]:
+        def results() -> Iterator[Any]:
+            with self.task.blaming(self.operation):
+                for key, items in groups:
+                    yield key, reduce(function, items)
+
         function = self.operation.function
-        yield self.blamed((key, reduce(function, items)) for key, items in groups)
+        yield results()
 
 
 class GroupBatchesExchange(_WholeGroups[MapGroupBatches]):
