@@ -120,9 +120,9 @@ def check(cluster):
             expected = expected_of([row for table in tables for row in to_rows(table)])
             for way in (sources, mixed, [each.map(dict) for each in sources]):
                 whole = reduce(lambda one, other: one.union(other), way)
-                assert shown(pipeline(whole).collect(reducers=REDUCERS, sequential=True)) == shown(
-                    expected
-                )
+                assert shown(
+                    pipeline(whole).collect(maps=3, reducers=REDUCERS, sequential=True)
+                ) == shown(expected)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("peermr.client.planning.JobSpec", with_memory)
