@@ -13,7 +13,7 @@ from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.datasets.task import DatasetTask
 from peermr.engine.joins.rows import OWN_KEY, PAIRS, RowJoin, Shape, merged_rows
 from peermr.engine.joins.sides import JoinSide, note_unlike_keys
-from peermr.engine.ordering.sending import Received, as_lists
+from peermr.engine.ordering.sending import ReceivedBatches, as_lists
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle
 from peermr.engine.tables.keys import ColumnKey
@@ -58,7 +58,7 @@ class Joining(Exchange[Join]):
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
         left, right = sides = JoinSide(), JoinSide()
-        for number, described in chain.from_iterable(Received(merge, _NOTES)):
+        for number, described in chain.from_iterable(ReceivedBatches(merge, _NOTES)):
             sides[number].add_described(described)
         if not self.task.attempt.index:
             note_unlike_keys(left, right, self.operation.origin)
@@ -73,7 +73,7 @@ class Joining(Exchange[Join]):
 
         def joined(own: int, other: int, how: JoinKind, shape: Shape | None) -> Iterator[Batch]:
             owns, others = (
-                chain.from_iterable(map(lists_of, Received(merge, n))) for n in (own, other)
+                chain.from_iterable(map(lists_of, ReceivedBatches(merge, n))) for n in (own, other)
             )
             join = RowJoin(others, key, how, self._memory_bytes, self.task.workspace.scratch)
             return (join.of(rows, shape) for rows in owns)
@@ -89,8 +89,8 @@ class Joining(Exchange[Join]):
         from peermr.engine.joins.table_join import TableJoin, lone_rights, with_common_keys
 
         key, how, scratch = self._key, self.operation.how, self.task.workspace.scratch
-        own = left.as_tables(Received(merge, _LEFTS), key, scratch)
-        other = own and right.as_tables(Received(merge, _RIGHTS), key, scratch)
+        own = left.as_tables(ReceivedBatches(merge, _LEFTS), key, scratch)
+        other = own and right.as_tables(ReceivedBatches(merge, _RIGHTS), key, scratch)
         if own is None or other is None:
             return None
         lefts, rights, schemas = own[0], other[0], (own[1], other[1])

@@ -36,7 +36,8 @@ class TableJoin:
         self._key, self._how, self._schema = key, how, schema
         tables = (widened(table, self._schema) for table in rights)
         if how in ONLY_FILTERS:
-            tables = (table.select(key.names) for table in tables)
+            # Copies, since a column that was read keeps all the others in memory.
+            tables = (pyarrow.concat_batches([table.select(key.names)]) for table in tables)
             schema = null_table(schema, 0).select(key.names).schema
         held, size = [null_table(schema, 0)], 0
         self._right: RightRows | SortedRight

@@ -15,6 +15,7 @@ from peermr.engine.datasets.batches import Table
 from peermr.engine.joins.rows import ONLY_FILTERS
 from peermr.engine.tables.keys import ColumnKey, KeyIndex, column_of
 from peermr.formats.arrow.column_types import is_list
+from peermr.formats.arrow.scalars import from_buffers
 from peermr.job.operations.exchanges import JoinKind
 
 _INT = pyarrow.int64()
@@ -63,7 +64,8 @@ class RightRows:
         ends, left_bytes = compute.cumulative_sum(counts), _row_bytes(left)
         # From the number of a pair to that of its right row.
         shifts = compute.subtract(compute.add(firsts, counts), ends)
-        owners = pyarrow.RunEndEncodedArray.from_arrays(ends, pyarrow.arange(0, len(left)))
+        runs = [ends, pyarrow.arange(0, len(left))]
+        owners = from_buffers(pyarrow.run_end_encoded(_INT, _INT), ends[-1].as_py(), children=runs)
         for start in range(0, len(owners), _MOST_PAIRS):
             rows = compute.run_end_decode(owners[start : start + _MOST_PAIRS])
             others = compute.add(shifts.take(rows), pyarrow.arange(start, start + len(rows)))

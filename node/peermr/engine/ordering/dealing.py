@@ -10,7 +10,7 @@ from peermr.engine.datasets.batches import Batch, Table, is_table, lists_of
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.ordering.in_task import sorted_pairs, sorted_tables
-from peermr.engine.ordering.sending import Received, sendable
+from peermr.engine.ordering.sending import ReceivedBatches, sendable
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle
 from peermr.engine.tables.keys import ColumnKey
@@ -40,7 +40,7 @@ class Repartitioning(Exchange[Repartition]):
         shuffle.send(output, 0, sendable(inputs), partitions_of, reducers, task.spec.memory_bytes)
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
-        return iter(Received(merge))
+        return iter(ReceivedBatches(merge))
 
 
 class Shuffling(Exchange[Shuffle]):
@@ -59,12 +59,14 @@ class Shuffling(Exchange[Shuffle]):
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
         share, draw = self.task.spec.memory_bytes * 2 // 3, self._drawing()
-        with_lots = (_with_lots(b, draw(len(b))) if is_table(b) else b for b in Received(merge))
+        with_lots = (
+            _with_lots(b, draw(len(b))) if is_table(b) else b for b in ReceivedBatches(merge)
+        )
         tables = sorted_tables(with_lots, ColumnKey.of(_LOT), share, merge.scratch)
         if tables is not None:
             yield from (table.drop_columns(_LOT) for table in tables)
             return
-        draw, lists = self._drawing(), chain.from_iterable(map(lists_of, Received(merge)))
+        draw, lists = self._drawing(), chain.from_iterable(map(lists_of, ReceivedBatches(merge)))
         pairs = (zip(draw(len(items)), items, strict=True) for items in lists)
         yield from (items for _, items in sorted_pairs(pairs, share, merge.scratch))
 

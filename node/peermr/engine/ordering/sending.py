@@ -16,7 +16,7 @@ def sendable(inputs: Iterable[ChainedInput]) -> Iterator[Any]:
 
 
 @dataclass
-class Received:
+class ReceivedBatches:
     """The batches that were sent under one number. They can be read again."""
 
     merge: Merge

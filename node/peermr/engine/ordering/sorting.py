@@ -11,7 +11,7 @@ from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.datasets.task import DatasetTask
 from peermr.engine.ordering.in_task import sorted_pairs, sorted_tables
 from peermr.engine.ordering.keys import OWN_ORDER, SortKey, ascending_key, descending_key, listed
-from peermr.engine.ordering.sending import Received, sendable
+from peermr.engine.ordering.sending import ReceivedBatches, sendable
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle
 from peermr.job.definition import Step
@@ -112,10 +112,10 @@ class SortByColumns(Exchange[Sort]):
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
         share, scratch = self.task.spec.memory_bytes * 2 // 3, merge.scratch
-        if (tables := sorted_tables(Received(merge), self._key, share, scratch)) is not None:
+        if (tables := sorted_tables(ReceivedBatches(merge), self._key, share, scratch)) is not None:
             yield from tables
             return
-        lists = chain.from_iterable(map(lists_of, Received(merge)))
+        lists = chain.from_iterable(map(lists_of, ReceivedBatches(merge)))
         pairs = (zip(listed(self._key.encoded(rows)), rows, strict=True) for rows in lists)
         yield from (rows for _, rows in sorted_pairs(pairs, share, scratch))
 
