@@ -56,6 +56,7 @@ Rules
    travels as blocks (`records/bulk.py`). Past outcomes and statuses are sent one batch at a time.
 9. A task goes only to a node that has what it reads (`scheduler/locality.py`), and whose disk
    answers (`executor/problems.py`). So nothing waits for a node that is still being sent its data.
+   Nor does it wait for one that is still building the job's environment (`builds.py`).
 10. A node never runs more than it offers. It takes orders on one link, and reports what its tasks
     hold. `room.py` says who gets what is free, so that nobody starves.
 

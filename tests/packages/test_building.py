@@ -1,10 +1,14 @@
 """The cache of environments: one build for each, its bounds, and builds that are killed."""
 
 import asyncio
+import base64
 import os
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
@@ -17,13 +21,13 @@ from peermr.packages import cache
 from peermr.packages.building import PackageEnvironment
 from peermr.packages.entering import modules_in
 from peermr_protocol.records.spec import Packages
-from tests.packages.wheels import install
+from tests.packages.wheels import install, wheel
 from tests.support.nodes import is_alive, wait_until
 
 pytestmark = pytest.mark.usefixtures("own_index")
 
 
-def opened(*pins, on_building=str):
+def opened(*pins, on_building=None):
     (environment := PackageEnvironment(Packages(pins))).open(on_building)
     return environment
 
@@ -68,7 +72,7 @@ def test_those_that_build_the_same_at_once_share_one_build(monkeypatch):
 def test_a_stopped_build_leaves_no_process_and_nothing_whole(monkeypatch):
     gate, environment = Gate(monkeypatch), PackageEnvironment(Packages(("lid==1.0", "slow==1.0")))
     with ThreadPoolExecutor(1) as thread:
-        building = thread.submit(environment.open, str)
+        building = thread.submit(environment.open)
         (first,) = wait_until(gate.builders)
         os.kill(os.getpgid(first), signal.SIGKILL)  # the builder alone, which is tried again
         _, second = wait_until(lambda: len(gate.builders()) == 2 and gate.builders())
@@ -123,3 +127,31 @@ async def test_a_node_stops_a_build_that_nobody_wants_any_more(monkeypatch):
     node.drop("one")
     node.drop("two")
     await asyncio.to_thread(wait_until, lambda: not is_alive(builder))
+
+
+class PrivateIndex(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        if self.headers["Authorization"] == f"Basic {base64.b64encode(b'me:hunter22').decode()}":
+            super().do_GET()
+        else:
+            self.send_error(401)
+
+
+def test_an_index_gets_its_password_and_no_file_or_failure_does(monkeypatch):
+    wheel("index/private", "private", "1.0")
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(PrivateIndex, directory="index")) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            monkeypatch.delenv("UV_OFFLINE")
+            index = f"127.0.0.1:{server.server_port}"
+            monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://me:hunter22@{index}")
+            assert modules_in(opened("private==1.0").site) == {"private"}
+            monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://me:hunter23@{index}")
+            with pytest.raises(NodeError, match="401") as failure:
+                opened("private==2.0")
+        finally:
+            server.shutdown()
+    assert "hunter2" not in str(failure.value)
+    assert not [
+        file for file in cache.files_in(cache.cache_folder()) if b"hunter2" in file.read_bytes()
+    ]

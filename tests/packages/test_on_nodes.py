@@ -148,7 +148,8 @@ def test_a_job_may_replace_a_package_that_peermr_has_imported(nodes):
     block = '# /// script\n# dependencies = ["msgspec==98"]\n# ///\nimport msgspec\n'
     command.write("job.py", f"{block}AT = msgspec.VERSION\ndef mapper(*_): yield AT, None")
     with peermr.connect(nodes.addresses) as cluster:
-        assert list(cluster.run("job.py", range=1)) == [("98", None)]
+        for _ in range(2):
+            assert list(cluster.run("job.py", range=1)) == [("98", None)]
         with pytest.raises(
             peermr.JobFailed, match=r"does not start with the job's packages.*msgspec"
         ):

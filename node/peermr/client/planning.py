@@ -197,8 +197,8 @@ def _pack(
             from peermr.packages.on_client import enter_for_good, site_for
 
             is_shown = options.get("progress") is not False and (owns_process or is_terminal())
-            on_building = partial(say, "building the job's environment here") if is_shown else str
-            site = stack.enter_context(site_for(packages, on_building))
+            announce_build = partial(say, "building the job's environment here")
+            site = stack.enter_context(site_for(packages, announce_build if is_shown else None))
             owns_process = owns_process and enter_for_good(packages)
         if announce is not None and not options.get("sequential") and not classes:
             announce(importing)

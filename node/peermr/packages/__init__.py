@@ -6,5 +6,5 @@
              folder of the machine's `cache.py`, by `builder.py` in a process of its own.
     Worker   `entering.py` puts that folder, the job's environment, first on the import path.
 
-A client that imports a job file takes the last two steps too.
+A client that imports a job file takes the last two steps too (`on_client.py`).
 """

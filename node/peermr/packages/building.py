@@ -32,7 +32,9 @@ class PackageEnvironment:
         self._is_closed = False
         self._lock = threading.Lock()
 
-    def open(self, on_building: Callable[[], object], without_variable: str = "") -> None:
+    def open(
+        self, on_building: Callable[[], object] | None = None, without_variable: str = ""
+    ) -> None:
         """This blocks while it builds. Raises NodeError."""
         check_python(self._packages.python)
         if not (pins := lacking(self._packages.pins, own_distributions())):
@@ -44,7 +46,8 @@ class PackageEnvironment:
                 if self._hold(folder):
                     self.site = str(folder / cache.SITE)
                     return
-                on_building()
+                if on_building is not None:
+                    on_building()
                 if reason := self._build(folder, pins, without_variable):
                     break
             else:

@@ -100,7 +100,7 @@ def without_credentials(text: str, *, queries_too: bool = False) -> str:
 
 def key_of(*values: object) -> str:
     """A name for what an installer makes of these here. Another index may have other packages."""
-    python = sys.implementation.cache_tag, sysconfig.get_config_var("SOABI"), sys.base_prefix
+    python = sysconfig.get_config_var("SOABI"), sys.prefix  # which a package's programs name
     text = without_credentials(ascii((values, python, _settings())))
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 

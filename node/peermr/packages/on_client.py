@@ -24,7 +24,9 @@ _lock = threading.Lock()
 
 
 @contextmanager
-def site_for(packages: Packages | None, on_building: Callable[[], object] = str) -> Iterator[str]:
+def site_for(
+    packages: Packages | None, on_building: Callable[[], object] | None = None
+) -> Iterator[str]:
     """The folder to enter, if there is any. Raises Refused."""
     if packages is None:
         yield ""
@@ -37,12 +39,14 @@ def site_for(packages: Packages | None, on_building: Callable[[], object] = str)
         yield environment.site
 
 
-def enter_for_good(packages: Packages | None, on_building: Callable[[], object] = str) -> bool:
+def enter_for_good(packages: Packages | None) -> bool:
     """For the command's own process. False if the job needs a new one."""
-    folder = _for_good.enter_context(site_for(packages, on_building))
+    folder = _for_good.enter_context(site_for(packages))
     if folder and entering.can_enter(folder, _PEERMRS_OWN):
         entering.enter(folder)
         return True
+    if folder:
+        site.addsitedir(folder)  # last, for what planning needs and this Python lacks
     return not folder
 
 

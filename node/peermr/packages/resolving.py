@@ -11,7 +11,6 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -101,15 +100,12 @@ def _of_peermrs_extras(lines: Iterable[str], installed: dict[str, Installed]) ->
 
 def _for_other_platforms(lines: list[str], pins: list[str]) -> list[str]:
     """Most clusters have no node of such a platform, so no failure here may stop a job."""
-    if lines:
-        with suppress(NodeError):
-            own = set(map(name_in, pins))
-            return [
-                _as_pin(line)
-                for line in _compile(lines, (), _for_all_platforms())
-                if name_in(line) not in own
-            ]
-    return []
+    try:
+        found = list(map(_as_pin, _compile(lines, (), _for_all_platforms()) if lines else ()))
+    except NodeError:
+        found = [line for line in lines if re.match(r"[\w-]+==[\w.+]+ ;", line)]
+    own = set(map(name_in, pins))
+    return [pin for pin in found if name_in(pin) not in own]
 
 
 def _for_all_platforms(python: str = "") -> list[str]:

@@ -60,6 +60,7 @@ class _Helper:
     """One that another process has started on `channel`, or else a new one that enters `site`."""
 
     def __init__(self, channel: socket.socket | None = None, site: str = "") -> None:
+        self.site = site
         self._process = self._pid = None
         if channel is None:
             from peermr.packages import entering
@@ -106,7 +107,9 @@ def _has_hung_up(descriptor: int) -> bool:
 
 
 _idle_helpers: list[_Helper] = []
+_entered_helpers: list[_Helper] = []  # the latest that was started for one environment alone
 os.register_at_fork(after_in_child=_idle_helpers.clear)
+os.register_at_fork(after_in_child=_entered_helpers.clear)
 
 
 def have_a_helper(channel: socket.socket | None = None) -> None:
@@ -117,9 +120,10 @@ def have_a_helper(channel: socket.socket | None = None) -> None:
 
 @atexit.register
 def end_helpers() -> None:
-    with suppress(IndexError):
-        while True:
-            _idle_helpers.pop().end()
+    for helpers in (_idle_helpers, _entered_helpers):
+        with suppress(IndexError):
+            while True:
+                helpers.pop().end()
 
 
 def in_a_child(
@@ -134,17 +138,16 @@ def in_a_child(
     arguments = (os.fspath(path), *more)
     surroundings = os.getcwd(), search_path, dict(os.environ), environment, site
     request = _Request(*surroundings, function, arguments)
-    outcome = _ask(_take_a_helper(), request)
-    if isinstance(outcome, _Replaced):
-        (helper := _Helper(site=site)).is_alive()
-        outcome = _ask(helper, request, is_kept=False)
+    is_known = any(helper.site == site for helper in _entered_helpers)
+    if is_known or isinstance(outcome := _ask(request, _idle_helpers, ""), _Replaced):
+        outcome = _ask(request, _entered_helpers, site)
     if isinstance(outcome, Refused):
         raise outcome
     return outcome
 
 
-def _ask(helper: _Helper, request: _Request, *, is_kept: bool = True) -> Any:
-    path = request.arguments[0]
+def _ask(request: _Request, helpers: list[_Helper], site: str) -> Any:
+    helper, path = _take_a_helper(helpers, site), request.arguments[0]
     try:
         status, printed, answer = helper.ask(request) or helper.ask(request)
     except BaseException as error:
@@ -152,7 +155,7 @@ def _ask(helper: _Helper, request: _Request, *, is_kept: bool = True) -> Any:
         if isinstance(error, OSError | EOFError):
             raise Refused(f"cannot load {path}: the process that imports it has ended") from None
         raise
-    _idle_helpers.append(helper) if is_kept else helper.end()
+    helpers.append(helper)
     if printed:
         secrets = SecretFilter(request.environment)
         text = (secrets.filter(printed) + secrets.rest()).decode(errors="backslashreplace")
@@ -162,12 +165,12 @@ def _ask(helper: _Helper, request: _Request, *, is_kept: bool = True) -> Any:
     return pickle.loads(answer)
 
 
-def _take_a_helper() -> _Helper:
+def _take_a_helper(helpers: list[_Helper], site: str) -> _Helper:
     with suppress(IndexError):
-        while not (helper := _idle_helpers.pop()).is_alive():
+        while (helper := helpers.pop()).site != site or not helper.is_alive():
             helper.end()
         return helper
-    (helper := _Helper()).is_alive()  # if not, the request says so
+    (helper := _Helper(site=site)).is_alive()  # if not, the request says so
     return helper
 
 
