@@ -11,10 +11,11 @@ A step whose maps emit to many folders takes this way at any size, so that a fol
 
 from typing import Any
 
+from peermr.core.sorting import decode_pairs
 from peermr.engine.part_writing import table_maker
 from peermr.engine.sort import Batcher, Collector, Merge
 from peermr.engine.task import Task
-from peermr.formats.records import TABLE_ROWS
+from peermr.formats.records import TABLE_ROWS, encoded
 from peermr.job.definition import Job, Step
 from peermr_protocol.records.attempts import Tally
 
@@ -39,7 +40,7 @@ def map_in_batches(task: Task[Job], sorter: Collector) -> Tally:
         if make_table and (batch := make_table(keys, values)) is not None:
             send_table(batch)
         else:
-            sorter.feed([(task.attempt.index, (keys, values))])
+            sorter.feed([(task.attempt.index, encoded(keys, values))])
 
     make_table = table_maker(task)
     output = Batcher(send_pairs)
@@ -56,6 +57,8 @@ def join_batches(merge: Merge, output: Collector) -> Tally:
                 from peermr.formats.arrow.batches import unpack
 
                 output.feed_table(unpack(batch))
+            elif output.write_encoded:
+                output.write_encoded(*batch)
             else:
-                output.feed(zip(*batch, strict=True))
+                output.feed(zip(*decode_pairs(batch[0]), strict=True))
     return Tally()

@@ -100,6 +100,11 @@ def _stage_directly(
         records += len(batch)
         writer.write_table(batch)
 
+    def write_encoded(data: bytes, count: int, has_keys: bool) -> None:
+        nonlocal records
+        records += count
+        writer.write_encoded(data, count, has_keys)
+
     def write_lines(data: bytes, count: int) -> None:
         nonlocal records
         records += count
@@ -108,7 +113,8 @@ def _stage_directly(
     with task.workspace.staging.create_part(task.attempt.id) as file:
         writer = opener(file.write)
         lines = write_lines if writer.takes_lines else None
-        tally = _feed(task, extras, produce, write, write_table, lines)
+        encoded = write_encoded if writer.takes_encoded else None
+        tally = _feed(task, extras, produce, write, write_table, lines, encoded)
         with task.position.aside():
             layout = writer.close()
         extras.staged.append(replace(file.finish(records, is_interim=not is_last), layout=layout))
@@ -122,6 +128,7 @@ def _feed(
     sink: Sink,
     table_sink: Callable[[Any], None],
     write_lines: Callable[[bytes, int], None] | None = None,
+    write_encoded: Callable[[bytes, int, bool], None] | None = None,
 ) -> Tally:
     format = registry.output_format(task.output_format if _is_last(task) else registry.EXACT)
 
@@ -135,6 +142,7 @@ def _feed(
 
     output = Batcher(write)
     output.write_lines, output.write_to_folder = write_lines, extras.hold_rows
+    output.write_encoded = write_encoded
     output.write_table = write_table if format.takes_tables else None
     tally = produce(output)
     output.flush()

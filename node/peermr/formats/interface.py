@@ -182,6 +182,10 @@ class Writer(ABC):
         """If the format `takes_tables`: a pyarrow.RecordBatch, as the pairs (None, row)."""
         raise NotImplementedError
 
+    def write_encoded(self, data: bytes, count: int, has_keys: bool) -> None:
+        """If the format `takes_encoded`: pairs as `records.encoded` gives them."""
+        raise NotImplementedError
+
     def write_lines(self, data: bytes, count: int) -> None:
         """If the format `takes_lines`: a part's first pairs, as `text_lines` has written them."""
         raise NotImplementedError
@@ -210,6 +214,7 @@ class OutputFormat(ABC):
     suffix = ""
     printable = True
     takes_lines = False  # see `Writer.write_lines`
+    takes_encoded = False  # see `Writer.write_encoded`
     takes_tables = False  # see `Writer.write_table`
     drops_null_keys = False  # whether it heeds WriteOptions.writes_null
     is_utf8 = False

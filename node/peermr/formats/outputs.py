@@ -68,6 +68,7 @@ class PairWriter:
         self._is_spoiled = False
         # Lines come in other pieces than batches do, which may change a compressor's bytes.
         self.takes_lines = self._format.takes_lines and compression is None
+        self.takes_encoded = self._format.takes_encoded
 
     def write(self, keys: Column, values: Column) -> None:
         """Raises InputError, which names the pair, if the format cannot hold one."""
@@ -95,6 +96,10 @@ class PairWriter:
             return
         for keys, values in as_pairs([batch]):
             self.write(keys, values)
+
+    def write_encoded(self, data: bytes, count: int, has_keys: bool) -> None:
+        """If it `takes_encoded`: pairs as `records.encoded` gives them."""
+        self._opened().write_encoded(data, count, has_keys)
 
     def write_lines(self, data: bytes, count: int) -> None:
         """If it `takes_lines`: the part's first pairs, whose keys are not None, already as text."""

@@ -76,6 +76,7 @@ class RecordsInput(InputFormat):
 class RecordsOutput(OutputFormat):
     suffix = ".records"
     printable = False
+    takes_encoded = True
     takes_tables = True
     next_input = "records"
 
@@ -100,12 +101,15 @@ class RecordsWriter(Writer):
         write(_MAGIC + bytes([_VERSION]))
 
     def write(self, keys: list[Any], values: list[Any]) -> None:
-        self._write_tables(self._recutter.flush() if self._recutter else ())
         for start in range(0, len(keys), _CHUNK_PAIRS):
             end = start + _CHUNK_PAIRS
-            self._write_chunk(encode_pairs(keys[start:end], values[start:end]))
-        self._count += len(keys)
-        self._has_keys = self._has_keys or any(map(is_not, keys, repeat(None)))
+            self.write_encoded(*encoded(keys[start:end], values[start:end]))
+
+    def write_encoded(self, data: bytes, count: int, has_keys: bool) -> None:
+        self._write_tables(self._recutter.flush() if self._recutter else ())
+        self._write_chunk(data)
+        self._count += count
+        self._has_keys = self._has_keys or has_keys
 
     def write_table(self, batch: Any) -> None:
         from peermr.formats.arrow.batches import Recutter
@@ -133,6 +137,11 @@ class RecordsWriter(Writer):
     def _write_chunk(self, payload: bytes) -> None:
         # Never compressed: the bytes would then depend on the version of lz4.
         self._write(b"".join(make_chunk(payload)))
+
+
+def encoded(keys: list[Any], values: list[Any]) -> tuple[bytes, int, bool]:
+    """The content of a chunk of pairs, their number, and whether some key is not None."""
+    return encode_pairs(keys, values), len(keys), any(map(is_not, keys, repeat(None)))
 
 
 def read_stored(given: InputFile, start: int, end: int) -> Iterator[Stored]:

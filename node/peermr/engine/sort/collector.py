@@ -28,6 +28,8 @@ class Collector:
         self._held: _HeldPairs | None = None
         self.write_lines: Callable[[bytes, int], None] | None = None
         """Set if the first pairs may go to their part as lines of text, with their number."""
+        self.write_encoded: Callable[[bytes, int, bool], None] | None = None
+        """Set if the part is a `records` file. It takes what `records.encoded` gives."""
         self.write_table: Callable[[Any], None] | None = None
         """Set if the pairs go to a part, and so can stay a table."""
         self.write_to_folder: Callable[[str, Any], None] | None = None
