@@ -2,10 +2,12 @@
 
 import importlib
 import itertools
+import sys
 from collections.abc import Iterable
 from types import ModuleType, NoneType
 from typing import Any
 
+from peermr.core.items import transposed
 from peermr.formats.interface import Stored
 from peermr.formats.records import as_pairs
 
@@ -44,8 +46,8 @@ def _tables_or_cells(
     keys: list[Any] = []
     values: list[Any] = []
     for batch in batches:
-        if type(batch) is not tuple and not values:
-            tables.append(batch)
+        if not values and (table := _as_table(batch)) is not None:
+            tables.append(table)
             continue
         for more_keys, more_values in as_pairs([*tables, batch]):
             keys += more_keys
@@ -62,6 +64,22 @@ def _tables_or_cells(
         names = [f"value_{number + 1}" for number in range(len(values[0]))]
         values = [dict(zip(names, value, strict=True)) for value in values]
     return [], _columns(keys, values, needs_key=False) if values else {}
+
+
+def _as_table(batch: Stored) -> Any | None:
+    """Plain rows become a table at once, which is quicker than gathering them first."""
+    if type(batch) is not tuple:
+        return batch
+    pyarrow, (keys, values) = sys.modules.get("pyarrow"), batch
+    if pyarrow is None or set(map(type, keys)) != {NoneType}:
+        return None
+    if not (found := transposed(values)) or not all(map(str.isprintable, found)):
+        return None  # a name with a lone surrogate can be no Arrow column's
+    from peermr.formats.arrow.scalars import usual_array
+
+    arrays = list(map(usual_array, found.values()))
+    is_plain = all(array is not None for array in arrays)
+    return pyarrow.record_batch(arrays, list(found)) if is_plain else None
 
 
 def _names_in(tables: list[Any]) -> list[str]:
