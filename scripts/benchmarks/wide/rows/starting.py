@@ -1,5 +1,7 @@
 """Jobs that are all start: their imports, and the processes that they need."""
 
+from pathlib import Path
+
 from scripts.benchmarks.wide import data
 from scripts.benchmarks.wide.rivals import pool
 from scripts.benchmarks.wide.row import Row, job_rows
@@ -20,8 +22,36 @@ TOPS = {
     "a job that imports scikit-learn": "import sklearn.ensemble\n",
     "a job that imports Polars": "import polars\n",
 }
+ONE_TASK = "def mapper(key, value):\n    yield key, value\n"
+NEEDS_FRUIT = '# /// script\n# dependencies = ["fruit"]\n# ///\nimport fruit\n'
+ON_WHEELS = """
+import os
+os.environ.update(UV_FIND_LINKS=str(SOURCE), UV_OFFLINE="1", XDG_CACHE_HOME=f"{{SOURCE}}/cache")
+import peermr
+
+with peermr.connect() as cluster:
+    cluster.run({!r}, range=SIZE, output=OUTPUT)
+"""
+
+
+def wheels(path: Path, size: int) -> None:
+    from tests.packages.wheels import wheel
+
+    wheel(path, "fruit", "1.0")
+
 
 ROWS = [
+    Row(
+        "a second run that needs a package",
+        (1,),
+        ours=ON_WHEELS.format("needing.py"),
+        instead={"a job that needs none": ON_WHEELS.format("plain.py")},
+        data=wheels,
+        files={
+            "plain.py": ONE_TASK,
+            "needing.py": NEEDS_FRUIT + ONE_TASK,
+        },
+    ),
     Row(
         "connect and ten calls",
         (10,),
