@@ -46,6 +46,32 @@ def lists_of(batch: Batch) -> Iterator[list[Any]]:
             yield few
 
 
+def with_small_tables_joined(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """To send or write a table costs as much as thousands of its rows do."""
+    held: list[Table] = []
+    rows = size = 0
+
+    def taken() -> Iterator[Table]:
+        nonlocal held, rows, size
+        if tables := held:
+            from peermr.formats.arrow.batches import joined
+
+            held, rows, size = [], 0, 0
+            yield joined(tables) if len(tables) > 1 else tables[0]
+
+    for batch in batches:
+        if not is_table(batch) or (held and batch.schema != held[0].schema):
+            yield from taken()
+        if not is_table(batch):
+            yield batch
+            continue
+        held.append(batch)
+        rows, size = rows + max(len(batch), 1), size + batch.nbytes
+        if rows >= rules.BATCH_PAIRS or size >= rules.BATCH_BYTES:
+            yield from taken()
+    yield from taken()
+
+
 def table_of(rows: Sequence[Any], like: Any = None) -> Table:
     """Raises CannotHold. `like` is a schema, whose types are kept for the values that fit them."""
     import pyarrow

@@ -5,7 +5,7 @@ from itertools import islice, repeat
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
-from peermr.engine.datasets.batches import Batch, is_table
+from peermr.engine.datasets.batches import Batch, is_table, with_small_tables_joined
 from peermr.engine.datasets.columns import change_columns
 from peermr.engine.datasets.item_calls import ItemCaller
 from peermr.engine.datasets.registry import runner_of
@@ -48,11 +48,11 @@ def chained(
         elif isinstance(operation, Select | DropColumns | Rename):
             batches = change_columns(task.faults, operation, batches)
         else:
-            batches = (_OWN_OPERATIONS.get(type(operation)) or runner_of(operation))(
-                task, operation, batches
-            )
+            run = _OWN_OPERATIONS.get(type(operation)) or runner_of(operation)
+            batches = run(task, operation, batches)
         batches = task.faults.blamed(operation, batches)
-    return batches
+    has_sizes = any(isinstance(each, MapBatches) and each.batch_size for each in operations)
+    return with_small_tables_joined(batches) if has_sizes and not wants_rows else batches
 
 
 def needs_rows(operations: Chain, *, at_end: bool) -> bool:

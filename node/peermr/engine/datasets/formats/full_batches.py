@@ -68,7 +68,8 @@ class _TableRest:
         if not len(self._table):
             return False
         piece = self._table[:most]
-        if (size := weight(piece)) > most_bytes:
+        # The exact weight is slow to find, and is needed only where it may end a batch.
+        if (size := weight(piece) if most_bytes <= _BATCH_BYTES else piece.nbytes) > most_bytes:
             piece, size = next(in_slices(piece, most_bytes, most)), most_bytes
         full.add(piece, self._spot, size)
         self._table, self._spot = self._table[len(piece) :], self._spot.after(len(piece))

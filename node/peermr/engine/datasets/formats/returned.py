@@ -156,7 +156,9 @@ def _as_before(array: Any, like: Any) -> Any:
     """In its earlier type, if a library has only laid out the same strings or lists its own way."""
     from peermr.formats.arrow.column_types import FAULTS
 
-    if like is not None and _layout_aside(like) == _layout_aside(array.type):
+    if like is None or array.type.equals(like, check_metadata=True):
+        return array
+    if _layout_aside(like) == _layout_aside(array.type):
         with suppress(*FAULTS):
             return array.cast(like).view(like)  # a cast to an equal type would not bring its marks
     return array
