@@ -17,7 +17,7 @@ from peermr.job.definition import Step
 from peermr.job.operations.exchanges import Aggregate, CountGroups
 
 if TYPE_CHECKING:
-    from peermr.engine.groups.table_totals import Folder, StateLayout
+    from peermr.engine.groups.table_totals import StateFolder, StateLayout
 
 Totalling = TypeVar("Totalling", Aggregate, CountGroups)
 Groups = Iterator[tuple[Any, Iterator[Any]]]
@@ -55,7 +55,7 @@ class _Totals(GroupExchange[Totalling]):
             yield from self.values_of(self.layout.pairs_of(states))
 
     def of_tables(self, tables: Iterator[Table], merge: Merge) -> Iterator[Batch] | None:
-        from peermr.engine.groups.table_totals import Folder, NeedsRows
+        from peermr.engine.groups.table_totals import NeedsRows, StateFolder
 
         def sort(states: Table) -> None:
             if not sorter.add(states):
@@ -65,7 +65,7 @@ class _Totals(GroupExchange[Totalling]):
             raise NeedsRows("a sum is too large")
 
         sorter = self.table_sorter(self.layout.key, merge, 0.75)
-        folder = Folder(self.layout, self.task.spec.memory_bytes // 4, sort, decline)
+        folder = StateFolder(self.layout, self.task.spec.memory_bytes // 4, sort, decline)
         try:
             for table in tables:
                 folder.add(table)
@@ -97,16 +97,18 @@ class _StateSender:
     def __init__(self, exchange: _Totals[Any], output: Collector) -> None:
         self._exchange, self._output = exchange, output
         self._pieces = exchange.piece_sender(output)
-        self._folder: Folder | None = None
+        self._folder: StateFolder | None = None
 
     def add(self, table: Table) -> Table | None:
-        from peermr.engine.groups.table_totals import Folder
+        from peermr.engine.groups.table_totals import StateFolder
 
         exchange = self._exchange
         if not are_flat(table, exchange.key_names):
             return table
         most_bytes = exchange.task.spec.memory_bytes // 4
-        folder = self._folder or Folder(exchange.layout, most_bytes, self._send, self._send_pairs)
+        folder = self._folder or StateFolder(
+            exchange.layout, most_bytes, self._send, self._send_pairs
+        )
         self._folder, before = folder, folder.rows
         try:
             folder.add(exchange.layout.states_of(table))

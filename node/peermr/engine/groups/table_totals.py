@@ -116,7 +116,7 @@ class TableTotals:
         return zip(self._layout.key.of_batch(joined(self._keys)), cells, strict=True)
 
 
-class Folder:
+class StateFolder:
     """Folds tables of states while they fit `most_bytes`, and while their keys repeat.
 
     It passes on states in their order: to `give` as a table, or else to `give_pairs`.

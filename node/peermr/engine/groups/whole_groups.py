@@ -14,7 +14,9 @@ from peermr.core import rules
 from peermr.core.items import take_items
 from peermr.core.pairs import items_in
 from peermr.core.passes import Site, check_further_pass, only_compares
+from peermr.engine.datasets.batch_calls import BatchFunction
 from peermr.engine.datasets.batches import Batch, Table
+from peermr.engine.datasets.formats.given import Piece
 from peermr.engine.groups.exchange import (
     GroupExchange,
     Pairs,
@@ -35,8 +37,9 @@ from peermr.showing import show
 AnyGrouping = TypeVar("AnyGrouping", bound=Grouping)
 Groups = Iterator[tuple[Any, Iterator[Any]]]
 
-_GROUPS_BATCH_BYTES = 4 << 20
-_OBJECT_COPIES = 4  # a row's objects take about so many times its weight
+_GROUPS_BATCH_BYTES = 8 << 20
+_BATCH_SHARE = 16  # of the memory
+_OBJECT_BYTES = 56  # about what Python adds to an item, and to each of its cells
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,39 +170,50 @@ class GroupBatchesExchange(_WholeGroups[MapGroupBatches]):
         return self._called(self._lists(groups))
 
     def of_sorted(self, tables: Iterator[Table]) -> Iterator[Batch]:
+        if self.operation.batch_format == "list":
+            return super().of_sorted(tables)
         return self._called(self._tables(tables))
 
-    def _called(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        from peermr.engine.datasets.batch_calls import BatchFunction
-
+    def _called(self, pieces: Iterator[tuple[Piece, int]]) -> Iterator[Batch]:
+        """Each piece is of whole groups, and comes with its bytes."""
         function = BatchFunction(self.task, self.operation)
-        for batch in batches:
+        full_bytes = min(_GROUPS_BATCH_BYTES, self.task.spec.memory_bytes // _BATCH_SHARE)
+        while True:
+            held, held_bytes = [], 0
+            for piece, size in pieces:
+                held.append(piece)
+                if (held_bytes := held_bytes + size) >= full_bytes:
+                    break
+            if not held:
+                return
+            if isinstance(held[0], list):
+                held = [list(chain.from_iterable(held))]
+            place = self.task.position.pinned()
             self.task.position.leave_record()
-            yield from function.call(batch)
+            yield from function.call(*held)
+            self.task.position.return_to(place)
 
-    def _lists(self, groups: Groups) -> Iterator[list[Any]]:
+    def _lists(self, groups: Groups) -> Iterator[tuple[Piece, int]]:
         most_bytes = self.task.spec.memory_bytes // 2
-        full_bytes = min(_GROUPS_BATCH_BYTES, most_bytes // _OBJECT_COPIES)
-        held: list[Any] = []
-        held_bytes = 0
         for key, items in groups:
-            group, size = take_items(items, sys.maxsize, most_bytes)
-            if size >= most_bytes:
-                raise self._too_large(key)
-            held += group
-            if (held_bytes := held_bytes + size) >= full_bytes:
-                yield held
-                held, held_bytes = [], 0
-        if held:
-            yield held
+            group, size, rest = list[Any](), 0, iter(items)
+            while (taken := take_items(rest, rules.BATCH_PAIRS, rules.BATCH_BYTES))[0]:
+                few, weight = taken
+                cells = len(few[0]) if isinstance(few[0], dict | tuple | list) else 0
+                group += few
+                size += weight + len(few) * (1 + cells) * _OBJECT_BYTES
+                if size > most_bytes:
+                    raise self._too_large(key)
+            yield group, size
 
-    def _tables(self, tables: Iterator[Table]) -> Iterator[Table]:
+    def _tables(self, tables: Iterator[Table]) -> Iterator[tuple[Piece, int]]:
         from peermr.engine.tables.ordering import cut_at_keys
+        from peermr.formats.arrow.batches import weight
 
         for table, is_whole in cut_at_keys(tables, self._key, self.task.spec.memory_bytes // 2):
             if not is_whole:
                 raise self._too_large(self._key.of_batch(table[:1])[0])
-            yield table
+            yield table, weight(table)
 
     def _too_large(self, key: Any) -> InputError:
         self.task.position.leave_record()

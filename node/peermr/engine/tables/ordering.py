@@ -125,13 +125,17 @@ class TableSorter:
                 end = self._file.tell()
         return start, end
 
-    def _read(self, run: _Run) -> Iterator[Any]:
+    def _read(self, run: _Run, blocks: int) -> Iterator[Any]:
+        """So many stored blocks at a time."""
         assert self._file is not None
         place, end = run
         while place < end:
+            tables: list[Any] = []
             self._file.seek(place)
-            data, place = read_chunk(self._file), self._file.tell()
-            yield widened(unpack(data), self.schema)
+            while place < end and len(tables) < blocks:
+                tables.append(unpack(read_chunk(self._file)))
+                place = self._file.tell()
+            yield widened(joined(tables), self.schema)
 
     def _fewer(self, runs: list[_Run]) -> list[_Run]:
         """Merge neighbours, but no more of them than it takes to leave one merge."""
@@ -144,7 +148,8 @@ class TableSorter:
 
     def _merged(self, runs: list[_Run]) -> Iterator[Any]:
         """Each turn sorts what is read of all runs, up to the first row that may not be read."""
-        heads = [_Head(self._read(run), self._key) for run in runs]
+        blocks = max(_FAN_IN // len(runs) // 2, 1)
+        heads = [_Head(self._read(run, blocks), self._key) for run in runs]
         while heads := [head for head in heads if head.fill()]:
             last, first = min((head.keys[-1], number) for number, head in enumerate(heads))
             parts = [
