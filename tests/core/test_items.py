@@ -40,6 +40,7 @@ def test_an_item_that_fails_is_told_and_left_out(half):
     assert run(half.filtered, int, "1x0") == (["1"], failed, [])
     assert run(half.filtered, np.ones, [2])[1] == [(ValueError, 2)]
     assert run(half.flattened, yields, "1x0") == (["1", 1, "x", "0", 0], failed, [])
+    assert run(half.mapped, sys.exit, [2])[1] == [(SystemExit, 2)]
     assert run(half.mapped, next, [iter(()), iter("a")])[0] == ["a"]
 
 
@@ -93,6 +94,7 @@ def test_both_halves_weigh_and_copy_alike():
         assert (len(taken), next(rest)) == (5, items[5])
         assert 800 < weight < 1000
         assert taken[3]["a"] is not items[3]["a"]
+        assert taken[4] is not items[4]
         assert half.take_items(iter(items[5:]), 1, sys.maxsize)[1] > 999
 
 

@@ -278,3 +278,12 @@ def test_an_empty_result_keeps_its_columns(table):
     nothing = table.map_batches(lambda rows: rows.select(["n"])[:0], batch_format="arrow")
     assert nothing.to_arrow().schema == pa.schema({"n": pa.int16()})
     assert table.filter(lambda row: False).map_batches(lambda batch: 1 / 0).collect() == []
+
+
+@pytest.mark.parametrize("key", [None, str, len])
+def test_sorted_items_are_written_as_any_others(cluster, key):
+    items = ["b", "", "a\tb", "é", "a", "a", 'y"', "yy\nz", '"zzzzz\\n"', "zzzzzzzzzz"]
+    direct = cluster.dataset(items).sort(key).write("direct")
+    plain = cluster.dataset(sorted(items, key=key)).write("plain")
+    assert list(direct) == list(plain)
+    assert Path("direct/part-00000").read_bytes() == Path("plain/part-00000").read_bytes()

@@ -1,5 +1,6 @@
 """What a user's function may yield or return, and the messages for all else."""
 
+import sys
 from collections.abc import (
     AsyncIterable,
     Awaitable,
@@ -9,6 +10,7 @@ from collections.abc import (
     Iterator,
     Mapping,
 )
+from copy import copy
 from functools import lru_cache
 from types import GeneratorType
 from typing import Any, Literal
@@ -107,7 +109,15 @@ def items_in(result: Any, *, takes_text: bool = True) -> Iterable[Any]:
     )
 
 
-def weigh_object(item: Any, depth: int = 0) -> int:
+def snapshot_object(item: Any) -> tuple[Any, int]:
+    """For `take_items`: the object or, if it may be a buffer in use, its copy; and its weight."""
+    is_array = type(item) is getattr(sys.modules.get("numpy"), "ndarray", None)
+    if item.flags.writeable if is_array else type(item) in (bytearray, set):
+        item = copy(item)
+    return item, _weigh_object(item)
+
+
+def _weigh_object(item: Any, depth: int = 0) -> int:
     """Roughly the bytes of what is no built-in scalar, by its content: an array, or its fields."""
     if type(size := getattr(item, "nbytes", None)) is int:
         return size
@@ -117,4 +127,4 @@ def weigh_object(item: Any, depth: int = 0) -> int:
     if depth == 2 or not isinstance(members, dict | list | tuple):
         return 8 * len(item) if isinstance(item, dict | list | tuple | set | frozenset) else 8
     values = members.values() if isinstance(members, dict) else members
-    return sum(weigh_object(value, depth + 1) for value in values)
+    return sum(_weigh_object(value, depth + 1) for value in values)

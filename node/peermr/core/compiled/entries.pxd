@@ -47,7 +47,7 @@ cdef inline take_next(Values values):
     # Decoding may run other code, which may move this iterator on to another chunk.
     _owner = values.owner
     take_sized(&values.rest, &value)
-    if not value.size or value.data[0] != AFTER_KEY:
+    if not value.size or value.data[0] < AFTER_KEY:
         return take_value(&value)
     if values.bare_key is None:
         values.bare_key = decode_key(values.key, Span(NULL, 0))

@@ -14,7 +14,7 @@ import datetime as datetimes
 from types import AsyncGeneratorType, CoroutineType
 
 from peermr.core import rules
-from peermr.core.pairs import items_in, weigh_object
+from peermr.core.pairs import items_in, snapshot_object
 
 
 cdef extern from "Python.h":
@@ -42,7 +42,7 @@ cdef inline called(function, item, on_error):
         return result
     try:
         raise_pending()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         on_error(error, item)
     return END
 
@@ -93,7 +93,7 @@ cdef class filtered(Calls):
             try:
                 if not result:
                     continue
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self.on_error(error, item)
                 continue
             if type(result) is not coroutine:
@@ -117,7 +117,7 @@ cdef class flattened(Calls):
             elif self.rest is not None:
                 try:
                     each = next(self.rest, END)
-                except Exception as error:
+                except (Exception, SystemExit) as error:
                     each = END
                     self.on_error(error, self.item)
                 if each is not END:
@@ -141,7 +141,7 @@ cdef class flattened(Calls):
             if type(result) is not coroutine and type(result) is not async_generator:
                 self.rest = iter(items_in(result))
                 return 0
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self.on_error(error, self.item)
             return 0
         return self.end_at(self.item, result)
@@ -196,7 +196,8 @@ cdef snapshot(item, int depth, Py_ssize_t* weight):
     if type(item) is date or type(item) is datetime:
         return item
     if type(item) is not dict and type(item) is not list and type(item) is not tuple:
-        weight[0] += <Py_ssize_t>weigh_object(item)
+        item, size = snapshot_object(item)
+        weight[0] += <Py_ssize_t>size
         return item
     if depth == MAX_SIMPLE_DEPTH or weight[0] > MAX_TREE_BYTES:
         weight[0] += 8 * len(item)

@@ -35,7 +35,7 @@ from peermr.core.compiled.memory cimport (
     take_sized,
     unlikely,
 )
-from peermr.core.compiled.text_writing cimport put_line
+from peermr.core.compiled.text_writing cimport put_line, put_text_line
 from peermr.core.compiled.values cimport read_int, take_after_key, take_value
 
 from itertools import chain
@@ -119,7 +119,7 @@ cdef class Merger:
                 total = total + take_next(values)
             yield key, total
 
-    def lines(self):
+    def lines(self, bint of_values=False):
         cdef size_t size, count = 0, chunk_bytes = rules.CHUNK_BYTES
         cdef Span value, rest
         cdef Entry* entry
@@ -128,7 +128,11 @@ cdef class Merger:
             entry = &self.heads[self.winner].entry
             rest, size = entry.values, self.chunk.size
             take_sized(&rest, &value)
-            if entry.form.size or not put_line(&self.chunk, entry.key, value):
+            if not (
+                put_text_line(&self.chunk, value)
+                if of_values
+                else not entry.form.size and put_line(&self.chunk, entry.key, value)
+            ):
                 self.chunk.size = size
                 break
             entry.values, count = rest, count + 1
@@ -154,7 +158,7 @@ cdef class Merger:
                 take_sized(&entry.values, &value)
                 weight += entry.key.size + value.size
                 keys.append(key)
-                if value.size and value.data[0] == value_tags.AFTER_KEY:
+                if value.size and value.data[0] >= value_tags.AFTER_KEY:
                     bare_key = decode_key(entry.key, Span(NULL, 0)) if entry.form.size else key
                     values.append(take_after_key(value, bare_key))
                 else:

@@ -123,7 +123,6 @@ cdef inline bint fits_a_line(Span text, bint before_tab) noexcept:
 cdef bint put_line(Arena* out, Span key, Span value) except -1:
     """The line of an encoded pair: see `Merger.lines`. If False, a part of it may be written."""
     cdef int64_t number
-    cdef Span text
     cdef bint is_alone = value.size == 1 and value.data[0] == value_tags.NONE
     if key.size < 2 or key.data[0] != key_tags.STR:
         return False
@@ -133,15 +132,22 @@ cdef bint put_line(Arena* out, Span key, Span value) except -1:
     put(out, key.data, key.size)
     if not is_alone:
         put_byte(out, c'\t')
-        if read_int(value, &number):
-            put_digits(out, number)
-        elif take(&value, 1)[0] == value_tags.STR:
-            take_sized(&value, &text)
-            if not (is_utf8(text) and fits_a_line(text, False)):
-                return False
-            put(out, text.data, text.size)
-        else:
-            return False
+        if not read_int(value, &number):
+            return put_text_line(out, value)
+        put_digits(out, number)
+    put_byte(out, c'\n')
+    return True
+
+
+cdef bint put_text_line(Arena* out, Span value) except -1:
+    """An encoded str, and the line's end. False for any other value."""
+    cdef Span text
+    if take(&value, 1)[0] != value_tags.STR:
+        return False
+    take_sized(&value, &text)
+    if not (is_utf8(text) and fits_a_line(text, False)):
+        return False
+    put(out, text.data, text.size)
     put_byte(out, c'\n')
     return True
 

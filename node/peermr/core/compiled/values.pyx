@@ -174,8 +174,11 @@ cdef int put_value_of(Arena* arena, key, value) except -1:
     cdef tuple items = <tuple>value if type(value) is tuple else tuple(<list>value)
     cdef size_t start = arena.size
     cdef Py_ssize_t index
-    put_byte(arena, AFTER_KEY)
-    put_counted(arena, TUPLE if type(value) is tuple else LIST, len(items) - 1)
+    if type(value) is tuple and len(items) == 2:
+        put_byte(arena, BESIDE_KEY)
+    else:
+        put_byte(arena, AFTER_KEY)
+        put_counted(arena, TUPLE if type(value) is tuple else LIST, len(items) - 1)
     for index in range(1, len(items)):
         if not put_item(arena, items[index], 1, start + MAX_TREE_BYTES):
             arena.size = start
@@ -195,8 +198,11 @@ cdef inline bint is_simple(key) except -1:
 
 
 cdef take_after_key(Span value, key):
-    cdef uint8_t tag = take(&value, 2)[1]
-    if tag != TUPLE and tag != LIST:
+    cdef uint8_t kind = take(&value, 1)[0]
+    if kind == BESIDE_KEY:
+        return key, take_item(&value, 1, task_classes)
+    cdef uint8_t tag = take(&value, 1)[0]
+    if kind != AFTER_KEY or tag != TUPLE and tag != LIST:
         corrupt("it has an unknown tag")
     return take_container(&value, tag, 1, task_classes, key)
 

@@ -120,7 +120,7 @@ class Pass:
 
 def value_of(key: bytes, data: bytes) -> Any:
     """The form of an equal key that came first has no bearing on the key in this value."""
-    if data[:1] == bytes([AFTER_KEY]):
+    if data and data[0] >= AFTER_KEY:
         return decode_after_key(decode_key(key, b""), data)
     return decode_value(data)
 

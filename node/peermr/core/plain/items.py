@@ -13,10 +13,10 @@ from types import AsyncGeneratorType, CoroutineType, NoneType
 from typing import Any
 
 from peermr.core import rules
-from peermr.core.pairs import items_in, weigh_object
+from peermr.core.pairs import items_in, snapshot_object
 
 Function = Callable[[Any], Any]
-OnError = Callable[[Exception, Any], None]
+OnError = Callable[[Any, Any], None]
 OnAsync = Callable[[Any, Any], None]
 
 
@@ -26,7 +26,7 @@ def mapped(
     for item in items:
         try:
             result = function(item)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             on_error(error, item)
             continue
         if type(result) is CoroutineType:
@@ -42,7 +42,7 @@ def filtered(
         try:
             if type(result := function(item)) is not CoroutineType and not result:
                 continue
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             on_error(error, item)
             continue
         if type(result) is CoroutineType:
@@ -59,7 +59,7 @@ def flattened(
             if type(result := function(item)) not in (CoroutineType, AsyncGeneratorType):
                 yield from items_in(result)
                 continue
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             on_error(error, item)
             continue
         on_async(item, result)
@@ -73,7 +73,7 @@ def keyed(
     for item in items:
         try:
             key = item if function is None else function(item)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             on_error(error, item)
             continue
         yield key, item if value is ... else value
@@ -82,7 +82,7 @@ def keyed(
 def take_items(items: Iterator[Any], most: int, most_bytes: int) -> tuple[list[Any], int]:
     """The next items, until there are so many or they weigh so much, and their weight.
 
-    Their dicts and lists are copies, since a generator may change what it has yielded.
+    Their dicts, lists and arrays are copies, since a generator may change what it has yielded.
     """
     taken, weight = [], 0
     for item in items:
@@ -102,7 +102,8 @@ def _snapshot(item: Any, depth: int, weight: int) -> tuple[Any, int]:
     if item is None or kind in (int, float, bool, date, datetime):
         return item, weight
     if kind not in (dict, list, tuple):
-        return item, weight + weigh_object(item)
+        item, size = snapshot_object(item)
+        return item, weight + size
     if depth == rules.MAX_SIMPLE_DEPTH or weight > rules.MAX_TREE_BYTES:
         return item, weight + 8 * len(item)
     copy: Any = item.copy() if kind is dict else list(item)

@@ -57,11 +57,12 @@ class Merger:
         """Each key with the sum of its values."""
         return ((key, sum(values)) for key, values in self.groups())
 
-    def lines(self) -> Iterator[tuple[bytes, int]]:
+    def lines(self, of_values: bool = False) -> Iterator[tuple[bytes, int]]:
         """Take some of the first pairs as `text_lines` would write them, with how many each time.
 
         It may stop at any pair. The compiled half spares decoding the pairs for as long as each
         has a str key and a value that is a str, an int or None. This half has nothing to spare.
+        With `of_values`, each line is a value that is a str, alone.
         """
         return iter(())
 

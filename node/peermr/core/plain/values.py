@@ -22,8 +22,9 @@ A value is a tag of one byte, and then:
     NUMPY_ARRAY            that name; varints of its flags, its number of axes and each one's
                            length; and its bytes, sized
     PICKLE                 sized; only ever a whole value, so that its cycles stay whole
-    AFTER_KEY              a TUPLE or LIST that began with its pair's key, without that; only ever
-                           a whole value, in a sort
+    AFTER_KEY              a TUPLE or LIST that began with its pair's key, without that
+    BESIDE_KEY             of a tuple of that key and one more item, that item. These two are only
+                           ever a whole value, in a sort.
 
 "Sized" is a varint of the size, and then that many bytes. These types count only if they are exact.
 """
@@ -58,7 +59,7 @@ from peermr.core.rules import MAX_TREE_BYTES, MAX_TREE_DEPTH, CorruptData, chang
 NONE, FALSE, TRUE, INT, BIG_INT, FLOAT, STR, BYTES, DECIMAL = range(9)
 TUPLE, LIST, DICT, DATE, DATETIME, PICKLE, SET, FROZENSET, NAMED_TUPLE, INSTANCE = range(9, 19)
 ENUM, GLOBAL, REDUCED, TIMEDELTA, ZONED, UTC, NUMPY_SCALAR, NUMPY_ARRAY, COUNTER = range(19, 28)
-AFTER_KEY = 28
+AFTER_KEY, BESIDE_KEY = 28, 29
 _FORTRAN, _READ_ONLY = 1, 2  # an array's flags
 _CONTAINERS: dict[type, int] = {
     tuple: TUPLE,
@@ -91,7 +92,10 @@ def encode_value_of(key: Any, value: Any) -> bytes:
     is_sequence = type(value) in (tuple, list) and value
     if is_sequence and _is_simple(key) and _is_simple(value[0]) and value[0] == key:
         with suppress(_NeedsPickle):
-            _put(data := bytearray([AFTER_KEY]), value[1:], 0)
+            if type(value) is tuple and len(value) == 2:
+                _put(data := bytearray([BESIDE_KEY]), value[1], 1)
+            else:
+                _put(data := bytearray([AFTER_KEY]), value[1:], 0)
             return bytes(data)
         return bytes([PICKLE]) + sized(pickled(value))
     return encode_value(value)
@@ -105,7 +109,9 @@ def _is_simple(key: Any) -> bool:
 
 
 def decode_after_key(key: Any, data: bytes) -> Any:
-    if data[1:2] not in (bytes([TUPLE]), bytes([LIST])):
+    if data[0] == BESIDE_KEY:
+        return key, _take(ByteReader(data[1:]), 1, class_finder)
+    if data[0] != AFTER_KEY or data[1:2] not in (bytes([TUPLE]), bytes([LIST])):
         raise CorruptData("it has an unknown tag")
     rest = decode_value(data[1:])
     return type(rest)([key, *rest])

@@ -87,7 +87,8 @@ class Faults:
         self.skipped.append(SkippedRecord(self.position.path or "", offset, cause))
 
     def is_skippable(self, error: Exception) -> bool:
-        return bool(self.skips) and is_records_fault(error) and self._attempt.fault is None
+        may_be = bool(self.skips) and isinstance(error, Exception)  # `sys.exit` is no item's fault
+        return may_be and is_records_fault(error) and self._attempt.fault is None
 
     def may_skip(self, error: Exception) -> bool:
         if not self.is_skippable(error):

@@ -44,6 +44,11 @@ class SortOfItems(Exchange[Sort]):
                 else:
                     output.feed(_ascending(self.pairs_of(batch, function)))
 
+    def write(self, merge: Merge, output: Collector) -> None:
+        by_themselves = self.operation.key is None and not self.operation.descending
+        merge.write_lines(output, of_values=not by_themselves)
+        super().write(merge, output)
+
     def receive(self, merge: Merge) -> Iterator[Batch]:
         for keys, values in merge.batches():
             if self.operation.key is not None or self.operation.descending:

@@ -95,15 +95,20 @@ class Merge:
         assert step.reducer is not None
         idiom = idiom_of(step)
         try:
-            if output.write_lines and idiom == "identity" and step.reducer_init is None:
-                for data, count in self._merger.lines():
-                    output.write_lines(data, count)
+            if idiom == "identity" and step.reducer_init is None:
+                self.write_lines(output)
             position.follow_key(lambda: self._merger.key)
             self._merger.reduce(step.reducer, output.intake, plain_keys, idiom)
         except UnsortableValues:
             position.leave_record()  # the merge looks ahead, so they may be a later key's
             raise
         position.leave_record()
+
+    def write_lines(self, output: Collector, *, of_values: bool = False) -> None:
+        """Pass on the first pairs or values undecoded, as far as they are plain text."""
+        if output.write_lines:
+            for data, count in self._merger.lines(of_values):
+                output.write_lines(data, count)
 
     def groups(self) -> Iterator[tuple[Any, Iterator[Any]]]:
         """Each key with its values, which are good until the next key is asked for."""
