@@ -48,6 +48,7 @@ def test_a_block_is_read_however_it_was_saved(text):
         (BLOCK * 2, "has 2"),
         (BLOCK.removesuffix("# ///\n"), "must end in"),
         (BLOCK.replace("# ]", "#"), "not TOML"),
+        ("# /// script\n# tool.uv.sources.a.workspace = true\n# ///\n", "one git, url, path"),
         ('# /// script\n# dependencies = "fruit"\n# ///\n', "a list of strings"),
     ],
 )
@@ -97,6 +98,25 @@ def test_the_answer_is_kept_until_an_included_file_changes(monkeypatch):
 def test_the_current_projects_settings_do_not_count():
     saved("pyproject.toml", '[tool.uv]\noverride-dependencies = ["fruit==2.0"]')
     assert pins(["fruit==1.0"]) == ("fruit==1.0",)
+
+
+def test_a_blocks_own_index_and_sources_count():
+    wheel("job/index", "rare", "1.0")
+    path = wheel("job/dist", "lid", "7.0").absolute()
+    block = f"""
+        dependencies = ["rare", "lid", "fruit", "peermr"]
+        [tool.uv]
+        constraint-dependencies = ["fruit<2"]
+        index = [{{ name = "ours", url = "index", format = "flat" }}]
+        [tool.uv.sources]
+        lid = {{ path = "dist/{path.name}" }}
+        rare = {{ index = "ours" }}
+        peermr = {{ git = "https://127.0.0.1:9/peermr" }}
+    """
+    lines = [f"# {line.strip()}" for line in f"/// script{block}///".splitlines()]
+    found = resolve(of_job_file(saved("job/job.py", "\n".join(lines)))).pins
+    expected = ["fruit==1.0", f"lid @ {path.as_uri()}", "rare==1.0"]
+    assert [pin.partition("#")[0] for pin in found] == expected
 
 
 def test_a_local_wheel_is_pinned_by_its_content():

@@ -6,12 +6,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from peermr.errors import Refused
 from peermr_protocol.records.spec import Code, Packages
+
+if TYPE_CHECKING:
+    from peermr.packages.blocks import ScriptBlock
 
 CLIENT = "client"
 GivenRequirements = str | os.PathLike[str] | Sequence[str]
@@ -24,7 +28,6 @@ _BLOCK_START = re.compile(rb"^# /// script[ \t]*\r?$", re.MULTILINE)
 _NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)(?<!\.whl)(?<!\.gz)(?<!\.zip)\s*(?:$|[\[(<>=!~;@])")
 _INCLUDE = re.compile(r"(?:-r|-c|--requirement|--constraint)[ =]*(\S.*)")
 _INDEX_OPTION = re.compile(r"(-i|-f|--(?:extra-)?index-url|--find-links|--no-index)[ =]*(.*)")
-_INDEX_IN_BLOCK = re.compile(r"""(?m)^# \[\[tool\.uv\.index]][^[]*?\burl *= *["']([^"']+)""")
 _COMMENT = re.compile(r"(^|\s)#.*")
 
 
@@ -74,35 +77,30 @@ def read_requirements(
 
 def of_job_file(path: str | os.PathLike[str]) -> Requirements:
     """What its `# /// script` block asks for."""
+    if (block := _block_in(path)) is None:
+        return NO_REQUIREMENTS
+    files = (os.path.abspath(path),) if block.settings else ()
+    return Requirements(block.lines, files, block.python)
+
+
+def _block_in(path: str | os.PathLike[str]) -> "ScriptBlock | None":
     try:
         source = Path(path).read_bytes()
     except OSError:
-        return Requirements()  # its import will say so
+        return None  # its import will say so
     blocks = _BLOCK.findall(source)
     if len(blocks) > 1:
         raise Refused(f"{path}: it has {len(blocks)} `# /// script` blocks, and may have one")
-    if not blocks:
-        if _BLOCK_START.search(source):
-            raise Refused(
-                f"{path}: its `# /// script` block must end in `# ///`, and each of its lines must "
-                "begin with `#` and a space"
-            )
-        return Requirements()
-    import tomllib
+    if blocks:
+        from peermr.packages.blocks import read_block
 
-    try:
-        table = tomllib.loads(re.sub(r"(?m)^# ?", "", blocks[0].decode()))
-    except ValueError as error:
-        raise Refused(f"{path}: its `# /// script` block is not TOML: {error}") from None
-    match table.get("dependencies", []), table.get("requires-python", ""):
-        case list(lines), str(python) if all(isinstance(line, str) for line in lines):
-            has_settings = isinstance(tools := table.get("tool"), dict) and "uv" in tools
-            files = (os.path.abspath(path),) if has_settings else ()
-            return Requirements(tuple(_lines_in("\n".join(lines))), files, python)
-    raise Refused(
-        f"{path}: in its `# /// script` block, dependencies must be a list of strings, and "
-        "requires-python a string"
-    )
+        return read_block(path, blocks[0])
+    if _BLOCK_START.search(source):
+        raise Refused(
+            f"{path}: its `# /// script` block must end in `# ///`, and each of its lines must "
+            "begin with `#` and a space"
+        )
+    return None
 
 
 def with_packages(code: Code, packages: Packages | None) -> Code:
@@ -129,8 +127,6 @@ def index_options_in(files: Iterable[str]) -> list[str]:
         if match := _INDEX_OPTION.fullmatch(line):
             is_beside = match[2] and os.path.exists(place := os.path.join(folder, match[2]))
             options.append(f"{match[1]} {Path(place).as_uri()}" if is_beside else line)
-        elif line.startswith("#"):
-            options += (f"--extra-index-url {url}" for url in _INDEX_IN_BLOCK.findall(line))
     return options
 
 
@@ -138,11 +134,11 @@ def _lines_with_folders(files: Iterable[str]) -> Iterator[tuple[str, str]]:
     waiting = list(files)
     for file in waiting:
         folder, lines = os.path.dirname(file), list[str]()
-        with suppress(OSError):  # uv will say so
-            if file.endswith(".py"):
-                lines += (block.decode() for block in _BLOCK.findall(Path(file).read_bytes()))
-            else:
+        with suppress(OSError, Refused):  # uv will say so
+            if not file.endswith(".py"):
                 lines += _lines_in(_text_of(Path(file)))
+            elif block := _block_in(file):
+                lines += *block.lines, block.settings
         for line in lines:
             yield folder, line
             if match := _INCLUDE.fullmatch(line):
