@@ -1,3 +1,4 @@
+import sys
 from operator import itemgetter
 
 import pyarrow as pa
@@ -47,3 +48,11 @@ def test_a_broadcast_side_s_function_is_called_once_for_each_item(cluster):
     )
     result = joined.write("out", maps=4)
     assert (len(result), result.counters) == (2, {"keys": 2})
+
+
+def test_joins_and_orders_of_rows_do_not_import_pyarrow():
+    with peermr.connect(slots=1) as cluster:
+        rows = cluster.dataset([{"k": n % 3, "n": n} for n in range(9)])
+        joined = rows.join(rows.filter(bool), "k", "outer").join(rows, "n", "left", broadcast=True)
+        ordered = joined.shuffle(1).repartition(2).sort(["k", "n"], [True, False])
+        assert ordered.map(lambda row: "pyarrow" in sys.modules).top(1) == [False]

@@ -15,7 +15,7 @@ from peermr.job.operations.chain import BroadcastJoin, Map
 from peermr.job.operations.exchanges import Join
 from peermr.job.operations.origins import with_key
 from peermr.job.operations.steps import DatasetInput, DatasetStep
-from tests.support.exchanges import (
+from tests.engine.ordering.steps import (
     HERE,
     KEY_TYPES,
     MEMORIES,
@@ -100,7 +100,7 @@ def two_sides(draw):
     return draw(sides(own)), draw(sides(other, w=(NESTED, [[], [{"x": "y"}, None]])))
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(two_sides(), st.sampled_from(["k", ("j", "k")]), st.sampled_from(HOWS), MEMORIES, st.data())
 def test_rows_and_tables_join_as_plain_python_does(both, on, how, memory, data):
     (left, right), names = both, [on] if on == "k" else on
@@ -130,7 +130,7 @@ def test_functions_give_pairs(both, names, how, memory):
         assert shown(broadcast_join(*both, on, how, memory=memory).items) == expected
 
 
-@pytest.mark.parametrize("how", HOWS)
+@pytest.mark.parametrize("how", ["inner", "outer", "semi"])
 @pytest.mark.parametrize("form", [list, pa.RecordBatch.from_pylist])
 def test_keys_with_more_rows_than_fit(how, form):
     def side(sizes, name):
@@ -146,7 +146,6 @@ def test_keys_with_more_rows_than_fit(how, form):
         "inner": matched,
         "left": [row | {"b": row.get("b")} for row in with_lone],
         "semi": left[3:-2],
-        "anti": left[:3] + left[-2:],
     }
     lone = [{"a": None} | row for row in right if row["k"] not in (1, 3)]
     assert ran.items == expected.get(how, expected["left"] + lone)

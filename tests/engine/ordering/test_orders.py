@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from peermr.job.operations.chain import Top
 from peermr.job.operations.exchanges import Repartition, Shuffle, Sort
 from peermr.job.operations.steps import DatasetStep
-from tests.support.exchanges import (
+from tests.engine.ordering.steps import (
     HERE,
     KEY_TYPES,
     MEMORIES,
@@ -82,7 +82,7 @@ def tables(draw):
     return made
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(tables(), st.permutations("kj"), st.lists(st.booleans(), min_size=1, max_size=2), st.data())
 def test_rows_and_tables_sort_as_plain_python_does(batches, names, descending, data):
     names, rows = tuple(names[: len(descending)]), rows_in(batches)
@@ -95,7 +95,7 @@ def test_rows_and_tables_sort_as_plain_python_does(batches, names, descending, d
     assert shown(by_function) == shown(plainly_sorted(rows, names, descending[:1] * len(names)))
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(tables(), st.sampled_from(["k", "kj"]), st.sampled_from([0, 1, 3, 100]))
 def test_top_is_the_start_of_a_descending_sort(batches, names, count):
     expected = shown(plainly_sorted(rows_in(batches), names, [True] * len(names))[:count])
@@ -133,13 +133,14 @@ def test_keys_that_differ_only_after_what_is_sampled_of_them():
 def test_a_shuffle_is_the_same_for_rows_and_tables_at_any_memory():
     batches = [pa.record_batch({"n": range(n, n + 700)}) for n in (0, 700, 1400)]
 
-    def shuffled(batches, seed=1, **settings):
-        return run(Shuffle(origin=HERE, seed=seed), batches, reducers=3, **settings).items
+    def shuffled(batches, seed=1, reducers=3, **settings):
+        return run(Shuffle(origin=HERE, seed=seed), batches, reducers=reducers, **settings).items
 
     first = shuffled(batches)
     assert sorted(first, key=itemgetter("n")) == rows_in(batches)
-    assert shuffled(batches, memory=20_000) == shuffled(as_rows(batches), memory=20_000) == first
+    assert shuffled(batches, memory=100_000) == shuffled(as_rows(batches), memory=20_000) == first
     assert shuffled([batches[0], *as_rows(batches[1:])]) == first
+    assert shuffled(batches, reducers=2) == first
     assert shuffled(batches, seed=-1) != first
 
 

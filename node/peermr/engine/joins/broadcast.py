@@ -12,7 +12,6 @@ from peermr.engine.joins.batch_file import BatchFile
 from peermr.engine.joins.exchange import key_of
 from peermr.engine.joins.rows import (
     ONLY_FILTERS,
-    OWN_KEY,
     PAIRS,
     RowJoin,
     Shape,
@@ -20,6 +19,7 @@ from peermr.engine.joins.rows import (
     right_names,
 )
 from peermr.engine.joins.sides import JoinSide, note_unlike_keys
+from peermr.engine.ordering.keys import OWN_KEY
 from peermr.engine.ordering.sending import as_lists
 from peermr.errors import InputError
 from peermr.job.operations.chain import BroadcastJoin

@@ -11,8 +11,9 @@ from peermr.engine.datasets.batches import Batch, Table, lists_of
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.datasets.task import DatasetTask
-from peermr.engine.joins.rows import OWN_KEY, PAIRS, RowJoin, Shape, merged_rows
+from peermr.engine.joins.rows import PAIRS, RowJoin, Shape, merged_rows
 from peermr.engine.joins.sides import JoinSide, note_unlike_keys
+from peermr.engine.ordering.keys import OWN_KEY
 from peermr.engine.ordering.sending import ReceivedBatches, as_lists
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle

@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 from weakref import finalize
 
 from peermr.core.sorting import decode_pairs, encode_pairs
-from peermr.engine.ordering.keys import listed
+from peermr.engine.ordering.keys import OWN_KEY, listed
 from peermr.engine.tables.keys import ColumnKey
 from peermr.job.operations.exchanges import RIGHT_SUFFIX, JoinKind
 
 KEEPS_LONE_LEFT = ("left", "outer", "anti")
 ONLY_FILTERS = ("semi", "anti")
-OWN_KEY = ColumnKey((0,), False)  # type: ignore[arg-type]
-"""For a join on functions, whose rows are `(key, item)`."""
 
-_ITEM_BYTES = 250  # in a dict of lists, beside the bytes of the key and the item
+_ITEM_BYTES = 200  # in a dict, beside the bytes of the key and the item
 
 
 class Shape(NamedTuple):
@@ -84,16 +82,22 @@ class RowJoin:
         scratch: Path,
     ) -> None:
         self._key, self._how = key, how
-        index: dict[bytes, list[bytes]] = {}
-        self._index: dict[bytes, list[bytes]] | _DiskIndex = index
+        index: dict[bytes, Any] = {}  # a key's one row, or a list of its rows
+        self._index: dict[bytes, Any] | _DiskIndex = index
         size, entries = 0, chain.from_iterable(map(self._entries_of, rights))
         for encoded, data in entries:
-            if data or encoded not in index:
-                index.setdefault(encoded, []).append(data)
-                if (size := size + len(encoded) + len(data) + _ITEM_BYTES) > memory_bytes:
-                    held = ((encoded, data) for encoded, found in index.items() for data in found)
-                    self._index = _DiskIndex(chain(held, entries), scratch)
-                    break
+            if (found := index.get(encoded)) is None:
+                index[encoded] = data
+            elif not data:
+                continue
+            elif type(found) is bytes:
+                index[encoded] = [found, data]
+            else:
+                found.append(data)
+            if (size := size + len(encoded) + len(data) + _ITEM_BYTES) > memory_bytes:
+                held = ((each, data) for each, found in index.items() for data in _all_of(found))
+                self._index = _DiskIndex(chain(held, entries), scratch)
+                break
 
     def of(self, lefts: list[Any], shape: Shape | None) -> Iterable[Any]:
         """The items that these rows give, in their order. Without a shape it only chooses rows."""
@@ -117,13 +121,15 @@ class RowJoin:
         return zip(keys, (encode_pairs([None], [row]) for row in rows), strict=True)
 
 
-def _joined(
-    matches: Iterable[tuple[Any, Iterable[bytes] | None]], shape: Shape, *, keeps_lone: bool
-) -> Iterator[Any]:
+def _all_of(found: bytes | Iterable[bytes]) -> Iterable[bytes]:
+    return (found,) if isinstance(found, bytes) else found
+
+
+def _joined(matches: Iterable[tuple[Any, Any]], shape: Shape, *, keeps_lone: bool) -> Iterator[Any]:
     both, lone_left, _ = shape
     for row, found in matches:
         if found is not None:
-            for data in found:
+            for data in _all_of(found):
                 yield both(row, decode_pairs(data)[1][0])
         elif keeps_lone:
             yield lone_left(row)

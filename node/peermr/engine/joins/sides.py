@@ -14,7 +14,7 @@ from peermr.engine.datasets.batches import Table, is_table
 from peermr.engine.datasets.tabulating import exact_table
 from peermr.engine.joins.batch_file import BatchFile
 from peermr.engine.joins.filtered import ShownColumns
-from peermr.engine.joins.rows import OWN_KEY
+from peermr.engine.ordering.keys import OWN_KEY
 from peermr.engine.tables.keys import ColumnKey, column_of
 from peermr.errors import InputError
 from peermr.formats.arrow.kinds import classes_in

@@ -1,23 +1,24 @@
 """`repartition` and `shuffle`. Where an item goes follows from its map and its place in that."""
 
 from array import array
-from collections.abc import Callable, Iterator
-from itertools import chain
+from collections.abc import Iterator
 from random import Random
 from typing import Any
 
-from peermr.engine.datasets.batches import Batch, Table, is_table, lists_of
+from peermr.engine.datasets.batches import Batch, Table, is_table, rows_of
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.ordering.in_task import sorted_pairs, sorted_tables
+from peermr.engine.ordering.keys import OWN_KEY
 from peermr.engine.ordering.sending import ReceivedBatches, sendable
-from peermr.engine.sort import Collector, Merge
+from peermr.engine.sort import Collector, Merge, encode_key
 from peermr.engine.tables import shuffle
 from peermr.engine.tables.keys import ColumnKey
 from peermr.job.definition import Step
 from peermr.job.operations.exchanges import Repartition, Shuffle
 
 _LOT = "\0lot"  # the column that a table is sorted by
+_LOTS = ColumnKey.of(_LOT)
 
 
 class Repartitioning(Exchange[Repartition]):
@@ -44,37 +45,37 @@ class Repartitioning(Exchange[Repartition]):
 
 
 class Shuffling(Exchange[Shuffle]):
-    """An item draws its partition, and there a lot to be sorted by. So all orders are as likely."""
+    """Each item draws a lot, and is sorted by that. So the number of reducers changes no order.
+
+    An item of a list travels as `(lot, item)`.
+    """
 
     def step(self) -> Step:
         return shuffle.TABLE_STEP
 
     def send(self, inputs: list[ChainedInput], output: Collector) -> None:
-        task, reducers, draw = self.task, self.task.stage.reducers, self._drawing()
+        task, reducers = self.task, self.task.stage.reducers
+        boundaries = [encode_key((n << 64) // reducers - (1 << 63)) for n in range(1, reducers)]
+        generator = Random(f"{self.operation.seed} {task.attempt.index}")
+
+        def with_lots(batch: Any) -> Any:
+            lots = array("q", generator.randbytes(8 * len(batch)))  # the same however it is cut
+            if is_table(batch):
+                return _with_lots(batch, lots)
+            return list(zip(lots, batch, strict=True))
 
         def partitions_of(batch: Any) -> bytes:
-            return array("I", map(reducers.__rmod__, draw(len(batch)))).tobytes()
+            return (_LOTS if is_table(batch) else OWN_KEY).encoded(batch).ranges(boundaries)
 
-        shuffle.send(output, 0, sendable(inputs), partitions_of, reducers, task.spec.memory_bytes)
+        batches = map(with_lots, sendable(inputs))
+        shuffle.send(output, 0, batches, partitions_of, reducers, task.spec.memory_bytes)
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
-        share, draw = self.task.spec.memory_bytes * 2 // 3, self._drawing()
-        with_lots = (
-            _with_lots(b, draw(len(b))) if is_table(b) else b for b in ReceivedBatches(merge)
-        )
-        tables = sorted_tables(with_lots, ColumnKey.of(_LOT), share, merge.scratch)
-        if tables is not None:
-            yield from (table.drop_columns(_LOT) for table in tables)
-            return
-        draw, lists = self._drawing(), chain.from_iterable(map(lists_of, ReceivedBatches(merge)))
-        pairs = (zip(draw(len(items)), items, strict=True) for items in lists)
-        yield from (items for _, items in sorted_pairs(pairs, share, merge.scratch))
-
-    def _drawing(self) -> Callable[[int], "array[int]"]:
-        """It gives the task's next random numbers, which are the same however many it is asked."""
-        attempt = self.task.attempt
-        generator = Random(f"{self.operation.seed} {attempt.kind} {attempt.index}")
-        return lambda count: array("q", generator.randbytes(8 * count))
+        share, batches = self.task.spec.memory_bytes * 2 // 3, ReceivedBatches(merge)
+        if (tables := sorted_tables(batches, _LOTS, share, merge.scratch)) is not None:
+            return (table.drop_columns(_LOT) for table in tables)
+        pairs = (((r.pop(_LOT), r) for r in rows_of(b)) if is_table(b) else b for b in batches)
+        return (items for _, items in sorted_pairs(pairs, share, merge.scratch))
 
 
 def _with_lots(table: Table, lots: "array[int]") -> Table:

@@ -16,6 +16,8 @@ from peermr.engine.tables.keys import ColumnKey, KeyBytes, column_of
 from peermr.formats.arrow.kinds import classes_in, is_numpy_scalar, kind_of
 
 OWN_ORDER = frozenset({str, int, float, bool, Decimal})  # as keys, all are below any bytes
+OWN_KEY = ColumnKey((0,), False)  # type: ignore[arg-type]
+"""For a list of `(key, item)`."""
 
 _PLAIN = OWN_ORDER | {bytes}
 _PLAIN_OR_NULL = _PLAIN | {NoneType}
