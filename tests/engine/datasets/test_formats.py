@@ -197,6 +197,8 @@ def test_every_kind_of_result():
     for result in ([], {}, iter(()), pd.DataFrame(), pl.DataFrame(), table[:0], {"n": np.ones(0)}):
         assert items_of(result_of(result)) == []
     assert result_of(table[:0])[0].schema == table.schema
+    for unknown in (pd.DataFrame({"n": []}), {"n": np.array([])}):
+        assert result_of(unknown)[0].schema.types == [pa.null()]
 
 
 @pytest.mark.parametrize(

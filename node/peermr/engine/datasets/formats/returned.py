@@ -178,11 +178,17 @@ def _layout_aside(kind: Any) -> Any:
 
 def _array(name: str, column: Any, before: ColumnsBefore) -> Any | None:
     """None if Arrow would change a value."""
+    import pyarrow
+
     from peermr.formats.arrow.column_types import FAULTS
     from peermr.formats.arrow.from_frames import pandas_array
 
     if _is_arrow_column(column):
         return column.combine_chunks() if _is_a(column, "pyarrow.ChunkedArray") else column
+    if not len(column) and str(getattr(column, "dtype", "")) == "float64":
+        # NumPy and pandas give that to a column of no values. Other tasks may have ints.
+        was_floats = before.types.get(name) == pyarrow.float64()
+        return pyarrow.nulls(0, pyarrow.float64() if was_floats else pyarrow.null())
     with suppress(InputError, *FAULTS):
         if _is_a(column, "pandas.Series"):
             with suppress(TypeError):
