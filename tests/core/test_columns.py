@@ -1,10 +1,13 @@
 """A table's keys, in both halves, against the keys of its rows."""
 
+import math
 from array import array
 from bisect import bisect_right
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import reduce
 from importlib import import_module
+from operator import add
 
 import pyarrow as pa
 import pytest
@@ -18,7 +21,7 @@ from peermr.core.partitions import hash_key
 from peermr.core.rules import CorruptData
 from peermr.core.sorting import encode_key
 from peermr.engine.tables import keys as table_keys
-from peermr.engine.tables.keys import ColumnKey, KeyBytes, KeyIndex
+from peermr.engine.tables.keys import ColumnKey, KeyBytes, KeyIndex, cells_of
 from peermr.errors import InputError
 from peermr.formats.arrow.to_python import to_rows
 
@@ -129,6 +132,59 @@ def test_many_keys_are_sorted_and_numbered(half):
         assert KeyIndex().add(keys)[0].to_pylist() == [places[cell] for cell in cells]
 
 
+@given(
+    st.lists(st.lists(st.tuples(*[st.sampled_from([None, 0, 1, 2])] * 2), min_size=1), max_size=4)
+)
+def test_codes_get_the_numbers_of_their_words(half, batches):
+    """One word is there twice and one is null, and the last batch has another dictionary."""
+    key, coded, plain = ColumnKey.of(["a", "b"]), KeyIndex(), KeyIndex()
+    for number, rows in enumerate(batches):
+        words = pa.array(["x", None, "x"] if number < 3 else ["y", "x", "z"])
+        codes = (pa.array(each, "int8") for each in zip(*rows, strict=True))
+        table = pa.record_batch(
+            [pa.DictionaryArray.from_arrays(c, words) for c in codes], key.names
+        )
+        assert coded.add_rows(key, table) == plain.add(key.encoded(to_rows(table)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "arrow_type", "values"),
+    [
+        (CellKind.INT, "int64", WHOLE),
+        (CellKind.FLOAT, "float64", st.sampled_from([0.0, -0.0, 0.1, 1e300, math.inf, math.nan])),
+        (CellKind.BINARY, "large_binary", BYTES),
+    ],
+)
+def test_totals_are_those_of_python(half, kind, arrow_type, values):
+    folds = {
+        "count": len,
+        "sum": lambda cells: reduce(add, cells, 0) if cells else None,
+        "min": lambda cells: min(cells, key=rank, default=None),
+        "max": lambda cells: max(cells, key=rank, default=None),
+    }
+
+    @given(st.lists(st.tuples(st.integers(0, 2), st.none() | values | values), min_size=3))
+    @settings(max_examples=30)
+    def check(rows):
+        groups, cells = zip(*rows, strict=True)
+        column = pa.array(cells, arrow_type)
+        for operation in folds.keys() - ({"sum"} if kind == CellKind.BINARY else set()):
+            totals = half.Accumulator(operation, CellKind.INT if operation == "count" else kind)
+            for part in (slice(2), slice(2, None)):
+                totals.add(cells_of(kind, column[part]), array("I", groups[part]), 3)
+            own = [[cell for n, cell in rows if n == g and cell is not None] for g in range(3)]
+            expected = list(map(folds[operation], own))
+            assert repr(totals.values()) == repr(expected)
+            if kind == CellKind.INT and all(-(2**63) <= (n or 0) < 2**63 for n in expected):
+                buffers = list(map(pa.py_buffer, totals.buffers()))
+                assert pa.Array.from_buffers(pa.int64(), 3, buffers).to_pylist() == expected
+            elif kind == CellKind.INT:
+                with pytest.raises(OverflowError):
+                    totals.buffers()
+
+    check()
+
+
 def test_every_kind_of_day(half):
     years = [(1, 5), (1899, 1901), (1999, 2001), (9996, 9999)]
     spans = [range(date(a, 1, 1).toordinal(), date(b, 12, 31).toordinal() + 1) for a, b in years]
@@ -173,5 +229,10 @@ def test_buffers_that_are_too_short_are_refused():
             kernel.encode_rows([cells], 2, False)
     with pytest.raises(CorruptData):
         KeyBytes(array("q", [0, 9]), b"a").order()
+    ones = Cells(CellKind.INT, array("q", [1, 1]))
+    with pytest.raises(CorruptData):
+        kernel.CodeTable([1]).find([ones], 2, bytes)
+    with pytest.raises(IndexError):
+        kernel.Accumulator("sum", CellKind.INT).add(ones, array("I", [0, 1]), 1)
     with pytest.raises(IndexError):
         kernel.rows_by_partition(array("I", [2]), 2)

@@ -77,6 +77,20 @@ def test_tables_keep_their_types_and_an_empty_result_has_columns(cluster):
         assert result.to_pylist() == [{"k": 1, "most": 4, "total": 7}][:rows]
 
 
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.binary()])
+def test_a_key_that_is_stored_as_a_dictionary_keeps_its_type(cluster, kind):
+    keys = pa.array(["a", None, "b", "a"] * 5000, kind)
+    noise = np.random.default_rng(0).random(len(keys))  # so that the file is not a small one
+    pq.write_table(pa.table({"k": keys, "v": noise}), "in.parquet", row_group_size=7000)
+    rows = cluster.read("in.parquet")
+    totals = rows.group_by("k").aggregate(n="count", most=("k", "max")).to_arrow(reducers=1)
+    expected = keys.take([1, 0, 2])
+    assert totals == pa.table({"k": expected, "n": [5000, 10_000, 5000], "most": expected})
+    assert rows.distinct("k").to_arrow(reducers=1) == pa.table(
+        [expected, noise[[1, 0, 2]]], ["k", "v"]
+    )
+
+
 def test_a_missing_column_is_named_with_the_operation(read):
     rows = read(user=[1], cents=[2])
     for dataset, method in (

@@ -9,12 +9,13 @@ from peermr.core import rules
 from peermr.core.items import mapped
 from peermr.engine.datasets.batches import Batch, Table
 from peermr.engine.groups.exchange import GroupExchange, Pairs, Sender, are_flat, key_function
-from peermr.engine.groups.row_totals import Total, mean_of, state_folder, state_maker, totals_for
-from peermr.engine.sort import Collector, Merge, plain_key
+from peermr.engine.groups.row_totals import Total, mean_of, pair_maker, state_folder, totals_for
+from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables.keys import ColumnKey
 from peermr.errors import InputError
 from peermr.job.definition import Step
 from peermr.job.operations.exchanges import Aggregate, CountGroups
+from peermr.job.operations.origins import Function
 
 if TYPE_CHECKING:
     from peermr.engine.groups.table_totals import StateFolder, StateLayout
@@ -186,16 +187,12 @@ class AggregateExchange(_Totals[Aggregate]):
         return Step(combiner=combiner, reducer=combiner)
 
     def pairs(self, batch: Batch) -> Pairs:
-        faults = self.task.faults
-        key_of, state_of = key_function(self.operation.key), state_maker(self.totals)
+        items = self.task.faults.items_of(batch)
+        return mapped(self._pair_of, items, self.on_error, lambda item, result: None)
 
-        def pair_of(row: Any) -> tuple[Any, Any]:
-            key = key_of(row)
-            if faults.skips:
-                plain_key(key)
-            return key, state_of(row)
-
-        return mapped(pair_of, faults.items_of(batch), self.on_error, lambda item, result: None)
+    @cached_property
+    def _pair_of(self) -> Function:
+        return pair_maker(self.checked(key_function(self.operation.key)), self.totals)
 
     def of_groups(self, groups: Groups) -> Iterator[Batch]:
         def rows() -> Iterator[dict[str, Any]]:

@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Set
-from datetime import datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
@@ -17,8 +18,9 @@ from peermr.engine.tables.shuffle import PieceSender
 from peermr.errors import InputError
 from peermr.job.definition import Step
 from peermr.job.operations.exchanges import Distinct
+from peermr.job.operations.origins import Function
 
-_SINGLE = frozenset({str, int, float, bool, bytes, type(None)})
+_SINGLE = frozenset({str, int, float, bool, bytes, date, Decimal, type(None)})
 
 
 def _first(key: Any, items: Iterator[Any]) -> Pairs:
@@ -138,16 +140,14 @@ def key_of_item(item: Any) -> Any:
 
     What is no key becomes a tuple of its parts, which ends with a mark of what it was.
     """
-    if type(item) in _SINGLE:
+    if (kind := type(item)) in _SINGLE:
         return item
-    if isinstance(item, tuple | list):
-        return tuple(map(key_of_item, item))
-    if isinstance(item, dict | Mapping):
-        if (layout := _layout_of(tuple(item))) is None:
+    if kind is dict or isinstance(item, Mapping):
+        if (layout := _layout_of(*item)) is None:
             return (*sorted(map(key_of_item, item.items()), key=encode_key), _mark_of("dict"))
-        cells = [item[name] for name in layout[0]]
-        cells.append(layout[1])
-        return tuple(cells if _SINGLE.issuperset(map(type, cells)) else map(key_of_item, cells))
+        item = layout[0](item) + layout[1]
+    if isinstance(item, tuple | list):
+        return item if _SINGLE.issuperset(map(type, item)) else tuple(map(key_of_item, item))
     if (parts := _parts_of(item)) is None:
         return item
     return (*parts[1:], _mark_of(parts[0]))
@@ -155,6 +155,8 @@ def key_of_item(item: Any) -> Any:
 
 def _parts_of(item: Any) -> tuple[Any, ...] | None:
     """What kind of value it is, and then its parts."""
+    if type(item) is datetime:
+        return None
     if isinstance(item, Set):
         return "set", *sorted(map(key_of_item, item), key=encode_key)
     if isinstance(item, timedelta):
@@ -174,11 +176,11 @@ def _parts_of(item: Any) -> tuple[Any, ...] | None:
 
 
 @lru_cache(maxsize=256)
-def _layout_of(names: tuple[Any, ...]) -> tuple[tuple[str, ...], bytes] | None:
-    """A row's names in order, and their mark. None unless they are all strings."""
+def _layout_of(*names: Any) -> tuple[Function, tuple[bytes]] | None:
+    """What gives a row's cells by the order of their names, and their mark. None for no row."""
     if not all(isinstance(name, str) for name in names):
         return None
-    return (ordered := tuple(sorted(names))), _mark_of(ordered)
+    return key_function(ordered := tuple(sorted(names))), (_mark_of(ordered),)
 
 
 @lru_cache(maxsize=64)

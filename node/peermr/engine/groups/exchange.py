@@ -89,14 +89,17 @@ class GroupExchange(Exchange[Grouped]):
         return self.of_groups(merge.groups())
 
     def keyed_items(self, batch: Batch, key: Function, value: Any = ...) -> Pairs:
-        """As `pairs_of`. Where bad items are skipped, so is one whose key can be no key."""
+        """As `pairs_of`, with clearer errors."""
+        return keyed(self.checked(key), self.task.faults.items_of(batch), self.on_error, value)
 
-        def checked(item: Any) -> Any:
+    def checked(self, key: Function) -> Function:
+        """Where bad items are skipped, so is one whose key can be no key."""
+
+        def checked_key(item: Any) -> Any:
             plain_key(found := key(item))
             return found
 
-        faults = self.task.faults
-        return keyed(checked if faults.skips else key, faults.items_of(batch), self.on_error, value)
+        return checked_key if self.task.faults.skips else key
 
     @property
     def key_names(self) -> tuple[str, ...]:
@@ -109,7 +112,7 @@ class GroupExchange(Exchange[Grouped]):
     def on_error(self, error: Exception, item: Any) -> None:
         """`itemgetter` is quick, but does not say what is wrong."""
         try:
-            for name in self.columns():
+            for name in self.columns() if isinstance(error, LookupError | TypeError) else ():
                 cell_of(item, name)
         except InputError as clearer:
             error = clearer.with_traceback(None)

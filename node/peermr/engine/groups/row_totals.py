@@ -16,12 +16,19 @@ from peermr.core.keys import rank
 from peermr.errors import InputError
 from peermr.formats.arrow.kinds import is_numpy_scalar
 from peermr.job.operations.exchanges import AggregateColumn
+from peermr.job.operations.origins import Function
 from peermr.showing import show
 
 EXACT = decimal.Context(decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN, traps=[])
 
 _FOLDED_STATES = 1024
 _PLAIN_SUMS = frozenset({int, float, type(None)})
+_CELLS = {
+    "count": "0 if row[name] is None else 1",
+    "sum": "cell if type(cell := row[name]) in plain else summable(name, cell)",
+    "min": "row[name]",
+    "max": "row[name]",
+}
 _EPOCHS = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -37,22 +44,19 @@ def totals_for(column: AggregateColumn) -> tuple[Total, ...]:
     return (Total(column.column, column.kind),)
 
 
-def state_maker(totals: Sequence[Total]) -> Callable[[Any], list[Any]]:
-    """A function from a row to its state."""
-    names = [total.column for total in totals]
-    sums = [at for at, total in enumerate(totals) if total.operation == "sum"]
-    counts = [at for at, total in enumerate(totals) if total.operation == "count"]
+def pair_maker(key_of: Function, totals: Sequence[Total]) -> Callable[[Any], tuple[Any, Any]]:
+    """A function from a row to its key and its state.
 
-    def state_of(row: Any) -> list[Any]:
-        state = [1 if name is None else row[name] for name in names]
-        for at in sums:
-            if type(state[at]) not in _PLAIN_SUMS:
-                state[at] = _summable(names[at], state[at])
-        for at in counts:
-            state[at] = 0 if state[at] is None else 1
-        return state
-
-    return state_of
+    One expression takes half the time of a loop. Names are its arguments, and never its source.
+    """
+    cells = "".join(
+        ("1" if name is None else _CELLS[operation].replace("name", f"name{n}")) + ", "
+        for n, (name, operation) in enumerate(totals)
+    )
+    names = "".join(f", name{n}" for n in range(len(totals)))
+    source = f"lambda key_of, plain, summable{names}: lambda row: (key_of(row), ({cells}))"
+    made: Function = eval(source)(key_of, _PLAIN_SUMS, _summable, *(name for name, _ in totals))
+    return made
 
 
 def state_folder(totals: Sequence[Total]) -> Callable[[Iterator[Any]], Sequence[Any]]:
@@ -105,7 +109,8 @@ def _sum(name: str | None, cells: Sequence[Any]) -> Any:
 def _extreme(choose: Callable[..., Any]) -> Callable[[str | None, Sequence[Any]], Any]:
     def extreme(name: str | None, cells: Sequence[Any]) -> Any:
         try:
-            if type(best := choose(cells)) in (int, float, str) and not any(map(ne, cells, cells)):
+            kind = type(best := choose(cells))
+            if kind is str or (kind in (int, float) and not any(map(ne, cells, cells))):
                 return best
         except (TypeError, ValueError, ArithmeticError):
             pass
