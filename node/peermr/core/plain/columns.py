@@ -135,7 +135,8 @@ class Accumulator:
         for at, group in enumerate(array("I", bytes(numbers)), cells.first):
             if _is_null(cells, at):
                 continue
-            old, new = values[group], 1 if operation == "count" else _value_at(cells, at)
+            old = values[group]
+            new: Any = 1 if operation == "count" else _value_at(cells, at)
             if operation in ("count", "sum"):
                 values[group] = (old or 0) + new
             elif old is None or (

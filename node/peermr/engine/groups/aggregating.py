@@ -58,6 +58,8 @@ class _Totals(GroupExchange[Totalling]):
     def of_tables(self, tables: Iterator[Table], merge: Merge) -> Iterator[Batch] | None:
         from peermr.engine.groups.table_totals import NeedsRows, StateFolder
 
+        sorter = self.table_sorter(self.layout.key, merge, 0.75)
+
         def sort(states: Table) -> None:
             if not sorter.add(states):
                 raise NeedsRows("their types differ")
@@ -65,7 +67,6 @@ class _Totals(GroupExchange[Totalling]):
         def decline(pairs: Pairs) -> None:
             raise NeedsRows("a sum is too large")
 
-        sorter = self.table_sorter(self.layout.key, merge, 0.75)
         folder = StateFolder(self.layout, self.task.spec.memory_bytes // 4, sort, decline)
         try:
             for table in tables:

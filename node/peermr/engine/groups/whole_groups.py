@@ -125,13 +125,13 @@ class _WholeGroups(GroupExchange[AnyGrouping]):
 class MapGroupsExchange(_WholeGroups[MapGroups]):
     def of_groups(self, groups: Groups) -> Iterator[Batch]:
         def results() -> Iterator[Any]:
+            function = self.operation.function
             with self.task.blaming(self.operation):
                 for key, items in groups:
                     made = function(key, items)
                     is_generator = type(made) is GeneratorType
                     yield from made if is_generator else items_in(made, takes_text=False)
 
-        function = self.operation.function
         yield results()
 
 
@@ -157,11 +157,11 @@ class ReduceGroupsExchange(_WholeGroups[ReduceGroups]):
 
     def of_groups(self, groups: Groups) -> Iterator[Batch]:
         def results() -> Iterator[Any]:
+            function = self.operation.function
             with self.task.blaming(self.operation):
                 for key, items in groups:
                     yield key, reduce(function, items)
 
-        function = self.operation.function
         yield results()
 
 

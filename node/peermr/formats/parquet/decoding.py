@@ -20,6 +20,7 @@ from peermr.formats.parquet.fetching import FetchedFile, Fetcher, place_of
 _MAX_BATCH_BYTES = 32 << 20  # even if every value is as long as its column's longest
 _PROBED_ROWS = 64
 _BYTES_PER_VALUE = 8
+_WORDS = pyarrow.string(), pyarrow.large_string(), pyarrow.binary(), pyarrow.large_binary()
 _CODED_BYTES = 4  # a string that is stored in full takes more than this
 # The columns are read in turn, and share this much buffer. With none, a row group is read whole.
 _BUFFERS_BYTES = 16 << 20
@@ -84,6 +85,7 @@ class Decoder:
         are_codes = (
             _may_repeat(chunk)
             and chunk.path_in_schema in self._given.coded
+            and self.schema.field(chunk.path_in_schema).type in _WORDS
             and _SHARED_PREFIXES not in chunk.encodings
             and chunk.total_uncompressed_size < _CODED_BYTES * chunk.num_values
             for chunk in chunks

@@ -60,8 +60,16 @@ def table_of(given: InputFile, schema: Any, columns: Columns) -> ItemBatch:
     if not arrays:  # only this way does a batch with no columns get a length
         return numbers, pyarrow.record_batch([pyarrow.nulls(len(numbers))], [""]).select([])
     if given.coded:
+        arrays = list(map(_with_words_of, arrays, schema.types))
         return numbers, pyarrow.RecordBatch.from_arrays(arrays, schema.names)
     return numbers, pyarrow.record_batch(arrays, schema=schema)
+
+
+def _with_words_of(array: Any, kind: Any) -> Any:
+    """A column that was asked for as a dictionary has small strings, whatever its own are."""
+    if array.type == kind or array.type.value_type == kind:
+        return array
+    return array.cast(pyarrow.dictionary(array.type.index_type, kind))
 
 
 class _Paused(NamedTuple):
