@@ -56,3 +56,22 @@ def test_joins_and_orders_of_rows_do_not_import_pyarrow():
         joined = rows.join(rows.filter(bool), "k", "outer").join(rows, "n", "left", broadcast=True)
         ordered = joined.shuffle(1).repartition(2).sort(["k", "n"], [True, False])
         assert ordered.map(lambda row: "pyarrow" in sys.modules).top(1) == [False]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda rows, other: rows.join(other, "k"),
+        lambda rows, other: rows.join(other, "k", broadcast=True),
+        lambda rows, other: rows.join(other, (itemgetter("k"),) * 2, "semi"),
+        lambda rows, other: rows.sort("k"),
+        lambda rows, other: rows.sort(itemgetter("k"), descending=True),
+    ],
+)
+def test_a_row_with_no_key_is_named_or_skipped(cluster, folder, use):
+    (folder / "rows.jsonl").write_text('{"k": 1}\n{"k": {}}\n{"j": 1}\n{"k": 1}\n')
+    dataset = use(cluster.read("rows.jsonl"), cluster.dataset([{"k": 1}]))
+    with pytest.warns(peermr.PeermrWarning, match="skipped"):
+        result = dataset.write("out", skip_bad_records=2, maps=1)
+    assert len(result) == 2
+    assert [record.offset for record in result.skipped] == [9, 19]

@@ -222,7 +222,7 @@ def test_keys_that_can_never_match_are_pointed_out(run, on):
     [
         ([{"key": 1}], "there is no column 'k' among ['key']"),
         (pa.record_batch({"key": [1]}), "there is no column 'k' among ['key']"),
-        (["a line"], "'a line' has no column 'k'"),
+        (["a line"], "takes dicts, not 'a line'"),
         (pa.record_batch({"k": [{"x": 1}]}), "cannot be a key"),
     ],
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from typing import Any
 
 from peermr.core.items import keyed
@@ -14,13 +14,13 @@ from peermr.engine.joins.rows import (
     ONLY_FILTERS,
     PAIRS,
     RowJoin,
-    Shape,
     merged_rows,
     right_names,
 )
-from peermr.engine.joins.sides import JoinSide, note_unlike_keys
+from peermr.engine.joins.sides import JoinSide, note_unlike_keys, row_key
 from peermr.engine.ordering.keys import OWN_KEY
-from peermr.engine.ordering.sending import as_lists
+from peermr.engine.ordering.sending import as_lists, checked_key
+from peermr.engine.sort import encode_key
 from peermr.errors import InputError
 from peermr.job.operations.chain import BroadcastJoin
 
@@ -28,46 +28,71 @@ from peermr.job.operations.chain import BroadcastJoin
 def broadcast_join(
     task: DatasetTask, link: BroadcastJoin, batches: Iterator[Batch]
 ) -> Iterator[Batch]:
-    join, key, left = link.join, key_of(link.join), JoinSide()
-    if (name := (link.right, join.how, key)) not in task.kept:
+    if (name := (link.right, link.join.how, key_of(link.join))) not in task.kept:
         task.kept[name] = _RightSide(task, link)
     right: _RightSide = task.kept[name]
-    first_names: dict[Any, Any] = {}
+    left = _LeftSide(task, link, right)
+    for schema, alike in groupby(batches, lambda b: b.schema if is_table(b) else None):
+        is_plain = schema is not None and len({*schema.names}) == len(schema)
+        if is_plain and not callable(link.join.left_key) and right.of_tables:
+            yield from left.of_tables(alike)
+        else:
+            yield from map(left.of_items, alike)
+    note_unlike_keys(left.side, right.side, link.join.origin)
 
-    def shape_for(columns: tuple[Any, ...]) -> Shape:
+
+class _LeftSide:
+    """One task's. Its items are joined as they come, so an error still knows their offsets."""
+
+    def __init__(self, task: DatasetTask, link: BroadcastJoin, right: "_RightSide") -> None:
+        self._faults, self._link, self._right = task.faults, link, right
+        self._key, self.side = key_of(link.join), JoinSide()
+        self._others = () if link.join.how in ONLY_FILTERS else right.side.columns
+        self._names: dict[Any, Any] = {}  # of the right's columns in the result
+
+    def of_tables(self, tables: Iterator[Table]) -> Iterator[Table]:
+        """They have one schema."""
+        from peermr.engine.tables.pieces import plain
+
+        def checked() -> Iterator[Table]:
+            for table in self.side.seen_in(map(plain, tables), self._key):
+                if len(table):
+                    self._check_names(table.schema.names)
+                yield table
+
+        first = next(lefts := checked())
+        yield from self._right.of_tables.of(chain([first], lefts), first.schema)
+
+    def of_items(self, batch: Batch) -> Iterator[Any]:
+        rows = self._with_encoded_keys(batch)
+        for first in islice(rows, 1):
+            is_merged = self._key is not OWN_KEY
+            shape = merged_rows(first[1], self._others, self._key.names) if is_merged else PAIRS
+            yield from self._right.of_rows.of(chain([first], rows), shape)
+
+    def _with_encoded_keys(self, batch: Batch) -> Iterator[tuple[bytes, Any]]:
+        given, is_tuple = self._link.join.left_key, self._key.is_tuple
+        find = checked_key(given) if (has_pairs := callable(given)) else row_key(given)
+        classes: object = None
+        columns: list[Any] = []
+        for pair in keyed(find, self._faults.items_of(batch), self._faults.on_error(self._link)):
+            key, item = pair
+            if (own := [*map(type, key)] if is_tuple else type(key)) != classes:
+                classes = own
+                for place, part in enumerate(key if is_tuple else [key]):
+                    self.side.see_keys(place, [part])
+            if not has_pairs and [*item] != columns:
+                self._check_names(columns := [*item])
+            yield encode_key(key), pair if has_pairs else item
+
+    def _check_names(self, columns: list[Any]) -> None:
         """No map sees all of the left's columns, so each row must lead to the same names."""
-        others = () if join.how in ONLY_FILTERS else right.side.columns
-        for old, new in right_names(columns, others, key.names).items():
-            if first_names.setdefault(old, new) != new:
+        for old, new in right_names(columns, self._others, self._key.names).items():
+            if self._names.setdefault(old, new) != new:
                 raise InputError(
                     f"the right side has a column {old!r}, whose name is taken in only some rows "
                     "of the left; rename it, or leave out broadcast=True"
                 )
-        return merged_rows(columns, others, key.names)
-
-    def of_rows(rows: list[Any]) -> Batch:
-        if key is OWN_KEY:
-            return right.of_rows.of(rows, PAIRS)
-        shapes = list(map(shape_for, dict.fromkeys(map(tuple, rows))))
-        return right.of_rows.of(rows, shapes[0])
-
-    def of_tables(tables: Iterator[Table]) -> Iterator[Table]:
-        from peermr.engine.tables.pieces import plain
-
-        if len(first := plain(next(tables))):
-            shape_for(tuple(first.schema.names))
-        yield from right.of_tables.of(chain([first], map(plain, tables)), first.schema)
-
-    if callable(function := join.left_key):
-        on_error = task.faults.on_error(link)
-        batches = (keyed(function, task.faults.items_of(batch), on_error) for batch in batches)
-    seen = left.seen_in(as_lists(batches), key)
-    for schema, alike in groupby(seen, lambda batch: batch.schema if is_table(batch) else None):
-        if schema is not None and len({*schema.names}) == len(schema) and right.of_tables:
-            yield from of_tables(alike)
-        else:
-            yield from map(of_rows, chain.from_iterable(map(lists_of, alike)))
-    note_unlike_keys(left, right.side, join.origin)
 
 
 class _RightSide:

@@ -12,9 +12,15 @@ from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.datasets.task import DatasetTask
 from peermr.engine.joins.rows import PAIRS, RowJoin, Shape, merged_rows
-from peermr.engine.joins.sides import JoinSide, note_unlike_keys
-from peermr.engine.ordering.keys import OWN_KEY
-from peermr.engine.ordering.sending import ReceivedBatches, as_lists
+from peermr.engine.joins.sides import JoinSide, note_unlike_keys, row_key
+from peermr.engine.ordering.keys import OWN_KEY, listed
+from peermr.engine.ordering.sending import (
+    ReceivedBatches,
+    as_lists,
+    checked_key,
+    sendable,
+    with_good_keys,
+)
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle
 from peermr.engine.tables.keys import ColumnKey
@@ -52,10 +58,11 @@ class Joining(Exchange[Join]):
             sender.finish()
 
     def _batches_of(self, each: ChainedInput) -> Iterator[Any]:
-        function = self.operation.right_key if each.side else self.operation.left_key
-        if callable(function):
-            return as_lists(self.pairs_of(b, function) for b in each.batches(wants_rows=True))
-        return as_lists(each.batches(), each.given.carried)
+        key = self.operation.right_key if each.side else self.operation.left_key
+        if callable(key):
+            pairs_of = partial(self.pairs_of, key=checked_key(key))
+            return as_lists(map(pairs_of, each.batches(wants_rows=True)))
+        return sendable([each], with_good_keys(self, row_key(key)))
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
         left, right = sides = JoinSide(), JoinSide()
@@ -77,7 +84,9 @@ class Joining(Exchange[Join]):
                 chain.from_iterable(map(lists_of, ReceivedBatches(merge, n))) for n in (own, other)
             )
             join = RowJoin(others, key, how, self._memory_bytes, self.task.workspace.scratch)
-            return (join.of(rows, shape) for rows in owns)
+            return (
+                join.of(zip(listed(key.encoded(rows)), rows, strict=True), shape) for rows in owns
+            )
 
         yield from joined(_LEFTS, _RIGHTS, how, shape)
         if how == "outer":

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import finalize
@@ -10,6 +11,7 @@ from weakref import finalize
 from peermr.core.sorting import decode_pairs, encode_pairs
 from peermr.engine.ordering.keys import OWN_KEY, listed
 from peermr.engine.tables.keys import ColumnKey
+from peermr.errors import NodeError
 from peermr.job.operations.exchanges import RIGHT_SUFFIX, JoinKind
 
 KEEPS_LONE_LEFT = ("left", "outer", "anti")
@@ -96,16 +98,23 @@ class RowJoin:
                 found.append(data)
             if (size := size + len(encoded) + len(data) + _ITEM_BYTES) > memory_bytes:
                 held = ((each, data) for each, found in index.items() for data in _all_of(found))
-                self._index = _DiskIndex(chain(held, entries), scratch)
+                self._index = _DiskIndex(chain(held, entries), memory_bytes // 4, scratch)
                 break
 
-    def of(self, lefts: list[Any], shape: Shape | None) -> Iterable[Any]:
-        """The items that these rows give, in their order. Without a shape it only chooses rows."""
-        matches = zip(lefts, map(self._index.get, listed(self._key.encoded(lefts))), strict=True)
-        if shape is not None and self._how not in ONLY_FILTERS:
-            return _joined(matches, shape, keeps_lone=self._how in KEEPS_LONE_LEFT)
-        kept = [row for row, found in matches if (found is None) == (self._how == "anti")]
-        return [item for _, item in kept] if shape is PAIRS else kept
+    def of(self, lefts: Iterable[tuple[bytes, Any]], shape: Shape | None) -> Iterator[Any]:
+        """The items that rows give, each after its encoded key. With no shape it only chooses."""
+        find, keeps_lone = self._index.get, self._how in KEEPS_LONE_LEFT
+        if shape is None or self._how in ONLY_FILTERS:
+            kept = (row for key, row in lefts if (find(key) is None) == keeps_lone)
+            yield from map(itemgetter(1), kept) if shape is PAIRS else kept
+            return
+        both, lone_left, _ = shape
+        for key, row in lefts:
+            if (found := find(key)) is not None:
+                for data in _all_of(found):
+                    yield both(row, decode_pairs(data)[1][0])
+            elif keeps_lone:
+                yield lone_left(row)
 
     def _entries_of(self, rows: list[Any]) -> Iterable[tuple[bytes, bytes]]:
         """As in SQL, one null among a key's columns, or in a function's tuple, is enough."""
@@ -125,20 +134,12 @@ def _all_of(found: bytes | Iterable[bytes]) -> Iterable[bytes]:
     return (found,) if isinstance(found, bytes) else found
 
 
-def _joined(matches: Iterable[tuple[Any, Any]], shape: Shape, *, keeps_lone: bool) -> Iterator[Any]:
-    both, lone_left, _ = shape
-    for row, found in matches:
-        if found is not None:
-            for data in _all_of(found):
-                yield both(row, decode_pairs(data)[1][0])
-        elif keeps_lone:
-            yield lone_left(row)
-
-
 class _DiskIndex:
     """Encoded items by their encoded keys. Its file has no name, and so goes with it."""
 
-    def __init__(self, entries: Iterable[tuple[bytes, bytes]], scratch: Path) -> None:
+    def __init__(
+        self, entries: Iterable[tuple[bytes, bytes]], cache_bytes: int, scratch: Path
+    ) -> None:
         import sqlite3
 
         with tempfile.NamedTemporaryFile(dir=scratch) as file:
@@ -146,11 +147,14 @@ class _DiskIndex:
             finalize(self, store.close)
             store.executescript(
                 "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
-                "PRAGMA locking_mode = EXCLUSIVE;"
+                f"PRAGMA locking_mode = EXCLUSIVE; PRAGMA cache_size = -{(cache_bytes >> 10) + 1};"
                 "CREATE TABLE items (key BLOB, item BLOB); CREATE INDEX by_key ON items (key)"
             )
-            with store:
-                store.executemany("INSERT INTO items VALUES (?, ?)", entries)
+            try:
+                with store:
+                    store.executemany("INSERT INTO items VALUES (?, ?)", entries)
+            except sqlite3.OperationalError as error:
+                raise NodeError(f"cannot write {file.name}: {error}") from error
 
     def get(self, key: bytes) -> Iterator[bytes] | None:
         found = self._store.execute("SELECT item FROM items WHERE key = ? ORDER BY rowid", (key,))

@@ -15,10 +15,11 @@ from peermr.engine.datasets.tabulating import exact_table
 from peermr.engine.joins.batch_file import BatchFile
 from peermr.engine.joins.filtered import ShownColumns
 from peermr.engine.ordering.keys import OWN_KEY
+from peermr.engine.ordering.sending import checked_key
 from peermr.engine.tables.keys import ColumnKey, column_of
 from peermr.errors import InputError
 from peermr.formats.arrow.kinds import classes_in
-from peermr.job.operations.origins import Origin
+from peermr.job.operations.origins import Function, ItemKey, Origin
 from peermr.notes import note
 from peermr.showing import show
 
@@ -76,11 +77,12 @@ class JoinSide:
                 self._see_rows(batch, key)
             yield batch
 
-    def _see_keys(self, place: int, keys: Sequence[Any]) -> None:
+    def see_keys(self, place: int, keys: Sequence[Any]) -> None:
         for key in dict(zip(map(type, keys), keys, strict=True)).values():
             if key is not None:
                 kind = rank(0 if isinstance(key, float) else key)[0]  # NaN is a number too
-                self._keys.setdefault((place, kind), show(key))
+                if (place, kind) not in self._keys:
+                    self._keys[place, kind] = show(key)
 
     def as_tables(
         self, batches: Iterable[Any], key: ColumnKey, scratch: Path
@@ -115,13 +117,12 @@ class JoinSide:
 
     def _see_rows(self, rows: list[Any], key: ColumnKey) -> None:
         for place, name in enumerate(key.names):
-            self._see_keys(place, ColumnKey((name,), False).of_batch(rows))
+            self.see_keys(place, ColumnKey((name,), False).of_batch(rows))
         if key is OWN_KEY:
             return
         self._lists = True
         if not all(issubclass(kind, dict) for kind in classes_in(rows)):
-            odd = next(row for row in rows if not isinstance(row, dict))
-            raise InputError(f"a join on columns takes dicts, not {show(odd)}; use on=(f, g)")
+            raise _no_row(next(row for row in rows if not isinstance(row, dict)))
         if not self._columns.keys() >= set().union(*rows):
             self._columns.update(dict.fromkeys(chain.from_iterable(rows)))
             if len(self._columns) > MAX_COLUMNS:
@@ -142,9 +143,27 @@ class JoinSide:
         self._last_schema = table.schema
         for place, name in enumerate(key.names):
             cells = plain_array(column_of(table, name)).drop_null()[:1]
-            self._see_keys(place, to_values(name, cells))
+            self.see_keys(place, to_values(name, cells))
             if not len(cells):
                 self._last_schema = None
+
+
+def row_key(columns: ItemKey) -> Function:
+    """The function that gives a row's key, and raises for what cannot be joined on these."""
+    key_of = checked_key(columns)
+
+    def of_row(row: Any) -> Any:
+        if isinstance(row, dict):
+            return key_of(row)
+        if type(row) is not ShownColumns:
+            raise _no_row(row)
+        return None
+
+    return of_row
+
+
+def _no_row(item: Any) -> InputError:
+    return InputError(f"a join on columns takes dicts, not {show(item)}; for others, use on=(f, g)")
 
 
 def note_unlike_keys(left: JoinSide, right: JoinSide, origin: Origin) -> None:

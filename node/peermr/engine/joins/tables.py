@@ -14,7 +14,7 @@ from pyarrow import compute, types
 from peermr.engine.datasets.batches import Table
 from peermr.engine.joins.rows import ONLY_FILTERS
 from peermr.engine.tables.keys import ColumnKey, KeyIndex, column_of
-from peermr.formats.arrow.column_types import is_list
+from peermr.formats.arrow.column_types import is_bytes, is_list, is_text
 from peermr.formats.arrow.scalars import from_buffers
 from peermr.job.operations.exchanges import JoinKind
 
@@ -135,7 +135,7 @@ def _sum_of(arrays: Iterable[Any], count: int) -> Any:
                 offsets = array.offsets
             before = pyarrow.concat_arrays([_numbers(0), sums]).take(offsets)
             varying.append(compute.subtract(before[1:], before[:-1]))
-        elif kind.num_buffers == 3:
+        elif is_text(kind) or is_bytes(kind):
             varying.append(compute.coalesce(compute.binary_length(array).cast(_INT), number(0)))
-        fixed += getattr(kind, "byte_width", 8) if types.is_fixed_size_binary(kind) else 8
+        fixed += 8
     return reduce(compute.add, varying, pyarrow.repeat(number(fixed), count))

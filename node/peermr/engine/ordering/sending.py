@@ -1,18 +1,46 @@
 """A map's items as the shuffle of tables takes them, and a reducer's as it gives them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from operator import itemgetter
+from types import NoneType
 from typing import Any
 
 from peermr.engine.datasets.batches import Batch, is_table, lists_of
+from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
-from peermr.engine.sort import Merge
+from peermr.engine.sort import Merge, encode_key
 from peermr.engine.tables import shuffle
+from peermr.engine.tables.keys import ColumnKey
+from peermr.job.operations.origins import Function, ItemKey
+
+_ALWAYS_KEYS = frozenset({str, int, float, bool, bytes, NoneType})
 
 
-def sendable(inputs: Iterable[ChainedInput]) -> Iterator[Any]:
-    return chain.from_iterable(as_lists(each.batches(), each.given.carried) for each in inputs)
+def sendable(
+    inputs: Iterable[ChainedInput], check: Callable[[Batch], Batch] | None = None
+) -> Iterator[Any]:
+    """`check` is for the batches that are no tables."""
+    for each in inputs:
+        batches = (b if check is None or is_table(b) else check(b) for b in each.batches())
+        yield from as_lists(batches, each.given.carried)
+
+
+def checked_key(key: ItemKey, check: Function = encode_key) -> Function:
+    """The function that gives an item's key, and raises if `check` does for that."""
+    find = key if callable(key) else ColumnKey.of(key).of_row
+
+    def key_of(item: Any) -> Any:
+        if type(found := find(item)) not in _ALWAYS_KEYS:
+            check(found)
+        return found
+
+    return key_of
+
+
+def with_good_keys(exchange: Exchange[Any], key_of: Function) -> Callable[[Batch], Batch]:
+    """Keys are encoded a list at a time. This comes first, so that a bad item can be named."""
+    return lambda items: map(itemgetter(1), exchange.pairs_of(items, key_of))
 
 
 @dataclass

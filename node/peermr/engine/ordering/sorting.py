@@ -10,10 +10,18 @@ from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.datasets.task import DatasetTask
 from peermr.engine.ordering.in_task import sorted_pairs, sorted_tables
-from peermr.engine.ordering.keys import OWN_ORDER, SortKey, ascending_key, descending_key, listed
-from peermr.engine.ordering.sending import ReceivedBatches, sendable
+from peermr.engine.ordering.keys import (
+    OWN_ORDER,
+    SortKey,
+    ascending_key,
+    descending_key,
+    listed,
+    size_of,
+)
+from peermr.engine.ordering.sending import ReceivedBatches, checked_key, sendable, with_good_keys
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle
+from peermr.errors import InputError
 from peermr.job.definition import Step
 from peermr.job.operations.exchanges import Sort
 from peermr.job.operations.origins import key_columns
@@ -34,15 +42,29 @@ class SortOfItems(Exchange[Sort]):
         return _RANGES_STEP
 
     def send(self, inputs: list[ChainedInput], output: Collector) -> None:
-        function: Any = self.operation.key
         for each in inputs:
             for batch in each.batches(wants_rows=True):
-                if self.operation.descending:
-                    output.feed(_descending(self.pairs_of(batch, function)))
-                elif function is None:
-                    output.feed(_by_themselves(self.task.faults.items_of(batch)))
-                else:
-                    output.feed(_ascending(self.pairs_of(batch, function)))
+                output.feed(self._pairs_of(batch))
+
+    def _pairs_of(self, batch: Batch) -> Iterator[tuple[Any, Any]]:
+        function: Any = self.operation.key
+        is_descending, on_error = (
+            self.operation.descending,
+            self.task.faults.on_error(self.operation),
+        )
+        in_order = descending_key if is_descending else ascending_key
+        as_they_are = frozenset() if is_descending else OWN_ORDER
+        is_bare = function is None and not is_descending
+        for pair in self.pairs_of(batch, function):
+            if (kind := type(pair[0])) in as_they_are:
+                yield (pair[0], None) if is_bare and kind is str else pair
+                continue
+            try:
+                key = in_order(pair[0])
+            except InputError as error:
+                on_error(error, pair[1])
+            else:
+                yield key, pair[1]
 
     def write(self, merge: Merge, output: Collector) -> None:
         by_themselves = self.operation.key is None and not self.operation.descending
@@ -62,24 +84,6 @@ class SortOfItems(Exchange[Sort]):
                 ]
 
 
-def _by_themselves(items: Any) -> Iterator[tuple[Any, Any]]:
-    for item in items:
-        if type(item) is str:
-            yield item, None
-        else:
-            yield item if type(item) in OWN_ORDER else ascending_key(item), item
-
-
-def _ascending(pairs: Iterator[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
-    for pair in pairs:
-        yield pair if type(pair[0]) in OWN_ORDER else (ascending_key(pair[0]), pair[1])
-
-
-def _descending(pairs: Iterator[tuple[Any, Any]]) -> Iterator[tuple[bytes, Any]]:
-    for key, item in pairs:
-        yield descending_key(key), item
-
-
 class SortByColumns(Exchange[Sort]):
     """Maps only cut their batches into ranges, and reducers sort them.
 
@@ -91,13 +95,14 @@ class SortByColumns(Exchange[Sort]):
     def __init__(self, task: DatasetTask, operation: Sort) -> None:
         super().__init__(task, operation)
         self._key = SortKey.by(key_columns(operation.key) or (), operation.descending)
+        self._check = with_good_keys(self, checked_key(operation.key or (), size_of))
 
     def step(self) -> Step:
         return shuffle.TABLE_STEP
 
     def sample(self, inputs: list[ChainedInput], output: Collector) -> None:
         places = count(self.task.attempt.index)
-        for batch in sendable(inputs):
+        for batch in sendable(inputs, self._check):
             keys = listed(self._key.encoded(batch))
             output.feed(
                 (k[:_SAMPLED_KEY_BYTES] + bytes([next(places) % _PLACES]), None) for k in keys
@@ -113,7 +118,9 @@ class SortByColumns(Exchange[Sort]):
             return self._key.encoded(batch).ranges(boundaries)
 
         reducers, memory_bytes = task.stage.reducers, task.spec.memory_bytes
-        shuffle.send(output, 0, sendable(inputs), partitions_of, reducers, memory_bytes)
+        shuffle.send(
+            output, 0, sendable(inputs, self._check), partitions_of, reducers, memory_bytes
+        )
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
         share, scratch = self.task.spec.memory_bytes * 2 // 3, merge.scratch
