@@ -3,11 +3,13 @@
 import math
 import tempfile
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import pandas as pd
 import pyarrow as pa
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -48,6 +50,10 @@ KEY_TYPES = {
     pa.timestamp("ms", "Europe/Berlin"): [
         t.astimezone(ZoneInfo("Europe/Berlin")) for t in _INSTANTS
     ],
+    pa.timestamp("ns"): [pd.Timestamp(_NOON.replace(tzinfo=None)), *map(pd.Timestamp, (-1, 0, 1))],
+    pa.duration("s"): [timedelta(days=-1), timedelta(), timedelta(days=200_000)],
+    pa.time64("us"): [time(), time(1, 2, 3, 4), time.max],
+    pa.uuid(): [UUID(int=1), UUID(int=2**127)],
     pa.list_(pa.int64()): [[], [1], [1, 2]],
 }
 

@@ -1,7 +1,8 @@
 import math
 from collections import Counter
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime
 from functools import cmp_to_key
+from http import HTTPMethod
 from operator import itemgetter
 
 import pandas as pd
@@ -25,13 +26,8 @@ from tests.engine.ordering.steps import (
     shown,
 )
 
-SORTABLE = KEY_TYPES | {
-    pa.duration("s"): [timedelta(days=-1), timedelta(), timedelta(days=200_000)],
-    pa.time64("us"): [time(), time(1, 2, 3, 4), time.max],
-    pa.timestamp("ns"): [pd.Timestamp(nanoseconds) for nanoseconds in (-1, 0, 1, 1000)],
-}
 NUMBERS = [pa.int32(), pa.int64(), pa.uint64(), pa.float64()]
-ALIKE = [[kind] for kind in SORTABLE] + [NUMBERS, [pa.timestamp("ns"), pa.timestamp("us")]]
+ALIKE = [[kind] for kind in KEY_TYPES] + [NUMBERS, [pa.timestamp("ns"), pa.timestamp("us")]]
 
 
 def run(operation, batches, **settings):
@@ -74,7 +70,7 @@ def tables(draw):
     for count in draw(st.lists(st.integers(0, 12), min_size=1, max_size=4)):
         kind = draw(kinds)
         cells = {
-            "k": draw(columns(kind, count, SORTABLE[kind])),
+            "k": draw(columns(kind, count)),
             "j": draw(columns(pa.string(), count, ["a", "ab"])),
             "n": pa.array(range(first, first := first + count), pa.int16()),
         }
@@ -109,6 +105,10 @@ def test_items_are_their_own_keys():
     assert shown(sort(batches, reducers=3).items) == shown(ordered)
     assert sort([["b", None, "c"], ["a"]], descending=True).items == ["c", "b", "a", None]
     assert "cannot be a key" in sort([[{"a": 1}]]).verdict.failure.message
+
+
+def test_a_subclass_of_str_stays_one():
+    assert shown(sort([["PUT", HTTPMethod.GET, "A"]]).items) == shown(["A", HTTPMethod.GET, "PUT"])
 
 
 def test_the_last_day_sorts_among_times_with_nanoseconds():

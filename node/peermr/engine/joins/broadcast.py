@@ -10,6 +10,7 @@ from peermr.engine.datasets.batches import Batch, Table, is_table, lists_of
 from peermr.engine.datasets.task import DatasetTask
 from peermr.engine.joins.batch_file import BatchFile
 from peermr.engine.joins.exchange import key_of
+from peermr.engine.joins.keys import OWN_KEY, join_key
 from peermr.engine.joins.rows import (
     ONLY_FILTERS,
     PAIRS,
@@ -18,7 +19,6 @@ from peermr.engine.joins.rows import (
     right_names,
 )
 from peermr.engine.joins.sides import JoinSide, note_unlike_keys, row_key
-from peermr.engine.ordering.keys import OWN_KEY
 from peermr.engine.ordering.sending import as_lists, checked_key
 from peermr.engine.sort import encode_key
 from peermr.errors import InputError
@@ -72,7 +72,7 @@ class _LeftSide:
 
     def _with_encoded_keys(self, batch: Batch) -> Iterator[tuple[bytes, Any]]:
         given, is_tuple = self._link.join.left_key, self._key.is_tuple
-        find = checked_key(given) if (has_pairs := callable(given)) else row_key(given)
+        find = checked_key(given, join_key) if (has_pairs := callable(given)) else row_key(given)
         classes: object = None
         columns: list[Any] = []
         for pair in keyed(find, self._faults.items_of(batch), self._faults.on_error(self._link)):

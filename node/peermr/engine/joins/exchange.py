@@ -11,9 +11,10 @@ from peermr.engine.datasets.batches import Batch, Table, lists_of
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.datasets.task import DatasetTask
+from peermr.engine.joins.keys import OWN_KEY, JoinKey, join_key
 from peermr.engine.joins.rows import PAIRS, RowJoin, Shape, merged_rows
 from peermr.engine.joins.sides import JoinSide, note_unlike_keys, row_key
-from peermr.engine.ordering.keys import OWN_KEY, listed
+from peermr.engine.ordering.keys import listed
 from peermr.engine.ordering.sending import (
     ReceivedBatches,
     as_lists,
@@ -31,7 +32,7 @@ _NOTES, _RIGHTS, _LEFTS = range(3)  # what pieces are sent under
 
 
 def key_of(join: Join) -> ColumnKey:
-    return OWN_KEY if callable(join.left_key) else ColumnKey.of(join.left_key)
+    return OWN_KEY if callable(join.left_key) else JoinKey.of(join.left_key)
 
 
 class Joining(Exchange[Join]):
@@ -60,7 +61,7 @@ class Joining(Exchange[Join]):
     def _batches_of(self, each: ChainedInput) -> Iterator[Any]:
         key = self.operation.right_key if each.side else self.operation.left_key
         if callable(key):
-            pairs_of = partial(self.pairs_of, key=checked_key(key))
+            pairs_of = partial(self.pairs_of, key=checked_key(key, join_key))
             return as_lists(map(pairs_of, each.batches(wants_rows=True)))
         return sendable([each], with_good_keys(self, row_key(key)))
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from weakref import finalize
 
 from peermr.core.sorting import decode_pairs, encode_pairs
-from peermr.engine.ordering.keys import OWN_KEY, listed
+from peermr.engine.joins.keys import OWN_KEY
+from peermr.engine.ordering.keys import listed
 from peermr.engine.tables.keys import ColumnKey
 from peermr.errors import NodeError
 from peermr.job.operations.exchanges import RIGHT_SUFFIX, JoinKind

@@ -1,4 +1,4 @@
-"""What items are sorted by: any key, and also times of day, durations and nanoseconds.
+"""What items are sorted by: any key, and UUIDs, paths, times of day, durations and nanoseconds.
 
 The order is that of a job's keys, in which NaN is the largest number, except that None comes last
 in both directions, also inside a tuple. Times are ordered as their numbers of nanoseconds.
@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from itertools import pairwise
+from pathlib import PurePath
 from types import NoneType
 from typing import Any, Self
+from uuid import UUID
 
 from peermr.engine.sort import encode_key, plain_key
 from peermr.engine.tables.keys import ColumnKey, KeyBytes, column_of
 from peermr.formats.arrow.kinds import classes_in, is_numpy_scalar, kind_of
 
 OWN_ORDER = frozenset({str, int, float, bool, Decimal})  # as keys, all are below any bytes
-OWN_KEY = ColumnKey((0,), False)  # type: ignore[arg-type]
-"""For a list of `(key, item)`."""
 
 _PLAIN = OWN_ORDER | {bytes}
 _PLAIN_OR_NULL = _PLAIN | {NoneType}
@@ -61,14 +61,29 @@ def _as_key(value: Any) -> Any:
         return _as_key(plain_key(value))
     if kind_of(type(value)) is NoneType:  # pandas' NA and NaT
         return None
-    finer = getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0)  # of pandas
+    if isinstance(value, datetime | time | timedelta):
+        return nanoseconds_of(value)
+    if isinstance(value, UUID | PurePath):
+        return value.bytes if isinstance(value, UUID) else value.parts
+    return plain_key(value)
+
+
+def nanoseconds_of(value: datetime | time | timedelta) -> int:
+    """Since 1970, or since midnight."""
+    finer: int = getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0)  # of pandas
     if isinstance(value, time):
         value = datetime.combine(_EPOCHS[0], value)
     if isinstance(value, datetime):
         value = datetime.__sub__(value, _EPOCHS[value.utcoffset() is not None])
-    if isinstance(value, timedelta):
-        return ((value.days * 86400 + value.seconds) * 10**6 + value.microseconds) * 1000 + finer
-    return plain_key(value)
+    return ((value.days * 86400 + value.seconds) * 10**6 + value.microseconds) * 1000 + finer
+
+
+def without_uuids(table: Any, names: Sequence[str]) -> Any:
+    """With bytes for those in these columns."""
+    for place, field in enumerate(table.schema):
+        if field.name in names and getattr(field.type, "extension_name", None) == "arrow.uuid":
+            table = table.set_column(place, field.name, table.column(place).storage)
+    return table
 
 
 def listed(keys: KeyBytes) -> list[bytes]:
@@ -104,7 +119,7 @@ class SortKey(ColumnKey):
 
         from peermr.engine.tables.pieces import plain_array
 
-        columns = {}
+        columns, table = {}, without_uuids(table, self.names)
         for name in self.names:
             column = columns[name] = plain_array(column_of(table, name))
             if types.is_timestamp(kind := column.type):

@@ -9,7 +9,7 @@ from typing import Any
 from peermr.engine.datasets.batches import Batch, is_table, lists_of
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
-from peermr.engine.sort import Merge, encode_key
+from peermr.engine.sort import Merge
 from peermr.engine.tables import shuffle
 from peermr.engine.tables.keys import ColumnKey
 from peermr.job.operations.origins import Function, ItemKey
@@ -26,16 +26,10 @@ def sendable(
         yield from as_lists(batches, each.given.carried)
 
 
-def checked_key(key: ItemKey, check: Function = encode_key) -> Function:
-    """The function that gives an item's key, and raises if `check` does for that."""
+def checked_key(key: ItemKey, convert: Function) -> Function:
+    """The function that gives an item's key. `convert` gets all but the plainest, and may raise."""
     find = key if callable(key) else ColumnKey.of(key).of_row
-
-    def key_of(item: Any) -> Any:
-        if type(found := find(item)) not in _ALWAYS_KEYS:
-            check(found)
-        return found
-
-    return key_of
+    return lambda item: found if type(found := find(item)) in _ALWAYS_KEYS else convert(found)
 
 
 def with_good_keys(exchange: Exchange[Any], key_of: Function) -> Callable[[Batch], Batch]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain, count
+from types import NoneType
 from typing import Any
 
 from peermr.engine.boundaries import Boundaries
@@ -22,6 +23,7 @@ from peermr.engine.ordering.sending import ReceivedBatches, checked_key, sendabl
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle
 from peermr.errors import InputError
+from peermr.formats.arrow.kinds import classes_in
 from peermr.job.definition import Step
 from peermr.job.operations.exchanges import Sort
 from peermr.job.operations.origins import key_columns
@@ -75,7 +77,7 @@ class SortOfItems(Exchange[Sort]):
         for keys, values in merge.batches():
             if self.operation.key is not None or self.operation.descending:
                 yield values
-            elif type(keys[0]) is type(keys[-1]) is str:
+            elif type(keys[0]) is type(keys[-1]) is str and classes_in(values) == {NoneType}:
                 yield keys
             else:
                 yield [
