@@ -153,8 +153,6 @@ MAX_WINDOW_BYTES = 2 << 20
 UNFIT_SECONDS = 30.0
 # Only the call that was running is charged with a worker's death, whatever the cause.
 MAX_CALL_DEATHS = 4
-# Calls may wait for each other, so one runs alone only when memory has run out under it this often.
-CALL_SHORTAGES_BEFORE_ALONE = 2
 # All the calls on a lost node are charged. From here on they take turns, so that only one fails.
 LOSSES_BEFORE_SUSPECT = 8
 # A client looks for another coordinator after this much silence, when the nodes have done so too.
@@ -174,6 +172,9 @@ LONE_CALLER_SILENCE_SECONDS = 30.0
 MAX_CHARGE = 8
 # A task that two nodes were lost under may be what kills them.
 LOSSES_BEFORE_ALONE = 2
+# A SIGKILL that is not the kernel's is mostly a person's. So many under one task or call may be
+# those of a watchdog of memory.
+KILLS_BEFORE_ALONE = 3
 MAX_LOSSES = 16
 MAX_DAMAGED_OUTPUTS = 8
 # With every present node benched, an absent one has this long to return and do the work.

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from peermr.daemon.machine_limits import default_slots
+from peermr.daemon.machine_limits import default_memory, default_slots
 
 GIB = 1 << 30
 
@@ -37,3 +37,5 @@ def test_slots_stay_within_a_containers_limits(tmp_path, monkeypatch, membership
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     assert default_slots(tmp_path) == slots
+    if files.get("memory.max") == 2 * GIB:
+        assert default_memory(root=tmp_path) == 2 * GIB - (100 << 20)

@@ -128,7 +128,8 @@ def lab(tmp_path, monkeypatch):
 
 def test_nodes_outlive_ssh_and_down_ends_exactly_those(lab):
     site, host = lab.site, lab.site.network.hub.host
-    hosts = f"Lab address={host} slots=2\nroot@127.0.0.1:2222 address={host}:7471\n"
+    hosts = f"Lab address={host} slots=2 memory=1G gpus=2\n"
+    hosts += f"root@127.0.0.1:2222 address={host}:7471\n"
     launch = [sys.executable, LAUNCH, *lab.flags(hosts), "--slots", "1"]
     printed = subprocess.check_output(launch, text=True)
     assert printed == f"export PEERMR_CLUSTER={host}:7470,{host}:7471\n"
@@ -139,6 +140,7 @@ def test_nodes_outlive_ssh_and_down_ends_exactly_those(lab):
     said = site.peermr("run", EXAMPLES / "wordcount.py", books, "-o", "out").stderr
     assert "runs on 2 nodes with 3 slots" in said
     assert "they go as blocks" in said
+    assert re.search(r":7470 .* 0/1G +0/2 ", site.peermr("status").stdout)
     assert read_parts(site.home / "out") == local_parts("wordcount", books, lab.folder / "here")
 
     nodes, token = lab.nodes(), os.environ["PEERMR_TOKEN"]

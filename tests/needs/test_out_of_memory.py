@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import peermr
+from peermr.daemon.machine_limits import memory_kills
+from peermr_protocol import timing
 from tests.needs.stays import Stay, peak, stay
 from tests.support.nodes import ProcessCluster, wait_until
 
@@ -74,10 +76,17 @@ def test_the_error_names_the_record_that_no_memory_is_enough_for(node, tmp_path)
         cluster.run(peermr.Job(mapper=mapper), tmp_path / "in.txt", maps=1)
     text = str(raised.value)
     assert all(word in text for word in ("in.txt", "3000", "'huge'", "alone", "TASK_MEMORY")), text
+    assert "ran out of memory" in text
     assert node.running
 
 
-# The kernel's signal is all that a node sees, so these need no cgroup.
+def test_a_call_that_no_memory_is_enough_for_says_so(node):
+    with peermr.connect(node.address) as cluster:
+        error = cluster.executor().submit(lambda: len(b"x" * (2 * LIMIT_BYTES))).exception()
+    assert "ran out of memory; `task_memory=`" in str(error)
+
+
+# These kill as a person or a watchdog would, and need no cgroup.
 
 
 def die_at(bad, item):
@@ -86,9 +95,33 @@ def die_at(bad, item):
     return item
 
 
-def test_a_killed_task_runs_again_with_nothing_beside_it(cluster):
+def test_a_task_whose_worker_a_person_has_killed_waits_for_no_empty_node(tmp_path):
+    def until_the_gate_opens():
+        (tmp_path / "began").touch()
+        while not (tmp_path / "gate").exists():
+            time.sleep(0.01)
+
+    job = peermr.Job(mapper=lambda *_: [(0, die_at(0, peermr.task().attempt))])
+    earlier_kills = memory_kills()
+    with peermr.connect(slots=2) as cluster:
+        call = cluster.executor().submit(until_the_gate_opens)
+        wait_until((tmp_path / "began").exists)
+        handle = cluster.run(job, range=1, detach=True)
+        try:  # another test may have run out of memory meanwhile
+            wait_until(lambda: handle.status().maps.done or memory_kills() > earlier_kills)
+        finally:
+            (tmp_path / "gate").touch()
+        assert (list(handle.wait()), call.result()) == ([(0, 1)], None)
+
+
+@pytest.mark.parametrize("has_memory_error", [False, True])
+def test_a_task_that_may_lack_memory_runs_again_with_nothing_beside_it(cluster, has_memory_error):
     def once(item):
-        return stay(0.05 if peermr.task().attempt else die_at(0, item) and 0.02)
+        if item == 0 and has_memory_error and not peermr.task().attempt:
+            raise MemoryError
+        if not has_memory_error and peermr.task().attempt < timing.KILLS_BEFORE_ALONE:
+            die_at(0, item)
+        return stay(0.02)
 
     with cluster.executor() as executor:
         calls = [executor.submit(stay, 0.02) for _ in range(60)]
@@ -105,6 +138,18 @@ def test_the_error_names_a_reducers_key_and_a_datasets_item(cluster):
     items = cluster.dataset([f"item {n}" for n in range(20)])
     with pytest.raises(peermr.JobFailed, match=r"(?s)task_memory.*'item 13'"):
         items.map(lambda item: die_at("item 13", item)).collect()
+
+
+def test_the_error_names_the_record_of_any_death_and_says_if_it_may_be_a_neighbour(cluster):
+    with pytest.raises(peermr.JobFailed, match=r"(?s)status 3.*'b'") as raised:
+        cluster.dataset(["a", "b", "c"]).map(lambda item: item == "b" and os._exit(3)).collect()
+    assert "TASK_MEMORY" not in str(raised.value)
+
+    async def mapper(index, _):
+        yield die_at(7, index), 0
+
+    with pytest.raises(peermr.JobFailed, match="one of those in flight near"):
+        cluster.run(peermr.Job(mapper=mapper), range=20, maps=1)
 
 
 def test_a_killed_calls_error_names_the_setting(cluster):

@@ -95,6 +95,7 @@ class Referee:
             return True
         if failure.blame == "node" and "no larger node" in failure.message:
             living = [m for m in self._world.machines if m.process.alive and not m.has_been_ill]
+            living = [machine for machine in living if not machine.disk_hangs]
             has_room = all(any(m.could_hold(needs) for m in living) for needs in job.all_needs)
             return not has_room
         if failure.blame == "node":

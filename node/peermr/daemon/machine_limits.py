@@ -58,6 +58,14 @@ def find_gpus(count: int | None = None, root: Path = Path("/")) -> tuple[str, ..
     return found[:count]
 
 
+def memory_kills() -> int:
+    """How many processes the kernel has killed for lack of memory, in any cgroup. 0 if unknown."""
+    with suppress(OSError):
+        if found := re.search(rb"\noom_kill (\d+)", Path("/proc/vmstat").read_bytes()):
+            return int(found[1])
+    return 0
+
+
 def _memory_limits(root: Path) -> Iterator[int]:
     for group in _cgroups(root, "memory"):
         yield from _numbers(group, "memory.max") or _numbers(group, "memory.limit_in_bytes")

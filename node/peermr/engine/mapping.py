@@ -261,7 +261,7 @@ class Mapper:
         return self._slow_calls
 
     def _overlap_calls(self, most: int, *, on_loop: bool = False) -> None:
-        self._window = WINDOW * most
+        self._window, self._position.has_calls_in_flight = WINDOW * most, True
         self._calls().allow(most, in_threads=not (on_loop or self._step.is_async))
 
     def _run_on_loop(self, function: Callable[[], Any]) -> None:
@@ -308,9 +308,9 @@ class Mapper:
         current = position.pinned()
         while pending and (pending[0][0].has_ended or len(pending) > leaving):
             call, place, record, batch = pending.popleft()
+            position.return_to(place, record)
             if not call.has_ended:
                 self._wait(call)
-            position.return_to(place, record)
             if not self._skips:
                 calls.take(call, self._collector)
                 assert call.scope is not None

@@ -24,6 +24,7 @@ class Position:
         self._on_input = on_input
         self.path: str | None = None
         self.is_aside = False
+        self.has_calls_in_flight = False  # on other threads, so a death may be any one's doing
         self._has_offsets = False
         self._find: Callable[[], _Found] | None = None
 
@@ -93,16 +94,23 @@ class Position:
     @contextmanager
     def telling(self, on_record: OnRecord) -> Iterator[None]:
         """Tell the place before each call of users' code, since a killed process cannot. Slow."""
-
-        told = None
+        told: tuple[object, int | None] = None, None  # which `_find`, and its offset
 
         def on_call(frame: FrameType, *_: object) -> None:
             nonlocal told
-            has_left = told is not None and self._find is None
-            if has_left or (_is_own(frame.f_back) and not _is_own(frame)):
-                told = self._find
+            if self._find is None:
+                # Calls that are in flight go on after the last record has been read.
+                if told[0] is not None and not self.has_calls_in_flight:
+                    told = None, None
+                    on_record(self.path, None, None)
+            elif _is_own(frame.f_back) and not _is_own(frame):
                 with suppress(Exception):  # a loop that has not begun has no record
-                    on_record(self.path, *self.find())
+                    offset, label, item = self._find()
+                    # A generator is called again for each thing that it yields.
+                    if offset is None or told != (self._find, offset):
+                        told = self._find, offset
+                        near = "one of those in flight near " * self.has_calls_in_flight
+                        on_record(self.path, offset, near + label + show(item))
 
         before = sys.gettrace()
         sys.settrace(on_call)

@@ -134,8 +134,7 @@ class TaskRunner:
     ) -> T | Failure:
         spec, workspace, attempt = self._spec, self._workspace, order.attempt
         position = Position(workspace.on_input)
-        # Alone, most tasks have enough memory. So the first such try runs at full speed.
-        on_record = workspace.on_record if order.is_alone and attempt.number > 1 else None
+        on_record = workspace.on_record if order.notes_records else None
         thresholds = gc.get_threshold()
         if thresholds[2]:  # else it is 3.14's incremental collector, which these would all but stop
             gc.set_threshold(*_GC_THRESHOLDS)

@@ -207,10 +207,14 @@ class Caller:
 
     def _check_places(self, line: _Line) -> None:
         seconds = self._now - line.had_places_at
-        if line.places or not (self._has_link and (line.queue or line.flights)):
+        if line.nodes or not (self._has_link and (line.queue or line.flights)):
+            line.had_places_at = self._now
+            return
+        sound = [node for node in self.nodes if node.slots and node.address not in self._hung]
+        if line.places and not sound:  # all disks hang, and may answer again
             line.had_places_at = self._now
         elif seconds > (timing.LARGE_NODE_SECONDS if self.slots else timing.GRACE_SECONDS):
-            cause = self.slots and shortfall(self.nodes, line.needs)
+            cause = self.slots and shortfall(sound or self.nodes, line.needs)
             text = cause or "no node of the cluster has a slot for the call"
             self._fail_line(line, lambda: self._error(text))
 
@@ -316,12 +320,13 @@ class Caller:
             self._take_back(flight, list(calls))
             record = _record(suspect)
             record.deaths += 1
-            record.shortages += failure.lacked_memory
+            record.kills += failure.was_killed
+            record.lacked_memory |= failure.lacked_memory
             if record.deaths < timing.MAX_CALL_DEATHS:
                 flight.line.queue.put_back([suspect])
             else:
                 cause = f"the last time on node {end.node}: {failure.message}"
-                cause += "; `task_memory=` declares what a call needs" * failure.lacked_memory
+                cause += "; `task_memory=` declares what a call needs" * record.runs_alone
                 self._give_up(suspect, f"the call lost its worker {record.deaths} times; {cause}")
         for call, refusal in flight.unfit:
             record = _record(call)

@@ -218,7 +218,8 @@ class Failure(Record, frozen=True, tag=True):
     task: str | None = None
     map_index: Count | None = None
     parts: tuple[Id, ...] = ()
-    lacked_memory: bool = False  # as far as can be told
+    lacked_memory: bool = False  # a MemoryError, or the kernel killed its worker
+    was_killed: bool = False  # by anyone's SIGKILL
 
 
 class StepTotals(Record, frozen=True):
@@ -266,3 +267,4 @@ class Order(Record, frozen=True):
     decision_only: bool = False  # survey: leave the receipts unread
     findings: Findings = {}  # of the groups whose parts have failed to agree
     is_alone: bool = False  # nothing else runs on its node meanwhile
+    notes_records: bool = False  # which is slow, and lets a death name its record

@@ -5,8 +5,8 @@ A node is benched when it cannot run the job at all, and the job fails when ever
 is only avoided when its map outputs or blocks cause trouble: that may pass, or be another node's
 fault, so avoided nodes are used again when no others are left.
 
-A node that is too small for a task does not count for it. When no other is left, the job waits
-for one, and fails after `timing.LARGE_NODE_SECONDS`.
+A node that is too small for a task does not count for it. When no other is left, or only some
+whose disks hang, the job waits for one, and fails after `timing.LARGE_NODE_SECONDS`.
 
 A store that does not answer is nobody's fault. Nodes back off, and the job fails only when one
 task has been without an answer for `timing.STORE_PATIENCE_SECONDS`.
@@ -94,7 +94,10 @@ class JobBlame:
 
     def charge(self, task: ScheduledTask, member: Member, failure: Failure) -> None:
         task.charge += 2 if failure.blame in ("raised", "timeout") else 1
-        if failure.lacked_memory:
+        task.kills += failure.was_killed
+        if failure.lacked_memory or (
+            failure.was_killed and task.kills >= timing.KILLS_BEFORE_ALONE
+        ):
             failure = _with_advice(failure, member, was_alone=task.runs_alone)
             task.lacked_memory = True
         tried_enough = self._note_failure(task, member)
@@ -164,7 +167,8 @@ class JobBlame:
         return self._check_sizes() or self._check_benched(others_absent)
 
     def _check_sizes(self) -> Failure | None:
-        members, now = self._nodes.members.values(), self._nodes.context.now
+        every, now = self._nodes.members.values(), self._nodes.context.now
+        members = [each for each in every if each.info.slots and not each.is_hung(now)] or every
         if self.lacks_node is None:
             self._lacks_node_since = now
         self.lacks_node = None

@@ -228,7 +228,10 @@ class Placement:
         if len(orders) > 1:
             return self._nodes.run_range(member, orders, task.needs)
         backup = bool(task.running)
-        order = replace(orders[0], is_alone=True) if task.runs_alone else orders[0]
+        order = orders[0]
+        if task.runs_alone or task.charge:
+            is_last_try = task.charge >= timing.MAX_CHARGE - 1  # of one whose workers die
+            order = replace(order, is_alone=task.runs_alone, notes_records=is_last_try)
         work = self._nodes.run(member, order, _held_by(task, member))
         work.backup = backup
         return [work]

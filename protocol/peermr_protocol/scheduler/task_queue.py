@@ -26,6 +26,7 @@ class ScheduledTask(Struct, eq=False):
     losses: tuple[str, ...] = ()  # the attempts that nodes were lost under
     # It was in a range that broke off. It may be the cause, and must not take others with it again.
     avoids_ranges: bool = False
+    kills: int = 0  # of its workers
     lacked_memory: bool = False
     damaged_outputs: int = 0
     unanswered_since: float | None = None  # when a store first did not answer it

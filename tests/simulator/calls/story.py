@@ -94,5 +94,5 @@ class CallStory(Story):
             if call.error is not None and not isinstance(call.error, ClusterUnreachable):
                 may_fail = call.kills_workers == math.inf or NO_INDEX in str(call.error)
                 fit = (m for m in world.machines if m.process.alive and m.could_hold(call.needs))
-                may_fail |= "offers" in str(call.error) and not any(fit)
+                may_fail |= "offers" in str(call.error) and all(m.disk_hangs for m in fit)
                 assert may_fail, f"{call} failed: {call.error}"

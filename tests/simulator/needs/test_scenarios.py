@@ -119,6 +119,17 @@ def test_work_waits_for_the_only_node_that_can_hold_it_and_then_fails_by_name(wo
         assert "gpus=1" in str(calls[-1].error)
 
 
+def test_work_fails_by_name_when_the_disk_of_its_only_large_node_hangs(world):
+    _, large = start(world, (2, 0), (2, 1))
+    job, calls = submit(world, GPU, 60), CallingClient(world).submit(60, needs=GPU, seconds=1.0)
+    world.run_for(2.0)
+    large.disk_hangs = True
+    world.run_for(timing.DISK_HUNG_SECONDS + timing.LARGE_NODE_SECONDS)
+    assert "GPUS" in outcome(world, job, 10).failure.message
+    world.run_until(lambda: not calls[-1].is_open, 10)
+    assert "gpus=1" in str(calls[-1].error)
+
+
 def test_a_new_coordinator_knows_what_running_tasks_hold(world):
     start(world, (2, 1), (2, 1))
     job = submit(world, GPU, 4, 3.0)

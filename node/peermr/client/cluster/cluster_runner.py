@@ -33,6 +33,10 @@ from peermr_protocol.records.spec import Code, JobSpec
 from peermr_protocol.records.status import JobStatus
 
 _MOUNT_CACHE_SECONDS = 65.0  # NFS believes what it has seen of a folder for up to a minute
+_SIZING_OWN_NODES = (
+    ". Nodes of your own divide this machine, and are sized by --nodes, --slots, --node-memory and "
+    "--node-gpus, or by the keywords of `connect`"
+)
 _LOOK_AGAIN_SECONDS = 0.1
 
 
@@ -114,7 +118,7 @@ class ClusterRunner:
             around.stored = stored
             observer.on_cluster(status)
             _check_python(plan.draft.code, status)
-            _check_needs(plan.draft, status)
+            _check_needs(plan.draft, status, are_own=self._embedded is not None)
             with ExitStack() as marks:
                 nodes = None if self._embedded else around.nodes
                 plan = await fit_to_nodes(plan, nodes, self._token, marks)
@@ -190,11 +194,11 @@ async def _await_output(job: JobStatus) -> None:
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
 
 
-def _check_needs(spec: JobSpec, status: Status) -> None:
+def _check_needs(spec: JobSpec, status: Status, *, are_own: bool) -> None:
     nodes = [node.info for node in status.nodes if node.alive and node.info]
     for needs in declared_needs(spec):
         if cause := shortfall(nodes, needs):
-            raise Refused(cause)
+            raise Refused(cause + _SIZING_OWN_NODES * are_own)
 
 
 def _check_python(code: Code, status: Status) -> None:

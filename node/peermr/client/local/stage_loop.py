@@ -95,8 +95,10 @@ def as_declared(needs: Needs) -> Iterator[None]:
 def _set_threads_of_loaded_libraries() -> None:
     from threadpoolctl import threadpool_limits
 
-    count = thread_counts({})["OMP_NUM_THREADS"].partition(",")[0]
-    threadpool_limits(int(count) if count.isdecimal() else 1)
+    text = thread_counts({})["OMP_NUM_THREADS"].partition(",")[0]
+    threadpool_limits(count := max(int(text), 1) if text.isdecimal() else 1)
+    if pyarrow := sys.modules.get("pyarrow"):
+        pyarrow.set_cpu_count(count)
 
 
 def _run_stage(

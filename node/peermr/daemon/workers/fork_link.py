@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from msgspec import Struct, field
 
+from peermr.daemon.machine_limits import memory_kills
 from peermr.daemon.workers.fork_control import NOTE, NoteKind, kill_group
 from peermr_protocol.records.attempts import Failure
 
@@ -30,6 +31,7 @@ class Child(Struct, eq=False):
     descriptors: list[int] = field(default_factory=list)  # our copies, until the server has its own
     has_started: asyncio.Event = field(default_factory=asyncio.Event)  # or never will
     kill: Callable[[], None] = lambda: None  # set by whoever has it at present
+    earlier_memory_kills: int = field(default_factory=memory_kills)
 
     def close_descriptors(self) -> None:
         while self.descriptors:
@@ -113,8 +115,8 @@ class ForkLink:
             failure = Failure("node", f"cannot start a worker: {os.strerror(value)}")
             self.children.pop(number).end(failure)
         else:
-            cause, is_killed = f"the worker {_describe_exit(value)}", value == -signal.SIGKILL
-            self.children.pop(number).end(Failure("died", cause, lacked_memory=is_killed))
+            child = self.children.pop(number)
+            child.end(_death(child, value))
 
     def _lose(self) -> None:
         if self.is_open:
@@ -134,10 +136,14 @@ def _send_note(control: socket.socket, kind: NoteKind, child: Child) -> None:
         child.close_descriptors()
 
 
-def _describe_exit(status: int) -> str:
+def _death(child: Child, status: int) -> Failure:
     if status >= 0:
-        return f"exited with status {status}"
-    if -status == signal.SIGKILL:
-        return "was killed by SIGKILL, perhaps because the machine ran out of memory"
+        return Failure("died", f"the worker exited with status {status}")
     names = {member.value: member.name for member in signal.Signals}
-    return f"was killed by {names.get(-status, f'signal {-status}')}"
+    cause = f"the worker was killed by {names.get(-status, f'signal {-status}')}"
+    if -status != signal.SIGKILL:
+        return Failure("died", cause)
+    if memory_kills() > child.earlier_memory_kills:
+        cause += " when its machine or container ran out of memory"
+        return Failure("died", cause, lacked_memory=True, was_killed=True)
+    return Failure("died", f"{cause}, from a person or a watchdog of memory", was_killed=True)

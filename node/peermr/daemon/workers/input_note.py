@@ -1,7 +1,7 @@
 """The input that a worker is reading, which it cannot tell once it has died.
 
-It goes into a file, since a message would wake the node for each of many small inputs. A task that
-keeps running out of memory notes each record too.
+It goes into a file, since a message would wake the node for each of many small inputs. A task whose
+workers keep dying notes each record too, in its last try.
 """
 
 import os

@@ -78,6 +78,7 @@ class Overlap:
         self._faults, self._most, self._attempt = faults, most, scopes.attempt
         self._calls = SlowCalls(self._attempt)
         self._calls.allow(most, in_threads=in_threads)
+        faults.position.has_calls_in_flight = True
 
     def __enter__(self) -> Self:
         return self
