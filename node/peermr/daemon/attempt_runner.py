@@ -92,8 +92,7 @@ class AttemptRunner:
         self._begin(fetch.attempt, self._fetch(fetch))
 
     def fail(self, attempt: Attempt, failure: Failure) -> None:
-        own = [work for work in self._assignments.values() if work.first == attempt]
-        self._begin(attempt, self._fail(attempt, own[0].with_logs(failure) if own else failure))
+        self._begin(attempt, self._fail(attempt, failure))
 
     def drop(self, attempt: Attempt) -> None:
         if not self._shuffle.forget_attempt(attempt.job, attempt.id) and attempt.kind == "reduce":
@@ -152,7 +151,9 @@ class AttemptRunner:
         await self._removals.run(remove_all)
 
     async def _fail(self, attempt: Attempt, failure: Failure) -> None:
-        self._feed(AttemptEnded(attempt.id, await self._pool.with_place(failure, attempt)))
+        failure = await self._pool.with_place(failure, attempt)
+        own = [work for work in self._assignments.values() if work.first == attempt]
+        self._feed(AttemptEnded(attempt.id, own[0].with_logs(failure) if own else failure))
 
     async def _fetch(self, fetch: Fetch) -> None:
         self._feed(await self._shuffle.fetch(fetch))
