@@ -1,6 +1,7 @@
 """From what a user writes to exact versions."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -152,6 +153,14 @@ def test_client_takes_what_the_imports_need_and_no_more(own_packages):
         "forked @ git+https://localhost/x@ab",
     }
     assert [pin for pin in found if " ; " in pin and "darwin" in pin] == [found[-1]]
+
+
+def test_client_notices_another_commit_of_the_same_version(own_packages):
+    for number, commit in enumerate(["ab", "cd"]):
+        git = {"url": "https://localhost/x", "vcs_info": {"vcs": "git", "commit_id": commit}}
+        installed_from(own_packages, "forked", "1", git)
+        os.utime(own_packages / "forked-1.dist-info", (number, number))  # an installer remakes it
+        assert pins("client", ["forked"]) == (f"forked @ git+https://localhost/x@{commit}",)
 
 
 def test_client_goes_with_packages_that_the_client_lacks(own_packages):

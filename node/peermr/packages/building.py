@@ -13,7 +13,7 @@ from typing import IO
 
 from peermr.errors import NodeError
 from peermr.packages import cache
-from peermr.packages.installed import check_python, lacking, own_distributions
+from peermr.packages.installed import check_python, lacking, own_distributions, stamp_of
 from peermr.packages.installers import key_of
 from peermr.packages.job_indexes import index_options_for
 from peermr_protocol.records.spec import Packages
@@ -36,8 +36,7 @@ class PackageEnvironment:
         self, on_building: Callable[[], object] | None = None, without_variable: str = ""
     ) -> None:
         """This blocks while it builds. Raises NodeError."""
-        check_python(self._packages.python)
-        if not (pins := lacking(self._packages.pins, own_distributions())):
+        if not (pins := _missing(self._packages)):
             return
         pins += index_options_for(self._packages)
         folder = cache.cache_folder() / key_of(pins)
@@ -101,3 +100,15 @@ class PackageEnvironment:
             finally:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(builder.pid, signal.SIGKILL)
+
+
+def _missing(packages: Packages) -> list[str]:
+    """The answer is kept, since importing what compares versions would slow every start."""
+    installed = own_distributions()
+    kept = cache.cache_folder() / cache.RESOLVED / key_of(packages, stamp_of(installed))
+    with suppress(OSError, ValueError):
+        return list(json.loads(kept.read_bytes()))
+    check_python(packages.python)
+    pins = lacking(packages.pins, installed)
+    cache.keep(kept, json.dumps(pins).encode())
+    return pins

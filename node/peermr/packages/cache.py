@@ -3,7 +3,7 @@
     KEY/site-packages/   a whole environment, which a rename has put there
     KEY.part/            one that is being built, or whose build was killed
     downloads/           uv's own cache, so that environments share what they have in common
-    resolved/            the exact versions that requirements came to
+    resolved/            the versions that requirements came to, and which of those are missing
 
 Each folder but the last has a lock file. Whoever uses the folder holds that, and the system lets go
 when the holder dies. Only a folder that nobody holds is removed.

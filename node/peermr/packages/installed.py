@@ -100,6 +100,15 @@ def own_distributions() -> dict[str, Installed]:
     return distributions_in(entry for entry in sys.path if not entry.startswith(built))
 
 
+def stamp_of(installed: dict[str, Installed]) -> object:
+    """It changes with every install, also with one of the same version from another commit."""
+    stamps: list[object] = [sys.version]
+    for each in installed.values():
+        with suppress(OSError):
+            stamps.append((str(each.folder), each.folder.stat().st_mtime_ns))
+    return stamps
+
+
 def distributions_in(folders: Iterable[str]) -> dict[str, Installed]:
     found: dict[str, Installed] = {}
     for folder in folders:

@@ -16,7 +16,13 @@ from urllib.parse import unquote
 
 from peermr.errors import NodeError, Refused
 from peermr.packages import cache
-from peermr.packages.installed import Installed, check_python, own_distributions, providers
+from peermr.packages.installed import (
+    Installed,
+    check_python,
+    own_distributions,
+    providers,
+    stamp_of,
+)
 from peermr.packages.installers import (
     GET_UV,
     key_of,
@@ -39,7 +45,7 @@ def resolve(wanted: Requirements, modules: Iterable[str] = ()) -> Packages | Non
     if not wanted:
         return None
     modules, installed = sorted(modules if wanted.of_client else ()), own_distributions()
-    of_files, own = lines_of_files(wanted.files), [each.folder for each in installed.values()]
+    of_files, own = lines_of_files(wanted.files), stamp_of(installed)
     kept = cache.cache_folder() / cache.RESOLVED / key_of(wanted, of_files, modules, own)
     try:
         packages: Packages = wire.unpack(kept.read_bytes(), Packages, _VERSION)
