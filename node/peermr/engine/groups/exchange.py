@@ -17,7 +17,7 @@ from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.sort import Collector, DiskSorter, Merge, Region, plain_key
 from peermr.engine.tables.keys import ColumnKey, cell_of, column_of
-from peermr.engine.tables.shuffle import PieceSender, batch_in
+from peermr.engine.tables.shuffle import PieceSender, batch_in, tables_in
 from peermr.errors import InputError
 from peermr.job.operations.exchanges import Distinct, Grouping
 from peermr.job.operations.origins import Function, ItemKey, key_columns
@@ -71,7 +71,7 @@ class GroupExchange(Exchange[Grouped]):
     def receive(self, merge: Merge) -> Iterator[Batch]:
         task = self.task
         if merge.has_pieces and not merge.has_pairs:
-            tables = (batch_in(data) for _, data in merge.pieces())
+            tables = tables_in(data for _, data in merge.pieces())
             if (batches := self.of_tables(tables, merge)) is not None:
                 return batches
 

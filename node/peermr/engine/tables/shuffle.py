@@ -61,6 +61,23 @@ def batch_in(piece: bytes) -> Any:
     return unpack(piece)
 
 
+def tables_in(pieces: Iterable[bytes]) -> Iterator[Any]:
+    """Of pieces that are all tables. Small neighbours are joined, since each call has its cost."""
+    from peermr.engine.tables.pieces import joined
+
+    held: list[Any] = []
+    size = 0
+    for piece in pieces:
+        table = batch_in(piece)
+        if held and (size + len(piece) > rules.CHUNK_BYTES or table.schema != held[0].schema):
+            yield joined(held)
+            held, size = [], 0
+        held.append(table)
+        size += len(piece)
+    if held:
+        yield joined(held)
+
+
 class PieceSender:
     """If it gets only empty tables, every reducer gets one, and so learns the columns."""
 
