@@ -3,8 +3,8 @@
     .venv/bin/python scripts/fuzz_core.py [--seconds 60] [--seed 1]
 
 It compiles the core once more, into build/sanitized, which needs GCC on Linux. Then it gives the
-decoders and the CSV reader damaged input, and the sort random pairs. It ends with an error at the
-first report of a sanitizer, or at the first answer that differs from the twin's.
+decoders and the CSV reader damaged input, and the sort random pairs and columns. It ends with an
+error at the first report of a sanitizer, or at the first answer that differs from the twin's.
 """
 
 import argparse
@@ -14,15 +14,19 @@ import random
 import subprocess
 import sys
 import time
+from array import array
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from itertools import accumulate
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+
+from peermr.core.cells import CellKind, Cells
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build" / "sanitized"
@@ -40,7 +44,8 @@ TEXT += ["é".encode(), "\U0001f600".encode(), b"\\", b"\t"]
 
 def load(half: str) -> SimpleNamespace:
     names: dict[str, Any] = {}
-    for module in ("buffer", "intake", "merger", "values", "text_reading", "text_writing"):
+    modules = "buffer", "columns", "intake", "merger", "values", "text_reading", "text_writing"
+    for module in modules:
         names |= vars(importlib.import_module(f"peermr.core.{half}.{module}"))
     return SimpleNamespace(**names)
 
@@ -110,6 +115,51 @@ class Fuzzer:
 
         return work
 
+    def column(self, count: int) -> Cells:
+        draw, kind = self.random, self.random.choice(list(CellKind))
+        first, offsets = draw.randrange(9), array("q")
+        data: Any
+        if kind == CellKind.OBJECTS:
+            data = [self.item((tuple,), 1) for _ in range(first + count)]
+        elif kind >= CellKind.TEXT:
+            texts = [
+                b"".join(draw.choices(TEXT, k=draw.randrange(9))) for _ in range(first + count)
+            ]
+            data, offsets = b"".join(texts), array("q", accumulate(map(len, texts), initial=0))
+        else:
+            bits = draw.choice([2, 18, 50, 63])
+            data = array("q", [draw.randrange(-(2**bits), 2**bits) for _ in range(first + count)])
+        validity = draw.randbytes((first + count + 7) // 8 * draw.randrange(2))
+        flags = draw.choices([True, False], k=2)
+        stored = data if kind == CellKind.OBJECTS else bytes(data)
+        return Cells(kind, stored, bytes(offsets), validity, first, *flags)
+
+    def try_columns(self) -> Any:
+        count = self.random.choice([0, 1, 5, 200])
+        columns = [self.column(count) for _ in range(self.random.randrange(1, 3))]
+        kind, operation = columns[0].kind, self.random.choice(["min", "max", "sum"])
+        if kind not in (CellKind.INT, CellKind.FLOAT) and (kind, operation) != (
+            CellKind.BINARY,
+            "max",
+        ):
+            kind, operation = CellKind.INT, "count"
+
+        def work(core: SimpleNamespace) -> Any:
+            offsets, data = keys = core.encode_rows(columns, count, len(columns) > 1)
+            parts = core.hash_partitions(columns, count, len(columns) > 1, 7)
+            table, totals = core.KeyTable(), core.Accumulator(operation, kind)
+            numbers, new = table.add(*keys)
+            totals.add(columns[0], parts, 7)
+            ranges = core.range_partitions(*keys, [data[:1], data[:9]])
+            order = (
+                core.sorted_rows(*keys),
+                core.number_runs(*keys),
+                core.rows_by_partition(parts, 7),
+            )
+            return offsets, data, numbers, new, table.find(*keys), totals.values(), ranges, order
+
+        return work
+
     def try_sort(self) -> Any:
         pairs = [*self.pairs(150), (datetime(2020, 1, 1, tzinfo=UTC), {1})]
         by = self.random.choice([False, lambda value: (len(repr(value)) % 3, {})])
@@ -157,6 +207,7 @@ def fuzz(seed: int, seconds: float) -> None:
 
     fuzzer, tried = Fuzzer(seed), Counter[tuple[str, str]]()
     kinds = [fuzzer.try_values, fuzzer.try_chunks, fuzzer.try_text] * 30 + [fuzzer.try_sort]
+    kinds += [fuzzer.try_columns] * 5
     end = time.monotonic() + seconds
     while time.monotonic() < end:
         kind = fuzzer.random.choice(kinds)

@@ -73,6 +73,11 @@ def read_chunk(file: Readable) -> bytes:
     return payload
 
 
+def read_size(file: Readable) -> int:
+    """Read the header of the chunk at the file's position, for the size of what it stores."""
+    return read_sealed(file, _FIELDS)[1]
+
+
 def skip_chunk(file: IO[bytes]) -> int:
     """Go past the chunk at the file's position, and return the new position."""
-    return file.seek(read_sealed(file, _FIELDS)[1], io.SEEK_CUR)
+    return file.seek(read_size(file), io.SEEK_CUR)

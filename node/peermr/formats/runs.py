@@ -17,7 +17,6 @@ Nodes serve and fetch regions. They import this alone, and start sooner without 
 """
 
 import hashlib
-import io
 import os
 import struct
 from array import array
@@ -34,6 +33,7 @@ from peermr.formats.chunks import (
     make_chunk,
     read_chunk,
     read_sealed,
+    read_size,
     seal,
     sealed_size,
     unseal,
@@ -59,7 +59,7 @@ _MAX_READ_BYTES = 1 << 30  # systems cut short or refuse a read of 2 GiB
 
 ATTACHMENT_MARK = b"what follows in this region is an attachment"
 PIECES_MARK = b"what follows in this region are pieces, number "
-_MARKED_BYTES = 96  # more than a marking chunk takes
+_MARK_BYTES = 64  # more than any mark takes
 
 SCRATCH = -1  # the `map_index` of a region that a reducer made while merging
 
@@ -220,11 +220,8 @@ def largest_payload(region: Region) -> int:
 
 def mark_of(region: Region) -> bytes:
     """Its first payload if that is short enough for a mark, and otherwise nothing."""
-    start, _ = _read_at(region, region.offset, lambda file: file.read(_MARKED_BYTES))
-    try:
-        return read_chunk(io.BytesIO(start))
-    except CorruptData:  # if it is damaged, and not only longer, that is found when it is merged
-        return b""
+    size, _ = _read_at(region, region.offset, read_size)
+    return next(read_region(region)) if size <= _MARK_BYTES else b""
 
 
 def read_region(region: Region) -> Iterator[bytes]:
