@@ -123,5 +123,7 @@ class _RightSide:
         """A `TableJoin`, or None if only rows can hold this side."""
         from peermr.engine.joins.table_join import TableJoin
 
-        tables = self.side.as_tables(self._batches, self._key, self._scratch)
-        return tables and TableJoin(*tables, *self._settings)
+        if (found := self.side.as_tables(self._batches, self._key, self._scratch)) is None:
+            return None
+        tables, schema = found
+        return TableJoin(tables, schema, *self._settings)

@@ -30,7 +30,7 @@ def showing_columns(task: "DatasetTask", links: Chain, batches: Iterator[Batch])
     def watched() -> Iterator[Batch]:
         for batch in batches:
             if is_table(batch):
-                names[:] = names or batch.schema.names  # type: ignore[union-attr]
+                names[:] = names or batch.schema.names
             elif not names:
                 first = list(islice(rest := iter(batch), 1))
                 names.extend(first[0] if first and isinstance(first[0], dict) else ())
