@@ -30,11 +30,11 @@ def change_columns(faults: Faults, change: Change, batches: Iterator[Batch]) -> 
         yield mapped(of_row, faults.items_of(batch), faults.on_error(change), _never_async)
 
 
-def columns_after(links: Chain, names: Collection[Any]) -> Collection[Any]:
-    """Of a row with these columns, after links that make no new rows. Empty if it would fail."""
+def columns_after(operations: Chain, names: Collection[Any]) -> Collection[Any]:
+    """Of a row with these, after operations that make no new rows. Empty if it would fail."""
     try:
-        for link in links:
-            names = _new_names(link, names) if isinstance(link, Change) else names
+        for each in operations:
+            names = _new_names(each, names) if isinstance(each, Change) else names
     except InputError:
         return ()
     return names

@@ -5,7 +5,7 @@ from typing import Any
 
 from peermr.job.operations.origins import Operation
 
-# By the name of the operation's class. An exchange is a subclass of `Exchange`. A link of a chain
+# By the name of the operation's class. An exchange is a subclass of `Exchange`. One in a chain
 # is a function of the task, the operation and an iterator of batches, and gives another iterator.
 _RUN_BY = {
     "MapBatches": "peermr.engine.datasets.map_batches:map_batches",
