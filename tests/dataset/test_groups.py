@@ -111,6 +111,7 @@ def test_bad_items_are_named_or_skipped(cluster):
     error = error_of(totals)
     assert "the column 'v' has '3', which is no number to add up" in error
     assert "a.jsonl" in error
+    assert "Traceback" not in error
     result = totals.write("out", output_format="records", skip_bad_records=3)
     assert [item for _, item in result] == [{"k": 1, "total": 2}]
     assert [each.offset for each in result.skipped] == [17, 36, 54]
@@ -140,6 +141,7 @@ def test_a_groups_items_are_gone_through_once_and_during_its_call(read):
 
     grouped = read(k=[0, 0, 0, 0, 1], v=range(5)).group_by("k")
     assert grouped.map_groups(in_pairs).collect() == [[0, 1, 2], [0, 3]]
+    assert "are an iterator" in error_of(grouped.map_groups(lambda key, rows: [len(rows)]))
     assert "a second pass" in error_of(grouped.map_groups(lambda key, rows: [*rows, *rows]))
     assert "after its call had ended" in error_of(grouped.map_groups(keeping), reducers=1)
 

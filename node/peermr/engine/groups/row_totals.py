@@ -55,7 +55,8 @@ def pair_maker(key_of: Function, totals: Sequence[Total]) -> Callable[[Any], tup
     )
     names = "".join(f", name{n}" for n in range(len(totals)))
     source = f"lambda key_of, plain, summable{names}: lambda row: (key_of(row), ({cells}))"
-    made: Function = eval(source)(key_of, _PLAIN_SUMS, _summable, *(name for name, _ in totals))
+    maker = eval(compile(source, __file__, "eval"))  # so that a traceback leaves it out
+    made: Function = maker(key_of, _PLAIN_SUMS, _summable, *(name for name, _ in totals))
     return made
 
 

@@ -117,7 +117,7 @@ class _WholeGroups(GroupExchange[AnyGrouping]):
         for _, pieces in groupby(_pieces_of_groups(tables, self._key), itemgetter(0)):
             _, key, first = next(pieces)
             rest = chain.from_iterable(map(itemgetter(2), pieces))  # noqa: B031
-            items = _GroupItems(chain(first, rest))
+            items = MergedValues(chain(first, rest))
             yield key, items
             items.close()
 
@@ -241,7 +241,7 @@ def _pieces_of_groups(
             last = keys[-1]
 
 
-class _GroupItems:
+class MergedValues:
     """A group's rows, under the rules for a key's values: one pass, and only during the call."""
 
     __slots__ = ("_first_pass", "_items", "_was_cut_short")
