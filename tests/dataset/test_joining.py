@@ -75,3 +75,10 @@ def test_a_row_with_no_key_is_named_or_skipped(cluster, folder, use):
         result = dataset.write("out", skip_bad_records=2, maps=1)
     assert len(result) == 2
     assert [record.offset for record in result.skipped] == [9, 19]
+
+
+def test_a_sort_keeps_the_columns_that_its_sample_did_not_read(cluster):
+    table = pa.table({"k": range(20_000, 0, -1), "a": range(20_000)})
+    pq.write_table(table, "one_group.parquet")
+    ordered = cluster.read("one_group.parquet").sort("k").to_arrow(maps=8, reducers=2)
+    assert ordered == table.sort_by("k")

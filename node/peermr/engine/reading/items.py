@@ -61,7 +61,8 @@ def item_samples(
         yield from sample_range(file.format, typed, start, end, records, items=True)
         return
     if needed is not None:
-        given = replace(given, options=structs.replace(given.options, needed=needed))
+        # What a format keeps of this reading must not serve a map, which needs all columns.
+        given = replace(given, options=structs.replace(given.options, needed=needed), kept={})
         file = structs.replace(file, content=file.content._replace(given=given))
     chance, seen = Random(0), 0  # a fixed stride could fall in step with a pattern in the input
     for keys, items in item_batches(file, lambda error: None, types=types):
