@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from peermr.daemon.data.data_folder import DataFolder
-from peermr.daemon.data.kept_work import KeptWork
 from peermr.daemon.data.ledger_files import LedgerFiles
+from peermr.daemon.data.leftovers import drop_kept_maps
 from peermr.daemon.logs import task_logs
 from peermr.errors import Refused
 from peermr.storage.blocks import BlockStore
@@ -116,9 +116,7 @@ def test_a_nodes_housekeeping_spares_them_in_any_folder_that_it_takes(data, vers
             ledger.load(())
             ledger.store_members(("a:1",))
             blocks.evict(0, set(blocks.ids()))
-            kept = KeptWork.of_node(folder, is_own=False)
-            kept.sweep()
-            kept.discard(lambda claim: True)
+            drop_kept_maps(folder.kept)
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(task_logs, "KEPT_JOBS", 1)
                 task_logs.append_log(folder.logs, Attempt("a", "0123456789ab", "map"), "by", b"")

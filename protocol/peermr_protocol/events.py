@@ -64,9 +64,6 @@ class LinkClosed(Record, frozen=True):
 class SpecStored(Record, frozen=True):
     job: str
     error: str | None = None
-    # What the node kept of an earlier job, and now holds for this one.
-    outputs: tuple[MapOutput, ...] = ()
-    receipts: tuple[Receipt, ...] = ()
 
 
 class BuildChanged(Record, frozen=True):

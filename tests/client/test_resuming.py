@@ -12,7 +12,7 @@ import pytest
 
 import peermr
 from tests.support.command import finish, start, write
-from tests.support.nodes import ProcessCluster, wait_until
+from tests.support.nodes import wait_until
 
 JOB = """
 import os, time, peermr
@@ -144,19 +144,43 @@ def test_a_short_job_keeps_nothing_unless_it_had_resume(cluster):
     )
 
 
-def test_a_long_job_keeps_its_work_unasked(cluster, monkeypatch):
-    monkeypatch.setattr("peermr.client.outputs.resuming.KEEP_AFTER_SECONDS", 0.0)
+def test_a_long_job_keeps_its_parts_and_slow_maps_unasked(cluster, monkeypatch):
+    monkeypatch.setattr("peermr.storage.output.kept.KEEP_AFTER_SECONDS", 0.0)
+    job = Path("job.py").read_text()
+    write("job.py", job.replace("    yield count, 1", "    time.sleep(0.3)\n    yield count, 1"))
     assert "kept 1 of 2 steps" in fail(cluster)
     cluster.run("job.py", "in.txt", **OPTIONS, resume=True)
     assert ran() == {"reduce2": 1}
 
 
-def test_a_run_without_resume_discards_what_was_kept(cluster):
+@pytest.mark.parametrize("slip", [{}, {"resume": True, "maps": 2}])
+def test_only_a_success_discards_what_was_kept(cluster, slip):
     fail(cluster, resume=True)
     write_job(FAILS)
-    fail(cluster)
+    fail(cluster, **slip)
+    cluster.run("job.py", "in.txt", **OPTIONS, resume=True, limit=1)
+    ran()
+    cluster.run("job.py", "in.txt", **OPTIONS, resume=True, overwrite=True)
+    assert ran() == {"reduce2": 1}
+    assert_whole()
+
+
+@pytest.mark.parametrize("sequential", [(True, False), (False, True)])
+def test_a_cluster_and_a_sequential_run_resume_each_other(cluster, sequential):
+    fail(cluster, resume=True, sequential=sequential[0])
+    cluster.run("job.py", "in.txt", **OPTIONS, resume=True, sequential=sequential[1])
+    assert ran() == {"reduce2": 1}
+    assert_whole()
+
+
+def test_maps_that_skipped_records_run_again(cluster):
+    job = Path("job.py").read_text()
+    write(
+        "job.py", job.replace('peermr.count("lines")', 'peermr.count("lines", 1 // (line != "e"))')
+    )
+    fail(cluster, resume=True, skip_bad_records=1)
     cluster.run("job.py", "in.txt", **OPTIONS, resume=True)
-    assert ran() == EVERYTHING
+    assert ran()["map1"] == 1
     assert_whole()
 
 
@@ -188,19 +212,13 @@ def test_a_kept_part_that_was_damaged_is_made_again(cluster):
     assert_whole()
 
 
-def test_clean_removes_what_the_store_and_the_nodes_have_kept(folder):
-    with ProcessCluster(folder / "cluster") as nodes:
-        (node,) = nodes.start()
-        finish(start(*FLAGS, "--resume", "--cluster", node.address), 1)
-        wait_until(
-            lambda: list(folder.glob("cluster/**/kept/*/claim")), "the node to keep its maps"
-        )
-        cleaned = finish(start("clean", "--cluster", node.address))
-        assert cleaned.stdout.startswith("removed ") and str(folder / "out") in cleaned.stdout
-        assert not list(folder.glob("**/*.runs")) + list(folder.glob("**/*.part"))
+def test_clean_removes_what_was_kept(cluster, folder):
+    fail(cluster, resume=True)
+    cleaned = finish(start("clean"))
+    assert cleaned.stdout.startswith("removed ") and str(folder / "out") in cleaned.stdout
+    assert {path.suffix for path in folder.glob(".peermr/out/*")} == {".claim", ".decision"}
 
 
-@pytest.mark.parametrize("options", [{}, {"output": "out", "sequential": True}])
-def test_resume_is_refused_where_nothing_could_be_kept(cluster, options):
+def test_resume_is_refused_where_nothing_could_be_kept(cluster):
     with pytest.raises(peermr.Refused, match="resume=True"):
-        cluster.run("job.py", "in.txt", resume=True, **options)
+        cluster.run("job.py", "in.txt", resume=True)

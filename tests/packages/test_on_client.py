@@ -41,10 +41,14 @@ def on_bare(bare):
     return run
 
 
-def spec_of(job, *inputs, output="out", **options):
+def spec_of(job, *inputs, **options):
+    return planned(job, *inputs, **options).draft
+
+
+def planned(job, *inputs, output="out", **options):
     options = {"output": output, **options} | ({} if inputs else {"range": 1})
     with collecting():
-        return plan_job(pack(job, options, inputs), inputs, output, options).draft
+        return plan_job(pack(job, options, inputs), inputs, output, options)
 
 
 def test_the_client_and_its_own_nodes_build_once_between_them(on_bare):
@@ -161,7 +165,7 @@ def test_client_pins_compiled_functions_and_what_the_formats_need():
 def test_packages_count_in_the_keys_of_kept_work():
     job = peermr.Job(mapper=imports_inside)
     one, same, other = (
-        spec_of(job, requirements=[f"fruit=={n}"]).claim.resumable.keys for n in (1, 1, 2)
+        planned(job, requirements=[f"fruit=={n}"]).keys.keyed([])[0].stages for n in (1, 1, 2)
     )
     assert one == same
     assert set(one).isdisjoint(other)

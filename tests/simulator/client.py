@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from peermr.client.cluster.following import Follower
 from peermr.client.observer import Observer
+from peermr.client.outputs.resuming import take_over
 from peermr.errors import LostTouch, NodeError, Refused
 from peermr.storage.output.holders import is_abandoned
 from peermr_protocol.records import messages
@@ -115,7 +116,7 @@ class Client(Observer):
     def _draft(self):
         job = self._job
         owner = "it" if job.plan.temporary else None
-        return Claim(job.id, job.output, 0, "client", owner=owner, resumable=job.resumable())
+        return Claim(job.id, job.output, 0, "client", owner=owner)
 
     def _claim(self, states):
         job, world = self._job, self._world
@@ -129,7 +130,8 @@ class Client(Observer):
         store = world.open_output(self._draft())
         job.claim = store.acquire(overwrite=job.plan.overwrite, is_abandoned=is_holder_gone)
         job.make_spec(world.clock.now, job.claim)
-        world.open_output(job.claim).take_over_kept_parts(job.spec)
+        if job.plan.resumes:
+            job.spec = take_over(job.spec, job, world.open_output(job.claim))
         return job.spec
 
     async def _take_up(self, follower):

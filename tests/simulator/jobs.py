@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from peermr.plan.scans import with_scans
+from peermr.storage.output.kept import Label
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Tally
 from peermr_protocol.records.spec import (
@@ -16,12 +17,13 @@ from peermr_protocol.records.spec import (
     ONE_SLOT,
     Code,
     JobSpec,
+    Keeping,
     Needs,
-    Resumable,
     Source,
     Split,
     Stage,
     StageInput,
+    StageKeys,
 )
 from tests.simulator.stores.environments import packages
 
@@ -65,6 +67,8 @@ class JobPlan:
     on_s3: bool = False
     temporary: bool = False  # it has no -o, and so cannot outlive its client
     resumes: str | None = None  # with --resume; jobs with the same name here are the same program
+    incremental: bool = False  # in place of --resume
+    edits: tuple[int, ...] = ()  # the splits that were rewritten, each as often as it is named
     client_steps: int | None = None  # after which its client dies
     max_parallel: int | None = None
     task_timeout_seconds: float | None = None
@@ -84,6 +88,7 @@ class Datum(NamedTuple):
     regions: tuple[bytes, ...]
     counters: tuple
     dice: int
+    edits: tuple[int, ...]  # how often each split that it read had been rewritten
 
     @property
     def tally(self):
@@ -129,11 +134,28 @@ class FakeJob:
         is_scan = self.stages[attempt.stage].kind == "scan"
         return ONE_SLOT if is_scan else self.plan.needs[attempt.kind == "reduce"]
 
-    def resumable(self):
-        if self.plan.resumes is None:
-            return None
-        keys = tuple(f"{self.plan.resumes}-{n}" for n in range(2 * len(self.stages)))
-        return Resumable(self.id, keys, "code", 0.0, resumes=True)
+    @property
+    def mode(self):
+        return "incremental" if self.plan.incremental else "resume"
+
+    def keyed(self, earlier):
+        """It stands in for the client's `Keys`."""
+        plan = self.plan
+        stages = tuple(
+            StageKeys(f"{plan.resumes}.m{n}", f"{plan.resumes}.r{n}.{sorted(plan.edits)}")
+            for n in range(len(self.stages))
+        )
+        splits = tuple(f"{s.start}.{self._edits_at(s.start)}" for [s] in self._splits)
+        return Keeping(self.mode, stages, splits), Label("code")
+
+    def explain(self, spec, label, earlier):
+        return {}
+
+    def _edits_at(self, start):
+        return self.plan.edits.count(start // BLOCK_BYTES)
+
+    def _edits_of(self, inputs):
+        return tuple(self._edits_at(start) for _, part, start, _ in inputs if part is None)
 
     def make_spec(self, now, claim):
         plan = self.plan
@@ -163,7 +185,9 @@ class FakeJob:
         attempt = order.attempt
         dice = next(self._dice) if attempt.kind in self.plan.random else 0
         seen = tuple(inputs), tuple(regions), tuple(sorted(order.counters.items()))
-        datum = Datum(attempt.stage, attempt.kind, attempt.index, *seen, dice)
+        datum = Datum(
+            attempt.stage, attempt.kind, attempt.index, *seen, dice, self._edits_of(inputs)
+        )
         content = self._contents.setdefault(datum, f"{self.id}-d{len(self._contents)}".encode())
         self._data[content] = datum
         return content, datum.tally
@@ -190,6 +214,7 @@ class FakeJob:
                         inputs[:0] = [(SCAN, part, 0, 0) for part in scans]
                     due = tuple(inputs), ()
                 assert (datum.inputs, datum.regions) == due, f"{datum} read the wrong input"
+                assert datum.edits == self._edits_of(datum.inputs), f"{datum} read an older input"
                 assert datum.counters == counters, f"{datum} saw another run's counters"
                 if stage.kind != "sampling":
                     totals.update(datum.tally.counters)

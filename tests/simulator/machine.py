@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from peermr_protocol import events, timing
 from peermr_protocol.node import Node
-from peermr_protocol.records.resuming import reuse
 from peermr_protocol.records.status import NodeInfo
 from tests.simulator import cpu
 from tests.simulator.calls.batches import SimulatedBatches
@@ -29,30 +28,9 @@ class SimulatedFolder:
     members: tuple = ()
     outputs: dict = field(default_factory=dict)  # by attempt id: the MapOutput and its content
     receipts: dict = field(default_factory=dict)
-    kept: list = field(default_factory=list)  # for --resume: a claim, its outputs and receipts
     unfinished: dict = field(default_factory=dict)  # by job
     blocks: dict = field(default_factory=dict)  # by id: whether it is sound
     environments: set = field(default_factory=set)
-
-    def keep(self, claim):
-        outputs = [found for found in self.outputs.values() if found[0].attempt.job == claim.job]
-        receipts = [found for found in self.receipts.values() if found.attempt.job == claim.job]
-        self.kept.append((claim, outputs, receipts))
-
-    def take_kept(self, spec):
-        outputs, receipts = {}, {}
-        for entry in [entry for entry in self.kept if entry[0].output == spec.claim.output]:
-            self.kept.remove(entry)
-            earlier, kept_outputs, kept_receipts = entry
-            for found, content in kept_outputs:
-                if output := reuse(found, earlier, spec):
-                    outputs[output.attempt.id] = output, content
-            for found in () if spec.claim_visible else kept_receipts:
-                if receipt := reuse(found, earlier, spec):
-                    receipts[receipt.attempt.id] = receipt
-        self.outputs |= outputs
-        self.receipts |= receipts
-        return tuple(output for output, _ in outputs.values()), tuple(receipts.values())
 
     def clear_jobs(self, is_over):
         self.outputs = {id: o for id, o in self.outputs.items() if not is_over(o[0].attempt.job)}
@@ -331,12 +309,10 @@ class Machine:
             case events.StoreSpec(spec):
                 folder.specs[spec.id] = spec
                 self.world.referee.stored.add(spec.id)
-                self.feed(events.SpecStored(spec.id, None, *folder.take_kept(spec)))
+                self.feed(events.SpecStored(spec.id))
             case events.StoreOutcome(outcome):
                 folder.outcomes[outcome.id] = outcome
                 folder.specs.pop(outcome.id, None)
-                if outcome.keeps_work:
-                    folder.keep(outcome.claim)
                 folder.clear_jobs(lambda job: job == outcome.id)
             case events.ForgetOutcome(job):
                 del folder.outcomes[job]

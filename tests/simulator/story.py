@@ -257,6 +257,8 @@ class Story:
         if not plan.temporary and random.random() < 0.25:
             plan.resumes = f"program{len(self._world.jobs)}"
             plan.output = plan.output or plan.resumes
+            if not plan.on_s3 and self._sizing.random() < 0.5:
+                plan.incremental = plan.overwrite = True
             self._world.after(
                 random.random() * self._seconds / 3, self._resume, self._world.submit(plan)
             )
@@ -264,12 +266,14 @@ class Story:
             self._world.submit(plan)
 
     def _resume(self, job):
-        """Cancel a job, and run it again with --resume once its client has ended."""
-        world = self._world
-        if self._faults.is_stopped or job.id in world.referee.published:
+        """Cancel a job, and run it again once its client has ended, perhaps on a changed input."""
+        world, plan = self._world, job.plan
+        is_published = job.id in world.referee.published
+        if self._faults.is_stopped or (is_published and not plan.incremental):
             return
-        if job.client.is_done and job.may_be_cancelled:
-            again = world.submit(replace(job.plan, client_steps=None))
+        if job.client.is_done and (job.may_be_cancelled or is_published):
+            edited = self._sizing.choices(range(plan.maps), k=self._sizing.choice([0, 0, 1, 2]))
+            again = world.submit(replace(plan, client_steps=None, edits=(*plan.edits, *edited)))
             world.after(self._random.random() * self._seconds, self._resume, again)
             return
         if job.claim and not job.may_be_cancelled:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from peermr.errors import BlockUnavailable, NodeError
 from peermr.net.remote import SLOW_CALL_SECONDS
 from peermr.storage.store_errors import StoreError
 from peermr_protocol import events
-from peermr_protocol.records.attempts import Failure, FinishedMap, MapOutput, Part, Receipt
+from peermr_protocol.records.attempts import Failure, FinishedMap, MapOutput, Part, Receipt, Tally
 from peermr_protocol.records.bulk import bulk_blocks
 from peermr_protocol.records.spec import BLOCK_BYTES
 from tests.simulator.clock import Process, sleep
@@ -33,6 +34,7 @@ class Slot:
     current: object = None  # the attempt that was begun last
     finished: list = field(default_factory=list)  # maps whose output is yet to be delivered
     thread: object = None
+    copy: object = None  # the receipt of what the last map has left to be kept
     is_alone: bool = False
 
 
@@ -121,10 +123,13 @@ class SimulatedWorker:
     def _run_in_slot(self, slot, start):
         while True:
             result = self._run(start)
+            if isinstance(result, tuple):
+                result, slot.copy = result
             if isinstance(result, FinishedMap):
                 slot.finished.append(result)
                 self.process.after(HOLD_SECONDS, self._deliver_if_stuck, slot, start.spec, result)
-            if start.spec.task_timeout_seconds or isinstance(result, Failure) or not slot.waiting:
+            is_alone = start.spec.task_timeout_seconds or start.order.key
+            if is_alone or isinstance(result, Failure) or not slot.waiting:
                 if isinstance(result, Failure) and result.blame == "died":
                     slot.finished.clear()
                 self._deliver(slot, start.spec)
@@ -148,6 +153,8 @@ class SimulatedWorker:
             heat = (size,) * spec.stages[first.attempt.stage].reducers
             fields = first.attempt, first.digest, first.tally, first.seconds
             output = MapOutput(*fields, self._machine.wall_time, heat, then=tuple(then))
+            if (copy := slot.copy) and copy.attempt == first.attempt and copy.blocks:
+                output = replace(output, copy=copy)
             content = " ".join(each.digest for each in output.maps).encode()
             self._machine.folder.outputs[first.attempt.id] = output, content
             self._node_process.after(0.0, self._report, slot, first.attempt, output)
@@ -169,8 +176,8 @@ class SimulatedWorker:
         del slot.unreported[: len(result.maps) if isinstance(result, MapOutput) else 1]
         if isinstance(result, Failure) or not slot.unreported:
             self._slots.remove(slot)
-        if isinstance(result, Receipt):
-            self._machine.add_blocks(result.part.blocks)
+        if isinstance(staged := getattr(result, "copy", result), Receipt):
+            self._machine.add_blocks(staged.part.blocks)
         self._machine.feed(events.AttemptEnded(attempt.id, result))
 
     def _run(self, start):
@@ -206,6 +213,8 @@ class SimulatedWorker:
             self._has_code.add(attempt.job)
         if store:
             store.check()
+        if order.kept and self._can_read(store, order):
+            return FinishedMap(attempt, order.kept.digest, order.kept.tally, 0.0)
         stage, regions = job.stages[attempt.stage], []
         inputs = self._read_inputs(start, store) if attempt.kind == "map" else ()
         for location in start.locations:
@@ -225,12 +234,28 @@ class SimulatedWorker:
         times = machine.wall_time - began_at, machine.wall_time
         self._world.referee.on_finish(machine, attempt)
         if attempt.kind == "map" and stage.reducers:
-            return FinishedMap(attempt, content.decode(), tally, times[0])
+            finished = FinishedMap(attempt, content.decode(), tally, times[0])
+            return finished, self._copy_to_keep(store, order, finished) if order.key else None
         part = self._write_part(store, attempt, content)
-        receipt = Receipt(attempt, order.digest, part, tally, order.map_tally, *times)
+        receipt = Receipt(
+            attempt, order.digest, part, tally, order.map_tally, *times, key=order.key
+        )
         if store:
             store.add_receipt(receipt)
         return receipt
+
+    def _can_read(self, store, order):
+        with suppress(NodeError, BlockUnavailable):
+            return self._read_part(store, order, order.kept.part).decode() == order.kept.digest
+
+    def _copy_to_keep(self, store, order, finished):
+        with suppress(NodeError):
+            part = self._write_part(store, order.attempt, finished.digest.encode())
+            fields = order.attempt, finished.digest, part, finished.tally, Tally(), 0.0, 0.0
+            receipt = Receipt(*fields, key=order.key, partitioning="alike")
+            if store:
+                store.add_receipt(receipt)
+            return receipt
 
     def _read_inputs(self, start, store):
         spec, order, attempt = start.spec, start.order, start.order.attempt

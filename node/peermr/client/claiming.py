@@ -1,9 +1,7 @@
 """From claim to outcome, for the engines that have no coordinator to wait out a store's trouble."""
 
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -17,6 +15,7 @@ from peermr.storage.store_errors import ClaimGone, OutcomeUnknown, PartDamaged, 
 from peermr.storage.urls import is_url
 from peermr_protocol.records.attempts import Verdict
 from peermr_protocol.records.outcomes import ended_status, initial_status
+from peermr_protocol.records.resuming import with_work
 from peermr_protocol.records.spec import Claim, JobSpec
 from peermr_protocol.records.status import JobStatus
 
@@ -32,7 +31,6 @@ def run_plan(plan: PlannedJob, work: Callable[[JobSpec], Verdict]) -> JobStatus:
         LocalHolders().give_up(plan.draft.id)
         raise Refused(str(error)) from error
     try:
-        _discard_kept_maps(spec.claim)
         verdict = _work_and_conclude(spec, work)
     except OutcomeUnknown:
         raise
@@ -40,15 +38,6 @@ def run_plan(plan: PlannedJob, work: Callable[[JobSpec], Verdict]) -> JobStatus:
         cancel_claim(spec.claim)
         raise
     return ended_status(initial_status(spec), verdict, time.time())
-
-
-def _discard_kept_maps(claim: Claim) -> None:
-    """Those of an earlier run's own nodes, which no node of this run is there to drop."""
-    if claim.number:
-        from peermr.daemon.data.kept_work import KeptWork
-
-        kept = KeptWork.of_own_nodes(Path(tempfile.gettempdir()))
-        kept.discard(lambda earlier: earlier.output == claim.output)
 
 
 def _work_and_conclude(spec: JobSpec, work: Callable[[JobSpec], Verdict]) -> Verdict:
@@ -71,6 +60,8 @@ def _work_and_conclude(spec: JobSpec, work: Callable[[JobSpec], Verdict]) -> Ver
                 return _conclude(spec.claim, verdict)
         elif verdict.failure.blame != "part":
             break
+        if verdict.failure and verdict.failure.blame == "part":  # perhaps one that was kept
+            spec = with_work(spec, ())
     return _conclude(spec.claim, verdict)
 
 

@@ -101,7 +101,7 @@ class RunOptions(TypedDict, total=False):
         "Replace an earlier output, once the new one is whole.", kind=Switch())]
     resume: Annotated[bool, Option(
         "Use what an earlier run for this output finished, and keep what this one finishes if it "
-        "stops early.", None, Switch(), ON_FILES - {"spark", "sequential"})]
+        "stops early.", None, Switch(), ON_FILES)]
     output_format: Annotated[str | None, Option(
         _choices(registry.output_names()), "FORMAT", engines=PYTHON_ON_FILES)]
     output_compression: Annotated[str | None, Option(

@@ -25,7 +25,8 @@ from peermr.client.options import (
     check_options,
 )
 from peermr.client.outputs.choice import choose_output
-from peermr.client.outputs.resuming import resumable, take_over
+from peermr.client.outputs.keys import Keys
+from peermr.client.outputs.resuming import take_over
 from peermr.client.reporting.terminal import is_terminal, say
 from peermr.engine.lifetimes.randomness import Generators
 from peermr.errors import Refused
@@ -55,7 +56,7 @@ from peermr.plan.plans import Plan
 from peermr.sizes import parse_size
 from peermr.storage.files import absolute_path
 from peermr.storage.input.sources import pin
-from peermr.storage.output.claims import make_claim
+from peermr.storage.output.claims import make_claim, open_output
 from peermr.storage.owners import this_host
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol import wire
@@ -98,10 +99,9 @@ class PlannedJob:
     inputs: Sequence[Input] = ()  # a temporary one lasts only as long as something holds it
     environment: Environment = field(default_factory=dict, repr=False)
     on_claim: Callable[[JobSpec], None] = lambda spec: None  # for the notes that a claim adds
+    keys: Keys | None = None  # None: it neither keeps work nor uses any
 
-    def claim(
-        self, *, owned: bool, job_states: Mapping[str, str] | None = None, keeps_work: bool = False
-    ) -> JobSpec:
+    def claim(self, *, owned: bool, job_states: Mapping[str, str] | None = None) -> JobSpec:
         """Win the output. An `owned` job dies with this process."""
         claim = make_claim(
             self.draft.id,
@@ -111,10 +111,11 @@ class PlannedJob:
             owned=owned,
             part_suffix=self.draft.claim.part_suffix,
             job_states=job_states,
-            resumable=self.draft.claim.resumable if keeps_work else None,
             is_temporary=self.draft.claim.is_temporary,
         )
-        spec = take_over(replace(self.draft, claim=claim))
+        spec = replace(self.draft, claim=claim)
+        if self.keys is not None:
+            spec = take_over(spec, self.keys, open_output(claim))
         self.on_claim(spec)
         return spec
 
@@ -274,14 +275,19 @@ def plan_job(
     needed = packed.named | modules_of_formats(draft) if packed.requirements.of_client else ()
     draft = replace(draft, code=with_packages(draft.code, _resolved(packed.requirements, needed)))
     _check_size(draft)
+    keys = None
     if options.get("output") is not None:
-        marks = resumable(draft, plan, packed.environment, resumes=bool(options.get("resume")))
-        draft = replace(draft, claim=replace(draft.claim, resumable=marks))
+        if limit is None:  # a trial leaves kept work alone
+            keys = Keys(
+                draft, plan, packed.environment, "resume" if options.get("resume") else "unasked"
+            )
     elif options.get("resume"):
         raise Refused("--resume needs -o, since work is kept for an output")
     else:
         draft = replace(draft, claim=replace(draft.claim, is_temporary=True))
-    return PlannedJob(draft, bool(options.get("overwrite")), gathered, packed.environment)
+    return PlannedJob(
+        draft, bool(options.get("overwrite")), gathered, packed.environment, keys=keys
+    )
 
 
 def _resolved(requirements: Requirements, modules: Iterable[str] = ()) -> Packages | None:

@@ -18,8 +18,8 @@ from peermr.daemon.config import NodeConfig
 from peermr.daemon.data.block_keeper import BlockKeeper
 from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.data.folder_watch import watch_folder
-from peermr.daemon.data.kept_work import KeptWork
 from peermr.daemon.data.ledger_files import LedgerFiles
+from peermr.daemon.data.leftovers import clear_temp_folder, drop_kept_maps
 from peermr.daemon.logs.capture import LogFolder
 from peermr.daemon.open_links import OpenLinks
 from peermr.daemon.previews import Previews
@@ -46,7 +46,6 @@ log = logging.getLogger(__name__)
 
 _FLUSH_SECONDS = 2.0  # at exit, for a disk that may hang
 _CANCEL_SECONDS = 10.0
-_SWEEP_SECONDS = 5.0
 _LARGE_JOB_BYTES = 1 << 20
 
 
@@ -76,7 +75,7 @@ class Driver:
         self._stores = stores = Threads(64)
 
         store = BlockStore(folder.blocks)
-        self._kept = KeptWork.of_node(folder, is_own=config.lifeline_fd is not None)
+        self._is_clients_own = config.lifeline_fd is not None
         self._ledger = LedgerFiles(folder)
         saved = self._ledger.load(tuple(store.ids()))
         self._claims = {spec.id: spec.claim for spec in saved.specs}
@@ -130,12 +129,10 @@ class Driver:
             links=self._links,
             blocks=self._blocks,
             pool=pool,
-            kept=self._kept,
             logs=self._logs,
             remote=remote,
             relay=Relay(remote, lambda: self._node.peers),
             disk=disk,
-            removals=removals,
             stores=stores,
         )
         previews = Previews(pool, self._environments, folder, tasks, removals)
@@ -146,7 +143,7 @@ class Driver:
         self._tasks.start(self._tick())
         self._tasks.start(watch_folder(self._folder, self._disk, self.feed))
         self._tasks.start(self._blocks.keep_in_bounds())
-        self._tasks.start(self._sweep_kept_work())
+        self._removals.run(drop_kept_maps, self._folder.kept)
 
     async def stop(self) -> None:
         """Say goodbye, kill the workers, and let queued writes reach the disk."""
@@ -249,14 +246,12 @@ class Driver:
             if spec.claim.owner is None:  # else its client is there to send them again
                 self._write(self._blocks.sync, code)
         written = self._write(self._ledger.store_spec, spec)
-        taken = self._ledger_thread.run(self._kept.take, self._folder, spec)
-        taken.add_done_callback(
-            lambda _: self.feed(events.SpecStored(spec.id, written.result(), *taken.result()))
-        )
+        written.add_done_callback(lambda _: self.feed(events.SpecStored(spec.id, written.result())))
+        if self._is_clients_own and spec.claim.number:  # an earlier run may have been killed
+            self._removals.run(clear_temp_folder, self._folder.root.parent)
 
     def _store_outcome(self, outcome: JobStatus) -> None:
         self._claims.pop(outcome.id, None)
-        self._ledger_thread.run(self._kept.on_outcome, self._folder, outcome)
         written = self._write(self._ledger.store_outcome, outcome)
         self._attempts.end_job(outcome.id)
         self._blocks.stop_needless_copies()
@@ -292,11 +287,6 @@ class Driver:
             await self._ledger_thread.run(os.utime, self._folder.root)
         await self._disk.catch_up()
         self.feed(events.DiskAnswered())
-
-    async def _sweep_kept_work(self) -> None:
-        while True:
-            await self._removals.run(self._kept.sweep)
-            await asyncio.sleep(_SWEEP_SECONDS)
 
     async def _tick(self) -> None:
         while True:

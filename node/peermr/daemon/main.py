@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from peermr.daemon import allocator
 from peermr.daemon.config import NodeConfig
-from peermr.daemon.data.data_folder import DataFolder
+from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.forked import Forked, redirect
 from peermr.daemon.listener import advertised_address, open_listener
 from peermr.daemon.logs.node_log import start_log
@@ -67,9 +67,7 @@ def run_node(
             life = serve(config, token, listener, address, folder, fork_server, delay)
             abandoned = uvloop.run(life)
             if abandoned:
-                from peermr.daemon.data.kept_work import remove_own_node
-
-                remove_own_node(folder.root)
+                remove(folder.root)
 
 
 def _fork_for_users_code(config: NodeConfig, data_dir: Path, forks: ExitStack) -> ServerProcess:

@@ -11,7 +11,6 @@ from peermr.daemon.concurrency import Threads
 from peermr.daemon.data.block_keeper import BlockKeeper
 from peermr.daemon.data.clients import Clients
 from peermr.daemon.data.data_folder import DataFolder
-from peermr.daemon.data.kept_work import KeptWork
 from peermr.daemon.logs.capture import LogFolder
 from peermr.daemon.open_links import OpenLinks
 from peermr.daemon.relay import Relay
@@ -25,7 +24,7 @@ from peermr.net.remote import Remote
 from peermr.net.tunnel import RELAY_PATH
 from peermr.storage.folders import sees_folder
 from peermr.storage.input.sources import are_visible
-from peermr.storage.output.claims import lies_in, sees_claim
+from peermr.storage.output.claims import sees_claim
 from peermr_protocol import wire
 
 log = logging.getLogger(__name__)
@@ -43,12 +42,10 @@ class Server:
         links: OpenLinks,
         blocks: BlockKeeper,
         pool: WorkerPool,
-        kept: KeptWork,
         logs: LogFolder,
         remote: Remote,
         relay: Relay,
         disk: Threads,
-        removals: Threads,
         stores: Threads,
     ) -> None:
         self._folder = folder
@@ -64,9 +61,6 @@ class Server:
             ),
             routes.PutBlocks: lambda call: blocks.put(call.blocks),
             routes.PullBlocks: lambda call: blocks.pull(call.ids, call.source),
-            routes.DiscardKept: lambda call: removals.run(
-                kept.discard, lambda claim: lies_in(claim.output, call.place)
-            ),
             routes.Padding: _padding,
             routes.ReadLogs: lambda call: logs.read(call.job, call.task, call.cursors),
         }

@@ -21,6 +21,7 @@ from peermr.engine.part_writing import Produce, finish_parts, write_parts
 from peermr.engine.position import Position
 from peermr.engine.profiling import Profiler
 from peermr.engine.python_task import PythonTask
+from peermr.engine.reading.kept_maps import KeptMaps, replay, without_combiner
 from peermr.engine.reading.scanning import run_scan
 from peermr.engine.reading.small_parts import KeepsSmallPart
 from peermr.engine.sort import Collector, MapRange, MapSorter, Merge, Region
@@ -97,17 +98,18 @@ class TaskRunner:
         task stages a part instead. With `watched`, a slow map does not hold back the output of
         those before it, which is then reported from another thread.
         """
-        maps = MapRange(path_of, report)
+        kept = KeptMaps(self._spec, self._workspace, lambda order: path_of(order.attempt), report)
+        maps = MapRange(path_of, kept.report)
         result: Receipt | Failure | None = None
         with closing(maps), maps.watched() if watched else nullcontext():
             for number, order in enumerate(orders):
                 if self._spec.stages[order.attempt.stage].kind == "scan":
                     result = run_scan(self._spec, self._workspace, order)
                 else:
-                    result = self._run(order, partial(self._map, maps), checks_staging=not number)
+                    result = self._map_or_reuse(maps, kept, order, is_first=not number)
                 if isinstance(result, Receipt):
                     report(result)
-                elif result is None and self._spec.task_timeout_seconds:
+                elif result is None and (self._spec.task_timeout_seconds or kept.needs_own_file):
                     result = self._deliver(maps, order)  # a map is timed from the last result
                 if isinstance(result, Failure):
                     break
@@ -183,7 +185,23 @@ class TaskRunner:
             return failure_of(error, Position(), self._working_folder, order.attempt.task)
         return None
 
-    def _map(self, maps: MapRange, task: Task[Job], extras: TaskExtras) -> Receipt | None:
+    def _map_or_reuse(
+        self, maps: MapRange, kept: KeptMaps, order: Order, *, is_first: bool
+    ) -> Receipt | Failure | None:
+        started, fetched = time.monotonic(), kept.fetch(order) if order.kept else None
+        if fetched is None or not kept.fits(order):
+            return self._run(order, partial(self._map, maps, kept, fetched), is_first)
+        kept.report_fetched(order, time.monotonic() - started)
+        return None
+
+    def _map(
+        self,
+        maps: MapRange,
+        kept: KeptMaps,
+        fetched: Path | None,
+        task: Task[Job],
+        extras: TaskExtras,
+    ) -> Receipt | None:
         stage, started = task.stage, time.monotonic()
         if stage.kind == "finishing":
             return self._add_receipt(task, *finish_parts(task, extras), started)
@@ -192,13 +210,21 @@ class TaskRunner:
         joins = stage.kind == "joining"
         step = JOINING_STEP if joins else task.step
         maps.begin(task.attempt, step, stage.reducers, self._boundaries.of(task))
+        if hasattr(task.job, "dataset_steps") and not joins:
+            fetched = None  # what an exchange has sent to one reducer may mean nothing to another
         with taking_notes() as notes:
-            sorter = MapSorter(step, maps, task.spill_bytes, task.position)
-            tally = map_in_batches(task, sorter) if joins else task.map(sorter)
+            sorted_by = without_combiner(step) if fetched else step
+            sorter = MapSorter(sorted_by, maps, task.spill_bytes, task.position)
+            if fetched:
+                tally = replay(fetched, task, step, extras, sorter)
+            else:
+                tally = map_in_batches(task, sorter) if joins else task.map(sorter)
             checksum = sorter.finish(extras.attachments())
             tally = _final_tally(task, tally, notes)
         digest, tally = digest_of([checksum, ascii(tally)]), self._with_this_worker(tally)
-        sorter.commit_as(FinishedMap(task.attempt, digest, tally, time.monotonic() - started))
+        seconds = time.monotonic() - started
+        sorter.commit_as(FinishedMap(task.attempt, digest, tally, seconds))
+        kept.on_finished(task.order, seconds, has_attachments=sorter.has_attachments)
         return None
 
     def _reduce(self, regions: Sequence[Region], task: Task[Job], extras: TaskExtras) -> Receipt:
@@ -233,7 +259,7 @@ class TaskRunner:
         receipt = Receipt(
             task.attempt, order.digest, parts[0], tally, order.map_tally, seconds, time.time()
         )
-        receipt = with_terms(replace(receipt, extras=tuple(parts[1:])))
+        receipt = with_terms(replace(receipt, extras=tuple(parts[1:]), key=order.key))
         task.workspace.staging.add_receipt(receipt)
         return receipt
 
@@ -271,8 +297,6 @@ def _final_tally(task: Task[Job], tally: Tally, notes: Notes) -> Tally:
     counters = end_attempt()
     if task.stage.kind == "sampling":  # its records are mapped again, and count only then
         counters = {}
-    is_first = (task.stage.step, task.attempt.kind, task.attempt.index) == (0, "map", 0)
-    planned = task.spec.notes if is_first else {}
-    if not (planned or counters or notes or tally.counters or tally.notes):
+    if not (counters or notes or tally.counters or tally.notes):
         return tally
-    return add_tallies([Tally(notes=planned), tally, Tally(counters, notes=notes)])
+    return add_tallies([tally, Tally(counters, notes=notes)])

@@ -38,6 +38,7 @@ from peermr.formats.chunks import (
     sealed_size,
     unseal,
 )
+from peermr_protocol.records.attempts import HEAT_COLUMNS
 from peermr_protocol.records.spec import Record
 
 T = TypeVar("T")
@@ -149,6 +150,14 @@ class RunWriter:
             if length > largest:
                 largest = length
         return size + write(seal(_TRAILER.pack(_VERSION, size, largest)))
+
+
+def heat_of(region_bytes: list[int]) -> tuple[int, ...]:
+    """See `MapOutput.heat`."""
+    heat = [0] * min(len(region_bytes), HEAT_COLUMNS)
+    for reducer, size in enumerate(region_bytes):
+        heat[reducer * len(heat) // len(region_bytes)] += size
+    return tuple(heat)
 
 
 class _Cursor:

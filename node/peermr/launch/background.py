@@ -295,12 +295,12 @@ def _delete_cluster(cluster: BackgroundCluster) -> None:
 
 
 def delete_node(data_dir: str, log: str) -> None:
-    from peermr.daemon.data.kept_work import KeptWork
+    from peermr.daemon.data.leftovers import drop_kept_maps
     from peermr.daemon.logs.task_logs import prune_logs
 
     folder = DataFolder(Path(data_dir))
     if not folder.is_in_use():
-        KeptWork.of_node(folder, is_own=False).discard(lambda claim: True)
+        drop_kept_maps(folder.kept)
         prune_logs(folder.logs, kept_jobs=0)
         folder.delete()
     remove(log, f"{log}.1")

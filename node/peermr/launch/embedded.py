@@ -74,7 +74,7 @@ class EmbeddedCluster:
         # One folder each, with no parent, since each node removes its own if this process dies.
         folders = [tempfile.mkdtemp(prefix="peermr-node-") for _ in slots]
         for folder in folders:
-            self._resources.callback(_remove_folder, Path(folder))
+            self._resources.callback(shutil.rmtree, folder, ignore_errors=True)
         # These start while this process imports what the nodes need.
         servers = [self._start_fork_server(folder) for folder in folders] if forks else []
         if forks:
@@ -152,11 +152,3 @@ class EmbeddedCluster:
                 process.kill()
             for process in self.processes:
                 process.wait()
-
-
-def _remove_folder(folder: Path) -> None:
-    if any(folder.glob("ledger/specs/*")):  # its node was killed in a job
-        from peermr.daemon.data.kept_work import remove_own_node
-
-        remove_own_node(folder)
-    shutil.rmtree(folder, ignore_errors=True)

@@ -135,9 +135,6 @@ class Remote:
             data = await answer.read()
         return data if await asyncio.to_thread(block_id, data) == id else None
 
-    async def discard_kept(self, address: str, place: str) -> list[tuple[str, int]]:
-        return list(await self._call(address, routes.DiscardKept(place), list[tuple[str, int]]))
-
     async def logs(
         self, address: str, job: str, task: str | None, cursors: Mapping[str, int]
     ) -> list[LogPiece]:

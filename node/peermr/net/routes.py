@@ -111,13 +111,6 @@ class ReadLogs(Call, frozen=True):
     cursors: dict[str, Offset]
 
 
-class DiscardKept(Call, frozen=True):
-    """Answered by the output and the size of all that the node had kept for outputs there."""
-
-    path = "/kept/discard"
-    place: str
-
-
 class GetRegions(Call, frozen=True):
     """Answered by the stream that `region_stream` describes."""
 

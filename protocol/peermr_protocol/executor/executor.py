@@ -156,12 +156,7 @@ class Executor:
                 self._context.emit(events.FailAttempt(attempt, failure))
 
     def on_spec_stored(self, event: events.SpecStored) -> None:
-        if event.job not in self._ledger.specs:
-            self.tell(messages.JobStored(event.job, event.error))
-            return
-        self._outputs.update((output.attempt.id, output) for output in event.outputs)
-        self._receipts.update((receipt.attempt.id, receipt) for receipt in event.receipts)
-        self.tell(messages.JobStored(event.job, event.error, event.outputs, event.receipts))
+        self.tell(messages.JobStored(event.job, event.error))
 
     def on_attempt_ended(self, attempt_id: str, result: AttemptResult) -> None:
         running = self._running.pop(attempt_id, None)

@@ -164,6 +164,7 @@ class MapOutput(Record, frozen=True, tag=True):
     heat: tuple[Count, ...] = ()  # bytes; region r adds to column r * len(heat) // R
     printed: Count = 0  # how many of its maps have something in their logs
     then: tuple[FinishedMap, ...] = ()  # the further maps of a range
+    copy: "Receipt | None" = None  # of the copy that is to be kept, if that lies in blocks
 
     @property
     def maps(self) -> tuple[FinishedMap, ...]:
@@ -187,6 +188,10 @@ class Receipt(Record, frozen=True, tag=True):
     printed: bool = False  # as the node reports it; the receipt in the store never says so
     # Further files of the output: of `emit`, of `output_dir`, or past --max-part-size.
     extras: tuple[Part, ...] = ()
+    key: str = ""  # its task's, under which later jobs may use it
+    # Set if the part is no part of the stage, but a copy of a map's output, which is to be kept.
+    # It is a hash of what chose the reducers, and `digest` is then the map's own.
+    partitioning: str = ""
 
     @property
     def blocks(self) -> tuple[str, ...]:
@@ -240,6 +245,9 @@ class Verdict(Record, frozen=True, tag=True):
     failure: Failure | None = None
     steps: tuple[StepTotals, ...] = ()
     keeps_work: bool = False  # for `--resume`; set by whoever writes the decision
+    # These two are for the store of finished work, and no decision holds them.
+    keys: tuple[str, ...] = ()  # of all the tasks of an incremental job that has succeeded
+    work: tuple[Receipt, ...] = ()  # in an offer: the finished work that only the nodes hold
 
 
 class Survey(Record, frozen=True, tag=True):
@@ -268,3 +276,5 @@ class Order(Record, frozen=True):
     findings: Findings = {}  # of the groups whose parts have failed to agree
     is_alone: bool = False  # nothing else runs on its node meanwhile
     notes_records: bool = False  # which is slow, and lets a death name its record
+    key: str = ""  # for the receipt
+    kept: Receipt | None = None  # map: its output, as an earlier job made it

@@ -62,7 +62,7 @@ def made_whole(spec: JobSpec, data: bytes) -> JobSpec:
 def input_blocks(spec: JobSpec) -> tuple[str, ...]:
     """All that the client has uploaded for the job."""
     files = tuple(block for source in spec.sources for block in source.blocks or ())
-    return files + bulk_blocks(spec)
+    return files + bulk_blocks(spec) + (spec.keeping.blocks if spec.keeping else ())
 
 
 def side_file_blocks(spec: JobSpec) -> tuple[str, ...]:

@@ -28,7 +28,6 @@ from peermr_protocol.records.attempts import (
     Tally,
     Verdict,
 )
-from peermr_protocol.records.resuming import NOTHING_REUSED, is_reused
 from peermr_protocol.records.spec import NOTE_EXAMPLES, JobSpec, Note, Notes, Record, Split, Stage
 
 _PROFILED_FUNCTIONS = 100
@@ -37,7 +36,7 @@ ByteRange = tuple[tuple[str, ...], int, int]  # a file's blocks, if it has any; 
 
 
 class Basis(Record, frozen=True):
-    """What the finished stages hand on. The default is the job's start."""
+    """What the finished stages hand on."""
 
     id: str = ""
     tally: Tally = Tally()
@@ -50,8 +49,6 @@ class Basis(Record, frozen=True):
     def verdict(self) -> Verdict:
         """The job's success, once every stage has been passed."""
         notes = dict(self.tally.notes)
-        if is_reused(self.tally):
-            notes.pop(NOTHING_REUSED, None)
         differing = [f"{name}: {', '.join(v)}" for name, v in self.tally.versions.items() if v[1:]]
         if differing:
             notes["differing_versions"] = Note(len(differing), tuple(differing[:NOTE_EXAMPLES]))
@@ -70,6 +67,10 @@ class MapTotals(Record, frozen=True):
 
     digest: str
     tally: Tally
+
+
+def first_basis(spec: JobSpec) -> Basis:
+    return Basis(tally=Tally(notes=spec.notes))
 
 
 def digest_of(pieces: Iterable[str]) -> str:

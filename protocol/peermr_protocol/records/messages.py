@@ -145,9 +145,6 @@ class Problem(_Message, frozen=True):
 class JobStored(_Message, frozen=True):
     job: Id
     error: str | None = None
-    # What the node kept of an earlier job, and this one resumes.
-    outputs: tuple[MapOutput, ...] = ()
-    receipts: tuple[Receipt, ...] = ()
 
 
 class BuildState(_Message, frozen=True):

@@ -1,68 +1,132 @@
-"""Which of an earlier job's work a resuming job may use, and how that work is marked.
+"""How a job uses the work that earlier jobs have finished.
 
-A job's claim has two keys for each stage: one for its map outputs, and one for its parts. Each is a
-hash over the input, the parameters and all partitioning up to there, and not over the code, which
-the user vouches for. Work is reused only where both jobs have the same key. It then takes the new
-job's id and is handled like any other: digests and bases still decide what may be combined.
+A piece of such work is a receipt with its task's key. The client has put its parts into the job's
+staging, and the receipt into the spec. It then stands for any task with that key, and is handled
+like any other: digests and bases still decide what may be combined. A map that feeds a shuffle has
+no part, so its kept output goes to a worker, in place of the work of making it.
 """
 
-from typing import TypeVar
+from collections.abc import Iterable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
-from peermr_protocol.records.attempts import MapOutput, Receipt, Tally
-from peermr_protocol.records.spec import Claim, JobSpec, Note
+from peermr_protocol import wire
+from peermr_protocol.records.attempts import Attempt, Order, Receipt, Tally, TaskKind, Verdict
+from peermr_protocol.records.lineage import Basis, map_order
+from peermr_protocol.records.spec import JobSpec, Note, Stage
+from peermr_protocol.records.task_keys import map_key, reduce_key
 
 # Kinds of note. The first three count tasks, and name their steps.
 REUSED_MAPS = "reused_maps"
 REUSED_REDUCES = "reused_reduces"
 REUSED_WITH_OLDER_CODE = "reused_with_older_code"
 NOTHING_REUSED = "nothing_reused"  # every resuming job has it, until it ends with reused work
+_MARKS = (REUSED_MAPS, REUSED_REDUCES, REUSED_WITH_OLDER_CODE)
 
-Finished = TypeVar("Finished", MapOutput, Receipt)
-
-
-def continues(claim: Claim, earlier: Claim) -> bool:
-    """Whether every job for this output since the earlier one has resumed."""
-    new, old = claim.resumable, earlier.resumable
-    return new is not None and old is not None and new.origin == old.origin
+_VERSION = 1
 
 
 def is_reused(tally: Tally) -> bool:
     return REUSED_MAPS in tally.notes or REUSED_REDUCES in tally.notes
 
 
-def reuse(work: Finished, earlier: Claim, spec: JobSpec) -> Finished | None:
-    """The earlier job's work as this job's own, or None if this job must do it again."""
-    new, old, attempt = spec.claim.resumable, earlier.resumable, work.attempt
-    if new is None or old is None or not continues(spec.claim, earlier):
-        return None
-    place = 2 * attempt.stage + isinstance(work, Receipt)
-    if place >= min(len(new.keys), len(old.keys)) or new.keys[place] != old.keys[place]:
-        return None
-    if isinstance(work, Receipt) and work.extras and new.keys != old.keys:
-        return None  # these are files of the output, which may now be of another format
-    stage = spec.stages[attempt.stage]
+def work_of(spec: JobSpec) -> tuple[Receipt, ...]:
+    """The kept work that may fit the job."""
+    if spec.keeping is not None and spec.keeping.work:
+        with suppress(wire.PeerError):
+            return tuple(wire.unpack(spec.keeping.work, tuple[Receipt, ...], _VERSION))
+    return ()
 
-    def marked(tally: Tally, kind: str, tasks: int) -> Tally:
-        notes = {**tally.notes, kind: Note(tasks, (f"step {stage.step + 1}",))}
-        if old.code != new.code:
-            notes[REUSED_WITH_OLDER_CODE] = notes[kind]
-        return replace(tally, notes=notes)
 
-    tally = work.tally
-    if attempt.kind == "map" and stage.kind != "scan":
-        tally = marked(tally, REUSED_MAPS, 1)
-    elif stage.users_reducers:
-        tally = marked(tally, REUSED_REDUCES, 1)
-    if isinstance(work, Receipt) and (attempt.kind, attempt.index) == ("reduce", 0):
-        work = replace(work, map_tally=marked(work.map_tally, REUSED_MAPS, stage.maps))
-    if isinstance(work, MapOutput):
-        then = (
-            replace(each, attempt=attempt, tally=marked(each.tally, REUSED_MAPS, 1))
-            for each in work.then
-            for attempt in [replace(each.attempt, job=spec.id)]
-        )
-        work = replace(work, then=tuple(then))
-    attempt = replace(attempt, job=spec.id)
-    return replace(work, attempt=attempt, tally=tally, finished_at=spec.submitted_at)
+def with_work(spec: JobSpec, work: Iterable[Receipt]) -> JobSpec:
+    if spec.keeping is None:
+        return spec
+    work = tuple(work)
+    packed = wire.pack(work, _VERSION) if work else b""
+    blocks = tuple(dict.fromkeys(block for receipt in work for block in receipt.blocks))
+    return replace(spec, keeping=replace(spec.keeping, work=packed, blocks=blocks))
+
+
+def as_kept(receipt: Receipt, *, by_older_code: bool) -> Receipt:
+    """The receipt without what was true only of the run that it comes from."""
+
+    def lasting(tally: Tally) -> Tally:
+        notes = {kind: note for kind, note in tally.notes.items() if kind not in _MARKS}
+        notes |= {REUSED_WITH_OLDER_CODE: Note()} if by_older_code else {}  # until it is counted
+        return replace(tally, notes=notes, profile={})
+
+    return replace(receipt, tally=lasting(receipt.tally), map_tally=lasting(receipt.map_tally))
+
+
+class Reuse:
+    """Gives one job's tasks their keys, and finds the kept work that has them."""
+
+    def __init__(self, spec: JobSpec) -> None:
+        self._spec = spec
+        usable = (each for each in work_of(spec) if not (spec.claim_visible and each.blocks))
+        self._work = {receipt.key: receipt for receipt in usable}
+        self._is_incremental = spec.keeping is not None and spec.keeping.mode == "incremental"
+        self._keys: dict[str, None] = {}  # of the tasks of all the stages that it was asked about
+
+    def keyed(self, basis: Basis, order: Order) -> Order:
+        spec, attempt = self._spec, order.attempt
+        if spec.keeping is None:
+            return order
+        if attempt.kind == "reduce":
+            return replace(order, key=reduce_key(spec, basis, attempt))
+        kept = self._work.get(key := map_key(spec, order))
+        if kept is None or not kept.partitioning:
+            return replace(order, key=key)
+        tally = _counted(kept.tally, spec.stages[attempt.stage], REUSED_MAPS, 1)
+        return replace(order, key=key, kept=replace(kept, tally=tally))
+
+    def receipts(self, basis: Basis, number: int) -> list[Receipt]:
+        """For those of a stage's parts that need not be made again."""
+        if not (self._work or self._is_incremental):
+            return []
+        spec, stage = self._spec, self._spec.stages[number]
+
+        def attempts(kind: TaskKind, count: int) -> list[Attempt]:
+            return [Attempt("kept", spec.id, kind, number, n, 0, basis.id) for n in range(count)]
+
+        maps = {map_key(spec, map_order(spec, basis, a)): a for a in attempts("map", stage.maps)}
+        reduces = {reduce_key(spec, basis, a): a for a in attempts("reduce", stage.reducers)}
+        self._keys |= dict.fromkeys([*maps, *reduces])
+        found = [
+            (kept, attempt)
+            for key, attempt in (reduces or maps).items()
+            if (kept := self._work.get(key)) and not kept.partitioning
+        ]
+        is_whole = len(found) == stage.parts
+        spared_maps = stage.maps if is_whole else len(maps.keys() & self._work.keys())
+        kind, tasks = (REUSED_REDUCES, stage.users_reducers) if reduces else (REUSED_MAPS, 1)
+        return [
+            replace(
+                kept,
+                attempt=replace(attempt, id=kept.part.attempt),
+                tally=_counted(kept.tally, stage, kind, min(tasks, 1)),
+                map_tally=_counted(kept.map_tally, stage, REUSED_MAPS, spared_maps * bool(reduces)),
+                finished_at=spec.submitted_at,
+            )
+            for kept, attempt in found
+        ]
+
+    def verdict(self, basis: Basis) -> Verdict:
+        """The job's success, once every stage has been passed."""
+        verdict = basis.verdict()
+        notes = dict(verdict.tally.notes)
+        if is_reused(verdict.tally):
+            notes.pop(NOTHING_REUSED, None)
+        keys = tuple(self._keys) if self._is_incremental else ()
+        return replace(verdict, tally=replace(verdict.tally, notes=notes), keys=keys)
+
+
+def _counted(tally: Tally, stage: Stage, kind: str, tasks: int) -> Tally:
+    """With the notes that so many tasks were reused. Those that peermr adds are not counted."""
+    notes = dict(tally.notes)
+    is_older = notes.pop(REUSED_WITH_OLDER_CODE, None) is not None
+    if tasks and stage.kind in ("step", "joining"):
+        notes[kind] = Note(tasks, (f"step {stage.step + 1}",))
+        notes |= {REUSED_WITH_OLDER_CODE: notes[kind]} if is_older else {}
+    return replace(tally, notes=notes)

@@ -1,7 +1,7 @@
 """What a job is. A spec is immutable, and lies in every node's ledger under its field names."""
 
 from collections.abc import Collection, Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -225,14 +225,28 @@ class Freshness(Record, frozen=True):
     maps_are_chosen: bool = False  # if not, such a change by one of several maps fails the job
 
 
-class Resumable(Record, frozen=True):
-    """How a job's finished work is kept for `--resume`, and told from other work."""
+class StageKeys(Record, frozen=True, array_like=True):
+    """Hashes of what all of a stage's maps depend on, and what all of its reducers do."""
 
-    origin: Id  # the first in a series of jobs that each resumed the one before
-    keys: tuple[str, ...]  # see resuming.py
-    code: str  # a hash
-    keeps_from: float  # the time from which a job that stops early keeps its work
-    resumes: bool = False
+    maps: str
+    parts: str
+
+
+# Whether a job uses kept work, and when it keeps its own:
+#   unasked      it uses none, and keeps what costs it little, if it stops early after a long time
+#   resume       it uses what stopped jobs made with any code, and keeps all if it stops early
+#   incremental  it uses what the same code made, and always keeps all
+KeepingMode = Literal["unasked", "resume", "incremental"]
+
+
+class Keeping(Record, frozen=True):
+    """How a job's tasks are told from other jobs' tasks. See task_keys.py and resuming.py."""
+
+    mode: KeepingMode
+    stages: tuple[StageKeys, ...]
+    splits: tuple[str, ...] = ()  # a hash for each entry of the job's splits
+    work: bytes = b""  # the packed receipts of the kept work that may fit
+    blocks: tuple[Id, ...] = ()  # those that they name
 
 
 CONTROL_FOLDER = ".peermr"
@@ -248,7 +262,7 @@ class Claim(Record, frozen=True):
     replaces: bool = False
     owner: str | None = None  # the process on `host` that the job cannot outlive, if any
     part_suffix: str = ""
-    resumable: Resumable | None = None
+    resumable: Any = None  # only in claims of release 0.2
     control: str = CONTROL_FOLDER  # the folder beside the output in which the claim lies
     is_temporary: bool = False  # the output goes with its client, so it need not be synced
 
@@ -280,12 +294,13 @@ class JobSpec(Record, frozen=True):
     sealed_env: bytes = b""  # the tasks' environment variables, encrypted under the token
     profile: bool = False
     limit: Count | None = None  # records; each map that reads sources then has one whole input
-    notes: Notes = {}  # made while planning; the job's first map counts them
+    notes: Notes = {}  # made while planning; the job's tally begins with them
     freshness: Freshness = Freshness()
     seeds: dict[str, Count] = {}  # by module, for its shared random generator
     client: str = ""  # the connection whose workers run it; if empty, they end with the job
     shared: tuple[Id, ...] = ()  # blocks of the shared and large values that its pickles refer to
     bulk: tuple[Id, ...] = ()  # blocks that hold its code and params, if this is an outline
+    keeping: Keeping | None = None  # None: it neither keeps work nor uses any
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.stages) <= MAX_STAGES or self.stages[-1].kind in ("scan", "sampling"):
@@ -297,6 +312,8 @@ class JobSpec(Record, frozen=True):
                 raise ValueError(f"stage {number} has no input")
             for each in stage.inputs:
                 self._check_input(number, each)
+        if self.keeping is not None and len(self.keeping.stages) != len(self.stages):
+            raise ValueError("a job that keeps its work has keys for each stage")
         named = [split.source for splits in self.splits for split in splits]
         if max([*named, *self.code.large_files.values()], default=-1) >= len(self.sources):
             raise ValueError("a split or side file names a source that the job does not have")

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
+from msgspec.structs import replace
+
 from peermr_protocol import timing
 from peermr_protocol.records import messages
 from peermr_protocol.records.attempts import (
@@ -41,10 +43,6 @@ class JobRun:
         self._surveyed = not spec.claim_visible
         self._check_claim_at = nodes.context.now + timing.CLAIM_CHECK_SECONDS
         self._claim_gone_since: float | None = None
-        # A job that resumes starts nothing until the nodes have said what they have kept for it.
-        resumes = spec.claim.resumable is not None and spec.claim.resumable.origin != spec.id
-        self._awaited = set(nodes.members.values() if resumes else ())
-        self._await_until = nodes.context.now + timing.STORE_TASK_SECONDS
         self._given_verdict: Verdict | None = None  # a cancellation, or the stored decision
         self.input_blocks = input_blocks(spec)
         self.side_files = side_file_blocks(spec)
@@ -82,7 +80,9 @@ class JobRun:
             # A node that cannot be dialled must first pass its parts on.
             blocks = (block for part in self.verdict.parts for block in part.blocks)
             is_in_reach = all(m.answers_calls for m in self._nodes.members.values())
-            return self.verdict if is_in_reach or all(map(self._blocks.sources, blocks)) else None
+            if not (is_in_reach or all(map(self._blocks.sources, blocks))):
+                return None
+            return replace(self.verdict, work=tuple(self._work_to_keep(self.verdict)))
         if self.verdict is None or self.commit.failed_everywhere:
             return self.verdict
         # A job that has already waited in vain for a store does not wait as long again.
@@ -113,11 +113,10 @@ class JobRun:
     def decide(self, *, others_absent: Callable[[], bool]) -> None:
         """Move on to the stage or the verdict that now follows."""
         now = self._nodes.context.now
-        is_informed = self._surveyed and (not self._awaited or now >= self._await_until)
-        if is_informed and self.receipts.advance() and (run := self.run):
+        if self._surveyed and self.receipts.advance() and (run := self.run):
             run.set_receipts(self.receipts.sets(run.number, run.basis.id))
         final = self._given_verdict or self._own_verdict()
-        if final or is_informed:
+        if final or self._surveyed:
             self._enter_stage(None if final else self.receipts.passed)
         if self._has_needs:
             self.blame.needs = self.run.needs_left if self.run else ()
@@ -157,17 +156,7 @@ class JobRun:
         if self.placement or self.verdict:
             self._adopt([member])
 
-    def on_stored(self, member: Member, message: messages.JobStored) -> None:
-        self._awaited.discard(member)
-        if message.error is not None:
-            self.blame.bench(member, Failure("node", message.error))
-        for receipt in message.receipts:
-            self._add_receipt(None, receipt)
-        held = [self._nodes.add_output(member, output) for output in message.outputs]
-        self._adopt_work(held)
-
     def on_node_gone(self, member: Member, *, on_purpose: bool) -> None:
-        self._awaited.discard(member)
         self._survey.on_node_gone(member)
         self.commit.on_node_gone(member)
         if run := self.run:
@@ -209,6 +198,14 @@ class JobRun:
         """Use a receipt that a survey found, or whose attempt finished as it was being stopped."""
         if receipt.attempt.fits(self.spec):
             self._add_receipt(None, receipt)
+
+    def _work_to_keep(self, verdict: Verdict) -> Iterator[Receipt]:
+        """That which the client lacks: it has stamped all the parts that it staged itself."""
+        if verdict.state != "succeeded" or verdict.keys:
+            for receipt in self.receipts.all.values():
+                is_new = receipt.key and not receipt.part.version
+                if is_new and self._blocks.has_all(receipt.blocks):
+                    yield receipt
 
     def _check(self, work: Work, result: AttemptResult) -> None:
         attempt = work.attempt
@@ -278,14 +275,14 @@ class JobRun:
         if self.receipts.add(receipt) and not self.spec.claim_visible:
             for member in self._nodes.members.values():
                 self._nodes.send(member, messages.Keep(receipts=(receipt,)))
-        if self.run and self.run.owns(receipt.attempt):
+        if self.run and self.run.owns(receipt.attempt) and not receipt.partitioning:
             self.run.on_receipt(work, receipt)
 
     def _own_verdict(self) -> Verdict | None:
         if self.receipts.over_limit:
             self.blame.fail(self.receipts.over_limit)
         elif self.receipts.passed == len(self.spec.stages):
-            return self.receipts.basis.verdict()
+            return self.receipts.reuse.verdict(self.receipts.basis)
         return Verdict("failed", failure=self.blame.fatal) if self.blame.fatal else None
 
     def _enter_stage(self, number: int | None) -> None:
@@ -302,29 +299,24 @@ class JobRun:
         if number is not None:
             run = StageRun(self.spec, number, basis, self._nodes, self.blame, self.history)
             run.set_receipts(self.receipts.sets(number, basis.id))
-            self.placement = Placement(run, self._blocks)
+            self.placement = Placement(run, self._blocks, self.receipts.reuse)
             self.last_run = run
         self._review_due = True
         self._adopt(None)
 
     def _adopt(self, members: list[Member] | None) -> None:
         run = self.run
-        self._adopt_work(self._nodes.work_of(self.spec.id, members))
-        for member in members or self._nodes.members.values():
-            for attempt in member.lost:
-                if run and attempt.job == self.spec.id and run.owns(attempt):
-                    run.adopt_loss(attempt)
-
-    def _adopt_work(self, found: list[Work]) -> None:
-        """With no stage under way, map outputs stay: the job may keep them for `--resume`."""
-        run = self.run
-        for work in found:
+        for work in self._nodes.work_of(self.spec.id, members):
             if work.is_waiting or work.attempt.id not in work.member.work:
                 continue  # it goes with the first of its range
             if run and run.owns(work.attempt):
                 run.adopt(work)
             elif work.attempt.takes_slot and (run or work.state != "held"):
                 self._nodes.drop(work)
+        for member in members or self._nodes.members.values():
+            for attempt in member.lost:
+                if run and attempt.job == self.spec.id and run.owns(attempt):
+                    run.adopt_loss(attempt)
 
     def _blocks_read_by(self, stage: Stage) -> Iterator[str]:
         """Those of the sources. A job whose client has left needs no others to go on."""

@@ -11,6 +11,7 @@ from peermr_protocol.records.attempts import Attempt, Order
 from peermr_protocol.records.bulk import side_file_blocks
 from peermr_protocol.records.lineage import map_order, reduce_order
 from peermr_protocol.records.needs import held_on, places
+from peermr_protocol.records.resuming import Reuse
 from peermr_protocol.records.spec import Needs
 from peermr_protocol.scheduler.block_index import BlockIndex
 from peermr_protocol.scheduler.locality import Locality
@@ -24,7 +25,8 @@ _Drawbacks = tuple[int, bool]
 
 
 class Placement:
-    def __init__(self, run: StageRun, blocks: BlockIndex) -> None:
+    def __init__(self, run: StageRun, blocks: BlockIndex, reuse: Reuse) -> None:
+        self._reuse = reuse
         self.run = run
         self._blocks = blocks
         self._nodes = run.nodes
@@ -205,6 +207,7 @@ class Placement:
 
     def _map_order(self, task: ScheduledTask, block: str | None) -> Order:
         order = map_order(self.run.spec, self.run.basis, self._attempt("map", task))
+        order = self._reuse.keyed(self.run.basis, order)
         return replace(order, holders=self._blocks.sources(block)) if block else order
 
     def _start_reduce(self, work: Work) -> bool:
@@ -216,7 +219,8 @@ class Placement:
         work.attempt = replace(work.attempt, number=task.started)
         task.started += 1
         assert run.outputs.totals and work.digest == run.outputs.digest
-        self._start(work.member, task, [reduce_order(run.basis, work.attempt, run.outputs.totals)])
+        order = reduce_order(run.basis, work.attempt, run.outputs.totals)
+        self._start(work.member, task, [self._reuse.keyed(run.basis, order)])
         run.note_start(work)
         for other in [other for other in task.attempts if other.state == "gathering"]:
             run.stop(other)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 
 from peermr_protocol.records.agreement import tasks_to_repeat
 from peermr_protocol.records.attempts import Failure, Receipt
-from peermr_protocol.records.lineage import Basis, advance, with_findings
+from peermr_protocol.records.lineage import advance, first_basis, with_findings
+from peermr_protocol.records.resuming import Reuse
 from peermr_protocol.records.spec import JobSpec
 from peermr_protocol.records.tally_limits import TallyLimits
 
@@ -18,7 +19,9 @@ class Receipts:
         self.all: dict[str, Receipt] = {}
         self._sets: dict[tuple[int, str], ReceiptSets] = {}
         self.passed = 0  # stages
-        self.basis = Basis()
+        self.basis = first_basis(spec)
+        self.reuse = Reuse(spec)
+        self._looked_up: object = None  # what the kept work was last searched for
         self.over_limit: Failure | None = None  # set if the passed stages have counted too much
         self._discarded: set[str] = set()
 
@@ -43,6 +46,10 @@ class Receipts:
             if not self.basis.needs(stage):
                 self.passed += 1
                 continue
+            if self._looked_up != (now := (self.passed, self.basis.id, self.basis.findings)):
+                self._looked_up = now
+                for receipt in self.reuse.receipts(self.basis, self.passed):
+                    self.add(receipt)
             sets = self.sets(self.passed, self.basis.id).values()
             complete = next((found for found in sets if len(found) == stage.parts), None)
             if complete is None:
@@ -69,12 +76,12 @@ class Receipts:
 
     def review(self) -> None:
         """Start again from the receipts whose parts can still be read."""
-        self._sets, self.passed, self.basis, self.over_limit = {}, 0, Basis(), None
+        self._sets, self.passed, self.basis, self.over_limit = {}, 0, first_basis(self._spec), None
         for receipt in self.all.values():
             self._add_to_set(receipt)
 
     def _add_to_set(self, receipt: Receipt) -> None:
-        if self._usable(receipt):
+        if not receipt.partitioning and self._usable(receipt):
             attempt = receipt.attempt
             found = self.sets(attempt.stage, attempt.basis).setdefault(receipt.digest, {})
             found.setdefault(attempt.index, receipt)

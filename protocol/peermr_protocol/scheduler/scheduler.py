@@ -12,7 +12,7 @@ from peermr_protocol.calls.router import CallLine, CallRouter
 from peermr_protocol.context import Context
 from peermr_protocol.events import LinkId
 from peermr_protocol.records import messages
-from peermr_protocol.records.attempts import Attempt, Failure, Receipt, Verdict
+from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Receipt, Verdict
 from peermr_protocol.records.spec import JobSpec, Packages
 from peermr_protocol.records.status import JobStatus, NodeInfo
 from peermr_protocol.scheduler.attempt_history import AttemptHistory
@@ -108,6 +108,8 @@ class Scheduler:
                     self._jobs[work.attempt.job].on_ended(work, result)
                 elif job and isinstance(result, Receipt):
                     job.on_late_receipt(result)
+                if job and isinstance(result, MapOutput) and result.copy:
+                    job.on_late_receipt(result.copy)
                 if job and isinstance(result, Receipt) and result.blocks:
                     self._copies_due = True
                     self.blocks.delay_copies_of(result, job.spec)
@@ -134,12 +136,8 @@ class Scheduler:
                 self.nodes.freed[member] = None
                 if lost or found:
                     self._review_blocks(parts_too=lost)
-            case messages.JobStored(job_id, _, outputs, receipts) if job_id in self._jobs:
-                self._check(messages.Report(outputs=outputs, receipts=receipts))
-                reused = [o.attempt for o in outputs] + [r.attempt for r in receipts]
-                if any(each.job != job_id or each.id in member.work for each in reused):
-                    raise PeerError("a node reuses work that is not new to this job")
-                self._jobs[job_id].on_stored(member, message)
+            case messages.JobStored(job_id, str(error)) if job_id in self._jobs:
+                self._jobs[job_id].blame.bench(member, Failure("node", error))
 
     def set_stalled(self, member: Member, is_stalled: bool) -> None:
         if is_stalled != (member.stalled_since is not None):

@@ -1,13 +1,11 @@
 """Which changes between two runs keep the second from using the work of the first."""
 
-from pathlib import Path
+import dataclasses
 
 import pytest
 from msgspec.structs import replace
 
-from peermr.client.outputs.resuming import resumable
 from peermr.client.planning import pack, plan_job
-from peermr.job.as_plan import plan_of
 from peermr.job.stream_job import Commands, StreamJob
 from tests.support.command import finish, start, write
 
@@ -21,11 +19,19 @@ def text(folder):
 
 def plan(job, **options):
     options |= OPTIONS
-    return plan_job(pack(job, options, owns_process=True), ["in.txt"], "out", options).draft
+    return plan_job(pack(job, options, owns_process=True), ["in.txt"], "out", options).keys
 
 
 def keys(job, **options):
-    return plan(job, **options).claim.resumable.keys
+    return keys_of(plan(job, **options))
+
+
+def keys_of(maker):
+    return [key for stage in maker.keyed([])[0].stages for key in (stage.maps, stage.parts)]
+
+
+def code_of(maker):
+    return maker.keyed([])[1].code
 
 
 @pytest.mark.parametrize("changed", ["code", "env"])
@@ -41,19 +47,20 @@ def keys(job, **options):
 def test_any_change_repeats_what_a_partitioner_an_order_or_a_writer_touched(hook, kept, changed):
     def marks(code="a", env="a"):
         write("job.py", f"def reducer(key, values): yield key, {code!r}\n{hook}")
-        return plan("job.py", env={"MODEL": env}).claim.resumable
+        maker = plan("job.py", env={"MODEL": env})
+        return keys_of(maker), code_of(maker)
 
     before, after = marks(), marks(**{changed: "b"})
-    assert (marks().keys, marks().code) == (before.keys, before.code)
-    assert [old == new for old, new in zip(before.keys, after.keys, strict=True)] == kept
-    assert before.code != after.code
+    assert marks() == before
+    assert [old == new for old, new in zip(before[0], after[0], strict=True)] == kept
+    assert before[1] != after[1]
 
 
 def test_the_hash_of_a_variable_cannot_be_made_without_the_token(monkeypatch):
     job = StreamJob(Commands("cat"))
-    before = plan(job, env={"PIN": "1234"}).claim.resumable.code
+    before = code_of(plan(job, env={"PIN": "1234"}))
     monkeypatch.setenv("PEERMR_TOKEN", "x" * 32)
-    assert plan(job, env={"PIN": "1234"}).claim.resumable.code != before
+    assert code_of(plan(job, env={"PIN": "1234"})) != before
 
 
 @pytest.mark.parametrize(("at_top", "inside"), [("import helper", "pass"), ("", "import helper")])
@@ -84,20 +91,10 @@ def test_a_stream_job_may_mend_its_programs_but_not_its_data(name, start_of_file
 
 def test_an_input_with_no_version_is_never_taken_for_the_same():
     job = StreamJob(Commands("cat"))
-    spec = plan(job)
+    spec = (maker := plan(job)).draft
     spec = replace(spec, sources=(replace(spec.sources[0], version=""),))
-    first, second = (resumable(spec, plan_of(job), {}, resumes=True).keys for _ in range(2))
+    first, second = (keys_of(dataclasses.replace(maker, draft=spec)) for _ in range(2))
     assert set(first).isdisjoint(second)
-
-
-def test_a_sequential_run_discards_what_own_nodes_have_kept(folder, monkeypatch):
-    (folder / "tmp").mkdir()
-    monkeypatch.setenv("TMPDIR", str(folder / "tmp"))
-    words = ["stream", "in.txt", "-o", "out", "--mapper", "cat", "--reducer"]
-    finish(start(*words, "false", "--resume"), 1)
-    assert list(Path("tmp").glob("**/*.runs"))
-    finish(start(*words, "cat", "--sequential"))
-    assert not list(Path("tmp").iterdir())
 
 
 def test_parts_of_two_schemas_never_meet():

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from peermr.daemon.data.data_folder import DataFolder
-from peermr.daemon.data.kept_work import KeptWork
 from peermr.daemon.data.ledger_files import LedgerFiles
+from peermr.daemon.data.leftovers import clear_temp_folder
 from peermr.errors import Refused
 from peermr.storage.blocks import BlockStore
 from tests.daemon.data.test_ledger_files import spec
@@ -94,9 +94,9 @@ def test_only_a_runs_own_node_is_cleared_out_of_the_temp_folder(tmp_path, is_tem
     folder = DataFolder(tmp_path / "peermr-node-worker01", is_temporary=is_temporary)
     with folder.locked():
         LedgerFiles(folder).store_spec(spec(JOB))
-        KeptWork.of_own_nodes(tmp_path).keep_from_orphans()
+        clear_temp_folder(tmp_path)
         assert folder.root.exists()
-    KeptWork.of_own_nodes(tmp_path).keep_from_orphans()
+    clear_temp_folder(tmp_path)
     assert folder.root.exists() != is_temporary
 
 

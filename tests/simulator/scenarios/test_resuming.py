@@ -1,11 +1,13 @@
-"""Scenarios of a job that stops early and is run again with --resume."""
+"""Scenarios of a job that is run again, with --resume or --incremental."""
 
 from dataclasses import replace
 
 import pytest
 
+from peermr.storage.output.kept import FORMAT_VERSION, MAX_STOPPED_RUNS, Index
+from peermr_protocol import wire
 from tests.simulator.jobs import JobPlan
-from tests.simulator.scenes import every_try_of, finished, outcome, roles, started
+from tests.simulator.scenes import every_try_of, finished, outcome
 
 PLACES = [{}, {"on_s3": True}, {"claim_visible": False, "input_visible": False}]
 
@@ -19,6 +21,11 @@ def fail_in_last_reducer(world, **settings):
     return plan
 
 
+def kept_folders(world):
+    control = "/shared/.peermr/out"
+    return [f"{control}/{name}" for name in world.disk.peek(control) if name.endswith(".kept")]
+
+
 def tasks_of(sightings, job):
     return sorted(s.attempt.task for s in sightings if s.attempt.job == job.id)
 
@@ -28,14 +35,17 @@ def test_a_mended_job_runs_only_the_task_that_failed(world, place):
     world.start_cluster(3)
     job = world.submit(fail_in_last_reducer(world, random=("map", "reduce"), **place))
     notes = outcome(world, job).tally.notes
-    assert tasks_of(started(world), job) == ["s3-reduce-2"]
+    assert tasks_of(finished(world), job) == ["s3-reduce-2"]
     assert (notes["reused_maps"].count, notes["reused_reduces"].count) == (9, 5)
 
 
 def test_a_kept_random_map_that_is_lost_makes_its_reducers_run_again(world):
     world.start_cluster(3, slots=1)
     plan = fail_in_last_reducer(world, random=("map",))
-    roles(world)[1].folder.kept.clear()
+    (folder,) = kept_folders(world)
+    index = wire.unpack(world.disk.peek(f"{folder}/index"), Index, FORMAT_VERSION)
+    lost = next(each for each in index.work if each.attempt.task == "s3-map-1")
+    world.disk.put(f"{folder}/{lost.part.name}.part", None)
     job = world.submit(plan)
     assert outcome(world, job).state == "succeeded"
     assert tasks_of(finished(world, "reduce"), job) == [f"s3-reduce-{n}" for n in range(3)]
@@ -47,6 +57,46 @@ def test_work_with_other_keys_is_not_reused(world):
     assert outcome(world, job).tally.notes == {}
 
 
+def test_work_that_does_not_fit_is_left_alone_up_to_a_bound(world):
+    world.start_cluster(3)
+    plan = fail_in_last_reducer(world)
+
+    def slip(name):
+        failing = replace(plan, resumes=name, mishap=every_try_of("reduce-0", "raise"))
+        assert outcome(world, world.submit(failing)).keeps_work
+        world.settle()
+
+    for number in range(MAX_STOPPED_RUNS + 1):
+        slip(f"slip{number}")
+    assert len(kept_folders(world)) == MAX_STOPPED_RUNS
+    fail_in_last_reducer(world)
+    slip("another")
+    job = world.submit(plan)
+    assert outcome(world, job).state == "succeeded"
+    assert tasks_of(finished(world), job) == ["s3-reduce-2"]
+    assert kept_folders(world) == []
+
+
+@pytest.mark.parametrize("place", PLACES[::2], ids=["folder", "blocks"])
+@pytest.mark.parametrize(
+    ("reducers", "repeated"),
+    [((2,), ["map-4", "reduce-0", "reduce-1"]), ((0,), ["map-4"])],
+)
+def test_an_incremental_job_maps_only_what_has_changed(world, place, reducers, repeated):
+    world.start_cluster(3)
+    plan = JobPlan(6, reducers, output="out", resumes="program", incremental=True, **place)
+    for edits, due in [((), None), ((4,), repeated), ((4,), [])]:
+        if not plan.claim_visible:  # so that nothing but the store can help
+            for machine in world.machines:
+                machine.remove_blocks(list(machine.folder.blocks))
+        job = world.submit(replace(plan, edits=edits, overwrite=True))
+        assert outcome(world, job).state == "succeeded"
+        world.settle()
+        assert due is None or tasks_of(finished(world), job) == due
+        (folder,) = kept_folders(world)
+        assert len(world.disk.peek(folder)) == 1 + 6 + reducers[0]
+
+
 def test_a_job_that_loses_its_output_while_it_takes_over_kept_parts_is_cancelled(world):
     world.start_cluster(1, slots=1)
     plan = JobPlan(maps=6, reducers=(0,), output="out", resumes="program")
@@ -56,12 +106,12 @@ def test_a_job_that_loses_its_output_while_it_takes_over_kept_parts_is_cancelled
     world.settle()
     second = world.submit(plan)
 
-    def hold_its_first_receipt(operation, path, process):
-        if process is second.client.process and ".receipt" in path and second.id in path:
+    def hold_its_first_part(operation, path, process):
+        if process is second.client.process and "/kept-" in path and second.id in path:
             world.disk.before_operation = None
             process.pause()
             world.after(10.0, process.resume)
             world.submit(JobPlan(output="out", overwrite=True))
 
-    world.disk.before_operation = hold_its_first_receipt
+    world.disk.before_operation = hold_its_first_part
     assert outcome(world, second).state == "cancelled"

@@ -6,11 +6,14 @@ Its coroutines never suspend here. Where one would wait, the simulated thread th
 import math
 from collections import deque
 
+from msgspec.structs import replace
+
 from peermr.errors import BlockUnavailable, ClusterUnreachable
 from peermr_protocol.records import bulk, messages
+from peermr_protocol.records.resuming import with_work, work_of
 from peermr_protocol.records.spec import BLOCK_COPIES, Source
 from tests.simulator.clock import sleep, this_thread
-from tests.simulator.jobs import content_of
+from tests.simulator.jobs import blocks_of, content_of
 
 SILENCE_SECONDS = 3.0
 RETRY_SECONDS = 0.2
@@ -226,9 +229,23 @@ class SimulatedSurroundings:
     async def place_inputs(self, spec):
         job = self._job
         await self.upload(spec.sources, (*job.input_blocks, *job.code_blocks))
+        if not spec.claim_visible and spec.keeping:
+            job.spec = spec = with_work(spec, map(self._in_blocks, work_of(spec)))
         if job.code_blocks:
             job.spec = spec = bulk.outline(spec, job.code_blocks)
         return spec
+
+    def _in_blocks(self, receipt):
+        """The parts of the output need not go to the nodes."""
+        part = receipt.part
+        is_final = receipt.attempt.stage == len(self._job.stages) - 1 and not receipt.partitioning
+        if is_final or not part.version:
+            return receipt
+        blocks = blocks_of(bytes.fromhex(part.version))
+        for block in blocks:
+            for address in self._quick_nodes()[:BLOCK_COPIES]:
+                self._world.put_block(self.line, address, block)
+        return replace(receipt, part=replace(part, blocks=blocks))
 
     def recall_sources(self, job):
         return list(self._job.spec.sources)
@@ -251,7 +268,7 @@ class SimulatedSurroundings:
 
     async def download(self, store, offer):
         for part in offer.parts:
-            if part.blocks:
+            if part.blocks and not part.version:
                 if not all(map(self._fetch, part.blocks)):
                     raise BlockUnavailable(f"no node can supply part {part.name}")
                 with store.create_part(part.name) as writer:

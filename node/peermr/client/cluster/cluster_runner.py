@@ -110,7 +110,7 @@ class ClusterRunner:
 
         def make_claim(job_states: Mapping[str, str]) -> JobSpec:
             states = {**(status.ended or {}), **job_states}
-            return plan.claim(owned=owned, job_states=states, keeps_work=True)
+            return plan.claim(owned=owned, job_states=states)
 
         async with self._following(BRIEF, observer) as (follower, around):
             status = await self._assembled(around.line)

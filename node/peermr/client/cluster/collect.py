@@ -5,9 +5,10 @@ from contextlib import suppress
 from functools import partial
 
 from peermr.client.cluster.surroundings import Surroundings
-from peermr.errors import NodeError, Refused
+from peermr.errors import BlockUnavailable, NodeError, Refused
 from peermr.storage.output.commit import OutputStore
 from peermr.storage.store_errors import ClaimGone, StoreError, StoreUnavailable
+from peermr_protocol.records.agreement import files_of
 from peermr_protocol.records.attempts import Failure, Verdict
 from peermr_protocol.records.messages import Collected
 from peermr_protocol.records.spec import Claim
@@ -45,6 +46,9 @@ async def collect(around: Surroundings, claim: Claim, offer: Verdict) -> Verdict
     else:
         if offer.parts and survey.decision is None:
             offer = await _download(around, store, offer)
+        if offer.work and survey.decision is None:
+            with suppress(BlockUnavailable, NodeError):  # such work is done again
+                await _download_work(around, store, offer)
     return await conclude(around, claim, offer)
 
 
@@ -64,6 +68,22 @@ async def _download(around: Surroundings, store: OutputStore, offer: Verdict) ->
             # Staging is gone: another client has ended the job, or `conclude` will say why not.
             return offer
         raise error
+
+
+async def _download_work(around: Surroundings, store: OutputStore, offer: Verdict) -> None:
+    """The receipts come first: if this is cut short, they still name blocks that the nodes hold."""
+
+    def stage_receipts() -> bool:
+        with store.failing("keep the work for"):
+            is_wanted = store.kept.is_wanted(offer)
+        for receipt in offer.work if is_wanted else ():
+            store.add_receipt(receipt)
+        return is_wanted
+
+    if await around.use_store(stage_receipts):
+        staged = {part.name for part in offer.parts}
+        parts = tuple(part for part in files_of(offer.work) if part.name not in staged)
+        await around.download(store, Verdict("succeeded", parts))
 
 
 async def conclude(around: Surroundings, claim: Claim, verdict: Verdict) -> Verdict:

@@ -39,8 +39,8 @@ class _Download:
     ) -> None:
         self.staged: dict[str, Part] = {}
         self._store = store
-        # A part that has bytes but no blocks needs no download: a node has staged it itself.
-        self._parts = [part for part in offer.parts if part.blocks or not part.size]
+        # A part with a stamp, or with bytes but no blocks, lies in staging already.
+        self._parts = [p for p in offer.parts if not p.version and (p.blocks or not p.size)]
         self._nodes = nodes
         self._observer = observer
         self._pace = Pace(nodes, nodes.remote.fetch_padding)

@@ -14,10 +14,13 @@ from peermr.client.observer import Observer
 from peermr.errors import ClusterUnreachable, NodeError
 from peermr.job.sharing.stored import Stored, own_block, store
 from peermr.storage.blocks import block_id, cut_blocks
-from peermr.storage.input.sources import check_pin, open_source, speakers
+from peermr.storage.input.sources import check_pin, open_source, pin, speakers
 from peermr.storage.output.claims import open_output
 from peermr.storage.urls import is_url
+from peermr_protocol.records.agreement import files_of
+from peermr_protocol.records.attempts import Part
 from peermr_protocol.records.bulk import bulk_blocks, outline, pack_bulk
+from peermr_protocol.records.resuming import with_work, work_of
 from peermr_protocol.records.spec import BLOCK_BYTES, BLOCK_COPIES, Claim, JobSpec, Source, Split
 
 # These three together bound the client's memory, whatever the input's size.
@@ -61,7 +64,8 @@ async def place_inputs(
         await in_thread(_check_urls, None if claim_visible else spec.claim, unseen)
     spec = replace(spec, claim_visible=claim_visible)
     packed = pack_bulk(spec)
-    if not unseen and packed is None and not spec.shared:
+    spec, kept = (spec, []) if claim_visible else await _with_work_in_blocks(spec, observer)
+    if not unseen and packed is None and not spec.shared and not kept:
         return spec
     if files := sum(not source.spooled for source in unseen):
         observer.on_note(f"not every node sees {files:,} of the input files: they go as blocks")
@@ -72,10 +76,36 @@ async def place_inputs(
     if packed is not None:
         keep.append(await in_thread(store, [packed]))
         spec = outline(spec, keep[-1].blocks)
-    groups = group_blocks([*spec.sources, *stored_sources(bulk_blocks(spec))], spec.splits)
+    groups = group_blocks([*spec.sources, *kept, *stored_sources(bulk_blocks(spec))], spec.splits)
     if not await upload(groups, nodes, observer) and files:
         observer.on_note("uploaded nothing: the nodes hold every block already")
     return spec
+
+
+async def _with_work_in_blocks(spec: JobSpec, observer: Observer) -> tuple[JobSpec, list[Source]]:
+    """Also gives the staged files of the kept work that nodes may read: not the output's parts."""
+    if spec.keeping is None or not (work := work_of(spec)):
+        return spec, []
+    output, last = open_output(spec.claim), spec.keeping.stages[-1]
+    final = last.parts if spec.stages[-1].reducers else last.maps
+    read = (each for each in work if each.partitioning or not each.key.startswith(final))
+    parts = [part for part in files_of(read) if part.version]
+    sources = await in_thread(lambda: [_staged_source(output.path_of(p), p) for p in parts])
+    staged = {part.name: source for part, source in zip(parts, sources, strict=True)}
+    ids = await _find_block_ids(sources, observer)
+
+    def in_blocks(part: Part) -> Part:
+        return replace(part, blocks=ids[staged[part.name]]) if part.name in staged else part
+
+    placed = (
+        replace(each, part=in_blocks(each.part), extras=tuple(map(in_blocks, each.extras)))
+        for each in work
+    )
+    return with_work(spec, placed), [replace(each, blocks=ids[each]) for each in sources]
+
+
+def _staged_source(path: str, part: Part) -> Source:
+    return Source(path, part.size, part.version) if is_url(path) else pin(path)
 
 
 async def _ask_nodes(spec: JobSpec, nodes: LiveNodes) -> tuple[bool, list[Source]]:

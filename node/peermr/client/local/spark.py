@@ -144,22 +144,24 @@ class SparkRun:
 
 
 def _run_stage(
-    context: Any, shared_spec: Any, number: int, basis: Basis
+    context: Any, shared_spec: Any, number: int, basis: Basis, kept: dict[int, Receipt]
 ) -> list[Receipt] | Failure:
     stage = shared_spec.value.stages[number]
     tasks = spark_tasks.StageTasks(shared_spec, number, basis)
-    results = context.parallelize(range(stage.maps), stage.maps).flatMap(tasks.map)
+    kept = {} if stage.reducers else kept  # only a reducer learns what the maps add up to
+    due = [index for index in range(stage.maps) if index not in kept]
+    results = context.parallelize(due, len(due)).flatMap(tasks.map)
     if stage.reducers:
         shuffled = results.partitionBy(stage.reducers, int)  # the key is the reducer's number
         results = shuffled.mapPartitionsWithIndex(tasks.reduce)
-    receipts: list[Receipt] = results.collect()
+    receipts: list[Receipt] = [*kept.values(), *results.collect()]
     if len({receipt.digest for receipt in receipts}) > 1:
         cause = (
             "Spark ran a map again and it gave other pairs, so the reducers saw different "
             "inputs; run the job again, or make its mapper deterministic"
         )
         return Failure("region", cause)
-    return receipts
+    return sorted(receipts, key=lambda receipt: receipt.attempt.index)
 
 
 def _check_installed() -> None:

@@ -27,6 +27,7 @@ from peermr_protocol.records.lineage import (
     map_totals,
     reduce_order,
 )
+from peermr_protocol.records.resuming import Reuse
 from peermr_protocol.records.spec import JobSpec, Needs
 
 T = TypeVar("T")
@@ -53,6 +54,7 @@ class StageTasks:
         spec = self.shared_spec.value
         with self._runner(spec.stages[self.stage].map_needs) as (runner, folder):
             order = map_order(spec, self.basis, self._attempt("map", index))
+            order = Reuse(spec).keyed(self.basis, order)
             result: MapOutput | Receipt = _checked(runner.run_map(order, path := folder / "runs"))
             if isinstance(result, Receipt):
                 yield result
@@ -67,6 +69,7 @@ class StageTasks:
         with self._runner(needs) as (runner, folder):
             outputs, regions = _assemble((item for _, item in items), folder / "regions")
             order = reduce_order(self.basis, self._attempt("reduce", index), map_totals(outputs))
+            order = Reuse(self.shared_spec.value).keyed(self.basis, order)
             return [_checked(runner.run_reduce(order, regions))]
 
     @contextmanager

@@ -28,36 +28,46 @@ from peermr_protocol.records.attempts import (
 from peermr_protocol.records.lineage import (
     Basis,
     advance,
+    first_basis,
     map_order,
     map_totals,
     reduce_order,
     with_findings,
 )
+from peermr_protocol.records.resuming import Reuse
 from peermr_protocol.records.spec import JobSpec, Needs
 from peermr_protocol.records.tally_limits import TallyLimits
 
 # A job that has counted or skipped too much fails within so many maps.
 _RANGE_MAPS = 16
 
-# From a stage's number and its basis to a receipt for each of its parts, in order.
-RunStage = Callable[[int, Basis], list[Receipt] | Failure]
+# From a stage's number, its basis and the kept receipts by their tasks' indexes, to a receipt for
+# each of its parts, in order.
+RunStage = Callable[[int, Basis, dict[int, Receipt]], list[Receipt] | Failure]
 
 
 def run_stages(spec: JobSpec, run_stage: RunStage) -> Verdict:
-    basis = Basis()
+    basis, reuse = first_basis(spec), Reuse(spec)
+
+    def receipts_of(number: int, basis: Basis) -> list[Receipt] | Failure:
+        kept = {receipt.attempt.index: receipt for receipt in reuse.receipts(basis, number)}
+        if len(kept) == spec.stages[number].parts and len({r.digest for r in kept.values()}) == 1:
+            return [kept[index] for index in sorted(kept)]
+        return run_stage(number, basis, kept)
+
     for number, stage in enumerate(spec.stages):
         if not basis.needs(stage):
             continue
-        receipts = run_stage(number, basis)
+        receipts = receipts_of(number, basis)
         while not isinstance(receipts, Failure) and tasks_to_repeat(spec, receipts):
             basis = with_findings(basis, receipts)
-            receipts = run_stage(number, basis)
+            receipts = receipts_of(number, basis)
         if isinstance(receipts, Failure):
             return Verdict("failed", failure=receipts)
         basis = advance(spec, basis, receipts)
         if failure := TallyLimits(spec).add(basis.tally):
             return Verdict("failed", failure=failure)
-    return basis.verdict()
+    return reuse.verdict(basis)
 
 
 def run_sequentially(
@@ -76,7 +86,7 @@ def run_sequentially(
     workspace = Workspace(folder / "code", folder, staging, environment=environment or {})
     runner = TaskRunner(spec, workspace, job)
     with closing(runner), redirect_stdout(sys.stderr):
-        return run_stages(spec, partial(_run_stage, spec, runner, folder))
+        return run_stages(spec, partial(_run_stage, spec, Reuse(spec), runner, folder))
 
 
 @contextmanager
@@ -102,7 +112,13 @@ def _set_threads_of_loaded_libraries() -> None:
 
 
 def _run_stage(
-    spec: JobSpec, runner: TaskRunner, folder: Path, number: int, basis: Basis
+    spec: JobSpec,
+    reuse: Reuse,
+    runner: TaskRunner,
+    folder: Path,
+    number: int,
+    basis: Basis,
+    kept: dict[int, Receipt],
 ) -> list[Receipt] | Failure:
     stage = spec.stages[number]
 
@@ -114,15 +130,16 @@ def _run_stage(
         return folder / f"map-{first.index}"
 
     outputs: list[MapOutput] = []
-    receipts: list[Receipt] = []
+    receipts = [] if stage.reducers else list(kept.values())
+    due = [index for index in range(stage.maps) if stage.reducers or index not in kept]
     limits = TallyLimits(spec)
     limits.add(basis.tally)
-    for start in range(0, stage.maps, _RANGE_MAPS):
-        indexes = range(start, min(start + _RANGE_MAPS, stage.maps))
+    for start in range(0, len(due), _RANGE_MAPS):
+        indexes = due[start : start + _RANGE_MAPS]
         results: list[MapOutput | Receipt | Failure] = []
         orders = (map_order(spec, basis, attempt("map", index)) for index in indexes)
         with as_declared(stage.map_needs):
-            runner.run_maps(orders, path_of, results.append)
+            runner.run_maps(map(partial(reuse.keyed, basis), orders), path_of, results.append)
         for result in results:
             if isinstance(result, Failure):
                 return result
@@ -135,6 +152,9 @@ def _run_stage(
     totals = map_totals(outputs)
     paths = {output.attempt.index: path_of(output.attempt) for output in outputs}
     for reducer in range(stage.reducers):
+        if reducer in kept and kept[reducer].digest == totals.digest:
+            receipts.append(kept[reducer])
+            continue
         regions = [
             Region(index, str(path), offset, size)
             for index, path in paths.items()
@@ -142,10 +162,10 @@ def _run_stage(
         ]
         order = reduce_order(basis, attempt("reduce", reducer), totals)
         with as_declared(stage.reduce_needs):
-            receipt = runner.run_reduce(order, regions)
+            receipt = runner.run_reduce(reuse.keyed(basis, order), regions)
         if isinstance(receipt, Failure):
             return receipt
         receipts.append(receipt)
     for path in paths.values():
         path.unlink(missing_ok=True)
-    return receipts
+    return sorted(receipts, key=lambda receipt: receipt.attempt.index)

@@ -13,7 +13,7 @@ jobs/<job>/scratch/<name>/       an attempt's fetched regions
 jobs/<job>/code/                 the job's code
 workers/<name>/                  a worker's working folder, and its merge files
 workers/preview.<job>/           the files of a job that workers load ahead
-kept/                            finished work of jobs that stopped early; see kept_work.py
+kept/                            map outputs that release 0.2 kept, until the node starts
 blocks/
 logs/                            task logs, unless the node was given another place
 

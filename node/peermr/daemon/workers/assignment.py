@@ -9,7 +9,7 @@ from peermr.daemon.logs.capture import AttemptLog, LogFolder
 from peermr.daemon.workers.channel import Hold, Limit, StartOver, TaskResult, WorkerOrder
 from peermr.daemon.workers.worker_process import WorkerProcess
 from peermr_protocol.events import AttemptEnded, Event, MapsReturned
-from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Order, Receipt
+from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Order
 
 _CUT_AGAIN_SECONDS = 0.01
 
@@ -70,8 +70,9 @@ class Assignment:
                     process.kill()  # or a retry would meet the failed attempt's globals and threads
                     self._give_back(slice(self._begun))
                     return result
-                if isinstance(result, Receipt) and result.blocks:
-                    await self._adopt(result.blocks)
+                staged = result.copy if isinstance(result, MapOutput) else result
+                if staged is not None and staged.blocks:
+                    await self._adopt(staged.blocks)
                 if count == len(self._open):
                     return result
                 ended = AttemptEnded(self.first.id, self.with_logs(result))

@@ -87,14 +87,6 @@ def fork_fork_server(
     # The node and the fork server both need these.
     import concurrent.futures  # noqa: F401 (and so logging)
 
-    import peermr.daemon.allocator
-    import peermr.daemon.data.kept_work
-    import peermr.daemon.workers.channel
-    import peermr.job.environment
-    import peermr.job.travel.libraries
-    import peermr.storage.folders
-    import peermr.storage.input.sources  # noqa: F401
-
     ours, theirs = socket.socketpair()
     streams = theirs.fileno(), None, 2 if log is None else log.fileno()
 

@@ -109,10 +109,27 @@ class TaskExtras:
                 yield reducer, _Attached(place, piece)
 
     def receive(self, attachment: Iterable[bytes]) -> None:
+        self._unpack(attachment, self._stage_bytes)
+
+    def restore(self, attachment: Iterable[bytes]) -> None:
+        """Take back what this map attached in an earlier job."""
+
+        def leave_file(place: str, pieces: Iterable[bytes]) -> None:
+            assert scopes.attempt.output_dir is not None
+            path = scopes.attempt.output_dir / place.removeprefix(f"{FILES_FOLDER}/")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                file.writelines(pieces)
+
+        self._unpack(attachment, leave_file)
+
+    def _unpack(
+        self, attachment: Iterable[bytes], on_file: Callable[[str, Iterable[bytes]], None]
+    ) -> None:
         pieces = (msgspec.msgpack.decode(payload, type=_Attached) for payload in attachment)
         for (place, is_file), group in groupby(pieces, lambda p: (p.place, not p.pairs)):
             if is_file:
-                self._stage_bytes(place, (piece.data for piece in group))
+                on_file(place, (piece.data for piece in group))
             else:
                 for piece in group:
                     self.spool.add(place, piece.data, piece.pairs, piece.has_keys)

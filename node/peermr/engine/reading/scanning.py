@@ -31,7 +31,8 @@ def run_scan(spec: JobSpec, workspace: Workspace, order: Order) -> Receipt | Fai
                     notes.clear()  # a map will count them
             part = writer.finish(0)
         seconds = time.monotonic() - started
-        receipt = Receipt(attempt, "", part, Tally(notes=notes), Tally(), seconds, time.time())
+        tally = Tally(notes=notes)
+        receipt = Receipt(attempt, "", part, tally, Tally(), seconds, time.time(), key=order.key)
         staging.add_receipt(receipt)
     except StoreFull as error:
         advice = f"the job first unpacks {source.label} there, unless you pass -m 1"

@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from peermr.core.sorting import SortBuffer, UnsortedRun
-from peermr.formats.runs import RunWriter
+from peermr.formats.runs import RunWriter, heat_of
 from peermr.job.definition import Step
-from peermr_protocol.records.attempts import HEAT_COLUMNS, Attempt, FinishedMap, MapOutput
+from peermr_protocol.records.attempts import Attempt, FinishedMap, MapOutput
 
 # Finished maps wait this long for the one after them. Then they are delivered without it.
 HOLD_SECONDS = 0.5
@@ -94,12 +94,9 @@ class MapRange:
             writer.finish(self._runs_before)
             assert self._file is not None
             self._file.close()
-            heat = [0] * min(self.reducers, HEAT_COLUMNS)
-            for reducer, size in enumerate(writer.region_bytes):
-                heat[reducer * len(heat) // self.reducers] += size
             first, *then = self._finished
             fields = first.attempt, first.digest, first.tally, first.seconds, time.time()
-            self._on_output(MapOutput(*fields, tuple(heat), then=tuple(then)))
+            self._on_output(MapOutput(*fields, heat_of(writer.region_bytes), then=tuple(then)))
             self._finished, self._file, self._writer, self._runs_before = [], None, None, None
 
     def close(self) -> None:

@@ -45,6 +45,7 @@ class MapSorter(Collector):
         self._has_own_order = bool(step.sort_values or step.partitioner)
         self._shared: UnsortedRun | None = None
         self._weight = 0
+        self.has_attachments = False
         super().__init__(self._buffer, shuffled=True)
 
     def write_pieces(self, number: int, pieces: Iterable[tuple[int, bytes]]) -> None:
@@ -65,6 +66,7 @@ class MapSorter(Collector):
                 self._spill.write(run)
         attachments = iter(attachments)
         if (first := next(attachments, None)) is not None:
+            self.has_attachments = True
             digests.append(self._output.writer().attach(chain([first], attachments)))
         return " ".join(digests)
 

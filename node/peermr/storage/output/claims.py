@@ -20,7 +20,7 @@ from peermr.storage.output.holders import LocalHolders, is_abandoned
 from peermr.storage.output.local_disk import LocalDisk
 from peermr.storage.output.store import Store
 from peermr.storage.owners import this_host, this_process
-from peermr_protocol.records.spec import CONTROL_FOLDER, Claim, Resumable, Source
+from peermr_protocol.records.spec import CONTROL_FOLDER, Claim, Source
 
 
 def make_claim(
@@ -32,7 +32,6 @@ def make_claim(
     owned: bool,
     part_suffix: str,
     job_states: Mapping[str, str] | None = None,
-    resumable: Resumable | None = None,
     is_temporary: bool = False,
 ) -> Claim:
     """Win the right to write an output. With `owned`, the job ends when this process does.
@@ -44,7 +43,7 @@ def make_claim(
         _refuse_inputs_within(output, sources)
     owner = this_process() if owned else None
     draft = Claim(job_id, output, 0, this_host(), owner=owner, part_suffix=part_suffix)
-    draft = replace(draft, resumable=resumable, is_temporary=is_temporary)
+    draft = replace(draft, is_temporary=is_temporary)
     check = partial(is_abandoned, LocalHolders(), job_states or {})
 
     def acquire(control: str) -> Claim:
@@ -96,10 +95,6 @@ def resolve_place(place: str) -> str:
     return posixpath.dirname(_resolve(f"{place}/output")) if urls.is_url(place) else _resolve(place)
 
 
-def lies_in(output: str, place: str) -> bool:
-    return place in (output, posixpath.dirname(output))
-
-
 def discard_kept_parts(place: str) -> Iterator[tuple[str, int]]:
     """Remove what is kept for the outputs that lie in a place. Gives each with the size of that."""
     store: Store = LocalDisk()
@@ -119,7 +114,7 @@ def discard_kept_parts(place: str) -> Iterator[tuple[str, int]]:
         unclaimed = open_output(
             Claim("none", output, 0, this_host(), control=_control_folder(output))
         )
-        size = unclaimed.discard_kept_parts(LocalHolders().is_given_up)
+        size = unclaimed.clean(LocalHolders().is_given_up)
         if size is not None:
             yield output, size
 

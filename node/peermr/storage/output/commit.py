@@ -7,9 +7,7 @@ Beside the output lies `.peermr/<output name>/` (but see `sharing`). For claim n
     N.JOB.staging/    NAME.part and NAME.receipt for each attempt, and the results built from them
     N.JOB.decision    the Decision; created if absent. Empty if the disk had no room for one,
                       which means that the job failed.
-
-A decision may say that the job keeps its work. Its staging is then retired as ever, but the files
-stay until the next claim moves them into its own staging, to resume, or deletes them.
+    N.JOB.kept/       finished work for later jobs; see kept.py
 
 A claim is retired when it has a decision and its staging is gone. Claims and decisions stay for
 good: a process that wakes late must find them, since a missing file would prove nothing.
@@ -21,10 +19,8 @@ acts on the third. Each step can be taken again after it, whether or not the sto
 import contextlib
 import posixpath
 import re
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import BinaryIO, Self
 
 from msgspec.structs import replace
@@ -38,6 +34,7 @@ from peermr.storage.output.decisions import (
     pack_decision,
     unpack_record,
 )
+from peermr.storage.output.kept import KeptWork
 from peermr.storage.output.places import find_clash
 from peermr.storage.output.staged_parts import StagedParts
 from peermr.storage.output.staging import PartWriter
@@ -47,17 +44,14 @@ from peermr.storage.store_errors import (
     NO_ANSWER,
     ClaimGone,
     PartDamaged,
-    StoreFull,
     StoreUnavailable,
     explain,
 )
 from peermr_protocol.records.attempts import Part, Receipt, Survey, Verdict
-from peermr_protocol.records.resuming import continues, reuse
-from peermr_protocol.records.spec import Claim, JobSpec, Note, Resumable
+from peermr_protocol.records.spec import Claim, Note
 
 # Each lost race means that another job claimed the output in the same instant.
 MAX_CLAIM_RACES = 20
-_KEPT_MARK = "kept"  # so that an object store shows kept work that has no parts
 STAGING_LEFT = "staging_left"  # a kind of note
 
 
@@ -74,6 +68,9 @@ class OutputStore(ABC):
         self._staging = f"{self._stem}.staging"
         self._staged = StagedParts(store, self._staging)
         self._decision_path = f"{self._stem}.decision"
+        self.kept = KeptWork(
+            store, claim, self._control, self._staging, self._share, self._make_private_folder
+        )
 
     # Claim
 
@@ -96,21 +93,14 @@ class OutputStore(ABC):
         raise Refused(f"other jobs keep claiming output {self.claim.output}")
 
     def _claim_next(self, overwrite: bool, is_abandoned: Callable[[Claim], bool]) -> Claim | None:
-        number, resumable = 0, self.claim.resumable
+        number = 0
         if previous := self._latest():
             if previous.claim.job == self.claim.job:  # an earlier try won, and got no answer
                 return previous.claim
             previous._end_for_successor(overwrite or is_abandoned(previous.claim))
             number = previous.claim.number + 1
-            if resumable and resumable.resumes and previous.claim.resumable and previous._is_kept():
-                resumable = replace(resumable, origin=previous.claim.resumable.origin)
         # The output is checked only now that the previous job can no longer change it.
-        claim = replace(
-            self.claim,
-            number=number,
-            replaces=self._check_output(overwrite, number),
-            resumable=resumable,
-        )
+        claim = replace(self.claim, number=number, replaces=self._check_output(overwrite, number))
         return claim if type(self)(self._store, claim)._try_claim() else None
 
     def _latest(self) -> Self | None:
@@ -154,7 +144,7 @@ class OutputStore(ABC):
 
     def check_claim(self) -> None:
         """Make sure that this is the claimed place, and not a local path of the same name."""
-        with self._failing("see the claim on"):
+        with self.failing("see the claim on"):
             found = self._load_claim(self._claim_path)
         if found is not None and found.job == self.claim.job:
             return
@@ -163,104 +153,53 @@ class OutputStore(ABC):
             raise ClaimGone(f"{message}: it is gone; was {self._control} removed?")
         raise NodeError(message)
 
-    # Keep and resume
-
-    def keeps_work(self) -> bool:
-        """Whether the job has ended so that it keeps its work, or would if it ended now."""
-        with self._failing("read the decision on"):
-            decision = self._decision()
-        return self._is_worth_keeping() if decision is None else decision.verdict.keeps_work
-
-    def take_over_kept_parts(self, spec: JobSpec) -> Resumable | None:
-        """Stage what this job may use of the one before, and delete the rest. Safe to repeat.
-
-        Returns the earlier job's marks, if this one continues it.
-        """
-        with self._failing("take over the work kept for"):
-            previous = self._of_number(self.claim.number - 1) if self.claim.number else None
-            if previous is None or previous.claim.resumable is None:
-                return None
-            if not continues(self.claim, previous.claim):
-                self._remove_remains(previous._retired)
-                return None
-            kept = StagedParts(self._store, previous._retired)
-            reused = (reuse(receipt, previous.claim, spec) for receipt in kept.receipts())
-            self._store.each(partial(self._take_part, kept), filter(None, reused))
-            self._store.remove(previous._retired)
-        return previous.claim.resumable
-
-    def discard_kept_parts(self, is_abandoned: Callable[[Claim], bool]) -> int | None:
-        """Delete what the output's latest job has kept. Returns its size, if there was any."""
-        with self._failing("remove the work kept for"):
+    def clean(self, is_abandoned: Callable[[Claim], bool]) -> int | None:
+        """Delete what is kept for the output, unless a job writes it. Gives the size, if any."""
+        with self.failing("remove the work kept for"):
             latest = self._latest()
             if latest is None or (latest._decision() is None and not is_abandoned(latest.claim)):
                 return None
             latest._end_for_successor(may_cancel=True)
-            if not latest._is_kept():
-                return None
-            stamps = self._store.stamps(latest._retired, self._store.names(latest._retired))
-            self._store.remove(latest._retired)
-        return sum(stamp.size for stamp in stamps.values())
-
-    def _is_worth_keeping(self) -> bool:
-        return self.claim.resumable is not None and time.time() >= self.claim.resumable.keeps_from
-
-    def _is_kept(self) -> bool:
-        return self._store.size(f"{self._retired}/{_KEPT_MARK}") is not None and self.keeps_work()
-
-    def _take_part(self, kept: StagedParts, receipt: Receipt) -> None:
-        """A part that is damaged, or finds no room, is made again."""
-        parts = [receipt.part, *receipt.extras]
-        with contextlib.suppress(FileNotFoundError, StoreFull), _unless_full():
-            if kept.damaged(parts):
-                return
-            for part in parts:
-                self._move(kept.part_path(part.name), self._staged.part_path(part.name), part)
-            stamped = zip(parts, self._staged.stamps(parts), strict=True)
-            moved = [replace(part, version=stamp.version) for part, stamp in stamped if stamp]
-            if len(moved) < len(parts):
-                return
-            try:
-                self.add_receipt(replace(receipt, part=moved[0], extras=tuple(moved[1:])))
-            except NodeError:
-                if self._has_staging():  # else another job has taken the output, and ended this one
-                    raise
+            return latest.kept.drop_all()
 
     # Stage
 
     def check(self) -> None:
         # Staging's name holds the job's id, so whoever sees it is in the right place.
-        with self._failing("look into the staging of"):
+        with self.failing("look into the staging of"):
             if not self._has_staging():
                 self.check_claim()
                 raise NodeError(f"the staging of output {self.claim.output} is gone")
 
+    def path_of(self, part: Part) -> str:
+        return self._staged.part_path(part.name)
+
     def create_part(self, name: str) -> PartWriter:
-        with self._failing("stage a part of"):
+        with self.failing("stage a part of"):
             return self._store.create_part(name, self._staged.part_path(name))
 
     @contextlib.contextmanager
     def open_part(self, part: Part) -> Iterator[BinaryIO]:
         """Its reader checks what it reads. PartDamaged if that explains the reader's error."""
-        with self._failing("read a staged part of"):
+        with self.failing("read a staged part of"):
             self._require_sound([part])
             file = self._store.open(self._staged.part_path(part.name), part.size)
         try:
             with file:
                 yield file
         except InputError:
-            with self._failing("read a staged part of"):
+            with self.failing("read a staged part of"):
                 self._require_sound([part], read_all=True)
             raise
 
     def add_receipt(self, receipt: Receipt) -> None:
-        with self._failing("stage a receipt for"):
+        with self.failing("stage a receipt for"):
             self._staged.add_receipt(receipt)
 
     def survey(self, *, decision_only: bool = False) -> Survey:
         """The decision if there is one, or else the receipts, oldest first."""
         self.check_claim()
-        with self._failing("survey"):
+        with self.failing("survey"):
             receipts = [] if decision_only else self._staged.receipts()
             # The decision is read last, since one made meanwhile makes receipts vanish.
             decision = self._decision()
@@ -282,7 +221,7 @@ class OutputStore(ABC):
 
         After PartDamaged nothing has been decided. After any other error, anything may have been.
         """
-        with self._failing("publish" if verdict.state == "succeeded" else "end the job of"):
+        with self.failing("publish" if verdict.state == "succeeded" else "end the job of"):
             try:
                 self.check_claim()
                 decision = self._decision() or self._propose(verdict)
@@ -308,9 +247,10 @@ class OutputStore(ABC):
         """A full store must not keep a job from ending, since only its end frees the space."""
         with _unless_full():
             proposal = self._prepare(verdict)
-            if proposal.verdict.state != "succeeded" and self._is_worth_keeping():
-                proposal = Decision(replace(proposal.verdict, keeps_work=True))
-            return self._decide(pack_decision(proposal))
+            return self._decide(
+                pack_decision(replace(proposal, verdict=self.kept.save(proposal.verdict)))
+            )
+        self.kept.drop_own()
         self._free_space()
         proposal = self._no_room() if verdict.state == "succeeded" else Decision(verdict)
         with _unless_full():
@@ -381,9 +321,7 @@ class OutputStore(ABC):
                 self._store.sync_folder(self._control)
             if decision.result is not None:
                 self._publish(f"{self._staging}/{decision.result}", decision.verdict)
-            if decision.verdict.keeps_work:
-                with contextlib.suppress(FileNotFoundError), _unless_full():
-                    self._store.write(f"{self._staging}/{_KEPT_MARK}", b"", sync=False)
+            self.kept.drop_outdated(decision.verdict)
             self._retire()
         return self._sweep(decision.verdict)
 
@@ -396,9 +334,8 @@ class OutputStore(ABC):
         for name in names:
             number = name.partition(".")[0]
             is_past = number.isdecimal() and int(number) <= self.claim.number
-            is_kept = verdict.keeps_work and f"{self._control}/{name}" == self._retired
             is_remains = is_temporary(name) or re.fullmatch(r"\d+\.[\w-]+\.(staging|retired)", name)
-            if is_past and is_remains and not is_kept:
+            if is_past and is_remains:
                 is_removed = self._remove_remains(f"{self._control}/{name}")
                 is_clean &= is_removed or f".{self.claim.job}." not in name
         self._stop_late_writers(verdict)
@@ -411,7 +348,7 @@ class OutputStore(ABC):
         return unpack_record(self._store.read(path), Claim, path)
 
     @contextlib.contextmanager
-    def _failing(self, action: str) -> Iterator[None]:
+    def failing(self, action: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -443,13 +380,12 @@ class OutputStore(ABC):
     def _retire(self) -> None:
         """End staging in one step."""
 
-    @property
     @abstractmethod
-    def _retired(self) -> str:
-        """Where staging's files lie once it has ended."""
+    def _share(self, source: str, target: str, part: Part) -> None:
+        """Give a part a second path, in as quick a way as the store has."""
 
     @abstractmethod
-    def _move(self, source: str, target: str, part: Part) -> None: ...
+    def _make_private_folder(self, path: str) -> None: ...
 
     @abstractmethod
     def _is_cheap_to_read(self, parts: Sequence[Part]) -> bool:

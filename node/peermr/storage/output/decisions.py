@@ -3,6 +3,8 @@
 import contextlib
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from peermr.errors import NodeError
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Failure, Verdict
@@ -32,6 +34,7 @@ def pack_claim(claim: Claim) -> bytes:
 
 def pack_decision(decision: Decision) -> bytes:
     has_places = any(part.place for part in decision.verdict.parts)
+    decision = replace(decision, verdict=replace(decision.verdict, keys=(), work=()))
     return wire.pack(decision, _EXTENDED_VERSION if has_places else FORMAT_VERSION)
 
 

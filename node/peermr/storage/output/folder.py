@@ -26,7 +26,7 @@ class FolderOutput(OutputStore):
     def shows_its_end(self) -> bool:
         """Whether this machine's view has caught up with that of the one that published."""
         parent, name = posixpath.split(self.claim.output)
-        with self._failing("read"):
+        with self.failing("read"):
             if self._is_published():
                 return True
             latest = self._latest()
@@ -169,14 +169,14 @@ class FolderOutput(OutputStore):
     def _retire(self) -> None:
         # Deleting staging in place would empty `old` while a late rename could still reach it.
         with contextlib.suppress(FileNotFoundError):
-            self._store.rename(self._staging, self._retired)
+            self._store.rename(self._staging, f"{self._stem}.retired")
 
-    @property
-    def _retired(self) -> str:
-        return f"{self._stem}.retired"
+    def _share(self, source: str, target: str, part: Part) -> None:
+        self._store.link(source, target)
 
-    def _move(self, source: str, target: str, part: Part) -> None:
-        self._store.rename(source, target)
+    def _make_private_folder(self, path: str) -> None:
+        with contextlib.suppress(FileExistsError):
+            self._store.make_folder(path, private=True)
 
     def _is_cheap_to_read(self, parts: Sequence[Part]) -> bool:
         return sum(part.size for part in parts) <= READ_BACK_BYTES

@@ -32,11 +32,9 @@ class S3Output(OutputStore):
     def add_receipt(self, receipt: Receipt) -> None:
         super().add_receipt(receipt)
         # Unlike a deleted folder, a retired prefix still takes a late attempt's objects.
-        with self._failing("stage a receipt for"):
+        with self.failing("stage a receipt for"):
             if not self._has_staging():
-                # The rest may be kept for a later run.
-                self._store.remove(self._staged.receipt_path(receipt.part.name))
-                self._store.remove(self._staged.part_path(receipt.part.name))
+                self._store.remove(self._staging)
 
     def _check_output(self, overwrite: bool, number: int) -> bool:
         # After an earlier job, --overwrite may have been given only to cancel that one.
@@ -102,12 +100,11 @@ class S3Output(OutputStore):
         if not self._store.remove(self._marker):
             self._store.write(self._marker, b"", sync=True)
 
-    @property
-    def _retired(self) -> str:
-        return self._staging
-
-    def _move(self, source: str, target: str, part: Part) -> None:
+    def _share(self, source: str, target: str, part: Part) -> None:
         self._store.copy(source, target, part.size, part.sha256)
+
+    def _make_private_folder(self, path: str) -> None:
+        """A prefix needs no making."""
 
     def _is_cheap_to_read(self, parts: Sequence[Part]) -> bool:
         """An ETag already stands for the content, and the store guards against decay itself."""

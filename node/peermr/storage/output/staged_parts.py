@@ -9,6 +9,8 @@ from peermr.storage.output.store import Stamp, Store
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Part, Receipt
 
+_OF_MAP = "-of-map"  # ends the name of a kept map output's receipt, which no survey needs
+
 
 class StagedParts:
     def __init__(self, store: Store, folder: str) -> None:
@@ -18,24 +20,34 @@ class StagedParts:
     def add_receipt(self, receipt: Receipt) -> None:
         data = wire.pack(receipt, FORMAT_VERSION)
         # No sync: a lost or torn receipt only means that its task runs again.
-        self._store.write(self.receipt_path(receipt.part.name), data, sync=False)
+        path = self.receipt_path(receipt.part.name)
+        self._store.write(path + _OF_MAP * bool(receipt.partitioning), data, sync=False)
 
     def receipt_path(self, attempt: str) -> str:
         return f"{self._folder}/{attempt}.receipt"
 
+    def keyed_receipts(self) -> list[Receipt]:
+        """All that later jobs could use, oldest first. Their parts are not looked at."""
+        keyed = (each for each in self._read((".receipt", f".receipt{_OF_MAP}")) if each.key)
+        return sorted(keyed, key=lambda receipt: (receipt.finished_at, receipt.attempt.id))
+
     def receipts(self) -> list[Receipt]:
-        names = self._store.names(self._folder)
-        paths = [f"{self._folder}/{name}" for name in names if name.endswith(".receipt")]
-        receipts: list[Receipt] = []
-        for data in filter(None, self._store.each(self._store.read, paths)):
-            with contextlib.suppress(wire.PeerError):
-                receipts.append(wire.unpack(data, Receipt, FORMAT_VERSION))
+        receipts = self._read((".receipt",))
         stamps = self.stamps([receipt.part for receipt in receipts])
         unsynced = [receipt.part for receipt in receipts if not receipt.part.is_synced]
         torn = {part.name for part in self.damaged(unsynced, read_all=True)} if unsynced else ()
         stamped = zip(receipts, stamps, strict=True)
         staged = (each for each, stamp in stamped if stamp and each.part.name not in torn)
         return sorted(staged, key=lambda receipt: (receipt.finished_at, receipt.attempt.id))
+
+    def _read(self, suffixes: tuple[str, ...]) -> list[Receipt]:
+        names = self._store.names(self._folder)
+        paths = [f"{self._folder}/{name}" for name in names if name.endswith(suffixes)]
+        receipts: list[Receipt] = []
+        for data in filter(None, self._store.each(self._store.read, paths)):
+            with contextlib.suppress(wire.PeerError):
+                receipts.append(wire.unpack(data, Receipt, FORMAT_VERSION))
+        return receipts
 
     def part_path(self, name: str) -> str:
         return f"{self._folder}/{name}.part"

@@ -41,9 +41,9 @@ class PartWriter(ABC):
         self._size += len(data)
         self._checksum.update(data)
 
-    def finish(self, records: int, *, is_interim: bool = False) -> Part:
-        """An interim part is only for a later stage, and is never published."""
-        self._may_skip_sync = is_interim and self._size <= _UNSYNCED_BYTES
+    def finish(self, records: int, *, is_interim: bool = False, is_spare: bool = False) -> Part:
+        """An interim part is only for a later stage. A spare one is only for a later job."""
+        self._may_skip_sync = is_spare or (is_interim and self._size <= _UNSYNCED_BYTES)
         try:
             blocks = self._seal()
         except OSError as error:
