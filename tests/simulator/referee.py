@@ -106,6 +106,9 @@ class Referee:
             return failure.message in ("bad input", "no node coordinates")
         if failure.blame == "store" and self._has_outlasted_patience():
             return True
+        if "no others offer" in failure.message:
+            machines = self._world.machines
+            return not all(m.could_hold(needs) for m in machines for needs in job.all_needs)
         if failure.blame == "part":
             return self.damaged_parts >= timing.MAX_DAMAGED_OUTPUTS
         return job.mishaps[failure.task] >= timing.MAX_CHARGE // 2

@@ -57,9 +57,9 @@ class JobBlame:
         able = filter(self.is_able, self._nodes.members.values())
         return able if needs == ONE_SLOT else (m for m in able if m.could_hold(needs))
 
-    def has_others(self, node: str) -> bool:
-        """Whether they can run all that this node can."""
-        own = (ONE_SLOT, *filter(self._nodes.members[node].could_hold, self.needs))
+    def has_others(self, node: str, again: Needs = ONE_SLOT) -> bool:
+        """Whether they can run all that this node can, and what is to be done `again`."""
+        own = (again, *filter(self._nodes.members[node].could_hold, self.needs))
         return all(any(member.address != node for member in self.able(needs)) for needs in own)
 
     def can_retry_elsewhere(self, node: str, needs: Needs) -> bool:
@@ -132,10 +132,14 @@ class JobBlame:
         """A reducer cannot fetch from the only node that can run the map. So the reducer moves."""
         if not self.is_able(fetcher):
             return
+        cause = f"cannot fetch the map outputs of node {output.member.address}"
         if self.has_others(fetcher.address):
-            self.avoid(fetcher, f"it cannot fetch the map outputs of node {output.member.address}")
-        else:
-            self.count_damaged_output(task, output.attempt)
+            self.avoid(fetcher, f"it {cause}")
+            return
+        task.damaged_outputs += 1
+        if task.damaged_outputs >= timing.MAX_DAMAGED_OUTPUTS:
+            cause = f"node {fetcher.address} {cause}, and no others offer what the tasks need"
+            self.fail(Failure("region", cause, task=output.attempt.task))
 
     def count_damaged_parts(self, failure: Failure) -> None:
         self._damage_reports += 1

@@ -244,7 +244,7 @@ class StageRun:
                 continue
             task = self.maps.tasks[location.index]
             if message.cause == "unreachable":
-                if not self.blame.has_others(work.member.address):
+                if not self.blame.has_others(work.member.address, task.needs):
                     self.blame.on_out_of_reach(task, work, fetcher)
                     continue  # a rerun could only go to the same node
                 self.blame.avoid(work.member, "other nodes cannot fetch its map outputs")

@@ -171,6 +171,17 @@ def test_reducers_move_to_a_mapper_that_nobody_can_dial(world):
     assert outcome(world, world.submit(JobPlan(needs=(GPU, ONE_SLOT))), 60).state == "succeeded"
 
 
+@pytest.mark.parametrize(
+    ("reduce_needs", "state"), [(ONE_SLOT, "succeeded"), (Needs(cpus=3), "failed")]
+)
+def test_maps_do_not_run_for_ever_on_the_only_node_that_can_hold_them(world, reduce_needs, state):
+    world.network.hidden.add("n1")
+    start(world, (3, 0), (2, 1))
+    job = world.submit(JobPlan(1, (4,), needs=(GPU, reduce_needs)))
+    assert outcome(world, job, 300).state == state
+    assert len(started(world, "map")) == 1
+
+
 def test_a_task_that_lacks_memory_even_alone_fails_with_advice(world):
     start(world, (4, 0))
     CallingClient(world).submit(1000, seconds=0.3)
