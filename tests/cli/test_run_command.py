@@ -219,8 +219,8 @@ def test_the_summary_gives_each_step_and_the_command_that_shows_what_tasks_print
     assert "mapping a c" in peermr(*advised.split()).stdout
 
 
-def test_a_worker_that_dies_is_reported_with_the_file_that_it_was_reading():
+def test_a_worker_that_dies_is_reported_with_the_record_that_it_was_reading():
     write("dies.py", "import os\ndef mapper(_, line):\n    if line == 'poison': os._exit(3)\n")
     inputs = ("words.txt", write("bad.txt", "poison\n"), write("last.txt", "fine\n"))
     error = peermr("run", "dies.py", *inputs, "-m", 1, status=1).stderr
-    assert re.search(r"exited with status 3.*\n  input:  /\S+/bad.txt\n", error)
+    assert re.search(r"exited with status 3.*\n  input:  /\S+/bad.txt, offset 0\n.*'poison'", error)

@@ -99,3 +99,9 @@ async def test_cancelling_the_call_cancels_the_job(shared_spark, tmp_path):
             await running
     assert not output.exists()
     assert not staged(output)
+
+
+@pytest.mark.spark
+def test_more_cpus_than_spark_gives_a_task_are_refused(cluster):
+    with pytest.raises(peermr.Refused, match=r"cpus=2, and spark\.task\.cpus is 1"):
+        cluster.map(abs, [1], cpus=2)
