@@ -165,7 +165,8 @@ def test_client_pins_compiled_functions_and_what_the_formats_need():
 def test_packages_count_in_the_keys_of_kept_work():
     job = peermr.Job(mapper=imports_inside)
     one, same, other = (
-        planned(job, requirements=[f"fruit=={n}"]).keys.keyed([])[0].stages for n in (1, 1, 2)
+        plan.keys.keyed(plan.draft, [])[0].keeping.stages
+        for plan in (planned(job, requirements=[f"fruit=={n}"]) for n in (1, 1, 2))
     )
     assert one == same
     assert set(one).isdisjoint(other)

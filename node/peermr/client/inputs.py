@@ -129,6 +129,7 @@ def list_sources(
     named: set[str] = set()
     earlier, has_mapper = EarlierOutputs(), plan.steps[0].has_mapper
     reads: dict[str | None, list[Source]] = {}  # of a dataset, by name
+    unopened: dict[int, Source] = {}  # by number: as they were before their format was found
     for number, given in enumerate(inputs):
         is_read = isinstance(given, ReadInput)
         may_be = candidates(has_mapper=has_mapper and not is_read)
@@ -161,6 +162,7 @@ def list_sources(
         # Tasks tell each file's format for themselves. Planning must know it to check the options.
         is_first = not reads.get(given.name) if is_read else number == 0
         if files and (is_first or files[0].read):
+            unopened[len(sources)] = files[0]
             try:
                 files[0] = with_found_format(files[0], read, open_source)
             except NodeError as error:
@@ -190,6 +192,9 @@ def list_sources(
     firsts = {g.name: g for g in reversed(inputs) if isinstance(g, ReadInput)}
     for name, first in firsts.items():
         _check_read(first, [source for source in sources if source.name == name], read)
+    for number, source in unopened.items() if plan.is_incremental else ():
+        if sources[number].layout is None:  # a file's key must not show whether it is the first
+            sources[number] = replace(sources[number], format=source.format, may_be=source.may_be)
     may_stop = any(first.window for first in firsts.values())  # before a file that has a fault
     return ListedInputs(sources, read, input_numbers, 0 if may_stop else CHECKED_FILES)
 

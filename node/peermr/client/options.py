@@ -102,6 +102,9 @@ class RunOptions(TypedDict, total=False):
     resume: Annotated[bool, Option(
         "Use what an earlier run for this output finished, and keep what this one finishes if it "
         "stops early.", None, Switch(), ON_FILES)]
+    incremental: Annotated[bool, Option(
+        "Replace the output, and run only the maps whose input or code is new since the last such "
+        "run.", kind=Switch())]
     output_format: Annotated[str | None, Option(
         _choices(registry.output_names()), "FORMAT", engines=PYTHON_ON_FILES)]
     output_compression: Annotated[str | None, Option(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -25,7 +25,7 @@ from peermr.client.options import (
     check_options,
 )
 from peermr.client.outputs.choice import choose_output
-from peermr.client.outputs.keys import Keys
+from peermr.client.outputs.keys import Fingerprints, Keys
 from peermr.client.outputs.resuming import take_over
 from peermr.client.reporting.terminal import is_terminal, say
 from peermr.engine.lifetimes.randomness import Generators
@@ -60,11 +60,13 @@ from peermr.storage.output.claims import make_claim, open_output
 from peermr.storage.owners import this_host
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol import wire
-from peermr_protocol.records.spec import Claim, Code, Freshness, JobSpec, Packages
+from peermr_protocol.records.spec import Claim, Code, Freshness, JobSpec, KeepingMode, Packages
 
 # Leaves room for the message around the spec, and for block ids.
 _MAX_SPEC_BYTES = wire.MAX_MESSAGE_BYTES * 3 // 4
 _WITH_A_GENERATOR = ("numpy.random", "torch")
+# An incremental run draws none from its caller, whose next run would then draw other numbers.
+_FIXED_SEEDS = dict.fromkeys(("random", *_WITH_A_GENERATOR), 0)
 
 
 def _new_id() -> str:
@@ -88,6 +90,7 @@ class PackedJob:
     seeds: dict[str, int] = field(default_factory=draw_shared_seeds)
     requirements: Requirements = NO_REQUIREMENTS
     named: frozenset[str] = frozenset()  # the modules that its code, params and items name
+    fingerprints: Fingerprints = field(default_factory=Fingerprints)
 
 
 @dataclass(frozen=True)
@@ -153,7 +156,25 @@ def pack(
         named |= job.modules_of_batches(named)
     own = own_top_names(packed.code)
     libraries = frozenset(name for name in named if name.partition(".")[0] not in own)
-    return dataclasses.replace(packed, requirements=requirements, named=libraries)
+    packed = dataclasses.replace(packed, requirements=requirements, named=libraries)
+    if options.get("incremental") and isinstance(job, Job):
+        return dataclasses.replace(packed, seeds=_FIXED_SEEDS)
+    return packed
+
+
+def _fingerprints(job: StrPath | Job, options: RunOptions, params: PackedParams) -> Fingerprints:
+    """Of a job that has been pickled, if it is to be."""
+    has_functions = options.get("incremental") and isinstance(job, Job)
+    if options.get("output") is None or not (has_functions or params.pickles):
+        return Fingerprints()
+    from peermr.client.outputs.fingerprints import of_functions, of_param
+
+    of_params = {
+        str(name): of_param(value, for_job_file=not isinstance(job, Job))
+        for name, value in (options.get("params") or {}).items()
+        if str(name) in params.pickles
+    }
+    return Fingerprints(of_params, of_functions(cast(Job, job)) if has_functions else {})
 
 
 def _pack(
@@ -176,18 +197,20 @@ def _pack(
             job.memory = memory_of(job, options.get("params") or {})
         packed = pack_job(job)  # which gives it its modules, and adds to its classes
         plan = plan_of(job)
-        if is_dataset(job) and options.get("output") is not None:
+        if is_dataset(job) and options.get("output") is not None and not options.get("incremental"):
             from peermr.client.outputs.signatures import with_signatures
 
             plan = with_signatures(plan, job)
         return PackedJob(
-            _name_of(job), plan, *packed, params, environment, job.modules, job.classes
+            *(_name_of(job), plan, *packed, params, environment, job.modules, job.classes),
+            fingerprints=_fingerprints(job, options, params),
         )
     path, job_id = Path(job), _new_id()
     # The job may import a library that has a generator, and all workers must draw alike at loading.
     seeds = {
         name: int.from_bytes(os.urandom(7)) for name in _WITH_A_GENERATOR
     } | draw_shared_seeds()
+    seeds = _FIXED_SEEDS if options.get("incremental") else seeds
     maps = 1 if options.get("limit") else options.get("maps")
     most_tasks = min(filter(None, (options.get("max_parallel"), maps)), default=None)
     packages = _resolved(requirements)
@@ -221,7 +244,8 @@ def _pack(
 
         code = replace(code, input_classes=pickle_param("inputs", classes, path))
     return PackedJob(
-        path.name, plan, code, large_files, params, environment, modules, classes, job_id, seeds
+        *(path.name, plan, code, large_files, params, environment, modules, classes, job_id, seeds),
+        fingerprints=_fingerprints(job, options, params),
     )
 
 
@@ -234,6 +258,8 @@ def plan_job(
 ) -> PlannedJob:
     """Pin and split the inputs, and lay out the stages. Raises Refused."""
     plan, maps, limit = packed.plan, options.get("maps"), options.get("limit")
+    mode = _keeping_mode(options)
+    plan = replace(plan, is_incremental=mode == "incremental")
     output_format, compression, suffix = choose_output(plan, os.fspath(output), options)
     gathered = gather_inputs(inputs, options)
     with taking_notes() as notes:
@@ -275,19 +301,27 @@ def plan_job(
     needed = packed.named | modules_of_formats(draft) if packed.requirements.of_client else ()
     draft = replace(draft, code=with_packages(draft.code, _resolved(packed.requirements, needed)))
     _check_size(draft)
-    keys = None
-    if options.get("output") is not None:
-        if limit is None:  # a trial leaves kept work alone
-            keys = Keys(
-                draft, plan, packed.environment, "resume" if options.get("resume") else "unasked"
-            )
-    elif options.get("resume"):
-        raise Refused("--resume needs -o, since work is kept for an output")
-    else:
+    if options.get("output") is None:
         draft = replace(draft, claim=replace(draft.claim, is_temporary=True))
-    return PlannedJob(
-        draft, bool(options.get("overwrite")), gathered, packed.environment, keys=keys
-    )
+    keys = Keys(draft, plan, packed.environment, mode, packed.fingerprints) if mode else None
+    overwrite = bool(options.get("overwrite") or options.get("incremental"))
+    return PlannedJob(draft, overwrite, gathered, packed.environment, keys=keys)
+
+
+def _keeping_mode(options: RunOptions) -> KeepingMode | None:
+    """None if the job neither keeps work nor uses any. Raises Refused."""
+    output, is_incremental = options.get("output"), options.get("incremental")
+    if output is None and (is_incremental or options.get("resume")):
+        flag = "--incremental" if is_incremental else "--resume"
+        raise Refused(f"{flag} needs -o, since work is kept for an output")
+    if output is not None and is_incremental and is_url(_absolute(os.fspath(output))):
+        raise Refused(
+            "--incremental replaces its output, which cannot be done safely on S3; "
+            "write to a folder, and copy that to the bucket"
+        )
+    if output is None or options.get("limit"):  # a trial leaves kept work alone
+        return None
+    return "incremental" if is_incremental else "resume" if options.get("resume") else "unasked"
 
 
 def _resolved(requirements: Requirements, modules: Iterable[str] = ()) -> Packages | None:

@@ -58,7 +58,11 @@ def launch_of(node: DatasetNode, options: RunOptions, **settings: Any) -> Launch
     if options.get("range") is not None:
         raise Refused("a dataset has its inputs already; use cluster.dataset(range(n))")
     # A bad record in a file that is read twice would be skipped, and counted, twice.
-    steps, files = plan_steps(node, may_read_twice=not options.get("skip_bad_records"))
+    steps, files = plan_steps(
+        node,
+        may_read_twice=not options.get("skip_bad_records"),
+        incremental=bool(options.get("incremental")),
+    )
     columns = columns_of_sources(steps)
     inputs = [
         dataclasses.replace(each, name=name, needed=columns[name][0], expected=columns[name][1])
@@ -71,7 +75,14 @@ def launch_of(node: DatasetNode, options: RunOptions, **settings: Any) -> Launch
 
 def run(node: DatasetNode, options: RunOptions) -> Action[Result]:
     """Into a temporary output, in which the items keep their types."""
-    for name in ("output", "output_format", "output_compression", "detach", "resume"):
+    for name in (
+        "output",
+        "output_format",
+        "output_compression",
+        "detach",
+        "resume",
+        "incremental",
+    ):
         if options.get(name):
             raise Refused(f"`{name}` is for a dataset's write() alone")
     if node.stored is not None and not options:

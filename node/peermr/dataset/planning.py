@@ -33,6 +33,7 @@ from peermr.job.operations.exchanges import (
     Repartition,
     Sort,
     functions_of_maps,
+    goes_by_place,
 )
 from peermr.job.operations.origins import with_key
 from peermr.job.operations.steps import DatasetInput, DatasetStep, ReadSource
@@ -74,11 +75,13 @@ class _OpenStep:
         )
 
 
-def plan_steps(last: DatasetNode, *, may_read_twice: bool = True) -> PlannedDataset:
+def plan_steps(
+    last: DatasetNode, *, may_read_twice: bool = True, incremental: bool = False
+) -> PlannedDataset:
     """Raises Refused if there would be too many."""
     nodes = list(parents_first(last))
     uses = Counter(parent for node in nodes for parent in node.parents)
-    planner, opened = _Planner(), dict[DatasetNode, _OpenStep]()
+    planner, opened = _Planner(incremental), dict[DatasetNode, _OpenStep]()
     for node in nodes:
         parents = [_copy(opened[p]) if uses[p] > 1 else opened.pop(p) for p in node.parents]
         step = planner.add(node, parents)
@@ -94,7 +97,8 @@ def _copy(step: _OpenStep) -> _OpenStep:
 
 
 class _Planner:
-    def __init__(self) -> None:
+    def __init__(self, incremental: bool) -> None:
+        self._incremental = incremental
         self.steps: list[DatasetStep] = []
         self.files: dict[str, tuple[ReadInput, ...]] = {}
 
@@ -145,6 +149,8 @@ class _Planner:
         links = (link for each in parents[0].inputs for link in each.chain)
         if isinstance(exchange, Sort) and any(map(is_declared_slow, links)):
             parents = [self.stored(parents[0])]  # or its sample would call them a second time
+        elif self._incremental and goes_by_place(exchange) and not parents[0].only_reads:
+            parents = [self.stored(parents[0])]  # since one new file has all those maps run again
         of_maps = ONE_SLOT if functions_of_maps(exchange) else None
         step = self._side_by_side(parents, of_maps, are_sides=True)
         step.exchange, step.reduce_needs = exchange, needs

@@ -30,6 +30,7 @@ from peermr.engine.task import Task, Workspace
 from peermr.engine.versions import Versions
 from peermr.engine.working_folder import LeftFiles, copy_job_files
 from peermr.formats.agreement import with_terms
+from peermr.job import task_info
 from peermr.job.definition import Job
 from peermr.job.environment import applied
 from peermr.job.loading import LoadedJob, loaded_job
@@ -48,7 +49,8 @@ from peermr_protocol.records.attempts import (
     Tally,
 )
 from peermr_protocol.records.lineage import add_tallies, digest_of
-from peermr_protocol.records.spec import MAX_MAPS, JobSpec, Notes
+from peermr_protocol.records.spec import JobSpec, Notes
+from peermr_protocol.records.task_keys import narrowed, seed_of
 
 __all__ = ["TaskRunner", "Workspace"]
 
@@ -144,12 +146,13 @@ class TaskRunner:
             if checks_staging:
                 workspace.staging.check()
             loaded = self._loads.begin_task(attempt)
+            task_info.index_was_asked = False
             info = TaskInfo(
                 params=dict(loaded.params),
                 counters=dict(order.counters),
                 index=attempt.index,
                 attempt=attempt.number,
-                seed=_seed_of(spec, attempt),
+                seed=seed_of(spec, attempt),
                 slot=workspace.slot,
                 output_dir=emptied(self._output_dir),
             )
@@ -161,7 +164,8 @@ class TaskRunner:
                 position.telling(on_record) if on_record else nullcontext(),
             ):
                 kind = _kind_of_task(spec, loaded.job)
-                task = kind(spec, loaded.job, workspace, order, position, info)
+                reseed = self._loads.generators.reseed
+                task = kind(spec, loaded.job, workspace, order, position, info, reseed)
                 with gathering_extras(task) as extras:
                     return work(task, extras)
         except (Exception, SystemExit) as error:
@@ -224,7 +228,8 @@ class TaskRunner:
         digest, tally = digest_of([checksum, ascii(tally)]), self._with_this_worker(tally)
         seconds = time.monotonic() - started
         sorter.commit_as(FinishedMap(task.attempt, digest, tally, seconds))
-        kept.on_finished(task.order, seconds, has_attachments=sorter.has_attachments)
+        order = replace(task.order, key=_kept_as(task))
+        kept.on_finished(order, seconds, has_attachments=sorter.has_attachments)
         return None
 
     def _reduce(self, regions: Sequence[Region], task: Task[Job], extras: TaskExtras) -> Receipt:
@@ -259,7 +264,8 @@ class TaskRunner:
         receipt = Receipt(
             task.attempt, order.digest, parts[0], tally, order.map_tally, seconds, time.time()
         )
-        receipt = with_terms(replace(receipt, extras=tuple(parts[1:]), key=order.key))
+        key = _kept_as(task, has_extras=len(parts) > 1)
+        receipt = with_terms(replace(receipt, extras=tuple(parts[1:]), key=key))
         task.workspace.staging.add_receipt(receipt)
         return receipt
 
@@ -284,12 +290,13 @@ def _kind_of_task(spec: JobSpec, job: Job) -> type[Task[Any]]:
     return DatasetTask
 
 
-def _seed_of(spec: JobSpec, attempt: Attempt) -> int:
-    stage = spec.stages[attempt.stage]
-    kind = 2 if stage.kind == "sampling" else int(attempt.kind == "reduce")
-    number = (stage.step * 3 + kind) * MAX_MAPS + attempt.index
-    # Multiplying by an odd number scatters the numbers, and leaves no two equal.
-    return (number + 1) * 0x61C88647 % (1 << 31)
+def _kept_as(task: Task[Job], *, has_extras: bool = False) -> str:
+    """The key of the work that a task has done, or has made of kept work."""
+    order = task.order
+    by_index = task_info.index_was_asked or (order.kept is not None and order.kept.key != order.key)
+    return narrowed(
+        task.spec, order.key, order.attempt.index, by_index=by_index, by_output=has_extras
+    )
 
 
 def _final_tally(task: Task[Job], tally: Tally, notes: Notes) -> Tally:

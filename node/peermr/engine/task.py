@@ -14,7 +14,7 @@ from typing import Generic, TypeVar
 from peermr.engine.position import OnRecord, Position
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.task_inputs import OpenInput, TaskInput, inputs_of, is_sample
-from peermr.engine.total_order import KeySampler, sample_size
+from peermr.engine.total_order import KEYS_OF_A_STABLE_TASK, KeySampler, sample_size
 from peermr.job.definition import Job
 from peermr.job.environment import Environment
 from peermr.job.task_info import TaskInfo
@@ -48,6 +48,7 @@ class Task(ABC, Generic[AnyJob]):
     order: Order
     position: Position
     info: TaskInfo
+    reseed: Callable[[int], None] = lambda seed: None  # the job's random generators
 
     def __post_init__(self) -> None:
         self.attempt = self.order.attempt
@@ -89,6 +90,9 @@ class Task(ABC, Generic[AnyJob]):
     def key_sampler(self, inputs: list[TaskInput]) -> KeySampler:
         """For a sampling stage's task."""
         wanted = sample_size(self.spec.stages[self.attempt.stage + 1].reducers) // self.stage.maps
+        keeping = self.spec.keeping
+        if keeping is not None and not keeping.stages[self.attempt.stage].by_place:
+            wanted = KEYS_OF_A_STABLE_TASK  # which no other file changes
         total_bytes = sum(each.size for each in inputs)
         return KeySampler(wanted, total_bytes, combines=self.step.combiner is not None)
 
@@ -96,6 +100,9 @@ class Task(ABC, Generic[AnyJob]):
     def files_of(self, each: TaskInput) -> Iterator[Iterator[OpenInput]]:
         """Each file in turn, with `task()` and errors naming it."""
         self.describe(each)
+        if each.seed not in (None, self.info.seed) and not self.stage.inputs[each.number].whole:
+            self.info.seed = each.seed or 0
+            self.reseed(self.info.seed)
         self.position.enter(each.source.label if each.source else None)
         with each.files() as files:
             yield map(self._enter, files)

@@ -24,6 +24,7 @@ from peermr.storage.input.read_ahead import ReadAhead
 from peermr.storage.output.staging import Staging
 from peermr_protocol.records.attempts import Order, Piece
 from peermr_protocol.records.spec import JobSpec, ReadOptions, Source, Stage
+from peermr_protocol.records.task_keys import is_incremental, seed_of_split
 
 # So few lines are still in the processor's cache when they are mapped, and when they are freed.
 SMALL_BATCH_BYTES = 32 << 10
@@ -43,6 +44,7 @@ class TaskInput(Struct, frozen=True):
     limit: RecordLimit | None = None  # shared by the files of one input
     scans: Sequence[Scan] = ()
     kept: Callable[[], dict[str, Any]] = dict
+    seed: int | None = None  # in an incremental run, each split has its own
 
     @property
     def size(self) -> int:
@@ -160,7 +162,8 @@ def _of_sources(
             partial(staging.open_part, each.part),
         )
         scans.setdefault(each.split.source, []).append(Scan(scanned, each.part.name, open))
-    own_splits = list(spec.splits_of(spec.stages[order.attempt.stage], order.attempt.index))
+    stage, has_seeds = spec.stages[order.attempt.stage], is_incremental(spec)
+    own_splits = list(spec.splits_of(stage, order.attempt.index))
     in_order = (spec.sources[split.source] for _, splits in own_splits for split in splits)
     ahead = ReadAhead(spec.id, in_order, block_path)
     return [
@@ -176,6 +179,7 @@ def _of_sources(
             limit,
             scans.get(split.source, ()),
             partial(sources.kept_for, source),
+            seed_of_split(spec, stage, (number,), split) if has_seeds else None,
         )
         for number, splits in own_splits
         for limit in [None if spec.limit is None else RecordLimit(spec.limit)]

@@ -17,6 +17,7 @@ Weighted = list[tuple[Any, float]]
 _KEYS_PER_REDUCER = 400
 _MIN_KEYS = 4_000
 _MAX_KEYS = 200_000
+KEYS_OF_A_STABLE_TASK = 64  # where each map has a sampling task, in an incremental run
 
 
 def sample_size(reducers: int) -> int:

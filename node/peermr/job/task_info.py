@@ -46,6 +46,19 @@ TaskInfo.output_dir = property(  # type: ignore[assignment]
 )
 
 
+def _tell_index(info: TaskInfo) -> Any:
+    global index_was_asked
+    index_was_asked = True
+    return vars(info)["index"]
+
+
+index_was_asked = False
+"""By the running task. If not, its work also fits a task with another index."""
+TaskInfo.index = property(  # type: ignore[assignment]
+    _tell_index, lambda info, index: vars(info).update(index=index)
+)
+
+
 class PartlyKnown(TaskInfo):
     """For a caller to whom only some of the fields apply. The others raise an error."""
 

@@ -98,7 +98,9 @@ def _splits_of(
     # Such a job may count on getting each compressed file whole, as it would from Hadoop.
     copies = maps is not None or not step.shows_its_tasks
     filling = filling_maps(step, sum(source.size for source in sources))
-    maps = 1 if limit is not None else maps or (filling if filling < FILLED_SLOTS else None)
+    if not maps and filling < FILLED_SLOTS and not plan.is_incremental:
+        maps = filling
+    maps = 1 if limit is not None else maps
     try:
         many = wants_many_maps(plan, step)
         found, scans = plan_splits(
@@ -110,6 +112,7 @@ def _splits_of(
             copies=copies,
             most=most,
             checked_files=listed.checked_files,
+            stable=plan.is_incremental,
         )
     except (InputError, NodeError) as error:
         raise Refused(str(error)) from error

@@ -43,6 +43,9 @@ class StepPlan(Struct, frozen=True, kw_only=True):
     remembers_in: str = ""  # a variable that its mapper carries from one record to the next
     needs_fresh_loads: bool = False  # one of its functions changes a variable
     scatters: bool = False  # it has no reducer, and may emit to many folders
+    only_gathers: bool = False  # its reducers do nothing but give each folder few parts
+    sends_tables: bool = False  # its maps' output cannot be partitioned a second time
+    sends_by_place: bool = False  # what a map sends where follows from its place among the maps
     map_needs: Needs = ONE_SLOT  # of each of its maps, whichever input that reads
     reduce_needs: Needs = ONE_SLOT  # of each task that writes a part after a shuffle
 
@@ -64,6 +67,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     output_schema: Any = None  # a pyarrow.Schema
     partition_by: tuple[str, ...] = ()
     constants: tuple[str, ...] = ()  # the names of the variables that seem never to change
+    is_incremental: bool = False  # one file must not change the tasks of the others
 
     def __post_init__(self) -> None:
         names = {each.name for step in self.steps for each in step.inputs if each.step is None}

@@ -23,6 +23,7 @@ from peermr.formats.unpacking.files import (
     is_packed,
 )
 from peermr.notes import taking_notes
+from peermr.plan.stable_cuts import StableCuts
 from peermr.plan.task_counts import (
     READ_AHEAD_BYTES,
     choose_cuts,
@@ -58,10 +59,12 @@ def plan_splits(
     copies: bool = True,
     most: int = MAX_MAPS,
     checked_files: int = CHECKED_FILES,
+    stable: bool = False,
 ) -> Cutting:
     """With `many`, a small input too is cut into enough tasks to fill the slots.
 
-    Without `copies`, a packed file stays whole. `most` bounds the default for `maps`.
+    Without `copies`, a packed file stays whole. `most` bounds the default for `maps`. `stable` asks
+    for cuts that other files do not move, which cannot be had with more `maps` than files.
     """
     inputs = JobInputs(sources, options)
     _check_settings(sources, {options, *map(inputs.options_of, sources)}, maps)
@@ -70,7 +73,8 @@ def plan_splits(
     if not used:
         return Cutting(((),))
     count, asked = maps or min(default_maps(sources, many=many), most), maps is not None
-    is_large = worth_cutting(sources, count, asked=asked)
+    by_file = StableCuts(used, maps, many=many) if stable and (maps or 0) <= len(used) else None
+    is_large = by_file.is_large if by_file else worth_cutting(sources, count, asked=asked)
 
     def is_splittable(source: Source) -> bool:
         format, read = formats[source.format], inputs.options_of(source)
@@ -94,12 +98,15 @@ def plan_splits(
             return _record_starts(used[index], given)
         return None
 
-    cuts = choose_cuts(used, splittable, count, asked=asked, record_starts=record_starts)
-    cut_bytes = sum(used[index].size for index in cuts if cuts[index])
-    follows = cut_bytes <= LOOKED_THROUGH_BYTES  # the quotes, without a scan
+    if by_file:
+        cuts = by_file.cuts(splittable)
+    else:
+        cuts = choose_cuts(used, splittable, count, asked=asked, record_starts=record_starts)
+    are_few = sum(used[index].size for index in cuts if cuts[index]) <= LOOKED_THROUGH_BYTES
     pieces, scans = [], []
     for rank, (index, source) in enumerate(used.items()):
         borders = cuts.get(index, [])
+        follows = source.size <= READ_AHEAD_BYTES if by_file else are_few  # quotes, with no scan
         if borders or rank < checked_files:
             with opened(source) as stored:
                 first = _check(source, stored)
@@ -107,7 +114,8 @@ def plan_splits(
                 borders, scanned = settle(first, borders, copies) if first and borders else ([], [])
             scans += [Split(index, *ends) for ends in scanned]
         pieces += [Split(index, *ends) for ends in pairwise([0, *borders, source.size])]
-    return Cutting(group_splits(pieces, sources, count), tuple(scans))
+    tasks = by_file.group(pieces) if by_file else group_splits(pieces, sources, count)
+    return Cutting(tasks, tuple(scans))
 
 
 def with_found_format(source: Source, options: ReadOptions, open_source: OpenSource) -> Source:

@@ -18,12 +18,16 @@ from peermr_protocol.records.spec import MAX_MAPS, MAX_REDUCERS, Source, Span, S
 # Every map reads every sample, and a sample grows with the number of reducers.
 _MIN_SAMPLING_TASKS = 4
 _MAX_SAMPLING_TASKS = 16
+_MAX_STABLE_SAMPLING_TASKS = 512
 # A map that overlaps its calls should have records for this many rounds of them.
 _ROUNDS = 4
 _GUESSED_RECORD_BYTES = 256
 _SHORT_RECORD_BYTES = 64
 # A combiner leaves the reducers little to do, and every one of them reads a region of each map.
 _COMBINED_SHARE = 8
+# Of an incremental run's step whose maps could not be reused with another number.
+_STABLE_REDUCERS = 32
+_STABLE_QUICK_REDUCERS = 8
 MAX_SINGLE_MAP_BYTES = 256 << 20
 WAYS_TO_CUT = (
     "With -m 1 it sees every record, and with -m 64 each map starts afresh; "
@@ -95,10 +99,13 @@ def plan_stages(
     steps are cut equally, so that a step has at least `later_maps` maps. None fills the slots.
     A step that feeds one in `single` writes one part. Where tasks call no function, no default
     is above `most_quick`.
+
+    In an incremental run, each map of files keeps a part of its own up to the first reducer.
     """
     stages: list[Stage] = []
     stage_of: dict[int, int] = {}
     with_chosen_parts: set[int] = set()
+    by_file: set[int | None] = {None} if plan.is_incremental else set()  # None stands for files
     feed_single = {e.step for n, step in enumerate(plan.steps) if n in single for e in step.inputs}
     for index, step in enumerate(plan.steps):
         # So far, each input has a map for each of its parts or splits.
@@ -115,18 +122,27 @@ def plan_stages(
         gets_chosen_parts = any(each.step in with_chosen_parts for each in step.inputs)
         # Hooks may count on seeing a whole part, where the user has chosen the parts.
         keeps_parts = (gets_chosen_parts and step.has_map_hooks) or step.remembers_in
+        is_stable = any(each.step in by_file and not each.whole for each in step.inputs)
         shares = 1
-        if step.has_mapper and not keeps_parts and not step.shows_its_tasks:
+        if step.has_mapper and not (keeps_parts or step.shows_its_tasks or is_stable):
             uncut, wanted = _maps_of(inputs), later_maps or filling_maps(step, input_bytes)
             if not later_maps:
                 wanted = min(wanted, max(most_quick, *(each.slots for each in step.inputs)))
             shares = max(min(-(-wanted // uncut), MAX_MAPS // uncut), 1)
-        if step.has_reducer:
+        reduces = step.has_reducer and not (is_stable and step.only_gathers)
+        if is_stable and not reduces and index not in feed_single:
+            stages.append(_stage(index, step, inputs, 1, 0))
+            has_chosen_parts = gets_chosen_parts
+            by_file.add(index)
+        elif reduces:
             chosen = 1 if index in feed_single else _chosen_reducers(plan, step, reducers)
             default = _default_reducers(plan, index, default_reducers)
             default = min(default, most_quick) if step.has_quick_reduces else default
+            if is_stable and step.sends_tables and not step.sends_by_place:
+                default = _STABLE_QUICK_REDUCERS if step.has_quick_reduces else _STABLE_REDUCERS
             count = default if chosen is None else chosen
-            stages += _with_reducers(index, step, inputs, shares, count, len(stages))
+            samples_each = is_stable and not step.sends_by_place
+            stages += _with_reducers(index, step, inputs, shares, count, len(stages), samples_each)
             has_chosen_parts = chosen is not None
         else:
             stages.append(
@@ -155,15 +171,25 @@ def _default_reducers(plan: Plan, index: int, default: int) -> int:
 
 
 def _with_reducers(
-    index: int, step: StepPlan, inputs: list[StageInput], shares: int, reducers: int, number: int
+    index: int,
+    step: StepPlan,
+    inputs: list[StageInput],
+    shares: int,
+    reducers: int,
+    number: int,
+    samples_each: bool,
 ) -> list[Stage]:
-    """The step's stages, of which the first will have this `number`."""
+    """The step's stages, of which the first will have this `number`.
+
+    With `samples_each`, each map has a sampling task of its own, which can be reused as it can.
+    """
     if not 1 <= reducers <= MAX_REDUCERS:
         raise Refused(f"a job with a reducer needs 1 to {MAX_REDUCERS:,} reducers, not {reducers}")
     if not step.total_order or reducers == 1:
         return [_stage(index, step, inputs, shares, reducers)]
     most = max(each.maps[1] for each in inputs if not each.whole)
     tasks = min(max(reducers // 4, _MIN_SAMPLING_TASKS), _MAX_SAMPLING_TASKS, most)
+    tasks = most if samples_each and most <= _MAX_STABLE_SAMPLING_TASKS else tasks
     sampled = (replace(e, maps=(0, tasks if e.whole else min(tasks, e.maps[1]))) for e in inputs)
     sample = StageInput((0, tasks), number, whole=True)
     return [

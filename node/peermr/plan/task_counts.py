@@ -102,19 +102,19 @@ def worth_cutting(
     total = _total_weight(sources)
     is_small = total < SMALL_OUTPUTS[-1][0]
     least = total * max(1.5 / maps, 0 if asked or is_small else UNCUT_SHARE)
-    return lambda source, size: _weight(source, source.size) * size > least * source.size
+    return lambda source, size: weight_of(source, source.size) * size > least * source.size
 
 
 def _ratio(source: Source) -> int:
     return COMPRESSION_RATIO if codec_of(source.path) else 1
 
 
-def _weight(source: Source, size: int) -> int:
+def weight_of(source: Source, size: int) -> int:
     return FILE_WEIGHT + size * _ratio(source)
 
 
 def _total_weight(sources: Sequence[Source]) -> int:
-    return sum(_weight(source, source.size) for source in sources)
+    return sum(weight_of(source, source.size) for source in sources)
 
 
 def _share_tasks(sizes: dict[int, int], further: int) -> dict[int, int]:
@@ -134,7 +134,7 @@ def _cut_across_files(
     sources: dict[int, Source], splittable: set[int], maps: int
 ) -> dict[int, list[int]]:
     """Lay the files end to end, and cut at equal distances, except close to a file's edge."""
-    weights = {index: _weight(source, source.size) for index, source in sources.items()}
+    weights = {index: weight_of(source, source.size) for index, source in sources.items()}
     share = -(-sum(weights.values()) // maps)
     margin = share // 16 + 1
     cuts = {}
@@ -152,7 +152,7 @@ def group_splits(
     pieces: list[Split], sources: Sequence[Source], maps: int
 ) -> tuple[tuple[Split, ...], ...]:
     """Put neighbouring pieces together into `maps` tasks of about equal weight."""
-    weights = [_weight(sources[piece.source], piece.end - piece.start) for piece in pieces]
+    weights = [weight_of(sources[piece.source], piece.end - piece.start) for piece in pieces]
     tasks: list[list[Split]] = [[]]
     remaining = sum(weights)  # in the open task and after it
     filled = 0

@@ -15,7 +15,7 @@ from peermr_protocol import wire
 from peermr_protocol.records.attempts import Attempt, Order, Receipt, Tally, TaskKind, Verdict
 from peermr_protocol.records.lineage import Basis, map_order
 from peermr_protocol.records.spec import JobSpec, Note, Stage
-from peermr_protocol.records.task_keys import map_key, reduce_key
+from peermr_protocol.records.task_keys import map_key, reduce_key, variants
 
 # Kinds of note. The first three count tasks, and name their steps.
 REUSED_MAPS = "reused_maps"
@@ -75,7 +75,7 @@ class Reuse:
             return order
         if attempt.kind == "reduce":
             return replace(order, key=reduce_key(spec, basis, attempt))
-        kept = self._work.get(key := map_key(spec, order))
+        kept = self._find(key := map_key(spec, order), attempt)
         if kept is None or not kept.partitioning:
             return replace(order, key=key)
         tally = _counted(kept.tally, spec.stages[attempt.stage], REUSED_MAPS, 1)
@@ -92,14 +92,17 @@ class Reuse:
 
         maps = {map_key(spec, map_order(spec, basis, a)): a for a in attempts("map", stage.maps)}
         reduces = {reduce_key(spec, basis, a): a for a in attempts("reduce", stage.reducers)}
-        self._keys |= dict.fromkeys([*maps, *reduces])
+        for key, attempt in (maps | reduces).items():
+            self._keys |= dict.fromkeys(variants(spec, key, attempt.index))
         found = [
             (kept, attempt)
             for key, attempt in (reduces or maps).items()
-            if (kept := self._work.get(key)) and not kept.partitioning
+            if (kept := self._find(key, attempt)) and not kept.partitioning
         ]
         is_whole = len(found) == stage.parts
-        spared_maps = stage.maps if is_whole else len(maps.keys() & self._work.keys())
+        spared_maps = (
+            stage.maps if is_whole else sum(bool(self._find(*each)) for each in maps.items())
+        )
         kind, tasks = (REUSED_REDUCES, stage.users_reducers) if reduces else (REUSED_MAPS, 1)
         return [
             replace(
@@ -120,6 +123,10 @@ class Reuse:
             notes.pop(NOTHING_REUSED, None)
         keys = tuple(self._keys) if self._is_incremental else ()
         return replace(verdict, tally=replace(verdict.tally, notes=notes), keys=keys)
+
+    def _find(self, key: str, attempt: Attempt) -> Receipt | None:
+        keys = variants(self._spec, key, attempt.index) if self._work else ()
+        return next((self._work[each] for each in keys if each in self._work), None)
 
 
 def _counted(tally: Tally, stage: Stage, kind: str, tasks: int) -> Tally:

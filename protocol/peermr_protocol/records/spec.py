@@ -230,6 +230,7 @@ class StageKeys(Record, frozen=True, array_like=True):
 
     maps: str
     parts: str
+    by_place: bool = True  # a map's work also depends on its index, and on the number of maps
 
 
 # Whether a job uses kept work, and when it keeps its own:
@@ -247,6 +248,8 @@ class Keeping(Record, frozen=True):
     splits: tuple[str, ...] = ()  # a hash for each entry of the job's splits
     work: bytes = b""  # the packed receipts of the kept work that may fit
     blocks: tuple[Id, ...] = ()  # those that they name
+    output: str = ""  # a hash of how the output's files are written
+    repeats: dict[int, int] = {}  # by source: how many before it are the same file, if any are
 
 
 CONTROL_FOLDER = ".peermr"

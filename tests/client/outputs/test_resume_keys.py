@@ -27,11 +27,11 @@ def keys(job, **options):
 
 
 def keys_of(maker):
-    return [key for stage in maker.keyed([])[0].stages for key in (stage.maps, stage.parts)]
+    return [key for stage in maker.keyed(maker.draft, [])[0].keeping.stages for key in (stage.maps, stage.parts)]
 
 
 def code_of(maker):
-    return maker.keyed([])[1].code
+    return maker.keyed(maker.draft, [])[1].code
 
 
 @pytest.mark.parametrize("changed", ["code", "env"])
@@ -92,8 +92,9 @@ def test_a_stream_job_may_mend_its_programs_but_not_its_data(name, start_of_file
 def test_an_input_with_no_version_is_never_taken_for_the_same():
     job = StreamJob(Commands("cat"))
     spec = (maker := plan(job)).draft
-    spec = replace(spec, sources=(replace(spec.sources[0], version=""),))
-    first, second = (keys_of(dataclasses.replace(maker, draft=spec)) for _ in range(2))
+    served = replace(spec.sources[0], path="http://127.0.0.1/in.txt", version="")
+    maker = dataclasses.replace(maker, draft=replace(spec, sources=(served,)))
+    first, second = (maker.keyed(spec, [])[0].keeping.splits for _ in range(2))
     assert set(first).isdisjoint(second)
 
 

@@ -2,8 +2,6 @@
 
 import shlex
 
-from msgspec.structs import replace
-
 from peermr.client.outputs.keys import Keys
 from peermr.storage.output.commit import OutputStore
 from peermr_protocol.records.resuming import with_work
@@ -16,10 +14,10 @@ def take_over(spec: JobSpec, keys: Keys, output: OutputStore) -> JobSpec:
     with output.failing("read the work kept for"):
         earlier = output.kept.usable(keys.mode)
     labels = [index.label for index in earlier.values()]
-    keeping, label = keys.keyed(labels)
+    spec, label = keys.keyed(spec, labels)
+    assert spec.keeping is not None
     with output.failing("take the work kept for"):
-        spec = with_work(replace(spec, keeping=keeping), output.kept.take(keeping, label, earlier))
-    return replace(spec, notes=spec.notes | keys.explain(spec, label, labels))
+        return with_work(spec, output.kept.take(spec.keeping, label, earlier))
 
 
 def describe_kept(job: JobStatus) -> str:

@@ -46,6 +46,13 @@ WORDINGS = {
         "the code has changed since {} ran, or a variable of --env has",
         "if the change concerns them, delete the output and run it again without --resume",
     ),
+    "incremental": Wording("", "what is new to this incremental run", at_start=True),
+    "kept_work_differs": Wording(
+        "",
+        "the kept work differs from this job",
+        "what does not fit is done again, and is left alone until a job succeeds",
+        at_start=True,
+    ),
     "nothing_reused": Wording("", "--resume reused nothing"),
     "hidden_files": Wording(
         "hidden file",
@@ -155,6 +162,10 @@ def remarks_on(notes: Notes) -> list[Remark]:
         # A newer node may count a kind that this client does not know.
         wording = WORDINGS.get(kind, Wording("time", f"{kind}: {{}}"))
         sentence = wording.sentence.replace("{}", counted(note.count, wording.noun))
+        if "incremental" in notes:
+            sentence = sentence.removeprefix("resumed: ")
+        if kind == "kept_work_differs" and "nothing_reused" in notes:  # which says the same
+            continue
         remarks.append(Remark(sentence, note.examples, wording.advice))
     return remarks
 

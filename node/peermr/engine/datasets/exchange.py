@@ -40,6 +40,10 @@ class Exchange(ABC, Generic[AnyOperation]):
         """In a reduce that has no chain after it: give its part the items, with the key None."""
         self.task.write(self.receive(merge), output)
 
+    def write_unsent(self, inputs: list[ChainedInput], output: Collector) -> None:
+        """In a map with no reducers, of a step that `only_gathers`: write what they would."""
+        raise AssertionError(f"{self.operation.origin} needs reducers")
+
     def sample(self, inputs: list[ChainedInput], output: Collector) -> None:
         """In a sampling stage, the inputs give some of their items, and `output` notes the keys."""
         self.send(inputs, output)

@@ -1,7 +1,8 @@
 """`write(partition_by=)`: a shuffle that brings each folder's rows to the few tasks that write it.
 
 A map sends a folder to one reducer, as it does a folder that it emits to. The reducer sorts its
-rows into its spool, from which each folder's part is written when they have all come.
+rows into its spool, from which each folder's part is written when they have all come. In an
+incremental run each map writes its own rows, so that its parts can be used again.
 """
 
 import struct
@@ -65,10 +66,18 @@ class PartitionExchange(Exchange[Partition]):
         return _with_tables_joined((batch for _, batch in shuffle.receive(merge)), _SORTED_BYTES)
 
     def write(self, merge: Merge, output: Collector) -> None:
+        self._write(self.receive(merge), output)
+
+    def write_unsent(self, inputs: list[ChainedInput], output: Collector) -> None:
+        batches = chain.from_iterable(each.batches() for each in inputs)
+        checked = _tables_or_rows(batches, self.operation.columns, table_maker(self.task))
+        self._write(_with_tables_joined(checked, _SORTED_BYTES), output)
+
+    def _write(self, batches: Iterator[Batch], output: Collector) -> None:
         assert output.write_to_folder is not None
         columns, format = self.operation.columns, registry.output_format(self.task.output_format)
         folders, begun = _Folders(columns), set()
-        for batch in self.receive(merge):
+        for batch in batches:
             if not len(batch):  # if no row comes at all, this keeps the columns
                 output.feed_table(batch)
                 continue

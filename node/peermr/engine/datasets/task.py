@@ -63,8 +63,10 @@ class DatasetTask(Task[DatasetJob]):
                 self.exchange.sample(inputs, self.sampler.collector)
                 output.feed(self.sampler.summary())
                 return Tally()
-            else:
+            elif self.stage.reducers:
                 self.exchange.send(inputs, output)
+            else:
+                self.exchange.write_unsent(inputs, output)
         self.position.enter(None)
         size = sum(piece.size for piece in pieces if piece.source)
         return Tally({}, tuple(self.faults.skipped), self.records, size)

@@ -94,10 +94,13 @@ class Generators:
         with around_imports(importing, later.__contains__):
             yield
 
-    @contextmanager
-    def in_task(self, task_seed: int) -> Iterator[None]:
+    def reseed(self, task_seed: int) -> None:
         self._task_seed = task_seed
         self._seed(self._known)
+
+    @contextmanager
+    def in_task(self, task_seed: int) -> Iterator[None]:
+        self.reseed(task_seed)
         try:
             yield
         finally:

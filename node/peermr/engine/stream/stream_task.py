@@ -161,6 +161,10 @@ def _task_environment(
         "mapreduce_task_ismap": "true" if attempt.kind == "map" else "false",
         "mapreduce_task_partition": str(attempt.index),
     }
+    if attempt.kind == "map" and spec.keeping and not spec.keeping.stages[attempt.stage].by_place:
+        # The job names none of these, so its work is used again where they would be different.
+        for name in ("job_maps", "job_reduces", "task_id", "task_partition"):
+            del environment[f"mapreduce_{name}"]
     # The current folder holds the job's files. It comes last, so that none can hide a command.
     folders = [*os.get_exec_path(environment), "."]
     if spec.code.packages:  # which are for this Python, so `python3` must be this one

@@ -101,3 +101,10 @@ def functions_of_maps(exchange: ExchangeOperation) -> list[Function]:
     """Those of its functions that maps may call: all but one that gets whole groups."""
     of_groups = exchange.function if isinstance(exchange, MapGroups | MapGroupBatches) else None
     return [function for function in exchange.functions() if function is not of_groups]
+
+
+def goes_by_place(exchange: ExchangeOperation | None) -> bool:
+    """Whether an item's partition follows from its map's place among the maps."""
+    if isinstance(exchange, Repartition):
+        return exchange.partitions > 1
+    return isinstance(exchange, Sort | Shuffle)

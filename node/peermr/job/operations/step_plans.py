@@ -13,6 +13,7 @@ from peermr.job.operations.exchanges import (
     ReduceGroups,
     Sort,
     functions_of_maps,
+    goes_by_place,
 )
 from peermr.job.operations.origins import Operation
 from peermr.job.operations.steps import DatasetInput, DatasetJob, DatasetStep
@@ -43,6 +44,9 @@ def _step_plan(step: DatasetStep) -> StepPlan:
         reducers=step.reducers,
         has_quick_reduces=not _calling(step.after) and not hasattr(exchange, "function"),
         keeps_its_reducers=True,
+        only_gathers=isinstance(exchange, Partition),
+        sends_tables=exchange is not None,
+        sends_by_place=goes_by_place(exchange),
         map_needs=step.map_needs,
         reduce_needs=step.reduce_needs,
         total_order=isinstance(exchange, Sort),

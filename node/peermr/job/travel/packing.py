@@ -198,11 +198,16 @@ def packages_left_behind(code: Code) -> dict[str, str]:
 
 def add_packages(code: Code, names: Iterable[str]) -> Packed:
     """Send some of those after all, to nodes that do not see them."""
+    return _add_files(code, {}, files_left_behind(code, names))
+
+
+def files_left_behind(code: Code, names: Iterable[str] | None = None) -> dict[str, Path]:
+    """Of those packages, or of some of them, by their names on a node."""
     files: dict[str, Path] = {}
-    for name in names:
+    for name in packages_left_behind(code) if names is None else names:
         on_node = os.path.join(os.path.dirname(code.entry), ELSEWHERE, name)
         files |= _package_files(Path(code.origins[name]), on_node)
-    return _add_files(code, {}, files)
+    return files
 
 
 def with_large_files(code: Code, large: Mapping[str, Path]) -> Code:

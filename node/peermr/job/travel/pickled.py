@@ -84,9 +84,9 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
     With `met`, it stores large arrays apart. That is shared by all tries at one value.
     """
 
-    def __init__(self, modules: Iterable[str], met: _Met | None = None) -> None:
+    def __init__(self, modules: Iterable[str], met: _Met | None = None, into: Any = None) -> None:
         self.file = _File()
-        super().__init__(self.file)
+        super().__init__(into or self.file)
         self._met = met
         self._modules = set(modules)
         self._shared = {id(each): name for name, each in shared_generators().items()}
@@ -236,11 +236,16 @@ class PickledCode(Struct, frozen=True):
     names: Names  # under which a worker has the user's classes and functions
 
 
-def pickle_job(job: Job) -> PickledCode:
+def contents_of(job: Job) -> object:
+    """All of a job that is pickled."""
     for_output = {name: getattr(job, name) for name in _FOR_OUTPUT}
     steps = job.dataset_steps if is_dataset(job) else job.steps
+    return steps, job.reader, for_output
+
+
+def pickle_job(job: Job) -> PickledCode:
     try:
-        pickled = pickle_code((steps, job.reader, for_output), job.classes)
+        pickled = pickle_code(contents_of(job), job.classes)
     except UNPICKLABLE as error:
         if is_dataset(job):
             _check_operations(each for step in job.dataset_steps for each in step.operations())

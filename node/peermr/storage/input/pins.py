@@ -23,6 +23,7 @@ from peermr_protocol.records.spec import Source
 # This much of each input is read for checksums while the job is planned: a few milliseconds' worth.
 CHECKSUM_BYTES = 8 << 20
 CHECKSUM_FILES = 64
+CHECKSUM_DIGITS = 32
 
 UNPROVEN_COPY = "has the size and time of the job's input, but may be another file"
 
@@ -56,6 +57,8 @@ def pin_files(files: Sequence[tuple[str, os.stat_result]]) -> list[Source]:
                 mounts[status.st_dev] = _mount_proof(path)
             if mount := mounts[status.st_dev]:
                 version = f"{status.st_mtime_ns}-0;mount={mount}"
+            else:
+                version += f";ctime={status.st_ctime_ns}"  # which tells kept work from other work
         sources.append(Source(path, status.st_size, version))
     return sources
 
@@ -66,7 +69,11 @@ def with_checksum(source: Source) -> Source:
         return source
     proof = _checksum_proof(source.path, check_pin(source))
     check_pin(source)
-    return replace(source, version=source.version + proof)
+    return replace(source, version=source.version.partition(";ctime=")[0] + proof)
+
+
+def proofs_of(source: Source) -> dict[str, str]:
+    return dict(proof.split("=") for proof in source.version.split(";")[1:])
 
 
 def check_pin(source: Source) -> os.stat_result:
@@ -76,8 +83,7 @@ def check_pin(source: Source) -> os.stat_result:
         except FileNotFoundError:
             exists_after_all(source.path)
             status = os.stat(source.path)
-    identity, *further = source.version.split(";")
-    proofs = dict(proof.split("=") for proof in further)
+    identity, proofs = source.version.partition(";")[0], proofs_of(source)
     modified, _, inode = identity.rpartition("-")
     if (status.st_size, str(status.st_mtime_ns)) != (source.size, modified):
         raise changed(source)
@@ -92,7 +98,7 @@ def check_pin(source: Source) -> os.stat_result:
 
 
 def _checksum_proof(path: str, status: os.stat_result) -> str:
-    return f";ctime={status.st_ctime_ns};sha256={_read_checksum(path)}"
+    return f";ctime={status.st_ctime_ns};sha256={read_checksum(path)}"
 
 
 def _checksum(path: str, status: os.stat_result) -> str:
@@ -102,12 +108,12 @@ def _checksum(path: str, status: os.stat_result) -> str:
 @functools.lru_cache(maxsize=1024)
 def _remembered_checksum(path: str, *identity: int) -> str:
     """Every task checks its input twice, and a worker runs many tasks."""
-    return _read_checksum(path)
+    return read_checksum(path)
 
 
-def _read_checksum(path: str) -> str:
+def read_checksum(path: str) -> str:
     with reading(path), open(path, "rb") as file:
-        return checksum_of(file)[:32]
+        return checksum_of(file)[:CHECKSUM_DIGITS]
 
 
 def _mount_proof(path: str) -> str | None:
