@@ -33,7 +33,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from peermr.core import COMPILED
 from tests.support.chaos import checks, disks
-from tests.support.chaos.examples import EXAMPLES, PAUSE_VARIABLE, prepare_example
+from tests.support.chaos.examples import EXAMPLES, PAUSE_VARIABLE, prepare_example, with_earlier_input
 from tests.support.chaos.faults import MODES, plan_faults
 from tests.support.chaos.storm import CallStorm, Storm
 from tests.support.command import COMMAND
@@ -100,17 +100,21 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def make_reference(name: str, options: argparse.Namespace, folder: Path) -> Reference:
+def make_reference(name: str, mode: str, options: argparse.Namespace, folder: Path) -> Reference:
     """Runs the job sequentially, unless an earlier seed has."""
     own = options.command and [*COMMAND, *options.command]
     command = own or prepare_example(name, options.nodes, folder)
-    output = folder / f"sequential-{name}"
-    if not output.exists():
-        sequential = [*command, "-o", output, "--sequential"]
-        run = subprocess.run(sequential, capture_output=True)
-        if run.returncode != 0:
-            raise Trouble(f"the sequential run failed:\n{run.stderr.decode(errors='replace')}")
-    return Reference(command, output)
+    flags = ["--incremental"] if mode == "incremental" else []
+    reference = Reference([*command, *flags], folder / "".join([f"sequential-{name}", *flags]))
+    if not reference.output.exists():
+        run_sequentially(reference.command, reference.output)
+    return reference
+
+
+def run_sequentially(command: Sequence[str], output: Path) -> None:
+    run = subprocess.run([*command, "-o", output, "--sequential"], capture_output=True)
+    if run.returncode != 0:
+        raise Trouble(f"the sequential run failed:\n{run.stderr.decode(errors='replace')}")
 
 
 @contextmanager
@@ -137,18 +141,24 @@ def run_seed(
     with ExitStack() as stack:
         stack.callback(checks.check_no_processes)
         cluster = stack.enter_context(make_cluster(seed, mode, options, folder))
+        has_earlier_run = mode == "incremental" and not options.command
+        if reference and has_earlier_run:
+            with with_earlier_input(Random(seed), folder.parent):
+                run_sequentially(reference.command, output)
         faults = plan_faults(Random(seed), mode, options.faults, options.nodes)
         storm = (Storm if reference else CallStorm)(cluster, faults, output)
         storm.run(reference.command if reference else (), options.timeout)
         if reference:
             checks.check_output(output, reference.output, any_order=options.any_order)
+        if has_earlier_run:
+            checks.check_reused(output)
         if not storm.landed:
             raise Trouble("the job ended before any fault landed; give it more input, or more -m")
         # Nodes that were away must clear up too.
         cluster.assemble()
         if not reference:
             checks.check_calls(cluster, output)
-        checks.check_no_files(cluster, output)
+        checks.check_no_files(cluster, output, keeps_work=mode == "incremental")
         leave_at_once(cluster.nodes)
     same = "lines" if options.any_order else "bytes"
     found = f"the same {same} as the sequential run" if reference else "every call's own outcome"
@@ -181,7 +191,7 @@ def main() -> int:
             print(f"seed {seed}: {name} on {nodes}, mode {mode}", flush=True)
             shutil.rmtree(folder / "run", ignore_errors=True)
             try:
-                reference = None if mode == "calls" else make_reference(name, options, folder)
+                reference = None if mode == "calls" else make_reference(name, mode, options, folder)
                 landed += run_seed(seed, mode, reference, options, folder / "run")
             except Trouble as trouble:
                 cleanup.pop_all()

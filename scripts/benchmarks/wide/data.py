@@ -49,6 +49,14 @@ def small_files(path: Path, count: int) -> None:
         (path / f"{number:06}.txt").write_text("".join(islice(sentences, 40)))
 
 
+def daily_files(path: Path, count: int) -> None:
+    """A hundred and one of them."""
+    path.mkdir()
+    sentences = _sentences(count)
+    for number in range(101):
+        (path / f"{number:06}.txt").write_text("".join(islice(sentences, count // 101)))
+
+
 def readings(path: Path, count: int) -> None:
     """Lines of a sensor, a second and a measured number."""
     pick = random.Random(13).randrange

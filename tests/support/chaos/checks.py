@@ -57,10 +57,17 @@ def _counters(output: Path) -> object:
     return json.loads((output / "_SUCCESS").read_bytes())["counters"]
 
 
-def check_no_files(cluster: WatchedCluster, output: Path) -> None:
+def check_reused(output: Path) -> None:
+    if "reused_maps" not in json.loads((output / "_SUCCESS").read_bytes())["notes"]:
+        raise Trouble("the job reused no map")
+
+
+def check_no_files(cluster: WatchedCluster, output: Path, *, keeps_work: bool = False) -> None:
     def left() -> list[object]:
+        beside = staged(output)
+        is_one_runs_work = keeps_work and len(beside) == 1 and beside[0].endswith(".kept")
         return [
-            *staged(output),
+            *([] if is_one_runs_work else beside),
             *(path for node in cluster.nodes for path in node.job_files()),
             *(path for node in cluster.nodes for path in node.data_dir.glob("kept/*")),
             *cluster.temp.iterdir(),

@@ -5,6 +5,8 @@ import json
 import shutil
 import string
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date, timedelta
 from importlib.util import find_spec
 from pathlib import Path
@@ -60,6 +62,7 @@ if __name__ == "__main__":
     parser.add_argument("-m", dest="maps", type=int)
     parser.add_argument("-r", dest="reducers", type=int)
     parser.add_argument("--resume", action="store_true")
+    parser.add_argument("--incremental", action="store_true")
     parser.add_argument("--sequential", action="store_true")
     options = vars(parser.parse_args())
     with peermr.connect(None if options["sequential"] else os.environ["PEERMR_CLUSTER"]) as cluster:
@@ -84,6 +87,28 @@ def prepare_example(name: str, nodes: int, folder: Path) -> list[str]:
         return [sys.executable, str(job), str(folder / "site"), *flags]
     job.write_text(source + _PACE)
     return [*COMMAND, "run", str(job), str(corpus if name == "corpus" else text), *flags]
+
+
+@contextmanager
+def with_earlier_input(random: Random, folder: Path) -> Iterator[None]:
+    """Meanwhile, half of the examples' files have each other's content."""
+    swapped = []
+    for pattern in ("text/*", "corpus/*", "site/events/*/*"):
+        files = sorted(folder.glob(pattern))
+        chosen = random.sample(files, len(files) // 4 * 2)
+        swapped += zip(chosen[::2], chosen[1::2], strict=True)
+
+    def swap() -> None:
+        for one, other in swapped:
+            content = one.read_bytes()
+            one.write_bytes(other.read_bytes())
+            other.write_bytes(content)
+
+    swap()
+    try:
+        yield
+    finally:
+        swap()
 
 
 def _write_text(folder: Path, files: int) -> None:

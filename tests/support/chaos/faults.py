@@ -17,6 +17,7 @@ MODES = {
     "coordinator": "the same, but always the node that coordinates just then",
     "survivor": "kill all nodes but one at once, the coordinator among them",
     "resume": "interrupt the client, run it again with --resume, and hurt any nodes as well",
+    "incremental": "the same with --incremental, after a run on an input that differed in places",
     "partition": "cut and heal links between network namespaces, and restart nodes; needs root",
     "disk": "fill nodes' disks, and delete their data folders under them; needs root",
     "calls": "calls in place of a job, with the faults of the first three, and a stopped client",
@@ -65,7 +66,7 @@ def plan_faults(random: Random, mode: str, count: int, nodes: int) -> list[Fault
     elif mode == "disk":
         # A job rightly fails once no node can work, so one keeps its disk.
         kinds = random.choices(_DISK_FAULTS, k=min(count, nodes - 1))
-    elif mode == "resume":
+    elif mode in ("resume", "incremental"):
         kinds = [INTERRUPT, *random.choices((*_NODE_FAULTS, INTERRUPT, INTERRUPT), k=count - 1)]
     else:
         kinds = random.choices(_NODE_FAULTS, k=count)

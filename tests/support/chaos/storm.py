@@ -25,6 +25,7 @@ class Storm:
         self._faults = deque(faults)
         self._striker = Striker(cluster.network)
         self._output = output
+        self._replaced = _inode_of(output)
         self._cures: dict[Cure, float] = {}  # with the time at which each is due
         self._started_at = self._struck_at = time.monotonic()
         self._is_interrupted = False
@@ -35,15 +36,16 @@ class Storm:
         print(f"{time.monotonic() - self._started_at:7.2f} s  {line}", flush=True)
 
     def run(self, command: Sequence[str], timeout_seconds: float) -> None:
-        self._resumes = any(fault.kind == INTERRUPT for fault in self._faults)
+        is_interrupted = any(fault.kind == INTERRUPT for fault in self._faults)
+        self._resumes = is_interrupted and "--incremental" not in command
         self._client = self._start_client(command)
         while self._client.poll() is None or self._is_interrupted:
             if self._client.poll() is not None:
                 self._is_interrupted = False
-                if self._output.exists():  # the signal came too late to cancel the job
+                if self._is_published():  # the signal came too late to cancel the job
                     self._cure(float("inf"))
                     return
-                self.tell("run it again with --resume")
+                self.tell("run it again" + " with --resume" * self._resumes)
                 self._client, self._struck_at = self._start_client(command), time.monotonic()
             now = time.monotonic()
             if now > self._started_at + timeout_seconds:
@@ -61,6 +63,9 @@ class Storm:
     def _start_client(self, command: Sequence[str]) -> Popen[str]:
         flags = "-o", self._output, *["--resume"] * self._resumes
         return self._cluster.start_client(*flags, program=command)
+
+    def _is_published(self) -> bool:
+        return _inode_of(self._output) not in (None, self._replaced)
 
     def _progress(self, status: Status) -> tuple[int, int, str] | None:
         """How much of how much is done, and the same in words."""
@@ -87,7 +92,7 @@ class Storm:
 
     def _strike_if_due(self, status: Status) -> None:
         progress, coordinator = self._progress(status), self._cluster.coordinator(status)
-        if not self._faults or not progress or not coordinator.is_awake or self._output.exists():
+        if not self._faults or not progress or not coordinator.is_awake or self._is_published():
             return
         if self._is_interrupted:
             return
@@ -104,7 +109,7 @@ class Storm:
         else:
             story, cure = self._striker.strike(fault, up, coordinator)
         # Looked at afterwards, since the status may be out of date.
-        has_landed = not self._output.exists()
+        has_landed = not self._is_published()
         self.landed += has_landed
         self._struck_at = time.monotonic()
         self.tell(f"{story} ({words if has_landed else 'too late: the output is there'})")
@@ -125,6 +130,13 @@ class CallStorm(Storm):
         total = calling.CALLS_PER_ROUND * calling.ROUNDS_PER_NODE * len(self._cluster.nodes)
         (caller,) = status.callers
         return caller.done, total, f"calls {caller.done}/{total}, on {caller.slots} slots"
+
+
+def _inode_of(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except FileNotFoundError:
+        return None
 
 
 def _describe(job: JobStatus) -> str:
