@@ -33,7 +33,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from peermr.core import COMPILED
 from tests.support.chaos import checks, disks
-from tests.support.chaos.examples import EXAMPLES, PAUSE_VARIABLE, prepare_example, with_earlier_input
+from tests.support.chaos.examples import (
+    EXAMPLES,
+    PAUSE_VARIABLE,
+    prepare_example,
+    with_earlier_input,
+)
 from tests.support.chaos.faults import MODES, plan_faults
 from tests.support.chaos.storm import CallStorm, Storm
 from tests.support.command import COMMAND

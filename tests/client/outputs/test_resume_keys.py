@@ -27,7 +27,11 @@ def keys(job, **options):
 
 
 def keys_of(maker):
-    return [key for stage in maker.keyed(maker.draft, [])[0].keeping.stages for key in (stage.maps, stage.parts)]
+    return [
+        key
+        for stage in maker.keyed(maker.draft, [])[0].keeping.stages
+        for key in (stage.maps, stage.parts)
+    ]
 
 
 def code_of(maker):

@@ -6,7 +6,7 @@ import sys
 import zlib
 from contextlib import suppress
 from types import CodeType
-from typing import Any
+from typing import Any, TypeVar
 
 from peermr.job.definition import Job, is_dataset
 from peermr.job.operations.origins import Origin
@@ -59,6 +59,8 @@ class _LastingPickler(JobPickler):
             shape = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount
             body = value.co_code.hex(), value.co_exceptiontable.hex(), value.co_flags
             return list, ([ascii((names, shape, body)), *map(_unshared, value.co_consts)],)
+        if type(value) is TypeVar:  # which has an id too
+            return list, ([value.__name__, value.__bound__, *value.__constraints__],)
         reduced = super().reducer_override(value)
         self._ids.update(each.decode() for each in self.class_ids[len(self._ids) :])
         return reduced
