@@ -153,7 +153,7 @@ def test_a_long_job_keeps_its_parts_and_slow_maps_unasked(cluster, monkeypatch):
     assert ran() == {"reduce2": 1}
 
 
-@pytest.mark.parametrize("slip", [{}, {"resume": True, "maps": 2}])
+@pytest.mark.parametrize("slip", [{}, {"resume": True, "maps": 2, "reducers": 3}])
 def test_only_a_success_discards_what_was_kept(cluster, slip):
     fail(cluster, resume=True)
     write_job(FAILS)
@@ -187,14 +187,15 @@ def test_maps_that_skipped_records_run_again(cluster):
 @pytest.mark.parametrize(
     ("change", "options", "repeated"),
     [
-        (lambda: os.utime("in.txt", (1, 1)), {}, EVERYTHING),
+        (lambda: write("in.txt", "g h\ng\n" * 5), {}, EVERYTHING),
+        (lambda: os.utime("in.txt", (1, 1)), {}, {"reduce2": 1}),
         (lambda: None, {"params": {"new": "1"}}, EVERYTHING),
-        (lambda: None, {"reducers": 3}, {"map1": 3, "reduce1": 3, "map2": 3, "reduce2": 3}),
+        (lambda: None, {"reducers": 3}, {"reduce1": 3, "map2": 3, "reduce2": 3}),
         (lambda: write_job(partitioner="part_of"), {}, {"map2": 2, "reduce2": 2}),
         (lambda: None, {"output_format": "jsonl"}, {"reduce2": 2}),
         (lambda: None, {"memory": "64M", "skip_bad_records": 5}, {"reduce2": 1}),
     ],
-    ids=["input", "params", "reducers", "partitioner", "format", "limits"],
+    ids=["input", "time", "params", "reducers", "partitioner", "format", "limits"],
 )
 def test_only_work_that_a_change_leaves_right_is_reused(cluster, change, options, repeated):
     fail(cluster, resume=True)

@@ -61,8 +61,8 @@ DATASETS = {
     "groups": "rows.group_by('key').aggregate(total=('worth', 'sum')).write(**options)",
     "orders": "rows.sort('worth').write(**options)",
     "shuffles": "rows.shuffle(3).write(**options)",
-    "joins": "rows.join(cluster.read('names.jsonl'), on='key').write(**options)",
-    "broadcasts": "rows.join(cluster.read('names.jsonl'), on='key', broadcast=True).write(**options)",
+    "joins": "rows.join(names, on='key').write(**options)",
+    "broadcasts": "rows.join(names, on='key', broadcast=True).write(**options)",
 }
 # Where one file's change may concern the maps of the others.
 REDOES_OTHERS = {"indexes"}
@@ -168,7 +168,8 @@ o = {self.keywords('out')!r}\ns.run_here(p.plan_job(p.pack('job.py', o), ['in'],
         else:
             sys.modules.pop("weights", None)
             rows = self.cluster.read("in").map(runpy.run_path("job.py")["seen"])
-            eval(DATASETS[self.kind], {"rows": rows, "cluster": self.cluster, "options": options})
+            names = self.cluster.read("names.jsonl")
+            eval(DATASETS[self.kind], {"rows": rows, "names": names, "options": options})
         return set(Path("calls").read_text().split())
 
 

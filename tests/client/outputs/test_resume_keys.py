@@ -126,4 +126,4 @@ def test_the_summary_says_why_nothing_was_reused_and_only_then():
     assert "reused 1 map" in said and "reused nothing" not in said
     run(1, "-o", "other")
     said = run(0, "-o", "other", "--output-format", "csv")
-    assert "reused nothing" in said and "output format have changed" in said
+    assert "reused nothing" in said and "output's format changed" in said

@@ -31,7 +31,7 @@ class Facts(Record, frozen=True):
 
 
 def facts_of(labels: Sequence[Label]) -> list[Facts]:
-    found = []
+    found: list[Facts] = []
     for label in labels:
         with suppress(wire.PeerError):
             found.append(wire.unpack(label.facts, Facts, _VERSION))
