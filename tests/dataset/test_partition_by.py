@@ -62,6 +62,17 @@ def test_every_tool_reads_the_table_that_was_written(cluster, dataset, tmp_path,
     assert by_number(result.to_arrow().to_pylist()) == rows
 
 
+@pytest.mark.parametrize("values", [["03", "11"], [None], ["0_0", "0_1"]])
+def test_the_folder_for_other_tools_is_no_value_to_us(cluster, tmp_path, values):
+    result = cluster.dataset(numbered(values)).write(tmp_path / "out", partition_by="k")
+    assert (tmp_path / "out/k=0_0").is_dir()
+    assert len(result.folders) == len(values)
+    for given in (result, result.output, f"{result.output}/*/*.parquet"):
+        seen = []
+        rows = cluster.read(given, where=lambda part, seen=seen: not seen.append(part["k"]))
+        assert (rows.collect(), seen) == (numbered(values), values)
+
+
 def test_other_types_come_back_to_us_and_to_pandas(cluster, dataset, tmp_path):
     cells = {"day": date(2026, 3, 1), "is": True, "x": 0.5, "big": 2**40}
     cells |= {"at": datetime(2026, 3, 1, 12, 30, tzinfo=UTC)}

@@ -71,14 +71,43 @@ def test_an_empty_result_keeps_its_columns(cluster, tmp_path):
     cut = nothing.write(tmp_path / "cut.parquet", max_part_size="1M")
     assert cut.to_arrow().schema == nothing.to_arrow().schema == TABLE.schema
     frame = nothing.to_pandas()
-    assert (len(frame), list(frame), frame["small"].dtype) == (0, TABLE.column_names, "int64")
+    assert (len(frame), list(frame), frame["small"].dtype) == (0, TABLE.column_names, "int16")
 
 
 def test_pandas_gets_the_same_from_tables_as_from_their_rows(cluster):
     tables = making(cluster, PLAIN[:1], PLAIN[1:], pa.table({"small": [7], "new": [0.5]}))
     frame = tables.to_pandas()
-    pd.testing.assert_frame_equal(frame, tables.map(dict).to_pandas())
+    pd.testing.assert_frame_equal(frame.astype({"word": "str"}), tables.map(dict).to_pandas())
     frame.loc[0, "new"] = 1.5  # its columns are its own
+
+
+def test_a_frame_comes_back_with_its_types(cluster):
+    frame = pd.DataFrame(
+        {
+            "small": pd.array([1, 2, 3], "int8"),
+            "gaps": pd.array([1, None, 3], "UInt16"),
+            "single": pd.array([0.1, float("nan"), 2], "float32"),
+            "size": pd.Categorical(["L", None, "S"], ["S", "M", "L"], ordered=True),
+            "price": [Decimal("1.50"), None, Decimal("-2.00")],
+            "tags": [["a"], [], None],
+        }
+    )
+    dataset = cluster.dataset(frame)
+    pd.testing.assert_frame_equal(dataset.to_pandas(), frame)
+    same = dataset.map_batches(lambda rows: rows, batch_format="pandas")
+    pd.testing.assert_frame_equal(same.to_pandas(), frame)
+
+
+def test_vectors_and_matrices_reach_pandas_with_their_type_and_shape(cluster):
+    row = cluster.dataset(TABLE).to_pandas().iloc[1]
+    assert (row["vector"].tolist(), row["matrix"].tolist()) == ([2, 3], [[2, 3]])
+    assert row["vector"].dtype == row["matrix"].dtype == "float32"
+
+
+def test_categories_that_differ_between_batches_are_joined(cluster):
+    words = [[f"{letter}{n}" for n in range(100)] for letter in "ab"]
+    frames = (pd.DataFrame({"word": pd.Categorical(some)}) for some in words)
+    assert list(making(cluster, *frames).to_pandas()["word"]) == words[0] + words[1]
 
 
 def test_an_output_schema_casts_a_table_or_names_the_column(cluster, tmp_path):

@@ -145,7 +145,7 @@ class Cluster:
             function, concurrency, options, cpus=cpus, task_memory=task_memory, gpus=gpus
         )
         result = self.run(job, as_items(iterable), **options_of_map(options))
-        return (value for _, value in result)
+        return result._values()
 
     @called_from_python
     def read(

@@ -235,7 +235,7 @@ class AsyncCluster:
         )
         items = await asyncio.to_thread(as_items, iterable)
         result = await self.run(job, items, **options_of_map(options))
-        return (value for _, value in result)
+        return result._values()
 
     @called_from_python
     def read(

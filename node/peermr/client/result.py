@@ -98,9 +98,10 @@ class Result:
 
     @property
     def folders(self) -> list[str]:
-        """The names of the folders that `peermr.emit` has written to."""
+        """The names of the folders that `peermr.emit` or `partition_by` has written to."""
         prefix = f"{self._folder}/" if self._folder else ""
-        names = read_listing(self.status.claim.output, self.id).folders
+        listed = read_listing(self.status.claim.output, self.id).folders
+        names = (name for name, parts in listed.items() if any(part.records for part in parts))
         return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
     def folder(self, name: str) -> "Result":

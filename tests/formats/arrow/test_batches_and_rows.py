@@ -147,6 +147,24 @@ def test_a_usual_pandas_column_stays_a_column(column):
 @pytest.mark.parametrize(
     "cells",
     [
+        [Decimal("1.50"), None, Decimal("-0.25")],
+        [["a", None], [], None],
+        [[], []],
+        [np.ones(2, "float32"), np.zeros(2, "float32")],
+    ],
+    ids=["decimals", "lists", "empty lists", "vectors"],
+)
+def test_objects_that_a_column_gives_back_become_one(cells):
+    assert check_pandas(pd.DataFrame({"a": pd.Series(cells, dtype=object)}))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [[1], [2.5]],
+        [[(1,)], []],
+        [Decimal("-0.0"), Decimal("1.0")],
+        [Decimal("NaN"), Decimal("1E+3")],
         [1, 2.5],
         [2**70, 1],
         ["a", 1],

@@ -26,6 +26,7 @@ from peermr.notes import note
 from peermr.storage.files import absolute_path
 from peermr.storage.input.patterns import Choose, OnHidden, is_glob, is_hidden
 from peermr.storage.input.sources import list_inputs, open_source
+from peermr.storage.output.places import PLACEHOLDER
 from peermr.storage.output.success import SUCCESS_NAME, ListedFile, ListedPart
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol.records.attempts import FILES_FOLDER
@@ -55,6 +56,7 @@ class EarlierOutputs:
 
         def chosen(paths: list[str]) -> list[str]:
             self._listed.update(paths)
+            paths = _without_placeholders(paths)
             return choose(paths if parts is None else [path for path in paths if path in parts])
 
         if isinstance(given, Result) and given.status.tally.extra_files:
@@ -185,6 +187,16 @@ class EarlierOutputs:
     def _unread(self, present: set[str]) -> Iterator[tuple[str, str]]:
         for output, files in self._outputs.items():
             yield from ((output, path) for key, (path, _) in files.items() if key not in present)
+
+
+def _without_placeholders(paths: list[str]) -> list[str]:
+    """Those empty parts are only there for other tools. A folder of rows may have the same name."""
+    empty = set()
+    for folder in {path.rpartition("/")[0] for path in paths if f"={PLACEHOLDER}/" in path}:
+        for output, place in places_above(folder):
+            if (listing := find_listing(output)) and place in listing.folders:
+                empty |= {f"{folder}/{p.name}" for p in listing.folders[place] if not p.records}
+    return [path for path in paths if path not in empty] or paths
 
 
 def _is_newer(path: str, output: str) -> bool:

@@ -67,7 +67,11 @@ class Items(Spool):
 
     def _note(self, piece: Any) -> Any:
         if isinstance(piece, TableRows):
+            from peermr.formats.arrow.to_python import is_vector
+
             self.modules.add("pyarrow")
+            if any(map(is_vector, piece.batch.schema.types)):
+                self.modules.add("numpy")
             if piece.pandas_times or "[ns" in str(piece.batch.schema.types):
                 self.modules.add("pandas")  # whose classes such cells are of
         return piece

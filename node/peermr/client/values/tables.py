@@ -13,14 +13,17 @@ from peermr.formats.records import as_pairs
 
 
 def to_pandas(batches: Iterable[Stored], *, of_items: bool = False) -> Any:
-    """A table's column gives what its values would. With `of_items`, they are a dataset's."""
+    """With `of_items` they are a dataset's, whose tables keep their types. A job's give values."""
     pandas = _import("pandas", "to_pandas")
     from peermr.formats.arrow.frames import series_of_arrays, series_of_values
 
     tables, cells = _tables_or_cells(batches, of_items)
     if tables and not len(tables[0]) and set(map(str, tables[0].schema.types)) == {"null"}:
         tables, cells = _tables_or_cells([], of_items)  # Parquet needs a column, even for no pairs
-    series = {name: series_of_arrays(name, arrays) for name, arrays in _arrays_in(tables).items()}
+    series = {
+        name: series_of_arrays(name, arrays, keeps_type=of_items)
+        for name, arrays in _arrays_in(tables).items()
+    }
     series |= {name: series_of_values(name, cells.pop(name)) for name in list(cells)}
     return pandas.DataFrame(series, copy=False)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import date, datetime, timezone
+from datetime import datetime, timezone
 from importlib.util import find_spec
 from itertools import chain, islice
 from types import NoneType
@@ -18,13 +18,11 @@ from peermr.engine.datasets.batches import (
     lists_of,
     vectors_of,
 )
-from peermr.formats.arrow.kinds import CannotHold, classes_in
+from peermr.formats.arrow.kinds import PLAIN_CLASSES, CannotHold, classes_in
 from peermr.job.operations.chain import Tabulate
 
 if TYPE_CHECKING:
     from peermr.engine.datasets.task import DatasetTask
-
-_PLAIN_CLASSES = [set(), {bool}, {int}, {float}, {str}, {bytes}, {date}]
 
 
 def tabulate(task: "DatasetTask", operation: Tabulate, batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -80,7 +78,7 @@ def exact_table(items: list[Any]) -> Table | None:
 
 def _is_plain(cells: list[Any]) -> bool:
     classes = classes_in(cells) - {NoneType}
-    if classes in _PLAIN_CLASSES:
+    if classes in PLAIN_CLASSES:
         return True
     if not all(kind is datetime or _is_pandas_time(kind) for kind in classes):
         return False

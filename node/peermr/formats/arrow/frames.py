@@ -145,19 +145,47 @@ def series_of_values(name: Any, values: list[Any]) -> Any:
     return to_series(values)
 
 
-def series_of_arrays(name: str, arrays: list[Any]) -> Any:
-    """What `to_series` makes of the values in a column's arrays, where possible without them."""
+def series_of_arrays(name: str, arrays: list[Any], *, keeps_type: bool = False) -> Any:
+    """What `to_series` makes of the values in a column's arrays, where possible without them.
+
+    With `keeps_type`, numbers keep their width and categories stay such, if the arrays agree.
+    Vectors and matrices become NumPy's.
+    """
     import pyarrow
 
     from peermr.formats.arrow.from_python import convert
     from peermr.formats.arrow.to_python import to_values
 
-    widest = {_widest(kind) for kind in {array.type for array in arrays} - {pyarrow.null()}}
+    kinds = {array.type for array in arrays} - {pyarrow.null()}
+    is_kept = keeps_type and len(kinds) == 1 and _has_a_dtype(*kinds)
+    widest = kinds if is_kept else set(map(_widest, kinds))
     is_all_null = sum(array.null_count for array in arrays) == sum(map(len, arrays)) > 0
     if len(widest) == 1 and None not in widest and not is_all_null:
         kind = widest.pop()
         return _series_of(pyarrow.chunked_array([convert(name, a, kind) for a in arrays], kind))
-    return to_series([value for array in arrays for value in to_values(name, array)])
+    cells_of = _cells_with_vectors if keeps_type else to_values
+    return to_series([cell for array in arrays for cell in cells_of(name, array)])
+
+
+def _cells_with_vectors(name: str, array: Any) -> list[Any]:
+    import pyarrow
+
+    from peermr.formats.arrow.numpy_columns import numpy_of_array
+    from peermr.formats.arrow.to_python import to_values
+
+    has_shape = isinstance(array.type, pyarrow.FixedSizeListType | pyarrow.FixedShapeTensorType)
+    vectors = numpy_of_array(array) if has_shape and len(array) else None
+    return to_values(name, array) if vectors is None else list(vectors)
+
+
+def _has_a_dtype(kind: Any) -> bool:
+    from pyarrow import types
+
+    from peermr.formats.arrow.column_types import is_text
+
+    if types.is_dictionary(kind):
+        return is_text(kind.value_type)
+    return bool(types.is_integer(kind) or types.is_float32(kind))
 
 
 def _widest(kind: Any) -> Any | None:
@@ -183,6 +211,12 @@ def _series_of(column: Any) -> Any:
     import pandas
     import pyarrow
 
-    nullable = {pyarrow.int64(): pandas.Int64Dtype()} if column.null_count else {}
+    kind, nullable = column.type, {}
+    if column.null_count and pyarrow.types.is_integer(kind):
+        nullable[kind] = pandas.api.types.pandas_dtype(str(kind).upper().replace("INT", "Int"))
+    elif pyarrow.types.is_dictionary(kind):  # all the batches together may have more words
+        from peermr.formats.arrow.batches import widened
+
+        column = pyarrow.chunked_array(map(widened, column.chunks))
     # An array's own `to_pandas` makes an object of each string, and numbers that are read-only.
     return pyarrow.table([column], ["cells"]).to_pandas(types_mapper=nullable.get)["cells"]

@@ -4,7 +4,8 @@ The rows of each result equal those that frames.py makes. Where they might not, 
 """
 
 from contextlib import suppress
-from datetime import date
+from decimal import Decimal
+from itertools import chain
 from types import NoneType
 from typing import Any
 
@@ -15,19 +16,40 @@ from peermr.errors import InputError
 from peermr.formats.arrow.column_types import FAULTS, is_bytes, is_text
 from peermr.formats.arrow.frames import pandas_cells
 from peermr.formats.arrow.from_python import to_array
-from peermr.formats.arrow.kinds import classes_in
+from peermr.formats.arrow.kinds import PLAIN_CLASSES, classes_in
+from peermr.formats.arrow.scalars import decimals_of_text
 from peermr.formats.arrow.to_python import types_in
 
-_PLAIN_CLASSES = [set(), {bool}, {int}, {float}, {str}, {bytes}, {date}]
+_MOST_CATEGORIES = 1 << 15  # each batch may hold them all
 
 
 def pandas_batch(columns: dict[Any, Any], rows: range) -> Any | None:
     """Some rows of what `pandas_columns` gives. Their times equal pandas', but are plain."""
     if columns and all(type(name) is str for name in columns):
         with suppress(InputError, *FAULTS):
-            arrays = [pandas_array(each.iloc[rows.start : rows.stop]) for each in columns.values()]
+            arrays = [_any_array(each.iloc[rows.start : rows.stop]) for each in columns.values()]
             return pyarrow.record_batch(arrays, list(columns))
     return None
+
+
+def _any_array(column: Any) -> Any:
+    """As `pandas_array`, but it also takes decimals, lists of plain values, and NumPy's vectors."""
+    from peermr.formats.arrow.numpy_columns import array_of_numpy, stacked
+
+    with suppress(TypeError):
+        return pandas_array(column)
+    cells = pandas_cells(column)
+    classes = classes_in(cells) - {NoneType}
+    if classes == {Decimal}:
+        return decimals_of_text(to_array("", [c if c is None else str(c) for c in cells]))
+    if classes == {list}:
+        inner = set(map(type, chain.from_iterable(filter(None, cells)))) - {NoneType}
+        if inner in PLAIN_CLASSES:
+            return to_array("", cells)
+    vectors = stacked(cells)
+    if vectors is None or vectors.ndim == 1 or (array := array_of_numpy(vectors)) is None:
+        raise TypeError("a column would change these cells")
+    return array
 
 
 def has_pandas_times(column: Any) -> bool:
@@ -42,7 +64,11 @@ def pandas_array(column: Any) -> Any:
         if has_pandas_times(dtype.categories):
             raise TypeError("the categories are times")
         codes = column.cat.codes.to_numpy()
-        return pandas_array(dtype.categories.to_series()).take(pyarrow.array(codes, mask=codes < 0))
+        places = pyarrow.array(codes, mask=codes < 0)
+        words = pandas_array(dtype.categories.to_series())
+        if is_text(words.type) and len(words) <= _MOST_CATEGORIES:
+            return pyarrow.DictionaryArray.from_arrays(places, words, ordered=dtype.ordered)
+        return words.take(places)
     is_numpys = type(dtype).__module__.startswith("numpy")
     if has_pandas_times(column):
         return pyarrow.array(column)
@@ -54,7 +80,7 @@ def pandas_array(column: Any) -> Any:
         if _is_plain(array.type):
             return array
     cells = pandas_cells(column)
-    if classes_in(cells) - {NoneType} not in _PLAIN_CLASSES:
+    if classes_in(cells) - {NoneType} not in PLAIN_CLASSES:
         raise TypeError("a column would change these cells")
     return to_array("", cells)
 

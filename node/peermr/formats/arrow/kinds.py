@@ -14,6 +14,8 @@ _KINDS = (
     *(NoneType, bool, int, float, str, bytes, Decimal, datetime, date, time, timedelta),
     *(dict, list, tuple),
 )
+# The classes of a column, None aside, that Arrow gives back as they were.
+PLAIN_CLASSES = [set(), {bool}, {int}, {float}, {str}, {bytes}, {date}]
 _GAPS = {("pandas", "NAType"), ("pandas", "NaTType"), ("numpy", "MaskedConstant")}
 _NUMPY_KINDS = {"b": bool, "i": int, "u": int, "f": float, "M": datetime, "m": timedelta}
 

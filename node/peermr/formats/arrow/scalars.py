@@ -28,6 +28,7 @@ from peermr.showing import show
 
 _USUAL_TYPES = {int: pyarrow.int64(), float: pyarrow.float64(), str: pyarrow.string()}
 _MAX_SMALL_OFFSET = 2**31 - 1
+_DECIMAL_DIGITS = 38
 _PROBED_STRINGS = 32  # a column that is not all ASCII mostly shows it in these
 # NumPy's units that Arrow lacks, and one that holds the same times.
 _NEXT_UNIT = {"Y": "D", "M": "D", "W": "D", "h": "s", "m": "s"}
@@ -106,6 +107,17 @@ def numpy_array(flat: Any) -> Any:
     unit, _ = numpy.datetime_data(flat.dtype)
     unit = "s" if flat.dtype.kind == "m" and unit in ("W", "D") else _NEXT_UNIT.get(unit, unit)
     return pyarrow.array(flat.astype(f"{flat.dtype.kind}8[{unit}]", casting="safe"))
+
+
+def decimals_of_text(cells: Any) -> Any:
+    """Raises ValueError unless all have as many decimal places, since a column has one number."""
+    if cells.null_count == len(cells):
+        return pyarrow.nulls(len(cells))
+    places = len(cells.drop_null()[0].as_py().partition(".")[2])
+    numbers = cells.cast(pyarrow.decimal128(_DECIMAL_DIGITS, places))
+    if not numbers.cast(pyarrow.string()).equals(cells):
+        raise ValueError("a number is written in another way")
+    return numbers
 
 
 def _whole_numbers(name: str, values: Sequence[int]) -> Any:

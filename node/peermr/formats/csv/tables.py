@@ -20,6 +20,7 @@ from pyarrow import compute, csv
 from peermr.core.text import plain_rows
 from peermr.errors import InputError
 from peermr.formats.arrow.from_python import to_array, to_array_as
+from peermr.formats.arrow.scalars import decimals_of_text
 from peermr.formats.arrow.to_python import to_values
 from peermr.formats.csv.cell_types import is_known, values_of
 from peermr.formats.csv.header import Header, own_layout
@@ -38,7 +39,6 @@ _TYPES = {
 # A cell of these characters alone is read alike by Arrow and by Python, or Arrow refuses it.
 _ALPHABETS = {int: b"-0123456789", float: b"-+.eE0123456789"}
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))  # what `str.strip` takes off
-_DECIMAL_DIGITS = 38
 _LEAST_UNTYPED_BYTES = 8 << 10  # fewer are parsed sooner than pyarrow begins
 _MOST_BYTES = 4 << 20  # a larger block has a long line, which may be past a limit of rows.py
 
@@ -142,7 +142,7 @@ def _column_of(kind: Any, cells: Any) -> Any:
     if kind is str:
         return cells
     if kind is Decimal:
-        return _decimals(cells)
+        return decimals_of_text(cells)
     if kind in _ALPHABETS and not _bytes_of(cells).translate(None, _ALPHABETS[kind]):
         with suppress(pyarrow.ArrowInvalid):
             numbers = cells.cast(_TYPES[kind])
@@ -162,17 +162,6 @@ def _column_of(kind: Any, cells: Any) -> Any:
 def _bytes_of(cells: Any) -> bytes:
     data = cells.buffers()[2]
     return data.to_pybytes() if data else b""
-
-
-def _decimals(cells: Any) -> Any:
-    """A column has one number of decimal places, so each cell must be written with that many."""
-    if cells.null_count == len(cells):
-        return pyarrow.nulls(len(cells))
-    places = len(cells.drop_null()[0].as_py().partition(".")[2])
-    numbers = cells.cast(pyarrow.decimal128(_DECIMAL_DIGITS, places))
-    if not numbers.cast(_TEXT).equals(cells):
-        raise ValueError("a number is written in another way")
-    return numbers
 
 
 class _Offsets(Sequence[int]):

@@ -19,6 +19,7 @@ from peermr.formats.parquet.fetching import FetchedFile, Fetcher, place_of
 
 _MAX_BATCH_BYTES = 32 << 20  # even if every value is as long as its column's longest
 _PROBED_ROWS = 64
+_FEW_VALUES = 20_000
 _BYTES_PER_VALUE = 8
 _WORDS = pyarrow.string(), pyarrow.large_string(), pyarrow.binary(), pyarrow.large_binary()
 _CODED_BYTES = 4  # a string that is stored in full takes more than this
@@ -151,9 +152,13 @@ def _longest_value(open_reader: Callable[..., Any], group: int, leaf: int, chunk
 
 
 def _longest_in(values: Any) -> int:
-    """Importing `pyarrow.compute` for this would take each worker longer than most of its tasks."""
+    """Only for many values is it worth a worker's while to import `pyarrow.compute`."""
     if values.type not in (pyarrow.string(), pyarrow.binary()):
         values = values.cast(pyarrow.large_binary())
+    if len(values) > _FEW_VALUES:
+        from pyarrow import compute
+
+        return int(compute.max(compute.binary_length(values)).as_py())
     code: Literal["q", "i"] = "q" if values.type == pyarrow.large_binary() else "i"
     ends = memoryview(values.buffers()[1]).cast(code)[values.offset :][: len(values) + 1]
     return int(max(map(sub, ends[1:], ends)))

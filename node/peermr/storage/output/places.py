@@ -10,7 +10,7 @@ from peermr_protocol.records.spec import Claim
 # With the output's own name and a part's, this stays within S3's 1,024 bytes for a key.
 MAX_PLACE_BYTES = 512
 MAX_NAME_BYTES = 255
-_PLACEHOLDER = "0_0"  # no number to pyarrow, but one to `int`, which a `where` may call on it
+PLACEHOLDER = "0_0"  # no number to pyarrow
 
 # These are not compiled here, which would cost every job a millisecond at its start.
 _UNPRINTABLE = r"[\x00-\x1f\x7f\\\ud800-\udfff]"
@@ -73,7 +73,7 @@ def placeholders_for(folder: str) -> list[str]:
     """
     names = folder.split("/")
     return [
-        "/".join([*names[:level], f"{key}={_PLACEHOLDER}", *names[level + 1 :]])
+        "/".join([*names[:level], f"{key}={PLACEHOLDER}", *names[level + 1 :]])
         for level, (key, _, text) in enumerate(name.partition("=") for name in names)
         if text == NULL_FOLDER or _is_misread(text)
     ]
@@ -93,7 +93,7 @@ def _without_needless_placeholders(parts: tuple[Part, ...]) -> tuple[Part, ...]:
         }
         are_numbers = all(re.fullmatch(_NUMBER, text) for text in texts)
         if are_numbers and (not texts or any(map(_is_misread, texts))):
-            own = (part for part in empty if f"{key}={_PLACEHOLDER}" in part.place.split("/"))
+            own = (part for part in empty if f"{key}={PLACEHOLDER}" in part.place.split("/"))
             needless -= {part.name for part in islice(own, 1)}
     return tuple(part for part in parts if part.name not in needless)
 
