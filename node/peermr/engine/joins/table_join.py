@@ -12,7 +12,7 @@ from peermr.engine.joins.large_tables import SortedRight
 from peermr.engine.joins.rows import ONLY_FILTERS, right_names
 from peermr.engine.joins.tables import RightRows
 from peermr.engine.ordering.in_task import null_table
-from peermr.engine.tables.keys import ColumnKey, column_of
+from peermr.engine.tables.keys import ColumnKey, KeyIndex, column_of
 from peermr.engine.tables.pieces import MOST_TABLE_BYTES, common_schema, joined, widened
 from peermr.formats.arrow.batches import weight
 from peermr.job.operations.exchanges import JoinKind
@@ -36,8 +36,7 @@ class TableJoin:
         self._key, self._how, self._schema = key, how, schema
         tables = (widened(table, self._schema) for table in rights)
         if how in ONLY_FILTERS:
-            # Copies, since a column that was read keeps all the others in memory.
-            tables = (pyarrow.concat_batches([table.select(key.names)]) for table in tables)
+            tables = (_distinct_keys(table, key) for table in tables)
             schema = null_table(schema, 0).select(key.names).schema
         held, size = [null_table(schema, 0)], 0
         self._right: RightRows | SortedRight
@@ -70,6 +69,12 @@ class TableJoin:
 
     def _merged(self, left: Table, right: Table) -> Table:
         return merged(left, right.select([]) if self._how in ONLY_FILTERS else right, self._key)
+
+
+def _distinct_keys(table: Table, key: ColumnKey) -> Table:
+    """They are copies. A column that was only selected would keep all the others in memory."""
+    _, firsts = KeyIndex().add(key.encoded(table))
+    return table.select(key.names).take(firsts)
 
 
 def merged(left: Table, right: Table, key: ColumnKey) -> Table:
