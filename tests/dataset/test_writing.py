@@ -1,7 +1,7 @@
 """How a dataset's items and tables leave it: to each format, and to pandas and Arrow."""
 
 from collections import namedtuple
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -96,6 +96,12 @@ def test_a_frame_comes_back_with_its_types(cluster):
     pd.testing.assert_frame_equal(dataset.to_pandas(), frame)
     same = dataset.map_batches(lambda rows: rows, batch_format="pandas")
     pd.testing.assert_frame_equal(same.to_pandas(), frame)
+
+
+def test_a_frames_times_are_of_one_class_wherever_its_rows_are_made(cluster):
+    dataset = cluster.dataset(pd.DataFrame({"at": [pd.Timestamp(2026, 3, 1).as_unit("us")]}))
+    found = dataset.take(1) + dataset.collect() + dataset.map(dict).collect()
+    assert [type(row["at"]) for row in found] == [datetime] * 3
 
 
 def test_vectors_and_matrices_reach_pandas_with_their_type_and_shape(cluster):

@@ -45,7 +45,8 @@ class ItemsInput(InputFormat):
         return [cut for number, cut in by_number.items() if least < number < index.count]
 
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
-        return ((list(numbers), items) for numbers, items in self.read_items(given, start, end))
+        batches = _read(given, start, end, tables=False, pandas_times=True)
+        return ((list(numbers), items) for numbers, items in batches)
 
     def read_items(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
         return _read(given, start, end, tables=False)
@@ -54,7 +55,10 @@ class ItemsInput(InputFormat):
         return _read(given, start, end, tables=True)
 
 
-def _read(given: InputFile, start: int, end: int, *, tables: bool) -> Iterator[ItemBatch]:
+def _read(
+    given: InputFile, start: int, end: int, *, tables: bool, pandas_times: bool = False
+) -> Iterator[ItemBatch]:
+    """A dataset wants no `pandas_times`: its rows are the same, wherever they leave the table."""
     with _explained(given.path):
         index = _read_index(given)
         number, stop = index.first_from(start), min(index.first_from(end), index.count)
@@ -72,7 +76,8 @@ def _read(given: InputFile, start: int, end: int, *, tables: bool) -> Iterator[I
             elif tables:
                 batches = iter([_batch_of(given, stored)[cut]])
             else:
-                batches = _rows(_batch_of(given, stored)[cut], stored.pandas_times)
+                dtypes = stored.pandas_times if pandas_times else {}
+                batches = _rows(_batch_of(given, stored)[cut], dtypes)
             for items in batches:
                 yield range(number, number + len(items)), items
                 number += len(items)
