@@ -1,8 +1,11 @@
-"""`--resume` with no shared disk and on S3, for a job of two steps that also writes a folder."""
+"""Kept work with no shared disk and on S3, for jobs that also write folders."""
 
 # ruff: noqa: F811
 
+import json
 from pathlib import Path
+
+import pytest
 
 from tests.remote.jobs import write_books
 from tests.support.command import peermr, write
@@ -58,3 +61,28 @@ def test_on_s3(s3, tmp_path):
     expected = fail_mend_and_resume(peermr, tmp_path, f"{s3.url}/out")
     assert {name: s3.get(f"out/{name}") for name in expected} == expected
     assert [key for key in s3.keys(".peermr") if ".staging" in key] == []
+
+
+DAILY = """
+import peermr
+
+def mapper(offset, line):
+    peermr.emit(f"day={line[0]}", None, line)
+    yield line[-1], 1
+"""
+REDUCER = "def reducer(key, values): yield key, sum(values)"
+
+
+@needs_namespaces
+@pytest.mark.parametrize("reducer", ["", REDUCER], ids=["maps", "reducers"])
+def test_work_of_nodes_with_no_shared_disk_serves_any_other_run(site, folder, reducer):
+    job, days = write(folder / "job.py", DAILY + reducer), folder / "days"
+    days.mkdir()
+    command = ("run", job, days, "--incremental", "-o")
+    for day, run in enumerate([site.peermr, peermr, site.peermr, site.peermr]):
+        write(days / f"{day}.txt", f"{day} a\n{day} b\n" * 100)
+        run(*command, folder / "out")
+        notes = json.loads((folder / "out/_SUCCESS").read_text()).get("notes", {})
+        assert notes.get("reused_maps", {"count": 0})["count"] == day
+    peermr(*command, folder / "clean")
+    assert files_in(folder / "out") == files_in(folder / "clean")

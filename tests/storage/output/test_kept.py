@@ -1,0 +1,152 @@
+"""The store of finished work: its stored forms, damage, a full disk, and death at any point."""
+
+import contextlib
+import errno
+import itertools
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from peermr.daemon.data.leftovers import drop_kept_maps
+from peermr.storage.output.claims import discard_kept_parts
+from peermr.storage.output.folder import FolderOutput
+from peermr.storage.output.kept import Label
+from peermr.storage.output.local_disk import LocalDisk
+from peermr_protocol.records.attempts import Verdict
+from peermr_protocol.records.spec import Keeping, StageKeys
+from tests.storage.helpers import Death, Interrupted, claim_output, die, receipt_for, stage
+
+STORED = Path(__file__).parents[2] / "stored"
+
+
+@pytest.fixture(autouse=True)
+def no_syncs(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def begin(out, job, mode="incremental", code="code"):
+    """Gives the claimed output, and the content of the work that the job may use."""
+    store = claim_output(out, job, overwrite=True)
+    keeping = Keeping(mode, (StageKeys("maps", "parts"),))
+    work = store.kept.take(keeping, Label(code), store.kept.usable(mode))
+    return store, sorted(Path(store.path_of(each.part)).read_bytes() for each in work)
+
+
+def finish(store, *contents):
+    """Stage a task's work for each, and give the success that they add up to."""
+    receipts = [
+        replace(receipt_for(stage(store, data.decode(), data)), key=f"parts-{data.decode()}")
+        for data in contents
+    ]
+    for receipt in receipts:
+        store.add_receipt(receipt)
+    parts, keys = (tuple(getattr(each, name) for each in receipts) for name in ("part", "key"))
+    return Verdict("succeeded", parts, keys=keys)
+
+
+def run(out, job, *contents, **options):
+    store, _ = begin(out, job, **options)
+    assert store.conclude(finish(store, *contents)).state == "succeeded"
+
+
+def kept(out):
+    return sorted(path.name for path in out.parent.glob(".peermr/out/*.kept"))
+
+
+def test_a_stored_index_opens(out):
+    shutil.copytree(STORED / "1-kept", out.parent / ".peermr" / "out")
+    assert begin(out, "later")[1] == [b"one", b"two"]
+
+
+@pytest.mark.parametrize("content", [b"", b"\x92\x01\x80", b"\x92\x63\x80", b"\xc1"])
+def test_the_work_under_a_damaged_or_newer_index_is_done_again(out, content):
+    run(out, "first", b"one")
+    (out.parent / ".peermr/out/0.first.kept/index").write_bytes(content)
+    store, work = begin(out, "second")
+    assert work == []
+    store.conclude(finish(store, b"one"))
+    assert kept(out) == ["1.second.kept"]
+
+
+def test_what_release_0_2_has_kept_is_dropped(out):
+    control = shutil.copytree(STORED / "2-kept/control", out.parent / ".peermr" / "out")
+    assert begin(out, "later", mode="resume")[1] == []
+    assert not list(control.glob("*.retired"))
+    nodes = shutil.copytree(STORED / "2-kept/nodes", out.parent / "kept")
+    nodes.chmod(0o700)
+    drop_kept_maps(nodes)
+    assert not nodes.exists()
+
+
+def test_a_published_part_that_was_edited_is_not_taken(out):
+    run(out, "first", b"one", b"two")
+    part, before = out / "part-00000", (out / "part-00000").stat()
+    part.write_bytes(b"eno")
+    os.utime(part, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert begin(out, "second")[1] == [b"two"]
+
+
+def test_who_may_use_which_work(out):
+    run(out, "first", b"one")
+    run(out, "plain", b"two", mode="unasked")
+    assert begin(out, "resuming", mode="resume")[1] == []
+    store, work = begin(out, "changed", code="other")
+    assert work == []
+    finish(store, b"three")
+    assert begin(out, "mixing", mode="resume")[1] == [b"three"]
+    # That run has mixed the work of two versions, so it is no clean run's of either.
+    assert begin(out, "last")[1] == [b"one"]
+
+
+def test_a_success_leaves_no_history(out):
+    run(out, "first", b"one", b"two")
+    finish(begin(out, "stopped")[0], b"three")
+    store, work = begin(out, "last")
+    assert work == [b"one", b"three", b"two"]
+    store.conclude(replace(finish(store, b"four"), keys=("parts-two", "parts-four")))
+    assert kept(out) == ["2.last.kept"]
+    assert begin(out, "later")[1] == [b"four", b"two"]
+
+
+def test_clean_leaves_a_running_job_alone(out):
+    run(out, "first", b"one")
+    store, _ = begin(out, "second")
+    assert list(discard_kept_parts(str(out))) == []
+    store.conclude(Verdict("cancelled"))
+    assert [output for output, _ in discard_kept_parts(str(out))] == [str(out)]
+    assert kept(out) == [] and (out / "part-00000").read_bytes() == b"one"
+
+
+def test_a_job_succeeds_though_its_work_finds_no_room(out):
+    class Full(LocalDisk):
+        def create(self, path, data):
+            if path.endswith("/index"):
+                raise OSError(errno.ENOSPC, "No space left on device")
+            super().create(path, data)
+
+    store, _ = begin(out, "first")
+    assert FolderOutput(Full(), store.claim).conclude(finish(store, b"one")).state == "succeeded"
+    assert kept(out) == []
+
+
+def test_death_at_any_point_of_a_jobs_end_loses_no_work(tmp_path):
+    for step in itertools.count():
+        out = tmp_path / str(step) / "out"
+        run(out, "first", b"one")
+        store, _ = begin(out, "second")
+        verdict = replace(finish(store, b"two"), keys=("parts-one", "parts-two"))
+        disk = Interrupted(LocalDisk(), step, die)
+        with contextlib.suppress(Death):
+            FolderOutput(disk, store.claim).conclude(verdict)
+        assert begin(out, "third")[1] == [b"one", b"two"], step
+        if not disk.happened:
+            break
+    assert step > 20
