@@ -140,7 +140,7 @@ def test_nodes_outlive_ssh_and_down_ends_exactly_those(lab):
     said = site.peermr("run", EXAMPLES / "wordcount.py", books, "-o", "out").stderr
     assert "runs on 2 nodes with 3 slots" in said
     assert "they go as blocks" in said
-    assert re.search(r":7470 .* 0/1G +0/2 ", site.peermr("status").stdout)
+    assert re.search(r":7470 .* 0/1G +0/2\b", site.peermr("status").stdout)
     assert read_parts(site.home / "out") == local_parts("wordcount", books, lab.folder / "here")
 
     nodes, token = lab.nodes(), os.environ["PEERMR_TOKEN"]

@@ -113,7 +113,7 @@ def status_lines(status: "Status") -> list[str]:
         "",
         *table(
             [
-                ("NODE", "STATE", "BUSY", "MEMORY", "GPUS", "PID", "PYTHON", "PEERMR"),
+                ("NODE", "STATE", "BUSY", "PID", "PYTHON", "PEERMR", "MEMORY", "GPUS"),
                 *(_node_row(node, status.ballot.node) for node in status.nodes),
             ]
         ),
@@ -168,7 +168,7 @@ def _node_row(node: "NodeStatus", coordinator: str) -> tuple[str, ...]:
     busy = f"{node.busy_slots}/{info.slots}"
     memory = f"{show_memory(node.busy_memory_bytes)}/{show_memory(info.memory_bytes)}"
     gpus = f"{node.busy_gpus}/{info.gpus}"
-    return node.address, state, busy, memory, gpus, str(info.pid), info.python, info.peermr
+    return node.address, state, busy, str(info.pid), info.python, info.peermr, memory, gpus
 
 
 def _caller_row(caller: "CallerStatus") -> tuple[str, ...]:
