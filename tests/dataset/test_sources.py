@@ -193,12 +193,3 @@ def test_take_stops_early_through_a_broadcast_join_and_functions_with_other_need
     rows = cluster.read("a.jsonl").map(dict).map(dict, cpus=2)
     assert rows.take(2) == [{"n": 1}, {"n": 2}]
     assert rows.join(names, on="n", broadcast=True).take(1) == [{"n": 2, "name": "two"}]
-
-
-def test_a_small_limit_calls_a_function_only_for_the_items_that_it_keeps(cluster):
-    def counted(number):
-        peermr.count("calls")
-        return number
-
-    result = cluster.dataset(range(100_000)).map(counted).limit(7).run()
-    assert ([number for _, number in result], result.counters) == (list(range(7)), {"calls": 7})

@@ -85,7 +85,7 @@ class _Taker:
             if link.broadcast:  # all of the small side is needed, but only once
                 parents = parents[0], (yield from cache(parents[1], self._origin, self._options))
             fused.append(dataclasses.replace(link, parents=parents, needs=most))
-        window, scale = _Window(), 1
+        window, scale = _Window(len(source.files)), 1
         while self.left and window.input < len(source.files):
             window.open(_FIRST_FILES * scale, _FIRST_BYTES * scale)
             inputs = source.files[window.input :][: _FIRST_FILES * scale]
@@ -98,7 +98,8 @@ class _Taker:
 class _Window:
     """Chooses the files of each job. Planning calls it with the files of each input, in turn."""
 
-    def __init__(self) -> None:
+    def __init__(self, inputs: int) -> None:
+        self._inputs, self._jobs = inputs, 0
         self.input = 0  # the first of which some files are left
         self._done = 0  # files of that input
         self._files_left = self._bytes_left = 0
@@ -106,6 +107,10 @@ class _Window:
     def open(self, files: int, size: int) -> None:
         """The next job gets files until it has so many, or so many bytes of local ones."""
         self._files_left, self._bytes_left = files, size
+        self._jobs += 1
+
+    def gave_all(self) -> bool:
+        return self._jobs == 1 and self.input == self._inputs
 
     def __call__(self, paths: list[str]) -> list[str]:
         if not self._has_room():
