@@ -86,3 +86,14 @@ def test_work_of_nodes_with_no_shared_disk_serves_any_other_run(site, folder, re
         assert notes.get("reused_maps", {"count": 0})["count"] == day
     peermr(*command, folder / "clean")
     assert files_in(folder / "out") == files_in(folder / "clean")
+
+
+@needs_namespaces
+def test_the_work_of_a_job_whose_client_is_gone_is_fetched_by_the_next(site, folder):
+    books, job = write_books(folder / "books"), folder / "job.py"
+    command = ("run", job, books, "-m4", "-r2", "-o", folder / "out", "--resume")
+    write(job, JOB.format(may_map=True, may_finish=False))
+    left = site.peermr(*command, "--detach").stdout.strip()
+    site.await_job(left, lambda job: job.offer, "the nodes to offer its end")
+    write(job, JOB.format(may_map=False, may_finish=True))
+    assert "reused 8 maps" in site.peermr(*command, "--overwrite").stderr

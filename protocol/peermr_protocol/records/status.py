@@ -114,6 +114,7 @@ class JobStatus(Record, frozen=True):
     building: tuple[Address, ...] = ()  # the nodes that are building its environment
     benched: dict[Address, str] = {}  # the nodes that take no part, and why
     failure: Failure | None = None
+    is_incremental: bool = False
     keeps_work: bool = False  # it stopped early, and `--resume` can use what it finished
     # These two wait for the client that holds the claim.
     offer: Verdict | None = None  # for it to decide and publish, since no node can

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 from contextlib import nullcontext
+from functools import partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -133,6 +134,20 @@ def test_an_example_writes_the_same_bytes(on_spark, name):
     docstring = ast.get_docstring(ast.parse((EXAMPLES / f"{name}.py").read_bytes()))
     _, _, *arguments = shlex.split(docstring.splitlines()[-1])
     assert_same_as_on_peermr(on_spark, *arguments, "-m", "3", "-r", "2")
+
+
+@pytest.mark.spark
+@pytest.mark.parametrize("reducer", ["", "def reducer(key, values): yield key, len(list(values))"])
+def test_an_incremental_run_uses_the_work_of_another_engine(on_spark, reducer):
+    write("job.py", f"def mapper(offset, line): yield line, offset\n{reducer}")
+    Path("days").mkdir()
+    command = ("job.py", "days", "--incremental", "-o")
+    for day, run in enumerate([on_spark, partial(peermr, "run"), on_spark]):
+        write(f"days/{day}.txt", f"a\n{day}\n")
+        run(*command, "out")
+    assert json.loads(Path("out/_SUCCESS").read_text())["notes"]["reused_maps"]["count"] == 2
+    peermr("run", *command, "clean", "--sequential")
+    assert read_parts("out") == read_parts("clean")
 
 
 @pytest.mark.spark

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, suppress
 from typing import Self
 
 from msgspec.structs import replace
@@ -24,7 +24,7 @@ from peermr.client.planning import PlannedJob
 from peermr.errors import ClusterUnreachable, LostTouch, Refused
 from peermr.job.sharing.stored import Stored, blocks_of
 from peermr.launch.embedded import EmbeddedCluster
-from peermr.storage.output.claims import shows_output
+from peermr.storage.output.claims import resolve_place, shows_output
 from peermr.storage.owners import this_host
 from peermr.storage.state_folder import running_own_job
 from peermr_protocol.records.messages import Status, Watch
@@ -112,6 +112,8 @@ class ClusterRunner:
             states = {**(status.ended or {}), **job_states}
             return plan.claim(owned=owned, job_states=states)
 
+        if self._embedded is None and plan.overwrite and plan.keys and plan.keys.mode != "unasked":
+            await self._end_rivals(plan.draft.claim.output)
         async with self._following(BRIEF, observer) as (follower, around):
             status = await self._assembled(around.line)
             around.see_nodes(status)
@@ -157,6 +159,14 @@ class ClusterRunner:
         """Make first contact. With an embedded cluster, wait until all its nodes have joined."""
         async with Conversation(self.connection, NODES) as conversation:
             return await self._assembled(conversation)
+
+    async def _end_rivals(self, output: str) -> None:
+        """A claim would cancel them too, but could not keep the work that only their nodes hold."""
+        place = this_host(), resolve_place(output)
+        for job in (await self.connection.status(BRIEF)).jobs:
+            if job.state == "running" and (job.claim.host, job.claim.output) == place:
+                with suppress(Refused, LostTouch):
+                    await self.wait(job.id, Observer(), cancel=True)
 
     async def _assembled(self, conversation: Conversation) -> Status:
         if self._embedded is None or self._has_assembled:

@@ -35,7 +35,8 @@ def describe_kept(job: JobStatus) -> str:
     ]
     # A client that has lost all its nodes knows only what they told it last.
     kept = ", ".join(counts) or "whatever it had finished"
+    flag = "--incremental" if job.is_incremental else "--resume"
     return (
-        f"kept {kept}; run it again with --resume to go on from there, or free the "
+        f"kept {kept}; run it again with {flag} to go on from there, or free the "
         f"space with `peermr clean {shlex.quote(job.claim.output)}`"
     )

@@ -6,6 +6,8 @@ it is copied back. Otherwise its pairs, which have been combined already, are pa
 
 import dataclasses
 import hashlib
+import os
+import shutil
 import sys
 import time
 from collections.abc import Callable
@@ -29,6 +31,7 @@ from peermr_protocol.records.lineage import digest_of
 from peermr_protocol.records.spec import JobSpec
 
 _COPY_BYTES = 1 << 20
+_SPARED_BYTES = 2 << 30  # of the output's disk, or a quarter of a small one
 # A job that was not asked to keep its work copies an output only if that costs about a hundredth
 # of the map's time: so many seconds of it for the file, and one more for so many bytes.
 _LEAST_SECONDS, _BYTES_PER_SECOND = 0.1, 4 << 20
@@ -95,9 +98,10 @@ class KeptMaps:
 
     def _with_copy(self, output: MapOutput, order: Order, has_attachments: bool) -> MapOutput:
         spec, path = self._spec, self._path_of(order)
-        cost = _REMOTE_COST if is_url(spec.claim.output) or not spec.claim_visible else 1
-        seconds = cost * (_LEAST_SECONDS + path.stat().st_size / _BYTES_PER_SECOND)
-        if not self._is_asked and output.seconds < seconds:
+        size, is_remote = path.stat().st_size, is_url(spec.claim.output) or not spec.claim_visible
+        seconds = (_LEAST_SECONDS + size / _BYTES_PER_SECOND) * (_REMOTE_COST if is_remote else 1)
+        is_worth_it = self._is_asked or output.seconds >= seconds
+        if not (is_worth_it and (is_remote or _has_room(spec.claim.output, size))):
             return output
         with path.open("rb") as source, self._staging.create_part(order.attempt.id) as copy:
             for data in iter(partial(source.read, _COPY_BYTES), b""):
@@ -137,6 +141,12 @@ def replay(path: Path, task: Task[Job], step: Step, extras: TaskExtras, output: 
             output.feed(zip(keys, values, strict=True))
     path.unlink()
     return task.order.kept.tally
+
+
+def _has_room(output: str, size: int) -> bool:
+    """Whether a copy would leave the job enough for its parts."""
+    disk = shutil.disk_usage(os.path.dirname(output))
+    return disk.free - size >= min(_SPARED_BYTES, disk.total // 4)
 
 
 def _whole_index(path: Path) -> RunIndex:
