@@ -12,7 +12,7 @@ _UNSAFE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
 HOW_TO_ASK = (
     "(Nodes install the packages that a job asks for: in a `# /// script` block, with "
-    '`--requirements FILE`, or from Python with `connect(requirements="client")`.)'
+    '`--requirements FILE`, or from Python with `connect(requirements=["client", "NAME"])`.)'
 )
 
 

@@ -1,14 +1,18 @@
 """From what a user writes to exact versions."""
 
+import hashlib
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from peermr import Refused
 from peermr.packages import resolving
 from peermr.packages.entering import modules_in
+from peermr.packages.index_settings import options_to_add
 from peermr.packages.installers import shown
 from peermr.packages.on_client import site_for
 from peermr.packages.requirements import Requirements, of_job_file, read_requirements
@@ -133,7 +137,85 @@ def test_a_local_wheel_is_pinned_by_its_content():
 def test_the_clients_own_versions_count_if_they_satisfy_all(own_packages):
     install(own_packages, "fruit", "1.5")
     assert pins(["fruit"]) == ("fruit==1.5",)
-    assert pins(["fruit", "lid"]) == ("fruit==2.0", "lid==1.0")
+    assert pins(["fruit", "lid"]) == ("fruit==2.0", "lid==1.0")  # the index has no 1.5
+
+
+def test_uv_prefers_the_clients_own_versions(own_packages):
+    install(own_packages, "fruit", "1.0")
+    install(own_packages, "odd", "1.0ubuntu2")
+    assert pins(["fruit", "lid"]) == ("fruit==1.0", "lid==1.0")
+
+
+def test_a_client_that_has_all_needs_no_uv_unless_there_are_constraints(own_packages, monkeypatch):
+    install(own_packages, "fruit", "1.5")
+    monkeypatch.setattr(resolving, "uv_command", lambda verb: None)
+    block = BLOCK.replace("# ]", '# "peermr"]\n# [tool.uv]\n# SETTING')
+    for setting in ('sources.peermr.path = ".."', 'exclude-newer = "2025-01-01"'):
+        job = saved("job.py", block.replace("SETTING", setting))
+        assert resolve(of_job_file(job)).pins == ("fruit==1.5",)
+    saved("more.txt", "fruit\npeermr")
+    assert pins(saved("all.txt", "-i http://127.0.0.1:9\n-r more.txt")) == ("fruit==1.5",)
+    saved("job.py", block.replace("SETTING", 'constraint-dependencies = ["fruit<1"]'))
+    for file in ("job.py", saved("all.txt", "fruit\n-c more.txt")):
+        with pytest.raises(Refused, match="it takes uv"):
+            pins(file)
+
+
+def test_the_clients_versions_hold_for_other_pythons(own_packages):
+    here = f"3.{sys.version_info.minor}"
+    needs = [f"fruit; python_version <= '{here}'", f"lid; python_version > '{here}'"]
+    install(own_packages, "outer", "1.0", requires=needs)
+    install(own_packages, "fruit", "1.5")
+    found = list(map(Requirement, pins(["outer"])))
+    for version, expected in [(here, "fruit"), ("3.30", "lid")]:
+        python = {"python_version": version, "python_full_version": f"{version}.1"}
+        names = {each.name for each in found if not each.marker or each.marker.evaluate(python)}
+        assert names == {"outer", expected}
+
+
+def test_a_build_takes_only_a_file_with_a_given_hash(wheels):
+    right = hashlib.sha256((wheels / "fruit-1.0-py3-none-any.whl").read_bytes()).hexdigest()
+    wrong = f"fruit==1.0 ; os_name != 'nt' \\\n  --hash=sha256:{'0' * 64}"
+    with site_for(Packages(pins(saved("right.txt", f"{wrong} --hash sha256:{right}")))) as site:
+        assert modules_in(site) == {"fruit"}
+    packages = Packages(pins(saved("wrong.txt", wrong)))
+    with pytest.raises(Refused, match="Hash mismatch"), site_for(packages):
+        pass
+
+
+def test_a_git_branch_is_looked_up_each_time(monkeypatch):
+    for commit in ("a" * 40, "b" * 40):
+        pin = f"forked @ git+https://localhost/x@{commit}"
+        monkeypatch.setattr(resolving, "run_installer", lambda *_, pin=pin, **__: pin)
+        assert pins(["forked @ git+https://localhost/x@main"]) == (pin,)
+
+
+def test_client_gives_pandas_its_pyarrow():
+    assert "pyarrow" in {pin.partition("==")[0] for pin in pins("client", ["pandas"])}
+
+
+def test_uv_follows_pips_settings_if_it_has_none(monkeypatch):
+    wheel("pips", "fruit", "0.5")
+    monkeypatch.delenv("PIP_FIND_LINKS")
+    monkeypatch.setenv(
+        "PIP_CONFIG_FILE", saved("pip.conf", "[install]\nfind_links =\n pips\n gone")
+    )
+    assert pins(["fruit<2"]) == ("fruit==1.0",)
+    monkeypatch.delenv("UV_FIND_LINKS")
+    assert pins(["fruit<2"]) == ("fruit==0.5",)
+    with site_for(Packages(("fruit==0.5",))) as site:
+        assert modules_in(site) == {"fruit"}
+
+
+def test_pip_follows_uvs_settings_if_it_has_none(monkeypatch, wheels):
+    assert options_to_add(False, []) == []
+    monkeypatch.delenv("PIP_FIND_LINKS")
+    settings = 'index = [{ url = "http://localhost/a", default = true }]'
+    monkeypatch.setenv("UV_CONFIG_FILE", saved("uv.toml", settings))
+    monkeypatch.setenv("UV_INDEX", "ours=http://localhost/b")
+    more = [f"--find-links {wheels.as_uri()}", "--extra-index-url http://localhost/b", "--no-index"]
+    assert options_to_add(False, []) == [*more, "--index-url http://localhost/a"]
+    assert options_to_add(False, ["-i http://localhost/c"]) == more
 
 
 def test_client_takes_what_the_imports_need_and_no_more(own_packages):

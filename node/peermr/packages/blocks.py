@@ -36,7 +36,7 @@ def read_block(path: str | os.PathLike[str], text: bytes) -> ScriptBlock:
         settings = table.get("tool", {}).get("uv", {})
         lines = (
             *map(str.strip, needs),
-            *_index_options(settings, folder),
+            *index_options(settings, folder),
             *_sources(settings, folder),
         )
     except (AttributeError, KeyError, TypeError):
@@ -47,7 +47,8 @@ def read_block(path: str | os.PathLike[str], text: bytes) -> ScriptBlock:
     return ScriptBlock(lines, python, repr(settings) if settings else "")
 
 
-def _index_options(settings: Any, folder: str) -> Iterator[str]:
+def index_options(settings: Any, folder: str) -> Iterator[str]:
+    """From a table of uv's settings."""
     for index in settings.get("index", ()):
         option = "index-url" if index.get("default") else "extra-index-url"
         yield f"--{'find-links' if index.get('format') else option} {_url(index['url'], folder)}"

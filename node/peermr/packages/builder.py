@@ -19,8 +19,9 @@ from pathlib import Path
 
 from peermr.errors import NodeError, PeermrError
 from peermr.packages import cache
+from peermr.packages.index_settings import options_to_add
 from peermr.packages.installed import distributions_in, lacking
-from peermr.packages.installers import install_command, run_installer
+from peermr.packages.installers import install_command, is_uv, run_installer
 from peermr.packages.requirements import name_in
 
 _TARGET = "unfinished"
@@ -49,12 +50,12 @@ def _install(part: Path, pins: list[str], lock: int) -> None:
     (scratch := part / "scratch").mkdir()
     downloads = part.with_name(cache.DOWNLOADS)
     variables = {"UV_CACHE_DIR": str(downloads), **os.environ, "TMPDIR": str(scratch)}
-    if not all(map(name_in, pins)):  # a job's own index need not have every pinned version
+    command = install_command(part / _TARGET)
+    lines = [*pins, *options_to_add(is_uv(command), pins)]
+    if not all(map(name_in, lines)):  # as with pip, an index need not have every pinned version
         variables.setdefault("UV_INDEX_STRATEGY", "unsafe-first-match")
     with cache.make_and_hold(downloads):
-        run_installer(
-            install_command(part / _TARGET), "\n".join(pins), env=variables, pass_fds=[lock]
-        )
+        run_installer(command, "\n".join(lines), env=variables, pass_fds=[lock])
     cache.empty(scratch)
     from_indexes = (pin for pin in pins if name_in(pin) and "@" not in pin)
     if missed := lacking(from_indexes, distributions_in([str(part / _TARGET)])):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from peermr.errors import NodeError
 from peermr.packages.cache import cache_folder
 from peermr.packages.installers import without_credentials
-from peermr.packages.requirements import normal_name
+from peermr.packages.requirements import normal_name, split_hashes
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
@@ -125,11 +125,12 @@ def lacking(pins: Iterable[str], installed: dict[str, Installed]) -> list[str]:
     from packaging.requirements import Requirement
 
     missing = []
-    for wanted in map(Requirement, pins):
+    for pin, hashes in map(split_hashes, pins):
+        wanted = Requirement(pin)
         if wanted.marker is None or wanted.marker.evaluate():
             wanted.marker, found = None, installed.get(normal_name(wanted.name))
             if found is None or not found.fits(wanted):
-                missing.append(str(wanted))
+                missing.append(" ".join([str(wanted), *hashes]))
     return missing
 
 

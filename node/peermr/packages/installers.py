@@ -9,19 +9,17 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from peermr.errors import NodeError, shorten
+from peermr.packages.index_settings import settings_text
 
 GET_UV = "install peermr with its extra, peermr[packages]"
 
 # No project's settings count, so that the result does not depend on the current folder.
 _UV_FLAGS = ("--project", "/", "--python", sys.executable, "--color", "never", "--no-progress")
-_SETTING = re.compile(r"(UV|PIP)_.*(INDEX|INDEX_URL|FIND_LINKS|CONFIG|_FILE|NEWER|TORCH_BACKEND)")
-_SETTINGS_FILES = ("uv/uv.toml", "pip/pip.conf", "pip.conf")
 _SECRET_SETTING = re.compile(r"UV_INDEX_.*_(USERNAME|PASSWORD)")
 _CREDENTIALS = re.compile(
     r"(https?://)(?![^/\s@]*\$\{\w+\}@)"  # a ${VARIABLE} in their place may stay
@@ -63,6 +61,10 @@ def install_command(target: Path) -> list[str]:
     return [*install, *quiet, *what, "/dev/stdin"]
 
 
+def is_uv(command: Sequence[str]) -> bool:
+    return command[0] != sys.executable
+
+
 def run_installer(command: Sequence[str], text: str = "", **options: Any) -> str:
     """What it writes, given this input. Raises NodeError with its reason."""
     try:
@@ -77,14 +79,14 @@ def run_installer(command: Sequence[str], text: str = "", **options: Any) -> str
     if len(reason) > _MAX_REASON_CHARACTERS:  # a package's build tells the cause last
         half = _MAX_REASON_CHARACTERS // 2
         reason = f"{shorten(reason, half)} {reason[-half:]}"
-    name = "pip" if command[0] == sys.executable else "uv"
+    name = "uv" if is_uv(command) else "pip"
     raise NodeError(f"{name} says: {reason}" if reason else f"{name} ended with {ran.returncode}")
 
 
 def shown(text: str, given: str = "") -> str:
     """Text that is safe to show. Some indexes have a token in their path, so only hosts stay."""
     secrets = [value for name, value in os.environ.items() if _SECRET_SETTING.fullmatch(name)]
-    for _, credentials in _CREDENTIALS.findall(f"{_settings()}\n{given}"):
+    for _, credentials in _CREDENTIALS.findall(f"{settings_text()}\n{given}"):
         secret = credentials.partition(":")[2] or credentials
         secrets += [secret, unquote(secret)]
     text = _PATH.sub(r"\1", without_credentials(text, queries_too=True))
@@ -101,19 +103,5 @@ def without_credentials(text: str, *, queries_too: bool = False) -> str:
 def key_of(*values: object) -> str:
     """A name for what an installer makes of these here. Another index may have other packages."""
     python = sysconfig.get_config_var("SOABI"), sys.prefix  # which a package's programs name
-    text = without_credentials(ascii((values, python, _settings())))
+    text = without_credentials(ascii((values, python, settings_text())))
     return hashlib.sha256(text.encode()).hexdigest()[:24]
-
-
-def _settings() -> str:
-    """The variables and files that say where packages come from."""
-    found = [
-        f"{name}={os.environ[name]}" for name in sorted(os.environ) if _SETTING.fullmatch(name)
-    ]
-    home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    files = [f"{at}/{name}" for at in (home, "/etc/xdg", "/etc") for name in _SETTINGS_FILES]
-    files += (os.environ.get(name, "") for name in ("UV_CONFIG_FILE", "PIP_CONFIG_FILE"))
-    for file in filter(os.path.isfile, files):
-        with suppress(OSError):
-            found.append(Path(file).read_text("utf-8", "replace"))
-    return "\n".join(found)

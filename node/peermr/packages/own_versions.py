@@ -10,28 +10,45 @@ from packaging.requirements import Requirement
 from peermr.packages.installed import Installed
 from peermr.packages.requirements import normal_name
 
-_SYSTEMS = {"linux": "Linux", "darwin": "Darwin"}
-_HERE = sys.platform, platform.machine()
-_PLATFORMS = dict.fromkeys(
-    [_HERE, ("linux", "x86_64"), ("linux", "aarch64"), ("darwin", "arm64"), ("darwin", "x86_64")]
-)
+OLDEST_PYTHON = 11
 
-_Platform = tuple[str, str]
+_MINOR = sys.version_info.minor
+_NEWEST_PYTHON = max(15, _MINOR)
+_SYSTEMS = {"linux": "Linux", "darwin": "Darwin"}
+_OTHERS = [("linux", "x86_64"), ("linux", "aarch64"), ("darwin", "arm64"), ("darwin", "x86_64")]
+
+# Each kind of node differs from the client in one way. It has the marker that holds on it, and
+# the values in which it differs.
+_PLATFORMS = {
+    f"(sys_platform == '{name}' and platform_machine == '{cpu}')": {
+        "sys_platform": name,
+        "platform_machine": cpu,
+        "platform_system": _SYSTEMS.get(name, platform.system()),
+    }
+    for name, cpu in [(sys.platform, platform.machine()), *_OTHERS]
+}
+_PYTHONS = {
+    f"python_version {'>=' if n == _NEWEST_PYTHON else '=='} '3.{n}'": (
+        {} if n == _MINOR else {"python_version": f"3.{n}", "python_full_version": f"3.{n}.0"}
+    )
+    for n in range(OLDEST_PYTHON, _NEWEST_PYTHON + 1)
+}
+_HERE = next(iter(_PLATFORMS))
 
 
 class OwnVersions(Struct):
     pins: list[str]
     unmet: list[str]  # what is needed here, and is missing or has another version
-    elsewhere: list[str]  # what only another platform needs, with a marker, and no version is known
+    elsewhere: list[str]  # what only other kinds of nodes need, with a marker and no exact version
 
 
 def own_versions(wanted: Iterable[Requirement], installed: dict[str, Installed]) -> OwnVersions:
     """peermr is left out, and so is an editable install, whose modules travel with the job."""
-    roots, needed_on = list(wanted), dict[str, list[_Platform]]()
-    absent_on: dict[str, list[_Platform]] = {}
+    roots, needed_on = list(wanted), dict[str, list[str]]()
+    absent_on: dict[str, list[str]] = {}
     unmet = []
-    for each in _PLATFORMS:
-        for need in _needs(roots, installed, each):
+    for each, values in (_PLATFORMS | _PYTHONS).items():
+        for need in _needs(roots, installed, values):
             found = installed.get(name := normal_name(need.name))
             if name == "peermr":
                 continue
@@ -46,11 +63,8 @@ def own_versions(wanted: Iterable[Requirement], installed: dict[str, Installed])
 
 
 def _needs(
-    roots: list[Requirement], installed: dict[str, Installed], on: _Platform
+    roots: list[Requirement], installed: dict[str, Installed], values: dict[str, str]
 ) -> list[Requirement]:
-    values = {"sys_platform": on[0], "platform_machine": on[1]}
-    values["platform_system"] = _SYSTEMS.get(on[0], platform.system())
-
     def holds(need: Requirement, extra: str) -> bool:
         return need.marker.evaluate({**values, "extra": extra}) if need.marker else not extra
 
@@ -72,10 +86,11 @@ def _extras(need: Requirement) -> str:
     return f"[{','.join(sorted(need.extras))}]" if need.extras else ""
 
 
-def _with_markers(platforms_of: dict[str, list[_Platform]]) -> list[str]:
+def _with_markers(kinds_of: dict[str, list[str]]) -> list[str]:
     lines = []
-    for line, found in sorted(platforms_of.items()):
-        on = dict.fromkeys(found)
-        tests = (f"(sys_platform == '{name}' and platform_machine == '{cpu}')" for name, cpu in on)
-        lines.append(line if len(on) == len(_PLATFORMS) else f"{line} ; {' or '.join(tests)}")
+    for line, kinds in sorted(kinds_of.items()):
+        ways = [[kind for kind in way if kind in kinds] for way in (_PLATFORMS, _PYTHONS)]
+        tests = [" or ".join(on) for on in ways if on not in ([], [*_PLATFORMS], [*_PYTHONS])]
+        marker = (" and " if _HERE in kinds else " or ").join(f"({test})" for test in tests)
+        lines.append(f"{line} ; {marker}" if marker else line)
     return lines

@@ -28,6 +28,7 @@ _BLOCK_START = re.compile(rb"^# /// script[ \t]*\r?$", re.MULTILINE)
 _NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)(?<!\.whl)(?<!\.gz)(?<!\.zip)\s*(?:$|[\[(<>=!~;@])")
 _INCLUDE = re.compile(r"(?:-r|-c|--requirement|--constraint)[ =]*(\S.*)")
 _INDEX_OPTION = re.compile(r"(-i|-f|--(?:extra-)?index-url|--find-links|--no-index)[ =]*(.*)")
+_HASH = re.compile(r"\s+--hash[ =]+(\S+)")
 _COMMENT = re.compile(r"(^|\s)#.*")
 
 
@@ -59,6 +60,20 @@ def name_in(line: str) -> str | None:
 
 def normal_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def split_hashes(line: str) -> tuple[str, list[str]]:
+    """A requirement, and its `--hash` options."""
+    return _HASH.sub("", line), [f"--hash={each}" for each in _HASH.findall(line)]
+
+
+def takes_uv(line: str) -> bool:
+    """Whether only uv can tell if the installed packages satisfy this line."""
+    if line.startswith("{"):  # a block's settings. The others only steer a choice of versions.
+        return "-dependencies'" in line
+    if name_in(line):
+        return " -" in split_hashes(line)[0]
+    return bool(line) and not (_INDEX_OPTION.match(line) or line.startswith(("-r", "--requirem")))
 
 
 def read_requirements(

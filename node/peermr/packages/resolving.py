@@ -1,8 +1,8 @@
 """From requirements to exact versions, on the client.
 
 If the client's own packages satisfy them, those are the versions. Otherwise uv chooses, for all
-platforms at once. The answer is kept for as long as the requirements, the client's packages and its
-index settings stay the same.
+platforms at once, and prefers the client's. The answer is kept for as long as the requirements, the
+client's packages and its index settings stay the same.
 """
 
 import hashlib
@@ -16,6 +16,7 @@ from urllib.parse import unquote
 
 from peermr.errors import NodeError, Refused
 from peermr.packages import cache
+from peermr.packages.index_settings import options_to_add
 from peermr.packages.installed import (
     Installed,
     check_python,
@@ -32,12 +33,18 @@ from peermr.packages.installers import (
     without_credentials,
 )
 from peermr.packages.job_indexes import note_files
-from peermr.packages.requirements import Requirements, lines_of_files, name_in
+from peermr.packages.requirements import (
+    Requirements,
+    lines_of_files,
+    name_in,
+    split_hashes,
+    takes_uv,
+)
 from peermr_protocol import wire
 from peermr_protocol.records.spec import Packages
 
-_VERSION = 1
-_OLDEST_PYTHON = 11
+_VERSION = 2
+_COMMIT = re.compile(r"@([0-9a-f]{40})")
 
 
 def resolve(wanted: Requirements, modules: Iterable[str] = ()) -> Packages | None:
@@ -56,7 +63,7 @@ def resolve(wanted: Requirements, modules: Iterable[str] = ()) -> Packages | Non
         except (NodeError, ValueError) as error:
             reason = shown(" ".join(str(error).split()), "\n".join([*wanted.lines, *of_files]))
             raise Refused(f"cannot resolve the requirements: {reason}") from None
-        packages = Packages(tuple(pins), wanted.python)
+        packages = Packages(_with_hashes(pins, [*wanted.lines, *of_files]), wanted.python)
         if not may_change:
             cache.keep(kept, wire.pack(packages, _VERSION))
     note_files(packages, wanted.files)
@@ -66,18 +73,21 @@ def resolve(wanted: Requirements, modules: Iterable[str] = ()) -> Packages | Non
 def _pins(
     wanted: Requirements, of_files: list[str], modules: list[str], installed: dict[str, Installed]
 ) -> tuple[list[str], bool]:
-    """The pins, and whether they came from a local package, which may be edited at any time."""
+    """The pins, and whether they came from a local package or a git branch, which may change."""
     from packaging.requirements import Requirement
 
     from peermr.packages.own_versions import own_versions
 
     lines = [line for line in wanted.lines if name_in(line) != "peermr"]
     lines += _of_peermrs_extras([*wanted.lines, *of_files], installed)
-    named = {name_in(line) for line in (*lines, *of_files)}
+    given = [line for line in (*lines, *of_files) if name_in(line) != "peermr"]
+    named = set(map(name_in, given))
     imported = {each.name for each in providers(modules, installed.values())}
+    if "pandas" in imported and "pyarrow" in installed:  # without it, text has another dtype
+        imported.add("pyarrow")
     of_client = [Requirement(name) for name in sorted(imported - named)]
-    if not wanted.files and all(map(name_in, lines)):
-        asked = list(map(Requirement, lines))
+    if not any(map(takes_uv, given)):
+        asked = [Requirement(split_hashes(line)[0]) for line in given if name_in(line)]
         if not own_versions(asked, installed).unmet:
             own = own_versions([*asked, *of_client], installed)
             return own.pins + _for_other_platforms(own.elsewhere, own.pins), False
@@ -88,7 +98,16 @@ def _pins(
         found = _compile(lines, wanted.files, [])
     # An editable install is the user's own code, and travels as that.
     pins = [_as_pin(line) for line in found if not line.startswith("-e ")]
-    return pins, len(pins) < len(found) or any(" @ file:" in pin for pin in pins)
+    commits = set(_COMMIT.findall("\n".join(pins))) - set(_COMMIT.findall("\n".join(lines + given)))
+    return pins, bool(commits) or len(pins) < len(found) or any(" @ file:" in pin for pin in pins)
+
+
+def _with_hashes(pins: list[str], given: list[str]) -> tuple[str, ...]:
+    """An installer then takes no other file for those packages."""
+    hashes: dict[str | None, list[str]] = {}
+    for line in given:
+        hashes.setdefault(name_in(line), []).extend(split_hashes(line)[1])
+    return tuple(" ".join([pin, *hashes.get(name_in(pin), ())]) for pin in pins)
 
 
 def _of_peermrs_extras(lines: Iterable[str], installed: dict[str, Installed]) -> list[str]:
@@ -107,19 +126,21 @@ def _of_peermrs_extras(lines: Iterable[str], installed: dict[str, Installed]) ->
 def _for_other_platforms(lines: list[str], pins: list[str]) -> list[str]:
     """Most clusters have no node of such a platform, so no failure here may stop a job."""
     try:
-        found = list(map(_as_pin, _compile(lines, (), _for_all_platforms()) if lines else ()))
+        found = list(map(_as_pin, _compile(lines, (), _for_all_platforms(">=3")) if lines else ()))
     except NodeError:
         found = [line for line in lines if re.match(r"[\w-]+==[\w.+]+ ;", line)]
     own = set(map(name_in, pins))
     return [pin for pin in found if name_in(pin) not in own]
 
 
-def _for_all_platforms(python: str = "") -> list[str]:
+def _for_all_platforms(python: str) -> list[str]:
     """uv's flags. The oldest Python is the oldest that is allowed, or else this one."""
     from packaging.specifiers import SpecifierSet
 
+    from peermr.packages.own_versions import OLDEST_PYTHON
+
     minor = sys.version_info.minor
-    allowed = (n for n in range(_OLDEST_PYTHON, minor) if f"3.{n}.0" in SpecifierSet(python))
+    allowed = (n for n in range(OLDEST_PYTHON, minor) if f"3.{n}.0" in SpecifierSet(python))
     oldest = f"3.{next(allowed, minor) if python else minor}"
     # With the fewest forks, every node that can have a package's chosen version has that one.
     return ["--universal", "--fork-strategy", "fewest", "--python-version", oldest]
@@ -128,18 +149,27 @@ def _for_all_platforms(python: str = "") -> list[str]:
 def _compile(lines: Sequence[str], files: Sequence[str], flags: list[str]) -> list[str]:
     if (command := uv_command("compile")) is None:
         raise NodeError(f"it takes uv to find the versions that this Python lacks; {GET_UV}")
-    command += [*flags, "--no-header", "--no-annotate", "--excludes"]
+    lines = [*lines, *options_to_add(True, [*lines, *lines_of_files(files)])]
+    command += [*flags, "--no-header", "--no-annotate", *files, *(["-"] if lines else [])]
+    own = (f"{each.name}=={each.version}" for each in own_distributions().values())
     downloads = cache.cache_folder() / cache.DOWNLOADS
     variables = {"UV_CACHE_DIR": str(downloads), **os.environ}
     try:
-        with tempfile.NamedTemporaryFile("w") as excluded, cache.make_and_hold(downloads):
-            print("peermr", file=excluded, flush=True)
-            command += [excluded.name, *files, *(["-"] if lines else [])]
+        with tempfile.TemporaryDirectory() as folder, cache.make_and_hold(downloads):
+            (excluded := Path(folder, "excluded.txt")).write_text("peermr")
+            # uv keeps the versions that it finds in its output, where they will do.
+            (output := Path(folder, "pins.txt")).write_text("\n".join(filter(_is_valid, own)))
+            command += ["--excludes", str(excluded), "--output-file", str(output)]
             found = run_installer(command, "\n".join(lines), env=variables)
     except OSError as error:
         raise NodeError(f"{error}; XDG_CACHE_HOME moves the cache") from None
     plain = (line.removesuffix("\\").strip() for line in found.splitlines())
     return [line for line in plain if line and not line.startswith(("#", "--"))]
+
+
+def _is_valid(pin: str) -> bool:
+    """A system's package may have any version, and an install that was cut short any name."""
+    return bool(re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*==\d+(\.\d+)*(\.post\d+)?", pin))
 
 
 def _as_pin(line: str) -> str:
