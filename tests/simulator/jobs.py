@@ -138,7 +138,7 @@ class FakeJob:
     def mode(self):
         return "incremental" if self.plan.incremental else "resume"
 
-    def keyed(self, earlier):
+    def keyed(self, spec, earlier):
         """It stands in for the client's `Keys`."""
         plan = self.plan
         stages = tuple(
@@ -146,10 +146,7 @@ class FakeJob:
             for n in range(len(self.stages))
         )
         splits = tuple(f"{s.start}.{self._edits_at(s.start)}" for [s] in self._splits)
-        return Keeping(self.mode, stages, splits), Label("code")
-
-    def explain(self, spec, label, earlier):
-        return {}
+        return replace(spec, keeping=Keeping(self.mode, stages, splits)), Label("code")
 
     def _edits_at(self, start):
         return self.plan.edits.count(start // BLOCK_BYTES)
