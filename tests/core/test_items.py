@@ -80,6 +80,22 @@ class Image:
     pixels: bytes
 
 
+@dataclass(slots=True)
+class Sound:
+    samples: bytes
+
+
+class Picture:
+    size, getbands = (20, 20), None
+
+
+def test_objects_that_hide_their_content_are_weighed_by_it():
+    import pandas
+
+    for item in (Sound(bytes(999)), Picture(), pandas.DataFrame({"a": range(200)})):
+        assert 999 < chosen.take_items(iter([{"cell": item}]), 1, 1)[1] < 2000
+
+
 def test_both_halves_weigh_and_copy_alike():
     loop = [0]
     loop += [loop] * 50

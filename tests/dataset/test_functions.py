@@ -208,6 +208,31 @@ def test_a_filter_keeps_a_table_unless_it_changes_a_row(table):
     )
 
 
+def test_a_filter_takes_a_table_of_views(cluster):
+    text = pa.string_view()
+    columns = {"a": pa.array(["x", "y"], text), "b": pa.array([["x"], [None]], pa.list_(text))}
+    pq.write_table(pa.table(columns), "views.parquet")
+    kept = cluster.read("views.parquet").filter(lambda row: row["a"] == "y")
+    assert in_one_task(kept)[0] == [{"a": "y", "b": [None]}]
+
+
+def test_a_dataframe_is_not_taken_for_its_columns_names(numbers):
+    def frame(*_):
+        import pandas
+
+        return pandas.DataFrame({"a": [1]})
+
+    for dataset in (numbers.flat_map(frame), numbers.group_by(len).map_groups(frame)):
+        assert "a DataFrame was returned" in failure_of(dataset).message
+
+
+def test_advice_names_a_file_as_its_user_would(cluster):
+    Path("a.csv").write_text("a\n1\n")
+    Path("b.csv").write_text("a\n1\n1,2\n")
+    with pytest.raises(peermr.JobFailed, match=r'Input\("/.*/b.csv", allow_ragged=True\)'):
+        cluster.read("a.csv").union(cluster.read("b.csv")).collect()
+
+
 def test_batches_are_full_across_files_and_after_a_filter(cluster):
     Path("in").mkdir()
     for n in range(10):

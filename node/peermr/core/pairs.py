@@ -12,6 +12,7 @@ from collections.abc import (
 )
 from copy import copy
 from functools import lru_cache
+from math import prod
 from types import GeneratorType
 from typing import Any, Literal
 
@@ -101,12 +102,23 @@ def items_in(result: Any, *, takes_text: bool = True) -> Iterable[Any]:
     """What the function of a `flat_map` has returned. A dict is more likely a row than its keys."""
     if result is None:
         return ()
+    if _is_frame(result.__class__):
+        raise InputError(
+            f"a {type(result).__name__} was returned, which would give its columns; "
+            "return a list of its rows, or use `map_batches`, which takes tables"
+        )
     if _holds_pairs(result.__class__) or (takes_text and isinstance(result, str | bytes)):
         return result  # type: ignore[no-any-return]
     raise InputError(
         f"expected a list or other iterable of items, but {show(result)} was returned; "
-        "for one item, use `map`, or return it in a list"
+        "for one item, yield it, or return it in a list"
     )
+
+
+@lru_cache(maxsize=16)
+def _is_frame(kind: type) -> bool:
+    libraries = (sys.modules.get("pandas"), sys.modules.get("polars"))
+    return any(issubclass(kind, getattr(each, "DataFrame", ())) for each in libraries)
 
 
 def snapshot_object(item: Any) -> tuple[Any, int]:
@@ -123,8 +135,24 @@ def _weigh_object(item: Any, depth: int = 0) -> int:
         return size
     if isinstance(item, str | bytes | bytearray):
         return len(item)
+    if type(item) in (int, float):
+        return 8
+    if (weigh := _scale_for(item.__class__)) is not None:
+        return weigh(item, depth)
     members = getattr(item, "__dict__", item)
     if depth == 2 or not isinstance(members, dict | list | tuple):
         return 8 * len(item) if isinstance(item, dict | list | tuple | set | frozenset) else 8
     values = members.values() if isinstance(members, dict) else members
     return sum(_weigh_object(value, depth + 1) for value in values)
+
+
+@lru_cache(maxsize=64)
+def _scale_for(kind: type) -> Callable[[Any, int], int] | None:
+    """For the classes whose content is in no `__dict__`."""
+    if _is_frame(kind):
+        return lambda frame, _: 8 * prod(frame.shape)
+    if hasattr(kind, "getbands"):  # an image of Pillow
+        return lambda image, _: 4 * prod(image.size)
+    if fields := () if kind.__dictoffset__ else getattr(kind, "__match_args__", ()):
+        return lambda item, depth: _weigh_object([getattr(item, n, 0) for n in fields], depth)
+    return None

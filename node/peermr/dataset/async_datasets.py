@@ -35,8 +35,8 @@ class AsyncDataset(Transformations[T_co]):
     Cancelling such a call cancels its job.
 
     >>> async def lengths():
-    ...     async with peermr.connect_async(cluster.addresses) as connection:
-    ...         return await connection.dataset(["to", "not"]).map(len).collect()
+    ...     async with peermr.connect_async(slots=1) as cluster:
+    ...         return await cluster.dataset(["to", "not"]).map(len).collect()
     >>> asyncio.run(lengths())
     [2, 3]
     """

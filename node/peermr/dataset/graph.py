@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from peermr.client.inputs import ReadInput
+from peermr.client.reporting.notebook import name_of_code
 from peermr.client.reporting.python_caller import callers_line
 from peermr.client.result import Result
 from peermr.job.operations.origins import Operation, Origin
@@ -44,4 +45,4 @@ def parents_first(last: DatasetNode) -> Iterator[DatasetNode]:
 def called_here(method: str) -> Origin:
     """The line of the user's code that is calling this method."""
     line = callers_line()
-    return Origin(method, line.filename, line.number)
+    return Origin(method, name_of_code(line.filename), line.number)

@@ -28,7 +28,9 @@ class JobInputs:
         return self._kept[1]
 
     def describe(self, source: Source, file: BinaryIO) -> InputFile:
-        scope = source.name if source.name and self._names[source.name] == 1 else source.path
+        # A name with a space is one that a dataset has made up.
+        name = source.name if source.name and " " not in source.name else None
+        scope = name if name and self._names[name] == 1 else source.path
         if source.spooled:
             scope = source.name or "-"
         return InputFile(

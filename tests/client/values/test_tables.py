@@ -2,6 +2,7 @@ import datetime
 import decimal
 import math
 import os
+import re
 import subprocess
 import sys
 
@@ -210,6 +211,13 @@ try:
     cluster.map(share, [0])
 except peermr.JobFailed as error:
     print(error)
+""",
+    """
+shares = cluster.dataset([0]).map(share)
+try:
+    shares.collect()
+except peermr.JobFailed as error:
+    print(error)
 cluster.close()
 """,
 ]
@@ -225,3 +233,4 @@ def test_a_notebook_takes_a_dataframe_through_a_job_and_back(folder, monkeypatch
     assert '<progress value="1" max="1"></progress> reduce' in bars.data["text/html"]
     assert "(&lt;b&gt;+reducer): succeeded" in bars.data["text/html"]
     assert "    return 100 / francs  # the guilty line\n" in notebook.cells[2].outputs[-1].text
+    assert re.search(r"\(in map\(\) at In\[4\]:\d\)", notebook.cells[3].outputs[-1].text)

@@ -1,4 +1,4 @@
-"""Progress bars in the output of a notebook's cell."""
+"""A notebook's cells: their names, and progress bars in their output."""
 
 import sys
 from typing import Any
@@ -9,6 +9,13 @@ from peermr.client.observer import ProgressRows
 def in_notebook() -> bool:
     ipython = sys.modules.get("IPython")
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def name_of_code(filename: str) -> str:
+    """`In[3]` for a cell of IPython, whose file has a name that its user has never seen."""
+    shell = (ipython := sys.modules.get("IPython")) and ipython.get_ipython()
+    labels = getattr(getattr(shell, "compile", None), "format_code_name", None)
+    return str(found[1]) if labels and (found := labels(filename)) else filename
 
 
 class NotebookBars:

@@ -11,6 +11,7 @@ from peermr.core import rules
 from peermr.core.items import kept_mask
 from peermr.engine.datasets.batches import Batch, Table
 from peermr.engine.datasets.blaming import Faults
+from peermr.engine.tables.pieces import plain
 from peermr.formats.arrow.batches import in_slices
 from peermr.formats.arrow.rows import rows_from
 from peermr.formats.arrow.scalars import from_buffers
@@ -57,7 +58,11 @@ def filter_table(
 
 
 def _kept(table: Table, mask: bytes | bytearray) -> Table:
-    return table.filter(from_buffers(pyarrow.uint8(), len(mask), mask).cast(pyarrow.bool_()))
+    is_kept = from_buffers(pyarrow.uint8(), len(mask), mask).cast(pyarrow.bool_())
+    try:
+        return table.filter(is_kept)
+    except pyarrow.ArrowNotImplementedError:  # it has views, or runs
+        return plain(table).filter(is_kept)
 
 
 def _has_same_nested_cells(table: Table, columns: list[list[Any]]) -> bool:
