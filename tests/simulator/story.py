@@ -272,6 +272,7 @@ class Story:
         if self._faults.is_stopped or (is_published and not plan.incremental):
             return
         if job.client.is_done and (job.may_be_cancelled or is_published):
+            self._spoil_kept_work(job)
             edited = self._sizing.choices(range(plan.maps), k=self._sizing.choice([0, 0, 1, 2]))
             again = world.submit(replace(plan, client_steps=None, edits=(*plan.edits, *edited)))
             world.after(self._random.random() * self._seconds, self._resume, again)
@@ -279,6 +280,15 @@ class Story:
         if job.claim and not job.may_be_cancelled:
             job.client.cancel()
         world.after(0.2, self._resume, job)
+
+    def _spoil_kept_work(self, job):
+        random, store = self._sizing, self._world.store_of(job.output)
+        for folder in [name for name in store.peek(job.control) or () if name.endswith(".kept")]:
+            for name in list(store.peek(f"{job.control}/{folder}")):
+                if random.random() < 0.03:
+                    path = f"{job.control}/{folder}/{name}"
+                    self._world.note(path, "is spoiled")
+                    store.put(path, random.choice([None, bytes(len(store.peek(path)))]))
 
     def _mishap(self, plan, flaw, machine, attempt):
         random = self._random

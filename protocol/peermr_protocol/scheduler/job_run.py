@@ -305,6 +305,7 @@ class JobRun:
         self._adopt(None)
 
     def _adopt(self, members: list[Member] | None) -> None:
+        """With no stage under way, map outputs are left to go with the job."""
         run = self.run
         for work in self._nodes.work_of(self.spec.id, members):
             if work.is_waiting or work.attempt.id not in work.member.work:
