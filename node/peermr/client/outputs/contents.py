@@ -1,4 +1,4 @@
-"""What stands for a file's content in a key: its checksum, which is read only once.
+"""What stands in a key for the content of files and of installed packages: checksums.
 
 A stamp is what a file system says of a file: its size, inode, and the times of its last write and
 its last change of any kind. No program can set the latter, so a file with an equal stamp has the
@@ -6,7 +6,9 @@ checksum that an earlier run found. Any other is read, and may then prove to be 
 """
 
 import os
+import sys
 import time
+import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -25,6 +27,7 @@ _THREADS_FROM_BYTES = 256 << 10  # for a smaller file, a thread costs more than 
 # A second change within one tick of the file system's clock would leave the stamp as it is.
 _TICK_NS, _COARSE_TICK_NS = 50_000_000, 2_000_000_000
 _UNREAD = "unread "
+_DESCRIPTIONS = ("METADATA", "PKG-INFO", "RECORD")  # of a package
 
 
 class Content(NamedTuple):
@@ -70,9 +73,9 @@ def _without_reading(
     version = source.version
     if ";sha256=" in version:
         return Content(pins.proofs_of(source)["sha256"])
-    stamp = f"{source.size} {version} {source.path}"
+    stamp = f"{source.size} {version}"
     if mode == "unasked" and not source.spooled:
-        return Content(f"{_UNREAD}{source.size} {version}", stamp)
+        return Content(_UNREAD + stamp, stamp)
     return known.get(stamp)
 
 
@@ -97,5 +100,28 @@ def _by_reading(source: Source) -> Content:
             return Content(checksum)
         if (changed := os.stat(source.path).st_ctime_ns) == int(proofs["ctime"]):
             is_settled = started - changed > (_TICK_NS if changed % 10**9 else _COARSE_TICK_NS)
-            return Content(checksum, f"{source.size} {source.version} {source.path}" * is_settled)
+            return Content(checksum, f"{source.size} {source.version}" * is_settled)
     return Content(unique_name())
+
+
+def installed_packages() -> dict[str, str]:
+    """A checksum of each, by name. Nobody knows what a task will import, so all count."""
+    found: dict[str, int] = {}
+    for folder in dict.fromkeys(sys.path):
+        with suppress(OSError):
+            for entry in sorted(os.listdir(folder or ".")):
+                if entry.endswith((".dist-info", ".egg-info")):
+                    name = entry.rpartition(".")[0].partition("-")[0]
+                    found[name] = _checksum(os.path.join(folder, entry), found.get(name, 0))
+    return {name: f"{checksum:x}" for name, checksum in found.items()}
+
+
+def _checksum(folder: str, checksum: int) -> int:
+    """A RECORD has the hash of each of a package's files."""
+    checksum = zlib.crc32(os.fsencode(os.path.basename(folder)), checksum)
+    for name in _DESCRIPTIONS:
+        with suppress(OSError), open(os.path.join(folder, name), "rb") as file:
+            # Scripts name the environment's own path, which a fresh copy of it does not share.
+            for lines in (b"\n" + file.read()).split(b"\n../"):
+                checksum = zlib.crc32(lines.partition(b"\n")[2], checksum)
+    return checksum

@@ -1,10 +1,6 @@
-"""Hashes of pickled values and of installed packages, which two runs of one script share."""
+"""Hashes of pickled params and functions, which two runs of one script share."""
 
 import hashlib
-import os
-import sys
-import zlib
-from contextlib import suppress
 from types import CodeType
 from typing import Any, TypeVar
 
@@ -16,7 +12,6 @@ from peermr.storage.files import unique_name
 
 FUNCTIONS = "an operation, or a value that the functions use,"
 _PLAIN = frozenset((int, float, bool, type(None)))
-_DESCRIPTIONS = ("METADATA", "PKG-INFO", "RECORD")
 
 
 class _Hash:
@@ -102,26 +97,3 @@ def _digest(pickler: _LastingPickler, value: object) -> str:
         return pickler.digest(value)
     except UNPICKLABLE:  # it is nested too deeply, say, and then never counts as the same
         return unique_name()
-
-
-def of_installed_packages() -> dict[str, str]:
-    """By name. What a task will import is not known beforehand, so all of them count."""
-    found: dict[str, int] = {}
-    for folder in dict.fromkeys(sys.path):
-        with suppress(OSError):
-            for entry in sorted(os.listdir(folder or ".")):
-                if entry.endswith((".dist-info", ".egg-info")):
-                    name = entry.rpartition(".")[0].partition("-")[0]
-                    found[name] = _checksum(os.path.join(folder, entry), found.get(name, 0))
-    return {name: f"{checksum:x}" for name, checksum in found.items()}
-
-
-def _checksum(folder: str, checksum: int) -> int:
-    """A RECORD has the hash of each of a package's files."""
-    checksum = zlib.crc32(os.fsencode(os.path.basename(folder)), checksum)
-    for name in _DESCRIPTIONS:
-        with suppress(OSError), open(os.path.join(folder, name), "rb") as file:
-            # Scripts name the environment's own path, which a fresh copy of it does not share.
-            lines = (line for line in file if not line.startswith(b"../"))
-            checksum = zlib.crc32(b"".join(lines), checksum)
-    return checksum

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from msgspec.structs import asdict, replace
 
 from peermr.client.outputs.changes import Facts, FileFacts, describe_changes, facts_of
-from peermr.client.outputs.contents import Content, contents_of, with_proof
+from peermr.client.outputs.contents import Content, contents_of, installed_packages, with_proof
 from peermr.errors import Refused
 from peermr.job.environment import Environment
 from peermr.job.travel.finder import ELSEWHERE, SETTINGS_NOTE
@@ -122,7 +122,7 @@ class Keys:
         changes = describe_changes(facts, earlier, with_code=self.mode == "incremental")
         reasons = changes if earlier else ("no work was kept for this output",)
         if self.mode == "incremental":
-            reasons = reasons or ("nothing; only the tasks that left no work to reuse run",)
+            reasons = reasons or ("nothing has changed",)
             return {"incremental": Note(1, reasons)}
         # Only the job's end shows whether resuming was in vain, so this has the reason ready.
         reasons = reasons or ("the tasks that had finished left no work to reuse",)
@@ -171,9 +171,7 @@ class Keys:
         if self.environment:
             code |= _keyed("a variable of the environment", sorted(self.environment.items()))
         if self.mode == "incremental":
-            from peermr.client.outputs.fingerprints import of_installed_packages
-
-            code |= {f"the package {name}": v for name, v in of_installed_packages().items()}
+            code |= {f"the package {name}": v for name, v in installed_packages().items()}
             code["Python's version"] = sys.version
             code["a class of the input's items"] = _hash(given.input_classes)
             code["the current folder"] = _hash(given.folder and given.folder.path)
