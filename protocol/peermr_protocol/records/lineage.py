@@ -199,13 +199,24 @@ def map_order(spec: JobSpec, basis: Basis, attempt: Attempt) -> Order:
     stage, findings = spec.stages[attempt.stage], basis.findings
     pieces = list(pieces_of(basis, stage, attempt.index))
     if stage.kind == "finishing":  # which also shares out what lies in the output's folders
-        extras = [part for part in basis.extras if part.terms]
-        start, end = (len(extras) * (attempt.index + n) // stage.maps for n in (0, 1))
-        pieces += [Piece(0, part, 0, part.size) for part in extras[start:end]]
+        extras = _extras_to_finish(spec, basis, attempt)
+        pieces += [Piece(0, part, 0, part.size) for part in extras]
         groups = [piece.part.terms.group for piece in pieces if piece.part.terms]
         findings = {group: findings[group] for group in groups if group in findings}
     scans = _scans_for(spec, basis, stage, attempt.index)
     return Order(attempt, basis.tally.counters, tuple(pieces), scans, findings=findings)
+
+
+def _extras_to_finish(spec: JobSpec, basis: Basis, attempt: Attempt) -> list[Part]:
+    """An equal share. In an incremental run it is those of one task, which no other task moves."""
+    extras, maps = [part for part in basis.extras if part.terms], spec.stages[attempt.stage].maps
+    if spec.keeping is not None and spec.keeping.mode == "incremental":
+        tasks = [part.attempt for part in basis.parts[attempt.stage - 1]]
+        # Those of earlier steps come first.
+        if len(tasks) == maps and extras and extras[0].attempt in tasks:
+            return [part for part in extras if part.attempt == tasks[attempt.index]]
+    start, end = (len(extras) * (attempt.index + n) // maps for n in (0, 1))
+    return extras[start:end]
 
 
 def map_totals(outputs: Sequence[MapOutput]) -> MapTotals:

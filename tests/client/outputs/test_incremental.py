@@ -212,3 +212,20 @@ def test_it_is_refused_without_a_folder(output, words):
     options = {"output": output, "incremental": True}
     with pytest.raises(peermr.Refused, match=words):
         plan_job(pack(LINES, options), ["in"], output or "temporary", options)
+
+
+def test_a_new_day_of_a_partitioned_table_leaves_the_other_parts_as_they_are():
+    def write_days():
+        rows = cluster.read("days")
+        rows.write("out", partition_by="day", output_format="parquet", incremental=True)
+        return {path.stat().st_ino: path.parent.name for path in Path("out").glob("*/part-*")}
+
+    os.mkdir("days")
+    write("days/b.jsonl", '{"day": 1, "n": null}\n')  # so that the parts must be made to agree
+    write("days/c.jsonl", '{"day": 2, "n": 1}\n')
+    with peermr.connect(slots=1) as cluster:
+        before = write_days()
+        write("days/a.jsonl", "".join(f'{{"day": {day}, "n": null}}\n' for day in (3, 4, 5)))
+        after = write_days()
+        assert len(cluster.read("out").collect()) == 5
+    assert before.items() < after.items()

@@ -1,6 +1,6 @@
 """Whatever has changed between them, an incremental run writes the bytes of a clean one.
 
-Each seed is a story of changes to one job. PEERMR_CHANGE_SEEDS sets how many are told.
+Each seed is a story of changes to one job. PEERMR_CHANGE_SEEDS asks for more and longer ones.
 """
 
 import json
@@ -19,6 +19,7 @@ from peermr.plan import stable_cuts
 from tests.support.command import finish, start, write
 
 SEEDS = int(os.environ.get("PEERMR_CHANGE_SEEDS", "1"))
+CHANGES = 3 if SEEDS == 1 else 8
 
 # `seen` lists each record that is mapped, and ends the run at the one that the file `stop` names.
 PRELUDE = """
@@ -64,6 +65,12 @@ DATASETS = {
     "joins": "rows.join(names, on='key').write(**options)",
     "broadcasts": "rows.join(names, on='key', broadcast=True).write(**options)",
 }
+IN_ONE_PROCESS = """
+from peermr.client.local.sequential import run_here
+from peermr.client.planning import pack, plan_job
+options = {options!r}
+run_here(plan_job(pack("job.py", options), ["in"], "out", options))
+"""
 # Where one file's change may concern the maps of the others.
 REDOES_OTHERS = {"indexes"}
 
@@ -122,7 +129,7 @@ class Story:
             [
                 ("reducers", [None, 1, 3]),
                 ("maps", [None, 2, 9]),
-                ("output_format", ["jsonl", "csv"]),
+                ("output_format", ["jsonl", "csv", "parquet"]),
                 ("output_compression", [None, "gz"]),
             ]
         )
@@ -136,8 +143,7 @@ class Story:
         if self.kind in JOB_FILES and self.random.random() < 0.5:
             write("stop", f"kill {victim}")
             self.write_code()
-            script = f"import peermr.client.local.sequential as s, peermr.client.planning as p\n\
-o = {self.keywords('out')!r}\ns.run_here(p.plan_job(p.pack('job.py', o), ['in'], 'out', o))"
+            script = IN_ONE_PROCESS.format(options=self.keywords("out"))
             finish(start("-c", script, program=[sys.executable]), -signal.SIGKILL)
         else:
             write("stop", f"raise {victim}")
@@ -190,7 +196,7 @@ def test_each_run_equals_a_clean_one_and_maps_only_what_is_new(kind, seed, clust
     # Each story begins with a change that leaves most of the work as it is.
     of_files = [story.add_file, story.remove_file, story.rewrite_file, story.copy_files]
     others = [story.change_setting, story.change_option, story.stop_part_way]
-    changes = [story.add_file, *story.random.sample([*of_files[1:], *others * 2], 6)]
+    changes = [story.add_file, *story.random.sample([*of_files[1:], *others * 2], CHANGES)]
     for number, change in enumerate(changes):
         story.new.clear()
         change()
