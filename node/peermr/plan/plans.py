@@ -21,6 +21,7 @@ class StepInput(Struct, frozen=True):
     whole: bool = False  # each of the step's maps reads all of it, as the small side of a join
     slots: int = FILLED_SLOTS  # that its maps may keep busy, however small it is
     batch_items: int = 0  # its maps do nothing but call a function on batches of this size
+    needs_few: bool = False  # of its records: the first ones, which every further map would repeat
 
 
 class StepPlan(Struct, frozen=True, kw_only=True):

@@ -71,6 +71,8 @@ def filling_maps(step: StepPlan, input_bytes: int) -> int:
 
 def most_maps(step: StepPlan, given: StepInput, sources: Sequence[Source]) -> int:
     """A bound on the default number of maps for one of a step's inputs of files."""
+    if given.needs_few:
+        return 1
     by_size = quick_tasks(sources)
     # The inputs of a union fill the slots together.
     filling = given.slots // max(sum(e.slots > 1 and not e.whole for e in step.inputs), 1)

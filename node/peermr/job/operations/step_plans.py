@@ -2,7 +2,17 @@
 
 from msgspec.structs import replace
 
-from peermr.job.operations.chain import Chain, MapBatches, calls_at_once, is_declared_slow
+from peermr.job.operations.chain import (
+    Chain,
+    DropColumns,
+    Map,
+    MapBatches,
+    Rename,
+    Select,
+    Take,
+    calls_at_once,
+    is_declared_slow,
+)
 from peermr.job.operations.describing import label_of
 from peermr.job.operations.exchanges import (
     Aggregate,
@@ -20,6 +30,8 @@ from peermr.job.operations.steps import DatasetInput, DatasetJob, DatasetStep
 from peermr.plan.plans import Plan, StepInput, StepPlan
 from peermr.plan.task_counts import FILLED_SLOTS, SLOTS_FOR_TABLES
 from peermr_protocol.records.spec import ONE_SLOT
+
+_FEW_ITEMS = 1000
 
 
 def with_dataset_steps(plan: Plan, job: DatasetJob) -> Plan:
@@ -66,7 +78,13 @@ def _step_input(step: DatasetStep, given: DatasetInput) -> StepInput:
     number, name = (source, None) if isinstance(source, int) else (None, source.name)
     is_on_columns = step.map_needs == ONE_SLOT and all(map(_works_on_columns, calling))
     slots = 1 if not calling else SLOTS_FOR_TABLES if is_on_columns else FILLED_SLOTS
-    return StepInput(number, name, given.whole, slots, batch_items)
+    return StepInput(number, name, given.whole, slots, batch_items, _needs_few(given.chain))
+
+
+def _needs_few(chain: Chain) -> bool:
+    """Whether it has a small limit, and nothing before that which may leave items out."""
+    first = next((e for e in chain if not isinstance(e, Map | Select | DropColumns | Rename)), None)
+    return isinstance(first, Take) and first.count <= _FEW_ITEMS
 
 
 def _works_on_columns(operation: Operation) -> bool:
