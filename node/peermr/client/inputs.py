@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
@@ -35,7 +35,7 @@ from peermr.plan.plans import Plan
 from peermr.plan.splits import CHECKED_FILES, with_found_format
 from peermr.plan.typed_columns import has_cells
 from peermr.storage.files import absolute_path
-from peermr.storage.input.patterns import Choose, OnHidden
+from peermr.storage.input.patterns import OnHidden
 from peermr.storage.input.sources import open_source
 from peermr.storage.urls import is_url, without_file_scheme
 from peermr_protocol.records.spec import ReadOptions, Source
@@ -43,6 +43,16 @@ from peermr_protocol.records.spec import ReadOptions, Source
 AnyInput = StrPath | Input | Result | Sequence[StrPath | Input | Result]
 
 STDIN = "-"
+
+
+class FileWindow(Protocol):
+    """For `take`, which reads a few files in each of its jobs."""
+
+    def __call__(self, paths: list[str]) -> list[str]:
+        """Of an input's files, those for this job."""
+
+    def gave_all(self) -> bool:
+        """Whether this job has got every file of every input."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,7 +66,7 @@ class ReadInput(Input):
     typed: tuple[str, ...] = ()  # the columns of `types`
     needed: tuple[str, ...] | None = None  # as in ReadOptions
     expected: tuple[str, ...] = ()  # likewise
-    window: Choose | None = None  # for `take`: of the files that are wanted, those to read now
+    window: FileWindow | None = None
 
 
 def flatten(inputs: Iterable[AnyInput]) -> Iterator[Input]:
@@ -279,13 +289,14 @@ def _check_formats(
 
 def _check_read(given: ReadInput, sources: Sequence[Source], for_all: ReadOptions) -> None:
     """Refuse an option of a `read` that none of its files has a use for."""
-    is_whole = given.window is None  # or else a later file may have
+    if given.window and not given.window.gave_all():
+        return  # another file may have
     formats = map(registry.input_format, {source.format for source in sources})
     honoured = {"encoding"}.union(*(format.options for format in formats))
-    for read in {source.read for source in sources if source.read and is_whole}:
+    for read in {source.read for source in sources if source.read}:
         for name in set(_set_beyond(read, for_all)) - honoured:
             raise Refused(_needs_format(name))
-    if given.typed and sources and not has_cells(given.typed, sources, for_all) and is_whole:
+    if given.typed and sources and not has_cells(given.typed, sources, for_all):
         raise Refused(
             f"`types` converts the cells of CSV files, and {sources[0].label} is read as "
             f'{sources[0].format}; if it is CSV, pass format="csv"'
