@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -168,11 +168,14 @@ def _fingerprints(job: StrPath | Job, options: RunOptions, params: PackedParams)
     if options.get("output") is None or not (has_functions or params.pickles):
         return Fingerprints()
     from peermr.client.outputs.fingerprints import of_functions, of_param
+    from peermr.job.sharing.large import is_large
 
     of_params = {
         str(name): of_param(value, for_job_file=not isinstance(job, Job))
         for name, value in (options.get("params") or {}).items()
-        if str(name) in params.pickles
+        if (pickled := params.pickles.get(str(name)))
+        # A large value takes long to go through, and mostly has the same pickle in each run.
+        and (options.get("incremental") or isinstance(value, Set) or not is_large(pickled))
     }
     return Fingerprints(of_params, of_functions(cast(Job, job)) if has_functions else {})
 

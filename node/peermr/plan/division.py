@@ -112,7 +112,7 @@ def _splits_of(
             copies=copies,
             most=most,
             checked_files=listed.checked_files,
-            stable=plan.is_incremental,
+            stable=plan.is_incremental and not all(each.needs_few for each in step.inputs),
         )
     except (InputError, NodeError) as error:
         raise Refused(str(error)) from error

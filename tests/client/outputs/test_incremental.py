@@ -229,3 +229,10 @@ def test_a_new_day_of_a_partitioned_table_leaves_the_other_parts_as_they_are():
         after = write_days()
         assert len(cluster.read("out").collect()) == 5
     assert before.items() < after.items()
+
+
+@pytest.mark.parametrize(("combiner", "reused"), [(None, 3), (lambda k, v: [(k, sum(v))], 0)])
+def test_the_memory_counts_only_where_it_decides_what_a_combiner_sees(combiner, reused):
+    job = peermr.Job(mapper=LINES.steps[0].mapper, combiner=combiner, reducer=lambda k, v: [])
+    run(job)
+    assert run(job, memory="8M")[1] == reused

@@ -91,9 +91,7 @@ class Keys:
         contents = contents_of(sources, self.mode, stamped)
         files = self._describe(sources, contents)
         by_name = {name: contents[at].id for name, at in draft.code.large_files.items()}
-        by_name |= {
-            name: c.id for name, c in zip(left, contents[len(draft.sources) :], strict=True)
-        }
+        by_name |= {name: contents[at].id for at, name in enumerate(left, len(draft.sources))}
         settings, code = self._hashes(by_name)
         code_key = _hash(sorted(code.items()))
         output = self._of_the_output(code_key)
@@ -151,25 +149,21 @@ class Keys:
         settings["peermr's version"] = VERSION
         settings["whether the run is incremental"] = str(self.mode == "incremental")
         code = dict(self.fingerprints.functions)
-        for name, content in {**given.files, **large_files}.items():
-            if name == given.entry and given.kind != "file":
-                if not self.fingerprints.functions:
-                    code["the commands" if given.kind == "stream" else "the functions"] = _hash(
-                        given.digest or content
-                    )
-                continue
-            is_code = name == given.entry or _is_program(name, given.files.get(name, b""))
-            is_code |= name.endswith(SETTINGS_NOTE)
-            hashes = code if is_code else settings
-            shown = "a setting of a module" if name.endswith(SETTINGS_NOTE) else name
-            shown = shown.replace(f"{ELSEWHERE}/", "")
-            hashes |= (
-                _keyed(shown, content)
-                if name in given.sealed
-                else {shown: _hash(content, hashes.get(shown))}
-            )
+        files: dict[str, bytes | str] = {**given.files, **large_files}
+        if given.kind != "file":
+            entry = _hash(given.digest or files[given.entry])
+            code = code or {"the commands" if given.kind == "stream" else "the functions": entry}
+            del files[given.entry]
+        for name, content in files.items():
+            is_setting = name.endswith(SETTINGS_NOTE)
+            is_program = name == given.entry or _is_program(name, given.files.get(name, b""))
+            hashes = code if is_program or is_setting else settings
+            words = "a setting of a module" if is_setting else name.replace(f"{ELSEWHERE}/", "")
+            words, seen = _keyed(words, content) if name in given.sealed else (words, content)
+            hashes[words] = _hash(seen, hashes.get(words))  # two may have the same words
         if self.environment:
-            code |= _keyed("a variable of the environment", sorted(self.environment.items()))
+            words, seen = _keyed("a variable of the environment", sorted(self.environment.items()))
+            code[words] = seen
         if self.mode == "incremental":
             code |= {f"the package {name}": v for name, v in installed_packages().items()}
             code["Python's version"] = sys.version
@@ -190,20 +184,18 @@ class Keys:
     def _of_the_steps(self, code_key: str) -> dict[str, str]:
         if self.mode == "incremental":  # the code says it all
             return {}
-        return {
-            f"an operation of step {number}"
-            if step.signature
-            else f"the order of step {number}, or the code that chooses it,": _of_step(
-                step, code_key
-            )
-            for number, step in enumerate(self.plan.steps, 1)
-        }
+        is_dataset = any(step.signature for step in self.plan.steps)
+        words = "an operation of step {}" if is_dataset else "what partitions or orders step {}"
+        steps = enumerate(self.plan.steps, 1)
+        return {words.format(number): _of_step(step, code_key) for number, step in steps}
 
     def _of_the_tasks(self, splits: Sequence[str]) -> dict[str, str]:
         stages = [stage for stage in self.draft.stages if stage.kind in ("step", "joining")]
+        combines = self.mode == "incremental" and any(s.has_combiner for s in self.plan.steps)
         return {
             "the number or order of the maps": _hash(splits, stages[0].maps),
             "the number of reducers": _hash([stage.users_reducers for stage in stages]),
+            "the memory of a combiner": _hash(combines and self.draft.memory_bytes),
         }
 
     def _stage_keys(
@@ -234,6 +226,7 @@ class Keys:
                 output if gathers or stage.kind == "joining" or not stage.reducers else None,
                 gathers and sum(source.size for source in draft.sources),
                 tells_place and stage.reducers,
+                is_incremental and step.has_combiner and draft.memory_bytes,  # which sets its runs
                 by_place and sampled and sampled.reducers,
             )
             read = [splits[slice(*each.splits)] for each in stage.inputs if each.stage is None]
@@ -261,14 +254,14 @@ def _hash(*values: object) -> str:
     return hashlib.sha256(wire.pack(values, _KEY_VERSION)).hexdigest()[:20]
 
 
-def _keyed(name: str, secret: object) -> dict[str, str]:
-    """A hash under the user's token, so that nobody who reads the store can try guesses on it."""
+def _keyed(name: str, secret: object) -> tuple[str, str]:
+    """Words, and a hash under the user's token, so that the store is no help in guessing."""
     try:
         key = os.fsencode(load_token())
     except Refused:  # a client with nodes of its own needs no token
-        return {f"{name} (which cannot be compared without {TOKEN_VARIABLE})": unique_name()}
+        return f"{name} (which cannot be compared without {TOKEN_VARIABLE})", unique_name()
     digest = hmac.digest(key, f"peermr resume {_hash(secret)}".encode(), "sha256")
-    return {f"{name} (or the token)": digest.hex()}
+    return f"{name} (or the token)", digest.hex()
 
 
 def _is_program(name: str, content: bytes) -> bool:

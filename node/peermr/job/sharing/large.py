@@ -49,9 +49,14 @@ def stored_pickles(first: Sequence[Buffer], rest: Buffer) -> bytes:
     return _MARK + pickle.dumps(pieces, 5)
 
 
+def is_large(data: bytes) -> bool:
+    """For what `stored_pickles` gave."""
+    return data.startswith(_MARK)
+
+
 def open_pickles(data: bytes) -> tuple[int, bytes]:
     """How many of the pickles are to be loaded and passed over, and all of them."""
-    if not data.startswith(_MARK):
+    if not is_large(data):
         return 0, data
     pieces = pickle.loads(data[len(_MARK) :])
     return len(pieces) - 1, b"".join(p if type(p) is bytes else p.view() for p in pieces)
