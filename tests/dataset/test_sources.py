@@ -193,3 +193,20 @@ def test_take_stops_early_through_a_broadcast_join_and_functions_with_other_need
     rows = cluster.read("a.jsonl").map(dict).map(dict, cpus=2)
     assert rows.take(2) == [{"n": 1}, {"n": 2}]
     assert rows.join(names, on="n", broadcast=True).take(1) == [{"n": 2, "name": "two"}]
+
+
+def test_take_refuses_a_typed_column_only_if_it_has_seen_every_file(cluster):
+    for number in range(20):
+        Path(f"{number:02}.csv").write_text("a\n1\n" if number < 19 else "a,new\n1,2\n")
+    assert cluster.read("*.csv", types={"new": int}).take(1) == [{"a": "1"}]
+    with pytest.raises(peermr.Refused, match="'new', which no file has"):
+        cluster.read("0*.csv", types={"new": int}).take(1)
+
+
+def test_a_small_limit_calls_a_function_only_for_the_items_that_it_keeps(cluster):
+    def counted(number):
+        peermr.count("calls")
+        return number
+
+    result = cluster.dataset(range(100_000)).map(counted).limit(7).run()
+    assert ([number for _, number in result], result.counters) == (list(range(7)), {"calls": 7})
