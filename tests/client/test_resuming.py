@@ -148,7 +148,7 @@ def test_a_long_job_keeps_its_parts_and_slow_maps_unasked(cluster, monkeypatch):
     monkeypatch.setattr("peermr.storage.output.kept.KEEP_AFTER_SECONDS", 0.0)
     job = Path("job.py").read_text()
     write("job.py", job.replace("    yield count, 1", "    time.sleep(0.3)\n    yield count, 1"))
-    assert "kept 1 of 2 steps" in fail(cluster)
+    assert "kept 1 of 2 steps, 5 of 5 maps (but not the quick ones)" in fail(cluster)
     cluster.run("job.py", "in.txt", **OPTIONS, resume=True)
     assert ran() == {"reduce2": 1}
 

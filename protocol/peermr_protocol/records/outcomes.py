@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from peermr_protocol.records.attempts import Verdict
 from peermr_protocol.records.spec import JobSpec, Stage
 from peermr_protocol.records.status import JobStatus, Progress
-from peermr_protocol.records.task_keys import is_incremental
 
 LISTED_SKIPS = 100
 
@@ -25,7 +24,7 @@ def initial_status(spec: JobSpec) -> JobStatus:
         spec.submitted_at,
         output_format=spec.output_format,
         partition_by=spec.partition_by,
-        is_incremental=is_incremental(spec),
+        keeping=spec.keeping.mode if spec.keeping else "unasked",
         steps=len(steps),
         maps=Progress(sum(step.maps for step in steps)),
         shuffle=Progress(sum(step.maps * step.users_reducers for step in steps)),

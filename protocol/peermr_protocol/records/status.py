@@ -10,7 +10,7 @@ from peermr_protocol.records.attempts import (
     Tally,
     Verdict,
 )
-from peermr_protocol.records.spec import Address, Claim, Count, Id, Record
+from peermr_protocol.records.spec import Address, Claim, Count, Id, KeepingMode, Record
 
 
 class NodeInfo(Record, frozen=True):
@@ -114,7 +114,7 @@ class JobStatus(Record, frozen=True):
     building: tuple[Address, ...] = ()  # the nodes that are building its environment
     benched: dict[Address, str] = {}  # the nodes that take no part, and why
     failure: Failure | None = None
-    is_incremental: bool = False
+    keeping: KeepingMode = "unasked"
     keeps_work: bool = False  # it stopped early, and `--resume` can use what it finished
     # These two wait for the client that holds the claim.
     offer: Verdict | None = None  # for it to decide and publish, since no node can

@@ -24,18 +24,23 @@ def describe_kept(job: JobStatus) -> str:
     """How much a job that stopped early has kept, and how to go on. Empty if it kept nothing."""
     if not job.keeps_work:
         return ""
+    keeps_all_maps = job.keeping != "unasked" or not job.shuffle.total
     counts = [
         f"{done:,} of {total:,} {noun}"
         for noun, done, total in (
             ("steps", len(job.finished_steps), job.steps),
-            ("maps", job.maps.done, job.maps.total),
+            (
+                "maps" if keeps_all_maps else "maps (but not the quick ones)",
+                job.maps.done,
+                job.maps.total,
+            ),
             ("reduces", job.reduces.done, job.reduces.total),
         )
         if done
     ]
     # A client that has lost all its nodes knows only what they told it last.
     kept = ", ".join(counts) or "whatever it had finished"
-    flag = "--incremental" if job.is_incremental else "--resume"
+    flag = "--incremental" if job.keeping == "incremental" else "--resume"
     return (
         f"kept {kept}; run it again with {flag} to go on from there, or free the "
         f"space with `peermr clean {shlex.quote(job.claim.output)}`"
