@@ -151,12 +151,16 @@ class TableSorter:
         blocks = max(_FAN_IN // len(runs) // 2, 1)
         heads = [_Head(self._read(run, blocks), self._key) for run in runs]
         while heads := [head for head in heads if head.fill()]:
-            last, first = min((head.keys[-1], number) for number, head in enumerate(heads))
+            last, first = min((head.last, number) for number, head in enumerate(heads))
             parts = [
                 head.take((bisect_right if number <= first else bisect_left)(head.keys, last))
                 for number, head in enumerate(heads)
+                if (head.first, number) <= (last, first)
             ]
-            yield from self._sorted(parts)
+            if len(parts) > 1:
+                yield from self._sorted(parts)
+            else:  # as with one large key, or an input that was in order
+                yield from slices(parts[0][0], 2 * self._block_bytes)
 
 
 class _Head:
@@ -166,18 +170,24 @@ class _Head:
         self._tables, self._key = tables, key
         self._table = next(tables)
         self._rows_read = len(self._table)
-        self.keys = key.encoded(self._table)
+        self._set_keys(key.encoded(self._table))
+
+    def _set_keys(self, keys: KeyBytes) -> None:
+        self.keys = keys
+        if len(keys):
+            self.first, self.last = keys[0], keys[-1]
 
     def fill(self) -> bool:
         """False at the run's end. Reading early lets a turn take a good part of every run."""
         if 2 * len(self.keys) <= self._rows_read and (more := next(self._tables, None)) is not None:
             self._table, self._rows_read = joined([self._table, more]), len(more)
-            self.keys = self._key.encoded(self._table)
+            self._set_keys(self._key.encoded(self._table))
         return len(self.keys) > 0
 
     def take(self, count: int) -> tuple[Any, KeyBytes]:
         taken = self._table[:count], self.keys.slice(0, count)
-        self._table, self.keys = self._table[count:], self.keys.slice(count)
+        self._table = self._table[count:]
+        self._set_keys(self.keys.slice(count))
         return taken
 
 
