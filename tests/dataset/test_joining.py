@@ -18,6 +18,16 @@ def test_a_side_that_is_all_filtered_out_keeps_its_columns(cluster, form, broadc
         assert left.join(nothing, "k", "left", broadcast).collect() == [{"k": 1, "b": None}]
 
 
+@pytest.mark.parametrize("broadcast", [False, True])
+def test_a_side_with_no_rows_has_the_columns_that_were_named(cluster, broadcast):
+    left = cluster.dataset([{"k": 1}])
+    nothing = left.flat_map(lambda row: ())
+    totals = nothing.group_by("k").aggregate(n="count", most=("k", "max"))
+    selected = nothing.select("k", "a", "b").distinct().drop("a").rename(b="c")
+    joined = left.join(totals, "k", "left", broadcast).join(selected, "k", "left", broadcast)
+    assert joined.collect() == [{"k": 1, "n": None, "most": None, "c": None}]
+
+
 def test_an_outer_join_of_filtered_rows_writes_one_schema(cluster):
     left = cluster.dataset([{"k": n, "a": n} for n in range(9)]).filter(lambda row: row["k"] < 2)
     right = cluster.dataset([{"k": n, "a": "x"} for n in range(9)]).filter(lambda r: r["k"] == 5)

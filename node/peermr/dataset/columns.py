@@ -7,10 +7,12 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from peermr.dataset.graph import DatasetNode
 from peermr.job.operations.chain import (
     BroadcastJoin,
     CountItems,
     DropColumns,
+    Filter,
     Rename,
     Select,
     Take,
@@ -75,6 +77,35 @@ def columns_of_sources(steps: Sequence[DatasetStep]) -> dict[str, tuple[Needed, 
                 needed, expected = found.get(each.source.name, ((), ()))
                 found[each.source.name] = union_of([needed, each.columns]), expected + (own or ())
     return found
+
+
+def named_columns(node: DatasetNode) -> tuple[str, ...]:
+    """Its rows' columns, if a `select` or an `aggregate` has named them. Otherwise none."""
+    later: list[Operation] = []
+    while _makes_no_rows(node.operation):
+        later.append(node.operation)
+        node = node.parents[0]
+    match node.operation:
+        case Select(columns=columns):
+            names = columns
+        case Aggregate(key=key, columns=totals):
+            names = (*(key_columns(key) or ["key"]), *(each.name for each in totals))
+        case _:
+            return ()
+    for operation in reversed(later):
+        if isinstance(operation, Rename):
+            names = tuple(operation.names.get(name, name) for name in names)
+        elif isinstance(operation, DropColumns):
+            names = tuple(name for name in names if name not in operation.columns)
+    return names
+
+
+def _makes_no_rows(operation: Operation) -> bool:
+    if isinstance(operation, Join):
+        return operation.how in ("semi", "anti")
+    return isinstance(
+        operation, Filter | Take | Distinct | Sort | Shuffle | Repartition | Rename | DropColumns
+    )
 
 
 def union_of(all_needed: Iterable[Needed]) -> Needed:

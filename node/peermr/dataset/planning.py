@@ -13,7 +13,7 @@ from typing import NamedTuple, cast
 from msgspec.structs import replace
 
 from peermr.client.inputs import ReadInput
-from peermr.dataset.columns import with_needed_columns
+from peermr.dataset.columns import named_columns, with_needed_columns
 from peermr.dataset.graph import Concatenation, DatasetNode, parents_first
 from peermr.errors import Refused
 from peermr.job.operations.chain import (
@@ -113,6 +113,7 @@ class _Planner:
         if isinstance(operation, Concatenation):
             return self._side_by_side(parents, None)
         if isinstance(operation, Join) and not callable(operation.left_key):
+            operation = replace(operation, named=tuple(map(named_columns, node.parents)))
             for side in {"left": parents[1:], "outer": parents}.get(operation.how, ()):
                 for links in [side.after] if side.exchange else [e.chain for e in side.inputs]:
                     _show_columns(links)

@@ -106,7 +106,7 @@ class _RightSide:
         memory_bytes = task.spec.memory_bytes // (joins + (step.exchange is not None))
         self._key, self._scratch = key_of(link.join), task.workspace.scratch
         self._settings = self._key, link.join.how, memory_bytes, self._scratch
-        self.side, self._batches = JoinSide(), BatchFile(self._scratch)
+        self.side, self._batches = JoinSide(link.join.named[1]), BatchFile(self._scratch)
         for batch in self.side.seen_in(as_lists(whole.batches(), whole.given.carried), self._key):
             if is_table(batch):
                 from peermr.engine.tables.pieces import plain

@@ -66,7 +66,7 @@ class Joining(Exchange[Join]):
         return sendable([each], with_good_keys(self, row_key(key)))
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
-        left, right = sides = JoinSide(), JoinSide()
+        left, right = sides = list(map(JoinSide, self.operation.named))
         for number, described in chain.from_iterable(ReceivedBatches(merge, _NOTES)):
             sides[number].add_described(described)
         if not self.task.attempt.index:

@@ -30,7 +30,8 @@ MAX_COLUMNS = 100_000
 class JoinSide:
     """Its dicts are sets that keep their order."""
 
-    def __init__(self) -> None:
+    def __init__(self, named: tuple[str, ...] = ()) -> None:
+        self._named = named  # the columns that the plan knows of
         self._columns: dict[Any, None] = {}  # of any row
         self._declared: dict[Any, None] = {}  # the columns that are known without a row
         self._schemas: dict[bytes, bool] = {}  # with whether a table of it had rows
@@ -40,7 +41,7 @@ class JoinSide:
 
     @property
     def columns(self) -> list[Any]:
-        return list(self._columns or self._declared)
+        return list(self._columns or self._declared or self._named)
 
     @property
     def has_rows(self) -> bool:

@@ -59,6 +59,7 @@ class Join(Operation, frozen=True, kw_only=True):
     left_key: ItemKey
     right_key: ItemKey
     how: JoinKind = "inner"
+    named: tuple[tuple[str, ...], ...] = ((), ())  # each side's columns, if known without a row
 
 
 class Sort(Operation, frozen=True, kw_only=True):
