@@ -227,6 +227,9 @@ def batching_groups(twins, random):
 
 def joining(twins, random):
     other = random.choice([twins, source(twins.cluster, random), chain(twins.cluster, random, 1)])
+    if random.random() < 0.15:
+        other = other.then(other.dataset.flat_map(lambda row: ()), [])
+        twins, other = random.sample([twins, other], 2)
     how = random.choice(["inner", "left", "outer", "semi", "anti"])
     key, given = some_key(random)
     broadcast = how != "outer" and random.random() < 0.3
@@ -248,21 +251,23 @@ def joining(twins, random):
         kept = left or with_key(key, itemgetter(*listed(key))(right), id=None)
         return kept | {"id": (kept["id"] or 0), "x": (right or BLANK)["x"]}
 
-    joined = twins.dataset.join(other.dataset, on=on, how=how, broadcast=broadcast)
+    left, right = (
+        side.dataset if side.rows else side.dataset.select(*COLUMNS) for side in (twins, other)
+    )
+    joined = left.join(right, on=on, how=how, broadcast=broadcast)
     if how in ("semi", "anti"):
         pass
     elif on is not key:
         joined = joined.map(merged)
     elif how == "inner":
         joined = joined.drop("x").rename(x_right="x").select(*COLUMNS)
-    else:  # a side that has no rows, and is no table, has no columns either
+    else:
         joined = joined.map(
             lambda row: (
-                {name: row.get(name) for name in COLUMNS}
-                | {"id": row.get("id") or 0, "x": row.get("x_right")}
+                {name: row[name] for name in COLUMNS} | {"id": row["id"] or 0, "x": row["x_right"]}
             )
         )
-    if len(pairs) > _MOST_ROWS or not (twins.rows and other.rows):
+    if len(pairs) > _MOST_ROWS:
         return twins
     return twins.then(joined, map(merged, pairs), keeps_order=broadcast and other.is_ordered)
 
