@@ -125,6 +125,8 @@ class Fuzzer:
             texts = [
                 b"".join(draw.choices(TEXT, k=draw.randrange(9))) for _ in range(first + count)
             ]
+            if kind == CellKind.UUID:
+                texts = [text.ljust(16)[:16] for text in texts]
             data, offsets = b"".join(texts), array("q", accumulate(map(len, texts), initial=0))
         else:
             bits = draw.choice([2, 18, 50, 63])
@@ -138,18 +140,16 @@ class Fuzzer:
         count = self.random.choice([0, 1, 5, 200])
         columns = [self.column(count) for _ in range(self.random.randrange(1, 3))]
         kind, operation = columns[0].kind, self.random.choice(["min", "max", "sum"])
-        if kind not in (CellKind.INT, CellKind.FLOAT) and (kind, operation) != (
-            CellKind.BINARY,
-            "max",
-        ):
-            kind, operation = CellKind.INT, "count"
+        has_totals = kind in (CellKind.INT, CellKind.FLOAT)
+        has_totals |= kind == CellKind.BINARY and operation != "sum"
 
         def work(core: SimpleNamespace) -> Any:
             offsets, data = keys = core.encode_rows(columns, count, len(columns) > 1)
             parts = core.hash_partitions(columns, count, len(columns) > 1, 7)
             table, totals = core.KeyTable(), core.Accumulator(operation, kind)
             numbers, new = table.add(*keys)
-            totals.add(columns[0], parts, 7)
+            if has_totals:
+                totals.add(columns[0], parts, 7)
             ranges = core.range_partitions(*keys, [data[:1], data[:9]])
             order = (
                 core.sorted_rows(*keys),

@@ -48,6 +48,11 @@ COLUMNS = [
     (pa.timestamp("ns"), TIMES),
     (pa.timestamp("s", "Europe/Berlin"), TIMES.map(lambda t: t.replace(microsecond=0, tzinfo=UTC))),
     (pa.decimal128(9, 2), st.integers(-999, 999).map(lambda n: Decimal(n) / 100)),
+    (pa.decimal128(38, 0), (WHOLE | st.just(2**63)).map(Decimal)),
+    (pa.timestamp("ns", "UTC"), st.integers(-1001, 1001)),
+    (pa.duration("ns"), st.integers(-1001, 1001)),
+    (pa.time64("us"), st.times()),
+    (pa.uuid(), st.binary(min_size=16, max_size=16)),
     (pa.list_(pa.int32()), st.lists(st.integers(0, 2), max_size=2)),
 ]
 
@@ -157,7 +162,6 @@ def test_codes_get_the_numbers_of_their_words(half, batches):
 )
 def test_totals_are_those_of_python(half, kind, arrow_type, values):
     folds = {
-        "count": len,
         "sum": lambda cells: reduce(add, cells, 0) if cells else None,
         "min": lambda cells: min(cells, key=rank, default=None),
         "max": lambda cells: max(cells, key=rank, default=None),
@@ -169,7 +173,7 @@ def test_totals_are_those_of_python(half, kind, arrow_type, values):
         groups, cells = zip(*rows, strict=True)
         column = pa.array(cells, arrow_type)
         for operation in folds.keys() - ({"sum"} if kind == CellKind.BINARY else set()):
-            totals = half.Accumulator(operation, CellKind.INT if operation == "count" else kind)
+            totals = half.Accumulator(operation, kind)
             for part in (slice(2), slice(2, None)):
                 totals.add(cells_of(kind, column[part]), array("I", groups[part]), 3)
             own = [[cell for n, cell in rows if n == g and cell is not None] for g in range(3)]
@@ -198,7 +202,6 @@ def test_every_kind_of_day(half):
     [
         (pa.array([3_000_000], pa.date32()), "has no Python form"),
         (pa.array([2**62], pa.timestamp("us")), "has no Python form"),
-        (pa.array([1], pa.timestamp("ns")), "cannot be a key"),
         (pa.array([{"x": 1}]), "cannot be a key"),
     ],
 )

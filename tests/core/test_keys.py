@@ -4,10 +4,12 @@ import os
 import subprocess
 import sys
 from collections import namedtuple
-from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -25,6 +27,9 @@ scalars = st.one_of(
     st.text(max_size=2),
     st.binary(max_size=2),
     st.dates(),
+    st.times(timezones=st.sampled_from([None, UTC, timezone(timedelta(hours=2))])),
+    st.timedeltas(),
+    st.uuids(),
     st.datetimes(timezones=st.sampled_from([None, UTC, timezone(timedelta(hours=2))])),
 )
 keys = st.recursive(scalars, lambda inner: st.lists(inner, max_size=2), max_leaves=3).map(plain_key)
@@ -101,8 +106,12 @@ def test_all_nans_are_one_key(combiner, skips):
 
 def test_the_order_of_mixed_keys():
     ordered = [None, -math.inf, False, Decimal("0.5"), 9, 10, math.nan, "10", "a", b"a"]
-    ordered += [date(2030, 1, 1), datetime(2020, 1, 1), datetime(2010, 1, 1, tzinfo=UTC)]
-    ordered += [(), (1,), (1, None), (1, "x"), ("a",)]
+    ordered += [date(2030, 1, 1), datetime(1970, 1, 1), pd.Timestamp(1), pd.Timestamp(256)]
+    ordered += [datetime(1970, 1, 1, microsecond=1), pd.Timestamp(-1, tz="Europe/Berlin")]
+    ordered += [datetime(2010, 1, 1, tzinfo=UTC), (), (1,), (1, None), (1, "x"), ("a",)]
+    ordered += [time(2), time(1, tzinfo=UTC), timedelta.min, timedelta(0), pd.Timedelta(1)]
+    ordered += [timedelta.max, UUID(int=0), UUID(int=1)]
+    assert repr(sorted(reversed(ordered), key=rank)) == repr(ordered)
     pairs = [(key, 0) for key in reversed(ordered)]
     for inputs in ([pairs], [[pair] for pair in pairs]):
         assert repr([key for key, _ in run(GROUP, *inputs).pairs]) == repr(ordered)
@@ -123,6 +132,8 @@ class Colour(str, enum.Enum):  # noqa: UP042
         (np.float32(0.5), 0.5),
         (np.float64(0.5), 0.5),
         (np.True_, True),
+        (pd.Timedelta(days=1), timedelta(1)),
+        ((pd.NA, pd.NaT), (None, None)),
         (np.str_("a"), "a"),
         (np.datetime64("2020-01-02"), date(2020, 1, 2)),
         (np.datetime64("2020-01-02", "ns"), datetime(2020, 1, 2)),
@@ -144,7 +155,7 @@ def test_a_repeated_hour_holds_two_keys():
 
 
 @pytest.mark.parametrize(
-    "key", [{"a": 1}, frozenset({1}), (1, {2}), 1j, timedelta(1), np.datetime64(1, "ns")]
+    "key", [{"a": 1}, frozenset({1}), (1, {2}), 1j, np.datetime64(1, "ns")]
 )
 def test_any_other_key_fails_the_job_and_is_shown(key):
     failure = run(Job(mapper=lambda *_: [(key, 1)], reducer=listed), "line").failure

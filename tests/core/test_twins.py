@@ -2,7 +2,6 @@
 
 import math
 import random
-from datetime import timedelta
 from fractions import Fraction
 from functools import cmp_to_key
 from unittest.mock import patch
@@ -124,7 +123,7 @@ def test_sums_are_folded_at_the_same_points(pairs, limit):
         assert repr(reduce(PLAIN, runs, summed)) == repr(reduce(PLAIN, spill(PLAIN, pairs), summed))
 
 
-partly_keys = st.tuples(st.integers(0, 2), st.integers(0, 2).map(timedelta), scalars.map(repr))
+partly_keys = st.tuples(st.integers(0, 2), st.integers(0, 2).map(bytearray), scalars.map(repr))
 fractions = st.integers(-2, 2) | st.fractions(-2, 2, max_denominator=3) | st.just(0.5)
 
 
@@ -152,7 +151,7 @@ class Backwards(str):
     ("make", "by"),
     [
         (lambda n: (n, {"n": n}), True),
-        (lambda n: (n % 3, timedelta(n % 7), n), True),
+        (lambda n: (n % 3, bytearray(n % 7), n), True),
         (lambda n: Fraction(n, 3) if n % 2 else n / 4, True),
         (lambda n: Backwards(n), True),
         (lambda n: {"n": n}, cmp_to_key(lambda a, b: b["n"] % 5 - a["n"] % 5)),

@@ -13,7 +13,8 @@ class CellKind(IntEnum):
     AWARE_MICROSECONDS = 5
     TEXT = 6  # UTF-8, between int64 offsets
     BINARY = 7
-    OBJECTS = 8  # a list of Python values
+    UUID = 8  # as BINARY, of 16 bytes each
+    OBJECTS = 9  # a list of Python values
 
 
 class Cells(NamedTuple):

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from datetime import date, datetime, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import Any
 
@@ -12,9 +12,11 @@ from peermr.showing import show
 
 KEY_BASES = (tuple, str, int, float, bytes, Decimal, datetime, date)  # a key may be of a subclass
 
-_NONE, _NUMBER, _NAN, _STR, _BYTES, _DATE, _NAIVE, _AWARE, _TUPLE, _OTHER = range(10)
+_NONE, _NUMBER, _NAN, _STR, _BYTES, _DATE, _NAIVE, _AWARE, _TUPLE = range(9)
+_TIME, _AWARE_TIME, _DURATION, _UUID, _OTHER = range(9, 14)
 _ALWAYS_PLAIN = frozenset({str, int, bytes, bool, type(None), date})
 _RANKS = {str: _STR, int: _NUMBER, bool: _NUMBER, bytes: _BYTES, date: _DATE}
+_EPOCHS = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class NotAKey(Exception):
@@ -22,7 +24,10 @@ class NotAKey(Exception):
 
 
 def plain_key(key: Any) -> Any:
-    """The key as an immutable value of the exact built-in types, with `math.nan` for any NaN."""
+    """The key as an immutable value of the exact built-in types, with `math.nan` for any NaN.
+
+    A time that has nanoseconds stays in pandas' class, since no built-in one holds them.
+    """
     try:
         if isinstance(key, tuple | list):
             return _plain_tuple(key, MAX_KEY_DEPTH, [MAX_KEY_ITEMS, MAX_KEY_BYTES])
@@ -30,7 +35,7 @@ def plain_key(key: Any) -> Any:
     except NotAKey as error:
         raise InputError(
             f"{show(key)} cannot be a key: keys are None, bool, int, float, str, bytes, Decimal, "
-            f"date, datetime and tuples of these, not {error}"
+            f"date, datetime, time, timedelta, UUID and tuples of these, not {error}"
         ) from None
 
 
@@ -68,10 +73,20 @@ def plain_scalar(key: Any) -> Any:
         return bytes.__bytes__(key)
     if isinstance(key, Decimal):
         return math.nan if key.is_nan() else Decimal(key)
+    pandas = sys.modules.get("pandas")
+    if pandas and (key is pandas.NA or key is pandas.NaT):
+        return None
     if isinstance(key, datetime):
-        return _plain_datetime(key)
+        return key if odd_nanoseconds(key) else plain_datetime(key)
     if isinstance(key, date):
         return date(key.year, key.month, key.day)
+    if isinstance(key, timedelta):
+        return key if odd_nanoseconds(key) else timedelta(key.days, key.seconds, key.microseconds)
+    if isinstance(key, time):
+        zone = None if key.utcoffset() is None else key.tzinfo
+        return time(key.hour, key.minute, key.second, key.microsecond, zone)
+    if is_uuid(key):
+        return key
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(key, numpy.generic) and key.dtype.kind in "biufM":
         item = key.item()
@@ -83,9 +98,28 @@ def plain_scalar(key: Any) -> Any:
     raise NotAKey(type(key).__name__)
 
 
-def _plain_datetime(key: datetime) -> datetime:
-    if key != key or getattr(key, "nanosecond", None):  # pandas can hold what a datetime cannot
-        raise NotAKey(type(key).__name__)
+def is_uuid(key: Any) -> bool:
+    """It does not import their module."""
+    return isinstance(key, getattr(sys.modules.get("uuid"), "UUID", ()))
+
+
+def odd_nanoseconds(key: datetime | time | timedelta) -> int:
+    """Those beyond its microseconds, which only pandas' classes have."""
+    return getattr(key, "nanosecond", 0) or getattr(key, "nanoseconds", 0)
+
+
+def nanoseconds_of(key: datetime | time | timedelta) -> int:
+    """Since 1970, since midnight, or in all."""
+    odd = odd_nanoseconds(key)
+    if isinstance(key, time):
+        key = datetime.combine(_EPOCHS[0], key)
+    if isinstance(key, datetime):
+        key = datetime.__sub__(key, _EPOCHS[key.utcoffset() is not None])
+    return ((key.days * 86400 + key.seconds) * 10**6 + key.microseconds) * 1000 + odd
+
+
+def plain_datetime(key: datetime) -> datetime:
+    """To the microsecond."""
     if type(key) is not datetime:
         key = datetime.combine(key.date(), key.timetz())
     if key.tzinfo is None:
@@ -116,6 +150,12 @@ def rank(key: Any) -> tuple[Any, ...]:
         key = plain_scalar(key)
     except NotAKey:
         return _OTHER, key
-    if type(key) is datetime:
+    if key is None:
+        return (_NONE,)
+    if isinstance(key, datetime):
         return _AWARE if key.tzinfo else _NAIVE, key
+    if isinstance(key, time):
+        return _AWARE_TIME if key.tzinfo else _TIME, key
+    if isinstance(key, timedelta) or is_uuid(key):
+        return _UUID if is_uuid(key) else _DURATION, key
     return (_NAN,) if key is math.nan else (_RANKS.get(type(key), _NUMBER), key)

@@ -1,10 +1,11 @@
 """Which reducer gets a key, unless the step is in total order."""
 
 import operator
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 from zlib import crc32
 
+from peermr.core.keys import is_uuid, nanoseconds_of
 from peermr.errors import InputError
 from peermr.showing import show
 
@@ -32,6 +33,10 @@ def hash_key(key: Any) -> int:
         key = (key - (_EPOCH.replace(tzinfo=UTC) if key.tzinfo else _EPOCH)) // timedelta.resolution
     elif kind is date:
         key = key.toordinal()
+    elif isinstance(key, datetime | time | timedelta):
+        key = nanoseconds_of(key)
+    elif is_uuid(key):
+        return crc32(key.bytes)
     # The language defines the hash of numbers, and makes it equal for equal ones of any type.
     return hash(key) * MULTIPLIER % PRIME
 

@@ -39,7 +39,7 @@ from peermr.core.keys import plain_key
 
 
 cdef enum Kind:  # CellKind, of ../cells.py
-    INT, UNSIGNED, FLOAT, DAYS, NAIVE_MICROSECONDS, AWARE_MICROSECONDS, TEXT, BINARY, OBJECTS
+    INT, UNSIGNED, FLOAT, DAYS, NAIVE_MICROSECONDS, AWARE_MICROSECONDS, TEXT, BINARY, UUID, OBJECTS
 
 # As constants, so that a remainder takes no division.
 cdef extern from *:
@@ -52,6 +52,7 @@ assert (PRIME, MULTIPLIER) == (hashing.PRIME, hashing.MULTIPLIER)
 cdef enum:
     EPOCH_ORDINAL = 719_163
     LAST_ORDINAL = 3_652_059
+    UUID_TAG = 17
     LAST = 0xFE
     BLOCK = 64  # rows whose slots are fetched together
     AHEAD = 16  # how many rows early a key is fetched
@@ -99,7 +100,7 @@ cdef class Column:
         if count and (
             0 < self.validity.size < (end + 7) // 8
             or (self.kind < TEXT and self.data.size < 8 * end)
-            or (self.kind in (TEXT, BINARY) and self.offsets.size < 8 * end + 8)
+            or (TEXT <= self.kind < OBJECTS and self.offsets.size < 8 * end + 8)
         ):
             corrupt("a column is cut short")
 
@@ -121,6 +122,8 @@ cdef class Column:
             return keys.put_key(arena, self.objects[at])
         if self.kind >= TEXT:
             span_at(self.offsets, self.data, at, &text)
+            if self.kind == UUID:
+                return put_text(arena, <keys.KeyTag>UUID_TAG, text)
             return put_text(arena, keys.STR if self.kind == TEXT else keys.BYTES, text)
         word = word_at(self.data.data + 8 * at)
         if self.kind == INT or (self.kind == UNSIGNED and word <= <uint64_t>INT64_MAX):
@@ -361,7 +364,7 @@ cdef class CodeTable:
 
 
 cdef enum Operation:
-    COUNT, SUM, MIN, MAX
+    SUM, MIN, MAX
 
 
 cdef struct Total:
@@ -378,7 +381,7 @@ cdef class Accumulator:
     cdef readonly size_t text_bytes
 
     def __cinit__(self, operation, kind):
-        self.operation = {"count": COUNT, "sum": SUM, "min": MIN, "max": MAX}[operation]
+        self.operation = {"sum": SUM, "min": MIN, "max": MAX}[operation]
         self.kind, self.texts = kind, []
 
     def __dealloc__(self):
@@ -391,12 +394,12 @@ cdef class Accumulator:
         cdef Column column = Column(cells, count)
         cdef Total* totals
         cdef uint32_t largest = 0
-        if self.operation != COUNT and column.kind != self.kind or groups > UINT32_MAX:
+        if column.kind != self.kind or groups > UINT32_MAX:
             raise ValueError("these cells are not for this accumulator")
         if groups > held:
             totals = <Total*>extend(&self.totals, (groups - held) * sizeof(Total))
             for row in range(groups - held):
-                totals[row] = Total(0, self.operation == COUNT)
+                totals[row] = Total(0, 0)
             if self.kind == BINARY:
                 self.texts += [None] * <Py_ssize_t>(groups - held)
         for row in range(count):
@@ -415,9 +418,7 @@ cdef class Accumulator:
             at = first + row
             if has_nulls and column.is_null(at):
                 continue
-            if operation == COUNT:
-                totals[group[row]].value += 1
-            elif kind == INT:
+            if kind == INT:
                 add_int(totals + group[row], operation, word_at(data + 8 * at))
             elif kind == FLOAT:
                 add_float(totals + group[row], operation, word_at(data + 8 * at))

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from itertools import accumulate, pairwise
 from typing import Any
+from uuid import UUID
 
 from peermr.core.cells import CellKind, Cells
 from peermr.core.keys import plain_key
@@ -116,10 +117,10 @@ class CodeTable:
 
 
 class Accumulator:
-    """One "count", "sum", "min" or "max" for each group, of the cells that are not null.
+    """One "sum", "min" or "max" for each group, of the cells that are not null.
 
-    The cells are of one kind: INT or FLOAT, and for "min" and "max" also BINARY. A count reads only
-    their validity. NaN is above every number, and of equal cells the first is kept.
+    The cells are of one kind: INT or FLOAT, and for "min" and "max" also BINARY. NaN is above every
+    number, and of equal cells the first is kept.
     """
 
     def __init__(self, operation: str, kind: CellKind) -> None:
@@ -131,13 +132,12 @@ class Accumulator:
     def add(self, cells: Cells, numbers: Any, groups: int) -> None:
         """`numbers` has each cell's group, and there are now `groups` of them."""
         operation, values = self._operation, self._values
-        values += [0 if operation == "count" else None] * (groups - len(values))
+        values += [None] * (groups - len(values))
         for at, group in enumerate(array("I", bytes(numbers)), cells.first):
             if _is_null(cells, at):
                 continue
-            old = values[group]
-            new: Any = 1 if operation == "count" else _value_at(cells, at)
-            if operation in ("count", "sum"):
+            old, new = values[group], _value_at(cells, at)
+            if operation == "sum":
                 values[group] = (old or 0) + new
             elif old is None or (
                 _is_below(new, old) if operation == "min" else _is_below(old, new)
@@ -182,9 +182,11 @@ def _value_at(cells: Cells, at: int) -> Any:
     kind = cells.kind
     if kind == CellKind.OBJECTS:
         return cells.data[at]
-    if kind in (CellKind.TEXT, CellKind.BINARY):
+    if kind in (CellKind.TEXT, CellKind.BINARY, CellKind.UUID):
         start, end = array("q", bytes(cells.offsets[8 * at : 8 * at + 16]))
         data = bytes(cells.data[start:end])
+        if kind == CellKind.UUID:
+            return UUID(bytes=data)
         return data.decode("utf-8", "surrogatepass") if kind == CellKind.TEXT else data
     code = {CellKind.UNSIGNED: "Q", CellKind.FLOAT: "d"}.get(kind, "q")
     (number,) = array(code, bytes(cells.data[8 * at : 8 * at + 8]))

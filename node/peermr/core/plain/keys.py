@@ -7,8 +7,10 @@ A key is a tag of one byte, and then:
                           For a fraction, MORE and the nearest float that is not above it. If that
                           is still not exact, MORE and the number's decimal digits.
     STR, BYTES            the bytes, with MORE after each zero, and then a zero
-    DATE, NAIVE, AWARE    big-endian numbers of fixed sizes
+    DATE, NAIVE, AWARE    big-endian numbers of fixed sizes. For nanoseconds, MORE and their number.
     TUPLE                 the items, and END
+    TIME, AWARE_TIME, DURATION    their nanoseconds, as a number with its own tag
+    UUID                  its bytes, as for BYTES
 
 MORE is above every tag, so a key sorts before those that it is the start of, whatever follows it.
 No tag is zero, so keys that differ still do so when they are padded with zeros.
@@ -19,12 +21,20 @@ key back, it has a *form* as well: the key, encoded as a value.
 
 import math
 import struct
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from types import FunctionType
 from typing import Any
 
-from peermr.core.keys import NotAKey, plain_key, plain_scalar
+from peermr.core.keys import (
+    NotAKey,
+    is_uuid,
+    nanoseconds_of,
+    odd_nanoseconds,
+    plain_datetime,
+    plain_key,
+    plain_scalar,
+)
 from peermr.core.plain.memory import ByteReader
 from peermr.core.plain.values import TUPLE as FIRST_COMPOUND_TAG
 from peermr.core.plain.values import (
@@ -39,6 +49,7 @@ from peermr.core.subclasses import key_from_stored, key_to_store
 
 END, NONE, MINUS_INFINITY, NEGATIVE, POSITIVE, INFINITY, NAN = (bytes([n]) for n in range(1, 8))
 STR, BYTES, DATE, NAIVE, AWARE, TUPLE = (bytes([n]) for n in range(8, 14))
+TIME, AWARE_TIME, DURATION, UUID = (bytes([n]) for n in range(14, 18))
 MORE = b"\xff"
 
 _GIANT = 10**600  # above every float; from here on, a size would not fit its byte
@@ -68,7 +79,13 @@ def encode_plain(key: Any) -> bytes:
     if kind is datetime:
         microseconds: int = (key - _EPOCH) // timedelta.resolution
         return AWARE + (microseconds + (1 << 63)).to_bytes(8)
-    return _number(key)
+    if isinstance(key, datetime):
+        return encode_plain(plain_datetime(key)) + MORE + odd_nanoseconds(key).to_bytes(2)
+    if kind is time:
+        return (AWARE_TIME if key.tzinfo else TIME) + _number(nanoseconds_of(key))
+    if isinstance(key, timedelta):
+        return DURATION + _number(nanoseconds_of(key))
+    return UUID + _terminated(key.bytes) if is_uuid(key) else _number(key)
 
 
 def form_of(key: Any) -> bytes:

@@ -2,12 +2,11 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Set
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime
 from decimal import Decimal
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
-from uuid import UUID
 
 from peermr.engine.datasets.batches import Batch, Table
 from peermr.engine.groups.exchange import GroupExchange, Pairs, Sender, key_function
@@ -159,14 +158,6 @@ def _parts_of(item: Any) -> tuple[Any, ...] | None:
         return None
     if isinstance(item, Set):
         return "set", *sorted(map(key_of_item, item), key=encode_key)
-    if isinstance(item, timedelta):
-        return "span", item.days, item.seconds, item.microseconds, getattr(item, "nanoseconds", 0)
-    if isinstance(item, datetime) and getattr(item, "nanosecond", 0) > 0:
-        return "instant", item.replace(nanosecond=0), item.nanosecond  # type: ignore[call-arg, attr-defined]
-    if isinstance(item, time):
-        return "time", datetime.combine(datetime(2000, 1, 2), item)
-    if isinstance(item, UUID):
-        return "uuid", item.bytes
     if dataclasses.is_dataclass(item) and not isinstance(item, type):
         fields = [getattr(item, each.name) for each in dataclasses.fields(item) if each.compare]
         return f"class {type(item).__qualname__}", *map(key_of_item, fields)

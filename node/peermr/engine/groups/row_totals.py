@@ -6,7 +6,7 @@ the state of a group of one, so maps and reducers do the same: they fold states 
 
 import decimal
 from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import reduce
 from itertools import islice
 from operator import add, ne
@@ -29,7 +29,6 @@ _CELLS = {
     "min": "row[name]",
     "max": "row[name]",
 }
-_EPOCHS = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Total(NamedTuple):
@@ -116,19 +115,11 @@ def _extreme(choose: Callable[..., Any]) -> Callable[[str | None, Sequence[Any]]
         except (TypeError, ValueError, ArithmeticError):
             pass
         try:
-            return choose([cell for cell in cells if cell is not None], key=_place, default=None)
+            return choose([cell for cell in cells if cell is not None], key=rank, default=None)
         except (TypeError, ValueError) as error:
             raise InputError(f"the values in the column {name!r} have no order ({error})") from None
 
     return extreme
-
-
-def _place(cell: Any) -> tuple[Any, ...]:
-    """In the order of keys, where NaN is above every number. A time may have nanoseconds."""
-    if isinstance(cell, datetime):
-        epoch = _EPOCHS[cell.utcoffset() is not None]
-        return rank(epoch)[0], cell - epoch
-    return rank(cell)
 
 
 _FOLDS = {"count": _sum, "sum": _sum, "min": _extreme(min), "max": _extreme(max)}

@@ -135,7 +135,7 @@ class KeyIndex:
         """As `add`, for a table. Of columns with dictionaries, it encodes only the new words."""
         from pyarrow import int64, types
 
-        columns = [column_of(table, name) for name in key.names]
+        columns = [_coded_if_slow(column_of(table, name)) for name in key.names]
         if not all(types.is_dictionary(column.type) for column in columns):
             return self.add(key.encoded(table))
         words = [column.dictionary for column in columns]
@@ -216,6 +216,16 @@ class ColumnKey:
         return use_all(_objects_in)
 
 
+def _coded_if_slow(array: Any) -> Any:
+    """As a dictionary, if each of its keys would have to become a Python value."""
+    from pyarrow import types
+
+    kind = array.type
+    is_slow = types.is_time(kind) or types.is_duration(kind)
+    is_slow |= types.is_decimal128(kind) and kind.scale > 0
+    return array.dictionary_encode() if is_slow else array
+
+
 def _are_same_words(these: Any, those: Any) -> bool:
     return bool(these.type == those.type and these.equals(those))
 
@@ -270,12 +280,16 @@ def _in_widest_type(array: Any) -> tuple[CellKind, Any] | None:
         return CellKind.UNSIGNED, array
     if types.is_integer(kind) or types.is_boolean(kind) or types.is_null(kind):
         return CellKind.INT, cast(pyarrow.int64())
+    if types.is_decimal(kind):  # as ids often are; one that is no int64 fails the cast
+        return CellKind.INT, cast(pyarrow.int64())
     if types.is_floating(kind):
         return CellKind.FLOAT, cast(pyarrow.float64())
     if is_text(kind):
         return CellKind.TEXT, cast(pyarrow.large_string())
     if is_bytes(kind):
         return CellKind.BINARY, cast(pyarrow.large_binary())
+    if kind == pyarrow.uuid():
+        return CellKind.UUID, array.storage.cast(pyarrow.large_binary())
     if types.is_date(kind):
         return CellKind.DAYS, cast(pyarrow.date32()).view(pyarrow.int32()).cast(pyarrow.int64())
     if types.is_timestamp(kind):
