@@ -6,6 +6,7 @@ import sys
 from collections import namedtuple
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
+from itertools import pairwise
 from uuid import UUID
 
 import numpy as np
@@ -111,7 +112,7 @@ def test_the_order_of_mixed_keys():
     ordered += [datetime(2010, 1, 1, tzinfo=UTC), (), (1,), (1, None), (1, "x"), ("a",)]
     ordered += [time(2), time(1, tzinfo=UTC), timedelta.min, timedelta(0), pd.Timedelta(1)]
     ordered += [timedelta.max, UUID(int=0), UUID(int=1)]
-    assert repr(sorted(reversed(ordered), key=rank)) == repr(ordered)
+    assert all(rank(a) < rank(b) for a, b in pairwise(ordered))
     pairs = [(key, 0) for key in reversed(ordered)]
     for inputs in ([pairs], [[pair] for pair in pairs]):
         assert repr([key for key, _ in run(GROUP, *inputs).pairs]) == repr(ordered)
@@ -154,9 +155,7 @@ def test_a_repeated_hour_holds_two_keys():
     assert plain_key(early) == datetime(2020, 10, 25, 0, 30, tzinfo=UTC)
 
 
-@pytest.mark.parametrize(
-    "key", [{"a": 1}, frozenset({1}), (1, {2}), 1j, np.datetime64(1, "ns")]
-)
+@pytest.mark.parametrize("key", [{"a": 1}, frozenset({1}), (1, {2}), 1j, np.datetime64(1, "ns")])
 def test_any_other_key_fails_the_job_and_is_shown(key):
     failure = run(Job(mapper=lambda *_: [(key, 1)], reducer=listed), "line").failure
     assert failure.blame == "input"

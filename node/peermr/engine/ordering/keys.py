@@ -1,18 +1,18 @@
-"""What items are sorted by: any key, and UUIDs, paths, times of day, durations and nanoseconds.
+"""What items are sorted by: any key, and paths.
 
 The order is that of a job's keys, in which NaN is the largest number, except that None comes last
 in both directions, also inside a tuple. Times are ordered as their numbers of nanoseconds.
 """
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, time, timedelta
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from itertools import pairwise
 from pathlib import PurePath
 from types import NoneType
 from typing import Any, Self
-from uuid import UUID
 
+from peermr.core.keys import nanoseconds_of
 from peermr.engine.sort import encode_key, plain_key
 from peermr.engine.tables.keys import ColumnKey, KeyBytes, column_of
 from peermr.formats.arrow.kinds import classes_in, is_numpy_scalar, kind_of
@@ -24,7 +24,6 @@ _PLAIN_OR_NULL = _PLAIN | {NoneType}
 _OPEN, _END = encode_key(())[:1], encode_key(())[1:]
 _LAST = b"\xfe"  # as `ColumnKey` encodes a null
 _INVERTED = bytes(range(255, -1, -1))
-_EPOCHS = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def ascending_key(value: Any) -> Any:
@@ -63,27 +62,7 @@ def _as_key(value: Any) -> Any:
         return None
     if isinstance(value, datetime | time | timedelta):
         return nanoseconds_of(value)
-    if isinstance(value, UUID | PurePath):
-        return value.bytes if isinstance(value, UUID) else value.parts
-    return plain_key(value)
-
-
-def nanoseconds_of(value: datetime | time | timedelta) -> int:
-    """Since 1970, or since midnight."""
-    finer: int = getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0)  # of pandas
-    if isinstance(value, time):
-        value = datetime.combine(_EPOCHS[0], value)
-    if isinstance(value, datetime):
-        value = datetime.__sub__(value, _EPOCHS[value.utcoffset() is not None])
-    return ((value.days * 86400 + value.seconds) * 10**6 + value.microseconds) * 1000 + finer
-
-
-def without_uuids(table: Any, names: Sequence[str]) -> Any:
-    """With bytes for those in these columns."""
-    for place, field in enumerate(table.schema):
-        if field.name in names and getattr(field.type, "extension_name", None) == "arrow.uuid":
-            table = table.set_column(place, field.name, table.column(place).storage)
-    return table
+    return value.parts if isinstance(value, PurePath) else plain_key(value)
 
 
 def listed(keys: KeyBytes) -> list[bytes]:
@@ -119,13 +98,15 @@ class SortKey(ColumnKey):
 
         from peermr.engine.tables.pieces import plain_array
 
-        columns, table = {}, without_uuids(table, self.names)
+        columns = {}
         for name in self.names:
             column = columns[name] = plain_array(column_of(table, name))
             if types.is_timestamp(kind := column.type):
                 finest = pyarrow.timestamp("ns", kind.tz)
             elif types.is_duration(kind) or types.is_time(kind):
                 finest = pyarrow.time64("ns") if types.is_time(kind) else pyarrow.duration("ns")
+            elif kind == pyarrow.uuid():
+                continue
             elif kind.num_fields or isinstance(kind, pyarrow.BaseExtensionType):
                 return None
             else:
