@@ -208,12 +208,14 @@ def test_a_filter_keeps_a_table_unless_it_changes_a_row(table):
     )
 
 
-def test_a_filter_takes_a_table_of_views(cluster):
+def test_functions_take_a_table_of_views(cluster):
     text = pa.string_view()
-    columns = {"a": pa.array(["x", "y"], text), "b": pa.array([["x"], [None]], pa.list_(text))}
+    columns = {"a": pa.array(["x", "y"], text), "b": pa.array([None, [None]], pa.list_(text))}
     pq.write_table(pa.table(columns), "views.parquet")
     kept = cluster.read("views.parquet").filter(lambda row: row["a"] == "y")
     assert in_one_task(kept)[0] == [{"a": "y", "b": [None]}]
+    cells = cluster.read("views.parquet").map_batches(lambda batch: list(batch["b"]), 2, "numpy")
+    assert in_one_task(cells)[0] == [None, [None]]
 
 
 def test_a_dataframe_is_not_taken_for_its_columns_names(numbers):

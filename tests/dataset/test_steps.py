@@ -11,7 +11,7 @@ import peermr
 from peermr.client.planning import pack, plan_job
 from peermr.dataset.actions import launch_of
 from peermr.dataset.planning import MAX_STEPS, plan_steps
-from peermr.dataset.sources import node_of_read
+from peermr.dataset.sources import node_of_read, node_of_values
 from peermr_protocol.records.spec import ONE_SLOT, Needs
 
 
@@ -231,6 +231,27 @@ def test_small_inputs_share_the_slots_and_leave_batches_full():
     many = read("in.txt").union(*(read("in.txt") for _ in range(15))).map(len)
     assert spec_of(many).stages[0].maps == 64
     assert spec_of(read("in.txt").map_batches(Model, batch_size=100)).stages[0].maps == 4
+
+
+@pytest.mark.parametrize(("format", "size"), [(None, 200), ("binary", 20_000)])
+def test_many_small_files_leave_batches_full(format, size):
+    Path("in").mkdir()
+    for number in range(300):
+        Path(f"in/{number}.txt").write_text("x" * size)
+    files = peermr.Dataset(None, node_of_read(["in"], format, None, None, {}))
+    assert spec_of(files.map(len).map_batches(Model, 32).filter(len)).stages[0].maps == 4
+    assert spec_of(files.flat_map(list).map_batches(Model, 32)).stages[0].maps == 64
+
+
+def test_values_are_counted_to_fill_batches():
+    texts = peermr.Dataset(None, node_of_values([f"{n:200}" for n in range(640)]))
+    assert spec_of(texts.map_batches(Model, 32)).stages[0].maps == 10
+
+
+def test_a_function_of_groups_has_several_tasks_on_a_tiny_input():
+    Path("in.csv").write_text("k,x\n1,2\n")
+    assert shapes_of(read().group_by("k").map_groups(max)) == [(1, 8)]
+    assert shapes_of(read().group_by("k").map_batches(max), reducers=2) == [(1, 2)]
 
 
 def test_a_packed_file_that_two_steps_read_is_scanned_once():

@@ -40,8 +40,9 @@ def node_of_read(
 
 
 def node_of_values(values: Iterable[Any]) -> DatasetNode:
-    source = ReadSource(origin=called_here("dataset"))
-    return DatasetNode(source, files=(ReadInput(as_items(values)),))
+    items = as_items(values)
+    source = ReadSource(origin=called_here("dataset"), known_items=len(items))
+    return DatasetNode(source, files=(ReadInput(items),))
 
 
 def _checked_settings(format: str | None, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,8 @@ class StepInput(Struct, frozen=True):
     name: str | None = None
     whole: bool = False  # each of the step's maps reads all of it, as the small side of a join
     slots: int = FILLED_SLOTS  # that its maps may keep busy, however small it is
-    batch_items: int = 0  # its maps do nothing but call a function on batches of this size
+    batch_items: int = 0  # its maps gather its records into batches of this size
+    known_items: int | None = None  # how many records it has
     needs_few: bool = False  # of its records: the first ones, which every further map would repeat
 
 
@@ -34,6 +35,7 @@ class StepPlan(Struct, frozen=True, kw_only=True):
     has_quick_reduces: bool = False  # they call none of the user's functions
     has_map_hooks: bool = False
     reducers: int | None = None
+    least_reducers: int = 1  # by default, however small the input is
     keeps_its_reducers: bool = False  # no option overrides them, even in a job of one step
     total_order: bool = False
     sorts_values: bool = False

@@ -5,12 +5,15 @@ from collections.abc import Container, Mapping, Sequence
 from msgspec.structs import replace
 
 from peermr.errors import Refused
+from peermr.formats.compression import codec_of, suffix_of
 from peermr.notes import note
 from peermr.plan.plans import Plan, StepInput, StepPlan
 from peermr.plan.task_counts import (
+    FILE_WEIGHT,
     FILLED_SLOTS,
     MAX_DEFAULT_REDUCERS,
     MOST_PARTS_OF_A_FOLDER,
+    READ_AHEAD_FILES,
     quick_tasks,
 )
 from peermr_protocol.records.spec import MAX_MAPS, MAX_REDUCERS, Source, Span, Stage, StageInput
@@ -22,7 +25,11 @@ _MAX_STABLE_SAMPLING_TASKS = 512
 # A map that overlaps its calls should have records for this many rounds of them.
 _ROUNDS = 4
 _GUESSED_RECORD_BYTES = 256
-_SHORT_RECORD_BYTES = 64
+_SHORT_RECORD_BYTES = 32
+_TINY_FILES_RECORD_BYTES = 1024
+# A map's last batch is not full, so it should have others. But large records take long to prepare.
+_BATCHES_OF_A_MAP = 2
+_MOST_BYTES_FOR_BATCHES = 8 << 20
 # A combiner leaves the reducers little to do, and every one of them reads a region of each map.
 _COMBINED_SHARE = 8
 # Of an incremental run's step whose maps could not be reused with another number.
@@ -76,11 +83,21 @@ def most_maps(step: StepPlan, given: StepInput, sources: Sequence[Source]) -> in
     by_size = quick_tasks(sources)
     # The inputs of a union fill the slots together.
     filling = given.slots // max(sum(e.slots > 1 and not e.whole for e in step.inputs), 1)
-    if given.batch_items:  # with more, even short records would fill no batch
-        size = sum(source.size for source in sources)
-        filling = min(filling, size // (given.batch_items * _SHORT_RECORD_BYTES))
-        return max(filling, 1) if by_size <= FILLED_SLOTS else by_size
-    return max(filling, by_size)
+    if not given.batch_items or by_size > FILLED_SLOTS:
+        return max(filling, by_size)
+    records = given.known_items or sum(_guessed_records(each, len(sources)) for each in sources)
+    by_batches = records // (_BATCHES_OF_A_MAP * given.batch_items)
+    by_bytes = sum(source.size for source in sources) // _MOST_BYTES_FOR_BATCHES
+    return max(min(filling, max(by_batches, by_bytes)), 1)
+
+
+def _guessed_records(source: Source, files: int) -> int:
+    """Of a file that is one of so many. Many tiny files mostly hold a record or a few each."""
+    may_be_archive = codec_of(source.path) or suffix_of(source.path) in (".tar", ".tgz", ".zip")
+    if source.format in ("files", "binary") and not may_be_archive:
+        return 1
+    is_tiny = files > READ_AHEAD_FILES and source.size < FILE_WEIGHT
+    return 1 + source.size // (_TINY_FILES_RECORD_BYTES if is_tiny else _SHORT_RECORD_BYTES)
 
 
 def plan_stages(
@@ -169,7 +186,7 @@ def _chosen_reducers(plan: Plan, step: StepPlan, option: int | None) -> int | No
 def _default_reducers(plan: Plan, index: int, default: int) -> int:
     if plan.steps[index].has_combiner and index < len(plan.steps) - 1:
         return max(default // _COMBINED_SHARE, min(default, _COMBINED_SHARE))
-    return default
+    return max(default, plan.steps[index].least_reducers)
 
 
 def _with_reducers(

@@ -28,7 +28,7 @@ def _lasting(value: Any, field: str = "") -> object:
     if field == "function":
         name = getattr(value, "__qualname__", "")
         return (getattr(value, "__module__", None), name) if name.isidentifier() else value
-    if isinstance(value, Origin):
+    if isinstance(value, Origin) or field == "known_items":
         return None
     if isinstance(value, Struct) and not callable(value):
         return type(value).__name__, [_lasting(v, name) for name, v in asdict(value).items()]

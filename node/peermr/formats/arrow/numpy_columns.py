@@ -135,10 +135,10 @@ def _from_buffer(array: Any, code: str) -> Any:
 
 
 def _vectors_of_array(array: Any) -> Any | None:
-    present = array.drop_null() if array.null_count else array
-    flat = numpy_of_array(present.flatten())
-    if flat is None or flat.dtype.kind not in _NUMBERS or not len(present):
+    flat = numpy_of_array(array.flatten())  # which leaves out the nulls
+    if flat is None or flat.dtype.kind not in _NUMBERS or array.null_count == len(array):
         return None
+    present = array.drop_null() if array.null_count else array
     if (size := getattr(array.type, "list_size", None)) is None:
         lengths: Any = numpy_of_array(present.value_lengths())
         size = lengths[0] if (lengths == lengths[0]).all() else None

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from peermr.job.operations.chain import (
     Chain,
     DropColumns,
+    FlatMap,
     Map,
     MapBatches,
     Rename,
@@ -19,6 +20,8 @@ from peermr.job.operations.exchanges import (
     CountGroups,
     Distinct,
     Grouping,
+    MapGroupBatches,
+    MapGroups,
     Partition,
     ReduceGroups,
     Sort,
@@ -32,6 +35,7 @@ from peermr.plan.task_counts import FILLED_SLOTS, SLOTS_FOR_TABLES
 from peermr_protocol.records.spec import ONE_SLOT
 
 _FEW_ITEMS = 1000
+_GROUP_REDUCERS = 8  # a function of whole groups may be slow, as one that fits a model to each is
 
 
 def with_dataset_steps(plan: Plan, job: DatasetJob) -> Plan:
@@ -55,6 +59,7 @@ def _step_plan(step: DatasetStep) -> StepPlan:
         has_reducer=exchange is not None,
         reducers=step.reducers,
         has_quick_reduces=not _calling(step.after) and not hasattr(exchange, "function"),
+        least_reducers=_GROUP_REDUCERS if isinstance(exchange, MapGroups | MapGroupBatches) else 1,
         keeps_its_reducers=True,
         only_gathers=isinstance(exchange, Partition),
         sends_tables=exchange is not None,
@@ -68,17 +73,20 @@ def _step_plan(step: DatasetStep) -> StepPlan:
 
 
 def _step_input(step: DatasetStep, given: DatasetInput) -> StepInput:
-    calling, batch_items = _calling(given.chain), 0
+    calling = _calling(given.chain)
     if step.exchange is not None and functions_of_maps(step.exchange):
         calling.append(step.exchange)
-    match calling:
-        case [MapBatches(batch_size=int(size))]:
-            batch_items = size
+    # After either of these, nobody knows how many items there are.
+    first = next((each for each in given.chain if isinstance(each, FlatMap | MapBatches)), None)
+    batch_items = (isinstance(first, MapBatches) and first.batch_size) or 0
     source = given.source
+    known_items = None if isinstance(source, int) else source.known_items
     number, name = (source, None) if isinstance(source, int) else (None, source.name)
     is_on_columns = step.map_needs == ONE_SLOT and all(map(_works_on_columns, calling))
     slots = 1 if not calling else SLOTS_FOR_TABLES if is_on_columns else FILLED_SLOTS
-    return StepInput(number, name, given.whole, slots, batch_items, _needs_few(given.chain))
+    return StepInput(
+        number, name, given.whole, slots, batch_items, known_items, _needs_few(given.chain)
+    )
 
 
 def _needs_few(chain: Chain) -> bool:

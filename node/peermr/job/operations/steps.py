@@ -17,6 +17,7 @@ class ReadSource(Operation, frozen=True, kw_only=True):
 
     name: str = ""  # of the job's inputs that are its files; planning gives it
     types: dict[str, Function] | None = None
+    known_items: int | None = None  # how many it has, if the client has counted them
 
 
 class DatasetInput(Struct, frozen=True, kw_only=True):
