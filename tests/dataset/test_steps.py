@@ -243,6 +243,11 @@ def test_many_small_files_leave_batches_full(format, size):
     assert spec_of(files.flat_map(list).map_batches(Model, 32)).stages[0].maps == 64
 
 
+def test_a_function_of_whole_files_is_not_called_for_the_sample_of_a_sort():
+    files = peermr.Dataset(None, node_of_read(["in"], "binary", None, None, {}))
+    assert [len(steps_of(d.sort())) for d in (files.map(len), files, read().map(len))] == [2, 1, 1]
+
+
 def test_values_are_counted_to_fill_batches():
     texts = peermr.Dataset(None, node_of_values([f"{n:200}" for n in range(640)]))
     assert spec_of(texts.map_batches(Model, 32)).stages[0].maps == 10

@@ -147,8 +147,7 @@ class _Planner:
     def _shuffled(
         self, parents: list[_OpenStep], exchange: ExchangeOperation, needs: Needs | None
     ) -> _OpenStep:
-        links = (link for each in parents[0].inputs for link in each.chain)
-        if isinstance(exchange, Sort) and any(map(is_declared_slow, links)):
+        if isinstance(exchange, Sort) and any(map(self._is_slow_to_sample, parents[0].inputs)):
             parents = [self.stored(parents[0])]  # or its sample would call them a second time
         elif self._incremental and goes_by_place(exchange) and not parents[0].only_reads:
             parents = [self.stored(parents[0])]  # since one new file has all those maps run again
@@ -156,6 +155,12 @@ class _Planner:
         step = self._side_by_side(parents, of_maps, are_sides=True)
         step.exchange, step.reduce_needs = exchange, needs
         return step
+
+    def _is_slow_to_sample(self, given: _OpenInput) -> bool:
+        """Whole files are few for their size, so a sample may hold all of them."""
+        files = () if isinstance(given.source, int) else self.files[given.source.name]
+        are_whole = any(each.format in ("files", "binary") for each in files)
+        return any(is_declared_slow(e) or (are_whole and e.functions()) for e in given.chain)
 
     def _side_by_side(
         self, parents: list[_OpenStep], needs: Needs | None, *, are_sides: bool = False
