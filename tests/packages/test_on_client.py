@@ -1,6 +1,7 @@
 """A client that has only peermr: importing a job file, `--sequential`, `stream` and results."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -184,9 +185,12 @@ def test_a_blocks_credentials_reach_neither_the_spec_nor_the_cache():
         def mapper(*_):
             yield 1, 1
     """
-    code = spec_of(command.write("job.py", job)).code
+    command.write("helper.py", job.replace("me:hunter22@", "").replace("simple", "hunter22"))
+    code = spec_of(command.write("job.py", f"{job}    import helper")).code
     assert code.packages.pins == ("fruit==2.0",)
-    assert code.files["job.py"] == Path("job.py").read_bytes().replace(b"me:hunter22@", b"")
+    for name in ("job.py", "helper.py"):
+        expected = re.sub(r"https://[^\"]*", "https://127.0.0.1:9", Path(name).read_text())
+        assert code.files[name].decode() == expected
     assert index_options_for(code.packages) == [
         "--extra-index-url https://me:hunter22@127.0.0.1:9/simple"
     ]

@@ -48,7 +48,6 @@ from peermr.packages.requirements import (
     Requirements,
     of_job_file,
     read_requirements,
-    with_packages,
 )
 from peermr.plan.division import divide
 from peermr.plan.finishing import with_finishing
@@ -302,7 +301,8 @@ def plan_job(
     )
     draft = with_format_libraries(with_finishing(draft))
     needed = packed.named | modules_of_formats(draft) if packed.requirements.of_client else ()
-    draft = replace(draft, code=with_packages(draft.code, _resolved(packed.requirements, needed)))
+    packages = _resolved(packed.requirements, needed)
+    draft = replace(draft, code=replace(draft.code, packages=packages))
     _check_size(draft)
     if options.get("output") is None:
         draft = replace(draft, claim=replace(draft.claim, is_temporary=True))

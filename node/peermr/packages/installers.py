@@ -25,8 +25,7 @@ _CREDENTIALS = re.compile(
     r"(https?://)(?![^/\s@]*\$\{\w+\}@)"  # a ${VARIABLE} in their place may stay
     r"([^/\s\"]*|[^/\s\":\[]*:(?!\d+/)[^\s\"]*)@"  # a password may hold a slash
 )
-_QUERY = re.compile(r"(https?://[^\s\"'?]*)\?[^\s\"']*")
-_PATH = re.compile(r"(https?://[^/\s]+)/[^\s`'\")]*")
+_AFTER_THE_HOST = re.compile(r"(https?://[^/?\s`'\")]+)[/?][^\s`'\")]*")
 _CHATTER = ("Using ", "Resolved ", "Looking in ", "Processing ", "Collecting ", "Download", "Build")
 _MIN_SECRET_CHARACTERS = 4
 _MAX_REASON_CHARACTERS = 900
@@ -84,20 +83,24 @@ def run_installer(command: Sequence[str], text: str = "", **options: Any) -> str
 
 
 def shown(text: str, given: str = "") -> str:
-    """Text that is safe to show. Some indexes have a token in their path, so only hosts stay."""
+    """Text that is safe to show."""
     secrets = [value for name, value in os.environ.items() if _SECRET_SETTING.fullmatch(name)]
     for _, credentials in _CREDENTIALS.findall(f"{settings_text()}\n{given}"):
         secret = credentials.partition(":")[2] or credentials
         secrets += [secret, unquote(secret)]
-    text = _PATH.sub(r"\1", without_credentials(text, queries_too=True))
+    text = with_hosts_alone(text)
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "****") if len(secret) >= _MIN_SECRET_CHARACTERS else text
     return text
 
 
-def without_credentials(text: str, *, queries_too: bool = False) -> str:
-    text = _CREDENTIALS.sub(r"\1", text)
-    return _QUERY.sub(r"\1", text) if queries_too else text
+def without_credentials(text: str) -> str:
+    return _CREDENTIALS.sub(r"\1", text)
+
+
+def with_hosts_alone(text: str) -> str:
+    """Some indexes have a token in their path or their query."""
+    return _AFTER_THE_HOST.sub(r"\1", without_credentials(text))
 
 
 def key_of(*values: object) -> str:

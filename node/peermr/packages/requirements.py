@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from peermr.errors import Refused
-from peermr_protocol.records.spec import Code, Packages
 
 if TYPE_CHECKING:
     from peermr.packages.blocks import ScriptBlock
@@ -118,16 +116,16 @@ def _block_in(path: str | os.PathLike[str]) -> "ScriptBlock | None":
     return None
 
 
-def with_packages(code: Code, packages: Packages | None) -> Code:
-    """A job file then travels without the credentials that the URLs in its block may hold."""
+def without_secrets(source: bytes) -> bytes:
+    """A module as it travels. Its block keeps only the hosts of its URLs."""
 
     def plain(block: re.Match[bytes]) -> bytes:
-        from peermr.packages.installers import without_credentials
+        from peermr.packages.installers import with_hosts_alone
 
-        return without_credentials(block[0].decode(), queries_too=True).encode()
+        text = block[0].decode(errors="surrogateescape")
+        return with_hosts_alone(text).encode(errors="surrogateescape")
 
-    entry = {code.entry: _BLOCK.sub(plain, code.files[code.entry])} if code.kind == "file" else {}
-    return replace(code, files=code.files | entry, packages=packages)
+    return _BLOCK.sub(plain, source) if b"# /// script" in source else source
 
 
 def lines_of_files(files: Iterable[str]) -> list[str]:

@@ -16,7 +16,6 @@ from peermr.job.travel.imports import Search, parse_file
 from peermr.job.travel.libraries import OF_THE_FORMATS, LeadingImports
 from peermr.job.travel.packing import pack_sources
 from peermr.job.travel.params import PackedParams
-from peermr.packages.requirements import with_packages
 from peermr.plan.needs import NEEDS_KEYWORDS
 from peermr.storage.input.sources import pin
 from peermr_protocol.records.spec import Claim, JobSpec, Packages, Stage, StageInput
@@ -55,7 +54,7 @@ class Importing(Struct):
         leading.read_file(self.path, "")
         own.libraries = tuple(name for name in leading.libraries() if name != OF_THE_FORMATS)
         code, large = pack_sources(self.path, own, _named_files(tree))
-        code = with_packages(code, self.packages)
+        code = replace(code, packages=self.packages)
         return JobSpec(
             id=self.id,
             name=self.path.name,

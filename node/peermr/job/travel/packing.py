@@ -4,7 +4,7 @@ import marshal
 import os
 import sys
 import warnings
-from collections.abc import Container, Iterable, Iterator, Mapping, Sized
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -19,6 +19,7 @@ from peermr.job.travel.finder import ELSEWHERE, PACKAGE_NOTE, SETTINGS_NOTE
 from peermr.job.travel.imports import OwnModules, Search, find_top_level, module_name, parse_file
 from peermr.job.travel.libraries import LeadingImports, first_function
 from peermr.job.travel.opened_files import Observed
+from peermr.packages.requirements import without_secrets
 from peermr.storage.folders import pin_folder
 from peermr_protocol.records.spec import BLOCK_BYTES, Code
 
@@ -223,9 +224,10 @@ def with_large_files(code: Code, large: Mapping[str, Path]) -> Code:
 
 
 def _add_files(
-    code: Code, named: dict[str, Path], unnamed: dict[str, Path], at_any_size: Container[str] = ()
+    code: Code, named: dict[str, Path], unnamed: dict[str, Path], sources: Collection[str] = ()
 ) -> Packed:
-    embedded, large, executables = embed_files(named | unnamed | named, at_any_size)
+    embedded, large, executables = embed_files(named | unnamed | named, at_any_size=sources)
+    embedded |= {name: without_secrets(embedded[name]) for name in sources}
     executables = (*code.executables, *executables)
     return replace(code, files=embedded | code.files, executables=executables), large
 
