@@ -2,6 +2,8 @@ import math
 from functools import partial
 from operator import itemgetter
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -192,6 +194,13 @@ def test_an_unmatched_row_gets_the_columns_of_all_the_other_side():
 def test_a_broadcast_refuses_to_put_both_sides_in_one_column():
     ran = broadcast_join([[{"k": 1}, {"k": 1, "b": 0}]], [[{"k": 1, "b": 2}]])
     assert "column 'b', whose name is taken in only some rows" in ran.verdict.failure.message
+
+
+@pytest.mark.parametrize("run", [join, broadcast_join])
+@pytest.mark.parametrize("on", ["k", ("j", "k"), itemgetter("k"), itemgetter("j", "k")])
+def test_the_nulls_of_pandas_and_numpy_match_nothing(run, on):
+    side = [[{"j": 1, "k": null} for null in (None, pd.NA, pd.NaT, np.datetime64("NaT", "s"))]]
+    assert run(side, side, on).items == []
 
 
 def test_the_suffix_is_repeated_until_the_name_is_new():

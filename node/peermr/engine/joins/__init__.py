@@ -1,7 +1,6 @@
 """A dataset's joins. Each prepares its right side, and then streams the left past it.
 
     sides          what is known of a whole side: its columns, and its kinds of key
-    keys           the values that can be joined on
     rows           joining items, which needs no pyarrow
     table_join     joining Arrow batches: by `tables` in memory, or by `large_tables` on disk
     exchange       the join through the shuffle, of one partition at a time

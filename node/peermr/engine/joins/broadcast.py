@@ -9,10 +9,10 @@ from peermr.core.items import keyed
 from peermr.engine.datasets.batches import Batch, Table, is_table, lists_of
 from peermr.engine.datasets.task import DatasetTask
 from peermr.engine.joins.batch_file import BatchFile
-from peermr.engine.joins.exchange import key_of
-from peermr.engine.joins.keys import OWN_KEY, join_key
+from peermr.engine.joins.exchange import key_of, memory_of_joins
 from peermr.engine.joins.rows import (
     ONLY_FILTERS,
+    OWN_KEY,
     PAIRS,
     RowJoin,
     merged_rows,
@@ -20,7 +20,7 @@ from peermr.engine.joins.rows import (
 )
 from peermr.engine.joins.sides import JoinSide, note_unlike_keys, row_key
 from peermr.engine.ordering.sending import as_lists, checked_key
-from peermr.engine.sort import encode_key
+from peermr.engine.sort import encode_key, plain_key
 from peermr.errors import InputError
 from peermr.job.operations.chain import BroadcastJoin
 
@@ -72,7 +72,7 @@ class _LeftSide:
 
     def _with_encoded_keys(self, batch: Batch) -> Iterator[tuple[bytes, Any]]:
         given, is_tuple = self._link.join.left_key, self._key.is_tuple
-        find = checked_key(given, join_key) if (has_pairs := callable(given)) else row_key(given)
+        find = checked_key(given, plain_key) if (has_pairs := callable(given)) else row_key(given)
         classes: object = None
         columns: list[Any] = []
         for pair in keyed(find, self._faults.items_of(batch), self._faults.on_error(self._link)):
@@ -103,7 +103,7 @@ class _RightSide:
         joins = max(
             sum(isinstance(one, BroadcastJoin) for one in each.chain) for each in step.inputs
         )
-        memory_bytes = task.spec.memory_bytes // (joins + (step.exchange is not None))
+        memory_bytes = memory_of_joins(task) // (joins + (step.exchange is not None))
         self._key, self._scratch = key_of(link.join), task.workspace.scratch
         self._settings = self._key, link.join.how, memory_bytes, self._scratch
         self.side, self._batches = JoinSide(link.join.named[1]), BatchFile(self._scratch)

@@ -11,8 +11,7 @@ from peermr.engine.datasets.batches import Batch, Table, lists_of
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.datasets.task import DatasetTask
-from peermr.engine.joins.keys import OWN_KEY, JoinKey, join_key
-from peermr.engine.joins.rows import PAIRS, RowJoin, Shape, merged_rows
+from peermr.engine.joins.rows import OWN_KEY, PAIRS, RowJoin, Shape, merged_rows
 from peermr.engine.joins.sides import JoinSide, note_unlike_keys, row_key
 from peermr.engine.ordering.keys import listed
 from peermr.engine.ordering.sending import (
@@ -22,7 +21,7 @@ from peermr.engine.ordering.sending import (
     sendable,
     with_good_keys,
 )
-from peermr.engine.sort import Collector, Merge
+from peermr.engine.sort import Collector, Merge, plain_key
 from peermr.engine.tables import shuffle
 from peermr.engine.tables.keys import ColumnKey
 from peermr.job.definition import Step
@@ -32,14 +31,18 @@ _NOTES, _RIGHTS, _LEFTS = range(3)  # what pieces are sent under
 
 
 def key_of(join: Join) -> ColumnKey:
-    return OWN_KEY if callable(join.left_key) else JoinKey.of(join.left_key)
+    return OWN_KEY if callable(join.left_key) else ColumnKey.of(join.left_key)
+
+
+def memory_of_joins(task: DatasetTask) -> int:
+    return task.spec.memory_bytes * 3 // 4  # the rest is for what follows
 
 
 class Joining(Exchange[Join]):
     def __init__(self, task: DatasetTask, operation: Join) -> None:
         super().__init__(task, operation)
         self._key = key_of(operation)
-        self._memory_bytes = task.spec.memory_bytes * 3 // 4  # the rest is for what follows
+        self._memory_bytes = memory_of_joins(task)
 
     def step(self) -> Step:
         return shuffle.TABLE_STEP
@@ -61,7 +64,7 @@ class Joining(Exchange[Join]):
     def _batches_of(self, each: ChainedInput) -> Iterator[Any]:
         key = self.operation.right_key if each.side else self.operation.left_key
         if callable(key):
-            pairs_of = partial(self.pairs_of, key=checked_key(key, join_key))
+            pairs_of = partial(self.pairs_of, key=checked_key(key, plain_key))
             return as_lists(map(pairs_of, each.batches(wants_rows=True)))
         return sendable([each], with_good_keys(self, row_key(key)))
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from weakref import finalize
 
 from peermr.core.sorting import decode_pairs, encode_pairs
-from peermr.engine.joins.keys import OWN_KEY
 from peermr.engine.ordering.keys import listed
+from peermr.engine.sort import plain_key
 from peermr.engine.tables.keys import ColumnKey
 from peermr.errors import NodeError
 from peermr.job.operations.exchanges import RIGHT_SUFFIX, JoinKind
@@ -18,7 +18,10 @@ from peermr.job.operations.exchanges import RIGHT_SUFFIX, JoinKind
 KEEPS_LONE_LEFT = ("left", "outer", "anti")
 ONLY_FILTERS = ("semi", "anti")
 
-_ITEM_BYTES = 200  # in a dict, beside the bytes of the key and the item
+OWN_KEY = ColumnKey((0,), False)  # type: ignore[arg-type]
+"""For a join on functions, whose rows are `(key, item)`."""
+
+_ITEM_BYTES = 120  # in a dict, beside the bytes of the key and the item
 
 
 class Shape(NamedTuple):
@@ -61,11 +64,11 @@ def merged_rows(left: Iterable[Any], right: Iterable[Any], keys: Sequence[str]) 
     def both(left: dict[Any, Any], right: dict[Any, Any]) -> dict[Any, Any]:
         """`right` is a copy of its own."""
         for name in keys:
-            del right[name]
+            right.pop(name, None)
         return left | ({names[name]: cell for name, cell in right.items()} if renames else right)
 
     def lone_right(row: dict[Any, Any]) -> dict[Any, Any]:
-        return both(no_left | {name: row[name] for name in keys}, row)
+        return both(no_left | {name: row.get(name) for name in keys}, row)
 
     return Shape(both, lambda row: row | no_right, lone_right)
 
@@ -97,7 +100,8 @@ class RowJoin:
                 index[encoded] = [found, data]
             else:
                 found.append(data)
-            if (size := size + len(encoded) + len(data) + _ITEM_BYTES) > memory_bytes:
+            # Twice, since the process keeps what a move to the disk frees.
+            if (size := size + 2 * (len(encoded) + len(data)) + _ITEM_BYTES) > memory_bytes:
                 held = ((each, data) for each, found in index.items() for data in _all_of(found))
                 self._index = _DiskIndex(chain(held, entries), memory_bytes // 4, scratch)
                 break
@@ -119,12 +123,12 @@ class RowJoin:
 
     def _entries_of(self, rows: list[Any]) -> Iterable[tuple[bytes, bytes]]:
         """As in SQL, one null among a key's columns, or in a function's tuple, is enough."""
-        for name in self._key.names:
-            rows = [row for row in rows if row[name] is not None]
-        if self._key is OWN_KEY:
-            rows = [
-                row for row in rows if not (isinstance(row[0], tuple | list) and None in row[0])
-            ]
+        has_parts = self._key.is_tuple or self._key is OWN_KEY
+        rows = [
+            row
+            for row, key in zip(rows, map(plain_key, self._key.of_batch(rows)), strict=True)
+            if not (key is None or (has_parts and type(key) is tuple and None in key))
+        ]
         keys = listed(self._key.encoded(rows))
         if self._how in ONLY_FILTERS:
             return dict.fromkeys(keys, b"").items()

@@ -15,8 +15,9 @@ from peermr.engine.datasets.batches import Table, is_table
 from peermr.engine.datasets.tabulating import exact_table
 from peermr.engine.joins.batch_file import BatchFile
 from peermr.engine.joins.filtered import ShownColumns
-from peermr.engine.joins.keys import OWN_KEY, join_key
+from peermr.engine.joins.rows import OWN_KEY
 from peermr.engine.ordering.sending import checked_key
+from peermr.engine.sort import plain_key
 from peermr.engine.tables.keys import ColumnKey, column_of
 from peermr.errors import InputError
 from peermr.formats.arrow.kinds import classes_in
@@ -80,7 +81,7 @@ class JoinSide:
             yield batch
 
     def see_keys(self, place: int, keys: Sequence[Any]) -> None:
-        for key in dict(zip(map(type, keys), keys, strict=True)).values():
+        for key in map(plain_key, dict(zip(map(type, keys), keys, strict=True)).values()):
             if key is not None:
                 kind = _kind_of(key)
                 if (place, kind) not in self._keys:
@@ -154,13 +155,13 @@ def _kind_of(key: Any) -> int:
     """Keys of different kinds are never equal. Those that are rare count as one kind."""
     if isinstance(key, datetime):
         key = datetime.combine(key.date(), key.timetz())
-    kind: int = rank(0 if isinstance(key, float) else join_key(key))[0]  # NaN is a number too
+    kind: int = rank(0 if isinstance(key, float) else key)[0]  # NaN is a number too
     return kind
 
 
 def row_key(columns: ItemKey) -> Function:
     """The function that gives a row's key, and raises for what cannot be joined on these."""
-    key_of = checked_key(columns, join_key)
+    key_of = checked_key(columns, plain_key)
 
     def of_row(row: Any) -> Any:
         if isinstance(row, dict):
