@@ -5,7 +5,10 @@ import argparse
 import tempfile
 import threading
 import time
-from contextlib import suppress
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 
 import psutil
@@ -45,6 +48,49 @@ def hot_key(folder: Path) -> None:
         yield key, sum(map(len, values))
 
     (folder / "counts.txt").write_text("300000\n300000\n")
+    with peermr.connect() as cluster, largest_process() as largest:
+        job = peermr.Job(mapper=mapper, reducer=reducer)
+        [(_, size)] = cluster.run(job, folder / "counts.txt", maps=2)
+    print(f"one key of {size / MB:.0f} MB at --memory 256M: largest process {largest()}")
+
+
+def hot_join(folder: Path) -> None:
+    """One key of 1 GB in small rows, on each side, and a tenth of that to compare the times."""
+    warnings.filterwarnings("ignore", "skew")
+    paths = {count: one_key(folder / f"{count}.parquet", count) for count in (10**6, 10**7)}
+    for form, side, count in product(["tables", "rows"], ["left", "right"], paths):
+        with peermr.connect() as cluster, largest_process() as largest:
+            large, small = cluster.read(paths[count]), cluster.dataset([{"k": 0, "name": "hot"}])
+            large = large.map(dict) if form == "rows" else large
+            left, right = (large, small) if side == "left" else (small, large)
+            output = folder / f"{form}-{side}-{count}"
+            started = time.perf_counter()
+            left.join(right, on="k").write(output, output_format="parquet", memory="64M")
+            seconds = time.perf_counter() - started
+            assert cluster.read(output).count() == count
+        print(f"a join at --memory 64M, {count * 100 // MB} MB of {form} on the {side}:", end=" ")
+        print(f"{seconds:.1f} s, largest process {largest()}", flush=True)
+
+
+def one_key(path: Path, count: int) -> Path:
+    """Rows of 100 bytes."""
+    import pyarrow.compute
+    import pyarrow.parquet
+
+    schema = pyarrow.schema({"k": "int64", "number": "int64", "text": "string"})
+    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+        for first in range(0, count, 100_000):
+            numbers = pyarrow.arange(first, first + 100_000)
+            text = pyarrow.compute.utf8_lpad(numbers.cast("string"), 84, "x")
+            writer.write(
+                pyarrow.table([pyarrow.repeat(0, len(text)), numbers, text], schema=schema)
+            )
+    return path
+
+
+@contextmanager
+def largest_process() -> Iterator[Callable[[], str]]:
+    """Watch the memory of the nodes and workers that this process has started."""
     largest, done = 0, threading.Event()
 
     def watch() -> None:
@@ -54,12 +100,9 @@ def hot_key(folder: Path) -> None:
                 with suppress(psutil.NoSuchProcess):
                     largest = max(largest, process.memory_info().rss)
 
-    with peermr.connect() as cluster:
-        threading.Thread(target=watch, daemon=True).start()
-        job = peermr.Job(mapper=mapper, reducer=reducer)
-        [(_, size)] = cluster.run(job, folder / "counts.txt", maps=2)
-        done.set()
-    print(f"one key of {size / MB:.0f} MB at --memory 256M: largest process {largest / MB:.0f} MB")
+    threading.Thread(target=watch, daemon=True).start()
+    yield lambda: f"{largest / MB:.0f} MB"
+    done.set()
 
 
 def many_tasks(folder: Path) -> None:
@@ -109,7 +152,8 @@ def disk_bytes(node: psutil.Process) -> int:
 
 
 def main() -> None:
-    measures = {each.__name__: each for each in (idle, hot_key, many_tasks, many_jobs, many_calls)}
+    every = idle, hot_key, hot_join, many_tasks, many_jobs, many_calls
+    measures = {each.__name__: each for each in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=measures, default=list(measures))
     for name in parser.parse_args().only:
