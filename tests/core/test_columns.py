@@ -213,9 +213,8 @@ def test_what_is_no_key_in_a_row_is_none_in_a_table(half, column, message):
 
 
 @pytest.mark.parametrize("batch", [pa.record_batch({"a": [1]}), [{"a": 1}]])
-def test_a_missing_column_is_named(batch):
-    with pytest.raises(InputError, match=r"there is no column 'b' among \['a'\]"):
-        ColumnKey.of(["a", "b"]).encoded(batch)
+def test_a_missing_column_is_null(batch):
+    assert list(ColumnKey.of(["a", "b"]).encoded(batch)) == [encode_key((1, None))]
 
 
 @pytest.mark.skipif(not COMPILED, reason="the twin cannot read past a buffer")

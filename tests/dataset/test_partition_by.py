@@ -165,7 +165,6 @@ def test_a_dataclass_is_a_row(cluster, tmp_path):
         ({"k": "x" * 300}, "there can be no folder 'k=xxx.*255 between two slashes"),
         ({"k": [1]}, r"the column 'k' has \[1\], and only text"),
         ("text", "partition_by needs rows, and 'text' is no dict"),
-        ({"key": 1}, r"there is no column 'k' among \['key'\]"),
     ],
 )
 def test_a_row_that_has_no_folder_is_named(cluster, tmp_path, row, message):

@@ -21,6 +21,7 @@ from peermr.engine.part_writing import table_maker
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle
 from peermr.engine.tables.keys import ColumnKey, column_of, row_numbers
+from peermr.engine.tables.presence import ColumnWatch
 from peermr.errors import InputError
 from peermr.formats import registry
 from peermr.formats.arrow.rows import as_rows
@@ -57,21 +58,26 @@ class PartitionExchange(Exchange[Partition]):
                 return _packed(list(map(reducers.__getitem__, numbers)))
             return _data_of(row_numbers(_packed(reducers)).take(numbers))
 
-        batches = chain.from_iterable(each.batches() for each in inputs)
-        checked = _tables_or_rows(batches, self.operation.columns, table_maker(task))
-        pieces = _with_tables_joined(checked, _SENT_BYTES)
+        watch = ColumnWatch(self.operation.columns)
+        pieces = _with_tables_joined(self._checked(inputs, watch), _SENT_BYTES)
         shuffle.send(output, 0, pieces, reducers_of, task.stage.reducers, task.spec.memory_bytes)
+        watch.send(output)
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
+        ColumnWatch.check_all(merge, self.task.stage.maps)
         return _with_tables_joined((batch for _, batch in shuffle.receive(merge)), _SORTED_BYTES)
 
     def write(self, merge: Merge, output: Collector) -> None:
         self._write(self.receive(merge), output)
 
     def write_unsent(self, inputs: list[ChainedInput], output: Collector) -> None:
+        watch = ColumnWatch(self.operation.columns)
+        self._write(_with_tables_joined(self._checked(inputs, watch), _SORTED_BYTES), output)
+        watch.check()
+
+    def _checked(self, inputs: list[ChainedInput], watch: ColumnWatch) -> Iterator[Any]:
         batches = chain.from_iterable(each.batches() for each in inputs)
-        checked = _tables_or_rows(batches, self.operation.columns, table_maker(self.task))
-        self._write(_with_tables_joined(checked, _SORTED_BYTES), output)
+        return watch.seen_in(_tables_or_rows(batches, table_maker(self.task)))
 
     def _write(self, batches: Iterator[Batch], output: Collector) -> None:
         assert output.write_to_folder is not None
@@ -167,7 +173,7 @@ class _Folders:
 
 
 def _tables_or_rows(
-    batches: Iterator[Batch], columns: tuple[str, ...], make_table: Callable[..., Any] | None
+    batches: Iterator[Batch], make_table: Callable[..., Any] | None
 ) -> Iterator[Any]:
     for batch in batches:
         if is_table(batch):
@@ -176,8 +182,6 @@ def _tables_or_rows(
         for rows in map(as_rows, lists_of(batch)):
             if others := [row for row in rows if not isinstance(row, dict)]:
                 raise InputError(f"partition_by needs rows, and {show(others[0])} is no dict")
-            for column in columns:  # a table would have nulls where some of the rows lack it
-                ColumnKey.of(column).of_batch(rows)
             table = make_table and make_table([None] * len(rows), rows)
             yield rows if table is None else table
 
@@ -217,10 +221,10 @@ def _by_folder(batch: Any, placed: _Placed) -> Iterator[tuple[str, Any]]:
 def _without(rows: Any, columns: tuple[str, ...], is_left: Callable[[Any], bool]) -> Any:
     """One folder's rows, less the columns that its name stands for. One always stays."""
     if is_table(rows):
-        [first] = next(lists_of(rows.select(columns)[:1]))
-        left = [name for name in columns if is_left(first[name])]
+        own = [name for name in columns if name in rows.schema.names]
+        left = [name for name in own if is_left(ColumnKey.of(name).of_batch(rows[:1])[0])]
         return rows.drop_columns(left) if 0 < len(left) < rows.num_columns else rows
-    if left := [name for name in columns if is_left(rows[0][name])]:
+    if left := [name for name in columns if is_left(rows[0].get(name))]:
         return [{k: v for k, v in row.items() if k not in left} or row for row in rows]
     return rows
 

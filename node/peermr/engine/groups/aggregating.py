@@ -188,8 +188,9 @@ class AggregateExchange(_Totals[Aggregate]):
         return Step(combiner=combiner, reducer=combiner)
 
     def pairs(self, batch: Batch) -> Pairs:
-        items = self.task.faults.items_of(batch)
-        return mapped(self._pair_of, items, self.on_error, lambda item, result: None)
+        faults = self.task.faults
+        on_error = faults.on_error(self.operation)
+        return mapped(self._pair_of, faults.items_of(batch), on_error, lambda item, result: None)
 
     @cached_property
     def _pair_of(self) -> Function:

@@ -11,12 +11,12 @@ from itertools import chain
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from peermr.core.items import keyed
 from peermr.engine.datasets.batches import Batch, Table, is_table
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.sort import Collector, DiskSorter, Merge, Region, plain_key
-from peermr.engine.tables.keys import ColumnKey, cell_of, column_of
+from peermr.engine.tables.keys import ColumnKey, column_of
+from peermr.engine.tables.presence import ColumnWatch
 from peermr.engine.tables.shuffle import PieceSender, batch_in, tables_in
 from peermr.errors import InputError
 from peermr.job.operations.exchanges import Distinct, Grouping
@@ -62,14 +62,17 @@ class GroupExchange(Exchange[Grouped]):
     def send(self, inputs: list[ChainedInput], output: Collector) -> None:
         sender = self.table_sender(output)
         coded = self.key_names if self.looks_keys_up else ()
-        batches = chain.from_iterable(
-            each.batches(wants_rows=not sender, coded=coded) for each in inputs
+        watch = ColumnWatch(self.columns())
+        batches = watch.seen_in(
+            batch for each in inputs for batch in each.batches(wants_rows=not sender, coded=coded)
         )
         for batch in _after_tables(sender, batches) if sender else batches:
             output.feed(self.pairs(batch))
+        watch.send(output)
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
         task = self.task
+        ColumnWatch.check_all(merge, task.stage.maps)
         if merge.has_pieces and not merge.has_pairs:
             tables = tables_in(data for _, data in merge.pieces())
             if (batches := self.of_tables(tables, merge)) is not None:
@@ -89,8 +92,7 @@ class GroupExchange(Exchange[Grouped]):
         return self.of_groups(merge.groups())
 
     def keyed_items(self, batch: Batch, key: Function, value: Any = ...) -> Pairs:
-        """As `pairs_of`, with clearer errors."""
-        return keyed(self.checked(key), self.task.faults.items_of(batch), self.on_error, value)
+        return self.pairs_of(batch, self.checked(key), value)
 
     def checked(self, key: Function) -> Function:
         """Where bad items are skipped, so is one whose key can be no key."""
@@ -106,18 +108,8 @@ class GroupExchange(Exchange[Grouped]):
         return key_columns(self.operation.key) or ()
 
     def columns(self) -> tuple[str, ...]:
-        """Those that each item must have."""
+        """Those that the operation names."""
         return self.key_names
-
-    def on_error(self, error: Exception, item: Any) -> None:
-        """`itemgetter` is quick, but does not say what is wrong."""
-        try:
-            for name in self.columns() if isinstance(error, LookupError | TypeError) else ():
-                cell_of(item, name)
-        except InputError as clearer:
-            error = clearer.with_traceback(None)
-            error.__context__ = None
-        self.task.faults.on_error(self.operation)(error, item)
 
     def piece_sender(self, output: Collector) -> PieceSender:
         return PieceSender(output, 0, self.task.stage.reducers, self.task.spec.memory_bytes)
@@ -144,19 +136,25 @@ def _after_tables(sender: Sender, batches: Iterator[Batch]) -> Iterator[Batch]:
 def key_function(key: ItemKey) -> Function:
     if callable(key):
         return key
-    if isinstance(key, str):
-        return itemgetter(key)
-    return itemgetter(*key) if len(key) > 1 else ColumnKey.of(key).of_row
+    of_any_row = ColumnKey.of(key).of_row
+    if not isinstance(key, str) and len(key) < 2:
+        return of_any_row
+    get = itemgetter(key) if isinstance(key, str) else itemgetter(*key)
+
+    def of_row(row: Any) -> Any:
+        try:
+            return get(row)
+        except (LookupError, TypeError, ValueError):
+            return of_any_row(row)
+
+    return of_row
 
 
 def are_flat(table: Table, names: Iterable[str]) -> bool:
-    """Whether it has these columns, and each holds single values. A key's lists become tuples."""
+    """Whether each of these columns holds single values. A key's lists become tuples."""
     from pyarrow import types
 
-    try:
-        return not any(types.is_nested(column_of(table, name).type) for name in names)
-    except InputError:
-        return False
+    return not any(types.is_nested(column_of(table, name).type) for name in names)
 
 
 class TableSender:

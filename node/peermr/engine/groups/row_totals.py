@@ -13,6 +13,7 @@ from operator import add, ne
 from typing import Any, Literal, NamedTuple
 
 from peermr.core.keys import rank
+from peermr.engine.tables.keys import cell_of
 from peermr.errors import InputError
 from peermr.formats.arrow.kinds import is_numpy_scalar
 from peermr.job.operations.exchanges import AggregateColumn
@@ -23,11 +24,12 @@ EXACT = decimal.Context(decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MI
 
 _FOLDED_STATES = 1024
 _PLAIN_SUMS = frozenset({int, float, type(None)})
+_CELL = "(row.get(name) if type(row) is dict else cell_of(row, name))"
 _CELLS = {
-    "count": "0 if row[name] is None else 1",
-    "sum": "cell if type(cell := row[name]) in plain else summable(name, cell)",
-    "min": "row[name]",
-    "max": "row[name]",
+    "count": f"0 if {_CELL} is None else 1",
+    "sum": f"cell if type(cell := {_CELL}) in plain else summable(name, cell)",
+    "min": _CELL,
+    "max": _CELL,
 }
 
 
@@ -53,9 +55,9 @@ def pair_maker(key_of: Function, totals: Sequence[Total]) -> Callable[[Any], tup
         for n, (name, operation) in enumerate(totals)
     )
     names = "".join(f", name{n}" for n in range(len(totals)))
-    source = f"lambda key_of, plain, summable{names}: lambda row: (key_of(row), ({cells}))"
+    source = f"lambda key_of, cell_of, plain, summable{names}: lambda row: (key_of(row), ({cells}))"
     maker = eval(compile(source, __file__, "eval"))  # so that a traceback leaves it out
-    made: Function = maker(key_of, _PLAIN_SUMS, _summable, *(name for name, _ in totals))
+    made: Function = maker(key_of, cell_of, _PLAIN_SUMS, _summable, *(name for name, _ in totals))
     return made
 
 

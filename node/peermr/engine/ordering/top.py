@@ -8,6 +8,7 @@ from peermr.core.items import keyed, take_items
 from peermr.engine.datasets.batches import Batch, Table, is_table
 from peermr.engine.ordering.keys import SortKey, size_of
 from peermr.engine.tables.keys import ColumnKey, KeyBytes
+from peermr.engine.tables.presence import ColumnWatch
 from peermr.job.operations.chain import Top
 from peermr.job.operations.origins import Function, ItemKey, key_columns
 
@@ -17,11 +18,14 @@ if TYPE_CHECKING:
 
 def top(task: "DatasetTask", link: Top, batches: Iterator[Batch]) -> Iterator[Batch]:
     """One task's."""
-    if (columns := key_columns(link.key)) is not None:
-        batches = _contenders(batches, link.count, SortKey.by(columns, True))
+    watch = ColumnWatch(columns := key_columns(link.key) or ())
+    if columns:
+        batches = _contenders(watch.seen_in(batches), link.count, SortKey.by(columns, True))
     size, faults = _measure(link.key), task.faults
     pairs = (p for b in batches for p in keyed(size, faults.items_of(b), faults.on_error(link)))
-    yield [item for _, item in _largest(pairs, link.count)]
+    largest = _largest(pairs, link.count)
+    watch.check()
+    yield [item for _, item in largest]
 
 
 def _measure(key: ItemKey | None) -> Function:

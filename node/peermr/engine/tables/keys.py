@@ -1,6 +1,6 @@
 """A key made of columns. A table's keys get the bytes, partitions and order that its rows' get."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
@@ -19,14 +19,12 @@ _CODES_FOR_A_ROW = 16  # a table of more codes would take longer to clear than t
 _SLOT_BYTES = 72  # for each key of an index: its offset, and the slots while they are doubled
 
 
-def no_such_column(name: str, names: Iterable[Any]) -> InputError:
-    return InputError(f"there is no column {name!r} among {show(list(names))}")
-
-
 def column_of(table: Any, name: str) -> Any:
-    """Of two with one name it is the last, as in a row."""
+    """Of two with one name it is the last, as in a row. One that it lacks is all nulls."""
     if not (found := table.schema.get_all_field_indices(name)):
-        raise no_such_column(name, table.schema.names)
+        import pyarrow
+
+        return pyarrow.nulls(len(table))
     return table.column(found[-1])
 
 
@@ -35,7 +33,7 @@ def cell_of(row: Any, name: str) -> Any:
         return row[name]
     except (LookupError, TypeError, ValueError):
         if isinstance(row, Mapping):
-            raise no_such_column(name, row) from None
+            return None
         raise InputError(
             f"{show(row)} has no column {name!r}, since it is not a dict; "
             "for other items, give a function as the key"
@@ -169,7 +167,7 @@ class ColumnKey:
     """One column's value, or a tuple of several. A batch is a table or a list of rows.
 
     With `descending`, which has a bool for each column, it is a key to sort by, and nulls are last.
-    Its methods raise InputError for a missing column, and for a value that can be no key.
+    Its methods raise InputError for an item that is no row, and for a value that can be no key.
     """
 
     names: tuple[str, ...]
