@@ -1,5 +1,6 @@
 """`group_by` and `distinct`: their rules, their errors, and inputs that are larger than memory."""
 
+import json
 import math
 import sys
 from collections import Counter
@@ -12,6 +13,7 @@ from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.json
 import pyarrow.parquet as pq
 import pytest
 
@@ -98,11 +100,38 @@ def test_a_missing_column_is_named_with_the_operation(read):
         (rows.group_by("user").aggregate(total=("usr", "sum")), "aggregate"),
         (rows.group_by("user", order_by="usr").map_groups(lambda key, rows: rows), "map_groups"),
         (rows.distinct(["user", "usr"]), "distinct"),
+        (rows.sort("usr"), "sort"),
     ):
         error = error_of(dataset)
         assert "there is no column 'usr' among ['user', 'cents']" in error
         assert f"(in {method}() at {__file__}:" in error
         assert "KeyError" not in error
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_a_column_that_only_some_rows_have_is_null_in_the_others(cluster, suffix):
+    old, new = [{"n": 1}, {"n": 2, "v": 5}], [{"n": 3, "k": "a", "v": 1}, {"n": 4}]
+    for name, rows in (("old", old), ("new", new)):
+        Path(f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        pq.write_table(pyarrow.json.read_json(f"{name}.jsonl"), f"{name}.parquet")
+    rows, right = cluster.read(f"old.{suffix}", f"new.{suffix}"), cluster.dataset(new)
+
+    def numbers(dataset):
+        return [row["n"] for row in dataset.collect(maps=2, reducers=1)]
+
+    totals = rows.group_by("k").aggregate(total=("v", "sum"), known=("k", "count"))
+    assert totals.collect(maps=2, reducers=1) == [
+        {"k": None, "total": 5, "known": 0},
+        {"k": "a", "total": 1, "known": 1},
+    ]
+    assert numbers(rows.group_by("k", order_by="v").map_groups(lambda k, all: all)) == [2, 1, 4, 3]
+    assert numbers(rows.distinct("k")) == [1, 3]
+    assert numbers(rows.sort("k")) == [3, 1, 2, 4]
+    assert numbers(rows.join(right, on="k", how="outer")) == [1, 2, 3, 4, None]
+    rows.write("out", output_format="jsonl", partition_by="k", maps=2)
+    assert [row["k"] for row in cluster.read("out").sort("n")] == [None, None, "a", None]
+    with pytest.raises(peermr.JobFailed, match="there is no column 'j'"):
+        rows.write("none", output_format="jsonl", partition_by="j", maps=9)
 
 
 def test_bad_items_are_named_or_skipped(cluster):
@@ -198,6 +227,7 @@ class Point:
 def test_distinct_items_need_be_no_keys(cluster):
     firsts = [1, None, "a", (1, 2), {"a": 1, "b": [{"c": None}]}, {"a": 1}, {"b": 1}, {1: 2}, {}]
     firsts += [{1, 2}, time(1), timedelta(1), UUID(int=1), Point(1), Point(2), math.nan]
+    firsts += [Path("a"), UUID(int=1).is_safe]  # a plain enum
     again = [1.0, True, [1, 2], {"b": [{"c": None}], "a": 1.0}, {2, 1}, *firsts]
     items = [*firsts, *again]
     found = cluster.dataset(range(len(items))).map(items.__getitem__).distinct().collect()
@@ -214,6 +244,14 @@ def test_distinct_rows_meet_whatever_the_order_and_types_of_their_columns(cluste
         "{'a': 2, 'b': 'y'}",
         "{'b': 'z', 'a': 2.0}",
     ]
+
+
+def test_distinct_rows_with_nested_columns_keep_their_types_and_meet_rows(cluster):
+    kind = pa.struct({"n": pa.int8(), "vector": pa.list_(pa.float32(), 1)})
+    table = pa.table({"a": pa.array([{"n": n % 9, "vector": [0.5]} for n in range(20)], kind)})
+    rows = cluster.dataset(table)
+    assert rows.distinct().to_arrow(reducers=1) == table[:9]
+    assert len(rows.union(rows.map(dict)).distinct().collect(reducers=4)) == 9
 
 
 def test_groups_of_rows_need_no_pyarrow_and_those_of_tables_no_pandas():

@@ -49,9 +49,11 @@ KEYS = [
     [(pa.binary(), [b"", b"\0", b"\xff"])],
     [(pa.date32(), [date.min, date(2024, 2, 29)])],
     [(pa.timestamp("ms", "Europe/Berlin"), INSTANTS), (pa.timestamp("us", "UTC"), INSTANTS)],
+    [(pa.time64("us"), [time(1), time(2)])],
+    [(pa.duration(unit), [timedelta(0), timedelta(-1)]) for unit in ("s", "us")],
     [(pa.list_(pa.int64()), [[], [1], [1, None]])],
 ]
-ORDERED = [*KEYS[:-1], [(pa.time64("us"), [time(1), time(2)])]]
+ORDERED = KEYS[:-1]
 
 
 @st.composite

@@ -4,10 +4,14 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Set
 from datetime import date, datetime
 from decimal import Decimal
+from enum import Enum
 from functools import lru_cache
 from hashlib import blake2b
+from pathlib import PurePath
 from typing import Any
 
+from peermr.core.cells import Cells
+from peermr.core.keys import KEY_BASES
 from peermr.engine.datasets.batches import Batch, Table
 from peermr.engine.groups.exchange import GroupExchange, Pairs, Sender, key_function
 from peermr.engine.groups.repeats import KeyRepeats
@@ -24,6 +28,14 @@ _SINGLE = frozenset({str, int, float, bool, bytes, date, Decimal, type(None)})
 
 def _first(key: Any, items: Iterator[Any]) -> Pairs:
     return [(key, next(items))]
+
+
+class _AllColumns(ColumnKey):
+    """A whole row as a key, whose cells need be no keys."""
+
+    def _objects_in(self, batch: Any, name: str) -> Cells:
+        cells = super()._objects_in(batch, name)
+        return cells._replace(data=list(map(key_of_item, cells.data)))
 
 
 class DistinctExchange(GroupExchange[Distinct]):
@@ -59,7 +71,7 @@ class DistinctExchange(GroupExchange[Distinct]):
     def key_of(self, table: Table) -> ColumnKey:
         key = self.operation.key
         assert not callable(key)
-        return ColumnKey.of(sorted(set(table.schema.names)) if key is None else key)
+        return _AllColumns.of(sorted(set(table.schema.names))) if key is None else ColumnKey.of(key)
 
     def partitions_of(self, table: Table) -> bytes:
         """As `key_of_item` has it, a whole row's key ends with the mark of its names."""
@@ -73,16 +85,14 @@ class DistinctExchange(GroupExchange[Distinct]):
         name = "".join(key.names) + "."
         marks = pyarrow.repeat(scalar_array(name, [_mark_of(key.names)])[0], len(table))
         marked = table.append_column(name, marks)
-        return ColumnKey.of((*key.names, name)).partitions(marked, reducers)
+        return _AllColumns.of((*key.names, name)).partitions(marked, reducers)
 
     def of_tables(self, tables: Iterator[Table], merge: Merge) -> Iterator[Batch] | None:
-        first = next(table for table in tables)
+        first = next(tables)
         key = self.key_of(first)
         sorter = self.table_sorter(key, merge)
-        if not (sorter.add(first) and all(map(sorter.add, tables))):
-            sorter.close()
-            return None
-        if sorter.schema.names != first.schema.names:  # the first has no rows
+        are_taken = sorter.add(first) and all(map(sorter.add, tables))
+        if not are_taken or sorter.schema.names != first.schema.names:  # the first may be empty
             sorter.close()
             return None
         return _firsts(sorter.tables(), key, first[:0])
@@ -158,6 +168,10 @@ def _parts_of(item: Any) -> tuple[Any, ...] | None:
         return None
     if isinstance(item, Set):
         return "set", *sorted(map(key_of_item, item), key=encode_key)
+    if isinstance(item, PurePath):
+        return "path", *item.parts
+    if isinstance(item, Enum) and not isinstance(item, KEY_BASES):
+        return f"class {type(item).__qualname__}", item.name
     if dataclasses.is_dataclass(item) and not isinstance(item, type):
         fields = [getattr(item, each.name) for each in dataclasses.fields(item) if each.compare]
         return f"class {type(item).__qualname__}", *map(key_of_item, fields)

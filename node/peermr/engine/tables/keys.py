@@ -210,8 +210,20 @@ class ColumnKey:
 
         if not isinstance(batch, list):
             with suppress(OverflowError):  # a year that Python lacks, which `to_values` names
-                return use_all(_buffers_in)
-        return use_all(_objects_in)
+                return use_all(self._buffers_in)
+        return use_all(self._objects_in)
+
+    def _objects_in(self, batch: Any, name: str) -> Cells:
+        return Cells(CellKind.OBJECTS, _values_in(batch, name))
+
+    def _buffers_in(self, table: Any, name: str) -> Cells:
+        import pyarrow
+
+        try:
+            found = _in_widest_type(column_of(table, name))
+        except pyarrow.ArrowException:  # such as a time with nanoseconds
+            found = None
+        return self._objects_in(table, name) if found is None else cells_of(*found)
 
 
 def _coded_if_slow(array: Any) -> Any:
@@ -237,22 +249,6 @@ def _values_in(batch: Any, name: str) -> list[Any]:
         return list(map(itemgetter(name), batch))
     except (LookupError, TypeError, ValueError):
         return [cell_of(row, name) for row in batch]
-
-
-def _objects_in(batch: Any, name: str) -> Cells:
-    return Cells(CellKind.OBJECTS, _values_in(batch, name))
-
-
-def _buffers_in(table: Any, name: str) -> Cells:
-    import pyarrow
-
-    try:
-        found = _in_widest_type(column_of(table, name))
-    except pyarrow.ArrowException:  # such as a time with nanoseconds
-        found = None
-    if found is None:
-        return _objects_in(table, name)
-    return cells_of(*found)
 
 
 def cells_of(kind: CellKind, array: Any) -> Cells:
