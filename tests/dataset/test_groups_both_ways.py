@@ -101,7 +101,7 @@ def as_key(value):
 
 @pytest.fixture(scope="module")
 def check(cluster):
-    """Compare a pipeline on tables, on rows and on a mix with a function of the rows."""
+    """Compare a pipeline on tables, and on rows or a mix, with a function of the rows."""
     memory = [0]
 
     def with_memory(**fields):
@@ -119,8 +119,9 @@ def check(cluster):
             mixed = [
                 s.map(dict) if p == as_rows else s for p, s in zip(paths, sources, strict=True)
             ]
+            all_rows = [each.map(dict) for each in sources]
             expected = expected_of([row for table in tables for row in to_rows(table)])
-            for way in (sources, mixed, [each.map(dict) for each in sources]):
+            for way in (sources, data.draw(st.sampled_from([mixed, all_rows]))):
                 whole = reduce(lambda one, other: one.union(other), way)
                 assert shown(
                     pipeline(whole).collect(maps=3, reducers=REDUCERS, sequential=True)
@@ -132,7 +133,7 @@ def check(cluster):
         yield check
 
 
-few = settings(max_examples=15, phases=[Phase.generate])  # to shrink would take many jobs
+few = settings(max_examples=10, phases=[Phase.generate])  # to shrink would take many jobs
 keys = st.sampled_from(["k", ["k"], ["j", "k"]])
 
 

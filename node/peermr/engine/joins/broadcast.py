@@ -21,8 +21,10 @@ from peermr.engine.joins.rows import (
 from peermr.engine.joins.sides import JoinSide, note_unlike_keys, row_key
 from peermr.engine.ordering.sending import as_lists, checked_key
 from peermr.engine.sort import encode_key, plain_key
+from peermr.engine.tables.presence import ColumnWatch
 from peermr.errors import InputError
 from peermr.job.operations.chain import BroadcastJoin
+from peermr.job.operations.origins import key_columns
 
 
 def broadcast_join(
@@ -32,12 +34,17 @@ def broadcast_join(
         task.kept[name] = _RightSide(task, link)
     right: _RightSide = task.kept[name]
     left = _LeftSide(task, link, right)
-    for schema, alike in groupby(batches, lambda b: b.schema if is_table(b) else None):
+    keys = key_columns(link.join.left_key) or ()
+    watch = ColumnWatch(keys)
+    for schema, alike in groupby(
+        watch.seen_in(batches), lambda b: b.schema if is_table(b) else None
+    ):
         is_plain = schema is not None and len({*schema.names}) == len(schema)
-        if is_plain and not callable(link.join.left_key) and right.of_tables:
+        if is_plain and keys and {*keys} <= {*schema.names} and right.of_tables:
             yield from left.of_tables(alike)
         else:
             yield from map(left.of_items, alike)
+    watch.check()
     note_unlike_keys(left.side, right.side, link.join.origin)
 
 
@@ -113,6 +120,7 @@ class _RightSide:
 
                 batch = plain(batch)
             self._batches.add(batch)
+        self.side.require(self._key)
 
     @cached_property
     def of_rows(self) -> RowJoin:

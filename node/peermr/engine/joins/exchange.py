@@ -72,6 +72,8 @@ class Joining(Exchange[Join]):
         left, right = sides = list(map(JoinSide, self.operation.named))
         for number, described in chain.from_iterable(ReceivedBatches(merge, _NOTES)):
             sides[number].add_described(described)
+        for side in sides:
+            side.require(self._key)
         if not self.task.attempt.index:
             note_unlike_keys(left, right, self.operation.origin)
         tables = None

@@ -19,6 +19,7 @@ from peermr.engine.joins.rows import OWN_KEY
 from peermr.engine.ordering.sending import checked_key
 from peermr.engine.sort import plain_key
 from peermr.engine.tables.keys import ColumnKey, column_of
+from peermr.engine.tables.presence import require_columns
 from peermr.errors import InputError
 from peermr.formats.arrow.kinds import classes_in
 from peermr.job.operations.origins import Function, ItemKey, Origin
@@ -51,6 +52,11 @@ class JoinSide:
     @property
     def has_tables(self) -> bool:
         return bool(self._schemas)
+
+    def require(self, key: ColumnKey) -> None:
+        """Of a whole side: raise if it has rows, and none has one of the key's columns."""
+        if key is not OWN_KEY and (self._lists or any(self._schemas.values())):
+            require_columns(key.names, self._columns)
 
     def described(self) -> tuple[Any, ...]:
         """As plain values, for `add_described`."""
