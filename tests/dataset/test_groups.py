@@ -12,6 +12,7 @@ from pathlib import Path
 from uuid import UUID
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
@@ -55,6 +56,7 @@ def test_totals_pass_over_nulls_and_nan_is_the_largest(read):
         ([-(2**63), -1, 1], -(2**63)),
         (pa.array([100, 100], "int8"), 200),
         ([True, True, False], 2),
+        ([-0.0, None], 0.0),
         ([Decimal("1" * 35 + ".01")] * 2, Decimal("2" * 35 + ".02")),
         ([timedelta(1), None, timedelta(2)], timedelta(3)),
     ],
@@ -68,6 +70,13 @@ def test_sums_are_exact(read, cells, total):
 def test_sums_of_numpys_ints_do_not_wrap(cluster):
     rows = cluster.dataset(range(4)).map(lambda n: {"v": np.int8(100)})
     assert rows.group_by(len).aggregate(v=("v", "sum")).collect() == [{"key": 1, "v": 400}]
+
+
+def test_pandas_gaps_are_nulls(cluster):
+    cells = [pd.NaT, timedelta(1), pd.NA]
+    rows = cluster.dataset(range(3)).map(lambda n: {"v": cells[n]})
+    totals = rows.group_by(len).aggregate(**{kind: ("v", kind) for kind in ("sum", "min", "count")})
+    assert totals.collect() == [{"key": 1, "sum": timedelta(1), "min": timedelta(1), "count": 1}]
 
 
 def test_tables_keep_their_types_and_an_empty_result_has_columns(cluster):

@@ -212,7 +212,9 @@ class AggregateExchange(_Totals[Aggregate]):
         else:
             row = {names if isinstance(names, str) else "key": key}
         for name, (first, *count) in self._places.items():
-            row[name] = mean_of(state[first], state[count[0]]) if count else state[first]
+            if type(total := state[first]) is float and self.totals[first].operation == "sum":
+                total += 0.0  # a sum starts at zero, so that of a lone -0.0 is 0.0
+            row[name] = mean_of(total, state[count[0]]) if count else total
         return row
 
     def finished(self, states: Table) -> Batch:

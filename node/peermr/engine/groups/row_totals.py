@@ -6,16 +6,16 @@ the state of a group of one, so maps and reducers do the same: they fold states 
 
 import decimal
 from collections.abc import Callable, Iterator, Sequence
-from datetime import timedelta
+from datetime import date, datetime, timedelta
 from functools import reduce
 from itertools import islice
 from operator import add, ne
 from typing import Any, Literal, NamedTuple
 
 from peermr.core.keys import rank
-from peermr.engine.tables.keys import cell_of
+from peermr.engine.tables.keys import cell_of  # noqa: F401 (`_CELL` calls it)
 from peermr.errors import InputError
-from peermr.formats.arrow.kinds import is_numpy_scalar
+from peermr.formats.arrow.kinds import is_numpy_scalar, kind_of
 from peermr.job.operations.exchanges import AggregateColumn
 from peermr.job.operations.origins import Function
 from peermr.showing import show
@@ -24,12 +24,14 @@ EXACT = decimal.Context(decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MI
 
 _FOLDED_STATES = 1024
 _PLAIN_SUMS = frozenset({int, float, type(None)})
+_USUAL = _PLAIN_SUMS | {str, bool, date, datetime}
 _CELL = "(row.get(name) if type(row) is dict else cell_of(row, name))"
+_OR_NONE = f"cell if type(cell := {_CELL}) in _USUAL else _or_none(cell)"
 _CELLS = {
-    "count": f"0 if {_CELL} is None else 1",
-    "sum": f"cell if type(cell := {_CELL}) in plain else summable(name, cell)",
-    "min": _CELL,
-    "max": _CELL,
+    "count": f"0 if ({_OR_NONE}) is None else 1",
+    "sum": f"cell if type(cell := {_CELL}) in _PLAIN_SUMS else _summable(name, cell)",
+    "min": _OR_NONE,
+    "max": _OR_NONE,
 }
 
 
@@ -55,9 +57,9 @@ def pair_maker(key_of: Function, totals: Sequence[Total]) -> Callable[[Any], tup
         for n, (name, operation) in enumerate(totals)
     )
     names = "".join(f", name{n}" for n in range(len(totals)))
-    source = f"lambda key_of, cell_of, plain, summable{names}: lambda row: (key_of(row), ({cells}))"
+    source = f"lambda key_of{names}: lambda row: (key_of(row), ({cells}))"
     maker = eval(compile(source, __file__, "eval"))  # so that a traceback leaves it out
-    made: Function = maker(key_of, cell_of, _PLAIN_SUMS, _summable, *(name for name, _ in totals))
+    made: Function = maker(key_of, *(name for name, _ in totals))
     return made
 
 
@@ -81,13 +83,18 @@ def mean_of(total: Any, count: int) -> Any:
     return (float(total) if isinstance(total, decimal.Decimal) else total) / count
 
 
+def _or_none(value: Any) -> Any:
+    """None for pandas' NA and NaT."""
+    return None if kind_of(type(value)) is type(None) else value
+
+
 def _summable(name: str | None, value: Any) -> Any:
     """In a class of Python's own, since NumPy's sums wrap."""
     if is_numpy_scalar(type(value)) and value.dtype.kind in "biuf":
         value = value.item()
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
-    if isinstance(value, decimal.Decimal | timedelta):
+    if (value := _or_none(value)) is None or isinstance(value, decimal.Decimal | timedelta):
         return value
     hint = f"; read it with types={{{name!r}: float}}, or convert it" * isinstance(value, str)
     raise InputError(f"the column {name!r} has {show(value)}, which is no number to add up{hint}")
