@@ -39,8 +39,8 @@ def broadcast_join(
     for schema, alike in groupby(
         watch.seen_in(batches), lambda b: b.schema if is_table(b) else None
     ):
-        is_plain = schema is not None and len({*schema.names}) == len(schema)
-        if is_plain and keys and {*keys} <= {*schema.names} and right.of_tables:
+        names = [] if schema is None else schema.names
+        if keys and {*keys} <= {*names} and len({*names}) == len(names) and right.of_tables:
             yield from left.of_tables(alike)
         else:
             yield from map(left.of_items, alike)
