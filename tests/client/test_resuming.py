@@ -2,7 +2,10 @@
 
 import json
 import os
+import re
 import signal
+import subprocess
+import sys
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +15,7 @@ import pytest
 
 import peermr
 from tests.support.command import finish, start, write
-from tests.support.nodes import wait_until
+from tests.support.nodes import ProcessCluster, wait_until
 
 JOB = """
 import os, time, peermr
@@ -148,7 +151,7 @@ def test_a_long_job_keeps_its_parts_and_slow_maps_unasked(cluster, monkeypatch):
     monkeypatch.setattr("peermr.storage.output.kept.KEEP_AFTER_SECONDS", 0.0)
     job = Path("job.py").read_text()
     write("job.py", job.replace("    yield count, 1", "    time.sleep(0.3)\n    yield count, 1"))
-    assert "kept 1 of 2 steps, 5 of 5 maps (but not the quick ones)" in fail(cluster)
+    assert re.search("kept 1 of 2 steps, [2-5] of 5 maps, 3 of 4 reduces", fail(cluster))
     cluster.run("job.py", "in.txt", **OPTIONS, resume=True)
     assert ran() == {"reduce2": 1}
 
@@ -178,7 +181,7 @@ def test_maps_that_skipped_records_run_again(cluster):
     write(
         "job.py", job.replace('peermr.count("lines")', 'peermr.count("lines", 1 // (line != "e"))')
     )
-    fail(cluster, resume=True, skip_bad_records=1)
+    assert "kept 4 of 5 maps, " in fail(cluster, resume=True, skip_bad_records=1)
     cluster.run("job.py", "in.txt", **OPTIONS, resume=True)
     assert ran()["map1"] == 1
     assert_whole()
@@ -218,6 +221,21 @@ def test_clean_removes_what_was_kept(cluster, folder):
     cleaned = finish(start("clean"))
     assert cleaned.stdout.startswith("removed ") and str(folder / "out") in cleaned.stdout
     assert {path.suffix for path in folder.glob(".peermr/out/*")} == {".claim", ".decision"}
+
+
+def test_clean_asks_the_cluster_about_a_job_whose_client_died_submitting(cluster, folder):
+    fail(cluster, resume=True)
+    script = (
+        "from peermr.storage.output.holders import LocalHolders\n"
+        "from peermr.storage.output.claims import make_claim\n"
+        "LocalHolders().begin_submitting('lost')\n"
+        "make_claim('lost', 'out', sources=(), overwrite=False, owned=False, part_suffix='')"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert "job lost may still be writing it" in finish(start("clean")).stderr
+    with ProcessCluster(folder / "cluster") as nodes:
+        (node := nodes.add()).start()
+        assert finish(start("clean", "--cluster", node.address)).stdout.startswith("removed ")
 
 
 def test_resume_is_refused_where_nothing_could_be_kept(cluster):

@@ -1,5 +1,6 @@
 """A kept map output gives the bytes of a clean run, whichever way the later job partitions."""
 
+import time
 from pathlib import Path
 
 import pytest
@@ -7,9 +8,12 @@ from msgspec.structs import replace
 
 import peermr
 from peermr.client.local.stage_loop import run_sequentially
+from peermr.engine.reading.kept_maps import KeptMaps
+from peermr.engine.task import Workspace
 from peermr.storage.input.sources import pin
 from peermr.storage.output.claims import make_claim, open_output
 from peermr.storage.output.kept import Label
+from peermr_protocol.records.attempts import Attempt, MapOutput, Order, Tally
 from peermr_protocol.records.resuming import with_work
 from peermr_protocol.records.spec import Keeping, StageKeys
 from tests.support.command import write
@@ -94,3 +98,19 @@ def test_a_damaged_output_is_made_again():
             file.write(b"?")
     assert run(job, "out", 2) == (clean, 400)
     assert run(job, "out", 2) == (clean, 0)
+
+
+@pytest.mark.parametrize(("age", "is_kept"), [(0, False), (3600, True)])
+def test_a_long_job_keeps_quicker_maps_unasked(age, is_kept):
+    spec = make_spec(peermr.Job(mapper=words, reducer=listed), [pin("in-0")], reducers=2)
+    claim = make_claim("job", "out", sources=(), overwrite=False, owned=True, part_suffix="")
+    keeping = Keeping("unasked", (StageKeys("maps", "parts"),))
+    spec = replace(spec, claim=claim, keeping=keeping, submitted_at=time.time() - age)
+    Path("runs").write_bytes(bytes(1 << 20))
+    workspace = Workspace(Path("code"), Path("scratch"), open_output(claim))
+    kept = KeptMaps(spec, workspace, lambda order: Path("runs"), lambda output: None)
+    order = Order(Attempt("first", "job", "map"), key="maps-key")
+    kept.on_finished(order, 0.1, has_attachments=False)
+    assert kept.needs_own_file == is_kept
+    kept.report(MapOutput(order.attempt, "digest", Tally(), 0.1, 0.0))
+    assert any(Path(".peermr").rglob("first.part")) == is_kept

@@ -25,6 +25,8 @@ NOTHING_REUSED = "nothing_reused"  # every resuming job has it, until it ends wi
 _MARKS = (REUSED_MAPS, REUSED_REDUCES, REUSED_WITH_OLDER_CODE)
 
 _VERSION = 1
+# So that a spec still fits in a message. The work that is left out of it is done again.
+MAX_BYTES_WITH_WORK = wire.MAX_MESSAGE_BYTES * 7 // 8
 
 
 def is_reused(tally: Tally) -> bool:
@@ -43,7 +45,10 @@ def with_work(spec: JobSpec, work: Iterable[Receipt]) -> JobSpec:
     if spec.keeping is None:
         return spec
     work = tuple(work)
-    packed = wire.pack(work, _VERSION) if work else b""
+    bare = replace(spec, keeping=replace(spec.keeping, work=b"", blocks=()))
+    room = max(0, MAX_BYTES_WITH_WORK - len(wire.pack(bare))) if work else 0
+    while len(packed := wire.pack(work, _VERSION) if work else b"") > room:
+        work = work[: len(work) * room // len(packed)]
     blocks = tuple(dict.fromkeys(block for receipt in work for block in receipt.blocks))
     return replace(spec, keeping=replace(spec.keeping, work=packed, blocks=blocks))
 

@@ -43,7 +43,7 @@ def test_a_kept_random_map_that_is_lost_makes_its_reducers_run_again(world):
     world.start_cluster(3, slots=1)
     plan = fail_in_last_reducer(world, random=("map",))
     (folder,) = kept_folders(world)
-    index = wire.unpack(world.disk.peek(f"{folder}/index"), Index, FORMAT_VERSION)
+    index = wire.unpack(world.disk.peek(f"{folder}/index")[:-4], Index, FORMAT_VERSION)
     lost = next(each for each in index.work if each.attempt.task == "s3-map-1")
     world.disk.put(f"{folder}/{lost.part.name}.part", None)
     job = world.submit(plan)

@@ -10,14 +10,20 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+import peermr
 from peermr.daemon.data.leftovers import drop_kept_maps
+from peermr.errors import Refused
+from peermr.storage.output import staged_parts
 from peermr.storage.output.claims import discard_kept_parts
 from peermr.storage.output.folder import FolderOutput
 from peermr.storage.output.kept import Label
 from peermr.storage.output.local_disk import LocalDisk
+from peermr_protocol import wire
 from peermr_protocol.records.attempts import Verdict
+from peermr_protocol.records.resuming import with_work, work_of
 from peermr_protocol.records.spec import Keeping, StageKeys
 from tests.storage.helpers import Death, Interrupted, claim_output, die, receipt_for, stage
+from tests.support.engine import make_spec
 
 STORED = Path(__file__).parents[2] / "stored"
 
@@ -36,7 +42,7 @@ def begin(out, job, mode="incremental", code="code"):
     """Gives the claimed output, and the content of the work that the job may use."""
     store = claim_output(out, job, overwrite=True)
     keeping = Keeping(mode, (StageKeys("maps", "parts"),))
-    work = store.kept.take(keeping, Label(code), store.kept.usable(mode))
+    work = store.kept.take(keeping, Label(code, steps=keeping.stages), store.kept.usable(mode))
     return store, sorted(Path(store.path_of(each.part)).read_bytes() for each in work)
 
 
@@ -76,6 +82,26 @@ def test_the_work_under_a_damaged_or_newer_index_is_done_again(out, content):
     assert kept(out) == ["1.second.kept"]
 
 
+def test_a_changed_name_in_an_index_is_noticed(out):
+    run(out, "first", b"one")
+    index = out.parent / ".peermr/out/0.first.kept/index"
+    index.write_bytes(index.read_bytes().replace(b"parts-one", b"parts-two"))
+    assert begin(out, "second")[1] == []
+
+
+@pytest.mark.parametrize("name", ["0.claim", "0.first.decision"])
+def test_a_damaged_record_bars_the_output_only_while_its_job_may_publish(out, name):
+    control = out.parent / ".peermr/out"
+    run(out, "first", b"one")
+    (control / name).write_bytes(b"\xc1")
+    assert begin(out, "second")[1] == [b"one"]
+    (control / "1.claim").write_bytes(b"\xc1")
+    with pytest.raises(Refused, match=r"cannot read .*1\.claim"):
+        begin(out, "third")
+    shutil.rmtree(control / "1.second.staging")
+    assert [output for output, _ in discard_kept_parts(str(out))] == [str(out)]
+
+
 def test_what_release_0_2_has_kept_is_dropped(out):
     control = shutil.copytree(STORED / "2-kept/control", out.parent / ".peermr" / "out")
     assert begin(out, "later", mode="resume")[1] == []
@@ -86,12 +112,38 @@ def test_what_release_0_2_has_kept_is_dropped(out):
     assert not nodes.exists()
 
 
-def test_a_published_part_that_was_edited_is_not_taken(out):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_published_part_that_was_edited_is_not_taken(out, monkeypatch, is_large):
+    if is_large:
+        monkeypatch.setattr("peermr.storage.output.kept.READ_BACK_BYTES", 0)
     run(out, "first", b"one", b"two")
     part, before = out / "part-00000", (out / "part-00000").stat()
-    part.write_bytes(b"eno")
-    os.utime(part, ns=(before.st_atime_ns, before.st_mtime_ns))
+    while part.stat().st_ctime_ns == before.st_ctime_ns:
+        part.write_bytes(b"eno")
+        os.utime(part, ns=(before.st_atime_ns, before.st_mtime_ns))
+    read, checksum_of = [], staged_parts.checksum_of
+    monkeypatch.setattr(staged_parts, "checksum_of", lambda f: read.append(f) or checksum_of(f))
     assert begin(out, "second")[1] == [b"two"]
+    assert len(read) == (1 if is_large else 2)
+
+
+@pytest.mark.parametrize(("code", "left"), [("code", [b"one", b"two"]), ("other", [b"two"])])
+def test_a_long_run_without_a_flag_ends_the_work_of_other_code(out, monkeypatch, code, left):
+    monkeypatch.setattr("peermr.storage.output.kept.KEEP_AFTER_SECONDS", 0.0)
+    finish(begin(out, "first", mode="unasked")[0], b"one")
+    finish(begin(out, "afresh", mode="unasked", code=code)[0], b"two")
+    assert begin(out, "resuming", mode="resume", code="mended")[1] == left
+
+
+def test_work_that_would_not_fit_in_a_message_is_left_out(out, monkeypatch):
+    monkeypatch.setattr("peermr_protocol.records.resuming.MAX_BYTES_WITH_WORK", 4000)
+    store, _ = begin(out, "first")
+    work = [receipt_for(stage(store, f"part{number}", b"")) for number in range(50)]
+    spec = make_spec(peermr.Job(mapper=divmod), [], maps=1)
+    keeping = Keeping("resume", (StageKeys("maps", "parts"),) * len(spec.stages))
+    spec = with_work(replace(spec, keeping=keeping), work)
+    assert 3500 < len(wire.pack(spec)) < 4020
+    assert work_of(spec)[0] == work[0]
 
 
 def test_who_may_use_which_work(out):

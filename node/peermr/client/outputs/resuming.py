@@ -1,11 +1,19 @@
 """The client's side of kept work: taking it for a job, and saying what a stopped job has kept."""
 
 import shlex
+from collections import Counter
+from contextlib import suppress
+
+from msgspec.structs import replace
 
 from peermr.client.outputs.keys import Keys
+from peermr.errors import PeermrError
+from peermr.storage.outages import brief_patience
+from peermr.storage.output.claims import open_output
 from peermr.storage.output.commit import OutputStore
+from peermr_protocol.records.outcomes import is_users_step
 from peermr_protocol.records.resuming import with_work
-from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.spec import Claim, JobSpec
 from peermr_protocol.records.status import JobStatus
 
 
@@ -16,6 +24,8 @@ def take_over(spec: JobSpec, keys: Keys, output: OutputStore) -> JobSpec:
     labels = [index.label for index in earlier.values()]
     spec, label = keys.keyed(spec, labels)
     assert spec.keeping is not None
+    stages = zip(spec.stages, spec.keeping.stages, strict=True)
+    label = replace(label, steps=tuple(each for stage, each in stages if is_users_step(stage)))
     with output.failing("take the work kept for"):
         return with_work(spec, output.kept.take(spec.keeping, label, earlier))
 
@@ -24,24 +34,31 @@ def describe_kept(job: JobStatus) -> str:
     """How much a job that stopped early has kept, and how to go on. Empty if it kept nothing."""
     if not job.keeps_work:
         return ""
-    keeps_all_maps = job.keeping != "unasked" or not job.shuffle.total
+    tasks = _kept_tasks(job.claim)
+    # The store may also hold work for other input. A sequential run does not count its tasks.
+    maps = min(tasks["map"], job.maps.done or job.maps.total)
+    reduces = min(tasks["reduce"], job.reduces.done or job.reduces.total)
     counts = [
-        f"{done:,} of {total:,} {noun}"
-        for noun, done, total in (
-            ("steps", len(job.finished_steps), job.steps),
-            (
-                "maps" if keeps_all_maps else "maps (but not the quick ones)",
-                job.maps.done,
-                job.maps.total,
-            ),
-            ("reduces", job.reduces.done, job.reduces.total),
+        f"{count:,} of {total:,} {noun}"
+        for noun, count, total in (
+            ("steps", 0 if job.skipped_records else len(job.finished_steps), job.steps),
+            ("maps", maps, job.maps.total),
+            ("reduces", reduces, job.reduces.total),
         )
-        if done
+        if count
     ]
-    # A client that has lost all its nodes knows only what they told it last.
-    kept = ", ".join(counts) or "whatever it had finished"
+    kept = ", ".join(counts) or "some of its work"
     flag = "--incremental" if job.keeping == "incremental" else "--resume"
     return (
         f"kept {kept}; run it again with {flag} to go on from there, or free the "
         f"space with `peermr clean {shlex.quote(job.claim.output)}`"
     )
+
+
+def _kept_tasks(claim: Claim) -> Counter[str]:
+    """By kind, in the user's steps. None where this machine cannot see the store."""
+    with suppress(OSError, PeermrError), brief_patience():
+        if index := open_output(claim).kept.own():
+            keys = {key for step in index.label.steps for key in (step.maps, step.parts)}
+            return Counter(r.attempt.kind for r in index.work if r.key.partition("-")[0] in keys)
+    return Counter()

@@ -25,6 +25,7 @@ from peermr.engine.task_inputs import is_sample
 from peermr.errors import PeermrError
 from peermr.formats.runs import RunIndex, heat_of
 from peermr.job.definition import Job, Step
+from peermr.storage.output.kept import KEEP_AFTER_SECONDS
 from peermr.storage.urls import is_url
 from peermr_protocol.records.attempts import MapOutput, Order, Receipt, Tally
 from peermr_protocol.records.lineage import digest_of
@@ -32,11 +33,13 @@ from peermr_protocol.records.spec import JobSpec
 
 _COPY_BYTES = 1 << 20
 _SPARED_BYTES = 2 << 30  # of the output's disk, or a quarter of a small one
-# A job that was not asked to keep its work copies an output only if that costs about a hundredth
-# of the map's time: so many seconds of it for the file, and one more for so many bytes.
-_LEAST_SECONDS, _BYTES_PER_SECOND = 0.1, 4 << 20
-_REMOTE_COST = 10  # on S3, and with no shared disk
-_SLOW_SECONDS = 0.5  # a range gains next to nothing from such a map
+# A job that was not asked to keep its work copies an output only if that adds little to the map's
+# time: a hundredth at first, and a tenth at most once the job has run long enough to be kept.
+_EARLY_SHARE, _LATE_SHARE = 0.01, 0.1
+# What a copy takes, in seconds for the file and in bytes a second.
+_LOCAL_COPY = 0.001, 400 << 20
+_REMOTE_COPY = 0.03, 40 << 20  # on S3, and with no shared disk
+_OWN_FILE_SECONDS = 0.005  # what the shuffle pays for a map that leaves its range
 
 
 class KeptMaps:
@@ -55,13 +58,14 @@ class KeptMaps:
         self._path_of = path_of
         self._report = report
         self._is_asked = spec.keeping is not None and spec.keeping.mode != "unasked"
+        self._is_remote = is_url(spec.claim.output) or not spec.claim_visible
         self._last: tuple[Order, bool] | None = None
         self.needs_own_file = False
         """Whether the last map's output is to be delivered before another joins it."""
 
     def on_finished(self, order: Order, seconds: float, *, has_attachments: bool) -> None:
         self._last = order, has_attachments
-        self.needs_own_file = bool(order.key) and (self._is_asked or seconds > _SLOW_SECONDS)
+        self.needs_own_file = bool(order.key) and self._affords(_OWN_FILE_SECONDS, seconds)
 
     def report(self, output: MapOutput) -> None:
         last, self.needs_own_file = self._last, False
@@ -96,12 +100,17 @@ class KeptMaps:
         heat = heat_of([sum(map(itemgetter(1), index.regions(r))) for r in index.reducers])
         self._report(MapOutput(order.attempt, kept.digest, kept.tally, seconds, time.time(), heat))
 
+    def _affords(self, seconds: float, map_seconds: float) -> bool:
+        is_late = time.time() - self._spec.submitted_at >= KEEP_AFTER_SECONDS
+        return self._is_asked or seconds <= map_seconds * (_LATE_SHARE if is_late else _EARLY_SHARE)
+
     def _with_copy(self, output: MapOutput, order: Order, has_attachments: bool) -> MapOutput:
-        spec, path = self._spec, self._path_of(order)
-        size, is_remote = path.stat().st_size, is_url(spec.claim.output) or not spec.claim_visible
-        seconds = (_LEAST_SECONDS + size / _BYTES_PER_SECOND) * (_REMOTE_COST if is_remote else 1)
-        is_worth_it = self._is_asked or output.seconds >= seconds
-        if not (is_worth_it and (is_remote or _has_room(spec.claim.output, size))):
+        size = (path := self._path_of(order)).stat().st_size
+        file_seconds, rate = _REMOTE_COPY if self._is_remote else _LOCAL_COPY
+        is_worth_it = self._affords(file_seconds + size / rate, output.seconds)
+        # Unasked, it also leaves room for the whole shuffle, and for parts as large as that.
+        room = size if self._is_asked else 2 * size * self._spec.stages[order.attempt.stage].maps
+        if not (is_worth_it and (self._is_remote or _has_room(self._spec.claim.output, room))):
             return output
         with path.open("rb") as source, self._staging.create_part(order.attempt.id) as copy:
             for data in iter(partial(source.read, _COPY_BYTES), b""):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import posixpath
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -95,8 +95,13 @@ def resolve_place(place: str) -> str:
     return posixpath.dirname(_resolve(f"{place}/output")) if urls.is_url(place) else _resolve(place)
 
 
-def discard_kept_parts(place: str) -> Iterator[tuple[str, int]]:
-    """Remove what is kept for the outputs that lie in a place. Gives each with the size of that."""
+def discard_kept_parts(
+    place: str, is_over: Callable[[Claim], bool] | None = None
+) -> Iterator[tuple[str, int]]:
+    """Remove what is kept for the outputs that lie in a place. Gives each with the size of that.
+
+    `is_over` is asked of each job that has no decision. If it says no, that output is left alone.
+    """
     store: Store = LocalDisk()
     if urls.is_url(place):
         from peermr.storage.output.bucket import Bucket
@@ -114,7 +119,7 @@ def discard_kept_parts(place: str) -> Iterator[tuple[str, int]]:
         unclaimed = open_output(
             Claim("none", output, 0, this_host(), control=_control_folder(output))
         )
-        size = unclaimed.clean(LocalHolders().is_given_up)
+        size = unclaimed.clean(is_over or LocalHolders().is_given_up)
         if size is not None:
             yield output, size
 

@@ -29,6 +29,7 @@ from peermr.errors import InputError, NodeError, Refused
 from peermr.storage.files import describe_error, is_disk_full, is_temporary, unique_name
 from peermr.storage.output.decisions import (
     Decision,
+    UnreadableRecord,
     decision_to_fail,
     pack_claim,
     pack_decision,
@@ -94,27 +95,38 @@ class OutputStore(ABC):
 
     def _claim_next(self, overwrite: bool, is_abandoned: Callable[[Claim], bool]) -> Claim | None:
         number = 0
-        if previous := self._latest():
-            if previous.claim.job == self.claim.job:  # an earlier try won, and got no answer
-                return previous.claim
-            previous._end_for_successor(overwrite or is_abandoned(previous.claim))
-            number = previous.claim.number + 1
+        try:
+            if previous := self._of_number(latest := self._latest_number()):
+                if previous.claim.job == self.claim.job:  # an earlier try won, and got no answer
+                    return previous.claim
+                previous._end_for_successor(overwrite or is_abandoned(previous.claim))
+                number = latest + 1
+        except UnreadableRecord:
+            if self._may_be_open(latest):
+                raise
+            number = latest + 1
         # The output is checked only now that the previous job can no longer change it.
         claim = replace(self.claim, number=number, replaces=self._check_output(overwrite, number))
         return claim if type(self)(self._store, claim)._try_claim() else None
 
-    def _latest(self) -> Self | None:
+    def _latest_number(self) -> int:
         stems = (name.partition(".") for name in self._store.names(self._control))
-        numbers = [int(n) for n, _, kind in stems if kind == "claim" and n.isdecimal()]
-        return self._of_number(max(numbers)) if numbers else None
+        return max(
+            (int(n) for n, _, kind in stems if kind == "claim" and n.isdecimal()), default=-1
+        )
+
+    def _may_be_open(self, number: int) -> bool:
+        """Staging is made before its claim, so a claim without one can publish nothing more."""
+        names = self._store.names(self._control)
+        return any(re.fullmatch(rf"{number}\.[\w-]+\.staging", name) for name in names)
 
     def _of_number(self, number: int) -> Self | None:
-        claim = self._load_claim(f"{self._control}/{number}.claim")
+        claim = self._load_claim(f"{self._control}/{number}.claim") if number >= 0 else None
         if claim is None:
             return None
         # The stored path may not hold here: the folder may have been moved, or mounted elsewhere.
         here = replace(claim, output=self.claim.output, control=self.claim.control)
-        return type(self)(self._store, here)
+        return type(self)(self._store, replace(here, number=number))
 
     def _end_for_successor(self, may_cancel: bool) -> None:
         """Retire this claim, so that the next job can claim the output."""
@@ -156,11 +168,16 @@ class OutputStore(ABC):
     def clean(self, is_abandoned: Callable[[Claim], bool]) -> int | None:
         """Delete what is kept for the output, unless a job writes it. Gives the size, if any."""
         with self.failing("remove the work kept for"):
-            latest = self._latest()
-            if latest is None or (latest._decision() is None and not is_abandoned(latest.claim)):
-                return None
-            latest._end_for_successor(may_cancel=True)
-            return latest.kept.drop_all()
+            number = self._latest_number()
+            try:
+                if latest := self._of_number(number):
+                    if latest._decision() is None and not is_abandoned(latest.claim):
+                        return None
+                    latest._end_for_successor(may_cancel=True)
+            except UnreadableRecord:
+                if self._may_be_open(number):
+                    raise
+            return self.kept.drop_up_to(number)
 
     # Stage
 
@@ -226,6 +243,7 @@ class OutputStore(ABC):
                 self.check_claim()
                 decision = self._decision() or self._propose(verdict)
                 is_clean = self._carry_out(decision)
+                self.kept.note_stamps()
             except ClaimGone:
                 if verdict.state == "succeeded" and self._is_published():
                     return verdict

@@ -18,6 +18,10 @@ _EXTENDED_VERSION = 2
 R = TypeVar("R", bound=Record)
 
 
+class UnreadableRecord(NodeError):
+    """A claim or a decision is damaged, or is of a later release."""
+
+
 class Decision(Record, frozen=True):
     verdict: Verdict
     result: Id | None = None  # for a success, the name in staging of what is to be published
@@ -46,4 +50,4 @@ def unpack_record(data: bytes | None, kind: type[R], path: str) -> R | None:
             return wire.unpack(data, kind, FORMAT_VERSION)
         return wire.unpack(data, kind, _EXTENDED_VERSION)
     except wire.PeerError as error:
-        raise NodeError(f"cannot read {path}: {error}") from error
+        raise UnreadableRecord(f"cannot read {path}: {error}") from error

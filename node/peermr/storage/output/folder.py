@@ -9,13 +9,11 @@ from peermr.errors import NodeError, Refused
 from peermr.storage.files import TEMPORARY_SUFFIX
 from peermr.storage.output.commit import OutputStore
 from peermr.storage.output.places import final_names, folders_above
+from peermr.storage.output.staged_parts import READ_BACK_BYTES
 from peermr.storage.output.store import Disk
 from peermr.storage.output.success import SUCCESS_NAME, decode_success, encode_success
 from peermr.storage.store_errors import NO_ANSWER
 from peermr_protocol.records.attempts import Part, Verdict
-
-# Reading this much back takes milliseconds, and also finds damage that left no trace in a stamp.
-READ_BACK_BYTES = 16 << 20
 
 
 class FolderOutput(OutputStore):
@@ -29,7 +27,7 @@ class FolderOutput(OutputStore):
         with self.failing("read"):
             if self._is_published():
                 return True
-            latest = self._latest()
+            latest = self._of_number(self._latest_number())
             is_replaced = latest is None or latest.claim.job != self.claim.job
             return is_replaced or not (self._has_staging() or name in self._store.names(parent))
 

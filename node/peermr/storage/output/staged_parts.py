@@ -9,6 +9,8 @@ from peermr.storage.output.store import Stamp, Store
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Part, Receipt
 
+# Reading this much back takes milliseconds, and also finds damage that left no trace in a stamp.
+READ_BACK_BYTES = 16 << 20
 _OF_MAP = "-of-map"  # ends the name of a kept map output's receipt, which no survey needs
 
 
