@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 import peermr
+from peermr.client.outputs.resuming import describe_kept
 from peermr.daemon.data.leftovers import drop_kept_maps
 from peermr.errors import Refused
 from peermr.storage.output import staged_parts
@@ -18,10 +19,12 @@ from peermr.storage.output.claims import discard_kept_parts
 from peermr.storage.output.folder import FolderOutput
 from peermr.storage.output.kept import Label
 from peermr.storage.output.local_disk import LocalDisk
+from peermr.storage.store_errors import explain
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Verdict
 from peermr_protocol.records.resuming import with_work, work_of
 from peermr_protocol.records.spec import Keeping, StageKeys
+from peermr_protocol.records.status import JobStatus
 from tests.storage.helpers import Death, Interrupted, claim_output, die, receipt_for, stage
 from tests.support.engine import make_spec
 
@@ -202,3 +205,13 @@ def test_death_at_any_point_of_a_jobs_end_loses_no_work(tmp_path):
         if not disk.happened:
             break
     assert step > 20
+
+
+def test_a_job_that_finds_no_room_is_told_of_earlier_work(out):
+    run(out, "first", b"one")
+    store, _ = begin(out, "second", mode="unasked")
+    failure = explain("write", OSError(errno.ENOSPC, "No space left on device")).failure()
+    job = JobStatus("second", "", "failed", store.claim, 0.0, failure=failure)
+    assert "peermr clean" in describe_kept(job)
+    store.kept.drop_up_to(1)
+    assert describe_kept(job) == ""

@@ -31,9 +31,12 @@ def take_over(spec: JobSpec, keys: Keys, output: OutputStore) -> JobSpec:
 
 
 def describe_kept(job: JobStatus) -> str:
-    """How much a job that stopped early has kept, and how to go on. Empty if it kept nothing."""
+    """How much a job that stopped early has kept, and how to go on. Empty if nothing is kept."""
+    clean = f"`peermr clean {shlex.quote(job.claim.output)}`"
     if not job.keeps_work:
-        return ""
+        is_full = job.failure is not None and "make room there" in job.failure.message
+        is_in_the_way = is_full and _has_earlier_work(job.claim)
+        return f"earlier runs have kept work on that disk, which {clean} frees" * is_in_the_way
     tasks = _kept_tasks(job.claim)
     # The store may also hold work for other input. A sequential run does not count its tasks.
     maps = min(tasks["map"], job.maps.done or job.maps.total)
@@ -49,10 +52,14 @@ def describe_kept(job: JobStatus) -> str:
     ]
     kept = ", ".join(counts) or "some of its work"
     flag = "--incremental" if job.keeping == "incremental" else "--resume"
-    return (
-        f"kept {kept}; run it again with {flag} to go on from there, or free the "
-        f"space with `peermr clean {shlex.quote(job.claim.output)}`"
-    )
+    again = f"run it again with {flag} to go on from there"
+    return f"kept {kept}; {again}, or free the space with {clean}"
+
+
+def _has_earlier_work(claim: Claim) -> bool:
+    with suppress(OSError, PeermrError), brief_patience():
+        return bool(open_output(claim).kept.usable("incremental"))
+    return False
 
 
 def _kept_tasks(claim: Claim) -> Counter[str]:
