@@ -28,6 +28,14 @@ def test_a_side_with_no_rows_has_the_columns_that_were_named(cluster, broadcast)
     assert joined.collect() == [{"k": 1, "n": None, "most": None, "c": None}]
 
 
+@pytest.mark.parametrize("form", [list, pa.Table.from_pylist])
+def test_top_fails_for_a_column_only_if_no_input_has_it(cluster, form):
+    rows = cluster.dataset(form([{"a": 1}])).union(cluster.dataset(form([{"b": 2}])))
+    assert rows.top(2, "b") == [{"b": 2}, {"a": 1}]
+    with pytest.raises(peermr.JobFailed, match="there is no column 'c'"):
+        rows.top(2, "c")
+
+
 def test_an_outer_join_of_filtered_rows_writes_one_schema(cluster):
     left = cluster.dataset([{"k": n, "a": n} for n in range(9)]).filter(lambda row: row["k"] < 2)
     right = cluster.dataset([{"k": n, "a": "x"} for n in range(9)]).filter(lambda r: r["k"] == 5)

@@ -138,16 +138,17 @@ def top(
     node: DatasetNode, n: object, key: object, origin: Origin, options: RunOptions
 ) -> Action[list[Any]]:
     n, key = check.checked_number("top's n", n, 0), check.checked_optional_key("top's key", key)
-    return (yield from collect(_over_all(node, Top(origin=origin, count=n, key=key)), options))
+    first, last = (Top(origin=origin, count=n, key=key, is_last=each) for each in (False, True))
+    return (yield from collect(_over_all(node, first, last), options))
 
 
 def first_items(node: DatasetNode, count: int, origin: Origin) -> DatasetNode:
     return _over_all(node, Take(origin=origin, count=count))
 
 
-def _over_all(node: DatasetNode, link: Link) -> DatasetNode:
+def _over_all(node: DatasetNode, link: Link, last: Link | None = None) -> DatasetNode:
     """The link in each task, and then once more on what they all gave, in their order."""
-    return node.then(link).then(Repartition(origin=link.origin, partitions=1)).then(link)
+    return node.then(link).then(Repartition(origin=link.origin, partitions=1)).then(last or link)
 
 
 def write(

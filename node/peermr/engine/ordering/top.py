@@ -24,7 +24,8 @@ def top(task: "DatasetTask", link: Top, batches: Iterator[Batch]) -> Iterator[Ba
     size, faults = _measure(link.key), task.faults
     pairs = (p for b in batches for p in keyed(size, faults.items_of(b), faults.on_error(link)))
     largest = _largest(pairs, link.count)
-    watch.check()
+    if link.is_last:
+        watch.check()
     yield [item for _, item in largest]
 
 

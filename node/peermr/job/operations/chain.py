@@ -85,6 +85,7 @@ class Top(Operation, frozen=True, kw_only=True):
 
     count: int
     key: ItemKey | None = None
+    is_last: bool = False  # it gets every task's largest, so it can tell if a column is missing
 
 
 Link = (
