@@ -86,8 +86,8 @@ def test_joins_and_orders_of_rows_do_not_import_pyarrow():
         lambda rows, other: rows.sort(itemgetter("k"), descending=True),
     ],
 )
-def test_a_row_with_no_key_is_named_or_skipped(cluster, folder, use):
-    (folder / "rows.jsonl").write_text('{"k": 1}\n{"k": {}}\n{"j": 1}\n{"k": 1}\n')
+def test_a_row_with_a_bad_key_is_named_or_skipped(cluster, folder, use):
+    (folder / "rows.jsonl").write_text('{"k": 1}\n{"k": {}}\n{"k": [{}]}\n{"k": 1}\n')
     dataset = use(cluster.read("rows.jsonl"), cluster.dataset([{"k": 1}]))
     with pytest.warns(peermr.PeermrWarning, match="skipped"):
         result = dataset.write("out", skip_bad_records=2, maps=1)
