@@ -145,7 +145,9 @@ class FakeJob:
             StageKeys(f"{plan.resumes}.m{n}", f"{plan.resumes}.r{n}.{sorted(plan.edits)}")
             for n in range(len(self.stages))
         )
-        splits = tuple(f"{s.start}.{self._edits_at(s.start)}" for [s] in self._splits)
+        # Splits stand for files, but those of a scan are one file, which any edit makes new.
+        whole = sorted(plan.edits) if plan.scanned else ""
+        splits = tuple(f"{s.start}.{self._edits_at(s.start)}{whole}" for [s] in self._splits)
         return replace(spec, keeping=Keeping(self.mode, stages, splits)), Label("code")
 
     def _edits_at(self, start):

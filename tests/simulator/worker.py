@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from peermr.engine.sort.map_range import HOLD_SECONDS
+from peermr.engine.task_inputs import is_sample
 from peermr.errors import BlockUnavailable, NodeError
 from peermr.net.remote import SLOW_CALL_SECONDS
 from peermr.storage.store_errors import StoreError
@@ -213,9 +214,11 @@ class SimulatedWorker:
             self._has_code.add(attempt.job)
         if store:
             store.check()
-        if order.kept and self._can_read(store, order):
-            return FinishedMap(attempt, order.kept.digest, order.kept.tally, 0.0)
+        # Other samples make a worker partition a kept output again, which is as good as a new run.
         stage, regions = job.stages[attempt.stage], []
+        samples = str([p.part.sha256 for p in order.pieces if is_sample(start.spec, stage, p)])
+        if order.kept and order.kept.partitioning == samples and self._can_read(store, order):
+            return FinishedMap(attempt, order.kept.digest, order.kept.tally, 0.0)
         inputs = self._read_inputs(start, store) if attempt.kind == "map" else ()
         for location in start.locations:
             regions += self._read_region(attempt, location).split()
@@ -235,7 +238,8 @@ class SimulatedWorker:
         self._world.referee.on_finish(machine, attempt)
         if attempt.kind == "map" and stage.reducers:
             finished = FinishedMap(attempt, content.decode(), tally, times[0])
-            return finished, self._copy_to_keep(store, order, finished) if order.key else None
+            copy = self._copy_to_keep(store, order, finished, samples) if order.key else None
+            return finished, copy
         part = self._write_part(store, attempt, content)
         receipt = Receipt(
             attempt, order.digest, part, tally, order.map_tally, *times, key=order.key
@@ -248,11 +252,11 @@ class SimulatedWorker:
         with suppress(NodeError, BlockUnavailable):
             return self._read_part(store, order, order.kept.part).decode() == order.kept.digest
 
-    def _copy_to_keep(self, store, order, finished):
+    def _copy_to_keep(self, store, order, finished, samples):
         with suppress(NodeError):
             part = self._write_part(store, order.attempt, finished.digest.encode())
             fields = order.attempt, finished.digest, part, finished.tally, Tally(), 0.0, 0.0
-            receipt = Receipt(*fields, key=order.key, partitioning="alike")
+            receipt = Receipt(*fields, key=order.key, partitioning=samples)
             if store:
                 store.add_receipt(receipt)
             return receipt
