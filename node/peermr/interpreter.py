@@ -16,6 +16,16 @@ def is_like_a_worker() -> bool:
     return runs_peermr_alone() and not sys.flags.hash_randomization
 
 
+def installation() -> str:
+    """A checksum of this Python's version, and of its packages' names and versions."""
+    import glob
+    import zlib
+
+    folders = (each for each in sys.path if each.endswith("-packages"))
+    names = {name for each in folders for name in glob.glob("*-info", root_dir=each)}
+    return f"{zlib.crc32(ascii((sys.version_info[:3], sorted(names))).encode()):08x}"
+
+
 def take_the_workers_hash_seed() -> None:
     """Restart this command under the hash seed that workers have, unless Python would ignore it."""
     if sys.flags.hash_randomization and not sys.flags.ignore_environment:

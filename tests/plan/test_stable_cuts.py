@@ -7,9 +7,9 @@ from peermr.plan.task_counts import MAP_WEIGHT
 from peermr_protocol.records.spec import Source, Split
 
 
-def tasks_of(sizes, maps=None):
+def tasks_of(sizes, maps=None, combines=False):
     sources = dict(enumerate(Source(path, size, "") for path, size in sorted(sizes.items())))
-    cutter = StableCuts(sources, maps, many=True)
+    cutter = StableCuts(sources, maps, many=True, combines=combines)
     pieces = [
         Split(index, start, end)
         for index, cuts in sorted(cutter.cuts({*sources}).items())
@@ -41,3 +41,13 @@ def test_many_files_of_some_size_give_maps_of_bounded_size():
     tasks = tasks_of({f"/in/{number:05}": 8 << 20 for number in range(20_000)})
     assert max(sum(end - start for _, start, end in task) for task in tasks) < 12 * MAP_WEIGHT
     assert len(tasks) < 12_000
+
+
+def test_more_maps_than_files_cut_each_file_alike_until_their_number_has_doubled():
+    found = [tasks_of({f"/in/{n}": 1000 for n in range(files)}, 32) for files in (4, 5, 7, 8)]
+    assert [len(tasks) for tasks in found] == [32, 40, 56, 32]
+    assert found[0] < found[1] < found[2]
+
+
+def test_a_step_that_combines_has_fewer_maps():
+    assert [len(tasks_of({"/in": 1 << n}, combines=True)) for n in (10, 20, 21)] == [1, 1, 2]

@@ -64,7 +64,7 @@ from peermr_protocol.records.spec import Claim, Code, Freshness, JobSpec, Keepin
 # Leaves room for the message around the spec, and for block ids.
 _MAX_SPEC_BYTES = wire.MAX_MESSAGE_BYTES * 3 // 4
 _WITH_A_GENERATOR = ("numpy.random", "torch")
-# An incremental run draws none from its caller, whose next run would then draw other numbers.
+# For an incremental run's generators, where they have no seed from a script.
 _FIXED_SEEDS = dict.fromkeys(("random", *_WITH_A_GENERATOR), 0)
 
 
@@ -157,7 +157,7 @@ def pack(
     libraries = frozenset(name for name in named if name.partition(".")[0] not in own)
     packed = dataclasses.replace(packed, requirements=requirements, named=libraries)
     if options.get("incremental") and isinstance(job, Job):
-        return dataclasses.replace(packed, seeds=_FIXED_SEEDS)
+        return dataclasses.replace(packed, seeds=_FIXED_SEEDS | packed.seeds)
     return packed
 
 

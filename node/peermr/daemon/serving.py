@@ -16,6 +16,7 @@ from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.driver import Driver
 from peermr.daemon.listener import BACKLOG
 from peermr.daemon.workers.fork_control import ServerProcess
+from peermr.interpreter import installation
 from peermr.net.addresses import format_address
 from peermr.net.live_calls import LiveCalls
 from peermr.net.remote import Remote
@@ -50,6 +51,7 @@ async def serve(
         plain_core=not core.COMPILED,
         memory_bytes=config.memory_bytes or 0,
         gpus=len(config.gpus or ()),
+        installation=installation(),
     )
     ending = _Ending(config.lifeline_fd)
     log.info(

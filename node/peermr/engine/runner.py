@@ -277,9 +277,11 @@ class TaskRunner:
                 self._left_files.check()
         versions = self._versions.so_far() if self._versions else {}
         profile = self._profiler.stop() if self._profiler else {}
-        if not (notes or profile or tally.versions):  # adding takes a tenth of a tiny map
+        seeds = self._loads.used_seeds()
+        if not (notes or profile or seeds or tally.versions):  # adding takes a tenth of a tiny map
             return replace(tally, versions=versions)
-        return add_tallies([tally, Tally(notes=notes, versions=versions, profile=profile)])
+        own = Tally(notes=notes, versions=versions, profile=profile, seeds=seeds)
+        return add_tallies([tally, own])
 
 
 def _kind_of_task(spec: JobSpec, job: Job) -> type[Task[Any]]:

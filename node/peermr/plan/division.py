@@ -113,6 +113,7 @@ def _splits_of(
             most=most,
             checked_files=listed.checked_files,
             stable=plan.is_incremental and not all(each.needs_few for each in step.inputs),
+            combines=step.has_combiner,
         )
     except (InputError, NodeError) as error:
         raise Refused(str(error)) from error

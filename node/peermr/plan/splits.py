@@ -60,11 +60,12 @@ def plan_splits(
     most: int = MAX_MAPS,
     checked_files: int = CHECKED_FILES,
     stable: bool = False,
+    combines: bool = False,
 ) -> Cutting:
     """With `many`, a small input too is cut into enough tasks to fill the slots.
 
     Without `copies`, a packed file stays whole. `most` bounds the default for `maps`. `stable` asks
-    for cuts that other files do not move, which cannot be had with more `maps` than files.
+    for cuts that other files do not move, and `combines` for fewer of those.
     """
     inputs = JobInputs(sources, options)
     _check_settings(sources, {options, *map(inputs.options_of, sources)}, maps)
@@ -73,7 +74,7 @@ def plan_splits(
     if not used:
         return Cutting(((),))
     count, asked = maps or min(default_maps(sources, many=many), most), maps is not None
-    by_file = StableCuts(used, maps, many=many) if stable and (maps or 0) <= len(used) else None
+    by_file = StableCuts(used, maps, many=many, combines=combines) if stable else None
     is_large = by_file.is_large if by_file else worth_cutting(sources, count, asked=asked)
 
     def is_splittable(source: Source) -> bool:

@@ -10,7 +10,7 @@ import os
 from collections.abc import Mapping, Sequence
 
 from peermr.plan.task_counts import FILLED_SLOTS, MAP_WEIGHT, weight_of
-from peermr_protocol.records.spec import Source, Split
+from peermr_protocol.records.spec import MAX_MAPS, Source, Split
 
 MOST_LEADING_FILES = 512
 # (weight below which, pieces of a file). A new file fills some slots, and many make few maps.
@@ -21,13 +21,20 @@ _LOTS = 1 << 64
 
 
 class StableCuts:
-    """`maps` is the user's number, which must not be above that of the files.
+    """`maps` is the user's number. If there are fewer files, all are cut into as many pieces.
 
-    Without `many`, a file is cut only into pieces of a whole map's weight.
+    Without `many`, a file is cut only into pieces of a whole map's weight. A step that `combines`
+    gets half as many, since each further map sends most of its keys again.
     """
 
-    def __init__(self, sources: Mapping[int, Source], maps: int | None, *, many: bool) -> None:
+    def __init__(
+        self, sources: Mapping[int, Source], maps: int | None, *, many: bool, combines: bool = False
+    ) -> None:
         self._sources, self._many, self._is_chosen = sources, many, maps is not None
+        self._combines = combines
+        # A power of two stays as it is until the number of files has doubled.
+        rounded = 1 << (((maps or 1) - 1) // len(sources)).bit_length()
+        self._chosen_pieces = min(rounded, max(MAX_MAPS // len(sources), 1))
         self._lots = {index: _lot_of(source) for index, source in sources.items()}
         first, *others = sources
         others.sort(key=self._lots.__getitem__)
@@ -35,7 +42,9 @@ class StableCuts:
 
     def is_large(self, source: Source, size: int) -> bool:
         """Whether so many bytes of a source are too much to leave to one map."""
-        return not self._is_chosen and weight_of(source, size) > _UNCUT_WEIGHT
+        if self._is_chosen:
+            return size * self._chosen_pieces > 1.5 * source.size
+        return weight_of(source, size) > _UNCUT_WEIGHT
 
     def cuts(self, splittable: set[int]) -> dict[int, list[int]]:
         counts = {index: self._pieces_of(index) for index in splittable}
@@ -56,11 +65,12 @@ class StableCuts:
         source = self._sources[index]
         weight, fewest = weight_of(source, source.size), 1
         if self._is_chosen:
-            return 1
+            return min(self._chosen_pieces, source.size)
         if self._many and source.spooled:  # items have no neighbours to come
             fewest = FILLED_SLOTS
         elif self._many and index in self._leading:
             fewest = next((n for limit, n in _PIECES if weight < limit), _PIECES_OF_A_LARGE_FILE)
+            fewest = max(fewest // 2, 1) if self._combines else fewest
         return min(max(fewest, -(-weight // MAP_WEIGHT)), source.size)
 
     def _is_heavy(self, index: int) -> bool:

@@ -70,6 +70,7 @@ class Tally(Record, frozen=True):
     versions: dict[str, tuple[str, ...]] = {}
     extra_files: Count = 0  # the `extras` that are to be published
     profile: dict[str, float] = {}  # with --profile: the seconds in each of the user's functions
+    seeds: dict[str, Count] = {}  # of an incremental job: those whose generators were used
 
 
 class Terms(Record, frozen=True, array_like=True):

@@ -52,7 +52,7 @@ class Basis(Record, frozen=True):
         differing = [f"{name}: {', '.join(v)}" for name, v in self.tally.versions.items() if v[1:]]
         if differing:
             notes["differing_versions"] = Note(len(differing), tuple(differing[:NOTE_EXAMPLES]))
-        tally = replace(self.tally, notes=notes, versions={})
+        tally = replace(self.tally, notes=notes, versions={}, seeds={})
         files = self.parts[max(self.parts)] + self.extras
         parts = tuple(replace(part, terms=None) for part in files)
         return Verdict("succeeded", parts, tally, steps=self.steps)
@@ -83,10 +83,12 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
     notes: Notes = {}
     versions: dict[str, set[str]] = {}
     profile: dict[str, float] = {}
+    seeds: dict[str, int] = {}
     skipped: list[SkippedRecord] = []
     input_records = input_bytes = extra_files = 0
     for tally in tallies:
         skipped += tally.skipped
+        seeds |= tally.seeds
         input_records += tally.input_records
         input_bytes += tally.input_bytes
         extra_files += tally.extra_files
@@ -108,6 +110,7 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
         profile=dict(sorted(profile.items(), key=lambda item: -item[1])[:_PROFILED_FUNCTIONS]),
         versions={name: tuple(sorted(seen)) for name, seen in sorted(versions.items())},
         extra_files=extra_files,
+        seeds=seeds,
     )
 
 

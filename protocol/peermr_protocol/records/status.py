@@ -23,6 +23,7 @@ class NodeInfo(Record, frozen=True):
     plain_core: bool = False  # it lacks the compiled core, and is slower
     memory_bytes: Count = 0  # that it offers to the tasks that declare theirs
     gpus: Count = 0
+    installation: str = ""  # a checksum of its Python and packages, as they were at its start
 
 
 class NodeStatus(Record, frozen=True):

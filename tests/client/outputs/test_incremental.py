@@ -1,9 +1,11 @@
 """What an incremental run takes for new, what it says of that, and what it refuses."""
 
+import dataclasses
 import functools
 import http.server
 import json
 import os
+import random
 import sys
 import threading
 from pathlib import Path
@@ -14,6 +16,8 @@ import peermr
 from peermr.client.local.sequential import run_here
 from peermr.client.outputs import contents
 from peermr.client.planning import pack, plan_job
+from peermr.interpreter import installation
+from peermr.job.environment import thread_counts
 from peermr.job.stream_job import Commands, StreamJob
 from peermr.plan import stable_cuts
 from peermr.storage.input import pins
@@ -120,6 +124,65 @@ def test_files_that_share_a_map_keep_their_random_numbers(monkeypatch):
     assert len({*after.values()}) == 5
 
 
+def draw_in_a_task():
+    return random.random()
+
+
+def draw_from_numpy():
+    import numpy
+
+    return numpy.random.random()
+
+
+@pytest.mark.parametrize("reducer", [None, lambda line, numbers: [(line, next(numbers))]])
+@pytest.mark.parametrize("draw", [draw_in_a_task, draw_from_numpy])
+def test_only_the_maps_that_drew_depend_on_the_scripts_seeds(draw, reducer):
+    def seeded(seed, other_seed):
+        own, other = (random, numpy.random)[:: 1 if draw is draw_in_a_task else -1]
+        own.seed(seed), other.seed(other_seed)
+        pairs, reused, new = run(job, reducers=reducer and 3)
+        return dict(pairs)["day 3"], reused, new
+
+    numpy = pytest.importorskip("numpy")
+    job = peermr.Job(mapper=lambda _, line: [(line, line == "day 3" and draw())], reducer=reducer)
+    first = seeded(1, 1)[0]
+    assert seeded(1, 2) == (first, 3, ["nothing has changed"])
+    second, reused, (new,) = seeded(2, 2)
+    assert (second != first, reused, "random numbers" in new) == (True, 2, True)
+    assert seeded(1, 3)[:2] == (first, 2)
+
+
+def test_what_a_worker_drew_once_concerns_all_its_later_maps():
+    offset = peermr.per_worker(lambda: random.random())
+    job = peermr.Job(mapper=lambda _, line: [(line, offset())])
+    run(job)
+    assert run(job)[1] == 0
+
+
+def test_a_set_of_numbers_counts_with_its_order():
+    def job_with(numbers):
+        return peermr.Job(mapper=lambda _, line: [(line, list(numbers))])
+
+    run(job_with({1, 9}))
+    assert run(job_with({9, 1}))[1] == 0
+
+
+def test_an_upgrade_on_a_node_repeats_all(monkeypatch):
+    def code(*installations):
+        keys = dataclasses.replace(plan.keys, installations=frozenset(installations))
+        return keys.keyed(plan.draft, [])[1].code
+
+    options, own, others = {"output": "out", "incremental": True}, installation(), []
+    plan = plan_job(pack(LINES, options), ["in"], "out", options)
+    for version in "12":
+        os.makedirs(f"{version}/site-packages/fruit-{version}.dist-info")
+        with monkeypatch.context() as patch:
+            patch.syspath_prepend(f"{version}/site-packages")
+            others.append(installation())
+    assert code() == code(own)
+    assert len({code(own), code(own, others[0]), code(own, others[1])}) == 3
+
+
 def test_a_file_that_is_named_twice_gets_two_seeds():
     job = peermr.Job(mapper=lambda _, line: [(line, peermr.task().seed)])
     first = run(job, ["in/1.txt", "in/1.txt"])[0]
@@ -154,6 +217,13 @@ def test_an_upgrade_of_a_package_that_the_job_does_not_name_repeats_all(monkeypa
     run()
     os.rename("site/fruit-1.0.dist-info", "site/fruit-1.1.dist-info")
     assert run()[1:] == (0, ["the package fruit changed"])
+
+
+def test_a_thread_count_counts_unless_it_is_the_default(monkeypatch):
+    for name in thread_counts({}):
+        monkeypatch.delenv(name, raising=False)
+    run()
+    assert [run(env={"OMP_NUM_THREADS": count})[1] for count in "12"] == [3, 0]
 
 
 def test_a_variable_is_compared_only_under_a_token(monkeypatch):

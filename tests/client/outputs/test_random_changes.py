@@ -5,12 +5,12 @@ Each seed is a story of changes to one job. PEERMR_CHANGE_SEEDS asks for more an
 
 import json
 import os
+import random
 import runpy
 import shutil
 import signal
 import sys
 from pathlib import Path
-from random import Random
 
 import pytest
 
@@ -61,6 +61,7 @@ DATASETS = {
     "partitions": "rows.write(partition_by='day', **options)",
     "groups": "rows.group_by('key').aggregate(total=('worth', 'sum')).write(**options)",
     "orders": "rows.sort('worth').write(**options)",
+    "samples": "rows.filter(lambda row: random.random() < 0.7).write(**options)",
     "shuffles": "rows.shuffle(3).write(**options)",
     "joins": "rows.join(names, on='key').write(**options)",
     "broadcasts": "rows.join(names, on='key', broadcast=True).write(**options)",
@@ -83,7 +84,7 @@ def cluster():
 
 class Story:
     def __init__(self, kind, seed, cluster):
-        self.kind, self.cluster, self.random = kind, cluster, Random(f"{kind} {seed}")
+        self.kind, self.cluster, self.random = kind, cluster, random.Random(f"{kind} {seed}")
         self.edit, self.factor, self.offset, self.bonus, self.name = 0, 1, 0, 0, 0
         self.options = {"output_format": "jsonl"}
         self.new = set()  # the files that the next run may map
@@ -175,7 +176,9 @@ class Story:
             sys.modules.pop("weights", None)
             rows = self.cluster.read("in").map(runpy.run_path("job.py")["seen"])
             names = self.cluster.read("names.jsonl")
-            eval(DATASETS[self.kind], {"rows": rows, "names": names, "options": options})
+            random.seed(self.name)
+            given = {"rows": rows, "names": names, "options": options, "random": random}
+            eval(DATASETS[self.kind], given)
         return set(Path("calls").read_text().split())
 
 

@@ -121,6 +121,10 @@ class ClusterRunner:
             observer.on_cluster(status)
             _check_python(plan.draft.code, status)
             _check_needs(plan.draft, status, are_own=self._embedded is not None)
+            if plan.keys is not None and self._embedded is None:
+                found = frozenset(n.info.installation for n in status.nodes if n.alive and n.info)
+                keys = dataclasses.replace(plan.keys, installations=found)
+                plan = dataclasses.replace(plan, keys=keys)
             with ExitStack() as marks:
                 nodes = None if self._embedded else around.nodes
                 plan = await fit_to_nodes(plan, nodes, self._token, marks)

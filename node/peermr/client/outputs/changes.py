@@ -69,9 +69,9 @@ def _of_files(now: Sequence[FileFacts], then: Sequence[FileFacts]) -> Iterator[s
     changed = {file[0]: None for file in stayed if (file[0], file[1]) not in contents}
     read_anew = [f[0] for f in stayed if f[0] not in changed and (f[0], f[3]) not in readings]
     for noun, ending, paths in (
-        ("new file", "", list((labels - old_labels).elements())),
+        ("new file", "", list(labels - old_labels)),
         ("changed file", "", list(changed)),
-        ("removed file", "", list((old_labels - labels).elements())),
+        ("removed file", "", list(old_labels - labels)),
         ("file", " read in another way", read_anew),
     ):
         if paths:

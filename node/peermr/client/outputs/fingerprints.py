@@ -45,7 +45,9 @@ class _LastingPickler(JobPickler):
         if kind is set or kind is frozenset:
             if id(value) in self._outer:  # one of its members leads back to it
                 return self._outer.index(id(value))
-            return [kind.__name__, sorted(self._member(each, value) for each in value)]
+            members = [self._member(each, value) for each in value]
+            has_lasting_order = all(type(each) is int for each in value)
+            return [kind.__name__, members if has_lasting_order else sorted(members)]
         return 0 if kind is Origin else None
 
     def reducer_override(self, value: Any) -> Any:

@@ -22,14 +22,15 @@ from msgspec.structs import asdict, replace
 from peermr.client.outputs.changes import Facts, FileFacts, describe_changes, facts_of
 from peermr.client.outputs.contents import Content, contents_of, installed_packages, with_proof
 from peermr.errors import Refused
-from peermr.job.environment import Environment
+from peermr.interpreter import installation
+from peermr.job.environment import Environment, thread_counts
 from peermr.job.travel.finder import ELSEWHERE, SETTINGS_NOTE
 from peermr.job.travel.packing import files_left_behind
 from peermr.net.token import TOKEN_VARIABLE, load_token
 from peermr.plan.plans import Plan, StepPlan
 from peermr.storage.files import unique_name
 from peermr.storage.input.sources import pin
-from peermr.storage.output.kept import Label
+from peermr.storage.output.kept import Index, Label
 from peermr.version import VERSION
 from peermr_protocol import wire
 from peermr_protocol.records.resuming import NOTHING_REUSED
@@ -60,6 +61,7 @@ _IN_NO_KEY = (
     *("memory_bytes", "skip_bad_records", "task_timeout_seconds", "max_parallel", "backups"),
     *("sealed_env", "profile", "freshness", "seeds", "shared", "bulk"),
 )
+_OTHER_SEEDS = "the random numbers that tasks drew; seed the script's generators to keep them"
 _PROGRAM_SUFFIXES = (".py", ".so", ".sh", ".awk", ".sed", ".pl", ".rb", ".js", ".R")
 _PLACE_VARIABLES = rb"mapreduce_(task_partition|task_id|job_maps|job_reduces)"  # of a stream job
 
@@ -80,8 +82,17 @@ class Keys:
     environment: Environment = field(repr=False)
     mode: KeepingMode
     fingerprints: Fingerprints = field(default_factory=Fingerprints)
+    installations: frozenset[str] = frozenset()  # of the nodes
 
-    def keyed(self, spec: JobSpec, earlier: Sequence[Label]) -> tuple[JobSpec, Label]:
+    def with_same_seeds(self, index: Index) -> Index:
+        """Without the work that has used a generator which now has another seed."""
+        seeds = self.draft.seeds.items()
+        work = (r for r in index.work if (r.map_tally.seeds | r.tally.seeds).items() <= seeds)
+        return replace(index, work=tuple(work)) if self.mode == "incremental" else index
+
+    def keyed(
+        self, spec: JobSpec, earlier: Sequence[Label], *, has_other_seeds: bool = False
+    ) -> tuple[JobSpec, Label]:
         """The spec with its keys, and with a note of how it differs from the earlier runs."""
         draft, known = self.draft, facts_of(earlier)
         first_side_file = len(draft.sources) - len(draft.code.large_files)
@@ -111,16 +122,16 @@ class Keys:
         if self.mode != "unasked":
             proven = dict(zip(sources, map(with_proof, sources, contents), strict=True))
             spec = replace(spec, sources=tuple(proven.get(each, each) for each in spec.sources))
-        notes = spec.notes | self._explain(facts, known)
+        notes = spec.notes | self._explain(facts, known, has_other_seeds)
         return replace(spec, keeping=keeping, notes=notes), Label(code_key, facts.packed())
 
-    def _explain(self, facts: Facts, earlier: Sequence[Facts]) -> Notes:
+    def _explain(self, facts: Facts, earlier: Sequence[Facts], has_other_seeds: bool) -> Notes:
         if self.mode == "unasked":
             return {}
         changes = describe_changes(facts, earlier, with_code=self.mode == "incremental")
         reasons = changes if earlier else ("no work was kept for this output",)
         if self.mode == "incremental":
-            reasons = reasons or ("nothing has changed",)
+            reasons = (_OTHER_SEEDS,) * has_other_seeds + reasons or ("nothing has changed",)
             return {"incremental": Note(1, reasons)}
         # Only the job's end shows whether resuming was in vain, so this has the reason ready.
         reasons = reasons or ("the tasks that had finished left no work to reuse",)
@@ -161,12 +172,16 @@ class Keys:
             words = "a setting of a module" if is_setting else name.replace(f"{ELSEWHERE}/", "")
             words, seen = _keyed(words, content) if name in given.sealed else (words, content)
             hashes[words] = _hash(seen, hashes.get(words))  # two may have the same words
-        if self.environment:
-            words, seen = _keyed("a variable of the environment", sorted(self.environment.items()))
+        threads = thread_counts(self.environment)
+        variables = (self.environment | threads).items() - {(name, "1") for name in threads}
+        if variables:  # but the defaults, which a sequential run has set by now
+            words, seen = _keyed("a variable of the environment", sorted(variables))
             code[words] = seen
         if self.mode == "incremental":
             code |= {f"the package {name}": v for name, v in installed_packages().items()}
             code["Python's version"] = sys.version
+            if others := self.installations - {"", installation()}:
+                code["a node's Python or one of its packages"] = _hash(sorted(others))
             code["a class of the input's items"] = _hash(given.input_classes)
             code["the current folder"] = _hash(given.folder and given.folder.path)
             code["which file is the job"] = given.entry

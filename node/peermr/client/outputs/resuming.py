@@ -22,12 +22,13 @@ def take_over(spec: JobSpec, keys: Keys, output: OutputStore) -> JobSpec:
     with output.failing("read the work kept for"):
         earlier = output.kept.usable(keys.mode)
     labels = [index.label for index in earlier.values()]
-    spec, label = keys.keyed(spec, labels)
+    fitting = {folder: keys.with_same_seeds(index) for folder, index in earlier.items()}
+    spec, label = keys.keyed(spec, labels, has_other_seeds=fitting != earlier)
     assert spec.keeping is not None
     stages = zip(spec.stages, spec.keeping.stages, strict=True)
     label = replace(label, steps=tuple(each for stage, each in stages if is_users_step(stage)))
     with output.failing("take the work kept for"):
-        return with_work(spec, output.kept.take(spec.keeping, label, earlier))
+        return with_work(spec, output.kept.take(spec.keeping, label, fitting))
 
 
 def describe_kept(job: JobStatus) -> str:

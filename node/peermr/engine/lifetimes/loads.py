@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from types import FunctionType, ModuleType
 
 from peermr.engine.lifetimes import lasting
-from peermr.engine.lifetimes.randomness import Generators
+from peermr.engine.lifetimes.randomness import Draws, Generators
 from peermr.engine.lifetimes.slow_loads import SlowLoads
 from peermr.engine.lifetimes.watching import VariableWatch
 from peermr.engine.warm import process
@@ -22,6 +22,7 @@ from peermr.job.travel.modules import modules_since
 from peermr.plan.stages import WAYS_TO_CUT
 from peermr_protocol.records.attempts import Attempt
 from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.records.task_keys import is_incremental
 
 Load = Callable[[AroundImport], AbstractContextManager[LoadedJob]]
 
@@ -37,7 +38,10 @@ class Loads:
     """Gives each of a worker's tasks the job as it was loaded, and checks what the task changed."""
 
     def __init__(self, spec: JobSpec, load: Load) -> None:
-        self.generators = Generators()
+        # Only a script's functions get its seeds in an incremental run.
+        is_watched = is_incremental(spec) and spec.code.kind == "pickle"
+        self._draws = Draws(spec.seeds if is_watched else ())
+        self.generators = Generators(self._draws)
         self._spec = spec
         self._load = load
         self._unload = ExitStack()
@@ -100,9 +104,14 @@ class Loads:
                 f"is cut. {WAYS_TO_CUT}"
             )
 
+    def used_seeds(self) -> dict[str, int]:
+        """Those of the job's seeds that the running task's work follows from."""
+        names = self._draws.of_worker | self._draws.of_task | self._draws.moved()
+        return {name: self._spec.seeds[name] for name in sorted(names)}
+
     def close(self) -> None:
         self._stop_timing()
-        self._loaded, self._watch, self.generators = None, None, Generators()
+        self._loaded, self._watch, self.generators = None, None, Generators(self._draws)
         self._unload.close()
 
     def _stop_timing(self) -> SlowLoads | None:

@@ -36,10 +36,41 @@ def _shared_states() -> dict[str, Any]:
     return {name: controls(each).get() for name, each in shared_generators().items()}
 
 
+def _position(generator: object) -> object:
+    """What differs once a generator has been drawn from or seeded."""
+    own = controls(generator)
+    if type(state := own.get()) is tuple:  # the others hold arrays, which `==` cannot compare
+        return state[:-1]  # without the spare normal number, which an import sets
+    drawn = own.draw()
+    own.set(state)
+    return drawn
+
+
+class Draws:
+    """Sees which of the shared generators a job uses. Only such work depends on their seeds."""
+
+    def __init__(self, watched: Iterable[str] = ()) -> None:
+        self.of_worker: set[str] = set()  # in what it does once, which any later task may use
+        self.of_task: set[str] = set()
+        self._watched = set(watched)
+        self._positions: dict[str, object] = {}
+
+    def mark(self, *names: str) -> None:
+        """After a change that is not the job's: of these generators, or else of all."""
+        for name, generator in shared_generators().items() if self._watched else ():
+            if name in self._watched and name in (names or self._watched):
+                self._positions[name] = _position(generator)
+
+    def moved(self) -> set[str]:
+        """Since they were marked."""
+        return {n for n, at in self._positions.items() if at != _position(shared_generators()[n])}
+
+
 class Generators:
     """The generators that a job holds."""
 
-    def __init__(self) -> None:
+    def __init__(self, draws: Draws | None = None) -> None:
+        self._draws = draws or Draws()
         # By id: each with its state at loading, and a number drawn from that state.
         self._known: dict[int, tuple[Controls, Any, int]] = {}
         self.library_seeds: dict[str, int] = {}
@@ -67,6 +98,7 @@ class Generators:
         shared = shared_generators()
         for name in seeds.keys() & shared.keys():
             controls(shared[name]).seed(seeds[name])
+        self._draws.mark()
         later = {name: seed for name, seed in seeds.items() if name not in shared}
         thread = threading.get_ident()
         states: list[dict[str, Any]] = []  # for each library whose import is under way
@@ -83,6 +115,7 @@ class Generators:
                     yield
                     if name in later and (generator := shared_generators().get(name)):
                         controls(generator).seed(later[name])
+                        self._draws.mark(name)
             finally:
                 states.pop()
                 for each, state in saved.items():
@@ -100,12 +133,15 @@ class Generators:
 
     @contextmanager
     def in_task(self, task_seed: int) -> Iterator[None]:
+        self._draws.of_worker |= self._draws.moved()  # by the job's loading
         self.reseed(task_seed)
         try:
             yield
         finally:
             self._task_seed = None
             self._rewind()
+            self._draws.of_task.clear()
+            self._draws.mark()
 
     @contextmanager
     def importing(self, module: ModuleType) -> Iterator[None]:
@@ -134,21 +170,27 @@ class Generators:
         """
         every = [each for each, _, _ in self._known.values()]
         every = every or [controls(each) for each in shared_generators().values()]  # in loading
-        states = [each.get() for each in every]
+        states, draws = [each.get() for each in every], self._draws
+        (draws.of_worker if self._task_seed is None else draws.of_task).update(draws.moved())
         self._rewind()
         for each in every if seed is not None else ():
             each.seed(each.draw() << 32 | (seed or 0))
+        draws.mark()
         try:
             yield
         finally:
+            draws.of_worker |= draws.moved()
             for each, state in zip(every, states, strict=True):
                 each.set(state)
+            draws.mark()
 
     def _seed(self, numbers: Iterable[int]) -> None:
         assert self._task_seed is not None
+        self._draws.of_task |= self._draws.moved()
         for number in numbers:
             generator, _, drawn = self._known[number]
             generator.seed(drawn << 32 | self._task_seed)
+        self._draws.mark()
 
     def _rewind(self) -> None:
         for generator, state, _ in self._known.values():
