@@ -14,7 +14,8 @@ from peermr.showing import show
 def require_columns(names: Iterable[str], found: Collection[Any]) -> None:
     for name in names:
         if name not in found:
-            raise InputError(f"there is no column {name!r} among {show(list(found))}")
+            others = f" among {show(list(found))}" if found else ""  # none, if none was needed
+            raise InputError(f"there is no column {name!r}{others}")
 
 
 class ColumnWatch:
