@@ -138,7 +138,7 @@ class FakeJob:
     def mode(self):
         return "incremental" if self.plan.incremental else "resume"
 
-    def keyed(self, spec, earlier):
+    def keyed(self, spec, earlier, *, has_other_seeds):
         """It stands in for the client's `Keys`."""
         plan = self.plan
         stages = tuple(
@@ -149,6 +149,9 @@ class FakeJob:
         whole = sorted(plan.edits) if plan.scanned else ""
         splits = tuple(f"{s.start}.{self._edits_at(s.start)}{whole}" for [s] in self._splits)
         return replace(spec, keeping=Keeping(self.mode, stages, splits)), Label("code")
+
+    def with_same_seeds(self, index):
+        return index
 
     def _edits_at(self, start):
         return self.plan.edits.count(start // BLOCK_BYTES)
