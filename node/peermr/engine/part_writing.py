@@ -192,6 +192,7 @@ def _options(task: Task[Job], place: str, *, writes_null: bool = False) -> Write
         input_types=spec.input_types,
         job_writer=task.job.writer,
         scratch=task.workspace.scratch,
+        memory_bytes=spec.memory_bytes,
         folder=place,
         partition_by=spec.partition_by,
         will_be_cut=spec.max_part_bytes is not None,

@@ -168,6 +168,7 @@ class WriteOptions(Struct, frozen=True):
     input_types: bytes = b""  # the `column_types` of the job's input
     job_writer: Callable[[BinaryIO, Iterator[tuple[Any, Any]]], object] | None = None
     scratch: Path | None = None  # for temporary files
+    memory_bytes: int = 0  # the task's, of which a writer may take a share
     folder: str = ""  # where in the output the part lies, if it was emitted
     partition_by: tuple[str, ...] = ()  # the columns whose values have chosen that folder
     will_be_cut: bool = False  # by `finish`, which then needs a draft

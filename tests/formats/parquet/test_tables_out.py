@@ -24,9 +24,9 @@ TABLE = pa.record_batch(
 )
 
 
-def written(batches):
+def written(batches, **options):
     file = io.BytesIO()
-    writer = PairWriter(file.write, "parquet", options=WriteOptions())
+    writer = PairWriter(file.write, "parquet", options=WriteOptions(**options))
     for batch in batches:
         writer.write_table(batch)
     return file.getvalue() if writer.close().complete else None
@@ -44,6 +44,14 @@ def test_the_bytes_depend_neither_on_the_batches_nor_on_the_disk(monkeypatch):
     assert written(pieces(TABLE, 5000)) == whole
     file = pq.ParquetFile(io.BytesIO(whole))
     assert (file.num_row_groups, file.read()) == (3, pa.table(TABLE))
+
+
+def test_the_bytes_do_not_depend_on_how_much_of_the_draft_fits_in_memory(monkeypatch):
+    monkeypatch.setattr(drafts, "_HELD_BYTES", 1)
+    table = TABLE.append_column("word", pa.array(map(str, range(ROWS))).dictionary_encode())
+    batches = pieces(table, 1000)[::-2]
+    (part,) = {written(batches, memory_bytes=size) for size in (0, 4 << 20, 1 << 30)}
+    assert pq.read_table(io.BytesIO(part)).to_pylist() == pa.concat_batches(batches).to_pylist()
 
 
 def test_only_values_that_repeat_get_a_dictionary():

@@ -11,40 +11,44 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from peermr.formats.arrow.batches import pack, unpack
+from peermr.formats.arrow.batches import pack, trimmed, unpack
 from peermr.formats.interface import WHOLE_FILE, Write
 
-_HELD_BYTES = 16 << 20  # a larger draft goes to the disk
+_HELD_BYTES = 16 << 20  # whatever the task's memory
+_MEMORY_SHARE = 4
 _ARRAY_BYTES = 512  # what an array takes beside its buffers
 _SIZES = struct.Struct("<QQ")
 
 
 class Draft:
-    def __init__(self, scratch: Path | None) -> None:
-        self._scratch = scratch
+    """Its first batches stay in memory, and the rest go to the disk."""
+
+    def __init__(self, scratch: Path | None, memory_bytes: int) -> None:
+        self._scratch, self._most_bytes = scratch, memory_bytes // _MEMORY_SHARE
         self._file: IO[bytes] | None = None
         self._held: list[Any] = []
         self._bytes = 0
 
     def add(self, batch: Any) -> None:
-        self._held.append(batch)
         self._bytes += batch.get_total_buffer_size() + _ARRAY_BYTES * batch.num_columns
-        if self._bytes > _HELD_BYTES:
+        if self._bytes <= _HELD_BYTES:
+            self._held.append(batch)
+        elif self._bytes <= self._most_bytes:
+            self._held.append(trimmed(batch))  # as the disk gives it back, so the part is the same
+        else:
             if self._file is None:
                 self._file = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
                 weakref.finalize(self, self._file.close)  # a task that fails never takes it
-            for each in self._held:
-                _write_batch(self._file.write, each, compress=False)
-            self._held = []
+            _write_batch(self._file.write, batch, compress=False)
 
     def take(self) -> Iterator[Any]:
         """All the batches, once."""
-        if self._file is not None:
-            with self._file:
-                yield from read_draft(self._file, range(WHOLE_FILE))
         self._held.reverse()
         while self._held:
             yield self._held.pop()
+        if self._file is not None:
+            with self._file:
+                yield from read_draft(self._file, range(WHOLE_FILE))
 
     def stage(self, write: Write) -> None:
         for batch in self.take():

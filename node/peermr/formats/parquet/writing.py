@@ -95,7 +95,7 @@ class ColumnMaker:
 class ParquetPartWriter(Writer):
     def __init__(self, write: Write, options: WriteOptions) -> None:
         self._write, self._options, self._maker = write, options, ColumnMaker(options)
-        self._draft = Draft(options.scratch)
+        self._draft = Draft(options.scratch, options.memory_bytes)
         self._rows = 0
         self._schema: Any = None  # of the last batch
         self._types: dict[str, Any] = {}
