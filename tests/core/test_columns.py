@@ -21,6 +21,7 @@ from peermr.core.partitions import hash_key
 from peermr.core.rules import CorruptData
 from peermr.core.sorting import encode_key
 from peermr.engine.tables import keys as table_keys
+from peermr.engine.tables import pieces
 from peermr.engine.tables.keys import ColumnKey, KeyBytes, KeyIndex, cells_of
 from peermr.errors import InputError
 from peermr.formats.arrow.to_python import to_rows
@@ -217,6 +218,38 @@ def test_a_missing_column_is_null(batch):
     assert list(ColumnKey.of(["a", "b"]).encoded(batch)) == [encode_key((1, None))]
 
 
+@pytest.mark.parametrize(("kind", "values"), COLUMNS, ids=[str(kind) for kind, _ in COLUMNS])
+def test_gathered_rows_are_those_that_pyarrow_takes(half, monkeypatch, kind, values):
+    monkeypatch.setattr(pieces, "COMPILED", True)
+    monkeypatch.setattr(pieces, "_FEW_ROWS", 1)
+    for name in ("take_cells", "take_texts"):
+        monkeypatch.setattr(pieces, name, getattr(half, name))
+
+    @given(st.lists(values, min_size=6, max_size=6), st.lists(st.integers(0, 3), min_size=2))
+    @settings(max_examples=5)
+    def check(cells, places):
+        columns = {"full": pa.array(cells, kind), "gaps": pa.array([*cells[:5], None], kind)}
+        table = pieces.plain(pa.record_batch(columns))[2:]
+        for rows in (
+            pa.array(places, pa.uint32())[1:],
+            pa.array(places),
+            pa.array([*places, None]),
+        ):
+            found = pieces.gathered(table, rows)
+            found.validate(full=True)
+            assert found.schema == table.schema
+            assert repr(to_rows(found)) == repr(to_rows(table.take(rows)))
+
+    check()
+
+
+def test_a_row_past_the_end_is_not_taken(half):
+    with pytest.raises(IndexError):
+        half.take_cells(bytes(15), 8, array("I", [1]))
+    with pytest.raises(IndexError):
+        half.take_texts(array("i", [0, 1]), 4, b"a", array("I", [1]))
+
+
 @pytest.mark.skipif(not COMPILED, reason="the twin cannot read past a buffer")
 def test_buffers_that_are_too_short_are_refused():
     kernel = import_module("peermr.core.compiled.columns")
@@ -238,3 +271,5 @@ def test_buffers_that_are_too_short_are_refused():
         kernel.Accumulator("sum", CellKind.INT).add(ones, array("I", [0, 1]), 1)
     with pytest.raises(IndexError):
         kernel.rows_by_partition(array("I", [2]), 2)
+    with pytest.raises(CorruptData):
+        kernel.take_texts(array("i", [0, 2]), 4, b"a", array("I", [0]))

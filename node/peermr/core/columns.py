@@ -16,3 +16,5 @@ range_partitions = columns.range_partitions
 rows_by_partition = columns.rows_by_partition
 sorted_rows = columns.sorted_rows
 number_runs = columns.number_runs
+take_cells = columns.take_cells
+take_texts = columns.take_texts

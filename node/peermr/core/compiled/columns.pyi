@@ -8,3 +8,5 @@ from peermr.core.plain.columns import number_runs as number_runs
 from peermr.core.plain.columns import range_partitions as range_partitions
 from peermr.core.plain.columns import rows_by_partition as rows_by_partition
 from peermr.core.plain.columns import sorted_rows as sorted_rows
+from peermr.core.plain.columns import take_cells as take_cells
+from peermr.core.plain.columns import take_texts as take_texts

@@ -583,6 +583,74 @@ def rows_by_partition(partitions, size_t reducers):
     return result, counts
 
 
+def take_cells(data, size_t width, rows):
+    cdef View source = View(data), view = View(rows)
+    cdef const uint32_t* numbers = checked_rows(view, source.span.size // width)
+    cdef const uint8_t* cells = source.span.data
+    cdef size_t row, count = view.span.size // 4
+    cdef bytes result = PyBytes_FromStringAndSize(NULL, width * count)
+    cdef uint8_t* to = <uint8_t*>PyBytes_AS_STRING(result)
+    for row in range(count):
+        prefetch(cells + width * numbers[min(row + 4 * AHEAD, count - 1)])
+        to = copy(to, cells + width * numbers[row], width)
+    return result
+
+
+def take_texts(offsets, size_t width, data, rows):
+    cdef View source = View(data), ends = View(offsets), view = View(rows)
+    cdef const uint32_t* numbers = checked_rows(view, max(ends.span.size, width) // width - 1)
+    cdef const uint8_t* old = ends.span.data
+    cdef size_t row, count = view.span.size // 4
+    cdef uint64_t start, end, size = 0
+    cdef bytes new_offsets = PyBytes_FromStringAndSize(NULL, width * (count + 1))
+    cdef bytes spare = PyBytes_FromStringAndSize(NULL, 8 * count)
+    cdef uint8_t* new = <uint8_t*>PyBytes_AS_STRING(new_offsets)
+    cdef uint64_t* starts = <uint64_t*>PyBytes_AS_STRING(spare)
+    if width != 4 and width != 8:
+        raise ValueError("an offset has 4 or 8 bytes")
+    memset(new, 0, width)
+    for row in range(count):
+        prefetch(old + width * numbers[min(row + 4 * AHEAD, count - 1)])
+        start = offset_at(old, width, numbers[row])
+        end = offset_at(old, width, <size_t>numbers[row] + 1)
+        if not start <= end <= source.span.size:
+            corrupt("a column's offsets are wrong")
+        starts[row], size = start, size + end - start
+        if width == 4:
+            (<uint32_t*>new)[row + 1] = size
+        else:
+            (<uint64_t*>new)[row + 1] = size
+    if size >> (8 * width - 1):
+        raise OverflowError("the texts are too long for their offsets")
+    cdef bytes result = PyBytes_FromStringAndSize(NULL, size)
+    cdef uint8_t* to = <uint8_t*>PyBytes_AS_STRING(result)
+    cdef const uint8_t* texts = source.span.data
+    for row in range(count):
+        prefetch(texts + starts[min(row + 2 * AHEAD, count - 1)])
+        size = offset_at(new, width, row + 1) - offset_at(new, width, row)
+        to = copy(to, texts + starts[row], size)
+    return new_offsets, result
+
+
+cdef const uint32_t* checked_rows(View rows, size_t limit) except? NULL:
+    cdef const uint32_t* numbers = <const uint32_t*>rows.span.data
+    cdef uint32_t largest = 0
+    cdef size_t row
+    for row in range(rows.span.size // 4):
+        largest = max(largest, numbers[row])
+    if rows.span.size >= 4 and largest >= limit:
+        raise IndexError("there is no such row")
+    return numbers
+
+
+cdef inline uint64_t offset_at(const uint8_t* offsets, size_t width, size_t at) noexcept:
+    cdef uint32_t small
+    if width == 8:
+        return word_at(offsets + 8 * at)
+    memcpy(&small, offsets + 4 * at, 4)
+    return small
+
+
 def sorted_rows(offsets, data):
     """If every key fits an item's word, its place is its row. Else each is copied after its row."""
     cdef Keys given = Keys(offsets, data)

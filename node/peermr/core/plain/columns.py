@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, Literal
 from uuid import UUID
 
 from peermr.core.cells import CellKind, Cells
@@ -53,6 +53,25 @@ def rows_by_partition(partitions: Any, reducers: int) -> tuple[bytes, list[int]]
     for row, partition in enumerate(memoryview(partitions).cast("B").cast("I")):
         rows[partition].append(row)
     return b"".join(map(_numbers, rows)), list(map(len, rows))
+
+
+def take_cells(data: Any, width: int, rows: Any) -> bytes:
+    """The cells of these rows. Each has `width` bytes."""
+    cells = memoryview(data).cast("B")
+    starts = range(0, len(cells) - width + 1, width)
+    return b"".join([cells[starts[row] : starts[row] + width] for row in _rows_in(rows)])
+
+
+def take_texts(offsets: Any, width: int, data: Any, rows: Any) -> tuple[bytes, bytes]:
+    """The offsets and data of these rows. An offset has `width` bytes, or raises OverflowError."""
+    code: Literal["i", "q"] = "i" if width == 4 else "q"
+    ends, cells = memoryview(offsets).cast("B").cast(code), memoryview(data).cast("B")
+    texts = [cells[ends[row] : ends[row + 1]] for row in _rows_in(rows)]
+    return array(code, accumulate(map(len, texts), initial=0)).tobytes(), b"".join(texts)
+
+
+def _rows_in(rows: Any) -> Sequence[int]:
+    return memoryview(rows).cast("B").cast("I")
 
 
 def sorted_rows(offsets: Any, data: Any) -> bytes:

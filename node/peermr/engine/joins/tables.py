@@ -14,6 +14,7 @@ from pyarrow import compute, types
 from peermr.engine.datasets.batches import Table
 from peermr.engine.joins.rows import ONLY_FILTERS
 from peermr.engine.tables.keys import ColumnKey, KeyIndex, column_of
+from peermr.engine.tables.pieces import gathered
 from peermr.formats.arrow.column_types import is_bytes, is_list, is_text
 from peermr.formats.arrow.scalars import from_buffers
 from peermr.job.operations.exchanges import JoinKind
@@ -42,7 +43,7 @@ class RightRows:
             ends = compute.run_end_encode(numbers.take(order), run_end_type=_INT).run_ends
             firsts = pyarrow.concat_arrays([_numbers(0), ends])[:-1]
             self._spans = firsts, compute.subtract(ends, firsts)
-            table = table.take(order) if table.num_columns else table
+            table = gathered(table, order) if table.num_columns else table
         self._table, self._row_bytes = table, _row_bytes(table)
         self._widest = compute.max(self._row_bytes).as_py() or 0
 
@@ -85,7 +86,7 @@ class RightRows:
     def _paired(self, left: Table, rows: Any, left_bytes: Any, others: Any) -> Iterator[Table]:
         """Those `rows` of the left, or each once, beside those `others` of the right."""
         if rows is None and len(others) * self._widest <= self._batch_bytes:
-            yield beside(left.columns, [column.take(others) for column in self._table.columns])
+            yield beside(left.columns, self._columns_at(others))
             return
         sizes = compute.coalesce(self._row_bytes.take(others), number(0))
         if rows is not None:
@@ -94,9 +95,12 @@ class RightRows:
         ends, start = totals[: 8 * len(sizes)].cast("q"), 0
         while start < len(ends):
             part = slice(start, bisect_right(ends, ends[start] + self._batch_bytes, start + 1))
-            own = left[part] if rows is None else left.take(rows[part])
-            yield beside(own.columns, [column.take(others[part]) for column in self._table.columns])
+            own = left[part] if rows is None else gathered(left, rows[part])
+            yield beside(own.columns, self._columns_at(others[part]))
             start = part.stop
+
+    def _columns_at(self, rows: Any) -> Sequence[Any]:
+        return gathered(self._table, rows).columns if self._table.num_columns else []
 
 
 def beside(left: Sequence[Any], right: Sequence[Any]) -> Table:

@@ -13,6 +13,7 @@ from peermr.engine.tables.keys import ColumnKey, KeyBytes
 from peermr.engine.tables.pieces import (
     MOST_TABLE_BYTES,
     common_schema,
+    gathered,
     joined,
     plain,
     slices,
@@ -110,7 +111,7 @@ class TableSorter:
         parts.clear()
         rows = max(1, len(table) * self._block_bytes // max(weight(table), 1))
         for start in range(0, len(table), rows):
-            yield from slices(table.take(order[start : start + rows]), 2 * self._block_bytes)
+            yield from slices(gathered(table, order[start : start + rows]), 2 * self._block_bytes)
 
     def _written(self, tables: Iterable[Any]) -> _Run:
         if self._file is None:

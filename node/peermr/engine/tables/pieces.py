@@ -7,12 +7,16 @@ from typing import Any
 import pyarrow
 from pyarrow import types
 
+from peermr.core import COMPILED
+from peermr.core.columns import take_cells, take_texts
 from peermr.formats.arrow.batches import in_slices
 from peermr.formats.arrow.column_types import is_bytes, is_list, is_text, list_like
 from peermr.formats.arrow.from_python import convert
+from peermr.formats.arrow.scalars import from_buffers
 
 MOST_TABLE_BYTES = 1 << 30  # an ordinary column of strings holds less than 2 GiB
 _MOST_ROWS = 1 << 30
+_FEW_ROWS = 1024  # pyarrow's `take` costs less for each call, and more for each row
 _VIEWS = {pyarrow.string_view(): pyarrow.string(), pyarrow.binary_view(): pyarrow.binary()}
 _LARGE = {pyarrow.string(): pyarrow.large_string(), pyarrow.binary(): pyarrow.large_binary()}
 
@@ -120,6 +124,31 @@ def taken(table: Any, rows: Any) -> Any:
         return plain(table.take(rows))
     except pyarrow.ArrowNotImplementedError:  # for views
         return plain(table).take(rows)
+
+
+def gathered(table: Any, rows: Any) -> Any:
+    """As `table.take(rows)`. The core fetches cells ahead, and so waits less for the memory."""
+    if len(rows) < _FEW_ROWS or rows.null_count or not table.num_columns or not COMPILED:
+        return table.take(rows)
+    rows = rows.cast(pyarrow.uint32())
+    columns = [_gathered_array(column, rows) for column in table.columns]
+    return pyarrow.RecordBatch.from_arrays(columns, schema=table.schema)
+
+
+def _gathered_array(array: Any, rows: Any) -> Any:
+    kind, first, stop = array.type, array.offset, array.offset + len(array)
+    has_offsets = kind in _LARGE or kind in _LARGE.values()
+    is_fixed = types.is_integer(kind) or types.is_floating(kind) or types.is_temporal(kind)
+    if array.null_count or not (has_offsets or is_fixed):
+        return array.take(rows)
+    numbers = rows.buffers()[1][4 * rows.offset : 4 * (rows.offset + len(rows))]
+    buffers = array.buffers()
+    if is_fixed:
+        cells = buffers[1][kind.byte_width * first : kind.byte_width * stop]
+        return from_buffers(kind, len(rows), take_cells(cells, kind.byte_width, numbers))
+    width = 4 if kind in _LARGE else 8
+    offsets = buffers[1][width * first : width * (stop + 1)]
+    return from_buffers(kind, len(rows), *take_texts(offsets, width, buffers[2] or b"", numbers))
 
 
 def slices(table: Any, most_bytes: int) -> Iterator[Any]:

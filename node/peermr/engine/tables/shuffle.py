@@ -142,14 +142,14 @@ class PieceSender:
     def _cut_tables(self) -> None:
         if not self._tables:
             return
-        from peermr.engine.tables.pieces import joined
+        from peermr.engine.tables.pieces import gathered, joined
         from peermr.formats.arrow.batches import pack
 
         table = joined(self._tables)
         order, counts = rows_by_partition(b"".join(self._partitions), self._reducers)
         self._tables, self._partitions, self._table_bytes = [], [], 0
         if max(counts) < len(table):
-            table = table.take(row_numbers(order))
+            table = gathered(table, row_numbers(order))
         trial = table[:_TRIAL_ROWS]
         is_large = len(table) >= _TRIAL_ROWS * self._reducers // 4
         compress = is_large and 2 * len(pack(trial, compress=True)) < len(pack(trial))
