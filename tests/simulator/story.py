@@ -29,14 +29,18 @@ def run_seed(seed, transcript=None, story=None):
     return world
 
 
-def expect_failure(symptom, seeds=2000, story=None):
-    """For tests that break a rule on purpose, to show that the stories would notice."""
-    for seed in range(seeds):
+def expect_failure(symptom, seeds=2000, story=None, first=0):
+    """For tests that break a rule on purpose, to show that the stories would notice.
+
+    It prints the seed that did. Give that as `first` if the search takes long.
+    """
+    for seed in range(first, first + seeds):
         try:
             run_seed(seed, story=story)
         except AssertionError as error:
             assert f"python -m tests.simulator --seeds {seed} " in str(error)
             if symptom in str(error):
+                print(f"seed {seed} showed {symptom!r}")
                 return
     raise AssertionError(f"no seed showed {symptom!r}")
 
