@@ -16,6 +16,7 @@ from peermr.formats.interface import WHOLE_FILE, Write
 
 _HELD_BYTES = 16 << 20  # whatever the task's memory
 _MEMORY_SHARE = 4
+_MOST_HELD_BYTES = 64 << 20  # since an exchange may be using all of that memory
 _ARRAY_BYTES = 512  # what an array takes beside its buffers
 _SIZES = struct.Struct("<QQ")
 
@@ -24,7 +25,8 @@ class Draft:
     """Its first batches stay in memory, and the rest go to the disk."""
 
     def __init__(self, scratch: Path | None, memory_bytes: int) -> None:
-        self._scratch, self._most_bytes = scratch, memory_bytes // _MEMORY_SHARE
+        self._scratch = scratch
+        self._most_bytes = min(memory_bytes // _MEMORY_SHARE, _MOST_HELD_BYTES)
         self._file: IO[bytes] | None = None
         self._held: list[Any] = []
         self._bytes = 0
