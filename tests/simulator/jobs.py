@@ -313,7 +313,8 @@ def random_reads(random, steps):
 
 def blocks_of(content):
     """Two blocks for each part, so that half of one can be lost. Their ids spell its content."""
-    return tuple(f"{content.decode()}_{half}" for half in "ab")
+    name = content.decode().replace("\0", "0")  # a spoiled file holds zeros
+    return tuple(f"{name}_{half}" for half in "ab")
 
 
 def content_of(blocks):
