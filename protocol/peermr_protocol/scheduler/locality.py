@@ -45,7 +45,7 @@ class Locality:
         if not holders:
             return True
         return member.address in holders and not (
-            self._blocks.is_behind(member) and self._blocks.lacking(member, self._all_blocks(task))
+            self._blocks.is_behind(member) and self._blocks.lacking(member, self.all_blocks(task))
         )
 
     def choose(
@@ -64,7 +64,7 @@ class Locality:
         if len(self._blocks.under_way(member)) < member.info.slots - member.busy:
             task = local or self._late_map()
             self._sent.setdefault(member, deque(maxlen=member.info.slots)).append(task)
-            self._blocks.send(member, self._all_blocks(task))
+            self._blocks.send(member, self.all_blocks(task))
         return None
 
     def _next_local(self, member: Member) -> ScheduledTask | None:
@@ -87,7 +87,7 @@ class Locality:
         self._turn += 1
         return last[(self._turn - 1) % len(last)]
 
-    def _all_blocks(self, task: ScheduledTask) -> list[str]:
+    def all_blocks(self, task: ScheduledTask) -> list[str]:
         """With those on either side, since a record may lie across the end of a range."""
         return [
             block

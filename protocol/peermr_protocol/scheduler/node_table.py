@@ -107,6 +107,7 @@ class NodeTable:
         self.freed: dict[Member, None] = {}
         self.work_added = False
         self.unheard: dict[Member, None] = {}  # their blocks do not arrive: can they be dialled?
+        self.stalled: set[Member] = set()  # their disks do not answer
         self._drops: dict[Member, list[str]] = {}
 
     def add(self, info: NodeInfo, link: LinkId, report: messages.Report) -> Member:
@@ -142,6 +143,7 @@ class NodeTable:
         self.slots -= member.info.slots
         self.freed.pop(member, None)
         self.unheard.pop(member, None)
+        self.stalled.discard(member)
         self._drops.pop(member, None)
         self.work_added = True
 

@@ -208,6 +208,13 @@ class Placement:
     def _map_order(self, task: ScheduledTask, block: str | None) -> Order:
         order = map_order(self.run.spec, self.run.basis, self._attempt("map", task))
         order = self._reuse.keyed(self.run.basis, order)
+        kept = order.kept.blocks if order.kept else ()
+        if (block or kept) and self._nodes.stalled:
+            # A worker that is told of no holder asks every node, and a hung disk makes it wait.
+            blocks = (block, *self._locality.all_blocks(task), *kept)
+            holders = dict.fromkeys(node for each in blocks for node in self._blocks.sources(each))
+            order = order if self._blocks.has_all(kept) else replace(order, kept=None)
+            return replace(order, holders=tuple(holders))
         return replace(order, holders=self._blocks.sources(block)) if block else order
 
     def _start_reduce(self, work: Work) -> bool:

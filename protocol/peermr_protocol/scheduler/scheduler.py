@@ -142,6 +142,7 @@ class Scheduler:
     def set_stalled(self, member: Member, is_stalled: bool) -> None:
         if is_stalled != (member.stalled_since is not None):
             member.stalled_since = self.nodes.context.now if is_stalled else None
+            self.nodes.stalled ^= {member}
             self._review_blocks(parts_too=self.blocks.thaw(member.address))
 
     def better_connected(self, candidates: Callable[[], list[Member]]) -> Member | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from peermr.storage.output.kept import FORMAT_VERSION, MAX_STOPPED_RUNS, Index
-from peermr_protocol import wire
+from peermr_protocol import timing, wire
 from tests.simulator.jobs import JobPlan
 from tests.simulator.scenes import every_try_of, finished, outcome
 
@@ -115,3 +115,26 @@ def test_a_job_that_loses_its_output_while_it_takes_over_kept_parts_is_cancelled
 
     world.disk.before_operation = hold_its_first_part
     assert outcome(world, second).state == "cancelled"
+
+
+@pytest.mark.parametrize("holders", [(0,), (0, 3, 4)], ids=str)
+def test_no_map_waits_for_a_hung_disk_in_search_of_its_kept_output(world, holders):
+    hung, *_ = world.start_cluster(5)
+    plan = JobPlan(6, (1,), output="out", resumes="program", claim_visible=False)
+    assert outcome(world, world.submit(replace(plan, mishap=every_try_of("reduce-0", "raise"))))
+    world.settle()
+    (folder,) = kept_folders(world)
+    for name in set(world.disk.peek(folder)) - {"index"}:  # so that the client uploads nothing
+        world.disk.put(f"{folder}/{name}", None)
+    blocks = [block for machine in world.machines for block in machine.folder.blocks]
+    for machine in world.machines:
+        machine.remove_blocks(list(machine.folder.blocks))
+    for number in holders:
+        world.machines[number].add_blocks(blocks)
+    hung.disk_hangs = True
+    assert outcome(world, world.submit(JobPlan())).state == "succeeded"  # which shows the hang
+    world.run_for(timing.DISK_HUNG_SECONDS)
+
+    status = outcome(world, world.submit(replace(plan, backups=False)), within_seconds=20.0)
+    assert status.state == "succeeded"
+    assert ("reused_maps" in status.tally.notes) == (len(holders) > 1)
