@@ -81,6 +81,10 @@ class SimulatedStore:
     def create_part(self, name, path):
         return _PartWriter(name, path, self)
 
+    def put_part(self, path, data):
+        """In one step, and in place of an earlier download of the same part."""
+        self._operate("create", path, lambda: self._write(path, data))
+
     def open(self, path, size):
         if (data := self.read(path)) is None:
             raise error(errno.ENOENT)
@@ -97,7 +101,7 @@ class _PartWriter(PartWriter):
         self._data += data
 
     def _seal(self):
-        self._store.create(self._place, self._data)
+        self._store.put_part(self._place, self._data)
         self._version = self._data.hex()
         return ()
 
