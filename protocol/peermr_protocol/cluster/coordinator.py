@@ -258,6 +258,8 @@ class Coordinator:
                 self._scheduler.cancel(job)
             case messages.Collected(job, verdict):
                 self._scheduler.on_decided(job, verdict)
+            case messages.Damaged(job, failure):
+                self._scheduler.on_damaged(job, failure)
             case messages.Watch():
                 self._watchers[client] = request
                 self._context.send(client, self._status(request))

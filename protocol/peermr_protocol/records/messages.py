@@ -15,6 +15,7 @@ import msgspec
 from peermr_protocol.records.attempts import (
     Attempt,
     AttemptResult,
+    Failure,
     Location,
     MapOutput,
     Order,
@@ -289,6 +290,13 @@ class Collected(_Message, frozen=True):
     verdict: Verdict
 
 
+class Damaged(_Message, frozen=True):
+    """The client cannot publish an offer: parts of it are damaged, and no node has a copy."""
+
+    job: Id
+    failure: Failure
+
+
 class Watch(_Message, frozen=True):
     """Answered by a `Status` at once, when the job ends, and up to four times a second."""
 
@@ -357,7 +365,7 @@ class Detail(_Message, frozen=True):
 
 ToCoordinator = Pulse | JobStored | BuildState | Ended | Returned | Gathered | Unfetchable | Holds
 ToNode = Build | Run | Cut | Gather | Locations | Drop | Keep | Give
-Request = Submit | Cancel | Collected | Watch | Next | Inspect | Forget
+Request = Submit | Cancel | Collected | Damaged | Watch | Next | Inspect | Forget
 Reply = Redirect | Accepted | Rejected | Forgotten | Status | Detail
 Message = (
     (Hello | View | Entries | Bye | Leaving)

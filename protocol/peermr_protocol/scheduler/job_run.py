@@ -187,7 +187,7 @@ class JobRun:
             self._survey_due |= result.blame in ("node", "claim") and self.spec.claim_visible
         self._nodes.release(work)
         if isinstance(result, Failure) and result.blame == "part":
-            self._make_parts_again(result)
+            self.make_parts_again(result)
 
     def on_returned(self, work: Work) -> None:
         if self.run and self.run.owns(work.attempt):
@@ -260,7 +260,7 @@ class JobRun:
             is_cancelled = verdict.state == "cancelled"
             self.decided = verdict if is_cancelled else Verdict("failed", failure=failure)
 
-    def _make_parts_again(self, failure: Failure) -> None:
+    def make_parts_again(self, failure: Failure) -> None:
         # Several attempts may report the same damage, which counts once.
         if self.receipts.discard(failure.parts) or not failure.parts:
             self.blame.count_damaged_parts(failure)

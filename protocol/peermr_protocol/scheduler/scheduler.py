@@ -78,6 +78,10 @@ class Scheduler:
         if job := self._jobs.get(job_id):
             job.decided = verdict
 
+    def on_damaged(self, job_id: str, failure: Failure) -> None:
+        if job := self._jobs.get(job_id):
+            job.make_parts_again(failure)
+
     def add_node(self, info: NodeInfo, link: LinkId, report: messages.Report) -> Member:
         self._check(report)
         self.calls.check(report.batches)

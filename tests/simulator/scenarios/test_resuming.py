@@ -7,7 +7,7 @@ import pytest
 from peermr.storage.output.kept import FORMAT_VERSION, MAX_STOPPED_RUNS, Index
 from peermr_protocol import timing, wire
 from tests.simulator.jobs import JobPlan
-from tests.simulator.scenes import every_try_of, finished, outcome
+from tests.simulator.scenes import every_try_of, finished, outcome, started
 
 PLACES = [{}, {"on_s3": True}, {"claim_visible": False, "input_visible": False}]
 
@@ -138,3 +138,20 @@ def test_no_map_waits_for_a_hung_disk_in_search_of_its_kept_output(world, holder
     status = outcome(world, world.submit(replace(plan, backups=False)), within_seconds=20.0)
     assert status.state == "succeeded"
     assert ("reused_maps" in status.tally.notes) == (len(holders) > 1)
+
+
+@pytest.mark.parametrize("reducers", [0, 2])
+@pytest.mark.parametrize("claim_visible", [True, False])
+def test_a_kept_part_that_is_damaged_during_the_job_is_made_again(world, claim_visible, reducers):
+    world.start_cluster(2)
+    plan = JobPlan(3, (reducers,), output="out", resumes="program", claim_visible=claim_visible)
+    last = "reduce-1" if reducers else "map-2"
+    assert outcome(world, world.submit(replace(plan, mishap=every_try_of(last, "raise"))))
+    world.settle()
+    job = world.submit(plan)
+    world.run_until(lambda: tasks_of(started(world), job))
+    staging = f"{job.control}/{job.claim.number}.{job.id}.staging"
+    for name in [name for name in world.disk.peek(staging) if name.startswith("kept-")]:
+        world.disk.put(f"{staging}/{name}", b"edited")
+    assert outcome(world, job, within_seconds=20.0).state == "succeeded"
+    assert ("reduce-0" if reducers else "map-0") in tasks_of(finished(world), job)

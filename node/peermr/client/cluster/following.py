@@ -256,7 +256,12 @@ class Follower:
         try:
             # Nodes offer a job that they were waiting on only once their own patience is used up.
             self._decided = await (once() if job.waiting_for else self._insist(once))
-        except (BlockUnavailable, PartDamaged) as error:
+        except BlockUnavailable as error:
+            await self._pause_or_give_up(error)
+        except PartDamaged as error:
+            # The next try downloads a part again, unless it was staged from kept work.
+            if any(part.version and part.attempt in error.parts for part in offer.parts):
+                await self._line.ask(messages.Damaged(job.id, error.failure()))
             await self._pause_or_give_up(error)
         else:
             await self._line.ask(Collected(job.id, self._decided))
