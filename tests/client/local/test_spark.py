@@ -199,16 +199,16 @@ def test_emitted_pairs_files_and_cut_parts_are_the_same(on_spark):
 
 @pytest.mark.spark
 def test_executors_read_a_copy_of_an_input_too_large_to_have_had_a_checksum(on_spark, monkeypatch):
-    def run_job(context, spec, real=spark._run_job):
+    def run_stages(run, spec, real=spark.SparkRun._run_stages):
         original = shutil.move("numbers.txt", "original.txt")
         shutil.copy2(original, "numbers.txt")  # what the executors find at the path
         try:
-            return real(context, spec)
+            return real(run, spec)
         finally:
             shutil.move(original, "numbers.txt")
 
     monkeypatch.setattr(pins, "CHECKSUM_BYTES", 0)
-    monkeypatch.setattr(spark, "_run_job", run_job)
+    monkeypatch.setattr(spark.SparkRun, "_run_stages", run_stages)
     assert on_spark("job.py", "numbers.txt").out.count("\n") == 5
 
 
@@ -221,7 +221,7 @@ def test_with_no_output_the_result_is_printed(on_spark):
 @pytest.mark.parametrize(
     ("job", "flags"),
     [
-        ("def mapper(offset, line):\n    yield int(line), 1", ""),
+        ("def mapper(offset, line):\n    yield int(line), 1", "-m 1"),  # or either bad line wins
         ("def reducer(offset, lines):\n    yield int(next(lines)), 1", ""),
         ("def mapper(offset, line):\n    yield int(line), 1", "-m 2 --skip-bad-records 1"),
     ],
