@@ -24,10 +24,10 @@ _MODULES = {
     "dataset.grouped": ("GroupedDataset",),
     "client.options": ("Input", "RunOptions"),
     "client.result": ("Result",),
-    "client.values.spooling": ("Items", "items"),
+    "client.in_memory.spooling": ("Items", "items"),
     "job.task_context": ("count", "task"),
     "job.task_info": ("TaskInfo",),
-    "engine.extras.emitting": ("emit",),
+    "engine.side_outputs.emitting": ("emit",),
     "engine.lifetimes.per_worker": ("per_worker",),
     "job.sharing.shared": ("Shared",),
     "job.definition": ("Job", "Step"),
@@ -81,14 +81,14 @@ if TYPE_CHECKING:
     from peermr.client.api import Cluster, JobHandle
     from peermr.client.async_api import AsyncCluster, AsyncJobHandle, connect_async
     from peermr.client.connecting import connect
+    from peermr.client.in_memory.spooling import Items, items
     from peermr.client.options import Input, RunOptions
     from peermr.client.result import Result
-    from peermr.client.values.spooling import Items, items
     from peermr.dataset.async_datasets import AsyncDataset
     from peermr.dataset.datasets import Dataset
     from peermr.dataset.grouped import GroupedDataset
-    from peermr.engine.extras.emitting import emit
     from peermr.engine.lifetimes.per_worker import per_worker
+    from peermr.engine.side_outputs.emitting import emit
     from peermr.errors import (
         CallFailed,
         ClusterUnreachable,

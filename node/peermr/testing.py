@@ -16,13 +16,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from peermr.client.in_memory.spooling import Items
 from peermr.client.inputs import classes_in
 from peermr.client.local.sequential import ChildRun, run_here
 from peermr.client.options import Input, RunOptions, StrPath, check_options
 from peermr.client.planning import PackedJob, PlannedJob, plan_job
 from peermr.client.reporting.python_caller import PythonScreen, called_from_python
 from peermr.client.result import Result
-from peermr.client.values.spooling import Items
 from peermr.engine.lifetimes.copies import on_copies
 from peermr.engine.lifetimes.lasting import as_a_new_worker
 from peermr.engine.lifetimes.loads import Load

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from peermr.client.async_api import AsyncCluster, AsyncJobHandle, options_of_map, prepare
 from peermr.client.client_setup import ClientSetup
+from peermr.client.in_memory.mapping import mapping_job
+from peermr.client.in_memory.spooling import as_items
 from peermr.client.inputs import AnyInput
 from peermr.client.local.sequential import ChildRun, check_gpus
 from peermr.client.loop_thread import LoopThread
@@ -14,8 +16,6 @@ from peermr.client.options import RunOptions, StrPath
 from peermr.client.planning import pack
 from peermr.client.reporting.python_caller import called_from_python
 from peermr.client.result import Result
-from peermr.client.values.mapping import mapping_job
-from peermr.client.values.spooling import as_items
 from peermr.job.definition import Job
 from peermr.job.sharing.shared import Shared, share
 from peermr.job.sharing.stored import collecting

@@ -22,6 +22,8 @@ from peermr.client.calling import Calls
 from peermr.client.client_setup import ClientSetup
 from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.cluster_runner import ClusterRunner
+from peermr.client.in_memory.mapping import mapping_job
+from peermr.client.in_memory.spooling import Items, as_items
 from peermr.client.inputs import AnyInput, flatten
 from peermr.client.local.sequential import ChildRun, check_gpus
 from peermr.client.loop_thread import LoopThread
@@ -30,8 +32,6 @@ from peermr.client.outputs.result_modules import ResultModules
 from peermr.client.planning import PackedJob, PlannedJob, pack, plan_job
 from peermr.client.reporting.python_caller import PythonScreen, called_from_python
 from peermr.client.result import Result
-from peermr.client.values.mapping import mapping_job
-from peermr.client.values.spooling import Items, as_items
 from peermr.errors import Refused
 from peermr.formats import registry
 from peermr.job.definition import Job

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
+from peermr.client.in_memory.spooling import Items, SavedStdin, Spool
 from peermr.client.options import (
     OPTIONS,
     READING_OPTIONS,
@@ -25,7 +26,6 @@ from peermr.client.table_folders import (
     note_columns_left_out,
     refuse_logged_tables,
 )
-from peermr.client.values.spooling import Items, SavedStdin, Spool
 from peermr.errors import NodeError, Refused
 from peermr.formats import registry
 from peermr.formats.unpacking.detection import candidates, format_by_name

@@ -14,8 +14,8 @@ from peermr.client.finished_outputs import (
     read_listing,
     skipped_records,
 )
+from peermr.client.in_memory.tables import to_arrow, to_pandas
 from peermr.client.outputs.resuming import describe_kept
-from peermr.client.values.tables import to_arrow, to_pandas
 from peermr.errors import JobFailed, Refused
 from peermr.formats.folders.columns import add_columns, as_text, columns_of_files
 from peermr.formats.interface import OutputPart, Stored

@@ -9,10 +9,10 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
+from peermr.client.in_memory import tables
 from peermr.client.inputs import ReadInput
 from peermr.client.options import Input, RunOptions, StrPath
 from peermr.client.result import Result
-from peermr.client.values import tables
 from peermr.dataset import arguments as check
 from peermr.dataset.columns import columns_of_sources
 from peermr.dataset.graph import DatasetNode

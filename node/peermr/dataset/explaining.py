@@ -4,8 +4,8 @@ import html
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
+from peermr.client.in_memory.spooling import Items
 from peermr.client.options import Input
-from peermr.client.values.spooling import Items
 from peermr.dataset.graph import DatasetNode
 from peermr.dataset.planning import plan_steps
 from peermr.errors import Refused, printable

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from peermr.client.in_memory.spooling import as_items
 from peermr.client.inputs import AnyInput, ReadInput, gather_inputs
 from peermr.client.options import READING_OPTIONS, check_options
 from peermr.client.table_folders import Where
-from peermr.client.values.spooling import as_items
 from peermr.dataset.arguments import checked_function
 from peermr.dataset.graph import DatasetNode, called_here
 from peermr.errors import Refused

@@ -13,9 +13,9 @@ from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING, Any
 
-from peermr.engine.extras.skipped_files import SkippedFiles
 from peermr.engine.failures import is_records_fault
 from peermr.engine.position import Place, Position
+from peermr.engine.side_outputs.skipped_files import SkippedFiles
 from peermr.engine.sort import Collector, NeedsAwaiting, as_pair
 from peermr.errors import InputError
 from peermr.job import scopes, task_info

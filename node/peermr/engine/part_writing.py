@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from msgspec.structs import replace
 
-from peermr.engine.extras.task_extras import MAIN, TaskExtras
+from peermr.engine.side_outputs.task_extras import MAIN, TaskExtras
 from peermr.engine.sort import Batcher, Collector, Sink
 from peermr.engine.task import Task
 from peermr.errors import InputError

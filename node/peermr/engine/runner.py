@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from peermr.engine.boundaries import Boundaries
-from peermr.engine.extras.task_extras import TaskExtras, emptied, gathering_extras
 from peermr.engine.failures import failure_of
 from peermr.engine.joining import JOINING_STEP, join_batches, map_in_batches
 from peermr.engine.lifetimes.loads import Load, Loads
@@ -24,6 +23,7 @@ from peermr.engine.python_task import PythonTask
 from peermr.engine.reading.kept_maps import KeptMaps, replay, without_combiner
 from peermr.engine.reading.scanning import run_scan
 from peermr.engine.reading.small_parts import KeepsSmallPart
+from peermr.engine.side_outputs.task_extras import TaskExtras, emptied, gathering_extras
 from peermr.engine.sort import Collector, MapRange, MapSorter, Merge, Region
 from peermr.engine.stream.stream_task import StreamTask
 from peermr.engine.task import Task, Workspace

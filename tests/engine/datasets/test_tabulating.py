@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from peermr.client.values.tables import to_arrow, to_pandas
+from peermr.client.in_memory.tables import to_arrow, to_pandas
 from peermr.engine.datasets.tabulating import exact_table
 from peermr.errors import InputError
 from tests.formats.arrow.cells import any_columns, kept_columns, meaning

@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import peermr
-from peermr.client.values import given_tables
-from peermr.client.values.given_tables import pieces_of
+from peermr.client.in_memory import given_tables
+from peermr.client.in_memory.given_tables import pieces_of
 from peermr.formats.arrow.column_types import settle
 from peermr.formats.arrow.frames import pandas_columns, pandas_rows, polars_rows, to_series
 from peermr.formats.arrow.from_python import convert, to_array

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from peermr.client.values.mapping import mapping_job
+from peermr.client.in_memory.mapping import mapping_job
 from peermr.job.definition import Job
 from peermr.job.variables.remembering import memory_of
 

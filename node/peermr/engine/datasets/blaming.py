@@ -7,9 +7,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from peermr.engine.datasets.batches import Batch, Table, is_table, lists_of
-from peermr.engine.extras.skipped_files import SkippedFiles
 from peermr.engine.failures import is_records_fault
 from peermr.engine.position import Position
+from peermr.engine.side_outputs.skipped_files import SkippedFiles
 from peermr.errors import InputError
 from peermr.job import scopes, task_info
 from peermr.job.operations.origins import Operation

@@ -16,8 +16,8 @@ from peermr.core.columns import rows_by_partition
 from peermr.engine.datasets.batches import Batch, is_table, lists_of
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
-from peermr.engine.extras.task_extras import writer_of_folder
 from peermr.engine.part_writing import table_maker
+from peermr.engine.side_outputs.task_extras import writer_of_folder
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle
 from peermr.engine.tables.keys import ColumnKey, column_of, row_numbers

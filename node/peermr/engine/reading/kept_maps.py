@@ -18,7 +18,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from peermr.engine.extras.task_extras import TaskExtras
+from peermr.engine.side_outputs.task_extras import TaskExtras
 from peermr.engine.sort import Collector, Merge, Region
 from peermr.engine.task import Task, Workspace
 from peermr.engine.task_inputs import is_sample

@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given, settings
 
 import peermr
-from peermr.client.values import tables
+from peermr.client.in_memory import tables
 from peermr.formats.arrow.kinds import without_nan_gaps
 from tests.formats.arrow.cells import kept_columns, meaning
 from tests.support.reading import rows_of
@@ -98,8 +98,8 @@ def test_data_frames_need_no_pyarrow():
     code = """if True:
         import sys
         sys.modules["pyarrow"] = None
-        from peermr.client.values.given_tables import pieces_of
-        from peermr.client.values.tables import to_pandas
+        from peermr.client.in_memory.given_tables import pieces_of
+        from peermr.client.in_memory.tables import to_pandas
         print(*pieces_of(to_pandas([(["a", "b"], [2**62 + 1, None])])))
     """
     rows = [{"key": "a", "value": 2**62 + 1}, {"key": "b", "value": None}]

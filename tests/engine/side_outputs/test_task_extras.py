@@ -3,7 +3,7 @@
 import pytest
 
 import peermr
-from peermr.engine.extras import task_extras
+from peermr.engine.side_outputs import task_extras
 from peermr.job.definition import Job
 from peermr.job.variables.remembering import memory_of
 from tests.support.engine import run, stages_of, summed

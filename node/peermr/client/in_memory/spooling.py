@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-from peermr.client.values.given_tables import pieces_of
+from peermr.client.in_memory.given_tables import pieces_of
 from peermr.errors import Refused
 from peermr.formats.items import TableRows
 from peermr.job.sharing.stored import collecting

@@ -11,7 +11,7 @@ import pytest
 import peermr
 from peermr import testing
 from peermr.client.finished_outputs import named_parts
-from peermr.engine.extras import emitting
+from peermr.engine.side_outputs import emitting
 from peermr.net.remote import Remote
 from peermr.storage.output.claims import open_output
 from peermr_protocol import wire

@@ -15,9 +15,9 @@ import msgspec
 from msgspec.structs import replace
 
 from peermr.core.sorting import encode_pairs
-from peermr.engine.extras.cutting import WriteRecords, cut
-from peermr.engine.extras.emitting import emitting_to
-from peermr.engine.extras.spool import PairSpool
+from peermr.engine.side_outputs.cutting import WriteRecords, cut
+from peermr.engine.side_outputs.emitting import emitting_to
+from peermr.engine.side_outputs.spool import PairSpool
 from peermr.engine.task import Task
 from peermr.errors import InputError
 from peermr.job import scopes

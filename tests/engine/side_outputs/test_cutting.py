@@ -2,8 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peermr.core.sorting import encode_pairs
-from peermr.engine.extras import spool
-from peermr.engine.extras.cutting import cut
+from peermr.engine.side_outputs import spool
+from peermr.engine.side_outputs.cutting import cut
 from peermr.notes import note
 from peermr_protocol.records.spec import Layout
 

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from peermr.core.sorting import encode_pair
-from peermr.engine.extras.spool import PairSpool
 from peermr.engine.position import Position
+from peermr.engine.side_outputs.spool import PairSpool
 from peermr.errors import InputError, PeermrError
 from peermr.job import scopes
 from peermr.job.scopes import CallScope, Scope
