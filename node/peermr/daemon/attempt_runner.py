@@ -14,9 +14,11 @@ from peermr.daemon.data.data_folder import DataFolder, remove
 from peermr.daemon.logs.capture import LogFolder
 from peermr.daemon.shuffle.fetcher import RegionFetcher
 from peermr.daemon.workers.assignment import Assignment
-from peermr.daemon.workers.channel import TaskResult, WorkerOrder
-from peermr.daemon.workers.pool import WorkerPool
-from peermr.errors import BlockUnavailable
+from peermr.daemon.workers.channel import StartOver, TaskResult, WorkerOrder
+from peermr.daemon.workers.input_note import note_path, with_note
+from peermr.daemon.workers.pool import Demand, WorkerPool
+from peermr.daemon.workers.worker_process import WorkerProcess
+from peermr.errors import BlockUnavailable, NodeError
 from peermr.formats.agreement import with_terms
 from peermr.formats.runs import Region
 from peermr.storage.outages import brief_patience
@@ -30,8 +32,11 @@ from peermr_protocol.records.attempts import (
     Verdict,
 )
 from peermr_protocol.records.bulk import made_whole
+from peermr_protocol.records.needs import needs_of
 from peermr_protocol.records.spec import Claim, JobSpec
 from peermr_protocol.wire import PeerError
+
+_TRIES_IN_USED_WORKERS = 2  # a task may fail for what an earlier program left in a library
 
 
 class AttemptRunner:
@@ -47,7 +52,12 @@ class AttemptRunner:
         tasks: Tasks,
         removals: Threads,
         stores: Threads,
+        token: str,
+        on_misfit: Callable[[JobSpec], None],
     ) -> None:
+        """`on_misfit` hears of each job for which a warm worker had to be replaced."""
+        self._token = token
+        self._on_misfit = on_misfit
         self._feed = feed
         self._folder = folder
         self._pool = pool
@@ -60,7 +70,7 @@ class AttemptRunner:
         self._active: dict[Attempt, set[asyncio.Task[None]]] = {}
         self._assignments: dict[asyncio.Task[None], Assignment] = {}
         self._dropped: dict[str, dict[str, list[asyncio.Task[None]]]] = {}  # by job and attempt
-        self._whole_specs: dict[str, JobSpec] = {}  # of the jobs whose bulk has been read
+        self._demands: dict[str, Demand] = {}  # by job, each with its whole spec
         self._reading_bulk: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def start(self, start: StartAttempt) -> None:
@@ -107,7 +117,7 @@ class AttemptRunner:
         self._cancel(lambda attempt: attempt.job == job)
         self._shuffle.forget_job(job)
         self._pool.end_program(job)
-        self._whole_specs.pop(job, None)
+        self._demands.pop(job, None)
         self._reading_bulk.pop(job, None)
 
     async def wait_until_still(self, job: str) -> None:
@@ -125,7 +135,7 @@ class AttemptRunner:
             del self._active[attempt]
 
     def _cancel(self, is_meant: Callable[[Attempt], bool]) -> list[asyncio.Task[None]]:
-        """A range goes by the attempt whose result comes next."""
+        """Cancel the tasks of these attempts. A range counts as its first unfinished one."""
         tasks = [task for attempt, own in self._active.items() if is_meant(attempt) for task in own]
         tasks += (task for task, work in self._assignments.items() if is_meant(work.first))
         for task in tasks:
@@ -151,9 +161,15 @@ class AttemptRunner:
         await self._removals.run(remove_all)
 
     async def _fail(self, attempt: Attempt, failure: Failure) -> None:
-        failure = await self._pool.with_place(failure, attempt)
+        for work in [work for work in self._assignments.values() if work.first == attempt]:
+            failure = await self._with_input(failure, work)
         own = [work for work in self._assignments.values() if work.first == attempt]
         self._feed(AttemptEnded(attempt.id, own[0].with_logs(failure) if own else failure))
+
+    async def _with_input(self, failure: Failure, work: Assignment) -> Failure:
+        """The failure, with the input that the worker was reading."""
+        note = note_path(self._folder.scratch(work.first.job), work.scratch)
+        return await self._removals.run(with_note, failure, note, work.first.id)
 
     async def _fetch(self, fetch: Fetch) -> None:
         self._feed(await self._shuffle.fetch(fetch))
@@ -165,12 +181,14 @@ class AttemptRunner:
             result = replace(result, task=order.attempt.task)
         self._feed(AttemptEnded(order.attempt.id, result))
 
-    async def _whole_spec(self, outline: JobSpec) -> JobSpec:
-        async with self._reading_bulk[outline.id]:
-            if outline.id not in self._whole_specs:
-                pieces = [await self._blocks.read(block) for block in outline.bulk]
-                self._whole_specs[outline.id] = made_whole(outline, b"".join(pieces))
-            return self._whole_specs[outline.id]
+    async def _demand_of(self, spec: JobSpec) -> Demand:
+        """What all the job's tasks ask of a worker. The first reads its bulk."""
+        async with self._reading_bulk[spec.id]:
+            if spec.id not in self._demands:
+                if pieces := [await self._blocks.read(block) for block in spec.bulk]:
+                    spec = made_whole(spec, b"".join(pieces))
+                self._demands[spec.id] = Demand.of_job(spec, self._token)
+            return self._demands[spec.id]
 
     async def _adopt(self, blocks: tuple[str, ...]) -> None:
         await self._blocks.adopt(blocks)
@@ -183,13 +201,33 @@ class AttemptRunner:
 
     async def _run_in_worker(self, start: StartAttempt, work: Assignment) -> TaskResult:
         try:
-            spec = await self._whole_spec(start.spec) if start.spec.bulk else start.spec
+            of_job = await self._demand_of(start.spec)
         except BlockUnavailable as error:
             return Failure("block", str(error))
+        except NodeError as error:
+            return Failure("node", str(error))
         except (OSError, PeerError) as error:
             return Failure("node", f"cannot read the job's code: {error}")
         holders = {node: None for order in (start.order, *start.then) for node in order.holders}
-        return await self._pool.run(spec, work, self._blocks.lender(tuple(holders)))
+        lend = self._blocks.lender(tuple(holders))
+        while True:
+            demand = replace(
+                of_job,
+                needs=needs_of(start.spec, work.first),
+                is_alone=work.is_alone,
+                must_be_unused=work.first.number >= _TRIES_IN_USED_WORKERS,
+            )
+            result = await self._pool.run(demand, work.run, _was_forked, work.add_output, lend)
+            if not isinstance(result, StartOver):
+                break
+            self._on_misfit(start.spec)
+        if isinstance(result, Failure) and result.blame == "died":
+            return await self._with_input(result, work)
+        return result
+
+
+def _was_forked(process: WorkerProcess) -> bool:
+    return process.child.pid is not None or not process.killed
 
 
 def use_store(claim: Claim, verdict: Verdict | None, decision_only: bool = False) -> AttemptResult:

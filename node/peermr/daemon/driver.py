@@ -103,15 +103,9 @@ class Driver:
         self._environments = Environments(self.feed, tasks)
         holdings = Holdings(info.memory_bytes, config.gpus or ())
         pool = WorkerPool(
-            info.slots,
-            holdings,
-            self._forks,
-            self._environments,
-            folder,
-            tasks,
-            removals,
-            token=token,
+            info.slots, holdings, self._forks, self._environments, folder, tasks, removals
         )
+        previews = Previews(pool, folder, tasks, removals, token)
         self._batches = BatchRunner(self.feed, pool, self._blocks.lender(), tasks)
         self._attempts = AttemptRunner(
             feed=self.feed,
@@ -123,6 +117,8 @@ class Driver:
             tasks=tasks,
             removals=removals,
             stores=stores,
+            token=token,
+            on_misfit=previews.on_misfit,
         )
         self.server = Server(
             folder=folder,
@@ -135,7 +131,6 @@ class Driver:
             disk=disk,
             stores=stores,
         )
-        previews = Previews(pool, self._environments, folder, tasks, removals)
         self.server.app.router.add_get(routes.PREVIEW_PATH, previews.serve)
 
     def start(self) -> None:

@@ -12,7 +12,8 @@ from peermr.daemon.workers.environments import Environments
 from peermr.daemon.workers.fork_control import start_fork_server
 from peermr.daemon.workers.forks import Forks
 from peermr.daemon.workers.holdings import Holdings
-from peermr.daemon.workers.pool import WorkerPool
+from peermr.daemon.workers.pool import Demand, WorkerPool
+from peermr.storage.folders import pin_folder
 from peermr_protocol.records.attempts import Attempt, Order
 from tests.daemon.jobs import HandMadeJob
 from tests.support.nodes import is_alive
@@ -26,12 +27,15 @@ async def pid_for(tmp_path):
     folder, tasks, disk = DataFolder(tmp_path / "data"), Tasks(), Threads(1)
     forks = Forks(start_fork_server(folder.root), folder.root, disk)
     sites = Environments(print, tasks)
-    pool = WorkerPool(1, Holdings(0, ()), forks, sites, folder, tasks, disk, token="unused")
+    pool = WorkerPool(1, Holdings(0, ()), forks, sites, folder, tasks, disk)
 
     async def pid_for(job):
         attempt = Attempt("attempt", job.id, "map")
         work = Assignment(WorkerOrder(Order(attempt)), LogFolder(folder.logs, None), None, None)
-        return (await pool.run(job.spec, work, None)).tally.counters["pid"]
+        result = await pool.run(Demand.of_job(job.spec, ""), work.run, bool, work.add_output, None)
+        return result.tally.counters["pid"]
+
+    pid_for.pool = pool
 
     yield pid_for
     await tasks.close(30)
@@ -66,3 +70,15 @@ async def test_an_idle_worker_ends(pid_for, tmp_path, monkeypatch):
     job = HandMadeJob(tmp_path, CODE, reducers=1)
     await death_of(first := await pid_for(job))
     assert await pid_for(job) != first
+
+
+async def test_a_worker_that_loaded_ahead_and_got_no_task_ends_too(pid_for, tmp_path, monkeypatch):
+    job = HandMadeJob(tmp_path, CODE, reducers=1)
+    job.spec = replace(job.spec, client="client")
+    monkeypatch.setattr("peermr.daemon.workers.pool.IDLE_SECONDS", 0.01)
+    pool = pid_for.pool
+    [process] = await pool.load_ahead(Demand.of_job(job.spec, ""), pin_folder(str(tmp_path)), 1)
+    await pool._workers[0].preparing  # until it has been sent the preview
+    pool.end_program(job.id)
+    async with asyncio.timeout(60):
+        assert "SIGKILL" in (await process.child.ended).message

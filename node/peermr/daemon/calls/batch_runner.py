@@ -1,6 +1,7 @@
 """A node's side of a batch: it leases a worker, and sees the batch through."""
 
 import asyncio
+from functools import partial
 
 from peermr.daemon.calls.batch_pump import BatchPump, Feed
 from peermr.daemon.calls.pipes import NodePipes
@@ -13,7 +14,6 @@ from peermr_protocol import events
 from peermr_protocol.records.attempts import Failure
 from peermr_protocol.records.calls import Batch
 
-_PROGRAM = "calls"
 _FROM_WORKER = BatchRan | PipeFilled | WantsPipes
 
 
@@ -45,30 +45,14 @@ class BatchRunner:
                 task.cancel()
 
     async def _run(self, batch: Batch, pump: BatchPump) -> None:
-        end: BatchRan | Failure
-        try:
-            for _ in range(2):  # a fork server may have just died, and its successor do better
-                lease = self._pool.lease(
-                    batch.client,
-                    {},
-                    _PROGRAM,
-                    pump.add_printed,
-                    self._lend,
-                    batch.libraries,
-                    Demand(batch.needs, batch.is_alone),
-                )
-                async with lease as worker:
-                    end = await self._converse(worker, pump)
-                if pump.has_begun:
-                    break
-            else:
-                if not (isinstance(end, Failure) and end.blame == "node"):
-                    raise NodeError("cannot start a worker; the node's log may say why")
-        except NodeError as error:
-            end = Failure("node", str(error))
+        demand = Demand(batch.client, batch.libraries, needs=batch.needs, is_alone=batch.is_alone)
+        converse = partial(self._converse, pump)
+        end = await self._pool.run(
+            demand, converse, lambda _: pump.has_begun, pump.add_printed, self._lend
+        )
         await pump.finish(end)
 
-    async def _converse(self, worker: WorkerProcess, pump: BatchPump) -> BatchRan | Failure:
+    async def _converse(self, pump: BatchPump, worker: WorkerProcess) -> BatchRan | Failure:
         pipes = self._pipes.pop(worker, None)
         try:
             worker.send(RunBatch())

@@ -15,9 +15,10 @@ _CUT_AGAIN_SECONDS = 0.01
 
 
 class Assignment:
-    """`feed` hears of the maps that are given back, and of every result but the last.
+    """The attempts that one worker is to run in turn, with their logs.
 
-    `adopt` is first given the blocks that a result names.
+    `feed` hears of the maps that are given back, and of every result but the last. Before that,
+    `adopt` is given the blocks that the result names.
     """
 
     def __init__(
@@ -35,6 +36,8 @@ class Assignment:
         self._begun = 0  # the place among those of the last that the worker has marked
         self._open_logs: dict[str, AttemptLog] = {}
         self._process: WorkerProcess | None = None
+        self.scratch = ""
+        """The name of the folder of its latest worker."""
 
     @property
     def first(self) -> Attempt:
@@ -52,9 +55,9 @@ class Assignment:
         self._open_logs[attempt.id].add(data)
 
     async def run(self, process: WorkerProcess) -> TaskResult | StartOver:
-        """Gives the last result, which `with_logs` completes once all output has been read."""
+        """Run them, and give the last result. The caller adds its logs, by `with_logs`."""
         self._process, process.on_mark = process, self._on_mark
-        self._begun = 0
+        self._begun, self.scratch = 0, process.scratch
         process.send(replace(self._work, order=self._open[0], then=tuple(self._open[1:])))
         try:
             while True:

@@ -7,35 +7,32 @@ to make room for another.
 """
 
 import asyncio
-from collections import deque
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from itertools import count
+from typing import TypeVar
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from peermr.daemon.concurrency import Tasks, Threads
 from peermr.daemon.data.data_folder import DataFolder, remove
-from peermr.daemon.workers.assignment import Assignment
-from peermr.daemon.workers.channel import Begin, End, StartOver, TaskResult, Unloaded
+from peermr.daemon.workers.channel import Begin, End, Unloaded
 from peermr.daemon.workers.environments import Environments
 from peermr.daemon.workers.forks import Forks, Template
 from peermr.daemon.workers.holdings import Holdings
-from peermr.daemon.workers.input_note import note_path, with_note
 from peermr.daemon.workers.worker_process import Lender, WorkerProcess
 from peermr.errors import NodeError
 from peermr.job.environment import Environment, unseal, variables_for
-from peermr.storage.files import unique_name
 from peermr.storage.sealed_files import KEY_VARIABLE
-from peermr_protocol.records.attempts import Attempt, Failure
-from peermr_protocol.records.needs import needs_of
+from peermr_protocol.records.attempts import Failure
 from peermr_protocol.records.spec import ONE_SLOT, Code, Folder, JobSpec, Needs
 
+T = TypeVar("T")
+
 IDLE_SECONDS = 300.0  # as long as a person may think between two cells of a notebook
-_LEFT_SECONDS = 1.0  # if its client has left. One that only this node has lost may send more
+_LEFT_SECONDS = 1.0  # once its client has left, which may still reach it through another node
 _REMEMBERED_CLIENTS = 1000
 _DEATH_SECONDS = 2.0  # a killed process that takes longer is stuck in the kernel
-_TRIES_IN_USED_WORKERS = 2  # a task may fail for what an earlier program left in a library
 _UNLOAD_SECONDS = 10.0  # an object's finalizer may hang
 _FREEING_SECONDS = 60.0  # the kernel takes a while to free the memory of a large process
 
@@ -43,8 +40,23 @@ _FREEING_SECONDS = 60.0  # the kernel takes a while to free the memory of a larg
 class Demand(Struct, frozen=True):
     """What a task or a batch asks of its worker."""
 
+    client: str
+    code: Code | None
+    environment: Environment = {}
+    spec: JobSpec | None = None  # None for calls
     needs: Needs = ONE_SLOT
     is_alone: bool = False  # it gets a new worker, and all idle ones end, since they hold memory
+    must_be_unused: bool = False  # by any other program
+
+    @classmethod
+    def of_job(cls, spec: JobSpec, token: str) -> "Demand":
+        """Raises NodeError if its --env cannot be decrypted."""
+        environment = unseal(spec.sealed_env, token, spec.id) if spec.sealed_env else {}
+        return cls(spec.client or spec.id, spec.code, environment, spec)
+
+    @property
+    def program(self) -> str:
+        return self.spec.id if self.spec else "calls"
 
 
 class _Kind(Struct, frozen=True):
@@ -53,7 +65,7 @@ class _Kind(Struct, frozen=True):
     client: str
     environment: Environment
     site: str  # the folder of the packages that it has before the node's, if any
-    needs: Needs = ONE_SLOT
+    needs: Needs
 
 
 class _Worker(Struct, eq=False):
@@ -61,7 +73,6 @@ class _Worker(Struct, eq=False):
     kind: _Kind
     slot: int  # for life, as it may have loaded a model onto that slot's GPU
     variables: Environment  # those that follow from its needs
-    scratch: str = field(default_factory=lambda: f"worker.{unique_name()}")
     program: str | None = None
     has_a_job: bool = False  # its program is a job that has not ended
     is_ahead: bool = False  # it has only the preview of that job
@@ -74,6 +85,10 @@ class _Worker(Struct, eq=False):
     def client(self) -> str:
         return self.kind.client
 
+    def stop_timer(self) -> None:
+        if self.idle_timer is not None:
+            self.idle_timer.cancel()
+
 
 class WorkerPool:
     def __init__(
@@ -85,9 +100,7 @@ class WorkerPool:
         folder: DataFolder,
         tasks: Tasks,
         disk: Threads,
-        token: str,
     ) -> None:
-        self._token = token
         self._slots = slots
         self._holdings = holdings
         self._released = asyncio.Event()
@@ -98,75 +111,51 @@ class WorkerPool:
         self._tasks = tasks
         self._disk = disk
         self._workers: list[_Worker] = []  # the least recently used first
-        self._environments: dict[str, Environment] = {}  # by job
         self._gone: dict[str, None] = {}  # the latest clients that have left
-        # The client and name of jobs whose previews did not fit, and cost warm workers their lives.
-        self._misfits: deque[tuple[str, str]] = deque(maxlen=_REMEMBERED_CLIENTS)
 
-    async def run(self, spec: JobSpec, work: Assignment, lend: Lender) -> TaskResult:
-        """Run maps or a reduce, and give the last result. Cancelling it kills its worker."""
-        tries = 2  # a fork server may have just died, and its successor do better
-        demand = Demand(needs_of(spec, work.first), work.is_alone)
-        while tries:
-            try:
-                client, environment = spec.client or spec.id, self._environment_of(spec)
-                unused = work.first.number >= _TRIES_IN_USED_WORKERS
-                worker = await self._take(
-                    client, environment, spec.id, spec.code, demand, spec, unused
-                )
-            except NodeError as error:
-                return Failure("node", str(error))
-            async with self._leased(worker, work.add_output, lend) as process:
-                result = await work.run(process)
-            if isinstance(result, StartOver):
-                self._misfits.append((spec.client or spec.id, spec.name))
-                continue
-            tries -= 1
-            is_told = isinstance(result, Failure) and result.blame == "node" and not tries
-            if process.child.pid is not None or not process.killed or is_told:
-                return await self._with_input(result, worker, work)
-        return Failure("node", "cannot start a worker; the node's log may say why")
-
-    @asynccontextmanager
-    async def lease(
+    async def run(
         self,
-        client: str,
-        environment: Environment,
-        program: str,
+        demand: Demand,
+        converse: Callable[[WorkerProcess], Awaitable[T]],
+        has_begun: Callable[[WorkerProcess], bool],
         on_output: Callable[[bytes], object],
         lend: Lender,
-        code: Code | None,
-        demand: Demand,
-    ) -> AsyncIterator[WorkerProcess]:
-        """A worker for a client's calls. An exception kills it. NodeError if none can start."""
-        worker = await self._take(client, environment, program, code, demand)
-        async with self._leased(worker, on_output, lend) as process:
-            yield process
+    ) -> T | Failure:
+        """Lease a worker to `converse`, and give what that gives. Cancelling kills the worker.
 
-    def load_ahead(
-        self, preview: JobSpec, site: str, origin: Folder, most: int | None
+        If the work has not begun in it, it is tried once more, as a fork server may have died.
+        """
+        for _ in range(2):
+            try:
+                worker = await self._take(demand)
+                result = await self._lease(worker, converse, on_output, lend)
+            except NodeError as error:
+                return Failure("node", str(error))
+            if has_begun(worker.process):
+                return result
+        if isinstance(result, Failure) and result.blame == "node":
+            return result
+        return Failure("node", "cannot start a worker; the node's log may say why")
+
+    async def load_ahead(
+        self, demand: Demand, origin: Folder, most: int | None
     ) -> list[WorkerProcess]:
-        """Have a worker in each free slot load a job from its preview. Raises NodeError."""
-        client, job = preview.client or preview.id, preview.id
+        """Have workers in free slots load a job from its preview. Raises NodeError."""
+        kind, job = await self._kind_for(demand), demand.program
         own = [worker for worker in self._living() if worker.program == job]
-        if (client, preview.name) in self._misfits or not all(each.is_ahead for each in own):
+        if not all(worker.is_ahead for worker in own):  # the job itself has come
             return []
-        environment = unseal(preview.sealed_env, self._token, job) if preview.sealed_env else {}
-        kind = _Kind(client, environment, site)
         taken = {worker.slot for worker in self._living() if worker.busy or worker in own}
         for slot in sorted(set(range(self._slots)) - taken)[: (most or self._slots) - len(own)]:
             warm = (
-                worker
-                for worker in self._living()
-                if (worker.kind, worker.slot) == (kind, slot) and not worker.has_a_job
+                w for w in self._living() if (w.kind, w.slot, w.has_a_job) == (kind, slot, False)
             )
-            worker = next(warm, None) or self._new_worker(kind, preview.code, slot)
+            worker = next(warm, None) or self._new_worker(kind, demand, slot)
             if worker.program is not None:
                 self._unload(worker)
-            if worker.idle_timer is not None:
-                worker.idle_timer.cancel()
+            worker.stop_timer()
             worker.program, worker.has_a_job, worker.is_ahead = job, True, True
-            begin = Begin(worker.scratch, slot, environment, preview, origin)
+            begin = Begin(worker.process.scratch, slot, demand.environment, demand.spec, origin)
             worker.preparing = self._tasks.start(
                 _send_after(worker.preparing, worker.process, begin)
             )
@@ -181,7 +170,6 @@ class WorkerPool:
 
     def end_program(self, program: str) -> None:
         """Have its workers unload it. Those that belong to the program alone end with it."""
-        self._environments.pop(program, None)
         for worker in self._workers:
             if program not in (worker.program, worker.client):
                 continue
@@ -189,6 +177,7 @@ class WorkerPool:
                 worker.process.kill()
             elif not (worker.busy or worker.process.killed):
                 self._unload(worker)
+                self._release(worker)
 
     def expect_client(self, client: str) -> None:
         self._gone.pop(client, None)
@@ -208,59 +197,30 @@ class WorkerPool:
         if dying := [process.child.ended for process in own if process.killed]:
             await asyncio.wait(dying, timeout=_DEATH_SECONDS)
 
-    async def with_place(self, failure: Failure, attempt: Attempt) -> Failure:
-        """The failure of an attempt that still runs, with the input that its worker is reading."""
-        scratch = self._folder.scratch(attempt.job)
-        own = [worker for worker in self._workers if worker.busy and worker.program == attempt.job]
-        for note in [note_path(scratch, worker.scratch) for worker in own]:
-            failure = await self._disk.run(with_note, failure, note, attempt.id)
-        return failure
-
-    def _environment_of(self, spec: JobSpec) -> Environment:
-        if spec.sealed_env and spec.id not in self._environments:
-            self._environments[spec.id] = unseal(spec.sealed_env, self._token, spec.id)
-        return self._environments.get(spec.id, {})
-
-    async def _with_input(
-        self, result: TaskResult, worker: _Worker, work: Assignment
-    ) -> TaskResult:
-        if not (isinstance(result, Failure) and result.blame == "died"):
-            return result
-        attempt = work.first
-        note = note_path(self._folder.scratch(attempt.job), worker.scratch)
-        return await self._disk.run(with_note, result, note, attempt.id)
-
-    async def _take(
-        self,
-        client: str,
-        environment: Environment,
-        program: str,
-        code: Code | None,
-        demand: Demand,
-        spec: JobSpec | None = None,
-        unused: bool = False,
-    ) -> _Worker:
-        """A worker that has begun the program. An `unused` one has had no other."""
+    async def _kind_for(self, demand: Demand) -> _Kind:
         # Each job has a key of its own for its files, which no library reads.
-        lasting = {name: value for name, value in environment.items() if name != KEY_VARIABLE}
-        site = await self._sites.site_of(code.packages if code else None)
-        kind = _Kind(client, lasting, site, demand.needs)
+        lasting = {name: each for name, each in demand.environment.items() if name != KEY_VARIABLE}
+        site = await self._sites.site_of(demand.code.packages if demand.code else None)
+        return _Kind(demand.client, lasting, site, demand.needs)
+
+    async def _take(self, demand: Demand) -> _Worker:
+        """A worker that has begun the program."""
+        kind, program = await self._kind_for(demand), demand.program
         while True:
             if demand.is_alone or demand.needs != ONE_SLOT:
-                self._end_idle(program, demand)
-            is_warm = bool(worker := self._idle_worker(kind, program, unused))
+                self._end_idle(demand)
+            is_warm = bool(worker := self._idle_worker(kind, program, demand.must_be_unused))
             if worker is None:
                 idle = (each.process for each in self._workers if not each.busy)
                 if (gpus := self._holdings.make_room(demand.needs, idle)) is None:
                     self._released.clear()
                     await self._released.wait()
                     continue
-                worker = self._new_worker(kind, code, gpus=gpus, is_alone=demand.is_alone)
+                worker = self._new_worker(kind, demand, gpus=gpus)
             self._workers.remove(worker)
             self._workers.append(worker)
-            worker.busy, worker.process.is_new_to_program = True, worker.program != program
-            if worker.idle_timer is not None:
-                worker.idle_timer.cancel()
+            worker.busy = True
+            worker.stop_timer()
             if worker.program == program and not worker.is_ahead:
                 return worker
             if worker.program not in (None, program):
@@ -273,20 +233,24 @@ class WorkerPool:
                 raise
             if not (is_warm and worker.process.killed):
                 break
+        spec, process = demand.spec, worker.process
         worker.program, worker.has_a_job, worker.is_ahead = program, spec is not None, False
-        worker.process.hide(environment)
-        worker.process.send(
-            Begin(worker.scratch, worker.slot, environment | worker.variables, spec)
+        process.hide(demand.environment)
+        process.send(
+            Begin(process.scratch, worker.slot, demand.environment | worker.variables, spec)
         )
         return worker
 
-    @asynccontextmanager
-    async def _leased(
-        self, worker: _Worker, on_output: Callable[[bytes], object], lend: Lender
-    ) -> AsyncIterator[WorkerProcess]:
+    async def _lease(
+        self,
+        worker: _Worker,
+        converse: Callable[[WorkerProcess], Awaitable[T]],
+        on_output: Callable[[bytes], object],
+        lend: Lender,
+    ) -> T:
         try:
             with worker.process.working(on_output, lend):
-                yield worker.process
+                return await converse(worker.process)
         except BaseException:
             worker.process.kill()
             raise
@@ -295,6 +259,7 @@ class WorkerPool:
 
     def _release(self, worker: _Worker) -> None:
         worker.busy = False
+        worker.stop_timer()
         self._released.set()
         if not worker.process.killed:
             is_left = worker.client in self._gone and not worker.has_a_job
@@ -304,15 +269,15 @@ class WorkerPool:
     def _living(self) -> list[_Worker]:
         return [worker for worker in self._workers if not worker.process.killed]
 
-    def _end_idle(self, program: str, demand: Demand) -> None:
-        """A worker that has loaded the program's preview did so without its needs."""
+    def _end_idle(self, demand: Demand) -> None:
+        """End those that loaded its preview without its needs, or all if it must run alone."""
         for worker in self._living():
-            is_misfit = worker.is_ahead and worker.program == program
+            is_misfit = worker.is_ahead and worker.program == demand.program
             if not worker.busy and (demand.is_alone or is_misfit):
                 worker.process.kill()
 
     def _idle_worker(self, kind: _Kind, program: str, unused: bool) -> _Worker | None:
-        """One that has the program, or else has no job. Another job's only if there is no room."""
+        """The best idle worker: with this program, with no job, or in a full pool any."""
         living = self._living()
         taken = {worker.slot for worker in living if worker.busy}
         fitting = [
@@ -326,13 +291,7 @@ class WorkerPool:
         return min(fitting, key=lambda w: (w.program != program, w.has_a_job), default=None)
 
     def _new_worker(
-        self,
-        kind: _Kind,
-        code: Code | None,
-        slot: int = 0,
-        *,
-        gpus: tuple[str, ...] = (),
-        is_alone: bool = False,
+        self, kind: _Kind, demand: Demand, slot: int = 0, gpus: tuple[str, ...] = ()
     ) -> _Worker:
         living = self._living()
         idle = sorted((w for w in living if not w.busy), key=lambda worker: worker.has_a_job)
@@ -340,20 +299,17 @@ class WorkerPool:
             unwanted.process.kill()
         taken = {worker.slot for worker in living if worker.busy}
         variables = variables_for(kind.needs.cpus, gpus)
+        environment, code = kind.environment | variables, demand.code
+        template = Template(kind.client, environment, code, kind.site) if code else None
         try:
-            process = WorkerProcess(
-                self._forks,
-                Template(kind.client, kind.environment | variables, code, kind.site)
-                if code
-                else None,
-            )
+            process = WorkerProcess(self._forks, template)
         except OSError as error:
             raise NodeError(f"cannot start a worker: {error}") from error
         slot = next(n for n in count(slot) if n not in taken)
         worker = _Worker(process, kind, slot, variables)
         self._holdings.add(process, kind.needs, gpus)
         dying = self._holdings.dying_before(process)
-        if is_alone:
+        if demand.is_alone:
             dying = [each.process for each in self._workers if each.process.killed]
         worker.preparing = self._tasks.start(_connect_after(dying, process))
         self._workers.append(worker)
@@ -372,9 +328,8 @@ class WorkerPool:
     async def _bury(self, worker: _Worker) -> None:
         await asyncio.shield(worker.process.child.ended)
         self._workers.remove(worker)
-        if worker.idle_timer is not None:
-            worker.idle_timer.cancel()
-        await self._disk.run(remove, self._folder.workers / worker.scratch)
+        worker.stop_timer()
+        await self._disk.run(remove, self._folder.workers / worker.process.scratch)
 
 
 async def _connect_after(dying: list[WorkerProcess], process: WorkerProcess) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from peermr.daemon.workers.channel import LENGTH, MARK, Borrow, Lent, frame
 from peermr.daemon.workers.forks import Forks, Template
 from peermr.job.environment import Environment, SecretFilter
+from peermr.storage.files import unique_name
 from peermr_protocol import wire
 
 Lender = Callable[[Borrow], Awaitable[bytes | None]]
@@ -22,8 +23,8 @@ _MARKS_SECONDS = 0.005  # marks pile up for this long, so that each does not wak
 class WorkerProcess:
     def __init__(self, forks: Forks, template: Template | None = None) -> None:
         self.killed = False
-        self.is_new_to_program = True
-        """Whether this lease is its first since it began the program."""
+        self.scratch = f"worker.{unique_name()}"
+        """The name of its folder."""
         self.on_mark: Callable[[str], None] | None = None
         """Hears of each map of a range as it begins, until the lease ends."""
         self._forks = forks
