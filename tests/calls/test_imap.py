@@ -182,3 +182,16 @@ def test_no_result_of_an_async_function_waits_for_a_slow_one(cluster, gate):
     assert sum(isinstance(each, ZeroDivisionError) for each in itertools.islice(results, 199)) == 1
     gate.open()
     assert list(results) == [50]
+
+
+def test_calls_and_jobs_share_the_loop_to_which_a_per_worker_result_is_bound(cluster):
+    @peermr.per_worker
+    async def first_loop():
+        return asyncio.get_running_loop()
+
+    async def is_on_it(_):
+        return await first_loop() is asyncio.get_running_loop()
+
+    assert set(cluster.imap(is_on_it, range(100))) == {True}
+    assert set(cluster.dataset(range(100)).map(is_on_it).collect()) == {True}
+    assert set(cluster.imap(is_on_it, range(100))) == {True}

@@ -13,6 +13,7 @@ from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
 from peermr.core.sorting import PairBatcher
+from peermr.engine.calls.awaiting import loop_of_process
 from peermr.engine.profiling import CALL_THREADS
 from peermr.engine.sort import Collector, NeedsAwaiting
 from peermr.errors import InputError
@@ -267,11 +268,8 @@ def _loop_of(pid: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
 
 @cache
 def _start_loop(pid: int) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
-    """One for each process, in its own thread, so that it goes on while the task spills.
-
-    It outlasts tasks, for what the job's globals have bound to it.
-    """
-    loop = asyncio.new_event_loop()
+    """Run the process's loop in a thread for good, so that it goes on while a task spills."""
+    loop = loop_of_process(pid)
     loop.set_task_factory(_make_task)
     vars(loop)["run_in_executor"] = _in_callers_context(loop.run_in_executor)
     thread = threading.Thread(target=_keep_running, args=[loop], name=CALL_THREADS, daemon=True)

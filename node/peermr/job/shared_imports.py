@@ -144,13 +144,13 @@ class _Watch:
         drawn = {number for number, by in self._entropy.items() if not by.startswith(_DISCARDING)}
         overwritten = 0
         shared = getattr(shared_generators().get("numpy.random"), "_bit_generator", None)
-        for each in _new_bit_generators():
-            if each.seed_seq is None:  # `RandomState(7)` draws before it seeds
+        for each in _new_bit_generators():  # NumPy has `seed_seq` only since 1.25
+            if each._seed_seq is None:  # `RandomState(7)` draws before it seeds
                 overwritten += 1
-            elif type(entropy := each.seed_seq.entropy) is int and entropy in self._entropy:
+            elif type(entropy := each._seed_seq.entropy) is int and entropy in self._entropy:
                 drawn.discard(entropy)
                 if each is not shared:  # which each job seeds
-                    self._new[id(each)] = each, _next_draw(type(each)(each.seed_seq))
+                    self._new[id(each)] = each, _next_draw(type(each)(each._seed_seq))
         firsts = (*self._earlier, *self._new.values())
         if len(drawn) > overwritten or any(_next_draw(each) != first for each, first in firsts):
             self.hindrances.add("a random number")

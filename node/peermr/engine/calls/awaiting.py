@@ -1,17 +1,25 @@
-"""The event loop on which a worker runs calls of async functions."""
+"""A worker's one event loop, and running calls of async functions on it."""
 
+import os
 from collections.abc import Awaitable, Sequence
+from functools import cache
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-_loop: "AbstractEventLoop | None" = None  # for life, as a `per_worker` result may be bound to it
+
+@cache
+def loop_of_process(pid: int) -> "AbstractEventLoop":
+    """Its jobs and calls share it for life, since a `per_worker` result may be bound to it."""
+    import asyncio  # it takes 20 ms, which most workers are spared
+
+    return asyncio.new_event_loop()
 
 
 def result_of(value: Any) -> Any:
-    """What a function returned, or else what its coroutine does."""
+    """The value itself or, if it is a coroutine, its result."""
     if type(value) is not CoroutineType:
         return value
     [(result, error)] = run_all([_caught(value)])
@@ -21,12 +29,14 @@ def result_of(value: Any) -> Any:
 
 
 def run_all(awaitables: Sequence[Awaitable[Any]]) -> list[Any]:
-    import asyncio  # it takes 20 ms, which most workers are spared
+    import asyncio
 
-    global _loop
-    _loop = _loop or asyncio.new_event_loop()
-    tasks = [asyncio.ensure_future(each, loop=_loop) for each in awaitables]
-    return _loop.run_until_complete(asyncio.gather(*tasks))
+    async def gathered() -> list[Any]:
+        return await asyncio.gather(*awaitables)
+
+    if (loop := loop_of_process(os.getpid())).is_running():  # in the thread that a job gave it
+        return asyncio.run_coroutine_threadsafe(gathered(), loop).result()
+    return loop.run_until_complete(gathered())
 
 
 async def _caught(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:

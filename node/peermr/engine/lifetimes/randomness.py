@@ -24,7 +24,7 @@ def _take_back(name: str, state: Any) -> int | None:
     generator = shared_generators()[name]
     own, torch_seed = controls(generator), getattr(generator, "initial_seed", int)
     seed, is_seeded = torch_seed(), getattr(generator, "gauss_next", _SPARE) is not _SPARE
-    is_seeded |= name == "numpy.random" and generator._bit_generator.seed_seq is None
+    is_seeded |= name == "numpy.random" and generator._bit_generator._seed_seq is None
     drawn = own.draw()
     own.set(state)
     is_seeded = (is_seeded or seed != torch_seed()) and drawn != own.draw()
