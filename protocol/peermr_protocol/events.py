@@ -89,6 +89,13 @@ class MapsReturned(Record, frozen=True):
     attempts: tuple[str, ...]
 
 
+class AttemptPaced(Record, frozen=True):
+    """How long a running attempt is likely to take in all, by how far it has got."""
+
+    attempt: str
+    seconds: float
+
+
 class FetchEnded(Record, frozen=True):
     """The answer to a `Fetch`. A location in neither list could not be reached."""
 
@@ -142,7 +149,7 @@ Event = (
     (Tick | Received | Heard | LinkClosed)
     | (SpecStored | DiskAnswered | AttemptEnded | MapsReturned | FetchEnded | BlocksChanged)
     | (BatchOutput | BatchFed | BuildChanged)
-    | (ProblemChanged | DataLost | Shutdown)
+    | (AttemptPaced | ProblemChanged | DataLost | Shutdown)
 )
 
 

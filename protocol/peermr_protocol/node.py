@@ -107,6 +107,8 @@ class Node:
                 self._executor.on_attempt_ended(attempt, result)
             case events.MapsReturned(attempts):
                 self._executor.on_maps_returned(attempts)
+            case events.AttemptPaced():
+                self._executor.on_attempt_paced(event)
             case events.FetchEnded():
                 self._executor.on_fetch_ended(event)
             case events.BlocksChanged():

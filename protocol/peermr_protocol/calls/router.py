@@ -1,6 +1,7 @@
 """The coordinator's part in calls: it gives batches their slots, and passes their bytes on."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from msgspec import Struct, field
@@ -96,8 +97,9 @@ class CallRouter:
         return {b.id: each for c in self._clients.values() for each, b in c.builds.items()}
 
     def statuses(self) -> tuple[CallerStatus, ...]:
+        running = Counter(route.client for route in self._routes.values())
         return tuple(
-            CallerStatus(c.id, c.name, c.slots, c.counts.unfinished, c.counts.done)
+            CallerStatus(c.id, c.name, c.slots, c.counts.unfinished, c.counts.done, running[c])
             for c in self._clients.values()
         )
 

@@ -53,7 +53,7 @@ class Coordinator:
         self._have_read: dict[LinkId, None] = {}  # the watchers that said `Next` since a status
         self._status_changed = False
         for spec in ledger.specs.values():
-            self._scheduler.add_job(spec)
+            self._scheduler.add_job(spec, self._ledger.age_seconds(spec.id))
 
     def await_reports(self, nodes: Iterable[str], seconds: float) -> None:
         self._expected = {self._context.address, *nodes}
@@ -196,7 +196,7 @@ class Coordinator:
     def on_entries(self, link: LinkId, news: Entries) -> None:
         for spec in news.specs:
             self._context.log(f"job {spec.id} ({spec.name!r}) is running")
-            self._scheduler.add_job(spec)
+            self._scheduler.add_job(spec, self._ledger.age_seconds(spec.id))
         ended, history = [], []
         for outcome in news.outcomes:
             if self._scheduler.remove_job(outcome.id):

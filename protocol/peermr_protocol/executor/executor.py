@@ -42,6 +42,7 @@ class _Running(Struct):
     since: float
     locations: tuple[Location, ...]
     then: list[Order]  # the further maps of its range
+    expected_seconds: float = 0.0  # as its worker last said
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -103,7 +104,8 @@ class Executor:
 
     def pulse(self) -> None:
         regions = {id: len(gathering.fetched) for id, gathering in self._gathering.items()}
-        self.tell(messages.Pulse(regions, self._crawl()))
+        paced = {id: r.expected_seconds for id, r in self._running.items() if r.expected_seconds}
+        self.tell(messages.Pulse(regions, self._crawl(), paced))
 
     def needed_blocks(self) -> set[str]:
         needed = {block for r in self._receipts.values() for block in r.blocks}
@@ -180,6 +182,10 @@ class Executor:
             self._go_on(rest, self._context.now)
         self._note_running(attempt.job)
         self.tell(messages.Ended(attempt, result))
+
+    def on_attempt_paced(self, event: events.AttemptPaced) -> None:
+        if running := self._running.get(event.attempt):
+            running.expected_seconds = event.seconds
 
     def on_maps_returned(self, attempt_ids: tuple[str, ...]) -> None:
         returned = set(attempt_ids)

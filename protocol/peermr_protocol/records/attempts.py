@@ -3,7 +3,17 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from peermr_protocol.records.spec import Address, Count, Id, JobSpec, Layout, Notes, Record, Split
+from peermr_protocol.records.spec import (
+    Address,
+    Count,
+    Id,
+    JobSpec,
+    Layout,
+    Notes,
+    Record,
+    Split,
+    StageKind,
+)
 
 # A survey reads a job's decision and receipts; a commit decides and publishes.
 TaskKind = Literal["map", "reduce", "survey", "commit"]
@@ -15,6 +25,9 @@ EXTRA_MARK = "--"
 FILES_FOLDER = "_files"
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"  # after the `=` in a folder's name
 
+# What the tasks are called in the stages that peermr adds before and after a step.
+_ADDED_TASKS = {"scan": "scan", "sampling": "sample", "finishing": "finish"}
+
 
 class Attempt(Record, frozen=True):
     id: Id  # unique among all attempts of all coordinators
@@ -24,12 +37,22 @@ class Attempt(Record, frozen=True):
     index: Count = 0
     number: Count = 0  # 0 for a task's first attempt
     basis: str = ""  # identifies the earlier stages' results that this attempt builds on
+    # These two are its stage's, and only give it its name.
+    step: Count = 0
+    stage_kind: StageKind = "step"
+
+    @classmethod
+    def of(
+        cls, spec: JobSpec, id: str, kind: TaskKind, stage: int, index: int, number: int, basis: str
+    ) -> "Attempt":
+        own = spec.stages[stage]
+        return cls(id, spec.id, kind, stage, index, number, basis, own.step, own.kind)
 
     @property
     def task(self) -> str:
-        """The task's name as users see it: `map-3`, or `s2-map-3` after the first stage."""
-        name = f"{self.kind}-{self.index}"
-        return f"s{self.stage + 1}-{name}" if self.stage else name
+        """The task's name as users see it: `map-3`, or `s2-map-3` after the first step."""
+        name = f"{_ADDED_TASKS.get(self.stage_kind, self.kind)}-{self.index}"
+        return f"s{self.step + 1}-{name}" if self.step else name
 
     @property
     def takes_slot(self) -> bool:
@@ -193,6 +216,9 @@ class Receipt(Record, frozen=True, tag=True):
     # Set if the part is no part of the stage, but a copy of a map's output, which is to be kept.
     # It is a hash of what chose the reducers, and `digest` is then the map's own.
     partitioning: str = ""
+    # These two are a reducer's, for `Skew`. Like `printed`, they are not in the store.
+    values: Count = 0
+    main_key: str | None = None
 
     @property
     def blocks(self) -> tuple[str, ...]:

@@ -134,6 +134,7 @@ class Pulse(_Message, frozen=True):
 
     regions: dict[Id, Count] = {}
     crawl: Crawl | None = None
+    expected_seconds: dict[Id, Seconds] = {}  # how long each long attempt is likely to take in all
 
 
 class Problem(_Message, frozen=True):

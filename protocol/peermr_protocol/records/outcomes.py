@@ -1,12 +1,19 @@
 """A job's first and last status: for a coordinator, or for a client that ends it without one."""
 
+from collections.abc import Sequence
+from itertools import islice
+
 from msgspec.structs import replace
 
-from peermr_protocol.records.attempts import Verdict
+from peermr_protocol.records.attempts import StepTotals, Verdict
 from peermr_protocol.records.spec import JobSpec, Stage
-from peermr_protocol.records.status import JobStatus, Progress
+from peermr_protocol.records.status import JobStatus, Progress, StepStatus
 
 LISTED_SKIPS = 100
+# Every node keeps the last outcomes, so these stay small.
+_LISTED_INPUTS = 3
+_LISTED_PARAMS = 16
+_PARAM_CHARACTERS = 100
 
 
 def is_users_step(stage: Stage) -> bool:
@@ -16,6 +23,10 @@ def is_users_step(stage: Stage) -> bool:
 
 def initial_status(spec: JobSpec) -> JobStatus:
     steps = [stage for stage in spec.stages if is_users_step(stage)]
+    inputs = spec.sources[: len(spec.sources) - len(spec.code.large_files)]
+    params = islice(
+        (spec.params | dict.fromkeys(spec.pickled_params, "...")).items(), _LISTED_PARAMS
+    )
     return JobStatus(
         spec.id,
         spec.name,
@@ -25,14 +36,41 @@ def initial_status(spec: JobSpec) -> JobStatus:
         output_format=spec.output_format,
         partition_by=spec.partition_by,
         keeping=spec.keeping.mode if spec.keeping else "unasked",
+        inputs=tuple(source.label for source in inputs[:_LISTED_INPUTS]),
+        input_count=len(inputs),
+        params={_shortened(name): _shortened(value) for name, value in params},
         steps=len(steps),
+        by_step=tuple(
+            StepStatus(step.label, maps=Progress(step.maps), reduces=Progress(step.users_reducers))
+            for step in steps
+        ),
         maps=Progress(sum(step.maps for step in steps)),
         shuffle=Progress(sum(step.maps * step.users_reducers for step in steps)),
         reduces=Progress(sum(step.users_reducers for step in steps)),
     )
 
 
+def _shortened(text: str) -> str:
+    return text if len(text) <= _PARAM_CHARACTERS else f"{text[:_PARAM_CHARACTERS]}..."
+
+
+def seconds_of(steps: Sequence[StepTotals], began_at: float, now: float) -> list[float]:
+    """How long each took. The workers' clocks have dated them, and may be wrong."""
+    seconds, start = [], began_at
+    for step in steps:
+        end = max(min(step.finished_at, now), start)
+        seconds.append(end - start)
+        start = end
+    return seconds
+
+
+def finished_step(step: StepStatus, totals: StepTotals, seconds: float) -> StepStatus:
+    maps, reduces = (Progress(each.total, each.total) for each in (step.maps, step.reduces))
+    return StepStatus(step.label, "done", maps, reduces, 1.0, seconds, totals.records)
+
+
 def ended_status(job: JobStatus, verdict: Verdict, finished_at: float | None) -> JobStatus:
+    """A coordinator gives no `finished_at`: its ledger adds that."""
     succeeded = verdict.state == "succeeded"
 
     def final(progress: Progress) -> Progress:
@@ -43,8 +81,20 @@ def ended_status(job: JobStatus, verdict: Verdict, finished_at: float | None) ->
     if verdict.steps:
         shuffle_bytes = sum(step.shuffle_bytes for step in verdict.steps)
         job = replace(job, finished_steps=verdict.steps[: job.steps], shuffle_bytes=shuffle_bytes)
+    by_step = [
+        replace(step, state="stopped", maps=final(step.maps), reduces=final(step.reduces))
+        if step.state == "running"
+        else step
+        for step in job.by_step
+    ]
+    seconds = seconds_of(job.finished_steps, job.submitted_at, finished_at or job.submitted_at)
+    for number, (step, totals) in enumerate(zip(by_step, job.finished_steps, strict=False)):
+        if step.state != "done":
+            by_step[number] = finished_step(step, totals, seconds[number])
     return replace(
         job,
+        by_step=tuple(by_step),
+        seconds_left=None,
         state=verdict.state,
         finished_at=finished_at,
         step=job.steps - 1 if succeeded else job.step,

@@ -93,7 +93,7 @@ class Reuse:
         spec, stage = self._spec, self._spec.stages[number]
 
         def attempts(kind: TaskKind, count: int) -> list[Attempt]:
-            return [Attempt("kept", spec.id, kind, number, n, 0, basis.id) for n in range(count)]
+            return [Attempt.of(spec, "kept", kind, number, n, 0, basis.id) for n in range(count)]
 
         maps = {map_key(spec, map_order(spec, basis, a)): a for a in attempts("map", stage.maps)}
         reduces = {reduce_key(spec, basis, a): a for a in attempts("reduce", stage.reducers)}

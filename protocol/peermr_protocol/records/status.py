@@ -47,12 +47,29 @@ class CallerStatus(Record, frozen=True):
     slots: Count  # that its calls hold now
     unfinished: Count
     done: Count
+    running: Count = 0  # its batches that have a slot, each of which is at one unfinished call
+
+    @property
+    def waiting(self) -> int:
+        return max(self.unfinished - self.running, 0)
 
 
 class Progress(Record, frozen=True):
     total: Count = 0
     done: Count = 0
     running: Count = 0
+
+
+class StepStatus(Record, frozen=True):
+    """One step of a job, as its user wrote it."""
+
+    label: str = ""  # of a dataset's step: the user's operations, in a few words
+    state: Literal["waiting", "running", "done", "stopped"] = "waiting"
+    maps: Progress = Progress()
+    reduces: Progress = Progress()
+    share: float = 0.0  # how much of it is done, from 0 to 1
+    seconds: float = 0.0  # from the end of the step before it, or from the job's submission
+    records: Count = 0  # that it has written so far
 
 
 class AttemptCounts(Record, frozen=True):
@@ -68,11 +85,16 @@ class AttemptCounts(Record, frozen=True):
 
 
 class Skew(Record, frozen=True):
-    """A reducer that received far more than the others."""
+    """A reducer beside the median one of its step. A figure that is not known is 0."""
 
     task: str
     size: Count
     median_size: Count
+    values: Count = 0
+    median_values: Count = 0
+    seconds: float = 0.0
+    median_seconds: float = 0.0
+    key: str | None = None  # a shortened repr of the key that most of its work was for, if any
 
 
 class IdleSlots(Record, frozen=True):
@@ -96,8 +118,13 @@ class JobStatus(Record, frozen=True):
     finished_at: float | None = None
     output_format: str = "text"
     partition_by: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()  # the first few files
+    input_count: Count = 0
+    params: dict[str, str] = {}  # the first few, shortened
     step: Count = 0
     steps: Count = 1
+    by_step: tuple[StepStatus, ...] = ()  # empty in the outcomes of releases before 0.3
+    seconds_left: float | None = None  # an estimate, once there is one
     maps: Progress = Progress()  # over all steps, sampling aside
     shuffle: Progress = Progress()  # in regions
     reduces: Progress = Progress()

@@ -17,10 +17,12 @@ from peermr_protocol.records.attempts import (
 )
 from peermr_protocol.records.bulk import input_blocks, side_file_blocks
 from peermr_protocol.records.needs import declared_needs
+from peermr_protocol.records.outcomes import seconds_of
 from peermr_protocol.records.spec import JobSpec, Stage
 from peermr_protocol.scheduler.attempt_history import AttemptHistory
 from peermr_protocol.scheduler.blame import JobBlame
 from peermr_protocol.scheduler.block_index import BlockIndex
+from peermr_protocol.scheduler.forecast import Forecast
 from peermr_protocol.scheduler.node_table import Member, NodeTable, Work
 from peermr_protocol.scheduler.placement import Placement
 from peermr_protocol.scheduler.receipts import Receipts
@@ -30,12 +32,16 @@ from peermr_protocol.wire import PeerError
 
 
 class JobRun:
-    def __init__(self, spec: JobSpec, nodes: NodeTable, blocks: BlockIndex) -> None:
+    def __init__(
+        self, spec: JobSpec, nodes: NodeTable, blocks: BlockIndex, age_seconds: float
+    ) -> None:
         self.spec = spec
         self._nodes = nodes
         self._blocks = blocks
         self.blame = JobBlame(nodes, blocks, spec.id if spec.code.packages else None)
         self.history = AttemptHistory(nodes.context, spec)
+        self.forecast = Forecast(spec, nodes.context.now)
+        self._began_at = nodes.context.wall - age_seconds
         self.receipts = Receipts(spec, lambda receipt: blocks.has_all(receipt.blocks))
         self.commit = StoreTask(nodes, spec.id, "commit")
         self._survey = StoreTask(nodes, spec.id, "survey")
@@ -95,6 +101,25 @@ class JobRun:
         if self.verdict:
             return self.commit.unanswered
         return self.blame.unanswered or self._survey.unanswered
+
+    @property
+    def age_seconds(self) -> float:
+        return max(self._nodes.context.wall - self._began_at, 0.0)
+
+    def step_seconds(self) -> list[float]:
+        """Of the finished steps. One that an earlier job made has taken none."""
+        steps = [
+            replace(step, finished_at=0.0) if step.finished_at == self.spec.submitted_at else step
+            for step in self.receipts.basis.steps
+        ]
+        return seconds_of(steps, self._began_at, self._began_at + self.age_seconds)
+
+    def on_tick(self) -> None:
+        if self.placement:
+            self.placement.on_tick()
+        is_held_up = self.unanswered or self.missing_blocks or self.blame.lacks_node
+        run = None if is_held_up else self.run
+        self.forecast.update(run, self.step_seconds(), self._nodes.context.now)
 
     def needed_blocks(self) -> Iterator[str]:
         yield from self.input_blocks

@@ -71,6 +71,7 @@ class Work(Struct, eq=False):
     holds_block: bool | None = None  # whether its node held the block that it maps, if there is one
     digest: str | None = None  # of the map outputs that a reducer has
     regions: int = 0
+    expected_seconds: float | None = None  # in all, at the pace that its worker has seen
     output: MapOutput | None = None
     range: "Range | None" = None
 
@@ -150,6 +151,8 @@ class NodeTable:
     def on_pulse(self, member: Member, pulse: messages.Pulse) -> None:
         for attempt_id in pulse.regions.keys() & member.work.keys():
             member.work[attempt_id].regions = pulse.regions[attempt_id]
+        for attempt_id in pulse.expected_seconds.keys() & member.work.keys():
+            member.work[attempt_id].expected_seconds = pulse.expected_seconds[attempt_id]
         member.crawl = pulse.crawl
         member.crawling_pulses = member.crawling_pulses + 1 if pulse.crawl else 0
         member.unanswered_heartbeats = max(member.unanswered_heartbeats - 1, 0)

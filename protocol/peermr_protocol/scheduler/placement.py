@@ -185,8 +185,8 @@ class Placement:
     def _attempt(self, kind: Literal["map", "reduce"], task: ScheduledTask) -> Attempt:
         run = self.run
         attempt_id = self._context.new_id()
-        return Attempt(
-            attempt_id, run.spec.id, kind, run.number, task.index, task.started, run.basis.id
+        return Attempt.of(
+            run.spec, attempt_id, kind, run.number, task.index, task.started, run.basis.id
         )
 
     def _gather(self, member: Member, task: ScheduledTask) -> None:

@@ -47,9 +47,9 @@ class Scheduler:
         self.settled = True
         self.calls.settle()
 
-    def add_job(self, spec: JobSpec) -> None:
+    def add_job(self, spec: JobSpec, age_seconds: float) -> None:
         self._make_room()
-        self._jobs[spec.id] = JobRun(spec, self.nodes, self.blocks)
+        self._jobs[spec.id] = JobRun(spec, self.nodes, self.blocks, age_seconds)
         if spec.code.packages:
             self._packages[spec.id] = spec.code.packages
             for member in self.members.values():
@@ -166,8 +166,7 @@ class Scheduler:
             if member.is_hung(self.nodes.context.now):
                 self._give_up_on(member)
         for job in self._jobs.values():
-            if job.placement:
-                job.placement.on_tick()
+            job.on_tick()
         self.calls.on_tick(jobs_wait=bool(self._jobs))
         self.blocks.on_tick()
         if self._copies_due and self.settled:

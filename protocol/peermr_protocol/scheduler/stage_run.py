@@ -50,6 +50,7 @@ class StageRun:
         self.uncut: dict[Range, None] = {}  # ranges that may have maps to give back, oldest first
         self.has_crashes = False  # a node has died under it, and cannot say at which map of a range
         self.progress_at = nodes.context.now  # when the stage began, or a task last finished
+        self.written = 0, 0  # the records and bytes of its finished parts
         self.limits = TallyLimits(spec)
         self.limits.add(basis.tally)
         self._tallies: list[Tally] = []  # of the finished tasks; added up only when asked for
@@ -76,6 +77,20 @@ class StageRun:
     @property
     def shuffle_bytes(self) -> int:
         return self.outputs.shuffle_bytes if self.stage.users_reducers else 0
+
+    @property
+    def projected_bytes(self) -> float | None:
+        """How large its parts will be, going by the finished ones or else by its shuffle."""
+        if done := (self.reduces if self.stage.reducers else self.maps).done:
+            return self.written[1] * self.stage.parts / done
+        if self.maps.done:
+            return self.outputs.shuffle_bytes * self.stage.maps / self.maps.done
+        return None
+
+    def places(self, needs: Needs) -> int:
+        """How many of the job's tasks with these needs could run at once."""
+        count = sum(places(member.info, needs) for member in self.blame.able())
+        return min(count, self.spec.max_parallel or count)
 
     def tally(self) -> Tally:
         """What the finished tasks have counted, without their skipped records."""
@@ -274,21 +289,16 @@ class StageRun:
         return sum(end - start for ranges in self.ranges_of(index) for _, start, end in ranges)
 
     def _note_idle_slots(self) -> None:
-        def slots(phase: Phase) -> int:
-            members = filter(self.blame.may_work, self.nodes.members.values())
-            count = sum(places(member.info, phase.needs) for member in members)
-            return min(count, self.spec.max_parallel or count)
-
         step, maps, reduces = self.stage.step, self.maps, self.reduces
         # More maps do not help if some were empty, or if each had a single record.
         could_divide = not self.stage.reads_sources or self.tally().input_records > self.stage.maps
         if could_divide and maps.with_work == self.stage.maps:
-            idle = IdleSlots(step, "map", self.stage.maps, slots(maps), maps.longest_seconds)
+            slots = self.places(maps.needs)
+            idle = IdleSlots(step, "map", self.stage.maps, slots, maps.longest_seconds)
             self.history.on_phase_ended(idle)
         if self.stage.kind != "joining" and reduces.with_work == self.stage.reducers:
-            idle = IdleSlots(
-                step, "reduce", reduces.with_work, slots(reduces), reduces.longest_seconds
-            )
+            slots = self.places(reduces.needs)
+            idle = IdleSlots(step, "reduce", reduces.with_work, slots, reduces.longest_seconds)
             self.history.on_phase_ended(idle)
 
     def _end(self, work: Work, ending: Ending, failure: Failure | None = None) -> None:
@@ -325,7 +335,10 @@ class StageRun:
         if (result.attempt.kind, task.index) in self._counted:
             return
         self._counted.add((result.attempt.kind, task.index))
-        wrote = result.part.records > 0 if isinstance(result, Receipt) else wrote
+        if isinstance(result, Receipt):
+            records, size = self.written
+            self.written = records + result.part.records, size + result.part.size
+            wrote = result.part.records > 0
         phase.note_duration(
             task, result.seconds, had_work=bool(wrote or result.tally.input_records)
         )

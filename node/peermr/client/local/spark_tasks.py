@@ -91,9 +91,9 @@ class StageTasks:
     def _attempt(self, kind: TaskKind, index: int) -> Attempt:
         from pyspark import TaskContext
 
-        task, job = TaskContext.get(), self.shared_spec.value.id
+        task, spec = TaskContext.get(), self.shared_spec.value
         name = f"spark-{task.taskAttemptId()}"
-        return Attempt(name, job, kind, self.stage, index, task.attemptNumber(), self.basis.id)
+        return Attempt.of(spec, name, kind, self.stage, index, task.attemptNumber(), self.basis.id)
 
 
 def unmet_packages(spec: JobSpec) -> str | None:

@@ -124,7 +124,7 @@ def _run_stage(
 
     def attempt(kind: TaskKind, index: int) -> Attempt:
         name = f"s{number}-{kind}-{index}-{len(basis.findings)}"  # a stage may run again
-        return Attempt(name, spec.id, kind, number, index, basis=basis.id)
+        return Attempt.of(spec, name, kind, number, index, 0, basis.id)
 
     def path_of(first: Attempt) -> Path:
         return folder / f"map-{first.index}"

@@ -1,0 +1,201 @@
+"""How long a job still has to go. It is only shown: no decision reads it.
+
+The rule is that work goes on at the pace that it has had:
+
+- Waiting tasks take as long as the recent ones of their phase did, on the slots that there are now.
+- A running task takes as long as its worker expects, or else as the median finished one did.
+- A step that has no pace of its own takes as long as the earlier ones, scaled by what it reads.
+"""
+
+import math
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from peermr_protocol.records.outcomes import is_users_step
+from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.scheduler.stage_run import StageRun
+from peermr_protocol.scheduler.task_queue import Phase
+
+# Less work than this says too little, and a job that has done less gets no estimate.
+_MEASURED_SECONDS = 1.0
+# A step that reads less counts as reading this much: its time is then that of its functions.
+_SMALL_INPUT_BYTES = 8 << 20
+# Reducers that have not begun take at least this share of their maps' time.
+_REDUCERS_SHARE = 0.1
+# The figure that is shown follows the estimate within about this time.
+_SMOOTHING_SECONDS = 1.0
+
+
+class _Pace(Struct):
+    """How much of its slots' time one phase has taken, for how many of its tasks."""
+
+    slot_seconds: float
+    tasks: float = 0.0  # a running one counts in part
+    finished: int = 0  # tasks when it was last seen
+    redone: int = 0  # those that it has since had to do again
+    # Two earlier readings of the first two. The older one is at most half of the time ago.
+    older: tuple[float, float] = 0.0, 0.0
+    newer: tuple[float, float] = 0.0, 0.0
+
+    def add(self, slot_seconds: float, finished: int, running: float) -> None:
+        self.slot_seconds += slot_seconds
+        self.redone += max(self.finished - finished, 0)
+        self.finished, self.tasks = finished, finished + self.redone + running
+        if self.slot_seconds >= 2 * self.newer[0] and self.tasks >= self.newer[1] + 1:
+            self.older, self.newer = self.newer, (self.slot_seconds, self.tasks)
+
+    @property
+    def task_seconds(self) -> float | None:
+        seconds, tasks = self.older
+        return (self.slot_seconds - seconds) / (self.tasks - tasks) if self.tasks > tasks else None
+
+
+class _Times(Struct):
+    """Of a phase, on the slots that there are now."""
+
+    whole: float
+    left: float
+
+
+class Forecast:
+    def __init__(self, spec: JobSpec, now: float) -> None:
+        self.seconds_left: float | None = None
+        self.step_share: tuple[int, float] = 0, 0.0  # the step under way, and how much is done
+        self._spec = spec
+        self._updated_at = now
+        self._paces: dict[tuple[int, bool], _Pace] = {}  # by stage, and whether of its reducers
+        self._sizes: dict[int, float] = {}  # by stage: the bytes of its parts, or a guess
+        self._split_bytes = [sum(each.end - each.start for each in own) for own in spec.splits]
+        self._source_bytes: dict[int, int] = {}  # by stage
+
+    def update(self, run: StageRun | None, step_seconds: Sequence[float], now: float) -> None:
+        """`run` is None while no task can run. `step_seconds` are those of the finished steps."""
+        passed, self._updated_at = now - self._updated_at, now
+        estimate = self._estimate(run, step_seconds, passed) if run else None
+        if estimate is None or self.seconds_left is None:
+            self.seconds_left = estimate
+        else:
+            due = max(self.seconds_left - passed, 0.0)
+            self.seconds_left = due + (estimate - due) * min(passed / _SMOOTHING_SECONDS, 1.0)
+
+    def _estimate(
+        self, run: StageRun, step_seconds: Sequence[float], passed: float
+    ) -> float | None:
+        stage = run.stage
+        is_mapping = not stage.reducers or (run.maps.done < stage.maps and run.needs_maps())
+        maps = self._times(run, run.maps, passed * is_mapping)
+        reduces = self._times(run, run.reduces, passed * (not is_mapping))
+        if not _slots(run, run.maps if is_mapping else run.reduces):
+            return None
+        if stage.kind == "finishing":
+            return maps.left if maps else self.seconds_left
+
+        reads = self._bytes_read(run)
+        earlier = [
+            (self._step_seconds(run, step) or seconds, reads[step])
+            for step, seconds in enumerate(step_seconds)
+            if seconds  # else it is kept work
+        ]
+        usual = _scaled(earlier, reads[stage.step])
+        if not is_users_step(stage):
+            whole = usual
+            left = usual + (maps.left if maps else 0.0)
+        elif is_mapping and maps is None:
+            whole = usual
+            left = _rest(usual, self._seconds_in(run, run.maps))
+        else:
+            maps = maps or _Times(0.0, 0.0)
+            if reduces is None:
+                guess = max(usual - maps.whole, maps.whole * _REDUCERS_SHARE)
+                guess *= bool(stage.users_reducers)
+                reduces = _Times(guess, _rest(guess, self._seconds_in(run, run.reduces)))
+            whole = maps.whole + reduces.whole
+            left = maps.left * is_mapping + reduces.left
+        if whole + sum(seconds for seconds, _ in earlier) < _MEASURED_SECONDS:
+            return None
+        self.step_share = stage.step, 1 - left / max(whole, left, 1e-9)
+        earlier.append((whole, reads[stage.step]))
+        return left + sum(_scaled(earlier, size) for size in reads[stage.step + 1 :])
+
+    def _times(self, run: StageRun, phase: Phase, passed: float) -> _Times | None:
+        """Count the time that has passed towards the phase. None if it has no pace yet."""
+        slots, key = _slots(run, phase), (run.number, phase is run.reduces)
+        running = phase.running_times(run.nodes.context.now)
+        if key not in self._paces:
+            if not (running or phase.done):
+                return None
+            # An earlier coordinator or an earlier job may have done some of it.
+            finished = phase.done * phase.median_seconds if phase.with_work else 0.0
+            self._paces[key] = _Pace(finished + sum(seconds for seconds, _ in running))
+            passed = 0.0
+        pace = self._paces[key]
+        known = [(seconds, _rest(whole, seconds)) for seconds, whole in running if whole]
+        pace.add(passed * slots, phase.done, sum(gone / (gone + rest) for gone, rest in known))
+        if (each := pace.task_seconds) is None or not slots:
+            return None
+        rests = [_rest(whole or each, seconds) for seconds, whole in running]
+        left = seconds_to_run(rests, len(phase.tasks) - phase.done - len(rests), each, slots)
+        return _Times(pace.slot_seconds / slots + left, left)
+
+    def _seconds_in(self, run: StageRun, phase: Phase) -> float:
+        pace = self._paces.get((run.number, phase is run.reduces))
+        return pace.slot_seconds / max(_slots(run, phase), 1) if pace else 0.0
+
+    def _step_seconds(self, run: StageRun, step: int) -> float:
+        """How long a finished step would take now. 0 if an earlier coordinator finished it."""
+        seconds = 0.0
+        for (number, of_reducers), pace in self._paces.items():
+            if (stage := self._spec.stages[number]).step == step:
+                needs = stage.reduce_needs if of_reducers else stage.map_needs
+                tasks = stage.reducers if of_reducers else stage.maps
+                seconds += pace.slot_seconds / max(min(run.places(needs), tasks), 1)
+        return seconds
+
+    def _bytes_read(self, run: StageRun) -> list[float]:
+        """By step. One that has not begun is taken to write as much as it reads."""
+        reads: list[float] = []
+        for number, stage in enumerate(self._spec.stages):
+            if not is_users_step(stage):
+                continue
+            if number not in self._source_bytes:
+                spans = (slice(*each.splits) for each in stage.inputs)
+                self._source_bytes[number] = sum(sum(self._split_bytes[span]) for span in spans)
+            of_stages = (self._sizes.get(e.stage, 0) for e in stage.inputs if e.stage is not None)
+            size = self._source_bytes[number] + sum(of_stages)
+            reads.append(max(size, _SMALL_INPUT_BYTES))
+            if stage.step < len(run.basis.steps):
+                size = run.basis.steps[stage.step].size
+            elif number == run.number and (projected := run.projected_bytes) is not None:
+                size = projected
+            self._sizes[number] = size
+        return reads
+
+
+def seconds_to_run(running: Sequence[float], waiting: int, each: float, slots: int) -> float:
+    """Until the last task ends. `running` has the seconds that each running one has left."""
+    free_at = sorted([*running, *[0.0] * (slots - len(running))])
+    if not waiting:
+        return free_at[-1]
+    last_round = free_at[(waiting - 1) % len(free_at)] + math.ceil(waiting / len(free_at)) * each
+    return max(last_round, free_at[-1])
+
+
+def _slots(run: StageRun, phase: Phase) -> int:
+    """How many of the phase's tasks can run at once."""
+    return min(run.places(phase.needs), len(phase.tasks))
+
+
+def _rest(expected: float, seconds: float) -> float:
+    """How long something goes on that has taken `seconds`. The later it is, the longer."""
+    return expected - seconds if seconds < expected else (seconds - expected) / 2
+
+
+def _scaled(steps: Sequence[tuple[float, float]], size: float) -> float:
+    """The seconds of a step that reads `size` bytes, from the seconds and bytes of others.
+
+    The nearer a step is in size, the more it counts.
+    """
+    weights = [min(size / read, read / size) for _, read in steps]
+    scaled = (w * seconds * size / read for w, (seconds, read) in zip(weights, steps, strict=True))
+    return sum(scaled) / sum(weights) if steps else 0.0
