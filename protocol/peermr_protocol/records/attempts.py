@@ -80,6 +80,20 @@ class SkippedRecord(Record, frozen=True):
     error: str
 
 
+class Question(Record, frozen=True, array_like=True):
+    """Something that no task can settle alone, such as whether any row has a certain column.
+
+    The tasks of a stage must give exactly one answer among them. Otherwise the job fails.
+    """
+
+    error: str = ""
+    answers: tuple[str, ...] = ()
+
+    def __add__(self, other: "Question") -> "Question":
+        answers = tuple(sorted({*self.answers, *other.answers})[:2])  # two are too many already
+        return Question(self.error or other.error, answers)
+
+
 class Tally(Record, frozen=True):
     """What attempts counted. Only winners' tallies are added up."""
 
@@ -94,6 +108,7 @@ class Tally(Record, frozen=True):
     extra_files: Count = 0  # the `extras` that are to be published
     profile: dict[str, float] = {}  # with --profile: the seconds in each of the user's functions
     seeds: dict[str, Count] = {}  # of an incremental job: those whose generators were used
+    questions: dict[str, Question] = {}  # by a name that all of the stage's tasks use
 
 
 class Terms(Record, frozen=True, array_like=True):

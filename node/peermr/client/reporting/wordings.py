@@ -143,6 +143,11 @@ WORDINGS = {
         "a join's keys are of different kinds on its two sides, and such keys never match",
         "convert one side; for a CSV file, read it with types=",
     ),
+    "sides_without_columns": Wording(
+        "",
+        "a join's side has no rows to show its columns, so unmatched rows lack them",
+        "end that side with select(), which names them",
+    ),
     "guarded_cells": Wording(
         "cell",
         "put a ' before {} that a spreadsheet would take for a formula",
