@@ -15,7 +15,7 @@ PLACES = [{}, {"on_s3": True}, {"claim_visible": False, "input_visible": False}]
 def fail_in_last_reducer(world, **settings):
     """Returns the plan of the mended job."""
     plan = JobPlan(6, (3, 3), sampled=(1,), output="out", resumes="program", **settings)
-    failed = world.submit(replace(plan, mishap=every_try_of("s3-reduce-2", "raise")))
+    failed = world.submit(replace(plan, mishap=every_try_of("s2-reduce-2", "raise")))
     assert outcome(world, failed).keeps_work
     world.settle()
     return plan
@@ -35,7 +35,7 @@ def test_a_mended_job_runs_only_the_task_that_failed(world, place):
     world.start_cluster(3)
     job = world.submit(fail_in_last_reducer(world, random=("map", "reduce"), **place))
     notes = outcome(world, job).tally.notes
-    assert tasks_of(finished(world), job) == ["s3-reduce-2"]
+    assert tasks_of(finished(world), job) == ["s2-reduce-2"]
     assert (notes["reused_maps"].count, notes["reused_reduces"].count) == (9, 5)
 
 
@@ -44,11 +44,11 @@ def test_a_kept_random_map_that_is_lost_makes_its_reducers_run_again(world):
     plan = fail_in_last_reducer(world, random=("map",))
     (folder,) = kept_folders(world)
     index = wire.unpack(world.disk.peek(f"{folder}/index")[:-4], Index, FORMAT_VERSION)
-    lost = next(each for each in index.work if each.attempt.task == "s3-map-1")
+    lost = next(each for each in index.work if each.attempt.task == "s2-map-1")
     world.disk.put(f"{folder}/{lost.part.name}.part", None)
     job = world.submit(plan)
     assert outcome(world, job).state == "succeeded"
-    assert tasks_of(finished(world, "reduce"), job) == [f"s3-reduce-{n}" for n in range(3)]
+    assert tasks_of(finished(world, "reduce"), job) == [f"s2-reduce-{n}" for n in range(3)]
 
 
 def test_work_with_other_keys_is_not_reused(world):
@@ -73,7 +73,7 @@ def test_work_that_does_not_fit_is_left_alone_up_to_a_bound(world):
     slip("another")
     job = world.submit(plan)
     assert outcome(world, job).state == "succeeded"
-    assert tasks_of(finished(world), job) == ["s3-reduce-2"]
+    assert tasks_of(finished(world), job) == ["s2-reduce-2"]
     assert kept_folders(world) == []
 
 
