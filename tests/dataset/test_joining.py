@@ -28,6 +28,24 @@ def test_a_side_with_no_rows_has_the_columns_that_were_named(cluster, broadcast)
     assert joined.collect() == [{"k": 1, "n": None, "most": None, "c": None}]
 
 
+@pytest.mark.parametrize("broadcast", [False, True])
+def test_a_side_whose_columns_nothing_shows_is_pointed_out(cluster, broadcast):
+    left = cluster.dataset([{"k": 1}])
+    with pytest.warns(peermr.PeermrWarning, match=r"no rows to show its.*\n.*the right side"):
+        assert left.join(left.flat_map(lambda row: ()), "k", "left", broadcast).count() == 1
+
+
+def test_the_tasks_of_a_broadcast_must_agree_on_the_names_that_are_used(cluster):
+    left = cluster.dataset([{"k": 1}]).union(cluster.dataset([{"k": 1, "b": 0}]))
+    right = cluster.dataset([{"k": 1, "a": 1, "b": 2}])
+    joined = left.join(right, "k", broadcast=True)
+    for each in (joined, joined.distinct()):
+        with pytest.raises(peermr.JobFailed, match=r"only some left rows.*in join\(\) at"):
+            each.collect()
+    twice = joined.select("k", "a").join(right.select("k", "a"), "k", broadcast=True)
+    assert twice.collect() == [{"k": 1, "a": 1, "a_right": 1}] * 2
+
+
 @pytest.mark.parametrize("form", [list, pa.Table.from_pylist])
 def test_top_fails_for_a_column_only_if_no_input_has_it(cluster, form):
     rows = cluster.dataset(form([{"a": 1}])).union(cluster.dataset(form([{"b": 2}])))

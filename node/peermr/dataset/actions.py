@@ -18,7 +18,7 @@ from peermr.dataset.columns import columns_of_sources
 from peermr.dataset.graph import DatasetNode
 from peermr.dataset.planning import plan_steps
 from peermr.errors import Refused
-from peermr.job.operations.chain import CountItems, Fold, Link, Tabulate, Take, Top
+from peermr.job.operations.chain import ChainOperation, CountItems, Fold, Tabulate, Take, Top
 from peermr.job.operations.exchanges import Partition, Repartition
 from peermr.job.operations.origins import Origin
 from peermr.job.operations.steps import DatasetJob, ReadSource
@@ -138,17 +138,17 @@ def top(
     node: DatasetNode, n: object, key: object, origin: Origin, options: RunOptions
 ) -> Action[list[Any]]:
     n, key = check.checked_number("top's n", n, 0), check.checked_optional_key("top's key", key)
-    first, last = (Top(origin=origin, count=n, key=key, is_last=each) for each in (False, True))
-    return (yield from collect(_over_all(node, first, last), options))
+    return (yield from collect(_over_all(node, Top(origin=origin, count=n, key=key)), options))
 
 
 def first_items(node: DatasetNode, count: int, origin: Origin) -> DatasetNode:
     return _over_all(node, Take(origin=origin, count=count))
 
 
-def _over_all(node: DatasetNode, link: Link, last: Link | None = None) -> DatasetNode:
-    """The link in each task, and then once more on what they all gave, in their order."""
-    return node.then(link).then(Repartition(origin=link.origin, partitions=1)).then(last or link)
+def _over_all(node: DatasetNode, operation: ChainOperation) -> DatasetNode:
+    """Run the operation in each task, and then once more on all their results, in order."""
+    gathered = node.then(operation).then(Repartition(origin=operation.origin, partitions=1))
+    return gathered.then(operation)
 
 
 def write(

@@ -1,9 +1,17 @@
 """`AsyncDataset`: the methods that run a dataset, for programs that have an event loop."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeVar, Unpack, cast, overload
 
 from peermr.client.options import StrPath
 from peermr.client.reporting.python_caller import called_from_python
@@ -12,7 +20,7 @@ from peermr.dataset import actions, taking
 from peermr.dataset.actions import DatasetOptions
 from peermr.dataset.arguments import checked_number
 from peermr.dataset.graph import called_here
-from peermr.dataset.grouped import Key, Row
+from peermr.dataset.grouped import Aggregation, K_co, Key, Row
 from peermr.dataset.previews import preview
 from peermr.dataset.transformations import Transformations
 
@@ -172,4 +180,26 @@ class AsyncDataset(Transformations[T_co]):
         rename: Callable[..., "AsyncDataset[Row]"]  # type: ignore[assignment]
         map_batches: Callable[..., "AsyncDataset[Any]"]  # type: ignore[assignment]
         join: Callable[..., "AsyncDataset[Any]"]  # type: ignore[assignment]
-        group_by: Callable[..., Any]
+
+        @overload  # type: ignore[override, no-overload-impl]
+        def group_by(
+            self, key: Callable[[T_co], U], order_by: Key[T_co] | None = None
+        ) -> "_AsyncGroups[U, T_co]": ...
+        @overload
+        def group_by(
+            self, key: str | Sequence[str], order_by: Key[T_co] | None = None
+        ) -> "_AsyncGroups[Any, T_co]": ...
+
+
+class _AsyncGroups(Protocol[K_co, T_co]):
+    """For type checkers: the `GroupedDataset` of an `AsyncDataset`."""
+
+    def map_groups(
+        self, function: Callable[[K_co, Iterator[T_co]], Iterable[U]], **_: Any
+    ) -> AsyncDataset[U]: ...
+    def count(self) -> AsyncDataset[tuple[K_co, int]]: ...
+    def reduce(self, function: Callable[[T_co, T_co], Any]) -> AsyncDataset[tuple[K_co, T_co]]: ...
+    def aggregate(self, /, **columns: Aggregation) -> AsyncDataset[Row]: ...
+    def map_batches(
+        self, function: Callable[..., Any], *_: Any, **__: Any
+    ) -> AsyncDataset[Any]: ...

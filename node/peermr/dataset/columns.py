@@ -39,8 +39,8 @@ def with_needed_columns(steps: Sequence[DatasetStep]) -> tuple[DatasetStep, ...]
     done = []
     for number, step in reversed(list(enumerate(steps))):
         of_exchange = of_steps[number]
-        for link in reversed(step.after):
-            of_exchange = _before(link, of_exchange)
+        for operation in reversed(step.after):
+            of_exchange = _before(operation, of_exchange)
         of_wholes: dict[int, Needed] = {}
         inputs = []
         for index, each in enumerate(step.inputs):  # the whole ones come last
@@ -51,11 +51,13 @@ def with_needed_columns(steps: Sequence[DatasetStep]) -> tuple[DatasetStep, ...]
             else:
                 carried = _before(step.exchange, of_exchange, each.side)
             needed = carried
-            for link in reversed(each.chain):
-                if isinstance(link, BroadcastJoin):
-                    of_right = _before(link.join, needed, side=1)
-                    of_wholes[link.right] = union_of([of_wholes.get(link.right, ()), of_right])
-                needed = _before(link, needed)
+            for operation in reversed(each.chain):
+                if isinstance(operation, BroadcastJoin):
+                    of_right = _before(operation.join, needed, side=1)
+                    of_wholes[operation.right] = union_of(
+                        [of_wholes.get(operation.right, ()), of_right]
+                    )
+                needed = _before(operation, needed)
             if isinstance(each.source, ReadSource):
                 # A cell that does not fit its type makes a bad record, whether it is used or not.
                 needed = union_of([needed, tuple(each.source.types or ())])

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import takewhile
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,9 +18,9 @@ from peermr.dataset.graph import Concatenation, DatasetNode, parents_first
 from peermr.errors import Refused
 from peermr.job.operations.chain import (
     BroadcastJoin,
+    ChainOperation,
     DropColumns,
     Filter,
-    Link,
     Map,
     Rename,
     Select,
@@ -40,7 +40,7 @@ from peermr.job.operations.steps import DatasetInput, DatasetStep, ReadSource
 from peermr_protocol.records.spec import MAX_STAGES, ONE_SLOT, Needs
 
 MAX_STEPS = MAX_STAGES // 2 - 1  # each may need a sampling stage, and the job two more
-MAX_LINKS = 64  # in one chain: a task nests a few calls for each, within Python's recursion limit
+MAX_CHAIN = 64  # operations: a task nests a few calls for each, within Python's recursion limit
 
 
 class PlannedDataset(NamedTuple):
@@ -52,7 +52,7 @@ class PlannedDataset(NamedTuple):
 class _OpenInput:
     source: ReadSource | int
     # Until the step is closed, a broadcast join's `right` is the number of a step.
-    chain: list[Link] = field(default_factory=list)
+    chain: list[ChainOperation] = field(default_factory=list)
     side: int = 0
 
 
@@ -62,16 +62,16 @@ class _OpenStep:
 
     inputs: list[_OpenInput]
     exchange: ExchangeOperation | None = None
-    after: list[Link] = field(default_factory=list)
+    after: list[ChainOperation] = field(default_factory=list)
     map_needs: Needs | None = None  # None: it calls no function there, so far
     reduce_needs: Needs | None = None
 
     @property
     def only_reads(self) -> bool:
-        """Whether to do it twice costs no more than to store its items and read them twice."""
-        links = (link for each in self.inputs for link in each.chain)
+        """Whether it calls no function and has no shuffle, and so is cheap to run twice."""
+        chain = (operation for each in self.inputs for operation in each.chain)
         return self.exchange is None and all(
-            isinstance(link, Select | DropColumns | Rename) for link in links
+            isinstance(operation, Select | DropColumns | Rename) for operation in chain
         )
 
 
@@ -115,8 +115,8 @@ class _Planner:
         if isinstance(operation, Join) and not callable(operation.left_key):
             operation = replace(operation, named=tuple(map(named_columns, node.parents)))
             for side in {"left": parents[1:], "outer": parents}.get(operation.how, ()):
-                for links in [side.after] if side.exchange else [e.chain for e in side.inputs]:
-                    _show_columns(links)
+                for chain in [side.after] if side.exchange else [e.chain for e in side.inputs]:
+                    _show_columns(chain)
         if isinstance(operation, Join) and node.broadcast:
             left, right = parents
             if callable(operation.right_key):  # once for each item, and not in every worker
@@ -124,23 +124,28 @@ class _Planner:
                     origin=operation.origin, function=partial(with_key, operation.right_key)
                 )
                 right = self._in_maps(right, keyed, needs)
-            link = BroadcastJoin(origin=operation.origin, join=operation, right=self._number(right))
-            return self._in_maps(left, link, needs)
+            in_maps = BroadcastJoin(
+                origin=operation.origin, join=operation, right=self._number(right)
+            )
+            return self._in_maps(left, in_maps, needs)
         if isinstance(operation, ExchangeOperation):
             return self._shuffled(parents, operation, needs)
-        link, (step,) = cast(Link, operation), parents  # type: ignore[assignment]
-        if step.exchange is None or not _suits_reduces(step, link, needs):
-            return self._in_maps(step, link, needs)
-        step.after.append(link)
+        assert isinstance(operation, ChainOperation)
+        (step,) = parents
+        if step.exchange is None or not _suits_reduces(step, operation, needs):
+            return self._in_maps(step, operation, needs)
+        step.after.append(operation)
         step.reduce_needs = needs or step.reduce_needs
         return step
 
-    def _in_maps(self, step: _OpenStep, link: Link, needs: Needs | None) -> _OpenStep:
-        is_full = any(len(each.chain) >= MAX_LINKS for each in step.inputs)
+    def _in_maps(
+        self, step: _OpenStep, operation: ChainOperation, needs: Needs | None
+    ) -> _OpenStep:
+        is_full = any(len(each.chain) >= MAX_CHAIN for each in step.inputs)
         if step.exchange is not None or is_full or _differ(step.map_needs, needs):
             step = self.stored(step)
         for each in step.inputs:
-            each.chain.append(link)
+            each.chain.append(operation)
         step.map_needs = needs or step.map_needs
         return step
 
@@ -157,7 +162,7 @@ class _Planner:
         return step
 
     def _is_slow_to_sample(self, given: _OpenInput) -> bool:
-        """Whole files are few for their size, so a sample may hold all of them."""
+        """True if functions are declared slow, or get whole files, which a sample may all hold."""
         files = () if isinstance(given.source, int) else self.files[given.source.name]
         are_whole = any(each.format in ("files", "binary") for each in files)
         return any(is_declared_slow(e) or (are_whole and e.functions()) for e in given.chain)
@@ -184,7 +189,7 @@ class _Planner:
         return _OpenStep([_OpenInput(self.close(step))])
 
     def _number(self, step: _OpenStep) -> int:
-        """Of a closed step whose parts hold this one's items."""
+        """The number of a closed step whose parts hold this one's items."""
         match step:
             case _OpenStep([_OpenInput(int(number), [])], None):
                 return number
@@ -197,13 +202,14 @@ class _Planner:
                 "cache() it part of the way, and go on from what that returns"
             )
         rights: dict[int, int] = {}  # the number of the input, by that of its step
+        joins: dict[int, int] = {}  # the number of each broadcast join, by its id
 
-        def placed(link: Link) -> Link:
-            if not isinstance(link, BroadcastJoin):
-                return link
-            return replace(
-                link, right=rights.setdefault(link.right, len(step.inputs) + len(rights))
-            )
+        def placed(operation: ChainOperation) -> ChainOperation:
+            if not isinstance(operation, BroadcastJoin):
+                return operation
+            right = rights.setdefault(operation.right, len(step.inputs) + len(rights))
+            number = joins.setdefault(id(operation), len(joins))
+            return replace(operation, right=right, number=number)
 
         inputs = [
             DatasetInput(source=each.source, chain=tuple(map(placed, each.chain)), side=each.side)
@@ -223,23 +229,23 @@ class _Planner:
         return len(self.steps) - 1
 
 
-def _show_columns(links: list[Link]) -> None:
-    """Have the first filter after which no new rows are made show its columns to a join."""
+def _show_columns(chain: list[ChainOperation]) -> None:
+    """Mark the first of the filters that end a join's side. It may leave no row to name columns."""
     last = takewhile(
-        lambda at: isinstance(links[at], Filter | Take | Select | DropColumns | Rename),
-        reversed(range(len(links))),
+        lambda at: isinstance(chain[at], Filter | Take | Select | DropColumns | Rename),
+        reversed(range(len(chain))),
     )
-    if filters := [at for at in last if isinstance(links[at], Filter)]:
-        links[filters[-1]] = replace(links[filters[-1]], shows_columns=True)
+    if filters := [at for at in last if isinstance(chain[at], Filter)]:
+        chain[filters[-1]] = replace(chain[filters[-1]], shows_columns=True)
 
 
 def _differ(one: Needs | None, other: Needs | None) -> bool:
     return one is not None and other is not None and one != other
 
 
-def _suits_reduces(step: _OpenStep, link: Link, needs: Needs | None) -> bool:
-    """A small input has few reduces. A function that is declared slow gets maps, which are many."""
-    if len(step.after) >= MAX_LINKS:
+def _suits_reduces(step: _OpenStep, operation: ChainOperation, needs: Needs | None) -> bool:
+    """Whether the step's reduces can run it. They may be few, so slow functions get new maps."""
+    if len(step.after) >= MAX_CHAIN:
         return False
     if needs is None:
         return True
@@ -247,4 +253,4 @@ def _suits_reduces(step: _OpenStep, link: Link, needs: Needs | None) -> bool:
         return False
     if isinstance(step.exchange, Repartition):  # the user has chosen the tasks, but for a `limit`
         return not any(isinstance(each, Take) for each in step.after)
-    return needs == ONE_SLOT and not is_declared_slow(link)
+    return needs == ONE_SLOT and not is_declared_slow(operation)

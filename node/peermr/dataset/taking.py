@@ -29,15 +29,15 @@ _GROWTH = 16
 
 def take(node: DatasetNode, count: int, origin: Origin, options: RunOptions) -> Action[list[Any]]:
     taker = _Taker(count, origin, options)
-    for start, links in _sides(node):
+    for start, later in _sides(node):
         if not taker.left:
             break
-        if start.stored is not None and not links and not options:
+        if start.stored is not None and not later and not options:
             taker.items += islice(items_of(start.stored), taker.left)
         elif start.files and not options.get("limit"):  # which counts over all of an input
-            yield from taker.from_files(start, links)
+            yield from taker.from_files(start, later)
         else:
-            yield from taker.from_job(_followed_by(start, links), {})
+            yield from taker.from_job(_followed_by(start, later), {})
     return taker.items
 
 
@@ -54,9 +54,9 @@ def _sides(last: DatasetNode) -> Iterator[tuple[DatasetNode, list[DatasetNode]]]
             pending.append((node.parents[0], [node, *later]))
 
 
-def _followed_by(node: DatasetNode, links: Sequence[DatasetNode]) -> DatasetNode:
-    for link in links:
-        node = dataclasses.replace(link, parents=(node, *link.parents[1:]))
+def _followed_by(node: DatasetNode, later: Sequence[DatasetNode]) -> DatasetNode:
+    for each in later:
+        node = dataclasses.replace(each, parents=(node, *each.parents[1:]))
     return node
 
 
@@ -76,15 +76,15 @@ class _Taker:
         if skips := self._options.get("skip_bad_records"):
             self._options["skip_bad_records"] = skips - len(result.skipped)
 
-    def from_files(self, source: DatasetNode, links: Sequence[DatasetNode]) -> Action[None]:
+    def from_files(self, source: DatasetNode, later: Sequence[DatasetNode]) -> Action[None]:
         # Functions whose needs differ would be two steps, and the first would never stop early.
-        most = Needs(*map(max, zip(*(astuple(n.needs) for n in (source, *links)), strict=True)))
+        most = Needs(*map(max, zip(*(astuple(n.needs) for n in (source, *later)), strict=True)))
         fused = []
-        for link in links:
-            parents = link.parents
-            if link.broadcast:  # all of the small side is needed, but only once
+        for each in later:
+            parents = each.parents
+            if each.broadcast:  # all of the small side is needed, but only once
                 parents = parents[0], (yield from cache(parents[1], self._origin, self._options))
-            fused.append(dataclasses.replace(link, parents=parents, needs=most))
+            fused.append(dataclasses.replace(each, parents=parents, needs=most))
         window, scale = _Window(len(source.files)), 1
         while self.left and window.input < len(source.files):
             window.open(_FIRST_FILES * scale, _FIRST_BYTES * scale)

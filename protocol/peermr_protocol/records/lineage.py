@@ -21,6 +21,7 @@ from peermr_protocol.records.attempts import (
     Order,
     Part,
     Piece,
+    Question,
     Receipt,
     Scanned,
     SkippedRecord,
@@ -29,6 +30,7 @@ from peermr_protocol.records.attempts import (
     Verdict,
 )
 from peermr_protocol.records.spec import NOTE_EXAMPLES, JobSpec, Note, Notes, Record, Split, Stage
+from peermr_protocol.records.tally_limits import unsettled
 
 _PROFILED_FUNCTIONS = 100
 
@@ -84,6 +86,7 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
     versions: dict[str, set[str]] = {}
     profile: dict[str, float] = {}
     seeds: dict[str, int] = {}
+    questions: dict[str, Question] = {}
     skipped: list[SkippedRecord] = []
     input_records = input_bytes = extra_files = 0
     for tally in tallies:
@@ -98,6 +101,8 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
             versions.setdefault(name, set()).update(seen)
         for kind, note in tally.notes.items():
             notes[kind] = notes.get(kind, Note()) + note
+        for name, question in tally.questions.items():
+            questions[name] = questions.get(name, Question()) + question
         for name, amount in tally.counters.items():
             counters[name] = counters.get(name, 0) + amount
     return Tally(
@@ -111,6 +116,7 @@ def add_tallies(tallies: Iterable[Tally]) -> Tally:
         versions={name: tuple(sorted(seen)) for name, seen in sorted(versions.items())},
         extra_files=extra_files,
         seeds=seeds,
+        questions=questions,
     )
 
 
@@ -129,6 +135,7 @@ def advance(spec: JobSpec, basis: Basis, receipts: Sequence[Receipt]) -> Basis:
     if stage.kind == "sampling":
         return replace(basis, id=digest_of([basis.id, *checksums]), parts=by_stage)
     tally = add_tallies([basis.tally, receipts[0].map_tally, *(r.tally for r in receipts)])
+    tally = replace(tally, questions=unsettled(tally))
     if stage.kind == "scan":
         scans: dict[int, tuple[Scanned, ...]] = {}
         for (split,), part in zip(spec.splits[slice(*stage.inputs[0].splits)], parts, strict=True):

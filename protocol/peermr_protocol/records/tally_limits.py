@@ -1,6 +1,9 @@
-"""The caps on what a job's tasks count. Tallies travel in messages, which have a limit."""
+"""When tallies fail a job: they have outgrown a cap, or leave a question unsettled.
 
-from peermr_protocol.records.attempts import Failure, Tally
+The caps are there because tallies travel in messages, which have a limit.
+"""
+
+from peermr_protocol.records.attempts import Failure, Question, Tally
 from peermr_protocol.records.spec import JobSpec
 
 MAX_JOB_COUNTERS = 10_000
@@ -49,3 +52,21 @@ class TallyLimits:
             cause = f"a job may use {MAX_JOB_COUNTERS:,} counters; yield pairs to count more"
             return Failure("input", cause)
         return None
+
+
+def unsettled(tally: Tally) -> dict[str, Question]:
+    """The questions that have no answer, or several."""
+    return {name: each for name, each in tally.questions.items() if len(each.answers) != 1}
+
+
+def failure_of_questions(tally: Tally) -> Failure | None:
+    """The job's failure, if the sum over all tasks that were asked leaves a question unsettled."""
+    for question in unsettled(tally).values():
+        answers = f" ({' against '.join(question.answers)})" if question.answers else ""
+        return Failure("input", question.error + answers)
+    return None
+
+
+def failure_after_stage(spec: JobSpec, tally: Tally) -> Failure | None:
+    """The job's failure, if any, given the sum over all stages that have passed."""
+    return TallyLimits(spec).add(tally) or failure_of_questions(tally)

@@ -7,7 +7,7 @@ from peermr_protocol.records.attempts import Failure, Receipt
 from peermr_protocol.records.lineage import advance, first_basis, with_findings
 from peermr_protocol.records.resuming import Reuse
 from peermr_protocol.records.spec import JobSpec
-from peermr_protocol.records.tally_limits import TallyLimits
+from peermr_protocol.records.tally_limits import failure_after_stage
 
 ReceiptSets = dict[str, dict[int, Receipt]]  # by digest, then by task
 
@@ -22,7 +22,7 @@ class Receipts:
         self.basis = first_basis(spec)
         self.reuse = Reuse(spec)
         self._looked_up: object = None  # what the kept work was last searched for
-        self.over_limit: Failure | None = None  # set if the passed stages have counted too much
+        self.over_limit: Failure | None = None  # set if the passed stages' tallies fail the job
         self._discarded: set[str] = set()
 
     def add(self, receipt: Receipt) -> bool:
@@ -63,7 +63,7 @@ class Receipts:
                 continue
             self.basis = advance(self._spec, self.basis, receipts)
             self.passed += 1
-            self.over_limit = TallyLimits(self._spec).add(self.basis.tally)
+            self.over_limit = failure_after_stage(self._spec, self.basis.tally)
         return has_discarded
 
     def discard(self, parts: Iterable[str]) -> bool:

@@ -44,8 +44,8 @@ def broadcast_join(left, right, on="k", how="inner", *, chain=(), after=(), **se
     operation = Join(origin=HERE, left_key=on, right_key=on, how=how)
     if callable(on):
         chain = (*chain, Map(origin=HERE, function=partial(with_key, on)))
-    link = BroadcastJoin(origin=HERE, join=operation, right=1)
-    inputs = reading("left", chain=(link, *after)), DatasetInput(source=0, whole=True)
+    in_maps = BroadcastJoin(origin=HERE, join=operation, right=1)
+    inputs = reading("left", chain=(in_maps, *after)), DatasetInput(source=0, whole=True)
     steps = [DatasetStep(inputs=(reading("right", chain=chain),)), DatasetStep(inputs=inputs)]
     return run_steps(steps, left=left, right=right, **settings)
 
@@ -191,9 +191,25 @@ def test_an_unmatched_row_gets_the_columns_of_all_the_other_side():
     ]
 
 
-def test_a_broadcast_refuses_to_put_both_sides_in_one_column():
-    ran = broadcast_join([[{"k": 1}, {"k": 1, "b": 0}]], [[{"k": 1, "b": 2}]])
-    assert "column 'b', whose name is taken in only some rows" in ran.verdict.failure.message
+@pytest.mark.parametrize(
+    "left",
+    [
+        [[{"k": 1}, {"k": 1, "b": 0}]],
+        [[{"k": 1}], [{"k": 2, "b": 0}]],
+        [pa.record_batch({"k": [1], "b": [0]}), pa.record_batch({"k": [1]})],
+    ],
+)
+def test_a_broadcast_refuses_to_put_both_sides_in_one_column(left):
+    message = broadcast_join(left, [[{"k": 1, "b": 2}]]).verdict.failure.message
+    assert "only some left rows have a column that the right has too" in message
+    assert "['b_right'] against []" in message or "[] against ['b_right']" in message
+
+
+@pytest.mark.parametrize("run", [join, broadcast_join])
+def test_a_task_whose_rows_all_lack_the_key_has_nulls_there(run):
+    ran = run([[{"a": 1}], [{"k": 1}]], [[{"k": 1, "b": 2}]], how="left")
+    assert ran.items == [{"a": 1, "b": None}, {"k": 1, "b": 2}]
+    assert not ran.verdict.tally.questions
 
 
 @pytest.mark.parametrize("run", [join, broadcast_join])

@@ -36,7 +36,7 @@ from peermr_protocol.records.lineage import (
 )
 from peermr_protocol.records.resuming import Reuse
 from peermr_protocol.records.spec import JobSpec, Needs
-from peermr_protocol.records.tally_limits import TallyLimits
+from peermr_protocol.records.tally_limits import TallyLimits, failure_after_stage
 
 # A job that has counted or skipped too much fails within so many maps.
 _RANGE_MAPS = 16
@@ -65,7 +65,7 @@ def run_stages(spec: JobSpec, run_stage: RunStage) -> Verdict:
         if isinstance(receipts, Failure):
             return Verdict("failed", failure=receipts)
         basis = advance(spec, basis, receipts)
-        if failure := TallyLimits(spec).add(basis.tally):
+        if failure := failure_after_stage(spec, basis.tally):
             return Verdict("failed", failure=failure)
     return reuse.verdict(basis)
 

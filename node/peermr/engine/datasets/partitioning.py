@@ -21,7 +21,7 @@ from peermr.engine.side_outputs.task_extras import writer_of_folder
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle
 from peermr.engine.tables.keys import ColumnKey, column_of, row_numbers
-from peermr.engine.tables.presence import ColumnWatch
+from peermr.engine.tables.presence import expecting_columns
 from peermr.errors import InputError
 from peermr.formats import registry
 from peermr.formats.arrow.rows import as_rows
@@ -58,26 +58,22 @@ class PartitionExchange(Exchange[Partition]):
                 return _packed(list(map(reducers.__getitem__, numbers)))
             return _data_of(row_numbers(_packed(reducers)).take(numbers))
 
-        watch = ColumnWatch(self.operation.columns)
-        pieces = _with_tables_joined(self._checked(inputs, watch), _SENT_BYTES)
+        pieces = _with_tables_joined(self._checked(inputs), _SENT_BYTES)
         shuffle.send(output, 0, pieces, reducers_of, task.stage.reducers, task.spec.memory_bytes)
-        watch.send(output)
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
-        ColumnWatch.check_all(merge, self.task.stage.maps)
         return _with_tables_joined((batch for _, batch in shuffle.receive(merge)), _SORTED_BYTES)
 
     def write(self, merge: Merge, output: Collector) -> None:
         self._write(self.receive(merge), output)
 
     def write_unsent(self, inputs: list[ChainedInput], output: Collector) -> None:
-        watch = ColumnWatch(self.operation.columns)
-        self._write(_with_tables_joined(self._checked(inputs, watch), _SORTED_BYTES), output)
-        watch.check()
+        self._write(_with_tables_joined(self._checked(inputs), _SORTED_BYTES), output)
 
-    def _checked(self, inputs: list[ChainedInput], watch: ColumnWatch) -> Iterator[Any]:
+    def _checked(self, inputs: list[ChainedInput]) -> Iterator[Any]:
         batches = chain.from_iterable(each.batches() for each in inputs)
-        return watch.seen_in(_tables_or_rows(batches, table_maker(self.task)))
+        rows = _tables_or_rows(batches, table_maker(self.task))
+        return expecting_columns(self.task, self.operation, self.operation.columns, rows)
 
     def _write(self, batches: Iterator[Batch], output: Collector) -> None:
         assert output.write_to_folder is not None

@@ -19,9 +19,11 @@ from peermr.engine.datasets.tabulating import with_vectors_in_tables
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.task import Task
 from peermr.engine.total_order import KeySampler
+from peermr.errors import InputError, printable
 from peermr.job.operations.chain import Chain
 from peermr.job.operations.steps import DatasetJob, DatasetStep
-from peermr_protocol.records.attempts import Tally
+from peermr_protocol.records.attempts import Question, Tally
+from peermr_protocol.records.tally_limits import failure_of_questions
 
 # For each load of a job: its worker's last stage, with that stage's basis, and what was kept there.
 _kept: WeakKeyDictionary[DatasetJob, tuple[object, dict[Any, Any]]] = WeakKeyDictionary()
@@ -42,9 +44,10 @@ class DatasetTask(Task[DatasetJob]):
         """It is closed when the operations have ended, or one has failed."""
         stage, last = (self.attempt.stage, self.attempt.basis), _kept.get(self.job)
         self.kept = last[1] if last and last[0] == stage else {}
-        """What is left here, the worker's next task finds if it is of the same stage."""
+        """Values that last while this worker runs tasks of this stage."""
         _kept[self.job] = stage, self.kept
         self.records = 0
+        self._questions: dict[str, Question] = {}
         self.sampler: KeySampler | None = None
         self.exchange: Exchange[Any] | None = None
         if (operation := self.operations.exchange) is not None and not is_finishing:
@@ -69,10 +72,12 @@ class DatasetTask(Task[DatasetJob]):
                 self.exchange.write_unsent(inputs, output)
         self.position.enter(None)
         size = sum(piece.size for piece in pieces if piece.source)
-        return Tally({}, tuple(self.faults.skipped), self.records, size)
+        return Tally({}, tuple(self.faults.skipped), self.records, size, questions=self._questions)
 
     def reduce(self, merge: Merge, output: Collector) -> Tally:
         assert self.exchange is not None
+        if failure := failure_of_questions(self.order.map_tally):  # before the work is wasted
+            raise InputError(failure.message)
         operation, after = self.operations.exchange, self.operations.after
         with self.faults, self.cleanup:
             if after:
@@ -82,14 +87,19 @@ class DatasetTask(Task[DatasetJob]):
                 with self.blaming(operation):
                     self.exchange.write(merge, output)
         self.position.enter(None)
-        return Tally({}, tuple(self.faults.skipped))
+        return Tally({}, tuple(self.faults.skipped), questions=self._questions)
+
+    def ask(self, name: str, question: Question) -> None:
+        """Put a question to all of the stage's tasks, with this one's answer if it has one."""
+        own = Question(printable(question.error), question.answers)
+        self._questions[name] = self._questions.get(name, Question()) + own
 
     def whole_input(self, number: int) -> ChainedInput:
-        """One that every map reads all of."""
+        """The right side of a broadcast join, all of which every map reads."""
         return self._chained_inputs.get(number) or ChainedInput(self, number, [])
 
     def write(self, batches: Iterable[Batch], output: Collector, made_by: Chain = ()) -> None:
-        """Give the task's part these items. One that is no value is the last function's fault."""
+        """Write these items to the task's part. One that it refuses blames the last function."""
         last = next((each for each in reversed(made_by) if each.functions()), None)
         is_output = self.stage.step == len(self.job.steps) - 1
         if is_output and self.output_format == "parquet":

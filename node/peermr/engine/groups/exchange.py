@@ -16,7 +16,7 @@ from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.sort import Collector, DiskSorter, Merge, Region, plain_key
 from peermr.engine.tables.keys import ColumnKey, column_of
-from peermr.engine.tables.presence import ColumnWatch
+from peermr.engine.tables.presence import expecting_columns
 from peermr.engine.tables.shuffle import PieceSender, batch_in, tables_in
 from peermr.errors import InputError
 from peermr.job.operations.exchanges import Distinct, Grouping
@@ -62,17 +62,13 @@ class GroupExchange(Exchange[Grouped]):
     def send(self, inputs: list[ChainedInput], output: Collector) -> None:
         sender = self.table_sender(output)
         coded = self.key_names if self.looks_keys_up else ()
-        watch = ColumnWatch(self.columns())
-        batches = watch.seen_in(
-            batch for each in inputs for batch in each.batches(wants_rows=not sender, coded=coded)
-        )
+        read = (b for each in inputs for b in each.batches(wants_rows=not sender, coded=coded))
+        batches = expecting_columns(self.task, self.operation, self.columns(), read)
         for batch in _after_tables(sender, batches) if sender else batches:
             output.feed(self.pairs(batch))
-        watch.send(output)
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
         task = self.task
-        ColumnWatch.check_all(merge, task.stage.maps)
         if merge.has_pieces and not merge.has_pairs:
             tables = tables_in(data for _, data in merge.pieces())
             if (batches := self.of_tables(tables, merge)) is not None:

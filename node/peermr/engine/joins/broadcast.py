@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from hashlib import sha256
 from itertools import chain, groupby, islice
 from typing import Any
 
@@ -18,47 +19,54 @@ from peermr.engine.joins.rows import (
     merged_rows,
     right_names,
 )
-from peermr.engine.joins.sides import JoinSide, note_unlike_keys, row_key
+from peermr.engine.joins.sides import JoinSide, note_lacking_columns, note_unlike_keys, row_key
 from peermr.engine.ordering.sending import as_lists, checked_key
 from peermr.engine.sort import encode_key, plain_key
-from peermr.engine.tables.presence import ColumnWatch
-from peermr.errors import InputError
+from peermr.engine.tables.presence import expecting_columns
+from peermr.errors import InputError, shorten
 from peermr.job.operations.chain import BroadcastJoin
 from peermr.job.operations.origins import key_columns
+from peermr_protocol.records.attempts import Question
+
+_SHOWN_CHARACTERS = 200
+_UNLIKE_NAMES = (
+    "only some left rows have a column that the right has too, so a broadcast join cannot tell "
+    "which columns to end in _right; rename the right's, or leave out broadcast=True"
+)
 
 
 def broadcast_join(
-    task: DatasetTask, link: BroadcastJoin, batches: Iterator[Batch]
+    task: DatasetTask, operation: BroadcastJoin, batches: Iterator[Batch]
 ) -> Iterator[Batch]:
-    if (name := (link.right, link.join.how, key_of(link.join))) not in task.kept:
-        task.kept[name] = _RightSide(task, link)
+    if (name := (operation.right, operation.join.how, key_of(operation.join))) not in task.kept:
+        task.kept[name] = _RightSide(task, operation)
     right: _RightSide = task.kept[name]
-    left = _LeftSide(task, link, right)
-    keys = key_columns(link.join.left_key) or ()
-    watch = ColumnWatch(keys)
-    for schema, alike in groupby(
-        watch.seen_in(batches), lambda b: b.schema if is_table(b) else None
-    ):
+    left = _LeftSide(task, operation, right)
+    keys = key_columns(operation.join.left_key) or ()
+    batches = expecting_columns(task, operation, keys, batches)
+    for schema, alike in groupby(batches, lambda batch: batch.schema if is_table(batch) else None):
         names = [] if schema is None else schema.names
         if keys and {*keys} <= {*names} and len({*names}) == len(names) and right.of_tables:
             yield from left.of_tables(alike)
         else:
             yield from map(left.of_items, alike)
-    watch.check()
-    note_unlike_keys(left.side, right.side, link.join.origin)
+    if left.renamed is not None and operation.join.how == "left":
+        note_lacking_columns(right.side, "right", operation.origin)
+    note_unlike_keys(left.side, right.side, operation.join.origin)
 
 
 class _LeftSide:
-    """One task's. Its items are joined as they come, so an error still knows their offsets."""
+    """Joins a task's left items as they come, so that an error still knows their offsets."""
 
-    def __init__(self, task: DatasetTask, link: BroadcastJoin, right: "_RightSide") -> None:
-        self._faults, self._link, self._right = task.faults, link, right
-        self._key, self.side = key_of(link.join), JoinSide()
-        self._others = () if link.join.how in ONLY_FILTERS else right.side.columns
-        self._names: dict[Any, Any] = {}  # of the right's columns in the result
+    def __init__(self, task: DatasetTask, operation: BroadcastJoin, right: "_RightSide") -> None:
+        self._faults, self._operation, self._right = task.faults, operation, right
+        self._key, self.side = key_of(operation.join), JoinSide()
+        self._others = () if operation.join.how in ONLY_FILTERS else right.side.columns
+        self._task, self._needed = task, task.operations.inputs[operation.right].carried
+        self.renamed: list[Any] | None = None  # the right's new names, once a row has been seen
 
     def of_tables(self, tables: Iterator[Table]) -> Iterator[Table]:
-        """They have one schema."""
+        """Join tables that have one schema."""
         from peermr.engine.tables.pieces import plain
 
         def checked() -> Iterator[Table]:
@@ -78,11 +86,13 @@ class _LeftSide:
             yield from self._right.of_rows.of(chain([first], rows), shape)
 
     def _with_encoded_keys(self, batch: Batch) -> Iterator[tuple[bytes, Any]]:
-        given, is_tuple = self._link.join.left_key, self._key.is_tuple
+        given, is_tuple = self._operation.join.left_key, self._key.is_tuple
         find = checked_key(given, plain_key) if (has_pairs := callable(given)) else row_key(given)
         classes: object = None
         columns: list[Any] = []
-        for pair in keyed(find, self._faults.items_of(batch), self._faults.on_error(self._link)):
+        for pair in keyed(
+            find, self._faults.items_of(batch), self._faults.on_error(self._operation)
+        ):
             key, item = pair
             if (own := [*map(type, key)] if is_tuple else type(key)) != classes:
                 classes = own
@@ -93,27 +103,41 @@ class _LeftSide:
             yield encode_key(key), pair if has_pairs else item
 
     def _check_names(self, columns: list[Any]) -> None:
-        """No map sees all of the left's columns, so each row must lead to the same names."""
-        for old, new in right_names(columns, self._others, self._key.names).items():
-            if self._names.setdefault(old, new) != new:
-                raise InputError(
-                    f"the right side has a column {old!r}, whose name is taken in only some rows "
-                    "of the left; rename it, or leave out broadcast=True"
-                )
+        """Fail the job unless all left rows, in all tasks, give the right's columns these names.
+
+        Only then are they the names that a join through the shuffle gives.
+        """
+        names = right_names(columns, self._others, self._key.names).items()
+        needed = self._needed
+        renamed = [new for old, new in names if new != old and (needed is None or old in needed)]
+        if self.renamed is None:
+            self.renamed = renamed
+            error = f"{_UNLIKE_NAMES} (in {self._operation.origin})"
+            self._task.ask(f"{self._operation.number} renames", Question(error, (_shown(renamed),)))
+        elif renamed != self.renamed:
+            raise InputError(f"{_UNLIKE_NAMES} ({_shown(renamed)} against {_shown(self.renamed)})")
+
+
+def _shown(names: list[Any]) -> str:
+    """A short text that differs for different names."""
+    text = ascii(names)
+    if len(text) <= _SHOWN_CHARACTERS:
+        return text
+    return f"{shorten(text, _SHOWN_CHARACTERS)} #{sha256(text.encode()).hexdigest()[:16]}"
 
 
 class _RightSide:
-    """It is read before the left, whose first batch then shows in which form it is needed."""
+    """The whole right side, on disk. It is indexed as rows or as tables when first needed so."""
 
-    def __init__(self, task: DatasetTask, link: BroadcastJoin) -> None:
-        step, whole = task.operations, task.whole_input(link.right)
+    def __init__(self, task: DatasetTask, operation: BroadcastJoin) -> None:
+        step, whole = task.operations, task.whole_input(operation.right)
         joins = max(
             sum(isinstance(one, BroadcastJoin) for one in each.chain) for each in step.inputs
         )
         memory_bytes = memory_of_joins(task) // (joins + (step.exchange is not None))
-        self._key, self._scratch = key_of(link.join), task.workspace.scratch
-        self._settings = self._key, link.join.how, memory_bytes, self._scratch
-        self.side, self._batches = JoinSide(link.join.named[1]), BatchFile(self._scratch)
+        self._key, self._scratch = key_of(operation.join), task.workspace.scratch
+        self._settings = self._key, operation.join.how, memory_bytes, self._scratch
+        self.side, self._batches = JoinSide(operation.join.named[1]), BatchFile(self._scratch)
         for batch in self.side.seen_in(as_lists(whole.batches(), whole.given.carried), self._key):
             if is_table(batch):
                 from peermr.engine.tables.pieces import plain

@@ -12,7 +12,7 @@ from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.datasets.task import DatasetTask
 from peermr.engine.joins.rows import OWN_KEY, PAIRS, RowJoin, Shape, merged_rows
-from peermr.engine.joins.sides import JoinSide, note_unlike_keys, row_key
+from peermr.engine.joins.sides import JoinSide, note_lacking_columns, note_unlike_keys, row_key
 from peermr.engine.ordering.keys import listed
 from peermr.engine.ordering.sending import (
     ReceivedBatches,
@@ -75,7 +75,12 @@ class Joining(Exchange[Join]):
         for side in sides:
             side.require(self._key)
         if not self.task.attempt.index:
-            note_unlike_keys(left, right, self.operation.origin)
+            how, origin = self.operation.how, self.operation.origin
+            note_unlike_keys(left, right, origin)
+            if left.has_rows and how in ("left", "outer"):
+                note_lacking_columns(right, "right", origin)
+            if right.has_rows and how == "outer":
+                note_lacking_columns(left, "left", origin)
         tables = None
         if left.has_tables or right.has_tables:
             tables = self._of_tables(left, right, merge)

@@ -18,13 +18,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ShownColumns:
-    """An item that only the join gets, and that is no row."""
+    """A marker among a side's rows, which tells the join that side's columns."""
 
     names: tuple[Any, ...]
 
 
-def showing_columns(task: "DatasetTask", links: Chain, batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Run the last links of a side, and then show what they would have made of the first row."""
+def showing_columns(
+    task: "DatasetTask", operations: Chain, batches: Iterator[Batch]
+) -> Iterator[Batch]:
+    """Run a side's last operations, and then yield the columns that its first row would get."""
     names: list[Any] = []
 
     def watched() -> Iterator[Batch]:
@@ -37,6 +39,8 @@ def showing_columns(task: "DatasetTask", links: Chain, batches: Iterator[Batch])
                 batch = chain(first, rest)
             yield batch
 
-    yield from chained(task, (replace(links[0], shows_columns=False), *links[1:]), watched())
+    yield from chained(
+        task, (replace(operations[0], shows_columns=False), *operations[1:]), watched()
+    )
     if names:
-        yield [ShownColumns(tuple(columns_after(links, names)))]
+        yield [ShownColumns(tuple(columns_after(operations, names)))]

@@ -19,7 +19,7 @@ from peermr.engine.joins.rows import OWN_KEY
 from peermr.engine.ordering.sending import checked_key
 from peermr.engine.sort import plain_key
 from peermr.engine.tables.keys import ColumnKey, column_of
-from peermr.engine.tables.presence import require_columns
+from peermr.engine.tables.presence import no_column
 from peermr.errors import InputError
 from peermr.formats.arrow.kinds import classes_in
 from peermr.job.operations.origins import Function, ItemKey, Origin
@@ -30,7 +30,7 @@ MAX_COLUMNS = 100_000
 
 
 class JoinSide:
-    """Its dicts are sets that keep their order."""
+    """The columns, schemas and kinds of key that one side has. Its dicts are ordered sets."""
 
     def __init__(self, named: tuple[str, ...] = ()) -> None:
         self._named = named  # the columns that the plan knows of
@@ -54,9 +54,11 @@ class JoinSide:
         return bool(self._schemas)
 
     def require(self, key: ColumnKey) -> None:
-        """Of a whole side: raise if it has rows, and none has one of the key's columns."""
+        """Raise if the side has rows, and one of the key's columns is in none of them."""
         if key is not OWN_KEY and (self._lists or any(self._schemas.values())):
-            require_columns(key.names, self._columns)
+            for name in key.names:
+                if name not in self._columns:
+                    raise InputError(no_column(name, self._columns))
 
     def described(self) -> tuple[Any, ...]:
         """As plain values, for `add_described`."""
@@ -181,6 +183,12 @@ def row_key(columns: ItemKey) -> Function:
 
 def _no_row(item: Any) -> InputError:
     return InputError(f"a join on columns takes dicts, not {show(item)}; for others, use on=(f, g)")
+
+
+def note_lacking_columns(side: JoinSide, which: str, origin: Origin) -> None:
+    """Tell the user if a side whose columns unmatched rows should get has shown none."""
+    if not side.columns:
+        note("sides_without_columns", 1, f"the {which} side, in {origin}")
 
 
 def note_unlike_keys(left: JoinSide, right: JoinSide, origin: Origin) -> None:

@@ -22,7 +22,7 @@ from peermr.engine.ordering.keys import (
 from peermr.engine.ordering.sending import ReceivedBatches, checked_key, sendable, with_good_keys
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle
-from peermr.engine.tables.presence import ColumnWatch
+from peermr.engine.tables.presence import expecting_columns
 from peermr.errors import InputError
 from peermr.formats.arrow.kinds import classes_in
 from peermr.job.definition import Step
@@ -121,13 +121,11 @@ class SortByColumns(Exchange[Sort]):
             return self._key.encoded(batch).ranges(boundaries)
 
         reducers, memory_bytes = task.stage.reducers, task.spec.memory_bytes
-        watch = ColumnWatch(self._key.names)
-        batches = watch.seen_in(sendable(inputs, self._check))
+        checked = sendable(inputs, self._check)
+        batches = expecting_columns(task, self.operation, self._key.names, checked)
         shuffle.send(output, 0, batches, partitions_of, reducers, memory_bytes)
-        watch.send(output)
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
-        ColumnWatch.check_all(merge, self.task.stage.maps)
         share, scratch = self.task.spec.memory_bytes * 2 // 3, merge.scratch
         if (tables := sorted_tables(ReceivedBatches(merge), self._key, share, scratch)) is not None:
             yield from tables

@@ -8,7 +8,7 @@ from peermr.core.items import keyed, take_items
 from peermr.engine.datasets.batches import Batch, Table, is_table
 from peermr.engine.ordering.keys import SortKey, size_of
 from peermr.engine.tables.keys import ColumnKey, KeyBytes
-from peermr.engine.tables.presence import ColumnWatch
+from peermr.engine.tables.presence import expecting_columns
 from peermr.job.operations.chain import Top
 from peermr.job.operations.origins import Function, ItemKey, key_columns
 
@@ -16,16 +16,16 @@ if TYPE_CHECKING:
     from peermr.engine.datasets.task import DatasetTask
 
 
-def top(task: "DatasetTask", link: Top, batches: Iterator[Batch]) -> Iterator[Batch]:
-    """One task's."""
-    watch = ColumnWatch(columns := key_columns(link.key) or ())
-    if columns:
-        batches = _contenders(watch.seen_in(batches), link.count, SortKey.by(columns, True))
-    size, faults = _measure(link.key), task.faults
-    pairs = (p for b in batches for p in keyed(size, faults.items_of(b), faults.on_error(link)))
-    largest = _largest(pairs, link.count)
-    if link.is_last:
-        watch.check()
+def top(task: "DatasetTask", operation: Top, batches: Iterator[Batch]) -> Iterator[Batch]:
+    """The largest items of one task, as one batch."""
+    if columns := key_columns(operation.key):
+        batches = expecting_columns(task, operation, columns, batches)
+        batches = _contenders(batches, operation.count, SortKey.by(columns, True))
+    size, faults = _measure(operation.key), task.faults
+    pairs = (
+        p for b in batches for p in keyed(size, faults.items_of(b), faults.on_error(operation))
+    )
+    largest = _largest(pairs, operation.count)
     yield [item for _, item in largest]
 
 

@@ -54,6 +54,7 @@ class BroadcastJoin(Operation, frozen=True, kw_only=True):
 
     join: Join  # never "outer"
     right: int  # the number of one of the step's inputs, which is `whole`
+    number: int = 0  # among the step's broadcast joins; the inputs of a union share one
 
     def functions(self) -> list[Function]:
         return self.join.functions()
@@ -85,10 +86,9 @@ class Top(Operation, frozen=True, kw_only=True):
 
     count: int
     key: ItemKey | None = None
-    is_last: bool = False  # it gets every task's largest, so it can tell if a column is missing
 
 
-Link = (
+ChainOperation = (
     Map
     | FlatMap
     | Filter
@@ -103,17 +103,19 @@ Link = (
     | Fold
     | Top
 )
-Chain = tuple[Link, ...]
+Chain = tuple[ChainOperation, ...]
 
 
-def calls_at_once(link: Link) -> int:
+def calls_at_once(operation: ChainOperation) -> int:
     """How many calls of its function a task has in flight."""
-    if not isinstance(link, ItemCalls | MapBatches):
+    if not isinstance(operation, ItemCalls | MapBatches):
         return 1
-    return link.concurrency or (DEFAULT_ASYNC_CONCURRENCY if is_async(link.function) else 1)
+    return operation.concurrency or (
+        DEFAULT_ASYNC_CONCURRENCY if is_async(operation.function) else 1
+    )
 
 
-def is_declared_slow(link: Link) -> bool:
+def is_declared_slow(operation: ChainOperation) -> bool:
     """Whether its calls overlap, or it has a class, which is how a model is given."""
-    is_model = isinstance(link, MapBatches) and class_of(link.function) is not None
-    return is_model or calls_at_once(link) > 1
+    is_model = isinstance(operation, MapBatches) and class_of(operation.function) is not None
+    return is_model or calls_at_once(operation) > 1

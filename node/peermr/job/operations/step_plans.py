@@ -50,7 +50,7 @@ def with_dataset_steps(plan: Plan, job: DatasetJob) -> Plan:
 
 def _step_plan(step: DatasetStep) -> StepPlan:
     exchange = step.exchange
-    links = [link for each in step.inputs for link in each.chain]
+    operations = [operation for each in step.inputs for operation in each.chain]
     return StepPlan(
         inputs=tuple(_step_input(step, each) for each in step.inputs),
         label=label_of(step),
@@ -68,7 +68,7 @@ def _step_plan(step: DatasetStep) -> StepPlan:
         reduce_needs=step.reduce_needs,
         total_order=isinstance(exchange, Sort),
         sorts_values=isinstance(exchange, Grouping) and exchange.order_by is not None,
-        calls_at_once=max(map(calls_at_once, links), default=1),
+        calls_at_once=max(map(calls_at_once, operations), default=1),
     )
 
 
@@ -107,4 +107,4 @@ def _works_on_columns(operation: Operation) -> bool:
 
 def _calling(chain: Chain) -> list[Operation]:
     """Those of its operations that call a function of the user's."""
-    return [link for link in chain if link.functions()]
+    return [operation for operation in chain if operation.functions()]
