@@ -184,8 +184,13 @@ def test_memory_that_the_source_does_not_show_is_found_as_the_job_runs(run):
         ("remember = set().add", "remember(line)", "remember"),
         ("n = [0]\ndef reducer(*_): pass\nreducer_final = lambda: []", "n.insert(0, 1)", "n"),
         ("", "from numbering import number; number(line)", "n"),
+        ("seen = dict.fromkeys(range(5000), 0)", "operator.setitem(seen, 4000, 1)", "seen"),
+        ("bins = bytearray(1 << 20)", "operator.setitem(bins, -1, 1)", "bins"),
     ],
-    ids=["an array", "a slot", "a bound method", "beside a final hook", "a module imported late"],
+    ids=[
+        *("an array", "a slot", "a bound method", "beside a final hook", "a module imported late"),
+        *("far into a table", "far into an array"),
+    ],
 )
 def test_such_memory_is_found_wherever_it_lies(run, tmp_path, top, call, name):
     write_job(tmp_path, "n = 0\ndef number(line):\n global n\n n += 1", "numbering.py")

@@ -23,6 +23,9 @@ class VariableWatch:
 
     def changed(self) -> set[str]:
         self._changed |= {each.name for each, held in self._held if not _is_same(each.read(), held)}
+        # A thorough look takes too long for every task, and most changes come with the first.
+        looks, self._held_whole = self._held_whole, []
+        self._changed |= {name for name, read, held in looks if not _is_same(read(), held)}
         return self._changed
 
     def changed_by_mapper(self, step: Step) -> set[str]:
@@ -48,6 +51,9 @@ class VariableWatch:
     def _take(self, names: Container[str]) -> None:
         variables = Named(self._job.functions(), self._params).variables if names else []
         self._held = [(each, each.read()) for each in variables if each.name in names]
+        self._held_whole = [
+            (each.name, read, read()) for each, _ in self._held if (read := each.read_thoroughly)
+        ]
 
 
 def _is_same(now: list[object], before: list[object]) -> bool:

@@ -27,16 +27,20 @@ CONTAINERS = (dict, list, set, deque, tuple)
 CACHED = type(cache(len))
 _METHODS = (MethodType, BuiltinFunctionType, classmethod, staticmethod, property, cached_property)
 _USED_UNNAMED = "call init contains getitem setitem missing next enter wrapped"
-# A table's first items stand for the rest, so that a large one takes no longer to look at.
+# In a quick look, a table's first items stand for the rest, so that a large one takes no longer.
 _ITEMS_OF_EACH = 100
 _ITEMS_IN_ALL = 10_000
 _BYTES_OF_EACH = 256 << 10  # of an array
+# The limits of a thorough look.
+_MOST_ITEMS_IN_ALL = 1_000_000
+_MOST_BYTES_OF_EACH = 16 << 20
 
 
 class Variable(NamedTuple):
     name: str
     value: Any
     read: Callable[[], list[object]]  # what it holds at present
+    read_thoroughly: Callable[[], list[object]] | None = None  # if `read` gives only its start
 
     @property
     def is_code(self) -> bool:
@@ -62,7 +66,7 @@ class Named:
         self.names = {f"__{name}__" for name in _USED_UNNAMED.split()}
         self._holders: list[tuple[Mapping[str, Any], set[str]]] = [({"params": params}, set())]
         seen: dict[int, object] = {}
-        self._room = _ITEMS_IN_ALL
+        self._room, self._thorough_room = _ITEMS_IN_ALL, _MOST_ITEMS_IN_ALL
         while self._waiting:
             while self._waiting:
                 name, value = self._waiting.popleft()
@@ -85,19 +89,26 @@ class Named:
         elif kind := next((each for each in CONTAINERS if is_a(value, each)), None):
             # To look a key up in a defaultdict may add it.
             most = len(value) if type(value) is defaultdict else sys.maxsize
-            read = partial(_content_of, kind, value, most, min(_ITEMS_OF_EACH, self._room))
-            self.variables.append(Variable(name, value, read))
+            content = partial(_content_of, kind, value, most)
+            few, many = (
+                min(_ITEMS_OF_EACH, self._room),
+                min(kind.__len__(value), self._thorough_room),
+            )
+            self._thorough_room -= many
+            read, thorough = partial(content, few), partial(content, many) if many > few else None
+            self.variables.append(Variable(name, value, read, thorough))
             self._room = max(self._room - len(items := read()), 0)
             self._waiting += ((name, item) for item in items if gc.is_tracked(item))
         elif _checksum_of(value):
-            self.variables.append(Variable(name, value, partial(_checksum_of, value)))
+            thorough = partial(_checksum_of, value, _MOST_BYTES_OF_EACH)
+            self.variables.append(Variable(name, value, partial(_checksum_of, value), thorough))
         if is_a(value, (*_METHODS, partial)):
             self._waiting += ((name, part) for part in gc.get_referents(value))
         elif id(value) not in self.owners:
             self._open_attributes(value)
 
     def _open_attributes(self, value: Any) -> None:
-        """An instance's own come first, since they hide those of its classes."""
+        """Search an object's attributes: its own first, since they hide those of its classes."""
         is_module = is_a(value, ModuleType)
         own = [each for each in ([value] if is_module else classes_of(value)) if is_users(each)]
         holders: list[Mapping[str, Any]] = []
@@ -174,10 +185,10 @@ def _home_of(function: FunctionType) -> str:
     return str(function.__globals__.get("__name__"))
 
 
-def _checksum_of(value: Any) -> list[object]:
-    """Of an array that can be written to. Nothing for any other value."""
+def _checksum_of(value: Any, most_bytes: int = _BYTES_OF_EACH) -> list[object]:
+    """The checksum of a writable array's start, in a list. Empty for any other value."""
     with suppress(TypeError, ValueError, BufferError), memoryview(value) as view:
-        return [] if view.readonly else [zlib.crc32(view.cast("B")[:_BYTES_OF_EACH])]
+        return [] if view.readonly else [zlib.crc32(view.cast("B")[:most_bytes])]
     return []
 
 
