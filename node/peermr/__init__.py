@@ -1,9 +1,38 @@
 """MapReduce for Python on a peer-to-peer cluster that survives down to its last node.
 
-with peermr.connect() as cluster:
-    result = cluster.run("wordcount.py", "books/", output="counts")
+`connect()` starts a cluster on this machine, and `connect("host:7470")` uses one that runs:
 
-Inside a job, `peermr.count` adds to a counter and `peermr.task` describes the running task.
+    with peermr.connect() as cluster:
+        ...
+
+There are three ways to give it work. A dataset is a pipeline, which runs as one job:
+
+    >>> words = cluster.dataset(["to be or", "not to be"]).flat_map(str.split)
+    >>> sorted(words.group_by(str.lower).count())
+    [('be', 2), ('not', 1), ('or', 1), ('to', 2)]
+
+Calls give each result as it is ready, also through `executor` and `joblib_backend`:
+
+    >>> list(cluster.imap(pow, [2, 3], [5, 2]))
+    [32, 9]
+
+A job is the MapReduce model in full, as a job file or a `Job`:
+
+    >>> job = peermr.Job(
+    ...     mapper=lambda index, word: [(len(word), word)],
+    ...     reducer=lambda length, words: [(length, max(words))],
+    ... )
+    >>> dict(cluster.run(job, peermr.items(["to", "be", "not"])))
+    {2: 'to', 3: 'not'}
+
+For more, call `help` on one of these:
+
+    Connecting      connect, Cluster, connect_async
+    Datasets        Dataset, GroupedDataset
+    Calls           Cluster.imap, Cluster.executor, Cluster.joblib_backend
+    Jobs            Job, Step, Cluster.run, RunOptions, Input, items, Result, testing.run
+    Inside a task   count, emit, task, per_worker
+    Errors          Refused, JobFailed, CallFailed, ClusterUnreachable, PeermrWarning
 """
 
 import importlib

@@ -46,7 +46,7 @@ from peermr.job.variables.remembering import memory_of
 from peermr.plan.scans import splits_and_scans, with_scans
 from peermr.plan.stages import plan_stages, single_maps
 from peermr_protocol.records.attempts import Counters
-from peermr_protocol.records.spec import Code, Split
+from peermr_protocol.records.spec import Code, Split, Stage
 
 __all__ = ["Output", "run"]
 
@@ -87,6 +87,10 @@ def run(
 
     The job runs in this process, where mocks reach it. With `own_process` it runs in one that has
     the workers' hash seed, so that sets iterate as they do on a cluster.
+
+    >>> job = peermr.Job(mapper=lambda number, line: [(word, number) for word in line.split()])
+    >>> peermr.testing.run(job, enumerate(["to be", "or"]))
+    [('to', 0), ('be', 0), ('or', 1)]
     """
     options = RunOptions(maps=maps, reducers=reducers, skip_bad_records=skip_bad_records)
     check_options({**options, "params": params}, "testing")
@@ -156,7 +160,7 @@ def _import_again(path: str, params: PackedParams, _: AroundImport) -> Iterator[
 
 
 def _reload(loaded: LoadedJob) -> Load:
-    """A job that needs no fresh loads works on the caller's own variables."""
+    """How each task gets the job: on copies of its variables if it changes any, else as it is."""
     if loaded.job.memory.steps or any(step.has_final for step in loaded.job.steps):
         shared = _lists_of_calls(Named(loaded.job.functions(), loaded.params))
         return lambda _: on_copies(loaded, shared)
@@ -220,11 +224,18 @@ def _plan(
         options["reducers"],
         single=single,
     )
+    # A test may stand in for its model, and so also runs on a machine with no GPU.
+    stages = tuple(map(_without_gpus, stages))
     splits, stages = with_scans(splits, stages, scans)
     freshness = replace(plan.draft.freshness, maps_are_chosen=chosen is not None)
     return PlannedJob(
         replace(plan.draft, splits=splits, stages=stages, freshness=freshness), overwrite=False
     )
+
+
+def _without_gpus(stage: Stage) -> Stage:
+    maps, reduces = replace(stage.map_needs, gpus=0), replace(stage.reduce_needs, gpus=0)
+    return replace(stage, map_needs=maps, reduce_needs=reduces)
 
 
 def _pieces(given: _Given, maps: int) -> list[_Given]:

@@ -16,7 +16,6 @@ import pytest
 
 import peermr
 from peermr.calls import executor as executor_module
-from peermr.client import api
 from tests.calls import work
 from tests.support.nodes import PATIENCE_SECONDS, is_alive, wait_until
 
@@ -33,11 +32,9 @@ def gate(tmp_path):
     gate.open()
 
 
-@pytest.mark.parametrize("module", [api, executor_module])
-def test_the_examples_in_docstrings(module, cluster, executor, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_examples_in_docstrings(cluster, executor):
     names = {"cluster": cluster, "executor": executor, "peermr": peermr}
-    failed, tried = doctest.testmod(module, extraglobs=names)
+    failed, tried = doctest.testmod(executor_module, extraglobs=names)
     assert tried and not failed
 
 

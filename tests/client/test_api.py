@@ -208,3 +208,17 @@ def test_a_fork_that_exits_leaves_its_parents_cluster_alone():
     )
     assert (done.returncode, done.stdout) == (0, "3\n")
     assert "cannot use its parent's cluster" in done.stderr
+
+
+@pytest.mark.parametrize("address", [7470, ("127.0.0.1", 7470)])
+def test_an_address_that_is_no_text_is_refused(address):
+    with pytest.raises(peermr.Refused, match="an address is a text"):
+        peermr.connect(address)
+
+
+def test_a_unit_test_needs_no_gpu_though_a_sequential_run_does(cluster, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    job = peermr.Job(mapper=lambda key, value: [(key, value)], gpus=1)
+    assert peermr.testing.run(job, [(1, 2)]) == [(1, 2)]
+    with pytest.raises(peermr.Refused, match="a task needs gpus=1"):
+        cluster.run(job, range=1, sequential=True)

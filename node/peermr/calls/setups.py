@@ -30,7 +30,8 @@ from peermr.job.travel.packing import (
     packages_left_behind,
     with_large_files,
 )
-from peermr.job.travel.pickled import UNPICKLABLE, pickle_code
+from peermr.job.travel.pickled import UNPICKLABLE
+from peermr.job.travel.pickled_code import pickle_code
 from peermr.storage.folders import pin_folder
 from peermr_protocol import wire
 from peermr_protocol.calls.queue import Setup

@@ -7,7 +7,7 @@ import click
 from peermr.cli.common import chosen_cluster, cluster_flag, run_interruptibly, size_flags
 from peermr.cli.output.terminal import emit_lines
 from peermr.client.reporting.terminal import say
-from peermr.daemon.config import DEFAULT_CACHE_BYTES, DEFAULT_LISTEN, NodeConfig
+from peermr.daemon.config import DEFAULT_CACHE_BYTES, DEFAULT_LISTEN, MAX_SLOTS, NodeConfig
 from peermr.daemon.machine_limits import find_gpus
 from peermr.net.addresses import format_address, parse_address, parse_addresses
 from peermr.net.token import load_token
@@ -42,7 +42,7 @@ from peermr.sizes import parse_size
 @click.option(
     "--slots",
     metavar="N",
-    type=click.IntRange(0, 4096),
+    type=click.IntRange(0, MAX_SLOTS),
     help="Tasks at once. Default: one for each core.",
 )
 @size_flags("Default: what it finds, within a container's limits.")

@@ -99,18 +99,17 @@ def _execute(
             return spark.SparkRun(plan, context).run()
 
     if destination.engine == "sequential":
-        from peermr.client.local.sequential import check_gpus, run_here
+        from peermr.client.local.sequential import run_here
 
-        return run_here(check_gpus(plan))
+        return run_here(plan)
 
     from peermr.client.cluster.cluster_runner import ClusterRunner
 
     embedded, detach = destination.embedded, command.get("detach", False)
-    token = load_token() if embedded is None else embedded.token
     if embedded is None:
-        runner = ClusterRunner(destination.addresses, token)
+        runner = ClusterRunner(destination.addresses, load_token())
     else:
-        runner = ClusterRunner(embedded.addresses, token, embedded)
+        runner = ClusterRunner(embedded.addresses, embedded.token, embedded)
         if "nodes" in command:
             for address, process in zip(embedded.addresses, embedded.processes, strict=True):
                 say(f"node {address} has pid {process.pid}")

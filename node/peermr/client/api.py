@@ -10,15 +10,13 @@ from peermr.client.client_setup import ClientSetup
 from peermr.client.in_memory.mapping import mapping_job
 from peermr.client.in_memory.spooling import as_items
 from peermr.client.inputs import AnyInput
-from peermr.client.local.sequential import ChildRun, check_gpus
+from peermr.client.local.sequential import ChildRun
 from peermr.client.loop_thread import LoopThread
 from peermr.client.options import RunOptions, StrPath
-from peermr.client.planning import pack
 from peermr.client.reporting.python_caller import called_from_python
 from peermr.client.result import Result
 from peermr.job.definition import Job
 from peermr.job.sharing.shared import Shared, share
-from peermr.job.sharing.stored import collecting
 from peermr.plan.needs import NeedsOptions, needs_given
 from peermr_protocol.records.messages import Status
 from peermr_protocol.records.status import JobStatus
@@ -32,7 +30,14 @@ T = TypeVar("T")
 
 
 class Cluster:
-    """A connection to a cluster, from `connect`. Several threads may use it at once."""
+    """A connection to a cluster, from `connect`. Several threads may use it at once.
+
+    `run` and `map` run jobs. `read` and `dataset` make datasets. `executor`, `imap` and
+    `joblib_backend` make calls.
+
+    >>> list(cluster.map(len, ["to", "not"]))
+    [2, 3]
+    """
 
     def __init__(self, setup: ClientSetup) -> None:
         self._setup = setup
@@ -61,7 +66,13 @@ class Cluster:
         return self._cluster.addresses
 
     def close(self) -> None:
-        """Disconnect, and end all calls. A cluster of its own is removed, with its running jobs."""
+        """Disconnect, and end all calls. A cluster of its own is removed, with its running jobs.
+
+        The end of a `with` block calls it, and so does Python's exit.
+
+        >>> other = peermr.connect(slots=1)
+        >>> other.close()
+        """
         atexit.unregister(self.close)
         if self._loop.is_inherited:  # the connection and the processes are the parent's
             return
@@ -107,15 +118,20 @@ class Cluster:
         Raises Refused if the job cannot start, and JobFailed, with the remote traceback, if it
         fails or is cancelled. Ctrl-C cancels the job. What the command would point out, such as
         files that were left out, comes as a PeermrWarning.
+
+        >>> job = peermr.Job(
+        ...     mapper=lambda index, line: [(word, 1) for word in line.split()],
+        ...     reducer=lambda word, ones: [(word, sum(ones))],
+        ... )
+        >>> dict(cluster.run(job, peermr.items(["to be or", "not to be"])))
+        {'be': 2, 'not': 1, 'or': 1, 'to': 2}
         """
         with self._cluster._announcing(options) as announce:
-            with collecting() as stored:
-                wanted = self._setup.requirements
-                packed = pack(job, options, inputs, announce=announce, requirements=wanted)
+            packed, stored = self._cluster._pack(job, inputs, options, announce)
             screen = self._cluster._screen(options.get("progress"))
             prepared = prepare(packed, inputs, options, screen, detach, stored)
             if options.get("sequential"):
-                return prepared.result(ChildRun(check_gpus(prepared.plan)).run(), screen)
+                return prepared.result(ChildRun(prepared.plan).run(), screen)
             if detach:
                 return JobHandle(
                     self._loop, self._loop.call(self._cluster._detach(prepared, screen))
@@ -140,6 +156,9 @@ class Cluster:
         `cpus`, `task_memory` and `gpus` are as in a `Job`, and the other keywords are those of
         `run`. A slow call is made a second time only with `backups=True`. To get each result as
         soon as it is ready, use `imap`.
+
+        >>> list(cluster.map(lambda n: n * n, range(4)))
+        [0, 1, 4, 9]
         """
         job = mapping_job(
             function, concurrency, options, cpus=cpus, task_memory=task_memory, gpus=gpus
@@ -191,11 +210,12 @@ class Cluster:
     def share(self, value: T) -> Shared[T]:
         """A small handle on the value as it is now, for any job or call to read as `.value`.
 
-            points = cluster.share(numpy.load("points.npy"))
-            sums = cluster.map(lambda column: points.value[:, column].sum(), range(16))
-
         The value is sent once, at its first use. Its arrays are mapped read-only, and once for
         each node. The nodes keep it until the handle or the connection is gone.
+
+        >>> prices = cluster.share({"tea": 3, "cake": 5})
+        >>> list(cluster.imap(lambda name: prices.value[name], ["cake", "tea"]))
+        [5, 3]
         """
         return share(value)
 
@@ -276,16 +296,36 @@ class Cluster:
         return self._cluster.joblib_backend(**needs)
 
     def job(self, id: str) -> "JobHandle":
-        """The handle of a job that any client submitted. Refused if the cluster knows none."""
+        """The handle of a job that any client submitted. Refused if the cluster knows none.
+
+        >>> job = peermr.Job(mapper=lambda n, _: [(n, n * n)])
+        >>> id = cluster.run(job, range=2, output="numbers", detach=True).id
+        >>> len(cluster.job(id).wait())
+        2
+        """
         return JobHandle(self._loop, self._loop.call(self._cluster.job(id)))
 
     def status(self) -> Status:
-        """The coordinator's ballot, the nodes, and the running and recent jobs."""
+        """The coordinator's ballot, the nodes, and the running and recent jobs.
+
+        >>> [node.alive for node in cluster.status().nodes]
+        [True]
+        """
         return self._loop.call(self._cluster.status())
 
 
 class JobHandle:
-    """A job that runs without its client, from `run(..., detach=True)` or `Cluster.job`."""
+    """A job that runs without its client, from `run(..., detach=True)` or `Cluster.job`.
+
+    >>> job = peermr.Job(mapper=lambda n, _: [(n, n * n)])
+    >>> handle = cluster.run(job, range=3, detach=True)
+    >>> list(handle.wait(timeout=60))
+    [(0, 0), (1, 1), (2, 4)]
+    >>> handle.status().state
+    'succeeded'
+    >>> handle.cancel().state  # too late
+    'succeeded'
+    """
 
     def __init__(self, loop: LoopThread, handle: AsyncJobHandle) -> None:
         self.id = handle.id

@@ -12,7 +12,6 @@ from collections.abc import (
     Set,
 )
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from msgspec import Struct
@@ -25,7 +24,7 @@ from peermr.client.cluster.cluster_runner import ClusterRunner
 from peermr.client.in_memory.mapping import mapping_job
 from peermr.client.in_memory.spooling import Items, as_items
 from peermr.client.inputs import AnyInput, flatten
-from peermr.client.local.sequential import ChildRun, check_gpus
+from peermr.client.local.sequential import ChildRun
 from peermr.client.loop_thread import LoopThread
 from peermr.client.options import RunOptions, StrPath, check_options
 from peermr.client.outputs.result_modules import ResultModules
@@ -82,7 +81,7 @@ def prepare(
     detach: bool,
     stored: list[Stored],
 ) -> Prepared:
-    """`stored` are the shared and large values that were met in packing."""
+    """Plan a packed job, for a temporary output if it has none. `stored` is from its packing."""
     spooled = (each.path for each in flatten(inputs) if isinstance(each.path, Items))
     stored = list(dict.fromkeys([*stored, *(each for items in spooled for each in items.stored)]))
     if detach and options.get("sequential"):
@@ -118,7 +117,7 @@ async def _run_in_a_thread(run: "ChildRun | SparkRun") -> JobStatus:
 
 
 class AsyncCluster:
-    """`Cluster`, with `await`. It connects in `async with`."""
+    """`Cluster`, with `await`. It comes from `connect_async`, and connects in `async with`."""
 
     def __init__(self, setup: ClientSetup, loop: LoopThread | None = None) -> None:
         self._setup = setup
@@ -199,20 +198,16 @@ class AsyncCluster:
     ) -> "Result | AsyncJobHandle":
         """See `Cluster.run`. Cancelling the call cancels the job."""
         with self._announcing(options) as announce:
-            packing = partial(pack, job, options, inputs, requirements=self._setup.requirements)
-            with collecting() as stored:
-                if isinstance(job, Job):  # on this thread, so that no task changes a global
-                    packed = packing()
-                else:
-                    packed = await asyncio.to_thread(packing, announce=announce)
+            if isinstance(job, Job):  # on this thread, so that no task changes a global
+                packed, stored = self._pack(job, inputs, options, announce)
+            else:
+                packed, stored = await asyncio.to_thread(self._pack, job, inputs, options, announce)
             screen = self._screen(options.get("progress"))
             prepared = await asyncio.to_thread(
                 prepare, packed, inputs, options, screen, detach, stored
             )
             if options.get("sequential"):
-                return prepared.result(
-                    await _run_in_a_thread(ChildRun(check_gpus(prepared.plan))), screen
-                )
+                return prepared.result(await _run_in_a_thread(ChildRun(prepared.plan)), screen)
             if detach:
                 return await self._detach(prepared, screen)
             return prepared.result(await self._run(prepared, screen), screen)
@@ -319,10 +314,22 @@ class AsyncCluster:
         return JoblibBackend(self._calls.dispatcher, needs_given("joblib_backend", needs))
 
     def _announcing(self, options: RunOptions) -> AbstractContextManager[Announce | None]:
-        """The first step of every run."""
+        """Around a run: the way to have workers load its job file early, if there are nodes."""
         if self._setup.is_on_spark:
             check_options(options, "spark")
         return nullcontext() if self._open_runner is None else self._open_runner.announcing()
+
+    def _pack(
+        self,
+        job: StrPath | Job,
+        inputs: Sequence[AnyInput],
+        options: RunOptions,
+        announce: Announce | None,
+    ) -> tuple[PackedJob, list[Stored]]:
+        """The packed job, and the shared and large values that its pickles refer to."""
+        with collecting() as stored:
+            wanted = self._setup.requirements
+            return pack(job, options, inputs, announce=announce, requirements=wanted), stored
 
     def _screen(self, progress: bool | None) -> PythonScreen:
         return PythonScreen(self._setup.progress if progress is None else progress)
@@ -359,7 +366,7 @@ class AsyncCluster:
 
 
 class AsyncJobHandle:
-    """`JobHandle`, with `await`."""
+    """`JobHandle`, with `await`. It comes from `AsyncCluster.run` or `AsyncCluster.job`."""
 
     def __init__(self, cluster: AsyncCluster, id: str, prepared: Prepared | None = None) -> None:
         self.id = id
@@ -406,7 +413,15 @@ def connect_async(
     master: str | None = None,
     requirements: GivenRequirements | None = None,
 ) -> AsyncCluster:
-    """`connect`, for `async with`."""
+    """`connect`, for a program that runs an event loop.
+
+    >>> import asyncio
+    >>> async def lengths(words):
+    ...     async with peermr.connect_async(slots=1) as cluster:
+    ...         return [length async for length in cluster.imap(len, words)]
+    >>> asyncio.run(lengths(["to", "not"]))
+    [2, 3]
+    """
     return AsyncCluster(
         ClientSetup(
             address,

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 
 class Calls:
-    """The link needs a loop that no caller blocks, as one does that waits for a future.
+    """The calls of one connection: their dispatcher, and its link to the coordinator.
 
-    Give it the `loop` of a connection that has such a one. Otherwise it makes its own, and on that
-    a twin of the connection.
+    The link runs on a loop in another thread, since a caller may block its own to wait for a
+    future. That is the `loop` of a `Cluster`. With none, it starts one, and connects again on that.
     """
 
     def __init__(
@@ -43,7 +43,7 @@ class Calls:
 
     @property
     def dispatcher(self) -> "Dispatcher":
-        """Not for the thread of the link's loop."""
+        """The first use opens the link and waits for it, so must not come from its loop."""
         if self._dispatcher is None:
             with self._lock:
                 if self._is_closed:

@@ -1,7 +1,10 @@
-"""What `connect` starts. It imports little, so that they start while the caller loads the rest."""
+"""The arguments of `connect`, and the processes that it starts.
+
+This module imports little, so that those start while the caller imports the rest.
+"""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -41,9 +44,8 @@ class ClientSetup:
             raise Refused(f'`engine` is "cluster" or "spark", not {engine!r:.80}')
         if master is not None and engine != "spark":
             raise Refused('`master` names a Spark cluster, and needs engine="spark"')
-        sizes = {"nodes": nodes, "slots": slots, "memory": memory, "gpus": gpus}
-        if engine == "spark" and (address, nodes, slots) != (None, None, None):
-            raise Refused('engine="spark" takes a `master`, and no `address`, `nodes` or `slots`')
+        if engine == "spark" and address is not None:
+            raise Refused('engine="spark" takes a `master`, and no `address`')
         if engine == "spark" and requirements is not None:
             raise Refused(
                 '`requirements` does not work with engine="spark", which installs nothing'
@@ -55,27 +57,20 @@ class ClientSetup:
         if progress is not None:
             Switch().check(progress, "`progress`")
         self.progress = progress
-        for name, size in sizes.items():
+        for name, size in {"nodes": nodes, "slots": slots, "memory": memory, "gpus": gpus}.items():
             if size is not None:
                 _SIZES[name].check(size, f"`{name}`")
                 if address is not None or self.is_on_spark:
-                    raise Refused(
-                        f"`{name}` sizes a cluster of your own, and not one at an address"
-                    )
-        self.addresses: list[str] = []
-        if address is not None:
-            self.addresses = parse_addresses(
-                address if isinstance(address, str) else ",".join(address)
-            )
-            if not self.addresses:
-                raise Refused("the cluster's address is empty")
+                    other = "on Spark" if self.is_on_spark else "at an address"
+                    raise Refused(f"`{name}` sizes a cluster of your own, and not one {other}")
+        self.addresses = [] if address is None else _addresses_in(address)
         self.embedded: EmbeddedCluster | None = None
         self._is_own = address is None
         self._nodes, self._slots = nodes or 1, slots
         self._size = NodeSize.parse(memory, gpus)
 
     def start(self) -> None:
-        """Start those that are not running, and wait for none."""
+        """Start the nodes or Spark, and the helper, unless they run. It waits for no node."""
         helper = None
         if self.is_on_spark:
             from peermr.client.local.spark import spark_context
@@ -103,3 +98,13 @@ class ClientSetup:
         if self.embedded is not None:
             self.embedded.close()
             self.embedded = None
+
+
+def _addresses_in(address: Any) -> list[str]:
+    is_several = isinstance(address, Iterable) and not isinstance(address, str)
+    texts = list(address) if is_several else [address]
+    if not all(isinstance(text, str) for text in texts):
+        raise Refused(f'an address is a text such as "host:7470", not {address!r:.80}')
+    if addresses := parse_addresses(",".join(texts)):
+        return addresses
+    raise Refused("the cluster's address is empty")

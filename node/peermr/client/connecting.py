@@ -1,4 +1,4 @@
-"""`connect`."""
+"""`connect`, which starts its nodes first, and imports the rest of the API meanwhile."""
 
 import gc
 from collections.abc import Iterator, Sequence
@@ -34,6 +34,10 @@ def connect(
     `["numpy>=2"]`, a requirements file, or "client" for this Python's versions of what they import.
     With `engine="spark"`, jobs and datasets run on the Spark cluster that `master` names.
     Raises ClusterUnreachable if no node answers.
+
+    >>> with peermr.connect(nodes=2) as cluster:
+    ...     len(cluster.addresses)
+    2
     """
     setup = ClientSetup(
         address,

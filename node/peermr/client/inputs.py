@@ -46,10 +46,10 @@ STDIN = "-"
 
 
 class FileWindow(Protocol):
-    """For `take`, which reads a few files in each of its jobs."""
+    """A choice among an input's files, by which `take` reads only a few in each of its jobs."""
 
     def __call__(self, paths: list[str]) -> list[str]:
-        """Of an input's files, those for this job."""
+        """The files that this job is to read."""
 
     def gave_all(self) -> bool:
         """Whether this job has got every file of every input."""
@@ -131,7 +131,7 @@ def list_sources(
         raise Refused("the job needs an input: a file, folder, glob or URL, or --range")
     for_all = {name: options.get(name) for name in READING_OPTIONS}
     read = _read_options(for_all)
-    by_file = {_as_listed(target): target for target in for_one}
+    by_file = {absolute_place(target): target for target in for_one}
     unused = dict.fromkeys(for_one)
     sources: list[Source] = []
     input_numbers = []
@@ -156,7 +156,7 @@ def list_sources(
                 raise Refused(f"items are no file, so they take no {OPTIONS[min(own)].flag}")
             for_input = {"format": registry.ITEMS}
         is_spooled = isinstance(given.path, Spool)
-        path = _as_listed(os.fspath(given.path) if typed == STDIN else typed)
+        path = absolute_place(os.fspath(given.path) if typed == STDIN else typed)
         left_out: list[str] = []
         files = []
         for source in _files_of(given, path, earlier, left_out.append):
@@ -226,7 +226,8 @@ def _unchosen_format(path: str, may_be: tuple[str, ...]) -> dict[str, Any]:
     return {"format": format, "may_be": may_be if format == registry.DEFAULT_INPUT else ()}
 
 
-def _as_listed(path: str) -> str:
+def absolute_place(path: str) -> str:
+    """A URL as it is, and a path without `file://` and `~`, from the root."""
     path = without_file_scheme(path)
     return path if is_url(path) else absolute_path(os.path.expanduser(path))
 

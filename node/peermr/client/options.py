@@ -66,6 +66,11 @@ class Input:
 
     A mapper finds the name in `peermr.task().input_name`, which is how a join tells its sides.
     The other keywords are those of `run`, for this input alone; None leaves it to `run`.
+
+    >>> job = peermr.Job(mapper=lambda index, item: [(peermr.task().input_name, item)])
+    >>> left, right = peermr.items([1]), peermr.items([2])
+    >>> list(cluster.run(job, peermr.Input(left, "left"), peermr.Input(right, "right")))
+    [('left', 1), ('right', 2)]
     """
 
     path: StrPath
@@ -188,8 +193,17 @@ def table_of(keywords: type) -> dict[str, Option]:
     return table
 
 
+def is_negation(name: str, option: Option) -> bool:
+    """Whether the flag turns its keyword off, as --no-backups does."""
+    return option.flag == f"--no-{name}"
+
+
 OPTIONS = table_of(RunOptions)
 READING_OPTIONS = [name for name, option in OPTIONS.items() if option.per_input]
+RunOptions.__doc__ = f"{RunOptions.__doc__}\n" + "".join(
+    f"\n{name}{'=False' * is_negation(name, option)}: {option.help}"
+    for name, option in OPTIONS.items()
+)
 
 
 def check_options(
@@ -206,11 +220,6 @@ def check_options(
         is_default = isinstance(option.kind, Switch) and bool(value) == is_negation(name, option)
         if engine not in option.engines and not is_default:
             raise Refused(f"{option.flag} does not work {_REFUSALS[engine]}")
-
-
-def is_negation(name: str, option: Option) -> bool:
-    """Whether the flag turns its keyword off, as --no-backups does."""
-    return option.flag == f"--no-{name}"
 
 
 def checked_job_id(text: str) -> str:

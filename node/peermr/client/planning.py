@@ -15,7 +15,14 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from peermr.client.ahead.previews import Announce, Importing
-from peermr.client.inputs import AnyInput, classes_in, gather_inputs, list_sources, modules_in
+from peermr.client.inputs import (
+    AnyInput,
+    absolute_place,
+    classes_in,
+    gather_inputs,
+    list_sources,
+    modules_in,
+)
 from peermr.client.options import (
     DEFAULT_MEMORY,
     ForOneInput,
@@ -53,7 +60,6 @@ from peermr.plan.division import divide
 from peermr.plan.finishing import with_finishing
 from peermr.plan.plans import Plan
 from peermr.sizes import parse_size
-from peermr.storage.files import absolute_path
 from peermr.storage.input.sources import pin
 from peermr.storage.output.claims import make_claim, open_output
 from peermr.storage.owners import this_host
@@ -162,7 +168,7 @@ def pack(
 
 
 def _fingerprints(job: StrPath | Job, options: RunOptions, params: PackedParams) -> Fingerprints:
-    """Of a job that has been pickled, if it is to be."""
+    """The digests of a job's params and functions, by which its kept work is found again."""
     has_functions = options.get("incremental") and isinstance(job, Job)
     if options.get("output") is None or not (has_functions or params.pickles):
         return Fingerprints()
@@ -242,7 +248,7 @@ def _pack(
             )
     (code, large_files), seeds = packed, seeds | set_seeds
     if classes:
-        from peermr.job.travel.pickled import pickle_param
+        from peermr.job.travel.pickled_params import pickle_param
 
         code = replace(code, input_classes=pickle_param("inputs", classes, path))
     return PackedJob(
@@ -279,7 +285,7 @@ def plan_job(
         sources=(*sources, *(pin(str(path)) for path in packed.large_files.values())),
         splits=division.splits,
         stages=division.stages,
-        claim=Claim(packed.id, _absolute(os.fspath(output)), 0, this_host(), part_suffix=suffix),
+        claim=Claim(packed.id, _absolute(output), 0, this_host(), part_suffix=suffix),
         read=listed.read,
         output_format=output_format,
         partition_by=plan.partition_by,
@@ -312,12 +318,12 @@ def plan_job(
 
 
 def _keeping_mode(options: RunOptions) -> KeepingMode | None:
-    """None if the job neither keeps work nor uses any. Raises Refused."""
+    """How the job keeps and uses finished work, or None if it does neither. Raises Refused."""
     output, is_incremental = options.get("output"), options.get("incremental")
     if output is None and (is_incremental or options.get("resume")):
         flag = "--incremental" if is_incremental else "--resume"
         raise Refused(f"{flag} needs -o, since work is kept for an output")
-    if output is not None and is_incremental and is_url(_absolute(os.fspath(output))):
+    if output is not None and is_incremental and is_url(_absolute(output)):
         raise Refused(
             "--incremental replaces its output, which cannot be done safely on S3; "
             "write to a folder, and copy that to the bucket"
@@ -344,11 +350,10 @@ def _name_of(job: Job) -> str:
     return "+".join(dict.fromkeys(names))[:80] or "job"
 
 
-def _absolute(output: str) -> str:
-    output = without_file_scheme(output)
-    if not output or is_url(output):
-        return output
-    return absolute_path(os.path.expanduser(output))
+def _absolute(output: StrPath) -> str:
+    """An empty name stays empty, for the claim to refuse."""
+    path = without_file_scheme(os.fspath(output))
+    return path and absolute_place(path)
 
 
 def _check_size(spec: JobSpec) -> None:

@@ -42,6 +42,14 @@ class Result:
 
     Reading raises Refused if a part is missing or has changed, or if a later job has replaced the
     output.
+
+    >>> result = cluster.run(peermr.Job(mapper=lambda n, _: [(n, n * n)]), range=3)
+    >>> len(result), list(result)
+    (3, [(0, 0), (1, 1), (2, 4)])
+    >>> result.to_pandas().to_dict("list")
+    {'key': [0, 1, 2], 'value': [0, 1, 4]}
+    >>> result.to_arrow().column_names
+    ['key', 'value']
     """
 
     def __init__(
@@ -105,7 +113,12 @@ class Result:
         return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
     def folder(self, name: str) -> "Result":
-        """What was emitted to this folder, and to those inside it. It is empty if nothing was."""
+        """What was emitted to this folder, and to those inside it. It is empty if nothing was.
+
+        >>> job = peermr.Job(mapper=lambda n, _: peermr.emit("odd" if n % 2 else "even", n, None))
+        >>> list(cluster.run(job, range=4).folder("odd"))
+        [(1, None), (3, None)]
+        """
         if fault := fault_of_folder(name.removesuffix("/")):
             raise Refused(f"no job can emit to the folder {name!r}: {fault}")
         inner = copy.copy(self)
@@ -117,7 +130,7 @@ class Result:
         return output_parts(output, self._job_modules, self._folder, self.id, with_folders=is_table)
 
     def _parts_to_feed(self) -> list[str]:
-        """For the next job, which would get nothing and not know why from one that only emitted."""
+        """The parts that a next job reads. Refused if this job wrote only to folders."""
         parts = self.parts
         if not parts and not self._folder:
             example = min(self.folders, default=None)
@@ -160,7 +173,7 @@ class Result:
         return self._with_folders() if self._needs_folders else format.read_all(self._parts())
 
     def _values(self) -> Iterator[Any]:
-        """Those of the pairs, which is how a dataset's items are stored."""
+        """The pairs' values: the items of a dataset, or the results of `map`."""
         batches = chain.from_iterable(self._each_part(output_format(self.format).read_batches))
         return chain.from_iterable(values for _, values in as_pairs(batches))
 
@@ -170,7 +183,7 @@ class Result:
         return chain.from_iterable(self._each_part(output_format(self.format).read_back))
 
     def _each_part(self, read: Callable[[OutputPart], Iterator[Any]]) -> Iterator[Iterator[Any]]:
-        """As a generator, it keeps this object alive, and so a temporary output too."""
+        """Read each part. As a generator, it keeps this object and its temporary output alive."""
         yield from map(read, self._parts())
 
     @property

@@ -33,7 +33,8 @@ def _step_plan(job: Job, index: int) -> StepPlan:
     """The first step reads the files, and each other step the one before it."""
     step = job.steps[index]
     has_final = step.mapper_final is not None
-    hooks_yield = has_final or inspect.isgeneratorfunction(step.mapper_init)
+    init = step.mapper_init
+    hooks_yield = has_final or inspect.isgeneratorfunction(init) or inspect.isasyncgenfunction(init)
     reader = job.reader if index == 0 else None
     in_maps = step.mapper, step.batch_mapper, step.mapper_init, step.mapper_final, step.combiner
     maps_call = any(map(callable, (*in_maps, reader, step.partitioner, step.sort_values)))

@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeGuard
 
 from peermr.errors import Refused
 from peermr.job.travel.imports import OwnModules
-from peermr.plan.needs import NEEDS_KEYWORDS, parse_needs
+from peermr.plan.needs import NEEDS_KEYWORDS, parse_needs, whole_number
 from peermr.showing import show
 from peermr_protocol.records.spec import MAX_REDUCERS, MAX_STAGES, Needs
 
@@ -70,7 +70,15 @@ MAX_CONCURRENCY = {True: 100_000, False: 2_000}  # coroutines, and threads
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """One round of map and reduce. Each field is the job file's name of the same spelling."""
+    """One round of map and reduce. Each field is the job file's name of the same spelling.
+
+    >>> count = peermr.Step(
+    ...     mapper=lambda index, word: [(word, 1)], reducer=lambda word, ones: [(word, sum(ones))]
+    ... )
+    >>> swap = peermr.Step(mapper=lambda word, total: [(total, word)])
+    >>> sorted(peermr.testing.run(peermr.Job(steps=[count, swap]), enumerate("aba")))
+    [(1, 'b'), (2, 'a')]
+    """
 
     mapper: Callable[[Any, Any], MaybeAsync] | None = None
     batch_mapper: Callable[[list[Any], list[Any]], MaybeAsync] | None = None
@@ -112,7 +120,7 @@ class Step:
         for name, arguments in _ARGUMENTS.items():
             _check_function(name, getattr(self, name), arguments, may_be_async=name in _MAP_SIDE)
         if self.concurrency is not None:
-            _check_number("CONCURRENCY", self.concurrency, 1, MAX_CONCURRENCY[self.is_async])
+            whole_number("CONCURRENCY", self.concurrency, 1, MAX_CONCURRENCY[self.is_async])
             if self.mapper is None and self.batch_mapper is None:
                 raise Refused("CONCURRENCY needs a mapper: a reducer gets one key at a time")
         if not isinstance(self.sort_values, bool):
@@ -120,9 +128,9 @@ class Step:
         if not isinstance(self.total_order, bool):
             raise Refused(f"TOTAL_ORDER must be True or False, not {show(self.total_order)}")
         _ = self.needs
-        _check_number("BATCH_SIZE", self.batch_size, 1, 1 << 30)
+        whole_number("BATCH_SIZE", self.batch_size, 1, 1 << 30)
         if self.reducers is not None:
-            _check_number("REDUCERS", self.reducers, int(self.reducer is not None), MAX_REDUCERS)
+            whole_number("REDUCERS", self.reducers, int(self.reducer is not None), MAX_REDUCERS)
         if self.mapper is not None and self.batch_mapper is not None:
             raise Refused("a step has either a mapper or a batch_mapper, not both")
         if self.partitioner is not None and self.total_order:
@@ -153,6 +161,13 @@ class Job:
 
     It takes every field of `Step`. With `steps`, each of `reducers`, `cpus`, `task_memory` and
     `gpus` is for those that set none. `files` are side files, relative to the current folder.
+
+    >>> def mapper(index, number):
+    ...     yield "odd" if number % 2 else "even", number
+    >>> def reducer(kind, numbers):
+    ...     yield kind, sum(numbers)
+    >>> dict(cluster.run(peermr.Job(mapper=mapper, reducer=reducer), range=5))
+    {'even': 6, 'odd': 4}
     """
 
     def __init__(
@@ -188,7 +203,7 @@ class Job:
             steps = [_with_defaults(each, needs) for each in steps]
         if reducers is not None:
             fewest = int(any(each.reducer is not None for each in steps))
-            _check_number("REDUCERS", reducers, fewest, MAX_REDUCERS)
+            whole_number("REDUCERS", reducers, fewest, MAX_REDUCERS)
         _check_function("reader", reader, ("file",))
         if reader is not None and input_format is not None:
             raise Refused("a job has either a reader or an INPUT_FORMAT, not both")
@@ -230,7 +245,7 @@ Step.__module__ = Job.__module__ = "peermr"
 
 
 def is_dataset(job: object) -> TypeGuard["DatasetJob"]:
-    """Unlike `isinstance`, it spares other jobs the import of all operations."""
+    """Whether it is a dataset's job. `isinstance` would have every job import the operations."""
     return hasattr(job, "dataset_steps")
 
 
@@ -276,11 +291,6 @@ def _check_steps(steps: object) -> None:
         or not all(isinstance(step, Step) for step in steps)
     ):
         raise Refused(f"STEPS must be a list of 1 to {most} peermr.Step(...)")
-
-
-def _check_number(name: str, number: object, low: int, high: int) -> None:
-    if type(number) is not int or not low <= number <= high:
-        raise Refused(f"{name} must be a whole number from {low} to {high:,}, not {show(number)}")
 
 
 def _checked_name(setting: str, name: str | None) -> str | None:

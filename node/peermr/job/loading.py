@@ -99,11 +99,11 @@ def run_entry(
         package = note.read_text("utf-8") if note.exists() else ""
         module, params = run_job_file(entry, package, packed, slot)
         if code.input_classes:
-            from peermr.job.travel.pickled import unpickle_param
+            from peermr.job.travel.pickled_params import unpickle_param
 
             unpickle_param(code.input_classes, module)
         return module, params
-    from peermr.job.travel.pickled import unpickle_code
+    from peermr.job.travel.pickled_code import unpickle_code
 
     params = {}
     unpack_params(packed, params, None)

@@ -13,14 +13,24 @@ _current_scope = scopes.current_scope.get
 
 
 def task() -> TaskInfo:
-    """Describe the running task. While a job file loads, only `params` and `slot` are set."""
+    """Describe the running task. While a job file loads, only `params` and `slot` are set.
+
+    >>> job = peermr.Job(mapper=lambda key, n: [(key, n * peermr.task().params["factor"])])
+    >>> peermr.testing.run(job, [("a", 2)], params={"factor": 10})
+    [('a', 20)]
+    """
     if _current_scope() is (attempt := scopes.attempt):
         return attempt.info
     return scopes.callers_info()
 
 
 def count(name: str, n: int | float = 1) -> None:
-    """Add `n` to one of the job's counters. Only attempts that win are counted."""
+    """Add `n` to one of the job's counters. Only attempts that win are counted.
+
+    >>> job = peermr.Job(mapper=lambda index, line: peermr.count("words", len(line.split())))
+    >>> peermr.testing.run(job, enumerate(["to be", "or"])).counters
+    {'words': 3}
+    """
     if type(n) is not int:
         n = _plain_amount(n)
     if _current_scope() is (attempt := scopes.attempt) and name in (counters := attempt.counters):

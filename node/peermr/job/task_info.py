@@ -11,7 +11,7 @@ from peermr_protocol.records.attempts import Counters
 
 @dataclass
 class TaskInfo:
-    """The task that is running."""
+    """The task that is running, as `peermr.task()` describes it."""
 
     input_path: str | None = None
     """The file that the mapper's record is from; None in reducers and later steps."""
@@ -53,14 +53,14 @@ def _tell_index(info: TaskInfo) -> Any:
 
 
 index_was_asked = False
-"""By the running task. If not, its work also fits a task with another index."""
+"""Whether the running task has read it. If not, its work also fits a task with another index."""
 TaskInfo.index = property(  # type: ignore[assignment]
     _tell_index, lambda info, index: vars(info).update(index=index)
 )
 
 
 class PartlyKnown(TaskInfo):
-    """For a caller to whom only some of the fields apply. The others raise an error."""
+    """A TaskInfo whose `unknown` fields raise an error, since they do not apply to the caller."""
 
     def __init__(self, info: TaskInfo, unknown: Container[str], why: str) -> None:
         vars(self).update(vars(info), _unknown=unknown, _why=why)

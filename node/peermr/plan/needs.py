@@ -20,7 +20,7 @@ class NeedsOptions(TypedDict, total=False):
 
 
 def needs_given(method: str, options: NeedsOptions) -> Needs:
-    """From the further keywords of a method."""
+    """The needs in a method's `**keywords`. Any other keyword is a TypeError."""
     for name in options:
         if name not in NEEDS_KEYWORDS:
             raise TypeError(f"{method}() got an unexpected keyword argument {name!r}")
@@ -34,22 +34,21 @@ def parse_needs(
     *,
     spelling: Callable[[str], str] = str,
 ) -> Needs:
-    """None is the default. A refusal names the keyword in the given `spelling`."""
+    """The needs that these values declare. A refusal names the keyword in this `spelling`."""
     return Needs(
-        _count(spelling("cpus"), cpus, 1, MAX_CPUS),
+        1 if cpus is None else whole_number(spelling("cpus"), cpus, 1, MAX_CPUS),
         0 if task_memory is None else parse_size(task_memory, spelling("task_memory"), "1M"),
-        _count(spelling("gpus"), gpus, 0, MAX_GPUS),
+        0 if gpus is None else whole_number(spelling("gpus"), gpus, 0, MAX_GPUS),
     )
 
 
 def only_to_load(needs: Needs) -> Needs:
-    """For a task that calls none of a step's functions. The job's import may still take memory."""
+    """The needs of a task that loads the job and calls none of its functions: only the memory."""
     return Needs(memory_bytes=needs.memory_bytes)
 
 
-def _count(name: str, number: object, least: int, most: int) -> int:
-    if number is None:
-        return least
+def whole_number(name: str, number: object, least: int, most: int) -> int:
+    """The value of the setting of this `name`, if it is in range. Raises Refused."""
     if type(number) is not int or not least <= number <= most:
         raise Refused(f"{name} must be a whole number from {least} to {most:,}, not {show(number)}")
     return number

@@ -31,7 +31,9 @@ def cluster(shared_spark):
     [
         ({"engine": "ray"}, 'is "cluster" or "spark", not \'ray\''),
         ({"master": "local"}, 'needs engine="spark"'),
-        ({"engine": "spark", "slots": 2}, "takes a `master`"),
+        ({"engine": "spark", "address": "127.0.0.1:1"}, "takes a `master`"),
+        ({"engine": "spark", "slots": 2}, "`slots` sizes .* not one on Spark"),
+        ({"engine": "spark", "gpus": 1}, "`gpus` sizes .* not one on Spark"),
     ],
 )
 def test_keywords_of_the_other_engine_are_refused(keywords, message):

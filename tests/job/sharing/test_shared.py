@@ -9,7 +9,7 @@ import pytest
 import peermr
 from peermr.job.sharing.shared import close_values, share
 from peermr.job.sharing.stored import collecting, own_block, store
-from peermr.job.travel.pickled import pickle_code, unpickler_of
+from peermr.job.travel.pickled_code import pickle_code, unpickler_of
 from peermr_protocol.records.spec import BLOCK_BYTES
 from tests.support.engine import write_job
 

@@ -12,7 +12,7 @@ from peermr.client.in_memory.given_tables import pieces_of
 from peermr.errors import Refused
 from peermr.formats.items import TableRows
 from peermr.job.sharing.stored import collecting
-from peermr.job.travel.modules import is_own_module
+from peermr.job.travel.modules import is_users_module
 from peermr.job.travel.named_modules import add_module_of
 from peermr.storage.temporary import TemporaryPlace
 
@@ -50,20 +50,24 @@ class SavedStdin(Spool):
 
 
 class Items(Spool):
-    """An input of `(index, item)`, from `peermr.items`. Any number of jobs may read it."""
+    """An input of `(index, item)`, from `peermr.items`. Any number of jobs may read it.
+
+    >>> len(peermr.items(n for n in range(10) if n % 2))
+    5
+    """
 
     def __init__(self, iterable: Iterable[Any]) -> None:
         from peermr.formats.items.writing import write_items
 
         super().__init__("items")
         self.modules: set[str] = set()
-        """Those that a task needs to read them."""
+        """The modules that a task needs in order to read the items."""
         with self._writing() as file, collecting() as self.stored:
             self._count, classes = write_items(file, map(self._note, pieces_of(iterable)))
         for kind in classes:
             add_module_of(kind, self.modules)
         self.modules.update(name for each in self.stored for name in each.modules)
-        self.classes = [kind for kind in classes if _is_users(kind.__module__)]
+        self.classes = [kind for kind in classes if is_users_module(kind.__module__)]
 
     def _note(self, piece: Any) -> Any:
         if isinstance(piece, TableRows):
@@ -83,15 +87,15 @@ class Items(Spool):
         return f"<peermr.Items: {self._count:,}>"
 
 
-def _is_users(module: str) -> bool:
-    return module == "__main__" or is_own_module(module, sys.modules[module])
-
-
 def items(iterable: Iterable[Any]) -> Items:
     """Make an input of `(index, item)` from a list, a range, a generator or any other iterable.
 
     A pandas or Polars DataFrame, or an Arrow table, gives each row as a dict. The items are saved
     in the temp folder during this call, so a generator may be larger than memory.
+
+    >>> job = peermr.Job(mapper=lambda index, word: [(index, word.upper())])
+    >>> list(cluster.run(job, peermr.items(["to", "be"])))
+    [(0, 'TO'), (1, 'BE')]
     """
     if isinstance(iterable, str | bytes):
         raise Refused(f"peermr.items takes a list or the like, not the string {iterable!r:.80}")

@@ -34,7 +34,7 @@ _VERDICT_NAME = "verdict"
 
 
 def run_here(plan: PlannedJob, load: "Load | None" = None) -> JobStatus:
-    """For a process that is ours: the job enters its folder, and its prints go to stderr."""
+    """Run a job in this process. It changes the current folder, and its prints go to stderr."""
     if (packages := plan.draft.code.packages) is not None:
         from peermr.packages.on_client import enter_for_good
 
@@ -44,7 +44,7 @@ def run_here(plan: PlannedJob, load: "Load | None" = None) -> JobStatus:
 
 
 class ChildRun:
-    """A run in a process of its own: that has the workers' hash seed, and is not the caller's.
+    """A run in a child process, which has the workers' hash seed and leaves the caller's alone.
 
     The child shares stdin and stderr, so that `breakpoint()` works.
     """
@@ -101,18 +101,18 @@ class ChildRun:
             return Verdict("failed", failure=Failure("raised", cause))
 
 
-def check_gpus(plan: PlannedJob) -> PlannedJob:
-    """For `--sequential`. Its one task at a time has all the machine's cores and memory anyway."""
+def _check_gpus(plan: PlannedJob) -> None:
+    """Cores and memory need no check, since the one task at a time has all of the machine's."""
     asked = max((needs.gpus for needs in declared_needs(plan.draft)), default=0)
     if asked and asked > (found := len(find_gpus())):
         raise Refused(
             f"GPUS is more than --sequential can give: a task needs gpus={asked}, and this machine "
             f"has {found}; CUDA_VISIBLE_DEVICES names those to use"
         )
-    return plan
 
 
 def _run(plan: PlannedJob, work: Callable[[JobSpec, Path], Verdict]) -> JobStatus:
+    _check_gpus(plan)
     scratch = TemporaryPlace()
     try:
         return run_plan(plan, lambda spec: work(spec, Path(scratch.path)))

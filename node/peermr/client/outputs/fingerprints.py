@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from peermr.job.definition import Job, is_dataset
 from peermr.job.operations.origins import Origin
 from peermr.job.travel.modules import own_module_names
-from peermr.job.travel.pickled import UNPICKLABLE, JobPickler, contents_of
+from peermr.job.travel.pickled import UNPICKLABLE, JobPickler
+from peermr.job.travel.pickled_code import contents_of
 from peermr.storage.files import unique_name
 
 FUNCTIONS = "an operation, or a value that the functions use,"

@@ -24,7 +24,7 @@ from msgspec.structs import asdict
 
 # Nearly every job needs these two, so they load once here, and not in each worker.
 import peermr.formats.text
-import peermr.job.travel.pickled  # noqa: F401
+import peermr.job.travel.pickled_params  # noqa: F401
 from peermr.daemon.allocator import keep_free_memory
 from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.workers.fork_control import (

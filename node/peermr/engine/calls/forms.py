@@ -19,7 +19,7 @@ import pickle
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
-from peermr.job.travel.pickled import unpickler_of
+from peermr.job.travel.pickled_code import unpickler_of
 from peermr_protocol.records.spec import Code, Record
 
 PROTOCOL = 5

@@ -17,7 +17,7 @@ from peermr.errors import BlockUnavailable
 from peermr.job.environment import Environment
 from peermr.job.scopes import running
 from peermr.job.task_info import TaskInfo
-from peermr.job.travel.pickled import unpickle_code
+from peermr.job.travel.pickled_code import unpickle_code
 from peermr.storage.folders import sees_folder
 
 

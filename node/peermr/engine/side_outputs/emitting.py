@@ -67,7 +67,12 @@ _emitter: _Emitter | None = None
 
 
 def emit(folder: str, key: Any, value: Any) -> None:
-    """Write a pair to `OUTPUT/folder/part-...`, in the output's format, past all later steps."""
+    """Write a pair to `OUTPUT/folder/part-...`, in the output's format, past all later steps.
+
+    >>> job = peermr.Job(mapper=lambda key, n: peermr.emit("odd" if n % 2 else "even", key, n))
+    >>> peermr.testing.run(job, [("a", 1), ("b", 2)]).folders
+    {'even': [('b', 2)], 'odd': [('a', 1)]}
+    """
     encoded = encode_pair(key, value)
     with scopes.lock:
         if (scope := scopes.callers_scope("emit")) is None:

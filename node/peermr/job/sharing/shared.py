@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 
 from peermr.errors import Refused
 from peermr.job.sharing.stored import Buffer, Stored, store
-from peermr.job.travel.modules import is_own_module
+from peermr.job.travel.modules import is_users_module
 from peermr.job.travel.named_modules import naming_modules, note_pickled
 
 T = TypeVar("T")
@@ -31,8 +31,9 @@ _WATCHED_ITEMS = 100
 class Shared(Generic[T]):
     """A handle from `cluster.share`. It is small, and may be a global, a param or an argument.
 
-    points = cluster.share(numpy.load("points.npy"))
-    executor.submit(lambda: points.value.sum())
+    >>> words = cluster.share(["to", "be"])
+    >>> cluster.dataset([1, 0]).map(lambda index: words.value[index]).collect()
+    ['be', 'to']
     """
 
     __module__ = "peermr"  # stored pickles name it by its public place
@@ -87,10 +88,7 @@ def _pickled(value: object) -> tuple[list[memoryview], tuple[Any, ...]]:
     numpy = sys.modules.get("numpy")
     arrays = (numpy.ndarray, numpy.memmap) if numpy else ()
 
-    @cache
-    def is_users(module: str) -> bool:
-        found = sys.modules.get(module)
-        return module == "__main__" or found is None or is_own_module(module, found)
+    is_users = cache(is_users_module)
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, each: Any) -> Any:
@@ -164,7 +162,7 @@ def _open(stored: Stored, references: tuple[Any, ...]) -> _Opened:
 
 
 def close_values() -> None:
-    """Between programs. One that is slow to open stays so, unless it is seen to have changed."""
+    """Drop the opened values, between two programs. A large one stays, if it seems unchanged."""
     for stored, opened in list(_opened.items()):
         if opened.outline is None or opened.outline != _outline(opened.value):
             del _opened[stored]

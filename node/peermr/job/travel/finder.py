@@ -88,7 +88,7 @@ class _Loader(SourceFileLoader):
         with self._finder.around_import(module):
             super().exec_module(module)
             if settings := self._finder.settings.get(self.name):
-                from peermr.job.travel.pickled import unpickle_param
+                from peermr.job.travel.pickled_params import unpickle_param
 
                 vars(module).update(unpickle_param(settings, None))
 

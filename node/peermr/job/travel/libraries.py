@@ -19,7 +19,7 @@ from peermr.job.travel.finder import ELSEWHERE
 from peermr.job.travel.imports import OwnModules, module_name
 from peermr.job.travel.modules import is_reserved
 from peermr.job.travel.named_modules import IN_EVERY_WORKER
-from peermr.storage.urls import is_url
+from peermr.storage.urls import is_url, scheme_of
 from peermr_protocol.records.spec import Code, JobSpec
 
 OF_THE_FORMATS = "peermr"  # ends a list that the libraries of the job's formats may follow
@@ -142,9 +142,8 @@ def with_format_libraries(spec: JobSpec) -> JobSpec:
         names.append("peermr.formats.parquet.reading")
     if spec.output_format == "parquet":
         names.append("peermr.formats.parquet.writing")
-    places = (spec.claim.output, *(source.path for source in spec.sources))
-    schemes = {place.partition(":")[0] for place in places if is_url(place)}
-    names += dict.fromkeys(_OF_SCHEMES[each] for each in sorted(schemes & _OF_SCHEMES.keys()))
+    schemes = sorted(_schemes_of(spec) & _OF_SCHEMES.keys())
+    names += dict.fromkeys(_OF_SCHEMES[each] for each in schemes)
     return replace(spec, code=replace(spec.code, libraries=tuple(names)))
 
 
@@ -152,12 +151,16 @@ def modules_of_formats(spec: JobSpec) -> set[str]:
     """The installed modules that peermr needs for the job's inputs and its output."""
     formats = {spec.output_format, *(source.format for source in spec.sources)}
     modules = {"pyarrow"} if "parquet" in formats else set()
-    places = (spec.claim.output, *(source.path for source in spec.sources))
-    if schemes := {place.partition(":")[0] for place in places if is_url(place)}:
+    if schemes := _schemes_of(spec):
         from fsspec.registry import known_implementations as known
 
         modules |= {known[each]["class"] for each in schemes & known.keys()}
     return {module for module in modules if not module.startswith("fsspec.")}
+
+
+def _schemes_of(spec: JobSpec) -> set[str]:
+    places = (spec.claim.output, *(source.path for source in spec.sources))
+    return {scheme_of(place) for place in places if is_url(place)}
 
 
 def own_top_names(code: Code) -> tuple[str, ...]:

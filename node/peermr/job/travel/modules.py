@@ -48,7 +48,7 @@ def inside(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def modules_hidden(names: Set[str]) -> Iterator[None]:
-    """A loaded module of such a name, from elsewhere or from before an edit, must not stand in."""
+    """Take the modules of these top-level names out of `sys.modules`, so they are imported anew."""
     hidden = _take_modules(_loaded_under(names))
     try:
         yield
@@ -111,8 +111,14 @@ def is_own_module(name: str, module: object) -> bool:
     return root is not None and not is_installed(Path(os.path.relpath(file, root)), Path(file))
 
 
+def is_users_module(name: str) -> bool:
+    """Whether the module that a class or function names is the script, the user's, or unloaded."""
+    module = sys.modules.get(name)
+    return name == "__main__" or module is None or is_own_module(name, module)
+
+
 def own_module_names() -> set[str]:
-    """Of the loaded modules that are the user's. A thousand of libraries' are looked at once."""
+    """The names of the user's loaded modules. Each library's module is examined only once."""
     own = set()
     for name, module in list(sys.modules.items()):
         if _not_own.get(name) is module:

@@ -24,7 +24,7 @@ from peermr.storage.folders import pin_folder
 from peermr_protocol.records.spec import BLOCK_BYTES, Code
 
 if TYPE_CHECKING:
-    from peermr.job.travel.pickled import PickledCode
+    from peermr.job.travel.pickled_code import PickledCode
 
 # A spec lies in every node's ledger, and crosses every link. Larger side files go as inputs do.
 MAX_EMBEDDED_BYTES = 2 << 20
@@ -85,7 +85,7 @@ def pack_sources(file: Path, modules: OwnModules, files: Iterable[str]) -> Packe
 
 def pack_job(job: Job) -> Packed:
     """The same for a job's functions, with their globals as they are now."""
-    from peermr.job.travel.pickled import pickle_job
+    from peermr.job.travel.pickled_code import pickle_job
 
     return pack_pickled(pickle_job(job), job.files, first_function(job))
 

@@ -23,7 +23,7 @@ def pack_params(
         if type(value) is str and len(value) < _LONG_CHARACTERS:
             packed.strings[str(name)] = value
         else:
-            from peermr.job.travel.pickled import pickle_param
+            from peermr.job.travel.pickled_params import pickle_param
 
             packed.pickles[str(name)] = pickle_param(str(name), value, job_file)
     return packed
@@ -35,7 +35,7 @@ def unpack_params(
     """Add what `params` lacks. A value of a class that the job file has yet to define must wait."""
     params.update(packed.strings)
     for name in [name for name in packed.pickles if name not in params]:
-        from peermr.job.travel.pickled import NotDefinedYet, unpickle_param
+        from peermr.job.travel.pickled_params import NotDefinedYet, unpickle_param
 
         try:
             params[name] = unpickle_param(packed.pickles[name], job_module)

@@ -1,4 +1,4 @@
-"""What travels as a cloudpickle: the functions of a script or a notebook, and params.
+"""The pickler for what travels as a cloudpickle: functions of a script or a notebook, and params.
 
 A node has no copy of the user's own modules, so their functions and classes are pickled by value.
 Each goes into the worker's one module of that name, with the globals that it uses. Values are later
@@ -6,8 +6,6 @@ pickled by the plain pickle, which finds a class by its module and name.
 """
 
 import functools
-import gc
-import hashlib
 import importlib
 import io
 import marshal
@@ -17,42 +15,30 @@ import pickle
 import sys
 import threading
 import typing
-from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
-from itertools import pairwise
-from operator import attrgetter, getitem
-from pathlib import Path
+from contextlib import ExitStack
+from operator import getitem
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
-from msgspec import Struct
 
-from peermr.errors import Refused
-from peermr.job.definition import Job, is_dataset
-from peermr.job.sharing.large import LARGE_BYTES, open_pickles, reduce_large, stored_pickles
-from peermr.job.sharing.stored import is_collecting
+from peermr.job.sharing.large import LARGE_BYTES, reduce_large, stored_pickles
 from peermr.job.tracebacks import is_users_code
-from peermr.job.travel.class_names import Names, has_its_name, modules_for_results, name_all, put_in
-from peermr.job.travel.finder import home_of, is_in_a_worker, move_clients_paths
-from peermr.job.travel.modules import own_module_names
+from peermr.job.travel.class_names import has_its_name, name_all
+from peermr.job.travel.finder import home_of
 from peermr.job.travel.named_modules import note_pickled
 from peermr.job.variables.generators import advance, generator_kind, shared_generators
-from peermr.job.variables.looking import attributes_of, globals_in, is_a
-from peermr.stored_pickles import StoredUnpickler
+from peermr.job.variables.looking import is_a
 
 _CACHED = type(functools.cache(len))
 _ALIAS: Any = getattr(typing, "TypeAliasType", ())  # what `type X = ...` makes, from Python 3.12
-_FOR_OUTPUT = ("writer", "output_suffix", "output_schema")
-_OF_THE_IMPORT = ("__builtins__", "__cached__", "__loader__", "__path__", "__spec__")
+SET_BY_IMPORT = ("__builtins__", "__cached__", "__loader__", "__path__", "__spec__")
 UNPICKLABLE = (pickle.PicklingError, TypeError, ValueError, AttributeError, RuntimeError)
-_MAX_TRIED_VARIABLES = 200
-_SMALL_KINDS = (int, float, bool, type(None))
 # cloudpickle's list of the modules to pickle by value belongs to the whole process.
 _by_value_lock = threading.RLock()
 
-_Met = dict[int, tuple[object, Any]]  # by id: a generator or a large array, and how to pickle it
+Met = dict[int, tuple[object, Any]]  # by id: a generator or a large array, and how to pickle it
 
 
 class _Call:
@@ -84,7 +70,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
     With `met`, it stores large arrays apart. That is shared by all tries at one value.
     """
 
-    def __init__(self, modules: Iterable[str], met: _Met | None = None, into: Any = None) -> None:
+    def __init__(self, modules: Iterable[str], met: Met | None = None, into: Any = None) -> None:
         self.file = _File()
         super().__init__(into or self.file)
         self._met = met
@@ -104,7 +90,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             super().dump(value)
 
     def dump_if_small(self, value: object) -> bool:
-        """If it is not, the pickler is of no further use."""
+        """Dump the value, and say whether it was small. After False, the pickler is of no use."""
         self.file.limit_bytes = math.inf if self._met is None else LARGE_BYTES
         try:
             self.dump(value)
@@ -132,7 +118,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif (reduced := self._meet(value, self._met)) is not None:
             return reduced
         if type(value) is ModuleType and value.__name__ in self._modules:
-            names = {k: v for k, v in vars(value).items() if k not in _OF_THE_IMPORT}
+            names = {k: v for k, v in vars(value).items() if k not in SET_BY_IMPORT}
             return getitem, ([self._home_of(value)], 0), names  # which then fill its __dict__
         if isinstance(value, _CACHED) and not self._is_own(value) and not has_its_name(value):
             return _cached, (value.__wrapped__, value.cache_parameters())  # as in `cache(urlparse)`
@@ -151,7 +137,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
             ] = None
         return super().reducer_override(value)
 
-    def _meet(self, value: Any, met: _Met) -> Any:
+    def _meet(self, value: Any, met: Met) -> Any:
         if id(value) in met:
             return met[id(value)][1]
         if (reduced := reduce_large(value)) is not None or generator_kind(type(value)):
@@ -174,7 +160,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self.homes[name]
 
     def _share_globals_of(self, function: FunctionType) -> None:
-        """cloudpickle would give it a dict of its own, apart from its module's."""
+        """Give a function its module's globals. cloudpickle would give it a dict of its own."""
         names = function.__globals__
         module = sys.modules.get(names.get("__name__", ""))
         if id(names) not in self.globals_ref and getattr(module, "__dict__", None) is names:
@@ -219,7 +205,7 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def settle_annotations(function: FunctionType) -> None:
-    """Python 3.14 evaluates them at their first use. Those that only a checker can, become text."""
+    """Evaluate its annotations, which Python 3.14 puts off. If that fails, they become text."""
     try:
         function.__annotations__  # noqa: B018
     except NameError:
@@ -227,175 +213,7 @@ def settle_annotations(function: FunctionType) -> None:
         function.__annotations__ = library.get_annotations(function, format=library.Format.STRING)
 
 
-class PickledCode(Struct, frozen=True):
-    data: bytes
-    functions: list[FunctionType]  # the user's
-    modules: set[str]  # those that it rebuilds, and the packages around them
-    libraries: tuple[str, ...]  # the other modules that it names
-    digest: str
-    names: Names  # under which a worker has the user's classes and functions
-
-
-def contents_of(job: Job) -> object:
-    """All of a job that is pickled."""
-    for_output = {name: getattr(job, name) for name in _FOR_OUTPUT}
-    steps = job.dataset_steps if is_dataset(job) else job.steps
-    return steps, job.reader, for_output
-
-
-def pickle_job(job: Job) -> PickledCode:
-    try:
-        pickled = pickle_code(contents_of(job), job.classes)
-    except UNPICKLABLE as error:
-        if is_dataset(job):
-            _check_operations(each for step in job.dataset_steps for each in step.operations())
-        raise Refused(
-            f"the job's functions, or a global that they use, cannot be pickled: {error}. "
-            "Make such an object in mapper_init or reducer_init instead"
-        ) from error
-    job.classes, job.modules = tuple(pickled.names.values()), modules_for_results(pickled.names)
-    return pickled
-
-
-def _check_operations(operations: Iterable[Any]) -> None:
-    """Refuse, by its name, the first operation that cannot be pickled."""
-    for operation in operations:
-        try:
-            pickle_code(operation)
-        except UNPICKLABLE as error:
-            raise Refused(
-                f"the function of {operation.origin}, or a global that it uses, cannot be pickled: "
-                f"{error}. Make such an object in a peermr.per_worker function instead"
-            ) from error
-
-
-def pickle_code(value: object, inherited: tuple[Any, ...] = ()) -> PickledCode:
-    """Functions, with their globals as they are now. `inherited` are classes in their input."""
-    pickler, ends = _pickle_large_first(value)
-    own = list(pickler.definitions)
-    pickler.dump(inherited)
-    own += [each for each in pickler.definitions[len(own) :] if each not in inherited]
-    names = name_all(own, inherited)
-    pickler.dump({"names": names})
-    whole = pickler.file.getvalue()
-    *first, rest = (memoryview(whole)[a:b] for a, b in pairwise([0, *ends, len(whole)]))
-    data = stored_pickles(first, rest) if is_collecting() else whole
-    same_in_each_run = whole if pickler.class_ids else data
-    for class_id in pickler.class_ids:
-        same_in_each_run = same_in_each_run.replace(class_id, b"")
-    parts = (name.split(".") for name in pickler.homes if name != "__main__")
-    modules = {".".join(each[: n + 1]) for each in parts for n in range(len(each))}
-    digest = hashlib.sha256(same_in_each_run).hexdigest()
-    return PickledCode(data, pickler.functions, modules, tuple(pickler.libraries), digest, names)
-
-
-def _pickle_large_first(value: object) -> tuple[JobPickler, list[int]]:
-    """A pickler that has dumped each large variable, and then the value; and where those end.
-
-    So a large one's pickle stays the same, whatever becomes of the others. The memo keeps what
-    they share.
-    """
-    modules, ends = own_module_names(), list[int]()
-    met: _Met | None = {} if is_collecting() else None
-    if (trial := JobPickler(modules, met)).dump_if_small(value):
-        return trial, ends
-    pickler = JobPickler(modules, met)
-    for each in _variables_of(trial.functions, modules):
-        if not JobPickler(modules, met).dump_if_small(each):
-            pickler.dump(each)
-            ends.append(pickler.file.tell())
-    pickler.dump(value)
-    return pickler, ends
-
-
-def _variables_of(functions: list[FunctionType], modules: set[str]) -> list[object]:
-    """The data that these take along: in globals, closures and defaults, also of their helpers."""
-    waiting, found, data = deque[Any](functions), set[int](), list[object]()
-    while waiting and len(found) < _MAX_TRIED_VARIABLES:
-        each = waiting.popleft()
-        if id(each) in found or type(each) in _SMALL_KINDS:
-            continue
-        found.add(id(each))
-        if type(each) is FunctionType and each.__module__ in ("__main__", *modules):
-            names = sorted(each.__globals__.keys() & globals_in(each.__code__))
-            waiting += [*map(each.__globals__.get, names), *(each.__defaults__ or ())]
-            waiting += gc.get_referents(*each.__closure__ or ())
-        elif type(each) is ModuleType and each.__name__ in modules:
-            waiting += (v for k, v in vars(each).items() if k not in _OF_THE_IMPORT)
-        elif type(wrapped := attributes_of(each).get("__wrapped__")) is FunctionType:
-            waiting.append(wrapped)
-        elif not is_a(each, type | ModuleType | FunctionType):
-            data.append(each)
-    return data
-
-
-def unpickler_of(data: bytes, kind: type[pickle.Unpickler]) -> pickle.Unpickler:
-    """For what `stored_pickles` gave."""
-    passed_over, pickles = open_pickles(data)
-    unpickler = kind(io.BytesIO(pickles))
-    for _ in range(passed_over):
-        unpickler.load()
-    return unpickler
-
-
-def unpickle_code(path: Path, undo: ExitStack) -> Any:
-    unpickler = unpickler_of(path.read_bytes(), StoredUnpickler)
-    value, definitions, extras = unpickler.load(), unpickler.load(), {}
-    with suppress(EOFError):  # the first release had none
-        extras = unpickler.load()
-    for each in _put_in_their_modules(extras.get("names", definitions)):
-        if isinstance(each, type):  # cloudpickle gives the same class again, if it still exists
-            undo.callback(_remove_added, each, set(vars(each)))
-    return value
-
-
-def _remove_added(kind: type, names: set[str]) -> None:
-    for name in vars(kind).keys() - names:
-        type.__delattr__(kind, name)
-
-
-class NotDefinedYet(Exception):
-    """A param's class is one of the job file's, which has not run that far."""
-
-
-class _ParamPickler(JobPickler):
-    """For a job file, whose own modules travel: its params must be of the classes that it sees."""
-
-    def __init__(self, job_file: str | os.PathLike[str], met: _Met | None) -> None:
-        super().__init__((), met)
-        self._job_file = os.path.realpath(job_file)
-
-    def persistent_id(self, value: Any) -> str | None:
-        if isinstance(value, type | FunctionType) and "<" not in value.__qualname__:
-            file = getattr(sys.modules.get(value.__module__), "__file__", None)
-            if file is not None and os.path.realpath(file) == self._job_file:
-                return value.__qualname__
-        return None
-
-
-def pickle_param(name: str, value: object, job_file: str | os.PathLike[str] | None) -> bytes:
-    met: _Met | None = {} if is_collecting() else None
-    pickler = (
-        JobPickler(own_module_names(), met) if job_file is None else _ParamPickler(job_file, met)
-    )
-    try:
-        return pickler.with_names(value)
-    except UNPICKLABLE as error:
-        raise Refused(f"the param {name!r} cannot be pickled: {error}") from error
-
-
-def unpickle_param(data: bytes, job_module: ModuleType | None) -> Any:
-    class Unpickler(StoredUnpickler):
-        def persistent_load(self, name: str) -> Any:
-            try:
-                return attrgetter(name)(job_module)
-            except AttributeError:
-                raise NotDefinedYet(name) from None
-
-    unpickler = unpickler_of(data, Unpickler)
-    value, definitions = unpickler.load(), unpickler.load()
-    _put_in_their_modules(definitions)
-    return value
+# Stored pickles name the following functions, so they stay in this module.
 
 
 def _shared_generator(module: str) -> Any:
@@ -406,7 +224,7 @@ def _shared_generator(module: str) -> Any:
 def _class_in(
     module: ModuleType, name: str, make: Callable[..., type], arguments: tuple[Any, ...]
 ) -> type:
-    """A module that was imported from its source has the class already, and may have used it."""
+    """The module's class of this name, if an import from its source made one. Else a new one."""
     found: Any = module
     for part in name.split("."):
         found = getattr(found, "__dict__", {}).get(part)
@@ -420,14 +238,3 @@ def _cached(function: Callable[..., Any], settings: dict[str, Any]) -> Any:
 def _register(dispatcher: Any, registry: dict[type, Callable[..., Any]]) -> None:
     for kind, function in registry.items():
         dispatcher.register(kind, function)
-
-
-def _put_in_their_modules(definitions: Names | tuple[Any, ...]) -> Iterable[Any]:
-    """Release 0.2.0 stored a tuple, in which each had its own name."""
-    if isinstance(definitions, tuple):
-        definitions = {(each.__module__, each.__qualname__): each for each in definitions}
-    if is_in_a_worker():
-        for module, name in sorted(definitions):  # a class comes before those inside it
-            put_in(home_of(module), name, definitions[module, name])
-        move_clients_paths()
-    return definitions.values()
