@@ -1,13 +1,12 @@
 from playwright.sync_api import expect
 
 from tests.dashboard.helpers import JOB_NAME, MARKUP, Dashboard, submit
-from tests.support.nodes import PATIENCE_SECONDS, ProcessCluster
+from tests.support.nodes import ProcessCluster
 
 QUIET_JOB = "def mapper(offset, line):\n    yield line, 1"
 
 
 def test_a_browser_follows_a_job_through_a_failover_and_shows_markup_as_text(browser, tmp_path):
-    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     with ProcessCluster(tmp_path) as cluster:
         nodes = cluster.start(2)
         first = cluster.coordinator()
@@ -65,7 +64,6 @@ def test_a_browser_follows_a_job_through_a_failover_and_shows_markup_as_text(bro
 
 
 def test_logs_say_what_is_missing_fill_in_and_belong_to_the_job_shown(browser, tmp_path):
-    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     with ProcessCluster(tmp_path) as cluster:
         nodes = cluster.start(2)
         coordinator = cluster.coordinator()

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -16,46 +15,17 @@ import pytest
 
 from peermr.errors import Refused
 from peermr.launch.ssh_agent import Start, Stop, answer
+from tests.launch.sshd import Sshd, needs_ssh
 from tests.remote.jobs import EXAMPLES, local_parts, write_books
 from tests.support.command import Gate, read_parts, write
 from tests.support.namespaces import needs_namespaces
 from tests.support.nodes import is_alive, wait_until
 from tests.support.site import Site
 
-SSHD = shutil.which("sshd", path="/usr/sbin:/usr/local/sbin")
 LAUNCH = Path(__file__).parents[2] / "scripts" / "launch_cluster.py"
 
-pytestmark = [
-    needs_namespaces,
-    pytest.mark.skipif(not (SSHD and shutil.which("ssh")), reason="needs ssh and sshd"),
-]
+pytestmark = [needs_namespaces, needs_ssh]
 
-SERVER_CONFIG = """
-    ListenAddress 127.0.0.1:2222
-    HostKey {folder}/host_key
-    AuthorizedKeysFile {folder}/user_key.pub
-    PidFile none
-    StrictModes no
-    UsePAM no
-    PermitUserRC no
-    AuthenticationMethods publickey
-    SetEnv HOME={folder}/far XDG_STATE_HOME={folder}/far/state XDG_CONFIG_HOME={folder}/far/config
-"""
-CLIENT_CONFIG = """
-    Host Lab
-        HostName 127.0.0.1
-        Port 2222
-    Host *
-        IdentityFile {folder}/user_key
-        IdentitiesOnly yes
-        IdentityAgent none
-        UserKnownHostsFile {folder}/known_hosts
-        GlobalKnownHostsFile /dev/null
-"""
-# As sshd needs a folder in /run, it gets a /run of its own. Nor may it see the client's home.
-SERVE = """
-mount -n -t tmpfs none /run && mkdir -m 755 /run/sshd && mount -n -t tmpfs none "$0" && exec "$@"
-"""
 # Installed under a name that needs quoting. It greets, as login scripts do, and notes its words.
 PROGRAM = "~/it's $HOME; a bin/peermr"
 PROGRAM_TEXT = f"""#!/bin/sh
@@ -74,28 +44,11 @@ class Lab:
         program.parent.mkdir(parents=True)
         program.write_text(PROGRAM_TEXT)
         program.chmod(0o755)
-        for key in ("host_key", "user_key"):
-            subprocess.run(["ssh-keygen", "-qN", "", "-t", "ed25519", "-f", folder / key])
-        write(folder / "known_hosts", f"[127.0.0.1]:2222 {(folder / 'host_key.pub').read_text()}")
-        write(folder / "sshd_config", SERVER_CONFIG.format(folder=folder))
-        self.config = write(folder / "ssh_config", CLIENT_CONFIG.format(folder=folder))
-        self.sshd = None
-
-    def start_sshd(self):
-        log = self.folder / "sshd.log"
-        log.write_text("")
-        private = ["unshare", "--mount", "sh", "-c", SERVE]
-        sshd = [SSHD, "-D", "-f", self.folder / "sshd_config", "-E", log]
-        self.sshd = subprocess.Popen([*private, self.site.home, *sshd])
-        wait_until(lambda: "listening" in log.read_text(), "sshd to listen")
-
-    def stop_sshd(self):
-        self.sshd.terminate()
-        self.sshd.wait()
+        self.sshd = Sshd(folder, site.home)
 
     def flags(self, hosts, command=PROGRAM):
         (self.folder / "hosts").write_text(hosts)
-        ssh = ["--ssh-config", self.config, "--remote-command", shlex.quote(command)]
+        ssh = ["--ssh-config", self.sshd.config, "--remote-command", shlex.quote(command)]
         return ["--hosts", self.folder / "hosts", *ssh]
 
     def nodes(self):
@@ -117,11 +70,11 @@ def lab(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     with Site(tmp_path, machines=0) as site:
         lab = Lab(site)
-        lab.start_sshd()
+        lab.sshd.start()
         try:
             yield lab
         finally:
-            lab.stop_sshd()
+            lab.sshd.stop()
             for node in lab.nodes():
                 node.kill()
 
@@ -133,8 +86,9 @@ def test_nodes_outlive_ssh_and_down_ends_exactly_those(lab):
     launch = [sys.executable, LAUNCH, *lab.flags(hosts), "--slots", "1"]
     printed = subprocess.check_output(launch, text=True)
     assert printed == f"export PEERMR_CLUSTER={host}:7470,{host}:7471\n"
-    wait_until(lambda: not psutil.Process(lab.sshd.pid).children(), "the ssh sessions to end")
-    lab.stop_sshd()
+    sessions = psutil.Process(lab.sshd.process.pid).children
+    wait_until(lambda: not sessions(), "the ssh sessions to end")
+    lab.sshd.stop()
 
     books = write_books(site.home / "books")
     said = site.peermr("run", EXAMPLES / "wordcount.py", books, "-o", "out").stderr
@@ -152,7 +106,7 @@ def test_nodes_outlive_ssh_and_down_ends_exactly_those(lab):
     assert [path for path in files if token.encode() in path.read_bytes()] == []
 
     assert "cannot end every node" in site.peermr("cluster", "down", status=1).stderr
-    lab.start_sshd()
+    lab.sshd.start()
     bystander = site.launch("node", "--listen", "127.0.0.1:0", "--data-dir", lab.folder / "data")
     assert "listening" in bystander.stderr.readline()
     assert "ended 2 nodes" in site.peermr("cluster", "down").stderr
@@ -214,7 +168,7 @@ def test_two_nodes_at_one_address_are_refused(lab):
 
 def test_down_can_give_up_on_a_host(lab):
     lab.site.peermr("cluster", "up", *lab.flags("Lab"))
-    lab.stop_sshd()
+    lab.sshd.stop()
     assert "gave up on Lab" in lab.site.peermr("cluster", "down", "--forget").stderr
     assert list(lab.folder.glob("state/peermr/*.json")) == []
 
