@@ -1,6 +1,7 @@
 """The page under a reader's hands, while three jobs run."""
 
 import re
+import time
 from types import SimpleNamespace
 
 import psutil
@@ -9,7 +10,7 @@ from playwright.sync_api import expect
 
 import peermr
 from tests.dashboard.helpers import MARKUP, Dashboard, Tunnel, submit
-from tests.support.nodes import PATIENCE_SECONDS, ProcessCluster
+from tests.support.nodes import ProcessCluster
 
 # Its tasks keep ending and printing, so every refresh changes the page.
 TICKING = """
@@ -41,13 +42,25 @@ LOWEST_CONTRAST = """() => {
   }));
 }"""
 
+# How many colours the fullest cell of the shuffle grid takes, over many sizes.
+FULLEST_COLOURS = """async () => {
+  const { showHeat } = await import("/static/heat.js");
+  const canvas = document.getElementById("heat");
+  const colours = new Set();
+  for (let bytes = 2; bytes < 100; bytes++) {
+    const heat = { step: 0, stage: 0, maps: 2, reducers: 1, cells: [[1], [bytes]] };
+    showHeat({ id: "job", steps: [{}] }, [heat]);
+    colours.add(canvas.getContext("2d").getImageData(200, 150, 1, 1).data.join());
+  }
+  return colours.size;
+}"""
+
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, browser):
-    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     folder = tmp_path_factory.mktemp("controls")
     with ProcessCluster(folder) as cluster:
-        (node,) = cluster.start(1, slots=8)
+        (node,) = cluster.start(1, slots=8, memory_bytes=8 * 10**9, gpus=["0", "1"])
         with Dashboard(node.address) as dashboard, Tunnel(dashboard.port) as tunnel:
             failed = submit(node.address, folder / "failed", [MARKUP])
             lines = ["long", *["short"] * 600]
@@ -192,6 +205,78 @@ def test_the_address_names_the_job_on_the_screen(site, page, tmp_path):
     shows(page, newer)
 
 
+def test_a_job_that_fails_while_it_is_watched_stays(site, page, tmp_path):
+    job = submit(site.node.address, tmp_path, ["wait", MARKUP])
+    expect(link_to(page, job)).to_be_visible()
+    page.goto("about:blank")
+    page.goto(site.url)
+    shows(page, job)
+    (tmp_path / "gate").touch()
+    expect(page.locator("#failure")).to_contain_text("ValueError")
+    await_changes(page, "#jobs")
+    shows(page, job)
+
+
+def test_the_link_to_a_job_outlasts_signing_in(site, browser):
+    site.dashboard.read_link()
+    stranger = browser.new_page()
+    stranger.goto(f"{site.url}#job={site.failed}")
+    expect(stranger.locator("#banner")).to_contain_text("A link works once")
+    stranger.goto(f"{site.url}#key={site.dashboard.key}")
+    shows(stranger, site.failed)
+    stranger.close()
+
+
+def test_a_running_log_follows_its_end_until_the_reader_scrolls_away(page):
+    logs = page.locator("#logs")
+    below = "logs => logs.scrollHeight - logs.scrollTop - logs.clientHeight"
+    page.locator("#log-task").fill("map-0")
+    expect(logs.locator("pre")).to_have_count(1)
+    expect(logs).to_contain_text("tick 30")
+    assert logs.evaluate(below) < 2
+    logs.evaluate("logs => logs.scrollTop = 10")
+    await_changes(page, "#logs", 1)
+    assert logs.evaluate("logs => logs.scrollTop") == 10
+
+
+def test_a_tooltip_goes_with_its_job(site, page):
+    expect(page.locator("#legend")).to_contain_text("running")
+    width = page.locator("#timeline").bounding_box()["width"]
+    page.locator("#timeline").hover(position={"x": width * 0.9, "y": 35})
+    expect(page.locator("#tooltip")).to_contain_text("map-")
+    page.evaluate("location.hash = 'job=unknown'")
+    expect(page.locator("#no-job")).to_be_visible()
+    expect(page.locator("#tooltip")).to_be_hidden()
+
+
+def test_an_offset_can_be_copied_into_a_command(site, page, tmp_path):
+    job = "def mapper(offset, line):\n    yield int(line), 1"
+    job = submit(site.node.address, tmp_path, ["1\n" * 1000 + "x"], job, None)
+    link_to(page, job).click()
+    expect(page.locator("#failure .facts")).to_contain_text("offset 2000")
+
+
+def test_calls_show_with_what_they_leave_free(site, page, tmp_path):
+    def wait(gate):
+        while not gate.exists():
+            time.sleep(0.02)
+
+    room = page.locator("#nodes .room div:not(.meter)")
+    expect(room).to_have_text([re.compile(r"\d of 8 slots"), "8.0 GB", "2 of 2 GPUs"])
+    with (
+        peermr.connect(site.node.address) as client,
+        client.executor(gpus=1, task_memory=3 * 10**9) as executor,
+    ):
+        try:
+            executor.submit(wait, tmp_path / "gate")
+            expect(page.locator("#calls")).to_contain_text("0 done, 1 unfinished, on 1 slot")
+            expect(room).to_contain_text(["slots", "5.0 GB", "1 of 2 GPUs"])
+        finally:
+            (tmp_path / "gate").touch()
+        expect(page.locator("#calls")).to_contain_text("1 done, 0 unfinished")
+    expect(page.locator("#calls-section")).to_be_hidden()
+
+
 def test_a_chosen_job_comes_into_view_on_a_phone(site, page):
     page.set_viewport_size({"width": 375, "height": 667})
     link_to(page, site.jobs[1]).click()
@@ -204,6 +289,10 @@ def test_a_chosen_job_comes_into_view_on_a_phone(site, page):
 def test_badges_are_easy_to_read(page, scheme):
     page.emulate_media(color_scheme=scheme)
     assert page.evaluate(LOWEST_CONTRAST) >= 4.5
+
+
+def test_the_fullest_cell_has_the_full_colour_whatever_its_size(page):
+    assert page.evaluate(FULLEST_COLOURS) == 1
 
 
 def test_a_node_shows_its_pid(site, page):
@@ -251,6 +340,7 @@ def reducer(key, values):
 @pytest.mark.parametrize("stalled", ["tunnel", "dashboard", "cluster"])
 def test_a_stall_shows_wherever_one_looks_and_the_page_recovers(site, page, stalled):
     process = psutil.Process((site.node if stalled == "cluster" else site.dashboard.process).pid)
+    page.set_viewport_size({"width": 360, "height": 640})
     page.locator("#logs-section").scroll_into_view_if_needed()
     expect(page.locator("header")).not_to_be_in_viewport()
     try:
@@ -260,6 +350,7 @@ def test_a_stall_shows_wherever_one_looks_and_the_page_recovers(site, page, stal
         expect(page.locator("#banner")).to_be_in_viewport()
         expect(page.locator("#banner")).to_contain_text("This is the cluster as of")
         expect(page).to_have_title("Not live: peermr")
+        assert page.locator("#banner").bounding_box()["height"] < 64
     finally:
         site.tunnel.is_stalled = False
         process.resume()

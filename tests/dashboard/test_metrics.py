@@ -8,7 +8,7 @@ from peermr.dashboard.monitor import Monitor
 from peermr_protocol.records.attempts import Tally
 from peermr_protocol.records.messages import Ballot, Status
 from peermr_protocol.records.spec import Claim
-from peermr_protocol.records.status import JobStatus
+from peermr_protocol.records.status import CallerStatus, JobStatus, NodeInfo, NodeStatus
 
 
 def job(number, state="succeeded", name="job.py", counters=()):
@@ -34,3 +34,23 @@ def test_series_are_bounded_and_running_jobs_come_first():
 def test_any_text_can_be_a_label():
     [labels] = samples("peermr_job_info", [job(0, name='"}\n\udcff' + "x" * 1000)])
     assert labels["name"] == '"}\n\\udcff' + "x" * (MAX_LABEL_CHARACTERS - 4)
+
+
+def values(status):
+    families = ClusterMetrics(Monitor(None, status)).collect()
+    return {(s.name, *s.labels.values()): s.value for each in families for s in each.samples}
+
+
+def test_nodes_tell_what_they_offer_and_hold_and_callers_their_calls():
+    info = NodeInfo("a", "a1", 4, memory_bytes=800, gpus=2)
+    busy = NodeStatus("a", True, info, 3, busy_memory_bytes=500, busy_gpus=1, builds=6)
+    nodes = (busy, NodeStatus("b", False, info))
+    caller = CallerStatus("c1", "search.py", slots=3, unfinished=7, done=9)
+    found = values(Status(Ballot(1, "a"), nodes, (), settled=True, callers=(caller,)))
+    names = ["slots", "busy_slots", "memory_bytes", "busy_memory_bytes", "gpus", "busy_gpus"]
+    assert [found[f"peermr_node_{name}", "a"] for name in names] == [4, 3, 800, 500, 2, 1]
+    assert [found[f"peermr_node_{name}", "b"] for name in names] == [0] * 6
+    assert found["peermr_node_builds", "a"] == 6
+    assert found["peermr_caller_info", "c1", "search.py"] == 1
+    assert found["peermr_caller_slots", "c1"] == 3
+    assert [found["peermr_caller_calls", "c1", s] for s in ("unfinished", "done")] == [7, 9]

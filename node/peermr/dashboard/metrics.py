@@ -6,16 +6,19 @@ coordinator takes over, and a series ends with its node or job.
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
+from operator import attrgetter
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from peermr.dashboard.monitor import Monitor
 from peermr_protocol.records.messages import Status
-from peermr_protocol.records.status import JobStatus
+from peermr_protocol.records.status import CallerStatus, JobStatus, NodeStatus
 
 MAX_JOBS = 32
+MAX_CALLERS = 32
 MAX_COUNTERS = 32  # of each job
 MAX_LABEL_CHARACTERS = 200
 
@@ -30,7 +33,10 @@ class ClusterMetrics(Collector):
         is_up = self._monitor.problem is None
         yield _gauge("up", "1 while a coordinator answers", [], {(): is_up})
         if is_up:
-            yield from _cluster_metrics(self._monitor.status)
+            status = self._monitor.status
+            yield from _cluster_metrics(status)
+            yield from _node_metrics(status.nodes, status.ballot.node)
+            yield from _caller_metrics(status.callers[:MAX_CALLERS])
             yield from _job_metrics(list(islice(self._monitor.jobs.values(), MAX_JOBS)))
 
 
@@ -39,18 +45,38 @@ def _cluster_metrics(status: Status) -> Iterator[Metric]:
     states = Counter(job.state for job in status.jobs)
     jobs: Samples = {(s,): states[s] for s in ("running", "succeeded", "failed", "cancelled")}
     yield _gauge("jobs", "Running jobs, and the ended ones still remembered", ["state"], jobs)
-    nodes = status.nodes
-    for name, meaning, values in (
-        ("alive", "1 for a live node, 0 for a lost one", [n.alive for n in nodes]),
-        ("coordinator", "1 for the coordinator", [n.address == status.ballot.node for n in nodes]),
-        ("problem", "1 if it reports a problem", [n.problem is not None for n in nodes]),
-        ("slots", "Usable slots", [n.info.slots if n.alive and n.info else 0 for n in nodes]),
-        ("busy_slots", "Slots that run an attempt", [n.busy_slots for n in nodes]),
-    ):
-        samples: Samples = {(n.address,): value for n, value in zip(nodes, values, strict=True)}
-        yield _gauge(f"node_{name}", meaning, ["node"], samples)
+
+
+def _node_metrics(nodes: Sequence[NodeStatus], coordinator: str) -> Iterator[Metric]:
+    def each(name: str, meaning: str, read: Callable[[NodeStatus], float]) -> Metric:
+        return _gauge(f"node_{name}", meaning, ["node"], {(n.address,): read(n) for n in nodes})
+
+    yield each("alive", "1 for a live node, 0 for a lost one", lambda n: n.alive)
+    yield each("coordinator", "1 for the coordinator", lambda n: n.address == coordinator)
+    yield each("problem", "1 if it reports a problem", lambda n: n.problem is not None)
+    yield each("builds", "Environments that it is building", lambda n: n.builds)
+    for name, what in (("slots", "Slots"), ("memory_bytes", "Memory"), ("gpus", "GPUs")):
+        yield each(name, f"{what} that it offers", partial(_offered, name))
+        yield each(f"busy_{name}", f"{what} that tasks and calls hold", attrgetter(f"busy_{name}"))
     versions: Samples = {(n.address, n.info.peermr, n.info.python): 1 for n in nodes if n.info}
     yield _gauge("node_info", "A node's versions", ["node", "peermr", "python"], versions)
+
+
+def _offered(name: str, node: NodeStatus) -> float:
+    return getattr(node.info, name) if node.alive and node.info else 0
+
+
+def _caller_metrics(callers: Sequence[CallerStatus]) -> Iterator[Metric]:
+    names: Samples = {(each.id, each.name): 1 for each in callers}
+    yield _gauge("caller_info", "A client that makes calls", ["caller_id", "name"], names)
+    slots: Samples = {(each.id,): each.slots for each in callers}
+    yield _gauge("caller_slots", "Slots that its calls hold", ["caller_id"], slots)
+    calls: Samples = {
+        (each.id, state): count
+        for each in callers
+        for state, count in (("unfinished", each.unfinished), ("done", each.done))
+    }
+    yield _gauge("caller_calls", "Its calls", ["caller_id", "state"], calls)
 
 
 def _job_metrics(jobs: Sequence[JobStatus]) -> Iterator[Metric]:

@@ -41,7 +41,7 @@ def by_interest(jobs: Iterable[JobStatus]) -> list[JobStatus]:
 class Monitor:
     def __init__(self, connection: Connection, status: Status) -> None:
         self.status = status
-        self.status_at = time.time()
+        self.started_at = self.status_at = time.time()
         self.began_at: dict[str, float] = {}  # by this machine's clock, for jobs seen running
         self.events: deque[ClusterEvent] = deque(maxlen=KEPT_EVENTS)
         self.jobs = {job.id: job for job in by_interest(status.jobs)}

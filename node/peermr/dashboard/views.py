@@ -31,11 +31,13 @@ def describe_state(monitor: Monitor, job_id: str | None, revision: int) -> View:
     history = monitor.view(job.id) if job else None
     return {
         "now": monitor.status_at,
+        "started_at": monitor.started_at,
         "problem": monitor.problem,
         "coordinator": monitor.status.ballot.node,
         "term": monitor.status.ballot.term,
         "nodes": [_describe_node(node) for node in monitor.status.nodes],
         "events": to_builtins(list(monitor.events)),
+        "callers": to_builtins(monitor.status.callers),
         "jobs": [_summarize_job(monitor, each) for each in monitor.jobs.values()],
         "job": _describe_job(monitor, job) if job else None,
         "history": _describe_history(history, revision) if history else None,

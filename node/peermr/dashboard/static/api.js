@@ -4,14 +4,10 @@ const SESSION = "peermr-session-1";
 
 export class SignedOut extends Error {}
 
-// Exchanges the link's key, if there is one. A used link leaves an earlier session as it is.
-// The key stays in the address until the server has answered, so that it can be tried again.
-export async function signIn() {
-  const key = new URLSearchParams(location.hash.slice(1)).get("key");
-  if (key === null) return;
+// Exchanges a link's key for a session. A used link leaves an earlier session as it is.
+export async function signIn(key) {
   const response = await fetch("/api/session", { method: "POST", headers: bearer(key) });
   if (response.ok) localStorage.setItem(SESSION, (await response.json()).session);
-  history.replaceState(null, "", "/");
 }
 
 // A connection through a tunnel may stall for good while a new one works. So a request is given up

@@ -1,6 +1,4 @@
-// What the drawings share: sharp pixels, the theme's colours and a tooltip.
-
-import { byId } from "./dom.js";
+// What the drawings share: sharp pixels and the theme's colours.
 
 const COLORS = [
   "card",
@@ -43,19 +41,4 @@ export function label(context, text, x, y, color, align = "left") {
 export function onAppearanceChange(redraw) {
   addEventListener("resize", redraw);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
-}
-
-// `describe(x, y)` gives the text for a point of the canvas, or nothing.
-export function addTooltip(canvas, describe) {
-  const tooltip = byId("tooltip");
-  canvas.addEventListener("pointerleave", () => (tooltip.hidden = true));
-  canvas.addEventListener("pointermove", (event) => {
-    const text = describe(event.offsetX, event.offsetY);
-    tooltip.hidden = !text;
-    if (!text) return;
-    tooltip.textContent = text;
-    const room = document.documentElement.clientWidth - tooltip.offsetWidth - 8;
-    tooltip.style.left = `${Math.max(Math.min(event.clientX + 12, room), 0)}px`;
-    tooltip.style.top = `${Math.max(event.clientY - tooltip.offsetHeight - 10, 0)}px`;
-  });
 }

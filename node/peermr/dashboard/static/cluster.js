@@ -1,9 +1,9 @@
 // The coordinator, the nodes, and what has happened to them.
 
 import { badge, byId, element, keyed, meter, show } from "./dom.js";
-import { clock, plural } from "./format.js";
+import { clock, plural, size } from "./format.js";
 
-export function showCluster({ coordinator, term, problem, nodes, events }) {
+export function showCluster({ coordinator, term, problem, nodes, events, started_at }) {
   const live = nodes.filter((node) => node.alive).length;
   byId("coordinator").hidden = false;
   show("coordinator", [coordinator, term, live, nodes.length, !problem], () => [
@@ -22,31 +22,41 @@ export function showCluster({ coordinator, term, problem, nodes, events }) {
   show("nodes", [nodes, coordinator, !problem], () =>
     nodes.map((node) => keyed(node.address, nodeItem(node, role(node)))),
   );
-  show("events", events, () =>
+  show("events", [events, started_at], () =>
     events.length
       ? events.map(eventItem).reverse()
-      : element("li.faint", "No node has come or gone."),
+      : element("li.faint", `None since the dashboard started, at ${clock(started_at)}.`),
   );
 }
 
-function nodeItem({ address, alive, info, busy_slots, problem }, role) {
+function nodeItem(node, role) {
+  const { address, alive, info, builds, problem } = node;
   return element(
     "li",
     element("div.row", element("span.mono", address), badge(role)),
     info &&
       element(
-        "div.row.faint",
-        element("span", `pid ${info.pid}`),
-        alive && element("span", `${busy_slots}/${info.slots} slots`),
-      ),
-    info &&
-      element(
         "div.faint",
-        `peermr ${info.peermr}, Python ${info.python}${info.plain_core ? ", plain core" : ""}`,
+        `pid ${info.pid}, peermr ${info.peermr}, Python ${info.python}`,
+        info.plain_core && ", plain core",
       ),
-    meter("map", info?.slots, busy_slots),
+    alive && info && freeRoom(node),
+    builds > 0 && element("p.note", `Building ${plural(builds, "environment")}`),
     problem && element("p.note", problem),
   );
+}
+
+// A meter for each thing that the node offers to tasks, filled as far as they hold it.
+function freeRoom({ info, busy_slots, busy_memory_bytes, busy_gpus }) {
+  const offers = [
+    [info.slots, busy_slots, (free) => `${free} of ${plural(info.slots, "slot")}`],
+    [info.memory_bytes, busy_memory_bytes, size],
+    [info.gpus, busy_gpus, (free) => `${free} of ${plural(info.gpus, "GPU")}`],
+  ].filter(([total]) => total);
+  const meters = offers.map(([total, busy, describe]) =>
+    element("div", describe(Math.max(total - busy, 0)), meter("map", total, busy)),
+  );
+  return element("div.room.faint", element("span", "Free:"), meters);
 }
 
 function eventItem({ at, kind, node, term }) {

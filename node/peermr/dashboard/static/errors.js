@@ -1,7 +1,6 @@
 // Why the job failed, and why its attempts did.
 
 import { byId, element, keyed, show } from "./dom.js";
-import { count } from "./format.js";
 import { openLog } from "./logs.js";
 
 export function showErrors({ failure }, errors) {
@@ -26,7 +25,7 @@ function attemptError(error) {
 function explanation({ traceback, task, path, offset, record, log_tail }) {
   const facts = [
     ["Task", task && logButton(task)],
-    ["Input", path && (offset === undefined ? path : `${path}, offset ${count(offset)}`)],
+    ["Input", path && (offset === undefined ? path : `${path}, offset ${offset}`)],
     ["Record", record],
     ["Log ends", log_tail],
   ].filter(([, value]) => value);

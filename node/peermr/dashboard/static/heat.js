@@ -1,8 +1,9 @@
 // The M×R shuffle: a row for each map, a column for each reducer, and the reducers' totals on top.
 
-import { addTooltip, label, onAppearanceChange, palette, prepare } from "./canvas.js";
+import { label, onAppearanceChange, palette, prepare } from "./canvas.js";
 import { byId, element, show } from "./dom.js";
 import { count, size } from "./format.js";
+import { addTooltip } from "./tooltip.js";
 
 const TOTALS_HEIGHT = 34;
 const GRID = { left: 88, top: TOTALS_HEIGHT + 4, height: 140 };
@@ -71,7 +72,7 @@ function draw() {
     context.fillRect(x, GRID.top, cellWidth, GRID.height);
     context.fillStyle = colors.heat;
     grid.regions.forEach((line, row) => {
-      context.globalAlpha = line[column] && 0.08 + (0.92 * line[column]) / largestRegion;
+      context.globalAlpha = strength(line[column], largestRegion);
       context.fillRect(x, yOf(row), cellWidth, yOf(row + 1) - yOf(row));
     });
   });
@@ -85,6 +86,9 @@ function draw() {
   if (reducers > 1)
     label(context, task(stage, "reduce", reducers - 1), width, HEIGHT - 7, colors.faint, "right");
 }
+
+// Written so that rounding cannot take it above 1, which a canvas would ignore.
+const strength = (bytes, largest) => bytes && 1 - 0.92 * (1 - bytes / largest);
 
 function caption({ maps, reducers, fullest }) {
   const sorted = grid.totals.toSorted((a, b) => a - b);
@@ -104,9 +108,8 @@ function caption({ maps, reducers, fullest }) {
 function excuse(job) {
   if (!job) return "";
   if (!job.reduces.total) return "A map-only job has no shuffle.";
-  return job.state === "running"
-    ? "No map has finished yet."
-    : "The coordinator knows of no finished map.";
+  if (!job.maps.done && job.state === "running") return "No map has finished yet.";
+  return "The coordinator knows the size of no region.";
 }
 
 // As the logs name it.

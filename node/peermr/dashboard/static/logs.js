@@ -27,6 +27,7 @@ export function showLogs({ id, state }, nodes) {
   const situation = [state, alive].join();
   if (!view.request && (situation !== view.situation || performance.now() >= view.dueAt)) {
     view.situation = situation;
+    view.follows ||= state === "running";
     load(view, state === "running", alive);
   }
 }
@@ -54,8 +55,11 @@ async function load(loading, isRunning, alive) {
 const inTaskOrder = (a, b) =>
   a.task.localeCompare(b.task, "en", { numeric: true }) || a.number - b.number;
 
+// A running job's logs stay scrolled to their end, until the reader scrolls away from it.
 function draw() {
-  const { job, task, logs, missing, note } = view;
+  const { job, task, logs, missing, note, follows } = view;
+  const frame = byId("logs");
+  const wasAtEnd = frame.scrollHeight - frame.scrollTop - frame.clientHeight < 2;
   const nothing = `${missing.length ? "No other" : "No"} node has anything that ${task || "the job"} printed.`;
   show("logs", [job, task, logs, missing, note], () => [
     missing.length > 0 &&
@@ -63,6 +67,7 @@ function draw() {
     ...logs.map(logItem),
     (note || !logs.length) && keyed("end", element("p.faint", note || nothing)),
   ]);
+  if (follows && wasAtEnd) frame.scrollTop = frame.scrollHeight;
 }
 
 function logItem({ id, task, number, node, text }) {

@@ -1,7 +1,8 @@
 // Asks for the cluster's state again and again, and hands it to each part of the page.
 
-import { follow, namedJob } from "./address.js";
+import { dropKey, follow, linkKey, namedJob } from "./address.js";
 import { SignedOut, get, signIn } from "./api.js";
+import { showCalls } from "./calls.js";
 import { showCluster } from "./cluster.js";
 import { byId, element, show } from "./dom.js";
 import { showErrors } from "./errors.js";
@@ -10,6 +11,7 @@ import { showHeat } from "./heat.js";
 import { showJob, showJobs } from "./jobs.js";
 import { showLogs } from "./logs.js";
 import { showTimeline } from "./timeline.js";
+import { showTooltip } from "./tooltip.js";
 
 const REFRESH_MILLISECONDS = 400;
 const STALE_MILLISECONDS = 2500;
@@ -22,7 +24,8 @@ let last = null; // the state on the screen
 let wake = () => {};
 
 async function refresh() {
-  await signIn();
+  // The key stays in the address until the server has answered, so that it can be tried again.
+  if (linkKey() !== null) await signIn(linkKey()).then(dropKey);
   const job = namedJob();
   if (job !== known.job) known = nothingKnown(job);
   const state = await get("/api/state", { job, revision: known.revision }, SILENCE_SECONDS);
@@ -46,11 +49,12 @@ function remember({ revision, bars, kept_bars }) {
 
 function showState(state) {
   last = state;
-  showBanner(state.problem && `Looking for the coordinator: ${state.problem}.${asOf()}`);
+  showBanner(state.problem && `${asOf()}Looking for the coordinator: ${state.problem}.`);
   byId("page").hidden = false;
   byId("job").hidden = !state.job;
   byId("no-job").hidden = Boolean(state.job);
   showCluster(state);
+  showCalls(state);
   showJobs(state);
   if (!state.job) return showNoJob(state);
   showJob(state.job, state.now, state.history?.skipped ?? []);
@@ -67,9 +71,9 @@ function showNoJob({ coordinator }) {
   ]);
 }
 
-const asOf = () => (last ? ` This is the cluster as of ${clock(last.now)}.` : "");
+const asOf = () => (last ? `This is the cluster as of ${clock(last.now)}. ` : "");
 
-// It shows wherever the reader looks: over the page, in its colours and in its title.
+// It shows wherever the reader looks: at the foot of the window, in the colours and in the title.
 function showBanner(text) {
   byId("banner").hidden = !text;
   show("banner", text, () => text);
@@ -79,7 +83,7 @@ function showBanner(text) {
 
 function showSilence() {
   if (last) showCluster({ ...last, problem: true });
-  showBanner(`No answer from peermr dashboard. Is it running, and its tunnel open?${asOf()}`);
+  showBanner(`${asOf()}No answer from peermr dashboard. Is it running, and its tunnel open?`);
 }
 
 function showTrouble(error) {
@@ -98,6 +102,7 @@ while (true) {
     const alarm = setTimeout(showSilence, STALE_MILLISECONDS);
     await refresh().then(showState, showTrouble);
     clearTimeout(alarm);
+    showTooltip();
   }
   await new Promise((resolve) => {
     wake = resolve;

@@ -1,11 +1,12 @@
 // Every attempt as a bar in its node's row, with the elections across all rows.
 
 import { drawBar, drawMarks, isMarked, showLegend } from "./bars.js";
-import { addTooltip, label, onAppearanceChange, palette, prepare } from "./canvas.js";
+import { label, onAppearanceChange, palette, prepare } from "./canvas.js";
 import { byId, show } from "./dom.js";
 import { duration } from "./format.js";
 import { absences, arrange, neighbour } from "./lanes.js";
 import { openLog } from "./logs.js";
+import { addTooltip } from "./tooltip.js";
 
 const AXIS_HEIGHT = 22;
 const ROW_PADDING = 4;
