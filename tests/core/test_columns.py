@@ -8,6 +8,7 @@ from decimal import Decimal
 from functools import reduce
 from importlib import import_module
 from operator import add
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
@@ -70,10 +71,17 @@ def tables(draw):
     return pa.record_batch(columns)
 
 
+def load(half):
+    names = {}
+    for module in ("column_keys", "column_totals", "gathering"):
+        names |= vars(import_module(f"peermr.core.{half}.{module}"))
+    return SimpleNamespace(**names)
+
+
 @pytest.fixture(params=["plain", "compiled"] if COMPILED else ["plain"], scope="module")
 def half(request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(table_keys, "kernel", import_module(f"peermr.core.{request.param}.columns"))
+        patch.setattr(table_keys, "kernel", load(request.param))
         yield table_keys.kernel
 
 
@@ -243,6 +251,18 @@ def test_gathered_rows_are_those_that_pyarrow_takes(half, monkeypatch, kind, val
     check()
 
 
+def test_a_key_of_no_columns_is_the_empty_tuple(half):
+    table, key = pa.record_batch({"a": [1, 2]}), ColumnKey.of([])
+    assert list(key.encoded(table)) == [encode_key(())] * 2
+    assert numbers(key.partitions(table, 7)) == [hash_key(()) % 7] * 2
+
+
+def test_text_that_is_not_utf8_is_a_key_of_its_bytes(half):
+    table = pa.record_batch({"a": pa.array([b"\xff"]).view(pa.string())})
+    assert list(ColumnKey.of("a").encoded(table)) == [encode_key("a").replace(b"a", b"\xff")]
+    assert numbers(ColumnKey.of("a").partitions(table, 1009)) == [hash_key(b"\xff") % 1009]
+
+
 def test_a_row_past_the_end_is_not_taken(half):
     with pytest.raises(IndexError):
         half.take_cells(bytes(15), 8, array("I", [1]))
@@ -252,7 +272,7 @@ def test_a_row_past_the_end_is_not_taken(half):
 
 @pytest.mark.skipif(not COMPILED, reason="the twin cannot read past a buffer")
 def test_buffers_that_are_too_short_are_refused():
-    kernel = import_module("peermr.core.compiled.columns")
+    kernel = load("compiled")
     for cells in (
         Cells(CellKind.INT, bytes(15)),
         Cells(CellKind.INT, bytes(80), validity=b"\1", first=7),

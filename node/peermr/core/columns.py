@@ -1,20 +1,20 @@
-"""The loops over a table's key columns, from the half that is in use: see `plain/columns.py`."""
+"""The loops over a table's columns, from the half that is in use. `plain/` says what each does."""
 
 from peermr.core import COMPILED
 
 if COMPILED:
-    from peermr.core.compiled import columns
+    from peermr.core.compiled import column_keys, column_totals, gathering
 else:
-    from peermr.core.plain import columns  # type: ignore[no-redef]
+    from peermr.core.plain import column_keys, column_totals, gathering  # type: ignore[no-redef]
 
-Accumulator = columns.Accumulator
-CodeTable = columns.CodeTable
-KeyTable = columns.KeyTable
-encode_rows = columns.encode_rows
-hash_partitions = columns.hash_partitions
-range_partitions = columns.range_partitions
-rows_by_partition = columns.rows_by_partition
-sorted_rows = columns.sorted_rows
-number_runs = columns.number_runs
-take_cells = columns.take_cells
-take_texts = columns.take_texts
+CodeTable = column_keys.CodeTable
+KeyTable = column_keys.KeyTable
+encode_rows = column_keys.encode_rows
+hash_partitions = column_keys.hash_partitions
+number_runs = column_keys.number_runs
+range_partitions = column_keys.range_partitions
+sorted_rows = column_keys.sorted_rows
+Accumulator = column_totals.Accumulator
+rows_by_partition = gathering.rows_by_partition
+take_cells = gathering.take_cells
+take_texts = gathering.take_texts

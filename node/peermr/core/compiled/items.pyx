@@ -4,11 +4,11 @@ cimport cython
 from cpython.dict cimport PyDict_Next
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF
-from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport INT32_MAX, int32_t, int64_t
 from libc.string cimport memset
 
 from peermr.core.compiled.memory cimport Arena, Span, bytes_of, extend, put, release
+from peermr.core.compiled.objects cimport utf8_of
 
 import datetime as datetimes
 from types import AsyncGeneratorType, CoroutineType
@@ -261,11 +261,11 @@ def transposed(list rows not None):
 
 def laid_out(list cells not None):
     cdef Arena present = Arena(NULL, 0, 0), offsets = Arena(NULL, 0, 0), data = Arena(NULL, 0, 0)
-    cdef Py_ssize_t row, size, nulls = 0, count = len(cells)
+    cdef Py_ssize_t row, nulls = 0, count = len(cells)
     cdef int32_t end = 0
     cdef int64_t whole
     cdef double real
-    cdef const char* text
+    cdef Span text
     kind = None
     for cell in cells:
         if cell is not None:
@@ -292,10 +292,10 @@ def laid_out(list cells not None):
                 put(&data, &real, 8)
             else:
                 if cell is not None:
-                    text = PyUnicode_AsUTF8AndSize(cell, &size)
-                    if data.size + size > INT32_MAX:
+                    _owner = utf8_of(cell, &text, NULL)
+                    if data.size + text.size > INT32_MAX:
                         return None
-                    put(&data, text, size)
+                    put(&data, text.data, text.size)
                 end = <int32_t>data.size
                 put(&offsets, &end, 4)
         buffers = [bytes_of(Span(present.data, present.size)) if nulls else None]

@@ -1,7 +1,7 @@
 """The loops that call a dataset's functions for each item, and those that make rows columns.
 
-An iterator gives `on_error(error, item)` what its function raises, and goes on if that returns.
-Each that takes `on_async(item, result)` ends at a result that only an event loop can finish.
+When a function raises, its loop calls `on_error(error, item)`, and goes on if that returns. When it
+returns something that needs an event loop, its loop calls `on_async(item, result)` and ends.
 """
 
 import struct
@@ -95,7 +95,7 @@ def take_items(items: Iterator[Any], most: int, most_bytes: int) -> tuple[list[A
 
 
 def _snapshot(item: Any, depth: int, weight: int) -> tuple[Any, int]:
-    """`weight` is that of the whole item so far. Past a limit, it may hold itself."""
+    """A copy, and `weight` plus the item's. It stops at a limit, as an item may hold itself."""
     kind, weight = type(item), weight + 8
     if kind is str or kind is bytes:
         return item, weight + len(item)
@@ -115,7 +115,10 @@ def _snapshot(item: Any, depth: int, weight: int) -> tuple[Any, int]:
 def kept_mask(
     rows: list[Any], kept: list[Any], names: list[Any], columns: list[list[Any]]
 ) -> tuple[bytes, bool]:
-    """A byte for each row, 1 if it is kept, and whether those hold the very names and cells."""
+    """A byte for each row, 1 if it is in `kept`; and whether no kept row has been changed.
+
+    `kept` has some of `rows`, in their order. The rows were made from `names` and `columns`.
+    """
     mask = bytes(map(set(map(id, kept)).__contains__, map(id, rows)))
     return mask, all(
         [*map(id, row), *map(id, row.values())] == [*map(id, names), *(id(c[at]) for c in columns)]
@@ -134,9 +137,9 @@ def transposed(rows: list[Any]) -> dict[str, list[Any]] | None:
 
 
 def laid_out(cells: list[Any]) -> tuple[type, list[bytes | None]] | None:
-    """Their class, and their buffers as Arrow's int64, float64 or string.
+    """The cells' class, and their buffers as Arrow's int64, float64 or string.
 
-    None unless all but the Nones are of one of the three classes itself, and fit that type.
+    None unless, apart from Nones, they are all exactly int, float or str, and fit that type.
     """
     classes = set(map(type, cells))
     if len(kinds := classes - {NoneType}) != 1 or not kinds <= {int, float, str}:
