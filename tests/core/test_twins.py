@@ -389,3 +389,24 @@ def test_a_long_key_with_many_values_is_taken_in_small_pieces():
     pieces = list(merger(COMPILED, spill(COMPILED, [("k" * 999, None)] * 5000)).lines())
     assert sum(count for _, count in pieces) == 5000
     assert max(len(data) for data, _ in pieces) < 1 << 20
+
+
+@each_half
+def test_a_merge_says_how_far_it_has_come(core):
+    pairs = [(key, "x" * 99) for key in "abbbc" * 2]
+    merge, seen = merger(core, spill(core, pairs) * 2), []
+
+    def reducer(key, values):
+        seen.extend((merge.unread_bytes, merge.values_read, merge.fullest) for _ in values)
+
+    assert (merge.unread_bytes, merge.values_read, merge.fullest) == (0, 0, (0, None))
+    merge.reduce(reducer, core.PairBatcher(None, False), False)
+    unread, read, fullest = zip(*seen, strict=True)
+    assert [round(size / 102) for size in unread] == list(range(19, -1, -1))
+    assert read == tuple(range(1, 21))
+    assert fullest[7:9] == ((4, "a"), (5, "b"))
+    assert (merge.unread_bytes, merge.values_read, merge.fullest) == (0, 20, (12, "b"))
+
+    merge = merger(core, spill(core, [(key, 1) for key, _ in pairs]))
+    merge.reduce(lambda k, values: [(k, sum(values))], core.PairBatcher(None, False), False, "sum")
+    assert (merge.values_read, merge.fullest) == (10, (6, "b"))

@@ -19,6 +19,7 @@ cdef class Values:
     cdef Span key
     cdef object key_owner
     cdef object bare_key  # as its bytes give it, with no form; None until that is known
+    cdef size_t taken  # how many have been handed on
     cdef bint was_cut_short
     cdef object first_code, first_names  # the site of the first pass; None until there is one
     cdef int first_offset
@@ -47,6 +48,7 @@ cdef inline take_next(Values values):
     # Decoding may run other code, which may move this iterator on to another chunk.
     _owner = values.owner
     take_sized(&values.rest, &value)
+    values.taken += 1
     if not value.size or value.data[0] < AFTER_KEY:
         return take_value(&value)
     if values.bare_key is None:

@@ -7,7 +7,7 @@ entry, it need only play again those on its way to the final.
 cimport cython
 from cpython.ref cimport Py_REFCNT
 from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memcmp
+from libc.string cimport memcmp, memset
 
 from peermr.core.compiled cimport values as value_tags
 from peermr.core.compiled.entries cimport (
@@ -67,57 +67,92 @@ cdef class Merger:
     cdef size_t* losers  # match n is between the winners of 2n and 2n + 1; run r plays as count + r
     cdef size_t count, winner
     cdef bint has_played, is_in_use
+    cdef MergedValues current  # the values of `key`, until `end_key` has counted them
+    cdef size_t counted, most
+    cdef object fullest_key
 
     def __cinit__(self, runs, sort_values):
         self.runs = [iter(run) for run in runs] or [iter(())]
         self.sort_values, self.count = sort_values, len(self.runs)
         self.held_chunks, self.compared = [None] * len(self.runs), [None] * len(self.runs)
         self.heads = <Head*>extend(&self.memory, self.count * (sizeof(Head) + sizeof(size_t)))
+        memset(self.heads, 0, self.memory.size)
         self.losers = <size_t*>(self.heads + self.count)
 
     def __dealloc__(self):
         release(&self.memory)
         release(&self.chunk)
 
+    @property
+    def unread_bytes(self):
+        cdef size_t run, size = 0
+        for run in range(self.count):
+            size += self.heads[run].rest.size
+            if run == self.winner and self.current is not None and self.current.merger is self:
+                size += self.current.rest.size
+            else:
+                size += self.heads[run].entry.values.size
+        return size
+
+    @property
+    def values_read(self):
+        return self.counted + (0 if self.current is None else self.current.taken)
+
+    @property
+    def fullest(self):
+        if self.current is not None and self.current.taken > self.most:
+            return self.current.taken, self.key
+        return self.most, self.fullest_key
+
     def reduce(self, reducer, Intake output not None, bint plain_keys, idiom=None):
         cdef bint is_identity = idiom == "identity", is_sum = idiom == "sum"
         cdef Span form
         cdef MergedValues values = None
         self.start()
-        while not self.heads[self.winner].has_ended:
-            # Where most keys have one value, a new iterator for each is a seventh of this loop.
-            if values is None or Py_REFCNT(values) > 1:
-                values = MergedValues.__new__(MergedValues)
-            form = self.heads[self.winner].entry.form
-            key = self.begin_key(values)
-            if plain_keys and may_hold_subclass(form):
-                output.add_pairs(with_plain_key(reducer(key, values), key))
-            elif is_identity:
-                while values.rest.size or values.refill():
-                    output.add_guarded(key, take_next(values))
-                continue
-            elif is_sum:
-                add_sum(reducer, key, values, output)
-            else:
-                output.add_pairs(reducer(key, values))
-            values.close()
+        try:
+            while not self.heads[self.winner].has_ended:
+                # Where most keys have one value, a new iterator for each is a seventh of this loop.
+                # So it is used again, unless it is held by more than `values` and `current`.
+                if values is None or Py_REFCNT(values) > 2:
+                    values = MergedValues.__new__(MergedValues)
+                form = self.heads[self.winner].entry.form
+                key = self.begin_key(values)
+                if plain_keys and may_hold_subclass(form):
+                    output.add_pairs(with_plain_key(reducer(key, values), key))
+                elif is_identity:
+                    while values.rest.size or values.refill():
+                        output.add_guarded(key, take_next(values))
+                    continue
+                elif is_sum:
+                    add_sum(reducer, key, values, output)
+                else:
+                    output.add_pairs(reducer(key, values))
+                values.close()
+        finally:
+            self.end_key()
 
     def groups(self):
         cdef MergedValues values
         self.start()
-        while not self.heads[self.winner].has_ended:
-            values = MergedValues.__new__(MergedValues)
-            yield self.begin_key(values), values
-            values.close()
+        try:
+            while not self.heads[self.winner].has_ended:
+                values = MergedValues.__new__(MergedValues)
+                yield self.begin_key(values), values
+                values.close()
+        finally:
+            self.end_key()
 
     def totals(self):
         cdef MergedValues values = MergedValues.__new__(MergedValues)
         self.start()
-        while not self.heads[self.winner].has_ended:
-            key, total = self.begin_key(values), <object>0
-            while values.rest.size or values.refill():
-                total = total + take_next(values)
-            yield key, total
+        try:
+            while not self.heads[self.winner].has_ended:
+                key, total = self.begin_key(values), <object>0
+                while values.rest.size or values.refill():
+                    total = total + take_next(values)
+                yield key, total
+        finally:
+            self.end_key()
 
     def lines(self, bint of_values=False):
         cdef size_t size, count = 0, chunk_bytes = rules.CHUNK_BYTES
@@ -136,6 +171,7 @@ cdef class Merger:
                 self.chunk.size = size
                 break
             entry.values, count = rest, count + 1
+            self.counted += 1
             if self.chunk.size >= 4 * chunk_bytes:
                 yield finish_chunk(&self.chunk), count
                 count = 0
@@ -158,6 +194,7 @@ cdef class Merger:
                 take_sized(&entry.values, &value)
                 weight += entry.key.size + value.size
                 keys.append(key)
+                self.counted += 1
                 if value.size and value.data[0] >= value_tags.AFTER_KEY:
                     bare_key = decode_key(entry.key, Span(NULL, 0)) if entry.form.size else key
                     values.append(take_after_key(value, bare_key))
@@ -187,13 +224,22 @@ cdef class Merger:
     cdef inline begin_key(self, MergedValues values):
         """Point `values` at the winner's, and return its key."""
         cdef Head* head = &self.heads[self.winner]
-        values.was_cut_short, values.first_code = False, None
+        self.end_key()
+        values.was_cut_short, values.first_code, values.taken = False, None, 0
         values.merger, values.key, values.rest = self, head.entry.key, head.entry.values
         values.words[0], values.words[1] = head.words[0], head.words[1]
         values.owner = values.key_owner = self.held_chunks[self.winner]
         self.key = decode_key(values.key, head.entry.form)
         values.bare_key = None if head.entry.form.size else self.key
+        self.current = values
         return self.key
+
+    cdef inline void end_key(self) noexcept:
+        if self.current is not None:
+            self.counted += self.current.taken
+            if self.current.taken > self.most:
+                self.most, self.fullest_key = self.current.taken, self.key
+            self.current = None
 
     cdef int start(self) except -1:
         cdef size_t run
@@ -204,7 +250,6 @@ cdef class Merger:
             return 0
         self.has_played = True
         for run in range(self.count):
-            self.heads[run].rest.size, self.heads[run].has_ended = 0, False
             self.read_entry(run)
         self.winner = self.play(1)
         return 0
@@ -247,6 +292,7 @@ cdef class Merger:
 
     cdef inline int read_entry(self, size_t run) except -1:
         cdef Head* head = &self.heads[run]
+        head.entry.values.size = 0  # for `unread_bytes`
         while not head.rest.size:
             chunk = self.held_chunks[run] = next(self.runs[run], None)
             if chunk is None:
@@ -339,6 +385,7 @@ cdef int add_sum(reducer, key, MergedValues values, Intake output) except -1:
         if not read_int(value, &number) or add_overflows(total, number, &more):
             return output.add_pairs(reducer(key, chain([total], values)))
         total, values.rest = more, rest
+        values.taken += 1
     return output.add_guarded(key, total)
 
 

@@ -60,6 +60,8 @@ class Values:
         self._busy = self._was_cut_short = False
         self._error: BaseException | None = None
         self._first_pass: Site | None = None
+        self.taken = 0
+        """How many have been handed on."""
 
     def __iter__(self) -> Iterator[Any]:
         caller = sys._getframe(1)
@@ -72,6 +74,7 @@ class Values:
             raise rules.values_kept()
         if (data := self._next_encoded()) is None:
             raise StopIteration
+        self.taken += 1
         return value_of(self._key, data)
 
     def begin_pass(self, site: Site) -> None:
@@ -138,16 +141,14 @@ def chunks_of(entries: Iterable[Entry]) -> Iterator[bytes]:
         yield bytes(chunk)
 
 
-def entries_of(chunks: Iterable[bytes]) -> Iterator[Entry]:
-    for reader in map(ByteReader, chunks):
-        while reader:
-            key, form = reader.take_sized(), reader.take_sized()
-            order_size, is_partial = divmod(reader.take_varint(), 2)
-            entry = Entry(key, form, reader.take(order_size), bool(is_partial), [])
-            values = ByteReader(reader.take_sized())
-            while values or not entry.values:
-                entry.values.append(values.take_sized())
-            yield entry
+def take_entry(reader: ByteReader) -> Entry:
+    key, form = reader.take_sized(), reader.take_sized()
+    order_size, is_partial = divmod(reader.take_varint(), 2)
+    entry = Entry(key, form, reader.take(order_size), bool(is_partial), [])
+    values = ByteReader(reader.take_sized())
+    while values or not entry.values:
+        entry.values.append(values.take_sized())
+    return entry
 
 
 def _pieces(values: list[bytes]) -> Iterator[bytes]:

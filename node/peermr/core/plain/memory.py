@@ -23,7 +23,7 @@ class ByteReader:
         self._at = 0
 
     def __len__(self) -> int:
-        return len(self._data) - self._at
+        return max(len(self._data) - self._at, 0)
 
     def take(self, size: int) -> bytes:
         start, self._at = self._at, self._at + size
