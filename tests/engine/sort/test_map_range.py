@@ -12,7 +12,7 @@ import peermr
 from peermr import Job, Step
 from peermr.engine.runner import TaskRunner, Workspace
 from peermr.engine.sort import Region, find_regions, map_range
-from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Order
+from peermr_protocol.records.attempts import Attempt, Failure, FinishedMap, MapOutput, Order, Tally
 from tests.support.engine import each, listed, make_spec, make_staging, summed, write_input
 
 MAPS, REDUCERS = 12, 3
@@ -189,6 +189,22 @@ def test_the_maps_before_a_failure_are_kept(tmp_path, sort_values):
         stage.map(4, MAPS)
         found = stage.outcome()
     assert found == outcome_of(step, tmp_path, [0, MAPS])
+
+
+def test_a_file_whose_writing_was_interrupted_is_not_delivered(tmp_path):
+    class Interrupted:
+        def partition(self, *arguments):
+            raise SystemExit
+
+    delivered, attempt = [], Attempt("m0", "job", "map")
+    with closing(map_range.MapRange(lambda _: tmp_path / "map", delivered.append)) as maps:
+        maps.begin(attempt, STEPS["ints"], REDUCERS, [])
+        maps.add(FinishedMap(attempt, "", Tally(), 0), Interrupted(), 1)
+        with pytest.raises(SystemExit):
+            maps.write_held()
+        with pytest.raises(RuntimeError, match="cut short"):
+            maps.deliver()
+    assert delivered == []
 
 
 def test_a_slow_map_does_not_hold_back_those_before_it(tmp_path, monkeypatch):

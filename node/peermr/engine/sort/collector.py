@@ -19,7 +19,10 @@ _HELD_IN_MEMORY_BATCHES = 8
 
 
 class Collector:
-    """With `shuffled`, keys must follow the rules for keys; otherwise they are kept like values."""
+    """Takes the pairs that user code yields, and passes them to an intake of the core.
+
+    With `shuffled`, keys must follow the rules for keys; otherwise they are kept like values.
+    """
 
     def __init__(self, intake: Intake, *, shuffled: bool) -> None:
         forget_classes()
@@ -27,13 +30,13 @@ class Collector:
         self._shuffled = shuffled
         self._held: _HeldPairs | None = None
         self.write_lines: Callable[[bytes, int], None] | None = None
-        """Set if the first pairs may go to their part as lines of text, with their number."""
+        """Writes lines of text to the part, given with their count. None if it takes no lines."""
         self.write_encoded: Callable[[bytes, int, bool], None] | None = None
-        """Set if the part is a `records` file. It takes what `records.encoded` gives."""
+        """Writes what `records.encoded` gives. None unless the part is a `records` file."""
         self.write_table: Callable[[Any], None] | None = None
-        """Set if the pairs go to a part, and so can stay a table."""
+        """Writes a table to the part. None unless the pairs go to a part."""
         self.write_to_folder: Callable[[str, Any], None] | None = None
-        """Set in a task that writes parts. It takes a list of rows, or a table."""
+        """Writes rows or a table to the named folder. None unless the task writes parts."""
 
     def feed(self, result: Any) -> None:
         """Take what one call of a user's function returned."""
@@ -53,7 +56,7 @@ class Collector:
             self.write_table(batch)
 
     def take(self, batcher: PairBatcher) -> None:
-        """Take the pairs that it holds."""
+        """Take the pairs that the batcher holds."""
         batcher.pass_to(self._target)
 
     def flush(self) -> None:

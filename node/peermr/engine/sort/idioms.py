@@ -35,7 +35,7 @@ def is_sum(function: object) -> bool:
 
 
 def idiom_of(step: Step) -> Idiom | None:
-    """What its reducer does."""
+    """Which of the two the step's reducer is, or None."""
     if is_sum(step.reducer):
         return "sum"
     return "identity" if is_identity(step.reducer) else None

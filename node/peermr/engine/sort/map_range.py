@@ -44,20 +44,21 @@ class MapRange:
         self._writer: RunWriter | None = None
         self._runs_before: int | None = None  # set once the running map has written to the file
         self._held: UnsortedRun | SortBuffer | None = None
-        # Not while the job is loaded afresh, since to partition a key may need its class.
+        # Infinite between maps, so that the watcher delivers nothing while the job is being loaded
+        # afresh: partitioning a key may need its class.
         self._begun_at = math.inf
         self._pid = os.getpid()
         self._error: Exception | None = None
         self.held_bytes = 0
 
     def begin(self, attempt: Attempt, step: Step, reducers: int, boundaries: list[bytes]) -> None:
-        """`boundaries`, for a step in total order, are the first keys of reducers 1, 2, ..."""
+        """Start a map. In total order, `boundaries` are the first keys of reducers 1, 2, ..."""
         self._attempt, self.reducers = attempt, reducers
         self.boundaries = boundaries if step.total_order else None
         self._begun_at = time.monotonic()
 
     def writer(self) -> RunWriter:
-        """For the running map's own runs, which follow all pairs of the maps before it."""
+        """The writer for the running map's own runs. The earlier maps' pairs are written first."""
         with self._lock:
             self.write_held()
             writer = self._open()
@@ -77,15 +78,15 @@ class MapRange:
         with self._lock:
             if self._error is not None:
                 raise self._error
-            held, self._held, self.held_bytes = self._held, None, 0
-            if held is not None:
-                with self._spoiled_by_error():
+            with self._spoiled_by_error():
+                held, self._held, self.held_bytes = self._held, None, 0
+                if held is not None:
                     run = held.take() if isinstance(held, SortBuffer) else held
                     run.partition(self.reducers, None, self.boundaries)
                     self._open().write_run(run.chunks())
 
     def deliver(self) -> None:
-        """End the file with the maps that have finished. What another has written is left out."""
+        """End the file with the maps that have finished, leaving out an unfinished map's runs."""
         with self._lock, self._spoiled_by_error():
             if not self._finished:
                 return
@@ -115,7 +116,7 @@ class MapRange:
 
         def watch() -> None:
             while not running.acquire(timeout=HOLD_SECONDS / 4):
-                with self._lock, suppress(Exception):  # which the next write raises
+                with self._lock, suppress(Exception):  # the next write raises it again
                     is_slow = time.monotonic() - self._begun_at > HOLD_SECONDS
                     if is_slow and self._runs_before is None:
                         self.deliver()
@@ -126,11 +127,14 @@ class MapRange:
 
     @contextmanager
     def _spoiled_by_error(self) -> Iterator[None]:
-        """After such an error the file may lack pairs of finished maps, and is never delivered."""
+        """An error in this block may lose finished maps' pairs, so the file is never delivered."""
         try:
             yield
         except Exception as error:
             self._error = error
+            raise
+        except BaseException as error:  # such as the `sys.exit` of a job's signal handler
+            self._error = RuntimeError(f"writing a map's output was cut short by {error!r}")
             raise
 
     def _hold(self, pairs: UnsortedRun, weight: int) -> None:

@@ -69,9 +69,9 @@ class Merge:
             self._open([region for _, region in self._numbered] if may_hold_pieces else regions)
 
     def pieces(self, number: int | None = None) -> Iterator[tuple[int, bytes]]:
-        """What `MapSorter.write_pieces` was given, by its numbers and then in input order.
+        """The pieces that the maps wrote, each with its number, by number and then in input order.
 
-        With `number`, only that one's. They can be read again.
+        With `number`, only the pieces of that number. It may be called more than once.
         """
         found = [(n, region) for n, region in self._numbered if n is not None]
         for its_number, region in sorted(found, key=itemgetter(0)):
@@ -83,7 +83,7 @@ class Merge:
         return chain.from_iterable(map(_after_mark, self._memos))
 
     def sort_pieces(self, sort: Callable[[Iterator[bytes]], list[Region]]) -> None:
-        """Have pairs made of the pieces, which are merged with the other pairs in input order."""
+        """Merge the pieces as pairs too, in input order. `sort` turns pieces into regions."""
         if not self.has_pieces:
             return
         regions: list[Region] = []
@@ -100,7 +100,10 @@ class Merge:
     def reduce(
         self, step: Step, output: Collector, position: Position, *, plain_keys: bool = False
     ) -> None:
-        """With `plain_keys`, a subclass that the reducer passes on as its key is made plain."""
+        """Call the step's reducer for each key, and give its pairs to `output`.
+
+        With `plain_keys`, a subclass that the reducer passes on as its key is made plain.
+        """
         assert step.reducer is not None
         idiom = idiom_of(step)
         try:
@@ -129,7 +132,7 @@ class Merge:
 
     @property
     def key(self) -> Any:
-        """The last that `groups` gave."""
+        """The key that `groups` gave last."""
         return self._merger.key
 
     def batches(self) -> Iterator[Batch]:
@@ -141,7 +144,7 @@ class Merge:
         self._merger: Merger = self._merger_of(few)
 
     def _merger_of(self, regions: list[Region]) -> Merger:
-        """Attachments are set aside here, where each region's first chunk is read anyway."""
+        """A merger of the regions of pairs. Attachments are set aside, by their first chunk."""
         runs = []
         for region in regions:
             chunks = read_region(region)
@@ -162,6 +165,8 @@ def _few_enough(
     merger_of: Callable[[list[Region]], Merger],
     scratch: Path,
 ) -> list[Region]:
+    """The regions, with neighbours merged into files until a chunk of each fits the budget."""
+
     def weighed(region: Region) -> tuple[Region, int]:
         return region, min(max(largest_payload(region), budget // MAX_FAN_IN), budget // 2)
 

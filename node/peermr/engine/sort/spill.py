@@ -31,7 +31,7 @@ _FEW_BYTES = 128
 
 
 class MapSorter(Collector):
-    """The pairs of the map that `output` has begun."""
+    """Combines, partitions and sorts the pairs of the map that `output` has begun."""
 
     def __init__(self, step: Step, output: MapRange, memory_bytes: int, position: Position) -> None:
         self._output = output
@@ -49,14 +49,14 @@ class MapSorter(Collector):
         super().__init__(self._buffer, shuffled=True)
 
     def write_pieces(self, number: int, pieces: Iterable[tuple[int, bytes]]) -> None:
-        """Bytes that pass the sort by, in the order of their reducers: see `Merge.pieces`."""
+        """Write bytes for reducers unsorted, given in the reducers' order: see `Merge.pieces`."""
         if run := self._buffer.take():
             self._spill(run)
         mark = b"%b%d" % (PIECES_MARK, number)
         self._spill.digests.append(self._output.writer().write_marked(mark, pieces))
 
     def write_memo(self, memo: bytes) -> None:
-        """A few bytes for the first reducer, which are no part of its input: see `Merge.memos`."""
+        """Send the first reducer a few bytes beside its input: see `Merge.memos`."""
         self.write_pieces(MEMO, [(0, memo)])
 
     def finish(self, attachments: Iterable[tuple[int, bytes]] = ()) -> str:
@@ -75,11 +75,14 @@ class MapSorter(Collector):
         return " ".join(digests)
 
     def commit_as(self, finished: FinishedMap) -> None:
-        """The map has succeeded."""
+        """Add the map to its range, once it has succeeded."""
         self._output.add(finished, self._shared, self._weight)
 
     def _is_worth_sharing(self, run: UnsortedRun) -> bool:
-        """It decides the digest, and so goes by the map's own pairs alone."""
+        """Whether to pour the run into the range's table, and not write it by itself.
+
+        The answer changes the digest, so it depends only on this map's pairs.
+        """
         if self._has_own_order or self._weight > self._limit_bytes // _SHARED_SHARE:
             return False
         is_small = self._weight < self._output.reducers * _SMALL_REGION_BYTES
@@ -87,6 +90,8 @@ class MapSorter(Collector):
 
 
 class MemorySorter(Collector):
+    """Holds any number of pairs in memory, and gives them back sorted."""
+
     def __init__(self) -> None:
         self._buffer = _unlimited_buffer(False)
         super().__init__(self._buffer, shuffled=True)
@@ -129,6 +134,8 @@ class DiskSorter(Collector):
 
 
 class _Spill:
+    """What a map does with a full buffer: combine, partition, sort and write it."""
+
     def __init__(self, step: Step, output: MapRange, position: Position) -> None:
         self._step = step
         self._output = output
@@ -177,7 +184,7 @@ class _Spill:
 
 
 def _buffer_bytes(memory_bytes: int) -> int:
-    """The other half is for what a combiner yields, and for the allocator's waste."""
+    """Half of the memory. The rest is for what a combiner yields, and the allocator's waste."""
     return min(max(memory_bytes // 2, _MIN_BUFFER_BYTES), _MAX_BUFFER_BYTES)
 
 
