@@ -56,6 +56,13 @@ class Cluster:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    if not TYPE_CHECKING:  # a type checker must go on reporting these mistakes
+
+        def __getattr__(self, name):
+            from peermr.dataset.habits import OF_A_CLUSTER, no_attribute
+
+            raise no_attribute(self, name, OF_A_CLUSTER)
+
     def __repr__(self) -> str:
         place = "on Spark" if self._setup.is_on_spark else f"at {','.join(self.addresses)}"
         return f"<peermr.Cluster {place}>"

@@ -68,11 +68,11 @@ def checked_number(name: str, number: Any, least: int, most: int = (1 << 63) - 1
     return int(number)
 
 
-def checked_choice(name: str, given: T, literal: object) -> T:
+def checked_choice(name: str, given: T, literal: object, advice: str = "") -> T:
     choices = get_args(literal)
     if not isinstance(given, str) or given not in choices:
         listed = f"{', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}"
-        raise Refused(f"{name} must be {listed}, not {show(given)}")
+        raise Refused(f"{name} must be {listed}, not {show(given)}{advice}")
     return given
 
 
@@ -111,7 +111,10 @@ def checked_key(name: str, key: object) -> ItemKey:
     if isinstance(key, list | tuple):
         return checked_columns(name, key)
     if not callable(key):
-        raise Refused(f"{name} is a column, a list of columns or a function, not {show(key)}")
+        advice = f"; use lambda item: item[{key}]" if type(key) is int else ""
+        raise Refused(
+            f"{name} is a column, a list of columns or a function, not {show(key)}{advice}"
+        )
     return checked_function(name, key, "item")
 
 
@@ -138,7 +141,8 @@ def checked_aggregates(key: ItemKey, columns: dict[str, Any]) -> tuple[Aggregate
             case [None | "*", "count"]:
                 made.append(AggregateColumn(name, None, "count"))
             case [str(column), kind]:
-                kind = checked_choice(f"the aggregate for {name}", kind, AggregateKind)
+                others = '; for any other, use map_groups, or map_batches(f, batch_format="pandas")'
+                kind = checked_choice(f"the aggregate for {name}", kind, AggregateKind, others)
                 made.append(AggregateColumn(name, column, kind))
             case _:
                 raise Refused(f"aggregate takes pairs, as in {example}, not {name}={show(given)}")

@@ -11,6 +11,7 @@ from peermr.dataset.actions import DatasetOptions
 from peermr.dataset.arguments import checked_number
 from peermr.dataset.graph import called_here
 from peermr.dataset.grouped import Key
+from peermr.dataset.habits import called_as
 from peermr.dataset.previews import preview
 from peermr.dataset.transformations import Transformations
 
@@ -61,6 +62,8 @@ class Dataset(Transformations[T_co]):
         10
         """
         return actions.items_of(self.run())
+
+    # With a `__len__` or `__getitem__` that gave advice, pandas and Arrow would no longer iterate.
 
     def take(self, n: int, **options: Unpack[DatasetOptions]) -> list[T_co]:
         """The first `n` items. Before any shuffle, it reads only what it needs.
@@ -174,6 +177,7 @@ class Dataset(Transformations[T_co]):
         **options: Unpack[DatasetOptions],
     ) -> "JobHandle": ...
 
+    @called_as('write("out.parquet", partition_by="day", overwrite=True)')
     def write(
         self,
         path: StrPath | None = None,

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 
 from peermr.dataset import arguments as check
 from peermr.dataset.graph import called_here
+from peermr.dataset.habits import OF_GROUPS, called_as, no_attribute
+from peermr.errors import Refused
 from peermr.job.operations import exchanges
 from peermr.job.operations.origins import BatchFormat, ItemKey
 from peermr.plan.needs import NeedsOptions, needs_given
@@ -22,6 +24,8 @@ Row = dict[str, Any]
 Key = str | Sequence[str] | Callable[[T], Any]
 Aggregation = tuple[str | None, exchanges.AggregateKind] | Literal["count"]
 
+_METHODS = "map_groups, count, reduce, aggregate or map_batches"
+
 
 class GroupedDataset(Generic[K_co, T_co]):
     """A dataset's items in groups. Each method says what becomes of a group, and gives a dataset.
@@ -29,22 +33,38 @@ class GroupedDataset(Generic[K_co, T_co]):
     The groups come in no order that you can rely on, though in the same one on every run.
     """
 
-    def __init__(self, then: Callable[..., Any], key: ItemKey, order_by: ItemKey | None) -> None:
+    def __init__(
+        self, then: Callable[..., Any], key: ItemKey, order_by: ItemKey | None, order_is_named: bool
+    ) -> None:
         self._then = then
         self._key = key
         self._order_by = order_by
+        self._order_is_named = order_is_named
 
     def __repr__(self) -> str:
-        methods = "map_groups, count, reduce, aggregate or map_batches"
-        return f"<peermr.GroupedDataset: go on with {methods}>"
+        return f"<peermr.GroupedDataset: go on with {_METHODS}>"
+
+    if not TYPE_CHECKING:  # a type checker must go on reporting these mistakes
+
+        def __getattr__(self, name):
+            raise no_attribute(self, name, OF_GROUPS, f"{_METHODS} first")
+
+        def __getitem__(self, index):
+            raise TypeError(f"groups are no dataset yet; use {_METHODS} first")
 
     def _made(
         self, kind: type[exchanges.Grouping], method: str, needs: Needs = ONE_SLOT, **fields: Any
     ) -> "Dataset[Any]":
         fields = {"key": self._key, "order_by": self._order_by} | fields
+        if fields["order_by"] != self._order_by and not self._order_is_named:
+            raise Refused(
+                f"group_by's second argument is order_by, which {method} has no use for; "
+                'to group by several columns, write group_by(["a", "b"])'
+            )
         made: Dataset[Any] = self._then(kind(origin=called_here(method), **fields), needs)
         return made
 
+    @called_as('map_groups(f) for f(key, items), or map_batches(f, batch_format="pandas")')
     def map_groups(
         self,
         function: Callable[[K_co, Iterator[T_co]], Iterable[U]],
@@ -79,6 +99,7 @@ class GroupedDataset(Generic[K_co, T_co]):
         checked = check.checked_function("reduce", function, "a", "b")
         return self._made(exchanges.ReduceGroups, "reduce", function=checked)
 
+    @called_as('aggregate(total=("cents", "sum"), rows="count")')
     def aggregate(self, /, **columns: Aggregation) -> "Dataset[Row]":
         """A row for each group, of the key's columns and these. A function's key is "key".
 

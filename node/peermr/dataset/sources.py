@@ -51,7 +51,8 @@ def _checked_settings(format: str | None, options: Mapping[str, Any]) -> dict[st
         known = ", ".join(each for each in READING_OPTIONS if each != "input_format")
         raise TypeError(
             f"read() takes no keyword {name!r}; it takes format, where, types, {known}. "
-            "The options of a job go to the method that runs it, such as collect() or write()"
+            "A CSV file's first row is its header, and its cells are text unless `types` names "
+            "their column. The options of a job go to the method that runs it, such as collect()"
         )
     check_options(options, "cluster")
     settings = dict(options)

@@ -19,6 +19,7 @@ from peermr.dataset.actions import Runner, first_items
 from peermr.dataset.explaining import explain, explain_as_html
 from peermr.dataset.graph import Concatenation, DatasetNode, called_here
 from peermr.dataset.grouped import GroupedDataset, Key, Row
+from peermr.dataset.habits import OF_A_DATASET, called_as, no_attribute
 from peermr.errors import Refused
 from peermr.job.operations import chain, exchanges
 from peermr.job.operations.origins import BatchFormat, Operation
@@ -132,6 +133,7 @@ class Transformations(Generic[T_co]):
         """
         return cast(Self, self._calling(chain.Filter, "filter", function, concurrency, needs))
 
+    @called_as('map_batches(functools.partial(Model, ...), batch_format="numpy", gpus=1)')
     def map_batches(
         self,
         function: Callable[..., Any],
@@ -175,6 +177,7 @@ class Transformations(Generic[T_co]):
         names = check.checked_columns("select", columns)
         return self._then(chain.Select(origin=called_here("select"), columns=names))
 
+    @called_as('drop("a", "b")')
     def drop(self, *columns: str | Sequence[str]) -> "Dataset[Row]":
         """Rows without these columns. A row need not have them.
 
@@ -184,17 +187,19 @@ class Transformations(Generic[T_co]):
         names = check.checked_columns("drop", columns)
         return self._then(chain.DropColumns(origin=called_here("drop"), columns=names))
 
+    @called_as('rename(old="new")')
     def rename(self, names: Mapping[str, str] | None = None, /, **more: str) -> "Dataset[Row]":
         """Rows with other names for some columns, from old to new. A row need not have them.
 
         >>> cluster.dataset([{"id": 1, "b": 2}]).rename(id="user").collect()
         [{'user': 1, 'b': 2}]
         """
+        takes = 'rename takes old="new", or a dict from old names to new ones'
         if not isinstance(names, Mapping | None):
-            raise Refused(f"rename takes a dict from old names to new ones, not {show(names)}")
+            raise Refused(f"{takes}, not {show(names)}")
         pairs = {**(names or {}), **more}
         if not all(isinstance(name, str) for pair in pairs.items() for name in pair):
-            raise Refused(f"rename takes a dict from old names to new ones, not {show(pairs)}")
+            raise Refused(f"{takes}, not {show(pairs)}")
         check.checked_columns("rename", pairs.values())
         return self._then(chain.Rename(origin=called_here("rename"), names=pairs))
 
@@ -218,15 +223,16 @@ class Transformations(Generic[T_co]):
 
     @overload
     def group_by(
-        self, key: Callable[[T_co], K], order_by: Key[T_co] | None = None
+        self, key: Callable[[T_co], K], *, order_by: Key[T_co] | None = None
     ) -> GroupedDataset[K, T_co]: ...
 
     @overload
     def group_by(
-        self, key: str | Sequence[str], order_by: Key[T_co] | None = None
+        self, key: str | Sequence[str], *, order_by: Key[T_co] | None = None
     ) -> GroupedDataset[Any, T_co]: ...
 
-    def group_by(self, key: Key[T_co], order_by: Key[T_co] | None = None) -> Any:
+    @called_as('group_by("a"), group_by(["a", "b"]), or for one group group_by(lambda row: 0)')
+    def group_by(self, key: Key[T_co], *second: Any, order_by: Any = None) -> Any:
         """The items in groups, by a column, a list of columns or a function.
 
         Keys follow the rules of a job's keys. A group's items are in input order, or by `order_by`.
@@ -234,8 +240,11 @@ class Transformations(Generic[T_co]):
         >>> cluster.dataset(["to", "be", "not"]).group_by(len).count().sort().collect()
         [(2, 2), (3, 1)]
         """
-        order = check.checked_optional_key("group_by's order_by", order_by)
-        return GroupedDataset(self._then, check.checked_key("group_by's key", key), order)
+        if len(second) + (order_by is not None) > 1:
+            raise Refused(f"group_by takes several columns as one list: {show([key, *second])}")
+        order = check.checked_optional_key("group_by's order_by", second[0] if second else order_by)
+        checked = check.checked_key("group_by's key", key)
+        return GroupedDataset(self._then, checked, order, order_is_named=not second)
 
     @overload
     def join(
@@ -290,6 +299,7 @@ class Transformations(Generic[T_co]):
         broadcast: bool = False,
     ) -> "Dataset[Any]": ...
 
+    @called_as('join(other, on="id"), after a rename if the names differ, or on=(f, g) for pairs')
     def join(
         self, other: Any, on: Any, how: exchanges.JoinKind = "inner", broadcast: bool = False
     ) -> Any:
@@ -316,6 +326,7 @@ class Transformations(Generic[T_co]):
         join = exchanges.Join(origin=called_here("join"), left_key=left, right_key=right, how=how)
         return self._of(DatasetNode(join, parents, broadcast=broadcast))
 
+    @called_as('distinct(), or distinct(["a", "b"])')
     def distinct(self, key: Key[T_co] | None = None) -> Self:
         """The first of all items that are equal, or that have the same key.
 
@@ -327,6 +338,7 @@ class Transformations(Generic[T_co]):
             Self, self._then(exchanges.Distinct(origin=called_here("distinct"), key=checked))
         )
 
+    @called_as('sort("a", descending=True), or sort(["a", "b"], descending=[True, False])')
     def sort(self, key: Key[T_co] | None = None, descending: bool | Sequence[bool] = False) -> Self:
         """The items in their own order, or in that of their keys. Equal ones keep theirs.
 
@@ -353,6 +365,7 @@ class Transformations(Generic[T_co]):
         seed = check.checked_number("shuffle's seed", seed, -1 << 63, (1 << 64) - 1)
         return cast(Self, self._then(exchanges.Shuffle(origin=called_here("shuffle"), seed=seed)))
 
+    @called_as("repartition(8)")
     def repartition(self, n: int) -> Self:
         """The items in `n` parts, each of which has one task for the functions that follow.
 
@@ -380,6 +393,11 @@ class Transformations(Generic[T_co]):
 
     def _repr_html_(self) -> str:
         return explain_as_html(self._node, f"peermr.{type(self).__name__}")
+
+    if not TYPE_CHECKING:  # a type checker must go on reporting these mistakes
+
+        def __getattr__(self, name):
+            raise no_attribute(self, name, OF_A_DATASET)
 
     def __copy__(self) -> Self:
         return self

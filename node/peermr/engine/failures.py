@@ -20,13 +20,16 @@ _TEXT_USED_AS_A_DICT = re.compile(
     r"(string|byte) indices must be|must be a mapping, not (str|bytes)|'(str|bytes)' object "
     r"(does not support item|is not a mapping|has no attribute '(get|keys|values|items|pop)')"
 )
+_LIST_USED_AS_A_TABLE = re.compile(r"list indices must be .* not (str|list)|'list' object has no a")
 _VALUES_USED_AS_A_LIST = re.compile(r"'([\w.]+\.)?(Merged)?Values'")
 _OUT_OF_MEMORY = (
     "(The worker ran out of memory. A record or a pair is held whole, in up to four copies, so cut "
     "a huge one into pieces, or write it to a file in task().output_dir.)"
 )
 _LACKS_A_LIBRARY = re.compile(r"; install [\w\[\]]+$")
-_ROW_FORMATS = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_ROW_FORMATS = {".csv": "csv", ".tsv": "csv"} | dict.fromkeys(
+    (".json", ".jsonl", ".ndjson"), "jsonl"
+)
 
 
 def failure_of(error: BaseException, position: Position, folder: Path, task: str) -> Failure:
@@ -55,8 +58,10 @@ def failure_of(error: BaseException, position: Position, folder: Path, task: str
     elif isinstance(error, TypeError) and _VALUES_USED_AS_A_LIST.search(str(error)):
         error.add_note("(A key's values are an iterator. Start with `values = list(values)`.)")
     offset, record = position.find()
-    if _takes_a_line_for_a_row(error, record):
+    if _takes_a_line_for_a_row(error, record, position.path or ""):
         error.add_note(_hint_at_a_format(position.path or ""))
+    elif _takes_a_list_for_a_table(error):
+        error.add_note('(A batch is a list, unless batch_format is "pandas", "numpy" or the like.)')
     return Failure(
         _blame(error),
         summarize(error),
@@ -97,10 +102,21 @@ def _lacks_a_side_file(error: BaseException, folder: Path) -> bool:
     )
 
 
-def _takes_a_line_for_a_row(error: BaseException, record: str | None) -> bool:
+def _takes_a_line_for_a_row(error: BaseException, record: str | None, path: str) -> bool:
     is_line = _SHOWN_TEXT.search(record or "")
+    if isinstance(error, InputError):  # an operation on columns says that it needs a dict
+        return bool(is_line) and "dict" in str(error) and ".json" in PurePath(path).suffixes
     return isinstance(error, TypeError | AttributeError) and bool(
         is_line and _TEXT_USED_AS_A_DICT.search(str(error))
+    )
+
+
+def _takes_a_list_for_a_table(error: BaseException) -> bool:
+    notes = getattr(error, "__notes__", ())
+    return (
+        isinstance(error, TypeError | AttributeError)
+        and any(str(note).startswith("(in map_batches(") for note in notes)
+        and bool(_LIST_USED_AS_A_TABLE.search(str(error)))
     )
 
 
