@@ -3,8 +3,10 @@
 import asyncio
 import os
 import textwrap
+from contextlib import suppress
 from pathlib import Path
 
+from peermr.errors import ClusterUnreachable
 from peermr.net.remote import Remote
 from peermr.net.token import load_token
 from peermr.storage.input.sources import pin
@@ -37,6 +39,16 @@ def pause(note=""):
     while not (folder / "go").exists():
         time.sleep(0.01)
 """
+
+
+def await_roster(node, peer):
+    """Wait until the node has the peer on its roster, and so is willing to dial it."""
+
+    def is_listed():
+        with suppress(ClusterUnreachable):
+            return call("pull_blocks", node, [], peer.address) is None
+
+    wait_until(is_listed, "the roster")
 
 
 class HandMadeJob:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from peermr.engine.sort.map_range import HOLD_SECONDS
 from peermr.engine.task_inputs import is_sample
 from peermr.errors import BlockUnavailable, NodeError
-from peermr.net.remote import SLOW_CALL_SECONDS
+from peermr.net.remote import SLOW_REQUEST_SECONDS
 from peermr.storage.store_errors import StoreError
 from peermr_protocol import events
 from peermr_protocol.records.attempts import Failure, FinishedMap, MapOutput, Part, Receipt, Tally
@@ -365,7 +365,7 @@ class SimulatedWorker:
         return self._receive(holder, size) and holder.process.alive and holder.read_block(block)
 
     def _receive(self, source, size):
-        is_read = source.await_disk(SLOW_CALL_SECONDS)
+        is_read = source.await_disk(SLOW_REQUEST_SECONDS)
         return is_read and self._world.network.carry(source, self._machine, size)
 
     def _copy(self):

@@ -287,8 +287,8 @@ class Driver:
         while True:
             self.feed(events.Tick(self._remote.incoming.bytes_per_second()))
             self._links.keep_talking()
-            if self._remote.live_calls:
-                self._remote.live_calls.keep_only(set(self._node.peers))
+            if self._remote.live_requests:
+                self._remote.live_requests.keep_only(set(self._node.peers))
             await asyncio.sleep(TICK_SECONDS)
 
 

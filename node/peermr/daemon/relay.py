@@ -1,4 +1,4 @@
-"""Passing a client's requests on to the other nodes, if it can reach only this one."""
+"""Passing requests on to a node of the roster, for a client or node that cannot reach it."""
 
 import asyncio
 from collections.abc import Callable, Collection

@@ -51,18 +51,17 @@ class Server:
         self._folder = folder
         self._links = links
         self._blocks = blocks
-        self._remote = remote
         self._disk = disk
-        answers: dict[type[routes.Call], Callable[[Any], Awaitable[object]]] = {
-            routes.Sees: lambda call: stores.run(_sees, call),
-            routes.SeesFiles: lambda call: stores.run(_sees_files, call),
-            routes.HeldBlocks: lambda call: blocks.held(
-                call.ids, spare=call.spare, folder=call.folder
+        answers: dict[type[routes.Post], Callable[[Any], Awaitable[object]]] = {
+            routes.Sees: lambda post: stores.run(_sees, post),
+            routes.SeesFiles: lambda post: stores.run(_sees_files, post),
+            routes.HeldBlocks: lambda post: blocks.held(
+                post.ids, spare=post.spare, folder=post.folder
             ),
-            routes.PutBlocks: lambda call: blocks.put(call.blocks),
-            routes.PullBlocks: lambda call: blocks.pull(call.ids, call.source),
+            routes.PutBlocks: lambda post: blocks.put(post.blocks),
+            routes.PullBlocks: lambda post: blocks.pull(post.ids, post.source),
             routes.Padding: _padding,
-            routes.ReadLogs: lambda call: logs.read(call.job, call.task, call.cursors),
+            routes.ReadLogs: lambda post: logs.read(post.job, post.task, post.cursors),
         }
         self.app = web.Application(client_max_size=wire.MAX_MESSAGE_BYTES)
         self.app.router.add_get(routes.LINK_PATH, self._link)
@@ -86,13 +85,12 @@ class Server:
         return socket
 
     async def _regions(self, request: web.Request) -> web.StreamResponse:
-        call: routes.GetRegions = await _read_call(request, routes.GetRegions)
-        source = self._read_regions(call) if call.relay_to is None else self._relay_regions(call)
-        return await self._stream(request, source)
+        post: routes.GetRegions = await _read_post(request, routes.GetRegions)
+        return await self._stream(request, self._read_regions(post))
 
     async def _block(self, request: web.Request) -> web.StreamResponse:
-        call: routes.GetBlock = await _read_call(request, routes.GetBlock)
-        return await self._stream(request, self._read_block(call))
+        post: routes.GetBlock = await _read_post(request, routes.GetBlock)
+        return await self._stream(request, self._read_block(post))
 
     async def _stream(self, request: web.Request, source: Pieces) -> web.StreamResponse:
         response = web.StreamResponse()
@@ -111,62 +109,55 @@ class Server:
         # The receiver tells from the stream's own sizes or checksum whether it is whole.
         return response
 
-    async def _read_regions(self, call: routes.GetRegions) -> Pieces:
-        paths = [self._folder.map_runs(call.job, attempt) for attempt in call.attempts]
-        batches = read_batches(paths, call.reducer)
+    async def _read_regions(self, post: routes.GetRegions) -> Pieces:
+        paths = [self._folder.map_runs(post.job, attempt) for attempt in post.attempts]
+        batches = read_batches(paths, post.reducer)
         more = True
         while more:
             batch, more = await self._disk.run(batches.__next__)
             yield batch, more
 
-    async def _read_block(self, call: routes.GetBlock) -> Pieces:
+    async def _read_block(self, post: routes.GetBlock) -> Pieces:
         # In pieces, because all the other nodes may ask for this one's new parts at once.
-        with await self._blocks.open(call.id, call.ask) as file:
+        with await self._blocks.open(post.id, post.ask) as file:
             more = True
             while more:
                 piece = await self._disk.run(file.read, _BLOCK_PIECE_BYTES)
                 more = len(piece) == _BLOCK_PIECE_BYTES
                 yield piece, more
 
-    async def _relay_regions(self, call: routes.GetRegions) -> Pieces:
-        assert call.relay_to is not None
-        onward = routes.GetRegions(call.job, call.reducer, call.attempts)
-        async with self._remote.stream(call.relay_to, onward) as stream:
-            async for piece in stream.iter_any():
-                yield piece, True
-
 
 def _handler(
-    kind: type[routes.Call], answer: Callable[[Any], Awaitable[object]], incoming: Incoming
+    kind: type[routes.Post], answer: Callable[[Any], Awaitable[object]], incoming: Incoming
 ) -> Callable[[web.Request], Awaitable[web.Response]]:
     async def handle(request: web.Request) -> web.Response:
         with incoming.watching(request.content):
-            call = await _read_call(request, kind)
+            post = await _read_post(request, kind)
         try:
-            return web.Response(body=wire.pack(await answer(call)))
+            return web.Response(body=wire.pack(await answer(post)))
         except (OSError, PeermrError) as error:
             return web.Response(status=503, text=_printable(error))
 
     return handle
 
 
-async def _read_call(request: web.Request, kind: type[routes.Call]) -> Any:
+async def _read_post(request: web.Request, kind: type[routes.Post]) -> Any:
     try:
         return wire.unpack(await request.read(), kind)
     except (wire.PeerError, ConnectionError) as error:
         raise web.HTTPBadRequest(text=f"bad request: {_printable(error)}") from error
 
 
-async def _padding(call: routes.Padding) -> bytes:
-    return bytes(call.wanted_bytes)
+async def _padding(post: routes.Padding) -> bytes:
+    return bytes(post.wanted_bytes)
 
 
-def _sees(call: routes.Sees) -> tuple[bool, list[bool]]:
-    return sees_claim(call.claim), are_visible(call.sources)
+def _sees(post: routes.Sees) -> tuple[bool, list[bool]]:
+    return sees_claim(post.claim), are_visible(post.sources)
 
 
-def _sees_files(call: routes.SeesFiles) -> list[bool]:
-    return [*map(sees_folder, call.folders), *are_visible(call.sources)]
+def _sees_files(post: routes.SeesFiles) -> list[bool]:
+    return [*map(sees_folder, post.folders), *are_visible(post.sources)]
 
 
 def _printable(error: Exception) -> str:

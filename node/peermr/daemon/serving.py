@@ -18,7 +18,7 @@ from peermr.daemon.listener import BACKLOG
 from peermr.daemon.workers.fork_control import ServerProcess
 from peermr.interpreter import installation
 from peermr.net.addresses import format_address
-from peermr.net.live_calls import LiveCalls
+from peermr.net.live_requests import LiveRequests
 from peermr.net.remote import Remote
 from peermr.net.tls import server_context
 from peermr.version import VERSION
@@ -61,7 +61,7 @@ async def serve(
         info.slots,
         folder.root,
     )
-    async with Remote(token, LiveCalls(_OFF_ROSTER_SECONDS)) as remote:
+    async with Remote(token, LiveRequests(_OFF_ROSTER_SECONDS)) as remote:
         driver = Driver(config, info, folder, fork_server, remote, token, start_delay_seconds)
         runner = web.AppRunner(
             driver.server.app, access_log=None, shutdown_timeout=_LAST_REQUESTS_SECONDS

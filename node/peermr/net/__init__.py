@@ -1,1 +1,1 @@
-"""How nodes and clients reach each other: addresses, identity, links and calls."""
+"""How nodes and clients reach each other: addresses, identity, links and requests."""

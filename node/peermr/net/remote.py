@@ -1,4 +1,4 @@
-"""The calling side of every route, for nodes and clients alike."""
+"""The asking side of every route, for nodes and clients alike."""
 
 import asyncio
 import os
@@ -22,17 +22,17 @@ from peermr.errors import ClusterUnreachable
 from peermr.net import routes
 from peermr.net.incoming import Incoming
 from peermr.net.link import Link
-from peermr.net.live_calls import LiveCalls
+from peermr.net.live_requests import LiveRequests
 from peermr.net.routes import LogPiece
 from peermr.net.tls import client_context
-from peermr.net.tunnel import Tunnel
+from peermr.net.tunnel import Tunnel, relayed_url
 from peermr.storage.blocks import block_id
 from peermr_protocol import wire
 from peermr_protocol.records.spec import Claim, Folder, Source
 
 CONNECT_SECONDS = 5.0  # with the handshake, on a busy machine that may still be starting
 READ_SECONDS = 5.0  # of silence, from a node that need only read its own disk
-SLOW_CALL_SECONDS = 60.0  # for one that writes, or waits for another machine
+SLOW_REQUEST_SECONDS = 60.0  # for one that writes, or waits for another machine
 # The system breaks a connection whose far machine has acknowledged nothing for this long. Machines
 # acknowledge however slow their disk is, but a slow link may queue seconds of data before that.
 _STALL_SECONDS = 15
@@ -45,11 +45,11 @@ _NO_LINGER = struct.pack("ii", 1, 0)
 
 
 class Remote:
-    """Calls nodes on kept connections. A failure is a ClusterUnreachable that names its cause."""
+    """Requests to nodes, on kept connections. A failure is a ClusterUnreachable with its cause."""
 
-    def __init__(self, token: str, live_calls: LiveCalls | None = None) -> None:
+    def __init__(self, token: str, live_requests: LiveRequests | None = None) -> None:
         self._tls = client_context(token)
-        self.live_calls = live_calls
+        self.live_requests = live_requests
         self.incoming = Incoming()
         self.tunnel = Tunnel(self._answers_at)
 
@@ -86,7 +86,7 @@ class Remote:
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
         url = await self.tunnel.url(address, path)
         with _explained(address):
-            async with asyncio.timeout(SLOW_CALL_SECONDS):
+            async with asyncio.timeout(SLOW_REQUEST_SECONDS):
                 websocket = await self.session.ws_connect(
                     url,
                     timeout=aiohttp.ClientWSTimeout(ws_close=0.0),  # a frozen node never answers
@@ -98,40 +98,42 @@ class Remote:
         self, address: str, claim: Claim, sources: Iterable[Source]
     ) -> tuple[bool, list[bool]]:
         """Whether the node sees the claim, and whether it sees each source as it was pinned."""
-        call = routes.Sees(claim, tuple(sources))
-        seen: tuple[bool, list[bool]] = await self._call(address, call, tuple[bool, list[bool]])
+        request = routes.Sees(claim, tuple(sources))
+        seen: tuple[bool, list[bool]] = await self._request(
+            address, request, tuple[bool, list[bool]]
+        )
         return seen
 
     async def sees_files(
         self, address: str, folders: Iterable[Folder], sources: Iterable[Source]
     ) -> list[bool]:
-        call = routes.SeesFiles(tuple(folders), tuple(sources))
-        return list(await self._call(address, call, list[bool]))
+        request = routes.SeesFiles(tuple(folders), tuple(sources))
+        return list(await self._request(address, request, list[bool]))
 
     async def held_blocks(
         self, address: str, ids: Iterable[str], spare: bool = False, folder: str = ""
     ) -> set[str]:
         """Those of the blocks that the node holds. It can `spare` them for a job to come."""
-        call = routes.HeldBlocks(tuple(ids), spare, folder)
-        return set(await self._call(address, call, list[str]))
+        request = routes.HeldBlocks(tuple(ids), spare, folder)
+        return set(await self._request(address, request, list[str]))
 
     async def put_blocks(self, address: str, blocks: Sequence[bytes]) -> None:
-        await self._call(address, routes.PutBlocks(tuple(blocks)), None, None)
+        await self._request(address, routes.PutBlocks(tuple(blocks)), None, None)
 
     async def pull_blocks(self, address: str, ids: Iterable[str], source: str) -> None:
         """Have the node at `address` copy blocks from the one at `source`."""
-        await self._call(address, routes.PullBlocks(tuple(ids), source), None, None)
+        await self._request(address, routes.PullBlocks(tuple(ids), source), None, None)
 
     async def send_padding(self, address: str, size: int) -> None:
-        await self._call(address, routes.Padding(bytes(size)), bytes, None)
+        await self._request(address, routes.Padding(bytes(size)), bytes, None)
 
     async def fetch_padding(self, address: str, size: int) -> None:
-        await self._call(address, routes.Padding(wanted_bytes=size), bytes, None)
+        await self._request(address, routes.Padding(wanted_bytes=size), bytes, None)
 
     async def get_block(self, address: str, id: str, ask: Sequence[str] = ()) -> bytes | None:
         """A verified block, or None. A node that lacks it tries to get it from those in `ask`."""
-        call = routes.GetBlock(id, tuple(ask))
-        async with self.stream(address, call, None if ask else SLOW_CALL_SECONDS) as answer:
+        request = routes.GetBlock(id, tuple(ask))
+        async with self.stream(address, request, None if ask else SLOW_REQUEST_SECONDS) as answer:
             data = await answer.read()
         return data if await asyncio.to_thread(block_id, data) == id else None
 
@@ -139,23 +141,29 @@ class Remote:
         self, address: str, job: str, task: str | None, cursors: Mapping[str, int]
     ) -> list[LogPiece]:
         """The next few MB of what the job's tasks printed on that node."""
-        call = routes.ReadLogs(job, task, dict(cursors))
-        return list(await self._call(address, call, list[LogPiece], READ_SECONDS))
+        request = routes.ReadLogs(job, task, dict(cursors))
+        return list(await self._request(address, request, list[LogPiece], READ_SECONDS))
 
     @asynccontextmanager
     async def stream(
-        self, address: str, call: routes.Call, silence_seconds: float | None = SLOW_CALL_SECONDS
+        self,
+        address: str,
+        request: routes.Post,
+        silence_seconds: float | None = SLOW_REQUEST_SECONDS,
+        via: str | None = None,
     ) -> AsyncIterator[aiohttp.StreamReader]:
-        """Make a call, and give its answer to be read piece by piece.
+        """Make a request, and give its answer to be read piece by piece.
 
         `silence_seconds` is None for one that is answered only after blocks have travelled.
+        `via` is a node that is to relay it.
         """
-        body = _Body(wire.pack(call))
+        body = _Body(wire.pack(request))
         timeout = aiohttp.ClientTimeout(
-            connect=silence_seconds or SLOW_CALL_SECONDS, sock_read=silence_seconds
+            connect=silence_seconds or SLOW_REQUEST_SECONDS, sock_read=silence_seconds
         )
-        url = await self.tunnel.url(address, call.path)
-        async with self.while_alive(address):
+        path = request.path
+        url = relayed_url(via, address, path) if via else await self.tunnel.url(address, path)
+        async with self.while_alive(via or address):
             with _explained(address), self.tunnel.using(url), body.reset_if_cancelled():
                 post = self.session.post(url, data=body, timeout=timeout, allow_redirects=False)
                 async with post as response:
@@ -168,7 +176,7 @@ class Remote:
 
     def while_alive(self, address: str) -> AbstractAsyncContextManager[None]:
         """In a node, this raises ClusterUnreachable once the other is off the roster."""
-        return nullcontext() if self.live_calls is None else self.live_calls.to(address)
+        return nullcontext() if self.live_requests is None else self.live_requests.to(address)
 
     async def _answers_at(self, address: str) -> bool:
         url, data = f"https://{address}{routes.Padding.path}", wire.pack(routes.Padding())
@@ -181,19 +189,19 @@ class Remote:
                 return True
         return False
 
-    async def _call(
+    async def _request(
         self,
         address: str,
-        call: routes.Call,
+        request: routes.Post,
         kind: Any,
-        silence_seconds: float | None = SLOW_CALL_SECONDS,
+        silence_seconds: float | None = SLOW_REQUEST_SECONDS,
     ) -> Any:
-        async with self.stream(address, call, silence_seconds) as answer:
+        async with self.stream(address, request, silence_seconds) as answer:
             return wire.unpack(await answer.read(), kind)
 
 
 class _Body(aiohttp.Payload):
-    """A call's bytes, and the connection that they went out on."""
+    """A request's bytes, and the connection that they went out on."""
 
     _autoclose = True  # it holds nothing that must be closed
 
@@ -210,10 +218,10 @@ class _Body(aiohttp.Payload):
             await writer.write(self._value[start : start + _WRITE_BYTES])
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        raise TypeError("a call is not text")
+        raise TypeError("a request is not text")
 
     def release(self) -> None:
-        """The answer is whole, and the connection may now be another call's."""
+        """The answer is whole, and the connection may now be another request's."""
         self._socket = None
 
     @contextmanager

@@ -23,7 +23,7 @@ PREVIEW_PATH = "/preview"
 Offset = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
 
 
-class Call(Record, frozen=True):
+class Post(Record, frozen=True):
     path: ClassVar[str]
 
 
@@ -42,7 +42,7 @@ class Preview(Record, frozen=True):
     most_tasks: Annotated[int, msgspec.Meta(ge=1)] | None = None  # at once
 
 
-class Sees(Call, frozen=True):
+class Sees(Post, frozen=True):
     """Answered by whether the node sees the claim, and whether it sees each source."""
 
     path = "/sees"
@@ -50,7 +50,7 @@ class Sees(Call, frozen=True):
     sources: tuple[Source, ...]
 
 
-class SeesFiles(Call, frozen=True):
+class SeesFiles(Post, frozen=True):
     """Answered by whether the node sees each folder, and then each source."""
 
     path = "/sees/files"
@@ -58,7 +58,7 @@ class SeesFiles(Call, frozen=True):
     sources: tuple[Source, ...]
 
 
-class HeldBlocks(Call, frozen=True):
+class HeldBlocks(Post, frozen=True):
     """Answered by those of the ids that the node holds."""
 
     path = "/blocks/held"
@@ -67,18 +67,18 @@ class HeldBlocks(Call, frozen=True):
     folder: str = ""  # the client's own blocks, to which a node on its disk makes hard links
 
 
-class PutBlocks(Call, frozen=True):
+class PutBlocks(Post, frozen=True):
     path = "/blocks/put"
     blocks: tuple[bytes, ...]
 
 
-class PullBlocks(Call, frozen=True):
+class PullBlocks(Post, frozen=True):
     path = "/blocks/pull"
     ids: tuple[Id, ...]
     source: Address
 
 
-class GetBlock(Call, frozen=True):
+class GetBlock(Post, frozen=True):
     """Answered by the bytes of the block as they are, or by none."""
 
     path = "/blocks/get"
@@ -86,7 +86,7 @@ class GetBlock(Call, frozen=True):
     ask: tuple[Address, ...] = ()  # the nodes to get it from, if this one lacks it
 
 
-class Padding(Call, frozen=True):
+class Padding(Post, frozen=True):
     """Shows how fast a link is. Answered by `wanted_bytes` bytes."""
 
     path = "/padding"
@@ -102,7 +102,7 @@ class LogPiece(Record, frozen=True):
     cursor: int  # pass it back under `attempt` to get what follows
 
 
-class ReadLogs(Call, frozen=True):
+class ReadLogs(Post, frozen=True):
     """Answered by a list of `LogPiece`."""
 
     path = "/logs"
@@ -111,11 +111,10 @@ class ReadLogs(Call, frozen=True):
     cursors: dict[str, Offset]
 
 
-class GetRegions(Call, frozen=True):
+class GetRegions(Post, frozen=True):
     """Answered by the stream that `region_stream` describes."""
 
     path = "/regions"
     job: Id
     reducer: Count
     attempts: tuple[Id, ...]
-    relay_to: Address | None = None

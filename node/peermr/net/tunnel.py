@@ -11,6 +11,11 @@ import aiohttp
 RELAY_PATH = "/relay/{node}"  # before any other path, to reach a node through the one dialled
 
 
+def relayed_url(via: str, address: str, path: str) -> str:
+    relay = RELAY_PATH.format(node=quote(address, safe=""))
+    return f"https://{via}{relay}{path}"
+
+
 class Tunnel:
     """A node may answer at an address other than the one that it advertises.
 
@@ -35,8 +40,7 @@ class Tunnel:
             if not await asyncio.shield(self._check) and self._entrances:
                 if entrance := self._entrances.get(address):
                     return f"https://{entrance}{path}"
-                relay = RELAY_PATH.format(node=quote(address, safe=""))
-                return f"https://{next(reversed(self._entrances.values()))}{relay}{path}"
+                return relayed_url(next(reversed(self._entrances.values())), address, path)
         return f"https://{address}{path}"
 
     @contextmanager

@@ -1,20 +1,38 @@
+import asyncio
 import os
-import socket
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
+from peermr.daemon.concurrency import Tasks, Threads
+from peermr.daemon.data.block_keeper import BlockKeeper
 from peermr.errors import ClusterUnreachable
-from peermr.storage.blocks import block_id
-from peermr_protocol import timing
-from tests.daemon.jobs import HandMadeJob, call
-from tests.support.nodes import wait_until
+from peermr.storage.blocks import BlockStore, block_id
+from tests.daemon.jobs import HandMadeJob, await_roster, call
+from tests.support.nodes import ProcessCluster, wait_until
 
 
-def test_blocks_are_put_pulled_relayed_and_verified(node, cluster):
-    (other,) = cluster.start()
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    with ProcessCluster(tmp_path_factory.mktemp("pair")) as cluster:
+        first, second = cluster.start(2, slots=0)
+        await_roster(first, second)
+        await_roster(second, first)
+        yield first, second
+
+
+def test_a_node_gets_no_block_from_one_that_is_off_its_roster(node, pair):
+    block = block_id(b"of another cluster")
+    call("put_blocks", node, [b"of another cluster"])
+    assert call("get_block", pair[0], block, [node.address]) is None
+    with pytest.raises(ClusterUnreachable, match="not one of the cluster's living nodes"):
+        call("pull_blocks", pair[0], [block], node.address)
+
+
+def test_blocks_are_put_pulled_relayed_and_verified(pair):
+    node, other = pair
     blocks = [os.urandom(4 << 20), b"small"]
     big, small = ids = [block_id(data) for data in blocks]
     call("put_blocks", node, blocks)
@@ -85,12 +103,29 @@ __main__.main()
     assert job.wait(node).attempts.started == 1
 
 
-def test_a_link_to_the_clients_block_ends_the_copy_that_was_under_way(node, tmp_path):
+def test_a_link_to_the_clients_block_ends_the_copy_that_was_under_way(tmp_path):
+    async def link_during_a_pull():
+        asked, store = asyncio.Event(), BlockStore(tmp_path / "blocks")
+
+        async def never_answer(*_):
+            asked.set()
+            await asyncio.Future()
+
+        keeper = BlockKeeper(
+            *(store, (), 1 << 20),
+            address="this:1",
+            node=SimpleNamespace(peers=("silent:1",)),
+            announce=lambda change: None,
+            remote=SimpleNamespace(get_block=never_answer),
+            tasks=Tasks(),
+            disk=Threads(1),
+            removals=Threads(1),
+        )
+        pulling = asyncio.create_task(keeper.pull([block], "silent:1"))
+        await asked.wait()
+        assert await keeper.held([block], spare=True, folder=str(tmp_path)) == [block]
+        await asyncio.wait_for(pulling, 60)
+
     block = block_id(b"linked")
     (tmp_path / block).write_bytes(b"linked")
-    with ThreadPoolExecutor() as threads, socket.create_server(("127.0.0.1", 0)) as silent:
-        source = f"127.0.0.1:{silent.getsockname()[1]}"
-        pulling = threads.submit(call, "pull_blocks", node, [block], source)
-        with silent.accept()[0]:
-            assert call("held_blocks", node, [block], True, str(tmp_path)) == {block}
-            assert pulling.result(timing.SILENCE_SECONDS) is None
+    asyncio.run(link_during_a_pull())

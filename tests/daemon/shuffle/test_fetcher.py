@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import socket
 from pathlib import Path
 
 import pytest
@@ -12,12 +11,12 @@ from peermr.daemon.data.data_folder import DataFolder
 from peermr.daemon.shuffle.fetcher import RegionFetcher
 from peermr.daemon.shuffle.region_stream import index_stream, read_batches
 from peermr.engine.sort import find_regions
-from peermr.net.live_calls import LiveCalls
+from peermr.net.live_requests import LiveRequests
 from peermr.net.remote import Remote
 from peermr.net.token import load_token
 from peermr_protocol.events import Fetch, FetchEnded
 from peermr_protocol.records.attempts import Attempt, Location
-from tests.daemon.jobs import HandMadeJob
+from tests.daemon.jobs import HandMadeJob, await_roster
 from tests.support.nodes import ProcessCluster
 
 CODE = """
@@ -35,6 +34,8 @@ def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     with ProcessCluster(folder) as cluster:
         (node,) = cluster.start()
+        (node.relay,) = cluster.start(slots=0)
+        await_roster(node.relay, node)
         inputs = ["0\n", "10\n", "6000\n"]
         # With a timeout, each map has a file of its own.
         job = HandMadeJob(folder, CODE, inputs, reducers=2, task_timeout_seconds=600).submit(node)
@@ -51,7 +52,7 @@ def source(tmp_path_factory):
 
 @pytest.fixture
 async def remote():
-    async with Remote(load_token(), LiveCalls()) as remote:
+    async with Remote(load_token(), LiveRequests()) as remote:
         yield remote
 
 
@@ -66,9 +67,9 @@ def read(path, extents):
 
 
 @pytest.mark.parametrize("relayed", [False, True])
-async def test_fetched_regions_equal_their_source(source, node, shuffle, relayed):
+async def test_fetched_regions_equal_their_source(source, shuffle, relayed):
     gone = Location(9, "gone", source.address, "")
-    via = node.address if relayed else None
+    via = source.relay.address if relayed else None
     ended = await shuffle.fetch(
         Fetch(source.reduce, source.address, (gone, *source.locations), via)
     )
@@ -94,18 +95,15 @@ async def test_a_frozen_source_is_unreachable_once_it_is_lost(source, shuffle, r
     try:
         fetches = asyncio.gather(*(shuffle.fetch(fetch) for _ in range(20)))
         while not (await asyncio.wait([fetches], timeout=0.05))[0]:
-            remote.live_calls.keep_only(())
+            remote.live_requests.keep_only(())
     finally:
         source.thaw()
     assert set(fetches.result()) == {FetchEnded("reduce", source.address)}
 
 
-async def test_a_source_that_the_relay_cannot_reach_is_unreachable(source, node, shuffle):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        ended = await shuffle.fetch(Fetch(source.reduce, address, source.locations, node.address))
-    assert ended == FetchEnded("reduce", address)
+async def test_a_relay_dials_no_source_that_is_off_its_roster(source, node, shuffle):
+    fetch = Fetch(source.reduce, source.address, source.locations, node.address)
+    assert await shuffle.fetch(fetch) == FetchEnded("reduce", source.address)
 
 
 async def test_a_disk_that_takes_nothing_is_reported(source, shuffle, tmp_path):

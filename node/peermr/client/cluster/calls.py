@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar, TypeVarTuple
 
 from peermr.errors import ClusterUnreachable
-from peermr.net.live_calls import LiveCalls
+from peermr.net.live_requests import LiveRequests
 from peermr.net.remote import Remote
 from peermr.storage.outages import brief_patience
 from peermr_protocol.records.messages import Status
@@ -20,26 +20,26 @@ _STRAGGLER_FACTOR = 3.0
 
 
 class LiveNodes:
-    """The roster as last heard. A call to a node ends as soon as the coordinator gives it up."""
+    """The roster as last heard. A request to a node ends as soon as the coordinator gives it up."""
 
     def __init__(self, remote: Remote) -> None:
         self.remote = remote
         self.addresses: tuple[str, ...] = ()
         self.slow: set[str] = set()  # those that a transfer has passed over
         self._late: set[str] = set()  # those that `ask_all` has stopped waiting for
-        self._calls = LiveCalls()
+        self._requests = LiveRequests()
 
     def update(self, status: Status) -> None:
         alive = [node for node in status.nodes if node.alive]
         usable = [node for node in alive if node.answers_calls] or alive
         self.addresses = tuple(sorted(node.address for node in usable))
-        self._calls.keep_only(self.addresses)
+        self._requests.keep_only(self.addresses)
 
-    async def call(self, address: str, call: Awaitable[T]) -> T:
-        async with self._calls.to(address):
+    async def request(self, address: str, request: Awaitable[T]) -> T:
+        async with self._requests.to(address):
             if address not in self.addresses:
-                self._calls.keep_only(self.addresses)
-            return await call
+                self._requests.keep_only(self.addresses)
+            return await request
 
     async def ask_all(self, question: Callable[[str], Awaitable[T]]) -> dict[str, T]:
         """The answers of those that answer in good time. ClusterUnreachable if none does.
@@ -54,7 +54,7 @@ class LiveNodes:
         async def ask(address: str) -> None:
             asked_at = loop.time()
             try:
-                answers[address] = await self.call(address, question(address))
+                answers[address] = await self.request(address, question(address))
             except ClusterUnreachable as error:
                 causes.append(str(error))
             else:

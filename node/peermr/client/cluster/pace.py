@@ -46,32 +46,32 @@ class Pace:
         await stop(*self._padding.values())
 
     async def transfer(
-        self, node: str, size: int, call: Callable[[], Awaitable[T]], others: Sequence[str]
+        self, node: str, size: int, request: Callable[[], Awaitable[T]], others: Sequence[str]
     ) -> T:
         """Move bytes to or from a node. TooSlow if one of the `others` is far quicker."""
         began_at = time.monotonic()
-        result = await self._unless_late(node, size, call, others, math.inf)
+        result = await self._unless_late(node, size, request, others, math.inf)
         if size >= _TELLING_BYTES:
             self._seconds_per_byte[node] = (time.monotonic() - began_at) / size
         return result
 
     async def copy(
-        self, node: str, size: int, call: Callable[[], Awaitable[None]], others: Sequence[str]
+        self, node: str, size: int, request: Callable[[], Awaitable[None]], others: Sequence[str]
     ) -> None:
         """Have a node copy bytes from another. TooSlow if the client sends them far quicker."""
-        await self._unless_late(node, size, call, others, self._quickest([node]))
+        await self._unless_late(node, size, request, others, self._quickest([node]))
 
     async def _unless_late(
         self,
         node: str,
         size: int,
-        call: Callable[[], Awaitable[T]],
+        request: Callable[[], Awaitable[T]],
         others: Sequence[str],
         own_pace: float,
     ) -> T:
         """A node is noted as slow only beside one that is not, so one is always left."""
         began_at = time.monotonic()
-        task = asyncio.create_task(self._call(node, call))
+        task = asyncio.create_task(self._request(node, request))
         try:
             while not (await asyncio.wait([task], timeout=_LOOK_SECONDS))[0]:
                 rivals = [other for other in others if other not in self._nodes.slow]
@@ -90,8 +90,8 @@ class Pace:
                 await stop(task)
         return task.result()
 
-    async def _call(self, node: str, call: Callable[[], Awaitable[T]]) -> T:
-        return await self._nodes.call(node, call())
+    async def _request(self, node: str, request: Callable[[], Awaitable[T]]) -> T:
+        return await self._nodes.request(node, request())
 
     def _quickest(self, nodes: Sequence[str]) -> float:
         return min((self._seconds_per_byte.get(node, math.inf) for node in nodes), default=math.inf)
@@ -100,7 +100,7 @@ class Pace:
         async def pad(node: str) -> None:
             began_at = time.monotonic()
             with suppress(ClusterUnreachable):
-                await self._nodes.call(node, self._pad(node, size))
+                await self._nodes.request(node, self._pad(node, size))
                 self._seconds_per_byte.setdefault(node, (time.monotonic() - began_at) / size)
 
         for node in nodes:

@@ -293,7 +293,7 @@ class _Round:
 
     async def _pull(self, node: str, blocks: Sequence[Block], holder: str) -> None:
         ids = [block.id for block in blocks]
-        await self._nodes.call(holder, self._nodes.remote.pull_blocks(node, ids, holder))
+        await self._nodes.request(holder, self._nodes.remote.pull_blocks(node, ids, holder))
 
     async def _move(self, paced: _Paced, call: _Call, blocks: Sequence[Block], node: str) -> bool:
         """Returns whether the blocks have reached the node. If not, it may be passed over."""

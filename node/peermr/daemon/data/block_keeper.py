@@ -14,7 +14,7 @@ from typing import BinaryIO
 from peermr.daemon.concurrency import Tasks, Threads
 from peermr.daemon.workers.channel import Borrow
 from peermr.errors import BlockUnavailable, ClusterUnreachable
-from peermr.net.remote import SLOW_CALL_SECONDS, Remote
+from peermr.net.remote import SLOW_REQUEST_SECONDS, Remote
 from peermr.storage.blocks import BlockStore
 from peermr.storage.files import sync_folder
 from peermr_protocol.events import BlocksChanged
@@ -84,6 +84,8 @@ class BlockKeeper:
         return found
 
     async def pull(self, ids: Iterable[str], source: str) -> None:
+        if source not in self._node.peers:
+            raise ClusterUnreachable(f"{source} is not one of the cluster's living nodes")
         wanted = list(ids)
         here = set(await self.held(wanted, spare=True))
         self._spare(wanted)
@@ -96,11 +98,12 @@ class BlockKeeper:
                 )
 
     async def open(self, block: str, ask: Sequence[str]) -> BinaryIO:
-        """A verified block, from here or from a node in `ask`. Empty if there is none."""
+        """A verified block, from here or from a living node in `ask`. Empty if there is none."""
         if file := await self._disk.run(self._open, block):
             return file
         self._mark_missing(block)
-        return io.BytesIO(await self._ask(block, ask) or b"")
+        peers = set(self._node.peers)
+        return io.BytesIO(await self._ask(block, filter(peers.__contains__, ask)) or b"")
 
     async def borrow(self, block: str, holders: Sequence[str]) -> bytes | None:
         """Get a block that is not here from any node that has it, without storing it."""
@@ -247,7 +250,7 @@ class BlockKeeper:
 
     async def _keep(self, data: bytes, checked_id: str | None = None) -> None:
         try:
-            async with asyncio.timeout(SLOW_CALL_SECONDS):  # the caller has no deadline
+            async with asyncio.timeout(SLOW_REQUEST_SECONDS):  # the caller has no deadline
                 block = await self._disk.run(self._store.put, data, checked_id)
         except TimeoutError:
             raise OSError(f"the disk of {self._store.folder} does not answer") from None

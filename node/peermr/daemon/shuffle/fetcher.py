@@ -121,15 +121,12 @@ class RegionFetcher:
     async def _download(self, fetch: Fetch, path: Path) -> list[Extents | None]:
         attempt = fetch.attempt
         maps = tuple(location.attempt for location in fetch.locations)
-        if fetch.via in (None, self._address, fetch.source):
-            address, relay_to = fetch.source, None
-        else:
-            address, relay_to = str(fetch.via), fetch.source
-        call = GetRegions(attempt.job, attempt.index, maps, relay_to)
+        via = None if fetch.via in (self._address, fetch.source) else fetch.via
+        request = GetRegions(attempt.job, attempt.index, maps)
         pieces: list[bytes] = []
         pending_bytes = 0
         try:
-            async with self._remote.stream(address, call) as stream:
+            async with self._remote.stream(fetch.source, request, via=via) as stream:
                 async for piece, _ in stream.iter_chunks():
                     pieces.append(piece)
                     pending_bytes += len(piece)

@@ -1,6 +1,6 @@
-"""Ending the calls to a node that the coordinator has lost.
+"""Ending the requests to a node that the coordinator has lost.
 
-A call has no deadline of its own, since a slow link or disk may take any time. It ends when its
+A request has no deadline of its own, since a slow link or disk may take any time. It ends when its
 connection breaks, or when its node is no longer on the roster, as a frozen one soon is not.
 """
 
@@ -12,20 +12,22 @@ from contextlib import asynccontextmanager
 from peermr.errors import ClusterUnreachable
 
 
-class LiveCalls:
+class LiveRequests:
     def __init__(self, grace_seconds: float = 0.0) -> None:
         """A node may be off the roster for `grace_seconds`, as all are during an election."""
         self._grace_seconds = grace_seconds
-        self._calls: dict[asyncio.Timeout, tuple[str, float]] = {}  # with when its node last lived
+        self._requests: dict[
+            asyncio.Timeout, tuple[str, float]
+        ] = {}  # with when its node last lived
 
     def __bool__(self) -> bool:
-        return bool(self._calls)
+        return bool(self._requests)
 
     def keep_only(self, alive: Collection[str]) -> None:
         now = time.monotonic()
-        for limit, (address, alive_at) in self._calls.items():
+        for limit, (address, alive_at) in self._requests.items():
             if address in alive:
-                self._calls[limit] = address, now
+                self._requests[limit] = address, now
             elif now - alive_at >= self._grace_seconds and not limit.expired():
                 limit.reschedule(0)
 
@@ -34,11 +36,11 @@ class LiveCalls:
         limit = asyncio.timeout(None)
         try:
             async with limit:
-                self._calls[limit] = address, time.monotonic()
+                self._requests[limit] = address, time.monotonic()
                 yield
         except TimeoutError:
             if not limit.expired():
                 raise
             raise ClusterUnreachable(f"{address}: the node was lost") from None
         finally:
-            del self._calls[limit]
+            del self._requests[limit]
