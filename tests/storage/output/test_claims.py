@@ -10,17 +10,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from peermr.errors import NodeError, Refused
 from peermr.storage.input.sources import list_inputs
 from peermr.storage.mounts import Mount
-from peermr.storage.output import folder, local_disk
+from peermr.storage.output import commit, folder, local_disk
 from peermr.storage.output.claims import open_output, sees_claim, shows_output
 from peermr.storage.output.local_disk import LocalDisk
 from peermr.storage.output.places import final_names
 from peermr.storage.store_errors import ClaimGone, PartDamaged
 from peermr_protocol.records.attempts import Failure, Part, SkippedRecord, Survey, Tally, Verdict
-from tests.storage.helpers import claim_output, publish, receipt_for, stage, success
+from tests.storage.helpers import Interrupted, claim_output, publish, receipt_for, stage, success
 from tests.support.reading import part_paths
 
 CANCELLED = Verdict("cancelled")
@@ -64,6 +65,29 @@ def test_the_output_appears_whole_and_describes_itself(tmp_path):
         "skipped": [{"path": "/in/\udcff", "offset": 7, "error": "bad"}],
     }
     assert sorted(os.listdir(out.parent / ".peermr" / "out")) == ["0.claim", "0.job.decision"]
+
+
+def test_only_the_first_and_the_last_claims_stay(out, monkeypatch):
+    monkeypatch.setattr(commit, "KEPT_CLAIMS", 2)
+    stores = [publish(out, f"job{n}", b"%d" % n, overwrite=True) for n in range(5)]
+    assert sorted(os.listdir(out.parent / ".peermr" / "out")) == [
+        name for n in (0, 3, 4) for name in (f"{n}.claim", f"{n}.job{n}.decision")
+    ]
+    with pytest.raises(ClaimGone):
+        stores[1].conclude(Verdict("succeeded"))
+    assert (out / "part-00000").read_bytes() == b"4"
+
+
+def test_a_client_that_sleeps_while_it_claims_never_gets_a_freed_number(out, monkeypatch):
+    def run_others():
+        for number in (1, 2, 3):
+            publish(out, f"job{number}", b"", overwrite=True)
+
+    monkeypatch.setattr(commit, "KEPT_CLAIMS", 2)
+    draft = replace(publish(out, "first", b"").claim, job="late")
+    disk = Interrupted(LocalDisk(), 0, run_others, counted=["make_folder"])
+    claim = folder.FolderOutput(disk, draft).acquire(overwrite=True, is_abandoned=bool)
+    assert (claim.number, staging_of(out).name) == (4, "4.late.staging")
 
 
 def test_part_names_sort_in_order_however_many(out):

@@ -9,8 +9,9 @@ Beside the output lies `.peermr/<output name>/` (but see `sharing`). For claim n
                       which means that the job failed.
     N.JOB.kept/       finished work for later jobs; see kept.py
 
-A claim is retired when it has a decision and its staging is gone. Claims and decisions stay for
-good: a process that wakes late must find them, since a missing file would prove nothing.
+A claim is retired when it has a decision and its staging is gone. The first and the last
+`KEPT_CLAIMS` stay with their decisions, for a process that wakes late. One that wakes later still
+finds its claim gone, and can publish nothing.
 
 Every question to the store has three answers: present, absent, and none (StoreUnavailable). No rule
 acts on the third. Each step can be taken again after it, whether or not the store had acted.
@@ -48,11 +49,13 @@ from peermr.storage.store_errors import (
     StoreUnavailable,
     explain,
 )
+from peermr_protocol import timing
 from peermr_protocol.records.attempts import Part, Receipt, Survey, Verdict
 from peermr_protocol.records.spec import Claim, Note
 
 # Each lost race means that another job claimed the output in the same instant.
 MAX_CLAIM_RACES = 20
+KEPT_CLAIMS = timing.KEPT_OUTCOMES  # as many jobs as a ledger remembers
 STAGING_LEFT = "staging_left"  # a kind of note
 
 
@@ -145,7 +148,7 @@ class OutputStore(ABC):
             # Staging comes first, so that nothing ever has to make it once the claim is known.
             self._make_staging()
             self._store.create(self._claim_path, pack_claim(self.claim))
-            is_won = self._load_claim(self._claim_path) == self.claim
+            is_won = self._load_claim(self._claim_path) == self.claim and not self._is_outrun()
         except OSError as error:
             if error.errno not in NO_ANSWER:
                 self._store.remove(self._staging)
@@ -153,6 +156,10 @@ class OutputStore(ABC):
         if not is_won:
             self._store.remove(self._staging)
         return is_won
+
+    def _is_outrun(self) -> bool:
+        """Whether so many jobs have come since that this number may have been used and freed."""
+        return self.claim.number > 0 and self._latest_number() >= self.claim.number + KEPT_CLAIMS
 
     def check_claim(self) -> None:
         """Make sure that this is the claimed place, and not a local path of the same name."""
@@ -344,18 +351,21 @@ class OutputStore(ABC):
         return self._sweep(decision.verdict)
 
     def _sweep(self, verdict: Verdict) -> bool:
-        """Delete this claim's remains, and those of processes that died in its time or earlier."""
+        """Delete what this job and earlier ones have left, and the claims that are too old."""
         names = self._store.names(self._control)
         # If the claims were removed, staging vanished unpublished, and the numbers start again.
         self.check_claim()
         is_clean = True
         for name in names:
-            number = name.partition(".")[0]
-            is_past = number.isdecimal() and int(number) <= self.claim.number
-            is_remains = is_temporary(name) or re.fullmatch(r"\d+\.[\w-]+\.(staging|retired)", name)
-            if is_past and is_remains:
+            number, _, kind = name.partition(".")
+            if not number.isdecimal() or int(number) > self.claim.number:
+                continue
+            is_old = 0 < int(number) <= self.claim.number - KEPT_CLAIMS
+            if is_temporary(name) or re.fullmatch(r"[\w-]+\.(staging|retired)", kind):
                 is_removed = self._remove_remains(f"{self._control}/{name}")
                 is_clean &= is_removed or f".{self.claim.job}." not in name
+            elif is_old and re.fullmatch(r"claim|[\w-]+\.decision", kind):
+                self._store.remove(f"{self._control}/{name}")
         self._stop_late_writers(verdict)
         return is_clean
 
