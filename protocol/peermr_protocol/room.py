@@ -26,7 +26,7 @@ from peermr_protocol.records.status import NodeInfo
 class Rival(Protocol):
     @property
     def slots(self) -> int:
-        """That it holds, on all nodes."""
+        """How many slots it holds, on all nodes."""
 
     @property
     def last_slot(self) -> int:
@@ -79,7 +79,7 @@ class Room:
         )
 
     def admits(self, needs: Needs) -> bool:
-        """A rival asks this during an `offer`, and starts its task if the answer is yes."""
+        """Whether the rival that is being offered the room may start a task with these needs."""
         self._asked = needs
         if (kept := self._kept) is None:
             return self.has(needs)
@@ -118,7 +118,7 @@ class Room:
     def offer_rest(
         self, rivals: Sequence[AnyRival], start: Callable[[AnyRival], bool], now: float
     ) -> AnyRival | None:
-        """The same for backups, which get only what the last `offer` has neither given nor kept."""
+        """Offer to backups what the last `offer` has neither given nor kept."""
         return next((r for r in self._in_order(rivals, now) if self._starts(r, start)), None)
 
     def _add(self, needs: Needs, sign: int) -> None:

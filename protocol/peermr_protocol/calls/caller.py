@@ -50,6 +50,10 @@ class _Flight:
     def has_unsent(self) -> bool:
         return bool(self._unsent)
 
+    @property
+    def unfinished(self) -> list[QueuedCall]:
+        return [*(call for call, _ in self.unfit), *self.calls]
+
     def write(self, strings: list[bytes]) -> None:
         strings = [frames.list_head(strings), *strings]
         if sum(map(len, strings)) <= 2 * timing.MAX_BATCH_BYTES:  # a large one is not copied
@@ -64,7 +68,7 @@ class _Flight:
 
 
 class Caller:
-    """After each use, whoever drives it sends what `take_messages` gives."""
+    """One client's calls. After each use, its driver sends what `take_messages` gives."""
 
     def __init__(
         self, client: str, name: str, listener: Listener, error: Callable[[str], Exception]
@@ -109,7 +113,7 @@ class Caller:
     def appetite(self, setup: Setup) -> int:
         """How many unfinished calls keep all slots busy."""
         slots = max(self.places(setup.needs), 1)
-        return 4 * slots * full_batch_size(setup.seconds_each, timing.MAX_BATCH_CALLS)
+        return 4 * slots * full_batch_size(setup.seconds_each)
 
     def submit(self, calls: Iterable[QueuedCall]) -> None:
         for setup, own in groupby(calls, attrgetter("setup")):
@@ -125,7 +129,7 @@ class Caller:
             self._fail_line(line, error)
 
     def on_link(self, status: Status) -> None:
-        """There is a new link, on which a coordinator has sent this."""
+        """A new link is open, and this is its coordinator's first status."""
         self._has_link = True
         for line in self._lines.values():
             line.had_places_at = self._now
@@ -141,7 +145,7 @@ class Caller:
         self.on_message(status)
 
     def on_link_lost(self) -> None:
-        """Also when a search begins anew."""
+        """The link has closed, or a search for a coordinator begins anew."""
         self._has_link, self._sought_since = False, self._now
 
     def on_heard(self) -> None:
@@ -236,11 +240,11 @@ class Caller:
         if line.nodes <= setup.unfit or self._now > setup.unfit_until:
             setup.unfit = frozenset()
         avoid = setup.unfit
-        if first.record and first.record.unfit:
-            avoid = first.record.unfit
+        if first.mishaps and first.mishaps.unfit:
+            avoid = first.mishaps.unfit
             if line.nodes <= avoid:
                 for call in calls:
-                    self._give_up(call, _record(call).refusal)
+                    self._give_up(call, _mishaps_of(call).refusal)
                 return
         share = timing.CALLER_WINDOW_BYTES // (timing.BATCHES_PER_SLOT * self.slots)
         window_bytes = min(max(share, timing.CALL_MESSAGE_BYTES), timing.MAX_WINDOW_BYTES)
@@ -253,7 +257,7 @@ class Caller:
         late_seconds = 2 * len(calls) * (setup.seconds_each or 0.0) + timing.LATE_MARGIN_SECONDS
         data, nodes = flight.next_bytes(), tuple(sorted(avoid))
         limits = len(calls), late_seconds, window_bytes
-        holds = line.needs, first.record is not None and first.record.runs_alone
+        holds = line.needs, first.mishaps is not None and first.mishaps.runs_alone
         self._outbox.append(
             said.Batch(id, self._client, data, *limits, nodes, setup.libraries, *holds)
         )
@@ -318,19 +322,19 @@ class Caller:
         elif calls:
             suspect = calls.popleft()
             self._take_back(flight, list(calls))
-            record = _record(suspect)
-            record.deaths += 1
-            record.kills += failure.was_killed
-            record.lacked_memory |= failure.lacked_memory
-            if record.deaths < timing.MAX_CALL_DEATHS:
+            mishaps = _mishaps_of(suspect)
+            mishaps.deaths += 1
+            mishaps.kills += failure.was_killed
+            mishaps.lacked_memory |= failure.lacked_memory
+            if mishaps.deaths < timing.MAX_CALL_DEATHS:
                 flight.line.queue.put_back([suspect])
             else:
                 cause = f"the last time on node {end.node}: {failure.message}"
-                cause += "; `task_memory=` declares what a call needs" * record.runs_alone
-                self._give_up(suspect, f"the call lost its worker {record.deaths} times; {cause}")
+                cause += "; `task_memory=` declares what a call needs" * mishaps.runs_alone
+                self._give_up(suspect, f"the call lost its worker {mishaps.deaths} times; {cause}")
         for call, refusal in flight.unfit:
-            record = _record(call)
-            record.unfit, record.refusal = record.unfit | {end.node}, refusal
+            mishaps = _mishaps_of(call)
+            mishaps.unfit, mishaps.refusal = mishaps.unfit | {end.node}, refusal
         if flight.unfit:
             flight.setup.unfit |= {end.node}
             flight.setup.unfit_until = self._now + timing.UNFIT_SECONDS
@@ -338,23 +342,23 @@ class Caller:
 
     def _on_lost(self, flight: _Flight, *, may_have_run: bool) -> None:
         self._land(flight)
-        calls = [*(call for call, _ in flight.unfit), *flight.calls]
+        calls = flight.unfinished
         if not may_have_run:
             flight.setup.seconds_each = None
             self._take_back(flight, calls)
             return
         for call in calls:
-            _record(call).losses += not flight.is_cut_off
+            _mishaps_of(call).losses += not flight.is_cut_off
             self._is_wary |= _is_suspect(call)
-        if len(calls) == 1 and (losses := _record(calls[0]).losses) >= timing.MAX_LOSSES:
+        if len(calls) == 1 and (losses := _mishaps_of(calls[0]).losses) >= timing.MAX_LOSSES:
             self._give_up(calls[0], f"the call lost its node {losses} times, and may be the cause")
         else:
             flight.line.queue.put_back(calls)
 
     def _take_back(self, flight: _Flight, calls: list[QueuedCall]) -> None:
-        """These have not begun in the batch that had them."""
+        """Queue again the calls that a batch has not begun."""
         flight.line.queue.put_back(calls)
-        if fresh := [call for call in calls if call.record is None and call.is_wanted]:
+        if fresh := [call for call in calls if call.mishaps is None and call.is_wanted]:
             self._listener.on_back(fresh)
 
     def _drop_if_unwanted(self, flight: _Flight) -> None:
@@ -364,9 +368,9 @@ class Caller:
     def _drop(self, flight: _Flight) -> None:
         self._land(flight)
         self._outbox.append(said.DropBatch(flight.id))
-        calls = [*(call for call, _ in flight.unfit), *flight.calls]
+        calls = flight.unfinished
         for call in calls:
-            _record(call)
+            _mishaps_of(call)
         flight.line.queue.put_back(calls)
 
     def _give_up(self, call: QueuedCall, refusal: bytes | str) -> None:
@@ -383,9 +387,9 @@ class Caller:
 
 
 def _is_suspect(call: QueuedCall) -> bool:
-    return call.record is not None and call.record.losses >= timing.LOSSES_BEFORE_SUSPECT
+    return call.mishaps is not None and call.mishaps.losses >= timing.LOSSES_BEFORE_SUSPECT
 
 
-def _record(call: QueuedCall) -> Mishaps:
-    call.record = call.record or Mishaps()
-    return call.record
+def _mishaps_of(call: QueuedCall) -> Mishaps:
+    call.mishaps = call.mishaps or Mishaps()
+    return call.mishaps

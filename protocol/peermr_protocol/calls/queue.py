@@ -41,7 +41,7 @@ class Setup:
 class QueuedCall:
     """A call from its submission until its result. The `ticket` is for whoever submits it."""
 
-    __slots__ = ("is_wanted", "number", "payload", "record", "setup", "ticket")
+    __slots__ = ("is_wanted", "mishaps", "number", "payload", "setup", "ticket")
 
     def __init__(self, setup: Setup, payload: bytes, ticket: Any = None) -> None:
         self.setup = setup
@@ -49,7 +49,7 @@ class QueuedCall:
         self.ticket = ticket
         self.number = 0
         self.is_wanted = True
-        self.record: Mishaps | None = None  # None as long as it has surely not begun
+        self.mishaps: Mishaps | None = None  # None as long as it has surely not begun
 
 
 class Mishaps:
@@ -69,10 +69,10 @@ class Mishaps:
 
 
 def _company(call: QueuedCall) -> object:
-    """Equal for calls with a record that may share a batch."""
-    assert call.record is not None
-    is_apart = call.record.losses >= timing.LOSSES_BEFORE_ALONE or call.record.runs_alone
-    return call if is_apart else call.record.unfit or None
+    """A value that two calls with mishaps have in common if they may share a batch."""
+    assert call.mishaps is not None
+    is_apart = call.mishaps.losses >= timing.LOSSES_BEFORE_ALONE or call.mishaps.runs_alone
+    return call if is_apart else call.mishaps.unfit or None
 
 
 class Listener(Protocol):
@@ -96,12 +96,12 @@ class Listener(Protocol):
 
 
 class CallQueue:
-    """The oldest call goes first, and takes the next ones of its setup along."""
+    """Waiting calls. The oldest goes first, and takes the next ones of its setup along."""
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
-        self._lines: dict[Setup, deque[QueuedCall]] = {}
-        self._turns: list[tuple[int, int, Setup]] = []  # a heap, with one entry for each line
+        self._waiting: dict[Setup, deque[QueuedCall]] = {}
+        self._turns: list[tuple[int, int, Setup]] = []  # a heap, with one entry for each setup
         self._numbers = count()
         self._length = 0
 
@@ -111,53 +111,50 @@ class CallQueue:
     def add(self, calls: Iterable[QueuedCall]) -> None:
         for call in calls:
             call.number = next(self._numbers)
-            (self._lines.get(call.setup) or self._new_line(call)).append(call)
+            (self._waiting.get(call.setup) or self._new_queue(call)).append(call)
             self._length += 1
 
     def put_back(self, calls: Sequence[QueuedCall]) -> None:
-        """Calls of one setup, which go before its others."""
+        """Queue calls of one setup again, ahead of its others."""
         if calls:
-            line = self._lines.get(calls[0].setup) or self._new_line(calls[0])
-            line.extendleft(reversed(calls))
+            queue = self._waiting.get(calls[0].setup) or self._new_queue(calls[0])
+            queue.extendleft(reversed(calls))
             self._length += len(calls)
 
     def take_batch(self, slots: int) -> list[QueuedCall]:
-        """Empty if the calls whose turn it was are wanted no more."""
+        """The next batch. It is empty if the calls whose turn it was are wanted no more."""
         setup = heapq.heappop(self._turns)[2]
-        line, may_leave = self._lines[setup], self._listener.may_leave
-        size = batch_size(setup.seconds_each, self._length, slots, timing.MAX_BATCH_CALLS)
-        if setup.seconds_each:
-            shortest = timing.SHORTEST_BATCH_SECONDS / setup.seconds_each
-            size = max(size, int(min(shortest, timing.MAX_BATCH_CALLS)))
+        queue, may_leave = self._waiting[setup], self._listener.may_leave
+        size = batch_size(setup.seconds_each, self._length, slots)
         room = timing.MAX_BATCH_BYTES
         batch: list[QueuedCall] = []
         company = None
-        self._length -= len(line)
-        while line and size:
-            call = line[0]
-            own = call.record and _company(call)
+        self._length -= len(queue)
+        while queue and size:
+            call = queue[0]
+            own = call.mishaps and _company(call)
             room -= len(call.payload)
             if batch and (own != company or room < 0):
                 break
-            line.popleft()
-            if call.is_wanted and (call.record is not None or may_leave(call)):
+            queue.popleft()
+            if call.is_wanted and (call.mishaps is not None or may_leave(call)):
                 batch.append(call)
                 size, company = size - 1, own
-        self._length += len(line)
-        if line:
-            self._give_turn(line[0])
+        self._length += len(queue)
+        if queue:
+            self._give_turn(queue[0])
         else:
-            del self._lines[setup]
+            del self._waiting[setup]
         return batch
 
     def take_all(self) -> list[QueuedCall]:
-        calls = [call for line in self._lines.values() for call in line]
-        self._lines, self._turns, self._length = {}, [], 0
+        calls = [call for queue in self._waiting.values() for call in queue]
+        self._waiting, self._turns, self._length = {}, [], 0
         return calls
 
-    def _new_line(self, first: QueuedCall) -> deque[QueuedCall]:
+    def _new_queue(self, first: QueuedCall) -> deque[QueuedCall]:
         self._give_turn(first)
-        return self._lines.setdefault(first.setup, deque())
+        return self._waiting.setdefault(first.setup, deque())
 
     def _give_turn(self, first: QueuedCall) -> None:
         heapq.heappush(self._turns, (first.number, next(self._numbers), first.setup))
