@@ -53,6 +53,8 @@ STAY_OUT_SECONDS = 5.0
 SETTLE_SECONDS = 1.0
 RESTART_SETTLE_SECONDS = 3.0
 MAX_SETTLE_SECONDS = 4.0
+# A new member that has not answered a dial for this long is taken to be hidden, until it does.
+HIDDEN_SECONDS = 1.5
 # A coordinator that no node has dialled asks one to. With no answer by then, it hands over.
 DIAL_BACK_SECONDS = 4.0
 # While it has no link that another node opened, it asks again after this long.

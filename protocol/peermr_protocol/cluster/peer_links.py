@@ -123,7 +123,8 @@ class PeerLinks:
 
 
 def _weight_bytes(spec: JobSpec) -> int:
-    """Roughly what it takes on a link."""
+    """Roughly how many bytes the spec takes on a link."""
     bulk = (*spec.code.files.values(), *spec.params.values(), *spec.pickled_params.values())
     lists = 150 * len(spec.sources) + 15 * len(spec.splits)
-    return sum(map(len, bulk)) + len(spec.sealed_env) + lists
+    kept = len(spec.keeping.work) if spec.keeping else 0
+    return sum(map(len, bulk)) + len(spec.sealed_env) + lists + kept

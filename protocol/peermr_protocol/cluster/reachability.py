@@ -24,6 +24,7 @@ class Reachability:
         self._nodes = scheduler.nodes
         self._blocks = scheduler.blocks
         self.in_doubt: dict[str, float] = {}  # the members to dial, each with since when
+        self._new: set[str] = set()  # those of them that have yet to answer their first dial
         self.problems: dict[str, str] = {}
         self._dialled_at: float | None = None  # None if a later link has put that in doubt
         self._dialling_back: Member | None = None
@@ -39,11 +40,13 @@ class Reachability:
             self._dialled_at = None
         if link.dialled is None:
             self.in_doubt[member.address] = self._context.now
+            self._new.add(member.address)
         assert link.their_view
         self._set_hidden(member, link.dialled is None and link.their_view.is_hidden)
 
     def on_gone(self, member: Member) -> None:
         self.in_doubt.pop(member.address, None)
+        self._new.discard(member.address)
         self.problems.pop(member.address, None)
         self._membership.set_hidden(member.address, False)
         if member is self._dialling_back:
@@ -53,6 +56,7 @@ class Reachability:
         self._dialled_at, self._dialling_back = self._context.now, None
 
     def on_answer(self, address: str) -> None:
+        self._new.discard(address)
         if self.in_doubt.pop(address, None) is not None:
             self.problems.pop(address, None)
             self._set_hidden(self._nodes.members[address], False)
@@ -74,6 +78,7 @@ class Reachability:
             member, _ = self._nodes.unheard.popitem()
             if member.link != LOCAL:
                 self.in_doubt.setdefault(member.address, now)
+        self._hide_the_silent()
         is_recent = self._dialled_at is not None and now < self._dialled_at + timing.REDIAL_SECONDS
         has_proof = is_recent or any(member.link < 0 for member in self._nodes.members.values())
         if not (has_proof or self._dialling_back):
@@ -88,6 +93,15 @@ class Reachability:
         """The member that was asked to dial this node long ago, if none has."""
         is_due = self._context.now >= self._context.patience(self._dial_back_by)
         return self._dialling_back if is_due else None
+
+    def _hide_the_silent(self) -> None:
+        """A dial into a firewall takes 7 s to fail, and no job should wait for that."""
+        crowd_seconds = len(self._nodes.members) * timing.HANDSHAKE_SECONDS
+        limit = self._context.now - self._context.patience(timing.HIDDEN_SECONDS + crowd_seconds)
+        for link in self._links.probes.values():
+            if link.dialled in self._new and link.hello is None and link.heard_at < limit:
+                self._new.remove(link.dialled)
+                self._set_hidden(self._nodes.members[link.dialled], True)
 
     def _ask_to_dial_back(self) -> None:
         """A dial that is only slow must not pass for one that cannot get through."""

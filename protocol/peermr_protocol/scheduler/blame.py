@@ -24,6 +24,8 @@ from peermr_protocol.scheduler.block_index import BlockIndex
 from peermr_protocol.scheduler.node_table import Member, NodeTable, Work
 from peermr_protocol.scheduler.task_queue import ScheduledTask
 
+_NEVER_ASKED = "it cannot be dialled, so the client could not ask which files it sees"
+
 
 class JobBlame:
     def __init__(self, nodes: NodeTable, blocks: BlockIndex, build: str | None) -> None:
@@ -58,17 +60,22 @@ class JobBlame:
         return able if needs == ONE_SLOT else (m for m in able if m.could_hold(needs))
 
     def has_others(self, node: str, again: Needs = ONE_SLOT) -> bool:
-        """Whether they can run all that this node can, and what is to be done `again`."""
+        """Whether other nodes can hold each kind of task that this one can, and `again` too."""
         own = (again, *filter(self._nodes.members[node].could_hold, self.needs))
         return all(any(member.address != node for member in self.able(needs)) for needs in own)
 
     def can_retry_elsewhere(self, node: str, needs: Needs) -> bool:
-        """A task that has failed does not wait for a node that is behind or cannot be dialled."""
+        """Whether a failed task has another node to go to, which is neither behind nor hidden."""
         others = (member for member in self.able(needs) if member.address != node)
         return any(not (other.is_hidden or self._blocks.is_behind(other)) for other in others)
 
     def reasons(self) -> dict[str, str]:
-        return self._avoided | {node: failure.message for node, failure in self.benched.items()}
+        """Why each node takes no part."""
+        reasons = self._avoided | {node: f.message for node, f in self.benched.items()}
+        for node in self.benched.keys() & self._nodes.members.keys():
+            if self._nodes.members[node].is_hidden:
+                reasons[node] = f"{_NEVER_ASKED}: {reasons[node]}"
+        return reasons
 
     def bench(self, member: Member, failure: Failure) -> None:
         self.benched.setdefault(member.address, failure)

@@ -8,8 +8,8 @@ from tests.simulator.jobs import JobPlan
 from tests.simulator.scenes import started
 from tests.simulator.story import needs_within
 
-SECONDS = 35.0
-HUNGER_SECONDS = 25.0  # five rivals' turns of four tasks, and a failover
+HUNGER_SECONDS = 25.0  # with few rivals: room that is kept twice, and a failover
+TURN_SECONDS = 9.0  # of each other rival: four ranges of maps
 
 
 class CrowdingStory:
@@ -33,13 +33,15 @@ class CrowdingStory:
             rivals.append(random.choice([self._job, self._calls])(client, needs))
             world.run_for(random.random())
         began_at = world.clock.now
+        most_seconds = max(HUNGER_SECONDS, TURN_SECONDS * (len(rivals) - 1))
+        seconds = most_seconds + 10
         if random.random() < 0.7:
-            world.after(random.random() * SECONDS, world.coordinators[0].crash_and_restart)
-        world.run_for(SECONDS)
+            world.after(random.random() * seconds, world.coordinators[0].crash_and_restart)
+        world.run_for(seconds)
         for needs, starts in rivals:
             times = sorted([began_at, *(at for at in starts() if at > began_at), world.clock.now])
             hunger = max(later - earlier for earlier, later in pairwise(times))
-            assert hunger < HUNGER_SECONDS, f"work with {needs} starved for {hunger:.0f} s"
+            assert hunger < most_seconds, f"work with {needs} starved for {hunger:.0f} s"
 
     def _job(self, _, needs):
         seconds = self._random.choice([0.5, 1.0])

@@ -56,6 +56,25 @@ def test_hidden_nodes_do_all_the_work_for_one_that_has_no_slots(world, disk):
     assert outcome(world, world.submit(JobPlan(8, (4, 2), **disk))).state == "succeeded"
 
 
+def test_a_job_does_not_wait_until_the_dial_to_a_new_node_has_failed(world):
+    world.start_cluster(2)
+    world.network.hidden.add("n2")
+    world.add_machine(2, ["n0"]).start()
+    world.settle()
+    job = world.submit(JobPlan(12, (3,)))
+    world.run_until(lambda: started(world))
+    assert outcome(world, job, within_seconds=3).state == "succeeded"
+
+
+def test_a_hidden_node_that_lacks_the_files_is_benched_with_the_cause(world):
+    *_, hidden = start(world, [1, 1], [1])
+    hidden.sees_shared_disk = False
+    world.run_until(lambda: problems(world))
+    status = outcome(world, world.submit(JobPlan(6, (0,))))
+    assert status.state == "succeeded"
+    assert status.benched["n1"].startswith("it cannot be dialled")
+
+
 def test_a_node_that_is_hidden_only_later_passes_its_parts_on(world):
     *_, hidden = world.start_cluster(3)
     job = world.submit(JobPlan(6, (0,), task_seconds=2.0, **APART))
