@@ -16,7 +16,6 @@ from peermr.engine.sort.collector import Batch, Collector
 from peermr.engine.sort.idioms import idiom_of
 from peermr.formats.runs import (
     ATTACHMENT_MARK,
-    MEMO,
     PIECES_MARK,
     SCRATCH,
     Region,
@@ -52,17 +51,13 @@ class Merge:
         self._sort_values = sort_values
         self.scratch = scratch
         self._attached: list[Region] = []
-        self._memos: list[Region] = []
         self._numbered: list[tuple[int | None, Region]] = []  # None for a region of pairs
         for region in regions if may_hold_pieces else ():
             if (mark := mark_of(region)) == ATTACHMENT_MARK:
                 self._attached.append(region)
             else:
                 number = int(mark[len(PIECES_MARK) :]) if mark.startswith(PIECES_MARK) else None
-                if number == MEMO:
-                    self._memos.append(region)
-                else:
-                    self._numbered.append((number, region))
+                self._numbered.append((number, region))
         self.has_pairs = any(number is None for number, _ in self._numbered)
         self.has_pieces = any(number is not None for number, _ in self._numbered)
         if not self.has_pieces:
@@ -77,10 +72,6 @@ class Merge:
         for its_number, region in sorted(found, key=itemgetter(0)):
             if number in (None, its_number):
                 yield from zip(repeat(its_number), _after_mark(region))
-
-    def memos(self) -> Iterator[bytes]:
-        """What `MapSorter.write_memo` was given."""
-        return chain.from_iterable(map(_after_mark, self._memos))
 
     def sort_pieces(self, sort: Callable[[Iterator[bytes]], list[Region]]) -> None:
         """Merge the pieces as pairs too, in input order. `sort` turns pieces into regions."""

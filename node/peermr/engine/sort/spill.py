@@ -13,7 +13,7 @@ from peermr.engine.sort.collector import Batch, Collector
 from peermr.engine.sort.idioms import is_sum
 from peermr.engine.sort.map_range import MapRange
 from peermr.engine.sort.merge import Merge, scratch_region
-from peermr.formats.runs import MEMO, PIECES_MARK, Region
+from peermr.formats.runs import PIECES_MARK, Region
 from peermr.job.definition import Step
 from peermr_protocol.records.attempts import FinishedMap
 
@@ -54,10 +54,6 @@ class MapSorter(Collector):
             self._spill(run)
         mark = b"%b%d" % (PIECES_MARK, number)
         self._spill.digests.append(self._output.writer().write_marked(mark, pieces))
-
-    def write_memo(self, memo: bytes) -> None:
-        """Send the first reducer a few bytes beside its input: see `Merge.memos`."""
-        self.write_pieces(MEMO, [(0, memo)])
 
     def finish(self, attachments: Iterable[tuple[int, bytes]] = ()) -> str:
         """Call the last of the job's functions, and return a digest of all the map's output."""
