@@ -9,11 +9,14 @@ import random
 import signal
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import peermr
+from peermr.calls.payloads import Payloads
+from peermr.calls.reading import ItemReader
 from tests.calls import work
 from tests.support.nodes import is_alive, wait_until
 
@@ -195,3 +198,19 @@ def test_calls_and_jobs_share_the_loop_to_which_a_per_worker_result_is_bound(clu
     assert set(cluster.imap(is_on_it, range(100))) == {True}
     assert set(cluster.dataset(range(100)).map(is_on_it).collect()) == {True}
     assert set(cluster.imap(is_on_it, range(100))) == {True}
+
+
+def test_a_bundle_that_cannot_be_packed_ends_the_imap(cluster, monkeypatch):
+    def refuse(*_):
+        raise ValueError("unmarshallable object")  # as for a string of 2 GiB
+
+    monkeypatch.setattr("peermr.engine.calls.forms.packed", refuse)
+    with pytest.raises(ValueError, match="unmarshallable"):
+        list(cluster.imap(abs, [1]))
+
+
+def test_long_tuples_of_numbers_count_towards_the_size_of_a_bundle():
+    setups = SimpleNamespace(having=lambda _: None)
+    reader = ItemReader(iter([(0.5,) * 50_000] * 10), Payloads(), setups, {}, lambda: None)
+    reader.read_now()
+    assert len(reader.take(10)) == 3

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class RaisedByCall(NamedTuple):
-    """Among results, which may be exceptions themselves."""
+    """A call's exception, told apart from an exception that a call returned."""
 
     error: BaseException
 
@@ -36,7 +36,7 @@ class ResultRange(NamedTuple):
 
 
 class BundleWork(LaneWork):
-    """After a loss it runs again, and so two reports may tell of one item. The first one counts."""
+    """A bundle under way. After a loss two reports may tell of one item, and the first counts."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class BundleWork(LaneWork):
         self._sweep.on_bundle_ended(self)
 
     def on_error(self, error: BaseException) -> None:
-        if isinstance(error, CallFailed) and len(self._entries) > 1:  # one of them is to blame
+        if isinstance(error, CallFailed) and len(self._entries) > 1:  # to find the one at fault
             self._give_back(0, alone=True)
         else:
             for start, stop in list(self._open_ranges(0, len(self._entries))):

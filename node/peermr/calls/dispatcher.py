@@ -1,4 +1,4 @@
-"""Between a connection's link, which lives on an event loop, and all that makes calls.
+"""Passing calls to a connection's link, which lives on an event loop, and their outcomes back.
 
 Outcomes are opened on a thread of their own. Unpickling and users' callbacks may take any time,
 and a callback may well use the cluster. On the loop they would silence the client, or hang it.
@@ -56,7 +56,7 @@ class SendValues(Protocol):
 
 
 class Dispatcher:
-    """Make it on the loop, give it its `link`, and `start` it."""
+    """Serves all the calls of one connection. Make it on the loop, set `link`, and `start` it."""
 
     link: _Link
 
@@ -64,7 +64,7 @@ class Dispatcher:
         self.requirements = CallRequirements(wanted)
         self.payloads = Payloads(self.requirements.modules)
         self.setups = Setups(is_seen, self.requirements)
-        """For `imap` and joblib."""
+        """Those of `imap` and joblib. Each executor has its own."""
         self._send_values = send_values
         self._loop = asyncio.get_running_loop()
         self._pid = os.getpid()
@@ -229,7 +229,7 @@ class Dispatcher:
             work.lane.drop(work)
 
     def _resend(self, work: LaneWork) -> None:
-        """A value that it needs is on no node any more."""
+        """Send the call again with its values, since no node has one of those any more."""
         work.resends += 1
         if work.resends > _MAX_RESENDS or not (work.stored or work.setup.stored):
             work.lane.fail(work, CallFailed("no node holds a shared value that the call uses"))
@@ -265,7 +265,7 @@ class _Output:
 
 
 def _finish_at_exit() -> None:
-    """Python waits for any executor's calls before it exits, unless Ctrl-C has ended it."""
+    """Wait for the executors' calls, unless Python is exiting after Ctrl-C."""
     if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
         for dispatcher in list(_started):
             dispatcher.wait_for_executors()
@@ -273,6 +273,6 @@ def _finish_at_exit() -> None:
 
 _started: set[Dispatcher] = set()
 os.register_at_fork(after_in_child=_started.clear)
-# As the standard executors do. By the time of `atexit`, no thread could read a large value to send
-# it. The hook that ends their pool was registered earlier, and so runs later.
+# The standard executors use this hook too. `atexit` is too late: by then the thread pool that sends
+# large values has ended. Its own hook was registered before this one, and so runs after it.
 threading._register_atexit(_finish_at_exit)  # type: ignore[attr-defined]

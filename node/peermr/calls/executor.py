@@ -1,4 +1,4 @@
-"""`cluster.executor()`."""
+"""The executor that `cluster.executor()` gives."""
 
 import asyncio
 import concurrent.futures

@@ -51,7 +51,11 @@ class Submitter:
 
 
 class _FuturesWork(LaneWork):
-    """A future offers no way back from running to pending, and so this sets its state."""
+    """A call with a future.
+
+    A call that is given back can be cancelled again. `Future` has no public way back from running
+    to pending, and users get that very class, so this sets its private state.
+    """
 
     __slots__ = ("_future",)
 

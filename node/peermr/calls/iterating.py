@@ -26,7 +26,7 @@ def imap(
     return_exceptions: bool,
     **options: Any,
 ) -> Generator[Any, None, None]:
-    """Its calls begin at once, and end when the generator is closed or dropped."""
+    """A generator of results. The calls begin at once, and end when it is closed or dropped."""
 
     def started() -> Generator[Any, None, None]:
         pieces: Pieces = SimpleQueue()
@@ -99,7 +99,7 @@ def results_of(
 
 
 def _values_of(piece: ResultRange, return_exceptions: bool) -> Iterable[Any]:
-    """It empties the piece, so that a result which the consumer drops is freed."""
+    """The piece's results. It gives up each, so that one which the consumer drops is freed."""
     piece.values.reverse()
     values = starmap(piece.values.pop, repeat((), len(piece.values)))
     return _with_errors(values, return_exceptions) if piece.has_errors else values

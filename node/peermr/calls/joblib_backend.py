@@ -1,4 +1,4 @@
-"""`cluster.joblib_backend()`."""
+"""The back end that `cluster.joblib_backend()` gives."""
 
 import sys
 import threading
@@ -26,7 +26,7 @@ from peermr_protocol.records.spec import Needs
 
 
 class JoblibBackend(ParallelBackendBase):  # type: ignore[misc]
-    """What users hold. It gives each `Parallel` a back end of its own, as several may run."""
+    """The back end that users hold. It gives each `Parallel` its own, as several may run."""
 
     default_n_jobs = -1
     supports_retrieve_callback = True
@@ -56,7 +56,7 @@ class JoblibBackend(ParallelBackendBase):  # type: ignore[misc]
 
 
 class PeermrBackend(AutoBatchingMixin, JoblibBackend):  # type: ignore[misc]
-    """For one `Parallel`, which prints this name. Each of its batches is one call."""
+    """The back end of one `Parallel`, which prints this name. Each of its batches is one call."""
 
     def __init__(self, dispatcher: Dispatcher, needs: Needs, **settings: Any) -> None:
         super().__init__(dispatcher=dispatcher, needs=needs, **settings)

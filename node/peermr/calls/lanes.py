@@ -29,14 +29,14 @@ class LaneWork:
         self.resends = 0
 
     def may_leave(self) -> bool:
-        """On the loop, just before it is sent. False if it has been cancelled."""
+        """Whether it is still wanted. The loop asks just before it sends the call."""
         raise NotImplementedError
 
     def on_back(self) -> None:
-        """On the loop: it was sent, has not begun, and waits again."""
+        """The call was given back before it began, and waits again. This runs on the loop."""
 
     def cancel(self) -> None:
-        """Unless it has been sent."""
+        """Cancel it, unless it has been sent."""
 
     def on_told(self, data: bytes) -> None:
         pass
@@ -64,7 +64,7 @@ class Lane:
 
     @property
     def is_idle(self) -> bool:
-        """Whether no call is under way. Its waiter may wake before a call has been dropped."""
+        """Whether no call is under way, but for one that may have ended and not been dropped."""
         return len(self._unfinished) <= 1
 
     @property
@@ -86,7 +86,7 @@ class Lane:
                 self._let_through()
 
     def add_sweep(self, end: Callable[[BaseException], None]) -> None:
-        """A sweep may have no call under way when the lane closes, and must hear of that too."""
+        """Have `end` called when the lane closes, even if the sweep has no call under way."""
         with self._lock:
             if self._closed_by is not None:
                 raise self._closed_by
@@ -96,7 +96,7 @@ class Lane:
         self._sweeps.discard(end)
 
     def drop(self, work: LaneWork) -> None:
-        """It has ended."""
+        """Forget a call that has ended."""
         with self._lock:
             self._unfinished.pop(work, None)
             if not self._unfinished:
@@ -132,7 +132,7 @@ class Lane:
         self._end(self._all(), error)
 
     def wait(self) -> None:
-        """Until all calls have ended, and their callbacks have run."""
+        """Wait until all calls have ended, and their callbacks have run."""
         self.dispatcher.catch_up()
         with self._lock:
             self._emptied.wait_for(lambda: not self._unfinished)
@@ -151,7 +151,7 @@ class Lane:
             self.fail(work, error)
 
     def _let_through(self) -> None:
-        """With no more slots than `max_workers`, the cluster is the limit, and calls go ahead."""
+        """Send the calls that `max_workers` allows. A cluster no larger needs no limit."""
         assert self._max_workers is not None
         has_more_slots = self.dispatcher.link.slots > self._max_workers
         while self._held_back:

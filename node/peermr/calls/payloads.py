@@ -44,7 +44,7 @@ class Payloads:
     """Makes payloads, on any thread."""
 
     def __init__(self, modules: set[str] | None = None) -> None:
-        """To `modules`, it adds those that the payloads name."""
+        """It adds the modules that the payloads name to `modules`."""
         self._modules = modules
         self._repeats = Repeats()
         self._reduce_large: ReduceLarge = self._repeats.reduce
@@ -68,7 +68,7 @@ class Payloads:
         kwargs: dict[str, Any],
         inner: Iterable[object] = (),
     ) -> Payload:
-        """Its large arguments lie in blocks, if they seem to serve many calls.
+        """A call's payload. Its large arguments lie in blocks, if they seem to serve many calls.
 
         If the function makes several calls, `inner` are the arguments of those.
         """
@@ -84,7 +84,7 @@ class Payloads:
             return Payload(stored_pickles(parts, rest), definitions, libraries, stored)
 
     def of_function(self, function: object) -> Payload:
-        """For all the bundles of a sweep. Each worker seeds the generators in its copy."""
+        """The payload of a sweep's function. Each worker seeds the generators in its copy."""
 
         def reduce(value: Any) -> Any:
             if generator_kind(type(value)):
@@ -96,7 +96,7 @@ class Payloads:
             return Payload(stored_pickles((), data), definitions, libraries, stored + large)
 
     def pickler_for_items(self) -> "CallPickler":
-        """An item serves one call, and so is stored at no size unless it comes again."""
+        """A pickler that stores a large array only when it comes again, as most items don't."""
         reduce_large = partial(self._repeats.reduce, at_once_bytes=math.inf)
         return CallPickler(self._families, reduce_large, self._modules)
 
@@ -125,6 +125,8 @@ class _Pieces(list[bytes]):
 
 
 class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles the user's definitions as numbers, and gathers them for the setup."""
+
     memo: Any
 
     def __init__(
@@ -137,7 +139,7 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._reduce_large = reduce_large
         self.definitions: Definitions = {}
         self._libraries: dict[str, None] = {}
-        self._by_name: dict[int, Any] = {id(defined): defined}  # found so, and quick to find again
+        self._by_name: dict[int, Any] = {id(defined): defined}  # those known to be pickled by name
 
     def add(self, value: object) -> bytes:
         """A pickle to which later ones may refer."""
@@ -230,7 +232,7 @@ def _cells_of(function: FunctionType) -> dict[int, Any]:
 
 
 def _holds_a_generator(function: FunctionType) -> bool:
-    """A worker seeds those of a definition, whereas every call's copy would draw the same."""
+    """Whether its closure has a random generator, of which each call must not get a copy."""
     held = (
         getattr(each, "bit_generator", each)
         for each in _cells_of(function).values()

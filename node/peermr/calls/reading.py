@@ -13,16 +13,17 @@ from peermr.engine.calls.forms import BUNDLE_BYTES, NUMBERS, STRINGS
 from peermr.job.sharing.stored import Stored, collecting
 
 MAX_WAITING_BYTES = 32 << 20
+_FEW = 16  # a longer tuple of numbers is pickled, so that its size counts
 
 
 class SweepEnding(NamedTuple):
-    """Of the items, or of the results."""
+    """The end of a sweep's items or of its results, with the error that caused it."""
 
     error: BaseException | None
 
 
 class ItemReader:
-    """One thread reads, and the dispatcher's takes. `wake` has that one come and look."""
+    """Reads items on one thread, for the dispatcher's to take. `wake` tells that one of news."""
 
     def __init__(
         self,
@@ -33,7 +34,7 @@ class ItemReader:
         wake: Callable[[], None],
     ) -> None:
         self.setup = setups.having(needed)
-        """It serves the function, and all the items so far."""
+        """The setup that the function and all the items so far need."""
         self.ready: deque[Any] = deque()
         self.read = self.taken = 0
         self.end: SweepEnding | None = None
@@ -61,7 +62,7 @@ class ItemReader:
             self._wake()
 
     def read_as_needed(self) -> None:
-        """For a thread of its own, so that no result waits for an input that is slow."""
+        """Read while there is room. Run it on a thread, so no result waits for a slow input."""
         try:
             self._read_from(self._items, is_bounded=True)
             self.end = SweepEnding(None)
@@ -119,10 +120,10 @@ class ItemReader:
                     return
 
     def _entry_of(self, item: Any) -> Any:
-        """It is pickled at once, because an iterator may change one object and yield it again."""
+        """The item as an entry. It is pickled now, as an iterator may change and yield it again."""
         if type(item) in STRINGS:
             entry = data = item
-        elif type(item) is tuple and len(item) > 1 and NUMBERS.issuperset(map(type, item)):
+        elif type(item) is tuple and 1 < len(item) <= _FEW and NUMBERS.issuperset(map(type, item)):
             return item
         else:
             try:
@@ -139,7 +140,7 @@ class ItemReader:
         return entry
 
     def _note_references(self) -> None:
-        """The stored values and the definitions that the last item refers to."""
+        """Note the stored values and the definitions that the last item refers to."""
         if stored := self._stored_of_item:
             self._stored[self.read] = stored.copy()
             self.has_large_values |= not all(each.is_shared for each in stored)

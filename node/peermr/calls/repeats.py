@@ -33,7 +33,7 @@ class Repeats:
         self._lock = threading.RLock()
 
     def reduce(self, value: Any, *, at_once_bytes: float = _ALWAYS_STORED_BYTES) -> Any:
-        """As `reduce_large`. To see that an array is unchanged takes a sixth of storing it."""
+        """How to pickle a large array as blocks, or None. An unchanged one is not stored again."""
         if type(value) is not getattr(sys.modules.get("numpy"), "ndarray", None):
             return reduce_large(value)
         if value.nbytes < LARGE_BYTES or value.dtype.hasobject:
@@ -59,7 +59,7 @@ class Repeats:
         return False
 
     def _remember(self, array: Any, content: object = None, reduced: Any = None) -> _Met:
-        """Its blocks stay for as long as it lives, and is among the latest."""
+        """Note an array. Its blocks stay while it lives and is among the latest noted."""
         arrays, number = self._arrays, id(array)
         met = _Met(weakref.ref(array, lambda _: arrays.pop(number, None)), content, reduced)
         with self._lock:

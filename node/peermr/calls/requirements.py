@@ -8,7 +8,7 @@ from peermr_protocol.records.spec import Packages
 
 
 class CallRequirements:
-    """With "client" the packages only grow, so that calls of many functions share their workers."""
+    """Resolves them. With "client" they only grow, so that many functions share their workers."""
 
     def __init__(self, wanted: Requirements) -> None:
         self.modules: set[str] | None = set() if wanted.of_client else None
@@ -17,7 +17,7 @@ class CallRequirements:
         self._latest: tuple[int, Packages | None] = -1, None  # with the number of modules
 
     def packages(self, stored: Iterable[Stored]) -> Packages | None:
-        """For a call that has been pickled, and refers to these values. Raises Refused."""
+        """The packages for a pickled call that refers to these values. Raises Refused."""
         if self._wanted is None:
             return None
         if self.modules is not None:

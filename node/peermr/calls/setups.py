@@ -61,7 +61,7 @@ class ClientsSetup:
     is_new: bool = True
 
     def for_link(self, libraries: Iterable[str], needs: Needs, packages: Packages | None) -> Setup:
-        """The link measures the calls of each such object, and batches them by that.
+        """The setup as the link takes it. The link times and batches each one's calls apart.
 
         A new worker is forked with the code's libraries and these already imported.
         """
@@ -89,7 +89,7 @@ class Setups:
         self._slow_seconds = 0.0
 
     def apart(self, initializer: Payload | None) -> "Setups":
-        """For an executor, whose calls find nothing that other calls have left in globals."""
+        """Setups for one executor, so that its calls find nothing that others left in globals."""
         return Setups(self._is_seen, self._requirements, initializer)
 
     def having(self, needed: Definitions) -> ClientsSetup:
@@ -180,7 +180,7 @@ class Setups:
         )
 
     def _with_files(self, code: Code, large: dict[str, Path]) -> Code:
-        """The user's packages come along whole, unless the nodes find their data where it is."""
+        """The code with the data files of the user's packages, unless the nodes can see those."""
         packages = packages_left_behind(code).items()
         unseen = [name for name, path in packages if not self._is_seen(pin_folder(path))]
         code, more = add_packages(code, unseen)

@@ -47,7 +47,7 @@ _VERSION_OFFSET = object.__basicsize__ + 8  # of a dict's `ma_version_tag`
 
 
 def is_own(definition: Any) -> bool:
-    """Whether a node may lack it. `__main__` as a whole is the worker's own, as in a job."""
+    """Whether it is the user's, and so must travel. The module `__main__` itself does not."""
     if is_a(definition, ModuleType):
         return _is_own_module(definition.__name__, definition)
     name = getattr(definition, "__module__", None) or ""
@@ -183,7 +183,7 @@ class Snapshot:
             self._take_all((*holder.__bases__, type(holder)))
 
     def _read_imports(self) -> None:
-        """A module that a function imports travels as its source, and its changed settings."""
+        """Watch the source and the settings of the user's modules that the functions import."""
         search = Search(Path(os.path.abspath(sys.path[0])))
         while self._unsearched:
             search.read_function(self._unsearched.pop())
@@ -199,7 +199,7 @@ class Snapshot:
                             self._take(value)
 
     def _watch_its_name(self, definition: Any) -> None:
-        """A worker has it under its name, which a notebook may since have given to another."""
+        """Watch what its name stands for, since a notebook may give that to another object."""
         if (is_named := has_its_name(definition)) or is_a(definition, type):
             name = definition.__qualname__.partition(".")[0] if is_named else definition.__name__
             self._watch_name(getattr(sys.modules.get(definition.__module__), "__dict__", {}), name)
@@ -211,7 +211,11 @@ class Snapshot:
 
 
 def _is_a_table(items: dict[Any, Any]) -> bool:
-    """Whether it is a large dict whose version number (PEP 509) tells of every change to it."""
+    """Whether it is a large dict whose version number (PEP 509) tells of every change to it.
+
+    Only ctypes can read that number. To compare the items instead would cost each `submit` 10 ms
+    for 100,000 of them. Python 3.14 has no such number, and there they are pickled, as a list is.
+    """
     return (
         sys.version_info < (3, 14)
         and len(items) >= _TABLE_ITEMS
@@ -249,7 +253,7 @@ class _File:
 
 
 def _content_of(values: list[object], definitions: list[object]) -> list[bytes | int]:
-    """Equal for values that would be pickled alike. It adds the definitions that they hold."""
+    """Pieces that are equal if the values pickle alike. It adds the definitions they hold."""
     if not values:
         return []
     pickler = _ContentPickler(definitions)

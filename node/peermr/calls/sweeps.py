@@ -43,7 +43,7 @@ _last_sizes: dict[int, int] = {}
 
 
 class Sweep:
-    """`is_eager` lifts the bounds, for an executor: its calls run with or without a consumer."""
+    """Sends items in bundles, and delivers results. If `is_eager`, it waits for no consumer."""
 
     def __init__(
         self,
@@ -89,7 +89,7 @@ class Sweep:
             self._post(self._on_consumed, items, size)
 
     def stop(self) -> None:
-        """The results are wanted no more. An executor's running calls go on, and others' do not."""
+        """End it, as its results are not wanted. Running calls are killed, unless it is eager."""
         self._post(self.end, self._stopped)
 
     # The rest runs on the dispatcher's thread.
@@ -117,7 +117,7 @@ class Sweep:
             self._deliver(next_piece)
 
     def on_given_back(self, start: int, entries: list[Any], *, alone: bool) -> None:
-        """The first go alone in any case, since slow items tend to be neighbours."""
+        """Queue items again. The first few go alone, since slow items tend to be neighbours."""
         if self.has_ended:
             return
         singles = len(entries) if alone else 0 if self._concurrency else 2 * self.lane.slots
@@ -155,7 +155,7 @@ class Sweep:
         elif not self.lane.is_cancelled:
             try:
                 self._send_bundles(slots, is_all_read=end is not None)
-            except Refused as error:  # its requirements cannot be met
+            except Exception as error:  # such as requirements that cannot be met
                 self.end(error)
                 return
             if reader.ready and len(self._bundles) >= slots:

@@ -18,7 +18,7 @@ class ScriptBlock(Struct, frozen=True):
 
 
 def read_block(path: str | os.PathLike[str], text: bytes) -> ScriptBlock:
-    """`text` is what stands between its first and its last line."""
+    """Parse a block. `text` is what stands between its first and its last line."""
     import tomllib
 
     try:
@@ -48,7 +48,7 @@ def read_block(path: str | os.PathLike[str], text: bytes) -> ScriptBlock:
 
 
 def index_options(settings: Any, folder: str) -> Iterator[str]:
-    """From a table of uv's settings."""
+    """The indexes in a table of uv's settings, as lines of a requirements file."""
     for index in settings.get("index", ()):
         option = "index-url" if index.get("default") else "extra-index-url"
         yield f"--{'find-links' if index.get('format') else option} {_url(index['url'], folder)}"
@@ -59,7 +59,7 @@ def index_options(settings: Any, folder: str) -> Iterator[str]:
 
 
 def _sources(settings: Any, folder: str) -> Iterator[str]:
-    """`uv pip` passes over these, and would take a package of the same name from the index."""
+    """`tool.uv.sources` as requirements. `uv pip` would ignore them, and use the index."""
     for name, source in settings.get("sources", {}).items():
         each = source if isinstance(source, list) else [source]
         if name == "peermr" or all("index" in one for one in each):

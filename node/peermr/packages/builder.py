@@ -29,7 +29,7 @@ _SYNCS_AT_ONCE = 16
 
 
 def build(folder: Path, pins: list[str]) -> None:
-    """One process at a time builds a folder, and those that have waited find it there."""
+    """Build the folder, unless another process has while this one waited for its lock."""
     part = folder.with_suffix(".part")
     with cache.make_and_hold(part, fcntl.LOCK_EX) as lock:
         if not (folder / cache.SITE).exists():
@@ -46,7 +46,7 @@ def build(folder: Path, pins: list[str]) -> None:
 
 
 def _install(part: Path, pins: list[str], lock: int) -> None:
-    """The installer holds the lock too, so that no later build meets one that is still dying."""
+    """Run the installer. It holds the lock too, so that a later build waits until it has died."""
     (scratch := part / "scratch").mkdir()
     downloads = part.with_name(cache.DOWNLOADS)
     variables = {"UV_CACHE_DIR": str(downloads), **os.environ, "TMPDIR": str(scratch)}
@@ -63,7 +63,7 @@ def _install(part: Path, pins: list[str], lock: int) -> None:
 
 
 def _sync(file: Path) -> int:
-    """So that not even a power cut leaves a whole environment with empty files. Gives its size."""
+    """Sync a file, so that a power cut cannot leave it empty. Gives its size."""
     with file.open("rb") as opened:
         os.fsync(opened.fileno())
         return os.fstat(opened.fileno()).st_size

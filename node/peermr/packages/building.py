@@ -35,7 +35,7 @@ class PackageEnvironment:
     def open(
         self, on_building: Callable[[], object] | None = None, without_variable: str = ""
     ) -> None:
-        """This blocks while it builds. Raises NodeError."""
+        """Find or build the environment. This blocks. Raises NodeError."""
         if not (pins := _missing(self._packages)):
             return
         pins += index_options_for(self._packages)
@@ -58,7 +58,7 @@ class PackageEnvironment:
         )
 
     def close(self) -> None:
-        """This also stops a build. Any thread may call it."""
+        """Let go of the environment, or stop its build. Any thread may call this."""
         with self._lock:
             self._is_closed = True
             while self._to_close:
@@ -80,7 +80,7 @@ class PackageEnvironment:
         return False
 
     def _build(self, folder: Path, pins: list[str], without_variable: str) -> str:
-        """Returns why it failed, if it says."""
+        """Run the builder. Returns why it failed, if it says."""
         if self._is_closed:
             return "the build was stopped"
         builder = subprocess.Popen(
@@ -103,7 +103,7 @@ class PackageEnvironment:
 
 
 def _missing(packages: Packages) -> list[str]:
-    """The answer is kept, since importing what compares versions would slow every start."""
+    """The pins that this Python lacks. They are cached, since `packaging` is slow to import."""
     installed = own_distributions()
     kept = cache.cache_folder() / cache.RESOLVED / key_of(packages, stamp_of(installed))
     with suppress(OSError, ValueError):

@@ -27,7 +27,7 @@ def can_enter(folder: str, imports_later: Iterable[str] = ()) -> bool:
 
 
 def enter(folder: str) -> None:
-    """Only the standard library comes before it. Programs that this starts find it too."""
+    """Put the folder right after the standard library, for child processes too."""
     if folder not in _entered:
         before = sys.path.copy()
         site.addsitedir(folder)  # which reads its .pth files

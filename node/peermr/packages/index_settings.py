@@ -19,13 +19,13 @@ _TRUE = ("1", "true", "yes", "on")
 
 
 def settings_text() -> str:
-    """The variables and files of both."""
+    """The variables and settings files of uv and pip, as one text."""
     names = sorted(filter(_VARIABLE.fullmatch, os.environ))
     return "\n".join([*(f"{n}={os.environ[n]}" for n in names), *_uvs_files(), *_pips_files()])
 
 
 def options_to_add(to_uv: bool, lines: Sequence[str]) -> list[str]:
-    """The other's settings, as lines for the requirements file that has these."""
+    """The other installer's indexes, as lines to add to these, if this one has none."""
     own, others = (_uvs(), _pips()) if to_uv else (_pips(), _uvs())
     if any(option != _NO_INDEX for option in own):
         return []
@@ -103,7 +103,7 @@ def _config_home() -> str:
 
 
 def _texts(files: list[str]) -> list[str]:
-    """Of those that exist. The weakest comes first."""
+    """The texts of the files that exist, the weakest first."""
     found = []
     for file in filter(os.path.isfile, map(os.path.expanduser, files)):
         with suppress(OSError):

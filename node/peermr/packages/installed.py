@@ -95,13 +95,13 @@ class Installed:
 
 
 def own_distributions() -> dict[str, Installed]:
-    """By name, and without those of an environment that this process has entered."""
+    """This Python's distributions by name, without those of an environment that it has entered."""
     built = str(cache_folder())
     return distributions_in(entry for entry in sys.path if not entry.startswith(built))
 
 
 def stamp_of(installed: dict[str, Installed]) -> object:
-    """It changes with every install, also with one of the same version from another commit."""
+    """A value that changes with every install, also of the same version from another commit."""
     stamps: list[object] = [sys.version]
     for each in installed.values():
         with suppress(OSError):
@@ -153,7 +153,7 @@ def providers(modules: Iterable[str], installed: Collection[Installed]) -> set[I
 
 
 def _providers(module: str, candidates: list[Installed]) -> list[Installed]:
-    """A namespace package, such as `google`, may have several."""
+    """The distributions that have a module. A namespace package, such as `google`, has several."""
     path = b"\n"
     found: list[Installed] = []
     for part in module.split("."):

@@ -43,7 +43,7 @@ def uv_command(verb: str) -> list[str] | None:
 
 
 def install_command(target: Path) -> list[str]:
-    """It reads pins from its input. Those are complete, so uv and pip install the same."""
+    """The command that installs the pins on its input, and nothing else, into `target`."""
     what = ["--no-deps", "--target", str(target), "-r"]
     if uv := uv_command("install"):
         return [*uv, "--compile-bytecode", *what, "-"]
@@ -65,7 +65,7 @@ def is_uv(command: Sequence[str]) -> bool:
 
 
 def run_installer(command: Sequence[str], text: str = "", **options: Any) -> str:
-    """What it writes, given this input. Raises NodeError with its reason."""
+    """Run it on this input, and give its output. Raises NodeError with its reason."""
     try:
         ran = subprocess.run(command, input=text.encode(), capture_output=True, **options)
     except OSError as error:
@@ -99,7 +99,7 @@ def without_credentials(text: str) -> str:
 
 
 def with_hosts_alone(text: str) -> str:
-    """Some indexes have a token in their path or their query."""
+    """The text with each URL cut to its host, since a path or a query may hold a token."""
     return _AFTER_THE_HOST.sub(r"\1", without_credentials(text))
 
 

@@ -40,7 +40,7 @@ def site_for(
 
 
 def enter_for_good(packages: Packages | None) -> bool:
-    """For the command's own process. False if the job needs a new one."""
+    """Enter the job's environment in this process. False if that takes a new one."""
     folder = _for_good.enter_context(site_for(packages))
     if folder and entering.can_enter(folder, _PEERMRS_OWN):
         entering.enter(folder)

@@ -43,7 +43,7 @@ class OwnVersions(Struct):
 
 
 def own_versions(wanted: Iterable[Requirement], installed: dict[str, Installed]) -> OwnVersions:
-    """peermr is left out, and so is an editable install, whose modules travel with the job."""
+    """The installed versions of these and all they need, but for peermr and editable installs."""
     roots, needed_on = list(wanted), dict[str, list[str]]()
     absent_on: dict[str, list[str]] = {}
     unmet = []

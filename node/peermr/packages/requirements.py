@@ -77,7 +77,7 @@ def takes_uv(line: str) -> bool:
 def read_requirements(
     given: GivenRequirements | None, flag: str = "--requirements"
 ) -> Requirements:
-    """From "client", the path of a file, or a list in which "client" may stand too."""
+    """Read "client", the path of a file, or a list in which "client" may stand too."""
     if given is None or given == CLIENT:
         return Requirements(of_client=given is not None)
     if isinstance(given, str | os.PathLike):
@@ -134,7 +134,7 @@ def lines_of_files(files: Iterable[str]) -> list[str]:
 
 
 def index_options_in(files: Iterable[str]) -> list[str]:
-    """As lines of a requirements file that may lie anywhere."""
+    """The indexes that the files name, as lines of a requirements file that may lie anywhere."""
     options = []
     for folder, line in _lines_with_folders(files):
         if match := _INDEX_OPTION.fullmatch(line):

@@ -48,7 +48,7 @@ _COMMIT = re.compile(r"@([0-9a-f]{40})")
 
 
 def resolve(wanted: Requirements, modules: Iterable[str] = ()) -> Packages | None:
-    """`modules` are those that the code imports. None if it needs nothing. Raises Refused."""
+    """The exact versions, or None if none is needed. The code imports `modules`. Raises Refused."""
     if not wanted:
         return None
     modules, installed = sorted(modules if wanted.of_client else ()), own_distributions()
@@ -103,7 +103,7 @@ def _pins(
 
 
 def _with_hashes(pins: list[str], given: list[str]) -> tuple[str, ...]:
-    """An installer then takes no other file for those packages."""
+    """The pins with the hashes that were given, so that an installer takes no other file."""
     hashes: dict[str | None, list[str]] = {}
     for line in given:
         hashes.setdefault(name_in(line), []).extend(split_hashes(line)[1])
@@ -124,7 +124,7 @@ def _of_peermrs_extras(lines: Iterable[str], installed: dict[str, Installed]) ->
 
 
 def _for_other_platforms(lines: list[str], pins: list[str]) -> list[str]:
-    """Most clusters have no node of such a platform, so no failure here may stop a job."""
+    """Pins that only other platforms need. It never fails, as most clusters have none of those."""
     try:
         found = list(map(_as_pin, _compile(lines, (), _for_all_platforms(">=3")) if lines else ()))
     except NodeError:

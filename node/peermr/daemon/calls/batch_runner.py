@@ -82,6 +82,6 @@ class BatchRunner:
         return pipes
 
     def _close_pipes(self, worker: WorkerProcess) -> None:
-        """Unless a batch is using them, and has yet to read the last results."""
+        """Close its pipes, unless a batch has yet to read the last results from them."""
         if pipes := self._pipes.pop(worker, None):
             pipes.close()

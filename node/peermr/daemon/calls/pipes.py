@@ -82,7 +82,7 @@ class WorkerPipes:
             return False
 
     def write(self, kind: int, data: bytes) -> None:
-        """From any thread."""
+        """Write one frame. Any thread may."""
         head = FRAME_HEAD.pack(kind, len(data))
         with self._writing:
             if len(data) < _COPIED_BYTES:
@@ -105,7 +105,7 @@ class WorkerPipes:
 
 
 def _wide_pipe(opened: ExitStack) -> tuple[int, int]:
-    """Sockets, since a user may have only a few pipes that hold more than 64 KiB."""
+    """A pair of sockets, since a user may have only a few pipes that hold more than 64 KiB."""
     reading, writing = map(opened.enter_context, socket.socketpair())
     writing.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, WIDE_BYTES)
     ends = reading.detach(), writing.detach()

@@ -114,7 +114,7 @@ class Assignment:
             self.cut()
 
     def _on_mark(self, attempt_id: str) -> None:
-        """The mark of a map that was given back, or of an earlier range, counts for nothing."""
+        """Note that a map has begun, unless it was given back or is of an earlier range."""
         for place in range(self._begun, len(self._open)):
             if self._open[place].attempt.id == attempt_id:
                 self._begun = place

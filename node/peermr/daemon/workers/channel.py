@@ -53,7 +53,7 @@ class RunBatch(Record, frozen=True, tag=True):
 
 
 class WantsPipes(Record, frozen=True, tag=True):
-    """Before a worker's first batch. Answered by one byte, with the descriptors."""
+    """Asks for the pipes, before a first batch. Answered by one byte, with their descriptors."""
 
 
 class PipeFilled(Record, frozen=True, tag=True):
@@ -73,7 +73,7 @@ class Unloaded(Record, frozen=True, tag=True):
 
 
 class StartOver(Record, frozen=True, tag=True):
-    """In place of a job's first result: what earlier programs did makes the worker unfit for it."""
+    """Asks for a new worker, in place of a job's first result: this one is unfit for the job."""
 
 
 class Borrow(Record, frozen=True, tag=True):
@@ -95,5 +95,5 @@ def frame(record: object) -> bytes:
 
 
 def mark(attempt_id: str) -> bytes:
-    """A pipe never cuts so few bytes in two."""
+    """What a worker prints as a map begins. A pipe never cuts so few bytes in two."""
     return b"\0peermr begins %s\0" % attempt_id.encode()

@@ -75,7 +75,7 @@ class Environments:
             self._builds.pop().environment.close()
 
     def _join(self, id: str, packages: Packages) -> _Build:
-        """Only a build that is under way is shared. Otherwise it looks again, or tries again."""
+        """The build of these packages that is under way, or else a new one."""
         from peermr.packages.building import PackageEnvironment
 
         same = (b for b in self._builds if b.packages == packages and not b.has_ended.is_set())
@@ -98,9 +98,7 @@ class Environments:
             await self._threads.run(build.environment.open, on_building, TOKEN_VARIABLE)
         except NodeError as error:
             build.reason = str(error)
-        except (
-            Exception
-        ) as error:  # a pin, or what an installed package says of itself, is not valid
+        except Exception as error:  # a pin or an installed package's metadata is not valid
             build.reason = f"cannot tell which packages are missing: {summarize(error)}"
         build.has_ended.set()
         self._change(build, "failed" if build.reason else "built")

@@ -83,7 +83,7 @@ def start_fork_server(data_dir: Path, log: IO[bytes] | None = None) -> ServerPro
 def fork_fork_server(
     data_dir: Path, log: IO[bytes] | None = None, *, for_one_job: bool = False
 ) -> ServerProcess:
-    """The same as a fork of this process, which must be like a worker, with no threads or job."""
+    """Start a fork server as a fork of this process, which must have no threads and no job."""
     # The node and the fork server both need these.
     import concurrent.futures  # noqa: F401 (and so logging)
 
@@ -110,7 +110,7 @@ def fork_fork_server(
 
 
 def memory_file() -> int:
-    """For what may hold `--env`, and so stays off the disk. Some Pythons lack `memfd_create`."""
+    """A file in memory, for what may hold `--env`. Some Pythons lack `memfd_create`."""
     with tempfile.TemporaryFile(dir="/dev/shm") as file:
         return os.dup(file.fileno())
 

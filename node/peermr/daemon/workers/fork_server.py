@@ -57,7 +57,7 @@ class ForkServer:
         for_one_job: bool,
         prepare: Callable[[], None] = lambda: None,
     ) -> None:
-        """`prepare` is called in each fork, to make it as if it had done the imports itself."""
+        """Each fork calls `prepare`, to become as if it had done the imports itself."""
         self._control = control
         self._folder = folder
         self._for_one_job = for_one_job
@@ -143,10 +143,10 @@ class ForkServer:
         _print_to(log)
         self._prepare()
         keep_free_memory()
-        Worker(channel, self._folder, number).serve()
+        Worker(channel, self._folder).serve()
 
     def _be_template(self, number: int, control: socket.socket, order: int) -> None:
-        """It just ends if anything is amiss. Each worker then meets that in its own import."""
+        """Import libraries and serve forks. If that fails it ends, and workers import them."""
         from peermr.job.shared_imports import import_for_forks
 
         imports: Imports = wire.unpack(os.pread(order, os.fstat(order).st_size, 0), Imports)
@@ -166,7 +166,7 @@ class ForkServer:
             ForkServer(control, self._folder, self._for_one_job, prepare).run()
 
     def _be_in_environment(self, number: int, control: socket.socket, file: int) -> None:
-        """If this fails, the node finds the traceback in the file."""
+        """Enter an environment and serve forks. If that fails, the traceback is in the file."""
         from peermr.packages import entering
         from peermr.packages.cache import hold
 

@@ -95,10 +95,9 @@ class _Server:
             branch.drop(failure)
 
     def _branch(self, step: _Step) -> "_Branch | None":
-        for idle in [each for each in self.branches.values() if each.is_idle][
-            :-_MAX_IDLE_TEMPLATES
-        ]:
-            idle.drop(LOST)
+        idle = [each for each in self.branches.values() if each.is_idle]
+        for oldest in idle[:-_MAX_IDLE_TEMPLATES]:
+            oldest.drop(LOST)
         process = Child(next(self._numbers), asyncio.get_running_loop().create_future())
         said = None
         try:

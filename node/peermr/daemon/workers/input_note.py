@@ -13,7 +13,7 @@ from peermr_protocol.records.attempts import Failure
 
 
 def note_path(jobs_scratch: Path, worker: str) -> Path:
-    """Among the job's files, since the worker's own go as soon as it dies."""
+    """The note's path. It is among the job's files, since the worker's go as soon as it dies."""
     return jobs_scratch / f"{worker}.input"
 
 

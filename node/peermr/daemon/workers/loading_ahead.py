@@ -13,7 +13,7 @@ import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from traceback import walk_stack
@@ -38,11 +38,9 @@ from peermr_protocol.records.spec import Folder, JobSpec
 _NO_FILES = ("/proc/", "/sys/", os.devnull, "/dev/urandom")
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 
-_Stamp = tuple[int, int, int] | None
-
 
 class RunnerAhead(TaskRunner):
-    """It begins with a job's preview, and goes on with the job.
+    """A task runner that begins with a job's preview, and goes on with the job.
 
     `origin` is the job file's folder. `await_job` returns once `take_job` has succeeded.
     """
@@ -55,7 +53,7 @@ class RunnerAhead(TaskRunner):
         self._has_failed = False
 
     def load(self) -> bool:
-        """Returns only after the job has come if it fails. Another worker will then say why."""
+        """Load the preview. False if that fails, but only once the job has come."""
         try:
             with self._watch.watching():
                 self._loads.load_ahead()
@@ -65,7 +63,7 @@ class RunnerAhead(TaskRunner):
         return not self._has_failed
 
     def take_job(self, spec: JobSpec, workspace: Workspace) -> bool:
-        """False if the load so far is not the job's."""
+        """Go on with the job. False if the load so far does not fit it."""
         if self._has_failed or not self._watch.fits(spec, workspace):
             return False
         self._spec, self._workspace = spec, workspace
@@ -86,7 +84,7 @@ class _Watch:
         self._copies = workspace.job_folder.with_name("fetched")  # all workers share them
         self._origin = Path(origin.path) if sees_folder(origin) else None
         self._await_job = await_job
-        self._stamps: dict[str, _Stamp] = {}  # of what it has looked at outside its own folder
+        self._stamps: dict[str, object] = {}  # of what it has looked at outside its own folder
         self._fetched: set[str] = set()  # by their names in its folder
         self._missed: set[str] = set()
         self._has_waited = self._is_hearing = False
@@ -118,7 +116,7 @@ class _Watch:
             or code.libraries[: len(previewed.libraries)] != previewed.libraries
             or not self._fetched <= real.keys()
             or any(name.rstrip("/") in self._missed for name in real)
-            or any(_stamp_of(path) != stamp for path, stamp in self._stamps.items())
+            or any(origins.stamp_of(path) != stamp for path, stamp in self._stamps.items())
         ):
             return False
         for name in opened - self._fetched:
@@ -171,11 +169,11 @@ class _Watch:
         if is_users_code(path) and (is_tested or not os.path.isdir(path)):
             if is_tested and not os.path.exists(path):
                 return False  # it may be about to make the file, in a way that goes unheard
-            self._stamps.setdefault(path, _stamp_of(path))
+            self._stamps.setdefault(path, origins.stamp_of(path))
         return True
 
     def _has(self, path: str, *, is_tested: bool) -> bool:
-        """Whether the worker's folder is at this path as the job's will be. It sees to that."""
+        """Whether the path is as it will be in the job's folder, once its file is fetched."""
         name = os.path.relpath(path, self._own)
         if os.path.isdir(path):
             return name == "." or not is_tested  # a folder that is tested for travels whole
@@ -184,7 +182,7 @@ class _Watch:
         if self._origin is None or name.startswith(("..", ELSEWHERE)):
             return False
         source = self._origin / name
-        stamp = self._stamps.setdefault(str(source), _stamp_of(str(source)))
+        stamp = self._stamps.setdefault(str(source), origins.stamp_of(str(source)))
         if stamp is None:
             self._missed.add(name)
         elif source.is_file():
@@ -204,7 +202,7 @@ class _Watch:
 
 
 class _Previewed(origins.Brought):
-    """What a `per_worker` result depends on is known only from the job's own files."""
+    """A preview's files. A `per_worker` function that needs their stamps waits for the job."""
 
     @cached_property
     def stamps(self) -> dict[str, object]:
@@ -226,10 +224,3 @@ def _files_of(spec: JobSpec) -> dict[str, object]:
     pins = {name: spec.sources[index] for name, index in code.large_files.items()}
     large = {name: (each.path, each.size, each.version) for name, each in pins.items()}
     return {name: (each, name in code.executables) for name, each in (code.files | large).items()}
-
-
-def _stamp_of(path: str) -> _Stamp:
-    with suppress(OSError):
-        status = os.stat(path)
-        return status.st_ino, status.st_size, status.st_mtime_ns
-    return None

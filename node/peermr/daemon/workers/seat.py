@@ -26,7 +26,7 @@ class Seat:
         self.folder = folder
         self.slot = 0
         self.scratch = Path()
-        """The same path for all programs, so that one can use what `per_worker` kept of another."""
+        """Its folder. All programs get the same path, since a `per_worker` result may hold it."""
         self.environment: Environment = {}
         self.until_program_ends = ExitStack()
         self._spec: JobSpec | None = None
@@ -63,7 +63,7 @@ class Seat:
         return bool(self._early or self._readable.poll(within_seconds * 1000))
 
     def receive(self) -> ToWorker:
-        """A worker that has to wait for it frees what it can meanwhile."""
+        """The node's next message. While it waits, it frees what memory it can."""
         while self._process is not None and not self.has_message(_TIDY_SECONDS):
             keeps_values = forget_freed()
             self._process.collect()

@@ -30,7 +30,7 @@ count_later_imports()
 
 
 class Worker:
-    def __init__(self, channel: socket.socket, folder: DataFolder, number: int) -> None:
+    def __init__(self, channel: socket.socket, folder: DataFolder) -> None:
         self._seat = Seat(channel, folder)
         self._pid = os.getpid()
         self._output = os.dup(1)  # users' code may point 1 elsewhere
@@ -38,7 +38,7 @@ class Worker:
         self._batches = BatchLoop(self._seat, channel, self._finish)
 
     def serve(self) -> None:
-        """Returns if a program has left the process unfit for another."""
+        """Do what the node says, until a program leaves the process unfit for another."""
         while True:
             match self._seat.receive():
                 case Begin() as begin:
@@ -74,7 +74,7 @@ class Worker:
         os.write(self._output, mark(attempt_id))
 
     def _finish(self) -> None:
-        """Comes between users' code and its result."""
+        """Flush what users' code printed, before its result is sent."""
         if os.getpid() != self._pid:  # it must not answer for this worker, or take its next task
             raise RuntimeError("a process that users' code forked did not end with os._exit")
         flush_output()

@@ -97,7 +97,7 @@ class WorkerProcess:
         return True
 
     def send_descriptors(self, descriptors: list[int]) -> None:
-        """Only while the worker waits for them, so that nothing else is on its way."""
+        """Send them. The worker must be waiting for them, with nothing else on its way."""
         with suppress(OSError):  # it has died, and `receive` says so
             socket.send_fds(self._channel, [b"\0"], descriptors)
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @cache
 def loop_of_process(pid: int) -> "AbstractEventLoop":
-    """Its jobs and calls share it for life, since a `per_worker` result may be bound to it."""
+    """The loop for all its jobs and calls, since a `per_worker` result may be bound to it."""
     import asyncio  # it takes 20 ms, which most workers are spared
 
     return asyncio.new_event_loop()
@@ -40,7 +40,7 @@ def run_all(awaitables: Sequence[Awaitable[Any]]) -> list[Any]:
 
 
 async def _caught(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
-    """A SystemExit would stop the loop, and a CancelledError would lose its traceback."""
+    """Its result or its error. Raised, a SystemExit would stop the loop."""
     try:
         return await awaitable, None
     except BaseException as error:

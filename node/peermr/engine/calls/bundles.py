@@ -32,6 +32,8 @@ from peermr.errors import Unfit
 
 
 class BundleRun:
+    """One run of a bundle, with its results so far."""
+
     def __init__(self, bundle: Bundle, function: Callable[..., Any], seeds: SharedSeeds) -> None:
         self._bundle = bundle
         self._function: Callable[[Any], Any] = (
@@ -48,7 +50,7 @@ class BundleRun:
         self._started = time.monotonic()
 
     def run(self) -> bytes:
-        """Its outcome. Raises Unfit if another node might do better."""
+        """Run it, and give its outcome. Raises Unfit if another node might do better."""
         if self._bundle.concurrency:
             self._waiting = enumerate(self._bundle.entries)
             self._results = [...] * self._begun
@@ -63,7 +65,7 @@ class BundleRun:
         return self._report(self._results)
 
     def news(self) -> bytes | None:
-        """On the watching thread: a report, if the client should not wait for the last one."""
+        """A report for the client, if the bundle is late. The watching thread calls this."""
         expected = ASYNC_BUNDLE_SECONDS if self._bundle.concurrency else BUNDLE_SECONDS
         seconds = time.monotonic() - self._started
         if seconds < 2 * BUNDLE_SECONDS:

@@ -46,7 +46,7 @@ def _pickled(value: object) -> bytes:
 
 
 class _NamesFirst(cloudpickle.Pickler):  # type: ignore[misc]
-    """The client has the user's named classes. A copy would overwrite their methods there."""
+    """Pickles by name all that has one. A copy would overwrite a class's methods in the client."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type | FunctionType) and has_its_name(value):
@@ -55,7 +55,7 @@ class _NamesFirst(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _pickled_error(error: BaseException) -> bytes:
-    """Pickle calls the class with the exception's `args`, for which many classes are not made."""
+    """A pickle of the exception, even if its class cannot be called with its `args`."""
     given = error.args
     if isinstance(error, BaseExceptionGroup):
         given = error.message, [_Made(pickle.loads, _pickled_error(e)) for e in error.exceptions]

@@ -11,21 +11,28 @@ from peermr.engine.calls import forms
 from peermr.engine.calls.awaiting import result_of
 from peermr.engine.calls.forms import PackedSetup
 from peermr.engine.calls.seeding import new_seed
-from peermr.engine.lifetimes.programs import loaded_code
+from peermr.engine.lifetimes import lasting
 from peermr.engine.lifetimes.randomness import Generators
+from peermr.engine.warm import origins
+from peermr.engine.working_folder import write_code
 from peermr.errors import BlockUnavailable
-from peermr.job.environment import Environment
+from peermr.job.environment import Environment, applied
+from peermr.job.loading import code_in_place
 from peermr.job.scopes import running
 from peermr.job.task_info import TaskInfo
+from peermr.job.travel.finder import forget_loads
+from peermr.job.travel.params import PackedParams
 from peermr.job.travel.pickled_code import unpickle_code
 from peermr.storage.folders import sees_folder
 
 
 class InitializerError(Exception):
-    """Its cause is what the initializer raised."""
+    """The executor's initializer has raised the error that is this one's cause."""
 
 
 class LoadedSetup:
+    """The setup that a worker has loaded. A later one of its lineage only adds to it."""
+
     def __init__(self, scratch: Path, slot: int, environment: Environment) -> None:
         self._scratch, self._slot, self._environment = scratch, slot, environment
         self._setup: PackedSetup | None = None
@@ -59,13 +66,19 @@ class LoadedSetup:
         return self._setup is not None and self._setup.lineage == setup.lineage
 
     def _load_afresh(self, setup: PackedSetup) -> None:
-        code, environment = setup.code, setup.environment | self._environment
+        code, folder = setup.code, self._scratch / "working" / "job"
         if code.folder and not sees_folder(code.folder, may_have_restarted=True):
             code = replace(code, folder=None)
-        self._entry = entry = self._unload.enter_context(
-            loaded_code(code, self._scratch, self._slot, environment, self._generators)
+        forget_loads()
+        origins.take_away()
+        write_code(code, folder)
+        enter, generators = self._unload.enter_context, self._generators
+        enter(applied(setup.environment | self._environment))
+        enter(lasting.while_loaded(generators))
+        self._entry = entry = enter(
+            code_in_place(code, PackedParams({}, {}), folder, self._slot, generators.importing)
         )
-        self._unload.enter_context(running(TaskInfo(slot=self._slot)))
+        enter(running(TaskInfo(slot=self._slot)))
         forms.definitions.update(unpickle_code(entry, self._unload))
         if setup.initializer is not None:
             function, args, _ = forms.unpickled(setup.initializer)
@@ -95,7 +108,7 @@ class LoadedSetup:
                     assign(holder, name, value)
 
     def _seed(self, setup: PackedSetup) -> None:
-        """Every worker has the same copy of a generator that is among the user's globals."""
+        """Seed the generators among the user's globals, of which every worker has a copy."""
         self._seeded.close()
         self._generators.add([*forms.definitions.values(), *map(sys.modules.get, setup.modules)])
         self._seeded.enter_context(self._generators.in_task(new_seed()))

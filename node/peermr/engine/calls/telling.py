@@ -43,7 +43,7 @@ class Teller(io.RawIOBase):
         return True
 
     def close(self) -> None:
-        """It serves later calls too, whatever one has done to `sys.stderr`."""
+        """Stay open for later calls, whatever one does to `sys.stderr`."""
 
     def as_text(self) -> io.TextIOWrapper:
         return io.TextIOWrapper(self, "utf-8", "backslashreplace", line_buffering=True)
@@ -51,5 +51,5 @@ class Teller(io.RawIOBase):
 
 @functools.cache
 def workers_teller() -> Teller:
-    """One for life, since a log handler keeps the stderr that it found."""
+    """The worker's one teller, since a log handler keeps the stderr that it found."""
     return Teller()

@@ -5,7 +5,7 @@ from typing import Any
 
 
 def with_threads(count: int, function: Callable[[], Any]) -> Any:
-    """A warm worker has imported its libraries, so it is too late for their variables."""
+    """Call it with that many threads in libraries, which have long read their variables."""
     from threadpoolctl import threadpool_limits
 
     with threadpool_limits(count):

@@ -53,7 +53,7 @@ def on_copies(loaded: LoadedJob, shared: Iterable[object] = ()) -> Iterator[Load
 
 
 def _forget_own_modules(before: set[str]) -> None:
-    """Those that a task has imported, whose variables got no copies."""
+    """Forget the user's modules that a task has imported, whose variables got no copies."""
     for name, module in modules_since(before).items():
         if is_own_module(name, module):
             del sys.modules[name]
@@ -89,7 +89,7 @@ class _Pickler(pickle.Pickler):
         return (threading.local, (), vars(value)) if is_local else NotImplemented
 
     def _can_copy(self, value: object) -> bool:
-        """The user's own object may keep its connection. Half a copy of a library's is broken."""
+        """Whether to copy it. The user's object may be copied in part, a library's only whole."""
         if is_users(type(value)) or is_a(value, _HOLDERS):
             return type(value) is threading.local or can_be_pickled(value)
         try:

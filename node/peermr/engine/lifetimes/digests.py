@@ -29,7 +29,7 @@ _WRAPPERS = (classmethod, staticmethod, property)
 
 
 class Digest(pickle.Pickler):
-    """The user's code counts by its content, and a library's by its name.
+    """A value's digest. The user's code counts by its content, and a library's by its name.
 
     What cannot be pickled, such as a connection, is the same only as itself.
     """
@@ -116,7 +116,7 @@ def _is_written(name: str, value: object) -> bool:
 
 
 def can_be_pickled(value: object) -> bool:
-    """Whether the object itself can, whatever it holds."""
+    """Whether the object itself can be pickled, whatever it holds."""
     try:
         return type(value) in copyreg.dispatch_table or bool(value.__reduce_ex__(5))
     except Exception:  # a class's own way of pickling may raise anything

@@ -16,7 +16,7 @@ Around = Callable[[ModuleType], AbstractContextManager[object]]
 
 @contextmanager
 def around_imports(around: Around, also: Callable[[str], bool] = lambda _: False) -> Iterator[None]:
-    """Around each library's import but those inside another's, unless `also` says so by name."""
+    """Enter `around` for each outermost import of a library, and for each that `also` names."""
     sys.meta_path.insert(0, finder := _Finder(around, also))
     try:
         yield

@@ -58,7 +58,7 @@ class Loads:
         self._loaded, self._is_ahead = self._load_afresh(), True
 
     def take_spec(self, spec: JobSpec) -> None:
-        """The job has come, in place of the preview that it was loaded from."""
+        """Take the job's spec, in place of the preview that it was loaded from."""
         self._spec = spec
         if self._loaded is not None and self._is_installed_with_state(self._loaded.job):
             self.close()
@@ -90,7 +90,7 @@ class Loads:
         return loaded
 
     def end_task(self) -> None:
-        """Raises if a mapper has remembered, in an input that nobody asked to have cut."""
+        """Check what the task changed. Raises if the result may depend on how the input is cut."""
         attempt = self._attempt
         if (timing := self._stop_timing()) and self._is_reloaded:
             timing.note(self._load_seconds, time.monotonic() - self._started)
@@ -125,7 +125,7 @@ class Loads:
         return self._loaded.job.steps[self._spec.stages[attempt.stage].step]
 
     def _must_not_remember(self, attempt: Attempt) -> bool:
-        """Whether it is one of several maps, which the job's author has not reckoned with."""
+        """Whether it is one of several maps that the job's author did not ask for."""
         freshness, stage = self._spec.freshness, self._spec.stages[attempt.stage]
         is_cut = attempt.kind == "map" and stage.maps > 1 and stage.kind != "finishing"
         gets_whole_parts = not stage.reads_sources and stage.step in freshness.steps

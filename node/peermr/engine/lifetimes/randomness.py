@@ -56,13 +56,13 @@ class Draws:
         self._positions: dict[str, object] = {}
 
     def mark(self, *names: str) -> None:
-        """After a change that is not the job's: of these generators, or else of all."""
+        """Note where these generators stand, or all, after a change that is not the job's."""
         for name, generator in shared_generators().items() if self._watched else ():
             if name in self._watched and name in (names or self._watched):
                 self._positions[name] = _position(generator)
 
     def moved(self) -> set[str]:
-        """Since they were marked."""
+        """The generators that have been drawn from or seeded since they were marked."""
         return {n for n, at in self._positions.items() if at != _position(shared_generators()[n])}
 
 
@@ -74,7 +74,7 @@ class Generators:
         # By id: each with its state at loading, and a number drawn from that state.
         self._known: dict[int, tuple[Controls, Any, int]] = {}
         self.library_seeds: dict[str, int] = {}
-        """What stands for the seeds that libraries have set at their import, which are undone."""
+        """For each generator that a library's import has seeded, a number drawn from that."""
         self._task_seed: int | None = None
         self._imported: list[ModuleType] | None = None
 
@@ -105,7 +105,7 @@ class Generators:
 
         @contextmanager
         def importing(module: ModuleType) -> Iterator[None]:
-            """What a library does is undone, since another worker may have imported it before."""
+            """Undo the import's draws and seeds, since another worker may have it already."""
             name = module.__name__
             states.append(saved := _shared_states() if threading.get_ident() == thread else {})
             if saved:
@@ -145,7 +145,7 @@ class Generators:
 
     @contextmanager
     def importing(self, module: ModuleType) -> Iterator[None]:
-        """Around the import of a module that may hold generators, which may come in any task."""
+        """Take in and seed the generators of a module that a task imports."""
         if self._task_seed is None or self._imported is not None:
             yield
             if self._imported is not None:
@@ -163,7 +163,7 @@ class Generators:
 
     @contextmanager
     def aside(self, seed: int | None = None) -> Iterator[None]:
-        """Around what a worker does once, in whichever task comes first.
+        """Keep what a worker does once, in whichever task comes first, out of that task's draws.
 
         It finds the generators as they were at loading, or seeded from that and `seed`. The draws
         around it go on as if it had not run.

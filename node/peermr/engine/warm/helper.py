@@ -49,7 +49,7 @@ class _Request(NamedTuple):
 
 
 class NeedsNewProcess(BaseException):
-    """Earlier requests may have changed the outcome of this one."""
+    """Asks for a new process, since earlier requests may have changed this one's outcome."""
 
 
 class _Replaced(Exception):
@@ -57,7 +57,7 @@ class _Replaced(Exception):
 
 
 class _Helper:
-    """One that another process has started on `channel`, or else a new one that enters `site`."""
+    """A helper process: one already started on `channel`, or else a new one that enters `site`."""
 
     def __init__(self, channel: socket.socket | None = None, site: str = "") -> None:
         self.site = site
@@ -75,7 +75,7 @@ class _Helper:
             self._file = channel.makefile("rwb")
 
     def is_alive(self) -> bool:
-        """Between requests. This waits until it has started."""
+        """Whether it can take a request. This waits until it has started."""
         try:
             self._pid = self._pid or pickle.load(self._file)
         except (OSError, EOFError):
@@ -88,7 +88,7 @@ class _Helper:
         return pickle.load(self._file)
 
     def end(self) -> None:
-        """One that has not said its pid has had no request, and ends when it is hung up on."""
+        """Kill it. One that has not said its pid ends by itself when it is hung up on."""
         pid = None if _has_hung_up(self._descriptor) else self._pid
         pid = self._process.pid if self._process else pid
         if pid is not None:
@@ -113,7 +113,7 @@ os.register_at_fork(after_in_child=_entered_helpers.clear)
 
 
 def have_a_helper(channel: socket.socket | None = None) -> None:
-    """Spare the first request from waiting for one. It may have been started on `channel`."""
+    """Start a helper ahead of the first request, or take the one that runs on `channel`."""
     if channel is not None or not _idle_helpers:
         _idle_helpers.append(_Helper(channel))
 
@@ -195,7 +195,7 @@ def helper_main() -> None:
 
 
 def _end_if_left(*_: object) -> None:
-    """A child in a long import would not notice that the client has died."""
+    """End if the client has died, which a child in a long import would not notice."""
     if _has_hung_up(0):
         os.killpg(0, signal.SIGKILL)
 
@@ -280,7 +280,7 @@ def _answers(channel: IO[bytes], printed: IO[bytes], answer: IO[bytes]) -> Itera
 
 
 def _count_open() -> int:
-    """Files, devices and sockets. A library's event loop, which has none, hinders nobody."""
+    """How many files, devices and sockets are open. An event loop's descriptors do not count."""
     count = 0
     for name in os.listdir("/dev/fd"):
         with suppress(OSError):  # that of the listing

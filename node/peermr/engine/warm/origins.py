@@ -59,7 +59,7 @@ brought: Brought | None = None
 
 
 def take_away() -> None:
-    """The code that was brought has been unloaded."""
+    """Forget the program's files, once its code has been unloaded."""
     global brought
     if brought is not None and process.current is not None:
         process.current.has_run(source_of(brought.code))
@@ -67,7 +67,7 @@ def take_away() -> None:
 
 
 def source_of(code: Code) -> bytes:
-    """Of its modules, and its job file or pickle."""
+    """The source of its modules, with its job file or pickle."""
     return b"".join(data for n, data in code.files.items() if n == code.entry or _is_code(n))
 
 
@@ -77,7 +77,7 @@ def _is_code(name: str) -> bool:
 
 @dataclass
 class Origins:
-    """Of one result. It is empty but in a warm worker."""
+    """What one result was made from. Only a warm worker fills it."""
 
     program: Brought | None = field(default_factory=lambda: brought)  # the last that used it
     stamps: dict[str, object] = field(default_factory=dict)  # of the files that it brought
@@ -88,7 +88,7 @@ class Origins:
     settings: Settings = field(default_factory=dict)  # that the function has changed
 
     def still_hold(self) -> bool:
-        """If they do, the running program finds the settings as the function left them."""
+        """Whether nothing has changed. If so, it makes the function's settings again."""
         if brought is None or self.program is brought:
             return True
         before, now = self.stamps, brought.stamps
@@ -97,7 +97,7 @@ class Origins:
             self.folder != os.getcwd()
             or any(os.environ.get(name) != value for name, value in self.variables.items())
             or any(before.get(name) != now.get(name) for name in names)
-            or any(_stamp_of(path) != stamp for path, stamp in self.files.items())
+            or any(stamp_of(path) != stamp for path, stamp in self.files.items())
         ):
             return False
         self.program = brought
@@ -106,14 +106,14 @@ class Origins:
         return True
 
     def add(self, inner: "Origins") -> None:
-        """Those of another function's result, which this one may be made of."""
+        """Add those of another function's result, which this one may be made of."""
         self.stamps = inner.stamps | self.stamps
         self.files |= inner.files
         self.has_own_modules |= inner.has_own_modules
 
     @contextmanager
     def observing(self, imports: set[str], texts: set[str]) -> Iterator[None]:
-        """Around the call. A library may open a file unseen, so any text may be a file's name."""
+        """Note what the call reads. Any text counts as a path, as a library may open it unseen."""
         if process.current is None or brought is None:
             yield
             return
@@ -129,7 +129,7 @@ class Origins:
         written = {path for path, writes in opened.items() if writes}
         for path in {*_named_by(texts, opened, written), *opened}:
             if _is_data(path) and not _is_around(path, written):
-                self.files[path] = _stamp_of(path)
+                self.files[path] = stamp_of(path)
 
 
 def _named_by(texts: set[str], opened: Iterable[str], written: set[str]) -> Iterator[str]:
@@ -158,7 +158,8 @@ def _is_around(folder: str, paths: Iterable[str]) -> bool:
     return any(f"{path}/".startswith(os.path.join(folder, "")) for path in paths)
 
 
-def _stamp_of(path: str) -> object:
+def stamp_of(path: str) -> tuple[int, int, int] | None:
+    """What tells one version of a file or folder from another. None if there is none."""
     with suppress(OSError, ValueError):
         if stat.S_ISREG(mode := (status := os.stat(path)).st_mode) or stat.S_ISDIR(mode):
             return status.st_ino, status.st_size, status.st_mtime_ns

@@ -37,7 +37,7 @@ class Patches:
                         self._add(key, value)
 
     def has_any(self, source: bytes) -> bool:
-        """Libraries assign too, so a change counts if the job's source or its code is in it."""
+        """Whether an attribute has changed that the job names, or that now holds its code."""
         names = filter(
             source.__contains__ if len(source) < _SEARCHED_BYTES else None, self._by_name
         )
@@ -85,7 +85,7 @@ def _take_changes(
 
 
 def _is_named(name: str, source: bytes) -> bool:
-    """In a pickle, a letter may follow a name."""
+    """Whether a word of the source begins with the name. In a pickle, a letter may follow it."""
     return bool(re.search(rb"(?<![A-Za-z_])" + re.escape(_encoded(name)), source))
 
 

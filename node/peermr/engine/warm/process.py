@@ -42,7 +42,7 @@ _OF_ONE_PROGRAM = {"finders", "streams", "alarm"}
 
 
 class WarmProcess:
-    """A worker has one, unless it is to end with its job. `start_over` does not return."""
+    """A process that runs one program after another. `start_over` must end it, and not return."""
 
     def __init__(self, start_over: Callable[[], object]) -> None:
         global current
@@ -71,7 +71,7 @@ class WarmProcess:
         self._given = environment | thread_counts(environment)
 
     def check_load(self) -> None:
-        """Libraries read variables at their import, so all of a worker's jobs must set the same."""
+        """Start over if the load set other variables than those that libraries have read."""
         if self._is_loaded:
             return
         given = {os.fsencode(name): os.fsencode(value) for name, value in self._given.items()}
@@ -83,7 +83,7 @@ class WarmProcess:
         self._set_by_loads, self._is_loaded = own, True
 
     def doubt_error(self) -> None:
-        """A load may fail for what an earlier one left in a library, such as a name in use."""
+        """Start over after a failed load, if an earlier program may have caused that."""
         if self._is_used:
             self._start_over()
 
@@ -94,7 +94,7 @@ class WarmProcess:
             self._look_for_patches()
 
     def end(self) -> bool:
-        """Once the program is unloaded. False if it has left something that cannot be undone."""
+        """Undo what the unloaded program did. False if some of that cannot be undone."""
         self._set_by_loads, self._is_used = self._set_by_loads or {}, True
         try:
             write_settings(changes(read_settings(), self._settings))
@@ -137,7 +137,7 @@ class WarmProcess:
 
     @contextmanager
     def making_what_lasts(self) -> Iterator[Settings]:
-        """Around a `per_worker` function. It gives the settings that it changes."""
+        """Let a `per_worker` function leave threads and children. Gives the settings it changes."""
         threads, had_children, made = threading.enumerate(), _has_children(), Settings()
         before = changes(self._settings, read_settings())
         yield made

@@ -14,7 +14,7 @@ UNSET = object()
 
 
 class _Setting(NamedTuple):
-    """Both functions get the module first. It is not imported for them."""
+    """How to read and write a setting. Both get its module, if that has been imported."""
 
     module: str
     read: Callable[[Any], Mapping[Any, Any]]
