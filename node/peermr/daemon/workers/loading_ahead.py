@@ -84,7 +84,7 @@ class _Watch:
         self._copies = workspace.job_folder.with_name("fetched")  # all workers share them
         self._origin = Path(origin.path) if sees_folder(origin) else None
         self._await_job = await_job
-        self._stamps: dict[str, object] = {}  # of what it has looked at outside its own folder
+        self._stamps: dict[str, tuple[int, ...] | None] = {}  # of files outside its own folder
         self._fetched: set[str] = set()  # by their names in its folder
         self._missed: set[str] = set()
         self._has_waited = self._is_hearing = False

@@ -1,7 +1,7 @@
 """Checking, after a task, the variables that seemed constant in the job's source."""
 
 import operator
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 
 from peermr.job.definition import Step
@@ -19,6 +19,7 @@ class VariableWatch:
         self._job, self._params = loaded.job, loaded.params
         self._changed: set[str] = set()
         self._imports = 0  # that have begun and not ended
+        self._held_whole: list[tuple[str, Callable[[], list[object]], list[object]]]
         self._take(names)
 
     def changed(self) -> set[str]:
@@ -37,7 +38,7 @@ class VariableWatch:
 
     @contextmanager
     def importing(self) -> Iterator[None]:
-        """Around a task's import. It brings more variables, and what it changes does not count."""
+        """Watch the variables that a task's import brings, and pass over what it changes."""
         if not self._imports:
             self.changed()
         self._imports += 1
