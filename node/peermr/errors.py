@@ -110,7 +110,7 @@ class JobFailed(PeermrError):
 
 
 class RemoteTraceback(Exception):
-    """Where a worker raised an exception. It is that one's cause, so that Python prints it."""
+    """A worker's traceback. It is made the cause of the exception, so that Python prints it."""
 
 
 def printable(text: str) -> str:
@@ -157,6 +157,6 @@ def with_source_lines(traceback: str) -> str:
 
 
 def _add_source(frame: re.Match[str]) -> str:
-    """A notebook's cell is no file that a node could read, but its kernel remembers it."""
+    """The frame with its line of source, if that is in a notebook's cell, which no node has."""
     line = linecache.getline(frame[1], int(frame[2])) if frame[1] in linecache.cache else ""
     return f"{frame[0]}\n    {line.strip()}" if line else frame[0]

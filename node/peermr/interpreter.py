@@ -5,7 +5,7 @@ import sys
 
 
 def runs_peermr_alone() -> bool:
-    """False under another program, a debugger or a profiler, and with a flag such as -O or -W."""
+    """Whether this is the plain `peermr` command: under no debugger, and with no flag like -O."""
     flags, (program, *words) = sys.orig_argv[1 : -len(sys.argv)], sys.orig_argv[-len(sys.argv) :]
     is_peermr = os.path.basename(program) in ("peermr", "peermr.daemon") and words == sys.argv[1:]
     return is_peermr and set(flags) <= {"-P", "-m"}

@@ -94,6 +94,8 @@ def run(
     """
     options = RunOptions(maps=maps, reducers=reducers, skip_bad_records=skip_bad_records)
     check_options({**options, "params": params}, "testing")
+    if not isinstance(job, Job | ModuleType | str | os.PathLike):
+        raise Refused(f"a job is a peermr.Job, or a job file's path or module, not {job!r:.80}")
     named: dict[Any, Any] = dict(pairs) if isinstance(pairs, Mapping) and pairs else {None: pairs}
     named = {name: _checked(given) for name, given in named.items()}
     screen = PythonScreen()

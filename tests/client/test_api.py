@@ -222,3 +222,21 @@ def test_a_unit_test_needs_no_gpu_though_a_sequential_run_does(cluster, monkeypa
     assert peermr.testing.run(job, [(1, 2)]) == [(1, 2)]
     with pytest.raises(peermr.Refused, match="a task needs gpus=1"):
         cluster.run(job, range=1, sequential=True)
+
+
+def test_slips_of_a_new_user_are_named(cluster):
+    for slip, words in [
+        (lambda: cluster.map(lambda _: cluster.status(), [1]), "not inside a task"),
+        (lambda: cluster.run("wordcount.py", iter(["words.txt"])), "for many paths"),
+        (lambda: peermr.Input(["a", "b"], "left"), "takes one path"),
+        (lambda: peermr.Input("a", 1), "must be text"),
+        (lambda: peermr.testing.run(len, []), "a job is a peermr.Job"),
+        (lambda: peermr.connect(nodes=4, slots=2), "`slots` is for all the nodes"),
+    ]:
+        with pytest.raises(peermr.Refused, match=words):
+            slip()
+
+
+def test_a_job_file_may_be_named_from_the_home_folder(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert dict(cluster.run("~/wordcount.py", "~/words.txt"))["a"] == 3

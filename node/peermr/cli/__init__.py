@@ -23,7 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _seems_to_run_tasks() -> bool:
-    """Then workers can be forks of it, and a restart costs less than importing all that twice."""
+    """Whether the command will start its own workers, which can be its forks after a restart."""
     words = sys.argv[1:]
     return (
         runs_peermr_alone()

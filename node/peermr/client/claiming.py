@@ -1,4 +1,4 @@
-"""From claim to outcome, for the engines that have no coordinator to wait out a store's trouble."""
+"""Claiming, running and publishing a job that has no coordinator: a sequential one, or Spark's."""
 
 import time
 from collections.abc import Callable

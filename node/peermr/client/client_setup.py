@@ -6,9 +6,10 @@ This module imports little, so that those start while the caller imports the res
 import socket
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NoReturn
 
 from peermr.client.option_kinds import Size, Switch, WholeNumber
+from peermr.daemon.config import MAX_SLOTS
 from peermr.errors import Refused
 from peermr.launch.embedded import EmbeddedCluster
 from peermr.launch.node_process import NodeSize
@@ -18,7 +19,7 @@ from peermr_protocol.records.spec import MAX_GPUS
 
 _SIZES = {
     "nodes": WholeNumber(1),
-    "slots": WholeNumber(1),
+    "slots": WholeNumber(1, MAX_SLOTS),
     "memory": Size("1M"),
     "gpus": WholeNumber(0, MAX_GPUS),
 }
@@ -63,11 +64,17 @@ class ClientSetup:
                 if address is not None or self.is_on_spark:
                     other = "on Spark" if self.is_on_spark else "at an address"
                     raise Refused(f"`{name}` sizes a cluster of your own, and not one {other}")
+        if nodes and slots and slots < nodes:
+            raise Refused(f"`slots` is for all the nodes together, so it must be {nodes} or more")
         self.addresses = [] if address is None else _addresses_in(address)
         self.embedded: EmbeddedCluster | None = None
         self._is_own = address is None
         self._nodes, self._slots = nodes or 1, slots
         self._size = NodeSize.parse(memory, gpus)
+
+    def __reduce__(self) -> NoReturn:
+        """Each `Cluster` holds one, so this is the error of a function that uses its cluster."""
+        raise TypeError("a cluster works only in the program that connected, not inside a task")
 
     def start(self) -> None:
         """Start the nodes or Spark, and the helper, unless they run. It waits for no node."""

@@ -35,7 +35,7 @@ PART_NAME = re.compile(r"part-\d[\d-]*(?:\.\w+)*")
 
 
 def read_listing(output: str, job_id: str | None = None) -> Listing:
-    """With a `job_id`, only if the output is still that job's."""
+    """What an output's `_SUCCESS` lists. Refused if another job than `job_id` wrote it."""
     if listing := find_listing(output):
         check_job(output, listing, job_id)
         return listing
@@ -96,7 +96,7 @@ def _listed_in(
 def _checked_parts(
     output: str, listed: Mapping[str, ListedPart], modules: Mapping[str, ModuleType] | None = None
 ) -> list[OutputPart]:
-    """Local names and sizes are checked now, before any record is read, and the rest later."""
+    """The parts, once each local one is there and has its size. Opening one checks its bytes."""
     for path, part in () if is_url(output) else listed.items():
         if not os.path.exists(path) and not exists_after_all(path):
             raise not_whole(output, path, "is missing")
@@ -136,13 +136,13 @@ def places_above(folder: str) -> Iterator[tuple[str, str]]:
 
 
 def skipped_records(job: JobStatus) -> list[SkippedRecord]:
-    """All of them. A status lists only the first few, and the output the rest."""
+    """All the records that a job skipped. Its status has the first few, and its output all."""
     is_whole = job.state != "succeeded" or not job.unlisted_skips
     return list(job.tally.skipped) if is_whole else read_listing(job.claim.output, job.id).skipped
 
 
 def with_unprinted_files_noted(job: JobStatus) -> JobStatus:
-    """For a job with no -o, of which only the parts outside folders are printed."""
+    """The status, with a note of the files in folders, which a job with no -o does not print."""
     paths = read_listing(job.claim.output).paths() if job.tally.extra_files else []
     if not (in_folders := [path for path in paths if "/" in path]):
         return job
@@ -163,7 +163,7 @@ def find_listing(output: str) -> Listing | None:
 
 
 def _pinned(path: str, unless: tuple[type[OSError], ...]) -> Source | None:
-    """None after one of these errors, but never because a store did not answer."""
+    """A file's source, or None after an error in `unless`. A store's silence is raised."""
     try:
         return list_inputs(path)[0]
     except Refused as error:
@@ -177,7 +177,7 @@ def _pinned(path: str, unless: tuple[type[OSError], ...]) -> Source | None:
 
 @contextmanager
 def _open_part(output: str, path: str, listed: ListedPart) -> Iterator[BinaryIO]:
-    """No byte is given out before all have been checked."""
+    """Open a part, after its checksum has been checked."""
     with ExitStack() as stack:
         try:
             file = stack.enter_context(_downloaded(path) if is_url(path) else open(path, "rb"))  # noqa: SIM115

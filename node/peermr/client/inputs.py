@@ -80,7 +80,8 @@ def flatten(inputs: Iterable[AnyInput]) -> Iterator[Input]:
         else:
             raise Refused(
                 f"an input is a path, a URL, a peermr.Input or an earlier result, not "
-                f"{given!r:.80}; for values in memory, use peermr.items(...)"
+                f"{given!r:.80}; for many paths, give a list such as sorted(paths), and for "
+                "values in memory, use peermr.items(...)"
             )
 
 
@@ -259,7 +260,7 @@ def _read_options(settings: Mapping[str, Any]) -> ReadOptions:
 
 
 def _format(plan: Plan, settings: Mapping[str, Any]) -> str | None:
-    """None if nobody has chosen one, so that each file's name or content does."""
+    """The chosen input format, or None to leave it to each file's name or content."""
     if plan.runs_commands and settings["encoding"]:
         return registry.STREAM_TEXT
     if plan.has_reader and not settings["input_format"]:

@@ -31,7 +31,7 @@ class LoopThread:
         return self._loop.is_closed()
 
     def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """An interrupted call is cancelled, and has cleaned up before the interrupt goes on."""
+        """Run a coroutine and wait for it. Ctrl-C cancels it, and is raised once it has ended."""
         if self.is_inherited:
             coroutine.close()
             raise Refused("a forked process cannot use its parent's cluster; let it connect anew")

@@ -86,6 +86,14 @@ class Input:
     rename_duplicates: bool | None = None
     columns: str | Sequence[str] | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.path, str | os.PathLike):
+            raise Refused(
+                f"a peermr.Input takes one path, not {self.path!r:.80}; several may have one name"
+            )
+        if self.name is not None:
+            Kind().check(self.name, "the name of a peermr.Input")
+
 
 # What a command's flags say of single inputs: by the input's name or a file's path, the options.
 ForOneInput = Mapping[str, Mapping[str, object]]

@@ -146,6 +146,7 @@ def pack(
     check_options(options, "sequential" if options.get("sequential") else "cluster")
     if not isinstance(job, str | os.PathLike | Job):
         raise Refused(f"a job is the path of a Python file, or a peermr.Job, not {job!r:.80}")
+    job = job if isinstance(job, Job) else os.path.expanduser(job)
     in_block = NO_REQUIREMENTS if isinstance(job, Job) else of_job_file(job)
     if (given := options.get("requirements")) is None:
         requirements = in_block.over(requirements)

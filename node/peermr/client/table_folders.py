@@ -1,4 +1,4 @@
-"""What the folders around an input's files say: their columns, and whether a log rules them."""
+"""The columns in an input's `key=value` folders, and the refusal of Delta and Iceberg tables."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -34,7 +34,7 @@ class InputFolders:
         self._columns: dict[str, FolderColumns] = {}  # by folder
 
     def choose(self, paths: list[str]) -> list[str]:
-        """Of all its files, those that `where` wants. It has no say in the columns' types."""
+        """The files that `where` wants. The columns' types follow from all the files."""
         folders = [path.rpartition("/")[0] for path in paths]
         firsts = dict(zip(folders, paths, strict=True))
         if not paths or (self._where is None and not any("=" in folder for folder in firsts)):
@@ -82,7 +82,7 @@ def note_columns_left_out(sources: Sequence[Source]) -> None:
 
 
 def refuse_logged_tables(named: str, sources: Sequence[Source], hidden: Iterable[str]) -> None:
-    """Refuse the Parquet files that a folder or a glob has found in such a table.
+    """Refuse the Parquet files that a folder or glob has found in a table that keeps a log.
 
     `hidden` is what the listing left out. A file that is named by itself is the user's own choice.
     """

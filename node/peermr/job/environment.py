@@ -30,9 +30,9 @@ _THREAD_COUNTS = (
 
 
 def read_environment(given: Any) -> Environment:
-    """From a dict, or from a list of `K=V` and `K`. A name with no value takes this process's.
+    """The tasks' variables, from a dict or from a list of `K=V` and `K`.
 
-    So do the thread counts that this process has, so that they hold on any cluster.
+    A name with no value takes this process's. Its thread counts are added, to hold on any cluster.
     """
     if isinstance(given, list | tuple) and all(isinstance(text, str) for text in given):
         parts = (text.partition("=") for text in given)
@@ -69,13 +69,13 @@ def applied(environment: Environment) -> Iterator[None]:
 
 
 def variables_for(cpus: int, gpus: Sequence[str]) -> Environment:
-    """Those that tell libraries which cores and GPUs a task has declared. They override others."""
+    """The variables that tell libraries a task's declared cores and GPUs. They override others."""
     variables = dict.fromkeys(_THREAD_COUNTS, str(cpus)) if cpus > 1 else {}
     return variables | {GPU_VARIABLE: ",".join(gpus)} if gpus else variables
 
 
 def thread_counts(environment: Environment) -> Environment:
-    """A library whose variable is not set gets one thread, or as many as OpenMP."""
+    """Each library's variable for its threads: as it is set, or else OpenMP's, or else 1."""
     given = {name: environment.get(name) or os.environ.get(name, "") for name in _THREAD_COUNTS}
     default = given["OMP_NUM_THREADS"].partition(",")[0] or "1"
     return {name: count or default for name, count in given.items()}
@@ -121,7 +121,7 @@ def _cipher(token: str) -> Any:
 
 
 class SecretFilter:
-    """The same for a stream of bytes, which may be cut in the middle of a value."""
+    """Hides the values of `--env` in a stream of bytes, which may be cut inside a value."""
 
     def __init__(self, environment: Environment) -> None:
         secrets = secrets_of(environment).items()
@@ -142,7 +142,7 @@ class SecretFilter:
 
 
 def _start_of_a_prefix(secret: bytes, data: bytes) -> int:
-    """Where the end of `data` begins that may go on to be `secret`."""
+    """The start of the longest ending of `data` that `secret` begins with."""
     start = max(0, len(data) - len(secret))
     while (start := data.find(secret[:1], start)) >= 0:
         if secret.startswith(data[start:]):

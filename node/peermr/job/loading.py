@@ -34,7 +34,7 @@ class LoadedJob(Struct):
 def loaded_job(
     spec: JobSpec, folder: Path, slot: int, around_import: AroundImport
 ) -> AbstractContextManager[LoadedJob]:
-    """The job in `folder`, with its modules importable. That or its caller's is current."""
+    """The job in `folder`, with its modules importable and its working folder entered."""
     packed = PackedParams(spec.params, spec.pickled_params)
     return _loaded_job(spec.code, packed, folder, slot, around_import)
 

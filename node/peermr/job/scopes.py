@@ -1,4 +1,4 @@
-"""Whose each call of `task`, `count` or `emit` is.
+"""The attempt, or the call of a mapper, to which each `task`, `count` or `emit` belongs.
 
 Code runs in a scope: an attempt, or one call of its mapper. A context variable carries the scope
 into coroutines. A thread inherits none, so it belongs to the scope in which it is first seen. Only
@@ -103,7 +103,7 @@ class CallScope(Scope):
             self.is_open = False
 
     def keep(self) -> None:
-        """Give all that to the attempt."""
+        """Add what it has counted and emitted to its attempt."""
         if self.counters or self.deferred:
             with lock:
                 counters, deferred = self.counters, self.deferred

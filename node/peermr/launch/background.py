@@ -90,7 +90,7 @@ class BackgroundCluster(msgspec.Struct, frozen=True, tag="local"):
         return [node for node in self.nodes if node.is_running()]
 
     def unfinished_jobs(self) -> set[str]:
-        """A node that died before the others may hold a job that they have ended since."""
+        """The jobs that some node holds and that no node has seen end."""
         ended = {job for node in self.nodes for job in node.folder.ended_jobs()}
         return {job for node in self.nodes for job in node.folder.unfinished_jobs()} - ended
 
@@ -111,7 +111,7 @@ class SshCluster(msgspec.Struct, frozen=True, tag="ssh"):
         return [node.address for node in self.nodes]
 
     def running(self) -> list[SshNode]:
-        """As far as this machine knows."""
+        """All its nodes, since only their hosts know which have died."""
         return list(self.nodes)
 
 
@@ -147,7 +147,7 @@ def record_new(cluster: SshCluster) -> None:
 
 
 def replace_record(old: AnyCluster, new: AnyCluster | None) -> None:
-    """Unless another command has replaced it meanwhile."""
+    """Replace or remove the cluster's record, unless another command has changed it meanwhile."""
     with _locked():
         if recorded_cluster() != old:
             return
@@ -334,7 +334,7 @@ def _write_record(cluster: AnyCluster) -> None:
 
 
 def _listen_on_free_ports(count: int, taken: Container[str]) -> list[socket]:
-    """The port of a dead node is free, and `taken` all the same: it may be restarted."""
+    """Sockets on the first free ports, but for the `taken` ones, whose nodes may restart."""
     listeners: list[socket] = []
     for port in range(DEFAULT_PORT, DEFAULT_PORT + _PORTS_TRIED):
         if len(listeners) >= count:

@@ -115,7 +115,7 @@ class EmbeddedCluster:
         return server
 
     def _end_fork_server(self, server: ServerProcess) -> None:
-        """Its node has ended by now. If that was killed, the server is still killing workers."""
+        """Wait for the fork server of an ended node, which may still be killing its workers."""
         server.control.close()
         server.process.send_signal(signal.SIGCONT)
         with suppress(subprocess.TimeoutExpired):

@@ -14,7 +14,10 @@ from peermr.net.token import TOKEN_VARIABLE
 
 
 def load_what_is_shared(token: str, *, nodes: int) -> None:
-    """A lone node imports the rest by itself, on another core, while its client plans the job."""
+    """Import and build, once, what the client and all its forked nodes need.
+
+    A lone node imports the rest by itself, on another core, while its client plans the job.
+    """
     gc.disable()  # imports make no garbage, and looking for it slows them
     import_aiohttp()
     import peermr.net.remote  # noqa: F401

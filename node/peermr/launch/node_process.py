@@ -56,7 +56,7 @@ FOUND = NodeSize()
 
 
 def share_machine(sizes: Sequence[NodeSize], earlier: Sequence[Portion] = ()) -> list[Portion]:
-    """No GPU goes to two nodes. Those with no size share what the others, and `earlier`, leave."""
+    """Each new node's memory and GPUs. Those with no size share what is left after `earlier`."""
     count, taken = len(sizes) + len(earlier), [gpu for each in earlier for gpu in each.gpus]
     left_bytes = default_memory(count) * count
     left_bytes -= sum(each.memory_bytes for each in earlier)

@@ -38,7 +38,7 @@ def divide(
     reducers: int | None = None,
     limit: int | None = None,
 ) -> Division:
-    """The keywords are the user's options. Raises Refused."""
+    """A plan's splits and stages. The keywords are the user's options. Raises Refused."""
     weighed = [] if limit else listed.sources  # a trial is small, whatever its files are
     input_bytes = sum(source.size for source in weighed)
     single = set() if maps else single_maps(plan, input_bytes)
@@ -93,7 +93,7 @@ def _splits_of(
     most: int,
     limit: int | None,
 ) -> Cutting:
-    """For a step that reads the sources with the `chosen` numbers. `most` bounds a default."""
+    """The splits of a step that reads the `chosen` sources. `most` bounds the default of maps."""
     sources = [listed.sources[number] for number in chosen]
     # Such a job may count on getting each compressed file whole, as it would from Hadoop.
     copies = maps is not None or not step.shows_its_tasks

@@ -26,7 +26,7 @@ def with_finishing(spec: JobSpec) -> JobSpec:
 
 
 def _input_types(spec: JobSpec) -> bytes:
-    """Those of the first file that has any. Only one file is opened to learn its format."""
+    """The column types of the first input file that has any. At most two files are opened."""
     inputs = JobInputs(spec.sources, spec.read)
     filled = [source for source in spec.sources if source.size]
     typed = [s for s in filled if registry.input_format(s.format).has_column_types][:1]

@@ -12,7 +12,7 @@ Splits = tuple[tuple[Split, ...], ...]  # for each task
 def with_scans(
     splits: Splits, stages: Sequence[Stage], scans: Sequence[Split]
 ) -> tuple[Splits, tuple[Stage, ...]]:
-    """Put that stage first, with a task for each of the `scans`, which follow the maps' splits."""
+    """Put a scan stage first, with a task for each of `scans`. Their splits follow the maps'."""
     if not scans:
         return splits, tuple(stages)
 
@@ -26,6 +26,6 @@ def with_scans(
 
 
 def splits_and_scans(spec: JobSpec) -> tuple[Splits, list[Split]]:
-    """What `with_scans` was given."""
+    """A spec's splits for maps, and those for scans: the reverse of `with_scans`."""
     count = len(spec.splits) - (spec.stages[0].maps if spec.stages[0].kind == "scan" else 0)
     return spec.splits[:count], [scan for (scan,) in spec.splits[count:]]

@@ -62,10 +62,11 @@ def plan_splits(
     stable: bool = False,
     combines: bool = False,
 ) -> Cutting:
-    """With `many`, a small input too is cut into enough tasks to fill the slots.
+    """Cut the sources into the splits of `maps` tasks, and check the first few files.
 
-    Without `copies`, a packed file stays whole. `most` bounds the default for `maps`. `stable` asks
-    for cuts that other files do not move, and `combines` for fewer of those.
+    With `many`, a small input too is cut into enough tasks to fill the slots. Without `copies`, a
+    packed file stays whole. `most` bounds the default for `maps`. `stable` asks for cuts that other
+    files do not move, and `combines` for fewer of those.
     """
     inputs = JobInputs(sources, options)
     _check_settings(sources, {options, *map(inputs.options_of, sources)}, maps)
@@ -133,7 +134,7 @@ def with_found_format(source: Source, options: ReadOptions, open_source: OpenSou
 
 
 def _record_starts(source: Source, stored: InputFile) -> list[int] | None:
-    """Of a small input. In a packed one, its lines count as spread evenly, as in its copy."""
+    """The offsets of a small source's records. A packed one's count as spread evenly."""
     format, stored = input_format(source.format), replace(stored, on_bad=lambda error: None)
     first = first_file(format, stored, source.size)
     if first is None or first.in_archive or not format_of(first, format).keyed_by_offset:

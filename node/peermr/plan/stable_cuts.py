@@ -21,7 +21,9 @@ _LOTS = 1 << 64
 
 
 class StableCuts:
-    """`maps` is the user's number. If there are fewer files, all are cut into as many pieces.
+    """Where each file is cut, and which files begin a task.
+
+    `maps` is the user's number. If there are fewer files, each is cut into equally many pieces.
 
     Without `many`, a file is cut only into pieces of a whole map's weight. A step that `combines`
     gets half as many, since each further map sends most of its keys again.
@@ -74,7 +76,7 @@ class StableCuts:
         return min(max(fewest, -(-weight // MAP_WEIGHT)), source.size)
 
     def _is_heavy(self, index: int) -> bool:
-        """It is true of one file in each map's weight, on average, which bounds a task's size."""
+        """Whether a file begins a task so that none grows too large: about one per map's weight."""
         weight = weight_of(self._sources[index], self._sources[index].size)
         return not self._is_chosen and self._lots[index] * MAP_WEIGHT < weight * _LOTS
 

@@ -92,7 +92,7 @@ def most_maps(step: StepPlan, given: StepInput, sources: Sequence[Source]) -> in
 
 
 def _guessed_records(source: Source, files: int) -> int:
-    """Of a file that is one of so many. Many tiny files mostly hold a record or a few each."""
+    """How many records a source may have, among so many `files`. Many tiny ones have few each."""
     may_be_archive = codec_of(source.path) or suffix_of(source.path) in (".tar", ".tgz", ".zip")
     if source.format in ("files", "binary") and not may_be_archive:
         return 1
@@ -112,7 +112,9 @@ def plan_stages(
     single: Container[int] = (),
     most_quick: int = MAX_MAPS,
 ) -> tuple[Stage, ...]:
-    """`splits` has those of each input of files, by its step and name. `reducers` is the user's -r.
+    """The stages of a plan's steps, with their numbers of maps and reducers.
+
+    `splits` has those of each input of files, by its step and name. `reducers` is the user's -r.
 
     A step with no reducer joins the maps that read files into `parts` parts. The parts of earlier
     steps are cut equally, so that a step has at least `later_maps` maps. None fills the slots.
@@ -175,7 +177,9 @@ def plan_stages(
 
 
 def _chosen_reducers(plan: Plan, step: StepPlan, option: int | None) -> int | None:
-    """`-r` overrides the job's REDUCERS, but not the number that one of several steps asks for:
+    """The number of reducers that the user has chosen for a step, if any.
+
+    `-r` overrides the job's REDUCERS, but not the number that one of several steps asks for:
     such a step (the last of a top-k, say) is right only with that number.
     """
     is_kept = step.keeps_its_reducers or len(plan.steps) > 1
@@ -237,14 +241,14 @@ def _with_no_reducer(
 
 
 def _maps_of(inputs: Sequence[StageInput], shares: int = 1) -> int:
-    """If each part is cut into so many `shares`. Splits have been cut already."""
+    """How many maps the inputs get, if each earlier part is cut into so many `shares`."""
     return sum(e.maps[1] * (1 if e.stage is None else shares) for e in inputs if not e.whole)
 
 
 def _stage(
     index: int, step: StepPlan, inputs: Sequence[StageInput], shares: int, reducers: int
 ) -> Stage:
-    """Each input gets the maps after those of the one before it."""
+    """A stage in which each input gets the maps after those of the input before it."""
     maps, first, placed = _maps_of(inputs, shares), 0, []
     if maps > MAX_MAPS:
         raise Refused(f"step {index + 1} would have {maps:,} maps, and the limit is {MAX_MAPS:,}")

@@ -39,7 +39,7 @@ READ_AHEAD_FILES = 8
 
 
 def default_maps(sources: Sequence[Source], *, many: bool = False) -> int:
-    """Without `many`, a small input gets only as many maps as a job with no reducer has parts."""
+    """The default M. Without `many`, a small input gets one map for each of its default parts."""
     weight = _total_weight(sources)
     if not many and (parts := default_parts(sources)):
         return parts

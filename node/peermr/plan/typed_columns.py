@@ -12,7 +12,7 @@ from peermr_protocol.records.spec import ReadOptions, Source
 
 
 def has_cells(typed: Collection[str], sources: Sequence[Source], options: ReadOptions) -> bool:
-    """False if no file has cells to convert.
+    """Whether any file has cells for `types` to convert.
 
     Some files may lack a column. One that all lack is misspelt, which would leave its cells as
     text, so that is refused.

@@ -27,7 +27,7 @@ _MAX_PREVIEW_BYTES = 4 << 20
 def announcing_on(
     loop: asyncio.AbstractEventLoop, connection: Connection, token: str
 ) -> Iterator[Announce]:
-    """Around a whole job, for a client whose loop runs while another process imports."""
+    """Send previews from `loop`, for a client that imports job files in another process."""
 
     async def if_slow(job: Importing) -> None:
         await asyncio.sleep(_SLOW_SECONDS)
@@ -44,7 +44,10 @@ def announcing_on(
 def announcing_from_a_fork(
     addresses: Sequence[str], token: str, *, are_all: bool
 ) -> Iterator[Announce]:
-    """The same for one that imports by itself. A thread's doings would pass for the import's."""
+    """Send previews from a fork, for a client that imports job files itself.
+
+    A thread would not do, since the files that it opens would count as the import's.
+    """
 
     def announce(job: Importing) -> None:
         lifeline, our_end = os.pipe()
@@ -73,7 +76,7 @@ def announcing_from_a_fork(
 async def _announce(
     job: Importing, connection: Connection, token: str, client: str, nodes: Sequence[str] = ()
 ) -> None:
-    """Until it is cancelled. Whatever goes wrong here, the job itself will meet and report."""
+    """Send the preview, and stay until cancelled. Any error is left for the job to report."""
 
     async def tell(node: str) -> None:
         with suppress(PeermrError, OSError):

@@ -75,7 +75,7 @@ Announce = Callable[[Importing], object]
 
 
 def _may_declare_needs(tree: ast.Module) -> bool:
-    """After a miss, the nodes end the workers that have loaded the preview."""
+    """Whether the source names CPUS, GPUS or TASK_MEMORY. A miss costs the preview's workers."""
     names = (
         getattr(node, field, None) for node in ast.walk(tree) for field in ("id", "arg", "name")
     )

@@ -17,7 +17,7 @@ _TABLE_ROWS, _TABLE_BYTES, _WEIGHED_ROWS = 128 << 10, 64 << 20, 64
 
 
 def pieces_of(given: Any) -> Iterator["Piece"]:
-    """A table gives its rows, where iterating would give its columns."""
+    """The items in pieces. Those of a table are its rows, though iterating may give columns."""
     try:
         if _is_a(given, "polars", "LazyFrame"):
             raise Refused("peermr.items takes a DataFrame; call .collect() on the LazyFrame")
@@ -47,7 +47,7 @@ def _is_a(given: object, library: str, *names: str) -> bool:
 
 
 def _slices(given: Any, rows: int = _ROWS_AT_ONCE) -> Iterator[Any]:
-    """At least one, which may be empty."""
+    """Slices of so many rows. There is at least one, which may be empty."""
     return (given[start : start + rows] for start in range(0, len(given) or 1, rows))
 
 

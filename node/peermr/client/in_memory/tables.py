@@ -13,7 +13,7 @@ from peermr.formats.records import as_pairs
 
 
 def to_pandas(batches: Iterable[Stored], *, of_items: bool = False) -> Any:
-    """With `of_items` they are a dataset's, whose tables keep their types. A job's give values."""
+    """The batches as one DataFrame. With `of_items` they are a dataset's, and keep their types."""
     pandas = _import("pandas", "to_pandas")
     from peermr.formats.arrow.frames import series_of_arrays, series_of_values
 
@@ -29,7 +29,7 @@ def to_pandas(batches: Iterable[Stored], *, of_items: bool = False) -> Any:
 
 
 def to_arrow(batches: Iterable[Stored], *, of_items: bool = False) -> Any:
-    """A table's column keeps its type, if that holds those of the other tables too."""
+    """The batches as one Arrow table. A column keeps its type, if all batches' values fit it."""
     pyarrow = _import("pyarrow", "to_arrow")
     from peermr.formats.arrow.from_python import to_one_column, to_whole_column
 
@@ -70,7 +70,7 @@ def _tables_or_cells(
 
 
 def _as_table(batch: Stored) -> Any | None:
-    """Plain rows become a table at once, which is quicker than gathering them first."""
+    """The batch as a table, if it is one or has only plain rows. That is quicker than cells."""
     if type(batch) is not tuple:
         return batch
     pyarrow, (keys, values) = sys.modules.get("pyarrow"), batch

@@ -42,7 +42,7 @@ def _on_a_view(make: Any, stored: Stored, writable: bool, *arguments: Any) -> An
 
 
 def stored_pickles(first: Sequence[Buffer], rest: Buffer) -> bytes:
-    """What stands for a series of pickles with one memo. Each of `first` is only for that memo."""
+    """A series of pickles with one memo, the large ones stored. `first` only fill the memo."""
     if not first and len(rest) < LARGE_BYTES:
         return bytes(rest)
     pieces = [store([each]) if len(each) >= LARGE_BYTES else bytes(each) for each in (*first, rest)]
@@ -50,7 +50,7 @@ def stored_pickles(first: Sequence[Buffer], rest: Buffer) -> bytes:
 
 
 def is_large(data: bytes) -> bool:
-    """For what `stored_pickles` gave."""
+    """Whether what `stored_pickles` gave refers to blocks."""
     return data.startswith(_MARK)
 
 

@@ -16,7 +16,7 @@ _mmap.restype = ctypes.c_void_p
 
 
 def map_blocks(paths: Iterable[Path], size: int, *, writable: bool) -> memoryview:
-    """A page that is written to becomes this buffer's own, and the files never change.
+    """The files as one buffer. A page that is written to is copied, so they never change.
 
     It holds no descriptor, outlasts the files' deletion, and goes with its last view.
     """

@@ -30,7 +30,7 @@ Buffer = bytes | bytearray | memoryview
 
 
 class Stored:
-    """A process has one of these for each content. Make it with `store`."""
+    """Bytes in blocks, made by `store`. A process has one of these for each content."""
 
     def __init__(self, blocks: tuple[str, ...], size: int) -> None:
         self.blocks = blocks
@@ -40,7 +40,7 @@ class Stored:
         self.is_shared = False
         """Whether it is of `cluster.share`, and so is to last no longer than its handle."""
         self.modules: set[str] = set()
-        """Those that a shared value's pickle names."""
+        """The modules that a shared value's pickle names."""
         self._checked: dict[str, Path] = {}
 
     def __reduce__(self) -> Any:
@@ -97,7 +97,7 @@ def own_block(block: str) -> Path | None:
 
 @contextmanager
 def collecting() -> Iterator[list[Stored]]:
-    """All that is pickled in here, and must therefore be sent along. One may come twice."""
+    """A list of each `Stored` that is pickled in here, and so must be sent. One may repeat."""
     outer = _used.set(used := list[Stored]())
     try:
         yield used
@@ -129,7 +129,7 @@ def _named(blocks: tuple[str, ...], size: int) -> Stored:
 
 
 def _cut(pieces: Iterable[Buffer]) -> Iterator[Buffer]:
-    """Blocks. Only those that span two pieces are copied."""
+    """The pieces, cut into blocks. Only a block that spans two pieces is copied."""
     begun = bytearray()
     for each in pieces:
         piece = memoryview(each)
@@ -215,7 +215,7 @@ def forget_freed() -> bool:
 
 
 def _arrived(blocks: tuple[str, ...], size: int) -> Stored:
-    """A worker gets the blocks at once, so that users' code cannot catch the error of a loss."""
+    """Unpickle a `Stored`. A worker fetches its blocks now, so no user's code meets a loss."""
     stored = _all.get(blocks) or _named(blocks, size)
     if _fetch is not None:
         if stored not in _kept:

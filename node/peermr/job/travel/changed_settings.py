@@ -21,7 +21,7 @@ _CHANGEABLE = (ast.List, ast.Dict, ast.Set, ast.Call)  # the only call in a lite
 
 
 def changed_settings(module: ModuleType, tree: ast.Module, sources: Set[str]) -> bytes | None:
-    """A pickle of them all, or none, as one may say that another is ready.
+    """A pickle of a module's changed settings: all or none, since they may belong together.
 
     `sources` names the modules that a worker can import.
     """
@@ -45,14 +45,14 @@ def changed_settings(module: ModuleType, tree: ast.Module, sources: Set[str]) ->
 
 
 def _is_same(value: Any, literal: Any) -> bool:
-    """`==` would take 1.0 for 1, and may raise."""
+    """Whether a value equals a literal, type and all. `==` takes 1.0 for 1, and may raise."""
     with suppress(ValueError):
         return marshal.dumps(value, 2) == marshal.dumps(literal, 2)  # a version with no references
     return False
 
 
 def _pickle_of(value: object, sources: Set[str]) -> bytes:
-    """Empty if there is none."""
+    """The value's pickle, or no bytes if it cannot be pickled."""
     with suppress(Exception):  # a class's own way of pickling may raise anything
         return JobPickler(own_module_names() - sources).with_names(value)
     return b""

@@ -26,7 +26,7 @@ def has_its_name(value: Any) -> bool:
 
 
 def name_all(own: Iterable[Any], inherited: Iterable[Any] = ()) -> Names:
-    """The job's own win over an older class of the same name, which its input may hold."""
+    """A name for each class and function. The job's `own` win over those of its input."""
     names: Names = {}
     for each in own:
         module, name = each.__module__, _name_of(each)

@@ -82,7 +82,7 @@ class Search:
         self._take(file, package, modules, strings if words & _IMPORTS_BY_NAME else None)
 
     def read_function(self, function: FunctionType) -> None:
-        """It may have no source. An import's leading dots are not read, so each number is tried."""
+        """Follow the imports in a function's bytecode, with each possible number of dots."""
         package = function.__globals__.get("__package__") or ""
         dots = ["." * level for level in range(len(package.split(".")) + bool(package))]
         for code in codes_in(function.__code__):
@@ -108,7 +108,7 @@ class Search:
     def _take(
         self, importer: Path, package: str, modules: list[str], strings: Iterable[str] | None
     ) -> None:
-        """If the code imports by name, it comes with its strings: any of them may be a name."""
+        """Follow a file's imports. `strings` are those of code that imports by name."""
         for module in modules:
             twin = self._folder / f"{module.partition('.')[0]}.py"
             if twin.stem in sys.stdlib_module_names and twin != importer and twin.is_file():
@@ -157,7 +157,7 @@ class Search:
             self._unread.append((name, file))
 
     def _add_whole_packages(self) -> bool:
-        """A name that is worked out at run time could be that of any module in them."""
+        """Add all modules of the packages, if any code imports by name. True if some are new."""
         for folder, name in list(self._found.packages.items()) if self._imports_by_name else ():
             for file in sorted([*folder.glob("*.py"), *folder.glob("*/__init__.py")]):
                 self._follow(module_name(str(name / file.relative_to(folder))))

@@ -28,13 +28,13 @@ def note_modules(names: Iterable[str]) -> None:
 
 
 def note_pickled(value: object) -> None:
-    """For a pickler's `reducer_override`."""
+    """Note the module of a value that is being pickled."""
     if (named := _named.get()) is not None:
         add_module_of(value, named)
 
 
 def add_module_of(value: object, named: set[str]) -> None:
-    """A compiled function or a NumPy ufunc is pickled by name too, and is no `FunctionType`."""
+    """Add the module that a value's pickle names: a callable's own, or else its class's."""
     name: object = type(value).__module__
     if callable(value):
         with suppress(Exception):  # a class's own `__getattr__` may raise anything

@@ -43,7 +43,7 @@ class Observed:
         self._is_among_those = bool(self._not_the_jobs.match(f"{folder}/"))
 
     def paths_in(self, folder: str) -> Iterator[str]:
-        """Of what was there before the import: what it used, and the folders that it wrote in."""
+        """What the import used in a folder, and the folders it wrote in, but nothing it made."""
         prefix = os.path.join(folder, "")
         for pattern in self._patterns:
             if pattern.startswith((prefix, glob.escape(prefix))):
@@ -82,7 +82,7 @@ class Observed:
             self._lists(path, "*")
 
     def _tests(self, path: str, caller: FrameType) -> None:
-        """Folders are also tested on the way to other things, as by `realpath` and `makedirs`."""
+        """Note a test for a path. Only the user's counts for a folder: `realpath` tests too."""
         if not self._finds(path):
             return
         if not _exists(f"{path}/."):
@@ -124,7 +124,7 @@ def is_in_a_librarys_import(frame: FrameType | None) -> bool:
 
 
 def is_the_users_listing(frame: FrameType) -> bool:
-    """The import system and libraries list folders to search them, and a glob has its own event."""
+    """Whether the user's code lists a folder, and not the import system, a library or a glob."""
     while frame.f_back and frame.f_code.co_name != "_scandir":
         if frame.f_globals.get("__name__", "").partition(".")[0] not in ("os", "pathlib"):
             break
@@ -151,7 +151,7 @@ def observing(folder: str) -> Iterator[Observed]:
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
-    """Tell it of each use of a file, and of each effect, before that happens."""
+    """Tell the listener of each use of a file, and of each effect, before it happens."""
     _add_the_hook()
     unheard = {name: getattr(os, name) for name in _WITH_NO_EVENT}
     _listeners.append(listener)

@@ -60,7 +60,7 @@ def opened_by_name(observed: Observed, folder: Path, modules: OwnModules) -> dic
 
 
 def _whole_if_small(folder: Path) -> list[Path]:
-    """A job that finds a folder takes its files to be there too, so it never arrives empty."""
+    """A folder and all its files, or nothing if they are too many or too large to travel."""
     files = list(islice(_visible_files(folder), _MAX_TESTED_FILES + 1))
     is_small = len(files) <= _MAX_TESTED_FILES and (
         sum(file.stat().st_size for file in files) < _MAX_TESTED_BYTES
@@ -84,7 +84,7 @@ def pack_sources(file: Path, modules: OwnModules, files: Iterable[str]) -> Packe
 
 
 def pack_job(job: Job) -> Packed:
-    """The same for a job's functions, with their globals as they are now."""
+    """A job's functions, with their globals as they are now, and all that travels with them."""
     from peermr.job.travel.pickled_code import pickle_job
 
     return pack_pickled(pickle_job(job), job.files, first_function(job))
@@ -139,7 +139,7 @@ def _places_of(top: str) -> list[Path]:
 def _pack(
     code: Code, folder: Path, modules_folder: Path, modules: OwnModules, files: Iterable[str]
 ) -> Packed:
-    """`code` holds only the files that we made ourselves. A name that ends in `/` is a folder."""
+    """Add the user's modules and files to `code`. A name that ends in `/` is a folder."""
     extras = dict(side_files(files, folder))
     _warn_of_what_stays(modules, [*extras.values(), *modules.opened.values()])
     elsewhere = {f"{ELSEWHERE}/{name}": file for name, file in modules.elsewhere.items()}
@@ -198,12 +198,12 @@ def packages_left_behind(code: Code) -> dict[str, str]:
 
 
 def add_packages(code: Code, names: Iterable[str]) -> Packed:
-    """Send some of those after all, to nodes that do not see them."""
+    """Add these of the packages that were left behind, for nodes that do not see them."""
     return _add_files(code, {}, files_left_behind(code, names))
 
 
 def files_left_behind(code: Code, names: Iterable[str] | None = None) -> dict[str, Path]:
-    """Of those packages, or of some of them, by their names on a node."""
+    """The files of the packages that were left behind, or of some, by their names on a node."""
     files: dict[str, Path] = {}
     for name in packages_left_behind(code) if names is None else names:
         on_node = os.path.join(os.path.dirname(code.entry), ELSEWHERE, name)
@@ -212,7 +212,7 @@ def files_left_behind(code: Code, names: Iterable[str] | None = None) -> dict[st
 
 
 def with_large_files(code: Code, large: Mapping[str, Path]) -> Code:
-    """For calls, which have no sources: each file that is too large to embed is stored instead."""
+    """The code of calls, with each file that is too large to embed stored in blocks."""
     import pickle
 
     def pieces(path: Path) -> Iterator[bytes]:

@@ -58,7 +58,7 @@ def _python(g: Any) -> Controls:
 
 
 def _bit_generator(g: Any) -> Controls:
-    """It holds all the state of a Generator. Only `__init__` also seeds what `spawn` gives."""
+    """The controls of a NumPy Generator's state. It seeds by `__init__`, which `spawn` needs."""
 
     def draw() -> int:
         return sum(int(g.random_raw()) << 64 * n for n in range(4))
