@@ -7,6 +7,7 @@ import ssl
 from contextlib import suppress
 
 import aiohttp
+import psutil
 import pytest
 
 from peermr.errors import ClusterUnreachable
@@ -65,6 +66,18 @@ async def test_a_failed_call_names_its_cause(node):
             deaf.bind(("127.0.0.1", 0))
             with pytest.raises(ClusterUnreachable, match="connection refused"):
                 await remote.held_blocks(f"127.0.0.1:{deaf.getsockname()[1]}", [])
+
+
+def test_no_socket_to_a_frozen_node_outlasts_its_client(node):
+    async def leave():
+        async with Remote(load_token()) as remote, remote.hold(node.address, "client"):
+            node.freeze()
+        return [each for each in psutil.Process().net_connections() if node.port in each.raddr]
+
+    try:
+        assert asyncio.run(leave()) == []
+    finally:
+        node.thaw()
 
 
 async def test_a_proxy_in_the_environment_is_not_used(node, monkeypatch):

@@ -5,6 +5,7 @@ import os
 import socket
 import ssl
 import struct
+import weakref
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
@@ -39,6 +40,7 @@ _STALL_SECONDS = 15
 _KEEP_ALIVE_SECONDS = 3
 _DIAL_RETRIES = 2  # after 1 s and 3 s, and the last is given up after 7 s
 _TUNNEL_SECONDS = 2.0  # for a node that has just answered at another address
+_CLOSING_TURNS = 4  # of the event loop, from a connection's end until its socket is closed
 _READ_BUFFER_BYTES = 512 << 10
 _WRITE_BYTES = 256 << 10
 _NO_LINGER = struct.pack("ii", 1, 0)
@@ -52,10 +54,11 @@ class Remote:
         self.live_requests = live_requests
         self.incoming = Incoming()
         self.tunnel = Tunnel(self._answers_at)
+        self._sockets = weakref.WeakSet[socket.socket]()
 
     async def __aenter__(self) -> Self:
         self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self._tls, limit=0, socket_factory=_watched_socket),
+            connector=aiohttp.TCPConnector(ssl=self._tls, limit=0, socket_factory=self._new_socket),
             timeout=aiohttp.ClientTimeout(),
             cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=_READ_BUFFER_BYTES,
@@ -66,6 +69,12 @@ class Remote:
     async def __aexit__(self, *exception: object) -> None:
         await self.tunnel.close()
         await self.session.close()
+        # A TLS connection that is closing waits for its peer, which may be frozen or dead.
+        for each in list(self._sockets):
+            with suppress(OSError):  # it has closed already
+                each.shutdown(socket.SHUT_RDWR)
+        for _ in range(_CLOSING_TURNS):
+            await asyncio.sleep(0)
 
     async def link(self, address: str, timeout_seconds: float | None = CONNECT_SECONDS) -> Link:
         url = await self.tunnel.url(address, routes.LINK_PATH)
@@ -178,6 +187,11 @@ class Remote:
         """In a node, this raises ClusterUnreachable once the other is off the roster."""
         return nullcontext() if self.live_requests is None else self.live_requests.to(address)
 
+    def _new_socket(self, address: tuple[Any, ...]) -> socket.socket:
+        watch_socket(made := socket.socket(*address[:3]))
+        self._sockets.add(made)
+        return made
+
     async def _answers_at(self, address: str) -> bool:
         url, data = f"https://{address}{routes.Padding.path}", wire.pack(routes.Padding())
         with suppress(aiohttp.ClientError, TimeoutError, UnicodeError):
@@ -235,11 +249,6 @@ class _Body(aiohttp.Payload):
                     self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
                     self._transport.abort()
             raise
-
-
-def _watched_socket(address: tuple[Any, ...]) -> socket.socket:
-    watch_socket(made := socket.socket(*address[:3]))
-    return made
 
 
 def watch_socket(made: Any) -> None:
