@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache, cached_property, partial
-from itertools import chain, islice
+from itertools import islice
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -31,9 +31,9 @@ _USED_UNNAMED = "call init contains getitem setitem missing next enter wrapped"
 _ITEMS_OF_EACH = 100
 _ITEMS_IN_ALL = 10_000
 _BYTES_OF_EACH = 256 << 10  # of an array
-# The limits of a thorough look.
-_MOST_ITEMS_IN_ALL = 1_000_000
-_MOST_BYTES_OF_EACH = 16 << 20
+# The limits of a thorough look, which costs each load of a job some milliseconds.
+_MOST_ITEMS_IN_ALL = 250_000
+_MOST_BYTES_OF_EACH = 4 << 20
 
 
 class Variable(NamedTuple):
@@ -194,5 +194,5 @@ def _checksum_of(value: Any, most_bytes: int = _BYTES_OF_EACH) -> list[object]:
 
 def _content_of(kind: Any, container: Any, most: int, items: int) -> list[object]:
     size = min(kind.__len__(container), most)
-    every = chain.from_iterable(dict.items(container)) if kind is dict else kind.__iter__(container)
-    return [size, *islice(every, min(size, items) * (2 if kind is dict else 1))]
+    count, values = min(size, items), dict.values(container) if kind is dict else ()
+    return [size, *islice(kind.__iter__(container), count), *islice(values, count)]
