@@ -55,7 +55,7 @@ class Context:
             self.lag_seconds = timing.MAX_LAG_SECONDS
 
     def patience(self, seconds: float) -> float:
-        """A wait for another node, or its end, drawn out by the slowness that this one sees."""
+        """A wait or a deadline for another node, made longer by the lag that this one sees."""
         return seconds + timing.LAG_FACTOR * self.lag_seconds
 
     @property

@@ -88,7 +88,7 @@ class OpenLinks:
             self._drop(number, "messages are not being read")
 
     def keep_talking(self) -> None:
-        """Much that a node says is an answer, and the question may be held up on a slow link."""
+        """Send a sign of life on each quiet link, since a slow one may hold up the heartbeats."""
         limit = time.monotonic() - _QUIET_SECONDS
         for outbox in self._outboxes.values():
             if outbox.wrote_at < limit and not outbox.queued_bytes:

@@ -15,7 +15,7 @@ class Incoming:
 
     @contextmanager
     def watching(self, body: StreamReader) -> Iterator[None]:
-        """For as long as the body of a request or an answer is being read."""
+        """Count the body of a request or an answer as a transfer, while it is being read."""
         self._began_at[body] = time.monotonic()
         try:
             yield
@@ -23,7 +23,7 @@ class Incoming:
             self._began_at.pop(body, None)  # all empty bodies are one object
 
     def bytes_per_second(self) -> float | None:
-        """Of all together, or None if there is none."""
+        """The rate of all long transfers together, or None if there is none."""
         now = time.monotonic()
         rates = [
             body.total_bytes / (now - began_at)

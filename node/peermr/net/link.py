@@ -113,7 +113,7 @@ class Link:
                 await self._socket.close(code=code, message=text.encode())
 
     def _piece_bytes(self, message_bytes: int) -> int:
-        """Small pieces cost more than their bytes do, and a quick link needs none."""
+        """The size of a long message's pieces, which grows with what the link has carried."""
         now = time.monotonic()
         recent_bytes = self._recent_bytes * 0.5 ** (now - self._sent_at)
         self._recent_bytes, self._sent_at = recent_bytes + message_bytes, now

@@ -240,7 +240,7 @@ class _Body(aiohttp.Payload):
 
     @contextmanager
     def reset_if_cancelled(self) -> Iterator[None]:
-        """An orderly close would first move all that is buffered, over a link that may be slow."""
+        """Reset a cancelled request's connection. Closing would first send all that it holds."""
         try:
             yield
         except asyncio.CancelledError:

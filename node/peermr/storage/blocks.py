@@ -109,7 +109,7 @@ class BlockStore:
         return bool(_BLOCK_ID.fullmatch(id)) and (self.folder / id).is_file()
 
     def put(self, data: bytes | memoryview, id: str | None = None) -> str:
-        """Give the `id` only if the data has just been checked against it."""
+        """Store a block, and return its id. Pass `id` only if it has just been checked."""
         id = id or block_id(data)
         # No sync: a block torn by a power cut fails its checksum, and is then copied again.
         write_atomically(self.folder / id, data, sync=False)
@@ -117,7 +117,7 @@ class BlockStore:
         return id
 
     def link_from(self, folder: str, ids: Iterable[str]) -> None:
-        """Take in those that lie there, if it is on this file system. `path` will check them."""
+        """Hard-link the blocks that lie in another folder of this disk. `path` checks them."""
         for id in filter(_BLOCK_ID.fullmatch, ids):
             with contextlib.suppress(OSError, ValueError):
                 os.link(os.path.join(folder, id), self.folder / id)
@@ -147,7 +147,7 @@ class BlockStore:
         self._checked[id] = checked_at, self.touch([id])
 
     def touch(self, ids: Iterable[str]) -> int:
-        """Returns the modification time that it has given them."""
+        """Mark blocks as used now, and return that time."""
         now = time.time_ns()  # finer than the clock that file systems use by themselves
         for id in filter(_BLOCK_ID.fullmatch, ids):
             with contextlib.suppress(OSError):

@@ -16,7 +16,7 @@ def pin_folder(path: str) -> Folder:
 
 
 def sees_folder(folder: Folder, *, may_have_restarted: bool = False) -> bool:
-    """Machines that were made from one image have the same inodes, and may have the same name."""
+    """Whether the path leads to the pinned folder. An inode alone may be a cloned machine's."""
     try:
         status = os.stat(os.path.join(folder.path, "."))
         has_its_inode = status.st_ino == folder.inode

@@ -84,7 +84,7 @@ def this_process() -> str:
 
 
 def has_died(process: str | None, host: str) -> bool:
-    """Of a name that `this_process` gave on that host. False wherever there is no way to know."""
+    """Whether a process that `this_process` named on `host` has died. False if unknown."""
     if process is None or host != this_host():
         return False
     pid, started, namespace = process.split(" ")

@@ -27,7 +27,7 @@ class BatchHost:
         self._batches: dict[str, _Hosted] = {}
 
     def attach(self, link: LinkId) -> tuple[said.HostedBatch, ...]:
-        """Start taking batches on a link. Returns those to report."""
+        """Start taking batches on a link. Returns those under way, for the node's report."""
         self._link = link
         return tuple(batch.reported for batch in self._batches.values())
 

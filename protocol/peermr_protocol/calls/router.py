@@ -70,7 +70,7 @@ class AttachedClient(Struct, eq=False):
         return sum(line.slots for line in self.lines.values())
 
     def line_with(self, batch: str) -> CallLine | None:
-        """The one in which it waits."""
+        """The line in which the batch waits for a slot, if it does."""
         return next((line for line in self.lines.values() if batch in line.waiting), None)
 
 
@@ -261,9 +261,10 @@ class CallRouter:
             line.waiting[id][1].append(message)
 
     def _return_waiting(self, line: CallLine) -> None:
-        """The client decides anew about a batch whose last fit node has gone.
+        """Give waiting batches back to their client, which then cuts and sends them anew.
 
-        It also gets back many calls that are stuck behind its slow ones, to let them be cancelled.
+        These are the batches that no node is left to run, and those that are stuck behind slow
+        calls, where they could not be cancelled.
         """
         is_stuck = line.slots and self._context.now - line.moved_at > timing.STUCK_SECONDS
         for id, (batch, _) in list(line.waiting.items()):
@@ -366,7 +367,7 @@ class CallRouter:
 
 
 def _may_run(client: AttachedClient, batch: said.Batch, member: Member) -> bool:
-    """A node whose build has failed gets the batch too, and ends it with the reason."""
+    """Whether the node may get the batch. If its build has failed, it ends it with the reason."""
     if member.address in batch.avoid:
         return False
     return not batch.packages or (

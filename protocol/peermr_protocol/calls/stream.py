@@ -33,7 +33,7 @@ class StreamEnd(Generic[Sent]):
             self._untaken_bytes -= _weight(self.untaken.popleft())
 
     def receive(self, message: InputBytes | OutputBytes) -> bool:
-        """Whether it is the next. One that is not has come before, or comes again on `Resume`."""
+        """Take a message if it is the next in order. Any other is a repeat, or will be repeated."""
         if message.number != self.received:
             return False
         self.received += 1

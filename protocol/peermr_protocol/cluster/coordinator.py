@@ -160,7 +160,7 @@ class Coordinator:
         self._status_changed = True
 
     def on_hearsay(self, addresses: Iterable[str]) -> None:
-        """Nodes that a peer knows of. They may have been forgotten here, so each gets one probe."""
+        """Note nodes that a peer knows of and this one does not. Each of them gets one probe."""
         for address in addresses:
             if not self._membership.is_known(address) and len(self._hearsay) < timing.MAX_MEMBERS:
                 self._hearsay[address] = self._context.now
@@ -222,7 +222,7 @@ class Coordinator:
             self._send_heartbeat(member)
 
     def _send_heartbeat(self, member: Member) -> None:
-        """Its answer shows that all before it has arrived. After a large spec, tasks await that."""
+        """Send a heartbeat. After a large spec, the node gets no tasks until it has answered."""
         self._context.send(member.link, messages.Heartbeat(self.ballot, self._context.lag_seconds))
         member.unanswered_heartbeats += 1
         if (link := self._links.open.get(member.link)) and link.has_large_spec:
@@ -364,7 +364,7 @@ class Coordinator:
 
 
 def _redated(report: messages.Report, wall: float) -> messages.Report:
-    """With its map outputs dated by this node's clock, as all other attempts are."""
+    """The report with its map outputs dated by this node's clock, as all other attempts are."""
     if report.sent_at is None or abs(wall - report.sent_at) < timing.SAME_CLOCK_SECONDS:
         return report
     shift = wall - report.sent_at

@@ -74,7 +74,7 @@ class Election:
         self.unreachable.add(dialled)
 
     def on_link_closed(self, link: LinkId, dialled: str | None = None) -> None:
-        """A link that was open already may have been standing in for a new dial."""
+        """Stop waiting on a link, and for the dial to `dialled` that it was serving as."""
         if dialled is not None:
             self._end_dial(dialled)
         self._seekers_ahead.discard(link)

@@ -59,14 +59,14 @@ class Ledger:
             self._add(spec)
 
     def missing_from(self, live: Container[str], ended: Container[str]) -> Entries:
-        """What a copy that lists these jobs must learn at once: which jobs are live."""
+        """What a ledger with these jobs must learn at once: new jobs, and the ends of its own."""
         return Entries(
             tuple(spec for job, spec in self.specs.items() if job not in live and job not in ended),
             tuple(o for job, o in self.outcomes.items() if job in live and job not in ended),
         )
 
     def history(self, known: Container[str]) -> list[str]:
-        """The ended jobs but those that are known, oldest first."""
+        """The ended jobs that are not among the `known`, oldest first."""
         unknown = (outcome for job, outcome in self.outcomes.items() if job not in known)
         return [outcome.id for outcome in sorted(unknown, key=_rank)]
 

@@ -30,7 +30,7 @@ class Membership:
 
     @property
     def members(self) -> tuple[str, ...]:
-        """All but this node, in the order of their addresses."""
+        """The other nodes, living or lost, in the order of their addresses."""
         if self._members is None:
             others = (self.alive.keys() | self.lost_at.keys()) - {self._context.address}
             self._members = tuple(sorted(others))
@@ -66,7 +66,7 @@ class Membership:
         return self._absent_seeds
 
     def absent_since(self) -> dict[str, float]:
-        """All that a coordinator looks for."""
+        """The addresses that a coordinator probes, each with since when it has been absent."""
         seeds = dict.fromkeys(self.absent_seeds(), 0.0)
         return seeds | dict.fromkeys(self._forgotten, -math.inf) | self.lost_at
 
@@ -105,7 +105,7 @@ class Membership:
         self.lost_at[address] = self._context.now
 
     def drop_if_lost(self, address: str) -> None:
-        """If it is a --join address, it is still looked for."""
+        """Take a lost node off the roster. If it is a --join address, it is still probed."""
         if address in self.lost_at:
             self._remove(address)
 

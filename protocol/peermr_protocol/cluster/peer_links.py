@@ -86,7 +86,7 @@ class PeerLinks:
         self.send_entries(link.id, entries)
 
     def send_entries(self, link: LinkId, entries: Entries) -> None:
-        """In several messages, since all of them together may pass the limit for one."""
+        """Send entries in several messages, since together they may pass the limit for one."""
         if link != LOCAL and sum(map(_weight_bytes, entries.specs)) > timing.LARGE_MESSAGE_BYTES:
             self.open[link].has_large_spec = True
         for start in range(0, len(entries.outcomes), timing.OUTCOMES_PER_MESSAGE):

@@ -30,7 +30,7 @@ class Probes:
         self._next_slow_probe_at = context.now
 
     def due(self, absent_since: Mapping[str, float], dialling: set[str]) -> list[str]:
-        """Those to probe now. An address that is left out starts afresh when it is next given."""
+        """The addresses to probe now. One that is no longer absent loses its back-off."""
         if not absent_since:  # as on nearly every tick
             self._back_offs.clear()
             return []

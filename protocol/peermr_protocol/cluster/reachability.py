@@ -95,7 +95,7 @@ class Reachability:
         return self._dialling_back if is_due else None
 
     def _hide_the_silent(self) -> None:
-        """A dial into a firewall takes 7 s to fail, and no job should wait for that."""
+        """Take new members that do not answer for hidden: a dial may take 7 s to fail."""
         crowd_seconds = len(self._nodes.members) * timing.HANDSHAKE_SECONDS
         limit = self._context.now - self._context.patience(timing.HIDDEN_SECONDS + crowd_seconds)
         for link in self._links.probes.values():
@@ -104,7 +104,7 @@ class Reachability:
                 self._set_hidden(self._nodes.members[link.dialled], True)
 
     def _ask_to_dial_back(self) -> None:
-        """A dial that is only slow must not pass for one that cannot get through."""
+        """Ask a member to dial this node. One on a slow link gets longer to do so."""
         member = min(self.dialable(), key=self._blocks.is_behind, default=None)
         if member is not None:
             seconds = timing.DIAL_BACK_SECONDS if self._dialled_at is None else timing.DIAL_SECONDS

@@ -33,7 +33,7 @@ class CrashLog:
             self._context.emit(StoreUnfinished(job, (*self._lost[job], *at_risk)))
 
     def on_shutdown(self) -> None:
-        """No task is to blame for a node that leaves on purpose."""
+        """Clear the note, since no task is to blame for a node that leaves on purpose."""
         for job in self._lost:
             self.note(job, ())
 

@@ -220,7 +220,7 @@ class Executor:
         self._crash_log.on_shutdown()
 
     def end_job(self, job: str) -> None:
-        """Storing the outcome has already ended the job's workers and removed its files."""
+        """Forget a job. Storing its outcome has already ended its workers and removed its files."""
         self._running = {id: r for id, r in self._running.items() if r.order.attempt.job != job}
         self._gathering = {id: g for id, g in self._gathering.items() if g.attempt.job != job}
         self._outputs = {id: o for id, o in self._outputs.items() if o.attempt.job != job}
@@ -246,14 +246,14 @@ class Executor:
             self.tell(self._told_problem)
 
     def _reportable_receipts(self) -> Iterator[Receipt]:
-        """Long lists of skipped records are left for the survey, so that a report stays small."""
+        """The receipts for a report. Those with many skipped records are left to the survey."""
         for receipt in self._receipts.values():
             is_long = len(receipt.tally.skipped) + len(receipt.map_tally.skipped) > _REPORTED_SKIPS
             if not (is_long and self._ledger.specs[receipt.attempt.job].claim_visible):
                 yield receipt
 
     def _spec(self, attempt: Attempt) -> JobSpec | None:
-        """None for a job that has ended here, which the coordinator is about to learn."""
+        """The attempt's job, or None if that has ended, as the coordinator is about to learn."""
         spec = self._ledger.specs.get(attempt.job)
         if spec is not None and not attempt.fits(spec):
             raise PeerError(f"job {spec.id} has no task {attempt.task}")
@@ -263,7 +263,7 @@ class Executor:
         return [r for r in self._running.values() if any(a.id in attempt_ids for a in r.attempts)]
 
     def _go_on(self, orders: list[Order], since: float) -> None:
-        """The worker is at these maps already."""
+        """Note the rest of a range as running. Its worker needs no new order for that."""
         if orders:
             self._running[orders[0].attempt.id] = _Running(orders[0], since, (), orders[1:])
 

@@ -17,7 +17,7 @@ class _FailingSource(Struct):
 
 
 class Gathering:
-    """A location may hold several maps, and is fetched and given up as a whole."""
+    """One reducer's fetches. The maps of a location are fetched and given up together."""
 
     def __init__(self, attempt: Attempt, maps: int, known: Mapping[int, Location]) -> None:
         """`known` has, at any time, the latest location of each map. No two of them overlap."""

@@ -24,7 +24,7 @@ class Problems:
         return STALLED if self._is_stalled else self.of_daemon
 
     def on_tick(self) -> None:
-        """An idle node leaves its disk alone."""
+        """Check the disk now and then, unless the node is idle."""
         seconds = self._context.now - self._checked_at
         if self._is_checking:
             if seconds > self._context.patience(timing.DISK_STALLED_SECONDS):

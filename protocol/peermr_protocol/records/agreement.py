@@ -30,7 +30,7 @@ def disputes(parts: Iterable[Part]) -> Findings:
 
 
 def tasks_to_repeat(spec: JobSpec, receipts: Sequence[Receipt]) -> list[int]:
-    """Those of a complete stage that must run again, and be told its `disputes`."""
+    """The tasks of a complete stage that must run again, since their parts disagree."""
     if spec.stages[-1].kind == "finishing" or not (disputed := disputes(files_of(receipts))):
         return []
     return [

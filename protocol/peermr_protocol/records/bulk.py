@@ -15,7 +15,7 @@ _SHORT_PARAM_CHARACTERS = 1000
 
 
 class _Bulk(Record, frozen=True):
-    """What differs for each job comes last, so that jobs with the same code share blocks."""
+    """A job's code and params. The code comes first, so that its blocks serve other jobs too."""
 
     code: Code
     pickled_params: dict[str, bytes]
@@ -24,7 +24,7 @@ class _Bulk(Record, frozen=True):
 
 
 def pack_bulk(spec: JobSpec) -> bytes | None:
-    """None if it is small enough to stay in the spec."""
+    """The job's bulk as bytes, or None if it is small enough to stay in the spec."""
     data = wire.pack(_Bulk(spec.code, spec.pickled_params, spec.params, spec.sealed_env), _VERSION)
     return data if len(data) > timing.BULK_BYTES else None
 

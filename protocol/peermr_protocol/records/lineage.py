@@ -161,7 +161,7 @@ def advance(spec: JobSpec, basis: Basis, receipts: Sequence[Receipt]) -> Basis:
 
 
 def with_findings(basis: Basis, receipts: Sequence[Receipt]) -> Basis:
-    """The same basis, for the `tasks_to_repeat`."""
+    """The basis with what these parts disagree on, for the `tasks_to_repeat`."""
     return replace(basis, findings=basis.findings | disputes(files_of(receipts)))
 
 
@@ -189,7 +189,7 @@ def own_ranges(spec: JobSpec, basis: Basis, stage: Stage, index: int) -> list[li
 
 
 def _bytes_of(spec: JobSpec, basis: Basis, split: Split) -> ByteRange:
-    """A scan's part of about the size of its split is a copy, which maps read instead."""
+    """Where a split's bytes lie: in its source, or in the copy that a scan has made of it."""
     for each in basis.scans.get(split.source, ()):
         start, size, part = each.split.start, each.split.end - each.split.start, each.part
         if 0 <= split.start - start < size < 2 * part.size:
@@ -218,7 +218,7 @@ def map_order(spec: JobSpec, basis: Basis, attempt: Attempt) -> Order:
 
 
 def _extras_to_finish(spec: JobSpec, basis: Basis, attempt: Attempt) -> list[Part]:
-    """An equal share. In an incremental run it is those of one task, which no other task moves."""
+    """A finishing map's share of the extras. In an incremental run, that is one task's."""
     extras, maps = [part for part in basis.extras if part.terms], spec.stages[attempt.stage].maps
     if spec.keeping is not None and spec.keeping.mode == "incremental":
         tasks = [part.attempt for part in basis.parts[attempt.stage - 1]]

@@ -13,7 +13,7 @@ def needs_of(spec: JobSpec, attempt: Attempt) -> Needs:
 
 
 def declared_needs(spec: JobSpec) -> list[Needs]:
-    """All that differ from the default."""
+    """The needs of the job's tasks, other than the default of one slot."""
     found = (needs for stage in spec.stages for needs in (stage.map_needs, stage.reduce_needs))
     return [needs for needs in dict.fromkeys(found) if needs != ONE_SLOT]
 
@@ -27,7 +27,7 @@ def places(node: NodeInfo, needs: Needs) -> int:
 
 
 def held_on(node: NodeInfo, needs: Needs, *, is_alone: bool) -> Needs:
-    """A task that runs alone holds all that its node offers."""
+    """What a task holds on a node: its needs or, if it runs alone, all that the node offers."""
     return Needs(node.slots, node.memory_bytes, node.gpus) if is_alone else needs
 
 

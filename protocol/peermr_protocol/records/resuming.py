@@ -87,7 +87,7 @@ class Reuse:
         return replace(order, key=key, kept=replace(kept, tally=tally))
 
     def receipts(self, basis: Basis, number: int) -> list[Receipt]:
-        """For those of a stage's parts that need not be made again."""
+        """The kept receipts of those of a stage's parts that need not be made again."""
         if not (self._work or self._is_incremental):
             return []
         spec, stage = self._spec, self._spec.stages[number]
@@ -135,7 +135,7 @@ class Reuse:
 
 
 def _counted(tally: Tally, stage: Stage, kind: str, tasks: int) -> Tally:
-    """With the notes that so many tasks were reused. Those that peermr adds are not counted."""
+    """The tally with a note of how many tasks were reused, if they are of a user's step."""
     notes = dict(tally.notes)
     is_older = notes.pop(REUSED_WITH_OLDER_CODE, None) is not None
     if tasks and stage.kind in ("step", "joining"):

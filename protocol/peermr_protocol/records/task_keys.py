@@ -65,7 +65,7 @@ def is_incremental(spec: JobSpec) -> bool:
 
 
 def seed_of(spec: JobSpec, attempt: Attempt) -> int:
-    """In an incremental run, a map's seed follows from where its records began, if in a file."""
+    """A task's seed. In an incremental run, a map's follows from the split that it reads."""
     stage = spec.stages[attempt.stage]
     may_have_origin = attempt.kind == "map" and is_incremental(spec)
     if may_have_origin and (origin := _origin_of(spec, stage, attempt.index)):
@@ -77,7 +77,7 @@ def seed_of(spec: JobSpec, attempt: Attempt) -> int:
 
 
 def seed_of_split(spec: JobSpec, stage: Stage, inputs: tuple[int, ...], split: Split) -> int:
-    """`inputs` are the numbers of the stages' inputs that lead to the split."""
+    """The seed of a map whose records come from a split, through the numbered `inputs`."""
     assert spec.keeping is not None
     label, repeat = spec.sources[split.source].label, spec.keeping.repeats.get(split.source)
     place = stage.step, stage.kind, inputs, label, repeat, split.start

@@ -50,14 +50,14 @@ class BlockIndex:
         return [block for block in blocks if block not in held]
 
     def copies_lacking(self, block: str, is_for_all: bool) -> int:
-        """At least one, for as long as no holder can be asked for it."""
+        """How many more copies a block needs: at least one, while no holder can be asked."""
         members, holders = self._nodes.members, self.holders(block)
         wanted = len(members) if is_for_all else min(BLOCK_COPIES, len(members))
         is_in_reach = any(members[node].answers_calls for node in holders)
         return max(wanted - len(holders), not is_in_reach)
 
     def waited_seconds(self, member: Member) -> float:
-        """For the next block that it was sent."""
+        """How long the node has been waiting for its next block."""
         shelf = self._shelves[member.address]
         return self._context.now - shelf.waiting_since if shelf.awaited else 0.0
 
@@ -136,14 +136,14 @@ class BlockIndex:
             self._nodes.send(self._nodes.members[holder], messages.Give(member.address, tuple(ids)))
 
     def delay_copies_of(self, receipt: Receipt, spec: JobSpec) -> None:
-        """If no step reads its parts, the job may well have ended before they are copied."""
+        """Put off copying the last step's parts, since the job may end before they are needed."""
         if all(stage.kind == "finishing" for stage in spec.stages[receipt.attempt.stage + 1 :]):
             seconds = timing.LAST_PART_SECONDS_PER_BYTE * sum(p.size for p in files_of([receipt]))
             until = self._context.now + min(seconds, timing.MAX_LAST_PART_SECONDS)
             self._not_before.update(dict.fromkeys(receipt.blocks, until))
 
     def on_tick(self) -> None:
-        """A copy that is overdue may be ordered again. Perhaps its holders cannot be dialled."""
+        """Let overdue copies be ordered again, and have their holders dialled."""
         for shelf in self._shelves.values():
             for block, until in shelf.awaited.items():
                 if -math.inf < until <= self._context.now:

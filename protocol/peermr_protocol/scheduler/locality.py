@@ -40,7 +40,7 @@ class Locality:
         return self._blocks.holders(self.main_block(task))
 
     def is_at_hand(self, member: Member, task: ScheduledTask) -> bool:
-        """A node that is not behind may borrow what it lacks beside the main block."""
+        """Whether the node holds a map's main block or, if the node is behind, all its blocks."""
         holders = self.holders(task)
         if not holders:
             return True
@@ -82,13 +82,13 @@ class Locality:
         return local
 
     def _late_map(self) -> ScheduledTask:
-        """Another each time, so that idle nodes do not all wait for the same."""
+        """One of the last waiting maps. It is another each time, so idle nodes get their own."""
         last = list(islice(reversed(self._run.maps.fresh), _LAST_MAPS))
         self._turn += 1
         return last[(self._turn - 1) % len(last)]
 
     def all_blocks(self, task: ScheduledTask) -> list[str]:
-        """With those on either side, since a record may lie across the end of a range."""
+        """A map's blocks, with those on either side, since a record may lie across its ends."""
         return [
             block
             for blocks, start, end in self._ranges(task)
@@ -96,7 +96,7 @@ class Locality:
         ]
 
     def _ranges(self, task: ScheduledTask) -> list[ByteRange]:
-        """Those that are blocks. A sampling task goes by the first part or map that it samples."""
+        """The byte ranges that a map reads from blocks. For a sampling task, only the first."""
         units = self._run.ranges_of(task.index)
         if self._run.stage.kind == "sampling":
             units = units[:1]

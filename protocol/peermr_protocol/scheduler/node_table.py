@@ -85,7 +85,7 @@ class Work(Struct, eq=False):
 
     @property
     def with_range(self) -> "list[Work]":
-        """It and the others of its range. None of them can be stopped without the others."""
+        """This work and the rest of its range, which can only be stopped together."""
         return list(self.range.works) if self.range else [self]
 
 
@@ -195,7 +195,7 @@ class NodeTable:
         return self._track(Work(attempt, member, "gathering", self.context.now))
 
     def hold(self, work: Work, output: MapOutput) -> None:
-        """The work of the output's first map then stands for them all."""
+        """Note a finished map output. The work of its first map then stands for all its maps."""
         for each in work.with_range[: 1 + len(output.then)]:
             self.release(each)
         work.state, work.output = "held", output

@@ -136,7 +136,7 @@ class Placement:
         return self._locality.choose(member, task, self._fittest_for_maps())
 
     def _drawbacks_for_maps(self, member: Member) -> _Drawbacks:
-        """Nobody can fetch the map outputs of a node that cannot be dialled."""
+        """The side files' blocks that a node lacks, and whether its outputs are out of reach."""
         return self._lacks(member), member.is_hidden and self.run.stage.reducers > 0
 
     def _drawbacks_for_reducers(self, member: Member) -> _Drawbacks:
@@ -156,7 +156,7 @@ class Placement:
     def _is_fit(
         self, member: Member, drawbacks: Callable[[Member], _Drawbacks], needs: Needs
     ) -> bool:
-        """A node with a drawback gets tasks only if every other that could hold them has it too."""
+        """Whether the node can hold such tasks, and no other that can has fewer drawbacks."""
         return member.could_hold(needs) and (
             not any(drawbacks(member)) or member in self._fittest(drawbacks, needs)
         )
@@ -282,6 +282,6 @@ def _held_by(task: ScheduledTask, member: Member) -> Needs:
 
 
 def _may_back_up(member: Member, task: ScheduledTask) -> bool:
-    """Beside a slow attempt on its own node, a backup would only repeat the side effects."""
+    """Whether the node may run a backup: the task has few attempts, and none of them here."""
     is_elsewhere = all(work.member is not member for work in task.attempts)
     return is_elsewhere and len(task.attempts) < timing.MAX_PARALLEL_ATTEMPTS

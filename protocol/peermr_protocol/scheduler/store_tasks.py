@@ -21,7 +21,7 @@ class StoreTask:
 
     @property
     def failed_everywhere(self) -> bool:
-        """Every node has a fault of its own, or the store has not answered for too long."""
+        """Whether every node has a fault of its own, or the store has been silent too long."""
         return self.is_out_of_patience or self.reasons().keys() >= self._nodes.members.keys()
 
     @property
@@ -30,7 +30,7 @@ class StoreTask:
         return since is not None and self._context.now - since >= timing.STORE_PATIENCE_SECONDS
 
     def claim_is_gone(self) -> Failure | None:
-        """What a node said that is sure of it, if no node has been able to find the claim."""
+        """The failure to report, if no node can find the claim and one is sure that it is gone."""
         said = [self._failed[node][1] for node in self._nodes.members if node in self._failed]
         if len(said) < len(self._nodes.members) or any(f.blame == "store" for f in said):
             return None

@@ -103,7 +103,7 @@ class Phase:
     def next_retry(
         self, member: Member, has_others: Callable[[str, Needs], bool]
     ) -> ScheduledTask | None:
-        """A task that has failed on one node only is left to another, where there is one."""
+        """A failed task for this node, but not one that failed only here and can go elsewhere."""
         node = member.address
         own = (t for t in self._retries if t.failed_on != (node,) or not has_others(node, t.needs))
         return next(own, None)

@@ -42,7 +42,7 @@ class CallLink:
 
     @property
     def slots(self) -> int:
-        """Of the whole cluster; 0 until the link has been open."""
+        """The cluster's slots, or 0 until the link has been open."""
         return self._caller.slots
 
     def places(self, needs: Needs) -> int:
@@ -136,7 +136,7 @@ class CallLink:
             ticking.cancel()
 
     async def _find(self) -> tuple[Link, Status]:
-        """The time in which this process was stalled does not use up its patience."""
+        """A link to the coordinator. Time in which this process was stalled does not count."""
         while True:
             deadline = time.monotonic() + PATIENCE_SECONDS
             try:

@@ -65,13 +65,13 @@ class ClusterRunner:
         return self._values
 
     def twin(self) -> "ClusterRunner":
-        """Another of the same client, not yet entered, for another event loop."""
+        """Another runner of the same client, not yet entered, for another event loop."""
         twin = ClusterRunner(self._addresses, self._token, self._embedded, client=self._client)
         twin._has_assembled = self._has_assembled
         return twin
 
     def announcing(self) -> AbstractContextManager[Announce]:
-        """Around a job, from before its import. For any thread."""
+        """What tells the nodes of a job while it is being imported. Any thread may use it."""
         return announcing_on(self._loop, self.connection, self._token)
 
     async def __aenter__(self) -> Self:
@@ -165,7 +165,7 @@ class ClusterRunner:
             return await self._assembled(conversation)
 
     async def _end_rivals(self, output: str) -> None:
-        """A claim would cancel them too, but could not keep the work that only their nodes hold."""
+        """Cancel the jobs that write this output, so that the work on their nodes is kept."""
         place = this_host(), resolve_place(output)
         for job in (await self.connection.status(BRIEF)).jobs:
             if job.state == "running" and (job.claim.host, job.claim.output) == place:
@@ -199,7 +199,7 @@ class ClusterRunner:
 
 
 async def _await_output(job: JobStatus) -> None:
-    """Another machine has published it, and a mount may go on showing what was there before."""
+    """Wait until this machine sees a published output, which a mount's cache may hide."""
     if job.state == "succeeded" and job.claim.host == this_host():
         deadline = time.monotonic() + _MOUNT_CACHE_SECONDS
         while time.monotonic() < deadline:

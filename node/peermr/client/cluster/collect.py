@@ -71,7 +71,7 @@ async def _download(around: Surroundings, store: OutputStore, offer: Verdict) ->
 
 
 async def _download_work(around: Surroundings, store: OutputStore, offer: Verdict) -> None:
-    """The receipts come first: if this is cut short, they still name blocks that the nodes hold."""
+    """Stage the work to keep. Receipts go first: without parts, they still name blocks."""
 
     def stage_receipts() -> bool:
         with store.failing("keep the work for"):

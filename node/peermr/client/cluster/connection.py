@@ -77,7 +77,7 @@ class Connection:
         await self.remote.__aexit__(*exception)
 
     def keep_for_a_while(self, link: Link) -> None:
-        """A job has ended on this link, and the next may need no handshake."""
+        """Keep the link of a job that has ended, so that the next may need no handshake."""
 
         async def close_later() -> None:
             try:
@@ -319,7 +319,7 @@ class Conversation:
         self._next = self._next or asyncio.get_running_loop().call_later(_NEXT_SECONDS, ask)
 
     def _send(self, packed: bytes) -> None:
-        """In the background, for as long as it takes: only `receive` can tell if the link lives."""
+        """Send in the background, with no deadline: only `receive` can tell if the link lives."""
         if self._link is None:
             return
         # A coordinator that unpacks and passes on a large spec is busy, not frozen.

@@ -70,7 +70,7 @@ def _with_packages(spec: JobSpec, names: list[str]) -> JobSpec:
 def _with_files_sealed(
     spec: JobSpec, unseen: set[Folder | Source], key: str, keep: ExitStack
 ) -> JobSpec:
-    """A large file that every node sees is stored nowhere, and so is left as it is."""
+    """The spec with its secret files encrypted, but for the large ones that all nodes see."""
     code = spec.code
     files, sources, sealed = dict(code.files), list(spec.sources), []
     for name in code.sealed:

@@ -296,7 +296,7 @@ class Follower:
                 await self._around.sleep(_STORE_RETRY_SECONDS)
 
     async def _pause_or_give_up(self, error: Exception) -> None:
-        """An outdated roster can make a transfer fail, so it is tried again for a while."""
+        """Pause before a failed transfer is tried again, or raise if it has long been failing."""
         now = self._around.now()
         if self._failing_since is None:
             self._failing_since = now

@@ -36,7 +36,7 @@ class Holding:
         self._sending = asyncio.Lock()
 
     def follow(self, nodes: Iterable[str]) -> None:
-        """These are alive, and can be dialled."""
+        """Keep a socket open to each of these nodes, which are alive and can be dialled."""
         self._tasks = {node: task for node, task in self._tasks.items() if not task.done()}
         self._live = set(nodes)
         self._listed.set()
@@ -85,7 +85,7 @@ class Holding:
                 await stop(following)
 
     def _on_freed(self) -> None:
-        """On whichever thread dropped it."""
+        """Tell the nodes that a value was freed. This runs on whichever thread dropped it."""
         if os.getpid() == self._pid:
             with suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(self._on_change)
@@ -95,7 +95,7 @@ class Holding:
             changed.set()
 
     async def _keep_holding(self, node: str) -> None:
-        """A node that has restarted may be listed again at once, or never be seen to be away."""
+        """Open the socket to a node again whenever it closes, for as long as the node is alive."""
         while node in self._live:
             await self._hold_on(node)
             with suppress(TimeoutError):
@@ -103,7 +103,7 @@ class Holding:
                     await self._listed.wait()
 
     async def _hold_on(self, node: str) -> None:
-        """Until the socket closes."""
+        """Tell a node which blocks are wanted, until the socket to it closes."""
         with suppress(ClusterUnreachable):
             async with self._connection.remote.hold(node, self._connection.client) as socket:
                 told: set[str] = set()

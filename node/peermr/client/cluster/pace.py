@@ -31,7 +31,7 @@ class TooSlow(Exception):
 
 
 class Pace:
-    """Of the transfers in one direction. `pad(node, size)` moves padding that way."""
+    """The speeds of the transfers in one direction. `pad(node, size)` moves padding that way."""
 
     def __init__(self, nodes: LiveNodes, pad: Callable[[str, int], Awaitable[None]]) -> None:
         self._nodes = nodes
@@ -69,7 +69,7 @@ class Pace:
         others: Sequence[str],
         own_pace: float,
     ) -> T:
-        """A node is noted as slow only beside one that is not, so one is always left."""
+        """Make a request, or raise TooSlow. That takes a quicker rival, so one node is left."""
         began_at = time.monotonic()
         task = asyncio.create_task(self._request(node, request))
         try:

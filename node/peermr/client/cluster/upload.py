@@ -83,7 +83,7 @@ async def place_inputs(
 
 
 async def _with_work_in_blocks(spec: JobSpec, observer: Observer) -> tuple[JobSpec, list[Source]]:
-    """Also gives the staged files of the kept work that nodes may read: not the output's parts."""
+    """The spec with blocks for the kept work that tasks read, and that work's staged files."""
     if spec.keeping is None or not (work := work_of(spec)):
         return spec, []
     output, last = open_output(spec.claim), spec.keeping.stages[-1]
@@ -279,7 +279,7 @@ class _Round:
             self._observer.on_transfer("upload", self.sent_bytes, self._total_bytes)
 
     async def _copy_on(self, batch: Sequence[Block], ranked: Sequence[str]) -> None:
-        """A node beyond the first BLOCK_COPIES gets a copy only if an earlier one failed."""
+        """Have nodes copy a batch from each other, in their order, until it has its copies."""
         for node in ranked:
             by_holder: defaultdict[str, list[Block]] = defaultdict(list)
             for block in batch:

@@ -1,1 +1,1 @@
-"""Choosing how an output is written."""
+"""A client's side of outputs: choosing their format, reusing kept work, and reading them back."""

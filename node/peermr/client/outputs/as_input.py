@@ -51,7 +51,7 @@ class EarlierOutputs:
         self._listed: set[str] = set()  # the files that are there, wanted or not
 
     def list_files(self, given: StrPath, on_hidden: OnHidden, choose: Choose) -> list[Source]:
-        """A Result stands for the parts that it iterates over, not for all in its folder."""
+        """An input's files. For a Result, those are the parts that it iterates over."""
         pattern, parts = without_file_scheme(os.fspath(given)), None
 
         def chosen(paths: list[str]) -> list[str]:
@@ -190,7 +190,7 @@ class EarlierOutputs:
 
 
 def _without_placeholders(paths: list[str]) -> list[str]:
-    """Those empty parts are only there for other tools. A folder of rows may have the same name."""
+    """The paths without the empty parts that an output has only for other tools' sake."""
     empty = set()
     for folder in {path.rpartition("/")[0] for path in paths if f"={PLACEHOLDER}/" in path}:
         for output, place in places_above(folder):
@@ -206,7 +206,7 @@ def _is_newer(path: str, output: str) -> bool:
 
 
 def _uncompressed(path: str) -> str:
-    """A part that the user has compressed or decompressed is still that part."""
+    """A part's path without a codec's suffix, since users may compress or decompress it."""
     is_part = PART_NAME.fullmatch(path.rpartition("/")[2])
     return path.rpartition(".")[0] if is_part and codec_of(path) else path
 

@@ -18,7 +18,7 @@ FileFacts = tuple[str, str, str, str]
 
 
 class Facts(Record, frozen=True):
-    """The dicts have a hash for each thing, under the words by which a user is told of it."""
+    """What a run was made from: a hash of each thing, under the words that name it to users."""
 
     settings: dict[str, str]
     code: dict[str, str]

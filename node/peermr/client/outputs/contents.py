@@ -38,7 +38,7 @@ class Content(NamedTuple):
 def contents_of(
     sources: Sequence[Source], mode: KeepingMode, earlier: Iterable[Content]
 ) -> list[Content]:
-    """A run that was not asked to keep its work reads no file but items and stdin."""
+    """What stands for each source's content. An `unasked` run reads only items and stdin."""
     is_strict = mode == "incremental"
     known = {c.stamp: c for c in earlier if c.stamp and not (is_strict and _UNREAD in c.id)}
     found = [_without_reading(source, mode, known) for source in sources]
@@ -80,7 +80,7 @@ def _without_reading(
 
 
 def _names_content(source: Source) -> bool:
-    """An object store's version does. A web server's ETag is often only a size and a time."""
+    """Whether a URL's version proves its content, as an object store's does and no other."""
     is_a_store = source.path.startswith(("s3://", "s3a://", "gs://", "gcs://", "hf://"))
     return is_a_store and bool(source.version)
 
@@ -117,7 +117,7 @@ def installed_packages() -> dict[str, str]:
 
 
 def _checksum(folder: str, checksum: int) -> int:
-    """A RECORD has the hash of each of a package's files."""
+    """Add a package's description to a checksum. Its RECORD has the hash of each file."""
     checksum = zlib.crc32(os.fsencode(os.path.basename(folder)), checksum)
     for name in _DESCRIPTIONS:
         with suppress(OSError), open(os.path.join(folder, name), "rb") as file:

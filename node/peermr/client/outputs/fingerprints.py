@@ -84,7 +84,7 @@ def of_param(value: object, *, for_job_file: bool) -> str:
 
 
 def of_functions(job: Job) -> dict[str, str]:
-    """FUNCTIONS covers all that is pickled. The other entries only serve to name a change."""
+    """Hashes of a job's code: one of all of it, and one for each function to name a change."""
     pickler = _LastingPickler(own_module_names())
     classes = sorted(job.classes, key=lambda each: (each.__module__, each.__qualname__))
     found = {FUNCTIONS: _digest(pickler, (contents_of(job), classes, is_dataset(job)))}

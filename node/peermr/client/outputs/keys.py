@@ -85,7 +85,7 @@ class Keys:
     installations: frozenset[str] = frozenset()  # of the nodes
 
     def with_same_seeds(self, index: Index) -> Index:
-        """Without the work that has used a generator which now has another seed."""
+        """The index without the work that has used a generator which now has another seed."""
         seeds = self.draft.seeds.items()
         work = (r for r in index.work if (r.map_tally.seeds | r.tally.seeds).items() <= seeds)
         return replace(index, work=tuple(work)) if self.mode == "incremental" else index
@@ -149,7 +149,7 @@ class Keys:
         ]
 
     def _hashes(self, large_files: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-        """Of what is in every key, and of the code."""
+        """The hashes of the settings, which are in every key, and those of the code."""
         draft, given = self.draft, self.draft.code
         left_out = {*_OF_THE_OUTPUT, *_KEYED_APART, *_IN_NO_KEY}
         settings = {name: _hash(v) for name, v in asdict(draft).items() if name not in left_out}

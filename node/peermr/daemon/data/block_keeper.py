@@ -162,7 +162,7 @@ class BlockKeeper:
             self._giving.difference_update(wanted)
 
     def stop_needless_copies(self) -> None:
-        """A job has ended, and its blocks must not keep a slow link busy."""
+        """Stop copying the blocks that nothing needs, which may keep a slow link busy."""
         if self._copying:
             for block in self._copying.keys() - self._wanted():
                 self._copying.pop(block).cancel()
@@ -194,7 +194,7 @@ class BlockKeeper:
             self._evictable.discard(block)
 
     def never_cache(self, ids: Iterable[str]) -> None:
-        """These hold a job's code, params or shared values, which must not outlast it."""
+        """Have these go as soon as nothing needs them: they hold code, params or shared values."""
         self._uncached.update(ids)
 
     def hold(self, ids: Collection[str]) -> None:
@@ -258,7 +258,7 @@ class BlockKeeper:
         self._changed(added=[block])
 
     def _begin_copy(self, block: str, get: _Getter) -> asyncio.Task[None]:
-        """Or join the one that is under way."""
+        """The task that copies a block here: a new one, or the one that is under way."""
         if block not in self._copying:
             self._copying[block] = self._tasks.start(self._copy(block, get))
         return self._copying[block]

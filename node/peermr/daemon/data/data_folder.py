@@ -155,7 +155,7 @@ class DataFolder:
         return _jobs_in(self.specs) - self.ended_jobs()
 
     def claims(self) -> list[Claim]:
-        """Those of all the jobs whose specs lie here."""
+        """The claims of all the jobs whose specs lie here."""
         specs = (read_record(self.specs / job, JobSpec) for job in sorted(_jobs_in(self.specs)))
         return [spec.claim for spec in specs if spec is not None]
 
@@ -171,7 +171,7 @@ class DataFolder:
         return any(re.fullmatch(own_name, file.name) for file in work)
 
     def delete(self) -> None:
-        """The rest of an ended node's folder, after its kept work and logs. Added files stay."""
+        """Delete an ended node's folder, once its kept work and logs are gone. Added files stay."""
         known = _jobs_in(self.specs) | self.ended_jobs()
         remove(
             *(self.job(job) for job in _jobs_in(self.jobs) if job in known or self.has_work(job))

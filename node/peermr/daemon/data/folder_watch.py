@@ -15,7 +15,7 @@ _PAUSE_SECONDS = 1.0
 
 
 async def watch_folder(folder: DataFolder, disk: Threads, feed: Callable[[Event], None]) -> None:
-    """The problem stays in `peermr status`, since whatever deleted the folder may do so again."""
+    """Check the folder each second. A problem stays in `peermr status`, as it may recur."""
     known_problem = None
     while True:
         await asyncio.sleep(_PAUSE_SECONDS)

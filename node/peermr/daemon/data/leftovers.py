@@ -11,7 +11,7 @@ from peermr_protocol.records.spec import Claim
 
 
 def clear_temp_folder(temp_folder: Path) -> None:
-    """Of the own nodes that were killed in a job together with their client."""
+    """Remove the data folders of a run's own nodes that were killed with their client."""
     for path in temp_folder.glob("peermr-node-*"):
         folder = DataFolder(path)
         is_own = _is_private(path) and folder.is_marked_temporary()
@@ -21,7 +21,7 @@ def clear_temp_folder(temp_folder: Path) -> None:
 
 
 def drop_kept_maps(root: Path) -> None:
-    """Nodes of release 0.2 kept them in folders that are named for the claim that they hold."""
+    """Remove the map outputs that release 0.2 kept, in folders named for the claim inside."""
     if not _is_private(root):
         return
     for entry in root.glob("*"):
@@ -33,7 +33,7 @@ def drop_kept_maps(root: Path) -> None:
 
 
 def _is_private(folder: Path) -> bool:
-    """Anyone can make a folder in the temp folder."""
+    """Whether a folder is this user's, and closed to the writes of others."""
     try:
         status = folder.lstat()
     except OSError:

@@ -18,7 +18,7 @@ def unpack_any_release(data: bytes, kind: Any, version: int) -> Any:
 
 
 def _name_inputs(spec: Any) -> None:
-    """Such a job is a chain: each step reads the one before, and its own sample if it has one."""
+    """Give an older spec's stages their inputs: the step before, and any sample of their own."""
     before: dict[str, Any] = {"splits": (0, len(spec["splits"]))}
     sample: list[int] = []
     for number, stage in enumerate(spec["stages"]):

@@ -57,7 +57,7 @@ class ReadAhead:
         return open_source(source, self._block_path, _tail_of(self._job_id, source))
 
     def _hint_if_the_disk_is_read(self) -> None:
-        """For a file that is in memory already, a hint would only cost time."""
+        """Have the system read the next files ahead, if the last was not in memory already."""
         before, self._disk_reads = (
             self._disk_reads,
             resource.getrusage(resource.RUSAGE_SELF).ru_inblock,
@@ -75,12 +75,12 @@ class ReadAhead:
 
 @functools.lru_cache(maxsize=1)
 def _tail_of(job_id: str, source: Source) -> Tail:
-    """Kept for the worker's next task: every split of a Parquet or zip file needs its end."""
+    """A cache of the file's end, which every split of a Parquet or zip file needs."""
     return {}
 
 
 def _fetch(source: Source) -> bytes | None:
-    """None after any trouble, which the task then meets by itself, in its own time."""
+    """A file's bytes, or None after any trouble, which the task then meets by itself."""
     with contextlib.suppress(NodeError), brief_patience(), open_source(source) as file:
         return file.read()
     return None

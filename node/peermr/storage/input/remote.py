@@ -123,7 +123,7 @@ def _marks_a_folder(name: str, folders: set[str]) -> bool:
 
 
 def _url_maker(url: str, path: str) -> Callable[[str], str]:
-    """Listed names lack the scheme, and with some file systems the host or the account too."""
+    """What makes URLs of listed names, which lack the scheme and may lack the host too."""
     place, first = urls.place_of(url), path.partition("/")[0]
     if f"://{first}@" in place:  # in `abfss://box@account/a`, the path is `box/a`
         return lambda name: place + name.removeprefix(first)
@@ -200,7 +200,7 @@ def _read_any(source: Source, start: int, end: int) -> bytes:
 
 
 def _read_exactly(system: Any, url: str, start: int, end: int) -> bytes:
-    """Without fsspec's read-ahead, which would be fetched again with the next range."""
+    """Read a range without fsspec's read-ahead, which the next range would fetch again."""
     from fsspec.caching import BaseCache
     from fsspec.spec import AbstractBufferedFile
 

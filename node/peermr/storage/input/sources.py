@@ -133,7 +133,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def names_in(folder: str) -> list[str]:
-    """Empty if the folder cannot be listed, as those above a user's own may not be."""
+    """The names in a folder. Empty if it cannot be listed, as one above a user's may not."""
     try:
         return remote.names_in(folder) if urls.is_url(folder) else os.listdir(folder or "/")
     except OSError as error:
@@ -176,7 +176,7 @@ def check_pin(source: Source) -> None:
 
 
 def is_visible(source: Source) -> bool:
-    """False also if the store does not answer. The client tells the two apart by asking it too."""
+    """Whether this machine can read the pinned source. False if its store does not answer."""
     try:
         with brief_patience():
             check_pin(source)

@@ -76,7 +76,7 @@ def open_output(claim: Claim) -> OutputStore:
 
 
 def sees_claim(claim: Claim) -> bool:
-    """False also if the store does not answer. The client tells the two apart by asking it too."""
+    """Whether this machine sees the claim. False if its store does not answer."""
     with contextlib.suppress(NodeError), brief_patience():
         open_output(claim).check_claim()
         return True

@@ -119,7 +119,7 @@ class OutputStore(ABC):
         )
 
     def _may_be_open(self, number: int) -> bool:
-        """Staging is made before its claim, so a claim without one can publish nothing more."""
+        """Whether the claim of this number has staging. If not, it can publish nothing more."""
         names = self._store.names(self._control)
         return any(re.fullmatch(rf"{number}\.[\w-]+\.staging", name) for name in names)
 
@@ -204,7 +204,7 @@ class OutputStore(ABC):
 
     @contextlib.contextmanager
     def open_part(self, part: Part) -> Iterator[BinaryIO]:
-        """Its reader checks what it reads. PartDamaged if that explains the reader's error."""
+        """Open a staged part. If reading it fails because it is damaged, raise PartDamaged."""
         with self.failing("read a staged part of"):
             self._require_sound([part])
             file = self._store.open(self._staged.part_path(part.name), part.size)
@@ -269,7 +269,7 @@ class OutputStore(ABC):
         return listing is not None and listing.job == self.claim.job
 
     def _propose(self, verdict: Verdict) -> Decision:
-        """A full store must not keep a job from ending, since only its end frees the space."""
+        """Propose a verdict, and return the decision. On a full store, make room for it first."""
         with _unless_full():
             proposal = self._prepare(verdict)
             return self._decide(

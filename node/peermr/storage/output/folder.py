@@ -17,7 +17,7 @@ from peermr_protocol.records.attempts import Part, Verdict
 
 
 class FolderOutput(OutputStore):
-    """Every rename has one end inside staging, so none can succeed once that is retired."""
+    """An output folder. Each rename has an end in staging, and so fails once that is retired."""
 
     _store: Disk
 
@@ -148,7 +148,7 @@ class FolderOutput(OutputStore):
                 self._try_to_rename(f"{old}/{path}", f"{self.claim.output}/{path}")
 
     def _remove_remains(self, path: str) -> bool:
-        """But an old output that still holds added files is put beside the new one."""
+        """Delete staging. An old output in it that holds added files is put beside the new one."""
         old = f"{path}/old"
         if self._added_to(old):
             job = posixpath.basename(path).split(".")[1]

@@ -17,7 +17,7 @@ _GIVEN_UP = "given up"
 
 class Holders(Protocol):
     def begin_submitting(self, job: str) -> None:
-        """Until a cluster has accepted the job, it depends on this process."""
+        """Note that the job depends on this process, until a cluster has accepted it."""
 
     def end_submitting(self, job: str) -> None: ...
 
@@ -25,13 +25,13 @@ class Holders(Protocol):
         """This process will do no more for the job, and could not say so in the store."""
 
     def is_given_up(self, claim: Claim) -> bool:
-        """By a client that said so, or by the death of the claim's owner."""
+        """Whether the claim's client has said that it gives up, or its owner has died."""
 
     def died_submitting(self, claim: Claim) -> bool: ...
 
 
 def is_abandoned(holders: Holders, states: Mapping[str, str], claim: Claim) -> bool:
-    """`states` are those of the jobs that the asking client's cluster knows."""
+    """Whether the next job may cancel the claim. `states` are those of the cluster's jobs."""
     if holders.is_given_up(claim):
         return True
     if claim.job in states:

@@ -143,7 +143,7 @@ class KeptWork:
         return verdict
 
     def note_stamps(self) -> None:
-        """Right after the job's end, so that the next run need not read what nobody has touched.
+        """Store the kept files' stamps, so that the next run need not read the untouched ones.
 
         Links that came and went have changed the stamps since the check, but not the time of the
         last write. A file system that counts whole seconds could hide a write in that same second.
@@ -166,7 +166,7 @@ class KeptWork:
         self._store.remove(self._own)
 
     def drop_outdated(self, verdict: Verdict) -> None:
-        """Once it is decided. Only a success, a fresh start or wider work outdates other work."""
+        """Remove the work that a decided job outdates: by a success, a fresh start or more work."""
         if (taken := self._read(self._taken)) is None:
             return
         has_succeeded = verdict.state == "succeeded"
@@ -197,7 +197,7 @@ class KeptWork:
         return sum(sizes) if sizes else None
 
     def _folders(self, below: int) -> list[str]:
-        """Newest first."""
+        """The kept folders of the claims below a number, newest first."""
         names = map(partial(re.fullmatch, r"(\d+)\.[\w-]+\.kept"), self._store.names(self._control))
         numbered = sorted(((int(name[1]), name[0]) for name in names if name), reverse=True)
         return [f"{self._control}/{name}" for number, name in numbered if number < below]
@@ -210,7 +210,7 @@ class KeptWork:
         return self._load(path, Index)
 
     def _load(self, path: str, kind: type[T]) -> T | None:
-        """None also if it is damaged, or of another version: such work is done again."""
+        """A stored value, or None if it is absent, damaged or of another version."""
         with _if_possible(), contextlib.suppress(wire.PeerError):
             data = self._store.read(path) or b""
             if data[-4:] == _crc(data[:-4]):
@@ -219,7 +219,7 @@ class KeptWork:
         return None
 
     def _stage(self, folder: str, stamps: dict[str, str], receipt: Receipt) -> Receipt | None:
-        """The receipt as this job has it. Where its files are of no use, nodes may have blocks."""
+        """Link kept parts into staging, and return their receipt if they or their blocks serve."""
         stem, kept = f"kept-{digest_of([folder, receipt.key])}", list(files_of([receipt]))
         names = [stem, *(f"{stem}{EXTRA_MARK}{number}" for number in range(1, len(kept)))]
         parts = [replace(part, name=name) for part, name in zip(kept, names, strict=True)]
@@ -270,7 +270,7 @@ def _starts_afresh(run: Index, earlier: Index) -> bool:
 
 
 def _sealed(value: object) -> bytes:
-    """With a CRC, since a receipt also holds counters and the names of the output's folders."""
+    """A packed value with a CRC, since no other checksum covers a receipt's own fields."""
     data = wire.pack(value, FORMAT_VERSION)
     return data + _crc(data)
 
@@ -290,7 +290,7 @@ def _keys_of(work: Iterable[Receipt]) -> set[str]:
 
 @contextlib.contextmanager
 def _if_possible() -> Iterator[None]:
-    """Kept work can be done again, so only a store's silence is reason to stop."""
+    """Ignore any OSError but a store's silence, since kept work can be done again."""
     try:
         yield
     except OSError as error:

@@ -45,7 +45,7 @@ def fault_of_new_name(path: str) -> str | None:
 
 
 def final_names(claim: Claim, verdict: Verdict) -> dict[str, Part]:
-    """By path inside the output. Each folder's parts are numbered from 0, in their order."""
+    """The files by their paths in the output. Each folder's parts are numbered from 0."""
     parts = verdict.parts
     # A job that only emits has no parts of its own. Empty ones would spoil a table of folders.
     if not any(part.records for part in parts if not part.place) and any(p.records for p in parts):
@@ -80,7 +80,7 @@ def placeholders_for(folder: str) -> list[str]:
 
 
 def _without_needless_placeholders(parts: tuple[Part, ...]) -> tuple[Part, ...]:
-    """Only here are all the folders known. A column keeps at most one."""
+    """The parts without the placeholders that no column needs. Each keeps at most one."""
     empty = [part for part in parts if part.place and not part.records and not part.is_users_file]
     if not empty:
         return parts
@@ -103,7 +103,7 @@ def _is_misread(text: str) -> bool:
 
 
 def folders_above(path: str) -> list[str]:
-    """The outermost first."""
+    """The folders that a path lies in, the outermost first."""
     return [path[: slash.start()] for slash in re.finditer("/", path)]
 
 

@@ -38,7 +38,7 @@ def choose_control_folder(output: str) -> str:
 
 
 def refuse_other_users_output(output: str, control: str) -> None:
-    """Claims in different control folders do not exclude each other, so look into the others."""
+    """Refuse an output that another user has claimed, in a control folder of their own."""
     place = Path(output)
     own = place.parent / control
     if control != CONTROL_FOLDER and os.path.lexists(own) and not _is_mine(own):

@@ -29,7 +29,7 @@ class StagedParts:
         return f"{self._folder}/{attempt}.receipt"
 
     def keyed_receipts(self) -> list[Receipt]:
-        """All that later jobs could use, oldest first. Their parts are not looked at."""
+        """The receipts that later jobs could use, oldest first. Their parts are not checked."""
         keyed = (each for each in self._read((".receipt", f".receipt{_OF_MAP}")) if each.key)
         return sorted(keyed, key=lambda receipt: (receipt.finished_at, receipt.attempt.id))
 
@@ -55,13 +55,13 @@ class StagedParts:
         return f"{self._folder}/{name}.part"
 
     def stamps(self, parts: Sequence[Part]) -> list[Stamp | None]:
-        """None for each part that is missing, or of the wrong size."""
+        """Each part's stamp, or None if it is missing or of the wrong size."""
         stamps = self._store.stamps(self._folder, [f"{part.name}.part" for part in parts])
         found = ((part, stamps.get(f"{part.name}.part")) for part in parts)
         return [stamp if stamp and stamp.size == part.size else None for part, stamp in found]
 
     def damaged(self, parts: Sequence[Part], *, read_all: bool = False) -> list[Part]:
-        """A part whose stamp shows no write since it was staged need not be read."""
+        """The missing or damaged parts. One whose stamp is unchanged is read only if asked."""
 
         def is_sound(stamped: tuple[Part, Stamp | None]) -> bool:
             part, stamp = stamped

@@ -42,7 +42,7 @@ class PartWriter(ABC):
         self._checksum.update(data)
 
     def finish(self, records: int, *, is_interim: bool = False, is_spare: bool = False) -> Part:
-        """An interim part is only for a later stage. A spare one is only for a later job."""
+        """End the part. An interim one is only for a later stage, a spare one for a later job."""
         self._may_skip_sync = is_spare or (is_interim and self._size <= _UNSYNCED_BYTES)
         try:
             blocks = self._seal()

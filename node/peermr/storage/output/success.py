@@ -82,7 +82,7 @@ def _describe(name: str, part: Part) -> dict[str, object]:
 
 
 def decode_success(data: bytes | None) -> Listing | None:
-    """None unless peermr wrote it."""
+    """What a `_SUCCESS` file lists, or None if peermr did not write it."""
     try:
         # Unlike msgspec, json takes the lone surrogates that stand for a file name's odd bytes.
         return msgspec.convert(json.loads(data or b""), Listing)
