@@ -18,7 +18,6 @@ class VariableWatch:
     def __init__(self, loaded: LoadedJob, names: Container[str]) -> None:
         self._job, self._params = loaded.job, loaded.params
         self._changed: set[str] = set()
-        self._held_whole: list[tuple[str, Callable[[], list[object]], list[object]]] = []
         self._imports = 0  # that have begun and not ended
         self._held_whole: list[tuple[str, Callable[[], list[object]], list[object]]]
         self._take(names)
