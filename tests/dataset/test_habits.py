@@ -17,7 +17,16 @@ def rows(cluster):
     return cluster.dataset(ROWS)
 
 
+class Model:
+    def __init__(self):
+        pass
+
+    def __call__(self, row):
+        return row
+
+
 MISTAKES = [
+    (lambda d: d.map(Model), peermr.Refused, "only map_batches makes one instance"),
     (lambda d: d.groupBy("a"), AttributeError, "no attribute 'groupBy'; use group_by(key)"),
     (lambda d: d.map_partitions(len), AttributeError, "; use map_batches("),
     (lambda d: d.group_by("a").agg({}), AttributeError, "; use aggregate(total="),

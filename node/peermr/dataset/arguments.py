@@ -28,6 +28,14 @@ def checked_function(
     return cast(Function, function)
 
 
+def checked_item_function(method: str, function: Any) -> Function:
+    """A class is called like any function, which is a mistake if it only makes a callable."""
+    if (kind := class_of(function)) and inspect.isfunction(vars(kind).get("__call__")):
+        what = f"calls {kind.__name__}(item), since only map_batches makes one instance of a class"
+        _check_call(method, function, ("item",), what)
+    return checked_function(method, function, "item", may_be_async=True)
+
+
 def checked_batch_function(method: str, function: Any, *, may_be_async: bool = False) -> Function:
     """It may be a class, of which no instance is made here."""
     if (kind := class_of(function)) is None:

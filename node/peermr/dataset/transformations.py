@@ -57,7 +57,7 @@ class Transformations(Generic[T_co]):
         concurrency: int | None,
         needs: NeedsOptions,
     ) -> "Dataset[Any]":
-        function = check.checked_function(method, function, "item", may_be_async=True)
+        function = check.checked_item_function(method, function)
         concurrency = check.checked_concurrency(method, concurrency, function)
         operation = kind(origin=called_here(method), function=function, concurrency=concurrency)
         return self._then(operation, needs_given(method, needs))

@@ -74,6 +74,21 @@ def test_a_round_trip_changes_no_value(batch_format, as_table):
         assert all(map(is_table, back)), name
 
 
+@pytest.mark.parametrize("as_table", [False, True])
+def test_the_gaps_that_pandas_makes_are_nulls(as_table):
+    rows = [{"text": "2", "x": 1.0, "own": NAN}, {"text": "n/a", "x": -1.0, "own": 1.0}]
+    frame, before = given_as("pandas", [table_of(rows) if as_table else rows])
+    number = pd.to_numeric(frame.pop("text"), errors="coerce")
+    made = frame.assign(x=frame.x.where(frame.x > 0), number=number, none=NAN)
+    assert repr(items_of(result_of(made, before))) == repr(
+        [
+            {"x": 1.0, "own": NAN, "number": 2.0, "none": None},
+            {"x": None, "own": 1.0, "number": None, "none": None},
+        ]
+    )
+    assert items_of(result_of(number, before)) == [2.0, None]
+
+
 @pytest.mark.parametrize("batch_format", ["pandas", "numpy"])
 def test_rows_make_the_round_trip_without_pyarrow(batch_format, monkeypatch):
     monkeypatch.setattr(returned, "_has_pyarrow", lambda: False)

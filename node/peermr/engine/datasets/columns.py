@@ -47,7 +47,10 @@ def _new_names(change: Change, names: Collection[Any]) -> dict[Any, Any]:
     if isinstance(change, Select):
         for name in change.columns:
             if name not in names:
-                raise InputError(f"there is no column {name!r}, only {show(list(names))}")
+                raise InputError(
+                    f"there is no column {name!r}, only {show(list(names))}; if just some rows "
+                    f"lack it, first use map(lambda row: {{{name!r}: None, **row}})"
+                )
         return {name: name for name in change.columns}
     new: dict[Any, Any] = {}
     for name in names:

@@ -7,10 +7,11 @@ from types import NoneType
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from peermr.engine.datasets.batches import Table, columns_of, is_table, rows_of, table_of
 from peermr.errors import NodeError
-from peermr.formats.arrow.kinds import classes_in
+from peermr.formats.arrow.kinds import classes_in, kind_of
 from peermr.job.operations.origins import BatchFormat
 
 Piece = Any  # a list or a Table
@@ -29,6 +30,20 @@ class ColumnsBefore(Struct, frozen=True):
 
     types: dict[str, Any] = {}  # Arrow's, if it had a table
     lists: frozenset[str] = frozenset()  # those whose cells were lists, and not NumPy's arrays
+    pieces: Sequence[Piece] = ()  # the items themselves
+
+    def had_nan(self, name: Any) -> bool:
+        return any(_has_nan(piece, name) for piece in self.pieces)
+
+
+def _has_nan(piece: Piece, name: Any) -> bool:
+    if not is_table(piece):
+        cells = (item.get(name) if isinstance(item, dict) else item for item in piece)
+        return any(kind_of(type(cell)) is float and cell != cell for cell in cells)
+    from pyarrow import compute, types
+
+    is_floats = name in piece.schema.names and types.is_floating(piece[name].type)
+    return is_floats and bool(compute.any(compute.is_nan(piece[name])).as_py())
 
 
 def check_libraries(batch_format: BatchFormat) -> None:
@@ -43,6 +58,11 @@ def check_libraries(batch_format: BatchFormat) -> None:
 
 def given_as(batch_format: BatchFormat, pieces: Sequence[Piece]) -> tuple[Any, ColumnsBefore]:
     """Items that are not dicts are a table's one column, `value`."""
+    given, before = _converted(batch_format, pieces)
+    return given, replace(before, pieces=pieces)
+
+
+def _converted(batch_format: BatchFormat, pieces: Sequence[Piece]) -> tuple[Any, ColumnsBefore]:
     schemas = [piece.schema for piece in pieces if is_table(piece)]
     is_one_table = len(schemas) == len(pieces) and all(each == schemas[0] for each in schemas)
     if is_one_table and batch_format != "list":

@@ -85,7 +85,8 @@ def _batches_of(batch: Any, before: ColumnsBefore) -> Iterator[Batch]:
     elif _is_a(batch, "polars.DataFrame"):
         yield from _of_polars(batch, before)
     elif _is_one_column(batch):
-        yield _cells("value", batch)
+        name = getattr(batch, "name", None) or "value"
+        yield _cells("value", _with_nulls(name, batch, before))
     else:
         yield from map(_own_copy, _arrow_batches(batch))
 
@@ -130,6 +131,7 @@ def _of_polars(frame: Any, before: ColumnsBefore) -> Iterator[Batch]:
 
 
 def _of_columns(columns: Mapping[Any, Any], before: ColumnsBefore) -> Batch:
+    columns = {name: _with_nulls(name, column, before) for name, column in columns.items()}
     lengths = {name: len(column) for name, column in columns.items()}
     if len(set(lengths.values())) > 1:
         raise InputError(f"the columns that were returned differ in length: {show(lengths)}")
@@ -143,6 +145,20 @@ def _of_columns(columns: Mapping[Any, Any], before: ColumnsBefore) -> Batch:
             return _table(arrays, before)
     cells = [_cells(name, each, as_lists=name in before.lists) for name, each in columns.items()]
     return rows_from(list(columns), cells, max(lengths.values(), default=0))
+
+
+def _with_nulls(name: Any, column: Any, before: ColumnsBefore) -> Any:
+    """pandas marks a gap with NaN. So that is a null, unless the column came with NaN in it."""
+    if not _is_a(column, "pandas.Series") or column.dtype.name not in ("float32", "float64"):
+        return column
+    if not column.hasnans or before.had_nan(name):
+        return column
+    import pandas
+
+    gaps = column.isna().to_numpy()
+    if gaps.all():  # other batches may have another type there
+        return pandas.Series([None] * len(column), dtype=object)
+    return pandas.Series(pandas.arrays.FloatingArray(column.to_numpy(), gaps))
 
 
 def _table(arrays: dict[str, Any], before: ColumnsBefore) -> Batch:
