@@ -82,6 +82,14 @@ def test_other_types_come_back_to_us_and_to_pandas(cluster, dataset, tmp_path):
     assert by_number(cluster.read(result).collect()) == by_pandas(result.output) == rows
 
 
+def test_equal_numbers_share_a_folder(cluster, tmp_path):
+    """pandas gives a column of ints as floats, but only in the batches in which it has a gap."""
+    rows = numbered([1, 1.0, 2.5, -0.0, 0])
+    result = cluster.dataset(rows).write(tmp_path / "out.parquet", partition_by="k")
+    assert result.folders == ["k=0", "k=1", "k=2.5"]
+    assert by_number(cluster.read(result).collect()) == by_pandas(result.output) == rows
+
+
 def test_a_column_with_an_odd_name_or_a_decimal(cluster, tmp_path):
     rows = numbered([Decimal("1.50"), Decimal("20.25")], "_a b/c")
     result = cluster.dataset(rows).write(tmp_path / "out.parquet", partition_by="_a b/c")

@@ -38,7 +38,7 @@ def _text_of(column: str, value: Any) -> str | None:
     if kind is bool:
         return "true" if value else "false"
     if kind in (int, float):
-        return repr(kind(value))
+        return repr(kind(value) + 0).removesuffix(".0")  # equal numbers share a folder
     if isinstance(value, Decimal):
         return format(value, "f")
     if kind in (date, datetime, time) or isinstance(value, UUID):
