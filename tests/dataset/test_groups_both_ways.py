@@ -135,6 +135,7 @@ def check(cluster):
 
 few = settings(max_examples=10, phases=[Phase.generate])  # to shrink would take many jobs
 keys = st.sampled_from(["k", ["k"], ["j", "k"]])
+keys_or_none = keys | st.just([])
 
 
 def present(rows):
@@ -157,7 +158,7 @@ def aggregated(rows, key, /, **totals):
 
 
 @few
-@given(files(), keys, st.data())
+@given(files(), keys_or_none, st.data())
 def test_sums_and_means(check, tables, key, data):
     def rounded(row):
         return {**row, "mean": None if row["mean"] is None else f"{row['mean']:.10g}"}
@@ -174,7 +175,7 @@ def test_sums_and_means(check, tables, key, data):
 
 
 @few
-@given(files(ORDERED), keys, st.data())
+@given(files(ORDERED), keys_or_none, st.data())
 def test_extremes_and_counts(check, tables, key, data):
     totals = {
         "least": lambda rows: min(present(rows), key=rank, default=None),

@@ -154,6 +154,6 @@ def checked_aggregates(key: ItemKey, columns: dict[str, Any]) -> tuple[Aggregate
                 made.append(AggregateColumn(name, column, kind))
             case _:
                 raise Refused(f"aggregate takes pairs, as in {example}, not {name}={show(given)}")
-        if name in (key_columns(key) or ("key",)):
+        if name in (["key"] if callable(key) else key_columns(key) or ()):
             raise Refused(f"aggregate cannot make a column {show(name)}: the key has that name")
     return tuple(made)

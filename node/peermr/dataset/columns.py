@@ -91,7 +91,10 @@ def named_columns(node: DatasetNode) -> tuple[str, ...]:
         case Select(columns=columns):
             names = columns
         case Aggregate(key=key, columns=totals):
-            names = (*(key_columns(key) or ["key"]), *(each.name for each in totals))
+            names = (
+                *(["key"] if callable(key) else key_columns(key) or ()),
+                *(each.name for each in totals),
+            )
         case _:
             return ()
     for operation in reversed(later):

@@ -61,6 +61,8 @@ class GroupedDataset(Generic[K_co, T_co]):
                 f"group_by's second argument is order_by, which {method} has no use for; "
                 'to group by several columns, write group_by(["a", "b"])'
             )
+        if self._key == () and kind is not exchanges.Aggregate:
+            raise Refused(f"only aggregate may follow group_by([]), and {method} needs a key")
         made: Dataset[Any] = self._then(kind(origin=called_here(method), **fields), needs)
         return made
 

@@ -231,11 +231,12 @@ class Transformations(Generic[T_co]):
         self, key: str | Sequence[str], *, order_by: Key[T_co] | None = None
     ) -> GroupedDataset[Any, T_co]: ...
 
-    @called_as('group_by("a"), group_by(["a", "b"]), or for one group group_by(lambda row: 0)')
+    @called_as('group_by("a"), group_by(["a", "b"]), or for totals of all rows group_by([])')
     def group_by(self, key: Key[T_co], *second: Any, order_by: Any = None) -> Any:
         """The items in groups, by a column, a list of columns or a function.
 
         Keys follow the rules of a job's keys. A group's items are in input order, or by `order_by`.
+        With `[]` as the key, `aggregate` gives the totals of all rows.
 
         >>> cluster.dataset(["to", "be", "not"]).group_by(len).count().sort().collect()
         [(2, 2), (3, 1)]
@@ -243,7 +244,8 @@ class Transformations(Generic[T_co]):
         if len(second) + (order_by is not None) > 1:
             raise Refused(f"group_by takes several columns as one list: {show([key, *second])}")
         order = check.checked_optional_key("group_by's order_by", second[0] if second else order_by)
-        checked = check.checked_key("group_by's key", key)
+        is_empty = isinstance(key, list | tuple) and not key
+        checked = () if is_empty else check.checked_key("group_by's key", key)
         return GroupedDataset(self._then, checked, order, order_is_named=not second)
 
     @overload

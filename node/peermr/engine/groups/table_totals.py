@@ -46,7 +46,7 @@ class StateLayout:
 
         columns = [column_of(table, name) for name in self._given_key.names]
         for name, operation in self.totals:
-            array = columns[0] if name is None else plain_array(column_of(table, name))
+            array: Any = None if name is None else plain_array(column_of(table, name))
             if operation == "count" and (name is None or not array.null_count):
                 array = pyarrow.repeat(_one(), len(table))
             elif operation == "count":

@@ -134,7 +134,7 @@ class KeyIndex:
         from pyarrow import int64, types
 
         columns = [_coded_if_slow(column_of(table, name)) for name in key.names]
-        if not all(types.is_dictionary(column.type) for column in columns):
+        if not columns or not all(types.is_dictionary(column.type) for column in columns):
             return self.add(key.encoded(table))
         words = [column.dictionary for column in columns]
         if self._coded is None or not all(map(_are_same_words, words, self._coded[0])):
@@ -184,7 +184,8 @@ class ColumnKey:
         return cell_of(row, self.names[0])
 
     def of_batch(self, batch: Any) -> list[Any]:
-        columns = [_values_in(batch, name) for name in self.names]
+        if not (columns := [_values_in(batch, name) for name in self.names]):
+            return [()] * len(batch)
         return list(zip(*columns, strict=True)) if self.is_tuple else columns[0]
 
     def encoded(self, batch: Any) -> KeyBytes:
