@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import peermr
-from peermr.client.observer import progress_of
+from peermr.client.reporting.progress import view_of_job
 from tests.packages.conftest import FRUIT
 from tests.packages.wheels import index_settings, install, slow_to_build, wheel
 from tests.support import command
@@ -180,7 +180,7 @@ def test_a_dataset_ends_on_the_clients_versions_though_a_node_dies_in_its_build(
         job = vectors.write("vectors", output_format="records", detach=True, task_timeout=30)
         wait_until(lambda: builders.exists() and builders.read_text(), "the package's own build")
         wait_until(lambda: len(job.status().building) == 3, "all nodes to build")
-        assert progress_of(job.status())["build"] == (0, 3, "on 3 nodes")
+        assert view_of_job(job.status()).rows[0] == ("build", 0, "on 3 nodes")
         shown = command.peermr("status", "--cluster", nodes.addresses).stdout
         assert f"job {job.id} is building its environment on 127.0.0.1" in shown
         seen = json.loads(command.peermr("status", "--json", "--cluster", nodes.addresses).stdout)

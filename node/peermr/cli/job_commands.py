@@ -1,20 +1,17 @@
 """`peermr status`, `wait`, `cancel` and `logs`."""
 
-import time
 from typing import TYPE_CHECKING
 
 import click
 
 from peermr.cli.common import FAILED, chosen_cluster, cluster_flag, json_flag, run_interruptibly
 from peermr.cli.output.terminal import emit_lines
-from peermr.client.reporting.terminal import counted, duration, say, table
+from peermr.client.reporting.terminal import say
 from peermr.net.token import load_token
 
 if TYPE_CHECKING:
     from peermr_protocol.records.messages import Status
-    from peermr_protocol.records.status import CallerStatus, JobStatus, NodeStatus
-
-_SHOWN_ENDED_JOBS = 10
+    from peermr_protocol.records.status import JobStatus
 
 
 @click.command()
@@ -22,6 +19,7 @@ _SHOWN_ENDED_JOBS = 10
 @json_flag
 def status(cluster: str | None, json: bool) -> None:
     """Show the nodes, the coordinator, the clients that make calls, and the recent jobs."""
+    from peermr.cli.output.status_lines import status_lines
     from peermr.cli.output.to_json import print_json, status_json
     from peermr.client.cluster.connection import Connection
 
@@ -101,86 +99,3 @@ def _await_end(
 
     with chosen_cluster(cluster) as addresses, Screen(shows_progress=shows_progress) as screen:
         return run_interruptibly(follow(screen)), screen.cluster
-
-
-def status_lines(status: "Status") -> list[str]:
-    from peermr.client.reporting.summary import describe_plain_core
-
-    alive = sum(node.alive for node in status.nodes)
-    lines = [
-        f"{alive} of {counted(len(status.nodes), 'node')} alive; "
-        f"{status.ballot.node} coordinates, in term {status.ballot.term}",
-        "",
-        *table(
-            [
-                ("NODE", "STATE", "BUSY", "PID", "PYTHON", "PEERMR", "MEMORY", "GPUS"),
-                *(_node_row(node, status.ballot.node) for node in status.nodes),
-            ]
-        ),
-        *(f"node {node.address}: {node.problem}" for node in status.nodes if node.problem),
-        *(
-            f"node {node.address} is building {counted(node.builds, 'environment')}"
-            for node in status.nodes
-            if node.builds
-        ),
-        *describe_plain_core(status),
-        "",
-    ]
-    if status.callers:
-        heads = "CALLER", "SLOTS", "CALLS DONE", "UNFINISHED"
-        lines += [*table([heads, *map(_caller_row, status.callers)]), ""]
-    if not status.jobs:
-        return [*lines, "no jobs"]
-    ended = [job.id for job in status.jobs if job.state != "running"]
-    hidden = set(ended[:-_SHOWN_ENDED_JOBS])
-    jobs = [job for job in status.jobs if job.id not in hidden]
-    lines += table([("JOB", "NAME", "STATE", "MAPS", "REDUCES", "TIME"), *map(_job_row, jobs)])
-    for job in jobs:
-        if job.state == "running":
-            lines += [f"job {job.id} benched {node}: {why}" for node, why in job.benched.items()]
-            if job.building:
-                lines.append(
-                    f"job {job.id} is building its environment on {', '.join(job.building)}"
-                )
-            if job.waiting_for:
-                lines.append(f"job {job.id} waits for a store to answer: {job.waiting_for}")
-            if job.lacks_node:
-                lines.append(f"job {job.id} waits for a node to join: {job.lacks_node}")
-            if job.missing_blocks:
-                lines.append(f"job {job.id} has lost input; `peermr wait` sends it again")
-            elif not job.maps.running and not job.reduces.running and _has_all_parts(job):
-                lines.append(f"job {job.id} has all its parts; `peermr wait` can publish them")
-    if hidden:
-        lines.append(f"and {counted(len(hidden), 'earlier job')}, listed by --json")
-    return lines
-
-
-def _has_all_parts(job: "JobStatus") -> bool:
-    return job.maps.done == job.maps.total and job.reduces.done == job.reduces.total
-
-
-def _node_row(node: "NodeStatus", coordinator: str) -> tuple[str, ...]:
-    from peermr_protocol.records.needs import show_memory
-
-    state = "coordinator" if node.address == coordinator else "alive" if node.alive else "lost"
-    if (info := node.info) is None:
-        return node.address, state, *[""] * 6
-    busy = f"{node.busy_slots}/{info.slots}"
-    memory = f"{show_memory(node.busy_memory_bytes)}/{show_memory(info.memory_bytes)}"
-    gpus = f"{node.busy_gpus}/{info.gpus}"
-    return node.address, state, busy, str(info.pid), info.python, info.peermr, memory, gpus
-
-
-def _caller_row(caller: "CallerStatus") -> tuple[str, ...]:
-    return caller.name or caller.id, str(caller.slots), f"{caller.done:,}", f"{caller.unfinished:,}"
-
-
-def _job_row(job: "JobStatus") -> tuple[str, ...]:
-    return (
-        job.id,
-        job.name,
-        job.state,
-        f"{job.maps.done}/{job.maps.total}",
-        f"{job.reduces.done}/{job.reduces.total}",
-        duration((job.finished_at or time.time()) - job.submitted_at),
-    )

@@ -70,11 +70,12 @@ class Mapper:
     def map_batch(self, keys: Sequence[Any], values: Sequence[Any]) -> None:
         self.records += len(values)
         if (batch_mapper := self._step.batch_mapper) is None:
-            self._map_each(self._position.follow_records(keys, list(values)))
+            self._map_each(self._position.follow_records(keys, list(values), self._pending))
             return
         size = self._step.batch_size
         for start in range(0, len(values), size):
             end = start + size
+            self._position.gauge.set_done(start - size * len(self._pending), len(values))
             self._map_together(batch_mapper, list(keys[start:end]), list(values[start:end]))
 
     def map_stream(self, pairs: Iterable[Any]) -> None:

@@ -2,13 +2,14 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager, suppress
 from functools import partial
 from operator import length_hint
 from types import FrameType
 from typing import Any
 
+from peermr.engine.reading.gauge import Gauge
 from peermr.showing import show
 
 # The offset, if there is one; what is said before the record or key; and that itself.
@@ -20,7 +21,8 @@ _OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Position:
-    def __init__(self, on_input: Callable[[str], None] | None = None) -> None:
+    def __init__(self, on_input: Callable[[str], None] | None = None, attempt: str = "") -> None:
+        self.gauge = Gauge(attempt)
         self._on_input = on_input
         self.path: str | None = None
         self.is_aside = False
@@ -43,9 +45,14 @@ class Position:
     def leave_record(self) -> None:
         self._find = None
 
-    def follow_records(self, keys: Sequence[Any], values: list[Any]) -> Iterator[tuple[Any, Any]]:
+    def follow_records(
+        self, keys: Sequence[Any], values: list[Any], in_flight: Sized | None = None
+    ) -> Iterator[tuple[Any, Any]]:
+        """With `in_flight`, the calls that have yet to end, they are the gauge's batch too."""
         # A list's iterator knows how far it has got, so nothing is counted on the way.
         rest = iter(values)
+        if in_flight is not None:
+            self.gauge.follow_items(rest, in_flight)
 
         def find() -> _Found:
             index = len(values) - length_hint(rest) - 1
@@ -55,7 +62,7 @@ class Position:
         return zip(keys, rest, strict=False)
 
     def follow_key(self, current: Callable[[], Any]) -> None:
-        self._find = lambda: (None, "key ", current())
+        self._find, self.gauge.key = lambda: (None, "key ", current()), current
 
     def at_record(self, pair: tuple[Any, Any]) -> None:
         self._find = lambda: (None, "", pair)

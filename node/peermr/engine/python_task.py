@@ -31,6 +31,7 @@ class PythonTask(Task[Job]):
                             mapper.map_stream(file.users_records())
                             continue
                         for keys, values in file.batches(mapper.skip_unreadable, small=singly):
+                            self.position.gauge.begin_batch(len(values), file.share_read(keys))
                             mapper.map_batch(keys, values)
                             self.position.leave_record()
                 from_parts += 0 if each.source else mapper.records - before

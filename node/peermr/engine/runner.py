@@ -20,6 +20,7 @@ from peermr.engine.part_writing import Produce, finish_parts, write_parts
 from peermr.engine.position import Position
 from peermr.engine.profiling import Profiler
 from peermr.engine.python_task import PythonTask
+from peermr.engine.reading.gauge import Gauge
 from peermr.engine.reading.kept_maps import KeptMaps, replay, without_combiner
 from peermr.engine.reading.scanning import run_scan
 from peermr.engine.reading.small_parts import KeepsSmallPart
@@ -38,6 +39,7 @@ from peermr.job.scopes import end_attempt, running
 from peermr.job.task_info import TaskInfo
 from peermr.job.travel.finder import AroundImport
 from peermr.notes import taking_notes
+from peermr.showing import show
 from peermr_protocol.records.attempts import (
     Attempt,
     Failure,
@@ -59,6 +61,7 @@ T = TypeVar("T")
 # Young collections stay as frequent as ever, and free the cycles that user code makes. Older ones
 # walk all that the job holds, so they come only once in some 350,000 allocations.
 _GC_THRESHOLDS = (700, 500, 2)
+_MAIN_KEY_SHARE = 1 / 3
 _KINDS: dict[str, type[Task[Any]]] = {
     "file": PythonTask,
     "pickle": PythonTask,
@@ -84,6 +87,8 @@ class TaskRunner:
         self._versions = Versions(self._own_folder) if job is None else None
         self._left_files: LeftFiles | None = None
         self._boundaries = Boundaries()
+        self.gauge: Gauge | None = None
+        """Of the task that is running."""
         self._output_dir = workspace.scratch.absolute() / "output"
 
     def run_maps(
@@ -137,7 +142,8 @@ class TaskRunner:
         self, order: Order, work: Callable[[Task[Job], TaskExtras], T], checks_staging: bool = True
     ) -> T | Failure:
         spec, workspace, attempt = self._spec, self._workspace, order.attempt
-        position = Position(workspace.on_input)
+        position = Position(workspace.on_input, attempt.id)
+        self.gauge = position.gauge
         on_record = workspace.on_record if order.notes_records else None
         thresholds = gc.get_threshold()
         if thresholds[2]:  # else it is 3.14's incremental collector, which these would all but stop
@@ -171,6 +177,7 @@ class TaskRunner:
         except (Exception, SystemExit) as error:
             return failure_of(error, position, self._working_folder, attempt.task)
         finally:
+            self.gauge = None
             gc.set_threshold(*thresholds)
 
     @contextmanager
@@ -233,7 +240,11 @@ class TaskRunner:
         return None
 
     def _reduce(self, regions: Sequence[Region], task: Task[Job], extras: TaskExtras) -> Receipt:
+        gauge = task.position.gauge
+        values, fullest = 0, (0, None)
+
         def produce(output: Collector) -> Tally:
+            nonlocal values, fullest
             # Few merges make this folder.
             folder = task.workspace.scratch / f"merge.{task.attempt.id}"
             try:
@@ -243,12 +254,17 @@ class TaskRunner:
                 for attachment in merge.attachments():
                     extras.receive(attachment)
                 joins = task.stage.kind == "joining"
-                return (join_batches if joins else task.reduce)(merge, output)
+                gauge.follow(merge.share_read)
+                tally = (join_batches if joins else task.reduce)(merge, output)
+                values, fullest = merge.values_read()
+                return tally
             finally:
                 if folder.exists():
                     shutil.rmtree(folder, ignore_errors=True)
 
-        return self._stage_parts(task, extras, produce)
+        receipt = self._stage_parts(task, extras, produce)
+        main_key = _main_key(gauge, receipt.seconds, values, fullest)
+        return replace(receipt, values=values, main_key=main_key)
 
     def _stage_parts(self, task: Task[Job], extras: TaskExtras, produce: Produce) -> Receipt:
         started = time.monotonic()
@@ -282,6 +298,14 @@ class TaskRunner:
             return replace(tally, versions=versions)
         own = Tally(notes=notes, versions=versions, profile=profile, seeds=seeds)
         return add_tallies([tally, own])
+
+
+def _main_key(gauge: Gauge, seconds: float, values: int, fullest: tuple[int, Any]) -> str | None:
+    """The key that took a large share of a reducer's time, or else of its values."""
+    for (own, key), whole in ((gauge.slowest_key, seconds), (fullest, values)):
+        if gauge.key is not None and own > whole * _MAIN_KEY_SHARE:
+            return show(key)
+    return None
 
 
 def _kind_of_task(spec: JobSpec, job: Job) -> type[Task[Any]]:

@@ -85,7 +85,13 @@ class Task(ABC, Generic[AnyJob]):
 
     def inputs(self) -> list[TaskInput]:
         staging, block_path = self.workspace.staging, self.workspace.block_path
-        return inputs_of(self.spec, self.job, self.order, staging, block_path)
+        inputs = inputs_of(self.spec, self.job, self.order, staging, block_path)
+        self.position.gauge.total_bytes = sum(map(self._own_bytes, inputs))
+        return inputs
+
+    def _own_bytes(self, each: TaskInput) -> int:
+        """What all maps read, a worker may have kept from its last."""
+        return 0 if self.stage.inputs[each.number].whole else each.size
 
     def key_sampler(self, inputs: list[TaskInput]) -> KeySampler:
         """For a sampling stage's task."""
@@ -100,6 +106,7 @@ class Task(ABC, Generic[AnyJob]):
     def files_of(self, each: TaskInput) -> Iterator[Iterator[OpenInput]]:
         """Each file in turn, with `task()` and errors naming it."""
         self.describe(each)
+        self.position.gauge.begin_input(self._own_bytes(each))
         if each.seed not in (None, self.info.seed) and not self.stage.inputs[each.number].whole:
             self.info.seed = each.seed or 0
             self.reseed(self.info.seed)

@@ -13,7 +13,7 @@ from msgspec import Struct
 from peermr.engine.reading.limit import RecordLimit
 from peermr.engine.sort import as_pair, yields_of
 from peermr.formats import registry
-from peermr.formats.interface import Batch, InputFile, InputFormat, OnBad
+from peermr.formats.interface import WHOLE_FILE, Batch, InputFile, InputFormat, OnBad
 from peermr.formats.job_inputs import JobInputs
 from peermr.formats.sampling import Sample, pairs_of, sample_range, thin
 from peermr.formats.scans.scanning import Scan, files_of_split
@@ -57,10 +57,14 @@ class TaskInput(Struct, frozen=True):
             yield iter(())
             return
         split, kept = range(self.start, self.end), self.kept()
-        with files_of_split(
-            self.format, self.open, self.describe, split, self.scans, kept
-        ) as found:
-            yield (OpenInput(self, unpacked) for unpacked in takewhile(self._is_wanted, found))
+        opened: list[BinaryIO] = []
+
+        def describe(file: BinaryIO) -> InputFile:
+            opened.append(file)
+            return self.describe(file)
+
+        with files_of_split(self.format, self.open, describe, split, self.scans, kept) as found:
+            yield (OpenInput(self, each, opened[0]) for each in takewhile(self._is_wanted, found))
 
     def _is_wanted(self, _: object = None) -> bool:
         return self.limit is None or self.limit.left > 0
@@ -69,6 +73,7 @@ class TaskInput(Struct, frozen=True):
 class OpenInput(Struct, frozen=True):
     of: TaskInput
     content: Unpacked
+    stored: BinaryIO  # which it is unpacked from
 
     @property
     def path(self) -> str:
@@ -77,6 +82,20 @@ class OpenInput(Struct, frozen=True):
     @property
     def format(self) -> InputFormat:
         return format_of(self.content.given, self.of.format)
+
+    def share_read(self, keys: Sequence[Any]) -> float:
+        """About how much of the task's input has been read, with the batch that has these keys."""
+        given, start, end = self.content
+        file: BinaryIO | None = given.file
+        if end == WHOLE_FILE:  # it is packed
+            file, start, end = self.stored, self.of.start, self.of.end
+        elif self.format.keyed_by_offset and type(keys) is list and len(keys) > 1:
+            file = None  # it has been read ahead
+        try:
+            at = file.tell() if file else keys[-1] + (keys[-1] - keys[0]) // (len(keys) - 1)
+        except (OSError, ValueError):  # a library has closed it
+            return 1.0
+        return min((at - start) / max(end - start, 1), 1.0)
 
     def batches(self, on_bad: OnBad, *, small: bool = False) -> Iterator[Batch]:
         (given, start, end), format = self.content, self.format

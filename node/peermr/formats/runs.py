@@ -234,11 +234,15 @@ def mark_of(region: Region) -> bytes:
     return next(read_region(region)) if size <= _MARK_BYTES else b""
 
 
-def read_region(region: Region) -> Iterator[bytes]:
-    """The payloads of its chunks."""
+def read_region(
+    region: Region, on_chunk: Callable[[int, int], None] | None = None
+) -> Iterator[bytes]:
+    """The payloads of its chunks. `on_chunk` hears of each one's stored size and its payload's."""
     offset, end = region.offset, region.offset + region.size - _TRAILER_BYTES
     while offset < end:
-        payload, offset = _read_at(region, offset, read_chunk)
+        start, (payload, offset) = offset, _read_at(region, offset, read_chunk)
+        if on_chunk is not None:
+            on_chunk(offset - start + _TRAILER_BYTES * (offset >= end), len(payload))
         yield payload
 
 

@@ -38,6 +38,22 @@ class NodeStatus(Record, frozen=True):
     busy_gpus: Count = 0
     builds: Count = 0  # the environments that it is building, for jobs and for calls
 
+    @property
+    def free_slots(self) -> int:
+        return max(self.info.slots - self.busy_slots, 0) if self.info and self.alive else 0
+
+    @property
+    def free_memory_bytes(self) -> int:
+        return (
+            max(self.info.memory_bytes - self.busy_memory_bytes, 0)
+            if self.info and self.alive
+            else 0
+        )
+
+    @property
+    def free_gpus(self) -> int:
+        return max(self.info.gpus - self.busy_gpus, 0) if self.info and self.alive else 0
+
 
 class CallerStatus(Record, frozen=True):
     """A client that makes calls."""

@@ -1,22 +1,27 @@
 """What happened to a job's attempts, for the summary and the dashboard. No decision reads it."""
 
 from collections import Counter, deque
+from collections.abc import Collection
 from itertools import islice
+from statistics import median_low
 from typing import Literal
+
+from msgspec.structs import replace
 
 from peermr_protocol import timing
 from peermr_protocol.context import Context
 from peermr_protocol.records import messages
-from peermr_protocol.records.attempts import HEAT_COLUMNS, Attempt, Failure, MapOutput
+from peermr_protocol.records.attempts import HEAT_COLUMNS, Attempt, Failure, MapOutput, Receipt
 from peermr_protocol.records.spec import JobSpec, Stage
 from peermr_protocol.records.status import AttemptCounts, AttemptRecord, IdleSlots, Skew
 from peermr_protocol.scheduler.node_table import Work
 
 Ending = Literal["won", "stopped", "failed", "lost"]
 
-# A reducer is named as skewed when it gets this many times the median, and enough to matter.
+# A reducer is named as skewed at this many times the median's bytes, values or time, if it matters.
 _SKEW_FACTOR = 3
 _SKEW_BYTES = 1 << 20
+_SKEW_SECONDS = 1.0  # beyond the median's
 # Idle slots are not worth a mention beside tasks that are quicker than this.
 _IDLE_SECONDS = 2.0
 
@@ -34,7 +39,7 @@ class AttemptHistory:
         self._ended: deque[AttemptRecord] = deque(maxlen=timing.KEPT_ATTEMPTS)
         self._cursor = 0
         self._heat: dict[int, list[list[int]]] = {}
-        self._reducer_sizes: dict[int, dict[str, int]] = {}
+        self._reducers: dict[int, dict[str, Skew]] = {}  # by step and task, with no medians
         self._counts: Counter[str] = Counter()
         self._idle_seconds = 0.0
         self.idle: IdleSlots | None = None
@@ -85,26 +90,33 @@ class AttemptHistory:
                 self.idle, self._idle_seconds = found, idle_seconds
 
     def on_gathered(self, attempt: Attempt, size: int) -> None:
-        self._reducer_sizes.setdefault(attempt.stage, {})[attempt.task] = size
+        self._reducers.setdefault(attempt.step, {})[attempt.task] = Skew(attempt.task, size, 0)
+
+    def on_reduced(self, receipt: Receipt) -> None:
+        reducers, task = self._reducers.setdefault(receipt.attempt.step, {}), receipt.attempt.task
+        known = reducers.get(task) or Skew(task, 0, 0)
+        reducers[task] = replace(
+            known, values=receipt.values, seconds=receipt.seconds, key=receipt.main_key
+        )
 
     def counts(self) -> AttemptCounts:
         return AttemptCounts(**self._counts)
 
     def skew(self) -> Skew | None:
-        for step, fullest in self._fullest().items():
-            is_full = fullest.size > max(_SKEW_FACTOR * fullest.median_size, _SKEW_BYTES)
-            if is_full and step != self._partitioning_step:
-                return fullest
+        """In the first step that has one: the slowest of the reducers that stand out."""
+        for step, reducers in self._reducers.items():
+            medians = _medians(reducers.values())
+            found = [each for each in reducers.values() if _stands_out(each, medians)]
+            if found and step != self._partitioning_step:
+                return _beside(max(found, key=lambda each: (each.seconds, each.size)), medians)
         return None
 
     def _fullest(self) -> dict[int, Skew]:
         """By step, among the reducers that have all their regions."""
-        found = {}
-        for step, stage in self._stages.items():
-            if sizes := self._reducer_sizes.get(stage):
-                task = max(sizes, key=sizes.__getitem__)
-                found[step] = Skew(task, sizes[task], sorted(sizes.values())[(len(sizes) - 1) // 2])
-        return found
+        return {
+            step: _beside(max(own.values(), key=lambda each: each.size), _medians(own.values()))
+            for step, own in self._reducers.items()
+        }
 
     def detail(self, cursor: int, work: list[Work]) -> messages.Detail:
         newest = list(islice(reversed(self._ended), max(self._cursor - cursor, 0)))
@@ -149,3 +161,26 @@ class AttemptHistory:
         ended_at = None if state == "running" else wall
         node = work.member.address
         return AttemptRecord(work.attempt, node, state, started_at, ended_at, work.backup, failure)
+
+
+def _medians(reducers: Collection[Skew]) -> Skew:
+    """As the figures of one reducer. Those of values and time leave out the idle ones."""
+    busy = [each for each in reducers if each.values] or [Skew("", 0, 0)]
+    size, values = median_low(e.size for e in reducers), median_low(e.values for e in busy)
+    return Skew("", size, 0, values, seconds=median_low(each.seconds for each in busy))
+
+
+def _stands_out(reducer: Skew, median: Skew) -> bool:
+    if reducer.size > max(_SKEW_FACTOR * median.size, _SKEW_BYTES):
+        return True
+    if not reducer.values or reducer.seconds < median.seconds + _SKEW_SECONDS:
+        return False
+    # Time counts only if one key took it, since a slow node is no skew.
+    is_slow = reducer.key is not None and reducer.seconds > _SKEW_FACTOR * median.seconds
+    return is_slow or reducer.values > _SKEW_FACTOR * median.values
+
+
+def _beside(reducer: Skew, median: Skew) -> Skew:
+    return replace(
+        reducer, median_size=median.size, median_values=median.values, median_seconds=median.seconds
+    )

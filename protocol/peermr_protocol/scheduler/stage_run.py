@@ -339,6 +339,8 @@ class StageRun:
             records, size = self.written
             self.written = records + result.part.records, size + result.part.size
             wrote = result.part.records > 0
+            if self.stage.users_reducers and not is_reused(result.tally):
+                self.history.on_reduced(result)
         phase.note_duration(
             task, result.seconds, had_work=bool(wrote or result.tally.input_records)
         )

@@ -7,6 +7,7 @@ from contextlib import aclosing
 from peermr.cli.common import chosen_cluster, run_interruptibly
 from peermr.cli.output.terminal import emit
 from peermr.client.options import checked_job_id
+from peermr.client.reporting.attempt_numbers import AttemptNumbers
 from peermr.client.reporting.terminal import say
 from peermr.daemon.logs.task_logs import read_logs
 from peermr.net.routes import LogPiece
@@ -24,9 +25,12 @@ class _Printer:
         self.has_reader = True
         self._attempt: str | None = None
         self._is_mid_line = False
+        self._numbers = AttemptNumbers()
 
     def print(self, pieces: Sequence[tuple[str, LogPiece]]) -> bool:
         """Whether there may be more to print right now."""
+        for _, piece in sorted(pieces, key=lambda found: found[1].written_at):
+            self._numbers.of(piece.task, piece.attempt, piece.number)
         for node, piece in pieces:
             # Nodes that share a log folder may both have the piece.
             if piece.cursor <= self.cursors.get(piece.attempt, 0):
@@ -34,7 +38,8 @@ class _Printer:
             self.cursors[piece.attempt] = piece.cursor
             text = piece.text
             if piece.attempt != self._attempt:
-                retry = f", attempt {piece.number + 1}" if piece.number else ""
+                number = self._numbers.of(piece.task, piece.attempt, piece.number)
+                retry = f", attempt {number + 1}" if number else ""
                 heading = f"==> {piece.task}{retry}{f' on {node}' if node else ''} <==\n"
                 text = "\n" * self._is_mid_line + heading + text
             self._attempt, self._is_mid_line = piece.attempt, not text.endswith("\n")

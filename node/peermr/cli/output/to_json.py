@@ -11,7 +11,7 @@ from peermr.cli.output.terminal import emit
 from peermr.client.finished_outputs import skipped_records
 from peermr.errors import Refused
 from peermr_protocol.records.messages import Status
-from peermr_protocol.records.status import JobStatus, NodeStatus
+from peermr_protocol.records.status import JobStatus, NodeStatus, StepStatus
 
 
 def print_json(value: dict[str, Any]) -> None:
@@ -24,7 +24,7 @@ def status_json(status: Status) -> dict[str, Any]:
         "term": status.ballot.term,
         "nodes": [_node_json(node) for node in status.nodes],
         "jobs": [job_json(job, is_brief=True) for job in status.jobs],
-        "callers": [asdict(caller) for caller in status.callers],
+        "callers": [asdict(caller) | {"waiting": caller.waiting} for caller in status.callers],
     }
 
 
@@ -39,6 +39,9 @@ def _node_json(node: NodeStatus) -> dict[str, Any]:
         "busy_memory_bytes": node.busy_memory_bytes,
         "gpus": info.gpus if info else 0,
         "busy_gpus": node.busy_gpus,
+        "free_slots": node.free_slots,
+        "free_memory_bytes": node.free_memory_bytes,
+        "free_gpus": node.free_gpus,
         "building": node.builds,
         "pid": info and info.pid,
         "python": info and info.python,
@@ -46,6 +49,10 @@ def _node_json(node: NodeStatus) -> dict[str, Any]:
         "core": info and ("plain" if info.plain_core else "compiled"),
         "problem": node.problem,
     }
+
+
+def _step_json(step: StepStatus) -> dict[str, Any]:
+    return asdict(step) | {"maps": asdict(step.maps), "reduces": asdict(step.reduces)}
 
 
 def job_json(job: JobStatus, *, has_output: bool = True, is_brief: bool = False) -> dict[str, Any]:
@@ -63,6 +70,8 @@ def job_json(job: JobStatus, *, has_output: bool = True, is_brief: bool = False)
         "finished_at": job.finished_at,
         "step": job.step + 1,
         "steps": job.steps,
+        "seconds_left": job.seconds_left,
+        "by_step": [_step_json(step) for step in job.by_step],
         "finished_steps": [asdict(step) for step in job.finished_steps],
         "maps": asdict(job.maps),
         "shuffle": asdict(job.shuffle),

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO, cast
 
-from rich.console import Console
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from peermr.client.observer import ProgressRows
+from peermr.client.reporting.progress import ProgressView
 from peermr.client.reporting.terminal import duration, write_to_stderr
 
 
@@ -35,13 +35,13 @@ class _Terminal:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._rows: dict[Bars, ProgressRows] = {}
+        self._views: dict[Bars, ProgressView] = {}
         self._live: Live | None = None
 
-    def show(self, bars: "Bars", rows: ProgressRows) -> None:
-        """With no rows, the job's bars go."""
+    def show(self, bars: "Bars", view: ProgressView | None) -> None:
+        """With no view, the job's bars go."""
         with self._lock:
-            self._rows = {job: its for job, its in {**self._rows, bars: rows}.items() if its}
+            self._views = {job: its for job, its in {**self._views, bars: view}.items() if its}
             self._draw()
 
     @contextmanager
@@ -59,7 +59,7 @@ class _Terminal:
             self._live = None
 
     def _draw(self) -> None:
-        if not self._rows:
+        if not self._views:
             self._erase()
             return
         if self._live is None:
@@ -71,15 +71,20 @@ class _Terminal:
                 redirect_stderr=False,
             )
             self._live.start()
-        grid = Table.grid(padding=(0, 2))
-        width = max(10, min(40, self._live.console.width - 45))
-        for bars, rows in self._rows.items():
+        width = max(10, min(30, self._live.console.width - 70))
+        lines: list[RenderableType] = []
+        for bars, view in self._views.items():
+            grid = Table.grid(padding=(0, 2))
+            grid.add_column(min_width=8, no_wrap=True)
+            grid.add_column(min_width=width)
+            room = max(self._live.console.width - width - 14, 1)
+            grid.add_column(max_width=room, no_wrap=True, overflow="crop")
+            for name, share, detail in view.rows:
+                bar = ProgressBar(1, share, width, complete_style="cyan", finished_style="green")
+                grid.add_row(Text(name), bar, Text(detail))
             elapsed = duration(time.monotonic() - bars.started_at)
-            for name, (done, total, detail) in rows.items():
-                bar = ProgressBar(total, done, width, complete_style="cyan", finished_style="green")
-                grid.add_row(Text(name.ljust(8)), bar, Text(detail), Text(elapsed, "dim"))
-                elapsed = ""
-        self._live.update(grid, refresh=True)
+            lines += [grid, Text(", ".join(filter(None, [elapsed, view.left])), "dim")]
+        self._live.update(Group(*lines), refresh=True)
 
 
 _terminal = _Terminal()
@@ -96,8 +101,8 @@ class Bars:
     def __init__(self) -> None:
         self.started_at = time.monotonic()
 
-    def show(self, title: str, rows: ProgressRows) -> None:
-        _terminal.show(self, rows)
+    def show(self, view: ProgressView) -> None:
+        _terminal.show(self, view)
 
     def close(self) -> None:
-        _terminal.show(self, {})
+        _terminal.show(self, None)

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from peermr.client.observer import ProgressRows
+from peermr.client.reporting.progress import ProgressView
 
 
 def in_notebook() -> bool:
@@ -26,16 +26,17 @@ class NotebookBars:
     def __init__(self) -> None:
         self._display: Any = None
 
-    def show(self, title: str, rows: ProgressRows) -> None:
+    def show(self, view: ProgressView) -> None:
         import html
 
+        title = ", ".join(filter(None, [view.title, view.left]))
         bars = "".join(
-            f'<br><progress value="{done}" max="{total}"></progress> {name} {detail}'
-            for name, (done, total, detail) in rows.items()
+            f'<br><progress value="{share:.3f}"></progress> {name} {html.escape(detail)}'
+            for name, share, detail in view.rows
         )
         content = {
             "text/html": f"<div>{html.escape(title)}{bars}</div>",
-            "text/plain": "  ".join([title, *(f"{name} {row[2]}" for name, row in rows.items())]),
+            "text/plain": "\n".join([title, *(f"{row.name} {row.detail}" for row in view.rows)]),
         }
         if self._display is None:
             from IPython.display import display

@@ -6,10 +6,11 @@ import time
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Self
 
-from peermr.client.observer import FIRST_PROGRESS_SECONDS, Observer, ProgressRows, progress_of
+from peermr.client.observer import FIRST_PROGRESS_SECONDS, Observer
 from peermr.client.outputs.resuming import describe_kept
 from peermr.client.reporting.notebook import NotebookBars, in_notebook
-from peermr.client.reporting.terminal import Tone, counted, is_terminal, say, size
+from peermr.client.reporting.progress import ProgressView, view_of_job, view_of_transfer
+from peermr.client.reporting.terminal import Tone, counted, is_terminal, say
 from peermr.client.reporting.wordings import Remark, remarks_at_start
 from peermr.errors import one_line
 from peermr_protocol.records.messages import Status
@@ -29,11 +30,10 @@ class _Lines:
     def __init__(self) -> None:
         self._last_line = ""
 
-    def show(self, title: str, rows: ProgressRows) -> None:
-        line = "  ".join(f"{name} {row[2]}" for name, row in rows.items())
-        if line != self._last_line:
-            self._last_line = line
-            say(line)
+    def show(self, view: ProgressView) -> None:
+        if view.line != self._last_line:
+            self._last_line = view.line
+            say(view.line)
 
 
 class Screen(Observer):
@@ -93,11 +93,10 @@ class Screen(Observer):
         if job.state != "running":
             self._show_end(job)
         elif not (job.offer and job.offer.parts):  # or else the download has the floor
-            self._show(_title(job), progress_of(job))
+            self._show(view_of_job(job))
 
     def on_transfer(self, action: str, done_bytes: int, total_bytes: int) -> None:
-        detail = f"{size(done_bytes)} of {size(total_bytes)}"
-        self._show("peermr", {action: (done_bytes, total_bytes, detail)})
+        self._show(view_of_transfer(action, done_bytes, total_bytes))
 
     def on_note(self, text: str) -> None:
         self._say(text)
@@ -142,17 +141,17 @@ class Screen(Observer):
         bars = sys.modules.get("peermr.client.reporting.bars")
         return getattr(bars, "bars_cleared", nullcontext)()
 
-    def _show(self, title: str, rows: ProgressRows) -> None:
+    def _show(self, view: ProgressView) -> None:
         now = time.monotonic()
         self._due_at = self._due_at or now + FIRST_PROGRESS_SECONDS
         if self._shows_progress and now >= self._due_at:
             self._display = self._display or _new_display()
-            self._display.show(title, rows)
+            self._display.show(view)
             self._due_at = now + self._display.seconds_between_updates
 
     def _show_end(self, job: JobStatus) -> None:
         if isinstance(self._display, NotebookBars):
-            self._display.show(_title(job), progress_of(job))
+            self._display.show(view_of_job(job))
 
 
 def _new_display() -> "Bars | NotebookBars | _Lines":
@@ -163,7 +162,3 @@ def _new_display() -> "Bars | NotebookBars | _Lines":
     from peermr.client.reporting.bars import Bars
 
     return Bars()
-
-
-def _title(job: JobStatus) -> str:
-    return f"job {job.id} ({job.name}): {job.state}"

@@ -1,13 +1,12 @@
 """The summary of a job that succeeded. The command prints it, and Python warns of some of it."""
 
-from itertools import pairwise
-
 from peermr import core
 from peermr.client.reporting.terminal import counted, duration, size, table
 from peermr.client.reporting.wordings import Remark, remarks_on
 from peermr.errors import describe_place, one_line, shorten
 from peermr_protocol.records.messages import Status
-from peermr_protocol.records.status import IdleSlots, JobStatus
+from peermr_protocol.records.outcomes import seconds_of
+from peermr_protocol.records.status import IdleSlots, JobStatus, Skew
 
 _SHOWN_COUNTERS = 30
 _SHOWN_SKIPPED = 10
@@ -40,8 +39,7 @@ def summary_of(job: JobStatus, cluster: Status | None, *, has_output: bool = Tru
         share = attempts.local_maps / attempts.block_maps
         remarks.append(_figure("local", f"{share:.0%} of maps ran on a node that held their block"))
     if job.skew is not None:
-        sizes = f"{size(job.skew.size)}, and the median reducer {size(job.skew.median_size)}"
-        remarks.append(Remark(f"{job.skew.task} received {sizes}", label="skew"))
+        remarks.append(Remark(describe_skew(job.skew), label="skew"))
     if job.idle is not None and "limit" not in tally.notes:  # which allows no more maps
         remarks.append(Remark(_describe_idle(job.idle, job.steps), label="idle"))
     if attempts.printed:
@@ -60,6 +58,19 @@ def summary_of(job: JobStatus, cluster: Status | None, *, has_output: bool = Tru
 
 def _figure(label: str, text: str) -> Remark:
     return Remark(text, label=label, stands_out=False)
+
+
+def describe_skew(skew: Skew) -> str:
+    """For the summary and the dashboard."""
+
+    def work(size_bytes: int, values: int, seconds: float) -> str:
+        took = f" ({counted(values, 'value')}, {duration(seconds)})" if skew.values else ""
+        return size(size_bytes) + took
+
+    own = work(skew.size, skew.values, skew.seconds)
+    median = work(skew.median_size, skew.median_values, skew.median_seconds)
+    key = "" if skew.key is None else f"; the largest share was for the key {skew.key}"
+    return f"{skew.task} received {own}, and the median reducer {median}{key}"
 
 
 def describe_plain_core(cluster: Status | None) -> list[str]:
@@ -92,12 +103,14 @@ def _describe_tasks(job: JobStatus) -> str:
 def _describe_steps(job: JobStatus) -> list[tuple[str, str]]:
     if job.steps == 1:
         return []
-    ends = [job.submitted_at, *(step.finished_at for step in job.finished_steps)]
+    seconds = seconds_of(job.finished_steps, job.submitted_at, job.finished_at or 0.0)
+    labels = {number: f" ({step.label})" for number, step in enumerate(job.by_step) if step.label}
     return [
-        (f"step {number}", f"{duration(end - start)}, wrote {counted(step.records, 'record')}")
-        for number, (step, (start, end)) in enumerate(
-            zip(job.finished_steps, pairwise(ends), strict=True), 1
+        (
+            f"step {number + 1}",
+            f"{duration(took)}, wrote {counted(step.records, 'record')}{labels.get(number, '')}",
         )
+        for number, (step, took) in enumerate(zip(job.finished_steps, seconds, strict=True))
     ]
 
 

@@ -68,3 +68,13 @@ def duration(seconds: float) -> str:
     if minutes < 60:
         return f"{minutes} min {whole_seconds} s"
     return f"{minutes // 60} h {minutes % 60} min"
+
+
+def time_left(seconds: float) -> str:
+    """An estimate, with no more digits than it deserves."""
+    if seconds < 57.5:
+        return f"about {max(round(seconds), 1) if seconds < 20 else round(seconds / 5) * 5} s left"
+    hours, minutes = divmod(
+        round(seconds / 60) if seconds < 3600 else round(seconds / 600) * 10, 60
+    )
+    return f"about {f'{hours} h ' * bool(hours)}{f'{minutes} min ' * bool(minutes)}left"

@@ -42,14 +42,14 @@ def read_logs(
         try:
             with path.open("rb") as file:
                 file.seek(start)
-                data = file.read(room_bytes)
+                data, written_at = file.read(room_bytes), os.fstat(file.fileno()).st_mtime
         except FileNotFoundError:
             continue  # pruned just now
         # A character that is cut short is left for the next call.
         text, used = codecs.utf_8_decode(data, "replace", False)
         if used:
-            number = int(name["number"])
-            pieces.append(LogPiece(name["attempt"], name["task"], number, text, start + used))
+            place = name["attempt"], name["task"], int(name["number"])
+            pieces.append(LogPiece(*place, text, start + used, written_at))
         room_bytes -= len(data)
         if not room_bytes:
             break

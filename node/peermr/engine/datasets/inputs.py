@@ -58,12 +58,16 @@ class ChainedInput:
                         if piece.source and not self.given.whole:
                             task.records += len(batch)
                         task.faults.go_to(spot)
+                        position.gauge.begin_batch(len(batch), file.share_read(keys))
                         offsets = keys if has_offsets else None
                         if is_table(batch):
                             task.faults.place_table(batch, offsets)
                             yield batch
                         else:
-                            yield position.follow_items(offsets, list(batch))
+                            position.gauge.follow_items(
+                                rest := position.follow_items(offsets, list(batch))
+                            )
+                            yield rest
                         position.leave_record()
         position.enter(None)
 

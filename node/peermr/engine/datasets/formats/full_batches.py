@@ -61,12 +61,14 @@ def full_batches(
 class _TableRest:
     def __init__(self, faults: Faults, table: Table) -> None:
         self._table, self._spot = table, faults.here(faults.offsets_of(table))
+        self._gauge, self._rows = faults.position.gauge, len(table)
 
     def add_to(self, full: FullBatch, most: int, most_bytes: int) -> bool:
         from peermr.formats.arrow.batches import in_slices, weight
 
         if not len(self._table):
             return False
+        self._gauge.set_done(self._rows - len(self._table), self._rows)
         piece = self._table[:most]
         # The exact weight is slow to find, and is needed only where it may end a batch.
         if (size := weight(piece) if most_bytes <= _BATCH_BYTES else piece.nbytes) > most_bytes:

@@ -1,0 +1,111 @@
+"""How far a running task has got through its input, for its job's time left.
+
+The task only says where each batch ends. Another thread looks up the rest now and then, so nothing
+is counted for a record.
+"""
+
+import _thread
+import time
+from collections.abc import Callable, Iterator, Sized
+from contextlib import contextmanager, suppress
+from operator import length_hint
+from typing import Any
+
+_LOOK_SECONDS = 0.1
+_NO_KEY = object()
+
+
+class Gauge:
+    """One attempt's. A map moves it through inputs and their batches, and a reducer `follow`s."""
+
+    def __init__(self, attempt: str = "") -> None:
+        self.attempt = attempt
+        self.total_bytes = 0
+        self.key: Callable[[], Any] | None = None
+        """Gives the key that a reducer is at."""
+        self.slowest_key: tuple[float, Any] = 0.0, None
+        """The longest that it was seen at one key, in seconds, and that key."""
+        self._began_at = time.monotonic()
+        self._input = 0, 0  # the bytes before the current input, and its own
+        self._batch = 0.0, 0.0  # where it begins and ends, as shares of that input
+        self._items = 1  # of the batch
+        self._done: Callable[[], float] | None = None  # how many of them are
+        self._first_look: tuple[float, float] | None = None  # its time, and the share then
+        self._last_share = 0.0
+        self._at_key: tuple[float, Any] = 0.0, _NO_KEY  # since when
+
+    def begin_input(self, size: int) -> None:
+        self._input, self._batch = (sum(self._input), size), (0.0, 0.0)
+        self._done = self._done or _nothing
+
+    def begin_batch(self, items: int, ends_at: float) -> None:
+        """`ends_at` is a share of the current input."""
+        start = self._batch[1]
+        self._batch, self._items, self._done = (start, max(start, ends_at)), items or 1, _nothing
+
+    def follow_items(self, rest: Iterator[Any], in_flight: Sized = ()) -> None:
+        """`rest` is a list's iterator over the batch, which knows how far it has got."""
+        items = self._items
+        self._done = lambda: max(items - length_hint(rest) - 1, 0) - len(in_flight)
+
+    def set_done(self, items: int, of: int) -> None:
+        """It counts only if `of` is the size of the batch, and not of what was made of that."""
+        if of == self._items:
+            self._done = lambda: items
+
+    def follow(self, share: Callable[[], float]) -> None:
+        """For a task whose input is all one batch."""
+        self.total_bytes, self._input, self._batch, self._done = 1, (0, 1), (0.0, 1.0), share
+
+    @property
+    def share(self) -> float | None:
+        """None before it has begun to read."""
+        if self._done is None or not self.total_bytes:
+            return None
+        (before, size), (start, end) = self._input, self._batch
+        own = start + (end - start) * min(self._done() / self._items, 1.0)
+        return max(before + size * own, 0.0) / self.total_bytes
+
+    def look(self, now: float) -> float | None:
+        """The seconds that the attempt will take in all at its pace. None if it has not moved."""
+        if self.key is not None:
+            self._time_key(self.key(), now)
+        if (share := self.share) is None:
+            return None
+        if self._first_look is None:
+            self._first_look, self._last_share = (now, share), share
+        if share <= self._last_share:
+            return None
+        self._last_share, (since, first_share) = share, self._first_look
+        return now - self._began_at + max(1 - share, 0) * (now - since) / (share - first_share)
+
+    def _time_key(self, key: Any, now: float) -> None:
+        if key is not self._at_key[1]:
+            self._at_key = now, key
+        elif (seconds := now - self._at_key[0]) > self.slowest_key[0]:
+            self.slowest_key = seconds, key
+
+
+def _nothing() -> int:
+    return 0
+
+
+@contextmanager
+def watching(
+    current: Callable[[], Gauge | None], tell: Callable[[str, float], None]
+) -> Iterator[None]:
+    """`tell` hears of the current attempt and its likely seconds, whenever it has moved.
+
+    `threading` does not know of the thread, so a job that lists its threads never meets it.
+    """
+    running = _thread.allocate_lock()
+
+    def watch() -> None:
+        while not running.acquire(timeout=_LOOK_SECONDS):
+            with suppress(Exception):  # the task is between two states, or the node is gone
+                if (gauge := current()) and (seconds := gauge.look(time.monotonic())):
+                    tell(gauge.attempt, seconds)
+
+    with running:
+        _thread.start_new_thread(watch, ())
+        yield
