@@ -79,5 +79,5 @@ One job's way
    tells when the receipts make a whole stage. `scheduler/blame.py` decides what a failure costs
    the task or the node.
 7. After the last stage, `scheduler/store_tasks.py` has a node decide and publish. The outcome
-   (`scheduler/reporting.py`) goes to every ledger, and to the client in a `Status`.
+   (`scheduler/reports/`) goes to every ledger, and to the client in a `Status`.
 """

@@ -60,7 +60,6 @@ _MAX_READ_BYTES = 1 << 30  # systems cut short or refuse a read of 2 GiB
 
 ATTACHMENT_MARK = b"what follows in this region is an attachment"
 PIECES_MARK = b"what follows in this region are pieces, number "
-MEMO = -1  # the number of pieces that are not a reducer's input
 _MARK_BYTES = 64  # more than any mark takes
 
 SCRATCH = -1  # the `map_index` of a region that a reducer made while merging

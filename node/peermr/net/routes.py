@@ -100,6 +100,7 @@ class LogPiece(Record, frozen=True):
     number: int
     text: str
     cursor: int  # pass it back under `attempt` to get what follows
+    written_at: float = 0.0  # when its log last grew
 
 
 class ReadLogs(Post, frozen=True):

@@ -19,13 +19,13 @@ from peermr_protocol.records.bulk import input_blocks, side_file_blocks
 from peermr_protocol.records.needs import declared_needs
 from peermr_protocol.records.outcomes import seconds_of
 from peermr_protocol.records.spec import JobSpec, Stage
-from peermr_protocol.scheduler.attempt_history import AttemptHistory
 from peermr_protocol.scheduler.blame import JobBlame
 from peermr_protocol.scheduler.block_index import BlockIndex
-from peermr_protocol.scheduler.forecast import Forecast
 from peermr_protocol.scheduler.node_table import Member, NodeTable, Work
 from peermr_protocol.scheduler.placement import Placement
 from peermr_protocol.scheduler.receipts import Receipts
+from peermr_protocol.scheduler.reports.attempt_history import AttemptHistory
+from peermr_protocol.scheduler.reports.forecast import Forecast
 from peermr_protocol.scheduler.stage_run import StageRun
 from peermr_protocol.scheduler.store_tasks import StoreTask
 from peermr_protocol.wire import PeerError

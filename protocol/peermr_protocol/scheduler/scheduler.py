@@ -15,11 +15,11 @@ from peermr_protocol.records import messages
 from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Receipt, Verdict
 from peermr_protocol.records.spec import JobSpec, Packages
 from peermr_protocol.records.status import JobStatus, NodeInfo
-from peermr_protocol.scheduler.attempt_history import AttemptHistory
 from peermr_protocol.scheduler.block_index import BlockIndex
 from peermr_protocol.scheduler.job_run import JobRun
 from peermr_protocol.scheduler.node_table import Member, NodeTable
-from peermr_protocol.scheduler.reporting import describe, describe_outcome
+from peermr_protocol.scheduler.reports.attempt_history import AttemptHistory
+from peermr_protocol.scheduler.reports.job_status import describe, describe_outcome
 from peermr_protocol.wire import PeerError
 
 

@@ -18,11 +18,11 @@ from peermr_protocol.records.resuming import is_reused
 from peermr_protocol.records.spec import JobSpec, Needs
 from peermr_protocol.records.status import IdleSlots
 from peermr_protocol.records.tally_limits import TallyLimits
-from peermr_protocol.scheduler.attempt_history import AttemptHistory, Ending
 from peermr_protocol.scheduler.blame import JobBlame
 from peermr_protocol.scheduler.map_outputs import MapOutputs
 from peermr_protocol.scheduler.node_table import Member, NodeTable, Range, Work
 from peermr_protocol.scheduler.receipts import ReceiptSets
+from peermr_protocol.scheduler.reports.attempt_history import AttemptHistory, Ending
 from peermr_protocol.scheduler.task_queue import Phase, ScheduledTask
 
 

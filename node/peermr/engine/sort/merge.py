@@ -30,6 +30,18 @@ from peermr.job.definition import Step
 MAX_FAN_IN = 1024
 
 
+class _Reading:
+    """How much of a merge's regions it has read."""
+
+    def __init__(self, regions: Sequence[Region]) -> None:
+        self.total_bytes = sum(region.size for region in regions)
+        self.stored_bytes = self.payload_bytes = 0
+
+    def on_chunk(self, stored_bytes: int, payload_bytes: int) -> None:
+        self.stored_bytes += stored_bytes
+        self.payload_bytes += payload_bytes
+
+
 class Merge:
     """The pairs of some regions, in order. Ties keep the regions' order. Use it once.
 
@@ -50,6 +62,7 @@ class Merge:
         self._budget = max(MAX_FAN_IN, memory_bytes // (6 if sort_values else 3))
         self._sort_values = sort_values
         self.scratch = scratch
+        self._reading: _Reading | None = None  # of the last pass, once that has begun
         self._attached: list[Region] = []
         self._numbered: list[tuple[int | None, Region]] = []  # None for a region of pairs
         for region in regions if may_hold_pieces else ():
@@ -130,15 +143,28 @@ class Merge:
         """Keys and their values, with a key repeated for each of its values."""
         return self._merger.batches()
 
+    def share_read(self) -> float:
+        """About how many of its pairs have been passed on, from 0 to 1. Any thread may ask."""
+        if (reading := self._reading) is None or not reading.payload_bytes:
+            return 0.0
+        passed = 1 - self._merger.unread_bytes / reading.payload_bytes
+        return passed * reading.stored_bytes / reading.total_bytes
+
+    def values_read(self) -> tuple[int, tuple[int, Any]]:
+        """How many values have been passed on, and the most of one key, with that key."""
+        return (self._merger.values_read, self._merger.fullest) if self._reading else (0, (0, None))
+
     def _open(self, regions: Sequence[Region]) -> None:
         few = _few_enough(regions, self._budget, self._merger_of, self.scratch)
-        self._merger: Merger = self._merger_of(few)
+        reading = _Reading(few)
+        self._merger: Merger = self._merger_of(few, reading)
+        self._reading = reading
 
-    def _merger_of(self, regions: list[Region]) -> Merger:
+    def _merger_of(self, regions: list[Region], reading: _Reading | None = None) -> Merger:
         """A merger of the regions of pairs. Attachments are set aside, by their first chunk."""
         runs = []
         for region in regions:
-            chunks = read_region(region)
+            chunks = read_region(region, reading.on_chunk if reading else None)
             if (first := next(chunks, b"")) == ATTACHMENT_MARK:
                 self._attached.append(region)
             else:

@@ -1,4 +1,4 @@
-"""How long a job still has to go. It is only shown: no decision reads it.
+"""How long a job still has to go.
 
 The rule is that work goes on at the pace that it has had:
 

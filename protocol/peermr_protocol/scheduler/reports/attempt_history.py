@@ -1,4 +1,4 @@
-"""What happened to a job's attempts, for the summary and the dashboard. No decision reads it."""
+"""What happened to a job's attempts, for the summary and the dashboard."""
 
 from collections import Counter, deque
 from collections.abc import Collection
@@ -12,6 +12,7 @@ from peermr_protocol import timing
 from peermr_protocol.context import Context
 from peermr_protocol.records import messages
 from peermr_protocol.records.attempts import HEAT_COLUMNS, Attempt, Failure, MapOutput, Receipt
+from peermr_protocol.records.outcomes import is_users_step
 from peermr_protocol.records.spec import JobSpec, Stage
 from peermr_protocol.records.status import AttemptCounts, AttemptRecord, IdleSlots, Skew
 from peermr_protocol.scheduler.node_table import Work
@@ -30,7 +31,7 @@ class AttemptHistory:
     def __init__(self, context: Context, spec: JobSpec) -> None:
         self._context = context
         self._job = spec.id
-        stages = {number: s for number, s in enumerate(spec.stages) if s.kind != "sampling"}
+        stages = {number: s for number, s in enumerate(spec.stages) if is_users_step(s)}
         self._shapes = {s.step: (s.maps, s.users_reducers) for s in stages.values()}
         self._stages = {s.step: number for number, s in stages.items()}
         # It gives each folder to few reducers on purpose, so it is never called skewed.
