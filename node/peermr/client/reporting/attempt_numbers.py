@@ -17,3 +17,6 @@ class AttemptNumbers:
                 number += 1
             given[attempt_id] = number
         return given[attempt_id]
+
+    def forget(self, task: str) -> None:
+        self._by_task.pop(task, None)
