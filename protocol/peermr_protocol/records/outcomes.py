@@ -1,9 +1,9 @@
 """A job's first and last status: for a coordinator, or for a client that ends it without one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from peermr_protocol.records.attempts import StepTotals, Verdict
 from peermr_protocol.records.spec import JobSpec, Stage
@@ -22,12 +22,20 @@ def is_users_step(stage: Stage) -> bool:
 
 
 def initial_status(spec: JobSpec) -> JobStatus:
-    steps = [stage for stage in spec.stages if is_users_step(stage)]
+    steps = [
+        StepStatus(
+            stage.label,
+            maps=Progress(stage.maps),
+            shuffle=Progress(stage.maps * stage.users_reducers),
+            reduces=Progress(stage.users_reducers),
+        )
+        for stage in filter(is_users_step, spec.stages)
+    ]
     inputs = spec.sources[: len(spec.sources) - len(spec.code.large_files)]
     params = islice(
         (spec.params | dict.fromkeys(spec.pickled_params, "...")).items(), _LISTED_PARAMS
     )
-    return JobStatus(
+    job = JobStatus(
         spec.id,
         spec.name,
         "running",
@@ -40,13 +48,22 @@ def initial_status(spec: JobSpec) -> JobStatus:
         input_count=len(inputs),
         params={_shortened(name): _shortened(value) for name, value in params},
         steps=len(steps),
-        by_step=tuple(
-            StepStatus(step.label, maps=Progress(step.maps), reduces=Progress(step.users_reducers))
-            for step in steps
-        ),
-        maps=Progress(sum(step.maps for step in steps)),
-        shuffle=Progress(sum(step.maps * step.users_reducers for step in steps)),
-        reduces=Progress(sum(step.users_reducers for step in steps)),
+    )
+    return with_steps(job, steps)
+
+
+def with_steps(job: JobStatus, steps: Sequence[StepStatus]) -> JobStatus:
+    """The status with these steps, and with their sums."""
+
+    def total(each: Iterable[Progress]) -> Progress:
+        return Progress(*map(sum, zip(*map(astuple, each), strict=True)))
+
+    return replace(
+        job,
+        by_step=tuple(steps),
+        maps=total(step.maps for step in steps),
+        shuffle=total(step.shuffle for step in steps),
+        reduces=total(step.reduces for step in steps),
     )
 
 
@@ -65,8 +82,10 @@ def seconds_of(steps: Sequence[StepTotals], began_at: float, now: float) -> list
 
 
 def finished_step(step: StepStatus, totals: StepTotals, seconds: float) -> StepStatus:
-    maps, reduces = (Progress(each.total, each.total) for each in (step.maps, step.reduces))
-    return StepStatus(step.label, "done", maps, reduces, 1.0, seconds, totals.records)
+    maps, shuffle, reduces = (
+        Progress(p.total, p.total) for p in (step.maps, step.shuffle, step.reduces)
+    )
+    return StepStatus(step.label, "done", maps, shuffle, reduces, 1.0, seconds, totals.records)
 
 
 def ended_status(job: JobStatus, verdict: Verdict, finished_at: float | None) -> JobStatus:

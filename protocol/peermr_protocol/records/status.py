@@ -82,6 +82,7 @@ class StepStatus(Record, frozen=True):
     label: str = ""  # of a dataset's step: the user's operations, in a few words
     state: Literal["waiting", "running", "done", "stopped"] = "waiting"
     maps: Progress = Progress()
+    shuffle: Progress = Progress()  # in regions
     reduces: Progress = Progress()
     share: float = 0.0  # how much of it is done, from 0 to 1
     seconds: float = 0.0  # from the end of the step before it, or from the job's submission

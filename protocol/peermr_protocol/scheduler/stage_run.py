@@ -50,7 +50,7 @@ class StageRun:
         self.uncut: dict[Range, None] = {}  # ranges that may have maps to give back, oldest first
         self.has_crashes = False  # a node has died under it, and cannot say at which map of a range
         self.progress_at = nodes.context.now  # when the stage began, or a task last finished
-        self.written = 0, 0  # the records and bytes of its finished parts
+        self.written_records = self._written_bytes = 0  # in its finished parts
         self.limits = TallyLimits(spec)
         self.limits.add(basis.tally)
         self._tallies: list[Tally] = []  # of the finished tasks; added up only when asked for
@@ -82,7 +82,7 @@ class StageRun:
     def projected_bytes(self) -> float | None:
         """How large its parts will be, going by the finished ones or else by its shuffle."""
         if done := (self.reduces if self.stage.reducers else self.maps).done:
-            return self.written[1] * self.stage.parts / done
+            return self._written_bytes * self.stage.parts / done
         if self.maps.done:
             return self.outputs.shuffle_bytes * self.stage.maps / self.maps.done
         return None
@@ -336,8 +336,8 @@ class StageRun:
             return
         self._counted.add((result.attempt.kind, task.index))
         if isinstance(result, Receipt):
-            records, size = self.written
-            self.written = records + result.part.records, size + result.part.size
+            self.written_records += result.part.records
+            self._written_bytes += result.part.size
             wrote = result.part.records > 0
             if self.stage.users_reducers and not is_reused(result.tally):
                 self.history.on_reduced(result)

@@ -230,7 +230,7 @@ def test_a_notebook_takes_a_dataframe_through_a_job_and_back(folder, monkeypatch
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
     nbclient.execute(notebook, timeout=120)
     (bars,) = notebook.cells[1].outputs
-    assert '<progress value="1" max="1"></progress> reduce' in bars.data["text/html"]
+    assert '<progress value="1.000"></progress> step 1' in bars.data["text/html"]
     assert "(&lt;b&gt;+reducer): succeeded" in bars.data["text/html"]
     assert "    return 100 / francs  # the guilty line\n" in notebook.cells[2].outputs[-1].text
     assert re.search(r"\(in map\(\) at In\[4\]:\d\)", notebook.cells[3].outputs[-1].text)

@@ -52,7 +52,8 @@ def _node_json(node: NodeStatus) -> dict[str, Any]:
 
 
 def _step_json(step: StepStatus) -> dict[str, Any]:
-    return asdict(step) | {"maps": asdict(step.maps), "reduces": asdict(step.reduces)}
+    phases = {"maps": step.maps, "shuffle": step.shuffle, "reduces": step.reduces}
+    return asdict(step) | {name: asdict(progress) for name, progress in phases.items()}
 
 
 def job_json(job: JobStatus, *, has_output: bool = True, is_brief: bool = False) -> dict[str, Any]:

@@ -61,5 +61,5 @@ def _detail(step: StepStatus) -> str:
 
 
 def _tasks(step: StepStatus) -> str:
-    phases = {"map": step.maps, "reduce": step.reduces}
+    phases = {"map": step.maps, "shuffle": step.shuffle, "reduce": step.reduces}
     return "  ".join(f"{name} {p.done:,}/{p.total:,}" for name, p in phases.items() if p.total)

@@ -61,13 +61,17 @@ class _Times(Struct):
 class Forecast:
     def __init__(self, spec: JobSpec, now: float) -> None:
         self.seconds_left: float | None = None
-        self.step_share: tuple[int, float] = 0, 0.0  # the step under way, and how much is done
+        self._shares: dict[int, float] = {}  # by stage
         self._spec = spec
         self._updated_at = now
         self._paces: dict[tuple[int, bool], _Pace] = {}  # by stage, and whether of its reducers
         self._sizes: dict[int, float] = {}  # by stage: the bytes of its parts, or a guess
         self._split_bytes = [sum(each.end - each.start for each in own) for own in spec.splits]
         self._source_bytes: dict[int, int] = {}  # by stage
+
+    def share_of(self, run: StageRun) -> float | None:
+        """How much of its step's time has passed, from 0 to 1, once there is an estimate."""
+        return self._shares.get(run.number)
 
     def update(self, run: StageRun | None, step_seconds: Sequence[float], now: float) -> None:
         """`run` is None while no task can run. `step_seconds` are those of the finished steps."""
@@ -114,7 +118,7 @@ class Forecast:
             left = maps.left * is_mapping + reduces.left
         if whole + sum(seconds for seconds, _ in earlier) < _MEASURED_SECONDS:
             return None
-        self.step_share = stage.step, 1 - left / max(whole, left, 1e-9)
+        self._shares[run.number] = 1 - left / max(whole, left, 1e-9)
         earlier.append((whole, reads[stage.step]))
         return left + sum(_scaled(earlier, size) for size in reads[stage.step + 1 :])
 

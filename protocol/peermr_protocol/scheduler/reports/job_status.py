@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from peermr_protocol.records.attempts import Verdict
 from peermr_protocol.records.lineage import add_tallies
@@ -11,9 +11,11 @@ from peermr_protocol.records.outcomes import (
     finished_step,
     initial_status,
     is_users_step,
+    with_steps,
 )
 from peermr_protocol.records.status import JobStatus, Progress, StepStatus
 from peermr_protocol.scheduler.job_run import JobRun
+from peermr_protocol.scheduler.stage_run import StageRun
 from peermr_protocol.scheduler.task_queue import Phase
 
 
@@ -24,32 +26,18 @@ def describe_outcome(job: JobRun, decided: Verdict) -> JobStatus:
 
 
 def describe(job: JobRun) -> JobStatus:
-    spec, passed, status = job.spec, job.receipts.passed, initial_status(job.spec)
-    finished = [stage for stage in spec.stages[:passed] if is_users_step(stage)]
-    by_step = tuple(_describe_steps(job, status.by_step))
-    regions = sum(s.maps * s.users_reducers for s in finished)
-    basis = job.receipts.basis
+    status, basis = initial_status(job.spec), job.receipts.basis
     tallies, skips = [replace(basis.tally, skipped=())], len(basis.tally.skipped)
     shuffle_bytes = sum(step.shuffle_bytes for step in basis.steps)
-    run = job.last_run
-    if run and run.number == passed and is_users_step(run.stage):
-        skips = run.limits.skips
+    if run := _run_of_step(job):
         tallies.append(run.tally())
+        skips = run.limits.skips
         shuffle_bytes += run.shuffle_bytes
-        if run.stage.users_reducers:
-            regions += run.reduces.done * run.stage.maps + sum(
-                run.stage.maps if task.running else max(work.regions for work in task.attempts)
-                for task in run.reduces.active
-            )
     left = job.forecast.seconds_left
     return replace(
-        status,
-        step=min(len(finished), status.steps - 1),
-        by_step=by_step,
+        with_steps(status, list(_describe_steps(job, status.by_step))),
+        step=min(len(basis.steps), status.steps - 1),
         seconds_left=None if left is None else round(left, 2),
-        maps=_sum([step.maps for step in by_step]),
-        shuffle=Progress(status.shuffle.total, regions),
-        reduces=_sum([step.reduces for step in by_step]),
         tally=add_tallies(tallies),
         unlisted_skips=skips,
         finished_steps=basis.steps[: status.steps],
@@ -65,27 +53,35 @@ def describe(job: JobRun) -> JobStatus:
     )
 
 
+def _run_of_step(job: JobRun) -> StageRun | None:
+    """Of the unfinished step, once its own maps have begun."""
+    run = job.last_run
+    return run if run and run.number == job.receipts.passed and is_users_step(run.stage) else None
+
+
 def _describe_steps(job: JobRun, steps: tuple[StepStatus, ...]) -> Iterator[StepStatus]:
     seconds, totals = job.step_seconds(), job.receipts.basis.steps
     yield from map(finished_step, steps, totals, seconds)
-    for step in steps[len(totals) :][:1]:
-        step = replace(step, state="running", seconds=job.age_seconds - sum(seconds))
-        run = job.last_run
-        if run and run.number == job.receipts.passed and is_users_step(run.stage):
-            maps = _progress(run.maps)
-            reduces = _progress(run.reduces) if run.stage.users_reducers else Progress()
-            number, share = job.forecast.step_share
-            if number != run.stage.step or not share:
-                share = (maps.done + reduces.done) / (maps.total + reduces.total)
-            step = replace(step, maps=maps, reduces=reduces, share=share, records=run.written[0])
-        yield step
-    yield from steps[len(totals) + 1 :]
+    if len(totals) < len(steps):
+        age = max(job.age_seconds - sum(seconds), 0.0)
+        step, run = replace(steps[len(totals)], state="running", seconds=age), _run_of_step(job)
+        yield _with_tasks(step, run, job.forecast.share_of(run)) if run else step
+        yield from steps[len(totals) + 1 :]
+
+
+def _with_tasks(step: StepStatus, run: StageRun, share: float | None) -> StepStatus:
+    step = replace(step, maps=_progress(run.maps), records=run.written_records)
+    if run.stage.users_reducers:
+        regions = run.reduces.done * run.stage.maps + sum(
+            run.stage.maps if task.running else max(work.regions for work in task.attempts)
+            for task in run.reduces.active
+        )
+        shuffle = Progress(step.shuffle.total, regions)
+        step = replace(step, shuffle=shuffle, reduces=_progress(run.reduces))
+    by_tasks = (step.maps.done + step.reduces.done) / (step.maps.total + step.reduces.total)
+    return replace(step, share=by_tasks if share is None else share)
 
 
 def _progress(phase: Phase) -> Progress:
     running = sum(any(not work.is_waiting for work in task.running) for task in phase.active)
     return Progress(len(phase.tasks), phase.done, running)
-
-
-def _sum(each: list[Progress]) -> Progress:
-    return Progress(*map(sum, zip(*map(astuple, each), strict=True)))
