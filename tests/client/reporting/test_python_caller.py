@@ -262,9 +262,7 @@ with peermr.connect(slots=5) as cluster, ThreadPoolExecutor() as threads:
 def test_jobs_that_run_at_once_share_the_terminals_bars(folder):
     gate = Gate(folder)
     with Terminal([sys.executable, write("script.py", SCRIPT), gate.path]) as terminal:
-        terminal.await_text(
-            r"0/2[^\r]*\r\n[^\r]*\r\n[^\r]*0/3|0/3[^\r]*\r\n[^\r]*\r\n[^\r]*0/2"
-        )
+        terminal.await_text(r"0/2[^\r]*\r\n[^\r]*\r\n[^\r]*0/3|0/3[^\r]*\r\n[^\r]*\r\n[^\r]*0/2")
         gate.open()
         assert terminal.finish() == 0
     assert "━" in terminal.shown

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from peermr.daemon.logs.capture import AttemptLog, LogFolder
 from peermr.daemon.workers.channel import Hold, Limit, StartOver, TaskResult, WorkerOrder
 from peermr.daemon.workers.worker_process import WorkerProcess
-from peermr_protocol.events import AttemptEnded, Event, MapsReturned
+from peermr_protocol.events import AttemptEnded, AttemptPaced, Event, MapsReturned
 from peermr_protocol.records.attempts import Attempt, Failure, MapOutput, Order
 
 _CUT_AGAIN_SECONDS = 0.01
@@ -57,6 +57,7 @@ class Assignment:
     async def run(self, process: WorkerProcess) -> TaskResult | StartOver:
         """Run them, and give the last result. The caller adds its logs, by `with_logs`."""
         self._process, process.on_mark = process, self._on_mark
+        process.on_paced = lambda paced: self._feed(AttemptPaced(paced.attempt, paced.seconds))
         self._begun, self.scratch = 0, process.scratch
         process.send(replace(self._work, order=self._open[0], then=tuple(self._open[1:])))
         try:

@@ -76,6 +76,13 @@ class StartOver(Record, frozen=True, tag=True):
     """Asks for a new worker, in place of a job's first result: this one is unfit for the job."""
 
 
+class Paced(Record, frozen=True, tag=True):
+    """How long an attempt is likely to take in all. It may come at any time, and has no answer."""
+
+    attempt: Id
+    seconds: Seconds
+
+
 class Borrow(Record, frozen=True, tag=True):
     block: Id
     to_map: bool = False  # the node is to store it, since its workers map the one file

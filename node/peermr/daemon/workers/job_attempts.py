@@ -9,9 +9,18 @@ from pathlib import Path
 from typing import NoReturn
 
 from peermr.daemon.data.data_folder import RECORD_VERSION, remove
-from peermr.daemon.workers.channel import Begin, Limit, StartOver, TaskResult, ToWorker, WorkerOrder
+from peermr.daemon.workers.channel import (
+    Begin,
+    Limit,
+    Paced,
+    StartOver,
+    TaskResult,
+    ToWorker,
+    WorkerOrder,
+)
 from peermr.daemon.workers.input_note import note_path, write_note
 from peermr.daemon.workers.seat import Seat
+from peermr.engine.reading.gauge import watching
 from peermr.engine.runner import TaskRunner, Workspace
 from peermr.errors import NodeError, PeermrError
 from peermr.storage.blocks import BlockStaging, BlockStore
@@ -41,6 +50,7 @@ class JobAttempts:
         self._is_spoiled = False
         self._runner: TaskRunner | None = None
         self._opened = ExitStack()
+        self._is_watched = False
         self._takes_job: Callable[[JobSpec, Workspace], bool] = lambda *_: False
 
     def run(
@@ -88,7 +98,7 @@ class JobAttempts:
         os._exit(0)
 
     def close(self) -> None:
-        self._runner = None
+        self._runner, self._is_watched = None, False
         self._opened.close()
 
     def _has_its_folders(self) -> bool:
@@ -113,6 +123,7 @@ class JobAttempts:
         try:
             with task_patience(self._spec.task_timeout_seconds):
                 self._runner = runner = self._runner or self._prepare()
+                self._watch(runner)
                 self._attempt_id = work.order.attempt.id
                 if work.order.attempt.kind == "reduce":
                     report(runner.run_reduce(work.order, work.regions))
@@ -122,6 +133,14 @@ class JobAttempts:
             report(error.failure())
         except (OSError, NodeError) as error:
             report(Failure("node", describe_scratch_error(error, self._folder.root)))
+
+    def _watch(self, runner: TaskRunner) -> None:
+        def tell(attempt_id: str, seconds: float) -> None:
+            self._seat.send(Paced(attempt_id, seconds))
+
+        if not self._is_watched:
+            self._is_watched = True
+            self._opened.enter_context(watching(lambda: runner.gauge, tell))
 
     def _maps(self, mark: Callable[[str], None]) -> Iterator[Order]:
         first, *then = self._unanswered

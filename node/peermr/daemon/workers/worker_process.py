@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import zip_longest
 from typing import Any
 
-from peermr.daemon.workers.channel import LENGTH, MARK, Borrow, Lent, frame
+from peermr.daemon.workers.channel import LENGTH, MARK, Borrow, Lent, Paced, frame
 from peermr.daemon.workers.forks import Forks, Template
 from peermr.job.environment import Environment, SecretFilter
 from peermr.storage.files import unique_name
@@ -27,6 +27,7 @@ class WorkerProcess:
         """The name of its folder."""
         self.on_mark: Callable[[str], None] | None = None
         """Hears of each map of a range as it begins, until the lease ends."""
+        self.on_paced: Callable[[Paced], None] | None = None
         self._forks = forks
         self._holds_output = False
         self._secrets = SecretFilter({})
@@ -79,7 +80,7 @@ class WorkerProcess:
             self.flush_output()
             if rest := self._secrets.rest():
                 on_output(rest)
-            self._on_output = self._lend = self.on_mark = None
+            self._on_output = self._lend = self.on_mark = self.on_paced = None
 
     def send(self, record: object) -> None:
         """If the worker has died, `receive` says so."""
@@ -104,8 +105,11 @@ class WorkerProcess:
     async def receive(self, kind: Any) -> Any:
         """Its next record, of this tagged kind or union. A Failure if it dies first."""
         try:
-            while isinstance(answer := await self._read(kind | Borrow), Borrow):
-                self.send(Lent(await self._lend(answer) if self._lend else None))
+            while isinstance(answer := await self._read(kind | Borrow | Paced), Borrow | Paced):
+                if isinstance(answer, Borrow):
+                    self.send(Lent(await self._lend(answer) if self._lend else None))
+                elif self.on_paced is not None:
+                    self.on_paced(answer)
         except (OSError, EOFError, wire.PeerError):
             # It has died, or user code has closed or written to its channel.
             return await self.end()
