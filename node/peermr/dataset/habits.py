@@ -20,7 +20,7 @@ OF_A_DATASET = {
         "since reduce gets whole items and gives (key, item)"
     ),
     "countbyvalue countbykey frequencies valuecounts": "group_by(key).count()",
-    _AGGREGATES: f"group_by(key).{_TOTAL}, with the key `lambda row: 0` for one total",
+    _AGGREGATES: f"group_by(key).{_TOTAL}, with [] as the key for all rows",
     "fold treereduce treeaggregate": "reduce(f)",
     "flatmap flatmapvalues flatten explode": "flat_map(f)",
     "mapvalues keyby keys values pluck starmap apply": "map(f)",
