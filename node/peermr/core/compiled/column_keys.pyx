@@ -47,7 +47,9 @@ from peermr.core.compiled.memory cimport (
 from peermr.core.compiled.partitions cimport Ranges, crc_of, hash_encoded
 from peermr.core.compiled.radix cimport Item, sort_items
 
+from itertools import repeat
 from math import prod
+from operator import add
 
 from peermr.core import partitions as hashing
 from peermr.core.keys import plain_key
@@ -214,7 +216,7 @@ cdef class CodeTable:
 
     def __cinit__(self, sizes):
         self.sizes = list(sizes)
-        cdef uint32_t count = prod([size + 1 for size in self.sizes])
+        cdef uint32_t count = prod(map(add, self.sizes, repeat(1)))
         memset(extend(&self.slots, 4 * <size_t>count), 0, 4 * <size_t>count)
 
     def __dealloc__(self):
@@ -256,7 +258,7 @@ cdef class CodeTable:
 
 
 def encode_rows(columns, size_t count, bint is_tuple):
-    cdef list checked = [Column(cells, count) for cells in columns]
+    cdef list checked = list(map(Column, columns, repeat(count)))
     cdef Column column
     cdef Arena arena = Arena(NULL, 0, 0)
     cdef size_t row, start, at
@@ -295,7 +297,7 @@ def hash_partitions(columns, size_t count, bint is_tuple, uint32_t reducers):
         raise ZeroDivisionError
     memset(numbers, 0, 4 * count)
     try:
-        for column in [Column(cells, count) for cells in columns]:
+        for column in map(Column, columns, repeat(count)):
             for row in range(count):
                 hashed = hash_cell(column, column.first + row, &spare)
                 numbers[row] = (numbers[row] * MULTIPLIER + hashed) % PRIME if is_tuple else hashed

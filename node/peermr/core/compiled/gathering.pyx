@@ -28,8 +28,9 @@ def rows_by_partition(partitions, size_t reducers):
         if partition >= reducers:
             raise IndexError("there is no such partition")
         ends[partition] += 1
-    counts = [ends[partition] for partition in range(reducers)]
+    counts = []
     for partition in range(reducers):
+        counts.append(ends[partition])
         ends[partition], start = start, start + ends[partition]
     for row in range(count):
         partition = number_at(numbers, row)

@@ -240,10 +240,11 @@ def transposed(list rows not None):
     cdef PyObject* cell
     if not count or type(rows[0]) is not dict:
         return None
-    cdef list names = list(<dict>rows[0])
-    if not all([type(each) is str for each in names]):
-        return None
-    cdef list columns = [[None] * count for _ in names]
+    cdef list names = list(<dict>rows[0]), columns = []
+    for each in names:
+        if type(each) is not str:
+            return None
+        columns.append([None] * count)
     for row in range(min(count, len(rows))):
         item = rows[row]
         if type(item) is not dict or len(<dict>item) != len(names):

@@ -72,7 +72,7 @@ cdef class Merger:
     cdef object fullest_key
 
     def __cinit__(self, runs, sort_values):
-        self.runs = [iter(run) for run in runs] or [iter(())]
+        self.runs = list(map(iter, runs)) or [iter(())]
         self.sort_values, self.count = sort_values, len(self.runs)
         self.held_chunks, self.compared = [None] * len(self.runs), [None] * len(self.runs)
         self.heads = <Head*>extend(&self.memory, self.count * (sizeof(Head) + sizeof(size_t)))

@@ -225,11 +225,14 @@ cdef class UnsortedRun:
 
     cdef int sort_in_python(self, Item* items, size_t count) except -1:
         cdef size_t index
-        cdef list places = sorted([items[index].place for index in range(count)])  # as yielded
-        compared = [
-            sorted_by(self.values_of(group_at(self.table, place)), self.sort_values)
-            for place in places
-        ]
+        cdef Span values
+        cdef list places = [], compared = []
+        for index in range(count):
+            places.append(items[index].place)
+        places.sort()  # as yielded
+        for place in places:
+            values = self.values_of(group_at(self.table, place))
+            compared.append(sorted_by(values, self.sort_values))
         for index, chosen in enumerate(sorted_places(compared)):
             items[index].place = places[chosen]
         return 0
