@@ -14,7 +14,7 @@ from peermr_protocol.records import calls as said
 from peermr_protocol.records.attempts import Failure
 from peermr_protocol.records.calls import InputBytes, OutputBytes
 from peermr_protocol.records.messages import Message, Next, Status
-from peermr_protocol.records.needs import places, shortfall
+from peermr_protocol.records.needs import lacked_memory, places, shortfall
 from peermr_protocol.records.spec import ONE_SLOT, Needs
 from peermr_protocol.records.status import NodeInfo
 
@@ -177,8 +177,8 @@ class Caller:
                     flight.is_cut_off = False
                     self._answer(flight)
                     self._outbox += flight.stream.untaken
-                case said.Lost(_, may_have_run):
-                    self._on_lost(flight, may_have_run=may_have_run)
+                case said.Lost():
+                    self._on_lost(flight, message)
 
     def take_messages(self) -> list[Message]:
         for line in self._lines.values() if self._has_link else ():
@@ -275,7 +275,7 @@ class Caller:
     def _on_bytes(self, flight: _Flight, message: OutputBytes) -> None:
         if not flight.stream.receive(message):
             if message.end:  # the node has forgotten what is missing
-                self._on_lost(flight, may_have_run=True)
+                self._on_lost(flight, said.Lost(flight.id))
             return
         if message.printed:
             self._listener.on_printed(message.printed)
@@ -325,7 +325,7 @@ class Caller:
             mishaps = _mishaps_of(suspect)
             mishaps.deaths += 1
             mishaps.kills += failure.was_killed
-            mishaps.lacked_memory |= failure.lacked_memory
+            mishaps.runs_alone |= lacked_memory(failure, mishaps.kills)
             if mishaps.deaths < timing.MAX_CALL_DEATHS:
                 flight.line.queue.put_back([suspect])
             else:
@@ -340,15 +340,15 @@ class Caller:
             flight.setup.unfit_until = self._now + timing.UNFIT_SECONDS
             flight.line.queue.put_back([call for call, _ in flight.unfit])
 
-    def _on_lost(self, flight: _Flight, *, may_have_run: bool) -> None:
+    def _on_lost(self, flight: _Flight, lost: said.Lost) -> None:
         self._land(flight)
         calls = flight.unfinished
-        if not may_have_run:
+        if not lost.may_have_run:
             flight.setup.seconds_each = None
             self._take_back(flight, calls)
             return
         for call in calls:
-            _mishaps_of(call).losses += not flight.is_cut_off
+            _mishaps_of(call).losses += lost.may_be_the_cause and not flight.is_cut_off
             self._is_wary |= _is_suspect(call)
         if len(calls) == 1 and (losses := _mishaps_of(calls[0]).losses) >= timing.MAX_LOSSES:
             self._give_up(calls[0], f"the call lost its node {losses} times, and may be the cause")

@@ -58,14 +58,10 @@ class Mishaps:
     def __init__(self) -> None:
         self.deaths = 0  # of its worker
         self.kills = 0  # those deaths that were by SIGKILL
-        self.lacked_memory = False
+        self.runs_alone = False  # it has lacked memory
         self.losses = 0  # of its node
         self.unfit: frozenset[str] = frozenset()
         self.refusal: bytes | str = ""  # of the last unfit node: a result, or the text of an error
-
-    @property
-    def runs_alone(self) -> bool:
-        return self.lacked_memory or self.kills >= timing.KILLS_BEFORE_ALONE
 
 
 def _company(call: QueuedCall) -> object:

@@ -159,12 +159,12 @@ class CallRouter:
         if len(ids) < len(batches) or not ids.isdisjoint(self._routes):
             raise PeerError("a report names a batch that is known already")
 
-    def on_node_gone(self, member: Member) -> None:
+    def on_node_gone(self, member: Member, *, on_purpose: bool) -> None:
         for id, route in list(self._routes.items()):
             if route.member is member:
                 self._release(id, route)
                 if not route.is_dropped:
-                    self._tell(route.client, said.Lost(id))
+                    self._tell(route.client, said.Lost(id, may_be_the_cause=not on_purpose))
 
     def on_node_message(self, member: Member, message: said.FromHost) -> None:
         route = self._routes.get(message.batch)
@@ -292,7 +292,7 @@ class CallRouter:
                 and any(self._able(route.line.needs))
             ):
                 self._drop(id, route)
-                self._tell(route.client, said.Lost(id))
+                self._tell(route.client, said.Lost(id, may_be_the_cause=False))
 
     def _able(self, needs: Needs) -> Iterator[Member]:
         members, now = self._nodes.members.values(), self._context.now

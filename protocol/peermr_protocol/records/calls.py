@@ -124,6 +124,7 @@ class Lost(_Message, frozen=True):
 
     batch: Id
     may_have_run: bool = True
+    may_be_the_cause: bool = True  # False if its node left on purpose, or its disk hangs
 
 
 class HostedBatch(Record, frozen=True):

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection
 
-from peermr_protocol.records.attempts import Attempt
+from peermr_protocol import timing
+from peermr_protocol.records.attempts import Attempt, Failure
 from peermr_protocol.records.spec import ONE_SLOT, JobSpec, Needs
 from peermr_protocol.records.status import NodeInfo
 
@@ -29,6 +30,11 @@ def places(node: NodeInfo, needs: Needs) -> int:
 def held_on(node: NodeInfo, needs: Needs, *, is_alone: bool) -> Needs:
     """What a task holds on a node: its needs or, if it runs alone, all that the node offers."""
     return Needs(node.slots, node.memory_bytes, node.gpus) if is_alone else needs
+
+
+def lacked_memory(failure: Failure, kills: int) -> bool:
+    """Whether a task or call is taken to have run out of memory. `kills` are its SIGKILLs."""
+    return failure.lacked_memory or (failure.was_killed and kills >= timing.KILLS_BEFORE_ALONE)
 
 
 def shortfall(nodes: Collection[NodeInfo], needs: Needs) -> str | None:

@@ -14,8 +14,9 @@ from msgspec.structs import replace
 from peermr_protocol import wire
 from peermr_protocol.records.attempts import Attempt, Order, Receipt, Tally, TaskKind, Verdict
 from peermr_protocol.records.lineage import Basis, map_order
+from peermr_protocol.records.outcomes import is_users_step
 from peermr_protocol.records.spec import JobSpec, Note, Stage
-from peermr_protocol.records.task_keys import map_key, reduce_key, variants
+from peermr_protocol.records.task_keys import is_incremental, map_key, reduce_key, variants
 
 # Kinds of note. The first three count tasks, and name their steps.
 REUSED_MAPS = "reused_maps"
@@ -71,7 +72,7 @@ class Reuse:
         self._spec = spec
         usable = (each for each in work_of(spec) if not (spec.claim_visible and each.blocks))
         self._work = {receipt.key: receipt for receipt in usable}
-        self._is_incremental = spec.keeping is not None and spec.keeping.mode == "incremental"
+        self._is_incremental = is_incremental(spec)
         self._keys: dict[str, None] = {}  # of the tasks of all the stages that it was asked about
 
     def keyed(self, basis: Basis, order: Order) -> Order:
@@ -138,7 +139,7 @@ def _counted(tally: Tally, stage: Stage, kind: str, tasks: int) -> Tally:
     """The tally with a note of how many tasks were reused, if they are of a user's step."""
     notes = dict(tally.notes)
     is_older = notes.pop(REUSED_WITH_OLDER_CODE, None) is not None
-    if tasks and stage.kind in ("step", "joining"):
+    if tasks and is_users_step(stage):
         notes[kind] = Note(tasks, (f"step {stage.step + 1}",))
         notes |= {REUSED_WITH_OLDER_CODE: notes[kind]} if is_older else {}
     return replace(tally, notes=notes)

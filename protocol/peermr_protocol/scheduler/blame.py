@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Attempt, Failure
-from peermr_protocol.records.needs import shortfall, show_memory
+from peermr_protocol.records.needs import lacked_memory, shortfall, show_memory
 from peermr_protocol.records.spec import ONE_SLOT, Needs
 from peermr_protocol.scheduler.block_index import BlockIndex
 from peermr_protocol.scheduler.node_table import Member, NodeTable, Work
@@ -102,9 +102,7 @@ class JobBlame:
     def charge(self, task: ScheduledTask, member: Member, failure: Failure) -> None:
         task.charge += 2 if failure.blame in ("raised", "timeout") else 1
         task.kills += failure.was_killed
-        if failure.lacked_memory or (
-            failure.was_killed and task.kills >= timing.KILLS_BEFORE_ALONE
-        ):
+        if lacked_memory(failure, task.kills):
             failure = _with_advice(failure, member, was_alone=task.runs_alone)
             task.lacked_memory = True
         tried_enough = self._note_failure(task, member)

@@ -98,7 +98,7 @@ class Scheduler:
 
     def remove_node(self, member: Member, *, on_purpose: bool) -> None:
         self.nodes.remove(member)
-        self.calls.on_node_gone(member)
+        self.calls.on_node_gone(member, on_purpose=on_purpose)
         self.blocks.remove_node(member.address)
         for job in self._jobs.values():
             job.on_node_gone(member, on_purpose=on_purpose)

@@ -220,6 +220,19 @@ def test_a_call_that_kills_its_node_fails_alone(world, client, nodes, slots):
     assert "lost its node" in str(calls[150].error)
 
 
+def test_a_node_that_leaves_on_purpose_is_not_held_against_its_call(world, client, monkeypatch):
+    monkeypatch.setattr(timing, "MAX_LOSSES", 1)
+    world.start_cluster(1, slots=0)
+    leaver = world.add_machine(1, ["n0"])
+    leaver.start()
+    calls = client.submit(seconds=5.0)
+    world.run_until(lambda: calls[0].runs)
+    leaver.leave()
+    world.add_machine(1, ["n0"]).start()
+    assert finish(world, calls, 30.0) == {"done"}
+    assert len(calls[0].runs) == 2
+
+
 def test_calls_go_to_the_node_that_has_their_package(world, client):
     *lacking, able = world.start_cluster(3)
     for machine in lacking:

@@ -33,6 +33,7 @@ from peermr.storage.input.sources import pin
 from peermr.storage.output.kept import Index, Label
 from peermr.version import VERSION
 from peermr_protocol import wire
+from peermr_protocol.records.outcomes import is_users_step
 from peermr_protocol.records.resuming import NOTHING_REUSED
 from peermr_protocol.records.spec import (
     ONE_SLOT,
@@ -84,11 +85,15 @@ class Keys:
     fingerprints: Fingerprints = field(default_factory=Fingerprints)
     installations: frozenset[str] = frozenset()  # of the nodes
 
+    @property
+    def _is_incremental(self) -> bool:
+        return self.mode == "incremental"
+
     def with_same_seeds(self, index: Index) -> Index:
         """The index without the work that has used a generator which now has another seed."""
         seeds = self.draft.seeds.items()
         work = (r for r in index.work if (r.map_tally.seeds | r.tally.seeds).items() <= seeds)
-        return replace(index, work=tuple(work)) if self.mode == "incremental" else index
+        return replace(index, work=tuple(work)) if self._is_incremental else index
 
     def keyed(
         self, spec: JobSpec, earlier: Sequence[Label], *, has_other_seeds: bool = False
@@ -96,7 +101,7 @@ class Keys:
         """The spec with its keys, and with a note of how it differs from the earlier runs."""
         draft, known = self.draft, facts_of(earlier)
         first_side_file = len(draft.sources) - len(draft.code.large_files)
-        left = files_left_behind(draft.code) if self.mode == "incremental" else {}
+        left = files_left_behind(draft.code) if self._is_incremental else {}
         sources = [*draft.sources, *(pin(str(path)) for path in left.values())]
         stamped = (Content(f[1], f[2]) for each in known for f in (*each.files, *each.side_files))
         contents = contents_of(sources, self.mode, stamped)
@@ -128,9 +133,9 @@ class Keys:
     def _explain(self, facts: Facts, earlier: Sequence[Facts], has_other_seeds: bool) -> Notes:
         if self.mode == "unasked":
             return {}
-        changes = describe_changes(facts, earlier, with_code=self.mode == "incremental")
+        changes = describe_changes(facts, earlier, with_code=self._is_incremental)
         reasons = changes if earlier else ("no work was kept for this output",)
-        if self.mode == "incremental":
+        if self._is_incremental:
             reasons = (_OTHER_SEEDS,) * has_other_seeds + reasons or ("nothing has changed",)
             return {"incremental": Note(1, reasons)}
         # Only the job's end shows whether resuming was in vain, so this has the reason ready.
@@ -158,7 +163,7 @@ class Keys:
         settings |= {f"the param {name}": _hash(value) for name, value in draft.params.items()}
         settings["the list of packages"] = _hash(given.packages)
         settings["peermr's version"] = VERSION
-        settings["whether the run is incremental"] = str(self.mode == "incremental")
+        settings["whether the run is incremental"] = str(self._is_incremental)
         code = dict(self.fingerprints.functions)
         files: dict[str, bytes | str] = {**given.files, **large_files}
         if given.kind != "file":
@@ -177,7 +182,7 @@ class Keys:
         if variables:  # but the defaults, which a sequential run has set by now
             words, seen = _keyed("a variable of the environment", sorted(variables))
             code[words] = seen
-        if self.mode == "incremental":
+        if self._is_incremental:
             code |= {f"the package {name}": v for name, v in installed_packages().items()}
             code["Python's version"] = sys.version
             if others := self.installations - {"", installation()}:
@@ -192,12 +197,12 @@ class Keys:
         hashes = {words: _hash(getattr(draft, name)) for name, words in _OF_THE_OUTPUT.items()}
         hashes["the output's format"] += draft.claim.part_suffix
         hashes["OUTPUT_SCHEMA"] = _hash(ascii(plan.output_schema))
-        if plan.has_writer and self.mode != "incremental":
+        if plan.has_writer and not self._is_incremental:
             hashes["the code of a job with a writer"] = code_key
         return hashes
 
     def _of_the_steps(self, code_key: str) -> dict[str, str]:
-        if self.mode == "incremental":  # the code says it all
+        if self._is_incremental:  # the code says it all
             return {}
         is_dataset = any(step.signature for step in self.plan.steps)
         words = "an operation of step {}" if is_dataset else "what partitions or orders step {}"
@@ -205,8 +210,8 @@ class Keys:
         return {words.format(number): _of_step(step, code_key) for number, step in steps}
 
     def _of_the_tasks(self, splits: Sequence[str]) -> dict[str, str]:
-        stages = [stage for stage in self.draft.stages if stage.kind in ("step", "joining")]
-        combines = self.mode == "incremental" and any(s.has_combiner for s in self.plan.steps)
+        stages = list(filter(is_users_step, self.draft.stages))
+        combines = self._is_incremental and any(s.has_combiner for s in self.plan.steps)
         return {
             "the number or order of the maps": _hash(splits, stages[0].maps),
             "the number of reducers": _hash([stage.users_reducers for stage in stages]),
@@ -216,7 +221,7 @@ class Keys:
     def _stage_keys(
         self, settings_key: str, code_key: str, output_key: str, splits: Sequence[str]
     ) -> Iterator[StageKeys]:
-        draft, steps, is_incremental = self.draft, self.plan.steps, self.mode == "incremental"
+        draft, steps, is_incremental = self.draft, self.plan.steps, self._is_incremental
         files = draft.code.files.values() if draft.code.kind == "stream" else ()
         tells_place = any(re.search(_PLACE_VARIABLES, content) for content in files)
         by_file: set[int | None] = {None}  # files, and the stages that only map them
