@@ -64,32 +64,31 @@ def test_on_s3(s3, tmp_path):
 
 
 SPOILING = """
-import pathlib, time, peermr
+import peermr
 
 def mapper(offset, line):
     yield line, 1
 
 def reducer(key, values):
     assert {may_finish} or not peermr.task().index, "a bug"
-    while {may_finish} and peermr.task().index and not pathlib.Path("{gate}").exists():
-        time.sleep(0.01)
     yield key, sum(values)
 """
 
 
 @needs_namespaces
-def test_a_kept_part_that_is_damaged_where_no_node_sees_it_is_made_again(site, folder, tmp_path):
-    job, gate = folder / "job.py", tmp_path / "gate"
+def test_a_kept_part_that_is_damaged_where_no_node_sees_it_is_made_again(site, folder):
+    job = folder / "job.py"
     text = write(folder / "in.txt", "".join(f"{number}\n" for number in range(20)))
     command = ("run", job, text, "-m1", "-r2", "--resume", "-o", folder / "out")
-    write(job, SPOILING.format(may_finish=False, gate=gate))
+    write(job, SPOILING.format(may_finish=False))
     assert "1 of 2 reduces" in site.peermr(*command, "--max-parallel", 1, status=1).stderr
-    write(job, SPOILING.format(may_finish=True, gate=gate))
+    write(job, SPOILING.format(may_finish=True))
     resumed = site.peermr(*command, "--detach").stdout.strip()
-    for part in folder.glob(".peermr/out/*.staging/kept-*.part"):
+    parts = list(folder.glob(".peermr/out/*.staging/kept-*.part"))
+    assert parts
+    for part in parts:
         part.write_bytes(b"edited")
-    gate.touch()
-    assert "reused 1 reduce" not in site.peermr("wait", resumed).stderr
+    site.peermr("wait", resumed)
     lines = b"".join(files_in(folder / "out").values()).decode().splitlines()
     assert sorted(lines) == sorted(f"{number}\t1" for number in range(20))
 

@@ -19,8 +19,8 @@ from msgspec import Struct
 from peermr.client.ahead.previews import Announce
 from peermr.client.calling import Calls
 from peermr.client.client_setup import ClientSetup
-from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.cluster_runner import ClusterRunner
+from peermr.client.cluster.waiting import in_thread
 from peermr.client.in_memory.mapping import mapping_job
 from peermr.client.in_memory.spooling import Items, as_items
 from peermr.client.inputs import AnyInput, flatten

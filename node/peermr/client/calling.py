@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import TYPE_CHECKING
 
-from peermr.client.cluster.calls import LiveNodes
 from peermr.client.cluster.cluster_runner import ClusterRunner
 from peermr.client.cluster.fitting import unseen_by
+from peermr.client.cluster.waiting import LiveNodes
 from peermr.client.loop_thread import LoopThread
 from peermr.errors import Refused
 from peermr.packages.requirements import Requirements

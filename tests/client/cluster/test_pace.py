@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from peermr.client.cluster.calls import LiveNodes
 from peermr.client.cluster.pace import Pace, TooSlow
+from peermr.client.cluster.waiting import LiveNodes
 from peermr.net.remote import Remote
 from peermr.net.token import load_token
 from tests.support.nodes import ProcessCluster

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from msgspec.structs import replace
 
 from peermr.client.ahead.previews import Announce, Importing
-from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.connection import NODES, Connection
+from peermr.client.cluster.waiting import in_thread
 from peermr.daemon.forked import Forked, redirect
 from peermr.errors import PeermrError
 from peermr.job.environment import seal

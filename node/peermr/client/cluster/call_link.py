@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from peermr.client.cluster.calls import stop
 from peermr.client.cluster.connection import NODES, PATIENCE_SECONDS, Connection
+from peermr.client.cluster.waiting import stop
 from peermr.errors import CallFailed, ClusterUnreachable, Refused
 from peermr.net.link import CLOSE_SECONDS, Link
 from peermr.storage.owners import this_host

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from peermr.client.ahead.announcing import announcing_on
 from peermr.client.ahead.previews import Announce
 from peermr.client.cluster.assembling import await_assembly
-from peermr.client.cluster.calls import in_thread
 from peermr.client.cluster.connection import BRIEF, NODES, Connection, Conversation
 from peermr.client.cluster.fitting import fit_to_nodes
 from peermr.client.cluster.following import Follower, unknown_job
 from peermr.client.cluster.holding import Holding
 from peermr.client.cluster.real_surroundings import RealSurroundings
+from peermr.client.cluster.waiting import in_thread
 from peermr.client.observer import Observer
 from peermr.client.options import checked_job_id
 from peermr.client.planning import PlannedJob

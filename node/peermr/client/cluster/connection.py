@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
-from peermr.client.cluster.calls import stop
+from peermr.client.cluster.waiting import stop
 from peermr.errors import ClusterUnreachable, Refused
 from peermr.net.link import Link, pack_message
 from peermr.net.remote import CONNECT_SECONDS, Remote
@@ -59,7 +59,7 @@ class Connection:
         self.client = unique_name()
         """The id under which the nodes keep its workers and its shared values."""
         self.on_nodes: Callable[[Sequence[str]], None] = lambda nodes: None
-        """Hears of the nodes that can be called, at each status."""
+        """Hears of the nodes that answer requests, at each status."""
         self._given = tuple(addresses)
         self._members: tuple[str, ...] = ()
         self._live: tuple[str, ...] = ()
@@ -138,30 +138,30 @@ class Connection:
     async def find(self, watch: Watch, patience_seconds: float) -> tuple[Link, Status]:
         """Dial one node after another, without waiting for slow ones, until one coordinates."""
         deadline = time.monotonic() + patience_seconds
-        calls: dict[asyncio.Task[tuple[Link, Status]], str] = {}
+        dials: dict[asyncio.Task[tuple[Link, Status]], str] = {}
         failed_at: dict[str, float] = {}
         causes: dict[str, str] = {}
         answered: set[str] = set()
         dialled_at = -math.inf
         try:
             while True:
-                address = self._next_to_dial(set(calls.values()), failed_at)
+                address = self._next_to_dial(set(dials.values()), failed_at)
                 pause = min(len(answered) * _STAGGER_SECONDS / 2, _MAX_STAGGER_SECONDS)
-                is_due = not calls or time.monotonic() >= dialled_at + pause
+                is_due = not dials or time.monotonic() >= dialled_at + pause
                 if address and (is_due or address == self._coordinator):
-                    calls[asyncio.create_task(self._greet(address, watch, answered))] = address
+                    dials[asyncio.create_task(self._greet(address, watch, answered))] = address
                     if address != self._coordinator:
                         dialled_at = time.monotonic()
-                if calls:
+                if dials:
                     await asyncio.wait(
-                        calls, timeout=_STAGGER_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                        dials, timeout=_STAGGER_SECONDS, return_when=asyncio.FIRST_COMPLETED
                     )
                 else:
                     await asyncio.sleep(_STAGGER_SECONDS)
-                for call in [call for call in calls if call.done()]:
-                    address = calls.pop(call)
+                for dial in [dial for dial in dials if dial.done()]:
+                    address = dials.pop(dial)
                     try:
-                        found = call.result()
+                        found = dial.result()
                     except ClusterUnreachable as error:
                         failed_at[address], causes[address] = time.monotonic(), str(error)
                     else:
@@ -171,12 +171,12 @@ class Connection:
                     self._check_nodes()
                 refused = not self._has_met and all(given in causes for given in self._given)
                 if (refused and self._check_nodes is None) or time.monotonic() > deadline:
-                    silent = {node: f"{node}: it names no coordinator" for node in calls.values()}
+                    silent = {node: f"{node}: it names no coordinator" for node in dials.values()}
                     raise ClusterUnreachable(_describe_causes(silent | causes))
         finally:
-            for call in calls:
-                call.cancel()
-            for late in await asyncio.gather(*calls, return_exceptions=True):
+            for dial in dials:
+                dial.cancel()
+            for late in await asyncio.gather(*dials, return_exceptions=True):
                 if isinstance(late, tuple):
                     await late[0].close()
 

@@ -5,9 +5,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from peermr.client.cluster.calls import LiveNodes, for_each, in_thread
 from peermr.client.cluster.collect import failure
 from peermr.client.cluster.pace import Pace, TooSlow
+from peermr.client.cluster.waiting import LiveNodes, for_each, in_thread
 from peermr.client.observer import Observer
 from peermr.errors import BlockUnavailable, ClusterUnreachable
 from peermr.storage.output.commit import OutputStore

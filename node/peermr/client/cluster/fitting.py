@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from msgspec.structs import replace
 
-from peermr.client.cluster.calls import LiveNodes, in_thread
+from peermr.client.cluster.waiting import LiveNodes, in_thread
 from peermr.client.planning import PlannedJob
 from peermr.errors import NodeError, Refused
 from peermr.job.environment import seal

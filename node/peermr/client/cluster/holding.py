@@ -6,9 +6,9 @@ import weakref
 from collections.abc import Iterable
 from contextlib import suppress
 
-from peermr.client.cluster.calls import LiveNodes, stop
 from peermr.client.cluster.connection import NODES, Connection, Conversation
 from peermr.client.cluster.upload import group_blocks, stored_sources, upload
+from peermr.client.cluster.waiting import LiveNodes, stop
 from peermr.client.observer import Observer
 from peermr.errors import ClusterUnreachable
 from peermr.job.sharing.large import forget_remembered, remember

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Self, TypeVar
 
-from peermr.client.cluster.calls import LiveNodes, stop
+from peermr.client.cluster.waiting import LiveNodes, stop
 from peermr.errors import ClusterUnreachable
 
 T = TypeVar("T")

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from peermr.client.cluster.calls import LiveNodes, in_thread, stop
 from peermr.client.cluster.connection import Conversation
 from peermr.client.cluster.download import download
 from peermr.client.cluster.surroundings import Transfer
 from peermr.client.cluster.upload import group_blocks, place_inputs, stored_sources, upload
+from peermr.client.cluster.waiting import LiveNodes, in_thread, stop
 from peermr.client.observer import Observer
 from peermr.job.sharing.stored import Stored
 from peermr.net.remote import Remote

@@ -8,8 +8,8 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from peermr.client.cluster.calls import LiveNodes, for_each, in_thread, stop
 from peermr.client.cluster.pace import Pace, TooSlow
+from peermr.client.cluster.waiting import LiveNodes, for_each, in_thread, stop
 from peermr.client.observer import Observer
 from peermr.errors import ClusterUnreachable, NodeError
 from peermr.job.sharing.stored import Stored, own_block, store
