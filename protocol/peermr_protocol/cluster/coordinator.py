@@ -312,7 +312,7 @@ class Coordinator:
                 member.info,
                 member.busy,
                 self._problem(member.address),
-                member.answers_calls,
+                member.answers_requests,
                 member.is_hung(self._context.now),
                 busy_memory_bytes=member.info.memory_bytes - member.room.free_bytes,
                 busy_gpus=member.info.gpus - member.room.free_gpus,

@@ -39,7 +39,9 @@ class BlockIndex:
     def sources(self, block: str | None) -> tuple[str, ...]:
         """The holders that can be asked for it, with those on slow links last."""
         holders = (self._nodes.members[node] for node in self.holders(block))
-        ranked = sorted((member for member in holders if member.answers_calls), key=self.is_behind)
+        ranked = sorted(
+            (member for member in holders if member.answers_requests), key=self.is_behind
+        )
         return tuple(member.address for member in ranked)
 
     def has_all(self, blocks: Iterable[str]) -> bool:
@@ -53,7 +55,7 @@ class BlockIndex:
         """How many more copies a block needs: at least one, while no holder can be asked."""
         members, holders = self._nodes.members, self.holders(block)
         wanted = len(members) if is_for_all else min(BLOCK_COPIES, len(members))
-        is_in_reach = any(members[node].answers_calls for node in holders)
+        is_in_reach = any(members[node].answers_requests for node in holders)
         return max(wanted - len(holders), not is_in_reach)
 
     def waited_seconds(self, member: Member) -> float:
@@ -165,7 +167,7 @@ class BlockIndex:
                 takers.setdefault(block, []).append(member)
         lacking, now = False, self._context.now
         self._not_before = {b: at for b, at in self._not_before.items() if at > now and b in needed}
-        all_answer = all(member.answers_calls for member in self._nodes.members.values())
+        all_answer = all(member.answers_requests for member in self._nodes.members.values())
         is_any_behind = any(map(self.is_behind, members))
         enough = min(BLOCK_COPIES, len(members)) if all_answer else math.inf
         for block, is_for_all in needed.items():

@@ -85,7 +85,7 @@ class JobRun:
         if self.verdict and not self.spec.claim_visible:
             # A node that cannot be dialled must first pass its parts on.
             blocks = (block for part in self.verdict.parts for block in part.blocks)
-            is_in_reach = all(m.answers_calls for m in self._nodes.members.values())
+            is_in_reach = all(m.answers_requests for m in self._nodes.members.values())
             if not (is_in_reach or all(map(self._blocks.sources, blocks))):
                 return None
             return replace(self.verdict, work=tuple(self._work_to_keep(self.verdict)))
@@ -225,7 +225,7 @@ class JobRun:
             self._add_receipt(None, receipt)
 
     def _work_to_keep(self, verdict: Verdict) -> Iterator[Receipt]:
-        """That which the client lacks: it has stamped all the parts that it staged itself."""
+        """The finished work that only the nodes hold. What the client staged has a stamp."""
         if verdict.state != "succeeded" or verdict.keys:
             for receipt in self.receipts.all.values():
                 is_new = receipt.key and not receipt.part.version
@@ -273,7 +273,7 @@ class JobRun:
                 self.blame.bench(work.member, failure)
 
     def _end_if_claim_is_gone(self, verdict: Verdict, others_absent: Callable[[], bool]) -> None:
-        """With no claim there is no decision file, and nothing can be published."""
+        """End a job whose claim no node finds, since nothing can be decided or published."""
         failure, now = self.commit.claim_is_gone(), self._nodes.context.now
         if failure is None:
             self._claim_gone_since = None
@@ -330,7 +330,7 @@ class JobRun:
         self._adopt(None)
 
     def _adopt(self, members: list[Member] | None) -> None:
-        """With no stage under way, map outputs are left to go with the job."""
+        """Take over the nodes' work for the stage under way, and drop that of other stages."""
         run = self.run
         for work in self._nodes.work_of(self.spec.id, members):
             if work.is_waiting or work.attempt.id not in work.member.work:
@@ -345,7 +345,7 @@ class JobRun:
                     run.adopt_loss(attempt)
 
     def _blocks_read_by(self, stage: Stage) -> Iterator[str]:
-        """Those of the sources. A job whose client has left needs no others to go on."""
+        """The blocks of the sources that a stage reads. It can go on without any others."""
         if self.input_blocks:
             entries = (e for each in stage.inputs for e in self.spec.splits[slice(*each.splits)])
             for source in dict.fromkeys(split.source for splits in entries for split in splits):

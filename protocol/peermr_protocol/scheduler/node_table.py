@@ -38,7 +38,7 @@ class Member(Struct, eq=False):
         return self.stalled_since is None and not self.awaited_pulses
 
     @property
-    def answers_calls(self) -> bool:
+    def answers_requests(self) -> bool:
         return self.stalled_since is None and not self.is_hidden
 
     @property

@@ -207,13 +207,13 @@ class Scheduler:
         return history.detail(cursor, self.nodes.work_of(job_id))
 
     def _make_room(self) -> None:
-        """So that a new job, or a client without a slot, soon gets its share."""
+        """Cut all ranges short, so that a new job or client soon gets its share of the slots."""
         for job in self._jobs.values():
             if job.run:
                 job.run.cut_ranges(0.0)
 
     def _give_up_on(self, member: Member) -> None:
-        """Its disk hangs. What no other node could do in its place is left with it."""
+        """Take from a node whose disk hangs all the work that others can do in its place."""
         for job in self._jobs.values():
             if job.run and job.blame.has_others(member.address):
                 job.run.give_up_on(member)

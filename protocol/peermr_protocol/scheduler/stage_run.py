@@ -70,7 +70,7 @@ class StageRun:
 
     @property
     def needs_left(self) -> list[Needs]:
-        """Those of the tasks that have yet to run."""
+        """The needs of the tasks that have yet to run."""
         has_maps = self.maps.done < self.stage.maps and self.needs_maps()
         return [self.maps.needs] * has_maps + [self.reduces.needs] * bool(self.stage.reducers)
 
@@ -108,7 +108,7 @@ class StageRun:
         return own_ranges(self.spec, self.basis, self.stage, index)
 
     def needs_maps(self) -> bool:
-        """A lost map output is made again only while some reducer has yet to fetch it."""
+        """Whether a lost map is worth running again: only while a reducer has yet to fetch."""
         if not self.stage.reducers or self.reduces.waiting:
             return True
         attempts = (work for task in self.reduces.active for work in task.attempts)

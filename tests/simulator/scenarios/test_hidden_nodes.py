@@ -27,7 +27,7 @@ def start(world, slots, hidden):
 
 def problems(world):
     status = roles(world)[0].answer(messages.Watch())
-    return {node.address for node in status.nodes if node.problem and not node.answers_calls}
+    return {node.address for node in status.nodes if node.problem and not node.answers_requests}
 
 
 @either_way

@@ -219,7 +219,9 @@ class SimulatedSurroundings:
         return result
 
     def see_nodes(self, status):
-        self._alive = [node.address for node in status.nodes if node.alive and node.answers_calls]
+        self._alive = [
+            node.address for node in status.nodes if node.alive and node.answers_requests
+        ]
 
     def _quick_nodes(self):
         """A real client finds out by itself which are slow, and passes them over."""

@@ -94,5 +94,5 @@ async def _announce(
         if len(message) <= _MAX_PREVIEW_BYTES and job.goes_on:
             roster = () if nodes else (await connection.status(NODES)).nodes
             working = (node for node in roster if node.alive and node.info and node.info.slots)
-            live = [node.address for node in working if node.answers_calls]
+            live = [node.address for node in working if node.answers_requests]
             await asyncio.gather(*map(tell, nodes or live))

@@ -129,7 +129,7 @@ class Connection:
         self._has_met = True
         if isinstance(reply, Status):
             self._members = tuple(node.address for node in reply.nodes)
-            self._live = tuple(n.address for n in reply.nodes if n.alive and n.answers_calls)
+            self._live = tuple(n.address for n in reply.nodes if n.alive and n.answers_requests)
             self.on_nodes(self._live)
         else:
             self._members = tuple(dict.fromkeys((*self._members, *reply.members)))

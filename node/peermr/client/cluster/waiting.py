@@ -31,7 +31,7 @@ class LiveNodes:
 
     def update(self, status: Status) -> None:
         alive = [node for node in status.nodes if node.alive]
-        usable = [node for node in alive if node.answers_calls] or alive
+        usable = [node for node in alive if node.answers_requests] or alive
         self.addresses = tuple(sorted(node.address for node in usable))
         self._requests.keep_only(self.addresses)
 
