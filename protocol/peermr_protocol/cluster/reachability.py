@@ -78,7 +78,8 @@ class Reachability:
             member, _ = self._nodes.unheard.popitem()
             if member.link != LOCAL:
                 self.in_doubt.setdefault(member.address, now)
-        self._hide_the_silent()
+        if self._new:
+            self._hide_the_silent()
         is_recent = self._dialled_at is not None and now < self._dialled_at + timing.REDIAL_SECONDS
         has_proof = is_recent or any(member.link < 0 for member in self._nodes.members.values())
         if not (has_proof or self._dialling_back):
@@ -98,10 +99,11 @@ class Reachability:
         """Take new members that do not answer for hidden: a dial may take 7 s to fail."""
         crowd_seconds = len(self._nodes.members) * timing.HANDSHAKE_SECONDS
         limit = self._context.now - self._context.patience(timing.HIDDEN_SECONDS + crowd_seconds)
-        for link in self._links.probes.values():
-            if link.dialled in self._new and link.hello is None and link.heard_at < limit:
-                self._new.remove(link.dialled)
-                self._set_hidden(self._nodes.members[link.dialled], True)
+        dialled_at = {link.dialled: link.heard_at for link in self._links.probes.values()}
+        for node in sorted(self._new & self._links.dialling()):
+            if max(dialled_at[node], self.in_doubt[node]) < limit:  # the dial may be the older
+                self._new.remove(node)
+                self._set_hidden(self._nodes.members[node], True)
 
     def _ask_to_dial_back(self) -> None:
         """Ask a member to dial this node. One on a slow link gets longer to do so."""
