@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from peermr.engine.joins import rows
+from peermr.engine.joins import rows, table_join
 from peermr.engine.joins.rows import right_names
 from peermr.engine.joins.tables import RightRows
 from peermr.engine.tables.keys import ColumnKey
@@ -151,6 +151,16 @@ def test_keys_with_more_rows_than_fit(how, form):
     }
     lone = [{"a": None} | row for row in right if row["k"] not in (1, 3)]
     assert ran.items == expected.get(how, expected["left"] + lone)
+
+
+@pytest.mark.parametrize("how", HOWS)
+def test_a_right_side_that_is_split_on_disk_keeps_the_order(how, monkeypatch):
+    left = pa.record_batch({"k": [n * 7 % 1500 or None for n in range(3000)], "a": range(3000)})
+    right = pa.record_batch({"k": [float(n % 1000 + 900) for n in range(2500)], "b": range(2500)})
+    right = right.cast(pa.schema({"k": pa.int32() if how == "outer" else pa.float64(), "b": "i8"}))
+    in_memory = join([left], [right], how=how, reducers=2).items
+    monkeypatch.delattr(table_join, "SortedRight")
+    assert join([left], [right], how=how, reducers=2, memory=60_000).items == in_memory
 
 
 def test_a_many_to_many_result_comes_in_bounded_batches():

@@ -8,11 +8,10 @@ incremental run each map writes its own rows, so that its parts can be used agai
 import struct
 from collections.abc import Callable, Iterator
 from datetime import date
-from itertools import accumulate, chain
+from itertools import chain
 from types import NoneType
 from typing import Any, NamedTuple
 
-from peermr.core.columns import rows_by_partition
 from peermr.engine.datasets.batches import Batch, is_table, lists_of
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
@@ -62,13 +61,17 @@ class PartitionExchange(Exchange[Partition]):
         shuffle.send(output, 0, pieces, reducers_of, task.stage.reducers, task.spec.memory_bytes)
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
-        return _with_tables_joined((batch for _, batch in shuffle.receive(merge)), _SORTED_BYTES)
+        return _with_tables_joined((b for _, b in shuffle.receive(merge)), self._sorted_bytes)
 
     def write(self, merge: Merge, output: Collector) -> None:
         self._write(self.receive(merge), output)
 
     def write_unsent(self, inputs: list[ChainedInput], output: Collector) -> None:
-        self._write(_with_tables_joined(self._checked(inputs), _SORTED_BYTES), output)
+        self._write(_with_tables_joined(self._checked(inputs), self._sorted_bytes), output)
+
+    @property
+    def _sorted_bytes(self) -> int:
+        return min(max(self.task.spec.memory_bytes // 8, _SENT_BYTES), _SORTED_BYTES)
 
     def _checked(self, inputs: list[ChainedInput]) -> Iterator[Any]:
         batches = chain.from_iterable(each.batches() for each in inputs)
@@ -183,7 +186,7 @@ def _tables_or_rows(
 
 
 def _with_tables_joined(batches: Iterator[Any], most_bytes: int) -> Iterator[Any]:
-    """Each table costs some time for every folder that it has rows of."""
+    """Join small tables, since each costs some time for every folder that it has rows of."""
     recutter = None
     for batch in batches:
         if is_table(batch) and len(batch):
@@ -198,20 +201,11 @@ def _with_tables_joined(batches: Iterator[Any], most_bytes: int) -> Iterator[Any
 
 
 def _by_folder(batch: Any, placed: _Placed) -> Iterator[tuple[str, Any]]:
-    """The rows of each stay in their order."""
+    """Each folder and its rows, which stay in their order."""
     folders, numbers = placed
-    if len(folders) == 1:
-        yield folders[0], batch
-        return
-    order, counts = rows_by_partition(
-        _data_of(numbers) if is_table(batch) else _packed(numbers), len(folders)
-    )
-    if is_table(batch):
-        batch = batch.take(row_numbers(order))
-    else:
-        batch = list(map(batch.__getitem__, memoryview(order).cast("I")))
-    for folder, count, end in zip(folders, counts, accumulate(counts), strict=True):
-        yield folder, batch[end - count : end]
+    data = _data_of(numbers) if is_table(batch) else _packed(numbers)
+    for number, rows in shuffle.by_partition(batch, data, len(folders)):
+        yield folders[number], rows
 
 
 def _without(rows: Any, columns: tuple[str, ...], is_left: Callable[[Any], bool]) -> Any:

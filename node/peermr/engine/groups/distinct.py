@@ -120,10 +120,21 @@ class _FirstRows:
         self._seen, self._repeats = KeyIndex(), KeyRepeats()
 
     def add(self, table: Table) -> Table | None:
-        from peermr.engine.tables.pieces import taken
+        from peermr.engine.tables.pieces import slices
 
         if not table.num_columns:
             return table
+        start = 0
+        # A few rows at a time, since their keys may be as large as they are.
+        for few in slices(table, self._most_bytes // 4) if len(table) else [table]:
+            if not self._send(few):
+                return table[start:]
+            start += len(few)
+        return None
+
+    def _send(self, table: Table) -> bool:
+        from peermr.engine.tables.pieces import taken
+
         key, new = self._exchange.key_of(table), table
         if key != self._key or self._seen.weight > self._most_bytes:
             self._key, self._seen = key, KeyIndex()
@@ -135,9 +146,9 @@ class _FirstRows:
                     self._seen = KeyIndex()
             partitions = self._exchange.partitions_of(new)
         except InputError:
-            return table
+            return False
         self._pieces.add(new, partitions)
-        return None
+        return True
 
     def finish(self) -> None:
         self._seen = KeyIndex()

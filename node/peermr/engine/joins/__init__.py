@@ -2,7 +2,8 @@
 
     sides          what is known of a whole side: its columns, and its kinds of key
     rows           joining items, which needs no pyarrow
-    table_join     joining Arrow batches: by `tables` in memory, or by `large_tables` on disk
+    table_join     joining Arrow batches: by `tables` in memory, by `split_tables` on disk, or by
+                   `large_tables` where no split fits
     exchange       the join through the shuffle, of one partition at a time
     broadcast      the join in the maps
 

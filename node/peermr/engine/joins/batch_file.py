@@ -15,6 +15,7 @@ class BatchFile:
     """A sequence of lists and tables that have rows. Its file has no name, and goes with it."""
 
     def __init__(self, scratch: Path) -> None:
+        self.scratch = scratch
         self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
         finalize(self, self._file.close)
         self._offsets = [0]

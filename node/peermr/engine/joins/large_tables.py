@@ -1,4 +1,4 @@
-"""Joining Arrow batches with a right side that does not fit in memory.
+"""Joining Arrow batches with a right side of any size, whose keys may each exceed the memory.
 
 Both sides are sorted by key and merged, and the result is sorted back into the left's order. A key
 with many right rows takes part with one that stands for all. So what is sorted back stays small.
@@ -62,7 +62,7 @@ class SortedRight:
             self._large_keys.append(range(first, len(self._pieces)))
 
     def of(self, lefts: Iterable[Table]) -> Iterator[Table]:
-        """They have one schema."""
+        """Join tables that have one schema."""
         merged = self._merged(self._sorted(self._numbered(lefts), self._key))
         for table in self._sorted(merged, ColumnKey.of("0")):
             table = table.remove_column(0)

@@ -8,21 +8,21 @@ from typing import Any
 import pyarrow
 
 from peermr.engine.datasets.batches import Table
+from peermr.engine.joins.batch_file import BatchFile
 from peermr.engine.joins.large_tables import SortedRight
 from peermr.engine.joins.rows import ONLY_FILTERS, right_names
-from peermr.engine.joins.tables import RightRows
+from peermr.engine.joins.split_tables import SplitRight
+from peermr.engine.joins.tables import RightRows, memory_of
 from peermr.engine.ordering.in_task import null_table
 from peermr.engine.tables.keys import ColumnKey, KeyIndex, column_of
 from peermr.engine.tables.pieces import MOST_TABLE_BYTES, common_schema, joined, widened
-from peermr.formats.arrow.batches import weight
 from peermr.job.operations.exchanges import JoinKind
 
-_ROW_BYTES = 100  # in the index, and while that is made
 _LARGEST_BATCH_BYTES = 8 << 20
 
 
 class TableJoin:
-    """It reads all the right's tables at once. They are in plain types, and fit `schema`."""
+    """A right side that is ready to be joined. Its tables are in plain types, and fit `schema`."""
 
     def __init__(
         self,
@@ -39,27 +39,25 @@ class TableJoin:
             tables = (_distinct_keys(table, key) for table in tables)
             schema = null_table(schema, 0).select(key.names).schema
         held, size = [null_table(schema, 0)], 0
-        self._right: RightRows | SortedRight
+        self._right: RightRows | SplitRight | SortedRight
+        most_bytes = min(memory_bytes, MOST_TABLE_BYTES)
         for table in tables:
             held.append(table)
-            size += (
-                2 * weight(table) + 2 * weight(table.select(key.names)) + _ROW_BYTES * len(table)
-            )
-            if len(table) and size > min(memory_bytes, MOST_TABLE_BYTES):
+            if (size := size + memory_of(table, key)) > most_bytes and len(table):
                 held.reverse()
                 freed = (held.pop() for _ in range(len(held)))
-                self._right = SortedRight(chain(freed, tables), key, how, memory_bytes, scratch)
+                self._right = _on_disk(chain(freed, tables), key, how, most_bytes, scratch)
                 return
         held = [joined(held)]
         self._right = RightRows(held.pop(), key, how, min(memory_bytes // 8, _LARGEST_BATCH_BYTES))
 
     def of(self, lefts: Iterable[Table], schema: Any) -> Iterator[Table]:
-        """The rows that the left's tables give, or an empty table. They too fit their `schema`."""
+        """Join the left's tables, which fit `schema`. With no result, it yields an empty table."""
         lefts, right = (widened(table, schema) for table in lefts), self._right
-        if isinstance(right, SortedRight):
-            tables = right.of(lefts)
+        if isinstance(right, RightRows):
+            tables: Iterator[Table] = chain.from_iterable(map(right.of, lefts))
         else:
-            tables = chain.from_iterable(map(right.of, lefts))
+            tables = right.of(lefts)
         empty = self._merged(null_table(schema, 0), null_table(self._schema, 0))
         names, table = empty.schema.names, None
         for table in filter(len, tables):
@@ -71,8 +69,21 @@ class TableJoin:
         return merged(left, right.select([]) if self._how in ONLY_FILTERS else right, self._key)
 
 
+def _on_disk(
+    tables: Iterable[Table], key: ColumnKey, how: JoinKind, memory_bytes: int, scratch: Path
+) -> SplitRight | SortedRight:
+    stored, size = BatchFile(scratch), 0
+    for table in tables:
+        stored.add(table)
+        size += memory_of(table, key)
+    if (split := SplitRight(stored, size, key, how, memory_bytes)).fits:
+        return split
+    del split  # and so its file
+    return SortedRight(stored, key, how, memory_bytes, scratch)
+
+
 def _distinct_keys(table: Table, key: ColumnKey) -> Table:
-    """They are copies. A column that was only selected would keep all the others in memory."""
+    """A copy of each key. A column that was only selected would keep all the others in memory."""
     _, firsts = KeyIndex().add(key.encoded(table))
     return table.select(key.names).take(firsts)
 
@@ -92,7 +103,7 @@ def lone_rights(right: Table, left_schema: Any, key: ColumnKey) -> Table:
 
 
 def with_common_keys(left: Any, right: Any, key: ColumnKey) -> tuple[Any, Any] | None:
-    """The schemas for an outer join, whose key is one column. That cannot hold both 1 and 1.5."""
+    """Both schemas with one type for each key column, as an outer join needs. None if none fits."""
     for name in key.names:
         one, other = (pyarrow.schema([(name, each.field(name).type)]) for each in (left, right))
         if (both := common_schema(one, other)) is None:

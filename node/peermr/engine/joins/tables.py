@@ -15,16 +15,18 @@ from peermr.engine.datasets.batches import Table
 from peermr.engine.joins.rows import ONLY_FILTERS
 from peermr.engine.tables.keys import ColumnKey, KeyIndex, column_of
 from peermr.engine.tables.pieces import gathered
+from peermr.formats.arrow.batches import weight
 from peermr.formats.arrow.column_types import is_bytes, is_list, is_text
 from peermr.formats.arrow.scalars import from_buffers
 from peermr.job.operations.exchanges import JoinKind
 
 _INT = pyarrow.int64()
+_INDEX_ROW_BYTES = 100  # in the index, and while that is made
 _MOST_PAIRS = 1 << 16  # in a batch of the result
 
 
 class RightRows:
-    """Rows of the right side in memory, with all that have their keys.
+    """Rows of the right side, in memory and indexed. It has all the rows of each of its keys.
 
     A batch of the result has the left's columns, then the right's but for its keys, named as by
     `beside`. It takes about `batch_bytes` more than its rows of the left did.
@@ -101,6 +103,11 @@ class RightRows:
 
     def _columns_at(self, rows: Any) -> Sequence[Any]:
         return gathered(self._table, rows).columns if self._table.num_columns else []
+
+
+def memory_of(table: Table, key: ColumnKey) -> int:
+    """About the most that `RightRows` takes for these rows."""
+    return 2 * weight(table) + 2 * weight(table.select(key.names)) + _INDEX_ROW_BYTES * len(table)
 
 
 def beside(left: Sequence[Any], right: Sequence[Any]) -> Table:

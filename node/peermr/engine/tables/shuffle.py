@@ -37,7 +37,7 @@ def send(
     reducers: int,
     memory_bytes: int,
 ) -> None:
-    """`partitions_of` gets each batch in turn, and gives its rows' partitions as uint32."""
+    """Send batches under `number`. `partitions_of` gives a batch's rows' partitions as uint32."""
     sender = PieceSender(output, number, reducers, memory_bytes)
     for batch in batches:
         sender.add(batch, partitions_of(batch))
@@ -62,24 +62,25 @@ def batch_in(piece: bytes) -> Any:
 
 
 def tables_in(pieces: Iterable[bytes]) -> Iterator[Any]:
-    """Of pieces that are all tables. Small neighbours are joined, since each call has its cost."""
+    """The tables in these pieces. Small neighbours are joined, since each call has its cost."""
     from peermr.engine.tables.pieces import joined
 
     held: list[Any] = []
     size = 0
     for piece in pieces:
         table = batch_in(piece)
-        if held and (size + len(piece) > rules.CHUNK_BYTES or table.schema != held[0].schema):
+        own = table.get_total_buffer_size()  # the piece may be compressed
+        if held and (size + own > rules.CHUNK_BYTES or table.schema != held[0].schema):
             yield joined(held)
             held, size = [], 0
         held.append(table)
-        size += len(piece)
+        size += own
     if held:
         yield joined(held)
 
 
 class PieceSender:
-    """If it gets only empty tables, every reducer gets one, and so learns the columns."""
+    """Cuts a map's batches into pieces. Of only empty tables, each reducer gets the columns."""
 
     def __init__(self, output: Collector, number: int, reducers: int, memory_bytes: int) -> None:
         assert isinstance(output, MapSorter)
@@ -112,11 +113,9 @@ class PieceSender:
 
     def _add_list(self, rows: list[Any], partitions: Any) -> None:
         self._cut_tables()
-        order, counts = rows_by_partition(partitions, self._reducers)
-        rows = list(map(rows.__getitem__, memoryview(order).cast("I")))
-        for partition, own in _slices(counts):
+        for partition, own in by_partition(rows, partitions, self._reducers):
             pieces = self._pieces[partition]
-            data = encode_pairs([None] * counts[partition], rows[own])
+            data = encode_pairs([None] * len(own), own)
             self._piece_bytes += len(data)
             if pieces and len(pieces[-1]) < rules.CHUNK_BYTES and pieces[-1][:1] != _TABLE_START:
                 data = pieces.pop() + data
@@ -142,19 +141,16 @@ class PieceSender:
     def _cut_tables(self) -> None:
         if not self._tables:
             return
-        from peermr.engine.tables.pieces import gathered, joined
+        from peermr.engine.tables.pieces import joined
         from peermr.formats.arrow.batches import pack
 
-        table = joined(self._tables)
-        order, counts = rows_by_partition(b"".join(self._partitions), self._reducers)
+        table, partitions = joined(self._tables), b"".join(self._partitions)
         self._tables, self._partitions, self._table_bytes = [], [], 0
-        if max(counts) < len(table):
-            table = gathered(table, row_numbers(order))
         trial = table[:_TRIAL_ROWS]
         is_large = len(table) >= _TRIAL_ROWS * self._reducers // 4
         compress = is_large and 2 * len(pack(trial, compress=True)) < len(pack(trial))
-        for partition, own in _slices(counts):
-            self._pieces[partition].append(data := pack(table[own], compress=compress))
+        for partition, own in by_partition(table, partitions, self._reducers):
+            self._pieces[partition].append(data := pack(own, compress=compress))
             self._piece_bytes += len(data)
         self._write_if_full()
 
@@ -169,7 +165,18 @@ class PieceSender:
             self._output.write_pieces(self._number, in_order)
 
 
-def _slices(counts: list[int]) -> Iterator[tuple[int, slice]]:
-    for partition, (count, end) in enumerate(zip(counts, accumulate(counts), strict=True)):
-        if count:
-            yield partition, slice(end - count, end)
+def by_partition(batch: Any, partitions: Any, count: int) -> Iterator[tuple[int, Any]]:
+    """Each partition that has rows of a table or a list, and those rows in their order.
+
+    `partitions` has each row's as uint32, below `count`.
+    """
+    order, counts = rows_by_partition(partitions, count)
+    if max(counts) < len(batch) and isinstance(batch, list):
+        batch = list(map(batch.__getitem__, memoryview(order).cast("I")))
+    elif max(counts) < len(batch):
+        from peermr.engine.tables.pieces import gathered
+
+        batch = gathered(batch, row_numbers(order))
+    for partition, (rows, end) in enumerate(zip(counts, accumulate(counts), strict=True)):
+        if rows:
+            yield partition, batch[end - rows : end]

@@ -17,7 +17,7 @@ from peermr.formats.arrow.to_python import leaves_of
 from peermr.formats.interface import InputFile
 from peermr.formats.parquet.fetching import FetchedFile, Fetcher, place_of
 
-_MAX_BATCH_BYTES = 32 << 20  # even if every value is as long as its column's longest
+_MAX_BATCH_BYTES = 8 << 20  # even if every value is as long as its column's longest
 _PROBED_ROWS = 64
 _FEW_VALUES = 20_000
 _BYTES_PER_VALUE = 8
