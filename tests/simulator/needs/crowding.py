@@ -9,7 +9,7 @@ from tests.simulator.scenes import started
 from tests.simulator.story import needs_within
 
 HUNGER_SECONDS = 25.0  # with few rivals: room that is kept twice, and a failover
-TURN_SECONDS = 9.0  # of each other rival: four ranges of maps
+TURN_SECONDS = 12.0  # of each other rival: five ranges of maps
 
 
 class CrowdingStory:
