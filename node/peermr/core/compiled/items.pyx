@@ -90,15 +90,14 @@ cdef class filtered(Calls):
                 return item
             if result is False or result is END:
                 continue
+            if type(result) is coroutine:
+                self.end_at(item, result)
+                continue
             try:
-                if not result:
-                    continue
+                if result:
+                    return item
             except (Exception, SystemExit) as error:
                 self.on_error(error, item)
-                continue
-            if type(result) is not coroutine:
-                return item
-            self.end_at(item, result)
 
 
 @cython.final
@@ -134,17 +133,14 @@ cdef class flattened(Calls):
             self.made, self.place = <list>result, 0
         if type(result) is list or result is END:
             return 0
+        if type(result) is coroutine or type(result) is async_generator:
+            return self.end_at(self.item, result)
+        cdef bint is_usual = PyGen_CheckExact(result) or type(result) is tuple
         try:
-            if PyGen_CheckExact(result) or type(result) is tuple:
-                self.rest = iter(result)
-                return 0
-            if type(result) is not coroutine and type(result) is not async_generator:
-                self.rest = iter(items_in(result))
-                return 0
+            self.rest = iter(result if is_usual else items_in(result))
         except (Exception, SystemExit) as error:
             self.on_error(error, self.item)
-            return 0
-        return self.end_at(self.item, result)
+        return 0
 
 
 cdef class keyed:
