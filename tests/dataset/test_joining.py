@@ -1,6 +1,7 @@
 import sys
 from operator import itemgetter
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -118,3 +119,14 @@ def test_a_sort_keeps_the_columns_that_its_sample_did_not_read(cluster):
     pq.write_table(table, "one_group.parquet")
     ordered = cluster.read("one_group.parquet").sort("k").to_arrow(maps=8, reducers=2)
     assert ordered == table.sort_by("k")
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_categories_stay_through_shuffles(cluster, ordered):
+    sizes = pd.CategoricalDtype(["small", "unused", "large"], ordered)
+    frame = pd.DataFrame({"k": [2, 1, 3], "size": pd.Series(["large", None, "small"], dtype=sizes)})
+    rows, other = cluster.dataset(frame), cluster.dataset(frame[:2])
+    joined = rows.distinct().join(other, "k", "outer").join(other, "k", "left", broadcast=True)
+    result = joined.shuffle(1).sort("k").to_pandas(reducers=3)
+    assert list(result.dtypes[1:]) == [sizes] * 3
+    assert result["size"].tolist()[1:] == ["large", "small"]

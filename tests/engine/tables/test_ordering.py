@@ -75,6 +75,6 @@ def test_only_a_key_that_is_too_large_is_cut():
     ],
 )
 def test_plain_types_hold_the_same_values(kind, value):
-    table = plain(pa.record_batch({"a": pa.array([value, None], kind)}))
+    table = plain(pa.record_batch({"a": pa.array([value, None], kind)}), decoded=["a"])
     assert table.take([1, 0])["a"].to_pylist() == [None, value]
     assert not any(word in str(table.schema) for word in ("view", "dictionary", "run_end"))

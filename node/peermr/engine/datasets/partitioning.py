@@ -52,13 +52,17 @@ class PartitionExchange(Exchange[Partition]):
 
         def reducers_of(batch: Any) -> Any:
             names, numbers = folders.of(batch)
-            reducers = list(map(writer_of, names))
+            writers = list(map(writer_of, names))
             if not is_table(batch):
-                return _packed(list(map(reducers.__getitem__, numbers)))
-            return _data_of(row_numbers(_packed(reducers)).take(numbers))
+                return _packed(list(map(writers.__getitem__, numbers)))
+            return _data_of(row_numbers(_packed(writers)).take(numbers))
 
         pieces = _with_tables_joined(self._checked(inputs), _SENT_BYTES)
-        shuffle.send(output, 0, pieces, reducers_of, task.stage.reducers, task.spec.memory_bytes)
+        reducers, columns = task.stage.reducers, self.operation.columns
+        sender = shuffle.PieceSender(output, 0, reducers, task.spec.memory_bytes, columns)
+        for batch in pieces:
+            sender.add(batch, reducers_of(batch))
+        sender.finish()
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
         return _with_tables_joined((b for _, b in shuffle.receive(merge)), self._sorted_bytes)

@@ -98,7 +98,7 @@ class _Totals(GroupExchange[Totalling]):
 class _StateSender:
     def __init__(self, exchange: _Totals[Any], output: Collector) -> None:
         self._exchange, self._output = exchange, output
-        self._pieces = exchange.piece_sender(output)
+        self._pieces = exchange.piece_sender(output, exchange.layout.key.names)
         self._folder: StateFolder | None = None
 
     def add(self, table: Table) -> Table | None:

@@ -141,7 +141,7 @@ class _FirstRows:
         try:
             if not self._repeats.passes(len(table)):
                 _, rows = self._seen.add_rows(key, table)
-                new = taken(table, rows)
+                new = taken(table, rows, self._exchange.key_names)
                 if self._repeats.are_seldom(len(table), len(rows)):
                     self._seen = KeyIndex()
             partitions = self._exchange.partitions_of(new)

@@ -107,8 +107,10 @@ class GroupExchange(Exchange[Grouped]):
         """Those that the operation names."""
         return self.key_names
 
-    def piece_sender(self, output: Collector) -> PieceSender:
-        return PieceSender(output, 0, self.task.stage.reducers, self.task.spec.memory_bytes)
+    def piece_sender(self, output: Collector, keys: tuple[str, ...] = ()) -> PieceSender:
+        """It decodes the key's columns: pandas would make a group of every unused category."""
+        reducers, memory_bytes = self.task.stage.reducers, self.task.spec.memory_bytes
+        return PieceSender(output, 0, reducers, memory_bytes, keys or self.key_names)
 
     def table_sorter(self, key: ColumnKey, merge: Merge, share: float = 0.5) -> "TableSorter":
         """It takes this share of the memory."""

@@ -99,7 +99,7 @@ class TableTotals:
             numbers, new = self._index.add_rows(key, states)
         if len(new) or not self._keys:
             self._groups += len(new)
-            self._keys.append(taken(states.select(key.names), new))
+            self._keys.append(taken(states.select(key.names), new, key.names))
             self._key_bytes += weight(self._keys[-1])
         for column, own in zip(self._columns, cells, strict=True):
             column.accumulator.add(own, numbers.buffers()[1], len(self))

@@ -1,6 +1,6 @@
 """Tables in the types in which they are cut, sent and joined. No change here alters a row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +10,7 @@ from pyarrow import types
 from peermr.core import COMPILED
 from peermr.core.columns import take_cells, take_texts
 from peermr.formats.arrow.batches import in_slices
+from peermr.formats.arrow.batches import widened as with_wide_indices
 from peermr.formats.arrow.column_types import is_bytes, is_list, is_text, list_like
 from peermr.formats.arrow.from_python import convert
 from peermr.formats.arrow.scalars import from_buffers
@@ -21,18 +22,28 @@ _VIEWS = {pyarrow.string_view(): pyarrow.string(), pyarrow.binary_view(): pyarro
 _LARGE = {pyarrow.string(): pyarrow.large_string(), pyarrow.binary(): pyarrow.large_binary()}
 
 
-def plain(table: Any) -> Any:
-    """Without dictionaries and views, whose every slice would carry all of their values."""
+def plain(table: Any, decoded: Collection[str] = ()) -> Any:
+    """The table without views, runs and inner dictionaries, which are slow to cut and join.
+
+    A column of texts as categories stays one, unless it is among the `decoded`.
+    """
     if table.schema.metadata:
         table = table.replace_schema_metadata(None)
     for index, kind in enumerate(table.schema.types):
         if _plain_type(kind) != kind:
-            array = plain_array(table.column(index))
-            table = table.set_column(index, table.field(index).with_type(array.type), array)
+            field, array = table.field(index), table.column(index)
+            stays = _has_categories(kind) and field.name not in decoded
+            array = with_wide_indices(array) if stays else plain_array(array)
+            table = table.set_column(index, field.with_type(array.type), array)
     return table
 
 
+def _has_categories(kind: Any) -> bool:
+    return types.is_dictionary(kind) and kind.value_type in (*_LARGE, *_LARGE.values())
+
+
 def plain_array(array: Any) -> Any:
+    """The array without any dictionary, view or run."""
     if (kind := _plain_type(array.type)) == array.type:
         return array
     if types.is_run_end_encoded(array.type):
@@ -89,6 +100,8 @@ def _common_type(one: Any, other: Any) -> Any | None:
         return one
     if types.is_null(one):
         return other
+    if any(map(types.is_dictionary, both)):
+        return _common_type(*map(_plain_type, both))
     if all(map(types.is_integer, both)) and pyarrow.uint64() not in both:
         return pyarrow.int64()
     if all(map(types.is_floating, both)):
@@ -104,7 +117,7 @@ def _common_type(one: Any, other: Any) -> Any | None:
 
 
 def widened(table: Any, schema: Any) -> Any:
-    """In a schema that `common_schema` has made of its own."""
+    """The table in a wider schema, which `common_schema` has given."""
     if table.schema == schema:
         return table
     columns = list(map(convert, schema.names, table.columns, schema.types))
@@ -116,14 +129,14 @@ def joined(tables: Sequence[Any]) -> Any:
     return tables[0] if len(tables) == 1 else pyarrow.concat_batches(tables)
 
 
-def taken(table: Any, rows: Any) -> Any:
-    """These rows, in plain types. Their numbers rise."""
+def taken(table: Any, rows: Any, decoded: Collection[str]) -> Any:
+    """These rows, whose numbers rise, as `plain` gives them."""
     if len(rows) == len(table):
-        return plain(table)
+        return plain(table, decoded)
     try:
-        return plain(table.take(rows))
+        return plain(table.take(rows), decoded)
     except pyarrow.ArrowNotImplementedError:  # for views
-        return plain(table).take(rows)
+        return plain(table, decoded).take(rows)
 
 
 def gathered(table: Any, rows: Any) -> Any:
@@ -152,5 +165,5 @@ def _gathered_array(array: Any, rows: Any) -> Any:
 
 
 def slices(table: Any, most_bytes: int) -> Iterator[Any]:
-    """Each ends with the row that brings it to that size."""
+    """The table in slices, each of which ends with the row that brings it to that size."""
     return in_slices(table, max(min(most_bytes, MOST_TABLE_BYTES), 1), _MOST_ROWS)

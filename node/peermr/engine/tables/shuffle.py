@@ -82,9 +82,18 @@ def tables_in(pieces: Iterable[bytes]) -> Iterator[Any]:
 class PieceSender:
     """Cuts a map's batches into pieces. Of only empty tables, each reducer gets the columns."""
 
-    def __init__(self, output: Collector, number: int, reducers: int, memory_bytes: int) -> None:
+    def __init__(
+        self,
+        output: Collector,
+        number: int,
+        reducers: int,
+        memory_bytes: int,
+        decoded: tuple[str, ...] = (),
+    ) -> None:
+        """`decoded` is as for `plain`."""
         assert isinstance(output, MapSorter)
         self._output, self._number, self._reducers = output, number, reducers
+        self._decoded = decoded
         usual = max(reducers * _USUAL_PIECE_BYTES, _LEAST_TABLE_BYTES)
         self._most_table_bytes = min(usual, memory_bytes // _TABLE_SHARE)
         self._most_piece_bytes = memory_bytes // _PIECES_SHARE
@@ -127,9 +136,10 @@ class PieceSender:
         from peermr.formats.arrow.batches import weight
 
         if not len(table) and self._empty is None:
-            self._empty = plain(table)
+            self._empty = plain(table, self._decoded)
         start = 0
-        for part in map(plain, slices(table, self._most_table_bytes)):
+        for few in slices(table, self._most_table_bytes):
+            part = plain(few, self._decoded)
             if self._tables and part.schema != self._tables[0].schema:
                 self._cut_tables()
             self._tables.append(part)
