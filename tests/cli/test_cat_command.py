@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from peermr import Job, emit
 from tests.support.command import peermr
 from tests.support.running import COPY, pairs_input, run
 
@@ -33,6 +34,14 @@ def test_text_outputs_are_joined_or_converted():
 def test_an_output_of_the_first_release():
     stored = Path(__file__).parents[1] / "stored" / "1" / "output"
     assert peermr("cat", stored).stdout.startswith('café\t{"a": [1.5]}\n')
+
+
+def test_an_output_with_only_folders_suggests_an_ordinary_one():
+    def mapper(key, value):
+        emit(key, None, value)
+
+    run(Job(mapper=mapper), pairs_input([("_rejects", 1), ("kept", 2)]), output="out")
+    assert "such as out/kept\n" in peermr("cat", "out", status=2).stderr
 
 
 def test_what_is_no_output_is_refused():

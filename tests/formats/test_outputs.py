@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from datetime import date, datetime
 from decimal import Decimal
+from uuid import UUID
 
 import numpy
 import pandas
@@ -92,6 +93,19 @@ def test_what_json_cannot_hold_suggests_records(format, value):
 def test_csv_spreads_tuples():
     pairs = [(("a", 1), (-2.5, None, [1, 2])), ('q"\r', date(2024, 1, 2)), (Colour.RED, None)]
     assert written(pairs, "csv") == 'a,1,-2.5,,"[1, 2]"\n"q""\r",2024-01-02\nred\n'
+
+
+@pytest.mark.parametrize("format", ["text", "jsonl", "csv"])
+def test_a_uuid_is_written_as_its_text(format):
+    assert written([(None, {"id": UUID(int=1)})], format) == written(
+        [(None, {"id": "00000000-0000-0000-0000-000000000001"})], format
+    )
+
+
+def test_csv_has_its_own_limits_and_not_those_of_json():
+    assert written([(numpy.float32("nan"), numpy.float16("-inf"))], "csv") == "nan,-inf\n"
+    with pytest.raises(InputError, match="CSV cannot hold b'x'"):
+        written([("k", b"x")], "csv")
 
 
 def test_csv_dicts_become_columns_under_one_header():

@@ -121,9 +121,9 @@ def named_parts(name: str) -> list[OutputPart]:
             if is_part:
                 raise Refused(f"{name} is not a part of the output in its folder")
             if not inner:
+                first = min(listing.folders, key=lambda f: (bool(hidden_part(f)), f), default="")
                 raise Refused(
-                    f"all the pairs of {name} are in folders; "
-                    f"name one, such as {name}/{min(listing.folders, default='')}"
+                    f"all the pairs of {name} are in folders; name one, such as {name}/{first}"
                 )
     raise Refused(f"{name} is not a whole peermr output: it has no valid {SUCCESS_NAME}")
 

@@ -63,7 +63,7 @@ def finish_parts(task: Task[Job], extras: TaskExtras) -> tuple[list[Part], Tally
 
 
 def table_maker(task: Task[Job]) -> Callable[[list[Any], list[Any]], Any | None] | None:
-    """For a map whose pairs a reducer only writes: see `OutputFormat.table_maker`."""
+    """The output format's `table_maker`, for a map of the last step whose pairs are joined."""
     format = registry.output_format(task.output_format)
     return format.table_maker(_options(task, MAIN)) if _is_last(task) else None
 
@@ -88,36 +88,15 @@ def _stage_directly(
     opener: Callable[[Write], PairWriter],
     is_last: bool,
 ) -> Tally:
-    records = 0
-
-    def write(keys: list[Any], values: list[Any]) -> None:
-        nonlocal records
-        records += len(keys)
-        writer.write(keys, values)
-
-    def write_table(batch: Any) -> None:
-        nonlocal records
-        records += len(batch)
-        writer.write_table(batch)
-
-    def write_encoded(data: bytes, count: int, has_keys: bool) -> None:
-        nonlocal records
-        records += count
-        writer.write_encoded(data, count, has_keys)
-
-    def write_lines(data: bytes, count: int) -> None:
-        nonlocal records
-        records += count
-        writer.write_lines(data, count)
-
     with task.workspace.staging.create_part(task.attempt.id) as file:
         writer = opener(file.write)
-        lines = write_lines if writer.takes_lines else None
-        encoded = write_encoded if writer.takes_encoded else None
-        tally = _feed(task, extras, produce, write, write_table, lines, encoded)
+        lines = writer.write_lines if writer.takes_lines else None
+        encoded = writer.write_encoded if writer.takes_encoded else None
+        tally = _feed(task, extras, produce, writer.write, writer.write_table, lines, encoded)
         with task.position.aside():
             layout = writer.close()
-        extras.staged.append(replace(file.finish(records, is_interim=not is_last), layout=layout))
+        part = file.finish(writer.records, is_interim=not is_last)
+        extras.staged.append(replace(part, layout=layout))
     return tally
 
 

@@ -28,6 +28,8 @@ _BINARY_KINDS = {
     b"peermr records\n": ("a records file", "records"),
     b"PK\3\4": ("an Office document or another zip file; save a workbook as CSV", None),
     b"\xd0\xcf\x11\xe0": ("an Office document; save a workbook as CSV", None),
+    b"ARROW1\0": ("an Arrow or Feather file; save its table as Parquet", None),
+    b"Obj\1": ("an Avro file; save its table as Parquet", None),
     b"%PDF-": ("a PDF file", "binary"),
 }
 

@@ -1,4 +1,4 @@
-"""What a format must say of itself. registry.py lists the formats."""
+"""The classes that a format implements, and what they are given. registry.py lists the formats."""
 
 import shlex
 from abc import ABC, abstractmethod
@@ -66,12 +66,12 @@ class InputFile:
     shares_options: bool = False  # with another of the job's files
     in_archive: bool = False
     in_input: range | None = None  # of a member: the archive's bytes that are this file as it is
-    checks_names: bool = True  # of an archive's members, even if all must be unpacked for that
+    checks_names: bool = True  # look for a table's log in an archive, whatever that costs
     seeks_cheaply: bool = True  # False: going back means decompressing or fetching it all again
     folder_columns: FolderColumns = field(default_factory=dict)  # a format of rows adds them
-    may_be: tuple[str, ...] = ()  # as in its Source
+    may_be: tuple[str, ...] = ()  # the formats that its name or content may choose
     found_format: str | None = None  # the one that its name or content chose, once it is unpacked
-    # What a format leaves here, it may find again when the worker's next task reads the same file.
+    # A format's cache for this file. It lasts while the worker's next tasks read the same file.
     kept: dict[str, Any] = field(default_factory=dict)
 
     def will_read(self, start: int, end: int) -> None:
@@ -80,7 +80,7 @@ class InputFile:
             expect(start, end)
 
     def flag(self, name: str, value: object = None) -> str:
-        """For advice: the flag as the user must type it, so that it changes no other input."""
+        """A flag for an error's advice, spelled so that it applies to this input alone."""
         if self.scope is not None:
             value = f"{self.scope}={'yes' if value is None else value}"
         text = name if value is None else f"{name} {shlex.quote(str(value))}"
@@ -133,7 +133,7 @@ class InputFormat(ABC):
         return None
 
     def quotes(self, given: InputFile) -> Quotes | None:
-        """None if no record of the file can go on past a line's end."""
+        """The file's rules for quotes. None if no record can go on past a line's end."""
         return None
 
     @abstractmethod
@@ -156,7 +156,7 @@ class InputFormat(ABC):
         raise NotImplementedError
 
     def column_types(self, given: InputFile) -> bytes:
-        """If it `has_column_types`: the file's, as a serialized Arrow schema."""
+        """The file's Arrow schema, serialized. Only for a format that `has_column_types`."""
         raise NotImplementedError
 
 
@@ -180,15 +180,15 @@ class Writer(ABC):
         """Raises InputError for a pair that the format cannot hold."""
 
     def write_table(self, batch: Any) -> None:
-        """If the format `takes_tables`: a pyarrow.RecordBatch, as the pairs (None, row)."""
+        """Write a pyarrow.RecordBatch as the pairs (None, row), if the format `takes_tables`."""
         raise NotImplementedError
 
     def write_encoded(self, data: bytes, count: int, has_keys: bool) -> None:
-        """If the format `takes_encoded`: pairs as `records.encoded` gives them."""
+        """Write pairs as `records.encoded` gives them, if the format `takes_encoded`."""
         raise NotImplementedError
 
     def write_lines(self, data: bytes, count: int) -> None:
-        """If the format `takes_lines`: a part's first pairs, as `text_lines` has written them."""
+        """Write a part's first pairs as `text_lines` gives them, if the format `takes_lines`."""
         raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027 (most writers hold nothing back)
@@ -229,7 +229,7 @@ class OutputFormat(ABC):
     def check(self, options: WriteOptions) -> None:  # noqa: B027 (most formats always work)
         """Raise, before the job begins, if it cannot be written here or with these options."""
 
-    next_input: str | None = None  # the input format that reads it, if not just any for text
+    next_input: str | None = None  # the input format that reads it; None for plain text
 
     @abstractmethod
     def open_writer(self, write: Write, options: WriteOptions) -> Writer: ...
@@ -239,7 +239,7 @@ class OutputFormat(ABC):
         return [None] * len(items), items
 
     def table_maker(self, options: WriteOptions) -> Callable[[Column, Column], Any | None] | None:
-        """If its writer makes tables of rows anyway: a function that does so before a shuffle.
+        """A function that makes a table of pairs before a shuffle, for a format that stores tables.
 
         It gives what `write_table` writes as `write` would these pairs, or None if it cannot.
         """
@@ -276,7 +276,7 @@ class OutputFormat(ABC):
         schemas: Sequence[bytes],
         options: WriteOptions,
     ) -> bool:
-        """If it `may_need_finishing`: write a part again, given the schemas of all in its table.
+        """Write a part again, given the schemas of all in its table. See `may_need_finishing`.
 
         With no `own_schema` the part is a draft, and `rows` may be only some of its rows.
         Returns whether any of the table's parts has keys.

@@ -64,6 +64,7 @@ class PairWriter:
             write = self._compressor.write
         self._write, self._options = write, options
         self._writer: Writer | None = None
+        self.records = 0
         self._keyless = 0
         self._is_spoiled = False
         # Lines come in other pieces than batches do, which may change a compressor's bytes.
@@ -72,6 +73,7 @@ class PairWriter:
 
     def write(self, keys: Column, values: Column) -> None:
         """Raises InputError, which names the pair, if the format cannot hold one."""
+        self.records += len(keys)
         if not keys or self._is_spoiled:
             return
         if self._format.drops_null_keys and not self._options.writes_null:
@@ -92,19 +94,22 @@ class PairWriter:
     def write_table(self, batch: Any) -> None:
         """The rows of a pyarrow.RecordBatch, as pairs with the key None."""
         if self._format.takes_tables:
+            self.records += len(batch)
             self._opened().write_table(batch)
             return
         for keys, values in as_pairs([batch]):
             self.write(keys, values)
 
     def write_encoded(self, data: bytes, count: int, has_keys: bool) -> None:
-        """If it `takes_encoded`: pairs as `records.encoded` gives them."""
+        """Write pairs as `records.encoded` gives them, if it `takes_encoded`."""
+        self.records += count
         self._opened().write_encoded(data, count, has_keys)
 
     def write_lines(self, data: bytes, count: int) -> None:
-        """If it `takes_lines`: the part's first pairs, whose keys are not None, already as text."""
+        """Write the part's first pairs, as text with keys, if it `takes_lines`."""
         if not self._options.writes_null:
             self._options = replace(self._options, writes_null=True)
+        self.records += count
         self._opened().write_lines(data, count)
 
     def close(self) -> Layout:

@@ -90,8 +90,9 @@ def _of_polars(frame: Any) -> Iterator["Piece"]:
 
 
 def _of_arrow(given: Any) -> Iterator["Piece"]:
+    from peermr.formats.arrow.batches import batches_of
     from peermr.formats.arrow.frames import check_names
-    from peermr.formats.arrow.from_frames import batches_of, portable
+    from peermr.formats.arrow.from_frames import portable
     from peermr.formats.arrow.to_python import to_rows
     from peermr.formats.items import TableRows
 

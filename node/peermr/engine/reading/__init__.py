@@ -1,1 +1,1 @@
-"""What `task_inputs.py` needs around a format: scans before it reads, and the limit on records."""
+"""Around a task's reading: scans, a dataset's items, bad records, `--limit`, and kept maps."""

@@ -1,22 +1,20 @@
 """A dataset's items, from one open file of a task."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from random import Random
 
 from msgspec import structs
 
+from peermr.engine.reading.bad_records import in_order
 from peermr.engine.task_inputs import SMALL_BATCH_BYTES, OpenInput
-from peermr.errors import InputError
 from peermr.formats.interface import CellTypes, ItemBatch, OnBad
 from peermr.formats.sampling import Sample, sample_range
 
 # An Arrow batch is large, since a call of pyarrow costs as much as thousands of its rows do.
 _TABLE_BYTES = 4 << 20
 _TABLE_ROWS = 64 << 10
-_MAX_HELD_ERRORS = 100_000  # a file of nothing but bad records never ends a batch
 
 
 def item_batches(
@@ -27,11 +25,7 @@ def item_batches(
     tables: bool = True,
     coded: tuple[str, ...] = (),
 ) -> Iterator[ItemBatch]:
-    """Lists of items and, with `tables`, Arrow batches. Only an Arrow batch is ever empty.
-
-    A bad record goes to `on_bad` once the items before it have been taken. So whoever stops early
-    never hears of a later one.
-    """
+    """Lists of items and, with `tables`, Arrow batches. Only an Arrow batch is ever empty."""
     (given, start, end), format, limit = file.content, file.format, file.of.limit
     given = replace(given, types=types or {}, coded=coded if tables else ())
     if tables and not format.keyed_by_offset:
@@ -45,7 +39,7 @@ def item_batches(
 
     if limit is not None:
         return limit.of_batches(read, on_bad, has_offsets=format.keyed_by_offset)
-    return _in_order(read, on_bad) if format.keyed_by_offset else read(on_bad)
+    return in_order(read, on_bad) if format.keyed_by_offset else read(on_bad)
 
 
 def item_samples(
@@ -77,39 +71,3 @@ def item_samples(
 
             chosen = joined([items[at : at + 1] for at in places])
         yield ([keys[at] for at in places], chosen), round(len(items) / count)
-
-
-def _in_order(read: Callable[[OnBad], Iterator[ItemBatch]], on_bad: OnBad) -> Iterator[ItemBatch]:
-    """Put each bad record in its place. A format reports a block's before its good ones."""
-    held: list[InputError] = []
-
-    def taken() -> list[InputError]:
-        errors = sorted(held, key=lambda error: error.offset or 0)
-        held.clear()
-        return errors
-
-    def release() -> None:
-        for error in taken():
-            on_bad(error)
-
-    def hold(error: InputError) -> None:
-        held.append(error)
-        if len(held) == _MAX_HELD_ERRORS:
-            release()
-
-    try:
-        for offsets, items in read(hold):
-            first = 0
-            for error in taken():
-                if (stop := bisect_left(offsets, error.offset or 0)) > first:
-                    yield offsets[first:stop], items[first:stop]
-                    first = stop
-                on_bad(error)
-            if not first:
-                yield offsets, items
-            elif first < len(items):
-                yield offsets[first:], items[first:]
-    except InputError:
-        release()
-        raise
-    release()

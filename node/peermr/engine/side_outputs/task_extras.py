@@ -14,12 +14,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from peermr.core.sorting import encode_pairs
 from peermr.engine.side_outputs.cutting import WriteRecords, cut
 from peermr.engine.side_outputs.emitting import emitting_to
 from peermr.engine.side_outputs.spool import PairSpool
 from peermr.engine.task import Task
 from peermr.errors import InputError
+from peermr.formats.records import encoded
 from peermr.job import scopes
 from peermr.job.definition import Job
 from peermr.plan.task_counts import INPUT_BYTES_FOR_A_PART, MOST_PARTS_OF_A_FOLDER
@@ -70,21 +70,18 @@ class TaskExtras:
         self.staged: list[Part] = []
         self.tallies: list[Tally] = []  # of the files that were cut
 
-    def hold_pairs(self, keys: list[Any], values: list[Any]) -> None:
-        """The task's own pairs, if they are to be cut into several parts."""
-        has_keys = any(key is not None for key in keys)
-        encoded = encode_pairs(keys, values)
+    def hold_pairs(self, keys: list[Any], values: list[Any], folder: str = MAIN) -> None:
+        """Keep pairs in the spool. A task's own go there if they are to be cut into parts."""
+        data = encoded(keys, values)
         with scopes.lock:  # the job's threads may be emitting
-            self.spool.add(MAIN, encoded, len(keys), has_keys)
+            self.spool.add(folder, *data)
 
     def hold_rows(self, folder: str, rows: Any) -> None:
-        """A dataset's rows for a folder: a list of them, or a pyarrow.RecordBatch."""
-        if not isinstance(rows, list):
+        """Keep a dataset's rows for a folder: a list of them, or a pyarrow.RecordBatch."""
+        if isinstance(rows, list):
+            self.hold_pairs([None] * len(rows), rows, folder)
+        else:
             self.spool.add_table(folder, rows)
-            return
-        encoded = encode_pairs([None] * len(rows), rows)
-        with scopes.lock:
-            self.spool.add(folder, encoded, len(rows), False)
 
     def attachments(self) -> Iterator[tuple[int, bytes]]:
         """All that a map has, in the order of the reducers that will `receive` it."""

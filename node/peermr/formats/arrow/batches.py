@@ -33,6 +33,14 @@ def unpack(data: bytes) -> Any:
     return pyarrow.ipc.open_stream(data, options=_READING).read_next_batch()
 
 
+def batches_of(table: Any) -> list[Any]:
+    """A table's batches. One with no rows gives an empty batch, which keeps its columns."""
+    if batches := table.to_batches():
+        return list(batches)
+    empty = [pyarrow.nulls(0, kind) for kind in table.schema.types]
+    return [pyarrow.record_batch(empty, schema=table.schema)]
+
+
 def trimmed(batch: Any) -> Any:
     """With no dictionary that is longer than the batch, as a slice of a large table may have."""
     for index, kind in enumerate(batch.schema.types):

@@ -13,6 +13,7 @@ import pyarrow
 from pyarrow import types
 
 from peermr.errors import InputError
+from peermr.formats.arrow.batches import batches_of
 from peermr.formats.arrow.column_types import FAULTS, is_bytes, is_text
 from peermr.formats.arrow.frames import pandas_cells
 from peermr.formats.arrow.from_python import to_array
@@ -118,14 +119,6 @@ def _in_microseconds(kind: Any) -> Any:
     if types.is_timestamp(kind):
         return pyarrow.timestamp("us", kind.tz)
     return pyarrow.duration("us") if types.is_duration(kind) else pyarrow.time64("us")
-
-
-def batches_of(table: Any) -> list[Any]:
-    """At least one, so that a table with no rows keeps its columns."""
-    if batches := table.to_batches():
-        return list(batches)
-    empty = [pyarrow.nulls(0, kind) for kind in table.schema.types]
-    return [pyarrow.record_batch(empty, schema=table.schema)]
 
 
 def portable(batch: Any) -> Any | None:

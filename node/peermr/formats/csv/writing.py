@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 from types import NoneType, SimpleNamespace
 from typing import Any
 
@@ -10,10 +11,11 @@ from msgspec.structs import replace
 from peermr.core import COMPILED
 from peermr.core.text import csv_lines
 from peermr.errors import InputError
+from peermr.formats.arrow.kinds import kind_of
 from peermr.formats.csv.guards import needs_guard
 from peermr.formats.csv.header import make_distinct
 from peermr.formats.interface import Column, Write, WriteOptions, Writer
-from peermr.formats.json.values import to_json
+from peermr.formats.json.values import cannot_hold, to_json
 from peermr.formats.text import encode_lines
 from peermr.notes import note
 from peermr.showing import show
@@ -123,7 +125,14 @@ class CsvWriter(Writer):
             return float.__repr__(item)
         if type(item) is int and item.bit_length() <= 64:
             return str(item)
-        text = to_json(item)
+        try:
+            text = to_json(item)
+        except InputError:
+            if isinstance(item, dict | list | tuple):  # these are JSON in their cell
+                raise
+            if kind_of(type(item)) is float and not math.isfinite(item):  # one of NumPy's
+                return repr(float(item))
+            raise cannot_hold(item, "CSV") from None
         is_lone = text[0] == '"' or text == "null"  # such as a date, which needs no quotes
         return self._cell(json.loads(text)) if is_lone else text
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence, Set
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 from peermr.errors import InputError
 from peermr.showing import show
@@ -36,6 +37,8 @@ def _simplify(value: Any) -> Any:
         return _as_dict(value)
     if hasattr(value, "tolist") and not isinstance(value, memoryview):
         return _simplify_array(value)
+    if isinstance(value, UUID):
+        return str(value)
     raise TypeError
 
 

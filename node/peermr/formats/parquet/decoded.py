@@ -17,6 +17,7 @@ import msgspec
 import pyarrow
 from pyarrow import types
 
+from peermr.formats.arrow.batches import pack
 from peermr.formats.interface import Batch, InputFile, InputFormat, ItemBatch
 from peermr.formats.parquet.reading import Columns, ParquetTable, rows_of, table_of
 from peermr_protocol.records.spec import ReadOptions
@@ -45,10 +46,7 @@ def _stream(columns: Iterable[tuple[Any, Any]]) -> bytes:
             field, array = field.with_type(field.type.value_type), array.dictionary_decode()
         fields.append(field)
         arrays.append(array)
-    batch = pyarrow.record_batch(arrays, schema=pyarrow.schema(fields))
-    with pyarrow.ipc.new_stream(sink := io.BytesIO(), batch.schema) as writer:
-        writer.write_batch(batch)
-    return sink.getvalue()
+    return pack(pyarrow.record_batch(arrays, schema=pyarrow.schema(fields)))
 
 
 class DecodedInput(InputFormat):

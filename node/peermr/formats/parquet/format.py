@@ -141,13 +141,10 @@ class ParquetOutput(OutputFormat):
 
 
 def _batches_in(part: OutputPart) -> list[Any]:
-    """A part with no rows gives one, which has its columns."""
     with _opened_part(part) as opened:
-        import pyarrow
+        from peermr.formats.arrow.batches import batches_of
 
-        table = opened.read_table()
-    empty = [pyarrow.nulls(0, kind) for kind in table.schema.types]
-    return table.to_batches() if len(table) else [pyarrow.record_batch(empty, schema=table.schema)]
+        return batches_of(opened.read_table())
 
 
 @contextmanager

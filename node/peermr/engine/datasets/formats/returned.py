@@ -100,7 +100,7 @@ def _arrow_batches(table: Any) -> Iterator[Table]:
     """Of Arrow's own classes, or of a library's that can stream itself, as DuckDB's relations."""
     import pyarrow
 
-    from peermr.formats.arrow.from_frames import batches_of
+    from peermr.formats.arrow.batches import batches_of
 
     if is_table(table):
         yield table
