@@ -97,6 +97,20 @@ SLOW = [
 ]
 
 
+def test_skipped_records_are_in_input_order_however_late_a_call_fails():
+    has_read_on = threading.Event()
+
+    def mapper(offset, number):
+        if number == 0:
+            assert has_read_on.wait(20)
+            raise ValueError
+        has_read_on.set()
+
+    job = Job(mapper=mapper, concurrency=2)
+    ran = run(job, "0\n", "bad\n1\n", input_format="jsonl", maps=1, skip_bad_records=2)
+    assert [record.path[-4:] for record in ran.verdict.tally.skipped] == ["in-0", "in-1"]
+
+
 @pytest.mark.parametrize("step", SLOW)
 def test_pairs_counts_and_skipped_records_are_those_of_one_call_at_a_time(step):
     def outcome(**step):

@@ -5,12 +5,14 @@ import sys
 from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager, suppress
 from functools import partial
+from math import inf
 from operator import length_hint
 from types import FrameType
 from typing import Any
 
 from peermr.engine.reading.gauge import Gauge
 from peermr.showing import show
+from peermr_protocol.records.attempts import SkippedRecord
 
 # The offset, if there is one; what is said before the record or key; and that itself.
 _Found = tuple[int | None, str, Any]
@@ -28,12 +30,24 @@ class Position:
         self.is_aside = False
         self.has_calls_in_flight = False  # on other threads, so a death may be any one's doing
         self._has_offsets = False
+        self._file_numbers: dict[str, int] = {}
         self._find: Callable[[], _Found] | None = None
 
     def enter(self, path: str | None, *, has_offsets: bool = False) -> None:
         self.path, self._has_offsets, self._find = path, has_offsets, None
-        if path is not None and self._on_input is not None:
-            self._on_input(path)
+        if path is not None:
+            self._file_numbers.setdefault(path, len(self._file_numbers))
+            if self._on_input is not None:
+                self._on_input(path)
+
+    def in_input_order(self, skipped: Sequence[SkippedRecord]) -> tuple[SkippedRecord, ...]:
+        """Sort by file and offset. With calls in flight, the order of skipping depends on time."""
+
+        def place(record: SkippedRecord) -> tuple[float, float]:
+            offset = inf if record.offset is None else record.offset
+            return self._file_numbers.get(record.path, inf), offset
+
+        return tuple(sorted(skipped, key=place))
 
     def find(self) -> tuple[int | None, str | None]:
         """The record's offset, and a short text of it."""

@@ -32,7 +32,7 @@ from peermr.engine.versions import Versions
 from peermr.engine.working_folder import LeftFiles, copy_job_files
 from peermr.formats.agreement import with_terms
 from peermr.job import task_info
-from peermr.job.definition import Job
+from peermr.job.definition import Job, is_dataset
 from peermr.job.environment import applied
 from peermr.job.loading import LoadedJob, loaded_job
 from peermr.job.scopes import end_attempt, running
@@ -125,7 +125,7 @@ class TaskRunner:
             report(failure)
 
     def run_map(self, order: Order, output_path: Path) -> MapOutput | Receipt | Failure:
-        """A range of one."""
+        """Run one map, and return its result."""
         results: list[MapOutput | Receipt | Failure] = []
         self.run_maps([order], lambda _: output_path, results.append)
         return results[0]
@@ -221,7 +221,7 @@ class TaskRunner:
         joins = stage.kind == "joining"
         step = JOINING_STEP if joins else task.step
         maps.begin(task.attempt, step, stage.reducers, self._boundaries.of(task))
-        if hasattr(task.job, "dataset_steps") and not joins:
+        if is_dataset(task.job) and not joins:
             fetched = None  # what an exchange has sent to one reducer may mean nothing to another
         with taking_notes() as notes:
             sorted_by = without_combiner(step) if fetched else step
@@ -249,7 +249,7 @@ class TaskRunner:
             folder = task.workspace.scratch / f"merge.{task.attempt.id}"
             try:
                 sort_values, memory_bytes = task.step.sort_values, task.spec.memory_bytes
-                pieces = hasattr(task.job, "dataset_steps")
+                pieces = is_dataset(task.job)
                 merge = Merge(regions, sort_values, memory_bytes, folder, may_hold_pieces=pieces)
                 for attachment in merge.attachments():
                     extras.receive(attachment)
@@ -309,7 +309,7 @@ def _main_key(gauge: Gauge, seconds: float, values: int, fullest: tuple[int, Any
 
 
 def _kind_of_task(spec: JobSpec, job: Job) -> type[Task[Any]]:
-    if not hasattr(job, "dataset_steps"):
+    if not is_dataset(job):
         return _KINDS[spec.code.kind]
     from peermr.engine.datasets.task import DatasetTask  # so that other jobs start sooner
 
@@ -326,7 +326,9 @@ def _kept_as(task: Task[Job], *, has_extras: bool = False) -> str:
 
 
 def _final_tally(task: Task[Job], tally: Tally, notes: Notes) -> Tally:
-    """Once the last of the job's functions has returned, which may be its combiner or writer."""
+    """Add the task's counters and notes. Call it once its combiner and writer have returned too."""
+    if tally.skipped:
+        tally = replace(tally, skipped=task.position.in_input_order(tally.skipped))
     counters = end_attempt()
     if task.stage.kind == "sampling":  # its records are mapped again, and count only then
         counters = {}

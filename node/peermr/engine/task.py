@@ -15,7 +15,7 @@ from peermr.engine.position import OnRecord, Position
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.task_inputs import OpenInput, TaskInput, inputs_of, is_sample
 from peermr.engine.total_order import KEYS_OF_A_STABLE_TASK, KeySampler, sample_size
-from peermr.job.definition import Job
+from peermr.job.definition import Job, is_dataset
 from peermr.job.environment import Environment
 from peermr.job.task_info import TaskInfo
 from peermr.storage.blocks import BlockPath
@@ -71,7 +71,7 @@ class Task(ABC, Generic[AnyJob]):
     @property
     def writes_items(self) -> bool:
         """Whether its pairs are a dataset's items, each with the key None."""
-        return self.stage.kind != "sampling" and hasattr(self.job, "dataset_steps")
+        return self.stage.kind != "sampling" and is_dataset(self.job)
 
     @property
     def spill_bytes(self) -> int:
