@@ -48,8 +48,8 @@ FULLEST_COLOURS = """async () => {
   const canvas = document.getElementById("heat");
   const colours = new Set();
   for (let bytes = 2; bytes < 100; bytes++) {
-    const heat = { step: 0, stage: 0, maps: 2, reducers: 1, cells: [[1], [bytes]] };
-    showHeat({ id: "job", steps: [{}] }, [heat]);
+    const heat = { step: 0, maps: 2, reducers: 1, cells: [[1], [bytes]] };
+    showHeat({ id: "job", steps: 1 }, [heat]);
     colours.add(canvas.getContext("2d").getImageData(200, 150, 1, 1).data.join());
   }
   return colours.size;
@@ -269,11 +269,11 @@ def test_calls_show_with_what_they_leave_free(site, page, tmp_path):
     ):
         try:
             executor.submit(wait, tmp_path / "gate")
-            expect(page.locator("#calls")).to_contain_text("0 done, 1 unfinished, on 1 slot")
+            expect(page.locator("#calls")).to_contain_text("0 done, 1 running, 0 waiting, on 1 slot")
             expect(room).to_contain_text(["slots", "5.0 GB", "1 of 2 GPUs"])
         finally:
             (tmp_path / "gate").touch()
-        expect(page.locator("#calls")).to_contain_text("1 done, 0 unfinished")
+        expect(page.locator("#calls")).to_contain_text("1 done, 0 running")
     expect(page.locator("#calls-section")).to_be_hidden()
 
 
@@ -307,6 +307,23 @@ def test_skipped_records_are_shown_as_the_command_shows_them(site, page, tmp_pat
     expect(page.locator("#left-out")).to_contain_text(
         f"Skipped 1 bad record{tmp_path}/in/1, offset 0: ValueError: invalid literal"
     )
+
+
+def test_a_reducer_with_few_bytes_and_many_slow_values_is_named_with_its_key(site, page, tmp_path):
+    slow = """
+import time
+
+def mapper(offset, line):
+    yield from ((key, 1) for key in [0, 1, 2] * 5 + [2] * 245)
+
+def partitioner(key, reducers):
+    return key
+
+def reducer(key, values):
+    yield key, sum(time.sleep(0.01) or value for value in values)
+"""
+    link_to(page, submit(site.node.address, tmp_path, ["a"], slow, 3)).click()
+    expect(page.locator("#notes")).to_contain_text(re.compile(r"reduce-2 .*250 values.* key 2"))
 
 
 def test_a_hot_reducer_is_named_while_it_runs(site, page, tmp_path):

@@ -75,6 +75,13 @@ def test_retries_and_backups_stay_marked_under_a_coordinator_that_cannot_tell(hi
     assert bars(history, "reason") == {"first": "first", "again": "retry", "backup": "backup"}
 
 
+def test_errors_under_two_coordinators_have_numbers_that_differ(history):
+    failed = {"state": "failed", "failure": Failure("raised", "no")}
+    history.merge(FIRST, detail(record("first", **failed)), NODES, 2.0)
+    history.merge(SECOND, detail(record("again", at=3.0, **failed)), NODES, 4.0)
+    assert [error.attempt.number for error in history.errors.values()] == [0, 1]
+
+
 def test_heat_is_neither_lost_nor_doubled_by_a_failover(history):
     history.merge(FIRST, detail(heat={0: ((5, 7), (0, 0))}), NODES, 1.0)
     history.merge(SECOND, detail(heat={0: ((0, 0), (1, 2))}), NODES, 2.0)

@@ -45,7 +45,7 @@ def test_nodes_tell_what_they_offer_and_hold_and_callers_their_calls():
     info = NodeInfo("a", "a1", 4, memory_bytes=800, gpus=2)
     busy = NodeStatus("a", True, info, 3, busy_memory_bytes=500, busy_gpus=1, builds=6)
     nodes = (busy, NodeStatus("b", False, info))
-    caller = CallerStatus("c1", "search.py", slots=3, unfinished=7, done=9)
+    caller = CallerStatus("c1", "search.py", slots=3, unfinished=7, done=9, running=2)
     found = values(Status(Ballot(1, "a"), nodes, (), settled=True, callers=(caller,)))
     names = ["slots", "busy_slots", "memory_bytes", "busy_memory_bytes", "gpus", "busy_gpus"]
     assert [found[f"peermr_node_{name}", "a"] for name in names] == [4, 3, 800, 500, 2, 1]
@@ -53,4 +53,4 @@ def test_nodes_tell_what_they_offer_and_hold_and_callers_their_calls():
     assert found["peermr_node_builds", "a"] == 6
     assert found["peermr_caller_info", "c1", "search.py"] == 1
     assert found["peermr_caller_slots", "c1"] == 3
-    assert [found["peermr_caller_calls", "c1", s] for s in ("unfinished", "done")] == [7, 9]
+    assert [found["peermr_caller_calls", "c1", s] for s in ("waiting", "running", "done")] == [5, 2, 9]

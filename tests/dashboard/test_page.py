@@ -24,12 +24,14 @@ def test_a_browser_follows_a_job_through_a_failover_and_shows_markup_as_text(bro
             page.goto(dashboard.link)
             sees("no-job", "No jobs yet")
             sees("coordinator", first.address)
+            sees("events", "None since the dashboard started")
             assert dashboard.key not in page.url
 
             submit(cluster.addresses, tmp_path / "waits", ["wait", "wait"])
             sees("job-title", JOB_NAME)
             sees("legend", "2 running")
-            sees("logs", MARKUP)
+            expect(page.locator("#logs pre")).to_have_text([MARKUP] * 2)
+            sees("heat-caption", "No map has finished yet")
 
             first.kill()
             sees("coordinator", survivor.address)
@@ -41,6 +43,8 @@ def test_a_browser_follows_a_job_through_a_failover_and_shows_markup_as_text(bro
             sees("job-title", "succeeded")
             sees("legend", "1 retried")
             sees("legend", "2 map attempts finished")
+            sees("logs", f"attempt 1, on {first.address}")
+            sees("logs", f"attempt 2, on {survivor.address}")
             sees("counters", f"{MARKUP}2")
             sees("heat-caption", "Fullest: reduce-0")
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from peermr.client.reporting.attempt_numbers import AttemptNumbers
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import SkippedRecord
 from peermr_protocol.records.messages import Ballot, Detail
@@ -20,7 +21,7 @@ Reign = tuple[Ballot, str | None]
 
 
 class Bar(Record, frozen=True, array_like=True):
-    """One attempt on the timeline. static/timeline.js reads the fields in this order."""
+    """One attempt on the timeline. static/main.js reads the fields in this order."""
 
     id: str
     task: str
@@ -29,13 +30,13 @@ class Bar(Record, frozen=True, array_like=True):
     # "unknown": it ended on a live node while nobody coordinated.
     state: Literal["running", "won", "stopped", "failed", "lost", "unknown"]
     reason: Literal["first", "retry", "backup"]
+    step: int
     started_at: float
     ended_at: float | None
 
 
 class Heat(Record, frozen=True):
     step: int
-    stage: int  # which its tasks are named for
     maps: int
     reducers: int
     cells: tuple[tuple[int, ...], ...]  # bytes; a cell adds up neighbouring maps and reducers
@@ -50,6 +51,7 @@ class JobHistory:
         self.errors: OrderedDict[str, AttemptRecord] = OrderedDict()
         self.skipped: tuple[SkippedRecord, ...] = ()
         self.nodes: set[str] = set()  # those that ran an attempt
+        self.numbers = AttemptNumbers()
         self._revisions = revisions
         self._bars: OrderedDict[str, tuple[int, Bar]] = OrderedDict()  # the last changed last
         self._first_started_at: dict[str, float] = {}  # by task
@@ -91,15 +93,15 @@ class JobHistory:
                 ended_at = max(self._merged_at, bar.started_at)
                 self._put(replace(bar, state="unknown" if survived else "lost", ended_at=ended_at))
         for step, cells in detail.heat.items():
-            stage, fullest = detail.stages.get(step, step), detail.fullest.get(step)
-            self._merge_heat(Heat(step, stage, *detail.shapes[step], cells, fullest))
+            self._merge_heat(Heat(step, *detail.shapes[step], cells, detail.fullest.get(step)))
         self._reign, self._cursor, self._merged_at = reign, detail.cursor, now
 
     def _merge_record(self, record: AttemptRecord) -> None:
         attempt = record.attempt
+        number = self.numbers.of(attempt.task, attempt.id, attempt.number)
         self.nodes.add(record.node)
         if record.failure is not None:
-            self.errors[attempt.id] = record
+            self.errors[attempt.id] = replace(record, attempt=replace(attempt, number=number))
             if len(self.errors) > KEPT_ERRORS:
                 self.errors.popitem(last=False)
         if attempt.id in self._bars:
@@ -119,6 +121,7 @@ class JobHistory:
                 record.node,
                 record.state,
                 "backup" if record.backup else "retry" if repeated else "first",
+                attempt.step,
                 record.started_at,
                 record.ended_at,
             )
@@ -131,6 +134,7 @@ class JobHistory:
         if len(self._bars) > timing.KEPT_ATTEMPTS:
             _, (_, oldest) = self._bars.popitem(last=False)
             self._first_started_at.pop(oldest.task, None)
+            self.numbers.forget(oldest.task)
 
     def _merge_heat(self, heat: Heat) -> None:
         # Each coordinator counts a map once, but only if it has seen that map's output.

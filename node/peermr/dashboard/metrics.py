@@ -20,6 +20,7 @@ from peermr_protocol.records.status import CallerStatus, JobStatus, NodeStatus
 MAX_JOBS = 32
 MAX_CALLERS = 32
 MAX_COUNTERS = 32  # of each job
+MAX_STEPS = 32  # of each job
 MAX_LABEL_CHARACTERS = 200
 
 Samples = Mapping[tuple[str, ...], float]
@@ -74,7 +75,7 @@ def _caller_metrics(callers: Sequence[CallerStatus]) -> Iterator[Metric]:
     calls: Samples = {
         (each.id, state): count
         for each in callers
-        for state, count in (("unfinished", each.unfinished), ("done", each.done))
+        for state, count in (("waiting", each.waiting), ("running", each.running), ("done", each.done))
     }
     yield _gauge("caller_calls", "Its calls", ["caller_id", "state"], calls)
 
@@ -88,6 +89,10 @@ def _job_metrics(jobs: Sequence[JobStatus]) -> Iterator[Metric]:
 
     yield each("info", "Name and state", ["name", "state"], lambda job: {(job.name, job.state): 1})
     yield each("start_time_seconds", "When it was submitted", [], lambda j: {(): j.submitted_at})
+    yield each("seconds_left", "An estimate, while there is one", [], _seconds_left)
+    yield each("step_done_ratio", "How much of a step is done", ["step"], _by_step("share"))
+    yield each("step_seconds", "How long a step has taken", ["step"], _by_step("seconds"))
+    yield each("step_records", "Records that a step has written", ["step"], _by_step("records"))
     yield each("tasks", "Map and reduce tasks", ["kind", "state"], _tasks)
     yield each("regions", "Regions of the shuffle", ["state"], _regions)
     yield each("attempts", "Attempts known to this coordinator", ["kind"], _attempts)
@@ -95,6 +100,17 @@ def _job_metrics(jobs: Sequence[JobStatus]) -> Iterator[Metric]:
     yield each("records", "Records read and written", ["phase"], _records)
     yield each("benched_nodes", "Nodes that take no part", [], lambda job: {(): len(job.benched)})
     yield each("counter", "The job's own counters", ["name"], _counters)
+
+
+def _seconds_left(job: JobStatus) -> Samples:
+    return {} if job.seconds_left is None else {(): job.seconds_left}
+
+
+def _by_step(field: str) -> Callable[[JobStatus], Samples]:
+    return lambda job: {
+        (str(number),): getattr(step, field)
+        for number, step in enumerate(job.by_step[:MAX_STEPS], 1)
+    }
 
 
 def _tasks(job: JobStatus) -> Samples:

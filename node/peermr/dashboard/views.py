@@ -2,25 +2,34 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import PurePath
 from typing import Any
 
 import click
 from msgspec import to_builtins
 from msgspec.structs import asdict
 
+from peermr.client.reporting.attempt_numbers import AttemptNumbers
+from peermr.client.reporting.summary import describe_skew
+from peermr.client.reporting.terminal import time_left
 from peermr.dashboard.history import JobHistory
 from peermr.dashboard.monitor import Monitor
 from peermr.errors import describe_place
 from peermr.net.routes import LogPiece
+from peermr.storage.urls import has_credentials
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Failure
 from peermr_protocol.records.resuming import NOTHING_REUSED
-from peermr_protocol.records.status import AttemptRecord, JobStatus, NodeStatus
+from peermr_protocol.records.status import AttemptRecord, JobStatus, NodeStatus, StepStatus
 
 SHOWN_LOGS = 200
 SHOWN_LOG_CHARACTERS = 1 << 20
+_OUTLINE_CHARACTERS = 120
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+_SECRET_NAME = re.compile(
+    r"secret|passw|credential|(token|auth|pwd|(api|access|private).?key)$", re.IGNORECASE
+)
 
 View = dict[str, Any]
 
@@ -37,20 +46,21 @@ def describe_state(monitor: Monitor, job_id: str | None, revision: int) -> View:
         "term": monitor.status.ballot.term,
         "nodes": [_describe_node(node) for node in monitor.status.nodes],
         "events": to_builtins(list(monitor.events)),
-        "callers": to_builtins(monitor.status.callers),
+        "callers": [asdict(each) | {"waiting": each.waiting} for each in monitor.status.callers],
         "jobs": [_summarize_job(monitor, each) for each in monitor.jobs.values()],
         "job": _describe_job(monitor, job) if job else None,
         "history": _describe_history(history, revision) if history else None,
     }
 
 
-def describe_logs(pieces: Iterable[tuple[str, LogPiece]]) -> View:
+def describe_logs(pieces: Iterable[tuple[str, LogPiece]], numbers: AttemptNumbers) -> View:
     logs: list[View] = []
     room = SHOWN_LOG_CHARACTERS
     for node, piece in sorted(pieces, key=lambda found: _task_order(found[1])):
         if room <= 0 or len(logs) == SHOWN_LOGS:
             return {"logs": logs, "cut": True}
-        place = {"id": piece.attempt, "task": piece.task, "number": piece.number, "node": node}
+        number = numbers.of(piece.task, piece.attempt, piece.number)
+        place = {"id": piece.attempt, "task": piece.task, "number": number, "node": node}
         logs.append(place | {"text": _plain(piece.text[:room])})
         room -= len(piece.text)
     return {"logs": logs, "cut": room < 0}
@@ -61,8 +71,8 @@ def _plain(text: str) -> str:
     return _CONTROL_CHARACTERS.sub("", re.sub(r"\r\n?", "\n", click.unstyle(text)))
 
 
-def _task_order(piece: LogPiece) -> tuple[str, int]:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(9), piece.task), piece.number
+def _task_order(piece: LogPiece) -> tuple[str, float]:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(9), piece.task), piece.written_at
 
 
 def _describe_node(node: NodeStatus) -> View:
@@ -78,15 +88,39 @@ def _summarize_job(monitor: Monitor, job: JobStatus) -> View:
         "submitted_at": job.submitted_at,
         "finished_at": job.finished_at,
         "seconds": monitor.status.ages.get(job.id, took),
+        "time_left": None if job.seconds_left is None else time_left(job.seconds_left),
         "skipped": job.skipped_records,
-        "done": job.maps.done + job.reduces.done,
-        "total": job.maps.total + job.reduces.total,
+        "share": sum(step.share for step in job.by_step) / job.steps,
+        "outline": _outline(job),
     }
+
+
+def _outline(job: JobStatus) -> str:
+    """A line that tells the job from other runs of its file, as in `a.txt → out top=20`."""
+    paths = filter(None, [*job.inputs[:1], _output(job)])
+    return " ".join([" → ".join(PurePath(path).name for path in paths), *_params(job)])[:_OUTLINE_CHARACTERS]
+
+
+def _output(job: JobStatus) -> str | None:
+    return None if job.claim.is_temporary else job.claim.output
+
+
+def _params(job: JobStatus) -> list[str]:
+    """Secrets belong in `--env`, which no status holds. Some are passed here all the same."""
+    return [
+        f"{name}={'(hidden)' if _SECRET_NAME.search(name) or has_credentials(value) else value}"
+        for name, value in job.params.items()
+    ]
 
 
 def _describe_job(monitor: Monitor, job: JobStatus) -> View:
     return _summarize_job(monitor, job) | {
         "began_at": monitor.began_at.get(job.id),
+        "inputs": job.inputs,
+        "input_count": job.input_count,
+        "output": _output(job),
+        "params": _params(job),
+        "by_step": [_describe_step(step) for step in job.by_step],
         "step": job.step,
         "steps": job.steps,
         "maps": asdict(job.maps),
@@ -99,7 +133,7 @@ def _describe_job(monitor: Monitor, job: JobStatus) -> View:
         "output_records": job.output_records,
         # As text, since a browser would round large integers.
         "counters": [(name, f"{amount:,}") for name, amount in job.tally.counters.items()],
-        "skew": to_builtins(job.skew),
+        "skew": describe_skew(job.skew) if job.skew else None,
         "building": job.building,
         "benched": list(job.benched.items()),
         "waiting_for": job.waiting_for,
@@ -111,6 +145,10 @@ def _describe_job(monitor: Monitor, job: JobStatus) -> View:
         ],
         "failure": _describe_failure(job.failure) if job.failure else None,
     }
+
+
+def _describe_step(step: StepStatus) -> View:
+    return asdict(step) | {"maps": asdict(step.maps), "reduces": asdict(step.reduces)}
 
 
 def _describe_history(history: JobHistory, revision: int) -> View:

@@ -13,6 +13,7 @@ from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_LATEST
 
 from peermr.client.cluster.connection import Connection
+from peermr.client.reporting.attempt_numbers import AttemptNumbers
 from peermr.dashboard.access import Access, add_response_headers, refuse_foreign_pages
 from peermr.dashboard.metrics import ClusterMetrics
 from peermr.dashboard.monitor import Monitor
@@ -126,7 +127,8 @@ class _Routes:
         history = self._monitor.view(job)
         due = {node.address for node in nodes}.union(history.nodes if history else ())
         pieces = ((node, piece) for node, found in answers.items() for piece in found)
-        return web.json_response(describe_logs(pieces) | {"missing": sorted(due - answers.keys())})
+        logs = describe_logs(pieces, history.numbers if history else AttemptNumbers())
+        return web.json_response(logs | {"missing": sorted(due - answers.keys())})
 
     async def _metrics(self, request: web.Request) -> web.Response:
         self._access.require_metrics_secret(request)

@@ -64,9 +64,13 @@ def without_file_scheme(path: str) -> str:
     return path.removeprefix("file://")
 
 
+def has_credentials(url: str) -> bool:
+    return _CREDENTIALS.search(url) is not None
+
+
 def refuse_credentials(url: str) -> None:
     """A job's URLs are stored on every node and shown in its status, so they hold no secrets."""
-    if _CREDENTIALS.search(url):
+    if has_credentials(url):
         raise Refused(
             f"a URL ({scheme_of(url)}://...) holds credentials, which every node would store; "
             "put them in each machine's environment instead"

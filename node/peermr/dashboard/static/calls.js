@@ -8,12 +8,12 @@ export function showCalls({ callers }) {
   show("calls", callers, () => callers.map(callerItem));
 }
 
-function callerItem({ id, name, slots, done, unfinished }) {
-  const figures = `${count(done)} done, ${count(unfinished)} unfinished, on ${plural(slots, "slot")}`;
+function callerItem({ id, name, slots, done, running, waiting }) {
+  const figures = `${count(done)} done, ${count(running)} running, ${count(waiting)} waiting, on ${plural(slots, "slot")}`;
   const item = element(
     "li",
     element("div.heading", element("b", name), element("span.faint", figures)),
-    meter("map", done + unfinished, done),
+    meter("map", done + running + waiting, done, running),
   );
   return keyed(id, item);
 }

@@ -66,6 +66,15 @@ function update(node, wanted) {
 
 export const badge = (text, tone = text) => element(`span.badge.${tone}`, text);
 
+// Each row is a name and a value. Those without a value are left out.
+export function facts(rows) {
+  const given = rows.filter(([, value]) => value);
+  return element(
+    "dl.facts",
+    given.flatMap(([name, value]) => [element("dt.faint", name), element("dd", value)]),
+  );
+}
+
 export function meter(tone, total, ...amounts) {
   const pieces = amounts.map((amount) => {
     const piece = element("span");

@@ -1,6 +1,6 @@
 // Why the job failed, and why its attempts did.
 
-import { byId, element, keyed, show } from "./dom.js";
+import { byId, element, facts, keyed, show } from "./dom.js";
 import { openLog } from "./logs.js";
 
 export function showErrors({ failure }, errors) {
@@ -23,18 +23,14 @@ function attemptError(error) {
 }
 
 function explanation({ traceback, task, path, offset, record, log_tail }) {
-  const facts = [
-    ["Task", task && logButton(task)],
-    ["Input", path && (offset === undefined ? path : `${path}, offset ${offset}`)],
-    ["Record", record],
-    ["Log ends", log_tail],
-  ].filter(([, value]) => value);
   return [
     traceback && element("pre", traceback.trimEnd()),
-    element(
-      "dl.facts",
-      facts.flatMap(([name, value]) => [element("dt.faint", name), element("dd", value)]),
-    ),
+    facts([
+      ["Task", task && logButton(task)],
+      ["Input", path && (offset === undefined ? path : `${path}, offset ${offset}`)],
+      ["Record", record],
+      ["Log ends", log_tail],
+    ]),
   ];
 }
 

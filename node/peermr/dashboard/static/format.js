@@ -6,6 +6,9 @@ export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 
 
 export const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString("en-GB");
 
+export const date = (seconds) =>
+  new Date(seconds * 1000).toLocaleDateString("en-GB", { dateStyle: "medium" });
+
 export function size(bytes) {
   const units = ["B", "kB", "MB", "GB", "TB", "PB"];
   const power = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), units.length - 1);

@@ -34,7 +34,7 @@ function members(group, groups, total) {
 }
 
 // Cells hold unequal numbers of regions, so their sums would show a skew that is not there.
-function average({ stage, maps, reducers, cells }) {
+function average({ step, maps, reducers, cells }) {
   const rows = cells.map((_, row) => members(row, cells.length, maps));
   const columns = cells[0].map((_, column) => members(column, cells[0].length, reducers));
   const number = ([first, last]) => last - first + 1;
@@ -44,7 +44,7 @@ function average({ stage, maps, reducers, cells }) {
   const totals = columns.map(
     (range, column) => cells.reduce((sum, line) => sum + line[column], 0) / number(range),
   );
-  return { stage, rows, columns, regions, totals };
+  return { step, rows, columns, regions, totals };
 }
 
 function draw() {
@@ -78,13 +78,13 @@ function draw() {
   });
   context.globalAlpha = 1;
   label(context, size(largestTotal), 0, 7, colors.faint);
-  const { stage, maps, reducers } = heat;
-  label(context, task(stage, "map", 0), 0, GRID.top + 7, colors.faint);
-  label(context, task(stage, "reduce", 0), GRID.left, HEIGHT - 7, colors.faint);
+  const { step, maps, reducers } = heat;
+  label(context, task(step, "map", 0), 0, GRID.top + 7, colors.faint);
+  label(context, task(step, "reduce", 0), GRID.left, HEIGHT - 7, colors.faint);
   if (maps > 1)
-    label(context, task(stage, "map", maps - 1), 0, GRID.top + GRID.height - 6, colors.faint);
+    label(context, task(step, "map", maps - 1), 0, GRID.top + GRID.height - 6, colors.faint);
   if (reducers > 1)
-    label(context, task(stage, "reduce", reducers - 1), width, HEIGHT - 7, colors.faint, "right");
+    label(context, task(step, "reduce", reducers - 1), width, HEIGHT - 7, colors.faint, "right");
 }
 
 // Written so that rounding cannot take it above 1, which a canvas would ignore.
@@ -113,10 +113,10 @@ function excuse(job) {
 }
 
 // As the logs name it.
-const task = (stage, kind, index) => `${stage ? `s${stage + 1}-` : ""}${kind}-${index}`;
+const task = (step, kind, index) => `${step ? `s${step + 1}-` : ""}${kind}-${index}`;
 
 const name = (kind, [first, last]) =>
-  task(grid.stage, kind, first) + (first < last ? ` to ${task(grid.stage, kind, last)}` : "");
+  task(grid.step, kind, first) + (first < last ? ` to ${task(grid.step, kind, last)}` : "");
 
 addTooltip(canvas, (x, y) => {
   if (!grid) return null;

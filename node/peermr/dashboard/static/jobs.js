@@ -1,8 +1,8 @@
-// The list of jobs, and one job's progress, throughput and counters.
+// The list of jobs, and one job's settings, throughput and counters.
 
 import { addressOf } from "./address.js";
-import { badge, byId, element, keyed, meter, show } from "./dom.js";
-import { clock, count, duration, plural, size } from "./format.js";
+import { badge, byId, element, facts, keyed, meter, show } from "./dom.js";
+import { clock, count, date, duration, plural, size } from "./format.js";
 
 // Amounts grow only when a task ends, so a rate needs a few seconds to mean anything.
 const RATE_SECONDS = 5;
@@ -19,25 +19,25 @@ export function showJobs({ jobs, job }) {
   );
 }
 
-function jobItem({ id, name, state, submitted_at, seconds, skipped, done, total }, isShown) {
+function jobItem(job, isShown) {
+  const { id, name, state, submitted_at, seconds, time_left, skipped, share, outline } = job;
   const link = element(
     "a",
-    element("div.row", element("b", name), badge(state)),
+    element("div.row", element("b", name), skippedBadge(skipped), badge(state)),
+    element("div.outline.faint", outline),
     element(
       "div.row.faint",
-      element("span", clock(submitted_at)),
-      skippedBadge(skipped),
-      element(
-        "span",
-        state === "running" ? `${count(done)} of ${plural(total, "task")}` : duration(seconds),
-      ),
+      element("span", moment(submitted_at)),
+      element("span", time_left ?? duration(seconds)),
     ),
-    state === "running" && meter(state, total, done),
+    state === "running" && meter(state, 1, share),
   );
   link.href = addressOf(id);
   link.setAttribute("aria-current", isShown);
   return keyed(id, element("li", link));
 }
+
+const moment = (seconds) => `${date(seconds)}, ${clock(seconds)}`;
 
 const skippedBadge = (number) => number > 0 && badge(`${count(number)} skipped`, "skipped");
 
@@ -50,14 +50,8 @@ export function showJob(job, now, skipped) {
     step && element("span", step),
     element("span.faint.mono", job.id),
   ]);
-  const phases = [
-    ["Map", job.maps, "task"],
-    ["Shuffle", job.shuffle, "region"],
-    ["Reduce", job.reduces, "task"],
-  ];
-  show("progress", [phases, job.state], () =>
-    phases.filter(([, { total }]) => total).map((phase) => progressBar(job.state, ...phase)),
-  );
+  show("settings", settings(job), facts);
+  show("regions", job.shuffle, ({ done, total }) => total > 0 && `${count(done)} of ${plural(total, "region")} fetched`);
   show("figures", figures(job, now), (rows) =>
     rows.map(([name, value, remark]) =>
       element(
@@ -101,30 +95,27 @@ function examples(heading, lines) {
   return element("div", element("b", heading), text && element("pre", text));
 }
 
-function progressBar(state, name, { total, done, running }, unit) {
-  const isRunning = state === "running";
-  const tone = isRunning || state === "succeeded" ? name.toLowerCase() : state;
-  return element(
-    "div",
-    element(
-      "div.row",
-      element("b", name),
-      element("span.faint", `${count(done)} of ${plural(total, unit)}`),
-    ),
-    meter(tone, total, done, isRunning ? running : 0),
-  );
+// What tells one run of a file from another.
+function settings({ submitted_at, inputs, input_count, output, params }) {
+  const rest = input_count - inputs.length;
+  return [
+    ["Started", moment(submitted_at)],
+    ["Input", inputs.join(", ") + (rest > 0 ? ` and ${count(rest)} more` : "")],
+    ["Output", output],
+    ["Parameters", params.join("  ")],
+  ];
 }
 
 function figures(job, now) {
   const rate = rates(job, now);
   const published = job.state === "succeeded";
   return [
-    ["Time", duration(job.seconds), `from ${clock(job.submitted_at)}`],
-    ["Input", size(job.input_bytes), `${size(rate("input_bytes"))}/s`],
+    ["Time", duration(job.seconds), job.time_left],
+    ["Read", size(job.input_bytes), `${size(rate("input_bytes"))}/s`],
     ["Records", count(job.input_records), `${count(rate("input_records"))}/s`],
     ["Shuffled", size(job.shuffle_bytes), `${size(rate("shuffle_bytes"))}/s`],
     [
-      "Output",
+      "Written",
       published ? size(job.output_bytes) : "–",
       published ? plural(job.output_records, "record") : "",
     ],
@@ -148,10 +139,7 @@ function notes({ benched, building, skew, waiting_for, lacks_node }) {
   if (building.length) texts.push(`Building its environment on ${building.join(", ")}.`);
   if (waiting_for) texts.push(`Waiting for a store: ${waiting_for}`);
   if (lacks_node) texts.push(`Waiting for a node to join: ${lacks_node}`);
-  if (skew)
-    texts.push(
-      `Skew: ${skew.task} received ${size(skew.size)}, and the median reducer ${size(skew.median_size)}.`,
-    );
+  if (skew) texts.push(`Skew: ${skew}.`);
   return texts;
 }
 

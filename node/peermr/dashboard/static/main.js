@@ -10,6 +10,7 @@ import { clock } from "./format.js";
 import { showHeat } from "./heat.js";
 import { showJob, showJobs } from "./jobs.js";
 import { showLogs } from "./logs.js";
+import { showSteps } from "./steps.js";
 import { showTimeline } from "./timeline.js";
 import { showTooltip } from "./tooltip.js";
 
@@ -37,9 +38,9 @@ async function refresh() {
 
 function remember({ revision, bars, kept_bars }) {
   known.revision = revision;
-  for (const [id, task, kind, node, state, reason, start, end] of bars) {
+  for (const [id, task, kind, node, state, reason, step, start, end] of bars) {
     known.bars.delete(id);
-    known.bars.set(id, { id, task, kind, node, state, reason, start, end });
+    known.bars.set(id, { id, task, kind, node, state, reason, step, start, end });
   }
   for (const id of known.bars.keys()) {
     if (known.bars.size <= kept_bars) break;
@@ -58,6 +59,7 @@ function showState(state) {
   showJobs(state);
   if (!state.job) return showNoJob(state);
   showJob(state.job, state.now, state.history?.skipped ?? []);
+  showSteps(state.job);
   showErrors(state.job, state.history?.errors ?? []);
   showTimeline(state, known);
   showHeat(state.job, state.history?.heat ?? []);

@@ -6,6 +6,7 @@ import { byId, show } from "./dom.js";
 import { duration } from "./format.js";
 import { absences, arrange, neighbour } from "./lanes.js";
 import { openLog } from "./logs.js";
+import { BAND_HEIGHT, drawStep, stepNames, stepSpans } from "./steps.js";
 import { addTooltip } from "./tooltip.js";
 
 const AXIS_HEIGHT = 22;
@@ -40,14 +41,16 @@ export function showTimeline({ job, now, nodes, events, history }, { revision, b
     job.began_at === null ? start : job.began_at + job.seconds,
   );
   const isForgotten = Boolean(history) && job.state !== "running" && !all.length;
-  model = { key, job: job.id, rows: arrange(all, addresses), events, start, end, isForgotten };
+  const rows = arrange(all, addresses);
+  const steps = job.steps > 1 ? stepSpans(all, job.by_step, end) : null;
+  model = { key, job: job.id, rows, steps, events, start, end, isForgotten };
   byId("timeline-scroll").hidden = isForgotten;
   showLegend(all);
   draw();
 }
 
 function draw() {
-  const { rows, events } = model;
+  const { rows, steps, events } = model;
   show("timeline-hint", hint(), (text) => text);
   if (!rows.length) return;
 
@@ -55,7 +58,8 @@ function draw() {
   const laneHeight = Math.min(Math.max(Math.floor(300 / lanes), 5), 22);
   const fullHeight = lanes * laneHeight + rows.length * 2 * ROW_PADDING;
   const squeeze = Math.min(MAX_HEIGHT / fullHeight, 1);
-  const height = AXIS_HEIGHT + fullHeight * squeeze;
+  let top = AXIS_HEIGHT + (steps ? BAND_HEIGHT : 0);
+  const height = top + fullHeight * squeeze;
   const [context, colors, width] = [prepare(canvas, height), palette(), canvas.clientWidth];
   const widest = rows.reduce((most, row) => Math.max(most, context.measureText(row.node).width), 0);
   const left = Math.min(widest + 12, width / 3);
@@ -66,8 +70,10 @@ function draw() {
 
   const elections = events.filter(({ kind, at }) => kind === "elected" && at > start && at < end);
   drawAxis(context, colors, { start, end, scale, xOf, width, height }, elections);
+  for (const span of steps ?? [])
+    if (span.start < end && span.end > start)
+      drawStep(context, colors, span, xOf(span.start), xOf(span.end), AXIS_HEIGHT);
   boxes = [];
-  let top = AXIS_HEIGHT;
   for (const row of rows) {
     const rowHeight = (row.lanes * laneHeight + 2 * ROW_PADDING) * squeeze;
     context.fillStyle = colors.line;
@@ -171,9 +177,15 @@ function describe({ task, reason, state, start, end, node }) {
   return [`${task}${REASONS[reason]}`, `${ENDINGS[state] ?? state}, ${took}`, node];
 }
 
+function stepAt(x, y) {
+  const isOnBand = y >= AXIS_HEIGHT && y < AXIS_HEIGHT + BAND_HEIGHT;
+  return isOnBand && model.steps?.find(({ start, end }) => start < timeAt(x) && timeAt(x) < end);
+}
+
 addTooltip(canvas, (x, y) => {
-  const bar = !drag && barAt(x, y);
-  return bar && describe(bar).join("\n");
+  if (drag) return null;
+  const [bar, step] = [barAt(x, y), stepAt(x, y)];
+  return bar ? describe(bar).join("\n") : step && stepNames(step)[0];
 });
 
 // Shows a span of this length around a time, or all of the job if that is about as long.
