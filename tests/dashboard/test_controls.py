@@ -49,7 +49,7 @@ FULLEST_COLOURS = """async () => {
   const colours = new Set();
   for (let bytes = 2; bytes < 100; bytes++) {
     const heat = { step: 0, maps: 2, reducers: 1, cells: [[1], [bytes]] };
-    showHeat({ id: "job", steps: 1 }, [heat]);
+    showHeat({ id: "job", steps: 1, by_step: [] }, [heat]);
     colours.add(canvas.getContext("2d").getImageData(200, 150, 1, 1).data.join());
   }
   return colours.size;
@@ -269,7 +269,9 @@ def test_calls_show_with_what_they_leave_free(site, page, tmp_path):
     ):
         try:
             executor.submit(wait, tmp_path / "gate")
-            expect(page.locator("#calls")).to_contain_text("0 done, 1 running, 0 waiting, on 1 slot")
+            expect(page.locator("#calls")).to_contain_text(
+                "0 done, 1 running, 0 waiting, on 1 slot"
+            )
             expect(room).to_contain_text(["slots", "5.0 GB", "1 of 2 GPUs"])
         finally:
             (tmp_path / "gate").touch()
@@ -293,6 +295,23 @@ def test_badges_are_easy_to_read(page, scheme):
 
 def test_the_fullest_cell_has_the_full_colour_whatever_its_size(page):
     assert page.evaluate(FULLEST_COLOURS) == 1
+
+
+def test_builds_show_and_so_do_maps_whose_sizes_went_with_a_coordinator(site, page):
+    def alter(route):
+        state = route.fetch().json()
+        state["nodes"][0]["builds"] = 2
+        state["job"] |= {"building": [site.node.address], "reduces": {"total": 1}}
+        state["job"]["maps"]["done"] = 1
+        route.fulfill(json=state)
+
+    page.route("**/api/state?*", alter)
+    try:
+        expect(page.locator("#nodes")).to_contain_text("Building 2 environments")
+        expect(page.locator("#notes")).to_contain_text(f"its environment on {site.node.address}")
+        expect(page.locator("#heat-caption")).to_contain_text("knows the size of no region")
+    finally:
+        page.unroute_all(behavior="wait")
 
 
 def test_a_node_shows_its_pid(site, page):

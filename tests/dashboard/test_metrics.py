@@ -53,4 +53,8 @@ def test_nodes_tell_what_they_offer_and_hold_and_callers_their_calls():
     assert found["peermr_node_builds", "a"] == 6
     assert found["peermr_caller_info", "c1", "search.py"] == 1
     assert found["peermr_caller_slots", "c1"] == 3
-    assert [found["peermr_caller_calls", "c1", s] for s in ("waiting", "running", "done")] == [5, 2, 9]
+    assert [found["peermr_caller_calls", "c1", s] for s in ("waiting", "running", "done")] == [
+        5,
+        2,
+        9,
+    ]

@@ -27,7 +27,9 @@ def wait(key, values):
         time.sleep(0.02)
     yield key % 5, 1
 
-STEPS = [peermr.Step(spread, reducer=add), peermr.Step(reducer=wait), peermr.Step(reducer=add)]
+STEPS = [
+    peermr.Step(mapper=spread, reducer=add), peermr.Step(reducer=wait), peermr.Step(reducer=add)
+]
 """
 
 
@@ -83,8 +85,7 @@ def test_a_dataset_is_shown_by_its_operations_and_a_run_by_its_settings(site, tm
     (tmp_path / "a.csv").write_text("id,city\n1,x\n2,x\n")
     rows = site.client.read(tmp_path / "a.csv")
     counts = rows.join(rows.select("id"), on="id").group_by("city").aggregate(n="count")
-    secrets = {"db_password": "swordfish", "db": "postgres://me:swordfish@db/shop"}
-    options = {"params": {"top": MARKUP, **secrets}, "env": {"KEY": "swordfish"}}
+    options = {"params": {"top": 20, "name": MARKUP, "pwd": "swordfish"}, "env": {"K": "swordfish"}}
     job = counts.write(tmp_path / "counts.csv", detach=True, **options).id
     open_job(page, job)
     expect(page.locator("#job-title")).to_contain_text("succeeded")
@@ -94,9 +95,9 @@ def test_a_dataset_is_shown_by_its_operations_and_a_run_by_its_settings(site, tm
             time.strftime("%Y"),
             f"{tmp_path}/a.csv",
             f"{tmp_path}/counts.csv",
-            f"top={MARKUP} db_password=(hidden) db=(hidden)",
+            f"top=20 name={MARKUP} pwd=<hidden>",
         ]
     )
-    expect(page.locator("#jobs a").first).to_contain_text("a.csv → counts.csv top=<script>")
+    expect(page.locator("#jobs a").first).to_contain_text("a.csv → counts.csv top=20")
     assert "swordfish" not in page.content()
     assert page.locator("#page script, #page img").count() == 0

@@ -34,6 +34,7 @@ from peermr.client.options import (
 from peermr.client.outputs.choice import choose_output
 from peermr.client.outputs.keys import Fingerprints, Keys
 from peermr.client.outputs.resuming import take_over
+from peermr.client.reporting.shown_params import shown_params
 from peermr.client.reporting.terminal import is_terminal, say
 from peermr.engine.lifetimes.randomness import Generators
 from peermr.errors import Refused
@@ -295,6 +296,7 @@ def plan_job(
         max_part_bytes=parse_size(part_size, "--max-part-size") if part_size else None,
         params=packed.params.strings,
         pickled_params=packed.params.pickles,
+        shown_params=shown_params(options.get("params") or {}, packed.environment),
         memory_bytes=parse_size(options.get("memory") or DEFAULT_MEMORY, "--memory"),
         skip_bad_records=options.get("skip_bad_records") or 0,
         task_timeout_seconds=None if timeout is None else float(timeout),

@@ -75,7 +75,11 @@ def _caller_metrics(callers: Sequence[CallerStatus]) -> Iterator[Metric]:
     calls: Samples = {
         (each.id, state): count
         for each in callers
-        for state, count in (("waiting", each.waiting), ("running", each.running), ("done", each.done))
+        for state, count in (
+            ("waiting", each.waiting),
+            ("running", each.running),
+            ("done", each.done),
+        )
     }
     yield _gauge("caller_calls", "Its calls", ["caller_id", "state"], calls)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import PurePath
 from typing import Any
 
@@ -16,7 +17,6 @@ from peermr.dashboard.history import JobHistory
 from peermr.dashboard.monitor import Monitor
 from peermr.errors import describe_place
 from peermr.net.routes import LogPiece
-from peermr.storage.urls import has_credentials
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Failure
 from peermr_protocol.records.resuming import NOTHING_REUSED
@@ -27,9 +27,6 @@ SHOWN_LOG_CHARACTERS = 1 << 20
 _OUTLINE_CHARACTERS = 120
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
-_SECRET_NAME = re.compile(
-    r"secret|passw|credential|(token|auth|pwd|(api|access|private).?key)$", re.IGNORECASE
-)
 
 View = dict[str, Any]
 
@@ -96,35 +93,41 @@ def _summarize_job(monitor: Monitor, job: JobStatus) -> View:
 
 
 def _outline(job: JobStatus) -> str:
-    """A line that tells the job from other runs of its file, as in `a.txt → out top=20`."""
-    paths = filter(None, [*job.inputs[:1], _output(job)])
-    return " ".join([" → ".join(PurePath(path).name for path in paths), *_params(job)])[:_OUTLINE_CHARACTERS]
+    """A line that tells the job from other runs of its file, as in `a.txt +9 → out top=20`."""
+    names = [PurePath(path).name for path in (*job.inputs[:1], _output(job)) if path]
+    if job.input_count > 1:
+        names[0] += f" +{job.input_count - 1:,}"
+    return f"{' → '.join(names)} {_params(job)}"[:_OUTLINE_CHARACTERS]
+
+
+def _inputs(job: JobStatus) -> str:
+    """As in `/data/a.txt, b.txt, c.txt and 7 more`, where the files lie in one folder."""
+    names = [
+        PurePath(path).name if PurePath(path).parent == PurePath(before).parent else path
+        for before, path in pairwise(job.inputs)
+    ]
+    rest = job.input_count - len(job.inputs)
+    return ", ".join([*job.inputs[:1], *names]) + (f" and {rest:,} more" if rest else "")
 
 
 def _output(job: JobStatus) -> str | None:
     return None if job.claim.is_temporary else job.claim.output
 
 
-def _params(job: JobStatus) -> list[str]:
-    """Secrets belong in `--env`, which no status holds. Some are passed here all the same."""
-    return [
-        f"{name}={'(hidden)' if _SECRET_NAME.search(name) or has_credentials(value) else value}"
-        for name, value in job.params.items()
-    ]
+def _params(job: JobStatus) -> str:
+    return " ".join(f"{name}={value}" for name, value in job.params.items())
 
 
 def _describe_job(monitor: Monitor, job: JobStatus) -> View:
     return _summarize_job(monitor, job) | {
         "began_at": monitor.began_at.get(job.id),
-        "inputs": job.inputs,
-        "input_count": job.input_count,
+        "inputs": _inputs(job),
         "output": _output(job),
         "params": _params(job),
         "by_step": [_describe_step(step) for step in job.by_step],
         "step": job.step,
         "steps": job.steps,
         "maps": asdict(job.maps),
-        "shuffle": asdict(job.shuffle),
         "reduces": asdict(job.reduces),
         "input_bytes": job.tally.input_bytes,
         "input_records": job.tally.input_records,
@@ -148,7 +151,9 @@ def _describe_job(monitor: Monitor, job: JobStatus) -> View:
 
 
 def _describe_step(step: StepStatus) -> View:
-    return asdict(step) | {"maps": asdict(step.maps), "reduces": asdict(step.reduces)}
+    return asdict(step) | {
+        phase: asdict(getattr(step, phase)) for phase in ("maps", "shuffle", "reduces")
+    }
 
 
 def _describe_history(history: JobHistory, revision: int) -> View:

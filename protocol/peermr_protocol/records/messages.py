@@ -359,7 +359,6 @@ class Detail(_Message, frozen=True):
     running: tuple[AttemptRecord, ...]
     heat: dict[Count, tuple[tuple[Count, ...], ...]]  # by step: at most 64 rows of maps
     shapes: dict[Count, tuple[Count, Count]]  # by step: M and R
-    stages: dict[Count, Count] = {}  # by step: the stage that its tasks are named for
     fullest: dict[Count, Skew] = {}  # by step: the reducer that has received the most
     skipped: tuple[SkippedRecord, ...] = ()  # the first few, once the job has ended
 

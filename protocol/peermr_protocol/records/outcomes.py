@@ -1,7 +1,6 @@
 """A job's first and last status: for a coordinator, or for a client that ends it without one."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
 
 from msgspec.structs import astuple, replace
 
@@ -10,10 +9,7 @@ from peermr_protocol.records.spec import JobSpec, Stage
 from peermr_protocol.records.status import JobStatus, Progress, StepStatus
 
 LISTED_SKIPS = 100
-# Every node keeps the last outcomes, so these stay small.
-_LISTED_INPUTS = 3
-_LISTED_PARAMS = 16
-_PARAM_CHARACTERS = 100
+_LISTED_INPUTS = 3  # few, since every node keeps the last outcomes
 
 
 def is_users_step(stage: Stage) -> bool:
@@ -32,9 +28,6 @@ def initial_status(spec: JobSpec) -> JobStatus:
         for stage in filter(is_users_step, spec.stages)
     ]
     inputs = spec.sources[: len(spec.sources) - len(spec.code.large_files)]
-    params = islice(
-        (spec.params | dict.fromkeys(spec.pickled_params, "...")).items(), _LISTED_PARAMS
-    )
     job = JobStatus(
         spec.id,
         spec.name,
@@ -46,7 +39,7 @@ def initial_status(spec: JobSpec) -> JobStatus:
         keeping=spec.keeping.mode if spec.keeping else "unasked",
         inputs=tuple(source.label for source in inputs[:_LISTED_INPUTS]),
         input_count=len(inputs),
-        params={_shortened(name): _shortened(value) for name, value in params},
+        params=spec.shown_params,
         steps=len(steps),
     )
     return with_steps(job, steps)
@@ -65,10 +58,6 @@ def with_steps(job: JobStatus, steps: Sequence[StepStatus]) -> JobStatus:
         shuffle=total(step.shuffle for step in steps),
         reduces=total(step.reduces for step in steps),
     )
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _PARAM_CHARACTERS else f"{text[:_PARAM_CHARACTERS]}..."
 
 
 def seconds_of(steps: Sequence[StepTotals], began_at: float, now: float) -> list[float]:

@@ -289,6 +289,7 @@ class JobSpec(Record, frozen=True):
     input_types: bytes = b""  # the input's column types, for an output that has such types too
     params: dict[str, str] = {}
     pickled_params: dict[str, bytes] = {}  # those that are not strings
+    shown_params: dict[str, str] = {}  # for its status: the first few, as short text
     memory_bytes: Count = 256 << 20
     skip_bad_records: Count = 0
     task_timeout_seconds: float | None = None

@@ -90,11 +90,13 @@ function draw() {
 // Written so that rounding cannot take it above 1, which a canvas would ignore.
 const strength = (bytes, largest) => bytes && 1 - 0.92 * (1 - bytes / largest);
 
-function caption({ maps, reducers, fullest }) {
+function caption({ step, maps, reducers, fullest }) {
   const sorted = grid.totals.toSorted((a, b) => a - b);
   const median = sorted[(sorted.length - 1) >> 1];
   let largest = sorted.at(-1);
-  const shape = `${count(maps)} × ${count(reducers)} regions; full colour is ${size(Math.max(...grid.regions.flat()))}.`;
+  const { done = 0, total = 0 } = model.job.by_step[step]?.shuffle ?? {};
+  const fetched = done < total ? `, ${count(done)} fetched` : "";
+  const shape = `${count(maps)} × ${count(reducers)} regions${fetched}; full colour is ${size(Math.max(...grid.regions.flat()))}.`;
   if (reducers < 2 || !largest) return shape;
   const [first, last] = grid.columns[grid.totals.indexOf(largest)];
   let who = name("reduce", [first, last]);

@@ -50,8 +50,13 @@ export function showJob(job, now, skipped) {
     step && element("span", step),
     element("span.faint.mono", job.id),
   ]);
-  show("settings", settings(job), facts);
-  show("regions", job.shuffle, ({ done, total }) => total > 0 && `${count(done)} of ${plural(total, "region")} fetched`);
+  const settings = [
+    ["Started", moment(job.submitted_at)],
+    ["Input", job.inputs],
+    ["Output", job.output],
+    ["Parameters", job.params],
+  ];
+  show("settings", settings, facts);
   show("figures", figures(job, now), (rows) =>
     rows.map(([name, value, remark]) =>
       element(
@@ -95,24 +100,13 @@ function examples(heading, lines) {
   return element("div", element("b", heading), text && element("pre", text));
 }
 
-// What tells one run of a file from another.
-function settings({ submitted_at, inputs, input_count, output, params }) {
-  const rest = input_count - inputs.length;
-  return [
-    ["Started", moment(submitted_at)],
-    ["Input", inputs.join(", ") + (rest > 0 ? ` and ${count(rest)} more` : "")],
-    ["Output", output],
-    ["Parameters", params.join("  ")],
-  ];
-}
-
 function figures(job, now) {
   const rate = rates(job, now);
   const published = job.state === "succeeded";
   return [
     ["Time", duration(job.seconds), job.time_left],
     ["Read", size(job.input_bytes), `${size(rate("input_bytes"))}/s`],
-    ["Records", count(job.input_records), `${count(rate("input_records"))}/s`],
+    ["Records read", count(job.input_records), `${count(rate("input_records"))}/s`],
     ["Shuffled", size(job.shuffle_bytes), `${size(rate("shuffle_bytes"))}/s`],
     [
       "Written",

@@ -1,6 +1,7 @@
 """An operation as its user wrote it, such as `group_by('user').map_groups(sessions)`."""
 
 from functools import partial
+from itertools import groupby
 
 from peermr.errors import shorten
 from peermr.job.operations import chain, exchanges
@@ -25,7 +26,7 @@ def label_of(step: DatasetStep) -> str:
         "group_by." * isinstance(each, exchanges.Grouping) + each.origin.method
         for each in step.operations()
     )
-    return shorten(", ".join(dict.fromkeys(names)), _LABEL_CHARACTERS)
+    return shorten(", ".join(name for name, _ in groupby(names)), _LABEL_CHARACTERS)
 
 
 def name_of(value: object) -> str:

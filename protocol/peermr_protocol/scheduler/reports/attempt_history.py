@@ -33,7 +33,6 @@ class AttemptHistory:
         self._job = spec.id
         stages = {number: s for number, s in enumerate(spec.stages) if is_users_step(s)}
         self._shapes = {s.step: (s.maps, s.users_reducers) for s in stages.values()}
-        self._stages = {s.step: number for number, s in stages.items()}
         # It gives each folder to few reducers on purpose, so it is never called skewed.
         steps = [stage.step for stage in spec.stages if stage.kind == "step"]
         self._partitioning_step = steps[-1] if spec.partition_by else None
@@ -133,7 +132,6 @@ class AttemptHistory:
             running,
             heat,
             self._shapes,
-            self._stages,
             self._fullest(),
         )
 
