@@ -60,7 +60,7 @@ _KEYED_APART = ("code", "sources", "splits", "stages", "read", "params", "pickle
 _IN_NO_KEY = (
     *("id", "name", "submitted_at", "claim", "claim_visible", "notes", "client", "keeping"),
     *("memory_bytes", "skip_bad_records", "task_timeout_seconds", "max_parallel", "backups"),
-    *("sealed_env", "profile", "freshness", "seeds", "shared", "bulk"),
+    *("sealed_env", "profile", "freshness", "seeds", "shared", "bulk", "shown_params"),
 )
 _OTHER_SEEDS = "the random numbers that tasks drew; seed the script's generators to keep them"
 _PROGRAM_SUFFIXES = (".py", ".so", ".sh", ".awk", ".sed", ".pl", ".rb", ".js", ".R")
