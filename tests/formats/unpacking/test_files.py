@@ -161,6 +161,8 @@ def test_a_codec_that_is_not_read_is_named():
         read(struct.pack("<II", 0x184C2102, len(block)) + block, path="/in.lz4")
     with pytest.raises(InputError, match="7-Zip"):
         read(b"7z\xbc\xaf\x27\x1c\0\4", "bytes")
+    with pytest.raises(InputError, match="Hadoop's deflate"):
+        read(zlib.compress(b"a\n"), path="/part-00000.deflate")
 
 
 def test_binary_gives_each_file_as_it_is():

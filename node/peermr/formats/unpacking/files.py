@@ -41,7 +41,11 @@ _UNREADABLE = {
     b"LZIP\1": "lzip's format",
     b"\xff\6\0\0sNaPpY": "Snappy's format",
 }
-_UNREADABLE_SUFFIXES = {".br": "Brotli's format", ".snappy": "Snappy's format"}
+_UNREADABLE_SUFFIXES = {
+    ".br": "Brotli's format",
+    ".deflate": "Hadoop's deflate format",
+    ".snappy": "Snappy's format",
+}
 
 
 class Unpacked(NamedTuple):
