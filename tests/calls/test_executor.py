@@ -244,6 +244,20 @@ def test_ctrl_c_in_the_block_ends_the_running_calls(cluster, gate):
     assert list(cluster.imap(abs, [-1])) == [1]
 
 
+def test_ctrl_c_in_a_map_frees_its_slots_and_the_executor_goes_on(script):
+    program = script("""
+        import time
+        executor = cluster.executor()
+        try:
+            list(executor.map(lambda n: (print("began"), time.sleep(1000)), range(9)))
+        except KeyboardInterrupt:
+            print(executor.submit(abs, -7).result())
+        """)
+    assert program.stdout.readline() == program.stdout.readline() == "began\n"
+    program.send_signal(signal.SIGINT)
+    assert program.communicate(timeout=PATIENCE_SECONDS)[0] == "7\n"
+
+
 def test_python_exits_only_when_the_calls_have_ended(script, tmp_path):
     program = script("""
         import pathlib, time

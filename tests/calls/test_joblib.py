@@ -86,6 +86,24 @@ class TestParallel:
         Parallel()(delayed(copy)(source, target[n], n) for n in range(4))
         assert target.tolist() == [[n, n] for n in range(4)]
 
+    @pytest.mark.parametrize("view", [np.transpose, np.flip, lambda a: np.asarray(a)[1:, ::-2]])
+    def test_calls_write_to_any_view_of_a_memmap_beside_a_large_argument(self, tmp_path, view):
+        def number(target, _):
+            target[:] = np.arange(target.size).reshape(target.shape)
+
+        target = np.memmap(tmp_path / "target", int, "w+", offset=8, shape=(3, 5))
+        Parallel()([delayed(number)(view(target), bytes(9 << 20))])
+        number(view(expected := np.zeros((3, 5), int)), None)
+        assert target.tolist() == expected.tolist()
+
+    def test_the_users_wish_for_threads_holds_but_not_a_librarys(self):
+        seen = []
+        Parallel(n_jobs=2, prefer="threads")(delayed(seen.append)(n) for n in range(5))
+        assert sorted(seen) == list(range(5))
+        in_a_library = compile("Parallel(prefer='threads')(calls)", np.__file__, "eval")
+        pids = eval(in_a_library, {"Parallel": Parallel, "calls": [delayed(os.getpid)()]})
+        assert pids != [os.getpid()]
+
     def test_a_large_list_is_the_same_blocks_for_all_calls(self, monkeypatch):
         blocks, store = [], large.store
         monkeypatch.setattr(large, "store", lambda data: blocks.append(store(data)) or blocks[-1])

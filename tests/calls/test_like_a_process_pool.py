@@ -3,8 +3,10 @@
 import asyncio
 import itertools
 import multiprocessing
+import operator
 import os
 import pickle
+import sys
 import threading
 import time
 import weakref
@@ -12,6 +14,7 @@ from concurrent import futures
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 
+import numpy as np
 import pytest
 
 from tests.calls import work
@@ -275,3 +278,24 @@ def test_map_keeps_no_result_that_it_has_given(executor):
     results = executor.map(work.mirror, [work.Point(1, 2)] * 3)
     given = weakref.ref(next(results))
     wait_until(lambda: given() is None)
+
+
+def test_calls_write_to_a_memmap_that_the_initializer_was_given(make, tmp_path):
+    table = np.memmap(tmp_path / "table", int, "w+", shape=3)
+    with make(initializer=work.keep, initargs=(table,)) as executor:
+        list(executor.map(work.write_to_kept, range(3)))
+        executor.submit(operator.setitem, table, 0, 9).result()  # an argument is a copy
+    assert table.tolist() == [1, 2, 3]
+
+
+def test_calls_use_the_objects_of_a_manager(make):
+    with multiprocessing.get_context("fork").Manager() as manager:
+        table = manager.dict()
+        with make(initializer=work.keep, initargs=(table,)) as executor:
+            list(executor.map(work.write_to_kept, range(2)))
+            executor.submit(operator.setitem, table, "key", 9).result()
+        assert dict(table) == {0: 1, 1: 2, "key": 9}
+
+
+def test_calls_have_the_programs_arguments(executor):
+    assert executor.submit(eval, "__import__('sys').argv").result() == sys.argv

@@ -148,7 +148,7 @@ def squares_in_a_child():
 @pytest.fixture
 def packings(monkeypatch):
     packed, pickle_code = [], setups.pickle_code
-    monkeypatch.setattr(setups, "pickle_code", lambda each: packed.append(1) or pickle_code(each))
+    monkeypatch.setattr(setups, "pickle_code", lambda *args: packed.append(1) or pickle_code(*args))
     return packed
 
 

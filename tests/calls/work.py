@@ -99,3 +99,12 @@ def overlap(folder, name):
     seen = len(os.listdir(folder))
     own.unlink()
     return seen
+
+
+def keep(table):
+    global kept
+    kept = table
+
+
+def write_to_kept(n):
+    kept[n] = n + 1

@@ -7,7 +7,7 @@ import pyarrow
 import pytest
 
 import peermr
-from peermr.dataset import habits
+from peermr import habits
 
 ROWS = [{"a": 1, "b": 1}, {"a": 1, "b": 0}]
 

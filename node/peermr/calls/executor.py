@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from queue import SimpleQueue
 from types import TracebackType
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
 from peermr.calls.dispatcher import Dispatcher
 from peermr.calls.futures import Submitter
 from peermr.calls.iterating import Pieces, results_of
 from peermr.calls.sweeps import Sweep
+from peermr.habits import OF_AN_EXECUTOR, no_attribute
 from peermr.job.definition import is_async
 from peermr_protocol.records.spec import Needs
 
@@ -36,13 +37,18 @@ class ClusterExecutor(concurrent.futures.Executor):
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
         self._dispatcher = dispatcher
-        first = initializer and dispatcher.payloads.of_call(initializer, tuple(initargs), {})
+        first = initializer and dispatcher.payloads.of_initializer(initializer, tuple(initargs))
         self._setups = dispatcher.setups.apart(first or None)
         self._lane = dispatcher.new_lane(max_workers, needs)
         self._lane.is_awaited_at_exit = True
         self._submitter = Submitter(self._lane, dispatcher.payloads, self._setups)
         self._has_limit = max_workers is not None
         self._is_shut_down = False
+
+    if not TYPE_CHECKING:  # a type checker must go on reporting these mistakes
+
+        def __getattr__(self, name):
+            raise no_attribute(self, name, OF_AN_EXECUTOR)
 
     @property
     def _max_workers(self) -> int:

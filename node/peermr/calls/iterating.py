@@ -86,6 +86,9 @@ def results_of(
             return pieces.get(timeout=deadline and max(0, deadline - time.monotonic()))
         except Empty:
             raise TimeoutError from None
+        except KeyboardInterrupt:  # in a notebook, the next cell would wait for their slots
+            sweep.kill()
+            raise
 
     try:
         while not isinstance(piece := next_piece(), SweepEnding):

@@ -1,7 +1,8 @@
 """The back end that `cluster.joblib_backend()` gives."""
 
-import sys
+import inspect
 import threading
+import traceback
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -10,18 +11,19 @@ from functools import partial
 from queue import Queue, SimpleQueue
 from typing import Any
 
-from joblib._memmapping_reducer import _get_backing_memmap, _reduce_memmap_backed
 from joblib.parallel import (
     AutoBatchingMixin,
     FallbackToBackend,
     ParallelBackendBase,
     SequentialBackend,
+    ThreadingBackend,
 )
 
 from peermr.calls.dispatcher import Dispatcher
 from peermr.calls.futures import Submitter
 from peermr.engine.calls.threads import with_threads
-from peermr.job.variables.looking import is_a
+from peermr.job.sharing.process_objects import reduce_shared_array, writable_memmap_of
+from peermr.job.tracebacks import is_users_code
 from peermr_protocol.records.spec import Needs
 
 
@@ -49,7 +51,9 @@ class JoblibBackend(ParallelBackendBase):  # type: ignore[misc]
             return n_jobs
         return max(2, self._dispatcher.places(self._needs) + 1 + (n_jobs or -1))
 
-    def configure(self, n_jobs: int = 1, parallel: Any = None, **_: Any) -> int:
+    def configure(self, n_jobs: int = 1, parallel: Any = None, **hints: Any) -> int:
+        if hints.get("prefer") == "threads" and _is_called_by_the_user():
+            raise FallbackToBackend(ThreadingBackend(nesting_level=self.nesting_level))
         settings = {"nesting_level": self.nesting_level}
         settings["inner_max_num_threads"] = self.inner_max_num_threads
         raise FallbackToBackend(PeermrBackend(self._dispatcher, self._needs, **settings))
@@ -106,6 +110,18 @@ class PeermrBackend(AutoBatchingMixin, JoblibBackend):  # type: ignore[misc]
         self._dispatcher.post(self._lane.abandon)
 
 
+def _is_called_by_the_user() -> bool:
+    """Whether the user's own code runs this `Parallel`, and not a library's.
+
+    A user who prefers threads may count on their shared memory. A library that does so, as
+    scikit-learn's forests do, works with any back end.
+    """
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    packages = ("joblib.", "peermr.", "sklearn.utils.parallel")
+    caller = next(f for f in frames if not f.f_globals.get("__name__", "").startswith(packages))
+    return is_users_code(caller.f_code.co_filename)
+
+
 def _call_in_turn(callbacks: SimpleQueue[Callable[[], object] | None]) -> None:
     for callback in iter(callbacks.get, None):
         callback()
@@ -125,13 +141,8 @@ class _LargeOnce:
         known, number = self._known, id(value)
         if number in known and known[number][0]() is value:
             return known[number][1]
-        is_array = is_a(value, getattr(sys.modules.get("numpy"), "ndarray", ()))
-        if (
-            is_array
-            and (mapped := _get_backing_memmap(value)) is not None
-            and mapped.mode in ("r+", "w+")
-        ):
-            return _reduce_memmap_backed(value, mapped)  # joblib's users collect results so
+        if writable_memmap_of(value) is not None:
+            return reduce_shared_array(value)  # joblib's users collect results so
         plain = value.__array__() if type(value).__name__ == "memmap" else value
         if (reduced := self._reduce_large(plain)) is not None:
             with suppress(TypeError):

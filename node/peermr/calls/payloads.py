@@ -17,6 +17,7 @@ from peermr.calls.snapshots import DEFINITIONS, is_own
 from peermr.engine.calls.forms import PROTOCOL, Failing, defined, fill_sibling, sibling_of
 from peermr.engine.calls.seeding import seeded_anew
 from peermr.job.sharing.large import LARGE_BYTES, stored_pickles
+from peermr.job.sharing.process_objects import reduce_process_object, reduce_shared_array
 from peermr.job.sharing.stored import Stored, collecting
 from peermr.job.tracebacks import is_users_code
 from peermr.job.travel.class_names import has_its_name
@@ -48,6 +49,7 @@ class Payloads:
         self._modules = modules
         self._repeats = Repeats()
         self._reduce_large: ReduceLarge = self._repeats.reduce
+        self._reduce_in_large_call: ReduceLarge = self.reduce_at_once
         self._families = _Families()
         self._idle: list[CallPickler] = []  # to make a pickler costs more than most calls' pickles
 
@@ -58,7 +60,7 @@ class Payloads:
     def reducing_with(self, reduce_large: ReduceLarge) -> "Payloads":
         other = Payloads(self._modules)
         other._families, other._repeats = self._families, self._repeats
-        other._reduce_large = reduce_large
+        other._reduce_large = other._reduce_in_large_call = reduce_large
         return other
 
     def of_call(
@@ -76,12 +78,20 @@ class Payloads:
         if len(payload.data) < LARGE_BYTES:
             return payload
         with collecting() as stored:
-            pickler = CallPickler(self._families, self.reduce_at_once, self._modules)
+            pickler = CallPickler(self._families, self._reduce_in_large_call, self._modules)
             parts = [pickler.add(each) for each in (*inner, function, *args, *kwargs.values())]
             if not sum(map(self._repeats.is_worth_storing, parts)):
                 return payload
             rest, definitions, libraries = pickler.take(call)
             return Payload(stored_pickles(parts, rest), definitions, libraries, stored)
+
+    def of_initializer(self, function: object, args: tuple[Any, ...]) -> Payload:
+        """An initializer's payload. Its arguments are like globals, which a fork would inherit."""
+
+        def reduce(value: Any) -> Any:
+            return reduce_shared_array(value) or self.reduce_at_once(value)
+
+        return self.reducing_with(reduce).of_call(function, args, {})
 
     def of_function(self, function: object) -> Payload:
         """The payload of a sweep's function. Each worker seeds the generators in its copy."""
@@ -176,7 +186,7 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 add_module_of(value, self._modules)
             if generator_kind(type(value)) and value in shared_generators().values():
                 return JobPickler(()).reducer_override(value)  # as in `submit(random.random)`
-            return self._reduce_large(value) or NotImplemented
+            return self._reduce_large(value) or reduce_process_object(value) or NotImplemented
         if not is_own(value):
             if self._modules is not None:
                 add_module_of(value, self._modules)
@@ -218,7 +228,7 @@ class _Families:
                 cells = tuple(CellType() for _ in code.co_freevars)
                 self._known[key] = weakref.ref(function), FunctionType(code, names, closure=cells)
             first, template = self._known[key]
-        if function is first() or function is template or _holds_a_generator(function):
+        if function is first() or function is template or _needs_a_setup(function):
             return None
         return template
 
@@ -231,14 +241,14 @@ def _cells_of(function: FunctionType) -> dict[int, Any]:
     return contents
 
 
-def _holds_a_generator(function: FunctionType) -> bool:
-    """Whether its closure has a random generator, of which each call must not get a copy."""
+def _needs_a_setup(function: FunctionType) -> bool:
+    """Whether its closure has what no call may copy: a random generator, or shared memory."""
     held = (
         getattr(each, "bit_generator", each)
         for each in _cells_of(function).values()
-        if type(each).__module__.startswith(("random", "numpy.random", "torch._C"))
+        if type(each).__module__.startswith(("random", "numpy", "torch._C"))
     )
-    return any(generator_kind(type(each)) for each in held)
+    return any(generator_kind(type(each)) or reduce_shared_array(each) for each in held)
 
 
 def _state_of(function: FunctionType) -> tuple[dict[int, Any], dict[str, Any]]:

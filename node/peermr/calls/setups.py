@@ -5,11 +5,13 @@ load code again, or run an initializer again, when calls of several functions ta
 """
 
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -19,6 +21,7 @@ from peermr.calls.snapshots import Snapshot
 from peermr.engine.calls.forms import PackedSetup
 from peermr.errors import PeermrWarning
 from peermr.job.environment import read_environment
+from peermr.job.sharing.process_objects import reduce_process_object, reduce_shared_array
 from peermr.job.sharing.stored import Stored, collecting
 from peermr.job.travel.class_names import Names, has_its_name
 from peermr.job.travel.libraries import only_libraries, own_top_names
@@ -30,7 +33,7 @@ from peermr.job.travel.packing import (
     packages_left_behind,
     with_large_files,
 )
-from peermr.job.travel.pickled import UNPICKLABLE
+from peermr.job.travel.pickled import UNPICKLABLE, JobPickler
 from peermr.job.travel.pickled_code import pickle_code
 from peermr.storage.folders import pin_folder
 from peermr_protocol import wire
@@ -143,7 +146,7 @@ class Setups:
         folder = os.getcwd()
         with collecting() as stored, naming_modules() as named:
             try:
-                pickled = pickle_code(definitions)
+                pickled = pickle_code(definitions, (), _SetupPickler)
             except UNPICKLABLE as error:
                 error.add_note(
                     "The call's function, or a global that it uses, cannot be pickled. Make such "
@@ -161,7 +164,10 @@ class Setups:
             lineage, generation = last.packed.lineage, last.packed.generation + 1
         modules = ("__main__", *sorted(pickled.modules))
         initializer = self._initializer.data if self._initializer else None
-        packed = PackedSetup(code, lineage, generation, modules, initializer, self._environment)
+        argv = tuple(os.fsencode(str(each)) for each in sys.argv)
+        packed = PackedSetup(
+            code, lineage, generation, modules, initializer, self._environment, argv
+        )
         stored = [*stored, *(self._initializer.stored if self._initializer else ())]
         if (wanted := self._requirements.modules) is not None:
             own = own_top_names(code)
@@ -205,6 +211,12 @@ class Setups:
                 "a large one to cluster.share, or use map or imap, which look once"
             )
             warnings.warn(text, PeermrWarning, stacklevel=6)
+
+
+class _SetupPickler(JobPickler):
+    def reducer_override(self, value: Any) -> Any:
+        reduced = reduce_shared_array(value) or reduce_process_object(value)
+        return reduced or super().reducer_override(value)
 
 
 def _entry_of(code: Code) -> dict[str, bytes]:

@@ -24,6 +24,7 @@ from typing import Any, NewType
 import cloudpickle
 from zlib_ng import zlib_ng
 
+from peermr.job.sharing.process_objects import writable_memmap_of
 from peermr.job.travel.changed_settings import settings_in
 from peermr.job.travel.class_names import has_its_name
 from peermr.job.travel.imports import Search, module_name, parse_file
@@ -224,7 +225,7 @@ def _is_a_table(items: dict[Any, Any]) -> bool:
 
 
 class _ContentPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Writes a definition as its identity, and an array as its checksum."""
+    """Writes a definition or a writable memmap as its identity, and an array as its checksum."""
 
     def __init__(self, definitions: list[object]) -> None:
         self.content: list[bytes | int] = []
@@ -234,7 +235,7 @@ class _ContentPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if value is int:
             return NotImplemented
-        if is_a(value, DEFINITIONS):
+        if is_a(value, DEFINITIONS) or writable_memmap_of(value) is not None:
             self._definitions.append(value)
         elif not generator_kind(type(value)):  # whose state no worker uses
             return NotImplemented

@@ -59,6 +59,8 @@ class Sweep:
     ) -> None:
         if not callable(function):
             raise TypeError(f"the function comes first, and then the items, not {show(function)}")
+        if any(isinstance(each, int) for each in iterables):
+            raise TypeError("'int' object is not iterable; give only items, and no chunksize")
         if concurrency is not None and not (is_async(function) and concurrency >= 1):
             raise Refused("`concurrency` is a number from 1, and is for an async function")
         self.lane, self._post = lane, lane.dispatcher.post
@@ -91,6 +93,11 @@ class Sweep:
     def stop(self) -> None:
         """End it, as its results are not wanted. Running calls are killed, unless it is eager."""
         self._post(self.end, self._stopped)
+
+    def kill(self) -> None:
+        """End it, and its running calls too."""
+        self.stop()
+        self._post(self.lane.abandon, self._bundles)
 
     # The rest runs on the dispatcher's thread.
 

@@ -15,6 +15,7 @@ from peermr.client.loop_thread import LoopThread
 from peermr.client.options import RunOptions, StrPath
 from peermr.client.reporting.python_caller import called_from_python
 from peermr.client.result import Result
+from peermr.habits import OF_A_CLUSTER, called_as, no_attribute
 from peermr.job.definition import Job
 from peermr.job.sharing.shared import Shared, share
 from peermr.plan.needs import NeedsOptions, needs_given
@@ -59,8 +60,6 @@ class Cluster:
     if not TYPE_CHECKING:  # a type checker must go on reporting these mistakes
 
         def __getattr__(self, name):
-            from peermr.dataset.habits import OF_A_CLUSTER, no_attribute
-
             raise no_attribute(self, name, OF_A_CLUSTER)
 
     def __repr__(self) -> str:
@@ -146,6 +145,7 @@ class Cluster:
             return prepared.result(self._loop.call(self._cluster._run(prepared, screen)), screen)
 
     @called_from_python
+    @called_as("map(f, items), with no chunksize; or imap(f, firsts, seconds)")
     def map(
         self,
         function: Callable[[Any], Any],
@@ -226,6 +226,7 @@ class Cluster:
         """
         return share(value)
 
+    @called_as("executor(max_workers=8, initializer=f, initargs=(1, 2))")
     def executor(
         self,
         max_workers: int | None = None,
@@ -249,6 +250,7 @@ class Cluster:
             max_workers, initializer=initializer, initargs=initargs, **needs
         )
 
+    @called_as("imap(f, items), with no chunksize")
     def imap(
         self,
         function: Callable[..., Any],
@@ -273,6 +275,7 @@ class Cluster:
         options = {"concurrency": concurrency, "needs": needs_given("imap", needs)}
         return imap(dispatcher, function, iterables, return_exceptions, **options)
 
+    @called_as("imap_unordered(f, items), with no chunksize")
     def imap_unordered(
         self,
         function: Callable[..., Any],

@@ -111,7 +111,8 @@ def _addresses_in(address: Any) -> list[str]:
     is_several = isinstance(address, Iterable) and not isinstance(address, str)
     texts = list(address) if is_several else [address]
     if not all(isinstance(text, str) for text in texts):
-        raise Refused(f'an address is a text such as "host:7470", not {address!r:.80}')
+        advice = f"; for processes, write connect(slots={address})" if type(address) is int else ""
+        raise Refused(f'an address is a text such as "host:7470", not {address!r:.80}{advice}')
     if addresses := parse_addresses(",".join(texts)):
         return addresses
     raise Refused("the cluster's address is empty")

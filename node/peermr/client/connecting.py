@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
 from peermr.client.client_setup import ClientSetup
+from peermr.habits import called_as
 from peermr.packages.requirements import GivenRequirements
 
 if TYPE_CHECKING:
     from peermr.client.api import Cluster
 
 
+@called_as('connect(slots=8), or connect("host:7470")')
 def connect(
     address: str | Sequence[str] | None = None,
     *,

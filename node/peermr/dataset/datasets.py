@@ -11,9 +11,9 @@ from peermr.dataset.actions import DatasetOptions
 from peermr.dataset.arguments import checked_number
 from peermr.dataset.graph import called_here
 from peermr.dataset.grouped import Key
-from peermr.dataset.habits import called_as
 from peermr.dataset.previews import preview
 from peermr.dataset.transformations import Transformations
+from peermr.habits import called_as
 
 if TYPE_CHECKING:
     import pandas

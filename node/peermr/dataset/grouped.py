@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, Unpack
 
 from peermr.dataset import arguments as check
 from peermr.dataset.graph import called_here
-from peermr.dataset.habits import OF_GROUPS, called_as, no_attribute
 from peermr.errors import Refused
+from peermr.habits import OF_GROUPS, called_as, no_attribute
 from peermr.job.operations import exchanges
 from peermr.job.operations.origins import BatchFormat, ItemKey
 from peermr.plan.needs import NeedsOptions, needs_given

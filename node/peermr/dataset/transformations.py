@@ -19,8 +19,8 @@ from peermr.dataset.actions import Runner, first_items
 from peermr.dataset.explaining import explain, explain_as_html
 from peermr.dataset.graph import Concatenation, DatasetNode, called_here
 from peermr.dataset.grouped import GroupedDataset, Key, Row
-from peermr.dataset.habits import OF_A_DATASET, called_as, no_attribute
 from peermr.errors import Refused
+from peermr.habits import OF_A_DATASET, called_as, no_attribute
 from peermr.job.operations import chain, exchanges
 from peermr.job.operations.origins import BatchFormat, Operation
 from peermr.plan.needs import NeedsOptions, needs_given

@@ -47,6 +47,7 @@ class PackedSetup(Record, frozen=True):
     modules: tuple[str, ...]  # the user's, which the entry fills
     initializer: bytes | None  # a payload
     environment: dict[str, str]
+    argv: tuple[bytes, ...]  # the client's
     added: tuple[bytes, ...] = ()  # more entries, whose definitions join the entry's
 
 

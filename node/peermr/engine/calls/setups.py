@@ -1,5 +1,6 @@
 """Loading a setup in a worker: the user's definitions, and then the executor's initializer."""
 
+import os
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -74,6 +75,8 @@ class LoadedSetup:
         write_code(code, folder)
         enter, generators = self._unload.enter_context, self._generators
         enter(applied(setup.environment | self._environment))
+        self._unload.callback(setattr, sys, "argv", sys.argv)
+        sys.argv = [os.fsdecode(each) for each in setup.argv]
         enter(lasting.while_loaded(generators))
         self._entry = entry = enter(
             code_in_place(code, PackedParams({}, {}), folder, self._slot, generators.importing)

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 from types import FunctionType
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from peermr.errors import Refused
@@ -26,6 +26,7 @@ T = TypeVar("T")
 _ALIGNMENT = 64
 _QUICK_PICKLE_BYTES = 64 << 10  # is loaded again in under a millisecond
 _WATCHED_ITEMS = 100
+_USE_ITS_VALUE = "this is a handle from cluster.share; use its .value"
 
 
 class Shared(Generic[T]):
@@ -51,6 +52,19 @@ class Shared(Generic[T]):
         if opened is None or opened.references != self._references:
             opened = _open(self._stored, self._references)
         return opened.value  # type: ignore[no-any-return]
+
+    if not TYPE_CHECKING:  # a type checker must go on reporting these mistakes
+
+        def __getattr__(self, name):
+            if name == "value":  # to unpickle it has raised AttributeError, and will again
+                return Shared.value.fget(self)
+            raise AttributeError(f"'Shared' object has no attribute {name!r}: {_USE_ITS_VALUE}")
+
+        def __getitem__(self, key):
+            raise TypeError(_USE_ITS_VALUE)
+
+        def __array__(self, *_, **__):  # or `numpy.sum(handle)` would give the handle
+            raise TypeError(_USE_ITS_VALUE)
 
     def __reduce__(self) -> Any:
         # As state, since a class among them may have the handle as a global.

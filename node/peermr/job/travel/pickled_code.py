@@ -72,9 +72,11 @@ def _check_operations(operations: Iterable[Any]) -> None:
             ) from error
 
 
-def pickle_code(value: object, inherited: tuple[Any, ...] = ()) -> PickledCode:
+def pickle_code(
+    value: object, inherited: tuple[Any, ...] = (), kind: type[JobPickler] = JobPickler
+) -> PickledCode:
     """Functions, with their globals as they are now. `inherited` are classes in their input."""
-    pickler, ends = _pickle_large_first(value)
+    pickler, ends = _pickle_large_first(value, kind)
     own = list(pickler.definitions)
     pickler.dump(inherited)
     own += [each for each in pickler.definitions[len(own) :] if each not in inherited]
@@ -92,7 +94,7 @@ def pickle_code(value: object, inherited: tuple[Any, ...] = ()) -> PickledCode:
     return PickledCode(data, pickler.functions, modules, tuple(pickler.libraries), digest, names)
 
 
-def _pickle_large_first(value: object) -> tuple[JobPickler, list[int]]:
+def _pickle_large_first(value: object, kind: type[JobPickler]) -> tuple[JobPickler, list[int]]:
     """A pickler that has dumped each large variable, and then the value; and where those end.
 
     So a large one's pickle stays the same, whatever becomes of the others. The memo keeps what
@@ -100,11 +102,11 @@ def _pickle_large_first(value: object) -> tuple[JobPickler, list[int]]:
     """
     modules, ends = own_module_names(), list[int]()
     met: Met | None = {} if is_collecting() else None
-    if (trial := JobPickler(modules, met)).dump_if_small(value):
+    if (trial := kind(modules, met)).dump_if_small(value):
         return trial, ends
-    pickler = JobPickler(modules, met)
+    pickler = kind(modules, met)
     for each in _variables_of(trial.functions, modules):
-        if not JobPickler(modules, met).dump_if_small(each):
+        if not kind(modules, met).dump_if_small(each):
             pickler.dump(each)
             ends.append(pickler.file.tell())
     pickler.dump(value)

@@ -1,4 +1,4 @@
-"""What to write instead, for those who type what PySpark, Dask, pandas or Ray Data would take."""
+"""What to write instead, for those who type what another tool, such as PySpark, would take."""
 
 import functools
 import re
@@ -65,14 +65,27 @@ OF_GROUPS = {
         'map_batches(f, batch_format="pandas"), where f gets many whole groups at once'
     ),
 }
-OF_A_CLUSTER = {
+_OF_A_POOL = {
+    "starmap starmapasync": "cluster.imap(lambda arguments: f(*arguments), items)",
+    "apply applyasync": "executor.submit(f, *arguments), which gives a Future",
+    "mapasync": "executor.map(f, items)",
+    "gather": "[future.result() for future in futures]",
+    "broadcast scatter": "cluster.share(value), and its .value in the function",
+}
+OF_AN_EXECUTOR = _OF_A_POOL | {
+    "imap": "map(f, items, buffersize=n), or cluster.imap(f, items)",
+    "imapunordered": "cluster.imap_unordered(f, items)",
+    "close join": "shutdown()",
+    "terminate": "kill_workers()",
+}
+OF_A_CLUSTER = _OF_A_POOL | {
     "textfile readtext readcsv readjson readparquet": "read(path)",
     "wholetextfiles binaryfiles": 'read(path, format="files"), or format="binary"',
     "parallelize createdataframe fromsequence fromitems frompandas": "dataset(values)",
-    "broadcast scatter": "share(value)",
     "accumulator": "peermr.count(name) in a function, and the counters of run()",
     "submit": "executor().submit(f, ...)",
-    "stop shutdown": "close()",
+    "compute get": "Dask's compute(scheduler=cluster.executor())",
+    "stop shutdown join terminate": "close()",
 }
 
 
