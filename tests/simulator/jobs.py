@@ -59,6 +59,8 @@ class JobPlan:
     backups: bool = True
     random: tuple[str, ...] = ()  # the kinds of task that come out differently each time
     task_seconds: float = 0.2
+    seconds_of: Callable | None = None  # given an attempt, in place of `task_seconds`
+    is_paced: bool = True  # workers tell how long a task of over a second will take
     output: str | None = None
     overwrite: bool = False
     input_visible: bool = True

@@ -275,8 +275,11 @@ class SimulatedWorker:
         return sorted(inputs, key=lambda each: each[0])
 
     def _spend_time(self, job, attempt):
-        seconds = job.plan.task_seconds * self._world.random.uniform(0.8, 1.2)
-        seconds *= self._machine.slowness
+        seconds = job.plan.seconds_of(attempt) if job.plan.seconds_of else job.plan.task_seconds
+        seconds = seconds * self._world.random.uniform(0.8, 1.2) * self._machine.slowness
+        if job.plan.is_paced and seconds > 1:
+            paced = events.AttemptPaced(attempt.id, seconds)
+            self._node_process.after(0.5, self._machine.feed, paced)
         mishap = job.plan.mishap(self._machine, attempt)
         if mishap:
             job.mishaps[attempt.task] += 1

@@ -21,8 +21,11 @@ from peermr_protocol.scheduler.task_queue import Phase
 _MEASURED_SECONDS = 1.0
 # A step that reads less counts as reading this much: its time is then that of its functions.
 _SMALL_INPUT_BYTES = 8 << 20
-# Reducers that have not begun take at least this share of their maps' time.
+# Until they begin, the first step's reducers are taken to need this share of their maps' time.
 _REDUCERS_SHARE = 0.1
+# A phase's pace counts in full once this share of it is done, or its guessed time has passed.
+_TRUSTED_SHARE = 0.5
+_COMPARED_STEPS = 8  # the last ones
 # The figure that is shown follows the estimate within about this time.
 _SMOOTHING_SECONDS = 1.0
 
@@ -54,8 +57,17 @@ class _Pace(Struct):
 class _Times(Struct):
     """Of a phase, on the slots that there are now."""
 
-    whole: float
-    left: float
+    spent: float = 0.0
+    left: float | None = None  # None while it has no pace
+    share: float = 0.0  # of its tasks
+
+    def left_beside(self, guess: float) -> float:
+        """Its own pace takes over from a guess at its whole time, as more of it is measured."""
+        guessed = _rest(guess, self.spent)
+        if self.left is None:
+            return guessed
+        trust = min(max(self.share / _TRUSTED_SHARE, self.spent / guess), 1.0) if guess else 1.0
+        return guessed + (self.left - guessed) * trust
 
 
 class Forecast:
@@ -93,58 +105,51 @@ class Forecast:
         if not _slots(run, run.maps if is_mapping else run.reduces):
             return None
         if stage.kind == "finishing":
-            return maps.left if maps else self.seconds_left
+            return maps.left_beside(0.0)
 
         reads = self._bytes_read(run)
         earlier = [
             (self._step_seconds(run, step) or seconds, reads[step])
-            for step, seconds in enumerate(step_seconds)
+            for step, seconds in list(enumerate(step_seconds))[-_COMPARED_STEPS:]
             if seconds  # else it is kept work
         ]
+        if not (earlier or (is_users_step(stage) and (maps.share or reduces.share))):
+            return None
         usual = _scaled(earlier, reads[stage.step])
-        if not is_users_step(stage):
-            whole = usual
-            left = usual + (maps.left if maps else 0.0)
-        elif is_mapping and maps is None:
-            whole = usual
-            left = _rest(usual, self._seconds_in(run, run.maps))
+        if is_users_step(stage):
+            left = maps.left_beside(usual) * is_mapping
+            of_maps = maps.spent + left
+            guess = max(usual - of_maps, 0.0) if earlier else of_maps * _REDUCERS_SHARE
+            left += reduces.left_beside(guess if stage.users_reducers else 0.0)
+            whole = maps.spent + reduces.spent + left
         else:
-            maps = maps or _Times(0.0, 0.0)
-            if reduces is None:
-                guess = max(usual - maps.whole, maps.whole * _REDUCERS_SHARE)
-                guess *= bool(stage.users_reducers)
-                reduces = _Times(guess, _rest(guess, self._seconds_in(run, run.reduces)))
-            whole = maps.whole + reduces.whole
-            left = maps.left * is_mapping + reduces.left
+            whole, left = usual, usual + maps.left_beside(0.0)
         if whole + sum(seconds for seconds, _ in earlier) < _MEASURED_SECONDS:
             return None
-        self._shares[run.number] = 1 - left / max(whole, left, 1e-9)
+        self._shares[run.number] = 1 - left / whole if whole else 0.0
         earlier.append((whole, reads[stage.step]))
         return left + sum(_scaled(earlier, size) for size in reads[stage.step + 1 :])
 
-    def _times(self, run: StageRun, phase: Phase, passed: float) -> _Times | None:
-        """Count the time that has passed towards the phase. None if it has no pace yet."""
+    def _times(self, run: StageRun, phase: Phase, passed: float) -> _Times:
+        """Count the time that has passed towards the phase."""
         slots, key = _slots(run, phase), (run.number, phase is run.reduces)
         running = phase.running_times(run.nodes.context.now)
+        if not slots or not (running or phase.done or key in self._paces):
+            return _Times()
         if key not in self._paces:
-            if not (running or phase.done):
-                return None
             # An earlier coordinator or an earlier job may have done some of it.
             finished = phase.done * phase.median_seconds if phase.with_work else 0.0
-            self._paces[key] = _Pace(finished + sum(seconds for seconds, _ in running))
-            passed = 0.0
-        pace = self._paces[key]
-        known = [(seconds, _rest(whole, seconds)) for seconds, whole in running if whole]
-        pace.add(passed * slots, phase.done, sum(gone / (gone + rest) for gone, rest in known))
-        if (each := pace.task_seconds) is None or not slots:
-            return None
-        rests = [_rest(whole or each, seconds) for seconds, whole in running]
-        left = seconds_to_run(rests, len(phase.tasks) - phase.done - len(rests), each, slots)
-        return _Times(pace.slot_seconds / slots + left, left)
-
-    def _seconds_in(self, run: StageRun, phase: Phase) -> float:
-        pace = self._paces.get((run.number, phase is run.reduces))
-        return pace.slot_seconds / max(_slots(run, phase), 1) if pace else 0.0
+            self._paces[key], passed = _Pace(finished + sum(gone for gone, _ in running)), 0.0
+        pace, known = self._paces[key], [whole for _, whole in running if whole]
+        usual = sum(known) / len(known) if known else pace.task_seconds
+        rests = [(gone, _rest(whole or usual or math.inf, gone)) for gone, whole in running]
+        pace.add(passed * slots, phase.done, sum(gone / (gone + rest) for gone, rest in rests))
+        if (each := pace.task_seconds) is None:
+            return _Times(pace.slot_seconds / slots)
+        waiting = len(phase.tasks) - phase.done - len(rests)
+        own = [rest if rest < math.inf else each for _, rest in rests]
+        left = _seconds_to_run(own, waiting, each, slots)
+        return _Times(pace.slot_seconds / slots, left, pace.tasks / len(phase.tasks))
 
     def _step_seconds(self, run: StageRun, step: int) -> float:
         """How long a finished step would take now. 0 if an earlier coordinator finished it."""
@@ -176,7 +181,7 @@ class Forecast:
         return reads
 
 
-def seconds_to_run(running: Sequence[float], waiting: int, each: float, slots: int) -> float:
+def _seconds_to_run(running: Sequence[float], waiting: int, each: float, slots: int) -> float:
     """Until the last task ends. `running` has the seconds that each running one has left."""
     free_at = sorted([*running, *[0.0] * (slots - len(running))])
     if not waiting:
