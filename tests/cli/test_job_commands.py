@@ -48,6 +48,7 @@ def test_a_detached_job_is_followed_and_waited_for(addresses, folder):
     job = peermr("run", gate.job, "words.txt", "-o", "out", "--detach", *gate.flags).stdout.strip()
     follower = start("logs", job, "--follow")
     assert any("waiting at 0" in line for line in follower.stdout)
+    assert re.search(rf"job {job}:\n  step 1 +\d+% .* map 0/", peermr("status").stdout)
     waiter = start("wait", job)
     assert job in waiter.stderr.readline()
     waiter.send_signal(signal.SIGINT)

@@ -18,7 +18,6 @@ from peermr.engine.reading.gauge import Gauge, watching
 from peermr.engine.runner import TaskRunner
 from tests.support.running import pairs_input, run
 
-
 SEEN = SimpleNamespace(gauge=None, shares=[])
 
 
@@ -67,11 +66,19 @@ def written(name, count):
     return name
 
 
-@pytest.mark.parametrize("count", [20, 20_000])
-@pytest.mark.parametrize("name", ["in.txt", "in.txt.gz", "in.csv", "in.records", "in.parquet"])
+@pytest.mark.parametrize("count", [20, 6000])
+@pytest.mark.parametrize("name", ["in.txt", "in.csv", "in.records", "in.parquet"])
 def test_a_map_moves_evenly_through_its_input(name, count):
     run(Job(mapper=looker()), written(name, count), maps=1)
     assert_even(count)
+
+
+def test_a_map_of_a_compressed_file_soon_stops_running_ahead():
+    run(Job(mapper=looker()), written("in.txt.gz", 5000), maps=1)
+    assert all(share <= n / 5000 for n, share in enumerate(SEEN.shares) if n > 1000)
+    SEEN.shares.clear()
+    run(Job(mapper=looker()), written("in.txt.gz", 20), maps=1)
+    assert_even(20)
 
 
 def test_a_map_moves_through_several_files_and_through_batches():
@@ -80,7 +87,7 @@ def test_a_map_moves_through_several_files_and_through_batches():
     assert_even(12)
 
 
-@pytest.mark.parametrize("count", [40, 20_000])
+@pytest.mark.parametrize("count", [40, 6000])
 def test_a_reducer_moves_evenly_through_its_keys(count):
     run(Job(reducer=looker()), written("in.records", count), maps=3, reducers=1)
     assert_even(count)

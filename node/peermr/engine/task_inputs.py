@@ -86,13 +86,11 @@ class OpenInput(Struct, frozen=True):
     def share_read(self, keys: Sequence[Any]) -> float:
         """About how much of the task's input has been read, with the batch that has these keys."""
         given, start, end = self.content
-        file: BinaryIO | None = given.file
-        if end == WHOLE_FILE:  # it is packed
-            file, start, end = self.stored, self.of.start, self.of.end
-        elif self.format.keyed_by_offset and type(keys) is list and len(keys) > 1:
-            file = None  # it has been read ahead
         try:
-            at = file.tell() if file else keys[-1] + (keys[-1] - keys[0]) // (len(keys) - 1)
+            if end == WHOLE_FILE:  # it is packed
+                at, start, end = self.stored.tell(), self.of.start, self.of.end
+            else:
+                at = self.format.place_after(given, keys)
         except (OSError, ValueError):  # a library has closed it
             return 1.0
         return min((at - start) / max(end - start, 1), 1.0)

@@ -124,6 +124,13 @@ class InputFormat(ABC):
         """Move the ascending cuts to where `read` can begin, as it can at `start`, or drop them."""
         return cuts
 
+    def place_after(self, given: InputFile, keys: Sequence[Any]) -> int:
+        """About where in the file the batch with these keys ends, which has just been read."""
+        # Only a list, since other offsets are found when they are asked for, which is slow.
+        if self.keyed_by_offset and type(keys) is list and len(keys) > 1:
+            return int(keys[-1] + (keys[-1] - keys[0]) // (len(keys) - 1))
+        return given.file.tell()
+
     def begins_anywhere(self) -> bool:
         """Whether `read` can also begin at a cut outside `quotes` that was not moved."""
         return type(self).find_borders is InputFormat.find_borders

@@ -42,7 +42,7 @@ class _Running(Struct):
     since: float
     locations: tuple[Location, ...]
     then: list[Order]  # the further maps of its range
-    expected_seconds: float = 0.0  # as its worker last said
+    expected_seconds: float | None = None  # as its worker last said
 
     @property
     def attempts(self) -> list[Attempt]:
@@ -104,7 +104,8 @@ class Executor:
 
     def pulse(self) -> None:
         regions = {id: len(gathering.fetched) for id, gathering in self._gathering.items()}
-        paced = {id: r.expected_seconds for id, r in self._running.items() if r.expected_seconds}
+        running = self._running.items()
+        paced = {id: r.expected_seconds for id, r in running if r.expected_seconds is not None}
         self.tell(messages.Pulse(regions, self._crawl(), paced))
 
     def needed_blocks(self) -> set[str]:

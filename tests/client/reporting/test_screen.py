@@ -1,18 +1,26 @@
 from msgspec.structs import replace
 
+from peermr.cli.output.log_printer import _Printer
 from peermr.cli.output.outcome import report
+from peermr.cli.output.status_lines import status_lines
+from peermr.cli.output.to_json import status_json
+from peermr.client.reporting.progress import view_of_job
 from peermr.client.reporting.screen import Screen
+from peermr.client.reporting.terminal import time_left
+from peermr.net.routes import LogPiece
 from peermr_protocol.records.attempts import SkippedRecord, StepTotals, Tally
 from peermr_protocol.records.messages import Ballot, Status
 from peermr_protocol.records.spec import Claim
 from peermr_protocol.records.status import (
     AttemptCounts,
+    CallerStatus,
     IdleSlots,
     JobStatus,
     NodeInfo,
     NodeStatus,
     Progress,
     Skew,
+    StepStatus,
 )
 
 JOB = JobStatus("j1", "job.py", "succeeded", Claim("j1", "/out", 0, "host"), 100.0, 102.5)
@@ -81,3 +89,55 @@ def test_the_summary_names_the_nodes_that_lack_the_compiled_core(capsys):
     assert "plain Python core runs on 1 of 2 nodes (b)" in capsys.readouterr().err
     report(JOB, cluster=Status(Ballot(1, "a"), tuple(nodes[:1]), (), settled=True))
     assert "core" not in capsys.readouterr().err
+
+
+RUNNING = replace(
+    JOB,
+    state="running",
+    finished_at=None,
+    step=1,
+    steps=3,
+    maps=Progress(9, 5),
+    seconds_left=93.0,
+    by_step=(
+        StepStatus("read, filter", "done", share=1.0, seconds=62.0, records=1200),
+        StepStatus("join", "running", Progress(4, 1, 2), share=0.3, seconds=20.0),
+        StepStatus("sort"),
+    ),
+)
+
+
+def test_each_step_has_a_row_and_the_job_its_time_left():
+    view = view_of_job(RUNNING)
+    assert view.rows == [
+        ("step 1", 1.0, "1 min 2 s  wrote 1,200 records  (read, filter)"),
+        ("step 2", 0.3, "20.0 s  map 1/4  (join)"),
+        ("step 3", 0.0, "waiting  (sort)"),
+    ]
+    assert view.line == "step 2/3  map 1/4  about 2 min left"
+    many = replace(RUNNING, step=20, steps=50, by_step=(StepStatus(),) * 50)
+    assert [row.name for row in view_of_job(many).rows] == [f"step {n}" for n in range(17, 25)]
+
+
+def test_the_time_left_is_rounded():
+    words = [time_left(seconds)[6:-5] for seconds in (0.2, 12.4, 43, 58, 3590, 8000)]
+    assert words == ["1 s", "12 s", "45 s", "1 min", "1 h", "2 h 10 min"]
+
+
+def test_the_status_shows_what_is_free_and_the_calls_and_the_steps():
+    info = NodeInfo("a", "i", 4, memory_bytes=8 << 30, gpus=2)
+    node = NodeStatus("a", True, info, 3, busy_memory_bytes=2 << 30, busy_gpus=1)
+    caller = CallerStatus("c", "search.py", slots=2, unfinished=10, done=5, running=2)
+    status = Status(Ballot(1, "a"), (node,), (RUNNING,), True, 0.0, {"j1": 82.0}, (caller,))
+    text = " ".join(" ".join(status_lines(status)).split())
+    assert "1 slot, 6G, 1 GPU" in text
+    assert "RUNNING WAITING search.py 2 5 2 8" in text
+    assert "1 min 22 s, about 2 min left job j1: step 1 100% 1 min 2 s" in text
+    found = status_json(status)
+    assert (found["jobs"][0]["seconds_left"], found["callers"][0]["waiting"]) == (93.0, 8)
+
+
+def test_attempts_that_two_coordinators_gave_one_number_are_told_apart(capfd):
+    pieces = [LogPiece(id, "map-0", 0, f"{id}\n", 2, at) for id, at in (("b", 2.0), ("a", 1.0))]
+    _Printer().print([("", piece) for piece in pieces])
+    assert capfd.readouterr().out == "==> map-0 <==\na\n==> map-0, attempt 2 <==\nb\n"

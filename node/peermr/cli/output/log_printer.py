@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import aclosing
+from itertools import chain
 
 from peermr.cli.common import chosen_cluster, run_interruptibly
 from peermr.cli.output.terminal import emit
@@ -30,21 +31,27 @@ class _Printer:
     def print(self, pieces: Sequence[tuple[str, LogPiece]]) -> bool:
         """Whether there may be more to print right now."""
         for _, piece in sorted(pieces, key=lambda found: found[1].written_at):
-            self._numbers.of(piece.task, piece.attempt, piece.number)
-        for node, piece in pieces:
+            self._number(piece)
+        by_task = {piece.task: list[tuple[str, LogPiece]]() for _, piece in pieces}
+        for found in sorted(pieces, key=lambda found: self._number(found[1])):
+            by_task[found[1].task].append(found)
+        for node, piece in chain.from_iterable(by_task.values()):
             # Nodes that share a log folder may both have the piece.
             if piece.cursor <= self.cursors.get(piece.attempt, 0):
                 continue
             self.cursors[piece.attempt] = piece.cursor
             text = piece.text
             if piece.attempt != self._attempt:
-                number = self._numbers.of(piece.task, piece.attempt, piece.number)
+                number = self._number(piece)
                 retry = f", attempt {number + 1}" if number else ""
                 heading = f"==> {piece.task}{retry}{f' on {node}' if node else ''} <==\n"
                 text = "\n" * self._is_mid_line + heading + text
             self._attempt, self._is_mid_line = piece.attempt, not text.endswith("\n")
             self.has_reader &= emit([text.encode(errors="backslashreplace")])
         return bool(pieces) and self.has_reader
+
+    def _number(self, piece: LogPiece) -> int:
+        return self._numbers.of(piece.task, piece.attempt, piece.number)
 
 
 def print_logs(job_id: str, task: str | None, follow: bool, cluster: str | None) -> None:

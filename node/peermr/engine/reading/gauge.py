@@ -28,6 +28,8 @@ class Gauge:
         self._began_at = time.monotonic()
         self._input = 0, 0  # the bytes before the current input, and its own
         self._batch = 0.0, 0.0  # where it begins and ends, as shares of that input
+        self._read = 0.0, 0.0  # the same of what was read last
+        self._reads_ahead = False
         self._items = 1  # of the batch
         self._done: Callable[[], float] | None = None  # how many of them are
         self._first_look: tuple[float, float] | None = None  # its time, and the share then
@@ -35,13 +37,19 @@ class Gauge:
         self._at_key: tuple[float, Any] = 0.0, _NO_KEY  # since when
 
     def begin_input(self, size: int) -> None:
-        self._input, self._batch = (sum(self._input), size), (0.0, 0.0)
+        self._input, self._reads_ahead = (sum(self._input), size), False
+        self._read = self._batch = 0.0, 0.0
         self._done = self._done or _nothing
 
     def begin_batch(self, items: int, ends_at: float) -> None:
         """`ends_at` is a share of the current input."""
-        start = self._batch[1]
-        self._batch, self._items, self._done = (start, max(start, ends_at)), items or 1, _nothing
+        if ends_at > self._read[1]:
+            self._read = self._read[1], ends_at
+        else:  # it was read with the batch before, so a batch's end is not known
+            self._reads_ahead = True
+        start, end = self._read
+        self._batch = start, start if self._reads_ahead else end
+        self._items, self._done = items or 1, _nothing
 
     def follow_items(self, rest: Iterator[Any], in_flight: Sized = ()) -> None:
         """`rest` is a list's iterator over the batch, which knows how far it has got."""
@@ -67,16 +75,21 @@ class Gauge:
         return max(before + size * own, 0.0) / self.total_bytes
 
     def look(self, now: float) -> float | None:
-        """The seconds that the attempt will take in all at its pace. None if it has not moved."""
+        """The seconds that the attempt will take in all at its pace, or 0 if it has none.
+
+        None if it has not moved since the last look.
+        """
         if self.key is not None:
             self._time_key(self.key(), now)
         if (share := self.share) is None:
             return None
         if self._first_look is None:
             self._first_look, self._last_share = (now, share), share
-        if share <= self._last_share:
+        if share == self._last_share:
             return None
         self._last_share, (since, first_share) = share, self._first_look
+        if share <= first_share:
+            return 0.0
         return now - self._began_at + max(1 - share, 0) * (now - since) / (share - first_share)
 
     def _time_key(self, key: Any, now: float) -> None:
@@ -103,7 +116,8 @@ def watching(
     def watch() -> None:
         while not running.acquire(timeout=_LOOK_SECONDS):
             with suppress(Exception):  # the task is between two states, or the node is gone
-                if (gauge := current()) and (seconds := gauge.look(time.monotonic())):
+                gauge = current()
+                if gauge and (seconds := gauge.look(time.monotonic())) is not None:
                     tell(gauge.attempt, seconds)
 
     with running:

@@ -68,6 +68,10 @@ class ParquetInput(InputFormat):
         with _opened(given) as table:
             yield from table.read_tables(start, end)
 
+    def place_after(self, given: InputFile, keys: Sequence[Any]) -> int:
+        """A range of the bytes stands for that share of the rows, whose numbers are the keys."""
+        return int((keys[-1] + 1) * given.kept.get("row_bytes", 0)) if len(keys) else 0
+
     def decode(self, given: InputFile, start: int, end: int) -> Iterator[bytes]:
         with _opened(given) as table:
             from peermr.formats.parquet.decoded import decode
@@ -162,6 +166,7 @@ def _opened(given: InputFile) -> Iterator["ParquetTable"]:
         # It is put back only after a task that went well, and only while it is inside a row group.
         table = given.kept.pop("table", None) or ParquetTable(given)
         table.read_from(given)
+        given.kept["row_bytes"] = table.row_bytes
         yield table
         if table.is_inside_group:
             given.kept["table"] = table

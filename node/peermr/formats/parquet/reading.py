@@ -98,6 +98,10 @@ class ParquetTable:
         return pyarrow.schema(map(self._field, self._origins, self._origins.values()))
 
     @property
+    def row_bytes(self) -> float:
+        return self._size / max(int(self._first_rows[-1]), 1)
+
+    @property
     def is_inside_group(self) -> bool:
         return self._paused is not None
 
