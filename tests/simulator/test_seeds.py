@@ -44,7 +44,7 @@ def test_without_create_if_absent_a_job_has_two_outcomes(monkeypatch):
             self.peek(folder)[name] = data
 
     monkeypatch.setattr(MemoryDisk, "create", last_decision_wins)
-    expect_failure("two outcomes")
+    expect_failure("two outcomes", first=260)
 
 
 def test_a_piece_that_is_taken_for_another_inputs_is_noticed(monkeypatch):
