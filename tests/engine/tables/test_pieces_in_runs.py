@@ -4,7 +4,7 @@ import pytest
 from peermr.engine.position import Position
 from peermr.engine.sort import MapRange, MapSorter, Merge, Region, RegionLost, find_regions
 from peermr.engine.tables.keys import ColumnKey
-from peermr.engine.tables.shuffle import TABLE_STEP, receive, send
+from peermr.engine.tables.shuffle import TABLE_STEP, batch_in, send
 from peermr_protocol.records.attempts import Attempt, FinishedMap, Tally
 
 KEY = ColumnKey.of("k")
@@ -27,7 +27,8 @@ def received(folder, regions):
     merge = Merge(regions, False, 1 << 20, folder, may_hold_pieces=True)
     return [
         (number, row)
-        for number, batch in receive(merge)
+        for number, data in merge.pieces()
+        for batch in [batch_in(data)]
         for row in (batch if isinstance(batch, list) else batch.to_pylist())
     ]
 

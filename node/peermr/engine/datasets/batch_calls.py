@@ -14,7 +14,7 @@ from peermr.engine.lifetimes.per_worker import per_worker
 from peermr.job.definition import Job, is_async
 from peermr.job.operations.chain import MapBatches
 from peermr.job.operations.exchanges import MapGroupBatches
-from peermr.job.operations.origins import Function
+from peermr.job.operations.origins import Function, class_of
 
 if TYPE_CHECKING:
     from peermr.engine.datasets.task import DatasetTask
@@ -24,7 +24,7 @@ _instances: WeakKeyDictionary[Job, dict[int, Any]] = WeakKeyDictionary()
 
 
 class BatchFunction:
-    """Making one makes the instance of a class, unless the worker has it."""
+    """The function of a `map_batches`. Of a class, it calls the worker's one instance."""
 
     def __init__(self, task: "DatasetTask", operation: MapBatches | MapGroupBatches) -> None:
         check_libraries(operation.batch_format)
@@ -42,22 +42,19 @@ class BatchFunction:
         return batches_in(result, before)
 
     def start(self, pieces: Sequence[Piece]) -> tuple[Any, ColumnsBefore]:
-        """What the function returns."""
+        """Call the function. It gives the raw result, and the columns that went in."""
         if self._task.faults.skips:  # they may be given again, and must then be as they were
             pieces = [p if is_table(p) else take_items(iter(p), len(p), 1 << 62)[0] for p in pieces]
         given, before = given_as(self._format, pieces)
         return self.function(given), before
 
     def _instance_or(self, function: Function) -> Function:
-        arguments, keywords = (), {}
-        kind: Any = function
-        if isinstance(function, partial):
-            kind, arguments, keywords = function.func, function.args, function.keywords
-        if not isinstance(kind, type):
+        if (kind := class_of(function)) is None:
             return function
+        bound = function if isinstance(function, partial) else partial(kind)
         made = _instances.setdefault(self._task.job, {})
         if id(function) not in made:
-            make = partial(_maker_of(kind), *arguments, **keywords)
+            make = partial(_maker_of(kind), *bound.args, **bound.keywords)
             with self._task.faults.elsewhere():
                 self._task.position.enter(None)
                 # An async class may make a client's session, which needs the loop.
@@ -82,7 +79,7 @@ def _alone(result: Any) -> tuple[list[Any], int]:
 
 
 def _maker_of(kind: type) -> Function:
-    """It has the class's name, so that an earlier version's instance goes before one is made."""
+    """A `per_worker` maker of instances. Under the class's name, it replaces older versions."""
 
     def make(*arguments: Any, **keywords: Any) -> Any:
         return kind(*arguments, **keywords)

@@ -21,7 +21,7 @@ Batch = Any  # an iterable or a Table, as `is_table` tells
 
 
 def is_table(batch: Batch) -> bool:
-    """It does not import pyarrow."""
+    """Whether it is a table. This does not import pyarrow."""
     return isinstance(batch, getattr(sys.modules.get("pyarrow"), "RecordBatch", ()))
 
 
@@ -47,7 +47,7 @@ def lists_of(batch: Batch) -> Iterator[list[Any]]:
 
 
 def with_small_tables_joined(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """To send or write a table costs as much as thousands of its rows do."""
+    """Join small neighbouring tables, since each costs as much as thousands of its rows."""
     held: list[Table] = []
     rows = size = 0
 
@@ -73,7 +73,7 @@ def with_small_tables_joined(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def table_of(rows: Sequence[Any], like: Any = None) -> Table:
-    """Raises CannotHold. `like` is a schema, whose types are kept for the values that fit them."""
+    """Rows as a table, in the types of the schema `like` where they fit. Raises CannotHold."""
     import pyarrow
 
     from peermr.formats.arrow.column_types import NULL, fields_of, settle

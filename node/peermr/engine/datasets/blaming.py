@@ -10,13 +10,11 @@ from peermr.engine.datasets.batches import Batch, Table, is_table, lists_of
 from peermr.engine.failures import is_records_fault
 from peermr.engine.position import Position
 from peermr.engine.side_outputs.skipped_files import SkippedFiles
-from peermr.errors import InputError
+from peermr.engine.side_outputs.skipped_records import SkipList
 from peermr.job import scopes, task_info
 from peermr.job.operations.origins import Operation
 from peermr.job.scopes import CallScope
 from peermr.job.task_info import TaskInfo
-from peermr.job.tracebacks import summarize
-from peermr_protocol.records.attempts import SkippedRecord
 
 _NO_ITEM: Any = object()
 _IS_NAMED = "_peermr_has_named_it"
@@ -40,12 +38,11 @@ class Spot(NamedTuple):
 
 
 class Faults:
-    """One task's. `skips` is how many bad items it may leave out."""
+    """Handles one task's errors: it names their operation and item, or skips that item."""
 
-    def __init__(self, position: Position, skips: float) -> None:
-        self.position = position
-        self.skips = skips
-        self.skipped: list[SkippedRecord] = []
+    def __init__(self, position: Position, skipped: SkipList) -> None:
+        self.position, self.skipped = position, skipped
+        self.skips = bool(skipped.limit)
         self._attempt = scopes.attempt
         self._files: SkippedFiles | None = None
         self._table: Table = None
@@ -60,7 +57,7 @@ class Faults:
 
     @contextmanager
     def blaming(self, operation: Operation | None) -> Iterator[None]:
-        """Name it in an error that no operation before it has been named in. None names none."""
+        """Add the operation to an error's message, unless it has one. With None, it gets none."""
         try:
             yield
         except (Exception, SystemExit) as error:
@@ -72,38 +69,25 @@ class Faults:
             yield from batches
 
     def on_error(self, operation: Operation) -> Callable[[Exception, Any], None]:
-        """For the core's loops: it raises the error, or returns if the item is skipped."""
+        """The core's callback for an error at an item. It raises, unless the item is skipped."""
         return partial(self._fail_at, operation)
 
     def skip_or_raise(self, operation: Operation, error: Exception) -> None:
-        """For an error that the position's record is to blame for."""
+        """Skip the item at the task's position, or raise its error."""
         self._name(operation, error)
-        if not self.may_skip(error):
-            if isinstance(error, StopIteration):  # it would end the iterator that it passed through
-                raise RuntimeError("a function raised StopIteration") from error
+        if self.is_skippable(error) and self.skipped.has_room_for(error):
+            self.skipped.skip_current(error)
+        elif isinstance(error, StopIteration):  # it would end the iterator that it passed through
+            raise RuntimeError("a function raised StopIteration") from error
+        else:
             raise error
-        offset, record = self.position.find()
-        cause = summarize(error) + ("" if offset is not None else f" (record: {record})")
-        self.skipped.append(SkippedRecord(self.position.path or "", offset, cause))
 
     def is_skippable(self, error: Exception) -> bool:
-        may_be = bool(self.skips) and isinstance(error, Exception)  # `sys.exit` is no item's fault
+        may_be = self.skips and isinstance(error, Exception)  # `sys.exit` is no item's fault
         return may_be and is_records_fault(error) and self._attempt.fault is None
 
-    def may_skip(self, error: Exception) -> bool:
-        if not self.is_skippable(error):
-            return False
-        if len(self.skipped) >= self.skips:
-            error.add_note(f"(one more bad record than --skip-bad-records {self.skips} allows)")
-        return len(self.skipped) < self.skips
-
-    def skip_unreadable(self, error: InputError) -> None:
-        if not self.may_skip(error):
-            raise error
-        self.skipped.append(SkippedRecord(error.path or "", error.offset, summarize(error)))
-
     def undoable(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """Where items may be skipped, a call that fails leaves no count, emit or file."""
+        """Wrap a function, so that a call whose item is skipped leaves no count, emit or file."""
         if (files := self._files) is None:
             return function
         attempt, scope = self._attempt, CallScope(self._attempt, None)
@@ -140,12 +124,12 @@ class Faults:
                 self._attempt.fail(refusal)
 
     def here(self, offsets: Sequence[Any] | None = None) -> Spot:
-        """Of the item that was taken last, or with its `offsets` of a table's first row."""
+        """The spot of the last item. Given a table's `offsets`, that of its first row."""
         offsets = [self.position.offset()] if offsets is None else offsets
         return Spot(self.position.path, self._attempt.info, offsets)
 
     def go_to(self, spot: Spot, item: Any = _NO_ITEM) -> None:
-        """What runs next works for that place."""
+        """Make `peermr.task()` and the next error name this spot and item."""
         self._attempt.info = self._attempt.shared_info = spot.info
         self.position.return_to((spot.path, False, None))
         if item is not _NO_ITEM:

@@ -33,7 +33,7 @@ _NOTHING: Any = object()
 def chained(
     task: "DatasetTask", operations: Chain, batches: Iterator[Batch], *, wants_rows: bool = False
 ) -> Iterator[Batch]:
-    """Nothing runs until the result is read. `wants_rows` is as for `needs_rows`' `at_end`."""
+    """The batches after the operations, lazily. With `wants_rows`, the caller needs no tables."""
     for number, operation in enumerate(operations):
         if isinstance(operation, Filter) and operation.shows_columns:
             from peermr.engine.joins.filtered import showing_columns
@@ -56,7 +56,7 @@ def chained(
 
 
 def needs_rows(operations: Chain, *, at_end: bool) -> bool:
-    """Whether a table would only be made into rows. `at_end` says that of what follows them."""
+    """Whether these operations need rows anyway. If they do not care, `at_end` decides."""
     for operation in operations:
         if isinstance(operation, MapBatches):
             return operation.batch_format == "list"

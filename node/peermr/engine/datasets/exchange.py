@@ -18,7 +18,7 @@ AnyOperation = TypeVar("AnyOperation", bound=Operation)
 
 
 class Exchange(ABC, Generic[AnyOperation]):
-    """It serves one task. An error that leaves it is named after its operation."""
+    """An operation with a shuffle, in one task. Its errors are blamed on that operation."""
 
     def __init__(self, task: "DatasetTask", operation: AnyOperation) -> None:
         self.task = task

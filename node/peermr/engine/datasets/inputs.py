@@ -32,9 +32,9 @@ class ChainedInput:
         self._types = self._source.types if self._source else None
 
     def batches(self, *, wants_rows: bool = False, coded: tuple[str, ...] = ()) -> Iterator[Batch]:
-        """`wants_rows` says that the caller would only make rows of a table.
+        """The items after the chain. With `wants_rows`, no tables are made for their own sake.
 
-        `coded` are columns that it would rather have as dictionaries, which no function is to see.
+        The `coded` columns may be read as dictionaries, if there is no chain that would see them.
         """
         operations = self.given.chain
         tables = not needs_rows(operations, at_end=wants_rows)
@@ -72,7 +72,7 @@ class ChainedInput:
         position.enter(None)
 
     def _items(self, file: OpenInput, tables: bool, coded: tuple[str, ...]) -> Iterator[ItemBatch]:
-        on_bad = self._task.faults.skip_unreadable
+        on_bad = self._task.faults.skipped.skip_unreadable
         return item_batches(file, on_bad, types=self._types, tables=tables, coded=coded)
 
     def _samples(self, file: OpenInput, records: int) -> Iterator[ItemBatch]:

@@ -5,16 +5,14 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter
-from tempfile import TemporaryFile
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 from peermr.core.items import filtered, flattened, mapped, take_items
 from peermr.core.pairs import items_in
-from peermr.core.sorting import decode_pairs, encode_pairs
 from peermr.engine.datasets.batches import Batch, is_table, lists_of
 from peermr.engine.datasets.overlapping import DatasetCall, Overlap, Yielded, needs_loop
+from peermr.engine.tables.batch_file import BatchFile
 from peermr.errors import InputError
-from peermr.formats.chunks import make_chunk, read_chunk
 from peermr.job.definition import DEFAULT_ASYNC_CONCURRENCY, is_async
 from peermr.job.operations.chain import Filter, FlatMap, ItemCalls, Map
 
@@ -26,7 +24,7 @@ _HELD_BYTES = 8 << 20  # of the items that a call has yielded while it may yet f
 
 
 class ItemCaller:
-    """With `keeps_tables`, what a filter leaves of a table is a table."""
+    """Runs one such operation. With `keeps_tables`, a filter leaves a table a table."""
 
     def __init__(self, task: "DatasetTask", operation: ItemCalls, *, keeps_tables: bool) -> None:
         self._task, self._faults, self._operation = task, task.faults, operation
@@ -66,7 +64,7 @@ class ItemCaller:
         self._waiting.append(self._call(item, lambda: result))
 
     def _all_or_none(self, item: Any) -> Any:
-        """A skipped item must leave nothing, so what is made of it is held until the call ends."""
+        """Call a `flat_map`'s function to its end, so that a skipped item leaves no results."""
         result = self._operation.function(item)
         if type(result) is list or needs_loop(result):
             return result
@@ -74,17 +72,13 @@ class ItemCaller:
         first, weight = take_items(items, sys.maxsize, _HELD_BYTES)
         if weight < _HELD_BYTES:
             return first
-        file = TemporaryFile(dir=self._task.workspace.scratch)  # noqa: SIM115
-        try:
-            for few in lists_of(items):
-                file.writelines(make_chunk(encode_pairs([None] * len(few), few)))
-        except BaseException:
-            file.close()
-            raise
-        return chain(first, _read_back(file))
+        file = BatchFile(self._task.workspace.scratch)
+        for few in lists_of(items):
+            file.add(few)
+        return chain(first, chain.from_iterable(file))
 
     def _overlapped(self, batches: Iterable[Batch], on_loop: bool) -> Iterator[Batch]:
-        """A batch for each file, since the calls go on from one batch to the next."""
+        """Keep several calls in flight, across batches. It yields one batch for each file."""
         most = self._operation.concurrency or DEFAULT_ASYNC_CONCURRENCY
         overlap = Overlap(self._faults, most, in_threads=not on_loop)
         self._task.cleanup.enter_context(overlap)
@@ -122,13 +116,6 @@ class ItemCaller:
 
 
 def _one_by_one(items: Iterator[Any]) -> Iterator[list[Any]]:
-    """Copies, since a generator may change what it has yielded while a call waits."""
+    """A copy of each item, since a generator may change one while its call waits."""
     while one := take_items(items, 1, 1)[0]:
         yield one
-
-
-def _read_back(file: IO[bytes]) -> Iterator[Any]:
-    with file:
-        end, _ = file.tell(), file.seek(0)
-        while file.tell() < end:
-            yield from decode_pairs(read_chunk(file))[1]

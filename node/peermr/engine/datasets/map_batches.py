@@ -24,7 +24,7 @@ _SEVERAL_FILES = "came after a batch that is from several files; put it into the
 def map_batches(
     task: "DatasetTask", operation: MapBatches, batches: Iterator[Batch]
 ) -> Iterator[Batch]:
-    """The function never gets an empty batch. An empty result counts only if all are empty."""
+    """Run the operation. If all its results are empty, one table stays to show the columns."""
     empty, has_items = None, False
     for batch in _BatchCalls(task, operation).results(
         full_batches(task.faults, operation, batches)
@@ -45,7 +45,7 @@ class _BatchCalls:
         self._task, self._faults, self._operation = task, task.faults, operation
 
     def results(self, fulls: Iterator[FullBatch]) -> Iterator[Any]:
-        """Lists and tables."""
+        """What the function makes of the batches, as lists and tables."""
         if (full := next(fulls, None)) is None:
             return
         self._function, most = (
@@ -115,7 +115,7 @@ class _BatchCalls:
             self._faults.skip_or_raise(self._operation, error)
 
     def _go_to(self, full: FullBatch) -> None:
-        """So that a failure names the batch."""
+        """Make the next error name this batch."""
         first, label = full.spots[0], f"one in the batch of {full.size} that starts with "
         self._faults.go_to(Spot(first.path, _spot_of(full).info))
         item = partial(_first_of, full.pieces[0])

@@ -87,7 +87,7 @@ class Overlap:
         self._calls.close()
 
     def in_order(self, calls: Iterable[DatasetCall]) -> Iterator[DatasetCall]:
-        """Each once it has ended. What `calls` raises comes after those before it."""
+        """Run the calls, and yield each when it has ended. An error of `calls` waits its turn."""
         pending: deque[tuple[DatasetCall, Any]] = deque()
         rest, weight, failure = iter(calls), 0, None
         while True:

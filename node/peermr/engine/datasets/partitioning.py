@@ -21,6 +21,7 @@ from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle
 from peermr.engine.tables.keys import ColumnKey, column_of, row_numbers
 from peermr.engine.tables.presence import expecting_columns
+from peermr.engine.tables.sending import ReceivedBatches
 from peermr.errors import InputError
 from peermr.formats import registry
 from peermr.formats.arrow.rows import as_rows
@@ -65,7 +66,7 @@ class PartitionExchange(Exchange[Partition]):
         sender.finish()
 
     def receive(self, merge: Merge) -> Iterator[Batch]:
-        return _with_tables_joined((b for _, b in shuffle.receive(merge)), self._sorted_bytes)
+        return _with_tables_joined(iter(ReceivedBatches(merge)), self._sorted_bytes)
 
     def write(self, merge: Merge, output: Collector) -> None:
         self._write(self.receive(merge), output)
@@ -109,7 +110,7 @@ class _Folders:
         self._checked: set[str] = set()
 
     def of(self, batch: Any) -> _Placed:
-        """Raises InputError for a value that can name no folder."""
+        """The folders of these rows. Raises InputError for a value that can name none."""
         placed = self._of_table(batch) if is_table(batch) else None
         if placed is None:
             cells = (ColumnKey.of(column).of_batch(batch) for column in self._columns)
@@ -124,7 +125,7 @@ class _Folders:
         return placed
 
     def _of_table(self, table: Any) -> _Placed | None:
-        """Only each folder's first row becomes Python values. None if Arrow cannot hash them."""
+        """As `of`, from each folder's first row alone. None if Arrow cannot hash the columns."""
         import pyarrow
         from pyarrow import compute
 

@@ -37,7 +37,7 @@ def tabulate(task: "DatasetTask", operation: Tabulate, batches: Iterator[Batch])
 
 
 def with_vectors_in_tables(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """From rows, Parquet's writer would make lists of any length of NumPy's arrays."""
+    """Make tables of rows that hold NumPy arrays, so that Parquet keeps their shapes."""
     for batch in batches:
         if is_table(batch):
             yield batch
@@ -54,9 +54,10 @@ def with_vectors_in_tables(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def exact_table(items: list[Any]) -> Table | None:
-    """None unless all are dicts with the same names, and each column's cells of one plain class.
+    """The items as a table, or None if that might change them.
 
-    They may also be vectors or matrices of one type and shape.
+    They must be dicts with the same names. A column's cells must be of one plain class, or be
+    vectors or matrices of one type and shape.
     """
     if not (columns := transposed(items)):
         return None

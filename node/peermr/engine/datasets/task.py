@@ -1,6 +1,5 @@
 """A task that runs the operations of a dataset's step."""
 
-import math
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
@@ -16,6 +15,7 @@ from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.datasets.registry import runner_of
 from peermr.engine.datasets.tabulating import with_vectors_in_tables
+from peermr.engine.side_outputs.skipped_records import SkipList
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.task import Task
 from peermr.engine.total_order import KeySampler
@@ -32,13 +32,11 @@ _kept: WeakKeyDictionary[DatasetJob, tuple[object, dict[Any, Any]]] = WeakKeyDic
 class DatasetTask(Task[DatasetJob]):
     def __post_init__(self) -> None:
         super().__post_init__()
-        is_finishing, is_sampling = self.stage.kind == "finishing", self.stage.kind == "sampling"
+        is_finishing = self.stage.kind == "finishing"
         self.operations: DatasetStep = self.job.dataset_steps[
             -1 if is_finishing else self.stage.step
         ]
-        # A sample's bad item is left for the map that reads it to report.
-        skips = self.spec.skip_bad_records
-        self.faults = Faults(self.position, math.inf if skips and is_sampling else skips)
+        self.faults = Faults(self.position, SkipList(self))
         self.blaming = self.faults.blaming
         self.cleanup = ExitStack()
         """It is closed when the operations have ended, or one has failed."""
@@ -72,7 +70,9 @@ class DatasetTask(Task[DatasetJob]):
                 self.exchange.write_unsent(inputs, output)
         self.position.enter(None)
         size = sum(piece.size for piece in pieces if piece.source)
-        return Tally({}, tuple(self.faults.skipped), self.records, size, questions=self._questions)
+        return Tally(
+            {}, tuple(self.faults.skipped.records), self.records, size, questions=self._questions
+        )
 
     def reduce(self, merge: Merge, output: Collector) -> Tally:
         assert self.exchange is not None
@@ -87,7 +87,7 @@ class DatasetTask(Task[DatasetJob]):
                 with self.blaming(operation):
                     self.exchange.write(merge, output)
         self.position.enter(None)
-        return Tally({}, tuple(self.faults.skipped), questions=self._questions)
+        return Tally({}, tuple(self.faults.skipped.records), questions=self._questions)
 
     def ask(self, name: str, question: Question) -> None:
         """Put a question to all of the stage's tasks, with this one's answer if it has one."""

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from peermr.core import rules
 from peermr.core.items import mapped
 from peermr.engine.datasets.batches import Batch, Table
-from peermr.engine.groups.exchange import GroupExchange, Pairs, Sender, are_flat, key_function
+from peermr.engine.groups.exchange import GroupExchange, Groups, Pairs, Sender, are_flat
 from peermr.engine.groups.row_totals import Total, mean_of, pair_maker, state_folder, totals_for
 from peermr.engine.sort import Collector, Merge
-from peermr.engine.tables.keys import ColumnKey
+from peermr.engine.tables.keys import ColumnKey, key_function
 from peermr.errors import InputError
 from peermr.job.definition import Step
 from peermr.job.operations.exchanges import Aggregate, CountGroups
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from peermr.engine.groups.table_totals import StateFolder, StateLayout
 
 Totalling = TypeVar("Totalling", Aggregate, CountGroups)
-Groups = Iterator[tuple[Any, Iterator[Any]]]
 
 
 class _Totals(GroupExchange[Totalling]):
@@ -82,7 +81,7 @@ class _Totals(GroupExchange[Totalling]):
         return self._refolded(sorter.tables())
 
     def _refolded(self, tables: Iterator[Table]) -> Iterator[Batch]:
-        """The states are sorted, and a key may have any number of them."""
+        """The result from sorted states, of which a key may have any number."""
         from peermr.engine.groups.table_totals import NeedsRows, sorted_totals
 
         for totals in sorted_totals(self.layout, tables):

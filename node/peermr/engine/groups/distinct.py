@@ -13,10 +13,10 @@ from typing import Any
 from peermr.core.cells import Cells
 from peermr.core.keys import KEY_BASES
 from peermr.engine.datasets.batches import Batch, Table
-from peermr.engine.groups.exchange import GroupExchange, Pairs, Sender, key_function
+from peermr.engine.groups.exchange import GroupExchange, Groups, Pairs, Sender
 from peermr.engine.groups.repeats import KeyRepeats
 from peermr.engine.sort import Collector, Merge, encode_key
-from peermr.engine.tables.keys import ColumnKey, KeyIndex
+from peermr.engine.tables.keys import ColumnKey, KeyIndex, key_function
 from peermr.engine.tables.shuffle import PieceSender
 from peermr.errors import InputError
 from peermr.job.definition import Step
@@ -31,7 +31,7 @@ def _first(key: Any, items: Iterator[Any]) -> Pairs:
 
 
 class _AllColumns(ColumnKey):
-    """A whole row as a key, whose cells need be no keys."""
+    """A whole row as a key. Its cells may be of types that no key can have."""
 
     def _objects_in(self, batch: Any, name: str) -> Cells:
         cells = super()._objects_in(batch, name)
@@ -62,7 +62,7 @@ class DistinctExchange(GroupExchange[Distinct]):
             for item in self.task.faults.items_of(batch)
         )
 
-    def of_groups(self, groups: Iterator[tuple[Any, Iterator[Any]]]) -> Iterator[Batch]:
+    def of_groups(self, groups: Groups) -> Iterator[Batch]:
         if self.operation.key is not None:
             yield (next(items) for _, items in groups)
         else:
@@ -74,7 +74,7 @@ class DistinctExchange(GroupExchange[Distinct]):
         return _AllColumns.of(sorted(set(table.schema.names))) if key is None else ColumnKey.of(key)
 
     def partitions_of(self, table: Table) -> bytes:
-        """As `key_of_item` has it, a whole row's key ends with the mark of its names."""
+        """Each row's partition. As in `key_of_item`, a row's key ends with a mark of its names."""
         import pyarrow
 
         from peermr.formats.arrow.scalars import scalar_array
@@ -156,9 +156,9 @@ class _FirstRows:
 
 
 def key_of_item(item: Any) -> Any:
-    """A key that is the same only for equal items, where a row and its cells need be no keys.
+    """A key that is the same only for equal items.
 
-    What is no key becomes a tuple of its parts, which ends with a mark of what it was.
+    A dict, a set or the like becomes a tuple of its parts, which ends with a mark of its kind.
     """
     if (kind := type(item)) in _SINGLE:
         return item
@@ -193,7 +193,7 @@ def _parts_of(item: Any) -> tuple[Any, ...] | None:
 
 @lru_cache(maxsize=256)
 def _layout_of(*names: Any) -> tuple[Function, tuple[bytes]] | None:
-    """What gives a row's cells by the order of their names, and their mark. None for no row."""
+    """A getter of a row's cells in the order of their names, and a mark. None for other keys."""
     if not all(isinstance(name, str) for name in names):
         return None
     return key_function(ordered := tuple(sorted(names))), (_mark_of(ordered),)

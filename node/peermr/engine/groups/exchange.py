@@ -8,41 +8,41 @@ the way of tables has no errors of its own: whatever it declines, the way of row
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from peermr.engine.datasets.batches import Batch, Table, is_table
+from peermr.engine.datasets.batches import Batch, Table, is_table, with_small_tables_joined
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.sort import Collector, DiskSorter, Merge, Region, plain_key
 from peermr.engine.tables.keys import ColumnKey, column_of
 from peermr.engine.tables.presence import expecting_columns
-from peermr.engine.tables.shuffle import PieceSender, batch_in, tables_in
+from peermr.engine.tables.shuffle import PieceSender, batch_in
 from peermr.errors import InputError
 from peermr.job.operations.exchanges import Distinct, Grouping
-from peermr.job.operations.origins import Function, ItemKey, key_columns
+from peermr.job.operations.origins import Function, key_columns
 
 if TYPE_CHECKING:
     from peermr.engine.tables.ordering import TableSorter
 
 Grouped = TypeVar("Grouped", bound=Grouping | Distinct)
 Pairs = Iterable[tuple[Any, Any]]
+Groups = Iterator[tuple[Any, Iterator[Any]]]
 
 
 class Sender(Protocol):
     def add(self, table: Table) -> Table | None:
-        """It returns the rows that it cannot send as a table, if there are any."""
+        """Send a table. It returns the rows that must go as pairs instead, if there are any."""
 
     def finish(self) -> None: ...
 
 
 class GroupExchange(Exchange[Grouped]):
     looks_keys_up = False
-    """Whether a map finds each key in a hash table, which a dictionary of them spares."""
+    """Whether a map looks keys up in a hash table, which is quicker for dictionary columns."""
 
     @abstractmethod
     def table_sender(self, output: Collector) -> Sender | None:
-        """None if the operation needs rows anyway."""
+        """What sends a map's tables, or None if the operation needs rows."""
 
     @abstractmethod
     def pairs(self, batch: Batch) -> Pairs:
@@ -52,7 +52,7 @@ class GroupExchange(Exchange[Grouped]):
         return self.pairs(table)
 
     @abstractmethod
-    def of_groups(self, groups: Iterator[tuple[Any, Iterator[Any]]]) -> Iterator[Batch]:
+    def of_groups(self, groups: Groups) -> Iterator[Batch]:
         """The result, from each key and its values."""
 
     @abstractmethod
@@ -70,7 +70,7 @@ class GroupExchange(Exchange[Grouped]):
     def receive(self, merge: Merge) -> Iterator[Batch]:
         task = self.task
         if merge.has_pieces and not merge.has_pairs:
-            tables = tables_in(data for _, data in merge.pieces())
+            tables = with_small_tables_joined(batch_in(data) for _, data in merge.pieces())
             if (batches := self.of_tables(tables, merge)) is not None:
                 return batches
 
@@ -91,7 +91,7 @@ class GroupExchange(Exchange[Grouped]):
         return self.pairs_of(batch, self.checked(key), value)
 
     def checked(self, key: Function) -> Function:
-        """Where bad items are skipped, so is one whose key can be no key."""
+        """The key function, made to raise for an invalid key where bad items are skipped."""
 
         def checked_key(item: Any) -> Any:
             plain_key(found := key(item))
@@ -104,16 +104,16 @@ class GroupExchange(Exchange[Grouped]):
         return key_columns(self.operation.key) or ()
 
     def columns(self) -> tuple[str, ...]:
-        """Those that the operation names."""
+        """The columns that the operation names."""
         return self.key_names
 
     def piece_sender(self, output: Collector, keys: tuple[str, ...] = ()) -> PieceSender:
-        """It decodes the key's columns: pandas would make a group of every unused category."""
+        """A sender that decodes the keys, since pandas makes a group of every unused category."""
         reducers, memory_bytes = self.task.stage.reducers, self.task.spec.memory_bytes
         return PieceSender(output, 0, reducers, memory_bytes, keys or self.key_names)
 
     def table_sorter(self, key: ColumnKey, merge: Merge, share: float = 0.5) -> "TableSorter":
-        """It takes this share of the memory."""
+        """A sorter that takes this share of the memory, and ends with the task."""
         from peermr.engine.tables.ordering import TableSorter
 
         sorter = TableSorter(key, int(self.task.spec.memory_bytes * share), merge.scratch)
@@ -129,23 +129,6 @@ def _after_tables(sender: Sender, batches: Iterator[Batch]) -> Iterator[Batch]:
             return chain([rest], batches)
     sender.finish()
     return batches
-
-
-def key_function(key: ItemKey) -> Function:
-    if callable(key):
-        return key
-    of_any_row = ColumnKey.of(key).of_row
-    if not isinstance(key, str) and len(key) < 2:
-        return of_any_row
-    get = itemgetter(key) if isinstance(key, str) else itemgetter(*key)
-
-    def of_row(row: Any) -> Any:
-        try:
-            return get(row)
-        except (LookupError, TypeError, ValueError):
-            return of_any_row(row)
-
-    return of_row
 
 
 def are_flat(table: Table, names: Iterable[str]) -> bool:

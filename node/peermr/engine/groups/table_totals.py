@@ -66,7 +66,7 @@ class TableTotals:
     """Folds tables of states that have one schema, into one state for each key."""
 
     def __init__(self, layout: StateLayout, schema: Any) -> None:
-        """Raises NeedsRows."""
+        """Raises NeedsRows for a type that the core cannot total."""
         self.schema, self._layout = schema, layout
         self._index = KeyIndex()
         self._keys: list[Any] = []  # each as it came first
@@ -91,7 +91,7 @@ class TableTotals:
         return [each.cells_of(array) for each, array in zip(self._columns, arrays, strict=True)]
 
     def add(self, states: Any, *, are_all_sorted: bool = False) -> None:
-        """If it raises InputError, it has taken none of them."""
+        """Fold these states in. If it raises InputError, it has taken none of them."""
         key, cells = self._layout.key, self.cells_in(states)
         if are_all_sorted:
             numbers, new = key.encoded(states).runs()
@@ -105,7 +105,7 @@ class TableTotals:
             column.accumulator.add(own, numbers.buffers()[1], len(self))
 
     def table(self) -> Any:
-        """Raises NeedsRows for a sum past 64 bits."""
+        """Each key's state. Raises NeedsRows for a sum past 64 bits."""
         columns = [*joined(self._keys).columns, *(column.array() for column in self._columns)]
         return pyarrow.RecordBatch.from_arrays(columns, self._layout.names)
 
@@ -136,7 +136,7 @@ class StateFolder:
         self.rows = self.times_given = 0
 
     def add(self, states: Any) -> None:
-        """If it raises InputError, `rows` tells how far it has got."""
+        """Fold these states in. If it raises InputError, `rows` tells how far it has got."""
         if not len(states) and self._totals:
             return
         step = max(min(self._most_bytes // 512, _FOLDED_ROWS), 1)

@@ -19,15 +19,15 @@ from peermr.engine.datasets.batches import Batch, Table
 from peermr.engine.datasets.formats.given import Piece
 from peermr.engine.groups.exchange import (
     GroupExchange,
+    Groups,
     Pairs,
     Sender,
     TableSender,
     are_flat,
-    key_function,
 )
 from peermr.engine.ordering.keys import OWN_ORDER, SortKey, ascending_key
 from peermr.engine.sort import Collector, Merge
-from peermr.engine.tables.keys import ColumnKey, KeyBytes
+from peermr.engine.tables.keys import ColumnKey, KeyBytes, key_function
 from peermr.errors import InputError
 from peermr.job.definition import Step
 from peermr.job.operations.exchanges import Grouping, MapGroupBatches, MapGroups, ReduceGroups
@@ -35,7 +35,6 @@ from peermr.job.operations.origins import key_columns
 from peermr.showing import show
 
 AnyGrouping = TypeVar("AnyGrouping", bound=Grouping)
-Groups = Iterator[tuple[Any, Iterator[Any]]]
 
 _GROUPS_BATCH_BYTES = 8 << 20
 _BATCH_SHARE = 16  # of the memory
@@ -59,10 +58,10 @@ class _WholeGroups(GroupExchange[AnyGrouping]):
         order_by = self.operation.order_by
         if order_by is None:
             return self.task.step
-        find = order_by if callable(order_by) else ColumnKey.of(order_by).of_row
+        find = key_function(order_by)
 
         def place_of(item: Any) -> Any:
-            """As `sort` has it."""
+            """The key that `sort` would give it."""
             found = find(item)
             return found if type(found) in OWN_ORDER else ascending_key(found)
 
@@ -92,7 +91,7 @@ class _WholeGroups(GroupExchange[AnyGrouping]):
             return self.keyed_items(batch, key)
 
         def key_of_sortable(item: Any) -> Any:
-            """The sort calls `order_by` where no item can be skipped."""
+            """Try `order_by` too, since the sort calls it where no item can be skipped."""
             order_by(item)
             return key(item)
 
@@ -136,7 +135,7 @@ class MapGroupsExchange(_WholeGroups[MapGroups]):
 
 
 class ReduceGroupsExchange(_WholeGroups[ReduceGroups]):
-    """With `order_by`, a map's items of a key are no neighbours, and so are not combined."""
+    """Maps combine their items, except with `order_by`: other maps' items may lie between."""
 
     def step(self) -> Step:
         if self.operation.order_by is not None:
@@ -175,7 +174,7 @@ class GroupBatchesExchange(_WholeGroups[MapGroupBatches]):
         return self._called(self._tables(tables))
 
     def _called(self, pieces: Iterator[tuple[Piece, int]]) -> Iterator[Batch]:
-        """Each piece is of whole groups, and comes with its bytes."""
+        """Call the function on batches of these pieces of whole groups, given with their bytes."""
         function = BatchFunction(self.task, self.operation)
         full_bytes = min(_GROUPS_BATCH_BYTES, self.task.spec.memory_bytes // _BATCH_SHARE)
         while True:
@@ -226,7 +225,7 @@ class GroupBatchesExchange(_WholeGroups[MapGroupBatches]):
 def _pieces_of_groups(
     tables: Iterable[Table], key: ColumnKey
 ) -> Iterator[tuple[int, Any, list[Any]]]:
-    """Some neighbouring rows of one key at a time, after the key's number and the key."""
+    """`(the key's number, the key, some of its rows)`, for sorted tables."""
     from peermr.formats.arrow.batches import in_slices
     from peermr.formats.arrow.to_python import to_rows
 

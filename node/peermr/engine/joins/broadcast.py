@@ -9,20 +9,20 @@ from typing import Any
 from peermr.core.items import keyed
 from peermr.engine.datasets.batches import Batch, Table, is_table, lists_of
 from peermr.engine.datasets.task import DatasetTask
-from peermr.engine.joins.batch_file import BatchFile
 from peermr.engine.joins.exchange import key_of, memory_of_joins
 from peermr.engine.joins.rows import (
     ONLY_FILTERS,
-    OWN_KEY,
     PAIRS,
     RowJoin,
     merged_rows,
     right_names,
 )
 from peermr.engine.joins.sides import JoinSide, note_lacking_columns, note_unlike_keys, row_key
-from peermr.engine.ordering.sending import as_lists, checked_key
 from peermr.engine.sort import encode_key, plain_key
+from peermr.engine.tables.batch_file import BatchFile
+from peermr.engine.tables.keys import OWN_KEY
 from peermr.engine.tables.presence import expecting_columns
+from peermr.engine.tables.sending import as_lists, checked_key
 from peermr.errors import InputError, shorten
 from peermr.job.operations.chain import BroadcastJoin
 from peermr.job.operations.origins import key_columns

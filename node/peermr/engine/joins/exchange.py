@@ -11,19 +11,19 @@ from peermr.engine.datasets.batches import Batch, Table, lists_of
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.datasets.task import DatasetTask
-from peermr.engine.joins.rows import OWN_KEY, PAIRS, RowJoin, Shape, merged_rows
+from peermr.engine.joins.rows import PAIRS, RowJoin, Shape, merged_rows
 from peermr.engine.joins.sides import JoinSide, note_lacking_columns, note_unlike_keys, row_key
 from peermr.engine.ordering.keys import listed
-from peermr.engine.ordering.sending import (
+from peermr.engine.sort import Collector, Merge, plain_key
+from peermr.engine.tables import shuffle
+from peermr.engine.tables.keys import OWN_KEY, ColumnKey
+from peermr.engine.tables.sending import (
     ReceivedBatches,
     as_lists,
     checked_key,
     sendable,
     with_good_keys,
 )
-from peermr.engine.sort import Collector, Merge, plain_key
-from peermr.engine.tables import shuffle
-from peermr.engine.tables.keys import ColumnKey
 from peermr.job.definition import Step
 from peermr.job.operations.exchanges import Join, JoinKind
 
@@ -106,7 +106,7 @@ class Joining(Exchange[Join]):
             )
 
     def _of_tables(self, left: JoinSide, right: JoinSide, merge: Merge) -> Iterator[Table] | None:
-        """None if only rows can hold what the sides have."""
+        """The result as tables, or None if only rows can hold the sides."""
         from peermr.engine.joins.table_join import TableJoin, lone_rights, with_common_keys
 
         key, how, scratch = self._key, self.operation.how, self.task.workspace.scratch

@@ -13,10 +13,10 @@ import pyarrow
 from pyarrow import compute
 
 from peermr.engine.datasets.batches import Table
-from peermr.engine.joins.batch_file import BatchFile
 from peermr.engine.joins.rows import ONLY_FILTERS
 from peermr.engine.joins.tables import RightRows, beside, number
 from peermr.engine.ordering.in_task import sorted_tables
+from peermr.engine.tables.batch_file import BatchFile
 from peermr.engine.tables.keys import ColumnKey
 from peermr.engine.tables.ordering import cut_at_keys
 from peermr.engine.tables.pieces import slices

@@ -11,15 +11,12 @@ from weakref import finalize
 from peermr.core.sorting import decode_pairs, encode_pairs
 from peermr.engine.ordering.keys import listed
 from peermr.engine.sort import plain_key
-from peermr.engine.tables.keys import ColumnKey
+from peermr.engine.tables.keys import OWN_KEY, ColumnKey
 from peermr.errors import NodeError
 from peermr.job.operations.exchanges import RIGHT_SUFFIX, JoinKind
 
 KEEPS_LONE_LEFT = ("left", "outer", "anti")
 ONLY_FILTERS = ("semi", "anti")
-
-OWN_KEY = ColumnKey((0,), False)  # type: ignore[arg-type]
-"""For a join on functions, whose rows are `(key, item)`."""
 
 _ITEM_BYTES = 120  # in a dict, beside the bytes of the key and the item
 
@@ -62,7 +59,7 @@ def merged_rows(left: Iterable[Any], right: Iterable[Any], keys: Sequence[str]) 
     renames = any(old != new for old, new in names.items())
 
     def both(left: dict[Any, Any], right: dict[Any, Any]) -> dict[Any, Any]:
-        """`right` is a copy of its own."""
+        """It changes `right`."""
         for name in keys:
             right.pop(name, None)
         return left | ({names[name]: cell for name, cell in right.items()} if renames else right)
@@ -74,9 +71,9 @@ def merged_rows(left: Iterable[Any], right: Iterable[Any], keys: Sequence[str]) 
 
 
 class RowJoin:
-    """The right's rows are kept encoded, so no function can change what a later match finds.
+    """An index of the right side's rows, which goes to disk if it exceeds `memory_bytes`.
 
-    If they take more than `memory_bytes`, they are kept on disk.
+    The rows are kept encoded, so that no function can change what a later match finds.
     """
 
     def __init__(
@@ -107,7 +104,7 @@ class RowJoin:
                 break
 
     def of(self, lefts: Iterable[tuple[bytes, Any]], shape: Shape | None) -> Iterator[Any]:
-        """The items that rows give, each after its encoded key. With no shape it only chooses."""
+        """Join `(encoded key, row)` pairs. With no shape, it only filters the rows."""
         find, keeps_lone = self._index.get, self._how in KEEPS_LONE_LEFT
         if shape is None or self._how in ONLY_FILTERS:
             kept = (row for key, row in lefts if (find(key) is None) == keeps_lone)
@@ -122,7 +119,7 @@ class RowJoin:
                 yield lone_left(row)
 
     def _entries_of(self, rows: list[Any]) -> Iterable[tuple[bytes, bytes]]:
-        """As in SQL, one null among a key's columns, or in a function's tuple, is enough."""
+        """The encoded keys and rows. As in SQL, a key with a null in any part is left out."""
         has_parts = self._key.is_tuple or self._key is OWN_KEY
         rows = [
             row

@@ -13,13 +13,12 @@ from typing import Any
 from peermr.core.keys import rank
 from peermr.engine.datasets.batches import Table, is_table
 from peermr.engine.datasets.tabulating import exact_table
-from peermr.engine.joins.batch_file import BatchFile
 from peermr.engine.joins.filtered import ShownColumns
-from peermr.engine.joins.rows import OWN_KEY
-from peermr.engine.ordering.sending import checked_key
 from peermr.engine.sort import plain_key
-from peermr.engine.tables.keys import ColumnKey, column_of
+from peermr.engine.tables.batch_file import BatchFile
+from peermr.engine.tables.keys import OWN_KEY, ColumnKey, column_of
 from peermr.engine.tables.presence import no_column
+from peermr.engine.tables.sending import checked_key
 from peermr.errors import InputError
 from peermr.formats.arrow.kinds import classes_in
 from peermr.job.operations.origins import Function, ItemKey, Origin
@@ -61,7 +60,7 @@ class JoinSide:
                     raise InputError(no_column(name, self._columns))
 
     def described(self) -> tuple[Any, ...]:
-        """As plain values, for `add_described`."""
+        """What it has seen, as plain values for `add_described`."""
         own = self._columns, self._declared, self._schemas, self._keys
         return *(list(each.items()) for each in own), self._lists
 
@@ -160,7 +159,7 @@ class JoinSide:
 
 
 def _kind_of(key: Any) -> int:
-    """Keys of different kinds are never equal. Those that are rare count as one kind."""
+    """A number for a key's kind. Keys of different kinds are never equal."""
     if isinstance(key, datetime):
         key = datetime.combine(key.date(), key.timetz())
     kind: int = rank(0 if isinstance(key, float) else key)[0]  # NaN is a number too
@@ -204,5 +203,5 @@ def note_unlike_keys(left: JoinSide, right: JoinSide, origin: Origin) -> None:
 
 
 def _exact_table(rows: list[Any]) -> Table | None:
-    """None unless it would give exactly these rows back, with their columns in their order."""
+    """The rows as a table, or None if that would change a value or the columns' order."""
     return exact_table(rows) if len(set(map(tuple, rows))) == 1 else None

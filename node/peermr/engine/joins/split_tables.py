@@ -12,9 +12,9 @@ import pyarrow
 from pyarrow import compute
 
 from peermr.engine.datasets.batches import Table
-from peermr.engine.joins.batch_file import BatchFile
 from peermr.engine.joins.tables import RightRows, beside, memory_of, number
 from peermr.engine.ordering.in_task import null_table, sorted_tables
+from peermr.engine.tables.batch_file import BatchFile
 from peermr.engine.tables.keys import ColumnKey, row_numbers
 from peermr.engine.tables.pieces import joined
 from peermr.engine.tables.shuffle import by_partition

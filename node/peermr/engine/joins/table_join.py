@@ -8,12 +8,12 @@ from typing import Any
 import pyarrow
 
 from peermr.engine.datasets.batches import Table
-from peermr.engine.joins.batch_file import BatchFile
 from peermr.engine.joins.large_tables import SortedRight
 from peermr.engine.joins.rows import ONLY_FILTERS, right_names
 from peermr.engine.joins.split_tables import SplitRight
 from peermr.engine.joins.tables import RightRows, memory_of
 from peermr.engine.ordering.in_task import null_table
+from peermr.engine.tables.batch_file import BatchFile
 from peermr.engine.tables.keys import ColumnKey, KeyIndex, column_of
 from peermr.engine.tables.pieces import MOST_TABLE_BYTES, common_schema, joined, widened
 from peermr.job.operations.exchanges import JoinKind

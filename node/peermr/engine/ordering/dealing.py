@@ -9,16 +9,15 @@ from peermr.engine.datasets.batches import Batch, Table, is_table, rows_of
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.ordering.in_task import sorted_pairs, sorted_tables
-from peermr.engine.ordering.sending import ReceivedBatches, sendable
 from peermr.engine.sort import Collector, Merge, encode_key
 from peermr.engine.tables import shuffle
-from peermr.engine.tables.keys import ColumnKey
+from peermr.engine.tables.keys import OWN_KEY, ColumnKey
+from peermr.engine.tables.sending import ReceivedBatches, sendable
 from peermr.job.definition import Step
 from peermr.job.operations.exchanges import Repartition, Shuffle
 
 _LOT = "\0lot"  # the column that a table is sorted by
 _LOTS = ColumnKey.of(_LOT)
-_LOTS_OF_ITEMS = ColumnKey((0,), False)  # type: ignore[arg-type]
 
 
 class Repartitioning(Exchange[Repartition]):
@@ -65,7 +64,7 @@ class Shuffling(Exchange[Shuffle]):
             return list(zip(lots, batch, strict=True))
 
         def partitions_of(batch: Any) -> bytes:
-            return (_LOTS if is_table(batch) else _LOTS_OF_ITEMS).encoded(batch).ranges(boundaries)
+            return (_LOTS if is_table(batch) else OWN_KEY).encoded(batch).ranges(boundaries)
 
         batches = map(with_lots, sendable(inputs))
         shuffle.send(output, 0, batches, partitions_of, reducers, task.spec.memory_bytes)

@@ -8,15 +8,13 @@ from typing import Any
 from peermr.engine.datasets.batches import Table, is_table
 from peermr.engine.sort import DiskSorter
 from peermr.engine.tables.keys import ColumnKey
-from peermr.job.definition import Step
-
-_PLAIN_STEP = Step(reducer=lambda key, values: None)
+from peermr.engine.tables.shuffle import TABLE_STEP
 
 
 def sorted_tables(
     batches: Iterable[Any], key: ColumnKey, memory_bytes: int, scratch: Path
 ) -> "SortedTables | None":
-    """None unless all are tables that can be sorted together. Only a table imports pyarrow."""
+    """The sorted rows, or None unless all batches are tables that can be sorted together."""
     sorter = None
     with ExitStack() as cleanup:
         for batch in batches:
@@ -52,8 +50,8 @@ class SortedTables:
 def sorted_pairs(
     pairs: Iterable[Iterable[tuple[Any, Any]]], memory_bytes: int, scratch: Path
 ) -> Iterator[tuple[list[Any], list[Any]]]:
-    """Batches of keys and of their values. Those of one key keep their order."""
-    sorter = DiskSorter(_PLAIN_STEP, memory_bytes, scratch)
+    """A stable sort of pairs, as batches of keys and of their values."""
+    sorter = DiskSorter(TABLE_STEP, memory_bytes, scratch)
     for some in pairs:
         sorter.feed(some)
     return sorter.merge().batches()

@@ -19,10 +19,10 @@ from peermr.engine.ordering.keys import (
     listed,
     size_of,
 )
-from peermr.engine.ordering.sending import ReceivedBatches, checked_key, sendable, with_good_keys
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle
 from peermr.engine.tables.presence import expecting_columns
+from peermr.engine.tables.sending import ReceivedBatches, checked_key, sendable, with_good_keys
 from peermr.errors import InputError
 from peermr.formats.arrow.kinds import classes_in
 from peermr.job.definition import Step
@@ -39,7 +39,7 @@ def sorting(task: DatasetTask, operation: Sort) -> Exchange[Sort]:
 
 
 class SortOfItems(Exchange[Sort]):
-    """By a function or by themselves, in the pair sort. A str that is its own key has no value."""
+    """Sorts by a function, or whole items, as pairs. A str that is its own key is sent once."""
 
     def step(self) -> Step:
         return _RANGES_STEP

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from peermr.core.items import keyed, take_items
 from peermr.engine.datasets.batches import Batch, Table, is_table
 from peermr.engine.ordering.keys import SortKey, size_of
-from peermr.engine.tables.keys import ColumnKey, KeyBytes
+from peermr.engine.tables.keys import KeyBytes, key_function
 from peermr.engine.tables.presence import expecting_columns
 from peermr.job.operations.chain import Top
 from peermr.job.operations.origins import Function, ItemKey, key_columns
@@ -32,7 +32,7 @@ def top(task: "DatasetTask", operation: Top, batches: Iterator[Batch]) -> Iterat
 def _measure(key: ItemKey | None) -> Function:
     if key is None:
         return size_of
-    function = key if callable(key) else ColumnKey.of(key).of_row
+    function = key_function(key)
     return lambda item: size_of(function(item))
 
 

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 from peermr.core import columns as kernel
 from peermr.core.cells import CellKind, Cells
 from peermr.errors import InputError
+from peermr.job.operations.origins import Function, ItemKey
 from peermr.showing import show
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ _SLOT_BYTES = 72  # for each key of an index: its offset, and the slots while th
 
 
 def column_of(table: Any, name: str) -> Any:
-    """Of two with one name it is the last, as in a row. One that it lacks is all nulls."""
+    """A table's column: all nulls if it is missing, and the last of two with one name."""
     if not (found := table.schema.get_all_field_indices(name)):
         import pyarrow
 
@@ -72,7 +73,7 @@ class KeyBytes:
 
     @property
     def size(self) -> int:
-        """Of all the keys, in bytes."""
+        """The bytes of all the keys."""
         return self._ends[-1] - self._ends[0]
 
     def slice(self, start: int, stop: int | None = None) -> "KeyBytes":
@@ -94,11 +95,11 @@ class KeyBytes:
         return row_numbers(kernel.sorted_rows(self.offsets, self.data))
 
     def starts(self) -> Any:
-        """Of sorted keys: the first row of each."""
+        """The first row of each key. The keys must be sorted."""
         return self.runs()[1]
 
     def runs(self) -> tuple[Any, Any]:
-        """Of sorted keys: what a new `KeyIndex` would give for them."""
+        """Each row's key's number, and the first row of each key. The keys must be sorted."""
         numbers, firsts = kernel.number_runs(self.offsets, self.data)
         return row_numbers(numbers), row_numbers(firsts)
 
@@ -195,7 +196,7 @@ class ColumnKey:
         return self._with_cells(batch, encode)
 
     def partitions(self, batch: Any, reducers: int) -> bytes:
-        """Each row's, as uint32."""
+        """Each row's partition, as uint32."""
         return self._with_cells(
             batch, lambda cells: kernel.hash_partitions(cells, len(batch), self.is_tuple, reducers)
         )
@@ -227,6 +228,28 @@ class ColumnKey:
         return self._objects_in(table, name) if found is None else cells_of(*found)
 
 
+OWN_KEY = ColumnKey((0,), False)  # type: ignore[arg-type]
+"""The key of rows that are `(key, item)`."""
+
+
+def key_function(key: ItemKey) -> Function:
+    """The function that gives an item's key."""
+    if callable(key):
+        return key
+    of_any_row = ColumnKey.of(key).of_row
+    if not isinstance(key, str) and len(key) < 2:
+        return of_any_row
+    get = itemgetter(key) if isinstance(key, str) else itemgetter(*key)
+
+    def of_row(row: Any) -> Any:
+        try:
+            return get(row)
+        except (LookupError, TypeError, ValueError):
+            return of_any_row(row)
+
+    return of_row
+
+
 def _coded_if_slow(array: Any) -> Any:
     """As a dictionary, if each of its keys would have to become a Python value."""
     from pyarrow import types
@@ -253,7 +276,7 @@ def _values_in(batch: Any, name: str) -> list[Any]:
 
 
 def cells_of(kind: CellKind, array: Any) -> Cells:
-    """For an array in the type that this kind stands for."""
+    """The core's view of an array, which must have the type that this kind stands for."""
     validity, *buffers = (b"" if buffer is None else buffer for buffer in array.buffers())
     offsets = buffers[0] if len(buffers) == 2 else b""
     return Cells(kind, buffers[-1], offsets, validity if array.null_count else b"", array.offset)

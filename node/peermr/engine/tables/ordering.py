@@ -62,7 +62,7 @@ class TableSorter:
         return self._file is not None
 
     def add(self, batch: Any) -> bool:
-        """False, and it is not taken, if it is no table that can be sorted with the others."""
+        """Take a table, or return False if the batch cannot be sorted with the others."""
         if isinstance(batch, list):
             return not batch
         table = plain(batch)
@@ -103,7 +103,7 @@ class TableSorter:
         return self._sorted(held)
 
     def _sorted(self, parts: list[tuple[Any, KeyBytes]]) -> Iterator[Any]:
-        """It empties the list, so that the parts are freed once they are joined."""
+        """Sort tables in memory. It empties the list, so that they are freed once joined."""
         if not parts:
             return
         order = KeyBytes.of_array(pyarrow.concat_arrays([k.array() for _, k in parts])).order()
@@ -127,7 +127,7 @@ class TableSorter:
         return start, end
 
     def _read(self, run: _Run, blocks: int) -> Iterator[Any]:
-        """So many stored blocks at a time."""
+        """A run's rows, so many stored blocks at a time."""
         assert self._file is not None
         place, end = run
         while place < end:
@@ -179,7 +179,7 @@ class _Head:
             self.first, self.last = keys[0], keys[-1]
 
     def fill(self) -> bool:
-        """False at the run's end. Reading early lets a turn take a good part of every run."""
+        """Read on once half is merged, so that turns stay large. False at the run's end."""
         if 2 * len(self.keys) <= self._rows_read and (more := next(self._tables, None)) is not None:
             self._table, self._rows_read = joined([self._table, more]), len(more)
             self._set_keys(self._key.encoded(self._table))

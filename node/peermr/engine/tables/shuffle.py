@@ -12,11 +12,11 @@ from typing import Any
 from peermr.core import rules
 from peermr.core.columns import rows_by_partition
 from peermr.core.sorting import decode_pairs, encode_pairs
-from peermr.engine.sort import Collector, MapSorter, Merge
+from peermr.engine.sort import Collector, MapSorter
 from peermr.engine.tables.keys import row_numbers
 from peermr.job.definition import Step
 
-TABLE_STEP = Step(reducer=lambda key, values: None)  # for an exchange that sends only pieces
+TABLE_STEP = Step(reducer=lambda key, values: None)  # with no combiner, and the usual order
 
 _TABLE_START = b"\xff"
 # A smaller piece costs more for its schema and calls than for its rows. A larger table leaves the
@@ -44,39 +44,12 @@ def send(
     sender.finish()
 
 
-def receive(merge: Merge, number: int | None = None) -> Iterator[tuple[int, Any]]:
-    """Each batch with the number that it was sent under: by those numbers, then in input order.
-
-    With `number`, only that one's. It can be called again.
-    """
-    for its_number, data in merge.pieces(number):
-        yield its_number, batch_in(data)
-
-
 def batch_in(piece: bytes) -> Any:
     if not piece.startswith(_TABLE_START):
         return decode_pairs(piece)[1]
     from peermr.formats.arrow.batches import unpack
 
     return unpack(piece)
-
-
-def tables_in(pieces: Iterable[bytes]) -> Iterator[Any]:
-    """The tables in these pieces. Small neighbours are joined, since each call has its cost."""
-    from peermr.engine.tables.pieces import joined
-
-    held: list[Any] = []
-    size = 0
-    for piece in pieces:
-        table = batch_in(piece)
-        own = table.get_total_buffer_size()  # the piece may be compressed
-        if held and (size + own > rules.CHUNK_BYTES or table.schema != held[0].schema):
-            yield joined(held)
-            held, size = [], 0
-        held.append(table)
-        size += own
-    if held:
-        yield joined(held)
 
 
 class PieceSender:

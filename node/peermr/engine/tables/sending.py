@@ -11,7 +11,7 @@ from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.sort import Merge
 from peermr.engine.tables import shuffle
-from peermr.engine.tables.keys import ColumnKey
+from peermr.engine.tables.keys import key_function
 from peermr.job.operations.origins import Function, ItemKey
 
 _ALWAYS_KEYS = frozenset({str, int, float, bool, bytes, NoneType})
@@ -20,7 +20,7 @@ _ALWAYS_KEYS = frozenset({str, int, float, bool, bytes, NoneType})
 def sendable(
     inputs: Iterable[ChainedInput], check: Callable[[Batch], Batch] | None = None
 ) -> Iterator[Any]:
-    """`check` is for the batches that are no tables."""
+    """The inputs' items as tables and lists. `check` wraps each batch that is no table."""
     for each in inputs:
         batches = (b if check is None or is_table(b) else check(b) for b in each.batches())
         yield from as_lists(batches, each.given.carried)
@@ -28,12 +28,12 @@ def sendable(
 
 def checked_key(key: ItemKey, convert: Function) -> Function:
     """The function that gives an item's key. `convert` gets all but the plainest, and may raise."""
-    find = key if callable(key) else ColumnKey.of(key).of_row
+    find = key_function(key)
     return lambda item: found if type(found := find(item)) in _ALWAYS_KEYS else convert(found)
 
 
 def with_good_keys(exchange: Exchange[Any], key_of: Function) -> Callable[[Batch], Batch]:
-    """Keys are encoded a list at a time. This comes first, so that a bad item can be named."""
+    """A check of each item's key, which names a bad item before its whole list is encoded."""
     return lambda items: map(itemgetter(1), exchange.pairs_of(items, key_of))
 
 
@@ -45,7 +45,7 @@ class ReceivedBatches:
     number: int = 0
 
     def __iter__(self) -> Iterator[Any]:
-        return (batch for _, batch in shuffle.receive(self.merge, self.number))
+        return (shuffle.batch_in(data) for _, data in self.merge.pieces(self.number))
 
 
 def as_lists(batches: Iterable[Batch], carried: tuple[str, ...] | None = None) -> Iterator[Any]:
