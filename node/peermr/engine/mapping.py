@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 from peermr.engine.failures import is_records_fault
 from peermr.engine.position import Place, Position
 from peermr.engine.side_outputs.skipped_files import SkippedFiles
+from peermr.engine.side_outputs.skipped_records import SkipList
 from peermr.engine.sort import Collector, NeedsAwaiting, as_pair
-from peermr.errors import InputError
 from peermr.job import scopes, task_info
 from peermr.job.definition import DEFAULT_ASYNC_CONCURRENCY, Step
 from peermr.job.scopes import CallScope
@@ -43,20 +43,19 @@ _Pending = tuple["SlowCall", Place, Arguments | None, Arguments | None]
 
 
 class Mapper:
-    """`skips` is how many bad records the task may leave out."""
+    """Calls one task's mapper and its hooks, and gives their pairs to the collector."""
 
     def __init__(
-        self, step: Step, collector: Collector, position: Position, skips: float, scratch: Path
+        self, step: Step, collector: Collector, position: Position, skipped: SkipList, scratch: Path
     ) -> None:
         self._step = step
         self._collector = collector
         self._position = position
-        self._skips = skips
+        self._skipped, self._skips = skipped, bool(skipped.limit)
         self._scratch = scratch
-        self.skipped: list[SkippedRecord] = []
         self.records = 0
         self._attempt = scopes.attempt
-        self._files = SkippedFiles(self._attempt.output_dir if skips else None)
+        self._files = SkippedFiles(self._attempt.output_dir if self._skips else None)
         self._spare_scope = CallScope(self._attempt, self._attempt.info)
         self._slow_calls: SlowCalls | None = None
         self._window = 0  # how many calls may be pending; 0 while they are made one at a time
@@ -125,11 +124,6 @@ class Mapper:
         if self._slow_calls is not None:
             self._slow_calls.close()
 
-    def skip_unreadable(self, error: InputError) -> None:
-        if len(self.skipped) >= self._skips:
-            raise self._noted(error)
-        self.skipped.append(SkippedRecord(error.path or "", error.offset, summarize(error)))
-
     def _wait_for_stragglers(self) -> None:
         """For the threads and coroutines that calls have started, as long as these keep ending."""
         if self._slow_calls is not None and self._attempt.coroutines:
@@ -156,13 +150,12 @@ class Mapper:
         except Exception as error:
             if not is_records_fault(error):
                 raise
-            if len(self.skipped) >= self._skips:
-                self._noted(error)
+            if not self._skipped.has_room_for(error):
                 raise
             cause = f"the reader failed: {summarize(error)}"
             if kept := self.records - before:
                 cause += f" (records that it had read, and that are kept: {kept:,})"
-            self.skipped.append(SkippedRecord(self._position.path or "", None, cause))
+            self._skipped.records.append(SkippedRecord(self._position.path or "", None, cause))
 
     def _map_each(self, records: Iterator[Arguments]) -> None:
         mapper = self._step.mapper or _identity
@@ -176,7 +169,7 @@ class Mapper:
                 self._await_mapper(returned)
         for record in () if self._window else records:
             if (error := self._try(mapper, record)) is not None:
-                self._skip(error)
+                self._skipped.skip_current(error)
             if self._window:
                 break
         if self._window:
@@ -203,7 +196,7 @@ class Mapper:
     ) -> None:
         for key, value in self._position.follow_records(keys, values):
             if (error := attempt(([key], [value]))) is not None:
-                self._skip(error)
+                self._skipped.skip_current(error)
 
     def _feed(self, result: Any) -> None:
         try:
@@ -319,7 +312,7 @@ class Mapper:
             elif (error := self._take(call)) is not None and batch is not None:
                 self._map_one_by_one(partial(self._repeat, call), *batch)
             elif error is not None:
-                self._skip(error)
+                self._skipped.skip_current(error)
             if self._afterwards:
                 for action in self._afterwards.pop(call, ()):
                     action()
@@ -345,18 +338,6 @@ class Mapper:
         call.scope.keep()
         self._collector.commit()
         return None
-
-    def _skip(self, error: Exception) -> None:
-        if len(self.skipped) >= self._skips:
-            raise self._noted(error)
-        offset, record = self._position.find()
-        cause = summarize(error) + ("" if offset is not None else f" (record: {record})")
-        self.skipped.append(SkippedRecord(self._position.path or "", offset, cause))
-
-    def _noted(self, error: Exception) -> Exception:
-        if self._skips:
-            error.add_note(f"(one more bad record than --skip-bad-records {self._skips} allows)")
-        return error
 
 
 def _identity(key: Any, value: Any) -> list[Arguments]:

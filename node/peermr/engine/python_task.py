@@ -1,12 +1,12 @@
 """A task that calls a step's Python functions."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
 from peermr.engine.mapping import Mapper
+from peermr.engine.side_outputs.skipped_records import SkipList
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.task import Task
 from peermr.engine.task_inputs import TaskInput
@@ -22,7 +22,8 @@ class PythonTask(Task[Job]):
             return self._sample(output)
         inputs, singly = self.inputs(), self.step.batch_mapper is None
         from_parts = 0  # records
-        with self._mapper(inputs, output, self.spec.skip_bad_records) as mapper:
+        skipped = SkipList(self)
+        with self._mapper(inputs, output, skipped) as mapper:
             for each in inputs:
                 before = mapper.records
                 with self.files_of(each) as files:
@@ -30,13 +31,13 @@ class PythonTask(Task[Job]):
                         if each.format.uses_job_reader:
                             mapper.map_stream(file.users_records())
                             continue
-                        for keys, values in file.batches(mapper.skip_unreadable, small=singly):
+                        for keys, values in file.batches(skipped.skip_unreadable, small=singly):
                             self.position.gauge.begin_batch(len(values), file.share_read(keys))
                             mapper.map_batch(keys, values)
                             self.position.leave_record()
                 from_parts += 0 if each.source else mapper.records - before
         size = sum(each.size for each in inputs if each.source)
-        return Tally({}, tuple(mapper.skipped), mapper.records - from_parts, size)
+        return Tally({}, tuple(skipped.records), mapper.records - from_parts, size)
 
     def reduce(self, merge: Merge, output: Collector) -> Tally:
         self._run_hook(self.step.reducer_init, lambda hook: output.feed(hook()))
@@ -49,9 +50,7 @@ class PythonTask(Task[Job]):
         """Map some of the records, and write the keys that come out with their weights."""
         inputs = self.inputs()
         sampler = self.key_sampler(inputs)
-        # A bad record is left for the map that reads it to report.
-        skips = math.inf if self.spec.skip_bad_records else 0
-        with self._mapper(inputs, sampler.collector, skips) as mapper:
+        with self._mapper(inputs, sampler.collector, SkipList(self)) as mapper:
             for each in inputs:
                 share = sampler.begin(each.size)
                 with self.files_of(each) as files:
@@ -65,10 +64,12 @@ class PythonTask(Task[Job]):
         return Tally()
 
     @contextmanager
-    def _mapper(self, inputs: list[TaskInput], output: Collector, skips: float) -> Iterator[Mapper]:
+    def _mapper(
+        self, inputs: list[TaskInput], output: Collector, skipped: SkipList
+    ) -> Iterator[Mapper]:
         """The step's mapper, between its two hooks."""
         with closing(
-            Mapper(self.step, output, self.position, skips, self.workspace.scratch)
+            Mapper(self.step, output, self.position, skipped, self.workspace.scratch)
         ) as mapper:
             if inputs:
                 self.describe(inputs[0])

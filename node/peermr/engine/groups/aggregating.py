@@ -97,7 +97,9 @@ class _Totals(GroupExchange[Totalling]):
 class _StateSender:
     def __init__(self, exchange: _Totals[Any], output: Collector) -> None:
         self._exchange, self._output = exchange, output
-        self._pieces = exchange.piece_sender(output, exchange.layout.key.names)
+        # The key's columns in a state. To ask `layout` would import pyarrow for rows too.
+        keys = tuple(map(str, range(len(exchange.key_names))))
+        self._pieces = exchange.piece_sender(output, keys)
         self._folder: StateFolder | None = None
 
     def add(self, table: Table) -> Table | None:
