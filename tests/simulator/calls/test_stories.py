@@ -5,6 +5,7 @@ import pytest
 from peermr_protocol.calls.caller import Caller
 from peermr_protocol.calls.host import BatchHost
 from peermr_protocol.calls.router import CallRouter
+from peermr_protocol.records.calls import Lost
 from tests.simulator.calls.story import CallStory
 from tests.simulator.story import expect_failure, run_seed
 
@@ -18,8 +19,8 @@ def test_the_invariants_hold_and_every_call_ends():
     assert {"done", "cancelled", "abandoned", "unfit", "failed"} <= states.keys()
 
 
-def _forget_that_they_may_have_run(self, flight, *, may_have_run, on_lost=Caller._on_lost):
-    on_lost(self, flight, may_have_run=False)
+def _forget_that_they_may_have_run(self, flight, lost, on_lost=Caller._on_lost):
+    on_lost(self, flight, Lost(flight.id, may_have_run=False))
 
 
 def _report_no_batch(self, link, attach=BatchHost.attach):
