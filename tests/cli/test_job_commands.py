@@ -7,10 +7,13 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
 
+from peermr import Job, connect
 from tests.support.command import Gate, finish, peermr, read_parts, staged, start
 from tests.support.nodes import is_alive
 
@@ -59,6 +62,21 @@ def test_a_detached_job_is_followed_and_waited_for(addresses, folder):
     assert "waiting at 8" in follower.stdout.read()
     assert follower.wait() == 0
     assert "already succeeded" in peermr("cancel", job, status=1).stderr
+
+
+def test_a_job_has_a_time_left_before_any_task_has_ended(addresses, folder):
+    def mapper(offset, line):
+        threading.Event().wait(None if line == "last" else 0.05)
+        return []
+
+    Path("slow.txt").write_text("line\n" * 20 + "last\n")
+    with connect(addresses) as cluster:
+        job = cluster.run(Job(mapper=mapper), "slow.txt", maps=1, output="out", detach=True)
+        while (status := job.status()).seconds_left is None:
+            assert status.state == "running"
+            time.sleep(0.1)
+        assert (status.maps.done, status.by_step[0].share > 0) == (0, True)
+        assert job.cancel().seconds_left is None
 
 
 def test_cancel_ends_the_waiting_run_too(addresses, folder):

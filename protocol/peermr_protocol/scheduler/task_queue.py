@@ -73,17 +73,6 @@ class Phase:
     def median_seconds(self) -> float:
         return self._seconds[len(self._seconds) // 2]
 
-    def running_times(self, now: float) -> list[tuple[float, float | None]]:
-        """For each running task: its seconds so far, and those that it is likely to take in all."""
-        usual = self.median_seconds if self._seconds else None
-        firsts = (task.running[:1] for task in self.active)
-        return [
-            (now - work.since, work.expected_seconds or usual)
-            for first in firsts
-            for work in first
-            if not work.is_waiting
-        ]
-
     def add_attempt(self, task: ScheduledTask, work: Work) -> None:
         task.attempts.append(work)
         if work.state == "running":

@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO, cast
@@ -14,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from peermr.client.reporting.progress import ProgressView
-from peermr.client.reporting.terminal import duration, write_to_stderr
+from peermr.client.reporting.terminal import write_to_stderr
 
 
 class _Stderr:
@@ -71,9 +70,9 @@ class _Terminal:
                 redirect_stderr=False,
             )
             self._live.start()
-        width = max(10, min(30, self._live.console.width - 70))
+        width = max(10, min(30, self._live.console.width - 90))
         lines: list[RenderableType] = []
-        for bars, view in self._views.items():
+        for view in self._views.values():
             grid = Table.grid(padding=(0, 2))
             grid.add_column(min_width=8, no_wrap=True)
             grid.add_column(min_width=width)
@@ -82,8 +81,7 @@ class _Terminal:
             for name, share, detail in view.rows:
                 bar = ProgressBar(1, share, width, complete_style="cyan", finished_style="green")
                 grid.add_row(Text(name), bar, Text(detail))
-            elapsed = duration(time.monotonic() - bars.started_at)
-            lines += [grid, Text(", ".join(filter(None, [elapsed, view.left])), "dim")]
+            lines += [grid, Text(view.times, "dim")] if view.times else [grid]
         self._live.update(Group(*lines), refresh=True)
 
 
@@ -97,9 +95,6 @@ class Bars:
     """One job's bars."""
 
     seconds_between_updates = 0.1
-
-    def __init__(self) -> None:
-        self.started_at = time.monotonic()
 
     def show(self, view: ProgressView) -> None:
         _terminal.show(self, view)

@@ -29,7 +29,7 @@ class NotebookBars:
     def show(self, view: ProgressView) -> None:
         import html
 
-        title = ", ".join(filter(None, [view.title, view.left]))
+        title = ", ".join(filter(None, [view.title, view.times]))
         bars = "".join(
             f'<br><progress value="{share:.3f}"></progress> {name} {html.escape(detail)}'
             for name, share, detail in view.rows

@@ -19,7 +19,7 @@ class ProgressView(NamedTuple):
     title: str
     rows: list[ProgressRow]
     line: str  # in place of the rows where nothing is redrawn, so it does not change with the clock
-    left: str = ""
+    times: str = ""  # so far, and left
 
 
 def view_of_job(job: JobStatus) -> ProgressView:
@@ -30,8 +30,9 @@ def view_of_job(job: JobStatus) -> ProgressView:
         rows.insert(0, ProgressRow("build", 0.0, f"on {counted(len(job.building), 'node')}"))
         parts.insert(0, f"build {rows[0].detail}")
     left = "" if job.seconds_left is None else time_left(job.seconds_left)
+    times = ", ".join(filter(None, [duration(sum(step.seconds for step in job.by_step)), left]))
     title = f"job {job.id} ({job.name}): {job.state}"
-    return ProgressView(title, rows, "  ".join(filter(None, [*parts, left])), left)
+    return ProgressView(title, rows, "  ".join(filter(None, [*parts, left])), times)
 
 
 def view_of_transfer(action: str, done_bytes: int, total_bytes: int) -> ProgressView:

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from peermr_protocol.records.outcomes import is_users_step
 from peermr_protocol.records.spec import JobSpec
+from peermr_protocol.scheduler.node_table import Work
 from peermr_protocol.scheduler.stage_run import StageRun
 from peermr_protocol.scheduler.task_queue import Phase
 
@@ -37,21 +38,25 @@ class _Pace(Struct):
     tasks: float = 0.0  # a running one counts in part
     finished: int = 0  # tasks when it was last seen
     redone: int = 0  # those that it has since had to do again
-    # Two earlier readings of the first two. The older one is at most half of the time ago.
+    # Two earlier readings of the first two, each at least a round of tasks after the one before.
+    # The pace is measured since the older, which leaves out the workers' start.
     older: tuple[float, float] = 0.0, 0.0
     newer: tuple[float, float] = 0.0, 0.0
 
-    def add(self, slot_seconds: float, finished: int, running: float) -> None:
-        self.slot_seconds += slot_seconds
+    def add(self, seconds: float, slots: int, finished: int, running: float) -> None:
+        self.slot_seconds += seconds * slots
         self.redone += max(self.finished - finished, 0)
         self.finished, self.tasks = finished, finished + self.redone + running
-        if self.slot_seconds >= 2 * self.newer[0] and self.tasks >= self.newer[1] + 1:
+        if self.slot_seconds >= 2 * self.newer[0] and self.tasks >= self.newer[1] + slots:
             self.older, self.newer = self.newer, (self.slot_seconds, self.tasks)
 
     @property
     def task_seconds(self) -> float | None:
+        """Of one slot, with all the waiting between tasks."""
         seconds, tasks = self.older
-        return (self.slot_seconds - seconds) / (self.tasks - tasks) if self.tasks > tasks else None
+        return (
+            (self.slot_seconds - seconds) / (self.tasks - tasks) if 0 < tasks < self.tasks else None
+        )
 
 
 class _Times(Struct):
@@ -68,6 +73,18 @@ class _Times(Struct):
             return guessed
         trust = min(max(self.share / _TRUSTED_SHARE, self.spent / guess), 1.0) if guess else 1.0
         return guessed + (self.left - guessed) * trust
+
+
+class _Running(Struct):
+    """What one slot runs: a task, or a range of maps, whose results may come only at its end."""
+
+    tasks: int
+    seconds: float
+    left: float | None
+
+    @property
+    def tasks_done(self) -> float:
+        return self.tasks * self.seconds / (self.seconds + self.left) if self.left else 0.0
 
 
 class Forecast:
@@ -113,7 +130,10 @@ class Forecast:
             for step, seconds in list(enumerate(step_seconds))[-_COMPARED_STEPS:]
             if seconds  # else it is kept work
         ]
-        if not (earlier or (is_users_step(stage) and (maps.share or reduces.share))):
+        # Reducers with no pace yet go by their maps, but for no longer than those took.
+        has_pace = (maps if is_mapping else reduces).left is not None
+        has_pace |= not is_mapping and reduces.spent < maps.spent
+        if not (earlier or (is_users_step(stage) and has_pace)):
             return None
         usual = _scaled(earlier, reads[stage.step])
         if is_users_step(stage):
@@ -133,23 +153,21 @@ class Forecast:
     def _times(self, run: StageRun, phase: Phase, passed: float) -> _Times:
         """Count the time that has passed towards the phase."""
         slots, key = _slots(run, phase), (run.number, phase is run.reduces)
-        running = phase.running_times(run.nodes.context.now)
+        running = _running(phase, run.nodes.context.now)
         if not slots or not (running or phase.done or key in self._paces):
             return _Times()
         if key not in self._paces:
             # An earlier coordinator or an earlier job may have done some of it.
             finished = phase.done * phase.median_seconds if phase.with_work else 0.0
-            self._paces[key], passed = _Pace(finished + sum(gone for gone, _ in running)), 0.0
-        pace, known = self._paces[key], [whole for _, whole in running if whole]
-        usual = sum(known) / len(known) if known else pace.task_seconds
-        rests = [(gone, _rest(whole or usual or math.inf, gone)) for gone, whole in running]
-        pace.add(passed * slots, phase.done, sum(gone / (gone + rest) for gone, rest in rests))
-        if (each := pace.task_seconds) is None:
-            return _Times(pace.slot_seconds / slots)
-        waiting = len(phase.tasks) - phase.done - len(rests)
-        own = [rest if rest < math.inf else each for _, rest in rests]
-        left = _seconds_to_run(own, waiting, each, slots)
-        return _Times(pace.slot_seconds / slots, left, pace.tasks / len(phase.tasks))
+            self._paces[key], passed = _Pace(finished + sum(each.seconds for each in running)), 0.0
+        pace = self._paces[key]
+        pace.add(passed, slots, phase.done, sum(each.tasks_done for each in running))
+        spent = pace.slot_seconds / slots
+        if (task_seconds := pace.task_seconds or _usual_seconds(phase)) is None:
+            return _Times(spent)
+        waiting = len(phase.tasks) - phase.done - sum(each.tasks for each in running)
+        left = _seconds_to_run([each.left or 0.0 for each in running], waiting, task_seconds, slots)
+        return _Times(spent, left, pace.tasks / len(phase.tasks))
 
     def _step_seconds(self, run: StageRun, step: int) -> float:
         """How long a finished step would take now. 0 if an earlier coordinator finished it."""
@@ -179,6 +197,30 @@ class Forecast:
                 size = projected
             self._sizes[number] = size
         return reads
+
+
+def _leading(phase: Phase) -> list[Work]:
+    """The first attempt at each running task. Of a range, only that of its first map."""
+    return [work for task in phase.active for work in task.running[:1] if not work.is_waiting]
+
+
+def _usual_seconds(phase: Phase) -> float | None:
+    """Of one task, as the workers time it."""
+    if phase.with_work:
+        return phase.median_seconds
+    if expected := [work.expected_seconds for work in _leading(phase) if work.expected_seconds]:
+        return sum(expected) / len(expected)
+    return phase.recent_seconds if phase.done else None
+
+
+def _running(phase: Phase, now: float) -> list[_Running]:
+    found, usual = [], _usual_seconds(phase)
+    for work in _leading(phase):
+        tasks, seconds, left = len(work.with_range), now - work.since, None
+        if usual is not None:
+            left = _rest((work.expected_seconds or usual) + (tasks - 1) * usual, seconds)
+        found.append(_Running(tasks, seconds, left))
+    return found
 
 
 def _seconds_to_run(running: Sequence[float], waiting: int, each: float, slots: int) -> float:
