@@ -6,6 +6,20 @@ oracle, and what a machine with no C compiler gets. `PEERMR_CORE=plain` chooses 
 
 The choice is made here. The modules beside this one either hand out the chosen half's names
 (`sorting`, `text`), or hold the rules and the rare cases that both halves share.
+
+A pair passes through these modules of either half. It is encoded once, and those bytes are its copy
+in memory, its form on disk and its weight.
+
+    text_reading   cuts lines and CSV rows
+    intake         calls the mapper, and takes each pair as it is yielded
+    keys, values   encode it; each byte layout heads the twin that writes it
+    buffer         groups by key, and adds up ints if the combiner is a plain sum
+    run, entries   combine, partition, sort and cut into chunks
+    merger         merges runs, and decodes a value when the reducer asks for it
+    text_writing   writes lines; the compiled merge can do that without decoding the pairs
+
+For datasets, `items` calls a function for each item. `column_keys`, `column_totals` and `gathering`
+work on a table's `cells`.
 """
 
 import os
