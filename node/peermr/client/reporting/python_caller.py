@@ -51,7 +51,7 @@ def callers_line() -> _CallersLine:
 
 
 def called_from_python(function: F) -> F:
-    """For each way into the Python API. Its errors name keywords, and its warnings the caller."""
+    """Marks an entry of the Python API: its errors name keywords, and its warnings the caller."""
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
@@ -118,7 +118,7 @@ def _put_in_callers_words(error: PeermrError, paths: list[str]) -> None:
 
 
 class PythonScreen(Screen):
-    """Warns of all that the command points out. Its other lines show only along with progress.
+    """Warns of all that the command points out. It prints other lines only with progress on.
 
     Where warnings are errors, one that comes while the job runs is raised once the job has ended.
     """

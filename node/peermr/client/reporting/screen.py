@@ -56,8 +56,8 @@ class Screen(Observer):
             close()
 
     def announce(self, plan: "PlannedJob") -> "PlannedJob":
-        """Say what is to be known before the job starts. The plan that comes back tells the rest,
-        which shows only when the output is claimed."""
+        """Point out the plan's early notes. Run the plan that this returns: it also points out the
+        notes that are made when the output is claimed."""
         self._on_spec(plan.draft)
         return dataclasses.replace(plan, on_claim=self._on_spec)
 
@@ -92,7 +92,7 @@ class Screen(Observer):
         self._is_waiting = job.waiting_for is not None
         if job.state != "running":
             self._show_end(job)
-        elif not (job.offer and job.offer.parts):  # or else the download has the floor
+        elif not (job.offer and job.offer.parts):  # else the client shows its download
             self._show(view_of_job(job))
 
     def on_transfer(self, action: str, done_bytes: int, total_bytes: int) -> None:

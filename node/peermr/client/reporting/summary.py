@@ -119,7 +119,7 @@ def _describe_idle(idle: IdleSlots, steps: int) -> str:
     if idle.kind == "reduce":
         advice = f"-r {idle.slots} would use them all, if there are that many keys"
     else:
-        advice = f"-m {idle.slots} would use them all, but no compressed file is split"
+        advice = f"-m {idle.slots} would use them all, if the input can be cut that finely"
     return f"only {tasks} ran on {idle.slots} slots, for up to {duration(idle.seconds)}; {advice}"
 
 

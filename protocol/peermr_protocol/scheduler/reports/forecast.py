@@ -128,7 +128,7 @@ class Forecast:
         earlier = [
             (self._step_seconds(run, step) or seconds, reads[step])
             for step, seconds in list(enumerate(step_seconds))[-_COMPARED_STEPS:]
-            if seconds  # else it is kept work
+            if step in reads and seconds  # kept work has taken none
         ]
         # Reducers with no pace yet go by their maps, but for no longer than those took.
         has_pace = (maps if is_mapping else reduces).left is not None
@@ -148,7 +148,7 @@ class Forecast:
             return None
         self._shares[run.number] = 1 - left / whole if whole else 0.0
         earlier.append((whole, reads[stage.step]))
-        return left + sum(_scaled(earlier, size) for size in reads[stage.step + 1 :])
+        return left + sum(_scaled(earlier, reads[step]) for step in reads if step > stage.step)
 
     def _times(self, run: StageRun, phase: Phase, passed: float) -> _Times:
         """Count the time that has passed towards the phase."""
@@ -179,9 +179,9 @@ class Forecast:
                 seconds += pace.slot_seconds / max(min(run.places(needs), tasks), 1)
         return seconds
 
-    def _bytes_read(self, run: StageRun) -> list[float]:
+    def _bytes_read(self, run: StageRun) -> dict[int, float]:
         """By step. One that has not begun is taken to write as much as it reads."""
-        reads: list[float] = []
+        reads: dict[int, float] = dict.fromkeys([run.stage.step], _SMALL_INPUT_BYTES)
         for number, stage in enumerate(self._spec.stages):
             if not is_users_step(stage):
                 continue
@@ -190,7 +190,7 @@ class Forecast:
                 self._source_bytes[number] = sum(sum(self._split_bytes[span]) for span in spans)
             of_stages = (self._sizes.get(e.stage, 0) for e in stage.inputs if e.stage is not None)
             size = self._source_bytes[number] + sum(of_stages)
-            reads.append(max(size, _SMALL_INPUT_BYTES))
+            reads[stage.step] = max(size, _SMALL_INPUT_BYTES)
             if stage.step < len(run.basis.steps):
                 size = run.basis.steps[stage.step].size
             elif number == run.number and (projected := run.projected_bytes) is not None:
