@@ -189,6 +189,8 @@ class Follower:
 
     async def _step(self) -> None:
         reply = await self._line.receive()
+        if isinstance(reply, Accepted | messages.Rejected) and reply.job != self._id:
+            return  # for the job that had this link before, and ended sooner than it was stored
         if isinstance(reply, Accepted):
             self.is_accepted, self._awaits_acceptance = True, False
             self._line.withdraw(Submit)
@@ -207,6 +209,7 @@ class Follower:
             self._job = job
             self._observer.on_job(job)
             if job.state != "running":
+                self.is_accepted = True
                 return  # whatever became of a transfer no longer matters
             self.has_seen_it_run = True
         if self._transfer is not None and self._transfer.done():
