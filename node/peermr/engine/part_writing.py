@@ -136,7 +136,12 @@ def _stage_held_pairs(
 
     def write_file(write: Write, rows: range) -> Layout:
         writer = _open_writer(task, place, writes_null, write)
-        for batch in spool.batches(place, rows):
+        batches = spool.batches(place, rows)
+        if task.writes_items:  # a folder's rows come in many small tables
+            from peermr.engine.datasets.batches import with_small_tables_joined
+
+            batches = with_small_tables_joined(batches)
+        for batch in batches:
             if type(batch) is tuple:
                 writer.write(*batch)
             else:

@@ -22,7 +22,6 @@ _GROUP_BATCHES = 16
 # repeat. With at most this share of distinct ones in the sample, there are under about 20,000.
 _SAMPLED_VALUES = 4096
 _DISTINCT_SHARE = 0.9
-_FEW_ROWS = 512  # a file with fewer is written sooner than it is sampled
 
 
 class RowGroups:
@@ -60,7 +59,7 @@ class RowGroups:
         self._writer.write_table(group, row_group_size=len(group))
 
     def _open(self, first: Any) -> Any:
-        is_small = first is None or (len(first) < _FEW_ROWS and len(self._held) == 1)
+        is_small = first is None or (len(first) < _SAMPLED_VALUES and len(self._held) == 1)
         return pyarrow.parquet.ParquetWriter(
             self._sink,
             self._schema,
