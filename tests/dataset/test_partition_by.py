@@ -178,3 +178,12 @@ def test_a_dataclass_is_a_row(cluster, tmp_path):
 def test_a_row_that_has_no_folder_is_named(cluster, tmp_path, row, message):
     with pytest.raises(peermr.JobFailed, match=message):
         cluster.dataset([{"k": None}, row]).write(tmp_path / "out", partition_by="k", maps=1)
+
+
+def test_an_incremental_run_takes_views_and_files_that_lack_the_column(cluster):
+    views = pa.array(["a", "b", "a"], pa.string_view())
+    pq.write_table(pa.table({"p": views, "v": views}), "one.parquet")
+    pq.write_table(pa.table({"v": ["c"]}), "two.parquet")
+    rows = cluster.read("one.parquet", "two.parquet")
+    result = rows.write("out.parquet", partition_by="p", incremental=True)
+    assert result.folders == ["p=__HIVE_DEFAULT_PARTITION__", "p=a", "p=b"]

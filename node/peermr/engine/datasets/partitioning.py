@@ -72,7 +72,15 @@ class PartitionExchange(Exchange[Partition]):
         self._write(self.receive(merge), output)
 
     def write_unsent(self, inputs: list[ChainedInput], output: Collector) -> None:
-        self._write(_with_tables_joined(self._checked(inputs), self._sorted_bytes), output)
+        def as_if_sent(batch: Any) -> Any:
+            if not is_table(batch):
+                return batch
+            from peermr.engine.tables.pieces import plain
+
+            return plain(batch, self.operation.columns)
+
+        batches = map(as_if_sent, self._checked(inputs))
+        self._write(_with_tables_joined(batches, self._sorted_bytes), output)
 
     @property
     def _sorted_bytes(self) -> int:

@@ -115,7 +115,9 @@ class _LeftSide:
             error = f"{_UNLIKE_NAMES} (in {self._operation.origin})"
             self._task.ask(f"{self._operation.number} renames", Question(error, (_shown(renamed),)))
         elif renamed != self.renamed:
-            raise InputError(f"{_UNLIKE_NAMES} ({_shown(renamed)} against {_shown(self.renamed)})")
+            both = f"{_shown(renamed)} against {_shown(self.renamed)}"
+            with self._faults.blaming(self._operation):
+                raise InputError(f"{_UNLIKE_NAMES} ({both})")
 
 
 def _shown(names: list[Any]) -> str:
