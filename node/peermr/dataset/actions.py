@@ -54,7 +54,7 @@ Action = Generator[Launch, Result, T]
 
 
 def launch_of(node: DatasetNode, options: RunOptions, **settings: Any) -> Launch:
-    """`settings` are those of a `Job`."""
+    """Plan a dataset into a job and its inputs. `settings` are those of a `Job`."""
     if options.get("range") is not None:
         raise Refused("a dataset has its inputs already; use cluster.dataset(range(n))")
     # A bad record in a file that is read twice would be skipped, and counted, twice.
@@ -74,7 +74,7 @@ def launch_of(node: DatasetNode, options: RunOptions, **settings: Any) -> Launch
 
 
 def run(node: DatasetNode, options: RunOptions) -> Action[Result]:
-    """Into a temporary output, in which the items keep their types."""
+    """Run it into a temporary output, in which the items keep their types."""
     for name in (
         "output",
         "output_format",
@@ -109,7 +109,7 @@ def to_arrow(node: DatasetNode, options: RunOptions) -> Action["pyarrow.Table"]:
 
 
 def _tabulated(node: DatasetNode, method: str) -> DatasetNode:
-    """The tasks make the columns, side by side, if the client can read them."""
+    """Have the tasks make the tables, if the client has pyarrow to read them."""
     if node.stored is not None or find_spec("pyarrow") is None:
         return node
     return node.then(Tabulate(origin=Origin(method)))

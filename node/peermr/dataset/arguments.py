@@ -16,7 +16,7 @@ T = TypeVar("T")
 def checked_function(
     method: str, function: Any, *arguments: str, may_be_async: bool = False
 ) -> Function:
-    """`arguments` name what it will be called with."""
+    """Check that it is a function that can be called with arguments of these names."""
     call = f"f({', '.join(arguments)})"
     if not callable(function):
         raise Refused(f"{method} takes a function, called as {call}, not {show(function)}")
@@ -37,7 +37,7 @@ def checked_item_function(method: str, function: Any) -> Function:
 
 
 def checked_batch_function(method: str, function: Any, *, may_be_async: bool = False) -> Function:
-    """It may be a class, of which no instance is made here."""
+    """Check a function of batches, or a class of which workers will make an instance."""
     if (kind := class_of(function)) is None:
         return checked_function(method, function, "batch", may_be_async=may_be_async)
     if not any("__call__" in vars(each) for each in kind.__mro__):
@@ -67,7 +67,7 @@ def checked_concurrency(method: str, concurrency: int | None, function: Function
 
 
 def checked_number(name: str, number: Any, least: int, most: int = (1 << 63) - 1) -> int:
-    """A NumPy integer is as good as an int."""
+    """A whole number within these bounds, which may be one of NumPy's."""
     if isinstance(number, bool) or not hasattr(number, "__index__"):
         raise Refused(f"{name} must be a whole number, not {show(number)}")
     if not least <= number <= most:
@@ -99,7 +99,7 @@ def checked_directions(given: Any, key: ItemKey | None) -> bool | tuple[bool, ..
 
 
 def checked_columns(name: str, given: Iterable[object]) -> tuple[str, ...]:
-    """Each is a column's name, or a list of them."""
+    """Distinct names of columns, given singly or in lists."""
     columns = [n for each in given for n in (each if isinstance(each, list | tuple) else [each])]
     if not columns:
         raise Refused(f"{name} needs at least one column")

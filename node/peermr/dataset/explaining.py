@@ -20,7 +20,7 @@ _SHOWN_FILES = 3
 
 
 def explain(node: DatasetNode, *, brief: bool = False) -> str:
-    """A `brief` one is cut short, and never raises."""
+    """The steps as text. With `brief`, it is cut short and never raises."""
     try:
         steps, files = plan_steps(node)
     except Refused as error:

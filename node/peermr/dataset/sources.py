@@ -23,7 +23,7 @@ def node_of_read(
     types: CellTypes | None,
     options: Mapping[str, Any],
 ) -> DatasetNode:
-    """It checks its arguments, and looks at no file. What an `Input` says of itself wins."""
+    """The node of a `read`, which looks at no file yet. An `Input`'s own settings win."""
     settings = _checked_settings(format, options)
     if where is not None:
         checked_function("read's where", where, "part")

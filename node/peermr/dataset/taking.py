@@ -42,7 +42,7 @@ def take(node: DatasetNode, count: int, origin: Origin, options: RunOptions) -> 
 
 
 def _sides(last: DatasetNode) -> Iterator[tuple[DatasetNode, list[DatasetNode]]]:
-    """In the items' order: a source or a shuffle, and the nodes between it and `last`."""
+    """Each source or shuffle that feeds `last`, in order, with the nodes between them."""
     pending: list[tuple[DatasetNode, list[DatasetNode]]] = [(last, [])]
     while pending:
         node, later = pending.pop()

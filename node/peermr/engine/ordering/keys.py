@@ -92,7 +92,7 @@ class SortKey(ColumnKey):
         return super().encoded([dict(zip(columns, row, strict=True)) for row in cells])
 
     def _with_numbers(self, table: Any) -> Any:
-        """Its key's columns, with numbers for times. None if only Python can make those."""
+        """The key's columns, with times as numbers. None if Arrow cannot convert them."""
         import pyarrow
         from pyarrow import types
 

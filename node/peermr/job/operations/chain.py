@@ -21,7 +21,7 @@ class FlatMap(ItemCalls, frozen=True, kw_only=True):
 
 
 class Filter(ItemCalls, frozen=True, kw_only=True):
-    shows_columns: bool = False  # to the join that its chain ends in, which may get no row of it
+    shows_columns: bool = False  # it tells a later join the columns, in case it leaves no row
 
 
 class MapBatches(Operation, frozen=True, kw_only=True):
@@ -44,7 +44,7 @@ class DropColumns(Operation, frozen=True, kw_only=True):
 
 
 class Rename(Operation, frozen=True, kw_only=True):
-    """Each column keeps its place. A missing one is passed over, and two of one name an error."""
+    """Rows with new names in the same places. A missing column is no error, but a clash is."""
 
     names: dict[str, str]  # from old to new
 
@@ -116,6 +116,6 @@ def calls_at_once(operation: ChainOperation) -> int:
 
 
 def is_declared_slow(operation: ChainOperation) -> bool:
-    """Whether its calls overlap, or it has a class, which is how a model is given."""
+    """Whether the user marked it as slow: its calls overlap, or it is a class, like a model."""
     is_model = isinstance(operation, MapBatches) and class_of(operation.function) is not None
     return is_model or calls_at_once(operation) > 1

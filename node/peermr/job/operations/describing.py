@@ -30,7 +30,7 @@ def label_of(step: DatasetStep) -> str:
 
 
 def name_of(value: object) -> str:
-    """Of a function, a column or a tuple of columns."""
+    """A short name for a function, a column or a tuple of columns."""
     if isinstance(value, partial):
         return name_of(value.func)
     if not callable(value):

@@ -54,7 +54,7 @@ class Distinct(Operation, frozen=True, kw_only=True):
 
 
 class Join(Operation, frozen=True, kw_only=True):
-    """On columns, which are the same on both sides, it merges rows. On functions it gives pairs."""
+    """A join: of merged rows if its keys are columns, and of pairs if they are functions."""
 
     left_key: ItemKey
     right_key: ItemKey
@@ -72,7 +72,7 @@ class Shuffle(Operation, frozen=True, kw_only=True):
 
 
 class Repartition(Operation, frozen=True, kw_only=True):
-    """Into one partition, the items keep their order."""
+    """The items, dealt evenly into partitions. A single partition keeps their order."""
 
     partitions: int
 

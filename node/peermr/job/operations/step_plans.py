@@ -39,7 +39,7 @@ _GROUP_REDUCERS = 8  # a function of whole groups may be slow, as one that fits 
 
 
 def with_dataset_steps(plan: Plan, job: DatasetJob) -> Plan:
-    """`plan` has the job's settings, and its stand-ins for steps."""
+    """The plan with the dataset's steps in place of its stand-ins."""
     last = job.dataset_steps[-1].exchange
     return replace(
         plan,

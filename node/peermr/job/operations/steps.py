@@ -37,7 +37,7 @@ class DatasetInput(Struct, frozen=True, kw_only=True):
 
 
 class DatasetStep(Struct, frozen=True, kw_only=True):
-    """Its inputs are numbered as those of its `StepPlan`. Without an exchange it has only maps."""
+    """Maps over its inputs, numbered as in its `StepPlan`, and reduces if it has an exchange."""
 
     inputs: tuple[DatasetInput, ...]
     exchange: ExchangeOperation | None = None
