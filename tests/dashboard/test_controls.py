@@ -269,13 +269,11 @@ def test_calls_show_with_what_they_leave_free(site, page, tmp_path):
     ):
         try:
             executor.submit(wait, tmp_path / "gate")
-            expect(page.locator("#calls")).to_contain_text(
-                "0 done, 1 running, 0 waiting, on 1 slot"
-            )
+            expect(page.locator("#calls")).to_contain_text("0 done, 1 running on 1 slot")
             expect(room).to_contain_text(["slots", "5.0 GB", "1 of 2 GPUs"])
         finally:
             (tmp_path / "gate").touch()
-        expect(page.locator("#calls")).to_contain_text("1 done, 0 running")
+        expect(page.locator("#calls")).to_contain_text(re.compile("1 done$"))
     expect(page.locator("#calls-section")).to_be_hidden()
 
 

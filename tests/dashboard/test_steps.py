@@ -59,7 +59,7 @@ def test_each_step_has_its_own_progress_and_the_job_its_time_left(site, tmp_path
         [
             re.compile(r"Step 1 4 maps, 2 reducers, 10 records out, [\d.]+ m?s"),
             re.compile(r"Step 2 \d maps?, 1 of 2 reducers, \d records? out, [\d.]+ m?s"),
-            re.compile(r"Step 3 \d maps?, 2 reducers, waiting"),
+            re.compile(r"Step 3 \d maps?, 2 reducers, not begun"),
         ]
     )
     widths = "bars => bars.map(bar => parseFloat(bar.style.width))"
@@ -78,6 +78,13 @@ def test_each_step_has_its_own_progress_and_the_job_its_time_left(site, tmp_path
     (tmp_path / "gate").touch()
     expect(page.locator("#steps li").last).to_contain_text("5 records out")
     expect(page.locator("#figures")).not_to_contain_text("left")
+
+
+def test_a_long_list_of_steps_shows_the_one_that_the_job_is_at(site, tmp_path):
+    job = "import peermr\nSTEPS = [peermr.Step(mapper=lambda key, value: [(key, value)])] * 12"
+    open_job(site.page, submit(site.node.address, tmp_path, ["a"], job, None))
+    expect(site.page.locator("#job-title")).to_contain_text("step 12 of 12")
+    expect(site.page.locator("#steps li").last).to_be_in_viewport()
 
 
 def test_a_dataset_is_shown_by_its_operations_and_a_run_by_its_settings(site, tmp_path):

@@ -73,7 +73,12 @@ def _task_order(piece: LogPiece) -> tuple[str, float]:
 
 
 def _describe_node(node: NodeStatus) -> View:
-    return asdict(node) | {"info": asdict(node.info) if node.info else None}
+    free = {
+        "slots": node.free_slots,
+        "memory_bytes": node.free_memory_bytes,
+        "gpus": node.free_gpus,
+    }
+    return asdict(node) | {"info": asdict(node.info) if node.info else None, "free": free}
 
 
 def _summarize_job(monitor: Monitor, job: JobStatus) -> View:

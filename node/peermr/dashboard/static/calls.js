@@ -9,10 +9,18 @@ export function showCalls({ callers }) {
 }
 
 function callerItem({ id, name, slots, done, running, waiting }) {
-  const figures = `${count(done)} done, ${count(running)} running, ${count(waiting)} waiting, on ${plural(slots, "slot")}`;
+  const figures = [
+    `${count(done)} done`,
+    running > 0 && `${count(running)} running on ${plural(slots, "slot")}`,
+    waiting > 0 && `${count(waiting)} waiting`,
+  ];
   const item = element(
     "li",
-    element("div.heading", element("b", name), element("span.faint", figures)),
+    element(
+      "div.heading",
+      element("b", name),
+      element("span.faint", figures.filter(Boolean).join(", ")),
+    ),
     meter("map", done + running + waiting, done, running),
   );
   return keyed(id, item);

@@ -47,14 +47,14 @@ function nodeItem(node, role) {
 }
 
 // A meter for each thing that the node offers to tasks, filled as far as they hold it.
-function freeRoom({ info, busy_slots, busy_memory_bytes, busy_gpus }) {
+function freeRoom({ info: { slots, memory_bytes, gpus }, free }) {
   const offers = [
-    [info.slots, busy_slots, (free) => `${free} of ${plural(info.slots, "slot")}`],
-    [info.memory_bytes, busy_memory_bytes, size],
-    [info.gpus, busy_gpus, (free) => `${free} of ${plural(info.gpus, "GPU")}`],
-  ].filter(([total]) => total);
-  const meters = offers.map(([total, busy, describe]) =>
-    element("div", describe(Math.max(total - busy, 0)), meter("map", total, busy)),
+    [slots, free.slots, `${free.slots} of ${plural(slots, "slot")}`],
+    [memory_bytes, free.memory_bytes, size(free.memory_bytes)],
+    [gpus, free.gpus, `${free.gpus} of ${plural(gpus, "GPU")}`],
+  ];
+  const meters = offers.map(
+    ([total, left, text]) => total > 0 && element("div", text, meter("map", total, total - left)),
   );
   return element("div.room.faint", element("span", "Free:"), meters);
 }

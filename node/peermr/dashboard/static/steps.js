@@ -1,27 +1,31 @@
 // A job's steps: the progress of each, and their band on the timeline.
 
 import { label } from "./canvas.js";
-import { element, meter, show } from "./dom.js";
+import { byId, element, meter, show } from "./dom.js";
 import { count, duration, plural } from "./format.js";
 
 export const BAND_HEIGHT = 22;
 
-export function showSteps({ by_step }) {
+let followed = null; // the job and step that the list was last scrolled to
+
+export function showSteps({ id, step, by_step }) {
   show("steps", by_step, () =>
-    by_step.map((step, index) => stepItem(step, by_step.length > 1 && `Step ${index + 1}`)),
+    by_step.map((each, index) => stepItem(each, by_step.length > 1 && `Step ${index + 1}`)),
   );
+  const [list, place] = [byId("steps"), `${id} ${step}`];
+  if (place !== followed) list.scrollTop = list.children[step]?.offsetTop - list.clientHeight / 2;
+  followed = place;
 }
 
 function stepItem({ label, state, maps, reduces, share, seconds, records }, name) {
   const hasBegun = state !== "waiting";
   const tasks = ({ done, total }, noun) =>
-    total > 0 &&
-    (hasBegun && done < total ? `${count(done)} of ` : "") + plural(total, noun);
+    total > 0 && (hasBegun && done < total ? `${count(done)} of ` : "") + plural(total, noun);
   const figures = [
     tasks(maps, "map"),
     tasks(reduces, "reducer"),
     (records > 0 || state === "done") && `${plural(records, "record")} out`,
-    hasBegun ? duration(seconds) : "waiting",
+    hasBegun ? duration(seconds) : "not begun",
   ];
   return element(
     "li",
