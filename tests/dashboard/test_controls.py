@@ -319,7 +319,7 @@ def test_a_node_shows_its_pid(site, page):
 def test_skipped_records_are_shown_as_the_command_shows_them(site, page, tmp_path):
     job = "def mapper(offset, line):\n    yield int(line), 1"
     job = submit(site.node.address, tmp_path, ["1", "x"], job, None, skip_bad_records=5)
-    expect(link_to(page, job).locator(".badge")).to_have_text(["succeeded", "1 skipped"])
+    expect(link_to(page, job).locator(".badge")).to_have_text(["1 skipped", "succeeded"])
     link_to(page, job).click()
     expect(page.locator("#left-out")).to_contain_text(
         f"Skipped 1 bad record{tmp_path}/in/1, offset 0: ValueError: invalid literal"
