@@ -1,5 +1,6 @@
 """What programs for a Pool or for Dask's futures do: it works, or the error says what to write."""
 
+import mmap
 import multiprocessing
 import re
 import traceback
@@ -72,3 +73,17 @@ def test_a_memmap_whose_file_a_node_lacks_says_what_to_do(cluster, tmp_path):
         (tmp_path / "table").unlink()
         error = executor.submit(abs, 1).exception()
     assert 'mode="r"' in "".join(traceback.format_exception(error))
+
+
+def test_later_calls_do_not_read_shared_memory_that_was_closed(cluster):
+    memory = mmap.mmap(-1, 1 << 16)
+    table = np.ndarray(1 << 16, "u1", memory)
+
+    def read(n):
+        return table[n]
+
+    assert list(cluster.imap(read, [1])) == [0]
+    memory.close()
+    assert list(cluster.imap(lambda n: -n, [1])) == [-1]
+    with pytest.raises(ValueError, match="has been closed"):
+        cluster.imap(read, [1])

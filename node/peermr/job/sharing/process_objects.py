@@ -70,11 +70,13 @@ def _shared_whole_of(value: Any) -> Any:
     numpy = sys.modules.get("numpy")
     if numpy is None or type(value) not in (numpy.ndarray, numpy.memmap):
         return None
-    if not (value.flags.writeable and value.size):
-        return None
     whole = owner = value
     while (base := _base_of(owner)) is not None:
         whole, owner = base if is_a(base, numpy.ndarray) else whole, base
+    if type(owner) is mmap.mmap and owner.closed:  # to read the array would crash the process
+        raise ValueError("an array's shared memory or file has been closed")
+    if not (value.flags.writeable and value.size):
+        return None
     is_raw_array = is_a(owner, ctypes.Array) and hasattr(owner, "_wrapper")  # of multiprocessing
     is_mapped = type(owner) is mmap.mmap and getattr(whole, "mode", None) != "c"
     return whole if is_raw_array or is_mapped else None
