@@ -87,3 +87,11 @@ def test_later_calls_do_not_read_shared_memory_that_was_closed(cluster):
     assert list(cluster.imap(lambda n: -n, [1])) == [-1]
     with pytest.raises(ValueError, match="has been closed"):
         cluster.imap(read, [1])
+
+
+def test_later_calls_do_not_need_the_manager_of_earlier_ones(cluster):
+    with multiprocessing.get_context("spawn").Manager() as manager:
+        held = [manager.list()]
+        list(cluster.imap(lambda n: held[0].append(n), [1]))
+        assert list(held[0]) == [1]
+    assert list(cluster.imap(lambda n: -n, [1])) == [-1]

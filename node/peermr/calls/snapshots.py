@@ -24,7 +24,7 @@ from typing import Any, NewType
 import cloudpickle
 from zlib_ng import zlib_ng
 
-from peermr.job.sharing.process_objects import writable_memmap_of
+from peermr.job.sharing.process_objects import is_a_link
 from peermr.job.travel.changed_settings import settings_in
 from peermr.job.travel.class_names import has_its_name
 from peermr.job.travel.imports import Search, module_name, parse_file
@@ -76,9 +76,12 @@ class Snapshot:
         self._content: list[bytes | int] | None = None
         self.seconds = 0.0
         """About how long `is_current` takes, for the content of lists, arrays and the like."""
+        self.has_links = False
+        """Whether it leads to a writable memmap or a manager's proxy."""
         self._take(definition)
         with suppress(Exception):  # it cannot be pickled then, and is never current
             self._read_all()
+            self.has_links = any(map(is_a_link, self._mutable))
             started = time.thread_time()
             self._content = _content_of(self._mutable, [])
             self.seconds = time.thread_time() - started
@@ -225,7 +228,7 @@ def _is_a_table(items: dict[Any, Any]) -> bool:
 
 
 class _ContentPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Writes a definition or a writable memmap as its identity, and an array as its checksum."""
+    """Writes a definition or a link as its identity, and an array as its checksum."""
 
     def __init__(self, definitions: list[object]) -> None:
         self.content: list[bytes | int] = []
@@ -235,7 +238,7 @@ class _ContentPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if value is int:
             return NotImplemented
-        if is_a(value, DEFINITIONS) or writable_memmap_of(value) is not None:
+        if is_a(value, DEFINITIONS) or is_a_link(value):
             self._definitions.append(value)
         elif not generator_kind(type(value)):  # whose state no worker uses
             return NotImplemented

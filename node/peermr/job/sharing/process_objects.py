@@ -35,7 +35,7 @@ def reduce_process_object(value: Any) -> Any:
     """How to pickle a `Manager`'s proxy. None for other values, and TypeError for a refused one."""
     if (refusal := _REFUSALS.get(type(value).__module__)) and not is_a(value, BaseException):
         raise TypeError(refusal)
-    if not is_a(value, getattr(sys.modules.get("multiprocessing.managers"), "BaseProxy", ())):
+    if not _is_a_proxy(value):
         return None
     rebuild, (kind, token, serializer, keywords) = value.__reduce__()
     if isinstance(token.address, str):  # the key to a manager with a TCP port stays here
@@ -63,6 +63,15 @@ def writable_memmap_of(value: Any) -> Any:
     whole = _shared_whole_of(value)
     name = getattr(whole, "filename", None)
     return whole if isinstance(name, str | os.PathLike) and os.path.isfile(name) else None
+
+
+def is_a_link(value: Any) -> bool:
+    """Whether unpickling it opens a file or reaches a manager, which may be gone by then."""
+    return _is_a_proxy(value) or writable_memmap_of(value) is not None
+
+
+def _is_a_proxy(value: Any) -> bool:
+    return is_a(value, getattr(sys.modules.get("multiprocessing.managers"), "BaseProxy", ()))
 
 
 def _shared_whole_of(value: Any) -> Any:
