@@ -1,8 +1,12 @@
 import subprocess
 import sys
+import time
+
+import pytest
 
 import peermr
 from peermr.client.cluster.connection import Conversation
+from peermr.errors import ClusterUnreachable
 from peermr_protocol.records.messages import Accepted
 
 
@@ -30,6 +34,18 @@ async def test_a_job_that_ends_before_it_is_accepted_leaves_its_link_too(monkeyp
     async with peermr.connect_async(slots=1) as cluster:
         await cluster.map(abs, [-1])
         assert cluster._runner.connection._spare_links
+
+
+async def test_a_job_whose_nodes_are_lost_before_its_acceptance_arrives_has_failed(monkeypatch):
+    async def lost_at_acceptance(self, receive=Conversation.receive):
+        if isinstance(reply := await receive(self), Accepted):
+            raise ClusterUnreachable("every node has exited")
+        return reply
+
+    monkeypatch.setattr(Conversation, "receive", lost_at_acceptance)
+    async with peermr.connect_async(slots=1) as cluster:
+        with pytest.raises(peermr.JobFailed, match="every node has exited"):
+            await cluster.map(time.sleep, [600])
 
 
 def test_own_nodes_start_before_the_heavy_imports_and_end_if_those_fail():

@@ -85,7 +85,9 @@ class Follower:
             if self.is_accepted and not owned:
                 raise LostTouch(spec.id, _explain(error)) from error
             job = await self._abandon(failure(str(error)))
-            if not self.is_accepted and job.state != "succeeded":
+            # Tasks may run before the acceptance arrives, so a job that was sent has failed.
+            was_taken = self.is_accepted or (self._may_have_started and not detach)
+            if not was_taken and job.state != "succeeded":
                 raise Refused(str(error)) from error
             return job
         except Refused:
