@@ -25,13 +25,18 @@ def skew_of(*reducers):
 @pytest.mark.parametrize(("reducer", "is_named"), [
     ((9_000_000, 100, 0.5, None), True),
     ((9000, 900, 4.5, None), True),
-    ((1000, 100, 4.5, "'slow'"), True),
-    ((1000, 100, 4.5, None), False),  # its node is slow
+    ((2000, 200, 4.5, "'slow'"), True),
+    ((2000, 200, 4.5, None), False),  # its node is slow
+    ((1100, 110, 4.5, "'first'"), False),  # its first call has imported a library
     ((9000, 900, 0.6, "'hot'"), False),  # it costs nothing
 ])  # fmt: skip
 def test_bytes_values_and_time_each_count(reducer, is_named):
     skew = skew_of(USUAL, reducer, USUAL)
     assert (skew and skew.task) == ("reduce-1" if is_named else None)
+
+
+def test_a_delay_in_a_tiny_job_is_no_skew():
+    assert skew_of((10, 1, 0.01, "1"), (10, 1, 0.01, "2"), (40, 4, 3.0, "3")) is None
 
 
 def test_empty_reducers_do_not_make_the_others_look_slow():

@@ -19,8 +19,10 @@ from peermr_protocol.scheduler.node_table import Work
 
 Ending = Literal["won", "stopped", "failed", "lost"]
 
-# A reducer is named as skewed at this many times the median's bytes, values or time, if it matters.
+# A reducer is named as skewed at this many times the median's bytes or values, if it matters.
 _SKEW_FACTOR = 3
+_SLOW_KEY_FACTOR = 1.5  # of the values, if one key has made it take _SKEW_FACTOR times as long
+_SKEW_VALUES = 10  # beyond the median's
 _SKEW_BYTES = 1 << 20
 _SKEW_SECONDS = 1.0  # beyond the median's
 # Idle slots are not worth a mention beside tasks that are quicker than this.
@@ -172,11 +174,12 @@ def _medians(reducers: Collection[Skew]) -> Skew:
 def _stands_out(reducer: Skew, median: Skew) -> bool:
     if reducer.size > max(_SKEW_FACTOR * median.size, _SKEW_BYTES):
         return True
-    if not reducer.values or reducer.seconds < median.seconds + _SKEW_SECONDS:
+    # Time alone is no skew: a slow node or a first import takes it too.
+    has_more = reducer.values >= median.values + _SKEW_VALUES
+    if not has_more or reducer.seconds < median.seconds + _SKEW_SECONDS:
         return False
-    # Time counts only if one key took it, since a slow node is no skew.
     is_slow = reducer.key is not None and reducer.seconds > _SKEW_FACTOR * median.seconds
-    return is_slow or reducer.values > _SKEW_FACTOR * median.values
+    return reducer.values > (_SLOW_KEY_FACTOR if is_slow else _SKEW_FACTOR) * median.values
 
 
 def _beside(reducer: Skew, median: Skew) -> Skew:
