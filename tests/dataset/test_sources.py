@@ -4,10 +4,11 @@ import gzip
 import io
 import os
 import zipfile
-from datetime import date
+from datetime import date, timedelta
 from itertools import count
 from pathlib import Path
 
+import duckdb
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -210,3 +211,50 @@ def test_a_small_limit_calls_a_function_only_for_the_items_that_it_keeps(cluster
 
     result = cluster.dataset(range(100_000)).map(counted).limit(7).run()
     assert ([number for _, number in result], result.counters) == (list(range(7)), {"calls": 7})
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.json.gz"])
+def test_a_json_file_is_json_lines_and_to_a_job_only_lines(cluster, name):
+    text = b'\xef\xbb\xbf{"a": [1]}\r\n {"a": 2}\n'
+    save({name: gzip.compress(text) if name.endswith("gz") else text})
+    assert cluster.read(name).collect() == [{"a": [1]}, {"a": 2}]
+    result = cluster.run(peermr.Job(reducer=lambda _, lines: [(None, *lines)]), name, reducers=1)
+    assert [line for _, line in result] == ['{"a": [1]}', ' {"a": 2}']
+
+
+@pytest.mark.parametrize(("text", "cause"), [
+    ('[{"a": 1}, {"a": 2}]', "an array"),
+    ('\ufeff\n[\n{"a": 1}\n]', "an array"),
+    ('{\r\n  "a": 1\r\n}', "an indented document"),
+    ('{"a": [\n  1\n]}', "an indented document"),
+])  # fmt: skip
+def test_a_json_file_that_is_one_document_is_named(cluster, text, cause):
+    save({"a.json": text})
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr("0.json", "{}")
+        archive.write("a.json")
+    for name in ("a.json", "a.zip"):
+        with pytest.raises(peermr.PeermrError, match=f"(?s)(?=.*a.json).*begins as {cause}"):
+            cluster.read(name).collect(skip_bad_records=9)
+
+
+def test_periods_and_intervals_of_pandas_are_kept(cluster):
+    days = pd.date_range("2026-01-01", periods=3, tz="UTC", unit="us")
+    columns = {
+        "month": pd.PeriodIndex(["2026-01", None], freq="M"),
+        "band": pd.interval_range(0, 2, closed="left"),
+        "stay": pd.IntervalIndex.from_breaks(days),
+    }
+    pd.DataFrame(columns).to_parquet("a.parquet")
+    rows = pd.DataFrame(columns).to_dict("records")
+    rows[1]["month"] = None
+    # Only this process has surely registered the types of pandas with pyarrow.
+    assert cluster.read("a.parquet").collect() == rows
+    assert cluster.read("a.parquet").collect(sequential=True) == rows
+
+
+def test_a_parquet_interval_is_kept_or_refused(cluster):
+    duckdb.sql("copy (select interval '2 days 3 s' a, interval 1 month b) to 'a.parquet'")
+    assert cluster.read("a.parquet").select("a").collect() == [{"a": timedelta(2, 3)}]
+    with pytest.raises(peermr.JobFailed, match="'b' has an interval of 1 months"):
+        cluster.read("a.parquet").collect()

@@ -143,7 +143,7 @@ def list_sources(
     unopened: dict[int, Source] = {}  # by number: as they were before their format was found
     for number, given in enumerate(inputs):
         is_read = isinstance(given, ReadInput)
-        may_be = candidates(has_mapper=has_mapper and not is_read)
+        may_be = candidates(is_dataset=is_read, has_mapper=has_mapper)
         own = _own_settings(given)
         check_options(own, "cluster")
         typed = STDIN if isinstance(given.path, SavedStdin) else os.fspath(given.path)

@@ -23,10 +23,11 @@ STREAM_TEXT = "lines"
 STREAM_BYTES = "bytes"
 STREAM_OUTPUT = "raw"
 ITEMS = "items"  # the temporary file behind peermr.items
+JSON_FILE = "json"  # JSON lines in a .json file, which only a dataset reads as such unasked
 DECODED_PARQUET = "decoded parquet"  # a scan's copy of a large row group
 
 # peermr chooses these, and no user can.
-_INTERNAL = (JOB_READER, JOB_WRITER, STREAM_OUTPUT, ITEMS, DECODED_PARQUET)
+_INTERNAL = (JOB_READER, JOB_WRITER, STREAM_OUTPUT, ITEMS, JSON_FILE, DECODED_PARQUET)
 _PART_SUFFIX = r"/part-\d+(\.\w+)(?:\.\w+)?$"
 
 F = TypeVar("F")
@@ -115,6 +116,7 @@ register(
     output="json.format.JsonlOutput",
     suffixes=(".jsonl", ".ndjson"),
 )
+register(JSON_FILE, input="json.format.JsonFileInput", suffixes=(".json",))
 register(
     "parquet",
     input="parquet.format.ParquetInput",

@@ -1,6 +1,7 @@
 """The `jsonl` format: one JSON value on each line."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import msgspec
 from peermr.core import COMPILED
 from peermr.core.text import jsonl_lines
 from peermr.errors import InputError, shorten
-from peermr.formats.encodings import BOM
+from peermr.formats.encodings import BOM, START_BYTES
 from peermr.formats.folders.columns import add_columns, is_whole_number
 from peermr.formats.interface import (
     Batch,
@@ -25,6 +26,9 @@ from peermr.formats.json.values import each_to_json
 from peermr.formats.text import LinesInput, encode_lines, written_lines
 from peermr.notes import note
 
+# How one document begins: with an array, or with an object that goes on in the next line.
+_DOCUMENT = r'\s*(?:(\[)|\{(?:.*[^}\s])?[ \t\r]*\n[ \t"])'
+
 
 class JsonlInput(LinesInput):
     def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
@@ -33,6 +37,21 @@ class JsonlInput(LinesInput):
             add_columns(values, given.folder_columns)
             if values:
                 yield offsets, values
+
+    read_items = read
+
+
+class JsonFileInput(JsonlInput):
+    """JSON lines under the suffix .json, as Spark and DuckDB write them. A document is refused."""
+
+    def check(self, given: InputFile) -> None:
+        super().check(given)
+        _refuse_document(given)
+
+    def read(self, given: InputFile, start: int, end: int) -> Iterator[Batch]:
+        if not start:
+            _refuse_document(given)
+        yield from super().read(given, start, end)
 
     read_items = read
 
@@ -62,6 +81,20 @@ class JsonlOutput(OutputFormat):
         for value in map(json.loads, written_lines(part)):
             is_pair = has_keys and isinstance(value, dict) and list(value) == ["key", "value"]
             yield (value["key"], value["value"]) if is_pair else (None, value)
+
+
+def _refuse_document(given: InputFile) -> None:
+    given.file.seek(0)
+    head = given.file.read(START_BYTES).decode(given.options.encoding or "utf-8", "ignore")
+    given.file.seek(0)
+    if found := re.match(_DOCUMENT, head.removeprefix(BOM)):
+        raise InputError(
+            "a .json file is read as one JSON object on each line, and this one begins as "
+            f"{'an array' if found[1] else 'an indented document'}; if it is one value, read it "
+            'with format="files" and give its text to json.loads, and if each line is one, '
+            'pass format="jsonl"',
+            given.path,
+        )
 
 
 def _parse_json(given: InputFile, offsets: Sequence[int], texts: Sequence[str]) -> Batch:

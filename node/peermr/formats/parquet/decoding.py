@@ -51,6 +51,11 @@ class Decoder:
         for fetcher in self._fetchers:
             fetcher.given = given
 
+    def interval_columns(self) -> set[str]:
+        """Those with Parquet's type INTERVAL in them, which the Arrow schema shows as bytes."""
+        leaves = zip(self._tops, self.metadata.schema, strict=True)
+        return {top for top, leaf in leaves if leaf.converted_type == "INTERVAL"}
+
     def read_whole(self) -> Any:
         return self._whole.read()
 

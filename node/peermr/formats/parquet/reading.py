@@ -25,6 +25,7 @@ from peermr.formats.parquet.decoding import Decoder
 from peermr.formats.parquet.folder_columns import columns_as_written
 from peermr.formats.parquet.int96 import add_nanoseconds, has_nanoseconds
 from peermr.formats.parquet.pandas_index import with_index
+from peermr.formats.parquet.spans import INTERVAL_MARK, is_span, to_spans
 
 _CUT_ANYWHERE_BYTES = 4 << 20  # in so small a file, a task may decode rows only to pass over them
 
@@ -43,7 +44,7 @@ class Columns(NamedTuple):
 def rows_of(given: InputFile, schema: Any, columns: Columns) -> Batch:
     (numbers, arrays, finer), names = columns, schema.names
     try:
-        rows = rows_from(names, list(map(to_values, names, arrays)), len(numbers))
+        rows = rows_from(names, list(map(_values_of, schema, arrays)), len(numbers))
         for name, fine in finer.items():
             add_nanoseconds(rows, name, arrays[names.index(name)], fine)
     except InputError as error:
@@ -52,9 +53,16 @@ def rows_of(given: InputFile, schema: Any, columns: Columns) -> Batch:
     return numbers, rows
 
 
+def _values_of(field: Any, array: Any) -> list[Any]:
+    values = to_values(field.name, array)
+    return to_spans(field, values) if is_span(field) else values
+
+
 def table_of(given: InputFile, schema: Any, columns: Columns) -> ItemBatch:
-    """An Arrow batch, or else rows if INT96 times have nanoseconds: no unit holds all of those."""
+    """An Arrow batch, or else rows: for spans, and for INT96 times that no one unit holds."""
     numbers, arrays, finer = columns
+    if numbers and any(map(is_span, schema)):
+        return rows_of(given, schema, columns)
     if any(has_nanoseconds(arrays[schema.names.index(name)], finer[name]) for name in finer):
         return rows_of(given, schema, columns)
     if not arrays:  # only this way does a batch with no columns get a length
@@ -91,6 +99,7 @@ class ParquetTable:
             metadata = self._decoder.metadata
             self._groups = [metadata.row_group(n) for n in range(metadata.num_row_groups)]
             self._first_rows = list(accumulate((g.num_rows for g in self._groups), initial=0))
+            self._intervals = self._decoder.interval_columns()
             self._origins = self._chosen(self._all_columns())
 
     @property
@@ -188,7 +197,8 @@ class ParquetTable:
 
     def _field(self, name: str, origin: _Origin) -> Any:
         if isinstance(origin, str):
-            return self._decoder.schema.field(origin).with_name(name)
+            field = self._decoder.schema.field(origin).with_name(name)
+            return field.with_metadata(INTERVAL_MARK) if origin in self._intervals else field
         return pyarrow.field(name, pyarrow.int64() if isinstance(origin, range) else origin.type)
 
     def _all_columns(self) -> dict[str, _Origin]:

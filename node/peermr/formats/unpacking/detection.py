@@ -11,9 +11,12 @@ PARQUET_MARK = b"PAR1"
 _FOOTER_END_BYTES = 8  # the footer's length, and the mark
 
 
-def candidates(*, has_mapper: bool) -> tuple[str, ...]:
+def candidates(*, is_dataset: bool, has_mapper: bool) -> tuple[str, ...]:
     """The formats that a file may turn out to have. A mapper expects any text as lines."""
-    return (registry.PARQUET,) if has_mapper else registry.formats_with_suffixes()
+    named = registry.formats_with_suffixes()
+    if is_dataset:
+        return named
+    return (registry.PARQUET,) if has_mapper else tuple(n for n in named if n != registry.JSON_FILE)
 
 
 def format_by_name(path: str, may_be: tuple[str, ...]) -> str:
@@ -24,7 +27,7 @@ def format_by_name(path: str, may_be: tuple[str, ...]) -> str:
     named = registry.input_with_suffix(suffix)
     if named in may_be:
         return named
-    if named is not None:
+    if named not in (None, registry.JSON_FILE):
         note("read_as_lines", example=path)
     return registry.DEFAULT_INPUT
 
