@@ -187,3 +187,27 @@ def test_an_incremental_run_takes_views_and_files_that_lack_the_column(cluster):
     rows = cluster.read("one.parquet", "two.parquet")
     result = rows.write("out.parquet", partition_by="p", incremental=True)
     assert result.folders == ["p=__HIVE_DEFAULT_PARTITION__", "p=a", "p=b"]
+
+
+def test_an_item_that_is_no_row_is_found_at_its_own_offset(cluster, tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"k": 1}\n7\n{"k": 2}\n')
+    rows = cluster.read("a.jsonl")
+    with pytest.raises(peermr.JobFailed, match="7 is no dict") as caught:
+        rows.write("out", partition_by="k", maps=1)
+    assert caught.value.failure.offset == 9
+    with pytest.warns(peermr.PeermrWarning):
+        result = rows.write("out", partition_by="k", maps=1, skip_bad_records=1)
+    assert ([each.offset for each in result.skipped], result.folders) == ([9], ["k=1", "k=2"])
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz"])
+def test_a_csv_output_has_no_empty_part_beside_full_ones(cluster, name):
+    rows = cluster.dataset(range(4)).filter(lambda n: n % 2).map(lambda n: {"n": n, "s": "x"})
+    result = rows.write(name, maps=4)
+    assert [str(part).rpartition("/")[2][:10] for part in result.parts] == [
+        "part-00001",
+        "part-00003",
+    ]
+    assert pd.concat(map(pd.read_csv, result.parts)).n.tolist() == [1, 3]
+    assert duckdb.sql(f"from read_csv('{name}/part-*')").fetchall() == [(1, "x"), (3, "x")]
+    assert cluster.read(name, types={"n": int}).collect() == rows.collect()

@@ -6,7 +6,7 @@ incremental run each map writes its own rows, so that its parts can be used agai
 """
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from itertools import chain
 from types import NoneType
@@ -16,6 +16,7 @@ from peermr.engine.datasets.batches import Batch, is_table, lists_of
 from peermr.engine.datasets.exchange import Exchange
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.part_writing import table_maker
+from peermr.engine.position import Position
 from peermr.engine.side_outputs.task_extras import writer_of_folder
 from peermr.engine.sort import Collector, Merge
 from peermr.engine.tables import shuffle
@@ -48,7 +49,7 @@ class PartitionExchange(Exchange[Partition]):
         return shuffle.TABLE_STEP
 
     def send(self, inputs: list[ChainedInput], output: Collector) -> None:
-        folders, task = _Folders(self.operation.columns), self.task
+        folders, task = _Folders(self.operation.columns, self.task.position), self.task
         writer_of = writer_of_folder(task)
 
         def reducers_of(batch: Any) -> Any:
@@ -88,13 +89,36 @@ class PartitionExchange(Exchange[Partition]):
 
     def _checked(self, inputs: list[ChainedInput]) -> Iterator[Any]:
         batches = chain.from_iterable(each.batches() for each in inputs)
-        rows = _tables_or_rows(batches, table_maker(self.task))
+        rows = self._tables_or_rows(batches)
         return expecting_columns(self.task, self.operation, self.operation.columns, rows)
+
+    def _tables_or_rows(self, batches: Iterator[Batch]) -> Iterator[Any]:
+        make_table = table_maker(self.task)
+        for batch in batches:
+            if is_table(batch):
+                yield batch
+                continue
+            items = self._only_rows(batch)
+            for rows in map(as_rows, lists_of(list(items) if type(batch) is list else items)):
+                table = make_table and make_table([None] * len(rows), rows)
+                yield rows if table is None else table
+
+    def _only_rows(self, items: Iterable[Any]) -> Iterator[Any]:
+        """Check each item as it comes, while the task's position is still at it."""
+        kinds, on_error = {dict}, self.task.faults.on_error(self.operation)
+        for item in items:
+            if type(item) not in kinds:
+                if not isinstance(as_rows([item])[0], dict):
+                    message = f"partition_by needs rows, and {show(item)} is no dict"
+                    on_error(InputError(message), item)
+                    continue
+                kinds.add(type(item))
+            yield item
 
     def _write(self, batches: Iterator[Batch], output: Collector) -> None:
         assert output.write_to_folder is not None
         columns, format = self.operation.columns, registry.output_format(self.task.output_format)
-        folders, begun = _Folders(columns), set()
+        folders, begun = _Folders(columns, self.task.position), set()
         for batch in batches:
             if not len(batch):  # if no row comes at all, this keeps the columns
                 output.feed_table(batch)
@@ -112,13 +136,18 @@ class PartitionExchange(Exchange[Partition]):
 class _Folders:
     """Finds the folder of each row."""
 
-    def __init__(self, columns: tuple[str, ...]) -> None:
+    def __init__(self, columns: tuple[str, ...], position: Position) -> None:
+        self._position = position
         self._columns = columns
         self._names: list[dict[Any, str]] = [{} for _ in columns]  # of each one's simple values
         self._checked: set[str] = set()
 
     def of(self, batch: Any) -> _Placed:
         """The folders of these rows. Raises InputError for a value that can name none."""
+        with self._position.aside():  # which has moved on from these rows
+            return self._placed(batch)
+
+    def _placed(self, batch: Any) -> _Placed:
         placed = self._of_table(batch) if is_table(batch) else None
         if placed is None:
             cells = (ColumnKey.of(column).of_batch(batch) for column in self._columns)
@@ -182,20 +211,6 @@ class _Folders:
                 f"{show(list(self._columns))} would make over {MAX_EXTRA_FILES:,} folders; "
                 "partition by a column with fewer values"
             )
-
-
-def _tables_or_rows(
-    batches: Iterator[Batch], make_table: Callable[..., Any] | None
-) -> Iterator[Any]:
-    for batch in batches:
-        if is_table(batch):
-            yield batch
-            continue
-        for rows in map(as_rows, lists_of(batch)):
-            if others := [row for row in rows if not isinstance(row, dict)]:
-                raise InputError(f"partition_by needs rows, and {show(others[0])} is no dict")
-            table = make_table and make_table([None] * len(rows), rows)
-            yield rows if table is None else table
 
 
 def _with_tables_joined(batches: Iterator[Any], most_bytes: int) -> Iterator[Any]:

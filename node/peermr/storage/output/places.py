@@ -45,10 +45,14 @@ def fault_of_new_name(path: str) -> str | None:
 
 
 def final_names(claim: Claim, verdict: Verdict) -> dict[str, Part]:
-    """The files by their paths in the output. Each folder's parts are numbered from 0."""
+    """The files by their paths in the output. Each folder's parts are numbered from 0.
+
+    An empty CSV part is left out beside others that have rows. Those keep their numbers.
+    """
     parts = verdict.parts
+    has_records = any(part.records for part in parts)
     # A job that only emits has no parts of its own. Empty ones would spoil a table of folders.
-    if not any(part.records for part in parts if not part.place) and any(p.records for p in parts):
+    if has_records and not any(part.records for part in parts if not part.place):
         parts = tuple(part for part in parts if part.place)
     parts = _without_needless_placeholders(parts)
     totals = Counter(part.place for part in parts)
@@ -60,9 +64,15 @@ def final_names(claim: Claim, verdict: Verdict) -> dict[str, Part]:
             continue
         digits = max(5, len(str(totals[part.place] - 1)))  # equal widths sort in order
         name = f"part-{numbers[part.place]:0{digits}}{claim.part_suffix}"
-        named[f"{part.place}/{name}" if part.place else name] = part
+        if not (has_records and _is_empty_csv(part)):
+            named[f"{part.place}/{name}" if part.place else name] = part
         numbers[part.place] += 1
     return named
+
+
+def _is_empty_csv(part: Part) -> bool:
+    """Such a file has no header, so pandas refuses it, and DuckDB and Polars misread the rest."""
+    return not part.records and part.layout is not None and part.layout.format == "csv"
 
 
 def placeholders_for(folder: str) -> list[str]:
