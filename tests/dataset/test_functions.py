@@ -93,8 +93,20 @@ def test_an_item_that_cannot_be_stored_names_the_function_that_made_it(numbers):
 
 def test_a_timeout_names_the_input(cluster):
     Path("a.txt").write_text("1\n")
-    with pytest.raises(peermr.JobFailed, match=r"ran longer.*\n  input: .*a.txt"):
-        cluster.read("a.txt").map(lambda line: time.sleep(600)).collect(task_timeout=0.5)
+
+    def hang(folder, line):
+        (folder / str(os.getpid())).touch()
+        time.sleep(600)
+
+    # The limit also counts a worker's start, so it grows until every attempt has got to its input.
+    for seconds in (0.5, 2, 8, 32):
+        (folder := Path(f"began-{seconds}").resolve()).mkdir()
+        with pytest.raises(peermr.JobFailed, match="ran longer") as caught:
+            lines = cluster.read("a.txt").map(partial(hang, folder))
+            lines.collect(task_timeout=seconds, maps=1)
+        if len(os.listdir(folder)) >= 2:  # the second timeout fails the job
+            break
+    assert re.search(r"ran longer.*\n  input: .*a.txt", str(caught.value))
 
 
 def test_a_crash_names_the_input(numbers):
@@ -314,3 +326,13 @@ def test_sorted_items_are_written_as_any_others(cluster, key):
     plain = cluster.dataset(sorted(items, key=key)).write("plain")
     assert list(direct) == list(plain)
     assert Path("direct/part-00000").read_bytes() == Path("plain/part-00000").read_bytes()
+
+
+def test_skipped_items_of_overlapping_operations_are_listed_by_operation(cluster):
+    def first(n):
+        return n if n % 2 else 1 / 0
+
+    numbers = cluster.dataset(range(200)).map(first, concurrency=2)
+    _, result = in_one_task(numbers.map(lambda n: [][n], concurrency=2), skip_bad_records=200)
+    listed = [int(re.search(r"record: (\d+)", each.error)[1]) for each in result.skipped]
+    assert listed == [*range(0, 200, 2), *range(1, 200, 2)]

@@ -276,3 +276,9 @@ def test_groups_of_rows_need_no_pyarrow_and_those_of_tables_no_pandas():
             both = rows.union(cluster.read(name).group_by("k").aggregate(v=("v", "max"), n="count"))
             totals = both.group_by("k").aggregate(mean=("k", "mean"))
             assert totals.map(imported).collect() == [expected]
+
+
+@pytest.mark.parametrize("made", [("a", 3), {"total": 3}, "text"])
+def test_map_groups_does_not_take_one_item_for_several(cluster, made):
+    groups = cluster.dataset(["a"]).group_by(str)
+    assert "yield it" in error_of(groups.map_groups(lambda key, items: made))

@@ -15,6 +15,7 @@ from peermr.job import scopes, task_info
 from peermr.job.operations.origins import Operation
 from peermr.job.scopes import CallScope
 from peermr.job.task_info import TaskInfo
+from peermr_protocol.records.attempts import SkippedRecord
 
 _NO_ITEM: Any = object()
 _IS_NAMED = "_peermr_has_named_it"
@@ -45,6 +46,7 @@ class Faults:
         self.skips = bool(skipped.limit)
         self._attempt = scopes.attempt
         self._files: SkippedFiles | None = None
+        self._skipped_by: dict[int, Operation] = {}  # by the record's number
         self._table: Table = None
         self._offsets: Sequence[Any] | None = None
 
@@ -76,11 +78,27 @@ class Faults:
         """Skip the item at the task's position, or raise its error."""
         self._name(operation, error)
         if self.is_skippable(error) and self.skipped.has_room_for(error):
+            self._skipped_by[len(self.skipped.records)] = operation
             self.skipped.skip_current(error)
         elif isinstance(error, StopIteration):  # it would end the iterator that it passed through
             raise RuntimeError("a function raised StopIteration") from error
         else:
             raise error
+
+    def skipped_in_order(self, operations: Iterable[Operation]) -> tuple[SkippedRecord, ...]:
+        """The skipped items, in an order that does not depend on timing.
+
+        Each operation meets its own in order. With calls in flight, how far it runs ahead of the
+        next one varies, so they are then listed by operation.
+        """
+        records = self.skipped.records
+        if not self.position.has_calls_in_flight:
+            return tuple(records)
+        ranks = {id(operation): rank for rank, operation in enumerate(operations)}
+        rank_of = {number: ranks.get(id(by), -1) for number, by in self._skipped_by.items()}
+        return tuple(
+            records[n] for n in sorted(range(len(records)), key=lambda n: rank_of.get(n, -1))
+        )
 
     def is_skippable(self, error: Exception) -> bool:
         may_be = self.skips and isinstance(error, Exception)  # `sys.exit` is no item's fault

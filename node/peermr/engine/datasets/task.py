@@ -70,9 +70,8 @@ class DatasetTask(Task[DatasetJob]):
                 self.exchange.write_unsent(inputs, output)
         self.position.enter(None)
         size = sum(piece.size for piece in pieces if piece.source)
-        return Tally(
-            {}, tuple(self.faults.skipped.records), self.records, size, questions=self._questions
-        )
+        skipped = self.faults.skipped_in_order(self.operations.operations())
+        return Tally({}, skipped, self.records, size, questions=self._questions)
 
     def reduce(self, merge: Merge, output: Collector) -> Tally:
         assert self.exchange is not None
@@ -87,7 +86,8 @@ class DatasetTask(Task[DatasetJob]):
                 with self.blaming(operation):
                     self.exchange.write(merge, output)
         self.position.enter(None)
-        return Tally({}, tuple(self.faults.skipped.records), questions=self._questions)
+        skipped = self.faults.skipped_in_order(self.operations.operations())
+        return Tally({}, skipped, questions=self._questions)
 
     def ask(self, name: str, question: Question) -> None:
         """Put a question to all of the stage's tasks, with this one's answer if it has one."""

@@ -128,10 +128,19 @@ class MapGroupsExchange(_WholeGroups[MapGroups]):
             with self.task.blaming(self.operation):
                 for key, items in groups:
                     made = function(key, items)
-                    is_generator = type(made) is GeneratorType
-                    yield from made if is_generator else items_in(made, takes_text=False)
+                    yield from made if type(made) is GeneratorType else _items_returned(made)
 
         yield results()
+
+
+def _items_returned(made: Any) -> Iterable[Any]:
+    """What a `map_groups` function has returned. A tuple is as likely one item as several."""
+    if isinstance(made, tuple) and len(made) > 1:
+        raise InputError(
+            f"the tuple {show(made)} was returned, which may be one item or {len(made)}; "
+            "for one, yield it, and for several, return a list"
+        )
+    return items_in(made, takes_text=False)
 
 
 class ReduceGroupsExchange(_WholeGroups[ReduceGroups]):
