@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 import peermr
 from tests.dashboard.helpers import MARKUP, Dashboard, Tunnel, submit
-from tests.support.nodes import ProcessCluster
+from tests.support.nodes import ProcessCluster, wait_until
 
 # Its tasks keep ending and printing, so every refresh changes the page.
 TICKING = """
@@ -97,8 +97,10 @@ def link_to(page, job):
 
 
 def await_changes(page, selector, count=2):
+    markup = page.locator(selector).inner_html  # the text may stand still while a meter moves
     for _ in range(count):
-        expect(page.locator(selector)).not_to_have_text(page.locator(selector).text_content())
+        before = markup()
+        wait_until(lambda before=before: markup() != before, selector, poll_seconds=0.1)
 
 
 def tab_to(page, selector):
