@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import peermr
+from peermr_protocol.timing import MAX_CHARGE
 
 pytestmark = pytest.mark.filterwarnings("ignore::peermr.PeermrWarning")
 
@@ -104,7 +105,7 @@ def test_a_timeout_names_the_input(cluster):
         with pytest.raises(peermr.JobFailed, match="ran longer") as caught:
             lines = cluster.read("a.txt").map(partial(hang, folder))
             lines.collect(task_timeout=seconds, maps=1)
-        if len(os.listdir(folder)) >= 2:  # the second timeout fails the job
+        if len(os.listdir(folder)) >= MAX_CHARGE // 2:  # so many timeouts fail the job
             break
     assert re.search(r"ran longer.*\n  input: .*a.txt", str(caught.value))
 
