@@ -1,3 +1,3 @@
 """This release. pyproject.toml reads it here, as package metadata is slow to ask at a start."""
 
-VERSION = "0.3.0.dev0"
+VERSION = "0.3.0"
