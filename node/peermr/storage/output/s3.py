@@ -1,4 +1,7 @@
-"""Publishing on S3, which cannot rename: copy the parts, and then `_SUCCESS`."""
+"""Publishing on S3, which cannot rename: copy the parts, and then `_SUCCESS`.
+
+An output is never replaced there, because one job's late delete could hit the next job's files.
+"""
 
 import errno
 import hashlib
