@@ -348,11 +348,19 @@ class AsyncCluster:
             )
 
     async def _detach(self, prepared: Prepared, screen: PythonScreen) -> "AsyncJobHandle":
+        """The handle is kept, since it holds the job's temporary inputs and output."""
+        await self._forget_ended()
         job = await self._run(prepared, screen, detach=True)
-        handle = AsyncJobHandle(self, job.id, prepared)
-        if prepared.temporary is not None:  # its output must outlast a dropped handle
-            self._detached[job.id] = handle
+        handle = self._detached[job.id] = AsyncJobHandle(self, job.id, prepared)
         return handle
+
+    async def _forget_ended(self) -> None:
+        """Let go of the detached jobs that have ended, unless their output is temporary."""
+        held = {id: handle._prepared for id, handle in self._detached.items()}
+        if ids := {id for id, prepared in held.items() if prepared and not prepared.temporary}:
+            running = {job.id for job in (await self.status()).jobs if job.state == "running"}
+            for id in ids - running:
+                self._detached.pop(id, None)
 
     async def job(self, id: str) -> "AsyncJobHandle":
         """The handle of a job that any client submitted. Refused if the cluster knows none."""

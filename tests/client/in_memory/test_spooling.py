@@ -38,6 +38,21 @@ def test_items_feed_several_jobs_and_their_file_goes_with_them(cluster):
     assert not path.parent.exists()
 
 
+def test_a_detached_job_keeps_its_items_until_it_ends_though_its_handle_is_dropped(cluster, folder):
+    gate, words = command.Gate(folder), peermr.items(["a", "b", "a"])
+    path, options = Path(words), {"params": {"gate": gate.path}, "maps": 3, "detach": True}
+    id = cluster.run(gate.job, words, output="first", **options).id
+    del words
+    gc.collect()
+    assert path.exists()
+    gate.open()
+    wait_until(lambda: all(job.state != "running" for job in cluster.status().jobs))
+    cluster.run(gate.job, range=1, output="second", **options).wait()
+    gc.collect()
+    assert not path.exists()
+    assert dict(cluster.job(id).wait()) == {"a": "2", "b": "1"}
+
+
 def test_items_join_a_file_and_ignore_how_files_are_read(cluster):
     def mapper(key, value):
         yield peermr.task().input_name, (peermr.task().input_path, value)
