@@ -137,7 +137,7 @@ def test_status_shows_a_client_until_it_dies_and_its_slots_are_freed(nodes, tmp_
         try:
             workers = [int(client.stdout.readline()) for _ in range(2)]
             wait_until(lambda: [c for c in nodes.coordinator().status().callers if c.done])
-            assert re.search(rf"waits.py \(process {client.pid} on .*\) +2 +1 +10\n", status())
+            assert re.search(rf"waits.py \(process {client.pid} on .*\) +2 +1 +2 +8\n", status())
             (caller,) = json.loads(status("--json"))["callers"]
             assert (caller["slots"], caller["done"], caller["unfinished"]) == (2, 1, 10)
         finally:

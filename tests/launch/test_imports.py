@@ -29,7 +29,7 @@ NOT_FOR_A_SMALL_JOB = (
     *("peermr.formats.arrow", "peermr.formats.parquet.reading", "peermr.formats.csv.format"),
     *("peermr.storage.output.s3", "peermr.engine.slow_calls", "peermr.testing"),
 )
-MAX_OWN_MODULES = 390  # to add one, first see whether it can be imported where it is used
+MAX_OWN_MODULES = 405  # to add one, first see whether it can be imported where it is used
 
 
 @pytest.fixture

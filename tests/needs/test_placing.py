@@ -145,7 +145,7 @@ CPUS, TASK_MEMORY, GPUS = 3, "1.5G", 1
     status = json.loads(command.finish(nodes.launch("status", "--json")).stdout)
     gate.touch()
     command.finish(client)
-    assert re.search(r"3/4 .* 1.5G/8G +1/2\n", table)
+    assert re.search(r"3/4 .* 1.5G/8G +1/2 +1 slot, 6.5G, 1 GPU\n", table)
     (large,) = (node for node in status["nodes"] if node["gpus"])
     assert (large["busy_memory_bytes"], large["memory_bytes"]) == (3 << 29, 8 << 30)
     assert (large["busy_gpus"], large["gpus"]) == (1, 2)

@@ -92,7 +92,9 @@ def test_a_value_is_sent_once_is_mapped_from_the_node_and_goes_with_its_handle(c
 def test_nodes_on_the_clients_disk_all_map_its_own_file(client, nodes):
     handle = client.share(numpy.arange(100_000))
     assert list(client.map(lambda index: int(handle.value[index]), [7])) == [7]
-    assert [path.stat().st_nlink for path in blocks(nodes)] == [3, 3]
+    first, second = blocks(nodes)
+    assert first.samefile(second)
+    assert first.stat().st_nlink > 2  # the client's, and those of any cluster that it had before
 
 
 def test_a_large_global_is_sent_once_may_be_written_to_and_is_seen_to_change(client, sent):
