@@ -44,6 +44,7 @@ class JobPlan:
     maps: int = 4
     reducers: tuple[int, ...] = (2,)  # for each step; 0 makes it map-only
     sampled: tuple[int, ...] = ()  # the steps with a sampling stage
+    own_steps: tuple[int, ...] = ()  # those that run none of users' code
     scanned: bool = False  # each of the source's splits is scanned first, and read with its scan
     shares: int = 1  # maps for each part of the step before; with no reducer, they are joined
     # By step, if it reads anything but the step before it. Its first input has maps of its own.
@@ -293,6 +294,7 @@ def _stages(plan):
     if plan.finishing:
         last = StageInput((0, stages[-1].parts), len(stages) - 1)
         stages.append(Stage(len(plan.reducers), stages[-1].parts, 0, (last,), "finishing"))
+    stages = [replace(each, runs_users_code=each.step not in plan.own_steps) for each in stages]
     of_maps, of_reducers = plan.needs
     return [
         replace(stage, map_needs=of_maps, reduce_needs=of_reducers if stage.reducers else ONE_SLOT)

@@ -29,6 +29,7 @@ class StepPlan(Struct, frozen=True, kw_only=True):
     inputs: tuple[StepInput, ...]
     label: str = ""  # what the user has asked of it, in a few words
     signature: str = ""  # work that was kept under another is not this step's
+    runs_users_code: bool = True
     has_mapper: bool = False
     has_combiner: bool = False
     has_reducer: bool = False

@@ -257,4 +257,5 @@ def _stage(
         placed.append(replace(each, maps=(0, maps) if each.whole else (first, stop)))
         first = stop
     stage = Stage(index, maps, reducers, tuple(placed), map_needs=step.map_needs, label=step.label)
+    stage = replace(stage, runs_users_code=step.runs_users_code)
     return replace(stage, reduce_needs=step.reduce_needs) if reducers else stage

@@ -99,7 +99,15 @@ class CallRouter:
     def statuses(self) -> tuple[CallerStatus, ...]:
         running = Counter(route.client for route in self._routes.values())
         return tuple(
-            CallerStatus(c.id, c.name, c.slots, c.counts.unfinished, c.counts.done, running[c])
+            CallerStatus(
+                c.id,
+                c.name,
+                c.slots,
+                c.counts.unfinished,
+                c.counts.done,
+                running[c],
+                tuple(c.lines),
+            )
             for c in self._clients.values()
         )
 

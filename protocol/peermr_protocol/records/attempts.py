@@ -231,9 +231,10 @@ class Receipt(Record, frozen=True, tag=True):
     # Set if the part is no part of the stage, but a copy of a map's output, which is to be kept.
     # It is a hash of what chose the reducers, and `digest` is then the map's own.
     partitioning: str = ""
-    # These two are a reducer's, for `Skew`. Like `printed`, they are not in the store.
+    # These three are a reducer's, for `Skew`. Like `printed`, they are not in the store.
     values: Count = 0
     main_key: str | None = None
+    key_seconds: float = 0.0
 
     @property
     def blocks(self) -> tuple[str, ...]:

@@ -203,6 +203,7 @@ class Stage(Record, frozen=True):
     map_needs: Needs = ONE_SLOT
     reduce_needs: Needs = ONE_SLOT
     label: str = ""  # of a dataset's step: the user's operations, in a few words
+    runs_users_code: bool = True  # not so for a dataset's step that was given no function
 
     @property
     def users_reducers(self) -> int:

@@ -10,7 +10,7 @@ from peermr_protocol.records.attempts import (
     Tally,
     Verdict,
 )
-from peermr_protocol.records.spec import Address, Claim, Count, Id, KeepingMode, Record
+from peermr_protocol.records.spec import Address, Claim, Count, Id, KeepingMode, Needs, Record
 
 
 class NodeInfo(Record, frozen=True):
@@ -64,6 +64,7 @@ class CallerStatus(Record, frozen=True):
     unfinished: Count
     done: Count
     running: Count = 0  # its batches that have a slot, each of which is at one unfinished call
+    needs: tuple[Needs, ...] = ()  # of its current calls, or else of its last ones
 
     @property
     def waiting(self) -> int:
@@ -112,6 +113,7 @@ class Skew(Record, frozen=True):
     seconds: float = 0.0
     median_seconds: float = 0.0
     key: str | None = None  # a shortened repr of the key that most of its work was for, if any
+    key_seconds: float = 0.0  # how long it was seen at that key
 
 
 class IdleSlots(Record, frozen=True):

@@ -7,25 +7,26 @@ from peermr_protocol.records.status import NodeInfo
 from peermr_protocol.scheduler.reports.attempt_history import AttemptHistory
 from tests.simulator.jobs import FakeJob, JobPlan
 
-USUAL = 1000, 100, 0.5, None  # bytes, values, seconds and main key
+USUAL = 1000, 100, 0.5, None  # bytes, values, seconds and main key, and perhaps that key's seconds
 
 
 def skew_of(*reducers):
     job = FakeJob("job", JobPlan(reducers=(len(reducers),)))
     job.make_spec(0.0, None)
     history = AttemptHistory(Context(NodeInfo("node", "life", 1), 0.0), job.spec)
-    for index, (size, values, seconds, key) in enumerate(reducers):
+    for index, (size, values, seconds, key, *at_key) in enumerate(reducers):
         attempt = Attempt("a", "job", "reduce", index=index)
         history.on_gathered(attempt, size)
         made = attempt, "", Part("a", 0, ""), Tally(), Tally(), seconds, 0.0
-        history.on_reduced(Receipt(*made, values=values, main_key=key))
+        history.on_reduced(Receipt(*made, values=values, main_key=key, key_seconds=sum(at_key)))
     return history.skew()
 
 
 @pytest.mark.parametrize(("reducer", "is_named"), [
     ((9_000_000, 100, 0.5, None), True),
     ((9000, 900, 4.5, None), True),
-    ((2000, 200, 4.5, "'slow'"), True),
+    ((1000, 100, 4.5, "'slow'", 4.0), True),
+    ((1000, 100, 2.5, "'slowish'", 2.0), False),
     ((2000, 200, 4.5, None), False),  # its node is slow
     ((1100, 110, 4.5, "'first'"), False),  # its first call has imported a library
     ((9000, 900, 0.6, "'hot'"), False),  # it costs nothing
@@ -33,6 +34,10 @@ def skew_of(*reducers):
 def test_bytes_values_and_time_each_count(reducer, is_named):
     skew = skew_of(USUAL, reducer, USUAL)
     assert (skew and skew.task) == ("reduce-1" if is_named else None)
+
+
+def test_slow_keys_in_every_reducer_are_no_skew():
+    assert skew_of(*[(10, 0, 9.0, "1", 9.0)] * 2, (10, 0, 12.0, "3", 12.0)) is None
 
 
 def test_a_delay_in_a_tiny_job_is_no_skew():

@@ -76,7 +76,21 @@ def test_there_is_an_estimate_long_before_the_first_task_ends(world):
     assert seen[0][2].seconds_left is None
     early = [each for each in seen if not each[2].maps.done]
     assert worst_factor(early, 0.1, 0.6) < 1.5
-    assert early[-1][2].by_step[0].share > 0.6
+    assert early[-1][2].by_step[0].share > 0.5
+
+
+@pytest.mark.parametrize("is_paced", [True, False])
+def test_long_reducers_keep_the_estimate_and_a_bar_that_only_grows(world, is_paced):
+    seen = follow(world, plan_of(4, (3, 20), is_paced=is_paced))
+    shares = [status.by_step[0].share for _, _, status in seen]
+    assert shares == sorted(shares)
+    assert max(status.by_step[0].share for at, _, status in seen if at < 0.3) < 0.7
+    assert all(status.seconds_left is not None for at, _, status in seen if at > 0.2)
+
+
+def test_steps_that_run_no_users_code_add_little(world):
+    plan = plan_of(8, (6, 0), (0, 0), (0, 0), own_steps=(1, 2))
+    assert worst_factor(follow(world, plan), 0.2, 0.7) < 1.5
 
 
 def test_a_step_that_will_read_little_adds_little(world):

@@ -54,6 +54,7 @@ def _step_plan(step: DatasetStep) -> StepPlan:
     return StepPlan(
         inputs=tuple(_step_input(step, each) for each in step.inputs),
         label=label_of(step),
+        runs_users_code=any(operation.functions() for operation in step.operations()),
         has_mapper=True,
         has_combiner=isinstance(exchange, CountGroups | ReduceGroups | Aggregate | Distinct),
         has_reducer=exchange is not None,

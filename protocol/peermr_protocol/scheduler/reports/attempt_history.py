@@ -19,9 +19,10 @@ from peermr_protocol.scheduler.node_table import Work
 
 Ending = Literal["won", "stopped", "failed", "lost"]
 
-# A reducer is named as skewed at this many times the median's bytes or values, if it matters.
+# A reducer is skewed at this many times the median's bytes or values, or if one key takes this many
+# times the median's time. The difference must also be large enough to matter.
 _SKEW_FACTOR = 3
-_SLOW_KEY_FACTOR = 1.5  # of the values, if one key has made it take _SKEW_FACTOR times as long
+_SLOW_KEY_SECONDS = 3.0
 _SKEW_VALUES = 10  # beyond the median's
 _SKEW_BYTES = 1 << 20
 _SKEW_SECONDS = 1.0  # beyond the median's
@@ -98,7 +99,11 @@ class AttemptHistory:
         reducers, task = self._reducers.setdefault(receipt.attempt.step, {}), receipt.attempt.task
         known = reducers.get(task) or Skew(task, 0, 0)
         reducers[task] = replace(
-            known, values=receipt.values, seconds=receipt.seconds, key=receipt.main_key
+            known,
+            values=receipt.values,
+            seconds=receipt.seconds,
+            key=receipt.main_key,
+            key_seconds=receipt.key_seconds,
         )
 
     def counts(self) -> AttemptCounts:
@@ -166,7 +171,7 @@ class AttemptHistory:
 
 def _medians(reducers: Collection[Skew]) -> Skew:
     """As the figures of one reducer. Those of values and time leave out the idle ones."""
-    busy = [each for each in reducers if each.values] or [Skew("", 0, 0)]
+    busy = [e for e in reducers if e.values] or [e for e in reducers if e.seconds] or reducers
     size, values = median_low(e.size for e in reducers), median_low(e.values for e in busy)
     return Skew("", size, 0, values, seconds=median_low(each.seconds for each in busy))
 
@@ -174,12 +179,11 @@ def _medians(reducers: Collection[Skew]) -> Skew:
 def _stands_out(reducer: Skew, median: Skew) -> bool:
     if reducer.size > max(_SKEW_FACTOR * median.size, _SKEW_BYTES):
         return True
-    # Time alone is no skew: a slow node or a first import takes it too.
-    has_more = reducer.values >= median.values + _SKEW_VALUES
-    if not has_more or reducer.seconds < median.seconds + _SKEW_SECONDS:
-        return False
-    is_slow = reducer.key is not None and reducer.seconds > _SKEW_FACTOR * median.seconds
-    return reducer.values > (_SLOW_KEY_FACTOR if is_slow else _SKEW_FACTOR) * median.values
+    # The time of the whole reducer says too little: a slow node or a first import takes it too.
+    if reducer.key_seconds > max(_SKEW_FACTOR * median.seconds, _SLOW_KEY_SECONDS):
+        return True
+    has_more = reducer.values > max(_SKEW_FACTOR * median.values, median.values + _SKEW_VALUES)
+    return has_more and reducer.seconds >= median.seconds + _SKEW_SECONDS
 
 
 def _beside(reducer: Skew, median: Skew) -> Skew:

@@ -1,10 +1,11 @@
-"""How long a job still has to go.
+"""How long a job still has to go, and how full the bar of its current step is.
 
 The rule is that work goes on at the pace that it has had:
 
 - Waiting tasks take as long as the recent ones of their phase did, on the slots that there are now.
 - A running task takes as long as its worker expects, or else as the median finished one did.
 - A step that has no pace of its own takes as long as the earlier ones, scaled by what it reads.
+  Steps that run users' code and steps that run none are compared among themselves, if possible.
 """
 
 import math
@@ -22,6 +23,8 @@ from peermr_protocol.scheduler.task_queue import Phase
 _MEASURED_SECONDS = 1.0
 # A step that reads less counts as reading this much: its time is then that of its functions.
 _SMALL_INPUT_BYTES = 8 << 20
+# A step that runs none of users' code is expected to be at least this quick.
+_OWN_BYTES_PER_SECOND = 20 << 20
 # Until they begin, the first step's reducers are taken to need this share of their maps' time.
 _REDUCERS_SHARE = 0.1
 # A phase's pace counts in full once this share of it is done, or its guessed time has passed.
@@ -29,6 +32,8 @@ _TRUSTED_SHARE = 0.5
 _COMPARED_STEPS = 8  # the last ones
 # The figure that is shown follows the estimate within about this time.
 _SMOOTHING_SECONDS = 1.0
+# Maps fill this much of the bar of a step with reducers, or less if they end within these seconds.
+_MAPS_PART, _QUICK_MAPS_SECONDS = 2 / 3, 4.0
 
 
 class _Pace(Struct):
@@ -64,7 +69,7 @@ class _Times(Struct):
 
     spent: float = 0.0
     left: float | None = None  # None while it has no pace
-    share: float = 0.0  # of its tasks
+    share: float = 0.0  # of its tasks that are done; a running one counts in part
 
     def left_beside(self, guess: float) -> float:
         """Its own pace takes over from a guess at its whole time, as more of it is measured."""
@@ -90,17 +95,18 @@ class _Running(Struct):
 class Forecast:
     def __init__(self, spec: JobSpec, now: float) -> None:
         self.seconds_left: float | None = None
-        self._shares: dict[int, float] = {}  # by stage
+        self._bar: tuple[StageRun | None, float] = None, 0.0
         self._spec = spec
+        self._own_steps = {stage.step for stage in spec.stages if not stage.runs_users_code}
         self._updated_at = now
         self._paces: dict[tuple[int, bool], _Pace] = {}  # by stage, and whether of its reducers
         self._sizes: dict[int, float] = {}  # by stage: the bytes of its parts, or a guess
         self._split_bytes = [sum(each.end - each.start for each in own) for own in spec.splits]
         self._source_bytes: dict[int, int] = {}  # by stage
 
-    def share_of(self, run: StageRun) -> float | None:
-        """How much of its step's time has passed, from 0 to 1, once there is an estimate."""
-        return self._shares.get(run.number)
+    def share_of(self, run: StageRun) -> float:
+        """How much of the run's work is done, from 0 to 1. It never falls."""
+        return self._bar[1] if self._bar[0] is run else 0.0
 
     def update(self, run: StageRun | None, step_seconds: Sequence[float], now: float) -> None:
         """`run` is None while no task can run. `step_seconds` are those of the finished steps."""
@@ -121,21 +127,21 @@ class Forecast:
         reduces = self._times(run, run.reduces, passed * (not is_mapping))
         if not _slots(run, run.maps if is_mapping else run.reduces):
             return None
+        self._fill_bar(run, maps, reduces)
         if stage.kind == "finishing":
             return maps.left_beside(0.0)
 
         reads = self._bytes_read(run)
-        earlier = [
-            (self._step_seconds(run, step) or seconds, reads[step])
+        earlier = {
+            step: self._step_seconds(run, step) or seconds
             for step, seconds in list(enumerate(step_seconds))[-_COMPARED_STEPS:]
             if step in reads and seconds  # kept work has taken none
-        ]
-        # Reducers with no pace yet go by their maps, but for no longer than those took.
-        has_pace = (maps if is_mapping else reduces).left is not None
-        has_pace |= not is_mapping and reduces.spent < maps.spent
-        if not (earlier or (is_users_step(stage) and has_pace)):
+        }
+        is_first_estimate = self.seconds_left is None
+        has_pace = is_users_step(stage) and (maps.left is not None or not is_mapping)
+        if is_first_estimate and not (earlier or has_pace):
             return None
-        usual = _scaled(earlier, reads[stage.step])
+        usual = self._guess(stage.step, earlier, reads)
         if is_users_step(stage):
             left = maps.left_beside(usual) * is_mapping
             of_maps = maps.spent + left
@@ -144,11 +150,27 @@ class Forecast:
             whole = maps.spent + reduces.spent + left
         else:
             whole, left = usual, usual + maps.left_beside(0.0)
-        if whole + sum(seconds for seconds, _ in earlier) < _MEASURED_SECONDS:
+        if is_first_estimate and whole + sum(earlier.values()) < _MEASURED_SECONDS:
             return None
-        self._shares[run.number] = 1 - left / whole if whole else 0.0
-        earlier.append((whole, reads[stage.step]))
-        return left + sum(_scaled(earlier, reads[step]) for step in reads if step > stage.step)
+        earlier[stage.step] = whole
+        return left + sum(self._guess(step, earlier, reads) for step in reads if step > stage.step)
+
+    def _fill_bar(self, run: StageRun, maps: _Times, reduces: _Times) -> None:
+        """By work and not by time, since the reducers' time is only a guess until they run."""
+        share = maps.share
+        if run.stage.users_reducers:
+            part = _MAPS_PART * min(maps.spent / _QUICK_MAPS_SECONDS, 1.0)
+            share = part * maps.share + (1 - part) * reduces.share
+        self._bar = run, max(share, self.share_of(run))
+
+    def _guess(self, step: int, seconds: dict[int, float], reads: dict[int, float]) -> float:
+        """The time of a step, from the `seconds` of others. The nearest in size count the most."""
+        size, is_own = reads[step], step in self._own_steps
+        alike = [each for each in seconds if (each in self._own_steps) == is_own]
+        weights = {e: min(size / reads[e], reads[e] / size) for e in alike or seconds}
+        scaled = sum(weight * seconds[e] * size / reads[e] for e, weight in weights.items())
+        guess = scaled / sum(weights.values()) if weights else 0.0
+        return min(guess, size / _OWN_BYTES_PER_SECOND) if is_own and not alike else guess
 
     def _times(self, run: StageRun, phase: Phase, passed: float) -> _Times:
         """Count the time that has passed towards the phase."""
@@ -161,13 +183,14 @@ class Forecast:
             finished = phase.done * phase.median_seconds if phase.with_work else 0.0
             self._paces[key], passed = _Pace(finished + sum(each.seconds for each in running)), 0.0
         pace = self._paces[key]
-        pace.add(passed, slots, phase.done, sum(each.tasks_done for each in running))
-        spent = pace.slot_seconds / slots
+        in_part = sum(each.tasks_done for each in running)
+        pace.add(passed, slots, phase.done, in_part)
+        spent, share = pace.slot_seconds / slots, (phase.done + in_part) / len(phase.tasks)
         if (task_seconds := pace.task_seconds or _usual_seconds(phase)) is None:
             return _Times(spent)
         waiting = len(phase.tasks) - phase.done - sum(each.tasks for each in running)
         left = _seconds_to_run([each.left or 0.0 for each in running], waiting, task_seconds, slots)
-        return _Times(spent, left, pace.tasks / len(phase.tasks))
+        return _Times(spent, left, share)
 
     def _step_seconds(self, run: StageRun, step: int) -> float:
         """How long a finished step would take now. 0 if an earlier coordinator finished it."""
@@ -240,13 +263,3 @@ def _slots(run: StageRun, phase: Phase) -> int:
 def _rest(expected: float, seconds: float) -> float:
     """How long something goes on that has taken `seconds`. The later it is, the longer."""
     return expected - seconds if seconds < expected else (seconds - expected) / 2
-
-
-def _scaled(steps: Sequence[tuple[float, float]], size: float) -> float:
-    """The seconds of a step that reads `size` bytes, from the seconds and bytes of others.
-
-    The nearer a step is in size, the more it counts.
-    """
-    weights = [min(size / read, read / size) for _, read in steps]
-    scaled = (w * seconds * size / read for w, (seconds, read) in zip(weights, steps, strict=True))
-    return sum(scaled) / sum(weights) if steps else 0.0

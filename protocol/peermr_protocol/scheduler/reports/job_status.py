@@ -69,8 +69,8 @@ def _describe_steps(job: JobRun, steps: tuple[StepStatus, ...]) -> Iterator[Step
         yield from steps[len(totals) + 1 :]
 
 
-def _with_tasks(step: StepStatus, run: StageRun, share: float | None) -> StepStatus:
-    step = replace(step, maps=_progress(run.maps), records=run.written_records)
+def _with_tasks(step: StepStatus, run: StageRun, share: float) -> StepStatus:
+    step = replace(step, maps=_progress(run.maps), share=share, records=run.written_records)
     if run.stage.users_reducers:
         regions = run.reduces.done * run.stage.maps + sum(
             run.stage.maps if task.running else max(work.regions for work in task.attempts)
@@ -78,8 +78,7 @@ def _with_tasks(step: StepStatus, run: StageRun, share: float | None) -> StepSta
         )
         shuffle = Progress(step.shuffle.total, regions)
         step = replace(step, shuffle=shuffle, reduces=_progress(run.reduces))
-    by_tasks = (step.maps.done + step.reduces.done) / (step.maps.total + step.reduces.total)
-    return replace(step, share=by_tasks if share is None else share)
+    return step
 
 
 def _progress(phase: Phase) -> Progress:
