@@ -272,6 +272,7 @@ def test_calls_show_with_what_they_leave_free(site, page, tmp_path):
         try:
             executor.submit(wait, tmp_path / "gate")
             expect(page.locator("#calls")).to_contain_text("0 done, 1 running on 1 slot")
+            expect(page.locator("#calls b")).to_contain_text("task_memory='2.79G', gpus=1")
             expect(room).to_contain_text(["slots", "5.0 GB", "1 of 2 GPUs"])
         finally:
             (tmp_path / "gate").touch()

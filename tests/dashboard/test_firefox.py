@@ -20,7 +20,7 @@ async def test_firefox_follows_a_job_and_answers_clicks(tmp_path):
                 await tab.sees("#no-job", "No jobs yet")
                 job = await asyncio.to_thread(submit, node.address, tmp_path, ["wait", MARKUP])
                 await tab.sees("#job-title", JOB_NAME)
-                await tab.sees("#legend", "1 running")
+                await tab.sees("#legend", "1 map attempt running")
                 await tab.sees("#logs", MARKUP)
                 assert await tab.evaluate("location.hash") == f"#job={job}"
 

@@ -29,7 +29,7 @@ def test_a_browser_follows_a_job_through_a_failover_and_shows_markup_as_text(bro
 
             submit(cluster.addresses, tmp_path / "waits", ["wait", "wait"])
             sees("job-title", JOB_NAME)
-            sees("legend", "2 running")
+            sees("legend", "2 map attempts running")
             expect(page.locator("#logs pre")).to_have_text([MARKUP] * 2)
             sees("heat-caption", "No map has finished yet")
 

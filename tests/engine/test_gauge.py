@@ -3,6 +3,7 @@
 import gzip
 import json
 import queue
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -103,6 +104,27 @@ def test_a_dataset_moves_evenly_through_items_and_through_a_table():
         assert_even(10)
 
 
+EXCHANGES = {
+    "join": lambda rows, look: rows.join(rows.select("n"), on="n").flat_map(look),
+    "sort": lambda rows, look: rows.sort("text").flat_map(look),
+    "shuffle": lambda rows, look: rows.shuffle(seed=1).flat_map(look),
+    "aggregate": lambda rows, look: (
+        rows.group_by("n").aggregate(top=("text", "max")).flat_map(look)
+    ),
+    "groups": lambda rows, look: rows.group_by("n").map_groups(look),
+}
+
+
+@pytest.mark.parametrize("name", EXCHANGES)
+@pytest.mark.parametrize("as_rows", [True, False])
+def test_a_datasets_reducer_moves_evenly(name, as_rows):
+    with peermr.connect(slots=1) as cluster:
+        rows = cluster.read(written("in.parquet", 60))
+        made = EXCHANGES[name](rows.map(dict) if as_rows else rows, looker())
+        made.collect(maps=3, reducers=1, sequential=True)
+    assert_even(60, within=0.15)
+
+
 def test_a_reducer_tells_its_values_and_the_key_that_had_most(monkeypatch):
     receipts, run_reduce = [], TaskRunner.run_reduce
     monkeypatch.setattr(
@@ -119,11 +141,22 @@ def test_the_pace_leaves_out_the_time_before_the_first_record(monkeypatch):
     own, share = Gauge(), 0.0
     assert own.look(109.0) is None
     own.follow(lambda: share)
-    own.key = lambda: "slow"
+    own.follow_key(lambda: "slow")
     assert own.look(110.0) is None
     share = 0.25
     assert (own.look(112.0), own.look(113.0)) == (18.0, None)
     assert own.slowest_key == (3.0, "slow")
+
+
+def test_no_key_is_blamed_for_an_import_or_for_what_follows_the_keys(monkeypatch):
+    own, key = Gauge(), "first"
+    own.follow_key(lambda: key)
+    monkeypatch.setitem(sys.modules, "slow_to_import", None)
+    for now, key in [(0, "first"), (9, "first"), (10, "last"), (12, "last")]:  # noqa: B007
+        own.look(now)
+    own.follow_key(None)
+    own.look(30)
+    assert own.slowest_key == (2, "last")
 
 
 def test_the_watching_thread_tells_of_a_gauge_that_moves():

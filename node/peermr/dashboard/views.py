@@ -11,6 +11,7 @@ from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from peermr.client.reporting.attempt_numbers import AttemptNumbers
+from peermr.client.reporting.progress import name_of_caller
 from peermr.client.reporting.summary import describe_skew
 from peermr.client.reporting.terminal import time_left
 from peermr.dashboard.history import JobHistory
@@ -20,7 +21,13 @@ from peermr.net.routes import LogPiece
 from peermr_protocol import timing
 from peermr_protocol.records.attempts import Failure
 from peermr_protocol.records.resuming import NOTHING_REUSED
-from peermr_protocol.records.status import AttemptRecord, JobStatus, NodeStatus, StepStatus
+from peermr_protocol.records.status import (
+    AttemptRecord,
+    CallerStatus,
+    JobStatus,
+    NodeStatus,
+    StepStatus,
+)
 
 SHOWN_LOGS = 200
 SHOWN_LOG_CHARACTERS = 1 << 20
@@ -43,7 +50,7 @@ def describe_state(monitor: Monitor, job_id: str | None, revision: int) -> View:
         "term": monitor.status.ballot.term,
         "nodes": [_describe_node(node) for node in monitor.status.nodes],
         "events": to_builtins(list(monitor.events)),
-        "callers": [asdict(each) | {"waiting": each.waiting} for each in monitor.status.callers],
+        "callers": [_describe_caller(each) for each in monitor.status.callers],
         "jobs": [_summarize_job(monitor, each) for each in monitor.jobs.values()],
         "job": _describe_job(monitor, job) if job else None,
         "history": _describe_history(history, revision) if history else None,
@@ -79,6 +86,11 @@ def _describe_node(node: NodeStatus) -> View:
         "gpus": node.free_gpus,
     }
     return asdict(node) | {"info": asdict(node.info) if node.info else None, "free": free}
+
+
+def _describe_caller(caller: CallerStatus) -> View:
+    figures = {name: getattr(caller, name) for name in ("slots", "done", "running", "waiting")}
+    return {"id": caller.id, "name": name_of_caller(caller), **figures}
 
 
 def _summarize_job(monitor: Monitor, job: JobStatus) -> View:

@@ -12,7 +12,8 @@ from peermr.errors import Refused, printable
 from peermr.job.operations.describing import describe
 from peermr.job.operations.steps import DatasetInput, DatasetStep
 from peermr.showing import show
-from peermr_protocol.records.spec import ONE_SLOT, Needs
+from peermr_protocol.records.needs import show_needs
+from peermr_protocol.records.spec import ONE_SLOT
 
 _BRIEF_LINES = 40
 _BRIEF_CHARACTERS = 300
@@ -51,13 +52,13 @@ def _lines_of(step: DatasetStep, files: Mapping[str, Sequence[Input]]) -> Iterat
         word = "whole" if each.whole else ("left", "right")[each.side] if has_sides else "read"
         yield word, " -> ".join([_source_of(each, files), *map(describe, each.chain)])
     if step.map_needs != ONE_SLOT:
-        yield "needs", _needs_of(step.map_needs)
+        yield "needs", show_needs(step.map_needs)
     if step.exchange is not None:
         yield "shuffle", describe(step.exchange)
     if step.after:
         yield "then", " -> ".join(map(describe, step.after))
     if step.reduce_needs != ONE_SLOT:
-        yield "needs", _needs_of(step.reduce_needs)
+        yield "needs", show_needs(step.reduce_needs)
 
 
 def _source_of(given: DatasetInput, files: Mapping[str, Sequence[Input]]) -> str:
@@ -75,9 +76,3 @@ def _name_of(given: Input) -> str:
     if isinstance(given.path, Items):
         return f"{len(given.path):,} item{'s' * (len(given.path) != 1)}"
     return show(getattr(given.path, "output", None) or os.fspath(given.path))
-
-
-def _needs_of(needs: Needs) -> str:
-    memory = needs.memory_bytes and f"{needs.memory_bytes >> 20}M"
-    named = {"cpus": needs.cpus > 1 and needs.cpus, "task_memory": memory, "gpus": needs.gpus}
-    return ", ".join(f"{name}={value!r}" for name, value in named.items() if value)

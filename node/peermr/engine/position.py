@@ -58,6 +58,7 @@ class Position:
 
     def leave_record(self) -> None:
         self._find = None
+        self.gauge.follow_key(None)
 
     def follow_records(
         self, keys: Sequence[Any], values: list[Any], in_flight: Sized | None = None
@@ -76,7 +77,8 @@ class Position:
         return zip(keys, rest, strict=False)
 
     def follow_key(self, current: Callable[[], Any]) -> None:
-        self._find, self.gauge.key = lambda: (None, "key ", current()), current
+        self._find = lambda: (None, "key ", current())
+        self.gauge.follow_key(current)
 
     def at_record(self, pair: tuple[Any, Any]) -> None:
         self._find = lambda: (None, "", pair)

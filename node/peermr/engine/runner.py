@@ -263,8 +263,8 @@ class TaskRunner:
                     shutil.rmtree(folder, ignore_errors=True)
 
         receipt = self._stage_parts(task, extras, produce)
-        main_key = _main_key(gauge, receipt.seconds, values, fullest)
-        return replace(receipt, values=values, main_key=main_key)
+        main_key, key_seconds = _main_key(gauge, receipt.seconds, values, fullest)
+        return replace(receipt, values=values, main_key=main_key, key_seconds=key_seconds)
 
     def _stage_parts(self, task: Task[Job], extras: TaskExtras, produce: Produce) -> Receipt:
         started = time.monotonic()
@@ -300,12 +300,14 @@ class TaskRunner:
         return add_tallies([tally, own])
 
 
-def _main_key(gauge: Gauge, seconds: float, values: int, fullest: tuple[int, Any]) -> str | None:
-    """The key that took a large share of a reducer's time, or else of its values."""
-    for (own, key), whole in ((gauge.slowest_key, seconds), (fullest, values)):
-        if gauge.key is not None and own > whole * _MAIN_KEY_SHARE:
-            return show(key)
-    return None
+def _main_key(
+    gauge: Gauge, seconds: float, values: int, fullest: tuple[int, Any]
+) -> tuple[str | None, float]:
+    """The key that took much of a reducer's time, with its seconds, or else much of its values."""
+    (key_seconds, slowest), (most, key) = gauge.slowest_key, fullest
+    if key_seconds > seconds * _MAIN_KEY_SHARE:
+        return show(slowest), key_seconds
+    return show(key) if gauge.has_keys and most > values * _MAIN_KEY_SHARE else None, 0.0
 
 
 def _kind_of_task(spec: JobSpec, job: Job) -> type[Task[Any]]:

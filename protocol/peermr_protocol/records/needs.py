@@ -58,6 +58,13 @@ def shortfall(nodes: Collection[NodeInfo], needs: Needs) -> str | None:
     return f"no one node offers a task's CPUS, GPUS and TASK_MEMORY: {', '.join(settings)}"
 
 
+def show_needs(needs: Needs) -> str:
+    """Those beyond one slot, as users write them."""
+    memory = needs.memory_bytes and show_memory(needs.memory_bytes)
+    named = {"cpus": needs.cpus > 1 and needs.cpus, "task_memory": memory, "gpus": needs.gpus}
+    return ", ".join(f"{name}={value!r}" for name, value in named.items() if value)
+
+
 def show_memory(size_bytes: int) -> str:
     """As users write it, and rounded down, so that a node's figure can be asked for."""
     shift, unit = (30, "G") if size_bytes >> 30 else (20, "M")

@@ -19,6 +19,10 @@ from peermr.client.reporting.shown_params import shown_params
         ("DB_PASSWORD", "swordfish", "<hidden>"),
         ("hf_token", "swordfish", "<hidden>"),
         ("db", f"postgres://me:{'swordfish' * 20}@db/shop", "<hidden>"),
+        ("openai_key", "swordfish" * 3, "<hidden>"),
+        ("sort_key", "amount", "amount"),
+        ("db_pass", "swordfish", "<hidden>"),
+        ("dsn", "host=db password=swordfish", "<hidden>"),
         ("header", "Bearer open sesame", "Bearer <KEY>"),
     ],
 )

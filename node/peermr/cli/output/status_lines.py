@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from peermr.client.reporting.progress import step_rows
+from peermr.client.reporting.progress import name_of_caller, step_rows
 from peermr.client.reporting.summary import describe_plain_core
 from peermr.client.reporting.terminal import counted, duration, table, time_left
 from peermr_protocol.records.messages import Status
@@ -86,7 +86,7 @@ def _node_row(node: NodeStatus, coordinator: str) -> tuple[str, ...]:
 
 def _caller_row(caller: CallerStatus) -> tuple[str, ...]:
     counts = caller.slots, caller.done, caller.running, caller.waiting
-    return caller.name or caller.id, *(f"{count:,}" for count in counts)
+    return name_of_caller(caller), *(f"{count:,}" for count in counts)
 
 
 def _job_row(job: JobStatus, status: Status) -> tuple[str, ...]:

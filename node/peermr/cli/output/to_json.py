@@ -11,7 +11,7 @@ from peermr.cli.output.terminal import emit
 from peermr.client.finished_outputs import skipped_records
 from peermr.errors import Refused
 from peermr_protocol.records.messages import Status
-from peermr_protocol.records.status import JobStatus, NodeStatus, StepStatus
+from peermr_protocol.records.status import CallerStatus, JobStatus, NodeStatus, StepStatus
 
 
 def print_json(value: dict[str, Any]) -> None:
@@ -24,8 +24,12 @@ def status_json(status: Status) -> dict[str, Any]:
         "term": status.ballot.term,
         "nodes": [_node_json(node) for node in status.nodes],
         "jobs": [job_json(job, is_brief=True) for job in status.jobs],
-        "callers": [asdict(caller) | {"waiting": caller.waiting} for caller in status.callers],
+        "callers": [_caller_json(caller) for caller in status.callers],
     }
+
+
+def _caller_json(caller: CallerStatus) -> dict[str, Any]:
+    return asdict(caller) | {"waiting": caller.waiting, "needs": list(map(asdict, caller.needs))}
 
 
 def _node_json(node: NodeStatus) -> dict[str, Any]:

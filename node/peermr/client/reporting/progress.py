@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from peermr.client.reporting.terminal import counted, duration, size, time_left
 from peermr.errors import one_line
-from peermr_protocol.records.status import JobStatus, StepStatus
+from peermr_protocol.records.needs import show_needs
+from peermr_protocol.records.status import CallerStatus, JobStatus, StepStatus
 
 _SHOWN_STEPS = 8
 
@@ -39,6 +40,12 @@ def view_of_transfer(action: str, done_bytes: int, total_bytes: int) -> Progress
     detail = f"{size(done_bytes)} of {size(total_bytes)}"
     row = ProgressRow(action, done_bytes / total_bytes if total_bytes else 1.0, detail)
     return ProgressView("peermr", [row], f"{action} {detail}")
+
+
+def name_of_caller(caller: CallerStatus) -> str:
+    """With what its calls need, which tells the clients of one process apart."""
+    needs = "; ".join(filter(None, map(show_needs, caller.needs)))
+    return (caller.name or caller.id) + f", {needs}" * bool(needs)
 
 
 def step_rows(job: JobStatus) -> list[ProgressRow]:

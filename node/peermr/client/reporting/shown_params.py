@@ -15,8 +15,12 @@ _SHOWN_PARAMS = 16
 _CHARACTERS = 100
 # Secrets belong in the environment, but some are passed as params all the same.
 _SECRET_NAME = re.compile(
-    r"secret|passw|credential|(token|auth|pwd|(api|access|private).?key)$", re.IGNORECASE
+    r"secret|passw|passphrase|credential|authorization|cookie"
+    r"|(token|auth|pwd|(^|_)pass|(api|access|private).?key)$",
+    re.IGNORECASE,
 )
+_KEY_CHARACTERS = 20  # a `*_key` this long is no column's name
+_SECRET_SETTING = re.compile(r"(password|pwd|secret|token|key)\W? ?[=:]", re.IGNORECASE)
 
 
 def shown_params(params: Mapping[str, object], environment: Mapping[str, str]) -> dict[str, str]:
@@ -34,6 +38,7 @@ def _shown(name: str, value: object) -> str:
         text = str(value)[: 100 * _CHARACTERS]
     except ValueError:  # an int with thousands of digits
         return "<int>"
-    if _SECRET_NAME.search(name) or has_credentials(text):
+    is_key = name.lower().endswith("key") and len(text) >= _KEY_CHARACTERS
+    if is_key or _SECRET_NAME.search(name) or _SECRET_SETTING.search(text) or has_credentials(text):
         return "<hidden>"
     return shorten(text, _CHARACTERS)

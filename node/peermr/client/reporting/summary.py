@@ -64,12 +64,14 @@ def describe_skew(skew: Skew) -> str:
     """For the summary and the dashboard."""
 
     def work(size_bytes: int, values: int, seconds: float) -> str:
-        took = f" ({counted(values, 'value')}, {duration(seconds)})" if skew.values else ""
+        figures = f"{counted(values, 'value')}, " * bool(skew.values) + duration(seconds)
+        took = f" ({figures})" if skew.values or skew.key_seconds else ""
         return size(size_bytes) + took
 
     own = work(skew.size, skew.values, skew.seconds)
     median = work(skew.median_size, skew.median_values, skew.median_seconds)
     key = "" if skew.key is None else f"; the largest share was for the key {skew.key}"
+    key += f" ({duration(skew.key_seconds)})" * bool(skew.key_seconds)
     return f"{skew.task} received {own}, and the median reducer {median}{key}"
 
 

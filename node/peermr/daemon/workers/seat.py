@@ -37,6 +37,8 @@ class Seat:
         self._early: deque[ToWorker] = deque()  # came while a block was awaited
         self._reading = threading.Lock()  # a task's threads may borrow too
         self._writing = threading.Lock()
+        # A job may fork while the gauge's thread is writing.
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_writing", threading.Lock()))
         read_from_node(folder.blocks, self._fetch)
 
     def begin(self, begin: Begin) -> None:

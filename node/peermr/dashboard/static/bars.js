@@ -8,7 +8,8 @@ import { count } from "./format.js";
 const LEGEND = [
   ["map attempts finished", { kind: "map", state: "won" }],
   ["reduce attempts finished", { kind: "reduce", state: "won" }],
-  ["running", { state: "running" }],
+  ["map attempts running", { kind: "map", state: "running" }],
+  ["reduce attempts running", { kind: "reduce", state: "running" }],
   ["lost", { state: "lost" }],
   ["failed", { state: "failed" }],
   ["retried", { reason: "retry" }],

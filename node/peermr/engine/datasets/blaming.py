@@ -176,9 +176,10 @@ class Faults:
         offsets, start = self.offsets_of(table), 0
         for rows in lists_of(table):
             own = None if offsets is None else offsets[start : start + len(rows)]
-            yield self.position.follow_items(own, rows)
+            rest, start = self.position.follow_items(own, rows), start + len(rows)
+            self.position.gauge.follow_slice(rest, start, len(table))
+            yield rest
             self.position.leave_record()
-            start += len(rows)
 
     def _fail_at(self, operation: Operation, error: Exception, item: Any) -> None:
         with self.elsewhere():

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from peermr.core.items import keyed
-from peermr.engine.datasets.batches import Batch
+from peermr.engine.datasets.batches import Batch, is_table
 from peermr.engine.datasets.inputs import ChainedInput
 from peermr.engine.sort import Collector, Merge
 from peermr.job.definition import Step
@@ -38,7 +38,22 @@ class Exchange(ABC, Generic[AnyOperation]):
 
     def write(self, merge: Merge, output: Collector) -> None:
         """In a reduce that has no chain after it: give its part the items, with the key None."""
-        self.task.write(self.receive(merge), output)
+        self.task.write(self.received(merge), output)
+
+    def received(self, merge: Merge) -> Iterator[Batch]:
+        """As `receive`, with the gauge following the lists and tables."""
+        gauge, items = self.task.position.gauge, 0
+        for batch in self.receive(merge):
+            if type(batch) is list:
+                yield gauge.through(batch, self.share_given(merge, items := items + len(batch)))
+                continue
+            if is_table(batch):
+                gauge.begin_batch(len(batch), self.share_given(merge, items := items + len(batch)))
+            yield batch
+
+    def share_given(self, merge: Merge, items: int) -> float:
+        """How much of a reducer's input it has passed on, once it has given so many items."""
+        return merge.share_given()
 
     def write_unsent(self, inputs: list[ChainedInput], output: Collector) -> None:
         """In a map with no reducers, of a step that `only_gathers`: write what they would."""

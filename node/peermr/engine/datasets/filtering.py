@@ -38,7 +38,9 @@ def filter_table(
         columns = list(map(to_values, names, few.columns))
         rows = rows_from(names, columns, len(few))
         own = None if offsets is None else offsets[first : first + len(few)]
-        kept = list(run(rest := faults.position.follow_items(own, rows)))
+        rest = faults.position.follow_items(own, rows)
+        faults.position.gauge.follow_slice(rest, first + len(few), len(table))
+        kept = list(run(rest))
         place = faults.position.pinned()
         faults.position.leave_record()
         is_kept, is_unchanged = kept_mask(rows, kept, names, columns)

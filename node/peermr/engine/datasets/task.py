@@ -116,7 +116,7 @@ class DatasetTask(Task[DatasetJob]):
 
     def _received(self, merge: Merge) -> Iterator[Batch]:
         assert self.exchange is not None
-        yield from self.exchange.receive(merge)
+        yield from self.exchange.received(merge)
         self.position.leave_record()
 
     @cached_property

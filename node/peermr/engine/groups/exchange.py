@@ -37,6 +37,7 @@ class Sender(Protocol):
 
 
 class GroupExchange(Exchange[Grouped]):
+    sorter: "TableSorter | None" = None  # of a reducer that works on tables
     looks_keys_up = False
     """Whether a map looks keys up in a hash table, which is quicker for dictionary columns."""
 
@@ -80,9 +81,14 @@ class GroupExchange(Exchange[Grouped]):
                 sorter.feed(self.pairs_of_piece(batch_in(piece)))
             return sorter.regions()
 
+        self.sorter = None
         merge.sort_pieces(sort)
         task.position.follow_key(lambda: merge.key)
         return self.of_pairs(merge)
+
+    def share_given(self, merge: Merge, items: int) -> float:
+        sorter = self.sorter
+        return sorter.rows_given / max(sorter.rows, 1) if sorter else merge.share_given()
 
     def of_pairs(self, merge: Merge) -> Iterator[Batch]:
         return self.of_groups(merge.groups())
@@ -116,8 +122,8 @@ class GroupExchange(Exchange[Grouped]):
         """A sorter that takes this share of the memory, and ends with the task."""
         from peermr.engine.tables.ordering import TableSorter
 
-        sorter = TableSorter(key, int(self.task.spec.memory_bytes * share), merge.scratch)
-        return self.task.cleanup.enter_context(sorter)
+        self.sorter = TableSorter(key, int(self.task.spec.memory_bytes * share), merge.scratch)
+        return self.task.cleanup.enter_context(self.sorter)
 
 
 def _after_tables(sender: Sender, batches: Iterator[Batch]) -> Iterator[Batch]:

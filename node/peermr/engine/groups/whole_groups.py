@@ -111,10 +111,12 @@ class _WholeGroups(GroupExchange[AnyGrouping]):
         return self.of_groups(self._groups_in(tables))
 
     def _groups_in(self, tables: Iterator[Table]) -> Groups:
-        key = None
+        assert self.sorter is not None
+        key, done, rows = None, 0, max(self.sorter.rows, 1)
         self.task.position.follow_key(lambda: key)
+        self.task.position.gauge.follow(lambda: done / rows)
         for _, pieces in groupby(_pieces_of_groups(tables, self._key), itemgetter(0)):
-            _, key, first = next(pieces)
+            _, key, first, done = next(pieces)
             rest = chain.from_iterable(map(itemgetter(2), pieces))  # noqa: B031
             items = MergedValues(chain(first, rest))
             yield key, items
@@ -233,20 +235,20 @@ class GroupBatchesExchange(_WholeGroups[MapGroupBatches]):
 
 def _pieces_of_groups(
     tables: Iterable[Table], key: ColumnKey
-) -> Iterator[tuple[int, Any, list[Any]]]:
-    """`(the key's number, the key, some of its rows)`, for sorted tables."""
+) -> Iterator[tuple[int, Any, list[Any], int]]:
+    """`(the key's number, the key, some of its rows, the rows before those)`, for sorted tables."""
     from peermr.formats.arrow.batches import in_slices
     from peermr.formats.arrow.to_python import to_rows
 
-    number, last = 0, b""
+    number, done, last = 0, 0, b""
     key_of = key_function(key.names if key.is_tuple else key.names[0])
     for whole in tables:
         for table in in_slices(whole, rules.BATCH_BYTES, rules.BATCH_PAIRS):
             keys, rows = key.encoded(table), to_rows(table)
             number -= keys[0] == last
             for start, end in pairwise([*keys.starts().to_pylist(), len(rows)]):
-                yield (number := number + 1), key_of(rows[start]), rows[start:end]
-            last = keys[-1]
+                yield (number := number + 1), key_of(rows[start]), rows[start:end], done + start
+            done, last = done + len(rows), keys[-1]
 
 
 class MergedValues:

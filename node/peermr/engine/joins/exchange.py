@@ -95,9 +95,9 @@ class Joining(Exchange[Join]):
                 chain.from_iterable(map(lists_of, ReceivedBatches(merge, n))) for n in (own, other)
             )
             join = RowJoin(others, key, how, self._memory_bytes, self.task.workspace.scratch)
-            return (
-                join.of(zip(listed(key.encoded(rows)), rows, strict=True), shape) for rows in owns
-            )
+            for rows in owns:
+                rest = self.task.position.gauge.through(rows, merge.share_given())
+                yield join.of(zip(listed(key.encoded(rows)), rest, strict=True), shape)
 
         yield from joined(_LEFTS, _RIGHTS, how, shape)
         if how == "outer":

@@ -69,8 +69,12 @@ class Shuffling(Exchange[Shuffle]):
         batches = map(with_lots, sendable(inputs))
         shuffle.send(output, 0, batches, partitions_of, reducers, task.spec.memory_bytes)
 
+    def share_given(self, merge: Merge, items: int) -> float:
+        return items / max(self._received.items, 1)
+
     def receive(self, merge: Merge) -> Iterator[Batch]:
-        share, batches = self.task.spec.memory_bytes * 2 // 3, ReceivedBatches(merge)
+        self._received = batches = ReceivedBatches(merge)
+        share = self.task.spec.memory_bytes * 2 // 3
         if (tables := sorted_tables(batches, _LOTS, share, merge.scratch)) is not None:
             return (table.drop_columns(_LOT) for table in tables)
         pairs = (((r.pop(_LOT), r) for r in rows_of(b)) if is_table(b) else b for b in batches)

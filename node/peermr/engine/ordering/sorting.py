@@ -125,12 +125,16 @@ class SortByColumns(Exchange[Sort]):
         batches = expecting_columns(task, self.operation, self._key.names, checked)
         shuffle.send(output, 0, batches, partitions_of, reducers, memory_bytes)
 
+    def share_given(self, merge: Merge, items: int) -> float:
+        return items / max(self._received.items, 1)
+
     def receive(self, merge: Merge) -> Iterator[Batch]:
+        self._received = ReceivedBatches(merge)
         share, scratch = self.task.spec.memory_bytes * 2 // 3, merge.scratch
-        if (tables := sorted_tables(ReceivedBatches(merge), self._key, share, scratch)) is not None:
+        if (tables := sorted_tables(self._received, self._key, share, scratch)) is not None:
             yield from tables
             return
-        lists = chain.from_iterable(map(lists_of, ReceivedBatches(merge)))
+        lists = chain.from_iterable(map(lists_of, self._received))
         pairs = (zip(listed(self._key.encoded(rows)), rows, strict=True) for rows in lists)
         yield from (rows for _, rows in sorted_pairs(pairs, share, scratch))
 

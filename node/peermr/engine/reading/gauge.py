@@ -5,14 +5,15 @@ is counted for a record.
 """
 
 import _thread
+import signal
+import sys
 import time
 from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager, suppress
-from operator import length_hint
+from operator import itemgetter, length_hint
 from typing import Any
 
 _LOOK_SECONDS = 0.1
-_NO_KEY = object()
 
 
 class Gauge:
@@ -21,8 +22,8 @@ class Gauge:
     def __init__(self, attempt: str = "") -> None:
         self.attempt = attempt
         self.total_bytes = 0
-        self.key: Callable[[], Any] | None = None
-        """Gives the key that a reducer is at."""
+        self.has_keys = False
+        """Whether the task has gone through keys, one at a time."""
         self.slowest_key: tuple[float, Any] = 0.0, None
         """The longest that it was seen at one key, in seconds, and that key."""
         self._began_at = time.monotonic()
@@ -34,7 +35,9 @@ class Gauge:
         self._done: Callable[[], float] | None = None  # how many of them are
         self._first_look: tuple[float, float] | None = None  # its time, and the share then
         self._last_share = 0.0
-        self._at_key: tuple[float, Any] = 0.0, _NO_KEY  # since when
+        self._key: Callable[[], Any] | None = None
+        self._at_key: tuple[float, Any] = 0.0, None  # since when
+        self._modules = self._modules_before_key = 0  # how many were imported at the last look
 
     def begin_input(self, size: int) -> None:
         self._input, self._reads_ahead = (sum(self._input), size), False
@@ -56,6 +59,23 @@ class Gauge:
         items = self._items
         self._done = lambda: max(items - length_hint(rest) - 1, 0) - len(in_flight)
 
+    def follow_slice(self, rest: Iterator[Any], end: int, of: int) -> None:
+        """As `follow_items`, for the items up to `end`. `of` is as for `set_done`."""
+        if of == self._items:
+            self._done = lambda: max(end - length_hint(rest) - 1, 0)
+
+    def through(self, items: list[Any], ends_at: float) -> Iterator[Any]:
+        """Begin a batch of these items, and follow the iterator that this returns."""
+        self.begin_batch(len(items), ends_at)
+        self.follow_items(rest := iter(items))
+        return rest
+
+    def follow_key(self, current: Callable[[], Any] | None) -> None:
+        """`current` gives the key that a reducer is at. With None, the keys have ended."""
+        self._key = current
+        if current is not None:
+            self.has_keys, self._modules = True, len(sys.modules)
+
     def set_done(self, items: int, of: int) -> None:
         """It counts only if `of` is the size of the batch, and not of what was made of that."""
         if of == self._items:
@@ -63,7 +83,8 @@ class Gauge:
 
     def follow(self, share: Callable[[], float]) -> None:
         """For a task whose input is all one batch."""
-        self.total_bytes, self._input, self._batch, self._done = 1, (0, 1), (0.0, 1.0), share
+        self.total_bytes, self._input, self._batch = 1, (0, 1), (0.0, 1.0)
+        self._items, self._done = 1, share
 
     @property
     def share(self) -> float | None:
@@ -79,8 +100,8 @@ class Gauge:
 
         None if it has not moved since the last look.
         """
-        if self.key is not None:
-            self._time_key(self.key(), now)
+        if (key := self._key) is not None:
+            self._time_key(key(), now)
         if (share := self.share) is None:
             return None
         if self._first_look is None:
@@ -93,10 +114,14 @@ class Gauge:
         return now - self._began_at + max(1 - share, 0) * (now - since) / (share - first_share)
 
     def _time_key(self, key: Any, now: float) -> None:
+        """A key is not to blame for the time of an import. None stands for no key yet."""
+        before, self._modules = self._modules, len(sys.modules)
         if key is not self._at_key[1]:
-            self._at_key = now, key
-        elif (seconds := now - self._at_key[0]) > self.slowest_key[0]:
-            self.slowest_key = seconds, key
+            self._at_key, self._modules_before_key = (now, key), before
+        elif key is not None and self._modules == self._modules_before_key:
+            self.slowest_key = max(
+                self.slowest_key, (now - self._at_key[0], key), key=itemgetter(0)
+            )
 
 
 def _nothing() -> int:
@@ -114,6 +139,7 @@ def watching(
     running = _thread.allocate_lock()
 
     def watch() -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are the job's
         while not running.acquire(timeout=_LOOK_SECONDS):
             with suppress(Exception):  # the task is between two states, or the node is gone
                 gauge = current()

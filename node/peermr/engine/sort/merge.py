@@ -63,6 +63,7 @@ class Merge:
         self._sort_values = sort_values
         self.scratch = scratch
         self._reading: _Reading | None = None  # of the last pass, once that has begun
+        self._pieces_share = 0.0
         self._attached: list[Region] = []
         self._numbered: list[tuple[int | None, Region]] = []  # None for a region of pairs
         for region in regions if may_hold_pieces else ():
@@ -81,10 +82,16 @@ class Merge:
 
         With `number`, only the pieces of that number. It may be called more than once.
         """
-        found = [(n, region) for n, region in self._numbered if n is not None]
+        found = [(n, r) for n, r in self._numbered if n is not None and number in (None, n)]
+        reading = _Reading([region for _, region in found])
         for its_number, region in sorted(found, key=itemgetter(0)):
-            if number in (None, its_number):
-                yield from zip(repeat(its_number), _after_mark(region))
+            for piece in islice(read_region(region, reading.on_chunk), 1, None):
+                self._pieces_share = reading.stored_bytes / reading.total_bytes
+                yield its_number, piece
+
+    def share_given(self) -> float:
+        """As `share_read`, but while it gives pieces, of those that were last asked for."""
+        return self.share_read() if self._reading else self._pieces_share
 
     def sort_pieces(self, sort: Callable[[Iterator[bytes]], list[Region]]) -> None:
         """Merge the pieces as pairs too, in input order. `sort` turns pieces into regions."""

@@ -80,10 +80,11 @@ class StreamTask(Task[StreamJob]):
             self._keys.mapped_pairs if self.job.commands.reducer else self._keys.unshuffled_pairs
         )
         for each in inputs:
+            self.position.gauge.begin_input(each.size)
             with each.files() as files:
                 for file in files:
                     self.position.enter(file.path)
-                    lines = self._counted(input_lines(file))
+                    lines = self._counted(file)
                     self._run("mapper", lines, LineCutter(parse, feed), _input_environment(file))
                     # How far `head` got depends on timing, and a task's tally must not.
                     deque(lines, maxlen=0)
@@ -117,8 +118,10 @@ class StreamTask(Task[StreamJob]):
         found = {f"the locale {name}": _has_locale(name) for name in names if name}
         return add_tallies([tally, Tally(versions=found)])
 
-    def _counted(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
-        for piece in pieces:
+    def _counted(self, file: OpenInput) -> Iterator[bytes]:
+        """Its lines. The gauge stays at the start of the piece that the command is being given."""
+        for piece in input_lines(file):
+            self.position.gauge.begin_batch(1, file.share_read(()))
             self._lines_read += piece.count(b"\n")
             yield piece
 

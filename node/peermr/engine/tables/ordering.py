@@ -44,6 +44,7 @@ class TableSorter:
         self._runs: list[_Run] = []
         self._file: IO[bytes] | None = None
         self.has_rows = False
+        self.rows = self.rows_given = 0
         self.schema: Any = None
 
     def __enter__(self) -> Self:
@@ -77,6 +78,7 @@ class TableSorter:
         except InputError:
             return False
         self.schema, self.has_rows = schema, True
+        self.rows += len(table)
         self._held.append((table, keys))
         self._bytes += _cost(table, keys)
         if self._bytes >= self._limit_bytes:
@@ -85,14 +87,16 @@ class TableSorter:
 
     def tables(self) -> Iterator[Any]:
         """All rows, in `schema`. One key's may go on in the next table. Call it once."""
-        if not self._runs:
-            yield from self._sorted_held()
-            return
+        for table in self._all_merged() if self._runs else self._sorted_held():
+            self.rows_given += len(table)
+            yield table
+
+    def _all_merged(self) -> Iterator[Any]:
         self._spill()
         runs = self._runs
         while len(runs) > _FAN_IN:
             runs = self._fewer(runs)
-        yield from self._merged(runs)
+        return self._merged(runs)
 
     def _spill(self) -> None:
         if self._held:

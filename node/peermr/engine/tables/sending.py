@@ -43,9 +43,13 @@ class ReceivedBatches:
 
     merge: Merge
     number: int = 0
+    items: int = 0  # that the last reading has given
 
     def __iter__(self) -> Iterator[Any]:
-        return (shuffle.batch_in(data) for _, data in self.merge.pieces(self.number))
+        self.items = 0
+        for _, data in self.merge.pieces(self.number):
+            self.items += len(batch := shuffle.batch_in(data))
+            yield batch
 
 
 def as_lists(batches: Iterable[Batch], carried: tuple[str, ...] | None = None) -> Iterator[Any]:
