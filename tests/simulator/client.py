@@ -23,7 +23,7 @@ class Client(Observer):
         self.status = None  # the job's, as last heard
         self.error = None  # with which the last command ended
         self.uploads = 0
-        self._wants_cancel = self._has_begun_to_claim = False
+        self._wants_cancel = self._has_begun_to_claim = self._has_claimed = False
         self._steps_left = math.inf if job.plan.client_steps is None else job.plan.client_steps
         self._begin(self._run)
         self.first_process = self.process
@@ -66,7 +66,7 @@ class Client(Observer):
                 decided = self._world.open_output(self._job.claim).conclude(Verdict("cancelled"))
                 self._world.referee.on_verdict(self._job.id, decided, self)
 
-        if self._job.claim:
+        if self._has_claimed:  # until then no node knows the claim, and another may follow it
             self._job.may_be_cancelled = True
             Process(self._world.clock).spawn(conclude)
 
@@ -132,6 +132,7 @@ class Client(Observer):
         job.make_spec(world.clock.now, job.claim)
         if job.plan.resumes:
             job.spec = take_over(job.spec, job, world.open_output(job.claim))
+        self._has_claimed = True
         return job.spec
 
     async def _take_up(self, follower):
