@@ -62,6 +62,7 @@ def test_each_step_has_its_own_progress_and_the_job_its_time_left(site, tmp_path
             re.compile(r"Step 3 \d maps?, 2 reducers, not begun"),
         ]
     )
+    expect(page.locator("#steps .meter span").nth(1)).not_to_have_css("width", "0px")
     widths = "bars => bars.map(bar => parseFloat(bar.style.width))"
     first, second, third = page.locator("#steps .meter span").evaluate_all(widths)
     assert first == 100 > second > third == 0

@@ -3,6 +3,7 @@
 import gzip
 import json
 import queue
+import signal
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ from peermr import Job, Step
 from peermr.client.local.sequential import ChildRun, run_here
 from peermr.engine.reading import gauge
 from peermr.engine.reading.gauge import Gauge, watching
+from peermr.engine.reading.repeating import repeating
 from peermr.engine.runner import TaskRunner
 from tests.support.running import pairs_input, run
 
@@ -157,6 +159,16 @@ def test_no_key_is_blamed_for_an_import_or_for_what_follows_the_keys(monkeypatch
     own.follow_key(None)
     own.look(30)
     assert own.slowest_key == (2, "last")
+
+
+def test_a_repeating_thread_takes_none_of_the_jobs_signals():
+    def blocked():
+        return signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+    masks, own = queue.Queue(), blocked()
+    with repeating(lambda: masks.put(blocked()), 0.001):
+        assert signal.SIGUSR1 in masks.get(timeout=60)
+        assert blocked() == own
 
 
 def test_the_watching_thread_tells_of_a_gauge_that_moves():

@@ -4,14 +4,14 @@ The task only says where each batch ends. Another thread looks up the rest now a
 is counted for a record.
 """
 
-import _thread
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sized
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager
 from operator import itemgetter, length_hint
 from typing import Any
+
+from peermr.engine.reading.repeating import repeating
 
 _LOOK_SECONDS = 0.1
 
@@ -128,24 +128,15 @@ def _nothing() -> int:
     return 0
 
 
-@contextmanager
 def watching(
     current: Callable[[], Gauge | None], tell: Callable[[str, float], None]
-) -> Iterator[None]:
-    """`tell` hears of the current attempt and its likely seconds, whenever it has moved.
+) -> AbstractContextManager[None]:
+    """`tell` hears of the current attempt and its likely seconds, whenever it has moved."""
 
-    `threading` does not know of the thread, so a job that lists its threads never meets it.
-    """
-    running = _thread.allocate_lock()
+    def look() -> None:
+        """It may fail, if the task is between two states or the node is gone."""
+        gauge = current()
+        if gauge and (seconds := gauge.look(time.monotonic())) is not None:
+            tell(gauge.attempt, seconds)
 
-    def watch() -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are the job's
-        while not running.acquire(timeout=_LOOK_SECONDS):
-            with suppress(Exception):  # the task is between two states, or the node is gone
-                gauge = current()
-                if gauge and (seconds := gauge.look(time.monotonic())) is not None:
-                    tell(gauge.attempt, seconds)
-
-    with running:
-        _thread.start_new_thread(watch, ())
-        yield
+    return repeating(look, _LOOK_SECONDS)

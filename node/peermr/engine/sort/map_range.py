@@ -13,11 +13,12 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from peermr.core.sorting import SortBuffer, UnsortedRun
+from peermr.engine.reading.repeating import repeating
 from peermr.formats.runs import RunWriter, heat_of
 from peermr.job.definition import Step
 from peermr_protocol.records.attempts import Attempt, FinishedMap, MapOutput
@@ -106,24 +107,16 @@ class MapRange:
             if self._file is not None:
                 self._file.close()
 
-    @contextmanager
-    def watched(self) -> Iterator[None]:
-        """Deliver the finished maps when a slow one keeps them waiting.
+    def watched(self) -> AbstractContextManager[None]:
+        """Deliver the finished maps when a slow one keeps them waiting."""
 
-        `threading` does not know of the thread, so a job that lists its threads never meets it.
-        """
-        running = _thread.allocate_lock()
+        def look() -> None:
+            with self._lock:
+                is_slow = time.monotonic() - self._begun_at > HOLD_SECONDS
+                if is_slow and self._runs_before is None:
+                    self.deliver()  # if it fails, the next write raises that again
 
-        def watch() -> None:
-            while not running.acquire(timeout=HOLD_SECONDS / 4):
-                with self._lock, suppress(Exception):  # the next write raises it again
-                    is_slow = time.monotonic() - self._begun_at > HOLD_SECONDS
-                    if is_slow and self._runs_before is None:
-                        self.deliver()
-
-        with running:
-            _thread.start_new_thread(watch, ())
-            yield
+        return repeating(look, HOLD_SECONDS / 4)
 
     @contextmanager
     def _spoiled_by_error(self) -> Iterator[None]:
