@@ -97,12 +97,15 @@ class SimulatedLine:
 
     def _find(self, address):
         world, began_at = self._world, self._world.clock.now
+        untried = []  # a real client asks every node, so it never keeps picking a silent one
         while True:
             if self._end and address is None:
                 sleep(RETRY_SECONDS)
             self.close()
             self._inbox.clear()
-            address = address or world.random.choice(world.machines).address
+            if address is None:
+                untried = untried or [machine.address for machine in world.machines]
+                untried.remove(address := world.random.choice(untried))
             self._end = world.network.dial(self, None, address)
             self._send(self._requests[messages.Watch])
             reply = self._next_message()
