@@ -65,12 +65,12 @@ class ClientsSetup:
     is_new: bool = True
 
     @cached_property
-    def linked(self) -> set[int]:
+    def perishable(self) -> set[int]:
         """Its definitions that load only while a file or a manager lasts.
 
         It serves only calls that need all of these, so that no other call fails for them.
         """
-        return {number for number, each in self.snapshots.items() if each.has_links}
+        return {number for number, each in self.snapshots.items() if each.is_perishable}
 
     def for_link(self, libraries: Iterable[str], needs: Needs, packages: Packages | None) -> Setup:
         """The setup as the link takes it. The link times and batches each one's calls apart.
@@ -136,7 +136,7 @@ class Setups:
         )
 
     def _is_current(self, setup: ClientsSetup | None, needed: Definitions) -> bool:
-        if setup is None or setup.folder != os.getcwd() or not setup.linked <= needed.keys():
+        if setup is None or setup.folder != os.getcwd() or not setup.perishable <= needed.keys():
             return False
         for number in needed:
             if (snapshot := setup.snapshots.get(number)) is None or not snapshot.is_current():
@@ -208,7 +208,7 @@ class Setups:
             len(others) < _MAX_CARRIED
             and (is_light or self._initializer is not None)
             and last.folder == os.getcwd()
-            and last.linked <= needed.keys()
+            and last.perishable <= needed.keys()
             and all(each.is_current() for each in last.snapshots.values())
         )
 

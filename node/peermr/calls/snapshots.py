@@ -24,7 +24,7 @@ from typing import Any, NewType
 import cloudpickle
 from zlib_ng import zlib_ng
 
-from peermr.job.sharing.process_objects import is_a_link
+from peermr.job.sharing.process_objects import is_perishable
 from peermr.job.travel.changed_settings import settings_in
 from peermr.job.travel.class_names import has_its_name
 from peermr.job.travel.imports import Search, module_name, parse_file
@@ -76,12 +76,12 @@ class Snapshot:
         self._content: list[bytes | int] | None = None
         self.seconds = 0.0
         """About how long `is_current` takes, for the content of lists, arrays and the like."""
-        self.has_links = False
+        self.is_perishable = False
         """Whether it leads to a writable memmap or a manager's proxy."""
         self._take(definition)
         with suppress(Exception):  # it cannot be pickled then, and is never current
             self._read_all()
-            self.has_links = any(map(is_a_link, self._mutable))
+            self.is_perishable = any(map(is_perishable, self._mutable))
             started = time.thread_time()
             self._content = _content_of(self._mutable, [])
             self.seconds = time.thread_time() - started
@@ -228,7 +228,7 @@ def _is_a_table(items: dict[Any, Any]) -> bool:
 
 
 class _ContentPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Writes a definition or a link as its identity, and an array as its checksum."""
+    """Writes an array as its checksum, and a definition or what is perishable as its identity."""
 
     def __init__(self, definitions: list[object]) -> None:
         self.content: list[bytes | int] = []
@@ -238,7 +238,7 @@ class _ContentPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if value is int:
             return NotImplemented
-        if is_a(value, DEFINITIONS) or is_a_link(value):
+        if is_a(value, DEFINITIONS) or is_perishable(value):
             self._definitions.append(value)
         elif not generator_kind(type(value)):  # whose state no worker uses
             return NotImplemented

@@ -65,7 +65,7 @@ def writable_memmap_of(value: Any) -> Any:
     return whole if isinstance(name, str | os.PathLike) and os.path.isfile(name) else None
 
 
-def is_a_link(value: Any) -> bool:
+def is_perishable(value: Any) -> bool:
     """Whether unpickling it opens a file or reaches a manager, which may be gone by then."""
     return _is_a_proxy(value) or writable_memmap_of(value) is not None
 
