@@ -5,7 +5,7 @@ import base64
 import os
 import signal
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -36,6 +36,12 @@ def whole():
     return sorted(cache.cache_folder().glob(f"*/{cache.SITE}"))
 
 
+def has_lock(process):
+    """Whether it has opened a lock file in the cache."""
+    with suppress(psutil.Error):
+        return any(Path(f.path).is_relative_to(cache.cache_folder()) for f in process.open_files())
+
+
 class Gate:
     """While it is closed, the package `slow` stays in its build."""
 
@@ -64,7 +70,13 @@ def test_those_that_build_the_same_at_once_share_one_build(monkeypatch):
             threads.submit(opened, "slow==1.0", on_building=lambda: begun.append(1)) for _ in "ab"
         ]
         wait_until(lambda: gate.builders() and len(begun) == 2)
+        # The other builder gets its turn only when the first one's environment is in use.
+        busy, children = os.getpgid(gate.builders()[0]), psutil.Process().children
+        (waiting,) = wait_until(lambda: [c for c in children() if c.pid != busy and has_lock(c)])
+        waiting.suspend()
         gate.path.unlink()
+        wait(both, return_when=FIRST_COMPLETED)
+        waiting.resume()
     assert {each.result().site for each in both} == set(map(str, whole()))
     assert len(gate.builders()) == len(whole()) == 1
 

@@ -37,11 +37,12 @@ def build(folder: Path, pins: list[str]) -> None:
             _install(part, pins, lock.fileno())
             with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
                 size = sum(threads.map(_sync, cache.files_in(part / _TARGET)))
-            lock.truncate(0)
-            lock.write(b"%d" % size)
+            # It needs a new lock, or its users would block the builders that wait for this one.
+            with cache.make_and_hold(whole := part / "whole") as own_lock:
+                own_lock.write(b"%d" % size)
+            (part / _TARGET).rename(whole / cache.SITE)
             shutil.rmtree(folder, ignore_errors=True)  # what is left if its packages were deleted
-            (part / _TARGET).rename(part / cache.SITE)
-            part.rename(folder)
+            whole.rename(folder)
             fcntl.flock(lock, fcntl.LOCK_UN)  # also for whatever the installer has left running
 
 
