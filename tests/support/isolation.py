@@ -35,8 +35,9 @@ table inet outside {
     set dialled6 { type ipv6_addr . inet_service; flags dynamic; }
     chain output {
         type filter hook output priority 0;
-        oifname "outside" add @dialled4 { ip daddr . tcp dport }
-        oifname "outside" add @dialled6 { ip6 daddr . tcp dport }
+        # Only dials: a closed socket may go on sending to a machine that an earlier test had.
+        oifname "outside" tcp flags & (syn | ack) == syn add @dialled4 { ip daddr . tcp dport }
+        oifname "outside" tcp flags & (syn | ack) == syn add @dialled6 { ip6 daddr . tcp dport }
         oifname "outside" meta l4proto tcp reject with tcp reset
         oifname "outside" drop
     }
