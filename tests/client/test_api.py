@@ -40,7 +40,8 @@ def test_a_cluster_that_is_never_closed_ends_quietly_with_its_script(folder):
     (temp := folder / "temp").mkdir()
     env = {**os.environ, "TMPDIR": str(temp)}
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=env)
-    assert (done.stdout, done.stderr) == ("('a', 3) ('b', 2) ('c', 1)\n", "")
+    said = [line for line in done.stderr.splitlines() if "plain Python core" not in line]
+    assert (done.stdout, said) == ("('a', 3) ('b', 2) ('c', 1)\n", [])
     assert os.listdir(temp) == []
 
 

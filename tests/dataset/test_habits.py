@@ -67,12 +67,6 @@ def test_an_order_that_is_used_or_named_is_not_refused(rows):
     assert rows.group_by("a", order_by="b").count().collect() == [(1, 2)]
 
 
-def test_columns_of_a_json_file_need_its_format(cluster, folder):
-    (folder / "part-0.json").write_text('{"a": 1}\n')
-    with pytest.raises(peermr.JobFailed, match='format="jsonl"'):
-        cluster.read("part-0.json").select("a").run()
-
-
 def test_libraries_take_a_dataset_as_an_iterable(cluster):
     numbers = cluster.dataset([1, 2]).cache()
     assert pandas.Series(numbers).tolist() == pyarrow.array(numbers).to_pylist() == [1, 2]

@@ -229,7 +229,7 @@ def test_a_notebook_takes_a_dataframe_through_a_job_and_back(folder, monkeypatch
         monkeypatch.setenv(name, str(folder / name))
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
     nbclient.execute(notebook, timeout=120)
-    (bars,) = notebook.cells[1].outputs
+    (bars,) = (each for each in notebook.cells[1].outputs if "plain Python core" not in str(each))
     assert '<progress value="1.000"></progress> step 1' in bars.data["text/html"]
     assert "(&lt;b&gt;+reducer): succeeded" in bars.data["text/html"]
     assert "    return 100 / francs  # the guilty line\n" in notebook.cells[2].outputs[-1].text
