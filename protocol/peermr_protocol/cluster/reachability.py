@@ -21,6 +21,7 @@ class Reachability:
         self._links = links
         self._context = context
         self._membership = membership
+        self._scheduler = scheduler
         self._nodes = scheduler.nodes
         self._blocks = scheduler.blocks
         self.in_doubt: dict[str, float] = {}  # the members to dial, each with since when
@@ -117,5 +118,5 @@ class Reachability:
             self._context.send(member.link, messages.DialBack())
 
     def _set_hidden(self, member: Member, is_hidden: bool) -> None:
-        member.is_hidden = is_hidden
+        self._scheduler.set_hidden(member, is_hidden)
         self._membership.set_hidden(member.address, is_hidden)

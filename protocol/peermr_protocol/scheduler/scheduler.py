@@ -149,6 +149,10 @@ class Scheduler:
             self.nodes.stalled ^= {member}
             self._review_blocks(parts_too=self.blocks.thaw(member.address))
 
+    def set_hidden(self, member: Member, is_hidden: bool) -> None:
+        self._copies_due |= is_hidden  # its blocks may now have no holder that can be asked
+        member.is_hidden = is_hidden
+
     def better_connected(self, candidates: Callable[[], list[Member]]) -> Member | None:
         """A node that holds more of the jobs' input, if this one has long waited for a block."""
         context, seconds = self.nodes.context, timing.HAND_OVER_SECONDS

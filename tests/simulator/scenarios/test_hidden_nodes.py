@@ -149,3 +149,19 @@ def test_if_no_coordinator_hands_over_no_client_gets_in(monkeypatch):
     monkeypatch.setattr(Coordinator, "choose_heir", lambda coordinator: None)
     draw_only_firewalls(monkeypatch)
     expect_failure("a node that cannot be dialled coordinates")
+
+
+def test_a_part_is_passed_on_when_all_its_holders_turn_out_to_be_hidden(world):
+    machines = world.start_cluster(6)
+    job = world.submit(JobPlan(1, (0,), detach=True, **APART))
+    world.run_for(30)
+    (status,) = roles(world)[0].answer(messages.Watch(job.id)).jobs
+    (block, *_), *_ = (part.blocks for part in status.offer.parts)
+    holders = [machine for machine in machines if block in machine.folder.blocks]
+    if (coordinator := roles(world)[0]) not in holders:
+        coordinator.crash()
+    for holder in holders:
+        world.network.hide(holder)
+    world.run_for(30)
+    job.client.come_back()
+    assert outcome(world, job, within_seconds=90).state == "succeeded"
