@@ -58,7 +58,7 @@ def failure_of(error: BaseException, position: Position, folder: Path, task: str
     elif isinstance(error, TypeError) and _VALUES_USED_AS_A_LIST.search(str(error)):
         error.add_note("(A key's values are an iterator. Start with `values = list(values)`.)")
     offset, record = position.find()
-    if _takes_a_line_for_a_row(error, record, position.path or ""):
+    if _takes_a_line_for_a_row(error, record):
         error.add_note(_hint_at_a_format(position.path or ""))
     elif _takes_a_list_for_a_table(error):
         error.add_note('(A batch is a list, unless batch_format is "pandas", "numpy" or the like.)')
@@ -102,10 +102,8 @@ def _lacks_a_side_file(error: BaseException, folder: Path) -> bool:
     )
 
 
-def _takes_a_line_for_a_row(error: BaseException, record: str | None, path: str) -> bool:
+def _takes_a_line_for_a_row(error: BaseException, record: str | None) -> bool:
     is_line = _SHOWN_TEXT.search(record or "")
-    if isinstance(error, InputError):  # an operation on columns says that it needs a dict
-        return bool(is_line) and "dict" in str(error) and ".json" in PurePath(path).suffixes
     return isinstance(error, TypeError | AttributeError) and bool(
         is_line and _TEXT_USED_AS_A_DICT.search(str(error))
     )
