@@ -32,7 +32,7 @@ def test_if_silence_passes_for_an_absent_claim_a_job_has_two_outcomes(monkeypatc
     # The referee would object to the needless failure first, and this is about the false one.
     monkeypatch.setattr("tests.simulator.referee.Referee._may_fail", lambda *arguments: True)
     draw_only(monkeypatch, StoreFaults._silence)
-    expect_failure("two outcomes", first=226)
+    expect_failure("two outcomes", first=554)
 
 
 def test_if_only_a_dead_owner_frees_a_name_an_unsubmitted_job_blocks_it(monkeypatch):
