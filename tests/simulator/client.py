@@ -24,6 +24,7 @@ class Client(Observer):
         self.error = None  # with which the last command ended
         self.uploads = 0
         self._wants_cancel = self._has_begun_to_claim = self._has_claimed = False
+        self.has_submitted = False
         self._steps_left = math.inf if job.plan.client_steps is None else job.plan.client_steps
         self._begin(self._run)
         self.first_process = self.process
@@ -64,7 +65,8 @@ class Client(Observer):
         def conclude():
             with suppress(NodeError):
                 decided = self._world.open_output(self._job.claim).conclude(Verdict("cancelled"))
-                self._world.referee.on_verdict(self._job.id, decided, self)
+                if self.has_submitted:  # or no node has the job, to tell anyone of its end
+                    self._world.referee.on_verdict(self._job.id, decided, self)
 
         if self._has_claimed:  # until then no node knows the claim, and another may follow it
             self._job.may_be_cancelled = True

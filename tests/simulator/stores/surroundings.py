@@ -76,6 +76,7 @@ class SimulatedLine:
 
     async def ask(self, request):
         self._client.take_step()
+        self._client.has_submitted |= isinstance(request, messages.Submit)
         self._requests[type(request)] = request
         self._send(request)
 
