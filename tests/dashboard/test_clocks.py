@@ -39,6 +39,12 @@ def is_in_last_reduce(state):
     return not state["problem"] and job["step"] == 1 and job["reduces"]["running"] == 2
 
 
+def has_ended_with_its_maps(state):
+    """The timeline is asked for apart from the status, so it may come later."""
+    bars = (state["history"] or {}).get("bars", ())
+    return state["job"]["state"] == "succeeded" and any(bar[2] == "map" for bar in bars)
+
+
 def test_times_and_figures_are_those_of_an_undisturbed_run(tmp_path):
     with ProcessCluster(tmp_path) as cluster:
         for hours in (3, -2, 1):
@@ -58,10 +64,9 @@ def test_times_and_figures_are_those_of_an_undisturbed_run(tmp_path):
                 assert 0 < running["job"]["seconds"] < time.time() - began_at
                 (tmp_path / "job" / "gate").touch()
                 for dashboard in (early, late):
-                    state = dashboard.wait_for(lambda state: state["job"]["state"] == "succeeded")
+                    state = dashboard.wait_for(has_ended_with_its_maps)
                     job, bars = state["job"], state["history"]["bars"]
                     assert job["shuffle_bytes"] == before["job"]["shuffle_bytes"]
                     assert 0 < job["seconds"] < time.time() - began_at
                     times = [job["began_at"], *(at for bar in bars for at in bar[-2:] if at)]
-                    assert any(bar[2] == "map" for bar in bars)
                     assert times == pytest.approx([began_at] * len(times), abs=300)
